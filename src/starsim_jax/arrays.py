@@ -1,0 +1,61 @@
+"""Helpers for values that may be NumPy arrays, JAX arrays or tracers."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from .errors import CapabilityError
+
+Value: TypeAlias = Any
+
+
+def namespace(*values: Value) -> ModuleType:
+    """NumPy where it will do: an eager JAX operation compiles on first use, which would slow every `Sim`."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def is_traced(value: Value) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def known_value(value: Value) -> np.ndarray | None:
+    """The numbers in a value, or None under `jit` or `vmap`, where there are none yet."""
+    if is_traced(value):
+        value = jax.lax.stop_gradient(value)
+    return None if is_traced(value) else np.asarray(value)
+
+
+def as_floats(value: Value) -> Value:
+    """A private copy of the value as floats; tracers, and lists that hold them, stay traced."""
+    if any(is_traced(leaf) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value, dtype=float)
+    return np.array(value, dtype=float)
+
+
+def share_of(part: Value, whole: Value) -> Value:
+    """`part / whole`, taken as 0 where the whole is empty, with a finite gradient there."""
+    xp = namespace(part, whole)
+    return part * xp.where(whole == 0, 0.0, 1 / xp.where(whole == 0, 1.0, whole))
+
+
+def not_negative(value: Value) -> Value:
+    """Rounding errors below zero removed. Unlike `maximum`, this keeps the whole gradient at exactly zero."""
+    return namespace(value).where(value < 0, 0.0, value)
+
+
+def without_gradient(reason: str) -> Callable[[Value], Value]:
+    """An identity that raises when differentiated, where JAX would return a zero that is not the truth."""
+    identity = jax.custom_jvp(lambda value: value)
+
+    def refuse(primals: tuple[Value], tangents: tuple[Value]) -> tuple[Value, Value]:
+        if not isinstance(tangents[0], SymbolicZero):
+            raise CapabilityError(reason)
+        return primals[0], tangents[0]
+
+    identity.defjvp(refuse, symbolic_zeros=True)
+    return lambda value: identity(value) if is_traced(value) else value

@@ -1,0 +1,58 @@
+"""The library's exceptions, and the wording that its messages share."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar, cast
+
+Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
+
+
+class CapabilityError(Exception):
+    """The model asks for something that the solver cannot do."""
+
+
+class SolverError(RuntimeError):
+    """A run could not give a trustworthy answer."""
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but its result should not be trusted as it stands."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """The message for a name that does not exist: the nearest names, then all of them."""
+    names = list(dict.fromkeys(map(str, known)))
+    spellings = {spelling.lower(): each for each in names for spelling in (each.rpartition(".")[2], each)}
+    close = difflib.get_close_matches(str(name).lower(), spellings, n=3)
+    nearest = " or ".join(repr(each) for each in dict.fromkeys(spellings[match] for match in close))
+    guess = f" Did you mean {nearest}?" if nearest else ""
+    listing = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return f"Unknown {kind} {name!r}.{guess} " + (f"Choose from: {listing}." if names else "There are none.")
+
+
+def not_available(feature: str, instead: str = "") -> CapabilityError:
+    """The error for a part of Starsim's language that no solver here runs."""
+    return CapabilityError(f"{feature} is not available in this version of starsim-jax. {instead}".strip())
+
+
+def checked_options(owner: str, unavailable: Collection[str] = ()) -> Callable[[Wrapped], Wrapped]:
+    """Make a function answer a misspelt keyword with the nearest names."""
+
+    def decorate(function: Wrapped) -> Wrapped:
+        known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+        @functools.wraps(function)
+        def checked(*args: Any, **options: Any) -> Any:
+            for name in [name for name in options if name not in known]:
+                if name not in unavailable:
+                    raise TypeError(unknown(f"option of {owner}", name, known))
+                value = options.pop(name)
+                if value is not None and value is not False:
+                    raise not_available(f"{owner}({name}=)")
+            return function(*args, **options)
+
+        return cast(Wrapped, checked)
+
+    return decorate

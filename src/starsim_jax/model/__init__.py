@@ -1,0 +1,1 @@
+"""What a user declares. Nothing here solves anything."""

@@ -1,0 +1,90 @@
+"""Conditions on people, for `who=`: `ss.person.age < 15`, joined with `&`, `|` and `~`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .expressions import Expr, as_expr
+
+
+class Condition(Expr):
+    """1 for the people who meet it and 0 for the rest."""
+
+    def __and__(self, other: Any) -> Condition:
+        return Joined("&", self, as_condition(other))
+
+    def __or__(self, other: Any) -> Condition:
+        return Joined("|", self, as_condition(other))
+
+    def __invert__(self) -> Condition:
+        return Not(self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("Join conditions with &, | and ~, each in brackets: (person.age >= 15) & (person.age < 65).")
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Condition):
+    dimension: str
+    symbol: str
+    level: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Condition):
+    symbol: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Not(Condition):
+    condition: Expr
+
+
+class Property:
+    """One dimension of `ss.person`, waiting to be compared."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __lt__(self, level: Any) -> Condition:
+        return Comparison(self.name, "<", level)
+
+    def __le__(self, level: Any) -> Condition:
+        return Comparison(self.name, "<=", level)
+
+    def __gt__(self, level: Any) -> Condition:
+        return Comparison(self.name, ">", level)
+
+    def __ge__(self, level: Any) -> Condition:
+        return Comparison(self.name, ">=", level)
+
+    def __eq__(self, level: Any) -> Condition:  # type: ignore[override]
+        return Comparison(self.name, "in", (level,))
+
+    def __ne__(self, level: Any) -> Condition:  # type: ignore[override]
+        return ~(self == level)
+
+
+class Person:
+    def __getattr__(self, name: str) -> Property:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Property(name)
+
+
+person = Person()
+
+
+def as_condition(who: Any) -> Expr:
+    """A condition, a function that gives one, or a dict of the levels wanted: `dict(risk='high')`."""
+    if isinstance(who, Mapping) and who:
+        (name, wanted), *others = who.items()
+        first = Comparison(name, "in", tuple(wanted) if isinstance(wanted, list | tuple | set) else (wanted,))
+        return first & dict(others) if others else first
+    if isinstance(who, Condition) or callable(who):
+        return as_expr(who)
+    raise TypeError(f"Say who by a condition, such as ss.person.age < 15 or dict(risk='high'), not {who!r}.")

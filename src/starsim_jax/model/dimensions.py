@@ -1,0 +1,139 @@
+"""The dimensions that split a population into groups."""
+
+import math
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Value, as_floats, known_value
+from ..errors import CapabilityError, unknown
+
+PLACES = ("place", "patch")
+# Where no sizes are given, ages are taken as uniform up to this one.
+OLDEST = 80.0
+_AGE_RANGE = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:(\+)|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A name and its levels. The levels of `age`, if they are numbers, are lower bounds in years."""
+
+    name: str
+    levels: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    @property
+    def is_place(self) -> bool:
+        return self.name in PLACES
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(isinstance(level, int | float) for level in self.levels)
+
+    @property
+    def is_age(self) -> bool:
+        return self.name == "age" and self.is_numeric
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.array([*self.levels, max(OLDEST, self.levels[-1] + 5)], dtype=float)
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """What a function sees as `sim.people.<name>`: the levels, or the middle of each age group."""
+        return (self.edges[1:] + self.edges[:-1]) / 2 if self.is_age else np.array(self.levels)
+
+    def index(self, level: Any) -> int:
+        found = self.matching(level)
+        if len(found) != 1:
+            raise ValueError(f"{self.name} {level!r} covers several of the model's groups, where one is needed.")
+        return found[0]
+
+    def matching(self, label: Any) -> list[int]:
+        """The levels that a label means: itself, in any letter case, or those in an age range such as '15-64'."""
+        for same in (operator.eq, lambda level, label: _folded(level) == _folded(label)):
+            if found := [i for i, level in enumerate(self.levels) if same(level, label)]:
+                return found[:1]
+        if self.is_age and (span := _AGE_RANGE.fullmatch(str(label).strip())):
+            bounds, low = [*self.levels, math.inf], float(span[1])
+            ends = [math.inf] if span[2] else [float(span[3]) + 1, float(span[3])]
+            high = next((end for end in ends if end in bounds), math.inf if ends[0] > self.edges[-1] else None)
+            if low in bounds and high is not None and high > low:
+                return list(range(bounds.index(low), bounds.index(high)))
+        raise ValueError(unknown(f"level of {self.name}", label, self.levels))
+
+    def meets(self, symbol: str, level: Any) -> np.ndarray:
+        """Which levels meet a comparison."""
+        if symbol == "in":
+            return np.isin(np.arange(len(self)), [i for each in level for i in self.matching(each)])
+        if not self.is_numeric:
+            raise ValueError(f"The levels of {self.name} are names, so compare them with == or !=, not {symbol}.")
+        compare = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}[symbol]
+        if not self.is_age:
+            return compare(np.array(self.levels), level)
+        if level not in self.levels and level > self.levels[0]:
+            raise CapabilityError(
+                f"The condition age {symbol} {level} splits an age group. Use one of the bounds {list(self.levels)}, "
+                f"or add {level} to them."
+            )
+        return (np.array(self.levels) < level) == symbol.startswith("<")
+
+
+def _folded(label: Any) -> Any:
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return str(label).strip().casefold()
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A dimension with the weight of each level. `total` is their sum where they are numbers of people."""
+
+    dimension: Dimension
+    weights: Value
+    total: Value = None
+    is_guessed: bool = False
+
+
+def read_split(name: str, given: Any) -> Split:
+    """One entry of `stratify=`: a list of levels, or a dict of their shares or sizes."""
+    if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
+        raise ValueError(f"Stratify by {name} with a list of levels, or a dict of their shares or sizes.")
+    has_weights = isinstance(given, Mapping) or hasattr(given, "items")
+    labels = [label for label, _ in given.items()] if has_weights else list(given)
+    dimension = Dimension(name, tuple(label.item() if isinstance(label, np.generic) else label for label in labels))
+    if len(set(dimension.levels)) != len(dimension):
+        raise ValueError(f"{name} has a level twice: {list(dimension.levels)}.")
+    if dimension.is_age and not (np.diff(dimension.levels) > 0).all():
+        raise ValueError(f"The age groups must be lower bounds in rising order, not {list(dimension.levels)}.")
+    if not has_weights:
+        weights = np.diff(dimension.edges) if dimension.is_age else np.ones(len(dimension))
+        return Split(dimension, weights, is_guessed=len(dimension) > 1)
+    try:
+        weights = as_floats([weight for _, weight in given.items()])
+    except (TypeError, ValueError):
+        raise TypeError(f"The shares or sizes of {name} must be numbers.") from None
+    known = known_value(weights)
+    if known is None:
+        # Under jit, shares cannot be told from sizes until the run.
+        return Split(dimension, weights, weights.sum())
+    if not (np.isfinite(known) & (known >= 0)).all() or not known.any():
+        raise ValueError(f"The shares or sizes of {name} must be zero or more, and not all zero: {known}.")
+    if known.max() > 1:
+        return Split(dimension, weights, weights.sum())
+    if abs(known.sum() - 1) > 1e-6:
+        raise ValueError(f"The shares of {name} add to {known.sum():g}. They must add to 1, or be numbers of people.")
+    return Split(dimension, weights)
+
+
+def read_splits(stratify: Any) -> tuple[Split, ...]:
+    if stratify is not None and not isinstance(stratify, Mapping):
+        raise TypeError("stratify= takes a dict by dimension: dict(age=[0, 15, 65], risk=dict(low=0.8, high=0.2)).")
+    return tuple(read_split(name, given) for name, given in (stratify or {}).items())

@@ -1,0 +1,218 @@
+"""Arithmetic on the pieces of a model: what `beta * (I + 0.5 * A)` builds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+from ..arrays import Value, as_floats
+
+
+class NeedsNumberError(TypeError):
+    """Python asked a symbol for its number."""
+
+
+class Expr:
+    """A value in a model, kept as a tree until the sim is built."""
+
+    # Makes `array * expr` defer to us, where NumPy would build an array of expressions.
+    __array_ufunc__ = None
+
+    def __add__(self, other: Any) -> Expr:
+        return Op("+", self, as_expr(other))
+
+    def __radd__(self, other: Any) -> Expr:
+        # The built-in sum() starts from 0.
+        return self if type(other) is int and other == 0 else Op("+", as_expr(other), self)
+
+    def __sub__(self, other: Any) -> Expr:
+        return Op("-", self, as_expr(other))
+
+    def __rsub__(self, other: Any) -> Expr:
+        return Op("-", as_expr(other), self)
+
+    def __mul__(self, other: Any) -> Expr:
+        return Op("*", self, as_expr(other))
+
+    def __rmul__(self, other: Any) -> Expr:
+        return Op("*", as_expr(other), self)
+
+    def __truediv__(self, other: Any) -> Expr:
+        return Op("/", self, as_expr(other))
+
+    def __rtruediv__(self, other: Any) -> Expr:
+        return Op("/", ONE if type(other) is int and other == 1 else as_expr(other), self)
+
+    def __pow__(self, other: Any) -> Expr:
+        return Op("**", self, as_expr(other))
+
+    def __rpow__(self, other: Any) -> Expr:
+        return Op("**", as_expr(other), self)
+
+    def __neg__(self) -> Expr:
+        return Op("-", ZERO, self)
+
+    def __rmatmul__(self, destination: Any) -> Target:
+        return Target(destination, self)
+
+    def _needs_number(self, *_: Any, **__: Any) -> NoReturn:
+        raise NeedsNumberError(
+            "A state, count or parameter has no number until the sim runs, so it cannot be compared or passed to "
+            "NumPy here. Use ss.apply(function, value), or a function of `self` or `sim`."
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __array__ = _needs_number
+
+    def _branches(self) -> Iterator[tuple[str, Any]]:
+        for field in dataclasses.fields(self) if dataclasses.is_dataclass(self) else ():
+            value = getattr(self, field.name)
+            if isinstance(value, Expr) or (isinstance(value, tuple) and value and isinstance(value[0], Expr)):
+                yield field.name, value
+
+    def children(self) -> Iterator[Expr]:
+        for _, value in self._branches():
+            yield from value if isinstance(value, tuple) else (value,)
+
+    def walk(self) -> Iterator[Expr]:
+        """This expression and everything under it."""
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+    def holds(self, kind: type | tuple[type, ...]) -> bool:
+        return any(isinstance(part, kind) for part in self.walk())
+
+    def map_children(self, change: Callable[[Expr], Expr]) -> Self:
+        """A copy with `change` applied to each child; a leaf is returned as it is."""
+        changes = {
+            name: tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+            for name, value in self._branches()
+        }
+        return dataclasses.replace(self, **changes) if changes else self  # type: ignore[type-var]
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expr):
+    """A number, an array or a tracer, written inline."""
+
+    value: Value
+
+
+ZERO, ONE = Number(0.0), Number(1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    symbol: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class ByNetwork(Expr):
+    """A value for each network, written as a dict by the networks' names."""
+
+    names: tuple[str, ...]
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Expr):
+    """A user's function of `sim`, `self` or `t`."""
+
+    function: Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """A JAX function of other expressions."""
+
+    function: Callable[..., Any]
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """`I @ rate`, waiting for its source. It takes arithmetic because `@` binds as tightly as `*`."""
+
+    destination: Any
+    value: Expr
+
+    __array_ufunc__ = None
+
+    def __mul__(self, other: Any) -> Target:
+        return Target(self.destination, self.value * other)
+
+    def __truediv__(self, other: Any) -> Target:
+        return Target(self.destination, self.value / other)
+
+    def __add__(self, other: Any) -> Target:
+        return Target(self.destination, self.value + other)
+
+    def __sub__(self, other: Any) -> Target:
+        return Target(self.destination, self.value - other)
+
+
+def apply(function: Callable[..., Any], *args: Any) -> Expr:
+    """Any JAX function of parameters and counts: `ss.apply(jnp.exp, -k * I.frac)`."""
+    if not callable(function):
+        raise TypeError(f"ss.apply() takes a function first, not {function!r}.")
+    return Apply(function, tuple(map(as_expr, args)))
+
+
+def as_expr(value: Any) -> Expr:
+    """What a user put in a slot, as an expression."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, Mapping):
+        return ByNetwork(tuple(map(str, value)), tuple(map(as_expr, value.values())))
+    if callable(value):
+        return Function(value)
+    if not isinstance(value, str) and value is not None:
+        try:
+            return Number(as_floats(value))
+        except (TypeError, ValueError):
+            pass
+    raise TypeError(f"Expected a number, a parameter, an expression or a function, not {value!r}.")
+
+
+def optional_expr(value: Any) -> Expr | None:
+    return None if value is None else as_expr(value)
+
+
+def factors(expr: Expr, power: int = 1) -> list[tuple[Expr, int]]:
+    """The factors of a product, each with the power 1 or -1."""
+    if isinstance(expr, Op) and expr.symbol in ("*", "/"):
+        return factors(expr.left, power) + factors(expr.right, power if expr.symbol == "*" else -power)
+    return [] if expr is ONE else [(expr, power)]
+
+
+def product(parts: list[tuple[Expr, int]]) -> Expr:
+    """The inverse of `factors`."""
+    result: Expr = ONE
+    for part, power in parts:
+        result = part if result is ONE and power > 0 else Op("*" if power > 0 else "/", result, part)
+    return result
+
+
+class NonLinearError(ValueError):
+    """An expression is not a weighted sum of what was looked for."""
+
+
+def linear_terms(expr: Expr, kind: type | tuple[type, ...]) -> list[tuple[Expr, Any]]:
+    """`expr` as a sum of (weight, variable of that kind); the variable is None in a term that has none."""
+    if isinstance(expr, kind):
+        return [(ONE, expr)]
+    if not expr.holds(kind):
+        return [(expr, None)]
+    if isinstance(expr, Op) and expr.symbol in ("+", "-"):
+        left = [] if expr.left is ZERO else linear_terms(expr.left, kind)
+        return left + [(w if expr.symbol == "+" else -w, v) for w, v in linear_terms(expr.right, kind)]
+    parts = factors(expr)
+    inner = [(part, power) for part, power in parts if part.holds(kind)]
+    if len(inner) > 1 or inner[0][0] is expr or inner[0][1] < 0:
+        raise NonLinearError
+    outer = [(part, power) for part, power in parts if not part.holds(kind)]
+    return [(product(outer + factors(weight)), variable) for weight, variable in linear_terms(inner[0][0], kind)]

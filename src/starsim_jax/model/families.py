@@ -1,0 +1,263 @@
+"""The mathematics of each family of distributions, on numbers. `distributions.py` declares them."""
+
+import math
+from typing import ClassVar, NoReturn
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special
+
+from ..arrays import Value, namespace
+
+
+class Family:
+    """One distribution, built from the arguments that the user gave."""
+
+    name: ClassVar[str]
+    support: tuple[Value, Value] = (0.0, math.inf)
+    is_count: ClassVar[bool] = False
+    mean: Value
+    variance: Value
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise ValueError(f"ss.{self.name} has no {what}, so it cannot be used here.")
+
+    @property
+    def stages(self) -> Value:
+        """The number of Erlang stages with the same mean and variance, before rounding."""
+        return self.mean**2 / self.variance
+
+    def logpdf(self, x: Value) -> Value:
+        self._lacks("density")
+
+    def cdf(self, x: Value) -> Value:
+        self._lacks("distribution function here")
+
+    def from_normal(self, z: Value) -> Value:
+        """The quantile at a standard normal's `z`, where that has a closed form."""
+        self._lacks("closed-form quantile")
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return np.asarray(self.from_normal(rng.standard_normal(shape)))
+
+
+def _positive(x: Value) -> Value:
+    # Keeps logarithms, and so gradients, finite where the caller then discards the value.
+    return jnp.where(x > 0, x, 1.0)
+
+
+class Normal(Family):
+    name = "normal"
+    support = (-math.inf, math.inf)
+
+    def __init__(self, mean: Value, std: Value) -> None:
+        self.mean, self.std, self.variance = mean, std, std**2
+
+    def logpdf(self, x: Value) -> Value:
+        return -0.5 * ((x - self.mean) / self.std) ** 2 - jnp.log(self.std) - 0.5 * math.log(2 * math.pi)
+
+    def cdf(self, x: Value) -> Value:
+        return special.ndtr((x - self.mean) / self.std)
+
+    def from_normal(self, z: Value) -> Value:
+        return self.mean + self.std * z
+
+
+class LogNormal(Family):
+    name = "lognormal"
+
+    def __init__(self, mean: Value, std: Value) -> None:
+        xp = namespace(mean, std)
+        self.mean, self.variance = mean, std**2
+        spread = xp.log1p((std / mean) ** 2)
+        self.log = Normal(xp.log(mean) - spread / 2, xp.sqrt(spread))
+
+    def logpdf(self, x: Value) -> Value:
+        log = jnp.log(_positive(x))
+        return jnp.where(x > 0, self.log.logpdf(log) - log, -jnp.inf)
+
+    def cdf(self, x: Value) -> Value:
+        return jnp.where(x > 0, self.log.cdf(jnp.log(_positive(x))), 0.0)
+
+    def from_normal(self, z: Value) -> Value:
+        log = self.log.from_normal(z)
+        return namespace(log).exp(log)
+
+
+class Gamma(Family):
+    name = "gamma"
+
+    def __init__(self, mean: Value = None, std: Value = None, shape: Value = None, scale: Value = None) -> None:
+        self.shape = (mean / std) ** 2 if shape is None else shape
+        self.mean = shape * scale if mean is None else mean
+        self.scale = self.mean / self.shape
+        self.variance = self.mean * self.scale
+
+    def logpdf(self, x: Value) -> Value:
+        return special.xlogy(self.shape - 1, x / self.scale) - x / self.scale - self._log_normaliser()
+
+    def _log_normaliser(self) -> Value:
+        return special.gammaln(self.shape) + jnp.log(self.scale)
+
+    def cdf(self, x: Value) -> Value:
+        return jnp.where(x > 0, special.gammainc(self.shape, _positive(x) / self.scale), 0.0)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.gamma(self.shape, self.scale, shape)
+
+
+class Erlang(Gamma):
+    name = "erlang"
+
+
+class Weibull(Family):
+    name = "weibull"
+
+    def __init__(self, shape: Value, scale: Value) -> None:
+        self.shape, self.scale = shape, scale
+        gamma = special.gamma if namespace(shape) is jnp else np.vectorize(lambda x: math.gamma(min(x, 170.0)))
+        self.mean = scale * gamma(1 + 1 / shape)
+        self.variance = scale**2 * gamma(1 + 2 / shape) - self.mean**2
+
+    def logpdf(self, x: Value) -> Value:
+        x = x / self.scale
+        return jnp.log(self.shape / self.scale) + special.xlogy(self.shape - 1, x) - x**self.shape
+
+    def cdf(self, x: Value) -> Value:
+        return jnp.where(x > 0, -jnp.expm1(-((_positive(x) / self.scale) ** self.shape)), 0.0)
+
+    def from_normal(self, z: Value) -> Value:
+        return self.scale * (-special.log_ndtr(-z)) ** (1 / self.shape)
+
+
+class Exponential(Weibull):
+    name = "expon"
+
+    def __init__(self, mean: Value) -> None:
+        self.shape, self.scale, self.mean, self.variance = 1.0, mean, mean, mean**2
+
+    def logpdf(self, x: Value) -> Value:
+        return -x / self.mean - jnp.log(self.mean)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.exponential(self.mean, shape)
+
+
+class Uniform(Family):
+    name = "uniform"
+
+    def __init__(self, low: Value, high: Value) -> None:
+        self.low, self.width, self.support = low, high - low, (low, high)
+        self.mean, self.variance = (low + high) / 2, self.width**2 / 12
+
+    def logpdf(self, x: Value) -> Value:
+        return jnp.where((x >= self.low) & (x <= self.support[1]), -jnp.log(self.width), -jnp.inf)
+
+    def cdf(self, x: Value) -> Value:
+        return jnp.clip((x - self.low) / self.width, 0.0, 1.0)
+
+    def from_normal(self, z: Value) -> Value:
+        return self.low + self.width * special.ndtr(z)
+
+
+class Beta(Family):
+    name = "beta_dist"
+    support = (0.0, 1.0)
+
+    def __init__(self, mean: Value, std: Value) -> None:
+        self.mean, self.variance = mean, std**2
+        size = mean * (1 - mean) / std**2 - 1
+        self.a, self.b = mean * size, (1 - mean) * size
+
+    def logpdf(self, x: Value) -> Value:
+        density = special.xlogy(self.a - 1, x) + special.xlog1py(self.b - 1, -x) - special.betaln(self.a, self.b)
+        return jnp.where((self.a > 0) & (self.b > 0), density, -jnp.inf)
+
+    def cdf(self, x: Value) -> Value:
+        return special.betainc(self.a, self.b, jnp.clip(x, 0.0, 1.0))
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.beta(self.a, self.b, shape)
+
+
+class Constant(Family):
+    name = "constant"
+
+    def __init__(self, mean: Value) -> None:
+        self.mean, self.variance = mean, 0 * mean
+
+    def cdf(self, x: Value) -> Value:
+        return 1.0 * (x >= self.mean)
+
+
+class Choice(Family):
+    name = "choice"
+
+    def __init__(self, values: Value, p: Value) -> None:
+        self.values, self.p, self.mean = values, p, (values * p).sum()
+        self.variance = ((values - self.mean) ** 2 * p).sum()
+
+    def cdf(self, x: Value) -> Value:
+        return (self.p * (jnp.asarray(x)[..., None] >= self.values)).sum(-1)
+
+
+def _xlogy(count: Value, mean: Value) -> Value:
+    # Unlike special.xlogy, this has a finite gradient at (0, 0): an empty group, and no cases in it.
+    return count * jnp.log(jnp.where(count == 0, 1.0, mean))
+
+
+class Poisson(Family):
+    name = "poisson"
+    is_count = True
+
+    def __init__(self, mean: Value) -> None:
+        self.mean = self.variance = mean
+
+    def logpdf(self, x: Value) -> Value:
+        return _xlogy(x, self.mean) - self.mean - special.gammaln(x + 1)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.poisson(self.mean, shape)
+
+
+class NegativeBinomial(Family):
+    name = "nbinom"
+    is_count = True
+
+    def __init__(self, mean: Value, n: Value) -> None:
+        self.mean, self.n, self.variance = mean, n, mean + mean**2 / n
+
+    def logpdf(self, x: Value) -> Value:
+        n = self.n
+        # log(gamma(n + x) / gamma(n) / n^x). Near the Poisson limit the gammas cancel, so Stirling's series stands in.
+        is_large = n > 1e4
+        small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
+        direct = special.gammaln(small + x) - special.gammaln(small) - x * jnp.log(small)
+        series = (large + x - 0.5) * jnp.log1p(x / large) - x - x / (12 * large) / (large + x)
+        rising = jnp.where(is_large, series, direct)
+        return rising - special.gammaln(x + 1) + _xlogy(x, self.mean) - (n + x) * jnp.log1p(self.mean / n)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.poisson(rng.gamma(self.n, self.mean / self.n, shape))
+
+
+class Binomial(Family):
+    name = "binom"
+    is_count = True
+
+    def __init__(self, n: Value, p: Value) -> None:
+        self.n, self.p, self.mean, self.variance = n, p, n * p, n * p * (1 - p)
+
+    def logpdf(self, x: Value) -> Value:
+        ways = special.gammaln(self.n + 1) - special.gammaln(x + 1) - special.gammaln(self.n - x + 1)
+        return jnp.where(self.p <= 1, ways + _xlogy(x, self.p) + _xlogy(self.n - x, 1 - self.p), -jnp.inf)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.binomial(np.round(self.n).astype(int), np.minimum(self.p, 1), shape)
+
+
+class Bernoulli(Binomial):
+    name = "bernoulli"
+
+    def __init__(self, p: Value) -> None:
+        super().__init__(1.0, p)

@@ -1,0 +1,122 @@
+"""Named parameters, with the bounds and priors that make them fittable."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Value, known_value
+from ..errors import checked_options
+from .distributions import Distribution
+from .expressions import Expr, Number, as_expr
+from .units import Quantity, Unit
+
+
+class Par(Expr):
+    """A number or an array that can be overridden, differentiated and fitted. Make one with `ss.par`."""
+
+    def __init__(
+        self,
+        value: Value,
+        name: str | None = None,
+        unit: Unit | None = None,
+        bounds: tuple[Value, Value] | None = None,
+        prior: Distribution | None = None,
+        by: tuple[str, ...] = (),
+    ) -> None:
+        self.value, self.name, self.unit, self.bounds, self.prior, self.by = value, name, unit, bounds, prior, by
+
+    def __repr__(self) -> str:
+        return f"ss.par({self.value}, name={self.name!r})"
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.bounds is not None or self.prior is not None
+
+    def replace(self, **changes: Any) -> "Par":
+        return Par(**{**vars(self), **changes})
+
+    def check_start(self, name: str) -> None:
+        value = known_value(self.value)
+        if value is None or self.bounds is None:
+            return
+        low, high = self.bounds
+        try:
+            outside = ~((value >= low) & (value <= high))
+        except ValueError:
+            raise ValueError(f"The bounds of {name} do not match its shape, {value.shape}.") from None
+        if outside.any():
+            value, low, high = (np.broadcast_to(each, outside.shape)[outside][0] for each in (value, low, high))
+            raise ValueError(
+                f"{name} starts at {value:g}, outside its bounds [{low:g}, {high:g}]. "
+                "Move the start inside them, or widen them."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Expr):
+    """A value such as a time series, whose inline numbers take this name, these bounds and this prior."""
+
+    value: Expr
+    name: str | None
+    bounds: Any = None
+    prior: Distribution | None = None
+
+    @property
+    def levels(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+def plain_value(given: Any, unit: Unit | None, what: str, period: str | None = None) -> Value:
+    """A number, or a quantity converted to `unit`. A parameter without one is in the sim's `period`."""
+    expr = as_expr(given)
+    if isinstance(expr, Number):
+        return expr.value
+    if not (isinstance(expr, Quantity) and isinstance(expr.value, Number)):
+        raise TypeError(f"{what} must be a number or an array.")
+    if unit is None and period is None:
+        raise ValueError(f"{what} has a unit, but the parameter's value has none. Give both a unit, or neither.")
+    target = unit or Unit("duration" if expr.unit.kind == "duration" else "rate", str(period))
+    try:
+        return expr.unit.convert(expr.value.value, target)
+    except ValueError as error:
+        raise ValueError(f"{what}: {error}") from None
+
+
+def read_bounds(bounds: Any, unit: Unit | None, name: str) -> tuple[Value, Value] | None:
+    if bounds is None:
+        return None
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError(f"The bounds of {name} must be [low, high], not {bounds!r}.")
+    low, high = (
+        np.array(missing) if given is None else plain_value(given, unit, f"A bound of {name}")
+        for given, missing in zip(bounds, (-math.inf, math.inf), strict=True)
+    )
+    if not np.all(low < high):
+        raise ValueError(f"The bounds of {name} must be [low, high] with low below high, not [{low}, {high}].")
+    return low, high
+
+
+@checked_options("ss.par")
+def par(value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name: str | None = None) -> Any:
+    """A named parameter. With `bounds` or a `prior` it is fitted; `by` gives it one value for each level.
+
+    It keeps the unit of its value: `ss.par(ss.weeks(2), bounds=[1, 4])` is in weeks throughout.
+    """
+    label = name or "a parameter"
+    if name is not None and (not isinstance(name, str) or not name or "." in name):
+        raise ValueError(f"A parameter's name must be text without a dot, not {name!r}.")
+    if prior is not None and not isinstance(prior, Distribution):
+        raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {prior!r}.")
+    expr, unit = as_expr(value), None
+    if isinstance(expr, Quantity) and isinstance(expr.value, Number):
+        expr, unit = expr.value, expr.unit
+    if not isinstance(expr, Number):
+        if by is not None:
+            raise ValueError(f"by= of {label} needs a number or an array as the value.")
+        return Named(expr, name, bounds, prior)
+    dimensions = (by,) if isinstance(by, str) else tuple(by or ())
+    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions)
+    result.check_start(label)
+    return result

@@ -1,0 +1,113 @@
+"""The time axis of a sim, and how dates map onto it."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .units import DAYS_IN, Quantity, in_unit, unit_name
+
+DEFAULT_LENGTH = 100
+# Times this close to a time point, in steps, are on it.
+ON_POINT = 1e-6
+DAY = dt.timedelta(days=1)
+
+
+def is_date(value: Any) -> bool:
+    return isinstance(value, str | dt.date | np.datetime64)
+
+
+def as_datetime(value: Any) -> dt.datetime:
+    try:
+        return dt.datetime.fromisoformat(str(value).strip()[:26]).replace(tzinfo=None)
+    except ValueError:
+        raise ValueError(f"Cannot read {value!r} as a date. Write it as year-month-day: '2020-03-16'.") from None
+
+
+def decimal_year(date: dt.datetime) -> float:
+    first = dt.datetime(date.year, 1, 1)
+    return date.year + (date - first) / (first.replace(year=date.year + 1) - first)
+
+
+def date_of_year(year: float) -> dt.datetime:
+    first = dt.datetime(math.floor(year), 1, 1)
+    return first + (year % 1) * (first.replace(year=first.year + 1) - first)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date."""
+
+    start: float
+    dt: float
+    steps: int
+    unit: str
+    origin: dt.datetime | None = None
+
+    @classmethod
+    def build(cls, start: Any, stop: Any, step: Any, unit: Any, reach_stop: bool = False) -> Timeline:
+        """The axis for a sim's arguments. It ends at or before `stop`, or at or after it with `reach_stop`."""
+        if unit is None:
+            is_year = isinstance(start, int | float) and start >= 1000
+            unit = step.unit.period if isinstance(step, Quantity) else "year" if is_year else "day"
+        unit = unit_name(unit)
+        length = 1.0 if step is None else in_unit(step, unit, "dt")
+        if not 0 < length < math.inf:
+            raise ValueError(f"dt must be a positive length of time, not {length:g}.")
+        origin = as_datetime(start) if is_date(start) else None
+        axis = cls(0.0 if origin else in_unit(start, unit, "start"), length, 0, unit, origin)
+        end = axis.start + max(DEFAULT_LENGTH, length) if stop is None else axis.time_of(stop, "stop")
+        count = (end - axis.start) / length
+        if not 1 - ON_POINT <= count < math.inf:
+            raise ValueError(f"stop ({stop}) must be at least one step (dt = {length:g}) after start ({start}).")
+        steps = math.ceil(count - ON_POINT) if reach_stop else math.floor(count + ON_POINT)
+        return cls(axis.start, length, steps, unit, origin)
+
+    @property
+    def stop(self) -> float:
+        return self.start + self.steps * self.dt
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.start + self.dt * np.arange(self.steps + 1)
+
+    @property
+    def year(self) -> float:
+        """The length of a year."""
+        return DAYS_IN["year"] / DAYS_IN[self.unit]
+
+    @property
+    def year_at_zero(self) -> float:
+        return decimal_year(self.origin) if self.origin else 0.0
+
+    @property
+    def new_year(self) -> float:
+        """The time of a 1 January, from which yearly cycles are measured."""
+        return self.time_of(dt.date(self.origin.year, 1, 1), "") if self.origin else 0.0
+
+    def time_of(self, when: Any, what: str) -> float:
+        """A number, a date, or a duration since the start, as a time on this axis."""
+        if not is_date(when):
+            since = self.start if isinstance(when, Quantity) else 0.0
+            return since + in_unit(when, self.unit, what)
+        date = as_datetime(when)
+        if self.origin:
+            return (date - self.origin) / DAY / DAYS_IN[self.unit]
+        if self.unit == "year" and self.start >= 1:
+            return decimal_year(date)
+        raise ValueError(
+            f"{what} has the date {date:%Y-%m-%d}, but the sim's start is the number {self.start:g}. "
+            "Give the sim a date as its start=."
+        )
+
+    def dates(self, times: Any) -> np.ndarray:
+        seconds = np.round(np.asarray(times, dtype=float) * DAYS_IN[self.unit] * 86400)
+        return np.datetime64(self.origin, "s") + seconds.astype("timedelta64[s]")
+
+    def label(self, time: float) -> str:
+        """A time as the user would write it."""
+        return str(self.dates(time)).removesuffix("T00:00:00") if self.origin else f"{time:g}"

@@ -1,0 +1,207 @@
+"""States, and the transitions between them. Each builds the other: `S >> I @ rate`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import checked_options, not_available
+from .conditions import as_condition
+from .distributions import Distribution, whole_number
+from .expressions import Expr, Number, Target, as_expr, optional_expr
+from .parameters import Named
+from .units import Quantity, time_power
+
+
+class Endpoint:
+    """What a transition can start or end at."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __matmul__(self, value: Any) -> Target:
+        return Target(self, as_expr(value))
+
+    def __rshift__(self, target: Any) -> Any:
+        return Arrow(self, target.destination) @ target.value if isinstance(target, Target) else Arrow(self, target)
+
+
+class Boundary(Endpoint):
+    """Outside the population: where inflows come from and outflows go."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+unborn, dead, outside, stay = map(Boundary, ("unborn", "dead", "outside", "stay"))
+
+
+class States(Expr):
+    """One state or several. Bare in a rate, it is the share of one's contacts who are in it."""
+
+    def __init__(self, members: tuple[State, ...]) -> None:
+        self.members = members
+
+    def __or__(self, other: States) -> States:
+        if not isinstance(other, States):
+            return NotImplemented
+        return States(tuple(dict.fromkeys(self.members + other.members)))
+
+    @property
+    def n(self) -> Count:
+        """How many are in it, in one's own place."""
+        return Count(self.members, "n")
+
+    @property
+    def frac(self) -> Count:
+        """The share of the people in one's own place who are in it."""
+        return Count(self.members, "frac")
+
+    @property
+    def total(self) -> Count:
+        """How many are in it, over all places."""
+        return Count(self.members, "total")
+
+
+class Count(Expr):
+    def __init__(self, members: tuple[State, ...], kind: str) -> None:
+        self.members, self.kind = members, kind
+
+
+class State(Endpoint, States):
+    """A compartment of people. `rel_sus` and `rel_trans` scale how readily they catch and pass on infection."""
+
+    _made = itertools.count()
+
+    @checked_options("ss.State")
+    def __init__(
+        self, name: str, people: bool = True, rel_sus: Any = None, rel_trans: Any = None, infected: bool | None = None
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or "." in name:
+            raise ValueError(f"A state's name must be text without a dot, not {name!r}.")
+        if not people:
+            raise not_available(f"A state that is not people ({name})")
+        self.name, self.infected, self.order = name, infected, next(State._made)
+        self.rel_sus, self.rel_trans = optional_expr(rel_sus), optional_expr(rel_trans)
+        self.members = (self,)
+
+
+def states(names: Any, people: bool = True) -> tuple[State, ...]:
+    """Several states at once: `S, I, R = ss.states('S I R')`. Everyone starts in the first."""
+    names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    return tuple(State(name, people) for name in names)
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """`S >> I`, still without its rate."""
+
+    source: Any
+    destination: Any
+
+    def __matmul__(self, value: Any) -> Transition:
+        expr = as_expr(value)
+        is_duration = dwell_distribution(expr) is not None and time_power(expr) >= 0
+        is_duration |= time_power(expr) > 0 and not expr.holds((States, Count))
+        return Transition(self.source, self.destination, **{"dur" if is_duration else "rate": expr})
+
+
+def dwell_distribution(expr: Expr) -> Distribution | None:
+    """The distribution that an expression is, under any name or unit."""
+    while isinstance(expr, Named | Quantity):
+        expr = expr.value
+    return expr if isinstance(expr, Distribution) else None
+
+
+class Event(Expr):
+    """Something that moves people, and is counted. In arithmetic it stands for that count."""
+
+    name: str | None
+
+
+class Transition(Event):
+    """A move from `source` to `dest`, at a hazard `rate` or after a dwell time `dur`.
+
+    `dest` may be a list with shares `p`, or a dict of shares in which None is the rest. Transitions out of one state
+    that each have a single `p` are branches, chosen on entry.
+    """
+
+    @checked_options("ss.Transition", unavailable=("min_stay", "when", "move", "increment"))
+    def __init__(
+        self,
+        source: Any,
+        dest: Any,
+        rate: Any = None,
+        dur: Any = None,
+        p: Any = None,
+        stages: int | None = None,
+        who: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.source, self.name = source, name
+        self.dests, self.shares, self.branch = _destinations(dest, p)
+        self._check_ends()
+        self.rate, self.dur = optional_expr(rate), optional_expr(dur)
+        self.stages = None if stages is None else whole_number(stages, f"stages= of {self}")
+        self.who = None if who is None else as_condition(who)
+        self._check_timing()
+
+    def __repr__(self) -> str:
+        return self.name or f"{self.source} >> {' | '.join(map(str, self.dests))}"
+
+    @property
+    def default_name(self) -> str:
+        return "_".join([self.source.name, "to", *(dest.name for dest in self.dests)])
+
+    def _check_ends(self) -> None:
+        for end in (self.source, *self.dests):
+            if not isinstance(end, Endpoint):
+                raise TypeError(f"A transition runs between single states made by ss.states(), not {end!r}.")
+        if self.source in (dead, stay) or unborn in self.dests:
+            raise ValueError(f"{self}: people come from ss.unborn or ss.outside, and go to ss.dead or ss.outside.")
+        if isinstance(self.source, Boundary) and not all(isinstance(dest, State) for dest in self.dests):
+            raise ValueError(f"{self}: an inflow must end in a state.")
+
+    def _check_timing(self) -> None:
+        if (self.rate is None) == (self.dur is None):
+            raise ValueError(f"{self} needs either rate= (a hazard) or dur= (a dwell time), and not both.")
+        if self.rate is not None:
+            require_rate(self.rate, str(self))
+            if self.stages is not None:
+                raise ValueError(f"{self}: stages= divides a dwell time. Give dur= in place of rate=.")
+        elif self.dur is not None and time_power(self.dur) < 0:
+            raise ValueError(f"{self} has a rate where a duration belongs. Give it as rate=, or give dur=1 / rate.")
+        if isinstance(self.source, Boundary) and (self.dur is not None or self.branch is not None):
+            raise ValueError(f"{self} is an inflow, so it takes a rate: a total per unit time.")
+
+
+def require_rate(expr: Expr, owner: str) -> None:
+    if time_power(expr) > 0:
+        raise ValueError(
+            f"{owner} has a duration where a rate belongs. Write 1 / duration, a rate such as ss.perday(0.2), "
+            "or, for a dwell time, dur=."
+        )
+
+
+def _destinations(dest: Any, p: Any) -> tuple[tuple[Any, ...], tuple[Expr | None, ...], Expr | None]:
+    """The destinations, their shares (None is the rest), and the share of a branch chosen on entry."""
+    if isinstance(dest, Mapping):
+        dests, shares, branch = tuple(dest), list(dest.values()), p
+    elif isinstance(dest, list | tuple):
+        dests, branch = tuple(dest), None
+        p = list(p) if isinstance(p, list | tuple) or (not isinstance(p, Expr) and np.ndim(p)) else [p]
+        shares = p + [None] * (len(p) == len(dests) - 1)
+    else:
+        dests, shares, branch = (dest,), [None], p
+    if not dests or len(shares) != len(dests) or sum(share is None for share in shares) > 1:
+        raise ValueError(f"The split into {list(dests)} needs a share for each, in p=. One may be None, for the rest.")
+    branch = optional_expr(branch)
+    if isinstance(branch, Number) and np.ndim(branch.value):
+        raise ValueError(f"p= of the transition to {dest} has several shares, but there is one destination.")
+    return dests, tuple(map(optional_expr, shares)), branch

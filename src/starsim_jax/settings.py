@@ -1,0 +1,38 @@
+"""Settings for the whole process."""
+
+import os
+from dataclasses import dataclass
+
+import jax
+
+# Counts pass 2^24, the last whole number that float32 holds, in any national model.
+if "JAX_ENABLE_X64" not in os.environ:
+    jax.config.update("jax_enable_x64", True)
+
+
+@dataclass(slots=True)
+class Options:
+    """`ss.options`: defaults that every sim and fit reads."""
+
+    verbose: int = 1
+    """0 hides everything that a run or a fit prints."""
+    num_threads: int | None = None
+    """How many chains run at once; by default, one for each core."""
+    max_memory: float = 8e9
+    """A model or a run estimated to need more bytes than this is refused."""
+
+    def threads(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.num_threads or cores or 1
+
+
+options = Options()
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Refuse work that would hold this many floats, before any of them is allocated."""
+    if 8 * numbers > options.max_memory:
+        raise MemoryError(
+            f"{what} would need about {8 * numbers / 1e9:.3g} GB, over the limit of {options.max_memory / 1e9:.3g} GB. "
+            f"{remedy}, or raise ss.options.max_memory."
+        )
