@@ -1,0 +1,1 @@
+"""Lowering: from declarations to the one flat program that every solver runs."""

@@ -1,0 +1,93 @@
+"""Checking values: with a message as a sim is built, and as a flag inside a traced run."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, namespace
+from .clock import at_time, at_times
+from .nodes import Known, Node, Varies, evaluate, over_time, walk
+from .program import Check, Program, count_node
+
+# A rate that reads counts may dip this far below its limit, against its own peak, by the solver's error alone.
+_SLACK = 1e-4
+
+
+def _holds(check: Check, value: Value, slack: Value = 0.0) -> Value:
+    # A limit too small for the precision in use still has to exclude zero.
+    above = value > 0 if 0 < check.low < 1e-30 else value >= check.low - slack
+    return namespace(value).isfinite(value) & above & (value <= check.high)
+
+
+def _moments(program: Program, first: Value, steps: int) -> Value:
+    """The times at which values that change are checked: both ends and the middle of each step."""
+    timeline = program.timeline
+    return timeline.start + timeline.dt * (first + np.append(np.arange(2 * steps) / 2, steps - 1e-3))
+
+
+def initial_known(program: Program, known: Known) -> Known:
+    """`known`, with the counts at the start."""
+    counts = {}
+    for index, course in enumerate(program.courses):
+        for state, node in enumerate(course.initial):
+            value = evaluate(node, known)
+            counts[count_node(index, state, course.shape)] = namespace(value).broadcast_to(value, course.shape)
+    return known | counts
+
+
+def check_declared_values(program: Program, known: Known) -> None:
+    """Raise for the first check that fails. Those that read a tracer are left to the run."""
+    known = known | dict.fromkeys(program.nodes("scale"), 1.0)
+
+    def is_known(node: Node) -> bool:
+        return all(each.args or each.op == "static" or each in known for each in walk([node]))
+
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        if all(is_known(node) for course in program.courses for node in course.initial):
+            known = initial_known(program, known)
+        times = None
+        if all(is_known(node.args[0]) for node in program.nodes("piece")):
+            known |= at_time(program, known, np.array(program.timeline.start))
+            times = at_times(program, known, _moments(program, 0, program.timeline.steps))
+        fixed = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
+        for check in sorted(program.checks, key=lambda check: check.value.varies):
+            if not is_known(check.value):
+                continue
+            if times and Varies.NEVER < check.value.varies < Varies.WITH_COUNTS:
+                counts = {node: value for node, value in known.items() if node.op == "count"}
+                values = np.asarray(over_time(lambda row, x=check.value: evaluate(x, row), fixed | counts, times))
+            else:
+                values = np.asarray(evaluate(check.value, known))[None]
+            _raise_unless_held(program, check, values, known)
+
+
+def _raise_unless_held(program: Program, check: Check, values: np.ndarray, known: Known) -> None:
+    failed = np.argwhere(~_holds(check, values))
+    if not len(failed):
+        return
+    value = f"{values[tuple(failed[0])]:g}"
+    if len(values) > 1:
+        value += f" at {program.timeline.label(_moments(program, 0, program.timeline.steps)[failed[0][0]])}"
+    parameters = [node for node in walk([check.value]) if node.op == "par"]
+    listing = ", ".join(node.data + ("" if node.shape else f" = {known[node]:g}") for node in parameters)
+    raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))
+
+
+def first_failure(program: Program, known: Known, first: Value, steps: int, counts: Known) -> Value:
+    """The number of the first check that fails over these steps, or -1. `counts` has those at each step's end."""
+    timeline = program.timeline
+    moments = at_times(program, known, _moments(program, first, steps))
+    ends = timeline.start + timeline.dt * (first + np.arange(1, steps + 1) - 1e-3)
+    failure = jnp.array(-1)
+    for index, check in reversed(list(enumerate(program.checks))):
+        node, slack = check.value, 0.0
+        reads_run = any(each in counts for each in walk([node]))
+        if node.varies == Varies.NEVER and not reads_run:
+            value = evaluate(node, known)
+        elif not reads_run:
+            value = over_time(lambda row, x=node: evaluate(x, row), known, moments)
+        else:
+            value = over_time(lambda row, x=node: evaluate(x, row), known, at_times(program, known, ends) | counts)
+            slack = _SLACK * jnp.abs(value).max()
+        failure = jnp.where(jnp.all(_holds(check, value, slack)), failure, index)
+    return failure

@@ -1,0 +1,30 @@
+"""The leaves that depend on time, at many times at once."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, namespace
+from ..model.timeline import ON_POINT
+from .nodes import TIME, Known, evaluate
+from .program import Program
+
+# Up to this many comparisons, counting the times passed is faster than searching for them.
+_COMPARISONS = 100_000
+
+
+def passed(knots: Value, times: Value) -> Value:
+    if namespace(knots, times) is np:
+        return np.searchsorted(knots, times, "right")
+    method = "compare_all" if knots.size * times.size <= _COMPARISONS else "scan"
+    return jnp.searchsorted(knots, times, "right", method=method)
+
+
+def at_times(program: Program, known: Known, times: Value) -> Known:
+    """The time, and the piece that each series is in, from each of `times` on."""
+    just_after = times + ON_POINT * program.timeline.dt
+    return {TIME: times} | {node: passed(evaluate(node.args[0], known), just_after) for node in program.nodes("piece")}
+
+
+def at_time(program: Program, known: Known, time: Value) -> Known:
+    times = namespace(time).reshape(time, 1)
+    return {node: column[0] for node, column in at_times(program, known, times).items()}

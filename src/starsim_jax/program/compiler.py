@@ -1,0 +1,261 @@
+"""From the expressions that a user declares to nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import unknown
+from ..model import expressions
+from ..model.conditions import Comparison, Joined, Not
+from ..model.distributions import Column, Distribution
+from ..model.expressions import Apply, ByNetwork, Expr, Number, Op
+from ..model.parameters import Named, Par
+from ..model.transitions import Count, State, States
+from ..model.units import Quantity, Unit
+from ..model.varying import By, Date, Stack
+from . import in_time, tracing
+from .context import Context
+from .nodes import ONE, ZERO, Node, Varies, operation, static
+from .slots import Slot
+
+
+class Population(Expr):
+    """The people in one's own place."""
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled(Expr):
+    """An expression that is already a node."""
+
+    node: Node
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles the expression in one slot, for one disease's groups.
+
+    Counts of `carriers` are marked as sources of infection. `network` picks from values by network. `reader`, where
+    given, compiles states, counts and flows in a result's own way.
+    """
+
+    context: Context
+    course: int
+    slot: Slot
+    carriers: frozenset[State] = frozenset()
+    network: str | None = None
+    reader: Callable[[Expr], Node | None] | None = None
+
+    def at(self, owner: str, role: str, module: str | None = None) -> Compiler:
+        return Compiler(self.context, self.course, Slot(self.slot.module if module is None else module, owner, role))
+
+    @property
+    def expr(self) -> Expr | None:
+        return self.context.slots.get(self.slot)
+
+    def given(self, default: Node = ONE) -> Node:
+        """The slot's own value, checked to be zero or more."""
+        if self.expr is None:
+            return default
+        node = self.value(self.expr)
+        self.context.require_not_negative(node, self.slot)
+        return node
+
+    def value(self, expr: Expr) -> Node:
+        """One value for everyone, or one for each group."""
+        if isinstance(expr, Op):
+            return self._arithmetic(expr, self.value)
+        return self.for_groups(self.array(expr))
+
+    def for_groups(self, node: Node) -> Node:
+        groups = self.context.groups
+        axes, shape = groups.axes[self.course], self.context.shape(self.course)
+        if math.prod(node.shape) == 1:
+            return node.reshape(())
+        if len(node.shape) == len(shape) and all(n in (1, m) for n, m in zip(node.shape, shape, strict=True)):
+            return node
+        if node.shape == tuple(shape[axis] for axis in axes):
+            return node.reshape(shape)
+        levels = ", ".join(f"{len(groups.dimensions[axis])} of {groups.dimensions[axis].name}" for axis in axes)
+        raise ValueError(
+            f"The {self.slot} has the shape {node.shape}, which does not match the groups of "
+            f"{self.context.scenario.diseases[self.course].name} ({levels or 'it has none'}). "
+            "Give values by group as ss.by(age=[...]), and values in time as ss.timeseries(times, values)."
+        )
+
+    def sequence(self, expr: Expr, what: str) -> Node:
+        """A list, along the first axis, of values that may each differ between groups."""
+        node = self.array(expr)
+        if not node.shape or not node.shape[0]:
+            raise ValueError(f"{what} in the {self.slot} must be a list.")
+        return node.reshape(node.shape[:1] + self.for_groups(operation("take", node, ZERO, data=0)).shape)
+
+    def array(self, expr: Expr) -> Node:
+        """An expression in whatever shape it has."""
+        if self.reader and (node := self.reader(expr)):
+            return node
+        match expr:
+            case Number(value):
+                fixed = {expressions.ZERO: ZERO, expressions.ONE: ONE}.get(expr)
+                return fixed or self.context.constant(value, expr)
+            case Par():
+                return self._parameter(expr)
+            case Named(value):
+                return self.array(value)
+            case Quantity(value, unit):
+                return self._in_sim_unit(self.array(value), unit)
+            case Op():
+                return self._arithmetic(expr, self.array)
+            case Count():
+                return self._count(expr)
+            case Population():
+                return self.context.population(self.course).sum(self.context.groups.within_place)
+            case Stack(levels):
+                return operation("stack", *map(self.value, levels))
+            case By():
+                return self._by(expr)
+            case Date(date):
+                return static(self.context.timeline.time_of(date, f"The {self.slot}"))
+            case ByNetwork():
+                return self._for_network(expr)
+            case Distribution():
+                return self._mean_of(expr)
+            case Comparison() | Joined() | Not():
+                return self._condition(expr)
+            case Apply(function, args):
+                return tracing.applied(self.context, self.slot, function, list(map(self.argument, args)))
+            case tracing.Call():
+                return expr.node(self.context, self.slot, list(map(self.argument, expr.args)))
+            case Compiled(node):
+                return node
+        if (node := in_time.compile_in_time(self, expr)) is not None:
+            return node
+        raise ValueError(f"The {self.slot} cannot hold {_describe(expr)}.")
+
+    def argument(self, expr: Expr) -> Node:
+        """What a user's function is given: a count is a plain number unless there are places."""
+        node = self.array(expr)
+        return node.reshape(()) if math.prod(node.shape) == 1 and expr.holds((Count, Population)) else node
+
+    def _arithmetic(self, expr: Op, operand: Callable[[Expr], Node]) -> Node:
+        left, right = operand(expr.left), operand(expr.right)
+        try:
+            np.broadcast_shapes(left.shape, right.shape)
+        except ValueError:
+            raise ValueError(f"The {self.slot} joins arrays of shapes {left.shape} and {right.shape}.") from None
+        if expr.symbol == "**":
+            return operation("power_of_count" if left.varies == Varies.WITH_COUNTS else "power", left, right)
+        return {"+": Node.__add__, "-": Node.__sub__, "*": Node.__mul__, "/": Node.__truediv__}[expr.symbol](
+            left, right
+        )
+
+    def _parameter(self, par: Par) -> Node:
+        node, groups = self.context.parameter(par, self.slot), self.context.groups
+        if par.by:
+            axes = [groups.axis(name) for name in par.by]
+            if axes != sorted(axes):
+                order = [groups.dimensions[axis].name for axis in sorted(axes)]
+                raise ValueError(f"by= of {node.data} must list its dimensions in the sim's order: {order}.")
+            node = node.reshape(groups.shape(axes))
+        return self._in_sim_unit(node, par.unit) if par.unit else node
+
+    def _in_sim_unit(self, node: Node, unit: Unit) -> Node:
+        if unit.kind == "chance":
+            problem = (
+                f"The {self.slot} is a chance of {{}}. It must be at least 0 and below 1, as 1 is an infinite rate."
+            )
+            self.context.require(node, problem, high=math.nextafter(1, 0))
+            node = ZERO - operation("log1p", ZERO - node)
+        return node * static(unit.factor(self.context.timeline.unit))
+
+    def _count(self, count: Count) -> Node:
+        groups, result = self.context.groups, ZERO
+        axes = range(groups.rank) if count.kind == "total" else groups.within_place
+        for state in count.members:
+            course = self.context.course_of(state, self.course, self.slot)
+            node = self.context.counts(course, [state])
+            if course == self.course and self.carriers.issuperset(count.members):
+                node = operation("carrier", node)
+            result += node.sum(axes)
+        return result.share_of(self.array(Population())) if count.kind == "frac" else result
+
+    def _by(self, by: By) -> Node:
+        groups = self.context.groups
+        axis, values = groups.axis(by.dimension), self.sequence(by.values, f"ss.by({by.dimension}=)")
+        dimension = groups.dimensions[axis]
+        order = range(values.shape[0]) if by.labels is None else [dimension.index(label) for label in by.labels]
+        if sorted(order) != list(range(len(dimension))) or values.shape[axis + 1 : axis + 2] > (1,):
+            raise ValueError(
+                f"The {self.slot} has {values.shape[0]} values by {dimension.name}, but needs one for each of its "
+                f"{len(dimension)} levels: {list(dimension.levels)}."
+            )
+        if by.labels is not None:
+            values = operation("select", values, data=tuple(np.argsort(order).tolist()))
+        return operation("along", values, data=(axis, groups.rank))
+
+    def _for_network(self, values: ByNetwork) -> Node:
+        networks = [network.name for network in self.context.scenario.networks]
+        if self.network is None or not networks:
+            raise ValueError(
+                f"The {self.slot} has a dict, which gives a value for each of the sim's networks and must multiply "
+                "a bare state. For values by group, use ss.by(age=dict(...))."
+            )
+        for name in values.names:
+            if name not in networks:
+                raise ValueError(unknown(f"network in the {self.slot}:", name, networks))
+        if self.network not in values.names:
+            raise ValueError(f"The {self.slot} has no value for the network {self.network!r}. Give 0 to leave it out.")
+        return self.value(values.values[values.names.index(self.network)])
+
+    def moment(self, distribution: Distribution, moment: str) -> Node:
+        args = self.arguments(distribution)
+        if moment == "mean" and "mean" in distribution.names:
+            return args[distribution.names.index("mean")]
+        return operation("moment", *args, data=(distribution.family, distribution.names, moment))
+
+    def arguments(self, distribution: Distribution) -> tuple[Node, ...]:
+        distribution.require_complete(f"the {self.slot}")
+        is_list = distribution.family.name == "choice"
+        args = tuple(map(self.array if is_list else self.value, distribution.args))
+        for name, arg in zip(distribution.names, args, strict=True):
+            if name in ("std", "shape", "scale"):
+                self.context.require(arg, f"{name}= in the {self.slot} is {{}}. It must be positive.", low=1e-300)
+        return args
+
+    def _mean_of(self, distribution: Distribution) -> Node:
+        mean = self.moment(distribution, "mean")
+        if distribution.family.name != "constant":
+            number = self.context.number(mean)
+            used = "" if number is None or number.size > 1 else f", {number.item():g}"
+            self.context.remarks.approximate(
+                f"the {self.slot} has a {distribution.family.name} distribution, approximated by its mean{used}",
+                needs_agents=f"the {self.slot} differs from person to person",
+            )
+        return mean
+
+    def _condition(self, condition: Expr) -> Node:
+        if isinstance(condition, Comparison):
+            groups = self.context.groups
+            axis = groups.axis(condition.dimension)
+            meets = groups.dimensions[axis].meets(condition.symbol, condition.level)
+            return static(meets.astype(float).reshape(groups.shape([axis])))
+        if isinstance(condition, Joined):
+            left, right = self.value(condition.left), self.value(condition.right)
+            return left * right if condition.symbol == "&" else operation("maximum", left, right)
+        return ONE - self.value(next(condition.children()))
+
+    def transmitting(self, carriers: frozenset[State]) -> Compiler:
+        return replace(self, carriers=carriers)
+
+
+def _describe(expr: Expr) -> str:
+    if isinstance(expr, States):
+        name = "(" + " | ".join(state.name for state in expr.members) + ")"
+        name = name.strip("()") if len(expr.members) == 1 else name
+        return f"the bare state {name}, which only the rate of a transition can. Write {name}.n or {name}.frac"
+    if isinstance(expr, Column):
+        return f"the text {expr.name!r}; only a likelihood can name a data column"
+    return "a transition or an outcome; only outcomes and derived results can"

@@ -1,0 +1,190 @@
+"""What the steps of lowering share: the scenario, its parameters and constants, and the checks on them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..arrays import Value, is_traced, known_value, namespace
+from ..model.expressions import Expr
+from ..model.parameters import Par, plain_value
+from ..model.scenario import Scenario
+from ..model.transitions import State, Transition
+from .groups import Groups
+from .naming import STANDARD_STEP, free_name, full_name, name_parameters
+from .nodes import ONE, TIME, Known, Node, Varies, evaluate, leaf, total, walk
+from .notes import Remarks
+from .program import Check, Parameter, count_node
+from .slots import Slot, gather_slots, transitions_of
+
+TINY = 1e-300
+# Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
+SHARE_TOLERANCE = 1e-6
+# Operations that cannot turn values of zero or more into a negative one.
+_KEEPS_SIGN = {"multiply", "divide", "inverse", "sum", "reshape", "carrier", "count", "flow", "power_of_count"}
+
+
+class Context:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.timeline = scenario, scenario.timeline
+        self.groups, self.remarks = Groups(scenario), Remarks()
+        self.slots, self.names = name_parameters(scenario, gather_slots(scenario, self.groups.population(scenario)))
+        self.parameters: dict[str, Par] = {}
+        self.constants: dict[Node, Value] = {}
+        self.checks: dict[tuple[Node, float, float], Check] = {}
+        # For each (disease, transition) with a dwell time, its Erlang stages at the declared values.
+        self.stages: dict[tuple[str, str], int] = {}
+        self._constant_of: dict[Expr, Node] = {}
+        for par in self.names:
+            self.parameter(par, Slot("", "", ""))
+        self.weights = [self._weights(axis) for axis in range(self.groups.rank)]
+        self.total_pop = ONE
+        transitions = [each for disease in scenario.diseases for each in transitions_of(disease).values()]
+        events = [event for disease in scenario.diseases for event in disease.events.values()]
+        self.is_closed = not (
+            scenario.aging or scenario.demography or len(events) > len(transitions) or any(map(_is_open, transitions))
+        )
+
+    def parameter(self, par: Par, slot: Slot) -> Node:
+        """The node of a parameter. One that only a function's result holds is first met, and named, here."""
+        if par not in self.names:
+            wanted = full_name(slot.module, par.name or slot.role)
+            if par.name and wanted in self.names.values():
+                raise ValueError(f"Two different parameters are named {wanted!r}. Make it once, outside the function.")
+            self.names[par] = free_name(wanted, self.names)
+        name = self.names[par]
+        if name not in self.parameters:
+            self.parameters[name] = self._overridden(self._by_level(par, name), name)
+        return Parameter(name, np.shape(self.parameters[name].value), None).node
+
+    def _by_level(self, par: Par, name: str) -> Par:
+        if not par.by:
+            return par
+        shape = tuple(len(self.groups.dimensions[self.groups.axis(dimension)]) for dimension in par.by)
+        return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
+
+    def _overridden(self, par: Par, name: str) -> Par:
+        overrides = self.scenario.overrides
+        given = overrides.get(name, overrides.get(name.partition(".")[2]))
+        if isinstance(given, Par):
+            if given.unit not in (None, par.unit):
+                raise ValueError(f"{name} is in {par.unit or 'the unit of the sim'}. Give its new value so too.")
+            par, given = par.replace(bounds=given.bounds, prior=given.prior), given.value
+        if given is not None:
+            value = plain_value(given, par.unit, name, self.timeline.unit)
+            if par.prior is STANDARD_STEP and np.ndim(value) == 1:
+                # A walk fitted to a run of another length stays where it ended.
+                value = namespace(value).concatenate([value, par.value])[: len(par.value)]
+            par = par.replace(value=fitted_to(np.shape(par.value), value, name))
+        par.check_start(name)
+        return par
+
+    def constant(self, value: Value, source: Expr | None = None) -> Node:
+        """A node for a value that is not a parameter. It is a leaf of the model, so changing it compiles nothing."""
+        if source not in self._constant_of:
+            node = leaf("constant", len(self.constants), np.shape(value))
+            self.constants[node] = value
+            if source is None:
+                return node
+            self._constant_of[source] = node
+        return self._constant_of[source]
+
+    def _weights(self, axis: int) -> Node:
+        """The share of people at each level of a dimension."""
+        split = self.groups.splits[axis]
+        if split.is_guessed:
+            name, rule = split.dimension.name, "equally"
+            if split.dimension.is_age:
+                rule = f"evenly over ages {split.dimension.edges[0]:g} to {split.dimension.edges[-1]:g}"
+            self.remarks.caution(f"{name} has no sizes, so people are spread {rule}; give a dict of sizes by level")
+        weights = self.constant(split.weights).reshape(self.groups.shape([axis]))
+        self.require(weights, f"A share or size of {split.dimension.name} is {{}}. It must be zero or more.")
+        return weights / weights.sum([axis])
+
+    def shape(self, course: int) -> tuple[int, ...]:
+        return self.groups.shape(self.groups.axes[course])
+
+    def sizes(self, course: int) -> Node:
+        """The people in each group at the start."""
+        sizes = self.total_pop.reshape((1,) * self.groups.rank)
+        for axis in self.groups.axes[course]:
+            sizes = sizes * self.weights[axis]
+        return sizes
+
+    def counts(self, course: int, members: Iterable[State]) -> Node:
+        states = self.scenario.diseases[course].states
+        return total(count_node(course, states.index(state), self.shape(course)) for state in members)
+
+    def population(self, course: int) -> Node:
+        """The people in each group now. Where nobody comes, goes or moves, solvers need not add them up."""
+        return self.sizes(course) if self.is_closed else self.counts(course, self.scenario.diseases[course].states)
+
+    def course_of(self, state: State, preferred: int, slot: Slot) -> int:
+        owners = [index for index, disease in enumerate(self.scenario.diseases) if state in disease.states]
+        if preferred in owners or len(owners) == 1:
+            return preferred if preferred in owners else owners[0]
+        known = ", ".join(each.name for each in self.scenario.diseases[preferred].states)
+        problem = "several other diseases have" if owners else "no transition enters or leaves"
+        raise ValueError(
+            f"The {slot} reads the state {state.name}, which {problem}. The disease's own states are {known}; "
+            "a state made by another call of ss.states() is a different state."
+        )
+
+    def require(self, value: Node, problem: str, low: float = 0.0, high: float = math.inf) -> None:
+        if value.op != "static" or not np.all((evaluate(value, {}) >= low) & (evaluate(value, {}) <= high)):
+            self.checks.setdefault((value, low, high), Check(value, low, high, problem))
+
+    def require_not_negative(self, value: Node, slot: Slot) -> None:
+        """Check a rate, by its coefficients where that is enough, since those are checked before the run."""
+        if value.varies == Varies.WITH_COUNTS and value.op in _KEEPS_SIGN:
+            for arg in value.args[:1] if value.op == "power_of_count" else value.args:
+                self.require_not_negative(arg, slot)
+        elif not all(node.op in ("add", "count", "carrier") for node in walk([value])):
+            self.require(value, f"The {slot} is {{}}. It must be a finite number, zero or more.")
+
+    def is_traced(self, node: Node) -> bool:
+        return is_traced(self._leaf_value(node))
+
+    def _leaf_value(self, node: Node) -> Value:
+        return self.parameters[node.data].value if node.op == "par" else self.constants.get(node)
+
+    def known(self, changes: Mapping[Node, Any] | None = None) -> Known:
+        """The leaves whose numbers are known now, which under `jit` is not all of them."""
+        leaves = [Parameter(name, np.shape(par.value), None).node for name, par in self.parameters.items()]
+        values = {node: known_value(self._leaf_value(node)) for node in (*leaves, *self.constants)}
+        return {node: value for node, value in values.items() if value is not None} | dict(changes or {})
+
+    def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
+        """A node's value at the start, or None if it depends on a tracer or on the counts."""
+        known = self.known(changes) | {TIME: np.array(self.timeline.start)}
+        nodes = list(walk([node]))
+        if any(not each.args and each.op != "static" and each not in known for each in nodes):
+            return None
+        with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+            for each in nodes:
+                if each.op == "piece":
+                    known[each] = np.searchsorted(evaluate(each.args[0], known), self.timeline.start, "right")
+            return np.asarray(evaluate(node, known))
+
+    def at_bounds(self, node: Node) -> list[np.ndarray]:
+        """A node's value with its fitted parameters at each corner of their bounds."""
+        corners: list[dict[Node, Any]] = [{}]
+        for each in walk([node]):
+            if each.op == "par" and self.parameters[each.data].is_fitted and len(corners) < 64:
+                low, high = self.parameters[each.data].bounds or (TINY, math.inf)
+                ends = [np.broadcast_to(np.clip(end, -1e30, 1e30), each.shape) for end in (low, high)]
+                corners = [corner | {each: end} for corner in corners for end in ends]
+        return [value for corner in corners if (value := self.number(node, corner)) is not None]
+
+
+def _is_open(transition: Transition) -> bool:
+    return any(not isinstance(end, State) and end.name != "stay" for end in (transition.source, *transition.dests))
+
+
+def fitted_to(shape: tuple[int, ...], value: Value, name: str) -> Value:
+    """A parameter's value in its shape: as given, or one number for every element."""
+    if np.shape(value) not in ((), shape):
+        raise ValueError(f"{name} needs a value of shape {shape}, but was given one of shape {np.shape(value)}.")
+    return value if np.shape(value) == shape else namespace(value).full(shape, value)

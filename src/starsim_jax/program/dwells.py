@@ -1,0 +1,138 @@
+"""Dwell times as Erlang stages."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import CapabilityError, not_available
+from ..model import expressions, families
+from ..model.distributions import LOCATIONS, Distribution
+from ..model.expressions import Expr, factors, product
+from ..model.units import Quantity
+from .compiler import Compiler
+from .context import TINY
+from .nodes import ONE, Node, Varies, operation, static, walk
+from .program import Clock
+
+MOST_STAGES = 1000
+# Room is made for at most this many stages where bounds are wide, or the dwell time is traced.
+SPARE_STAGES = 64
+# Above this coefficient of variation, one stage keeps a mean that belongs to a tail few people reach.
+MOST_VARIATION = 3
+
+
+def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | None, Node]:
+    """A length of time as a distribution, if it has one, and the factor on it."""
+    if not expr.holds(Distribution):
+        return None, compiler.value(expr)
+    if isinstance(expr, Distribution):
+        return expr, ONE
+    if isinstance(expr, Quantity):
+        distribution, scale = scaled_distribution(compiler, expr.value)
+        return distribution, scale * static(expr.unit.factor(compiler.context.timeline.unit))
+    parts = factors(expr)
+    random = [(part, power) for part, power in parts if part.holds(Distribution)]
+    if len(random) > 1 or random[0][0] is expr or random[0][1] < 0:
+        raise ValueError(
+            f"The {compiler.slot} must be one distribution, or a multiple of one. For one that differs by group, "
+            "put ss.by inside it: ss.gamma(mean=ss.by(age=[...]), shape=3)."
+        )
+    distribution, scale = scaled_distribution(compiler, random[0][0])
+    return distribution, scale * compiler.value(product([part for part in parts if part not in random]))
+
+
+def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
+    distribution, scale = scaled_distribution(compiler, expr)
+    mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
+    problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
+    compiler.context.require(mean, problem, low=TINY)
+    if distribution is None:
+        compiler.context.stages[compiler.slot[:2]] = stages or 1
+        return Clock(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
+    if distribution.family is families.Constant and stages is None:
+        raise not_available(f"A fixed delay (the {compiler.slot})", "Approximate it by Erlang stages, with stages=.")
+    ratio = _stage_ratio(compiler, distribution)
+    clock = (
+        Clock(compiler.slot.owner, stages, static(float(stages)) / mean) if stages else _matched(compiler, ratio, mean)
+    )
+    skipped = compiler.context.number(clock.first) if clock.first else None
+    compiler.context.stages[compiler.slot[:2]] = clock.stages - (
+        0 if skipped is None else int(np.nan_to_num(skipped).min())
+    )
+    _report(compiler, distribution, mean, ratio, stages)
+    return clock
+
+
+def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:
+    """mean^2 / variance, without the arguments that only stretch the distribution."""
+    if "shape" in distribution.names or distribution.family is families.Exponential:
+        args = (expressions.ONE if name in LOCATIONS else arg for name, arg in distribution.arguments.items())
+        distribution = replace(distribution, args=tuple(args))
+    return compiler.moment(distribution, "stages")
+
+
+def _whole(ratio: np.ndarray) -> np.ndarray:
+    return np.maximum(np.round(np.nan_to_num(ratio, nan=1.0, posinf=1e9)), 1)
+
+
+def _matched(compiler: Compiler, ratio: Node, mean: Node) -> Clock:
+    """As many stages as match the variance. Where parameters change that number, people skip the first stages."""
+    context, slot = compiler.context, compiler.slot
+    if ratio.varies > Varies.NEVER:
+        raise CapabilityError(f"The shape of the {slot} changes during the run. Fix its number of stages with stages=.")
+    declared = context.number(ratio)
+    most = SPARE_STAGES if declared is None else int(_whole(declared).max())
+    if most > MOST_STAGES:
+        raise ValueError(f"The {slot} is so narrow that it would take {most:,} Erlang stages. Set fewer with stages=.")
+    variable = [node for node in walk([ratio]) if node.op == "par" or context.is_traced(node)]
+    if not variable and declared is not None and _whole(declared).min() == most:
+        return Clock(compiler.slot.owner, most, static(float(most)) / mean)
+    room = max([most, *(min(int(_whole(value).max()), SPARE_STAGES) for value in context.at_bounds(ratio))])
+    needed = operation("maximum", operation("round", ratio), ONE)
+    reason = (
+        f"The spread of the {slot} only picks a whole number of Erlang stages, so it has no gradient. "
+        "Leave it fixed, and fit or differentiate the mean."
+    )
+    in_mean = set(walk([mean]))
+    for node in (node for node in variable if node not in in_mean):
+        needed = operation("beside", needed, operation("refuse_gradient", node, data=reason))
+    problem = (
+        f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {room}. "
+        "Give its parameters bounds that cover these values, or fix the number with stages=."
+    )
+    context.require(needed, problem, high=room)
+    return Clock(compiler.slot.owner, room, needed / mean, static(float(room)) - needed)
+
+
+def _report(
+    compiler: Compiler, distribution: Distribution, mean_node: Node, ratio_node: Node, given: int | None
+) -> None:
+    context, name, family = compiler.context, compiler.slot.owner, distribution.family
+    mean, ratio = context.number(mean_node), context.number(ratio_node)
+    opening = f"{name} has a {family.name} dwell time, approximated by"
+    if ratio is None:
+        context.remarks.approximate(f"{opening} {given or f'up to {SPARE_STAGES}'} Erlang stages (mean kept)")
+        return
+    stages = np.array(given) if given else _whole(ratio)
+    can_be_exact = issubclass(family, families.Gamma) or (issubclass(family, families.Weibull) and np.all(stages == 1))
+    if can_be_exact and np.allclose(ratio, stages, rtol=1e-9):
+        return
+    text = f"{opening} {_span(stages, 'g')} Erlang stage{'s' if stages.max() > 1 else ''} (mean "
+    if mean is None:
+        text += "kept)"
+    else:
+        unit = context.timeline.unit + "s"
+        made, asked = (_span(mean / np.sqrt(each), ".3g") for each in (stages, ratio))
+        text += f"{_span(mean, 'g')} {unit} kept; std {made} instead of {asked} {unit})"
+    if ratio.min() < 1:
+        text += "; its extra variance is not represented"
+    reason = None
+    if not given and ratio.min() < MOST_VARIATION**-2:
+        reason = f"{name} has a dwell time too variable for Erlang stages (coefficient of variation above 3)"
+        context.remarks.warnings.append(f"{reason}. Write it as a mixture of exponential branches, each with p=.")
+    context.remarks.approximate(text, reason)
+
+
+def _span(values: np.ndarray, style: str) -> str:
+    low, high = format(values.min(), style), format(values.max(), style)
+    return low if low == high else f"{low} to {high}"

@@ -1,0 +1,154 @@
+"""The flows of a program as array code: how fast each compartment is changing."""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..arrays import Value
+from .nodes import Known, evaluate
+from .program import EVERYONE, Block, Course, Flow, Program, count_node, flow_node
+
+
+class Change(NamedTuple):
+    """For each disease, arrays shaped like its counts: their slope, and the hazard of leaving each compartment."""
+
+    slopes: tuple[Value, ...]
+    hazards: tuple[Value, ...]
+
+
+def _sum(values: Iterable[Value]) -> Value:
+    """A sum that adds no zeros to the graph; None if there is nothing to add."""
+    present = [value for value in values if value is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+def blocks_of(course: Course, counts: Value) -> list[Value]:
+    """The counts of each block, with the shape (*stages, *groups)."""
+    return [
+        lax.slice_in_dim(counts, rows.start, rows.stop).reshape(block.stages + course.shape)
+        for block, rows in zip(course.blocks, course.rows, strict=True)
+    ]
+
+
+def stacked(course: Course, blocks: Sequence[Value]) -> Value:
+    """The inverse of `blocks_of`. None stands for zeros."""
+    rows = [
+        jnp.broadcast_to(0.0 if value is None else value, block.stages + course.shape).reshape((-1, *course.shape))
+        for block, value in zip(course.blocks, blocks, strict=True)
+    ]
+    return jnp.concatenate(rows).astype(float)
+
+
+def _over_stages(course: Course, value: Value) -> Value:
+    return value.sum(tuple(range(value.ndim - len(course.shape)))) if value.ndim > len(course.shape) else value
+
+
+def by_state(course: Course, blocks: Sequence[Value]) -> list[Value]:
+    return [
+        _sum(
+            _over_stages(course, value) for block, value in zip(course.blocks, blocks, strict=True) if block.state == i
+        )
+        for i in range(len(course.states))
+    ]
+
+
+def state_counts(program: Program, counts: Sequence[Value]) -> Known:
+    return {
+        count_node(index, state, course.shape): value
+        for index, course in enumerate(program.courses)
+        for state, value in enumerate(by_state(course, blocks_of(course, counts[index])))
+    }
+
+
+def entering(course: Course, block: Block, people: Value, known: Known) -> Value:
+    """People who enter a state, in the compartments of one of its blocks."""
+    if people is None:
+        return None
+    if block.share is not None:
+        people = people * evaluate(block.share, known)
+    for axis, clock in enumerate(block.clocks):
+        stage = np.arange(clock.stages).reshape((-1,) + (1,) * (len(block.clocks) + len(course.shape) - axis - 1))
+        people = people * (stage == (0 if clock.first is None else evaluate(clock.first, known)))
+    return people
+
+
+def _moved_up(value: Value, axis: int) -> Value:
+    padding = [(1, -1, 0) if each == axis else (0, 0, 0) for each in range(value.ndim)]
+    return lax.pad(value, jnp.zeros((), value.dtype), padding)
+
+
+def _shifted(course: Course, flow: Flow, people: Value) -> Value:
+    for axis, level in flow.shift:
+        if level is None:
+            people = _moved_up(people, axis + 1)
+        else:
+            levels = np.arange(course.shape[axis]).reshape((-1,) + (1,) * (len(course.shape) - axis - 1))
+            people = people.sum(axis + 1, keepdims=True) * (levels == level)
+    return people
+
+
+def _acts_on(flow: Flow, course: Course) -> list[int]:
+    return [i for i, block in enumerate(course.blocks) if block.state == flow.source and flow.block in (None, i)]
+
+
+def _amount(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
+    """The people per unit time in a flow, by group."""
+    if flow.source is None:
+        return jnp.broadcast_to(rate, course.shape)
+    sources = blocks if flow.source == EVERYONE else [blocks[i] for i in _acts_on(flow, course)]
+    if flow.clock is not None:
+        sources = [lax.index_in_dim(source, -1, flow.clock, keepdims=False) for source in sources]
+    return rate * _sum(_over_stages(course, source) for source in sources)
+
+
+def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
+    """Put the people per unit time in each flow into `known`, which must hold the states' counts."""
+    blocks = list(map(blocks_of, program.courses, counts))
+    for index, flow in enumerate(program.flows):
+        course = program.courses[flow.course]
+        known[flow_node(index, course.shape)] = _amount(course, flow, evaluate(flow.rate, known), blocks[flow.course])
+
+
+def course_change(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, Value]:
+    """One disease's slope and hazards. At the rates in `known`, the slope is linear in `counts`, inflows apart."""
+    course = program.courses[index]
+    blocks = blocks_of(course, counts)
+    flows = [(flow, evaluate(flow.rate, known)) for flow in program.flows if flow.course == index]
+    arrivals = [
+        _sum(_amount(course, flow, rate, blocks) for flow, rate in flows if flow.dest == state)
+        for state in range(len(course.states))
+    ]
+    slopes, hazards = [], []
+    for i, (block, people) in enumerate(zip(course.blocks, blocks, strict=True)):
+        paces = [evaluate(clock.pace, known) for clock in block.clocks]
+        exits = [rate for flow, rate in flows if flow.clock is None and i in _acts_on(flow, course)]
+        hazard = _sum([*exits, *paces])
+        gains = [pace * _moved_up(people, axis) for axis, pace in enumerate(paces)]
+        gains.append(entering(course, block, arrivals[block.state], known))
+        slopes.append(_sum([*gains, None if hazard is None else -(hazard * people)]))
+        hazards.append(hazard)
+    slope, hazard = stacked(course, slopes), stacked(course, hazards)
+    for flow, rate in flows:
+        if flow.source == EVERYONE:
+            leaving = rate * counts
+            slope = slope - leaving + _shifted(course, flow, leaving) if flow.shift else slope - leaving
+            hazard += rate
+    return slope, hazard
+
+
+def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
+    """How the counts are changing. The states' counts and the flows are added to `known`."""
+    known |= state_counts(program, counts)
+    add_flows(program, known, counts)
+    slopes, hazards = zip(*(course_change(program, i, known, each) for i, each in enumerate(counts)), strict=True)
+    return Change(slopes, hazards)
+
+
+def placed(course: Course, people: Sequence[Value], known: Known) -> Value:
+    """The counts of a disease whose people, given by state, have all just entered it."""
+    return stacked(course, [entering(course, block, people[block.state], known) for block in course.blocks])

@@ -1,0 +1,157 @@
+"""Replacing a user's function of `sim`, `self` or `t` by an expression, in the best way that it allows.
+
+1. If JAX can trace it, it is evaluated at every stage of the solver, and is differentiable.
+2. If its Python branches on the time alone, it is called for each step as the sim is built.
+3. Otherwise it is called back once a step during the run, and the run has no gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, as_floats, is_traced
+from ..model.expressions import Expr, Function, Number, Op, as_expr
+from ..model.transitions import Count, States
+from ..model.units import Quantity
+from .compiler import Compiled, Compiler
+from .in_time import EachStep
+from .nodes import Node, Varies, operation
+from .tracing import UNTRACEABLE, Call, trace
+from .views import View
+
+# A function called for each step may give this many differently built expressions.
+_MOST_FORMS = 16
+
+
+def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
+    if not isinstance(expr, Function):
+        return expr.map_children(lambda child: expand_functions(compiler, child)) if expr.holds(Function) else expr
+    view = View(expr.function, compiler.context, compiler.slot)
+    try:
+        result = _traced(compiler, view)
+    except UNTRACEABLE:
+        result = _tabulated(view) or _called_back(compiler, view)
+        compiler.context.remarks.approximate(
+            f"the function in the {compiler.slot} cannot be traced by JAX, so it is called once a step, for the "
+            "middle of the step, and held; jax.numpy and jnp.where would make it exact"
+        )
+    return expand_functions(compiler, result)
+
+
+def _result(view: View, values: dict[Hashable, Any]) -> Expr:
+    result = view(values)
+    if result is None:
+        raise ValueError(f"The function in the {view.slot} returned nothing.")
+    return as_expr(result)
+
+
+def _numbers(expr: Expr, wanted: Callable[[Value], bool]) -> list[Number]:
+    return list(dict.fromkeys(part for part in expr.walk() if isinstance(part, Number) and wanted(part.value)))
+
+
+def _substituted(expr: Expr, replacements: dict[Any, Expr]) -> Expr:
+    return replacements.get(expr) or expr.map_children(lambda child: _substituted(child, replacements))
+
+
+def _traced(compiler: Compiler, view: View) -> Expr:
+    """The function may return an expression with traced numbers in it, which become outputs of the trace."""
+    results: list[Expr] = []
+
+    def outputs(*values: Value) -> list[Value]:
+        results.append(_result(view, dict(zip(view.inputs, values, strict=True))))
+        return [number.value for number in _numbers(results[0], is_traced)]
+
+    inputs = list(view.inputs.values())
+    function, constants = trace(outputs, [compiler.argument(each).shape for each in inputs])
+    nodes, args = list(map(compiler.context.constant, constants)), tuple(inputs[i] for i in function.used)
+    numbers = _numbers(results[0], is_traced)
+    return _substituted(results[0], {x: Call(function, nodes, args, i) for i, x in enumerate(numbers)})
+
+
+def _form(expr: Expr) -> Hashable:
+    """What an expression is, apart from the numbers in its arithmetic."""
+    if isinstance(expr, Number):
+        return np.shape(expr.value)
+    if isinstance(expr, Op | Quantity):
+        return (expr.symbol if isinstance(expr, Op) else expr.unit, *map(_form, expr.children()))
+    return (expr.members, getattr(expr, "kind", "")) if isinstance(expr, States | Count) else expr
+
+
+def _arithmetic_numbers(expr: Expr) -> Iterator[Value]:
+    if isinstance(expr, Number):
+        yield expr.value
+    elif isinstance(expr, Op | Quantity):
+        for child in expr.children():
+            yield from _arithmetic_numbers(child)
+
+
+def _with_columns(expr: Expr, columns: Iterator[Expr]) -> Expr:
+    if isinstance(expr, Op | Quantity):
+        return expr.map_children(lambda child: _with_columns(child, columns))
+    return next(columns) if isinstance(expr, Number) else expr
+
+
+def _tabulated(view: View) -> Expr | None:
+    """Counts and parameters are passed as symbols; None if the function needs their numbers."""
+    times = view.timeline.points[:-1] + view.timeline.dt / 2
+    try:
+        with jax.ensure_compile_time_eval():
+            results = [_result(view, view.inputs | {"t": time}) for time in times.tolist()]
+    except TypeError:
+        return None
+    forms = list(map(_form, results))
+    if len(set(forms)) > _MOST_FORMS:
+        raise ValueError(f"The function in the {view.slot} builds a new value at each call. Make it once, outside.")
+    terms = []
+    for form in dict.fromkeys(forms):
+        is_used = [each == form for each in forms]
+        example = results[is_used.index(True)]
+        rows = [list(_arithmetic_numbers(x if used else example)) for x, used in zip(results, is_used, strict=True)]
+        term = _with_columns(example, (EachStep(as_floats(column)) for column in zip(*rows, strict=True)))
+        terms.append(term if all(is_used) else EachStep(as_floats(is_used)) * term)
+    return sum(terms[1:], terms[0])
+
+
+@dataclass(frozen=True)
+class _Callback:
+    function: Callable[..., Any]
+    keys: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    setting: Hashable
+    view: View = field(compare=False)
+
+    def __call__(self, *args: Value) -> Value:
+        if not any(map(is_traced, args)):
+            return self._call(*args)
+        result = jax.ShapeDtypeStruct(self.shape, jnp.result_type(float))
+        return jax.pure_callback(self._call, result, *args, vmap_method="sequential")
+
+    def _call(self, *args: Value) -> np.ndarray:
+        result = self.view({key: np.asarray(arg)[()] for key, arg in zip(self.keys, args, strict=True)})
+        return np.broadcast_to(np.asarray(result, dtype=jnp.result_type(float)), self.shape)
+
+
+def _called_back(compiler: Compiler, view: View) -> Expr:
+    nodes = list(map(compiler.argument, view.inputs.values()))
+    starts = [np.ones(node.shape) if (x := compiler.context.number(node)) is None else x for node in nodes]
+    example = _result(view, {key: value[()] for key, value in zip(view.inputs, starts, strict=True)})
+    if not isinstance(example, Number):
+        raise ValueError(
+            f"The function in the {view.slot} branches on counts or parameters in Python, so it must return a number. "
+            "Multiply by states and parameters outside it, or branch with jnp.where."
+        )
+    reason = (
+        f"The function in the {view.slot} cannot be traced by JAX, so the run has no gradient. "
+        "Write it with jax.numpy, and with jnp.where in place of if."
+    )
+    guarded = tuple(operation("refuse_gradient", node, data=reason) for node in nodes)
+    setting = (view.slot, view.timeline, compiler.context.groups.dimensions)
+    callback = _Callback(view.function, tuple(view.inputs), np.shape(example.value), setting, view)
+    # Solvers take one step at a time for such a node, and within a step it is a constant.
+    return Compiled(Node("python", guarded, callback, callback.shape, Varies.NEVER))

@@ -1,0 +1,99 @@
+"""What each kind of node computes, as `function(data, *arguments)`, on NumPy or JAX arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Value, namespace, not_negative, share_of, without_gradient
+
+
+def _static(data: tuple[bytes, str, tuple[int, ...]]) -> Value:
+    return np.frombuffer(data[0], data[1]).reshape(data[2])
+
+
+def _power_of_count(_: None, base: Value, exponent: Value) -> Value:
+    """A power whose gradient stays finite where the compartment is empty."""
+    xp = namespace(base, exponent)
+    is_empty = (base == 0) | ((base < 0) & (exponent % 1 != 0))
+    limit = xp.where(exponent == 1, base, xp.where(exponent > 0, 0.0, xp.where(exponent == 0, 1.0, math.inf)))
+    return xp.where(is_empty, limit, xp.where(is_empty, 1.0, base) ** exponent)
+
+
+def _stack(_: None, *items: Value) -> Value:
+    xp = namespace(*items)
+    return xp.stack(xp.broadcast_arrays(*items))
+
+
+def _take(offset: int, values: Value, index: Value) -> Value:
+    xp = namespace(values, index)
+    return xp.take(values, xp.clip(xp.asarray(index + offset).astype(int), 0, len(values) - 1), axis=0)
+
+
+def _along(data: tuple[int, int], values: Value) -> Value:
+    """A list of values, laid along one axis of the groups."""
+    axis, rank = data
+    values = values.reshape(values.shape + (1,) * (rank + 1 - values.ndim))
+    return namespace(values).swapaxes(values, 0, axis + 1)[0]
+
+
+def _contract(axes: tuple[int, ...], matrix: Value, shares: Value) -> Value:
+    """A contact matrix times the shares, over the groups along `axes`."""
+    xp = namespace(matrix, shares)
+    if shares.size == len(matrix) and list(axes) == sorted(axes):
+        return (matrix @ shares.reshape(-1)).reshape(shares.shape)
+    moved = xp.moveaxis(shares, axes, range(len(axes)))
+    return xp.moveaxis((matrix @ moved.reshape(len(matrix), -1)).reshape(moved.shape), range(len(axes)), axes)
+
+
+def _moment(data: tuple[Any, tuple[str, ...], str], *args: Value) -> Value:
+    family, names, moment = data
+    return getattr(family(**dict(zip(names, args, strict=True))), moment)
+
+
+def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Value:
+    return 1 - data[0](**dict(zip(data[1], args, strict=True))).cdf(limit)
+
+
+def _walk(_: None, steps: Value) -> Value:
+    xp = namespace(steps)
+    return xp.concatenate([xp.zeros(1), xp.cumsum(steps)])
+
+
+def _elementwise(name: str) -> Callable[..., Value]:
+    return lambda _, *args: getattr(namespace(*args), name)(*args)
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    "static": _static,
+    "add": lambda _, a, b: a + b,
+    "subtract": lambda _, a, b: a - b,
+    "multiply": lambda _, a, b: a * b,
+    "divide": lambda _, a, b: a / b,
+    "power": lambda _, a, b: a**b,
+    "power_of_count": _power_of_count,
+    "inverse": lambda _, a: share_of(1.0, a),
+    **{name: _elementwise(name) for name in ("cos", "exp", "log1p", "round", "maximum", "transpose")},
+    "not_negative": lambda _, a: not_negative(a),
+    "matmul": lambda _, a, b: a @ b,
+    "sum": lambda axes, a: a.sum(axes, keepdims=True),
+    "reshape": lambda shape, a: namespace(a).reshape(a, shape),
+    "select": lambda indices, a: a[np.array(indices)],
+    "stack": _stack,
+    "take": _take,
+    "along": _along,
+    "contract": _contract,
+    "moment": _moment,
+    "beyond": _beyond,
+    "walk": _walk,
+    "refuse_gradient": lambda reason, a: without_gradient(reason)(a),
+    "beside": lambda _, value, guard: value,
+    # A user's function, traced or not, and one of its outputs.
+    "call": lambda function, *args: function(*args),
+    "python": lambda function, *args: function(*args),
+    "output": lambda index, outputs: outputs[index],
+    # Markers that the next-generation matrix reads: a count that transmits, and a cycle beside its average.
+    "carrier": lambda _, count: count,
+    "cycle": lambda _, value, average: value,
+}

@@ -1,0 +1,258 @@
+"""The flat program: compartments, the flows between them, and the results read from them.
+
+It holds structure and no values, and is hashable by value, so that it can be static under `jit`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
+
+from ..arrays import Value
+from ..errors import unknown
+from ..model.dimensions import Dimension
+from ..model.timeline import Timeline
+from ..model.units import Unit
+from .nodes import Known, Node, Varies, leaf, walk
+
+EVERYONE = -1
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The Erlang stages of one dwell time. People enter at the stage `first`, and move on at the rate `pace`."""
+
+    name: str
+    stages: int
+    pace: Node
+    first: Node | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """The compartments of one state, or of one of its branches: an axis of stages for each dwell that races in it."""
+
+    state: int
+    clocks: tuple[Clock, ...] = ()
+    share: Node | None = None
+
+    @property
+    def stages(self) -> tuple[int, ...]:
+        return tuple(clock.stages for clock in self.clocks)
+
+
+@dataclass(frozen=True)
+class Course:
+    """One disease's compartments. Its counts are an array of shape (compartments, *shape)."""
+
+    name: str
+    states: tuple[str, ...]
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    blocks: tuple[Block, ...]
+    infected: frozenset[int]
+    sizes: Node
+    initial: tuple[Node, ...]
+    R0: Node | None = None
+
+    @property
+    def rows(self) -> list[slice]:
+        """Where each block lies among the compartments."""
+        sizes = [math.prod(block.stages) for block in self.blocks]
+        return [slice(sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
+
+    @property
+    def compartments(self) -> int:
+        return self.rows[-1].stop
+
+
+@dataclass(frozen=True)
+class Flow:
+    """People moving at `rate`, which is per person unless there is no `source`.
+
+    `source` and `dest` are states, None for outside the population, or `EVERYONE`. A flow acts on every block of its
+    source, or on `block` alone; with a `clock` it takes people from the last stage of that dwell. `shift` moves
+    people between groups: each (axis, level) sends them to that level, or up one if it is None.
+    """
+
+    course: int
+    source: int | None
+    dest: int | None
+    rate: Node
+    block: int | None = None
+    clock: int | None = None
+    shift: tuple[tuple[int, int | None], ...] = ()
+    infects: bool = False
+
+
+@dataclass(frozen=True)
+class Delay:
+    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps with `points` in each."""
+
+    family: Any
+    names: tuple[str, ...]
+    args: tuple[Node, ...]
+    scale: Node
+    lags: int
+    points: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Counted flows, reported after `delay` and, with `stay`, held that long.
+
+    `moments` are counters of the flow's Legendre moments within each step: one, or three if it is delayed.
+    """
+
+    moments: tuple[int, ...]
+    shape: tuple[int, ...]
+    delay: Delay | None = None
+    stay: Delay | None = None
+
+
+@dataclass(frozen=True)
+class Readout:
+    """A result: `parts` by group, which are summed and, with `factors`, fill the slots of `formula`."""
+
+    module: str
+    name: str
+    kind: Literal["state", "flow", "value"]
+    axes: tuple[int, ...]
+    parts: tuple[Node, ...]
+    factors: tuple[Node, ...] = ()
+    formula: Node | None = None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.module}.{self.name}" if self.module else self.name
+
+
+@dataclass(frozen=True)
+class Check:
+    """A value that must be finite and within limits. `problem` is the message, with the value put in for '{}'."""
+
+    value: Node
+    low: float
+    high: float
+    problem: str
+
+    def message(self, value: str) -> str:
+        before, _, after = self.problem.rpartition("{}")
+        return before + value + after
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: tuple[int, ...]
+    unit: Unit | None
+
+    @property
+    def node(self) -> Node:
+        return leaf("par", self.name, self.shape)
+
+
+@dataclass(frozen=True)
+class Program:
+    """`counters` are rates whose totals over each step are results; they read flows through `flow_node`."""
+
+    timeline: Timeline
+    dimensions: tuple[Dimension, ...]
+    parameters: tuple[Parameter, ...]
+    constants: tuple[Node, ...]
+    courses: tuple[Course, ...]
+    flows: tuple[Flow, ...]
+    counters: tuple[Node, ...]
+    outcomes: tuple[Outcome, ...]
+    readouts: tuple[Readout, ...]
+    checks: tuple[Check, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"Program({', '.join(course.name for course in self.courses)}: {len(self.flows)} flows)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(tuple(self.__getstate__().values()))
+
+    @functools.cached_property
+    def _nodes(self) -> tuple[Node, ...]:
+        return tuple(walk(nodes_in(self)))
+
+    def nodes(self, op: str) -> list[Node]:
+        return [node for node in self._nodes if node.op == op]
+
+    @functools.cached_property
+    def rates(self) -> tuple[Node, ...]:
+        """Everything that a solver evaluates as it steps."""
+        return tuple(nodes_in((tuple(course.blocks for course in self.courses), self.flows, self.counters)))
+
+    def bind(self, pars: Mapping[str, Value], constants: Sequence[Value]) -> Known:
+        """The leaves for these values. Any scale that `R0=` sets starts at 1."""
+        known: Known = {parameter.node: pars[parameter.name] for parameter in self.parameters}
+        known |= dict(zip(self.constants, constants, strict=True))
+        return known | {scale_node(index): 1.0 for index in range(len(self.courses))}
+
+
+def nodes_in(structure: Any) -> Iterator[Node]:
+    if isinstance(structure, Node):
+        yield structure
+    elif isinstance(structure, tuple):
+        for item in structure:
+            yield from nodes_in(item)
+    elif is_dataclass(structure) and not isinstance(structure, Dimension | type):
+        for field in fields(structure):
+            yield from nodes_in(getattr(structure, field.name))
+
+
+def count_node(course: int, state: int, shape: tuple[int, ...]) -> Node:
+    return leaf("count", (course, state), shape, Varies.WITH_COUNTS)
+
+
+def flow_node(flow: int, shape: tuple[int, ...]) -> Node:
+    """The people per unit time in a flow, by group."""
+    return leaf("flow", flow, shape, Varies.WITH_COUNTS)
+
+
+def counter_node(counter: int, shape: tuple[int, ...]) -> Node:
+    return leaf("counter", counter, shape, Varies.WITH_COUNTS)
+
+
+def outcome_node(outcome: int, shape: tuple[int, ...]) -> Node:
+    return leaf("outcome", outcome, shape, Varies.WITH_COUNTS)
+
+
+def scale_node(course: int) -> Node:
+    """The factor on transmission that gives a disease the R0 it declares."""
+    return leaf("scale", course)
+
+
+def slot_node(index: int) -> Node:
+    """In a readout's formula: that part or, counting down from -1, that factor."""
+    return leaf("slot", index)
+
+
+def resolve(name: str, full_names: Iterable[str], kind: str, error: type[Exception] = ValueError) -> str:
+    """The full name that `name` means: itself, or the only one that ends in it."""
+    full_names = list(full_names)
+    found = [name] if name in full_names else [full for full in full_names if full.partition(".")[2] == name]
+    if len(found) > 1:
+        raise error(f"The {kind} {name!r} is ambiguous. Say which: {' or '.join(map(repr, found))}.")
+    if not found:
+        raise error(unknown(kind, name, full_names))
+    return found[0]
+
+
+def short_names(full_names: Iterable[str]) -> dict[str, str]:
+    """The shortest unambiguous name for each full one."""
+    short = {full: full.partition(".")[2] or full for full in full_names}
+    taken = list(short.values())
+    return {full: name if taken.count(name) == 1 else full for full, name in short.items()}

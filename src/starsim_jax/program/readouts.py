@@ -1,0 +1,223 @@
+"""The results of a program: states, counted flows, outcomes and derived results."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from ..model import families
+from ..model.distributions import Distribution
+from ..model.expressions import Apply, ByNetwork, Expr, NonLinearError, Op, linear_terms
+from ..model.outcomes import outcome
+from ..model.transitions import Count, Event, States
+from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
+from .compiler import Compiled, Compiler, Population
+from .context import TINY, Context
+from .dwells import scaled_distribution
+from .in_time import EachStep, Time, phase_in_step
+from .nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
+from .program import Delay, Outcome, Readout, counter_node, outcome_node, slot_node
+from .slots import Slot
+from .tracing import Call
+
+# A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
+_LAGS = 512
+_LOST = 1e-6
+_READINGS = (States, Count, Event, outcome, Population)
+_IN_TIME = (Time, EachStep, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
+_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
+
+
+class ReadoutBuilder:
+    def __init__(self, context: Context, counted: dict[tuple[str, str], Node]) -> None:
+        self.context, self.counted = context, counted
+        self.counters: list[Node] = []
+        self.outcomes: list[Outcome] = []
+        self.readouts: list[Readout] = []
+        self._reported: dict[tuple[str, str], Node] = {}
+
+    def _counter(self, rate: Node, shape: tuple[int, ...]) -> int:
+        if rate.shape != shape:
+            rate = operation("multiply", rate, static(np.ones(shape)))
+        if rate not in self.counters:
+            self.counters.append(rate)
+        return self.counters.index(rate)
+
+    def add_event(self, key: tuple[str, str], course: int) -> None:
+        shape = self.context.shape(course)
+        node = self._reported[key] = counter_node(self._counter(self.counted[key], shape), shape)
+        self.readouts.append(Readout(*key, "flow", self.context.groups.axes[course], (node,)))
+
+    def add_states(self, course: int) -> None:
+        disease, axes = self.context.scenario.diseases[course], self.context.groups.axes[course]
+        for state in disease.states:
+            self.readouts.append(
+                Readout(disease.name, state.name, "state", axes, (self.context.counts(course, [state]),))
+            )
+
+    def _key(self, member: Expr, compiler: Compiler) -> tuple[str, str]:
+        """Where a transition or an outcome was declared: in the reader's own disease, if it is there."""
+        scenario = self.context.scenario
+        for disease in (scenario.diseases[compiler.course], *scenario.diseases):
+            for name, each in (*disease.events.items(), *disease.outcomes.items()):
+                if each is member:
+                    return disease.name, name
+        for event in scenario.demography:
+            if event is member:
+                return "", event.name or event.default_name
+        raise ValueError(
+            f"The {compiler.slot} reads a transition or an outcome ({member!r}) that is not in the sim. "
+            "Give the same object to ss.Disease."
+        )
+
+    def _in_groups(self, node: Node, compiler: Compiler) -> Node:
+        """Another disease's count, in the groups of this one."""
+        groups = self.context.groups
+        own = groups.axes[compiler.course]
+        node = node.sum(axis for axis in range(groups.rank) if axis not in own)
+        if node is not ZERO and node.shape != self.context.shape(compiler.course):
+            raise ValueError(f"The {compiler.slot} reads another disease, which lacks one of this one's dimensions.")
+        return node
+
+    def add_outcome(self, compiler: Compiler, name: str) -> None:
+        shape, timeline = self.context.shape(compiler.course), self.context.timeline
+        flows, rate = compiler.at(name, "flows"), ZERO
+        assert flows.expr is not None
+        for weight, event in linear_terms(flows.expr, Event):
+            node = flows.value(weight)
+            self.context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
+            rate += node * self._in_groups(self.counted[self._key(event, flows)], flows)
+        delay = self._delay(compiler.at(name, "delay"), families.Constant)
+        stay = self._delay(compiler.at(name, "dur"), families.Exponential)
+        weights = [ONE]
+        if delay or stay:
+            centred = phase_in_step(timeline) * static(2.0) - ONE
+            weights += [centred, centred * centred * static(1.5) - static(0.5)]
+        moments = tuple(self._counter(rate * weight, shape) for weight in weights)
+        node = outcome_node(len(self.outcomes), shape) * self._scale(compiler.at(name, "scale"))
+        self.outcomes.append(Outcome(moments, shape, delay, stay))
+        self._reported[compiler.slot.module, name] = node
+        axes = self.context.groups.axes[compiler.course]
+        self.readouts.append(Readout(compiler.slot.module, name, "state" if stay else "flow", axes, (node,)))
+
+    def _scale(self, compiler: Compiler) -> Node:
+        scale = compiler.given()
+        reason = f"The {compiler.slot} is read once a step, so it has no gradient in the dates of its changes."
+        for part in compiler.expr.walk() if compiler.expr else ():
+            if isinstance(part, TimeSeries) and part.step:
+                scale = operation(
+                    "beside", scale, operation("refuse_gradient", compiler.array(part.times), data=reason)
+                )
+        return scale
+
+    def _delay(self, compiler: Compiler, family: type[families.Family]) -> Delay | None:
+        if compiler.expr is None:
+            return None
+        context, timeline = self.context, self.context.timeline
+        distribution, scale = scaled_distribution(compiler, compiler.expr)
+        names: tuple[str, ...] = ("mean",)
+        args, mean, variance = (scale,), scale, ZERO if family is families.Constant else scale * scale
+        if distribution is None:
+            scale = ONE
+        else:
+            family, names, args = distribution.family, distribution.names, compiler.arguments(distribution)
+            mean = scale * compiler.moment(distribution, "mean")
+            variance = scale * scale * compiler.moment(distribution, "variance")
+        is_discrete = family in (families.Constant, families.Choice)
+        if family.is_count or max(mean.varies, variance.varies) > Varies.NEVER:
+            raise ValueError(
+                f"The {compiler.slot} must be a fixed time, a continuous distribution or ss.choice, "
+                "and cannot change during the run."
+            )
+        least = "zero or more" if is_discrete else "above zero"
+        problem = f"The {compiler.slot} is {{}}. It must be a finite length of time, {least}."
+        context.require(args[0] * scale if is_discrete else mean, problem, low=0.0 if is_discrete else TINY)
+        std = operation("power", variance, static(0.5))
+        lags = timeline.steps + 1
+        reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
+        if lags > _LAGS and reach and np.isfinite(reach).all():
+            lags = min(lags, max(_LAGS, math.ceil(2 * max(reach) / timeline.dt)))
+        if lags <= timeline.steps:
+            last = static((lags - 1) * timeline.dt)
+            beyond = operation("beyond", last / scale, *args, data=(family, names), shape=mean.shape)
+            problem = (
+                f"A share of {{}} of the {compiler.slot} is longer than the {lags - 1} steps that the model was built "
+                "for. Give its parameters bounds that cover these values."
+            )
+            context.require(beyond, problem, low=-_LOST, high=_LOST)
+        spread = context.number(std)
+        narrowest = timeline.dt if is_discrete or spread is None else max(spread.min(), TINY)
+        return Delay(
+            family, names, args, scale, lags, int(np.clip(np.nan_to_num(8 * timeline.dt / narrowest), 16, 256))
+        )
+
+    def add_derived(self, compiler: Compiler, expr: Expr) -> None:
+        """A member that reads the run or changes in time. A constant one is only a named value."""
+        module, name, _ = compiler.slot
+        if not expr.holds(_READINGS) and (expr.holds((Distribution, ByNetwork)) or not expr.holds(_IN_TIME)):
+            return
+        parts: list[Node] = []
+        factors: list[Node] = []
+        if any(isinstance(part, Call | Apply) and part.holds(_READINGS) for part in expr.walk()):
+            node = replace(compiler, reader=lambda part: self._overall(compiler, part)).value(expr)
+            if node.shape:
+                raise ValueError(f"{compiler.slot} is a function of the whole population, so it must give one number.")
+            readout = Readout(module, name, self._kind([node]), (), (node,))
+        else:
+            formula = self._formula(compiler, expr, parts, factors)
+            is_sum = formula is slot_node(0)
+            axes = self.context.groups.axes[compiler.course] if parts else ()
+            kind = self._kind(parts) if parts else "value"
+            readout = Readout(module, name, kind, axes, tuple(parts), tuple(factors), None if is_sum else formula)
+        self.readouts.append(readout)
+
+    def _kind(self, parts: list[Node]) -> Literal["state", "flow"]:
+        leaves = list(walk(parts))
+        is_flow = any(x.op == "counter" or (x.op == "outcome" and not self.outcomes[x.data].stay) for x in leaves)
+        return "flow" if is_flow else "state"
+
+    def _by_group(self, compiler: Compiler, reading: Expr) -> Node:
+        if isinstance(reading, Population):
+            return self.context.population(compiler.course)
+        if isinstance(reading, States | Count):
+            courses = [self.context.course_of(state, compiler.course, compiler.slot) for state in reading.members]
+            counts = map(self.context.counts, courses, ([state] for state in reading.members))
+            return total(self._in_groups(count, compiler) for count in counts)
+        return self._in_groups(self._reported[self._key(reading, compiler)], compiler)
+
+    def _overall(self, compiler: Compiler, reading: Expr) -> Node | None:
+        if not isinstance(reading, _READINGS):
+            return None
+        axes = range(self.context.groups.rank)
+        node = self._by_group(compiler, reading).sum(axes).reshape(())
+        if isinstance(reading, Count) and reading.kind == "frac":
+            return node.share_of(self.context.population(compiler.course).sum(axes).reshape(()))
+        return node
+
+    def _formula(self, compiler: Compiler, expr: Expr, parts: list[Node], factors: list[Node]) -> Node:
+        """Sums are taken group by group and ratios after summing, so that a prevalence is right at every level."""
+
+        def part(node: Node) -> Node:
+            parts.append(node)
+            return slot_node(len(parts) - 1)
+
+        population = self.context.population(compiler.course)
+        if not expr.holds(_READINGS):
+            node = compiler.value(expr)
+            if node.shape:
+                return part(node * population).share_of(part(population))
+            factors.append(node)
+            return slot_node(-len(factors))
+        try:
+            terms = linear_terms(expr, _READINGS)
+        except NonLinearError:
+            terms = [(expr, None)]
+        kinds = {None if reading is None else getattr(reading, "kind", "") == "frac" for _, reading in terms}
+        if kinds in ({False}, {True}):
+            summed = part(total(compiler.value(weight) * self._by_group(compiler, each) for weight, each in terms))
+            return summed.share_of(part(population)) if kinds == {True} else summed
+        if not isinstance(expr, Op):
+            raise ValueError(f"{compiler.slot} must be arithmetic on states, transitions and outcomes.")
+        sides = [self._formula(compiler, side, parts, factors) for side in (expr.left, expr.right)]
+        return operation(_ARITHMETIC[expr.symbol], *sides)

@@ -1,0 +1,138 @@
+"""Reproduction numbers, from the next-generation matrix (Diekmann, Heesterbeek and Roberts, 2010)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, share_of
+from ..settings import require_memory
+from .checks import initial_known
+from .clock import at_time
+from .dynamics import add_flows, blocks_of, by_state, course_change, placed
+from .nodes import Known, Varies, evaluate, operation
+from .program import Course, Program, count_node, scale_node
+
+# Each squaring doubles the number of generations, so 2^40 of them separate the dominant eigenvalue from the rest.
+_SQUARINGS = 40
+
+
+def infected_rows(course: Course) -> np.ndarray:
+    rows = [
+        range(r.start, r.stop)
+        for block, r in zip(course.blocks, course.rows, strict=True)
+        if block.state in course.infected
+    ]
+    return np.array([row for each in rows for row in each], dtype=int)
+
+
+def matrix_size(course: Course) -> int:
+    return len(infected_rows(course)) * math.prod(course.shape)
+
+
+def spectral_radius(matrix: Value) -> Value:
+    """The dominant eigenvalue of a matrix with no negative entry; unlike `eigvals`, it has every derivative."""
+    if len(matrix) == 1:
+        return matrix[0, 0]
+
+    def squared(power: Value, _: None) -> tuple[Value, None]:
+        power = power @ power
+        return power / jax.lax.stop_gradient(power.sum()), None
+
+    # The shift makes the dominant eigenvalue the only one of its size, even if infection alternates between groups.
+    size = jax.lax.stop_gradient(matrix.sum(0).max())
+    shifted = share_of(matrix, size) + 0.1 * jnp.eye(len(matrix))
+    projector, _ = jax.lax.scan(squared, shifted, length=_SQUARINGS)
+    return (matrix @ projector).sum() / projector.sum()
+
+
+def reproduction_number(program: Program, index: int, known: Known) -> Value:
+    """The cases caused by one case, with the time and the counts held as in `known`. NaN where it is not defined."""
+    course, rows = program.courses[index], infected_rows(program.courses[index])
+    infections = [
+        flow
+        for flow in program.flows
+        if flow.course == index and flow.infects and flow.source not in course.infected and flow.dest in course.infected
+    ]
+    if not infections:
+        return jnp.nan
+    size, groups = matrix_size(course), math.prod(course.shape)
+    what = f"The next-generation matrix of {size:,} infected compartments"
+    require_memory(4 * size * course.compartments * groups, what, "Use fewer groups or stages")
+    entries = sorted({flow.dest for flow in infections if flow.dest is not None})
+    held = dict(known)
+    people = [
+        placed(each, [held[count_node(i, state, each.shape)] for state in range(len(each.states))], held)
+        for i, each in enumerate(program.courses)
+    ]
+    add_flows(program, held, people)
+    spread = np.eye(course.compartments)[:, rows]
+
+    def counts_of(infected: Value) -> Value:
+        return jnp.tensordot(spread, infected.reshape((len(rows), *course.shape)), 1)
+
+    def new_cases(infected: Value) -> Value:
+        carried = by_state(course, blocks_of(course, counts_of(infected)))
+        trial = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
+        trial |= {
+            operation("carrier", count_node(index, state, course.shape)): carried[state] for state in course.infected
+        }
+        by_entry = dict.fromkeys(entries, jnp.zeros(course.shape))
+        for flow in infections:
+            assert flow.source is not None and flow.dest is not None
+            at_risk = known[count_node(index, flow.source, course.shape)]
+            if flow.block is not None and (share := course.blocks[flow.block].share) is not None:
+                at_risk = at_risk * evaluate(share, held)
+            by_entry[flow.dest] += evaluate(flow.rate, trial) * at_risk
+        return jnp.stack(list(by_entry.values())).ravel()
+
+    def progress(infected: Value) -> Value:
+        return course_change(program, index, held, counts_of(infected))[0][rows].ravel()
+
+    def arrive(cases: Value) -> Value:
+        by_entry = dict(zip(entries, cases.reshape((len(entries), *course.shape)), strict=True))
+        return placed(course, [by_entry.get(state) for state in range(len(course.states))], held)[rows].ravel()
+
+    nobody = jnp.zeros(size)
+    transmission = jax.jacfwd(new_cases)(nobody)
+    time_spent = jnp.linalg.solve(-jax.jacfwd(progress)(nobody), jax.jacfwd(arrive)(jnp.zeros(len(entries) * groups)))
+    radius = spectral_radius(transmission @ time_spent)
+    is_defined = jnp.isfinite(radius) & _is_linear(new_cases, transmission, course, held)
+    return jnp.where(is_defined, radius, jnp.nan)
+
+
+def _is_linear(new_cases: Value, transmission: Value, course: Course, known: Known) -> Value:
+    """Whether a few cases transmit in proportion to their number, as they do not under `I.n ** 0.9`."""
+    sizes = jnp.broadcast_to(
+        evaluate(course.sizes, known), (transmission.shape[1] // math.prod(course.shape), *course.shape)
+    )
+    few = 1e-9 * sizes.ravel()
+    none, some = new_cases(0 * few), new_cases(few)
+    rounding = 100 * jnp.finfo(few.dtype).eps * none
+    return jnp.all(jnp.abs(some - none - transmission @ few) <= 0.01 * jnp.abs(some - none) + rounding)
+
+
+def at_start(program: Program, known: Known) -> Known:
+    return initial_known(program, known | at_time(program, known, np.array(program.timeline.start)))
+
+
+def basic_reproduction_number(program: Program, index: int, known: Known) -> Value:
+    """R0: at the start, with everyone in the first state, and with seasons and other cycles at their average."""
+    known = known | at_time(program, known, np.array(program.timeline.start))
+    for each, course in enumerate(program.courses):
+        sizes = jnp.broadcast_to(evaluate(course.sizes, known), course.shape)
+        known |= {count_node(each, state, course.shape): sizes * (state == 0) for state in range(len(course.states))}
+    for cycle in reversed(program.nodes("cycle")):
+        known[cycle] = evaluate(cycle.args[1], dict(known))
+    return reproduction_number(program, index, known)
+
+
+def with_declared_R0(program: Program, known: Known) -> Known:
+    """`known`, with transmission scaled so that each disease that declares an R0 has it."""
+    scales = {
+        scale_node(index): evaluate(course.R0, dict(known)) / basic_reproduction_number(program, index, dict(known))
+        for index, course in enumerate(program.courses)
+        if course.R0 is not None
+    }
+    return known | scales

@@ -1,0 +1,229 @@
+"""Contact: how the bare states in a rate become a hazard, through pools and contact matrices."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..model.dimensions import Dimension
+from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
+from ..model.mixing import MixingPool, RandomNet, contacts
+from ..model.transitions import State, States
+from .compiler import Compiler
+from .nodes import ONE, ZERO, Node, operation, static, total, walk
+
+# The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
+_IMBALANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Route:
+    """People meet those in `source`, `contacts` times per unit time, mixed by `matrix` along `axes`."""
+
+    name: str
+    axes: tuple[int, ...] = ()
+    matrix: Node | None = None
+    contacts: Node = ONE
+    source: Node = ONE
+
+
+def lower_routes(compiler: Compiler) -> list[Route]:
+    routes = []
+    for network in compiler.context.scenario.networks:
+        if isinstance(network, MixingPool):
+            routes.append(_pool(compiler.at("", "n_contacts", network.name), network))
+        elif isinstance(network, contacts):
+            routes.append(_matrix(compiler.at("", network.name, ""), network))
+    return routes or [Route("")]
+
+
+def _pool(compiler: Compiler, pool: MixingPool) -> Route:
+    n_contacts, context = compiler.given(), compiler.context
+    if isinstance(pool, RandomNet):
+        number = context.number(n_contacts)
+        rate = "" if number is None or number.size > 1 else f"{number.item():g} contacts per {context.timeline.unit} "
+        context.remarks.approximate(
+            f"RandomNet approximated by homogeneous mixing with {rate}(its mean number of contacts)",
+            needs_agents="RandomNet is an individual-level network",
+        )
+    source, target = (compiler.at("", role).given() for role in ("source", "target"))
+    return Route(pool.name, contacts=n_contacts * target, source=source)
+
+
+def _matrix(compiler: Compiler, network: contacts) -> Route:
+    context, groups = compiler.context, compiler.context.groups
+    assert compiler.expr is not None
+    matrix, label = compiler.array(compiler.expr), f"The contact matrix {network.name!r}"
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{label} has the shape {matrix.shape}. It must be square: a row and a column for each group.")
+    context.require(matrix, f"{label} holds {{}}. Contacts must be finite numbers, zero or more.")
+    has_age = any(dimension.name == "age" for dimension in groups.dimensions)
+    if network.ages is not None and not has_age:
+        merged = _merged_by_age(compiler, matrix, network.ages, Dimension("age", (0,)), label)
+        return Route(network.name, contacts=merged.reshape(()))
+    default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions]
+    axes = tuple(map(groups.axis, network.dims or default or ["age"]))
+    if not set(axes) <= set(groups.axes[compiler.course]):
+        raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
+    if len(axes) == 1:
+        matrix = _aligned(compiler, matrix, network, groups.dimensions[axes[0]], label)
+    count = math.prod(groups.shape(axes))
+    if matrix.shape[0] != count:
+        names = " and ".join(groups.dimensions[axis].name for axis in axes)
+        raise ValueError(
+            f"{label} is {matrix.shape[0]} by {matrix.shape[0]}, but there are {count} groups by {names}. "
+            f"Give a {count} by {count} matrix or, for finer age bands, their lower bounds in ages=."
+        )
+    sizes = ONE
+    for axis in axes:
+        sizes = (sizes.reshape((math.prod(sizes.shape), 1)) * _flat(context.weights[axis])).reshape((-1,))
+    return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
+
+
+def _flat(node: Node) -> Node:
+    return node.reshape((math.prod(node.shape),))
+
+
+def _aligned(compiler: Compiler, matrix: Node, network: contacts, dimension: Dimension, label: str) -> Node:
+    """The matrix in the order and the bands of the model's levels, going by its own labels."""
+    labels, ages = network.labels, network.ages
+    if labels is not None and ages is None:
+        numbers = [float(match[1]) for each in labels if (match := re.match(r"\D{0,5}?(\d+(?:\.\d+)?)", str(each)))]
+        is_counting = numbers in (list(range(len(labels))), list(range(1, len(labels) + 1)))
+        if dimension.is_age and len(numbers) == len(labels):
+            ages = None if is_counting and len(labels) == len(dimension) else numbers
+        elif len(labels) == len(dimension) and not dimension.is_age:
+            try:
+                order = [dimension.index(each) for each in labels]
+            except ValueError as error:
+                if not is_counting:
+                    raise ValueError(f"{label}: {error}") from None
+                return matrix
+            if len(set(order)) != len(order):
+                raise ValueError(f"{label} has a label twice: {list(labels)}.")
+            return _transformed(matrix, np.eye(len(order))[order].T, np.eye(len(order))[order])
+    return matrix if ages is None else _merged_by_age(compiler, matrix, ages, dimension, label)
+
+
+def _transformed(matrix: Node, rows: np.ndarray, columns: np.ndarray) -> Node:
+    return operation("matmul", operation("matmul", static(rows), matrix), static(columns))
+
+
+def _merged_by_age(compiler: Compiler, matrix: Node, ages: Any, dimension: Dimension, label: str) -> Node:
+    """Contacts are summed over the bands that are met, and averaged by population over the bands that meet them."""
+    has_sizes = hasattr(ages, "items")
+    bounds = np.array([bound for bound, _ in ages.items()] if has_sizes else ages, dtype=float)
+    if bounds.shape != matrix.shape[:1] or len(set(bounds)) != len(bounds):
+        raise ValueError(f"{label} has {matrix.shape[0]} rows, but {len(set(bounds.flat))} different ages.")
+    if not dimension.is_age or not set(dimension.levels) <= set(bounds) or bounds.min() < dimension.levels[0]:
+        raise ValueError(
+            f"{label} has bands from ages {[float(f'{b:g}') for b in bounds]}, which do not fit into the model's "
+            f"{dimension.name} groups, {list(dimension.levels)}. Each group must start where a band does."
+        )
+    member = np.eye(len(dimension))[np.searchsorted(dimension.levels, bounds, "right") - 1]
+    if has_sizes:
+        sizes = np.array([size for _, size in ages.items()], dtype=float)
+    else:
+        sizes = np.diff(Dimension("age", tuple(sorted(bounds))).edges)[np.argsort(np.argsort(bounds))]
+        if len(bounds) > len(dimension):
+            compiler.context.remarks.caution(
+                f"{label[0].lower() + label[1:]} is merged from {len(bounds)} age bands into {len(dimension)}, with "
+                "ages taken as even within each group; give ages={lower bound: population} to weight them"
+            )
+    weights = member.T * sizes
+    if not (np.isfinite(sizes) & (sizes >= 0)).all() or not weights.sum(1).all():
+        raise ValueError(f"The populations in ages= of {label[4:]} must be zero or more, with some in every group.")
+    return _transformed(matrix, weights / weights.sum(1, keepdims=True), member)
+
+
+def _balanced(compiler: Compiler, matrix: Node, sizes: Node, network: contacts) -> Node:
+    meetings = matrix * sizes
+    if network.reciprocal:
+        return (meetings + operation("transpose", meetings)).share_of(sizes) * static(0.5)
+    known, people = compiler.context.number(matrix), compiler.context.number(sizes)
+    if known is not None and people is not None and known.any():
+        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (known * people, known.T * people))
+        if imbalance > 3 * _IMBALANCE or (imbalance > _IMBALANCE and imbalance > 1.5 * transposed):
+            compiler.context.remarks.caution(
+                f"{imbalance:.0%} of the contacts in the matrix {network.name!r} are not returned; check that row i "
+                "holds the contacts of one person in group i, or balance it with reciprocal=True"
+            )
+    return matrix
+
+
+def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> Node:
+    """A transition's rate, with each bare state read through every route. `scale` multiplies the transmission."""
+    try:
+        terms = linear_terms(rate, States)
+    except NonLinearError:
+        raise ValueError(
+            f"The {compiler.slot} has two bare states in one term, or one in a power, a function or a denominator. "
+            "A bare state is the share of one's contacts in it, and a rate is already per person in the source: "
+            "write beta * I, not beta * S * I. For other forms, use I.frac or I.n."
+        ) from None
+    if all(states is None for _, states in terms):
+        return _scaled(_checked(compiler, rate), scale)
+    others = total(_scaled(_checked(compiler, weight), scale) for weight, states in terms if states is None)
+    by_contact = [(weight, states) for weight, states in terms if states is not None]
+    if not rate.holds(ByNetwork):
+        routes = _combined(routes)
+    plain = compiler.transmitting(frozenset())
+    return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
+
+
+def _scaled(rate: Node, scale: Node) -> Node:
+    """`scale` on the terms that transmit, and not on an importation added to them."""
+    if rate.op == "add":
+        return total(_scaled(term, scale) for term in rate.args)
+    return rate * scale if any(node.op == "carrier" for node in walk([rate])) else rate
+
+
+def _checked(compiler: Compiler, expr: Expr) -> Node:
+    node = compiler.value(expr)
+    compiler.context.require_not_negative(node, compiler.slot)
+    return node
+
+
+def _combined(routes: list[Route]) -> list[Route]:
+    """Matrices over the same dimensions, added up so that the solver multiplies by one."""
+    merged: dict[Any, Route] = {}
+    for route in routes:
+        first = merged.setdefault(route.axes if route.matrix else route.name, route)
+        if first is not route and first.matrix and route.matrix:
+            merged[route.axes] = replace(first, matrix=first.matrix + route.matrix)
+    return list(merged.values())
+
+
+def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route) -> Node:
+    context = compiler.context
+    # A weight that is the same for everyone can go inside the mixing, where terms then share one multiplication.
+    mixed: dict[tuple[Node, int], Node] = {}
+    for weight, states in terms:
+        inside = outside = ONE
+        for part, power in factors(weight):
+            node = _checked(compiler, part)
+            node = node if power > 0 else ONE / node
+            inside, outside = (inside, outside * node) if node.shape else (inside * node, outside)
+        for state in states.members:
+            course = context.course_of(state, compiler.course, compiler.slot)
+            if course != compiler.course and not set(route.axes) <= set(context.groups.shared):
+                raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
+            count = operation("carrier", context.counts(course, [state]))
+            key = (outside, course)
+            mixed[key] = mixed.get(key, ZERO) + inside * _rel_trans(compiler, course, state) * count
+    pooled = [axis for axis in context.groups.within_place if axis not in route.axes]
+    result = ZERO
+    for (outside, course), people in mixed.items():
+        share = (people * route.source).sum(pooled).share_of((context.population(course) * route.source).sum(pooled))
+        met = operation("contract", route.matrix, share, data=route.axes) if route.matrix else share
+        result += outside * route.contacts * met
+    return result
+
+
+def _rel_trans(compiler: Compiler, course: int, state: State) -> Node:
+    owner = replace(compiler, course=course).at("", "rel_trans", compiler.context.scenario.diseases[course].name)
+    return owner.given() * owner.at(state.name, "rel_trans").given()
