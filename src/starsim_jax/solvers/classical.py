@@ -1,0 +1,96 @@
+"""The other integrators: fixed substeps of RK4 or Euler, and diffrax. Each crosses one segment at a time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ..arrays import Value
+from .adaptive import MOST_ATTEMPTS
+from .system import Problem, Segment, Solution, System
+
+# (slope of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)
+Crossing = Callable[[Callable[[Value, Any], Any], Any, bool], tuple[Any, Value]]
+# A count this far below zero, as a share of everyone, means that the steps are too long to be stable.
+_UNSTABLE = 1e-6
+
+
+def integrate(system: System, crossing: Crossing, is_reverse: bool, problem: Problem) -> tuple[Solution, None]:
+    def cross(carry: Any, segment: Segment) -> tuple[Any, Any]:
+        def slope(at: Value, values: Any) -> Any:
+            return jax.tree.map(lambda k: k * segment.length, system.slopes(problem.fixed, segment, at, values[0])[:2])
+
+        (counts, totals), ok = crossing(slope, (carry[0], system.zero_totals()), is_reverse)
+        for each in counts:
+            ok &= each.min() >= -_UNSTABLE * jnp.abs(each).sum()
+            ok &= jnp.isfinite(each.sum())
+        return (counts, carry[1] & ok), (system.states(counts), totals)
+
+    step = jax.checkpoint(cross, prevent_cse=False) if is_reverse else cross
+    (counts, ok), (states, totals) = lax.scan(step, (problem.counts, jnp.array(True)), problem.segments)
+    return Solution(counts, problem.step, ok, states, totals), None
+
+
+def pull_back(
+    system: System, crossing: Crossing, problem: Problem, _: None, cotangent: Solution, wanted: Problem
+) -> Any:
+    def solve(moving: Problem) -> Solution:
+        solution = integrate(system, crossing, True, eqx.combine(moving, problem))[0]
+        return jax.tree.map(lambda c, x: None if c is None else x, cotangent, solution, is_leaf=lambda x: x is None)
+
+    return jax.vjp(solve, wanted)[1](cotangent)[0]
+
+
+def _moved(values: Any, length: Value, slope: Any) -> Any:
+    return jax.tree.map(lambda y, k: y + length * k, values, slope)
+
+
+def fixed_steps(name: str, substeps: int, slope: Callable[[Value, Any], Any], start: Any, _: bool) -> tuple[Any, Value]:
+    h = 1 / substeps
+
+    def substep(values: Any, at: Value) -> tuple[Any, None]:
+        k1 = slope(at, values)
+        if name == "euler":
+            return _moved(values, h, k1), None
+        k2 = slope(at + h / 2, _moved(values, h / 2, k1))
+        k3 = slope(at + h / 2, _moved(values, h / 2, k2))
+        k4 = slope(at + h, _moved(values, h, k3))
+        return _moved(values, h / 6, jax.tree.map(lambda a, b, c, d: a + 2 * (b + c) + d, k1, k2, k3, k4)), None
+
+    return lax.scan(substep, start, h * jnp.arange(substeps, dtype=float))[0], jnp.array(True)
+
+
+def through_diffrax(method: Any, rtol: float, atol: float) -> Crossing:
+    import diffrax
+
+    named = {"dopri5": diffrax.Dopri5, "tsit5": diffrax.Tsit5, "stiff": diffrax.Kvaerno5}
+    solver = named[method]() if isinstance(method, str) else method
+    if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
+        raise ValueError(
+            f"integrator= needs a diffrax solver with an error estimate, such as diffrax.Dopri8(), not {method!r}."
+        )
+    return functools.partial(_diffrax_crossing, solver, diffrax.PIDController(rtol, atol))
+
+
+def _diffrax_crossing(solver: Any, controller: Any, slope: Any, start: Any, is_reverse: bool) -> tuple[Any, Value]:
+    import diffrax
+
+    adjoint = diffrax.RecursiveCheckpointAdjoint() if is_reverse else diffrax.ForwardMode()
+    term = diffrax.ODETerm(lambda at, values, _: slope(at, values))
+    solution = diffrax.diffeqsolve(
+        term,
+        solver,
+        0.0,
+        1.0,
+        1.0,
+        start,
+        stepsize_controller=controller,
+        adjoint=adjoint,
+        max_steps=MOST_ATTEMPTS,
+        throw=False,
+    )
+    return jax.tree.map(lambda values: values[-1], solution.ys), solution.result == diffrax.RESULTS.successful

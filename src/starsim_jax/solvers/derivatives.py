@@ -1,0 +1,71 @@
+"""Choosing between forward and reverse mode by how many numbers are being differentiated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
+
+from ..arrays import Value
+from .loops import replaced
+
+# Up to this many, the whole Jacobian by forward mode costs less than one pass of the adjoint.
+FEW = 4
+
+Flat = Callable[..., Any]
+
+
+def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
+    """`run(inputs, forward=False)`. If few of the inputs' numbers are perturbed, `forward=True` is differentiated."""
+    leaves, structure = jax.tree.flatten(inputs)
+
+    def flat(forward: bool) -> Flat:
+        return lambda *values: run(structure.unflatten(values), forward)
+
+    return _by_jacobian(flat(True), otherwise=flat(False))(*leaves)
+
+
+def _by_jacobian(forward: Flat, otherwise: Flat | None = None) -> Flat:
+    function = jax.custom_jvp(otherwise or forward)
+
+    def rule(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[Any, Any]:
+        moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+        directions = [tangents[index] for index in moving]
+        if otherwise is not None and not 0 < sum(direction.size for direction in directions) <= FEW:
+            start = [values[index] for index in moving]
+            return jax.jvp(lambda *changed: otherwise(*replaced(values, moving, changed)), start, directions)
+        # The Jacobian is differentiated in the same way, so that any order and mix of modes works.
+        outputs, columns = _by_jacobian(lambda *at: _jacobian(forward, at, moving))(*values)
+        weights = jnp.concatenate([direction.ravel() for direction in directions])
+
+        def combined(output: Value, column: Value) -> Value:
+            if column is None:
+                return SymbolicZero(jax.typeof(output).to_tangent_aval())
+            return (weights.reshape((-1,) + (1,) * output.ndim) * column).sum(0)
+
+        leaves, structure = jax.tree.flatten(outputs)
+        return outputs, structure.unflatten(list(map(combined, leaves, columns)))
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
+
+
+def _jacobian(function: Flat, values: Sequence[Value], moving: list[int]) -> tuple[Any, list[Value]]:
+    """The outputs, and for each of their arrays its derivatives along a new first axis."""
+    start, unravel = ravel_pytree([values[index] for index in moving])
+
+    def floats(point: Value) -> tuple[list[Value], Any]:
+        outputs = function(*replaced(values, moving, unravel(point)))
+        return [x if jnp.issubdtype(x.dtype, jnp.floating) else None for x in jax.tree.leaves(outputs)], outputs
+
+    def column(direction: Value) -> tuple[Any, list[Value]]:
+        _, slopes, outputs = jax.jvp(floats, (start,), (direction,), has_aux=True)
+        return outputs, slopes
+
+    if start.size == 1:
+        outputs, slopes = column(jnp.ones_like(start))
+        return outputs, jax.tree.map(lambda slope: slope[None], slopes)
+    outputs, columns = jax.vmap(column)(jnp.eye(start.size, dtype=start.dtype) + jnp.zeros_like(start))
+    return jax.tree.map(lambda output: output[0], outputs), columns

@@ -1,0 +1,276 @@
+"""A JAX primitive for a function that is one long loop, such as a run.
+
+As a primitive, it keeps control of how the loop is transformed:
+- it is compiled as one kernel where it can be (`kernels.py`), without the outputs that nobody reads;
+- under `vmap` on a CPU, the runs go one after another, each with its own steps, instead of all taking the most;
+- it has forward derivatives, and reverse ones from a `pullback`, although `while_loop` has none.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.interpreters import partial_eval as pe
+
+from ..arrays import Value
+from ..errors import CapabilityError
+from .kernels import as_one_kernel, fits_one_kernel
+
+Flat = Callable[..., Sequence[Value]]
+# (arguments, record, cotangents or None for zero, which arguments to differentiate) -> those arguments' cotangents
+Pullback = Callable[[Sequence[Value], Sequence[Value], Sequence[Value], Sequence[int]], Sequence[Value]]
+# Up to this many tangents share one pass, where that pass is still one kernel.
+_SHARED_TANGENTS = 16
+
+loop_p = Primitive("loop")
+loop_p.multiple_results = True
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A function of arrays. Its last `record()` outputs are what `pullback` needs from the forward pass.
+
+    With `is_forward`, derivatives are worked out along with the values, and cannot be transposed; its last
+    `tangents` arguments are their directions. A loop with a `transpose` is linear in its last arguments.
+    """
+
+    function: Flat
+    inputs: tuple[jax.ShapeDtypeStruct, ...]
+    pullback: Pullback | None = None
+    record: Callable[[], int] = int
+    is_forward: bool = False
+    transpose: Callable[..., Sequence[Value]] | None = None
+    known_outputs: tuple[jax.ShapeDtypeStruct, ...] | None = None
+    tangents: int = 0
+    _pruned: dict[tuple[bool, ...], Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return "Loop"
+
+    @functools.cached_property
+    def traced(self) -> Any:
+        return jax.make_jaxpr(lambda *args: list(self.function(*args)))(*self.inputs)
+
+    @property
+    def outputs(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        return self.known_outputs or _shapes(self.traced.out_avals)
+
+    def evaluate(self, *args: Value) -> list[Value]:
+        return jax.core.eval_jaxpr(self.traced.jaxpr, self.traced.consts, *args)
+
+    def pruned(self, keep: tuple[bool, ...]) -> Any:
+        if keep not in self._pruned:
+            self._pruned[keep] = pe.dce_jaxpr(self.traced.jaxpr, keep, instantiate=True)[0]
+        return self._pruned[keep]
+
+    def __call__(self, *args: Value) -> list[Value]:
+        # Inside shard_map, a primitive's arguments must all vary over the same devices.
+        varying = frozenset().union(*(_varying(jax.typeof(arg)) for arg in args))
+        missing = [tuple(varying - _varying(jax.typeof(arg))) for arg in args]
+        cast = [
+            jax.lax.pcast(arg, axes, to="varying") if axes else arg for arg, axes in zip(args, missing, strict=True)
+        ]
+        return loop_p.bind(*cast, loop=self, keep=(True,) * len(self.outputs))
+
+
+def _varying(aval: Any) -> frozenset[Any]:
+    return aval.manual_axis_type.varying
+
+
+def _shapes(values: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
+    return tuple(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in values)
+
+
+def _kept(values: Sequence[Value], keep: Sequence[bool]) -> list[Value]:
+    return [value for value, is_kept in zip(values, keep, strict=True) if is_kept]
+
+
+def replaced(values: Sequence[Value], indices: Sequence[int], new: Sequence[Value]) -> list[Value]:
+    changes = dict(zip(indices, new, strict=True))
+    return [changes.get(index, value) for index, value in enumerate(values)]
+
+
+def _float_indices(values: Sequence[Any]) -> list[int]:
+    return [index for index, value in enumerate(values) if jnp.issubdtype(value.dtype, jnp.floating)]
+
+
+def _call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """`function` of pytrees, as a loop."""
+    leaves, structure = jax.tree.flatten(args)
+    leaves, outputs = list(map(jnp.asarray, leaves)), []
+
+    def flat(*values: Value) -> list[Value]:
+        results, result_structure = jax.tree.flatten(function(*structure.unflatten(values)))
+        outputs.append(result_structure)
+        return results
+
+    results = Loop(flat, _shapes(leaves), **options)(*leaves)
+    return outputs[0].unflatten(results)
+
+
+def one_loop(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)` as one loop. It must not close over tracers, and has forward derivatives only."""
+    return _call(function, *args, is_forward=True)
+
+
+def reversible_loop(function: Callable[[Any], Any], pullback: Callable[..., Any], problem: Any) -> Any:
+    """The solution from `function(problem) -> (solution, record)`.
+
+    `pullback(problem, record, cotangent, wanted)` gives the problem's cotangent. `cotangent` has None for a zero, and
+    `wanted` is the problem with None for each array that is not being differentiated, as the answer must have.
+    """
+    structure, outputs = jax.tree.structure(problem), []
+
+    def recording(problem: Any) -> Any:
+        solution, record = function(problem)
+        outputs.extend(map(jax.tree.structure, (solution, record)))
+        return solution, record
+
+    def flat_pullback(args: Sequence[Value], record: Sequence[Value], cotangents: Sequence[Value], moving: Any) -> Any:
+        wanted = structure.unflatten([arg if index in moving else None for index, arg in enumerate(args)])
+        cotangent = outputs[0].unflatten(cotangents)
+        return jax.tree.leaves(pullback(structure.unflatten(args), outputs[1].unflatten(record), cotangent, wanted))
+
+    return _call(recording, problem, pullback=flat_pullback, record=lambda: outputs[1].num_leaves)[0]
+
+
+def _abstract(*avals: Any, loop: Loop, keep: tuple[bool, ...]) -> list[Any]:
+    unsharded = avals[0].sharding.update(spec=jax.P())
+    return [
+        avals[0].update(shape=output.shape, dtype=output.dtype, weak_type=False, sharding=unsharded)
+        for output in _kept(loop.outputs, keep)
+    ]
+
+
+def _lowering(is_cpu: bool, context: Any, *args: Any, loop: Loop, keep: tuple[bool, ...]) -> Any:
+    jaxpr = loop.pruned(keep)
+    function = functools.partial(jax.core.eval_jaxpr, jaxpr, loop.traced.consts)
+    whole = functools.partial(as_one_kernel, function) if is_cpu and fits_one_kernel(jaxpr) else function
+    plain = context.replace(avals_in=[var.aval for var in jaxpr.invars], avals_out=[var.aval for var in jaxpr.outvars])
+    return mlir.lower_fun(lambda *values: whole(*values), multiple_results=True)(plain, *args)
+
+
+def _drop_unread(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    # The arguments of this rule differ between versions of JAX.
+    equation = next(each for each in rest if isinstance(each, JaxprEqn))
+    if not any(used):
+        return [False] * len(equation.invars), None
+    still_used = iter(used)
+    keep = tuple(is_kept and next(still_used) for is_kept in equation.params["keep"])
+    pruned = equation.replace(outvars=_kept(equation.outvars, used), params={**equation.params, "keep": keep})
+    return [True] * len(equation.invars), pruned
+
+
+def _jvp(args: Sequence[Value], tangents: Sequence[Value], *, loop: Loop, keep: tuple[bool, ...]) -> Any:
+    moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    directions, floats, count = [tangents[index] for index in moving], _float_indices(loop.outputs), len(args)
+
+    def with_tangents(*values: Value) -> list[Value]:
+        def of_moving(*changed: Value) -> tuple[list[Value], list[Value]]:
+            outputs = loop.evaluate(*replaced(values[:count], moving, changed))
+            return [outputs[index] for index in floats], outputs
+
+        start, directions = tuple(values[index] for index in moving), values[len(values) - len(moving) :]
+        _, slopes, outputs = jax.jvp(of_moving, start, directions, has_aux=True)
+        return [*outputs, *slopes]
+
+    size = len(loop.outputs)
+    if loop.is_forward:
+        both = Loop(with_tangents, _shapes([*args, *directions]), is_forward=True, tangents=len(moving))(
+            *args, *directions
+        )
+        outputs, slopes = both[:size], both[size:]
+    else:
+        outputs = loop(*args)
+        operands = [*args, *outputs[size - loop.record() :], *directions]
+        slopes = Loop(
+            lambda *values: with_tangents(*values)[size:],
+            _shapes(operands),
+            transpose=functools.partial(_pull_back, loop, moving) if loop.pullback else None,
+            known_outputs=tuple(loop.outputs[index] for index in floats),
+        )(*operands)
+    zeros = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
+    return _kept(outputs, keep), _kept(replaced(zeros, floats, slopes), keep)
+
+
+def _pull_back(loop: Loop, moving: list[int], operands: Sequence[Value], slopes: Sequence[Value]) -> list[Value]:
+    pullback = loop.pullback
+    assert pullback is not None
+    count, solved = len(loop.inputs), len(loop.outputs) - loop.record()
+    cotangents = replaced([None] * len(loop.outputs), _float_indices(loop.outputs), slopes)
+    if any(cotangent is not None for cotangent in cotangents[solved:]):
+        raise _reverse_over_reverse()
+    args, record = list(operands[:count]), list(operands[count : count + loop.record()])
+    pulled = _call(lambda a, r, c: pullback(a, r, c, moving), args, record, cotangents[:solved])
+    return [None] * (count + loop.record()) + list(pulled)
+
+
+def _transpose(cotangents: Sequence[Value], *operands: Value, loop: Loop, keep: tuple[bool, ...]) -> Sequence[Value]:
+    if loop.transpose is None:
+        raise _reverse_over_reverse()
+    given = iter(None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents)
+    slopes = [next(given) if is_kept else None for is_kept in keep]
+    if all(slope is None for slope in slopes):
+        return [None] * len(operands)
+    pulled = loop.transpose(operands, slopes)
+    return [each if ad.is_undefined_primal(operand) else None for each, operand in zip(pulled, operands, strict=True)]
+
+
+def _reverse_over_reverse() -> CapabilityError:
+    return CapabilityError(
+        "Reverse-mode differentiation of a run's derivative (reverse over reverse) is not supported for this many "
+        "values. Use jax.hessian, or jax.jacfwd or jax.jvp as the outer derivative."
+    )
+
+
+def _each_lane(function: Callable[..., Any], batched: Any, shared: Any) -> Any:
+    """`function(lane of batched, shared)` for every lane."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda lane: function(lane, shared), batched)
+    return jax.vmap(function, (0, None))(batched, shared)
+
+
+def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, keep: tuple[bool, ...]) -> Any:
+    mapped = [index for index, axis in enumerate(axes) if axis is not None]
+    args = replaced(args, mapped, [jnp.moveaxis(args[index], axes[index] or 0, 0) for index in mapped])
+    lanes = len(args[mapped[0]])
+
+    def function(*values: Value) -> list[Value]:
+        return _each_lane(
+            lambda x, rest: loop.evaluate(*replaced(rest, mapped, x)), [values[i] for i in mapped], values
+        )
+
+    def pullback(values: Sequence[Value], record: Sequence[Value], cotangents: Sequence[Value], moving: Any) -> Any:
+        def one(lane: Any, rest: Sequence[Value]) -> Sequence[Value]:
+            assert loop.pullback is not None
+            return loop.pullback(replaced(rest, mapped, lane[0]), lane[1], lane[2], moving)
+
+        pulled = _each_lane(one, ([values[index] for index in mapped], record, cotangents), values)
+        return [each if index in mapped else each.sum(0) for index, each in zip(moving, pulled, strict=True)]
+
+    outputs = tuple(jax.ShapeDtypeStruct((lanes, *output.shape), output.dtype) for output in loop.outputs)
+    batch = Loop(function, _shapes(args), loop.pullback and pullback, loop.record, loop.is_forward, None, outputs)
+    if loop.is_forward and lanes <= _SHARED_TANGENTS and min(mapped) >= len(args) - loop.tangents:
+        shared = Loop(
+            jax.vmap(loop.evaluate, [None if axis is None else 0 for axis in axes]), batch.inputs, is_forward=True
+        )
+        batch = shared if fits_one_kernel(shared.traced.jaxpr) or not fits_one_kernel(loop.traced.jaxpr) else batch
+    results = _kept(batch(*args), keep)
+    return results, [0] * len(results)
+
+
+loop_p.def_impl(lambda *args, loop, keep: jax.jit(functools.partial(loop_p.bind, loop=loop, keep=keep))(*args))
+loop_p.def_abstract_eval(_abstract)
+mlir.register_lowering(loop_p, functools.partial(_lowering, False))
+mlir.register_lowering(loop_p, functools.partial(_lowering, True), platform="cpu")
+pe.dce_rules[loop_p] = _drop_unread
+ad.primitive_jvps[loop_p] = _jvp
+ad.primitive_transposes[loop_p] = _transpose
+batching.primitive_batchers[loop_p] = _batch

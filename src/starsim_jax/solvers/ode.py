@@ -1,0 +1,143 @@
+"""The deterministic solver."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value
+from ..errors import checked_options, not_available, unknown
+from ..model.distributions import whole_number
+from ..program.dynamics import change, placed
+from ..program.nodes import Known
+from ..program.program import Program, count_node
+from . import adaptive, adjoint, classical
+from .base import Advanced, Solver
+from .loops import one_loop, reversible_loop
+from .segments import find_segments
+from .system import Counts, Problem, Solution, System
+
+FIXED = ("rk4", "euler")
+DIFFRAX = ("dopri5", "tsit5", "stiff")
+
+
+class OdeState(NamedTuple):
+    """The counts of each disease, shaped (compartments, *groups), and the length of step to try next."""
+
+    counts: Counts
+    step: Value
+
+
+@dataclass(frozen=True, init=False)
+class ode(Solver):
+    """Ordinary differential equations.
+
+    By default the steps are chosen during the run, to keep every series within 1e-4 of its peak. `integrator` may
+    instead be 'rk4' or 'euler', with `substeps` in each step; or 'dopri5', 'tsit5', 'stiff' or a diffrax solver,
+    with `rtol` and `atol` (in people).
+    """
+
+    name = "ode"
+    integrator: Any
+    substeps: int | None
+    rtol: float | None
+    atol: float | None
+
+    @checked_options("ss.solvers.ode")
+    def __init__(
+        self,
+        integrator: Any = None,
+        substeps: int | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        dwells: str = "erlang",
+    ) -> None:
+        if dwells == "exact":
+            raise not_available("ss.solvers.ode(dwells='exact')", "Dwell times are taken as Erlang stages.")
+        if dwells != "erlang":
+            raise ValueError(unknown("value of dwells=", dwells, ["erlang"]))
+        if integrator is None and substeps is not None:
+            integrator = "rk4"
+        is_diffrax = integrator in DIFFRAX or type(integrator).__module__.startswith("diffrax.")
+        if integrator is not None and integrator not in FIXED and not is_diffrax:
+            raise ValueError(unknown("integrator", integrator, FIXED + DIFFRAX))
+        if substeps is not None and is_diffrax:
+            raise ValueError(f"substeps= is for 'rk4' and 'euler'; {integrator!r} chooses its own steps.")
+        if (rtol is not None or atol is not None) and not is_diffrax:
+            raise ValueError(f"rtol= and atol= are for the diffrax integrators: {', '.join(DIFFRAX)}.")
+        if is_diffrax:
+            rtol, atol = 1e-8 if rtol is None else rtol, 1e-10 if atol is None else atol
+            if not (0 < rtol < 1 and 0 < atol < math.inf):
+                raise ValueError(f"rtol= must be between 0 and 1, and atol= positive, not {rtol} and {atol}.")
+        substeps = None if substeps is None else whole_number(substeps, "substeps=")
+        vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol)
+
+    def settled(self, program: Program, start: Callable[[], Known | None]) -> Self:
+        if self.integrator not in FIXED or self.substeps is not None:
+            return self
+        if self.integrator == "euler":
+            return replace(self, substeps=1)
+        with jax.ensure_compile_time_eval():
+            if (known := start()) is None:
+                raise ValueError("'rk4' cannot choose its substeps from traced values. Give substeps=.")
+            return replace(self, substeps=_quarter_rule(program, known, self.init(program, known, None).counts))
+
+    def init(self, program: Program, known: Known, key: Value) -> OdeState:
+        counts = tuple(
+            placed(
+                course, [known[count_node(index, state, course.shape)] for state in range(len(course.states))], known
+            )
+            for index, course in enumerate(program.courses)
+        )
+        return OdeState(counts, jnp.asarray(program.timeline.dt, float))
+
+    def advance(
+        self, program: Program, known: Known, state: OdeState, first: Value, steps: int, forward: bool
+    ) -> Advanced:
+        system, segments = System(program), find_segments(program, known, first, steps)
+        solution = self._solve(system, system.problem(known, state.counts, state.step, segments), forward)
+        states, totals = solution.states, solution.totals
+        if (cuts := segments.cuts) is not None:
+            states = jax.tree.map(lambda values: values[cuts.last], states)
+            totals = tuple(jax.ops.segment_sum(each, cuts.step, steps, indices_are_sorted=True) for each in totals)
+        return Advanced(OdeState(solution.counts, jax.lax.stop_gradient(solution.step)), states, totals, solution.ok)
+
+    def _solve(self, system: System, problem: Problem, forward: bool) -> Solution:
+        integrate: Any = functools.partial(adaptive.integrate, system)
+        pull_back: Any = functools.partial(adjoint.pull_back, system)
+        if self.integrator is not None:
+            crossing: Any = functools.partial(classical.fixed_steps, self.integrator, self.substeps)
+            if self.rtol is not None and self.atol is not None:
+                crossing = classical.through_diffrax(self.integrator, self.rtol, self.atol)
+            integrate = functools.partial(classical.integrate, system, crossing, False)
+            pull_back = functools.partial(classical.pull_back, system, crossing)
+        if forward:
+            return one_loop(lambda each: integrate(each)[0], problem)
+        return reversible_loop(integrate, pull_back, problem)
+
+    def failure(self) -> str:
+        if self.integrator in FIXED:
+            return (
+                f"{self.integrator!r} with substeps={self.substeps} is unstable for these rates: counts went negative "
+                "or infinite. Give more substeps, or leave out integrator= so that the steps are chosen for you."
+            )
+        remedy = "Check that the rates stay finite, and in the sim's unit. Otherwise use a smaller dt"
+        stiff = "" if self.integrator == "stiff" else ", or solver=ss.solvers.ode(integrator='stiff')"
+        return (
+            f"The ODE could not meet its tolerance in {adaptive.MOST_ATTEMPTS} substeps of one step. {remedy}{stiff}."
+        )
+
+
+def _quarter_rule(program: Program, known: Known, counts: Counts) -> int:
+    """Enough substeps that, at the start, no compartment turns over or grows by more than a quarter in one."""
+    fastest = 0.0
+    for people, slope, hazard in zip(counts, *change(program, dict(known), counts), strict=True):
+        people, slope, hazard = map(np.asarray, (people, slope, hazard))
+        is_filled = people > 1e-9 * people.sum()
+        fastest = max(fastest, hazard.max(), (slope[is_filled] / people[is_filled] + hazard[is_filled]).max())
+    return max(math.ceil(4 * fastest * program.timeline.dt - 1e-9), 1)

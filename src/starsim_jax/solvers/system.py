@@ -1,0 +1,114 @@
+"""A program as a system of differential equations, in the form that the integrators take."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value
+from ..program.dynamics import blocks_of, by_state, change
+from ..program.nodes import TIME, Known, Varies, evaluate, over_time, slower_parts, walk
+from ..program.program import Program
+from ..program.reproduction import infected_rows
+from .segments import Segments
+
+Counts = tuple[Value, ...]
+
+
+class Segment(NamedTuple):
+    """One segment, or all of them stacked. `held` are the coefficients that are constant within it."""
+
+    start: Value
+    length: Value
+    reach: Value | None
+    held: tuple[Value, ...]
+
+
+class Problem(NamedTuple):
+    """`step` is the length of step to try first, and `fixed` the coefficients that never change."""
+
+    counts: Counts
+    step: Value
+    fixed: tuple[Value, ...]
+    segments: Segment
+
+
+class Solution(NamedTuple):
+    """The state at the end and, for each segment, the people in each state and each counter's total."""
+
+    counts: Counts
+    step: Value
+    ok: Value
+    states: tuple[tuple[Value, ...], ...]
+    totals: tuple[Value, ...]
+
+
+class Slopes(NamedTuple):
+    counts: Counts
+    counters: tuple[Value, ...]
+    hazards: Counts
+
+
+# A compartment's error is held to the tolerance times: its own size, plus these shares of the infected in its group,
+# of the infected anywhere and, unless it is infected itself, of its group's people. A purely relative test fails
+# on compartments that start empty, and a fixed floor is wrong in the troughs between epidemics.
+_OF_GROUP_INFECTED, _OF_ALL_INFECTED, _OF_GROUP = 1e-5, 1e-14, 1e-12
+
+
+class System:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        ahead = slower_parts(program.rates, Varies.SMOOTHLY)
+        self.literals = [node for node in ahead if node.op == "static" and not node.shape]
+        self.fixed = [node for node in ahead if node.varies == Varies.NEVER and node not in self.literals]
+        self.held = [node for node in ahead if node.varies == Varies.IN_STEPS]
+        nodes = list(walk(program.rates, lambda node: node.varies >= Varies.SMOOTHLY))
+        calls = [node for node in nodes if node.op == "call" and node.varies >= Varies.SMOOTHLY]
+        # Nothing is known of where a user's function jumps.
+        self.may_jump = bool(calls)
+        self.may_jump_in_time = TIME in walk(calls)
+        # Steps of at most a month cannot pass over a season.
+        self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
+
+    def problem(self, known: Known, counts: Counts, step: Value, segments: Segments) -> Problem:
+        held = (
+            over_time(lambda row: [evaluate(node, row) for node in self.held], known, segments.pieces)
+            if self.held
+            else ()
+        )
+        reach = None if self.may_jump_in_time else segments.reach
+        fixed = tuple(evaluate(node, known) for node in self.fixed)
+        return Problem(counts, step, fixed, Segment(segments.start, segments.length, reach, tuple(held)))
+
+    def slopes(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Slopes:
+        """The rates of change per unit time, at `at` segment lengths from the segment's start."""
+        time = segment.start + at * segment.length
+        if self.may_jump_in_time:
+            # Staying just inside the segment puts `t > 30` and `t >= 30` on the right side of its ends.
+            margin = 8 * jnp.finfo(time.dtype).eps * (jnp.abs(time) + self.program.timeline.dt)
+            time += jnp.where(at < 0.5, margin, -margin)
+        known = dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
+        slopes, hazards = change(self.program, known, counts)
+        return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), hazards)
+
+    def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
+        courses = self.program.courses
+        return tuple(
+            tuple(by_state(course, blocks_of(course, each))) for course, each in zip(courses, counts, strict=True)
+        )
+
+    def zero_totals(self) -> tuple[Value, ...]:
+        return tuple(jnp.zeros(counter.shape) for counter in self.program.counters)
+
+    def error_scales(self, sizes: Counts) -> Counts:
+        scales = []
+        for course, size in zip(self.program.courses, sizes, strict=True):
+            rows = infected_rows(course)
+            is_infected = np.isin(np.arange(len(size)), rows).reshape((-1,) + (1,) * len(course.shape))
+            infected = (size * is_infected).sum(0)
+            floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
+            if infected.size > 1:
+                floor += _OF_ALL_INFECTED * infected.sum()
+            scales.append(size + floor + _OF_GROUP * size.sum(0) * ~is_infected)
+        return tuple(scales)
