@@ -1,0 +1,69 @@
+"""The workloads as plain arrays, and the timing that both sides share."""
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+jax.config.update("jax_enable_x64", True)
+
+DAYS, LATENT, INFECTIOUS, SEEDED, SWEEP = 365, 3.0, 5.0, 1e-4, 1000
+# Anonymous, British Medical Journal 1:587 (1978).
+IN_BED = np.array([3, 8, 26, 76, 225, 298, 258, 233, 189, 128, 68, 29, 14, 4.0])
+
+
+def seir_setting(groups: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """Beta, the contact matrix and the group sizes."""
+    if groups == 1:
+        return 0.5, np.ones((1, 1)), np.array([1e6])
+    age = np.arange(groups)
+    return 0.04, 0.3 + 4 * np.exp(-abs(age[:, None] - age)), 5e6 - 2e5 * age
+
+
+def measure(work: Callable[..., object], *args: object) -> dict[str, float]:
+    """The first call, which compiles; then the median of calls over a second or so, and the cores that they used."""
+    began = time.perf_counter()
+    jax.block_until_ready(work(*args))
+    first, times = time.perf_counter() - began, []
+    began, cpu = time.perf_counter(), time.process_time()
+    while len(times) < 7 or time.perf_counter() - began < 1:
+        start = time.perf_counter()
+        jax.block_until_ready(work(*args))
+        times.append(time.perf_counter() - start)
+    cores = (time.process_time() - cpu) / (time.perf_counter() - began)
+    return {"first_s": first, "ms": 1e3 * statistics.median(times), "cores": cores}
+
+
+def time_seir(states: Callable[[float], object], infectious: Callable[[float], jax.Array], beta: float) -> None:
+    """Report a run that returns every state by group, the gradient of the peak, and a sweep of the peak."""
+
+    def peak(value: float) -> jax.Array:
+        return infectious(value).max()
+
+    gradient, sweep, betas = jax.jit(jax.grad(peak)), jax.jit(jax.vmap(peak)), beta * np.linspace(0.6, 1.6, SWEEP)
+    # The gradient goes first, so that its first call finds nothing traced or compiled.
+    figures = {
+        "gradient": measure(gradient, beta),
+        "run": measure(jax.jit(states), beta),
+        "sweep": measure(sweep, betas),
+    }
+    report(**figures, answer=[float(gradient(beta)), *np.asarray(sweep(betas))[::111].tolist()])
+
+
+def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
+    """Report a fit from nothing to its draws, which are shaped (chains, draws)."""
+    began, cpu = time.perf_counter(), time.process_time()
+    draws = jax.device_get(fit())
+    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+    from numpyro.diagnostics import effective_sample_size
+
+    ess = min(float(effective_sample_size(each)) for each in draws.values())
+    report(seconds=seconds, ess=ess, cores=cpu / seconds, answer=[float(draws[name].mean()) for name in sorted(draws)])
+
+
+def report(**figures: object) -> None:
+    print(json.dumps({**figures, "jax": jax.__version__, "machine": f"{os.uname().machine}, {os.cpu_count()} cores"}))

@@ -1,0 +1,85 @@
+"""Run starsim-jax beside its peers, each in its own process, and print the ratios.
+
+Usage: run.py [O-1] [O-16] [F-school] [import]. Exits with 1 if a target is missed or the answers differ.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).parent
+# The peers are timed as they come, and again with XLA told to compile their loops whole.
+TUNED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"}
+ODE_TARGETS = {("run", "ms"): 2, ("gradient", "ms"): 5, ("sweep", "ms"): 1.5, ("gradient", "first_s"): 1}
+FIT_TARGET, IMPORT_TARGET = 6, 0.5
+Row = tuple[list[str], bool]
+
+
+def output(*arguments: str, **environment: str) -> Any:
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=HERE, env=os.environ | environment, capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(f"{' '.join(arguments)} failed:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def sides(ours: str, peer: str, tolerance: float, *arguments: str) -> list[Any]:
+    figures = [output(ours, *arguments), output(peer, *arguments), output(peer, *arguments, **TUNED)]
+    if not all(np.allclose(figures[0]["answer"], each["answer"], rtol=tolerance, atol=0) for each in figures):
+        sys.exit(f"The answers of {ours} and {peer} differ: {[each['answer'] for each in figures]}")
+    print(f"{ours} {' '.join(arguments)}: jax {figures[0]['jax']}, {figures[0]['machine']}", file=sys.stderr)
+    return figures
+
+
+def row(name: str, cells: list[str], ratios: list[float], target: float) -> Row:
+    return [name, *cells, *(f"{ratio:.1f}x" for ratio in ratios), f"{target:g}x"], ratios[0] >= target
+
+
+def seir(groups: int) -> Iterator[Row]:
+    figures = sides("seir_ours.py", "seir_diffrax.py", 1e-4, str(groups))
+    for (work, unit), target in ODE_TARGETS.items():
+        times = [each[work][unit] for each in figures]
+        cells = [f"{each[work][unit]:.3g} ms ({each[work]['cores']:.1f})" for each in figures]
+        if unit == "first_s":
+            work, cells = f"first {work}", [f"{time:.2f} s" for time in times]
+        yield row(f"O-{groups} {work}", cells, [time / times[0] for time in times[1:]], target)
+
+
+def school() -> Iterator[Row]:
+    figures = sides("school_ours.py", "school_numpyro.py", 0.05)
+    rates = [each["ess"] / each["seconds"] for each in figures]
+    cells = [
+        f"{rate:.0f}/s in {each['seconds']:.1f} s ({each['cores']:.1f})"
+        for rate, each in zip(rates, figures, strict=True)
+    ]
+    yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
+
+
+def importing() -> Iterator[Row]:
+    code = "import jax, equinox, time; t = time.perf_counter(); import starsim_jax; print(time.perf_counter() - t)"
+    seconds = statistics.median(output("-c", code) for _ in range(5))
+    yield (
+        ["Import, after jax and equinox", f"{seconds:.2f} s", "", "", "", "", f"{IMPORT_TARGET} s"],
+        seconds <= IMPORT_TARGET,
+    )
+
+
+WORKLOADS = {"O-1": lambda: seir(1), "O-16": lambda: seir(16), "F-school": school, "import": importing}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(WORKLOADS):
+        sys.exit(f"Unknown workload {unknown.pop()!r}. Choose from: {', '.join(WORKLOADS)}.")
+    rows = [each for name in sys.argv[1:] or WORKLOADS for each in WORKLOADS[name]()]
+    print("| Workload | starsim-jax (cores used) | Peer | Tuned peer | Over the peer | Over the tuned peer | Target |")
+    print("|---" * 7 + "|")
+    for cells, is_met in rows:
+        print(f"| {' | '.join(cells)}{'' if is_met else ' MISSED'} |")
+    sys.exit(not all(is_met for _, is_met in rows))

@@ -1,0 +1,133 @@
+"""Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
+
+from . import library, solvers
+from .errors import CapabilityError, FitWarning, SolverError
+from .inference.fit import Fit
+from .library import SEIR, SIR, SIS
+from .model.conditions import person
+from .model.demography import birth, death, transfer
+from .model.disease import shares
+from .model.distributions import (
+    bernoulli,
+    beta_dist,
+    binom,
+    choice,
+    constant,
+    erlang,
+    expon,
+    gamma,
+    lognormal,
+    nbinom,
+    normal,
+    poisson,
+    uniform,
+    weibull,
+)
+from .model.expressions import apply
+from .model.likelihoods import exact, likelihood
+from .model.mixing import MixingPool, RandomNet, contacts
+from .model.outcomes import outcome
+from .model.parameters import par
+from .model.transitions import State, Transition, dead, outside, states, stay, unborn
+from .model.units import (
+    days,
+    freqperday,
+    freqpermonth,
+    freqperweek,
+    freqperyear,
+    months,
+    perday,
+    permonth,
+    perweek,
+    peryear,
+    probperday,
+    probpermonth,
+    probperweek,
+    probperyear,
+    weeks,
+    years,
+)
+from .model.varying import by, periodic, random_walk, seasonal, timeseries
+from .program.disease import Disease
+from .results.data import SimData
+from .results.results import Results
+from .results.series import Series
+from .settings import options
+from .sim import Sim
+from .simulator import Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SEIR",
+    "SIR",
+    "SIS",
+    "CapabilityError",
+    "Disease",
+    "Fit",
+    "FitWarning",
+    "MixingPool",
+    "Model",
+    "RandomNet",
+    "Results",
+    "Series",
+    "Sim",
+    "SimData",
+    "SolverError",
+    "State",
+    "Transition",
+    "apply",
+    "bernoulli",
+    "beta_dist",
+    "binom",
+    "birth",
+    "by",
+    "choice",
+    "constant",
+    "contacts",
+    "days",
+    "dead",
+    "death",
+    "erlang",
+    "exact",
+    "expon",
+    "freqperday",
+    "freqpermonth",
+    "freqperweek",
+    "freqperyear",
+    "gamma",
+    "library",
+    "likelihood",
+    "lognormal",
+    "months",
+    "nbinom",
+    "normal",
+    "options",
+    "outcome",
+    "outside",
+    "par",
+    "perday",
+    "periodic",
+    "permonth",
+    "person",
+    "perweek",
+    "peryear",
+    "poisson",
+    "probperday",
+    "probpermonth",
+    "probperweek",
+    "probperyear",
+    "random_walk",
+    "seasonal",
+    "shares",
+    "solvers",
+    "states",
+    "stay",
+    "timeseries",
+    "transfer",
+    "unborn",
+    "uniform",
+    "weeks",
+    "weibull",
+    "years",
+]

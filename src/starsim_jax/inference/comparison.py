@@ -1,0 +1,155 @@
+"""How one column of data is compared with its result: by a likelihood, or by the mean absolute error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, share_of
+from ..errors import CapabilityError
+from ..model import families
+from ..model.distributions import Column, Distribution
+from ..model.expressions import Expr
+from ..model.likelihoods import Exact, likelihood
+from ..model.parameters import Par
+from ..model.varying import By
+from ..program.nodes import walk
+from ..program.program import Readout
+from ..results.data import Aligned, SimData
+from .arguments import value_of
+from .space import Space
+
+Likelihood = Distribution | likelihood
+
+
+def as_likelihood(given: Any, result: str) -> Likelihood:
+    if getattr(given, "__module__", None) == Distribution.__module__ and callable(given):
+        given = given()
+    if isinstance(given, Exact):
+        raise CapabilityError(
+            f"ss.exact (for {result}) needs whole counts, which an ODE does not give. Use ss.poisson() or ss.nbinom()."
+        )
+    if isinstance(given, likelihood):
+        return given
+    if not isinstance(given, Distribution):
+        raise TypeError(f"The likelihood of {result} must be a distribution, such as ss.poisson(), not {given!r}.")
+    modelled = "p" if issubclass(given.family, families.Binomial) else "mean"
+    if modelled not in given.missing:
+        raise ValueError(
+            f"As the likelihood of {result}, ss.{given.family.name} takes its {modelled} from the model, so it must "
+            "be given without one: ss.normal(std=...), ss.nbinom(n=...), ss.poisson()."
+        )
+    if others := [name for name in given.missing if name != modelled]:
+        raise ValueError(f"ss.{given.family.name} needs {others[0]}= as the likelihood of {result}.")
+    return given
+
+
+def columns_in(given: Likelihood) -> list[str]:
+    return [part.name for argument in given.arguments.values() for part in argument.walk() if isinstance(part, Column)]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    aligned: Aligned
+    readout: Readout
+    likelihood: Likelihood | None
+    weight: float
+    data: SimData
+    space: Space
+
+    def __post_init__(self) -> None:
+        observed = self.aligned.observed.values
+        if self.likelihood is None:
+            if not observed.any():
+                raise ValueError(
+                    f"The data for {self.readout.name} are all zero, so the error has no scale. Give a likelihood."
+                )
+            return
+        for name in columns_in(self.likelihood):
+            self._refuse(np.isnan(self._column(name)), f"has no {name!r} beside it, which its likelihood needs")
+        if not isinstance(self.likelihood, Distribution):
+            return
+        family = self.likelihood.family
+        opening = f"but ss.{family.name} is for"
+        if family.is_count:
+            advice = "Correct it, leave it empty, or use ss.normal"
+            self._refuse(
+                (observed < 0) | (abs(observed - np.round(observed)) > 1e-9), f"{opening} whole counts. {advice}"
+            )
+        elif family is not families.Normal:
+            inside = (observed > 0) & (observed < family.support[1])
+            self._refuse(~inside, f"{opening} values above 0{' and below 1' if family is families.Beta else ''}")
+        if issubclass(family, families.Binomial):
+            trials = self.distribution(np.full(len(observed), 0.5), self.space.declared).n  # type: ignore[attr-defined]
+            self._refuse(observed > np.asarray(trials), f"{opening} counts up to its n")
+
+    def _refuse(self, is_bad: np.ndarray, problem: str) -> None:
+        if is_bad.any():
+            first = is_bad.argmax()
+            place = self.data.table.where(self.aligned.rows[first], self.aligned.column)
+            raise ValueError(f"{place} holds {self.aligned.observed.values[first]:g}, {problem}.")
+
+    def _column(self, name: str) -> np.ndarray:
+        return self.data.table.numbers(self.data.column(name))[self.aligned.rows]
+
+    def _by_observation(self, dimensions: tuple[str, ...], values: Value) -> Value:
+        """Values by level, for each observation: their mean over the groups that it covers."""
+        own = [self.space.dimensions[axis] for axis in self.readout.axes]
+        observed = self.aligned.observed
+        if observed.membership is None or not set(dimensions) <= {each.name for each in own}:
+            raise ValueError(f"The likelihood of {self.readout.name} is by {dimensions[0]}, but its data are not.")
+        placed = values.reshape([len(each) if each.name in dimensions else 1 for each in own])
+        flat = jnp.broadcast_to(placed, [len(each) for each in own]).ravel()
+        return (flat @ observed.membership / observed.membership.sum(0))[observed.group]
+
+    def arguments(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        def read(part: Par | Column | By, levels: Value) -> Value:
+            if isinstance(part, Column):
+                return self._column(part.name)
+            if isinstance(part, By):
+                return self._by_observation((part.dimension,), self.space.in_level_order(part, levels))
+            value = values[self.space.names[part]]
+            return self._by_observation(part.by, value) if part.by else value
+
+        assert self.likelihood is not None
+        arguments: Mapping[str, Expr] = self.likelihood.arguments
+        return {name: value_of(argument, read, self.space.period) for name, argument in arguments.items()}
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether the result is a binomial's chance of success, as a prevalence is, and not its expected count."""
+        is_binomial = isinstance(self.likelihood, Distribution) and issubclass(
+            self.likelihood.family, families.Binomial
+        )
+        readout = self.readout
+        return is_binomial and (readout.formula is not None or any(node.op == "call" for node in walk(readout.parts)))
+
+    def distribution(self, expected: Value, values: Mapping[str, Value]) -> families.Family:
+        assert isinstance(self.likelihood, Distribution)
+        family, arguments = self.likelihood.family, self.arguments(values)
+        if not issubclass(family, families.Binomial):
+            return family(mean=expected, **arguments)  # type: ignore[call-arg]
+        return family(p=expected if self.is_chance else share_of(expected, arguments.get("n", 1.0)), **arguments)
+
+    def pointwise(self, expected: Value, values: Mapping[str, Value]) -> Value:
+        """Each observation's log-likelihood or, without one, minus its part of the error."""
+        observed = self.aligned.observed.values
+        if self.likelihood is None:
+            return -jnp.abs(expected - observed) / np.abs(observed).sum()
+        if isinstance(self.likelihood, Distribution):
+            return self.distribution(expected, values).logpdf(observed)
+        return jnp.asarray(self.likelihood.logpdf(observed, expected, **self.arguments(values)))
+
+    def draw(self, expected: np.ndarray, values: Mapping[str, Value], rng: np.random.Generator) -> np.ndarray | None:
+        """Observations as they might have been, where the likelihood can say."""
+        if isinstance(self.likelihood, Distribution):
+            return self.distribution(expected, values).sample(rng, expected.shape)
+        if self.likelihood is None or self.likelihood.sample is None:
+            return None
+        key = jax.random.key(rng.integers(2**31))
+        return np.asarray(self.likelihood.sample(key, expected, **self.arguments(values)))

@@ -1,0 +1,47 @@
+"""R-hat and effective sample size, rank-normalised and split (Vehtari and others, Bayesian Analysis 16, 2021).
+
+In NumPy, because JAX would take longer to compile these than a small model takes to sample.
+"""
+
+import numpy as np
+
+
+def _split(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtri
+
+    ordered = np.sort(draws, axis=None)
+    ranks = (np.searchsorted(ordered, draws, "left") + np.searchsorted(ordered, draws, "right") + 1) / 2
+    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))
+
+
+def _variances(chains: np.ndarray) -> tuple[float, float]:
+    """The variance within chains, and the estimate of the whole that adds the variance between them."""
+    length, within = chains.shape[1], chains.var(1, ddof=1).mean()
+    return within, within * (length - 1) / length + chains.mean(1).var(ddof=1)
+
+
+def r_hat(draws: np.ndarray) -> float:
+    """For draws shaped (chains, draws): the worse of the R-hats of their location and their spread."""
+    ratios = []
+    for each in (draws, abs(draws - np.median(draws))):
+        within, whole = _variances(_normal_scores(_split(each)))
+        ratios.append(whole / within if within > 1e-20 else np.inf)
+    return float(np.sqrt(max(ratios)))
+
+
+def effective_size(draws: np.ndarray) -> float:
+    chains = _normal_scores(_split(draws))
+    length, (within, whole) = chains.shape[1], _variances(chains)
+    if within <= 1e-20:
+        return 0.0
+    spectrum = np.fft.rfft(chains - chains.mean(1, keepdims=True), 2 * length)
+    covariance = np.fft.irfft(abs(spectrum) ** 2)[:, :length].mean(0) / length
+    correlation = np.append(1.0, 1 - (within - covariance[1:]) / whole)
+    # Geyer's initial monotone sequence: sums of neighbouring lags, made to fall, for as long as they are positive.
+    pairs = np.minimum.accumulate(correlation[: length // 2 * 2].reshape(-1, 2).sum(1))
+    return float(chains.size / max(2 * pairs[pairs > 0].sum() - 1, 1 / np.log10(chains.size)))

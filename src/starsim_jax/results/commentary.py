@@ -1,0 +1,81 @@
+"""What a run says about itself: the line that it starts with, notes on small counts, and a summary."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..program.disease import starting_numbers
+from ..program.lowering import Lowered
+from ..program.program import short_names
+from ..program.reproduction import matrix_size
+from ..program.slots import transitions_of
+from .results import Results
+
+# With fewer infected than this, an outbreak at R0 = 1.5 dies out by chance more than 1 time in 60.
+FEW_INFECTED = 10
+# Above this many infected compartments, R0 takes too long to work out unasked.
+_QUICK_R0 = 1500
+
+
+def _people(results: Results, module: str, states: list[str]) -> np.ndarray:
+    arrays = [np.asarray(results.arrays[f"{module}.{state}"][0][0]) for state in states]
+    return sum((each.reshape(len(each), -1).sum(1) for each in arrays), np.zeros(results.t.shape))
+
+
+def _count(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
+    for index, (course, infection) in enumerate(zip(lowered.program.courses, lowered.infections, strict=True)):
+        if not infection.transitions:
+            continue
+        infectious = _people(results, course.name, [state.name for state in infection.infectious])[0]
+        latent = _people(results, course.name, [course.states[i] for i in course.infected])[0] - infectious
+        seeds = f"{_count(infectious)} infectious" + (f" and {_count(latent)} more infected" if latent > 1e-9 else "")
+        if matrix_size(course) > _QUICK_R0:
+            yield f"{course.name}: {seeds} at the start"
+            continue
+        R0, now = map(float, starting_numbers(lowered.program, index, results.pars, results.constants))
+        number = "R0 is not defined" if math.isnan(R0) else f"R0 = {R0:.3g}"
+        if abs(now - R0) > (0.01 + 1e-9) * R0:
+            transitions = transitions_of(lowered.scenario.diseases[index])
+            sources = {transitions[name].source for name in infection.transitions} - infection.infected
+            susceptible = _people(results, course.name, [state.name for state in sources])[0]
+            share = susceptible / _people(results, course.name, list(course.states))[0]
+            number += f" (R = {now:.3g} at the start, with {100 * share:.3g}% susceptible)"
+        yield f"{course.name}: {number}, with {seeds} at the start"
+
+
+def small_count_notes(results: Results) -> Iterator[str]:
+    timeline = results.program.timeline
+    for course in (course for course in results.program.courses if course.infected):
+        infected = _people(results, course.name, [course.states[state] for state in course.infected])
+        if 0 < infected[0] < FEW_INFECTED * (1 - 1e-9):
+            yield (
+                f"{course.name} starts with only {_count(infected[0])} infected, so it could die out by chance, "
+                "which the ODE leaves out; a stochastic model would show how often"
+            )
+        above = np.flatnonzero(infected >= 1 - 1e-9)
+        if len(above) and len(above) <= above[-1] - above[0]:
+            lowest = above[0] + infected[above[0] : above[-1]].argmin()
+            yield (
+                f"the number infected with {course.name} falls to {infected[lowest]:.2g} at "
+                f"{timeline.label(timeline.points[lowest])} and rises again; in a stochastic model it would die out"
+            )
+
+
+def summary(results: Results) -> dict[str, dict[str, object]]:
+    """For each series, its peak and when that is, its last value and, for a flow, its total."""
+    rows: dict[str, dict[str, object]] = {}
+    timeline = results.program.timeline
+    for full, short in short_names(results.keys()).items():
+        series = results[full]
+        values = np.asarray(series)
+        peak = int(np.nan_to_num(values, nan=-np.inf).argmax())
+        time = timeline.points[peak]
+        total = values.sum() if series.kind == "flow" and series.formula is None else math.nan
+        when = timeline.label(time) if timeline.origin else time
+        rows[short] = {"peak": values[peak], "peak_time": when, "final": values[-1], "total": total}
+    return rows

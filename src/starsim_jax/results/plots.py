@@ -1,0 +1,129 @@
+"""Plots of results, with the data drawn over them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..model.timeline import Timeline
+from ..program.program import short_names
+from .data import Aligned
+from .results import Results
+from .series import Series
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLOUR = "#1f6fb2"
+MOST_PANELS = 48
+
+
+def panels(count: int) -> tuple[Figure, list[Any]]:
+    import matplotlib.pyplot as plt
+
+    if count > MOST_PANELS:
+        raise ValueError(f"That would be {count} panels, and a figure holds {MOST_PANELS}. Name the results to plot.")
+    columns = min(count, 2 if count == 4 else 3 if count <= 12 else 4)
+    rows = math.ceil(count / columns)
+    size = (7.5, 4.2) if count == 1 else (4.6 * columns, 3.1 * rows)
+    figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
+    for unused in axes.flat[count:]:
+        unused.remove()
+    return figure, list(axes.flat[:count])
+
+
+def as_text(label: str) -> str:
+    """A user's name, safe from matplotlib's reading of dollar signs as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def x_values(timeline: Timeline, times: Any) -> np.ndarray:
+    return timeline.dates(times) if timeline.origin else np.asarray(times)
+
+
+def finish(axes: Any, timeline: Timeline, title: str) -> None:
+    import matplotlib.dates
+
+    axes.set_title(as_text(title), loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_ylim(bottom=min(axes.dataLim.y0, 0))
+    if timeline.origin:
+        locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=8)
+        axes.xaxis.set(major_locator=locator, major_formatter=matplotlib.dates.ConciseDateFormatter(locator))
+    else:
+        axes.set_xlabel(timeline.unit)
+    if len(axes.get_legend_handles_labels()[1]) > 1:
+        axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
+
+
+def draw_band(axes: Any, x: np.ndarray, draws: np.ndarray, label: str, alpha: float) -> None:
+    axes.fill_between(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=COLOUR, alpha=alpha, lw=0, label=label)
+
+
+def draw_runs(axes: Any, x: np.ndarray, values: np.ndarray, label: str = "model") -> None:
+    """One run as a line, or several as their median and 90% band."""
+    if values.ndim > 1:
+        values = values.reshape(-1, values.shape[-1])
+        draw_band(axes, x, values, f"{label}, 90%", 0.35)
+        values = np.nanmedian(values, axis=0)
+    axes.plot(x, values, color=COLOUR, label=label)
+
+
+def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
+    """One group's data over the model. A flow is drawn as totals over the data's own periods."""
+    timeline, observed = results.program.timeline, aligned.observed
+    mine, series = observed.group == group, results[observed.result]
+    times, lengths = observed.times[mine], (observed.times - aligned.starts)[mine]
+    x, values = timeline.points, np.asarray(observed.by_group(results))[..., group]
+    if series.kind == "flow" and not np.allclose(lengths, timeline.dt):
+        x, values = times, np.asarray(observed.expected(results))[..., mine]
+        later = np.arange(times[-1] + lengths[-1], timeline.stop + 1e-9, lengths[-1])
+        if len(later):
+            x = np.append(x, later)
+            beyond = observed.over(results, later - lengths[-1], later)
+            values = np.concatenate([values, np.asarray(beyond)[..., group]], axis=-1)
+    elif series.kind == "flow":
+        x, values = x[1:], values[..., 1:]
+    draw_runs(axes, x_values(timeline, x), values)
+    axes.plot(x_values(timeline, times), data[mine], "o", color="black", ms=3.5, label="data")
+    finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
+
+
+def groups_of(aligned: Aligned) -> list[int]:
+    return np.unique(aligned.observed.group).tolist()
+
+
+def draw_series(axes: Any, results: Results, series: Series, by: str | None = None) -> None:
+    timeline, short = results.program.timeline, short_names(results.keys())
+    # A flow's 0 at the start is a convention, not a value.
+    first = int(series.kind == "flow" and series.times[0] == timeline.start)
+    x = x_values(timeline, series.times[first:])
+    if by is None:
+        draw_runs(axes, x, np.asarray(series)[..., first:])
+    else:
+        values = np.asarray(series.by(by))
+        values = np.nanmedian(values.reshape(-1, *values.shape[-2:]), axis=0)[first:]
+        for level, column in zip(series.dimension(by).levels, values.T, strict=True):
+            axes.plot(x, column, label=as_text(f"{by} {level}"))
+    if series.name not in short:
+        axes.axhline(1, color="grey", lw=0.8, ls="--")
+    finish(axes, timeline, short.get(series.name, series.name if len(results.program.courses) > 1 else "Rt"))
+
+
+def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, by: str | None = None) -> Figure:
+    chosen = [results[name] for name in ([names] if isinstance(names, str) else names or results.keys())]
+    if by is not None and names is None:
+        chosen = [each for each in chosen if by in (x.name for x in each.dimensions)] or chosen
+    compared = {each.observed.result: each for each in data if by is None}
+    figure, axes = panels(sum(len(groups_of(compared[x.name])) if x.name in compared else 1 for x in chosen))
+    for series in chosen:
+        if (aligned := compared.get(series.name)) is None:
+            draw_series(axes.pop(0), results, series, by)
+            continue
+        title = short_names(results.keys())[series.name]
+        for group in groups_of(aligned):
+            draw_comparison(axes.pop(0), results, aligned, group, title, aligned.observed.values)
+    return figure

@@ -1,0 +1,157 @@
+"""Everything that a run gives back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..arrays import Value
+from ..errors import unknown
+from ..program.clock import at_times
+from ..program.program import Program, count_node, resolve, short_names
+from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
+from .series import Series
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OK, SOLVER_FAILED, PAST_STOP = -1, -2, -3
+
+
+class Results(eqx.Module):
+    """The series of a run, as `results.sir.I`, `results['sir.I']` or `results['I']`. A pytree.
+
+    A state is read at each time in `t`, and a flow is the total over the step that ends there. Where `ok` is false
+    every value is NaN, and `status` is the number of the program's check that failed, or a negative code.
+    """
+
+    t: Float[Array, "*runs time"]
+    status: Int[Array, "*runs"]
+    arrays: dict[str, Any]
+    pars: dict[str, Array]
+    constants: tuple[Array, ...]
+    program: Program = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"Results({self.t.shape[-1]} times: {', '.join(self.keys())})"
+
+    @property
+    def ok(self) -> Bool[Array, "*runs"]:
+        return self.status == OK
+
+    @property
+    def dates(self) -> np.ndarray:
+        if self.program.timeline.origin is None:
+            raise ValueError("The results have no dates, since the sim's start is a number. Use results.t.")
+        return self.program.timeline.dates(self.t)
+
+    def keys(self) -> list[str]:
+        """The full name of each series. Each disease's `Rt` is left out, as it is worked out on request."""
+        return [readout.full_name for readout in self.program.readouts]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, name: str) -> Series:
+        program = self.program
+        courses = [course.name for course in program.courses]
+        if name in courses:
+            return DiseaseResults(self, name)  # type: ignore[return-value]
+        name = resolve(name, [*self.keys(), *(f"{course}.Rt" for course in courses)], "result", UnknownResultError)
+        if name not in self.arrays:
+            values = _Rt(self, courses.index(name.partition(".")[0]))
+            return Series(self.t, (values,), (), name, "value", program.timeline)
+        readout = program.readouts[self.keys().index(name)]
+        dimensions = tuple(program.dimensions[axis] for axis in readout.axes)
+        return Series(self.t, *self.arrays[name], name, readout.kind, program.timeline, dimensions, readout.formula)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__dataclass_fields__:
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except UnknownResultError as error:
+            raise AttributeError(str(error)) from None
+
+    def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
+        """A row for each time (and run, and level of the dimensions in `by`), and a column for each series."""
+        import pandas as pd
+
+        by = [by] if isinstance(by, str) else list(by or ())
+        dimensions = {dimension.name: dimension for dimension in self.program.dimensions}
+        for name in set(by) - set(dimensions):
+            raise ValueError(unknown("dimension", name, dimensions))
+        t = np.asarray(self.t)
+        axes: dict[str, Any] = {"run": range(t.size // t.shape[-1])} if t.ndim > 1 else {}
+        axes |= {"t": t.reshape(-1, t.shape[-1])[0], **{name: dimensions[name].levels for name in by}}
+        frame = pd.MultiIndex.from_product(list(axes.values()), names=list(axes)).to_frame(index=False)
+        if self.program.timeline.origin:
+            frame.insert(list(axes).index("t"), "date", self.program.timeline.dates(frame["t"]))
+        for full, short in short_names(self.keys()).items():
+            series = self[full]
+            if set(by) <= {dimension.name for dimension in series.dimensions}:
+                frame[full if short in frame else short] = np.asarray(series.by(*by)).ravel()
+        return frame
+
+
+class UnknownResultError(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class DiseaseResults:
+    """The series of one disease, by attribute or by key."""
+
+    def __init__(self, results: Results, name: str) -> None:
+        self._results, self._name = results, name
+
+    def __repr__(self) -> str:
+        return f"Results of {self._name}: {', '.join(self.keys())}"
+
+    def __dir__(self) -> list[str]:
+        return [*self.keys(), "Rt"]
+
+    def keys(self) -> list[str]:
+        return [readout.name for readout in self._results.program.readouts if readout.module == self._name]
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in dir(self):
+            raise UnknownResultError(unknown(f"result of {self._name}:", name, dir(self)))
+        return self._results[f"{self._name}.{name}"]
+
+    def __getattr__(self, name: str) -> Series:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except UnknownResultError as error:
+            raise AttributeError(str(error)) from None
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _Rt(results: Results, index: int) -> Value:
+    if results.t.ndim > 1:
+        return jax.lax.map(lambda run: _Rt(run, index), results)
+    program = results.program
+    known = with_declared_R0(program, program.bind(results.pars, results.constants))
+    columns = at_times(program, known, results.t)
+    for each, course in enumerate(program.courses):
+        for state, name in enumerate(course.states):
+            counts = results.arrays[f"{course.name}.{name}"][0][0]
+            columns[count_node(each, state, course.shape)] = counts.reshape((-1, *course.shape))
+
+    def at_one_time(row: list[Value]) -> Value:
+        return reproduction_number(program, index, known | dict(zip(columns, row, strict=True)))
+
+    # Enough times at once to be quick, and few enough that their matrices stay within about 100 MB.
+    batch = max(1, 3_000_000 // max(matrix_size(program.courses[index]), 1) ** 2)
+    if batch >= len(results.t):
+        return jax.vmap(at_one_time)(list(columns.values()))
+    return jax.lax.map(at_one_time, list(map(jnp.asarray, columns.values())))

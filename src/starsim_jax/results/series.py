@@ -1,0 +1,165 @@
+"""One result over time."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..arrays import Value, known_value, not_negative
+from ..errors import unknown
+from ..model.dimensions import Dimension
+from ..model.timeline import ON_POINT, Timeline
+from ..model.units import DAYS_IN, in_unit, unit_name
+from ..program.nodes import Node, evaluate
+from ..program.program import slot_node
+from . import sampling
+
+
+class Series(eqx.Module):
+    """A result over time. `values` is summed over groups, except along the dimensions chosen with `by`.
+
+    A ratio, such as a prevalence, keeps its `parts` apart, and is worked out after they are summed.
+    """
+
+    t: Float[Array, "*runs time"]
+    parts: tuple[Float[Array, "*runs time ..."], ...]
+    factors: tuple[Float[Array, "*runs time"], ...]
+    name: str = eqx.field(static=True)
+    kind: str = eqx.field(static=True)
+    timeline: Timeline = eqx.field(static=True)
+    dimensions: tuple[Dimension, ...] = eqx.field(static=True, default=())
+    formula: Node | None = eqx.field(static=True, default=None)
+    shown: tuple[str, ...] = eqx.field(static=True, default=())
+
+    def __repr__(self) -> str:
+        return f"Series({self.name}{''.join(f', by {name}' for name in self.shown)}: {self.values})"
+
+    @property
+    def values(self) -> Float[Array, "*runs time ..."]:
+        shown, start = [self._axis(name) for name in self.shown], self.t.ndim
+        hidden = tuple(axis for axis in range(start, start + len(self.dimensions)) if axis not in shown)
+        order = [*range(start), *(start + sorted(shown).index(axis) for axis in shown)]
+        return self.combined(lambda part: part.sum(hidden).transpose(order) if self.dimensions else part, len(shown))
+
+    def combined(self, reduce: Callable[[Value], Value], new_axes: int) -> Value:
+        """The result for the groups that `reduce` makes of each part, along `new_axes` axes after time."""
+        parts = [reduce(part) for part in self.parts]
+        if self.formula is None:
+            return parts[0]
+        known = {slot_node(i): part for i, part in enumerate(parts)}
+        known |= {slot_node(-1 - i): x.reshape(x.shape + (1,) * new_axes) for i, x in enumerate(self.factors)}
+        return evaluate(self.formula, known)
+
+    def _axis(self, name: str) -> int:
+        names = [dimension.name for dimension in self.dimensions]
+        if name not in names:
+            raise ValueError(unknown(f"dimension of {self.name}:", name, names))
+        return self.t.ndim + names.index(name)
+
+    def dimension(self, name: str) -> Dimension:
+        return self.dimensions[self._axis(name) - self.t.ndim]
+
+    def by(self, *names: str) -> Series:
+        """The same series, whose `values` have an axis for each of these dimensions, after time."""
+        return dataclasses.replace(self, shown=tuple(dict.fromkeys(self.dimension(name).name for name in names)))
+
+    def select(self, **levels: Any) -> Series:
+        """Some groups only: `select(age=15)`, `select(age='15-64')` or `select(risk=['low', 'mid'])`."""
+        series = self
+        for name, wanted in levels.items():
+            axis, dimension = series._axis(name), series.dimension(name)
+            is_list = isinstance(wanted, list | tuple | np.ndarray)
+            indices = list(dict.fromkeys(i for x in (wanted if is_list else [wanted]) for i in dimension.matching(x)))
+            kept = Dimension(name, tuple(dimension.levels[index] for index in indices))
+            series = dataclasses.replace(
+                series,
+                parts=tuple(jnp.take(part, np.array(indices), axis) for part in series.parts),
+                dimensions=tuple(kept if each is dimension else each for each in series.dimensions),
+                shown=tuple(each for each in series.shown if is_list or each != name),
+            )
+        return series
+
+    def _plain(self) -> Series:
+        if self.formula is None:
+            return self
+        dimensions = tuple(map(self.dimension, self.shown))
+        return dataclasses.replace(self, parts=(self.values,), factors=(), formula=None, dimensions=dimensions)
+
+    def cum(self) -> Series:
+        """The running total."""
+        plain = self._plain()
+        return dataclasses.replace(plain, parts=(jnp.cumsum(plain.parts[0], self.t.ndim - 1),), kind="state")
+
+    @property
+    def times(self) -> np.ndarray:
+        """The time points as numbers, even under `jit`."""
+        known = known_value(self.t)
+        if known is not None:
+            return known.reshape(-1, known.shape[-1])[0]
+        if self.t.shape[-1] != self.timeline.steps + 1:
+            raise ValueError("Under jit or vmap, only a whole run's series knows its times. Resample it once, whole.")
+        return self.timeline.points
+
+    def resample(self, period: Any) -> Series:
+        """A flow's totals over, or a state's values at the end of, each 'week', 'month', 'year' or other period.
+
+        Like any series it starts at `start`, and the last period may be cut short by `stop`. With dates, months and
+        years are those of the calendar.
+        """
+        points = self.times
+        ends = _period_ends(self.timeline, points[0], points[-1], period)
+        starts = np.append(ends[0], ends[:-1])
+        sampler = (
+            sampling.over_periods(points, starts, ends) if self.kind == "flow" else sampling.at_times(points, ends)
+        )
+        return self.sampled(sampler, ends)
+
+    def sampled(self, sampler: sampling.Sampler, t: Value) -> Series:
+        axis = self.t.ndim - 1
+        parts = tuple(sampler(part, axis) for part in self.parts)
+        if sampler.indices.shape[1] > 1 and self.formula is None:
+            # Interpolation may overshoot zero where the series itself does not.
+            parts = (jnp.where(self.parts[0].min() < 0, parts[0], not_negative(parts[0])),)
+        # A factor is a level, not a total, so over a period it is averaged.
+        mean = sampler._replace(weights=sampler.weights / jnp.maximum(sampler.weights.sum(1, keepdims=True), 1e-30))
+        return dataclasses.replace(
+            self,
+            t=jnp.broadcast_to(t, self.t.shape[:-1] + t.shape),
+            parts=parts,
+            factors=tuple(mean(x, axis) for x in self.factors),
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype)
+
+    def __len__(self) -> int:
+        return self.t.shape[0]
+
+    def __iter__(self) -> Any:
+        return iter(self.values)
+
+    def __getitem__(self, index: Any) -> Value:
+        return self.values[index]
+
+
+def _period_ends(timeline: Timeline, start: float, stop: float, period: Any) -> np.ndarray:
+    name = unit_name(period) if isinstance(period, str) else None
+    if timeline.origin and name in ("month", "year"):
+        unit = f"datetime64[{name[0].upper()}]"
+        firsts = np.arange(*(timeline.dates([start, stop]).astype(unit) + np.array([0, 1]))).astype("datetime64[s]")
+        ends = np.array([timeline.time_of(date, "") for date in firsts])
+    else:
+        length = DAYS_IN[name] / DAYS_IN[timeline.unit] if name else in_unit(period, timeline.unit, "The period")
+        if not length >= timeline.dt * (1 - ON_POINT):
+            raise ValueError(
+                f"The period must be at least one step (dt = {timeline.dt:g}). For finer results, lower dt."
+            )
+        ends = start + length * np.arange((stop - start) // length + 1)
+    slack = ON_POINT * timeline.dt
+    return np.concatenate([[start], ends[(ends > start + slack) & (ends < stop - slack)], [stop]])

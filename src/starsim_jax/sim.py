@@ -1,0 +1,369 @@
+"""`Sim`: a thin handle that lowers a model, chooses its solver, runs it and holds the results."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from .arrays import is_traced, known_value
+from .errors import CapabilityError, SolverError, checked_options, unknown
+from .inference.density import LogDensity
+from .inference.fit import Fit, density_of, fit_sim
+from .inference.target import aligned_for, require_likelihood
+from .model.demography import Demography
+from .model.dimensions import read_splits
+from .model.mixing import Network
+from .model.scenario import Scenario
+from .model.timeline import Timeline
+from .program.description import describe_model, layout
+from .program.disease import Disease
+from .program.equations import printed
+from .program.lowering import Lowered, lower
+from .program.program import resolve, short_names
+from .program.reproduction import at_start
+from .results.commentary import opening_lines, small_count_notes, summary
+from .results.data import Aligned, SimData, align
+from .results.plots import plot_results
+from .results.results import OK, Results
+from .settings import options
+from .simulator import Model, as_leaf
+from .solvers.base import Solver
+from .solvers.choice import choose_solver, named_solver
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_UNAVAILABLE = ("people", "interventions", "analyzers", "connectors", "branching", "burn_in")
+_NOT_TRACING = get_opaque_trace_state()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Arguments:
+    """`sim.pars`: the arguments that a sim was made with."""
+
+    modules: Any
+    networks: Any
+    total_pop: Any
+    n_agents: Any
+    start: Any
+    stop: Any
+    dt: Any
+    unit: Any
+    solver: Any
+    stratify: Any
+    aging: bool
+    demographics: Any
+    data: SimData | None
+    pars: Mapping[str, Any]
+    approximations: str | None
+    rand_seed: int
+    verbose: int | None
+
+
+class Sim:
+    """Diseases in a population, over a span of time.
+
+    `modules` is a disease or a list of them, with any births, deaths and transfers. `start` and `stop` are numbers
+    or dates, and bare numbers everywhere are in `unit`. `pars` overrides parameters by name. `approximations` is
+    None to note each approximation, 'allow' to make them quietly, or 'error' to refuse them.
+    """
+
+    @checked_options("ss.Sim", unavailable=_UNAVAILABLE)
+    def __init__(
+        self,
+        modules: Any = None,
+        networks: Any = None,
+        *,
+        diseases: Any = None,
+        total_pop: Any = None,
+        n_agents: int | None = None,
+        start: Any = 0,
+        stop: Any = None,
+        dt: Any = None,
+        unit: str | None = None,
+        solver: str | Solver = "auto",
+        stratify: Mapping[str, Any] | None = None,
+        aging: bool = False,
+        demographics: Any = None,
+        data: Any = None,
+        pars: Mapping[str, Any] | None = None,
+        approximations: str | None = None,
+        rand_seed: int = 1,
+        verbose: int | None = None,
+    ) -> None:
+        if approximations not in (None, "allow", "error"):
+            raise ValueError(unknown("value of approximations=", approximations, ["allow", "error"]))
+        named_solver(solver)
+        modules, pars = _listed(modules) + _listed(diseases), dict(pars or {})
+        data = data if data is None or isinstance(data, SimData) else SimData(data)
+        given = locals()
+        self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
+        self.scenario = _scenario(self.pars)
+        self.data = data
+        self.solver: Solver | None = None
+        self.notes: list[str] = []
+        self._lowered: Lowered | None = None
+        self._model: Model | None = None
+        self._results: Results | None = None
+        self._reason = ""
+        # A sim built inside a transformed function may hold tracers, which must not outlive it.
+        if get_opaque_trace_state() == _NOT_TRACING:
+            for disease in self.scenario.diseases:
+                disease._scenario = self.scenario  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        timeline, names = self.scenario.timeline, ", ".join(self.diseases)
+        span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
+        return f"Sim({names}; {span}; {'not run' if self._results is None else f'run by {self.solver}'})"
+
+    def __getattr__(self, name: str) -> Disease:
+        if name.startswith("_") or "scenario" not in vars(self) or name not in self.diseases:
+            if isinstance(getattr(type(self), name, None), property):
+                # An AttributeError from inside a property lands here, where its cause would be lost.
+                return getattr(type(self), name).fget(self)
+            raise AttributeError(unknown("attribute of the sim", name, [x for x in dir(self) if x[0] != "_"]))
+        return self.diseases[name]
+
+    @property
+    def diseases(self) -> dict[str, Disease]:
+        """Each disease by name, with this sim's mixing for its `R0()` and `equations()`."""
+        return {each.name: each.in_scenario(self.scenario) for each in self.scenario.diseases}  # type: ignore[attr-defined]
+
+    def new(self, **changes: Any) -> Sim:
+        """A fresh copy, with any of the arguments changed. `pars` adds to the overrides that the sim has."""
+        arguments = dict(vars(self.pars))
+        if changes.get("pars"):
+            is_replaced = {name.rpartition(".")[2] for name in changes["pars"] if "." not in name}
+            kept = {k: v for k, v in self.pars.pars.items() if k.rpartition(".")[2] not in is_replaced}
+            changes["pars"] = kept | dict(changes["pars"])
+        if "diseases" in changes:
+            arguments["modules"] = [module for module in self.pars.modules if not isinstance(module, Disease)]
+        owners = [(disease, disease._scenario) for disease in self.scenario.diseases]
+        sim = Sim(**(arguments | changes))
+        for disease, scenario in owners:
+            disease._scenario = scenario  # type: ignore[attr-defined]
+        return sim
+
+    def stratify(self, **dimensions: Any) -> Self:
+        """Add dimensions to this sim, which is then to be run again."""
+        vars(self).update(vars(Sim(**(vars(self.pars) | {"stratify": {**(self.pars.stratify or {}), **dimensions}}))))
+        return self
+
+    @property
+    def verbose(self) -> bool:
+        return bool(options.verbose if self.pars.verbose is None else self.pars.verbose)
+
+    @property
+    def lowered(self) -> Lowered:
+        if self._lowered is None:
+            self._lowered = lower(self.scenario)
+        return self._lowered
+
+    def init(self) -> Self:
+        """Check the model, lower it and choose the solver."""
+        if self._model is None:
+            lowered = self.lowered
+            solver, self._reason = choose_solver(
+                self.pars.solver, lowered.remarks, self.pars.approximations, list(self.diseases)
+            )
+            model = Model(
+                {k: as_leaf(v) for k, v in lowered.values.items()},
+                tuple(map(as_leaf, lowered.constants)),
+                lowered.program,
+                solver,
+            )
+            self.solver = solver.settled(
+                lowered.program, lambda: None if _holds_tracers(model) else at_start(model.program, model.known())
+            )
+            self._comparisons()
+            for text in lowered.remarks.warnings:
+                warnings.warn(text, stacklevel=2)
+            self.notes = [note.text for note in lowered.remarks.notes]
+            self._model = dataclasses.replace(model, solver=self.solver)
+        return self
+
+    def _comparisons(self) -> list[Aligned]:
+        """The data against the results. A likelihood given later may yet claim a column, so extras wait until then."""
+        return [] if self.data is None else align(self.data, self.lowered.program, reserved=None)
+
+    @property
+    def model(self) -> Model:
+        """The simulation as a pytree and a pure function, for `jit`, `vmap` and `grad`."""
+        model = self.init()._model
+        assert model is not None
+        return model
+
+    def run(self) -> Self:
+        """Run from `start` to `stop`. Raises if the solver cannot give a trustworthy answer."""
+        self.init()
+        if self.data is not None:
+            aligned_for(self.lowered, self.data)
+        self._say(self._solver_lines())
+        self.run_quietly()
+        if not _holds_tracers(self.results):
+            self._say(opening_lines(self.lowered, self.results))
+            self._say(f"  note: {text}" for text in self.notes[len(self.lowered.remarks.notes) :])
+        return self
+
+    def run_quietly(self) -> Self:
+        """`run()`, without printing anything."""
+        results = self.model()
+        self._raise_unless_ok(results)
+        self._results = results
+        after = [] if _holds_tracers(results) else small_count_notes(results)
+        self.notes = [*(note.text for note in self.lowered.remarks.notes), *after]
+        return self
+
+    def _raise_unless_ok(self, results: Results) -> None:
+        status = known_value(results.status)
+        if status is not None and status != OK:
+            raise SolverError(self.model.problem(int(status)))
+
+    def _say(self, lines: Iterable[str]) -> None:
+        for line in lines if self.verbose else ():
+            print(line)
+
+    def _solver_lines(self) -> Iterator[str]:
+        is_quiet = self.pars.approximations == "allow"
+        notes = [note for note in self.lowered.remarks.notes if not (is_quiet and note.is_approximation)]
+        yield from (f"  note: {note.text}" for note in notes if note.precedes_solver)
+        yield f"solver: {self.solver} ({self._reason})"
+        yield from (f"  note: {note.text}" for note in notes if not note.precedes_solver)
+
+    @property
+    def results(self) -> Results:
+        if self._results is None:
+            raise RuntimeError("The sim has no results yet. Call sim.run() first.")
+        return self._results
+
+    def describe(self) -> str:
+        """Print, and return, what the model is, how it would be run, and why."""
+        lowered = self.lowered
+        try:
+            self.init()
+            rows = [("solver", f"{self.solver!s:<38} [{self._reason}]")]
+        except CapabilityError:
+            rows = [("solver", "none: the model cannot run as it stands")]
+        needs = lowered.remarks.needs_agents
+        rows += [("solver", f"needs agents: {reason}") for reason in needs]
+        if self.pars.solver != "auto":
+            rows.append(
+                (
+                    "solver",
+                    f"'auto' would {'need agents' if needs else 'choose ode: every part has a compartmental form'}",
+                )
+            )
+        is_stepped = bool(lowered.program.nodes("python"))
+        plan = (
+            "one compiled run, which calls Python once a step" if is_stepped else "the whole run in one compiled call"
+        )
+        return printed(layout([*rows, *describe_model(lowered), ("plan", plan)]))
+
+    def _run_results(self) -> Results:
+        return (self.run() if self._results is None else self).results
+
+    def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
+        """Plot some results, or all, with the data drawn over them; or with a line for each level of `by`."""
+        return plot_results(self._run_results(), self._comparisons(), results, by)
+
+    def summarize(self) -> pd.DataFrame:
+        """Print, and return, each result's peak, its last value and, for a flow, its total."""
+        import pandas as pd
+
+        frame = pd.DataFrame.from_dict(summary(self._run_results()), orient="index")
+        print(frame.to_string(float_format=lambda value: f"{value:.6g}", na_rep=""))
+        return frame
+
+    def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
+        """The results as a data frame: a row for each time and each level of `by`, and a column for each series."""
+        return self._run_results().to_df(by)
+
+    def gradient(self, of: str | Callable[[Results], Any], pars: Sequence[str] | None = None) -> dict[str, Any]:
+        """The derivative of a result at every time, or of a function of the results, by each parameter."""
+        model = self.model
+        names = [
+            resolve(name, model.pars, "parameter") for name in ([pars] if isinstance(pars, str) else pars or model.pars)
+        ]
+        start = {name: model.pars[name] for name in names}
+
+        def value(values: dict[str, Any]) -> Any:
+            results = model(values)
+            output: Any = results[of] if isinstance(of, str) else of(results)
+            return jnp.asarray(getattr(output, "values", output), float)
+
+        self._raise_unless_ok(model())
+        outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
+        slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
+        return {
+            short: np.asarray(slopes[name])[()] for name, short in short_names(model.pars).items() if name in slopes
+        }
+
+    def log_density(self, likelihood: Any = None, pars: Any = None, weights: Any = None) -> LogDensity:
+        """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""
+        density = density_of(self, pars, likelihood, weights)[1]
+        require_likelihood(density, "A log density")
+        return density
+
+    def fit(
+        self,
+        pars: Any = None,
+        likelihood: Any = None,
+        weights: Any = None,
+        method: Any = "lbfgs",
+        rand_seed: int | None = None,
+        **settings: Any,
+    ) -> Fit:
+        """Fit the parameters that have bounds or a prior, or those in `pars`, to the data. The sim is not changed.
+
+        `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
+        data's mean is minimised. `method` is 'lbfgs', 'adam' or an optax optimiser for the best point, or 'nuts'
+        for the posterior.
+        """
+        seed = self.pars.rand_seed if rand_seed is None else rand_seed
+        return fit_sim(self, pars, likelihood, weights, method, seed, settings)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _scenario(arguments: Arguments) -> Scenario:
+    parts = [*arguments.modules, *_listed(arguments.networks), *_listed(arguments.demographics)]
+    for part in parts:
+        if not isinstance(part, Disease | Demography | Network):
+            raise TypeError(
+                f"A sim is made of diseases, networks, births, deaths and transfers, not {part!r}. Put transitions in "
+                "ss.Disease(...), and a matrix in ss.contacts(...)."
+            )
+    start, stop, data = arguments.start, arguments.stop, arguments.data
+    timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
+    if stop is None and data is not None:
+        last = max(data.on_axis(timeline).max(), timeline.start + timeline.dt)
+        timeline = Timeline.build(start, last, arguments.dt, timeline.unit, reach_stop=True)
+    diseases, demography, networks = (
+        tuple(x for x in parts if isinstance(x, kind)) for kind in (Disease, Demography, Network)
+    )
+    return Scenario(
+        diseases,  # type: ignore[arg-type]
+        timeline,
+        demography,  # type: ignore[arg-type]
+        networks,  # type: ignore[arg-type]
+        read_splits(arguments.stratify),
+        arguments.aging,
+        arguments.total_pop,
+        arguments.n_agents,
+        arguments.pars,
+    )
+
+
+def _holds_tracers(tree: Any) -> bool:
+    return any(map(is_traced, jax.tree.leaves(tree)))

@@ -1,0 +1,212 @@
+"""`sim.model`: a whole simulation as a pytree, and as a pure function of its values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from .arrays import Value, is_traced, not_negative
+from .model.distributions import whole_number
+from .model.parameters import plain_value
+from .program.checks import first_failure, initial_known
+from .program.clock import at_time
+from .program.context import fitted_to
+from .program.dynamics import state_counts
+from .program.nodes import Known, evaluate
+from .program.program import Program, count_node, resolve
+from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
+from .results.reporting import Pending, counted, nothing_pending, read_out
+from .results.results import OK, PAST_STOP, SOLVER_FAILED, Results
+from .solvers.base import Advanced, Solver
+from .solvers.derivatives import with_best_derivative
+
+# A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
+CHECKPOINT_ABOVE = 2**22
+
+
+class RunState(eqx.Module):
+    """A run, `step` steps in. `pars` are the values given to `init`, which stand in for the model's own."""
+
+    step: Int[Array, ""]
+    status: Int[Array, ""]
+    solver: Any
+    pending: tuple[Pending, ...]
+    pars: dict[str, Array]
+
+    @property
+    def counts(self) -> tuple[Array, ...]:
+        """For each disease, an array shaped (compartments, *groups)."""
+        return self.solver.counts
+
+
+class Model(eqx.Module):
+    """A simulation as a pytree: `model(pars)` runs it, and `jit`, `vmap` and `grad` apply.
+
+    `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
+    and the weights of a neural network. The program and the solver are static.
+    """
+
+    pars: dict[str, Array]
+    constants: tuple[Array, ...]
+    program: Program = eqx.field(static=True)
+    solver: Solver = eqx.field(static=True)
+
+    def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
+        """The results from `start` to `stop`, with `pars` in place of the model's own values."""
+        return _run(self.with_pars(pars), key)
+
+    def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
+        """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
+        return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
+
+    def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
+        if pars is not None and not isinstance(pars, Mapping):
+            raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
+        parameters, values = {parameter.name: parameter for parameter in self.program.parameters}, {}
+        for name, given in (pars or {}).items():
+            parameter = parameters[resolve(name, parameters, "parameter")]
+            if parameter.name in values:
+                raise ValueError(f"{parameter.name} is given twice, under two names.")
+            value = plain_value(given, parameter.unit, name, self.program.timeline.unit)
+            values[parameter.name] = fitted_to(parameter.shape, value, name)
+        return values
+
+    def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
+        """The state at `start`, for `advance`."""
+        return _init_jitted(self, self._by_full_name(pars), key)
+
+    def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
+        """The state `steps` steps on, and the results at the end of each of them."""
+        return _advance(self, state, whole_number(steps, "steps"))
+
+    def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
+        """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
+        names = [course.name for course in self.program.courses]
+        if disease is None and len(names) > 1:
+            raise ValueError(f"Say whose R0, with disease=: {' or '.join(map(repr, names))}.")
+        return _R0(self.with_pars(pars), names.index(resolve(disease or names[0], names, "disease")))
+
+    def problem(self, status: int) -> str:
+        """In words, why results with this `status` are not `ok`."""
+        if status >= 0:
+            return self.program.checks[status].message("out of range")
+        return self.solver.failure() if status == SOLVER_FAILED else "The run was advanced past the sim's stop."
+
+    def known(self, overrides: Mapping[str, Value] | None = None) -> Known:
+        """The values of the program's leaves."""
+        return with_declared_R0(self.program, self.program.bind({**self.pars, **(overrides or {})}, self.constants))
+
+
+def as_leaf(value: Value) -> Array:
+    """A value as a JAX array. It stays concrete even inside a transformed function."""
+    if is_traced(value):
+        return value
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.asarray(value))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _R0(model: Model, index: int) -> Array:
+    return basic_reproduction_number(model.program, index, model.known())
+
+
+def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
+    solver = model.solver.init(model.program, at_start(model.program, known), key)
+    pending = tuple(map(nothing_pending, model.program.outcomes))
+    return RunState(jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars)
+
+
+@jax.jit
+def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
+    return _init(model, pars, model.known(pars), key)
+
+
+@jax.jit
+def _run(model: Model, key: Value) -> Results:
+    def run(inputs: tuple[Model, Value], forward: bool) -> Results:
+        model, key = inputs
+        known = model.known()
+        return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1]
+
+    return with_best_derivative(run, (model, key))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
+    def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
+        model, state = inputs
+        return _steps(model, model.known(state.pars), state, state.step, steps, forward)
+
+    return with_best_derivative(run, (model, state))
+
+
+def _steps(
+    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
+) -> tuple[RunState, Results]:
+    """Advance and report. A whole run, whose `first` is the Python number 0, also reports its start."""
+    program, timeline = model.program, model.program.timeline
+    advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
+    counts = {
+        count_node(index, each, course.shape): not_negative(values)
+        for index, course in enumerate(program.courses)
+        for each, values in enumerate(advanced.counts[index])
+    }
+    status = first_failure(program, dict(known), first, steps, counts | held)
+    status = jnp.where((status == OK) & ~advanced.ok, SOLVER_FAILED, status)
+    status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
+    status = jnp.where(state.status == OK, status, state.status).astype(int)
+    flows, pending = counted(program, dict(known), advanced.totals, state.pending)
+    columns, indices = counts | flows | held, first + np.arange(1, steps + 1)
+    if isinstance(first, int):
+        start, indices = initial_known(program, dict(known)), np.arange(steps + 1)
+        start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
+        columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
+    times = timeline.start + timeline.dt * indices
+    # Multiplying, where selecting would do for the values, makes the gradient NaN too, and not a plausible zero.
+    spoilt = jnp.where(status == OK, 1.0, jnp.nan)
+    arrays = jax.tree.map(lambda values: values * spoilt, read_out(program, dict(known), times, columns))
+    results = Results(jnp.asarray(times, float), status, arrays, model.pars | state.pars, model.constants, program)
+    return RunState(state.step + steps, status, advanced.state, pending, state.pars), results
+
+
+def _in_chunks(
+    model: Model, known: Known, state: Any, first: Value, steps: int, forward: bool
+) -> tuple[Advanced, Known]:
+    """The solver's steps, and the value in each of any Python function that has to be called back."""
+    program, timeline = model.program, model.program.timeline
+    callbacks = program.nodes("python")
+    size = sum(counts.size for counts in state.counts)
+    length = 1 if callbacks else math.isqrt(steps) if size * steps > CHECKPOINT_ABOVE else steps
+
+    def chunk(count: int, state: Any, start: Value) -> tuple[Any, Any]:
+        now = dict(known)
+        if callbacks:
+            middle = jnp.asarray(timeline.start + timeline.dt * (start + 0.5))
+            inputs = now | at_time(program, now, middle) | state_counts(program, state.counts)
+            now |= {node: evaluate(node, inputs) for node in callbacks}
+        advanced = model.solver.advance(program, now, state, start, count, forward)
+        return advanced.state, (advanced.counts, advanced.totals, advanced.ok[None], [now[x][None] for x in callbacks])
+
+    if length == steps:
+        state, outputs = chunk(steps, state, first)
+    else:
+        each = functools.partial(chunk, length)
+        starts = first + length * jnp.arange(steps // length)
+        state, outputs = jax.lax.scan(
+            each if forward or callbacks else jax.checkpoint(each, prevent_cse=False), state, starts
+        )
+        outputs = jax.tree.map(lambda values: values.reshape((-1, *values.shape[2:])), outputs)
+        if rest := steps % length:
+            state, last = chunk(rest, state, first + steps - rest)
+            outputs = jax.tree.map(lambda *values: jnp.concatenate(values), outputs, last)
+    counts, totals, ok, held = outputs
+    return Advanced(state, counts, totals, ok.all()), dict(zip(callbacks, held, strict=True))
