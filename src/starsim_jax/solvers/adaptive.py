@@ -61,7 +61,7 @@ _INTERPOLANT = _interpolant()
 
 
 class Step(NamedTuple):
-    """Where a step ends, what it adds to the counters, and the interpolants of (counts, counters), if needed."""
+    """Where a step ends, what it adds to the counters, and the interpolants of (states, counters), if needed."""
 
     counts: Counts
     gains: tuple[Value, ...]
@@ -89,6 +89,11 @@ class Record(NamedTuple):
     back: Value
 
 
+def like(pattern: Any, tree: Any) -> Any:
+    """`tree`, with None wherever `pattern` has it."""
+    return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
+
+
 def _combination(weights: Sequence[Value], slopes: Sequence[Value]) -> Value:
     return functools.reduce(operator.add, map(operator.mul, weights, slopes))
 
@@ -109,7 +114,7 @@ def take_step(
     if segment.reach is not None:
         curves = jax.tree.map(
             lambda *k: length * _combination(_INTERPOLANT.reshape((7, 4) + (1,) * k[0].ndim), k),
-            *((stage.counts, stage.counters) for stage in stages),
+            *((system.states(stage.counts), stage.counters) for stage in stages),
         )
     before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
     sizes = tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True))
@@ -126,7 +131,7 @@ def _tolerance(system: System, error: Value) -> float:
     if error.dtype != jnp.float64:
         return 1e-5
     # The estimate can miss the error at a jump by a factor of 50.
-    return 2e-8 if system.may_jump else 1e-6
+    return 1e-7 if system.may_jump else 1e-5
 
 
 def attempt(system: System, fixed: Any, segment: Segment, progress: Progress) -> tuple[Progress, Value]:
@@ -159,14 +164,14 @@ def read(system: System, counts: Counts, totals: Any, curves: Any, back: Value) 
     if curves is None:
         return system.states(counts), totals, jax.tree.map(jnp.zeros_like, totals)
     moved, since = jax.tree.map(lambda c: back * (c[0] + back * (c[1] + back * (c[2] + back * c[3]))), curves)
-    states = system.states(tuple(map(operator.add, counts, moved)))
+    states = jax.tree.map(operator.add, like(moved, system.states(counts)), moved)
     return states, jax.tree.map(operator.add, totals, since), jax.tree.map(operator.neg, since)
 
 
 def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> Progress:
     totals, curves = system.zero_totals(), None
     if segment.reach is not None:
-        curves = jax.tree.map(lambda value: jnp.zeros((4, *value.shape)), (counts, totals))
+        curves = jax.tree.map(lambda value: jnp.zeros((4, *value.shape)), (system.states(counts), totals))
     return Progress(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
 
 
@@ -179,7 +184,13 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             return progress, state[1] + 1, state[2] + held
 
         limit = jnp.where(ok, MOST_ATTEMPTS, 0)
-        progress, _, steps = lax.while_loop(lambda s: (s[0].ahead < 1) & (s[1] < limit), again, (before, 0, 0))
+        # Totals and interpolants go round the inner loop, not through it, so that XLA can drop those nobody reads.
+        start = starting(system, segment, before.counts, before.proposal)._replace(ahead=before.ahead, span=before.span)
+        progress, _, steps = lax.while_loop(lambda s: (s[0].ahead < 1) & (s[1] < limit), again, (start, 0, 0))
+        progress = progress._replace(
+            totals=jax.tree.map(operator.add, before.totals, progress.totals),
+            curves=jax.tree.map(lambda new, old: jnp.where(steps > 0, new, old), progress.curves, before.curves),
+        )
         ok &= progress.ahead >= 1
         back = (1 - progress.ahead) / progress.span
         states, totals, since = read(system, progress.counts, progress.totals, progress.curves, back)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..arrays import Value
-from .adaptive import MOST_ATTEMPTS, Record, Step, attempt, read, starting, take_step
+from .adaptive import MOST_ATTEMPTS, Record, Step, attempt, like, read, starting, take_step
 from .system import Counts, Problem, Segment, Solution, System
 
 WINDOW = 32
@@ -42,11 +42,6 @@ def _zeros(tree: Any) -> Any:
 
 def _add(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)
-
-
-def _like(pattern: Any, tree: Any) -> Any:
-    """`tree`, with None wherever `pattern` has it."""
-    return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
 
 
 def _written(tape: Tape, step: Value, entry: Tape) -> Tape:
@@ -85,9 +80,9 @@ def _through_step(
     def step(counts: Counts, moving_fixed: Any, moving_segment: Any) -> Step:
         values = eqx.combine(moving_fixed, fixed), eqx.combine(moving_segment, segment)
         taken = take_step(system, *values, counts, entry.at, entry.span)[0]
-        return _like(Step(after.counts, totals, after.curves), taken)
+        return like(Step(after.counts, totals, after.curves), taken)
 
-    _, pull = jax.vjp(step, entry.counts, _like(after.fixed, fixed), _like(after.segment, segment))
+    _, pull = jax.vjp(step, entry.counts, like(after.fixed, fixed), like(after.segment, segment))
     counts, of_fixed, of_segment = pull(Step(after.counts, totals, after.curves))
     return Sensitivity(counts, _zeros(after.curves), _add(after.fixed, of_fixed), _add(after.segment, of_segment))
 
@@ -96,8 +91,8 @@ def _through_segment(system: System, fixed: Any, carry: Any, row: Any) -> tuple[
     (sensitivity, later_totals, tape), (segment, record, states, totals) = carry, row
 
     def reading(counts: Counts, curves: Any) -> Any:
-        zeros = _like(totals, system.zero_totals())
-        return _like((states, totals, totals), read(system, counts, zeros, curves, record.back))
+        zeros = like(totals, system.zero_totals())
+        return like((states, totals, totals), read(system, counts, zeros, curves, record.back))
 
     counts, curves = jax.vjp(reading, sensitivity.counts, sensitivity.curves)[1]((states, totals, later_totals))
     sensitivity = sensitivity._replace(
@@ -129,7 +124,7 @@ def pull_back(system: System, problem: Problem, record: Record, cotangent: Solut
     one_row = functools.partial(jax.tree.map, lambda column: jnp.zeros(column.shape[1:], column.dtype))
     start = Sensitivity(
         counts,
-        curves and (curves[0], _like(cotangent.totals, curves[1])),
+        curves and like((cotangent.states, cotangent.totals), curves),
         _zeros(wanted.fixed),
         one_row(wanted.segments),
     )
@@ -140,4 +135,4 @@ def pull_back(system: System, problem: Problem, record: Record, cotangent: Solut
         (problem.segments, record, cotangent.states, cotangent.totals),
         reverse=True,
     )
-    return Problem(_like(wanted.counts, end.counts), _zeros(wanted.step), end.fixed, segments)
+    return Problem(like(wanted.counts, end.counts), _zeros(wanted.step), end.fixed, segments)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..arrays import Value
-from .adaptive import MOST_ATTEMPTS
+from .adaptive import MOST_ATTEMPTS, like
 from .system import Problem, Segment, Solution, System
 
 # (slope of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)
@@ -40,7 +40,7 @@ def pull_back(
 ) -> Any:
     def solve(moving: Problem) -> Solution:
         solution = integrate(system, crossing, True, eqx.combine(moving, problem))[0]
-        return jax.tree.map(lambda c, x: None if c is None else x, cotangent, solution, is_leaf=lambda x: x is None)
+        return like(cotangent, solution)
 
     return jax.vjp(solve, wanted)[1](cotangent)[0]
 
