@@ -28,6 +28,7 @@ from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, SOLVER_FAILED, Results
 from .solvers.base import Advanced, Solver
 from .solvers.derivatives import with_best_derivative
+from .solvers.loops import varying_like
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
@@ -199,7 +200,7 @@ def _in_chunks(
     if length == steps:
         state, outputs = chunk(steps, state, first)
     else:
-        each = functools.partial(chunk, length)
+        each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
         starts = first + length * jnp.arange(steps // length)
         state, outputs = jax.lax.scan(
             each if forward or callbacks else jax.checkpoint(each, prevent_cse=False), state, starts

@@ -16,7 +16,7 @@ def _removal(source: State, dest: State, dur_inf: Any, p_death: Any) -> Transiti
     return Transition(source, dests, dur=par(dur_inf, name="dur_inf"))
 
 
-def _seeded(model: type, options: dict[str, Any]) -> dict[str, Any]:
+def _completed(model: type, options: dict[str, Any]) -> dict[str, Any]:
     """The other keywords, which are options or further members. A stray number is a misspelt parameter."""
     known = [*list(inspect.signature(model).parameters)[:-1], *OPTIONS]
     for name, value in options.items():
@@ -24,7 +24,7 @@ def _seeded(model: type, options: dict[str, Any]) -> dict[str, Any]:
             raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
     init = options.get("init")
     is_seeded = options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "I"} & set(init or ())
-    return options if is_seeded else {"init_prev": 0.01, **options}
+    return {"name": model.__name__.lower()} | ({} if is_seeded else {"init_prev": 0.01}) | options
 
 
 class SIR(Disease):
@@ -33,7 +33,7 @@ class SIR(Disease):
     def __init__(self, beta: Any = 0.3, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I, R = states("S I R")
         super().__init__(
-            infection=S >> I @ beta * I, recovery=_removal(I, R, dur_inf, p_death), **_seeded(SIR, options)
+            infection=S >> I @ beta * I, recovery=_removal(I, R, dur_inf, p_death), **_completed(SIR, options)
         )
 
 
@@ -43,7 +43,7 @@ class SIS(Disease):
     def __init__(self, beta: Any = 0.3, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I = states("S I")
         super().__init__(
-            infection=S >> I @ beta * I, recovery=_removal(I, S, dur_inf, p_death), **_seeded(SIS, options)
+            infection=S >> I @ beta * I, recovery=_removal(I, S, dur_inf, p_death), **_completed(SIS, options)
         )
 
 
@@ -58,5 +58,5 @@ class SEIR(Disease):
             infection=S >> E @ beta * I,
             onset=Transition(E, I, dur=par(dur_exp, name="dur_exp")),
             recovery=_removal(I, R, dur_inf, p_death),
-            **_seeded(SEIR, options),
+            **_completed(SEIR, options),
         )

@@ -138,21 +138,21 @@ class Target:
     """`I @ rate`, waiting for its source. It takes arithmetic because `@` binds as tightly as `*`."""
 
     destination: Any
-    value: Expr
+    value: Any
 
     __array_ufunc__ = None
 
     def __mul__(self, other: Any) -> Target:
-        return Target(self.destination, self.value * other)
+        return Target(self.destination, as_expr(self.value) * other)
 
     def __truediv__(self, other: Any) -> Target:
-        return Target(self.destination, self.value / other)
+        return Target(self.destination, as_expr(other).__rtruediv__(self.value))
 
     def __add__(self, other: Any) -> Target:
-        return Target(self.destination, self.value + other)
+        return Target(self.destination, as_expr(self.value) + other)
 
     def __sub__(self, other: Any) -> Target:
-        return Target(self.destination, self.value - other)
+        return Target(self.destination, as_expr(self.value) - other)
 
 
 def apply(function: Callable[..., Any], *args: Any) -> Expr:

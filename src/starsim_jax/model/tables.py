@@ -109,7 +109,7 @@ class Table:
         from dateutil import parser
 
         try:
-            if re.fullmatch(r"\d{4}-\d\d-\d\d|\d{8}", cell):
+            if re.fullmatch(r"\d{4}-\d\d-\d\d(T[\d:.]+)?|\d{8}", cell):
                 return dt.datetime.fromisoformat(cell)
             match = _NUMERIC_DATE.match(cell)
             if match and int(match[2 if dayfirst else 1]) > 12:
@@ -145,7 +145,7 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
     if not isinstance(source, str | os.PathLike):
-        return _from_frame(source, decimal or ".", dayfirst, keep_index)
+        return _from_memory(source, decimal or ".", dayfirst, keep_index)
     path = Path(source)
     require_memory(path.stat().st_size * _EXPANSION / 8, f"Reading {path.name}", "Keep only the columns needed")
     try:
@@ -211,24 +211,33 @@ def _decimal_mark(rows: list[list[str]], sep: str) -> str | None:
     return "." if sep == "," else None
 
 
-def _from_frame(source: Any, decimal: str, dayfirst: bool | None, keep_index: bool) -> Table:
-    import pandas as pd
-
-    if not isinstance(source, pd.DataFrame | pd.Series | dict):
-        raise TypeError(f"Expected a CSV file's path, a data frame or a dict of columns, not {type(source).__name__}.")
-    frame = pd.DataFrame(source)
-    is_positional = isinstance(frame.columns, pd.RangeIndex)
-    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
-        frame = frame.rename_axis("date")
-    has_labels = keep_index and not is_positional and not isinstance(frame.index, pd.RangeIndex)
-    if has_labels or any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
+def _from_memory(source: Any, decimal: str, dayfirst: bool | None, keep_index: bool) -> Table:
+    header, columns = (
+        (list(source), list(source.values())) if isinstance(source, dict) else _of_frame(source, keep_index)
+    )
+    if any(np.ndim(column) != 1 or len(column) != len(columns[0]) for column in columns):
+        raise ValueError(f"The columns {header} must be lists of one length.")
 
     def cell(value: Any) -> str:
         return str(value).strip() if isinstance(value, str) or decimal == "." else str(value).replace(".", ",")
 
-    rows = [(i + 1, list(map(cell, row))) for i, row in enumerate(frame.itertuples(index=False))]
+    rows = [(i + 1, list(map(cell, row))) for i, row in enumerate(zip(*map(np.asarray, columns), strict=True))]
     rows = [(line, row) for line, row in rows if any(each.lower() not in MISSING for each in row)]
-    header = [str(title).strip() for title in frame.columns]
-    lines = [line for line, _ in rows]
-    return Table("the data frame", header, [row for _, row in rows], lines, decimal, dayfirst, is_positional)
+    is_positional = all(type(title) is int for title in header) and header == list(range(len(header)))
+    titles, lines = [str(title).strip() for title in header], [line for line, _ in rows]
+    return Table("the data", titles, [row for _, row in rows], lines, decimal, dayfirst, is_positional)
+
+
+def _of_frame(source: Any, keep_index: bool) -> tuple[list[Any], list[Any]]:
+    """A data frame's titles and columns. Its index is a column if it has a name or dates, or with `keep_index`."""
+    import pandas as pd
+
+    if not isinstance(source, pd.DataFrame | pd.Series):
+        raise TypeError(f"Expected a CSV file's path, a data frame or a dict of columns, not {type(source).__name__}.")
+    frame = pd.DataFrame(source)
+    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
+        frame = frame.rename_axis("date")
+    has_labels = keep_index and not any(isinstance(each, pd.RangeIndex) for each in frame.axes)
+    if has_labels or any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    return frame.columns.tolist(), [column for _, column in frame.items()]

@@ -26,7 +26,7 @@ class Endpoint:
         return self.name
 
     def __matmul__(self, value: Any) -> Target:
-        return Target(self, as_expr(value))
+        return Target(self, value)
 
     def __rshift__(self, target: Any) -> Any:
         return Arrow(self, target.destination) @ target.value if isinstance(target, Target) else Arrow(self, target)

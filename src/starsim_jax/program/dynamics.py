@@ -15,10 +15,10 @@ from .program import EVERYONE, Block, Course, Flow, Program, count_node, flow_no
 
 
 class Change(NamedTuple):
-    """For each disease, arrays shaped like its counts: their slope, and the hazard of leaving each compartment."""
+    """For each disease, the slope of its counts, and a bound on the hazard of leaving any one compartment."""
 
     slopes: tuple[Value, ...]
-    hazards: tuple[Value, ...]
+    fastest: tuple[Value, ...]
 
 
 def _sum(values: Iterable[Value]) -> Value:
@@ -115,7 +115,7 @@ def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
 
 
 def course_change(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, Value]:
-    """One disease's slope and hazards. At the rates in `known`, the slope is linear in `counts`, inflows apart."""
+    """One disease's slope and fastest hazard. At the rates in `known`, the slope is linear in `counts`, inflows apart."""
     course = program.courses[index]
     blocks = blocks_of(course, counts)
     flows = [(flow, evaluate(flow.rate, known)) for flow in program.flows if flow.course == index]
@@ -131,22 +131,22 @@ def course_change(program: Program, index: int, known: Known, counts: Value) -> 
         gains = [pace * _moved_up(people, axis) for axis, pace in enumerate(paces)]
         gains.append(entering(course, block, arrivals[block.state], known))
         slopes.append(_sum([*gains, None if hazard is None else -(hazard * people)]))
-        hazards.append(hazard)
-    slope, hazard = stacked(course, slopes), stacked(course, hazards)
+        hazards += [] if hazard is None else [jnp.max(hazard)]
+    slope, fastest = stacked(course, slopes), functools.reduce(jnp.maximum, hazards or [0.0])
     for flow, rate in flows:
         if flow.source == EVERYONE:
             leaving = rate * counts
             slope = slope - leaving + _shifted(course, flow, leaving) if flow.shift else slope - leaving
-            hazard += rate
-    return slope, hazard
+            fastest += jnp.max(rate)
+    return slope, fastest
 
 
 def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
     """How the counts are changing. The states' counts and the flows are added to `known`."""
     known |= state_counts(program, counts)
     add_flows(program, known, counts)
-    slopes, hazards = zip(*(course_change(program, i, known, each) for i, each in enumerate(counts)), strict=True)
-    return Change(slopes, hazards)
+    slopes, fastest = zip(*(course_change(program, i, known, each) for i, each in enumerate(counts)), strict=True)
+    return Change(slopes, fastest)
 
 
 def placed(course: Course, people: Sequence[Value], known: Known) -> Value:

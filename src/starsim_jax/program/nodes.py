@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
@@ -144,4 +145,6 @@ def slower_parts(roots: Iterable[Node], than: Varies) -> tuple[Node, ...]:
 def over_time(function: Callable[[Known], Any], known: Known, columns: Known) -> Any:
     """`function` at each row of `columns`, whose values have time as their first axis."""
     leaves = list(columns)
-    return jax.vmap(lambda *row: function(known | dict(zip(leaves, row, strict=True))))(*columns.values())
+    return jax.vmap(lambda *row: function(known | dict(zip(leaves, row, strict=True))))(
+        *map(jnp.asarray, columns.values())
+    )

@@ -104,7 +104,8 @@ class Delay:
 class Outcome:
     """Counted flows, reported after `delay` and, with `stay`, held that long.
 
-    `moments` are counters of the flow's Legendre moments within each step: one, or three if it is delayed.
+    `moments` are counters of the flow's Legendre moments within each step: only the first, its total, unless
+    it is delayed.
     """
 
     moments: tuple[int, ...]

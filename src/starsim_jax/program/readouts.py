@@ -6,11 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from ..errors import CapabilityError
 from ..model import families
 from ..model.distributions import Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, NonLinearError, Op, linear_terms
 from ..model.outcomes import outcome
 from ..model.transitions import Count, Event, States
+from ..model.units import DAYS_IN
 from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from .compiler import Compiled, Compiler, Population
 from .context import TINY, Context
@@ -27,6 +29,15 @@ _LOST = 1e-6
 _READINGS = (States, Count, Event, outcome, Population)
 _IN_TIME = (Time, EachStep, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
+
+
+def _legendre(phase: Node, count: int) -> list[Node]:
+    """The first Legendre polynomials on 0 to 1, by Bonnet's recursion."""
+    centred = phase * static(2.0) - ONE
+    terms = [ONE, centred]
+    for k in range(1, count - 1):
+        terms.append(centred * terms[k] * static((2 * k + 1) / (k + 1)) - terms[k - 1] * static(k / (k + 1)))
+    return terms
 
 
 class ReadoutBuilder:
@@ -90,19 +101,29 @@ class ReadoutBuilder:
             rate += node * self._in_groups(self.counted[self._key(event, flows)], flows)
         delay = self._delay(compiler.at(name, "delay"), families.Constant)
         stay = self._delay(compiler.at(name, "dur"), families.Exponential)
-        weights = [ONE]
         if delay or stay:
-            centred = phase_in_step(timeline) * static(2.0) - ONE
-            weights += [centred, centred * centred * static(1.5) - static(0.5)]
+            is_long = timeline.dt * DAYS_IN[timeline.unit] > 1.001
+            weights = _legendre(phase_in_step(timeline), 8 if is_long else 4)
+            scale = self._scale(compiler.at(name, "scale"), is_averaged=stay is None)
+        else:
+            weights, scale = [compiler.at(name, "scale").given()], ONE
         moments = tuple(self._counter(rate * weight, shape) for weight in weights)
-        node = outcome_node(len(self.outcomes), shape) * self._scale(compiler.at(name, "scale"))
+        node = outcome_node(len(self.outcomes), shape) * scale
         self.outcomes.append(Outcome(moments, shape, delay, stay))
         self._reported[compiler.slot.module, name] = node
         axes = self.context.groups.axes[compiler.course]
         self.readouts.append(Readout(compiler.slot.module, name, "state" if stay else "flow", axes, (node,)))
 
-    def _scale(self, compiler: Compiler) -> Node:
-        scale = compiler.given()
+    def _scale(self, compiler: Compiler, is_averaged: bool) -> Node:
+        """The factor on a delayed outcome, which is read once for each step."""
+        scale, timeline = compiler.given(), self.context.timeline
+        changes = [self.context.number(node.args[0]) for node in walk([scale]) if node.op == "piece"]
+        times = np.concatenate([np.empty(0), *(each for each in changes if each is not None)])
+        if is_averaged and not np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all():
+            raise CapabilityError(
+                f"The {compiler.slot} changes between time points, but a delayed outcome is scaled once a step. "
+                "Use a dt that puts a time point at each change."
+            )
         reason = f"The {compiler.slot} is read once a step, so it has no gradient in the dates of its changes."
         for part in compiler.expr.walk() if compiler.expr else ():
             if isinstance(part, TimeSeries) and part.step:
@@ -149,7 +170,7 @@ class ReadoutBuilder:
         spread = context.number(std)
         narrowest = timeline.dt if is_discrete or spread is None else max(spread.min(), TINY)
         return Delay(
-            family, names, args, scale, lags, int(np.clip(np.nan_to_num(8 * timeline.dt / narrowest), 16, 256))
+            family, names, args, scale, lags, int(np.clip(np.nan_to_num(8 * timeline.dt / narrowest), 32 if timeline.dt * DAYS_IN[timeline.unit] > 1.001 else 16, 256))
         )
 
     def add_derived(self, compiler: Compiler, expr: Expr) -> None:

@@ -1,7 +1,7 @@
 """Delaying a flow: a convolution of its totals in each step with the delay's distribution.
 
 A step's total does not say when in the step its events fell, which matters at weekly steps. So the solver also
-counts the flow's first two Legendre moments within each step, and the convolution carries all three.
+counts the flow's first few Legendre moments within each step, and the convolution carries them all.
 """
 
 import functools
@@ -9,41 +9,39 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import Legendre, Polynomial
-from numpy.polynomial.legendre import leggauss
+from numpy.polynomial import legendre
 
 from ..arrays import Value
 from ..model import families
 from ..program.nodes import Known, evaluate
 from ..program.program import Delay
 
-MOMENTS = 3
 # Steps convolved at once, as one product of matrices.
 _BLOCK = 16
 
 
 @functools.cache
-def _overlaps() -> np.ndarray:
-    """Polynomials in `f`, shaped (power, landing, moment in, moment out), for a delay of whole steps plus `f`.
+def _overlaps(moments: int) -> np.ndarray:
+    """Legendre series in `2 f - 1`, shaped (term, landing, moment in, moment out), for a delay of whole steps and `f`.
 
     Events land in the step that the whole steps lead to, or in the one after.
     """
-    basis = [Legendre.basis(k, domain=[0, 1]).convert(kind=Polynomial, domain=[-1, 1]) for k in range(MOMENTS)]
+    nodes, weights = legendre.leggauss(2 * moments)
 
-    def overlap(shift: float, k: int, m: int) -> float:
-        area = (basis[k] * basis[m](Polynomial([shift, 1.0]))).integ()
-        return (2 * k + 1) * (area(min(1, 1 - shift)) - area(max(0, -shift)))
+    def overlap(shift: float) -> np.ndarray:
+        low, high = max(-1, -1 - 2 * shift), min(1, 1 - 2 * shift)
+        x = low + (high - low) * (nodes + 1) / 2
+        before, after = (legendre.legvander(each, moments - 1) for each in (x, x + 2 * shift))
+        return (2 * np.arange(moments) + 1)[:, None] * (before.T * weights * (high - low) / 4) @ after
 
-    fractions = np.linspace(0, 1, 2 * MOMENTS)
-    values = [[overlap(f - later, k, m) for later, k, m in np.ndindex(2, MOMENTS, MOMENTS)] for f in fractions]
-    return np.linalg.solve(np.vander(fractions, increasing=True), values).reshape(-1, 2, MOMENTS, MOMENTS)
+    values = np.array([[overlap(f), overlap(f - 1)] for f in (nodes + 1) / 2])
+    return np.tensordot(np.linalg.inv(legendre.legvander(nodes, 2 * moments - 1)), values, 1)
 
 
-def _kernel(delay: Delay, known: Known, dt: float, rank: int) -> Value:
+def _kernel(delay: Delay, known: Known, dt: float, rank: int, overlaps: np.ndarray) -> Value:
     """Weights shaped (lag, moment in, moment out, *groups)."""
     family = delay.family(**{name: evaluate(arg, known) for name, arg in zip(delay.names, delay.args, strict=True)})
-    step, groups, overlaps = dt / evaluate(delay.scale, known), (1,) * rank, _overlaps()
-    powers = np.arange(len(overlaps))
+    step, groups = dt / evaluate(delay.scale, known), (1,) * rank
     if isinstance(family, families.Constant | families.Choice):
         times, chances = jnp.asarray(family.mean)[None], jnp.ones(1)
         if isinstance(family, families.Choice):
@@ -51,14 +49,17 @@ def _kernel(delay: Delay, known: Known, dt: float, rank: int) -> Value:
         times = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) / step
         whole = jnp.floor(times)
         masses = chances.reshape((-1, *groups)) * (np.arange(delay.lags).reshape((-1, 1, *groups)) == whole)
-        terms = jnp.stack([(masses * (times - whole) ** int(power)).sum(1) for power in powers], 1)
-        landings = jnp.einsum("jp...,plkm->ljkm...", terms, overlaps)
+        x = 2 * (times - whole) - 1
+        terms = [jnp.ones_like(x), x]
+        for k in range(1, len(overlaps) - 1):
+            terms.append(((2 * k + 1) * x * terms[k] - k * terms[k - 1]) / (k + 1))
+        landings = jnp.einsum("ja...,pa...,plkm->ljkm...", masses, jnp.stack(terms), overlaps)
     else:
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
         # Squaring the nodes gathers them at the start of a step, where that of a short delay rises steeply.
-        nodes, weights = leggauss(delay.points)
+        nodes, weights = legendre.leggauss(delay.points)
         nodes, weights = ((nodes + 1) / 2) ** 2, weights * (nodes + 1) / 2
-        slopes = np.tensordot(powers * nodes[:, None] ** np.maximum(powers - 1, 0), overlaps, 1)
+        slopes = np.moveaxis(legendre.legval(2 * nodes - 1, legendre.legder(overlaps, scl=2)), -1, 0)
         reached = family.cdf((np.arange(delay.lags)[:, None] + nodes).reshape((delay.lags, -1, *groups)) * step)
         landings = jnp.einsum("jq...,qlkm->ljkm...", reached, -weights[:, None, None, None] * slopes)
     return landings[0] + jnp.concatenate([jnp.zeros_like(landings[1][:1]), landings[1][:-1]])
@@ -71,9 +72,9 @@ def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Value:
 def delayed(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
     """The delayed moments for the steps of `flow`, (steps, moments, *groups), and those then still to come."""
     steps, shape, moments = len(flow), flow.shape[2:], pending.shape[1]
-    kernel = _kernel(delay, known, dt, len(shape))[:, :, :moments]
-    kernel = jnp.broadcast_to(kernel, kernel.shape[:3] + shape).reshape((delay.lags, MOMENTS, moments, -1))
-    arrivals = jax.vmap(_convolved, -1, -1)(flow.reshape((steps, MOMENTS, -1)), kernel).reshape((-1, moments, *shape))
+    kernel = _kernel(delay, known, dt, len(shape), _overlaps(flow.shape[1])[..., :moments])
+    kernel = jnp.broadcast_to(kernel, kernel.shape[:3] + shape).reshape((*kernel.shape[:3], -1))
+    arrivals = jax.vmap(_convolved, -1, -1)(flow.reshape((*flow.shape[:2], -1)), kernel).reshape((-1, moments, *shape))
     arrivals += jnp.concatenate([pending, jnp.zeros((steps, moments, *shape))])
     return arrivals[:steps], arrivals[steps:]
 

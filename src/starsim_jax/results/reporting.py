@@ -9,7 +9,7 @@ from ..arrays import Value, not_negative
 from ..program.clock import at_times
 from ..program.nodes import Known, evaluate, over_time
 from ..program.program import Outcome, Program, counter_node, outcome_node
-from .delays import MOMENTS, delayed, no_pending
+from .delays import delayed, no_pending
 
 
 class Pending(NamedTuple):
@@ -22,7 +22,7 @@ class Pending(NamedTuple):
 
 def nothing_pending(outcome: Outcome) -> Pending:
     return Pending(
-        outcome.delay and no_pending(outcome.delay, MOMENTS if outcome.stay else 1, outcome.shape),
+        outcome.delay and no_pending(outcome.delay, len(outcome.moments) if outcome.stay else 1, outcome.shape),
         outcome.stay and no_pending(outcome.stay, 1, outcome.shape),
         outcome.stay and jnp.zeros(outcome.shape),
     )

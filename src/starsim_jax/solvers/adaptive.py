@@ -60,12 +60,19 @@ def _interpolant() -> np.ndarray:
 _INTERPOLANT = _interpolant()
 
 
+class Curves(NamedTuple):
+    """A step's slopes at each stage, from which any point in it is interpolated."""
+
+    counts: tuple[Counts, ...]
+    counters: tuple[Value, ...]
+
+
 class Step(NamedTuple):
-    """Where a step ends, what it adds to the counters, and the interpolants of (states, counters), if needed."""
+    """Where a step ends, what it adds to the counters, and its curves, if it may span several segments."""
 
     counts: Counts
     gains: tuple[Value, ...]
-    curves: Any
+    curves: Curves | None
 
 
 class Progress(NamedTuple):
@@ -73,14 +80,17 @@ class Progress(NamedTuple):
 
     counts: Counts
     totals: tuple[Value, ...]
-    curves: Any
+    curves: Curves | None
     ahead: Value
     span: Value
     proposal: Value
 
 
 class Record(NamedTuple):
-    """What the adjoint needs of each segment: how it began, how many steps began in it, and how it was read."""
+    """What the adjoint needs of each segment: how it began, and how many steps began in it.
+
+    Its end lies `back` steps (zero or less) from the end of a step that spanned `span` segments.
+    """
 
     counts: Counts
     proposal: Value
@@ -112,18 +122,18 @@ def take_step(
     gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
     curves = None
     if segment.reach is not None:
-        curves = jax.tree.map(
-            lambda *k: length * _combination(_INTERPOLANT.reshape((7, 4) + (1,) * k[0].ndim), k),
-            *((system.states(stage.counts), stage.counters) for stage in stages),
-        )
+        counters = jax.tree.map(lambda *k: jnp.stack(k), *(stage.counters for stage in stages))
+        curves = Curves(tuple(stage.counts for stage in stages), counters)
     before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
     sizes = tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True))
     errors = []
     for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
         error = jnp.abs(length * _combination(_ERROR, [stage.counts[index] for stage in stages]))
+        ratios = error / (_tolerance(system, error) * scale)
         # An empty compartment, or one at rest, shows no error, but its derivatives still need steps it can follow.
-        turnover = length * stages[0].hazards[index] * jnp.where(size == 0, 1 / 0.6, 1 / 3.0)
-        errors.append(jnp.maximum(error / (_tolerance(system, error) * scale), turnover**4).max())
+        turnover = length * stages[0].fastest[index] * jnp.where(size.min() == 0, 1 / 0.6, 1 / 3.0)
+        # A second reader keeps XLA from fusing the division into the reduction, which it would not vectorise.
+        errors += [ratios.max(), ratios.ravel()[0], turnover**4]
     return Step(ends, gains, curves), functools.reduce(jnp.maximum, errors)
 
 
@@ -159,19 +169,22 @@ def attempt(system: System, fixed: Any, segment: Segment, progress: Progress) ->
     return Progress(counts, totals, step.curves, ahead, span, proposal), held
 
 
-def read(system: System, counts: Counts, totals: Any, curves: Any, back: Value) -> tuple[Any, Any, Any]:
-    """The states and totals at a segment's end, `back` steps from the integrator, and the totals since then."""
+def read(system: System, counts: Counts, totals: Any, curves: Any, record: Record) -> tuple[Any, Any, Any]:
+    """The states and totals at a segment's end, and the totals from there to the integrator."""
     if curves is None:
         return system.states(counts), totals, jax.tree.map(jnp.zeros_like, totals)
-    moved, since = jax.tree.map(lambda c: back * (c[0] + back * (c[1] + back * (c[2] + back * c[3]))), curves)
-    states = jax.tree.map(operator.add, like(moved, system.states(counts)), moved)
+    back, length = record.back, record.span * system.program.timeline.dt
+    weights = [length * back * (c[0] + back * (c[1] + back * (c[2] + back * c[3]))) for c in _INTERPOLANT]
+    states = system.states(jax.tree.map(lambda y, *k: y + _combination(weights, k), counts, *curves.counts))
+    since = jax.tree.map(lambda k: _combination(weights, list(k)), curves.counters)
     return states, jax.tree.map(operator.add, totals, since), jax.tree.map(operator.neg, since)
 
 
 def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> Progress:
     totals, curves = system.zero_totals(), None
     if segment.reach is not None:
-        curves = jax.tree.map(lambda value: jnp.zeros((4, *value.shape)), (system.states(counts), totals))
+        counters = tuple(jnp.zeros((len(_ERROR), *total.shape)) for total in totals)
+        curves = Curves((jax.tree.map(jnp.zeros_like, counts),) * len(_ERROR), counters)
     return Progress(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
 
 
@@ -184,17 +197,23 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             return progress, state[1] + 1, state[2] + held
 
         limit = jnp.where(ok, MOST_ATTEMPTS, 0)
-        # Totals and interpolants go round the inner loop, not through it, so that XLA can drop those nobody reads.
-        start = starting(system, segment, before.counts, before.proposal)._replace(ahead=before.ahead, span=before.span)
+        # Counters go round the inner loop, not through it, so that XLA can drop those that nobody reads.
+        start = before._replace(totals=system.zero_totals())
+        if before.curves is not None:
+            start = start._replace(
+                curves=before.curves._replace(counters=jax.tree.map(jnp.zeros_like, before.curves.counters))
+            )
         progress, _, steps = lax.while_loop(lambda s: (s[0].ahead < 1) & (s[1] < limit), again, (start, 0, 0))
-        progress = progress._replace(
-            totals=jax.tree.map(operator.add, before.totals, progress.totals),
-            curves=jax.tree.map(lambda new, old: jnp.where(steps > 0, new, old), progress.curves, before.curves),
-        )
+        progress = progress._replace(totals=jax.tree.map(operator.add, before.totals, progress.totals))
+        if before.curves is not None:
+            latest = jax.tree.map(
+                functools.partial(jnp.where, steps > 0), progress.curves.counters, before.curves.counters
+            )
+            progress = progress._replace(curves=progress.curves._replace(counters=latest))
         ok &= progress.ahead >= 1
         back = (1 - progress.ahead) / progress.span
-        states, totals, since = read(system, progress.counts, progress.totals, progress.curves, back)
         record = Record(before.counts, before.proposal, jnp.where(ok, steps, 0), progress.span, back)
+        states, totals, since = read(system, progress.counts, progress.totals, progress.curves, record)
         return (progress._replace(totals=since, ahead=progress.ahead - 1), ok), (states, totals, record)
 
     start = starting(system, problem.segments, problem.counts, lax.stop_gradient(problem.step))

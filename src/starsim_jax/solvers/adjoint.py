@@ -92,7 +92,7 @@ def _through_segment(system: System, fixed: Any, carry: Any, row: Any) -> tuple[
 
     def reading(counts: Counts, curves: Any) -> Any:
         zeros = like(totals, system.zero_totals())
-        return like((states, totals, totals), read(system, counts, zeros, curves, record.back))
+        return like((states, totals, totals), read(system, counts, zeros, curves, record))
 
     counts, curves = jax.vjp(reading, sensitivity.counts, sensitivity.curves)[1]((states, totals, later_totals))
     sensitivity = sensitivity._replace(
@@ -124,7 +124,7 @@ def pull_back(system: System, problem: Problem, record: Record, cotangent: Solut
     one_row = functools.partial(jax.tree.map, lambda column: jnp.zeros(column.shape[1:], column.dtype))
     start = Sensitivity(
         counts,
-        curves and like((cotangent.states, cotangent.totals), curves),
+        curves and curves._replace(counters=like(cotangent.totals, curves.counters)),
         _zeros(wanted.fixed),
         one_row(wanted.segments),
     )

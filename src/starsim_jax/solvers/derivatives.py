@@ -9,10 +9,10 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from ..arrays import Value
-from .loops import replaced
+from .loops import replaced, varying_like
 
 # Up to this many, the whole Jacobian by forward mode costs less than one pass of the adjoint.
-FEW = 4
+FEW = 3
 
 Flat = Callable[..., Any]
 
@@ -22,7 +22,7 @@ def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
     leaves, structure = jax.tree.flatten(inputs)
 
     def flat(forward: bool) -> Flat:
-        return lambda *values: run(structure.unflatten(values), forward)
+        return lambda *values: varying_like(run(structure.unflatten(values), forward), values)
 
     return _by_jacobian(flat(True), otherwise=flat(False))(*leaves)
 
@@ -67,5 +67,5 @@ def _jacobian(function: Flat, values: Sequence[Value], moving: list[int]) -> tup
     if start.size == 1:
         outputs, slopes = column(jnp.ones_like(start))
         return outputs, jax.tree.map(lambda slope: slope[None], slopes)
-    outputs, columns = jax.vmap(column)(jnp.eye(start.size, dtype=start.dtype) + jnp.zeros_like(start))
+    outputs, columns = jax.vmap(column)(varying_like(jnp.eye(start.size, dtype=start.dtype), start))
     return jax.tree.map(lambda output: output[0], outputs), columns

@@ -72,6 +72,6 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     if any(arg.size == 0 for arg in args):
         return function(*args)
     # jaxlib 0.10 aborts the process if a marked call has an argument that XLA has found to be unused. So the call
-    # returns a number from each, and the barrier keeps that from being optimised away.
+    # returns a number from each, and the barriers keep XLA from dropping those or from folding constants into them.
     marked = xla_metadata_call(reading_all, xla_cpu_small_call="true", inlineable="false")
-    return lax.optimization_barrier(marked(*args))[0]
+    return lax.optimization_barrier(marked(*lax.optimization_barrier(args)))[0]

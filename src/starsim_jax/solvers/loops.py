@@ -71,17 +71,18 @@ class Loop:
         return self._pruned[keep]
 
     def __call__(self, *args: Value) -> list[Value]:
-        # Inside shard_map, a primitive's arguments must all vary over the same devices.
-        varying = frozenset().union(*(_varying(jax.typeof(arg)) for arg in args))
-        missing = [tuple(varying - _varying(jax.typeof(arg))) for arg in args]
-        cast = [
-            jax.lax.pcast(arg, axes, to="varying") if axes else arg for arg, axes in zip(args, missing, strict=True)
-        ]
-        return loop_p.bind(*cast, loop=self, keep=(True,) * len(self.outputs))
+        return loop_p.bind(*varying_like(args, args), loop=self, keep=(True,) * len(self.outputs))
 
 
-def _varying(aval: Any) -> frozenset[Any]:
-    return aval.manual_axis_type.varying
+def varying_like(tree: Any, sources: Any) -> Any:
+    """Inside `shard_map`, `tree` typed as varying over every device axis that any of `sources` does."""
+    axes = frozenset().union(*(jax.typeof(each).manual_axis_type.varying for each in jax.tree.leaves(sources)))
+
+    def cast(value: Value) -> Value:
+        missing = tuple(axes - jax.typeof(value).manual_axis_type.varying)
+        return jax.lax.pcast(value, missing, to="varying") if missing else value
+
+    return jax.tree.map(cast, tree) if axes else tree
 
 
 def _shapes(values: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
@@ -149,10 +150,19 @@ def _abstract(*avals: Any, loop: Loop, keep: tuple[bool, ...]) -> list[Any]:
     ]
 
 
+def _is_partitioned(context: Any) -> bool:
+    """Whether XLA may split the loop between devices, which it cannot do inside one kernel."""
+    devices = context.module_context.axis_context
+    if hasattr(devices, "manual_axes"):
+        return set(devices.manual_axes) != set(devices.mesh.axis_names)
+    return getattr(devices, "num_devices", 1) > 1
+
+
 def _lowering(is_cpu: bool, context: Any, *args: Any, loop: Loop, keep: tuple[bool, ...]) -> Any:
     jaxpr = loop.pruned(keep)
     function = functools.partial(jax.core.eval_jaxpr, jaxpr, loop.traced.consts)
-    whole = functools.partial(as_one_kernel, function) if is_cpu and fits_one_kernel(jaxpr) else function
+    is_whole = is_cpu and not _is_partitioned(context) and fits_one_kernel(jaxpr)
+    whole = functools.partial(as_one_kernel, function) if is_whole else function
     plain = context.replace(avals_in=[var.aval for var in jaxpr.invars], avals_out=[var.aval for var in jaxpr.outvars])
     return mlir.lower_fun(lambda *values: whole(*values), multiple_results=True)(plain, *args)
 
@@ -255,12 +265,18 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, kee
         pulled = _each_lane(one, ([values[index] for index in mapped], record, cotangents), values)
         return [each if index in mapped else each.sum(0) for index, each in zip(moving, pulled, strict=True)]
 
+    def transpose(operands: Sequence[Value], slopes: Sequence[Value]) -> list[Value]:
+        assert loop.transpose is not None
+        known = [None if ad.is_undefined_primal(operand) else operand for operand in operands]
+        pulled = jax.vmap(loop.transpose, (in_axes, 0))(known, slopes)
+        return [each if each is None or index in mapped else each.sum(0) for index, each in enumerate(pulled)]
+
+    in_axes = [None if axis is None else 0 for axis in axes]
     outputs = tuple(jax.ShapeDtypeStruct((lanes, *output.shape), output.dtype) for output in loop.outputs)
-    batch = Loop(function, _shapes(args), loop.pullback and pullback, loop.record, loop.is_forward, None, outputs)
+    rules = loop.pullback and pullback, loop.record, loop.is_forward, loop.transpose and transpose
+    batch = Loop(function, _shapes(args), *rules, known_outputs=outputs)
     if loop.is_forward and lanes <= _SHARED_TANGENTS and min(mapped) >= len(args) - loop.tangents:
-        shared = Loop(
-            jax.vmap(loop.evaluate, [None if axis is None else 0 for axis in axes]), batch.inputs, is_forward=True
-        )
+        shared = Loop(jax.vmap(loop.evaluate, in_axes), batch.inputs, is_forward=True)
         batch = shared if fits_one_kernel(shared.traced.jaxpr) or not fits_one_kernel(loop.traced.jaxpr) else batch
     results = _kept(batch(*args), keep)
     return results, [0] * len(results)

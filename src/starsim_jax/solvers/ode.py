@@ -139,5 +139,5 @@ def _quarter_rule(program: Program, known: Known, counts: Counts) -> int:
     for people, slope, hazard in zip(counts, *change(program, dict(known), counts), strict=True):
         people, slope, hazard = map(np.asarray, (people, slope, hazard))
         is_filled = people > 1e-9 * people.sum()
-        fastest = max(fastest, hazard.max(), (slope[is_filled] / people[is_filled] + hazard[is_filled]).max())
+        fastest = max(fastest, float(hazard), (slope[is_filled] / people[is_filled]).max())
     return max(math.ceil(4 * fastest * program.timeline.dt - 1e-9), 1)

@@ -47,7 +47,7 @@ class Solution(NamedTuple):
 class Slopes(NamedTuple):
     counts: Counts
     counters: tuple[Value, ...]
-    hazards: Counts
+    fastest: tuple[Value, ...]
 
 
 # A compartment's error is held to the tolerance times: its own size, plus these shares of the infected in its group,
@@ -70,6 +70,9 @@ class System:
         self.may_jump_in_time = TIME in walk(calls)
         # Steps of at most a month cannot pass over a season.
         self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
+        if (moments := max((len(outcome.moments) for outcome in program.outcomes), default=1)) > 4:
+            # The error is not controlled in a flow's moments, and the higher ones need short steps.
+            self.longest = min(self.longest, 1.001 * program.timeline.dt / moments)
 
     def problem(self, known: Known, counts: Counts, step: Value, segments: Segments) -> Problem:
         held = (
@@ -89,8 +92,8 @@ class System:
             margin = 8 * jnp.finfo(time.dtype).eps * (jnp.abs(time) + self.program.timeline.dt)
             time += jnp.where(at < 0.5, margin, -margin)
         known = dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
-        slopes, hazards = change(self.program, known, counts)
-        return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), hazards)
+        slopes, fastest = change(self.program, known, counts)
+        return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), fastest)
 
     def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
         courses = self.program.courses

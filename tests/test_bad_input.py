@@ -1,0 +1,133 @@
+"""Bad input raises before the run, and names the thing at fault."""
+
+import numpy as np
+import pytest
+
+import starsim_jax as ss
+
+S, E, I, R = ss.states("S E I R")
+AGES = dict(age={0: 0.5, 20: 0.5})
+
+
+def init(*members, sim=None, **named):
+    ss.Sim(ss.Disease(*members, **named), **(sim or {})).init()
+
+
+def fit(data, likelihood=None, **options):
+    ss.Sim(ss.SIR(beta=ss.par(0.3, bounds=[0, 1])), stop=10, data=data).fit(likelihood=likelihood, **options)
+
+
+CASES = {"t": [1, 2], "I": [110, 150]}
+FAULTS = {
+    ValueError: [
+        (lambda: init(S >> I @ I, init_n=dict(i=1)), "Unknown state.*'i'. Did you mean 'I'"),
+        (lambda: init(S >> I @ 0.3 * E), "reads the state E"),
+        (lambda: ss.Sim(ss.SIR(), pars=dict(betta=1)).init(), "Did you mean 'sir.beta'"),
+        (lambda: ss.Sim(ss.SIR()).model({"dur": 1}), "Did you mean 'sir.dur_inf'"),
+        (lambda: ss.Sim(ss.SIR()).model({"beta": [1, 2]}), r"beta needs a value of shape \(\)"),
+        (lambda: ss.Sim(ss.SIR(), solver="odee"), "Did you mean 'ode'"),
+        (lambda: ss.solvers.ode(integrator="rk45"), "Did you mean 'rk4'"),
+        (lambda: ss.solvers.ode(integrator="jax"), "Unknown integrator"),
+        (lambda: ss.solvers.ode(rtol=1e-3), "diffrax integrators"),
+        (lambda: ss.Sim(ss.SIR(), unit="fortnight"), "Unknown unit"),
+        (lambda: init(recovery=I >> R @ -0.1), r"rate of ir.recovery is -0.1.*ir.rate = -0.1"),
+        (lambda: init(infection=S >> I @ np.nan * I), "rate of si.infection is nan"),
+        (lambda: init(S >> I @ ss.seasonal(1, 1.5) * I, sim=dict(stop=365)), r"is -[\d.e-]+ at 13\d"),
+        (lambda: init(S >> I @ ss.timeseries([0, 5], [1, np.nan]) * I), "is nan"),
+        (lambda: init(S >> I @ ss.timeseries([5, 0], [1, 2]) * I), "must rise"),
+        (lambda: init(S >> I @ ss.timeseries([0, 5], [1, 2, 3]) * I), "2 times but 3 values"),
+        (lambda: init(S >> I @ ss.probperday(1.2)), "chance of 1.2"),
+        (lambda: init(ss.Transition(I, R, dur=0)), "positive length of time"),
+        (lambda: init(onset=ss.Transition(E, [I, R], p=[0.5, 0.6], rate=1)), "shares of onset add to 1.1"),
+        (lambda: init(ss.Transition(E, {I: 1.2, R: None}, rate=1)), "add to 1.2"),
+        (lambda: init(ss.Transition(I, R, p=0.3, dur=2)), "branches out of I.*add to 0.3"),
+        (lambda: ss.Sim(ss.SIR(), stratify=dict(risk=dict(low=0.8, high=0.3))), "shares of risk add to 1.1"),
+        (lambda: ss.Sim(ss.SIR(init_n=200), total_pop=100).init(), "2 times the people.*total_pop"),
+        (lambda: ss.Sim(ss.SIR(init_prev=0.2, init=dict(R=0.9))).init(), "1.1 times the people"),
+        (lambda: ss.Sim(ss.SIR(init=dict(S=0.5, I=0.1))).init(), "0.6 times the people"),
+        (lambda: ss.Sim(ss.SIR(), total_pop=-5).init(), "total_pop is -5"),
+        (
+            lambda: ss.Sim(ss.SIR(), networks=ss.contacts(np.ones((3, 3))), stratify=AGES).init(),
+            "3 by 3.*2 groups by age",
+        ),
+        (lambda: ss.Sim(ss.SIR(), networks=ss.contacts(np.ones((2, 3))), stratify=AGES).init(), "must be square"),
+        (lambda: ss.Sim(ss.SIR(), networks=ss.contacts(-np.eye(2)), stratify=AGES).init(), "holds -1"),
+        (lambda: ss.Sim(ss.SIR(), networks=ss.contacts(np.eye(2))).init(), "Add it with stratify"),
+        (lambda: ss.Sim(ss.SIR(beta=ss.by(age=[1, 2, 3])), stratify=AGES).init(), "3 values by age"),
+        (lambda: ss.Sim(ss.SIR(beta=[1, 2, 3]), stratify=AGES).init(), "ss.by"),
+        (lambda: ss.Sim(ss.SIR(beta=dict(hom=1)), networks=ss.MixingPool(name="home")).init(), "Did you mean 'home'"),
+        (lambda: init(S >> I @ 0.3 * I.frac, sim=dict(networks=ss.MixingPool(5))), "would be ignored"),
+        (lambda: init(S >> I @ 0.3 * I.frac, rel_trans=2), "would be ignored"),
+        (lambda: ss.Transition(I, R, rate=ss.days(5)), "duration where a rate belongs"),
+        (lambda: S >> I @ ss.days(5) * I, "duration where a rate belongs"),
+        (lambda: ss.death(rate=ss.years(70)), "duration where a rate belongs"),
+        (lambda: ss.Transition(I, R, dur=ss.perday(0.2)), "rate where a duration belongs"),
+        (lambda: init(S >> I @ 0.3 * S * I), "two bare states"),
+        (lambda: init(infection=S >> I), "unfinished"),
+        (lambda: ss.par(3, bounds=[0, 1], name="beta"), r"beta starts at 3, outside its bounds \[0, 1\]"),
+        (lambda: ss.Sim([ss.SIR(), ss.SIR()]), "named 'sir'"),
+        (lambda: ss.Sim(ss.SIR(), start=5, stop=2), "after start"),
+        (lambda: ss.Sim(ss.SIR(), start="03/04/2020"), "year-month-day"),
+        (lambda: ss.Sim(ss.SIR(), data={"t": [1], "infections": [2]}).init(), "Did you mean 'sir.infection'"),
+        (lambda: ss.Sim(ss.SIR(), data={**CASES, "deaths": [1, 2]}).run(), "'deaths'.*matches no result"),
+        (lambda: ss.Sim(ss.SIR(), data={"t": [1, 50], "I": [2, 3]}, stop=10).init(), "row 2.*outside the simulated"),
+        (lambda: ss.Sim(ss.SIR(), data={"t": [3, 10], "infection": [2, 3]}).init(), "Set start to -4"),
+        (lambda: ss.Sim(ss.SIR(), data={"date": ["2020-01-01"], "I": [2]}), "date as its start"),
+        (lambda: fit({"t": [1, 2], "I": [3, -1]}, ss.poisson()), "row 2.*holds -1.*whole counts"),
+        (lambda: fit({"t": [1, 2], "I": [2.5, 1]}, dict(I=ss.nbinom(n=2))), "row 1.*holds 2.5.*whole counts"),
+        (lambda: fit({**CASES, "n": [200, 100]}, ss.binom(n="n")), "row 2.*up to its n"),
+        (lambda: fit(CASES, ss.nbinom()), "needs n="),
+        (lambda: fit(CASES, ss.normal(3, 1)), "mean from the model"),
+        (lambda: fit(CASES, dict(R=ss.poisson())), "sir.R has a likelihood.*no data"),
+        (lambda: fit(CASES, method="nuts"), "needs a likelihood"),
+        (lambda: fit(CASES, method="nutz"), "Did you mean 'nuts'"),
+        (lambda: fit(CASES, pars=["dur_inf"]), "no bounds or prior"),
+        (lambda: fit({"t": [0, 1], "R": [5, 9]}, ss.poisson()), "row 1.*impossible where the model gives 0"),
+        (lambda: ss.Sim(ss.SIR(), data=CASES).fit(), "nothing to fit"),
+    ],
+    TypeError: [
+        (lambda: ss.Sim(ss.SIR(), total_population=5), "Did you mean 'total_pop'"),
+        (lambda: ss.solvers.ode(substep=2), "Did you mean 'substeps'"),
+        (lambda: ss.Disease(S >> I @ I, init_prevalence=0.1), "Did you mean 'init_prev'"),
+        (lambda: ss.SIR(gamma=0.1), "Unknown option of ss.SIR"),
+        (lambda: ss.Transition("S", I, rate=1), "ss.states"),
+        (lambda: init(S >> I @ (lambda day: 1)), "takes 'day'"),
+        (lambda: fit(CASES, ss.poisson(), method="nuts", draw=5), "Did you mean 'draws'"),
+    ],
+    MemoryError: [
+        (lambda: ss.Sim(ss.SIR(), stop=1e12).init(), "1,000,000,000,000 steps"),
+        (lambda: ss.Sim(ss.SIR(), stratify=dict.fromkeys("abcd", range(1000))).init(), "groups"),
+        (lambda: ss.Sim(ss.SIR(), stratify=dict.fromkeys("ab", range(300)), stop=1e5).init(), "100,000 steps"),
+        (lambda: init(ss.Transition(I, R, dur=5, stages=10**9)), "compartments"),
+        (lambda: fit(CASES, ss.poisson(), method="nuts", draws=10**10), "fewer draws"),
+    ],
+    ss.CapabilityError: [
+        (lambda: ss.Sim(ss.SIR(), solver="gillespie"), "not available"),
+        (lambda: ss.Sim(ss.SIR(), burn_in=10), "burn_in"),
+        (lambda: ss.Transition(I, R, rate=1, min_stay=2), "min_stay"),
+        (lambda: ss.State("W", people=False), "not people"),
+        (lambda: init(I >> R @ ss.constant(5)), "stages="),
+        (lambda: init(I >> R @ (lambda self, uids: 1)), "takes uids"),
+        (lambda: init(I >> R @ (lambda sim: sim.people.n_partners)), "people.n_partners was asked for"),
+        (
+            lambda: init(ss.Transition(I, R, rate=1, who=ss.person.age < 10), sim=dict(stratify=AGES)),
+            "splits an age group",
+        ),
+        (lambda: fit(CASES, ss.exact), "whole counts"),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    "error, action, message",
+    [pytest.param(error, *fault, id=fault[1]) for error, faults in FAULTS.items() for fault in faults],
+)
+def test_the_error_names_the_fault(error, action, message):
+    with pytest.raises(error, match=message):
+        action()
+
+
+def test_an_error_in_a_users_function_says_where_it_is():
+    with pytest.raises(ZeroDivisionError) as caught:
+        init(recovery=I >> R @ (lambda t: 1 / 0))
+    assert "rate of ir.recovery" in caught.value.__notes__[0]
