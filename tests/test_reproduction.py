@@ -82,7 +82,7 @@ def test_the_uk_contact_matrix(shared_data):
 def test_a_declared_R0_scales_transmission_and_has_a_gradient():
     matrix, groups = np.array([[5.0, 1], [1, 2]]), dict(age={0: 5e3, 20: 5e3})
     model = ss.Sim(ss.SIR(R0=2.5), networks=ss.contacts(matrix), stratify=groups, stop=30).model
-    beta = 2.5 / 10 / max(np.linalg.eigvals(matrix))
+    beta = 2.5 / 10 / max(abs(np.linalg.eigvals(matrix)))
     plain = ss.Sim(ss.SIR(beta=beta), networks=ss.contacts(matrix), stratify=groups, stop=30).model
     assert model.R0({"dur_inf": 3}) == pytest.approx(2.5)
     np.testing.assert_allclose(model()["I"], plain()["I"], rtol=1e-9)

@@ -155,7 +155,8 @@ class Sim:
 
     def stratify(self, **dimensions: Any) -> Self:
         """Add dimensions to this sim, which is then to be run again."""
-        vars(self).update(vars(Sim(**(vars(self.pars) | {"stratify": {**(self.pars.stratify or {}), **dimensions}}))))
+        arguments: dict[str, Any] = vars(self.pars) | {"stratify": {**(self.pars.stratify or {}), **dimensions}}
+        vars(self).update(vars(Sim(**arguments)))
         return self
 
     @property

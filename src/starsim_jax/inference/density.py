@@ -37,7 +37,9 @@ class LogDensity:
 
     def labels(self, name: str) -> list[str]:
         par = self.space.pars[name]
-        levels = [self.space.dimension(each).levels for each in par.by] or list(map(range, np.shape(par.value)))
+        levels = [self.space.dimension(each).levels for each in par.by] or [
+            tuple(range(n)) for n in np.shape(par.value)
+        ]
         indices = [
             ", ".join(str(each[i]) for each, i in zip(levels, at, strict=True))
             for at in np.ndindex(np.shape(par.value))

@@ -196,7 +196,7 @@ class Fit:
         return Projection(results, data)
 
     def plot(self, results: str | Sequence[str] = ()) -> Figure:
-        """Plot the data over the fitted model and its 90% predictive band, and then any other `results`, such as 'Rt'."""
+        """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
         values = self._by_full_name(self.pars) if self.samples is None else self._draws(DRAWS_TO_RUN)
         others = [results] if isinstance(results, str) else list(results)
         return plot_fit(self._density, self.project().results, values, others, np.random.default_rng(self._seed))
@@ -213,13 +213,12 @@ def _sampling_problems(fit: Fit, draws: Draws, most_leapfrogs: int) -> list[str]
     worst, fewest = max(rows, key=lambda name: rows[name]["r_hat"]), min(rows, key=lambda name: rows[name]["ess"])
     if not rows[worst]["r_hat"] <= MOST_R_HAT:
         problems.append(
-            f"The chains disagree: R-hat is {rows[worst]['r_hat']:.3f} for {worst}, and should be at most {MOST_R_HAT}. "
+            f"The chains disagree: R-hat is {rows[worst]['r_hat']:.3f} for {worst}, above {MOST_R_HAT}. "
             "Raise warmup= and draws=, or check that the data can tell the parameters apart."
         )
     if rows[fewest]["ess"] < (least := LEAST_EFFECTIVE_PER_CHAIN * len(draws.x)):
         problems.append(
-            f"The effective sample size is only {rows[fewest]['ess']:.0f} for {fewest}, and should be at least {least}. "
-            "Raise draws=."
+            f"The effective sample size is only {rows[fewest]['ess']:.0f} for {fewest}, below {least}. Raise draws=."
         )
     if fit.divergences:
         problems.append(

@@ -147,7 +147,7 @@ def nuts(
             x.astype(dtype), dtype.type(-loss), -gradient.astype(dtype), _fresh_tuning(0.5, dtype), key, np.int32(0)
         )
 
-    with workers("NUTS", chains * (warmup + draws), verbose) as team:
+    with workers("NUTS (compiling)", chains * (warmup + draws), verbose) as team:
         sampler = jax.jit(functools.partial(one_loop, functools.partial(_iterate, density, max_depth, target_accept)))
         example = chain_at(np.zeros(size), 0.0, np.zeros(size)), (np.eye(size, dtype=dtype),) * 2, 0, True
         # The sampler compiles on another core while the modes are found.
@@ -155,6 +155,8 @@ def nuts(
         loss = numpy_loss(lambda x: -density(x), density.initial)
         starts, root = _starts(density, loss, chains, rng, team)
         states, compiled = [chain_at(x, *loss(x)) for x in starts], compiling.result()
+        team.bar.set_description("NUTS", refresh=False)
+        team.bar.reset()
         for count, estimates in [*_windows(warmup), (draws, None)]:
             whitening = root.astype(dtype), np.linalg.inv(root).astype(dtype)
             advance = functools.partial(_advance, compiled, whitening, count, estimates is not None, team)
@@ -171,7 +173,8 @@ def _advance(
     compiled: Any, whitening: Any, total: int, adapt: bool, team: Workers, chain: Chain
 ) -> tuple[Chain, Draws]:
     """Take `total` iterations, in calls short enough to interrupt. How they are split does not change the draws."""
-    pieces, count = [], 1
+    pieces: list[Draws] = []
+    count = 1
     while total or not pieces:
         count, began = min(count, total), time.perf_counter()
         chain, draws = jax.device_get(compiled(chain, whitening, count, adapt))

@@ -50,28 +50,29 @@ def starting_points(density: LogDensity, loss: Loss, count: int, rng: np.random.
 def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: int) -> Optimum:
     from scipy.optimize import minimize
 
-    best = [start, loss(start)[0]]
+    best = Optimum(start, loss(start)[0], False)
 
     def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
         team.tick()
         value, gradient = loss(x)
-        if value < best[1]:
-            best[:] = x.copy(), value
+        if value < best.loss:
+            best = Optimum(x.copy(), value, False)
         # SciPy's line search gives up at an infinite value, but steps back from a large one.
-        return (value, gradient) if np.isfinite(value) else (best[1] + abs(best[1]) + 1, gradient)
+        return (value, gradient) if np.isfinite(value) else (best.loss + abs(best.loss) + 1, gradient)
 
     if method == "BFGS":
         result = minimize(guarded, start, jac=True, method=method, options={"maxiter": steps, "gtol": 1e-2})
-        return Optimum(best[0], best[1], result.status != 1, result.hess_inv)
+        return Optimum(best.x, best.loss, result.status != 1, result.hess_inv)
     # A line search can stall at a kink, or with a stale curvature, so the search restarts while that gains anything.
     while steps > 0:
-        before = best[1]
+        before = best.loss
         settings = {"maxiter": steps, "maxfun": 20 * steps, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 30}
-        result = minimize(guarded, best[0], jac=True, method=method, options=settings)
-        if result.status != 1 and before - best[1] <= 1e-7 * (abs(before) + 1e-3):
-            return Optimum(best[0], best[1], True)
+        result = minimize(guarded, best.x, jac=True, method=method, options=settings)
+        if result.status != 1 and before - best.loss <= 1e-7 * (abs(before) + 1e-3):
+            return best._replace(converged=True)
         steps -= max(result.nit, 1)
-    return Optimum(best[0], best[1], False)
+    return best
 
 
 @checked_options("the 'lbfgs' method")

@@ -1,6 +1,7 @@
 """Distributions. One object serves as a dwell time, a delay, a prior or a likelihood."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,6 @@ def binom(n: Any = None, p: Any = None) -> Distribution:
 
 
 def whole_number(value: Any, what: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or value % 1 or value < least:
+    if isinstance(value, bool) or not isinstance(value, Real) or float(value) % 1 or value < least:
         raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
-    return int(value)
+    return int(float(value))

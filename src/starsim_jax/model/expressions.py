@@ -66,10 +66,10 @@ class Expr:
     __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __array__ = _needs_number
 
     def _branches(self) -> Iterator[tuple[str, Any]]:
-        for field in dataclasses.fields(self) if dataclasses.is_dataclass(self) else ():
-            value = getattr(self, field.name)
+        for name in getattr(self, "__dataclass_fields__", ()):
+            value = getattr(self, name)
             if isinstance(value, Expr) or (isinstance(value, tuple) and value and isinstance(value[0], Expr)):
-                yield field.name, value
+                yield name, value
 
     def children(self) -> Iterator[Expr]:
         for _, value in self._branches():

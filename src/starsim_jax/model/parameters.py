@@ -111,7 +111,7 @@ def par(value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name:
         raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {prior!r}.")
     expr, unit = as_expr(value), None
     if isinstance(expr, Quantity) and isinstance(expr.value, Number):
-        expr, unit = expr.value, expr.unit
+        unit, expr = expr.unit, expr.value
     if not isinstance(expr, Number):
         if by is not None:
             raise ValueError(f"by= of {label} needs a number or an array as the value.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import datetime as dt
+import datetime
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -14,27 +14,27 @@ from .units import DAYS_IN, Quantity, in_unit, unit_name
 DEFAULT_LENGTH = 100
 # Times this close to a time point, in steps, are on it.
 ON_POINT = 1e-6
-DAY = dt.timedelta(days=1)
+DAY = datetime.timedelta(days=1)
 
 
 def is_date(value: Any) -> bool:
-    return isinstance(value, str | dt.date | np.datetime64)
+    return isinstance(value, str | datetime.date | np.datetime64)
 
 
-def as_datetime(value: Any) -> dt.datetime:
+def as_datetime(value: Any) -> datetime.datetime:
     try:
-        return dt.datetime.fromisoformat(str(value).strip()[:26]).replace(tzinfo=None)
+        return datetime.datetime.fromisoformat(str(value).strip()[:26]).replace(tzinfo=None)
     except ValueError:
         raise ValueError(f"Cannot read {value!r} as a date. Write it as year-month-day: '2020-03-16'.") from None
 
 
-def decimal_year(date: dt.datetime) -> float:
-    first = dt.datetime(date.year, 1, 1)
+def decimal_year(date: datetime.datetime) -> float:
+    first = datetime.datetime(date.year, 1, 1)
     return date.year + (date - first) / (first.replace(year=date.year + 1) - first)
 
 
-def date_of_year(year: float) -> dt.datetime:
-    first = dt.datetime(math.floor(year), 1, 1)
+def date_of_year(year: float) -> datetime.datetime:
+    first = datetime.datetime(math.floor(year), 1, 1)
     return first + (year % 1) * (first.replace(year=first.year + 1) - first)
 
 
@@ -46,7 +46,7 @@ class Timeline:
     dt: float
     steps: int
     unit: str
-    origin: dt.datetime | None = None
+    origin: datetime.datetime | None = None
 
     @classmethod
     def build(cls, start: Any, stop: Any, step: Any, unit: Any, reach_stop: bool = False) -> Timeline:
@@ -87,7 +87,7 @@ class Timeline:
     @property
     def new_year(self) -> float:
         """The time of a 1 January, from which yearly cycles are measured."""
-        return self.time_of(dt.date(self.origin.year, 1, 1), "") if self.origin else 0.0
+        return self.time_of(datetime.date(self.origin.year, 1, 1), "") if self.origin else 0.0
 
     def time_of(self, when: Any, what: str) -> float:
         """A number, a date, or a duration since the start, as a time on this axis."""

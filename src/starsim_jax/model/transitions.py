@@ -109,7 +109,9 @@ class Arrow:
         expr = as_expr(value)
         is_duration = dwell_distribution(expr) is not None and time_power(expr) >= 0
         is_duration |= time_power(expr) > 0 and not expr.holds((States, Count))
-        return Transition(self.source, self.destination, **{"dur" if is_duration else "rate": expr})
+        if is_duration:
+            return Transition(self.source, self.destination, dur=expr)
+        return Transition(self.source, self.destination, rate=expr)
 
 
 def dwell_distribution(expr: Expr) -> Distribution | None:

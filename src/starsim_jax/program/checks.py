@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Value, namespace
 from .clock import at_time, at_times
-from .nodes import Known, Node, Varies, evaluate, over_time, walk
+from .nodes import Known, Node, Varies, evaluate, tabulate, walk
 from .program import Check, Program, count_node
 
 # A rate that reads counts may dip this far below its limit, against its own peak, by the solver's error alone.
@@ -55,7 +55,7 @@ def check_declared_values(program: Program, known: Known) -> None:
                 continue
             if times and Varies.NEVER < check.value.varies < Varies.WITH_COUNTS:
                 counts = {node: value for node, value in known.items() if node.op == "count"}
-                values = np.asarray(over_time(lambda row, x=check.value: evaluate(x, row), fixed | counts, times))
+                values = np.asarray(tabulate(check.value, fixed | counts, times))
             else:
                 values = np.asarray(evaluate(check.value, known))[None]
             _raise_unless_held(program, check, values, known)
@@ -80,14 +80,15 @@ def first_failure(program: Program, known: Known, first: Value, steps: int, coun
     ends = timeline.start + timeline.dt * (first + np.arange(1, steps + 1) - 1e-3)
     failure = jnp.array(-1)
     for index, check in reversed(list(enumerate(program.checks))):
-        node, slack = check.value, 0.0
+        node = check.value
+        slack: Value = 0.0
         reads_run = any(each in counts for each in walk([node]))
         if node.varies == Varies.NEVER and not reads_run:
             value = evaluate(node, known)
         elif not reads_run:
-            value = over_time(lambda row, x=node: evaluate(x, row), known, moments)
+            value = tabulate(node, known, moments)
         else:
-            value = over_time(lambda row, x=node: evaluate(x, row), known, at_times(program, known, ends) | counts)
+            value = tabulate(node, known, at_times(program, known, ends) | counts)
             slack = _SLACK * jnp.abs(value).max()
         failure = jnp.where(jnp.all(_holds(check, value, slack)), failure, index)
     return failure

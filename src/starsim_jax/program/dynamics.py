@@ -115,7 +115,7 @@ def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
 
 
 def course_change(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, Value]:
-    """One disease's slope and fastest hazard. At the rates in `known`, the slope is linear in `counts`, inflows apart."""
+    """One disease's slope and fastest hazard. At the rates in `known`, the slope is affine in `counts`."""
     course = program.courses[index]
     blocks = blocks_of(course, counts)
     flows = [(flow, evaluate(flow.rate, known)) for flow in program.flows if flow.course == index]
@@ -123,7 +123,8 @@ def course_change(program: Program, index: int, known: Known, counts: Value) -> 
         _sum(_amount(course, flow, rate, blocks) for flow, rate in flows if flow.dest == state)
         for state in range(len(course.states))
     ]
-    slopes, hazards = [], []
+    slopes = []
+    hazards: list[Value] = []
     for i, (block, people) in enumerate(zip(course.blocks, blocks, strict=True)):
         paces = [evaluate(clock.pace, known) for clock in block.clocks]
         exits = [rate for flow, rate in flows if flow.clock is None and i in _acts_on(flow, course)]

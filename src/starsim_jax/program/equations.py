@@ -1,5 +1,7 @@
 """A disease's equations as text, for one group, with its parameters by name."""
 
+from typing import Any
+
 import numpy as np
 
 from ..arrays import known_value
@@ -38,7 +40,7 @@ class _Writer:
         scenario = lowered.scenario
         self.lowered, self.disease, self.course = lowered, scenario.diseases[index], lowered.program.courses[index]
         self.infections, self.networks = lowered.infections[index].transitions, scenario.networks
-        self.gains: dict[State, list[str]] = {state: [] for state in self.disease.states}
+        self.gains: dict[Any, list[str]] = {state: [] for state in self.disease.states}
         self.terms: dict[str, list[str]] = {}
 
     def slot(self, owner: str, role: str) -> Expr | None:
@@ -185,14 +187,16 @@ class _Writer:
             if isinstance(transition.source, Boundary):
                 self.arrive(name, transition, self.flow(name, transition, "", 1))
         self._demography()
-        for state, first, share in entries:
-            self.terms[first][:0] = [share + gain for gain in self.gains[state]]
+        for state, first, factor in entries:
+            self.terms[first][:0] = [factor + gain for gain in self.gains[state]]
         width = max(map(len, self.terms))
         return "\n".join(f"{f'd{name}/dt':<{width + 4}} = {_joined(terms)}" for name, terms in self.terms.items())
 
     def _demography(self) -> None:
         scenario = self.lowered.scenario
-        events = [(Slot(event.name or event.default_name, "", "rate"), event) for event in scenario.demography]
+        events: list[tuple[Slot, Any]] = [
+            (Slot(event.name or event.default_name, "", "rate"), event) for event in scenario.demography
+        ]
         events += [(Slot(d.name, name, "rate"), event) for d in scenario.diseases for name, event in d.events.items()]
         for slot, event in events:
             rate = [self.lowered.slots.get(slot._replace(role=role)) for role in ("who", "rate")]

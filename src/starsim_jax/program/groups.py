@@ -70,4 +70,5 @@ class Groups:
 
 
 def _are_alike(a: Split, b: Split) -> bool:
-    return a.dimension == b.dimension and np.array_equal(known_value(a.weights), known_value(b.weights))
+    first, second = known_value(a.weights), known_value(b.weights)
+    return a.dimension == b.dimension and (first is None or second is None or np.array_equal(first, second))

@@ -120,7 +120,7 @@ def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
     period = float(count) if periodic.period is None else in_unit(periodic.period, timeline.unit, f"period= of {what}")
     if not 0 < period < math.inf:
         raise ValueError(f"period= of {what} must be a positive length of time, not {period:g}.")
-    offsets = np.arange(count) * period / count
+    offsets: Value = np.arange(count) * period / count
     if periodic.at is not None:
         at = compiler.array(periodic.at)
         offsets = None if any(node.op == "par" for node in walk([at])) else compiler.context.number(at)

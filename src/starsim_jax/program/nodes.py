@@ -94,7 +94,7 @@ def static(value: Any) -> Node:
     return leaf("static", (array.tobytes(), array.dtype.str, array.shape), array.shape)
 
 
-def operation(op: str, *args: Node, data: Hashable = None, shape: tuple[int, ...] | None = None) -> Node:
+def operation(op: str, *args: Node, data: Any = None, shape: tuple[int, ...] | None = None) -> Node:
     if shape is None:
         shape = _shape_of(op, data, tuple(arg.shape for arg in args))
     return Node(op, args, data, shape, max((arg.varies for arg in args), default=Varies.NEVER))
@@ -142,9 +142,12 @@ def slower_parts(roots: Iterable[Node], than: Varies) -> tuple[Node, ...]:
     return tuple(node for node in walk(roots, lambda node: node.varies >= than) if node.varies < than)
 
 
-def over_time(function: Callable[[Known], Any], known: Known, columns: Known) -> Any:
-    """`function` at each row of `columns`, whose values have time as their first axis."""
+def tabulate(nodes: Any, known: Known, columns: Known) -> Any:
+    """A pytree of nodes, evaluated at each row of `columns`, whose values have time as their first axis."""
     leaves = list(columns)
-    return jax.vmap(lambda *row: function(known | dict(zip(leaves, row, strict=True))))(
-        *map(jnp.asarray, columns.values())
-    )
+
+    def at_one_time(*row: Value) -> Any:
+        now = known | dict(zip(leaves, row, strict=True))
+        return jax.tree.map(lambda node: evaluate(node, now), nodes)
+
+    return jax.vmap(at_one_time)(*map(jnp.asarray, columns.values()))

@@ -119,7 +119,10 @@ class ReadoutBuilder:
         scale, timeline = compiler.given(), self.context.timeline
         changes = [self.context.number(node.args[0]) for node in walk([scale]) if node.op == "piece"]
         times = np.concatenate([np.empty(0), *(each for each in changes if each is not None)])
-        if is_averaged and not np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all():
+        if (
+            is_averaged
+            and not np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all()
+        ):
             raise CapabilityError(
                 f"The {compiler.slot} changes between time points, but a delayed outcome is scaled once a step. "
                 "Use a dt that puts a time point at each change."
@@ -138,7 +141,8 @@ class ReadoutBuilder:
         context, timeline = self.context, self.context.timeline
         distribution, scale = scaled_distribution(compiler, compiler.expr)
         names: tuple[str, ...] = ("mean",)
-        args, mean, variance = (scale,), scale, ZERO if family is families.Constant else scale * scale
+        args: tuple[Node, ...] = (scale,)
+        mean, variance = scale, ZERO if family is families.Constant else scale * scale
         if distribution is None:
             scale = ONE
         else:
@@ -170,7 +174,18 @@ class ReadoutBuilder:
         spread = context.number(std)
         narrowest = timeline.dt if is_discrete or spread is None else max(spread.min(), TINY)
         return Delay(
-            family, names, args, scale, lags, int(np.clip(np.nan_to_num(8 * timeline.dt / narrowest), 32 if timeline.dt * DAYS_IN[timeline.unit] > 1.001 else 16, 256))
+            family,
+            names,
+            args,
+            scale,
+            lags,
+            int(
+                np.clip(
+                    np.nan_to_num(8 * timeline.dt / narrowest),
+                    32 if timeline.dt * DAYS_IN[timeline.unit] > 1.001 else 16,
+                    256,
+                )
+            ),
         )
 
     def add_derived(self, compiler: Compiler, expr: Expr) -> None:

@@ -71,8 +71,9 @@ def trace(function: Callable[..., list[Value]], shapes: Sequence[tuple[int, ...]
     constants = dict(zip(jaxpr.constvars, closed.consts, strict=True))
 
     def lifted(atom: Any) -> Any:
-        if isinstance(atom, core.Literal) and (atom.aval.shape or jnp.issubdtype(atom.aval.dtype, jnp.floating)):
-            constants[var := core.Var(atom.aval)] = np.asarray(atom.val, atom.aval.dtype)
+        aval = atom.aval
+        if isinstance(atom, core.Literal) and (aval.shape or jnp.issubdtype(aval.dtype, jnp.floating)):
+            constants[var := core.Var(aval)] = np.asarray(atom.val, aval.dtype)
             return var
         return atom
 

@@ -104,7 +104,9 @@ class View:
     def _module(self, read: Reader, module: str | None = None) -> _Namespace:
         module = self.slot.module if module is None else module
         own = {full: full.partition(".")[2] for full in self.parameters if full.partition(".")[0] == module}
-        members = {state.name: partial(_StatesView, (state,), module, read) for state in self.states.get(module, ())}
+        members: dict[str, Callable[[], Any]] = {
+            state.name: partial(_StatesView, (state,), module, read) for state in self.states.get(module, ())
+        }
         members |= {"pars": partial(self._pars, read, own), "name": lambda: module, "sim": partial(self._sim, read)}
         return _Namespace(f"attribute of {module}", members | {"t": partial(read, "t")})
 

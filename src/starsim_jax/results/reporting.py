@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from ..arrays import Value, not_negative
 from ..program.clock import at_times
-from ..program.nodes import Known, evaluate, over_time
+from ..program.nodes import Known, tabulate
 from ..program.program import Outcome, Program, counter_node, outcome_node
 from .delays import delayed, no_pending
 
@@ -56,9 +55,7 @@ def read_out(program: Program, known: Known, times: Value, columns: Known) -> di
         readouts = [readout for readout in program.readouts if (readout.kind == "flow") == is_flow]
         clock = at_times(program, known, times - program.timeline.dt / 2 * is_flow)
         nodes = [(readout.parts, readout.factors) for readout in readouts]
-        values = over_time(
-            lambda row, x=nodes: jax.tree.map(lambda node: evaluate(node, row), x), known, columns | clock
-        )
+        values = tabulate(nodes, known, columns | clock)
         for readout, (parts, factors) in zip(readouts, values, strict=True):
             shape = (len(times), *(len(program.dimensions[axis]) for axis in readout.axes))
             arrays[readout.full_name] = (tuple(part.reshape(shape) for part in parts), factors)

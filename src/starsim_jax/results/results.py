@@ -70,7 +70,8 @@ class Results(eqx.Module):
             return Series(self.t, (values,), (), name, "value", program.timeline)
         readout = program.readouts[self.keys().index(name)]
         dimensions = tuple(program.dimensions[axis] for axis in readout.axes)
-        return Series(self.t, *self.arrays[name], name, readout.kind, program.timeline, dimensions, readout.formula)
+        parts, factors = self.arrays[name]
+        return Series(self.t, parts, factors, name, readout.kind, program.timeline, dimensions, readout.formula)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__:

@@ -205,7 +205,7 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             )
         progress, _, steps = lax.while_loop(lambda s: (s[0].ahead < 1) & (s[1] < limit), again, (start, 0, 0))
         progress = progress._replace(totals=jax.tree.map(operator.add, before.totals, progress.totals))
-        if before.curves is not None:
+        if before.curves is not None and progress.curves is not None:
             latest = jax.tree.map(
                 functools.partial(jnp.where, steps > 0), progress.curves.counters, before.curves.counters
             )

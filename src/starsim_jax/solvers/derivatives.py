@@ -22,7 +22,7 @@ def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
     leaves, structure = jax.tree.flatten(inputs)
 
     def flat(forward: bool) -> Flat:
-        return lambda *values: varying_like(run(structure.unflatten(values), forward), values)
+        return lambda *values: varying_like(run(jax.tree.unflatten(structure, values), forward), values)
 
     return _by_jacobian(flat(True), otherwise=flat(False))(*leaves)
 
@@ -46,7 +46,7 @@ def _by_jacobian(forward: Flat, otherwise: Flat | None = None) -> Flat:
             return (weights.reshape((-1,) + (1,) * output.ndim) * column).sum(0)
 
         leaves, structure = jax.tree.flatten(outputs)
-        return outputs, structure.unflatten(list(map(combined, leaves, columns)))
+        return outputs, jax.tree.unflatten(structure, list(map(combined, leaves, columns)))
 
     function.defjvp(rule, symbolic_zeros=True)
     return function

@@ -104,11 +104,11 @@ def _float_indices(values: Sequence[Any]) -> list[int]:
 
 def _call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """`function` of pytrees, as a loop."""
-    leaves, structure = jax.tree.flatten(args)
-    leaves, outputs = list(map(jnp.asarray, leaves)), []
+    leaves, structure = list(map(jnp.asarray, jax.tree.leaves(args))), jax.tree.structure(args)
+    outputs: list[Any] = []
 
     def flat(*values: Value) -> list[Value]:
-        results, result_structure = jax.tree.flatten(function(*structure.unflatten(values)))
+        results, result_structure = jax.tree.flatten(function(*jax.tree.unflatten(structure, values)))
         outputs.append(result_structure)
         return results
 
@@ -127,7 +127,8 @@ def reversible_loop(function: Callable[[Any], Any], pullback: Callable[..., Any]
     `pullback(problem, record, cotangent, wanted)` gives the problem's cotangent. `cotangent` has None for a zero, and
     `wanted` is the problem with None for each array that is not being differentiated, as the answer must have.
     """
-    structure, outputs = jax.tree.structure(problem), []
+    structure = jax.tree.structure(problem)
+    outputs: list[Any] = []
 
     def recording(problem: Any) -> Any:
         solution, record = function(problem)
@@ -135,9 +136,11 @@ def reversible_loop(function: Callable[[Any], Any], pullback: Callable[..., Any]
         return solution, record
 
     def flat_pullback(args: Sequence[Value], record: Sequence[Value], cotangents: Sequence[Value], moving: Any) -> Any:
-        wanted = structure.unflatten([arg if index in moving else None for index, arg in enumerate(args)])
+        wanted = jax.tree.unflatten(structure, [arg if index in moving else None for index, arg in enumerate(args)])
         cotangent = outputs[0].unflatten(cotangents)
-        return jax.tree.leaves(pullback(structure.unflatten(args), outputs[1].unflatten(record), cotangent, wanted))
+        return jax.tree.leaves(
+            pullback(jax.tree.unflatten(structure, args), outputs[1].unflatten(record), cotangent, wanted)
+        )
 
     return _call(recording, problem, pullback=flat_pullback, record=lambda: outputs[1].num_leaves)[0]
 

@@ -111,7 +111,7 @@ class ode(Solver):
         integrate: Any = functools.partial(adaptive.integrate, system)
         pull_back: Any = functools.partial(adjoint.pull_back, system)
         if self.integrator is not None:
-            crossing: Any = functools.partial(classical.fixed_steps, self.integrator, self.substeps)
+            crossing: Any = functools.partial(classical.fixed_steps, self.integrator, self.substeps or 1)
             if self.rtol is not None and self.atol is not None:
                 crossing = classical.through_diffrax(self.integrator, self.rtol, self.atol)
             integrate = functools.partial(classical.integrate, system, crossing, False)

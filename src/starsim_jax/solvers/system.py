@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Value
 from ..program.dynamics import blocks_of, by_state, change
-from ..program.nodes import TIME, Known, Varies, evaluate, over_time, slower_parts, walk
+from ..program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
 from ..program.program import Program
 from ..program.reproduction import infected_rows
 from .segments import Segments
@@ -75,11 +75,7 @@ class System:
             self.longest = min(self.longest, 1.001 * program.timeline.dt / moments)
 
     def problem(self, known: Known, counts: Counts, step: Value, segments: Segments) -> Problem:
-        held = (
-            over_time(lambda row: [evaluate(node, row) for node in self.held], known, segments.pieces)
-            if self.held
-            else ()
-        )
+        held = tabulate(self.held, known, segments.pieces) if self.held else ()
         reach = None if self.may_jump_in_time else segments.reach
         fixed = tuple(evaluate(node, known) for node in self.fixed)
         return Problem(counts, step, fixed, Segment(segments.start, segments.length, reach, tuple(held)))
