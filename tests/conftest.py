@@ -1,13 +1,13 @@
 from pathlib import Path
 
 import jax
-import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
 import starsim_jax as ss
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
@@ -16,7 +16,7 @@ settings.load_profile("quick")
 def quiet(monkeypatch):
     monkeypatch.setattr(ss.options, "verbose", 0)
     yield
-    matplotlib.pyplot.close("all") if hasattr(matplotlib, "pyplot") else None
+    plt.close("all")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -250,7 +250,9 @@ def test_reciprocal_balances_and_imbalance_is_noted():
     assert not ss.Sim(ss.SIR(), networks=ss.contacts(matrix.T), stratify=groups).init().notes
     balanced = ss.Sim(ss.SIR(), networks=ss.contacts(matrix, reciprocal=True), stratify=groups)
     between = (500 + 4.5 * 9000) / 2
-    assert balanced.model.R0() == pytest.approx(3 * max(np.linalg.eigvals([[2, between / 1000], [between / 9000, 1]])))
+    assert balanced.model.R0() == pytest.approx(
+        3 * max(abs(np.linalg.eigvals([[2, between / 1000], [between / 9000, 1]])))
+    )
 
 
 def test_places_keep_their_own_epidemics():

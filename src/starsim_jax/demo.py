@@ -19,7 +19,7 @@ def boarding_school(verbose: int | None = None) -> tuple[ss.Sim, dict[str, objec
     gamma = ss.par(0.4, bounds=[0, 10], prior=ss.normal(0.4, 0.5), name="gamma")
     phi_inv = ss.par(0.2, bounds=[0, 10], prior=ss.expon(mean=0.2), name="phi_inv")
     flu = ss.Disease(infection=S >> I @ beta * I, recovery=I >> R @ gamma, init_n=1)
-    data = {"date": np.datetime64("1978-01-22") + np.arange(len(IN_BED)), "I": IN_BED}
+    data = {"date": np.arange("1978-01-22", "1978-02-05", dtype="datetime64[D]"), "I": IN_BED}
     sim = ss.Sim(flu, total_pop=763, start="1978-01-21", stop="1978-02-04", unit="day", data=data, verbose=verbose)
     return sim, {"I": ss.nbinom(n=1 / phi_inv)}
 

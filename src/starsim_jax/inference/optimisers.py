@@ -134,4 +134,4 @@ def by_optax(
                     raise ValueError(f"The fit cannot start at the declared values. {density.why_impossible()}")
                 team.tick(min(_CHUNK, count - done))
     least = float(carry[3])
-    return Optimum(np.asarray(carry[2]), least, before - least <= 1e-3 * min(abs(least) + 0.1, 10))
+    return Optimum(np.asarray(carry[2]), least, before - least <= 1e-3 * min(abs(least) + 1, 10))

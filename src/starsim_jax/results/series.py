@@ -152,7 +152,8 @@ def _period_ends(timeline: Timeline, start: float, stop: float, period: Any) -> 
     name = unit_name(period) if isinstance(period, str) else None
     if timeline.origin and name in ("month", "year"):
         unit = f"datetime64[{name[0].upper()}]"
-        firsts = np.arange(*(timeline.dates([start, stop]).astype(unit) + np.array([0, 1]))).astype("datetime64[s]")
+        first, last = timeline.dates([start, stop]).astype(unit).astype(int)
+        firsts = np.arange(first, last + 1).astype(unit).astype("datetime64[s]")
         ends = np.array([timeline.time_of(date, "") for date in firsts])
     else:
         length = DAYS_IN[name] / DAYS_IN[timeline.unit] if name else in_unit(period, timeline.unit, "The period")
