@@ -6,7 +6,7 @@ import pytest
 from reference import sir
 
 import starsim_jax as ss
-from starsim_jax.results.data import align
+from starsim_jax.results.alignment import align
 
 CLEAN = "date,I\n2020-03-12,1200.5\n2020-03-13,\n2020-03-14,7\n"
 
@@ -116,6 +116,26 @@ def test_an_empty_cell_is_not_added_to_the_next_row():
     np.testing.assert_allclose(
         observed.expected(results), results["infection"].resample("week").values[np.array([1, 3])]
     )
+
+
+def test_a_row_of_another_series_does_not_break_a_flows_spacing():
+    observed, results = aligned({"day": [7, 14, 20, 21], "infection": [1, 1, None, 1], "R": [None, None, 5, None]})
+    np.testing.assert_allclose(observed.expected(results), results["infection"].resample("week")[1:4])
+
+
+def test_weekly_values_in_daily_rows_need_their_period():
+    data = {"day": range(1, 22), "infection": ([None] * 6 + [1]) * 3, "I": [1] * 21}
+    with pytest.raises(ValueError, match="period=7"):
+        aligned(data)
+    observed, results = aligned(ss.SimData(data, period=dict(infection=ss.weeks(1))))
+    np.testing.assert_allclose(observed.expected(results), results["infection"].resample("week")[1:4])
+
+
+def test_aliases_for_the_time_and_a_dimension():
+    columns = {"week ending": ["2020-03-08"], "band": ["<15"], "ill": [3]}
+    data = ss.SimData(columns, aliases=dict(date="week ending", age="band", I="ill"))
+    observed, results = aligned(data, start="2020-03-01", stratify=dict(age={0: 0.1, 5: 0.1, 15: 0.8}))
+    np.testing.assert_allclose(observed.expected(results), 0.2 * results["I"][7])
 
 
 def test_calendar_months_with_one_missing():

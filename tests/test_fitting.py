@@ -59,7 +59,8 @@ def test_summary_plot_and_projection(school, capsys):
     assert predictive > 1.3 * mean > max(demo.IN_BED) and axes[1].get_title("left") == "Rt"
     projection = school.project(stop="1978-02-20", draws=50)
     first = {name: draws[0, 0] for name, draws in school.samples.items()}
-    assert projection.results["I"].values.shape == (50, 31) and len(projection.plot().axes) == 1
+    assert projection.results["I"].values.shape == (50, 31)
+    assert len(projection.plot().axes[0].collections[0].get_paths()[0].vertices) > 2 * 30
     np.testing.assert_allclose(
         projection.results["I"][0], sir(first["beta"], first["gamma"], np.arange(31), 763, 1)[1], atol=0.03
     )
@@ -155,6 +156,26 @@ def test_optimisers_recover_known_values_without_a_likelihood(method):
     assert fit.pars == pytest.approx({"beta": 0.3, "dur_inf": 10}, rel=1e-3) and fit.loss < 1e-3
 
 
+def test_a_fit_that_went_nowhere_or_to_a_bound_says_so():
+    sim = ss.Sim(ss.SIR(beta=ss.par(0.1, bounds=[0, 0.2])), data={"t": DAYS, "I": sir(0.3, 0.1, [0, *DAYS])[1][1:]})
+    with pytest.warns(ss.FitWarning, match="stopped short"):
+        assert not sim.fit(method=optax.sgd(1e-9), steps=5).converged
+    assert "beta ended on its upper bound" in sim.fit().notes[0]
+    widened = sim.fit(pars=dict(beta=[0, 1]))
+    assert not widened.notes and widened.sim.model.pars["sir.beta"] == pytest.approx(0.3, rel=1e-4)
+    np.testing.assert_allclose(sim.model(widened.model_pars)["I"], widened.sim.results["I"])
+
+
+def test_priors_follow_units_and_dimensions():
+    groups, data = dict(age=[0, 20], risk=list("ab")), {"t": [1], "I": [110]}
+    beta = ss.par([[0.1, 0.1], [0.5, 0.5]], by=("age", "risk"), prior=ss.normal(ss.by(age=[0.1, 0.5]), 1))
+    dwell = ss.par(ss.weeks(ss.gamma(mean=2, shape=3)), prior=ss.normal(ss.days(14), ss.days(7)))
+    size = ss.par(5, prior=ss.normal(5, 1), name="size")
+    sim = ss.Sim(ss.SIR(beta=beta, dur_inf=dwell), stratify=groups, data=data)
+    density = sim.log_density(ss.nbinom(n=size), pars=dict(beta=None, dur_inf=None, size=[-100, 100]))
+    assert density.terms(density.initial)[1] == pytest.approx(6 * stats.norm.logpdf(0))
+
+
 def test_several_starts_escape_a_flat_region():
     data = {"t": DAYS, "infection": np.round(-np.diff(sir(0.3, 0.1, [0, *DAYS])[0]))}
     sim = ss.Sim(ss.SIR(beta=ss.par(1e-9, bounds=[0, 1])), data=data)
@@ -195,7 +216,7 @@ def test_a_random_walk_is_recovered_and_projected():
     betas = np.array([0.3, 0.36, 0.2, 0.25])
     cases = -np.diff(sir(lambda t: betas[int(t // 7)], 0.1, np.arange(29), 1e6, 1e4, breaks=[7, 14, 21])[0])
     walk = ss.random_walk(ss.par(0.25, bounds=[0, 1]), std=0.2, every=ss.weeks(1))
-    disease = ss.Disease(infection=S >> I @ walk * I, recovery=I >> R @ 0.1, beta=walk, init_prev=0.01)
+    disease = ss.SIR(beta=walk)
     sim = ss.Sim(disease, total_pop=1e6, data={"t": np.arange(1, 29), "infection": np.round(cases)})
     best = sim.fit(likelihood=ss.poisson()).project(stop=49).results["beta"]
     np.testing.assert_allclose(best[::7], [*betas, 0.25, 0.25, 0.25, 0.25], rtol=1e-3)

@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -43,6 +44,7 @@ def names(disease, **options):
         S >> R @ 0.15 + 0.05,
         S >> R @ (lambda sim: ss.perday(0.2)),
         S >> R @ ss.apply(jnp.sqrt, ss.par(0.04)),
+        S >> R @ np.float64(2) * np.exp(ss.par(math.log(0.1))),
         ss.Transition(S, R, dur=5),
     ],
 )
@@ -56,6 +58,49 @@ def test_bare_numbers_are_in_the_sims_unit_and_parameters_keep_their_own():
     assert model.pars["sir.dur"] == 14
     assert model()["S"].values[-1] == pytest.approx(1e4 * math.exp(-2), rel=1e-5)
     np.testing.assert_allclose(model({"dur": ss.weeks(3)})["R"], model({"dur": 21})["R"], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "dwell", [ss.weeks(ss.gamma(mean=1, shape=3)), ss.weeks(ss.par(1.0)), ss.weeks(ss.by(age=[1, 1])), 7, ss.days(7)]
+)
+def test_a_new_value_with_a_unit_is_converted_once(dwell):
+    model = ss.Sim(ss.SIR(beta=0.1, dur_inf=dwell), stratify=dict(age=[0, 20])).model
+    assert model.R0({"dur_inf": ss.days(14), "beta": ss.perweek(1.4)}) == pytest.approx(2.8)
+
+
+def test_the_step_does_not_choose_the_unit():
+    assert ss.Sim(ss.SIR(), start=2020, stop=2021, dt=ss.days(1)).scenario.timeline.steps == 365
+    assert ss.Sim(ss.SIR(), stop=364, dt=ss.weeks(1)).scenario.timeline.steps == 52
+
+
+def test_times_as_durations_and_terms_as_dates():
+    wait = ss.par(ss.days(5))
+    results = run(
+        S >> R @ 0.1, x=ss.timeseries([10, wait, wait + ss.days(3)], [0, 1, 2], step=True), sim=dict(start=10)
+    )
+    assert results.t[1:][np.diff(results["x"]) != 0].tolist() == [15, 18]
+    terms = ss.periodic([1, 2], period=ss.years(1), at=["2021-09-01", "2021-04-01"])
+    results = run(S >> R @ 0.1, x=terms, sim=dict(start="2021-03-01", stop="2021-12-01"))
+    changes = results.dates[1:][np.diff(results["x"]) != 0].astype("datetime64[D]").astype(str).tolist()
+    assert changes in (["2021-04-01", "2021-09-01"], ["2021-04-02", "2021-09-01"]) and results["x"][0] == 1
+
+
+def test_pandas_labels_are_followed():
+    groups = dict(risk=pd.DataFrame({"risk": ["low", "high"], "people": [900, 100]}))
+    model = ss.Sim(ss.SIR(rel_sus=ss.by(risk=pd.Series(dict(high=3.0, low=1.0)))), stratify=groups).model
+    assert model.R0() == pytest.approx(3.6)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda self: 0.3 * self.I.n / (self.S | self.E | self.I | self.R).n,
+        0.3 * I * ss.apply(lambda x: jnp.exp(x), E.frac),
+    ],
+)
+def test_a_state_that_a_function_merely_reads_is_not_infectious(rate):
+    model = ss.Sim(ss.Disease(S >> E @ rate, E >> I @ 0.2, I >> R @ 0.1, init_n=10), stop=1).model
+    assert (model()["E"][0], model()["I"][0]) == (0, 10) and model.R0() == pytest.approx(3)
 
 
 def test_inline_numbers_are_named_for_their_slots():
@@ -321,7 +366,7 @@ def test_seasons_follow_the_calendar(peak):
     ],
 )
 def test_functions_as_rates(rate):
-    results = run(infection=S >> I @ rate, recovery=I >> R @ 0.1, high=0.3, init_n=dict(I=100))
+    results = run(infection=S >> I @ rate, recovery=I >> R @ 0.1, high=ss.par(0.3), init_n=dict(I=100))
     assert_within_contract(results["I"], sir(lambda t: 0.3 if t < 10 else 0.1, 0.1, results.t, breaks=[10])[1])
 
 
@@ -368,6 +413,39 @@ def test_delayed_outcomes(delay, cdf, dt):
     move = S >> R @ 0.15
     results = run(move, cases=ss.outcome(0.5 * move, delay=delay), sim=dict(stop=42, dt=dt))
     assert_within_contract(results["cases"], per_step(flow_of(cdf, 0.5)(results.t)))
+
+
+@pytest.mark.parametrize("dt", [1, 7])
+def test_a_delay_far_narrower_than_it_was_declared(dt):
+    move = S >> R @ 0.15
+    disease = ss.Disease(move, cases=ss.outcome(move, delay=ss.normal(mean=5.5, std=3)))
+    model = ss.Sim(disease, stop=21, dt=dt).model
+
+    def total(mean):
+        return model({"delay": mean, "delay_std": 0.02})["cases"].values.sum()
+
+    left = 1e4 * math.exp(-0.15 * (21 - 5.5) + (0.15 * 0.02) ** 2 / 2)
+    np.testing.assert_allclose(jax.value_and_grad(total)(5.5), [1e4 - left, -0.15 * left], rtol=1e-4)
+
+
+def test_incidence_per_head_is_summed_over_a_period_and_totals_span_the_places():
+    infection = S >> I @ 0.3 * I
+    results = run(
+        I >> R @ 0.1,
+        infection=infection,
+        per_head=1e4 * infection / (S | I | R).n,
+        share=I.n / I.total,
+        init_n=ss.by(place=[10, 90]),
+        sim=dict(stratify=dict(place=list("ab")), dt=0.5),
+    )
+    np.testing.assert_allclose(results["per_head"].resample("week"), results["infection"].resample("week"), rtol=1e-9)
+    np.testing.assert_allclose(results["share"].by("place")[0], [0.1, 0.9])
+
+
+def test_births_in_one_disease_are_the_youngest_in_another():
+    other = ss.SIS().stratify(age={0: 0.2, 15: 0.8})
+    results = ss.Sim([ss.Disease(ss.unborn >> R @ 100), other], stop=10).run().results.sis
+    np.testing.assert_allclose(results.S.by("age")[-1] + results.I.by("age")[-1], [3000, 8000])
 
 
 def test_an_outcome_with_a_stay_counts_those_in_it():

@@ -17,6 +17,7 @@ S, E, I, A, R, V = ss.states("S E I A R V")
         ([S >> E @ 0.5 * I, E >> I @ 0.2, I >> R @ 0.1, ss.death(rate=0.01)], 0.5 * 0.2 / 0.21 / 0.11),
         ([S >> I @ 0.3 * I, ss.Transition(I, R, dur=ss.erlang(4, 10)), R >> S @ 0.1, S >> I @ 1e-3], 3),
         ([ss.Transition(S, [I, A], p=0.4, rate=0.3 * (I + 0.5 * A)), I >> R @ 0.1, A >> R @ 0.25], 1.2 + 0.36),
+        ([S >> I @ 0.08 * I, I >> R @ 0.1, ss.unborn >> I @ 0.05 * I.n], 1.3),
         ([S >> I @ 2e-5 * I.n, I >> R @ 0.1], 2),
         ([S >> I @ 0.3 * I.n / (S | I | R).n, I >> R @ 0.1 / (1 + I.frac), S >> V @ 0.1 * (1 - V.frac)], 3),
         ([S >> I @ 0.3 * I, I >> R @ 0.1, R >> I @ 0.01, R >> V @ 0.03], 3 / 0.75),
@@ -53,6 +54,14 @@ def test_Rt_includes_immunity_and_changes_in_transmission():
     )
     expected = np.where(results.t < 20, 5, 2) * results.seir.S.values / 1e4
     np.testing.assert_allclose(results.seir.Rt, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "rate", [0.3 * I, 0.3 * I.n / (S.n + I.n + R.n), lambda self: 0.3 * self.I.n / (self.S | self.I | self.R).n]
+)
+def test_Rt_is_one_at_an_endemic_equilibrium(rate):
+    sirs = ss.Disease(S >> I @ rate, I >> R @ 0.1, R >> S @ 0.05, init_n=100)
+    assert ss.Sim(sirs, stop=1000, dt=10).run().results["Rt"][-1] == pytest.approx(1, rel=1e-5)
 
 
 def test_Rt_of_a_batch():

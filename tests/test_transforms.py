@@ -226,6 +226,35 @@ def test_functions_that_differ_only_in_a_hidden_array_are_told_apart():
     assert total(np.array([0.1, 0.3])) == pytest.approx(1e4 * np.exp(-2), rel=1e-5)
 
 
+def test_functions_that_differ_only_in_their_derivative_are_told_apart():
+    def slope(factor):
+        function = jax.custom_jvp(lambda x: x)
+        function.defjvp(lambda x, dx: (x[0], factor * dx[0]))
+        model = ss.Sim(ss.Disease(S >> R @ ss.apply(function, ss.par(0.1))), stop=2).model
+        return float(jax.grad(lambda x: model({"rate": x})["R"][-1])(0.1))
+
+    assert slope(2.0) == pytest.approx(2 * slope(1.0))
+
+
+def test_continuous_library_functions_have_a_gradient():
+    beta = ss.apply(lambda x: 0.3 * (1 + jax.nn.elu(-x)) * jnp.interp(x, np.array([0, 1]), np.array([1, 0.5])), I.frac)
+    model = ss.Sim(ss.Disease(S >> I @ beta * I, I >> R @ 0.1, init_n=100), stop=20).model
+    assert_gradients(lambda x: model({"rate": x})["I"][-1], 0.1, 1e-6)
+
+
+def test_the_model_itself_can_be_jitted():
+    model = ss.Sim(ss.SIR(), stop=5).model
+    np.testing.assert_allclose(jax.jit(model)({"beta": 1.0})["I"], model({"beta": 1.0})["I"], rtol=1e-12)
+
+
+def test_the_stiff_integrator_has_gradients_where_its_trial_steps_diverge():
+    def slope(solver):
+        model = ss.Sim(ss.SIR(dur_inf=2, init_n=1), stop=14, solver=solver).model
+        return float(jax.grad(lambda beta: model({"beta": beta})["I"].values.sum())(5.0))
+
+    assert slope(ss.solvers.ode("stiff")) == pytest.approx(slope("ode"), rel=1e-3)
+
+
 def test_a_neural_rate_trains_with_optax():
     class Rate(eqx.Module):
         network: eqx.nn.MLP
@@ -303,6 +332,11 @@ def test_sim_gradient():
         (
             ss.SIR(beta=ss.apply(lambda t, day: jnp.where(t > day, 0.1, 0.3), lambda t: t, ss.par(9.0, name="day"))),
             "day",
+        ),
+        (ss.SIR(beta=lambda self, t: 0.4 - 0.3 * jnp.heaviside(t - self.pars.dur_inf, 1.0)), "dur_inf"),
+        (
+            ss.SIR(beta=lambda self, t: jax.jit(lambda a, b: jnp.where(a > b, 0.1, 0.4))(t, self.pars.dur_inf)),
+            "dur_inf",
         ),
         (ss.SIR(beta=lambda self: jnp.where(self.R.n > 100, 0.1, 0.3)), "dur_inf"),
         (ss.SIR(beta=lambda self: 0.1 if self.R.n > 100 else 0.3), "dur_inf"),

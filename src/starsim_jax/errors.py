@@ -41,7 +41,8 @@ def checked_options(owner: str, unavailable: Collection[str] = ()) -> Callable[[
     """Make a function answer a misspelt keyword with the nearest names."""
 
     def decorate(function: Wrapped) -> Wrapped:
-        known = [name for name in inspect.signature(function).parameters if name != "self"]
+        parameters = inspect.signature(function).parameters.items()
+        known = [name for name, each in parameters if name != "self" and each.kind != each.POSITIONAL_ONLY]
 
         @functools.wraps(function)
         def checked(*args: Any, **options: Any) -> Any:

@@ -29,8 +29,9 @@ from .program.equations import printed
 from .program.lowering import Lowered, lower
 from .program.program import resolve, short_names
 from .program.reproduction import at_start
+from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
-from .results.data import Aligned, SimData, align
+from .results.data import SimData
 from .results.plots import plot_results
 from .results.results import OK, Results
 from .settings import options
@@ -257,17 +258,12 @@ class Sim:
         needs = lowered.remarks.needs_agents
         rows += [("solver", f"needs agents: {reason}") for reason in needs]
         if self.pars.solver != "auto":
-            rows.append(
-                (
-                    "solver",
-                    f"'auto' would {'need agents' if needs else 'choose ode: every part has a compartmental form'}",
-                )
-            )
-        is_stepped = bool(lowered.program.nodes("python"))
-        plan = (
-            "one compiled run, which calls Python once a step" if is_stepped else "the whole run in one compiled call"
+            choice = "need agents" if needs else "choose ode: every part has a compartmental form"
+            rows.append(("solver", f"'auto' would {choice}"))
+        calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
+        return printed(
+            layout([*rows, *describe_model(lowered), ("plan", f"the whole run in one compiled call{calls}")])
         )
-        return printed(layout([*rows, *describe_model(lowered), ("plan", plan)]))
 
     def _run_results(self) -> Results:
         return (self.run() if self._results is None else self).results
@@ -319,15 +315,15 @@ class Sim:
         pars: Any = None,
         likelihood: Any = None,
         weights: Any = None,
-        method: Any = "lbfgs",
+        method: Any = None,
         rand_seed: int | None = None,
         **settings: Any,
     ) -> Fit:
         """Fit the parameters that have bounds or a prior, or those in `pars`, to the data. The sim is not changed.
 
         `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
-        data's mean is minimised. `method` is 'lbfgs', 'adam' or an optax optimiser for the best point, or 'nuts'
-        for the posterior.
+        data's mean is minimised. `method` is 'lbfgs' (the default), 'adam' or an optax optimiser for the best
+        point, or 'nuts' for the posterior.
         """
         seed = self.pars.rand_seed if rand_seed is None else rand_seed
         return fit_sim(self, pars, likelihood, weights, method, seed, settings)

@@ -16,13 +16,12 @@ from jaxtyping import Array, Int
 
 from .arrays import Value, is_traced, not_negative
 from .model.distributions import whole_number
-from .model.parameters import plain_value
+from .model.parameters import fitted_to, plain_value
 from .program.checks import first_failure, initial_known
 from .program.clock import at_time
-from .program.context import fitted_to
 from .program.dynamics import state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, count_node, resolve
+from .program.program import Program, count_node, resolve, resolve_parameter
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, SOLVER_FAILED, Results
@@ -61,6 +60,9 @@ class Model(eqx.Module):
     program: Program = eqx.field(static=True)
     solver: Solver = eqx.field(static=True)
 
+    # By identity, so that `jax.jit(model)` works.
+    __hash__ = object.__hash__
+
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
         return _run(self.with_pars(pars), key)
@@ -74,10 +76,10 @@ class Model(eqx.Module):
             raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
         parameters, values = {parameter.name: parameter for parameter in self.program.parameters}, {}
         for name, given in (pars or {}).items():
-            parameter = parameters[resolve(name, parameters, "parameter")]
+            parameter = parameters[resolve_parameter(name, parameters)]
             if parameter.name in values:
                 raise ValueError(f"{parameter.name} is given twice, under two names.")
-            value = plain_value(given, parameter.unit, name, self.program.timeline.unit)
+            value = plain_value(given, parameter.unit, name)
             values[parameter.name] = fitted_to(parameter.shape, value, name)
         return values
 

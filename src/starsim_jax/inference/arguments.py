@@ -1,14 +1,14 @@
 """The arguments of priors and likelihoods, which are expressions over parameters and data but not over the run."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 
 from ..arrays import Value
 from ..model.distributions import Column
 from ..model.expressions import Apply, Expr, Number, Op
-from ..model.parameters import Named, Par
+from ..model.parameters import Named, Par, converted
 from ..model.units import Quantity, Unit
 from ..model.varying import By, Stack
 
@@ -16,23 +16,20 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 Reader = Callable[[Par | Column | By, Value], Value]
 
 
-def value_of(expr: Expr, read: Reader, unit: Unit | str) -> Value:
-    """An argument's value in `unit`, which is a parameter's own or the sim's period.
+def value_of(expr: Expr, read: Reader, unit: Unit | None) -> Value:
+    """An argument's value, in `unit` if it has one of its own.
 
     `read(part, values)` gives that of a parameter or a column, or lays out the `values` of an `ss.by`.
     """
 
-    def converted(value: Value, given: Unit | None) -> Value:
-        if given is None:
-            return value
-        kind = "duration" if given.kind == "duration" else "rate"
-        return given.convert(value, Unit(kind, unit) if isinstance(unit, str) else unit)  # type: ignore[arg-type]
+    def in_unit(value: Value, given: Unit | None) -> Value:
+        return value if given is None else converted(value, given, unit, "An argument of a prior or a likelihood")
 
     match expr:
         case Number(value):
             return value
         case Par():
-            return converted(read(expr, None), expr.unit)
+            return in_unit(read(expr, None), expr.unit)
         case Column():
             return read(expr, None)
         case By(values=values):
@@ -42,7 +39,7 @@ def value_of(expr: Expr, read: Reader, unit: Unit | str) -> Value:
         case Named(value, bounds=None, prior=None):
             return value_of(value, read, unit)
         case Quantity(value, given):
-            return converted(value_of(value, read, unit), given)
+            return in_unit(value_of(value, read, given), given)
         case Op(symbol, left, right):
             return _OPERATORS[symbol](value_of(left, read, unit), value_of(right, read, unit))
         case Apply(function, args):
@@ -51,6 +48,12 @@ def value_of(expr: Expr, read: Reader, unit: Unit | str) -> Value:
         "The arguments of a prior or a likelihood are numbers, parameters and data columns, with arithmetic or "
         "ss.apply. Put anything that depends on time or on the run in an ss.outcome."
     )
+
+
+def laid_out(values: Value, own: Sequence[str], wanted: Sequence[str]) -> Value:
+    """Values with an axis for each of their `own` dimensions, to broadcast against those with the `wanted` ones."""
+    ordered = jnp.transpose(values, [own.index(name) for name in wanted if name in own])
+    return jnp.expand_dims(ordered, [axis for axis, name in enumerate(wanted) if name not in own])
 
 
 def parameters_in(expr: Expr) -> list[Par]:

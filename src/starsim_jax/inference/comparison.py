@@ -20,8 +20,9 @@ from ..model.parameters import Par
 from ..model.varying import By
 from ..program.nodes import walk
 from ..program.program import Readout
-from ..results.data import Aligned, SimData
-from .arguments import value_of
+from ..results.alignment import Aligned
+from ..results.data import SimData
+from .arguments import laid_out, value_of
 from .space import Space
 
 Likelihood = Distribution | likelihood
@@ -103,7 +104,7 @@ class Comparison:
         observed = self.aligned.observed
         if observed.membership is None or not set(dimensions) <= {each.name for each in own}:
             raise ValueError(f"The likelihood of {self.readout.name} is by {dimensions[0]}, but its data are not.")
-        placed = values.reshape([len(each) if each.name in dimensions else 1 for each in own])
+        placed = laid_out(values, dimensions, [each.name for each in own])
         flat = jnp.broadcast_to(placed, [len(each) for each in own]).ravel()
         return (flat @ observed.membership / observed.membership.sum(0))[observed.group]
 
@@ -118,7 +119,7 @@ class Comparison:
 
         assert self.likelihood is not None
         arguments: Mapping[str, Expr] = self.likelihood.arguments
-        return {name: value_of(argument, read, self.space.period) for name, argument in arguments.items()}
+        return {name: value_of(argument, read, None) for name, argument in arguments.items()}
 
     @property
     def is_chance(self) -> bool:

@@ -26,6 +26,7 @@ class LogDensity:
         self.short = short_names(space.pars)
         self.initial = jnp.asarray(space.unconstrain({}))
         self._terms = jax.jit(self.terms)
+        self._values = jax.jit(jax.vmap(lambda x: space.transform(x)[0]))
 
     def __call__(self, x: Value) -> Value:
         return sum(self._terms(x), jnp.zeros(()))
@@ -51,7 +52,7 @@ class LogDensity:
         x = jnp.asarray(x)
         if x.shape[-1:] != (self.space.size,):
             raise ValueError(f"The vector must have {self.space.size} elements, as .initial does, not shape {x.shape}.")
-        values = jax.jit(jax.vmap(lambda each: self.space.transform(each)[0]))(x.reshape(-1, self.space.size))
+        values = self._values(x.reshape(-1, self.space.size))
         return {
             self.short[name]: values[name].reshape(x.shape[:-1] + values[name].shape[1:]) for name in self.space.fitted
         }

@@ -20,7 +20,6 @@ from .density import LogDensity
 from .diagnostics import effective_size, r_hat
 from .nuts import Draws, nuts
 from .optimisers import by_optax, lbfgs
-from .predictive import plot_fit
 from .projection import Projection, run_draws
 from .target import build_density, chosen_parameters, model_overrides, require_likelihood
 
@@ -64,6 +63,7 @@ def density_of(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> tuple
 
 
 def fit_sim(sim: Fittable, pars: Any, likelihood: Any, weights: Any, method: Any, seed: int, settings: Any) -> Fit:
+    method = "lbfgs" if method is None else method
     if method in _UNAVAILABLE:
         raise not_available(f"method={method!r}", f"Use one of {', '.join(METHODS)}.")
     if method not in METHODS and not hasattr(method, "update"):
@@ -80,7 +80,10 @@ def fit_sim(sim: Fittable, pars: Any, likelihood: Any, weights: Any, method: Any
         fit = Fit(sim, density, method if isinstance(method, str) else "optax", seed, notes, optimum.x)
         fit.loss = optimum.loss
         if not optimum.converged:
-            fit.problems = ["The optimiser was still improving when it stopped. Give it more steps=."]
+            fit.problems = ["The optimiser stopped short of the best point. Give it more steps=, or another method."]
+        fit.notes = notes + _at_bounds(fit, density)
+        for note in fit.notes[len(notes) :] if sim.verbose else ():
+            print(f"  note: {note}")
     for problem in fit.problems:
         warnings.warn(problem, FitWarning, stacklevel=3)
     return fit
@@ -124,9 +127,16 @@ class Fit:
     def _by_full_name(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: values[self._density.short[name]] for name in self._density.space.fitted}
 
+    @property
+    def model_pars(self) -> dict[str, Any]:
+        """Those of `pars` that are the model's own, by full name, for `sim.model(...)` and `sim.new(pars=...)`."""
+        return {name: value for name, value in self._by_full_name(self.pars).items() if name in self._sim.model.pars}
+
     def _sim_at_pars(self, **changes: Any) -> Any:
-        pars = {name: value for name, value in self._by_full_name(self.pars).items() if name in self._sim.model.pars}
-        return self._sim.new(pars=pars, **changes)
+        declared = self._density.space.pars
+        return self._sim.new(
+            pars={name: declared[name].replace(value=x) for name, x in self.model_pars.items()}, **changes
+        )
 
     @functools.cached_property
     def sim(self) -> Any:
@@ -164,6 +174,8 @@ class Fit:
             print(f"Best point by {self.method}: log-likelihood {self.log_likelihood:.4f}")
         formats = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
         print(frame.to_string(float_format=lambda value: f"{value:.4g}", formatters=formats))
+        for note in self.notes:
+            print(f"Note: {note}")
         for problem in self.problems:
             print(f"Warning: {problem}")
         return frame.assign(divergences=self.divergences) if self.samples else frame
@@ -183,23 +195,33 @@ class Fit:
         Each draw's random walks go on by steps from their prior. At the best point they stay where they ended.
         """
         changes = {} if stop is None else {"stop": stop}
-        data = [each.aligned for each in self._density.comparisons]
-        sim = self._sim_at_pars(**changes) if self.samples is None else self._sim.new(**changes)
         if self.samples is None:
-            return Projection(sim.run_quietly().results, data)
-        results = run_draws(sim, self._draws(draws), np.random.default_rng(self._seed))
+            results = self._sim_at_pars(**changes).run_quietly().results
+            return Projection(results, self._density, self._by_full_name(self.pars), self._seed)
+        sim, values = self._sim.new(**changes), self._draws(draws)
+        results = run_draws(sim, values, np.random.default_rng(self._seed))
         if failed := int((~results.ok).sum()):
             problem = sim.model.problem(int(results.status[results.ok.argmin()]))
             warnings.warn(
                 f"{failed} of {len(results.ok)} runs failed, and are NaN. {problem}", FitWarning, stacklevel=3
             )
-        return Projection(results, data)
+        return Projection(results, self._density, values, self._seed)
 
     def plot(self, results: str | Sequence[str] = ()) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
-        values = self._by_full_name(self.pars) if self.samples is None else self._draws(DRAWS_TO_RUN)
-        others = [results] if isinstance(results, str) else list(results)
-        return plot_fit(self._density, self.project().results, values, others, np.random.default_rng(self._seed))
+        return self.project().plot(results)
+
+
+def _at_bounds(fit: Fit, density: LogDensity) -> list[str]:
+    notes = []
+    for each in density.space.unknowns:
+        name, start = density.short[each.name], density.space.declared[each.name]
+        for side, end in (("lower", each.low), ("upper", each.high)):
+            if np.any(
+                np.isfinite(end) & (abs(fit.pars[name] - end) <= 1e-5 * np.minimum(abs(start - end), abs(end) + 1))
+            ):
+                notes.append(f"{name} ended on its {side} bound, so the best point may lie beyond it")
+    return notes
 
 
 def _describe(draws: np.ndarray) -> dict[str, float]:

@@ -125,6 +125,7 @@ def nuts(
     density: LogDensity,
     seed: int,
     verbose: bool,
+    /,
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 1000,

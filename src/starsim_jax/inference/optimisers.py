@@ -77,7 +77,7 @@ def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: in
 
 @checked_options("the 'lbfgs' method")
 def lbfgs(
-    density: LogDensity, seed: int, verbose: bool, starts: int = 8, steps: int = 2000, priors: bool = True
+    density: LogDensity, seed: int, verbose: bool, /, starts: int = 8, steps: int = 2000, priors: bool = True
 ) -> Optimum:
     starts, steps = whole_number(starts, "starts="), whole_number(steps, "steps=")
     with workers("L-BFGS", starts, verbose) as team:
@@ -97,6 +97,7 @@ def by_optax(
     density: LogDensity,
     seed: int,
     verbose: bool,
+    /,
     steps: int = 1000,
     learning_rate: float | None = None,
     priors: bool = True,
@@ -125,13 +126,12 @@ def by_optax(
     with workers("optax", steps, verbose) as team:
         x = density.initial
         carry = jax.tree.map(lambda each: np.array(each), (x, optimiser.init(x), x, jnp.array(np.inf, x.dtype)))
-        late = max(steps // 10, 1)
-        for count in (steps - late, late):
-            before = float(carry[3])
-            for done in range(0, count, _CHUNK):
-                carry = jax.block_until_ready(run(carry, min(_CHUNK, count - done)))
-                if not np.isfinite(carry[3]):
-                    raise ValueError(f"The fit cannot start at the declared values. {density.why_impossible()}")
-                team.tick(min(_CHUNK, count - done))
-    least = float(carry[3])
-    return Optimum(np.asarray(carry[2]), least, before - least <= 1e-3 * min(abs(least) + 1, 10))
+        for done in range(0, steps, _CHUNK):
+            carry = jax.block_until_ready(run(carry, min(_CHUNK, steps - done)))
+            if not np.isfinite(carry[3]):
+                raise ValueError(f"The fit cannot start at the declared values. {density.why_impossible()}")
+            team.tick(min(_CHUNK, steps - done))
+        best, least = np.asarray(carry[2], float), float(carry[3])
+        # Having stopped moving proves nothing, so a few steps of L-BFGS look for what was left.
+        left = least - descend(numpy_loss(loss, x), best, team, "L-BFGS-B", 20).loss
+    return Optimum(best, least, left <= 1e-3 * min(abs(least) + 1, 100))

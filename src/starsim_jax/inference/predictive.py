@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Sets of observations drawn for a band, shared among the runs.
 _REPLICATES = 2000
+# Up to this many times get a bar each, since a band between them would miss the model's curve.
+_FEW_POINTS = 8
 
 
 def predictive_draws(
@@ -34,6 +37,14 @@ def predictive_draws(
     return None if not draws or draws[0] is None else np.concatenate(draws)  # type: ignore[arg-type]
 
 
+def _draw_predictive(axes: Any, x: np.ndarray, draws: np.ndarray) -> None:
+    label = "new data, 90%"
+    if len(x) > _FEW_POINTS:
+        plots.draw_band(axes, x, draws, label, 0.15)
+    else:
+        axes.vlines(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=plots.COLOUR, alpha=0.3, lw=6, label=label)
+
+
 def plot_fit(
     density: LogDensity, results: Results, values: dict[str, np.ndarray], others: list[str], rng: np.random.Generator
 ) -> Figure:
@@ -41,17 +52,18 @@ def plot_fit(
     extra = [results[name] for name in others]
     figure, axes = plots.panels(sum(len(plots.groups_of(each.aligned)) for each in density.comparisons) + len(extra))
     for comparison in density.comparisons:
-        aligned, draws = comparison.aligned, predictive_draws(comparison, results, values, rng)
-        observed = aligned.observed
+        aligned = comparison.aligned
+        onward = replace(comparison, aligned=aligned.continued(timeline, comparison.readout.kind))
+        draws, observed = predictive_draws(onward, results, values, rng), onward.aligned.observed
         # A chance is drawn against the share of trials that succeeded.
-        trials = comparison.arguments(comparison.space.declared).get("n", 1.0) if comparison.is_chance else 1.0
+        trials = onward.arguments(comparison.space.declared).get("n", 1.0) if comparison.is_chance else 1.0
         trials = np.where(np.asarray(trials) > 0, trials, np.nan)
+        data = (observed.values / trials)[: len(aligned.rows)]
         for group in plots.groups_of(aligned):
             panel, mine = axes.pop(0), observed.group == group
             if draws is not None:
-                x = plots.x_values(timeline, observed.times[mine])
-                plots.draw_band(panel, x, (draws / trials)[:, mine], "new data, 90%", 0.15)
-            plots.draw_comparison(panel, results, aligned, group, short[observed.result], observed.values / trials)
+                _draw_predictive(panel, plots.x_values(timeline, observed.times[mine]), (draws / trials)[:, mine])
+            plots.draw_comparison(panel, results, aligned, group, short[observed.result], data)
     for panel, series in zip(axes, extra, strict=True):
         plots.draw_series(panel, results, series)
     return figure

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..arrays import Value
 from ..program.naming import STANDARD_STEP
-from ..results.data import Aligned
-from ..results.plots import plot_results
 from ..results.results import Results
 from ..settings import require_memory
+from .density import LogDensity
+from .predictive import plot_fit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,12 +25,13 @@ if TYPE_CHECKING:
 class Projection:
     """`results` for a fit's best point or, with a leading axis of runs, for draws from its posterior."""
 
-    def __init__(self, results: Results, data: Sequence[Aligned]) -> None:
-        self.results, self._data = results, data
+    def __init__(self, results: Results, density: LogDensity, values: dict[str, np.ndarray], seed: int) -> None:
+        self.results, self._density, self._values, self._seed = results, density, values, seed
 
-    def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
-        """Plot some results, by default those with data, as their median and 90% band."""
-        return plot_results(self.results, self._data, results or [each.observed.result for each in self._data], by)
+    def plot(self, results: str | Sequence[str] = ()) -> Figure:
+        """Plot the data over the model and its 90% predictive band, then any other `results`, such as 'Rt'."""
+        others = [results] if isinstance(results, str) else list(results)
+        return plot_fit(self._density, self.results, self._values, others, np.random.default_rng(self._seed))
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         return self.results.to_df(by)

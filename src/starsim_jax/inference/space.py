@@ -15,13 +15,12 @@ from ..arrays import Value
 from ..model import families
 from ..model.dimensions import Dimension
 from ..model.distributions import Column
-from ..model.parameters import Par
+from ..model.parameters import Par, fitted_to
 from ..model.varying import By
-from ..program.context import fitted_to
 from ..program.lowering import Lowered
 from ..program.naming import free_name
 from ..program.program import resolve
-from .arguments import parameters_in, value_of
+from .arguments import laid_out, parameters_in, value_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,7 @@ class Space:
 
         `chosen` names those to fit, each with any new bounds and prior; by default, all that have either.
         """
-        self.dimensions, self.period = lowered.program.dimensions, lowered.program.timeline.unit
+        self.dimensions = lowered.program.dimensions
         self.names, self.pars = dict(lowered.names), dict(lowered.parameters)
         for name, par in lowered.parameters.items():
             self._add_hierarchy(par, name)
@@ -112,9 +111,7 @@ class Space:
         for short, new in chosen.items():
             names.append(name := resolve(short, self.pars, "parameter"))
             if new is not None:
-                old = self.pars[name]
-                value = old.value if new.value is None else fitted_to(np.shape(old.value), new.value, name)
-                self.pars[name] = old.replace(value=value, bounds=new.bounds, prior=new.prior)
+                self.pars[name] = self.pars[name].redeclared(new, name)
                 self.pars[name].check_start(name)
                 self._add_hierarchy(self.pars[name], name)
             if not self.pars[name].is_fitted:
@@ -192,11 +189,14 @@ class Space:
                 raise ValueError(
                     f"A prior cannot hold the text {part.name!r}; only a likelihood can name a data column."
                 )
-            return self.in_level_order(part, levels) if isinstance(part, By) else values[self.names[part]]
+            own = (part.dimension,) if isinstance(part, By) else part.by
+            value = self.in_level_order(part, levels) if isinstance(part, By) else values[self.names[part]]
+            if own and par.by and not set(own) <= set(par.by):
+                raise ValueError(f"A prior is by {', '.join(own)}, but its parameter is by {', '.join(par.by)}.")
+            return laid_out(value, own, par.by) if own and par.by else value
 
         assert par.prior is not None
-        unit = par.unit or self.period
-        return par.prior.family(**{role: value_of(arg, read, unit) for role, arg in par.prior.arguments.items()})
+        return par.prior.family(**{role: value_of(arg, read, par.unit) for role, arg in par.prior.arguments.items()})
 
     def transform(self, x: Value) -> tuple[dict[str, Value], Value, Value]:
         """The fitted values by full name, their log prior, and the log Jacobian of the change of variables."""

@@ -10,7 +10,8 @@ from ..model.distributions import Distribution
 from ..model.parameters import Par, read_bounds
 from ..program.lowering import Lowered
 from ..program.program import resolve, short_names
-from ..results.data import Aligned, SimData, align
+from ..results.alignment import Aligned, align
+from ..results.data import SimData
 from ..simulator import Model
 from .arguments import parameters_in
 from .comparison import Comparison, Likelihood, as_likelihood, columns_in
@@ -30,10 +31,9 @@ def chosen_parameters(lowered: Lowered, pars: Any) -> dict[str, Par | None] | No
         if given is None or isinstance(given, Par):
             chosen[name] = given
         elif isinstance(given, Distribution):
-            chosen[name] = Par(None, bounds=own[0].bounds if own else None, prior=given)
+            chosen[name] = Par(None, prior=given)
         else:
-            bounds = read_bounds(given, own[0].unit if own else None, name)
-            chosen[name] = Par(None, bounds=bounds, prior=own[0].prior if own else None)
+            chosen[name] = Par(None, bounds=read_bounds(given, own[0].unit if own else None, name))
     return chosen
 
 
@@ -43,7 +43,7 @@ def model_overrides(lowered: Lowered, chosen: Mapping[str, Par | None] | None) -
     for name, new in (chosen or {}).items():
         if new is not None and any(name in (full, full.partition(".")[2]) for full in lowered.parameters):
             full = resolve(name, lowered.parameters, "parameter")
-            overrides[full] = new.replace(value=lowered.parameters[full].value) if new.value is None else new
+            overrides[full] = lowered.parameters[full].redeclared(new, full)
     return overrides
 
 

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,13 @@ class Dimension:
         """What a function sees as `sim.people.<name>`: the levels, or the middle of each age group."""
         return (self.edges[1:] + self.edges[:-1]) / 2 if self.is_age else np.array(self.levels)
 
+    @property
+    def labels(self) -> list[str]:
+        if not self.is_age:
+            return list(map(str, self.levels))
+        ends = [f"-{high - 1:g}" if high % 1 == 0 and high - low > 1 else "" for low, high in pairwise(self.levels)]
+        return [f"{low:g}{end}" for low, end in zip(self.levels, [*ends, "+"], strict=True)]
+
     def index(self, level: Any) -> int:
         found = self.matching(level)
         if len(found) != 1:
@@ -60,6 +68,8 @@ class Dimension:
         for same in (operator.eq, lambda level, label: _folded(level) == _folded(label)):
             if found := [i for i, level in enumerate(self.levels) if same(level, label)]:
                 return found[:1]
+        if self.is_age and (under := re.fullmatch(r"(?:<|under)\s*(\d+)", str(label).strip().lower())):
+            label = f"{self.levels[0]}-{int(under[1]) - 1}"
         if self.is_age and (span := _AGE_RANGE.fullmatch(str(label).strip())):
             bounds, low = [*self.levels, math.inf], float(span[1])
             ends = [math.inf] if span[2] else [float(span[3]) + 1, float(span[3])]
@@ -106,6 +116,10 @@ def read_split(name: str, given: Any) -> Split:
     """One entry of `stratify=`: a list of levels, or a dict of their shares or sizes."""
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
         raise ValueError(f"Stratify by {name} with a list of levels, or a dict of their shares or sizes.")
+    if hasattr(given, "columns"):
+        if len(given.columns) > 2:
+            raise ValueError(f"The table for {name} must have two columns: the levels, and their sizes.")
+        given = (given.set_index(given.columns[0]) if len(given.columns) == 2 else given).iloc[:, 0]
     has_weights = isinstance(given, Mapping) or hasattr(given, "items")
     labels = [label for label, _ in given.items()] if has_weights else list(given)
     dimension = Dimension(name, tuple(label.item() if isinstance(label, np.generic) else label for label in labels))

@@ -13,6 +13,7 @@ from .expressions import Expr, Number, Target, as_expr
 from .outcomes import outcome
 from .parameters import Par
 from .transitions import Arrow, Count, Event, State, States, Transition
+from .units import Quantity
 
 OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans")
 UNAVAILABLE = ("strains", "solver")
@@ -48,6 +49,7 @@ class DiseaseDeclaration:
         self.values: dict[str, Expr] = {}
         self.splits: tuple[Split, ...] = ()
         self._listed: list[State] = []
+        self.loose_numbers: list[str] = []
         for member in (each for item in unnamed for each in (item if isinstance(item, list | tuple) else [item])):
             self._add(None, member)
         for name, member in given.items():
@@ -92,7 +94,7 @@ class DiseaseDeclaration:
                 name = "R0" if name == "_declared_R0" else name
                 if name in ("step", "transmit"):
                     raise not_available(f"A disease's own {name}()", "Declare it with transitions.")
-                is_member = isinstance(value, Expr | Arrow | Target | int | float) or name in OPTIONS + UNAVAILABLE
+                is_member = isinstance(value, Expr | Arrow | Target) or name in OPTIONS + UNAVAILABLE
                 if is_member and not name.startswith("_"):
                     found[name] = value
         return found
@@ -117,6 +119,8 @@ class DiseaseDeclaration:
             self.outcomes[name] = member
         else:
             self.values[name] = self._value(name, member)
+            if isinstance(member.value if isinstance(member, Quantity) else as_expr(member), Number):
+                self.loose_numbers.append(name)
 
     def _value(self, name: str, member: Any) -> Expr:
         is_plain = not isinstance(member, Expr) and not callable(member)

@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
+import jax.numpy as jnp
+
 from ..arrays import Value, as_floats
+
+_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 
 
 class NeedsNumberError(TypeError):
@@ -17,8 +21,13 @@ class NeedsNumberError(TypeError):
 class Expr:
     """A value in a model, kept as a tree until the sim is built."""
 
-    # Makes `array * expr` defer to us, where NumPy would build an array of expressions.
-    __array_ufunc__ = None
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        """Makes `array * expr` an expression, and `np.exp(expr)` the same function of JAX."""
+        if ufunc.__name__ in _SYMBOLS and method == "__call__":
+            return Op(_SYMBOLS[ufunc.__name__], *map(as_expr, args))
+        if method != "__call__" or options or "dd->?" in ufunc.types or not hasattr(jnp, ufunc.__name__):
+            self._needs_number()
+        return apply(getattr(jnp, ufunc.__name__), *args)
 
     def __add__(self, other: Any) -> Expr:
         return Op("+", self, as_expr(other))
@@ -59,8 +68,8 @@ class Expr:
 
     def _needs_number(self, *_: Any, **__: Any) -> NoReturn:
         raise NeedsNumberError(
-            "A state, count or parameter has no number until the sim runs, so it cannot be compared or passed to "
-            "NumPy here. Use ss.apply(function, value), or a function of `self` or `sim`."
+            "A state, count or parameter has no number until the sim runs, so it cannot be compared or "
+            "converted here. Use ss.apply(function, value), or a function of `self` or `sim`."
         )
 
     __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __array__ = _needs_number

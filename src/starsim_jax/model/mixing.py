@@ -16,6 +16,7 @@ class Network:
     """A route of contact. With any in a sim, `beta` is per contact."""
 
     name: str
+    contacts: Expr
 
 
 class MixingPool(Network):
@@ -23,9 +24,9 @@ class MixingPool(Network):
 
     @checked_options("ss.MixingPool")
     def __init__(self, n_contacts: Any = 1.0, source: Any = None, target: Any = None, name: str = "pool") -> None:
-        self.n_contacts, self.name = as_expr(n_contacts), name
+        self.contacts, self.name = as_expr(n_contacts), name
         self.source, self.target = (None if who is None else as_condition(who) for who in (source, target))
-        require_rate(self.n_contacts, f"n_contacts of {name}")
+        require_rate(self.contacts, f"n_contacts of {name}")
 
 
 class RandomNet(MixingPool):
@@ -66,7 +67,7 @@ class contacts(Network):
         self.labels: tuple[Any, ...] | None = None
         if isinstance(matrix, str | os.PathLike) or hasattr(matrix, "columns"):
             matrix, self.labels = _read_matrix(matrix, name)
-        self.matrix: Expr = as_expr(matrix)
+        self.contacts = as_expr(matrix)
 
 
 def _read_matrix(source: Any, name: str) -> tuple[np.ndarray, tuple[Any, ...] | None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, known_value
+from ..arrays import Value, known_value, namespace
 from ..errors import checked_options
 from .distributions import Distribution
 from .expressions import Expr, Number, as_expr
@@ -36,6 +36,14 @@ class Par(Expr):
 
     def replace(self, **changes: Any) -> "Par":
         return Par(**{**vars(self), **changes})
+
+    def redeclared(self, new: "Par", name: str) -> "Par":
+        """This with the value, bounds and prior of `new`. If `new` has no value, what it lacks is kept."""
+        if new.unit not in (None, self.unit) or new.by not in ((), self.by):
+            raise ValueError(f"The new {name} has another unit or by= than the model's. Declare those in the model.")
+        if new.value is None:
+            return self.replace(bounds=new.bounds or self.bounds, prior=new.prior or self.prior)
+        return self.replace(value=fitted_to(np.shape(self.value), new.value, name), bounds=new.bounds, prior=new.prior)
 
     def check_start(self, name: str) -> None:
         value = known_value(self.value)
@@ -68,20 +76,29 @@ class Named(Expr):
         return (self.value,)
 
 
-def plain_value(given: Any, unit: Unit | None, what: str, period: str | None = None) -> Value:
-    """A number, or a quantity converted to `unit`. A parameter without one is in the sim's `period`."""
+def fitted_to(shape: tuple[int, ...], value: Value, name: str) -> Value:
+    """A parameter's value in its shape: as given, or one number for every element."""
+    if np.shape(value) not in ((), shape):
+        raise ValueError(f"{name} needs a value of shape {shape}, but was given one of shape {np.shape(value)}.")
+    return value if np.shape(value) == shape else namespace(value).full(shape, value)
+
+
+def plain_value(given: Any, unit: Unit | None, what: str) -> Value:
+    """A number, or a quantity converted to a parameter's `unit`."""
     expr = as_expr(given)
     if isinstance(expr, Number):
         return expr.value
     if not (isinstance(expr, Quantity) and isinstance(expr.value, Number)):
         raise TypeError(f"{what} must be a number or an array.")
-    if unit is None and period is None:
-        raise ValueError(f"{what} has a unit, but the parameter's value has none. Give both a unit, or neither.")
-    target = unit or Unit("duration" if expr.unit.kind == "duration" else "rate", str(period))
-    try:
-        return expr.unit.convert(expr.value.value, target)
-    except ValueError as error:
-        raise ValueError(f"{what}: {error}") from None
+    return converted(expr.value.value, expr.unit, unit, what)
+
+
+def converted(value: Value, given: Unit, unit: Unit | None, what: str) -> Value:
+    if unit is None:
+        raise ValueError(f"{what} is given in {given}, but has no unit of its own. Give a plain number.")
+    if (given.kind == "duration") != (unit.kind == "duration"):
+        raise ValueError(f"{what} is given in {given}, but is in {unit}: one is a duration, and the other a rate.")
+    return given.convert(value, unit)
 
 
 def read_bounds(bounds: Any, unit: Unit | None, name: str) -> tuple[Value, Value] | None:

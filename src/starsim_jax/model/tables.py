@@ -201,7 +201,10 @@ def _body(rows: list[tuple[int, list[str]]], name: str) -> tuple[list[int], list
 def _is_title(rows: list[tuple[int, list[str]]], index: int) -> bool:
     """Whether the next row has no digits in it, so that it, or one below it, is the header."""
     following = rows[index + 1][1] if index + 1 < len(rows) else []
-    return sum(map(bool, following)) > 1 and not any(cell[:1].isdigit() or _marks(cell) for cell in following)
+    titles = [cell for cell in following if cell]
+    return len(set(titles) - MISSING) == len(titles) > 1 and not any(
+        cell[:1].isdigit() or _marks(cell) for cell in following
+    )
 
 
 def _decimal_mark(rows: list[list[str]], sep: str) -> str | None:

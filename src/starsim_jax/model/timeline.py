@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,7 @@ class Timeline:
     def build(cls, start: Any, stop: Any, step: Any, unit: Any, reach_stop: bool = False) -> Timeline:
         """The axis for a sim's arguments. It ends at or before `stop`, or at or after it with `reach_stop`."""
         if unit is None:
-            is_year = isinstance(start, int | float) and start >= 1000
-            unit = step.unit.period if isinstance(step, Quantity) else "year" if is_year else "day"
+            unit = "year" if isinstance(start, Real) and float(start) >= 1000 else "day"
         unit = unit_name(unit)
         length = 1.0 if step is None else in_unit(step, unit, "dt")
         if not 0 < length < math.inf:

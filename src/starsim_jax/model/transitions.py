@@ -53,6 +53,9 @@ class States(Expr):
             return NotImplemented
         return States(tuple(dict.fromkeys(self.members + other.members)))
 
+    def __rshift__(self, target: Any) -> Any:
+        raise TypeError("A transition starts from one state. Write one for each, or use ss.death(rate=) for them all.")
+
     @property
     def n(self) -> Count:
         """How many are in it, in one's own place."""

@@ -35,8 +35,6 @@ class Unit:
         return ratio if self.kind == "duration" else 1 / ratio
 
     def convert(self, value: Value, target: "Unit") -> Value:
-        if (self.kind == "duration") != (target.kind == "duration"):
-            raise ValueError(f"A value in {self} cannot stand for one in {target}.")
         if self == target:
             return value
         xp = namespace(value)

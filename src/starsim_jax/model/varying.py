@@ -1,7 +1,6 @@
 """Values that differ between groups or change in time."""
 
 import datetime as dt
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,7 +107,8 @@ def by(**values: Any) -> Expr:
     if len(values) != 1:
         raise ValueError("ss.by takes one dimension, as in ss.by(age=[...]). Multiply or nest several.")
     ((dimension, given),) = values.items()
-    if isinstance(given, Mapping) or getattr(getattr(given, "index", None), "name", None) == dimension:
+    is_labelled = hasattr(given, "items") and type(getattr(given, "index", None)).__name__ != "RangeIndex"
+    if is_labelled:
         labels, items = zip(*given.items(), strict=True)
         return By(dimension, as_list(items), labels)
     return By(dimension, as_list(given))

@@ -62,12 +62,14 @@ def check_declared_values(program: Program, known: Known) -> None:
 
 
 def _raise_unless_held(program: Program, check: Check, values: np.ndarray, known: Known) -> None:
-    failed = np.argwhere(~_holds(check, values))
-    if not len(failed):
+    is_failed = ~_holds(check, values)
+    if not is_failed.any():
         return
-    value = f"{values[tuple(failed[0])]:g}"
+    excess = np.nan_to_num(np.maximum(check.low - values, values - check.high), nan=np.inf)
+    worst = np.unravel_index(np.where(is_failed, excess, -np.inf).argmax(), values.shape)
+    value = f"{values[worst]:g}"
     if len(values) > 1:
-        value += f" at {program.timeline.label(_moments(program, 0, program.timeline.steps)[failed[0][0]])}"
+        value += f" at {program.timeline.label(_moments(program, 0, program.timeline.steps)[worst[0]])}"
     parameters = [node for node in walk([check.value]) if node.op == "par"]
     listing = ", ".join(node.data + ("" if node.shape else f" = {known[node]:g}") for node in parameters)
     raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))

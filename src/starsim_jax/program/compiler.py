@@ -38,8 +38,8 @@ class Compiled(Expr):
 class Compiler:
     """Compiles the expression in one slot, for one disease's groups.
 
-    Counts of `carriers` are marked as sources of infection. `network` picks from values by network. `reader`, where
-    given, compiles states, counts and flows in a result's own way.
+    With any `carriers`, the infected states, counts are marked for the next-generation matrix. `network` picks from
+    values by network. `reader`, where given, compiles states, counts and flows in a result's own way.
     """
 
     context: Context
@@ -177,7 +177,7 @@ class Compiler:
         for state in count.members:
             course = self.context.course_of(state, self.course, self.slot)
             node = self.context.counts(course, [state])
-            if course == self.course and self.carriers.issuperset(count.members):
+            if course == self.course and self.carriers:
                 node = operation("carrier", node)
             result += node.sum(axes)
         return result.share_of(self.array(Population())) if count.kind == "frac" else result

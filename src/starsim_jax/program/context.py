@@ -9,10 +9,11 @@ import numpy as np
 
 from ..arrays import Value, is_traced, known_value, namespace
 from ..model.expressions import Expr
-from ..model.parameters import Par, plain_value
+from ..model.parameters import Par, fitted_to, plain_value
 from ..model.scenario import Scenario
 from ..model.transitions import State, Transition
 from .groups import Groups
+from .implied_units import implied_units
 from .naming import STANDARD_STEP, free_name, full_name, name_parameters
 from .nodes import ONE, TIME, Known, Node, Varies, evaluate, leaf, total, walk
 from .notes import Remarks
@@ -37,6 +38,7 @@ class Context:
         # For each (disease, transition) with a dwell time, its Erlang stages at the declared values.
         self.stages: dict[tuple[str, str], int] = {}
         self._constant_of: dict[Expr, Node] = {}
+        self._units = implied_units(self.slots, self.timeline.unit)
         for par in self.names:
             self.parameter(par, Slot("", "", ""))
         self.weights = [self._weights(axis) for axis in range(self.groups.rank)]
@@ -56,7 +58,8 @@ class Context:
             self.names[par] = free_name(wanted, self.names)
         name = self.names[par]
         if name not in self.parameters:
-            self.parameters[name] = self._overridden(self._by_level(par, name), name)
+            declared = self._by_level(par, name).replace(unit=par.unit or self._units.get(par))
+            self.parameters[name] = self._overridden(declared, name)
         return Parameter(name, np.shape(self.parameters[name].value), None).node
 
     def _by_level(self, par: Par, name: str) -> Par:
@@ -69,11 +72,12 @@ class Context:
         overrides = self.scenario.overrides
         given = overrides.get(name, overrides.get(name.partition(".")[2]))
         if isinstance(given, Par):
-            if given.unit not in (None, par.unit):
-                raise ValueError(f"{name} is in {par.unit or 'the unit of the sim'}. Give its new value so too.")
-            par, given = par.replace(bounds=given.bounds, prior=given.prior), given.value
+            par, given = (
+                par.redeclared(given.replace(value=par.value if given.value is not None else None), name),
+                given.value,
+            )
         if given is not None:
-            value = plain_value(given, par.unit, name, self.timeline.unit)
+            value = plain_value(given, par.unit, name)
             if par.prior is STANDARD_STEP and np.ndim(value) == 1:
                 # A walk fitted to a run of another length stays where it ended.
                 value = namespace(value).concatenate([value, par.value])[: len(par.value)]
@@ -158,7 +162,7 @@ class Context:
 
     def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
         """A node's value at the start, or None if it depends on a tracer or on the counts."""
-        known = self.known(changes) | {TIME: np.array(self.timeline.start)}
+        known = {TIME: np.array(self.timeline.start)} | self.known(changes)
         nodes = list(walk([node]))
         if any(not each.args and each.op != "static" and each not in known for each in nodes):
             return None
@@ -181,10 +185,3 @@ class Context:
 
 def _is_open(transition: Transition) -> bool:
     return any(not isinstance(end, State) and end.name != "stay" for end in (transition.source, *transition.dests))
-
-
-def fitted_to(shape: tuple[int, ...], value: Value, name: str) -> Value:
-    """A parameter's value in its shape: as given, or one number for every element."""
-    if np.shape(value) not in ((), shape):
-        raise ValueError(f"{name} needs a value of shape {shape}, but was given one of shape {np.shape(value)}.")
-    return value if np.shape(value) == shape else namespace(value).full(shape, value)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..errors import CapabilityError
 from ..model.demography import Demography, birth, death, transfer
 from ..model.expressions import Expr
-from ..model.transitions import Boundary, State, States, Transition, stay, unborn
+from ..model.transitions import Boundary, Count, State, States, Transition, stay, unborn
 from .compiler import Compiler
 from .context import SHARE_TOLERANCE, Context
 from .dwells import lower_dwell
@@ -23,6 +24,7 @@ class FlowBuilder:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.flows: list[Flow] = []
+        self._births: set[int] = set()
         self.counted: dict[tuple[str, str], Node] = {}
 
     def _add(self, flow: Flow, key: tuple[str, str] | None = None) -> Node:
@@ -44,10 +46,23 @@ class FlowBuilder:
             blocks += self._add_state(compiler, state, exits, len(blocks), infection, routes)
         for name, transition in transitions.items():
             if isinstance(transition.source, Boundary):
-                rate = self._rate(compiler.at(name, "rate"), transition, infection, routes)
-                rate = self._spread(course, rate, compiler.at(name, "who").given(), transition.source is unborn)
-                self._add_transition(compiler, name, transition, Flow(course, None, None, rate))
+                self._add_inflow(compiler.at(name, "rate"), transition, infection, routes)
         return tuple(blocks)
+
+    def _add_inflow(
+        self, compiler: Compiler, transition: Transition, infection: Infection, routes: list[Route]
+    ) -> None:
+        name, is_birth, first = compiler.slot.owner, transition.source is unborn, len(self.flows)
+        # An inflow of the infected that grows with their number, such as infected births, is transmission too.
+        assert compiler.expr is not None
+        read = {state for part in compiler.expr.walk() if isinstance(part, States | Count) for state in part.members}
+        infects = bool(infection.infected & read and infection.infected.intersection(transition.dests))
+        if infects and compiler.at("", "R0").expr:
+            raise CapabilityError(f"R0= cannot scale a disease whose inflow {name} also transmits. Give beta instead.")
+        rate = hazard(compiler.transmitting(infection.infected if infects else frozenset()), compiler.expr, routes, ONE)
+        rate = self._spread(compiler.course, rate, compiler.at(name, "who").given(), is_birth)
+        self._add_transition(compiler, name, transition, Flow(compiler.course, None, None, rate, infects=infects))
+        self._births.update(range(first, len(self.flows)) if is_birth else ())
 
     def _add_state(
         self,
@@ -143,10 +158,7 @@ class FlowBuilder:
             amount = flow_node(index, context.shape(flow.course)).sum(sorted(own_axes))
             for other in (other for other in range(len(groups.axes)) if other != flow.course):
                 if flow.source is None:
-                    rate = amount
-                    for axis in sorted(set(groups.axes[other]) - set(groups.shared)):
-                        rate *= context.weights[axis]
-                    self._add(Flow(other, None, 0, rate))
+                    self._add(Flow(other, None, 0, self._spread(other, amount, ONE, index in self._births)))
                 else:
                     rate = amount.share_of(context.population(flow.course).sum(sorted(own_axes)))
                     self._add(Flow(other, EVERYONE, None, rate))

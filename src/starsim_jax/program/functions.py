@@ -17,11 +17,11 @@ import numpy as np
 
 from ..arrays import Value, as_floats, is_traced
 from ..model.expressions import Expr, Function, Number, Op, as_expr
-from ..model.transitions import Count, States
+from ..model.transitions import Count, State, States
 from ..model.units import Quantity
 from .compiler import Compiled, Compiler
 from .in_time import EachStep
-from .nodes import Node, Varies, operation
+from .nodes import TIME, Node, Varies, operation, walk
 from .tracing import UNTRACEABLE, Call, trace
 from .views import View
 
@@ -42,6 +42,33 @@ def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
             "middle of the step, and held; jax.numpy and jnp.where would make it exact"
         )
     return expand_functions(compiler, result)
+
+
+def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
+    """The states that a function rises with, and falls with, as a few people leave the first state for each.
+
+    Values that are zero or traced are taken as 0.5, so that the answer is the model's structure and not its numbers.
+    """
+    context, node = compiler.context, compiler.value(expr)
+    known, leaves = context.known(), [each for each in walk([node]) if not each.args]
+    values = {x: np.full(x.shape, 0.5) for x in leaves if x.op in ("par", "constant") and x not in known}
+    values |= {x: np.where(known[x] == 0, 0.5, known[x]) for x in leaves if x.op == "par" and x in known}
+    states = context.scenario.diseases[compiler.course].states
+
+    def with_some_in(state: int, time: float) -> np.ndarray:
+        counts = {
+            x: np.full(x.shape, 999.0 * (x.data[1] == 0) + (x.data[1] == state)) for x in leaves if x.op == "count"
+        }
+        return np.nan_to_num(np.asarray(context.number(node, values | counts | {TIME: np.array(time)})))
+
+    rising, falling = set(), set()
+    for time in np.linspace(context.timeline.start, context.timeline.stop, 5) if TIME in leaves else [0.0]:
+        before = with_some_in(0, time)
+        for index in {x.data[1] for x in leaves if x.op == "count" and x.data[0] == compiler.course} - {0}:
+            change, noise = with_some_in(index, time) - before, 1e-12 * abs(before)
+            rising |= {states[index]} if (change > noise).any() else set()
+            falling |= {states[index]} if (change < -noise).any() else set()
+    return rising, falling
 
 
 def _result(view: View, values: dict[Hashable, Any]) -> Expr:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..arrays import Value
-from ..model.expressions import Expr
+from ..model.expressions import Expr, Op
 from ..model.timeline import ON_POINT, Timeline
-from ..model.units import in_unit
+from ..model.units import in_unit, time_power
 from ..model.varying import Date, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ..settings import require_memory
 from .nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
@@ -68,11 +68,17 @@ def _fixed_times(times: np.ndarray, timeline: Timeline) -> Node:
     return static(np.where(abs(times - points) <= ON_POINT * timeline.dt, points, times))
 
 
+def _is_since_start(time: Expr) -> bool:
+    """Whether a time is a duration, as a sum of durations is, and a time plus a duration is not."""
+    if isinstance(time, Op) and time.symbol in ("+", "-"):
+        return _is_since_start(time.left) and _is_since_start(time.right)
+    return time_power(time) > 0
+
+
 def _times(compiler: Compiler, expr: Expr) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     items = expr.levels if isinstance(expr, Stack) else (expr,)
-    # A duration is a time since the start.
-    nodes = [compiler.array(item) + (static(timeline.start) if getattr(item, "unit", None) else ZERO) for item in items]
+    nodes = [compiler.array(item) + (static(timeline.start) if _is_since_start(item) else ZERO) for item in items]
     times = operation("stack", *nodes) if isinstance(expr, Stack) else nodes[0]
     if len(times.shape) != 1 or not times.shape[0] or times.varies > Varies.NEVER:
         raise ValueError(f"The times of the series in the {compiler.slot} must be a list of numbers or dates.")
@@ -120,18 +126,25 @@ def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
     period = float(count) if periodic.period is None else in_unit(periodic.period, timeline.unit, f"period= of {what}")
     if not 0 < period < math.inf:
         raise ValueError(f"period= of {what} must be a positive length of time, not {period:g}.")
+    origin = timeline.new_year if math.isclose(period, timeline.year) else 0.0
     offsets: Value = np.arange(count) * period / count
     if periodic.at is not None:
         at = compiler.array(periodic.at)
         offsets = None if any(node.op == "par" for node in walk([at])) else compiler.context.number(at)
-        if offsets is None or offsets.shape != (count,) or offsets[0] < 0 or (np.diff([*offsets, period]) <= 0).any():
+        if offsets is not None and periodic.at.holds(Date):
+            offsets = (offsets[0] - origin) % period + (offsets - offsets[0]) % period
+        if (
+            offsets is None
+            or offsets.shape != (count,)
+            or not 0 <= offsets[0] < period
+            or (np.diff([*offsets, offsets[0] + period]) <= 0).any()
+        ):
             raise ValueError(
                 f"at= of {what} must be {count} fixed, rising offsets from 0 up to the period, {period:g}."
             )
-    origin = timeline.new_year if math.isclose(period, timeline.year) else 0.0
     first, last = (math.floor((time - origin) / period) for time in (timeline.start, timeline.stop))
     require_memory(100 * count * (last - first + 2), what, "Make its period longer")
-    times = (origin + period * np.arange(first - 1, last + 1)[:, None] + offsets).ravel()
+    times = (origin + period * np.arange(first - 2, last + 1)[:, None] + offsets).ravel()
     index = _take(static(np.arange(len(times)) % count), piece(_fixed_times(times, timeline)), -1)
     lengths = np.diff([*offsets, offsets[0] + period]).reshape((count,) + (1,) * (len(values.shape) - 1))
     average = (values * static(lengths / period)).sum([0]).reshape(values.shape[1:])

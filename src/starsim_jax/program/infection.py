@@ -1,11 +1,11 @@
 """Which transitions are infections, and which states are infected, from the graph of a disease."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..model.disease import DiseaseDeclaration
-from ..model.expressions import Expr, Op
+from ..model.expressions import Expr, NonLinearError, Op, linear_terms
 from ..model.transitions import Count, State, States, Transition
 from .slots import Slot, state_dests, transitions_of
 
@@ -17,16 +17,28 @@ class Infection:
     infected: frozenset[State]
 
 
-def _drivers(expr: Expr, sign: int = 1) -> set[State]:
-    """The states that a rate grows with. A denominator, or spare capacity, is not a source of infection."""
-    if isinstance(expr, States | Count):
-        return set(expr.members) if sign > 0 else set()
-    if isinstance(expr, Op) and expr.symbol in ("-", "/"):
-        return _drivers(expr.left, sign) | _drivers(expr.right, -sign)
-    if isinstance(expr, Op):
-        return _drivers(expr.left, sign) | _drivers(expr.right, sign)
-    # Inside a function the direction is unknown.
-    return {state for child in expr.children() for each in (1, -1) for state in _drivers(child, each)}
+# For a function of counts, the states that it rises with and those that it falls with.
+Probe = Callable[[Expr], tuple[set[State], set[State]]]
+
+
+def _drivers(rate: Expr, probe: Probe | None) -> set[State]:
+    """The states that a rate grows with. What only scales contacts, divides or is spare capacity is not infectious."""
+
+    def search(expr: Expr, is_rising: bool) -> set[State]:
+        if isinstance(expr, States | Count):
+            return set(expr.members) if is_rising else set()
+        if isinstance(expr, Op):
+            return search(expr.left, is_rising) | search(expr.right, is_rising != (expr.symbol in ("-", "/")))
+        if hasattr(expr, "function") and expr.holds(Count) and not expr.holds(States):
+            every = {state for part in expr.walk() if isinstance(part, Count) for state in part.members}
+            return every if probe is None else probe(expr)[not is_rising]
+        return {state for child in expr.children() for state in search(child, is_rising)}
+
+    try:
+        terms = linear_terms(rate, States)
+    except NonLinearError:
+        terms = [(rate, None)]
+    return {state for weight, states in terms for state in search(states or weight, True)}
 
 
 def _reach(starts: Iterable[State], edges: list[tuple[Any, Any]], blocked: set[Any]) -> set[State]:
@@ -40,7 +52,7 @@ def _edges(transitions: Iterable[Transition]) -> list[tuple[Any, Any]]:
     return [(transition.source, dest) for transition in transitions for dest in state_dests(transition)]
 
 
-def find_infection(disease: DiseaseDeclaration, slots: Mapping[Slot, Expr]) -> Infection:
+def find_infection(disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], probe: Probe | None = None) -> Infection:
     transitions = transitions_of(disease)
     rates = {
         name: rate
@@ -49,7 +61,7 @@ def find_infection(disease: DiseaseDeclaration, slots: Mapping[Slot, Expr]) -> I
     }
     marked = {state for state in disease.states if state.infected}
     cleared = {state for state in disease.states if state.infected is False}
-    reads = {name: (_drivers(rate) & set(disease.states)) - cleared for name, rate in rates.items()}
+    reads = {name: (_drivers(rate, probe) & set(disease.states)) - cleared for name, rate in rates.items()}
     by_contact = {name for name, rate in rates.items() if rate.holds(States)}
 
     def spreading(avoided: set[str]) -> dict[str, set[State]]:

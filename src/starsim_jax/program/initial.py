@@ -42,7 +42,8 @@ def initial_counts(compiler: Compiler, infection: Infection) -> tuple[Node, ...]
     opening = f"The initial values of {disease.name} ({', '.join(dict.fromkeys(roles))}) place {{}} times the people"
     context.require(
         given / operation("maximum", sizes, static(1e-30)),
-        f"{opening} in the population, or in one of its groups. Seed fewer, or raise total_pop=.",
+        f"{opening} in the population, or in one of its groups. Seed fewer or raise total_pop=; "
+        "numbers of people go in init_n=, and shares in the others.",
         high=1 + SHARE_TOLERANCE,
     )
     if first in seeded:

@@ -11,20 +11,22 @@ from ..model.demography import Demography, transfer
 from ..model.expressions import Expr
 from ..model.parameters import Par
 from ..model.scenario import Scenario
-from ..model.transitions import States
+from ..model.transitions import require_rate
+from ..model.units import time_power
 from ..settings import require_memory
 from .checks import check_declared_values
 from .compiler import Compiler
 from .context import TINY, Context
 from .flows import FlowBuilder
-from .functions import expand_functions
+from .functions import directions, expand_functions
 from .infection import Infection, find_infection
 from .initial import initial_counts
 from .nodes import Varies, walk
 from .notes import Remarks
-from .program import Block, Course, Parameter, Program, nodes_in, resolve, scale_node
+from .program import Block, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
-from .slots import Slot, demography_name, transitions_of
+from .slots import Slot, demography_name
+from .unused import refuse_unread_values, refuse_unused
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
 _WORKING_COPIES = 100
@@ -54,11 +56,8 @@ def lower(scenario: Scenario) -> Lowered:
     require_memory(10 * steps, f"A run of {steps:,} steps", "Use a larger dt or an earlier stop")
     context = Context(scenario)
     _read_population(context)
-    courses_by_name = {disease.name: index for index, disease in enumerate(scenario.diseases)}
-    for slot, expr in context.slots.items():
-        context.slots[slot] = expand_functions(Compiler(context, courses_by_name.get(slot.module, 0), slot), expr)
-    infections = tuple(find_infection(disease, context.slots) for disease in scenario.diseases)
-    _refuse_unused(context, infections)
+    infections = _read_functions_and_graphs(context)
+    refuse_unused(context, infections)
 
     flows = FlowBuilder(context)
     courses = tuple(
@@ -69,7 +68,7 @@ def lower(scenario: Scenario) -> Lowered:
     counted_in = _add_demography(context, flows)
     readouts = _readouts(context, flows, counted_in)
     for name in scenario.overrides:
-        resolve(name, context.parameters, "parameter")
+        resolve_parameter(name, context.parameters)
 
     program = _interned(
         Program(
@@ -85,6 +84,7 @@ def lower(scenario: Scenario) -> Lowered:
             tuple(context.checks.values()),
         )
     )
+    refuse_unread_values(context, program)
     _refuse_too_large(program)
     check_declared_values(program, context.known())
     constants = tuple(context.constants.values())
@@ -105,6 +105,23 @@ def lower(scenario: Scenario) -> Lowered:
 def _interned(program: Program) -> Program:
     """The first of equal programs, which `jit` then recognises by identity."""
     return program
+
+
+def _read_functions_and_graphs(context: Context) -> tuple[Infection, ...]:
+    diseases = context.scenario.diseases
+    courses = {disease.name: index for index, disease in enumerate(diseases)}
+    for slot, expr in context.slots.items():
+        context.slots[slot] = expand_functions(Compiler(context, courses.get(slot.module, 0), slot), expr)
+        # A function's unit is known only now.
+        if slot.role in ("rate", "n_contacts"):
+            require_rate(context.slots[slot], f"The {slot}")
+        elif slot.role in ("dur", "delay") and time_power(context.slots[slot]) < 0:
+            raise ValueError(f"The {slot} has a rate where a duration belongs. Give 1 / rate.")
+    compilers = [Compiler(context, index, Slot(name, "", "rate")) for name, index in courses.items()]
+    return tuple(
+        find_infection(disease, context.slots, functools.partial(directions, compiler))
+        for disease, compiler in zip(diseases, compilers, strict=True)
+    )
 
 
 def _read_population(context: Context) -> None:
@@ -175,31 +192,9 @@ def _readouts(context: Context, flows: FlowBuilder, counted_in: dict[tuple[str, 
         if slot.role == "value":
             course = next(compiler.course for compiler in compilers if compiler.slot.module == slot.module)
             readouts.add_derived(Compiler(context, course, slot), expr)
+    for compiler in compilers:
+        readouts.add_walks(compiler)
     return readouts
-
-
-def _refuse_unused(context: Context, infections: tuple[Infection, ...]) -> None:
-    """Raise for what was declared but would change nothing."""
-    rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
-    met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
-    if context.scenario.networks and not met:
-        raise ValueError(
-            "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
-            "I.n and I.frac are used exactly as written, without contacts."
-        )
-    for disease, infection in zip(context.scenario.diseases, infections, strict=True):
-        sources = {transitions_of(disease)[name].source for name in infection.transitions}
-        for module, owner, role in context.slots:
-            if module != disease.name or role not in ("rel_sus", "rel_trans", "R0"):
-                continue
-            states = {disease.state(owner, role)} if owner else set(disease.states)
-            if role == "rel_trans" and not states & met:
-                raise ValueError(
-                    f"rel_trans of {owner or module} would be ignored, since no rate reads it as a bare state. "
-                    "Put it in the rate of infection: beta * (I | A)."
-                )
-            if role != "rel_trans" and not states & sources:
-                raise ValueError(f"{role} of {owner or module} would be ignored, since no infection starts from it.")
 
 
 def _refuse_too_large(program: Program) -> None:

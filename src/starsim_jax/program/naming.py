@@ -165,6 +165,11 @@ class _Namer:
         return RandomWalk(start, std, Number(every), walk.name, steps)
 
     def _distribution(self, distribution: Distribution, claim: Claim) -> Expr:
+        if "mean" not in distribution.names and (claim.bounds is not None or claim.prior is not None):
+            raise ValueError(
+                f"{claim.name} has bounds or a prior, but its distribution is not given by a mean. Put ss.par on the "
+                "argument to fit: ss.gamma(shape=2, scale=ss.par(3, bounds=[1, 10]))."
+            )
         args = []
         for name, arg in distribution.arguments.items():
             # Elsewhere than in a delay, the spread at most picks a whole number of stages.

@@ -90,14 +90,13 @@ class Flow:
 
 @dataclass(frozen=True)
 class Delay:
-    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps with `points` in each."""
+    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps."""
 
     family: Any
     names: tuple[str, ...]
     args: tuple[Node, ...]
     scale: Node
     lags: int
-    points: int
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Readout:
-    """A result: `parts` by group, which are summed and, with `factors`, fill the slots of `formula`."""
+    """A result: `parts` by group, which are summed and, with `factors`, fill the slots of `formula`.
+
+    `levels` marks the parts that are counts of people, which are averaged over a period where flows are added up.
+    """
 
     module: str
     name: str
@@ -125,6 +127,7 @@ class Readout:
     parts: tuple[Node, ...]
     factors: tuple[Node, ...] = ()
     formula: Node | None = None
+    levels: tuple[bool, ...] = ()
 
     @property
     def full_name(self) -> str:
@@ -250,6 +253,13 @@ def resolve(name: str, full_names: Iterable[str], kind: str, error: type[Excepti
     if not found:
         raise error(unknown(kind, name, full_names))
     return found[0]
+
+
+def resolve_parameter(name: str, full_names: Iterable[str]) -> str:
+    try:
+        return resolve(name, full_names, "parameter")
+    except ValueError as error:
+        raise ValueError(f"{error} (A fit's `model_pars` leaves out those of its priors and likelihoods.)") from None
 
 
 def short_names(full_names: Iterable[str]) -> dict[str, str]:

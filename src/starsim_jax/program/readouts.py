@@ -11,6 +11,7 @@ from ..model import families
 from ..model.distributions import Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, NonLinearError, Op, linear_terms
 from ..model.outcomes import outcome
+from ..model.parameters import Par
 from ..model.transitions import Count, Event, States
 from ..model.units import DAYS_IN
 from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
@@ -171,22 +172,17 @@ class ReadoutBuilder:
                 "for. Give its parameters bounds that cover these values."
             )
             context.require(beyond, problem, low=-_LOST, high=_LOST)
-        spread = context.number(std)
-        narrowest = timeline.dt if is_discrete or spread is None else max(spread.min(), TINY)
-        return Delay(
-            family,
-            names,
-            args,
-            scale,
-            lags,
-            int(
-                np.clip(
-                    np.nan_to_num(8 * timeline.dt / narrowest),
-                    32 if timeline.dt * DAYS_IN[timeline.unit] > 1.001 else 16,
-                    256,
-                )
-            ),
-        )
+        return Delay(family, names, args, scale, lags)
+
+    def add_walks(self, compiler: Compiler) -> None:
+        """A series for each random walk that has none, under the name of its start."""
+        module = compiler.slot.module
+        exprs = [expr for slot, expr in self.context.slots.items() if slot.module == module]
+        for part in (part for expr in exprs for part in expr.walk()):
+            if isinstance(part, RandomWalk) and isinstance(part.steps, Par):
+                name = self.context.names[part.steps].partition(".")[2].replace("_steps", "")
+                if not any((each.module, each.name) == (module, name) for each in self.readouts):
+                    self.add_derived(compiler.at(name, "value"), part)
 
     def add_derived(self, compiler: Compiler, expr: Expr) -> None:
         """A member that reads the run or changes in time. A constant one is only a named value."""
@@ -204,8 +200,12 @@ class ReadoutBuilder:
             formula = self._formula(compiler, expr, parts, factors)
             is_sum = formula is slot_node(0)
             axes = self.context.groups.axes[compiler.course] if parts else ()
-            kind = self._kind(parts) if parts else "value"
-            readout = Readout(module, name, kind, axes, tuple(parts), tuple(factors), None if is_sum else formula)
+            reads_run = expr.holds(_READINGS)
+            kind = self._kind(parts) if reads_run else "value"
+            levels = tuple(self._kind([part]) == "state" for part in parts)
+            readout = Readout(
+                module, name, kind, axes, tuple(parts), tuple(factors), None if is_sum else formula, levels
+            )
         self.readouts.append(readout)
 
     def _kind(self, parts: list[Node]) -> Literal["state", "flow"]:
@@ -239,8 +239,9 @@ class ReadoutBuilder:
             return slot_node(len(parts) - 1)
 
         population = self.context.population(compiler.course)
-        if not expr.holds(_READINGS):
-            node = compiler.value(expr)
+        is_total = isinstance(expr, Count) and expr.kind == "total"
+        if is_total or not expr.holds(_READINGS):
+            node = self._overall(compiler, expr) or compiler.value(expr)
             if node.shape:
                 return part(node * population).share_of(part(population))
             factors.append(node)
@@ -249,10 +250,12 @@ class ReadoutBuilder:
             terms = linear_terms(expr, _READINGS)
         except NonLinearError:
             terms = [(expr, None)]
-        kinds = {None if reading is None else getattr(reading, "kind", "") == "frac" for _, reading in terms}
-        if kinds in ({False}, {True}):
-            summed = part(total(compiler.value(weight) * self._by_group(compiler, each) for weight, each in terms))
-            return summed.share_of(part(population)) if kinds == {True} else summed
+        kinds = {None if reading is None else getattr(reading, "kind", "n") for _, reading in terms}
+        if kinds in ({"n"}, {"frac"}):
+            nodes = [compiler.value(weight) * self._by_group(compiler, each) for weight, each in terms]
+            if len({self._kind([node]) for node in nodes}) == 1:
+                summed = part(total(nodes))
+                return summed.share_of(part(population)) if kinds == {"frac"} else summed
         if not isinstance(expr, Op):
             raise ValueError(f"{compiler.slot} must be arithmetic on states, transitions and outcomes.")
         sides = [self._formula(compiler, side, parts, factors) for side in (expr.left, expr.right)]

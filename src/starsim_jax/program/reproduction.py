@@ -67,7 +67,7 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
         for i, each in enumerate(program.courses)
     ]
     add_flows(program, held, people)
-    spread = np.eye(course.compartments)[:, rows]
+    spread, first = np.eye(course.compartments)[:, rows], count_node(index, 0, course.shape)
 
     def counts_of(infected: Value) -> Value:
         return jnp.tensordot(spread, infected.reshape((len(rows), *course.shape)), 1)
@@ -75,13 +75,16 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     def new_cases(infected: Value) -> Value:
         carried = by_state(course, blocks_of(course, counts_of(infected)))
         trial = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
+        # The infected are taken out of the first state, so that a population that is added up stays as it is.
+        others = sum(known[count_node(index, state, course.shape)] - carried[state] for state in course.infected)
+        trial[operation("carrier", first)] = known[first] + others
         trial |= {
             operation("carrier", count_node(index, state, course.shape)): carried[state] for state in course.infected
         }
         by_entry = dict.fromkeys(entries, jnp.zeros(course.shape))
         for flow in infections:
-            assert flow.source is not None and flow.dest is not None
-            at_risk = known[count_node(index, flow.source, course.shape)]
+            assert flow.dest is not None
+            at_risk = 1.0 if flow.source is None else known[count_node(index, flow.source, course.shape)]
             if flow.block is not None and (share := course.blocks[flow.block].share) is not None:
                 at_risk = at_risk * evaluate(share, held)
             by_entry[flow.dest] += evaluate(flow.rate, trial) * at_risk

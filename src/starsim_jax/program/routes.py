@@ -13,6 +13,7 @@ from ..model.dimensions import Dimension
 from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
 from ..model.mixing import MixingPool, RandomNet, contacts
 from ..model.transitions import State, States
+from ..model.units import time_power
 from .compiler import Compiler
 from .nodes import ONE, ZERO, Node, operation, static, total, walk
 
@@ -166,20 +167,27 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             "write beta * I, not beta * S * I. For other forms, use I.frac or I.n."
         ) from None
     if all(states is None for _, states in terms):
-        return _scaled(_checked(compiler, rate), scale)
-    others = total(_scaled(_checked(compiler, weight), scale) for weight, states in terms if states is None)
+        return _scaled(compiler, _checked(compiler, rate), scale)
+    others = total(_scaled(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None)
     by_contact = [(weight, states) for weight, states in terms if states is not None]
+    has_unit = any(time_power(network.contacts) for network in compiler.context.scenario.networks)
+    if has_unit and any(time_power(weight) for weight, _ in by_contact):
+        raise ValueError(
+            f"The {compiler.slot} is per unit time, and so are the contacts that it multiplies. With contacts per "
+            "unit time, give beta as a plain number: it is per contact."
+        )
     if not rate.holds(ByNetwork):
         routes = _combined(routes)
     plain = compiler.transmitting(frozenset())
     return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
 
 
-def _scaled(rate: Node, scale: Node) -> Node:
+def _scaled(compiler: Compiler, rate: Node, scale: Node) -> Node:
     """`scale` on the terms that transmit, and not on an importation added to them."""
     if rate.op == "add":
-        return total(_scaled(term, scale) for term in rate.args)
-    return rate * scale if any(node.op == "carrier" for node in walk([rate])) else rate
+        return total(_scaled(compiler, term, scale) for term in rate.args)
+    infected = set(walk([compiler.context.counts(compiler.course, compiler.carriers)]))
+    return rate * scale if any(node.op == "carrier" and node.args[0] in infected for node in walk([rate])) else rate
 
 
 def _checked(compiler: Compiler, expr: Expr) -> Node:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..model.demography import Demography
 from ..model.disease import DiseaseDeclaration, Shares
 from ..model.expressions import Expr, as_expr
-from ..model.mixing import MixingPool, contacts
+from ..model.mixing import MixingPool
 from ..model.scenario import Scenario
 from ..model.transitions import State, Transition
 
@@ -42,10 +42,10 @@ def gather_slots(scenario: Scenario, total_pop: Any) -> dict[Slot, Expr]:
         found += [(Slot(demography_name(event), "", role), getattr(event, role)) for role in ("rate", "who")]
     for network in scenario.networks:
         if isinstance(network, MixingPool):
-            roles = ("n_contacts", "source", "target")
-            found += [(Slot(network.name, "", role), getattr(network, role)) for role in roles]
-        elif isinstance(network, contacts):
-            found.append((Slot("", "", network.name), network.matrix))
+            roles = {"n_contacts": network.contacts, "source": network.source, "target": network.target}
+            found += [(Slot(network.name, "", role), value) for role, value in roles.items()]
+        else:
+            found.append((Slot("", "", network.name), network.contacts))
     found.append((Slot("", "", "total_pop"), total_pop))
     return {slot: as_expr(value) for slot, value in found if value is not None}
 

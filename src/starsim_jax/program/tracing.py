@@ -18,7 +18,8 @@ from .context import Context
 from .nodes import Node, Varies, operation
 from .slots import Slot
 
-_JUMPS = {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "round", "sign", "rem"}
+_JUMPS = {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin"}
+_JUMPING_FUNCTIONS = {"heaviside", "floor_divide", "remainder", "divmod", "round", "trunc", "searchsorted", "digitize"}
 UNTRACEABLE = (TypeError, jax.errors.JAXIndexError)
 
 
@@ -40,27 +41,39 @@ class Traced:
         return jax.core.eval_jaxpr(self.jaxpr, [], *typed)
 
     def compared(self, moving: set[int]) -> set[int]:
-        """The arguments that are compared or rounded together with one that moves during the run.
-
-        Only the user's own operations are searched: those inside library functions, such as `elu`, are continuous.
-        """
+        """The arguments that are compared or rounded together with one that moves during the run."""
         sources: dict[Any, set[int]] = {var: {index} for index, var in enumerate(self.jaxpr.invars)}
         found: set[int] = set()
         for equation in self.jaxpr.eqns:
             read = set().union(*(sources[var] for var in equation.invars if not isinstance(var, core.Literal)))
             sources |= dict.fromkeys(equation.outvars, read)
-            if equation.primitive.name in _JUMPS and read & moving:
+            if read & moving and _may_jump(equation):
                 found |= read
         return found
 
 
+def _is_library(jaxpr: Any) -> bool:
+    source = (jaxpr.debug_info.func_src_info or "").replace("\\", "/")
+    return "/jax/_src/" in source or "/equinox/" in source
+
+
+def _may_jump(equation: Any) -> bool:
+    """Library functions, such as `elu` and `interp`, compare inside but are continuous, apart from a few."""
+    if equation.primitive.name in _JUMPS or equation.params.get("name") in _JUMPING_FUNCTIONS:
+        return True
+    inner = [jaxpr for jaxpr in core.jaxprs_in_params(equation.params) if not _is_library(jaxpr)]
+    return equation.primitive.name != "custom_jvp_call" and any(_may_jump(each) for x in inner for each in x.eqns)
+
+
 def _hidden_constants(jaxpr: Any) -> Iterator[Any]:
-    """What the text of a jaxpr leaves out: arrays that a function jitted inside it closes over."""
+    """What the text of a jaxpr leaves out: arrays that a function jitted inside it closes over, and own rules."""
     for equation in jaxpr.eqns:
         for parameter in equation.params.values():
             for inner in parameter if isinstance(parameter, tuple) else (parameter,):
                 yield from (id(x) if is_traced(x) else np.asarray(x).tobytes() for x in getattr(inner, "consts", ()))
         for inner in core.jaxprs_in_params(equation.params):
+            if equation.primitive.name.startswith("custom_") and not _is_library(inner):
+                yield id(inner)
             yield from _hidden_constants(inner)
 
 

@@ -5,6 +5,7 @@ counts the flow's first few Legendre moments within each step, and the convoluti
 """
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -38,30 +39,46 @@ def _overlaps(moments: int) -> np.ndarray:
     return np.tensordot(np.linalg.inv(legendre.legvander(nodes, 2 * moments - 1)), values, 1)
 
 
+def _legendre_terms(fractions: Value, count: int) -> Value:
+    x = 2 * fractions - 1
+    terms = [jnp.ones_like(x), x]
+    for k in range(1, count - 1):
+        terms.append(((2 * k + 1) * x * terms[k] - k * terms[k - 1]) / (k + 1))
+    return jnp.stack(terms)
+
+
+def _quadrature(family: families.Family, step: Value, rank: int, points: int) -> tuple[Value, Value]:
+    """Nodes and weights within a step, in four panels, cut so that even a very narrow delay has two to itself."""
+    spread = 6 * jnp.sqrt(family.variance)
+    ends = family.support if isinstance(family, families.Uniform) else (family.mean - spread, family.mean + spread)
+    cuts = [jax.lax.stop_gradient(jnp.maximum(time, 0) / step) % 1 for time in (*ends, family.mean)]
+    cuts = jnp.broadcast_arrays(*(jnp.where(cut == 0, 0.5, cut) for cut in cuts))
+    edges = [*jnp.sort(jnp.stack(cuts), axis=0), 1.0]
+    nodes, weights = (each.reshape((-1,) + (1,) * rank) / 2 for each in legendre.leggauss(points))
+    nodes += 0.5
+    # Cubing gathers the first panel's nodes at its start, where a short delay's distribution function rises steeply.
+    panels = [(edges[0] * nodes**3, 3 * edges[0] * nodes**2 * weights)]
+    panels += [(a + (b - a) * nodes, (b - a) * weights) for a, b in itertools.pairwise(edges)]
+    return jnp.concatenate([x for x, _ in panels]), jnp.concatenate([w for _, w in panels])
+
+
 def _kernel(delay: Delay, known: Known, dt: float, rank: int, overlaps: np.ndarray) -> Value:
     """Weights shaped (lag, moment in, moment out, *groups)."""
     family = delay.family(**{name: evaluate(arg, known) for name, arg in zip(delay.names, delay.args, strict=True)})
     step, groups = dt / evaluate(delay.scale, known), (1,) * rank
+    lags = np.arange(delay.lags).reshape((-1, 1, *groups))
     if isinstance(family, families.Constant | families.Choice):
         times, chances = jnp.asarray(family.mean)[None], jnp.ones(1)
         if isinstance(family, families.Choice):
             times, chances = family.values, family.p
         times = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) / step
-        whole = jnp.floor(times)
-        masses = chances.reshape((-1, *groups)) * (np.arange(delay.lags).reshape((-1, 1, *groups)) == whole)
-        x = 2 * (times - whole) - 1
-        terms = [jnp.ones_like(x), x]
-        for k in range(1, len(overlaps) - 1):
-            terms.append(((2 * k + 1) * x * terms[k] - k * terms[k - 1]) / (k + 1))
-        landings = jnp.einsum("ja...,pa...,plkm->ljkm...", masses, jnp.stack(terms), overlaps)
+        fractions, masses = times % 1, chances.reshape((-1, *groups)) * (lags == jnp.floor(times))
     else:
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
-        # Squaring the nodes gathers them at the start of a step, where that of a short delay rises steeply.
-        nodes, weights = legendre.leggauss(delay.points)
-        nodes, weights = ((nodes + 1) / 2) ** 2, weights * (nodes + 1) / 2
-        slopes = np.moveaxis(legendre.legval(2 * nodes - 1, legendre.legder(overlaps, scl=2)), -1, 0)
-        reached = family.cdf((np.arange(delay.lags)[:, None] + nodes).reshape((delay.lags, -1, *groups)) * step)
-        landings = jnp.einsum("jq...,qlkm->ljkm...", reached, -weights[:, None, None, None] * slopes)
+        fractions, weights = _quadrature(family, step, rank, 8 + len(overlaps) // 2)
+        masses, overlaps = -weights * family.cdf((lags + fractions) * step), legendre.legder(overlaps, scl=2)
+    terms = jnp.einsum("ja...,pa...->jp...", masses, _legendre_terms(fractions, len(overlaps)))
+    landings = jnp.einsum("jp...,plkm->ljkm...", terms, overlaps)
     return landings[0] + jnp.concatenate([jnp.zeros_like(landings[1][:1]), landings[1][:-1]])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..model.timeline import Timeline
 from ..program.program import short_names
-from .data import Aligned
+from .alignment import Aligned
 from .results import Results
 from .series import Series
 
@@ -79,12 +79,11 @@ def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, t
     times, lengths = observed.times[mine], (observed.times - aligned.starts)[mine]
     x, values = timeline.points, np.asarray(observed.by_group(results))[..., group]
     if series.kind == "flow" and not np.allclose(lengths, timeline.dt):
-        x, values = times, np.asarray(observed.expected(results))[..., mine]
-        later = np.arange(times[-1] + lengths[-1], timeline.stop + 1e-9, lengths[-1])
-        if len(later):
-            x = np.append(x, later)
-            beyond = observed.over(results, later - lengths[-1], later)
-            values = np.concatenate([values, np.asarray(beyond)[..., group]], axis=-1)
+        onward = aligned.continued(timeline, series.kind).observed
+        x, values = (
+            onward.times[onward.group == group],
+            np.asarray(onward.expected(results))[..., onward.group == group],
+        )
     elif series.kind == "flow":
         x, values = x[1:], values[..., 1:]
     draw_runs(axes, x_values(timeline, x), values)
@@ -106,7 +105,7 @@ def draw_series(axes: Any, results: Results, series: Series, by: str | None = No
     else:
         values = np.asarray(series.by(by))
         values = np.nanmedian(values.reshape(-1, *values.shape[-2:]), axis=0)[first:]
-        for level, column in zip(series.dimension(by).levels, values.T, strict=True):
+        for level, column in zip(series.dimension(by).labels, values.T, strict=True):
             axes.plot(x, column, label=as_text(f"{by} {level}"))
     if series.name not in short:
         axes.axhline(1, color="grey", lw=0.8, ls="--")

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..arrays import Value
-from ..errors import unknown
+from ..errors import CapabilityError, unknown
 from ..program.clock import at_times
 from ..program.program import Program, count_node, resolve, short_names
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
@@ -71,7 +71,9 @@ class Results(eqx.Module):
         readout = program.readouts[self.keys().index(name)]
         dimensions = tuple(program.dimensions[axis] for axis in readout.axes)
         parts, factors = self.arrays[name]
-        return Series(self.t, parts, factors, name, readout.kind, program.timeline, dimensions, readout.formula)
+        return Series(
+            self.t, parts, factors, name, readout.kind, program.timeline, dimensions, readout.formula, readout.levels
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__:
@@ -141,6 +143,11 @@ def _Rt(results: Results, index: int) -> Value:
     if results.t.ndim > 1:
         return jax.lax.map(lambda run: _Rt(run, index), results)
     program = results.program
+    if any(flow.course == index and flow.infects and flow.block is not None for flow in program.flows):
+        raise CapabilityError(
+            "Rt needs the number susceptible in each branch, which results do not keep. Declare the branches of "
+            "the susceptible state as states, or as a dimension."
+        )
     known = with_declared_R0(program, program.bind(results.pars, results.constants))
     columns = at_times(program, known, results.t)
     for each, course in enumerate(program.courses):

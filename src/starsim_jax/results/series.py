@@ -35,6 +35,7 @@ class Series(eqx.Module):
     timeline: Timeline = eqx.field(static=True)
     dimensions: tuple[Dimension, ...] = eqx.field(static=True, default=())
     formula: Node | None = eqx.field(static=True, default=None)
+    levels: tuple[bool, ...] = eqx.field(static=True, default=())
     shown: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __repr__(self) -> str:
@@ -89,7 +90,9 @@ class Series(eqx.Module):
         if self.formula is None:
             return self
         dimensions = tuple(map(self.dimension, self.shown))
-        return dataclasses.replace(self, parts=(self.values,), factors=(), formula=None, dimensions=dimensions)
+        return dataclasses.replace(
+            self, parts=(self.values,), factors=(), formula=None, levels=(), dimensions=dimensions
+        )
 
     def cum(self) -> Series:
         """The running total."""
@@ -113,6 +116,8 @@ class Series(eqx.Module):
         years are those of the calendar.
         """
         points = self.times
+        if points[0] != self.timeline.start:
+            raise ValueError("Only a whole run can be resampled, not a piece from advance(). Sum its values instead.")
         ends = _period_ends(self.timeline, points[0], points[-1], period)
         starts = np.append(ends[0], ends[:-1])
         sampler = (
@@ -122,12 +127,17 @@ class Series(eqx.Module):
 
     def sampled(self, sampler: sampling.Sampler, t: Value) -> Series:
         axis = self.t.ndim - 1
-        parts = tuple(sampler(part, axis) for part in self.parts)
+        # Over a period, a count or a factor is averaged. A period of no length reads the start.
+        lengths = sampler.weights.sum(1, keepdims=True)
+        is_empty = lengths == 0
+        mean = sampling.Sampler(
+            sampler.indices * ~is_empty, (sampler.weights + is_empty) / (lengths + is_empty * sampler.weights.shape[1])
+        )
+        levels = self.levels or (False,) * len(self.parts)
+        parts = tuple((mean if is_level else sampler)(x, axis) for x, is_level in zip(self.parts, levels, strict=True))
         if sampler.indices.shape[1] > 1 and self.formula is None:
             # Interpolation may overshoot zero where the series itself does not.
             parts = (jnp.where(self.parts[0].min() < 0, parts[0], not_negative(parts[0])),)
-        # A factor is a level, not a total, so over a period it is averaged.
-        mean = sampler._replace(weights=sampler.weights / jnp.maximum(sampler.weights.sum(1, keepdims=True), 1e-30))
         return dataclasses.replace(
             self,
             t=jnp.broadcast_to(t, self.t.shape[:-1] + t.shape),

@@ -20,7 +20,7 @@ def named_solver(given: Any) -> Solver | None:
     if given in _UNAVAILABLE:
         raise not_available(f"solver={given!r}", "Use solver='ode'.")
     if given not in ("auto", *SOLVERS):
-        raise ValueError(unknown("solver", given, ["auto", *SOLVERS]))
+        raise ValueError(unknown("solver", given, ["auto", *SOLVERS]) + " An integrator goes in ss.solvers.ode(...).")
     return None if given == "auto" else SOLVERS[given]()
 
 

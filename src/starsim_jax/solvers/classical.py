@@ -80,7 +80,13 @@ def _diffrax_crossing(solver: Any, controller: Any, slope: Any, start: Any, is_r
     import diffrax
 
     adjoint = diffrax.RecursiveCheckpointAdjoint() if is_reverse else diffrax.ForwardMode()
-    term = diffrax.ODETerm(lambda at, values, _: slope(at, values))
+    most = 1e12 * lax.stop_gradient(1 + sum(jnp.abs(each).sum() for each in start[0]))
+
+    def bounded(values: Value) -> Value:
+        # An implicit method's trial step may diverge, and its derivative raises if the Jacobian there is not finite.
+        return jnp.where(jnp.abs(values) < most, values, 0.0)
+
+    term = diffrax.ODETerm(lambda at, values, _: slope(at, jax.tree.map(bounded, values)))
     solution = diffrax.diffeqsolve(
         term,
         solver,

@@ -72,7 +72,7 @@ class System:
         self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
         if (moments := max((len(outcome.moments) for outcome in program.outcomes), default=1)) > 4:
             # The error is not controlled in a flow's moments, and the higher ones need short steps.
-            self.longest = min(self.longest, 1.001 * program.timeline.dt / moments)
+            self.longest = min(self.longest, 1.001 * program.timeline.dt / (2 * moments))
 
     def problem(self, known: Known, counts: Counts, step: Value, segments: Segments) -> Problem:
         held = tabulate(self.held, known, segments.pieces) if self.held else ()

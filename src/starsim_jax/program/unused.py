@@ -1,0 +1,45 @@
+"""Refusing what was declared but would change nothing."""
+
+from ..errors import unknown
+from ..model.disease import OPTIONS
+from ..model.transitions import States
+from .context import Context
+from .infection import Infection
+from .program import Program
+from .slots import Slot, transitions_of
+
+
+def refuse_unused(context: Context, infections: tuple[Infection, ...]) -> None:
+    rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
+    met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
+    if context.scenario.networks and not met:
+        raise ValueError(
+            "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
+            "I.n and I.frac are used exactly as written, without contacts."
+        )
+    for disease, infection in zip(context.scenario.diseases, infections, strict=True):
+        sources = {transitions_of(disease)[name].source for name in infection.transitions}
+        for module, owner, role in context.slots:
+            if module != disease.name or role not in ("rel_sus", "rel_trans", "R0"):
+                continue
+            states = {disease.state(owner, role)} if owner else set(disease.states)
+            if role == "rel_trans" and not states & met:
+                raise ValueError(
+                    f"rel_trans of {owner or module} would be ignored, since no rate reads it as a bare state. "
+                    "Put it in the rate of infection: beta * (I | A)."
+                )
+            if role != "rel_trans" and not states & sources:
+                raise ValueError(f"{role} of {owner or module} would be ignored, since no infection starts from it.")
+
+
+def refuse_unread_values(context: Context, program: Program) -> None:
+    """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option."""
+    read = {node.data for node in program.nodes("par")}
+    for disease in context.scenario.diseases:
+        for name in disease.loose_numbers:
+            value = context.slots[Slot(disease.name, name, "value")]
+            if not any(context.names.get(part) in read for part in value.walk()):  # type: ignore[call-overload]
+                raise TypeError(
+                    f"{unknown('option of ss.Disease', name, OPTIONS)} Any other number is a parameter for functions "
+                    f"to read as self.pars.{name}, but none does."
+                )

@@ -1,0 +1,236 @@
+"""Lining data up with a run's results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from ..arrays import Value
+from ..errors import unknown
+from ..model.timeline import ON_POINT, Timeline
+from ..model.units import in_unit
+from ..program.program import Program, Readout, resolve
+from . import sampling
+from .data import SimData, folded
+from .periods import period_starts
+from .results import Results
+
+
+class Observed(eqx.Module):
+    """The observations of one result. Each is of one of the groups that `membership` makes, over one period."""
+
+    values: Value
+    times: Value
+    group: Value
+    period: Value
+    sampler: sampling.Sampler
+    membership: Value
+    result: str = eqx.field(static=True)
+
+    def by_group(self, results: Results) -> Value:
+        """The result at every time point, with the data's groups as its last axis."""
+        return self._grouped(results[self.result])
+
+    def _grouped(self, series: Any) -> Value:
+        def grouped(part: Value) -> Value:
+            flat = part.reshape((*series.t.shape, -1))
+            return flat.sum(-1, keepdims=True) if self.membership is None else flat @ self.membership
+
+        return series.combined(grouped, 1)
+
+    def expected(self, results: Results) -> Value:
+        """The model's value for each observation."""
+        periods = np.arange(len(self.sampler.indices))
+        return self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    """One column of the data against its result. `rows` are the table's rows that hold the observations."""
+
+    observed: Observed
+    column: int
+    rows: np.ndarray
+    labels: list[str]
+    starts: np.ndarray
+
+    def continued(self, timeline: Timeline, kind: str) -> Aligned:
+        """These observations, and after them each group's last one repeated, at its spacing, up to `stop`."""
+        observed = self.observed
+        sources, shifts = list(range(len(self.rows))), [0.0] * len(self.rows)
+        for group in np.unique(observed.group):
+            *earlier, last = np.flatnonzero(observed.group == group).tolist()
+            end = observed.times[last]
+            spacing = end - (self.starts[last] if kind == "flow" else observed.times[earlier[-1]] if earlier else end)
+            spacing = max(spacing, timeline.dt)
+            later = spacing * np.arange(1, (timeline.stop - end) / spacing + ON_POINT)
+            sources, shifts = sources + [last] * len(later), shifts + later.tolist()
+        starts, times = self.starts[sources] + shifts, observed.times[sources] + shifts
+        values, groups, periods = (
+            observed.values[sources],
+            observed.group[sources],
+            _periods(timeline, kind, starts, times),
+        )
+        longer = Observed(values, times, groups, *periods, observed.membership, observed.result)
+        return Aligned(longer, self.column, self.rows[sources], self.labels, starts)
+
+
+def _periods(timeline: Timeline, kind: str, starts: np.ndarray, ends: np.ndarray) -> tuple[Value, sampling.Sampler]:
+    """Which of the distinct periods each observation is of, and how to read a series over them."""
+    spans = np.clip(np.column_stack([starts, ends]), timeline.start, timeline.stop)
+    periods, period = np.unique(spans, axis=0, return_inverse=True)
+    if kind == "flow":
+        return period.ravel(), sampling.over_periods(timeline.points, *periods.T)
+    return period.ravel(), sampling.at_times(timeline.points, periods[:, 1])
+
+
+def align(data: SimData, program: Program, reserved: Sequence[str] | None = ()) -> list[Aligned]:
+    """Every column against its result. `reserved` columns are arguments of a likelihood; None passes over extras."""
+    table, readouts = data.table, {readout.full_name: readout for readout in program.readouts}
+    dimensions = {folded(dimension.name): axis for axis, dimension in enumerate(program.dimensions)}
+    grouping = {dimensions[name]: column for name, column in data.aliases.items() if name in dimensions}
+    aliases = {name: column for name, column in data.aliases.items() if name not in dimensions}
+    matched = {resolve(name, readouts, "result in aliases"): column for name, column in aliases.items()}
+    for name in data.period if isinstance(data.period, Mapping) else ():
+        if _result_named(name, readouts) is None:
+            data.column(name)
+    for column, title in enumerate(table.header):
+        if column in (*data.time_columns, *matched.values(), *grouping.values()):
+            continue
+        if folded(title) in dimensions:
+            grouping[dimensions[folded(title)]] = column
+        elif (name := _result_named(title, readouts)) is not None and name not in matched:
+            matched[name] = column
+        elif not (data.ignore_extra or reserved is None or column in map(data.column, reserved) or not title):
+            raise ValueError(
+                f"The column {title!r} of {table.name} matches no result. {unknown('result', title, readouts)} "
+                f"Map it with ss.SimData(..., aliases=dict(result={title!r})), or pass ignore_extra=True."
+            )
+    if not matched:
+        others = [title for column, title in enumerate(table.header) if column not in data.time_columns] or [""]
+        raise ValueError(
+            f"No column of {table.name} matches a result. {unknown('result', others[-1], readouts)} "
+            f"Map one with ss.SimData(..., aliases=dict(result={others[-1]!r}))."
+        )
+    times = data.on_axis(program.timeline)
+    aligned = [_align(data, program, times, readouts[name], column, grouping) for name, column in matched.items()]
+    if not any(aligned):
+        raise ValueError(f"{table.name} holds no values to compare with the results.")
+    return [each for each in aligned if each]
+
+
+def _result_named(title: str, readouts: Mapping[str, Readout]) -> str | None:
+    for same in (str, folded):
+        found = [name for name, readout in readouts.items() if same(title) in (same(name), same(readout.name))]
+        if len(found) > 1 and title not in found:
+            raise ValueError(f"The data column {title!r} could be {' or '.join(found)}. Say which with aliases=.")
+        if found:
+            return title if title in found else found[0]
+    return None
+
+
+def _align(
+    data: SimData, program: Program, times: np.ndarray, readout: Readout, column: int, grouping: dict[int, int]
+) -> Aligned | None:
+    table, timeline = data.table, program.timeline
+    values = table.numbers(column)
+    rows = np.flatnonzero(~np.isnan(values))
+    slack = 1e3 * ON_POINT * timeline.dt
+    for row in rows[(times[rows] < timeline.start - slack) | (times[rows] > timeline.stop + slack)]:
+        raise ValueError(
+            f"{table.where(row, column)} is at {timeline.label(times[row])}, outside the simulated time, "
+            f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}. Move start or stop, or drop the row."
+        )
+    keys, labels, membership = _groups(data, program, readout, grouping)
+    starts = times.copy()
+    if readout.kind == "flow":
+        for key in range(len(labels)):
+            starts[keys == key] = _starts(data, timeline, times, values, keys == key, readout, column)
+        # A flow is 0 at the start by definition, so a 0 there says nothing.
+        rows = rows[(times[rows] > timeline.start + slack) | (values[rows] != 0)]
+        for row in rows[(starts[rows] < timeline.start - slack) | (times[rows] <= timeline.start + slack)]:
+            earlier = timeline.label(min(starts[row], times[row] - timeline.dt))
+            raise ValueError(
+                f"{table.where(row, column)} is the total of {readout.name} from {earlier} to "
+                f"{timeline.label(times[row])}, which begins outside the simulated time. Set start to {earlier} or "
+                "earlier, or drop the row."
+            )
+    if not len(rows):
+        return None
+    rows = rows[np.lexsort((times[rows], keys[rows]))]
+    for row in rows[1:][(np.diff(times[rows]) == 0) & (np.diff(keys[rows]) == 0)]:
+        raise ValueError(
+            f"{table.where(row, column)} repeats the time {timeline.label(times[row])}. Keep one row for each time"
+            " and group; a column that tells the rows apart must be a dimension of the sim."
+        )
+    periods = _periods(timeline, readout.kind, starts[rows], times[rows])
+    observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name)
+    return Aligned(observed, column, rows, labels, starts[rows])
+
+
+def _starts(
+    data: SimData,
+    timeline: Timeline,
+    times: np.ndarray,
+    values: np.ndarray,
+    is_mine: np.ndarray,
+    readout: Readout,
+    column: int,
+) -> np.ndarray:
+    """Where the period begins that each of one group's rows counts."""
+    title, period = data.table.header[column], data.period
+    if isinstance(period, Mapping):
+        period = next((period[name] for name in (readout.full_name, readout.name, title) if name in period), None)
+    if period is not None:
+        length = in_unit(period, timeline.unit, "period=")
+        if not length > 0:
+            raise ValueError(f"period= must be a positive length of time, not {length:g}.")
+        return times[is_mine] - length
+    ends, first, position = np.unique(times[is_mine], return_index=True, return_inverse=True)
+    dates = data.dates(timeline)
+    is_filled = np.isin(ends, times[is_mine & ~np.isnan(values)])
+    own_dates = dates and [dates[row] for row in np.flatnonzero(is_mine)[first]]
+    return period_starts(ends, own_dates, is_filled, timeline, f"The column {title!r} of {data.table.name}")[position]
+
+
+def _groups(data: SimData, program: Program, readout: Readout, grouping: dict[int, int]) -> tuple[Any, list[str], Any]:
+    """Each row's group, the groups' labels, and the matrix that sums the model's groups into them."""
+    table = data.table
+    if not grouping:
+        return np.zeros(len(table.rows), int), [""], None
+    shape = [len(program.dimensions[axis]) for axis in readout.axes]
+    levels: dict[int, list[tuple[int, ...]]] = {}
+    for axis, column in grouping.items():
+        dimension, cells = program.dimensions[axis], table.text(column)
+        if axis not in readout.axes:
+            raise ValueError(f"{table.name} is by {dimension.name}, but the result {readout.full_name} is not.")
+        found = {}
+        for cell in dict.fromkeys(cells):
+            try:
+                found[cell] = tuple(dimension.matching(cell))
+            except ValueError as error:
+                if cell.casefold() not in ("all", "total"):
+                    raise ValueError(f"{table.where(cells.index(cell), column)}: {error}") from None
+                found[cell] = tuple(range(len(dimension)))
+        covered = sorted({level for each in found.values() for level in each})
+        if dimension.is_age and table.is_numbers(column) and len(covered) <= covered[-1] - covered[0]:
+            raise ValueError(
+                f"The ages in {table.name} skip some of the model's groups, {list(dimension.levels)}. If they are "
+                "wider bands, write them as ranges, such as 15-64 and 65+."
+            )
+        levels[axis] = [found[cell] for cell in cells]
+    cells_of_rows = list(zip(*levels.values(), strict=True))
+    groups = {key: index for index, key in enumerate(sorted(set(cells_of_rows)))}
+    membership, labels = np.zeros((*shape, len(groups))), []
+    for key, index in groups.items():
+        chosen = dict(zip(levels, key, strict=True))
+        membership[
+            (*np.ix_(*(chosen.get(axis, range(n)) for axis, n in zip(readout.axes, shape, strict=True))), index)
+        ] = 1
+        row = table.rows[cells_of_rows.index(key)]
+        labels.append(", ".join(f"{program.dimensions[axis].name} {row[column]}" for axis, column in grouping.items()))
+    return np.array([groups[key] for key in cells_of_rows]), labels, membership.reshape(-1, len(groups))
