@@ -242,6 +242,12 @@ def test_continuous_library_functions_have_a_gradient():
     assert_gradients(lambda x: model({"rate": x})["I"][-1], 0.1, 1e-6)
 
 
+def test_a_run_without_jit():
+    model = ss.Sim(ss.SIR(), stop=2).model
+    with jax.disable_jit():
+        np.testing.assert_allclose(model()["I"], sir(0.3, 0.1, [0, 1, 2])[1], rtol=1e-6)
+
+
 def test_the_model_itself_can_be_jitted():
     model = ss.Sim(ss.SIR(), stop=5).model
     np.testing.assert_allclose(jax.jit(model)({"beta": 1.0})["I"], model({"beta": 1.0})["I"], rtol=1e-12)

@@ -79,7 +79,8 @@ def through_diffrax(method: Any, rtol: float, atol: float) -> Crossing:
 def _diffrax_crossing(solver: Any, controller: Any, slope: Any, start: Any, is_reverse: bool) -> tuple[Any, Value]:
     import diffrax
 
-    adjoint = diffrax.RecursiveCheckpointAdjoint() if is_reverse else diffrax.ForwardMode()
+    # Unlike the default adjoint, this one also has forward derivatives, which a Hessian takes.
+    adjoint = diffrax.DirectAdjoint() if is_reverse else diffrax.ForwardMode()
     most = 1e12 * lax.stop_gradient(1 + sum(jnp.abs(each).sum() for each in start[0]))
 
     def bounded(values: Value) -> Value:

@@ -285,7 +285,7 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, kee
     return results, [0] * len(results)
 
 
-loop_p.def_impl(lambda *args, loop, keep: jax.jit(functools.partial(loop_p.bind, loop=loop, keep=keep))(*args))
+loop_p.def_impl(lambda *args, loop, keep: _kept(loop.evaluate(*args), keep))
 loop_p.def_abstract_eval(_abstract)
 mlir.register_lowering(loop_p, functools.partial(_lowering, False))
 mlir.register_lowering(loop_p, functools.partial(_lowering, True), platform="cpu")
