@@ -45,6 +45,22 @@ def test_seir_with_erlang_stages_that_start_empty(dt):
         assert_within_contract(results.seir.onset, per_step(y[:, 9:].sum(1)))
 
 
+@pytest.mark.parametrize("dt", [1, 7])
+def test_flows_inside_long_steps_over_many_random_epidemics(dt):
+    """Slow epidemics take the longest steps, so their flows lean hardest on the interpolant."""
+    rng, count = np.random.default_rng(0), 400
+    beta, dur, seeded = np.exp(rng.uniform(np.log([0.05, 3, 1e-7]), np.log([1, 30, 0.1]), (count, 3))).T
+    results = jax.vmap(ss.Sim(ss.SIR(), stop=364, dt=dt).model)({"beta": beta, "dur_inf": dur, "init_prev": seeded})
+
+    def slope(t, y):
+        infected, recovered = y.reshape(2, count)
+        return beta * (1 - seeded - infected) * (seeded + infected - recovered), (seeded + infected - recovered) / dur
+
+    totals = 1e4 * solve(slope, np.zeros(2 * count), results.t[0], atol=1e-19)
+    assert_within_contract(results.sir.infection.values.T, per_step(totals[:, :count]))
+    assert_within_contract(results.sir.recovery.values.T, per_step(totals[:, count:]))
+
+
 @pytest.mark.parametrize("beta", [0.05, 0.3, 20.0])
 def test_sis_is_the_logistic_curve(beta):
     results = ss.Sim(ss.SIS(), stop=365).model({"beta": beta})

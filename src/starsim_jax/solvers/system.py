@@ -55,6 +55,9 @@ class Slopes(NamedTuple):
 # on compartments that start empty, and a fixed floor is wrong in the troughs between epidemics.
 _OF_GROUP_INFECTED, _OF_ALL_INFECTED, _OF_GROUP = 1e-5, 1e-14, 1e-12
 
+# The uninfected are many beside the flows that drain and fill them, which must be right for their own size too.
+_OF_UNINFECTED = 0.1
+
 
 class System:
     def __init__(self, program: Program) -> None:
@@ -109,5 +112,6 @@ class System:
             floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
             if infected.size > 1:
                 floor += _OF_ALL_INFECTED * infected.sum()
-            scales.append(size + floor + _OF_GROUP * size.sum(0) * ~is_infected)
+            own = size * np.where(is_infected, 1.0, _OF_UNINFECTED)
+            scales.append(own + floor + _OF_GROUP * size.sum(0) * ~is_infected)
         return tuple(scales)
