@@ -32,6 +32,10 @@ class LogDensity:
         return sum(self._terms(x), jnp.zeros(()))
 
     @property
+    def has_likelihood(self) -> bool:
+        return self.comparisons[0].likelihood is not None
+
+    @property
     def names(self) -> list[str]:
         """What each element of the vector is."""
         return [label for each in self.space.unknowns for label in self.labels(each.name)]

@@ -168,7 +168,7 @@ class Fit:
         if self.samples:
             chains, draws = next(iter(self.samples.values())).shape[:2]
             print(f"NUTS: {chains} chains of {draws} draws, {self.divergences} divergences")
-        elif self._density.comparisons[0].likelihood is None:
+        elif not self._density.has_likelihood:
             print(f"Best point by {self.method}: mean absolute error over the data's mean {self.loss:.6g}")
         else:
             print(f"Best point by {self.method}: log-likelihood {self.log_likelihood:.4f}")
@@ -196,7 +196,7 @@ class Fit:
         """
         changes = {} if stop is None else {"stop": stop}
         if self.samples is None:
-            results = self._sim_at_pars(**changes).run_quietly().results
+            results = (self._sim_at_pars(**changes).run_quietly() if changes else self.sim).results
             return Projection(results, self._density, self._by_full_name(self.pars), self._seed)
         sim, values = self._sim.new(**changes), self._draws(draws)
         results = run_draws(sim, values, np.random.default_rng(self._seed))

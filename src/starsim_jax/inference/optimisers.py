@@ -28,11 +28,10 @@ class Optimum(NamedTuple):
 
 def best_point_loss(density: LogDensity, priors: bool) -> Callable[[Value], Value]:
     """Minus the log posterior without the Jacobian, so that the best point does not depend on the bounds."""
-    has_likelihood = density.comparisons[0].likelihood is not None
 
     def loss(x: Value) -> Value:
         fit, log_prior, _ = density.terms(x)
-        return -(fit + log_prior) if priors and has_likelihood else -fit
+        return -(fit + log_prior) if priors and density.has_likelihood else -fit
 
     return loss
 

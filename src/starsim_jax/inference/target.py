@@ -19,6 +19,12 @@ from .density import LogDensity
 from .space import Space
 
 
+def _in_model(lowered: Lowered, name: str) -> str | None:
+    """The full name of one of the model's parameters; None for any other, such as a likelihood's."""
+    is_own = any(name in (full, full.partition(".")[2]) for full in lowered.parameters)
+    return resolve(name, lowered.parameters, "parameter") if is_own else None
+
+
 def chosen_parameters(lowered: Lowered, pars: Any) -> dict[str, Par | None] | None:
     """`pars=` of a fit: names, or a dict of bounds, priors or parameters. A value of None keeps the declared one."""
     if pars is None:
@@ -27,13 +33,13 @@ def chosen_parameters(lowered: Lowered, pars: Any) -> dict[str, Par | None] | No
         return dict.fromkeys([pars] if isinstance(pars, str) else pars)
     chosen: dict[str, Par | None] = {}
     for name, given in pars.items():
-        own = [par for full, par in lowered.parameters.items() if name in (full, full.partition(".")[2])]
         if given is None or isinstance(given, Par):
             chosen[name] = given
         elif isinstance(given, Distribution):
             chosen[name] = Par(None, prior=given)
         else:
-            chosen[name] = Par(None, bounds=read_bounds(given, own[0].unit if own else None, name))
+            full = _in_model(lowered, name)
+            chosen[name] = Par(None, bounds=read_bounds(given, lowered.parameters[full].unit if full else None, name))
     return chosen
 
 
@@ -41,8 +47,7 @@ def model_overrides(lowered: Lowered, chosen: Mapping[str, Par | None] | None) -
     """The new bounds of the model's own parameters, which lowering needs in order to make room for them."""
     overrides = {}
     for name, new in (chosen or {}).items():
-        if new is not None and any(name in (full, full.partition(".")[2]) for full in lowered.parameters):
-            full = resolve(name, lowered.parameters, "parameter")
+        if new is not None and (full := _in_model(lowered, name)):
             overrides[full] = lowered.parameters[full].redeclared(new, full)
     return overrides
 
@@ -115,6 +120,6 @@ def build_density(
 
 
 def require_likelihood(density: LogDensity, what: str) -> None:
-    if density.comparisons[0].likelihood is None:
+    if not density.has_likelihood:
         name = density.comparisons[0].readout.name
         raise ValueError(f"{what} needs a likelihood, such as likelihood=dict({name}=ss.poisson()).")

@@ -10,12 +10,13 @@ from .transitions import Event, require_rate
 
 
 class Demography(Event):
+    name: str
     default_name: str
 
     def __init__(self, rate: Any, who: Any, name: str | None) -> None:
-        self.rate, self.name = as_expr(rate), name
+        self.rate, self.name = as_expr(rate), name or self.default_name
         self.who = None if who is None else as_condition(who)
-        require_rate(self.rate, name or self.default_name)
+        require_rate(self.rate, self.name)
 
 
 class birth(Demography):

@@ -27,6 +27,6 @@ class Scenario:
         if not self.diseases:
             raise ValueError("A sim needs a disease: ss.Sim(ss.SIR()), or one made with ss.Disease.")
         names = [disease.name for disease in self.diseases] + [network.name for network in self.networks]
-        names += [event.name or event.default_name for event in self.demography]
+        names += [event.name for event in self.demography]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"Two parts of the sim are named {repeated!r}. Give each its own name=.")

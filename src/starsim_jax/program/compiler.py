@@ -18,7 +18,7 @@ from ..model.transitions import Count, State, States
 from ..model.units import Quantity, Unit
 from ..model.varying import By, Date, Stack
 from . import in_time, tracing
-from .context import Context
+from .context import TINY, Context
 from .nodes import ONE, ZERO, Node, Varies, operation, static
 from .slots import Slot
 
@@ -222,7 +222,7 @@ class Compiler:
         args = tuple(map(self.array if is_list else self.value, distribution.args))
         for name, arg in zip(distribution.names, args, strict=True):
             if name in ("std", "shape", "scale"):
-                self.context.require(arg, f"{name}= in the {self.slot} is {{}}. It must be positive.", low=1e-300)
+                self.context.require(arg, f"{name}= in the {self.slot} is {{}}. It must be positive.", low=TINY)
         return args
 
     def _mean_of(self, distribution: Distribution) -> Node:

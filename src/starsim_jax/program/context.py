@@ -11,13 +11,13 @@ from ..arrays import Value, is_traced, known_value, namespace
 from ..model.expressions import Expr
 from ..model.parameters import Par, fitted_to, plain_value
 from ..model.scenario import Scenario
-from ..model.transitions import State, Transition
+from ..model.transitions import State, Transition, stay
 from .groups import Groups
 from .implied_units import implied_units
 from .naming import STANDARD_STEP, free_name, full_name, name_parameters
 from .nodes import ONE, TIME, Known, Node, Varies, evaluate, leaf, total, walk
 from .notes import Remarks
-from .program import Check, Parameter, count_node
+from .program import Check, count_node, parameter_node
 from .slots import Slot, gather_slots, transitions_of
 
 TINY = 1e-300
@@ -60,7 +60,7 @@ class Context:
         if name not in self.parameters:
             declared = self._by_level(par, name).replace(unit=par.unit or self._units.get(par))
             self.parameters[name] = self._overridden(declared, name)
-        return Parameter(name, np.shape(self.parameters[name].value), None).node
+        return parameter_node(name, np.shape(self.parameters[name].value))
 
     def _by_level(self, par: Par, name: str) -> Par:
         if not par.by:
@@ -72,10 +72,8 @@ class Context:
         overrides = self.scenario.overrides
         given = overrides.get(name, overrides.get(name.partition(".")[2]))
         if isinstance(given, Par):
-            par, given = (
-                par.redeclared(given.replace(value=par.value if given.value is not None else None), name),
-                given.value,
-            )
+            # The value is set below, where a walk's can be of another length.
+            par, given = par.redeclared(given.replace(value=par.value), name), given.value
         if given is not None:
             value = plain_value(given, par.unit, name)
             if par.prior is STANDARD_STEP and np.ndim(value) == 1:
@@ -156,7 +154,7 @@ class Context:
 
     def known(self, changes: Mapping[Node, Any] | None = None) -> Known:
         """The leaves whose numbers are known now, which under `jit` is not all of them."""
-        leaves = [Parameter(name, np.shape(par.value), None).node for name, par in self.parameters.items()]
+        leaves = [parameter_node(name, np.shape(par.value)) for name, par in self.parameters.items()]
         values = {node: known_value(self._leaf_value(node)) for node in (*leaves, *self.constants)}
         return {node: value for node, value in values.items() if value is not None} | dict(changes or {})
 
@@ -184,4 +182,4 @@ class Context:
 
 
 def _is_open(transition: Transition) -> bool:
-    return any(not isinstance(end, State) and end.name != "stay" for end in (transition.source, *transition.dests))
+    return any(not isinstance(end, State) and end is not stay for end in (transition.source, *transition.dests))

@@ -33,7 +33,7 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     if not scenario.networks:
         yield "mixing", f"homogeneous, one contact per {timeline.unit}"
     for event in scenario.demography:
-        yield "demography", f"{event.name or event.default_name} ({type(event).__name__})"
+        yield "demography", f"{event.name} ({type(event).__name__})"
     for index in range(len(program.courses)):
         yield from ((scenario.diseases[index].name, line) for line in _disease(lowered, index))
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())

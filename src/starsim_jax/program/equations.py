@@ -194,9 +194,7 @@ class _Writer:
 
     def _demography(self) -> None:
         scenario = self.lowered.scenario
-        events: list[tuple[Slot, Any]] = [
-            (Slot(event.name or event.default_name, "", "rate"), event) for event in scenario.demography
-        ]
+        events: list[tuple[Slot, Any]] = [(Slot(event.name, "", "rate"), event) for event in scenario.demography]
         events += [(Slot(d.name, name, "rate"), event) for d in scenario.diseases for name, event in d.events.items()]
         for slot, event in events:
             rate = [self.lowered.slots.get(slot._replace(role=role)) for role in ("who", "rate")]

@@ -14,6 +14,7 @@ from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit, time_power
 from ..model.varying import Date, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ..settings import require_memory
+from .context import TINY
 from .nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _series(compiler: Compiler, series: TimeSeries) -> Node:
     if count > 1:
         later, earlier = (operation("select", times, data=tuple(range(i, count - 1 + i))) for i in (1, 0))
         problem = f"The times of the series in the {compiler.slot} must rise, but one gap is {{}}."
-        context.require(later - earlier, problem, low=0.0 if series.step else 1e-300)
+        context.require(later - earlier, problem, low=0.0 if series.step else TINY)
     known = context.number(times)
     slack = ON_POINT * timeline.dt
     if known is not None and (known[0] > timeline.start + slack or known[-1] < timeline.stop - slack):

@@ -25,7 +25,7 @@ from .nodes import Varies, walk
 from .notes import Remarks
 from .program import Block, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
-from .slots import Slot, demography_name
+from .slots import Slot
 from .unused import refuse_unread_values, refuse_unused
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
@@ -167,7 +167,7 @@ def _add_demography(context: Context, flows: FlowBuilder) -> dict[tuple[str, str
             if isinstance(event, Demography):
                 flows.add_demography(event, Slot(disease.name, name, "rate"), (disease.name, name), course)
     for event in scenario.demography:
-        name = demography_name(event)
+        name = event.name
         moved = set(map(groups.axis, event.moves)) if isinstance(event, transfer) else set()
         counted_in["", name] = next((i for i, axes in enumerate(groups.axes) if moved <= set(axes)), 0)
         flows.add_demography(event, Slot(name, "", "rate"), ("", name), counted_in["", name])

@@ -156,7 +156,7 @@ class Parameter:
 
     @property
     def node(self) -> Node:
-        return leaf("par", self.name, self.shape)
+        return parameter_node(self.name, self.shape)
 
 
 @dataclass(frozen=True)
@@ -215,6 +215,10 @@ def nodes_in(structure: Any) -> Iterator[Node]:
     elif is_dataclass(structure) and not isinstance(structure, Dimension | type):
         for field in fields(structure):
             yield from nodes_in(getattr(structure, field.name))
+
+
+def parameter_node(name: str, shape: tuple[int, ...]) -> Node:
+    return leaf("par", name, shape)
 
 
 def count_node(course: int, state: int, shape: tuple[int, ...]) -> Node:

@@ -77,7 +77,7 @@ class ReadoutBuilder:
                     return disease.name, name
         for event in scenario.demography:
             if event is member:
-                return "", event.name or event.default_name
+                return "", event.name
         raise ValueError(
             f"The {compiler.slot} reads a transition or an outcome ({member!r}) that is not in the sim. "
             "Give the same object to ss.Disease."

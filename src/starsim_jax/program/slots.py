@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..model.demography import Demography
 from ..model.disease import DiseaseDeclaration, Shares
 from ..model.expressions import Expr, as_expr
 from ..model.mixing import MixingPool
@@ -30,16 +29,12 @@ def share_role(transition: Transition, index: int) -> str:
     return "p" if is_only else f"p_{transition.dests[index].name}"
 
 
-def demography_name(event: Demography) -> str:
-    return event.name or event.default_name
-
-
 def gather_slots(scenario: Scenario, total_pop: Any) -> dict[Slot, Expr]:
     found: list[tuple[Slot, Any]] = []
     for disease in scenario.diseases:
         found += [(Slot(disease.name, owner, role), value) for owner, role, value in _disease_slots(disease)]
     for event in scenario.demography:
-        found += [(Slot(demography_name(event), "", role), getattr(event, role)) for role in ("rate", "who")]
+        found += [(Slot(event.name, "", role), getattr(event, role)) for role in ("rate", "who")]
     for network in scenario.networks:
         if isinstance(network, MixingPool):
             roles = {"n_contacts": network.contacts, "source": network.source, "target": network.target}

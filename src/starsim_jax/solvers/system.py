@@ -63,8 +63,8 @@ class System:
     def __init__(self, program: Program) -> None:
         self.program = program
         ahead = slower_parts(program.rates, Varies.SMOOTHLY)
-        self.literals = [node for node in ahead if node.op == "static" and not node.shape]
-        self.fixed = [node for node in ahead if node.varies == Varies.NEVER and node not in self.literals]
+        literals = [node for node in ahead if node.op == "static" and not node.shape]
+        self.fixed = [node for node in ahead if node.varies == Varies.NEVER and node not in literals]
         self.held = [node for node in ahead if node.varies == Varies.IN_STEPS]
         nodes = list(walk(program.rates, lambda node: node.varies >= Varies.SMOOTHLY))
         calls = [node for node in nodes if node.op == "call" and node.varies >= Varies.SMOOTHLY]
