@@ -67,3 +67,9 @@ def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
 
 def report(**figures: object) -> None:
     print(json.dumps({**figures, "jax": jax.__version__, "machine": f"{os.uname().machine}, {os.cpu_count()} cores"}))
+
+
+def time_events(run: Callable[[], object], events: int, answer: list[float]) -> None:
+    """Report an exact run, by its time for each event."""
+    figures = measure(run)
+    report(**figures, events=events, ns=1e6 * figures["ms"] / events, answer=answer)

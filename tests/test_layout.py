@@ -5,7 +5,24 @@ from pathlib import Path
 
 import starsim_jax
 
-ORDER = ["errors", "settings", "arrays", "model", "program", "solvers", "results", "simulator", "inference", "sim"]
+ORDER = [
+    "errors",
+    "settings",
+    "arrays",
+    "keys",
+    "native",
+    "workers",
+    "model",
+    "program",
+    "solvers",
+    "results",
+    "guards",
+    "simulator",
+    "ensembles",
+    "inference",
+    "sim",
+    "multisim",
+]
 
 
 def test_each_part_imports_only_those_before_it():

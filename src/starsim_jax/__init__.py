@@ -1,6 +1,7 @@
 """Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
 
 from . import library, solvers
+from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
 from .library import SEIR, SIR, SIS
@@ -47,7 +48,9 @@ from .model.units import (
     weeks,
     years,
 )
-from .model.varying import by, periodic, random_walk, seasonal, timeseries
+from .model.varying import by, noise, periodic, random_walk, seasonal, timeseries
+from .multisim import MultiSim, parallel
+from .native.loading import compile
 from .program.disease import Disease
 from .results.data import SimData
 from .results.results import Results
@@ -68,6 +71,7 @@ __all__ = [
     "FitWarning",
     "MixingPool",
     "Model",
+    "MultiSim",
     "RandomNet",
     "Results",
     "Series",
@@ -83,6 +87,7 @@ __all__ = [
     "birth",
     "by",
     "choice",
+    "compile",
     "constant",
     "contacts",
     "days",
@@ -90,6 +95,7 @@ __all__ = [
     "death",
     "erlang",
     "exact",
+    "expectation",
     "expon",
     "freqperday",
     "freqpermonth",
@@ -101,11 +107,13 @@ __all__ = [
     "lognormal",
     "months",
     "nbinom",
+    "noise",
     "normal",
     "options",
     "outcome",
     "outside",
     "par",
+    "parallel",
     "perday",
     "periodic",
     "permonth",

@@ -59,3 +59,14 @@ def without_gradient(reason: str) -> Callable[[Value], Value]:
 
     identity.defjvp(refuse, symbolic_zeros=True)
     return lambda value: identity(value) if is_traced(value) else value
+
+
+def varying_like(tree: Any, sources: Any) -> Any:
+    """Inside `shard_map`, `tree` typed as varying over every device axis that any of `sources` does."""
+    axes = frozenset().union(*(jax.typeof(each).manual_axis_type.varying for each in jax.tree.leaves(sources)))
+
+    def cast(value: Value) -> Value:
+        missing = tuple(axes - jax.typeof(value).manual_axis_type.varying)
+        return jax.lax.pcast(value, missing, to="varying") if missing else value
+
+    return jax.tree.map(cast, tree) if axes else tree

@@ -17,7 +17,9 @@ class Options:
     verbose: int = 1
     """0 hides everything that a run or a fit prints."""
     num_threads: int | None = None
-    """How many chains run at once; by default, one for each core."""
+    """How many chains or runs are worked on at once; by default, one for each core."""
+    max_events: float = 1e9
+    """A run of `gillespie` stops after this many events."""
     max_memory: float = 8e9
     """A model or a run estimated to need more bytes than this is refused."""
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,13 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from .arrays import is_traced, known_value
-from .errors import CapabilityError, SolverError, checked_options, unknown
+from .arrays import is_traced
+from .ensembles.step_check import compare_steps, verdict
+from .errors import CapabilityError, checked_options, unknown
 from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
+from .keys import checked_seed
 from .model.demography import Demography
 from .model.dimensions import read_splits
+from .model.distributions import whole_number
 from .model.mixing import Network
 from .model.scenario import Scenario
 from .model.timeline import Timeline
@@ -27,17 +32,19 @@ from .program.description import describe_model, layout
 from .program.disease import Disease
 from .program.equations import printed
 from .program.lowering import Lowered, lower
+from .program.nodes import Known
+from .program.notes import Remarks
 from .program.program import resolve, short_names
-from .program.reproduction import at_start
+from .program.reproduction import at_start, with_declared_R0
 from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.data import SimData
 from .results.plots import plot_results
-from .results.results import OK, Results
+from .results.results import Results
 from .settings import options
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
-from .solvers.choice import choose_solver, named_solver
+from .solvers.choice import choose_solver, named_solver, refuse_approximations
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,6 +111,7 @@ class Sim:
         if approximations not in (None, "allow", "error"):
             raise ValueError(unknown("value of approximations=", approximations, ["allow", "error"]))
         named_solver(solver)
+        rand_seed = checked_seed(rand_seed)
         modules, pars = _listed(modules) + _listed(diseases), dict(pars or {})
         data = data if data is None or isinstance(data, SimData) else SimData(data)
         given = locals()
@@ -115,7 +123,7 @@ class Sim:
         self._lowered: Lowered | None = None
         self._model: Model | None = None
         self._results: Results | None = None
-        self._reason = ""
+        self._reason, self._remarks = "", Remarks()
         # A sim built inside a transformed function may hold tracers, which must not outlive it.
         if get_opaque_trace_state() == _NOT_TRACING:
             for disease in self.scenario.diseases:
@@ -174,26 +182,27 @@ class Sim:
         """Check the model, lower it and choose the solver."""
         if self._model is None:
             lowered = self.lowered
-            solver, self._reason = choose_solver(
-                self.pars.solver, lowered.remarks, self.pars.approximations, list(self.diseases)
-            )
+            solver, self._reason = choose_solver(self.pars.solver, lowered.program, lowered.remarks)
             model = Model(
                 {k: as_leaf(v) for k, v in lowered.values.items()},
                 tuple(map(as_leaf, lowered.constants)),
                 lowered.program,
                 solver,
+                self.pars.rand_seed if solver.is_random else 0,
             )
-            self.solver = solver.settled(
-                lowered.program, lambda: None if _holds_tracers(model) else at_start(model.program, model.known())
-            )
-            self._comparisons()
+            start = functools.cache(functools.partial(_at_start, model))
+            self.solver, self._remarks = solver.settled(lowered.program, start), copy.deepcopy(lowered.remarks)
+            self.solver.remark(lowered.program, start, self._remarks)
+            if self.pars.approximations == "error":
+                refuse_approximations(self.pars.solver, lowered.program, self._remarks)
+            self.comparisons()
             for text in lowered.remarks.warnings:
                 warnings.warn(text, stacklevel=2)
-            self.notes = [note.text for note in lowered.remarks.notes]
+            self.notes = [note.text for note in self._remarks.notes]
             self._model = dataclasses.replace(model, solver=self.solver)
         return self
 
-    def _comparisons(self) -> list[Aligned]:
+    def comparisons(self) -> list[Aligned]:
         """The data against the results. A likelihood given later may yet claim a column, so extras wait until then."""
         return [] if self.data is None else align(self.data, self.lowered.program, reserved=None)
 
@@ -209,34 +218,29 @@ class Sim:
         self.init()
         if self.data is not None:
             aligned_for(self.lowered, self.data)
-        self._say(self._solver_lines())
+        self._say(self.solver_lines())
         self.run_quietly()
         if not _holds_tracers(self.results):
             self._say(opening_lines(self.lowered, self.results))
-            self._say(f"  note: {text}" for text in self.notes[len(self.lowered.remarks.notes) :])
+            self._say(f"  note: {text}" for text in self.notes[len(self._remarks.notes) :])
         return self
 
     def run_quietly(self) -> Self:
         """`run()`, without printing anything."""
         results = self.model()
-        self._raise_unless_ok(results)
+        self.model.raise_unless_ok(results.status)
         self._results = results
-        after = [] if _holds_tracers(results) else small_count_notes(results)
-        self.notes = [*(note.text for note in self.lowered.remarks.notes), *after]
+        after = [] if _holds_tracers(results) or self.model.solver.is_random else small_count_notes(results)
+        self.notes = [*(note.text for note in self._remarks.notes), *after]
         return self
-
-    def _raise_unless_ok(self, results: Results) -> None:
-        status = known_value(results.status)
-        if status is not None and status != OK:
-            raise SolverError(self.model.problem(int(status)))
 
     def _say(self, lines: Iterable[str]) -> None:
         for line in lines if self.verbose else ():
             print(line)
 
-    def _solver_lines(self) -> Iterator[str]:
+    def solver_lines(self) -> Iterator[str]:
         is_quiet = self.pars.approximations == "allow"
-        notes = [note for note in self.lowered.remarks.notes if not (is_quiet and note.is_approximation)]
+        notes = [note for note in self._remarks.notes if not (is_quiet and note.is_approximation)]
         yield from (f"  note: {note.text}" for note in notes if note.precedes_solver)
         yield f"solver: {self.solver} ({self._reason})"
         yield from (f"  note: {note.text}" for note in notes if not note.precedes_solver)
@@ -253,24 +257,25 @@ class Sim:
         try:
             self.init()
             rows = [("solver", f"{self.solver!s:<38} [{self._reason}]")]
+            notes, plan = self.notes, self.model.solver.plan(lowered.program, functools.partial(_at_start, self.model))
         except CapabilityError:
             rows = [("solver", "none: the model cannot run as it stands")]
+            notes, plan = [note.text for note in lowered.remarks.notes], "none"
         needs = lowered.remarks.needs_agents
         rows += [("solver", f"needs agents: {reason}") for reason in needs]
         if self.pars.solver != "auto":
             choice = "need agents" if needs else "choose ode: every part has a compartmental form"
-            rows.append(("solver", f"'auto' would {choice}"))
+            rows.append(("solver", f"'auto' would {'refuse ss.noise' if lowered.program.nodes('noise') else choice}"))
         calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
-        return printed(
-            layout([*rows, *describe_model(lowered), ("plan", f"the whole run in one compiled call{calls}")])
-        )
+        rows += [*describe_model(lowered), *(("notes", text) for text in notes), ("plan", plan + calls)]
+        return printed(layout(rows))
 
     def _run_results(self) -> Results:
         return (self.run() if self._results is None else self).results
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
         """Plot some results, or all, with the data drawn over them; or with a line for each level of `by`."""
-        return plot_results(self._run_results(), self._comparisons(), results, by)
+        return plot_results(self._run_results(), self.comparisons(), results, by)
 
     def summarize(self) -> pd.DataFrame:
         """Print, and return, each result's peak, its last value and, for a flow, its total."""
@@ -297,12 +302,28 @@ class Sim:
             output: Any = results[of] if isinstance(of, str) else of(results)
             return jnp.asarray(getattr(output, "values", output), float)
 
-        self._raise_unless_ok(model())
+        model.raise_unless_ok(model().status)
         outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
         slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
         return {
             short: np.asarray(slopes[name])[()] for name, short in short_names(model.pars).items() if name in slopes
         }
+
+    def check_dt(self, n_runs: int = 200, factor: int = 10) -> pd.DataFrame:
+        """Print, and return, how far the main figures are from those at a step `factor` times finer.
+
+        A stochastic sim is run `n_runs` times at each step, and `error` is the standard error of the `change`.
+        """
+        timeline, solver = self.scenario.timeline, self.model.solver
+        runs, factor = whole_number(n_runs, "n_runs=") if solver.is_random else 1, whole_number(factor, "factor=")
+        if factor < 2:
+            raise ValueError("factor= must be 2 or more.")
+        finer = solver.for_finer_step(self.model.program, functools.partial(_at_start, self.model))
+        fine = self.new(dt=timeline.dt / factor, stop=timeline.stop, unit=timeline.unit, solver=finer, data=None)
+        frame = compare_steps(self.model, fine.model, runs, self.verbose)
+        shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
+        self._say([frame.to_string(float_format="{:.6g}".format, formatters=shares), verdict(frame)])
+        return frame
 
     def log_density(self, likelihood: Any = None, pars: Any = None, weights: Any = None) -> LogDensity:
         """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""
@@ -360,6 +381,15 @@ def _scenario(arguments: Arguments) -> Scenario:
         arguments.n_agents,
         arguments.pars,
     )
+
+
+def _at_start(model: Model) -> Known | None:
+    """The values at the start as they were declared, in NumPy where that will do, or None if any is traced."""
+    if _holds_tracers(model):
+        return None
+    with jax.ensure_compile_time_eval():
+        leaves = model.program.bind(*jax.device_get((model.pars, model.constants)))
+        return at_start(model.program, with_declared_R0(model.program, leaves))
 
 
 def _holds_tracers(tree: Any) -> bool:

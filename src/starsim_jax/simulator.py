@@ -14,20 +14,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from .arrays import Value, is_traced, not_negative
+from .arrays import Value, is_traced, known_value, not_negative, varying_like
+from .errors import SolverError
+from .guards import guarded
+from .keys import key_words
 from .model.distributions import whole_number
 from .model.parameters import fitted_to, plain_value
-from .program.checks import first_failure, initial_known
+from .native.shared import interruptibly
+from .program.checks import first_failure
 from .program.clock import at_time
-from .program.dynamics import state_counts
+from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, count_node, resolve, resolve_parameter
+from .program.program import Program, resolve, resolve_parameter
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.reporting import Pending, counted, nothing_pending, read_out
-from .results.results import OK, PAST_STOP, SOLVER_FAILED, Results
+from .results.results import OK, PAST_STOP, Results
 from .solvers.base import Advanced, Solver
 from .solvers.derivatives import with_best_derivative
-from .solvers.loops import varying_like
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
@@ -52,20 +55,31 @@ class Model(eqx.Module):
     """A simulation as a pytree: `model(pars)` runs it, and `jit`, `vmap` and `grad` apply.
 
     `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
-    and the weights of a neural network. The program and the solver are static.
+    and the weights of a neural network. The program and the solver are static, as is the `seed` that a stochastic
+    model uses if it is given no key.
     """
 
     pars: dict[str, Array]
     constants: tuple[Array, ...]
     program: Program = eqx.field(static=True)
     solver: Solver = eqx.field(static=True)
+    seed: int = eqx.field(static=True, default=0)
 
     # By identity, so that `jax.jit(model)` works.
     __hash__ = object.__hash__
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
-        return _run(self.with_pars(pars), key)
+        model, key = self.with_pars(pars).seeded(key)
+        if key is None:
+            return _run(model, key)[0]
+        return interruptibly(_run, guarded(model, key), key)[0]
+
+    def seeded(self, key: Value) -> tuple[Model, Value]:
+        """The model without its seed, so that a new one compiles nothing, and the words of the key that a run uses."""
+        if not self.solver.is_random:
+            return self, None
+        return dataclasses.replace(self, seed=0), key_words(self.seed if key is None else key)
 
     def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
         """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
@@ -85,11 +99,17 @@ class Model(eqx.Module):
 
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
         """The state at `start`, for `advance`."""
-        return _init_jitted(self, self._by_full_name(pars), key)
+        model, key = self.seeded(key)
+        return _init_jitted(model, self._by_full_name(pars), key)
 
     def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
         """The state `steps` steps on, and the results at the end of each of them."""
-        return _advance(self, state, whole_number(steps, "steps"))
+        steps = whole_number(steps, "steps")
+        if not self.solver.is_random:
+            return _advance(self, state, steps)
+        model = guarded(dataclasses.replace(self, pars=self.pars | state.pars, seed=0), state.solver.key)
+        after, results = interruptibly(_advance, model, dataclasses.replace(state, pars={}), steps)
+        return dataclasses.replace(after, pars=state.pars), results
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
         """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
@@ -102,11 +122,31 @@ class Model(eqx.Module):
         """In words, why results with this `status` are not `ok`."""
         if status >= 0:
             return self.program.checks[status].message("out of range")
-        return self.solver.failure() if status == SOLVER_FAILED else "The run was advanced past the sim's stop."
+        if status == PAST_STOP:
+            return "The run was advanced past the sim's stop."
+        return self.solver.explain(PAST_STOP - status)
 
     def known(self, overrides: Mapping[str, Value] | None = None) -> Known:
         """The values of the program's leaves."""
-        return with_declared_R0(self.program, self.program.bind({**self.pars, **(overrides or {})}, self.constants))
+        return self.known_from(self.program.bind({**self.pars, **(overrides or {})}, self.constants))
+
+    def known_from(self, leaves: Known) -> Known:
+        return self.solver.adjusted(self.program, with_declared_R0(self.program, leaves))
+
+    def raise_unless_ok(self, status: Value) -> None:
+        """Raise for the first of these statuses that is a failure, unless they are traced."""
+        known = known_value(status)
+        for failure in () if known is None else known[known != OK][:1]:
+            raise SolverError(self.problem(int(failure)))
+
+
+def run_size(model: Model) -> int:
+    """About how many numbers the results of one run hold."""
+    program = model.program
+    groups = [
+        math.prod(len(program.dimensions[axis]) for axis in each.axes) * len(each.parts) for each in program.readouts
+    ]
+    return (program.timeline.steps + 1) * (sum(groups) + 1) + sum(map(np.size, jax.tree.leaves(model)))
 
 
 def as_leaf(value: Value) -> Array:
@@ -134,43 +174,45 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
 
 
 @jax.jit
-def _run(model: Model, key: Value) -> Results:
-    def run(inputs: tuple[Model, Value], forward: bool) -> Results:
+def _run(model: Model, key: Value) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value], forward: bool) -> tuple[Results, Value]:
         model, key = inputs
         known = model.known()
-        return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1]
+        return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1:]
 
     return with_best_derivative(run, (model, key))
+
+
+@jax.jit
+def scored_runs(model: Model, keys: Value) -> tuple[Results, Value]:
+    """A run for each key, and the log chance of each step's draws, for a solver that is scoring them."""
+    return jax.vmap(_run, (None, 0))(model, keys)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
     def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
         model, state = inputs
-        return _steps(model, model.known(state.pars), state, state.step, steps, forward)
+        return _steps(model, model.known(state.pars), state, state.step, steps, forward)[:2]
 
     return with_best_derivative(run, (model, state))
 
 
 def _steps(
     model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
-) -> tuple[RunState, Results]:
+) -> tuple[RunState, Results, Value]:
     """Advance and report. A whole run, whose `first` is the Python number 0, also reports its start."""
     program, timeline = model.program, model.program.timeline
     advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
-    counts = {
-        count_node(index, each, course.shape): not_negative(values)
-        for index, course in enumerate(program.courses)
-        for each, values in enumerate(advanced.counts[index])
-    }
+    counts = as_counts(program, jax.tree.map(not_negative, advanced.counts))
     status = first_failure(program, dict(known), first, steps, counts | held)
-    status = jnp.where((status == OK) & ~advanced.ok, SOLVER_FAILED, status)
+    status = jnp.where((status == OK) & (advanced.failure > 0), PAST_STOP - advanced.failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
     flows, pending = counted(program, dict(known), advanced.totals, state.pending)
     columns, indices = counts | flows | held, first + np.arange(1, steps + 1)
     if isinstance(first, int):
-        start, indices = initial_known(program, dict(known)), np.arange(steps + 1)
+        start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
         columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
     times = timeline.start + timeline.dt * indices
@@ -178,7 +220,7 @@ def _steps(
     spoilt = jnp.where(status == OK, 1.0, jnp.nan)
     arrays = jax.tree.map(lambda values: values * spoilt, read_out(program, dict(known), times, columns))
     results = Results(jnp.asarray(times, float), status, arrays, model.pars | state.pars, model.constants, program)
-    return RunState(state.step + steps, status, advanced.state, pending, state.pars), results
+    return RunState(state.step + steps, status, advanced.state, pending, state.pars), results, advanced.log_chance
 
 
 def _in_chunks(
@@ -187,8 +229,8 @@ def _in_chunks(
     """The solver's steps, and the value in each of any Python function that has to be called back."""
     program, timeline = model.program, model.program.timeline
     callbacks = program.nodes("python")
-    size = sum(counts.size for counts in state.counts)
-    length = 1 if callbacks else math.isqrt(steps) if size * steps > CHECKPOINT_ABOVE else steps
+    is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE
+    length = 1 if callbacks else math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
 
     def chunk(count: int, state: Any, start: Value) -> tuple[Any, Any]:
         now = dict(known)
@@ -197,7 +239,10 @@ def _in_chunks(
             inputs = now | at_time(program, now, middle) | state_counts(program, state.counts)
             now |= {node: evaluate(node, inputs) for node in callbacks}
         advanced = model.solver.advance(program, now, state, start, count, forward)
-        return advanced.state, (advanced.counts, advanced.totals, advanced.ok[None], [now[x][None] for x in callbacks])
+        return advanced.state, (
+            advanced._replace(state=None, failure=advanced.failure[None]),
+            [now[x][None] for x in callbacks],
+        )
 
     if length == steps:
         state, outputs = chunk(steps, state, first)
@@ -211,5 +256,6 @@ def _in_chunks(
         if rest := steps % length:
             state, last = chunk(rest, state, first + steps - rest)
             outputs = jax.tree.map(lambda *values: jnp.concatenate(values), outputs, last)
-    counts, totals, ok, held = outputs
-    return Advanced(state, counts, totals, ok.all()), dict(zip(callbacks, held, strict=True))
+    advanced, held = outputs
+    failure = advanced.failure[jnp.argmax(advanced.failure > 0)]
+    return advanced._replace(state=state, failure=failure), dict(zip(callbacks, held, strict=True))

@@ -53,6 +53,8 @@ class Fittable(Protocol):
 
 def density_of(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> tuple[Fittable, LogDensity, list[str]]:
     """The sim with any bounds that `pars` adds, its density, and the notes on that, which are printed."""
+    if sim.model.solver.is_random:
+        raise not_available(f"Fitting with solver='{sim.model.solver}'", "Fit sim.new(solver='ode').")
     chosen = chosen_parameters(sim.lowered, pars)
     if overrides := model_overrides(sim.lowered, chosen):
         sim = sim.new(pars=overrides)

@@ -17,9 +17,10 @@ from ..errors import checked_options
 from ..model.distributions import whole_number
 from ..settings import require_memory
 from ..solvers.loops import one_loop
+from ..workers import Workers, workers
 from .density import LogDensity
+from .losses import numpy_loss
 from .optimisers import Loss, descend, starting_points
-from .running import Workers, numpy_loss, workers
 
 # The most iterations in one compiled call, and about how long a call may keep Ctrl-C and the progress bar waiting.
 _CHUNK, _PATIENCE = 250, 0.25

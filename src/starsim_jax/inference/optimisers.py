@@ -10,8 +10,9 @@ import numpy as np
 from ..arrays import Value
 from ..errors import checked_options
 from ..model.distributions import whole_number
+from ..workers import Workers, workers
 from .density import LogDensity
-from .running import Workers, numpy_loss, workers
+from .losses import numpy_loss
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # Points tried for each start, of which the best are kept.

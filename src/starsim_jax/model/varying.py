@@ -85,6 +85,11 @@ class RandomWalk(Expr):
         return (self.start,)
 
 
+@dataclass(frozen=True, eq=False)
+class Noise(Expr):
+    std: Expr
+
+
 def _item(value: Any) -> Expr:
     return Date(value) if is_date(value) else as_expr(value)
 
@@ -143,3 +148,9 @@ def random_walk(start: Any, std: Any, every: Any = 1.0, name: str | None = None)
     if isinstance(every, Quantity) and every.unit.kind != "duration":
         raise ValueError("every= of ss.random_walk is a length of time, such as ss.weeks(1).")
     return RandomWalk(as_expr(start), as_expr(std), every, name)
+
+
+@checked_options("ss.noise")
+def noise(std: Any) -> Expr:
+    """Gamma white noise to multiply a rate by: in each step, a draw of mean 1 and variance `std^2 / dt`."""
+    return Noise(as_expr(std))

@@ -37,6 +37,7 @@ class Context:
         self.checks: dict[tuple[Node, float, float], Check] = {}
         # For each (disease, transition) with a dwell time, its Erlang stages at the declared values.
         self.stages: dict[tuple[str, str], int] = {}
+        self.noises: dict[Expr, Node] = {}
         self._constant_of: dict[Expr, Node] = {}
         self._units = implied_units(self.slots, self.timeline.unit)
         for par in self.names:

@@ -37,7 +37,6 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     for index in range(len(program.courses)):
         yield from ((scenario.diseases[index].name, line) for line in _disease(lowered, index))
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())
-    yield from (("notes", note.text) for note in lowered.remarks.notes)
 
 
 def _disease(lowered: Lowered, index: int) -> Iterator[str]:

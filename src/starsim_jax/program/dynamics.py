@@ -21,7 +21,7 @@ class Change(NamedTuple):
     fastest: tuple[Value, ...]
 
 
-def _sum(values: Iterable[Value]) -> Value:
+def sum_of(values: Iterable[Value]) -> Value:
     """A sum that adds no zeros to the graph; None if there is nothing to add."""
     present = [value for value in values if value is not None]
     return functools.reduce(operator.add, present) if present else None
@@ -44,25 +44,34 @@ def stacked(course: Course, blocks: Sequence[Value]) -> Value:
     return jnp.concatenate(rows).astype(float)
 
 
-def _over_stages(course: Course, value: Value) -> Value:
+def over_stages(course: Course, value: Value) -> Value:
     return value.sum(tuple(range(value.ndim - len(course.shape)))) if value.ndim > len(course.shape) else value
 
 
 def by_state(course: Course, blocks: Sequence[Value]) -> list[Value]:
     return [
-        _sum(
-            _over_stages(course, value) for block, value in zip(course.blocks, blocks, strict=True) if block.state == i
+        sum_of(
+            over_stages(course, value) for block, value in zip(course.blocks, blocks, strict=True) if block.state == i
         )
         for i in range(len(course.states))
     ]
 
 
-def state_counts(program: Program, counts: Sequence[Value]) -> Known:
+def people_by_state(program: Program, counts: Sequence[Value]) -> tuple[tuple[Value, ...], ...]:
+    return tuple(tuple(by_state(x, blocks_of(x, each))) for x, each in zip(program.courses, counts, strict=True))
+
+
+def as_counts(program: Program, people: Sequence[Sequence[Value]]) -> Known:
+    """Values for each disease and state, by the node of that state's count."""
     return {
         count_node(index, state, course.shape): value
         for index, course in enumerate(program.courses)
-        for state, value in enumerate(by_state(course, blocks_of(course, counts[index])))
+        for state, value in enumerate(people[index])
     }
+
+
+def state_counts(program: Program, counts: Sequence[Value]) -> Known:
+    return as_counts(program, people_by_state(program, counts))
 
 
 def entering(course: Course, block: Block, people: Value, known: Known) -> Value:
@@ -77,33 +86,42 @@ def entering(course: Course, block: Block, people: Value, known: Known) -> Value
     return people
 
 
-def _moved_up(value: Value, axis: int) -> Value:
+def moved_up(value: Value, axis: int) -> Value:
     padding = [(1, -1, 0) if each == axis else (0, 0, 0) for each in range(value.ndim)]
     return lax.pad(value, jnp.zeros((), value.dtype), padding)
 
 
-def _shifted(course: Course, flow: Flow, people: Value) -> Value:
+def shifted(course: Course, flow: Flow, people: Value) -> Value:
     for axis, level in flow.shift:
         if level is None:
-            people = _moved_up(people, axis + 1)
+            people = moved_up(people, axis + 1)
         else:
             levels = np.arange(course.shape[axis]).reshape((-1,) + (1,) * (len(course.shape) - axis - 1))
             people = people.sum(axis + 1, keepdims=True) * (levels == level)
     return people
 
 
-def _acts_on(flow: Flow, course: Course) -> list[int]:
-    return [i for i, block in enumerate(course.blocks) if block.state == flow.source and flow.block in (None, i)]
+def shifted_groups(shape: tuple[int, ...], flow: Flow) -> np.ndarray:
+    """The group that the people of each group move to."""
+    levels = np.indices(shape)
+    for axis, level in flow.shift:
+        levels[axis] = levels[axis] + 1 if level is None else level
+    return np.ravel_multi_index(tuple(levels), shape, mode="clip").ravel()
+
+
+def acts_on(flow: Flow, course: Course) -> list[int]:
+    """The blocks that a flow takes people from."""
+    return [i for i, x in enumerate(course.blocks) if flow.source in (x.state, EVERYONE) and flow.block in (None, i)]
 
 
 def _amount(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
     """The people per unit time in a flow, by group."""
     if flow.source is None:
         return jnp.broadcast_to(rate, course.shape)
-    sources = blocks if flow.source == EVERYONE else [blocks[i] for i in _acts_on(flow, course)]
+    sources = [blocks[i] for i in acts_on(flow, course)]
     if flow.clock is not None:
         sources = [lax.index_in_dim(source, -1, flow.clock, keepdims=False) for source in sources]
-    return rate * _sum(_over_stages(course, source) for source in sources)
+    return rate * sum_of(over_stages(course, source) for source in sources)
 
 
 def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
@@ -120,24 +138,25 @@ def course_change(program: Program, index: int, known: Known, counts: Value) -> 
     blocks = blocks_of(course, counts)
     flows = [(flow, evaluate(flow.rate, known)) for flow in program.flows if flow.course == index]
     arrivals = [
-        _sum(_amount(course, flow, rate, blocks) for flow, rate in flows if flow.dest == state)
+        sum_of(_amount(course, flow, rate, blocks) for flow, rate in flows if flow.dest == state)
         for state in range(len(course.states))
     ]
     slopes = []
     hazards: list[Value] = []
     for i, (block, people) in enumerate(zip(course.blocks, blocks, strict=True)):
         paces = [evaluate(clock.pace, known) for clock in block.clocks]
-        exits = [rate for flow, rate in flows if flow.clock is None and i in _acts_on(flow, course)]
-        hazard = _sum([*exits, *paces])
-        gains = [pace * _moved_up(people, axis) for axis, pace in enumerate(paces)]
+        own = [(flow, rate) for flow, rate in flows if flow.source == block.state and flow.clock is None]
+        exits = [rate for flow, rate in own if i in acts_on(flow, course)]
+        hazard = sum_of([*exits, *paces])
+        gains = [pace * moved_up(people, axis) for axis, pace in enumerate(paces)]
         gains.append(entering(course, block, arrivals[block.state], known))
-        slopes.append(_sum([*gains, None if hazard is None else -(hazard * people)]))
+        slopes.append(sum_of([*gains, None if hazard is None else -(hazard * people)]))
         hazards += [] if hazard is None else [jnp.max(hazard)]
     slope, fastest = stacked(course, slopes), functools.reduce(jnp.maximum, hazards or [0.0])
     for flow, rate in flows:
         if flow.source == EVERYONE:
             leaving = rate * counts
-            slope = slope - leaving + _shifted(course, flow, leaving) if flow.shift else slope - leaving
+            slope = slope - leaving + shifted(course, flow, leaving) if flow.shift else slope - leaving
             fastest += jnp.max(rate)
     return slope, fastest
 

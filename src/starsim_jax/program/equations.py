@@ -13,7 +13,7 @@ from ..model.expressions import Apply, ByNetwork, Expr, Number, Op, factors
 from ..model.parameters import Named, Par
 from ..model.transitions import Boundary, Count, State, States, Transition, stay
 from ..model.units import Quantity
-from ..model.varying import By, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ..model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from .in_time import Time
 from .lowering import Lowered
 from .program import Block
@@ -79,6 +79,8 @@ class _Writer:
                 return self._text(value)
             case TimeSeries(values=value) | Periodic(values=value) | Seasonal(mean=value) | RandomWalk(start=value):
                 return f"{self.text(value, 4)}(t)", 4
+            case Noise(std):
+                return f"noise({self.text(std)})", 4
             case Stack(items) | ByNetwork(values=items):
                 return f"[{', '.join(map(self.text, items))}]", 4
             case Distribution():

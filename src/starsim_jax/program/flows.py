@@ -29,6 +29,9 @@ class FlowBuilder:
 
     def _add(self, flow: Flow, key: tuple[str, str] | None = None) -> Node:
         amount = flow_node(len(self.flows), self.context.shape(flow.course))
+        # Random draws are addressed by name.
+        while any((other.course, other.name) == (flow.course, flow.name) for other in self.flows):
+            flow = replace(flow, name=f"{flow.name}'")
         self.flows.append(flow)
         if key is not None:
             self.counted[key] = self.counted.get(key, ZERO) + amount
@@ -99,7 +102,7 @@ class FlowBuilder:
             [compiler.at(name, "p").given() for name in branches],
             f"the branches out of {state.name} ({', '.join(branches)})",
         )
-        return [Block(index, (*shared, *own[name]), share) for name, share in zip(branches, shares, strict=True)]
+        return [Block(index, (*shared, *own[x]), share, x) for x, share in zip(branches, shares, strict=True)]
 
     def _rate(self, compiler: Compiler, transition: Transition, infection: Infection, routes: list[Route]) -> Node:
         rate: Expr | None = compiler.expr
@@ -132,7 +135,7 @@ class FlowBuilder:
         key = (disease.name, name)
         self.counted[key] = ZERO
         for dest, share in zip(transition.dests, self._shares(compiler, name, transition), strict=True):
-            part = replace(flow, rate=flow.rate * share)
+            part = replace(flow, rate=flow.rate * share, name=f"{name} to {dest}")
             if dest is not stay:
                 self._add(replace(part, dest=disease.states.index(dest) if isinstance(dest, State) else None), key)
             elif flow.clock is not None:
@@ -156,12 +159,13 @@ class FlowBuilder:
         for index, flow in crossing:
             own_axes = set(groups.axes[flow.course]) - set(groups.shared)
             amount = flow_node(index, context.shape(flow.course)).sum(sorted(own_axes))
+            name = f"{context.scenario.diseases[flow.course].name}.{flow.name}"
             for other in (other for other in range(len(groups.axes)) if other != flow.course):
                 if flow.source is None:
-                    self._add(Flow(other, None, 0, self._spread(other, amount, ONE, index in self._births)))
+                    self._add(Flow(other, None, 0, self._spread(other, amount, ONE, index in self._births), name=name))
                 else:
                     rate = amount.share_of(context.population(flow.course).sum(sorted(own_axes)))
-                    self._add(Flow(other, EVERYONE, None, rate))
+                    self._add(Flow(other, EVERYONE, None, rate, name=name))
                 context.remarks.approximate(
                     f"the diseases share one population but are not tracked jointly, so the people that "
                     f"{context.scenario.diseases[flow.course].name} adds or removes enter the others' first state, "
@@ -186,7 +190,7 @@ class FlowBuilder:
             else:
                 assert isinstance(event, transfer)
                 flow = self._transfer(course, event, rate)
-            self._add(flow, key if course == counted_in else None)
+            self._add(replace(flow, name=".".join(key)), key if course == counted_in else None)
 
     def _transfer(self, course: int, event: transfer, rate: Node) -> Flow:
         groups, shift = self.context.groups, []
@@ -205,4 +209,4 @@ class FlowBuilder:
         widths = np.diff([*groups.dimensions[axis].levels, np.inf]) * self.context.timeline.year
         rate = operation("reshape", static(1 / widths), data=groups.shape([axis]))
         for course in (course for course, axes in enumerate(groups.axes) if axis in axes):
-            self._add(Flow(course, EVERYONE, EVERYONE, rate, shift=((axis, None),)))
+            self._add(Flow(course, EVERYONE, EVERYONE, rate, shift=((axis, None),), name="aging"))

@@ -12,7 +12,7 @@ from ..arrays import Value
 from ..model.expressions import Expr, Op
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit, time_power
-from ..model.varying import Date, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ..model.varying import Date, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ..settings import require_memory
 from .context import TINY
 from .nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
@@ -46,6 +46,8 @@ def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
             return _periodic(compiler, expr)
         case RandomWalk():
             return _random_walk(compiler, expr)
+        case Noise():
+            return _noise(compiler, expr)
     return None
 
 
@@ -103,9 +105,9 @@ def _series(compiler: Compiler, series: TimeSeries) -> Node:
     if known is not None and (known[0] > timeline.start + slack or known[-1] < timeline.stop - slack):
         span = f"{timeline.label(known[0])} to {timeline.label(known[-1])}"
         context.remarks.caution(f"the series in the {compiler.slot} runs from {span}; its end values are held beyond")
-    index = piece(times)
     if series.step:
-        return _take(values, index, -1)
+        return _take(values, piece(times if times.op == "static" else operation("jumps", times)), -1)
+    index = piece(times)
     gap = _take(times, index) - _take(times, index, -1)
     slope = (_take(values, index) - _take(values, index, -1)).share_of(gap)
     return _take(values, index, -1) + slope * (TIME - _take(times, index, -1))
@@ -160,3 +162,19 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
     times = _fixed_times(timeline.start + every * np.arange(1, steps.shape[0] + 1), timeline)
     position = _take(operation("walk", steps), piece(times))
     return compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
+
+
+def _noise(compiler: Compiler, noise: Noise) -> Node:
+    """One draw for each step and place, and for each group that its std is given by. Its slot addresses the draws."""
+    context, groups = compiler.context, compiler.context.groups
+    if noise not in context.noises:
+        std = compiler.value(noise.std)
+        if std.varies == Varies.WITH_COUNTS:
+            raise ValueError(f"The std of ss.noise in the {compiler.slot} cannot depend on counts.")
+        context.require(std, f"The std of ss.noise in the {compiler.slot} is {{}}. It must be zero or more.")
+        if groups.places:
+            std *= static(np.ones(groups.shape(groups.places)))
+        earlier = sum(node.data.startswith(str(compiler.slot)) for node in context.noises.values())
+        name = str(compiler.slot) + (f" ({earlier + 1})" if earlier else "")
+        context.noises[noise] = operation("noise", std, step_index(context.timeline), data=name)
+    return context.noises[noise]

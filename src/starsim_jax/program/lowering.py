@@ -26,7 +26,7 @@ from .notes import Remarks
 from .program import Block, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
 from .slots import Slot
-from .unused import refuse_unread_values, refuse_unused
+from .unused import refuse_stray_noise, refuse_unread_values, refuse_unused
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
 _WORKING_COPIES = 100
@@ -85,6 +85,7 @@ def lower(scenario: Scenario) -> Lowered:
         )
     )
     refuse_unread_values(context, program)
+    refuse_stray_noise(program)
     _refuse_too_large(program)
     check_declared_values(program, context.known())
     constants = tuple(context.constants.values())
@@ -151,6 +152,7 @@ def _course(context: Context, index: int, infection: Infection, blocks: tuple[Bl
         context.groups.axes[index],
         blocks,
         frozenset(map(disease.states.index, infection.infected)),
+        frozenset(map(disease.states.index, infection.infectious)),
         context.sizes(index),
         initial_counts(compiler, infection),
         R0,

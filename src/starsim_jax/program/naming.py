@@ -16,7 +16,7 @@ from ..model.scenario import Scenario
 from ..model.timeline import ON_POINT
 from ..model.transitions import Count, Event, States
 from ..model.units import Quantity, in_unit
-from ..model.varying import By, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ..model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ..settings import require_memory
 from .infection import find_infection
 from .slots import SEEDINGS, Slot, transitions_of
@@ -133,6 +133,9 @@ class _Namer:
             case Seasonal(mean, amplitude, peak):
                 mean, amplitude = self._claim(mean, claim), self._claim(amplitude, claim.part("amplitude"))
                 return Seasonal(mean, amplitude, self._claim(peak, claim.part("peak")))
+            case Noise(std):
+                # Diseases that share a noise share its draws.
+                return self.made.get(expr) or self.made.setdefault(expr, Noise(self._claim(std, claim)))
             case RandomWalk():
                 return self._walk(expr, replace(claim, name=expr.name, is_chosen=True) if expr.name else claim)
             case ByNetwork(names, values):
@@ -219,6 +222,8 @@ class _Namer:
         """`expr`, in which plain numbers stay constants."""
         if isinstance(expr, Par | Named) or expr in self.keywords:
             return self._claim(expr, Claim(claim.name))
+        if isinstance(expr, Noise):
+            return self._claim(expr, Claim(f"{claim.name}_noise"))
         if type(expr) in STRUCTURED:
             word = f"by_{expr.dimension}" if isinstance(expr, By) else STRUCTURED[type(expr)]
             return self._claim(expr, Claim(f"{claim.name}_{word}"))

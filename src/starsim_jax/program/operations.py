@@ -89,6 +89,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "walk": _walk,
     "refuse_gradient": lambda reason, a: without_gradient(reason)(a),
     "beside": lambda _, value, guard: value,
+    # A stochastic solver supplies the draws. Elsewhere, noise is at its mean.
+    "noise": lambda _, std, step: 1 + 0 * std,
+    # The dates at which a series jumps, marked for solvers that cannot differentiate in them.
+    "jumps": lambda _, times: times,
     # A user's function, traced or not, and one of its outputs.
     "call": lambda function, *args: function(*args),
     "python": lambda function, *args: function(*args),

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from ..arrays import Value
 from ..errors import unknown
 from ..model.dimensions import Dimension
@@ -38,15 +40,23 @@ class Block:
     state: int
     clocks: tuple[Clock, ...] = ()
     share: Node | None = None
+    branch: str = ""
 
     @property
     def stages(self) -> tuple[int, ...]:
         return tuple(clock.stages for clock in self.clocks)
 
+    def is_last(self, clock: int) -> np.ndarray:
+        """Which compartments are in the last stage of one of the dwell times."""
+        return np.indices(self.stages)[clock] == self.stages[clock] - 1
+
 
 @dataclass(frozen=True)
 class Course:
-    """One disease's compartments. Its counts are an array of shape (compartments, *shape)."""
+    """One disease's compartments. Its counts are an array of shape (compartments, *shape).
+
+    `infectious` are the states that its infections read.
+    """
 
     name: str
     states: tuple[str, ...]
@@ -54,6 +64,7 @@ class Course:
     axes: tuple[int, ...]
     blocks: tuple[Block, ...]
     infected: frozenset[int]
+    infectious: frozenset[int]
     sizes: Node
     initial: tuple[Node, ...]
     R0: Node | None = None
@@ -75,7 +86,8 @@ class Flow:
 
     `source` and `dest` are states, None for outside the population, or `EVERYONE`. A flow acts on every block of its
     source, or on `block` alone; with a `clock` it takes people from the last stage of that dwell. `shift` moves
-    people between groups: each (axis, level) sends them to that level, or up one if it is None.
+    people between groups: each (axis, level) sends them to that level, or up one if it is None. `name` is its
+    event's, followed for a transition by ' to ' and its destination.
     """
 
     course: int
@@ -86,6 +98,11 @@ class Flow:
     clock: int | None = None
     shift: tuple[tuple[int, int | None], ...] = ()
     infects: bool = False
+    name: str = ""
+
+    @property
+    def event(self) -> str:
+        return self.name.partition(" to ")[0].strip(".'")
 
 
 @dataclass(frozen=True)
@@ -195,9 +212,14 @@ class Program:
         return [node for node in self._nodes if node.op == op]
 
     @functools.cached_property
+    def movers(self) -> tuple[Node, ...]:
+        """The rates and shares that move people."""
+        return tuple(nodes_in((tuple(course.blocks for course in self.courses), self.flows)))
+
+    @property
     def rates(self) -> tuple[Node, ...]:
         """Everything that a solver evaluates as it steps."""
-        return tuple(nodes_in((tuple(course.blocks for course in self.courses), self.flows, self.counters)))
+        return self.movers + self.counters
 
     def bind(self, pars: Mapping[str, Value], constants: Sequence[Value]) -> Known:
         """The leaves for these values. Any scale that `R0=` sets starts at 1."""

@@ -5,7 +5,8 @@ from ..model.disease import OPTIONS
 from ..model.transitions import States
 from .context import Context
 from .infection import Infection
-from .program import Program
+from .nodes import walk
+from .program import Program, nodes_in
 from .slots import Slot, transitions_of
 
 
@@ -43,3 +44,13 @@ def refuse_unread_values(context: Context, program: Program) -> None:
                     f"{unknown('option of ss.Disease', name, OPTIONS)} Any other number is a parameter for functions "
                     f"to read as self.pars.{name}, but none does."
                 )
+
+
+def refuse_stray_noise(program: Program) -> None:
+    """Noise is drawn by the solver, so a result that read it would see only its mean."""
+    for node in walk(nodes_in((program.readouts, program.counters))):
+        if node.op == "noise":
+            raise ValueError(
+                f"The ss.noise in the {node.data} is read by a result. It can only multiply a rate: write it in the "
+                "transition itself. For noise in reports, give a likelihood."
+            )

@@ -55,7 +55,7 @@ def small_count_notes(results: Results) -> Iterator[str]:
         if 0 < infected[0] < FEW_INFECTED * (1 - 1e-9):
             yield (
                 f"{course.name} starts with only {_count(infected[0])} infected, so it could die out by chance, "
-                "which the ODE leaves out; a stochastic model would show how often"
+                "which the ODE leaves out; solver='gillespie' would show how often"
             )
         above = np.flatnonzero(infected >= 1 - 1e-9)
         if len(above) and len(above) <= above[-1] - above[0]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +49,7 @@ def finish(axes: Any, timeline: Timeline, title: str) -> None:
 
     axes.set_title(as_text(title), loc="left")
     axes.spines[["top", "right"]].set_visible(False)
+    axes.autoscale(axis="y")
     axes.set_ylim(bottom=min(axes.dataLim.y0, 0))
     if timeline.origin:
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=8)
@@ -59,17 +60,17 @@ def finish(axes: Any, timeline: Timeline, title: str) -> None:
         axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
 
 
-def draw_band(axes: Any, x: np.ndarray, draws: np.ndarray, label: str, alpha: float) -> None:
-    axes.fill_between(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=COLOUR, alpha=alpha, lw=0, label=label)
+def draw_band(axes: Any, x: np.ndarray, draws: np.ndarray, label: str, alpha: float, colour: str = COLOUR) -> None:
+    axes.fill_between(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=colour, alpha=alpha, lw=0, label=label)
 
 
-def draw_runs(axes: Any, x: np.ndarray, values: np.ndarray, label: str = "model") -> None:
+def draw_runs(axes: Any, x: np.ndarray, values: np.ndarray, label: str = "model", colour: str = COLOUR) -> None:
     """One run as a line, or several as their median and 90% band."""
     if values.ndim > 1:
         values = values.reshape(-1, values.shape[-1])
-        draw_band(axes, x, values, f"{label}, 90%", 0.35)
+        draw_band(axes, x, values, f"{label}, 90%" if label == "model" else "", 0.35, colour)
         values = np.nanmedian(values, axis=0)
-    axes.plot(x, values, color=COLOUR, label=label)
+    axes.plot(x, values, color=colour, label=label)
 
 
 def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
@@ -95,19 +96,19 @@ def groups_of(aligned: Aligned) -> list[int]:
     return np.unique(aligned.observed.group).tolist()
 
 
-def draw_series(axes: Any, results: Results, series: Series, by: str | None = None) -> None:
+def draw_series(axes: Any, results: Results, series: Series, by: str | None = None, *style: str) -> None:
     timeline, short = results.program.timeline, short_names(results.keys())
     # A flow's 0 at the start is a convention, not a value.
     first = int(series.kind == "flow" and series.times[0] == timeline.start)
     x = x_values(timeline, series.times[first:])
     if by is None:
-        draw_runs(axes, x, np.asarray(series)[..., first:])
+        draw_runs(axes, x, np.asarray(series)[..., first:], *style)
     else:
         values = np.asarray(series.by(by))
         values = np.nanmedian(values.reshape(-1, *values.shape[-2:]), axis=0)[first:]
         for level, column in zip(series.dimension(by).labels, values.T, strict=True):
             axes.plot(x, column, label=as_text(f"{by} {level}"))
-    if series.name not in short:
+    if series.name.endswith(".Rt") and series.name not in short:
         axes.axhline(1, color="grey", lw=0.8, ls="--")
     finish(axes, timeline, short.get(series.name, series.name if len(results.program.courses) > 1 else "Rt"))
 
@@ -125,4 +126,26 @@ def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, b
         title = short_names(results.keys())[series.name]
         for group in groups_of(aligned):
             draw_comparison(axes.pop(0), results, aligned, group, title, aligned.observed.values)
+    return figure
+
+
+def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], names: Any, by: str | None) -> Figure:
+    """Scenarios over each other. A lone one, named None, is drawn with its data."""
+    first = next(iter(scenarios.values()))
+    if None in scenarios:
+        return plot_results(first, data, names, by)
+    if by is not None:
+        raise ValueError(
+            "Scenarios and groups cannot both have the colours. Plot one scenario: msim[name].plot(by=...)."
+        )
+    shared = [name for name in first if all(name in results.arrays for results in scenarios.values())]
+    chosen = [names] if isinstance(names, str) else names or shared
+    if not chosen:
+        raise ValueError(
+            "The scenarios have no result in common. Give their diseases the same name, or name the results."
+        )
+    figure, axes = panels(len(chosen))
+    for each, name in zip(axes, chosen, strict=True):
+        for index, (label, results) in enumerate(scenarios.items()):
+            draw_series(each, results, results[name], None, as_text(str(label)), f"C{index}")
     return figure

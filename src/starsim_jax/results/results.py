@@ -22,7 +22,8 @@ from .series import Series
 if TYPE_CHECKING:
     import pandas as pd
 
-OK, SOLVER_FAILED, PAST_STOP = -1, -2, -3
+# Below these, a status is PAST_STOP less the solver's own number for its failure.
+OK, PAST_STOP = -1, -2
 
 
 class Results(eqx.Module):
@@ -54,7 +55,7 @@ class Results(eqx.Module):
 
     def keys(self) -> list[str]:
         """The full name of each series. Each disease's `Rt` is left out, as it is worked out on request."""
-        return [readout.full_name for readout in self.program.readouts]
+        return [readout.full_name for readout in self.program.readouts if readout.full_name in self.arrays]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
@@ -64,11 +65,15 @@ class Results(eqx.Module):
         courses = [course.name for course in program.courses]
         if name in courses:
             return DiseaseResults(self, name)  # type: ignore[return-value]
-        name = resolve(name, [*self.keys(), *(f"{course}.Rt" for course in courses)], "result", UnknownResultError)
-        if name not in self.arrays:
+        readouts = {readout.full_name: readout for readout in program.readouts}
+        name = resolve(name, [*readouts, *(f"{course}.Rt" for course in courses)], "result", UnknownResultError)
+        needed = [name] if name in readouts else [f"{x.name}.{state}" for x in program.courses for state in x.states]
+        if missing := [each for each in needed if each not in self.arrays]:
+            raise UnknownResultError(f"{name} is not available, since keep= left out {', '.join(missing)}.")
+        if name not in readouts:
             values = _Rt(self, courses.index(name.partition(".")[0]))
             return Series(self.t, (values,), (), name, "value", program.timeline)
-        readout = program.readouts[self.keys().index(name)]
+        readout = readouts[name]
         dimensions = tuple(program.dimensions[axis] for axis in readout.axes)
         parts, factors = self.arrays[name]
         return Series(
@@ -122,10 +127,11 @@ class DiseaseResults:
         return [*self.keys(), "Rt"]
 
     def keys(self) -> list[str]:
-        return [readout.name for readout in self._results.program.readouts if readout.module == self._name]
+        names = (name.partition(".") for name in self._results)
+        return [name for module, _, name in names if module == self._name]
 
     def __getitem__(self, name: str) -> Series:
-        if name not in dir(self):
+        if name != "Rt" and all((x.module, x.name) != (self._name, name) for x in self._results.program.readouts):
             raise UnknownResultError(unknown(f"result of {self._name}:", name, dir(self)))
         return self._results[f"{self._name}.{name}"]
 

@@ -1,6 +1,9 @@
 """The solvers. Each takes its own options: `ss.solvers.ode(integrator='rk4', substeps=4)`."""
 
 from .base import Solver
+from .binomial import binomial
+from .gillespie import gillespie
 from .ode import ode
+from .tau import tau
 
-__all__ = ["Solver", "ode"]
+__all__ = ["Solver", "binomial", "gillespie", "ode", "tau"]

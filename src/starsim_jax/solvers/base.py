@@ -6,29 +6,61 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ..arrays import Value
 from ..program.nodes import Known
+from ..program.notes import Remarks
 from ..program.program import Program
+
+# The values at the start, or None if they are traced.
+Start = Callable[[], Known | None]
 
 
 class Advanced(NamedTuple):
-    """The solver's next state, and for each step the people in each state at its end and each counter's total."""
+    """The solver's next state, and for each step the people in each state at its end and each counter's total.
+
+    `failure` is 0, or a number that the solver can explain. A run that is being scored gives each step's
+    `log_chance`, up to a constant.
+    """
 
     state: Any
     counts: tuple[tuple[Value, ...], ...]
     totals: tuple[Value, ...]
-    ok: Value
+    failure: Value
+    log_chance: Value = None
 
 
 class Solver(ABC):
     """A way to run a program. It is static under `jit`, so it holds options only and is hashable by value."""
 
     name: ClassVar[str]
+    is_random: ClassVar[bool] = False
+    # Whether a reverse derivative keeps the counts of every step, so that a long run must be cut into chunks.
+    has_adjoint: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return self.name
 
-    def settled(self, program: Program, start: Callable[[], Known | None]) -> Self:
-        """This solver, with any option fixed that follows from the values at the `start` (None if they are traced)."""
+    def settled(self, program: Program, start: Start) -> Self:
+        """This solver, with any option fixed that follows from the values at the `start`."""
         return self
+
+    @abstractmethod
+    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
+        """Add what this solver approximates or is poor at, in this program."""
+
+    def plan(self, program: Program, start: Start) -> str:
+        """What runs where, for `describe()`."""
+        return "the whole run in one compiled call"
+
+    def for_finer_step(self, program: Program, start: Start) -> Self:
+        """A solver whose own steps shrink with `dt`."""
+        return self
+
+    def adjusted(self, program: Program, known: Known) -> Known:
+        """The values of the program's leaves, as this solver uses them."""
+        return known
+
+    def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
+        """Each reason that a gradient could be wrong, and whether it holds. `known(x)` moves the values by `x`."""
+        return {}
 
     @abstractmethod
     def init(self, program: Program, known: Known, key: Value) -> Any:
@@ -36,8 +68,8 @@ class Solver(ABC):
 
     @abstractmethod
     def advance(self, program: Program, known: Known, state: Any, first: Value, steps: int, forward: bool) -> Advanced:
-        """Take `steps` steps from step number `first`. With `forward`, only forward derivatives will be asked for."""
+        """Take `steps` steps from step number `first`. With `forward`, no reverse derivative will be asked for."""
 
     @abstractmethod
-    def failure(self) -> str:
+    def explain(self, failure: int) -> str:
         """Why a run was not `ok`, and what to try."""

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-from ..arrays import Value
-from .loops import replaced, varying_like
+from ..arrays import Value, varying_like
+from .loops import replaced
 
 # Up to this many, the whole Jacobian by forward mode costs less than one pass of the adjoint.
 FEW = 3
@@ -18,7 +18,7 @@ Flat = Callable[..., Any]
 
 
 def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
-    """`run(inputs, forward=False)`. If few of the inputs' numbers are perturbed, `forward=True` is differentiated."""
+    """`run(inputs, forward=True)`. If many of the inputs' numbers are perturbed, `forward=False` is differentiated."""
     leaves, structure = jax.tree.flatten(inputs)
 
     def flat(forward: bool) -> Flat:
@@ -28,7 +28,7 @@ def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
 
 
 def _by_jacobian(forward: Flat, otherwise: Flat | None = None) -> Flat:
-    function = jax.custom_jvp(otherwise or forward)
+    function = jax.custom_jvp(forward)
 
     def rule(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[Any, Any]:
         moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]

@@ -19,7 +19,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from ..arrays import Value
+from ..arrays import Value, varying_like
 from ..errors import CapabilityError
 from .kernels import as_one_kernel, fits_one_kernel
 
@@ -72,17 +72,6 @@ class Loop:
 
     def __call__(self, *args: Value) -> list[Value]:
         return loop_p.bind(*varying_like(args, args), loop=self, keep=(True,) * len(self.outputs))
-
-
-def varying_like(tree: Any, sources: Any) -> Any:
-    """Inside `shard_map`, `tree` typed as varying over every device axis that any of `sources` does."""
-    axes = frozenset().union(*(jax.typeof(each).manual_axis_type.varying for each in jax.tree.leaves(sources)))
-
-    def cast(value: Value) -> Value:
-        missing = tuple(axes - jax.typeof(value).manual_axis_type.varying)
-        return jax.lax.pcast(value, missing, to="varying") if missing else value
-
-    return jax.tree.map(cast, tree) if axes else tree
 
 
 def _shapes(values: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:

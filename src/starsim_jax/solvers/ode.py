@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +14,10 @@ from ..errors import checked_options, not_available, unknown
 from ..model.distributions import whole_number
 from ..program.dynamics import change, placed
 from ..program.nodes import Known
+from ..program.notes import Remarks
 from ..program.program import Program, count_node
 from . import adaptive, adjoint, classical
-from .base import Advanced, Solver
+from .base import Advanced, Solver, Start
 from .loops import one_loop, reversible_loop
 from .segments import find_segments
 from .system import Counts, Problem, Solution, System
@@ -77,7 +77,7 @@ class ode(Solver):
         substeps = None if substeps is None else whole_number(substeps, "substeps=")
         vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol)
 
-    def settled(self, program: Program, start: Callable[[], Known | None]) -> Self:
+    def settled(self, program: Program, start: Start) -> Self:
         if self.integrator not in FIXED or self.substeps is not None:
             return self
         if self.integrator == "euler":
@@ -86,6 +86,12 @@ class ode(Solver):
             if (known := start()) is None:
                 raise ValueError("'rk4' cannot choose its substeps from traced values. Give substeps=.")
             return replace(self, substeps=_quarter_rule(program, known, self.init(program, known, None).counts))
+
+    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
+        for node in program.nodes("noise"):
+            remarks.approximate(
+                f"the noise in the {node.data} is replaced by its mean, 1; a stochastic solver draws it"
+            )
 
     def init(self, program: Program, known: Known, key: Value) -> OdeState:
         counts = tuple(
@@ -105,7 +111,8 @@ class ode(Solver):
         if (cuts := segments.cuts) is not None:
             states = jax.tree.map(lambda values: values[cuts.last], states)
             totals = tuple(jax.ops.segment_sum(each, cuts.step, steps, indices_are_sorted=True) for each in totals)
-        return Advanced(OdeState(solution.counts, jax.lax.stop_gradient(solution.step)), states, totals, solution.ok)
+        state = OdeState(solution.counts, jax.lax.stop_gradient(solution.step))
+        return Advanced(state, states, totals, jnp.where(solution.ok, 0, 1))
 
     def _solve(self, system: System, problem: Problem, forward: bool) -> Solution:
         integrate: Any = functools.partial(adaptive.integrate, system)
@@ -120,7 +127,7 @@ class ode(Solver):
             return one_loop(lambda each: integrate(each)[0], problem)
         return reversible_loop(integrate, pull_back, problem)
 
-    def failure(self) -> str:
+    def explain(self, failure: int) -> str:
         if self.integrator in FIXED:
             return (
                 f"{self.integrator!r} with substeps={self.substeps} is unstable for these rates: counts went negative "

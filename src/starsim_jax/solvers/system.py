@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
-from ..program.dynamics import blocks_of, by_state, change
+from ..program.dynamics import change, people_by_state
 from ..program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
 from ..program.program import Program
 from ..program.reproduction import infected_rows
@@ -95,10 +95,7 @@ class System:
         return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), fastest)
 
     def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
-        courses = self.program.courses
-        return tuple(
-            tuple(by_state(course, blocks_of(course, each))) for course, each in zip(courses, counts, strict=True)
-        )
+        return people_by_state(self.program, counts)
 
     def zero_totals(self) -> tuple[Value, ...]:
         return tuple(jnp.zeros(counter.shape) for counter in self.program.counters)

@@ -1,0 +1,1 @@
+"""Many runs of a model: batches on all the cores, and expectations with unbiased gradients."""

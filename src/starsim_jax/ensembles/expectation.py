@@ -1,0 +1,140 @@
+"""`ss.expectation`: a mean over runs, whose gradient is the score-function estimate of the true one."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from ..arrays import Value, is_traced
+from ..guards import guarded
+from ..keys import replicate_keys
+from ..model.distributions import whole_number
+from ..native.shared import interruptibly
+from ..program.nodes import Node, walk
+from ..program.program import Program
+from ..results.results import Results
+from ..results.series import Series
+from ..settings import require_memory
+from ..simulator import Model, run_size, scored_runs
+from ..solvers.moves import Mode
+from ..solvers.stochastic import Stochastic
+
+# A function with so many outputs that its Jacobian would pass this size gets baselines, but not causality.
+_LARGEST_JACOBIAN = 10**7
+# Copies of each run's results that a gradient holds at once.
+_COPIES = 6
+
+
+def expectation(
+    model: Model,
+    fn: Callable[[Results], Any],
+    pars: Mapping[str, Any] | None = None,
+    key: Value = None,
+    n_runs: int = 1000,
+) -> Any:
+    """The mean of `fn(results)` over `n_runs` runs. Its gradient is unbiased, at any count and for any `fn`.
+
+    `fn` returns a number, an array or a pytree of them. The runs are those of `ss.parallel` with the same seed.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"ss.expectation takes a model, such as sim.model, not {type(model).__name__}.")
+    if not callable(fn):
+        raise TypeError(f"fn must be a function of the results, such as lambda r: r['R'].values[-1], not {fn!r}.")
+    n_runs, model = whole_number(n_runs, "n_runs="), model.with_pars(pars)
+    if not isinstance(model.solver, Stochastic):
+        results = model()
+        model.raise_unless_ok(results.status)
+        return jax.tree.map(lambda value: value * jnp.where(results.ok, 1.0, jnp.nan), _as_arrays(fn(results)))
+    require_memory(_COPIES * n_runs * run_size(model), f"{n_runs:,} runs", "Average several calls with fewer n_runs=")
+    model, key = dataclasses.replace(model, solver=model.solver.in_mode(Mode.SCORED)).seeded(key)
+    # An even number, so that each half can be the other's baseline.
+    results, log_chances = interruptibly(
+        scored_runs, guarded(model, key), replicate_keys(key, np.arange(n_runs + n_runs % 2))
+    )
+    model.raise_unless_ok(results.status[:n_runs])
+    results = _without_empty_tangents(results)
+    rebuilders = []
+
+    def flat(one: Results) -> Value:
+        values, rebuild = ravel_pytree(_as_arrays(fn(one)))
+        rebuilders.append(rebuild)
+        return values
+
+    values = jax.vmap(flat)(results)
+    if is_traced(log_chances):
+        values += _slope_only(_score_terms(flat, results, values, log_chances))
+    return rebuilders[0](values[:n_runs].mean(0) * jnp.where(results.ok[:n_runs].all(), 1.0, jnp.nan))
+
+
+def _as_arrays(outputs: Any) -> Any:
+    def as_array(output: Any) -> Value:
+        return jnp.asarray(output.values if isinstance(output, Series) else output, float)
+
+    return jax.tree.map(as_array, outputs, is_leaf=lambda each: isinstance(each, Series))
+
+
+@jax.custom_jvp
+def _slope_only(value: Value) -> Value:
+    """Zero, with the derivatives of `value`; which is then not worked out at all under `jit`, if they are not."""
+    return jnp.zeros_like(value)
+
+
+_slope_only.defjvp(lambda primals, tangents: (_slope_only(*primals), tangents[0]))
+
+
+def _is_drawn(program: Program, node: Node) -> bool:
+    """Whether a result is made of the draws alone, with no parameter between them and it."""
+    if node.op == "counter":
+        return all(each.op in ("flow", "add") for each in walk([program.counters[node.data]]))
+    return node.op == "count"
+
+
+def _without_empty_tangents(results: Results) -> Results:
+    """Zero tangents would meet any infinite slope of `fn`, as of a square root at 0, and make NaN."""
+    arrays = dict(results.arrays)
+    for readout in results.program.readouts:
+        parts, factors = arrays[readout.full_name]
+        held = [
+            lax.stop_gradient(x) if _is_drawn(results.program, y) else x
+            for x, y in zip(parts, readout.parts, strict=True)
+        ]
+        arrays[readout.full_name] = (tuple(held), factors)
+    return dataclasses.replace(results, arrays=arrays, t=lax.stop_gradient(results.t))
+
+
+def _score_terms(flat: Callable[[Results], Value], results: Results, values: Value, log_chances: Value) -> Value:
+    """For each run, zeros whose derivatives, of any order, are what the draws' chances add to those of the mean.
+
+    The function is split into a linear part and the rest. In the linear part, the result at each time is weighted
+    by the draws up to then alone. Each half of the runs takes its slopes and baselines from the other, which keeps
+    the estimate unbiased. The weights are those of DiCE (Foerster and others, 2018).
+    """
+    so_far = jnp.cumsum(jnp.pad(_slope_only(log_chances), ((0, 0), (1, 0))), 1)
+    weights, fixed = jnp.expm1(so_far), lax.stop_gradient(results)
+    series, structure = jax.tree.flatten(fixed.arrays)
+    example = jax.tree.map(lambda each: each[0], fixed)
+    is_causal = values.shape[1] * sum(math.prod(each.shape[1:]) for each in series) <= _LARGEST_JACOBIAN
+
+    def half(own: slice, other: slice) -> Value:
+        rest = values[own] - lax.stop_gradient(values[other]).mean(0)
+        if not is_causal:
+            return rest * weights[own, -1:]
+        means = [each[other].mean(0) for each in series]
+        slopes = jax.jacrev(lambda x: flat(dataclasses.replace(example, arrays=jax.tree.unflatten(structure, x))))(
+            means
+        )
+        terms = rest * weights[own, -1:]
+        for slope, each, mean in zip(slopes, series, means, strict=True):
+            slope = jnp.nan_to_num(lax.stop_gradient(slope), posinf=0.0, neginf=0.0).reshape(len(slope), -1)
+            later = (weights[own, -1:] - weights[own]).reshape(weights[own].shape + (1,) * (each.ndim - 2))
+            terms -= ((each[own] - mean) * later).reshape(len(terms), -1) @ slope.T
+        return terms
+
+    even, odd = np.s_[::2], np.s_[1::2]
+    return jnp.stack([half(even, odd), half(odd, even)], 1).reshape(values.shape)

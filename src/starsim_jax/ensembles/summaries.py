@@ -1,0 +1,133 @@
+"""What is read from many runs: quantiles, tables, and the chance of dying out."""
+
+from __future__ import annotations
+
+import statistics
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..errors import CapabilityError
+from ..model.timeline import ON_POINT
+from ..program.program import resolve, short_names
+from ..results.results import Results
+from .batching import Runs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Chance(NamedTuple):
+    """A share of the runs, and Wilson's interval for it. In a sweep, each is an array over the points."""
+
+    chance: Any
+    low: Any
+    high: Any
+
+
+def _by_point(runs: Runs, values: Any) -> np.ndarray:
+    """Values shaped (points, replicates, ...). A sweep without replicates is one sample, as of a posterior."""
+    return np.reshape(values, (-1, runs.replicates if runs.replicates > 1 else len(values), *np.shape(values)[1:]))
+
+
+def extinction(runs: Runs, disease: str | None, before: Any, below: float | None, level: float) -> Chance:
+    timeline = runs.model.program.timeline
+    if not runs.model.solver.is_random:
+        raise CapabilityError("An ODE never dies out. Run the sim with solver='gillespie', 'tau' or 'binomial'.")
+    if not runs.fates:
+        raise ValueError("These runs have no infection that could die out; nor does a difference between scenarios.")
+    if disease is None and len(runs.fates) > 1:
+        raise ValueError(f"Say which disease, with disease=: {' or '.join(map(repr, runs.fates))}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level= must be between 0 and 1, such as 0.95, not {level}.")
+    if below is not None and not below > 0:
+        raise ValueError(f"below= is a number of infections, above zero, not {below}.")
+    time = timeline.stop if before is None else timeline.time_of(before, "before=")
+    position = (time - timeline.start) / timeline.dt
+    if not -ON_POINT <= position <= timeline.steps + ON_POINT:
+        span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
+        raise ValueError(f"before= is {timeline.label(time)}, outside the run, which is from {span}.")
+    runs.model.raise_unless_ok(runs.status)
+    lasted, infections = runs.fates[resolve(disease or next(iter(runs.fates)), runs.fates, "disease")]
+    is_gone = _by_point(runs, (lasted <= position + ON_POINT) & (infections < (np.inf if below is None else below)))
+    share, z = is_gone.mean(1), statistics.NormalDist().inv_cdf((1 + level) / 2)
+    weight = z * z / is_gone.shape[1]
+    spread = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    ends = [np.clip((share + weight / 2 + side * spread) / (1 + weight), 0, 1) for side in (-1, 1)]
+    return Chance(*(each if len(each) > 1 else float(each[0]) for each in (share, *ends)))
+
+
+def _levels(q: Any) -> np.ndarray:
+    levels = np.atleast_1d(np.asarray(q, float))
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"Quantiles are between 0 and 1, such as 0.05 and 0.95, not {q}.")
+    return levels
+
+
+def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
+    import pandas as pd
+
+    def over_replicates(values: Any) -> np.ndarray:
+        return np.quantile(_by_point(runs, np.asarray(values)), _levels(q), axis=1)
+
+    results, points = runs.results, len(_by_point(runs, runs.status))
+    if not isinstance(results, Results):
+        return jax.tree.map(lambda x: over_replicates(x) if points > 1 else over_replicates(x)[:, 0], results)
+    short, timeline = short_names(results.keys()), results.program.timeline
+    times = (
+        pd.Index(timeline.dates(timeline.points), name="date")
+        if timeline.origin
+        else pd.Index(timeline.points, name="t")
+    )
+    index = pd.MultiIndex.from_product([pd.RangeIndex(points, name="point"), times]) if points > 1 else times
+    frames = {
+        name: pd.DataFrame(
+            over_replicates(results[name]).reshape(-1, len(index)).T, index, pd.Index(_levels(q), name="quantile")
+        )
+        for name in ([names] if isinstance(names, str) else names or short.values())
+    }
+    return frames[names] if isinstance(names, str) else pd.concat(frames, axis=1, names=["result"])
+
+
+def _kept_columns(runs: Runs) -> dict[str, np.ndarray]:
+    """What a `keep` function returned, as a column for each number."""
+    columns = {}
+    for path, values in jax.tree.leaves_with_path(runs.results):
+        name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
+        for index in np.ndindex(values.shape[1:]):
+            columns[name + (str(list(index)) if index else "")] = values[(slice(None), *index)]
+    return columns
+
+
+def figures_frame(runs: Runs) -> pd.DataFrame:
+    import pandas as pd
+
+    figures: dict[Any, np.ndarray] = {}
+    if isinstance(runs.results, Results):
+        for full, short in short_names(runs.results.keys()).items():
+            series = runs.results[full]
+            values = np.asarray(series)
+            figures[short, "peak"], figures[short, "final"] = values.max(1), values[:, -1]
+            if series.kind == "flow" and series.formula is None:
+                figures[short, "total"] = values.sum(1)
+    frames = []
+    for sample in _by_point(runs, np.stack(list((figures := figures or _kept_columns(runs)).values()), 1)):
+        low, median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)
+        error = sample.std(0, ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
+        columns = {"mean": sample.mean(0), "error": error, "5%": low, "median": median, "95%": high}
+        frames.append(pd.DataFrame(columns, pd.Index(list(figures))))
+    return frames[0] if len(frames) == 1 else pd.concat(frames, keys=range(len(frames)), names=["point"])
+
+
+def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
+    import pandas as pd
+
+    is_series = isinstance(runs.results, Results)
+    frame = (
+        runs.results.to_df(by) if is_series else pd.DataFrame({"run": range(len(runs.status))} | _kept_columns(runs))
+    )
+    short = short_names(runs.model.pars)
+    for position, (name, values) in enumerate((name, x) for name, x in runs.pars.items() if x.ndim == 1):
+        frame.insert(1 + position, f"pars.{short[name]}" if short[name] in frame else short[name], values[frame["run"]])
+    return frame

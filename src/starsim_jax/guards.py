@@ -1,0 +1,58 @@
+"""Refusing a gradient that would be wrong, at the moment that it is asked for."""
+
+import functools
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from .arrays import Value, is_traced, known_value
+from .errors import CapabilityError
+from .program.nodes import walk
+from .program.program import nodes_in
+
+Model = TypeVar("Model")
+
+
+def guarded(model: Model, key: Value) -> Model:
+    """The same model. Differentiating through it raises if its solver finds fault with the gradient."""
+    return _identity(model, key) if any(map(is_traced, jax.tree.leaves(model))) else model
+
+
+@jax.custom_jvp
+def _identity(model: Any, key: Value) -> Any:
+    return model
+
+
+@functools.partial(_identity.defjvp, symbolic_zeros=True)
+def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (model, key), (slopes, _) = primals, tangents
+    program = model.program
+    read = set(walk(nodes_in((program.courses, program.flows))))
+    leaves = program.bind(slopes.pars, slopes.constants)
+    moving = tuple(
+        x for x, slope in leaves.items() if x in read and x.op != "scale" and not isinstance(slope, SymbolicZero)
+    )
+    sound = jnp.ones(())
+    for reason, is_faulty in _faults(jax.lax.stop_gradient(model), key, moving).items() if moving else ():
+        if (known := known_value(is_faulty)) is None:
+            sound = eqx.error_if(sound, is_faulty, reason)
+        elif known:
+            raise CapabilityError(reason)
+    return model, jax.tree.map(lambda x: x if isinstance(x, SymbolicZero) else x * sound.astype(x.dtype), slopes)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]:
+    def known(shift: Value) -> Any:
+        """Each number moves at a pace of its own, so that no two cancel."""
+        leaves = model.program.bind(model.pars, model.constants)
+        for index, node in enumerate(moving):
+            paces = 2 + np.cos(index + np.arange(leaves[node].size) / 7).reshape(leaves[node].shape)
+            leaves[node] = leaves[node] + shift * paces
+        return model.known_from(leaves)
+
+    return model.solver.gradient_faults(model.program, known, key)

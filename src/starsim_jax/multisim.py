@@ -1,0 +1,200 @@
+"""`ss.parallel` and `ss.MultiSim`: replicates, scenarios and sweeps."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+
+from .ensembles.batching import Job, Runs, read_keep, read_sweep, threads_for
+from .ensembles.summaries import Chance, extinction, figures_frame, quantile_frame, runs_frame
+from .errors import checked_options, unknown
+from .model.distributions import whole_number
+from .program.program import short_names
+from .results.differences import Differences
+from .results.plots import plot_scenarios
+from .results.results import OK, Results
+from .sim import Sim
+from .workers import workers
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_UNAVAILABLE = ("devices", "executor", "checkpoint")
+
+
+class MultiSim:
+    """`n_runs` replicates of a sim, or of each of a dict of scenarios, at each point of the sweep in `pars`.
+
+    Replicate i has the same key in every scenario and at every point, so they share their luck until they differ.
+    `keep` names the results to hold, or is a JAX function that reduces each run's results to what is wanted.
+    """
+
+    @checked_options("ss.parallel", unavailable=_UNAVAILABLE)
+    def __init__(
+        self, sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, verbose: int | None = None
+    ) -> None:
+        is_several = isinstance(sims, Mapping | list | tuple)
+        self.sims: dict[Any, Sim] = (
+            dict(sims.items() if isinstance(sims, Mapping) else enumerate(sims)) if is_several else {None: sims}
+        )
+        if not self.sims or isinstance(n_runs, Sim) or not all(isinstance(sim, Sim) for sim in self.sims.values()):
+            raise TypeError(
+                "ss.parallel takes a sim, or scenarios by name: ss.parallel(dict(base=sim, vaccine=other))."
+            )
+        self.n_runs, self._sweep, self._keep = whole_number(n_runs, "n_runs="), pars, keep
+        self.verbose = all(sim.verbose for sim in self.sims.values()) if verbose is None else bool(verbose)
+        self._finished: dict[Any, Runs] = {}
+
+    def __repr__(self) -> str:
+        scenarios = "" if None in self.sims else f" of each of {', '.join(map(str, self.sims))}"
+        return f"MultiSim({len(self._first.status):,} runs{scenarios})" if self._finished else "MultiSim(not run)"
+
+    def run(self) -> Self:
+        """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
+        models = [sim.model for sim in self.sims.values()]
+        jobs = [Job(x, self.n_runs, read_sweep(x, self._sweep), read_keep(x, self._keep)) for x in models]
+        threads = threads_for(jobs)
+        for line in dict.fromkeys(x for sim in self.sims.values() for x in sim.solver_lines()) if self.verbose else ():
+            print(line)
+        with workers("runs", sum(job.count for job in jobs), self.verbose, threads) as team:
+            finished = dict(zip(self.sims, [job.run(team) for job in jobs], strict=True))
+        if all((runs.status != OK).all() for runs in finished.values()):
+            models[0].raise_unless_ok(next(iter(finished.values())).status)
+        self._finished = finished
+        for name, runs in finished.items():
+            if len(failed := np.flatnonzero(runs.status != OK)):
+                problem = runs.model.problem(int(runs.status[failed[0]]))
+                warnings.warn(
+                    f"{len(failed):,} of {len(runs.status):,} runs{'' if name is None else f' of {name!r}'} failed, "
+                    f"and their results are NaN. The first is run {failed[0]}: {problem}",
+                    stacklevel=3,
+                )
+        return self
+
+    @property
+    def _runs(self) -> dict[Any, Runs]:
+        if not self._finished:
+            raise RuntimeError("The MultiSim has no results yet. Call msim.run() first, or use ss.parallel.")
+        return self._finished
+
+    @property
+    def _first(self) -> Runs:
+        return next(iter(self._runs.values()))
+
+    def _each(self, values: list[Any]) -> Any:
+        return values[0] if None in self.sims else dict(zip(self.sims, values, strict=True))
+
+    def _with(self, runs: dict[Any, Runs], names: Sequence[Any]) -> MultiSim:
+        other = copy.copy(self)
+        other.sims, other._finished = {new: self.sims[old] for new, old in zip(runs, names, strict=True)}, runs
+        return other
+
+    def _named(self, name: Any) -> Runs:
+        if name is None or name not in self.sims:
+            raise KeyError(unknown("scenario", name, [each for each in self.sims if each is not None]))
+        return self._runs[name]
+
+    def __getitem__(self, name: Any) -> MultiSim:
+        """One scenario."""
+        return self._with({None: self._named(name)}, [name])
+
+    @property
+    def results(self) -> Any:
+        """The results, or what `keep` returned, with a leading axis of runs; for scenarios, a dict of them."""
+        return self._each([runs.results for runs in self._runs.values()])
+
+    @property
+    def ok(self) -> Any:
+        return self._each([runs.status == OK for runs in self._runs.values()])
+
+    @property
+    def pars(self) -> dict[str, np.ndarray]:
+        """Each run's values in the sweep. The replicates at one point lie side by side."""
+        names = short_names(self._first.model.pars)
+        return {names[name]: values for name, values in self._first.pars.items()}
+
+    @property
+    def rand_keys(self) -> Any:
+        """Each run's key: `sim.model(key=msim.rand_keys[i])` is run i."""
+        return self._each(
+            [
+                jax.random.wrap_key_data(jax.numpy.asarray(runs.keys), impl="threefry2x32")
+                for runs in self._runs.values()
+            ]
+        )
+
+    def diff(self, scenario: Any = None, baseline: Any = None) -> MultiSim:
+        """Run by run, a scenario, or each of them, less the `baseline`, which is by default the first."""
+        if len(self.sims) < 2:
+            raise ValueError("diff() compares scenarios. Run some: ss.parallel(dict(base=sim, vaccine=other), ...).")
+        baseline = next(name for name in self.sims if name != scenario) if baseline is None else baseline
+        names = [name for name in self.sims if name != baseline] if scenario is None else [scenario]
+        base = self._named(baseline)
+
+        def less_baseline(runs: Runs) -> Runs:
+            if isinstance(runs.results, Results):
+                results = Differences.between(runs.results, base.results)
+            else:
+                results = jax.tree.map(np.subtract, runs.results, base.results)
+            return runs._replace(
+                results=results, status=np.where(runs.status == OK, base.status, runs.status), fates={}
+            )
+
+        differences = [less_baseline(self._named(name)) for name in names]
+        return self._with(dict(zip(names if len(names) > 1 else [None], differences, strict=True)), names)
+
+    def _joined(self, frames: list[pd.DataFrame], axis: int = 0) -> pd.DataFrame:
+        import pandas as pd
+
+        return (
+            frames[0] if None in self.sims else pd.concat(frames, keys=list(self.sims), names=["scenario"], axis=axis)
+        )
+
+    def quantiles(self, q: Any = (0.05, 0.5, 0.95), results: Any = None) -> Any:
+        """Quantiles over the runs, as a frame with a row for each time and a column for each result and quantile.
+
+        With a function for `keep`, it is what that returned, with the quantiles in place of the runs.
+        """
+        if isinstance(q, str):
+            q, results = (0.05, 0.5, 0.95) if results is None else results, q
+        tables = [quantile_frame(runs, q, results) for runs in self._runs.values()]
+        return self._joined(tables, axis=1) if isinstance(self._first.results, Results) else self._each(tables)
+
+    def extinction(
+        self, disease: str | None = None, before: Any = None, below: float | None = None, level: float = 0.95
+    ) -> Any:
+        """The share of runs in which nobody is infected from `before` on (by default, at the stop), with its interval.
+
+        `below` counts only the runs with fewer infections than that, which is the chance of dying out early.
+        """
+        chances: list[Chance] = [extinction(runs, disease, before, below, level) for runs in self._runs.values()]
+        return self._each(chances)
+
+    def summarize(self) -> pd.DataFrame:
+        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
+        frame = self._joined([figures_frame(runs) for runs in self._runs.values()])
+        print(frame.to_string(float_format=lambda value: f"{value:.6g}"))
+        return frame
+
+    def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
+        """A row for each scenario, run and time, with the sweep's values."""
+        frame = self._joined([runs_frame(runs, by) for runs in self._runs.values()])
+        return frame if None in self.sims else frame.reset_index("scenario").reset_index(drop=True)
+
+    def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
+        """Each result's median and 90% band over the runs, in a colour for each scenario."""
+        if not isinstance(self._first.results, Results):
+            raise ValueError("keep= was a function, so there are no series to plot. Plot msim.results yourself.")
+        data = [] if isinstance(self._first.results, Differences) else next(iter(self.sims.values())).comparisons()
+        return plot_scenarios({name: runs.results for name, runs in self._runs.items()}, data, results, by)
+
+
+def parallel(sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, **options: Any) -> MultiSim:
+    """Run replicates, scenarios or a sweep on all the cores. The arguments are those of `ss.MultiSim`."""
+    return MultiSim(sims, n_runs, pars, keep, **options).run()

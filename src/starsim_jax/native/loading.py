@@ -1,0 +1,102 @@
+"""Compiling the kernels with Numba, or loading them from its cache on disk, and telling XLA where they are."""
+
+import ctypes
+import functools
+import hashlib
+import importlib
+import inspect
+import threading
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ..settings import options
+from . import header, shared
+
+TARGET = "starsim_jax"
+# Each kernel's module, in the order of their numbers.
+KERNELS = {"binomial": "samplers", "gamma": "samplers", "gillespie": "events"}
+_CPYTHON = {
+    shared.START_THREAD: "PyThread_start_new_thread",
+    shared.NEW_LOCK: "PyThread_allocate_lock",
+    shared.ACQUIRE: "PyThread_acquire_lock",
+    shared.RELEASE: "PyThread_release_lock",
+    shared.FREE_LOCK: "PyThread_free_lock",
+}
+_REFUSAL = ctypes.create_string_buffer(b"starsim-jax cannot read this version of XLA's call frame.")
+_REFUSAL_ARGS = (ctypes.c_int64 * 4)(28, 0, ctypes.addressof(_REFUSAL), header.FAILED_PRECONDITION)
+_LOADING = threading.Lock()
+
+
+def compile() -> None:
+    """Compile the stochastic solvers' native code now, into the cache on disk, so that no run has to."""
+    for name in KERNELS:
+        load(name)
+
+
+def load(name: str) -> int:
+    """Make a kernel ready for XLA to call. Returns its number."""
+    number = list(KERNELS).index(name)
+    with _LOADING:
+        _register()
+        shared.WORDS[shared.FIRST_KERNEL + number] = _c_function(KERNELS[name], f"{name}_kernel").address
+    shared.WORDS[shared.THREADS] = options.threads()
+    return number
+
+
+@functools.cache
+def _register() -> None:
+    from llvmlite import binding
+
+    shared.WORDS[shared.MAJOR], shared.WORDS[shared.MINOR] = header.checked_version()
+    shared.WORDS[shared.REFUSAL] = ctypes.addressof(_REFUSAL_ARGS)
+    for word, name in _CPYTHON.items():
+        shared.WORDS[word] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    binding.add_symbol(shared.SYMBOL, ctypes.addressof(shared.WORDS))
+    shared.WORDS[shared.HELPER] = _c_function("bridge", "helper").address
+    handler = ctypes.c_void_p(_c_function("bridge", "handler").address)
+    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
+
+
+@functools.cache
+def _announce() -> None:
+    print("Compiling the stochastic solvers with Numba, estimated time: 5-15 s. Later runs load them from disk.")
+
+
+@functools.cache
+def _c_function(module: str, name: str) -> Any:
+    import numba
+    from numba.core import event
+    from numba.core.caching import FunctionCache
+    from numba.core.ccallback import CFunc
+
+    class Announcer(event.Listener):
+        def on_start(self, _: Any) -> None:
+            if options.verbose:
+                _announce()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    class SourceCache(FunctionCache):
+        """Numba's own key covers the function's file, but not the files of the functions that it calls."""
+
+        def _index_key(self, *args: Any) -> Any:
+            return super()._index_key(*args), _source_digest()
+
+    function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    signature = (numba.int64,) * len(inspect.signature(function).parameters), numba.int64
+    compiled: Any = CFunc(function, signature, {}, {"error_model": "numpy"})
+    try:
+        compiled._cache = SourceCache(function)
+    except RuntimeError:
+        print("No folder can be written to, so compiled code is not kept. Set NUMBA_CACHE_DIR to one that can.")
+    with event.install_listener("numba:compile", Announcer()):
+        compiled.compile()
+    return compiled
+
+
+@functools.cache
+def _source_digest() -> str:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()

@@ -1,0 +1,90 @@
+"""What Numba lacks for talking to C: pointers, atomic operations and calls by address. Addresses are integers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import extending, types
+
+from .shared import INTERRUPTED, SYMBOL
+
+_WORD = ir.IntType(64)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# An intrinsic is called without its first argument, which no annotation can say.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
+as_word: Callable[[Any], int] = cast(Any, types.int64)
+
+
+def compiled_with(**options: Any) -> Callable[[Function], Function]:
+    """Numba's `njit`, for functions that only other native code calls. Division by zero gives infinity, as in JAX."""
+    common = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Any, numba.njit)(**common, **options)
+
+
+def compiled(function: Function) -> Function:
+    return compiled_with()(function)
+
+
+def inlined(function: Function) -> Function:
+    return compiled_with(forceinline=True)(function)
+
+
+def _pointer_to(item: Any) -> Any:
+    @intrinsic
+    def pointer(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(item)(types.int64), generate
+
+    return pointer
+
+
+words, floats, ints, halves = map(_pointer_to, (types.int64, types.float64, types.int32, types.uint32))
+
+
+@intrinsic
+def shared_address(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        symbol = builder.module.globals.get(SYMBOL) or ir.GlobalVariable(builder.module, _WORD, SYMBOL)
+        return builder.ptrtoint(symbol, _WORD)
+
+    return types.int64(), generate
+
+
+@intrinsic
+def atomic_add(_: Any, address: Any, amount: Any) -> Any:
+    """Adds to a word, and returns what it held."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], _WORD.as_pointer()), args[1], "seq_cst")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _fresh_word(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(args[0], _WORD.as_pointer()), "monotonic", 8)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def invoke(_: Any, function: Any, arguments: Any) -> Any:
+    """Calls a C function on a tuple of words."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [builder.extract_value(args[1], index) for index in range(len(arguments))]
+        return builder.call(
+            builder.inttoptr(args[0], ir.FunctionType(_WORD, [_WORD] * len(values)).as_pointer()), values
+        )
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+
+
+@compiled
+def is_interrupted() -> bool:
+    return _fresh_word(shared_address() + 8 * INTERRUPTED) != 0

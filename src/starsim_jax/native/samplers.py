@@ -1,0 +1,163 @@
+"""Exact samplers in Numba. The binomial inverts one uniform, so it is monotone in it, at a cost free of the count."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from . import formulas, generator
+from .bridge import argument, lane_of, length, result
+from .formulas import NEGLIGIBLE, SMALL_VARIANCE
+from .machine import compiled, compiled_with, floats, halves, is_interrupted
+
+for _module in (formulas, generator):
+    for _function in vars(_module).values():
+        if getattr(_function, "__module__", None) == _module.__name__:
+            register_jitable(error_model="numpy")(_function)
+
+# Wichura's (1988) algorithm AS 241: numerator and denominator, highest power first, in three ranges.
+# fmt: off
+_CENTRE = (
+    (2509.0809287301227, 33430.57558358813, 67265.7709270087, 45921.95393154987, 13731.69376550946,
+     1971.5909503065513, 133.14166789178438, 3.3871328727963665),
+    (5226.495278852854, 28729.085735721943, 39307.89580009271, 21213.794301586597, 5394.196021424751,
+     687.1870074920579, 42.31333070160091, 1.0),
+)
+_TAIL = (
+    (0.0007745450142783414, 0.022723844989269184, 0.2417807251774506, 1.2704582524523684, 3.6478483247632045,
+     5.769497221460691, 4.630337846156546, 1.4234371107496835),
+    (1.0507500716444169e-09, 0.0005475938084995345, 0.015198666563616457, 0.14810397642748008, 0.6897673349851,
+     1.6763848301838038, 2.053191626637759, 1.0),
+)
+_FAR_TAIL = (
+    (2.0103343992922881e-07, 2.7115555687434876e-05, 0.0012426609473880784, 0.026532189526576124,
+     0.29656057182850487, 1.7848265399172913, 5.463784911164114, 6.657904643501103),
+    (2.0442631033899397e-15, 1.421511758316446e-07, 1.8463183175100548e-05, 0.0007868691311456133,
+     0.014875361290850615, 0.1369298809227358, 0.599832206555888, 1.0),
+)
+# fmt: on
+
+
+@compiled_with(fastmath={"contract"})
+def _polynomial(c: tuple[float, ...], x: float) -> float:
+    """By Estrin's scheme, whose terms do not wait for each other."""
+    square = x * x
+    high = (c[0] * x + c[1]) * square + (c[2] * x + c[3])
+    return high * (square * square) + ((c[4] * x + c[5]) * square + (c[6] * x + c[7]))
+
+
+@compiled
+def normal_quantile(u: float) -> float:
+    centred = u - 0.5
+    if abs(centred) <= 0.425:
+        x = 0.180625 - centred * centred
+        return centred * _polynomial(_CENTRE[0], x) / _polynomial(_CENTRE[1], x)
+    x = math.sqrt(-math.log(min(u, 1 - u)))
+    ratio, x = (_TAIL, x - 1.6) if x <= 5 else (_FAR_TAIL, x - 5)
+    return math.copysign(_polynomial(ratio[0], x) / _polynomial(ratio[1], x), centred)
+
+
+@compiled
+def _counted_up(n: float, p: float, u: float) -> float:
+    if u <= 1 - n * p:
+        return 0.0
+    k, term, odds = 0.0, math.exp(n * math.log1p(-p)), p / (1 - p)
+    while u > term and (term > NEGLIGIBLE or k < n * p):
+        u -= term
+        term *= formulas.odds_of_next(k, n, odds)
+        k += 1
+    return min(k, n)
+
+
+@compiled
+def _outward(k: float, n: float, odds: float, way: float) -> float:
+    return formulas.odds_of_next(k, n, odds) if way > 0 else 1 / formulas.odds_of_next(k - 1, n, odds)
+
+
+@compiled
+def _by_tail(n: float, p: float, u: float, low: float, high: float) -> float:
+    """The quantile between `low` and `high`, from the sum of the chances in the nearer tail."""
+    way, wanted, k = (1.0, 1 - u, low) if u > 0.5 else (-1.0, u, high)
+    k, odds = min(max(k, 1.0), n - 1), p / (1 - p)
+    chance = math.exp(formulas.log_chance(k, n, p, math.log, math.log1p, math.lgamma))
+    beyond, term, j = 0.0, chance, k
+    while term > NEGLIGIBLE * beyond:
+        term *= _outward(j, n, odds, way)
+        beyond += term
+        j += way
+    while beyond >= wanted and 0 < k < n:
+        chance *= _outward(k, n, odds, way)
+        beyond -= chance
+        k += way
+    return k
+
+
+@compiled
+def binomial_quantile(n: float, p: float, u: float) -> float:
+    """NaN unless `n` is zero, or it is finite and `p` is a chance."""
+    if n == 0:
+        return 0.0
+    if not (0 < n < math.inf and 0 <= p <= 1):
+        return math.nan
+    variance = n * p * (1 - p)
+    if variance < SMALL_VARIANCE:
+        return _counted_up(n, p, u) if p <= 0.5 else n - _counted_up(n, 1 - p, 1 - u)
+    low, high = formulas.quantile_range(n, p, math.sqrt(variance), normal_quantile(u))
+    low, high = np.floor(low), np.floor(high)
+    return low if low == high else _by_tail(n, p, u, low, high)
+
+
+@compiled
+def gamma_draw(shape: float, seed: Any) -> float:
+    if not 0 < shape < math.inf:
+        return math.nan
+    index, is_accepted, value = np.uint64(1), False, 0.0
+    while not is_accepted:
+        w = normal_quantile(generator.uniform(generator.child(seed, index)))
+        u = generator.uniform(generator.child(seed, index + np.uint64(1)))
+        value, is_accepted = formulas.gamma_attempt(shape + (shape < 1), w, u, math.log)
+        index += np.uint64(2)
+    return value if shape >= 1 else value * generator.uniform(generator.child(seed, np.uint64(0))) ** (1 / shape)
+
+
+@compiled
+def pair(address: int, index: int) -> Any:
+    """Two 32-bit words as one number."""
+    return generator.joined(np.uint64(halves(address)[2 * index]), np.uint64(halves(address)[2 * index + 1]))
+
+
+@compiled
+def _moment_seed(frame: int, lane: int) -> Any:
+    moment = halves(lane_of(argument(frame, 1), lane, 4))
+    step, part, turn = np.uint64(moment[0]), np.uint64(moment[1]), np.uint64(moment[2])
+    return generator.moment_seed(pair(lane_of(argument(frame, 0), lane, 4), 0), step, part, turn)
+
+
+def binomial_kernel(frame: int, first: int, stop: int) -> int:
+    """From a key, a moment, each row's address, and `n` and `p` shaped (rows, columns), the draws."""
+    rows, columns, is_stopped = length(result(frame, 0), 1), length(result(frame, 0), 2), is_interrupted()
+    for lane in range(first, stop):
+        seed, addresses = _moment_seed(frame, lane), lane_of(argument(frame, 2), lane, 4)
+        n, p = floats(lane_of(argument(frame, 3), lane, 8)), floats(lane_of(argument(frame, 4), lane, 8))
+        draws = floats(lane_of(result(frame, 0), lane, 8))
+        for row in range(rows):
+            row_seed = generator.child(seed, pair(addresses, row))
+            for column in range(columns):
+                i, u = row * columns + column, generator.uniform(generator.child(row_seed, np.uint64(column)))
+                draws[i] = math.nan if is_stopped else binomial_quantile(n[i], p[i], u)
+    return 0
+
+
+def gamma_kernel(frame: int, first: int, stop: int) -> int:
+    """From a key, a moment, each row's address, and shapes in (rows, columns), draws of scale 1."""
+    rows, columns = length(result(frame, 0), 1), length(result(frame, 0), 2)
+    for lane in range(first, stop):
+        seed, addresses = _moment_seed(frame, lane), lane_of(argument(frame, 2), lane, 4)
+        shapes, draws = floats(lane_of(argument(frame, 3), lane, 8)), floats(lane_of(result(frame, 0), lane, 8))
+        for row in range(rows):
+            row_seed = generator.child(seed, pair(addresses, row))
+            for column in range(columns):
+                i = row * columns + column
+                draws[i] = gamma_draw(shapes[i], generator.child(row_seed, np.uint64(column)))
+    return 0

@@ -1,0 +1,40 @@
+"""The words of memory that Python and the native code share, and Ctrl-C, which sets one of them."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+
+from ..settings import options
+
+Result = TypeVar("Result")
+
+# Cached machine code can hold no address, so it finds these words by a symbol, and everything else through them.
+SYMBOL = "starsim_jax_shared_words"
+INTERRUPTED, THREADS, BUSY, MAJOR, MINOR, REFUSAL, HELPER = range(7)
+START_THREAD, NEW_LOCK, ACQUIRE, RELEASE, FREE_LOCK, FIRST_KERNEL = range(7, 13)
+WORDS = (ctypes.c_int64 * 32)()
+
+
+@contextlib.contextmanager
+def kernels_stopped() -> Iterator[None]:
+    """Within this, every kernel gives up at once, and its run is not `ok`."""
+    WORDS[INTERRUPTED] += 1
+    try:
+        yield
+    finally:
+        WORDS[INTERRUPTED] -= 1
+
+
+def interruptibly(function: Callable[..., Result], *args: Any) -> Result:
+    """`function(*args)`, finished. Ctrl-C stops its kernels, which JAX would leave running."""
+    WORDS[THREADS] = options.threads()
+    results = function(*args)
+    try:
+        return jax.block_until_ready(results)
+    except KeyboardInterrupt:
+        with kernels_stopped():
+            jax.block_until_ready(results)
+        raise

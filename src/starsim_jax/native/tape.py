@@ -1,0 +1,39 @@
+"""The tables that tell the exact solver's kernel what a model is. `solvers/assembly.py` writes them.
+
+The kernel works on one unit at a time: a place, or everything if places affect each other. Each value is a register,
+a run of floats with one for each group that it varies by. A tape of instructions works out every register from
+the counts, and each channel, a kind of event, has a shorter tape of only what its events change.
+"""
+
+# An instruction. OUT, A, B and C are registers. It works on all SIZE elements, or with a MAP, a list in the table,
+# on just the one that the event's group maps to.
+OP, OUT, A, B, C, SIZE, MAP, EXTRA = range(8)
+INSTRUCTION = 8
+NONE = -1
+
+# RATES: OUT = A * B * C, where C counts the people at risk; their sum is kept in the register EXTRA. RATE is for one.
+# SUM: adds A into OUT, by the list EXTRA. MIX: OUT = the matrix B, by columns of length EXTRA, times A. Both keep in C
+# the A that they last saw, and add only the change. GATHER: OUT = A, by the list EXTRA.
+RATE, RATES, SUM, MIX, GATHER, MULTIPLY, ADD, SUBTRACT, DIVIDE, INVERSE, POWER, MAXIMUM = range(12)
+
+# A channel. It takes a person from one of its ROWS compartments, which are listed at SOURCES, to the compartment DEST,
+# plus the one that they left if IS_RELATIVE, plus the register ENTRY; and to the group in the list SHIFT. If all of
+# that is fixed, the registers that lose and gain the person are listed from LOSSES to GAINS, and from there to END.
+PROPENSITIES, GROUPS, SOURCES, ROWS, DEST, IS_RELATIVE, ENTRY, SHIFT, AT_RISK, COUNTER = range(10)
+LOSSES, GAINS, END, FIRST_UPDATE, LAST_UPDATE = range(10, 15)
+CHANNEL = 16
+
+# A copy between a register and a buffer, whose position moves on with the unit and, for a coefficient, the slot.
+REGISTER, LENGTH, POSITION, PER_UNIT, PER_SLOT = range(5)
+COPY = 5
+
+# The header. Coefficients fill the first registers, up to LOADED; the compartments follow, and the counters lie from
+# COUNTERS to TOTALS, which has one for each channel. MEMBERS lists where each compartment's list of registers starts.
+REGISTERS, LOADED, COUNTERS, TOTALS, ONES, ONES_END, FULL_TAPE, MEMBERS, IS_INCREMENTAL = range(9)
+
+# The clock: the number of the first slot, in quarter steps, and how time is cut into slots of constant coefficients.
+FIRST_QUARTER, SLOTS_PER_STEP, SLOTS_PER_RECORD, IS_SCORED = range(4)
+# The limits.
+SLOT_LENGTH, EVENTS_LEFT, SLACK = range(3)
+# The ways to fail.
+BAD_RATE, TOO_MANY_EVENTS = 1, 2

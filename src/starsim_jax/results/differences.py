@@ -1,0 +1,65 @@
+"""One scenario's results less another's, run by run."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..program.nodes import Node, operation
+from ..program.program import slot_node
+from .results import DiseaseResults, Results
+from .series import Series
+
+
+class Differences(Results):
+    """Results whose every series has that of `baseline` taken from it."""
+
+    baseline: Results
+
+    @classmethod
+    def between(cls, results: Results, baseline: Results) -> Differences:
+        if results.program.timeline != baseline.program.timeline:
+            raise ValueError(
+                "Scenarios can be compared run by run only if they have the same start, stop, dt and unit."
+            )
+        fields: dict[str, Any] = {field.name: getattr(results, field.name) for field in dataclasses.fields(Results)}
+        fields["status"] = np.where(results.ok, baseline.status, results.status)
+        return cls(**fields, baseline=baseline)
+
+    def keys(self) -> list[str]:
+        return [name for name in super().keys() if name in self.baseline.arrays]  # noqa: SIM118
+
+    def __getitem__(self, name: str) -> Series:
+        own = Results(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Results)})[name]
+        if isinstance(own, DiseaseResults):
+            return DiseaseResults(self, name)  # type: ignore[return-value]
+        return _less(own, self.baseline[own.name])
+
+
+def _moved_on(formula: Node, parts: int, factors: int) -> Node:
+    if formula.op == "slot":
+        return slot_node(formula.data + (parts if formula.data >= 0 else -factors))
+    if not formula.args:
+        return formula
+    return operation(formula.op, *(_moved_on(arg, parts, factors) for arg in formula.args), data=formula.data)
+
+
+def _less(series: Series, other: Series) -> Series:
+    """A ratio keeps the parts of both sides, so that it is still worked out after they are summed over groups."""
+    if series.dimensions != other.dimensions:
+        series, other = (
+            dataclasses.replace(x, parts=(x.values,), factors=(), formula=None, levels=(), dimensions=())
+            for x in (series, other)
+        )
+    if series.formula is None and other.formula is None:
+        return dataclasses.replace(series, parts=(series.parts[0] - other.parts[0],))
+    subtracted = _moved_on(other.formula or slot_node(0), len(series.parts), len(series.factors))
+    return dataclasses.replace(
+        series,
+        parts=series.parts + other.parts,
+        factors=series.factors + other.factors,
+        formula=(series.formula or slot_node(0)) - subtracted,
+        levels=tuple(level for x in (series, other) for level in x.levels or (False,) * len(x.parts)),
+    )

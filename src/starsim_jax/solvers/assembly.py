@@ -1,0 +1,295 @@
+"""From a program to the tables of the exact solver's kernel: its channels, and what an event of each changes."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..native import tape
+from ..native.tape import NONE
+from ..program.dynamics import shifted_groups
+from ..program.nodes import Node, Varies, static, total, walk
+from ..program.program import EVERYONE, Program, nodes_in
+from ..program.ways import Way, ways_of
+from .circuit import (
+    Circuit,
+    Instruction,
+    Pool,
+    Register,
+    Shape,
+    is_native,
+    native_parts,
+    projection,
+    rows_of,
+    state_pool,
+)
+
+
+class Channel(NamedTuple):
+    """One kind of event. It takes a person from `sources` to the row `dest`, or on by `dest` rows if `is_relative`.
+
+    `entry` is the further rows that they skip, and `dests` every row where they may land.
+    """
+
+    course: int
+    flow: int | None
+    rate: Node
+    sources: frozenset[int]
+    dests: frozenset[int]
+    dest: int | None = None
+    is_relative: bool = False
+    entry: Node | None = None
+    shift: np.ndarray | None = None
+
+
+class Coefficient(NamedTuple):
+    """A value that JAX supplies, broadcast to `shape` in each unit; a matrix has no shape by group."""
+
+    node: Node
+    shape: Shape | None
+    register: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """The kernel's tables for the diseases in `courses`. `outputs` are the registers to record, by state or flow."""
+
+    courses: tuple[int, ...]
+    place: int | None
+    coefficients: list[Coefficient]
+    outputs: dict[tuple[int, int] | int, Register]
+    header: np.ndarray
+    code: np.ndarray
+    channels: np.ndarray
+    table: np.ndarray
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether some coefficient reads the counts, through a function that only JAX can work out."""
+        return any(each.node.varies == Varies.WITH_COUNTS for each in self.coefficients)
+
+
+def _movers(program: Program, course: int) -> list[Node]:
+    return list(nodes_in((program.courses[course].blocks, tuple(x for x in program.flows if x.course == course))))
+
+
+@functools.lru_cache(maxsize=64)
+def assemble(program: Program) -> list[Assembly]:
+    """Diseases that do not read each other run apart, so that adding one changes no draw of another."""
+    sets: list[set[int]] = []
+    for course in range(len(program.courses)):
+        nodes = list(walk(_movers(program, course), lambda node: node.varies == Varies.WITH_COUNTS))
+        joined = {course, *(x.data[0] for x in nodes if x.op == "count")}
+        joined |= {program.flows[x.data].course for x in nodes if x.op == "flow"}
+        sets = [x for x in sets if not x & joined] + [joined.union(*(x for x in sets if x & joined))]
+    return [_Assembler(program, sorted(each, key=lambda i: program.courses[i].name)).assembly() for each in sets]
+
+
+def _separate_places(program: Program, courses: Sequence[int]) -> int | None:
+    """The axis of places, if nothing that happens in one affects another."""
+    place = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
+    nodes = native_parts(node for course in courses for node in _movers(program, course))
+    is_mixed = any(node.op in ("sum", "contract") and is_native(node) and place in node.data for node in nodes)
+    is_moved = any(axis == place for flow in program.flows if flow.course in courses for axis, _ in flow.shift)
+    return None if is_mixed or is_moved else place
+
+
+class _Assembler:
+    def __init__(self, program: Program, courses: list[int]) -> None:
+        self.program, self.courses = program, courses
+        self.circuit = Circuit(program, _separate_places(program, courses))
+        self.rows = [(i, row) for i in courses for row in range(program.courses[i].compartments)]
+        self.first_row = {course: self.rows.index((course, 0)) for course in courses}
+        self.table: list[int] = []
+        self._listed: dict[bytes, int] = {}
+
+    def _shape(self, course: int) -> Shape:
+        return self.circuit.within(self.program.courses[course].shape)
+
+    def _list(self, items: Sequence[int] | np.ndarray) -> int:
+        """Where a list starts in the table."""
+        items = np.asarray(items, np.int32)
+        if items.tobytes() not in self._listed:
+            self._listed[items.tobytes()] = len(self.table)
+            self.table += items.tolist()
+        return self._listed[items.tobytes()]
+
+    def _channels(self, index: int, block: int | None, way: Way) -> Iterator[Channel]:
+        program, course = self.program, self.program.courses[index]
+        sources = frozenset() if block is None else rows_of(program, index, block, way.stages)
+        channel = Channel(index, way.flow, way.rate, sources, frozenset())
+        if way.flow is None:
+            assert block is not None and way.clock is not None
+            stride = math.prod(course.blocks[block].stages[way.clock + 1 :])
+            yield channel._replace(dests=frozenset(row + stride for row in sources), dest=stride, is_relative=True)
+            return
+        flow = program.flows[way.flow]
+        if flow.dest is None:
+            yield channel
+        elif flow.dest == EVERYONE:
+            yield channel._replace(
+                dests=sources, dest=0, is_relative=True, shift=shifted_groups(self._shape(index), flow)
+            )
+        for i, target in sorted(enumerate(course.blocks), key=lambda item: item[1].branch):
+            if target.state == flow.dest:
+                strides = [math.prod(target.stages[axis + 1 :]) for axis in range(len(target.clocks))]
+                skips = [
+                    x.first * static(float(stride)) for x, stride in zip(target.clocks, strides, strict=True) if x.first
+                ]
+                yield channel._replace(
+                    rate=way.rate * target.share if target.share else way.rate,
+                    dests=rows_of(program, index, i) if skips else frozenset([course.rows[i].start]),
+                    dest=course.rows[i].start,
+                    entry=total(skips) if skips else None,
+                )
+
+    def _all_channels(self) -> Iterator[Channel]:
+        for index in self.courses:
+            ways = ways_of(self.program, index)
+            for block in sorted(range(len(ways.names)), key=ways.names.__getitem__):
+                for way in ways.exits[block]:
+                    yield from self._channels(index, block, way)
+            for way in ways.inflows:
+                yield from self._channels(index, None, way)
+
+    def assembly(self) -> Assembly:
+        program, circuit, channels = self.program, self.circuit, list(self._all_channels())
+        compartments = [circuit.pool(Pool(course, frozenset([row]))) for course, row in self.rows]
+        totals = [Register(()) for _ in channels]
+        propensities = [self._propensities(channel, each) for channel, each in zip(channels, totals, strict=True)]
+        entries = [circuit.coefficient(x.entry, self._shape(x.course)) if x.entry else None for x in channels]
+        outputs: dict[tuple[int, int] | int, Register] = {
+            (i, state): circuit.pool(state_pool(program, i, state))
+            for i in self.courses
+            for state in range(len(program.courses[i].states))
+        }
+        counters = {x.flow: Register(self._shape(x.course)) for x in channels if x.flow is not None}
+        outputs |= {
+            node.data: counters[node.data]
+            for node in walk(program.counters)
+            if node.op == "flow" and node.data in counters
+        }
+        uncounted = Register((max(each.size for each in compartments),))
+        loaded = [*circuit.coefficients.values(), *circuit.matrices.values()]
+        others = [x for each in circuit.instructions for x in (each.out, *each.inputs)]
+        sections = [
+            loaded,
+            compartments,
+            list(counters.values()),
+            totals,
+            circuit.ones,
+            [uncounted, *circuit.pools.values(), *others],
+        ]
+        ends = _lay_out(sections)
+        members = self._members()
+        code = [self._encoded(each, None) for each in circuit.instructions]
+        records = np.full((len(channels), tape.CHANNEL), NONE)
+        for record, channel, rates, entry in zip(records, channels, propensities, entries, strict=True):
+            record[tape.FIRST_UPDATE] = len(code)
+            code += self._updates(channel)
+            record[tape.LAST_UPDATE] = len(code)
+            record[[tape.PROPENSITIES, tape.GROUPS, tape.AT_RISK]] = (
+                rates.out.offset,
+                rates.out.size,
+                rates.inputs[2].offset,
+            )
+            record[tape.COUNTER] = counters.get(channel.flow, uncounted).offset  # type: ignore[arg-type]
+            record[tape.ENTRY] = entry.offset if entry else NONE
+            self._describe_move(record, channel)
+        header = np.zeros(9)
+        header[[tape.LOADED, tape.COUNTERS, tape.TOTALS, tape.ONES, tape.ONES_END, tape.REGISTERS]] = ends
+        header[[tape.FULL_TAPE, tape.MEMBERS]] = len(circuit.instructions), members
+        header[tape.IS_INCREMENTAL] = any(x.op in (tape.SUM, tape.MIX, tape.RATES) for x in circuit.instructions)
+        coefficients = [Coefficient(node, shape, x.offset, x.size) for (node, shape), x in circuit.coefficients.items()]
+        coefficients += [Coefficient(node, None, x.offset, x.size) for node, x in circuit.matrices.items()]
+        tables = (np.asarray(each, np.int32) for each in (header, code, records, self.table))
+        return Assembly(tuple(self.courses), circuit.place, coefficients, outputs, *tables)
+
+    def _propensities(self, channel: Channel, summed: Register) -> Instruction:
+        circuit, shape = self.circuit, self._shape(channel.course)
+        people = (
+            circuit.pool(Pool(channel.course, channel.sources))
+            if channel.sources
+            else circuit.value(static(1.0), shape)
+        )
+        inputs = (*circuit.two_factors(channel.rate, shape), people)
+        is_one = math.prod(shape) == 1
+        summed.shape = (1,) * len(shape)
+        instruction = Instruction(
+            tape.RATE if is_one else tape.RATES, summed if is_one else Register(shape), inputs, summed
+        )
+        circuit.instructions.append(instruction)
+        return instruction
+
+    def _holding(self, course: int, row: int) -> list[int]:
+        """The registers that count the people in a compartment, its own first."""
+        return [x.offset for pool, x in self.circuit.pools.items() if pool.course == course and row in pool.rows]
+
+    def _members(self) -> int:
+        """The lists of `_holding`, end to end. One more, of where the compartments end, gives each one's size."""
+        last = self.circuit.pool(Pool(self.rows[-1][0], frozenset([self.rows[-1][1]])))
+        lists = [self._holding(*row) for row in self.rows] + [[last.offset + last.size]]
+        start = self._list(list(itertools.chain(*lists)))
+        return self._list(start + np.cumsum([0, *map(len, lists[:-1])]))
+
+    def _describe_move(self, record: np.ndarray, channel: Channel) -> None:
+        first = self.first_row[channel.course]
+        record[tape.SOURCES], record[tape.ROWS] = (
+            self._list([first + x for x in sorted(channel.sources)]),
+            len(channel.sources),
+        )
+        record[tape.IS_RELATIVE] = channel.is_relative
+        if channel.dest is not None:
+            record[tape.DEST] = channel.dest + (0 if channel.is_relative else first)
+        if channel.shift is not None:
+            record[tape.SHIFT] = self._list(channel.shift)
+        elif len(channel.sources) <= 1 and len(channel.dests) <= 1:
+            losses, gains = (
+                {x for row in rows for x in self._holding(channel.course, row)}
+                for rows in (channel.sources, channel.dests)
+            )
+            start = self._list([*sorted(losses - gains), *sorted(gains - losses)])
+            record[[tape.LOSSES, tape.GAINS, tape.END]] = (
+                start,
+                start + len(losses - gains),
+                start + len(losses ^ gains),
+            )
+
+    def _updates(self, channel: Channel) -> Iterator[list[int]]:
+        """The instructions that an event changes the inputs of: in its own group alone, until they mix groups."""
+        touched = channel.sources | channel.dests
+        stays = bool(channel.sources and channel.dests) and channel.shift is None
+        is_local = {
+            register: True
+            for pool, register in self.circuit.pools.items()
+            if pool.course == channel.course and pool.rows & touched and not (stays and touched <= pool.rows)
+        }
+        for instruction in self.circuit.instructions:
+            if changed := [is_local[each] for each in instruction.inputs if each in is_local]:
+                is_one = all(changed) and instruction.op != tape.GATHER
+                yield self._encoded(instruction, self._shape(channel.course) if is_one else None)
+                is_local[instruction.out] = is_one and instruction.op != tape.MIX
+
+    def _encoded(self, instruction: Instruction, event_shape: Shape | None) -> list[int]:
+        op, out, inputs, extra = instruction
+        over = inputs[0] if op == tape.SUM else out
+        mapping = NONE if event_shape is None else self._list(projection(event_shape, over.shape))
+        extra = extra.offset if isinstance(extra, Register) else self._list(extra) if np.ndim(extra) else extra
+        return [op, out.offset, inputs[0].offset, inputs[1].offset, inputs[-1].offset, over.size, mapping, extra]
+
+
+def _lay_out(sections: list[list[Register]]) -> list[int]:
+    """Give each register its offset, in the first section that has it. Returns where each section ends."""
+    placed: set[Register] = set()
+    ends, end = [], 0
+    for section in sections:
+        for register in (each for each in section if each not in placed):
+            register.offset, end = end, end + register.size
+            placed.add(register)
+        ends.append(end)
+    return ends

@@ -1,0 +1,228 @@
+"""The chain binomial: equal substeps, in each of which everyone draws where to go at the rates at its start."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from equinox.internal import unvmap_any
+from jax import lax
+
+from ..arrays import Value, share_of
+from ..errors import checked_options
+from ..model.distributions import whole_number
+from ..program.checks import initial_known
+from ..program.clock import at_times
+from ..program.dynamics import add_flows, blocks_of, placed
+from ..program.nodes import Known, Node, evaluate, walk
+from ..program.notes import Remarks
+from ..program.program import Program, count_node
+from ..program.ways import ways_of
+from .base import Start
+from .held import QUARTERS, at_moment, jumps_within, middles, varies_within
+from .leaping import Leaping, Step, Tally
+from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
+
+# By default, the substeps are enough to keep rate * substep under this, but no more than the next.
+SMALL_CHANGE, MOST_SUBSTEPS = 0.1, 100
+# The rule above does not look at how fast an epidemic grows. Past this much in a substep, that gets a note.
+FAST_GROWTH = 0.5
+MOST_GIVEN_SUBSTEPS = 100_000
+TOO_FAST = 2
+
+
+class Passing(NamedTuple):
+    """Partway through a substep: for each staged block, the chances of `turn` moves or more and of exactly `turn`."""
+
+    turn: Value
+    jumped: Jumped
+    tails: dict[int, tuple[Value, Value]]
+    log_chance: Value
+
+
+@dataclass(frozen=True, init=False)
+class binomial(Leaping):
+    """A chain binomial, with `substeps` in each step.
+
+    By default there are enough that rate * substep is at most 0.1 for the fastest exit, at the starting counts.
+    `substeps=1` is the discrete-time model as written: whole steps, with every exit at `1 - exp(-rate * dt)`.
+    """
+
+    name = "binomial"
+    substeps: int | None
+    mode: Mode = field(repr=False)
+
+    @checked_options("ss.solvers.binomial")
+    def __init__(self, substeps: int | None = None) -> None:
+        substeps = None if substeps is None else whole_number(substeps, "substeps=")
+        if substeps and substeps > MOST_GIVEN_SUBSTEPS:
+            raise ValueError(f"substeps= can be at most {MOST_GIVEN_SUBSTEPS:,}. For exact times, use 'gillespie'.")
+        vars(self).update(substeps=substeps, mode=Mode.SAMPLED)
+
+    def schedule(self, program: Program, known: Known, first: Value, steps: int) -> tuple[Value, Value] | None:
+        """Each step's substeps, and whether even the most are too few. They follow the values that the run is given."""
+        if self.substeps:
+            return None
+        known = dict(zip(known, lax.stop_gradient(list(known.values())), strict=True))
+        totals = [x for index in range(len(program.courses)) for x in ways_of(program, index).totals]
+        sources = [block.state in course.infectious for course in program.courses for block in course.blocks]
+        parts = QUARTERS if varies_within(program, totals) else 1
+        start = initial_known(program, dict(known))
+
+        def fastest(*row: Value) -> Value:
+            now = _at_starting_counts(program, start | dict(zip(times, row, strict=True)))
+            rates = jnp.stack([jnp.nan_to_num(evaluate(total, now), posinf=0.0).max() for total in totals])
+            return jnp.stack([rates.max(), (rates * np.array(sources)).max()]) * program.timeline.dt
+
+        times = at_times(program, known, middles(program, first, steps, parts))
+        changes = jax.vmap(fastest)(*map(jnp.asarray, times.values())).reshape(steps, parts, 2).max(1)
+        substeps = jnp.clip(jnp.ceil(changes[:, 0] / SMALL_CHANGE - 1e-5), 1, MOST_SUBSTEPS).astype(int)
+        return substeps, changes[:, 1] > MOST_SUBSTEPS
+
+    def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
+        if self.substeps == 1:
+            return self._substep(step, tally, 0, 1)
+        substeps, is_too_fast = scheduled or (self.substeps, False)
+        tally = tally._replace(failure=jnp.where((tally.failure == 0) & is_too_fast, TOO_FAST, tally.failure))
+        return step.repeat(
+            # One answer for a whole batch keeps its runs in step, and lets Ctrl-C end them.
+            lambda carry: (carry[0] < substeps) & unvmap_any(carry[1].failure == 0),
+            lambda carry: (carry[0] + 1, self._substep(step, carry[1], carry[0], substeps)),
+            (jnp.zeros((), int), tally),
+            *_nesting(self.substeps or MOST_SUBSTEPS),
+        )[1]
+
+    def _substep(self, step: Step, tally: Tally, part: Value, substeps: Value) -> Tally:
+        program, length, dice = step.program, step.program.timeline.dt / substeps, step.dice(part)
+        known = step.with_counts(
+            at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts, length
+        )
+        jumps = [self._moves(step, index, known, counts, length, dice) for index, counts in enumerate(tally.counts)]
+        return step.after(tally, known, jumps, dice, length)
+
+    def _moves(self, step: Step, index: int, known: Known, counts: Value, length: Value, dice: Dice) -> Jumped:
+        """A person's moves come at the total rate out of their block. They stop at the first that leaves it.
+
+        Their number is Poisson, except in a source of infection, where it is its mean rounded at random: people
+        there transmit for whole substeps, and this makes their mean stay the declared one.
+        """
+        program, course = step.program, step.program.courses[index]
+        means = [rate_of(program, total, known) * length for total in ways_of(program, index).totals]
+        is_linear = [self.substeps != 1 and block.state in course.infectious for block in course.blocks]
+        leaving = {i: _first_move(mean, length, is_linear[i]) for i, mean in enumerate(means)}
+        jumped = jump(program, index, known, dict(enumerate(blocks_of(course, counts))), leaving, dice, length)
+        if not jumped.onward:
+            return jumped
+
+        def again(now: Passing) -> Passing:
+            tails, leaving = {}, {}
+            for i, (tail, exactly) in now.tails.items():
+                further = jnp.clip(means[i] - now.turn, 0, 1) if is_linear[i] else jnp.clip(tail - exactly, 0, tail)
+                tails[i], chance = (further, exactly * means[i] / (now.turn + 1)), share_of(further, tail)
+                leaving[i] = Leaving(share_of(chance * length, means[i]), chance)
+            dice_now = Dice(dice.mode, dice.stream._replace(turn=now.turn))
+            more = jump(program, index, dict(known), now.jumped.onward, leaving, dice_now)
+            rest, events = (
+                {key: value + new[key] if key in new else value for key, value in old.items()}
+                for old, new in ((now.jumped.rest, more.rest), (now.jumped.events, more.events))
+            )
+            return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, now.log_chance + dice_now.log_chance)
+
+        def is_going(now: Passing) -> Value:
+            is_moving = [
+                ((x > 1e-6) & ((means[i] > now.turn) | (not is_linear[i]))).any() for i, x in now.jumped.onward.items()
+            ]
+            return unvmap_any(functools.reduce(jnp.logical_or, is_moving))
+
+        tails = {i: (leaving[i].chance, means[i] * jnp.exp(-means[i])) for i in jumped.onward}
+        most = max(sum(stages - 1 for stages in course.blocks[i].stages) for i in jumped.onward)
+        end = step.repeat(is_going, again, Passing(jnp.ones((), int), jumped, tails, jnp.zeros(())), *_nesting(most))
+        dice.log_chance += end.log_chance
+        return end.jumped
+
+    def _substeps_at_start(self, program: Program, known: Known) -> int:
+        return self.substeps or max(
+            1, min(math.ceil(max(_changes(program, known)[1]) / SMALL_CHANGE - 1e-5), MOST_SUBSTEPS)
+        )
+
+    def for_finer_step(self, program: Program, start: Start) -> Self:
+        known = start()
+        substeps = 1 if known is None else self._substeps_at_start(program, known)
+        return type(self)(substeps) if substeps > 1 else self
+
+    def plan(self, program: Program, start: Start) -> str:
+        known = start()
+        count = "" if known is None else f", with {self._substeps_at_start(program, known)} substeps in the first step"
+        return f"the whole run in one compiled scan{count}"
+
+    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
+        super().remark(program, start, remarks)
+        if jumps_within(program, program.rates, self.substeps or 1):
+            remarks.approximate("a value changes between time points, and is read at the middle of each substep")
+        if (known := start()) is None:
+            return
+        substeps = self._substeps_at_start(program, known)
+        infections = {flow.event for flow in program.flows if flow.infects}
+        large = [
+            f"{name} ({change / substeps:.2g})"
+            for name, change in _changes(program, known)[0].items()
+            if change / substeps > (FAST_GROWTH if name in infections and not self.substeps else SMALL_CHANGE + 1e-5)
+        ]
+        if large:
+            step = "dt" if substeps == 1 else f"dt / {substeps}"
+            remarks.caution(
+                f"rate * {step} is large for {', '.join(large)}, and whole steps can be off the ODE by about that "
+                "share; sim.check_dt() measures the effect, and a smaller dt or solver='tau' removes it"
+            )
+
+    def explain(self, failure: int) -> str:
+        if failure != TOO_FAST:
+            return super().explain(failure)
+        return (
+            f"People leave an infectious state more than {MOST_SUBSTEPS} times as fast as a step passes, which "
+            f"{MOST_SUBSTEPS} substeps cannot follow. Check the rates' unit, or use a smaller dt or solver='tau'."
+        )
+
+
+def _nesting(turns: int) -> tuple[int, int]:
+    depth = max(math.ceil(math.log(turns, 16)), 1)
+    return max(math.ceil(turns ** (1 / depth) - 1e-9), 2), depth
+
+
+def _first_move(mean: Value, length: Value, is_linear: bool) -> Leaving:
+    if is_linear:
+        return Leaving.in_proportion(mean, length)
+    chance, is_tiny = -jnp.expm1(-mean), mean < 1e-8
+    return Leaving(length * jnp.where(is_tiny, 1 - mean / 2, chance / jnp.where(is_tiny, 1.0, mean)), chance)
+
+
+def _at_starting_counts(program: Program, known: Known) -> Known:
+    """`known`, which has the states' counts, with the flows too if a rate reads them."""
+    if any(node.op == "flow" for node in walk(program.movers)):
+        people = [
+            [known[count_node(i, x, c.shape)] for x in range(len(c.states))] for i, c in enumerate(program.courses)
+        ]
+        add_flows(program, known, [placed(course, x, known) for course, x in zip(program.courses, people, strict=True)])
+    return known
+
+
+def _changes(program: Program, known: Known) -> tuple[dict[str, float], list[float]]:
+    """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
+
+    def largest(node: Node) -> float:
+        return float(np.nan_to_num(np.asarray(evaluate(node, known)), posinf=0.0).max()) * program.timeline.dt
+
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        known, events = _at_starting_counts(program, dict(known)), dict[str, float]()
+        for flow in (flow for flow in program.flows if flow.source is not None):
+            course, name = program.courses[flow.course], flow.event
+            change = largest(flow.rate)
+            cases = sum(np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected)
+            if flow.infects and cases and flow.source is not None:
+                at_risk = known[count_node(flow.course, flow.source, course.shape)]
+                change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt
+            events[name] = events.get(name, 0.0) + change
+        return events, [largest(x) for index in range(len(program.courses)) for x in ways_of(program, index).totals]

@@ -1,0 +1,203 @@
+"""The rates of some diseases as a circuit of registers, for one unit of the exact solver (see `native/tape.py`)."""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..native import tape
+from ..program.dynamics import acts_on
+from ..program.nodes import ONE, Node, Varies, walk
+from ..program.program import Flow, Program
+
+Shape = tuple[int, ...]
+_ELEMENTWISE = {
+    "add": tape.ADD,
+    "subtract": tape.SUBTRACT,
+    "divide": tape.DIVIDE,
+    "inverse": tape.INVERSE,
+    "power": tape.POWER,
+    "power_of_count": tape.POWER,
+    "maximum": tape.MAXIMUM,
+}
+_TRANSPARENT = ("carrier", "cycle", "beside", "refuse_gradient")
+
+
+class Pool(NamedTuple):
+    """The people in some compartments of one disease."""
+
+    course: int
+    rows: frozenset[int]
+
+
+@dataclass(eq=False)
+class Register:
+    """`offset` is set once all the registers are known."""
+
+    shape: Shape
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Instruction(NamedTuple):
+    """`extra` is a register, a number or a list, as `tape.py` says for each operation."""
+
+    op: int
+    out: Register
+    inputs: tuple[Register, ...]
+    extra: Any = 0
+
+
+def is_native(node: Node) -> bool:
+    """Whether the kernel can work this out from its arguments. JAX supplies everything else, as coefficients."""
+    if node.varies < Varies.WITH_COUNTS:
+        return False
+    if node.op == "contract":
+        return node.args[0].varies < Varies.WITH_COUNTS
+    if node.op == "reshape":
+        return math.prod(node.shape) == 1
+    return node.op in (*_ELEMENTWISE, *_TRANSPARENT, "multiply", "sum", "count", "flow")
+
+
+def native_parts(nodes: Any) -> list[Node]:
+    """The nodes that the kernel works out, and the coefficients at their edge."""
+    return list(walk(nodes, is_native))
+
+
+def projection(wide: Shape, narrow: Shape) -> np.ndarray:
+    """For each element of a wide shape, its element in a shape that broadcasts to it."""
+    return np.broadcast_to(np.arange(math.prod(narrow)).reshape(narrow), wide).ravel()
+
+
+def rows_of(program: Program, course: int, block: int, stages: np.ndarray | None = None) -> frozenset[int]:
+    rows = program.courses[course].rows[block]
+    every = np.arange(rows.start, rows.stop)
+    return frozenset((every if stages is None else every[stages.ravel()]).tolist())
+
+
+def state_pool(program: Program, course: int, state: int) -> Pool:
+    blocks = [i for i, block in enumerate(program.courses[course].blocks) if block.state == state]
+    return Pool(course, frozenset().union(*(rows_of(program, course, block) for block in blocks)))
+
+
+@dataclass
+class Circuit:
+    """`place` is the axis along which units lie, or None if there is one unit."""
+
+    program: Program
+    place: int | None
+    instructions: list[Instruction] = field(default_factory=list)
+    coefficients: dict[tuple[Node, Shape], Register] = field(default_factory=dict)
+    matrices: dict[Node, Register] = field(default_factory=dict)
+    pools: dict[Pool, Register] = field(default_factory=dict)
+    ones: list[Register] = field(default_factory=list)
+    _made: dict[Any, Register] = field(default_factory=dict)
+
+    def within(self, shape: Shape) -> Shape:
+        """A shape by group, within one unit."""
+        shape = (1,) * (len(self.program.dimensions) - len(shape)) + shape
+        return tuple(1 if axis == self.place else size for axis, size in enumerate(shape))
+
+    def pool(self, pool: Pool) -> Register:
+        return self.pools.setdefault(pool, Register(self.within(self.program.courses[pool.course].shape)))
+
+    def coefficient(self, node: Node, shape: Shape) -> Register:
+        if node is ONE:
+            self.ones.append(Register(shape))
+            return self.ones[-1]
+        return self.coefficients.setdefault((node, shape), Register(shape))
+
+    def _emit(self, op: int, shape: Shape, *inputs: Register, extra: Any = 0) -> Register:
+        key = (op, shape, inputs, np.asarray(extra).tobytes())
+        if key not in self._made:
+            self._made[key] = Register(shape)
+            seen = (Register(inputs[0].shape),) if op in (tape.SUM, tape.MIX) else ()
+            self.instructions.append(Instruction(op, self._made[key], (inputs[0], inputs[-1], *seen), extra))
+        return self._made[key]
+
+    def _widened(self, register: Register, shape: Shape) -> Register:
+        if register.shape == shape:
+            return register
+        return self._emit(tape.GATHER, shape, register, extra=projection(shape, register.shape))
+
+    def _as_pool(self, node: Node) -> Pool | None:
+        """A sum of whole states is one count, which an event between two of them leaves as it is."""
+        if node.op == "count":
+            return state_pool(self.program, *node.data)
+        if node.op in _TRANSPARENT:
+            return self._as_pool(node.args[0])
+        a, b = map(self._as_pool, node.args) if node.op == "add" else (None, None)
+        return Pool(a.course, a.rows | b.rows) if a and b and a.course == b.course and not a.rows & b.rows else None
+
+    def _at_risk(self, flow: Flow) -> Pool:
+        course = self.program.courses[flow.course]
+        rows: frozenset[int] = frozenset()
+        for block in acts_on(flow, course):
+            last = None if flow.clock is None else course.blocks[block].is_last(flow.clock)
+            rows |= rows_of(self.program, flow.course, block, last)
+        return Pool(flow.course, rows)
+
+    def _factors(self, node: Node) -> list[Node | Pool]:
+        if not is_native(node):
+            return [node]
+        if node.op in (*_TRANSPARENT, "reshape"):
+            return self._factors(node.args[0])
+        if node.op == "multiply":
+            return [factor for arg in node.args for factor in self._factors(arg)]
+        if node.op == "flow":
+            flow = self.program.flows[node.data]
+            return self._factors(flow.rate) + ([] if flow.source is None else [self._at_risk(flow)])
+        return [self._as_pool(node) or node]
+
+    def two_factors(self, node: Node, shape: Shape) -> tuple[Register, Register]:
+        """Registers whose product is the node: its coefficient, and what it reads from the counts."""
+        factors = self._factors(node)
+        given = [each for each in factors if isinstance(each, Node) and not is_native(each)]
+        # What changes in time stays apart from what does not, or its table would have a column for every place.
+        parts = [
+            functools.reduce(operator.mul, [x for x in given if (x.varies > Varies.NEVER) == changes], ONE)
+            for changes in (False, True)
+        ]
+        read = sorted((self._atom(each) for each in factors if each not in given), key=lambda register: register.size)
+        return self._product([self.coefficient(x, shape) for x in parts if x is not ONE], shape), self._product(
+            read, shape
+        )
+
+    def _product(self, registers: list[Register], shape: Shape) -> Register:
+        def times(a: Register, b: Register) -> Register:
+            both = np.broadcast_shapes(a.shape, b.shape)
+            return self._emit(tape.MULTIPLY, both, self._widened(a, both), self._widened(b, both))
+
+        return self._widened(functools.reduce(times, registers), shape) if registers else self.coefficient(ONE, shape)
+
+    def value(self, node: Node, shape: Shape) -> Register:
+        if not is_native(node):
+            return self.coefficient(node, shape)
+        own = self.within(node.shape)
+        return self._widened(self._product([x for x in self.two_factors(node, own) if x not in self.ones], own), shape)
+
+    def _atom(self, node: Node | Pool) -> Register:
+        if isinstance(node, Pool):
+            return self.pool(node)
+        shape = self.within(node.shape)
+        if node.op == "sum":
+            terms = self.value(node.args[0], self.within(node.args[0].shape))
+            return self._emit(tape.SUM, shape, terms, extra=projection(terms.shape, shape))
+        if node.op == "contract":
+            return self._mixed(node, shape)
+        return self._emit(_ELEMENTWISE[node.op], shape, *(self.value(arg, shape) for arg in node.args))
+
+    def _mixed(self, node: Node, shape: Shape) -> Register:
+        matrix, shares = node.args[0], self.value(node.args[1], shape)
+        order = np.moveaxis(projection(shape, shape).reshape(shape), node.data, range(-len(node.data), 0)).ravel()
+        is_in_order = (np.diff(order) == 1).all()
+        shares = shares if is_in_order else self._emit(tape.GATHER, shape, shares, extra=order)
+        columns = self.matrices.setdefault(matrix, Register(matrix.shape))
+        met = self._emit(tape.MIX, shape, shares, columns, extra=matrix.shape[0])
+        return met if is_in_order else self._emit(tape.GATHER, shape, met, extra=np.argsort(order))

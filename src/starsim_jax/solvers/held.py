@@ -1,0 +1,114 @@
+"""What a stochastic solver holds still for a while: values that vary in time, noise, and the weights of outcomes."""
+
+import math
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial.legendre import leggauss
+
+from ..arrays import Value, without_gradient
+from ..model.timeline import ON_POINT
+from ..native import draws
+from ..program.clock import at_time, at_times
+from ..program.in_time import step_index
+from ..program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
+from ..program.program import Program
+
+QUARTERS = 4
+_DATE_OF_CHANGE = (
+    "A stochastic solver reads a series at fixed times, so it has no gradient in the date of a jump. Fix the date, "
+    "give the change a slope (ss.timeseries without step=True), or use solver='ode'."
+)
+# Noise with less variance than this is left out: its draws would all round to 1.
+_LEAST_VARIANCE = 1e-14
+
+
+def _changing(nodes: Iterable[Node]) -> list[Node]:
+    return list(walk(nodes, lambda node: node.varies > Varies.NEVER and node.op != "noise"))
+
+
+def jumps_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> bool:
+    """Whether any of these may jump or bend inside one of the equal `parts` of a step."""
+    timeline = program.timeline
+    for times in (node.args[0] for node in _changing(nodes) if node.op == "piece"):
+        if times.op != "static":
+            return True
+        position = np.clip((evaluate(times, {}) - timeline.start) / timeline.dt, 0, timeline.steps) * parts
+        if (abs(position - position.round()) > ON_POINT * parts).any():
+            return True
+    return False
+
+
+def varies_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> bool:
+    nodes = list(nodes)
+    return TIME in _changing(nodes) or jumps_within(program, nodes, parts)
+
+
+def middles(program: Program, first: Value, steps: int, parts: int = 1) -> Value:
+    """The time at the middle of each part of these steps."""
+    return program.timeline.start + program.timeline.dt * (first + (np.arange(steps * parts) + 0.5) / parts)
+
+
+def with_constants(program: Program, known: Known) -> Known:
+    """`known`, with what never changes worked out, so that loops need not."""
+    known = dict(known)
+    for node in (node for node in walk(program.rates) if node.op == "jumps"):
+        without_gradient(_DATE_OF_CHANGE)(evaluate(node, known))
+    for node in slower_parts(program.rates, Varies.IN_STEPS):
+        evaluate(node, known)
+    return known
+
+
+def at_moment(program: Program, known: Known, step: Value, fraction: Value) -> Known:
+    """`known`, at a fraction of the way through a step."""
+    timeline = program.timeline
+    time = jnp.asarray(timeline.start + timeline.dt * (step + fraction), float)
+    return known | at_time(program, dict(known), time) | {step_index(timeline): step}
+
+
+def noise_columns(program: Program, known: Known, key: Value, first: Value, steps: int) -> Known:
+    """The draws of each `ss.noise` in these steps."""
+    columns = {}
+    for node in program.nodes("noise"):
+        std = tabulate(node.args[0], known, at_times(program, known, middles(program, first, steps)))
+        variance = jnp.reshape(std**2 / program.timeline.dt, (steps, 1, math.prod(node.shape)))
+        is_quiet = variance < _LEAST_VARIANCE
+        variance = jnp.where(is_quiet, 1.0, variance)
+        draw = jax.vmap(draws.gamma, (draws.Stream(None, 0, None, None), None, 0))
+        values = draw(draws.Stream(key, first + np.arange(steps)), draws.addresses([node.data]), 1 / variance)
+        columns[node] = jnp.where(is_quiet, 1.0, values * variance).reshape((steps, *node.shape))
+    return columns
+
+
+def counted(program: Program, known: Known, length: Value) -> tuple[Value, ...]:
+    """Each counter's total over a span of `length` about the time in `known`, which holds the events in each flow.
+
+    The events are taken as spread evenly over the span.
+    """
+    if TIME not in _changing(program.counters):
+        return tuple(evaluate(counter, known) for counter in program.counters)
+    offsets, weights = leggauss(max([2, *(len(outcome.moments) // 2 for outcome in program.outcomes)]))
+    leaves = {node: value for node, value in known.items() if node.varies < Varies.SMOOTHLY or not node.args}
+    values = tabulate(program.counters, leaves, {TIME: known[TIME] + offsets * length / 2})
+    is_smooth = [TIME in _changing([counter]) for counter in program.counters]
+    return tuple(
+        (x * weights.reshape((-1,) + (1,) * (x.ndim - 1))).sum(0) / 2 if smooth else x[0]
+        for x, smooth in zip(values, is_smooth, strict=True)
+    )
+
+
+def with_tame_moments(program: Program, totals: tuple[Value, ...]) -> tuple[Value, ...]:
+    """A few events in one step have moments that no positive polynomial has, so a delay would make negative reports.
+
+    Shrinking the higher moments until the polynomial is sure to be positive keeps each step's total.
+    """
+    tamed = list(totals)
+    for total, *higher in (outcome.moments for outcome in program.outcomes if len(outcome.moments) > 1):
+        swing = sum((2 * order + 3) * jnp.abs(totals[counter]) for order, counter in enumerate(higher))
+        is_wild = swing > jnp.maximum(totals[total], 0)
+        shrink = jnp.where(is_wild, totals[total] / jnp.where(is_wild, swing, 1.0), 1.0)
+        for counter in higher:
+            tamed[counter] = totals[counter] * shrink
+    return tuple(tamed)

@@ -1,0 +1,174 @@
+"""Random moves of whole people between compartments, as array code."""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from ..arrays import Value
+from ..native import draws
+from ..native.draws import Split, Stream
+from ..program.dynamics import entering, moved_up, over_stages, shifted, stacked, sum_of
+from ..program.nodes import Known, Node, evaluate
+from ..program.program import EVERYONE, Course, Program
+from ..program.ways import Way, ways_of
+
+
+class Mode(enum.Enum):
+    """What a draw is: random with a pathwise derivative; random with none, its log chance added up; or its mean."""
+
+    SAMPLED = enum.auto()
+    SCORED = enum.auto()
+    EXPECTED = enum.auto()
+
+
+class Dice:
+    """The draws of one moment."""
+
+    def __init__(self, mode: Mode, stream: Stream) -> None:
+        self.mode, self.stream, self.log_chance = mode, stream, jnp.zeros(())
+
+    def binomial(self, rows: Value, n: Value, p: Value) -> Value:
+        if self.mode is Mode.EXPECTED:
+            return jnp.where(n == 0, 0.0, n * p)
+        if self.mode is Mode.SAMPLED:
+            return draws.binomial(self.stream, rows, n, p)
+        n = lax.stop_gradient(n)
+        k = draws.binomial(self.stream, rows, n, lax.stop_gradient(p))
+        self.log_chance += (
+            k * jnp.log(jnp.where(k > 0, p, 1.0)) + (n - k) * jnp.log1p(-jnp.where(n > k, p, 0.0))
+        ).sum()
+        return k
+
+
+class Leaving(NamedTuple):
+    """A person's chance of taking a way out is `per_rate` times its rate, and of taking any is `chance`."""
+
+    per_rate: Value
+    chance: Value
+
+    @classmethod
+    def in_proportion(cls, mean: Value, time: Value) -> "Leaving":
+        """With the chance `min(mean, 1)`, where `mean` is the total rate times `time`."""
+        return cls(time / jnp.where(mean > 1, mean, 1.0), jnp.where(mean > 1, 1.0, mean))
+
+
+class Jumped(NamedTuple):
+    """By block, the people who are done and those who have reached a later stage; and by flow, those who took it."""
+
+    rest: dict[int, Value]
+    onward: dict[int, Value]
+    events: dict[int, Value]
+
+
+def rounding_slack(program: Program) -> float:
+    """How far below zero rounding alone may take a rate, such as the rest of shares that add to 1."""
+    return max(1e-9, 10 * float(jnp.finfo(float).eps)) / program.timeline.dt
+
+
+def rate_of(program: Program, node: Node, known: Known) -> Value:
+    """A negative rate becomes NaN, which ends the run if anyone is exposed to it."""
+    rate = evaluate(node, known)
+    return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
+
+
+def _in_rows(course: Course, value: Value, stages: tuple[int, ...] = ()) -> Value:
+    return jnp.broadcast_to(value, stages + course.shape).reshape((-1, math.prod(course.shape)))
+
+
+def jump(
+    program: Program,
+    index: int,
+    known: Known,
+    people: Mapping[int, Value],
+    leaving: Mapping[int, Leaving],
+    dice: Dice,
+    inflow_time: Value = None,
+) -> Jumped:
+    """One move, at most, for each of the people in these blocks. With `inflow_time`, that long's arrivals too."""
+    course, ways = program.courses[index], ways_of(program, index)
+
+    def chance(block: int, way: Way) -> Value:
+        value = rate_of(program, way.rate, known) * leaving[block].per_rate
+        if way.stages is not None:
+            value = value * way.stages.reshape(way.stages.shape + (1,) * len(course.shape))
+        return _in_rows(course, value, course.blocks[block].stages)
+
+    splits = [
+        Split(
+            _in_rows(course, count, course.blocks[block].stages),
+            [way.name for way in ways.exits[block]],
+            [chance(block, way) for way in ways.exits[block]],
+            _in_rows(course, 1 - leaving[block].chance, course.blocks[block].stages),
+        )
+        for block, count in people.items()
+    ]
+    inflows = [] if inflow_time is None else ways.inflows
+    splits += [
+        draws.poisson_split(_in_rows(course, rate_of(program, x.rate, known) * inflow_time), x.name) for x in inflows
+    ]
+    taken = draws.multinomials(dice.binomial, splits)
+    jumped = Jumped(dict(people), {}, {})
+    for block, moves in zip(people, taken, strict=False):
+        for way, moved in zip(ways.exits[block], moves, strict=True):
+            _record(program, course, jumped, block, way, moved.reshape(people[block].shape))
+    for way, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
+        assert way.flow is not None
+        jumped.events[way.flow] = arrived.reshape(course.shape)
+    return jumped
+
+
+def _record(program: Program, course: Course, jumped: Jumped, block: int, way: Way, moved: Value) -> None:
+    jumped.rest[block] = jumped.rest[block] - moved
+    if way.flow is None:
+        assert way.clock is not None
+        jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock)])
+        return
+    flow = program.flows[way.flow]
+    jumped.events[way.flow] = sum_of([jumped.events.get(way.flow), over_stages(course, moved)])
+    if flow.dest == EVERYONE:
+        jumped.rest[block] += shifted(course, flow, moved.reshape((-1, *course.shape))).reshape(moved.shape)
+
+
+def entered(program: Program, index: int, known: Known, people: Sequence[Value], dice: Dice) -> list[Value]:
+    """By block, the people who enter each state, each of whom draws a branch. None stands for nobody."""
+    course, names = program.courses[index], ways_of(program, index).names
+    arrivals = [people[block.state] for block in course.blocks]
+    branches = [
+        sorted(
+            (i for i, block in enumerate(course.blocks) if block.state == state and block.share), key=names.__getitem__
+        )
+        for state, count in enumerate(people)
+        if count is not None
+    ]
+    branches = [each for each in branches if each]
+    splits = [
+        Split(
+            _in_rows(course, arrivals[blocks[0]]),
+            [f"{names[i]} entry" for i in blocks],
+            [_in_rows(course, rate_of(program, course.blocks[i].share, known)) for i in blocks],  # type: ignore[arg-type]
+            0.0,
+        )
+        for blocks in branches
+    ]
+    for blocks, taken in zip(branches, draws.multinomials(dice.binomial, splits), strict=True):
+        for block, count in zip(blocks, taken, strict=True):
+            arrivals[block] = count.reshape(course.shape)
+    return [
+        entering(course, replace(block, share=None), x, known) for block, x in zip(course.blocks, arrivals, strict=True)
+    ]
+
+
+def landed(program: Program, index: int, known: Known, jumped: Jumped, dice: Dice) -> Value:
+    """A disease's counts, once those who left a state have entered their next."""
+    course = program.courses[index]
+    arrivals = [
+        sum_of(count for flow, count in jumped.events.items() if program.flows[flow].dest == state)
+        for state in range(len(course.states))
+    ]
+    new = entered(program, index, known, arrivals, dice)
+    return stacked(course, [sum_of([jumped.rest[i], jumped.onward.get(i), each]) for i, each in enumerate(new)])

@@ -1,0 +1,37 @@
+"""Whole people from fractional ones, with the totals kept."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from ..arrays import Value
+from ..program.program import Course
+
+# Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
+_NUDGE = 1e-6
+
+
+def _like(whole: Value, fractional: Value) -> Value:
+    """`whole`, with the derivative of `fractional`."""
+    return lax.stop_gradient(whole) + (fractional - lax.stop_gradient(fractional))
+
+
+def rounded(people: Value) -> Value:
+    """Each number rounded up or down, so that their running total is always the true one, rounded."""
+    flat = jnp.ravel(lax.stop_gradient(people))
+    floors = jnp.floor(flat + _NUDGE)
+    carried = jnp.floor(jnp.cumsum(jnp.maximum(flat - floors, 0)) + 0.5 + _NUDGE)
+    return _like((floors + jnp.diff(carried, prepend=0.0)).reshape(jnp.shape(people)), people)
+
+
+def rounded_states(course: Course, sizes: Value, people: Sequence[Value]) -> list[Value]:
+    """Whole people in each state, who add to the whole `sizes` of the groups. The infected are placed first."""
+    order = sorted(range(len(people)), key=lambda state: (state not in course.infected, state == 0, state))
+    room, whole = lax.stop_gradient(sizes), list(people)
+    for position, state in enumerate(order):
+        others = sum(people[each] for each in order[position + 1 :])
+        taken = rounded(jnp.where(others > _NUDGE, jnp.minimum(people[state], room), room))
+        whole[state] = _like(taken, people[state])
+        room = room - lax.stop_gradient(taken)
+    return whole

@@ -1,0 +1,110 @@
+"""What the stochastic solvers share: whole people at the start, their state, and the ways that a run can fail."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, without_gradient
+from ..native.draws import Stream
+from ..native.tape import BAD_RATE
+from ..program.dynamics import stacked
+from ..program.nodes import Known, evaluate
+from ..program.notes import Remarks
+from ..program.program import Program, count_node
+from .base import Solver, Start
+from .boundaries import leaves_zero
+from .held import QUARTERS, jumps_within, varies_within
+from .moves import Dice, Mode, entered
+from .rounding import rounded, rounded_states
+
+TOO_MANY_PEOPLE = 3
+# The draws made before the first step take the number of a step that no run reaches.
+_BEFORE_START = 2**31 - 1
+_WHOLE_START = (
+    "ss.expectation has no derivative in the people at the start (total_pop, init_n, init_prev or init), who are "
+    "rounded to whole numbers. Differentiate by the other parameters only."
+)
+_FROM_ZERO = (
+    "ss.expectation cannot differentiate by a value that makes a rate or a share exactly zero, since no run shows "
+    "what the events that it would start lead to. Take the gradient at a small positive value."
+)
+
+
+class RandomState(NamedTuple):
+    """The counts of each disease, shaped (compartments, *groups), and the run's key.
+
+    `log_chance` is that of draws not yet reported, and `events` the number taken one at a time so far.
+    """
+
+    counts: tuple[Value, ...]
+    key: Value
+    log_chance: Value
+    events: Value
+
+
+def failure_of(counts: tuple[Value, ...]) -> Value:
+    """A sampler given a bad rate returns NaN. Past the last whole number that a float holds, people would be lost."""
+    people = jnp.stack([each.sum() for each in counts]).max()
+    return jnp.where(
+        people < 2 / jnp.finfo(people.dtype).eps, 0, jnp.where(jnp.isnan(people), BAD_RATE, TOO_MANY_PEOPLE)
+    )
+
+
+class Stochastic(Solver):
+    is_random = True
+    mode: Mode
+
+    def in_mode(self, mode: Mode) -> Self:
+        solver = copy.copy(self)
+        vars(solver).update(mode=mode)
+        return solver
+
+    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
+        if len(program.courses) > 1 and any(x.source is None or x.dest is None or x.shift for x in program.flows):
+            remarks.approximate(
+                "each disease draws its own births, deaths and moves between groups, so their populations agree "
+                "only on average"
+            )
+        if (known := start()) is None:
+            return
+        for index, course in enumerate(program.courses):
+            seeds = sum(float(np.sum(known[count_node(index, state, course.shape)])) for state in course.infected)
+            if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
+                remarks.caution(f"{course.name} starts with {seeds:.3g} infected, who are rounded to whole people")
+
+    def remark_on_quarters(self, program: Program, remarks: Remarks) -> None:
+        if varies_within(program, program.movers, QUARTERS) or jumps_within(program, program.counters, QUARTERS):
+            quarter = f"{program.timeline.dt / QUARTERS:g} {program.timeline.unit}s"
+            remarks.approximate(f"values that vary in time are held for a quarter of a step ({quarter}), at its middle")
+
+    def adjusted(self, program: Program, known: Known) -> Known:
+        return known | {course.sizes: rounded(evaluate(course.sizes, dict(known))) for course in program.courses}
+
+    def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
+        if self.mode is not Mode.SCORED:
+            return {}
+        shares = [block.share for course in program.courses for block in course.blocks if block.share]
+        return {_FROM_ZERO: leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
+
+    def init(self, program: Program, known: Known, key: Value) -> RandomState:
+        dice, counts = Dice(self.mode, Stream(key, _BEFORE_START)), []
+        for index, course in enumerate(program.courses):
+            people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
+            if self.mode is Mode.SCORED:
+                people = list(map(without_gradient(_WHOLE_START), people))
+            whole = rounded_states(course, known[course.sizes], people)
+            counts.append(stacked(course, entered(program, index, known, whole, dice)))
+        return RandomState(tuple(counts), key, dice.log_chance, jnp.zeros(()))
+
+    def explain(self, failure: int) -> str:
+        if failure == TOO_MANY_PEOPLE:
+            is_single = jnp.result_type(float) == jnp.float32
+            limit, remedy = ("2^24", "Set JAX_ENABLE_X64=1") if is_single else ("2^53", "Check the rates of birth")
+            return f"There are {limit} people or more, too many to count exactly. {remedy}, or use solver='ode'."
+        return (
+            "A rate became negative, infinite or NaN during the run. Check the rates that read counts or call a "
+            "function: in a stochastic run a count can be exactly zero, or pass a level that the ODE only nears."
+        )

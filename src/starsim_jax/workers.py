@@ -1,0 +1,52 @@
+"""What fits and batches of runs share: threads, a progress bar, and a prompt end on Ctrl-C."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .native.shared import kernels_stopped
+from .settings import options
+
+
+class Stopped(Exception):
+    """The work was interrupted while this thread was working."""
+
+
+class Workers:
+    """Runs tasks on the cores. JAX releases the GIL while it computes, so threads are enough."""
+
+    def __init__(self, pool: ThreadPoolExecutor, bar: Any) -> None:
+        self.pool, self.bar, self.stop = pool, bar, threading.Event()
+
+    def map(self, function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
+        return list(self.pool.map(function, *items))
+
+    def tick(self, count: int = 0) -> None:
+        """Report progress from a task, which ends here if the work has been interrupted."""
+        if self.stop.is_set():
+            raise Stopped
+        if count:
+            with self.bar.get_lock():
+                self.bar.update(count)
+
+
+@contextlib.contextmanager
+def workers(label: str, total: int, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
+    from tqdm.auto import tqdm
+
+    with (
+        tqdm(total=total, desc=label, disable=not verbose) as bar,
+        ThreadPoolExecutor(threads or options.threads()) as pool,
+    ):
+        team = Workers(pool, bar)
+        try:
+            yield team
+        except KeyboardInterrupt:
+            team.stop.set()
+            with kernels_stopped():
+                pool.shutdown(cancel_futures=True)
+            raise
+        finally:
+            team.stop.set()
