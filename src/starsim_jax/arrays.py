@@ -48,6 +48,11 @@ def not_negative(value: Value) -> Value:
     return namespace(value).where(value < 0, 0.0, value)
 
 
+def nan_unless(ok: Value, values: Value) -> Value:
+    """Multiplying makes the gradient NaN too, and not a plausible zero. XLA would drop it for values of 0 or 1."""
+    return values * jnp.where(ok, 1.0, jnp.nan) + jnp.where(ok, 0.0, jnp.nan)
+
+
 def without_gradient(reason: str) -> Callable[[Value], Value]:
     """An identity that raises when differentiated, where JAX would return a zero that is not the truth."""
     identity = jax.custom_jvp(lambda value: value)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from .arrays import Value, is_traced, known_value, not_negative, varying_like
+from .arrays import Value, is_traced, known_value, nan_unless, not_negative, varying_like
 from .errors import SolverError
 from .guards import guarded
 from .keys import key_words
@@ -180,7 +180,7 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
         known = model.known()
         return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1:]
 
-    return with_best_derivative(run, (model, key))
+    return with_best_derivative(run, (model, key), model.solver.most_forward)
 
 
 @jax.jit
@@ -195,7 +195,7 @@ def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Resul
         model, state = inputs
         return _steps(model, model.known(state.pars), state, state.step, steps, forward)[:2]
 
-    return with_best_derivative(run, (model, state))
+    return with_best_derivative(run, (model, state), model.solver.most_forward)
 
 
 def _steps(
@@ -216,9 +216,7 @@ def _steps(
         start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
         columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
     times = timeline.start + timeline.dt * indices
-    # Multiplying, where selecting would do for the values, makes the gradient NaN too, and not a plausible zero.
-    spoilt = jnp.where(status == OK, 1.0, jnp.nan)
-    arrays = jax.tree.map(lambda values: values * spoilt, read_out(program, dict(known), times, columns))
+    arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
     results = Results(jnp.asarray(times, float), status, arrays, model.pars | state.pars, model.constants, program)
     return RunState(state.step + steps, status, advanced.state, pending, state.pars), results, advanced.log_chance
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..arrays import Value, nan_unless
 from ..keys import key_words, replicate_keys
 from ..model.parameters import plain_value
 from ..program.program import resolve, resolve_parameter
 from ..results.results import Results
-from ..results.series import Series
+from ..results.series import as_arrays
 from ..settings import options, require_memory
 from ..simulator import Model, run_size
 from ..workers import Workers
@@ -98,18 +98,13 @@ def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any
     def one(values: dict[str, Value], key: Value) -> Any:
         results = model(values, key)
         if callable(keep):
-            outputs = keep(results)
-            kept = jax.tree.map(lambda x: _spoilt(x, results.ok), outputs, is_leaf=lambda x: isinstance(x, Series))
+            # A function such as `peak > 100` would turn a failed run's NaN into a plausible answer.
+            kept = jax.tree.map(functools.partial(nan_unless, results.ok), as_arrays(keep(results)))
         else:
             kept = {name: results.arrays[name] for name in keep or results.arrays}
         return kept, results.status, _fates(results) if model.solver.is_random else {}
 
     return jax.vmap(one)(pars, keys)
-
-
-def _spoilt(output: Any, ok: Value) -> Value:
-    """A function such as `peak > 100` would turn a failed run's NaN into a plausible answer."""
-    return jnp.where(ok, jnp.asarray(output.values if isinstance(output, Series) else output, float), jnp.nan)
 
 
 class Job:

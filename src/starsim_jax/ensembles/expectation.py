@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from ..arrays import Value, is_traced
+from ..arrays import Value, is_traced, nan_unless
 from ..guards import guarded
 from ..keys import replicate_keys
 from ..model.distributions import whole_number
@@ -19,7 +19,7 @@ from ..native.shared import interruptibly
 from ..program.nodes import Node, walk
 from ..program.program import Program
 from ..results.results import Results
-from ..results.series import Series
+from ..results.series import as_arrays
 from ..settings import require_memory
 from ..simulator import Model, run_size, scored_runs
 from ..solvers.moves import Mode
@@ -28,7 +28,7 @@ from ..solvers.stochastic import Stochastic
 # A function with so many outputs that its Jacobian would pass this size gets baselines, but not causality.
 _LARGEST_JACOBIAN = 10**7
 # Copies of each run's results that a gradient holds at once.
-_COPIES = 6
+_COPIES = 10
 
 
 def expectation(
@@ -50,7 +50,7 @@ def expectation(
     if not isinstance(model.solver, Stochastic):
         results = model()
         model.raise_unless_ok(results.status)
-        return jax.tree.map(lambda value: value * jnp.where(results.ok, 1.0, jnp.nan), _as_arrays(fn(results)))
+        return jax.tree.map(lambda value: nan_unless(results.ok, value), as_arrays(fn(results)))
     require_memory(_COPIES * n_runs * run_size(model), f"{n_runs:,} runs", "Average several calls with fewer n_runs=")
     model, key = dataclasses.replace(model, solver=model.solver.in_mode(Mode.SCORED)).seeded(key)
     # An even number, so that each half can be the other's baseline.
@@ -62,30 +62,23 @@ def expectation(
     rebuilders = []
 
     def flat(one: Results) -> Value:
-        values, rebuild = ravel_pytree(_as_arrays(fn(one)))
+        values, rebuild = ravel_pytree(as_arrays(fn(one)))
         rebuilders.append(rebuild)
         return values
 
-    values = jax.vmap(flat)(results)
+    values = nan_unless(results.ok[:, None], jax.vmap(flat)(results))
     if is_traced(log_chances):
-        values += _slope_only(_score_terms(flat, results, values, log_chances))
-    return rebuilders[0](values[:n_runs].mean(0) * jnp.where(results.ok[:n_runs].all(), 1.0, jnp.nan))
-
-
-def _as_arrays(outputs: Any) -> Any:
-    def as_array(output: Any) -> Value:
-        return jnp.asarray(output.values if isinstance(output, Series) else output, float)
-
-    return jax.tree.map(as_array, outputs, is_leaf=lambda each: isinstance(each, Series))
+        values = _plus_zeros(values, _score_terms(flat, results, values, log_chances))
+    return rebuilders[0](values[:n_runs].mean(0))
 
 
 @jax.custom_jvp
-def _slope_only(value: Value) -> Value:
-    """Zero, with the derivatives of `value`; which is then not worked out at all under `jit`, if they are not."""
-    return jnp.zeros_like(value)
+def _plus_zeros(values: Value, zeros: Value) -> Value:
+    """The zeros are there for their derivatives, so under `jit` they are not worked out unless those are."""
+    return values
 
 
-_slope_only.defjvp(lambda primals, tangents: (_slope_only(*primals), tangents[0]))
+_plus_zeros.defjvp(lambda primals, tangents: (_plus_zeros(*primals), tangents[0] + tangents[1]))
 
 
 def _is_drawn(program: Program, node: Node) -> bool:
@@ -115,7 +108,7 @@ def _score_terms(flat: Callable[[Results], Value], results: Results, values: Val
     by the draws up to then alone. Each half of the runs takes its slopes and baselines from the other, which keeps
     the estimate unbiased. The weights are those of DiCE (Foerster and others, 2018).
     """
-    so_far = jnp.cumsum(jnp.pad(_slope_only(log_chances), ((0, 0), (1, 0))), 1)
+    so_far = jnp.cumsum(jnp.pad(log_chances - lax.stop_gradient(log_chances), ((0, 0), (1, 0))), 1)
     weights, fixed = jnp.expm1(so_far), lax.stop_gradient(results)
     series, structure = jax.tree.flatten(fixed.arrays)
     example = jax.tree.map(lambda each: each[0], fixed)

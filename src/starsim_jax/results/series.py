@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -156,6 +157,15 @@ class Series(eqx.Module):
 
     def __getitem__(self, index: Any) -> Value:
         return self.values[index]
+
+
+def as_arrays(outputs: Any) -> Any:
+    """What a user's function of the results returned, as floats, with each series as its values."""
+
+    def as_array(output: Any) -> Value:
+        return jnp.asarray(output.values if isinstance(output, Series) else output, float)
+
+    return jax.tree.map(as_array, outputs, is_leaf=lambda each: isinstance(each, Series))
 
 
 def _period_ends(timeline: Timeline, start: float, stop: float, period: Any) -> np.ndarray:

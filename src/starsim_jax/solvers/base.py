@@ -32,6 +32,8 @@ class Solver(ABC):
 
     name: ClassVar[str]
     is_random: ClassVar[bool] = False
+    # Up to this many numbers, the whole Jacobian by forward mode costs less than one reverse pass.
+    most_forward: ClassVar[int] = 3
     # Whether a reverse derivative keeps the counts of every step, so that a long run must be cut into chunks.
     has_adjoint: ClassVar[bool] = True
 

@@ -97,9 +97,7 @@ class binomial(Leaping):
 
     def _substep(self, step: Step, tally: Tally, part: Value, substeps: Value) -> Tally:
         program, length, dice = step.program, step.program.timeline.dt / substeps, step.dice(part)
-        known = step.with_counts(
-            at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts, length
-        )
+        known = step.with_counts(at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts)
         jumps = [self._moves(step, index, known, counts, length, dice) for index, counts in enumerate(tally.counts)]
         return step.after(tally, known, jumps, dice, length)
 

@@ -11,29 +11,26 @@ from jax.flatten_util import ravel_pytree
 from ..arrays import Value, varying_like
 from .loops import replaced
 
-# Up to this many, the whole Jacobian by forward mode costs less than one pass of the adjoint.
-FEW = 3
-
 Flat = Callable[..., Any]
 
 
-def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any) -> Any:
-    """`run(inputs, forward=True)`. If many of the inputs' numbers are perturbed, `forward=False` is differentiated."""
+def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any, few: int) -> Any:
+    """`run(inputs, forward=True)`. If more than `few` numbers are perturbed, `forward=False` is differentiated."""
     leaves, structure = jax.tree.flatten(inputs)
 
     def flat(forward: bool) -> Flat:
         return lambda *values: varying_like(run(jax.tree.unflatten(structure, values), forward), values)
 
-    return _by_jacobian(flat(True), otherwise=flat(False))(*leaves)
+    return _by_jacobian(flat(True), flat(False), few)(*leaves)
 
 
-def _by_jacobian(forward: Flat, otherwise: Flat | None = None) -> Flat:
+def _by_jacobian(forward: Flat, otherwise: Flat | None = None, few: int = 0) -> Flat:
     function = jax.custom_jvp(forward)
 
     def rule(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[Any, Any]:
         moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
         directions = [tangents[index] for index in moving]
-        if otherwise is not None and not 0 < sum(direction.size for direction in directions) <= FEW:
+        if otherwise is not None and not 0 < sum(direction.size for direction in directions) <= few:
             start = [values[index] for index in moving]
             return jax.jvp(lambda *changed: otherwise(*replaced(values, moving, changed)), start, directions)
         # The Jacobian is differentiated in the same way, so that any order and mix of modes works.

@@ -119,7 +119,8 @@ def _native(call: Call, is_scored: bool, key: Value, quarter: Value, allowed: Va
     series = [
         call.by_group(x, program.courses[i].shape) for x, i in zip(jnp.split(series, ends[1:-1]), owners, strict=True)
     ]
-    return Taken(after, series, events, failure, jnp.zeros(call.slots)), scores
+    # Under vmap, JAX needs a value to be batched wherever its derivative is.
+    return Taken(after, series, events, failure, jnp.full(call.slots, 0 * events)), scores
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -143,6 +144,8 @@ class gillespie(Stochastic):
 
     name = "gillespie"
     has_adjoint = False
+    # The kernel gives every derivative at once.
+    most_forward = 0
     mode: Mode = field(repr=False)
     most_events: float = field(repr=False)
 

@@ -77,7 +77,7 @@ def noise_columns(program: Program, known: Known, key: Value, first: Value, step
         is_quiet = variance < _LEAST_VARIANCE
         variance = jnp.where(is_quiet, 1.0, variance)
         draw = jax.vmap(draws.gamma, (draws.Stream(None, 0, None, None), None, 0))
-        values = draw(draws.Stream(key, first + np.arange(steps)), draws.addresses([node.data]), 1 / variance)
+        values = draw(draws.Stream(key, first + jnp.arange(steps)), draws.addresses([node.data]), 1 / variance)
         columns[node] = jnp.where(is_quiet, 1.0, values * variance).reshape((steps, *node.shape))
     return columns
 

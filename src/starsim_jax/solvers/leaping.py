@@ -1,5 +1,6 @@
-"""The scan over steps that the chain binomial and tau leaps share, and the guard on its pathwise gradient."""
+"""The scan over steps that the chain binomial and tau leaps share."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,28 +14,17 @@ from jax import lax
 
 from ..arrays import Value, varying_like
 from ..native.draws import Stream
-from ..program.checks import initial_known
 from ..program.dynamics import add_flows, people_by_state, state_counts
-from ..program.nodes import Known, evaluate
+from ..program.nodes import Known
 from ..program.program import Program, count_node, flow_node
 from ..program.reproduction import at_start
 from .base import Advanced
-from .boundaries import leaves_zero, starts_to_move
+from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
 from .moves import Dice, Jumped, Mode, landed
 from .stochastic import RandomState, Stochastic, failure_of
 
 Counts = tuple[Value, ...]
-# The most that one infected person may matter to a growing epidemic, for its pathwise gradient to be trusted.
-MOST_INFLUENCE = 0.06
-_TOO_FEW = (
-    "The infected are few while they can still grow, so jax.grad through one stochastic run would be biased, perhaps "
-    "many times over. Use ss.expectation(model, fn, pars, key=key), whose gradient is unbiased at any count."
-)
-_FROM_NOBODY = (
-    "This differentiates by a value that would bring infection where there is none, so jax.grad through a stochastic "
-    "run would ignore that outbreaks die out and saturate. Take the gradient at a positive value, by ss.expectation."
-)
 
 
 class Tally(NamedTuple):
@@ -70,20 +60,17 @@ class Step:
             return lax.while_loop(is_going, advance, start)
         return while_loop(is_going, advance, start, max_steps=base**depth, kind="bounded", base=base)
 
-    def with_counts(self, known: Known, counts: Counts, length: Value) -> Known:
-        """`known`, with the counts that the rates read over a leap of this length."""
+    def with_counts(self, known: Known, counts: Counts) -> Known:
+        """`known`, with the counts and the flows that rates may read."""
         program, known = self.program, known | state_counts(self.program, counts)
-        flows = dict(known)
-        add_flows(program, flows, counts)
-        if self.muted is None:
-            return flows
-        for index, course in enumerate(program.courses):
-            infections = {i: x.rate for i, x in enumerate(program.flows) if x.course == index and x.infects}
-            infected = sum(known[count_node(index, state, course.shape)] for state in course.infected)
-            new = length * sum(flows[flow_node(i, course.shape)] for i in infections)
-            kept = 1 - self.muted / jnp.maximum(jnp.maximum(infected, new), 2)
-            flows |= {rate: evaluate(rate, known) * kept for rate in infections.values()}
-        return flows
+        for carrier in program.nodes("carrier") if self.muted is not None else ():
+            index, state = carrier.args[0].data
+            course = program.courses[index]
+            if state in course.infected:
+                infected = sum(known[count_node(index, each, course.shape)] for each in course.infected)
+                known[carrier] = known[carrier.args[0]] * (1 - self.muted / jnp.maximum(infected, 1))
+        add_flows(program, known, counts)
+        return known
 
     def after(self, tally: Tally, known: Known, jumps: list[Jumped], dice: Dice, length: Value) -> Tally:
         """The tally after a leap. A run that fails keeps the counts at which it did, for the checks to explain."""
@@ -101,6 +88,8 @@ class Step:
 
 class Leaping(Stochastic):
     """A solver that moves many people at once."""
+
+    most_forward = 8
 
     def schedule(self, program: Program, known: Known, first: Value, steps: int) -> Any:
         """Anything to be worked out for each step before the scan."""
@@ -143,43 +132,14 @@ class Leaping(Stochastic):
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
-        infections = [flow.rate for flow in program.flows if flow.infects]
-        if self.mode is not Mode.SAMPLED or not infections:
+        if self.mode is not Mode.SAMPLED or not any(flow.infects for flow in program.flows):
             return super().gradient_faults(program, known, key)
+        return pathwise_faults(program, known, functools.partial(self._infected, program, known(0.0), key))
 
-        def seeds(shift: Value) -> list[Value]:
-            start = initial_known(program, known(shift))
-            return [
-                sum((start[count_node(index, state, course.shape)].sum() for state in course.infected), jnp.zeros(()))
-                for index, course in enumerate(program.courses)
-            ]
-
-        return {
-            _TOO_FEW: self.influence(program, known(0.0), key) > MOST_INFLUENCE,
-            _FROM_NOBODY: leaves_zero(program, known, infections, alone=False) | starts_to_move(seeds),
-        }
-
-    def influence(self, program: Program, known: Known, key: Value) -> Value:
-        """The largest share by which the infected in a group, while growing, change if one in each does not transmit.
-
-        Both runs follow the expected path, so that whether a gradient is refused does not depend on a run's luck.
-        """
-        solver = self.in_mode(Mode.EXPECTED)
+    def _infected(self, program: Program, known: Known, key: Value, muted: Value) -> list[Value]:
+        """For each disease, the infected by time and group: on the expected path or, if `muted` is None, in the run."""
+        solver = self if muted is None else self.in_mode(Mode.EXPECTED)
         state = solver.init(program, at_start(program, dict(known)), key)
-
-        def infected(muted: Value) -> Value:
-            people = solver.advance(program, known, state, 0, program.timeline.steps, True, muted).counts
-            rows = jax.tree.map(
-                lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people
-            )
-            totals: list[Value] = [
-                sum(rows[i][x] for x in course.infected) for i, course in enumerate(program.courses) if course.infected
-            ]
-            return jnp.concatenate([each.reshape(len(each), -1) for each in totals], 1)
-
-        plain, muted = jax.vmap(infected)(jnp.arange(2.0))
-        # A group that is only starting to fill from others is judged once it holds a tenth of its coming peak.
-        is_judged = (plain[1:] >= plain[:-1] * (1 - 1e-6)) & (
-            plain[1:] > 0.1 * jnp.maximum(lax.cummax(plain[1:], reverse=True), 1)
-        )
-        return jnp.where(is_judged, abs(1 - muted[1:] / plain[1:]), 0.0).max()
+        people = solver.advance(program, known, state, 0, program.timeline.steps, True, muted).counts
+        rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
+        return [sum(rows[i][x] for x in course.infected) for i, course in enumerate(program.courses) if course.infected]

@@ -15,7 +15,7 @@ from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
 from ..program.program import Program, count_node
 from .base import Solver, Start
-from .boundaries import leaves_zero
+from .gradient_faults import score_faults
 from .held import QUARTERS, jumps_within, varies_within
 from .moves import Dice, Mode, entered
 from .rounding import rounded, rounded_states
@@ -26,10 +26,6 @@ _BEFORE_START = 2**31 - 1
 _WHOLE_START = (
     "ss.expectation has no derivative in the people at the start (total_pop, init_n, init_prev or init), who are "
     "rounded to whole numbers. Differentiate by the other parameters only."
-)
-_FROM_ZERO = (
-    "ss.expectation cannot differentiate by a value that makes a rate or a share exactly zero, since no run shows "
-    "what the events that it would start lead to. Take the gradient at a small positive value."
 )
 
 
@@ -84,10 +80,7 @@ class Stochastic(Solver):
         return known | {course.sizes: rounded(evaluate(course.sizes, dict(known))) for course in program.courses}
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
-        if self.mode is not Mode.SCORED:
-            return {}
-        shares = [block.share for course in program.courses for block in course.blocks if block.share]
-        return {_FROM_ZERO: leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
+        return score_faults(program, known) if self.mode is Mode.SCORED else {}
 
     def init(self, program: Program, known: Known, key: Value) -> RandomState:
         dice, counts = Dice(self.mode, Stream(key, _BEFORE_START)), []

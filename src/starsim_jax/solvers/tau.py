@@ -66,7 +66,7 @@ class tau(Leaping):
             share = jnp.nan_to_num(now.left / leaps)
             length, dice = share * span, step.dice(now.taken)
             middle = tuple(not_negative(x + slope * length / 2) for x, slope in zip(counts, slopes, strict=True))
-            known = step.with_counts(held | _functions_at(step, held, middle), middle, length)
+            known = step.with_counts(held | _functions_at(step, held, middle), middle)
             jumps = [_moves(program, i, known, counts[i], middle[i], length, dice) for i in range(len(counts))]
             when = at_moment(program, known, step.index, (now.part + 1 - now.left + share / 2) / parts)
             after = step.after(now.tally, when, jumps, dice, length)

@@ -1,0 +1,118 @@
+"""When the gradient of a random run would be wrong: with few infected, or at a rate of exactly zero."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..arrays import Value
+from ..program.checks import initial_known
+from ..program.clock import at_times
+from ..program.nodes import Known, Node, evaluate, tabulate
+from ..program.program import Program, count_node
+from .held import middles
+
+# The most that one infected person may matter to a growing epidemic, for its pathwise gradient to be trusted.
+MOST_INFLUENCE = 0.06
+# Below this influence, fewer than one run in e^30 dies out by chance.
+_SAFE_INFLUENCE = 0.015
+_TOO_FEW = (
+    "The infected are few while they can still grow, so jax.grad through one stochastic run would be biased, perhaps "
+    "many times over. Use ss.expectation(model, fn, pars, key=key), whose gradient is unbiased at any count."
+)
+_FROM_NOBODY = (
+    "This differentiates by a value that would bring infection where there is none, so jax.grad through a stochastic "
+    "run would ignore that outbreaks die out and saturate. Take the gradient at a positive value, by ss.expectation."
+)
+_FROM_ZERO = (
+    "ss.expectation cannot differentiate by a value that makes a rate or a share exactly zero, since no run shows "
+    "what the events that it would start lead to. Take the gradient at a small positive value."
+)
+
+
+def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str, Value]:
+    shares = [block.share for course in program.courses for block in course.blocks if block.share]
+    return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)], alone=True)}
+
+
+def pathwise_faults(
+    program: Program, known: Callable[[Value], Known], infected: Callable[[Value], list[Value]]
+) -> dict[str, Value]:
+    """`infected(muted)` follows the expected path, so that a refusal hardly ever depends on a run's luck."""
+    paths = jax.vmap(infected)(jnp.arange(2.0))
+    most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
+    within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
+
+    def has_died_out() -> Value:
+        """In a run that does, the derivative of the infected who are not there goes on growing without limit."""
+        pairs = [
+            (plain.sum(within_place), run.sum(within_place))
+            for (plain, _), run in zip(paths, infected(None), strict=True)
+        ]
+        return jnp.stack(
+            [((run == 0) & (plain > jnp.maximum(lax.cummax(plain) / 2, 5))).any() for plain, run in pairs]
+        ).any()
+
+    def seeds(shift: Value) -> list[Value]:
+        start = initial_known(program, known(shift))
+        return [
+            jnp.stack([start[count_node(index, x, course.shape)] for x in course.infected]).sum((0, *within_place))
+            for index, course in enumerate(program.courses)
+            if course.infected
+        ]
+
+    infections = [flow.rate for flow in program.flows if flow.infects]
+    return {
+        _TOO_FEW: lax.cond(
+            (most > _SAFE_INFLUENCE) & (most <= MOST_INFLUENCE), has_died_out, lambda: most > MOST_INFLUENCE
+        ),
+        _FROM_NOBODY: _leaves_zero(program, known, infections, alone=False) | _starts_to_move(seeds),
+    }
+
+
+def influence(plain: Value, muted: Value) -> Value:
+    """The most that a group's infected change if one in each group passes nothing on.
+
+    It is a share of their number while that grows, and of its peak so far while it falls.
+    """
+    is_growing = plain[1:] >= plain[:-1]
+    scale = jnp.maximum(jnp.where(is_growing, plain[1:], lax.cummax(plain)[1:]), 1)
+    return (abs(plain - muted)[1:] / scale).max()
+
+
+def _starts_to_move(function: Callable[[Value], list[Value]]) -> Value:
+    """Whether any output is zero at 0, and has a slope there."""
+    values, slopes = jax.jvp(function, (jnp.zeros(()),), (jnp.ones(()),))
+    return jnp.any(jnp.array([((x == 0) & (abs(slope) > 0)).any() for x, slope in zip(values, slopes, strict=True)]))
+
+
+def _leaves_zero(program: Program, known: Callable[[Value], Known], nodes: Sequence[Node], alone: bool) -> Value:
+    """Whether one of these is zero but rising with the values, at some step.
+
+    It is tried with everyone in the first state and, with `alone`, at the starting counts and with everyone in each
+    other state in turn.
+    """
+    states = max(len(course.states) for course in program.courses)
+
+    def with_counts(pattern: Value) -> Value:
+        def values(shift: Value) -> list[Value]:
+            leaves = known(shift)
+            flows = {node: jnp.ones(node.shape) for node in program.nodes("flow")}
+            times = at_times(program, leaves, middles(program, 0, program.timeline.steps))
+            return tabulate(list(nodes), leaves | flows | _counts(program, dict(leaves), pattern), times)
+
+        return _starts_to_move(values)
+
+    return lax.map(with_counts, np.arange(-1, states) if alone else np.arange(1)).any()
+
+
+def _counts(program: Program, known: Known, pattern: Value) -> Known:
+    start, counts = initial_known(program, known), {}
+    for index, course in enumerate(program.courses):
+        for state in range(len(course.states)):
+            node = count_node(index, state, course.shape)
+            people = jnp.where(pattern < 0, start[node], evaluate(course.sizes, known) * (pattern == state))
+            counts[node] = lax.stop_gradient(people)
+    return counts
