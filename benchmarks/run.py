@@ -1,6 +1,6 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [import]. Exits with 1 if a target is missed or the answers differ.
+Usage: run.py [O-1] [O-16] [F-school] [S-16] [G] [import]. Exits with 1 if a target is missed or the answers differ.
 """
 
 import json
@@ -18,7 +18,15 @@ HERE = Path(__file__).parent
 # The peers are timed as they come, and again with XLA told to compile their loops whole.
 TUNED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"}
 ODE_TARGETS = {("run", "ms"): 2, ("gradient", "ms"): 5, ("sweep", "ms"): 1.5, ("gradient", "first_s"): 1}
-FIT_TARGET, IMPORT_TARGET = 6, 0.5
+FIT_TARGET, IMPORT_TARGET, BINOMIAL_TARGET = 6, 0.5, 6
+# The most time an event, as a multiple of rebop's for G-1 and of our own G-1 for the others.
+EVENT_TARGETS = {
+    "G-1": (["one"], 3),
+    "G-herds, weekly results": (["herds", "7"], 3),
+    "G-herds, daily results": (["herds", "1"], 3),
+    "G-mix, 20 groups": (["mixing", "20"], 10),
+    "G-mix, 100 groups": (["mixing", "100"], 30),
+}
 Row = tuple[list[str], bool]
 
 
@@ -63,6 +71,25 @@ def school() -> Iterator[Row]:
     yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
 
 
+def binomial() -> Iterator[Row]:
+    figures = sides("binomial_ours.py", "binomial_jax.py", 1e-3)
+    cells = [f"{each['ms']:.0f} ms ({each['cores']:.1f})" for each in figures]
+    yield row("S-16", cells, [each["ms"] / figures[0]["ms"] for each in figures[1:]], BINOMIAL_TARGET)
+
+
+def events() -> Iterator[Row]:
+    against = output("events_rebop.py")
+    for name, (arguments, most) in EVENT_TARGETS.items():
+        ours = output("events_ours.py", *arguments)
+        if name == "G-1" and not np.allclose(ours["answer"], against["answer"], rtol=2e-3):
+            sys.exit(f"The answers of events_ours.py and events_rebop.py differ: {ours['answer']}, {against['answer']}")
+        cells = [f"{each['ns']:.1f} ns an event ({each['cores']:.1f})" for each in (ours, against)]
+        ratio = ours["ns"] / against["ns"]
+        peer = cells[1] if name == "G-1" else "our G-1"
+        yield [name, cells[0], peer, "", f"{ratio:.1f}x the time", "", f"at most {most}x"], ratio <= most
+        against = ours if name == "G-1" else against
+
+
 def importing() -> Iterator[Row]:
     code = "import jax, equinox, time; t = time.perf_counter(); import starsim_jax; print(time.perf_counter() - t)"
     seconds = statistics.median(output("-c", code) for _ in range(5))
@@ -72,7 +99,14 @@ def importing() -> Iterator[Row]:
     )
 
 
-WORKLOADS = {"O-1": lambda: seir(1), "O-16": lambda: seir(16), "F-school": school, "import": importing}
+WORKLOADS = {
+    "O-1": lambda: seir(1),
+    "O-16": lambda: seir(16),
+    "F-school": school,
+    "S-16": binomial,
+    "G": events,
+    "import": importing,
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(WORKLOADS):

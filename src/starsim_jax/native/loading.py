@@ -16,7 +16,7 @@ from . import header, shared
 
 TARGET = "starsim_jax"
 # Each kernel's module, in the order of their numbers.
-KERNELS = {"binomial": "samplers", "gamma": "samplers", "gillespie": "events"}
+KERNELS = {"binomial": "samplers", "gamma": "samplers", "gillespie": "event_runs"}
 _CPYTHON = {
     shared.START_THREAD: "PyThread_start_new_thread",
     shared.NEW_LOCK: "PyThread_allocate_lock",

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
+from . import formulas, generator
 from .shared import INTERRUPTED, SYMBOL
 
 _WORD = ir.IntType(64)
@@ -29,6 +31,13 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     return compiled_with(forceinline=True)(function)
+
+
+# These are plain Python, since JAX runs them too.
+for _module in (formulas, generator):
+    for _function in vars(_module).values():
+        if getattr(_function, "__module__", None) == _module.__name__:
+            extending.register_jitable(error_model="numpy")(_function)
 
 
 def _pointer_to(item: Any) -> Any:
@@ -88,3 +97,9 @@ def invoke(_: Any, function: Any, arguments: Any) -> Any:
 @compiled
 def is_interrupted() -> bool:
     return _fresh_word(shared_address() + 8 * INTERRUPTED) != 0
+
+
+@compiled
+def pair(address: int, index: int) -> Any:
+    """Two 32-bit words as one number."""
+    return generator.joined(np.uint64(halves(address)[2 * index]), np.uint64(halves(address)[2 * index + 1]))

@@ -4,17 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from . import formulas, generator
 from .bridge import argument, lane_of, length, result
 from .formulas import NEGLIGIBLE, SMALL_VARIANCE
-from .machine import compiled, compiled_with, floats, halves, is_interrupted
-
-for _module in (formulas, generator):
-    for _function in vars(_module).values():
-        if getattr(_function, "__module__", None) == _module.__name__:
-            register_jitable(error_model="numpy")(_function)
+from .machine import compiled, compiled_with, floats, halves, is_interrupted, pair
 
 # Wichura's (1988) algorithm AS 241: numerator and denominator, highest power first, in three ranges.
 # fmt: off
@@ -119,12 +113,6 @@ def gamma_draw(shape: float, seed: Any) -> float:
         value, is_accepted = formulas.gamma_attempt(shape + (shape < 1), w, u, math.log)
         index += np.uint64(2)
     return value if shape >= 1 else value * generator.uniform(generator.child(seed, np.uint64(0))) ** (1 / shape)
-
-
-@compiled
-def pair(address: int, index: int) -> Any:
-    """Two 32-bit words as one number."""
-    return generator.joined(np.uint64(halves(address)[2 * index]), np.uint64(halves(address)[2 * index + 1]))
 
 
 @compiled

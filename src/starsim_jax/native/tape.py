@@ -23,7 +23,8 @@ PROPENSITIES, GROUPS, SOURCES, ROWS, DEST, IS_RELATIVE, ENTRY, SHIFT, AT_RISK, C
 LOSSES, GAINS, END, FIRST_UPDATE, LAST_UPDATE = range(10, 15)
 CHANNEL = 16
 
-# A copy between a register and a buffer, whose position moves on with the unit and, for a coefficient, the slot.
+# A copy between a register and a buffer, whose position moves on with the unit and with the slot or the record.
+# Outputs lie in tiles of TILE units, and their positions count from the start of the tile.
 REGISTER, LENGTH, POSITION, PER_UNIT, PER_SLOT = range(5)
 COPY = 5
 
@@ -32,7 +33,7 @@ COPY = 5
 REGISTERS, LOADED, COUNTERS, TOTALS, ONES, ONES_END, FULL_TAPE, MEMBERS, IS_INCREMENTAL = range(9)
 
 # The clock: the number of the first slot, in quarter steps, and how time is cut into slots of constant coefficients.
-FIRST_QUARTER, SLOTS_PER_STEP, SLOTS_PER_RECORD, IS_SCORED = range(4)
+FIRST_QUARTER, SLOTS_PER_STEP, SLOTS_PER_RECORD, IS_SCORED, TILE = range(5)
 # The limits.
 SLOT_LENGTH, EVENTS_LEFT, SLACK = range(3)
 # The ways to fail.

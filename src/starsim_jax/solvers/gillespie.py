@@ -1,9 +1,7 @@
 """The exact solver: JAX works out the coefficients, and one native call takes every event of the run."""
 
-import functools
-import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,129 +11,23 @@ from jax import lax
 from ..arrays import Value, varying_like, without_gradient
 from ..errors import checked_options
 from ..native import tape
-from ..native.call import Kernel
-from ..native.generator import address
 from ..program.clock import at_times
 from ..program.dynamics import add_flows, state_counts
 from ..program.nodes import Known, Varies, evaluate, tabulate, walk
 from ..program.notes import Remarks
 from ..program.program import Program, count_node, flow_node
-from ..settings import options, require_memory
-from .assembly import Assembly, Coefficient, assemble
+from ..settings import options
+from .assembly import Assembly, assemble
 from .base import Advanced, Start
+from .event_calls import Call, Taken, take_events
 from .held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
-from .moves import Mode, rounding_slack
+from .moves import Mode
 from .stochastic import RandomState, Stochastic, failure_of
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "
     "unbiased, or solver='tau' if the infected are many."
 )
-_FIRST_ONLY = "Under solver='gillespie', ss.expectation has first derivatives only. Use solver='tau' for higher ones."
-
-
-@dataclass(frozen=True)
-class Call:
-    """What is fixed about one native call: `slots` spans of constant coefficients, of which a step has `per_step`."""
-
-    program: Program
-    assembly: Assembly
-    slots: int
-    per_step: int
-    per_record: int
-
-    @property
-    def units(self) -> int:
-        return 1 if self.assembly.place is None else len(self.program.dimensions[self.assembly.place])
-
-    def by_unit(self, values: Value) -> Value:
-        """From (any, *groups) to (any, units or 1, groups within a unit)."""
-        values = values[:, None] if self.assembly.place is None else jnp.moveaxis(values, self.assembly.place + 1, 1)
-        return values.reshape((*values.shape[:2], -1))
-
-    def by_group(self, values: Value, shape: tuple[int, ...]) -> Value:
-        if (place := self.assembly.place) is None:
-            return values.reshape((-1, *shape))
-        return jnp.moveaxis(values.reshape((-1, shape[place], *shape[:place], *shape[place + 1 :])), 1, place + 1)
-
-    def table(self, coefficient: Coefficient, values: Value) -> Value:
-        """From a coefficient's values in each slot, or in one, to (slots or 1, units or 1, size)."""
-        if coefficient.shape is None:
-            return jnp.swapaxes(values, 1, 2).reshape(len(values), 1, -1)
-        values = values.reshape((len(values),) + (1,) * (len(coefficient.shape) + 1 - values.ndim) + values.shape[1:])
-        return self.by_unit(jnp.broadcast_to(values, np.broadcast_shapes(values.shape, coefficient.shape))).astype(
-            float
-        )
-
-
-class Taken(NamedTuple):
-    """`series` holds, for each record, the people in each (disease, state) and the events in each flow."""
-
-    counts: list[Value]
-    series: list[Value]
-    events: Value
-    failure: Value
-    log_chance: Value
-
-
-def _native(call: Call, is_scored: bool, key: Value, quarter: Value, allowed: Value, tables: Any, counts: Any) -> Any:
-    program, assembly, units, records = call.program, call.assembly, call.units, call.slots // call.per_record
-    starts = np.cumsum([0, *(table.size for table in tables)])
-    loads = [
-        (each.register, each.size, start, each.size * (x.shape[1] > 1), x[0].size * (len(x) > 1))
-        for each, x, start in zip(assembly.coefficients, tables, starts, strict=False)
-    ]
-    ends = np.cumsum([0, *(records * units * each.size for each in assembly.outputs.values())])
-    outputs = [
-        (x.offset, x.size, start, x.size, units * x.size)
-        for x, start in zip(assembly.outputs.values(), ends, strict=False)
-    ]
-    rows = [jnp.swapaxes(call.by_unit(each), 0, 1) for each in counts]
-    people = jnp.concatenate([each.reshape(units, -1) for each in rows], 1)
-    loaded, registers = (int(assembly.header[each]) for each in (tape.LOADED, tape.REGISTERS))
-    shapes = [people.shape, (ends[-1],), (2,), (registers * (1 + is_scored),), (call.slots, units, loaded * is_scored)]
-    what = f"A run of {call.slots:,} steps or quarter steps in {units:,} places"
-    require_memory(max(starts[-1] + sum(map(math.prod, shapes)), 0), what, "Use a larger dt or fewer groups")
-    if max(starts[-1], ends[-1]) >= 2**31:
-        raise MemoryError(f"{what} has more than 2^31 values. Take it in pieces, with model.advance.")
-    after, series, (events, failure), _, scores = Kernel(
-        "gillespie", tuple(jax.ShapeDtypeStruct(shape, people.dtype) for shape in shapes)
-    )(
-        key,
-        address(" ".join(program.courses[index].name for index in assembly.courses)),
-        jnp.array([quarter, min(call.per_step, call.slots), call.per_record, is_scored], jnp.int32),
-        jnp.array([program.timeline.dt / call.per_step, allowed, rounding_slack(program)], float),
-        jnp.concatenate([jnp.zeros(0), *(table.ravel() for table in tables)]),
-        people,
-        *(assembly.header, assembly.code, assembly.channels, assembly.table),
-        *(np.array(each, np.int32).reshape(-1, tape.COPY) for each in (loads, outputs)),
-    )
-    after = jnp.split(after, np.cumsum([x.size // units for x in counts])[:-1], 1)
-    after = [
-        call.by_group(jnp.swapaxes(x.reshape(y.shape), 0, 1), z.shape[1:])
-        for x, y, z in zip(after, rows, counts, strict=True)
-    ]
-    owners = [x[0] if isinstance(x, tuple) else program.flows[x].course for x in assembly.outputs]
-    series = [
-        call.by_group(x, program.courses[i].shape) for x, i in zip(jnp.split(series, ends[1:-1]), owners, strict=True)
-    ]
-    # Under vmap, JAX needs a value to be batched wherever its derivative is.
-    return Taken(after, series, events, failure, jnp.full(call.slots, 0 * events)), scores
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _take(call: Call, *args: Any) -> Taken:
-    """The events. Only their log chance has a derivative, which the kernel works out if it is asked for."""
-    return _native(call, False, *args)[0]
-
-
-@_take.defjvp
-def _scored(call: Call, primals: Any, tangents: Any) -> tuple[Taken, Taken]:
-    taken, scores = _native(call, True, *jax.tree.map(without_gradient(_FIRST_ONLY), primals))
-    slope = jnp.zeros(call.slots)
-    for each, tangent in zip(call.assembly.coefficients, tangents[3], strict=True):
-        slope += (scores[..., each.register : each.register + each.size] * tangent).sum((1, 2))
-    return taken, jax.tree.map(jnp.zeros_like, taken)._replace(log_chance=slope)
 
 
 @dataclass(frozen=True, init=False)
@@ -222,7 +114,7 @@ class gillespie(Stochastic):
 
         def take(call: Call, quarter: Value, allowed: Value, values: list[Value], counts: list[Value]) -> Taken:
             tables = [call.table(each, guard(x)) for each, x in zip(assembly.coefficients, values, strict=True)]
-            taken = _take(call, state.key, quarter, allowed, tables, counts)
+            taken = take_events(call, state.key, quarter, allowed, tables, counts)
             return lax.stop_gradient(taken)._replace(log_chance=taken.log_chance)
 
         if not assembly.holds_counts:

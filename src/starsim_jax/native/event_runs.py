@@ -1,0 +1,164 @@
+"""Whole runs of exact events: each unit in turn, through slots of constant coefficients."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import generator, tape
+from .bridge import argument, lane_of, length, result
+from .events import Engine, Progress, add_people, cross, next_uniform, total_propensity
+from .machine import compiled, floats, inlined, ints, pair
+from .registers import Machine, refresh
+from .tape import COPY
+
+KEY, NAME, CLOCK, LIMITS, COEFFICIENTS, COUNTS, HEADER, CODE, CHANNELS, TABLE, LOADS, OUTPUTS = range(12)
+NEW_COUNTS, SERIES, OUTCOME, SCRATCH, SCORES = range(5)
+
+
+class Task(NamedTuple):
+    """Pointers to what one run reads and writes, and how many of each there are."""
+
+    clock: Any
+    limits: Any
+    coefficients: Any
+    loads: Any
+    load_count: int
+    outputs: Any
+    output_count: int
+    scores: Any
+    slots: int
+    units: int
+
+
+@inlined
+def _load(v: Any, task: Task, unit: int, slot: int) -> bool:
+    """Copy in a slot's coefficients. Returns whether any changed, or it is the first slot."""
+    loads, coefficients, is_changed = task.loads, task.coefficients, slot == 0
+    for at in range(0, task.load_count * COPY, COPY):
+        if slot == 0 or loads[at + tape.PER_SLOT]:
+            position = loads[at + tape.POSITION] + unit * loads[at + tape.PER_UNIT] + slot * loads[at + tape.PER_SLOT]
+            for i in range(loads[at + tape.LENGTH]):
+                is_changed |= v[loads[at + tape.REGISTER] + i] != coefficients[position + i]
+                v[loads[at + tape.REGISTER] + i] = coefficients[position + i]
+    return is_changed
+
+
+@inlined
+def _record(engine: Engine, task: Task, series: Any, unit: int, record: int) -> None:
+    v, outputs = engine.machine.values, task.outputs
+    for at in range(0, task.output_count * COPY, COPY):
+        position = (
+            outputs[at + tape.POSITION] + unit * outputs[at + tape.PER_UNIT] + record * outputs[at + tape.PER_SLOT]
+        )
+        register, size = outputs[at + tape.REGISTER], outputs[at + tape.LENGTH]
+        # Most places have one group, for which a loop would cost more than the copy.
+        series[position] = v[register]
+        for i in range(1, size):
+            series[position + i] = v[register + i]
+    for i in range(engine.header[tape.COUNTERS], engine.header[tape.TOTALS]):
+        if v[i]:
+            v[i] = 0.0
+
+
+@compiled
+def _place_people(engine: Engine, counts: Any, first: int, size: int) -> None:
+    """Clear the registers, and add the people in each compartment to every register that counts them."""
+    v, table, header = engine.machine.values, engine.machine.table, engine.header
+    for i in range(header[tape.REGISTERS]):
+        v[i] = 1.0 * (header[tape.ONES] <= i < header[tape.ONES_END])
+    row, members, done = 0, header[tape.MEMBERS], 0
+    while done < size:
+        groups = table[table[members + row + 1]] - table[table[members + row]]
+        for group in range(groups):
+            add_people(
+                engine.machine, table[members + row], table[members + row + 1], group, counts[first + done + group]
+            )
+        row, done = row + 1, done + groups
+
+
+@compiled
+def _integers(frame: int, index: int, lane: int) -> Any:
+    return ints(lane_of(argument(frame, index), lane, 4))
+
+
+@compiled
+def _engine(frame: int, lane: int) -> Engine:
+    header, scratch = _integers(frame, HEADER, lane), lane_of(result(frame, SCRATCH), lane, 8)
+    code, table = _integers(frame, CODE, lane), _integers(frame, TABLE, lane)
+    machine = Machine(floats(scratch), code, table, floats(lane_of(argument(frame, LIMITS), lane, 8))[tape.SLACK])
+    channels, slopes = argument(frame, CHANNELS), floats(scratch + 8 * header[tape.REGISTERS])
+    is_scored = _integers(frame, CLOCK, lane)[tape.IS_SCORED] != 0
+    return Engine(machine, header, _integers(frame, CHANNELS, lane), length(channels, 1), slopes, is_scored)
+
+
+@compiled
+def _task(frame: int, lane: int) -> Task:
+    return Task(
+        _integers(frame, CLOCK, lane),
+        floats(lane_of(argument(frame, LIMITS), lane, 8)),
+        floats(lane_of(argument(frame, COEFFICIENTS), lane, 8)),
+        _integers(frame, LOADS, lane),
+        length(argument(frame, LOADS), 1),
+        _integers(frame, OUTPUTS, lane),
+        length(argument(frame, OUTPUTS), 1),
+        floats(lane_of(result(frame, SCORES), lane, 8)),
+        length(result(frame, SCORES), 1),
+        length(result(frame, SCORES), 2),
+    )
+
+
+@compiled
+def _run_unit(engine: Engine, task: Task, unit: int, series: Any, progress: Progress) -> Progress:
+    """One unit, through all the slots. After a failure nothing more happens, but every output is still written."""
+    v, header, clock, seed = engine.machine.values, engine.header, task.clock, progress.state
+    quarter, in_step, in_record, record = clock[tape.FIRST_QUARTER], 0, 0, 0
+    is_idle, is_seeded, in_tile, loaded = False, False, unit % clock[tape.TILE], header[tape.LOADED]
+    is_varying = False
+    for i in range(task.load_count):
+        is_varying |= task.loads[i * COPY + tape.PER_SLOT] != 0
+    for slot in range(task.slots):
+        is_changed = (slot == 0 or is_varying) and _load(v, task, unit, slot)
+        if is_changed or (in_step == 0 and header[tape.IS_INCREMENTAL] and not is_idle):
+            refresh(engine.machine, header[tape.FULL_TAPE])
+            is_idle = False
+        for i in range(header[tape.REGISTERS] * engine.is_scored):
+            engine.slopes[i] = 0.0
+        if (not is_idle or engine.is_scored) and not progress.failure:
+            if not is_seeded:
+                state, u = next_uniform(generator.child(seed, np.uint64(quarter)))
+                progress, is_seeded = Progress(state, -math.log(u), progress.allowed, 0), True
+            before, progress = progress.allowed, cross(engine, progress, task.limits[tape.SLOT_LENGTH])
+            is_idle = progress.allowed == before and total_propensity(engine) == 0
+        for i in range(loaded * engine.is_scored):
+            task.scores[(slot * task.units + unit) * loaded + i] = engine.slopes[i]
+        in_step, in_record = in_step + 1, in_record + 1
+        if in_step == clock[tape.SLOTS_PER_STEP]:
+            in_step, quarter, is_seeded = 0, quarter + 4, False
+        if in_record == clock[tape.SLOTS_PER_RECORD]:
+            _record(engine, task, series, in_tile, record)
+            in_record, record = 0, record + 1
+    return progress
+
+
+def gillespie_kernel(frame: int, first: int, stop: int) -> int:
+    """Whole runs. The outcome of each is its number of events and how it failed, if it did."""
+    size, tiles = length(argument(frame, COUNTS), 2), result(frame, SERIES)
+    for lane in range(first, stop):
+        engine, task = _engine(frame, lane), _task(frame, lane)
+        counts = floats(lane_of(argument(frame, COUNTS), lane, 8))
+        new_counts = floats(lane_of(result(frame, NEW_COUNTS), lane, 8))
+        key, name = pair(lane_of(argument(frame, KEY), lane, 4), 0), pair(lane_of(argument(frame, NAME), lane, 4), 0)
+        seed = generator.child(generator.scrambled(key), name)
+        allowed = limit = int(min(max(task.limits[tape.EVENTS_LEFT], 0), 2.0**62))
+        failure = 0
+        for unit in range(task.units):
+            _place_people(engine, counts, unit * size, size)
+            series = lane_of(tiles, lane, 8) + 8 * (unit // task.clock[tape.TILE]) * length(tiles, 2) * length(tiles, 3)
+            start = Progress(generator.child(seed, np.uint64(unit)), 0.0, allowed, failure)
+            _, _, allowed, failure = _run_unit(engine, task, unit, floats(series), start)
+            for i in range(size):
+                new_counts[unit * size + i] = engine.machine.values[engine.header[tape.LOADED] + i]
+        outcome = floats(lane_of(result(frame, OUTCOME), lane, 8))
+        outcome[0], outcome[1] = limit - allowed, failure
+    return 0
