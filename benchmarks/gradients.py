@@ -5,6 +5,7 @@ exact values are by dynamic programming for 60 whole steps, and from the jump ch
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -38,7 +39,17 @@ def exact_slope(is_whole: bool, people: int, seeds: int) -> float:
 def cells(means: np.ndarray, truth: float) -> str:
     """From the means of the batches: the bias with its standard error, and the spread of one run."""
     spread = means.std(ddof=1) / truth
-    return f"{means.mean() / truth - 1:+.1%} ± {spread / np.sqrt(BATCHES):.1%} | {spread * np.sqrt(BATCH):.1f}"
+    return f"{means.mean() / truth - 1:+.1%} ± {spread / np.sqrt(len(means)):.1%} | {spread * np.sqrt(BATCH):.1f}"
+
+
+def unless_refused(batch: Callable[[jax.Array], jax.Array], key: jax.Array) -> float | None:
+    try:
+        return float(batch(key))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "ss.expectation" not in str(error):
+            raise
+        print("A batch was refused.", file=sys.stderr)
+        return None
 
 
 def measure(solver: object, people: int, seeds: int) -> str:
@@ -50,7 +61,8 @@ def measure(solver: object, people: int, seeds: int) -> str:
     try:
         slope(0.4, keys[0])
         batch = jax.jit(lambda key: jax.vmap(slope, (None, 0))(0.4, jax.random.split(key, BATCH)).mean())
-        pathwise = cells(np.array(list(map(batch, keys))), truth)
+        passed = [mean for key in keys if (mean := unless_refused(batch, key)) is not None]
+        pathwise = cells(np.array(passed), truth).replace(" |", "* |" if len(passed) < BATCHES else " |")
     except ss.CapabilityError:
         pathwise = "refused | "
     unbiased = cells(np.array([scored(0.4, key) for key in keys]), truth)

@@ -35,6 +35,7 @@ def test_a_sweep_equals_its_single_runs_under_any_solver():
         np.testing.assert_allclose(swept.results["Rt"].values[:, 0], 2 * 498 / 500)
     assert swept.extinction().chance.shape == (5,) and swept.quantiles("I").shape == (5 * 61, 3)
     assert swept.to_df().query("run == 9").beta.unique() == 0.6
+    assert [text.get_text() for text in swept.plot("I").axes[0].get_legend().texts][-1] == "beta = 0.6, rate = 0.3"
 
 
 def test_keep_holds_only_what_is_asked_for(scenarios):
@@ -72,6 +73,31 @@ def test_differences_are_paired(scenarios):
     assert scenarios.diff().summarize().loc[("infection", "total"), "mean"] < 0
 
 
+def test_a_difference_of_peaks_is_between_the_peaks_even_of_diseases_with_other_names():
+    both = ss.parallel([ss.Sim(x, stop=60, solver="gillespie") for x in (ss.SIR(), ss.SEIR())], 4)
+    peaks = [results["I"].values.max(1).mean() for results in both.results.values()]
+    assert both.diff().summarize().loc[("I", "peak"), "mean"] == peaks[1] - peaks[0] < 0
+    assert list(both) == [0, 1] and len(both.plot().axes) == len(both.diff().plot().axes) == 5
+
+
+def test_imported_infections_count_towards_an_outbreak():
+    S, I, R = ss.states("S I R")
+    disease = ss.Disease(infection=S >> I @ 0.05 * I, imports=S >> I @ 0.001, recovery=I >> R @ 0.5)
+    runs = ss.parallel(ss.Sim(disease, total_pop=1000, stop=200, solver="gillespie"), 40)
+    assert runs.extinction().chance > 0 and runs.extinction(below=50).chance == 0
+
+
+def test_a_keep_function_sees_the_present_values_of_its_variables():
+    level = [-1]
+
+    def is_above(results):
+        return results["R"].values[-1] > level[0]
+
+    assert ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.all()
+    level[0] = 1e9
+    assert not ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.any()
+
+
 def test_quantiles_and_the_chance_of_extinction(scenarios):
     infected = scenarios.results["base"]["I"].values
     np.testing.assert_array_equal(
@@ -101,8 +127,7 @@ def test_a_failed_run_is_nan_with_a_warning_and_loses_no_other():
         swept = ss.parallel(sim(), pars=dict(beta=[0.3, -1, 0.5]), keep=lambda r: r["I"].values.max() > 0)
     np.testing.assert_array_equal(swept.results, [1, np.nan, 1])
     assert swept.ok.tolist() == [True, False, True]
-    with pytest.raises(ss.SolverError):
-        swept.extinction()
+    assert np.isnan(swept.extinction().chance)
     with pytest.raises(ss.SolverError, match="out of range"):
         ss.parallel(sim(), pars=dict(beta=[-1, -2]))
 
@@ -125,6 +150,10 @@ def test_too_much_is_refused_before_it_starts():
         (lambda: ss.parallel(sim(), pars=dict(beta=0.3)), ValueError, "list of values"),
         (lambda: ss.parallel(sim(), pars=dict(beta=[1, 2], rate=[1])), ValueError, "equally many"),
         (lambda: ss.parallel(sim(), keep="J"), ValueError, "Unknown result"),
+        (lambda: ss.parallel(sim(), keep=lambda r: float(r["I"].values[0])), TypeError, "jax.numpy"),
+        (lambda: ss.parallel([sim(), sim(pars=dict(beta=1))], pars=dict(beta=[1])), ValueError, "scenarios differ"),
+        (lambda: sim().gradient("R"), ss.CapabilityError, "infected are few"),
+        (lambda: sim().check_dt(n_runs=1), ValueError, "at least 10"),
         (lambda: ss.MultiSim(sim()).results, RuntimeError, "no results yet"),
         (lambda: ss.MultiSim(sim()).diff(), ValueError, "compares scenarios"),
     ],

@@ -325,8 +325,11 @@ def test_bad_rates_give_no_numbers(solver):
 def test_runs_past_a_limit_stop_and_say_what_to_do(monkeypatch):
     monkeypatch.setattr(ss.options, "max_events", 5000)
     assert ss.Sim(ss.SIR(), total_pop=2000, solver="gillespie").run().results.ok
+    larger = ss.Sim(ss.SIR(), solver="gillespie")
     with pytest.raises(ss.SolverError, match=r"stopped at 5,000 events.*'tau'"):
-        ss.Sim(ss.SIR(), solver="gillespie").run()
+        larger.run()
+    ss.options.max_events = 50_000
+    assert larger.run().results.ok
     with pytest.raises(ss.SolverError, match="too many to count exactly"):
         ss.Sim(ss.SIR(), total_pop=1e17, solver="binomial").run()
     with pytest.raises(ss.SolverError, match="substeps cannot follow"):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
 from .ensembles.batching import Job, Runs, read_keep, read_sweep, threads_for
-from .ensembles.summaries import Chance, extinction, figures_frame, quantile_frame, runs_frame
+from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
 from .errors import checked_options, unknown
 from .model.distributions import whole_number
 from .program.program import short_names
@@ -59,9 +59,14 @@ class MultiSim:
         """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
         models = [sim.model for sim in self.sims.values()]
         jobs = [Job(x, self.n_runs, read_sweep(x, self._sweep), read_keep(x, self._keep)) for x in models]
+        _refuse_overwriting(jobs)
         threads = threads_for(jobs)
         for line in dict.fromkeys(x for sim in self.sims.values() for x in sim.solver_lines()) if self.verbose else ():
             print(line)
+        if self.verbose and self.n_runs > 1 and not all(model.solver.is_random for model in models):
+            print(
+                "  note: an ODE's replicates are all the same; for chance, use solver='gillespie', 'tau' or 'binomial'"
+            )
         with workers("runs", sum(job.count for job in jobs), self.verbose, threads) as team:
             finished = dict(zip(self.sims, [job.run(team) for job in jobs], strict=True))
         if all((runs.status != OK).all() for runs in finished.values()):
@@ -104,6 +109,10 @@ class MultiSim:
         """One scenario."""
         return self._with({None: self._named(name)}, [name])
 
+    def __iter__(self) -> Iterator[Any]:
+        """The names of the scenarios."""
+        return (name for name in self.sims if name is not None)
+
     @property
     def results(self) -> Any:
         """The results, or what `keep` returned, with a leading axis of runs; for scenarios, a dict of them."""
@@ -138,6 +147,8 @@ class MultiSim:
         base = self._named(baseline)
 
         def less_baseline(runs: Runs) -> Runs:
+            if runs.model.solver.is_random and base.model.solver.is_random and runs.model.seed != base.model.seed:
+                warnings.warn("These scenarios differ in rand_seed, so their runs are not paired.", stacklevel=4)
             if isinstance(runs.results, Results):
                 results = Differences.between(runs.results, base.results)
             else:
@@ -161,7 +172,7 @@ class MultiSim:
 
         With a function for `keep`, it is what that returned, with the quantiles in place of the runs.
         """
-        if isinstance(q, str):
+        if isinstance(q, str) or (isinstance(q, list | tuple) and q and isinstance(q[0], str)):
             q, results = (0.05, 0.5, 0.95) if results is None else results, q
         tables = [quantile_frame(runs, q, results) for runs in self._runs.values()]
         return self._joined(tables, axis=1) if isinstance(self._first.results, Results) else self._each(tables)
@@ -188,11 +199,31 @@ class MultiSim:
         return frame if None in self.sims else frame.reset_index("scenario").reset_index(drop=True)
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
-        """Each result's median and 90% band over the runs, in a colour for each scenario."""
+        """Each result's median and 90% band over the runs, in a colour for each scenario and point of a sweep."""
         if not isinstance(self._first.results, Results):
             raise ValueError("keep= was a function, so there are no series to plot. Plot msim.results yourself.")
         data = [] if isinstance(self._first.results, Differences) else next(iter(self.sims.values())).comparisons()
-        return plot_scenarios({name: runs.results for name, runs in self._runs.items()}, data, results, by)
+        bands = {name: runs.results for name, runs in self._runs.items()}
+        if self._first.pars and self.n_runs > 1:
+            bands = {
+                label if name is None else f"{name}, {label}": each
+                for name, runs in self._runs.items()
+                for label, each in at_each_point(runs).items()
+            }
+        figure = plot_scenarios(bands, data, results, by)
+        if failed := sum((runs.status != OK).sum() for runs in self._runs.values()):
+            figure.suptitle(f"{failed:,} failed runs are left out")
+        return figure
+
+
+def _refuse_overwriting(jobs: list[Job]) -> None:
+    for name in jobs[0].sweep:
+        values = [job.model.pars[name] for job in jobs if name in job.sweep]
+        if not all(np.array_equal(each, values[0]) for each in values):
+            raise ValueError(
+                f"The scenarios differ in {name}, but pars= would give them all the same values of it. Make what "
+                "differs a factor of its own: beta=0.3 * ss.par(0.8, name='masks')."
+            )
 
 
 def parallel(sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, **options: Any) -> MultiSim:

@@ -18,6 +18,7 @@ from jax.extend.core import get_opaque_trace_state
 from .arrays import is_traced
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown
+from .guards import guarded
 from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
@@ -258,8 +259,9 @@ class Sim:
             self.init()
             rows = [("solver", f"{self.solver!s:<38} [{self._reason}]")]
             notes, plan = self.notes, self.model.solver.plan(lowered.program, functools.partial(_at_start, self.model))
-        except CapabilityError:
+        except CapabilityError as error:
             rows = [("solver", "none: the model cannot run as it stands")]
+            rows += [("solver", line.strip()) for line in str(error).splitlines()[1:]]
             notes, plan = [note.text for note in lowered.remarks.notes], "none"
         needs = lowered.remarks.needs_agents
         rows += [("solver", f"needs agents: {reason}") for reason in needs]
@@ -303,6 +305,9 @@ class Sim:
             return jnp.asarray(getattr(output, "values", output), float)
 
         model.raise_unless_ok(model().status)
+        if model.solver.is_random:
+            # Outside jit, a refusal is a plain exception.
+            jax.jvp(lambda values: guarded(*model.with_pars(values).seeded(None)).pars, (start,), (start,))
         outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
         slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
         return {
@@ -315,7 +320,10 @@ class Sim:
         A stochastic sim is run `n_runs` times at each step, and `error` is the standard error of the `change`.
         """
         timeline, solver = self.scenario.timeline, self.model.solver
-        runs, factor = whole_number(n_runs, "n_runs=") if solver.is_random else 1, whole_number(factor, "factor=")
+        runs, factor = (
+            whole_number(n_runs, "n_runs=", least=10) if solver.is_random else 1,
+            whole_number(factor, "factor="),
+        )
         if factor < 2:
             raise ValueError("factor= must be 2 or more.")
         finer = solver.for_finer_step(self.model.program, functools.partial(_at_start, self.model))

@@ -79,7 +79,8 @@ class Model(eqx.Module):
         """The model without its seed, so that a new one compiles nothing, and the words of the key that a run uses."""
         if not self.solver.is_random:
             return self, None
-        return dataclasses.replace(self, seed=0), key_words(self.seed if key is None else key)
+        model = dataclasses.replace(self, seed=0, solver=self.solver.with_current_limits())
+        return model, key_words(self.seed if key is None else key)
 
     def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
         """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
@@ -107,7 +108,7 @@ class Model(eqx.Module):
         steps = whole_number(steps, "steps")
         if not self.solver.is_random:
             return _advance(self, state, steps)
-        model = guarded(dataclasses.replace(self, pars=self.pars | state.pars, seed=0), state.solver.key)
+        model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.key))
         after, results = interruptibly(_advance, model, dataclasses.replace(state, pars={}), steps)
         return dataclasses.replace(after, pars=state.pars), results
 

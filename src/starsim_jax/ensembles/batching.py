@@ -1,6 +1,5 @@
 """Running a model many times: in batches that fit a memory budget, on threads, keeping only what is asked for."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ import numpy as np
 from ..arrays import Value, nan_unless
 from ..keys import key_words, replicate_keys
 from ..model.parameters import plain_value
+from ..model.units import Quantity
 from ..program.program import resolve, resolve_parameter
 from ..results.results import Results
 from ..results.series import as_arrays
@@ -56,7 +56,12 @@ def read_sweep(model: Model, pars: Any) -> dict[str, np.ndarray]:
         full = resolve_parameter(name, parameters)
         if full in sweep:
             raise ValueError(f"{full} is given twice, under two names.")
-        sweep[full] = np.asarray(plain_value(given, parameters[full].unit, name), float)
+        sweep[full] = np.asarray(
+            [plain_value(x, parameters[full].unit, name) for x in given]
+            if isinstance(given, list | tuple) and any(isinstance(x, Quantity) for x in given)
+            else plain_value(given, parameters[full].unit, name),
+            float,
+        )
         if not sweep[full].ndim or not len(sweep[full]):
             raise ValueError(f"pars= needs a list of values for {name}. To set one value, use sim.new(pars=...).")
     if len({len(values) for values in sweep.values()}) > 1:
@@ -68,11 +73,22 @@ def read_sweep(model: Model, pars: Any) -> dict[str, np.ndarray]:
     return sweep
 
 
+def _called(keep: Callable[[Results], Any], results: Results) -> Any:
+    try:
+        return keep(results)
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            "The function given as keep= runs under JAX, on one run's results. Write it with jax.numpy, and without "
+            "float(), NumPy or if."
+        ) from error
+
+
 def read_keep(model: Model, keep: Any) -> Keep:
     if keep is None or callable(keep):
-        return keep
+        # A new object is traced again, so that the function sees the present values of what it closes over.
+        return keep and functools.partial(_called, keep)
     names = [keep] if isinstance(keep, str) else list(keep) if isinstance(keep, list | tuple | set) else []
-    if not names:
+    if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"keep= takes the names of results, or a function of one run's results, not {keep!r}.")
     if any(name.rpartition(".")[2] == "Rt" for name in names):
         raise ValueError("Rt is worked out from every state. Keep it with a function: keep=lambda r: r['Rt'].values.")
@@ -84,7 +100,8 @@ def _fates(results: Results) -> dict[str, tuple[Value, Value]]:
     for index, course in enumerate(results.program.courses):
         if course.infected:
             infected = sum(results[f"{course.name}.{course.states[state]}"].values for state in course.infected)
-            events = {flow.event for flow in results.program.flows if flow.course == index and flow.infects}
+            entries = [x for x in results.program.flows if x.course == index and x.dest in course.infected]
+            events = {flow.event for flow in entries if flow.source not in course.infected and "." not in flow.event}
             infections = sum(results[f"{course.name}.{event}"].values.sum() for event in events)
             fates[course.name] = (
                 jnp.where(infected > 0, np.arange(len(results.t)) + 1, 0).max(),
@@ -117,7 +134,7 @@ class Job:
         wanted = max(min(_EFFICIENT_BATCH, self.count / 2), self.count / _ENOUGH_BATCHES, 1)
         # The size does not depend on the threads, so that they cannot change even the rounding of a run.
         self.size = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS * _COPIES / working), 1)))
-        self._unseeded = dataclasses.replace(model, seed=0)
+        self._unseeded = model.seeded(None)[0]
         self._traced = _batch.trace(self._unseeded, *self._inputs(0), keep)
         kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self._traced.out_info))
         self.numbers = self.count * (kept + 1 + sum(x[0].size for x in sweep.values()))

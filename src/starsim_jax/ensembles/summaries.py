@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import statistics
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 from ..errors import CapabilityError
 from ..model.timeline import ON_POINT
 from ..program.program import resolve, short_names
-from ..results.results import Results
+from ..results.differences import Differences
+from ..results.results import OK, Results
+from ..results.series import Series
 from .batching import Runs
 
 if TYPE_CHECKING:
@@ -48,10 +51,13 @@ def extinction(runs: Runs, disease: str | None, before: Any, below: float | None
     if not -ON_POINT <= position <= timeline.steps + ON_POINT:
         span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
         raise ValueError(f"before= is {timeline.label(time)}, outside the run, which is from {span}.")
-    runs.model.raise_unless_ok(runs.status)
     lasted, infections = runs.fates[resolve(disease or next(iter(runs.fates)), runs.fates, "disease")]
     is_gone = _by_point(runs, (lasted <= position + ON_POINT) & (infections < (np.inf if below is None else below)))
-    share, z = is_gone.mean(1), statistics.NormalDist().inv_cdf((1 + level) / 2)
+    # Leaving out failed runs would leave out the largest outbreaks.
+    share, z = (
+        np.where(_by_point(runs, runs.status == OK), is_gone, np.nan).mean(1),
+        statistics.NormalDist().inv_cdf((1 + level) / 2),
+    )
     weight = z * z / is_gone.shape[1]
     spread = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
     ends = [np.clip((share + weight / 2 + side * spread) / (1 + weight), 0, 1) for side in (-1, 1)]
@@ -81,6 +87,8 @@ def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
         else pd.Index(timeline.points, name="t")
     )
     index = pd.MultiIndex.from_product([pd.RangeIndex(points, name="point"), times]) if points > 1 else times
+    if isinstance(names, str) and names in (course.name for course in results.program.courses):
+        names = [name for name in results if name.startswith(f"{names}.")]
     frames = {
         name: pd.DataFrame(
             over_replicates(results[name]).reshape(-1, len(index)).T, index, pd.Index(_levels(q), name="quantile")
@@ -100,19 +108,30 @@ def _kept_columns(runs: Runs) -> dict[str, np.ndarray]:
     return columns
 
 
+def _figures(series: Series) -> dict[str, np.ndarray]:
+    values = np.asarray(series)
+    is_total = series.kind == "flow" and series.formula is None
+    return {"peak": values.max(1), "final": values[:, -1]} | ({"total": values.sum(1)} if is_total else {})
+
+
+def _figures_by_result(results: Results) -> dict[Any, np.ndarray]:
+    """Between scenarios, it is the difference of the peaks, not the peak of the difference."""
+    figures = {}
+    for full, short in short_names(results.keys()).items():
+        if isinstance(results, Differences):
+            own, base = _figures(results.own[full]), _figures(results.baseline[results.in_baseline(full)])
+            figures |= {(short, name): own[name] - base[name] for name in own if name in base}
+        else:
+            figures |= {(short, name): values for name, values in _figures(results[full]).items()}
+    return figures
+
+
 def figures_frame(runs: Runs) -> pd.DataFrame:
     import pandas as pd
 
-    figures: dict[Any, np.ndarray] = {}
-    if isinstance(runs.results, Results):
-        for full, short in short_names(runs.results.keys()).items():
-            series = runs.results[full]
-            values = np.asarray(series)
-            figures[short, "peak"], figures[short, "final"] = values.max(1), values[:, -1]
-            if series.kind == "flow" and series.formula is None:
-                figures[short, "total"] = values.sum(1)
+    figures = _figures_by_result(runs.results) if isinstance(runs.results, Results) else _kept_columns(runs)
     frames = []
-    for sample in _by_point(runs, np.stack(list((figures := figures or _kept_columns(runs)).values()), 1)):
+    for sample in _by_point(runs, np.stack(list(figures.values()), 1)):
         low, median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)
         error = sample.std(0, ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
         columns = {"mean": sample.mean(0), "error": error, "5%": low, "median": median, "95%": high}
@@ -130,4 +149,16 @@ def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
     short = short_names(runs.model.pars)
     for position, (name, values) in enumerate((name, x) for name, x in runs.pars.items() if x.ndim == 1):
         frame.insert(1 + position, f"pars.{short[name]}" if short[name] in frame else short[name], values[frame["run"]])
+    if runs.pars:
+        frame.insert(1, "point", frame["run"] // runs.replicates)
     return frame
+
+
+def at_each_point(runs: Runs) -> dict[str, Results]:
+    """The replicates at each point of a sweep, by a label of its values."""
+    short, points = short_names(runs.model.pars), {}
+    for point, first in enumerate(range(0, len(runs.status), runs.replicates)):
+        values = [f"{short[name]} = {x[first]:.4g}" for name, x in runs.pars.items() if x.ndim == 1]
+        label = ", ".join(values) if values and ", ".join(values) not in points else f"point {point}"
+        points[label] = jax.tree.map(operator.itemgetter(slice(first, first + runs.replicates)), runs.results)
+    return points

@@ -26,16 +26,29 @@ class Differences(Results):
             )
         fields: dict[str, Any] = {field.name: getattr(results, field.name) for field in dataclasses.fields(Results)}
         fields["status"] = np.where(results.ok, baseline.status, results.status)
-        return cls(**fields, baseline=baseline)
+        differences = cls(**fields, baseline=baseline)
+        if not differences.keys():
+            raise ValueError(f"The scenarios have no result in common: {results.keys()} and {baseline.keys()}.")
+        return differences
+
+    @property
+    def own(self) -> Results:
+        return Results(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Results)})
+
+    def in_baseline(self, name: str) -> str:
+        """The same result, or the one of that name in the baseline's only disease, if it is called otherwise."""
+        mine, theirs = self.program.courses, self.baseline.program.courses
+        module, _, short = name.partition(".")
+        return f"{theirs[0].name}.{short}" if len(mine) == len(theirs) == 1 and module == mine[0].name else name
 
     def keys(self) -> list[str]:
-        return [name for name in super().keys() if name in self.baseline.arrays]  # noqa: SIM118
+        return [name for name in super().keys() if self.in_baseline(name) in self.baseline.arrays]  # noqa: SIM118
 
     def __getitem__(self, name: str) -> Series:
-        own = Results(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Results)})[name]
+        own = self.own[name]
         if isinstance(own, DiseaseResults):
             return DiseaseResults(self, name)  # type: ignore[return-value]
-        return _less(own, self.baseline[own.name])
+        return _less(own, self.baseline[self.in_baseline(own.name)])
 
 
 def _moved_on(formula: Node, parts: int, factors: int) -> Node:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOUR = "#1f6fb2"
-MOST_PANELS = 48
+MOST_PANELS, MOST_COLOURS = 48, 10
 
 
 def panels(count: int) -> tuple[Figure, list[Any]]:
@@ -104,10 +104,9 @@ def draw_series(axes: Any, results: Results, series: Series, by: str | None = No
     if by is None:
         draw_runs(axes, x, np.asarray(series)[..., first:], *style)
     else:
-        values = np.asarray(series.by(by))
-        values = np.nanmedian(values.reshape(-1, *values.shape[-2:]), axis=0)[first:]
-        for level, column in zip(series.dimension(by).labels, values.T, strict=True):
-            axes.plot(x, column, label=as_text(f"{by} {level}"))
+        values = np.moveaxis(np.asarray(series.by(by)), -1, 0)[..., first:]
+        for index, (level, each) in enumerate(zip(series.dimension(by).labels, values, strict=True)):
+            draw_runs(axes, x, each, as_text(f"{by} {level}"), f"C{index}")
     if series.name.endswith(".Rt") and series.name not in short:
         axes.axhline(1, color="grey", lw=0.8, ls="--")
     finish(axes, timeline, short.get(series.name, series.name if len(results.program.courses) > 1 else "Rt"))
@@ -135,15 +134,16 @@ def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], na
     if None in scenarios:
         return plot_results(first, data, names, by)
     if by is not None:
+        raise ValueError("Groups cannot share the colours with scenarios or points. Plot one: msim[name].plot(by=...).")
+    if len(scenarios) > MOST_COLOURS:
         raise ValueError(
-            "Scenarios and groups cannot both have the colours. Plot one scenario: msim[name].plot(by=...)."
+            f"That would be {len(scenarios)} bands, and a plot has {MOST_COLOURS} colours. Use quantiles()."
         )
-    shared = [name for name in first if all(name in results.arrays for results in scenarios.values())]
+    known = [short_names(results.keys()).values() for results in scenarios.values()]
+    shared = [name for name in known[0] if all(name in each for each in known)]
     chosen = [names] if isinstance(names, str) else names or shared
     if not chosen:
-        raise ValueError(
-            "The scenarios have no result in common. Give their diseases the same name, or name the results."
-        )
+        raise ValueError("The scenarios have no result in common. Name the results to plot.")
     figure, axes = panels(len(chosen))
     for each, name in zip(axes, chosen, strict=True):
         for index, (label, results) in enumerate(scenarios.items()):

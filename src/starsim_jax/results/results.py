@@ -106,6 +106,10 @@ class Results(eqx.Module):
             series = self[full]
             if set(by) <= {dimension.name for dimension in series.dimensions}:
                 frame[full if short in frame else short] = np.asarray(series.by(*by)).ravel()
+        if len(frame.columns) == len(axes) + bool(self.program.timeline.origin):
+            raise ValueError(
+                f"No result is by {' and '.join(by)}. Scenarios' differences are so only if their levels match."
+            )
         return frame
 
 

@@ -56,6 +56,10 @@ class Solver(ABC):
         """A solver whose own steps shrink with `dt`."""
         return self
 
+    def with_current_limits(self) -> Self:
+        """This solver, with any limit that it takes from `ss.options` as that now stands."""
+        return self
+
     def adjusted(self, program: Program, known: Known) -> Known:
         """The values of the program's leaves, as this solver uses them."""
         return known

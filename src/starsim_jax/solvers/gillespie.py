@@ -45,8 +45,8 @@ class gillespie(Stochastic):
     def __init__(self) -> None:
         vars(self).update(mode=Mode.SAMPLED, most_events=float(options.max_events))
 
-    def settled(self, program: Program, start: Start) -> Self:
-        return type(self)()
+    def with_current_limits(self) -> Self:
+        return type(self)().in_mode(self.mode)
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         super().remark(program, start, remarks)
@@ -152,7 +152,7 @@ class gillespie(Stochastic):
         if failure != tape.TOO_MANY_EVENTS:
             return super().explain(failure)
         return (
-            f"The run stopped at {self.most_events:,.0f} events. Use solver='tau', which is close to exact at a cost "
+            f"The run stopped at {options.max_events:,.0f} events. Use solver='tau', which is close to exact at a cost "
             "that does not grow with them, or raise ss.options.max_events."
         )
 

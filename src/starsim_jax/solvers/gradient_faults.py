@@ -1,5 +1,6 @@
 """When the gradient of a random run would be wrong: with few infected, or at a rate of exactly zero."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -18,6 +19,8 @@ from .held import middles
 MOST_INFLUENCE = 0.06
 # Below this influence, fewer than one run in e^30 dies out by chance.
 _SAFE_INFLUENCE = 0.015
+# Where an epidemic has run its course, one person's transmission is worth a few people at most.
+_MOST_GHOSTS = 50
 _TOO_FEW = (
     "The infected are few while they can still grow, so jax.grad through one stochastic run would be biased, perhaps "
     "many times over. Use ss.expectation(model, fn, pars, key=key), whose gradient is unbiased at any count."
@@ -38,22 +41,18 @@ def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str,
 
 
 def pathwise_faults(
-    program: Program, known: Callable[[Value], Known], infected: Callable[[Value], list[Value]]
+    program: Program, known: Callable[[Value], Known], infected: Callable[[bool, Value], list[Value]]
 ) -> dict[str, Value]:
-    """`infected(muted)` follows the expected path, so that a refusal hardly ever depends on a run's luck."""
-    paths = jax.vmap(infected)(jnp.arange(2.0))
+    """`infected(is_expected, muted)` gives the infected. Going by the expected path, a refusal seldom depends on luck."""
+    paths = jax.vmap(functools.partial(infected, True))(jnp.arange(2.0))
     most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
     within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
 
-    def has_died_out() -> Value:
-        """In a run that does, the derivative of the infected who are not there goes on growing without limit."""
-        pairs = [
-            (plain.sum(within_place), run.sum(within_place))
-            for (plain, _), run in zip(paths, infected(None), strict=True)
-        ]
-        return jnp.stack(
-            [((run == 0) & (plain > jnp.maximum(lax.cummax(plain) / 2, 5))).any() for plain, run in pairs]
-        ).any()
+    def has_ghosts() -> Value:
+        """In a run that dies out while infection could spread, the derivative of the absent infected keeps growing."""
+        runs, slopes = jax.jvp(functools.partial(infected, False), (jnp.zeros(()),), (jnp.ones(()),))
+        pairs = [(run.sum(within_place), slope.sum(within_place)) for run, slope in zip(runs, slopes, strict=True)]
+        return jnp.stack([((run == 0) & (abs(slope) > _MOST_GHOSTS)).any() for run, slope in pairs]).any()
 
     def seeds(shift: Value) -> list[Value]:
         start = initial_known(program, known(shift))
@@ -66,7 +65,7 @@ def pathwise_faults(
     infections = [flow.rate for flow in program.flows if flow.infects]
     return {
         _TOO_FEW: lax.cond(
-            (most > _SAFE_INFLUENCE) & (most <= MOST_INFLUENCE), has_died_out, lambda: most > MOST_INFLUENCE
+            (most > _SAFE_INFLUENCE) & (most <= MOST_INFLUENCE), has_ghosts, lambda: most > MOST_INFLUENCE
         ),
         _FROM_NOBODY: _leaves_zero(program, known, infections, alone=False) | _starts_to_move(seeds),
     }

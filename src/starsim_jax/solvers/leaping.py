@@ -136,9 +136,9 @@ class Leaping(Stochastic):
             return super().gradient_faults(program, known, key)
         return pathwise_faults(program, known, functools.partial(self._infected, program, known(0.0), key))
 
-    def _infected(self, program: Program, known: Known, key: Value, muted: Value) -> list[Value]:
-        """For each disease, the infected by time and group: on the expected path or, if `muted` is None, in the run."""
-        solver = self if muted is None else self.in_mode(Mode.EXPECTED)
+    def _infected(self, program: Program, known: Known, key: Value, is_expected: bool, muted: Value) -> list[Value]:
+        """For each disease, the infected by time and group: on the expected path, or in the run."""
+        solver = self.in_mode(Mode.EXPECTED) if is_expected else self
         state = solver.init(program, at_start(program, dict(known)), key)
         people = solver.advance(program, known, state, 0, program.timeline.steps, True, muted).counts
         rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
