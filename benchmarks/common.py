@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -73,3 +74,16 @@ def time_events(run: Callable[[], object], events: int, answer: list[float]) -> 
     """Report an exact run, by its time for each event."""
     figures = measure(run)
     report(**figures, events=events, ns=1e6 * figures["ms"] / events, answer=answer)
+
+
+def time_runs(run: Callable[[int], Any], infected: Callable[[Any], float], runs: int) -> None:
+    """Report the median time of runs with different seeds, after one more, and the share that each infects."""
+    run(runs)
+    times, shares, began, cpu = [], [], time.perf_counter(), time.process_time()
+    for seed in range(runs):
+        start = time.perf_counter()
+        results = jax.block_until_ready(run(seed))
+        times.append(time.perf_counter() - start)
+        shares.append(infected(results))
+    cores = (time.process_time() - cpu) / (time.perf_counter() - began)
+    report(ms=1e3 * statistics.median(times), cores=cores, share=np.mean(shares), error=np.std(shares, ddof=1) / runs**0.5)

@@ -14,6 +14,7 @@ ORDER = [
     "workers",
     "model",
     "program",
+    "agents",
     "solvers",
     "results",
     "guards",

@@ -253,3 +253,23 @@ def test_a_gradient_outside_jit_and_vmap_is_the_same(solver):
 
     outside = jax.grad(lambda beta: jax.jit(jax.vmap(mean, (None, 0)))(beta, KEYS[:3]).sum())(0.4)
     np.testing.assert_allclose(outside, jax.jit(jax.vmap(jax.grad(mean), (None, 0)))(0.4, KEYS[:3]).sum(), rtol=1e-9)
+
+
+def test_a_branch_of_no_share_has_its_gradient():
+    A, B, C, D = ss.states("A B C D")
+    share = ss.par(0.0, name="share")
+    disease = ss.Disease(
+        entry=A >> B @ 0.3, common=ss.Transition(B, C, dur=2, p=1 - share), rare=ss.Transition(B, D, dur=4, p=share)
+    )
+    sim = ss.Sim(disease, total_pop=1e6, stop=6)
+    expected, found = (x.gradient("D", "share")["share"][-1] for x in (sim, sim.new(solver="tau")))
+    assert found == pytest.approx(expected, rel=0.02)
+
+
+def test_a_contact_that_is_zero_has_no_gradient():
+    places = dict(stratify=dict(place=dict(a=0.5, b=0.5)), networks=ss.contacts(place=np.eye(2)), stop=20, solver=WHOLE)
+    both, one = (ss.Sim(ss.SIR(init_n=ss.by(place=[500, x])), **places).model for x in (500, 0))
+    with pytest.raises(ss.CapabilityError, match="exactly zero"):
+        jax.grad(lambda x: ss.expectation(both, ever_infected, {"contacts": x}, n_runs=2))(np.eye(2))
+    with pytest.raises(ss.CapabilityError, match="infection where there is none"):
+        jax.grad(lambda x: ever_infected(one({"contacts": x})))(np.eye(2))

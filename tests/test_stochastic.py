@@ -379,3 +379,23 @@ def test_new_values_and_seeds_compile_nothing(compilations):
     before = len(compilations)
     ss.Sim(ss.SIR(beta=0.5), total_pop=500, stop=7, solver="gillespie", rand_seed=9).run()
     assert len(compilations) == before
+
+
+def test_values_that_need_more_stages_than_there_are_give_no_numbers():
+    model = ss.Sim(ss.SEIR(dur_exp=ss.lognormal(5, 2.5)), stop=30, solver="gillespie").model
+    assert (
+        jax.vmap(lambda x: model({"dur_exp": x}).ok)(jnp.array([5, 12, 1e6, jnp.nan])).tolist() == [True] + [False] * 3
+    )
+
+
+def test_the_substeps_follow_an_exit_from_infection_that_speeds_up():
+    S, I, R = ss.states("S I R")
+    disease = ss.Disease(infection=S >> I @ 0.3 * I, recovery=I >> R @ (0.1 + 10 * R.frac), init_prev=0.01)
+    sim = ss.Sim(disease, total_pop=1e8, stop=50)
+    np.testing.assert_allclose(*(x.run().results["R"].values[-1] for x in (sim.new(solver="binomial"), sim)), rtol=0.03)
+
+
+def test_rounding_favours_no_level():
+    sim = ss.Sim(ss.SIR(), stratify=dict(place=list(range(200)), sex=["f", "m"]), total_pop=2e4, stop=1, solver=WHOLE)
+    seeds = sim.run().results["I"].by("place", "sex").values[0]
+    assert (seeds.sum(1) == 1).all() and abs(seeds.sum(0) - 100).max() < 20

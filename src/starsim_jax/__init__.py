@@ -5,6 +5,7 @@ from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
 from .library import SEIR, SIR, SIS
+from .model.analyzers import uids
 from .model.conditions import person
 from .model.demography import birth, death, transfer
 from .model.disease import shares
@@ -27,6 +28,7 @@ from .model.distributions import (
 from .model.expressions import apply
 from .model.likelihoods import exact, likelihood
 from .model.mixing import MixingPool, RandomNet, contacts
+from .model.networks import StaticNet
 from .model.outcomes import outcome
 from .model.parameters import par
 from .model.transitions import State, Transition, dead, outside, states, stay, unborn
@@ -79,6 +81,7 @@ __all__ = [
     "SimData",
     "SolverError",
     "State",
+    "StaticNet",
     "Transition",
     "apply",
     "bernoulli",
@@ -133,6 +136,7 @@ __all__ = [
     "stay",
     "timeseries",
     "transfer",
+    "uids",
     "unborn",
     "uniform",
     "weeks",

@@ -1,7 +1,7 @@
 """Refusing a gradient that would be wrong, at the moment that it is asked for."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,12 +14,11 @@ from .errors import CapabilityError
 from .program.nodes import walk
 from .program.program import nodes_in
 
-Model = TypeVar("Model")
 
-
-def guarded(model: Model, key: Value) -> Model:
+def guarded(model: Any, key: Value) -> Any:
     """The same model. Differentiating through it raises if its solver finds fault with the gradient."""
-    return _identity(model, key) if any(map(is_traced, jax.tree.leaves(model))) else model
+    has_faults = model.program.agents is None and any(map(is_traced, jax.tree.leaves(model)))
+    return _identity(model, key) if has_faults else model
 
 
 @jax.custom_jvp

@@ -23,6 +23,7 @@ from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
 from .keys import checked_seed
+from .model.analyzers import read_analyzers
 from .model.demography import Demography
 from .model.dimensions import read_splits
 from .model.distributions import whole_number
@@ -32,26 +33,28 @@ from .model.timeline import Timeline
 from .program.description import describe_model, layout
 from .program.disease import Disease
 from .program.equations import printed
-from .program.lowering import Lowered, lower
+from .program.lowering import Lowered
 from .program.nodes import Known
 from .program.notes import Remarks
 from .program.program import resolve, short_names
 from .program.reproduction import at_start, with_declared_R0
+from .program.ties import built_ties
 from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.data import SimData
+from .results.infection_log import InfectionLog
 from .results.plots import plot_results
 from .results.results import Results
 from .settings import options
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
-from .solvers.choice import choose_solver, named_solver, refuse_approximations
+from .solvers.choice import choose_solver, lower_for, named_solver, refuse_approximations
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_UNAVAILABLE = ("people", "interventions", "analyzers", "connectors", "branching", "burn_in")
+_UNAVAILABLE = ("people", "interventions", "connectors", "branching", "burn_in")
 _NOT_TRACING = get_opaque_trace_state()
 
 
@@ -71,6 +74,7 @@ class Arguments:
     stratify: Any
     aging: bool
     demographics: Any
+    analyzers: Any
     data: SimData | None
     pars: Mapping[str, Any]
     approximations: str | None
@@ -103,6 +107,7 @@ class Sim:
         stratify: Mapping[str, Any] | None = None,
         aging: bool = False,
         demographics: Any = None,
+        analyzers: Any = None,
         data: Any = None,
         pars: Mapping[str, Any] | None = None,
         approximations: str | None = None,
@@ -176,7 +181,7 @@ class Sim:
     @property
     def lowered(self) -> Lowered:
         if self._lowered is None:
-            self._lowered = lower(self.scenario)
+            self._lowered = lower_for(self.pars.solver, self.scenario, self.pars.approximations == "error")
         return self._lowered
 
     def init(self) -> Self:
@@ -199,8 +204,11 @@ class Sim:
             self.comparisons()
             for text in lowered.remarks.warnings:
                 warnings.warn(text, stacklevel=2)
+            ties = jax.tree.map(
+                as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program), self._remarks)
+            )
             self.notes = [note.text for note in self._remarks.notes]
-            self._model = dataclasses.replace(model, solver=self.solver)
+            self._model = dataclasses.replace(model, solver=self.solver, ties=ties)
         return self
 
     def comparisons(self) -> list[Aligned]:
@@ -220,8 +228,10 @@ class Sim:
         if self.data is not None:
             aligned_for(self.lowered, self.data)
         self._say(self.solver_lines())
+        opening = self.model.solver.opening(self.model.program)
+        self._say([opening] if opening else [])
         self.run_quietly()
-        if not _holds_tracers(self.results):
+        if not _holds_tracers(self.results) and not opening and self.verbose:
             self._say(opening_lines(self.lowered, self.results))
             self._say(f"  note: {text}" for text in self.notes[len(self._remarks.notes) :])
         return self
@@ -229,6 +239,8 @@ class Sim:
     def run_quietly(self) -> Self:
         """`run()`, without printing anything."""
         results = self.model()
+        while larger := self.model.with_more_room(results.status):
+            self._model, self.solver, results = larger, larger.solver, larger()
         self.model.raise_unless_ok(results.status)
         self._results = results
         after = [] if _holds_tracers(results) or self.model.solver.is_random else small_count_notes(results)
@@ -252,6 +264,12 @@ class Sim:
             raise RuntimeError("The sim has no results yet. Call sim.run() first.")
         return self._results
 
+    @property
+    def infection_log(self) -> InfectionLog:
+        """Who infected whom, for a sim with analyzers='infection_log'."""
+        ids = self.scenario.nodes.ids
+        return self.results.infection_log.named(None if ids is None else list(ids))
+
     def describe(self) -> str:
         """Print, and return, what the model is, how it would be run, and why."""
         lowered = self.lowered
@@ -264,10 +282,15 @@ class Sim:
             rows += [("solver", line.strip()) for line in str(error).splitlines()[1:]]
             notes, plan = [note.text for note in lowered.remarks.notes], "none"
         needs = lowered.remarks.needs_agents
-        rows += [("solver", f"needs agents: {reason}") for reason in needs]
+        rows += [("solver", f"{reason.part}: {reason.text}") for reason in needs]
         if self.pars.solver != "auto":
-            choice = "need agents" if needs else "choose ode: every part has a compartmental form"
-            rows.append(("solver", f"'auto' would {'refuse ss.noise' if lowered.program.nodes('noise') else choice}"))
+            choice = "choose abm" if needs else "choose ode: every part has a compartmental form"
+            rows.append(
+                (
+                    "solver",
+                    f"'auto' would {'refuse ss.noise' if lowered.program.nodes('noise') and not needs else choice}",
+                )
+            )
         calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
         rows += [*describe_model(lowered), *(("notes", text) for text in notes), ("plan", plan + calls)]
         return printed(layout(rows))
@@ -386,8 +409,9 @@ def _scenario(arguments: Arguments) -> Scenario:
         read_splits(arguments.stratify),
         arguments.aging,
         arguments.total_pop,
-        arguments.n_agents,
+        None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents="),
         arguments.pars,
+        read_analyzers(arguments.analyzers),
     )
 
 

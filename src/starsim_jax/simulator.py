@@ -25,7 +25,7 @@ from .program.checks import first_failure
 from .program.clock import at_time
 from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, resolve, resolve_parameter
+from .program.program import Program, resolve_parameter, ties_node
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, Results
@@ -56,7 +56,7 @@ class Model(eqx.Module):
 
     `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
     and the weights of a neural network. The program and the solver are static, as is the `seed` that a stochastic
-    model uses if it is given no key.
+    model uses if it is given no key. `ties` holds the static networks of a model of agents.
     """
 
     pars: dict[str, Array]
@@ -64,6 +64,7 @@ class Model(eqx.Module):
     program: Program = eqx.field(static=True)
     solver: Solver = eqx.field(static=True)
     seed: int = eqx.field(static=True, default=0)
+    ties: tuple[Any, ...] = ()
 
     # By identity, so that `jax.jit(model)` works.
     __hash__ = object.__hash__
@@ -114,10 +115,7 @@ class Model(eqx.Module):
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
         """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
-        names = [course.name for course in self.program.courses]
-        if disease is None and len(names) > 1:
-            raise ValueError(f"Say whose R0, with disease=: {' or '.join(map(repr, names))}.")
-        return _R0(self.with_pars(pars), names.index(resolve(disease or names[0], names, "disease")))
+        return _R0(self.with_pars(pars), self.program.course_named(disease))
 
     def problem(self, status: int) -> str:
         """In words, why results with this `status` are not `ok`."""
@@ -132,7 +130,16 @@ class Model(eqx.Module):
         return self.known_from(self.program.bind({**self.pars, **(overrides or {})}, self.constants))
 
     def known_from(self, leaves: Known) -> Known:
-        return self.solver.adjusted(self.program, with_declared_R0(self.program, leaves))
+        known = self.solver.adjusted(self.program, with_declared_R0(self.program, leaves))
+        return known | {ties_node(index): ties for index, ties in enumerate(self.ties)}
+
+    def with_more_room(self, status: Value) -> Model | None:
+        """A copy that has room for what these runs failed for want of, if there is such a thing."""
+        known = known_value(status)
+        for failure in () if known is None else np.unique(PAST_STOP - known[known < PAST_STOP]):
+            if solver := self.solver.enlarged(self.program, int(failure)):
+                return dataclasses.replace(self, solver=solver)
+        return None
 
     def raise_unless_ok(self, status: Value) -> None:
         """Raise for the first of these statuses that is a failure, unless they are traced."""
@@ -147,7 +154,9 @@ def run_size(model: Model) -> int:
     groups = [
         math.prod(len(program.dimensions[axis]) for axis in each.axes) * len(each.parts) for each in program.readouts
     ]
-    return (program.timeline.steps + 1) * (sum(groups) + 1) + sum(map(np.size, jax.tree.leaves(model)))
+    return (program.timeline.steps + 1) * (sum(groups) + 1) + sum(
+        map(np.size, jax.tree.leaves((model.pars, model.constants)))
+    )
 
 
 def as_leaf(value: Value) -> Array:
@@ -171,7 +180,8 @@ def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> Run
 
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
-    return _init(model, pars, model.known(pars), key)
+    state = _init(model, pars, model.known(pars), key)
+    return dataclasses.replace(state, solver=model.solver.resumable(model.program, state.solver))
 
 
 @jax.jit
@@ -218,7 +228,15 @@ def _steps(
         columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
     times = timeline.start + timeline.dt * indices
     arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
-    results = Results(jnp.asarray(times, float), status, arrays, model.pars | state.pars, model.constants, program)
+    results = Results(
+        jnp.asarray(times, float),
+        status,
+        arrays,
+        model.pars | state.pars,
+        model.constants,
+        program,
+        model.solver.records(advanced.state),
+    )
     return RunState(state.step + steps, status, advanced.state, pending, state.pars), results, advanced.log_chance
 
 
@@ -246,6 +264,7 @@ def _in_chunks(
     if length == steps:
         state, outputs = chunk(steps, state, first)
     else:
+        state = model.solver.resumable(program, state)
         each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
         starts = first + length * jnp.arange(steps // length)
         state, outputs = jax.lax.scan(

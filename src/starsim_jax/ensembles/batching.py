@@ -92,7 +92,9 @@ def read_keep(model: Model, keep: Any) -> Keep:
         raise TypeError(f"keep= takes the names of results, or a function of one run's results, not {keep!r}.")
     if any(name.rpartition(".")[2] == "Rt" for name in names):
         raise ValueError("Rt is worked out from every state. Keep it with a function: keep=lambda r: r['Rt'].values.")
-    return tuple(resolve(name, (each.full_name for each in model.program.readouts), "result") for name in names)
+    plan, known = model.program.agents, [each.full_name for each in model.program.readouts]
+    known += [] if plan is None else ["modes", "infection_log"][: 1 + plan.has_log]
+    return tuple(resolve(name, known, "result") for name in names)
 
 
 def _fates(results: Results) -> dict[str, tuple[Value, Value]]:
@@ -118,7 +120,10 @@ def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any
             # A function such as `peak > 100` would turn a failed run's NaN into a plausible answer.
             kept = jax.tree.map(functools.partial(nan_unless, results.ok), as_arrays(keep(results)))
         else:
-            kept = {name: results.arrays[name] for name in keep or results.arrays}
+            kept = [
+                {x: y for x, y in each.items() if keep is None or x in keep}
+                for each in (results.arrays, results.records)
+            ]
         return kept, results.status, _fates(results) if model.solver.is_random else {}
 
     return jax.vmap(one)(pars, keys)
@@ -130,15 +135,15 @@ class Job:
     def __init__(self, model: Model, replicates: int, sweep: Mapping[str, np.ndarray], keep: Keep) -> None:
         self.model, self.replicates, self.sweep, self.keep = model, replicates, sweep, keep
         self.count = replicates * max(map(len, sweep.values()), default=1)
-        working = _COPIES * run_size(model)
+        working, besides = _COPIES * run_size(model), model.solver.working_numbers(model.program)
         wanted = max(min(_EFFICIENT_BATCH, self.count / 2), self.count / _ENOUGH_BATCHES, 1)
         # The size does not depend on the threads, so that they cannot change even the rounding of a run.
-        self.size = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS * _COPIES / working), 1)))
+        self.size = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS * _COPIES / (working + besides)), 1)))
         self._unseeded = model.seeded(None)[0]
         self._traced = _batch.trace(self._unseeded, *self._inputs(0), keep)
         kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self._traced.out_info))
         self.numbers = self.count * (kept + 1 + sum(x[0].size for x in sweep.values()))
-        self.working = working * self.size
+        self.working = (working + besides) * self.size
 
     def _inputs(self, first: int, size: int | None = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The last batch is filled out by repeating its last run."""
@@ -162,11 +167,16 @@ class Job:
 
         team.map(fill, range(0, self.count, self.size))
         kept, status, fates = outputs
+        if larger := self.model.with_more_room(status):
+            team.tick(-self.count)
+            again = Job(larger, self.replicates, self.sweep, self.keep)
+            threads_for([again])
+            return again.run(team)
         pars, keys = self._inputs(0, self.count)
         results = kept if callable(self.keep) else self._as_results(kept, status, pars)
         return Runs(self.model, results, status, fates, pars, keys, self.replicates)
 
-    def _as_results(self, arrays: dict[str, Any], status: np.ndarray, pars: dict[str, np.ndarray]) -> Results:
+    def _as_results(self, kept: list[dict[str, Any]], status: np.ndarray, pars: dict[str, np.ndarray]) -> Results:
         model = self.model
 
         def for_each_run(value: Value) -> np.ndarray:
@@ -178,7 +188,7 @@ class Job:
                 swept.reshape(swept.shape + (1,) * (values[name].ndim - swept.ndim)), values[name].shape
             )
         t, constants = for_each_run(model.program.timeline.points), tuple(map(for_each_run, model.constants))
-        return Results(t, status, arrays, values, constants, model.program)  # type: ignore[arg-type]
+        return Results(t, status, kept[0], values, constants, model.program, kept[1])  # type: ignore[arg-type]
 
 
 def threads_for(jobs: list[Job]) -> int:

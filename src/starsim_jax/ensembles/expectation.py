@@ -47,12 +47,14 @@ def expectation(
     if not callable(fn):
         raise TypeError(f"fn must be a function of the results, such as lambda r: r['R'].values[-1], not {fn!r}.")
     n_runs, model = whole_number(n_runs, "n_runs="), model.with_pars(pars)
-    if not isinstance(model.solver, Stochastic):
+    if not model.solver.is_random:
         results = model()
         model.raise_unless_ok(results.status)
         return jax.tree.map(lambda value: nan_unless(results.ok, value), as_arrays(fn(results)))
     require_memory(_COPIES * n_runs * run_size(model), f"{n_runs:,} runs", "Average several calls with fewer n_runs=")
-    model, key = dataclasses.replace(model, solver=model.solver.in_mode(Mode.SCORED)).seeded(key)
+    if isinstance(model.solver, Stochastic):
+        model = dataclasses.replace(model, solver=model.solver.in_mode(Mode.SCORED))
+    model, key = model.seeded(key)
     # An even number, so that each half can be the other's baseline.
     results, log_chances = interruptibly(
         scored_runs, guarded(model, key), replicate_keys(key, np.arange(n_runs + n_runs % 2))

@@ -116,7 +116,7 @@ def _figures(series: Series) -> dict[str, np.ndarray]:
 
 def _figures_by_result(results: Results) -> dict[Any, np.ndarray]:
     """Between scenarios, it is the difference of the peaks, not the peak of the difference."""
-    figures = {}
+    figures: dict[Any, np.ndarray] = {}
     for full, short in short_names(results.keys()).items():
         if isinstance(results, Differences):
             own, base = _figures(results.own[full]), _figures(results.baseline[results.in_baseline(full)])

@@ -30,7 +30,7 @@ class MixingPool(Network):
 
 
 class RandomNet(MixingPool):
-    """Contacts between individuals, drawn again each step. The ODE approximates it by a pool of everyone."""
+    """Ties between agents in one place, `n_contacts` each, drawn again every step. `beta` is the hazard along one."""
 
     @checked_options("ss.RandomNet", unavailable=("dur",))
     def __init__(self, n_contacts: Any = 10.0, name: str = "randomnet") -> None:

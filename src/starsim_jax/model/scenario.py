@@ -1,5 +1,6 @@
 """Everything that a sim declares, gathered and checked, ready to be lowered."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from .demography import Demography
 from .dimensions import Split
 from .disease import DiseaseDeclaration
 from .mixing import Network
+from .networks import Nodes, nodes_of
 from .timeline import Timeline
 
 
@@ -22,6 +24,8 @@ class Scenario:
     total_pop: Any = None
     n_agents: Any = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    analyzers: tuple[str, ...] = ()
+    as_agents: bool = False
 
     def __post_init__(self) -> None:
         if not self.diseases:
@@ -30,3 +34,7 @@ class Scenario:
         names += [event.name for event in self.demography]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"Two parts of the sim are named {repeated!r}. Give each its own name=.")
+
+    @functools.cached_property
+    def nodes(self) -> Nodes:
+        return nodes_of(self.networks, self.n_agents)

@@ -55,19 +55,23 @@ class Table:
     decimal: str | None
     dayfirst: bool | None = None
     has_positional_header: bool = False
+    header_line: int = 0
 
     @property
     def header_is_numbers(self) -> bool:
         return all(map(_marks, self.header))
 
     def without_header(self) -> "Table":
-        return replace(self, rows=[self.header, *self.rows], lines=[self.lines[0] - 1, *self.lines])
+        return replace(self, rows=[self.header, *self.rows], lines=[self.header_line, *self.lines])
 
     def where(self, row: int, column: int) -> str:
         return f"{self.name}, row {self.lines[row]}, column {self.header[column]!r}"
 
     def text(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
+
+    def is_number(self, cell: str) -> bool:
+        return bool(_marks(cell))
 
     def is_numbers(self, column: int) -> bool:
         return all(_marks(cell) for cell in self.text(column) if cell.lower() not in MISSING)
@@ -140,8 +144,12 @@ def read_table(
     encoding: str = "utf-8-sig",
     skiprows: int = 0,
     keep_index: bool = False,
+    is_list: bool = False,
 ) -> Table:
-    """A file, a data frame or a dict of columns. The options settle what the contents leave open."""
+    """A file, a data frame or a dict of columns. The options settle what the contents leave open.
+
+    With `is_list`, every row is alike, need hold no number, and may be split by spaces; the first stands as the header.
+    """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
     if not isinstance(source, str | os.PathLike):
@@ -156,8 +164,12 @@ def read_table(
         raise ValueError(f"{path.name} is not {encoding} text. Save it as 'CSV UTF-8', or give encoding=.")
     candidates = {mark: _split(text, mark, skiprows, path.name) for mark in ([sep] if sep else "\t;|,")}
     sep = max(candidates, key=lambda mark: _fit(candidates[mark]))
-    lines, header, rows = _body(candidates[sep], path.name)
-    return Table(path.name, header, rows, lines, decimal or _decimal_mark([header, *rows], sep), dayfirst)
+    spaced = _split(text, " ", skiprows, path.name) if is_list else []
+    found = candidates[sep] if 2 * _fit(candidates[sep]) >= _fit(spaced) else spaced
+    top = _list_top(found, path.name) if is_list else _table_top(found, path.name)
+    lines, header, rows = _body(found, top, path.name)
+    decimal = decimal or _decimal_mark([header, *rows], sep)
+    return Table(path.name, header, rows, lines, decimal, dayfirst, header_line=found[top][0])
 
 
 def _split(text: str, sep: str, skiprows: int, name: str) -> list[tuple[int, list[str]]]:
@@ -175,17 +187,28 @@ def _fit(rows: list[tuple[int, list[str]]]) -> int:
     return max(Counter(len(row) for _, row in rows if len(row) > 1).values(), default=0)
 
 
-def _body(rows: list[tuple[int, list[str]]], name: str) -> tuple[list[int], list[str], list[list[str]]]:
-    """The header and the rows under it, without titles above, notes below, or empty columns."""
+def _list_top(rows: list[tuple[int, list[str]]], name: str) -> int:
+    """The first row that is as wide as most are."""
+    filled = [sum(map(bool, row)) for _, row in rows]
+    for width, _ in Counter(each for each in reversed(filled) if each > 1).most_common(1):
+        return filled.index(width)
+    raise ValueError(f"{name} holds no list: it needs rows of at least two cells.")
+
+
+def _table_top(rows: list[tuple[int, list[str]]], name: str) -> int:
     wide = [i for i, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1]
     numeric = [i for i in wide[1:] if any(map(_marks, rows[i][1]))]
     if not numeric:
         raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
     filled = [sum(map(bool, row)) for _, row in rows]
     # A title has fewer cells than the header under it, which may have an empty corner.
-    top = next(i for i in wide if filled[i] >= max(filled[i : numeric[0] + 1]) - 1 and not _is_title(rows, i))
+    return next(i for i in wide if filled[i] >= max(filled[i : numeric[0] + 1]) - 1 and not _is_title(rows, i))
+
+
+def _body(rows: list[tuple[int, list[str]]], top: int, name: str) -> tuple[list[int], list[str], list[list[str]]]:
+    """The header at `top` and the rows under it, without notes below or empty columns."""
     end = len(rows)
-    while filled[end - 1] == 1 and end - 1 > wide[-1] and not rows[end - 1][1][0][:1].isdigit() and rows[end - 1][1][0]:
+    while sum(map(bool, rows[end - 1][1])) == 1 and not rows[end - 1][1][0][:1].isdigit() and rows[end - 1][1][0]:
         end -= 1
     header, body = rows[top][1], rows[top + 1 : end]
     for line, row in body:

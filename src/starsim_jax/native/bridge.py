@@ -7,7 +7,7 @@ frame and a range of lanes. The call's attributes are `grain`, the lanes worth a
 import numpy as np
 
 from . import header, shared
-from .machine import as_word, atomic_add, compiled, ints, invoke, shared_address, words
+from .machine import as_word, atomic_add, compiled, ints, invoke, keep_alive, shared_address, words
 
 # The words of a job, which its threads share.
 _FRAME, _KERNEL, _LANES, _GRAIN, _NEXT, _WORKING, _LOCK = range(7)
@@ -84,8 +84,8 @@ def _share_out(frame: int, kernel: int, lanes: int, grain: int, helpers: int) ->
         invoke(common[shared.ACQUIRE], (lock, as_word(1)))
     if lock:
         invoke(common[shared.FREE_LOCK], (lock,))
-    # Reading the job keeps Numba from freeing it while the helpers use it.
-    return job[_WORKING]
+    keep_alive(job)
+    return 0
 
 
 def handler(frame: int) -> int:

@@ -9,7 +9,7 @@ from . import generator, tape
 from .bridge import argument, lane_of, length, result
 from .events import Engine, Progress, add_people, cross, next_uniform, total_propensity
 from .machine import compiled, floats, inlined, ints, pair
-from .registers import Machine, refresh
+from .registers import Machine, load, refresh
 from .tape import COPY
 
 KEY, NAME, CLOCK, LIMITS, COEFFICIENTS, COUNTS, HEADER, CODE, CHANNELS, TABLE, LOADS, OUTPUTS = range(12)
@@ -29,19 +29,6 @@ class Task(NamedTuple):
     scores: Any
     slots: int
     units: int
-
-
-@inlined
-def _load(v: Any, task: Task, unit: int, slot: int) -> bool:
-    """Copy in a slot's coefficients. Returns whether any changed, or it is the first slot."""
-    loads, coefficients, is_changed = task.loads, task.coefficients, slot == 0
-    for at in range(0, task.load_count * COPY, COPY):
-        if slot == 0 or loads[at + tape.PER_SLOT]:
-            position = loads[at + tape.POSITION] + unit * loads[at + tape.PER_UNIT] + slot * loads[at + tape.PER_SLOT]
-            for i in range(loads[at + tape.LENGTH]):
-                is_changed |= v[loads[at + tape.REGISTER] + i] != coefficients[position + i]
-                v[loads[at + tape.REGISTER] + i] = coefficients[position + i]
-    return is_changed
 
 
 @inlined
@@ -118,7 +105,7 @@ def _run_unit(engine: Engine, task: Task, unit: int, series: Any, progress: Prog
     for i in range(task.load_count):
         is_varying |= task.loads[i * COPY + tape.PER_SLOT] != 0
     for slot in range(task.slots):
-        is_changed = (slot == 0 or is_varying) and _load(v, task, unit, slot)
+        is_changed = (slot == 0 or is_varying) and load(v, task.loads, task.load_count, task.coefficients, unit, slot)
         if is_changed or (in_step == 0 and header[tape.IS_INCREMENTAL] and not is_idle):
             refresh(engine.machine, header[tape.FULL_TAPE])
             is_idle = False

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import inspect
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,12 @@ from . import header, shared
 
 TARGET = "starsim_jax"
 # Each kernel's module, in the order of their numbers.
-KERNELS = {"binomial": "samplers", "gamma": "samplers", "gillespie": "event_runs"}
+KERNELS = {
+    "binomial": "native.samplers",
+    "gamma": "native.samplers",
+    "gillespie": "native.event_runs",
+    "agents": "agents.steps",
+}
 _CPYTHON = {
     shared.START_THREAD: "PyThread_start_new_thread",
     shared.NEW_LOCK: "PyThread_allocate_lock",
@@ -30,9 +36,16 @@ _LOADING = threading.Lock()
 
 
 def compile() -> None:
-    """Compile the stochastic solvers' native code now, into the cache on disk, so that no run has to."""
+    """Compile all the native code now, into the cache on disk, so that no run has to."""
     for name in KERNELS:
         load(name)
+    callable_from_python("native.graphs", "neighbour_lists")
+
+
+def callable_from_python(module: str, name: str) -> Callable[..., int]:
+    """A function of whole numbers and addresses, compiled and cached as the kernels are."""
+    with _LOADING:
+        return _c_function(module, name).ctypes
 
 
 def load(name: str) -> int:
@@ -54,14 +67,14 @@ def _register() -> None:
     for word, name in _CPYTHON.items():
         shared.WORDS[word] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
     binding.add_symbol(shared.SYMBOL, ctypes.addressof(shared.WORDS))
-    shared.WORDS[shared.HELPER] = _c_function("bridge", "helper").address
-    handler = ctypes.c_void_p(_c_function("bridge", "handler").address)
+    shared.WORDS[shared.HELPER] = _c_function("native.bridge", "helper").address
+    handler = ctypes.c_void_p(_c_function("native.bridge", "handler").address)
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
 
 
 @functools.cache
-def _announce() -> None:
-    print("Compiling the stochastic solvers with Numba, estimated time: 5-15 s. Later runs load them from disk.")
+def _announce(part: str) -> None:
+    print(f"Compiling the {part} with Numba, estimated time: 5-20 s. Later runs load them from disk.")
 
 
 @functools.cache
@@ -74,7 +87,7 @@ def _c_function(module: str, name: str) -> Any:
     class Announcer(event.Listener):
         def on_start(self, _: Any) -> None:
             if options.verbose:
-                _announce()
+                _announce("agent solver" if module in ("agents.steps", "native.graphs") else "stochastic solvers")
 
         def on_end(self, _: Any) -> None:
             pass
@@ -85,7 +98,7 @@ def _c_function(module: str, name: str) -> Any:
         def _index_key(self, *args: Any) -> Any:
             return super()._index_key(*args), _source_digest()
 
-    function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    function = getattr(importlib.import_module(f"..{module}", __package__), name)
     signature = (numba.int64,) * len(inspect.signature(function).parameters), numba.int64
     compiled: Any = CFunc(function, signature, {}, {"error_model": "numpy"})
     try:
@@ -99,4 +112,7 @@ def _c_function(module: str, name: str) -> Any:
 
 @functools.cache
 def _source_digest() -> str:
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+    sources = sorted(
+        path for folder in ("native", "agents") for path in Path(__file__).parents[1].glob(f"{folder}/*.py")
+    )
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

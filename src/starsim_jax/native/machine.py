@@ -40,18 +40,48 @@ for _module in (formulas, generator):
             extending.register_jitable(error_model="numpy")(_function)
 
 
-def _pointer_to(item: Any) -> Any:
+def _at_address(kind: Any) -> Any:
     @intrinsic
     def pointer(_: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
-        return types.CPointer(item)(types.int64), generate
+        return kind(types.int64), generate
 
     return pointer
 
 
+def _pointer_to(item: Any) -> Any:
+    return _at_address(types.CPointer(item))
+
+
 words, floats, ints, halves = map(_pointer_to, (types.int64, types.float64, types.int32, types.uint32))
+singles, octets = map(_pointer_to, (types.float32, types.uint8))
+
+
+def record_of(fields: np.dtype) -> Any:
+    """A function from an address to the record there, whose fields can then be read and written by name."""
+    return _at_address(numba.from_dtype(fields))
+
+
+def _bit_count(name: str) -> Any:
+    @intrinsic
+    def count(_: Any, word: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, name)(args[0], ir.Constant(ir.IntType(1), 0))
+
+        return types.int64(types.uint64), generate
+
+    return count
+
+
+lowest_bit, leading_zeros = _bit_count("cttz"), _bit_count("ctlz")
+
+
+@intrinsic
+def keep_alive(_: Any, *arrays: Any) -> Any:
+    """Numba frees an array after its last use by name, whatever still holds its address."""
+    return types.none(types.StarArgTuple(arrays)), lambda context, *_: context.get_dummy_value()
 
 
 @intrinsic

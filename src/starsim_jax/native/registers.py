@@ -158,3 +158,16 @@ def add_score(machine: Machine, instructions: int, slopes: Any, wait: float, cho
                 slopes[b + i] += slopes[out + i] * by_b
         for i in range(size):
             slopes[out + (table[extra + i] if op == tape.SUM else i)] = 0.0
+
+
+@inlined
+def load(v: Any, loads: Any, count: int, coefficients: Any, unit: int, slot: int) -> bool:
+    """Copy in a slot's coefficients. Returns whether any changed, or it is the first slot."""
+    is_changed = slot == 0
+    for at in range(0, count * tape.COPY, tape.COPY):
+        if slot == 0 or loads[at + tape.PER_SLOT]:
+            position = loads[at + tape.POSITION] + unit * loads[at + tape.PER_UNIT] + slot * loads[at + tape.PER_SLOT]
+            for i in range(loads[at + tape.LENGTH]):
+                is_changed |= v[loads[at + tape.REGISTER] + i] != coefficients[position + i]
+                v[loads[at + tape.REGISTER] + i] = coefficients[position + i]
+    return is_changed

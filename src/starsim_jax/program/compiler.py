@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import unknown
 from ..model import expressions
+from ..model.analyzers import Uids
 from ..model.conditions import Comparison, Joined, Not
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, Number, Op
@@ -20,7 +21,8 @@ from ..model.varying import By, Date, Stack
 from . import in_time, tracing
 from .context import TINY, Context
 from .nodes import ONE, ZERO, Node, Varies, operation, static
-from .slots import Slot
+from .notes import Reason
+from .slots import SEEDINGS, Slot
 
 
 class Population(Expr):
@@ -129,6 +131,12 @@ class Compiler:
                 return tracing.applied(self.context, self.slot, function, list(map(self.argument, args)))
             case tracing.Call():
                 return expr.node(self.context, self.slot, list(map(self.argument, expr.args)))
+            case Uids(agents) if self.slot.role in SEEDINGS:
+                reason = Reason(
+                    f"start: {self.slot.module}", "particular agents are seeded, by ss.uids", "give a number"
+                )
+                self.context.remarks.need_agents(reason)
+                return static(float(len(agents))) * self.context.total_pop / static(float(self.context.agents))
             case Compiled(node):
                 return node
         if (node := in_time.compile_in_time(self, expr)) is not None:
@@ -163,7 +171,10 @@ class Compiler:
         return self._in_sim_unit(node, par.unit) if par.unit else node
 
     def _in_sim_unit(self, node: Node, unit: Unit) -> Node:
-        if unit.kind == "chance":
+        if unit.kind == "chance" and self.context.scenario.as_agents:
+            self.context.require(node, f"The {self.slot} is a chance of {{}}. It must be from 0 to 1.", high=1.0)
+            node = operation("hazard_of_chance", node)
+        elif unit.kind == "chance":
             problem = (
                 f"The {self.slot} is a chance of {{}}. It must be at least 0 and below 1, as 1 is an infinite rate."
             )
@@ -232,8 +243,13 @@ class Compiler:
             used = "" if number is None or number.size > 1 else f", {number.item():g}"
             self.context.remarks.approximate(
                 f"the {self.slot} has a {distribution.family.name} distribution, approximated by its mean{used}",
-                needs_agents=f"the {self.slot} differs from person to person",
+                Reason(f"value: {self.slot}", f"the {self.slot} differs from person to person"),
             )
+            if self.context.scenario.as_agents:
+                traits, slot = self.context.traits, str(self.slot)
+                name = traits.setdefault(distribution, slot + "'" * sum(x.startswith(slot) for x in traits.values()))
+                data = (distribution.family, distribution.names, name)
+                return operation("trait", mean, *self.arguments(distribution), data=data)
         return mean
 
     def _condition(self, condition: Expr) -> Node:
@@ -256,6 +272,8 @@ def _describe(expr: Expr) -> str:
         name = "(" + " | ".join(state.name for state in expr.members) + ")"
         name = name.strip("()") if len(expr.members) == 1 else name
         return f"the bare state {name}, which only the rate of a transition can. Write {name}.n or {name}.frac"
+    if isinstance(expr, Uids):
+        return "ss.uids, which only init_n= can"
     if isinstance(expr, Column):
         return f"the text {expr.name!r}; only a likelihood can name a data column"
     return "a transition or an outcome; only outcomes and derived results can"

@@ -16,7 +16,7 @@ from .groups import Groups
 from .implied_units import implied_units
 from .naming import STANDARD_STEP, free_name, full_name, name_parameters
 from .nodes import ONE, TIME, Known, Node, Varies, evaluate, leaf, total, walk
-from .notes import Remarks
+from .notes import Remarks, plain_reasons
 from .program import Check, count_node, parameter_node
 from .slots import Slot, gather_slots, transitions_of
 
@@ -30,15 +30,20 @@ _KEEPS_SIGN = {"multiply", "divide", "inverse", "sum", "reshape", "carrier", "co
 class Context:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.timeline = scenario, scenario.timeline
-        self.groups, self.remarks = Groups(scenario), Remarks()
+        self.groups, self.remarks = Groups(scenario), Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         self.slots, self.names = name_parameters(scenario, gather_slots(scenario, self.groups.population(scenario)))
         self.parameters: dict[str, Par] = {}
         self.constants: dict[Node, Value] = {}
         self.checks: dict[tuple[Node, float, float], Check] = {}
         # For each (disease, transition) with a dwell time, its Erlang stages at the declared values.
         self.stages: dict[tuple[str, str], int] = {}
+        # What each (disease, state) starts with, the dwell times that are exponential, and each distribution's name.
+        self.seeded: dict[tuple[int, int], Expr] = {}
+        self.memoryless: set[Slot] = set()
+        self.traits: dict[Expr, str] = {}
+        self.agents = 0
         self.noises: dict[Expr, Node] = {}
-        self._constant_of: dict[Expr, Node] = {}
+        self._constant_of: dict[Any, Node] = {}
         self._units = implied_units(self.slots, self.timeline.unit)
         for par in self.names:
             self.parameter(par, Slot("", "", ""))
@@ -84,7 +89,7 @@ class Context:
         par.check_start(name)
         return par
 
-    def constant(self, value: Value, source: Expr | None = None) -> Node:
+    def constant(self, value: Value, source: Any = None) -> Node:
         """A node for a value that is not a parameter. It is a leaf of the model, so changing it compiles nothing."""
         if source not in self._constant_of:
             node = leaf("constant", len(self.constants), np.shape(value))

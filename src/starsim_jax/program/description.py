@@ -43,13 +43,16 @@ def _disease(lowered: Lowered, index: int) -> Iterator[str]:
     disease, course = lowered.scenario.diseases[index], lowered.program.courses[index]
     infected = ", ".join(course.states[state] for state in sorted(course.infected)) or "none"
     size = f"{course.compartments} compartments in each of {math.prod(course.shape)} groups"
+    size = f"{plan.agents:,} agents" if (plan := lowered.program.agents) else size
     yield f"states {', '.join(course.states)} (infected: {infected}); {size.replace(' in each of 1 groups', '')}"
     for name, event in disease.events.items():
         if not isinstance(event, Transition):
             yield f"{name}: {type(event).__name__}"
             continue
         how = "by infection" if name in lowered.infections[index].transitions else "at a rate"
-        if stages := lowered.stages.get((disease.name, name)):
+        if event.dur is not None and lowered.scenario.as_agents:
+            how = "after a dwell time that each agent draws"
+        elif stages := lowered.stages.get((disease.name, name)):
             how = "after an exponential dwell time" if stages == 1 else f"after a dwell time of {stages} Erlang stages"
         branch = ", a branch chosen on entry" if event.branch is not None else ""
         yield f"{name}: {event.source} -> {' or '.join(map(str, event.dests))}, {how}{branch}"

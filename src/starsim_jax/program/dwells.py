@@ -12,6 +12,7 @@ from ..model.units import Quantity
 from .compiler import Compiler
 from .context import TINY
 from .nodes import ONE, Node, Varies, operation, static, walk
+from .notes import Reason
 from .program import Clock
 
 MOST_STAGES = 1000
@@ -19,6 +20,7 @@ MOST_STAGES = 1000
 SPARE_STAGES = 64
 # Above this coefficient of variation, one stage keeps a mean that belongs to a tail few people reach.
 MOST_VARIATION = 3
+_STAGES_FOR_R0 = 8
 
 
 def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | None, Node]:
@@ -46,11 +48,15 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
     mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
     problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
     compiler.context.require(mean, problem, low=TINY)
+    if not stages and (distribution is None or distribution.family is families.Exponential):
+        compiler.context.memoryless.add(compiler.slot)
+    if distribution is not None and compiler.context.scenario.as_agents:
+        return _for_reproduction(compiler, distribution, mean)
     if distribution is None:
         compiler.context.stages[compiler.slot[:2]] = stages or 1
         return Clock(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
     if distribution.family is families.Constant and stages is None:
-        raise not_available(f"A fixed delay (the {compiler.slot})", "Approximate it by Erlang stages, with stages=.")
+        raise not_available(f"A fixed delay (the {compiler.slot})", "Use solver='abm', or Erlang stages, with stages=.")
     ratio = _stage_ratio(compiler, distribution)
     clock = (
         Clock(compiler.slot.owner, stages, static(float(stages)) / mean) if stages else _matched(compiler, ratio, mean)
@@ -61,6 +67,17 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
     )
     _report(compiler, distribution, mean, ratio, stages)
     return clock
+
+
+def _for_reproduction(compiler: Compiler, distribution: Distribution, mean: Node) -> Clock:
+    """Agents draw a dwell time as it is. Stages serve only their R0, in which it matters if exits compete."""
+    ratio = (
+        None
+        if distribution.family is families.Constant
+        else compiler.context.number(_stage_ratio(compiler, distribution))
+    )
+    stages = _STAGES_FOR_R0 if ratio is None else min(int(_whole(ratio).max()), _STAGES_FOR_R0)
+    return Clock(compiler.slot.owner, stages, static(float(stages)) / mean)
 
 
 def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:
@@ -110,7 +127,11 @@ def _report(
     context, name, family = compiler.context, compiler.slot.owner, distribution.family
     mean, ratio = context.number(mean_node), context.number(ratio_node)
     opening = f"{name} has a {family.name} dwell time, approximated by"
+    inexact = Reason(
+        f"dwell time: {name}", f"{name} has a {family.name} dwell time, which Erlang stages only approximate"
+    )
     if ratio is None:
+        context.remarks.inexact.append(inexact)
         context.remarks.approximate(f"{opening} {given or f'up to {SPARE_STAGES}'} Erlang stages (mean kept)")
         return
     stages = np.array(given) if given else _whole(ratio)
@@ -127,9 +148,11 @@ def _report(
     if ratio.min() < 1:
         text += "; its extra variance is not represented"
     reason = None
+    context.remarks.inexact.append(inexact)
     if not given and ratio.min() < MOST_VARIATION**-2:
-        reason = f"{name} has a dwell time too variable for Erlang stages (coefficient of variation above 3)"
-        context.remarks.warnings.append(f"{reason}. Write it as a mixture of exponential branches, each with p=.")
+        why = f"{name} has a dwell time too variable for Erlang stages (coefficient of variation above 3)"
+        reason = Reason(inexact.part, why)
+        context.remarks.warnings.append(f"{why}. Write it as a mixture of exponential branches, each with p=.")
     context.remarks.approximate(text, reason)
 
 

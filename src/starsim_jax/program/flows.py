@@ -26,6 +26,9 @@ class FlowBuilder:
         self.flows: list[Flow] = []
         self._births: set[int] = set()
         self.counted: dict[tuple[str, str], Node] = {}
+        # For each transition, the share and any counted flow of each destination; and demography's counted flows.
+        self.ends: dict[tuple[str, str], list[tuple[Node, int | None]]] = {}
+        self.demography: list[int] = []
 
     def _add(self, flow: Flow, key: tuple[str, str] | None = None) -> Node:
         amount = flow_node(len(self.flows), self.context.shape(flow.course))
@@ -133,9 +136,10 @@ class FlowBuilder:
     def _add_transition(self, compiler: Compiler, name: str, transition: Transition, flow: Flow) -> None:
         disease = self.context.scenario.diseases[flow.course]
         key = (disease.name, name)
-        self.counted[key] = ZERO
+        self.counted[key], self.ends[key] = ZERO, []
         for dest, share in zip(transition.dests, self._shares(compiler, name, transition), strict=True):
             part = replace(flow, rate=flow.rate * share, name=f"{name} to {dest}")
+            self.ends[key].append((share, None if dest is stay else len(self.flows)))
             if dest is not stay:
                 self._add(replace(part, dest=disease.states.index(dest) if isinstance(dest, State) else None), key)
             elif flow.clock is not None:
@@ -190,6 +194,7 @@ class FlowBuilder:
             else:
                 assert isinstance(event, transfer)
                 flow = self._transfer(course, event, rate)
+            self.demography += [len(self.flows)] if course == counted_in else []
             self._add(replace(flow, name=".".join(key)), key if course == counted_in else None)
 
     def _transfer(self, course: int, event: transfer, rate: Node) -> Flow:

@@ -28,6 +28,9 @@ class Groups:
         self.dimensions = tuple(split.dimension for split in self.splits)
         self.rank = len(self.splits)
         self.shared = tuple(dict.fromkeys(self.axis(split.dimension.name) for split in scenario.splits))
+        if scenario.as_agents:
+            # An agent has a level of every dimension, whichever disease declared it.
+            self.shared = tuple(range(self.rank))
         self.axes = [
             tuple(sorted({*self.shared, *(self.axis(split.dimension.name) for split in disease.splits)}))
             for disease in scenario.diseases
@@ -52,7 +55,7 @@ class Groups:
         return np.reshape(np.arange(len(self.dimensions[axis])) == level, self.shape([axis])).astype(float)
 
     def population(self, scenario: Scenario) -> Value:
-        """`total_pop`, or failing that the sum of a dimension's sizes, `n_agents`, or the default."""
+        """`total_pop`, or failing that the sum of a dimension's sizes, the number of agents, or the default."""
         if scenario.total_pop is not None:
             return scenario.total_pop
         totals = {split.dimension.name: split.total for split in self.splits if split.total is not None}
@@ -62,7 +65,7 @@ class Groups:
             raise ValueError(f"The sizes add to different populations: {listing}. Give total_pop=, or use shares.")
         if known:
             return totals[next(iter(known))]
-        fallback = DEFAULT_POPULATION if scenario.n_agents is None else scenario.n_agents
+        fallback = scenario.nodes.size or DEFAULT_POPULATION
         for split in self.splits:
             if split.total is not None:
                 return jnp.where(split.weights.max() > 1, split.total, fallback)

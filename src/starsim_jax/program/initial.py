@@ -1,5 +1,6 @@
 """Who starts in each state."""
 
+from ..model.analyzers import Uids
 from ..model.disease import Shares
 from ..model.transitions import State
 from .compiler import Compiler
@@ -32,6 +33,9 @@ def initial_counts(compiler: Compiler, infection: Infection) -> tuple[Node, ...]
         is_spread = [axis for axis, size in enumerate(sizes.shape) if size > 1 and value.shape[axis : axis + 1] <= (1,)]
         seeded[state] = value * (sizes.share_of(sizes.sum(is_spread)) if slot.role == "init_n" else sizes)
         roles.append(slot.role)
+        context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
+        if context.slots[slot].holds(Uids) and slot.role != "init_n":
+            raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
     given, first = total(seeded.values()), disease.states[0]
     if any(isinstance(disease.options[role], Shares) for role in SEEDINGS):
         if len(set(roles)) > 1:

@@ -23,6 +23,7 @@ from .infection import Infection, find_infection
 from .initial import initial_counts
 from .nodes import Varies, walk
 from .notes import Remarks
+from .planning import plan_agents
 from .program import Block, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
 from .slots import Slot
@@ -30,6 +31,8 @@ from .unused import refuse_stray_noise, refuse_unread_values, refuse_unused
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
 _WORKING_COPIES = 100
+# Unless n_agents= says otherwise, there is an agent for each person, up to this many.
+MOST_DEFAULT_AGENTS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +67,11 @@ def lower(scenario: Scenario) -> Lowered:
         _course(context, index, infection, flows.add_disease(index, infection))
         for index, infection in enumerate(infections)
     )
-    flows.share_population()
+    if not scenario.as_agents:
+        flows.share_population()
     counted_in = _add_demography(context, flows)
     readouts = _readouts(context, flows, counted_in)
+    plan = plan_agents(context, flows, infections, readouts.reports) if scenario.as_agents else None
     for name in scenario.overrides:
         resolve_parameter(name, context.parameters)
 
@@ -82,6 +87,7 @@ def lower(scenario: Scenario) -> Lowered:
             tuple(readouts.outcomes),
             tuple(readouts.readouts),
             tuple(context.checks.values()),
+            plan,
         )
     )
     refuse_unread_values(context, program)
@@ -132,8 +138,14 @@ def _read_population(context: Context) -> None:
     if context.total_pop.shape or context.total_pop.varies > Varies.NEVER:
         raise ValueError("total_pop must be one number. Give the sizes of groups in stratify=.")
     context.require(context.total_pop, "total_pop is {}. It must be a positive number.", low=TINY)
-    if context.scenario.n_agents is not None:
-        context.remarks.needs_agents.append("n_agents= was given")
+    context.agents = context.scenario.nodes.size or _default_agents(context)
+
+
+def _default_agents(context: Context) -> int:
+    people = context.number(context.total_pop)
+    if people is None and context.scenario.as_agents:
+        raise ValueError("The number of agents cannot follow a traced total_pop. Give n_agents=.")
+    return 1 if people is None else max(round(min(float(np.nan_to_num(people)), MOST_DEFAULT_AGENTS)), 1)
 
 
 def _course(context: Context, index: int, infection: Infection, blocks: tuple[Block, ...]) -> Course:

@@ -1,12 +1,15 @@
 """What each kind of node computes, as `function(data, *arguments)`, on NumPy or JAX arrays."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
+
+CERTAIN = 1e30
 
 
 def _static(data: tuple[bytes, str, tuple[int, ...]]) -> Value:
@@ -49,7 +52,7 @@ def _contract(axes: tuple[int, ...], matrix: Value, shares: Value) -> Value:
 
 def _moment(data: tuple[Any, tuple[str, ...], str], *args: Value) -> Value:
     family, names, moment = data
-    return getattr(family(**dict(zip(names, args, strict=True))), moment)
+    return operator.attrgetter(moment)(family(**dict(zip(names, args, strict=True))))
 
 
 def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Value:
@@ -59,6 +62,12 @@ def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Va
 def _walk(_: None, steps: Value) -> Value:
     xp = namespace(steps)
     return xp.concatenate([xp.zeros(1), xp.cumsum(steps)])
+
+
+def _hazard_of_chance(_: None, chance: Value) -> Value:
+    """A certainty is a hazard too large to escape, but finite, so that a factor of 0 still beats it."""
+    xp = namespace(chance)
+    return xp.where(chance < 1, -xp.log1p(-xp.where(chance < 1, chance, 0.0)), CERTAIN)
 
 
 def _elementwise(name: str) -> Callable[..., Value]:
@@ -87,6 +96,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "moment": _moment,
     "beyond": _beyond,
     "walk": _walk,
+    "index_below": lambda size, a: namespace(a).clip(namespace(a).nan_to_num(a), 0, size - 1),
+    "hazard_of_chance": _hazard_of_chance,
+    # Agents each draw their own. Elsewhere, a trait is at its mean.
+    "trait": lambda _, mean, *args: mean,
     "refuse_gradient": lambda reason, a: without_gradient(reason)(a),
     "beside": lambda _, value, guard: value,
     # A stochastic solver supplies the draws. Elsewhere, noise is at its mean.

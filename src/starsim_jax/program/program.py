@@ -18,6 +18,7 @@ from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
+from .agent_plan import AgentPlan
 from .nodes import Known, Node, Varies, leaf, walk
 
 EVERYONE = -1
@@ -121,13 +122,14 @@ class Outcome:
     """Counted flows, reported after `delay` and, with `stay`, held that long.
 
     `moments` are counters of the flow's Legendre moments within each step: only the first, its total, unless
-    it is delayed.
+    it is delayed. With `is_level`, it is a number of people at a time, not of events in a step.
     """
 
     moments: tuple[int, ...]
     shape: tuple[int, ...]
     delay: Delay | None = None
     stay: Delay | None = None
+    is_level: bool = False
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,7 @@ class Program:
     outcomes: tuple[Outcome, ...]
     readouts: tuple[Readout, ...]
     checks: tuple[Check, ...]
+    agents: AgentPlan | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -207,6 +210,13 @@ class Program:
     @functools.cached_property
     def _nodes(self) -> tuple[Node, ...]:
         return tuple(walk(nodes_in(self)))
+
+    def course_named(self, disease: str | None) -> int:
+        """The number of a disease, which need not be named if it is the only one."""
+        names = [course.name for course in self.courses]
+        if disease is None and len(names) > 1:
+            raise ValueError(f"Say which disease, with disease=: {' or '.join(map(repr, names))}.")
+        return names.index(resolve(disease or names[0], names, "disease"))
 
     def nodes(self, op: str) -> list[Node]:
         return [node for node in self._nodes if node.op == op]
@@ -250,6 +260,16 @@ def count_node(course: int, state: int, shape: tuple[int, ...]) -> Node:
 def flow_node(flow: int, shape: tuple[int, ...]) -> Node:
     """The people per unit time in a flow, by group."""
     return leaf("flow", flow, shape, Varies.WITH_COUNTS)
+
+
+def drawn_node(report: int, shape: tuple[int, ...]) -> Node:
+    """An outcome as agents drew it."""
+    return leaf("drawn", report, shape, Varies.WITH_COUNTS)
+
+
+def ties_node(network: int) -> Node:
+    """A static network's lists of neighbours."""
+    return leaf("ties", network)
 
 
 def counter_node(counter: int, shape: tuple[int, ...]) -> Node:

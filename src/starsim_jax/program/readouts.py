@@ -15,12 +15,14 @@ from ..model.parameters import Par
 from ..model.transitions import Count, Event, States
 from ..model.units import DAYS_IN
 from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
+from .agent_plan import Report
 from .compiler import Compiled, Compiler, Population
 from .context import TINY, Context
 from .dwells import scaled_distribution
 from .in_time import EachStep, Time, phase_in_step
 from .nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
-from .program import Delay, Outcome, Readout, counter_node, outcome_node, slot_node
+from .personal import length_law, refuse_traits
+from .program import Delay, Outcome, Readout, counter_node, drawn_node, outcome_node, slot_node
 from .slots import Slot
 from .tracing import Call
 
@@ -47,6 +49,7 @@ class ReadoutBuilder:
         self.counters: list[Node] = []
         self.outcomes: list[Outcome] = []
         self.readouts: list[Readout] = []
+        self.reports: list[Report] = []
         self._reported: dict[tuple[str, str], Node] = {}
 
     def _counter(self, rate: Node, shape: tuple[int, ...]) -> int:
@@ -94,12 +97,16 @@ class ReadoutBuilder:
 
     def add_outcome(self, compiler: Compiler, name: str) -> None:
         shape, timeline = self.context.shape(compiler.course), self.context.timeline
-        flows, rate = compiler.at(name, "flows"), ZERO
+        flows, terms = compiler.at(name, "flows"), []
         assert flows.expr is not None
         for weight, event in linear_terms(flows.expr, Event):
             node = flows.value(weight)
             self.context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
-            rate += node * self._in_groups(self.counted[self._key(event, flows)], flows)
+            terms.append((node, self._in_groups(self.counted[self._key(event, flows)], flows)))
+        if self.context.scenario.as_agents:
+            self._add_drawn(compiler, name, terms)
+            return
+        rate = total(weight * events for weight, events in terms)
         delay = self._delay(compiler.at(name, "delay"), families.Constant)
         stay = self._delay(compiler.at(name, "dur"), families.Exponential)
         if delay or stay:
@@ -109,11 +116,28 @@ class ReadoutBuilder:
         else:
             weights, scale = [compiler.at(name, "scale").given()], ONE
         moments = tuple(self._counter(rate * weight, shape) for weight in weights)
-        node = outcome_node(len(self.outcomes), shape) * scale
-        self.outcomes.append(Outcome(moments, shape, delay, stay))
+        self._report(compiler, name, Outcome(moments, shape, delay, stay, stay is not None), scale)
+
+    def _add_drawn(self, compiler: Compiler, name: str, terms: list[tuple[Node, Node]]) -> None:
+        shape, scale = self.context.shape(compiler.course), compiler.at(name, "scale").given()
+        delay, stay = (
+            length_law(slot, slot.expr, is_fixed=slot.slot.role == "delay") if slot.expr else None
+            for slot in (compiler.at(name, "delay"), compiler.at(name, "dur"))
+        )
+        refuse_traits(f"outcome {name}", scale, *(weight for weight, _ in terms))
+        flows = tuple((x.data, weight) for weight, events in terms for x in walk([events]) if x.op == "flow")
+        counter = self._counter(drawn_node(len(self.reports), shape), shape)
+        self.reports.append(Report(f"{compiler.slot.module}.{name}", flows, delay, stay, ONE if stay else scale))
+        self._report(compiler, name, Outcome((counter,), shape, is_level=stay is not None), scale if stay else ONE)
+
+    def _report(self, compiler: Compiler, name: str, reported: Outcome, scale: Node) -> None:
+        node = outcome_node(len(self.outcomes), reported.shape) * scale
+        self.outcomes.append(reported)
         self._reported[compiler.slot.module, name] = node
         axes = self.context.groups.axes[compiler.course]
-        self.readouts.append(Readout(compiler.slot.module, name, "state" if stay else "flow", axes, (node,)))
+        self.readouts.append(
+            Readout(compiler.slot.module, name, "state" if reported.is_level else "flow", axes, (node,))
+        )
 
     def _scale(self, compiler: Compiler, is_averaged: bool) -> Node:
         """The factor on a delayed outcome, which is read once for each step."""
@@ -210,7 +234,7 @@ class ReadoutBuilder:
 
     def _kind(self, parts: list[Node]) -> Literal["state", "flow"]:
         leaves = list(walk(parts))
-        is_flow = any(x.op == "counter" or (x.op == "outcome" and not self.outcomes[x.data].stay) for x in leaves)
+        is_flow = any(x.op == "counter" or (x.op == "outcome" and not self.outcomes[x.data].is_level) for x in leaves)
         return "flow" if is_flow else "state"
 
     def _by_group(self, compiler: Compiler, reading: Expr) -> Node:

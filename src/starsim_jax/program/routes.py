@@ -12,10 +12,12 @@ import numpy as np
 from ..model.dimensions import Dimension
 from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
 from ..model.mixing import MixingPool, RandomNet, contacts
+from ..model.networks import StaticNet
 from ..model.transitions import State, States
 from ..model.units import time_power
 from .compiler import Compiler
 from .nodes import ONE, ZERO, Node, operation, static, total, walk
+from .notes import network_reason
 
 # The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
 _IMBALANCE = 0.1
@@ -37,6 +39,8 @@ def lower_routes(compiler: Compiler) -> list[Route]:
     for network in compiler.context.scenario.networks:
         if isinstance(network, MixingPool):
             routes.append(_pool(compiler.at("", "n_contacts", network.name), network))
+        elif isinstance(network, StaticNet):
+            routes.append(_static(compiler, network))
         elif isinstance(network, contacts):
             routes.append(_matrix(compiler.at("", network.name, ""), network))
     return routes or [Route("")]
@@ -49,10 +53,23 @@ def _pool(compiler: Compiler, pool: MixingPool) -> Route:
         rate = "" if number is None or number.size > 1 else f"{number.item():g} contacts per {context.timeline.unit} "
         context.remarks.approximate(
             f"RandomNet approximated by homogeneous mixing with {rate}(its mean number of contacts)",
-            needs_agents="RandomNet is an individual-level network",
+            network_reason(pool),
         )
+        # Those with more ties are met more often.
+        return Route(pool.name, contacts=n_contacts, source=n_contacts if n_contacts.shape else ONE)
     source, target = (compiler.at("", role).given() for role in ("source", "target"))
     return Route(pool.name, contacts=n_contacts * target, source=source)
+
+
+def _static(compiler: Compiler, network: StaticNet) -> Route:
+    context = compiler.context
+    degree = network.mean_degree(context.agents)
+    context.remarks.approximate(
+        f"StaticNet approximated by homogeneous mixing with {degree:.4g} contacts per {context.timeline.unit} (the "
+        "mean degree of its graph)",
+        network_reason(network),
+    )
+    return Route(network.name, contacts=context.constant(np.array(degree), network))
 
 
 def _matrix(compiler: Compiler, network: contacts) -> Route:
@@ -167,8 +184,10 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             "write beta * I, not beta * S * I. For other forms, use I.frac or I.n."
         ) from None
     if all(states is None for _, states in terms):
-        return _scaled(compiler, _checked(compiler, rate), scale)
-    others = total(_scaled(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None)
+        return scaled_transmission(compiler, _checked(compiler, rate), scale)
+    others = total(
+        scaled_transmission(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None
+    )
     by_contact = [(weight, states) for weight, states in terms if states is not None]
     has_unit = any(time_power(network.contacts) for network in compiler.context.scenario.networks)
     if has_unit and any(time_power(weight) for weight, _ in by_contact):
@@ -182,10 +201,10 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
     return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
 
 
-def _scaled(compiler: Compiler, rate: Node, scale: Node) -> Node:
+def scaled_transmission(compiler: Compiler, rate: Node, scale: Node) -> Node:
     """`scale` on the terms that transmit, and not on an importation added to them."""
     if rate.op == "add":
-        return total(_scaled(compiler, term, scale) for term in rate.args)
+        return total(scaled_transmission(compiler, term, scale) for term in rate.args)
     infected = set(walk([compiler.context.counts(compiler.course, compiler.carriers)]))
     return rate * scale if any(node.op == "carrier" and node.args[0] in infected for node in walk([rate])) else rate
 
@@ -222,7 +241,7 @@ def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route)
                 raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
             count = operation("carrier", context.counts(course, [state]))
             key = (outside, course)
-            mixed[key] = mixed.get(key, ZERO) + inside * _rel_trans(compiler, course, state) * count
+            mixed[key] = mixed.get(key, ZERO) + inside * transmissibility(compiler, course, state) * count
     pooled = [axis for axis in context.groups.within_place if axis not in route.axes]
     result = ZERO
     for (outside, course), people in mixed.items():
@@ -232,6 +251,6 @@ def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route)
     return result
 
 
-def _rel_trans(compiler: Compiler, course: int, state: State) -> Node:
+def transmissibility(compiler: Compiler, course: int, state: State) -> Node:
     owner = replace(compiler, course=course).at("", "rel_trans", compiler.context.scenario.diseases[course].name)
     return owner.given() * owner.at(state.name, "rel_trans").given()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..model.disease import DiseaseDeclaration, Shares
 from ..model.expressions import Expr, as_expr
-from ..model.mixing import MixingPool
+from ..model.mixing import MixingPool, contacts
 from ..model.scenario import Scenario
 from ..model.transitions import State, Transition
 
@@ -39,7 +39,7 @@ def gather_slots(scenario: Scenario, total_pop: Any) -> dict[Slot, Expr]:
         if isinstance(network, MixingPool):
             roles = {"n_contacts": network.contacts, "source": network.source, "target": network.target}
             found += [(Slot(network.name, "", role), value) for role, value in roles.items()]
-        else:
+        elif isinstance(network, contacts):
             found.append((Slot("", "", network.name), network.contacts))
     found.append((Slot("", "", "total_pop"), total_pop))
     return {slot: as_expr(value) for slot, value in found if value is not None}

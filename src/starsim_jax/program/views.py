@@ -32,7 +32,7 @@ class _Namespace:
         if self._kind == "people":
             raise CapabilityError(
                 f"people.{name} was asked for, but it is a per-agent attribute and not a stratification, so it does "
-                f"not exist in a compartmental run.\n     Stratify by it (e.g. sim.stratify({name}=[...])); "
+                f"not exist in this run.\n     Stratify by it (e.g. sim.stratify({name}=[...])); "
                 "people.n is the number alive."
             )
         raise AttributeError(unknown(self._kind, name, self._members))
@@ -56,7 +56,9 @@ class _StatesView(States):
         if name in ("n", "frac", "total"):
             return sum(self._read((self._module, state.name, name)) for state in self.members)
         if name == "uids":
-            raise CapabilityError(f"{self.members[0].name}.uids was asked for, but a compartmental run has no agents.")
+            raise CapabilityError(
+                f"{self.members[0].name}.uids was asked for, but functions are given groups, not agents."
+            )
         return super().__getattribute__(name)
 
 
@@ -132,7 +134,7 @@ def _arguments(function: Callable[..., Any], slot: Slot) -> tuple[str, ...]:
         parameters = inspect.signature(lambda x: x).parameters
     if "uids" in parameters:
         raise CapabilityError(
-            f"The function in the {slot} takes uids, so it needs agents, and this version has no agent solver. "
+            f"The function in the {slot} takes uids, but functions of single agents are not available in this version. "
             "Write it for groups, with sim.people.<dimension>."
         )
     for name, parameter in parameters.items():

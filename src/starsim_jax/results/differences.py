@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from ..program.nodes import Node, operation
@@ -16,7 +17,7 @@ from .series import Series
 class Differences(Results):
     """Results whose every series has that of `baseline` taken from it."""
 
-    baseline: Results
+    baseline: Results = eqx.field(kw_only=True)
 
     @classmethod
     def between(cls, results: Results, baseline: Results) -> Differences:
@@ -26,6 +27,7 @@ class Differences(Results):
             )
         fields: dict[str, Any] = {field.name: getattr(results, field.name) for field in dataclasses.fields(Results)}
         fields["status"] = np.where(results.ok, baseline.status, results.status)
+        fields["records"] = {}
         differences = cls(**fields, baseline=baseline)
         if not differences.keys():
             raise ValueError(f"The scenarios have no result in common: {results.keys()} and {baseline.keys()}.")

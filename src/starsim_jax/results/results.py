@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..agents.layout import TRANSMISSIONS
 from ..arrays import Value
-from ..errors import CapabilityError, unknown
+from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
 from ..program.program import Program, count_node, resolve, short_names
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
+from .infection_log import InfectionLog
 from .series import Series
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class Results(eqx.Module):
     pars: dict[str, Array]
     constants: tuple[Array, ...]
     program: Program = eqx.field(static=True)
+    records: dict[str, Array] = eqx.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Results({self.t.shape[-1]} times: {', '.join(self.keys())})"
@@ -52,6 +55,23 @@ class Results(eqx.Module):
         if self.program.timeline.origin is None:
             raise ValueError("The results have no dates, since the sim's start is a number. Use results.t.")
         return self.program.timeline.dates(self.t)
+
+    def _record(self, name: str, remedy: str) -> Array:
+        if name not in self.records:
+            raise ValueError(f"These results have no {name.replace('_', ' ')}. {remedy}, and keep= to include it.")
+        if not np.all(self.ok):
+            raise SolverError(f"A run failed, so its {name.replace('_', ' ')} is not whole. See results.ok.")
+        return self.records[name]
+
+    @property
+    def infection_log(self) -> InfectionLog:
+        """Who infected whom, with agents by id. `sim.infection_log` has the names that a network gave them."""
+        return InfectionLog(self._record("infection_log", "They need analyzers='infection_log'"), self.program)
+
+    def modes(self, disease: str | None = None) -> np.ndarray:
+        """For each step of a run of agents, 'push' or 'pull'; or '' if no static network spreads the disease."""
+        index = self.program.course_named(disease)
+        return np.array(["", *TRANSMISSIONS[1:]])[np.asarray(self._record("modes", "They need agents"))[..., index]]
 
     def keys(self) -> list[str]:
         """The full name of each series. Each disease's `Rt` is left out, as it is worked out on request."""

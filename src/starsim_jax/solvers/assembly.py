@@ -11,22 +11,24 @@ import numpy as np
 
 from ..native import tape
 from ..native.tape import NONE
-from ..program.dynamics import shifted_groups
-from ..program.nodes import Node, Varies, static, total, walk
-from ..program.program import EVERYONE, Program, nodes_in
-from ..program.ways import Way, ways_of
-from .circuit import (
+from ..program.circuit import (
     Circuit,
+    Coefficient,
     Instruction,
+    IntegerTable,
     Pool,
     Register,
     Shape,
     is_native,
+    lay_out,
     native_parts,
-    projection,
     rows_of,
     state_pool,
 )
+from ..program.dynamics import shifted_groups
+from ..program.nodes import Node, Varies, operation, static, total, walk
+from ..program.program import EVERYONE, Program, nodes_in
+from ..program.ways import Way, ways_of
 
 
 class Channel(NamedTuple):
@@ -44,15 +46,6 @@ class Channel(NamedTuple):
     is_relative: bool = False
     entry: Node | None = None
     shift: np.ndarray | None = None
-
-
-class Coefficient(NamedTuple):
-    """A value that JAX supplies, broadcast to `shape` in each unit; a matrix has no shape by group."""
-
-    node: Node
-    shape: Shape | None
-    register: int
-    size: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,19 +98,10 @@ class _Assembler:
         self.circuit = Circuit(program, _separate_places(program, courses))
         self.rows = [(i, row) for i in courses for row in range(program.courses[i].compartments)]
         self.first_row = {course: self.rows.index((course, 0)) for course in courses}
-        self.table: list[int] = []
-        self._listed: dict[bytes, int] = {}
+        self.table = IntegerTable()
 
     def _shape(self, course: int) -> Shape:
         return self.circuit.within(self.program.courses[course].shape)
-
-    def _list(self, items: Sequence[int] | np.ndarray) -> int:
-        """Where a list starts in the table."""
-        items = np.asarray(items, np.int32)
-        if items.tobytes() not in self._listed:
-            self._listed[items.tobytes()] = len(self.table)
-            self.table += items.tolist()
-        return self._listed[items.tobytes()]
 
     def _channels(self, index: int, block: int | None, way: Way) -> Iterator[Channel]:
         program, course = self.program, self.program.courses[index]
@@ -138,8 +122,11 @@ class _Assembler:
         for i, target in sorted(enumerate(course.blocks), key=lambda item: item[1].branch):
             if target.state == flow.dest:
                 strides = [math.prod(target.stages[axis + 1 :]) for axis in range(len(target.clocks))]
+                # Values that need more stages than there are fail a check, but only once the kernel has run.
                 skips = [
-                    x.first * static(float(stride)) for x, stride in zip(target.clocks, strides, strict=True) if x.first
+                    operation("index_below", x.first, data=x.stages) * static(float(stride))
+                    for x, stride in zip(target.clocks, strides, strict=True)
+                    if x.first
                 ]
                 yield channel._replace(
                     rate=way.rate * target.share if target.share else way.rate,
@@ -175,19 +162,17 @@ class _Assembler:
             if node.op == "flow" and node.data in counters
         }
         uncounted = Register((max(each.size for each in compartments),))
-        loaded = [*circuit.coefficients.values(), *circuit.matrices.values()]
-        others = [x for each in circuit.instructions for x in (each.out, *each.inputs)]
         sections = [
-            loaded,
+            circuit.loaded,
             compartments,
             list(counters.values()),
             totals,
             circuit.ones,
-            [uncounted, *circuit.pools.values(), *others],
+            [uncounted, *circuit.worked_out],
         ]
-        ends = _lay_out(sections)
+        ends = lay_out(sections)
         members = self._members()
-        code = [self._encoded(each, None) for each in circuit.instructions]
+        code = [each.encoded(self.table) for each in circuit.instructions]
         records = np.full((len(channels), tape.CHANNEL), NONE)
         for record, channel, rates, entry in zip(records, channels, propensities, entries, strict=True):
             record[tape.FIRST_UPDATE] = len(code)
@@ -205,10 +190,8 @@ class _Assembler:
         header[[tape.LOADED, tape.COUNTERS, tape.TOTALS, tape.ONES, tape.ONES_END, tape.REGISTERS]] = ends
         header[[tape.FULL_TAPE, tape.MEMBERS]] = len(circuit.instructions), members
         header[tape.IS_INCREMENTAL] = any(x.op in (tape.SUM, tape.MIX, tape.RATES) for x in circuit.instructions)
-        coefficients = [Coefficient(node, shape, x.offset, x.size) for (node, shape), x in circuit.coefficients.items()]
-        coefficients += [Coefficient(node, None, x.offset, x.size) for node, x in circuit.matrices.items()]
-        tables = (np.asarray(each, np.int32) for each in (header, code, records, self.table))
-        return Assembly(tuple(self.courses), circuit.place, coefficients, outputs, *tables)
+        tables = (np.asarray(each, np.int32) for each in (header, code, records, self.table.items))
+        return Assembly(tuple(self.courses), circuit.place, circuit.supplied(), outputs, *tables)
 
     def _propensities(self, channel: Channel, summed: Register) -> Instruction:
         circuit, shape = self.circuit, self._shape(channel.course)
@@ -234,26 +217,26 @@ class _Assembler:
         """The lists of `_holding`, end to end. One more, of where the compartments end, gives each one's size."""
         last = self.circuit.pool(Pool(self.rows[-1][0], frozenset([self.rows[-1][1]])))
         lists = [self._holding(*row) for row in self.rows] + [[last.offset + last.size]]
-        start = self._list(list(itertools.chain(*lists)))
-        return self._list(start + np.cumsum([0, *map(len, lists[:-1])]))
+        start = self.table.add(list(itertools.chain(*lists)))
+        return self.table.add(start + np.cumsum([0, *map(len, lists[:-1])]))
 
     def _describe_move(self, record: np.ndarray, channel: Channel) -> None:
         first = self.first_row[channel.course]
         record[tape.SOURCES], record[tape.ROWS] = (
-            self._list([first + x for x in sorted(channel.sources)]),
+            self.table.add([first + x for x in sorted(channel.sources)]),
             len(channel.sources),
         )
         record[tape.IS_RELATIVE] = channel.is_relative
         if channel.dest is not None:
             record[tape.DEST] = channel.dest + (0 if channel.is_relative else first)
         if channel.shift is not None:
-            record[tape.SHIFT] = self._list(channel.shift)
+            record[tape.SHIFT] = self.table.add(channel.shift)
         elif len(channel.sources) <= 1 and len(channel.dests) <= 1:
             losses, gains = (
                 {x for row in rows for x in self._holding(channel.course, row)}
                 for rows in (channel.sources, channel.dests)
             )
-            start = self._list([*sorted(losses - gains), *sorted(gains - losses)])
+            start = self.table.add([*sorted(losses - gains), *sorted(gains - losses)])
             record[[tape.LOSSES, tape.GAINS, tape.END]] = (
                 start,
                 start + len(losses - gains),
@@ -272,24 +255,5 @@ class _Assembler:
         for instruction in self.circuit.instructions:
             if changed := [is_local[each] for each in instruction.inputs if each in is_local]:
                 is_one = all(changed) and instruction.op != tape.GATHER
-                yield self._encoded(instruction, self._shape(channel.course) if is_one else None)
+                yield instruction.encoded(self.table, self._shape(channel.course) if is_one else None)
                 is_local[instruction.out] = is_one and instruction.op != tape.MIX
-
-    def _encoded(self, instruction: Instruction, event_shape: Shape | None) -> list[int]:
-        op, out, inputs, extra = instruction
-        over = inputs[0] if op == tape.SUM else out
-        mapping = NONE if event_shape is None else self._list(projection(event_shape, over.shape))
-        extra = extra.offset if isinstance(extra, Register) else self._list(extra) if np.ndim(extra) else extra
-        return [op, out.offset, inputs[0].offset, inputs[1].offset, inputs[-1].offset, over.size, mapping, extra]
-
-
-def _lay_out(sections: list[list[Register]]) -> list[int]:
-    """Give each register its offset, in the first section that has it. Returns where each section ends."""
-    placed: set[Register] = set()
-    ends, end = [], 0
-    for section in sections:
-        for register in (each for each in section if each not in placed):
-            register.offset, end = end, end + register.size
-            placed.add(register)
-        ends.append(end)
-    return ends

@@ -60,6 +60,26 @@ class Solver(ABC):
         """This solver, with any limit that it takes from `ss.options` as that now stands."""
         return self
 
+    def enlarged(self, program: Program, failure: int) -> Self | None:
+        """This solver with more room, if that would mend the failure. The run is otherwise the same."""
+        return None
+
+    def working_numbers(self, program: Program) -> int:
+        """About how many numbers a run holds besides its results."""
+        return 0
+
+    def opening(self, program: Program) -> str | None:
+        """A line to print as a run starts, in place of R0."""
+        return None
+
+    def resumable(self, program: Program, state: Any) -> Any:
+        """The state from `init`, made fit to be advanced more than once."""
+        return state
+
+    def records(self, state: Any) -> dict[str, Value]:
+        """What the run has recorded so far, besides its series."""
+        return {}
+
     def adjusted(self, program: Program, known: Known) -> Known:
         """The values of the program's leaves, as this solver uses them."""
         return known

@@ -16,20 +16,19 @@ from ..errors import checked_options
 from ..model.distributions import whole_number
 from ..program.checks import initial_known
 from ..program.clock import at_times
-from ..program.dynamics import add_flows, blocks_of, placed
-from ..program.nodes import Known, Node, evaluate, walk
+from ..program.dynamics import blocks_of
+from ..program.nodes import Known, evaluate, walk
 from ..program.notes import Remarks
-from ..program.program import Program, count_node
+from ..program.program import Program
 from ..program.ways import ways_of
 from .base import Start
 from .held import QUARTERS, at_moment, jumps_within, middles, varies_within
+from .large_steps import FAST_GROWTH, SMALL_CHANGE, at_starting_counts, changes_in_a_step, remark_on_large_steps
 from .leaping import Leaping, Step, Tally
 from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 
-# By default, the substeps are enough to keep rate * substep under this, but no more than the next.
-SMALL_CHANGE, MOST_SUBSTEPS = 0.1, 100
-# The rule above does not look at how fast an epidemic grows. Past this much in a substep, that gets a note.
-FAST_GROWTH = 0.5
+# By default, the substeps are enough to keep rate * substep under SMALL_CHANGE, but no more than this.
+MOST_SUBSTEPS = 100
 MOST_GIVEN_SUBSTEPS = 100_000
 TOO_FAST = 2
 
@@ -63,7 +62,7 @@ class binomial(Leaping):
         vars(self).update(substeps=substeps, mode=Mode.SAMPLED)
 
     def schedule(self, program: Program, known: Known, first: Value, steps: int) -> tuple[Value, Value] | None:
-        """Each step's substeps, and whether even the most are too few. They follow the values that the run is given."""
+        """For each step at the starting counts, the largest rate * dt out of any block, and out of one that infects."""
         if self.substeps:
             return None
         known = dict(zip(known, lax.stop_gradient(list(known.values())), strict=True))
@@ -73,19 +72,18 @@ class binomial(Leaping):
         start = initial_known(program, dict(known))
 
         def fastest(*row: Value) -> Value:
-            now = _at_starting_counts(program, start | dict(zip(times, row, strict=True)))
+            now = at_starting_counts(program, start | dict(zip(times, row, strict=True)))
             rates = jnp.stack([jnp.nan_to_num(evaluate(total, now), posinf=0.0).max() for total in totals])
             return jnp.stack([rates.max(), (rates * np.array(sources)).max()]) * program.timeline.dt
 
         times = at_times(program, known, middles(program, first, steps, parts))
         changes = jax.vmap(fastest)(*map(jnp.asarray, times.values())).reshape(steps, parts, 2).max(1)
-        substeps = jnp.clip(jnp.ceil(changes[:, 0] / SMALL_CHANGE - 1e-5), 1, MOST_SUBSTEPS).astype(int)
-        return substeps, changes[:, 1] > MOST_SUBSTEPS
+        return changes[:, 0], changes[:, 1]
 
     def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
         if self.substeps == 1:
             return self._substep(step, tally, 0, 1)
-        substeps, is_too_fast = scheduled or (self.substeps, False)
+        substeps, is_too_fast = (self.substeps, False) if self.substeps else _enough_substeps(step, tally, *scheduled)
         tally = tally._replace(failure=jnp.where((tally.failure == 0) & is_too_fast, TOO_FAST, tally.failure))
         return step.repeat(
             # One answer for a whole batch keeps its runs in step, and lets Ctrl-C end them.
@@ -143,7 +141,7 @@ class binomial(Leaping):
 
     def _substeps_at_start(self, program: Program, known: Known) -> int:
         return self.substeps or max(
-            1, min(math.ceil(max(_changes(program, known)[1]) / SMALL_CHANGE - 1e-5), MOST_SUBSTEPS)
+            1, min(math.ceil(max(changes_in_a_step(program, known)[1]) / SMALL_CHANGE - 1e-5), MOST_SUBSTEPS)
         )
 
     def for_finer_step(self, program: Program, start: Start) -> Self:
@@ -163,18 +161,7 @@ class binomial(Leaping):
         if (known := start()) is None:
             return
         substeps = self._substeps_at_start(program, known)
-        infections = {flow.event for flow in program.flows if flow.infects}
-        large = [
-            f"{name} ({change / substeps:.2g})"
-            for name, change in _changes(program, known)[0].items()
-            if change / substeps > (FAST_GROWTH if name in infections and not self.substeps else SMALL_CHANGE + 1e-5)
-        ]
-        if large:
-            step = "dt" if substeps == 1 else f"dt / {substeps}"
-            remarks.caution(
-                f"rate * {step} is large for {', '.join(large)}, and whole steps can be off the ODE by about that "
-                "share; sim.check_dt() measures the effect, and a smaller dt or solver='tau' removes it"
-            )
+        remark_on_large_steps(program, known, substeps, SMALL_CHANGE if self.substeps else FAST_GROWTH, remarks)
 
     def explain(self, failure: int) -> str:
         if failure != TOO_FAST:
@@ -183,6 +170,20 @@ class binomial(Leaping):
             f"People leave an infectious state more than {MOST_SUBSTEPS} times as fast as a step passes, which "
             f"{MOST_SUBSTEPS} substeps cannot follow. Check the rates' unit, or use a smaller dt or solver='tau'."
         )
+
+
+def _enough_substeps(step: Step, tally: Tally, largest: Value, infectious: Value) -> tuple[Value, Value]:
+    """The substeps, and whether even the most are too few. `min(rate * substep, 1)` must not cut a rate short."""
+    program = step.program
+    for index, course in enumerate(program.courses):
+        blocks = zip(course.blocks, blocks_of(course, tally.counts[index]), ways_of(program, index).totals, strict=True)
+        for block, people, total in blocks:
+            if block.state in course.infectious and any(node.op in ("count", "noise") for node in walk([total])):
+                known = step.with_counts(at_moment(program, step.known, step.index, 0.5), tally.counts)
+                now = lax.stop_gradient(jnp.where(people > 0, evaluate(total, known), 0.0)).max() * program.timeline.dt
+                infectious = jnp.maximum(infectious, jnp.nan_to_num(now, posinf=0.0))
+    needed = jnp.ceil(jnp.maximum(largest, infectious) / SMALL_CHANGE - 1e-5)
+    return jnp.clip(needed, 1, MOST_SUBSTEPS).astype(int), infectious > MOST_SUBSTEPS
 
 
 def _nesting(turns: int) -> tuple[int, int]:
@@ -195,32 +196,3 @@ def _first_move(mean: Value, length: Value, is_linear: bool) -> Leaving:
         return Leaving.in_proportion(mean, length)
     chance, is_tiny = -jnp.expm1(-mean), mean < 1e-8
     return Leaving(length * jnp.where(is_tiny, 1 - mean / 2, chance / jnp.where(is_tiny, 1.0, mean)), chance)
-
-
-def _at_starting_counts(program: Program, known: Known) -> Known:
-    """`known`, which has the states' counts, with the flows too if a rate reads them."""
-    if any(node.op == "flow" for node in walk(program.movers)):
-        people = [
-            [known[count_node(i, x, c.shape)] for x in range(len(c.states))] for i, c in enumerate(program.courses)
-        ]
-        add_flows(program, known, [placed(course, x, known) for course, x in zip(program.courses, people, strict=True)])
-    return known
-
-
-def _changes(program: Program, known: Known) -> tuple[dict[str, float], list[float]]:
-    """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
-
-    def largest(node: Node) -> float:
-        return float(np.nan_to_num(np.asarray(evaluate(node, known)), posinf=0.0).max()) * program.timeline.dt
-
-    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
-        known, events = _at_starting_counts(program, dict(known)), dict[str, float]()
-        for flow in (flow for flow in program.flows if flow.source is not None):
-            course, name = program.courses[flow.course], flow.event
-            change = largest(flow.rate)
-            cases = sum(np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected)
-            if flow.infects and cases and flow.source is not None:
-                at_risk = known[count_node(flow.course, flow.source, course.shape)]
-                change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt
-            events[name] = events.get(name, 0.0) + change
-        return events, [largest(x) for index in range(len(program.courses)) for x in ways_of(program, index).totals]

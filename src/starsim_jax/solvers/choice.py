@@ -1,18 +1,21 @@
 """Which solver runs a model, and why."""
 
+from dataclasses import replace
 from typing import Any
 
-from ..errors import CapabilityError, not_available, unknown
-from ..program.notes import Remarks
+from ..errors import CapabilityError, unknown
+from ..model.scenario import Scenario
+from ..program.lowering import Lowered, lower
+from ..program.notes import Remarks, plain_reasons
 from ..program.program import Program
+from .abm import abm
 from .base import Solver
 from .binomial import binomial
 from .gillespie import gillespie
 from .ode import ode
 from .tau import tau
 
-SOLVERS: dict[str, type[Solver]] = {"ode": ode, "binomial": binomial, "tau": tau, "gillespie": gillespie}
-_UNAVAILABLE = ("abm",)
+SOLVERS: dict[str, type[Solver]] = {"ode": ode, "binomial": binomial, "tau": tau, "gillespie": gillespie, "abm": abm}
 
 
 def named_solver(given: Any) -> Solver | None:
@@ -21,8 +24,6 @@ def named_solver(given: Any) -> Solver | None:
         return given
     if given in SOLVERS.values():
         return given()
-    if given in _UNAVAILABLE:
-        raise not_available(f"solver={given!r}", f"Use one of {', '.join(SOLVERS)}.")
     if given not in ("auto", *SOLVERS):
         raise ValueError(unknown("solver", given, ["auto", *SOLVERS]) + " An integrator goes in ss.solvers.ode(...).")
     return None if given == "auto" else SOLVERS[given]()
@@ -34,13 +35,30 @@ def _refusal(given: Any, program: Program, reason: str, options: str) -> Capabil
     return CapabilityError(f"cannot run {names} with solver={solver!r}.\n     {reason}.\n     Options: {options}.")
 
 
+def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
+    """The scenario as its solver needs it. With `is_strict`, 'auto' prefers agents to Erlang stages."""
+    solver = named_solver(given)
+    if isinstance(solver, abm) or (solver is None and plain_reasons(scenario)):
+        return lower(replace(scenario, as_agents=True))
+    lowered = lower(scenario)
+    reasons = lowered.remarks.needs_agents + (lowered.remarks.inexact if is_strict else [])
+    if solver is None and reasons:
+        lowered = lower(replace(scenario, as_agents=True))
+        for reason in reasons:
+            lowered.remarks.need_agents(reason)
+    return lowered
+
+
 def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solver, str]:
     """The solver, and the reason to print for it."""
-    if solver := named_solver(given):
+    solver = named_solver(given)
+    if program.agents is not None:
+        return (solver, "requested") if solver else (abm(), "; ".join(reason.text for reason in remarks.needs_agents))
+    for reason in (each for each in remarks.needs_agents if each.instead):
+        text = f"{reason.text[0].upper()}{reason.text[1:]},\n     and a compartmental run has no individuals"
+        raise _refusal(given, program, text, f"use solver='abm', or {reason.instead}")
+    if solver:
         return solver, "requested"
-    if remarks.needs_agents:
-        reason = f"It needs agents ({'; '.join(remarks.needs_agents)}), and this version has no agent solver"
-        raise _refusal(given, program, reason, "use solver='ode' for the standard approximation, which is then noted")
     if program.nodes("noise"):
         options = "use solver='binomial', 'tau' or 'gillespie'; or solver='ode', which takes the noise at its mean"
         raise _refusal(given, program, "It has ss.noise, and 'auto' never picks a stochastic solver", options)

@@ -15,7 +15,8 @@ from ..native.call import Kernel
 from ..native.generator import address
 from ..program.program import Program
 from ..settings import require_memory
-from .assembly import Assembly, Coefficient
+from .assembly import Assembly
+from .coefficients import by_unit, packed
 from .moves import rounding_slack
 
 _FIRST_ONLY = "Under solver='gillespie', ss.expectation has first derivatives only. Use solver='tau' for higher ones."
@@ -40,24 +41,10 @@ class Call:
         """The units whose outputs lie together. A unit runs from start to stop, so its writes must stay close."""
         return min(self.units, 32)
 
-    def by_unit(self, values: Value) -> Value:
-        """From (any, *groups) to (any, units or 1, groups within a unit)."""
-        values = values[:, None] if self.assembly.place is None else jnp.moveaxis(values, self.assembly.place + 1, 1)
-        return values.reshape((*values.shape[:2], -1))
-
     def by_group(self, values: Value, shape: tuple[int, ...]) -> Value:
         if (place := self.assembly.place) is None:
             return values.reshape((-1, *shape))
         return jnp.moveaxis(values.reshape((-1, shape[place], *shape[:place], *shape[place + 1 :])), 1, place + 1)
-
-    def table(self, coefficient: Coefficient, values: Value) -> Value:
-        """From a coefficient's values in each slot, or in one, to (slots or 1, units or 1, size)."""
-        if coefficient.shape is None:
-            return jnp.swapaxes(values, 1, 2).reshape(len(values), 1, -1)
-        values = values.reshape((len(values),) + (1,) * (len(coefficient.shape) + 1 - values.ndim) + values.shape[1:])
-        return self.by_unit(jnp.broadcast_to(values, np.broadcast_shapes(values.shape, coefficient.shape))).astype(
-            float
-        )
 
 
 class Taken(NamedTuple):
@@ -68,15 +55,6 @@ class Taken(NamedTuple):
     events: Value
     failure: Value
     log_chance: Value
-
-
-def _loads(call: Call, tables: list[Value]) -> np.ndarray:
-    starts = np.cumsum([0, *(table.size for table in tables)])
-    rows = [
-        (each.register, each.size, start, each.size * (x.shape[1] > 1), x[0].size * (len(x) > 1))
-        for each, x, start in zip(call.assembly.coefficients, tables, starts, strict=False)
-    ]
-    return np.array(rows, np.int32).reshape(-1, tape.COPY)
 
 
 def _outputs(call: Call) -> np.ndarray:
@@ -100,29 +78,28 @@ def _series(call: Call, tiles: Value) -> list[Value]:
 
 def _native(call: Call, is_scored: bool, key: Value, quarter: Value, allowed: Value, tables: Any, counts: Any) -> Any:
     program, assembly, units, outputs = call.program, call.assembly, call.units, _outputs(call)
-    rows = [jnp.swapaxes(call.by_unit(each), 0, 1) for each in counts]
+    rows = [jnp.swapaxes(by_unit(each, assembly.place), 0, 1) for each in counts]
     people = jnp.concatenate([each.reshape(units, -1) for each in rows], 1)
     loaded, registers = (int(assembly.header[each]) for each in (tape.LOADED, tape.REGISTERS))
     tiles = (-(-units // call.tile), call.slots // call.per_record, int(outputs[0, tape.PER_SLOT]))
     shapes = [people.shape, tiles, (2,), (registers * (1 + is_scored),), (call.slots, units, loaded * is_scored)]
-    what, given = f"A run of {call.slots:,} steps or quarter steps in {units:,} places", sum(x.size for x in tables)
-    require_memory(given + sum(map(math.prod, shapes)), what, "Use a larger dt or fewer groups")
-    if given >= 2**31:
-        raise MemoryError(f"{what} has more than 2^31 coefficients. Take it in pieces, with model.advance.")
+    what, supplied = f"A run of {call.slots:,} steps or quarter steps in {units:,} places", sum(x.size for x in tables)
+    require_memory(supplied + sum(map(math.prod, shapes)), what, "Use a larger dt or fewer groups")
+    coefficients, loads = packed(assembly.coefficients, tables)
     kernel = Kernel("gillespie", tuple(jax.ShapeDtypeStruct(shape, people.dtype) for shape in shapes))
     after, series, (events, failure), _, scores = kernel(
         key,
         address(" ".join(program.courses[index].name for index in assembly.courses)),
         jnp.array([quarter, min(call.per_step, call.slots), call.per_record, is_scored, call.tile], jnp.int32),
         jnp.array([program.timeline.dt / call.per_step, allowed, rounding_slack(program)], float),
-        jnp.concatenate([jnp.zeros(0), *(table.ravel() for table in tables)]),
+        coefficients,
         people,
-        *(assembly.header, assembly.code, assembly.channels, assembly.table, _loads(call, tables), outputs),
+        *(assembly.header, assembly.code, assembly.channels, assembly.table, loads, outputs),
     )
     after = jnp.split(after, np.cumsum([x.size // units for x in counts])[:-1], 1)
     after = [
-        call.by_group(jnp.swapaxes(new.reshape(by_unit.shape), 0, 1), old.shape[1:])
-        for new, by_unit, old in zip(after, rows, counts, strict=True)
+        call.by_group(jnp.swapaxes(new.reshape(given.shape), 0, 1), old.shape[1:])
+        for new, given, old in zip(after, rows, counts, strict=True)
     ]
     # Under vmap, JAX needs a value to be batched wherever its derivative is.
     return Taken(after, _series(call, series), events, failure, jnp.full(call.slots, 0 * events)), scores

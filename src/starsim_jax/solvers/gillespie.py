@@ -13,12 +13,13 @@ from ..errors import checked_options
 from ..native import tape
 from ..program.clock import at_times
 from ..program.dynamics import add_flows, state_counts
-from ..program.nodes import Known, Varies, evaluate, tabulate, walk
+from ..program.nodes import Known, Varies, walk
 from ..program.notes import Remarks
 from ..program.program import Program, count_node, flow_node
 from ..settings import options
 from .assembly import Assembly, assemble
 from .base import Advanced, Start
+from .coefficients import tables_of
 from .event_calls import Call, Taken, take_events
 from .held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
 from .moves import Mode
@@ -112,30 +113,22 @@ class gillespie(Stochastic):
         guard = without_gradient(_NO_PATH) if self.mode is Mode.SAMPLED else lambda value: value
         counts = [lax.stop_gradient(guard(state.counts[index])) for index in assembly.courses]
 
-        def take(call: Call, quarter: Value, allowed: Value, values: list[Value], counts: list[Value]) -> Taken:
-            tables = [call.table(each, guard(x)) for each, x in zip(assembly.coefficients, values, strict=True)]
+        def take(call: Call, quarter: Value, allowed: Value, leaves: Known, times: Known, counts: list[Value]) -> Taken:
+            tables = list(map(guard, tables_of(assembly.coefficients, assembly.place, leaves, times)))
             taken = take_events(call, state.key, quarter, allowed, tables, counts)
             return lax.stop_gradient(taken)._replace(log_chance=taken.log_chance)
 
         if not assembly.holds_counts:
-            values = [tabulate(x, known, columns) if x.varies else jnp.asarray(evaluate(x, known))[None] for x in nodes]
-            return take(
-                Call(program, assembly, steps * parts, parts, parts // records),
-                QUARTERS * first,
-                allowed,
-                values,
-                counts,
-            )
+            call = Call(program, assembly, steps * parts, parts, parts // records)
+            return take(call, QUARTERS * first, allowed, known, columns, counts)
 
         def one_quarter(carry: Any, row: Any) -> tuple[Any, Any]:
             (counts, allowed, failure), (quarter, *now) = carry, row
             everyone = [dict(zip(assembly.courses, counts, strict=True)).get(i, x) for i, x in enumerate(state.counts)]
             leaves = known | dict(zip(columns, now, strict=True)) | state_counts(program, everyone)
             add_flows(program, leaves, everyone)
-            values = [jnp.asarray(evaluate(node, leaves))[None] for node in nodes]
-            taken = take(
-                Call(program, assembly, 1, QUARTERS, 1), quarter, jnp.where(failure == 0, allowed, 0.0), values, counts
-            )
+            call = Call(program, assembly, 1, QUARTERS, 1)
+            taken = take(call, quarter, jnp.where(failure == 0, allowed, 0.0), leaves, {}, counts)
             carry = (taken.counts, allowed - taken.events, jnp.where(failure == 0, taken.failure, failure))
             return carry, ([each[0] for each in taken.series], taken.log_chance[0])
 

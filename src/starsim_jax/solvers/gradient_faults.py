@@ -1,6 +1,7 @@
 """When the gradient of a random run would be wrong: with few infected, or at a rate of exactly zero."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -11,6 +12,7 @@ from jax import lax
 from ..arrays import Value
 from ..program.checks import initial_known
 from ..program.clock import at_times
+from ..program.dynamics import as_counts
 from ..program.nodes import Known, Node, evaluate, tabulate
 from ..program.program import Program, count_node
 from .held import middles
@@ -21,6 +23,7 @@ MOST_INFLUENCE = 0.06
 _SAFE_INFLUENCE = 0.015
 # Where an epidemic has run its course, one person's transmission is worth a few people at most.
 _MOST_GHOSTS = 50
+_TIMES_TRIED, _GROUPS_TRIED = 4, 256
 _TOO_FEW = (
     "The infected are few while they can still grow, so jax.grad through one stochastic run would be biased, perhaps "
     "many times over. Use ss.expectation(model, fn, pars, key=key), whose gradient is unbiased at any count."
@@ -37,37 +40,28 @@ _FROM_ZERO = (
 
 def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str, Value]:
     shares = [block.share for course in program.courses for block in course.blocks if block.share]
-    return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)], alone=True)}
+    return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
 
 
 def pathwise_faults(
-    program: Program, known: Callable[[Value], Known], infected: Callable[[bool, Value], list[Value]]
+    program: Program, known: Callable[[Value], Known], infected: Callable[[Known, bool, Value], list[Value]]
 ) -> dict[str, Value]:
-    """`infected(is_expected, muted)` gives the infected. Going by the expected path, a refusal seldom depends on luck."""
-    paths = jax.vmap(functools.partial(infected, True))(jnp.arange(2.0))
+    """`infected(known, is_expected, muted)` is their path. The expected one makes refusals independent of luck."""
+    paths = jax.vmap(functools.partial(infected, known(0.0), True))(jnp.arange(2.0))
     most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
     within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
 
     def has_ghosts() -> Value:
         """In a run that dies out while infection could spread, the derivative of the absent infected keeps growing."""
-        runs, slopes = jax.jvp(functools.partial(infected, False), (jnp.zeros(()),), (jnp.ones(()),))
+        runs, slopes = jax.jvp(functools.partial(infected, known(0.0), False), (jnp.zeros(()),), (jnp.ones(()),))
         pairs = [(run.sum(within_place), slope.sum(within_place)) for run, slope in zip(runs, slopes, strict=True)]
         return jnp.stack([((run == 0) & (abs(slope) > _MOST_GHOSTS)).any() for run, slope in pairs]).any()
 
-    def seeds(shift: Value) -> list[Value]:
-        start = initial_known(program, known(shift))
-        return [
-            jnp.stack([start[count_node(index, x, course.shape)] for x in course.infected]).sum((0, *within_place))
-            for index, course in enumerate(program.courses)
-            if course.infected
-        ]
-
-    infections = [flow.rate for flow in program.flows if flow.infects]
     return {
         _TOO_FEW: lax.cond(
             (most > _SAFE_INFLUENCE) & (most <= MOST_INFLUENCE), has_ghosts, lambda: most > MOST_INFLUENCE
         ),
-        _FROM_NOBODY: _leaves_zero(program, known, infections, alone=False) | _starts_to_move(seeds),
+        _FROM_NOBODY: _starts_to_move(lambda shift: [each.sum(0) for each in infected(known(shift), True, None)]),
     }
 
 
@@ -87,31 +81,43 @@ def _starts_to_move(function: Callable[[Value], list[Value]]) -> Value:
     return jnp.any(jnp.array([((x == 0) & (abs(slope) > 0)).any() for x, slope in zip(values, slopes, strict=True)]))
 
 
-def _leaves_zero(program: Program, known: Callable[[Value], Known], nodes: Sequence[Node], alone: bool) -> Value:
-    """Whether one of these is zero but rising with the values, at some step.
+def _leaves_zero(program: Program, known: Callable[[Value], Known], nodes: Sequence[Node]) -> Value:
+    """Whether one of these is zero but rising with the values, at counts that a run might have.
 
-    It is tried with everyone in the first state and, with `alone`, at the starting counts and with everyone in each
-    other state in turn.
+    It is tried at the starting counts, with everyone in each state in turn, and with only each group infected.
     """
+    times = middles(program, 0, program.timeline.steps)
     states = max(len(course.states) for course in program.courses)
+    groups = max(math.prod(course.shape) for course in program.courses)
 
-    def with_counts(pattern: Value) -> Value:
+    def is_leaving(times: Value, counts: Callable[[Known, int, int, Value], Value], pattern: Value) -> Value:
         def values(shift: Value) -> list[Value]:
             leaves = known(shift)
+            start = {node: lax.stop_gradient(x) for node, x in initial_known(program, dict(leaves)).items()}
+            people = [
+                [counts(start, i, x, pattern) for x in range(len(each.states))]
+                for i, each in enumerate(program.courses)
+            ]
             flows = {node: jnp.ones(node.shape) for node in program.nodes("flow")}
-            times = at_times(program, leaves, middles(program, 0, program.timeline.steps))
-            return tabulate(list(nodes), leaves | flows | _counts(program, dict(leaves), pattern), times)
+            return tabulate(list(nodes), leaves | flows | as_counts(program, people), at_times(program, leaves, times))
 
         return _starts_to_move(values)
 
-    return lax.map(with_counts, np.arange(-1, states) if alone else np.arange(1)).any()
+    def all_in_one_state(start: Known, index: int, state: int, pattern: Value) -> Value:
+        course = program.courses[index]
+        return jnp.where(
+            pattern < 0,
+            start[count_node(index, state, course.shape)],
+            evaluate(course.sizes, start) * (pattern == state),
+        )
 
+    def one_group_infected(start: Known, index: int, state: int, pattern: Value) -> Value:
+        course = program.courses[index]
+        is_here = np.arange(math.prod(course.shape)).reshape(course.shape) == pattern
+        return evaluate(course.sizes, start) * (is_here | (state not in course.infected)) / len(course.states)
 
-def _counts(program: Program, known: Known, pattern: Value) -> Known:
-    start, counts = initial_known(program, known), {}
-    for index, course in enumerate(program.courses):
-        for state in range(len(course.states)):
-            node = count_node(index, state, course.shape)
-            people = jnp.where(pattern < 0, start[node], evaluate(course.sizes, known) * (pattern == state))
-            counts[node] = lax.stop_gradient(people)
-    return counts
+    by_state = lax.map(functools.partial(is_leaving, times, all_in_one_state), np.arange(-1, states)).any()
+    if groups == 1:
+        return by_state
+    some = functools.partial(is_leaving, times[:: -(-len(times) // _TIMES_TRIED)], one_group_infected)
+    return by_state | lax.map(some, np.arange(groups)[:: -(-groups // _GROUPS_TRIED)]).any()

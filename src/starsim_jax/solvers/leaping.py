@@ -134,9 +134,9 @@ class Leaping(Stochastic):
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
         if self.mode is not Mode.SAMPLED or not any(flow.infects for flow in program.flows):
             return super().gradient_faults(program, known, key)
-        return pathwise_faults(program, known, functools.partial(self._infected, program, known(0.0), key))
+        return pathwise_faults(program, known, functools.partial(self._infected, program, key))
 
-    def _infected(self, program: Program, known: Known, key: Value, is_expected: bool, muted: Value) -> list[Value]:
+    def _infected(self, program: Program, key: Value, known: Known, is_expected: bool, muted: Value) -> list[Value]:
         """For each disease, the infected by time and group: on the expected path, or in the run."""
         solver = self.in_mode(Mode.EXPECTED) if is_expected else self
         state = solver.init(program, at_start(program, dict(known)), key)

@@ -155,8 +155,11 @@ def entered(program: Program, index: int, known: Known, people: Sequence[Value],
         )
         for blocks in branches
     ]
-    for blocks, taken in zip(branches, draws.multinomials(dice.binomial, splits), strict=True):
-        for block, count in zip(blocks, taken, strict=True):
+    for blocks, split, taken in zip(branches, splits, draws.multinomials(dice.binomial, splits), strict=True):
+        for rank, (block, count) in enumerate(zip(blocks, taken, strict=True)):
+            if dice.mode is not Mode.SCORED:
+                # Where no share is left to divide by, this adds nobody, but carries the derivative in the share.
+                count += jnp.where(sum(split.chances[rank:]) == 0, split.n * split.chances[rank], 0.0)
             arrivals[block] = count.reshape(course.shape)
     return [
         entering(course, replace(block, share=None), x, known) for block, x in zip(course.blocks, arrivals, strict=True)

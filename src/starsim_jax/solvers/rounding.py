@@ -1,11 +1,14 @@
 """Whole people from fractional ones, with the totals kept."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..arrays import Value
+from ..native.generator import scrambled
 from ..program.program import Course
 
 # Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
@@ -17,12 +20,20 @@ def _like(whole: Value, fractional: Value) -> Value:
     return lax.stop_gradient(whole) + (fractional - lax.stop_gradient(fractional))
 
 
+def _order(shape: tuple[int, ...]) -> np.ndarray:
+    """The groups by their first dimension, and shuffled within it, so that no level of another is favoured."""
+    positions = np.arange(math.prod(shape), dtype=np.uint64)
+    inner = math.prod([size for size in shape if size > 1][1:])
+    return np.lexsort((scrambled(positions), positions // inner))
+
+
 def rounded(people: Value) -> Value:
     """Each number rounded up or down, so that their running total is always the true one, rounded."""
-    flat = jnp.ravel(lax.stop_gradient(people))
+    order = _order(jnp.shape(people))
+    flat = jnp.ravel(lax.stop_gradient(people))[order]
     floors = jnp.floor(flat + _NUDGE)
     carried = jnp.floor(jnp.cumsum(jnp.maximum(flat - floors, 0)) + 0.5 + _NUDGE)
-    return _like((floors + jnp.diff(carried, prepend=0.0)).reshape(jnp.shape(people)), people)
+    return _like((floors + jnp.diff(carried, prepend=0.0))[np.argsort(order)].reshape(jnp.shape(people)), people)
 
 
 def rounded_states(course: Course, sizes: Value, people: Sequence[Value]) -> list[Value]:

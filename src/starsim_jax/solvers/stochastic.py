@@ -21,6 +21,10 @@ from .moves import Dice, Mode, entered
 from .rounding import rounded, rounded_states
 
 TOO_MANY_PEOPLE = 3
+BAD_RATE_MESSAGE = (
+    "A rate became negative, infinite or NaN during the run. Check the rates that read counts or call a function: in a "
+    "stochastic run a count can be exactly zero, or pass a level that the ODE only nears."
+)
 # The draws made before the first step take the number of a step that no run reaches.
 _BEFORE_START = 2**31 - 1
 _WHOLE_START = (
@@ -93,11 +97,10 @@ class Stochastic(Solver):
         return RandomState(tuple(counts), key, dice.log_chance, jnp.zeros(()))
 
     def explain(self, failure: int) -> str:
-        if failure == TOO_MANY_PEOPLE:
-            is_single = jnp.result_type(float) == jnp.float32
-            limit, remedy = ("2^24", "Set JAX_ENABLE_X64=1") if is_single else ("2^53", "Check the rates of birth")
-            return f"There are {limit} people or more, too many to count exactly. {remedy}, or use solver='ode'."
-        return (
-            "A rate became negative, infinite or NaN during the run. Check the rates that read counts or call a "
-            "function: in a stochastic run a count can be exactly zero, or pass a level that the ODE only nears."
-        )
+        return explain_too_many() if failure == TOO_MANY_PEOPLE else BAD_RATE_MESSAGE
+
+
+def explain_too_many() -> str:
+    is_single = jnp.result_type(float) == jnp.float32
+    limit, remedy = ("2^24", "Set JAX_ENABLE_X64=1") if is_single else ("2^53", "Check the rates of birth")
+    return f"There are {limit} people or more, too many to count exactly. {remedy}, or use solver='ode'."

@@ -1,4 +1,4 @@
-"""The rates of some diseases as a circuit of registers, for one unit of the exact solver (see `native/tape.py`)."""
+"""The rates of some diseases as a circuit of registers, which native code can work out (see `native/tape.py`)."""
 
 import functools
 import math
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..native import tape
-from ..program.dynamics import acts_on
-from ..program.nodes import ONE, Node, Varies, walk
-from ..program.program import Flow, Program
+from .dynamics import acts_on
+from .nodes import ONE, Node, Varies, walk
+from .program import Flow, Program
 
 Shape = tuple[int, ...]
 _ELEMENTWISE = {
@@ -45,6 +45,22 @@ class Register:
         return math.prod(self.shape)
 
 
+class IntegerTable:
+    """Lists of integers, end to end, for a kernel to read."""
+
+    def __init__(self) -> None:
+        self.items: list[int] = []
+        self._starts: dict[bytes, int] = {}
+
+    def add(self, items: Any) -> int:
+        """Where the list starts."""
+        array = np.asarray(items, np.int32).ravel()
+        if array.tobytes() not in self._starts:
+            self._starts[array.tobytes()] = len(self.items)
+            self.items += array.tolist()
+        return self._starts[array.tobytes()]
+
+
 class Instruction(NamedTuple):
     """`extra` is a register, a number or a list, as `tape.py` says for each operation."""
 
@@ -52,6 +68,23 @@ class Instruction(NamedTuple):
     out: Register
     inputs: tuple[Register, ...]
     extra: Any = 0
+
+    def encoded(self, table: IntegerTable, event_shape: Shape | None = None) -> list[int]:
+        """As the kernel reads it: for every element or, after an event among groups of `event_shape`, for one."""
+        op, out, inputs, extra = self
+        over = inputs[0] if op == tape.SUM else out
+        mapping = tape.NONE if event_shape is None else table.add(projection(event_shape, over.shape))
+        extra = extra.offset if isinstance(extra, Register) else table.add(extra) if np.ndim(extra) else extra
+        return [op, out.offset, inputs[0].offset, inputs[1].offset, inputs[-1].offset, over.size, mapping, extra]
+
+
+class Coefficient(NamedTuple):
+    """A value that JAX supplies, broadcast to `shape` in each unit; a matrix has no shape by group."""
+
+    node: Node
+    shape: Shape | None
+    register: int
+    size: int
 
 
 def is_native(node: Node) -> bool:
@@ -98,6 +131,23 @@ class Circuit:
     pools: dict[Pool, Register] = field(default_factory=dict)
     ones: list[Register] = field(default_factory=list)
     _made: dict[Any, Register] = field(default_factory=dict)
+
+    @property
+    def loaded(self) -> list[Register]:
+        return [*self.coefficients.values(), *self.matrices.values()]
+
+    @property
+    def worked_out(self) -> list[Register]:
+        return [*self.pools.values(), *(x for each in self.instructions for x in (each.out, *each.inputs))]
+
+    def supplied(self) -> list[Coefficient]:
+        """What JAX must supply, once the registers are laid out."""
+        by_group = [Coefficient(node, shape, x.offset, x.size) for (node, shape), x in self.coefficients.items()]
+        return by_group + [Coefficient(node, None, x.offset, x.size) for node, x in self.matrices.items()]
+
+    def matrix(self, node: Node) -> Register:
+        """A register of a matrix, column by column."""
+        return self.matrices.setdefault(node, Register(node.shape))
 
     def within(self, shape: Shape) -> Shape:
         """A shape by group, within one unit."""
@@ -198,6 +248,18 @@ class Circuit:
         order = np.moveaxis(projection(shape, shape).reshape(shape), node.data, range(-len(node.data), 0)).ravel()
         is_in_order = (np.diff(order) == 1).all()
         shares = shares if is_in_order else self._emit(tape.GATHER, shape, shares, extra=order)
-        columns = self.matrices.setdefault(matrix, Register(matrix.shape))
+        columns = self.matrix(matrix)
         met = self._emit(tape.MIX, shape, shares, columns, extra=matrix.shape[0])
         return met if is_in_order else self._emit(tape.GATHER, shape, met, extra=np.argsort(order))
+
+
+def lay_out(sections: list[list[Register]]) -> list[int]:
+    """Give each register its offset, in the first section that has it. Returns where each section ends."""
+    placed: set[Register] = set()
+    ends, end = [], 0
+    for section in sections:
+        for register in (each for each in section if each not in placed):
+            register.offset, end = end, end + register.size
+            placed.add(register)
+        ends.append(end)
+    return ends

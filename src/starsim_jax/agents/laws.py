@@ -1,0 +1,89 @@
+"""Draws for single agents: from a distribution, among shares, and a keyed shuffle that needs no memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..native import generator
+from ..native.draws import POISSON_TRIALS
+from ..native.machine import as_word, compiled, inlined
+from ..native.samplers import binomial_quantile, gamma_draw, normal_quantile
+from .layout import BAD_VALUE
+from .memory import child, fail, law_at, uniform, value
+
+CONSTANT, NORMAL, LOGNORMAL, GAMMA, WEIBULL, UNIFORM, BETA, POISSON, NBINOM, BINOM, CHOICE = range(11)
+_ROUNDS, _LEAST_BITS = 6, 8
+
+
+@compiled
+def poisson(mean: float, u: float) -> float:
+    return binomial_quantile(POISSON_TRIALS, mean / POISSON_TRIALS, u)
+
+
+@compiled
+def _standard(family: int, a: float, b: float, seed: Any) -> float:
+    u = uniform(seed, 0)
+    if family == WEIBULL:
+        return b * -math.log1p(-u) if a == 1 else b * (-math.log1p(-u)) ** (1 / a)
+    if family in (NORMAL, LOGNORMAL):
+        normal = a + b * normal_quantile(u)
+        return normal if family == NORMAL else math.exp(normal)
+    if family in (GAMMA, BETA, NBINOM):
+        gamma = gamma_draw(a, child(seed, 1))
+        if family == BETA:
+            return gamma / (gamma + gamma_draw(b, child(seed, 2)) + 1e-300)
+        return gamma * b if family == GAMMA else poisson(gamma * b / a, u)
+    if family == UNIFORM:
+        return a + b * u
+    if family == POISSON:
+        return poisson(a, u)
+    return binomial_quantile(np.floor(a + 0.5), b, u) if family == BINOM else a
+
+
+@compiled
+def draw(world: Any, law_offset: int, group: int, seed: Any) -> float:
+    """Zero or more, and perhaps infinite. A draw below zero, as of a normal, is taken as zero."""
+    law = law_at(world, law_offset)
+    if law.family == CHOICE:
+        left, index = uniform(seed, 0), 0
+        while index < law.count - 1 and left >= value(world, law.first, 2 * index + 1):
+            left, index = left - value(world, law.first, 2 * index + 1), index + 1
+        drawn = value(world, law.first, 2 * index)
+    else:
+        drawn = _standard(as_word(law.family), value(world, law.first, group), value(world, law.second, group), seed)
+    scale = value(world, law.scale, group)
+    if math.isnan(drawn) or not scale >= 0:
+        fail(world, BAD_VALUE)
+        return 0.0
+    return math.inf if scale == math.inf else max(drawn, 0.0) * scale
+
+
+@inlined
+def rounded(number: float, u: float) -> int:
+    """Up or down at random, so that the mean is kept. What is very large, or infinite, is simply never reached."""
+    return int(min(number + u, 2.0**30))
+
+
+@compiled
+def shuffled(seed: Any, size: int, index: int, way: int) -> int:
+    """Where a random permutation of `size` things sends `index`; with `way` at -1, where it came from.
+
+    It is a Feistel network on the next power of two, applied again until it lands in range.
+    """
+    bits = _LEAST_BITS
+    while 1 << bits < size:
+        bits += 1
+    low_bits = bits >> 1
+    low_mask, high_mask = (1 << low_bits) - 1, (1 << (bits - low_bits)) - 1
+    while True:
+        low, high = index & low_mask, index >> low_bits
+        for turn in range(_ROUNDS):
+            number = turn if way > 0 else _ROUNDS - 1 - turn
+            if number & 1:
+                low ^= as_word(generator.child(seed, np.uint64(high * _ROUNDS + number))) & low_mask
+            else:
+                high ^= as_word(generator.child(seed, np.uint64(low * _ROUNDS + number))) & high_mask
+        index = high << low_bits | low
+        if index < size:
+            return index

@@ -1,0 +1,178 @@
+"""Reading the table, and the sets of agents, in the kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from ..native import generator
+from ..native.machine import (
+    as_word,
+    compiled,
+    floats,
+    inlined,
+    ints,
+    lowest_bit,
+    octets,
+    pair,
+    record_of,
+    singles,
+    words,
+)
+from . import layout
+
+# A set is a bit for each agent, after a bit for each word of those. A block of agents is one word of the first kind.
+BLOCK_OF_AGENTS = 4096
+
+
+def _reader(fields: np.dtype) -> Any:
+    at = record_of(fields)
+
+    @inlined
+    def read(world: Any, offset: int) -> Any:
+        return at(world.table + 4 * offset)
+
+    return read
+
+
+world_at, plan_at = record_of(layout.WORLD), record_of(layout.PLAN)
+disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
+contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
+law_at, trait_at, life_at = map(_reader, (layout.LAW, layout.TRAIT, layout.LIFE))
+aging_at, report_at = map(_reader, (layout.AGING, layout.REPORT))
+
+
+@inlined
+def plan_of(world: Any) -> Any:
+    return plan_at(world.plan)
+
+
+@inlined
+def size_of(world: Any, items: int) -> int:
+    return as_word(ints(world.table)[items])
+
+
+@inlined
+def item(world: Any, items: int, index: int) -> int:
+    return as_word(ints(world.table)[items + 1 + index])
+
+
+@inlined
+def kept(world: Any, offset: int) -> int:
+    return world.kept + 8 * offset
+
+
+@inlined
+def scratch(world: Any, offset: int) -> int:
+    return world.scratch + 8 * offset
+
+
+@inlined
+def value(world: Any, register: int, group: int) -> float:
+    return floats(world.values)[register + group]
+
+
+@inlined
+def group_of(world: Any, agent: int) -> int:
+    plan = plan_of(world)
+    return as_word(ints(kept(world, plan.groups_at))[agent]) if plan.groups > 1 else as_word(0)
+
+
+@inlined
+def code_of(world: Any, disease: Any, agent: int) -> int:
+    """Which of a disease's blocks an agent is in."""
+    return as_word(octets(kept(world, disease.codes_at))[agent])
+
+
+@inlined
+def personal(world: Any, traits: int, agent: int) -> float:
+    product = 1.0
+    for i in range(size_of(world, traits)):
+        product *= singles(kept(world, trait_at(world, item(world, traits, i)).values_at))[agent]
+    return product
+
+
+@inlined
+def child(seed: Any, index: int) -> Any:
+    return generator.child(seed, np.uint64(index))
+
+
+@inlined
+def uniform(seed: Any, index: int) -> float:
+    return generator.uniform(child(seed, index))
+
+
+@compiled
+def seed_of(world: Any, record: int, step: int) -> Any:
+    """The seed of a named record's draws in a step; -1 is before the first."""
+    return generator.child(child(np.uint64(world.seed), step + 1), pair(world.table + 4 * record, 0))
+
+
+@compiled
+def fail(world: Any, failure: int) -> None:
+    if not world.failure:
+        world.failure = failure
+
+
+@inlined
+def blocks_in_set(world: Any) -> int:
+    return (plan_of(world).capacity + BLOCK_OF_AGENTS - 1) // BLOCK_OF_AGENTS
+
+
+@inlined
+def add_member(world: Any, members: int, agent: int) -> None:
+    bits = words(members)
+    bits[agent >> 12] |= 1 << ((agent >> 6) & 63)
+    bits[blocks_in_set(world) + (agent >> 6)] |= 1 << (agent & 63)
+
+
+@inlined
+def remove_member(world: Any, members: int, agent: int) -> None:
+    bits, word = words(members), blocks_in_set(world) + (agent >> 6)
+    bits[word] &= ~(1 << (agent & 63))
+    bits[agent >> 12] &= ~((bits[word] == 0) << ((agent >> 6) & 63))
+
+
+@inlined
+def has_member(world: Any, members: int, agent: int) -> bool:
+    return (words(members)[blocks_in_set(world) + (agent >> 6)] >> (agent & 63)) & 1 != 0
+
+
+@compiled
+def clear_set(world: Any, members: int) -> None:
+    for i in range(65 * blocks_in_set(world)):
+        words(members)[i] = 0
+
+
+@compiled
+def fill_set(world: Any, members: int, count: int) -> None:
+    """Add the agents up to `count`."""
+    for i in range(count >> 6):
+        words(members)[blocks_in_set(world) + i] = -1
+    for i in range(count >> 12):
+        words(members)[i] = -1
+    for agent in range(count >> 12 << 12, count):
+        add_member(world, members, agent)
+
+
+@inlined
+def listed(world: Any) -> Any:
+    """The agents that `next_members` last found."""
+    return ints(scratch(world, plan_of(world).members_in))
+
+
+@compiled
+def next_members(world: Any, members: int, among: int, position: int) -> tuple[int, int]:
+    """List some more of the agents in both sets, in rising order. Returns how many, and the position to go on from."""
+    bits, others, found, blocks, count = words(members), words(among), listed(world), blocks_in_set(world), 0
+    while position < blocks and count < BLOCK_OF_AGENTS:
+        occupied = bits[position] & others[position]
+        while occupied:
+            word = (position << 6) + lowest_bit(occupied)
+            agents = bits[blocks + word] & others[blocks + word]
+            occupied &= occupied - 1
+            while agents:
+                found[count] = (word << 6) + lowest_bit(agents)
+                agents &= agents - 1
+                count += 1
+        position += 1
+    return count, position

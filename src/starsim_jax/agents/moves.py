@@ -1,0 +1,262 @@
+"""Moving agents: proposing a move, entering a state, and counting, reporting and logging what happened."""
+
+import math
+from typing import Any
+
+from ..native.bridge import argument, lane_of
+from ..native.machine import as_word, compiled, floats, inlined, ints, octets, words
+from ..program.agent_plan import GONE, UNCHANGED
+from . import layout
+from .laws import draw, rounded
+from .layout import LOG, NONE, NOWHERE
+from .memory import (
+    add_member,
+    block_at,
+    child,
+    code_of,
+    contagion_at,
+    disease_at,
+    end_at,
+    exit_at,
+    fail,
+    group_of,
+    has_member,
+    item,
+    kept,
+    listed,
+    next_members,
+    personal,
+    plan_of,
+    remove_member,
+    report_at,
+    scratch,
+    seed_of,
+    size_of,
+    state_at,
+    uniform,
+    value,
+)
+
+# Stays too short to last to the end of a step follow each other within it, up to this many times.
+MOST_TURNS = 1000
+_LOG_WIDTH = len(LOG)
+
+
+@inlined
+def propose(world: Any, disease: Any, agent: int, time: float, cause: int, source: int) -> None:
+    """Keep the earliest move of a step. A minimum does not depend on the order in which moves are proposed."""
+    pending, move = scratch(world, disease.pending_in), scratch(world, disease.moves_in) + 16 * agent
+    if has_member(world, pending, agent):
+        earliest, other = floats(move)[0], ints(move)
+        if time > earliest or (time == earliest and (source, cause) >= (as_word(other[2]), as_word(other[3]))):
+            return
+    add_member(world, pending, agent)
+    floats(move)[0], ints(move)[2], ints(move)[3] = time, source, cause
+
+
+@inlined
+def network_part(world: Any, network: int, part: int) -> int:
+    return lane_of(argument(world.frame, layout.FIRST_NETWORK + 3 * network + part), world.lane, 8 if part == 2 else 4)
+
+
+@inlined
+def degree_of(world: Any, agent: int) -> int:
+    """An agent's ties in the undirected static networks."""
+    plan, degree = plan_of(world), 0
+    for i in range(size_of(world, plan.undirected) if agent < plan.agents else 0):
+        starts = ints(words(scratch(world, 0))[i])
+        degree += starts[agent + 1] - starts[agent]
+    return degree
+
+
+@compiled
+def put(world: Any, disease: Any, agent: int, code: int) -> None:
+    """Move an agent to a block, or to NOWHERE."""
+    plan, old, group, degree = (
+        plan_of(world),
+        code_of(world, disease, agent),
+        group_of(world, agent),
+        degree_of(world, agent),
+    )
+    counts = floats(kept(world, plan.counts_at))
+    octets(kept(world, disease.codes_at))[agent] = code
+    if old != NOWHERE:
+        block = block_at(world, item(world, disease.blocks, old))
+        counts[block.counts + group] -= 1
+        words(kept(world, block.degrees_at))[0] -= degree
+        if block.set_at != NONE:
+            remove_member(world, kept(world, block.set_at), agent)
+    if code != NOWHERE:
+        block = block_at(world, item(world, disease.blocks, code))
+        counts[block.counts + group] += 1
+        words(kept(world, block.degrees_at))[0] += degree
+        if block.set_at != NONE:
+            add_member(world, kept(world, block.set_at), agent)
+    for i in range(size_of(world, plan.queues)):
+        contagion = contagion_at(world, item(world, plan.queues, i))
+        if words(scratch(world, contagion.is_live_in))[0]:
+            add_member(world, scratch(world, contagion.queue_in), agent)
+            remove_member(world, scratch(world, contagion.announced_in), agent)
+
+
+@compiled
+def remove(world: Any, agent: int) -> None:
+    diseases = plan_of(world).diseases
+    for i in range(size_of(world, diseases)):
+        put(world, disease_at(world, item(world, diseases, i)), agent, as_word(NOWHERE))
+
+
+@inlined
+def _by_share(world: Any, items: int, field: int, group: int, seed: Any) -> int:
+    """One of a list of records, by the shares in the register that is their field number `field`."""
+    chosen = item(world, items, 0)
+    if size_of(world, items) > 1:
+        left = uniform(seed, 0)
+        for i in range(size_of(world, items)):
+            share = value(world, ints(world.table)[item(world, items, i) + field], group)
+            if share > 0:
+                chosen, left = item(world, items, i), left - share
+                if left < 0:
+                    break
+    return chosen
+
+
+_BLOCK_SHARE, _END_SHARE = (record.names.index("share") for record in (layout.BLOCK, layout.END))  # type: ignore[union-attr]
+
+
+@compiled
+def end_of(world: Any, exit: Any, group: int, seed: Any) -> Any:
+    return end_at(world, _by_share(world, exit.ends, _END_SHARE, group, seed))
+
+
+@compiled
+def enter(world: Any, disease: Any, agent: int, state: int, seed: Any) -> Any:
+    """Put an agent in a state, in a branch drawn for it, which is returned."""
+    blocks = state_at(world, item(world, disease.states, state)).blocks
+    block = block_at(world, _by_share(world, blocks, _BLOCK_SHARE, group_of(world, agent), seed))
+    put(world, disease, agent, as_word(block.code))
+    return block
+
+
+@inlined
+def total_rate(world: Any, block: Any, agent: int, group: int) -> float:
+    total = 0.0
+    for i in range(size_of(world, block.rates)):
+        exit = exit_at(world, item(world, block.rates, i))
+        total += max(value(world, exit.rate, group), 0.0) * personal(world, exit.traits, agent)
+    return total
+
+
+@compiled
+def exit_by_rate(world: Any, block: Any, agent: int, total: float, seed: Any) -> int:
+    chosen = item(world, block.rates, 0)
+    if size_of(world, block.rates) > 1:
+        left, group = total * uniform(seed, 0), group_of(world, agent)
+        for i in range(size_of(world, block.rates)):
+            exit = exit_at(world, item(world, block.rates, i))
+            rate = value(world, exit.rate, group) * personal(world, exit.traits, agent)
+            if rate > 0:
+                chosen, left = item(world, block.rates, i), left - rate
+                if left < 0:
+                    break
+    return chosen
+
+
+@compiled
+def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: Any) -> int:
+    """Draw the stay of an agent who entered a block in this step. Returns an exit that it takes at once, or NONE."""
+    group, soonest, exit, now = group_of(world, agent), math.inf, as_word(NONE), as_word(NONE)
+    for i in range(size_of(world, block.dwells)):
+        dwell = draw(world, as_word(exit_at(world, item(world, block.dwells, i)).dwell), group, child(seed, 4 + i))
+        if dwell < soonest:
+            soonest, exit = dwell, item(world, block.dwells, i)
+    if size_of(world, block.dwells):
+        steps = max(rounded(soonest / world.dt, uniform(seed, 1)), 1 - plan_of(world).is_midstep)
+        ints(kept(world, disease.dues_at))[agent], ints(kept(world, disease.exits_at))[agent] = step + steps, exit
+        now = exit if steps == 0 else now
+    if block.is_halved:
+        total, u = total_rate(world, block, agent, group), uniform(seed, 2)
+        limit = total * (world.dt / 2 if now == NONE else min(soonest, world.dt / 2))
+        if u < limit and -math.log1p(-u) < limit:
+            return exit_by_rate(world, block, agent, total, child(seed, 3))
+    return now
+
+
+@compiled
+def _report(world: Any, offset: int, weight: float, group: int, seed: Any) -> None:
+    report, plan = report_at(world, offset), plan_of(world)
+    seed = child(seed, report.hash)
+    count = math.floor(weight + uniform(seed, 0))
+    if count > 0:
+        due, time = floats(kept(world, report.due_at)), world.step + uniform(seed, 1)
+        if report.delay != NONE:
+            time += draw(world, as_word(report.delay), group, child(seed, 2)) / world.dt
+        due[int(min(time, plan.steps)) * plan.groups + group] += count
+        if report.stay != NONE:
+            time += draw(world, as_word(report.stay), group, child(seed, 3)) / world.dt
+            due[int(min(time, plan.steps)) * plan.groups + group] -= count
+
+
+@inlined
+def count_event(world: Any, end: Any, group: int, seed: Any) -> None:
+    if end.counter != NONE:
+        floats(world.values)[end.counter + group] += 1
+    for i in range(0, size_of(world, end.reports), 2):
+        _report(world, item(world, end.reports, i), value(world, item(world, end.reports, i + 1), group), group, seed)
+
+
+@compiled
+def log_infection(world: Any, step: int, disease: int, source: int, target: int, route: int, transition: int) -> None:
+    header, rows = words(world.kept), plan_of(world).log_rows
+    if header[layout.LOGGED] < rows:
+        row = ints(world.log + 4 * _LOG_WIDTH * header[layout.LOGGED])
+        row[0], row[1], row[2], row[3], row[4], row[5] = step, disease, source, target, route, transition
+        header[layout.LOGGED] += 1
+    elif rows:
+        fail(world, layout.LOG_FULL)
+
+
+@compiled
+def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: Any) -> None:
+    """Take an exit, and any that follow it within the step."""
+    group = group_of(world, agent)
+    for turn in range(MOST_TURNS):
+        exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
+        end = end_of(world, exit, group, child(own, 0))
+        if end.state == UNCHANGED:
+            return
+        count_event(world, end, group, own)
+        if end.state == GONE:
+            remove(world, agent)
+            return
+        if (
+            exit.infects
+            and plan_of(world).log_rows
+            and state_at(world, item(world, disease.states, end.state)).is_infected
+        ):
+            route = as_word(exit_at(world, cause).route)
+            log_infection(world, world.step, as_word(disease.index), source, agent, route, as_word(exit.number))
+        block = enter(world, disease, agent, as_word(end.state), child(own, 1))
+        if not block.is_halved and not size_of(world, block.dwells):
+            return
+        cause, source = schedule(world, disease, agent, block, world.step, child(own, 2)), as_word(NONE)
+        if cause == NONE:
+            return
+    fail(world, layout.TOO_FAST)
+
+
+@compiled
+def apply_moves(world: Any, offset: int, step: int) -> None:
+    """Make a disease's proposed moves, in the order of the agents, of whom another disease may have removed some."""
+    disease, seed, position = disease_at(world, offset), seed_of(world, offset, step), as_word(0)
+    pending = scratch(world, disease.pending_in)
+    while True:
+        count, position = next_members(world, pending, pending, position)
+        if not count:
+            return
+        for i in range(count):
+            agent = as_word(listed(world)[i])
+            remove_member(world, pending, agent)
+            if code_of(world, disease, agent) != NOWHERE:
+                move = ints(scratch(world, disease.moves_in) + 16 * agent)
+                follow(world, disease, agent, as_word(move[3]), as_word(move[2]), child(seed, agent))

@@ -1,0 +1,263 @@
+"""The population: who is where at the start, and births, deaths, aging and moves between groups."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..native import generator
+from ..native.machine import as_word, compiled, floats, ints, octets, singles, words
+from . import layout
+from .laws import draw, poisson, shuffled
+from .layout import AGENTS_MADE, NONE, NOWHERE
+from .memory import (
+    aging_at,
+    block_at,
+    child,
+    code_of,
+    disease_at,
+    end_at,
+    exit_at,
+    fail,
+    fill_set,
+    group_of,
+    item,
+    kept,
+    life_at,
+    listed,
+    next_members,
+    plan_of,
+    scratch,
+    seed_of,
+    size_of,
+    state_at,
+    trait_at,
+    uniform,
+    value,
+)
+from .moves import count_event, end_of, enter, follow, log_infection, propose, remove, schedule
+
+_BEFORE = -1
+
+
+@compiled
+def _start_age_group(world: Any, agent: int, time: float, passed: float) -> None:
+    """Note when an agent will leave the age group that it is the share `passed` of the way through, in steps."""
+    plan = plan_of(world)
+    width = value(world, aging_at(world, plan.aging).widths, group_of(world, agent)) / world.dt
+    floats(kept(world, plan.leaves_at))[agent] = time + width * (1 - passed)
+
+
+@compiled
+def _draw_traits(world: Any, first: int, stop: int) -> None:
+    traits = plan_of(world).traits
+    for i in range(size_of(world, traits)):
+        trait, seed = trait_at(world, item(world, traits, i)), seed_of(world, item(world, traits, i), as_word(_BEFORE))
+        for agent in range(first, stop):
+            drawn = draw(world, as_word(trait.law), group_of(world, agent), child(seed, agent))
+            singles(kept(world, trait.values_at))[agent] = min(drawn, 1e38)
+
+
+@compiled
+def _group_size(world: Any, disease: Any, start: Any, group: int) -> float:
+    size = 0.0
+    for i in range(size_of(world, disease.states)):
+        count = start[state_at(world, item(world, disease.states, i)).counts + group]
+        size += count if count >= 0 and count == math.floor(count) else math.nan
+    return size
+
+
+@compiled
+def _is_whole_population(world: Any, start: Any) -> bool:
+    """The starting counts index memory, and traced values have not been checked."""
+    plan, total = plan_of(world), 0.0
+    for group in range(plan.groups):
+        size = _group_size(world, disease_at(world, item(world, plan.diseases, 0)), start, group)
+        total += size
+        for i in range(size_of(world, plan.diseases)):
+            if _group_size(world, disease_at(world, item(world, plan.diseases, i)), start, group) != size:
+                return False
+    return total == plan.agents
+
+
+@compiled
+def _agent_at(world: Any, position: int) -> int:
+    """Groups take the positions in turn, and a shuffle spreads them over the agents, and so over a network."""
+    plan = plan_of(world)
+    if plan.groups == 1:
+        return position
+    return shuffled(child(np.uint64(world.seed), -1), as_word(plan.agents), position, as_word(1))
+
+
+@compiled
+def _fill_first_state(world: Any, disease: Any, start: Any, seed: Any) -> None:
+    plan, blocks = plan_of(world), state_at(world, item(world, disease.states, 0)).blocks
+    block, is_plain = block_at(world, item(world, blocks, 0)), size_of(world, blocks) == 1
+    codes, code, agents = octets(kept(world, disease.codes_at)), block.code if is_plain else NOWHERE, plan.agents
+    for agent in range(agents):
+        codes[agent] = code
+    for agent in range(0 if is_plain else agents):
+        enter(world, disease, agent, as_word(0), child(seed, agent))
+    if is_plain:
+        for group in range(plan.groups):
+            floats(kept(world, plan.counts_at))[block.counts + group] = _group_size(world, disease, start, group)
+        for i in range(size_of(world, plan.undirected)):
+            words(kept(world, block.degrees_at))[0] += ints(words(scratch(world, 0))[i])[agents]
+        if block.set_at != NONE:
+            fill_set(world, kept(world, block.set_at), as_word(agents))
+
+
+@compiled
+def _seed(world: Any, disease: Any, agent: int, state: int, seed: Any) -> None:
+    enter(world, disease, agent, state, child(seed, agent))
+    if state_at(world, item(world, disease.states, state)).is_infected:
+        nobody = as_word(NONE)
+        log_infection(world, as_word(_BEFORE), as_word(disease.index), nobody, agent, nobody, nobody)
+
+
+@compiled
+def _place_states(world: Any, offset: int, start: Any) -> None:
+    """In each group, the states take their agents in turn from one shuffle, so more seeds keep the earlier ones."""
+    disease, seed = disease_at(world, offset), child(seed_of(world, offset, as_word(_BEFORE)), -2)
+    _fill_first_state(world, disease, start, seed)
+    everyone, first = state_at(world, item(world, disease.states, 0)).counts, 0
+    for state in range(1, size_of(world, disease.states)):
+        chosen = state_at(world, item(world, disease.states, state)).chosen
+        for i in range(size_of(world, chosen)):
+            _seed(world, disease, item(world, chosen, i), state, seed)
+    for group in range(plan_of(world).groups):
+        size, taken = int(_group_size(world, disease, start, group)), 0
+        for i in range(size_of(world, disease.seeding)):
+            state = item(world, disease.seeding, i)
+            wanted = start[state_at(world, item(world, disease.states, state)).counts + group]
+            while wanted > 0 and taken < size:
+                agent = _agent_at(world, first + shuffled(child(seed, -1 - group), size, taken, as_word(1)))
+                taken += 1
+                if block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts == everyone:
+                    _seed(world, disease, agent, state, seed)
+                    wanted -= 1
+        first += size
+
+
+@compiled
+def _schedule_everyone(world: Any, offset: int) -> None:
+    disease, seed = disease_at(world, offset), child(seed_of(world, offset, as_word(_BEFORE)), -3)
+    for code in range(size_of(world, disease.blocks)):
+        block, position = block_at(world, item(world, disease.blocks, code)), as_word(0)
+        while block.is_halved or size_of(world, block.dwells):
+            count, position = next_members(world, kept(world, block.set_at), kept(world, block.set_at), position)
+            if not count:
+                break
+            for i in range(count):
+                agent = as_word(listed(world)[i])
+                exit = schedule(world, disease, agent, block, as_word(_BEFORE), child(seed, agent))
+                if exit != NONE:
+                    propose(world, disease, agent, 0.0, exit, as_word(NONE))
+
+
+@compiled
+def populate(world: Any, start: Any) -> None:
+    """Make the agents, with `start` in each state and group. Those who leave at once are proposed to."""
+    plan, position = plan_of(world), 0
+    if not _is_whole_population(world, start):
+        fail(world, layout.BAD_VALUE)
+        return
+    words(world.kept)[AGENTS_MADE] = plan.agents
+    for group in range(plan.groups if plan.groups > 1 else 0):
+        for _ in range(int(_group_size(world, disease_at(world, item(world, plan.diseases, 0)), start, group))):
+            ints(kept(world, plan.groups_at))[_agent_at(world, position)] = group
+            position += 1
+    if plan.aging != NONE:
+        seed = seed_of(world, as_word(plan.aging), as_word(_BEFORE))
+        for agent in range(plan.agents):
+            _start_age_group(world, agent, 0.0, uniform(seed, agent))
+    _draw_traits(world, as_word(0), as_word(plan.agents))
+    for i in range(size_of(world, plan.diseases)):
+        _place_states(world, item(world, plan.diseases, i), start)
+        _schedule_everyone(world, item(world, plan.diseases, i))
+
+
+@compiled
+def _regroup(world: Any, agent: int, group: int) -> None:
+    plan, old = plan_of(world), group_of(world, agent)
+    for i in range(size_of(world, plan.diseases)):
+        disease = disease_at(world, item(world, plan.diseases, i))
+        counts = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts
+        floats(kept(world, plan.counts_at))[counts + old] -= 1
+        floats(kept(world, plan.counts_at))[counts + group] += 1
+    if plan.groups > 1:
+        ints(kept(world, plan.groups_at))[agent] = group
+
+
+@compiled
+def pass_life_event(world: Any, offset: int) -> None:
+    """Deaths, or one kind of transfer."""
+    event, seed, plan = life_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
+    codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
+    for agent in range(words(world.kept)[AGENTS_MADE]):
+        group, own = group_of(world, agent), child(seed, agent)
+        limit, u = value(world, event.rate, group) * world.dt, generator.uniform(own)
+        if u < limit and codes[agent] != NOWHERE and -math.log1p(-u) < limit:
+            count_event(world, end_at(world, event.counter), group, own)
+            if event.groups == NONE:
+                remove(world, agent)
+                continue
+            _regroup(world, agent, item(world, event.groups, group))
+            if event.changes_age:
+                _start_age_group(world, agent, world.step + 1.0, uniform(own, 0))
+
+
+@compiled
+def grow_older(world: Any) -> None:
+    plan, end = plan_of(world), world.step + 1.0
+    leaves, older = floats(kept(world, plan.leaves_at)), aging_at(world, plan.aging).older
+    codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
+    for agent in range(words(world.kept)[AGENTS_MADE]):
+        while leaves[agent] <= end and codes[agent] != NOWHERE:
+            _regroup(world, agent, item(world, older, group_of(world, agent)))
+            _start_age_group(world, agent, leaves[agent], 0.0)
+
+
+@compiled
+def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
+    """A new agent takes the next id, which nobody has had. It is in the first state of every other disease."""
+    plan, agent, end = plan_of(world), words(world.kept)[AGENTS_MADE], end_of(world, inflow, group, child(seed, 0))
+    words(world.kept)[AGENTS_MADE] += 1
+    if plan.groups > 1:
+        ints(kept(world, plan.groups_at))[agent] = group
+    if plan.aging != NONE:
+        _start_age_group(world, agent, world.step + 0.5, 0.0 if inflow.is_birth else uniform(seed, 1))
+    _draw_traits(world, agent, agent + 1)
+    count_event(world, end, group, child(seed, 2))
+    for i in range(size_of(world, plan.diseases)):
+        offset = item(world, plan.diseases, i)
+        disease, state = disease_at(world, offset), as_word(end.state if offset == inflow.disease else 0)
+        octets(kept(world, disease.codes_at))[agent] = NOWHERE
+        enter(world, disease, agent, state, child(child(seed, 3), disease.hash))
+        if state_at(world, item(world, disease.states, state)).is_infected:
+            nobody = as_word(NONE)
+            log_infection(world, world.step, as_word(disease.index), nobody, agent, nobody, as_word(inflow.number))
+    for i in range(size_of(world, plan.diseases)):
+        disease = disease_at(world, item(world, plan.diseases, i))
+        if code_of(world, disease, agent) != NOWHERE:
+            block, own = (
+                block_at(world, item(world, disease.blocks, code_of(world, disease, agent))),
+                child(child(seed, 4), disease.hash),
+            )
+            exit = schedule(world, disease, agent, block, world.step, child(own, 0))
+            if exit != NONE:
+                follow(world, disease, agent, exit, as_word(NONE), child(own, 1))
+
+
+@compiled
+def bring_in(world: Any, offset: int) -> None:
+    """Births, or another inflow."""
+    inflow, seed, plan = exit_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
+    for group in range(plan.groups):
+        mean = max(value(world, inflow.rate, group), 0.0) * world.dt / world.scale
+        count = poisson(mean, uniform(child(seed, group), -1))
+        if not count <= plan.capacity - words(world.kept)[AGENTS_MADE]:
+            fail(world, layout.NO_ROOM)
+            return
+        for i in range(int(count)):
+            _arrive(world, inflow, group, child(child(seed, group), i))

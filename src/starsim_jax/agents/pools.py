@@ -1,0 +1,145 @@
+"""Transmission in pools and through contact matrices: a hazard for each group, and one draw for each susceptible.
+
+A cell is one level of the matrix in one place. An infector is drawn, only for the log, by what it adds to the hazard.
+"""
+
+from typing import Any
+
+from ..native import generator
+from ..native.machine import as_word, compiled, floats, inlined, ints, words
+from .infection import Race, may_infect, time_of
+from .layout import NONE
+from .memory import (
+    block_at,
+    child,
+    contact_at,
+    disease_at,
+    group_of,
+    item,
+    kept,
+    link_at,
+    listed,
+    next_members,
+    personal,
+    plan_of,
+    scratch,
+    size_of,
+    state_at,
+    uniform,
+    value,
+)
+from .moves import propose
+
+
+@inlined
+def _sums(world: Any, contact: Any, row: int) -> Any:
+    """Row 0 is the people in each cell, and each link then has one of its infectious, by weight."""
+    return floats(scratch(world, contact.sums_in + plan_of(world).groups + row * contact.cells))
+
+
+@compiled
+def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> None:
+    """Add up the infectious by link and cell, and count them or, once `starts` are their places, list them."""
+    starts, who = words(scratch(world, contact.starts_in)), ints(scratch(world, contact.order_in))
+    for i in range(size_of(world, race.contagion.links)):
+        link, sums = link_at(world, item(world, race.contagion.links, i)), _sums(world, contact, 1 + i)
+        for cell in range(contact.cells):
+            sums[cell] = 0.0
+        for j in range(size_of(world, link.blocks)):
+            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), as_word(0)
+            while True:
+                count, position = next_members(world, members, members, position)
+                if not count:
+                    break
+                for k in range(count):
+                    agent = as_word(listed(world)[k])
+                    group = group_of(world, agent)
+                    cell, traits = item(world, contact.cell_of, group), personal(world, link.traits, agent)
+                    weight = value(world, link.factor, group) * value(world, contact.source, group)
+                    sums[cell] += weight * traits * personal(world, link.beta_traits, agent)
+                    slot = i * contact.cells + cell + 1
+                    if is_listing:
+                        who[starts[slot]], floats(scratch(world, contact.ends_in))[starts[slot]] = agent, sums[cell]
+                    starts[slot] += 1
+
+
+@compiled
+def _survey(world: Any, race: Race, contact: Any) -> None:
+    plan, origin, people = plan_of(world), disease_at(world, race.contagion.origin), _sums(world, contact, 0)
+    for cell in range(contact.cells):
+        people[cell] = 0.0
+    for i in range(size_of(world, origin.states)):
+        counts = floats(kept(world, plan.counts_at + state_at(world, item(world, origin.states, i)).counts))
+        for group in range(plan.groups):
+            people[item(world, contact.cell_of, group)] += counts[group] * value(world, contact.source, group)
+    starts, slots = words(scratch(world, contact.starts_in)), size_of(world, race.contagion.links) * contact.cells
+    for slot in range(slots + 1):
+        starts[slot] = 0
+    _weigh_sources(world, race, contact, False)
+    if plan.log_rows:
+        before = 0
+        for slot in range(1, slots + 1):
+            starts[slot], before = before, before + starts[slot]
+        _weigh_sources(world, race, contact, True)
+
+
+@compiled
+def _pressure(world: Any, race: Race, contact: Any, group: int, limit: float) -> tuple[float, int]:
+    """A group's hazard, before its susceptibility; and the link and cell in which the sum passes `limit`."""
+    cell, total, slot = item(world, contact.cell_of, group), 0.0, as_word(NONE)
+    level = cell % contact.levels
+    for i in range(size_of(world, race.contagion.links)):
+        beta, infectious = (
+            value(world, link_at(world, item(world, race.contagion.links, i)).beta, group),
+            _sums(world, contact, 1 + i),
+        )
+        for other in range(contact.levels):
+            met = cell - level + other
+            part = beta * value(world, contact.matrix, other * contact.levels + level) * infectious[met]
+            if part > 0:
+                total, slot = total + part / _sums(world, contact, 0)[met], i * contact.cells + met
+                if total > limit:
+                    return total, slot
+    return total, slot
+
+
+@compiled
+def _infector(world: Any, race: Race, contact: Any, group: int, seed: Any) -> int:
+    total, _ = _pressure(world, race, contact, group, 1e300)
+    _, slot = _pressure(world, race, contact, group, total * uniform(seed, 0))
+    starts, so_far = words(scratch(world, contact.starts_in)), floats(scratch(world, contact.ends_in))
+    low, high = starts[slot], starts[slot + 1] - 1
+    wanted = so_far[high] * uniform(seed, 1)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (low, middle) if so_far[middle] > wanted else (middle + 1, high)
+    return as_word(ints(scratch(world, contact.order_in))[low])
+
+
+@compiled
+def mix(world: Any, race: Race) -> None:
+    contagion, contact, plan = race.contagion, contact_at(world, race.contagion.contact), plan_of(world)
+    _survey(world, race, contact)
+    hazards = floats(scratch(world, contact.sums_in))
+    for group in range(plan.groups):
+        hazards[group] = (
+            _pressure(world, race, contact, group, 1e300)[0] * value(world, contagion.factor, group) * world.dt
+        )
+    agents, is_even = listed(world), plan.groups == 1 and not size_of(world, contagion.traits)
+    for i in range(size_of(world, contagion.targets)):
+        members, position = kept(world, block_at(world, item(world, contagion.targets, i)).set_at), as_word(0)
+        while True:
+            count, position = next_members(world, members, members, position)
+            if not count:
+                break
+            strength = hazards[0]
+            for k in range(count):
+                agent = as_word(agents[k])
+                if not is_even:
+                    strength = hazards[group_of(world, agent)] * personal(world, contagion.traits, agent)
+                own = child(race.seed, agent)
+                if may_infect(race, generator.uniform(own), strength, agent):
+                    time = time_of(race, generator.uniform(own), strength, agent)
+                    if time < 1:
+                        source = _infector(world, race, contact, group_of(world, agent), own) if plan.log_rows else NONE
+                        propose(world, race.disease, agent, time, race.cause, as_word(source))

@@ -1,0 +1,217 @@
+"""The kernel: whole runs of agents, a step at a time."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..native import generator
+from ..native.bridge import argument, lane_of, length, result
+from ..native.machine import as_word, compiled, floats, ints, is_interrupted, keep_alive, pair, words
+from ..native.registers import Machine, load, refresh
+from ..native.samplers import binomial_quantile
+from . import layout
+from .exits import propose_exits
+from .infection import race_of
+from .layout import DIRECTED, NONE, POOL, PULL, PUSH, RANDOM, UNDIRECTED
+from .memory import (
+    block_at,
+    contagion_at,
+    disease_at,
+    fail,
+    item,
+    kept,
+    link_at,
+    plan_of,
+    report_at,
+    scratch,
+    seed_of,
+    size_of,
+    uniform,
+    value,
+    world_at,
+)
+from .moves import apply_moves, network_part
+from .people import bring_in, grow_older, pass_life_event, populate
+from .pools import mix
+from .random_ties import meet
+from .ties import pull, push
+
+_WORLD_WORDS, _LOG_WIDTH = layout.WORLD.itemsize // 8, len(layout.LOG)
+
+
+@compiled
+def _work_out_rates(world: Any, counts: Any) -> None:
+    """Rates read people, of whom each agent stands for `scale`."""
+    plan, values = plan_of(world), floats(world.values)
+    for i in range(size_of(world, plan.fills)):
+        pool = item(world, plan.fills, i)
+        for group in range(plan.groups):
+            agents = 0.0
+            for j in range(1, size_of(world, pool)):
+                agents += counts[item(world, pool, j) + group]
+            values[item(world, pool, 0) + group] = agents * world.scale
+    refresh(Machine(values, ints(world.table + 4 * plan.code), ints(world.table), world.slack), plan.instructions)
+    for i in range(0, size_of(world, plan.checked), 2):
+        register, exposed = item(world, plan.checked, i), item(world, plan.checked, i + 1)
+        for group in range(plan.groups):
+            if not -world.slack < values[register + group] < math.inf and (exposed == NONE or counts[exposed + group]):
+                fail(world, layout.BAD_VALUE)
+
+
+@compiled
+def _degrees(world: Any, blocks: int) -> int:
+    total = 0
+    for i in range(size_of(world, blocks)):
+        total += words(kept(world, block_at(world, item(world, blocks, i)).degrees_at))[0]
+    return total
+
+
+@compiled
+def _has_sources(world: Any, contagion: Any) -> bool:
+    plan = plan_of(world)
+    for i in range(size_of(world, contagion.links)):
+        counts = block_at(world, item(world, link_at(world, item(world, contagion.links, i)).blocks, 0)).counts
+        for group in range(plan.groups):
+            if floats(kept(world, plan.counts_at))[counts + group]:
+                return True
+    return False
+
+
+@compiled
+def _transmit(world: Any, disease: Any) -> int:
+    """Returns whether the static networks pushed or pulled, or 0 if there are none."""
+    chosen, used = as_word(plan_of(world).transmission), 0
+    if chosen == layout.AUTO:
+        chosen = PUSH if _degrees(world, disease.sources) <= world.kappa * _degrees(world, disease.targets) else PULL
+    for i in range(size_of(world, disease.contagions)):
+        offset = item(world, disease.contagions, i)
+        kind = contagion_at(world, offset).kind
+        used = chosen if kind == UNDIRECTED else used or (PULL if kind == DIRECTED else 0)
+        if _has_sources(world, contagion_at(world, offset)):
+            race = race_of(world, offset)
+            if kind == POOL:
+                mix(world, race)
+            elif kind == RANDOM:
+                meet(world, race)
+            elif kind == UNDIRECTED and chosen == PUSH:
+                push(world, race)
+            else:
+                pull(world, race)
+    return used
+
+
+@compiled
+def _read_report(world: Any, offset: int) -> None:
+    report, plan, seed = report_at(world, offset), plan_of(world), seed_of(world, offset, world.step)
+    for group in range(plan.groups):
+        due = floats(kept(world, report.due_at))[world.step * plan.groups + group]
+        if report.stay != NONE:
+            due = floats(kept(world, report.level_at))[group] = floats(kept(world, report.level_at))[group] + due
+        scale = value(world, report.scale, group)
+        extra = binomial_quantile(due, scale - np.floor(scale), uniform(seed, group))
+        floats(world.values)[report.output + group] = due * np.floor(scale) + extra
+
+
+@compiled
+def _step(world: Any, start: Any, modes: Any) -> None:
+    plan, counts = plan_of(world), floats(kept(world, plan_of(world).counts_at))
+    diseases = size_of(world, plan.diseases)
+    if not words(world.kept)[layout.IS_STARTED]:
+        words(world.kept)[layout.IS_STARTED] = 1
+        _work_out_rates(world, start)
+        populate(world, start)
+        for i in range(diseases):
+            apply_moves(world, item(world, plan.diseases, i), as_word(-1))
+    _work_out_rates(world, counts)
+    if world.failure:
+        return
+    for i in range(diseases):
+        disease = disease_at(world, item(world, plan.diseases, i))
+        for code in range(size_of(world, disease.blocks)):
+            propose_exits(world, disease, item(world, disease.blocks, code))
+        modes[disease.index] = _transmit(world, disease)
+    for i in range(diseases):
+        apply_moves(world, item(world, plan.diseases, i), world.step)
+    for i in range(size_of(world, plan.life)):
+        pass_life_event(world, item(world, plan.life, i))
+    for i in range(size_of(world, plan.inflows)):
+        bring_in(world, item(world, plan.inflows, i))
+    if plan.aging != NONE:
+        grow_older(world)
+    for i in range(size_of(world, plan.reports)):
+        _read_report(world, item(world, plan.reports, i))
+
+
+@compiled
+def _fill(address: int, source: int, count: int, blank: int) -> None:
+    """Copy 32-bit words or, with no source, write blanks."""
+    if source:
+        for i in range(count):
+            ints(address)[i] = ints(source)[i]
+    else:
+        for i in range(count):
+            ints(address)[i] = blank
+
+
+@compiled
+def _resume(world: Any) -> None:
+    """Take up the memory of an earlier call, if there was one. What is not cleared is written before it is read."""
+    frame, lane, plan = world.frame, world.lane, plan_of(world)
+    is_resumed = length(argument(frame, layout.KEPT), 1) > 0
+    earlier, old_log = lane_of(argument(frame, layout.KEPT), lane, 4), lane_of(argument(frame, layout.OLD_LOG), lane, 4)
+    _fill(world.kept, earlier * is_resumed, 2 * (plan.kept_words if is_resumed else plan.zeroed_at), as_word(0))
+    _fill(world.log, old_log * is_resumed, _LOG_WIDTH * plan.log_rows, as_word(NONE))
+    _fill(world.scratch, as_word(0), 2 * plan.zeroed_in, as_word(0))
+    for i in range(plan.registers):
+        floats(world.values)[i] = 1.0 * (plan.ones <= i < plan.ones_end)
+    for i in range(size_of(world, plan.undirected)):
+        words(scratch(world, 0))[i] = network_part(world, item(world, plan.undirected, i), 0)
+
+
+@compiled
+def _run(world: Any) -> None:
+    frame, lane, plan = world.frame, world.lane, plan_of(world)
+    loads, coefficients = argument(frame, layout.LOADS), floats(lane_of(argument(frame, layout.COEFFICIENTS), lane, 8))
+    first, start = (
+        ints(lane_of(argument(frame, layout.CLOCK), lane, 4))[0],
+        floats(lane_of(argument(frame, layout.START), lane, 8)),
+    )
+    series, modes = result(frame, layout.SERIES), lane_of(result(frame, layout.MODES), lane, 4)
+    values, diseases, width = floats(world.values), size_of(world, plan.diseases), plan.states * plan.groups
+    _fill(modes, as_word(0), length(series, 1) * diseases, as_word(0))
+    for slot in range(length(series, 1)):
+        world.step = first + slot
+        if is_interrupted() or not 0 <= world.step < plan.steps:
+            fail(world, layout.BAD_VALUE)
+        if not world.failure:
+            load(values, ints(lane_of(loads, lane, 4)), length(loads, 1), coefficients, as_word(0), slot)
+            _step(world, start, ints(modes + 4 * slot * diseases))
+        row = floats(lane_of(series, lane, 8) + 8 * slot * length(series, 2))
+        for i in range(width):
+            row[i] = floats(kept(world, plan.counts_at))[i] * world.scale
+        for i in range(plan.counters, plan.counters_end):
+            row[width + i - plan.counters], values[i] = values[i] * world.scale, 0.0
+
+
+def agents_kernel(frame: int, first: int, stop: int) -> int:
+    """A run that nobody will continue keeps its agents in memory of its own, so a batch holds only a thread's worth."""
+    for lane in range(first, stop):
+        fields = np.zeros(_WORLD_WORDS, np.int64)
+        world, limits = world_at(as_word(fields.ctypes.data)), floats(lane_of(argument(frame, layout.LIMITS), lane, 8))
+        world.frame, world.lane, world.table = frame, lane, lane_of(argument(frame, layout.TABLE), lane, 4)
+        world.plan = world.table + 4 * ints(world.table)[0]
+        world.seed = generator.scrambled(pair(lane_of(argument(frame, layout.KEY), lane, 4), 0))
+        world.dt, world.scale, world.slack, world.kappa = limits[0], limits[1], limits[2], limits[3]
+        plan, is_kept = plan_of(world), length(result(frame, layout.NEW_KEPT), 1) > 0
+        memory = np.empty(as_word(plan.registers) + plan.scratch_words + plan.kept_words * (not is_kept), np.int64)
+        world.values = as_word(memory.ctypes.data)
+        world.scratch = world.values + 8 * plan.registers
+        own = world.scratch + 8 * plan.scratch_words
+        world.kept = lane_of(result(frame, layout.NEW_KEPT), lane, 4) if is_kept else own
+        world.log = lane_of(result(frame, layout.NEW_LOG), lane, 4)
+        _resume(world)
+        _run(world)
+        ints(lane_of(result(frame, layout.FAILURE), lane, 4))[0] = world.failure
+        keep_alive(fields, memory)
+    return 0

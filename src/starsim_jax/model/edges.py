@@ -1,0 +1,193 @@
+"""Ties as users give them: an array, a table, a sparse matrix or a NetworkX graph."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import unknown
+from .tables import MISSING, Table, read_table
+
+MOST_AGENTS = 2**31 - 2
+_ENDS = (
+    ("source", "target"),
+    ("from", "to"),
+    ("p1", "p2"),
+    ("i", "j"),
+    ("u", "v"),
+    ("src", "dst"),
+    ("ego", "alter"),
+    ("node1", "node2"),
+    ("id1", "id2"),
+)
+_WEIGHTS = ("weight", "weights", "w")
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """`pairs` are ids or, with `names`, positions among those. `size` is the number of nodes, if the source says."""
+
+    pairs: np.ndarray
+    weights: np.ndarray | None
+    is_directed: bool
+    names: tuple[Any, ...] | None = None
+    size: int | None = None
+
+
+def read_edges(source: Any, weights: Any, directed: bool | None, label: str) -> Edges:
+    if hasattr(source, "tocoo"):
+        edges = _from_matrix(source, directed, label)
+    elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
+        edges = _from_graph(source, weights if isinstance(weights, str) else None, directed, label)
+    elif isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+        edges = _from_table(source, weights if isinstance(weights, str) else None, bool(directed), label)
+    else:
+        edges = _from_array(source, bool(directed), label)
+    if isinstance(weights, str) and edges.weights is None:
+        raise ValueError(f"weights={weights!r} names a column or an attribute, but the ties of {label} have none.")
+    if weights is False:
+        weights = None
+    elif weights is None or isinstance(weights, str):
+        weights = edges.weights
+    elif hasattr(source, "tocoo"):
+        raise ValueError(f"The values of the matrix of {label} are its weights. Leave out weights=.")
+    return Edges(
+        edges.pairs, _checked_weights(weights, len(edges.pairs), label), edges.is_directed, edges.names, edges.size
+    )
+
+
+def _checked_weights(given: Any, count: int, label: str) -> np.ndarray | None:
+    if given is None:
+        return None
+    try:
+        weights = np.array(np.broadcast_to(np.asarray(given, float), count))
+    except (TypeError, ValueError):
+        raise ValueError(f"weights= of {label} must be a number for each of its {count:,} ties.") from None
+    for index in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        raise ValueError(f"Tie {index} of {label} has the weight {weights[index]}. It must be finite, zero or more.")
+    return None if (weights == 1).all() else weights
+
+
+def _ids(pairs: np.ndarray, label: str) -> np.ndarray:
+    if pairs.size and not (pairs.dtype.kind in "iu" and pairs.min() >= 0 and pairs.max() <= MOST_AGENTS):
+        with np.errstate(invalid="ignore"):
+            is_bad = ~((pairs >= 0) & (pairs <= MOST_AGENTS) & (pairs % 1 == 0))
+        for index in np.flatnonzero(is_bad.any(1))[:1]:
+            raise ValueError(
+                f"Tie {index} of {label} is {pairs[index].tolist()}. Agents' ids are whole numbers from 0 to "
+                "n_agents - 1. If these are labels, give them as text."
+            )
+    return np.array(pairs, np.int32, order="C")
+
+
+def _named(ends: list[Any], is_directed: bool, weights: Any) -> Edges:
+    """Names are numbered in sorted order, so that the order of the ties changes no run."""
+    names = tuple(sorted(set(ends), key=lambda name: (str(type(name)), name if isinstance(name, int) else str(name))))
+    position = {name: index for index, name in enumerate(names)}
+    return Edges(np.array([position[end] for end in ends], np.int32).reshape(-1, 2), weights, is_directed, names)
+
+
+def _from_array(source: Any, is_directed: bool, label: str) -> Edges:
+    try:
+        pairs = np.asarray(source)
+    except ValueError:
+        pairs = np.empty(1)
+    pairs = pairs.reshape(0, 2) if pairs.shape == (0,) else pairs
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iufUO":
+        raise ValueError(
+            f"The ties of {label} must be an array of shape (ties, 2), a CSV file, a data frame, a SciPy sparse matrix "
+            f"or a NetworkX graph, not {type(source).__name__} of shape {pairs.shape}. Weights go in weights=."
+        )
+    if pairs.dtype.kind in "UO":
+        ends = pairs.ravel().tolist()
+        if all(isinstance(end, str) for end in ends):
+            return _named(ends, is_directed, None)
+        if not all(isinstance(end, int | float) for end in ends):
+            raise ValueError(f"The ties of {label} must be all ids or all names, with none missing.")
+        pairs = pairs.astype(float)
+    return Edges(_ids(pairs, label), None, is_directed)
+
+
+def _from_matrix(matrix: Any, directed: bool | None, label: str) -> Edges:
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f"The matrix of {label} has the shape {matrix.shape}. It needs a row and a column for each agent."
+        )
+    entries = matrix.tocsr().tocoo()
+    _checked_weights(entries.data, entries.nnz, label)
+    keep = entries.data != 0
+    if not directed:
+        above, below = (keep & (side(entries.col, entries.row)) for side in (np.greater, np.less))
+        is_half = directed is False and not (above.any() and below.any())
+        if not is_half and (matrix.tocsr() != matrix.T.tocsr()).nnz:
+            raise ValueError(
+                f"The matrix of {label} is not symmetric. Give directed=True, with row i holding those who can infect "
+                "i; or directed=False, if it holds each tie once, on one side of the diagonal."
+            )
+        keep = above if above.any() else below
+    pairs = np.stack([entries.row[keep], entries.col[keep]], 1)
+    return Edges(_ids(pairs, label), entries.data[keep], bool(directed), size=matrix.shape[0])
+
+
+def _from_graph(graph: Any, attribute: str | None, directed: bool | None, label: str) -> Edges:
+    if directed is not None and directed != graph.is_directed():
+        raise ValueError(
+            f"directed={directed} does not match the graph of {label}. Convert the graph, or leave it out."
+        )
+    nodes, ties = list(graph.nodes), list(graph.edges(data=attribute or "weight"))
+    is_numbered = set(nodes) == set(range(len(nodes)))
+    position = {node: node if is_numbered else index for index, node in enumerate(nodes)}
+    pairs = np.array([(position[a], position[b]) for a, b, _ in ties], np.int32).reshape(-1, 2)
+    weights = None if all(x is None for _, _, x in ties) else np.array([1.0 if x is None else x for _, _, x in ties])
+    return Edges(pairs, weights, graph.is_directed(), None if is_numbered else tuple(nodes), len(nodes))
+
+
+def _from_table(source: Any, column: str | None, is_directed: bool, label: str) -> Edges:
+    table = read_table(source, is_list=True)
+    titles = [title.lower().replace("_", "").replace(" ", "") for title in table.header]
+    ends = next((tuple(map(titles.index, pair)) for pair in _ENDS if set(pair) <= set(titles)), None)
+    if ends is None and isinstance(source, str | os.PathLike) and not _has_header(table):
+        table, titles = table.without_header(), [""] * len(titles)
+    ends = ends or (0, 1)
+    weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
+    if column is not None:
+        if (title := column.lower().replace("_", "").replace(" ", "")) not in titles:
+            raise ValueError(unknown(f"column of {table.name}:", column, table.header))
+        weight = titles.index(title)
+    elif len(titles) == 3 and (not any(titles) or table.has_positional_header):
+        weight = 2
+    if len(titles) < 2 or (len(titles) > 2 and weight is None and ends == (0, 1) and tuple(titles[:2]) not in _ENDS):
+        raise ValueError(
+            f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Call them source "
+            "and target, with any weights under weight."
+        )
+    for row, index in (
+        (i, x) for x in (*ends, weight) if x is not None for i, cell in enumerate(table.text(x)) if not cell
+    ):
+        raise ValueError(f"{table.where(row, index)} is empty. Fill it in, or take the row out.")
+    weights = None if weight is None else table.numbers(weight)
+    is_text = hasattr(source, "iloc") and any(isinstance(x, str) for x in source.iloc[:1, list(ends)].to_numpy().flat)
+    if all(map(table.is_numbers, ends)) and not is_text:
+        return Edges(_ids(np.column_stack([table.numbers(end) for end in ends]), label), weights, is_directed)
+    cells = [row[end] for row in table.rows for end in ends]
+    if (
+        hasattr(source, "isna")
+        and source.iloc[:, list(ends)].isna().any(axis=None)
+        and set(map(str.lower, cells)) & MISSING
+    ):
+        raise ValueError(f"A tie of {label} has a missing end. Fill it in, or take the row out.")
+    return _named(cells, is_directed, weights)
+
+
+def _has_header(table: Table) -> bool:
+    """A first row of names is a tie if one of them comes up again, and titles if the rest are numbers."""
+    if any(table.is_number(title) for title in table.header):
+        return False
+    if table.rows and any(map(table.is_numbers, range(len(table.header)))):
+        return True
+    if set(table.header[:2]) & {cell for row in table.rows for cell in row[:2]}:
+        return False
+    raise ValueError(
+        f"The first row of {table.name}, {table.header}, could be titles or a tie. Put source,target above the ties."
+    )

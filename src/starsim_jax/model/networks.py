@@ -1,0 +1,189 @@
+"""Networks of agents whose ties are fixed: given, or generated."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import checked_options, unknown
+from ..native.loading import callable_from_python
+from ..settings import require_memory
+from .distributions import whole_number
+from .edges import Edges, read_edges
+from .expressions import ONE
+from .mixing import Network
+
+GENERATORS = ("erdos_renyi", "small_world")
+# Ties are generated this many at a time, so that no array but their own grows with the network.
+_CHUNK = 2**18
+
+
+class Ties(NamedTuple):
+    """Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order."""
+
+    starts: np.ndarray
+    neighbours: np.ndarray
+    weights: np.ndarray
+
+
+class StaticNet(Network):
+    """A network that never changes. With it, `beta` is the hazard along one tie.
+
+    `edges` or `graph` is an array of shape (ties, 2), a CSV file or a data frame, a SciPy sparse matrix, or a NetworkX
+    graph. In a directed network, the tie (i, j) lets j infect i. A loop is left out, and a repeated tie counts again.
+    With neither, a graph with a mean of `n_contacts` ties an agent is drawn from `seed`: Erdos-Renyi or, with
+    `rewire`, a ring of near neighbours in which that share of the ties is moved at random (Watts and Strogatz).
+    """
+
+    contacts = ONE
+
+    @checked_options("ss.StaticNet")
+    def __init__(
+        self,
+        graph: Any = None,
+        edges: Any = None,
+        n_contacts: float | None = None,
+        directed: bool | None = None,
+        weights: Any = None,
+        rewire: float | None = None,
+        seed: int = 0,
+        name: str = "staticnet",
+    ) -> None:
+        self.name, self.seed, self.rewire = name, whole_number(seed, "seed=", least=0), rewire
+        self.edges: Edges | None = None
+        self._built: tuple[Any, Ties] | None = None
+        label = f"the network {name!r}"
+        if graph is not None and edges is not None:
+            raise ValueError("ss.StaticNet takes its ties as graph= or as edges=, and not both.")
+        is_generator = isinstance(graph, str) and graph.isidentifier()
+        if is_generator and graph not in GENERATORS:
+            raise ValueError(unknown("generator", graph, GENERATORS))
+        if (source := edges if graph is None else graph) is not None and not is_generator:
+            if n_contacts is not None or rewire is not None:
+                raise ValueError(f"n_contacts= and rewire= are for a generated graph, but {label} was given its ties.")
+            self.edges = read_edges(source, weights, directed, label)
+            return
+        if directed or weights is not None:
+            raise ValueError("A generated graph is undirected and unweighted. For others, give the ties as edges=.")
+        self.n_contacts = 10 if n_contacts is None else n_contacts
+        if not isinstance(self.n_contacts, int | float | np.number) or not 0 <= self.n_contacts < math.inf:
+            raise ValueError(f"n_contacts of {label} must be a plain number, zero or more, not {n_contacts!r}.")
+        if graph == "small_world" and rewire is None:
+            self.rewire = 0.1
+        if self.rewire is not None and (graph == "erdos_renyi" or not 0 <= self.rewire <= 1 or self.n_contacts % 2):
+            raise ValueError("A small world needs an even n_contacts, and a share from 0 to 1 as rewire=.")
+
+    @property
+    def is_directed(self) -> bool:
+        return self.edges is not None and self.edges.is_directed
+
+    def mean_degree(self, agents: int) -> float:
+        """The mean number of ties along which an agent can be infected, each counted by its weight."""
+        if (edges := self.edges) is None:
+            return float(self.n_contacts)
+        is_tie = edges.pairs[:, 0] != edges.pairs[:, 1]
+        total = is_tie.sum() if edges.weights is None else edges.weights[is_tie].sum()
+        return float(total) * (1 if edges.is_directed else 2) / agents
+
+    def numbers_held(self, agents: int) -> float:
+        """About how many floats' worth of memory its ties take while they are built."""
+        if self.edges is None:
+            return agents * (self.n_contacts + 0.5)
+        return len(self.edges.pairs) * (1 + 2 * (self.edges.weights is not None)) + agents / 2
+
+    def ties(self, agents: int, ids: Mapping[Any, int] | None) -> Ties:
+        """The lists of neighbours, which are kept for the next sim. `ids` gives the agent of each name."""
+        edges = self.edges
+        renumbered = None if edges is None or ids is None else np.array([ids[x] for x in edges.names or ()], np.int32)
+        key = (agents, None if renumbered is None else renumbered.tobytes())
+        if self._built is None or self._built[0] != key:
+            pairs = (
+                self._generated(agents)
+                if edges is None
+                else edges.pairs
+                if renumbered is None
+                else renumbered[edges.pairs]
+            )
+            self._built = key, _lists(pairs, edges and edges.weights, agents, self.is_directed, is_simple=edges is None)
+        return self._built[1]
+
+    def _generated(self, agents: int) -> np.ndarray:
+        if self.n_contacts > agents - 1:
+            raise ValueError(
+                f"{agents:,} agents cannot each have {self.n_contacts:g} ties. Lower n_contacts of {self.name}."
+            )
+        rng = np.random.default_rng(self.seed)
+        if self.rewire is None:
+            return _erdos_renyi(agents, self.n_contacts / max(agents - 1, 1), rng)
+        return _small_world(agents, int(self.n_contacts) // 2, self.rewire, rng)
+
+
+def _small_world(agents: int, each_side: int, rewire: float, rng: np.random.Generator) -> np.ndarray:
+    pairs = np.empty((agents * each_side, 2), np.int32)
+    for start in range(0, len(pairs), _CHUNK):
+        near, step = np.divmod(np.arange(start, min(start + _CHUNK, len(pairs))), each_side)
+        far, is_moved = (near + step + 1) % agents, rng.random(len(near)) < rewire
+        far[is_moved] = rng.integers(agents, size=is_moved.sum())
+        pairs[start : start + _CHUNK, 0], pairs[start : start + _CHUNK, 1] = near, far
+    return pairs
+
+
+def _erdos_renyi(agents: int, chance: float, rng: np.random.Generator) -> np.ndarray:
+    """The gaps between the pairs that are tied, in a list of all pairs, are geometric (Batagelj and Brandes, 2005)."""
+    possible = agents * (agents - 1) // 2
+    pairs = np.empty((int(possible * chance + 10 * math.sqrt(possible * chance)) + 100, 2), np.int32)
+    count, last = 0, -1
+    while chance > 0 and last < possible:
+        size = min(_CHUNK, len(pairs), 2**62 // (possible + 1))
+        indices = last + np.cumsum(np.minimum(rng.geometric(chance, size), possible + 1))
+        last, indices = int(indices[-1]), indices[indices < possible]
+        high = ((1 + np.sqrt(1 + 8.0 * indices)) / 2).astype(np.int64)
+        high += (high * (high + 1) // 2 <= indices).astype(int) - (high * (high - 1) // 2 > indices)
+        pairs[count : count + len(high)] = np.stack([high, indices - high * (high - 1) // 2], 1)
+        count += len(high)
+    return pairs[:count]
+
+
+def _aligned(size: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a 64-byte boundary, which JAX then shares instead of copying."""
+    raw = np.zeros(size * np.dtype(dtype).itemsize + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: len(raw) - 64].view(dtype)
+
+
+def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_simple: bool) -> Ties:
+    ends = 1 if is_directed else 2
+    if len(pairs) * ends >= 2**31:
+        raise MemoryError(f"A network can hold 2^30 ties, or 2^31 directed ones, not {len(pairs):,}.")
+    size = len(pairs) * ends
+    ties = Ties(_aligned(agents + 1, np.int32), _aligned(size, np.int32), _aligned(size * (weights is not None), float))
+    given = 0 if weights is None else weights.ctypes.data
+    fill = callable_from_python("native.graphs", "neighbour_lists")
+    size = fill(pairs.ctypes.data, given, len(pairs), agents, ends, is_simple, *(each.ctypes.data for each in ties))
+    return Ties(ties.starts, ties.neighbours[:size], ties.weights[:size])
+
+
+class Nodes(NamedTuple):
+    """How many agents the given graphs call for, if any is given, and the agent of each name, if they have names."""
+
+    size: int | None
+    ids: dict[Any, int] | None
+
+
+def nodes_of(networks: Sequence[Network], n_agents: int | None) -> Nodes:
+    """Raises if the graphs do not fit each other or `n_agents`. Names are matched between them."""
+    given = [(each.name, each.edges) for each in networks if isinstance(each, StaticNet) and each.edges is not None]
+    named = [edges.names for _, edges in given if edges.names is not None]
+    if named and any(edges.names is None and len(edges.pairs) for _, edges in given):
+        raise ValueError("Some networks name their nodes and others number them. Use the same labels in all.")
+    ids = {name: i for i, name in enumerate(dict.fromkeys(x for names in named for x in names))} if named else None
+    sizes = {name: len(ids) if ids else edges.size or int(edges.pairs.max(initial=-1)) + 1 for name, edges in given}
+    count = n_agents or max(sizes.values(), default=0) or None
+    for name, edges in given:
+        if count and (sizes[name] > count or (edges.size and sizes[name] != count)):
+            has = f"{sizes[name]:,} nodes" if edges.size or ids else f"the id {sizes[name] - 1:,}, where ids start at 0"
+            other = f"n_agents is {count:,}" if n_agents else f"another has {count:,}"
+            raise ValueError(f"The network {name!r} has {has}, but {other}. Make them agree, or leave out n_agents=.")
+    if count:
+        require_memory(count, f"A population of {count:,} agents", "If the ids are labels, give them as text")
+    return Nodes(count, ids)

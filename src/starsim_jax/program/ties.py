@@ -1,0 +1,37 @@
+"""Building a sim's static networks, once it is known that they fit."""
+
+import numpy as np
+
+from ..model.networks import StaticNet, Ties
+from ..settings import require_memory
+from .lowering import Lowered
+from .notes import Remarks
+
+
+def built_ties(lowered: Lowered, other_numbers: int, remarks: Remarks) -> tuple[Ties, ...]:
+    """The lists of each static network, if the sim runs as agents. A run holds `other_numbers` besides."""
+    scenario, plan = lowered.scenario, lowered.program.agents
+    if plan is None:
+        return ()
+    networks = [network for network in scenario.networks if isinstance(network, StaticNet)]
+    numbers = other_numbers + sum(network.numbers_held(plan.agents) for network in networks)
+    require_memory(numbers, f"A run of {plan.agents:,} agents with their ties", "Use fewer agents or ties")
+    built = tuple(network.ties(plan.agents, scenario.nodes.ids) for network in networks)
+    given = [(x, ties) for x, ties in zip(networks, built, strict=True) if x.edges is not None and not x.is_directed]
+    for network, (starts, neighbours, _) in given:
+        is_repeat = np.append(False, neighbours[1:] == neighbours[:-1])[: len(neighbours)]
+        is_repeat[starts[starts < len(neighbours)]] = False
+        if 0 < len(neighbours) <= 2 * is_repeat.sum():
+            remarks.caution(
+                f"the ties of {network.name} are repeated, and count each time; list an undirected tie once"
+            )
+    is_counted = scenario.n_agents is None and any(x.edges and x.edges.size is None for x, _ in given)
+    if (
+        is_counted
+        and (alone := np.count_nonzero(sum(np.diff(ties.starts) for ties in built) == 0)) > plan.agents // 100
+    ):
+        remarks.caution(
+            f"{alone:,} of the ids from 0 to {plan.agents - 1:,} are in no tie, and are taken as agents without any; "
+            "if the ids are labels, give them as text"
+        )
+    return built

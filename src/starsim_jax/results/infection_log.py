@@ -1,0 +1,144 @@
+"""Who infected whom, when and by which route."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..agents.layout import LOG
+from ..program.program import Program
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+# A tree is drawn for this many of the earliest infections.
+MOST_DRAWN = 5000
+
+
+class InfectionLog:
+    """The infections of a run of agents, or of several. `names` are the nodes' own, if a network gave them any."""
+
+    def __init__(self, rows: Any, program: Program, names: Sequence[Any] | None = None) -> None:
+        self._rows, self._program, self._names = np.asarray(rows), program, names
+
+    def named(self, names: Sequence[Any] | None) -> InfectionLog:
+        return InfectionLog(self._rows, self._program, names)
+
+    def __repr__(self) -> str:
+        return f"InfectionLog({len(self):,} infections)"
+
+    def __len__(self) -> int:
+        return int((self._rows[..., LOG.index("target")] >= 0).sum())
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        """The log's columns, with the `run`, and the row of each infection's `parent`, or -1."""
+        rows = self._rows.reshape((-1, *self._rows.shape[-2:]))
+        runs, positions = np.nonzero(rows[..., LOG.index("target")] >= 0)
+        columns = dict(zip(LOG, rows[runs, positions].astype(np.int64).T, strict=True), run=runs)
+        epidemic = (runs * len(self._program.courses) + columns["disease"]) * (columns["target"].max(initial=0) + 1)
+        moments = self._program.timeline.steps + 2
+        cases = (epidemic + columns["target"]) * moments + columns["step"] + 1
+        order = np.argsort(cases, kind="stable")
+        # The source's own latest infection before this step.
+        wanted = (epidemic + columns["source"]) * moments + columns["step"] + 1
+        found = order[np.maximum(np.searchsorted(cases[order], wanted) - 1, 0)]
+        is_found = (columns["source"] >= 0) & (cases[found] // moments == wanted // moments) & (cases[found] < wanted)
+        return columns | {"parent": np.where(is_found, found, -1)}
+
+    def to_df(self) -> pd.DataFrame:
+        """A row for each infection, seeds included, dated at the end of its step.
+
+        `source` is missing where there is no infector, and `offspring` counts those whom this case had infected by
+        the stop.
+        """
+        import pandas as pd
+
+        program, columns = self._program, self._columns()
+        assert program.agents is not None
+        parent, timeline = columns["parent"], program.timeline
+        generation, ancestor = (parent >= 0).astype(int), parent
+        while (is_open := ancestor >= 0).any():
+            generation, ancestor = (
+                generation + is_open * generation[ancestor],
+                np.where(is_open, ancestor[ancestor], -1),
+            )
+
+        def labelled(codes: np.ndarray, labels: list[str]) -> Any:
+            return pd.Categorical(np.array(labels, object)[codes])
+
+        routes = [*(route.name for route in program.agents.routes), "seed", "none"]
+        frame = pd.DataFrame({"run": columns["run"]} if self._rows.ndim > 2 else {})
+        frame["t"] = timeline.points[columns["step"] + 1]
+        if timeline.origin:
+            frame["date"] = timeline.dates(frame["t"])
+        frame["disease"] = labelled(columns["disease"], [course.name for course in program.courses])
+        frame["source"], frame["target"] = self._agents(columns["source"]), self._agents(columns["target"])
+        frame["route"] = labelled(np.where(columns["step"] < 0, -2, columns["route"]), routes)
+        frame["transition"] = labelled(
+            columns["transition"], [*(x.name.partition(".")[2] for x in program.agents.exits), "seed"]
+        )
+        frame["generation"], frame["offspring"] = generation, np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
+        return frame
+
+    def _agents(self, ids: np.ndarray) -> Any:
+        import pandas as pd
+
+        if self._names is None:
+            return pd.arrays.IntegerArray(ids, ids < 0)
+        return pd.Series(
+            [None if x < 0 else self._names[x] if x < len(self._names) else x for x in ids.tolist()], dtype=object
+        )
+
+    def _of_disease(self, disease: str | None) -> np.ndarray:
+        return self._columns()["disease"] == self._program.course_named(disease)
+
+    def offspring(self, disease: str | None = None) -> pd.Series:
+        """The number of cases that infected 0, 1, 2, ... others. Those still infectious at the stop are counted too."""
+        import pandas as pd
+
+        counts = np.bincount(self.to_df()["offspring"][self._of_disease(disease)], minlength=1)
+        return pd.Series(counts, pd.RangeIndex(len(counts), name="offspring"), name="cases")
+
+    def plot(self, disease: str | None = None) -> Figure:
+        """The tree of transmission over time (of the first run, if there are several), and the offspring."""
+        from matplotlib.collections import LineCollection
+
+        from .plots import COLOUR, finish, panels, x_values
+
+        columns, timeline = self._columns(), self._program.timeline
+        cases = np.flatnonzero(self._of_disease(disease) & (columns["run"] == 0))
+        shown, parent = cases[:MOST_DRAWN], columns["parent"]
+        figure, (tree, bars) = panels(2)
+        heights, x = _heights(shown, parent), x_values(timeline, timeline.points[columns["step"] + 1])
+        tree.plot(x[shown], heights[shown], "o", color=COLOUR, ms=max(1, 5 - np.log10(len(shown) + 1)))
+        along = np.asarray(tree.convert_xunits(x))
+        lines = [
+            [(along[parent[i]], heights[parent[i]]), (along[parent[i]], heights[i]), (along[i], heights[i])]
+            for i in shown
+            if parent[i] >= 0
+        ]
+        tree.add_collection(LineCollection(lines, colors="grey", linewidths=0.5, zorder=0))
+        finish(tree, timeline, "Who infected whom" + (f": the first {MOST_DRAWN:,}" if len(cases) > MOST_DRAWN else ""))
+        tree.set_yticks([])
+        counts = self.offspring(disease)
+        bars.bar(counts.index, counts, color=COLOUR)
+        bars.set(xlabel="others infected", ylabel="cases")
+        bars.set_title("Offspring", loc="left")
+        bars.xaxis.get_major_locator().set_params(integer=True)
+        bars.spines[["top", "right"]].set_visible(False)
+        return figure
+
+
+def _heights(cases: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """Each case above its infector and below its earlier siblings, so that no lines cross. Parents come first."""
+    sizes, heights = np.ones(len(parent) + 1), np.zeros(len(parent))
+    for case in cases[::-1]:
+        sizes[parent[case]] += sizes[case]
+    tops = {-1: sizes[-1]}
+    for case in cases:
+        tops[case] = tops[parent[case]]
+        heights[case] = tops[parent[case]] = tops[case] - sizes[case]
+    return heights

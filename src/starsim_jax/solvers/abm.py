@@ -1,0 +1,284 @@
+"""Agents: JAX works out the values by group and step, and one native call takes the whole run."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..agents import layout
+from ..agents.room import agents_needed, log_rows_needed
+from ..agents.tables import Settings, Tables, tables_for
+from ..arrays import Value, varying_like, without_gradient
+from ..errors import checked_options, not_available, unknown
+from ..model.distributions import whole_number
+from ..native.call import Kernel
+from ..program.agent_plan import AgentPlan
+from ..program.clock import at_times
+from ..program.dynamics import people_by_state, state_counts
+from ..program.nodes import Known, evaluate, tabulate
+from ..program.notes import Remarks
+from ..program.program import Program, count_node, ties_node
+from ..settings import require_memory
+from .base import Advanced, Solver, Start
+from .coefficients import packed, tables_of
+from .held import jumps_within, middles, noise_columns
+from .large_steps import FAST_GROWTH, remark_on_large_steps
+from .moves import rounding_slack
+from .rounding import rounded, rounded_states
+from .stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many, failure_of
+
+STEPS, LAWS = ("midstep", "wholestep"), ("independent", "single")
+_NO_GRADIENT = (
+    "A run of agents has no derivative. Differentiate the same model with solver='ode', or its mean with "
+    "ss.expectation and solver='tau'; or take a difference between paired runs, with ss.parallel(...).diff()."
+)
+
+
+class AgentState(NamedTuple):
+    """`kept` is the kernel's memory of each agent. Empty, the agents last for one call only."""
+
+    counts: tuple[Value, ...]
+    key: Value
+    kept: Value
+    log: Value
+    modes: Value
+
+
+@dataclass(frozen=True, init=False)
+class abm(Solver):
+    """Agents, in steps.
+
+    Under `step='midstep'`, an event counts as happening in the middle of its step; under 'wholestep', every draw reads
+    the state at the step's start. `infection` is the law for several infectious contacts: 'independent', or 'single',
+    which is epiworld's. On a static network, `transmission` is 'push', 'pull' or 'auto', which pushes while the ties of
+    the infectious are at most `kappa` times those of the susceptible; all three give the same run.
+
+    `max_agents` is room for everyone who ever lives, and `max_log` for the infection log. By default they are
+    estimated, and `sim.run()` and `ss.parallel` enlarge them if need be.
+    """
+
+    name = "abm"
+    is_random = True
+    has_adjoint = False
+    most_forward = 0
+    step: str
+    transmission: str
+    kappa: float
+    infection: str
+    max_agents: int | None
+    max_log: int | None
+    room: tuple[int, int] = field(repr=False)
+
+    @checked_options("ss.solvers.abm")
+    def __init__(
+        self,
+        step: str = "midstep",
+        transmission: str = "auto",
+        kappa: float = 0.25,
+        infection: str = "independent",
+        max_agents: int | None = None,
+        max_log: int | None = None,
+    ) -> None:
+        if step == "events":
+            raise not_available("ss.solvers.abm(step='events')", "Use a smaller dt.")
+        for option, given, known in (
+            ("step", step, STEPS),
+            ("transmission", transmission, layout.TRANSMISSIONS),
+            ("infection", infection, LAWS),
+        ):
+            if given not in known:
+                raise ValueError(unknown(f"value of {option}=", given, known))
+        if not isinstance(kappa, Real) or not float(kappa) >= 0:
+            raise ValueError(f"kappa= must be a number, zero or more, not {kappa!r}.")
+        vars(self).update(step=step, transmission=transmission, kappa=float(kappa), infection=infection, room=(0, 0))
+        for option, limit in (("max_agents", max_agents), ("max_log", max_log)):
+            vars(self)[option] = None if limit is None else whole_number(limit, f"{option}=")
+
+    def _with_room(self, program: Program, agents: int, log_rows: int) -> Self:
+        solver = copy.copy(self)
+        vars(solver)["room"] = (agents, log_rows)
+        what = f"A run of {agents:,} agents" + (f" with a log of {log_rows:,} infections" if log_rows else "")
+        # The first figure is the least that an agent takes, so that a vast number is refused before any table is made.
+        require_memory(2 * agents, what, "Use fewer, with n_agents=")
+        require_memory(solver.working_numbers(program), what, "Use fewer, with n_agents=")
+        return solver
+
+    def settled(self, program: Program, start: Start) -> Self:
+        plan = _plan(program)
+        if self.max_agents and self.max_agents < plan.agents:
+            raise ValueError(f"max_agents is {self.max_agents:,}, but the sim starts with {plan.agents:,} agents.")
+        agents = self.max_agents or agents_needed(program, start)
+        return self._with_room(program, agents, (self.max_log or log_rows_needed(program, agents)) * plan.has_log)
+
+    def enlarged(self, program: Program, failure: int) -> Self | None:
+        agents, log_rows = self.room
+        if failure == layout.NO_ROOM and not self.max_agents:
+            return self._with_room(program, 2 * agents, log_rows)
+        if failure == layout.LOG_FULL and not self.max_log:
+            return self._with_room(program, agents, 4 * log_rows)
+        return None
+
+    def _tables(self, program: Program) -> Tables:
+        return tables_for(
+            program, Settings(*self.room, self.infection == "single", self.step == "midstep", self.transmission)
+        )
+
+    def working_numbers(self, program: Program) -> int:
+        tables = self._tables(program)
+        return tables.kept_words + tables.scratch_words + self.room[1] * len(layout.LOG) // 2
+
+    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
+        plan = _plan(program)
+        if jumps_within(program, program.rates):
+            remarks.approximate("a value changes between time points, and is read at the middle of each step")
+        if (known := start()) is None:
+            return
+        scale = float(evaluate(plan.total_pop, known)) / plan.agents
+        if abs(scale - 1) * plan.agents > 0.5:
+            remarks.approximate(
+                f"each of the {plan.agents:,} agents stands for {scale:.4g} people, and counts are scaled up"
+            )
+        for index, course in enumerate(program.courses):
+            seeds = sum(float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected) / scale
+            if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
+                remarks.caution(
+                    f"{course.name} starts with {seeds:.3g} infected agents, who are rounded to {round(seeds)}"
+                )
+        drawn = {exit.name.partition(".")[2] for exit in plan.exits if exit.dwell}
+        remark_on_large_steps(program, known, 1, FAST_GROWTH, remarks, leaving_out=drawn, least=FAST_GROWTH / 2)
+
+    def opening(self, program: Program) -> str:
+        return f"Initializing sim with {_plan(program).agents} agents"
+
+    def plan(self, program: Program, start: Start) -> str:
+        is_held = self._tables(program).holds_counts
+        calls = (
+            "a native call each step, for a function of the counts" if is_held else "the whole run in one native call"
+        )
+        return f"agents, {calls}"
+
+    def adjusted(self, program: Program, known: Known) -> Known:
+        scale = _scale(program, dict(known))
+        sizes = {x.sizes: rounded(evaluate(x.sizes, dict(known)) / scale) * scale for x in program.courses}
+        return known | {node: value for node, value in sizes.items() if node.shape}
+
+    def init(self, program: Program, known: Known, key: Value) -> AgentState:
+        scale, counts = _scale(program, known), []
+        for index, course in enumerate(program.courses):
+            people = [known[count_node(index, state, course.shape)] / scale for state in range(len(course.states))]
+            agents = rounded_states(course, jnp.round(evaluate(course.sizes, known) / scale), people)
+            counts.append(_as_compartments(program, index, [each * scale for each in agents]))
+        modes = jnp.zeros((program.timeline.steps, len(program.courses)), jnp.int32)
+        state = AgentState(
+            tuple(counts), key, jnp.zeros(0, jnp.int32), jnp.zeros((0, len(layout.LOG)), jnp.int32), modes
+        )
+        return self.resumable(program, state) if self._tables(program).holds_counts else state
+
+    def resumable(self, program: Program, state: AgentState) -> AgentState:
+        if state.kept.size:
+            return state
+        kept, log = (
+            jnp.zeros(2 * self._tables(program).kept_words, jnp.int32),
+            jnp.full((self.room[1], len(layout.LOG)), -1, jnp.int32),
+        )
+        return state._replace(kept=kept, log=log)
+
+    def records(self, state: AgentState) -> dict[str, Value]:
+        return {"modes": state.modes} | ({"infection_log": state.log} if self.room[1] else {})
+
+    def advance(
+        self, program: Program, known: Known, state: AgentState, first: Value, steps: int, forward: bool
+    ) -> Advanced:
+        known, tables = dict(known), self._tables(program)
+        columns = at_times(program, known, middles(program, first, steps)) | noise_columns(
+            program, known, state.key, first, steps
+        )
+        if tables.holds_counts:
+
+            def one_step(state: AgentState, row: Any) -> tuple[AgentState, Any]:
+                now = known | dict(zip(columns, row[1:], strict=True)) | state_counts(program, state.counts)
+                state, series, failure = self._call(program, now, {}, state, row[0], 1)
+                return state, (series[0], failure)
+
+            rows = (first + np.arange(steps), *map(jnp.asarray, columns.values()))
+            state, (series, failures) = lax.scan(one_step, varying_like(state, (state, list(known.values()))), rows)
+            failure = failures[jnp.argmax(failures > 0)]
+        else:
+            state, series, failure = self._call(program, known, columns, state, first, steps)
+        people, others = _split(program, series)
+        totals = tabulate(program.counters, known, dict(zip(tables.columns, others, strict=True)))
+        return Advanced(state, people, totals, jnp.where(failure == 0, failure_of(state.counts), failure))
+
+    def _call(self, program: Program, known: Known, columns: Known, state: AgentState, first: Value, steps: int) -> Any:
+        tables, plan, guard = self._tables(program), _plan(program), without_gradient(_NO_GRADIENT)
+        coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, known, columns))
+        scale, groups = guard(_scale(program, known)), math.prod(program.courses[0].shape)
+        people = jnp.concatenate([x.ravel() for each in people_by_state(program, state.counts) for x in each])
+        outputs = (
+            jax.ShapeDtypeStruct((steps, people.size + groups * len(tables.columns)), people.dtype),
+            *(
+                jax.ShapeDtypeStruct(shape, jnp.int32)
+                for shape in ((steps, len(program.courses)), (1,), state.kept.shape, (self.room[1], len(layout.LOG)))
+            ),
+        )
+        networks = sorted(each.ties for each in plan.routes if each.kind in ("undirected", "directed"))
+        series, modes, failure, kept, log = Kernel("agents", outputs)(
+            state.key,
+            jnp.array([first], jnp.int32),
+            jnp.array([program.timeline.dt, scale, rounding_slack(program), self.kappa], float),
+            guard(coefficients),
+            loads,
+            tables.table,
+            jnp.round(guard(people) / scale),
+            state.kept,
+            state.log,
+            *(part for index in networks for part in known[ties_node(index)]),
+        )
+        counts = tuple(
+            _as_compartments(program, i, [x[-1] for x in each]) for i, each in enumerate(_split(program, series)[0])
+        )
+        modes = lax.dynamic_update_slice_in_dim(state.modes, modes[: len(state.modes)], first, 0)
+        return AgentState(counts, state.key, kept, log, modes), series, failure[0].astype(int)
+
+    def explain(self, failure: int) -> str:
+        if failure == layout.TOO_FAST:
+            return "An agent made 1,000 moves within one step, through stays far shorter than it. Use a smaller dt."
+        if failure == layout.NO_ROOM:
+            return f"More than {self.room[0]:,} agents were made. Make room with ss.solvers.abm(max_agents=)."
+        if failure == layout.LOG_FULL:
+            return f"There were more than {self.room[1]:,} infections to log. Make room with ss.solvers.abm(max_log=)."
+        return explain_too_many() if failure == TOO_MANY_PEOPLE else BAD_RATE_MESSAGE
+
+
+def _plan(program: Program) -> AgentPlan:
+    assert program.agents is not None
+    return program.agents
+
+
+def _scale(program: Program, known: Known) -> Value:
+    """The people that each agent stands for. A population that is within rounding of the agents is taken as them."""
+    plan = _plan(program)
+    people = evaluate(plan.total_pop, known)
+    return jnp.where(abs(people - plan.agents) <= 0.5, 1.0, people / plan.agents)
+
+
+def _as_compartments(program: Program, index: int, people: list[Value]) -> Value:
+    """Agents have no stages, so each state's people stand in its first compartment."""
+    course = program.courses[index]
+    firsts = {rows.start: block.state for block, rows in reversed(list(zip(course.blocks, course.rows, strict=True)))}
+    starts = {state: min(row for row, each in firsts.items() if each == state) for state in range(len(people))}
+    empty, rows = jnp.zeros(course.shape), {row: people[state] for state, row in starts.items()}
+    return jnp.stack([rows.get(row, empty) for row in range(course.compartments)])
+
+
+def _split(program: Program, series: Value) -> tuple[Any, list[Value]]:
+    """The kernel's rows, as each disease's states and then the other columns."""
+    shape = program.courses[0].shape
+    columns = iter(jnp.unstack(series.reshape((len(series), -1, *shape)), axis=1))
+    return tuple(tuple(next(columns) for _ in course.states) for course in program.courses), list(columns)

@@ -1,0 +1,44 @@
+"""The values that JAX works out for a kernel, packed into one buffer."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value
+from ..native import tape
+from ..program.circuit import Coefficient
+from ..program.nodes import Known, evaluate, tabulate
+
+
+def by_unit(values: Value, place: int | None) -> Value:
+    """From (any, *groups) to (any, units or 1, groups within a unit)."""
+    values = values[:, None] if place is None else jnp.moveaxis(values, place + 1, 1)
+    return values.reshape((*values.shape[:2], -1))
+
+
+def tables_of(coefficients: Sequence[Coefficient], place: int | None, known: Known, columns: Known) -> list[Value]:
+    """Each coefficient at the rows of `columns`, or once, shaped (slots or 1, units or 1, size)."""
+    tables = []
+    for node, shape, _, _ in coefficients:
+        values = tabulate(node, known, columns) if node.varies and columns else jnp.asarray(evaluate(node, known))[None]
+        if shape is None:
+            tables.append(jnp.swapaxes(values, 1, 2).reshape(len(values), 1, -1).astype(float))
+            continue
+        values = values.reshape((len(values),) + (1,) * (len(shape) + 1 - values.ndim) + values.shape[1:])
+        tables.append(by_unit(jnp.broadcast_to(values, np.broadcast_shapes(values.shape, shape)), place).astype(float))
+    return tables
+
+
+def packed(coefficients: Sequence[Coefficient], tables: Sequence[Value]) -> tuple[Value, np.ndarray]:
+    """The tables end to end, and the copies that load them into their registers."""
+    starts = np.cumsum([0, *(table.size for table in tables)])
+    if starts[-1] >= 2**31:
+        raise MemoryError(
+            "This run has more than 2^31 values that vary in time. Take it in pieces, with model.advance."
+        )
+    rows = [
+        (each.register, each.size, start, each.size * (x.shape[1] > 1), x.size // len(x) * (len(x) > 1))
+        for each, x, start in zip(coefficients, tables, starts, strict=False)
+    ]
+    return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, tables)]), np.array(rows, np.int32).reshape(-1, tape.COPY)

@@ -1,0 +1,68 @@
+"""How much happens in one step at the starting rates, for solvers whose error grows with that."""
+
+from collections.abc import Collection
+
+import jax
+import numpy as np
+
+from ..program.dynamics import add_flows, placed
+from ..program.nodes import Known, Node, evaluate, walk
+from ..program.notes import Remarks
+from ..program.program import Program, count_node
+from ..program.ways import ways_of
+
+SMALL_CHANGE = 0.1
+# This many infections a case in one step gets a note, even if the solver chose the step.
+FAST_GROWTH = 0.5
+
+
+def at_starting_counts(program: Program, known: Known) -> Known:
+    """`known`, which has the states' counts, with the flows too if a rate reads them."""
+    if any(node.op == "flow" for node in walk(program.movers)):
+        people = [
+            [known[count_node(i, x, c.shape)] for x in range(len(c.states))] for i, c in enumerate(program.courses)
+        ]
+        add_flows(program, known, [placed(course, x, known) for course, x in zip(program.courses, people, strict=True)])
+    return known
+
+
+def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float], list[float]]:
+    """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
+
+    def largest(node: Node) -> float:
+        return float(np.nan_to_num(np.asarray(evaluate(node, known)), posinf=0.0).max()) * program.timeline.dt
+
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        known, events = at_starting_counts(program, dict(known)), dict[str, float]()
+        for flow in (flow for flow in program.flows if flow.source is not None):
+            course, name = program.courses[flow.course], flow.event
+            change = largest(flow.rate)
+            cases = sum(np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected)
+            if flow.infects and cases and flow.source is not None:
+                at_risk = known[count_node(flow.course, flow.source, course.shape)]
+                change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt
+            events[name] = events.get(name, 0.0) + change
+        return events, [largest(x) for index in range(len(program.courses)) for x in ways_of(program, index).totals]
+
+
+def remark_on_large_steps(
+    program: Program,
+    known: Known,
+    substeps: int,
+    most_growth: float,
+    remarks: Remarks,
+    leaving_out: Collection[str] = (),
+    least: float = SMALL_CHANGE,
+) -> None:
+    infections = {flow.event for flow in program.flows if flow.infects}
+    large = [
+        f"{name} ({change / substeps:.2g})"
+        for name, change in changes_in_a_step(program, known)[0].items()
+        if change / substeps > (most_growth if name in infections else least + 1e-5) and name not in leaving_out
+    ]
+    if large:
+        step = "dt" if substeps == 1 else f"dt / {substeps}"
+        remarks.caution(
+            f"rate * {step} is large for {', '.join(large)}, and whole steps can be off the ODE by about that "
+            "share; sim.check_dt() measures the effect, and a smaller dt removes it"
+        )
