@@ -86,4 +86,6 @@ def time_runs(run: Callable[[int], Any], infected: Callable[[Any], float], runs:
         times.append(time.perf_counter() - start)
         shares.append(infected(results))
     cores = (time.process_time() - cpu) / (time.perf_counter() - began)
-    report(ms=1e3 * statistics.median(times), cores=cores, share=np.mean(shares), error=np.std(shares, ddof=1) / runs**0.5)
+    report(
+        ms=1e3 * statistics.median(times), cores=cores, share=np.mean(shares), error=np.std(shares, ddof=1) / runs**0.5
+    )

@@ -17,7 +17,7 @@ from .program.program import nodes_in
 
 def guarded(model: Any, key: Value) -> Any:
     """The same model. Differentiating through it raises if its solver finds fault with the gradient."""
-    has_faults = model.program.agents is None and any(map(is_traced, jax.tree.leaves(model)))
+    has_faults = model.program.agents is None and any(map(is_traced, (*model.pars.values(), *model.constants)))
     return _identity(model, key) if has_faults else model
 
 

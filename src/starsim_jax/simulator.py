@@ -20,6 +20,7 @@ from .guards import guarded
 from .keys import key_words
 from .model.distributions import whole_number
 from .model.parameters import fitted_to, plain_value
+from .model.timeline import Timeline
 from .native.shared import interruptibly
 from .program.checks import first_failure
 from .program.clock import at_time
@@ -71,10 +72,17 @@ class Model(eqx.Module):
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
-        model, key = self.with_pars(pars).seeded(key)
-        if key is None:
-            return _run(model, key)[0]
-        return interruptibly(_run, guarded(model, key), key)[0]
+        model, program = self if pars is None else self.with_pars(pars), self.program
+        if model.solver.is_random:
+            key = key_words(self.seed if key is None else key)
+            model, solver = guarded(model, key), model.solver.with_current_limits()
+            results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
+        else:
+            results = _run_parts(program, model.solver, model.pars, model.constants, model.ties, None)
+        # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
+        t = _points(program.timeline, jnp.result_type(float))
+        vars(results).update(t=t, pars=model.pars, constants=model.constants)
+        return results
 
     def seeded(self, key: Value) -> tuple[Model, Value]:
         """The model without its seed, so that a new one compiles nothing, and the words of the key that a run uses."""
@@ -115,7 +123,7 @@ class Model(eqx.Module):
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
         """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
-        return _R0(self.with_pars(pars), self.program.course_named(disease))
+        return _R0(self if pars is None else self.with_pars(pars), self.program.course_named(disease))
 
     def problem(self, status: int) -> str:
         """In words, why results with this `status` are not `ok`."""
@@ -184,7 +192,6 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     return dataclasses.replace(state, solver=model.solver.resumable(model.program, state.solver))
 
 
-@jax.jit
 def _run(model: Model, key: Value) -> tuple[Results, Value]:
     def run(inputs: tuple[Model, Value], forward: bool) -> tuple[Results, Value]:
         model, key = inputs
@@ -192,6 +199,18 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
         return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1:]
 
     return with_best_derivative(run, (model, key), model.solver.most_forward)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_parts(program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value) -> Any:
+    """Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes."""
+    results = _run(Model(pars, constants, program, solver, 0, ties), key)[0]
+    return dataclasses.replace(results, t=None, pars={}, constants=())  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _points(timeline: Timeline, dtype: Any) -> Array:
+    return as_leaf(timeline.points.astype(dtype))
 
 
 @jax.jit

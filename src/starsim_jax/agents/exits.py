@@ -6,7 +6,20 @@ from typing import Any
 from ..native import generator
 from ..native.machine import as_word, compiled, floats, ints
 from .layout import NONE
-from .memory import block_at, child, group_of, kept, listed, next_members, plan_of, seed_of, size_of
+from .memory import (
+    block_at,
+    child,
+    group_of,
+    kept,
+    listed,
+    next_members,
+    plan_of,
+    seed_of,
+    shortlist,
+    size_of,
+    time_within,
+    value,
+)
 from .moves import exit_by_rate, propose, total_rate
 
 # Where in its step a dwell time ends, against other exits.
@@ -14,46 +27,41 @@ _MIDDLE = 0.5
 
 
 @compiled
-def _may_leave(world: Any, block: Any) -> bool:
+def _largest_rate(world: Any, block: Any) -> float:
     """Work out the total rate in each group, which stands for everyone's unless they have traits."""
-    values, plan, is_any = floats(world.values), plan_of(world), block.is_personal != 0
+    values, plan, largest = floats(world.values), plan_of(world), math.inf if block.is_personal else 0.0
     for group in range(0 if block.is_personal else plan.groups):
         values[block.total + group] = total_rate(world, block, as_word(0), group)
-        is_any |= values[block.total + group] > 0 and floats(kept(world, plan.counts_at))[block.counts + group] > 0
-    return is_any
+        if floats(kept(world, plan.counts_at))[block.counts + group] > 0:
+            largest = max(largest, values[block.total + group])
+    return largest
 
 
 @compiled
 def propose_exits(world: Any, disease: Any, offset: int) -> None:
     block = block_at(world, offset)
-    has_rates, has_dwells = (
-        size_of(world, block.rates) > 0 and _may_leave(world, block),
+    largest, has_dwells = (
+        _largest_rate(world, block) if size_of(world, block.rates) else 0.0,
         size_of(world, block.dwells) > 0,
     )
-    if not has_rates and not has_dwells:
+    if not largest and not has_dwells:
         return
     members, seed, position = kept(world, block.set_at), seed_of(world, offset, world.step), as_word(0)
-    agents, totals, dt = listed(world), floats(world.values + 8 * block.total), world.dt
-    is_even = not block.is_personal and plan_of(world).groups == 1
+    agents, dues, exits = listed(world), ints(kept(world, disease.dues_at)), ints(kept(world, disease.exits_at))
+    chance = -math.expm1(-largest * world.dt)
     while True:
         count, position = next_members(world, members, members, position)
         if not count:
             return
-        total = totals[0]
-        for i in range(count * has_rates):
-            agent = as_word(agents[i])
-            if not is_even:
-                group = group_of(world, agent)
-                total = total_rate(world, block, agent, group) if block.is_personal else totals[group]
-            own = child(seed, agent)
-            u = generator.uniform(own)
-            # An exponential is at least its uniform, which spares most agents the logarithm.
-            if u < total * dt and -math.log1p(-u) < total * dt:
-                time = -math.log1p(-u) / (total * dt)
-                propose(world, disease, agent, time, exit_by_rate(world, block, agent, total, own), as_word(NONE))
         for i in range(count * has_dwells):
+            if dues[agents[i]] == world.step:
+                propose(world, disease, as_word(agents[i]), _MIDDLE, as_word(exits[agents[i]]), as_word(NONE))
+        for i in range(shortlist(world, count, seed, chance * (1 + 1e-9))):
             agent = as_word(agents[i])
-            if ints(kept(world, disease.dues_at))[agent] == world.step:
-                propose(
-                    world, disease, agent, _MIDDLE, as_word(ints(kept(world, disease.exits_at))[agent]), as_word(NONE)
-                )
+            group, own = group_of(world, agent), child(seed, agent)
+            total = total_rate(world, block, agent, group) if block.is_personal else value(world, block.total, group)
+            u = generator.uniform(own)
+            # With nothing to race, only whether it happens matters, and the commonest case needs no logarithm.
+            time = u / chance if total == largest and not block.is_raced else time_within(u, total * world.dt)
+            if time < 1:
+                propose(world, disease, agent, time, exit_by_rate(world, block, agent, total, own), as_word(NONE))

@@ -9,12 +9,26 @@ import math
 from typing import Any, NamedTuple
 
 from ..native import generator
-from ..native.machine import as_word, compiled, compiled_with, inlined, leading_zeros
+from ..native.machine import as_word, compiled, compiled_with, floats, inlined, leading_zeros
 from ..program.operations import CERTAIN
-from .memory import child, contagion_at, disease_at, exit_at, group_of, personal, plan_of, seed_of, value
+from .memory import (
+    child,
+    contagion_at,
+    disease_at,
+    exit_at,
+    exponential,
+    group_of,
+    item,
+    link_at,
+    personal,
+    plan_of,
+    seed_of,
+    size_of,
+    value,
+)
 from .moves import propose
 
-_LOG_2 = math.log(2)
+LOG_2 = math.log(2)
 # A hazard this large came from a certainty, whatever it was then multiplied by.
 _CERTAIN = CERTAIN * 1e-10
 
@@ -57,24 +71,47 @@ def strength_of(world: Any, race: Race, link: Any, source: int, target: int, wei
     return strength_from(race, hazard, weight * sending * receiving)
 
 
+@compiled
+def strongest_tie(world: Any, race: Race) -> float:
+    """A bound on every tie's strength, infinite with weights or traits. With one group, it sets each link's own."""
+    contagion, strongest = race.contagion, 0.0
+    for i in range(size_of(world, contagion.links)):
+        link, sending = link_at(world, item(world, contagion.links, i)), 0.0
+        for group in range(plan_of(world).groups):
+            sending = max(sending, value(world, link.factor, group))
+        for group in range(plan_of(world).groups):
+            factor = sending * value(world, contagion.factor, group)
+            strength = floats(world.values)[link.strength] = strength_from(
+                race, value(world, link.beta, group) * world.dt, factor
+            )
+            strongest = max(strongest, strength)
+    return math.inf if contagion.is_personal else strongest * (1 + 1e-9)
+
+
+@inlined
+def halvings(race: Race, target: int) -> int:
+    """The target's own exponential is at most this many times the logarithm of 2."""
+    return leading_zeros(child(race.target_seed, target)) + 1
+
+
 @inlined
 def may_infect(race: Race, u: float, strength: float, target: int) -> bool:
     """False for most ties that do not transmit, and for none that does, without a logarithm."""
     if race.is_single:
-        strength *= _LOG_2 * (leading_zeros(child(race.target_seed, target)) + 1)
+        strength *= LOG_2 * halvings(race, target)
     return u < strength
 
 
-@compiled
+@inlined
 def time_of(race: Race, u: float, strength: float, target: int) -> float:
     """When in the step a tie transmits, or 1 or more if it does not. Certain ties race each other by E alone."""
     if strength > _CERTAIN:
-        return -math.log1p(-u) * 1e-200
+        return exponential(u) * 1e-200
     limit = strength * -math.log(generator.uniform(child(race.target_seed, target))) if race.is_single else strength
-    return -math.log1p(-u) / limit
+    return exponential(u) / limit
 
 
-@compiled
+@inlined
 def try_tie(world: Any, race: Race, u: float, strength: float, source: int, target: int) -> None:
     time = time_of(race, u, strength, target)
     if time < 1:

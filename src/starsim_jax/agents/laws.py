@@ -10,7 +10,7 @@ from ..native.draws import POISSON_TRIALS
 from ..native.machine import as_word, compiled, inlined
 from ..native.samplers import binomial_quantile, gamma_draw, normal_quantile
 from .layout import BAD_VALUE
-from .memory import child, fail, law_at, uniform, value
+from .memory import child, exponential, fail, law_at, uniform, value
 
 CONSTANT, NORMAL, LOGNORMAL, GAMMA, WEIBULL, UNIFORM, BETA, POISSON, NBINOM, BINOM, CHOICE = range(11)
 _ROUNDS, _LEAST_BITS = 6, 8
@@ -25,7 +25,7 @@ def poisson(mean: float, u: float) -> float:
 def _standard(family: int, a: float, b: float, seed: Any) -> float:
     u = uniform(seed, 0)
     if family == WEIBULL:
-        return b * -math.log1p(-u) if a == 1 else b * (-math.log1p(-u)) ** (1 / a)
+        return b * exponential(u) if a == 1 else b * exponential(u) ** (1 / a)
     if family in (NORMAL, LOGNORMAL):
         normal = a + b * normal_quantile(u)
         return normal if family == NORMAL else math.exp(normal)

@@ -28,6 +28,8 @@ POOL, RANDOM, UNDIRECTED, DIRECTED = range(4)
 TRANSMISSIONS = ("auto", "push", "pull")
 AUTO, PUSH, PULL = range(3)
 BAD_VALUE, TOO_FAST, NO_ROOM, LOG_FULL = 1, 2, 4, 5
+# The ties that are tried together.
+BATCH = 2048
 # A row of the infection log. A seed has no transition and no route, and its step is -1.
 LOG = ("step", "disease", "source", "target", "route", "transition")
 
@@ -39,24 +41,24 @@ def _record(names: str, kind: str = "i4", floats: str = "") -> np.dtype:
 PLAN = _record(
     """agents capacity groups steps registers ones ones_end code instructions fills checked counters counters_end
     diseases traits life inflows reports queues undirected states kept_words scratch_words zeroed_at zeroed_in
-    counts_at groups_at leaves_at members_in aging log_rows is_single is_midstep transmission"""
+    counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission"""
 )
 DISEASE = _record(
     "hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in"
 )
 STATE = _record("counts blocks chosen is_infected")
 # A state, or one of its branches. `set_at` is its members, if any sweep needs them, and `degrees_at` their ties.
-BLOCK = _record("hash hash_ code counts share set_at degrees_at rates dwells total is_personal is_halved")
+BLOCK = _record("hash hash_ code counts share set_at degrees_at rates dwells total is_personal is_halved is_raced")
 # `exit` and `route` begin both an exit and a contagion, either of which can be the cause of a move.
 EXIT = _record("hash hash_ exit route number disease ends rate traits dwell infects is_birth")
 CONTAGION = _record(
-    """hash hash_ exit route kind contact origin targets is_target links link_of factor traits is_even queue_in
-    announced_in is_live_in"""
+    """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor traits
+    is_even is_personal queue_in announced_in is_live_in"""
 )
 LINK = _record("blocks beta beta_traits factor traits strength")
 CONTACT = _record(
-    """hash hash_ ties is_weighted contacts source matrix levels cells cell_of law is_lasting built_in order_in ends_in
-    position_in starts_in sums_in"""
+    """hash hash_ ties is_weighted has_repeats contacts source matrix levels cells cell_of law is_lasting built_in
+    order_in ends_in position_in starts_in sums_in"""
 )
 END = _record("share state counter reports")
 LAW = _record("family first second scale count")

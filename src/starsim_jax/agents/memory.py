@@ -1,5 +1,6 @@
 """Reading the table, and the sets of agents, in the kernel."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..native import generator
 from ..native.machine import (
     as_word,
+    bits_set,
     compiled,
     floats,
     inlined,
@@ -101,6 +103,23 @@ def uniform(seed: Any, index: int) -> float:
     return generator.uniform(child(seed, index))
 
 
+@inlined
+def exponential(u: float) -> float:
+    """At least `u`, which spares most draws the logarithm."""
+    return -math.log(1 - u)
+
+
+@inlined
+def threshold(chance: float) -> Any:
+    """A uniform below `chance` comes from bits whose top 52 are below this."""
+    return np.uint64(min(chance, 1.0) * 2.0**52 + 1) if chance > 0 else np.uint64(0)
+
+
+@inlined
+def top_bits(bits: Any) -> Any:
+    return bits >> np.uint64(12)
+
+
 @compiled
 def seed_of(world: Any, record: int, step: int) -> Any:
     """The seed of a named record's draws in a step; -1 is before the first."""
@@ -170,9 +189,29 @@ def next_members(world: Any, members: int, among: int, position: int) -> tuple[i
             word = (position << 6) + lowest_bit(occupied)
             agents = bits[blocks + word] & others[blocks + word]
             occupied &= occupied - 1
-            while agents:
-                found[count] = (word << 6) + lowest_bit(agents)
-                agents &= agents - 1
-                count += 1
+            end = count + bits_set(agents)
+            while count < end:
+                # Writing a few too many is quicker than a branch that goes either way.
+                for i in range(4):
+                    found[count + i] = (word << 6) + lowest_bit(agents)
+                    agents &= agents - 1
+                count += 4
+            count = end
         position += 1
     return count, position
+
+
+@compiled
+def shortlist(world: Any, count: int, seed: Any, chance: float) -> int:
+    """Of the agents listed, keep those whose uniform may be below `chance`, without a branch. Returns how many."""
+    agents, limit, left = listed(world), threshold(chance), 0
+    for i in range(count if limit else 0):
+        agents[left] = agent = agents[i]
+        left += top_bits(child(seed, agent)) < limit
+    return left
+
+
+@inlined
+def time_within(u: float, hazard: float) -> float:
+    """The share of a step after which an event with this hazard over it happens; 1 or more if it does not."""
+    return exponential(u) / hazard if u < hazard else 1.0

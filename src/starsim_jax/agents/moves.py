@@ -18,6 +18,7 @@ from .memory import (
     disease_at,
     end_at,
     exit_at,
+    exponential,
     fail,
     group_of,
     has_member,
@@ -69,15 +70,11 @@ def degree_of(world: Any, agent: int) -> int:
     return degree
 
 
-@compiled
+@inlined
 def put(world: Any, disease: Any, agent: int, code: int) -> None:
     """Move an agent to a block, or to NOWHERE."""
-    plan, old, group, degree = (
-        plan_of(world),
-        code_of(world, disease, agent),
-        group_of(world, agent),
-        degree_of(world, agent),
-    )
+    plan, old, group = plan_of(world), code_of(world, disease, agent), group_of(world, agent)
+    degree = degree_of(world, agent)
     counts = floats(kept(world, plan.counts_at))
     octets(kept(world, disease.codes_at))[agent] = code
     if old != NOWHERE:
@@ -124,12 +121,12 @@ def _by_share(world: Any, items: int, field: int, group: int, seed: Any) -> int:
 _BLOCK_SHARE, _END_SHARE = (record.names.index("share") for record in (layout.BLOCK, layout.END))  # type: ignore[union-attr]
 
 
-@compiled
+@inlined
 def end_of(world: Any, exit: Any, group: int, seed: Any) -> Any:
     return end_at(world, _by_share(world, exit.ends, _END_SHARE, group, seed))
 
 
-@compiled
+@inlined
 def enter(world: Any, disease: Any, agent: int, state: int, seed: Any) -> Any:
     """Put an agent in a state, in a branch drawn for it, which is returned."""
     blocks = state_at(world, item(world, disease.states, state)).blocks
@@ -147,7 +144,7 @@ def total_rate(world: Any, block: Any, agent: int, group: int) -> float:
     return total
 
 
-@compiled
+@inlined
 def exit_by_rate(world: Any, block: Any, agent: int, total: float, seed: Any) -> int:
     chosen = item(world, block.rates, 0)
     if size_of(world, block.rates) > 1:
@@ -177,7 +174,7 @@ def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: 
     if block.is_halved:
         total, u = total_rate(world, block, agent, group), uniform(seed, 2)
         limit = total * (world.dt / 2 if now == NONE else min(soonest, world.dt / 2))
-        if u < limit and -math.log1p(-u) < limit:
+        if u < limit and exponential(u) < limit:
             return exit_by_rate(world, block, agent, total, child(seed, 3))
     return now
 

@@ -18,6 +18,7 @@ from .memory import (
     disease_at,
     end_at,
     exit_at,
+    exponential,
     fail,
     fill_set,
     group_of,
@@ -197,7 +198,7 @@ def pass_life_event(world: Any, offset: int) -> None:
     for agent in range(words(world.kept)[AGENTS_MADE]):
         group, own = group_of(world, agent), child(seed, agent)
         limit, u = value(world, event.rate, group) * world.dt, generator.uniform(own)
-        if u < limit and codes[agent] != NOWHERE and -math.log1p(-u) < limit:
+        if u < limit and codes[agent] != NOWHERE and exponential(u) < limit:
             count_event(world, end_at(world, event.counter), group, own)
             if event.groups == NONE:
                 remove(world, agent)

@@ -3,6 +3,7 @@
 A cell is one level of the matrix in one place. An infector is drawn, only for the log, by what it adds to the hazard.
 """
 
+import math
 from typing import Any
 
 from ..native import generator
@@ -23,6 +24,7 @@ from .memory import (
     personal,
     plan_of,
     scratch,
+    shortlist,
     size_of,
     state_at,
     uniform,
@@ -125,21 +127,20 @@ def mix(world: Any, race: Race) -> None:
         hazards[group] = (
             _pressure(world, race, contact, group, 1e300)[0] * value(world, contagion.factor, group) * world.dt
         )
-    agents, is_even = listed(world), plan.groups == 1 and not size_of(world, contagion.traits)
+    largest = math.inf if race.is_single or size_of(world, contagion.traits) else 0.0
+    for group in range(plan.groups):
+        largest = max(largest, hazards[group])
     for i in range(size_of(world, contagion.targets)):
         members, position = kept(world, block_at(world, item(world, contagion.targets, i)).set_at), as_word(0)
         while True:
             count, position = next_members(world, members, members, position)
             if not count:
                 break
-            strength = hazards[0]
-            for k in range(count):
-                agent = as_word(agents[k])
-                if not is_even:
-                    strength = hazards[group_of(world, agent)] * personal(world, contagion.traits, agent)
-                own = child(race.seed, agent)
-                if may_infect(race, generator.uniform(own), strength, agent):
-                    time = time_of(race, generator.uniform(own), strength, agent)
-                    if time < 1:
-                        source = _infector(world, race, contact, group_of(world, agent), own) if plan.log_rows else NONE
-                        propose(world, race.disease, agent, time, race.cause, as_word(source))
+            for k in range(shortlist(world, count, race.seed, -math.expm1(-largest) * (1 + 1e-9))):
+                agent = as_word(listed(world)[k])
+                group, own = group_of(world, agent), child(race.seed, agent)
+                strength, u = hazards[group] * personal(world, contagion.traits, agent), generator.uniform(own)
+                time = time_of(race, u, strength, agent) if may_infect(race, u, strength, agent) else 1.0
+                if time < 1:
+                    source = _infector(world, race, contact, group, own) if plan.log_rows else NONE
+                    propose(world, race.disease, agent, time, race.cause, as_word(source))

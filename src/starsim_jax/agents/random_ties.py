@@ -9,7 +9,7 @@ from typing import Any
 
 from ..native import generator
 from ..native.machine import as_word, compiled, ints, words
-from .infection import Race, may_infect, strength_of, try_tie
+from .infection import Race, may_infect, strength_of, strongest_tie, try_tie
 from .laws import draw, rounded, shuffled
 from .layout import AGENTS_MADE, NONE, NOWHERE
 from .memory import (
@@ -23,8 +23,6 @@ from .memory import (
     link_at,
     listed,
     next_members,
-    personal,
-    plan_of,
     scratch,
     seed_of,
     size_of,
@@ -84,17 +82,6 @@ def _partner(world: Any, contact: Any, place: int, stub: int, seed: Any) -> int:
 
 
 @compiled
-def _strongest(world: Any, race: Race, link: Any) -> float:
-    """A bound on the hazard along a link's ties, but for the source's own factors; infinite where none is to hand."""
-    if race.is_single or size_of(world, race.contagion.traits):
-        return math.inf
-    most = 0.0
-    for group in range(plan_of(world).groups):
-        most = max(most, value(world, link.beta, group) * value(world, race.contagion.factor, group))
-    return most * world.dt * (1 + 1e-9)
-
-
-@compiled
 def meet(world: Any, race: Race) -> None:
     contagion, contact = race.contagion, contact_at(world, race.contagion.contact)
     pairing, is_target = (
@@ -102,10 +89,10 @@ def meet(world: Any, race: Race) -> None:
         ints(world.table + 4 * contagion.is_target),
     )
     _give_stubs(world, race, contact, pairing)
+    bound = math.inf if race.is_single else strongest_tie(world, race)
     ends, positions = words(scratch(world, contact.ends_in)), ints(scratch(world, contact.position_in))
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
-        strongest = _strongest(world, race, link)
         for j in range(size_of(world, link.blocks)):
             members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), as_word(0)
             while True:
@@ -115,8 +102,6 @@ def meet(world: Any, race: Race) -> None:
                 for k in range(count):
                     source = as_word(listed(world)[k])
                     group, seed, first = group_of(world, source), child(race.seed, source), ends[positions[source]]
-                    own = personal(world, link.traits, source) * personal(world, link.beta_traits, source)
-                    bound = strongest * own * value(world, link.factor, group)
                     for stub in range(first, ends[positions[source] + 1]):
                         u = generator.uniform(child(seed, stub - first))
                         if u < bound:

@@ -202,7 +202,11 @@ class _Writer:
 
     def _contact(self, index: int, contact: Contact) -> int:
         capacity, scratch = self.settings.capacity, self.scratch
-        values: dict[str, int] = {"ties": contact.ties, "is_weighted": contact.is_weighted}
+        values: dict[str, int] = {
+            "ties": contact.ties,
+            "is_weighted": contact.is_weighted,
+            "has_repeats": contact.has_repeats,
+        }
         if contact.kind in ("pool", "random"):
             places = [i for i, x in enumerate(self.program.dimensions) if x.is_place and i not in contact.axes]
             axes, cell_of = [*places, *contact.axes], np.zeros(self.shape, int)
@@ -266,6 +270,8 @@ class _Writer:
             is_target=self._array(is_target),
             links=self._list(links),
             link_of=self._array(link_of),
+            is_source=self._array(np.isin(np.arange(NOWHERE + 1), [i for _, i in self._sources(contagion)])),
+            is_personal=bool(has_traits or contact.is_weighted),
             factor=self._value(contagion.susceptibility.value),
             traits=self._traits(contagion.susceptibility.traits),
             is_even=self.groups == 1 and not has_traits and not contact.is_weighted,
@@ -291,6 +297,7 @@ class _Writer:
             rates=self._list(self._place("exit", i) for i, _ in rates),
             dwells=self._list(self._place("exit", i) for i in dwells),
             total=self._spare("total", index, code),
+            is_raced=bool(dwells) or any(x.contagions for _, x in exits),
             is_personal=any(rate.traits for _, rate in rates),
             is_halved=self.settings.is_midstep and bool(rates) and (index, code) in swept,
         )
@@ -426,7 +433,8 @@ class _Writer:
             counts_at=self.kept("counts", self.first_state[-1] * self.groups, True),
             groups_at=self.kept("groups", capacity / 2 * (self.groups > 1)),
             leaves_at=self.kept("leaves", capacity * plan.ages),
-            members_in=self.scratch("members", 4096),
+            members_in=self.scratch("members", 4100),
+            batch_in=self.scratch("batch", layout.BATCH),
             kept_words=self.kept.size,
             scratch_words=self.scratch.size,
             zeroed_at=self.kept.zeroed,

@@ -1,16 +1,19 @@
 """Transmission on a static network, pushed from the infectious or pulled by the susceptible, with the same draws."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..native import generator
-from ..native.machine import as_word, compiled, floats, inlined, ints, octets, words
-from .infection import Race, may_infect, strength_of, try_tie
-from .layout import NONE, UNDIRECTED
+from ..native.machine import as_word, compiled, floats, inlined, ints, octets, prefetch, words
+from .infection import LOG_2, Race, halvings, may_infect, strength_of, strongest_tie, try_tie
+from .layout import BATCH, UNDIRECTED
 from .memory import (
     add_member,
     block_at,
     child,
     clear_set,
+    code_of,
     contact_at,
     disease_at,
     has_member,
@@ -23,72 +26,137 @@ from .memory import (
     remove_member,
     scratch,
     size_of,
+    threshold,
+    top_bits,
+    value,
 )
 from .moves import network_part
 
+# An odd number with no relation to the generator's own step (the fraction of the root of 3).
+_BY_SOURCE = np.uint64(0xBB67AE8584CAA73B)
+_AHEAD, _LOW_HALF = 8, 2**32 - 1
+# Numba would compile a function again for each of Python's own two.
+_YES: Any = np.True_
+_NO: Any = np.False_
+
+
+class Network(NamedTuple):
+    """A network's lists, and a batch of ties from a source to a target: each one's number, under its list's owner."""
+
+    starts: Any
+    neighbours: Any
+    weights: int
+    batch: Any
+
 
 @inlined
-def _uniform(source_seed: Any, target: int, neighbours: Any, first: int, tie: int) -> float:
-    """A tie's draw, by its target and by which repeat of it this is, which is the same at both its ends."""
-    repeat = 0
-    while tie - repeat > first and neighbours[tie - repeat - 1] == neighbours[tie]:
+def _network(world: Any, race: Race) -> Network:
+    contact, batch = contact_at(world, race.contagion.contact), words(scratch(world, plan_of(world).batch_in))
+    starts, neighbours = ints(network_part(world, contact.ties, 0)), ints(network_part(world, contact.ties, 1))
+    return Network(starts, neighbours, network_part(world, contact.ties, 2) if contact.is_weighted else 0, batch)
+
+
+@inlined
+def _bits(race: Race, network: Network, entry: int, is_pushed: bool, has_repeats: bool) -> tuple[int, int, Any]:
+    """A tie's source, target and draw. That is by its two ends and by which repeat it is, so either end finds it."""
+    owner, tie = entry >> 32, entry & _LOW_HALF
+    other, repeat = as_word(network.neighbours[tie]), 0
+    while has_repeats and tie - repeat > network.starts[owner] and network.neighbours[tie - repeat - 1] == other:
         repeat += 1
-    return generator.uniform(child(source_seed, target + (repeat << 32)))
+    source, target = (owner, other) if is_pushed else (other, owner)
+    return source, target, child(race.seed + _BY_SOURCE * np.uint64(source), target + (repeat << 32))
 
 
 @inlined
-def _strength(world: Any, race: Race, link: Any, source: int, target: int, weights: int, tie: int) -> float:
-    if race.contagion.is_even:
-        return floats(world.values)[link.strength]
-    return strength_of(world, race, link, source, target, floats(weights)[tie] if weights else 1.0)
+def _shortlist(
+    race: Race, network: Network, count: int, limit: Any, is_pushed: bool, is_single: bool, has_repeats: bool
+) -> int:
+    """Keep, without a branch, the ties whose draw could transmit."""
+    left = 0
+    for i in range(count):
+        network.batch[left] = entry = network.batch[i]
+        _, target, bits = _bits(race, network, entry, is_pushed, has_repeats)
+        left += top_bits(bits) < (limit * np.uint64(halvings(race, target)) if is_single else limit)
+    return left
 
 
 @compiled
-def _network(world: Any, race: Race) -> tuple[Any, Any, int]:
-    contact = contact_at(world, race.contagion.contact)
-    for i in range(size_of(world, race.contagion.links) * race.contagion.is_even):
-        link = link_at(world, item(world, race.contagion.links, i))
-        floats(world.values)[link.strength] = strength_of(world, race, link, as_word(0), as_word(0), 1.0)
-    weights = network_part(world, contact.ties, 2) if contact.is_weighted else 0
-    return ints(network_part(world, contact.ties, 0)), ints(network_part(world, contact.ties, 1)), weights
+def _try_batch(world: Any, race: Race, network: Network, count: int, strongest: float, is_pushed: bool) -> None:
+    contagion, limit = race.contagion, threshold(strongest * LOG_2 if race.is_single else strongest)
+    has_repeats, link_of = (
+        contact_at(world, contagion.contact).has_repeats != 0,
+        ints(world.table + 4 * contagion.link_of),
+    )
+    # The usual cases get loops of their own, with nothing left to decide in them.
+    if has_repeats or not is_pushed:
+        count = _shortlist(race, network, count, limit, is_pushed, race.is_single, has_repeats)
+    elif race.is_single:
+        count = _shortlist(race, network, count, limit, _YES, _YES, _NO)
+    else:
+        count = _shortlist(race, network, count, limit, _YES, _NO, _NO)
+    for i in range(count):
+        source, target, bits = _bits(race, network, network.batch[i], is_pushed, has_repeats)
+        link, u = (
+            link_at(world, link_of[code_of(world, disease_at(world, contagion.origin), source)]),
+            generator.uniform(bits),
+        )
+        if contagion.is_even:
+            strength = value(world, link.strength, 0)
+        else:
+            weight = floats(network.weights)[network.batch[i] & _LOW_HALF] if network.weights else 1.0
+            strength = strength_of(world, race, link, source, target, weight)
+        if contagion.is_even or may_infect(race, u, strength, target):
+            try_tie(world, race, u, strength, source, target)
 
 
 @compiled
-def _push_from(world: Any, race: Race, link: Any, members: int) -> None:
-    starts, neighbours, weights = _network(world, race)
-    codes, is_target = octets(kept(world, race.disease.codes_at)), ints(world.table + 4 * race.contagion.is_target)
-    sources, tied, position = listed(world), plan_of(world).agents, as_word(0)
+def _sweep(world: Any, race: Race, members: int, queue: int, strongest: float, is_pushed: bool) -> None:
+    """Try the ties of the agents in both sets: to targets if they push, and from sources if they pull."""
+    contagion, network, agents, tied = race.contagion, _network(world, race), listed(world), plan_of(world).agents
+    starts, neighbours, _, batch = network
+    codes = octets(kept(world, (race.disease if is_pushed else disease_at(world, contagion.origin)).codes_at))
+    is_wanted = ints(world.table + 4 * (contagion.is_target if is_pushed else contagion.is_source))
+    position, size = as_word(0), 0
     while True:
-        count, position = next_members(world, members, members, position)
+        count, position = next_members(world, members, queue, position)
+        # Those born during the run come last, and have no ties.
+        while count and agents[count - 1] >= tied:
+            count -= 1
         if not count:
-            return
+            break
         for i in range(count):
-            source = as_word(sources[i])
-            if source >= tied:
-                return
-            seed, first = child(race.seed, source), as_word(starts[source])
-            for tie in range(first, starts[source + 1]):
-                target = as_word(neighbours[tie])
-                if is_target[codes[target]]:
-                    u = _uniform(seed, target, neighbours, first, tie)
-                    strength = _strength(world, race, link, source, target, weights, tie)
-                    if may_infect(race, u, strength, target):
-                        try_tie(world, race, u, strength, source, target)
+            owner = as_word(agents[i])
+            prefetch(neighbours, starts[agents[min(i + _AHEAD, count - 1)]])
+            first, stop, is_exposed = as_word(starts[owner]), as_word(starts[owner + 1]), False
+            while first < stop:
+                if size >= BATCH // 2:
+                    _try_batch(world, race, network, size, strongest, is_pushed)
+                    size = 0
+                before, last = size, min(stop, first + BATCH // 2)
+                for tie in range(first, last):
+                    batch[size] = (owner << 32) + tie
+                    size += is_wanted[codes[neighbours[tie]]]
+                first, is_exposed = last, is_exposed | (size > before)
+            if queue != members and not is_exposed:
+                remove_member(world, queue, owner)
+    _try_batch(world, race, network, size, strongest, is_pushed)
 
 
 @compiled
 def push(world: Any, race: Race) -> None:
     words(scratch(world, race.contagion.is_live_in))[0] = 0
+    strongest = strongest_tie(world, race)
     for i in range(size_of(world, race.contagion.links)):
         link = link_at(world, item(world, race.contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            _push_from(world, race, link, kept(world, block_at(world, item(world, link.blocks, j)).set_at))
+            members = kept(world, block_at(world, item(world, link.blocks, j)).set_at)
+            _sweep(world, race, members, members, strongest, _YES)
 
 
 @compiled
 def _announce(world: Any, race: Race, members: int) -> None:
     """Queue the neighbours of the infectious who have not done so since they last moved."""
-    starts, neighbours, _ = _network(world, race)
+    starts, neighbours, _, _ = _network(world, race)
     queue, announced = scratch(world, race.contagion.queue_in), scratch(world, race.contagion.announced_in)
     position = as_word(0)
     while True:
@@ -104,38 +172,10 @@ def _announce(world: Any, race: Race, members: int) -> None:
 
 
 @compiled
-def _pull_into(world: Any, race: Race, members: int, queue: int) -> None:
-    starts, neighbours, weights = _network(world, race)
-    codes = octets(kept(world, disease_at(world, race.contagion.origin).codes_at))
-    link_of, targets, tied = ints(world.table + 4 * race.contagion.link_of), listed(world), plan_of(world).agents
-    position = as_word(0)
-    while True:
-        count, position = next_members(world, members, queue, position)
-        if not count:
-            return
-        for i in range(count):
-            target = as_word(targets[i])
-            if target >= tied:
-                return
-            first, is_exposed = as_word(starts[target]), False
-            for tie in range(first, starts[target + 1]):
-                source = as_word(neighbours[tie])
-                if link_of[codes[source]] != NONE:
-                    is_exposed, u = True, _uniform(child(race.seed, source), target, neighbours, first, tie)
-                    strength = _strength(
-                        world, race, link_at(world, link_of[codes[source]]), source, target, weights, tie
-                    )
-                    if may_infect(race, u, strength, target):
-                        try_tie(world, race, u, strength, source, target)
-            if not is_exposed and queue != members:
-                remove_member(world, queue, target)
-
-
-@compiled
 def pull(world: Any, race: Race) -> None:
     """On an undirected network, a queue holds everyone with an infectious neighbour, so the rest can be passed over."""
     contagion = race.contagion
-    is_queued = contagion.kind == UNDIRECTED
+    is_queued, strongest = contagion.kind == UNDIRECTED, strongest_tie(world, race)
     if is_queued and not words(scratch(world, contagion.is_live_in))[0]:
         words(scratch(world, contagion.is_live_in))[0] = 1
         clear_set(world, scratch(world, contagion.queue_in))
@@ -146,4 +186,11 @@ def pull(world: Any, race: Race) -> None:
             _announce(world, race, kept(world, block_at(world, item(world, blocks, j)).set_at))
     for i in range(size_of(world, contagion.targets)):
         members = kept(world, block_at(world, item(world, contagion.targets, i)).set_at)
-        _pull_into(world, race, members, scratch(world, contagion.queue_in) if is_queued else members)
+        _sweep(
+            world,
+            race,
+            members,
+            scratch(world, contagion.queue_in) if is_queued else members,
+            strongest,
+            _NO,
+        )

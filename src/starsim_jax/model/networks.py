@@ -1,5 +1,6 @@
 """Networks of agents whose ties are fixed: given, or generated."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -77,6 +78,18 @@ class StaticNet(Network):
     @property
     def is_directed(self) -> bool:
         return self.edges is not None and self.edges.is_directed
+
+    @functools.cached_property
+    def repeats(self) -> int:
+        """How many of the given ties repeat an earlier one."""
+        if self.edges is None:
+            return 0
+        first, second = self.edges.pairs.T
+        keys = (first if self.is_directed else np.minimum(first, second)).astype(np.int64)
+        keys <<= 32
+        keys += second if self.is_directed else np.maximum(first, second)
+        keys.sort()
+        return int(np.count_nonzero(keys[1:] == keys[:-1]))
 
     def mean_degree(self, agents: int) -> float:
         """The mean number of ties along which an agent can be infected, each counted by its weight."""

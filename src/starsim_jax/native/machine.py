@@ -68,14 +68,30 @@ def _bit_count(name: str) -> Any:
     @intrinsic
     def count(_: Any, word: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, name)(args[0], ir.Constant(ir.IntType(1), 0))
+            is_zero_undefined = [] if name == "ctpop" else [ir.Constant(ir.IntType(1), 0)]
+            return getattr(builder, name)(args[0], *is_zero_undefined)
 
         return types.int64(types.uint64), generate
 
     return count
 
 
-lowest_bit, leading_zeros = _bit_count("cttz"), _bit_count("ctlz")
+lowest_bit, leading_zeros, bits_set = map(_bit_count, ("cttz", "ctlz", "ctpop"))
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, index: Any) -> Any:
+    """Asks for an item that will soon be read."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number, address = ir.IntType(32), builder.gep(args[0], [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *map(number, (0, 3, 1))]
+        )
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64), generate
 
 
 @intrinsic

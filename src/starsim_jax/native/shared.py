@@ -3,13 +3,11 @@
 import contextlib
 import ctypes
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from ..settings import options
-
-Result = TypeVar("Result")
 
 # Cached machine code can hold no address, so it finds these words by a symbol, and everything else through them.
 SYMBOL = "starsim_jax_shared_words"
@@ -28,13 +26,15 @@ def kernels_stopped() -> Iterator[None]:
         WORDS[INTERRUPTED] -= 1
 
 
-def interruptibly(function: Callable[..., Result], *args: Any) -> Result:
-    """`function(*args)`, finished. Ctrl-C stops its kernels, which JAX would leave running."""
+def interruptibly(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, from one compiled call, finished. Ctrl-C stops its kernels, which JAX would not."""
     WORDS[THREADS] = options.threads()
-    results = function(*args)
+    outputs = function(*args)
+    first = jax.tree.leaves(outputs)[0]
     try:
-        return jax.block_until_ready(results)
+        jax.block_until_ready(first)
     except KeyboardInterrupt:
         with kernels_stopped():
-            jax.block_until_ready(results)
+            jax.block_until_ready(first)
         raise
+    return outputs

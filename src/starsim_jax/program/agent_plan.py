@@ -51,6 +51,7 @@ class Contact:
     law: Law | None = None
     ties: int = 0
     is_weighted: bool = False
+    has_repeats: bool = False
 
 
 @dataclass(frozen=True)

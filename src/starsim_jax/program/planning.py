@@ -1,6 +1,7 @@
 """Lowering a scenario's transitions for agents."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -77,8 +78,10 @@ def _routes(compiler: Compiler) -> tuple[tuple[Contact, ...], list[Node]]:
                     "Use ss.RandomNet, or call the dimension something other than place."
                 )
             is_weighted = network.edges is not None and network.edges.weights is not None
-            kind = "directed" if network.is_directed else "undirected"
-            contact = replace(contact, kind=kind, ties=static.index(network), is_weighted=is_weighted)  # type: ignore[arg-type]
+            kind: Any = "directed" if network.is_directed else "undirected"
+            contact = replace(
+                contact, kind=kind, ties=static.index(network), is_weighted=is_weighted, has_repeats=network.repeats > 0
+            )
         elif isinstance(network, RandomNet):
             degree = factor_of(slot, route.contacts)
             if len(degree.traits) > 1:

@@ -64,6 +64,8 @@ def _pool(compiler: Compiler, pool: MixingPool) -> Route:
 def _static(compiler: Compiler, network: StaticNet) -> Route:
     context = compiler.context
     degree = network.mean_degree(context.agents)
+    if network.edges and not network.is_directed and 0 < len(network.edges.pairs) <= 2 * network.repeats:
+        context.remarks.caution(f"the ties of {network.name} are repeated, and count each time; list each one once")
     context.remarks.approximate(
         f"StaticNet approximated by homogeneous mixing with {degree:.4g} contacts per {context.timeline.unit} (the "
         "mean degree of its graph)",

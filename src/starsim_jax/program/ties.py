@@ -17,15 +17,9 @@ def built_ties(lowered: Lowered, other_numbers: int, remarks: Remarks) -> tuple[
     numbers = other_numbers + sum(network.numbers_held(plan.agents) for network in networks)
     require_memory(numbers, f"A run of {plan.agents:,} agents with their ties", "Use fewer agents or ties")
     built = tuple(network.ties(plan.agents, scenario.nodes.ids) for network in networks)
-    given = [(x, ties) for x, ties in zip(networks, built, strict=True) if x.edges is not None and not x.is_directed]
-    for network, (starts, neighbours, _) in given:
-        is_repeat = np.append(False, neighbours[1:] == neighbours[:-1])[: len(neighbours)]
-        is_repeat[starts[starts < len(neighbours)]] = False
-        if 0 < len(neighbours) <= 2 * is_repeat.sum():
-            remarks.caution(
-                f"the ties of {network.name} are repeated, and count each time; list an undirected tie once"
-            )
-    is_counted = scenario.n_agents is None and any(x.edges and x.edges.size is None for x, _ in given)
+    is_counted = scenario.n_agents is None and any(
+        x.edges and x.edges.size is None and not x.is_directed for x in networks
+    )
     if (
         is_counted
         and (alone := np.count_nonzero(sum(np.diff(ties.starts) for ties in built) == 0)) > plan.agents // 100
