@@ -110,7 +110,7 @@ FAULTS = {
         (lambda: fit(CASES, ss.poisson(), method="nuts", draws=10**10), "fewer draws"),
     ],
     ss.CapabilityError: [
-        (lambda: ss.Sim(ss.SIR(), solver="abm"), "not available"),
+        (lambda: ss.Sim(ss.SIR(), solver=ss.solvers.abm(step="events")), "not available"),
         (lambda: ss.Sim(ss.SIR(), burn_in=10), "burn_in"),
         (lambda: ss.Transition(I, R, rate=1, min_stay=2), "min_stay"),
         (lambda: ss.State("W", people=False), "not people"),

@@ -18,7 +18,7 @@ from starsim_jax.native import call, header
 
 RUNS = """
 import json, starsim_jax as ss
-solvers = ["binomial", "tau", "gillespie"]
+solvers = ["binomial", "tau", "gillespie", "abm"]
 print(json.dumps([ss.Sim(ss.SIR(), stop=10, solver=x, verbose=0).run().results["I"].values.tolist() for x in solvers]))
 """
 
@@ -61,7 +61,7 @@ def test_compiling_is_said_once_and_cached_for_processes_that_start_together(tmp
         NUMBA_CACHE_DIR="",
         PATH="",
     )
-    together = [start("import starsim_jax as ss; ss.compile()", **places) for _ in range(2)]
+    together = [start(code, **places) for code in ("import starsim_jax as ss; ss.compile()", RUNS.replace('"abm"', ""))]
     said = [output(process).count("Compiling the stochastic solvers with Numba") for process in together]
     assert max(said) == 1 and list(tmp_path.rglob("*gillespie*.nbc"))
     exec(RUNS)
@@ -96,7 +96,7 @@ def test_single_precision_is_exact_or_refused_and_shards_agree():
 import json, jax, numpy as np, starsim_jax as ss
 ss.options.verbose, found = 0, []
 mesh, keys = jax.sharding.Mesh(jax.devices(), ["runs"]), jax.random.split(jax.random.key(0), 2)
-for solver in ["binomial", "tau", "gillespie"]:
+for solver in ["binomial", "tau", "gillespie", "abm"]:
     model = ss.Sim(ss.SEIR(dur_exp=ss.erlang(2, 4)), total_pop=1e6, stop=10, solver=solver).model
     people = jax.vmap(lambda key: sum(model(key=key)[name].values * (1 + (name == "R")) for name in "SEIR"))
     sharded = jax.jit(jax.shard_map(people, mesh=mesh, in_specs=jax.P("runs"), out_specs=jax.P("runs")))(keys)

@@ -55,8 +55,26 @@ def test_a_network_is_approximated_only_when_asked(capsys):
         "  note: acute has a lognormal dwell time, approximated by 6 Erlang stages "
         "(mean 0.25 years kept; std 0.102 instead of 0.1 years)",
     ]
-    with pytest.raises(ss.CapabilityError, match="RandomNet is an individual-level network"):
-        ss.Sim(hiv, **options).run()
+    assert printed(capsys, hiv, **options, dt=0.1).splitlines() == [
+        "solver: abm (RandomNet is an individual-level network)",
+        "Initializing sim with 10000 agents",
+    ]
+    with pytest.raises(ss.CapabilityError, match="RandomNet approximated by homogeneous mixing"):
+        ss.Sim(hiv, solver="tau", approximations="error", **options).init()
+
+
+def test_what_has_no_approximation_is_refused_with_the_same_reason():
+    logged, reason = ss.Sim(sir(), analyzers="infection_log"), "infection log records who infected whom"
+    assert f"analyzer: infection_log: the {reason}" in logged.describe()
+    with pytest.raises(ss.CapabilityError) as refusal:
+        logged.new(solver="ode").run()
+    assert str(refusal.value).splitlines() == [
+        "cannot run 'sir' with solver='ode'.",
+        f"     The {reason},",
+        "     and a compartmental run has no individuals.",
+        "     Options: use solver='abm', or leave out analyzers=.",
+    ]
+    assert "'auto' would choose abm" in logged.new(solver="ode").describe()
 
 
 @pytest.mark.parametrize(
@@ -68,10 +86,8 @@ def test_a_network_is_approximated_only_when_asked(capsys):
     ],
 )
 @pytest.mark.filterwarnings("ignore:recovery has a dwell time too variable")
-def test_auto_refuses_what_needs_agents(sim, reason):
-    with pytest.raises(ss.CapabilityError, match=reason):
-        sim.run()
-    assert reason in sim.describe()
+def test_auto_chooses_agents_and_says_why(sim, reason):
+    assert isinstance(sim.init().solver, ss.solvers.abm) and reason in sim.describe().splitlines()[0]
     assert sim.new(solver="ode").run().results.ok
 
 

@@ -9,7 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 from ..native import generator
-from ..native.machine import as_word, compiled, compiled_with, floats, inlined, leading_zeros
+from ..native.machine import compiled, compiled_with, floats, inlined, leading_zeros
 from ..program.operations import CERTAIN
 from .memory import (
     child,
@@ -48,7 +48,7 @@ class Race(NamedTuple):
 @compiled_with(inline="always")
 def race_of(world: Any, offset: int) -> Race:
     contagion = contagion_at(world, offset)
-    disease = as_word(exit_at(world, contagion.exit).disease)
+    disease = exit_at(world, contagion.exit).disease
     targets = child(seed_of(world, disease, world.step), -1)
     is_single = plan_of(world).is_single != 0
     return Race(offset, contagion, disease_at(world, disease), seed_of(world, offset, world.step), targets, is_single)

@@ -51,7 +51,7 @@ def draw(world: Any, law_offset: int, group: int, seed: Any) -> float:
             left, index = left - value(world, law.first, 2 * index + 1), index + 1
         drawn = value(world, law.first, 2 * index)
     else:
-        drawn = _standard(as_word(law.family), value(world, law.first, group), value(world, law.second, group), seed)
+        drawn = _standard(law.family, value(world, law.first, group), value(world, law.second, group), seed)
     scale = value(world, law.scale, group)
     if math.isnan(drawn) or not scale >= 0:
         fail(world, BAD_VALUE)

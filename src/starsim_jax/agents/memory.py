@@ -7,7 +7,6 @@ import numpy as np
 
 from ..native import generator
 from ..native.machine import (
-    as_word,
     bits_set,
     compiled,
     floats,
@@ -50,12 +49,12 @@ def plan_of(world: Any) -> Any:
 
 @inlined
 def size_of(world: Any, items: int) -> int:
-    return as_word(ints(world.table)[items])
+    return ints(world.table)[items]
 
 
 @inlined
 def item(world: Any, items: int, index: int) -> int:
-    return as_word(ints(world.table)[items + 1 + index])
+    return ints(world.table)[items + 1 + index]
 
 
 @inlined
@@ -76,13 +75,13 @@ def value(world: Any, register: int, group: int) -> float:
 @inlined
 def group_of(world: Any, agent: int) -> int:
     plan = plan_of(world)
-    return as_word(ints(kept(world, plan.groups_at))[agent]) if plan.groups > 1 else as_word(0)
+    return ints(kept(world, plan.groups_at))[agent] if plan.groups > 1 else 0
 
 
 @inlined
 def code_of(world: Any, disease: Any, agent: int) -> int:
     """Which of a disease's blocks an agent is in."""
-    return as_word(octets(kept(world, disease.codes_at))[agent])
+    return octets(kept(world, disease.codes_at))[agent]
 
 
 @inlined

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..native.bridge import argument, lane_of
-from ..native.machine import as_word, compiled, floats, inlined, ints, octets, words
+from ..native.machine import compiled, floats, inlined, ints, octets, words
 from ..program.agent_plan import GONE, UNCHANGED
 from . import layout
 from .laws import draw, rounded
@@ -49,7 +49,7 @@ def propose(world: Any, disease: Any, agent: int, time: float, cause: int, sourc
     pending, move = scratch(world, disease.pending_in), scratch(world, disease.moves_in) + 16 * agent
     if has_member(world, pending, agent):
         earliest, other = floats(move)[0], ints(move)
-        if time > earliest or (time == earliest and (source, cause) >= (as_word(other[2]), as_word(other[3]))):
+        if time > earliest or (time == earliest and (source, cause) >= (other[2], other[3])):
             return
     add_member(world, pending, agent)
     floats(move)[0], ints(move)[2], ints(move)[3] = time, source, cause
@@ -100,7 +100,7 @@ def put(world: Any, disease: Any, agent: int, code: int) -> None:
 def remove(world: Any, agent: int) -> None:
     diseases = plan_of(world).diseases
     for i in range(size_of(world, diseases)):
-        put(world, disease_at(world, item(world, diseases, i)), agent, as_word(NOWHERE))
+        put(world, disease_at(world, item(world, diseases, i)), agent, NOWHERE)
 
 
 @inlined
@@ -131,7 +131,7 @@ def enter(world: Any, disease: Any, agent: int, state: int, seed: Any) -> Any:
     """Put an agent in a state, in a branch drawn for it, which is returned."""
     blocks = state_at(world, item(world, disease.states, state)).blocks
     block = block_at(world, _by_share(world, blocks, _BLOCK_SHARE, group_of(world, agent), seed))
-    put(world, disease, agent, as_word(block.code))
+    put(world, disease, agent, block.code)
     return block
 
 
@@ -162,9 +162,9 @@ def exit_by_rate(world: Any, block: Any, agent: int, total: float, seed: Any) ->
 @compiled
 def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: Any) -> int:
     """Draw the stay of an agent who entered a block in this step. Returns an exit that it takes at once, or NONE."""
-    group, soonest, exit, now = group_of(world, agent), math.inf, as_word(NONE), as_word(NONE)
+    group, soonest, exit, now = group_of(world, agent), math.inf, NONE, NONE
     for i in range(size_of(world, block.dwells)):
-        dwell = draw(world, as_word(exit_at(world, item(world, block.dwells, i)).dwell), group, child(seed, 4 + i))
+        dwell = draw(world, exit_at(world, item(world, block.dwells, i)).dwell, group, child(seed, 4 + i))
         if dwell < soonest:
             soonest, exit = dwell, item(world, block.dwells, i)
     if size_of(world, block.dwells):
@@ -187,10 +187,10 @@ def _report(world: Any, offset: int, weight: float, group: int, seed: Any) -> No
     if count > 0:
         due, time = floats(kept(world, report.due_at)), world.step + uniform(seed, 1)
         if report.delay != NONE:
-            time += draw(world, as_word(report.delay), group, child(seed, 2)) / world.dt
+            time += draw(world, report.delay, group, child(seed, 2)) / world.dt
         due[int(min(time, plan.steps)) * plan.groups + group] += count
         if report.stay != NONE:
-            time += draw(world, as_word(report.stay), group, child(seed, 3)) / world.dt
+            time += draw(world, report.stay, group, child(seed, 3)) / world.dt
             due[int(min(time, plan.steps)) * plan.groups + group] -= count
 
 
@@ -231,12 +231,12 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
             and plan_of(world).log_rows
             and state_at(world, item(world, disease.states, end.state)).is_infected
         ):
-            route = as_word(exit_at(world, cause).route)
-            log_infection(world, world.step, as_word(disease.index), source, agent, route, as_word(exit.number))
-        block = enter(world, disease, agent, as_word(end.state), child(own, 1))
+            route = exit_at(world, cause).route
+            log_infection(world, world.step, disease.index, source, agent, route, exit.number)
+        block = enter(world, disease, agent, end.state, child(own, 1))
         if not block.is_halved and not size_of(world, block.dwells):
             return
-        cause, source = schedule(world, disease, agent, block, world.step, child(own, 2)), as_word(NONE)
+        cause, source = schedule(world, disease, agent, block, world.step, child(own, 2)), NONE
         if cause == NONE:
             return
     fail(world, layout.TOO_FAST)
@@ -245,15 +245,15 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
 @compiled
 def apply_moves(world: Any, offset: int, step: int) -> None:
     """Make a disease's proposed moves, in the order of the agents, of whom another disease may have removed some."""
-    disease, seed, position = disease_at(world, offset), seed_of(world, offset, step), as_word(0)
+    disease, seed, position = disease_at(world, offset), seed_of(world, offset, step), 0
     pending = scratch(world, disease.pending_in)
     while True:
         count, position = next_members(world, pending, pending, position)
         if not count:
             return
         for i in range(count):
-            agent = as_word(listed(world)[i])
+            agent = listed(world)[i]
             remove_member(world, pending, agent)
             if code_of(world, disease, agent) != NOWHERE:
                 move = ints(scratch(world, disease.moves_in) + 16 * agent)
-                follow(world, disease, agent, as_word(move[3]), as_word(move[2]), child(seed, agent))
+                follow(world, disease, agent, move[3], move[2], child(seed, agent))

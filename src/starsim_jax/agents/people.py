@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..native import generator
-from ..native.machine import as_word, compiled, floats, ints, octets, singles, words
+from ..native.machine import compiled, floats, ints, octets, singles, words
 from . import layout
 from .laws import draw, poisson, shuffled
 from .layout import AGENTS_MADE, NONE, NOWHERE
@@ -53,9 +53,9 @@ def _start_age_group(world: Any, agent: int, time: float, passed: float) -> None
 def _draw_traits(world: Any, first: int, stop: int) -> None:
     traits = plan_of(world).traits
     for i in range(size_of(world, traits)):
-        trait, seed = trait_at(world, item(world, traits, i)), seed_of(world, item(world, traits, i), as_word(_BEFORE))
+        trait, seed = trait_at(world, item(world, traits, i)), seed_of(world, item(world, traits, i), _BEFORE)
         for agent in range(first, stop):
-            drawn = draw(world, as_word(trait.law), group_of(world, agent), child(seed, agent))
+            drawn = draw(world, trait.law, group_of(world, agent), child(seed, agent))
             singles(kept(world, trait.values_at))[agent] = min(drawn, 1e38)
 
 
@@ -87,7 +87,7 @@ def _agent_at(world: Any, position: int) -> int:
     plan = plan_of(world)
     if plan.groups == 1:
         return position
-    return shuffled(child(np.uint64(world.seed), -1), as_word(plan.agents), position, as_word(1))
+    return shuffled(child(np.uint64(world.seed), -1), plan.agents, position, 1)
 
 
 @compiled
@@ -98,28 +98,28 @@ def _fill_first_state(world: Any, disease: Any, start: Any, seed: Any) -> None:
     for agent in range(agents):
         codes[agent] = code
     for agent in range(0 if is_plain else agents):
-        enter(world, disease, agent, as_word(0), child(seed, agent))
+        enter(world, disease, agent, 0, child(seed, agent))
     if is_plain:
         for group in range(plan.groups):
             floats(kept(world, plan.counts_at))[block.counts + group] = _group_size(world, disease, start, group)
         for i in range(size_of(world, plan.undirected)):
             words(kept(world, block.degrees_at))[0] += ints(words(scratch(world, 0))[i])[agents]
         if block.set_at != NONE:
-            fill_set(world, kept(world, block.set_at), as_word(agents))
+            fill_set(world, kept(world, block.set_at), agents)
 
 
 @compiled
 def _seed(world: Any, disease: Any, agent: int, state: int, seed: Any) -> None:
     enter(world, disease, agent, state, child(seed, agent))
     if state_at(world, item(world, disease.states, state)).is_infected:
-        nobody = as_word(NONE)
-        log_infection(world, as_word(_BEFORE), as_word(disease.index), nobody, agent, nobody, nobody)
+        nobody = NONE
+        log_infection(world, _BEFORE, disease.index, nobody, agent, nobody, nobody)
 
 
 @compiled
 def _place_states(world: Any, offset: int, start: Any) -> None:
     """In each group, the states take their agents in turn from one shuffle, so more seeds keep the earlier ones."""
-    disease, seed = disease_at(world, offset), child(seed_of(world, offset, as_word(_BEFORE)), -2)
+    disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -2)
     _fill_first_state(world, disease, start, seed)
     everyone, first = state_at(world, item(world, disease.states, 0)).counts, 0
     for state in range(1, size_of(world, disease.states)):
@@ -132,7 +132,7 @@ def _place_states(world: Any, offset: int, start: Any) -> None:
             state = item(world, disease.seeding, i)
             wanted = start[state_at(world, item(world, disease.states, state)).counts + group]
             while wanted > 0 and taken < size:
-                agent = _agent_at(world, first + shuffled(child(seed, -1 - group), size, taken, as_word(1)))
+                agent = _agent_at(world, first + shuffled(child(seed, -1 - group), size, taken, 1))
                 taken += 1
                 if block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts == everyone:
                     _seed(world, disease, agent, state, seed)
@@ -142,18 +142,18 @@ def _place_states(world: Any, offset: int, start: Any) -> None:
 
 @compiled
 def _schedule_everyone(world: Any, offset: int) -> None:
-    disease, seed = disease_at(world, offset), child(seed_of(world, offset, as_word(_BEFORE)), -3)
+    disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -3)
     for code in range(size_of(world, disease.blocks)):
-        block, position = block_at(world, item(world, disease.blocks, code)), as_word(0)
+        block, position = block_at(world, item(world, disease.blocks, code)), 0
         while block.is_halved or size_of(world, block.dwells):
             count, position = next_members(world, kept(world, block.set_at), kept(world, block.set_at), position)
             if not count:
                 break
             for i in range(count):
-                agent = as_word(listed(world)[i])
-                exit = schedule(world, disease, agent, block, as_word(_BEFORE), child(seed, agent))
+                agent = listed(world)[i]
+                exit = schedule(world, disease, agent, block, _BEFORE, child(seed, agent))
                 if exit != NONE:
-                    propose(world, disease, agent, 0.0, exit, as_word(NONE))
+                    propose(world, disease, agent, 0.0, exit, NONE)
 
 
 @compiled
@@ -169,10 +169,10 @@ def populate(world: Any, start: Any) -> None:
             ints(kept(world, plan.groups_at))[_agent_at(world, position)] = group
             position += 1
     if plan.aging != NONE:
-        seed = seed_of(world, as_word(plan.aging), as_word(_BEFORE))
+        seed = seed_of(world, plan.aging, _BEFORE)
         for agent in range(plan.agents):
             _start_age_group(world, agent, 0.0, uniform(seed, agent))
-    _draw_traits(world, as_word(0), as_word(plan.agents))
+    _draw_traits(world, 0, plan.agents)
     for i in range(size_of(world, plan.diseases)):
         _place_states(world, item(world, plan.diseases, i), start)
         _schedule_everyone(world, item(world, plan.diseases, i))
@@ -232,12 +232,12 @@ def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
     count_event(world, end, group, child(seed, 2))
     for i in range(size_of(world, plan.diseases)):
         offset = item(world, plan.diseases, i)
-        disease, state = disease_at(world, offset), as_word(end.state if offset == inflow.disease else 0)
+        disease, state = disease_at(world, offset), end.state if offset == inflow.disease else 0
         octets(kept(world, disease.codes_at))[agent] = NOWHERE
         enter(world, disease, agent, state, child(child(seed, 3), disease.hash))
         if state_at(world, item(world, disease.states, state)).is_infected:
-            nobody = as_word(NONE)
-            log_infection(world, world.step, as_word(disease.index), nobody, agent, nobody, as_word(inflow.number))
+            nobody = NONE
+            log_infection(world, world.step, disease.index, nobody, agent, nobody, inflow.number)
     for i in range(size_of(world, plan.diseases)):
         disease = disease_at(world, item(world, plan.diseases, i))
         if code_of(world, disease, agent) != NOWHERE:
@@ -247,7 +247,7 @@ def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
             )
             exit = schedule(world, disease, agent, block, world.step, child(own, 0))
             if exit != NONE:
-                follow(world, disease, agent, exit, as_word(NONE), child(own, 1))
+                follow(world, disease, agent, exit, NONE, child(own, 1))
 
 
 @compiled

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ..native import generator
-from ..native.machine import as_word, compiled, floats, inlined, ints, words
+from ..native.machine import compiled, floats, inlined, ints, words
 from .infection import Race, may_infect, time_of
 from .layout import NONE
 from .memory import (
@@ -48,13 +48,13 @@ def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> No
         for cell in range(contact.cells):
             sums[cell] = 0.0
         for j in range(size_of(world, link.blocks)):
-            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), as_word(0)
+            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), 0
             while True:
                 count, position = next_members(world, members, members, position)
                 if not count:
                     break
                 for k in range(count):
-                    agent = as_word(listed(world)[k])
+                    agent = listed(world)[k]
                     group = group_of(world, agent)
                     cell, traits = item(world, contact.cell_of, group), personal(world, link.traits, agent)
                     weight = value(world, link.factor, group) * value(world, contact.source, group)
@@ -88,7 +88,7 @@ def _survey(world: Any, race: Race, contact: Any) -> None:
 @compiled
 def _pressure(world: Any, race: Race, contact: Any, group: int, limit: float) -> tuple[float, int]:
     """A group's hazard, before its susceptibility; and the link and cell in which the sum passes `limit`."""
-    cell, total, slot = item(world, contact.cell_of, group), 0.0, as_word(NONE)
+    cell, total, slot = item(world, contact.cell_of, group), 0.0, NONE
     level = cell % contact.levels
     for i in range(size_of(world, race.contagion.links)):
         beta, infectious = (
@@ -115,7 +115,7 @@ def _infector(world: Any, race: Race, contact: Any, group: int, seed: Any) -> in
     while low < high:
         middle = (low + high) >> 1
         low, high = (low, middle) if so_far[middle] > wanted else (middle + 1, high)
-    return as_word(ints(scratch(world, contact.order_in))[low])
+    return ints(scratch(world, contact.order_in))[low]
 
 
 @compiled
@@ -131,16 +131,16 @@ def mix(world: Any, race: Race) -> None:
     for group in range(plan.groups):
         largest = max(largest, hazards[group])
     for i in range(size_of(world, contagion.targets)):
-        members, position = kept(world, block_at(world, item(world, contagion.targets, i)).set_at), as_word(0)
+        members, position = kept(world, block_at(world, item(world, contagion.targets, i)).set_at), 0
         while True:
             count, position = next_members(world, members, members, position)
             if not count:
                 break
             for k in range(shortlist(world, count, race.seed, -math.expm1(-largest) * (1 + 1e-9))):
-                agent = as_word(listed(world)[k])
+                agent = listed(world)[k]
                 group, own = group_of(world, agent), child(race.seed, agent)
                 strength, u = hazards[group] * personal(world, contagion.traits, agent), generator.uniform(own)
                 time = time_of(race, u, strength, agent) if may_infect(race, u, strength, agent) else 1.0
                 if time < 1:
                     source = _infector(world, race, contact, group, own) if plan.log_rows else NONE
-                    propose(world, race.disease, agent, time, race.cause, as_word(source))
+                    propose(world, race.disease, agent, time, race.cause, source)

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from ..native import generator
-from ..native.machine import as_word, compiled, ints, words
+from ..native.machine import compiled, ints, words
 from .infection import Race, may_infect, strength_of, strongest_tie, try_tie
 from .laws import draw, rounded, shuffled
 from .layout import AGENTS_MADE, NONE, NOWHERE
@@ -56,10 +56,10 @@ def _give_stubs(world: Any, race: Race, contact: Any, seed: Any) -> None:
             starts[place + 1] += 1
     ends[0], is_lasting = 0, contact.is_lasting != 0
     for position in range(starts[contact.cells]):
-        agent = as_word(order[position])
+        agent = order[position]
         degree, own = max(value(world, contact.contacts, group_of(world, agent)), 0.0), child(seed, agent)
         if contact.law != NONE:
-            degree *= draw(world, as_word(contact.law), group_of(world, agent), child(own, 1))
+            degree *= draw(world, contact.law, group_of(world, agent), child(own, 1))
         is_lasting &= degree == math.floor(degree)
         ends[position + 1] = ends[position] + rounded(min(degree, made) if degree > 0 else 0.0, uniform(own, 0))
     built[0] = _FOR_GOOD if is_lasting else world.step + 1
@@ -71,21 +71,21 @@ def _partner(world: Any, contact: Any, place: int, stub: int, seed: Any) -> int:
     starts, ends = words(scratch(world, contact.starts_in)), words(scratch(world, contact.ends_in))
     low, high, key = starts[place], starts[place + 1] - 1, child(seed, -1 - place)
     first, size = ends[low], ends[high + 1] - ends[low]
-    other = shuffled(key, size, stub - first, as_word(1)) ^ 1
+    other = shuffled(key, size, stub - first, 1) ^ 1
     if other >= size:
-        return as_word(NONE)
-    other = first + shuffled(key, size, other, as_word(-1))
+        return NONE
+    other = first + shuffled(key, size, other, -1)
     while low < high:
         middle = (low + high) >> 1
         low, high = (low, middle) if ends[middle + 1] > other else (middle + 1, high)
-    return as_word(ints(scratch(world, contact.order_in))[low])
+    return ints(scratch(world, contact.order_in))[low]
 
 
 @compiled
 def meet(world: Any, race: Race) -> None:
     contagion, contact = race.contagion, contact_at(world, race.contagion.contact)
     pairing, is_target = (
-        seed_of(world, as_word(contagion.contact), world.step),
+        seed_of(world, contagion.contact, world.step),
         ints(world.table + 4 * contagion.is_target),
     )
     _give_stubs(world, race, contact, pairing)
@@ -94,13 +94,13 @@ def meet(world: Any, race: Race) -> None:
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), as_word(0)
+            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), 0
             while True:
                 count, position = next_members(world, members, members, position)
                 if not count:
                     break
                 for k in range(count):
-                    source = as_word(listed(world)[k])
+                    source = listed(world)[k]
                     group, seed, first = group_of(world, source), child(race.seed, source), ends[positions[source]]
                     for stub in range(first, ends[positions[source] + 1]):
                         u = generator.uniform(child(seed, stub - first))

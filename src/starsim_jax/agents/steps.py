@@ -81,7 +81,7 @@ def _has_sources(world: Any, contagion: Any) -> bool:
 @compiled
 def _transmit(world: Any, disease: Any) -> int:
     """Returns whether the static networks pushed or pulled, or 0 if there are none."""
-    chosen, used = as_word(plan_of(world).transmission), 0
+    chosen, used = plan_of(world).transmission, 0
     if chosen == layout.AUTO:
         chosen = PUSH if _degrees(world, disease.sources) <= world.kappa * _degrees(world, disease.targets) else PULL
     for i in range(size_of(world, disease.contagions)):
@@ -122,7 +122,7 @@ def _step(world: Any, start: Any, modes: Any) -> None:
         _work_out_rates(world, start)
         populate(world, start)
         for i in range(diseases):
-            apply_moves(world, item(world, plan.diseases, i), as_word(-1))
+            apply_moves(world, item(world, plan.diseases, i), -1)
     _work_out_rates(world, counts)
     if world.failure:
         return
@@ -160,9 +160,9 @@ def _resume(world: Any) -> None:
     frame, lane, plan = world.frame, world.lane, plan_of(world)
     is_resumed = length(argument(frame, layout.KEPT), 1) > 0
     earlier, old_log = lane_of(argument(frame, layout.KEPT), lane, 4), lane_of(argument(frame, layout.OLD_LOG), lane, 4)
-    _fill(world.kept, earlier * is_resumed, 2 * (plan.kept_words if is_resumed else plan.zeroed_at), as_word(0))
-    _fill(world.log, old_log * is_resumed, _LOG_WIDTH * plan.log_rows, as_word(NONE))
-    _fill(world.scratch, as_word(0), 2 * plan.zeroed_in, as_word(0))
+    _fill(world.kept, earlier * is_resumed, 2 * (plan.kept_words if is_resumed else plan.zeroed_at), 0)
+    _fill(world.log, old_log * is_resumed, _LOG_WIDTH * plan.log_rows, NONE)
+    _fill(world.scratch, 0, 2 * plan.zeroed_in, 0)
     for i in range(plan.registers):
         floats(world.values)[i] = 1.0 * (plan.ones <= i < plan.ones_end)
     for i in range(size_of(world, plan.undirected)):
@@ -179,13 +179,13 @@ def _run(world: Any) -> None:
     )
     series, modes = result(frame, layout.SERIES), lane_of(result(frame, layout.MODES), lane, 4)
     values, diseases, width = floats(world.values), size_of(world, plan.diseases), plan.states * plan.groups
-    _fill(modes, as_word(0), length(series, 1) * diseases, as_word(0))
+    _fill(modes, 0, length(series, 1) * diseases, 0)
     for slot in range(length(series, 1)):
         world.step = first + slot
         if is_interrupted() or not 0 <= world.step < plan.steps:
             fail(world, layout.BAD_VALUE)
         if not world.failure:
-            load(values, ints(lane_of(loads, lane, 4)), length(loads, 1), coefficients, as_word(0), slot)
+            load(values, ints(lane_of(loads, lane, 4)), length(loads, 1), coefficients, 0, slot)
             _step(world, start, ints(modes + 4 * slot * diseases))
         row = floats(lane_of(series, lane, 8) + 8 * slot * length(series, 2))
         for i in range(width):
@@ -204,7 +204,7 @@ def agents_kernel(frame: int, first: int, stop: int) -> int:
         world.seed = generator.scrambled(pair(lane_of(argument(frame, layout.KEY), lane, 4), 0))
         world.dt, world.scale, world.slack, world.kappa = limits[0], limits[1], limits[2], limits[3]
         plan, is_kept = plan_of(world), length(result(frame, layout.NEW_KEPT), 1) > 0
-        memory = np.empty(as_word(plan.registers) + plan.scratch_words + plan.kept_words * (not is_kept), np.int64)
+        memory = np.empty(plan.registers + plan.scratch_words + plan.kept_words * (not is_kept), np.int64)
         world.values = as_word(memory.ctypes.data)
         world.scratch = world.values + 8 * plan.registers
         own = world.scratch + 8 * plan.scratch_words

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..native import generator
-from ..native.machine import as_word, compiled, floats, inlined, ints, octets, prefetch, words
+from ..native.machine import compiled, floats, inlined, ints, octets, prefetch, words
 from .infection import LOG_2, Race, halvings, may_infect, strength_of, strongest_tie, try_tie
 from .layout import BATCH, UNDIRECTED
 from .memory import (
@@ -35,9 +35,6 @@ from .moves import network_part
 # An odd number with no relation to the generator's own step (the fraction of the root of 3).
 _BY_SOURCE = np.uint64(0xBB67AE8584CAA73B)
 _AHEAD, _LOW_HALF = 8, 2**32 - 1
-# Numba would compile a function again for each of Python's own two.
-_YES: Any = np.True_
-_NO: Any = np.False_
 
 
 class Network(NamedTuple):
@@ -60,7 +57,7 @@ def _network(world: Any, race: Race) -> Network:
 def _bits(race: Race, network: Network, entry: int, is_pushed: bool, has_repeats: bool) -> tuple[int, int, Any]:
     """A tie's source, target and draw. That is by its two ends and by which repeat it is, so either end finds it."""
     owner, tie = entry >> 32, entry & _LOW_HALF
-    other, repeat = as_word(network.neighbours[tie]), 0
+    other, repeat = network.neighbours[tie], 0
     while has_repeats and tie - repeat > network.starts[owner] and network.neighbours[tie - repeat - 1] == other:
         repeat += 1
     source, target = (owner, other) if is_pushed else (other, owner)
@@ -91,9 +88,9 @@ def _try_batch(world: Any, race: Race, network: Network, count: int, strongest: 
     if has_repeats or not is_pushed:
         count = _shortlist(race, network, count, limit, is_pushed, race.is_single, has_repeats)
     elif race.is_single:
-        count = _shortlist(race, network, count, limit, _YES, _YES, _NO)
+        count = _shortlist(race, network, count, limit, True, True, False)
     else:
-        count = _shortlist(race, network, count, limit, _YES, _NO, _NO)
+        count = _shortlist(race, network, count, limit, True, False, False)
     for i in range(count):
         source, target, bits = _bits(race, network, network.batch[i], is_pushed, has_repeats)
         link, u = (
@@ -116,7 +113,7 @@ def _sweep(world: Any, race: Race, members: int, queue: int, strongest: float, i
     starts, neighbours, _, batch = network
     codes = octets(kept(world, (race.disease if is_pushed else disease_at(world, contagion.origin)).codes_at))
     is_wanted = ints(world.table + 4 * (contagion.is_target if is_pushed else contagion.is_source))
-    position, size = as_word(0), 0
+    position, size = 0, 0
     while True:
         count, position = next_members(world, members, queue, position)
         # Those born during the run come last, and have no ties.
@@ -125,9 +122,9 @@ def _sweep(world: Any, race: Race, members: int, queue: int, strongest: float, i
         if not count:
             break
         for i in range(count):
-            owner = as_word(agents[i])
+            owner = agents[i]
             prefetch(neighbours, starts[agents[min(i + _AHEAD, count - 1)]])
-            first, stop, is_exposed = as_word(starts[owner]), as_word(starts[owner + 1]), False
+            first, stop, is_exposed = starts[owner], starts[owner + 1], False
             while first < stop:
                 if size >= BATCH // 2:
                     _try_batch(world, race, network, size, strongest, is_pushed)
@@ -150,7 +147,7 @@ def push(world: Any, race: Race) -> None:
         link = link_at(world, item(world, race.contagion.links, i))
         for j in range(size_of(world, link.blocks)):
             members = kept(world, block_at(world, item(world, link.blocks, j)).set_at)
-            _sweep(world, race, members, members, strongest, _YES)
+            _sweep(world, race, members, members, strongest, True)
 
 
 @compiled
@@ -158,17 +155,17 @@ def _announce(world: Any, race: Race, members: int) -> None:
     """Queue the neighbours of the infectious who have not done so since they last moved."""
     starts, neighbours, _, _ = _network(world, race)
     queue, announced = scratch(world, race.contagion.queue_in), scratch(world, race.contagion.announced_in)
-    position = as_word(0)
+    position = 0
     while True:
         count, position = next_members(world, members, members, position)
         if not count:
             return
         for i in range(count):
-            source = as_word(listed(world)[i])
+            source = listed(world)[i]
             if source < plan_of(world).agents and not has_member(world, announced, source):
                 add_member(world, announced, source)
                 for tie in range(starts[source], starts[source + 1]):
-                    add_member(world, queue, as_word(neighbours[tie]))
+                    add_member(world, queue, neighbours[tie])
 
 
 @compiled
@@ -192,5 +189,5 @@ def pull(world: Any, race: Race) -> None:
             members,
             scratch(world, contagion.queue_in) if is_queued else members,
             strongest,
-            _NO,
+            False,
         )

@@ -1,5 +1,6 @@
 """What Numba lacks for talking to C: pointers, atomic operations and calls by address. Addresses are integers."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,7 @@ from . import formulas, generator
 from .shared import INTERRUPTED, SYMBOL
 
 _WORD = ir.IntType(64)
+_AS_ANNOTATED = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # An intrinsic is called without its first argument, which no annotation can say.
@@ -22,7 +24,18 @@ as_word: Callable[[Any], int] = cast(Any, types.int64)
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
     """Numba's `njit`, for functions that only other native code calls. Division by zero gives infinity, as in JAX."""
     common = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Any, numba.njit)(**common, **options)
+
+    def decorate(function: Function) -> Function:
+        dispatcher = cast(Any, numba.njit)(**common, **options)(function)
+        wanted = [_AS_ANNOTATED.get(each.annotation) for each in inspect.signature(function).parameters.values()]
+        template_for = dispatcher.get_call_template
+        # Left to itself, Numba compiles a function again for each literal and each width of integer that it is given.
+        dispatcher.get_call_template = lambda given, keywords: template_for(
+            tuple(kind or actual for kind, actual in zip(wanted, given, strict=True)), keywords
+        )
+        return dispatcher
+
+    return decorate
 
 
 def compiled(function: Function) -> Function:

@@ -8,12 +8,15 @@ import numpy as np
 from ..program.dynamics import add_flows, placed
 from ..program.nodes import Known, Node, evaluate, walk
 from ..program.notes import Remarks
+from ..program.operations import CERTAIN
 from ..program.program import Program, count_node
 from ..program.ways import ways_of
 
 SMALL_CHANGE = 0.1
 # This many infections a case in one step gets a note, even if the solver chose the step.
 FAST_GROWTH = 0.5
+# A chance of 1 is meant to be taken in a whole step.
+_A_CERTAINTY = CERTAIN**0.5
 
 
 def at_starting_counts(program: Program, known: Known) -> Known:
@@ -58,7 +61,9 @@ def remark_on_large_steps(
     large = [
         f"{name} ({change / substeps:.2g})"
         for name, change in changes_in_a_step(program, known)[0].items()
-        if change / substeps > (most_growth if name in infections else least + 1e-5) and name not in leaving_out
+        if change / substeps > (most_growth if name in infections else least + 1e-5)
+        and name not in leaving_out
+        and change < _A_CERTAINTY
     ]
     if large:
         step = "dt" if substeps == 1 else f"dt / {substeps}"
