@@ -1,6 +1,7 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [S-16] [G] [import]. Exits with 1 if a target is missed or the answers differ.
+Usage: run.py [O-1] [O-16] [F-school] [S-16] [G] [N] [N-memory] [import]
+Exits with 1 if a target is missed or the answers differ.
 """
 
 import json
@@ -27,6 +28,18 @@ EVENT_TARGETS = {
     "G-mix, 20 groups": (["mixing", "20"], 10),
     "G-mix, 100 groups": (["mixing", "100"], 30),
 }
+# Each is a scenario, its agents, its days, the runs that are timed, and the target.
+NETWORKS = [
+    ("A", 10**4, 100, 200, 4),
+    ("A", 10**5, 100, 50, 4),
+    ("A", 10**6, 100, 30, 4),
+    ("B", 10**5, 100, 10, 3),
+    ("B", 10**6, 100, 5, 3),
+    ("C", 10**5, 100, 10, 3),
+    ("D", 10**6, 60, 30, 3),
+    ("D", 10**6, 120, 5, 3),
+]
+MEGABYTES = {10**6: 150, 10**7: 2000}
 Row = tuple[list[str], bool]
 
 
@@ -90,6 +103,28 @@ def events() -> Iterator[Row]:
         against = ours if name == "G-1" else against
 
 
+def networks() -> Iterator[Row]:
+    for scenario, agents, days, runs, target in NETWORKS:
+        arguments = [scenario, *map(str, (agents, days, runs))]
+        ours, peer = (output(script, *arguments) for script in ("network_ours.py", "network_epiworld.py"))
+        if abs(ours["share"] - peer["share"]) > 4 * np.hypot(ours["error"], peer["error"]):
+            sys.exit(f"The shares infected in N-{scenario} differ: {ours}, {peer}")
+        cells = [f"{each['ms']:.3g} ms ({each['cores']:.1f}), {each['share']:.4f} infected" for each in (ours, peer)]
+        ratio = peer["ms"] / ours["ms"]
+        yield [f"N-{scenario}, {agents:,}, {days} days", *cells, "", f"{ratio:.1f}x", "", f"{target}x"], ratio >= target
+
+
+def network_memory() -> Iterator[Row]:
+    for agents, most in MEGABYTES.items():
+        figures = output("network_memory.py", str(agents))
+        for start, name in (("started", "a run of 1,000"), ("imported", "the import")):
+            used = figures["peak"] - figures[start]
+            yield (
+                [f"Memory, {agents:,} agents, above {name}", f"{used:.0f} MB", "", "", "", "", f"{most} MB"],
+                used <= most,
+            )
+
+
 def importing() -> Iterator[Row]:
     code = "import jax, equinox, time; t = time.perf_counter(); import starsim_jax; print(time.perf_counter() - t)"
     seconds = statistics.median(output("-c", code) for _ in range(5))
@@ -105,6 +140,8 @@ WORKLOADS = {
     "F-school": school,
     "S-16": binomial,
     "G": events,
+    "N": networks,
+    "N-memory": network_memory,
     "import": importing,
 }
 

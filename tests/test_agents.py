@@ -293,3 +293,31 @@ def test_what_agents_cannot_draw_is_refused():
         ss.Sim(ss.Disease(S >> I @ ss.days(1e-9), I >> S @ ss.days(1e-9)), n_agents=5).run()
     with pytest.raises(ss.SolverError, match="rate"):
         ss.Sim(ss.Disease(move=S >> I @ 0.01 * (10.5 - I.n)), n_agents=1000).run()
+
+
+def test_those_who_stay_keep_their_branch_and_their_dwell_time():
+    I, A, R = ss.states("I A R")
+    disease = ss.Disease(
+        slow=ss.Transition(I, {R: 0.3, ss.stay: None}, p=0.5, dur=2),
+        quick=ss.Transition(I, ss.dead, p=0.5, dur=ss.erlang(4, 5)),
+        test=ss.Transition(I, {A: 0.05, ss.stay: None}, rate=0.5),
+        arrival=ss.Transition(ss.outside, {A: 0.5, ss.stay: None}, rate=20.0),
+    )
+    sim = ss.Sim(disease, total_pop=100_000, stop=100)
+    found, expected = (x.run().results for x in (sim.new(solver="abm"), sim))
+    for name in "IAR":
+        np.testing.assert_allclose(
+            found[name].values[-1], expected[name].values[-1], rtol=0.1 if name == "A" else 0.02, atol=1
+        )
+
+
+def test_equal_births_and_deaths_keep_the_population():
+    sim = ss.Sim([ss.SIS(init_prev=0), ss.birth(rate=0.1), ss.death(rate=0.1)], n_agents=50_000, stop=50)
+    assert float(sim.run().results["S"].values[-1]) == pytest.approx(50_000, rel=0.06)
+
+
+@pytest.mark.parametrize("solver", ["abm", "gillespie"])
+def test_another_models_state_is_refused(solver):
+    small, large = (ss.Sim(x, total_pop=100, stop=5, solver=solver).model for x in (ss.SIR(), ss.SEIR()))
+    with pytest.raises(ValueError, match="another model"):
+        large.advance(small.init())

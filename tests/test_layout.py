@@ -21,6 +21,7 @@ ORDER = [
     "simulator",
     "ensembles",
     "inference",
+    "sim_arguments",
     "sim",
     "multisim",
 ]

@@ -193,7 +193,7 @@ def test_every_way_to_give_a_graph_gives_the_same_run(tmp_path):
     ]
     assert len(logs[0]) > 30 and all(log.equals(logs[0]) for log in logs)
     assert (
-        "with 5 contacts per day (the mean degree"
+        "with 5 contacts per day (the mean weighted degree"
         in ss.Sim(ss.SIR(), networks=networks[0], solver="ode").init().notes[0]
     )
 
@@ -212,6 +212,35 @@ def test_named_nodes_are_matched_between_networks(tmp_path):
     assert sim.results["S"].values[-1] == 1 and sim.infection_log.offspring().tolist() == [1, 3]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",source,target\n0,5,6\n1,6,7\n", {5: 0, 6: 1, 7: 2}),
+        ("# ties\ntarget,source,note\n5,6,cousins\n6,7,\n7,8,\nFrom the 2024 survey\n", {5: 0, 6: 1, 7: 2, 8: 3}),
+        ("5\tNan\n#12\tNan\n", {"5": 0, "Nan": 1, "#12": 2}),
+        ("source,target,weight\n5,6,0.5\n6,7,\n7,8,\n", "row 3, column 'weight' is missing"),
+        ("source,target\nx,y\ny,NA\n", "row 3, column 'target' is missing"),
+        ("source,target\nx,y\nz,\n", "row 3, column 'target' is missing"),
+        ("row,person,contact,weight\n0,5,6,2\n", "not clear which"),
+        ("w,x\ny,z\n", "could be titles or a tie"),
+    ],
+)
+def test_a_file_of_ties_is_read_whole_or_refused(tmp_path, text, expected):
+    (path := tmp_path / "ties.csv").write_text(text)
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            ss.StaticNet(edges=path)
+    else:
+        assert times(spread(ss.StaticNet(edges=path), list(expected)[:1], n_agents=9)) == expected
+
+
+def test_numbers_as_labels_a_part_of_a_graph_and_seeds_by_a_mask():
+    assert times(spread(ss.StaticNet(edges=[[9912345678, 17]], labels=True), [17])) == {17: 0, 9912345678: 1}
+    town, school = nx.empty_graph(4), nx.path_graph(4).subgraph([2, 3])
+    both = [ss.StaticNet(town, name="town"), ss.StaticNet(school, name="school")]
+    assert times(spread(both, np.arange(4) == 2)) == {2: 0, 3: 1}
+
+
 def test_an_empty_network_no_seeds_and_isolated_agents_run():
     for network, seeds, infected in (
         (ss.StaticNet(edges=[]), [3], 1),
@@ -221,7 +250,7 @@ def test_an_empty_network_no_seeds_and_isolated_agents_run():
         sim = spread(network, seeds, n_agents=5)
         assert sim.results["I"].values[-1] == len(sim.infection_log.to_df()) == infected
         assert len(sim.infection_log.plot().axes) == 2
-    assert "give them as text" in spread(ss.StaticNet(edges=[[101, 102]]), [101]).notes[0]
+    assert "give labels=True" in spread(ss.StaticNet(edges=[[101, 102]]), [101]).notes[0]
 
 
 def test_the_generators_have_their_laws():
@@ -289,7 +318,7 @@ def test_the_log_accounts_for_every_infection_and_draws_its_tree():
         (dict(edges=[[0, 1.5]]), None, ValueError, "whole numbers"),
         (dict(edges=[[0, np.nan]]), None, ValueError, "whole numbers"),
         (dict(edges=[[0, 10**12]]), None, ValueError, "whole numbers"),
-        (dict(edges=[[0, 2 * 10**9]]), None, MemoryError, "give them as text"),
+        (dict(edges=[[0, 2 * 10**9]]), None, MemoryError, "give labels=True"),
         (dict(edges=[[0, 5]]), 5, ValueError, "the id 5, where ids start at 0, but n_agents is 5"),
         (dict(graph=nx.path_graph(4)), 5, ValueError, "4 nodes, but n_agents is 5"),
         (dict(edges=sparse.eye_array(4)), 3, ValueError, "4 nodes"),

@@ -116,6 +116,11 @@ def test_bad_values_give_nan_unless_nobody_is_drawn(quantiles):
     assert np.isnan(draws.gamma(STREAM, ROW, jnp.array([[0, -1, np.nan, np.inf]]))).all()
 
 
+def test_counts_too_large_to_hold_do_not_hang(quantiles):
+    for each in quantiles:
+        np.testing.assert_allclose(each(n := np.array([1e15, 1e17, 1e300]), 0.5, 0.3), n / 2, rtol=1e-6)
+
+
 def test_accelerators_make_the_same_draws():
     n, p = (jnp.asarray(each.reshape(1, 1, -1), float) for each in np.meshgrid(COUNTS * 20, CHANCES))
     kernel = call.Kernel("binomial", (jax.ShapeDtypeStruct(n.shape[1:], n.dtype),), portable=portable.binomial)

@@ -23,13 +23,7 @@ from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
 from .keys import checked_seed
-from .model.analyzers import read_analyzers
-from .model.demography import Demography
-from .model.dimensions import read_splits
 from .model.distributions import whole_number
-from .model.mixing import Network
-from .model.scenario import Scenario
-from .model.timeline import Timeline
 from .program.description import describe_model, layout
 from .program.disease import Disease
 from .program.equations import printed
@@ -46,6 +40,7 @@ from .results.infection_log import InfectionLog
 from .results.plots import plot_results
 from .results.results import Results
 from .settings import options
+from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
 from .solvers.choice import choose_solver, lower_for, named_solver, refuse_approximations
@@ -56,30 +51,6 @@ if TYPE_CHECKING:
 
 _UNAVAILABLE = ("people", "interventions", "connectors", "branching", "burn_in")
 _NOT_TRACING = get_opaque_trace_state()
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Arguments:
-    """`sim.pars`: the arguments that a sim was made with."""
-
-    modules: Any
-    networks: Any
-    total_pop: Any
-    n_agents: Any
-    start: Any
-    stop: Any
-    dt: Any
-    unit: Any
-    solver: Any
-    stratify: Any
-    aging: bool
-    demographics: Any
-    analyzers: Any
-    data: SimData | None
-    pars: Mapping[str, Any]
-    approximations: str | None
-    rand_seed: int
-    verbose: int | None
 
 
 class Sim:
@@ -118,11 +89,11 @@ class Sim:
             raise ValueError(unknown("value of approximations=", approximations, ["allow", "error"]))
         named_solver(solver)
         rand_seed = checked_seed(rand_seed)
-        modules, pars = _listed(modules) + _listed(diseases), dict(pars or {})
+        modules, pars = listed(modules) + listed(diseases), dict(pars or {})
         data = data if data is None or isinstance(data, SimData) else SimData(data)
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
-        self.scenario = _scenario(self.pars)
+        self.scenario = scenario_of(self.pars)
         self.data = data
         self.solver: Solver | None = None
         self.notes: list[str] = []
@@ -379,40 +350,6 @@ class Sim:
         """
         seed = self.pars.rand_seed if rand_seed is None else rand_seed
         return fit_sim(self, pars, likelihood, weights, method, seed, settings)
-
-
-def _listed(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _scenario(arguments: Arguments) -> Scenario:
-    parts = [*arguments.modules, *_listed(arguments.networks), *_listed(arguments.demographics)]
-    for part in parts:
-        if not isinstance(part, Disease | Demography | Network):
-            raise TypeError(
-                f"A sim is made of diseases, networks, births, deaths and transfers, not {part!r}. Put transitions in "
-                "ss.Disease(...), and a matrix in ss.contacts(...)."
-            )
-    start, stop, data = arguments.start, arguments.stop, arguments.data
-    timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
-    if stop is None and data is not None:
-        last = max(data.on_axis(timeline).max(), timeline.start + timeline.dt)
-        timeline = Timeline.build(start, last, arguments.dt, timeline.unit, reach_stop=True)
-    diseases, demography, networks = (
-        tuple(x for x in parts if isinstance(x, kind)) for kind in (Disease, Demography, Network)
-    )
-    return Scenario(
-        diseases,  # type: ignore[arg-type]
-        timeline,
-        demography,  # type: ignore[arg-type]
-        networks,  # type: ignore[arg-type]
-        read_splits(arguments.stratify),
-        arguments.aging,
-        arguments.total_pop,
-        None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents="),
-        arguments.pars,
-        read_analyzers(arguments.analyzers),
-    )
 
 
 def _at_start(model: Model) -> Known | None:

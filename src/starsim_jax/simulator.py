@@ -45,6 +45,7 @@ class RunState(eqx.Module):
     solver: Any
     pending: tuple[Pending, ...]
     pars: dict[str, Array]
+    made_for: Any = eqx.field(static=True)
 
     @property
     def counts(self) -> tuple[Array, ...]:
@@ -115,6 +116,8 @@ class Model(eqx.Module):
     def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
         """The state `steps` steps on, and the results at the end of each of them."""
         steps = whole_number(steps, "steps")
+        if state.made_for != self.solver.state_layout(self.program):
+            raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
         if not self.solver.is_random:
             return _advance(self, state, steps)
         model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.key))
@@ -183,7 +186,9 @@ def _R0(model: Model, index: int) -> Array:
 def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
     solver = model.solver.init(model.program, at_start(model.program, known), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
-    return RunState(jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars)
+    return RunState(
+        jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, model.solver.state_layout(model.program)
+    )
 
 
 @jax.jit
@@ -256,7 +261,11 @@ def _steps(
         program,
         model.solver.records(advanced.state),
     )
-    return RunState(state.step + steps, status, advanced.state, pending, state.pars), results, advanced.log_chance
+    return (
+        RunState(state.step + steps, status, advanced.state, pending, state.pars, state.made_for),
+        results,
+        advanced.log_chance,
+    )
 
 
 def _in_chunks(

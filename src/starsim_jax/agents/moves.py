@@ -5,7 +5,7 @@ from typing import Any
 
 from ..native.bridge import argument, lane_of
 from ..native.machine import compiled, floats, inlined, ints, octets, words
-from ..program.agent_plan import GONE, UNCHANGED
+from ..program.agent_plan import GONE
 from . import layout
 from .laws import draw, rounded
 from .layout import LOG, NONE, NOWHERE
@@ -220,8 +220,6 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
     for turn in range(MOST_TURNS):
         exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
         end = end_of(world, exit, group, child(own, 0))
-        if end.state == UNCHANGED:
-            return
         count_event(world, end, group, own)
         if end.state == GONE:
             remove(world, agent)

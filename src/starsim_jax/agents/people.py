@@ -191,13 +191,13 @@ def _regroup(world: Any, agent: int, group: int) -> None:
 
 
 @compiled
-def pass_life_event(world: Any, offset: int) -> None:
-    """Deaths, or one kind of transfer."""
+def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
+    """Deaths, or one kind of transfer, over a time of `span`, among the agents from `first` on."""
     event, seed, plan = life_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
-    for agent in range(words(world.kept)[AGENTS_MADE]):
+    for agent in range(first, words(world.kept)[AGENTS_MADE]):
         group, own = group_of(world, agent), child(seed, agent)
-        limit, u = value(world, event.rate, group) * world.dt, generator.uniform(own)
+        limit, u = value(world, event.rate, group) * span, generator.uniform(own)
         if u < limit and codes[agent] != NOWHERE and exponential(u) < limit:
             count_event(world, end_at(world, event.counter), group, own)
             if event.groups == NONE:

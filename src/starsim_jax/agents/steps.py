@@ -134,9 +134,13 @@ def _step(world: Any, start: Any, modes: Any) -> None:
     for i in range(diseases):
         apply_moves(world, item(world, plan.diseases, i), world.step)
     for i in range(size_of(world, plan.life)):
-        pass_life_event(world, item(world, plan.life, i))
+        pass_life_event(world, item(world, plan.life, i), 0, world.dt)
+    first_new = words(world.kept)[layout.AGENTS_MADE]
     for i in range(size_of(world, plan.inflows)):
         bring_in(world, item(world, plan.inflows, i))
+    # Without this half step, equal rates of birth and death would let the population grow.
+    for i in range(size_of(world, plan.life) * plan.is_midstep):
+        pass_life_event(world, item(world, plan.life, i), first_new, world.dt / 2)
     if plan.aging != NONE:
         grow_older(world)
     for i in range(size_of(world, plan.reports)):

@@ -1,32 +1,21 @@
 """From a program to the table that the kernel reads, and the layout of its memory."""
 
 import functools
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import CapabilityError
-from ..native.generator import address
-from ..program.agent_plan import GONE, Contact, Contagion, End, Exit, Law, Trait
-from ..program.circuit import Circuit, Coefficient, IntegerTable, Register, lay_out, state_pool
+from ..program.agent_plan import GONE, End, Exit
+from ..program.circuit import Coefficient, state_pool
 from ..program.dynamics import shifted_groups
 from ..program.nodes import ONE, Node, Varies, static
 from ..program.program import Program, drawn_node, flow_node
 from . import layout
 from .layout import NONE, NOWHERE
-
-
-class Settings(NamedTuple):
-    """The solver's options that shape the table. `capacity` is the agents ever made, and `log_rows` may be 0."""
-
-    capacity: int
-    log_rows: int
-    is_single: bool
-    is_midstep: bool
-    transmission: str
+from .route_tables import RouteWriter
+from .writing import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,26 +33,6 @@ class Tables:
         return any(each.node.varies == Varies.WITH_COUNTS for each in self.coefficients)
 
 
-class _Memory:
-    """Hands out offsets. What must start as zeros comes first, so that the rest is never touched unless it is used."""
-
-    def __init__(self, first: int) -> None:
-        self.first, self.parts = first, dict[Any, tuple[int, bool]]()
-        self.offsets: dict[Any, int] = {}
-        self.zeroed = self.size = first
-
-    def __call__(self, key: Any, words: float, is_zeroed: bool = False) -> int:
-        self.parts[key] = (math.ceil(words), is_zeroed)
-        return self.offsets.get(key, 0)
-
-    def settle(self) -> None:
-        end = self.zeroed = self.first
-        for key, (words, is_zeroed) in sorted(self.parts.items(), key=lambda part: not part[1][1]):
-            self.offsets[key], end = end, end + words
-            self.zeroed = end if is_zeroed else self.zeroed
-        self.size = end
-
-
 @functools.lru_cache(maxsize=64)
 def tables_for(program: Program, settings: Settings) -> Tables:
     """The table is written twice: the first time finds the registers and the memory that it needs."""
@@ -76,87 +45,7 @@ def tables_for(program: Program, settings: Settings) -> Tables:
     return Tables(table, writer.circuit.supplied(), list(writer.counters), writer.kept.size, writer.scratch.size)
 
 
-class _Writer:
-    def __init__(self, program: Program, settings: Settings) -> None:
-        assert program.agents is not None
-        self.program, self.plan, self.settings = program, program.agents, settings
-        self.shape = program.courses[0].shape
-        self.groups, self.circuit = math.prod(self.shape), Circuit(program, None)
-        self.kept, self.scratch = _Memory(layout.HEADER_WORDS), _Memory(len(self.plan.routes))
-        self.counters: dict[Node, Register] = {}
-        self.spare: dict[Any, Register] = {}
-        self.registers: dict[Node, Register] = {}
-        self.ends = [0] * 4
-        self.first_state = np.cumsum([0, *(len(course.states) for course in program.courses)])
-        self.set_words = 65 * -(-settings.capacity // 4096)
-        self.order = sorted(range(len(program.courses)), key=lambda index: program.courses[index].name)
-        # Records refer to each other in circles, so each is written where it was the time before.
-        self.places: dict[Any, int] = {}
-
-    def settle(self) -> None:
-        circuit = self.circuit
-        self.ends = lay_out(
-            [circuit.loaded, list(self.counters.values()), circuit.ones, [*circuit.worked_out, *self.spare.values()]]
-        )
-        self.kept.settle()
-        self.scratch.settle()
-
-    def _list(self, items: Iterable[int]) -> int:
-        items = list(items)
-        return self._array([len(items), *items])
-
-    def _array(self, items: Any) -> int:
-        """Never shared with an equal one, which might not be equal the second time."""
-        start = len(self.table.items)
-        self.table.items += np.ravel(items).astype(int).tolist()
-        return start
-
-    def _record(self, fields: np.dtype, key: Any = None, name: Any = None, **values: Any) -> int:
-        if name is not None:
-            values["hash"], values["hash_"] = address(name).view(np.int32)
-        assert fields.names is not None and set(values) <= set(fields.names)
-        self.places[key] = self._array([values.get(field, NONE) for field in fields.names])
-        return self.places[key]
-
-    def _place(self, *key: Any) -> int:
-        return self.places.get(key, 0)
-
-    def _value(self, node: Node, exposed: int | None = None, is_checked: bool = True) -> int:
-        """A register for each group. It must be finite and not negative: where anyone is in the state `exposed`."""
-        if node not in self.registers:
-            self.registers[node] = self.circuit.value(node, self.shape)
-        if is_checked:
-            self.checked[node, exposed] = self.registers[node].offset, NONE if exposed is None else exposed
-        return self.registers[node].offset
-
-    def _spare(self, *key: Any) -> int:
-        return self.spare.setdefault(key, Register(self.shape)).offset
-
-    def _counter(self, node: Node) -> int:
-        return self.counters.setdefault(node, Register(self.shape)).offset
-
-    def _counts(self, course: int, state: int) -> int:
-        return int(self.first_state[course] + state) * self.groups
-
-    def _law(self, law: Law | None) -> int:
-        if law is None:
-            return NONE
-        is_choice = law.family == "choice"
-        first = self.circuit.matrix(law.first).offset if is_choice else self._value(law.first, is_checked=False)
-        second, scale = (self._value(each, is_checked=False) for each in (law.second, law.scale))
-        count = law.first.shape[1] if is_choice else 0
-        return self._record(
-            layout.LAW, family=layout.FAMILIES.index(law.family), first=first, second=second, scale=scale, count=count
-        )
-
-    def _traits(self, traits: Iterable[Trait]) -> int:
-        for trait in (each for each in traits if each.name not in self.traits):
-            values_at = self.kept(("trait", trait.name), self.settings.capacity / 2)
-            self.traits[trait.name] = self._record(
-                layout.TRAIT, name=trait.name, law=self._law(trait.law), values_at=values_at
-            )
-        return self._list(self.traits[trait.name] for trait in traits)
-
+class _Writer(RouteWriter):
     def _end(self, end: End) -> int:
         reports = [
             each
@@ -185,99 +74,6 @@ class _Writer:
             dwell=self._law(exit.dwell),
             infects=exit.infects,
             is_birth=exit.is_birth,
-        )
-
-    def _blocks(self, course: int, state: int | None, branch: str = "") -> list[int]:
-        blocks = self.program.courses[course].blocks
-        return [i for i, block in enumerate(blocks) if block.state == state and branch in ("", block.branch)]
-
-    def _block_list(self, blocks: Iterable[tuple[int, int]]) -> int:
-        return self._list(self._place("block", *each) for each in blocks)
-
-    def _sources(self, contagion: Contagion) -> list[tuple[int, int]]:
-        return [(contagion.course, i) for x in contagion.sources for i in self._blocks(contagion.course, x.state)]
-
-    def _targets(self, exit: Exit) -> list[tuple[int, int]]:
-        return [(exit.course, i) for i in self._blocks(exit.course, exit.source, exit.branch)]
-
-    def _contact(self, index: int, contact: Contact) -> int:
-        capacity, scratch = self.settings.capacity, self.scratch
-        values: dict[str, int] = {
-            "ties": contact.ties,
-            "is_weighted": contact.is_weighted,
-            "has_repeats": contact.has_repeats,
-        }
-        if contact.kind in ("pool", "random"):
-            places = [i for i, x in enumerate(self.program.dimensions) if x.is_place and i not in contact.axes]
-            axes, cell_of = [*places, *contact.axes], np.zeros(self.shape, int)
-            for axis in axes:
-                cell_of = cell_of * self.shape[axis] + np.indices(self.shape)[axis]
-            cells, rows = int(cell_of.max()) + 1, int(self.first_state[-1]) + 1
-            is_open = (
-                self.plan.life
-                or self.plan.ages
-                or any(x.source is None or GONE in (y.state for y in x.ends) for x in self.plan.exits)
-            )
-            listed = capacity + 1 if contact.kind == "random" or self.settings.log_rows else 0
-            values |= dict(
-                contacts=self._value(contact.contacts),
-                source=self._value(contact.source),
-                matrix=self.circuit.matrix(contact.matrix).offset if contact.matrix else self._value(ONE),
-                levels=math.prod(self.shape[axis] for axis in contact.axes),
-                cells=cells,
-                cell_of=self._list(cell_of.ravel()),
-                law=self._law(contact.law),
-                is_lasting=not (is_open or contact.law or contact.contacts.varies),
-                built_in=scratch(("built", index), 1, True),
-                order_in=scratch(("order", index), listed / 2),
-                ends_in=scratch(("ends", index), listed),
-                position_in=scratch(("position", index), listed / 2),
-                starts_in=scratch(("starts", index), rows * cells + 2),
-                sums_in=scratch(("sums", index), self.groups + rows * cells),
-            )
-        return self._record(layout.CONTACT, ("contact", index), contact.name, **values)
-
-    def _contagion(self, number: int, exit: Exit, contagion: Contagion) -> int:
-        contact, key = self.plan.routes[contagion.route], (number, contagion.route, contagion.course)
-        links, link_of, is_target = [], np.full(NOWHERE + 1, NONE), np.zeros(NOWHERE + 1, int)
-        is_target[[i for _, i in self._targets(exit)]] = 1
-        for source in sorted(contagion.sources, key=lambda each: each.state):
-            blocks = self._blocks(contagion.course, source.state)
-            link_of[blocks] = link = self._record(
-                layout.LINK,
-                blocks=self._block_list((contagion.course, i) for i in blocks),
-                beta=self._value(source.beta.value),
-                beta_traits=self._traits(source.beta.traits),
-                factor=self._value(source.transmissibility.value),
-                traits=self._traits(source.transmissibility.traits),
-                strength=self._spare("strength", key, source.state),
-            )
-            links.append(link)
-        has_traits = contagion.susceptibility.traits or any(
-            x.beta.traits or x.transmissibility.traits for x in contagion.sources
-        )
-        queue_words = self.set_words * (contact.kind == "undirected")
-        return self._record(
-            layout.CONTAGION,
-            ("contagion", key),
-            f"{exit.name} by {contact.name} from {self.program.courses[contagion.course].name}",
-            exit=self._place("exit", number),
-            route=contagion.route,
-            kind=layout.KINDS.index(contact.kind),
-            contact=self._place("contact", contagion.route),
-            origin=self._place("disease", contagion.course),
-            targets=self._block_list(self._targets(exit)),
-            is_target=self._array(is_target),
-            links=self._list(links),
-            link_of=self._array(link_of),
-            is_source=self._array(np.isin(np.arange(NOWHERE + 1), [i for _, i in self._sources(contagion)])),
-            is_personal=bool(has_traits or contact.is_weighted),
-            factor=self._value(contagion.susceptibility.value),
-            traits=self._traits(contagion.susceptibility.traits),
-            is_even=self.groups == 1 and not has_traits and not contact.is_weighted,
-            queue_in=self.scratch(("queue", key), queue_words),
-            announced_in=self.scratch(("announced", key), queue_words),
-            is_live_in=self.scratch(("live", key), 1, True),
         )
 
     def _block(self, index: int, code: int, swept: set[tuple[int, int]]) -> int:
@@ -397,10 +193,7 @@ class _Writer:
 
     def write(self) -> np.ndarray:
         plan, settings, capacity = self.plan, self.settings, self.settings.capacity
-        self.table = IntegerTable()
-        self.traits: dict[str, int] = {}
-        self.checked: dict[Any, tuple[int, int]] = {}
-        self.queues: list[int] = []
+        self._start_again()
         self._array([self._place("plan")])
         for index, contact in enumerate(plan.routes):
             self._contact(index, contact)

@@ -29,6 +29,8 @@ class Uids(Expr):
 
 
 def uids(agents: Any) -> Uids:
-    """Particular agents, by id or by their names in a network, to start in a state: `init_n=ss.uids([0, 7])`."""
-    listed = [agents] if isinstance(agents, str | int | np.integer) else list(agents)
+    """Particular agents, by id, name or mask, to start in a state: `init_n=ss.uids([0, 7])`."""
+    listed: Any = [agents] if isinstance(agents, str | int | np.integer) else list(agents)
+    if listed and all(isinstance(each, bool | np.bool_) for each in listed):
+        listed = np.flatnonzero(listed).tolist()
     return Uids(frozenset(each.item() if isinstance(each, np.generic) else each for each in listed))

@@ -1,6 +1,7 @@
 """Ties as users give them: an array, a table, a sparse matrix or a NetworkX graph."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,15 +36,16 @@ class Edges:
     size: int | None = None
 
 
-def read_edges(source: Any, weights: Any, directed: bool | None, label: str) -> Edges:
+def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:
+    """`labels` takes numbers as names, and `options` are for the reader of files."""
     if hasattr(source, "tocoo"):
         edges = _from_matrix(source, directed, label)
     elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
         edges = _from_graph(source, weights if isinstance(weights, str) else None, directed, label)
     elif isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
-        edges = _from_table(source, weights if isinstance(weights, str) else None, bool(directed), label)
+        edges = _from_table(source, weights, bool(directed), labels, options, label)
     else:
-        edges = _from_array(source, bool(directed), label)
+        edges = _from_array(source, bool(directed), labels, label)
     if isinstance(weights, str) and edges.weights is None:
         raise ValueError(f"weights={weights!r} names a column or an attribute, but the ties of {label} have none.")
     if weights is False:
@@ -76,7 +78,7 @@ def _ids(pairs: np.ndarray, label: str) -> np.ndarray:
         for index in np.flatnonzero(is_bad.any(1))[:1]:
             raise ValueError(
                 f"Tie {index} of {label} is {pairs[index].tolist()}. Agents' ids are whole numbers from 0 to "
-                "n_agents - 1. If these are labels, give them as text."
+                "n_agents - 1. If these are labels, give labels=True."
             )
     return np.array(pairs, np.int32, order="C")
 
@@ -88,7 +90,7 @@ def _named(ends: list[Any], is_directed: bool, weights: Any) -> Edges:
     return Edges(np.array([position[end] for end in ends], np.int32).reshape(-1, 2), weights, is_directed, names)
 
 
-def _from_array(source: Any, is_directed: bool, label: str) -> Edges:
+def _from_array(source: Any, is_directed: bool, labels: bool, label: str) -> Edges:
     try:
         pairs = np.asarray(source)
     except ValueError:
@@ -99,12 +101,14 @@ def _from_array(source: Any, is_directed: bool, label: str) -> Edges:
             f"The ties of {label} must be an array of shape (ties, 2), a CSV file, a data frame, a SciPy sparse matrix "
             f"or a NetworkX graph, not {type(source).__name__} of shape {pairs.shape}. Weights go in weights=."
         )
-    if pairs.dtype.kind in "UO":
+    if pairs.dtype.kind in "UO" or labels:
         ends = pairs.ravel().tolist()
-        if all(isinstance(end, str) for end in ends):
+        for index in (index for index, end in enumerate(ends) if _is_missing(str(end))):
+            raise ValueError(f"Tie {index // 2} of {label} has a missing end. Fill it in, or take it out.")
+        if labels or all(isinstance(end, str) for end in ends):
             return _named(ends, is_directed, None)
         if not all(isinstance(end, int | float) for end in ends):
-            raise ValueError(f"The ties of {label} must be all ids or all names, with none missing.")
+            raise ValueError(f"The ties of {label} must be all ids or all names.")
         pairs = pairs.astype(float)
     return Edges(_ids(pairs, label), None, is_directed)
 
@@ -143,41 +147,50 @@ def _from_graph(graph: Any, attribute: str | None, directed: bool | None, label:
     return Edges(pairs, weights, graph.is_directed(), None if is_numbered else tuple(nodes), len(nodes))
 
 
-def _from_table(source: Any, column: str | None, is_directed: bool, label: str) -> Edges:
-    table = read_table(source, is_list=True)
-    titles = [title.lower().replace("_", "").replace(" ", "") for title in table.header]
-    ends = next((tuple(map(titles.index, pair)) for pair in _ENDS if set(pair) <= set(titles)), None)
+def _titles(header: Iterable[str]) -> list[str]:
+    return [title.lower().replace("_", "").replace(" ", "") for title in header]
+
+
+def _end_columns(header: list[str]) -> tuple[int, ...] | None:
+    titles = _titles(header)
+    return next((tuple(map(titles.index, pair)) for pair in _ENDS if set(pair) <= set(titles)), None)
+
+
+def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, options: Any, label: str) -> Edges:
+    table = read_table(source, is_header=lambda row: _end_columns(row) is not None, **options)
+    ends, titles = _end_columns(table.header), _titles(table.header)
     if ends is None and isinstance(source, str | os.PathLike) and not _has_header(table):
         table, titles = table.without_header(), [""] * len(titles)
-    ends = ends or (0, 1)
     weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
-    if column is not None:
-        if (title := column.lower().replace("_", "").replace(" ", "")) not in titles:
-            raise ValueError(unknown(f"column of {table.name}:", column, table.header))
-        weight = titles.index(title)
+    if isinstance(weights, str):
+        if _titles([weights])[0] not in titles:
+            raise ValueError(unknown(f"column of {table.name}:", weights, table.header))
+        weight = titles.index(_titles([weights])[0])
     elif len(titles) == 3 and (not any(titles) or table.has_positional_header):
         weight = 2
-    if len(titles) < 2 or (len(titles) > 2 and weight is None and ends == (0, 1) and tuple(titles[:2]) not in _ENDS):
+    if ends is None and (len(titles), weight) not in ((2, None), (3, 2)):
         raise ValueError(
             f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Call them source "
             "and target, with any weights under weight."
         )
-    for row, index in (
-        (i, x) for x in (*ends, weight) if x is not None for i, cell in enumerate(table.text(x)) if not cell
-    ):
-        raise ValueError(f"{table.where(row, index)} is empty. Fill it in, or take the row out.")
-    weights = None if weight is None else table.numbers(weight)
-    is_text = hasattr(source, "iloc") and any(isinstance(x, str) for x in source.iloc[:1, list(ends)].to_numpy().flat)
-    if all(map(table.is_numbers, ends)) and not is_text:
-        return Edges(_ids(np.column_stack([table.numbers(end) for end in ends]), label), weights, is_directed)
-    cells = [row[end] for row in table.rows for end in ends]
-    if (
-        hasattr(source, "isna")
-        and source.iloc[:, list(ends)].isna().any(axis=None)
-        and set(map(str.lower, cells)) & MISSING
-    ):
-        raise ValueError(f"A tie of {label} has a missing end. Fill it in, or take the row out.")
-    return _named(cells, is_directed, weights)
+    ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
+    for column in ends if weight is None else (*ends, weight):
+        for row in (row for row, cell in enumerate(table.text(column)) if _is_missing(cell)):
+            raise ValueError(f"{table.where(row, column)} is missing. Fill it in, or take the row out.")
+    strengths = None if weight is None else table.numbers(weight)
+    is_text = hasattr(source, "iloc") and any(
+        isinstance(source[x].iloc[0], str)
+        for x in source
+        if len(source) and str(x).strip() in (table.header[end] for end in ends)
+    )
+    if all(map(table.is_numbers, ends)) and not is_text and not labels:
+        return Edges(_ids(np.column_stack([table.numbers(end) for end in ends]), label), strengths, is_directed)
+    return _named([row[end] for row in table.rows for end in ends], is_directed, strengths)
+
+
+def _is_missing(cell: str) -> bool:
+    """Na, Nan and Nat are names."""
+    return cell.lower() in MISSING and cell not in ("Na", "Nan", "Nat")
 
 
 def _has_header(table: Table) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class StaticNet(Network):
 
     `edges` or `graph` is an array of shape (ties, 2), a CSV file or a data frame, a SciPy sparse matrix, or a NetworkX
     graph. In a directed network, the tie (i, j) lets j infect i. A loop is left out, and a repeated tie counts again.
+    Numbers are ids from 0, unless `labels` takes them as names. `sep`, `decimal` and `encoding` are for a file.
     With neither, a graph with a mean of `n_contacts` ties an agent is drawn from `seed`: Erdos-Renyi or, with
     `rewire`, a ring of near neighbours in which that share of the ties is moved at random (Watts and Strogatz).
     """
@@ -50,6 +51,10 @@ class StaticNet(Network):
         rewire: float | None = None,
         seed: int = 0,
         name: str = "staticnet",
+        labels: bool = False,
+        sep: str | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8-sig",
     ) -> None:
         self.name, self.seed, self.rewire = name, whole_number(seed, "seed=", least=0), rewire
         self.edges: Edges | None = None
@@ -63,7 +68,9 @@ class StaticNet(Network):
         if (source := edges if graph is None else graph) is not None and not is_generator:
             if n_contacts is not None or rewire is not None:
                 raise ValueError(f"n_contacts= and rewire= are for a generated graph, but {label} was given its ties.")
-            self.edges = read_edges(source, weights, directed, label)
+            self.edges = read_edges(
+                source, weights, directed, labels, dict(sep=sep, decimal=decimal, encoding=encoding), label
+            )
             return
         if directed or weights is not None:
             raise ValueError("A generated graph is undirected and unweighted. For others, give the ties as edges=.")
@@ -72,7 +79,11 @@ class StaticNet(Network):
             raise ValueError(f"n_contacts of {label} must be a plain number, zero or more, not {n_contacts!r}.")
         if graph == "small_world" and rewire is None:
             self.rewire = 0.1
-        if self.rewire is not None and (graph == "erdos_renyi" or not 0 <= self.rewire <= 1 or self.n_contacts % 2):
+        if self.rewire is not None and (
+            graph == "erdos_renyi"
+            or not (isinstance(self.rewire, int | float) and 0 <= self.rewire <= 1)
+            or self.n_contacts % 2
+        ):
             raise ValueError("A small world needs an even n_contacts, and a share from 0 to 1 as rewire=.")
 
     @property
@@ -105,19 +116,14 @@ class StaticNet(Network):
             return agents * (self.n_contacts + 0.5)
         return len(self.edges.pairs) * (1 + 2 * (self.edges.weights is not None)) + agents / 2
 
-    def ties(self, agents: int, ids: Mapping[Any, int] | None) -> Ties:
+    def ties(self, agents: int, ids: Any) -> Ties:
         """The lists of neighbours, which are kept for the next sim. `ids` gives the agent of each name."""
         edges = self.edges
-        renumbered = None if edges is None or ids is None else np.array([ids[x] for x in edges.names or ()], np.int32)
-        key = (agents, None if renumbered is None else renumbered.tobytes())
+        numbers = None if edges is None or edges.names is None else np.array([ids[x] for x in edges.names], np.int32)
+        key = (agents, None if numbers is None else numbers.tobytes())
         if self._built is None or self._built[0] != key:
-            pairs = (
-                self._generated(agents)
-                if edges is None
-                else edges.pairs
-                if renumbered is None
-                else renumbered[edges.pairs]
-            )
+            pairs = self._generated(agents) if edges is None else edges.pairs
+            pairs = pairs if numbers is None else numbers[pairs]
             self._built = key, _lists(pairs, edges and edges.weights, agents, self.is_directed, is_simple=edges is None)
         return self._built[1]
 
@@ -180,23 +186,28 @@ class Nodes(NamedTuple):
     """How many agents the given graphs call for, if any is given, and the agent of each name, if they have names."""
 
     size: int | None
-    ids: dict[Any, int] | None
+    ids: Any
 
 
 def nodes_of(networks: Sequence[Network], n_agents: int | None) -> Nodes:
     """Raises if the graphs do not fit each other or `n_agents`. Names are matched between them."""
     given = [(each.name, each.edges) for each in networks if isinstance(each, StaticNet) and each.edges is not None]
-    named = [edges.names for _, edges in given if edges.names is not None]
-    if named and any(edges.names is None and len(edges.pairs) for _, edges in given):
-        raise ValueError("Some networks name their nodes and others number them. Use the same labels in all.")
-    ids = {name: i for i, name in enumerate(dict.fromkeys(x for names in named for x in names))} if named else None
-    sizes = {name: len(ids) if ids else edges.size or int(edges.pairs.max(initial=-1)) + 1 for name, edges in given}
+    names = list(dict.fromkeys(name for _, edges in given for name in edges.names or ()))
+    sizes = {name: edges.size or int(edges.pairs.max(initial=-1)) + 1 for name, edges in given if edges.names is None}
+    ids: Any = {name: index for index, name in enumerate(names)} or None
+    if names and any(sizes.values()):
+        # A graph of some of the agents, such as one school's, names them by their ids.
+        if not all(isinstance(name, int | np.integer) and name >= 0 for name in names):
+            raise ValueError("Some networks name their nodes and others number them. Use the same labels in all.")
+        ids = range(max(max(names) + 1, *sizes.values(), n_agents or 0))
+    sizes |= {name: len(ids) for name, edges in given if edges.names}
     count = n_agents or max(sizes.values(), default=0) or None
     for name, edges in given:
-        if count and (sizes[name] > count or (edges.size and sizes[name] != count)):
+        if count and name in sizes and (sizes[name] > count or (edges.size and sizes[name] != count)):
             has = f"{sizes[name]:,} nodes" if edges.size or ids else f"the id {sizes[name] - 1:,}, where ids start at 0"
             other = f"n_agents is {count:,}" if n_agents else f"another has {count:,}"
             raise ValueError(f"The network {name!r} has {has}, but {other}. Make them agree, or leave out n_agents=.")
     if count:
-        require_memory(count, f"A population of {count:,} agents", "If the ids are labels, give them as text")
+        remedy = "Use fewer, with n_agents=" if n_agents else "If the ids are labels, give labels=True"
+        require_memory(count, f"A population of {count:,} agents", remedy)
     return Nodes(count, ids)

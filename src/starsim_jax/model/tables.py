@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})(?!\d)")
 # Bytes held for each byte of a file, once it is Python strings.
 _EXPANSION = 40
+# In a list, a name may start with a hash.
+_COMMENT, _LIST_COMMENT = re.compile("#"), re.compile(r"#+(\s|$)")
+_MOST_TITLES = 20
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -144,11 +148,12 @@ def read_table(
     encoding: str = "utf-8-sig",
     skiprows: int = 0,
     keep_index: bool = False,
-    is_list: bool = False,
+    is_header: Callable[[list[str]], bool] | None = None,
 ) -> Table:
     """A file, a data frame or a dict of columns. The options settle what the contents leave open.
 
-    With `is_list`, every row is alike, need hold no number, and may be split by spaces; the first stands as the header.
+    With `is_header`, the file is a list, whose rows need hold no number and may be split by spaces. If no row passes
+    that test, the first stands as the header.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
@@ -162,24 +167,25 @@ def read_table(
         raise ValueError(f"{path.name} is not {encoding} text. Save it as 'CSV UTF-8', or give encoding=.") from None
     if "\0" in text:
         raise ValueError(f"{path.name} is not {encoding} text. Save it as 'CSV UTF-8', or give encoding=.")
-    candidates = {mark: _split(text, mark, skiprows, path.name) for mark in ([sep] if sep else "\t;|,")}
+    comment = _LIST_COMMENT if is_header else _COMMENT
+    candidates = {mark: _split(text, mark, skiprows, comment, path.name) for mark in ([sep] if sep else "\t;|,")}
+    spaced = _split(text, " ", skiprows, comment, path.name) if is_header and not sep else []
     sep = max(candidates, key=lambda mark: _fit(candidates[mark]))
-    spaced = _split(text, " ", skiprows, path.name) if is_list else []
     found = candidates[sep] if 2 * _fit(candidates[sep]) >= _fit(spaced) else spaced
-    top = _list_top(found, path.name) if is_list else _table_top(found, path.name)
-    lines, header, rows = _body(found, top, path.name)
+    top, end = _list_span(found, is_header, path.name) if is_header else _table_span(found, path.name)
+    lines, header, rows = _body(found[top:end], path.name)
     decimal = decimal or _decimal_mark([header, *rows], sep)
     return Table(path.name, header, rows, lines, decimal, dayfirst, header_line=found[top][0])
 
 
-def _split(text: str, sep: str, skiprows: int, name: str) -> list[tuple[int, list[str]]]:
+def _split(text: str, sep: str, skiprows: int, comment: re.Pattern[str], name: str) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number."""
     reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise ValueError(f"{name}, row {reader.line_num}: {error}.") from None
-    return [(line, row) for line, row in rows if line > skiprows and any(row) and not row[0].startswith("#")]
+    return [(line, row) for line, row in rows if line > skiprows and any(row) and not comment.match(row[0])]
 
 
 def _fit(rows: list[tuple[int, list[str]]]) -> int:
@@ -187,30 +193,36 @@ def _fit(rows: list[tuple[int, list[str]]]) -> int:
     return max(Counter(len(row) for _, row in rows if len(row) > 1).values(), default=0)
 
 
-def _list_top(rows: list[tuple[int, list[str]]], name: str) -> int:
-    """The first row that is as wide as most are."""
-    filled = [sum(map(bool, row)) for _, row in rows]
-    for width, _ in Counter(each for each in reversed(filled) if each > 1).most_common(1):
-        return filled.index(width)
-    raise ValueError(f"{name} holds no list: it needs rows of at least two cells.")
+def _list_span(rows: list[tuple[int, list[str]]], is_header: Callable[[list[str]], bool], name: str) -> tuple[int, int]:
+    """Only a line of several words in one cell can be a note below; anything else may be a row with a cell missing."""
+    top = next((i for i, (_, row) in enumerate(rows[:_MOST_TITLES]) if is_header(row)), None)
+    top = next((i for i, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1), None) if top is None else top
+    if top is None:
+        raise ValueError(f"{name} holds no list: it needs rows of at least two cells.")
+    end = len(rows)
+    while sum(map(bool, rows[end - 1][1])) == 1 and len(rows[end - 1][1][0].split()) > 2:
+        end -= 1
+    return top, end
 
 
-def _table_top(rows: list[tuple[int, list[str]]], name: str) -> int:
+def _table_span(rows: list[tuple[int, list[str]]], name: str) -> tuple[int, int]:
+    """Where the header is and the rows end, without titles above or notes below."""
     wide = [i for i, (_, row) in enumerate(rows) if sum(map(bool, row)) > 1]
     numeric = [i for i in wide[1:] if any(map(_marks, rows[i][1]))]
     if not numeric:
         raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
     filled = [sum(map(bool, row)) for _, row in rows]
     # A title has fewer cells than the header under it, which may have an empty corner.
-    return next(i for i in wide if filled[i] >= max(filled[i : numeric[0] + 1]) - 1 and not _is_title(rows, i))
-
-
-def _body(rows: list[tuple[int, list[str]]], top: int, name: str) -> tuple[list[int], list[str], list[list[str]]]:
-    """The header at `top` and the rows under it, without notes below or empty columns."""
+    top = next(i for i in wide if filled[i] >= max(filled[i : numeric[0] + 1]) - 1 and not _is_title(rows, i))
     end = len(rows)
-    while sum(map(bool, rows[end - 1][1])) == 1 and not rows[end - 1][1][0][:1].isdigit() and rows[end - 1][1][0]:
+    while filled[end - 1] == 1 and not rows[end - 1][1][0][:1].isdigit() and rows[end - 1][1][0]:
         end -= 1
-    header, body = rows[top][1], rows[top + 1 : end]
+    return top, end
+
+
+def _body(rows: list[tuple[int, list[str]]], name: str) -> tuple[list[int], list[str], list[list[str]]]:
+    """The header and the rows under it, without empty columns."""
+    header, body = rows[0][1], rows[1:]
     for line, row in body:
         if any(row[len(header) :]):
             raise ValueError(

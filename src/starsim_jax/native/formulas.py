@@ -8,6 +8,8 @@ from typing import Any
 SMALL_VARIANCE = 12.0
 # A term this much smaller than a sum cannot change it.
 NEGLIGIBLE = 1e-17
+# Past this spread a draw may be off by one through rounding: summing a tail would take too long.
+_ROUNDING_ONLY = 1e6
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 Function = Callable[[Any], Any]
@@ -22,7 +24,7 @@ def quantile_range(n: Any, p: Any, std: Any, w: Any) -> tuple[Any, Any]:
     skew = (2 + 2 * p + (1 - 2 * p) * square) * (1 / 6)
     tails = w * (14 * spread - 2 - (1 + 2 * spread) * square) * (1 / 72) * inverse
     centre = n * p + (std * w + skew + tails)
-    margin = (0.05 + square * (0.025 + square * 0.0125)) * inverse * inverse + 1e-15 * centre
+    margin = (0.05 + square * (0.025 + square * 0.0125)) * inverse * inverse + 1e-15 * centre * (std < _ROUNDING_ONLY)
     return centre - margin, centre + margin
 
 

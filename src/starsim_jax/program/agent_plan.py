@@ -6,7 +6,7 @@ from typing import Literal
 from .nodes import Node
 
 # Where an exit can end, besides in a state.
-GONE, UNCHANGED = -1, -2
+GONE = -1
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ..model.expressions import Expr, factors, linear_terms
 from ..model.mixing import RandomNet
 from ..model.networks import StaticNet
 from ..model.transitions import Boundary, State, States, Transition, stay, unborn
-from .agent_plan import GONE, UNCHANGED, AgentPlan, Contact, Contagion, End, Exit, Factor, Report, Source
+from .agent_plan import GONE, AgentPlan, Contact, Contagion, End, Exit, Factor, Report, Source
 from .compiler import Compiler
 from .context import Context
 from .flows import FlowBuilder
@@ -102,15 +102,8 @@ class _Planner:
 
     def exit(self, compiler: Compiler, name: str, transition: Transition, infection: Infection) -> Exit:
         course, disease = compiler.course, self.context.scenario.diseases[compiler.course]
-        is_dwell = transition.dur is not None
         source = None if isinstance(transition.source, Boundary) else disease.states.index(transition.source)
-        ends = []
-        for dest, (share, flow) in zip(transition.dests, self.flows.ends[disease.name, name], strict=True):
-            refuse_traits(f"shares of {name}", share)
-            if dest is stay:
-                ends.append(End(share, source if is_dwell and source is not None else UNCHANGED, None))
-            else:
-                ends.append(End(share, disease.states.index(dest) if isinstance(dest, State) else GONE, flow))
+        ends, moving = self._ends(compiler.at(name, "dur"), transition, source)
         is_new_case = transition.source not in infection.infected and not infection.infected.isdisjoint(
             transition.dests
         )
@@ -119,7 +112,7 @@ class _Planner:
             course,
             source,
             name if transition.branch is not None else "",
-            tuple(ends),
+            ends,
             infects=is_new_case or name in infection.transitions,
             is_birth=transition.source is unborn,
         )
@@ -127,10 +120,27 @@ class _Planner:
             rate = total(self.flows.flows[end.flow].rate for end in ends if end.flow is not None)
             refuse_traits(f"inflow {name}", rate)
             return replace(plain, rate=Factor(rate))
-        who = compiler.at(name, "who").given()
-        if is_dwell:
+        who = compiler.at(name, "who").given() * moving
+        if transition.dur is not None:
             return self._after_dwell(compiler.at(name, "dur"), transition, plain, who)
         return self._at_rate(compiler.at(name, "rate"), transition, plain, who, infection)
+
+    def _ends(self, compiler: Compiler, transition: Transition, source: int | None) -> tuple[tuple[End, ...], Node]:
+        """Where an exit leads, and the share of its rate that moves anyone.
+
+        Those who stay simply thin a rate, or an exponential dwell time. After any other dwell, they start again.
+        """
+        disease, name, ends = self.context.scenario.diseases[compiler.course], compiler.slot.owner, []
+        for dest, (share, flow) in zip(transition.dests, self.flows.ends[disease.name, name], strict=True):
+            refuse_traits(f"shares of {name}", share)
+            if dest is not stay:
+                ends.append(End(share, disease.states.index(dest) if isinstance(dest, State) else GONE, flow))
+            elif source is not None and transition.dur is not None and compiler.slot not in self.context.memoryless:
+                ends.append(End(share, source, None))
+        if len(ends) == len(transition.dests):
+            return tuple(ends), ONE
+        moving = total(end.share for end in ends)
+        return tuple(replace(end, share=end.share.share_of(moving)) for end in ends) or (End(ONE, GONE, None),), moving
 
     def _after_dwell(self, compiler: Compiler, transition: Transition, plain: Exit, who: Node) -> Exit:
         assert compiler.expr is not None
@@ -139,11 +149,7 @@ class _Planner:
         can_change = any(node.varies > Varies.NEVER or (node.shape and self.changes_group) for node in nodes)
         if can_change and compiler.slot in self.context.memoryless:
             # An exponential dwell time is a rate, which follows what it depends on.
-            return replace(
-                plain,
-                rate=Factor(who / (law.scale * law.second)),
-                ends=tuple(replace(end, state=UNCHANGED) if end.flow is None else end for end in plain.ends),
-            )
+            return replace(plain, rate=Factor(who / (law.scale * law.second)))
         if can_change and who is not ONE:
             raise CapabilityError(
                 f"Agents draw the {compiler.slot} on entry, so who= cannot follow them between groups. Give a rate."
@@ -227,6 +233,8 @@ def _chosen(context: Context) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
             raise CapabilityError(
                 "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
             )
+        if state == 0:
+            raise ValueError(f"Everyone else starts in {disease.states[0].name}, so give ss.uids to the other states.")
         for agent in expr.agents:
             if ids is not None and agent not in ids:
                 raise ValueError(unknown("node in ss.uids:", agent, ids))

@@ -68,7 +68,7 @@ def _static(compiler: Compiler, network: StaticNet) -> Route:
         context.remarks.caution(f"the ties of {network.name} are repeated, and count each time; list each one once")
     context.remarks.approximate(
         f"StaticNet approximated by homogeneous mixing with {degree:.4g} contacts per {context.timeline.unit} (the "
-        "mean degree of its graph)",
+        f"mean {'weighted ' if network.edges and network.edges.weights is not None else ''}degree of its graph)",
         network_reason(network),
     )
     return Route(network.name, contacts=context.constant(np.array(degree), network))

@@ -26,6 +26,6 @@ def built_ties(lowered: Lowered, other_numbers: int, remarks: Remarks) -> tuple[
     ):
         remarks.caution(
             f"{alone:,} of the ids from 0 to {plan.agents - 1:,} are in no tie, and are taken as agents without any; "
-            "if the ids are labels, give them as text"
+            "if the ids are labels, give labels=True"
         )
     return built

@@ -38,6 +38,8 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
             yield f"{course.name}: {seeds} at the start"
             continue
         R0, now = map(float, starting_numbers(lowered.program, index, results.pars, results.constants))
+        # An eigenvalue of zero is found only to within rounding.
+        R0, now = round(R0, 9), round(now, 9)
         number = "R0 is not defined" if math.isnan(R0) else f"R0 = {R0:.3g}"
         if abs(now - R0) > (0.01 + 1e-9) * R0:
             transitions = transitions_of(lowered.scenario.diseases[index])

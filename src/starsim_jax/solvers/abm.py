@@ -13,7 +13,8 @@ from jax import lax
 
 from ..agents import layout
 from ..agents.room import agents_needed, log_rows_needed
-from ..agents.tables import Settings, Tables, tables_for
+from ..agents.tables import Tables, tables_for
+from ..agents.writing import Settings
 from ..arrays import Value, varying_like, without_gradient
 from ..errors import checked_options, not_available, unknown
 from ..model.distributions import whole_number
@@ -180,6 +181,9 @@ class abm(Solver):
         )
         return self.resumable(program, state) if self._tables(program).holds_counts else state
 
+    def state_layout(self, program: Program) -> Any:
+        return self.name, program, self.room
+
     def resumable(self, program: Program, state: AgentState) -> AgentState:
         if state.kept.size:
             return state
@@ -271,10 +275,10 @@ def _scale(program: Program, known: Known) -> Value:
 def _as_compartments(program: Program, index: int, people: list[Value]) -> Value:
     """Agents have no stages, so each state's people stand in its first compartment."""
     course = program.courses[index]
-    firsts = {rows.start: block.state for block, rows in reversed(list(zip(course.blocks, course.rows, strict=True)))}
-    starts = {state: min(row for row, each in firsts.items() if each == state) for state in range(len(people))}
-    empty, rows = jnp.zeros(course.shape), {row: people[state] for state, row in starts.items()}
-    return jnp.stack([rows.get(row, empty) for row in range(course.compartments)])
+    rows = [jnp.zeros(course.shape)] * course.compartments
+    for state, count in enumerate(people):
+        rows[next(x.start for block, x in zip(course.blocks, course.rows, strict=True) if block.state == state)] = count
+    return jnp.stack(rows)
 
 
 def _split(program: Program, series: Value) -> tuple[Any, list[Value]]:

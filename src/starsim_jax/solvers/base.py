@@ -72,6 +72,10 @@ class Solver(ABC):
         """A line to print as a run starts, in place of R0."""
         return None
 
+    def state_layout(self, program: Program) -> Any:
+        """Models can share a state only if this is equal. Native code would read past the end of another's."""
+        return self.name, program if self.is_random else None
+
     def resumable(self, program: Program, state: Any) -> Any:
         """The state from `init`, made fit to be advanced more than once."""
         return state

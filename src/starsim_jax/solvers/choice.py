@@ -67,5 +67,6 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
 
 def refuse_approximations(given: Any, program: Program, remarks: Remarks) -> None:
     if refused := [note.text for note in remarks.notes if note.is_approximation]:
-        options = "leave out approximations=, or declare a form that is exact, such as ss.erlang"
+        exact = "use solver='abm'" if remarks.needs_agents and not program.agents else "declare a form that is exact"
+        options = f"leave out approximations=, or {exact}{', such as ss.erlang' if remarks.inexact else ''}"
         raise _refusal(given, program, f"approximations='error' refuses this: {'; '.join(refused)}", options)
