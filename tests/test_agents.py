@@ -301,7 +301,7 @@ def test_those_who_stay_keep_their_branch_and_their_dwell_time():
         slow=ss.Transition(I, {R: 0.3, ss.stay: None}, p=0.5, dur=2),
         quick=ss.Transition(I, ss.dead, p=0.5, dur=ss.erlang(4, 5)),
         test=ss.Transition(I, {A: 0.05, ss.stay: None}, rate=0.5),
-        arrival=ss.Transition(ss.outside, {A: 0.5, ss.stay: None}, rate=20.0),
+        arrival=ss.outside >> A @ 10.0,
     )
     sim = ss.Sim(disease, total_pop=100_000, stop=100)
     found, expected = (x.run().results for x in (sim.new(solver="abm"), sim))

@@ -264,7 +264,7 @@ def test_draws_depend_on_the_seed_and_not_on_the_threads(monkeypatch):
 
 
 def test_an_interrupted_fit_leaves_the_sim_usable(monkeypatch):
-    from starsim_jax.inference.running import Workers
+    from starsim_jax.workers import Workers
 
     sim, likelihood = demo.boarding_school()
     before, tick, once = sim.run().results["I"].values, Workers.tick, threading.Semaphore()

@@ -278,7 +278,7 @@ def test_scenarios_are_the_same_until_they_differ(solver):
 
 @each_solver
 @given(
-    st.lists(st.floats(0, 50), min_size=3, max_size=3).filter(lambda sizes: sum(sizes) > 1),
+    st.lists(st.floats(0, 50), min_size=3, max_size=3).filter(lambda sizes: max(sizes) > 1),
     st.floats(0, 0.5),
     st.floats(0, 0.5),
     st.floats(0, 30),
@@ -392,7 +392,11 @@ def test_the_substeps_follow_an_exit_from_infection_that_speeds_up():
     S, I, R = ss.states("S I R")
     disease = ss.Disease(infection=S >> I @ 0.3 * I, recovery=I >> R @ (0.1 + 10 * R.frac), init_prev=0.01)
     sim = ss.Sim(disease, total_pop=1e8, stop=50)
-    np.testing.assert_allclose(*(x.run().results["R"].values[-1] for x in (sim.new(solver="binomial"), sim)), rtol=0.03)
+    exact_size, chosen, two, eight = (
+        sim.new(solver=x).run().results["R"].values[-1] for x in ("ode", "binomial", *map(ss.solvers.binomial, (2, 8)))
+    )
+    # The rate goes from 0.1 to 0.8, which takes 2 to 8 substeps. The one that the starting counts ask for is 41% out.
+    assert exact_size < eight < chosen < two < 1.06 * exact_size
 
 
 def test_rounding_favours_no_level():

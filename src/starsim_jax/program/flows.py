@@ -12,10 +12,12 @@ from .compiler import Compiler
 from .context import SHARE_TOLERANCE, Context
 from .dwells import lower_dwell
 from .infection import Infection
-from .nodes import ONE, ZERO, Node, operation, static, total
+from .nodes import ONE, ZERO, Node, operation, static, total, walk
 from .program import EVERYONE, Block, Clock, Flow, flow_node, scale_node
 from .routes import Route, hazard, lower_routes
 from .slots import Slot, share_role, transitions_of
+
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "exp", "log1p", "maximum", "hazard_of_chance")
 
 
 class FlowBuilder:
@@ -149,7 +151,8 @@ class FlowBuilder:
     def _spread(self, course: int, rate: Node, who: Node, is_birth: bool) -> Node:
         """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
         groups = self.context.groups
-        axes = [axis for axis in groups.axes[course] if not rate.shape or rate.shape[axis] == 1]
+        shape = _shape_without_noise(rate)
+        axes = [axis for axis in groups.axes[course] if not shape or shape[axis] == 1]
         weights = who
         for axis in axes:
             is_newborn = is_birth and groups.dimensions[axis].is_age
@@ -215,3 +218,12 @@ class FlowBuilder:
         rate = operation("reshape", static(1 / widths), data=groups.shape([axis]))
         for course in (course for course, axes in enumerate(groups.axes) if axis in axes):
             self._add(Flow(course, EVERYONE, EVERYONE, rate, shift=((axis, None),), name="aging"))
+
+
+def _shape_without_noise(rate: Node) -> tuple[int, ...]:
+    """Each place draws its own noise, which does not make a total into a value for each place."""
+    if rate.op == "noise":
+        return ()
+    if rate.op in _ARITHMETIC and any(node.op == "noise" for node in walk([rate])):
+        return np.broadcast_shapes(*map(_shape_without_noise, rate.args))
+    return rate.shape
