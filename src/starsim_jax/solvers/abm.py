@@ -81,7 +81,7 @@ class abm(Solver):
         self,
         step: str = "midstep",
         transmission: str = "auto",
-        kappa: float = 0.25,
+        kappa: float = 4.0,
         infection: str = "independent",
         max_agents: int | None = None,
         max_log: int | None = None,
