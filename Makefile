@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python -m starsim_jax
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

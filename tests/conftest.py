@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -10,6 +11,8 @@ import starsim_jax as ss
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+# Tracing makes many small objects, and collecting them so often takes a seventh of the time.
+gc.set_threshold(200_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +26,14 @@ def quiet(monkeypatch):
 def release_compiled_code():
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def quick_compile():
+    """For tests that are nearly all compiling. The rest run the optimised code that users get."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ def build(members, options):
     return ss.Sim(ss.Disease(*STATES, name="any", init=dict(I=0.01), **members), **options).model
 
 
+@pytest.mark.usefixtures("quick_compile")
 @settings(max_examples=15)
 @given(models())
 def test_people_are_conserved_and_nothing_is_negative(model):
@@ -63,6 +65,7 @@ def test_the_order_of_declaration_does_not_matter(model, random):
         np.testing.assert_allclose(first[name], second[name], atol=1e-7 * float(first["S"][0]))
 
 
+@pytest.mark.usefixtures("quick_compile")
 @settings(max_examples=6)
 @given(models())
 def test_forward_and_reverse_derivatives_agree(model):

@@ -70,6 +70,7 @@ def test_the_pathwise_gradient_is_close_or_refused():
         slopes(0.4, 100.0, 10.0, keys).block_until_ready()
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing():
     def slope(sim, name="beta", key=0):
         return jax.grad(lambda x: sim.model({name: x}, key)["infection"].values.sum())(sim.model.pars[f"sis.{name}"])
@@ -88,6 +89,7 @@ def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing()
         slope(endemic, key=many.rand_keys[many.results.argmin()])
 
 
+@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(64), "tau"])
 def test_at_large_counts_the_pathwise_gradient_is_the_odes(solver):
     """By every parameter at once, which is reverse mode; and by one, which is forward."""
@@ -126,6 +128,7 @@ def test_gillespie_has_the_exact_derivative_of_a_small_sirs_law():
         jax.grad(lambda beta: ever_infected(model({"beta": beta})))(0.4)
 
 
+@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "tau", "gillespie"])
 def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
     """With this many people the mean is the ODE's, so its gradient is too."""

@@ -111,6 +111,7 @@ def everything(**options):
     )
 
 
+@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     ("solver", "tolerance"), [(ss.solvers.binomial(20), 0.03), ("tau", 0.015), ("gillespie", 0.015)]
 )
@@ -276,6 +277,7 @@ def test_scenarios_are_the_same_until_they_differ(solver):
     assert cut[30] < 0.7 * base[30]
 
 
+@pytest.mark.usefixtures("quick_compile")
 @each_solver
 @given(
     st.lists(st.floats(0, 50), min_size=3, max_size=3).filter(lambda sizes: max(sizes) > 1),
