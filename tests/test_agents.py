@@ -261,7 +261,6 @@ def test_jit_and_vmap_work_and_grad_names_the_alternatives():
             jax.grad(function)(0.03)
 
 
-@pytest.mark.usefixtures("quick_compile")
 @given(st.floats(0, 1), st.floats(0, 20), st.floats(0.01, 20), st.floats(0, 1), st.integers(0, 2**32 - 1))
 def test_people_are_conserved_whatever_the_order_of_declaration(infected, beta, duration, share, seed):
     S, E, I, R = ss.states("S E I R")
