@@ -169,6 +169,14 @@ def test_noise_has_its_mean_and_variance(solver):
     assert abs(np.corrcoef(arrivals.T)[0, 1]) < 0.12
 
 
+def test_noise_through_a_function_cannot_multiply_an_inflow_by_the_places():
+    A, B = ss.states("A B")
+    model = ss.Disease(never=A >> B @ 0.0, arrival=ss.outside >> B @ 400 * ss.apply(jnp.sqrt, ss.noise(0.3)))
+    with pytest.raises(ss.CapabilityError, match="outside the function"):
+        ss.Sim(model, stratify=dict(place=dict(a=0.5, b=0.5)), solver="tau").init()
+    assert ss.Sim(model, stop=2, solver="ode").run().results["arrival"].values[1] == pytest.approx(400)
+
+
 def test_noise_under_the_ode_is_refused_or_noted():
     sim = ss.Sim(ss.SIR(beta=0.3 * ss.noise(0.1)))
     with pytest.raises(ss.CapabilityError, match="never picks a stochastic solver"):

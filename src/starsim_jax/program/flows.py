@@ -224,6 +224,12 @@ def _shape_without_noise(rate: Node) -> tuple[int, ...]:
     """Each place draws its own noise, which does not make a total into a value for each place."""
     if rate.op == "noise":
         return ()
-    if rate.op in _ARITHMETIC and any(node.op == "noise" for node in walk([rate])):
+    noise = next((node for node in walk([rate]) if node.op == "noise" and node.shape), None)
+    if noise is not None and rate.op in _ARITHMETIC:
         return np.broadcast_shapes(*map(_shape_without_noise, rate.args))
+    if noise is not None and rate.op in ("call", "python", "output"):
+        raise CapabilityError(
+            f"The ss.noise in the {noise.data} passes through a function, so it is not clear whether the inflow is a "
+            "total or a value for each group. Multiply by the noise outside the function."
+        )
     return rate.shape
