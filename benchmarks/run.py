@@ -1,6 +1,6 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [S-16] [G] [N] [N-memory] [import]
+Usage: run.py [O-1] [O-16] [F-school] [P] [S-16] [G] [N] [N-memory] [import]
 Exits with 1 if a target is missed or the answers differ.
 """
 
@@ -39,6 +39,8 @@ NETWORKS = [
     ("D", 10**6, 60, 30, 3),
     ("D", 10**6, 120, 5, 3),
 ]
+# The most that 260 places may take, as a multiple of 26; and a gradient, as a multiple of a run.
+PLACE_TARGETS, PLACE_MEGABYTES = {"run": 12, "run's memory": 12, "first run": 1.5, "gradient": 6}, 1000
 MEGABYTES = {10**6: 150, 10**7: 2000}
 Row = tuple[list[str], bool]
 
@@ -82,6 +84,28 @@ def school() -> Iterator[Row]:
         for rate, each in zip(rates, figures, strict=True)
     ]
     yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
+
+
+def places() -> Iterator[Row]:
+    for name, nearest in (("8 nearest", "8"), ("every pair", "0")):
+        few, many = (output("places_ours.py", count, nearest) for count in ("26", "260"))
+        if not many["is_finite"]:
+            sys.exit("The gradient of places_ours.py is not finite.")
+        pairs = {
+            "run": (many["run"]["ms"], few["run"]["ms"], "ms"),
+            "run's memory": (many["run_megabytes"], few["run_megabytes"], "MB"),
+            "first run": (many["run"]["first_s"], few["run"]["first_s"], "s"),
+            "gradient": (many["gradient"]["ms"], many["run"]["ms"], "ms"),
+        }
+        for work, (ours, base, unit) in pairs.items():
+            against = f"{base:.3g} {unit} for {'a run' if work == 'gradient' else '26 places'}"
+            cells = [f"{ours:.3g} {unit}", against, "", f"{ours / base:.1f}x", "", f"at most {PLACE_TARGETS[work]}x"]
+            yield [f"P-260, {name}, {work}", *cells], ours / base <= PLACE_TARGETS[work]
+        peak = many["peak_megabytes"]
+        yield (
+            [f"P-260, {name}, peak memory", f"{peak:.0f} MB", "", "", "", "", f"{PLACE_MEGABYTES} MB"],
+            peak <= PLACE_MEGABYTES,
+        )
 
 
 def binomial() -> Iterator[Row]:
@@ -138,6 +162,7 @@ WORKLOADS = {
     "O-1": lambda: seir(1),
     "O-16": lambda: seir(16),
     "F-school": school,
+    "P": places,
     "S-16": binomial,
     "G": events,
     "N": networks,

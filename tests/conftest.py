@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 
 import jax
@@ -8,6 +9,9 @@ from hypothesis import settings
 
 import starsim_jax as ss
 
+if jax.__version__.startswith("0.10."):
+    # Its older code generator compiles a quarter faster. Later versions abort on this flag.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

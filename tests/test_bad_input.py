@@ -1,5 +1,7 @@
 """Bad input raises before the run, and names the thing at fault."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -18,8 +20,50 @@ def fit(data, likelihood=None, **options):
 
 
 CASES = {"t": [1, 2], "I": [110, 150]}
+
+
+def acted(intervention):
+    return ss.Sim(ss.SIR(), interventions=intervention).init()
+
+
+def moved(mobility, places=("a", "b")):
+    return ss.Sim(ss.SIR(), mobility, stratify=places and dict(place=places)).init()
+
+
+def coupled(count):
+    diseases = [ss.SIR(name=f"d{i}") for i in range(count)]
+    links = [ss.modify(b.rel_sus, multiply=2, who=a.I) for a, b in itertools.pairwise(diseases)]
+    return ss.Sim(diseases, interventions=links, solver="ode")
+
+
 FAULTS = {
     ValueError: [
+        (lambda: acted(ss.vaccinate(ss.Vaccine(0.5), coverage=80)), r"coverage of vaccinate is 80\. It is a share"),
+        (lambda: acted(ss.vaccinate(ss.Vaccine(1.2))), r"efficacy of vaccine is 1\.2"),
+        (lambda: acted(ss.vaccinate(ss.Vaccine(-0.1, leaky=False), when=3)), r"efficacy of vaccine is -0\.1"),
+        (lambda: acted(ss.vaccinate(ss.Vaccine(), when=[5, 100])), "vaccinate is dated 100, outside the run"),
+        (lambda: acted(ss.seed(1, when=ss.schedule(start=150, every=7))), "seed is dated 150, outside the run"),
+        (lambda: acted(ss.treat(ss.Treatment(), when=ss.schedule(stop=-4))), "treat is dated -4, outside the run"),
+        (lambda: acted(ss.modify(ss.SEIR().pars.beta, multiply=0.5)), "the disease 'seir' is not in the sim"),
+        (lambda: acted(ss.modify(ss.SIR().recovery, multiply=0.5)), "is not in the sim"),
+        (lambda: acted(ss.modify(ss.SIR().pars.bta, multiply=0.5)), "Did you mean 'sir.beta'"),
+        (lambda: acted(ss.modify("beta", multiply=0.5, network="work")), "Unknown network of modify"),
+        (lambda: acted(ss.modify("beta", multiply=-1)), "multiply of modify is -1"),
+        (lambda: acted(ss.modify("beta", add=-1)), "rate of sir.infection is -0.7"),
+        (lambda: acted(ss.modify("init_prev", multiply=2)), "modify would change nothing"),
+        (lambda: init(S >> I @ I, sim=dict(interventions=ss.modify("rel_sus", set=0, who=I))), "modify rel_trans"),
+        (lambda: ss.modify("beta", multiply=0.5, when=10), "give start= alone"),
+        (lambda: acted(ss.modify("beta", multiply=0, when=ss.schedule(start=9, stop=3))), "before its start"),
+        (lambda: ss.Sim([ss.SIR(), ss.SIS()], interventions=ss.vaccinate(ss.Vaccine())).init(), "Say which disease"),
+        (lambda: ss.Disease(S >> I @ R.n, ss.outside >> R @ I.n), r"ss\.State\('R', people=False\)"),
+        (lambda: I >> ss.State("W", people=False) @ 1, "joins people and a state that is not people"),
+        (lambda: moved(ss.geo.Mobility([[0, 0.7], [0.2, 0]]), places=None), "so the sim needs some"),
+        (lambda: moved(ss.geo.Mobility([[0, 7e3], [20, 0]])), "1.4 times the people of one place commute"),
+        (
+            lambda: moved(ss.geo.register({"t": [1], "from": ["a"], "to": ["z"]})),
+            "column 'to': Unknown level of place 'z'",
+        ),
+        (lambda: ss.geo.gravity(dict(place=["a", "b"], x=[1, 1], y=[2, 2])), "distance from a to b is 0"),
         (lambda: init(S >> I @ I, init_n=dict(i=1)), "Unknown state.*'i'. Did you mean 'I'"),
         (lambda: init(S >> I @ 0.3 * E), "reads the state E"),
         (lambda: ss.Sim(ss.SIR(), pars=dict(betta=1)).init(), "Did you mean 'sir.beta'"),
@@ -37,7 +81,7 @@ FAULTS = {
         (lambda: init(S >> I @ ss.timeseries([5, 0], [1, 2]) * I), "must rise"),
         (lambda: init(S >> I @ ss.timeseries([0, 5], [1, 2, 3]) * I), "2 times but 3 values"),
         (lambda: init(S >> I @ ss.probperday(1.2)), "chance of 1.2"),
-        (lambda: init(ss.Transition(I, R, dur=0)), "positive length of time"),
+        (lambda: init(ss.Transition(I, R, dur=-2)), "positive length of time"),
         (lambda: init(onset=ss.Transition(E, [I, R], p=[0.5, 0.6], rate=1)), "shares of onset add to 1.1"),
         (lambda: init(ss.Transition(E, {I: 1.2, R: None}, rate=1)), "add to 1.2"),
         (lambda: init(ss.Transition(I, R, p=0.3, dur=2)), "branches out of I.*add to 0.3"),
@@ -103,6 +147,7 @@ FAULTS = {
         (lambda: fit(CASES, ss.poisson(), method="nuts", draw=5), "Did you mean 'draws'"),
     ],
     MemoryError: [
+        (lambda: ss.geo.gravity(dict(x=range(10**5), y=range(10**5))), "nearest="),
         (lambda: ss.Sim(ss.SIR(), stop=1e12).init(), "1,000,000,000,000 steps"),
         (lambda: ss.Sim(ss.SIR(), stratify=dict.fromkeys("abcd", range(1000))).init(), "groups"),
         (lambda: ss.Sim(ss.SIR(), stratify=dict.fromkeys("ab", range(300)), stop=1e5).init(), "100,000 steps"),
@@ -111,10 +156,12 @@ FAULTS = {
     ],
     ss.CapabilityError: [
         (lambda: ss.Sim(ss.SIR(), solver=ss.solvers.abm(step="events")), "not available"),
-        (lambda: ss.Sim(ss.SIR(), burn_in=10), "burn_in"),
-        (lambda: ss.Transition(I, R, rate=1, min_stay=2), "min_stay"),
-        (lambda: ss.State("W", people=False), "not people"),
-        (lambda: init(I >> R @ ss.constant(5)), "stages="),
+        (lambda: ss.capacity(5, queue=True), "queue"),
+        (lambda: ss.on(I >> R @ 1, delay=2), "delay"),
+        (lambda: (I >> R @ 1).n_times, "Whether it did is .ever"),
+        (lambda: ss.Vaccine(waning=ss.gamma(mean=9, std=3)), "time since each dose"),
+        (lambda: ss.Sim(ss.SIR(), ss.RandomNet(), branching=True).init(), "branching process of agents"),
+        (lambda: coupled(8).init(), "jointly takes 6,561 compartments"),
         (lambda: init(I >> R @ (lambda self, uids: 1)), "takes uids"),
         (lambda: init(I >> R @ (lambda sim: sim.people.n_partners)), "people.n_partners was asked for"),
         (

@@ -1,12 +1,13 @@
 """Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
 
-from . import library, solvers
+from . import geo, library, solvers
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
 from .library import SEIR, SIR, SIS
 from .model.analyzers import uids
 from .model.conditions import person
+from .model.deliveries import Delivery, capacity, screen, seed, treat, vaccinate
 from .model.demography import birth, death, transfer
 from .model.disease import shares
 from .model.distributions import (
@@ -28,9 +29,13 @@ from .model.distributions import (
 from .model.expressions import apply
 from .model.likelihoods import exact, likelihood
 from .model.mixing import MixingPool, RandomNet, contacts
+from .model.modifiers import modify
 from .model.networks import StaticNet
 from .model.outcomes import outcome
 from .model.parameters import par
+from .model.products import Diagnostic, Treatment, Vaccine
+from .model.schedules import on, schedule, trigger
+from .model.strains import Strains, immunity
 from .model.transitions import State, Transition, dead, outside, states, stay, unborn
 from .model.units import (
     days,
@@ -68,6 +73,8 @@ __all__ = [
     "SIR",
     "SIS",
     "CapabilityError",
+    "Delivery",
+    "Diagnostic",
     "Disease",
     "Fit",
     "FitWarning",
@@ -82,13 +89,17 @@ __all__ = [
     "SolverError",
     "State",
     "StaticNet",
+    "Strains",
     "Transition",
+    "Treatment",
+    "Vaccine",
     "apply",
     "bernoulli",
     "beta_dist",
     "binom",
     "birth",
     "by",
+    "capacity",
     "choice",
     "compile",
     "constant",
@@ -105,13 +116,17 @@ __all__ = [
     "freqperweek",
     "freqperyear",
     "gamma",
+    "geo",
+    "immunity",
     "library",
     "likelihood",
     "lognormal",
+    "modify",
     "months",
     "nbinom",
     "noise",
     "normal",
+    "on",
     "options",
     "outcome",
     "outside",
@@ -129,16 +144,22 @@ __all__ = [
     "probperweek",
     "probperyear",
     "random_walk",
+    "schedule",
+    "screen",
     "seasonal",
+    "seed",
     "shares",
     "solvers",
     "states",
     "stay",
     "timeseries",
     "transfer",
+    "treat",
+    "trigger",
     "uids",
     "unborn",
     "uniform",
+    "vaccinate",
     "weeks",
     "weibull",
     "years",

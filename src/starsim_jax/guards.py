@@ -30,7 +30,7 @@ def _identity(model: Any, key: Value) -> Any:
 def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (model, key), (slopes, _) = primals, tangents
     program = model.program
-    read = set(walk(nodes_in((program.courses, program.flows))))
+    read = set(walk(nodes_in((program.courses, program.flows, program.pulses))))
     leaves = program.bind(slopes.pars, slopes.constants)
     moving = tuple(
         x for x, slope in leaves.items() if x in read and x.op != "scale" and not isinstance(slope, SymbolicZero)
@@ -54,4 +54,4 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
             leaves[node] = leaves[node] + shift * paces
         return model.known_from(leaves)
 
-    return model.solver.gradient_faults(model.program, known, key)
+    return model.solver.gradient_faults(model.program.stepped, known, key)

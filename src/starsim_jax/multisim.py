@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from .ensembles.batching import Job, Runs, read_keep, read_sweep, threads_for
+from .ensembles.branching import Branching
 from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
 from .errors import checked_options, unknown
 from .model.distributions import whole_number
@@ -186,6 +187,11 @@ class MultiSim:
         """
         chances: list[Chance] = [extinction(runs, disease, before, below, level) for runs in self._runs.values()]
         return self._each(chances)
+
+    @property
+    def branching(self) -> Any:
+        """The runs' sizes and outcomes, the chance of extinction and, as agents, the offspring's `R` and `k`."""
+        return self._each([Branching(runs) for runs in self._runs.values()])
 
     def summarize(self) -> pd.DataFrame:
         """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""

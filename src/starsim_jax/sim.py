@@ -17,14 +17,15 @@ from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
 from .ensembles.step_check import compare_steps, verdict
-from .errors import CapabilityError, checked_options, unknown
+from .errors import CapabilityError, checked_options, not_available, unknown
 from .guards import guarded
 from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
 from .keys import checked_seed
+from .model.conditions import Condition
 from .model.distributions import whole_number
-from .program.description import describe_model, layout
+from .program.description import describe_model, describe_plan, layout
 from .program.disease import Disease
 from .program.equations import printed
 from .program.lowering import Lowered
@@ -37,6 +38,7 @@ from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.data import SimData
 from .results.infection_log import InfectionLog
+from .results.outbreak import Outbreak
 from .results.plots import plot_results
 from .results.results import Results
 from .settings import options
@@ -44,12 +46,13 @@ from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
 from .solvers.choice import choose_solver, lower_for, named_solver, refuse_approximations
+from .solvers.stepping import reasons_to_step
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_UNAVAILABLE = ("people", "interventions", "connectors", "branching", "burn_in")
+_UNAVAILABLE = ("people",)
 _NOT_TRACING = get_opaque_trace_state()
 
 
@@ -59,6 +62,9 @@ class Sim:
     `modules` is a disease or a list of them, with any births, deaths and transfers. `start` and `stop` are numbers
     or dates, and bare numbers everywhere are in `unit`. `pars` overrides parameters by name. `approximations` is
     None to note each approximation, 'allow' to make them quietly, or 'error' to refuse them.
+
+    `burn_in` is run before `start`, unrecorded. With `branching`, infection uses nobody up. `until` stops the run at
+    a number of cases, or once a condition on counts holds.
     """
 
     @checked_options("ss.Sim", unavailable=_UNAVAILABLE)
@@ -79,6 +85,11 @@ class Sim:
         aging: bool = False,
         demographics: Any = None,
         analyzers: Any = None,
+        interventions: Any = None,
+        connectors: Any = None,
+        burn_in: Any = None,
+        branching: bool = False,
+        until: Any = None,
         data: Any = None,
         pars: Mapping[str, Any] | None = None,
         approximations: str | None = None,
@@ -168,15 +179,15 @@ class Sim:
                 self.pars.rand_seed if solver.is_random else 0,
             )
             start = functools.cache(functools.partial(_at_start, model))
-            self.solver, self._remarks = solver.settled(lowered.program, start), copy.deepcopy(lowered.remarks)
-            self.solver.remark(lowered.program, start, self._remarks)
+            self.solver, self._remarks = solver.settled(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
+            self.solver.remark(lowered.program.stepped, start, self._remarks)
             if self.pars.approximations == "error":
                 refuse_approximations(self.pars.solver, lowered.program, self._remarks)
             self.comparisons()
             for text in lowered.remarks.warnings:
                 warnings.warn(text, stacklevel=2)
             ties = jax.tree.map(
-                as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program), self._remarks)
+                as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program.stepped), self._remarks)
             )
             self.notes = [note.text for note in self._remarks.notes]
             self._model = dataclasses.replace(model, solver=self.solver, ties=ties)
@@ -193,8 +204,12 @@ class Sim:
         assert model is not None
         return model
 
-    def run(self) -> Self:
-        """Run from `start` to `stop`. Raises if the solver cannot give a trustworthy answer."""
+    def run(self, until: Any = None) -> Self:
+        """Run from `start` to `stop`, or `until` a condition holds. Raises if the answer could not be trusted."""
+        if until is not None:
+            if not (isinstance(until, Condition) or callable(until)):
+                raise not_available("Pausing a run at a time", "To stop at a number of cases, use ss.Sim(until=).")
+            vars(self).update(vars(self.new(until=until)))
         self.init()
         if self.data is not None:
             aligned_for(self.lowered, self.data)
@@ -205,6 +220,10 @@ class Sim:
         if not _holds_tracers(self.results) and not opening and self.verbose:
             self._say(opening_lines(self.lowered, self.results))
             self._say(f"  note: {text}" for text in self.notes[len(self._remarks.notes) :])
+        if self.scenario.until is not None and not _holds_tracers(self.results) and self.verbose:
+            stopped = float(self.results.records["stopped"])
+            when = [] if math.isnan(stopped) else [self.scenario.timeline.label(stopped)]
+            self._say(f"stopped by until= at {time}; from then on, states stand and nothing flows" for time in when)
         return self
 
     def run_quietly(self) -> Self:
@@ -241,17 +260,23 @@ class Sim:
         ids = self.scenario.nodes.ids
         return self.results.infection_log.named(None if ids is None else list(ids))
 
+    @property
+    def branching(self) -> Outbreak:
+        """The run's `size` and `outcome` ('extinct', 'stopped' or 'ongoing') and, as agents, its `chain`."""
+        return Outbreak.of(self.results)
+
     def describe(self) -> str:
         """Print, and return, what the model is, how it would be run, and why."""
-        lowered = self.lowered
         try:
-            self.init()
-            rows = [("solver", f"{self.solver!s:<38} [{self._reason}]")]
-            notes, plan = self.notes, self.model.solver.plan(lowered.program, functools.partial(_at_start, self.model))
+            lowered, solver = self.init().lowered, self.model.solver
+            rows, notes = [("solver", f"{self.solver!s:<38} [{self._reason}]")], self.notes
+            plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.model))
+            between_steps = reasons_to_step(solver, lowered.program.stepped)
         except CapabilityError as error:
+            lowered = self._lowered or lower_for("auto", self.scenario, is_strict=False)
             rows = [("solver", "none: the model cannot run as it stands")]
             rows += [("solver", line.strip()) for line in str(error).splitlines()[1:]]
-            notes, plan = [note.text for note in lowered.remarks.notes], "none"
+            notes, plan, between_steps = [note.text for note in lowered.remarks.notes], "none", []
         needs = lowered.remarks.needs_agents
         rows += [("solver", f"{reason.part}: {reason.text}") for reason in needs]
         if self.pars.solver != "auto":
@@ -262,8 +287,7 @@ class Sim:
                     f"'auto' would {'refuse ss.noise' if lowered.program.nodes('noise') and not needs else choice}",
                 )
             )
-        calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
-        rows += [*describe_model(lowered), *(("notes", text) for text in notes), ("plan", plan + calls)]
+        rows += [*describe_model(lowered), *(("notes", x) for x in notes), *describe_plan(lowered, plan, between_steps)]
         return printed(layout(rows))
 
     def _run_results(self) -> Results:
@@ -320,7 +344,7 @@ class Sim:
         )
         if factor < 2:
             raise ValueError("factor= must be 2 or more.")
-        finer = solver.for_finer_step(self.model.program, functools.partial(_at_start, self.model))
+        finer = solver.for_finer_step(self.model.program.stepped, functools.partial(_at_start, self.model))
         fine = self.new(dt=timeline.dt / factor, stop=timeline.stop, unit=timeline.unit, solver=finer, data=None)
         frame = compare_steps(self.model, fine.model, runs, self.verbose)
         shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
@@ -358,7 +382,7 @@ def _at_start(model: Model) -> Known | None:
         return None
     with jax.ensure_compile_time_eval():
         leaves = model.program.bind(*jax.device_get((model.pars, model.constants)))
-        return at_start(model.program, with_declared_R0(model.program, leaves))
+        return at_start(model.program.stepped, with_declared_R0(model.program, leaves))
 
 
 def _holds_tracers(tree: Any) -> bool:

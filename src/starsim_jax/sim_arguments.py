@@ -8,8 +8,10 @@ from .model.analyzers import read_analyzers
 from .model.demography import Demography
 from .model.dimensions import read_splits
 from .model.distributions import whole_number
+from .model.expressions import optional_expr
 from .model.mixing import Network
-from .model.scenario import Scenario
+from .model.mobility import Mobility, register
+from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
 from .program.disease import Disease
 from .results.data import SimData
@@ -32,6 +34,11 @@ class Arguments:
     aging: bool
     demographics: Any
     analyzers: Any
+    interventions: Any
+    connectors: Any
+    burn_in: Any
+    branching: bool
+    until: Any
     data: SimData | None
     pars: Mapping[str, Any]
     approximations: str | None
@@ -44,30 +51,44 @@ def listed(given: Any) -> list[Any]:
 
 
 def scenario_of(arguments: Arguments) -> Scenario:
-    parts = [*arguments.modules, *listed(arguments.networks), *listed(arguments.demographics)]
+    given = (
+        arguments.modules,
+        arguments.networks,
+        arguments.demographics,
+        arguments.interventions,
+        arguments.connectors,
+    )
+    parts = [part for each in given for part in listed(each)]
     for part in parts:
-        if not isinstance(part, Disease | Demography | Network):
+        if not isinstance(part, Disease | Demography | Network | Mobility | register | Intervention):
             raise TypeError(
-                f"A sim is made of diseases, networks, births, deaths and transfers, not {part!r}. Put transitions in "
-                "ss.Disease(...), a contact matrix in ss.contacts(...), and a graph in ss.StaticNet(...)."
+                f"A sim is made of diseases, networks, demography and interventions, not {part!r}. Put transitions in "
+                "ss.Disease(...), a contact matrix in ss.contacts(...), a graph in ss.StaticNet(...), and a product in "
+                "ss.Delivery(...)."
             )
     start, stop, data = arguments.start, arguments.stop, arguments.data
     timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
     if stop is None and data is not None:
         last = max(data.on_axis(timeline).max(), timeline.start + timeline.dt)
         timeline = Timeline.build(start, last, arguments.dt, timeline.unit, reach_stop=True)
-    diseases, demography, networks = (
-        tuple(x for x in parts if isinstance(x, kind)) for kind in (Disease, Demography, Network)
-    )
+
+    def of_kind(kind: Any) -> tuple[Any, ...]:
+        return tuple(part for part in parts if isinstance(part, kind))
+
     return Scenario(
-        diseases,  # type: ignore[arg-type]
+        of_kind(Disease),
         timeline,
-        demography,  # type: ignore[arg-type]
-        networks,  # type: ignore[arg-type]
+        of_kind(Demography),
+        of_kind(Network),
         read_splits(arguments.stratify),
         arguments.aging,
         arguments.total_pop,
         None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents="),
         arguments.pars,
         read_analyzers(arguments.analyzers),
+        of_kind(Intervention),
+        of_kind(Mobility | register),
+        arguments.burn_in,
+        bool(arguments.branching),
+        optional_expr(arguments.until),
     )

@@ -22,14 +22,16 @@ from .model.distributions import whole_number
 from .model.parameters import fitted_to, plain_value
 from .model.timeline import Timeline
 from .native.shared import interruptibly
+from .native.tape import OVERDRAWN
 from .program.checks import first_failure
 from .program.clock import at_time
 from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, resolve_parameter, ties_node
+from .program.program import Program, outcome_node, resolve_parameter, ties_node
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, Results
+from .solvers import stepping
 from .solvers.base import Advanced, Solver
 from .solvers.derivatives import with_best_derivative
 
@@ -42,7 +44,7 @@ class RunState(eqx.Module):
 
     step: Int[Array, ""]
     status: Int[Array, ""]
-    solver: Any
+    solver: stepping.Stepped
     pending: tuple[Pending, ...]
     pars: dict[str, Array]
     made_for: Any = eqx.field(static=True)
@@ -120,7 +122,7 @@ class Model(eqx.Module):
             raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
         if not self.solver.is_random:
             return _advance(self, state, steps)
-        model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.key))
+        model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.own.key))
         after, results = interruptibly(_advance, model, dataclasses.replace(state, pars={}), steps)
         return dataclasses.replace(after, pars=state.pars), results
 
@@ -134,6 +136,8 @@ class Model(eqx.Module):
             return self.program.checks[status].message("out of range")
         if status == PAST_STOP:
             return "The run was advanced past the sim's stop."
+        if PAST_STOP - status == OVERDRAWN:
+            return "A register moved more people than a place then held. Check its numbers, and the order of its rows."
         return self.solver.explain(PAST_STOP - status)
 
     def known(self, overrides: Mapping[str, Value] | None = None) -> Known:
@@ -141,14 +145,14 @@ class Model(eqx.Module):
         return self.known_from(self.program.bind({**self.pars, **(overrides or {})}, self.constants))
 
     def known_from(self, leaves: Known) -> Known:
-        known = self.solver.adjusted(self.program, with_declared_R0(self.program, leaves))
+        known = self.solver.adjusted(self.program.stepped, with_declared_R0(self.program, leaves))
         return known | {ties_node(index): ties for index, ties in enumerate(self.ties)}
 
     def with_more_room(self, status: Value) -> Model | None:
         """A copy that has room for what these runs failed for want of, if there is such a thing."""
         known = known_value(status)
         for failure in () if known is None else np.unique(PAST_STOP - known[known < PAST_STOP]):
-            if solver := self.solver.enlarged(self.program, int(failure)):
+            if solver := self.solver.enlarged(self.program.stepped, int(failure)):
                 return dataclasses.replace(self, solver=solver)
         return None
 
@@ -184,7 +188,7 @@ def _R0(model: Model, index: int) -> Array:
 
 
 def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
-    solver = model.solver.init(model.program, at_start(model.program, known), key)
+    solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, known), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
     return RunState(
         jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, model.solver.state_layout(model.program)
@@ -194,14 +198,21 @@ def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> Run
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     state = _init(model, pars, model.known(pars), key)
-    return dataclasses.replace(state, solver=model.solver.resumable(model.program, state.solver))
+    state = dataclasses.replace(state, solver=_resumable(model, state.solver))
+    if burn_in := model.program.stepped.timeline.unrecorded:
+        return _advance(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
+    return state
+
+
+def _resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
+    return state._replace(own=model.solver.resumable(model.program.stepped, state.own))
 
 
 def _run(model: Model, key: Value) -> tuple[Results, Value]:
     def run(inputs: tuple[Model, Value], forward: bool) -> tuple[Results, Value]:
         model, key = inputs
         known = model.known()
-        return _steps(model, known, _init(model, {}, known, key), 0, model.program.timeline.steps, forward)[1:]
+        return _steps(model, known, _init(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward)[1:]
 
     return with_best_derivative(run, (model, key), model.solver.most_forward)
 
@@ -228,7 +239,8 @@ def scored_runs(model: Model, keys: Value) -> tuple[Results, Value]:
 def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
     def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
         model, state = inputs
-        return _steps(model, model.known(state.pars), state, state.step, steps, forward)[:2]
+        first = state.step + model.program.stepped.timeline.unrecorded
+        return _steps(model, model.known(state.pars), state, first, steps, forward)[:2]
 
     return with_best_derivative(run, (model, state), model.solver.most_forward)
 
@@ -236,10 +248,12 @@ def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Resul
 def _steps(
     model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
 ) -> tuple[RunState, Results, Value]:
-    """Advance and report. A whole run, whose `first` is the Python number 0, also reports its start."""
-    program, timeline = model.program, model.program.timeline
+    """Advance and report. A whole run, whose `first` is the Python number 0, also reports its start, after any burn-in."""
+    program, timeline = model.program.stepped, model.program.stepped.timeline
     advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
     counts = as_counts(program, jax.tree.map(not_negative, advanced.counts))
+    switches, log_chance = [switch.node for switch in program.switches], advanced.log_chance
+    held |= dict(zip(switches, advanced.switches, strict=True))
     status = first_failure(program, dict(known), first, steps, counts | held)
     status = jnp.where((status == OK) & (advanced.failure > 0), PAST_STOP - advanced.failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
@@ -249,8 +263,17 @@ def _steps(
     if isinstance(first, int):
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
+        start |= dict(zip(switches, state.solver.watch.switches, strict=True))
+        if burn_in := timeline.unrecorded:
+            levels = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]
+            start |= {
+                node: column[burn_in - 1] for node, column in columns.items() if node not in flows or node in levels
+            }
+            columns, indices = {node: column[burn_in:] for node, column in columns.items()}, indices[burn_in:]
+            if log_chance is not None:
+                log_chance = log_chance[burn_in:].at[0].add(log_chance[:burn_in].sum())
         columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
-    times = timeline.start + timeline.dt * indices
+    times = model.program.timeline.start + timeline.dt * (indices - timeline.unrecorded)
     arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
     results = Results(
         jnp.asarray(times, float),
@@ -258,13 +281,13 @@ def _steps(
         arrays,
         model.pars | state.pars,
         model.constants,
-        program,
-        model.solver.records(advanced.state),
+        model.program,
+        stepping.records(model.solver, program, advanced.state),
     )
     return (
         RunState(state.step + steps, status, advanced.state, pending, state.pars, state.made_for),
         results,
-        advanced.log_chance,
+        log_chance,
     )
 
 
@@ -272,7 +295,7 @@ def _in_chunks(
     model: Model, known: Known, state: Any, first: Value, steps: int, forward: bool
 ) -> tuple[Advanced, Known]:
     """The solver's steps, and the value in each of any Python function that has to be called back."""
-    program, timeline = model.program, model.program.timeline
+    program, timeline = model.program.stepped, model.program.stepped.timeline
     callbacks = program.nodes("python")
     is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE
     length = 1 if callbacks else math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
@@ -283,7 +306,7 @@ def _in_chunks(
             middle = jnp.asarray(timeline.start + timeline.dt * (start + 0.5))
             inputs = now | at_time(program, now, middle) | state_counts(program, state.counts)
             now |= {node: evaluate(node, inputs) for node in callbacks}
-        advanced = model.solver.advance(program, now, state, start, count, forward)
+        advanced = stepping.advance(model.solver, program, now, state, start, count, forward)
         return advanced.state, (
             advanced._replace(state=None, failure=advanced.failure[None]),
             [now[x][None] for x in callbacks],
@@ -292,7 +315,7 @@ def _in_chunks(
     if length == steps:
         state, outputs = chunk(steps, state, first)
     else:
-        state = model.solver.resumable(program, state)
+        state = _resumable(model, state)
         each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
         starts = first + length * jnp.arange(steps // length)
         state, outputs = jax.lax.scan(

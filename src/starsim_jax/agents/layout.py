@@ -41,7 +41,8 @@ def _record(names: str, kind: str = "i4", floats: str = "") -> np.dtype:
 PLAN = _record(
     """agents capacity groups steps registers ones ones_end code instructions fills checked counters counters_end
     diseases traits life inflows reports queues undirected states kept_words scratch_words zeroed_at zeroed_in
-    counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission"""
+    counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
+    transports is_shuffled"""
 )
 DISEASE = _record(
     "hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in"
@@ -53,18 +54,25 @@ BLOCK = _record("hash hash_ code counts share set_at degrees_at rates dwells tot
 EXIT = _record("hash hash_ exit route number disease ends rate traits dwell infects is_birth")
 CONTAGION = _record(
     """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor traits
-    is_even is_personal queue_in announced_in is_live_in"""
+    is_even is_personal queue_in announced_in is_live_in spawns"""
 )
 LINK = _record("blocks beta beta_traits factor traits strength")
 CONTACT = _record(
     """hash hash_ ties is_weighted has_repeats contacts source matrix levels cells cell_of law is_lasting built_in
-    order_in ends_in position_in starts_in sums_in"""
+    order_in ends_in position_in starts_in sums_in people"""
 )
-END = _record("share state counter reports")
+# `groups` lists the group that it leads to from each, and `taken` the one in which it is reported.
+END = _record("share state counter reports groups taken")
 LAW = _record("family first second scale count")
 TRAIT = _record("hash hash_ law values_at")
 # Deaths or transfers, counted by the end at `counter`. `groups` lists where each group goes; it is NONE for death.
-LIFE = _record("hash hash_ rate counter groups changes_age")
+# With a choice of `width` groups, it has a row for each: where its `shares` start, and then those groups.
+LIFE = _record("hash hash_ rate counter groups changes_age shares width")
+# `chances` and `ends` are by block, and `cells` by block and group. `pools` lists a group that has each limit.
+PULSE = _record("hash hash_ disease chances ends infects limit rounding cells tiers pools sums_in")
+ROUNDINGS = ("down", "paced", "random")
+# A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
+TRANSPORT = _record("hash hash_ moves count counter places stride")
 AGING = _record("hash hash_ older widths")
 REPORT = _record("hash hash_ delay stay scale output due_at level_at")
 

@@ -39,7 +39,9 @@ world_at, plan_at = record_of(layout.WORLD), record_of(layout.PLAN)
 disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
 contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
 law_at, trait_at, life_at = map(_reader, (layout.LAW, layout.TRAIT, layout.LIFE))
-aging_at, report_at = map(_reader, (layout.AGING, layout.REPORT))
+aging_at, report_at, pulse_at, transport_at = map(
+    _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)
+)
 
 
 @inlined
@@ -170,6 +172,12 @@ def fill_set(world: Any, members: int, count: int) -> None:
         words(members)[i] = -1
     for agent in range(count >> 12 << 12, count):
         add_member(world, members, agent)
+
+
+@inlined
+def members_of(world: Any, blocks: int, index: int) -> int:
+    """The set of the agents in one of a list of blocks."""
+    return kept(world, block_at(world, item(world, blocks, index)).set_at)
 
 
 @inlined

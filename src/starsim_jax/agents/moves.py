@@ -5,7 +5,7 @@ from typing import Any
 
 from ..native.bridge import argument, lane_of
 from ..native.machine import compiled, floats, inlined, ints, octets, words
-from ..program.agent_plan import GONE
+from ..program.agent_plan import GONE, SAME
 from . import layout
 from .laws import draw, rounded
 from .layout import LOG, NONE, NOWHERE
@@ -103,6 +103,18 @@ def remove(world: Any, agent: int) -> None:
         put(world, disease_at(world, item(world, diseases, i)), agent, NOWHERE)
 
 
+@compiled
+def regroup(world: Any, agent: int, group: int) -> None:
+    plan, old = plan_of(world), group_of(world, agent)
+    for i in range(size_of(world, plan.diseases)):
+        disease = disease_at(world, item(world, plan.diseases, i))
+        counts = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts
+        floats(kept(world, plan.counts_at))[counts + old] -= 1
+        floats(kept(world, plan.counts_at))[counts + group] += 1
+    if plan.groups > 1:
+        ints(kept(world, plan.groups_at))[agent] = group
+
+
 @inlined
 def _by_share(world: Any, items: int, field: int, group: int, seed: Any) -> int:
     """One of a list of records, by the shares in the register that is their field number `field`."""
@@ -122,8 +134,8 @@ _BLOCK_SHARE, _END_SHARE = (record.names.index("share") for record in (layout.BL
 
 
 @inlined
-def end_of(world: Any, exit: Any, group: int, seed: Any) -> Any:
-    return end_at(world, _by_share(world, exit.ends, _END_SHARE, group, seed))
+def end_of(world: Any, ends: int, group: int, seed: Any) -> Any:
+    return end_at(world, _by_share(world, ends, _END_SHARE, group, seed))
 
 
 @inlined
@@ -198,6 +210,7 @@ def _report(world: Any, offset: int, weight: float, group: int, seed: Any) -> No
 def count_event(world: Any, end: Any, group: int, seed: Any) -> None:
     if end.counter != NONE:
         floats(world.values)[end.counter + group] += 1
+    group = group if end.taken == NONE else item(world, end.taken, group)
     for i in range(0, size_of(world, end.reports), 2):
         _report(world, item(world, end.reports, i), value(world, item(world, end.reports, i + 1), group), group, seed)
 
@@ -219,18 +232,25 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
     group = group_of(world, agent)
     for turn in range(MOST_TURNS):
         exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
-        end = end_of(world, exit, group, child(own, 0))
+        end = end_of(world, exit.ends, group, child(own, 0))
         count_event(world, end, group, own)
         if end.state == GONE:
             remove(world, agent)
             return
-        if (
-            exit.infects
-            and plan_of(world).log_rows
-            and state_at(world, item(world, disease.states, end.state)).is_infected
-        ):
+        if end.groups != NONE:
+            group = item(world, end.groups, group)
+            regroup(world, agent, group)
+        is_logged = exit.infects and plan_of(world).log_rows
+        if is_logged and (end.state == SAME or state_at(world, item(world, disease.states, end.state)).is_infected):
             route = exit_at(world, cause).route
             log_infection(world, world.step, disease.index, source, agent, route, exit.number)
+        if end.state == SAME:
+            # This move won the step's race, but must not cost the agent a dwell time that ends in it.
+            dwells = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).dwells
+            if not size_of(world, dwells) or ints(kept(world, disease.dues_at))[agent] != world.step:
+                return
+            cause, source = ints(kept(world, disease.exits_at))[agent], NONE
+            continue
         block = enter(world, disease, agent, end.state, child(own, 1))
         if not block.is_halved and not size_of(world, block.dwells):
             return

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..native import generator
 from ..native.machine import compiled, floats, ints, octets, singles, words
+from ..native.registers import by_shares
 from . import layout
 from .laws import draw, poisson, shuffled
 from .layout import AGENTS_MADE, NONE, NOWHERE
@@ -36,7 +37,7 @@ from .memory import (
     uniform,
     value,
 )
-from .moves import count_event, end_of, enter, follow, log_infection, propose, remove, schedule
+from .moves import count_event, end_of, enter, follow, log_infection, propose, regroup, remove, schedule
 
 _BEFORE = -1
 
@@ -85,7 +86,7 @@ def _is_whole_population(world: Any, start: Any) -> bool:
 def _agent_at(world: Any, position: int) -> int:
     """Groups take the positions in turn, and a shuffle spreads them over the agents, and so over a network."""
     plan = plan_of(world)
-    if plan.groups == 1:
+    if not plan.is_shuffled:
         return position
     return shuffled(child(np.uint64(world.seed), -1), plan.agents, position, 1)
 
@@ -179,18 +180,6 @@ def populate(world: Any, start: Any) -> None:
 
 
 @compiled
-def _regroup(world: Any, agent: int, group: int) -> None:
-    plan, old = plan_of(world), group_of(world, agent)
-    for i in range(size_of(world, plan.diseases)):
-        disease = disease_at(world, item(world, plan.diseases, i))
-        counts = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts
-        floats(kept(world, plan.counts_at))[counts + old] -= 1
-        floats(kept(world, plan.counts_at))[counts + group] += 1
-    if plan.groups > 1:
-        ints(kept(world, plan.groups_at))[agent] = group
-
-
-@compiled
 def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
     """Deaths, or one kind of transfer, over a time of `span`, among the agents from `first` on."""
     event, seed, plan = life_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
@@ -203,7 +192,12 @@ def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
             if event.groups == NONE:
                 remove(world, agent)
                 continue
-            _regroup(world, agent, item(world, event.groups, group))
+            row = group
+            if event.width != NONE:
+                row *= 1 + event.width
+                shares = event.shares + item(world, event.groups, row)
+                row += 1 + by_shares(floats(world.values), shares, event.width, uniform(own, 1))
+            regroup(world, agent, item(world, event.groups, row))
             if event.changes_age:
                 _start_age_group(world, agent, world.step + 1.0, uniform(own, 0))
 
@@ -215,25 +209,42 @@ def grow_older(world: Any) -> None:
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
     for agent in range(words(world.kept)[AGENTS_MADE]):
         while leaves[agent] <= end and codes[agent] != NOWHERE:
-            _regroup(world, agent, item(world, older, group_of(world, agent)))
+            regroup(world, agent, item(world, older, group_of(world, agent)))
             _start_age_group(world, agent, leaves[agent], 0.0)
 
 
 @compiled
-def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
-    """A new agent takes the next id, which nobody has had. It is in the first state of every other disease."""
-    plan, agent, end = plan_of(world), words(world.kept)[AGENTS_MADE], end_of(world, inflow, group, child(seed, 0))
+def has_room(world: Any, count: float) -> bool:
+    if not count <= plan_of(world).capacity - words(world.kept)[AGENTS_MADE]:
+        fail(world, layout.NO_ROOM)
+    return not world.failure
+
+
+@compiled
+def new_agent(world: Any, group: int, passed: float) -> int:
+    """It takes the next id, which nobody has had, and is the share `passed` of the way through its age group."""
+    plan, agent = plan_of(world), words(world.kept)[AGENTS_MADE]
     words(world.kept)[AGENTS_MADE] += 1
     if plan.groups > 1:
         ints(kept(world, plan.groups_at))[agent] = group
     if plan.aging != NONE:
-        _start_age_group(world, agent, world.step + 0.5, 0.0 if inflow.is_birth else uniform(seed, 1))
+        _start_age_group(world, agent, world.step + 0.5, passed)
     _draw_traits(world, agent, agent + 1)
+    for i in range(size_of(world, plan.diseases)):
+        octets(kept(world, disease_at(world, item(world, plan.diseases, i)).codes_at))[agent] = NOWHERE
+    return agent
+
+
+@compiled
+def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
+    """A newcomer is in the first state of every other disease."""
+    plan, end = plan_of(world), end_of(world, inflow.ends, group, child(seed, 0))
     count_event(world, end, group, child(seed, 2))
+    group = group if end.groups == NONE else item(world, end.groups, group)
+    agent = new_agent(world, group, 0.0 if inflow.is_birth else uniform(seed, 1))
     for i in range(size_of(world, plan.diseases)):
         offset = item(world, plan.diseases, i)
         disease, state = disease_at(world, offset), end.state if offset == inflow.disease else 0
-        octets(kept(world, disease.codes_at))[agent] = NOWHERE
         enter(world, disease, agent, state, child(child(seed, 3), disease.hash))
         if state_at(world, item(world, disease.states, state)).is_infected:
             nobody = NONE
@@ -257,8 +268,7 @@ def bring_in(world: Any, offset: int) -> None:
     for group in range(plan.groups):
         mean = max(value(world, inflow.rate, group), 0.0) * world.dt / world.scale
         count = poisson(mean, uniform(child(seed, group), -1))
-        if not count <= plan.capacity - words(world.kept)[AGENTS_MADE]:
-            fail(world, layout.NO_ROOM)
+        if not has_room(world, count):
             return
         for i in range(int(count)):
             _arrive(world, inflow, group, child(child(seed, group), i))

@@ -9,6 +9,7 @@ from typing import Any
 from ..native import generator
 from ..native.machine import compiled, floats, inlined, ints, words
 from .infection import Race, may_infect, time_of
+from .laws import poisson
 from .layout import NONE
 from .memory import (
     block_at,
@@ -20,6 +21,7 @@ from .memory import (
     kept,
     link_at,
     listed,
+    members_of,
     next_members,
     personal,
     plan_of,
@@ -30,7 +32,8 @@ from .memory import (
     uniform,
     value,
 )
-from .moves import propose
+from .moves import propose, put
+from .people import has_room, new_agent
 
 
 @inlined
@@ -48,7 +51,7 @@ def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> No
         for cell in range(contact.cells):
             sums[cell] = 0.0
         for j in range(size_of(world, link.blocks)):
-            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), 0
+            members, position = members_of(world, link.blocks, j), 0
             while True:
                 count, position = next_members(world, members, members, position)
                 if not count:
@@ -70,7 +73,9 @@ def _survey(world: Any, race: Race, contact: Any) -> None:
     plan, origin, people = plan_of(world), disease_at(world, race.contagion.origin), _sums(world, contact, 0)
     for cell in range(contact.cells):
         people[cell] = 0.0
-    for i in range(size_of(world, origin.states)):
+    for group in range(plan.groups if contact.people != NONE else 0):
+        people[item(world, contact.cell_of, group)] += value(world, contact.people, group)
+    for i in range(size_of(world, origin.states) if contact.people == NONE else 0):
         counts = floats(kept(world, plan.counts_at + state_at(world, item(world, origin.states, i)).counts))
         for group in range(plan.groups):
             people[item(world, contact.cell_of, group)] += counts[group] * value(world, contact.source, group)
@@ -98,7 +103,7 @@ def _pressure(world: Any, race: Race, contact: Any, group: int, limit: float) ->
         for other in range(contact.levels):
             met = cell - level + other
             part = beta * value(world, contact.matrix, other * contact.levels + level) * infectious[met]
-            if part > 0:
+            if part > 0 and _sums(world, contact, 0)[met] > 0:
                 total, slot = total + part / _sums(world, contact, 0)[met], i * contact.cells + met
                 if total > limit:
                     return total, slot
@@ -119,6 +124,21 @@ def _infector(world: Any, race: Race, contact: Any, group: int, seed: Any) -> in
 
 
 @compiled
+def _spawn(world: Any, race: Race, contact: Any, means: Any) -> None:
+    """In a branching process, each new case is a new agent, made in the state that infection takes it from."""
+    code = block_at(world, item(world, race.contagion.targets, 0)).code
+    for group in range(plan_of(world).groups):
+        count = poisson(means[group], uniform(child(race.seed, group), -1))
+        if not has_room(world, count):
+            return
+        for i in range(int(count)):
+            own = child(child(race.seed, group), i)
+            agent = new_agent(world, group, uniform(own, 2))
+            put(world, race.disease, agent, code)
+            propose(world, race.disease, agent, 0.0, race.cause, _infector(world, race, contact, group, own))
+
+
+@compiled
 def mix(world: Any, race: Race) -> None:
     contagion, contact, plan = race.contagion, contact_at(world, race.contagion.contact), plan_of(world)
     _survey(world, race, contact)
@@ -127,11 +147,14 @@ def mix(world: Any, race: Race) -> None:
         hazards[group] = (
             _pressure(world, race, contact, group, 1e300)[0] * value(world, contagion.factor, group) * world.dt
         )
+    if contagion.spawns:
+        _spawn(world, race, contact, hazards)
+        return
     largest = math.inf if race.is_single or size_of(world, contagion.traits) else 0.0
     for group in range(plan.groups):
         largest = max(largest, hazards[group])
     for i in range(size_of(world, contagion.targets)):
-        members, position = kept(world, block_at(world, item(world, contagion.targets, i)).set_at), 0
+        members, position = members_of(world, contagion.targets, i), 0
         while True:
             count, position = next_members(world, members, members, position)
             if not count:

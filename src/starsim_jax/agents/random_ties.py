@@ -13,15 +13,14 @@ from .infection import Race, may_infect, strength_of, strongest_tie, try_tie
 from .laws import draw, rounded, shuffled
 from .layout import AGENTS_MADE, NONE, NOWHERE
 from .memory import (
-    block_at,
     child,
     code_of,
     contact_at,
     group_of,
     item,
-    kept,
     link_at,
     listed,
+    members_of,
     next_members,
     scratch,
     seed_of,
@@ -94,7 +93,7 @@ def meet(world: Any, race: Race) -> None:
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            members, position = kept(world, block_at(world, item(world, link.blocks, j)).set_at), 0
+            members, position = members_of(world, link.blocks, j), 0
             while True:
                 count, position = next_members(world, members, members, position)
                 if not count:

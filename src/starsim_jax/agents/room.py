@@ -12,6 +12,8 @@ from ..program.program import EVERYONE, Program
 # A population that grows without limit gets room for this many times its start, and more only once it needs it.
 _MOST_GROWTH = 50
 _INFECTIONS_EACH = 4
+# A branching process starts with room for the first of these many cases, and is enlarged up to the second.
+_FIRST_CASES, MOST_CASES = 2**10, 2**22
 
 
 def _coarse(number: float) -> int:
@@ -24,13 +26,15 @@ def agents_needed(program: Program, start: Callable[[], Known | None]) -> int:
     """Everyone who will ever live, if births and deaths go on at their starting rates a person, and a quarter more."""
     plan = program.agents
     assert plan is not None
+    if program.is_branching:
+        return _coarse(_FIRST_CASES + 4 * plan.agents)
     inflows = [exit.rate.value for exit in plan.exits if exit.source is None and exit.rate]
     if not inflows:
         return plan.agents
     if (known := start()) is None:
         return 2 * plan.agents
     known, shape = dict(known), program.courses[0].shape
-    deaths = [x.rate for i in plan.life if (x := program.flows[i]).source == EVERYONE and not x.shift]
+    deaths = [x.rate for i in plan.life if (x := program.flows[i]).source == EVERYONE and x.dest is None]
     with jax.ensure_compile_time_eval():
         arriving = sum(np.broadcast_to(evaluate(x, known), shape).sum() for x in inflows) / float(
             evaluate(plan.total_pop, known)
@@ -43,6 +47,8 @@ def agents_needed(program: Program, start: Callable[[], Known | None]) -> int:
 
 def log_rows_needed(program: Program, agents: int) -> int:
     """One infection for each agent and disease, or a few if the infected can become susceptible again."""
+    if program.is_branching:
+        return agents
     rows = 0
     for index, course in enumerate(program.courses):
         flows = [flow for flow in program.flows if flow.course == index]

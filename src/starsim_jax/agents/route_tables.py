@@ -28,12 +28,14 @@ class RouteWriter(Writer):
             is_open = (
                 self.plan.life
                 or self.plan.ages
+                or any(flow.shift or flow.timing == "pulse" for flow in self.program.flows)
                 or any(x.source is None or GONE in (y.state for y in x.ends) for x in self.plan.exits)
             )
             listed = capacity + 1 if contact.kind == "random" or self.settings.log_rows else 0
             values |= dict(
                 contacts=self._value(contact.contacts),
                 source=self._value(contact.source),
+                people=self._value(contact.people) if contact.people else NONE,
                 matrix=self.circuit.matrix(contact.matrix).offset if contact.matrix else self._value(ONE),
                 levels=math.prod(self.shape[axis] for axis in contact.axes),
                 cells=cells,
@@ -89,5 +91,6 @@ class RouteWriter(Writer):
             is_even=self.groups == 1 and not has_traits and not contact.is_weighted,
             queue_in=self.scratch(("queue", key), queue_words),
             announced_in=self.scratch(("announced", key), queue_words),
+            spawns=exit.spawns,
             is_live_in=self.scratch(("live", key), 1, True),
         )

@@ -34,6 +34,7 @@ from .memory import (
 from .moves import apply_moves, network_part
 from .people import bring_in, grow_older, pass_life_event, populate
 from .pools import mix
+from .pulses import pass_pulse, pass_register
 from .random_ties import meet
 from .ties import pull, push
 
@@ -124,6 +125,11 @@ def _step(world: Any, start: Any, modes: Any) -> None:
         for i in range(diseases):
             apply_moves(world, item(world, plan.diseases, i), -1)
     _work_out_rates(world, counts)
+    is_changed = False
+    for i in range(0 if world.failure else size_of(world, plan.pulses)):
+        is_changed |= pass_pulse(world, item(world, plan.pulses, i))
+    if is_changed:
+        _work_out_rates(world, counts)
     if world.failure:
         return
     for i in range(diseases):
@@ -143,6 +149,8 @@ def _step(world: Any, start: Any, modes: Any) -> None:
         pass_life_event(world, item(world, plan.life, i), first_new, world.dt / 2)
     if plan.aging != NONE:
         grow_older(world)
+    for i in range(size_of(world, plan.transports)):
+        pass_register(world, item(world, plan.transports, i))
     for i in range(size_of(world, plan.reports)):
         _read_report(world, item(world, plan.reports, i))
 

@@ -1,6 +1,7 @@
 """From a program to the table that the kernel reads, and the layout of its memory."""
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from ..errors import CapabilityError
 from ..program.agent_plan import GONE, End, Exit
-from ..program.circuit import Coefficient, state_pool
-from ..program.dynamics import shifted_groups
-from ..program.nodes import ONE, Node, Varies, static
-from ..program.program import Program, drawn_node, flow_node
+from ..program.circuit import Coefficient, cells_of, state_pool
+from ..program.dynamics import acts_on, shifted_groups, spread_groups
+from ..program.nodes import ONE, ZERO, Node, Varies, operation, static
+from ..program.planning import end_of
+from ..program.program import Program, Pulse, Register, Shift, drawn_node, flow_node
 from . import layout
 from .layout import NONE, NOWHERE
 from .route_tables import RouteWriter
@@ -20,13 +22,17 @@ from .writing import Settings
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """`columns` are the flows and outcomes in each row of results, after the states. Memory is in 8-byte words."""
+    """`columns` are the flows and outcomes in each row of results, after the states. Memory is in 8-byte words.
+
+    The block of the first disease that each agent is in is a byte, from `codes_at` on.
+    """
 
     table: np.ndarray
     coefficients: list[Coefficient]
     columns: list[Node]
     kept_words: int
     scratch_words: int
+    codes_at: int
 
     @property
     def holds_counts(self) -> bool:
@@ -42,7 +48,14 @@ def tables_for(program: Program, settings: Settings) -> Tables:
     if max(writer.kept.size, writer.scratch.size) >= 2**31:
         raise MemoryError(f"{settings.capacity:,} agents are more than one run can hold. Use fewer, with n_agents=.")
     table = writer.write()
-    return Tables(table, writer.circuit.supplied(), list(writer.counters), writer.kept.size, writer.scratch.size)
+    return Tables(
+        table,
+        writer.circuit.supplied(),
+        list(writer.counters),
+        writer.kept.size,
+        writer.scratch.size,
+        writer.kept.offsets["codes", 0],
+    )
 
 
 class _Writer(RouteWriter):
@@ -55,8 +68,59 @@ class _Writer(RouteWriter):
             for each in (self._place("report", index), self._value(weight))
         ]
         counter = NONE if end.flow is None else self._counter(flow_node(end.flow, self.shape))
+        flow = None if end.flow is None else self.program.flows[end.flow]
         return self._record(
-            layout.END, share=self._value(end.share), state=end.state, counter=counter, reports=self._list(reports)
+            layout.END,
+            share=self._value(end.share),
+            state=end.state,
+            counter=counter,
+            reports=self._list(reports),
+            groups=self._groups(flow.shift if flow else ()),
+            taken=self._groups(flow.taken if flow else ()),
+        )
+
+    def _groups(self, shift: Shift) -> int:
+        return self._list(shifted_groups(self.shape, shift)) if shift else NONE
+
+    def _pulse(self, pulse: Pulse) -> int:
+        course, flows = self.program.courses[pulse.course], {i: self.program.flows[i] for i in pulse.flows}
+        ends = {i: self._end(end_of(flow, flow.rate, i)) for i, flow in flows.items()}
+        chances = [ZERO if block.state in course.tallied else pulse.chances[block.state] for block in course.blocks]
+        limits: dict[str, int] = {"sums_in": 0}
+        if pulse.limit is not None:
+            cells, tiers, pools = cells_of(course, pulse)
+            limits = dict(
+                limit=self._value(pulse.limit),
+                rounding=layout.ROUNDINGS.index(pulse.rounding),
+                cells=self._list(cells[[block.state for block in course.blocks]].ravel()),
+                tiers=tiers,
+                pools=self._list(pools),
+                sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
+            )
+        return self._record(
+            layout.PULSE,
+            name=pulse.name,
+            disease=self._place("disease", pulse.course),
+            chances=self._list([NONE if chance is ZERO else self._value(chance) for chance in chances]),
+            ends=self._list(
+                [
+                    self._list(ends[i] for i, x in flows.items() if code in acts_on(x, course))
+                    for code in range(len(chances))
+                ]
+            ),
+            infects=any(x.dest in course.infected and x.source not in course.infected for x in flows.values()),
+            **limits,
+        )
+
+    def _transport(self, register: Register) -> int:
+        return self._record(
+            layout.TRANSPORT,
+            name=self.program.flows[register.flow].name,
+            moves=self.circuit.matrix(register.moves).offset,
+            count=register.moves.shape[0],
+            counter=self._end(End(ONE, GONE, register.flow)),
+            places=self.shape[register.axis],
+            stride=math.prod(self.shape[register.axis + 1 :]),
         )
 
     def _exit(self, number: int, exit: Exit) -> int:
@@ -156,7 +220,11 @@ class _Writer(RouteWriter):
             name=flow.name,
             rate=self._value(flow.rate),
             counter=self._end(End(ONE, GONE, index)),
-            groups=self._list(shifted_groups(self.shape, flow)) if flow.shift else NONE,
+            groups=self._list(spread_groups(self.shape, flow).ravel())
+            if flow.spread
+            else self._groups(flow.shift if flow.dest else ()),
+            shares=self.circuit.matrix(operation("transpose", flow.spread.shares)).offset if flow.spread else NONE,
+            width=flow.spread.shares.shape[1] if flow.spread else NONE,
             changes_age=self.plan.ages and any(self.program.dimensions[axis].is_age for axis, _ in flow.shift),
         )
 
@@ -165,7 +233,7 @@ class _Writer(RouteWriter):
         flow = next(flow for flow in self.program.flows if flow.name == "aging")
         levels = self.program.dimensions[axis := flow.shift[0][0]].levels
         widths = (np.diff([*levels, np.inf]) * self.program.timeline.year)[np.indices(self.shape)[axis]]
-        older, node = self._list(shifted_groups(self.shape, flow)), static(widths)
+        older, node = self._groups(flow.shift), static(widths)
         return self._record(layout.AGING, name="aging", older=older, widths=self._value(node, is_checked=False))
 
     def _report(self, index: int) -> int:
@@ -201,6 +269,8 @@ class _Writer(RouteWriter):
         lists = dict(
             diseases=self._list([self._disease(index) for index in self.order]),
             life=self._list([self._life(index) for index in plan.life]),
+            pulses=self._list([self._pulse(pulse) for pulse in self.program.pulses]),
+            transports=self._list([self._transport(register) for register in self.program.registers]),
             aging=self._aging() if plan.ages else NONE,
             reports=self._list([self._report(index) for index in range(len(plan.reports))]),
             inflows=self._list(offset for offset, exit in zip(exits, plan.exits, strict=True) if exit.source is None),
@@ -232,6 +302,7 @@ class _Writer(RouteWriter):
             scratch_words=self.scratch.size,
             zeroed_at=self.kept.zeroed,
             zeroed_in=self.scratch.zeroed,
+            is_shuffled=plan.is_shuffled,
             log_rows=settings.log_rows,
             is_single=settings.is_single,
             is_midstep=settings.is_midstep,

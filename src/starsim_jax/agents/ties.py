@@ -10,7 +10,6 @@ from .infection import LOG_2, Race, halvings, may_infect, strength_of, strongest
 from .layout import BATCH, UNDIRECTED
 from .memory import (
     add_member,
-    block_at,
     child,
     clear_set,
     code_of,
@@ -21,6 +20,7 @@ from .memory import (
     kept,
     link_at,
     listed,
+    members_of,
     next_members,
     plan_of,
     remove_member,
@@ -146,7 +146,7 @@ def push(world: Any, race: Race) -> None:
     for i in range(size_of(world, race.contagion.links)):
         link = link_at(world, item(world, race.contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            members = kept(world, block_at(world, item(world, link.blocks, j)).set_at)
+            members = members_of(world, link.blocks, j)
             _sweep(world, race, members, members, strongest, True)
 
 
@@ -180,9 +180,9 @@ def pull(world: Any, race: Race) -> None:
     for i in range(size_of(world, contagion.links) * is_queued):
         blocks = link_at(world, item(world, contagion.links, i)).blocks
         for j in range(size_of(world, blocks)):
-            _announce(world, race, kept(world, block_at(world, item(world, blocks, j)).set_at))
+            _announce(world, race, members_of(world, blocks, j))
     for i in range(size_of(world, contagion.targets)):
-        members = kept(world, block_at(world, item(world, contagion.targets, i)).set_at)
+        members = members_of(world, contagion.targets, i)
         _sweep(
             world,
             race,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, nan_unless
@@ -14,6 +13,7 @@ from ..keys import key_words, replicate_keys
 from ..model.parameters import plain_value
 from ..model.units import Quantity
 from ..program.program import resolve, resolve_parameter
+from ..results.outbreak import Fate, fates_of
 from ..results.results import Results
 from ..results.series import as_arrays
 from ..settings import options, require_memory
@@ -25,19 +25,17 @@ _BATCH_NUMBERS, _COPIES = 2**21, 3
 # Below the first, a batch spends its time on dispatch. With the second many batches, every core has some.
 _EFFICIENT_BATCH, _ENOUGH_BATCHES = 32, 64
 
+ALWAYS_KEPT = ("stopped", "still_infected")
 Keep = tuple[str, ...] | Callable[[Results], Any] | None
 
 
 class Runs(NamedTuple):
-    """The runs of one model: `replicates` at each point of a sweep, side by side along one axis.
-
-    For each disease, `fates` holds the number of time points up to its last infected person, and its infections.
-    """
+    """The runs of one model: `replicates` at each point of a sweep, side by side along one axis."""
 
     model: Model
     results: Any
     status: np.ndarray
-    fates: dict[str, tuple[np.ndarray, np.ndarray]]
+    fates: dict[str, Fate]
     pars: dict[str, np.ndarray]
     keys: np.ndarray
     replicates: int
@@ -97,21 +95,6 @@ def read_keep(model: Model, keep: Any) -> Keep:
     return tuple(resolve(name, known, "result") for name in names)
 
 
-def _fates(results: Results) -> dict[str, tuple[Value, Value]]:
-    fates = {}
-    for index, course in enumerate(results.program.courses):
-        if course.infected:
-            infected = sum(results[f"{course.name}.{course.states[state]}"].values for state in course.infected)
-            entries = [x for x in results.program.flows if x.course == index and x.dest in course.infected]
-            events = {flow.event for flow in entries if flow.source not in course.infected and "." not in flow.event}
-            infections = sum(results[f"{course.name}.{event}"].values.sum() for event in events)
-            fates[course.name] = (
-                jnp.where(infected > 0, np.arange(len(results.t)) + 1, 0).max(),
-                jnp.asarray(infections),
-            )
-    return fates
-
-
 @functools.partial(jax.jit, static_argnums=3)
 def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any:
     def one(values: dict[str, Value], key: Value) -> Any:
@@ -121,10 +104,10 @@ def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any
             kept = jax.tree.map(functools.partial(nan_unless, results.ok), as_arrays(keep(results)))
         else:
             kept = [
-                {x: y for x, y in each.items() if keep is None or x in keep}
+                {x: y for x, y in each.items() if keep is None or x in keep or x in ALWAYS_KEPT}
                 for each in (results.arrays, results.records)
             ]
-        return kept, results.status, _fates(results) if model.solver.is_random else {}
+        return kept, results.status, fates_of(results) if model.solver.is_random else {}
 
     return jax.vmap(one)(pars, keys)
 
@@ -135,7 +118,7 @@ class Job:
     def __init__(self, model: Model, replicates: int, sweep: Mapping[str, np.ndarray], keep: Keep) -> None:
         self.model, self.replicates, self.sweep, self.keep = model, replicates, sweep, keep
         self.count = replicates * max(map(len, sweep.values()), default=1)
-        working, besides = _COPIES * run_size(model), model.solver.working_numbers(model.program)
+        working, besides = _COPIES * run_size(model), model.solver.working_numbers(model.program.stepped)
         wanted = max(min(_EFFICIENT_BATCH, self.count / 2), self.count / _ENOUGH_BATCHES, 1)
         # The size does not depend on the threads, so that they cannot change even the rounding of a run.
         self.size = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS * _COPIES / (working + besides)), 1)))

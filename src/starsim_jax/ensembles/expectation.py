@@ -85,8 +85,12 @@ _plus_zeros.defjvp(lambda primals, tangents: (_plus_zeros(*primals), tangents[0]
 
 def _is_drawn(program: Program, node: Node) -> bool:
     """Whether a result is made of the draws alone, with no parameter between them and it."""
-    if node.op == "counter":
-        return all(each.op in ("flow", "add") for each in walk([program.counters[node.data]]))
+    if node.op == "sum":
+        return _is_drawn(program, node.args[0])
+    if node.op == "counter" and not program.has_tallies:
+        return all(
+            each.op in ("flow", "add", "sum", "multiply", "static") for each in walk([program.counters[node.data]])
+        )
     return node.op == "count"
 
 

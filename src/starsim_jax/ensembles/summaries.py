@@ -51,7 +51,7 @@ def extinction(runs: Runs, disease: str | None, before: Any, below: float | None
     if not -ON_POINT <= position <= timeline.steps + ON_POINT:
         span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
         raise ValueError(f"before= is {timeline.label(time)}, outside the run, which is from {span}.")
-    lasted, infections = runs.fates[resolve(disease or next(iter(runs.fates)), runs.fates, "disease")]
+    lasted, infections, *_ = runs.fates[resolve(disease or next(iter(runs.fates)), runs.fates, "disease")]
     is_gone = _by_point(runs, (lasted <= position + ON_POINT) & (infections < (np.inf if below is None else below)))
     # Leaving out failed runs would leave out the largest outbreaks.
     share, z = (

@@ -38,6 +38,7 @@ class Fittable(Protocol):
     """What fitting needs of a sim."""
 
     data: SimData | None
+    pars: Any
 
     @property
     def lowered(self) -> Lowered: ...
@@ -190,13 +191,18 @@ class Fit:
         chosen = np.linspace(0, total - 1, min(whole_number(count, "draws="), total)).round().astype(int)
         return {name: each[chosen] for name, each in flat.items()}
 
-    @checked_options("fit.project", unavailable=("interventions",))
-    def project(self, stop: Any = None, draws: int = DRAWS_TO_RUN) -> Projection:
-        """Run the fitted model to `stop`: at the best point, or for `draws` from the posterior.
+    @checked_options("fit.project")
+    def project(self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None) -> Projection:
+        """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws` from the posterior.
 
         Each draw's random walks go on by steps from their prior. At the best point they stay where they ended.
         """
-        changes = {} if stop is None else {"stop": stop}
+        changes: dict[str, Any] = {} if stop is None else {"stop": stop}
+        if interventions is not None:
+            given = (self._sim.pars.interventions or [], interventions)
+            changes["interventions"] = [
+                x for each in given for x in (each if isinstance(each, list | tuple) else [each])
+            ]
         if self.samples is None:
             results = (self._sim_at_pars(**changes).run_quietly() if changes else self.sim).results
             return Projection(results, self._density, self._by_full_name(self.pars), self._seed)

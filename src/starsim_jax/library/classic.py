@@ -1,30 +1,16 @@
 """The textbook models. Each value may be a number in the sim's unit, or anything else that its slot takes."""
 
-import inspect
 from typing import Any
 
-from ..errors import unknown
-from ..model.disease import OPTIONS, Shares, is_result
-from ..model.expressions import as_expr
 from ..model.parameters import par
 from ..model.transitions import State, Transition, dead, states
 from ..program.disease import Disease
+from .options import completed
 
 
 def _removal(source: State, dest: State, dur_inf: Any, p_death: Any) -> Transition:
     dests = dest if p_death is None else {dest: None, dead: par(p_death, name="p_death")}
     return Transition(source, dests, dur=par(dur_inf, name="dur_inf"))
-
-
-def _completed(model: type, options: dict[str, Any]) -> dict[str, Any]:
-    """The other keywords, which are options or further members. A stray number is a misspelt parameter."""
-    known = [*list(inspect.signature(model).parameters)[:-1], *OPTIONS]
-    for name, value in options.items():
-        if name not in known and value is not None and not callable(value) and not is_result(as_expr(value)):
-            raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
-    init = options.get("init")
-    is_seeded = options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "I"} & set(init or ())
-    return {"name": model.__name__.lower()} | ({} if is_seeded else {"init_prev": 0.01}) | options
 
 
 class SIR(Disease):
@@ -33,7 +19,7 @@ class SIR(Disease):
     def __init__(self, beta: Any = 0.3, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I, R = states("S I R")
         super().__init__(
-            infection=S >> I @ beta * I, recovery=_removal(I, R, dur_inf, p_death), **_completed(SIR, options)
+            infection=S >> I @ beta * I, recovery=_removal(I, R, dur_inf, p_death), **completed(SIR, options)
         )
 
 
@@ -43,7 +29,7 @@ class SIS(Disease):
     def __init__(self, beta: Any = 0.3, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I = states("S I")
         super().__init__(
-            infection=S >> I @ beta * I, recovery=_removal(I, S, dur_inf, p_death), **_completed(SIS, options)
+            infection=S >> I @ beta * I, recovery=_removal(I, S, dur_inf, p_death), **completed(SIS, options)
         )
 
 
@@ -58,5 +44,5 @@ class SEIR(Disease):
             infection=S >> E @ beta * I,
             onset=Transition(E, I, dur=par(dur_exp, name="dur_exp")),
             recovery=_removal(I, R, dur_inf, p_death),
-            **_completed(SEIR, options),
+            **completed(SEIR, options),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ class Condition(Expr):
 
     def __or__(self, other: Any) -> Condition:
         return Joined("|", self, as_condition(other))
+
+    __rand__, __ror__ = __and__, __or__
 
     def __invert__(self) -> Condition:
         return Not(self)
@@ -44,6 +47,35 @@ class Not(Condition):
     condition: Expr
 
 
+@dataclass(frozen=True, eq=False)
+class Holds(Condition):
+    """A value that is 1 or 0, such as a comparison of counts."""
+
+    value: Expr
+
+    def __bool__(self) -> bool:
+        self._needs_number()
+
+
+class InState(Condition):
+    def __init__(self, members: tuple[Any, ...]) -> None:
+        self.members = members
+
+
+class Ever(Condition):
+    """The people to whom an event has happened during the run."""
+
+    def __init__(self, event: Any) -> None:
+        self.event = event
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate(Expr):
+    """A person's level of a dimension, as a number."""
+
+    dimension: str
+
+
 class Property:
     """One dimension of `ss.person`, waiting to be compared."""
 
@@ -68,6 +100,9 @@ class Property:
     def __ne__(self, level: Any) -> Condition:  # type: ignore[override]
         return ~(self == level)
 
+    def __neg__(self) -> Expr:
+        return -Coordinate(self.name)
+
 
 class Person:
     def __getattr__(self, name: str) -> Property:
@@ -80,11 +115,15 @@ person = Person()
 
 
 def as_condition(who: Any) -> Expr:
-    """A condition, a function that gives one, or a dict of the levels wanted: `dict(risk='high')`."""
+    """A condition, a function that gives one, some states, or a dict of the levels wanted: `dict(risk='high')`."""
+    if isinstance(who, list | tuple) and who:
+        return functools.reduce(lambda a, b: Joined("|", a, b), map(as_condition, who))
+    if isinstance(who, Expr) and hasattr(who, "condition_of_states"):
+        return who.condition_of_states
     if isinstance(who, Mapping) and who:
         (name, wanted), *others = who.items()
         first = Comparison(name, "in", tuple(wanted) if isinstance(wanted, list | tuple | set) else (wanted,))
         return first & dict(others) if others else first
     if isinstance(who, Condition) or callable(who):
         return as_expr(who)
-    raise TypeError(f"Say who by a condition, such as ss.person.age < 15 or dict(risk='high'), not {who!r}.")
+    raise TypeError(f"Say who by a condition, such as ss.person.age < 15, dict(risk='high') or a state, not {who!r}.")

@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import checked_options
 from .conditions import as_condition
 from .expressions import as_expr
+from .schedules import as_span, as_when, has_rounds
 from .transitions import Event, require_rate
 
 
@@ -13,25 +14,33 @@ class Demography(Event):
     name: str
     default_name: str
 
-    def __init__(self, rate: Any, who: Any, name: str | None) -> None:
+    def __init__(self, rate: Any, who: Any, name: str | None, when: Any = None) -> None:
         self.rate, self.name = as_expr(rate), name or self.default_name
         self.who = None if who is None else as_condition(who)
+        self.when = as_when(when, self.name)
+        if not (isinstance(self, birth) and self.is_total and has_rounds(self.when)):
+            as_span(self.when, f"The rate of {self.name}", "For a share that moves at once, use ss.Delivery.")
         require_rate(self.rate, self.name)
 
 
 class birth(Demography):
-    """Births into the first state and the youngest age group: a `rate` per person, or `n` per unit time in all."""
+    """Births into the first state and the youngest age group: a `rate` per person, or `n` per unit time in all.
+
+    With rounds as `when`, `n` are born in the step that each round starts.
+    """
 
     default_name = "births"
 
-    @checked_options("ss.birth", unavailable=("when",))
-    def __init__(self, rate: Any = None, n: Any = None, who: Any = None, name: str | None = None) -> None:
+    @checked_options("ss.birth")
+    def __init__(
+        self, rate: Any = None, n: Any = None, who: Any = None, name: str | None = None, when: Any = None
+    ) -> None:
         if (rate is None) == (n is None):
             raise ValueError("ss.birth needs either rate= (per person) or n= (a total per unit time), and not both.")
         if n is not None and who is not None:
             raise ValueError("who= of ss.birth says who gives birth, so it goes with rate=, not n=.")
         self.is_total = n is not None
-        super().__init__(n if self.is_total else rate, who, name)
+        super().__init__(n if self.is_total else rate, who, name, when)
 
 
 class death(Demography):
@@ -40,18 +49,20 @@ class death(Demography):
     default_name = "deaths"
 
     @checked_options("ss.death")
-    def __init__(self, rate: Any, who: Any = None, name: str | None = None) -> None:
-        super().__init__(rate, who, name)
+    def __init__(self, rate: Any, who: Any = None, name: str | None = None, when: Any = None) -> None:
+        super().__init__(rate, who, name, when)
 
 
 class transfer(Demography):
     """Moves between levels, at a `rate` per person: `ss.transfer(dict(risk=('low', 'high')), rate=0.1)`."""
 
-    @checked_options("ss.transfer", unavailable=("when",))
-    def __init__(self, moves: Mapping[str, Any], rate: Any, who: Any = None, name: str | None = None) -> None:
+    @checked_options("ss.transfer")
+    def __init__(
+        self, moves: Mapping[str, Any], rate: Any, who: Any = None, name: str | None = None, when: Any = None
+    ) -> None:
         pairs = moves.values() if isinstance(moves, Mapping) else ()
         if not pairs or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
             raise ValueError(f"ss.transfer takes (from, to) by dimension: dict(risk=('low', 'high')), not {moves!r}.")
         self.moves = dict(moves)
         self.default_name = "_".join(f"{old}_to_{new}" for old, new in pairs).replace(".", "_")
-        super().__init__(rate, who, name)
+        super().__init__(rate, who, name, when)

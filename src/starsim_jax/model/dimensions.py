@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +12,11 @@ import numpy as np
 
 from ..arrays import Value, as_floats, known_value
 from ..errors import CapabilityError, unknown
+from .conditions import InState, as_condition
+from .expressions import Expr
 
 PLACES = ("place", "patch")
+NONE = "none"
 # Where no sizes are given, ages are taken as uniform up to this one.
 OLDEST = 80.0
 _AGE_RANGE = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:(\+)|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
@@ -104,16 +107,23 @@ def _folded(label: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """A dimension with the weight of each level. `total` is their sum where they are numbers of people."""
+    """A dimension with the weight of each level. `total` is their sum where they are numbers of people.
+
+    Only people in `states`, or those who meet `who`, have a level of it. The others of `who` are in one more, `NONE`.
+    """
 
     dimension: Dimension
     weights: Value
     total: Value = None
     is_guessed: bool = False
+    states: tuple[Any, ...] | None = None
+    who: Expr | None = None
 
 
 def read_split(name: str, given: Any) -> Split:
     """One entry of `stratify=`: a list of levels, or a dict of their shares or sizes."""
+    if isinstance(given, Split):
+        return given
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
         raise ValueError(f"Stratify by {name} with a list of levels, or a dict of their shares or sizes.")
     if hasattr(given, "columns"):
@@ -150,4 +160,23 @@ def read_split(name: str, given: Any) -> Split:
 def read_splits(stratify: Any) -> tuple[Split, ...]:
     if stratify is not None and not isinstance(stratify, Mapping):
         raise TypeError("stratify= takes a dict by dimension: dict(age=[0, 15, 65], risk=dict(low=0.8, high=0.2)).")
-    return tuple(read_split(name, given) for name, given in (stratify or {}).items())
+    dimensions = dict(stratify or {})
+    states, who = dimensions.pop("states", None), dimensions.pop("who", None)
+    splits = tuple(read_split(name, given) for name, given in dimensions.items())
+    return splits if states is None and who is None else tuple(_partial(split, states, who) for split in splits)
+
+
+def _partial(split: Split, states: Any, who: Any) -> Split:
+    name, levels = split.dimension.name, split.dimension.levels
+    if split.dimension.is_place or split.dimension.is_age or (states is not None and who is not None):
+        raise ValueError(
+            f"{name} cannot have these: give states= or who=, and to a dimension that is not age or place."
+        )
+    if who is not None:
+        if NONE in levels:
+            raise ValueError(f"{name} has who=, so its level {NONE!r} is added for everyone else. Rename yours.")
+        return replace(split, dimension=Dimension(name, (*levels, NONE)), total=None, who=as_condition(who))
+    parts = [part for part in as_condition(states).walk() if not list(part.children())]
+    if not all(isinstance(part, InState) for part in parts):
+        raise TypeError(f"states= of {name} takes states, such as E | I, not {states!r}.")
+    return replace(split, total=None, states=tuple(state for part in parts for state in part.members))  # type: ignore[attr-defined]

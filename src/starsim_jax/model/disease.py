@@ -12,11 +12,14 @@ from .dimensions import Split, read_splits
 from .expressions import Expr, Number, Target, as_expr
 from .outcomes import outcome
 from .parameters import Par
-from .transitions import Arrow, Count, Event, State, States, Transition
+from .strains import Strains
+from .transitions import Arrow, Boundary, Count, Event, State, States, Transition
 from .units import Quantity
 
-OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans")
-UNAVAILABLE = ("strains", "solver")
+OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans", "strains")
+UNAVAILABLE = ("solver",)
+# As class attributes, these would hide the method or the property of the same name.
+_HIDING = ("R0", "rel_sus", "rel_trans")
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,40 @@ def shares(**weights: Any) -> Shares:
     return Shares(weights)
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A parameter of a disease, or its `rel_sus` or `rel_trans`, as the target of `ss.modify`."""
+
+    disease: str
+    name: str
+
+    def __repr__(self) -> str:
+        return f"{self.disease}.{self.name}"
+
+
+class _Parameters:
+    """Inline numbers get their names only in a sim, so a name is checked there."""
+
+    def __init__(self, disease: str) -> None:
+        self._disease = disease
+
+    def __getattr__(self, name: str) -> Reference:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Reference:
+        return Reference(self._disease, name)
+
+
 class DiseaseDeclaration:
     """What `ss.Disease` declares. See that class."""
 
     def __init_subclass__(cls) -> None:
-        # As a class attribute, R0 would hide the method of that name.
-        if "R0" in vars(cls) and not callable(cls.R0):  # type: ignore[attr-defined]
-            cls._declared_R0 = cls.R0  # type: ignore[attr-defined]
-            del cls.R0  # type: ignore[attr-defined]
+        for name in _HIDING:
+            if name in vars(cls) and not (name == "R0" and callable(vars(cls)[name])):
+                setattr(cls, f"_declared_{name}", vars(cls)[name])
+                delattr(cls, name)
 
     def __init__(self, *unnamed: Any, **named: Any) -> None:
         given = {**self._class_members(), **named}
@@ -59,6 +88,14 @@ class DiseaseDeclaration:
         if not isinstance(self.name, str) or "." in self.name:
             raise ValueError(f"A disease's name must be text without a dot, not {self.name!r}.")
         self._check_names()
+        self._check_people()
+        self.strains: Strains | None = self.options["strains"]
+        if not isinstance(self.strains, Strains | None):
+            self.strains = Strains(self.strains)
+        self.has_members = self.strains is not None and self.strains.are_independent(self.states, self.name)
+        # A strain with a course of its own is a disease, with the name of the declared one as its `family`.
+        self.family: str = self.name
+        self.strain: int | None = None
 
     def __repr__(self) -> str:
         return f"Disease({self.name}: {', '.join(self.events)})"
@@ -73,6 +110,33 @@ class DiseaseDeclaration:
     def members(self) -> dict[str, Any]:
         return {**{state.name: state for state in self.states}, **self.events, **self.outcomes, **self.values}
 
+    @property
+    def people(self) -> tuple[State, ...]:
+        return tuple(state for state in self.states if state.people)
+
+    @property
+    def pars(self) -> _Parameters:
+        """Its parameters, as targets of `ss.modify`: `sir.pars.beta`."""
+        return _Parameters(self.name)
+
+    @property
+    def rel_sus(self) -> Reference:
+        return Reference(self.name, "rel_sus")
+
+    @property
+    def rel_trans(self) -> Reference:
+        return Reference(self.name, "rel_trans")
+
+    def side_by_side(self) -> list[Self]:
+        """This disease or, if its strains are independent, one for each. The first has the births and deaths."""
+        if not (self.has_members and self.strains):
+            return [self]
+        members = [copy.copy(self) for _ in self.strains.names]
+        for index, (member, name) in enumerate(zip(members, self.strains.names, strict=True)):
+            member.name, member.strain = f"{self.name}_{name}", index
+            member.events = {k: x for k, x in self.events.items() if not index or isinstance(x, Transition)}
+        return members
+
     def state(self, name: Any, where: str) -> State:
         for state in self.states:
             if name is state or name == state.name:
@@ -80,7 +144,7 @@ class DiseaseDeclaration:
         raise ValueError(unknown(f"state in {where} of {self.name}:", name, [state.name for state in self.states]))
 
     def stratify(self, **dimensions: Any) -> Self:
-        """A copy with dimensions that only this disease has."""
+        """A copy with dimensions that only this disease has: everyone in it, or only its `states`, or only `who`."""
         changed = copy.copy(self)
         changed.splits = self.splits + read_splits(dimensions)
         return changed
@@ -91,7 +155,7 @@ class DiseaseDeclaration:
             if base.__module__.startswith("starsim_jax.") or base is object:
                 continue
             for name, value in vars(base).items():
-                name = "R0" if name == "_declared_R0" else name
+                name = name.removeprefix("_declared_")
                 if name in ("step", "transmit"):
                     raise not_available(f"A disease's own {name}()", "Declare it with transitions.")
                 is_member = isinstance(value, Expr | Arrow | Target) or name in OPTIONS + UNAVAILABLE
@@ -140,7 +204,27 @@ class DiseaseDeclaration:
         found = {end for end in ends + self._listed if isinstance(end, State)}
         if not found:
             raise ValueError("A disease needs at least one transition: ss.Disease(infection=S >> I @ beta * I).")
-        return tuple(sorted(found, key=lambda state: state.order))
+        if not any(state.people for state in found):
+            raise ValueError(
+                "A disease needs a state of people. Leave out people=False, or list one: ss.Disease(S, ...)."
+            )
+        return tuple(sorted(found, key=lambda state: (not state.people, state.order)))
+
+    def _check_people(self) -> None:
+        """A count that fills from outside, that people never enter and that their rates read, is not people."""
+        transitions = [event for event in self.events.values() if isinstance(event, Transition)]
+        ends = [{end for end in (each.source, *each.dests) if isinstance(end, State)} for each in transitions]
+        linked = _linked(self.states[0], ends)
+        rates = [each.rate for each, own in zip(transitions, ends, strict=True) if own & linked and each.rate]
+        read = {state for rate in rates for part in rate.walk() if isinstance(part, Count) for state in part.members}
+        for state in (x for x in self.people if x in read - linked and not x.is_surely_people):
+            apart = _linked(state, ends)
+            if any(isinstance(each.source, Boundary) and apart & set(each.dests) for each in transitions):
+                raise ValueError(
+                    f"{state.name} fills from outside and nobody in {self.name} ever enters it, yet it would count as "
+                    f"people. For a reservoir or a vector, write ss.State({state.name!r}, people=False); if it is "
+                    "people, say people=True."
+                )
 
     def _check_names(self) -> None:
         names = [*(state.name for state in self.states), *self.events, *self.outcomes, *self.values]
@@ -148,6 +232,13 @@ class DiseaseDeclaration:
             raise ValueError(f"{self.name} has two states or members named {repeated!r}. Give each its own name.")
         if "Rt" in names:
             raise ValueError(f"{self.name} has a member named 'Rt', which is the name of its reproduction number.")
+
+
+def _linked(state: State, links: list[set[State]]) -> set[State]:
+    found = {state}
+    while more := set().union(*(link for link in links if link & found)) - found:
+        found |= more
+    return found
 
 
 def is_result(expr: Expr) -> bool:

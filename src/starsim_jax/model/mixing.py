@@ -66,11 +66,11 @@ class contacts(Network):
         self.name, self.ages, self.reciprocal = name, ages, reciprocal
         self.labels: tuple[Any, ...] | None = None
         if isinstance(matrix, str | os.PathLike) or hasattr(matrix, "columns"):
-            matrix, self.labels = _read_matrix(matrix, name)
+            matrix, self.labels = read_matrix(matrix, f"contact matrix {name}")
         self.contacts = as_expr(matrix)
 
 
-def _read_matrix(source: Any, name: str) -> tuple[np.ndarray, tuple[Any, ...] | None]:
+def read_matrix(source: Any, name: str) -> tuple[np.ndarray, tuple[Any, ...] | None]:
     """A matrix and the labels of its groups, from a table with or without a header and a column of labels."""
     row_labels: list[Any] | None = None
     table = read_table(source, keep_index=True)
@@ -82,7 +82,7 @@ def _read_matrix(source: Any, name: str) -> tuple[np.ndarray, tuple[Any, ...] | 
     first = int(len(table.header) == len(table.rows) + 1)
     if len(table.header) - first != len(table.rows):
         raise ValueError(
-            f"The contact matrix {name} has {len(table.rows)} rows under {len(table.header)} columns in "
+            f"The {name} has {len(table.rows)} rows under {len(table.header)} columns in "
             f"{table.name}. It must be square, apart from a header and a first column of labels."
         )
     labels = table.header[first:]

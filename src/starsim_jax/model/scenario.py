@@ -1,20 +1,30 @@
 """Everything that a sim declares, gathered and checked, ready to be lowered."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .deliveries import Delivery
 from .demography import Demography
 from .dimensions import Split
 from .disease import DiseaseDeclaration
+from .expressions import Expr
 from .mixing import Network
+from .mobility import Mobility, register
+from .modifiers import modify
 from .networks import Nodes, nodes_of
+from .products import Vaccine
 from .timeline import Timeline
+
+Intervention = modify | Delivery
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
+    """`as_agents` and `exact_dwells` are what the solver asks of lowering."""
+
     diseases: tuple[DiseaseDeclaration, ...]
     timeline: Timeline
     demography: tuple[Demography, ...] = ()
@@ -25,16 +35,57 @@ class Scenario:
     n_agents: Any = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     analyzers: tuple[str, ...] = ()
+    interventions: tuple[Intervention, ...] = ()
+    mobility: tuple[Mobility | register, ...] = ()
+    burn_in: Any = None
+    branching: bool = False
+    until: Expr | None = None
     as_agents: bool = False
+    exact_dwells: bool = False
 
     def __post_init__(self) -> None:
         if not self.diseases:
             raise ValueError("A sim needs a disease: ss.Sim(ss.SIR()), or one made with ss.Disease.")
-        names = [disease.name for disease in self.diseases] + [network.name for network in self.networks]
-        names += [event.name for event in self.demography]
+        if len(set(self.interventions)) < len(self.interventions):
+            raise ValueError("An intervention is in the sim twice. Give it once.")
+        parts: Any = (*self.diseases, *self.networks, *self.demography, *self.mobility)
+        names = [part.name for part in parts] + list(self.names.values())
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"Two parts of the sim are named {repeated!r}. Give each its own name=.")
 
     @functools.cached_property
     def nodes(self) -> Nodes:
         return nodes_of(self.networks, self.n_agents)
+
+    @functools.cached_property
+    def names(self) -> dict[Any, str]:
+        """Each intervention's name. Those of one kind without their own are numbered: modify, modify_2."""
+        names, unnamed = {}, Counter[str]()
+        for each in self.interventions:
+            if each.name is not None and (not isinstance(each.name, str) or not each.name or "." in each.name):
+                raise ValueError(f"An intervention's name must be text without a dot, not {each.name!r}.")
+            unnamed[each.default_name] += each.name is None
+            names[each] = each.name or _numbered(each.default_name, unnamed[each.default_name])
+        return names
+
+    @property
+    def modifiers(self) -> list[modify]:
+        return [each for each in self.interventions if isinstance(each, modify)]
+
+    @property
+    def deliveries(self) -> list[Delivery]:
+        return [each for each in self.interventions if isinstance(each, Delivery)]
+
+    @property
+    def vaccines(self) -> dict[Vaccine, str]:
+        """Each vaccine, and its name."""
+        found = list(dict.fromkeys(each.product for each in self.deliveries if isinstance(each.product, Vaccine)))
+        return {x: _numbered(x.name, sum(y.name == x.name for y in found[: i + 1])) for i, x in enumerate(found)}
+
+    @property
+    def flows_between_places(self) -> list[Mobility]:
+        return [each for each in self.mobility if isinstance(each, Mobility)]
+
+
+def _numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}_{number}"

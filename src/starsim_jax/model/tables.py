@@ -35,6 +35,10 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
+def folded(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
 def _tidy_number(cell: str) -> str:
     return _SPACING.sub("", cell.replace("\u2212", "-"))
 

@@ -41,13 +41,17 @@ def date_of_year(year: float) -> datetime.datetime:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date."""
+    """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date.
+
+    The first `unrecorded` steps are a burn-in, before the start that the user gave.
+    """
 
     start: float
     dt: float
     steps: int
     unit: str
     origin: datetime.datetime | None = None
+    unrecorded: int = 0
 
     @classmethod
     def build(cls, start: Any, stop: Any, step: Any, unit: Any, reach_stop: bool = False) -> Timeline:
@@ -66,6 +70,17 @@ class Timeline:
             raise ValueError(f"stop ({stop}) must be at least one step (dt = {length:g}) after start ({start}).")
         steps = math.ceil(count - ON_POINT) if reach_stop else math.floor(count + ON_POINT)
         return cls(axis.start, length, steps, unit, origin)
+
+    def with_burn_in(self, length: Any) -> Timeline:
+        time = 0.0 if length is None else in_unit(length, self.unit, "burn_in")
+        if not 0 <= time < math.inf:
+            raise ValueError(f"burn_in must be a length of time, zero or more, not {time:g}.")
+        steps = math.ceil(time / self.dt - ON_POINT)
+        return Timeline(self.start - steps * self.dt, self.dt, self.steps + steps, self.unit, self.origin, steps)
+
+    @property
+    def given_start(self) -> float:
+        return self.start + self.unrecorded * self.dt
 
     @property
     def stop(self) -> float:
@@ -92,7 +107,7 @@ class Timeline:
     def time_of(self, when: Any, what: str) -> float:
         """A number, a date, or a duration since the start, as a time on this axis."""
         if not is_date(when):
-            since = self.start if isinstance(when, Quantity) else 0.0
+            since = self.given_start if isinstance(when, Quantity) else 0.0
             return since + in_unit(when, self.unit, what)
         date = as_datetime(when)
         if self.origin:

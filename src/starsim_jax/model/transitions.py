@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ..arrays import known_value
 from ..errors import checked_options, not_available
-from .conditions import as_condition
+from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution, whole_number
-from .expressions import Expr, Number, Target, as_expr, optional_expr
+from .expressions import Expr, Number, Target, apply, as_expr, optional_expr
 from .parameters import Named
+from .schedules import On, as_span, as_when, has_rounds
 from .units import Quantity, time_power
 
 
@@ -48,10 +51,26 @@ class States(Expr):
     def __init__(self, members: tuple[State, ...]) -> None:
         self.members = members
 
-    def __or__(self, other: States) -> States:
+    def __or__(self, other: Any) -> Any:
         if not isinstance(other, States):
-            return NotImplemented
+            return self.condition_of_states | other
         return States(tuple(dict.fromkeys(self.members + other.members)))
+
+    def __and__(self, other: Any) -> Condition:
+        return self.condition_of_states & other
+
+    def __invert__(self) -> Condition:
+        return ~self.condition_of_states
+
+    @property
+    def condition_of_states(self) -> Condition:
+        return InState(self.members)
+
+    @property
+    def time_in(self) -> NoReturn:
+        raise not_available("A clock, such as the time in a state,", "Use Erlang stages, ss.constant or min_stay=.")
+
+    time = progress = time_in
 
     def __rshift__(self, target: Any) -> Any:
         raise TypeError("A transition starts from one state. Write one for each, or use ss.death(rate=) for them all.")
@@ -76,26 +95,47 @@ class Count(Expr):
     def __init__(self, members: tuple[State, ...], kind: str) -> None:
         self.members, self.kind = members, kind
 
+    def __gt__(self, other: Any) -> Condition:  # type: ignore[override]
+        return Holds(apply(operator.gt, self, other))
+
+    def __ge__(self, other: Any) -> Condition:  # type: ignore[override]
+        return Holds(apply(operator.ge, self, other))
+
+    def __lt__(self, other: Any) -> Condition:  # type: ignore[override]
+        return Holds(apply(operator.lt, self, other))
+
+    def __le__(self, other: Any) -> Condition:  # type: ignore[override]
+        return Holds(apply(operator.le, self, other))
+
 
 class State(Endpoint, States):
-    """A compartment of people. `rel_sus` and `rel_trans` scale how readily they catch and pass on infection."""
+    """A compartment of people. `rel_sus` and `rel_trans` scale how readily they catch and pass on infection.
+
+    With `people=False` it is a plain count in each place, such as of bacteria or mosquitoes.
+    """
 
     _made = itertools.count()
 
     @checked_options("ss.State")
     def __init__(
-        self, name: str, people: bool = True, rel_sus: Any = None, rel_trans: Any = None, infected: bool | None = None
+        self,
+        name: str,
+        people: bool | None = None,
+        rel_sus: Any = None,
+        rel_trans: Any = None,
+        infected: bool | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or "." in name:
             raise ValueError(f"A state's name must be text without a dot, not {name!r}.")
-        if not people:
-            raise not_available(f"A state that is not people ({name})")
+        self.people, self.is_surely_people = people is None or bool(people), bool(people)
+        if not self.people and not (rel_sus is None and rel_trans is None):
+            raise ValueError(f"{name} is not people, so it has no rel_sus or rel_trans. Put the factor in the rate.")
         self.name, self.infected, self.order = name, infected, next(State._made)
         self.rel_sus, self.rel_trans = optional_expr(rel_sus), optional_expr(rel_trans)
         self.members = (self,)
 
 
-def states(names: Any, people: bool = True) -> tuple[State, ...]:
+def states(names: Any, people: bool | None = None) -> tuple[State, ...]:
     """Several states at once: `S, I, R = ss.states('S I R')`. Everyone starts in the first."""
     names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
     return tuple(State(name, people) for name in names)
@@ -129,15 +169,29 @@ class Event(Expr):
 
     name: str | None
 
+    @property
+    def ever(self) -> Condition:
+        """The people to whom it has happened."""
+        return Ever(self)
+
+    @property
+    def n_times(self) -> NoReturn:
+        raise not_available("How often or how long ago an event happened", "Whether it did is .ever.")
+
+    since = n_times
+
 
 class Transition(Event):
     """A move from `source` to `dest`, at a hazard `rate` or after a dwell time `dur`.
 
     `dest` may be a list with shares `p`, or a dict of shares in which None is the rest. Transitions out of one state
-    that each have a single `p` are branches, chosen on entry.
+    that each have a single `p` are branches, chosen on entry. With `dur=0`, people pass straight through.
+
+    It acts only on those who have been in the state for `min_stay`. It also takes them to the levels in `move`, and
+    up one level of the dimension `increment`. With rounds or an event as `when`, and no rate, `p` of them move then.
     """
 
-    @checked_options("ss.Transition", unavailable=("min_stay", "when", "move", "increment"))
+    @checked_options("ss.Transition")
     def __init__(
         self,
         source: Any,
@@ -146,8 +200,13 @@ class Transition(Event):
         dur: Any = None,
         p: Any = None,
         stages: int | None = None,
+        min_stay: Any = None,
         who: Any = None,
+        when: Any = None,
         name: str | None = None,
+        move: Mapping[str, Any] | None = None,
+        increment: str | None = None,
+        per_strain: bool = False,
     ) -> None:
         self.source, self.name = source, name
         self.dests, self.shares, self.branch = _destinations(dest, p)
@@ -155,7 +214,19 @@ class Transition(Event):
         self.rate, self.dur = optional_expr(rate), optional_expr(dur)
         self.stages = None if stages is None else whole_number(stages, f"stages= of {self}")
         self.who = None if who is None else as_condition(who)
-        self._check_timing()
+        self.min_stay, self.per_strain = optional_expr(min_stay), per_strain
+        if not isinstance(move or {}, Mapping):
+            raise TypeError(f"move= of {self} takes the new level by dimension: dict(risk='high'), not {move!r}.")
+        self.move = dict(move or {})
+        self.increment = (increment,) if isinstance(increment, str) else tuple(increment or ())
+        self.when = as_when(when, str(self))
+        self.is_pulse = rate is None and dur is None and (has_rounds(self.when) or isinstance(self.when, On))
+        self.is_instant = self.dur is not None and _is_zero(self.dur)
+        if self.is_pulse:
+            self._check_pulse()
+        else:
+            as_span(self.when, f"The rate of {self}", "For a share that moves at once, give p= and no rate.")
+            self._check_timing()
 
     def __repr__(self) -> str:
         return self.name or f"{self.source} >> {' | '.join(map(str, self.dests))}"
@@ -173,7 +244,22 @@ class Transition(Event):
         if isinstance(self.source, Boundary) and not all(isinstance(dest, State) for dest in self.dests):
             raise ValueError(f"{self}: an inflow must end in a state.")
 
+        if len({end.people for end in (self.source, *self.dests) if isinstance(end, State)}) > 1:
+            raise ValueError(
+                f"{self} joins people and a state that is not people. Let the rates read each other instead: "
+                "ss.outside >> W @ shedding * I.n."
+            )
+
+    def _check_pulse(self) -> None:
+        others = self.min_stay is not None or self.stages or self.move or self.increment or self.per_strain
+        if others or len(self.dests) > 1 or not isinstance(self.source, State):
+            raise ValueError(f"{self} happens at once, so it takes one state to another, with only p= and who=.")
+
     def _check_timing(self) -> None:
+        if self.min_stay is not None and (isinstance(self.source, Boundary) or time_power(self.min_stay) < 0):
+            raise ValueError(f"min_stay= of {self} must be a length of time, in a state that people leave.")
+        if self.is_instant and any(each is not None for each in (self.who, self.when, self.min_stay, self.stages)):
+            raise ValueError(f"{self} has dur=0, so everyone takes it at once. It cannot have who=, when= or stages.")
         if (self.rate is None) == (self.dur is None):
             raise ValueError(f"{self} needs either rate= (a hazard) or dur= (a dwell time), and not both.")
         if self.rate is not None:
@@ -184,6 +270,13 @@ class Transition(Event):
             raise ValueError(f"{self} has a rate where a duration belongs. Give it as rate=, or give dur=1 / rate.")
         if isinstance(self.source, Boundary) and (self.dur is not None or self.branch is not None):
             raise ValueError(f"{self} is an inflow, so it takes a rate: a total per unit time.")
+
+
+def _is_zero(dur: Expr) -> bool:
+    distribution = dwell_distribution(dur)
+    dur = distribution.args[0] if distribution and distribution.family.name == "constant" else dur
+    dur = dur.value if isinstance(dur, Quantity) else dur
+    return isinstance(dur, Number) and (known := known_value(dur.value)) is not None and not known.any()
 
 
 def require_rate(expr: Expr, owner: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import checked_options
+from ..errors import checked_options, not_available
 from .expressions import Expr, as_expr
 from .timeline import is_date
 from .units import Quantity
@@ -90,7 +90,7 @@ class Noise(Expr):
     std: Expr
 
 
-def _item(value: Any) -> Expr:
+def as_time(value: Any) -> Expr:
     return Date(value) if is_date(value) else as_expr(value)
 
 
@@ -103,12 +103,14 @@ def as_list(values: Any) -> Expr:
     if isinstance(values, list | tuple) and any(
         isinstance(item, Expr | str | dt.date | np.datetime64) or callable(item) for item in values
     ):
-        return Stack(tuple(map(_item, values)))
+        return Stack(tuple(map(as_time, values)))
     return as_expr(values)
 
 
-def by(**values: Any) -> Expr:
+def by(*table: Any, **values: Any) -> Expr:
     """A value for each level of a dimension: `ss.by(age=[0.5, 1, 2])` or `ss.by(risk=dict(low=1, high=3))`."""
+    if table:
+        raise not_available("A table by bins", "Give the values by the model's groups: ss.by(age=[...]).")
     if len(values) != 1:
         raise ValueError("ss.by takes one dimension, as in ss.by(age=[...]). Multiply or nest several.")
     ((dimension, given),) = values.items()
@@ -128,7 +130,7 @@ def timeseries(times: Any, values: Any, step: bool = False) -> Expr:
 @checked_options("ss.seasonal")
 def seasonal(mean: Any, amplitude: Any, peak: Any = 0.0) -> Expr:
     """`mean * (1 + amplitude * cosine)` over a year. `peak` is a date, or the time since 1 January."""
-    return Seasonal(as_expr(mean), as_expr(amplitude), _item(peak))
+    return Seasonal(as_expr(mean), as_expr(amplitude), as_time(peak))
 
 
 @checked_options("ss.periodic")

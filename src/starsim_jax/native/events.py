@@ -7,7 +7,7 @@ import numpy as np
 
 from . import generator, tape
 from .machine import compiled, inlined, is_interrupted
-from .registers import Machine, add_score, refresh, run
+from .registers import Machine, add_score, by_shares, refresh, run
 from .tape import CHANNEL, NONE
 
 _EVENTS_BETWEEN_LOOKS = 1 << 14
@@ -71,10 +71,8 @@ def _move(engine: Engine, at: int, group: int, fraction: float) -> int:
         engine.channels,
         engine.header[tape.MEMBERS],
     )
-    source, person = (
-        0,
-        min(np.floor(fraction * v[channel[at + tape.AT_RISK] + group]), v[channel[at + tape.AT_RISK] + group] - 1),
-    )
+    position = fraction * v[channel[at + tape.AT_RISK] + group]
+    source, person = 0, min(np.floor(position), v[channel[at + tape.AT_RISK] + group] - 1)
     for i in range(channel[at + tape.ROWS]):
         source = table[channel[at + tape.SOURCES] + i]
         person -= v[table[table[members + source]] + group]
@@ -84,10 +82,17 @@ def _move(engine: Engine, at: int, group: int, fraction: float) -> int:
     if channel[at + tape.DEST] == NONE:
         return group
     dest = channel[at + tape.DEST] + channel[at + tape.IS_RELATIVE] * source
+    if channel[at + tape.WIDTH] != NONE:
+        row = channel[at + tape.SHIFT] + group * (1 + channel[at + tape.WIDTH])
+        shares = channel[at + tape.SHARES] + table[row]
+        choice = by_shares(v, shares, channel[at + tape.WIDTH], position - np.floor(position))
+        if engine.is_scored:
+            engine.slopes[shares + choice] += 1 / v[shares + choice]
+        group = table[row + 1 + choice]
+    elif channel[at + tape.SHIFT] != NONE:
+        group = table[channel[at + tape.SHIFT] + group]
     if channel[at + tape.ENTRY] != NONE:
         dest += int(v[channel[at + tape.ENTRY] + group])
-    if channel[at + tape.SHIFT] != NONE:
-        group = table[channel[at + tape.SHIFT] + group]
     add_people(engine.machine, table[members + dest], table[members + dest + 1], group, 1.0)
     return group
 

@@ -26,6 +26,18 @@ def _propensity(rate: float, people: float, slack: float) -> float:
 
 
 @compiled
+def by_shares(v: Any, first: int, count: int, left: float) -> int:
+    """Which of some shares a uniform falls in. If rounding has left them short, it is the last that is not zero."""
+    chosen = 0
+    for index in range(count):
+        if v[first + index] > 0:
+            chosen, left = index, left - v[first + index]
+            if left < 0:
+                break
+    return chosen
+
+
+@compiled
 def _power(base: float, exponent: float) -> float:
     return 0.0**exponent if base < 0 and exponent % 1 != 0 else base**exponent
 

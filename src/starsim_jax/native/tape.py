@@ -21,7 +21,9 @@ RATE, RATES, SUM, MIX, GATHER, MULTIPLY, ADD, SUBTRACT, DIVIDE, INVERSE, POWER, 
 # that is fixed, the registers that lose and gain the person are listed from LOSSES to GAINS, and from there to END.
 PROPENSITIES, GROUPS, SOURCES, ROWS, DEST, IS_RELATIVE, ENTRY, SHIFT, AT_RISK, COUNTER = range(10)
 LOSSES, GAINS, END, FIRST_UPDATE, LAST_UPDATE = range(10, 15)
-CHANNEL = 16
+# With a choice of WIDTH groups to go to, SHIFT has a row for each group: where its SHARES start, and then those groups.
+SHARES, WIDTH = range(15, 17)
+CHANNEL = 17
 
 # A copy between a register and a buffer, whose position moves on with the unit and with the slot or the record.
 # Outputs lie in tiles of TILE units, and their positions count from the start of the tile.
@@ -38,3 +40,5 @@ FIRST_QUARTER, SLOTS_PER_STEP, SLOTS_PER_RECORD, IS_SCORED, TILE = range(5)
 SLOT_LENGTH, EVENTS_LEFT, SLACK = range(3)
 # The ways to fail.
 BAD_RATE, TOO_MANY_EVENTS = 1, 2
+# Under any solver: a register moved more people than a place held.
+OVERDRAWN = 6

@@ -5,8 +5,8 @@ from typing import Literal
 
 from .nodes import Node
 
-# Where an exit can end, besides in a state.
-GONE = -1
+# Where an exit can end, besides in a state: outside the population, or where the agent was, with its stay unbroken.
+GONE, SAME = -1, -2
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Contact:
     """A route. A pool's hazard is `contacts` times the infectious share among `source`, mixed by `matrix`.
 
     A random network gives each agent `contacts` ties, or a draw from `law`. A static one is number `ties` of the sim's.
+    In a branching process, the `people` who are met are not agents.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Contact:
     ties: int = 0
     is_weighted: bool = False
     has_repeats: bool = False
+    people: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Exit:
     """A transition out of a state, or one of its branches: at a rate, by contagion, or after a dwell time.
 
     With no `source` it is an inflow, and its rate a total. `infects` says whether it makes a new case.
+    One that `spawns` makes a new agent for each infection, so its susceptibility is that of a whole group.
     """
 
     name: str
@@ -99,6 +102,7 @@ class Exit:
     dwell: Law | None = None
     infects: bool = False
     is_birth: bool = False
+    spawns: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,10 @@ class Report:
 
 @dataclass(frozen=True)
 class AgentPlan:
-    """`life` are the flows of deaths and transfers, and `chosen` the agents who start in a (disease, state)."""
+    """`life` are the flows of deaths and transfers, and `chosen` the agents who start in a (disease, state).
+
+    Unless it `is_shuffled`, every agent starts in the first group.
+    """
 
     agents: int
     total_pop: Node
@@ -125,3 +132,4 @@ class AgentPlan:
     chosen: tuple[tuple[int, int, tuple[int, ...]], ...]
     ages: bool
     has_log: bool
+    is_shuffled: bool

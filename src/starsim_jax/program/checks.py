@@ -37,7 +37,9 @@ def initial_known(program: Program, known: Known) -> Known:
 
 def check_declared_values(program: Program, known: Known) -> None:
     """Raise for the first check that fails. Those that read a tracer are left to the run."""
-    known = known | dict.fromkeys(program.nodes("scale"), 1.0)
+    known = (
+        known | dict.fromkeys(program.nodes("scale"), 1.0) | {x.node: np.zeros(x.node.shape) for x in program.switches}
+    )
 
     def is_known(node: Node) -> bool:
         return all(each.args or each.op == "static" or each in known for each in walk([node]))

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..native import tape
 from .dynamics import acts_on
-from .nodes import ONE, Node, Varies, walk
-from .program import Flow, Program
+from .nodes import ONE, Node, Varies, evaluate, walk
+from .program import Course, Flow, Program, Pulse
 
 Shape = tuple[int, ...]
 _ELEMENTWISE = {
@@ -91,7 +91,7 @@ def is_native(node: Node) -> bool:
     """Whether the kernel can work this out from its arguments. JAX supplies everything else, as coefficients."""
     if node.varies < Varies.WITH_COUNTS:
         return False
-    if node.op == "contract":
+    if node.op in ("contract", "couple"):
         return node.args[0].varies < Varies.WITH_COUNTS
     if node.op == "reshape":
         return math.prod(node.shape) == 1
@@ -106,6 +106,14 @@ def native_parts(nodes: Any) -> list[Node]:
 def projection(wide: Shape, narrow: Shape) -> np.ndarray:
     """For each element of a wide shape, its element in a shape that broadcasts to it."""
     return np.broadcast_to(np.arange(math.prod(narrow)).reshape(narrow), wide).ravel()
+
+
+def cells_of(course: Course, pulse: Pulse) -> tuple[np.ndarray, int, np.ndarray]:
+    """By state and group, the tier of a pulse's limit that people are in; the tiers of each limit; and a group of each."""
+    assert pulse.limit is not None and pulse.tiers is not None
+    tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(course.states), *course.shape)).astype(int)
+    pools, count = projection(course.shape, pulse.limit.shape), int(tiers.max()) + 1
+    return pools * count + tiers.reshape(len(tiers), -1), count, np.unique(pools, return_index=True)[1]
 
 
 def rows_of(program: Program, course: int, block: int, stages: np.ndarray | None = None) -> frozenset[int]:
@@ -189,7 +197,7 @@ class Circuit:
         course = self.program.courses[flow.course]
         rows: frozenset[int] = frozenset()
         for block in acts_on(flow, course):
-            last = None if flow.clock is None else course.blocks[block].is_last(flow.clock)
+            last = None if flow.clock is None else course.blocks[block].is_at(flow.clock, flow.stage)
             rows |= rows_of(self.program, flow.course, block, last)
         return Pool(flow.course, rows)
 
@@ -241,7 +249,19 @@ class Circuit:
             return self._emit(tape.SUM, shape, terms, extra=projection(terms.shape, shape))
         if node.op == "contract":
             return self._mixed(node, shape)
+        if node.op == "couple":
+            return self._coupled(node, shape)
         return self._emit(_ELEMENTWISE[node.op], shape, *(self.value(arg, shape) for arg in node.args))
+
+    def _coupled(self, node: Node, shape: Shape) -> Register:
+        """A sparse product, as a term for each link and each group within a place."""
+        (axis, links), weights = node.data, self.matrix(node.args[0].reshape((-1, 1)))
+        rows, columns = links.arrays
+        groups = np.moveaxis(projection(shape, shape).reshape(shape), axis, 0).reshape(shape[axis], -1)
+        terms = (len(rows), groups.shape[1])
+        values = self._emit(tape.GATHER, terms, self.value(node.args[1], shape), extra=groups[columns].ravel())
+        products = self._emit(tape.MULTIPLY, terms, values, self._widened(weights, terms))
+        return self._emit(tape.SUM, shape, products, extra=groups[rows].ravel())
 
     def _mixed(self, node: Node, shape: Shape) -> Register:
         matrix, shares = node.args[0], self.value(node.args[1], shape)

@@ -11,18 +11,22 @@ import numpy as np
 from ..errors import unknown
 from ..model import expressions
 from ..model.analyzers import Uids
-from ..model.conditions import Comparison, Joined, Not
+from ..model.conditions import Condition, Coordinate
+from ..model.dimensions import Dimension
+from ..model.disease import DiseaseDeclaration
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ..model.parameters import Named, Par
+from ..model.strains import STRAIN
 from ..model.transitions import Count, State, States
 from ..model.units import Quantity, Unit
 from ..model.varying import By, Date, Stack
-from . import in_time, tracing
+from . import conditions, in_time, modifiers, strains, tracing
 from .context import TINY, Context
 from .nodes import ONE, ZERO, Node, Varies, operation, static
 from .notes import Reason
 from .slots import SEEDINGS, Slot
+from .targets import main_parameter
 
 
 class Population(Expr):
@@ -42,6 +46,8 @@ class Compiler:
 
     With any `carriers`, the infected states, counts are marked for the next-generation matrix. `network` picks from
     values by network. `reader`, where given, compiles states, counts and flows in a result's own way.
+    The value is for a person in the state `standing`, and for one `strain`, where those are known. The parameter
+    `exempt` is being modified further out.
     """
 
     context: Context
@@ -50,9 +56,18 @@ class Compiler:
     carriers: frozenset[State] = frozenset()
     network: str | None = None
     reader: Callable[[Expr], Node | None] | None = None
+    standing: State | None = None
+    strain: int | None = None
+    is_modified: bool = True
+    exempt: Par | None = None
 
     def at(self, owner: str, role: str, module: str | None = None) -> Compiler:
-        return Compiler(self.context, self.course, Slot(self.slot.module if module is None else module, owner, role))
+        slot = Slot(self.slot.module if module is None else module, owner, role)
+        return replace(self, slot=slot, carriers=frozenset(), network=None, reader=None, exempt=None)
+
+    @property
+    def disease(self) -> DiseaseDeclaration:
+        return self.context.scenario.diseases[self.course]
 
     @property
     def expr(self) -> Expr | None:
@@ -66,6 +81,20 @@ class Compiler:
         self.context.require_not_negative(node, self.slot)
         return node
 
+    def who(self) -> Node:
+        """The slot's own condition."""
+        if self.expr is None:
+            return ONE
+        node = conditions.operand(self, self.expr)
+        self.context.require_not_negative(node, self.slot)
+        return node
+
+    def share(self) -> Node:
+        """The slot's own value, checked to be from 0 to 1."""
+        node = ONE if self.expr is None else self.value(self.expr)
+        self.context.require(node, f"The {self.slot} is {{}}. It is a share, so it must be from 0 to 1.", high=1.0)
+        return node
+
     def value(self, expr: Expr) -> Node:
         """One value for everyone, or one for each group."""
         if isinstance(expr, Op):
@@ -74,13 +103,19 @@ class Compiler:
 
     def for_groups(self, node: Node) -> Node:
         groups = self.context.groups
-        axes, shape = groups.axes[self.course], self.context.shape(self.course)
+        axes, shape = groups.declared_axes(self.course), self.context.shape(self.course)
         if math.prod(node.shape) == 1:
             return node.reshape(())
         if len(node.shape) == len(shape) and all(n in (1, m) for n, m in zip(node.shape, shape, strict=True)):
             return node
         if node.shape == tuple(shape[axis] for axis in axes):
-            return node.reshape(shape)
+            return node.reshape(groups.shape(axes))
+        if len(node.shape) == len(shape) and all(
+            n in (1, m) for n, m in zip(node.shape, groups.shape(range(len(shape))), strict=True)
+        ):
+            # A level that another disease keeps, such as its vaccine.
+            added = [axis for axis in range(len(groups.added)) if node.shape[axis] > shape[axis]]
+            groups.require_joint([self.course, *(i for i, own in enumerate(groups.axes) if set(own) & set(added))])
         levels = ", ".join(f"{len(groups.dimensions[axis])} of {groups.dimensions[axis].name}" for axis in axes)
         raise ValueError(
             f"The {self.slot} has the shape {node.shape}, which does not match the groups of "
@@ -99,6 +134,9 @@ class Compiler:
         """An expression in whatever shape it has."""
         if self.reader and (node := self.reader(expr)):
             return node
+        if (par := self._modified_parameter(expr)) is not None:
+            unit = expr.unit if isinstance(expr, Quantity) else self.context.parameters[self.context.names[par]].unit
+            return modifiers.modified(self, par, replace(self, exempt=par).value(expr), unit)
         match expr:
             case Number(value):
                 fixed = {expressions.ZERO: ZERO, expressions.ONE: ONE}.get(expr)
@@ -108,7 +146,7 @@ class Compiler:
             case Named(value):
                 return self.array(value)
             case Quantity(value, unit):
-                return self._in_sim_unit(self.array(value), unit)
+                return self.in_sim_unit(self.array(value), unit)
             case Op():
                 return self._arithmetic(expr, self.array)
             case Count():
@@ -125,8 +163,10 @@ class Compiler:
                 return self._for_network(expr)
             case Distribution():
                 return self._mean_of(expr)
-            case Comparison() | Joined() | Not():
-                return self._condition(expr)
+            case Condition():
+                return conditions.compile_condition(self, expr)
+            case Coordinate(name):
+                return conditions.coordinates(self, name)
             case Apply(function, args):
                 return tracing.applied(self.context, self.slot, function, list(map(self.argument, args)))
             case tracing.Call():
@@ -143,9 +183,16 @@ class Compiler:
             return node
         raise ValueError(f"The {self.slot} cannot hold {_describe(expr)}.")
 
+    def _modified_parameter(self, expr: Expr) -> Par | None:
+        """Whatever the modifiers, a run starts as it was declared."""
+        if not (self.context.modified and self.is_modified) or self.slot.role in (*SEEDINGS, "R0", "total_pop"):
+            return None
+        par = main_parameter(expr)
+        return par if par in self.context.modified and par is not self.exempt else None
+
     def argument(self, expr: Expr) -> Node:
         """What a user's function is given: a count is a plain number unless there are places."""
-        node = self.array(expr)
+        node = replace(self, standing=None).array(expr)
         return node.reshape(()) if math.prod(node.shape) == 1 and expr.holds((Count, Population)) else node
 
     def _arithmetic(self, expr: Op, operand: Callable[[Expr], Node]) -> Node:
@@ -162,15 +209,23 @@ class Compiler:
 
     def _parameter(self, par: Par) -> Node:
         node, groups = self.context.parameter(par, self.slot), self.context.groups
-        if par.by:
-            axes = [groups.axis(name) for name in par.by]
+        if par.by == (STRAIN,) and self.disease.strains:
+            node = strains.by_strain(self, node)
+        elif par.by:
+            axes = [self._own_axis(name) for name in par.by]
             if axes != sorted(axes):
                 order = [groups.dimensions[axis].name for axis in sorted(axes)]
                 raise ValueError(f"by= of {node.data} must list its dimensions in the sim's order: {order}.")
             node = node.reshape(groups.shape(axes))
-        return self._in_sim_unit(node, par.unit) if par.unit else node
+        return self.in_sim_unit(node, par.unit) if par.unit else node
 
-    def _in_sim_unit(self, node: Node, unit: Unit) -> Node:
+    def _own_axis(self, name: str) -> int:
+        groups = self.context.groups
+        if self.standing is not None and groups.lacks(self.course, self.standing, groups.axis(name)):
+            raise ValueError(f"The {self.slot} differs by {name}, which the state {self.standing.name} does not have.")
+        return groups.axis(name)
+
+    def in_sim_unit(self, node: Node, unit: Unit) -> Node:
         if unit.kind == "chance" and self.context.scenario.as_agents:
             self.context.require(node, f"The {self.slot} is a chance of {{}}. It must be from 0 to 1.", high=1.0)
             node = operation("hazard_of_chance", node)
@@ -187,25 +242,32 @@ class Compiler:
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
         for state in count.members:
             course = self.context.course_of(state, self.course, self.slot)
-            node = self.context.counts(course, [state])
-            if course == self.course and self.carriers:
-                node = operation("carrier", node)
-            result += node.sum(axes)
+            if count.kind == "frac" and not state.people:
+                raise ValueError(
+                    f"The {self.slot} reads {state.name}.frac, a share of people, but {state.name} is not people. "
+                    f"Divide counts instead: {state.name}.n / (...).n."
+                )
+            is_carrier = course == self.course and bool(self.carriers)
+            node = self.context.counts(course, [state], is_carrier)
+            result += (node * strains.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
         return result.share_of(self.array(Population())) if count.kind == "frac" else result
 
     def _by(self, by: By) -> Node:
         groups = self.context.groups
-        axis, values = groups.axis(by.dimension), self.sequence(by.values, f"ss.by({by.dimension}=)")
-        dimension = groups.dimensions[axis]
+        values, own = self.sequence(by.values, f"ss.by({by.dimension}=)"), self.disease.strains
+        axis = None if own and by.dimension == STRAIN else self._own_axis(by.dimension)
+        dimension = Dimension(STRAIN, own.names if own else ()) if axis is None else groups.dimensions[axis]
         order = range(values.shape[0]) if by.labels is None else [dimension.index(label) for label in by.labels]
-        if sorted(order) != list(range(len(dimension))) or values.shape[axis + 1 : axis + 2] > (1,):
+        if sorted(order) != list(range(len(dimension))) or (
+            axis is not None and values.shape[axis + 1 : axis + 2] > (1,)
+        ):
             raise ValueError(
                 f"The {self.slot} has {values.shape[0]} values by {dimension.name}, but needs one for each of its "
                 f"{len(dimension)} levels: {list(dimension.levels)}."
             )
         if by.labels is not None:
             values = operation("select", values, data=tuple(np.argsort(order).tolist()))
-        return operation("along", values, data=(axis, groups.rank))
+        return strains.by_strain(self, values) if axis is None else operation("along", values, data=(axis, groups.rank))
 
     def _for_network(self, values: ByNetwork) -> Node:
         networks = [network.name for network in self.context.scenario.networks]
@@ -251,17 +313,6 @@ class Compiler:
                 data = (distribution.family, distribution.names, name)
                 return operation("trait", mean, *self.arguments(distribution), data=data)
         return mean
-
-    def _condition(self, condition: Expr) -> Node:
-        if isinstance(condition, Comparison):
-            groups = self.context.groups
-            axis = groups.axis(condition.dimension)
-            meets = groups.dimensions[axis].meets(condition.symbol, condition.level)
-            return static(meets.astype(float).reshape(groups.shape([axis])))
-        if isinstance(condition, Joined):
-            left, right = self.value(condition.left), self.value(condition.right)
-            return left * right if condition.symbol == "&" else operation("maximum", left, right)
-        return ONE - self.value(next(condition.children()))
 
     def transmitting(self, carriers: frozenset[State]) -> Compiler:
         return replace(self, carriers=carriers)

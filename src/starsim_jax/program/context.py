@@ -1,7 +1,10 @@
 """What the steps of lowering share: the scenario, its parameters and constants, and the checks on them."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,31 +14,55 @@ from ..arrays import Value, is_traced, known_value, namespace
 from ..model.expressions import Expr
 from ..model.parameters import Par, fitted_to, plain_value
 from ..model.scenario import Scenario
+from ..model.strains import STRAIN
 from ..model.transitions import State, Transition, stay
-from .groups import Groups
+from .additions import Needs
+from .groups import Groups, declared_population
 from .implied_units import implied_units
+from .infection import Infection
 from .naming import STANDARD_STEP, free_name, full_name, name_parameters
-from .nodes import ONE, TIME, Known, Node, Varies, evaluate, leaf, total, walk
+from .nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
 from .notes import Remarks, plain_reasons
-from .program import Check, count_node, parameter_node
-from .slots import Slot, gather_slots, transitions_of
+from .program import Check, Switch, count_node, parameter_node
+from .slots import Slot, gather_slots
+from .targets import modifiers_by_target
 
 TINY = 1e-300
 # Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
 SHARE_TOLERANCE = 1e-6
 # Operations that cannot turn values of zero or more into a negative one.
-_KEEPS_SIGN = {"multiply", "divide", "inverse", "sum", "reshape", "carrier", "count", "flow", "power_of_count"}
+_KEEPS_SIGN = {
+    "multiply",
+    "divide",
+    "inverse",
+    "sum",
+    "reshape",
+    "carrier",
+    "amount",
+    "count",
+    "flow",
+    "power_of_count",
+}
 
 
 class Context:
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario, self.timeline = scenario, scenario.timeline
-        self.groups, self.remarks = Groups(scenario), Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
-        self.slots, self.names = name_parameters(scenario, gather_slots(scenario, self.groups.population(scenario)))
+    def __init__(self, declared: Scenario, needs: Needs) -> None:
+        slots, self.names = name_parameters(declared, gather_slots(declared, declared_population(declared)))
+        members = tuple(member for disease in declared.diseases for member in disease.side_by_side())
+        self.scenario = scenario = declared if members == declared.diseases else replace(declared, diseases=members)
+        # Strains with courses of their own share their parameters.
+        self.slots = {
+            slot._replace(module=name): expr
+            for slot, expr in slots.items()
+            for name in [x.name for x in members if x.family == slot.module] or [slot.module]
+        }
+        self.timeline = scenario.timeline.with_burn_in(scenario.burn_in)
+        self.groups = Groups(scenario, needs)
+        self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         self.parameters: dict[str, Par] = {}
         self.constants: dict[Node, Value] = {}
         self.checks: dict[tuple[Node, float, float], Check] = {}
-        # For each (disease, transition) with a dwell time, its Erlang stages at the declared values.
+        # For each (disease, transition) with a dwell time, its Erlang stages at the declared values; 0 for a conveyor.
         self.stages: dict[tuple[str, str], int] = {}
         # What each (disease, state) starts with, the dwell times that are exponential, and each distribution's name.
         self.seeded: dict[tuple[int, int], Expr] = {}
@@ -43,17 +70,23 @@ class Context:
         self.traits: dict[Expr, str] = {}
         self.agents = 0
         self.noises: dict[Expr, Node] = {}
+        self.switches: dict[Slot, Switch] = {}
         self._constant_of: dict[Any, Node] = {}
         self._units = implied_units(self.slots, self.timeline.unit)
         for par in self.names:
             self.parameter(par, Slot("", "", ""))
-        self.weights = [self._weights(axis) for axis in range(self.groups.rank)]
+        self.modified = modifiers_by_target(scenario, self.slots, self.names)
+        # The share of people at each level at the start and, if only some states have it, as they enter those.
+        self.weights: list[Node] = []
+        self.taking: dict[int, Node] = {}
         self.total_pop = ONE
-        transitions = [each for disease in scenario.diseases for each in transitions_of(disease).values()]
-        events = [event for disease in scenario.diseases for event in disease.events.values()]
-        self.is_closed = not (
-            scenario.aging or scenario.demography or len(events) > len(transitions) or any(map(_is_open, transitions))
-        )
+        self.infections: tuple[Infection, ...] = ()
+        events = [event for disease in members for event in disease.events.values()]
+        others = (scenario.aging, scenario.demography, self.groups.services, scenario.branching)
+        is_migrating = any(each.kind == "migrate" for each in scenario.flows_between_places)
+        self.has_turnover = bool(any(others) or is_migrating or any(map(_is_open, events)))
+        has_register = len(scenario.mobility) > len(scenario.flows_between_places)
+        self.is_closed = not (self.has_turnover or has_register or self.groups.added or self.groups.tied)
 
     def parameter(self, par: Par, slot: Slot) -> Node:
         """The node of a parameter. One that only a function's result holds is first met, and named, here."""
@@ -71,7 +104,17 @@ class Context:
     def _by_level(self, par: Par, name: str) -> Par:
         if not par.by:
             return par
-        shape = tuple(len(self.groups.dimensions[self.groups.axis(dimension)]) for dimension in par.by)
+        strains = [x.strains for x in self.scenario.diseases if x.strains and par.by == (STRAIN,)]
+        strains.sort(
+            key=lambda each: all(
+                x.strains is not each or x.family != name.partition(".")[0] for x in self.scenario.diseases
+            )
+        )
+        shape = (
+            (len(strains[0].names),)
+            if strains
+            else tuple(len(self.groups.dimensions[self.groups.axis(x)]) for x in par.by)
+        )
         return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
 
     def _overridden(self, par: Par, name: str) -> Par:
@@ -99,18 +142,6 @@ class Context:
             self._constant_of[source] = node
         return self._constant_of[source]
 
-    def _weights(self, axis: int) -> Node:
-        """The share of people at each level of a dimension."""
-        split = self.groups.splits[axis]
-        if split.is_guessed:
-            name, rule = split.dimension.name, "equally"
-            if split.dimension.is_age:
-                rule = f"evenly over ages {split.dimension.edges[0]:g} to {split.dimension.edges[-1]:g}"
-            self.remarks.caution(f"{name} has no sizes, so people are spread {rule}; give a dict of sizes by level")
-        weights = self.constant(split.weights).reshape(self.groups.shape([axis]))
-        self.require(weights, f"A share or size of {split.dimension.name} is {{}}. It must be zero or more.")
-        return weights / weights.sum([axis])
-
     def shape(self, course: int) -> tuple[int, ...]:
         return self.groups.shape(self.groups.axes[course])
 
@@ -121,13 +152,34 @@ class Context:
             sizes = sizes * self.weights[axis]
         return sizes
 
-    def counts(self, course: int, members: Iterable[State]) -> Node:
-        states = self.scenario.diseases[course].states
-        return total(count_node(course, states.index(state), self.shape(course)) for state in members)
+    def tallied(self, course: int) -> list[State]:
+        """The states that are real numbers under every solver. A branching process has agents only for its cases."""
+        is_branching = self.infections and self.scenario.branching and self.scenario.as_agents
+        uninfected = self.infections[course].uninfected if is_branching else ()
+        return [state for state in self.scenario.diseases[course].states if not state.people or state in uninfected]
+
+    def is_agent(self, course: int, state: State | None) -> bool:
+        return self.scenario.as_agents and state not in self.tallied(course)
+
+    def counts(self, course: int, members: Iterable[State], is_carrier: bool = False) -> Node:
+        """With `is_carrier`, they are marked for the next-generation matrix."""
+        states, tallied, result = self.scenario.diseases[course].states, self.tallied(course), ZERO
+        for state in members:
+            node = count_node(course, states.index(state), self.shape(course))
+            node = operation("carrier", node) if is_carrier else node
+            result += operation("amount", node) if state in tallied else node
+        return result
 
     def population(self, course: int) -> Node:
         """The people in each group now. Where nobody comes, goes or moves, solvers need not add them up."""
-        return self.sizes(course) if self.is_closed else self.counts(course, self.scenario.diseases[course].states)
+        people = self.scenario.diseases[course].people
+        if self.scenario.branching and self.infections:
+            return self.counts(course, [state for state in people if state in self.infections[course].uninfected])
+        return self.sizes(course) if self.is_closed else self.counts(course, people)
+
+    def first_group(self, axes: Iterable[int]) -> Node:
+        """1 at the first level of all these dimensions."""
+        return functools.reduce(operator.mul, (self.groups.one_hot(axis, 0) for axis in axes), ONE)
 
     def course_of(self, state: State, preferred: int, slot: Slot) -> int:
         owners = [index for index, disease in enumerate(self.scenario.diseases) if state in disease.states]
@@ -149,7 +201,7 @@ class Context:
         if value.varies == Varies.WITH_COUNTS and value.op in _KEEPS_SIGN:
             for arg in value.args[:1] if value.op == "power_of_count" else value.args:
                 self.require_not_negative(arg, slot)
-        elif not all(node.op in ("add", "count", "carrier") for node in walk([value])):
+        elif not all(node.op in ("add", "count", "carrier", "amount") for node in walk([value])):
             self.require(value, f"The {slot} is {{}}. It must be a finite number, zero or more.")
 
     def is_traced(self, node: Node) -> bool:
@@ -166,14 +218,14 @@ class Context:
 
     def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
         """A node's value at the start, or None if it depends on a tracer or on the counts."""
-        known = {TIME: np.array(self.timeline.start)} | self.known(changes)
+        known = {TIME: np.array(self.timeline.given_start)} | self.known(changes)
         nodes = list(walk([node]))
         if any(not each.args and each.op != "static" and each not in known for each in nodes):
             return None
         with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
             for each in nodes:
                 if each.op == "piece":
-                    known[each] = np.searchsorted(evaluate(each.args[0], known), self.timeline.start, "right")
+                    known[each] = np.searchsorted(evaluate(each.args[0], known), self.timeline.given_start, "right")
             return np.asarray(evaluate(node, known))
 
     def at_bounds(self, node: Node) -> list[np.ndarray]:
@@ -187,5 +239,10 @@ class Context:
         return [value for corner in corners if (value := self.number(node, corner)) is not None]
 
 
-def _is_open(transition: Transition) -> bool:
-    return any(not isinstance(end, State) and end is not stay for end in (transition.source, *transition.dests))
+def _is_open(event: Any) -> bool:
+    """Whether an event changes how many people a group has."""
+    if not isinstance(event, Transition) or event.move or event.increment:
+        return True
+    ends = (event.source, *event.dests)
+    is_of_people = any(isinstance(end, State) and end.people for end in ends)
+    return is_of_people and any(not isinstance(end, State) and end is not stay for end in ends)

@@ -4,18 +4,25 @@ import copy
 import functools
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
+import jax.numpy as jnp
 
 from ..arrays import Value, is_traced
+from ..errors import CapabilityError
 from ..model.disease import DiseaseDeclaration
 from ..model.scenario import Scenario
 from ..model.timeline import Timeline
+from .diagram import draw_diagram
 from .equations import equations, printed
 from .lowering import Lowered, lower
+from .notes import NeedsAgentsError
 from .program import Program
 from .reproduction import at_start, basic_reproduction_number, reproduction_number, with_declared_R0
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Disease(DiseaseDeclaration):
@@ -27,7 +34,8 @@ class Disease(DiseaseDeclaration):
     - `init_prev` or `init_n`: a share or a number in the first infectious state, or a dict of them by state;
     - `init`: shares by state, as a dict or `ss.shares(...)`; everyone else starts in the first state;
     - `R0`: scales transmission to give this basic reproduction number;
-    - `rel_sus` and `rel_trans`: factors on catching and on passing on infection, such as `ss.by(age=[...])`.
+    - `rel_sus` and `rel_trans`: factors on catching and on passing on infection, such as `ss.by(age=[...])`;
+    - `strains`: their names, or an `ss.Strains`.
     """
 
     # The sim that this was last put in, whose mixing and unit `R0()` and `equations()` use.
@@ -38,21 +46,36 @@ class Disease(DiseaseDeclaration):
         bound._scenario = scenario
         return bound
 
-    def _lowered(self) -> tuple[Lowered, int]:
+    def _lowered(self, needs_compartments: bool = True) -> tuple[Lowered, list[int]]:
         scenario = self._scenario or Scenario((self,), Timeline.build(0, None, None, None))
-        index = [disease.name for disease in scenario.diseases].index(self.name)
-        return lower(
-            replace(scenario, diseases=(*scenario.diseases[:index], self, *scenario.diseases[index + 1 :]))
-        ), index
+        diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
+        scenario = replace(scenario, diseases=diseases, branching=False, until=None)
+        try:
+            lowered = lower(scenario)
+        except NeedsAgentsError as error:
+            if needs_compartments:
+                raise CapabilityError(f"{self.name} has no compartmental form: {error.reason.text}.") from None
+            lowered = lower(replace(scenario, as_agents=True))
+        return lowered, [index for index, each in enumerate(lowered.scenario.diseases) if each.family == self.name]
 
     def equations(self) -> str:
         """Print, and return, the ODE system of one group, with parameters by name."""
-        return printed(equations(*self._lowered()))
+        lowered, courses = self._lowered()
+        return printed(equations(lowered, courses[0]))
+
+    def diagram(self) -> "Figure":
+        """A picture of the states, the transitions between them, and what drives infection."""
+        lowered, courses = self._lowered(needs_compartments=False)
+        return draw_diagram(lowered, courses[0])
 
     def R0(self) -> Any:
-        """The basic reproduction number, with the mixing of the sim that the disease was last put in, if any."""
-        lowered, index = self._lowered()
-        value = starting_numbers(lowered.program, index, lowered.values, lowered.constants)[0]
+        """The basic reproduction number, with the mixing of the sim that the disease was last put in, if any.
+
+        With strains, it is the largest of theirs.
+        """
+        lowered, courses = self._lowered()
+        values = [starting_numbers(lowered.program, index, lowered.values, lowered.constants)[0] for index in courses]
+        value = functools.reduce(jnp.maximum, values)
         if not is_traced(value) and math.isnan(value := float(value)):
             raise ValueError(
                 f"R0 is not defined for {self.name}. It needs an infection whose rate is proportional to the number "

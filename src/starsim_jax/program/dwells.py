@@ -1,19 +1,20 @@
-"""Dwell times as Erlang stages."""
+"""Dwell times as Erlang stages, unless they are conveyors."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ..errors import CapabilityError, not_available
+from ..errors import CapabilityError
 from ..model import expressions, families
 from ..model.distributions import LOCATIONS, Distribution
 from ..model.expressions import Expr, factors, product
 from ..model.units import Quantity
 from .compiler import Compiler
 from .context import TINY
+from .conveyors import conveyor_for
 from .nodes import ONE, Node, Varies, operation, static, walk
 from .notes import Reason
-from .program import Clock
+from .program import Clock, Conveyor, Delay
 
 MOST_STAGES = 1000
 # Room is made for at most this many stages where bounds are wide, or the dwell time is traced.
@@ -50,13 +51,14 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
     compiler.context.require(mean, problem, low=TINY)
     if not stages and (distribution is None or distribution.family is families.Exponential):
         compiler.context.memoryless.add(compiler.slot)
-    if distribution is not None and compiler.context.scenario.as_agents:
-        return _for_reproduction(compiler, distribution, mean)
+    if distribution is not None and compiler.context.is_agent(compiler.course, compiler.standing):
+        return _for_reproduction(compiler, distribution, scale, mean)
     if distribution is None:
         compiler.context.stages[compiler.slot[:2]] = stages or 1
         return Clock(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
-    if distribution.family is families.Constant and stages is None:
-        raise not_available(f"A fixed delay (the {compiler.slot})", "Use solver='abm', or Erlang stages, with stages=.")
+    if not stages and (conveyor := conveyor_for(compiler, distribution, scale, mean)):
+        compiler.context.stages[compiler.slot[:2]] = 0 if conveyor.conveyor else 1
+        return conveyor
     ratio = _stage_ratio(compiler, distribution)
     clock = (
         Clock(compiler.slot.owner, stages, static(float(stages)) / mean) if stages else _matched(compiler, ratio, mean)
@@ -69,15 +71,17 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
     return clock
 
 
-def _for_reproduction(compiler: Compiler, distribution: Distribution, mean: Node) -> Clock:
-    """Agents draw a dwell time as it is. Stages serve only their R0, in which it matters if exits compete."""
+def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock:
+    """Agents draw a dwell time as it is. Stages or a conveyor serve only their R0, in which it matters if exits compete."""
     ratio = (
         None
         if distribution.family is families.Constant
         else compiler.context.number(_stage_ratio(compiler, distribution))
     )
     stages = _STAGES_FOR_R0 if ratio is None else min(int(_whole(ratio).max()), _STAGES_FOR_R0)
-    return Clock(compiler.slot.owner, stages, static(float(stages)) / mean)
+    law = Delay(distribution.family, distribution.names, compiler.arguments(distribution), scale, 0)
+    conveyor = Conveyor(ONE, law, mean) if distribution.family is families.Constant else None
+    return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
 
 
 def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:
@@ -105,6 +109,9 @@ def _matched(compiler: Compiler, ratio: Node, mean: Node) -> Clock:
     if not variable and declared is not None and _whole(declared).min() == most:
         return Clock(compiler.slot.owner, most, static(float(most)) / mean)
     room = max([most, *(min(int(_whole(value).max()), SPARE_STAGES) for value in context.at_bounds(ratio))])
+    # The stages of a disease tracked within another's groups are levels, which people cannot skip.
+    is_guest = compiler.course in context.groups.needs.joint - {context.groups.host}
+    room = most if is_guest else room
     needed = operation("maximum", operation("round", ratio), ONE)
     reason = (
         f"The spread of the {slot} only picks a whole number of Erlang stages, so it has no gradient. "
@@ -117,8 +124,8 @@ def _matched(compiler: Compiler, ratio: Node, mean: Node) -> Clock:
         f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {room}. "
         "Give its parameters bounds that cover these values, or fix the number with stages=."
     )
-    context.require(needed, problem, high=room)
-    return Clock(compiler.slot.owner, room, needed / mean, static(float(room)) - needed)
+    context.require(needed, problem, low=room * is_guest, high=room)
+    return Clock(compiler.slot.owner, room, needed / mean, None if is_guest else static(float(room)) - needed)
 
 
 def _report(

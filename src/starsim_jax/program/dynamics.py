@@ -1,17 +1,19 @@
 """The flows of a program as array code: how fast each compartment is changing."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ..arrays import Value
-from .nodes import Known, evaluate
-from .program import EVERYONE, Block, Course, Flow, Program, count_node, flow_node
+from .nodes import Known, Node, evaluate, operation
+from .operations import OPERATIONS
+from .program import EVERYONE, Block, Course, Flow, Program, Shift, count_node, flow_node
 
 
 class Change(NamedTuple):
@@ -86,86 +88,142 @@ def entering(course: Course, block: Block, people: Value, known: Known) -> Value
     return people
 
 
-def moved_up(value: Value, axis: int) -> Value:
-    padding = [(1, -1, 0) if each == axis else (0, 0, 0) for each in range(value.ndim)]
+def moved_up(value: Value, axis: int, steps: int = 1) -> Value:
+    padding = [(steps, -steps, 0) if each == axis else (0, 0, 0) for each in range(value.ndim)]
     return lax.pad(value, jnp.zeros((), value.dtype), padding)
 
 
 def shifted(course: Course, flow: Flow, people: Value) -> Value:
-    for axis, level in flow.shift:
-        if level is None:
-            people = moved_up(people, axis + 1)
+    """People, whose last axes are the groups, after a flow's moves between levels."""
+    for axis, levels in flow.shift:
+        axis, targets = axis - len(course.shape), np.array(levels)
+        along = np.arange(len(levels)).reshape((-1,) + (1,) * (-axis - 1))
+        moves = targets.reshape(along.shape) - along
+        if len(set(levels)) <= len(set(moves.flat)):
+            people = sum_of(
+                _only(people, moves + along == x).sum(axis, keepdims=True) * (along == x) for x in set(levels)
+            )
         else:
-            levels = np.arange(course.shape[axis]).reshape((-1,) + (1,) * (len(course.shape) - axis - 1))
-            people = people.sum(axis + 1, keepdims=True) * (levels == level)
+            people = sum_of(moved_up(_only(people, moves == x), people.ndim + axis, int(x)) for x in set(moves.flat))
     return people
 
 
-def shifted_groups(shape: tuple[int, ...], flow: Flow) -> np.ndarray:
+def at_new_levels(node: Node, shift: Shift) -> Node:
+    """For each group, a value in the group that a shift takes it to."""
+    for axis, levels in shift:
+        if node.shape and node.shape[axis] > 1:
+            node = operation("at_levels", node, data=(axis, levels))
+    return node
+
+
+def _only(people: Value, mask: np.ndarray) -> Value:
+    return people if mask.all() else people * mask
+
+
+def shifted_groups(shape: tuple[int, ...], shift: Shift) -> np.ndarray:
     """The group that the people of each group move to."""
     levels = np.indices(shape)
-    for axis, level in flow.shift:
-        levels[axis] = levels[axis] + 1 if level is None else level
-    return np.ravel_multi_index(tuple(levels), shape, mode="clip").ravel()
+    for axis, targets in shift:
+        levels[axis] = np.array(targets)[levels[axis]]
+    return np.ravel_multi_index(tuple(levels), shape).ravel() if shape else np.zeros(1, int)
+
+
+def spread_groups(shape: tuple[int, ...], flow: Flow) -> np.ndarray:
+    """For each group, where its place's shares start, and then the group that each of them leads to."""
+    assert flow.spread is not None
+    axis, targets = flow.spread.axis, evaluate(flow.spread.targets, {})
+    places = np.indices(shape)[axis].reshape(-1, 1)
+    dests = shifted_groups(shape, flow.shift)[:, None] + (targets[places[:, 0]] - places) * math.prod(shape[axis + 1 :])
+    return np.concatenate([places * targets.shape[1], dests], 1)
+
+
+def _regrouped(course: Course, flow: Flow, rate: Value, people: Value, known: Known) -> Value:
+    """The people per unit time who arrive in each group, by a flow that keeps them in their compartment."""
+    if (spread := flow.spread) is None:
+        return shifted(course, flow, rate * people)
+    weights, leaving = evaluate(spread.arriving, known), evaluate(spread.factor, known) * people
+    if spread.links is None:
+        return OPERATIONS["contract"]((spread.axis + 1,), weights, leaving)
+    return OPERATIONS["couple"]((spread.axis + 1, spread.links), weights, leaving)
 
 
 def acts_on(flow: Flow, course: Course) -> list[int]:
     """The blocks that a flow takes people from."""
-    return [i for i, x in enumerate(course.blocks) if flow.source in (x.state, EVERYONE) and flow.block in (None, i)]
+    sources = set(range(len(course.states))) - course.things if flow.source == EVERYONE else {flow.source}
+    return [i for i, block in enumerate(course.blocks) if block.state in sources and flow.block in (None, i)]
 
 
-def _amount(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
+def amount_of(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
     """The people per unit time in a flow, by group."""
     if flow.source is None:
         return jnp.broadcast_to(rate, course.shape)
     sources = [blocks[i] for i in acts_on(flow, course)]
     if flow.clock is not None:
-        sources = [lax.index_in_dim(source, -1, flow.clock, keepdims=False) for source in sources]
+        sources = [lax.index_in_dim(source, flow.stage, flow.clock, keepdims=False) for source in sources]
     return rate * sum_of(over_stages(course, source) for source in sources)
 
 
 def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
     """Put the people per unit time in each flow into `known`, which must hold the states' counts."""
     blocks = list(map(blocks_of, program.courses, counts))
-    for index, flow in enumerate(program.flows):
+    # A flow that one disease shares with another reads the first's own.
+    for index, flow in sorted(enumerate(program.flows), key=lambda item: item[1].is_common):
         course = program.courses[flow.course]
-        known[flow_node(index, course.shape)] = _amount(course, flow, evaluate(flow.rate, known), blocks[flow.course])
+        known[flow_node(index, course.shape)] = (
+            jnp.zeros(course.shape)
+            if flow.timing == "pulse"
+            else amount_of(course, flow, evaluate(flow.rate, known), blocks[flow.course])
+        )
 
 
-def course_change(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, Value]:
-    """One disease's slope and fastest hazard. At the rates in `known`, the slope is affine in `counts`."""
-    course = program.courses[index]
+def _block_change(course: Course, index: int, flows: list[tuple[Flow, Value]], people: Value, known: Known) -> Any:
+    """A block's slope apart from arrivals, and its hazard of leaving."""
+    block = course.blocks[index]
+    paces = {axis: evaluate(clock.pace, known) for axis, clock in enumerate(block.clocks) if not clock.conveyor}
+    own = [(flow, rate) for flow, rate in flows if flow.source == block.state and index in acts_on(flow, course)]
+    hazard = sum_of([*(rate for flow, rate in own if flow.clock is None), *paces.values()])
+    gains = [pace * moved_up(people, axis) for axis, pace in paces.items()]
+    gains += [shifted(course, flow, rate * people) for flow, rate in own if flow.dest == EVERYONE]
+    for flow, rate in (each for each in own if each[0].timing != "hazard"):
+        assert flow.clock is not None
+        stages = np.arange(people.shape[flow.clock]).reshape((-1,) + (1,) * (people.ndim - flow.clock - 1))
+        debited = stages == (len(stages) - 1 if flow.timing == "release" else 0)
+        gains.append(-rate * lax.index_in_dim(people, flow.stage, flow.clock) * debited)
+    return sum_of([*gains, None if hazard is None else -(hazard * people)]), hazard
+
+
+def course_change(course: Course, own: Iterable[Flow], known: Known, counts: Value) -> tuple[Value, Value]:
+    """The slope of a disease's counts by some of its flows, and the fastest hazard. At fixed rates, it is affine."""
     blocks = blocks_of(course, counts)
-    flows = [(flow, evaluate(flow.rate, known)) for flow in program.flows if flow.course == index]
+    flows = [(flow, evaluate(flow.rate, known)) for flow in own if flow.timing != "pulse"]
     arrivals = [
-        sum_of(_amount(course, flow, rate, blocks) for flow, rate in flows if flow.dest == state)
+        sum_of(shifted(course, x, amount_of(course, x, rate, blocks)) for x, rate in flows if x.dest == state)
         for state in range(len(course.states))
     ]
-    slopes = []
-    hazards: list[Value] = []
-    for i, (block, people) in enumerate(zip(course.blocks, blocks, strict=True)):
-        paces = [evaluate(clock.pace, known) for clock in block.clocks]
-        own = [(flow, rate) for flow, rate in flows if flow.source == block.state and flow.clock is None]
-        exits = [rate for flow, rate in own if i in acts_on(flow, course)]
-        hazard = sum_of([*exits, *paces])
-        gains = [pace * moved_up(people, axis) for axis, pace in enumerate(paces)]
-        gains.append(entering(course, block, arrivals[block.state], known))
-        slopes.append(sum_of([*gains, None if hazard is None else -(hazard * people)]))
-        hazards += [] if hazard is None else [jnp.max(hazard)]
-    slope, fastest = stacked(course, slopes), functools.reduce(jnp.maximum, hazards or [0.0])
+    changes = [_block_change(course, i, flows, people, known) for i, people in enumerate(blocks)]
+    gains = [entering(course, block, arrivals[block.state], known) for block in course.blocks]
+    slope = stacked(course, [sum_of([gain, own]) for gain, (own, _) in zip(gains, changes, strict=True)])
+    hazards: list[Value] = [jnp.max(hazard) for _, hazard in changes if hazard is not None]
+    fastest = functools.reduce(jnp.maximum, hazards or [0.0])
+    people = counts * ~course.rows_in(course.things) if course.things else counts
     for flow, rate in flows:
         if flow.source == EVERYONE:
-            leaving = rate * counts
-            slope = slope - leaving + shifted(course, flow, leaving) if flow.shift else slope - leaving
+            slope -= rate * people
+            slope = slope if flow.dest is None else slope + _regrouped(course, flow, rate, people, known)
             fastest += jnp.max(rate)
     return slope, fastest
+
+
+def flows_in(program: Program, course: int) -> list[Flow]:
+    return [flow for flow in program.flows if flow.course == course]
 
 
 def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
     """How the counts are changing. The states' counts and the flows are added to `known`."""
     known |= state_counts(program, counts)
     add_flows(program, known, counts)
-    slopes, fastest = zip(*(course_change(program, i, known, each) for i, each in enumerate(counts)), strict=True)
+    changes = (course_change(program.courses[i], flows_in(program, i), known, each) for i, each in enumerate(counts))
+    slopes, fastest = zip(*changes, strict=True)
     return Change(slopes, fastest)
 
 

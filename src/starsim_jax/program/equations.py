@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import known_value
 from ..model import expressions
-from ..model.conditions import Comparison, Joined, Not
+from ..model.conditions import Comparison, Coordinate, Ever, Holds, InState, Joined, Not
 from ..model.demography import birth, death
 from ..model.distributions import Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, Number, Op, factors
@@ -17,6 +17,7 @@ from ..model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, Ti
 from .in_time import Time
 from .lowering import Lowered
 from .program import Block
+from .sizes import Binned
 from .slots import Slot, share_role, transitions_of
 from .tracing import Call
 
@@ -42,6 +43,9 @@ class _Writer:
         self.infections, self.networks = lowered.infections[index].transitions, scenario.networks
         self.gains: dict[Any, list[str]] = {state: [] for state in self.disease.states}
         self.terms: dict[str, list[str]] = {}
+        self.of_people: list[str] = []
+        # What the terms for conveyors stand for.
+        self.legend: dict[str, str] = {}
 
     def slot(self, owner: str, role: str) -> Expr | None:
         return self.lowered.slots.get(Slot(self.disease.name, owner, role))
@@ -85,6 +89,16 @@ class _Writer:
                 return f"[{', '.join(map(self.text, items))}]", 4
             case Distribution():
                 return self._mean(expr)
+            case InState():
+                return f"[in {' or '.join(state.name for state in expr.members)}]", 4
+            case Ever():
+                return f"[ever {expr.event!r}]", 4
+            case Holds(value):
+                return self._text(value)
+            case Coordinate(dimension):
+                return dimension, 4
+            case Binned():
+                return "bin_mean", 4
             case Comparison(dimension, symbol, level):
                 return f"[{dimension} {symbol} {level}]", 4
             case Joined() | Not():
@@ -115,6 +129,15 @@ class _Writer:
 
     def flow(self, name: str, transition: Transition, people: str, stages: int) -> str:
         who, dwell, rate = (self.slot(name, role) for role in ("who", "dur", "rate"))
+        if (stay := self.slot(name, "min_stay")) is not None:
+            people = f"{people}[stay >= {self.text(stay)}]"
+        if transition.when is not None:
+            people = f"{people} * when_{name}(t)"
+        if dwell is not None and self.lowered.stages.get((self.disease.name, name)) == 0:
+            self.legend[f"{name}(t)"] = (
+                f"those who entered {transition.source} at t - {self.text(dwell, 2)}, and are still in it"
+            )
+            return f"{name}(t)"
         if dwell is not None:
             return self.product([who, Op("/", expressions.ONE, dwell)], people, "" if stages == 1 else str(stages))
         assert rate is not None
@@ -145,10 +168,13 @@ class _Writer:
 
     def arrive(self, name: str, transition: Transition, flow: str) -> None:
         for index, dest in enumerate(transition.dests):
-            if dest is stay or isinstance(dest, State):
-                self.gains[transition.source if dest is stay else dest].append(
-                    self.share(name, transition, index) + flow
-                )
+            part = self.share(name, transition, index) + flow
+            onward = {x: y for x, y in transitions_of(self.disease).items() if y.source is dest and y.is_instant}
+            for other, passing in onward.items():
+                branch = self.slot(other, "p") if passing.branch is not None else None
+                self.arrive(other, passing, part if branch is None else f"{self.text(branch, 2)} * {part}")
+            if (dest is stay or isinstance(dest, State)) and not onward:
+                self.gains[transition.source if dest is stay else dest].append(part)
 
     def write_block(self, block: Block, label: str, exits: dict[str, Transition]) -> str:
         """Add the exits of one block's compartments, and return the name of the first."""
@@ -161,6 +187,7 @@ class _Writer:
 
         for stage in np.ndindex(shape):
             self.terms.setdefault(named(stage), [])
+            self.of_people += [] if block.state in self.course.things else [named(stage)]
             for name, transition in exits.items():
                 axis = clocks.get(name)
                 flow = self.flow(name, transition, named(stage), 1 if axis is None else shape[axis])
@@ -177,7 +204,9 @@ class _Writer:
         disease, entries = self.disease, []
         transitions = transitions_of(disease)
         for index, state in enumerate(disease.states):
-            exits = {name: each for name, each in transitions.items() if each.source is state}
+            exits = {name: each for name, each in transitions.items() if each.source is state and not each.is_pulse}
+            if any(each.is_instant for each in exits.values()):
+                continue
             branches = [name for name, each in exits.items() if each.branch is not None]
             blocks = [block for block in self.course.blocks if block.state == index]
             for block, branch in zip(blocks, branches or [""], strict=True):
@@ -192,7 +221,8 @@ class _Writer:
         for state, first, factor in entries:
             self.terms[first][:0] = [factor + gain for gain in self.gains[state]]
         width = max(map(len, self.terms))
-        return "\n".join(f"{f'd{name}/dt':<{width + 4}} = {_joined(terms)}" for name, terms in self.terms.items())
+        lines = [f"{f'd{name}/dt':<{width + 4}} = {_joined(terms)}" for name, terms in self.terms.items()]
+        return "\n".join(lines + [f"{term}: {meaning}" for term, meaning in self.legend.items()])
 
     def _demography(self) -> None:
         scenario = self.lowered.scenario
@@ -203,8 +233,8 @@ class _Writer:
             if isinstance(event, birth):
                 self.gains[self.disease.states[0]].append(self.product(rate, "" if event.is_total else "N"))
             elif isinstance(event, death):
-                for name, terms in self.terms.items():
-                    terms.append(f"-{self.product(rate, name)}")
+                for name in self.of_people:
+                    self.terms[name].append(f"-{self.product(rate, name)}")
 
 
 _CONTACTS = Par(1.0, "contacts")

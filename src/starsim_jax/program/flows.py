@@ -1,21 +1,22 @@
-"""Transitions and demography as blocks of compartments and the flows between them."""
+"""Transitions as blocks of compartments and the flows between them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import CapabilityError
-from ..model.demography import Demography, birth, death, transfer
-from ..model.expressions import Expr
-from ..model.transitions import Boundary, Count, State, States, Transition, stay, unborn
+from ..model.transitions import Count, State, States
 from .compiler import Compiler
-from .context import SHARE_TOLERANCE, Context
+from .context import Context
 from .dwells import lower_dwell
-from .infection import Infection
-from .nodes import ONE, ZERO, Node, operation, static, total, walk
+from .ends import STAY, End, Key, normalised
+from .nodes import ONE, ZERO, Node, operation, static, walk
+from .notes import NeedsAgentsError, Reason
 from .program import EVERYONE, Block, Clock, Flow, flow_node, scale_node
 from .routes import Route, hazard, lower_routes
-from .slots import Slot, share_role, transitions_of
+from .slots import Slot
+from .variants import Variant, variants_of
 
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "exp", "log1p", "maximum", "hazard_of_chance")
 
@@ -26,198 +27,192 @@ class FlowBuilder:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.flows: list[Flow] = []
-        self._births: set[int] = set()
-        self.counted: dict[tuple[str, str], Node] = {}
-        # For each transition, the share and any counted flow of each destination; and demography's counted flows.
-        self.ends: dict[tuple[str, str], list[tuple[Node, int | None]]] = {}
-        self.demography: list[int] = []
+        self.births: set[int] = set()
+        self.counted: dict[Key, Node] = {}
+        # The disease that each event is counted in, and the dimensions that its result has.
+        self.counted_in: dict[Key, tuple[int, tuple[int, ...]]] = {}
+        # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
+        self.variants: dict[Variant, list[int | None]] = {}
+        self.common: list[int] = []
 
-    def _add(self, flow: Flow, key: tuple[str, str] | None = None) -> Node:
+    def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
+        """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
+        groups = self.context.groups
+        axes = groups.shown(course, self.context.scenario.diseases[course].people)
+        if states is not None:
+            axes = tuple(sorted({axis for state in states for axis in groups.shown(course, [state])}))
+        self.counted[key], self.counted_in[key] = ZERO, (course, axes)
+
+    def add(self, flow: Flow, keys: Iterable[Key] = ()) -> int:
         amount = flow_node(len(self.flows), self.context.shape(flow.course))
+        for axis, levels in flow.taken:
+            amount = amount.sum([axis]) * self.context.groups.one_hot(axis, levels[0])
+        for key in keys:
+            self.counted[key] += amount
         # Random draws are addressed by name.
         while any((other.course, other.name) == (flow.course, flow.name) for other in self.flows):
             flow = replace(flow, name=f"{flow.name}'")
-        self.flows.append(flow)
-        if key is not None:
-            self.counted[key] = self.counted.get(key, ZERO) + amount
-        return amount
+        self.flows.append(self._without_depletion(flow) if self.context.scenario.branching else flow)
+        return len(self.flows) - 1
 
-    def add_disease(self, course: int, infection: Infection) -> tuple[Block, ...]:
+    def add_end(self, flow: Flow, end: End, is_counted: bool = True) -> int:
+        name = f"{flow.name} to {end.label}" if end.label else flow.name
+        part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
+        return self.add(part, end.keys if is_counted else ())
+
+    def _without_depletion(self, flow: Flow) -> Flow:
+        """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
+        context, disease = self.context, self.context.scenario.diseases[flow.course]
+        if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
+            return flow
+        source, dest = disease.states[flow.source or 0], disease.states[flow.dest or 0]
+        uninfected = context.infections[flow.course].uninfected
+        if source not in uninfected and dest in uninfected:
+            context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
+            return replace(flow, dest=None, shift=())
+        if source not in uninfected or dest in uninfected or flow.timing == "pulse":
+            return flow
+        if flow.block is not None or flow.clock is not None:
+            raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
+        return replace(flow, source=None, rate=flow.rate * context.counts(flow.course, [source]))
+
+    def add_disease(self, course: int) -> tuple[Block, ...]:
         disease = self.context.scenario.diseases[course]
         compiler = Compiler(self.context, course, Slot(disease.name, "", ""))
-        transitions = transitions_of(disease)
-        rates = [compiler.at(name, "rate").expr for name in transitions]
-        routes = lower_routes(compiler) if any(rate and rate.holds(States) for rate in rates) else []
+        variants = variants_of(compiler)
+        is_met = any(each.rate and each.rate.holds(States) for each in variants)
+        routes = lower_routes(compiler) if is_met else []
         blocks: list[Block] = []
-        for state in disease.states:
-            exits = {name: each for name, each in transitions.items() if each.source is state}
-            blocks += self._add_state(compiler, state, exits, len(blocks), infection, routes)
-        for name, transition in transitions.items():
-            if isinstance(transition.source, Boundary):
-                self._add_inflow(compiler.at(name, "rate"), transition, infection, routes)
+        for index, state in enumerate(disease.states):
+            exits = [each for each in variants if each.source == index]
+            blocks += self._add_state(state, index, exits, len(blocks), routes if state.people else [Route("")])
+        for variant in (each for each in variants if each.source is None):
+            self._add_inflow(variant, routes)
         return tuple(blocks)
 
-    def _add_inflow(
-        self, compiler: Compiler, transition: Transition, infection: Infection, routes: list[Route]
-    ) -> None:
-        name, is_birth, first = compiler.slot.owner, transition.source is unborn, len(self.flows)
+    def _add_variant(self, variant: Variant, flow: Flow) -> None:
+        made: list[int | None] = []
+        for end in variant.ends:
+            is_staying = end.dest == STAY
+            made.append(None if is_staying else self.add_end(flow, end))
+            if is_staying and flow.clock is not None:
+                # Those who stay at the end of a dwell time start it again.
+                self.add_end(flow, end._replace(dest=flow.source))
+        self.variants.setdefault(variant, made)
+
+    def _add_inflow(self, variant: Variant, routes: list[Route]) -> None:
+        compiler, first = variant.compiler, len(self.flows)
+        infected, dests = self.context.infections[compiler.course].infected, [x.dest or 0 for x in variant.ends]
         # An inflow of the infected that grows with their number, such as infected births, is transmission too.
-        assert compiler.expr is not None
-        read = {state for part in compiler.expr.walk() if isinstance(part, States | Count) for state in part.members}
-        infects = bool(infection.infected & read and infection.infected.intersection(transition.dests))
-        if infects and compiler.at("", "R0").expr:
-            raise CapabilityError(f"R0= cannot scale a disease whose inflow {name} also transmits. Give beta instead.")
-        rate = hazard(compiler.transmitting(infection.infected if infects else frozenset()), compiler.expr, routes, ONE)
-        rate = self._spread(compiler.course, rate, compiler.at(name, "who").given(), is_birth)
-        self._add_transition(compiler, name, transition, Flow(compiler.course, None, None, rate, infects=infects))
-        self._births.update(range(first, len(self.flows)) if is_birth else ())
+        assert variant.rate is not None
+        read = {state for part in variant.rate.walk() if isinstance(part, States | Count) for state in part.members}
+        infects = bool(infected & read and infected.intersection(compiler.disease.states[dest] for dest in dests))
+        is_people = compiler.disease.states[dests[0]].people
+        if infects and is_people and compiler.at("", "R0").expr:
+            raise CapabilityError(f"R0= cannot scale a disease whose inflow {variant.label} also transmits. Give beta.")
+        carrying = compiler.transmitting(infected if infects else frozenset())
+        rate = hazard(carrying, variant.rate, routes if is_people else [Route("")], ONE)
+        factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
+        if is_people:
+            rate = self.spread(compiler.course, rate, who, variant.is_birth) * factor
+            rate += (
+                ZERO if variant.extra is ZERO else self.spread(compiler.course, variant.extra, who, variant.is_birth)
+            )
+        else:
+            rate = self._spread_things(compiler.course, _by_place(variant, rate * factor + variant.extra))
+        self._add_variant(variant, Flow(compiler.course, None, None, rate, infects=infects, name=variant.label))
+        self.births.update(range(first, len(self.flows)) if variant.is_birth else ())
 
     def _add_state(
-        self,
-        compiler: Compiler,
-        state: State,
-        exits: dict[str, Transition],
-        first_block: int,
-        infection: Infection,
-        routes: list[Route],
+        self, state: State, index: int, exits: list[Variant], first: int, routes: list[Route]
     ) -> list[Block]:
-        index = self.context.scenario.diseases[compiler.course].states.index(state)
-        branches = [name for name, transition in exits.items() if transition.branch is not None]
+        branches = [each for each in exits if each.branch]
         shared: list[Clock] = []
-        own: dict[str, tuple[Clock, ...]] = dict.fromkeys(branches, ())
-        for name in sorted(exits, key=branches.__contains__):
-            transition, who, clock = exits[name], compiler.at(name, "who").given(), None
-            if (dwell := compiler.at(name, "dur").expr) is None:
-                rate = self._rate(compiler.at(name, "rate"), transition, infection, routes) * who
+        own: dict[Variant, tuple[Clock, ...]] = dict.fromkeys(branches, ())
+        for variant in sorted(exits, key=branches.__contains__):
+            block = first + branches.index(variant) if variant.branch else None
+            flow = Flow(variant.compiler.course, index, None, ZERO, block, infects=variant.infects, name=variant.label)
+            if variant.dwell is None:
+                rate = _hazard(variant, routes) * variant.factor
             else:
-                stages = lower_dwell(compiler.at(name, "dur"), dwell, transition.stages)
-                rate = stages.pace * who
-                if stages.stages > 1:
-                    clock = len(shared)
-                    if name in branches:
-                        own[name] = (replace(stages, pace=rate),)
+                clock = lower_dwell(variant.compiler, variant.dwell, variant.stages)
+                rate = clock.pace * variant.factor
+                if clock.stages > 1:
+                    clock = self._add_staged(
+                        variant, replace(flow, clock=len(shared)), replace(clock, pace=rate), shared
+                    )
+                    if variant.branch:
+                        own[variant] = (clock,)
                     else:
-                        shared.append(replace(stages, pace=rate))
-            block = first_block + branches.index(name) if name in branches else None
-            flow = Flow(compiler.course, index, None, rate, block, clock, infects=name in infection.transitions)
-            self._add_transition(compiler, name, transition, flow)
+                        shared.append(clock)
+                    continue
+            if variant.extra is not ZERO:
+                self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
+            self._add_variant(variant, replace(flow, rate=rate if state.people else _by_place(variant, rate)))
         if not branches:
             return [Block(index, tuple(shared))]
-        shares = self._normalised(
-            [compiler.at(name, "p").given() for name in branches],
-            f"the branches out of {state.name} ({', '.join(branches)})",
+        shares = normalised(
+            self.context,
+            [each.compiler.at(each.branch, "p").given() for each in branches],
+            f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})",
         )
-        return [Block(index, (*shared, *own[x]), share, x) for x, share in zip(branches, shares, strict=True)]
+        return [Block(index, (*shared, *own[x]), share, x.branch) for x, share in zip(branches, shares, strict=True)]
 
-    def _rate(self, compiler: Compiler, transition: Transition, infection: Infection, routes: list[Route]) -> Node:
-        rate: Expr | None = compiler.expr
-        assert rate is not None
-        if compiler.slot.owner not in infection.transitions:
-            return hazard(compiler, rate, routes, ONE)
-        scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
-        susceptibility = compiler.at("", "rel_sus").given() * compiler.at(transition.source.name, "rel_sus").given()
-        return hazard(compiler.transmitting(infection.infected), rate, routes, scale) * susceptibility
+    def _add_staged(self, variant: Variant, flow: Flow, clock: Clock, others: list[Clock]) -> Clock:
+        name, conveyor, per_step = variant.label, clock.conveyor, static(1 / self.context.timeline.dt)
+        if variant.extra is not ZERO:
+            raise CapabilityError(f"{name} has a dwell time with stages, so a modifier can only multiply its speed.")
+        is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
+        if conveyor and (is_gated or any(other.conveyor for other in others)):
+            if not self.context.is_agent(flow.course, variant.compiler.standing):
+                text = f"{name} is taken in whole steps, but {'is modified or timed' if is_gated else 'races another such'}"
+                raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
+            conveyor = None
+        if conveyor is None:
+            self._add_variant(variant, replace(flow, rate=clock.pace))
+            return replace(clock, conveyor=None)
+        self._add_variant(variant, replace(flow, rate=variant.factor * per_step, timing="release"))
+        if conveyor.at_once is not None:
+            early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
+            self._add_variant(variant, replace(flow, rate=variant.factor * early * per_step, timing="early"))
+        return replace(clock, pace=ZERO)
 
-    def _normalised(self, shares: list[Node], what: str) -> list[Node]:
-        problem = f"The shares of {what} add to {{}}. They must add to 1."
-        self.context.require(total(shares), problem, 1 - SHARE_TOLERANCE, 1 + SHARE_TOLERANCE)
-        return [share / total(shares) for share in shares]
-
-    def _shares(self, compiler: Compiler, name: str, transition: Transition) -> list[Node]:
-        given = [
-            None if share is None else compiler.at(name, share_role(transition, i)).given()
-            for i, share in enumerate(transition.shares)
-        ]
-        known = [share for share in given if share is not None]
-        if len(known) == len(given):
-            return self._normalised(known, name)
-        problem = f"The shares of {name} add to {{}}, which leaves nothing for the rest. They must add to at most 1."
-        self.context.require(total(known), problem, high=1 + 1e-12)
-        return [ONE - total(known) if share is None else share for share in given]
-
-    def _add_transition(self, compiler: Compiler, name: str, transition: Transition, flow: Flow) -> None:
-        disease = self.context.scenario.diseases[flow.course]
-        key = (disease.name, name)
-        self.counted[key], self.ends[key] = ZERO, []
-        for dest, share in zip(transition.dests, self._shares(compiler, name, transition), strict=True):
-            part = replace(flow, rate=flow.rate * share, name=f"{name} to {dest}")
-            self.ends[key].append((share, None if dest is stay else len(self.flows)))
-            if dest is not stay:
-                self._add(replace(part, dest=disease.states.index(dest) if isinstance(dest, State) else None), key)
-            elif flow.clock is not None:
-                # Those who stay at the end of a dwell time start it again.
-                self._add(replace(part, dest=flow.source))
-
-    def _spread(self, course: int, rate: Node, who: Node, is_birth: bool) -> Node:
+    def spread(self, course: int, rate: Node, who: Node, is_birth: bool) -> Node:
         """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
-        groups = self.context.groups
-        shape = _shape_without_noise(rate)
-        axes = [axis for axis in groups.axes[course] if not shape or shape[axis] == 1]
+        context, groups, shape = self.context, self.context.groups, _shape_without_noise(rate)
+        axes = [
+            x for x in groups.axes[course] if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
+        ]
         weights = who
         for axis in axes:
-            is_newborn = is_birth and groups.dimensions[axis].is_age
-            weights *= static(groups.one_hot(axis, 0)) if is_newborn else self.context.weights[axis]
+            weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
         return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
 
-    def share_population(self) -> None:
-        """The diseases are in the same people, so whoever one adds or removes, the others gain or lose too."""
-        context, groups = self.context, self.context.groups
-        crossing = [(i, flow) for i, flow in enumerate(self.flows) if flow.source is None or flow.dest is None]
-        for index, flow in crossing:
-            own_axes = set(groups.axes[flow.course]) - set(groups.shared)
-            amount = flow_node(index, context.shape(flow.course)).sum(sorted(own_axes))
-            name = f"{context.scenario.diseases[flow.course].name}.{flow.name}"
-            for other in (other for other in range(len(groups.axes)) if other != flow.course):
-                if flow.source is None:
-                    self._add(Flow(other, None, 0, self._spread(other, amount, ONE, index in self._births), name=name))
-                else:
-                    rate = amount.share_of(context.population(flow.course).sum(sorted(own_axes)))
-                    self._add(Flow(other, EVERYONE, None, rate, name=name))
-                context.remarks.approximate(
-                    f"the diseases share one population but are not tracked jointly, so the people that "
-                    f"{context.scenario.diseases[flow.course].name} adds or removes enter the others' first state, "
-                    "or leave their states in proportion"
-                )
+    def _spread_things(self, course: int, rate: Node) -> Node:
+        groups, shape = self.context.groups, _shape_without_noise(rate)
+        for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
+            rate *= self.context.weights[axis]
+        return rate * self.context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
 
-    def add_demography(self, event: Demography, slot: Slot, key: tuple[str, str], counted_in: int) -> None:
-        groups = self.context.groups
-        for course in range(len(groups.axes)):
-            compiler = Compiler(self.context, course, slot)
-            if isinstance(event, transfer) and not set(map(groups.axis, event.moves)) <= set(groups.axes[course]):
-                if course == counted_in:
-                    raise ValueError(f"{key[1]} moves people along a dimension that its disease does not have.")
-                continue
-            rate = compiler.given() * compiler.at(slot.owner, "who").given()
-            if isinstance(event, birth):
-                if not event.is_total:
-                    rate = (rate * self.context.population(course)).sum(groups.within_place)
-                flow = Flow(course, None, 0, self._spread(course, rate, ONE, is_birth=True))
-            elif isinstance(event, death):
-                flow = Flow(course, EVERYONE, None, rate)
-            else:
-                assert isinstance(event, transfer)
-                flow = self._transfer(course, event, rate)
-            self.demography += [len(self.flows)] if course == counted_in else []
-            self._add(replace(flow, name=".".join(key)), key if course == counted_in else None)
 
-    def _transfer(self, course: int, event: transfer, rate: Node) -> Flow:
-        groups, shift = self.context.groups, []
-        for name, (old, new) in event.moves.items():
-            axis = groups.axis(name)
-            rate *= static(groups.one_hot(axis, groups.dimensions[axis].index(old)))
-            shift.append((axis, groups.dimensions[axis].index(new)))
-        return Flow(course, EVERYONE, EVERYONE, rate, shift=tuple(shift))
+def _hazard(variant: Variant, routes: list[Route]) -> Node:
+    compiler = variant.compiler
+    assert variant.rate is not None
+    if not variant.infects:
+        return hazard(compiler, variant.rate, routes, ONE)
+    scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
+    infected = compiler.context.infections[compiler.course].infected
+    return hazard(compiler.transmitting(infected), variant.rate, routes, scale)
 
-    def add_aging(self) -> None:
-        """People leave each age group at the rate that keeps them in it for its width, on average."""
-        groups = self.context.groups
-        axis = groups.axis("age")
-        if not groups.dimensions[axis].is_age:
-            raise ValueError("aging=True needs age groups given by their lower bounds in years: age=[0, 15, 65].")
-        widths = np.diff([*groups.dimensions[axis].levels, np.inf]) * self.context.timeline.year
-        rate = operation("reshape", static(1 / widths), data=groups.shape([axis]))
-        for course in (course for course, axes in enumerate(groups.axes) if axis in axes):
-            self._add(Flow(course, EVERYONE, EVERYONE, rate, shift=((axis, None),), name="aging"))
+
+def _by_place(variant: Variant, rate: Node) -> Node:
+    groups = variant.compiler.context.groups
+    for axis in (axis for axis, size in enumerate(rate.shape) if size > 1 and axis not in groups.places):
+        raise ValueError(
+            f"{variant.label} is not of people, so its rate cannot differ by {groups.dimensions[axis].name}. To weigh "
+            "the people whom it reads, use a bare state, with rel_trans."
+        )
+    return rate
 
 
 def _shape_without_noise(rate: Node) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from .slots import Slot
 def implied_units(slots: Mapping[Slot, Expr], period: str) -> dict[Par, Unit]:
     """The parameters whose unit is certain, so that a value or a prior with a unit can be converted for them."""
     by_role = {"rate": Unit("rate", period), "dur": Unit("duration", period), "delay": Unit("duration", period)}
+    by_role["min_stay"] = by_role["dur"]
     found: dict[Par, set[Unit]] = {}
     for slot, expr in slots.items():
         for par, unit in _units(expr, by_role.get(slot.role)):

@@ -37,7 +37,7 @@ def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
         case Time():
             return TIME
         case EachStep(values):
-            return _take(compiler.context.constant(values, expr), step_index(compiler.context.timeline))
+            return take(compiler.context.constant(values, expr), step_index(compiler.context.timeline))
         case TimeSeries():
             return _series(compiler, expr)
         case Seasonal():
@@ -51,7 +51,7 @@ def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
     return None
 
 
-def _take(values: Node, index: Node, offset: int = 0) -> Node:
+def take(values: Node, index: Node, offset: int = 0) -> Node:
     return operation("take", values, index, data=offset)
 
 
@@ -78,10 +78,10 @@ def _is_since_start(time: Expr) -> bool:
     return time_power(time) > 0
 
 
-def _times(compiler: Compiler, expr: Expr) -> Node:
+def compile_times(compiler: Compiler, expr: Expr) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     items = expr.levels if isinstance(expr, Stack) else (expr,)
-    nodes = [compiler.array(item) + (static(timeline.start) if _is_since_start(item) else ZERO) for item in items]
+    nodes = [compiler.array(item) + (static(timeline.given_start) if _is_since_start(item) else ZERO) for item in items]
     times = operation("stack", *nodes) if isinstance(expr, Stack) else nodes[0]
     if len(times.shape) != 1 or not times.shape[0] or times.varies > Varies.NEVER:
         raise ValueError(f"The times of the series in the {compiler.slot} must be a list of numbers or dates.")
@@ -92,7 +92,10 @@ def _times(compiler: Compiler, expr: Expr) -> Node:
 
 def _series(compiler: Compiler, series: TimeSeries) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
-    times, values = _times(compiler, series.times), compiler.sequence(series.values, "The values of ss.timeseries")
+    times, values = (
+        compile_times(compiler, series.times),
+        compiler.sequence(series.values, "The values of ss.timeseries"),
+    )
     count = times.shape[0]
     if values.shape[0] != count:
         raise ValueError(f"The series in the {compiler.slot} has {count} times but {values.shape[0]} values.")
@@ -102,15 +105,15 @@ def _series(compiler: Compiler, series: TimeSeries) -> Node:
         context.require(later - earlier, problem, low=0.0 if series.step else TINY)
     known = context.number(times)
     slack = ON_POINT * timeline.dt
-    if known is not None and (known[0] > timeline.start + slack or known[-1] < timeline.stop - slack):
+    if known is not None and (known[0] > timeline.given_start + slack or known[-1] < timeline.stop - slack):
         span = f"{timeline.label(known[0])} to {timeline.label(known[-1])}"
         context.remarks.caution(f"the series in the {compiler.slot} runs from {span}; its end values are held beyond")
     if series.step:
-        return _take(values, piece(times if times.op == "static" else operation("jumps", times)), -1)
+        return take(values, piece(times if times.op == "static" else operation("jumps", times)), -1)
     index = piece(times)
-    gap = _take(times, index) - _take(times, index, -1)
-    slope = (_take(values, index) - _take(values, index, -1)).share_of(gap)
-    return _take(values, index, -1) + slope * (TIME - _take(times, index, -1))
+    gap = take(times, index) - take(times, index, -1)
+    slope = (take(values, index) - take(values, index, -1)).share_of(gap)
+    return take(values, index, -1) + slope * (TIME - take(times, index, -1))
 
 
 def _seasonal(compiler: Compiler, seasonal: Seasonal) -> Node:
@@ -148,10 +151,10 @@ def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
     first, last = (math.floor((time - origin) / period) for time in (timeline.start, timeline.stop))
     require_memory(100 * count * (last - first + 2), what, "Make its period longer")
     times = (origin + period * np.arange(first - 2, last + 1)[:, None] + offsets).ravel()
-    index = _take(static(np.arange(len(times)) % count), piece(_fixed_times(times, timeline)), -1)
+    index = take(static(np.arange(len(times)) % count), piece(_fixed_times(times, timeline)), -1)
     lengths = np.diff([*offsets, offsets[0] + period]).reshape((count,) + (1,) * (len(values.shape) - 1))
     average = (values * static(lengths / period)).sum([0]).reshape(values.shape[1:])
-    return operation("cycle", _take(values, index), average)
+    return operation("cycle", take(values, index), average)
 
 
 def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
@@ -159,8 +162,8 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
         raise ValueError(f"The {compiler.slot} makes a random walk inside a function. Multiply by it outside.")
     timeline = compiler.context.timeline
     steps, every = compiler.array(random_walk.steps), in_unit(random_walk.every, timeline.unit, "every=")
-    times = _fixed_times(timeline.start + every * np.arange(1, steps.shape[0] + 1), timeline)
-    position = _take(operation("walk", steps), piece(times))
+    times = _fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
+    position = take(operation("walk", steps), piece(times))
     return compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
 
 

@@ -4,17 +4,24 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..model.deliveries import Delivery
 from ..model.disease import DiseaseDeclaration
 from ..model.expressions import Expr, NonLinearError, Op, linear_terms
 from ..model.transitions import Count, State, States, Transition
-from .slots import Slot, state_dests, transitions_of
+from .slots import SEEDINGS, Slot, state_dests, transitions_of
 
 
 @dataclass(frozen=True)
 class Infection:
+    """`infectious` are states of people. `naive` are those reached without infection from the first, and
+    `uninfected` also those reached from any other that people start in.
+    """
+
     transitions: frozenset[str]
     infectious: tuple[State, ...]
     infected: frozenset[State]
+    uninfected: frozenset[State]
+    naive: frozenset[State]
 
 
 # For a function of counts, the states that it rises with and those that it falls with.
@@ -48,20 +55,46 @@ def _reach(starts: Iterable[State], edges: list[tuple[Any, Any]], blocked: set[A
     return reached
 
 
-def _edges(transitions: Iterable[Transition]) -> list[tuple[Any, Any]]:
+def _edges_of(transitions: Iterable[Transition]) -> list[tuple[Any, Any]]:
     return [(transition.source, dest) for transition in transitions for dest in state_dests(transition)]
 
 
-def find_infection(disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], probe: Probe | None = None) -> Infection:
-    transitions = transitions_of(disease)
+def _passages(
+    disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], probe: Probe | None
+) -> dict[str, tuple[set[State], set[State]]]:
+    """For each transition that people's counts drive among things, those people and the states that it leads to."""
+    among = {name: x for name, x in transitions_of(disease).items() if any(not y.people for y in state_dests(x))}
+    passages = {}
+    for name, transition in among.items():
+        rate = slots.get(Slot(disease.name, name, "rate"))
+        people = set() if rate is None else _drivers(rate, probe) & set(disease.people)
+        if people and disease.states[0] not in people:
+            passages[name] = people, _reach(state_dests(transition), _edges_of(among.values()), {transition.source})
+    return passages
+
+
+def find_infection(
+    disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], deliveries: Iterable[Delivery], probe: Probe | None = None
+) -> Infection:
+    transitions, passages = transitions_of(disease), _passages(disease, slots, probe)
+    delivered = [(move.source, move.destination) for each in deliveries for move in each.moves]
+
+    def _edges(among: Iterable[Transition]) -> list[tuple[Any, Any]]:
+        return _edges_of(among) + [edge for edge in delivered if set(edge) <= set(disease.states)]
+
     rates = {
         name: rate
         for name, transition in transitions.items()
-        if isinstance(transition.source, State) and (rate := slots.get(Slot(disease.name, name, "rate")))
+        if transition.source in disease.people and (rate := slots.get(Slot(disease.name, name, "rate")))
     }
     marked = {state for state in disease.states if state.infected}
     cleared = {state for state in disease.states if state.infected is False}
     reads = {name: (_drivers(rate, probe) & set(disease.states)) - cleared for name, rate in rates.items()}
+    things = {name: {state for state in read if not state.people} for name, read in reads.items()}
+    # Whoever fills a reservoir or infects a vector drives what that drives.
+    for name, read in reads.items():
+        read -= things[name]
+        read.update(*(people - cleared for people, reached in passages.values() if reached & things[name]))
     by_contact = {name for name, rate in rates.items() if rate.holds(States)}
 
     def spreading(avoided: set[str]) -> dict[str, set[State]]:
@@ -97,6 +130,22 @@ def find_infection(disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], prob
         if transitions[name].source in on_the_way(others):
             del infections[name]
     infectious = set().union(*infections.values())
-    infected = (on_the_way(infections) | marked) - cleared
-    ordered = tuple(state for state in disease.states if state in (infectious or marked))
-    return Infection(frozenset(infections), ordered, frozenset(infected))
+    infected, names = on_the_way(infections) | marked, set(infections)
+    biting = set().union(*(things[name] for name in infections))
+    backwards = [(end, start) for start, end in _edges(transitions.values())]
+    for name, (people, reached) in passages.items():
+        if people & infectious and reached & biting:
+            infected |= reached & _reach(reached & biting, backwards, {transitions[name].source})
+            names |= {name} if isinstance(transitions[name].source, State) else set()
+    infected -= cleared
+    ordered = tuple(state for state in disease.people if state in (infectious or marked))
+    seeded = {slot.owner for slot in slots if slot.module == disease.name and slot.role in SEEDINGS}
+    starts = [
+        state for state in disease.states if state is disease.states[0] or state.name in seeded or not state.people
+    ]
+    starts += [
+        dest for each in transitions.values() if not isinstance(each.source, State) for dest in state_dests(each)
+    ]
+    edges = _edges(each for name, each in transitions.items() if name not in names)
+    uninfected, naive = (frozenset(_reach(each, edges, infected)) for each in (starts, disease.states[:1]))
+    return Infection(frozenset(names), ordered, frozenset(infected), uninfected, naive)

@@ -2,32 +2,41 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..arrays import Value
-from ..model.demography import Demography, transfer
+from ..errors import CapabilityError
+from ..model.demography import Demography
 from ..model.expressions import Expr
 from ..model.parameters import Par
 from ..model.scenario import Scenario
-from ..model.transitions import require_rate
+from ..model.strains import STRAIN
+from ..model.transitions import State, require_rate
 from ..model.units import time_power
 from ..settings import require_memory
+from .additions import MissingError, Needs
 from .checks import check_declared_values
 from .compiler import Compiler
 from .context import TINY, Context
+from .conveyors import without_conveyors
+from .deliveries import add_pulses, add_registers
 from .flows import FlowBuilder
 from .functions import directions, expand_functions
 from .infection import Infection, find_infection
-from .initial import initial_counts
+from .initial import Start, starts
+from .joint import tracked_jointly
 from .nodes import Varies, walk
 from .notes import Remarks
 from .planning import plan_agents
-from .program import Block, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
+from .population import add_aging, add_demography, add_migration, add_waning, share_population
+from .program import EVERYONE, Block, Cases, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
-from .slots import Slot
-from .unused import refuse_stray_noise, refuse_unread_values, refuse_unused
+from .sizes import read_weights
+from .slots import Slot, transitions_of
+from .unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
+from .watching import switches_of, until_of
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
 _WORKING_COPIES = 100
@@ -48,6 +57,7 @@ class Lowered:
     infections: tuple[Infection, ...]
     stages: dict[tuple[str, str], int]
     remarks: Remarks
+    joint: tuple[int, ...]
 
     @property
     def values(self) -> dict[str, Value]:
@@ -55,57 +65,95 @@ class Lowered:
 
 
 def lower(scenario: Scenario) -> Lowered:
-    steps = scenario.timeline.steps
+    steps = scenario.timeline.with_burn_in(scenario.burn_in).steps
     require_memory(10 * steps, f"A run of {steps:,} steps", "Use a larger dt or an earlier stop")
-    context = Context(scenario)
-    _read_population(context)
-    infections = _read_functions_and_graphs(context)
-    refuse_unused(context, infections)
+    needs = Needs()
+    while True:
+        try:
+            return _lower(Context(scenario, needs))
+        except MissingError as missing:
+            if (needs | missing.needs) == needs:
+                raise ValueError("A value differs by a dimension that only another disease has.") from None
+            needs |= missing.needs
 
-    flows = FlowBuilder(context)
-    courses = tuple(
-        _course(context, index, infection, flows.add_disease(index, infection))
-        for index, infection in enumerate(infections)
-    )
-    if not scenario.as_agents:
-        flows.share_population()
-    counted_in = _add_demography(context, flows)
-    readouts = _readouts(context, flows, counted_in)
-    plan = plan_agents(context, flows, infections, readouts.reports) if scenario.as_agents else None
+
+def _lower(context: Context) -> Lowered:
+    scenario = context.scenario
+    read_weights(context)
+    _read_population(context)
+    _read_functions_and_graphs(context)
+    refuse_unused(context)
+    program = _program(context)
     for name in scenario.overrides:
         resolve_parameter(name, context.parameters)
-
-    program = _interned(
-        Program(
-            scenario.timeline,
-            context.groups.dimensions,
-            tuple(Parameter(name, np.shape(par.value), par.unit) for name, par in context.parameters.items()),
-            tuple(context.constants),
-            courses,
-            tuple(flows.flows),
-            tuple(readouts.counters),
-            tuple(readouts.outcomes),
-            tuple(readouts.readouts),
-            tuple(context.checks.values()),
-            plan,
-        )
-    )
     refuse_unread_values(context, program)
     refuse_stray_noise(program)
-    _refuse_too_large(program)
-    check_declared_values(program, context.known())
-    constants = tuple(context.constants.values())
+    refuse_idle_modifiers(context, program)
+    program = _interned(_with_inner(context, program))
+    _refuse_too_large(program.stepped)
+    check_declared_values(program.stepped, context.known())
     return Lowered(
         scenario,
         program,
         context.parameters,
-        constants,
+        tuple(context.constants.values()),
         context.names,
         context.slots,
-        infections,
+        context.infections,
         context.stages,
         context.remarks,
+        tuple(sorted(context.groups.needs.joint)),
     )
+
+
+def _program(context: Context) -> Program:
+    scenario, flows = context.scenario, FlowBuilder(context)
+    for course, disease in enumerate(scenario.diseases):
+        for name, transition in transitions_of(disease).items():
+            ends = (end for end in (transition.source, *transition.dests) if isinstance(end, State))
+            flows.declare((disease.name, name), course, ends)
+    blocks = [flows.add_disease(course) for course in range(len(scenario.diseases))]
+    begun = starts(context)
+    if not scenario.as_agents and not scenario.branching:
+        share_population(flows)
+    _add_common_flows(flows)
+    pulses, registers = add_pulses(flows), add_registers(flows)
+    courses = tuple(_course(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
+    readouts = _readouts(flows)
+    switches, until = switches_of(readouts), until_of(readouts, courses)
+    plan = plan_agents(flows, courses, readouts.reports) if scenario.as_agents else None
+    return Program(
+        context.timeline,
+        context.groups.dimensions,
+        tuple(Parameter(name, np.shape(par.value), par.unit) for name, par in context.parameters.items()),
+        tuple(context.constants),
+        courses,
+        tuple(flows.flows),
+        tuple(readouts.counters),
+        tuple(readouts.outcomes),
+        tuple(readouts.readouts),
+        tuple(context.checks.values()),
+        plan,
+        len(context.groups.added),
+        pulses,
+        registers,
+        switches,
+        until,
+        tuple(_cases(context, index) for index in sorted({flow.course for flow in flows.flows if flow.infects})),
+        scenario.branching,
+    )
+
+
+def _with_inner(context: Context, program: Program) -> Program:
+    if context.groups.needs.joint and context.scenario.branching:
+        raise CapabilityError("A branching process cannot track diseases jointly. Run each alone.")
+    if program.agents is not None and program.has_conveyors:
+        program = without_conveyors(program, keeping_tallied=True)
+    stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
+    declared = without_conveyors(program) if program.has_conveyors else program
+    if declared is stepped and not context.timeline.unrecorded:
+        return program
+    return replace(declared, timeline=context.scenario.timeline, inner=stepped)
 
 
 @functools.lru_cache(maxsize=256)
@@ -114,21 +162,34 @@ def _interned(program: Program) -> Program:
     return program
 
 
-def _read_functions_and_graphs(context: Context) -> tuple[Infection, ...]:
+def _read_functions_and_graphs(context: Context) -> None:
     diseases = context.scenario.diseases
     courses = {disease.name: index for index, disease in enumerate(diseases)}
+    groups, homes = context.groups, {x.module: x.courses[0] for x in context.groups.services} | courses
     for slot, expr in context.slots.items():
-        context.slots[slot] = expand_functions(Compiler(context, courses.get(slot.module, 0), slot), expr)
+        context.slots[slot] = expand_functions(Compiler(context, homes.get(slot.module, 0), slot), expr)
         # A function's unit is known only now.
         if slot.role in ("rate", "n_contacts"):
             require_rate(context.slots[slot], f"The {slot}")
         elif slot.role in ("dur", "delay") and time_power(context.slots[slot]) < 0:
             raise ValueError(f"The {slot} has a rate where a duration belongs. Give 1 / rate.")
     compilers = [Compiler(context, index, Slot(name, "", "rate")) for name, index in courses.items()]
-    return tuple(
-        find_infection(disease, context.slots, functools.partial(directions, compiler))
+    deliveries = context.scenario.deliveries
+    context.infections = tuple(
+        find_infection(disease, context.slots, deliveries, functools.partial(directions, compiler))
         for disease, compiler in zip(diseases, compilers, strict=True)
     )
+    for index, (disease, infection) in enumerate(zip(diseases, context.infections, strict=True)):
+        if (
+            disease.strains
+            and (disease.people != disease.states or not infection.transitions)
+            and not disease.has_members
+        ):
+            raise CapabilityError(
+                f"Strains that share their states need an infection from people, which {disease.name} lacks."
+            )
+        if (STRAIN, index) in groups.added:
+            groups.tied[groups.added[STRAIN, index]] = index, frozenset(disease.people) - infection.naive
 
 
 def _read_population(context: Context) -> None:
@@ -148,8 +209,8 @@ def _default_agents(context: Context) -> int:
     return 1 if people is None else max(round(min(float(np.nan_to_num(people)), MOST_DEFAULT_AGENTS)), 1)
 
 
-def _course(context: Context, index: int, infection: Infection, blocks: tuple[Block, ...]) -> Course:
-    disease = context.scenario.diseases[index]
+def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: Start) -> Course:
+    context, disease, infection = flows.context, flows.context.scenario.diseases[index], flows.context.infections[index]
     compiler = Compiler(context, index, Slot(disease.name, "", "R0"))
     R0 = compiler.given() if compiler.expr else None
     if R0 is not None and (R0.shape or R0.varies > Varies.NEVER):
@@ -157,49 +218,67 @@ def _course(context: Context, index: int, infection: Infection, blocks: tuple[Bl
     if R0 is not None:
         problem = f"R0= of {disease.name} needs transmission scaled by {{}}: the disease has no R0 to set."
         context.require(scale_node(index), problem)
+    infected = frozenset(map(disease.states.index, infection.infected))
+    things = frozenset(range(len(disease.people), len(disease.states)))
+    new_cases = {
+        i
+        for i, x in enumerate(flows.flows)
+        if x.course == index and x.dest in infected - things and x.source not in infected and x.source != EVERYONE
+    }
+    keys = [
+        key for key, node in flows.counted.items() if any(x.op == "flow" and x.data in new_cases for x in walk([node]))
+    ]
+    is_onward = {name for name, each in transitions_of(disease).items() if each.is_instant}
     return Course(
         disease.name,
         tuple(state.name for state in disease.states),
         context.shape(index),
         context.groups.axes[index],
         blocks,
-        frozenset(map(disease.states.index, infection.infected)),
+        infected,
         frozenset(map(disease.states.index, infection.infectious)),
+        start.sizes,
+        start.counts,
         context.sizes(index),
-        initial_counts(compiler, infection),
         R0,
+        tuple(key for key in keys if key[1] not in is_onward),
+        things,
+        frozenset(map(disease.states.index, context.tallied(index))),
     )
 
 
-def _add_demography(context: Context, flows: FlowBuilder) -> dict[tuple[str, str], int]:
-    """Returns, for every event of the sim, the disease in whose groups it is counted."""
-    scenario, groups = context.scenario, context.groups
-    counted_in = {}
-    for course, disease in enumerate(scenario.diseases):
-        for name, event in disease.events.items():
-            counted_in[disease.name, name] = course
-            if isinstance(event, Demography):
-                flows.add_demography(event, Slot(disease.name, name, "rate"), (disease.name, name), course)
-    for event in scenario.demography:
-        name = event.name
-        moved = set(map(groups.axis, event.moves)) if isinstance(event, transfer) else set()
-        counted_in["", name] = next((i for i, axes in enumerate(groups.axes) if moved <= set(axes)), 0)
-        flows.add_demography(event, Slot(name, "", "rate"), ("", name), counted_in["", name])
-    if scenario.aging:
-        flows.add_aging()
-    return counted_in
-
-
-def _readouts(context: Context, flows: FlowBuilder, counted_in: dict[tuple[str, str], int]) -> ReadoutBuilder:
-    readouts = ReadoutBuilder(context, flows.counted)
-    compilers = [
-        Compiler(context, i, Slot(disease.name, "", "")) for i, disease in enumerate(context.scenario.diseases)
+def _cases(context: Context, course: int) -> Cases:
+    infected = [
+        state for state in context.scenario.diseases[course].people if state in context.infections[course].infected
     ]
+    carriers = (x for x in walk([context.counts(course, infected, is_carrier=True)]) if x.op == "carrier")
+    alike = [axis for key, axis in context.groups.added.items() if key != (STRAIN, course)]
+    return Cases(context.counts(course, infected).sum(alike), tuple(carriers))
+
+
+def _add_common_flows(flows: FlowBuilder) -> None:
+    scenario = flows.context.scenario
+    for disease in scenario.diseases:
+        for name, event in disease.events.items():
+            if isinstance(event, Demography):
+                add_demography(flows, event, Slot(disease.name, name, "rate"), (disease.name, name))
+    for event in scenario.demography:
+        add_demography(flows, event, Slot(event.name, "", "rate"), ("", event.name))
+    if scenario.aging:
+        add_aging(flows)
+    add_migration(flows)
+    add_waning(flows)
+
+
+def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
+    context, diseases, readouts = flows.context, flows.context.scenario.diseases, ReadoutBuilder(flows)
+    compilers = [Compiler(context, i, Slot(disease.name, "", "")) for i, disease in enumerate(diseases)]
     for compiler in compilers:
         readouts.add_states(compiler.course)
-    for key, course in counted_in.items():
-        readouts.add_event(key, course)
-    for compiler, disease in zip(compilers, context.scenario.diseases, strict=True):
+    declared = [(disease.name, name) for disease in diseases for name in disease.events]
+    for key in dict.fromkeys([*declared, *flows.counted_in]):
+        readouts.add_event(key, flows.counted_in[key][0])
+    for compiler, disease in zip(compilers, diseases, strict=True):
         for name in disease.outcomes:
             readouts.add_outcome(compiler, name)
     for slot, expr in context.slots.items():
@@ -208,6 +287,8 @@ def _readouts(context: Context, flows: FlowBuilder, counted_in: dict[tuple[str, 
             readouts.add_derived(Compiler(context, course, slot), expr)
     for compiler in compilers:
         readouts.add_walks(compiler)
+    for family in dict.fromkeys(disease.family for disease in diseases if disease.strain is not None):
+        readouts.add_family(family, [i for i, disease in enumerate(diseases) if disease.family == family])
     return readouts
 
 

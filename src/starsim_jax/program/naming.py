@@ -32,6 +32,9 @@ STRUCTURED: dict[type, str] = {
     Distribution: "mean",
 }
 
+# Roles whose inline numbers stay constants.
+_STRUCTURAL = ("who", "source", "target", "start", "stop", "when", "count", "until")
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -55,7 +58,7 @@ def name_parameters(scenario: Scenario, slots: Mapping[Slot, Expr]) -> tuple[dic
     namer, named = _Namer(scenario), {}
     transmissions = set()
     for disease in scenario.diseases:
-        infection = find_infection(disease, slots)
+        infection = find_infection(disease, slots, scenario.deliveries)
         for name, transition in transitions_of(disease).items():
             if name in infection.transitions or (transition.rate and transition.rate.holds(States)):
                 transmissions.add(Slot(disease.name, name, "rate"))
@@ -67,7 +70,7 @@ def name_parameters(scenario: Scenario, slots: Mapping[Slot, Expr]) -> tuple[dic
 
 class _Namer:
     def __init__(self, scenario: Scenario) -> None:
-        self.timeline = scenario.timeline
+        self.timeline, self.exact_dwells = scenario.timeline, scenario.exact_dwells
         self.keywords = {
             value: name
             for disease in scenario.diseases
@@ -83,7 +86,9 @@ class _Namer:
         name = "beta" if is_transmission else {"flows": "p", "value": slot.owner}.get(slot.role, slot.role)
         if slot.owner and slot.role in (*SEEDINGS, "rel_sus", "rel_trans"):
             name = f"{name}_{slot.owner}"
-        if slot.role in ("who", "source", "target") or (slot.role == "value" and is_result(expr)):
+        if slot.role == "priority":
+            return expr
+        if slot.role in _STRUCTURAL or (slot.role == "value" and is_result(expr)):
             return self._within(expr, Claim(name))
         if is_transmission and has_R0:
             # R0 sets the scale, so a number here would be a parameter with no effect.
@@ -173,10 +178,10 @@ class _Namer:
                 f"{claim.name} has bounds or a prior, but its distribution is not given by a mean. Put ss.par on the "
                 "argument to fit: ss.gamma(shape=2, scale=ss.par(3, bounds=[1, 10]))."
             )
-        args = []
+        # Elsewhere, the spread at most picks a whole number of stages.
+        args, is_whole = [], self.slot.role == "delay" or (self.slot.role == "dur" and self.exact_dwells)
         for name, arg in distribution.arguments.items():
-            # Elsewhere than in a delay, the spread at most picks a whole number of stages.
-            is_parameter = name in LOCATIONS or (self.slot.role == "delay" and name != "p")
+            is_parameter = name in LOCATIONS or (is_whole and name != "p")
             convert = self._claim if is_parameter and distribution.family.name != "choice" else self._within
             args.append(convert(arg, claim if name == "mean" else claim.part(name)))
         return replace(distribution, args=tuple(args))

@@ -10,6 +10,7 @@ import enum
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeAlias
 
 import jax
@@ -135,6 +136,22 @@ def walk(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda _: True
             seen.add(node)
             yield node
             stack.extend(node.args[::-1] if descend(node) else ())
+
+
+def substituted(structure: Any, replacements: dict[Node, Node]) -> Any:
+    """Tuples and dataclasses of nodes, with some nodes replaced. Those worked out are added to `replacements`."""
+    if isinstance(structure, Node):
+        if structure not in replacements:
+            args = substituted(structure.args, replacements)
+            replacements[structure] = Node(structure.op, args, structure.data, structure.shape, structure.varies)
+        return replacements[structure]
+    if type(structure) is tuple:
+        return tuple(substituted(item, replacements) for item in structure)
+    if is_dataclass(structure) and not isinstance(structure, type):
+        return replace(
+            structure, **{x.name: substituted(getattr(structure, x.name), replacements) for x in fields(structure)}
+        )
+    return structure
 
 
 def slower_parts(roots: Iterable[Node], than: Varies) -> tuple[Node, ...]:

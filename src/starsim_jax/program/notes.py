@@ -23,6 +23,13 @@ class Reason:
     instead: str | None = None
 
 
+class NeedsAgentsError(Exception):
+    """The compartments cannot be laid out."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
 @dataclass
 class Remarks:
     """`inexact` are further reasons for agents if no approximation is allowed."""

@@ -3,17 +3,52 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
+from . import masses
 
 CERTAIN = 1e30
 
 
+class Links(NamedTuple):
+    """Where the entries of a sparse matrix lie, as the bytes of 32-bit integers."""
+
+    rows: bytes
+    columns: bytes
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.frombuffer(self.rows, np.int32), np.frombuffer(self.columns, np.int32)
+
+    @property
+    def transposed(self) -> "Links":
+        return Links(self.columns, self.rows)
+
+
+def _couple(data: tuple[int, Links], weights: Value, values: Value) -> Value:
+    """A sparse matrix times the values, along one axis."""
+    xp, axis, (rows, columns) = namespace(weights, values), data[0], data[1].arrays
+    moved = xp.moveaxis(values, axis, 0)
+    terms = moved[columns] * weights.reshape((-1,) + (1,) * (moved.ndim - 1))
+    if xp is jnp:
+        return jnp.moveaxis(jax.ops.segment_sum(terms, rows, len(moved), mode="promise_in_bounds"), 0, axis)
+    sums = np.zeros(moved.shape)
+    np.add.at(sums, rows, terms)
+    return np.moveaxis(sums, 0, axis)
+
+
 def _static(data: tuple[bytes, str, tuple[int, ...]]) -> Value:
     return np.frombuffer(data[0], data[1]).reshape(data[2])
+
+
+def _divide(_: None, a: Value, b: Value) -> Value:
+    with np.errstate(divide="ignore"):
+        return a / b
 
 
 def _power_of_count(_: None, base: Value, exponent: Value) -> Value:
@@ -79,7 +114,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": lambda _, a, b: a + b,
     "subtract": lambda _, a, b: a - b,
     "multiply": lambda _, a, b: a * b,
-    "divide": lambda _, a, b: a / b,
+    "divide": _divide,
     "power": lambda _, a, b: a**b,
     "power_of_count": _power_of_count,
     "inverse": lambda _, a: share_of(1.0, a),
@@ -89,6 +124,14 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "sum": lambda axes, a: a.sum(axes, keepdims=True),
     "reshape": lambda shape, a: namespace(a).reshape(a, shape),
     "select": lambda indices, a: a[np.array(indices)],
+    "gather": lambda _, a, indices: a[indices],
+    "at_levels": lambda data, a: namespace(a).take(a, np.array(data[1]), data[0]),
+    "couple": _couple,
+    "fixed_leaving": masses.fixed_leaving,
+    "exact_leaving": masses.exact_leaving,
+    "hazard_within_step": masses.hazard_within_step,
+    "mean_stay": masses.mean_stay,
+    "bins": masses.bins,
     "stack": _stack,
     "take": _take,
     "along": _along,
@@ -106,6 +149,10 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "noise": lambda _, std, step: 1 + 0 * std,
     # The dates at which a series jumps, marked for solvers that cannot differentiate in them.
     "jumps": lambda _, times: times,
+    # A count that JAX advances, so that native code takes it as a coefficient.
+    "amount": lambda _, count: count,
+    # 1 where and while the named modifier acts. R0 is worked out with it at 0.
+    "intervention": lambda _, weight: weight,
     # A user's function, traced or not, and one of its outputs.
     "call": lambda function, *args: function(*args),
     "python": lambda function, *args: function(*args),

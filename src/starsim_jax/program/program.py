@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,18 +20,48 @@ from ..model.timeline import Timeline
 from ..model.units import Unit
 from .agent_plan import AgentPlan
 from .nodes import Known, Node, Varies, leaf, walk
+from .operations import Links
 
 EVERYONE = -1
+
+# For some axes of the groups, the level that each level goes to.
+Shift: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Delay:
+    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps."""
+
+    family: Any
+    names: tuple[str, ...]
+    args: tuple[Node, ...]
+    scale: Node
+    lags: int
+
+
+@dataclass(frozen=True)
+class Conveyor:
+    """A dwell time in whole steps. At the end of each, slot j sends its share `leaving[j]` to those who are due.
+
+    Its stages are the slots, the due, and one more. An ODE releases the due at a constant rate, which it takes from
+    that last stage, so that the two add up to those still there. `at_once` is the share who stay under half a step.
+    """
+
+    leaving: Node
+    law: Delay
+    mean: Node
+    at_once: Node | None = None
 
 
 @dataclass(frozen=True)
 class Clock:
-    """The Erlang stages of one dwell time. People enter at the stage `first`, and move on at the rate `pace`."""
+    """The stages of one dwell time. People enter at the stage `first`, and move on at `pace` or with a `conveyor`."""
 
     name: str
     stages: int
     pace: Node
     first: Node | None = None
+    conveyor: Conveyor | None = None
 
 
 @dataclass(frozen=True)
@@ -44,19 +74,26 @@ class Block:
     branch: str = ""
 
     @property
+    def conveyor(self) -> int | None:
+        """Which of its clocks is a conveyor."""
+        return next((axis for axis, clock in enumerate(self.clocks) if clock.conveyor), None)
+
+    @property
     def stages(self) -> tuple[int, ...]:
         return tuple(clock.stages for clock in self.clocks)
 
-    def is_last(self, clock: int) -> np.ndarray:
-        """Which compartments are in the last stage of one of the dwell times."""
-        return np.indices(self.stages)[clock] == self.stages[clock] - 1
+    def is_at(self, clock: int, stage: int = -1) -> np.ndarray:
+        """Which compartments are in one stage of one of the dwell times, by default the last."""
+        return np.indices(self.stages)[clock] == stage % self.stages[clock]
 
 
 @dataclass(frozen=True)
 class Course:
     """One disease's compartments. Its counts are an array of shape (compartments, *shape).
 
-    `infectious` are the states that its infections read.
+    `infectious` are the states of people that its infections read, and `infections` the results that count new cases.
+    `sizes` are the groups at the start, and `healthy` the same with everyone in the first state. `things` are the
+    states that are not people, which lie in the first group of each place. No solver draws the `tallied`.
     """
 
     name: str
@@ -68,7 +105,22 @@ class Course:
     infectious: frozenset[int]
     sizes: Node
     initial: tuple[Node, ...]
+    healthy: Node
     R0: Node | None = None
+    infections: tuple[tuple[str, str], ...] = ()
+    things: frozenset[int] = frozenset()
+    tallied: frozenset[int] = frozenset()
+
+    def rows_in(self, states: Container[int]) -> np.ndarray:
+        """Which compartments are of these states, shaped to multiply the counts."""
+        sizes = [math.prod(block.stages) for block in self.blocks]
+        return np.repeat([block.state in states for block in self.blocks], sizes).reshape(
+            (-1,) + (1,) * len(self.shape)
+        )
+
+    def tallies(self, flow: Flow) -> bool:
+        """Whether a flow is wholly among the tallied."""
+        return (flow.dest if flow.source is None else flow.source) in self.tallied
 
     @property
     def rows(self) -> list[slice]:
@@ -82,13 +134,31 @@ class Course:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """Where movers go along the `axis` of places: `factor` times the matrix `arriving`, whose rows are destinations.
+
+    For draws, `shares` holds the same by origin, for the places in `targets`.
+    """
+
+    axis: int
+    factor: Node
+    arriving: Node
+    links: Links | None
+    targets: Node
+    shares: Node
+
+
+@dataclass(frozen=True)
 class Flow:
     """People moving at `rate`, which is per person unless there is no `source`.
 
-    `source` and `dest` are states, None for outside the population, or `EVERYONE`. A flow acts on every block of its
-    source, or on `block` alone; with a `clock` it takes people from the last stage of that dwell. `shift` moves
-    people between groups: each (axis, level) sends them to that level, or up one if it is None. `name` is its
-    event's, followed for a transition by ' to ' and its destination.
+    `source` and `dest` are states, None for outside the population, or `EVERYONE`: as a source every state of people,
+    and as a destination the compartment that they are in. A flow acts on every block of its source, or on `block`
+    alone; with a `clock` it takes people from the end of that dwell. `shift` and `spread` move them between groups, and
+    results count them at the levels in `taken`. `name` is its event's, followed by ' to ' and its destination.
+
+    By its `timing`, it is a hazard; a conveyor's release, or its early exit from the first slot; or a part of a pulse
+    or a register, whose `rate` is a share. Every disease has its own copy of a flow that `is_common`.
     """
 
     course: int
@@ -97,24 +167,75 @@ class Flow:
     rate: Node
     block: int | None = None
     clock: int | None = None
-    shift: tuple[tuple[int, int | None], ...] = ()
+    shift: Shift = ()
     infects: bool = False
     name: str = ""
+    timing: Literal["hazard", "release", "early", "pulse"] = "hazard"
+    taken: Shift = ()
+    spread: Spread | None = None
+    is_common: bool = False
 
     @property
     def event(self) -> str:
         return self.name.partition(" to ")[0].strip(".'")
 
+    @property
+    def stage(self) -> int:
+        """The stage of its clock that sets how many it takes."""
+        return {"release": -2, "early": 0}.get(self.timing, -1)
+
 
 @dataclass(frozen=True)
-class Delay:
-    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps."""
+class Pulse:
+    """At the start of a step, each person is reached with their state's chance, and takes one of the `flows`.
 
-    family: Any
-    names: tuple[str, ...]
-    args: tuple[Node, ...]
-    scale: Node
-    lags: int
+    No more than `limit` are, in each of its groups, with the lowest `tiers` first. A limit is rounded down; or up at
+    random; or, if it is paced, so that its running total is rounded down.
+    """
+
+    name: str
+    course: int
+    chances: tuple[Node, ...]
+    flows: tuple[int, ...]
+    limit: Node | None = None
+    tiers: Node | None = None
+    rounding: Literal["down", "paced", "random"] = "down"
+
+
+@dataclass(frozen=True)
+class Register:
+    """At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many."""
+
+    flow: int
+    axis: int
+    moves: Node
+
+
+@dataclass(frozen=True)
+class Switch:
+    """The leaf `node` is 1 from a time point at which `count` is above `on`, until one at which it is below `off`."""
+
+    node: Node
+    count: Node
+    on: Node
+    off: Node | None
+
+
+@dataclass(frozen=True)
+class Until:
+    """A run stops once `reached` holds. That may read `CASES`, which starts at `seeds` and grows by `infections`."""
+
+    reached: Node
+    seeds: Node
+    infections: Node
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The people infected with one disease, and the marked counts through which they transmit."""
+
+    infected: Node
+    carriers: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -180,7 +301,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Program:
-    """`counters` are rates whose totals over each step are results; they read flows through `flow_node`."""
+    """`counters` are rates whose totals over each step are results; they read flows through `flow_node`.
+
+    The first `added` dimensions are the library's own. Results and R0 go by the diseases as they were declared.
+    Solvers run `stepped`, which differs from that if there are conveyors, diseases tracked jointly or a burn-in.
+    """
 
     timeline: Timeline
     dimensions: tuple[Dimension, ...]
@@ -193,6 +318,26 @@ class Program:
     readouts: tuple[Readout, ...]
     checks: tuple[Check, ...]
     agents: AgentPlan | None = None
+    added: int = 0
+    pulses: tuple[Pulse, ...] = ()
+    registers: tuple[Register, ...] = ()
+    switches: tuple[Switch, ...] = ()
+    until: Until | None = None
+    cases: tuple[Cases, ...] = ()
+    is_branching: bool = False
+    inner: Program | None = None
+
+    @property
+    def stepped(self) -> Program:
+        return self.inner or self
+
+    @property
+    def has_conveyors(self) -> bool:
+        return any(block.conveyor is not None for course in self.courses for block in course.blocks)
+
+    @property
+    def has_tallies(self) -> bool:
+        return any(course.tallied for course in self.courses)
 
     def __hash__(self) -> int:
         return self._hash
@@ -223,8 +368,14 @@ class Program:
 
     @functools.cached_property
     def movers(self) -> tuple[Node, ...]:
-        """The rates and shares that move people."""
-        return tuple(nodes_in((tuple(course.blocks for course in self.courses), self.flows)))
+        """The rates and shares that move people within a step."""
+        return tuple(node for index in range(len(self.courses)) for node in self.movers_of(index))
+
+    def movers_of(self, course: int) -> list[Node]:
+        blocks = self.courses[course].blocks
+        stages = [(block.share, *((clock.pace, clock.first) for clock in block.clocks)) for block in blocks]
+        flows = [flow for flow in self.flows if flow.course == course and flow.timing != "pulse"]
+        return list(nodes_in((*stages, *flows)))
 
     @property
     def rates(self) -> tuple[Node, ...]:
@@ -232,9 +383,10 @@ class Program:
         return self.movers + self.counters
 
     def bind(self, pars: Mapping[str, Value], constants: Sequence[Value]) -> Known:
-        """The leaves for these values. Any scale that `R0=` sets starts at 1."""
+        """The leaves for these values. Any scale that `R0=` sets starts at 1, and any switch at 0."""
         known: Known = {parameter.node: pars[parameter.name] for parameter in self.parameters}
         known |= dict(zip(self.constants, constants, strict=True))
+        known |= {switch.node: np.zeros(switch.node.shape) for switch in self.switches}
         return known | {scale_node(index): 1.0 for index in range(len(self.courses))}
 
 
@@ -246,7 +398,10 @@ def nodes_in(structure: Any) -> Iterator[Node]:
             yield from nodes_in(item)
     elif is_dataclass(structure) and not isinstance(structure, Dimension | type):
         for field in fields(structure):
-            yield from nodes_in(getattr(structure, field.name))
+            yield from () if field.name == "inner" else nodes_in(getattr(structure, field.name))
+
+
+CASES = leaf("cases", varies=Varies.WITH_COUNTS)
 
 
 def parameter_node(name: str, shape: tuple[int, ...]) -> Node:

@@ -17,12 +17,13 @@ from ..model.units import DAYS_IN
 from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from .agent_plan import Report
 from .compiler import Compiled, Compiler, Population
-from .context import TINY, Context
+from .context import TINY
 from .dwells import scaled_distribution
+from .flows import FlowBuilder
 from .in_time import EachStep, Time, phase_in_step
 from .nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from .personal import length_law, refuse_traits
-from .program import Delay, Outcome, Readout, counter_node, drawn_node, outcome_node, slot_node
+from .program import EVERYONE, Delay, Flow, Outcome, Readout, counter_node, drawn_node, outcome_node, slot_node
 from .slots import Slot
 from .tracing import Call
 
@@ -44,13 +45,14 @@ def _legendre(phase: Node, count: int) -> list[Node]:
 
 
 class ReadoutBuilder:
-    def __init__(self, context: Context, counted: dict[tuple[str, str], Node]) -> None:
-        self.context, self.counted = context, counted
+    def __init__(self, flows: FlowBuilder) -> None:
+        self.context, self.counted, self._flows = flows.context, flows.counted, flows.flows
+        self._axes = {key: axes for key, (_, axes) in flows.counted_in.items()}
         self.counters: list[Node] = []
         self.outcomes: list[Outcome] = []
         self.readouts: list[Readout] = []
         self.reports: list[Report] = []
-        self._reported: dict[tuple[str, str], Node] = {}
+        self.reported: dict[tuple[str, str], Node] = {}
 
     def _counter(self, rate: Node, shape: tuple[int, ...]) -> int:
         if rate.shape != shape:
@@ -61,26 +63,69 @@ class ReadoutBuilder:
 
     def add_event(self, key: tuple[str, str], course: int) -> None:
         shape = self.context.shape(course)
-        node = self._reported[key] = counter_node(self._counter(self.counted[key], shape), shape)
-        self.readouts.append(Readout(*key, "flow", self.context.groups.axes[course], (node,)))
+        node = self.reported[key] = counter_node(self._counter(self.counted[key], shape), shape)
+        self.add(Readout(*key, "flow", self._axes[key], (node,)))
+
+    def add(self, readout: Readout) -> None:
+        """Its parts are summed over the dimensions that it does not have."""
+        others = [axis for axis in range(self.context.groups.rank) if axis not in readout.axes]
+        self.readouts.append(replace(readout, parts=tuple(part.sum(others) for part in readout.parts)))
 
     def add_states(self, course: int) -> None:
-        disease, axes = self.context.scenario.diseases[course], self.context.groups.axes[course]
+        disease, groups = self.context.scenario.diseases[course], self.context.groups
         for state in disease.states:
-            self.readouts.append(
-                Readout(disease.name, state.name, "state", axes, (self.context.counts(course, [state]),))
-            )
+            counts = self.context.counts(course, [state])
+            self.add(Readout(disease.name, state.name, "state", groups.shown(course, [state]), (counts,)))
 
-    def _key(self, member: Expr, compiler: Compiler) -> tuple[str, str]:
+    def add_family(self, name: str, courses: list[int]) -> None:
+        """Over independent strains, a state counts those who are in it with any, and events add up."""
+        context, groups, members = (
+            self.context,
+            self.context.groups,
+            [self.context.scenario.diseases[i] for i in courses],
+        )
+        axes = tuple(
+            axis for axis in groups.shown(courses[0], members[0].people) if all(axis in groups.axes[i] for i in courses)
+        )
+        others = [axis for axis in range(groups.rank) if axis not in axes]
+        for state in members[0].people:
+            everyone, without = context.population(courses[0]).sum(others), ONE
+            for course in courses:
+                without *= ONE - context.counts(course, [state]).sum(others).share_of(
+                    context.population(course).sum(others)
+                )
+            self.add(Readout(name, state.name, "state", axes, ((ONE - without) * everyone,)))
+        for event in (*members[-1].events, *members[-1].outcomes):
+            parts = [self.reported[member.name, event].sum(others) for member in members]
+            self.add(Readout(name, event, self._kind(parts), axes, (total(parts),)))
+
+    def _shown(self, compiler: Compiler, expr: Expr, is_sum: bool = True) -> tuple[int, ...]:
+        """The dimensions that everything in a result has. A ratio has only those that everyone has."""
+        groups, course = self.context.groups, compiler.course
+        states = [x for part in expr.walk() if isinstance(part, States | Count) for x in part.members]
+        axes = set(groups.shown(course, [x for x in states if x in compiler.disease.states]))
+        axes &= set(groups.shown(course, () if is_sum else compiler.disease.people))
+        for part in (part for part in expr.walk() if isinstance(part, Event | outcome)):
+            axes &= set(self._axes[self.key(part, compiler)])
+        theirs = [self.context.course_of(x, course, compiler.slot) for x in states if x not in compiler.disease.states]
+        own_only = {
+            axis
+            for axis in (*range(len(groups.added)), *groups.tied)
+            if any(axis not in groups.axes[i] for i in theirs)
+        }
+        return tuple(sorted(axes - own_only))
+
+    def key(self, member: Expr, compiler: Compiler) -> tuple[str, str]:
         """Where a transition or an outcome was declared: in the reader's own disease, if it is there."""
         scenario = self.context.scenario
         for disease in (scenario.diseases[compiler.course], *scenario.diseases):
             for name, each in (*disease.events.items(), *disease.outcomes.items()):
                 if each is member:
                     return disease.name, name
-        for event in scenario.demography:
-            if event is member:
-                return "", event.name
+        if any(member is event for event in (*scenario.demography, *scenario.mobility)):
+            return "", member.name  # type: ignore[attr-defined]
+        if (delivery := getattr(member, "delivery", member)) in scenario.names:
+            return scenario.names[delivery], "reached" if delivery is member else member.name  # type: ignore[attr-defined]
         raise ValueError(
             f"The {compiler.slot} reads a transition or an outcome ({member!r}) that is not in the sim. "
             "Give the same object to ss.Disease."
@@ -91,6 +136,8 @@ class ReadoutBuilder:
         groups = self.context.groups
         own = groups.axes[compiler.course]
         node = node.sum(axis for axis in range(groups.rank) if axis not in own)
+        added = [axis for axis in own if axis < len(groups.added) or axis in groups.tied]
+        node *= self.context.first_group(axis for axis in added if node.shape and node.shape[axis] == 1)
         if node is not ZERO and node.shape != self.context.shape(compiler.course):
             raise ValueError(f"The {compiler.slot} reads another disease, which lacks one of this one's dimensions.")
         return node
@@ -102,8 +149,10 @@ class ReadoutBuilder:
         for weight, event in linear_terms(flows.expr, Event):
             node = flows.value(weight)
             self.context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
-            terms.append((node, self._in_groups(self.counted[self._key(event, flows)], flows)))
-        if self.context.scenario.as_agents:
+            terms.append((node, self._in_groups(self.counted[self.key(event, flows)], flows)))
+        self._axes[compiler.slot.module, name] = self._shown(flows, flows.expr)
+        events = [self._flows[x.data] for _, each in terms for x in walk([each]) if x.op == "flow"]
+        if self.context.scenario.as_agents and not any(map(self._is_tallied, events)):
             self._add_drawn(compiler, name, terms)
             return
         rate = total(weight * events for weight, events in terms)
@@ -117,6 +166,12 @@ class ReadoutBuilder:
             weights, scale = [compiler.at(name, "scale").given()], ONE
         moments = tuple(self._counter(rate * weight, shape) for weight in weights)
         self._report(compiler, name, Outcome(moments, shape, delay, stay, stay is not None), scale)
+
+    def _is_tallied(self, flow: Flow) -> bool:
+        """Whether any of a flow is of counts that are not agents."""
+        states, tallied = self.context.scenario.diseases[flow.course].states, self.context.tallied(flow.course)
+        inside = flow.dest if flow.source is None else flow.source
+        return any(state.people for state in tallied) if inside == EVERYONE else states[inside or 0] in tallied
 
     def _add_drawn(self, compiler: Compiler, name: str, terms: list[tuple[Node, Node]]) -> None:
         shape, scale = self.context.shape(compiler.course), compiler.at(name, "scale").given()
@@ -133,11 +188,9 @@ class ReadoutBuilder:
     def _report(self, compiler: Compiler, name: str, reported: Outcome, scale: Node) -> None:
         node = outcome_node(len(self.outcomes), reported.shape) * scale
         self.outcomes.append(reported)
-        self._reported[compiler.slot.module, name] = node
-        axes = self.context.groups.axes[compiler.course]
-        self.readouts.append(
-            Readout(compiler.slot.module, name, "state" if reported.is_level else "flow", axes, (node,))
-        )
+        self.reported[compiler.slot.module, name] = node
+        axes = self._axes[compiler.slot.module, name]
+        self.add(Readout(compiler.slot.module, name, "state" if reported.is_level else "flow", axes, (node,)))
 
     def _scale(self, compiler: Compiler, is_averaged: bool) -> Node:
         """The factor on a delayed outcome, which is read once for each step."""
@@ -223,14 +276,14 @@ class ReadoutBuilder:
         else:
             formula = self._formula(compiler, expr, parts, factors)
             is_sum = formula is slot_node(0)
-            axes = self.context.groups.axes[compiler.course] if parts else ()
+            axes = self._shown(compiler, expr, is_sum) if parts else ()
             reads_run = expr.holds(_READINGS)
             kind = self._kind(parts) if reads_run else "value"
             levels = tuple(self._kind([part]) == "state" for part in parts)
             readout = Readout(
                 module, name, kind, axes, tuple(parts), tuple(factors), None if is_sum else formula, levels
             )
-        self.readouts.append(readout)
+        self.add(readout)
 
     def _kind(self, parts: list[Node]) -> Literal["state", "flow"]:
         leaves = list(walk(parts))
@@ -244,7 +297,7 @@ class ReadoutBuilder:
             courses = [self.context.course_of(state, compiler.course, compiler.slot) for state in reading.members]
             counts = map(self.context.counts, courses, ([state] for state in reading.members))
             return total(self._in_groups(count, compiler) for count in counts)
-        return self._in_groups(self._reported[self._key(reading, compiler)], compiler)
+        return self._in_groups(self.reported[self.key(reading, compiler)], compiler)
 
     def _overall(self, compiler: Compiler, reading: Expr) -> Node | None:
         if not isinstance(reading, _READINGS):

@@ -10,12 +10,13 @@ from ..arrays import Value, share_of
 from ..settings import require_memory
 from .checks import initial_known
 from .clock import at_time
-from .dynamics import add_flows, blocks_of, by_state, course_change, placed
+from .dynamics import add_flows, blocks_of, by_state, course_change, flows_in, placed, shifted
 from .nodes import Known, Varies, evaluate, operation
-from .program import Course, Program, count_node, scale_node
+from .program import Course, Flow, Program, count_node, scale_node
 
 # Each squaring doubles the number of generations, so 2^40 of them separate the dominant eigenvalue from the rest.
 _SQUARINGS = 40
+_SETTLING = 50
 
 
 def infected_rows(course: Course) -> np.ndarray:
@@ -48,50 +49,53 @@ def spectral_radius(matrix: Value) -> Value:
 
 
 def reproduction_number(program: Program, index: int, known: Known) -> Value:
-    """The cases caused by one case, with the time and the counts held as in `known`. NaN where it is not defined."""
-    course, rows = program.courses[index], infected_rows(program.courses[index])
-    infections = [
-        flow
-        for flow in program.flows
-        if flow.course == index and flow.infects and flow.source not in course.infected and flow.dest in course.infected
-    ]
+    """The cases caused by one case, with the time and the counts held as in `known`. NaN where it is not defined.
+
+    Infecting a vector is a generation. Shedding into a reservoir is not: it is part of a case's course.
+    """
+    course, rows, own = program.courses[index], infected_rows(program.courses[index]), flows_in(program, index)
+    entering = [x for x in own if x.infects and x.source not in course.infected and x.dest in course.infected]
+    shedding = [flow for flow in entering if flow.source is None and flow.dest in course.things]
+    infections = [flow for flow in entering if flow not in shedding]
     if not infections:
         return jnp.nan
     size, groups = matrix_size(course), math.prod(course.shape)
     what = f"The next-generation matrix of {size:,} infected compartments"
     require_memory(4 * size * course.compartments * groups, what, "Use fewer groups or stages")
     entries = sorted({flow.dest for flow in infections if flow.dest is not None})
-    held = dict(known)
-    people = [
-        placed(each, [held[count_node(i, state, each.shape)] for state in range(len(each.states))], held)
-        for i, each in enumerate(program.courses)
-    ]
-    add_flows(program, held, people)
+    held = _with_flows(program, known)
     spread, first = np.eye(course.compartments)[:, rows], count_node(index, 0, course.shape)
 
     def counts_of(infected: Value) -> Value:
         return jnp.tensordot(spread, infected.reshape((len(rows), *course.shape)), 1)
 
-    def new_cases(infected: Value) -> Value:
+    def caused(flows: list[Flow], infected: Value) -> list[Value]:
+        """By state, the people per unit time whom these flows bring there."""
         carried = by_state(course, blocks_of(course, counts_of(infected)))
         trial = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
         # The infected are taken out of the first state, so that a population that is added up stays as it is.
-        others = sum(known[count_node(index, state, course.shape)] - carried[state] for state in course.infected)
+        others = sum(known[count_node(index, x, course.shape)] - carried[x] for x in course.infected - course.things)
         trial[operation("carrier", first)] = known[first] + others
-        trial |= {
-            operation("carrier", count_node(index, state, course.shape)): carried[state] for state in course.infected
-        }
-        by_entry = dict.fromkeys(entries, jnp.zeros(course.shape))
-        for flow in infections:
+        trial |= {operation("carrier", count_node(index, x, course.shape)): carried[x] for x in course.infected}
+        by_entry = [jnp.zeros(course.shape)] * len(course.states)
+        for flow in flows:
             assert flow.dest is not None
-            at_risk = 1.0 if flow.source is None else known[count_node(index, flow.source, course.shape)]
+            at_risk = (
+                jnp.ones(course.shape) if flow.source is None else known[count_node(index, flow.source, course.shape)]
+            )
             if flow.block is not None and (share := course.blocks[flow.block].share) is not None:
                 at_risk = at_risk * evaluate(share, held)
-            by_entry[flow.dest] += evaluate(flow.rate, trial) * at_risk
-        return jnp.stack(list(by_entry.values())).ravel()
+            by_entry[flow.dest] += shifted(course, flow, evaluate(flow.rate, trial) * at_risk)
+        return by_entry
+
+    def new_cases(infected: Value) -> Value:
+        return jnp.stack(
+            [cases for state, cases in enumerate(caused(infections, infected)) if state in entries]
+        ).ravel()
 
     def progress(infected: Value) -> Value:
-        return course_change(program, index, held, counts_of(infected))[0][rows].ravel()
+        slope = course_change(course, own, held, counts_of(infected))[0]
+        return (slope + placed(course, caused(shedding, infected), held) if shedding else slope)[rows].ravel()
 
     def arrive(cases: Value) -> Value:
         by_entry = dict(zip(entries, cases.reshape((len(entries), *course.shape)), strict=True))
@@ -105,10 +109,20 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     return jnp.where(is_defined, radius, jnp.nan)
 
 
+def _with_flows(program: Program, known: Known) -> Known:
+    held = dict(known)
+    people = [
+        placed(each, [held[count_node(i, state, each.shape)] for state in range(len(each.states))], held)
+        for i, each in enumerate(program.courses)
+    ]
+    add_flows(program, held, people)
+    return held
+
+
 def _is_linear(new_cases: Value, transmission: Value, course: Course, known: Known) -> Value:
     """Whether a few cases transmit in proportion to their number, as they do not under `I.n ** 0.9`."""
     sizes = jnp.broadcast_to(
-        evaluate(course.sizes, known), (transmission.shape[1] // math.prod(course.shape), *course.shape)
+        evaluate(course.healthy, known), (transmission.shape[1] // math.prod(course.shape), *course.shape)
     )
     few = 1e-9 * sizes.ravel()
     none, some = new_cases(0 * few), new_cases(few)
@@ -121,14 +135,57 @@ def at_start(program: Program, known: Known) -> Known:
 
 
 def basic_reproduction_number(program: Program, index: int, known: Known) -> Value:
-    """R0: at the start, with everyone in the first state, and with seasons and other cycles at their average."""
+    """R0: at the start, with everyone in the first state, no modifier, and seasons and other cycles at their average."""
     known = known | at_time(program, known, np.array(program.timeline.start))
+    known |= {node: jnp.zeros(node.shape) for node in program.nodes("intervention")}
     for each, course in enumerate(program.courses):
-        sizes = jnp.broadcast_to(evaluate(course.sizes, known), course.shape)
+        sizes = jnp.broadcast_to(evaluate(course.healthy, known), course.shape)
         known |= {count_node(each, state, course.shape): sizes * (state == 0) for state in range(len(course.states))}
     for cycle in reversed(program.nodes("cycle")):
         known[cycle] = evaluate(cycle.args[1], dict(known))
+    if program.courses[index].things - program.courses[index].infected:
+        known |= _things_at_rest(program, index, known)
     return reproduction_number(program, index, known)
+
+
+def _things_at_rest(program: Program, index: int, known: Known) -> Known:
+    """The uninfected counts that are not people, where they settle without infection.
+
+    Implicit Euler steps that lengthen become Newton's method, but still leave an unstable equilibrium, and keep a
+    total that nothing changes.
+    """
+    course, known = program.courses[index], dict(known)
+    resting = sorted(course.things - course.infected)
+    start = [jnp.broadcast_to(evaluate(node, known), course.shape) for node in course.initial]
+    flows = [flow for flow in flows_in(program, index) if course.tallies(flow)]
+    # Vectors that start infected would otherwise be susceptible.
+    susceptible = next((flow.source for flow in flows if flow.infects and flow.source in resting), resting[0])
+    bitten = {
+        flow.source
+        for flow in flows
+        if flow.source in course.infected and any(x.infects and x.source in resting for x in flows)
+    }
+    start[susceptible or 0] += sum(start[state or 0] for state in bitten)
+    counts = placed(course, [each if state in resting else None for state, each in enumerate(start)], known)
+    rows = np.flatnonzero(course.rows_in(resting))
+    fixed = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
+
+    def as_known(values: Value) -> tuple[Value, Known]:
+        every = jnp.zeros_like(counts).at[rows].set(values.reshape((len(rows), *course.shape)))
+        people = by_state(course, blocks_of(course, every))
+        return every, {count_node(index, state, course.shape): people[state] for state in resting}
+
+    def slope(values: Value) -> Value:
+        every, leaves = as_known(values)
+        return course_change(course, flows, fixed | leaves, every)[0][rows].ravel()
+
+    def settle(values: Value, length: Value) -> tuple[Value, None]:
+        jacobian = jax.jacfwd(slope)(values)
+        diagonal = jax.lax.stop_gradient(jnp.diag(jacobian))
+        pace = jnp.maximum(2 * diagonal.max(), (abs(diagonal).max() + 1e-30) / length)
+        return values + jnp.linalg.solve(pace * jnp.eye(len(values)) - jacobian, slope(values)), None
+
+    return as_known(jax.lax.scan(settle, counts[rows].ravel(), np.minimum(2.0 ** np.arange(_SETTLING), 1e6))[0])[1]
 
 
 def with_declared_R0(program: Program, known: Known) -> Known:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +13,18 @@ import numpy as np
 
 from ..model.dimensions import Dimension
 from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
-from ..model.mixing import MixingPool, RandomNet, contacts
+from ..model.mixing import MixingPool, Network, RandomNet, contacts
 from ..model.networks import StaticNet
 from ..model.transitions import State, States
 from ..model.units import time_power
+from . import strains
 from .compiler import Compiler
+from .context import SHARE_TOLERANCE
+from .modifiers import modified, on_route
 from .nodes import ONE, ZERO, Node, operation, static, total, walk
 from .notes import network_reason
+from .places import Coupling, coupling_of
+from .sizes import Binned
 
 # The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
 _IMBALANCE = 0.1
@@ -32,6 +39,8 @@ class Route:
     matrix: Node | None = None
     contacts: Node = ONE
     source: Node = ONE
+    # Each matrix of commuting, and the factor on it in each group.
+    commuting: tuple[tuple[Coupling, Node], ...] = ()
 
 
 def lower_routes(compiler: Compiler) -> list[Route]:
@@ -43,7 +52,20 @@ def lower_routes(compiler: Compiler) -> list[Route]:
             routes.append(_static(compiler, network))
         elif isinstance(network, contacts):
             routes.append(_matrix(compiler.at("", network.name, ""), network))
-    return routes or [Route("")]
+    commuting = _commuting(compiler)
+    if commuting and any(set(route.axes) & set(compiler.context.groups.places) for route in routes):
+        raise ValueError(
+            "A contact matrix over places and commuting would both say who meets whom between them. Keep one."
+        )
+    return [replace(route, commuting=commuting) for route in routes or [Route("")]]
+
+
+def _commuting(compiler: Compiler) -> tuple[tuple[Coupling, Node], ...]:
+    context = compiler.context
+    found = tuple(coupling_of(compiler, x) for x in context.scenario.flows_between_places if x.kind == "commute")
+    problem = "Commuters make {} times their contacts away from home. They can make at most all of them there."
+    context.require(total(x.row_sums(context) * away for x, away in found), problem, high=1 + SHARE_TOLERANCE)
+    return found
 
 
 def _pool(compiler: Compiler, pool: MixingPool) -> Route:
@@ -57,7 +79,7 @@ def _pool(compiler: Compiler, pool: MixingPool) -> Route:
         )
         # Those with more ties are met more often.
         return Route(pool.name, contacts=n_contacts, source=n_contacts if n_contacts.shape else ONE)
-    source, target = (compiler.at("", role).given() for role in ("source", "target"))
+    source, target = (compiler.at("", role).who() for role in ("source", "target"))
     return Route(pool.name, contacts=n_contacts * target, source=source)
 
 
@@ -85,7 +107,7 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
     if network.ages is not None and not has_age:
         merged = _merged_by_age(compiler, matrix, network.ages, Dimension("age", (0,)), label)
         return Route(network.name, contacts=merged.reshape(()))
-    default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions]
+    default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions[len(groups.added) :]]
     axes = tuple(map(groups.axis, network.dims or default or ["age"]))
     if not set(axes) <= set(groups.axes[compiler.course]):
         raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
@@ -100,7 +122,9 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
         )
     sizes = ONE
     for axis in axes:
-        sizes = (sizes.reshape((math.prod(sizes.shape), 1)) * _flat(context.weights[axis])).reshape((-1,))
+        weights = context.sizes(compiler.course).sum(x for x in range(groups.rank) if x != axis)
+        weights = weights / weights.sum([axis]) if groups.splits[axis].who is not None else context.weights[axis]
+        sizes = (sizes.reshape((math.prod(sizes.shape), 1)) * _flat(weights)).reshape((-1,))
     return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
 
 
@@ -197,8 +221,15 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             f"The {compiler.slot} is per unit time, and so are the contacts that it multiplies. With contacts per "
             "unit time, give beta as a plain number: it is per contact."
         )
-    if not rate.holds(ByNetwork):
+    modifiers = compiler.context.modified.items()
+    if not rate.holds(ByNetwork) and not any(
+        isinstance(key, Network) or x.networks for key, each in modifiers for x in each
+    ):
         routes = _combined(routes)
+    for state in (state for _, states in by_contact for state in states.members if not state.people):
+        raise ValueError(
+            f"The {compiler.slot} has {state.name} bare, but nobody meets it, as it is not people. Write {state.name}.n."
+        )
     plain = compiler.transmitting(frozenset())
     return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
 
@@ -233,26 +264,60 @@ def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route)
     mixed: dict[tuple[Node, int], Node] = {}
     for weight, states in terms:
         inside = outside = ONE
-        for part, power in factors(weight):
-            node = _checked(compiler, part)
-            node = node if power > 0 else ONE / node
+        for node in weight_factors(compiler, weight):
             inside, outside = (inside, outside * node) if node.shape else (inside * node, outside)
         for state in states.members:
             course = context.course_of(state, compiler.course, compiler.slot)
             if course != compiler.course and not set(route.axes) <= set(context.groups.shared):
                 raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
-            count = operation("carrier", context.counts(course, [state]))
+            count = context.counts(course, [state], is_carrier=True)
             key = (outside, course)
-            mixed[key] = mixed.get(key, ZERO) + inside * transmissibility(compiler, course, state) * count
+            mixed[key] = mixed.get(key, ZERO) + inside * transmissibility(compiler, course, state, weight) * count
+    result = total(
+        outside * route.contacts * _met(compiler, route, people, context.population(course))
+        for (outside, course), people in mixed.items()
+    )
+    return result * receptiveness(compiler)
+
+
+def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node:
+    """The share of one's contacts who are among `people`. Commuters make some of theirs with those present elsewhere."""
+    context = compiler.context
     pooled = [axis for axis in context.groups.within_place if axis not in route.axes]
-    result = ZERO
-    for (outside, course), people in mixed.items():
-        share = (people * route.source).sum(pooled).share_of((context.population(course) * route.source).sum(pooled))
-        met = operation("contract", route.matrix, share, data=route.axes) if route.matrix else share
-        result += outside * route.contacts * met
-    return result
+    at_home = ONE - total(coupling.row_sums(context) * away for coupling, away in route.commuting)
+
+    def present(counts: Node) -> Node:
+        counts *= route.source
+        visitors = (coupling.transposed.times((counts * away).sum(pooled)) for coupling, away in route.commuting)
+        return (counts * at_home).sum(pooled) + total(visitors)
+
+    share = present(people).share_of(present(everyone))
+    met = operation("contract", route.matrix, share, data=route.axes) if route.matrix else share
+    return at_home * met + total(away * coupling.times(met) for coupling, away in route.commuting)
 
 
-def transmissibility(compiler: Compiler, course: int, state: State) -> Node:
-    owner = replace(compiler, course=course).at("", "rel_trans", compiler.context.scenario.diseases[course].name)
-    return owner.given() * owner.at(state.name, "rel_trans").given()
+def weight_factors(compiler: Compiler, weight: Expr, of_source: bool = False) -> list[Node]:
+    """The factors of a bare state's weight that go by the target's group, or those that go by the source's."""
+    parts = [(_checked(compiler, part), power) for part, power in factors(weight) if part.holds(Binned) == of_source]
+    return [node if power > 0 else ONE / node for node, power in parts]
+
+
+def _event(compiler: Compiler) -> Any:
+    return compiler.disease.events.get(compiler.slot.owner)
+
+
+def receptiveness(compiler: Compiler) -> Node:
+    """What modifiers leave of the target's contacts on the compiler's network."""
+    return on_route(compiler, compiler.network or "", _event(compiler))
+
+
+def transmissibility(compiler: Compiler, course: int, state: State, weight: Expr) -> Node:
+    """The factor on what those in a state pass on, along the compiler's network."""
+    context, name = compiler.context, compiler.context.scenario.diseases[course].name
+    strain = compiler.strain if course == compiler.course else None
+    owner = replace(compiler, course=course, standing=state, strain=strain).at("", "rel_trans", name)
+    value = modified(owner, ("rel_trans", name), owner.given() * owner.at(state.name, "rel_trans").given())
+    if ("rel_trans", name) in context.modified:
+        context.require_not_negative(value, owner.slot)
+    value *= on_route(owner, compiler.network or "", _event(compiler), weight) * strains.carrying(owner)
+    return functools.reduce(operator.mul, weight_factors(compiler, weight, of_source=True), value)

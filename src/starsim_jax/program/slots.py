@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ..model.deliveries import Delivery, seed
 from ..model.disease import DiseaseDeclaration, Shares
 from ..model.expressions import Expr, as_expr
 from ..model.mixing import MixingPool, contacts
+from ..model.modifiers import CHANGES
 from ..model.scenario import Scenario
+from ..model.schedules import Schedule, Trigger, When
 from ..model.transitions import State, Transition
+from ..model.varying import as_time
 
 SEEDINGS = ("init_prev", "init_n", "init")
 
@@ -33,32 +37,76 @@ def gather_slots(scenario: Scenario, total_pop: Any) -> dict[Slot, Expr]:
     found: list[tuple[Slot, Any]] = []
     for disease in scenario.diseases:
         found += [(Slot(disease.name, owner, role), value) for owner, role, value in _disease_slots(disease)]
+    for name, roles in _other_parts(scenario):
+        found += [(Slot(name, "", role), value) for role, value in roles.items()]
+    for split in (*scenario.splits, *(split for disease in scenario.diseases for split in disease.splits)):
+        found.append((Slot("", split.dimension.name, "who"), split.who))
+    found += [(Slot("", "", "total_pop"), total_pop), (Slot("", "", "until"), scenario.until)]
+    return {slot: as_expr(value) for slot, value in found if value is not None}
+
+
+def _roles(part: Any, *roles: str) -> dict[str, Any]:
+    return {role: getattr(part, role, None) for role in roles}
+
+
+def _timing(when: When, has_dates: bool = True) -> dict[str, Any]:
+    if isinstance(when, Schedule):
+        dates = _roles(when, "start", "stop") if has_dates and not when.has_rounds else {}
+        return {role: as_time(time) for role, time in dates.items() if time is not None}
+    return (
+        _roles(when, "count", "on", "off")
+        if isinstance(when, Trigger)
+        else {"when": when}
+        if isinstance(when, Expr)
+        else {}
+    )
+
+
+def _other_parts(scenario: Scenario) -> Iterator[tuple[str, dict[str, Any]]]:
     for event in scenario.demography:
-        found += [(Slot(event.name, "", role), getattr(event, role)) for role in ("rate", "who")]
+        yield event.name, _roles(event, "rate", "who") | _timing(event.when)
     for network in scenario.networks:
         if isinstance(network, MixingPool):
-            roles = {"n_contacts": network.contacts, "source": network.source, "target": network.target}
-            found += [(Slot(network.name, "", role), value) for role, value in roles.items()]
+            yield network.name, {"n_contacts": network.contacts} | _roles(network, "source", "target")
         elif isinstance(network, contacts):
-            found.append((Slot("", "", network.name), network.contacts))
-    found.append((Slot("", "", "total_pop"), total_pop))
-    return {slot: as_expr(value) for slot, value in found if value is not None}
+            yield "", {network.name: network.contacts}
+    for each in scenario.flows_between_places:
+        yield each.name, {"matrix": each.values} | _roles(each, "away", "who", "share", "decay", "size_power")
+    for modifier in scenario.modifiers:
+        yield scenario.names[modifier], _roles(modifier, *CHANGES, "who") | _timing(modifier.when)
+    for vaccine, name in scenario.vaccines.items():
+        yield name, _roles(vaccine, "efficacy", "waning")
+    for delivery in scenario.deliveries:
+        roles = _roles(delivery, "who", "coverage") | _roles(delivery.product, "sensitivity", "specificity", "cure")
+        if delivery.capacity:
+            roles |= {limit_role(delivery): delivery.capacity.n, "priority": delivery.capacity.priority}
+        yield scenario.names[delivery], roles | _timing(delivery.when, has_dates=False)
+
+
+def limit_role(delivery: Delivery) -> str:
+    return "n" if isinstance(delivery, seed) else "capacity"
 
 
 def _disease_slots(disease: DiseaseDeclaration) -> Iterator[tuple[str, str, Any]]:
     for name, value in disease.values.items():
         yield name, "value", value
     for name, event in disease.events.items():
-        yield from ((name, role, getattr(event, role, None)) for role in ("rate", "dur", "who"))
+        roles = _roles(event, "rate", "dur", "who", "min_stay") | _timing(event.when)
         if isinstance(event, Transition):
-            yield name, "p", event.branch
-            yield from ((name, share_role(event, i), share) for i, share in enumerate(event.shares))
+            roles |= {"p": event.branch} | {
+                share_role(event, i): x for i, x in enumerate(event.shares) if x is not None
+            }
+            roles |= {"dur": None} if event.is_instant else {}
+        yield from ((name, role, value) for role, value in roles.items())
     for name, outcome in disease.outcomes.items():
         yield from ((name, role, getattr(outcome, role)) for role in ("flows", "delay", "scale", "dur"))
     for role in ("rel_sus", "rel_trans"):
         yield "", role, disease.options[role]
         yield from ((state.name, role, getattr(state, role)) for state in disease.states)
     yield "", "R0", disease.options["R0"]
+    if disease.strains:
+        yield "", "fractions", disease.strains.fractions
+        yield from ((each.due_to[0].name, "protection", each.protection) for each in disease.strains.immunity)
     for role in SEEDINGS:
         given = disease.options[role]
         given = given.weights if isinstance(given, Shares) else given

@@ -109,6 +109,10 @@ class Call(Expr):
     index: int
 
     def node(self, context: Context, slot: Slot, args: list[Node]) -> Node:
+        if any(arg.shape != var.aval.shape for arg, var in zip(args, self.function.jaxpr.invars, strict=False)):
+            raise CapabilityError(
+                f"The function in the {slot} reads a value by strain or network. Multiply by it outside."
+            )
         return _output(context, slot, self.function, [*args, *self.constants], self.index)
 
 

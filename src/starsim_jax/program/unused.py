@@ -2,24 +2,26 @@
 
 from ..errors import unknown
 from ..model.disease import OPTIONS
+from ..model.modifiers import modify
 from ..model.transitions import States
 from .context import Context
-from .infection import Infection
 from .nodes import walk
 from .program import Program, nodes_in
 from .slots import Slot, transitions_of
 
 
-def refuse_unused(context: Context, infections: tuple[Infection, ...]) -> None:
+def refuse_unused(context: Context) -> None:
     rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
     met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
-    if context.scenario.networks and not met:
+    is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
+    if (context.scenario.networks or is_commuting) and not met:
         raise ValueError(
             "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
             "I.n and I.frac are used exactly as written, without contacts."
         )
-    for disease, infection in zip(context.scenario.diseases, infections, strict=True):
+    for disease, infection in zip(context.scenario.diseases, context.infections, strict=True):
         sources = {transitions_of(disease)[name].source for name in infection.transitions}
+        sources |= {state for each in (disease.strains.immunity if disease.strains else ()) for state in each.due_to}
         for module, owner, role in context.slots:
             if module != disease.name or role not in ("rel_sus", "rel_trans", "R0"):
                 continue
@@ -31,6 +33,18 @@ def refuse_unused(context: Context, infections: tuple[Infection, ...]) -> None:
                 )
             if role != "rel_trans" and not states & sources:
                 raise ValueError(f"{role} of {owner or module} would be ignored, since no infection starts from it.")
+
+
+def refuse_idle_modifiers(context: Context, program: Program) -> None:
+    acting = {node.data for node in program.nodes("intervention")}
+    for name in (
+        name for each, name in context.scenario.names.items() if isinstance(each, modify) and name not in acting
+    ):
+        raise ValueError(
+            f"{name} would change nothing. Its target must be read during the run, by the people in who=. The rate of "
+            "infection is the susceptible's: for the infectious, modify rel_trans, which needs a bare state in that rate. "
+            "R0= and initial values hold before any intervention."
+        )
 
 
 def refuse_unread_values(context: Context, program: Program) -> None:

@@ -49,7 +49,9 @@ class _StatesView(States):
     def __init__(self, members: tuple[State, ...], module: str, read: Reader) -> None:
         self.members, self._module, self._read = members, module, read
 
-    def __or__(self, other: States) -> States:
+    def __or__(self, other: Any) -> Any:
+        if not isinstance(other, States):
+            return super().__or__(other)
         return _StatesView((States(self.members) | other).members, self._module, self._read)
 
     def __getattribute__(self, name: str) -> Any:
@@ -68,11 +70,13 @@ class View:
     def __init__(self, function: Callable[..., Any], context: Context, slot: Slot) -> None:
         self.function, self.slot, self.timeline = function, slot, context.timeline
         self.arguments = _arguments(function, slot)
+        self.families = {disease.name: disease.family for disease in context.scenario.diseases}
         self.states = {disease.name: disease.states for disease in context.scenario.diseases}
         groups = context.groups
         self.coordinates = {
             dimension.name: dimension.coordinates.reshape(groups.shape([axis]))
             for axis, dimension in enumerate(groups.dimensions)
+            if axis not in groups.hidden
         }
         self.parameters = list(context.names.values())
         self.inputs: dict[Hashable, Expr] = {"t": Time()}
@@ -84,7 +88,8 @@ class View:
                 shared = set() if module == slot.module else set(self.states.get(slot.module, ()))
                 for state in (state for state in states if state not in shared):
                     self.inputs |= {
-                        (module, state.name, kind): Count((state,), kind) for kind in ("n", "frac", "total")
+                        (module, state.name, kind): Count((state,), kind)
+                        for kind in ("n", "total", "frac")[: 2 + state.people]
                     }
 
     def __call__(self, values: Mapping[Hashable, Any]) -> Any:
@@ -105,7 +110,11 @@ class View:
 
     def _module(self, read: Reader, module: str | None = None) -> _Namespace:
         module = self.slot.module if module is None else module
-        own = {full: full.partition(".")[2] for full in self.parameters if full.partition(".")[0] == module}
+        own = {
+            full: full.partition(".")[2]
+            for full in self.parameters
+            if full.partition(".")[0] == self.families.get(module, module)
+        }
         members: dict[str, Callable[[], Any]] = {
             state.name: partial(_StatesView, (state,), module, read) for state in self.states.get(module, ())
         }

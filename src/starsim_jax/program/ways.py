@@ -26,6 +26,7 @@ class Way(NamedTuple):
 class Ways(NamedTuple):
     """For one disease: the name of each block, the ways out of it and their total rate; and the inflows.
 
+    Conveyors, pulses and the flows of the tallied are not among them.
     Names say what is drawn and lists are in their order, so that the order of declaration changes no draw.
     """
 
@@ -38,7 +39,8 @@ class Ways(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def ways_of(program: Program, index: int) -> Ways:
     course = program.courses[index]
-    flows = sorted(((i, x) for i, x in enumerate(program.flows) if x.course == index), key=lambda item: item[1].name)
+    flows = [(i, x) for i, x in enumerate(program.flows) if x.course == index and x.timing == "hazard"]
+    flows = sorted(((i, x) for i, x in flows if not course.tallies(x)), key=lambda item: item[1].name)
     ways = Ways([], [], [], [Way(f"{course.name}: {x.name}", x.rate, i) for i, x in flows if x.source is None])
     for position, block in enumerate(course.blocks):
         name = f"{course.name}.{course.states[block.state]} {block.branch}"
@@ -48,7 +50,7 @@ def ways_of(program: Program, index: int) -> Ways:
                 flow.rate,
                 i,
                 flow.clock,
-                None if flow.clock is None else block.is_last(flow.clock),
+                None if flow.clock is None else block.is_at(flow.clock),
             )
             for i, flow in flows
             if position in acts_on(flow, course)
@@ -56,8 +58,9 @@ def ways_of(program: Program, index: int) -> Ways:
         # Everyone's own exits come first, so that adding demography leaves their draws as they were.
         exits.sort(key=lambda way: way.flow is not None and program.flows[way.flow].source != block.state)
         onward = [
-            Way(f"{name}: stage of {clock.name}", clock.pace, None, axis, ~block.is_last(axis))
+            Way(f"{name}: stage of {clock.name}", clock.pace, None, axis, ~block.is_at(axis))
             for axis, clock in sorted(enumerate(block.clocks), key=lambda item: item[1].name)
+            if not clock.conveyor and block.state not in course.tallied
         ]
         ways.names.append(name)
         ways.exits.append(onward + exits)

@@ -11,11 +11,12 @@ import numpy as np
 
 from ..arrays import Value
 from ..errors import unknown
+from ..model.tables import folded
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit
 from ..program.program import Program, Readout, resolve
 from . import sampling
-from .data import SimData, folded
+from .data import SimData
 from .periods import period_starts
 from .results import Results
 

@@ -32,7 +32,9 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
         if not infection.transitions:
             continue
         infectious = _people(results, course.name, [state.name for state in infection.infectious])[0]
-        latent = _people(results, course.name, [course.states[i] for i in course.infected])[0] - infectious
+        latent = (
+            _people(results, course.name, [course.states[i] for i in course.infected - course.things])[0] - infectious
+        )
         seeds = f"{_count(infectious)} infectious" + (f" and {_count(latent)} more infected" if latent > 1e-9 else "")
         if matrix_size(course) > _QUICK_R0:
             yield f"{course.name}: {seeds} at the start"
@@ -44,8 +46,11 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
         if abs(now - R0) > (0.01 + 1e-9) * R0:
             transitions = transitions_of(lowered.scenario.diseases[index])
             sources = {transitions[name].source for name in infection.transitions} - infection.infected
-            susceptible = _people(results, course.name, [state.name for state in sources])[0]
-            share = susceptible / _people(results, course.name, list(course.states))[0]
+            susceptible = _people(results, course.name, [state.name for state in sources if state.people])[0]
+            share = (
+                susceptible
+                / _people(results, course.name, [x.name for x in lowered.scenario.diseases[index].people])[0]
+            )
             number += f" (R = {now:.3g} at the start, with {100 * share:.3g}% susceptible)"
         yield f"{course.name}: {number}, with {seeds} at the start"
 
@@ -53,7 +58,7 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
 def small_count_notes(results: Results) -> Iterator[str]:
     timeline = results.program.timeline
     for course in (course for course in results.program.courses if course.infected):
-        infected = _people(results, course.name, [course.states[state] for state in course.infected])
+        infected = _people(results, course.name, [course.states[state] for state in course.infected - course.things])
         if 0 < infected[0] < FEW_INFECTED * (1 - 1e-9):
             yield (
                 f"{course.name} starts with only {_count(infected[0])} infected, so it could die out by chance, "

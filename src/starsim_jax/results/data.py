@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import unknown
-from ..model.tables import MISSING, read_table
+from ..model.tables import MISSING, folded, read_table
 from ..model.timeline import Timeline, date_of_year
 from ..model.units import DAYS_IN
 
 TIME_COLUMNS = ("date", "year", "t", "time", "day")
-
-
-def folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
 
 
 class SimData:

@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from ..model.dimensions import Dimension
 from ..program.nodes import Node, operation
 from ..program.program import slot_node
 from .results import DiseaseResults, Results
@@ -61,13 +62,17 @@ def _moved_on(formula: Node, parts: int, factors: int) -> Node:
     return operation(formula.op, *(_moved_on(arg, parts, factors) for arg in formula.args), data=formula.data)
 
 
+def _by_only(series: Series, dimensions: list[Dimension]) -> Series:
+    plain = dataclasses.replace(series, formula=None).by(*(dimension.name for dimension in dimensions))
+    parts = tuple(dataclasses.replace(plain, parts=(part,)).values for part in series.parts)
+    return dataclasses.replace(series, parts=parts, dimensions=tuple(dimensions))
+
+
 def _less(series: Series, other: Series) -> Series:
     """A ratio keeps the parts of both sides, so that it is still worked out after they are summed over groups."""
     if series.dimensions != other.dimensions:
-        series, other = (
-            dataclasses.replace(x, parts=(x.values,), factors=(), formula=None, levels=(), dimensions=())
-            for x in (series, other)
-        )
+        common = [dimension for dimension in series.dimensions if dimension in other.dimensions]
+        series, other = (_by_only(each, common) for each in (series, other))
     if series.formula is None and other.formula is None:
         return dataclasses.replace(series, parts=(series.parts[0] - other.parts[0],))
     subtracted = _moved_on(other.formula or slot_node(0), len(series.parts), len(series.factors))

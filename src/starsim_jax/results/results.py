@@ -66,7 +66,7 @@ class Results(eqx.Module):
     @property
     def infection_log(self) -> InfectionLog:
         """Who infected whom, with agents by id. `sim.infection_log` has the names that a network gave them."""
-        return InfectionLog(self._record("infection_log", "They need analyzers='infection_log'"), self.program)
+        return InfectionLog(self._record("infection_log", "They need analyzers='infection_log'"), self.program.stepped)
 
     def modes(self, disease: str | None = None) -> np.ndarray:
         """For each step of a run of agents, 'push' or 'pull'; or '' if no static network spreads the disease."""
@@ -83,7 +83,7 @@ class Results(eqx.Module):
     def __getitem__(self, name: str) -> Series:
         program = self.program
         courses = [course.name for course in program.courses]
-        if name in courses:
+        if name and any(name == readout.module for readout in program.readouts):
             return DiseaseResults(self, name)  # type: ignore[return-value]
         readouts = {readout.full_name: readout for readout in program.readouts}
         name = resolve(name, [*readouts, *(f"{course}.Rt" for course in courses)], "result", UnknownResultError)
@@ -139,7 +139,7 @@ class UnknownResultError(KeyError):
 
 
 class DiseaseResults:
-    """The series of one disease, by attribute or by key."""
+    """The series of one disease or intervention, by attribute or by key."""
 
     def __init__(self, results: Results, name: str) -> None:
         self._results, self._name = results, name
@@ -179,11 +179,20 @@ def _Rt(results: Results, index: int) -> Value:
             "the susceptible state as states, or as a dimension."
         )
     known = with_declared_R0(program, program.bind(results.pars, results.constants))
-    columns = at_times(program, known, results.t)
+    columns, axes = at_times(program, known, results.t), {each.full_name: each.axes for each in program.readouts}
+
+    def in_groups(name: str) -> Value:
+        shape = (len(x) if axis in axes[name] else 1 for axis, x in enumerate(program.dimensions))
+        return results.arrays[name][0][0].reshape((len(results.t), *shape))
+
     for each, course in enumerate(program.courses):
         for state, name in enumerate(course.states):
-            counts = results.arrays[f"{course.name}.{name}"][0][0]
-            columns[count_node(each, state, course.shape)] = counts.reshape((-1, *course.shape))
+            counts = in_groups(f"{course.name}.{name}")
+            padding = [(0, whole - part) for whole, part in zip(course.shape, counts.shape[1:], strict=True)]
+            columns[count_node(each, state, course.shape)] = jnp.pad(counts, [(0, 0), *padding])
+    for switch in program.switches:
+        module, owner = switch.node.data
+        columns[switch.node] = in_groups(f"{module}.{owner}{'_' * bool(owner)}active").reshape((-1, *switch.node.shape))
 
     def at_one_time(row: list[Value]) -> Value:
         return reproduction_number(program, index, known | dict(zip(columns, row, strict=True)))

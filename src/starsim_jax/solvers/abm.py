@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from ..agents import layout
-from ..agents.room import agents_needed, log_rows_needed
+from ..agents.room import MOST_CASES, agents_needed, log_rows_needed
 from ..agents.tables import Tables, tables_for
 from ..agents.writing import Settings
 from ..arrays import Value, varying_like, without_gradient
@@ -21,14 +21,14 @@ from ..model.distributions import whole_number
 from ..native.call import Kernel
 from ..program.agent_plan import AgentPlan
 from ..program.clock import at_times
-from ..program.dynamics import people_by_state, state_counts
-from ..program.nodes import Known, evaluate, tabulate
+from ..program.dynamics import people_by_state, placed, state_counts
+from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
-from ..program.program import Program, count_node, ties_node
+from ..program.program import Course, Program, count_node, ties_node
 from ..settings import require_memory
 from .base import Advanced, Solver, Start
 from .coefficients import packed, tables_of
-from .held import jumps_within, middles, noise_columns
+from .held import counted, jumps_within, middles, noise_columns
 from .large_steps import FAST_GROWTH, remark_on_large_steps
 from .moves import rounding_slack
 from .rounding import rounded, rounded_states
@@ -66,6 +66,7 @@ class abm(Solver):
 
     name = "abm"
     is_random = True
+    has_agents = True
     has_adjoint = False
     most_forward = 0
     step: str
@@ -119,6 +120,10 @@ class abm(Solver):
 
     def enlarged(self, program: Program, failure: int) -> Self | None:
         agents, log_rows = self.room
+        if program.is_branching:
+            # Every agent is a case, with a row in the log.
+            is_full = failure in (layout.NO_ROOM, layout.LOG_FULL) and not (self.max_agents or self.max_log)
+            return self._with_room(program, 8 * agents, 8 * agents) if is_full and agents < MOST_CASES else None
         if failure == layout.NO_ROOM and not self.max_agents:
             return self._with_room(program, 2 * agents, log_rows)
         if failure == layout.LOG_FULL and not self.max_log:
@@ -140,13 +145,16 @@ class abm(Solver):
             remarks.approximate("a value changes between time points, and is read at the middle of each step")
         if (known := start()) is None:
             return
-        scale = float(evaluate(plan.total_pop, known)) / plan.agents
+        scale = 1.0 if program.is_branching else float(evaluate(plan.total_pop, known)) / plan.agents
         if abs(scale - 1) * plan.agents > 0.5:
             remarks.approximate(
                 f"each of the {plan.agents:,} agents stands for {scale:.4g} people, and counts are scaled up"
             )
         for index, course in enumerate(program.courses):
-            seeds = sum(float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected) / scale
+            seeds = (
+                sum(float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected - course.things)
+                / scale
+            )
             if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
                 remarks.caution(
                     f"{course.name} starts with {seeds:.3g} infected agents, who are rounded to {round(seeds)}"
@@ -166,15 +174,22 @@ class abm(Solver):
 
     def adjusted(self, program: Program, known: Known) -> Known:
         scale = _scale(program, dict(known))
-        sizes = {x.sizes: rounded(evaluate(x.sizes, dict(known)) / scale) * scale for x in program.courses}
+        sizes = {
+            x.sizes: rounded(evaluate(x.sizes, dict(known)) / scale, program.added) * scale for x in program.courses
+        }
         return known | {node: value for node, value in sizes.items() if node.shape}
 
     def init(self, program: Program, known: Known, key: Value) -> AgentState:
         scale, counts = _scale(program, known), []
         for index, course in enumerate(program.courses):
             people = [known[count_node(index, state, course.shape)] / scale for state in range(len(course.states))]
-            agents = rounded_states(course, jnp.round(evaluate(course.sizes, known) / scale), people)
-            counts.append(_as_compartments(program, index, [each * scale for each in agents]))
+            tallied = [each * scale if state in course.tallied else None for state, each in enumerate(people)]
+            if program.is_branching:
+                agents = list(rounded(jnp.stack([x * (i not in course.tallied) for i, x in enumerate(people)]), 1))
+            else:
+                agents = rounded_states(course, jnp.round(evaluate(course.sizes, known) / scale), people, program.added)
+            tallies = placed(course, tallied, known) if course.tallied else None
+            counts.append(_as_compartments(course, [each * scale for each in agents], tallies))
         modes = jnp.zeros((program.timeline.steps, len(program.courses)), jnp.int32)
         state = AgentState(
             tuple(counts), key, jnp.zeros(0, jnp.int32), jnp.zeros((0, len(layout.LOG)), jnp.int32), modes
@@ -193,8 +208,18 @@ class abm(Solver):
         )
         return state._replace(kept=kept, log=log)
 
-    def records(self, state: AgentState) -> dict[str, Value]:
-        return {"modes": state.modes} | ({"infection_log": state.log} if self.room[1] else {})
+    def records(self, program: Program, state: AgentState) -> dict[str, Value]:
+        found = {"modes": state.modes[program.timeline.unrecorded :]} | (
+            {"infection_log": state.log} if self.room[1] else {}
+        )
+        if program.is_branching:
+            course, codes = (
+                program.courses[0],
+                state.kept[2 * self._tables(program).codes_at :][: -(-self.room[0] // 4)],
+            )
+            infected = [code for code, block in enumerate(course.blocks) if block.state in course.infected]
+            found["still_infected"] = jnp.isin(lax.bitcast_convert_type(codes, jnp.uint8).ravel(), np.array(infected))
+        return found
 
     def advance(
         self, program: Program, known: Known, state: AgentState, first: Value, steps: int, forward: bool
@@ -216,14 +241,25 @@ class abm(Solver):
         else:
             state, series, failure = self._call(program, known, columns, state, first, steps)
         people, others = _split(program, series)
-        totals = tabulate(program.counters, known, dict(zip(tables.columns, others, strict=True)))
-        return Advanced(state, people, totals, jnp.where(failure == 0, failure_of(state.counts), failure))
+
+        def totals_of(*row: Value) -> tuple[Value, ...]:
+            now = known | dict(zip((*tables.columns, *columns), row, strict=True))
+            now |= state_counts(program, state.counts) if program.has_tallies else {}
+            return counted(
+                program, now, {x.data: now[x] for x in tables.columns if x.op == "flow"}, program.timeline.dt
+            )
+
+        totals = jax.vmap(totals_of)(*others, *map(jnp.asarray, columns.values()))
+        return Advanced(state, people, totals, jnp.where(failure == 0, failure_of(program, state.counts), failure))
 
     def _call(self, program: Program, known: Known, columns: Known, state: AgentState, first: Value, steps: int) -> Any:
         tables, plan, guard = self._tables(program), _plan(program), without_gradient(_NO_GRADIENT)
         coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, known, columns))
         scale, groups = guard(_scale(program, known)), math.prod(program.courses[0].shape)
-        people = jnp.concatenate([x.ravel() for each in people_by_state(program, state.counts) for x in each])
+        by_state = zip(program.courses, people_by_state(program, state.counts), strict=True)
+        people = jnp.concatenate(
+            [jnp.zeros(groups) if i in x.tallied else y.ravel() for x, each in by_state for i, y in enumerate(each)]
+        )
         outputs = (
             jax.ShapeDtypeStruct((steps, people.size + groups * len(tables.columns)), people.dtype),
             *(
@@ -244,9 +280,8 @@ class abm(Solver):
             state.log,
             *(part for index in networks for part in known[ties_node(index)]),
         )
-        counts = tuple(
-            _as_compartments(program, i, [x[-1] for x in each]) for i, each in enumerate(_split(program, series)[0])
-        )
+        ends = zip(program.courses, _split(program, series)[0], state.counts, strict=True)
+        counts = tuple(_as_compartments(course, [x[-1] for x in each], old) for course, each, old in ends)
         modes = lax.dynamic_update_slice_in_dim(state.modes, modes[: len(state.modes)], first, 0)
         return AgentState(counts, state.key, kept, log, modes), series, failure[0].astype(int)
 
@@ -254,7 +289,10 @@ class abm(Solver):
         if failure == layout.TOO_FAST:
             return "An agent made 1,000 moves within one step, through stays far shorter than it. Use a smaller dt."
         if failure == layout.NO_ROOM:
-            return f"More than {self.room[0]:,} agents were made. Make room with ss.solvers.abm(max_agents=)."
+            return (
+                f"More than {self.room[0]:,} agents were made. Make room with ss.solvers.abm(max_agents=), or stop a "
+                "branching process sooner, with until=."
+            )
         if failure == layout.LOG_FULL:
             return f"There were more than {self.room[1]:,} infections to log. Make room with ss.solvers.abm(max_log=)."
         return explain_too_many() if failure == TOO_MANY_PEOPLE else BAD_RATE_MESSAGE
@@ -268,17 +306,18 @@ def _plan(program: Program) -> AgentPlan:
 def _scale(program: Program, known: Known) -> Value:
     """The people that each agent stands for. A population that is within rounding of the agents is taken as them."""
     plan = _plan(program)
+    if program.is_branching:
+        return jnp.ones(())
     people = evaluate(plan.total_pop, known)
     return jnp.where(abs(people - plan.agents) <= 0.5, 1.0, people / plan.agents)
 
 
-def _as_compartments(program: Program, index: int, people: list[Value]) -> Value:
+def _as_compartments(course: Course, people: list[Value], tallies: Value) -> Value:
     """Agents have no stages, so each state's people stand in its first compartment."""
-    course = program.courses[index]
     rows = [jnp.zeros(course.shape)] * course.compartments
     for state, count in enumerate(people):
         rows[next(x.start for block, x in zip(course.blocks, course.rows, strict=True) if block.state == state)] = count
-    return jnp.stack(rows)
+    return jnp.where(course.rows_in(course.tallied), tallies, jnp.stack(rows)) if course.tallied else jnp.stack(rows)
 
 
 def _split(program: Program, series: Value) -> tuple[Any, list[Value]]:

@@ -25,16 +25,17 @@ from ..program.circuit import (
     rows_of,
     state_pool,
 )
-from ..program.dynamics import shifted_groups
-from ..program.nodes import Node, Varies, operation, static, total, walk
-from ..program.program import EVERYONE, Program, nodes_in
+from ..program.dynamics import at_new_levels, shifted_groups, spread_groups
+from ..program.nodes import ZERO, Node, Varies, operation, static, total, walk
+from ..program.program import EVERYONE, Program
 from ..program.ways import Way, ways_of
 
 
 class Channel(NamedTuple):
     """One kind of event. It takes a person from `sources` to the row `dest`, or on by `dest` rows if `is_relative`.
 
-    `entry` is the further rows that they skip, and `dests` every row where they may land.
+    `entry` is the further rows that they skip, and `dests` every row where they may land. They go to the group in
+    `shift` or, by `shares`, to one of those in its row.
     """
 
     course: int
@@ -46,6 +47,7 @@ class Channel(NamedTuple):
     is_relative: bool = False
     entry: Node | None = None
     shift: np.ndarray | None = None
+    shares: Node | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +69,12 @@ class Assembly:
         return any(each.node.varies == Varies.WITH_COUNTS for each in self.coefficients)
 
 
-def _movers(program: Program, course: int) -> list[Node]:
-    return list(nodes_in((program.courses[course].blocks, tuple(x for x in program.flows if x.course == course))))
-
-
 @functools.lru_cache(maxsize=64)
 def assemble(program: Program) -> list[Assembly]:
     """Diseases that do not read each other run apart, so that adding one changes no draw of another."""
     sets: list[set[int]] = []
     for course in range(len(program.courses)):
-        nodes = list(walk(_movers(program, course), lambda node: node.varies == Varies.WITH_COUNTS))
+        nodes = list(walk(program.movers_of(course), lambda node: node.varies == Varies.WITH_COUNTS))
         joined = {course, *(x.data[0] for x in nodes if x.op == "count")}
         joined |= {program.flows[x.data].course for x in nodes if x.op == "flow"}
         sets = [x for x in sets if not x & joined] + [joined.union(*(x for x in sets if x & joined))]
@@ -86,9 +84,10 @@ def assemble(program: Program) -> list[Assembly]:
 def _separate_places(program: Program, courses: Sequence[int]) -> int | None:
     """The axis of places, if nothing that happens in one affects another."""
     place = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
-    nodes = native_parts(node for course in courses for node in _movers(program, course))
-    is_mixed = any(node.op in ("sum", "contract") and is_native(node) and place in node.data for node in nodes)
-    is_moved = any(axis == place for flow in program.flows if flow.course in courses for axis, _ in flow.shift)
+    nodes = native_parts(node for course in courses for node in program.movers_of(course))
+    is_mixed = any(x.op in ("sum", "contract", "couple") and is_native(x) and place in x.data for x in nodes)
+    flows = [flow for flow in program.flows if flow.course in courses and flow.timing == "hazard"]
+    is_moved = any(flow.spread or place in dict(flow.shift) for flow in flows)
     return None if is_mixed or is_moved else place
 
 
@@ -115,10 +114,13 @@ class _Assembler:
         flow = program.flows[way.flow]
         if flow.dest is None:
             yield channel
-        elif flow.dest == EVERYONE:
-            yield channel._replace(
-                dests=sources, dest=0, is_relative=True, shift=shifted_groups(self._shape(index), flow)
-            )
+        elif flow.spread:
+            shares = operation("transpose", flow.spread.shares)
+            channel = channel._replace(shift=spread_groups(self._shape(index), flow), shares=shares)
+        elif flow.shift:
+            channel = channel._replace(shift=shifted_groups(self._shape(index), flow.shift))
+        if flow.dest == EVERYONE:
+            yield channel._replace(dests=sources, dest=0, is_relative=True)
         for i, target in sorted(enumerate(course.blocks), key=lambda item: item[1].branch):
             if target.state == flow.dest:
                 strides = [math.prod(target.stages[axis + 1 :]) for axis in range(len(target.clocks))]
@@ -129,7 +131,7 @@ class _Assembler:
                     if x.first
                 ]
                 yield channel._replace(
-                    rate=way.rate * target.share if target.share else way.rate,
+                    rate=way.rate * at_new_levels(target.share, flow.shift) if target.share else way.rate,
                     dests=rows_of(program, index, i) if skips else frozenset([course.rows[i].start]),
                     dest=course.rows[i].start,
                     entry=total(skips) if skips else None,
@@ -145,7 +147,10 @@ class _Assembler:
                 yield from self._channels(index, None, way)
 
     def assembly(self) -> Assembly:
-        program, circuit, channels = self.program, self.circuit, list(self._all_channels())
+        program, circuit = self.program, self.circuit
+        # The kernel needs a channel, even if everyone moves by conveyors and pulses.
+        channels = list(self._all_channels()) or [Channel(self.courses[0], None, ZERO, frozenset(), frozenset())]
+        choices = [circuit.matrix(channel.shares) if channel.shares else None for channel in channels]
         compartments = [circuit.pool(Pool(course, frozenset([row]))) for course, row in self.rows]
         totals = [Register(()) for _ in channels]
         propensities = [self._propensities(channel, each) for channel, each in zip(channels, totals, strict=True)]
@@ -174,7 +179,9 @@ class _Assembler:
         members = self._members()
         code = [each.encoded(self.table) for each in circuit.instructions]
         records = np.full((len(channels), tape.CHANNEL), NONE)
-        for record, channel, rates, entry in zip(records, channels, propensities, entries, strict=True):
+        for record, channel, rates, entry, choice in zip(
+            records, channels, propensities, entries, choices, strict=True
+        ):
             record[tape.FIRST_UPDATE] = len(code)
             code += self._updates(channel)
             record[tape.LAST_UPDATE] = len(code)
@@ -185,6 +192,7 @@ class _Assembler:
             )
             record[tape.COUNTER] = counters.get(channel.flow, uncounted).offset  # type: ignore[arg-type]
             record[tape.ENTRY] = entry.offset if entry else NONE
+            record[[tape.SHARES, tape.WIDTH]] = (choice.offset, choice.shape[0]) if choice else NONE
             self._describe_move(record, channel)
         header = np.zeros(9)
         header[[tape.LOADED, tape.COUNTERS, tape.TOTALS, tape.ONES, tape.ONES_END, tape.REGISTERS]] = ends

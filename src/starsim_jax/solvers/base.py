@@ -8,16 +8,19 @@ from ..arrays import Value
 from ..program.nodes import Known
 from ..program.notes import Remarks
 from ..program.program import Program
+from .moves import Dice
 
 # The values at the start, or None if they are traced.
 Start = Callable[[], Known | None]
+# The draws made before the first step take the number of a step that no run reaches.
+BEFORE_START = 2**31 - 1
 
 
 class Advanced(NamedTuple):
     """The solver's next state, and for each step the people in each state at its end and each counter's total.
 
     `failure` is 0, or a number that the solver can explain. A run that is being scored gives each step's
-    `log_chance`, up to a constant.
+    `log_chance`, up to a constant. `switches` are those of the program, at each step's end.
     """
 
     state: Any
@@ -25,6 +28,7 @@ class Advanced(NamedTuple):
     totals: tuple[Value, ...]
     failure: Value
     log_chance: Value = None
+    switches: tuple[Value, ...] = ()
 
 
 class Solver(ABC):
@@ -32,6 +36,7 @@ class Solver(ABC):
 
     name: ClassVar[str]
     is_random: ClassVar[bool] = False
+    has_agents: ClassVar[bool] = False
     # Up to this many numbers, the whole Jacobian by forward mode costs less than one reverse pass.
     most_forward: ClassVar[int] = 3
     # Whether a reverse derivative keeps the counts of every step, so that a long run must be cut into chunks.
@@ -80,9 +85,13 @@ class Solver(ABC):
         """The state from `init`, made fit to be advanced more than once."""
         return state
 
-    def records(self, state: Any) -> dict[str, Value]:
+    def records(self, program: Program, state: Any) -> dict[str, Value]:
         """What the run has recorded so far, besides its series."""
         return {}
+
+    def dice(self, state: Any, step: Value, name: str) -> Dice | None:
+        """The draws of something done between steps, or None if it is done to expected values."""
+        return None
 
     def adjusted(self, program: Program, known: Known) -> Known:
         """The values of the program's leaves, as this solver uses them."""

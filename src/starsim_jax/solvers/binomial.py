@@ -97,7 +97,8 @@ class binomial(Leaping):
         program, length, dice = step.program, step.program.timeline.dt / substeps, step.dice(part)
         known = step.with_counts(at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts)
         jumps = [self._moves(step, index, known, counts, length, dice) for index, counts in enumerate(tally.counts)]
-        return step.after(tally, known, jumps, dice, length)
+        # The due leave evenly over the substeps, as the ODE's do, having been exposed to their state's other exits.
+        return step.released(step.after(tally, known, jumps, dice, length), known, 1 / (substeps - part), part, length)
 
     def _moves(self, step: Step, index: int, known: Known, counts: Value, length: Value, dice: Dice) -> Jumped:
         """A person's moves come at the total rate out of their block. They stop at the first that leaves it.
@@ -134,7 +135,7 @@ class binomial(Leaping):
             return unvmap_any(functools.reduce(jnp.logical_or, is_moving))
 
         tails = {i: (leaving[i].chance, means[i] * jnp.exp(-means[i])) for i in jumped.onward}
-        most = max(sum(stages - 1 for stages in course.blocks[i].stages) for i in jumped.onward)
+        most = max(sum(x.stages - 1 for x in course.blocks[i].clocks if not x.conveyor) for i in jumped.onward)
         end = step.repeat(is_going, again, Passing(jnp.ones((), int), jumped, tails, jnp.zeros(())), *_nesting(most))
         dice.log_chance += end.log_chance
         return end.jumped

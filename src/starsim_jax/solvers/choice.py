@@ -1,12 +1,13 @@
 """Which solver runs a model, and why."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from ..errors import CapabilityError, unknown
 from ..model.scenario import Scenario
 from ..program.lowering import Lowered, lower
-from ..program.notes import Remarks, plain_reasons
+from ..program.notes import NeedsAgentsError, Reason, Remarks, plain_reasons
 from ..program.program import Program
 from .abm import abm
 from .base import Solver
@@ -29,24 +30,33 @@ def named_solver(given: Any) -> Solver | None:
     return None if given == "auto" else SOLVERS[given]()
 
 
-def _refusal(given: Any, program: Program, reason: str, options: str) -> CapabilityError:
-    names = ", ".join(repr(course.name) for course in program.courses)
+def _refusal(given: Any, diseases: Iterable[Any], reason: str, options: str) -> CapabilityError:
+    names = ", ".join(repr(disease.name) for disease in diseases)
     solver = str(named_solver(given) or "auto")
     return CapabilityError(f"cannot run {names} with solver={solver!r}.\n     {reason}.\n     Options: {options}.")
+
+
+def _as_agents(scenario: Scenario, reasons: Iterable[Reason] = ()) -> Lowered:
+    lowered = lower(replace(scenario, as_agents=True))
+    for reason in reasons:
+        lowered.remarks.need_agents(reason)
+    return lowered
 
 
 def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     """The scenario as its solver needs it. With `is_strict`, 'auto' prefers agents to Erlang stages."""
     solver = named_solver(given)
     if isinstance(solver, abm) or (solver is None and plain_reasons(scenario)):
-        return lower(replace(scenario, as_agents=True))
-    lowered = lower(scenario)
+        return _as_agents(scenario)
+    try:
+        lowered = lower(replace(scenario, exact_dwells=isinstance(solver, ode) and solver.dwells == "exact"))
+    except NeedsAgentsError as error:
+        if solver is None:
+            return _as_agents(scenario, [error.reason])
+        text = f"{error.reason.text[0].upper()}{error.reason.text[1:]}"
+        raise _refusal(given, scenario.diseases, text, f"use solver='abm', or {error.reason.instead}") from None
     reasons = lowered.remarks.needs_agents + (lowered.remarks.inexact if is_strict else [])
-    if solver is None and reasons:
-        lowered = lower(replace(scenario, as_agents=True))
-        for reason in reasons:
-            lowered.remarks.need_agents(reason)
-    return lowered
+    return _as_agents(scenario, reasons) if solver is None and reasons else lowered
 
 
 def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solver, str]:
@@ -56,12 +66,12 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
         return (solver, "requested") if solver else (abm(), "; ".join(reason.text for reason in remarks.needs_agents))
     for reason in (each for each in remarks.needs_agents if each.instead):
         text = f"{reason.text[0].upper()}{reason.text[1:]},\n     and a compartmental run has no individuals"
-        raise _refusal(given, program, text, f"use solver='abm', or {reason.instead}")
+        raise _refusal(given, program.courses, text, f"use solver='abm', or {reason.instead}")
     if solver:
         return solver, "requested"
     if program.nodes("noise"):
         options = "use solver='binomial', 'tau' or 'gillespie'; or solver='ode', which takes the noise at its mean"
-        raise _refusal(given, program, "It has ss.noise, and 'auto' never picks a stochastic solver", options)
+        raise _refusal(given, program.courses, "It has ss.noise, and 'auto' never picks a stochastic solver", options)
     return ode(), "every part of the model has a compartmental form"
 
 
@@ -69,4 +79,4 @@ def refuse_approximations(given: Any, program: Program, remarks: Remarks) -> Non
     if refused := [note.text for note in remarks.notes if note.is_approximation]:
         exact = "use solver='abm'" if remarks.needs_agents and not program.agents else "declare a form that is exact"
         options = f"leave out approximations=, or {exact}{', such as ss.erlang' if remarks.inexact else ''}"
-        raise _refusal(given, program, f"approximations='error' refuses this: {'; '.join(refused)}", options)
+        raise _refusal(given, program.courses, f"approximations='error' refuses this: {'; '.join(refused)}", options)

@@ -25,7 +25,8 @@ def integrate(system: System, crossing: Crossing, is_reverse: bool, problem: Pro
             return jax.tree.map(lambda k: k * segment.length, system.slopes(problem.fixed, segment, at, values[0])[:2])
 
         (counts, totals), ok = crossing(slope, (carry[0], system.zero_totals()), is_reverse)
-        for each in counts:
+        for each in system.states(counts) if system.program.has_conveyors else counts:
+            each = jnp.asarray(each)
             ok &= each.min() >= -_UNSTABLE * jnp.abs(each).sum()
             ok &= jnp.isfinite(each.sum())
         return (counts, carry[1] & ok), (system.states(counts), totals)

@@ -11,8 +11,9 @@ from jax import lax
 from ..arrays import Value, varying_like, without_gradient
 from ..errors import checked_options
 from ..native import tape
+from ..native.draws import Stream
 from ..program.clock import at_times
-from ..program.dynamics import add_flows, state_counts
+from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.nodes import Known, Varies, walk
 from ..program.notes import Remarks
 from ..program.program import Program, count_node, flow_node
@@ -20,10 +21,12 @@ from ..settings import options
 from .assembly import Assembly, assemble
 from .base import Advanced, Start
 from .coefficients import tables_of
+from .conveyors import RELEASE_TURN, released, releases_in
 from .event_calls import Call, Taken, take_events
 from .held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
-from .moves import Mode
-from .stochastic import RandomState, Stochastic, failure_of
+from .moves import Dice, Mode
+from .stochastic import RandomState, Stochastic, failure_by_number, failure_of
+from .tallies import drifted, tallied_flows, with_tallies
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "
@@ -52,7 +55,8 @@ class gillespie(Stochastic):
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         super().remark(program, start, remarks)
         self.remark_on_quarters(program, remarks)
-        if any(each.holds_counts for each in assemble(program)) or _weighs_by_counts(program):
+        held = [x.node for each in assemble(program) for x in each.coefficients if x.node.op != "amount"]
+        if any(node.varies == Varies.WITH_COUNTS for node in held) or _weighs_by_counts(program):
             remarks.approximate(
                 "a function of the counts is worked out every quarter of a step and held; arithmetic on I.n and "
                 "the like, in a rate, would be exact"
@@ -61,7 +65,7 @@ class gillespie(Stochastic):
     def plan(self, program: Program, start: Start) -> str:
         assemblies = assemble(program)
         places = ", place by place" if all(each.place is not None for each in assemblies) else ""
-        is_held = any(each.holds_counts for each in assemblies)
+        is_held = any(_is_by_quarters(program, each) for each in assemblies)
         return f"{'each quarter of a step' if is_held else 'the whole run'} in one native call{places}"
 
     def advance(
@@ -71,15 +75,18 @@ class gillespie(Stochastic):
         noise = noise_columns(program, known, state.key, first, steps)
         records = QUARTERS if varies_within(program, program.counters) or _weighs_by_counts(program) else 1
         counts, columns, events = list(state.counts), {}, state.events
-        failure, log_chance = failure_of(state.counts), jnp.zeros(steps).at[0].add(state.log_chance)
+        failure, log_chance = failure_of(program, state.counts), jnp.zeros(steps).at[0].add(state.log_chance)
         for assembly in assemble(program):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
-            taken = self._events(program, assembly, known, noise, state, first, steps, records, allowed)
+            span = _Span(program, assembly, self.mode, known, noise, state, first, steps, records)
+            taken = span.by_quarters(allowed, forward) if _is_by_quarters(program, assembly) else span.whole(allowed)
             for index, each in zip(assembly.courses, taken.counts, strict=True):
                 counts[index] = each
-            for name, series in zip(assembly.outputs, taken.series, strict=True):
+            for name, series in zip(span.outputs, taken.series, strict=True):
                 shape = series.shape[1:]
-                columns[count_node(*name, shape) if isinstance(name, tuple) else flow_node(name, shape)] = series
+                columns[count_node(name[0], name[1], shape) if isinstance(name, tuple) else flow_node(name, shape)] = (
+                    series
+                )
             events, failure = events + taken.events, jnp.where(failure == 0, taken.failure.astype(int), failure)
             log_chance += taken.log_chance.reshape(steps, -1).sum(1)
         people = tuple(
@@ -88,58 +95,18 @@ class gillespie(Stochastic):
             )
             for index, course in enumerate(program.courses)
         )
-        peaks = people if jnp.result_type(float) == jnp.float32 else ()
-        failure = jnp.where(failure == 0, failure_of((*counts, *(x.max() for x in jax.tree.leaves(peaks)))), failure)
+        failure = jnp.where(failure == 0, failure_of(program, counts), failure)
+        if jnp.result_type(float) == jnp.float32:
+            peaks = [
+                x.max()
+                for course, each in zip(program.courses, people, strict=True)
+                for i, x in enumerate(each)
+                if i not in course.things
+            ]
+            failure = jnp.where(failure == 0, failure_by_number(jnp.stack(peaks).max()), failure)
         totals = _totals(program, known, columns, state_counts(program, state.counts), first, steps, records)
         state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events)
         return Advanced(state, people, totals, failure, log_chance if self.mode is Mode.SCORED else None)
-
-    def _events(
-        self,
-        program: Program,
-        assembly: Assembly,
-        known: Known,
-        noise: Known,
-        state: RandomState,
-        first: Value,
-        steps: int,
-        records: int,
-        allowed: Value,
-    ) -> Taken:
-        nodes = [each.node for each in assembly.coefficients]
-        parts = QUARTERS if assembly.holds_counts or varies_within(program, nodes) else records
-        columns = at_times(program, known, middles(program, first, steps, parts))
-        columns |= {node: jnp.repeat(draws, parts, 0) for node, draws in noise.items()}
-        guard = without_gradient(_NO_PATH) if self.mode is Mode.SAMPLED else lambda value: value
-        counts = [lax.stop_gradient(guard(state.counts[index])) for index in assembly.courses]
-
-        def take(call: Call, quarter: Value, allowed: Value, leaves: Known, times: Known, counts: list[Value]) -> Taken:
-            tables = list(map(guard, tables_of(assembly.coefficients, assembly.place, leaves, times)))
-            taken = take_events(call, state.key, quarter, allowed, tables, counts)
-            return lax.stop_gradient(taken)._replace(log_chance=taken.log_chance)
-
-        if not assembly.holds_counts:
-            call = Call(program, assembly, steps * parts, parts, parts // records)
-            return take(call, QUARTERS * first, allowed, known, columns, counts)
-
-        def one_quarter(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, allowed, failure), (quarter, *now) = carry, row
-            everyone = [dict(zip(assembly.courses, counts, strict=True)).get(i, x) for i, x in enumerate(state.counts)]
-            leaves = known | dict(zip(columns, now, strict=True)) | state_counts(program, everyone)
-            add_flows(program, leaves, everyone)
-            call = Call(program, assembly, 1, QUARTERS, 1)
-            taken = take(call, quarter, jnp.where(failure == 0, allowed, 0.0), leaves, {}, counts)
-            carry = (taken.counts, allowed - taken.events, jnp.where(failure == 0, taken.failure, failure))
-            return carry, ([each[0] for each in taken.series], taken.log_chance[0])
-
-        rows = (QUARTERS * first + np.arange(steps * QUARTERS), *map(jnp.asarray, columns.values()))
-        start = varying_like((counts, allowed, jnp.zeros(())), (state, list(known.values())))
-        (counts, left, failure), (series, log_chance) = lax.scan(one_quarter, start, rows)
-        series = [each.reshape((steps * records, -1, *each.shape[1:])) for each in series]
-        series = [
-            x[:, -1] if isinstance(name, tuple) else x.sum(1) for name, x in zip(assembly.outputs, series, strict=True)
-        ]
-        return Taken(counts, series, allowed - left, failure, log_chance)
 
     def explain(self, failure: int) -> str:
         if failure != tape.TOO_MANY_EVENTS:
@@ -148,6 +115,93 @@ class gillespie(Stochastic):
             f"The run stopped at {options.max_events:,.0f} events. Use solver='tau', which is close to exact at a cost "
             "that does not grow with them, or raise ss.options.max_events."
         )
+
+
+def _beside_events(program: Program, assembly: Assembly) -> list[int]:
+    """The flows that are taken between native calls."""
+    return [i for index in assembly.courses for i in (*releases_in(program, index), *tallied_flows(program, index))]
+
+
+def _is_by_quarters(program: Program, assembly: Assembly) -> bool:
+    return assembly.holds_counts or bool(_beside_events(program, assembly))
+
+
+@dataclass(frozen=True)
+class _Span:
+    """The events of one assembly's diseases over some steps, each of which has `records` rows of results."""
+
+    program: Program
+    assembly: Assembly
+    mode: Mode
+    known: Known
+    noise: Known
+    state: RandomState
+    first: Value
+    steps: int
+    records: int
+
+    @property
+    def outputs(self) -> list[Any]:
+        return [*self.assembly.outputs, *_beside_events(self.program, self.assembly)]
+
+    def _columns(self, parts: int) -> Known:
+        columns = at_times(self.program, self.known, middles(self.program, self.first, self.steps, parts))
+        return columns | {node: jnp.repeat(draws, parts, 0) for node, draws in self.noise.items()}
+
+    def _take(self, call: Call, quarter: Value, allowed: Value, leaves: Known, times: Known, everyone: Any) -> Taken:
+        assembly = self.assembly
+        guard = without_gradient(_NO_PATH) if self.mode is Mode.SAMPLED else lambda value: value
+        counts = [lax.stop_gradient(guard(everyone[index])) for index in assembly.courses]
+        tables = list(map(guard, tables_of(assembly.coefficients, assembly.place, leaves, times)))
+        taken = take_events(call, self.state.key, quarter, allowed, tables, counts)
+        return lax.stop_gradient(taken)._replace(log_chance=taken.log_chance)
+
+    def whole(self, allowed: Value) -> Taken:
+        nodes = [each.node for each in self.assembly.coefficients]
+        parts = QUARTERS if varies_within(self.program, nodes) else self.records
+        call = Call(self.program, self.assembly, self.steps * parts, parts, parts // self.records)
+        return self._take(call, QUARTERS * self.first, allowed, self.known, self._columns(parts), self.state.counts)
+
+    def _quarter(self, quarter: Value, leaves: Known, own: list[Value], allowed: Value, forward: bool) -> Taken:
+        """Those due off a conveyor leave at the middle of the step."""
+        program, courses, events = self.program, self.assembly.courses, dict[int, Value]()
+        everyone = [dict(zip(courses, own, strict=True)).get(i, x) for i, x in enumerate(self.state.counts)]
+        dice = Dice(self.mode, Stream(self.state.key, quarter // QUARTERS, quarter % QUARTERS, RELEASE_TURN))
+        for index in (index for index in courses if releases_in(program, index)):
+            now, share = leaves | state_counts(program, everyone), 1.0 * (quarter % QUARTERS == QUARTERS // 2)
+            everyone[index], left = released(program, index, now, everyone[index], share, dice)
+            events |= left
+        now = leaves | state_counts(program, everyone)
+        add_flows(program, now, everyone)
+        taken = self._take(Call(program, self.assembly, 1, QUARTERS, 1), quarter, allowed, now, {}, everyone)
+        tallies, amounts = drifted(program, courses, leaves, everyone, program.timeline.dt / QUARTERS, forward)
+        after = [dict(zip(courses, taken.counts, strict=True)).get(i, x) for i, x in enumerate(everyone)]
+        after = with_tallies(program, after, tallies)
+        found = dict(zip(self.assembly.outputs, (each[0] for each in taken.series), strict=True)) | events | amounts
+        people = people_by_state(program, after)
+        series = [people[name[0]][name[1]] if isinstance(name, tuple) else found[name] for name in self.outputs]
+        counts = [after[index] for index in courses]
+        return Taken(counts, series, taken.events, taken.failure, taken.log_chance[0] + dice.log_chance)
+
+    def by_quarters(self, allowed: Value, forward: bool) -> Taken:
+        columns, state = self._columns(QUARTERS), self.state
+
+        def one_quarter(carry: Any, row: Any) -> tuple[Any, Any]:
+            (counts, allowed, failure), (quarter, *now) = carry, row
+            leaves = self.known | dict(zip(columns, now, strict=True))
+            taken = self._quarter(quarter, leaves, counts, jnp.where(failure == 0, allowed, 0.0), forward)
+            carry = (taken.counts, allowed - taken.events, jnp.where(failure == 0, taken.failure, failure))
+            return carry, (taken.series, taken.log_chance)
+
+        rows = (QUARTERS * self.first + np.arange(self.steps * QUARTERS), *map(jnp.asarray, columns.values()))
+        start = ([state.counts[index] for index in self.assembly.courses], allowed, jnp.zeros(()))
+        start = varying_like(start, (state, list(self.known.values())))
+        (counts, left, failure), (series, log_chance) = lax.scan(one_quarter, start, rows)
+        series = [each.reshape((self.steps * self.records, -1, *each.shape[1:])) for each in series]
+        series = [
+            x[:, -1] if isinstance(name, tuple) else x.sum(1) for name, x in zip(self.outputs, series, strict=True)
+        ]
+        return Taken(counts, series, allowed - left, failure, log_chance)
 
 
 def _weighs_by_counts(program: Program) -> bool:
@@ -162,7 +216,8 @@ def _totals(
     columns |= at_times(program, known, middles(program, first, steps, records))
 
     def one_record(*row: Value) -> tuple[Value, ...]:
-        return counted(program, known | dict(zip(columns, row, strict=True)), program.timeline.dt / records)
+        now = known | dict(zip(columns, row, strict=True))
+        return counted(program, now, {x.data: now[x] for x in columns if x.op == "flow"}, program.timeline.dt / records)
 
     totals = jax.vmap(one_record)(*map(jnp.asarray, columns.values()))
     return with_tame_moments(program, tuple(x.reshape((steps, records, *x.shape[1:])).sum(1) for x in totals))

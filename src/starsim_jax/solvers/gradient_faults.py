@@ -13,7 +13,7 @@ from ..arrays import Value
 from ..program.checks import initial_known
 from ..program.clock import at_times
 from ..program.dynamics import as_counts
-from ..program.nodes import Known, Node, evaluate, tabulate
+from ..program.nodes import ONE, Known, Node, evaluate, tabulate
 from ..program.program import Program, count_node
 from .held import middles
 
@@ -34,12 +34,17 @@ _FROM_NOBODY = (
 )
 _FROM_ZERO = (
     "ss.expectation cannot differentiate by a value that makes a rate or a share exactly zero, since no run shows "
-    "what the events that it would start lead to. Take the gradient at a small positive value."
+    "what the events that it would start lead to. Take the gradient at a small positive value. A coverage of 1, and a "
+    "fixed delay of whole steps, each leave such a share."
 )
 
 
 def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str, Value]:
     shares = [block.share for course in program.courses for block in course.blocks if block.share]
+    chances = [chance for pulse in program.pulses for chance in pulse.chances]
+    clocks = [clock for course in program.courses for block in course.blocks for clock in block.clocks]
+    chances += [clock.conveyor.leaving for clock in clocks if clock.conveyor]
+    shares += [*chances, *(ONE - chance for chance in chances), *(x.spread.shares for x in program.flows if x.spread)]
     return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
 
 

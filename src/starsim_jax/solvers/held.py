@@ -1,7 +1,7 @@
 """What a stochastic solver holds still for a while: values that vary in time, noise, and the weights of outcomes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -82,16 +82,14 @@ def noise_columns(program: Program, known: Known, key: Value, first: Value, step
     return columns
 
 
-def counted(program: Program, known: Known, length: Value) -> tuple[Value, ...]:
-    """Each counter's total over a span of `length` about the time in `known`, which holds the events in each flow.
-
-    The events are taken as spread evenly over the span.
-    """
+def counted(program: Program, known: Known, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:
+    """Each counter's total for some `events` by flow, spread evenly over a span of `length` about the time in `known`."""
+    known = {node: value for node, value in known.items() if node.varies < Varies.SMOOTHLY or not node.args}
+    known |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}
     if TIME not in _changing(program.counters):
         return tuple(evaluate(counter, known) for counter in program.counters)
     offsets, weights = leggauss(max([2, *(len(outcome.moments) // 2 for outcome in program.outcomes)]))
-    leaves = {node: value for node, value in known.items() if node.varies < Varies.SMOOTHLY or not node.args}
-    values = tabulate(program.counters, leaves, {TIME: known[TIME] + offsets * length / 2})
+    values = tabulate(program.counters, known, {TIME: known[TIME] + offsets * length / 2})
     is_smooth = [TIME in _changing([counter]) for counter in program.counters]
     return tuple(
         (x * weights.reshape((-1,) + (1,) * (x.ndim - 1))).sum(0) / 2 if smooth else x[0]

@@ -37,10 +37,13 @@ def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float],
 
     with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
         known, events = at_starting_counts(program, dict(known)), dict[str, float]()
-        for flow in (flow for flow in program.flows if flow.source is not None):
+        drawn = [x for x in program.flows if x.timing == "hazard" and not program.courses[x.course].tallies(x)]
+        for flow in (flow for flow in drawn if flow.source is not None):
             course, name = program.courses[flow.course], flow.event
             change = largest(flow.rate)
-            cases = sum(np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected)
+            cases = sum(
+                np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected - course.things
+            )
             if flow.infects and cases and flow.source is not None:
                 at_risk = known[count_node(flow.course, flow.source, course.shape)]
                 change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt

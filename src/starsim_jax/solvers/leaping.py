@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from equinox.internal import while_loop
 from jax import lax
 
 from ..arrays import Value, varying_like
 from ..native.draws import Stream
-from ..program.dynamics import add_flows, people_by_state, state_counts
-from ..program.nodes import Known
-from ..program.program import Program, count_node, flow_node
+from ..program.dynamics import add_flows, as_counts, people_by_state, state_counts
+from ..program.nodes import Known, evaluate, leaf, tabulate
+from ..program.program import Program
 from ..program.reproduction import at_start
+from . import stepping
 from .base import Advanced
+from .conveyors import RELEASE_TURN, released, releases_in
 from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
 from .moves import Dice, Jumped, Mode, landed
 from .stochastic import RandomState, Stochastic, failure_of
+from .tallies import drifted, repeated, with_tallies
 
 Counts = tuple[Value, ...]
 
@@ -36,9 +38,13 @@ class Tally(NamedTuple):
     failure: Value
 
 
+# Where this is 1, one infected person in each group passes nothing on.
+MUTED = leaf("muted")
+
+
 @dataclass(frozen=True)
 class Step:
-    """Step number `index` of a run. With `muted` at 1, one infected person in each group passes nothing on."""
+    """Step number `index` of a run."""
 
     program: Program
     known: Known
@@ -46,7 +52,6 @@ class Step:
     index: Value
     mode: Mode
     forward: bool
-    muted: Value = None
 
     def dice(self, part: Value, turn: Value = 0) -> Dice:
         return Dice(self.mode, Stream(self.key, self.index, part, turn))
@@ -54,36 +59,45 @@ class Step:
     def repeat(
         self, is_going: Callable[[Any], Value], advance: Callable[[Any], Any], start: Any, base: int, depth: int
     ) -> Any:
-        """A while loop of at most `base ** depth` turns. JAX's own has no reverse derivative."""
         start = varying_like(start, (start, self.key, list(self.known.values())))
-        if self.forward:
-            return lax.while_loop(is_going, advance, start)
-        return while_loop(is_going, advance, start, max_steps=base**depth, kind="bounded", base=base)
+        return repeated(is_going, advance, start, self.forward, base, depth)
 
     def with_counts(self, known: Known, counts: Counts) -> Known:
         """`known`, with the counts and the flows that rates may read."""
         program, known = self.program, known | state_counts(self.program, counts)
-        for carrier in program.nodes("carrier") if self.muted is not None else ():
-            index, state = carrier.args[0].data
-            course = program.courses[index]
-            if state in course.infected:
-                infected = sum(known[count_node(index, each, course.shape)] for each in course.infected)
-                known[carrier] = known[carrier.args[0]] * (1 - self.muted / jnp.maximum(infected, 1))
+        for cases in program.cases if MUTED in known else ():
+            passed_on = 1 - known[MUTED] / jnp.maximum(evaluate(cases.infected, known), 1)
+            known |= {carrier: evaluate(carrier.args[0], known) * passed_on for carrier in cases.carriers}
         add_flows(program, known, counts)
         return known
 
-    def after(self, tally: Tally, known: Known, jumps: list[Jumped], dice: Dice, length: Value) -> Tally:
-        """The tally after a leap. A run that fails keeps the counts at which it did, for the checks to explain."""
-        program = self.program
-        counts = tuple(landed(program, index, known, jumped, dice) for index, jumped in enumerate(jumps))
-        events = {flow_node(flow, count.shape): count for jumped in jumps for flow, count in jumped.events.items()}
-        leaves = {
-            node: value for node, value in known.items() if node in self.known or not node.args or node.op == "piece"
-        }
-        totals = tuple(map(jnp.add, tally.totals, counted(program, leaves | events, length)))
-        failure = jnp.where(tally.failure == 0, failure_of(counts), tally.failure)
+    def _tallied(self, tally: Tally, known: Known, counts: Any, events: Any, dice: Dice, length: Value) -> Tally:
+        """A run that fails keeps the counts at which it did, for the checks to explain."""
+        totals = tuple(map(jnp.add, tally.totals, counted(self.program, known, events, length)))
+        failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
         counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, tally.counts, strict=True))
         return Tally(counts, totals, tally.log_chance + dice.log_chance, failure)
+
+    def after(self, tally: Tally, known: Known, jumps: list[Jumped], dice: Dice, length: Value) -> Tally:
+        """The tally after a leap."""
+        program = self.program
+        counts = [landed(program, index, known, jumped, dice) for index, jumped in enumerate(jumps)]
+        tallies, events = drifted(program, range(len(counts)), known, tally.counts, length, self.forward)
+        events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
+        return self._tallied(tally, known, with_tallies(program, counts, tallies), events, dice, length)
+
+    def released(self, tally: Tally, known: Known, share: Value, part: Value, length: Value) -> Tally:
+        """The tally after those due off a conveyor have left, each with the chance `share`."""
+        program, dice, counts, events = (
+            self.program,
+            self.dice(part, RELEASE_TURN),
+            list(tally.counts),
+            dict[int, Value](),
+        )
+        for index in (index for index in range(len(counts)) if releases_in(program, index)):
+            counts[index], taken = released(program, index, known, counts[index], share, dice)
+            events |= taken
+        return self._tallied(tally, known, counts, events, dice, length) if events else tally
 
 
 class Leaping(Stochastic):
@@ -99,19 +113,12 @@ class Leaping(Stochastic):
         """Take one step."""
 
     def advance(
-        self,
-        program: Program,
-        known: Known,
-        state: RandomState,
-        first: Value,
-        steps: int,
-        forward: bool,
-        muted: Value = None,
+        self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         known = with_constants(program, known)
         noise = noise_columns(program, known, state.key, first, steps)
         nothing = tuple(jnp.zeros(counter.shape) for counter in program.counters)
-        template = Step(program, known, state.key, 0, self.mode, forward, muted)
+        template = Step(program, known, state.key, 0, self.mode, forward)
 
         def one_step(carry: Any, row: Any) -> tuple[Any, Any]:
             (counts, failure), (index, draws, scheduled) = carry, row
@@ -124,7 +131,7 @@ class Leaping(Stochastic):
             )
 
         rows = (first + np.arange(steps), list(noise.values()), self.schedule(program, known, first, steps))
-        start = varying_like((state.counts, failure_of(state.counts)), (state, list(known.values())))
+        start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
         each = one_step if forward else jax.checkpoint(one_step, prevent_cse=False)
         (counts, failure), (people, totals, log_chance) = lax.scan(each, start, rows)
         log_chance = log_chance.at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
@@ -132,14 +139,15 @@ class Leaping(Stochastic):
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
-        if self.mode is not Mode.SAMPLED or not any(flow.infects for flow in program.flows):
+        if self.mode is not Mode.SAMPLED or not program.cases:
             return super().gradient_faults(program, known, key)
         return pathwise_faults(program, known, functools.partial(self._infected, program, key))
 
     def _infected(self, program: Program, key: Value, known: Known, is_expected: bool, muted: Value) -> list[Value]:
         """For each disease, the infected by time and group: on the expected path, or in the run."""
         solver = self.in_mode(Mode.EXPECTED) if is_expected else self
-        state = solver.init(program, at_start(program, dict(known)), key)
-        people = solver.advance(program, known, state, 0, program.timeline.steps, True, muted).counts
+        known = known if muted is None else known | {MUTED: muted}
+        state = stepping.start(solver, program, at_start(program, dict(known)), key)
+        people = stepping.advance(solver, program, known, state, 0, program.timeline.steps, True).counts
         rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
-        return [sum(rows[i][x] for x in course.infected) for i, course in enumerate(program.courses) if course.infected]
+        return tabulate([cases.infected for cases in program.cases], {}, as_counts(program, rows))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -14,7 +15,7 @@ from ..native import draws
 from ..native.draws import Split, Stream
 from ..program.dynamics import entering, moved_up, over_stages, shifted, stacked, sum_of
 from ..program.nodes import Known, Node, evaluate
-from ..program.program import EVERYONE, Course, Program
+from ..program.program import EVERYONE, Course, Program, Spread
 from ..program.ways import Way, ways_of
 
 
@@ -31,6 +32,11 @@ class Dice:
 
     def __init__(self, mode: Mode, stream: Stream) -> None:
         self.mode, self.stream, self.log_chance = mode, stream, jnp.zeros(())
+
+    def named(self, name: str, n: Value, p: Value) -> Value:
+        """A binomial draw for each of `n`, which is shaped (rows, ...)."""
+        rows, p = draws.addresses([f"{name} {row}" for row in range(len(n))]), jnp.broadcast_to(p, n.shape)
+        return self.binomial(rows, n.reshape(len(n), -1), p.reshape(len(n), -1)).reshape(n.shape)
 
     def binomial(self, rows: Value, n: Value, p: Value) -> Value:
         if self.mode is Mode.EXPECTED:
@@ -76,7 +82,7 @@ def rate_of(program: Program, node: Node, known: Known) -> Value:
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
 
 
-def _in_rows(course: Course, value: Value, stages: tuple[int, ...] = ()) -> Value:
+def in_rows(course: Course, value: Value, stages: tuple[int, ...] = ()) -> Value:
     return jnp.broadcast_to(value, stages + course.shape).reshape((-1, math.prod(course.shape)))
 
 
@@ -96,47 +102,70 @@ def jump(
         value = rate_of(program, way.rate, known) * leaving[block].per_rate
         if way.stages is not None:
             value = value * way.stages.reshape(way.stages.shape + (1,) * len(course.shape))
-        return _in_rows(course, value, course.blocks[block].stages)
+        return in_rows(course, value, course.blocks[block].stages)
 
     splits = [
         Split(
-            _in_rows(course, count, course.blocks[block].stages),
+            in_rows(course, count, course.blocks[block].stages),
             [way.name for way in ways.exits[block]],
             [chance(block, way) for way in ways.exits[block]],
-            _in_rows(course, 1 - leaving[block].chance, course.blocks[block].stages),
+            in_rows(course, 1 - leaving[block].chance, course.blocks[block].stages),
         )
         for block, count in people.items()
     ]
     inflows = [] if inflow_time is None else ways.inflows
     splits += [
-        draws.poisson_split(_in_rows(course, rate_of(program, x.rate, known) * inflow_time), x.name) for x in inflows
+        draws.poisson_split(in_rows(course, rate_of(program, x.rate, known) * inflow_time), x.name) for x in inflows
     ]
     taken = draws.multinomials(dice.binomial, splits)
     jumped = Jumped(dict(people), {}, {})
     for block, moves in zip(people, taken, strict=False):
         for way, moved in zip(ways.exits[block], moves, strict=True):
-            _record(program, course, jumped, block, way, moved.reshape(people[block].shape))
+            moved = moved.reshape(people[block].shape)
+            if way.flow is None:
+                jumped.rest[block] -= moved
+                jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock or 0)])
+                continue
+            record(program, jumped, block, way.flow, moved)
+            if (spread := program.flows[way.flow].spread) is not None:
+                jumped.rest[block] += _scattered(course, spread, way.name, known, moved, dice) - moved
     for way, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
         assert way.flow is not None
         jumped.events[way.flow] = arrived.reshape(course.shape)
     return jumped
 
 
-def _record(program: Program, course: Course, jumped: Jumped, block: int, way: Way, moved: Value) -> None:
-    jumped.rest[block] = jumped.rest[block] - moved
-    if way.flow is None:
-        assert way.clock is not None
-        jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock)])
-        return
-    flow = program.flows[way.flow]
-    jumped.events[way.flow] = sum_of([jumped.events.get(way.flow), over_stages(course, moved)])
+def record(program: Program, jumped: Jumped, block: int, index: int, moved: Value) -> None:
+    """Note that these people of a block have taken a flow."""
+    flow = program.flows[index]
+    course = program.courses[flow.course]
+    jumped.events[index] = sum_of([jumped.events.get(index), over_stages(course, moved)])
+    jumped.rest[block] -= moved
     if flow.dest == EVERYONE:
-        jumped.rest[block] += shifted(course, flow, moved.reshape((-1, *course.shape))).reshape(moved.shape)
+        jumped.rest[block] += shifted(course, flow, moved)
 
 
-def entered(program: Program, index: int, known: Known, people: Sequence[Value], dice: Dice) -> list[Value]:
+def _scattered(course: Course, spread: Spread, name: str, known: Known, movers: Value, dice: Dice) -> Value:
+    """Movers by the place that they go to. Each draw halves the destinations, so few are needed one after another."""
+    shares, targets = evaluate(spread.shares, known), evaluate(spread.targets, known)
+    places, width = targets.shape
+    depth = (width - 1).bit_length()
+    shares = jnp.pad(shares, ((0, 0), (0, 2**depth - width)))
+    people = jnp.moveaxis(movers.reshape((-1, *course.shape)), spread.axis + 1, -1)[..., None]
+    for level in range(depth):
+        halves = shares.reshape(places, 2**level, 2, -1).sum(-1)
+        both = halves.sum(-1)
+        first = dice.named(f"{name} {level}", people, halves[..., 0] / jnp.where(both > 0, both, 1.0))
+        people = jnp.stack([first, people - first], -1).reshape((*people.shape[:-1], -1))
+    going = jnp.moveaxis(people[..., :width].reshape((*people.shape[:-2], -1)), -1, 0)
+    return jnp.moveaxis(jax.ops.segment_sum(going, targets.ravel(), places), 0, spread.axis + 1).reshape(movers.shape)
+
+
+def entered(program: Program, index: int, known: Known, people: Sequence[Value], dice: Dice | None) -> list[Value]:
     """By block, the people who enter each state, each of whom draws a branch. None stands for nobody."""
     course, names = program.courses[index], ways_of(program, index).names
+    if dice is None:
+        return [entering(course, block, people[block.state], known) for block in course.blocks]
     arrivals = [people[block.state] for block in course.blocks]
     branches = [
         sorted(
@@ -148,9 +177,9 @@ def entered(program: Program, index: int, known: Known, people: Sequence[Value],
     branches = [each for each in branches if each]
     splits = [
         Split(
-            _in_rows(course, arrivals[blocks[0]]),
+            in_rows(course, arrivals[blocks[0]]),
             [f"{names[i]} entry" for i in blocks],
-            [_in_rows(course, rate_of(program, course.blocks[i].share, known)) for i in blocks],  # type: ignore[arg-type]
+            [in_rows(course, rate_of(program, course.blocks[i].share, known)) for i in blocks],  # type: ignore[arg-type]
             0.0,
         )
         for blocks in branches
@@ -166,11 +195,11 @@ def entered(program: Program, index: int, known: Known, people: Sequence[Value],
     ]
 
 
-def landed(program: Program, index: int, known: Known, jumped: Jumped, dice: Dice) -> Value:
+def landed(program: Program, index: int, known: Known, jumped: Jumped, dice: Dice | None) -> Value:
     """A disease's counts, once those who left a state have entered their next."""
     course = program.courses[index]
     arrivals = [
-        sum_of(count for flow, count in jumped.events.items() if program.flows[flow].dest == state)
+        sum_of(shifted(course, program.flows[i], x) for i, x in jumped.events.items() if program.flows[i].dest == state)
         for state in range(len(course.states))
     ]
     new = entered(program, index, known, arrivals, dice)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
-from ..errors import checked_options, not_available, unknown
+from ..errors import checked_options, unknown
 from ..model.distributions import whole_number
 from ..program.dynamics import change, placed
 from ..program.nodes import Known
@@ -23,6 +23,7 @@ from .segments import find_segments
 from .system import Counts, Problem, Solution, System
 
 FIXED = ("rk4", "euler")
+DWELLS = ("erlang", "exact")
 DIFFRAX = ("dopri5", "tsit5", "stiff")
 
 
@@ -39,7 +40,8 @@ class ode(Solver):
 
     By default the steps are chosen during the run, to keep every series within 1e-4 of its peak. `integrator` may
     instead be 'rk4' or 'euler', with `substeps` in each step; or 'dopri5', 'tsit5', 'stiff' or a diffrax solver,
-    with `rtol` and `atol` (in people).
+    with `rtol` and `atol` (in people). With `dwells='exact'`, a dwell time is taken as it is, in whole steps, and not as
+    Erlang stages.
     """
 
     name = "ode"
@@ -47,6 +49,7 @@ class ode(Solver):
     substeps: int | None
     rtol: float | None
     atol: float | None
+    dwells: str
 
     @checked_options("ss.solvers.ode")
     def __init__(
@@ -57,10 +60,8 @@ class ode(Solver):
         atol: float | None = None,
         dwells: str = "erlang",
     ) -> None:
-        if dwells == "exact":
-            raise not_available("ss.solvers.ode(dwells='exact')", "Dwell times are taken as Erlang stages.")
-        if dwells != "erlang":
-            raise ValueError(unknown("value of dwells=", dwells, ["erlang"]))
+        if dwells not in DWELLS:
+            raise ValueError(unknown("value of dwells=", dwells, DWELLS))
         if integrator is None and substeps is not None:
             integrator = "rk4"
         is_diffrax = integrator in DIFFRAX or type(integrator).__module__.startswith("diffrax.")
@@ -75,7 +76,7 @@ class ode(Solver):
             if not (0 < rtol < 1 and 0 < atol < math.inf):
                 raise ValueError(f"rtol= must be between 0 and 1, and atol= positive, not {rtol} and {atol}.")
         substeps = None if substeps is None else whole_number(substeps, "substeps=")
-        vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol)
+        vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol, dwells=dwells)
 
     def settled(self, program: Program, start: Start) -> Self:
         if self.integrator not in FIXED or self.substeps is not None:

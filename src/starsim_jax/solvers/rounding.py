@@ -15,34 +15,38 @@ from ..program.program import Course
 _NUDGE = 1e-6
 
 
-def _like(whole: Value, fractional: Value) -> Value:
+def with_slope_of(whole: Value, fractional: Value) -> Value:
     """`whole`, with the derivative of `fractional`."""
     return lax.stop_gradient(whole) + (fractional - lax.stop_gradient(fractional))
 
 
-def _order(shape: tuple[int, ...]) -> np.ndarray:
-    """The groups by their first dimension, and shuffled within it, so that no level of another is favoured."""
+def _order(shape: tuple[int, ...], added: int) -> np.ndarray:
+    """The groups by their first declared dimension, and shuffled within it, so that no level of another is favoured."""
     positions = np.arange(math.prod(shape), dtype=np.uint64)
-    inner = math.prod([size for size in shape if size > 1][1:])
+    inner = math.prod([size for size in shape[added:] if size > 1][1:])
     return np.lexsort((scrambled(positions), positions // inner))
 
 
-def rounded(people: Value) -> Value:
+def rounded(people: Value, added: int) -> Value:
     """Each number rounded up or down, so that their running total is always the true one, rounded."""
-    order = _order(jnp.shape(people))
+    order = _order(jnp.shape(people), added)
     flat = jnp.ravel(lax.stop_gradient(people))[order]
     floors = jnp.floor(flat + _NUDGE)
     carried = jnp.floor(jnp.cumsum(jnp.maximum(flat - floors, 0)) + 0.5 + _NUDGE)
-    return _like((floors + jnp.diff(carried, prepend=0.0))[np.argsort(order)].reshape(jnp.shape(people)), people)
+    return with_slope_of(
+        (floors + jnp.diff(carried, prepend=0.0))[np.argsort(order)].reshape(jnp.shape(people)), people
+    )
 
 
-def rounded_states(course: Course, sizes: Value, people: Sequence[Value]) -> list[Value]:
+def rounded_states(course: Course, sizes: Value, people: Sequence[Value], added: int) -> list[Value]:
     """Whole people in each state, who add to the whole `sizes` of the groups. The infected are placed first."""
-    order = sorted(range(len(people)), key=lambda state: (state not in course.infected, state == 0, state))
+    order = sorted(
+        set(range(len(people))) - course.things, key=lambda state: (state not in course.infected, state == 0, state)
+    )
     room, whole = lax.stop_gradient(sizes), list(people)
     for position, state in enumerate(order):
         others = sum(people[each] for each in order[position + 1 :])
-        taken = rounded(jnp.where(others > _NUDGE, jnp.minimum(people[state], room), room))
-        whole[state] = _like(taken, people[state])
+        taken = rounded(jnp.where(others > _NUDGE, jnp.minimum(people[state], room), room), added)
+        whole[state] = with_slope_of(taken, people[state])
         room = room - lax.stop_gradient(taken)
     return whole

@@ -1,7 +1,7 @@
 """What the stochastic solvers share: whole people at the start, their state, and the ways that a run can fail."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -9,24 +9,25 @@ import numpy as np
 
 from ..arrays import Value, without_gradient
 from ..native.draws import Stream
+from ..native.generator import address
 from ..native.tape import BAD_RATE
-from ..program.dynamics import stacked
+from ..program.dynamics import stacked, sum_of
 from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
 from ..program.program import Program, count_node
-from .base import Solver, Start
+from .base import BEFORE_START, Solver, Start
 from .gradient_faults import score_faults
 from .held import QUARTERS, jumps_within, varies_within
 from .moves import Dice, Mode, entered
 from .rounding import rounded, rounded_states
+from .tallies import MOST_TURNOVER
 
 TOO_MANY_PEOPLE = 3
 BAD_RATE_MESSAGE = (
     "A rate became negative, infinite or NaN during the run. Check the rates that read counts or call a function: in a "
-    "stochastic run a count can be exactly zero, or pass a level that the ODE only nears."
+    "stochastic run a count can be exactly zero, or pass a level that the ODE only nears. A state that is "
+    f"not people must not turn over more than {MOST_TURNOVER:,} times in a step."
 )
-# The draws made before the first step take the number of a step that no run reaches.
-_BEFORE_START = 2**31 - 1
 _WHOLE_START = (
     "ss.expectation has no derivative in the people at the start (total_pop, init_n, init_prev or init), who are "
     "rounded to whole numbers. Differentiate by the other parameters only."
@@ -45,9 +46,16 @@ class RandomState(NamedTuple):
     events: Value
 
 
-def failure_of(counts: tuple[Value, ...]) -> Value:
+def failure_of(program: Program, counts: Sequence[Value]) -> Value:
     """A sampler given a bad rate returns NaN. Past the last whole number that a float holds, people would be lost."""
-    people = jnp.stack([each.sum() for each in counts]).max()
+    people = [
+        x * ~course.rows_in(course.things) if course.things else x
+        for course, x in zip(program.courses, counts, strict=True)
+    ]
+    return failure_by_number(jnp.stack([each.sum() for each in people]).max())
+
+
+def failure_by_number(people: Value) -> Value:
     return jnp.where(
         people < 2 / jnp.finfo(people.dtype).eps, 0, jnp.where(jnp.isnan(people), BAD_RATE, TOO_MANY_PEOPLE)
     )
@@ -63,7 +71,7 @@ class Stochastic(Solver):
         return solver
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        if len(program.courses) > 1 and any(x.source is None or x.dest is None or x.shift for x in program.flows):
+        if len(program.courses) > 1 and any(flow.is_common for flow in program.flows):
             remarks.approximate(
                 "each disease draws its own births, deaths and moves between groups, so their populations agree "
                 "only on average"
@@ -71,29 +79,47 @@ class Stochastic(Solver):
         if (known := start()) is None:
             return
         for index, course in enumerate(program.courses):
-            seeds = sum(float(np.sum(known[count_node(index, state, course.shape)])) for state in course.infected)
+            seeds = sum(
+                float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected - course.things
+            )
             if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
                 remarks.caution(f"{course.name} starts with {seeds:.3g} infected, who are rounded to whole people")
 
     def remark_on_quarters(self, program: Program, remarks: Remarks) -> None:
+        quarter = f"{program.timeline.dt / QUARTERS:g} {program.timeline.unit}s"
+        if program.has_tallies:
+            remarks.approximate(
+                f"people and the states that are not people see each other every quarter of a step ({quarter})"
+            )
         if varies_within(program, program.movers, QUARTERS) or jumps_within(program, program.counters, QUARTERS):
-            quarter = f"{program.timeline.dt / QUARTERS:g} {program.timeline.unit}s"
             remarks.approximate(f"values that vary in time are held for a quarter of a step ({quarter}), at its middle")
 
+    def dice(self, state: RandomState, step: Value, name: str) -> Dice | None:
+        part = address(name)[0] | np.uint32(2**31)
+        return None if self.mode is Mode.EXPECTED else Dice(self.mode, Stream(state.key, step, part))
+
     def adjusted(self, program: Program, known: Known) -> Known:
-        return known | {course.sizes: rounded(evaluate(course.sizes, dict(known))) for course in program.courses}
+        return known | {
+            course.sizes: rounded(evaluate(course.sizes, dict(known)), program.added) for course in program.courses
+        }
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
         return score_faults(program, known) if self.mode is Mode.SCORED else {}
 
     def init(self, program: Program, known: Known, key: Value) -> RandomState:
-        dice, counts = Dice(self.mode, Stream(key, _BEFORE_START)), []
+        dice, counts = Dice(self.mode, Stream(key, BEFORE_START)), []
         for index, course in enumerate(program.courses):
             people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
             if self.mode is Mode.SCORED:
-                people = list(map(without_gradient(_WHOLE_START), people))
-            whole = rounded_states(course, known[course.sizes], people)
-            counts.append(stacked(course, entered(program, index, known, whole, dice)))
+                people = [x if i in course.things else without_gradient(_WHOLE_START)(x) for i, x in enumerate(people)]
+            whole = rounded_states(course, known[course.sizes], people, program.added)
+            drawn = entered(
+                program, index, known, [None if i in course.things else x for i, x in enumerate(whole)], dice
+            )
+            things = entered(
+                program, index, known, [x if i in course.things else None for i, x in enumerate(whole)], None
+            )
+            counts.append(stacked(course, list(map(sum_of, zip(drawn, things, strict=True)))))
         return RandomState(tuple(counts), key, dice.log_chance, jnp.zeros(()))
 
     def explain(self, failure: int) -> str:
@@ -102,5 +128,9 @@ class Stochastic(Solver):
 
 def explain_too_many() -> str:
     is_single = jnp.result_type(float) == jnp.float32
-    limit, remedy = ("2^24", "Set JAX_ENABLE_X64=1") if is_single else ("2^53", "Check the rates of birth")
+    limit, remedy = (
+        ("2^24", "Set JAX_ENABLE_X64=1")
+        if is_single
+        else ("2^53", "Check the rates of birth, stop a branching process with until=")
+    )
     return f"There are {limit} people or more, too many to count exactly. {remedy}, or use solver='ode'."

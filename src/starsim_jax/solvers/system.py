@@ -105,10 +105,13 @@ class System:
         for course, size in zip(self.program.courses, sizes, strict=True):
             rows = infected_rows(course)
             is_infected = np.isin(np.arange(len(size)), rows).reshape((-1,) + (1,) * len(course.shape))
-            infected = (size * is_infected).sum(0)
+            # The added dimensions' levels often start empty, so they share their floors.
+            added = tuple(range(1 + self.program.added))
+            people = size * ~course.rows_in(course.things) if course.things else size
+            infected = (people * is_infected).sum(added, keepdims=True)
             floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
             if infected.size > 1:
                 floor += _OF_ALL_INFECTED * infected.sum()
             own = size * np.where(is_infected, 1.0, _OF_UNINFECTED)
-            scales.append(own + floor + _OF_GROUP * size.sum(0) * ~is_infected)
+            scales.append(own + floor + _OF_GROUP * people.sum(added, keepdims=True) * ~is_infected)
         return tuple(scales)

@@ -8,7 +8,7 @@ from jax import lax
 
 from ..arrays import Value, not_negative, share_of
 from ..errors import checked_options
-from ..program.dynamics import blocks_of, change, over_stages, state_counts
+from ..program.dynamics import add_flows, blocks_of, course_change, flows_in, over_stages, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.notes import Remarks
 from ..program.program import Program
@@ -17,6 +17,7 @@ from .base import Start
 from .held import QUARTERS, at_moment, jumps_within, varies_within
 from .leaping import Counts, Leaping, Step, Tally
 from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
+from .rounding import with_slope_of
 
 # The share of a state that may leave in a leap, or that it may grow by: with few people in it, and with 100 or more.
 # Drawing at the middle makes the mean right to second order, but the chance of dying out only to first.
@@ -55,12 +56,18 @@ class tau(Leaping):
 
     def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
         program = step.program
-        parts = QUARTERS if varies_within(program, program.movers) or jumps_within(program, program.counters) else 1
+        is_varying = varies_within(program, program.movers) or jumps_within(program, program.counters)
+        parts = QUARTERS if is_varying or program.has_conveyors or program.has_tallies else 1
         span = program.timeline.dt / parts
 
         def leap(now: Leaps) -> Leaps:
-            held, counts = at_moment(program, step.known, step.index, (now.part + 0.5) / parts), now.tally.counts
-            slopes = change(program, start := dict(held), counts).slopes
+            held, tally = at_moment(program, step.known, step.index, (now.part + 0.5) / parts), now.tally
+            if program.has_conveyors:
+                is_middle = (now.part == parts // 2) & (now.left == 1)
+                at_middle = at_moment(program, step.known, step.index, 0.5) | state_counts(program, tally.counts)
+                tally = step.released(tally, at_middle, 1.0 * is_middle, now.taken, program.timeline.dt)
+            counts, start = tally.counts, held | state_counts(program, tally.counts)
+            slopes = _slopes(program, start, counts)
             # Equal parts of what is left, so that a small change in a parameter leaves the leaps as they were.
             leaps = jnp.maximum(jnp.ceil(lax.stop_gradient(_pace(program, start, counts, slopes)) * now.left * span), 1)
             share = jnp.nan_to_num(now.left / leaps)
@@ -69,7 +76,7 @@ class tau(Leaping):
             known = step.with_counts(held | _functions_at(step, held, middle), middle)
             jumps = [_moves(program, i, known, counts[i], middle[i], length, dice) for i in range(len(counts))]
             when = at_moment(program, known, step.index, (now.part + 1 - now.left + share / 2) / parts)
-            after = step.after(now.tally, when, jumps, dice, length)
+            after = step.after(tally, when, jumps, dice, length)
             return Leaps(now.taken + 1, now.part + (leaps == 1), jnp.where(leaps == 1, 1.0, now.left - share), after)
 
         end = step.repeat(
@@ -91,6 +98,17 @@ class tau(Leaping):
         )
 
 
+def _slopes(program: Program, known: Known, counts: Counts) -> Counts:
+    """How the leaps' own flows are changing the counts."""
+    add_flows(program, known, counts)
+    slopes = []
+    for index, course in enumerate(program.courses):
+        flows = [flow for flow in flows_in(program, index) if flow.timing == "hazard"]
+        slope = course_change(course, flows, known, counts[index])[0]
+        slopes.append(jnp.where(course.rows_in(course.tallied), 0.0, slope) if course.tallied else slope)
+    return tuple(slopes)
+
+
 def _pace(program: Program, known: Known, counts: Counts, slopes: Counts) -> Value:
     """The leaps needed per unit time, by the block and group that need the most."""
     paces = []
@@ -109,7 +127,8 @@ def _functions_at(step: Step, known: Known, counts: Counts) -> Known:
     calls = [node for node in walk(step.program.movers) if node.op == "call" and node.varies == Varies.WITH_COUNTS]
     people = state_counts(step.program, counts)
     if step.mode is not Mode.EXPECTED:
-        people = {node: x - lax.stop_gradient(x) + lax.stop_gradient(jnp.round(x)) for node, x in people.items()}
+        whole = [node for node in people if node.data[1] not in step.program.courses[node.data[0]].tallied]
+        people |= {node: with_slope_of(jnp.round(people[node]), people[node]) for node in whole}
     return {node: evaluate(node, known | people) for node in calls}
 
 

@@ -1,0 +1,162 @@
+"""Deliveries and registers: moves that agents make at once, between steps."""
+
+import math
+from typing import Any
+
+from ..native import generator
+from ..native.machine import compiled, floats, inlined, words
+from ..native.tape import OVERDRAWN
+from ..program.agent_plan import GONE, SAME
+from .laws import rounded
+from .layout import AGENTS_MADE, NONE, NOWHERE, ROUNDINGS
+from .memory import (
+    block_at,
+    child,
+    code_of,
+    disease_at,
+    end_at,
+    fail,
+    group_of,
+    item,
+    kept,
+    plan_of,
+    pulse_at,
+    scratch,
+    seed_of,
+    size_of,
+    state_at,
+    transport_at,
+    uniform,
+    value,
+)
+from .moves import count_event, end_of, enter, follow, log_infection, regroup, remove, schedule
+
+_PACED, _RANDOM = ROUNDINGS.index("paced"), ROUNDINGS.index("random")
+
+
+@compiled
+def _reaches_anyone(world: Any, pulse: Any, disease: Any) -> bool:
+    plan = plan_of(world)
+    for code in range(size_of(world, disease.blocks)):
+        chance, counts = item(world, pulse.chances, code), block_at(world, item(world, disease.blocks, code)).counts
+        for group in range(plan.groups if chance != NONE else 0):
+            if value(world, chance, group) > 0 and floats(kept(world, plan.counts_at))[counts + group] > 0:
+                return True
+    return False
+
+
+@inlined
+def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> bool:
+    code = code_of(world, disease, agent)
+    if code == NOWHERE or item(world, pulse.chances, code) == NONE:
+        return False
+    chance = value(world, item(world, pulse.chances, code), group_of(world, agent))
+    return chance > 0 and generator.uniform(child(seed, agent)) < chance
+
+
+@inlined
+def _cell(world: Any, pulse: Any, disease: Any, agent: int) -> int:
+    return item(world, pulse.cells, code_of(world, disease, agent) * plan_of(world).groups + group_of(world, agent))
+
+
+@compiled
+def _allot(world: Any, pulse: Any, disease: Any, seed: Any) -> None:
+    """For each tier of each limit, count the willing, and beside them how many there is room for."""
+    sums = floats(scratch(world, pulse.sums_in))
+    for i in range(2 * pulse.tiers * size_of(world, pulse.pools)):
+        sums[i] = 0.0
+    for agent in range(words(world.kept)[AGENTS_MADE]):
+        if _is_willing(world, pulse, disease, agent, seed):
+            sums[2 * _cell(world, pulse, disease, agent)] += 1
+    for pool in range(size_of(world, pulse.pools)):
+        limit = value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale
+        carried = (limit * world.step + 1e-9) % 1 if pulse.rounding == _PACED else 0.0
+        room = math.floor(
+            min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else carried) + 1e-9
+        )
+        for cell in range(pool * pulse.tiers, (pool + 1) * pulse.tiers):
+            sums[2 * cell + 1] = min(room, sums[2 * cell])
+            room -= int(sums[2 * cell + 1])
+
+
+@compiled
+def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
+    """A state entered at the start of a step counts as entered in the one before."""
+    group, before, nobody = group_of(world, agent), world.step - 1, NONE
+    end = end_of(world, item(world, pulse.ends, code_of(world, disease, agent)), group, child(seed, 0))
+    count_event(world, end, group, seed)
+    if end.state == GONE:
+        remove(world, agent)
+        return
+    if end.groups != NONE:
+        regroup(world, agent, item(world, end.groups, group))
+    if end.state != SAME:
+        if pulse.infects and state_at(world, item(world, disease.states, end.state)).is_infected:
+            log_infection(world, before, disease.index, nobody, agent, nobody, nobody)
+        exit = schedule(
+            world, disease, agent, enter(world, disease, agent, end.state, child(seed, 1)), before, child(seed, 2)
+        )
+        if exit != NONE:
+            follow(world, disease, agent, exit, nobody, child(seed, 3))
+
+
+@compiled
+def pass_pulse(world: Any, offset: int) -> bool:
+    """Returns whether it could reach anyone. Under a limit, each of the willing is taken with the chance room / left."""
+    pulse, seed = pulse_at(world, offset), seed_of(world, offset, world.step)
+    disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))
+    if not _reaches_anyone(world, pulse, disease):
+        return False
+    if pulse.limit != NONE:
+        _allot(world, pulse, disease, seed)
+    for agent in range(words(world.kept)[AGENTS_MADE]):
+        if not _is_willing(world, pulse, disease, agent, seed):
+            continue
+        own, is_taken = child(seed, agent), True
+        if pulse.limit != NONE:
+            cell = _cell(world, pulse, disease, agent)
+            is_taken = uniform(own, 0) * sums[2 * cell] < sums[2 * cell + 1]
+            sums[2 * cell] -= 1
+            sums[2 * cell + 1] -= is_taken
+        if is_taken:
+            _reach(world, pulse, disease, agent, child(own, 1))
+    return True
+
+
+@compiled
+def _agents_in(world: Any, transport: Any, disease: Any, place: int) -> float:
+    plan, present = plan_of(world), 0.0
+    for i in range(size_of(world, disease.states)):
+        counts = floats(kept(world, plan.counts_at + state_at(world, item(world, disease.states, i)).counts))
+        for first in range(place * transport.stride, plan.groups, transport.places * transport.stride):
+            for group in range(first, first + transport.stride):
+                present += counts[group]
+    return present
+
+
+@compiled
+def pass_register(world: Any, offset: int) -> None:
+    """Each mover is found by trying agents at random until one is in the place."""
+    transport, made = transport_at(world, offset), words(world.kept)[AGENTS_MADE]
+    disease = disease_at(world, item(world, plan_of(world).diseases, 0))
+    for row in range(transport.count):
+        origin, destination = value(world, transport.moves, row), value(world, transport.moves, transport.count + row)
+        number = value(world, transport.moves, 2 * transport.count + row) / world.scale
+        if not (number > 0 and 0 <= origin < transport.places and 0 <= destination < transport.places):
+            continue
+        seed, present = (
+            child(seed_of(world, offset, world.step), row),
+            _agents_in(world, transport, disease, int(origin)),
+        )
+        if number >= present + 1 - 1e-9:
+            fail(world, OVERDRAWN)
+        left, tries = min(rounded(number, uniform(seed, -1)), int(present)), 0
+        while left > 0:
+            agent, tries = int(uniform(seed, tries) * made), tries + 1
+            group = group_of(world, agent)
+            if code_of(world, disease, agent) != NOWHERE and group // transport.stride % transport.places == int(
+                origin
+            ):
+                count_event(world, end_at(world, transport.counter), group, child(child(seed, -2), agent))
+                regroup(world, agent, group + (int(destination) - int(origin)) * transport.stride)
+                left -= 1

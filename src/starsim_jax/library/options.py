@@ -1,0 +1,22 @@
+"""The keywords that a ready-made model passes on to `ss.Disease`."""
+
+import inspect
+from typing import Any
+
+from ..errors import unknown
+from ..model.disease import OPTIONS, Shares, is_result
+from ..model.expressions import as_expr
+
+
+def completed(model: type, options: dict[str, Any], **start: Any) -> dict[str, Any]:
+    """The other keywords, which are options or further members. A stray number is a misspelt parameter.
+
+    Unless they say who is infected at the start, `start` does; by default, 1% are.
+    """
+    known = [*list(inspect.signature(model).parameters)[:-1], *OPTIONS]
+    for name, value in options.items():
+        if name not in known and value is not None and not callable(value) and not is_result(as_expr(value)):
+            raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
+    init = options.get("init")
+    is_seeded = options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "I"} & set(init or ())
+    return {"name": model.__name__.lower()} | ({} if is_seeded else start or {"init_prev": 0.01}) | options

@@ -1,0 +1,62 @@
+"""A respiratory virus whose severity rises with age."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ..model.distributions import erlang
+from ..model.parameters import par
+from ..model.transitions import Transition, dead, states
+from ..model.units import days
+from ..program.disease import Disease
+from .options import completed
+
+AGES = MappingProxyType({0: 0.23, 20: 0.33, 45: 0.25, 65: 0.19})
+
+
+def _admitted(sim: Any) -> Any:
+    return np.minimum(0.002 * np.exp(0.06 * sim.people.age), 0.5)
+
+
+def _fatal(sim: Any) -> Any:
+    return np.minimum(0.01 * np.exp(0.04 * sim.people.age), 0.5)
+
+
+class Respiratory(Disease):
+    """Latent (E), asymptomatic (A) or ill (I), and perhaps in hospital (H), where some die.
+
+    `ages` are its age groups with their sizes; give None to use the sim's. `p_hospital` is the share of the ill who are
+    admitted, and `p_death` of those who die; by default both rise with age. `R0` holds under any contact matrix. The
+    defaults are illustrative, and are not those of any one virus.
+    """
+
+    def __init__(
+        self,
+        R0: Any = 2.5,
+        ages: Mapping[Any, float] | None = AGES,
+        p_symptoms: Any = 0.6,
+        p_hospital: Any = _admitted,
+        p_death: Any = _fatal,
+        dur_exp: Any = days(3),
+        dur_inf: Any = days(5),
+        dur_hospital: Any = days(8),
+        **options: Any,
+    ) -> None:
+        S, E, A, I, H, R = states("S E A I H R")
+        infectious = erlang(2, par(dur_inf, name="dur_inf"))
+        ill, admitted = par(p_symptoms, name="p_symptoms"), par(p_hospital, name="p_hospital")
+        stay, fatal = par(dur_hospital, name="dur_hospital"), par(p_death, name="p_death")
+        super().__init__(
+            infection=S >> E @ (I + par(0.5, name="rel_trans_asymptomatic") * A),
+            onset=Transition(E, {I: ill, A: None}, dur=erlang(2, par(dur_exp, name="dur_exp"))),
+            clearance=Transition(A, R, dur=infectious),
+            admission=Transition(I, H, dur=infectious, p=admitted),
+            recovery=Transition(I, R, dur=infectious, p=1 - admitted),
+            death=Transition(H, dead, dur=stay, p=fatal),
+            discharge=Transition(H, R, dur=stay, p=1 - fatal),
+            R0=R0,
+            **completed(Respiratory, options, init_prev=dict(E=0.001)),
+        )
+        self.splits = self.splits if ages is None else self.stratify(age=ages).splits

@@ -1,0 +1,37 @@
+"""Two strains that compete for the susceptible."""
+
+from typing import Any
+
+from ..model.parameters import par
+from ..model.strains import Strains, immunity
+from ..model.transitions import Transition, states
+from ..model.units import days, perday
+from ..model.varying import by
+from ..program.disease import Disease
+from .options import completed
+
+
+class TwoStrains(Disease):
+    """An SIRS with a `resident` strain and a fitter `variant`, which is the share `variant_share` of the seeds.
+
+    The recovered are immune to the strain that they last had, and protected from the other by `cross_immunity`.
+    """
+
+    def __init__(
+        self,
+        beta: Any = perday([0.3, 0.4]),
+        dur_inf: Any = days(5),
+        dur_immunity: Any = days(180),
+        cross_immunity: Any = 0.7,
+        variant_share: Any = 0.05,
+        **options: Any,
+    ) -> None:
+        S, I, R = states("S I R")
+        protection, share = par(cross_immunity, name="cross_immunity"), par(variant_share, name="variant_share")
+        strains = Strains("resident variant", immunity=immunity(R, protection), fractions=[1 - share, share])
+        super().__init__(
+            infection=S >> I @ (par(by(strain=beta), name="beta") * I),
+            recovery=Transition(I, R, dur=par(dur_inf, name="dur_inf")),
+            waning=Transition(R, S, dur=par(dur_immunity, name="dur_immunity")),
+            **completed(TwoStrains, {"strains": strains} | options),
+        )

@@ -1,0 +1,211 @@
+"""Movement between places: commuting, migration, gravity models and dated registers."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import checked_options, unknown
+from ..settings import require_memory
+from .conditions import as_condition
+from .distributions import whole_number
+from .expressions import Expr, as_expr, optional_expr
+from .mixing import read_matrix
+from .tables import Table, folded, read_table
+from .transitions import Event
+
+KINDS = ("commute", "migrate")
+EARTH_RADIUS_KM = 6371.0088
+_COLUMNS = {
+    "time": ("date", "time", "t", "day", "year"),
+    "from": ("from", "origin", "source", "src"),
+    "to": ("to", "destination", "dest", "target", "dst"),
+    "n": ("n", "number", "count", "people", "share", "rate", "value", "flow", "weight"),
+    "place": ("place", "patch", "name", "town", "id"),
+    "latitude": ("latitude", "lat"),
+    "longitude": ("longitude", "lon", "long", "lng"),
+    "x": ("x",),
+    "y": ("y",),
+}
+
+
+def _column(table: Table, role: str) -> int | None:
+    found = [i for i, name in enumerate(table.header) if folded(name) in _COLUMNS[role]]
+    if len(found) > 1:
+        names = " and ".join(repr(table.header[i]) for i in found)
+        raise ValueError(f"{table.name} has the columns {names}, either of which could be its {role!r}. Keep one.")
+    return found[0] if found else None
+
+
+def _required(table: Table, role: str) -> int:
+    if (column := _column(table, role)) is None:
+        raise ValueError(f"{table.name} needs a column named {' or '.join(_COLUMNS[role])}. It has {table.header}.")
+    return column
+
+
+def _numbers(table: Table, column: int, least: float = 0.0, most: float = np.inf) -> np.ndarray:
+    values = table.numbers(column)
+    for row in np.flatnonzero(~((values >= least) & (values <= most)))[:1]:
+        wanted = "zero or more" if (least, most) == (0, np.inf) else f"from {least:g} to {most:g}"
+        raise ValueError(f"{table.where(row, column)}: {table.rows[row][column]!r} must be a number, {wanted}.")
+    return values
+
+
+def _read(source: Any, options: dict[str, Any]) -> Table:
+    """A list whose rows may hold nothing but names."""
+
+    def is_header(cells: list[str]) -> bool:
+        return sum(any(folded(cell) in names for names in _COLUMNS.values()) for cell in cells) > 1
+
+    return read_table(source, is_header=is_header, **options)
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | dict) or hasattr(source, "columns")
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The entries of a sparse matrix: origins and destinations as labels, or as positions among `size` places."""
+
+    origins: Any
+    destinations: Any
+    size: int | None = None
+
+
+class Mobility:
+    """Movement between places, from the row's to the column's. The diagonal is not read.
+
+    For `kind='commute'`, an entry is the share of a place's residents who commute there (or their number, if any
+    entry is above 1), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
+    at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
+    from, to and a value. The last two stay sparse.
+    """
+
+    labels: tuple[Any, ...] | None = None
+    pairs: Pairs | None = None
+
+    @checked_options("ss.geo.Mobility")
+    def __init__(
+        self, matrix: Any, kind: str = "commute", away: Any = None, who: Any = None, name: str | None = None
+    ) -> None:
+        self._declare(kind, away, who, name)
+        if hasattr(matrix, "tocoo"):
+            if matrix.shape[0] != matrix.shape[1]:
+                raise ValueError(f"The matrix of {self.name} has the shape {matrix.shape}. It must be square.")
+            entries = matrix.tocoo()
+            matrix, self.pairs = entries.data, Pairs(entries.row, entries.col, matrix.shape[0])
+        elif _is_table(matrix):
+            matrix = self._from_table(matrix)
+        self.values: Expr | None = as_expr(matrix)
+
+    def _declare(self, kind: str, away: Any, who: Any, name: str | None) -> None:
+        if kind not in KINDS:
+            raise ValueError(unknown("kind of mobility", kind, KINDS))
+        if kind == "migrate" and away is not None:
+            raise ValueError(
+                "away= is the share of their contacts that commuters make away, so it is not for migration."
+            )
+        self.kind, self.name = kind, name or {"commute": "commuting", "migrate": "migration"}[kind]
+        self.away, self.who = optional_expr(away), None if who is None else as_condition(who)
+
+    def _from_table(self, source: Any) -> np.ndarray:
+        table = _read(source, {})
+        if _column(table, "from") is None or _column(table, "to") is None:
+            matrix, self.labels = read_matrix(source, f"matrix of {self.name}")
+            return matrix
+        ends = [_required(table, role) for role in ("from", "to")]
+        others = [i for i in range(len(table.header)) if i not in ends]
+        self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
+        return _numbers(table, others[0] if len(others) == 1 else _required(table, "n"))
+
+
+class gravity(Mobility):
+    """The `share` of each place's people go elsewhere, in proportion to `size ** size_power / distance ** decay`.
+
+    `places` is a table with latitude and longitude, or x and y, and optionally the places' names; or a square array of
+    distances. The sizes are the sim's. For `kind='migrate'`, `share` is a rate. `nearest` keeps only that many
+    destinations for each place, which makes the coupling sparse.
+    """
+
+    @checked_options("ss.geo.gravity")
+    def __init__(
+        self,
+        places: Any,
+        share: Any = 0.1,
+        decay: Any = 2.0,
+        size_power: Any = 1.0,
+        nearest: int | None = None,
+        kind: str = "commute",
+        away: Any = None,
+        who: Any = None,
+        name: str = "gravity",
+    ) -> None:
+        self._declare(kind, away, who, name)
+        self.share, self.decay, self.size_power = map(as_expr, (share, decay, size_power))
+        self.values, nearest = None, None if nearest is None else whole_number(nearest, "nearest=")
+        points, is_sphere = self._points(places) if _is_table(places) else (np.array(places, float), None)
+        size = len(points)
+        if size < 2 or (is_sphere is None and points.shape != (size, size)):
+            raise ValueError("ss.geo.gravity needs two places or more: a table of positions, or a square of distances.")
+        width = size if nearest is None else min(nearest, size - 1)
+        require_memory(10 * size * width, f"A gravity model of {size:,} places", "Keep fewer links, with nearest=")
+        rows = [self._row(points, is_sphere, origin, nearest and width) for origin in range(size)]
+        self.distances = np.array([distances for _, distances in rows])
+        if nearest:
+            self.pairs = Pairs(np.repeat(np.arange(size), width), np.concatenate([kept for kept, _ in rows]), size)
+
+    def _points(self, source: Any) -> tuple[np.ndarray, bool]:
+        table = _read(source, {})
+        if (names := _column(table, "place")) is not None:
+            self.labels = tuple(table.text(names))
+        if _column(table, "latitude") is None and _column(table, "x") is not None:
+            return np.stack([_numbers(table, _required(table, x), -np.inf) for x in ("x", "y")], 1), False
+        north, east = (
+            np.radians(_numbers(table, _required(table, role), -most, most))
+            for role, most in (("latitude", 90), ("longitude", 360))
+        )
+        return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], 1), True
+
+    def _row(self, points: np.ndarray, is_sphere: bool | None, origin: int, nearest: int | None) -> Any:
+        """One place's destinations and their distances. Its own is infinitely far."""
+        distances = points[origin].copy() if is_sphere is None else np.linalg.norm(points - points[origin], axis=1)
+        distances = 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(distances / 2, 1)) if is_sphere else distances
+        distances[origin] = np.inf
+        for other in np.flatnonzero(~(distances > 0))[:1]:
+            first, second = (self.labels[i] if self.labels else f"place {i}" for i in (origin, other))
+            raise ValueError(f"The distance from {first} to {second} is {distances[other]:g}. It must be positive.")
+        kept = np.sort(np.argsort(distances, kind="stable")[:nearest])
+        return kept, distances[kept]
+
+
+class register(Event):
+    """Dated moves between places: a table with the columns date (or time), from, to and n.
+
+    Each takes `n` people at random, or one without that column, at the end of the step that its date is in. `sep`,
+    `decimal`, `dayfirst` and `encoding` are for a file.
+    """
+
+    name: str
+
+    @checked_options("ss.geo.register")
+    def __init__(
+        self,
+        table: Any,
+        name: str = "register",
+        sep: str | None = None,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
+        encoding: str = "utf-8-sig",
+    ) -> None:
+        self.name, self.table = name, _read(table, dict(sep=sep, decimal=decimal, dayfirst=dayfirst, encoding=encoding))
+        rows, time, count = self.table, _required(self.table, "time"), _column(self.table, "n")
+        self.ends = [_required(rows, role) for role in ("from", "to")]
+        if count is None and len(rows.header) > 3:
+            _required(rows, "n")
+        self.times = _numbers(rows, time, -np.inf) if rows.is_numbers(time) else rows.dates(time)
+        self.time_name = folded(rows.header[time])
+        self.numbers = np.ones(len(rows.rows)) if count is None else _numbers(rows, count)
+        for row in np.flatnonzero(self.numbers % 1)[:1]:
+            raise ValueError(f"{rows.where(row, count or 0)}: a move takes whole people, not {self.numbers[row]:g}.")

@@ -1,0 +1,46 @@
+"""`ss.modify`: a change to a value, for some people or some time."""
+
+from typing import Any
+
+from ..errors import checked_options
+from .conditions import as_condition
+from .expressions import optional_expr
+from .schedules import On, as_span, as_when
+
+CHANGES = ("set", "add", "multiply")
+
+
+class modify:
+    """Change `target`, for those in `who`, while `when` holds, and on one `network` or all.
+
+    The target is a parameter (`sir.pars.beta`), a transition, `sir.rel_sus`, `sir.rel_trans`, a network, or a list of
+    them. A transition's rate is what changes, so `multiply=2` halves a dwell time. Where several modifiers meet,
+    values are set first, then added to, then multiplied.
+    """
+
+    default_name = "modify"
+
+    @checked_options("ss.modify", unavailable=("frac",))
+    def __init__(
+        self,
+        target: Any,
+        multiply: Any = None,
+        add: Any = None,
+        set: Any = None,
+        who: Any = None,
+        when: Any = None,
+        network: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.targets, self.name = tuple(target) if isinstance(target, list | tuple) else (target,), name
+        self.multiply, self.add, self.set = map(optional_expr, (multiply, add, set))
+        changes = [change for change in CHANGES if getattr(self, change) is not None]
+        if len(changes) != 1 or not self.targets:
+            raise ValueError("ss.modify needs a target, and one of multiply=, add= and set=.")
+        self.change, when = changes[0], as_when(when, "ss.modify")
+        if isinstance(when, On):
+            who, when = when.event.ever if who is None else when.event.ever & who, None
+        self.who = None if who is None else as_condition(who)
+        self.when = as_span(when, "ss.modify", "For a change from one time on, give start= alone.")
+        networks = network if isinstance(network, list | tuple) else [] if network is None else [network]
+        self.networks = tuple(str(getattr(each, "name", each)) for each in networks)

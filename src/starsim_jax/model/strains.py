@@ -1,0 +1,82 @@
+"""Strains of one disease, and the protection that each gives against the others."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import CapabilityError, checked_options, unknown
+from .distributions import whole_number
+from .expressions import Expr, as_expr
+from .transitions import State, States
+from .varying import as_list
+
+STRAIN = "strain"
+# Each strain has flows of its own, and each set carried is a group.
+MOST_STRAINS, MOST_SETS = 64, 1024
+
+
+def _states(given: Any, option: str) -> tuple[State, ...]:
+    items = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(item, States) for item in items):
+        raise TypeError(f"{option} takes a state, or several, not {given!r}.")
+    return tuple(state for item in items for state in item.members)
+
+
+class immunity:
+    """People in the states `due_to` can be infected again, with the hazard lowered by `protection`.
+
+    That is a matrix, from the row's strain against the column's; or one number, against every other strain.
+    """
+
+    @checked_options("ss.immunity")
+    def __init__(self, due_to: Any, protection: Any) -> None:
+        self.due_to, self.protection = _states(due_to, "due_to= of ss.immunity"), as_expr(protection)
+
+
+class Strains:
+    """The strains of a disease, which its values may differ by: `beta=ss.by(strain=[0.3, 0.4])`.
+
+    By default they share every state, and a person carries up to `max_strains`. With `shared=[]`, each has a course
+    of its own. `fractions` splits the seeds between them.
+    """
+
+    @checked_options("ss.Strains")
+    def __init__(
+        self, names: Any, shared: Any = True, immunity: Any = None, max_strains: int = 1, fractions: Any = None
+    ) -> None:
+        self.names = tuple(names.replace(",", " ").split() if isinstance(names, str) else map(str, names))
+        if not 0 < len(set(self.names)) == len(self.names) <= MOST_STRAINS or set("".join(self.names)) & set(".+"):
+            raise ValueError(f"Strains need 1 to {MOST_STRAINS} different names, with no '.' or '+': not {names!r}.")
+        self.shared = None if shared is True or shared is None else _states(shared or [], "shared= of ss.Strains")
+        self.immunity = tuple(immunity if isinstance(immunity, list | tuple) else filter(None, [immunity]))
+        if not all(hasattr(each, "due_to") for each in self.immunity):
+            raise TypeError("immunity= takes ss.immunity(due_to=R, protection=matrix), or a list of them.")
+        self.max_strains = min(whole_number(max_strains, "max_strains="), len(self.names))
+        if (sets := sum(math.comb(len(self.names), n + 1) for n in range(self.max_strains))) > MOST_SETS:
+            raise ValueError(f"There would be {sets:,} sets of strains, of at most {MOST_SETS:,}. Lower max_strains=.")
+        if isinstance(fractions, Mapping):
+            for name in set(fractions) - set(self.names):
+                raise ValueError(unknown("strain in fractions=:", name, self.names))
+            fractions = [fractions.get(name, 0.0) for name in self.names]
+        self.fractions: Expr | None = None if fractions is None else as_list(fractions)
+
+    @property
+    def sets(self) -> list[frozenset[int]]:
+        """What a person can carry, the single strains first."""
+        strains = range(len(self.names))
+        return [frozenset(x) for n in range(self.max_strains) for x in itertools.combinations(strains, n + 1)]
+
+    def are_independent(self, states: tuple[State, ...], disease: str) -> bool:
+        """Whether each has a course of its own. Raises if it has, and they affect each other too."""
+        if self.shared is None or set(states) <= set(self.shared):
+            return False
+        if self.shared or self.immunity:
+            raise CapabilityError(
+                f"The strains of {disease} have courses of their own and affect each other, which no solver here "
+                "runs.\n     Options: share every state (leave out shared=), or declare a disease for each strain "
+                "and couple them with ss.modify(b.rel_sus, multiply=, who=a.R)."
+            )
+        if self.max_strains > 1:
+            raise ValueError(f"The strains of {disease} are independent, so max_strains= cannot limit them.")
+        return True

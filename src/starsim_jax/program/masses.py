@@ -1,0 +1,75 @@
+"""What a distribution gives to each slot of a conveyor, or to each bin of a trait."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.polynomial.legendre import leggauss
+
+from ..arrays import Value
+from ..model.timeline import ON_POINT
+
+# Times from e^-14 to e^9 means, evenly in their logarithm, where the trapezoid rule converges very fast.
+_MEANS = np.exp(np.linspace(-14, 9, 600))
+
+
+def _family(data: tuple[Any, ...], args: tuple[Value, ...]) -> Any:
+    return data[0](**dict(zip(data[1], args, strict=True)))
+
+
+def _down(values: np.ndarray, rank: int) -> np.ndarray:
+    return values.reshape((-1,) + (1,) * rank)
+
+
+def fixed_leaving(data: tuple[int, int], steps: Value) -> Value:
+    """The chance of being due after 1, 2, ... steps, for those not due before. A fraction is rounded at random."""
+    slots, rank = data
+    whole = jnp.floor(steps + ON_POINT)
+    extra, stayed = steps - whole, _down(np.arange(1, slots + 1), rank)
+    extra = jnp.where(extra < ON_POINT, extra - lax.stop_gradient(extra), extra)
+    return jnp.where(stayed == slots, 1.0, jnp.where(stayed == whole, 1 - extra, 1.0 * (stayed > whole)))
+
+
+def exact_leaving(data: tuple[Any, tuple[str, ...], int, int], step: Value, *args: Value) -> Value:
+    """The same for a distribution rounded to the nearest step, from 0 steps on."""
+    stayed = _down(np.arange(data[2] + 1), data[3])
+    left = 1 - _family(data, args).cdf((stayed + 0.5) * step)
+    before = jnp.concatenate([jnp.ones_like(left[:1]), left[:-1]])
+    is_last = (before < 1e-12) | (stayed == data[2])
+    return jnp.where(is_last, 1.0, 1 - left / jnp.where(is_last, 1.0, before))
+
+
+def hazard_within_step(_: None, chance: Value) -> Value:
+    """The hazard, times the step, at which this share of those who arrive evenly over a step leave before it ends."""
+    is_small = chance < 1e-4
+    share = jnp.where(is_small, 0.5, chance)
+    hazard = share * (2 - share) / (1 - share)
+    for _turn in range(5):
+        hazard -= ((1 - share) * hazard + jnp.expm1(-hazard)) / (1 - share - jnp.exp(-hazard))
+    return jnp.where(is_small, chance * (2 + 4 / 3 * chance), hazard)
+
+
+def mean_stay(data: tuple[Any, tuple[str, ...], int], hazard: Value, mean: Value, scale: Value, *args: Value) -> Value:
+    """The mean of a dwell time that a constant hazard can cut short."""
+    if data[0].name == "constant":
+        cut = hazard * mean
+        return mean * jnp.where(cut < 1e-8, 1 - cut / 2, -jnp.expm1(-cut) / jnp.where(cut < 1e-8, 1.0, cut))
+    times = _down(_MEANS, data[2]) * mean
+    weights = times * (1 - _family(data, args).cdf(times / scale))
+    return mean * (weights * jnp.exp(-hazard * times)).sum(0) / weights.sum(0)
+
+
+def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> Value:
+    """The share below, between and above some cuts; and the mean within each of those bins."""
+    law, cuts = _family(data, args), np.array(data[2], float)
+    is_bounded = not (isinstance(law.support[0], float) and math.isinf(law.support[0]))
+    lowest = jnp.minimum(law.support[0] if is_bounded else law.mean - 10 * jnp.sqrt(law.variance), cuts[0])
+    edges, (offsets, weights) = jnp.append(lowest, cuts), leggauss(64)
+    below, widths = law.cdf(edges), jnp.diff(edges)
+    areas = widths * (law.cdf(edges[:-1, None] + widths[:, None] * (offsets + 1) / 2) @ weights) / 2
+    parts, shares = jnp.diff(edges * below) - areas, jnp.diff(jnp.append(below, 1.0))
+    is_empty = shares < 1e-12
+    means = jnp.append(parts, law.mean - parts.sum()) / jnp.where(is_empty, 1.0, shares)
+    return jnp.stack([shares, jnp.where(is_empty, jnp.maximum(edges, 0), means)])

@@ -1,0 +1,99 @@
+"""Values by strain. Where strains share their states, a person's level of `strain` is the set that they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import unknown
+from ..model.strains import STRAIN, Strains
+from .context import TINY
+from .nodes import ONE, ZERO, Node, operation, static, total
+
+if TYPE_CHECKING:
+    from .compiler import Compiler
+
+
+def strains_of(compiler: Compiler) -> Strains:
+    assert compiler.disease.strains is not None
+    return compiler.disease.strains
+
+
+def strain_axis(compiler: Compiler) -> int | None:
+    return compiler.context.groups.added.get((STRAIN, compiler.course))
+
+
+def _current(compiler: Compiler) -> int | None:
+    return compiler.disease.strain if compiler.strain is None else compiler.strain
+
+
+def _by_set(compiler: Compiler, values: Iterable[float]) -> Node:
+    return compiler.context.groups.along(compiler.context.groups.added[STRAIN, compiler.course], values)
+
+
+def _item(values: Node, index: int) -> Node:
+    return operation("take", values, ZERO, data=index)
+
+
+def by_strain(compiler: Compiler, values: Node) -> Node:
+    """From a list by strain: that of the strain in question, or else the mean over those that each level carries."""
+    if (strain := _current(compiler)) is not None:
+        return _item(values, strain)
+    groups, state, sets = compiler.context.groups, compiler.standing, strains_of(compiler).sets
+    if state is not None and groups.lacks(compiler.course, state, groups.added[STRAIN, compiler.course]):
+        raise ValueError(f"The {compiler.slot} differs by strain, but those in {state.name} carry none.")
+    return total(
+        _item(values, i) * _by_set(compiler, ((i in x) / len(x) for x in sets)) for i in range(values.shape[0])
+    )
+
+
+def carrying(compiler: Compiler) -> Node:
+    """The levels that carry the strain in question."""
+    if compiler.strain is None or strain_axis(compiler) is None:
+        return ONE
+    return _by_set(compiler, (compiler.strain in each for each in strains_of(compiler).sets))
+
+
+def index_of(compiler: Compiler, name: str) -> int:
+    if name not in (names := strains_of(compiler).names):
+        raise ValueError(unknown(f"strain in the {compiler.slot}:", name, names))
+    return names.index(name)
+
+
+def among(compiler: Compiler, names: Iterable[str]) -> Node:
+    """Whether the strain in question is one of these, or else which levels carry one."""
+    wanted = {index_of(compiler, name) for name in names}
+    if (strain := _current(compiler)) is not None:
+        return ONE if strain in wanted else ZERO
+    return _by_set(compiler, (bool(wanted & each) for each in strains_of(compiler).sets))
+
+
+def fractions(compiler: Compiler) -> list[Node]:
+    """Each strain's share of the seeds."""
+    own, count = compiler.at("", "fractions", compiler.disease.name), len(strains_of(compiler).names)
+    if own.expr is None:
+        return [static(1 / count)] * count
+    values = own.array(own.expr)
+    if values.shape != (count,):
+        raise ValueError(f"The {own.slot} must be a list of {count} numbers, one for each strain.")
+    own.context.require_not_negative(values, own.slot)
+    own.context.require(values.sum([0]), f"The {own.slot} add to {{}}. Some must be positive.", low=TINY)
+    return [_item(values / values.sum([0]), index) for index in range(count)]
+
+
+def unprotected(compiler: Compiler) -> Node:
+    """By level, the factor on the hazard of the strain in question. The compiler's slot holds the protection."""
+    assert compiler.expr is not None and compiler.strain is not None
+    strains, protection = strains_of(compiler), compiler.array(compiler.expr)
+    count = len(strains.names)
+    compiler.context.require(protection, f"The {compiler.slot} is {{}}. It must be from 0 to 1.", high=1.0)
+    if protection.shape not in ((), (count, count)):
+        raise ValueError(f"The {compiler.slot} must be one number, or a {count} by {count} matrix.")
+    if not protection.shape:
+        protection = protection * static(1 - np.eye(count)) + static(np.eye(count))
+    against, factor = _item(operation("transpose", protection), compiler.strain), ONE
+    for strain in range(count):
+        factor *= ONE - _item(against, strain) * _by_set(compiler, (strain in each for each in strains.sets))
+    return factor

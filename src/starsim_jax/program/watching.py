@@ -1,0 +1,48 @@
+"""What a run watches at each time point: the triggers of its interventions, and whether to stop."""
+
+from dataclasses import replace
+
+from ..model.conditions import Condition
+from ..model.expressions import Number
+from .compiler import Compiled, Compiler
+from .nodes import Node, static, substituted, total, walk
+from .program import CASES, Course, Readout, Switch, Until
+from .readouts import ReadoutBuilder
+from .slots import Slot
+from .timing import watched
+
+
+def _with_events(readouts: ReadoutBuilder, node: Node, slot: Slot) -> Node:
+    context, replacements = readouts.context, {}
+    for each in (each for each in walk([node]) if each.op == "happened"):
+        counted = readouts.reported[readouts.key(each.data[0], Compiler(context, each.data[1], slot))]
+        replacements[each] = counted.sum(context.groups.within_place) * static(1 / context.timeline.dt)
+    return substituted(node, replacements)
+
+
+def switches_of(readouts: ReadoutBuilder) -> tuple[Switch, ...]:
+    """Each is a result too, named `active`."""
+    groups, switches = readouts.context.groups, []
+    for slot, switch in readouts.context.switches.items():
+        axes = tuple(axis for axis, size in enumerate(switch.node.shape) if size > 1)
+        name = "_".join(filter(None, (slot.owner, "active")))
+        readouts.add(Readout(slot.module, name, "state", axes, (switch.node.reshape(groups.shape(axes)),)))
+        switches.append(replace(switch, count=_with_events(readouts, switch.count, slot)))
+    return tuple(switches)
+
+
+def until_of(readouts: ReadoutBuilder, courses: tuple[Course, ...]) -> Until | None:
+    """A number stops the run at that many cases, seeds included; and a condition once it holds in any place."""
+    context = readouts.context
+    compiler, everywhere = Compiler(context, 0, Slot("", "", "until")), range(context.groups.rank)
+    if compiler.expr is None:
+        return None
+    expr = compiler.expr
+    if not expr.holds((Condition, Compiled)) and compiler.context.number(watched(compiler, expr)) is not None:
+        context.require(compiler.value(expr), "until= is {}. As a number of cases, it must be 1 or more.", low=1.0)
+        expr = Compiled(CASES) - expr + Number(1e-9)
+    seeds = total(
+        course.initial[state].sum(everywhere) for course in courses for state in course.infected - course.things
+    )
+    infections = total(readouts.reported[key].sum(everywhere) for course in courses for key in course.infections)
+    return Until(_with_events(readouts, watched(compiler, expr), compiler.slot), seeds, infections)

@@ -1,0 +1,73 @@
+"""Conveyors as solvers move them: on by a slot at the end of each step, and out as whole people."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value, not_negative
+from ..native import draws
+from ..program.dynamics import acts_on, blocks_of, stacked
+from ..program.nodes import Known, evaluate
+from ..program.program import Program
+from ..program.ways import ways_of
+from .moves import Dice, Jumped, in_rows, landed, rate_of, record
+
+# The draws of a release take a turn that no others reach.
+RELEASE_TURN = 2**30
+
+
+def turned(program: Program, index: int, known: Known, counts: Value, dice: Dice | None, is_start: bool) -> Value:
+    """A disease's counts, one slot on.
+
+    Those in a fixed delay at the start count as having arrived in the step before, so that its stock is exact at
+    each time point. For any other dwell time half of them do, so that their mean stay is.
+    """
+    course, blocks = program.courses[index], blocks_of(program.courses[index], counts)
+    for position, block in enumerate(course.blocks):
+        if (axis := block.conveyor) is None:
+            continue
+        conveyor, people = block.clocks[axis].conveyor, jnp.moveaxis(blocks[position], axis, 0)
+        assert conveyor is not None
+        slots, due, chance = people[:-2], people[-2] + people[-1], jnp.asarray(evaluate(conveyor.leaving, known))
+        chance = chance.reshape(chance.shape[:1] + (1,) * (len(block.clocks) - 1) + chance.shape[1:])
+        if is_start and conveyor.at_once is not None:
+            at_once = evaluate(conveyor.at_once, known)
+            chance = at_once + (1 - at_once) * chance
+        if dice is None or block.state in course.tallied:
+            going = slots * chance
+        else:
+            going = dice.named(f"{ways_of(program, index).names[position]} conveyor", slots, chance)
+        empty = jnp.zeros_like(due)[None]
+        after = jnp.concatenate([empty, (slots - going)[:-1], (due + going.sum(0))[None], empty])
+        after = (after + people) / 2 if is_start and conveyor.at_once is not None else after
+        blocks[position] = jnp.moveaxis(after, 0, axis)
+    return stacked(course, blocks)
+
+
+def releases_in(program: Program, index: int) -> list[int]:
+    """A disease's flows that take whole people off a conveyor."""
+    flows = [(i, x) for i, x in enumerate(program.flows) if x.course == index and x.timing == "release"]
+    return [i for i, x in sorted(flows, key=lambda item: item[1].name) if not program.courses[index].tallies(x)]
+
+
+def released(
+    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice
+) -> tuple[Value, dict[int, Value]]:
+    """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
+    course, names = program.courses[index], ways_of(program, index).names
+    jumped = Jumped(dict(enumerate(blocks_of(course, counts))), {}, {})
+    for position, block in enumerate(course.blocks):
+        flows = [i for i in releases_in(program, index) if position in acts_on(program.flows[i], course)]
+        if not flows or (axis := block.conveyor) is None:
+            continue
+        stages = tuple(1 if each == axis else size for each, size in enumerate(block.stages))
+        chances = [rate_of(program, program.flows[i].rate, known) * program.timeline.dt * share for i in flows]
+        split = draws.Split(
+            in_rows(course, jnp.take(jumped.rest[position], np.array([-2]), axis), stages),
+            [f"{names[position]}: {program.flows[i].name}" for i in flows],
+            [in_rows(course, chance, stages) for chance in chances],
+            in_rows(course, not_negative(1 - sum(chances)), stages),
+        )
+        is_due = np.arange(-block.stages[axis], 0).reshape((-1,) + (1,) * (len(stages + course.shape) - axis - 1)) == -2
+        for flow, moved in zip(flows, draws.multinomials(dice.binomial, [split])[0], strict=True):
+            record(program, jumped, position, flow, moved.reshape(stages + course.shape) * is_due)
+    return landed(program, index, known, jumped, dice), jumped.events

@@ -1,0 +1,138 @@
+"""Moves made at once, between steps: deliveries, and the rows of a register. Without dice, they are expected values."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..arrays import Value, not_negative, share_of, varying_like, without_gradient
+from ..native import draws
+from ..program.circuit import cells_of
+from ..program.dynamics import acts_on, blocks_of
+from ..program.nodes import ONE, ZERO, Known, evaluate
+from ..program.program import Program, Pulse, Register
+from ..program.ways import ways_of
+from .moves import Dice, Jumped, Mode, in_rows, landed, rate_of, record
+from .rounding import with_slope_of
+
+# Each turn of `_chosen` ends it with a chance of about a third, once few are left to choose.
+_MOST_TURNS = 256
+_WHOLE_LIMIT = "ss.expectation has no derivative in a capacity or a number of seeds, which are whole people."
+
+
+def _chosen(dice: Dice, people: Value, wanted: Value, total: Callable[[Value], Value], spread: Any) -> Value:
+    """`wanted` of the people in each cell, at random without replacement. `total` sums by cell, and `spread` undoes it.
+
+    Everyone is drawn with the same chance. Too few are all kept, and the rest are chosen from the others; too many
+    are chosen from. By symmetry, every set of that size is as likely.
+    """
+    people, wanted = lax.stop_gradient((people, wanted))
+    rows, is_all = draws.addresses([f"chosen {row}" for row in range(len(people))]), wanted >= total(people)
+
+    def narrow(now: Any) -> Any:
+        turn, left, taken, wanted = now
+        chance = jnp.broadcast_to(spread(wanted / jnp.maximum(total(left), 1)), left.shape)
+        drawn = draws.binomial(dice.stream._replace(turn=dice.stream.turn + turn), rows, left, chance)
+        is_kept = total(drawn) <= wanted
+        left, taken = jnp.where(spread(is_kept), left - drawn, drawn), taken + drawn * spread(is_kept)
+        return turn + 1, left, taken, wanted - total(drawn) * is_kept
+
+    start = varying_like((1, people, people * spread(is_all), wanted * ~is_all), (people, wanted, dice.stream.key))
+    return lax.while_loop(lambda now: (now[3] > 0).any() & (now[0] < _MOST_TURNS), narrow, start)[2]
+
+
+def _as_drawn(dice: Dice, whole: Value, expected: Value) -> Value:
+    return whole if dice.mode is Mode.SCORED else with_slope_of(whole, expected)
+
+
+def _whole_limit(pulse: Pulse, limit: Value, step: Value, dice: Dice) -> Value:
+    if dice.mode is Mode.SCORED:
+        limit = without_gradient(_WHOLE_LIMIT)(limit)
+    whole = jnp.floor(limit + (pulse.rounding == "paced") * ((limit * step + 1e-9) % 1) + 1e-9)
+    if pulse.rounding == "random":
+        chance = lax.stop_gradient(not_negative(limit - whole))[None]
+        whole += draws.binomial(dice.stream, draws.addresses(["limit"]), jnp.ones_like(chance), chance)[0]
+    return with_slope_of(whole, limit)
+
+
+def _within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, dice: Dice | None) -> Value:
+    """Each tier takes what those above it leave, and shares that pro rata."""
+    size = len(limit) * tiers
+
+    def total(people: Value) -> Value:
+        return people.sum()[None] if size == 1 else jax.ops.segment_sum(people.ravel(), cells.ravel(), size)
+
+    def spread(values: Value) -> Value:
+        return values[0] if size == 1 else values[cells]
+
+    wanting = total(willing).reshape(-1, tiers)
+    room = not_negative(limit[:, None] - (jnp.cumsum(wanting, 1) - wanting))
+    expected = willing * spread(jnp.where((room >= wanting) & (room > 0), 1.0, share_of(room, wanting)).ravel())
+    return expected if dice is None else _as_drawn(dice, _chosen(dice, willing, room.ravel(), total, spread), expected)
+
+
+def pulsed(
+    program: Program, pulse: Pulse, known: Known, counts: Value, step: Value, dice: Dice | None, states: Any = None
+) -> tuple[Value, dict[int, Value]]:
+    """A disease's counts after a pulse, in all its states or only `states`; and how many took each flow."""
+    course, names = program.courses[pulse.course], ways_of(program, pulse.course).names
+    jumped = Jumped(dict(enumerate(blocks_of(course, counts))), {}, {})
+    blocks = {
+        i: x
+        for i, x in enumerate(course.blocks)
+        if pulse.chances[x.state] is not ZERO and x.state in (states or [x.state])
+    }
+    if not blocks:
+        return counts, {}
+    people = jnp.concatenate([in_rows(course, jumped.rest[i], x.stages) for i, x in blocks.items()])
+    chances = jnp.concatenate(
+        [in_rows(course, rate_of(program, pulse.chances[x.state], known), x.stages) for x in blocks.values()]
+    )
+    reached = people * chances if dice is None else dice.named("willing", people, jnp.where(chances > 1, 1.0, chances))
+    sizes = [math.prod(block.stages) for block in blocks.values()]
+    if pulse.limit is not None:
+        cells, tiers, _ = cells_of(course, pulse)
+        limit = jnp.ravel(evaluate(pulse.limit, known)).astype(float)
+        limit = limit if dice is None else _whole_limit(pulse, limit, step, dice)
+        by_row = cells[np.repeat([block.state for block in blocks.values()], sizes)]
+        reached = _within_limit(by_row, tiers, limit, reached, dice)
+    for (position, block), part in zip(blocks.items(), jnp.split(reached, np.cumsum(sizes)[:-1]), strict=True):
+        flows = {i: program.flows[i] for i in pulse.flows if position in acts_on(program.flows[i], course)}
+        shares = [in_rows(course, rate_of(program, flow.rate, known), block.stages) for flow in flows.values()]
+        moved = [part * share for share in shares]
+        if dice is not None and any(flow.rate is not ONE for flow in flows.values()):
+            labels = [f"{names[position]}: {flow.name}" for flow in flows.values()]
+            moved = draws.multinomials(dice.binomial, [draws.Split(part, labels, shares, 0.0)])[0]
+        for flow, taking in zip(flows, moved, strict=True):
+            record(program, jumped, position, flow, taking.reshape(block.stages + course.shape))
+    return landed(program, pulse.course, known, jumped, dice), jumped.events
+
+
+def registered(
+    program: Program, register: Register, known: Known, counts: Value, dice: Dice | None
+) -> tuple[Value, Value, Value]:
+    """A disease's counts after a step's moves, how many left each group, and whether a place held too few."""
+    course = program.courses[program.flows[register.flow].course]
+    is_people, by_place = ~course.rows_in(course.things), jnp.moveaxis(counts, register.axis + 1, 0)
+    is_people = np.broadcast_to(is_people.reshape((-1,) + (1,) * (by_place.ndim - 2)), by_place.shape[1:])
+
+    def move(carry: Any, row: Any) -> tuple[Any, None]:
+        (people, sent, is_short), (position, (origin, destination, number)) = carry, row
+        origin, destination = origin.astype(int), destination.astype(int)
+        here = people[origin] * is_people
+        moved = here * jnp.minimum(share_of(number, here.sum()), 1)
+        if dice is not None:
+            own = Dice(dice.mode, dice.stream._replace(turn=position * _MOST_TURNS))
+            whole = _chosen(own, here.reshape(len(here), -1), number[None], lambda x: x.sum()[None], lambda x: x[0])
+            moved = _as_drawn(dice, whole.reshape(here.shape), moved)
+        people, sent = people.at[origin].add(-moved).at[destination].add(moved), sent.at[origin].add(moved.sum(0))
+        return (people, sent, is_short | (number > here.sum() * (1 + 1e-9) + 1e-6)), None
+
+    moves = evaluate(register.moves, known)
+    start = varying_like((by_place, jnp.zeros_like(by_place[:, 0]), jnp.array(False)), (counts, moves))
+    (people, sent, is_short), _ = lax.scan(move, start, (jnp.arange(len(moves)), moves))
+    return jnp.moveaxis(people, 0, register.axis + 1), jnp.moveaxis(sent, 0, register.axis), is_short

@@ -1,0 +1,197 @@
+"""What happens between steps, around any solver: pulses, conveyors, registers, triggers, and stopping early.
+
+A program with none of these is advanced whole, and pays nothing for them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..arrays import Value, varying_like
+from ..native.tape import OVERDRAWN
+from ..program.dynamics import people_by_state, state_counts
+from ..program.nodes import Known, Varies, evaluate, walk
+from ..program.program import CASES, Program, counter_node, nodes_in
+from .base import BEFORE_START, Advanced, Solver
+from .conveyors import turned
+from .held import at_moment, counted
+from .moves import Dice
+from .pulses import pulsed, registered
+from .tallies import drifted, with_tallies
+
+
+class Watch(NamedTuple):
+    """Each switch, the cases so far, and the time point at which the run stopped, or -1."""
+
+    switches: tuple[Value, ...] = ()
+    cases: Value = None
+    stopped: Value = None
+
+
+class Stepped(NamedTuple):
+    """The solver's own state, and what is watched."""
+
+    own: Any
+    watch: Watch
+
+    @property
+    def counts(self) -> tuple[Value, ...]:
+        return self.own.counts
+
+
+def reasons_to_step(solver: Solver, program: Program) -> list[str]:
+    """What keeps a run from being one call of its solver."""
+    reasons = {
+        "conveyors": program.has_conveyors,
+        "deliveries": program.pulses and not solver.has_agents,
+        "a register": program.registers and not solver.has_agents,
+        "counts that are not agents": program.has_tallies and solver.has_agents,
+        "a trigger": program.switches,
+        "until=": program.until,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def _switched(program: Program, watch: Watch) -> Known:
+    return dict(zip((switch.node for switch in program.switches), watch.switches, strict=True))
+
+
+def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: Any, point: Value) -> Watch:
+    """What is seen at a time point, after a step with these totals."""
+    if not program.switches and program.until is None:
+        return watch
+    now = at_moment(program, known, point, 0.0) | state_counts(program, counts)
+    now |= {counter_node(index, total.shape): total for index, total in enumerate(totals)}
+    switches = []
+    for switch, is_on in zip(program.switches, watch.switches, strict=True):
+        count = evaluate(switch.count, now)
+        stays_on = True if switch.off is None else count >= evaluate(switch.off, now)
+        switches.append(jnp.where(is_on > 0, stays_on, count > evaluate(switch.on, now)).astype(float))
+    if program.until is None:
+        return Watch(tuple(switches))
+    now[CASES] = watch.cases + jnp.sum(evaluate(program.until.infections, now))
+    is_reached = (watch.stopped < 0) & jnp.any(evaluate(program.until.reached, now) > 0)
+    return Watch(tuple(switches), now[CASES], jnp.where(is_reached, point, watch.stopped))
+
+
+def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped:
+    """`known` holds each state's initial count."""
+    state = solver.init(program, known, key)
+    if not reasons_to_step(solver, program):
+        return Stepped(state, Watch())
+    if program.has_conveyors:
+        dice = solver.dice(state, BEFORE_START, "conveyors")
+        state = state._replace(
+            counts=tuple(turned(program, i, known, x, dice, True) for i, x in enumerate(state.counts))
+        )
+        state = state if dice is None else state._replace(log_chance=state.log_chance + dice.log_chance)
+    leaves = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
+    watch = Watch(tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
+    if program.until is not None:
+        watch = watch._replace(cases=jnp.sum(evaluate(program.until.seeds, known)).astype(float), stopped=jnp.array(-1))
+    totals = [jnp.zeros(counter.shape) for counter in program.counters]
+    return Stepped(
+        solver.resumable(program, state), _watched(program, leaves, watch, state.counts, totals, jnp.array(0))
+    )
+
+
+def _with_constants(program: Program, known: Known) -> Known:
+    """What no step changes is worked out once."""
+    known, switches = dict(known), {switch.node for switch in program.switches}
+    for node in walk(
+        nodes_in((program.rates, program.pulses, *(x.blocks for x in program.courses))), lambda x: x not in known
+    ):
+        if node.varies == Varies.NEVER and node.op != "call" and switches.isdisjoint(walk([node])):
+            evaluate(node, known)
+    return known
+
+
+class _Step:
+    """One step, with what comes before and after it."""
+
+    def __init__(self, solver: Solver, program: Program, known: Known, state: Any, index: Value) -> None:
+        self.solver, self.program, self.state, self.index = solver, program, state, index
+        self.now = at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
+        self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Dice]()
+
+    def _dice(self, name: str) -> Dice | None:
+        dice = self.solver.dice(self.state, self.index, name)
+        self.thrown += [] if dice is None else [dice]
+        return dice
+
+    def deliver(self) -> None:
+        program = self.program
+        for pulse in program.pulses:
+            course = program.courses[pulse.course]
+            # Agents take their pulses in their own code.
+            states = course.tallied - course.things if self.solver.has_agents else None
+            if states is None or states:
+                dice, counts = self._dice(f"{course.name} {pulse.name}"), self.counts[pulse.course]
+                self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, self.index, dice, states)
+                self.events |= events
+
+    def finish(self, after: Any, forward: bool) -> Value:
+        """Go on from the counts that the solver reached. Returns whether a register moved more than a place held."""
+        program, before, is_short = self.program, self.counts, jnp.array(False)
+        self.counts = list(after)
+        if self.solver.has_agents:
+            tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
+            self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
+        if program.has_conveyors:
+            dice = self._dice("conveyors")
+            self.counts = [turned(program, i, self.now, x, dice, False) for i, x in enumerate(self.counts)]
+        for register in () if self.solver.has_agents else program.registers:
+            flow = program.flows[register.flow]
+            dice = self._dice(f"{program.courses[flow.course].name} {flow.name}")
+            moved = registered(program, register, self.now, self.counts[flow.course], dice)
+            self.counts[flow.course], self.events[register.flow], is_short = moved[0], moved[1], is_short | moved[2]
+        return is_short
+
+
+def advance(
+    solver: Solver, program: Program, known: Known, state: Stepped, first: Value, steps: int, forward: bool
+) -> Advanced:
+    """Take `steps` steps from step number `first`. Once a run has stopped, its states stand and nothing flows."""
+    if not reasons_to_step(solver, program):
+        advanced = solver.advance(program, known, state.own, first, steps, forward)
+        return advanced._replace(state=Stepped(advanced.state, state.watch))
+    known = _with_constants(program, known)
+
+    def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
+        now = known | _switched(program, before.watch)
+        step = _Step(solver, program, now, before.own, index)
+        step.deliver()
+        is_running = True if program.until is None else before.watch.stopped < 0
+        # With nobody in it, a step that will be thrown away costs little.
+        counts = tuple(step.counts if program.until is None else (each * is_running for each in step.counts))
+        taken = solver.advance(program, now, before.own._replace(counts=counts), index, 1, forward)
+        is_short = step.finish(taken.state.counts, forward)
+        totals = tuple(each[0] for each in taken.totals)
+        if step.events:
+            totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))
+        failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
+        log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
+        watch = _watched(program, now, before.watch, step.counts, totals, index + 1)
+        after, outputs = Stepped(taken.state._replace(counts=tuple(step.counts)), watch), (totals, failure, log_chance)
+        if program.until is not None:
+            after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
+            outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
+        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches)
+
+    state = varying_like(state, (state, list(known.values())))
+    state, (people, totals, failures, log_chance, switches) = lax.scan(one_step, state, first + np.arange(steps))
+    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, switches)
+
+
+def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:
+    """What the run has recorded so far, besides its series."""
+    timeline, stopped = program.timeline, state.watch.stopped
+    own = solver.records(program, state.own)
+    return (
+        own
+        if stopped is None
+        else own | {"stopped": jnp.where(stopped < 0, jnp.nan, timeline.start + timeline.dt * stopped)}
+    )

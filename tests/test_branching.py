@@ -1,0 +1,60 @@
+"""Branching processes, against their closed forms."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import starsim_jax as ss
+
+
+def test_the_ode_grows_at_the_rate_that_the_generation_interval_gives():
+    disease = ss.SEIR(beta=0.5, dur_exp=ss.erlang(2, 4), dur_inf=5, init_n=5000)
+    sim = ss.Sim(disease, branching=True, stop=150).run()
+    growth = optimize.brentq(lambda r: 2.5 / ((1 + 2 * r) ** 2 * (1 + 5 * r)) - 1, 0, 1)
+    assert np.diff(np.log(sim.results.I.values))[-1] == pytest.approx(growth, rel=1e-4)
+    assert np.asarray(sim.results.S) == pytest.approx(5000)
+    assert sim.branching.outcome == "ongoing"
+    assert sim.branching.size == pytest.approx(sum(sim.results[name].values[-1] for name in "EIR"))
+
+
+@pytest.mark.parametrize("solver, dt", [("gillespie", 2), ("tau", 2), ("binomial", 0.25), ("abm", 0.25)])
+def test_the_chance_of_extinction_is_the_fixed_point_of_the_offspring_law(solver, dt):
+    disease = ss.SIR(beta=0.5, dur_inf=ss.erlang(2, 4), init_n=1)
+    sim = ss.Sim(disease, branching=True, until=25, stop=60, dt=dt, solver=solver)
+    summary = ss.parallel(sim, n_runs=1000, keep="I").branching
+    wanted = optimize.brentq(lambda q: (2 - q) ** -2 - q, 0, 0.9)
+    assert abs(summary.extinction.chance - wanted) < 3.5 * np.sqrt(wanted * (1 - wanted) / 1000)
+    assert set(summary.outcomes) == {"extinct", "stopped"}
+    assert ((summary.sizes >= 25) == (summary.outcomes == "stopped")).all()
+
+
+def test_agents_give_generations_and_the_offsprings_mean_and_dispersion():
+    """Gamma infectiousness of shape k over a fixed period gives negative binomial offspring (Lloyd-Smith, 2005)."""
+    disease = ss.SIR(beta=ss.gamma(mean=0.3, shape=0.5), dur_inf=ss.constant(4), init_n=10)
+    sim = ss.Sim(disease, branching=True, stop=12).run()
+    chain = sim.branching.chain.set_index("target")
+    later = chain[chain["generation"] > 0]
+    assert str(sim.solver) == "abm" and len(chain) == sim.branching.size > 10
+    assert (later["generation"].to_numpy() == chain["generation"][later["source"]].to_numpy() + 1).all()
+    summary = ss.parallel(sim, n_runs=400).branching
+    error = np.sqrt((1.2 + 1.2**2 / 0.5) / len(summary.offspring))
+    assert abs(summary.R - 1.2) < 4 * error < 0.1
+    assert summary.k == pytest.approx(0.5, rel=0.08)
+
+
+def test_until_stops_a_run_on_a_condition_and_holds_its_states():
+    disease = ss.SIR(beta=0.4)
+    whole, sim = ss.Sim(disease).run().results, ss.Sim(disease).run(until=disease.I.n > 2000)
+    first = int(np.argmax(whole.I.values > 2000))
+    assert (sim.branching.outcome, sim.branching.stopped_at) == ("stopped", first)
+    assert np.asarray(sim.results.I) == pytest.approx(np.asarray(whole.I)[np.minimum(np.arange(101), first)], rel=1e-4)
+    assert not sim.results.infection.values[first + 1 :].any()
+
+
+def test_those_who_would_return_leave_and_the_uninfected_still_move():
+    S, V, I = ss.states("S V I")
+    disease = ss.Disease(S >> I @ 0.3 * I, I >> S @ 0.1, S >> V @ 0.05, init_n=100)
+    sim = ss.Sim(disease, branching=True, stop=20).run()
+    assert "those who would return to S leave the model" in sim.notes[0]
+    assert sim.results.S.values[-1] == pytest.approx(9900 * np.exp(-1), rel=1e-4)
+    assert sim.results.I.values[-1] == pytest.approx(100 * np.exp(6 * (1 - np.exp(-1)) - 2), rel=1e-4)

@@ -1,0 +1,77 @@
+"""The three representations of strains, against runs of each alone and equations written out by hand."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import starsim_jax as ss
+
+BETA = np.array([0.3, 0.45])
+
+
+@pytest.mark.parametrize("solver", ["ode", "gillespie"])
+def test_independent_strains_each_equal_their_run_alone(solver):
+    strains = ss.Strains("a b", shared=[], fractions=dict(a=0.75, b=0.25))
+    together = ss.Sim(ss.SIR(beta=ss.by(strain=BETA), strains=strains, init_prev=0.04), solver=solver).run().results
+    shares = []
+    for name, beta, seeded in zip("ab", BETA, (0.03, 0.01), strict=True):
+        alone = ss.Sim(ss.SIR(beta=beta, init_prev=seeded, name=f"sir_{name}"), solver=solver).run().results
+        assert np.asarray(together[f"sir_{name}.I"]) == pytest.approx(np.asarray(alone.I), rel=1e-4 * (solver == "ode"))
+        shares.append(together[f"sir_{name}.I"].values / 1e4)
+    assert np.asarray(together.sir.I) == pytest.approx(1e4 * (1 - (1 - shares[0]) * (1 - shares[1])))
+    assert np.asarray(together.sir.infection) == pytest.approx(
+        together.sir_a.infection.values + together.sir_b.infection.values
+    )
+
+
+def test_protection_is_from_the_rows_strain_against_the_columns():
+    protection = np.array([[0.9, 0.2], [0.7, 1.0]])
+    S, I, R = ss.states("S I R")
+    strains = ss.Strains("a b", immunity=ss.immunity(due_to=R, protection=protection))
+    disease = ss.Disease(
+        infection=S >> I @ ss.by(strain=BETA) * I, recovery=I >> R @ 0.2, strains=strains, init_prev=0.02
+    )
+    sim = ss.Sim(disease, total_pop=1).run()
+
+    def slopes(_, y):
+        force, recovered = BETA * y[1:3], y[3:]
+        again = recovered[:, None] * (1 - protection) * force
+        return [-y[0] * force.sum(), *(y[0] * force + again.sum(0) - 0.2 * y[1:3]), *(0.2 * y[1:3] - again.sum(1))]
+
+    wanted = solve_ivp(slopes, (0, 100), [0.98, 0.01, 0.01, 0, 0], t_eval=range(101), rtol=1e-9, atol=1e-12).y
+    assert sim.results.I.by("strain").values == pytest.approx(wanted[1:3].T, rel=1e-3)
+    assert sim.results.R.by("strain").values == pytest.approx(wanted[3:].T, rel=1e-3)
+    assert disease.R0() == pytest.approx(BETA.max() / 0.2)
+
+
+def test_sets_of_strains_that_do_not_protect_are_independent():
+    S, I = ss.states("S I")
+    clearance = np.array([0.1, 0.3])
+    disease = ss.Disease(
+        infection=S >> I @ ss.by(strain=BETA) * I,
+        clearance=ss.Transition(I, S, rate=ss.by(strain=clearance), per_strain=True),
+        strains=ss.Strains("a b", max_strains=2, immunity=ss.immunity(due_to=I, protection=0)),
+        init_prev=0.02,
+    )
+    results = ss.Sim(disease, total_pop=1, stop=200).run().results
+    a, b = 1 - clearance / BETA
+    assert results.I.dimension("strain").levels == ("a", "b", "a+b")
+    assert results.I.by("strain").values[-1] == pytest.approx([a * (1 - b), b * (1 - a), a * b], rel=1e-4)
+    assert results.infection.by("strain").values[-1] == pytest.approx([a * 0.1, b * 0.3, 0], rel=1e-4)
+
+
+def test_the_fitter_strain_replaces_the_other_unless_they_protect_too_little():
+    model = ss.Sim(ss.library.TwoStrains(), stop=3000, dt=5).model
+    ends = [model({"cross_immunity": protection}).I.by("strain").values[-1] for protection in (1.0, 0.3)]
+    assert ends[0][0] < 1e-3 and ends[0][1] == pytest.approx(1e4 * 0.5 * 5 / 185, rel=1e-3)
+    assert ends[1].min() > 10
+
+
+@pytest.mark.parametrize("solver", ["auto", "ode", "abm"])
+def test_courses_of_their_own_that_affect_each_other_are_refused(solver):
+    S, I, R = ss.states("S I R")
+    for options in (dict(shared=[R]), dict(shared=[], immunity=ss.immunity(due_to=R, protection=0.5))):
+        with pytest.raises(ss.CapabilityError, match="courses of their own and affect each other"):
+            ss.Sim(
+                ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, strains=ss.Strains("a b", **options)), solver=solver
+            ).run()
