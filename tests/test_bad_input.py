@@ -63,7 +63,7 @@ FAULTS = {
             lambda: moved(ss.geo.register({"t": [1], "from": ["a"], "to": ["z"]})),
             "column 'to': Unknown level of place 'z'",
         ),
-        (lambda: ss.geo.gravity(dict(place=["a", "b"], x=[1, 1], y=[2, 2])), "distance from a to b is 0"),
+        (lambda: ss.geo.gravity([[0, -3], [1, 0]]), "distance from place 0 to place 1 is -3"),
         (lambda: init(S >> I @ I, init_n=dict(i=1)), "Unknown state.*'i'. Did you mean 'I'"),
         (lambda: init(S >> I @ 0.3 * E), "reads the state E"),
         (lambda: ss.Sim(ss.SIR(), pars=dict(betta=1)).init(), "Did you mean 'sir.beta'"),

@@ -35,7 +35,6 @@ def test_a_fixed_latent_period_is_the_delay_differential_equation(dt, tolerance)
     sim = ss.Sim([disease, ss.birth(rate=0.002), ss.death(rate=0.002)], total_pop=1e6, stop=365, dt=dt).run()
     wanted = 1e6 * delay_equation(0.5, 0.2, 0.002, 365)
     error = abs(np.asarray(sim.results.I)[:: round(1 / dt)] - wanted).max() / wanted.max()
-    print(error)
     assert error < tolerance
     assert not sim.notes
     assert sim.model.R0() == pytest.approx(0.5 * np.exp(-0.002 * 14) / 0.202, rel=1e-9)
@@ -75,7 +74,6 @@ def test_each_exit_waits_for_its_own_minimum_stay():
 def test_exact_dwells_are_the_erlang_form_of_a_gamma(dt, tolerance):
     sim = ss.Sim(ss.SIR(beta=0.25, dur_inf=ss.gamma(mean=10, std=5)), stop=120, dt=dt)
     erlang, exact = (np.asarray(each.run().results.I) for each in (sim, sim.new(solver=EXACT)))
-    print(abs(exact - erlang).max() / erlang.max())
     assert 0 < abs(exact - erlang).max() / erlang.max() < tolerance
 
 

@@ -258,5 +258,4 @@ def test_every_feature_under_every_solver(make, quick_compile):
         for wanted in [read(runs["ode"], name)]
         for solver, results in runs.items()
     }
-    print({key: round(error, 3) for key, error in errors.items() if error > 0.015})
     assert all(error < feature.tolerance for error in errors.values()), errors

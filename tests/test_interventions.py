@@ -143,7 +143,7 @@ def test_a_test_sets_off_a_treatment_and_is_remembered():
     assert results.screening.positive.values[1] == results.treat.reached.values[1] == pytest.approx(found + mistaken)
     still_trusted = 1400 - 0.75 * found - 1400 * 0.5 * 0.2
     assert np.asarray(results.cured) == pytest.approx([0, 0.75 * found, 0.75 * 0.4 * still_trusted, 0])
-    assert results.I.values[-1] == pytest.approx(2000 - results.cured.values.sum())
+    assert results.I.values[-1] == pytest.approx(2000 - np.sum(np.asarray(results.cured)))
 
 
 @pytest.mark.parametrize("solver", ["gillespie", "abm"])
@@ -170,7 +170,7 @@ def test_gradients_in_coverage_efficacy_capacity_and_a_modifiers_size_and_dates(
     for name, slope in jax.jit(jax.grad(cases))(start).items():
         step = 1e-5 * start[name]
         ends = [cases(start | {name: start[name] + side * step}) for side in (1, -1)]
-        assert slope != 0 and slope == pytest.approx((ends[0] - ends[1]) / (2 * step), rel=1e-4), name
+        assert slope != 0 and slope == pytest.approx(float((ends[0] - ends[1]) / (2 * step)), rel=1e-4), name
 
 
 def test_optax_finds_the_best_date_for_a_lockdown():
@@ -208,5 +208,5 @@ def test_a_trigger_has_no_silent_gradient():
     sim = ss.Sim(disease, interventions=ss.modify("beta", multiply=0.5, when=ss.trigger(disease.infection, on=100)))
     with pytest.raises(ss.CapabilityError, match=r"Give dates in place of ss\.trigger"):
         sim.gradient("I", pars="beta")
-    results = sim.results if sim.run() else None
+    results = sim.run().results
     assert (np.asarray(results.active) == np.maximum.accumulate(results.infection.values > 100)).all()

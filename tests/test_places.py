@@ -126,7 +126,7 @@ def test_a_level_is_taken_on_entering_its_states_and_counts_up_with_each_event()
     assert results.I.by("kind").values[-1] / results.S.values[-1] == pytest.approx([0.08, 0.2], rel=1e-4)
     assert results.onset.by("kind").values[-1] / results.onset.values[-1] == pytest.approx([0.8, 0.2])
     assert results.S.by("bouts").values[:30, 0] == pytest.approx(np.exp(-0.1 * np.arange(30)), rel=1e-4)
-    with pytest.raises(ValueError, match="Unknown dimension of si.S: 'kind'"):
+    with pytest.raises(ValueError, match=r"Unknown dimension of si\.S: 'kind'"):
         results.S.by("kind")
 
 
@@ -142,10 +142,10 @@ def test_people_take_a_level_as_they_come_to_meet_who():
 
 
 def test_a_binned_trait_keeps_its_variation():
-    """With gamma susceptibility of shape k, the share that escapes is (1 + R0 * z / k) ** -k (Gomes and others, 2022)."""
+    """With gamma susceptibility of shape k, the share that escapes is its Laplace transform at R0 * z."""
     disease = ss.SIR(beta=0.3, rel_sus=ss.gamma(mean=1, shape=2), init_prev=1e-6)
     sim = ss.Sim(disease.stratify(rel_sus=np.arange(0, 5, 0.125)), stop=600).run()
-    infected = sim.results.R.values[-1] / 1e4
+    infected = float(sim.results.R.values[-1]) / 1e4
     assert str(sim.solver) == "ode" and not any("approximated" in note for note in sim.notes)
     assert 1 - infected == pytest.approx((1 + 3 * infected / 2) ** -2, rel=5e-3)
     assert sim.model.R0() == pytest.approx(3, rel=1e-6)
@@ -184,4 +184,4 @@ def test_measles_in_179_towns_for_16_years(shared_data):
         assert results.onset.values.sum() == pytest.approx(16 * 0.94 * towns.births.sum(), rel=0.05)
     fadeouts = (drawn.E.by("place").values + drawn.I.by("place").values == 0).mean(0)
     assert fadeouts[towns.population.argmax()] == 0 and stats.spearmanr(fadeouts, towns.population)[0] < -0.8
-    assert jax.grad(cases)(0.12) == pytest.approx((cases(0.12 + 1e-6) - cases(0.12 - 1e-6)) / 2e-6, rel=1e-3)
+    assert jax.grad(cases)(0.12) == pytest.approx(float(cases(0.12 + 1e-6) - cases(0.12 - 1e-6)) / 2e-6, rel=1e-3)

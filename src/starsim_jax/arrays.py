@@ -11,6 +11,11 @@ from jax.custom_derivatives import SymbolicZero
 
 from .errors import CapabilityError
 
+try:
+    from jax.experimental.xla_metadata import xla_metadata_call as xla_metadata_call  # type: ignore[attr-defined, unused-ignore]
+except ImportError:
+    from jax.experimental.scheduling_groups import xla_metadata_call as xla_metadata_call  # type: ignore[no-redef, unused-ignore]
+
 Value: TypeAlias = Any
 
 
@@ -44,8 +49,13 @@ def share_of(part: Value, whole: Value) -> Value:
 
 
 def not_negative(value: Value) -> Value:
-    """Rounding errors below zero removed. Unlike `maximum`, this keeps the whole gradient at exactly zero."""
+    """Unlike `maximum`, this keeps the whole gradient at exactly zero."""
     return namespace(value).where(value < 0, 0.0, value)
+
+
+def clipped_at_zero(value: Value) -> Value:
+    """A count or a flow without its rounding errors below zero. It is really zero, so it keeps its whole gradient."""
+    return value - jax.lax.stop_gradient(jnp.minimum(value, 0))
 
 
 def nan_unless(ok: Value, values: Value) -> Value:

@@ -24,6 +24,7 @@ from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
 from .keys import checked_seed
 from .model.conditions import Condition
+from .model.dimensions import read_splits
 from .model.distributions import whole_number
 from .program.description import describe_model, describe_plan, layout
 from .program.disease import Disease
@@ -151,8 +152,9 @@ class Sim:
         return sim
 
     def stratify(self, **dimensions: Any) -> Self:
-        """Add dimensions to this sim, which is then to be run again."""
-        arguments: dict[str, Any] = vars(self.pars) | {"stratify": {**(self.pars.stratify or {}), **dimensions}}
+        """Add dimensions to this sim, for everyone or only for `states` or `who`. It is then to be run again."""
+        splits = read_splits(self.pars.stratify) + read_splits(dimensions)
+        arguments: dict[str, Any] = vars(self.pars) | {"stratify": {split.dimension.name: split for split in splits}}
         vars(self).update(vars(Sim(**arguments)))
         return self
 

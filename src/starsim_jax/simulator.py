@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from .arrays import Value, is_traced, known_value, nan_unless, not_negative, varying_like
+from .arrays import Value, clipped_at_zero, is_traced, known_value, nan_unless, varying_like
 from .errors import SolverError
 from .guards import guarded
 from .keys import key_words
@@ -248,10 +248,10 @@ def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Resul
 def _steps(
     model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
 ) -> tuple[RunState, Results, Value]:
-    """Advance and report. A whole run, whose `first` is the Python number 0, also reports its start, after any burn-in."""
+    """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
     program, timeline = model.program.stepped, model.program.stepped.timeline
     advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
-    counts = as_counts(program, jax.tree.map(not_negative, advanced.counts))
+    counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
     switches, log_chance = [switch.node for switch in program.switches], advanced.log_chance
     held |= dict(zip(switches, advanced.switches, strict=True))
     status = first_failure(program, dict(known), first, steps, counts | held)

@@ -69,7 +69,7 @@ TRAIT = _record("hash hash_ law values_at")
 # With a choice of `width` groups, it has a row for each: where its `shares` start, and then those groups.
 LIFE = _record("hash hash_ rate counter groups changes_age shares width")
 # `chances` and `ends` are by block, and `cells` by block and group. `pools` lists a group that has each limit.
-PULSE = _record("hash hash_ disease chances ends infects limit rounding cells tiers pools sums_in")
+PULSE = _record("hash hash_ disease chances ends infects limit rounding cells tiers pools sums_in credits_at")
 ROUNDINGS = ("down", "paced", "random")
 # A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
 TRANSPORT = _record("hash hash_ moves count counter places stride")

@@ -70,10 +70,10 @@ def _allot(world: Any, pulse: Any, disease: Any, seed: Any) -> None:
             sums[2 * _cell(world, pulse, disease, agent)] += 1
     for pool in range(size_of(world, pulse.pools)):
         limit = value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale
-        carried = (limit * world.step + 1e-9) % 1 if pulse.rounding == _PACED else 0.0
-        room = math.floor(
-            min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else carried) + 1e-9
-        )
+        credit = floats(kept(world, pulse.credits_at + pool))
+        limit = min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else credit[0])
+        room = math.floor(limit + 1e-9)
+        credit[0] = (limit - room) * (pulse.rounding == _PACED)
         for cell in range(pool * pulse.tiers, (pool + 1) * pulse.tiers):
             sums[2 * cell + 1] = min(room, sums[2 * cell])
             room -= int(sums[2 * cell + 1])
@@ -102,7 +102,7 @@ def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
 
 @compiled
 def pass_pulse(world: Any, offset: int) -> bool:
-    """Returns whether it could reach anyone. Under a limit, each of the willing is taken with the chance room / left."""
+    """Returns whether it could reach anyone. Under a limit, the willing are taken with the chance room / left."""
     pulse, seed = pulse_at(world, offset), seed_of(world, offset, world.step)
     disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))
     if not _reaches_anyone(world, pulse, disease):

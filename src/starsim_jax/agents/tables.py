@@ -96,6 +96,7 @@ class _Writer(RouteWriter):
                 tiers=tiers,
                 pools=self._list(pools),
                 sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
+                credits_at=self.kept(("pulse", pulse.name), len(pools), True),
             )
         return self._record(
             layout.PULSE,

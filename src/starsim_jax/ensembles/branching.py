@@ -65,7 +65,7 @@ class Branching:
 
     @functools.cached_property
     def k(self) -> float:
-        """The dispersion of a negative binomial fitted to the offspring; infinite if they vary no more than a Poisson."""
+        """The dispersion of a negative binomial fitted to the offspring; infinite if they are not overdispersed."""
         from scipy import optimize, stats
 
         if self.offspring.var() <= self.R:

@@ -193,7 +193,7 @@ class Fit:
 
     @checked_options("fit.project")
     def project(self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None) -> Projection:
-        """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws` from the posterior.
+        """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws`.
 
         Each draw's random walks go on by steps from their prior. At the best point they stay where they ended.
         """

@@ -153,6 +153,9 @@ class gravity(Mobility):
         require_memory(10 * size * width, f"A gravity model of {size:,} places", "Keep fewer links, with nearest=")
         rows = [self._row(points, is_sphere, origin, nearest and width) for origin in range(size)]
         self.distances = np.array([distances for _, distances in rows])
+        # Real gazetteers give some places one position.
+        self.coincident = int(np.count_nonzero(self.distances == 0))
+        self.distances[self.distances == 0] = min(self.distances[self.distances > 0].min(initial=np.inf), 1e300)
         if nearest:
             self.pairs = Pairs(np.repeat(np.arange(size), width), np.concatenate([kept for kept, _ in rows]), size)
 
@@ -173,9 +176,9 @@ class gravity(Mobility):
         distances = points[origin].copy() if is_sphere is None else np.linalg.norm(points - points[origin], axis=1)
         distances = 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(distances / 2, 1)) if is_sphere else distances
         distances[origin] = np.inf
-        for other in np.flatnonzero(~(distances > 0))[:1]:
+        for other in np.flatnonzero(~(distances >= 0))[:1]:
             first, second = (self.labels[i] if self.labels else f"place {i}" for i in (origin, other))
-            raise ValueError(f"The distance from {first} to {second} is {distances[other]:g}. It must be positive.")
+            raise ValueError(f"The distance from {first} to {second} is {distances[other]:g}. It must be zero or more.")
         kept = np.sort(np.argsort(distances, kind="stable")[:nearest])
         return kept, distances[kept]
 

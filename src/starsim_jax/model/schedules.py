@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from ..errors import checked_options, not_available
 from .conditions import Condition, InState
-from .expressions import Expr, as_expr, optional_expr
+from .expressions import Expr, Function, as_expr, optional_expr
 from .timeline import is_date
 
 
@@ -68,7 +68,7 @@ def trigger(count: Any, on: Any, off: Any = None) -> Trigger:
 
 def as_when(when: Any, owner: str) -> When:
     """What `when=` was given. Times stand for `ss.schedule(at=)`, and an event for `ss.on`."""
-    if when is None or isinstance(when, Schedule | On | Trigger):
+    if when is None or isinstance(when, Schedule | On | Trigger | Function):
         return when
     if hasattr(type(when), "ever"):
         return On(when)

@@ -109,7 +109,7 @@ def projection(wide: Shape, narrow: Shape) -> np.ndarray:
 
 
 def cells_of(course: Course, pulse: Pulse) -> tuple[np.ndarray, int, np.ndarray]:
-    """By state and group, the tier of a pulse's limit that people are in; the tiers of each limit; and a group of each."""
+    """The cell of each state and group, by its limit and tier; the tiers of a limit; and a group of each limit."""
     assert pulse.limit is not None and pulse.tiers is not None
     tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(course.states), *course.shape)).astype(int)
     pools, count = projection(course.shape, pulse.limit.shape), int(tiers.max()) + 1

@@ -122,6 +122,8 @@ class _Builder:
         self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
         self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"))
         self.infection, self.people = self.context.infections[course], self.compiler.disease.people
+        when = self.delivery.when
+        self.now = in_steps(self.compiler, when) if isinstance(when, Schedule) else while_on(self.compiler, when)
         self.key: Key = (service.module, service.owner or "reached")
 
     def _at(self, role: str, state: State | None = None) -> Compiler:
@@ -150,8 +152,7 @@ class _Builder:
         if all(node is ZERO for node in wanted.values()):
             raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
         self._declare([state for state in self.people if wanted[state] is not ZERO], ends)
-        now = in_steps(self.compiler, when) if isinstance(when, Schedule) else while_on(self.compiler, when)
-        eligible = {x: node if node is ZERO else node * self._can_take(x) * now for x, node in wanted.items()}
+        eligible = {x: node if node is ZERO else node * self._can_take(x) * self.now for x, node in wanted.items()}
         coverage = {
             x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
             for x in self.people
@@ -229,7 +230,7 @@ class _Builder:
                 f"A branching process of agents cannot run {self.service.label}, which counts its people."
             )
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
-        limit = limit if is_round else limit * static(self.context.timeline.dt)
+        limit = limit if is_round else limit * static(self.context.timeline.dt) * (ONE if self.now.shape else self.now)
         return replace(pulse, limit=limit, tiers=self._tiers(), rounding=rounding)
 
     def _tiers(self) -> Node:

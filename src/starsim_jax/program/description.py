@@ -173,7 +173,8 @@ def _disease(lowered: Lowered, index: int) -> Iterator[str]:
         extras += ", after a minimum stay" * (event.min_stay is not None)
         extras += "".join(f", changing {dimension}" for dimension in (*event.move, *event.increment))
         extras += f", {_when(event.when)}" if event.when is not None and not event.is_pulse else ""
-        yield f"{name}: {event.source} -> {' or '.join(map(str, event.dests))}, {_timing(lowered, index, name, event)}{extras}"
+        ends = f"{event.source} -> {' or '.join(map(str, event.dests))}"
+        yield f"{name}: {ends}, {_timing(lowered, index, name, event)}{extras}"
     for readout in program.readouts:
         if readout.module == disease.name and readout.name in (*disease.outcomes, *disease.values):
             yield f"{readout.name}: {'an outcome' if readout.name in disease.outcomes else 'a derived result'}"

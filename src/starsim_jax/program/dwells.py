@@ -72,7 +72,7 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
 
 
 def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock:
-    """Agents draw a dwell time as it is. Stages or a conveyor serve only their R0, in which it matters if exits compete."""
+    """Agents draw a dwell time as it is. Its clock serves only their R0, in which it matters if exits compete."""
     ratio = (
         None
         if distribution.family is families.Constant

@@ -31,10 +31,9 @@ def sum_of(values: Iterable[Value]) -> Value:
 
 def blocks_of(course: Course, counts: Value) -> list[Value]:
     """The counts of each block, with the shape (*stages, *groups)."""
-    return [
-        lax.slice_in_dim(counts, rows.start, rows.stop).reshape(block.stages + course.shape)
-        for block, rows in zip(course.blocks, course.rows, strict=True)
-    ]
+    # The transpose of a split is a concatenation, where that of slices is a sum of padded copies.
+    parts = lax.split(counts, [rows.stop - rows.start for rows in course.rows])
+    return [part.reshape(block.stages + course.shape) for block, part in zip(course.blocks, parts, strict=True)]
 
 
 def stacked(course: Course, blocks: Sequence[Value]) -> Value:
@@ -163,9 +162,12 @@ def amount_of(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) 
     return rate * sum_of(over_stages(course, source) for source in sources)
 
 
-def add_flows(program: Program, known: Known, counts: Sequence[Value]) -> None:
-    """Put the people per unit time in each flow into `known`, which must hold the states' counts."""
-    blocks = list(map(blocks_of, program.courses, counts))
+def add_flows(program: Program, known: Known, counts: Sequence[Value], blocks: Any = None) -> None:
+    """Put the people per unit time in each flow into `known`, which must hold the states' counts.
+
+    A caller that has the counts' `blocks` passes them, so that a reverse derivative joins them only once.
+    """
+    blocks = blocks or list(map(blocks_of, program.courses, counts))
     # A flow that one disease shares with another reads the first's own.
     for index, flow in sorted(enumerate(program.flows), key=lambda item: item[1].is_common):
         course = program.courses[flow.course]
@@ -192,9 +194,11 @@ def _block_change(course: Course, index: int, flows: list[tuple[Flow, Value]], p
     return sum_of([*gains, None if hazard is None else -(hazard * people)]), hazard
 
 
-def course_change(course: Course, own: Iterable[Flow], known: Known, counts: Value) -> tuple[Value, Value]:
+def course_change(
+    course: Course, own: Iterable[Flow], known: Known, counts: Value, blocks: Any = None
+) -> tuple[Value, Value]:
     """The slope of a disease's counts by some of its flows, and the fastest hazard. At fixed rates, it is affine."""
-    blocks = blocks_of(course, counts)
+    blocks = blocks or blocks_of(course, counts)
     flows = [(flow, evaluate(flow.rate, known)) for flow in own if flow.timing != "pulse"]
     arrivals = [
         sum_of(shifted(course, x, amount_of(course, x, rate, blocks)) for x, rate in flows if x.dest == state)
@@ -220,9 +224,12 @@ def flows_in(program: Program, course: int) -> list[Flow]:
 
 def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
     """How the counts are changing. The states' counts and the flows are added to `known`."""
-    known |= state_counts(program, counts)
-    add_flows(program, known, counts)
-    changes = (course_change(program.courses[i], flows_in(program, i), known, each) for i, each in enumerate(counts))
+    blocks = list(map(blocks_of, program.courses, counts))
+    known |= as_counts(program, list(map(by_state, program.courses, blocks)))
+    add_flows(program, known, counts, blocks)
+    changes = (
+        course_change(program.courses[i], flows_in(program, i), known, x, blocks[i]) for i, x in enumerate(counts)
+    )
     slopes, fastest = zip(*changes, strict=True)
     return Change(slopes, fastest)
 

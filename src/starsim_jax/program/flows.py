@@ -165,7 +165,8 @@ class FlowBuilder:
         is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
         if conveyor and (is_gated or any(other.conveyor for other in others)):
             if not self.context.is_agent(flow.course, variant.compiler.standing):
-                text = f"{name} is taken in whole steps, but {'is modified or timed' if is_gated else 'races another such'}"
+                problem = "is modified or timed" if is_gated else "races another such"
+                text = f"{name} is taken in whole steps, but {problem}"
                 raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
             conveyor = None
         if conveyor is None:

@@ -33,9 +33,17 @@ def fixed_leaving(data: tuple[int, int], steps: Value) -> Value:
 
 
 def exact_leaving(data: tuple[Any, tuple[str, ...], int, int], step: Value, *args: Value) -> Value:
-    """The same for a distribution rounded to the nearest step, from 0 steps on."""
-    stayed = _down(np.arange(data[2] + 1), data[3])
-    left = 1 - _family(data, args).cdf((stayed + 0.5) * step)
+    """The same for a distribution rounded to the nearest step, from 0 steps on.
+
+    Rounding, and arriving and leaving anywhere in a step, add a quarter of a squared step to the variance. Moving an
+    eighth of the difference between neighbouring slots to the fuller one takes that away again.
+    """
+    stayed, law = _down(np.arange(data[2] + 1), data[3]), _family(data, args)
+    left = 1 - law.cdf(_down(np.arange(data[2] + 2) + 0.5, data[3]) * step)
+    shares, left = -jnp.diff(left, axis=0, prepend=1.0), left[:-1]
+    if law.name != "choice":
+        most = jnp.maximum(jnp.minimum(shares[:-1], shares[1:]), 0) / 3
+        left += jnp.clip((shares[1:] - shares[:-1]) / 8, -most, most)
     before = jnp.concatenate([jnp.ones_like(left[:1]), left[:-1]])
     is_last = (before < 1e-12) | (stayed == data[2])
     return jnp.where(is_last, 1.0, 1 - left / jnp.where(is_last, 1.0, before))

@@ -58,7 +58,7 @@ def modified(compiler: Compiler, target: Hashable, value: Node, unit: Unit | Non
 
 
 def on_route(compiler: Compiler, route: str, event: Hashable, sent: Expr | None = None) -> Node:
-    """The factor on one person's contacts along a route: as the target of `event`, or as a source with the weight `sent`."""
+    """The factor on a person's contacts on a route: as the target of `event`, or as a source of weight `sent`."""
     context, scenario = compiler.context, compiler.context.scenario
     if not context.modified:
         return ONE

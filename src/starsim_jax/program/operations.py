@@ -3,43 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
-from . import masses
+from . import links, masses
 
 CERTAIN = 1e30
-
-
-class Links(NamedTuple):
-    """Where the entries of a sparse matrix lie, as the bytes of 32-bit integers."""
-
-    rows: bytes
-    columns: bytes
-
-    @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.frombuffer(self.rows, np.int32), np.frombuffer(self.columns, np.int32)
-
-    @property
-    def transposed(self) -> "Links":
-        return Links(self.columns, self.rows)
-
-
-def _couple(data: tuple[int, Links], weights: Value, values: Value) -> Value:
-    """A sparse matrix times the values, along one axis."""
-    xp, axis, (rows, columns) = namespace(weights, values), data[0], data[1].arrays
-    moved = xp.moveaxis(values, axis, 0)
-    terms = moved[columns] * weights.reshape((-1,) + (1,) * (moved.ndim - 1))
-    if xp is jnp:
-        return jnp.moveaxis(jax.ops.segment_sum(terms, rows, len(moved), mode="promise_in_bounds"), 0, axis)
-    sums = np.zeros(moved.shape)
-    np.add.at(sums, rows, terms)
-    return np.moveaxis(sums, 0, axis)
 
 
 def _static(data: tuple[bytes, str, tuple[int, ...]]) -> Value:
@@ -124,9 +95,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "sum": lambda axes, a: a.sum(axes, keepdims=True),
     "reshape": lambda shape, a: namespace(a).reshape(a, shape),
     "select": lambda indices, a: a[np.array(indices)],
-    "gather": lambda _, a, indices: a[indices],
+    "gather": lambda _, a, indices: a[indices.astype(int)],
     "at_levels": lambda data, a: namespace(a).take(a, np.array(data[1]), data[0]),
-    "couple": _couple,
+    "couple": links.product,
     "fixed_leaving": masses.fixed_leaving,
     "exact_leaving": masses.exact_leaving,
     "hazard_within_step": masses.hazard_within_step,

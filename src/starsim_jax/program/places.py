@@ -13,9 +13,9 @@ from ..settings import require_memory
 from .compiler import Compiler
 from .context import SHARE_TOLERANCE, Context
 from .in_time import step_index, take
+from .links import Links
 from .modifiers import modified
 from .nodes import ONE, Node, operation, static
-from .operations import Links
 from .program import EVERYONE, Flow, Spread
 
 
@@ -108,6 +108,10 @@ def _laid_out(mobility: Mobility, axis: int, places: Dimension, values: Node) ->
 def _gravity(compiler: Compiler, model: gravity, axis: int, places: Dimension) -> Coupling:
     """Each row adds to 1. Distances count from the nearest, so that a steep decay cannot underflow."""
     context, distances = compiler.context, model.distances
+    if model.coincident:
+        context.remarks.caution(
+            f"some places of {model.name} share a position, and are taken as far apart as the closest others"
+        )
     is_reached = np.isfinite(distances)
     relative = np.where(is_reached, distances / np.minimum(distances.min(1, keepdims=True), 1e300), 1.0)
     decay, power = (compiler.at("", role).given() for role in ("decay", "size_power"))
@@ -220,7 +224,8 @@ def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np
     for row, (origin, destination, number) in zip(rows, listed.astype(int).tolist(), strict=True):
         if number > sizes[origin] + 1e-6:
             raise ValueError(
-                f"{moves.table.name}, row {moves.table.lines[row]}: {moves.name} moves {number:,} from {places[origin]}, "
+                f"{moves.table.name}, row {moves.table.lines[row]}: {moves.name} moves {number:,} from "
+                f"{places[origin]}, "
                 f"which then holds only {sizes[origin]:,.6g}."
             )
         sizes[origin] -= number

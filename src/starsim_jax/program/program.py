@@ -19,8 +19,8 @@ from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
 from .agent_plan import AgentPlan
+from .links import Links
 from .nodes import Known, Node, Varies, leaf, walk
-from .operations import Links
 
 EVERYONE = -1
 

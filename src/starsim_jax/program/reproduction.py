@@ -39,7 +39,7 @@ def spectral_radius(matrix: Value) -> Value:
 
     def squared(power: Value, _: None) -> tuple[Value, None]:
         power = power @ power
-        return power / jax.lax.stop_gradient(power.sum()), None
+        return power / power.sum(), None
 
     # The shift makes the dominant eigenvalue the only one of its size, even if infection alternates between groups.
     size = jax.lax.stop_gradient(matrix.sum(0).max())
@@ -135,7 +135,7 @@ def at_start(program: Program, known: Known) -> Known:
 
 
 def basic_reproduction_number(program: Program, index: int, known: Known) -> Value:
-    """R0: at the start, with everyone in the first state, no modifier, and seasons and other cycles at their average."""
+    """R0: at the start, with everyone in the first state, no modifier, and any cycles at their average."""
     known = known | at_time(program, known, np.array(program.timeline.start))
     known |= {node: jnp.zeros(node.shape) for node in program.nodes("intervention")}
     for each, course in enumerate(program.courses):
@@ -159,13 +159,11 @@ def _things_at_rest(program: Program, index: int, known: Known) -> Known:
     start = [jnp.broadcast_to(evaluate(node, known), course.shape) for node in course.initial]
     flows = [flow for flow in flows_in(program, index) if course.tallies(flow)]
     # Vectors that start infected would otherwise be susceptible.
-    susceptible = next((flow.source for flow in flows if flow.infects and flow.source in resting), resting[0])
-    bitten = {
-        flow.source
-        for flow in flows
-        if flow.source in course.infected and any(x.infects and x.source in resting for x in flows)
-    }
-    start[susceptible or 0] += sum(start[state or 0] for state in bitten)
+    reached = {flow.dest: flow.source for flow in flows if flow.infects and flow.source in resting}
+    for _ in course.things:
+        reached |= {x.dest: reached[x.source] for x in flows if x.source in reached and x.dest in course.infected}
+    for state, susceptible in reached.items():
+        start[susceptible or 0] += start[state or 0] if state in course.infected else 0.0
     counts = placed(course, [each if state in resting else None for state, each in enumerate(start)], known)
     rows = np.flatnonzero(course.rows_in(resting))
     fixed = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
@@ -179,10 +177,11 @@ def _things_at_rest(program: Program, index: int, known: Known) -> Known:
         every, leaves = as_known(values)
         return course_change(course, flows, fixed | leaves, every)[0][rows].ravel()
 
+    turnover = course_change(course, flows, fixed | as_known(counts[rows].ravel())[1], counts)[1] + 1e-30
+
     def settle(values: Value, length: Value) -> tuple[Value, None]:
         jacobian = jax.jacfwd(slope)(values)
-        diagonal = jax.lax.stop_gradient(jnp.diag(jacobian))
-        pace = jnp.maximum(2 * diagonal.max(), (abs(diagonal).max() + 1e-30) / length)
+        pace = jax.lax.stop_gradient(jnp.maximum(2 * jnp.diag(jacobian).max(), turnover / length))
         return values + jnp.linalg.solve(pace * jnp.eye(len(values)) - jacobian, slope(values)), None
 
     return as_known(jax.lax.scan(settle, counts[rows].ravel(), np.minimum(2.0 ** np.arange(_SETTLING), 1e6))[0])[1]

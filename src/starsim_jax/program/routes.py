@@ -228,7 +228,8 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
         routes = _combined(routes)
     for state in (state for _, states in by_contact for state in states.members if not state.people):
         raise ValueError(
-            f"The {compiler.slot} has {state.name} bare, but nobody meets it, as it is not people. Write {state.name}.n."
+            f"The {compiler.slot} has {state.name} bare, but nobody meets it, as it is not people. Write "
+            f"{state.name}.n."
         )
     plain = compiler.transmitting(frozenset())
     return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
@@ -281,7 +282,7 @@ def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route)
 
 
 def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node:
-    """The share of one's contacts who are among `people`. Commuters make some of theirs with those present elsewhere."""
+    """The share of one's contacts who are among `people`. Commuters also meet those present elsewhere."""
     context = compiler.context
     pooled = [axis for axis in context.groups.within_place if axis not in route.axes]
     at_home = ONE - total(coupling.row_sums(context) * away for coupling, away in route.commuting)

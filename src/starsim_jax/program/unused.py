@@ -42,7 +42,8 @@ def refuse_idle_modifiers(context: Context, program: Program) -> None:
     ):
         raise ValueError(
             f"{name} would change nothing. Its target must be read during the run, by the people in who=. The rate of "
-            "infection is the susceptible's: for the infectious, modify rel_trans, which needs a bare state in that rate. "
+            "infection is the susceptible's: for the infectious, modify rel_trans, which needs a bare state in that "
+            "rate. "
             "R0= and initial values hold before any intervention."
         )
 

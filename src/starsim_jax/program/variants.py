@@ -177,7 +177,8 @@ def _waiting(compiler: Compiler) -> Iterator[Variant]:
         has_memory = each.stages or (each.dur and each.dur.holds(Distribution))
         if each.source is state and (each.branch or (has_memory and name not in stays[-1])):
             raise CapabilityError(
-                f"{state.name} has a minimum stay, which cannot be combined with the branch or the dwell time of {name}. "
+                f"{state.name} has a minimum stay, which cannot be combined with the branch or the dwell time of "
+                f"{name}. "
                 "Put the minimum stay in a state of its own."
             )
     lengths = []

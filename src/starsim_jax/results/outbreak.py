@@ -20,7 +20,7 @@ _TRACE = 0.01
 
 
 class Fate(NamedTuple):
-    """The time points up to the last with anyone infected, the new and the first cases, and when `until=` stopped it."""
+    """The time points up to the last with anyone infected, the new and the first cases, and when it was stopped."""
 
     lasted: Value
     infections: Value
@@ -44,7 +44,7 @@ def fates_of(results: Results) -> dict[str, Fate]:
 
 @dataclass(frozen=True, repr=False)
 class Outbreak:
-    """`size` counts every case, seeds included. `stopped_at` is the time at which `until=` stopped the run, if it did."""
+    """`size` counts every case, seeds included. `stopped_at` is when `until=` stopped the run, if it did."""
 
     size: float
     outcome: Literal["extinct", "stopped", "ongoing"]

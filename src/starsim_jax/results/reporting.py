@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from ..arrays import Value, not_negative
+from ..arrays import Value, clipped_at_zero
 from ..program.clock import at_times
 from ..program.nodes import Known, tabulate
 from ..program.program import Outcome, Program, counter_node, outcome_node
@@ -32,7 +32,7 @@ def counted(
 ) -> tuple[Known, tuple[Pending, ...]]:
     """The columns of the counters and the outcomes over some steps, and what is pending after them."""
     dt = program.timeline.dt
-    columns = {counter_node(i, node.shape): not_negative(totals[i]) for i, node in enumerate(program.counters)}
+    columns = {counter_node(i, node.shape): clipped_at_zero(totals[i]) for i, node in enumerate(program.counters)}
     after = []
     for index, (outcome, (arrivals, departures, present)) in enumerate(zip(program.outcomes, pending, strict=True)):
         flow = jnp.stack([totals[counter] for counter in outcome.moments], 1)
@@ -43,7 +43,7 @@ def counted(
             leaving, departures = delayed(outcome.stay, known, dt, flow, departures)
             values = present + jnp.cumsum(values - leaving[:, 0], 0)
             present = values[-1]
-        columns[outcome_node(index, outcome.shape)] = not_negative(values)
+        columns[outcome_node(index, outcome.shape)] = clipped_at_zero(values)
         after.append(Pending(arrivals, departures, present))
     return columns, tuple(after)
 

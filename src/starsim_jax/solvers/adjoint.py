@@ -53,10 +53,8 @@ def _written(tape: Tape, step: Value, entry: Tape) -> Tape:
 def _replay(
     system: System, fixed: Any, segment: Segment, record: Record, limit: Value, tape: Tape
 ) -> tuple[Value, Tape]:
-    """Take up to `limit` of a segment's steps again. A single step is known from the record."""
-    is_single = record.steps == 1
-    tape = _written(tape, jnp.zeros_like(limit), Tape(record.counts, jnp.zeros(()), record.span))
-    start = starting(system, segment, record.counts, record.proposal)._replace(ahead=is_single.astype(float))
+    """The tape of a segment's first `limit` steps. The last of all is not taken again: it covers what is left."""
+    start = starting(system, segment, record.counts, record.proposal)
 
     def again(state: Any) -> Any:
         before, attempts, steps, tape = state
@@ -69,9 +67,13 @@ def _replay(
         )
 
     def is_going(state: Any) -> Value:
-        return (state[0].ahead < 1) & (state[1] < MOST_ATTEMPTS) & (state[2] < limit)
+        return (state[0].ahead < 1) & (state[1] < MOST_ATTEMPTS) & (state[2] < jnp.minimum(limit, record.steps - 1))
 
-    return lax.while_loop(is_going, again, (start, 0, is_single.astype(limit.dtype), tape))[2:]
+    progress, _, steps, tape = lax.while_loop(is_going, again, (start, 0, jnp.zeros_like(limit), tape))
+    last = Tape(progress.counts, progress.ahead, jnp.where(steps == 0, record.span, 1 - progress.ahead))
+    is_left = steps < limit
+    kept = jax.tree.map(lambda column: lax.dynamic_index_in_dim(column, lax.rem(steps, WINDOW), keepdims=False), tape)
+    return steps + is_left, _written(tape, steps, jax.tree.map(functools.partial(jnp.where, is_left), last, kept))
 
 
 def _through_step(

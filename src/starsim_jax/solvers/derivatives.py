@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
@@ -19,9 +20,18 @@ def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any, few: int)
     leaves, structure = jax.tree.flatten(inputs)
 
     def flat(forward: bool) -> Flat:
-        return lambda *values: varying_like(run(jax.tree.unflatten(structure, values), forward), values)
+        def function(*values: Value) -> Any:
+            outputs = run(jax.tree.unflatten(structure, values), forward)
+            return varying_like(jax.tree.map(_batch_first, outputs), values)
+
+        return function
 
     return _by_jacobian(flat(True), flat(False), few)(*leaves)
+
+
+def _batch_first(value: Value) -> Value:
+    """Under `vmap`, JAX takes a function and its custom derivative to batch each output along the same axis."""
+    return lax.squeeze(lax.expand_dims(value, [0]), [0]) if jnp.ndim(value) else value
 
 
 def _by_jacobian(forward: Flat, otherwise: Flat | None = None, few: int = 0) -> Flat:

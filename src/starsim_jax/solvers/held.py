@@ -83,7 +83,7 @@ def noise_columns(program: Program, known: Known, key: Value, first: Value, step
 
 
 def counted(program: Program, known: Known, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:
-    """Each counter's total for some `events` by flow, spread evenly over a span of `length` about the time in `known`."""
+    """Each counter's total for some `events` by flow, spread evenly over `length` about the time in `known`."""
     known = {node: value for node, value in known.items() if node.varies < Varies.SMOOTHLY or not node.args}
     known |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}
     if TIME not in _changing(program.counters):

@@ -13,10 +13,7 @@ from typing import Any
 from jax import lax
 from jax.extend import core
 
-try:
-    from jax.experimental.xla_metadata import xla_metadata_call  # type: ignore[attr-defined, unused-ignore]
-except ImportError:
-    from jax.experimental.scheduling_groups import xla_metadata_call  # type: ignore[no-redef, unused-ignore]
+from ..arrays import xla_metadata_call
 
 # From these sizes on, XLA gives a reduction or a product of matrices to a library (measured on jaxlib 0.10.2).
 _LIBRARY_REDUCTION = 4096

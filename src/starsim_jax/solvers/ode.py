@@ -40,8 +40,8 @@ class ode(Solver):
 
     By default the steps are chosen during the run, to keep every series within 1e-4 of its peak. `integrator` may
     instead be 'rk4' or 'euler', with `substeps` in each step; or 'dopri5', 'tsit5', 'stiff' or a diffrax solver,
-    with `rtol` and `atol` (in people). With `dwells='exact'`, a dwell time is taken as it is, in whole steps, and not as
-    Erlang stages.
+    with `rtol` and `atol` (in people). With `dwells='exact'`, a dwell time is taken as it is, in whole steps, and
+    not as Erlang stages.
     """
 
     name = "ode"

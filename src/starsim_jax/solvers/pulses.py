@@ -49,14 +49,19 @@ def _as_drawn(dice: Dice, whole: Value, expected: Value) -> Value:
     return whole if dice.mode is Mode.SCORED else with_slope_of(whole, expected)
 
 
-def _whole_limit(pulse: Pulse, limit: Value, step: Value, dice: Dice) -> Value:
-    if dice.mode is Mode.SCORED:
-        limit = without_gradient(_WHOLE_LIMIT)(limit)
-    whole = jnp.floor(limit + (pulse.rounding == "paced") * ((limit * step + 1e-9) % 1) + 1e-9)
+def limit_of(pulse: Pulse, known: Known, credit: Value, dice: Dice | None) -> tuple[Value, Value]:
+    """This step's limit in each of its groups, and the part of a person that a paced one carries to the next."""
+    if pulse.limit is None:
+        return None, None
+    limit = jnp.ravel(evaluate(pulse.limit, known)).astype(float)
+    if dice is None:
+        return limit, credit
+    limit = without_gradient(_WHOLE_LIMIT)(limit) if dice.mode is Mode.SCORED else limit
+    whole = jnp.floor(limit + credit + 1e-9)
+    rest = lax.stop_gradient(not_negative(limit + credit - whole))
     if pulse.rounding == "random":
-        chance = lax.stop_gradient(not_negative(limit - whole))[None]
-        whole += draws.binomial(dice.stream, draws.addresses(["limit"]), jnp.ones_like(chance), chance)[0]
-    return with_slope_of(whole, limit)
+        whole += draws.binomial(dice.stream, draws.addresses(["limit"]), jnp.ones_like(rest)[None], rest[None])[0]
+    return with_slope_of(whole, limit), rest if pulse.rounding == "paced" else credit
 
 
 def _within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, dice: Dice | None) -> Value:
@@ -76,7 +81,7 @@ def _within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, d
 
 
 def pulsed(
-    program: Program, pulse: Pulse, known: Known, counts: Value, step: Value, dice: Dice | None, states: Any = None
+    program: Program, pulse: Pulse, known: Known, counts: Value, limit: Value, dice: Dice | None, states: Any = None
 ) -> tuple[Value, dict[int, Value]]:
     """A disease's counts after a pulse, in all its states or only `states`; and how many took each flow."""
     course, names = program.courses[pulse.course], ways_of(program, pulse.course).names
@@ -96,8 +101,6 @@ def pulsed(
     sizes = [math.prod(block.stages) for block in blocks.values()]
     if pulse.limit is not None:
         cells, tiers, _ = cells_of(course, pulse)
-        limit = jnp.ravel(evaluate(pulse.limit, known)).astype(float)
-        limit = limit if dice is None else _whole_limit(pulse, limit, step, dice)
         by_row = cells[np.repeat([block.state for block in blocks.values()], sizes)]
         reached = _within_limit(by_row, tiers, limit, reached, dice)
     for (position, block), part in zip(blocks.items(), jnp.split(reached, np.cumsum(sizes)[:-1]), strict=True):

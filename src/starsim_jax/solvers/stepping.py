@@ -3,6 +3,7 @@
 A program with none of these is advanced whole, and pays nothing for them.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -19,13 +20,14 @@ from .base import BEFORE_START, Advanced, Solver
 from .conveyors import turned
 from .held import at_moment, counted
 from .moves import Dice
-from .pulses import pulsed, registered
+from .pulses import limit_of, pulsed, registered
 from .tallies import drifted, with_tallies
 
 
 class Watch(NamedTuple):
-    """Each switch, the cases so far, and the time point at which the run stopped, or -1."""
+    """Each pulse's unused part of a person, each switch, the cases so far, and the point at which it stopped, or -1."""
 
+    credits: tuple[Value, ...] = ()
     switches: tuple[Value, ...] = ()
     cases: Value = None
     stopped: Value = None
@@ -71,10 +73,10 @@ def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: 
         stays_on = True if switch.off is None else count >= evaluate(switch.off, now)
         switches.append(jnp.where(is_on > 0, stays_on, count > evaluate(switch.on, now)).astype(float))
     if program.until is None:
-        return Watch(tuple(switches))
+        return Watch(watch.credits, tuple(switches))
     now[CASES] = watch.cases + jnp.sum(evaluate(program.until.infections, now))
     is_reached = (watch.stopped < 0) & jnp.any(evaluate(program.until.reached, now) > 0)
-    return Watch(tuple(switches), now[CASES], jnp.where(is_reached, point, watch.stopped))
+    return Watch(watch.credits, tuple(switches), now[CASES], jnp.where(is_reached, point, watch.stopped))
 
 
 def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped:
@@ -89,7 +91,8 @@ def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped
         )
         state = state if dice is None else state._replace(log_chance=state.log_chance + dice.log_chance)
     leaves = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
-    watch = Watch(tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
+    credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
+    watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
     if program.until is not None:
         watch = watch._replace(cases=jnp.sum(evaluate(program.until.seeds, known)).astype(float), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
@@ -122,16 +125,18 @@ class _Step:
         self.thrown += [] if dice is None else [dice]
         return dice
 
-    def deliver(self) -> None:
-        program = self.program
-        for pulse in program.pulses:
+    def deliver(self, credits: tuple[Value, ...]) -> tuple[Value, ...]:
+        program, after = self.program, list(credits)
+        for number, pulse in enumerate(program.pulses):
             course = program.courses[pulse.course]
             # Agents take their pulses in their own code.
             states = course.tallied - course.things if self.solver.has_agents else None
             if states is None or states:
                 dice, counts = self._dice(f"{course.name} {pulse.name}"), self.counts[pulse.course]
-                self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, self.index, dice, states)
+                limit, after[number] = limit_of(pulse, self.now, credits[number], dice)
+                self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, limit, dice, states)
                 self.events |= events
+        return tuple(after)
 
     def finish(self, after: Any, forward: bool) -> Value:
         """Go on from the counts that the solver reached. Returns whether a register moved more than a place held."""
@@ -163,7 +168,7 @@ def advance(
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
         now = known | _switched(program, before.watch)
         step = _Step(solver, program, now, before.own, index)
-        step.deliver()
+        credits = step.deliver(before.watch.credits)
         is_running = True if program.until is None else before.watch.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(step.counts if program.until is None else (each * is_running for each in step.counts))
@@ -174,7 +179,7 @@ def advance(
             totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))
         failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
-        watch = _watched(program, now, before.watch, step.counts, totals, index + 1)
+        watch = _watched(program, now, before.watch._replace(credits=credits), step.counts, totals, index + 1)
         after, outputs = Stepped(taken.state._replace(counts=tuple(step.counts)), watch), (totals, failure, log_chance)
         if program.until is not None:
             after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
