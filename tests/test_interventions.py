@@ -210,3 +210,39 @@ def test_a_trigger_has_no_silent_gradient():
         sim.gradient("I", pars="beta")
     results = sim.run().results
     assert (np.asarray(results.active) == np.maximum.accumulate(results.infection.values > 100)).all()
+
+
+@pytest.mark.parametrize("solver", ["ode", "abm"])
+def test_a_delivery_reads_its_values_at_its_own_time_and_its_span_pro_rata(solver):
+    rising = ss.timeseries([0, 7, 14], [0, 0, 1])
+    interventions = [
+        ss.screen(ss.Diagnostic(), when=[7, 14], coverage=rising),
+        ss.screen(ss.Diagnostic(), when=lambda t: t == 21, name="once"),
+        ss.vaccinate(ss.Vaccine(), when=ss.schedule(start=10, stop=20), capacity=100),
+        ss.vaccinate(ss.Vaccine(), when=ss.schedule(every=7), capacity=15, name="rounds"),
+    ]
+    sim = ss.Sim(ss.SIR(), interventions=interventions, stop=28, dt=7, solver=solver, n_agents=1000, total_pop=1e4)
+    results = sim.run().results
+    assert np.asarray(results.screen.reached) == pytest.approx([0, 0, 0, 1e4, 0])
+    assert np.asarray(results.once.reached) == pytest.approx([0, 0, 0, 0, 1e4])
+    assert np.asarray(results.vaccinate.reached) == pytest.approx([0, 0, 0, 1000, 0])
+    assert results.rounds.reached.values.sum() == pytest.approx(60)
+
+
+def test_diseases_that_share_their_states_are_told_apart_by_name():
+    class Flu(ss.Disease):
+        infection, recovery = S >> I @ 0.3 * I, I >> R @ 0.1
+
+    def final_sizes(a, b, *interventions):
+        results = ss.Sim([a, b], interventions=list(interventions), stop=60).run().results
+        return [float(results[name].R.values[-1]) for name in "ab"]
+
+    shared = [Flu(name=name, init_n=seeds) for name, seeds in (("a", 10), ("b", 100))]
+    a, b = (ss.SIR(name=name, init_n=seeds) for name, seeds in (("a", 10), ("b", 100)))
+    wanted = final_sizes(a, b, ss.modify(b.recovery, multiply=2, who=a.R, when=a.I.n > 50))
+    named = ss.modify("b.recovery", multiply=2, who=lambda sim: sim.a.R, when=lambda sim: sim.a.I.n > 50)
+    assert final_sizes(*shared, named) == pytest.approx(wanted)
+    with pytest.raises(ValueError, match="reads the state R, which a and b share"):
+        final_sizes(*shared, ss.modify("b.recovery", multiply=2, who=shared[0].R))
+    with pytest.raises(ValueError, match="is in several diseases"):
+        final_sizes(*shared, ss.modify(shared[1].recovery, multiply=2))

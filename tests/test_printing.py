@@ -162,3 +162,50 @@ def test_new_leaves_the_sim_as_it_was():
 def test_importing_leaves_the_slow_libraries_for_later():
     code = "import sys, starsim_jax; print({'diffrax', 'blackjax', 'optax', 'pandas', 'matplotlib'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_describe_says_what_each_part_is_and_what_runs_where():
+    malaria, flu = ss.library.Malaria(), ss.SIR(name="flu", strains="a b", rel_sus=lambda t: 1 + t / 100)
+    interventions = [
+        ss.modify(flu.rel_sus, multiply=2, who=malaria.I, name="weakened"),
+        ss.vaccinate(ss.Vaccine(0.5), when=ss.schedule(every=7, start=10), capacity=50, disease=flu),
+    ]
+    groups = dict(age={0: 0.3, 15: 0.7}, place=dict(a=0.5, b=0.5))
+    mobility = ss.geo.Mobility([[0, 0.1], [0.1, 0]])
+    text = ss.Sim([malaria, flu], mobility, stratify=groups, interventions=interventions, burn_in=5).describe()
+    for line in (
+        "after a burn-in of 5 steps",
+        "vaccine: 2 levels (none, protected)",
+        "commuting: people commute over every pair of places",
+        "not people: Sm, Em, Im",
+        "sporogony: Em -> Im, after a dwell time in whole steps, by a conveyor",
+        "strains a, b share every state",
+        "weakened: multiplies flu.rel_sus throughout, for those in who=",
+        "vaccinate: gives a vaccine every 7 from 10, up to a capacity",
+        "the rel_sus of flu, evaluated on groups",
+        "taken a step at a time for conveyors, deliveries",
+        "malaria and flu are tracked jointly",
+    ):
+        assert line in text
+
+
+def test_equations_name_a_conveyor_and_leave_people_out_of_a_reservoir():
+    text = ss.Sim([ss.library.Malaria(), ss.death(rate=0.01)]).malaria.equations()
+    assert "dIm/dt =  sporogony(t) - mosquito_death * Im\n" in text
+    assert "sporogony(t): those who entered Em at t - incubation" in text
+
+
+def test_a_diagram_draws_each_state_and_transition_apart():
+    (axes,) = ss.library.Respiratory().diagram().axes
+    places = {text.get_text(): text.get_position() for text in axes.texts}
+    assert {*"SEAIHR", "infection", "onset", "admission", "death"} <= places.keys()
+    assert places["S"][0] < places["E"][0] < places["A"][0] == places["I"][0] < places["H"][0] < places["R"][0]
+    assert places["A"] != places["I"]
+
+
+def test_the_respiratory_model_admits_and_loses_its_declared_shares_by_age():
+    results = ss.Sim(ss.library.Respiratory(), stop=400).run().results
+    onsets, admitted, died = (results[name].by("age").values.sum(0) for name in ("onset", "admission", "death"))
+    ages = np.array([10, 32.5, 55, 72.5])
+    assert np.asarray(admitted / onsets) == pytest.approx(0.6 * 0.002 * np.exp(0.06 * ages), rel=1e-4)
+    assert np.asarray(died / admitted) == pytest.approx(0.01 * np.exp(0.04 * ages), rel=1e-4)

@@ -75,3 +75,21 @@ def test_courses_of_their_own_that_affect_each_other_are_refused(solver):
             ss.Sim(
                 ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, strains=ss.Strains("a b", **options)), solver=solver
             ).run()
+
+
+def test_a_declared_R0_is_that_of_the_fittest_independent_strain():
+    model = ss.Sim(ss.SIR(beta=ss.by(strain=BETA), R0=3, strains=ss.Strains("a b", shared=[]))).model
+    assert [model.R0(disease=name) for name in ("sir_a", "sir_b")] == pytest.approx([2, 3])
+
+
+def test_who_asks_for_the_strain_that_people_carry():
+    def final(protection, *interventions):
+        S, I, R = ss.states("S I R")
+        strains = ss.Strains("a b", immunity=ss.immunity(due_to=R, protection=protection))
+        disease = ss.Disease(S >> I @ ss.by(strain=BETA) * I, I >> R @ 0.2, strains=strains, init_prev=0.02)
+        modifiers = [ss.modify(disease.rel_sus, multiply=0, who=who(R)) for who in interventions]
+        return np.asarray(ss.Sim(disease, interventions=modifiers).run().results.R.by("strain"))[-1]
+
+    assert final(0.3, lambda R: (ss.person.strain == "b") & R) == pytest.approx(final([[1, 0.3], [1, 1]]))
+    with pytest.raises(ValueError, match="the susceptible carry none"):
+        final(0.3, lambda R: dict(strain="b"))

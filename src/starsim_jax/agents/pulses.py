@@ -73,7 +73,7 @@ def _allot(world: Any, pulse: Any, disease: Any, seed: Any) -> None:
         credit = floats(kept(world, pulse.credits_at + pool))
         limit = min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else credit[0])
         room = math.floor(limit + 1e-9)
-        credit[0] = (limit - room) * (pulse.rounding == _PACED)
+        credit[0] = (limit - room) * (pulse.rounding == _PACED or (pulse.rounding != _RANDOM and world.scale > 1))
         for cell in range(pool * pulse.tiers, (pool + 1) * pulse.tiers):
             sums[2 * cell + 1] = min(room, sums[2 * cell])
             room -= int(sums[2 * cell + 1])

@@ -58,8 +58,10 @@ class Holds(Condition):
 
 
 class InState(Condition):
-    def __init__(self, members: tuple[Any, ...]) -> None:
-        self.members = members
+    """`owner` names their disease, where several have the same states."""
+
+    def __init__(self, members: tuple[Any, ...], owner: str | None = None) -> None:
+        self.members, self.owner = members, owner
 
 
 class Ever(Condition):

@@ -1,16 +1,23 @@
 """Deliveries: who is given a product or moved, when, and how many can be."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Any, ClassVar
+
+import numpy as np
 
 from ..errors import checked_options, not_available, unknown
 from .conditions import Coordinate, Property, as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
 from .products import Diagnostic, Treatment, Vaccine, as_moves
-from .schedules import as_when
+from .schedules import On, as_when
 from .transitions import Event, State, States, Transition
 
 _OPTIONS = ("product", "who", "when", "coverage", "capacity", "disease", "name")
+# What Starsim 3 calls them.
+_OTHER_NAMES = dict(
+    prob="coverage", eligibility="who", years="when", start_year="when", end_year="when", max_capacity="capacity"
+)
 _AS_CODE = ("step", "administer", "check_eligibility")
 
 
@@ -82,6 +89,11 @@ class Delivery(Event):
             cls.default_name = cls.__name__.lower()
         for method in (name for name in _AS_CODE if name in vars(cls)):
             raise not_available(f"A delivery's own {method}()", "Give who, when or coverage as methods of `sim`.")
+        for name in (name for name in vars(cls) if name not in _OPTIONS and not name.startswith("_")):
+            if meant := _OTHER_NAMES.get(name) or next(
+                iter(difflib.get_close_matches(name, _OPTIONS, cutoff=0.8)), None
+            ):
+                raise TypeError(f"Nothing would read {cls.__name__}.{name}. Did you mean {meant!r}?")
 
     def __repr__(self) -> str:
         return self.name or self.default_name
@@ -101,7 +113,15 @@ class Delivery(Event):
         self.who, self.when = None if who is None else as_condition(who), as_when(when, str(self))
         self.coverage, most = optional_expr(coverage), limit["capacity"]
         self.capacity = most if isinstance(most, capacity | None) else capacity(most)
-        found = {Diagnostic: ("positive", "negative"), Treatment: ("cured",)}.get(type(product), ())
+        for value in (self.coverage, self.capacity and self.capacity.n):
+            if isinstance(value, Number) and np.ndim(value.value):
+                raise ValueError(
+                    f"{self} has a list, which could be by group or by round. Give ss.by(age=[...]), or "
+                    "ss.timeseries(times, values, step=True)."
+                )
+        found = (
+            ("positive", "negative") if isinstance(product, Diagnostic) else ("cured",) * isinstance(product, Treatment)
+        )
         self.results = {name: Result(self, name) for name in found}
 
     def _check_product(self) -> None:
@@ -115,7 +135,9 @@ class Delivery(Event):
             )
 
     def __getattr__(self, name: str) -> Result:
-        results = vars(self).get("results", {})
+        if "results" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no {name!r}. Its __init__ must call super().__init__().")
+        results = self.results
         if name not in results:
             raise AttributeError(unknown(f"result of ss.{type(self).__name__}:", name, results))
         return results[name]
@@ -166,6 +188,8 @@ class seed(Delivery):
         if when is None:
             raise ValueError("ss.seed needs when=, such as when=30. For infections at the start, give init_n=.")
         super().__init__(Seeds(state, strain), who, when, None, n, disease, name)
+        if isinstance(self.when, On):
+            raise ValueError("ss.seed takes dates or a trigger. To move those who have an event, use ss.Delivery.")
 
 
 def as_delivery(transition: Transition) -> Delivery:

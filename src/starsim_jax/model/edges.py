@@ -177,7 +177,7 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
     for column in ends if weight is None else (*ends, weight):
         for row in (row for row, cell in enumerate(table.text(column)) if _is_missing(cell)):
             raise ValueError(f"{table.where(row, column)} is missing. Fill it in, or take the row out.")
-    strengths = None if weight is None else table.numbers(weight)
+    strengths = None if weight is None else table.numbers(weight, may_be_empty=False)
     is_text = hasattr(source, "iloc") and any(
         isinstance(source[x].iloc[0], str)
         for x in source

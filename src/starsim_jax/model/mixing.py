@@ -70,10 +70,10 @@ class contacts(Network):
         self.contacts = as_expr(matrix)
 
 
-def read_matrix(source: Any, name: str) -> tuple[np.ndarray, tuple[Any, ...] | None]:
+def read_matrix(source: Any, name: str, **options: Any) -> tuple[np.ndarray, tuple[Any, ...] | None]:
     """A matrix and the labels of its groups, from a table with or without a header and a column of labels."""
     row_labels: list[Any] | None = None
-    table = read_table(source, keep_index=True)
+    table = read_table(source, keep_index=True, **options)
     if table.has_positional_header:
         return np.column_stack([table.numbers(i) for i in range(len(table.header))]), None
     if len(table.header) == len(table.rows) + 1 and table.header_is_numbers:

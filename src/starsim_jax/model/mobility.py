@@ -1,12 +1,13 @@
 """Movement between places: commuting, migration, gravity models and dated registers."""
 
+import inspect
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..errors import checked_options, unknown
+from ..errors import unknown
 from ..settings import require_memory
 from .conditions import as_condition
 from .distributions import whole_number
@@ -17,6 +18,7 @@ from .transitions import Event
 
 KINDS = ("commute", "migrate")
 EARTH_RADIUS_KM = 6371.0088
+_READ_OPTIONS = ("sep", "decimal", "dayfirst", "encoding")
 _COLUMNS = {
     "time": ("date", "time", "t", "day", "year"),
     "from": ("from", "origin", "source", "src"),
@@ -45,7 +47,7 @@ def _required(table: Table, role: str) -> int:
 
 
 def _numbers(table: Table, column: int, least: float = 0.0, most: float = np.inf) -> np.ndarray:
-    values = table.numbers(column)
+    values = table.numbers(column, may_be_empty=False)
     for row in np.flatnonzero(~((values >= least) & (values <= most)))[:1]:
         wanted = "zero or more" if (least, most) == (0, np.inf) else f"from {least:g} to {most:g}"
         raise ValueError(f"{table.where(row, column)}: {table.rows[row][column]!r} must be a number, {wanted}.")
@@ -59,6 +61,12 @@ def _read(source: Any, options: dict[str, Any]) -> Table:
         return sum(any(folded(cell) in names for names in _COLUMNS.values()) for cell in cells) > 1
 
     return read_table(source, is_header=is_header, **options)
+
+
+def _check_options(read: dict[str, Any], owner: str, kind: type) -> None:
+    for name in (name for name in read if name not in _READ_OPTIONS):
+        known = [*list(inspect.signature(kind).parameters)[:-1], *_READ_OPTIONS]
+        raise TypeError(unknown(f"option of {owner}", name, known))
 
 
 def _is_table(source: Any) -> bool:
@@ -80,24 +88,30 @@ class Mobility:
     For `kind='commute'`, an entry is the share of a place's residents who commute there (or their number, if any
     entry is above 1), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
     at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
-    from, to and a value. The last two stay sparse.
+    from, to and a value. The last two stay sparse. `sep`, `decimal` and `encoding` are for a file.
     """
 
     labels: tuple[Any, ...] | None = None
     pairs: Pairs | None = None
 
-    @checked_options("ss.geo.Mobility")
     def __init__(
-        self, matrix: Any, kind: str = "commute", away: Any = None, who: Any = None, name: str | None = None
+        self,
+        matrix: Any,
+        kind: str = "commute",
+        away: Any = None,
+        who: Any = None,
+        name: str | None = None,
+        **read: Any,
     ) -> None:
         self._declare(kind, away, who, name)
+        _check_options(read, "ss.geo.Mobility", Mobility)
         if hasattr(matrix, "tocoo"):
             if matrix.shape[0] != matrix.shape[1]:
                 raise ValueError(f"The matrix of {self.name} has the shape {matrix.shape}. It must be square.")
             entries = matrix.tocoo()
             matrix, self.pairs = entries.data, Pairs(entries.row, entries.col, matrix.shape[0])
         elif _is_table(matrix):
-            matrix = self._from_table(matrix)
+            matrix = self._from_table(matrix, read)
         self.values: Expr | None = as_expr(matrix)
 
     def _declare(self, kind: str, away: Any, who: Any, name: str | None) -> None:
@@ -110,11 +124,13 @@ class Mobility:
         self.kind, self.name = kind, name or {"commute": "commuting", "migrate": "migration"}[kind]
         self.away, self.who = optional_expr(away), None if who is None else as_condition(who)
 
-    def _from_table(self, source: Any) -> np.ndarray:
-        table = _read(source, {})
+    def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray:
+        table = _read(source, read)
         if _column(table, "from") is None or _column(table, "to") is None:
-            matrix, self.labels = read_matrix(source, f"matrix of {self.name}")
+            matrix, self.labels = read_matrix(source, f"matrix of {self.name}", **read)
             return matrix
+        if not table.rows:
+            raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
         self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
@@ -126,10 +142,9 @@ class gravity(Mobility):
 
     `places` is a table with latitude and longitude, or x and y, and optionally the places' names; or a square array of
     distances. The sizes are the sim's. For `kind='migrate'`, `share` is a rate. `nearest` keeps only that many
-    destinations for each place, which makes the coupling sparse.
+    destinations for each place, which makes the coupling sparse. `sep`, `decimal` and `encoding` are for a file.
     """
 
-    @checked_options("ss.geo.gravity")
     def __init__(
         self,
         places: Any,
@@ -141,11 +156,13 @@ class gravity(Mobility):
         away: Any = None,
         who: Any = None,
         name: str = "gravity",
+        **read: Any,
     ) -> None:
+        _check_options(read, "ss.geo.gravity", gravity)
         self._declare(kind, away, who, name)
         self.share, self.decay, self.size_power = map(as_expr, (share, decay, size_power))
         self.values, nearest = None, None if nearest is None else whole_number(nearest, "nearest=")
-        points, is_sphere = self._points(places) if _is_table(places) else (np.array(places, float), None)
+        points, is_sphere = self._points(places, read) if _is_table(places) else (np.array(places, float), None)
         size = len(points)
         if size < 2 or (is_sphere is None and points.shape != (size, size)):
             raise ValueError("ss.geo.gravity needs two places or more: a table of positions, or a square of distances.")
@@ -159,8 +176,8 @@ class gravity(Mobility):
         if nearest:
             self.pairs = Pairs(np.repeat(np.arange(size), width), np.concatenate([kept for kept, _ in rows]), size)
 
-    def _points(self, source: Any) -> tuple[np.ndarray, bool]:
-        table = _read(source, {})
+    def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool]:
+        table = _read(source, read)
         if (names := _column(table, "place")) is not None:
             self.labels = tuple(table.text(names))
         if _column(table, "latitude") is None and _column(table, "x") is not None:
@@ -192,17 +209,9 @@ class register(Event):
 
     name: str
 
-    @checked_options("ss.geo.register")
-    def __init__(
-        self,
-        table: Any,
-        name: str = "register",
-        sep: str | None = None,
-        decimal: str | None = None,
-        dayfirst: bool | None = None,
-        encoding: str = "utf-8-sig",
-    ) -> None:
-        self.name, self.table = name, _read(table, dict(sep=sep, decimal=decimal, dayfirst=dayfirst, encoding=encoding))
+    def __init__(self, table: Any, name: str = "register", **read: Any) -> None:
+        _check_options(read, "ss.geo.register", register)
+        self.name, self.table = name, _read(table, read)
         rows, time, count = self.table, _required(self.table, "time"), _column(self.table, "n")
         self.ends = [_required(rows, role) for role in ("from", "to")]
         if count is None and len(rows.header) > 3:

@@ -74,8 +74,8 @@ class Strains:
         if self.shared or self.immunity:
             raise CapabilityError(
                 f"The strains of {disease} have courses of their own and affect each other, which no solver here "
-                "runs.\n     Options: share every state (leave out shared=), or declare a disease for each strain "
-                "and couple them with ss.modify(b.rel_sus, multiply=, who=a.R)."
+                "runs.\n     Options: share every state (leave out shared=), or couple independent strains with "
+                "ss.modify('sir_b.rel_sus', multiply=, who=lambda sim: sim.sir_a.R)."
             )
         if self.max_strains > 1:
             raise ValueError(f"The strains of {disease} are independent, so max_strains= cannot limit them.")

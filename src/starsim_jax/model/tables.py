@@ -84,11 +84,14 @@ class Table:
     def is_numbers(self, column: int) -> bool:
         return all(_marks(cell) for cell in self.text(column) if cell.lower() not in MISSING)
 
-    def numbers(self, column: int) -> np.ndarray:
+    def numbers(self, column: int, may_be_empty: bool = True) -> np.ndarray:
         """A column as floats, with NaN for a missing value."""
-        return np.array([self._number(cell, row, column) for row, cell in enumerate(self.text(column))], dtype=float)
+        remedy = "Correct it, or leave it empty." if may_be_empty else "Correct it."
+        return np.array(
+            [self._number(cell, row, column, remedy) for row, cell in enumerate(self.text(column))], dtype=float
+        )
 
-    def _number(self, cell: str, row: int, column: int) -> float:
+    def _number(self, cell: str, row: int, column: int, remedy: str) -> float:
         if cell.lower() in MISSING:
             return math.nan
         readings = {_to_float(cell, mark) for mark in _marks(cell) if self.decimal in (None, mark)}
@@ -98,7 +101,7 @@ class Table:
                 "Say which with decimal='.' or decimal=','."
             )
         if not readings or not math.isfinite(reading := readings.pop()):
-            raise ValueError(f"{self.where(row, column)}: {cell!r} is not a number. Correct it, or leave it empty.")
+            raise ValueError(f"{self.where(row, column)}: {cell!r} is not a number. {remedy}")
         return reading
 
     def dates(self, column: int) -> list[dt.datetime]:

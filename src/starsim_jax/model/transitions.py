@@ -63,7 +63,7 @@ class States(Expr):
         return ~self.condition_of_states
 
     @property
-    def condition_of_states(self) -> Condition:
+    def condition_of_states(self) -> InState:
         return InState(self.members)
 
     @property
@@ -92,8 +92,8 @@ class States(Expr):
 
 
 class Count(Expr):
-    def __init__(self, members: tuple[State, ...], kind: str) -> None:
-        self.members, self.kind = members, kind
+    def __init__(self, members: tuple[State, ...], kind: str, owner: str | None = None) -> None:
+        self.members, self.kind, self.owner = members, kind, owner
 
     def __gt__(self, other: Any) -> Condition:  # type: ignore[override]
         return Holds(apply(operator.gt, self, other))

@@ -99,9 +99,11 @@ def _courses(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
         )
     if isinstance(product, Seeds) and product.strain is not None:
         diseases = {i: x for i, x in diseases.items() if x.strain is None or x.name == f"{x.family}_{product.strain}"}
+        if not diseases:
+            raise ValueError(f"{name} seeds the strain {product.strain!r}, which the sim does not have.")
     options = {x.family if isinstance(product, Vaccine) else x.name for x in diseases.values()}
     if len(options) != 1 and not isinstance(product, Mapping):
-        choices = " or ".join(map(repr, sorted(options or (x.name for x in scenario.diseases))))
+        choices = " or ".join(map(repr, sorted(options)))
         raise ValueError(f"Say which disease {name} is for, with disease=: {choices}.")
     return tuple(diseases)
 
@@ -114,6 +116,8 @@ def owners_of(scenario: Scenario, services: Iterable[Service], event: Event) -> 
     found = {i: name for i, x in enumerate(scenario.diseases) for name, each in x.events.items() if each is event}
     if not found and event not in scenario.demography:
         raise ValueError(f"The event {event!r} is not in the sim. Give the same object to ss.Disease or to ss.Sim.")
+    if isinstance(event, Transition) and len({scenario.diseases[i].family for i in found}) > 1:
+        raise ValueError(f"The transition {event!r} is in several diseases. Give each its own states and transitions.")
     name = next(iter(found.values()), event.name or "")
     return name, tuple(found if isinstance(event, Transition) else range(len(scenario.diseases)))
 
@@ -160,7 +164,8 @@ def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iter
         own = (course,)
         if disease.strains and not disease.has_members:
             levels = tuple("+".join(disease.strains.names[i] for i in sorted(x)) for x in disease.strains.sets)
-            yield Addition((STRAIN, course), STRAIN, levels, own)
+            is_first = not any(each.strains and not each.has_members for each in scenario.diseases[:course])
+            yield Addition((STRAIN, course), STRAIN if is_first else f"{disease.name}_{STRAIN}", levels, own)
         if course in needs.mirrors | guests:
             yield Addition(("mirror", course), disease.name, tuple(state.name for state in disease.people), own)
         if course in guests:

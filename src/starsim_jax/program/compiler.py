@@ -19,11 +19,11 @@ from ..model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ..model.parameters import Named, Par
 from ..model.strains import STRAIN
 from ..model.transitions import Count, State, States
-from ..model.units import Quantity, Unit
+from ..model.units import Quantity, Unit, time_power
 from ..model.varying import By, Date, Stack
 from . import conditions, in_time, modifiers, strains, tracing
 from .context import TINY, Context
-from .nodes import ONE, ZERO, Node, Varies, operation, static
+from .nodes import ONE, ZERO, Node, Varies, operation, static, walk
 from .notes import Reason
 from .slots import SEEDINGS, Slot
 from .targets import main_parameter
@@ -86,11 +86,18 @@ class Compiler:
         if self.expr is None:
             return ONE
         node = conditions.operand(self, self.expr)
+        if conditions.NO_STRAIN in walk([node]):
+            raise ValueError(
+                f"The {self.slot} asks which strain people carry, but the susceptible carry none. For a change that "
+                "differs by the strain that would infect them, give multiply=ss.by(strain=[...])."
+            )
         self.context.require_not_negative(node, self.slot)
         return node
 
     def share(self) -> Node:
         """The slot's own value, checked to be from 0 to 1."""
+        if self.expr is not None and time_power(self.expr):
+            raise ValueError(f"The {self.slot} is a share, so it has no unit. For a pace, give a capacity or a rate.")
         node = ONE if self.expr is None else self.value(self.expr)
         self.context.require(node, f"The {self.slot} is {{}}. It is a share, so it must be from 0 to 1.", high=1.0)
         return node
@@ -241,7 +248,7 @@ class Compiler:
         groups, result = self.context.groups, ZERO
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
         for state in count.members:
-            course = self.context.course_of(state, self.course, self.slot)
+            course = self.context.course_of(state, self.course, self.slot, count.owner)
             if count.kind == "frac" and not state.people:
                 raise ValueError(
                     f"The {self.slot} reads {state.name}.frac, a share of people, but {state.name} is not people. "

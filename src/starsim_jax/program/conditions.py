@@ -12,10 +12,14 @@ from ..model.expressions import Expr
 from ..model.strains import STRAIN
 from ..model.transitions import State, States
 from . import strains
-from .nodes import ONE, ZERO, Node, operation
+from .nodes import ONE, ZERO, Node, leaf, operation
 
 if TYPE_CHECKING:
     from .compiler import Compiler
+
+
+# Stands for a question about the strain of someone who is being infected, and has none.
+NO_STRAIN = leaf("no strain")
 
 
 def both(a: Node, b: Node) -> Node:
@@ -41,7 +45,9 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
         case Comparison():
             return _comparison(compiler, condition)
         case InState():
-            return functools.reduce(either, (_in_state(compiler, state) for state in condition.members))
+            return functools.reduce(
+                either, (_in_state(compiler, state, condition.owner) for state in condition.members)
+            )
         case Ever():
             return groups.one_hot(groups.ever_axis(condition.event, compiler.course), 1)
         case Holds(value):
@@ -51,9 +57,9 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
     return other_than(operand(compiler, next(condition.children())))
 
 
-def _in_state(compiler: Compiler, state: State) -> Node:
+def _in_state(compiler: Compiler, state: State, owner: str | None) -> Node:
     context = compiler.context
-    course = context.course_of(state, compiler.course, compiler.slot)
+    course = context.course_of(state, compiler.course, compiler.slot, owner)
     if not state.people:
         raise ValueError(f"The {compiler.slot} asks who is in {state.name}, which is not people.")
     if course == compiler.course and compiler.standing is not None:
@@ -75,9 +81,18 @@ def _comparison(compiler: Compiler, condition: Comparison) -> Node:
         meets = groups.along(axis, groups.dimensions[axis].meets(condition.symbol, condition.level))
     if axis not in groups.tied:
         return meets
-    course, states = groups.tied[axis]
-    members = [state for state in compiler.context.scenario.diseases[course].states if state in states]
-    return both(compile_condition(compiler, InState(tuple(members))), meets)
+    has_level = holding(compiler, axis)
+    is_infection = compiler.strain is not None and axis == strains.strain_axis(compiler)
+    return NO_STRAIN if is_infection and has_level is ZERO else both(has_level, meets)
+
+
+def holding(compiler: Compiler, axis: int) -> Node:
+    """1 for those who have a level of this dimension."""
+    if axis not in compiler.context.groups.tied:
+        return ONE
+    course, states = compiler.context.groups.tied[axis]
+    disease = compiler.context.scenario.diseases[course]
+    return compile_condition(compiler, InState(tuple(x for x in disease.states if x in states), disease.name))
 
 
 def coordinates(compiler: Compiler, name: str) -> Node:

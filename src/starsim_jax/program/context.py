@@ -181,10 +181,19 @@ class Context:
         """1 at the first level of all these dimensions."""
         return functools.reduce(operator.mul, (self.groups.one_hot(axis, 0) for axis in axes), ONE)
 
-    def course_of(self, state: State, preferred: int, slot: Slot) -> int:
+    def course_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
+        """A state that several diseases have is the reader's own, or that of the `owner` named."""
+        names = [disease.name for disease in self.scenario.diseases]
         owners = [index for index, disease in enumerate(self.scenario.diseases) if state in disease.states]
-        if preferred in owners or len(owners) == 1:
-            return preferred if preferred in owners else owners[0]
+        if owner is not None or len(owners) == 1:
+            return owners[0] if owner is None else names.index(owner)
+        if preferred in owners and slot.module in names:
+            return preferred
+        if owners and slot.module not in names:
+            raise ValueError(
+                f"The {slot} reads the state {state.name}, which {' and '.join(names[i] for i in owners)} share. Say "
+                f"whose, with a function: lambda sim: sim.{names[owners[0]]}.{state.name}."
+            )
         known = ", ".join(each.name for each in self.scenario.diseases[preferred].states)
         problem = "several other diseases have" if owners else "no transition enters or leaves"
         raise ValueError(

@@ -1,6 +1,5 @@
 """Deliveries and registers as pulses: moves made at once, between steps."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,25 +8,23 @@ import numpy as np
 from ..errors import CapabilityError
 from ..model.deliveries import Seeds
 from ..model.mobility import register
-from ..model.products import Diagnostic, Treatment, Vaccine
+from ..model.products import Treatment
 from ..model.schedules import On, Schedule, has_rounds
 from ..model.transitions import State
 from ..model.units import time_power
-from . import strains
 from .additions import CLOSED, OPEN, WAITING, Service
 from .compiler import Compiler
 from .conditions import both, other_than
-from .ends import End, Key, all_to, entering, is_moved, levels_after, marked
+from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
 from .nodes import ONE, ZERO, Node, static, walk
 from .places import moves_of
-from .population import holding
+from .products import Effects
 from .program import EVERYONE, Flow, Pulse, Register
 from .sizes import holders
-from .slots import Slot, limit_role, state_dests, transitions_of
-from .timing import in_steps, while_on
+from .slots import Slot, limit_role
+from .timing import at_step_start, by_step, step_shares, while_on
 
-_UNMOVED = End(ONE, EVERYONE, "")
 ByState = dict[State, Node]
 
 
@@ -71,12 +68,15 @@ def _pulse(
     sources = {disease.states.index(state): ends[state] for state in reached}
     if all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached) and reached:
         sources = {EVERYONE: ends[reached[0]]}
+    timeline, flow = flows.context.timeline, Flow(course, None, None, ONE, name=name, timing="pulse")
     made = [
-        flows.add_end(Flow(course, source, None, ONE, name=name, timing="pulse"), end, is_counted)
+        flows.add_end(replace(flow, source=source), end._replace(share=at_step_start(timeline, end.share)), is_counted)
         for source, each in sources.items()
         for end in each
     ]
-    return Pulse(name, course, tuple(chances.get(state, ZERO) for state in disease.states), tuple(made))
+    return Pulse(
+        name, course, at_step_start(timeline, tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made)
+    )
 
 
 def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
@@ -90,7 +90,7 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
             continue
         none, shares = groups.one_hot(axis, len(dimension) - 1), context.weights[axis]
         ends = [
-            _UNMOVED._replace(share=(shares * groups.one_hot(axis, i)).sum([axis]), label=str(x)).then(
+            UNMOVED._replace(share=(shares * groups.one_hot(axis, i)).sum([axis]), label=str(x)).then(
                 all_to(context, axis, i)
             )
             for i, x in enumerate(dimension.levels)
@@ -121,10 +121,15 @@ class _Builder:
         self.flows, self.service, self.is_counted = flows, service, is_counted
         self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
         self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"))
-        self.infection, self.people = self.context.infections[course], self.compiler.disease.people
+        self.effects, self.people = Effects(self.compiler, service), self.compiler.disease.people
         when = self.delivery.when
-        self.now = in_steps(self.compiler, when) if isinstance(when, Schedule) else while_on(self.compiler, when)
-        self.key: Key = (service.module, service.owner or "reached")
+        # Whether it acts in a step, and for how many steps' worth of a capacity per unit time.
+        if isinstance(when, Schedule):
+            shares = step_shares(self.compiler, when)
+            self.now, self.worth = by_step(self.compiler, shares > 0), by_step(self.compiler, shares)
+        else:
+            self.now = while_on(self.compiler, when)
+            self.worth = ONE if self.now.shape else at_step_start(self.context.timeline, self.now)
 
     def _at(self, role: str, state: State | None = None) -> Compiler:
         return replace(self.compiler.at(self.service.owner, role), standing=state)
@@ -133,7 +138,7 @@ class _Builder:
         levels = self.groups.dimensions[axis].levels
         ends = {
             state: [
-                _UNMOVED._replace(share=share[state], label=levels[level]).then(all_to(self.context, axis, level))
+                UNMOVED._replace(share=share[state], label=levels[level]).then(all_to(self.context, axis, level))
                 for level, share in shares.items()
             ]
             for state in self.people
@@ -145,14 +150,17 @@ class _Builder:
 
     def pulses(self) -> list[Pulse]:
         service, when, groups = self.service, self.delivery.when, self.groups
-        ends = {state: self._ends(self._at("who", state)) for state in self.people}
+        ends = {state: self.effects.ends(self._at("who", state)) for state in self.people}
         wanted = {x: self._at("who", x).who() if ends[x] else ZERO for x in self.people}
         if isinstance(self.delivery.product, Treatment) and self.delivery.who is None and not isinstance(when, On):
             wanted = {x: node if len(ends[x]) > 1 else ZERO for x, node in wanted.items()}
         if all(node is ZERO for node in wanted.values()):
             raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
         self._declare([state for state in self.people if wanted[state] is not ZERO], ends)
-        eligible = {x: node if node is ZERO else node * self._can_take(x) * self.now for x, node in wanted.items()}
+        eligible = {
+            x: node if node is ZERO else node * self.effects.can_take(self._at("who", x)) * self.now
+            for x, node in wanted.items()
+        }
         coverage = {
             x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
             for x in self.people
@@ -171,6 +179,13 @@ class _Builder:
     ) -> list[Pulse]:
         """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
         axis = self.groups.added["offer", self.service.event]
+        if (
+            any(wanted[state] is not ZERO for state in self.effects.infection.infected & set(self.people))
+            and ZERO in wanted.values()
+        ):
+            self.context.remarks.caution(
+                f"{self.service.label} asks people at time points, and so misses any who come and go within a step"
+            )
         is_open, closing = self.groups.one_hot(axis, OPEN), all_to(self.context, axis, CLOSED)
         lapsed = {state: both(other_than(wanted[state]), ONE - is_open) for state in self.people}
         pulses = [self._level_pulse("lapsed", lapsed, axis, {OPEN: self._each(ONE)})]
@@ -196,7 +211,7 @@ class _Builder:
             pulses.append(self._level_pulse("asked", asked, axis, {WAITING: coverage, CLOSED: refusing}))
             asked = {state: both(eligible[state], self.groups.one_hot(axis, WAITING)) for state in self.people}
         elif self.delivery.coverage is not None:
-            refusal = _UNMOVED._replace(label="refusal").then(closing)
+            refusal = UNMOVED._replace(label="refusal").then(closing)
             ends = {
                 x: [*(end._replace(share=end.share * coverage[x]) for end in each), refusal._replace(share=refusing[x])]
                 for x, each in ends.items()
@@ -208,7 +223,7 @@ class _Builder:
             course, every = self.compiler.course, self.compiler.disease.states
             dests = [every[end.dest] for x in states for end in ends[x] if end.taken and end.dest is not None]
             axes = {*self.groups.shown(course, states), *(self.groups.shown(course, dests) if dests else ())}
-            for key in (self.key, *((self.key[0], name) for name in self.delivery.results)):
+            for key in (self.effects.key, *((self.effects.key[0], name) for name in self.delivery.results)):
                 self.flows.declare(key, course)
                 self.flows.counted_in[key] = course, tuple(sorted(axes))
 
@@ -230,7 +245,8 @@ class _Builder:
                 f"A branching process of agents cannot run {self.service.label}, which counts its people."
             )
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
-        limit = limit if is_round else limit * static(self.context.timeline.dt) * (ONE if self.now.shape else self.now)
+        timeline = self.context.timeline
+        limit = at_step_start(timeline, limit) if is_round else limit * static(timeline.dt) * self.worth
         return replace(pulse, limit=limit, tiers=self._tiers(), rounding=rounding)
 
     def _tiers(self) -> Node:
@@ -245,84 +261,3 @@ class _Builder:
                 raise CapabilityError(f"The {compiler.slot} must be fixed numbers by group or state, or conditions.")
             ranks.append(np.broadcast_to(known, shape))
         return static(np.unique(-np.array(ranks, float), return_inverse=True)[1].reshape((len(ranks), *shape)))
-
-    def _can_take(self, state: State) -> Node:
-        product = self.delivery.product
-        if isinstance(product, Vaccine):
-            return self.groups.one_hot(self.groups.added[product], 0)
-        if not isinstance(product, dict):
-            return ONE
-        compiler = self._at("who", state)
-        levels = levels_after(compiler, product)
-        gate = is_moved(self.context, levels)
-        for axis in levels:
-            gate = both(gate, holding(compiler, axis))
-        return gate
-
-    def _counted(self, compiler: Compiler, end: End, result: str | None = None) -> End:
-        end = marked(compiler, end, self.service.event, self.key)
-        return end if result is None else marked(compiler, end, self.delivery.results[result], (self.key[0], result))
-
-    def _split(self, compiler: Compiler, share: Node, results: Iterable[tuple[str, str | None]]) -> list[End]:
-        """Those reached, as the share with the first label and result, and the rest with the second."""
-        pairs = zip((share, ONE - share), results, strict=True)
-        return [self._counted(compiler, End(part, EVERYONE, label), result) for part, (label, result) in pairs]
-
-    def _ends(self, compiler: Compiler) -> list[End]:
-        """What becomes of those in one state who are reached. There is nothing for a state that it cannot apply to."""
-        product, state = self.delivery.product, compiler.standing
-        reached = self._counted(compiler, _UNMOVED._replace(label="reached"))
-        if isinstance(product, Vaccine):
-            axis, name = self.groups.added[product], self.context.scenario.vaccines[product]
-            if product.leaky:
-                return [reached.then(all_to(self.context, axis, 1))]
-            ends = self._split(
-                compiler, compiler.at("", "efficacy", name).share(), ((x, None) for x in product.levels[1:])
-            )
-            return [end.then(all_to(self.context, axis, level)) for level, end in enumerate(ends, 1)]
-        if isinstance(product, Diagnostic):
-            if not (product.detects or self.infection.infected):
-                raise ValueError(f"{compiler.disease.name} has no infected states, so say what the test detects=.")
-            hits, clears = (compiler.at("", role).share() for role in ("sensitivity", "specificity"))
-            positive = hits if state in (product.detects or self.infection.infected) else ONE - clears
-            return self._split(compiler, positive, ((x, x) for x in self.delivery.results))
-        if isinstance(product, Seeds):
-            return self._seeded(compiler, reached, product) if state in self._susceptible() else []
-        if isinstance(product, dict):
-            return [reached.then(levels_after(compiler, product))]
-        dest = next((move.destination for move in self.delivery.moves if move.source is state), None)
-        if not isinstance(product, Treatment):
-            return [] if dest is None else entering(compiler, reached._replace(label=str(dest)), dest)
-        if not product.moves and state in self.infection.infected:
-            dest = self._recovery()
-        if dest is None:
-            return [reached]
-        cured, failed = self._split(
-            compiler, compiler.at("", "cure").share(), ((str(dest), "cured"), ("failure", None))
-        )
-        return [*entering(compiler, cured, dest), failed]
-
-    def _recovery(self) -> State:
-        exits = [x for x in transitions_of(self.compiler.disease).values() if x.source in self.infection.infected]
-        found = {dest for each in exits for dest in state_dests(each) if dest.people} - self.infection.infected
-        if len(found) != 1:
-            raise ValueError(
-                f"It is not clear where those cured by {self.service.label} go. Say: ss.Treatment(cure=I >> R)."
-            )
-        return found.pop()
-
-    def _susceptible(self) -> set[Any]:
-        transitions = transitions_of(self.compiler.disease)
-        sources = {transitions[name].source for name in self.infection.transitions} & self.infection.uninfected
-        return sources or {self.people[0]}
-
-    def _seeded(self, compiler: Compiler, end: End, seeds: Seeds) -> list[End]:
-        disease, axis = compiler.disease, strains.strain_axis(compiler)
-        if seeds.state is None and not self.infection.infectious:
-            raise ValueError(f"{disease.name} has no infection, so say which state {self.service.label} fills: state=.")
-        dest = self.infection.infectious[0] if seeds.state is None else disease.state(seeds.state, "ss.seed")
-        if not dest.people or (seeds.strain is not None and not disease.strains):
-            raise ValueError(f"{self.service.label} must seed a state of people, and a strain that {disease.name} has.")
-        if seeds.strain is not None and axis is not None:
-            end = end.then(all_to(self.context, axis, strains.index_of(compiler, seeds.strain)))
-        return entering(compiler, end._replace(label=dest.name), dest)

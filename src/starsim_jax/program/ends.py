@@ -37,6 +37,9 @@ class End(NamedTuple):
         return self._replace(shift=tuple(sorted(shift.items())))
 
 
+UNMOVED = End(ONE, EVERYONE, "")
+
+
 def all_to(context: Context, axis: int, level: int) -> Levels:
     return {axis: (level,) * len(context.groups.dimensions[axis])}
 

@@ -222,6 +222,8 @@ class _Writer:
             self.terms[first][:0] = [factor + gain for gain in self.gains[state]]
         width = max(map(len, self.terms))
         lines = [f"{f'd{name}/dt':<{width + 4}} = {_joined(terms)}" for name, terms in self.terms.items()]
+        if self.lowered.scenario.interventions or self.lowered.scenario.mobility:
+            self.legend["left out"] = "the sim's interventions and mobility"
         return "\n".join(lines + [f"{term}: {meaning}" for term, meaning in self.legend.items()])
 
     def _demography(self) -> None:

@@ -11,10 +11,11 @@ from .compiler import Compiler
 from .context import Context
 from .dwells import lower_dwell
 from .ends import STAY, End, Key, normalised
+from .hazards import hazard
 from .nodes import ONE, ZERO, Node, operation, static, walk
 from .notes import NeedsAgentsError, Reason
 from .program import EVERYONE, Block, Clock, Flow, flow_node, scale_node
-from .routes import Route, hazard, lower_routes
+from .routes import Route, lower_routes
 from .slots import Slot
 from .variants import Variant, variants_of
 

@@ -36,12 +36,20 @@ def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
     try:
         result = _traced(compiler, view)
     except UNTRACEABLE:
-        result = _tabulated(view) or _called_back(compiler, view)
+        # A delivery acts only at the start of a step, so a table of those times is exact.
+        if _is_delivered(compiler) and (table := _tabulated(view, 0.0)) is not None:
+            return expand_functions(compiler, table)
+        table = _tabulated(view, 0.5)
+        result = _called_back(compiler, view) if table is None else table
         compiler.context.remarks.approximate(
             f"the function in the {compiler.slot} cannot be traced by JAX, so it is called once a step, for the "
             "middle of the step, and held; jax.numpy and jnp.where would make it exact"
         )
     return expand_functions(compiler, result)
+
+
+def _is_delivered(compiler: Compiler) -> bool:
+    return any((x.module, x.owner) == compiler.slot[:2] for x in compiler.context.groups.services)
 
 
 def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
@@ -124,9 +132,9 @@ def _with_columns(expr: Expr, columns: Iterator[Expr]) -> Expr:
     return next(columns) if isinstance(expr, Number) else expr
 
 
-def _tabulated(view: View) -> Expr | None:
+def _tabulated(view: View, phase: float) -> Expr | None:
     """Counts and parameters are passed as symbols; None if the function needs their numbers."""
-    times = view.timeline.points[:-1] + view.timeline.dt / 2
+    times = view.timeline.points[:-1] + view.timeline.dt * phase
     try:
         with jax.ensure_compile_time_eval():
             results = [_result(view, view.inputs | {"t": time}) for time in times.tolist()]

@@ -92,6 +92,9 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
         for strain, share in enumerate(strains.fractions(compiler))
     ]
     if axis is None:
+        context.remarks.caution(
+            f"the strains of {disease.family} are seeded independently, so some people start with two"
+        )
         return parts[disease.strain or 0]
     return total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
 

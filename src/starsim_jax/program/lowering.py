@@ -244,6 +244,7 @@ def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: St
         tuple(key for key in keys if key[1] not in is_onward),
         things,
         frozenset(map(disease.states.index, context.tallied(index))),
+        disease.family,
     )
 
 

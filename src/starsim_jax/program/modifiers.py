@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from .compiler import Compiler
 
 
-def _change(compiler: Compiler, modifiers: Iterable[modify], unit: Unit | None = None) -> tuple[Node, Node]:
+def _change(
+    compiler: Compiler, modifiers: Iterable[modify], unit: Unit | None = None, is_factor: bool = False
+) -> tuple[Node, Node]:
     """The factor on a value, and what is then added. A bare number is in the value's own `unit`."""
     factor, extra = ONE, ZERO
     for modifier in sorted(modifiers, key=lambda each: CHANGES.index(each.change)):
@@ -36,6 +38,8 @@ def _change(compiler: Compiler, modifiers: Iterable[modify], unit: Unit | None =
             times = ONE - weight + weight * value
             factor, extra = factor * times, extra if extra is ZERO else extra * times
             continue
+        if is_factor and time_power(own.expr):
+            raise ValueError(f"The {own.slot} has a unit, but rel_sus and rel_trans are plain factors.")
         if unit and time_power(own.expr) == (-1 if unit.kind == "duration" else 1):
             raise ValueError(f"The {own.slot} and its target ({unit}) differ: one is a duration, and the other a rate.")
         value = own.in_sim_unit(value, unit) if unit and not time_power(own.expr) else value
@@ -49,7 +53,12 @@ def change_of(compiler: Compiler, target: Hashable, unit: Unit | None = None) ->
     """What the modifiers of a target do to it. Those on one network are left to `on_route`, except for a parameter."""
     modifiers = compiler.context.modified.get(target, ()) if compiler.is_modified else ()
     network = compiler.network if isinstance(target, Par) else None
-    return _change(compiler, (each for each in modifiers if not each.networks or network in each.networks), unit)
+    return _change(
+        compiler,
+        (each for each in modifiers if not each.networks or network in each.networks),
+        unit,
+        isinstance(target, tuple) and unit is None,
+    )
 
 
 def modified(compiler: Compiler, target: Hashable, value: Node, unit: Unit | None = None) -> Node:

@@ -103,6 +103,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "hazard_within_step": masses.hazard_within_step,
     "mean_stay": masses.mean_stay,
     "bins": masses.bins,
+    "passed": lambda _, knots, time: (knots <= time).sum(),
     "stack": _stack,
     "take": _take,
     "along": _along,

@@ -18,10 +18,11 @@ from .agent_plan import GONE, SAME, AgentPlan, Contact, Contagion, End, Exit, Fa
 from .compiler import Compiler
 from .context import Context
 from .flows import FlowBuilder
+from .hazards import hazard, receptiveness, scaled_transmission, transmissibility, weight_factors
 from .nodes import ONE, ZERO, Node, Varies, total, walk
 from .personal import factor_of, lasting_factor, length_law, refuse_traits
 from .program import EVERYONE, Course, Flow, nodes_in, scale_node
-from .routes import Route, hazard, lower_routes, receptiveness, scaled_transmission, transmissibility, weight_factors
+from .routes import Route, lower_routes
 from .slots import Slot
 from .variants import Variant
 

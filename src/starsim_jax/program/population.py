@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..model.conditions import InState
 from ..model.demography import Demography, birth, death, transfer
 from ..model.schedules import has_rounds
 from ..model.transitions import Event
-from ..model.units import time_power
+from ..model.units import Unit, time_power
 from .compiler import Compiler
+from .conditions import holding
 from .context import TINY
 from .dwells import scaled_distribution
 from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up
@@ -59,7 +59,11 @@ def add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) 
 
     def make(compiler: Compiler) -> Flow:
         who = compiler.at(slot.owner, "who").who()
-        rate = modified(compiler, event, compiler.given()) * who * while_on(compiler, event.when)
+        rate = (
+            modified(compiler, event, compiler.given(), Unit("rate", context.timeline.unit))
+            * who
+            * while_on(compiler, event.when)
+        )
         if event in context.modified:
             context.require_not_negative(rate, slot)
         if isinstance(event, death):
@@ -78,14 +82,6 @@ def add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) 
         return _shift(compiler, rate, levels, name)
 
     _add_common(flows, slot, courses, make, key, event)
-
-
-def holding(compiler: Compiler, axis: int) -> Node:
-    """1 for those who have a level of this dimension."""
-    if axis not in compiler.context.groups.tied:
-        return ONE
-    states = sorted(compiler.context.groups.tied[axis][1], key=lambda state: state.order)
-    return compiler.value(InState(tuple(states)))
 
 
 def _require_plain_number(compiler: Compiler) -> None:

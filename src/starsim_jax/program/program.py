@@ -110,6 +110,7 @@ class Course:
     infections: tuple[tuple[str, str], ...] = ()
     things: frozenset[int] = frozenset()
     tallied: frozenset[int] = frozenset()
+    family: str = ""
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
         """Which compartments are of these states, shaped to multiply the counts."""

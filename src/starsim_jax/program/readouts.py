@@ -97,6 +97,7 @@ class ReadoutBuilder:
             self.add(Readout(name, state.name, "state", axes, ((ONE - without) * everyone,)))
         for event in (*members[-1].events, *members[-1].outcomes):
             parts = [self.reported[member.name, event].sum(others) for member in members]
+            self.reported[name, event] = total(parts)
             self.add(Readout(name, event, self._kind(parts), axes, (total(parts),)))
 
     def _shown(self, compiler: Compiler, expr: Expr, is_sum: bool = True) -> tuple[int, ...]:

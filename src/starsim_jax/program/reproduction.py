@@ -1,5 +1,6 @@
 """Reproduction numbers, from the next-generation matrix (Diekmann, Heesterbeek and Roberts, 2010)."""
 
+import functools
 import math
 
 import jax
@@ -11,7 +12,7 @@ from ..settings import require_memory
 from .checks import initial_known
 from .clock import at_time
 from .dynamics import add_flows, blocks_of, by_state, course_change, flows_in, placed, shifted
-from .nodes import Known, Varies, evaluate, operation
+from .nodes import ONE, Known, Varies, evaluate, operation
 from .program import Course, Flow, Program, count_node, scale_node
 
 # Each squaring doubles the number of generations, so 2^40 of them separate the dominant eigenvalue from the rest.
@@ -188,10 +189,12 @@ def _things_at_rest(program: Program, index: int, known: Known) -> Known:
 
 
 def with_declared_R0(program: Program, known: Known) -> Known:
-    """`known`, with transmission scaled so that each disease that declares an R0 has it."""
-    scales = {
-        scale_node(index): evaluate(course.R0, dict(known)) / basic_reproduction_number(program, index, dict(known))
-        for index, course in enumerate(program.courses)
-        if course.R0 is not None
-    }
+    """`known`, with transmission scaled so that each disease that declares an R0 has it, in its fittest strain."""
+    declared = {index: course for index, course in enumerate(program.courses) if course.R0 is not None}
+    unscaled, scales = {index: basic_reproduction_number(program, index, dict(known)) for index in declared}, {}
+    for index, course in declared.items():
+        strains = [
+            unscaled[i] for i, other in declared.items() if (other.family, other.R0) == (course.family, course.R0)
+        ]
+        scales[scale_node(index)] = evaluate(course.R0 or ONE, dict(known)) / functools.reduce(jnp.maximum, strains)
     return known | scales

@@ -63,9 +63,9 @@ def index_of(compiler: Compiler, name: str) -> int:
 
 
 def among(compiler: Compiler, names: Iterable[str]) -> Node:
-    """Whether the strain in question is one of these, or else which levels carry one."""
+    """Which levels carry one of these; or, for a strain with a course of its own, whether it is one."""
     wanted = {index_of(compiler, name) for name in names}
-    if (strain := _current(compiler)) is not None:
+    if (strain := compiler.disease.strain) is not None:
         return ONE if strain in wanted else ZERO
     return _by_set(compiler, (bool(wanted & each) for each in strains_of(compiler).sets))
 

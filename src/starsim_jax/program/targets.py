@@ -11,6 +11,7 @@ from ..model.mobility import Mobility
 from ..model.modifiers import modify
 from ..model.parameters import Named, Par
 from ..model.scenario import Scenario
+from ..model.transitions import Transition
 from ..model.units import Quantity
 from .program import resolve
 from .slots import Slot
@@ -32,7 +33,8 @@ def _named_targets(scenario: Scenario, slots: Mapping[Slot, Expr], names: Mappin
             if par is not None and par in names and names[par].endswith(f"_{network}"):
                 found.setdefault(names[par].removesuffix(f"_{network}"), []).append(par)
     for disease in scenario.diseases:
-        found |= {f"{disease.family}.{name}": [event] for name, event in disease.events.items()}
+        for name, event in disease.events.items():
+            found[f"{disease.family}.{name}"] = [(disease.family, name) if isinstance(event, Transition) else event]
         for role in FACTORS:
             found[f"{disease.name}.{role}"] = [(role, disease.name)]
             found[f"{disease.family}.{role}"] = [
@@ -42,8 +44,21 @@ def _named_targets(scenario: Scenario, slots: Mapping[Slot, Expr], names: Mappin
     return found | {part.name: [part] for part in parts}
 
 
-def _keys(target: Any, name: str, known: Mapping[str, list[Any]]) -> list[Hashable]:
-    kind = f"target of {name}:"
+def _keys(target: Any, name: str, known: Mapping[str, list[Any]], scenario: Scenario) -> list[Hashable]:
+    kind, diseases = f"target of {name}:", scenario.diseases
+    owners = list(
+        dict.fromkeys(f"{x.family}.{key}" for x in diseases for key, each in x.events.items() if each is target)
+    )
+    if len(owners) > 1:
+        raise ValueError(
+            f"The target of {name} is in several diseases. Give its name: {' or '.join(map(repr, owners))}."
+        )
+    target = owners[0] if owners else target
+    for disease in (x for x in diseases if x.options["R0"] is not None and f"{x.family}.beta" not in known):
+        if str(target) in (f"{disease.family}.beta", f"{disease.family}.R0"):
+            raise ValueError(
+                f"R0= of {disease.family} holds before any intervention, so let {name} modify its infection."
+            )
     if isinstance(target, str) and target in FACTORS:
         return [key for full, keys in known.items() if full.endswith(f".{target}") for key in keys]
     if isinstance(target, Named) and target.name:
@@ -71,7 +86,7 @@ def modifiers_by_target(
         name = scenario.names[modifier]
         for network in (each for each in modifier.networks if each not in networks):
             raise ValueError(unknown(f"network of {name}:", network, networks))
-        for key in dict.fromkeys(key for target in modifier.targets for key in _keys(target, name, known)):
+        for key in dict.fromkeys(key for target in modifier.targets for key in _keys(target, name, known, scenario)):
             is_on_route = isinstance(key, Network) or (
                 modifier.networks and (modifier.who is not None or not isinstance(key, Par))
             )

@@ -8,6 +8,7 @@ from ..model import families
 from ..model.distributions import Distribution
 from ..model.expressions import Expr
 from ..model.transitions import State, Transition, unborn
+from ..model.units import Unit
 from . import strains
 from .additions import stays_of
 from .compiler import Compiled, Compiler
@@ -58,7 +59,7 @@ def _variant(compiler: Compiler, transition: Transition, label: str, ends: list[
     who = compiler.at(name, "who").who() * while_on(compiler, transition.when) * gate * _has_waited(compiler)
     if transition.dests == (source,) and transition.move:
         who *= is_moved(context, levels_after(compiler, transition.move, transition.increment))
-    factor, extra = change_of(compiler, transition)
+    factor, extra = change_of(compiler, (compiler.disease.family, name), Unit("rate", context.timeline.unit))
     infects = name in infection.transitions
     is_new_case = source not in infection.infected and not infection.infected.isdisjoint(transition.dests)
     if source is not None and (infects or is_new_case) and source.people:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CapabilityError, unknown
+from ..model.conditions import InState
 from ..model.expressions import Expr
 from ..model.transitions import Count, State, States
 from .compiler import Population
@@ -54,6 +55,10 @@ class _StatesView(States):
             return super().__or__(other)
         return _StatesView((States(self.members) | other).members, self._module, self._read)
 
+    @property
+    def condition_of_states(self) -> InState:
+        return InState(self.members, self._module)
+
     def __getattribute__(self, name: str) -> Any:
         if name in ("n", "frac", "total"):
             return sum(self._read((self._module, state.name, name)) for state in self.members)
@@ -88,7 +93,7 @@ class View:
                 shared = set() if module == slot.module else set(self.states.get(slot.module, ()))
                 for state in (state for state in states if state not in shared):
                     self.inputs |= {
-                        (module, state.name, kind): Count((state,), kind)
+                        (module, state.name, kind): Count((state,), kind, module)
                         for kind in ("n", "total", "frac")[: 2 + state.people]
                     }
 

@@ -15,7 +15,15 @@ from .timing import watched
 def _with_events(readouts: ReadoutBuilder, node: Node, slot: Slot) -> Node:
     context, replacements = readouts.context, {}
     for each in (each for each in walk([node]) if each.op == "happened"):
-        counted = readouts.reported[readouts.key(each.data[0], Compiler(context, each.data[1], slot))]
+        module, name = readouts.key(each.data[0], Compiler(context, each.data[1], slot))
+        families = {x.family for x in context.scenario.diseases if any(y is each.data[0] for y in x.events.values())}
+        if slot.module not in (disease.name for disease in context.scenario.diseases) and families:
+            if len(families) > 1:
+                raise ValueError(
+                    f"The {slot} reads {name}, which several diseases share. Give each its own transitions."
+                )
+            module = next(family for family in families) if (*families, name) in readouts.reported else module
+        counted = readouts.reported[module, name]
         replacements[each] = counted.sum(context.groups.within_place) * static(1 / context.timeline.dt)
     return substituted(node, replacements)
 
