@@ -58,3 +58,23 @@ def test_those_who_would_return_leave_and_the_uninfected_still_move():
     assert "those who would return to S leave the model" in sim.notes[0]
     assert sim.results.S.values[-1] == pytest.approx(9900 * np.exp(-1), rel=1e-4)
     assert sim.results.I.values[-1] == pytest.approx(100 * np.exp(6 * (1 - np.exp(-1)) - 2), rel=1e-4)
+
+
+def test_a_vector_is_a_generation_in_a_branching_process_too_and_its_growth_stays_linear():
+    plain = ss.Sim(ss.library.Malaria(init_n=1), total_pop=1e12, stop=400).run()
+    sim = ss.Sim(ss.library.Malaria(init_n=1), branching=True, stop=400).run()
+    assert sim.model.R0() == pytest.approx(float(plain.model.R0()), rel=1e-6)
+    assert sim.results.I[-1] == pytest.approx(float(plain.results.I[-1]), rel=1e-4)
+    assert sim.diseases["malaria"].equations().split()[:3] == ["dS/dt", "=", "0"]
+
+
+def test_cases_are_counted_from_the_start_after_a_burn_in():
+    sim = ss.Sim(ss.SIR(init_n=10), burn_in=20, until=1000, stop=40).run()
+    cases = sim.results.I[0] + np.cumsum(np.asarray(sim.results.infection))
+    assert sim.branching.stopped_at == np.argmax(cases >= 1000) > 0
+
+
+@pytest.mark.parametrize("given", [dict(until=ss.days(30)), dict(until=True), dict(branching="no")])
+def test_what_is_not_a_number_of_cases_or_a_flag_is_refused(given):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(given))}= is"):
+        ss.Sim(ss.SIR(), **given).run()

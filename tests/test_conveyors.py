@@ -114,3 +114,44 @@ def test_what_a_conveyor_cannot_hold_runs_as_agents():
     assert [str(ss.Sim(each).init().solver) for each in (race, variable)] == ["abm", "abm"]
     with pytest.warns(UserWarning, match="coefficient of variation above 3"):
         ss.Sim(variable, solver="ode").init()
+
+
+@pytest.mark.parametrize("solver", ["ode", "abm"])
+def test_R0_follows_those_who_change_group_during_a_fixed_delay(solver):
+    disease = ss.Disease(
+        infection=S >> I @ 0.1 * I,
+        recovery=I >> R @ ss.constant(8),
+        worsening=ss.Transition(I, I, rate=0.2, move=dict(severity=("mild", "severe"))),
+        rel_trans=ss.by(severity=[0, 5]),
+        init_n=10,
+    ).stratify(severity=dict(mild=1, severe=0), states=I)
+    days_severe = 8 + np.expm1(-0.2 * 8) / 0.2
+    assert ss.Sim(disease, solver=solver).model.R0() == pytest.approx(0.5 * days_severe, rel=2e-4)
+
+
+@pytest.mark.parametrize("first", [ss.constant(8), ss.normal(3, 3)], ids=["fixed", "normal"])
+def test_R0_of_a_conveyor_is_the_mean_of_the_stay_that_a_race_or_zero_cuts_short(first):
+    is_fixed = first.family.name == "constant"
+    race = dict(removal=ss.Transition(I, R, dur=ss.erlang(4, 8), stages=4)) if is_fixed else {}
+    disease = ss.Disease(infection=S >> I @ 0.3 * I, recovery=ss.Transition(I, R, dur=first), **race)
+    stay = integrate.quad(*((stats.gamma(4, scale=2).sf, 0, 8) if is_fixed else (stats.norm(3, 3).sf, 0, 40)))[0]
+    assert ss.Sim(disease, solver=EXACT).model.R0() == pytest.approx(0.3 * stay, rel=2e-4)
+
+
+def test_a_fixed_delay_shorter_than_a_step_in_some_groups_is_not_made_exponential_in_all():
+    disease = ss.Disease(recovery=ss.Transition(I, R, dur=ss.constant(ss.by(age=[0.5, 10]))))
+    with pytest.raises(ss.CapabilityError, match="smaller dt"):
+        ss.Sim(disease, stratify=dict(age={0: 0.5, 50: 0.5}), solver="ode").run()
+
+
+@pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie"])
+def test_seeds_are_infectious_for_the_whole_of_a_fixed_time(solver, quick_compile):
+    disease = ss.SEIR(beta=1.0, dur_exp=1e9, dur_inf=ss.constant(2), init_n=dict(I=5000))
+    infected = ss.Sim(disease, total_pop=1e8, stop=3, solver=solver).run().results.E[-1]
+    assert infected == pytest.approx(10_000, abs=400)
+
+
+def test_the_equations_are_those_of_the_sims_solver():
+    disease = ss.SIR(dur_inf=ss.gamma(mean=6, shape=3))
+    ss.Sim(disease, solver=EXACT)
+    assert "I_1" not in disease.equations()

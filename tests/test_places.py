@@ -185,3 +185,29 @@ def test_measles_in_179_towns_for_16_years(shared_data):
     fadeouts = (drawn.E.by("place").values + drawn.I.by("place").values == 0).mean(0)
     assert fadeouts[towns.population.argmax()] == 0 and stats.spearmanr(fadeouts, towns.population)[0] < -0.8
     assert jax.grad(cases)(0.12) == pytest.approx(float(cases(0.12 + 1e-6) - cases(0.12 - 1e-6)) / 2e-6, rel=1e-3)
+
+
+def _infected_by_place(mobility, pars=None):
+    disease = ss.SIR(init_n=ss.by(place=[50, 0, 0]))
+    sim = ss.Sim(disease, networks=mobility, stratify=dict(place=dict(a=5e3, b=2e3, c=3e3)), stop=10)
+    return np.asarray(sim.model(pars or {}).I.by("place").values[-1])
+
+
+def test_gravity_finds_the_names_of_places_wherever_a_table_has_them():
+    wanted = _infected_by_place(ss.geo.gravity(dict(x=[0, 1, 3], y=[0, 0, 0])))
+    points = dict(x=[3, 0, 1], y=[0, 0, 0])
+    distances = pd.DataFrame(abs(np.subtract.outer(points["x"], points["x"])), list("cab"), list("cab"))
+    for places in (pd.DataFrame(points, list("cab")), dict(county=list("uuv"), city=list("cab"), **points), distances):
+        assert _infected_by_place(ss.geo.gravity(places)) == pytest.approx(wanted)
+
+
+def test_commuters_are_people_or_shares_by_the_values_of_the_run_or_the_title_of_their_column():
+    shares = np.array([[0, 0.1, 0.2], [0.05, 0, 0], [0, 0.3, 0]])
+    as_people = ss.geo.Mobility(shares * np.array([[5e3], [2e3], [3e3]]))
+    swept = _infected_by_place(as_people, {"commuting.matrix": shares})
+    assert swept == pytest.approx(_infected_by_place(ss.geo.Mobility(shares)))
+    ends = {"from": ["a", "b"], "to": ["b", "c"]}
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        ss.geo.Mobility(ends | {"share": [20, 5]})
+    with pytest.raises(ValueError, match="rate per person"):
+        ss.geo.Mobility(ends | {"people": [20, 5]}, kind="migrate")

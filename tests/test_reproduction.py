@@ -99,3 +99,17 @@ def test_a_declared_R0_scales_transmission_and_has_a_gradient():
         jax.grad(lambda x, m=m, n=n: m({n: x})["I"][-1])(x) for m, n, x in [(model, "R0", 2.5), (plain, "beta", beta)]
     )
     assert by_R0 * 2.5 == pytest.approx(float(by_beta * beta), rel=1e-9)
+
+
+def test_a_state_that_nobody_stays_in_has_no_part_in_R0():
+    S, E, I, A, R = ss.states("S E I A R")
+    disease = ss.Disease(
+        infection=S >> E @ 0.4 * (I | A),
+        split=ss.Transition(E, [I, A], dur=0, p=[0.6, 0.4]),
+        recovery=I >> R @ 0.2,
+        clearance=A >> R @ 0.1,
+        init_n=10,
+    )
+    assert disease.R0() == pytest.approx(0.4 * (0.6 / 0.2 + 0.4 / 0.1))
+    results = ss.Sim(disease, stop=5, solver="abm").run().results
+    assert results.S[0] - results.S[-1] == results.infection.values.sum() > 0

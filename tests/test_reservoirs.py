@@ -61,3 +61,13 @@ def test_a_reservoir_stays_a_real_number_however_large_or_fast(solver, quick_com
     results = ss.Sim(disease, total_pop=100, stop=3, solver=solver).run().results
     assert results.W.values[-1] == pytest.approx(7e17 / 90, rel=1e-9)
     assert (results.S.values == 93).all()
+
+
+def test_library_models_keep_their_background_beside_any_starting_values():
+    def start(disease, *states):
+        results = ss.Sim(disease, total_pop=1000, stop=1).run().results
+        return [float(results[state][0]) for state in states]
+
+    assert start(ss.library.Malaria(init=ss.shares(S=9, I=1)), "I", "Sm") == pytest.approx([100, 2000])
+    assert start(ss.library.Malaria(init_n=dict(Sm=500, I=10)), "I", "Sm") == pytest.approx([10, 500])
+    assert start(ss.library.Respiratory(init=dict(A=0.01)), "A", "E") == pytest.approx([10, 0])

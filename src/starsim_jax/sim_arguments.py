@@ -66,6 +66,10 @@ def scenario_of(arguments: Arguments) -> Scenario:
                 "ss.Disease(...), a contact matrix in ss.contacts(...), a graph in ss.StaticNet(...), and a product in "
                 "ss.Delivery(...)."
             )
+    if arguments.branching not in (True, False):
+        raise TypeError(f"branching= is True or False, not {arguments.branching!r}.")
+    if isinstance(arguments.until, bool):
+        raise TypeError(f"until= is a number of cases, or a condition such as I.n > 100, not {arguments.until}.")
     start, stop, data = arguments.start, arguments.stop, arguments.data
     timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
     if stop is None and data is not None:
@@ -91,4 +95,5 @@ def scenario_of(arguments: Arguments) -> Scenario:
         arguments.burn_in,
         bool(arguments.branching),
         optional_expr(arguments.until),
+        exact_dwells=getattr(arguments.solver, "dwells", None) == "exact",
     )

@@ -39,5 +39,5 @@ class Malaria(Disease):
             uptake=Sm >> Em @ (bites * par(p_to_mosquito, name="p_to_mosquito") * I),
             sporogony=Transition(Em, Im, dur=constant(par(incubation, name="incubation"))),
             **{f"death_{state.name}": Transition(state, dead, rate=dying) for state in (Sm, Em, Im)},
-            **completed(Malaria, options | {"init": {"Sm": density, **options.get("init", {})}}),
+            **completed(Malaria, options, dict(Sm=density)),
         )

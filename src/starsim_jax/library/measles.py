@@ -15,7 +15,8 @@ class Measles(Disease):
     """An SEIR with seasonal transmission, and births that balance deaths, near its endemic state.
 
     By default R0 is 17, with 8 days latent and 5 infectious (Keeling and Rohani, 2008). `imports` is a hazard of
-    infection from elsewhere, without which a stochastic run in a small town soon dies out for good.
+    infection from elsewhere, without which a stochastic run in a small town soon dies out for good. Unless `init`
+    is given, the share `immune` start in R, which leaves room for only a few seeds.
     """
 
     def __init__(
@@ -26,6 +27,7 @@ class Measles(Disease):
         dur_inf: Any = days(5),
         birth_rate: Any = peryear(0.02),
         imports: Any = peryear(1e-4),
+        immune: Any = 0.94,
         **options: Any,
     ) -> None:
         S, E, I, R = states("S E I R")
@@ -37,5 +39,7 @@ class Measles(Disease):
             recovery=Transition(I, R, dur=par(dur_inf, name="dur_inf")),
             births=birth(rate=turnover),
             deaths=death(rate=turnover),
-            **completed(Measles, {"init": dict(R=0.94)} | options, init_prev=dict(E=4e-4, I=2.5e-4)),
+            **completed(
+                Measles, options, None if "init" in options else dict(R=immune), init_prev=dict(E=4e-4, I=2.5e-4)
+            ),
         )

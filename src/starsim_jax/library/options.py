@@ -1,6 +1,7 @@
 """The keywords that a ready-made model passes on to `ss.Disease`."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import unknown
@@ -8,15 +9,26 @@ from ..model.disease import OPTIONS, Shares, is_result
 from ..model.expressions import as_expr
 
 
-def completed(model: type, options: dict[str, Any], **start: Any) -> dict[str, Any]:
+def completed(
+    model: type, options: dict[str, Any], background: dict[str, Any] | None = None, **start: Any
+) -> dict[str, Any]:
     """The other keywords, which are options or further members. A stray number is a misspelt parameter.
 
-    Unless they say who is infected at the start, `start` does; by default, 1% are.
+    Unless they say who is infected at the start, `start` does; by default, 1% are. The `background` is added to
+    `init`, for the states that they leave out.
     """
     known = [*list(inspect.signature(model).parameters)[:-1], *OPTIONS]
     for name, value in options.items():
         if name not in known and value is not None and not callable(value) and not is_result(as_expr(value)):
             raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
     init = options.get("init")
-    is_seeded = options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "I"} & set(init or ())
+    is_seeded = (
+        options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "A", "I"} & set(init or ())
+    )
+    given = [x.weights if isinstance(x, Shares) else x for x in map(options.get, ("init", "init_prev", "init_n"))]
+    named = {state for each in given if isinstance(each, Mapping) for state in each}
+    if rest := {state: share for state, share in (background or {}).items() if state not in named}:
+        role = "init_prev" if isinstance(init, Shares) else "init"
+        own = options.get(role) or {}
+        options = options | {role: rest | dict(own) if isinstance(own, Mapping) else own}
     return {"name": model.__name__.lower()} | ({} if is_seeded else start or {"init_prev": 0.01}) | options

@@ -30,6 +30,7 @@ _COLUMNS = {
     "x": ("x",),
     "y": ("y",),
 }
+_IS_PEOPLE = dict.fromkeys(("n", "number", "count", "people"), True) | {"share": False}
 
 
 def _column(table: Table, role: str) -> int | None:
@@ -54,13 +55,13 @@ def _numbers(table: Table, column: int, least: float = 0.0, most: float = np.inf
     return values
 
 
-def _read(source: Any, options: dict[str, Any]) -> Table:
+def _read(source: Any, options: dict[str, Any], keep_index: bool = False) -> Table:
     """A list whose rows may hold nothing but names."""
 
     def is_header(cells: list[str]) -> bool:
         return sum(any(folded(cell) in names for names in _COLUMNS.values()) for cell in cells) > 1
 
-    return read_table(source, is_header=is_header, **options)
+    return read_table(source, is_header=is_header, keep_index=keep_index, **options)
 
 
 def _check_options(read: dict[str, Any], owner: str, kind: type) -> None:
@@ -93,6 +94,10 @@ class Mobility:
 
     labels: tuple[Any, ...] | None = None
     pairs: Pairs | None = None
+    # Whether the entries are numbers of people, where a column's title says.
+    is_people: bool | None = None
+    # A table's other columns, any of which may name its places.
+    other_labels: tuple[tuple[str, ...], ...] = ()
 
     def __init__(
         self,
@@ -134,7 +139,14 @@ class Mobility:
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
         self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
-        return _numbers(table, others[0] if len(others) == 1 else _required(table, "n"))
+        column = others[0] if len(others) == 1 else _required(table, "n")
+        self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
+        if self.is_people and self.kind == "migrate":
+            raise ValueError(
+                f"{table.name} has the column {table.header[column]!r}, but migration is a rate per person. Divide by "
+                "each origin's size, and call the column 'rate'; or, for dated moves, use ss.geo.register."
+            )
+        return _numbers(table, column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
 
 
 class gravity(Mobility):
@@ -176,10 +188,17 @@ class gravity(Mobility):
         if nearest:
             self.pairs = Pairs(np.repeat(np.arange(size), width), np.concatenate([kept for kept, _ in rows]), size)
 
-    def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool]:
-        table = _read(source, read)
+    def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool | None]:
+        table = _read(source, read, keep_index=True)
+        is_square = len(table.header) - len(table.rows) in (0, 1) and all(
+            map(table.is_numbers, range(1, len(table.header)))
+        )
+        if is_square and all(_column(table, role) is None for role in ("latitude", "longitude", "x", "y")):
+            distances, self.labels = read_matrix(source, f"distances of {self.name}", **read)
+            return distances, None
         if (names := _column(table, "place")) is not None:
             self.labels = tuple(table.text(names))
+        self.other_labels = tuple(tuple(table.text(i)) for i in range(len(table.header)) if not table.is_numbers(i))
         if _column(table, "latitude") is None and _column(table, "x") is not None:
             return np.stack([_numbers(table, _required(table, x), -np.inf) for x in ("x", "y")], 1), False
         north, east = (

@@ -247,8 +247,11 @@ class Compiler:
     def _count(self, count: Count) -> Node:
         groups, result = self.context.groups, ZERO
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
-        for state in count.members:
-            course = self.context.course_of(state, self.course, self.slot, count.owner)
+        members = [(x, self.context.course_of(x, self.course, self.slot, count.owner)) for x in count.members]
+        if self.context.scenario.branching and self.context.infections and self.slot.role != "value":
+            # In a branching process, the cases are nothing beside the uninfected, in any population that is added up.
+            members = [x for x in members if x[0] in self.context.infections[x[1]].uninfected] or members
+        for state, course in members:
             if count.kind == "frac" and not state.people:
                 raise ValueError(
                     f"The {self.slot} reads {state.name}.frac, a share of people, but {state.name} is not people. "

@@ -1,7 +1,6 @@
 """Dwell times as conveyors of whole steps: fixed delays, and any distribution under `dwells='exact'`."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,10 +8,9 @@ from ..model import families
 from ..model.distributions import Distribution
 from ..model.timeline import ON_POINT
 from .compiler import Compiler
-from .dynamics import acts_on
 from .nodes import ONE, ZERO, Node, Varies, operation, static, total
 from .notes import NeedsAgentsError, Reason
-from .program import EVERYONE, Block, Clock, Conveyor, Course, Delay, Flow, Program
+from .program import Clock, Conveyor, Delay
 
 # The share of a distribution that may lie beyond the last slot, and the room that is left for it to grow into.
 _LOST, _SPARE = 1e-6, 1.5
@@ -54,6 +52,9 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
     steps = mean * static(1 / timeline.dt)
     declared = context.number(steps)
     if declared is not None and 0 < declared.min() < 1 - ON_POINT:
+        if declared.max() >= 1 - ON_POINT:
+            text = f"the {slot} is taken in whole steps, but is shorter than one in some groups"
+            raise NeedsAgentsError(Reason(f"dwell time: {slot.owner}", text, "use a smaller dt"))
         context.remarks.approximate(f"the {slot} is shorter than a step, so it is taken as exponential (mean kept)")
         return Clock(slot.owner, 1, ONE / mean)
     if declared is not None and (abs(declared - declared.round()) > ON_POINT).any():
@@ -95,51 +96,3 @@ def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
     context.require(at_once, problem, -_LOST, _MOST_AT_ONCE)
     leaving = operation("select", chances, data=tuple(range(1, slots + 1)))
     return _clock(compiler, Conveyor(leaving, law, mean, at_once))
-
-
-def without_conveyors(program: Program, keeping_tallied: bool = False) -> Program:
-    """For R0, each conveyor as the hazard that leaves the same share to its state's other exits, and the same stay."""
-
-    def plain(course: Course, block: Block) -> Block:
-        is_kept = keeping_tallied and block.state in course.tallied
-        return block if is_kept else replace(block, clocks=tuple(x for x in block.clocks if not x.conveyor))
-
-    flows = list(program.flows)
-    for index, flow in enumerate(program.flows):
-        course = program.courses[flow.course]
-        if flow.clock is None or (keeping_tallied and course.tallies(flow)):
-            continue
-        blocks = acts_on(flow, course)
-        if flow.timing == "release":
-            flows[index], *others = (_collapsed(program, flow, block) for block in blocks)
-            flows += others
-        elif flow.timing == "early":
-            flows[index] = replace(flow, rate=ZERO, clock=None, timing="hazard")
-        else:
-            earlier = course.blocks[blocks[0]].clocks[: flow.clock]
-            flows[index] = replace(flow, clock=sum(not clock.conveyor for clock in earlier))
-    courses = tuple(replace(x, blocks=tuple(plain(x, block) for block in x.blocks)) for x in program.courses)
-    return replace(program, courses=courses, flows=tuple(flows))
-
-
-def _collapsed(program: Program, release: Flow, block: int) -> Flow:
-    course = program.courses[release.course]
-    conveyor = course.blocks[block].clocks[release.clock or 0].conveyor
-    assert conveyor is not None
-    exits = [x for x in program.flows if x.course == release.course and x.timing == "hazard" and x.dest != EVERYONE]
-    hazard = total(
-        x.rate if x.clock is None else x.rate * static(1 / course.blocks[block].stages[x.clock])
-        for x in exits
-        if block in acts_on(x, course)
-    )
-    law, shape = conveyor.law, np.broadcast_shapes(hazard.shape, conveyor.mean.shape, conveyor.leaving.shape[1:])
-    data = (law.family, law.names, len(course.shape))
-    stay = operation("mean_stay", hazard, conveyor.mean, law.scale, *law.args, data=data, shape=shape)
-    rate = release.rate * static(program.timeline.dt) * (ONE / stay - hazard)
-    return replace(
-        release,
-        rate=rate,
-        block=block if len(acts_on(release, course)) > 1 else release.block,
-        clock=None,
-        timing="hazard",
-    )

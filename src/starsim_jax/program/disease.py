@@ -46,10 +46,10 @@ class Disease(DiseaseDeclaration):
         bound._scenario = scenario
         return bound
 
-    def _lowered(self, needs_compartments: bool = True) -> tuple[Lowered, list[int]]:
+    def _lowered(self, needs_compartments: bool = True, may_branch: bool = False) -> tuple[Lowered, list[int]]:
         scenario = self._scenario or Scenario((self,), Timeline.build(0, None, None, None))
         diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
-        scenario = replace(scenario, diseases=diseases, branching=False, until=None)
+        scenario = replace(scenario, diseases=diseases, branching=scenario.branching and may_branch, until=None)
         try:
             lowered = lower(scenario)
         except NeedsAgentsError as error:
@@ -60,7 +60,7 @@ class Disease(DiseaseDeclaration):
 
     def equations(self) -> str:
         """Print, and return, the ODE system of one group, with parameters by name."""
-        lowered, courses = self._lowered()
+        lowered, courses = self._lowered(may_branch=True)
         return printed(equations(lowered, courses[0]))
 
     def diagram(self) -> "Figure":

@@ -83,7 +83,11 @@ def entering(course: Course, block: Block, people: Value, known: Known) -> Value
         people = people * evaluate(block.share, known)
     for axis, clock in enumerate(block.clocks):
         stage = np.arange(clock.stages).reshape((-1,) + (1,) * (len(block.clocks) + len(course.shape) - axis - 1))
-        people = people * (stage == (0 if clock.first is None else evaluate(clock.first, known)))
+        if clock.weights is None:
+            people = people * (stage == (0 if clock.first is None else evaluate(clock.first, known)))
+        else:
+            groups = clock.weights.shape[1:]
+            people = people * evaluate(clock.weights, known).reshape(stage.shape[: stage.ndim - len(groups)] + groups)
     return people
 
 

@@ -44,6 +44,8 @@ class _Writer:
         self.gains: dict[Any, list[str]] = {state: [] for state in self.disease.states}
         self.terms: dict[str, list[str]] = {}
         self.of_people: list[str] = []
+        # The uninfected side of a branching process, which infection does not use up.
+        self.spared = lowered.infections[index].uninfected if scenario.branching else frozenset()
         # What the terms for conveyors stand for.
         self.legend: dict[str, str] = {}
 
@@ -173,14 +175,18 @@ class _Writer:
             for other, passing in onward.items():
                 branch = self.slot(other, "p") if passing.branch is not None else None
                 self.arrive(other, passing, part if branch is None else f"{self.text(branch, 2)} * {part}")
-            if (dest is stay or isinstance(dest, State)) and not onward:
+            is_gone = (
+                dest in self.spared and isinstance(transition.source, State) and transition.source not in self.spared
+            )
+            if (dest is stay or isinstance(dest, State)) and not onward and not is_gone:
                 self.gains[transition.source if dest is stay else dest].append(part)
 
     def write_block(self, block: Block, label: str, exits: dict[str, Transition]) -> str:
         """Add the exits of one block's compartments, and return the name of the first."""
-        clocks = {clock.name: axis for axis, clock in enumerate(block.clocks)}
+        staged = [clock.name for clock in block.clocks if clock.weights is None]
+        clocks = {name: axis for axis, name in enumerate(staged)}
         # Stages that people skip at the declared values are left out.
-        shape = tuple(self.lowered.stages[self.disease.name, clock.name] for clock in block.clocks)
+        shape = tuple(self.lowered.stages[self.disease.name, name] for name in staged)
 
         def named(stage: tuple[int, ...]) -> str:
             return "_".join([label, *(str(each + 1) for each in stage)])
@@ -191,7 +197,8 @@ class _Writer:
             for name, transition in exits.items():
                 axis = clocks.get(name)
                 flow = self.flow(name, transition, named(stage), 1 if axis is None else shape[axis])
-                self.terms[named(stage)].append(f"-{flow}")
+                is_spared = transition.source in self.spared and name in self.infections
+                self.terms[named(stage)] += [] if is_spared else [f"-{flow}"]
                 if axis is None or stage[axis] == shape[axis] - 1:
                     self.arrive(name, transition, flow)
                 else:

@@ -75,7 +75,7 @@ class FlowBuilder:
             return flow
         if flow.block is not None or flow.clock is not None:
             raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
-        return replace(flow, source=None, rate=flow.rate * context.counts(flow.course, [source]))
+        return replace(flow, source=None, rate=flow.rate * context.counts(flow.course, [source]), spares_source=True)
 
     def add_disease(self, course: int) -> tuple[Block, ...]:
         disease = self.context.scenario.diseases[course]

@@ -20,7 +20,6 @@ from .additions import MissingError, Needs
 from .checks import check_declared_values
 from .compiler import Compiler
 from .context import TINY, Context
-from .conveyors import without_conveyors
 from .deliveries import add_pulses, add_registers
 from .flows import FlowBuilder
 from .functions import directions, expand_functions
@@ -35,6 +34,7 @@ from .program import EVERYONE, Block, Cases, Course, Parameter, Program, nodes_i
 from .readouts import ReadoutBuilder
 from .sizes import read_weights
 from .slots import Slot, transitions_of
+from .unrolling import for_reproduction, without_conveyors
 from .unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
 from .watching import switches_of, until_of
 
@@ -147,11 +147,11 @@ def _program(context: Context) -> Program:
 def _with_inner(context: Context, program: Program) -> Program:
     if context.groups.needs.joint and context.scenario.branching:
         raise CapabilityError("A branching process cannot track diseases jointly. Run each alone.")
+    declared = for_reproduction(program) if program.has_conveyors else program
     if program.agents is not None and program.has_conveyors:
         program = without_conveyors(program, keeping_tallied=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
-    declared = without_conveyors(program) if program.has_conveyors else program
-    if declared is stepped and not context.timeline.unrecorded:
+    if declared == stepped and not context.timeline.unrecorded:
         return program
     return replace(declared, timeline=context.scenario.timeline, inner=stepped)
 
@@ -218,7 +218,8 @@ def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: St
     if R0 is not None:
         problem = f"R0= of {disease.name} needs transmission scaled by {{}}: the disease has no R0 to set."
         context.require(scale_node(index), problem)
-    infected = frozenset(map(disease.states.index, infection.infected))
+    onward = {name: each.source for name, each in transitions_of(disease).items() if each.is_instant}
+    infected = frozenset(map(disease.states.index, infection.infected - set(onward.values())))
     things = frozenset(range(len(disease.people), len(disease.states)))
     new_cases = {
         i
@@ -228,7 +229,6 @@ def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: St
     keys = [
         key for key, node in flows.counted.items() if any(x.op == "flow" and x.data in new_cases for x in walk([node]))
     ]
-    is_onward = {name for name, each in transitions_of(disease).items() if each.is_instant}
     return Course(
         disease.name,
         tuple(state.name for state in disease.states),
@@ -241,7 +241,7 @@ def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: St
         start.counts,
         context.sizes(index),
         R0,
-        tuple(key for key in keys if key[1] not in is_onward),
+        tuple(key for key in keys if key[1] not in onward),
         things,
         frozenset(map(disease.states.index, context.tallied(index))),
         disease.family,

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +14,8 @@ from ..model.timeline import ON_POINT
 
 # Times from e^-14 to e^9 means, evenly in their logarithm, where the trapezoid rule converges very fast.
 _MEANS = np.exp(np.linspace(-14, 9, 600))
+# The stages that stand for a conveyor in R0, and how many of them pass in its mean.
+MATCHED_STAGES, MATCHED_PACE = 10, 4.0
 
 
 def _family(data: tuple[Any, ...], args: tuple[Value, ...]) -> Any:
@@ -64,16 +67,36 @@ def mean_stay(data: tuple[Any, tuple[str, ...], int], hazard: Value, mean: Value
     if data[0].name == "constant":
         cut = hazard * mean
         return mean * jnp.where(cut < 1e-8, 1 - cut / 2, -jnp.expm1(-cut) / jnp.where(cut < 1e-8, 1.0, cut))
-    times = _down(_MEANS, data[2]) * mean
-    weights = times * (1 - _family(data, args).cdf(times / scale))
+    law, times = _family(data, args), _down(_MEANS, data[2]) * mean
+    weights = times * (1 - law.cdf(times / scale))
+    if not _is_bounded(law):
+        # A negative time is taken as none.
+        mean = mean + (times * law.cdf(-times / scale)).sum(0) * math.log(_MEANS[1] / _MEANS[0])
     return mean * (weights * jnp.exp(-hazard * times)).sum(0) / weights.sum(0)
+
+
+def matched_weights(data: tuple[Any, tuple[str, ...], int], mean: Value, scale: Value, *args: Value) -> Value:
+    """Weights on the stages of an Erlang chain, with which its mean stay under any hazard is the dwell time's.
+
+    With u = pace / (pace + hazard), the chain's is u / pace times a polynomial in u, whose coefficient j is the weight
+    that passes more than j stages. Matching at Chebyshev points is good to about 1e-4 for a shape of 2 or more.
+    """
+    points, pace = (1 - np.cos(np.linspace(0, np.pi, MATCHED_STAGES))) / 2, MATCHED_PACE / mean
+    stays = jax.vmap(lambda u: mean_stay(data, pace * (1 / u - 1), mean, scale, *args) * pace / u)(points[1:])
+    values = jnp.concatenate([jnp.ones_like(stays[:1]), stays])
+    passing = jnp.tensordot(np.linalg.inv(np.vander(points)), values, 1)
+    weights = jnp.diff(passing, axis=0, prepend=0.0)
+    return weights.reshape(weights.shape + (1,) * (data[2] + 1 - weights.ndim))
+
+
+def _is_bounded(law: Any) -> bool:
+    return not (isinstance(law.support[0], float) and math.isinf(law.support[0]))
 
 
 def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> Value:
     """The share below, between and above some cuts; and the mean within each of those bins."""
     law, cuts = _family(data, args), np.array(data[2], float)
-    is_bounded = not (isinstance(law.support[0], float) and math.isinf(law.support[0]))
-    lowest = jnp.minimum(law.support[0] if is_bounded else law.mean - 10 * jnp.sqrt(law.variance), cuts[0])
+    lowest = jnp.minimum(law.support[0] if _is_bounded(law) else law.mean - 10 * jnp.sqrt(law.variance), cuts[0])
     edges, (offsets, weights) = jnp.append(lowest, cuts), leggauss(64)
     below, widths = law.cdf(edges), jnp.diff(edges)
     areas = widths * (law.cdf(edges[:-1, None] + widths[:, None] * (offsets + 1) / 2) @ weights) / 2

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..model.dimensions import Dimension
 from ..model.mobility import Mobility, Pairs, gravity, register
+from ..model.tables import folded
 from ..model.timeline import ON_POINT, date_of_year
 from ..model.units import DAYS_IN, time_power
 from ..settings import require_memory
@@ -77,6 +78,11 @@ def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
     if size != len(places):
         raise ValueError(f"{mobility.name} is over {size} places, but the sim has {len(places)}.")
     labels = mobility.labels
+    if labels is None and mobility.other_labels:
+        # The column that names the most places is the one meant, so that a misspelt name is still caught.
+        known = {folded(str(level)) for level in places.levels}
+        labels = max(mobility.other_labels, key=lambda column: len(known.intersection(map(folded, column))))
+        labels = labels if known.intersection(map(folded, labels)) else None
     is_counting = labels and [str(x) for x in labels] in ([str(i + first) for i in range(size)] for first in (0, 1))
     if labels is None or (is_counting and not places.is_numeric):
         return np.arange(size, dtype=np.int32)
@@ -138,10 +144,11 @@ def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]
     else:
         matrix = compiler.array(given.expr)
         context.require(matrix, f"The matrix of {mobility.name} holds {{}}. Its entries must be zero or more.")
-        coupling, known = _laid_out(mobility, axis, places, matrix), context.number(matrix)
-        if mobility.kind == "commute" and known is not None and known.max(initial=0) > 1:
-            people = context.total_pop * context.weights[axis]
-            coupling = replace(coupling, weights=coupling.weights * coupling.by_origin(ONE.share_of(people)))
+        coupling = _laid_out(mobility, axis, places, matrix)
+        if mobility.kind == "commute" and mobility.is_people is not False:
+            is_people = ONE if mobility.is_people else operation("any_above_one", matrix, shape=())
+            each = is_people * ONE.share_of(context.total_pop * context.weights[axis]) + (ONE - is_people)
+            coupling = replace(coupling, weights=coupling.weights * coupling.by_origin(each))
     factor = modified(compiler, mobility, factor)
     context.require_not_negative(factor, given.slot)
     if mobility.kind == "commute" and not isinstance(mobility, gravity):

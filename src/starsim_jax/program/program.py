@@ -55,13 +55,17 @@ class Conveyor:
 
 @dataclass(frozen=True)
 class Clock:
-    """The stages of one dwell time. People enter at the stage `first`, and move on at `pace` or with a `conveyor`."""
+    """The stages of one dwell time. People enter at the stage `first`, and move on at `pace` or with a `conveyor`.
+
+    For R0 alone, they may instead enter every stage, with `weights` of either sign.
+    """
 
     name: str
     stages: int
     pace: Node
     first: Node | None = None
     conveyor: Conveyor | None = None
+    weights: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -175,6 +179,8 @@ class Flow:
     taken: Shift = ()
     spread: Spread | None = None
     is_common: bool = False
+    # In a branching process, an infection that leaves its source as it was.
+    spares_source: bool = False
 
     @property
     def event(self) -> str:
@@ -224,10 +230,10 @@ class Switch:
 
 @dataclass(frozen=True)
 class Until:
-    """A run stops once `reached` holds. That may read `CASES`, which starts at `seeds` and grows by `infections`."""
+    """A run stops once `reached` holds. That may read `CASES`: the `infected` at the start, and `infections` since."""
 
     reached: Node
-    seeds: Node
+    infected: Node
     infections: Node
 
 

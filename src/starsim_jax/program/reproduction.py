@@ -56,7 +56,9 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     """
     course, rows, own = program.courses[index], infected_rows(program.courses[index]), flows_in(program, index)
     entering = [x for x in own if x.infects and x.source not in course.infected and x.dest in course.infected]
-    shedding = [flow for flow in entering if flow.source is None and flow.dest in course.things]
+    shedding = [
+        flow for flow in entering if flow.source is None and not flow.spares_source and flow.dest in course.things
+    ]
     infections = [flow for flow in entering if flow not in shedding]
     if not infections:
         return jnp.nan

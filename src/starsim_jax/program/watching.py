@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ..model.conditions import Condition
 from ..model.expressions import Number
+from ..model.units import time_power
 from .compiler import Compiled, Compiler
 from .nodes import Node, static, substituted, total, walk
-from .program import CASES, Course, Readout, Switch, Until
+from .program import CASES, Course, Readout, Switch, Until, count_node
 from .readouts import ReadoutBuilder
 from .slots import Slot
 from .timing import watched
@@ -46,11 +47,15 @@ def until_of(readouts: ReadoutBuilder, courses: tuple[Course, ...]) -> Until | N
     if compiler.expr is None:
         return None
     expr = compiler.expr
+    if not expr.holds(Condition) and time_power(expr):
+        raise ValueError("until= is a number of cases or a condition, not a time. End the run at a time with stop=.")
     if not expr.holds((Condition, Compiled)) and compiler.context.number(watched(compiler, expr)) is not None:
         context.require(compiler.value(expr), "until= is {}. As a number of cases, it must be 1 or more.", low=1.0)
         expr = Compiled(CASES) - expr + Number(1e-9)
-    seeds = total(
-        course.initial[state].sum(everywhere) for course in courses for state in course.infected - course.things
+    infected = total(
+        count_node(index, state, course.shape).sum(everywhere)
+        for index, course in enumerate(courses)
+        for state in course.infected - course.things
     )
     infections = total(readouts.reported[key].sum(everywhere) for course in courses for key in course.infections)
-    return Until(_with_events(readouts, watched(compiler, expr), compiler.slot), seeds, infections)
+    return Until(_with_events(readouts, watched(compiler, expr), compiler.slot), infected, infections)

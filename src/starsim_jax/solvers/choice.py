@@ -49,7 +49,7 @@ def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     if isinstance(solver, abm) or (solver is None and plain_reasons(scenario)):
         return _as_agents(scenario)
     try:
-        lowered = lower(replace(scenario, exact_dwells=isinstance(solver, ode) and solver.dwells == "exact"))
+        lowered = lower(scenario)
     except NeedsAgentsError as error:
         if solver is None:
             return _as_agents(scenario, [error.reason])

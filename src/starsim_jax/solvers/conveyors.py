@@ -4,10 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, not_negative
+from ..model.timeline import ON_POINT
 from ..native import draws
 from ..program.dynamics import acts_on, blocks_of, stacked
 from ..program.nodes import Known, evaluate
-from ..program.program import Program
+from ..program.program import Block, Course, Program
 from ..program.ways import ways_of
 from .moves import Dice, Jumped, in_rows, landed, rate_of, record
 
@@ -49,18 +50,31 @@ def releases_in(program: Program, index: int) -> list[int]:
     return [i for i, x in sorted(flows, key=lambda item: item[1].name) if not program.courses[index].tallies(x)]
 
 
+def holds_seeds(course: Course, block: Block) -> bool:
+    """Whole people who start infectious for a fixed time serve all of it: the chance of dying out depends on that."""
+    conveyor = None if block.conveyor is None else block.clocks[block.conveyor].conveyor
+    return conveyor is not None and conveyor.at_once is None and block.state in course.infectious - course.tallied
+
+
 def released(
-    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice
+    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice, step: Value | None
 ) -> tuple[Value, dict[int, Value]]:
-    """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
+    """A disease's counts once each of the due has left with the chance `share`, and how many took each flow.
+
+    Within step number `step`, seeds that are held stay. They leave at its end, which is a `step` of None.
+    """
     course, names = program.courses[index], ways_of(program, index).names
     jumped = Jumped(dict(enumerate(blocks_of(course, counts))), {}, {})
     for position, block in enumerate(course.blocks):
         flows = [i for i in releases_in(program, index) if position in acts_on(program.flows[i], course)]
-        if not flows or (axis := block.conveyor) is None:
+        if not flows or (axis := block.conveyor) is None or (step is None and not holds_seeds(course, block)):
             continue
+        leaving = program.timeline.dt * share
+        if step is not None and holds_seeds(course, block) and (conveyor := block.clocks[axis].conveyor):
+            # Until a whole delay has passed, only seeds can be due.
+            leaving = leaving * (step + 1 - ON_POINT > rate_of(program, conveyor.mean, known) / program.timeline.dt)
         stages = tuple(1 if each == axis else size for each, size in enumerate(block.stages))
-        chances = [rate_of(program, program.flows[i].rate, known) * program.timeline.dt * share for i in flows]
+        chances = [rate_of(program, program.flows[i].rate, known) * leaving for i in flows]
         split = draws.Split(
             in_rows(course, jnp.take(jumped.rest[position], np.array([-2]), axis), stages),
             [f"{names[position]}: {program.flows[i].name}" for i in flows],

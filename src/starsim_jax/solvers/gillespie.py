@@ -169,7 +169,7 @@ class _Span:
         dice = Dice(self.mode, Stream(self.state.key, quarter // QUARTERS, quarter % QUARTERS, RELEASE_TURN))
         for index in (index for index in courses if releases_in(program, index)):
             now, share = leaves | state_counts(program, everyone), 1.0 * (quarter % QUARTERS == QUARTERS // 2)
-            everyone[index], left = released(program, index, now, everyone[index], share, dice)
+            everyone[index], left = released(program, index, now, everyone[index], share, dice, quarter // QUARTERS)
             events |= left
         now = leaves | state_counts(program, everyone)
         add_flows(program, now, everyone)

@@ -95,7 +95,7 @@ class Step:
             dict[int, Value](),
         )
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
-            counts[index], taken = released(program, index, known, counts[index], share, dice)
+            counts[index], taken = released(program, index, known, counts[index], share, dice, self.index)
             events |= taken
         return self._tallied(tally, known, counts, events, dice, length) if events else tally
 

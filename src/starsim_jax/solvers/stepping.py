@@ -17,7 +17,7 @@ from ..program.dynamics import people_by_state, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import CASES, Program, counter_node, nodes_in
 from .base import BEFORE_START, Advanced, Solver
-from .conveyors import turned
+from .conveyors import holds_seeds, released, turned
 from .held import at_moment, counted
 from .moves import Dice
 from .pulses import limit_of, pulsed, registered
@@ -74,8 +74,9 @@ def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: 
         switches.append(jnp.where(is_on > 0, stays_on, count > evaluate(switch.on, now)).astype(float))
     if program.until is None:
         return Watch(watch.credits, tuple(switches))
-    now[CASES] = watch.cases + jnp.sum(evaluate(program.until.infections, now))
-    is_reached = (watch.stopped < 0) & jnp.any(evaluate(program.until.reached, now) > 0)
+    start, infected = program.timeline.unrecorded, jnp.sum(evaluate(program.until.infected, now))
+    now[CASES] = jnp.where(point > start, watch.cases + jnp.sum(evaluate(program.until.infections, now)), infected)
+    is_reached = (watch.stopped < 0) & (point >= start) & jnp.any(evaluate(program.until.reached, now) > 0)
     return Watch(watch.credits, tuple(switches), now[CASES], jnp.where(is_reached, point, watch.stopped))
 
 
@@ -94,7 +95,7 @@ def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped
     credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
     watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
     if program.until is not None:
-        watch = watch._replace(cases=jnp.sum(evaluate(program.until.seeds, known)).astype(float), stopped=jnp.array(-1))
+        watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
     return Stepped(
         solver.resumable(program, state), _watched(program, leaves, watch, state.counts, totals, jnp.array(0))
@@ -145,6 +146,10 @@ class _Step:
         if self.solver.has_agents:
             tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
             self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
+        for index, course in enumerate(program.courses):
+            if any(holds_seeds(course, x) for x in course.blocks) and (dice := self._dice(f"{course.name} seeds")):
+                self.counts[index], left = released(program, index, self.now, self.counts[index], 1.0, dice, None)
+                self.events |= left
         if program.has_conveyors:
             dice = self._dice("conveyors")
             self.counts = [turned(program, i, self.now, x, dice, False) for i, x in enumerate(self.counts)]
