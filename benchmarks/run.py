@@ -4,6 +4,7 @@ Usage: run.py [O-1] [O-16] [F-school] [P] [S-16] [G] [N] [N-memory] [import]
 Exits with 1 if a target is missed or the answers differ.
 """
 
+import compileall
 import json
 import os
 import statistics
@@ -150,6 +151,8 @@ def network_memory() -> Iterator[Row]:
 
 
 def importing() -> Iterator[Row]:
+    # As pip does, or an environment that writes no bytecode would time Python's compiler.
+    compileall.compile_dir(HERE.parent / "src", quiet=1)
     code = "import jax, equinox, time; t = time.perf_counter(); import starsim_jax; print(time.perf_counter() - t)"
     seconds = statistics.median(output("-c", code) for _ in range(5))
     yield (

@@ -211,3 +211,15 @@ def test_commuters_are_people_or_shares_by_the_values_of_the_run_or_the_title_of
         ss.geo.Mobility(ends | {"share": [20, 5]})
     with pytest.raises(ValueError, match="rate per person"):
         ss.geo.Mobility(ends | {"people": [20, 5]}, kind="migrate")
+
+
+def test_a_large_dense_coupling_has_the_gradient_of_finite_differences(quick_compile):
+    x, y = np.random.default_rng(0).uniform(size=(2, 120))
+    disease = ss.SIR(init_n=ss.by(place=np.eye(120)[0] * 50))
+    places = dict(place=dict.fromkeys(range(120), 1e3))
+    model = ss.Sim(disease, ss.geo.gravity(dict(x=x, y=y)), stratify=places, stop=10).model
+    start = {name: float(model.pars[name]) for name in ("gravity.decay", "gravity.share", "sir.beta", "sir.dur_inf")}
+    spread = jax.jit(lambda pars: model(pars).I.by("place").values[-1] @ x)
+    for name, slope in jax.grad(spread)(start).items():
+        above, below = (spread(start | {name: start[name] + step}) for step in (1e-5, -1e-5))
+        assert slope == pytest.approx(float(above - below) / 2e-5, rel=1e-4)

@@ -1,14 +1,18 @@
-"""Sparse matrices whose layout is fixed."""
+"""Products with matrices between places: large ones, and sparse ones whose layout is fixed."""
 
+import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ..arrays import Value, namespace, xla_metadata_call
 
+_LARGE = 100
 # An identity that XLA's CPU compiler cannot fuse through. Without it, the operand of a gather is worked out again for
 # each entry, which makes a gradient twice as slow. An optimisation barrier is removed too early to serve.
 _stored = Primitive("stored")
@@ -35,6 +39,26 @@ class Links(NamedTuple):
     @property
     def transposed(self) -> "Links":
         return Links(self.columns, self.rows)
+
+
+def dense_product(matrix: Value, vector: Value) -> Value:
+    is_plain = len(vector) < _LARGE or namespace(matrix, vector) is np
+    return matrix @ vector if is_plain else _large_product(matrix, vector)
+
+
+@jax.custom_jvp
+def _large_product(matrix: Value, vector: Value) -> Value:
+    return matrix @ vector
+
+
+@functools.partial(_large_product.defjvp, symbolic_zeros=True)
+def _large_slope(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tuple[Value, Value]:
+    """The gradient in the matrix is an outer product, in which XLA would work out each vector again for each entry."""
+    (matrix, vector), (of_matrix, of_vector) = values, tangents
+    slopes = [] if isinstance(of_vector, SymbolicZero) else [matrix @ of_vector]
+    if not isinstance(of_matrix, SymbolicZero):
+        slopes.append(_stored.bind(of_matrix @ _stored.bind(jnp.asarray(vector))))
+    return matrix @ vector, sum(slopes[1:], slopes[0])
 
 
 def product(data: tuple[int, Links], weights: Value, values: Value) -> Value:

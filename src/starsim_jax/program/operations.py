@@ -51,7 +51,7 @@ def _contract(axes: tuple[int, ...], matrix: Value, shares: Value) -> Value:
     """A contact matrix times the shares, over the groups along `axes`."""
     xp = namespace(matrix, shares)
     if shares.size == len(matrix) and list(axes) == sorted(axes):
-        return (matrix @ shares.reshape(-1)).reshape(shares.shape)
+        return links.dense_product(matrix, shares.reshape(-1)).reshape(shares.shape)
     moved = xp.moveaxis(shares, axes, range(len(axes)))
     return xp.moveaxis((matrix @ moved.reshape(len(matrix), -1)).reshape(moved.shape), range(len(axes)), axes)
 
