@@ -156,7 +156,7 @@ def importing() -> Iterator[Row]:
     code = "import jax, equinox, time; t = time.perf_counter(); import starsim_jax; print(time.perf_counter() - t)"
     seconds = statistics.median(output("-c", code) for _ in range(5))
     yield (
-        ["Import, after jax and equinox", f"{seconds:.2f} s", "", "", "", "", f"{IMPORT_TARGET} s"],
+        ["Import from bytecode, after jax and equinox", f"{seconds:.2f} s", "", "", "", "", f"{IMPORT_TARGET} s"],
         seconds <= IMPORT_TARGET,
     )
 
