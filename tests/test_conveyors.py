@@ -155,3 +155,7 @@ def test_the_equations_are_those_of_the_sims_solver():
     disease = ss.SIR(dur_inf=ss.gamma(mean=6, shape=3))
     ss.Sim(disease, solver=EXACT)
     assert "I_1" not in disease.equations()
+
+
+def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would():
+    assert "with 4 substeps" in ss.Sim(ss.SIR(dur_inf=ss.constant(3)), solver="binomial").describe()

@@ -23,7 +23,14 @@ from ..program.program import Program
 from ..program.ways import ways_of
 from .base import Start
 from .held import QUARTERS, at_moment, jumps_within, middles, varies_within
-from .large_steps import FAST_GROWTH, SMALL_CHANGE, at_starting_counts, changes_in_a_step, remark_on_large_steps
+from .large_steps import (
+    FAST_GROWTH,
+    SMALL_CHANGE,
+    at_starting_counts,
+    changes_in_a_step,
+    exit_rates,
+    remark_on_large_steps,
+)
 from .leaping import Leaping, Step, Tally
 from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 
@@ -66,7 +73,7 @@ class binomial(Leaping):
         if self.substeps:
             return None
         known = dict(zip(known, lax.stop_gradient(list(known.values())), strict=True))
-        totals = [x for index in range(len(program.courses)) for x in ways_of(program, index).totals]
+        totals = exit_rates(program)
         sources = [block.state in course.infectious for course in program.courses for block in course.blocks]
         parts = QUARTERS if varies_within(program, totals) else 1
         start = initial_known(program, dict(known))

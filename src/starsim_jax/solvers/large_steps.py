@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..program.dynamics import add_flows, placed
-from ..program.nodes import Known, Node, evaluate, walk
+from ..program.nodes import ONE, Known, Node, evaluate, walk
 from ..program.notes import Remarks
 from ..program.operations import CERTAIN
 from ..program.program import Program, count_node
@@ -29,6 +29,16 @@ def at_starting_counts(program: Program, known: Known) -> Known:
     return known
 
 
+def exit_rates(program: Program) -> list[Node]:
+    """The total out of each block. A conveyor of the infectious, which paces growth, counts as one over its mean."""
+    rates = []
+    for index, course in enumerate(program.courses):
+        for block, rate in zip(course.blocks, ways_of(program, index).totals, strict=True):
+            means = [x.conveyor.mean for x in block.clocks if x.conveyor and block.state in course.infectious]
+            rates.append(rate + ONE / means[0] if means else rate)
+    return rates
+
+
 def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float], list[float]]:
     """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
 
@@ -48,7 +58,7 @@ def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float],
                 at_risk = known[count_node(flow.course, flow.source, course.shape)]
                 change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt
             events[name] = events.get(name, 0.0) + change
-        return events, [largest(x) for index in range(len(program.courses)) for x in ways_of(program, index).totals]
+        return events, list(map(largest, exit_rates(program)))
 
 
 def remark_on_large_steps(
