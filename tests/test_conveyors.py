@@ -157,5 +157,8 @@ def test_the_equations_are_those_of_the_sims_solver():
     assert "I_1" not in disease.equations()
 
 
-def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would():
-    assert "with 4 substeps" in ss.Sim(ss.SIR(dur_inf=ss.constant(3)), solver="binomial").describe()
+def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would(quick_compile):
+    disease = ss.SIR(beta=0.5, dur_inf=ss.constant(3), init_n=1e5)
+    results = ss.Sim(disease, total_pop=1e11, stop=2, solver="binomial").run().results
+    # A rate of 1/3 takes four substeps, in each of which the infected grow by 0.5 / 4.
+    assert results.I[-1] == pytest.approx(1e5 * 1.125**8, rel=0.01)
