@@ -224,8 +224,9 @@ class Sim:
             self._say(f"  note: {text}" for text in self.notes[len(self._remarks.notes) :])
         if self.scenario.until is not None and not _holds_tracers(self.results) and self.verbose:
             stopped = float(self.results.records["stopped"])
-            when = [] if math.isnan(stopped) else [self.scenario.timeline.label(stopped)]
-            self._say(f"stopped by until= at {time}; from then on, states stand and nothing flows" for time in when)
+            if not math.isnan(stopped):
+                time = self.scenario.timeline.label(stopped)
+                self._say([f"stopped by until= at {time}; from then on, states stand and nothing flows"])
         return self
 
     def run_quietly(self) -> Self:

@@ -66,7 +66,7 @@ def _pulse(
 ) -> Pulse:
     disease, reached = flows.context.scenario.diseases[course], [x for x in chances if chances[x] is not ZERO]
     sources = {disease.states.index(state): ends[state] for state in reached}
-    if all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached) and reached:
+    if reached and all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached):
         sources = {EVERYONE: ends[reached[0]]}
     timeline, flow = flows.context.timeline, Flow(course, None, None, ONE, name=name, timing="pulse")
     made = [
@@ -190,10 +190,8 @@ class _Builder:
         lapsed = {state: both(other_than(wanted[state]), ONE - is_open) for state in self.people}
         pulses = [self._level_pulse("lapsed", lapsed, axis, {OPEN: self._each(ONE)})]
         pulses = pulses if pulses[0].flows else []
-        asked, refusing = (
-            {x: both(eligible[x], is_open) for x in self.people},
-            {x: ONE - coverage[x] for x in self.people},
-        )
+        asked = {x: both(eligible[x], is_open) for x in self.people}
+        refusing = {x: ONE - coverage[x] for x in self.people}
         # Those whom the delivery takes out of who= by their state can be asked again as soon as they return.
         states = self.compiler.disease.states
         ends = {
@@ -228,9 +226,10 @@ class _Builder:
                 self.flows.counted_in[key] = course, tuple(sorted(axes))
 
     def _main(self, chances: ByState, ends: dict[State, list[End]]) -> Pulse:
-        for state in (state for state in self.people if self._at("who").expr is not None):
+        if self._at("who").expr is not None:
             problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
-            self.context.require(chances[state], problem, high=1 + 1e-12)
+            for state in self.people:
+                self.context.require(chances[state], problem, high=1 + 1e-12)
         pulse = _pulse(self.flows, self.compiler.course, f"{self.service.label}.", chances, ends, self.is_counted)
         if self.delivery.capacity is None:
             return pulse

@@ -95,10 +95,8 @@ def _refuse_outside(times: np.ndarray, timeline: Timeline, label: str) -> None:
 def _round_times(schedule: Schedule, timeline: Timeline, label: str) -> np.ndarray:
     if schedule.at is not None:
         return np.array([timeline.time_of(time, f"A time of {label}") for time in schedule.at])
-    every, (start, stop) = (
-        in_unit(schedule.every, timeline.unit, f"every= of {label}"),
-        _ends(schedule, timeline, label),
-    )
+    every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
+    start, stop = _ends(schedule, timeline, label)
     if not every >= timeline.dt * (1 - ON_POINT):
         raise ValueError(f"{label} has a round every {every:g}, which is less than a step. Use a smaller dt.")
     first = max(math.ceil((timeline.start - start) / every - ON_POINT), 0)

@@ -88,12 +88,8 @@ class Step:
 
     def released(self, tally: Tally, known: Known, share: Value, part: Value, length: Value) -> Tally:
         """The tally after those due off a conveyor have left, each with the chance `share`."""
-        program, dice, counts, events = (
-            self.program,
-            self.dice(part, RELEASE_TURN),
-            list(tally.counts),
-            dict[int, Value](),
-        )
+        program, dice = self.program, self.dice(part, RELEASE_TURN)
+        counts, events = list(tally.counts), dict[int, Value]()
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
             counts[index], taken = released(program, index, known, counts[index], share, dice, self.index)
             events |= taken
