@@ -284,7 +284,7 @@ def test_what_agents_cannot_draw_is_refused():
     S, I, R = ss.states("S I R")
     spread = ss.lognormal(1, 0.5)
     for members, text in [
-        (dict(infection=S >> I @ (0.1 + spread) * I), "cannot each draw"),
+        (dict(infection=S >> I @ 0.1 * I, arrival=ss.unborn >> S @ 2 * spread), "for a whole group"),
         (dict(infection=S >> I @ spread * I.frac), "not clear whose"),
         (dict(infection=S >> I @ ss.lognormal(ss.seasonal(1, 0.1), 1) * I), "draws the distribution .* once"),
     ]:

@@ -159,19 +159,9 @@ FAULTS = {
         (lambda: fit(CASES, ss.poisson(), method="nuts", draws=10**10), "fewer draws"),
     ],
     ss.CapabilityError: [
-        (lambda: ss.Sim(ss.SIR(), solver=ss.solvers.abm(step="events")), "not available"),
-        (lambda: ss.capacity(5, queue=True), "queue"),
-        (lambda: ss.on(I >> R @ 1, delay=2), "delay"),
-        (lambda: (I >> R @ 1).n_times, "Whether it did is .ever"),
-        (lambda: ss.Vaccine(waning=ss.gamma(mean=9, std=3)), "time since each dose"),
         (lambda: ss.Sim(ss.SIR(), ss.RandomNet(), branching=True).init(), "branching process of agents"),
         (lambda: coupled(8).init(), "jointly takes 6,561 compartments"),
-        (lambda: init(I >> R @ (lambda self, uids: 1)), "takes uids"),
         (lambda: init(I >> R @ (lambda sim: sim.people.n_partners)), "people.n_partners was asked for"),
-        (
-            lambda: init(ss.Transition(I, R, rate=1, who=ss.person.age < 10), sim=dict(stratify=AGES)),
-            "splits an age group",
-        ),
         (lambda: fit(CASES, ss.exact), "whole counts"),
     ],
 }

@@ -19,6 +19,8 @@ ORDER = [
     "results",
     "guards",
     "simulator",
+    "live",
+    "jitting",
     "ensembles",
     "inference",
     "sim_arguments",

@@ -349,7 +349,7 @@ def test_bad_seeds_and_options():
         (lambda: spread(ss.StaticNet(), [0], stratify=dict(age=[0, 9])), ss.CapabilityError, "no dimensions"),
         (lambda: ss.solvers.abm(transmission="psuh"), ValueError, "Did you mean 'push'"),
         (lambda: ss.solvers.abm(kappa=-1), ValueError, "kappa"),
-        (lambda: ss.solvers.abm(step="events"), ss.CapabilityError, "not available"),
+        (lambda: ss.solvers.abm(step="events", infection="single"), ValueError, "takes no transmission="),
         (lambda: ss.Sim(ss.SIR(), analyzers="log"), ValueError, "infection_log"),
         (lambda: ss.Sim(ss.SIR(), n_agents=10).run().infection_log, ValueError, "analyzers="),
     ]:

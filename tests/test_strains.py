@@ -67,14 +67,35 @@ def test_the_fitter_strain_replaces_the_other_unless_they_protect_too_little():
     assert ends[1].min() > 10
 
 
-@pytest.mark.parametrize("solver", ["auto", "ode", "abm"])
-def test_courses_of_their_own_that_affect_each_other_are_refused(solver):
+def test_strains_coupled_by_immunity_follow_the_joint_ode():
     S, I, R = ss.states("S I R")
-    for options in (dict(shared=[R]), dict(shared=[], immunity=ss.immunity(due_to=R, protection=0.5))):
-        with pytest.raises(ss.CapabilityError, match="courses of their own and affect each other"):
-            ss.Sim(
-                ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, strains=ss.Strains("a b", **options)), solver=solver
-            ).run()
+    members = dict(infection=S >> I @ ss.by(strain=[0.3, 0.25]) * I, recovery=I >> R @ 0.1, init_prev=0.02)
+    immunity = ss.immunity(due_to=R, protection=[[1, 0.8], [0.3, 1]])
+    disease = ss.Disease(**members, strains=ss.Strains("a b", shared=[], immunity=immunity))
+    found = ss.Sim(disease, total_pop=40_000, dt=0.25, stop=120).run()
+    cross = [
+        ss.modify("sir_b.rel_sus", multiply=0.2, who=lambda sim: sim.sir_a.R),
+        ss.modify("sir_a.rel_sus", multiply=0.7, who=lambda sim: sim.sir_b.R),
+    ]
+    apart = ss.Disease(**members, strains=ss.Strains("a b", shared=[]))
+    expected = ss.Sim(apart, interventions=cross, total_pop=40_000, stop=120).run().results
+    assert str(found.solver) == "abm"
+    for name in ("sir_a.R", "sir_b.R"):
+        assert found.results[name].values[-1] == pytest.approx(float(expected[name].values[-1]), rel=0.04)
+    assert found.results["sir_a.R"].values[-1] < found.results["sir.R"].values[-1] <= 40_000
+    with pytest.raises(ss.CapabilityError, match="courses of their own that affect each other"):
+        found.new(solver="ode", approximations="allow").run()
+
+
+def test_nobody_is_in_a_shared_state_twice():
+    S, I, C = ss.states("S I C")
+    strains = ss.Strains("a b c", shared=[C])
+    disease = ss.Disease(S >> I @ 0.5 * I, I >> C @ 0.2, strains=strains, init_prev=0.3)
+    results = ss.Sim(disease, total_pop=30_000, stop=60).run().results
+    each = np.array([results[f"sic_{name}.C"].values for name in "abc"])
+    np.testing.assert_array_equal(each.sum(0), results["sic.C"].values)
+    assert results["sic.C"].values[-1] > 25_000 and (results["sic.C"].values + results["sic.I"].values <= 30_000).all()
+    assert each[:, -1].std() < 0.03 * each[:, -1].mean()
 
 
 def test_a_declared_R0_is_that_of_the_fittest_independent_strain():

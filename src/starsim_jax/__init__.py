@@ -4,10 +4,11 @@ from . import geo, library, solvers
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
+from .jitting import jit
 from .library import SEIR, SIR, SIS
 from .model.analyzers import uids
 from .model.conditions import person
-from .model.deliveries import Delivery, capacity, screen, seed, treat, vaccinate
+from .model.deliveries import Delivery, capacity, screen, seed, treat, update, vaccinate
 from .model.demography import birth, death, transfer
 from .model.disease import shares
 from .model.distributions import (
@@ -27,12 +28,16 @@ from .model.distributions import (
     weibull,
 )
 from .model.expressions import apply
+from .model.histories import attr, mother
 from .model.likelihoods import exact, likelihood
-from .model.mixing import MixingPool, RandomNet, contacts
+from .model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from .model.modifiers import modify
+from .model.modules import Analyzer, BoolState, Connector, FloatArr, Intervention, Module
 from .model.networks import StaticNet
 from .model.outcomes import outcome
 from .model.parameters import par
+from .model.partnerships import DegreeNet, MaternalNet, SexualNet, peract
+from .model.people import Births, Deaths, People
 from .model.products import Diagnostic, Treatment, Vaccine
 from .model.schedules import on, schedule, trigger
 from .model.strains import Strains, immunity
@@ -59,6 +64,7 @@ from .model.varying import by, noise, periodic, random_walk, seasonal, timeserie
 from .multisim import MultiSim, parallel
 from .native.loading import compile
 from .program.disease import Disease
+from .program.pregnancy import Pregnancy
 from .results.data import SimData
 from .results.results import Results
 from .results.series import Series
@@ -72,18 +78,32 @@ __all__ = [
     "SEIR",
     "SIR",
     "SIS",
+    "Analyzer",
+    "Births",
+    "BoolState",
     "CapabilityError",
+    "Connector",
+    "Deaths",
+    "DegreeNet",
     "Delivery",
     "Diagnostic",
     "Disease",
     "Fit",
     "FitWarning",
+    "FloatArr",
+    "Intervention",
+    "MaternalNet",
     "MixingPool",
+    "MixingPools",
     "Model",
+    "Module",
     "MultiSim",
+    "People",
+    "Pregnancy",
     "RandomNet",
     "Results",
     "Series",
+    "SexualNet",
     "Sim",
     "SimData",
     "SolverError",
@@ -94,6 +114,7 @@ __all__ = [
     "Treatment",
     "Vaccine",
     "apply",
+    "attr",
     "bernoulli",
     "beta_dist",
     "binom",
@@ -118,11 +139,13 @@ __all__ = [
     "gamma",
     "geo",
     "immunity",
+    "jit",
     "library",
     "likelihood",
     "lognormal",
     "modify",
     "months",
+    "mother",
     "nbinom",
     "noise",
     "normal",
@@ -132,6 +155,7 @@ __all__ = [
     "outside",
     "par",
     "parallel",
+    "peract",
     "perday",
     "periodic",
     "permonth",
@@ -159,6 +183,7 @@ __all__ = [
     "uids",
     "unborn",
     "uniform",
+    "update",
     "vaccinate",
     "weeks",
     "weibull",

@@ -12,6 +12,7 @@ import numpy as np
 
 from .ensembles.batching import Job, Runs, read_keep, read_sweep, threads_for
 from .ensembles.branching import Branching
+from .ensembles.scripted import ScriptedJob
 from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
 from .errors import checked_options, unknown
 from .model.distributions import whole_number
@@ -56,15 +57,26 @@ class MultiSim:
         scenarios = "" if None in self.sims else f" of each of {', '.join(map(str, self.sims))}"
         return f"MultiSim({len(self._first.status):,} runs{scenarios})" if self._finished else "MultiSim(not run)"
 
+    def _job(self, sim: Sim) -> Any:
+        model = sim.declared_model
+        if sim.lowered.python_parts:
+            return ScriptedJob(sim.lowered, model, sim.pars.pars, self.n_runs, self._sweep, self._keep)
+        return Job(model, self.n_runs, read_sweep(model, self._sweep), read_keep(model, self._keep))
+
     def run(self) -> Self:
         """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
-        models = [sim.model for sim in self.sims.values()]
-        jobs = [Job(x, self.n_runs, read_sweep(x, self._sweep), read_keep(x, self._keep)) for x in models]
+        models, jobs = [sim.declared_model for sim in self.sims.values()], list(map(self._job, self.sims.values()))
         _refuse_overwriting(jobs)
         threads = threads_for(jobs)
         for line in dict.fromkeys(x for sim in self.sims.values() for x in sim.solver_lines()) if self.verbose else ():
             print(line)
-        if self.verbose and self.n_runs > 1 and not all(model.solver.is_random for model in models):
+        if (
+            self.verbose
+            and self.n_runs > 1
+            and any(
+                not (x.solver.is_random or y.scenario.code) for x, y in zip(models, self.sims.values(), strict=True)
+            )
+        ):
             print(
                 "  note: an ODE's replicates are all the same; for chance, use solver='gillespie', 'tau' or 'binomial'"
             )
@@ -126,7 +138,7 @@ class MultiSim:
     @property
     def pars(self) -> dict[str, np.ndarray]:
         """Each run's values in the sweep. The replicates at one point lie side by side."""
-        names = short_names(self._first.model.pars)
+        names = short_names({*self._first.model.pars, *self._first.pars})
         return {names[name]: values for name, values in self._first.pars.items()}
 
     @property

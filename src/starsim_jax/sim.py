@@ -17,12 +17,15 @@ from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
 from .ensembles.step_check import compare_steps, verdict
-from .errors import CapabilityError, checked_options, not_available, unknown
+from .errors import CapabilityError, checked_options, unknown
 from .guards import guarded
 from .inference.density import LogDensity
 from .inference.fit import Fit, density_of, fit_sim
 from .inference.target import aligned_for, require_likelihood
-from .keys import checked_seed
+from .keys import checked_seed, key_words
+from .live.run import Run
+from .live.starting import resumed, run_to, step_at
+from .live.views import LiveSim
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.distributions import whole_number
@@ -41,7 +44,7 @@ from .results.data import SimData
 from .results.infection_log import InfectionLog
 from .results.outbreak import Outbreak
 from .results.plots import plot_results
-from .results.results import Results
+from .results.results import OK, Results
 from .settings import options
 from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
@@ -53,7 +56,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_UNAVAILABLE = ("people",)
 _NOT_TRACING = get_opaque_trace_state()
 
 
@@ -68,13 +70,14 @@ class Sim:
     a number of cases, or once a condition on counts holds.
     """
 
-    @checked_options("ss.Sim", unavailable=_UNAVAILABLE)
+    @checked_options("ss.Sim")
     def __init__(
         self,
         modules: Any = None,
         networks: Any = None,
         *,
         diseases: Any = None,
+        people: Any = None,
         total_pop: Any = None,
         n_agents: int | None = None,
         start: Any = 0,
@@ -105,13 +108,14 @@ class Sim:
         data = data if data is None or isinstance(data, SimData) else SimData(data)
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
-        self.scenario = scenario_of(self.pars)
+        self.scenario = scenario_of(self.pars, self)
         self.data = data
         self.solver: Solver | None = None
         self.notes: list[str] = []
         self._lowered: Lowered | None = None
         self._model: Model | None = None
         self._results: Results | None = None
+        self._run: Run | None = None
         self._reason, self._remarks = "", Remarks()
         # A sim built inside a transformed function may hold tracers, which must not outlive it.
         if get_opaque_trace_state() == _NOT_TRACING:
@@ -123,7 +127,11 @@ class Sim:
         span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
         return f"Sim({names}; {span}; {'not run' if self._results is None else f'run by {self.solver}'})"
 
-    def __getattr__(self, name: str) -> Disease:
+    def __getattr__(self, name: str) -> Any:
+        for module in (x for x in vars(self)["scenario"].code if x.name == name) if "scenario" in vars(self) else ():
+            if self._run is not None:
+                return self._run.modules[name]
+            return self.diseases.get(name, module)
         if name.startswith("_") or "scenario" not in vars(self) or name not in self.diseases:
             if isinstance(getattr(type(self), name, None), property):
                 # An AttributeError from inside a property lands here, where its cause would be lost.
@@ -178,7 +186,7 @@ class Sim:
                 tuple(map(as_leaf, lowered.constants)),
                 lowered.program,
                 solver,
-                self.pars.rand_seed if solver.is_random else 0,
+                self.pars.rand_seed if solver.is_random or lowered.python_parts else 0,
             )
             start = functools.cache(functools.partial(_at_start, model))
             self.solver, self._remarks = solver.settled(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
@@ -200,44 +208,88 @@ class Sim:
         return [] if self.data is None else align(self.data, self.lowered.program, reserved=None)
 
     @property
-    def model(self) -> Model:
-        """The simulation as a pytree and a pure function, for `jit`, `vmap` and `grad`."""
+    def declared_model(self) -> Model:
+        """The part of the sim that is declared, without any code that Python steps."""
         model = self.init()._model
         assert model is not None
         return model
 
+    @property
+    def model(self) -> Model:
+        """The simulation as a pytree and a pure function, for `jit`, `vmap` and `grad`."""
+        if parts := self.lowered.python_parts:
+            raise CapabilityError(
+                f"This sim is stepped from Python, for {' and '.join(parts)}, so it is not a pure function for JAX to "
+                "transform, fit or take at a finer step. Use sim.run() and ss.parallel, or a copy without that code."
+            )
+        return self.declared_model
+
+    @property
+    def live(self) -> LiveSim:
+        """A run that is paused, or that had code, as its modules see it: `sim.live.sir.I.uids`."""
+        if self._run is None:
+            raise RuntimeError("Only a run that is paused, or that has a module written as code, keeps its people.")
+        return self._run.sim
+
+    @property
+    def people(self) -> Any:
+        return self.live.people
+
     def run(self, until: Any = None) -> Self:
-        """Run from `start` to `stop`, or `until` a condition holds. Raises if the answer could not be trusted."""
-        if until is not None:
-            if not (isinstance(until, Condition) or callable(until)):
-                raise not_available("Pausing a run at a time", "To stop at a number of cases, use ss.Sim(until=).")
+        """Run from `start`, or on from a pause, to `stop`. Raises if the answer could not be trusted.
+
+        `until` is a time to pause at, or a condition to stop at.
+        """
+        if isinstance(until, Condition) or callable(until):
             vars(self).update(vars(self.new(until=until)))
-        self.init()
+            until = None
+        model, paused = self.declared_model, self._paused
+        timeline, opening = model.program.stepped.timeline, model.solver.opening(model.program)
+        last = None if until is None else step_at(timeline, until, paused.t if paused else timeline.given_start)
         if self.data is not None:
             aligned_for(self.lowered, self.data)
-        self._say(self.solver_lines())
-        opening = self.model.solver.opening(self.model.program)
-        self._say([opening] if opening else [])
-        self.run_quietly()
-        if not _holds_tracers(self.results) and not opening and self.verbose:
-            self._say(opening_lines(self.lowered, self.results))
+        self._say(() if paused else [*self.solver_lines(), *filter(None, [opening])])
+        if _holds_tracers(self.run_quietly(last).results) or not self.verbose:
+            return self
+        if not opening:
+            self._say(() if paused else opening_lines(self.lowered, self.results))
             self._say(f"  note: {text}" for text in self.notes[len(self._remarks.notes) :])
-        if self.scenario.until is not None and not _holds_tracers(self.results) and self.verbose:
+        if self.scenario.until is not None and not self._paused:
             stopped = float(self.results.records["stopped"])
             if not math.isnan(stopped):
                 time = self.scenario.timeline.label(stopped)
                 self._say([f"stopped by until= at {time}; from then on, states stand and nothing flows"])
         return self
 
-    def run_quietly(self) -> Self:
-        """`run()`, without printing anything."""
-        results = self.model()
-        while larger := self.model.with_more_room(results.status):
-            self._model, self.solver, results = larger, larger.solver, larger()
-        self.model.raise_unless_ok(results.status)
+    @property
+    def _paused(self) -> Run | None:
+        return None if self._run is None or self._run.is_finished else self._run
+
+    def _stepped(self, last: int) -> Results:
+        """Step from Python up to a time point. A run that raises cannot be resumed."""
+        paused, self._run = self._paused, None
+        run, status = resumed(paused, last) if paused else (None, OK)
+        if run is None and status == OK:
+            key = key_words(self.pars.rand_seed)
+            self._model, run, status = run_to(self.lowered, self.declared_model, key, self.pars.pars, last)
+            self.solver = self._model.solver
+        self.declared_model.raise_unless_ok(np.array(status))
+        assert run is not None
+        self._run = run
+        return run.results()
+
+    def run_quietly(self, last: int | None = None) -> Self:
+        """`run()`, without printing anything. It pauses at the time point `last`."""
+        if last is not None or self._paused or self.lowered.python_parts:
+            results = self._stepped(self.declared_model.program.stepped.timeline.steps if last is None else last)
+        else:
+            self._run, results = None, self.model()
+            while larger := self.model.with_more_room(results.status):
+                self._model, self.solver, results = larger, larger.solver, larger()
+            self.model.raise_unless_ok(results.status)
         self._results = results
-        after = [] if _holds_tracers(results) or self.model.solver.is_random else small_count_notes(results)
-        self.notes = [*(note.text for note in self._remarks.notes), *after]
+        is_quiet = _holds_tracers(results) or self.declared_model.solver.is_random or self._paused
+        self.notes = [*(note.text for note in self._remarks.notes), *([] if is_quiet else small_count_notes(results))]
         return self
 
     def _say(self, lines: Iterable[str]) -> None:
@@ -271,9 +323,9 @@ class Sim:
     def describe(self) -> str:
         """Print, and return, what the model is, how it would be run, and why."""
         try:
-            lowered, solver = self.init().lowered, self.model.solver
+            lowered, solver = self.init().lowered, self.declared_model.solver
             rows, notes = [("solver", f"{self.solver!s:<38} [{self._reason}]")], self.notes
-            plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.model))
+            plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.declared_model))
             between_steps = reasons_to_step(solver, lowered.program.stepped)
         except CapabilityError as error:
             lowered = self._lowered or lower_for("auto", self.scenario, is_strict=False)

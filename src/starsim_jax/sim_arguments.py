@@ -1,20 +1,27 @@
 """The arguments of `ss.Sim`, and the scenario that they declare."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .model.analyzers import read_analyzers
-from .model.demography import Demography
+from .model.demography import Demography, birth
 from .model.dimensions import read_splits
 from .model.distributions import whole_number
 from .model.expressions import optional_expr
-from .model.mixing import Network
+from .model.mixing import Network, RandomNet
 from .model.mobility import Mobility, register
+from .model.modules import Code, Module, code_parameters
+from .model.partnerships import DegreeNet
+from .model.people import Births, Deaths, People
 from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
+from .model.transitions import State
 from .program.disease import Disease
 from .results.data import SimData
+from .solvers.abm import abm
+from .solvers.choice import named_solver
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,6 +30,7 @@ class Arguments:
 
     modules: Any
     networks: Any
+    people: Any
     total_pop: Any
     n_agents: Any
     start: Any
@@ -50,22 +58,95 @@ def listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def scenario_of(arguments: Arguments) -> Scenario:
+def _in_compartmental_form(parts: list[Any], sim: Any) -> tuple[list[Any], tuple[str, ...]]:
+    """The parts, with each that has a form for compartments replaced by it; and a note for each."""
+    replaced, notes = [], []
+    for part in parts:
+        has_form = hasattr(type(part), "compartmental_form")
+        replaced += listed(part.compartmental_form(sim)) if has_form else [part]
+        notes += (
+            [getattr(type(part), "compartmental_note", f"{part.name} is taken in its compartmental form")]
+            if has_form
+            else []
+        )
+    return replaced, tuple(notes)
+
+
+def _with_own_births(parts: list[Any]) -> Iterator[Any]:
+    """A birth that the user declares for a pregnancy's delivery takes the place of its own."""
+    events = [x for part in parts for x in (part.events.values() if isinstance(part, Disease) else [part])]
+    for part in parts:
+        delivery = part.events.get("delivery") if isinstance(part, Disease) and not part.is_disease else None
+        if delivery and any(
+            isinstance(x, birth) and x.cause is delivery and x not in part.events.values() for x in events
+        ):
+            if getattr(part, "fetal_agents", False):
+                raise ValueError(
+                    "With fetal_agents=True, children exist from conception, so a delivery cannot add more."
+                )
+            part = copy.copy(part)
+            part.events = {name: event for name, event in part.events.items() if name != "births"}
+        yield part
+
+
+def _people_of(arguments: Arguments, parts: list[Any]) -> People | None:
+    given = [part for part in parts if isinstance(part, People)]
+    if len(given) > 1:
+        raise ValueError("A sim has one ss.People.")
+    if given and given[0].n_agents and arguments.n_agents not in (None, given[0].n_agents):
+        raise ValueError(
+            f"n_agents is {arguments.n_agents} in the sim and {given[0].n_agents} in ss.People. Give it once."
+        )
+    is_needed = any(isinstance(x, Births | Deaths) or (isinstance(x, Disease) and not x.is_disease) for x in parts)
+    return given[0] if given else People() if is_needed else None
+
+
+def _check_part(part: Any) -> None:
+    if isinstance(part, type) and issubclass(part, Code):
+        raise TypeError(f"{part.__name__} is a class. Give the sim one of them: {part.__name__}().")
+    if not isinstance(part, Disease | Demography | Network | Mobility | register | Intervention | Module | People):
+        raise TypeError(
+            f"A sim is made of diseases, networks, demography and interventions, not {part!r}. Put transitions in "
+            "ss.Disease(...), a contact matrix in ss.contacts(...), a graph in ss.StaticNet(...), a product in "
+            "ss.Delivery(...), and code in a subclass of ss.Module."
+        )
+    if isinstance(part, Module) and not (isinstance(part.name, str) and part.name and "." not in part.name):
+        raise ValueError(f"A module's name must be text without a dot, not {part.name!r}.")
+    if not isinstance(part, Disease) or (own := part.options["solver"]) is None:
+        return
+    if not (isinstance(own, abm) and own == abm(step=own.step)):
+        raise TypeError(
+            f"solver= of {part.name} is how its agents are moved: ss.solvers.abm(step=...), with no other option."
+        )
+
+
+class _Population(Disease):
+    """Holds the people of a sim that declares no states."""
+
+    is_disease = False
+
+
+def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     given = (
         arguments.modules,
         arguments.networks,
         arguments.demographics,
         arguments.interventions,
         arguments.connectors,
+        arguments.people,
+        [each for each in listed(arguments.analyzers) if not isinstance(each, str)],
     )
     parts = [part for each in given for part in listed(each)]
     for part in parts:
-        if not isinstance(part, Disease | Demography | Network | Mobility | register | Intervention):
-            raise TypeError(
-                f"A sim is made of diseases, networks, demography and interventions, not {part!r}. Put transitions in "
-                "ss.Disease(...), a contact matrix in ss.contacts(...), a graph in ss.StaticNet(...), and a product in "
-                "ss.Delivery(...)."
-            )
+        _check_part(part)
+    people, solver, notes = _people_of(arguments, parts), named_solver(arguments.solver), tuple[str, ...]()
+    if solver is not None and not solver.has_agents:
+        parts, notes = _in_compartmental_form(parts, sim)
+    parts = [
+        DegreeNet(x.contacts, x.dur, name=x.name) if isinstance(x, RandomNet) and x.dur is not None else x
+        for x in _with_own_births(parts)
+    ]
+    parts += [each for part in parts if isinstance(part, Disease) for each in part.updates.values()]
     if arguments.branching not in (True, False):
         raise TypeError(f"branching= is True or False, not {arguments.branching!r}.")
     if isinstance(arguments.until, bool):
@@ -79,21 +160,36 @@ def scenario_of(arguments: Arguments) -> Scenario:
     def of_kind(kind: Any) -> tuple[Any, ...]:
         return tuple(part for part in parts if isinstance(part, kind))
 
+    code = tuple(x for x in parts if isinstance(x, Module) or (isinstance(x, Disease) and x.has_code))
+    diseases = tuple(disease for disease in of_kind(Disease) if disease.states)
+    if not diseases and (code or people):
+        diseases = (_Population(State("alive"), name="population"),)
+    splits, elsewhere = read_splits(arguments.stratify), {x.dimension.name for y in diseases for x in y.splits}
+    if people is not None:
+        splits = people.splits(splits, elsewhere)
+    elif any(getattr(network, "needs_sexes", False) for network in of_kind(Network)):
+        splits = People().splits(splits, elsewhere)
+    has_age_groups = any(x.dimension.is_age for x in (*splits, *(x for y in diseases for x in y.splits)))
+    n_agents = None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents=")
     return Scenario(
-        of_kind(Disease),
+        diseases,
         timeline,
         of_kind(Demography),
         of_kind(Network),
-        read_splits(arguments.stratify),
-        arguments.aging,
+        splits,
+        arguments.aging or (people is not None and has_age_groups),
         arguments.total_pop,
-        None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents="),
-        arguments.pars,
-        read_analyzers(arguments.analyzers),
+        n_agents or (people and people.n_agents),
+        {name: value for name, value in arguments.pars.items() if not code_parameters(code, name)},
+        read_analyzers(listed(arguments.analyzers)),
         of_kind(Intervention),
         of_kind(Mobility | register),
         arguments.burn_in,
         bool(arguments.branching),
         optional_expr(arguments.until),
-        exact_dwells=getattr(arguments.solver, "dwells", None) == "exact",
+        exact_dwells=getattr(solver, "dwells", None) == "exact",
+        stepping=solver.step if isinstance(solver, abm) else "midstep",
+        people=people,
+        code=code,
+        approximated=notes,
     )

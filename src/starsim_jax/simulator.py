@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -27,11 +27,12 @@ from .program.checks import first_failure
 from .program.clock import at_time
 from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, outcome_node, resolve_parameter, ties_node
+from .program.program import Program, census_node, outcome_node, resolve_parameter, ties_node
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, Results
 from .solvers import stepping
+from .solvers.abm import abm
 from .solvers.base import Advanced, Solver
 from .solvers.derivatives import with_best_derivative
 
@@ -121,9 +122,9 @@ class Model(eqx.Module):
         if state.made_for != self.solver.state_layout(self.program):
             raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
         if not self.solver.is_random:
-            return _advance(self, state, steps)
+            return advance_state(self, state, steps)
         model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.own.key))
-        after, results = interruptibly(_advance, model, dataclasses.replace(state, pars={}), steps)
+        after, results = interruptibly(advance_state, model, dataclasses.replace(state, pars={}), steps)
         return dataclasses.replace(after, pars=state.pars), results
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
@@ -138,7 +139,7 @@ class Model(eqx.Module):
             return "The run was advanced past the sim's stop."
         if PAST_STOP - status == OVERDRAWN:
             return "A register moved more people than a place then held. Check its numbers, and the order of its rows."
-        return self.solver.explain(PAST_STOP - status)
+        return self.solver.explain_in(self.program.stepped, PAST_STOP - status)
 
     def known(self, overrides: Mapping[str, Value] | None = None) -> Known:
         """The values of the program's leaves."""
@@ -200,8 +201,41 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     state = _init(model, pars, model.known(pars), key)
     state = dataclasses.replace(state, solver=_resumable(model, state.solver))
     if burn_in := model.program.stepped.timeline.unrecorded:
-        return _advance(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
+        return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
     return state
+
+
+@jax.jit
+def first_state(model: Model, key: Value) -> RunState:
+    """The state before any burn-in. Its agents, if it has any, are still to be made."""
+    state = _init(model, {}, model.known(), key)
+    return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.unrecorded)
+
+
+@jax.jit
+def settled_state(model: Model, state: RunState, stage: Value) -> RunState:
+    """For agents: see `abm.settle`."""
+    program, solver = model.program.stepped, cast(abm, model.solver)
+    known = model.known() | {
+        switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
+    }
+    own, failure = solver.settle(program, known, state.solver.own, state.step + program.timeline.unrecorded, stage)
+    status = jnp.where(failure > 0, PAST_STOP - failure, state.status)
+    return dataclasses.replace(state, solver=state.solver._replace(own=own), status=status)
+
+
+@jax.jit
+def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str, Any]]:
+    """A state that has taken no step, watched afresh, and the arrays of its results."""
+    program, known = model.program.stepped, model.known()
+    solver = stepping.watched_from(model.solver, program, at_start(program, known), state.solver.own)
+    now = known | at_time(program, known, np.array(program.timeline.start)) | state_counts(program, solver.counts)
+    start = state_counts(program, solver.counts) | {node: evaluate(node, now) for node in program.nodes("python")}
+    start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
+    start |= dict(zip((switch.node for switch in program.switches), solver.watch.switches, strict=True))
+    start |= {census_node(i, x.shape): x for i, x in enumerate(model.solver.census(solver.own))}
+    columns = {node: jnp.asarray(value)[None] for node, value in start.items()}
+    return dataclasses.replace(state, solver=solver), read_out(program, known, program.timeline.points[:1], columns)
 
 
 def _resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
@@ -236,7 +270,7 @@ def scored_runs(model: Model, keys: Value) -> tuple[Results, Value]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _advance(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
+def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
     def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
         model, state = inputs
         first = state.step + model.program.stepped.timeline.unrecorded
@@ -254,6 +288,8 @@ def _steps(
     counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
     switches, log_chance = [switch.node for switch in program.switches], advanced.log_chance
     held |= dict(zip(switches, advanced.switches, strict=True))
+    censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
+    held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(known), first, steps, counts | held)
     status = jnp.where((status == OK) & (advanced.failure > 0), PAST_STOP - advanced.failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
@@ -264,6 +300,7 @@ def _steps(
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
         start |= dict(zip(switches, state.solver.watch.switches, strict=True))
+        start |= dict(zip(censuses, model.solver.census(state.solver.own), strict=True))
         if burn_in := timeline.unrecorded:
             levels = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]
             start |= {

@@ -5,11 +5,14 @@ from typing import Any
 
 from ..native import generator
 from ..native.machine import compiled, floats, ints
+from .formulas import ceiling
 from .layout import NONE
 from .memory import (
     block_at,
     child,
+    exit_at,
     group_of,
+    item,
     kept,
     listed,
     next_members,
@@ -28,10 +31,15 @@ _MIDDLE = 0.5
 
 @compiled
 def _largest_rate(world: Any, block: Any) -> float:
-    """Work out the total rate in each group, which stands for everyone's unless they have traits."""
-    values, plan, largest = floats(world.values), plan_of(world), math.inf if block.is_personal else 0.0
-    for group in range(0 if block.is_personal else plan.groups):
-        values[block.total + group] = total_rate(world, block, 0, group)
+    """Work out the total rate in each group: everyone's or, if rates are personal, the most that anyone's can be."""
+    values, plan, largest = floats(world.values), plan_of(world), 0.0
+    for group in range(plan.groups):
+        values[block.total + group] = 0.0
+        for i in range(size_of(world, block.rates)):
+            exit = exit_at(world, item(world, block.rates, i))
+            values[block.total + group] += max(value(world, exit.rate, group), 0.0) * ceiling(
+                world, exit.rate_own, group
+            )
         if floats(kept(world, plan.counts_at))[block.counts + group] > 0:
             largest = max(largest, values[block.total + group])
     return largest
@@ -40,6 +48,8 @@ def _largest_rate(world: Any, block: Any) -> float:
 @compiled
 def propose_exits(world: Any, disease: Any, offset: int) -> None:
     block = block_at(world, offset)
+    # After its half step on entry, an agent's own clock is half a step ahead.
+    world.now = world.step + (1.0 if block.is_halved else _MIDDLE)
     largest, has_dwells = (
         _largest_rate(world, block) if size_of(world, block.rates) else 0.0,
         size_of(world, block.dwells) > 0,
@@ -59,9 +69,10 @@ def propose_exits(world: Any, disease: Any, offset: int) -> None:
         for i in range(shortlist(world, count, seed, chance * (1 + 1e-9))):
             agent = agents[i]
             group, own = group_of(world, agent), child(seed, agent)
-            total = total_rate(world, block, agent, group) if block.is_personal else value(world, block.total, group)
-            u = generator.uniform(own)
+            total, u = value(world, block.total, group), generator.uniform(own)
+            if block.is_personal and u < total * world.dt:
+                total = total_rate(world, block, agent, group)
             # With nothing to race, only whether it happens matters, and the commonest case needs no logarithm.
             time = u / chance if total == largest and not block.is_raced else time_within(u, total * world.dt)
             if time < 1:
-                propose(world, disease, agent, time, exit_by_rate(world, block, agent, total, own), NONE)
+                propose(world, disease, agent, time, exit_by_rate(world, block, agent, group, total, own), NONE)

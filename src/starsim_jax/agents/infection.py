@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..native import generator
 from ..native.machine import compiled, compiled_with, floats, inlined, leading_zeros
 from ..program.operations import CERTAIN
+from .formulas import personal
 from .memory import (
     child,
     contagion_at,
@@ -20,7 +21,6 @@ from .memory import (
     group_of,
     item,
     link_at,
-    personal,
     plan_of,
     seed_of,
     size_of,
@@ -63,11 +63,11 @@ def strength_from(race: Race, hazard: float, factor: float) -> float:
 
 
 @compiled
-def strength_of(world: Any, race: Race, link: Any, source: int, target: int, weight: float) -> float:
-    group = group_of(world, target)
-    hazard = value(world, link.beta, group) * world.dt * personal(world, link.beta_traits, source)
-    sending = value(world, link.factor, group_of(world, source)) * personal(world, link.traits, source)
-    receiving = value(world, race.contagion.factor, group) * personal(world, race.contagion.traits, target)
+def strength_of(world: Any, race: Race, link: Any, source: int, target: int, weight: float, acts: float) -> float:
+    group, origin, contagion = group_of(world, target), group_of(world, source), race.contagion
+    hazard = value(world, link.beta, group) * world.dt * personal(world, link.beta_own, source, origin) * acts
+    sending = value(world, link.factor, origin) * personal(world, link.factor_own, source, origin)
+    receiving = value(world, contagion.factor, group) * personal(world, contagion.factor_own, target, group)
     return strength_from(race, hazard, weight * sending * receiving)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..native import generator
 from ..native.draws import POISSON_TRIALS
-from ..native.machine import as_word, compiled, inlined
+from ..native.machine import as_word, called, compiled, floats, inlined
 from ..native.samplers import binomial_quantile, gamma_draw, normal_quantile
-from .layout import BAD_VALUE
-from .memory import child, exponential, fail, law_at, uniform, value
+from .formulas import refuse, work_out
+from .layout import NONE
+from .memory import child, exponential, group_of, item, kept, law_at, seed_of, size_of, stamp_at, uniform, value
 
 CONSTANT, NORMAL, LOGNORMAL, GAMMA, WEIBULL, UNIFORM, BETA, POISSON, NBINOM, BINOM, CHOICE = range(11)
 _ROUNDS, _LEAST_BITS = 6, 8
@@ -41,9 +42,9 @@ def _standard(family: int, a: float, b: float, seed: Any) -> float:
     return binomial_quantile(np.floor(a + 0.5), b, u) if family == BINOM else a
 
 
-@compiled
-def draw(world: Any, law_offset: int, group: int, seed: Any) -> float:
-    """Zero or more, and perhaps infinite. A draw below zero, as of a normal, is taken as zero."""
+@called
+def draw(world: Any, law_offset: int, agent: int, group: int, seed: Any) -> float:
+    """Perhaps infinite. Unless the law is signed, a draw below zero, as of a normal, is taken as zero."""
     law = law_at(world, law_offset)
     if law.family == CHOICE:
         left, index = uniform(seed, 0), 0
@@ -51,12 +52,32 @@ def draw(world: Any, law_offset: int, group: int, seed: Any) -> float:
             left, index = left - value(world, law.first, 2 * index + 1), index + 1
         drawn = value(world, law.first, 2 * index)
     else:
-        drawn = _standard(law.family, value(world, law.first, group), value(world, law.second, group), seed)
-    scale = value(world, law.scale, group)
+        first, second = work_out(world, law.first, agent, group), work_out(world, law.second, agent, group)
+        drawn = _standard(law.family, first, second, seed)
+    scale = work_out(world, law.scale, agent, group)
     if math.isnan(drawn) or not scale >= 0:
-        fail(world, BAD_VALUE)
+        refuse(world, law.scale)
         return 0.0
-    return math.inf if scale == math.inf else max(drawn, 0.0) * scale
+    return math.inf if scale == math.inf else (drawn if law.is_signed else max(drawn, 0.0)) * scale
+
+
+@called
+def stamp(world: Any, offset: int, agent: int, step: int) -> None:
+    """Set an agent's entry in a column."""
+    record, group = stamp_at(world, offset), group_of(world, agent)
+    if record.law == NONE:
+        entry = work_out(world, record.formula, agent, group)
+    else:
+        entry = draw(world, record.law, agent, group, child(seed_of(world, offset, step), agent))
+    if math.isnan(entry):
+        refuse(world, record.formula)
+    floats(kept(world, record.values_at))[agent] = entry
+
+
+@inlined
+def stamp_all(world: Any, stamps: int, agent: int, step: int) -> None:
+    for i in range(size_of(world, stamps)):
+        stamp(world, item(world, stamps, i), agent, step)
 
 
 @inlined

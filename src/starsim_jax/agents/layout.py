@@ -1,7 +1,8 @@
 """The records that describe a model to the kernel, all in one table of 32-bit integers.
 
 A field holds a number, a register (see `native/tape.py`), or where another record or a list starts in the table. A
-list starts with its length. A field ending in `_at` is an offset, in 8-byte words, into the memory that lasts between
+list starts with its length. A field ending in `_own` is a formula for one agent (see `formulas.py`), which multiplies
+the register before it. A field ending in `_at` is an offset, in 8-byte words, into the memory that lasts between
 calls, and one ending in `_in` into that which does not. Every record with a name begins with its hash.
 """
 
@@ -23,11 +24,15 @@ FAMILIES = (
     "binom",
     "choice",
 )
-KINDS = ("pool", "random", "undirected", "directed")
-POOL, RANDOM, UNDIRECTED, DIRECTED = range(4)
+KINDS = ("pool", "random", "undirected", "directed", "partners", "maternal")
+POOL, RANDOM, UNDIRECTED, DIRECTED, PARTNERS, MATERNAL = range(6)
+STEPS = ("wholestep", "midstep", "events")
+WHOLESTEP, MIDSTEP, EVENTS = range(3)
 TRANSMISSIONS = ("auto", "push", "pull")
 AUTO, PUSH, PULL = range(3)
 BAD_VALUE, TOO_FAST, NO_ROOM, LOG_FULL = 1, 2, 4, 5
+# From the last on, a failure is the number of a formula whose value was out of range.
+CROWDED, TOO_MANY_EVENTS, BAD_FORMULA = 20, 21, 22
 # The ties that are tried together.
 BATCH = 2048
 # A row of the infection log. A seed has no transition and no route, and its step is -1.
@@ -39,47 +44,94 @@ def _record(names: str, kind: str = "i4", floats: str = "") -> np.dtype:
 
 
 PLAN = _record(
-    """agents capacity groups steps registers ones ones_end code instructions fills checked counters counters_end
-    diseases traits life inflows reports queues undirected states kept_words scratch_words zeroed_at zeroed_in
-    counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
-    transports is_shuffled"""
+    """hash hash_ agents capacity groups steps registers ones ones_end code instructions fills checked counters
+    counters_end diseases columns life inflows reports queues undirected states kept_words scratch_words zeroed_at
+    zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
+    transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
+    willing_in keys_in held_in heap_in has_rivals zeros_in"""
 )
 DISEASE = _record(
-    "hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in"
+    """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
+    step lengths_at"""
 )
-STATE = _record("counts blocks chosen is_infected")
+# Entering a state that strains share `ends` the courses of the others.
+STATE = _record("counts blocks chosen is_infected stamps ends")
 # A state, or one of its branches. `set_at` is its members, if any sweep needs them, and `degrees_at` their ties.
-BLOCK = _record("hash hash_ code counts share set_at degrees_at rates dwells total is_personal is_halved is_raced")
+BLOCK = _record(
+    """hash hash_ code counts share share_own set_at degrees_at rates dwells total is_personal is_halved is_raced
+    is_source is_infected"""
+)
 # `exit` and `route` begin both an exit and a contagion, either of which can be the cause of a move.
-EXIT = _record("hash hash_ exit route number disease ends rate traits dwell infects is_birth")
+EXIT = _record("hash hash_ exit route number disease ends rate rate_own dwell infects is_birth")
 CONTAGION = _record(
-    """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor traits
+    """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor factor_own
     is_even is_personal queue_in announced_in is_live_in spawns"""
 )
-LINK = _record("blocks beta beta_traits factor traits strength")
+# `ties_at` holds a factor for each end of a lasting tie, if Python supplies them.
+LINK = _record("blocks beta beta_own factor factor_own strength ties_at bounds_in")
+# `ties` lists those who can infect each agent, and `outward` those whom each can infect.
 CONTACT = _record(
-    """hash hash_ ties is_weighted has_repeats contacts source matrix levels cells cell_of law is_lasting built_in
-    order_in ends_in position_in starts_in sums_in people"""
+    """hash hash_ kind ties outward is_weighted has_repeats contacts contacts_own source source_own matrix levels cells
+    cell_of law is_lasting built_at order_at ends_at position_at starts_at sums_in people lasting"""
 )
+# A network of lasting ties. `sides` lists a register and a formula for each: the partners that its people want.
+LASTING = _record(
+    """sides most is_limited duration mean is_memoryless acts match matched lasts room first_at partners_at ties_at
+    header_at wants_in stubs_in sums_in"""
+)
+# One of them. Its ends are numbered 2 * tie and 2 * tie + 1, and `after` is the next end of the same agent.
+TIE = np.dtype([("agents", "i4", 2), ("after", "i4", 2), ("until", "f8"), ("acts", "f8")])
 # `groups` lists the group that it leads to from each, and `taken` the one in which it is reported.
-END = _record("share state counter reports groups taken")
-LAW = _record("family first second scale count")
-TRAIT = _record("hash hash_ law values_at")
+END = _record("share share_own state counter reports groups taken stamps calls")
+# Its numbers are formulas, except for a choice, whose `first` is a register of `count` values and chances.
+LAW = _record("family first second scale count is_signed")
+# Sets one agent's entry in a column, to a draw or to a formula.
+STAMP = _record("hash hash_ law formula values_at")
 # Deaths or transfers, counted by the end at `counter`. `groups` lists where each group goes; it is NONE for death.
 # With a choice of `width` groups, it has a row for each: where its `shares` start, and then those groups.
-LIFE = _record("hash hash_ rate counter groups changes_age shares width")
-# `chances` and `ends` are by block, and `cells` by block and group. `pools` lists a group that has each limit.
-PULSE = _record("hash hash_ disease chances ends infects limit rounding cells tiers pools sums_in credits_at")
+LIFE = _record("hash hash_ rate rate_own counter groups changes_age shares width")
+# `chances`, `ranks` and `ends` are by block, and `cells` by block and group. `pools` lists a group with each limit.
+PULSE = _record(
+    """hash hash_ disease chances chances_own ends infects limit rounding cells tiers pools sums_in credits_at summons
+    ranks joined"""
+)
 ROUNDINGS = ("down", "paced", "random")
+# Those `called_at` by an event, or their contacts along `routes`, are due for a pulse after a `delay`.
+SUMMONS = _record("hash hash_ called_at routes delay room header_at days_at entries_at due_in times_in")
+# The mothers `called_at` each have `number` children by the `inflow`, in a group of their own place, by `weights`.
+LITTER = _record("hash hash_ called_at number inflow weights place_of nursing")
+CENSUS = _record("formula output")
 # A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
 TRANSPORT = _record("hash hash_ moves count counter places stride")
-AGING = _record("hash hash_ older widths")
+AGING = _record("older widths uppers")
 REPORT = _record("hash hash_ delay stay scale output due_at level_at")
 
-# What the kernel's functions share during a call, as addresses and numbers.
-WORLD = _record("frame lane plan table values kept scratch log step seed failure", "i8", floats="dt scale slack kappa")
+# A formula is its number of rows, its own number, a register that bounds it or NONE, and then the rows. Each is an
+# operation, three operands, and whether it reads the agent's mother. Row i leaves its value in word i of the stack.
+# The second operand of a value says that it is the same in every group.
+FORMULA_HEAD, FORMULA_ROW = 3, 5
+# A sweep of everyone works a formula out for this many at a time.
+AT_ONCE = 256
+OPERATIONS = (
+    *("value", "column", "now", "in_state", "passed", "born_to", "has_mother", "bin", "gather", "where"),
+    *("multiply", "subtract", "add", "at_least", "divide", "maximum", "minimum", "power"),
+    *("exp", "log", "floor", "tanh", "cos"),
+)
+
+# What the kernel's functions share during a call, as addresses and numbers. `now` is in steps. An agent being made is
+# the share `passed` of the way through its age group, and is `born_to` another. `swept` is the formula whose
+# rows are on the stack, if they are wide.
+WORLD = _record(
+    "frame lane plan table values kept scratch log step seed failure born_to is_exact swept",
+    "i8",
+    floats="dt scale slack kappa now passed",
+)
 # The first words of the memory that lasts.
-IS_STARTED, AGENTS_MADE, LOGGED, HEADER_WORDS = range(4)
+STAGE, AGENTS_MADE, LOGGED, FAILED, HEADER_WORDS = range(5)
+# How far a run has got. A call may stop at the second or third, before any step.
+EMPTY, MADE, SEEDED, RUNNING = range(4)
+# Memory that lasts is an array, or these many 32-bit words: the address of memory that Python lends.
+LENT = 2
 # The kernel's arguments. Each static network adds three: its starts, neighbours and weights.
 KEY, CLOCK, LIMITS, COEFFICIENTS, LOADS, TABLE, START, KEPT, OLD_LOG, FIRST_NETWORK = range(10)
 SERIES, MODES, FAILURE, NEW_KEPT, NEW_LOG = range(5)

@@ -16,7 +16,6 @@ from ..native.machine import (
     octets,
     pair,
     record_of,
-    singles,
     words,
 )
 from . import layout
@@ -38,7 +37,8 @@ def _reader(fields: np.dtype) -> Any:
 world_at, plan_at = record_of(layout.WORLD), record_of(layout.PLAN)
 disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
 contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
-law_at, trait_at, life_at = map(_reader, (layout.LAW, layout.TRAIT, layout.LIFE))
+law_at, stamp_at, life_at, lasting_at = map(_reader, (layout.LAW, layout.STAMP, layout.LIFE, layout.LASTING))
+summons_at, litter_at, census_at = map(_reader, (layout.SUMMONS, layout.LITTER, layout.CENSUS))
 aging_at, report_at, pulse_at, transport_at = map(
     _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)
 )
@@ -87,11 +87,13 @@ def code_of(world: Any, disease: Any, agent: int) -> int:
 
 
 @inlined
-def personal(world: Any, traits: int, agent: int) -> float:
-    product = 1.0
-    for i in range(size_of(world, traits)):
-        product *= singles(kept(world, trait_at(world, item(world, traits, i)).values_at))[agent]
-    return product
+def is_alive(world: Any, agent: int) -> bool:
+    return code_of(world, disease_at(world, item(world, plan_of(world).diseases, 0)), agent) != layout.NOWHERE
+
+
+@inlined
+def agents_made(world: Any) -> int:
+    return words(world.kept)[layout.AGENTS_MADE]
 
 
 @inlined

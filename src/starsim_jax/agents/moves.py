@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from ..native.bridge import argument, lane_of
-from ..native.machine import compiled, floats, inlined, ints, octets, words
+from ..native.machine import called, compiled, floats, inlined, ints, octets, words
 from ..program.agent_plan import GONE, SAME
 from . import layout
-from .laws import draw, rounded
-from .layout import LOG, NONE, NOWHERE
+from .formulas import personal
+from .laws import draw, rounded, stamp_all
+from .layout import EVENTS, LOG, MIDSTEP, NONE, NOWHERE
 from .memory import (
     add_member,
     block_at,
@@ -26,7 +27,6 @@ from .memory import (
     kept,
     listed,
     next_members,
-    personal,
     plan_of,
     remove_member,
     report_at,
@@ -116,13 +116,14 @@ def regroup(world: Any, agent: int, group: int) -> None:
 
 
 @inlined
-def _by_share(world: Any, items: int, field: int, group: int, seed: Any) -> int:
-    """One of a list of records, by the shares in the register that is their field number `field`."""
+def _by_share(world: Any, items: int, field: int, agent: int, group: int, seed: Any) -> int:
+    """One of a list of records, by the shares in the register and the formula from their field number `field` on."""
     chosen = item(world, items, 0)
     if size_of(world, items) > 1:
         left = uniform(seed, 0)
         for i in range(size_of(world, items)):
-            share = value(world, ints(world.table)[item(world, items, i) + field], group)
+            fields = ints(world.table + 4 * (item(world, items, i) + field))
+            share = value(world, fields[0], group) * personal(world, fields[1], agent, group)
             if share > 0:
                 chosen, left = item(world, items, i), left - share
                 if left < 0:
@@ -134,15 +135,28 @@ _BLOCK_SHARE, _END_SHARE = (record.names.index("share") for record in (layout.BL
 
 
 @inlined
-def end_of(world: Any, ends: int, group: int, seed: Any) -> Any:
-    return end_at(world, _by_share(world, ends, _END_SHARE, group, seed))
+def end_of(world: Any, ends: int, agent: int, group: int, seed: Any) -> Any:
+    return end_at(world, _by_share(world, ends, _END_SHARE, agent, group, seed))
+
+
+@compiled
+def _on_entry(world: Any, state: Any, agent: int) -> None:
+    stamp_all(world, state.stamps, agent, world.step)
+    for i in range(size_of(world, state.ends)):
+        other = disease_at(world, item(world, state.ends, i))
+        first = state_at(world, item(world, other.states, 0))
+        stamp_all(world, first.stamps, agent, world.step)
+        put(world, other, agent, block_at(world, item(world, first.blocks, 0)).code)
+        remove_member(world, scratch(world, other.pending_in), agent)
 
 
 @inlined
 def enter(world: Any, disease: Any, agent: int, state: int, seed: Any) -> Any:
     """Put an agent in a state, in a branch drawn for it, which is returned."""
-    blocks = state_at(world, item(world, disease.states, state)).blocks
-    block = block_at(world, _by_share(world, blocks, _BLOCK_SHARE, group_of(world, agent), seed))
+    record = state_at(world, item(world, disease.states, state))
+    block = block_at(world, _by_share(world, record.blocks, _BLOCK_SHARE, agent, group_of(world, agent), seed))
+    if record.stamps != NONE:
+        _on_entry(world, record, agent)
     put(world, disease, agent, block.code)
     return block
 
@@ -152,18 +166,18 @@ def total_rate(world: Any, block: Any, agent: int, group: int) -> float:
     total = 0.0
     for i in range(size_of(world, block.rates)):
         exit = exit_at(world, item(world, block.rates, i))
-        total += max(value(world, exit.rate, group), 0.0) * personal(world, exit.traits, agent)
+        total += max(value(world, exit.rate, group), 0.0) * personal(world, exit.rate_own, agent, group)
     return total
 
 
 @inlined
-def exit_by_rate(world: Any, block: Any, agent: int, total: float, seed: Any) -> int:
+def exit_by_rate(world: Any, block: Any, agent: int, group: int, total: float, seed: Any) -> int:
     chosen = item(world, block.rates, 0)
     if size_of(world, block.rates) > 1:
-        left, group = total * uniform(seed, 0), group_of(world, agent)
+        left = total * uniform(seed, 0)
         for i in range(size_of(world, block.rates)):
             exit = exit_at(world, item(world, block.rates, i))
-            rate = value(world, exit.rate, group) * personal(world, exit.traits, agent)
+            rate = value(world, exit.rate, group) * personal(world, exit.rate_own, agent, group)
             if rate > 0:
                 chosen, left = item(world, block.rates, i), left - rate
                 if left < 0:
@@ -176,43 +190,62 @@ def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: 
     """Draw the stay of an agent who entered a block in this step. Returns an exit that it takes at once, or NONE."""
     group, soonest, exit, now = group_of(world, agent), math.inf, NONE, NONE
     for i in range(size_of(world, block.dwells)):
-        dwell = draw(world, exit_at(world, item(world, block.dwells, i)).dwell, group, child(seed, 4 + i))
+        dwell = draw(world, exit_at(world, item(world, block.dwells, i)).dwell, agent, group, child(seed, 4 + i))
         if dwell < soonest:
             soonest, exit = dwell, item(world, block.dwells, i)
     if size_of(world, block.dwells):
-        steps = max(rounded(soonest / world.dt, uniform(seed, 1)), 1 - plan_of(world).is_midstep)
-        ints(kept(world, disease.dues_at))[agent], ints(kept(world, disease.exits_at))[agent] = step + steps, exit
-        now = exit if steps == 0 else now
+        ints(kept(world, disease.exits_at))[agent] = exit
+        if disease.step == EVENTS:
+            floats(kept(world, disease.dues_at))[agent] = world.now + soonest / world.dt
+            return NONE
+        steps = max(rounded(soonest / world.dt, uniform(seed, 1)), 0 if disease.step == MIDSTEP else 1)
+        ints(kept(world, disease.dues_at))[agent], now = step + steps, exit if steps == 0 else now
+        if disease.lengths_at != NONE:
+            floats(kept(world, disease.lengths_at))[agent] = steps
     if block.is_halved:
+        world.now += 0.25
         total, u = total_rate(world, block, agent, group), uniform(seed, 2)
         limit = total * (world.dt / 2 if now == NONE else min(soonest, world.dt / 2))
         if u < limit and exponential(u) < limit:
-            return exit_by_rate(world, block, agent, total, child(seed, 3))
+            now = exit_by_rate(world, block, agent, group, total, child(seed, 3))
+        world.now -= 0.25
     return now
 
 
 @compiled
-def _report(world: Any, offset: int, weight: float, group: int, seed: Any) -> None:
+def _report(world: Any, offset: int, weight: float, agent: int, group: int, seed: Any) -> None:
     report, plan = report_at(world, offset), plan_of(world)
     seed = child(seed, report.hash)
     count = math.floor(weight + uniform(seed, 0))
     if count > 0:
-        due, time = floats(kept(world, report.due_at)), world.step + uniform(seed, 1)
+        due, time = floats(kept(world, report.due_at)), world.now if world.is_exact else world.step + uniform(seed, 1)
         if report.delay != NONE:
-            time += draw(world, report.delay, group, child(seed, 2)) / world.dt
+            time += draw(world, report.delay, agent, group, child(seed, 2)) / world.dt
         due[int(min(time, plan.steps)) * plan.groups + group] += count
         if report.stay != NONE:
-            time += draw(world, report.stay, group, child(seed, 3)) / world.dt
+            time += draw(world, report.stay, agent, group, child(seed, 3)) / world.dt
             due[int(min(time, plan.steps)) * plan.groups + group] -= count
 
 
+@compiled
+def _remember(world: Any, end: Any, agent: int, group: int, seed: Any) -> None:
+    """Report an event, note it in the agent's history, and call whatever it sets off."""
+    group = group if end.taken == NONE else item(world, end.taken, group)
+    for i in range(0, size_of(world, end.reports), 3):
+        weight = value(world, item(world, end.reports, i + 1), group)
+        weight *= personal(world, item(world, end.reports, i + 2), agent, group)
+        _report(world, item(world, end.reports, i), weight, agent, group, seed)
+    stamp_all(world, end.stamps, agent, world.step)
+    for i in range(size_of(world, end.calls)):
+        add_member(world, kept(world, item(world, end.calls, i)), agent)
+
+
 @inlined
-def count_event(world: Any, end: Any, group: int, seed: Any) -> None:
+def count_event(world: Any, end: Any, agent: int, group: int, seed: Any) -> None:
     if end.counter != NONE:
         floats(world.values)[end.counter + group] += 1
-    group = group if end.taken == NONE else item(world, end.taken, group)
-    for i in range(0, size_of(world, end.reports), 2):
-        _report(world, item(world, end.reports, i), value(world, item(world, end.reports, i + 1), group), group, seed)
+    if end.reports != NONE:
+        _remember(world, end, agent, group, seed)
 
 
 @compiled
@@ -226,14 +259,14 @@ def log_infection(world: Any, step: int, disease: int, source: int, target: int,
         fail(world, layout.LOG_FULL)
 
 
-@compiled
+@called
 def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: Any) -> None:
     """Take an exit, and any that follow it within the step."""
     group = group_of(world, agent)
     for turn in range(MOST_TURNS):
         exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
-        end = end_of(world, exit.ends, group, child(own, 0))
-        count_event(world, end, group, own)
+        end = end_of(world, exit.ends, agent, group, child(own, 0))
+        count_event(world, end, agent, group, own)
         if end.state == GONE:
             remove(world, agent)
             return
@@ -247,7 +280,8 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
         if end.state == SAME:
             # This move won the step's race, but must not cost the agent a dwell time that ends in it.
             dwells = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).dwells
-            if not size_of(world, dwells) or ints(kept(world, disease.dues_at))[agent] != world.step:
+            has_dwell = size_of(world, dwells) and disease.step != EVENTS
+            if not has_dwell or ints(kept(world, disease.dues_at))[agent] != world.step:
                 return
             cause, source = ints(kept(world, disease.exits_at))[agent], NONE
             continue

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..native import generator
-from ..native.machine import compiled, floats, ints, octets, singles, words
+from ..native.machine import called, compiled, floats, ints, octets, words
 from ..native.registers import by_shares
 from . import layout
-from .laws import draw, poisson, shuffled
+from .formulas import ceiling, personal
+from .laws import poisson, shuffled, stamp, stamp_all
 from .layout import AGENTS_MADE, NONE, NOWHERE
 from .memory import (
     aging_at,
@@ -32,8 +33,10 @@ from .memory import (
     scratch,
     seed_of,
     size_of,
+    stamp_at,
     state_at,
-    trait_at,
+    threshold,
+    top_bits,
     uniform,
     value,
 )
@@ -45,19 +48,21 @@ _BEFORE = -1
 @compiled
 def _start_age_group(world: Any, agent: int, time: float, passed: float) -> None:
     """Note when an agent will leave the age group that it is the share `passed` of the way through, in steps."""
-    plan = plan_of(world)
-    width = value(world, aging_at(world, plan.aging).widths, group_of(world, agent)) / world.dt
-    floats(kept(world, plan.leaves_at))[agent] = time + width * (1 - passed)
+    plan, group = plan_of(world), group_of(world, agent)
+    aging, leaves = aging_at(world, plan.aging), floats(kept(world, plan.leaves_at))
+    if plan.age == NONE:
+        leaves[agent] = time + value(world, aging.widths, group) / world.dt * (1 - passed)
+    else:
+        born = floats(kept(world, stamp_at(world, plan.age).values_at))[agent]
+        leaves[agent] = born + value(world, aging.uppers, group) / world.dt
 
 
 @compiled
-def _draw_traits(world: Any, first: int, stop: int) -> None:
-    traits = plan_of(world).traits
-    for i in range(size_of(world, traits)):
-        trait, seed = trait_at(world, item(world, traits, i)), seed_of(world, item(world, traits, i), _BEFORE)
-        for agent in range(first, stop):
-            drawn = draw(world, trait.law, group_of(world, agent), child(seed, agent))
-            singles(kept(world, trait.values_at))[agent] = min(drawn, 1e38)
+def _begin_life(world: Any, agent: int, passed: float, mother: int) -> None:
+    plan, world.passed, world.born_to = plan_of(world), passed, mother
+    stamp_all(world, plan.columns, agent, _BEFORE)
+    if plan.aging != NONE:
+        _start_age_group(world, agent, world.now, passed)
 
 
 @compiled
@@ -142,7 +147,8 @@ def _place_states(world: Any, offset: int, start: Any) -> None:
 
 
 @compiled
-def _schedule_everyone(world: Any, offset: int) -> None:
+def schedule_everyone(world: Any, offset: int) -> None:
+    """Draw the stays of those who start the run. Whoever leaves at once is proposed to."""
     disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -3)
     for code in range(size_of(world, disease.blocks)):
         block, position = block_at(world, item(world, disease.blocks, code)), 0
@@ -159,7 +165,7 @@ def _schedule_everyone(world: Any, offset: int) -> None:
 
 @compiled
 def populate(world: Any, start: Any) -> None:
-    """Make the agents, with `start` in each state and group. Those who leave at once are proposed to."""
+    """Make the agents, with `start` in each state and group."""
     plan, position = plan_of(world), 0
     if not _is_whole_population(world, start):
         fail(world, layout.BAD_VALUE)
@@ -169,14 +175,20 @@ def populate(world: Any, start: Any) -> None:
         for _ in range(int(_group_size(world, disease_at(world, item(world, plan.diseases, 0)), start, group))):
             ints(kept(world, plan.groups_at))[_agent_at(world, position)] = group
             position += 1
-    if plan.aging != NONE:
-        seed = seed_of(world, plan.aging, _BEFORE)
-        for agent in range(plan.agents):
-            _start_age_group(world, agent, 0.0, uniform(seed, agent))
-    _draw_traits(world, 0, plan.agents)
+    seed = seed_of(world, ints(world.table)[0], _BEFORE)
+    for agent in range(plan.agents if plan.aging != NONE or size_of(world, plan.columns) else 0):
+        _begin_life(world, agent, uniform(seed, agent), NONE)
     for i in range(size_of(world, plan.diseases)):
         _place_states(world, item(world, plan.diseases, i), start)
-        _schedule_everyone(world, item(world, plan.diseases, i))
+
+
+@compiled
+def _change_age(world: Any, agent: int, passed: float) -> None:
+    plan, world.passed = plan_of(world), passed
+    if plan.age != NONE:
+        stamp(world, plan.age, agent, _BEFORE)
+    if plan.aging != NONE:
+        _start_age_group(world, agent, world.now, passed)
 
 
 @compiled
@@ -184,11 +196,22 @@ def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
     """Deaths, or one kind of transfer, over a time of `span`, among the agents from `first` on."""
     event, seed, plan = life_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
-    for agent in range(first, words(world.kept)[AGENTS_MADE]):
+    largest = 0.0
+    for group in range(plan.groups):
+        largest = max(largest, value(world, event.rate, group) * ceiling(world, event.rate_own, group) * span)
+    most = threshold(largest)
+    for agent in range(first, words(world.kept)[AGENTS_MADE] if largest else first):
+        if top_bits(child(seed, agent)) >= most:
+            continue
         group, own = group_of(world, agent), child(seed, agent)
         limit, u = value(world, event.rate, group) * span, generator.uniform(own)
-        if u < limit and codes[agent] != NOWHERE and exponential(u) < limit:
-            count_event(world, end_at(world, event.counter), group, own)
+        if not u < limit * ceiling(world, event.rate_own, group) or codes[agent] == NOWHERE:
+            continue
+        world.now = world.step + 1 - span / world.dt / 2
+        limit *= personal(world, event.rate_own, agent, group)
+        world.now = world.step + 1.0
+        if u < limit and exponential(u) < limit:
+            count_event(world, end_at(world, event.counter), agent, group, own)
             if event.groups == NONE:
                 remove(world, agent)
                 continue
@@ -199,7 +222,7 @@ def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
                 row += 1 + by_shares(floats(world.values), shares, event.width, uniform(own, 1))
             regroup(world, agent, item(world, event.groups, row))
             if event.changes_age:
-                _start_age_group(world, agent, world.step + 1.0, uniform(own, 0))
+                _change_age(world, agent, uniform(own, 0))
 
 
 @compiled
@@ -209,6 +232,11 @@ def grow_older(world: Any) -> None:
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
     for agent in range(words(world.kept)[AGENTS_MADE]):
         while leaves[agent] <= end and codes[agent] != NOWHERE:
+            if plan.age != NONE:
+                # A fetus's date of birth is known only once it is born.
+                _start_age_group(world, agent, end, 0.0)
+                if leaves[agent] > end:
+                    break
             regroup(world, agent, item(world, older, group_of(world, agent)))
             _start_age_group(world, agent, leaves[agent], 0.0)
 
@@ -221,27 +249,27 @@ def has_room(world: Any, count: float) -> bool:
 
 
 @compiled
-def new_agent(world: Any, group: int, passed: float) -> int:
+def new_agent(world: Any, group: int, passed: float, mother: int) -> int:
     """It takes the next id, which nobody has had, and is the share `passed` of the way through its age group."""
     plan, agent = plan_of(world), words(world.kept)[AGENTS_MADE]
     words(world.kept)[AGENTS_MADE] += 1
     if plan.groups > 1:
         ints(kept(world, plan.groups_at))[agent] = group
-    if plan.aging != NONE:
-        _start_age_group(world, agent, world.step + 0.5, passed)
-    _draw_traits(world, agent, agent + 1)
     for i in range(size_of(world, plan.diseases)):
         octets(kept(world, disease_at(world, item(world, plan.diseases, i)).codes_at))[agent] = NOWHERE
+    now, world.now = world.now, world.step + 0.5
+    _begin_life(world, agent, passed, mother)
+    world.now = now
     return agent
 
 
-@compiled
-def _arrive(world: Any, inflow: Any, group: int, seed: Any) -> None:
+@called
+def arrive(world: Any, inflow: Any, group: int, mother: int, seed: Any) -> None:
     """A newcomer is in the first state of every other disease."""
-    plan, end = plan_of(world), end_of(world, inflow.ends, group, child(seed, 0))
-    count_event(world, end, group, child(seed, 2))
-    group = group if end.groups == NONE else item(world, end.groups, group)
-    agent = new_agent(world, group, 0.0 if inflow.is_birth else uniform(seed, 1))
+    plan, end = plan_of(world), end_of(world, inflow.ends, mother, group, child(seed, 0))
+    settled = group if end.groups == NONE else item(world, end.groups, group)
+    agent = new_agent(world, settled, 0.0 if inflow.is_birth else uniform(seed, 1), mother)
+    count_event(world, end, agent, group, child(seed, 2))
     for i in range(size_of(world, plan.diseases)):
         offset = item(world, plan.diseases, i)
         disease, state = disease_at(world, offset), end.state if offset == inflow.disease else 0
@@ -271,4 +299,4 @@ def bring_in(world: Any, offset: int) -> None:
         if not has_room(world, count):
             return
         for i in range(int(count)):
-            _arrive(world, inflow, group, child(child(seed, group), i))
+            arrive(world, inflow, group, NONE, child(child(seed, group), i))

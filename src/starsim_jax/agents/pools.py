@@ -8,12 +8,15 @@ from typing import Any
 
 from ..native import generator
 from ..native.machine import compiled, floats, inlined, ints, words
+from .formulas import personal
 from .infection import Race, may_infect, time_of
 from .laws import poisson
-from .layout import NONE
+from .layout import NONE, NOWHERE
 from .memory import (
+    agents_made,
     block_at,
     child,
+    code_of,
     contact_at,
     disease_at,
     group_of,
@@ -23,7 +26,6 @@ from .memory import (
     listed,
     members_of,
     next_members,
-    personal,
     plan_of,
     scratch,
     shortlist,
@@ -37,17 +39,23 @@ from .people import has_room, new_agent
 
 
 @inlined
-def _sums(world: Any, contact: Any, row: int) -> Any:
+def cell_sums(world: Any, contact: Any, row: int) -> Any:
     """Row 0 is the people in each cell, and each link then has one of its infectious, by weight."""
     return floats(scratch(world, contact.sums_in + plan_of(world).groups + row * contact.cells))
+
+
+@inlined
+def presence(world: Any, contact: Any, agent: int, group: int) -> float:
+    """How much an agent counts among those who are met."""
+    return value(world, contact.source, group) * personal(world, contact.source_own, agent, group)
 
 
 @compiled
 def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> None:
     """Add up the infectious by link and cell, and count them or, once `starts` are their places, list them."""
-    starts, who = words(scratch(world, contact.starts_in)), ints(scratch(world, contact.order_in))
+    starts, who = words(kept(world, contact.starts_at)), ints(kept(world, contact.order_at))
     for i in range(size_of(world, race.contagion.links)):
-        link, sums = link_at(world, item(world, race.contagion.links, i)), _sums(world, contact, 1 + i)
+        link, sums = link_at(world, item(world, race.contagion.links, i)), cell_sums(world, contact, 1 + i)
         for cell in range(contact.cells):
             sums[cell] = 0.0
         for j in range(size_of(world, link.blocks)):
@@ -59,31 +67,42 @@ def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> No
                 for k in range(count):
                     agent = listed(world)[k]
                     group = group_of(world, agent)
-                    cell, traits = item(world, contact.cell_of, group), personal(world, link.traits, agent)
-                    weight = value(world, link.factor, group) * value(world, contact.source, group)
-                    sums[cell] += weight * traits * personal(world, link.beta_traits, agent)
+                    cell, own = item(world, contact.cell_of, group), personal(world, link.factor_own, agent, group)
+                    weight = value(world, link.factor, group) * presence(world, contact, agent, group)
+                    sums[cell] += weight * own * personal(world, link.beta_own, agent, group)
                     slot = i * contact.cells + cell + 1
                     if is_listing:
-                        who[starts[slot]], floats(scratch(world, contact.ends_in))[starts[slot]] = agent, sums[cell]
+                        who[starts[slot]], floats(kept(world, contact.ends_at))[starts[slot]] = agent, sums[cell]
                     starts[slot] += 1
 
 
 @compiled
-def _survey(world: Any, race: Race, contact: Any) -> None:
-    plan, origin, people = plan_of(world), disease_at(world, race.contagion.origin), _sums(world, contact, 0)
+def count_people(world: Any, origin: Any, contact: Any) -> None:
+    plan, people = plan_of(world), cell_sums(world, contact, 0)
     for cell in range(contact.cells):
         people[cell] = 0.0
+    if size_of(world, contact.source_own):
+        for agent in range(agents_made(world)):
+            if code_of(world, origin, agent) != NOWHERE:
+                group = group_of(world, agent)
+                people[item(world, contact.cell_of, group)] += presence(world, contact, agent, group)
+        return
     for group in range(plan.groups if contact.people != NONE else 0):
         people[item(world, contact.cell_of, group)] += value(world, contact.people, group)
     for i in range(size_of(world, origin.states) if contact.people == NONE else 0):
         counts = floats(kept(world, plan.counts_at + state_at(world, item(world, origin.states, i)).counts))
         for group in range(plan.groups):
             people[item(world, contact.cell_of, group)] += counts[group] * value(world, contact.source, group)
-    starts, slots = words(scratch(world, contact.starts_in)), size_of(world, race.contagion.links) * contact.cells
+
+
+@compiled
+def _survey(world: Any, race: Race, contact: Any) -> None:
+    count_people(world, disease_at(world, race.contagion.origin), contact)
+    starts, slots = words(kept(world, contact.starts_at)), size_of(world, race.contagion.links) * contact.cells
     for slot in range(slots + 1):
         starts[slot] = 0
     _weigh_sources(world, race, contact, False)
-    if plan.log_rows:
+    if plan_of(world).log_rows:
         before = 0
         for slot in range(1, slots + 1):
             starts[slot], before = before, before + starts[slot]
@@ -98,13 +117,13 @@ def _pressure(world: Any, race: Race, contact: Any, group: int, limit: float) ->
     for i in range(size_of(world, race.contagion.links)):
         beta, infectious = (
             value(world, link_at(world, item(world, race.contagion.links, i)).beta, group),
-            _sums(world, contact, 1 + i),
+            cell_sums(world, contact, 1 + i),
         )
         for other in range(contact.levels):
             met = cell - level + other
             part = beta * value(world, contact.matrix, other * contact.levels + level) * infectious[met]
-            if part > 0 and _sums(world, contact, 0)[met] > 0:
-                total, slot = total + part / _sums(world, contact, 0)[met], i * contact.cells + met
+            if part > 0 and cell_sums(world, contact, 0)[met] > 0:
+                total, slot = total + part / cell_sums(world, contact, 0)[met], i * contact.cells + met
                 if total > limit:
                     return total, slot
     return total, slot
@@ -114,13 +133,13 @@ def _pressure(world: Any, race: Race, contact: Any, group: int, limit: float) ->
 def _infector(world: Any, race: Race, contact: Any, group: int, seed: Any) -> int:
     total, _ = _pressure(world, race, contact, group, 1e300)
     _, slot = _pressure(world, race, contact, group, total * uniform(seed, 0))
-    starts, so_far = words(scratch(world, contact.starts_in)), floats(scratch(world, contact.ends_in))
+    starts, so_far = words(kept(world, contact.starts_at)), floats(kept(world, contact.ends_at))
     low, high = starts[slot], starts[slot + 1] - 1
     wanted = so_far[high] * uniform(seed, 1)
     while low < high:
         middle = (low + high) >> 1
         low, high = (low, middle) if so_far[middle] > wanted else (middle + 1, high)
-    return ints(scratch(world, contact.order_in))[low]
+    return ints(kept(world, contact.order_at))[low]
 
 
 @compiled
@@ -133,7 +152,7 @@ def _spawn(world: Any, race: Race, contact: Any, means: Any) -> None:
             return
         for i in range(int(count)):
             own = child(child(race.seed, group), i)
-            agent = new_agent(world, group, uniform(own, 2))
+            agent = new_agent(world, group, uniform(own, 2), NONE)
             put(world, race.disease, agent, code)
             propose(world, race.disease, agent, 0.0, race.cause, _infector(world, race, contact, group, own))
 
@@ -150,7 +169,7 @@ def mix(world: Any, race: Race) -> None:
     if contagion.spawns:
         _spawn(world, race, contact, hazards)
         return
-    largest = math.inf if race.is_single or size_of(world, contagion.traits) else 0.0
+    largest = math.inf if race.is_single or size_of(world, contagion.factor_own) else 0.0
     for group in range(plan.groups):
         largest = max(largest, hazards[group])
     for i in range(size_of(world, contagion.targets)):
@@ -162,7 +181,8 @@ def mix(world: Any, race: Race) -> None:
             for k in range(shortlist(world, count, race.seed, -math.expm1(-largest) * (1 + 1e-9))):
                 agent = listed(world)[k]
                 group, own = group_of(world, agent), child(race.seed, agent)
-                strength, u = hazards[group] * personal(world, contagion.traits, agent), generator.uniform(own)
+                strength = hazards[group] * personal(world, contagion.factor_own, agent, group)
+                u = generator.uniform(own)
                 time = time_of(race, u, strength, agent) if may_infect(race, u, strength, agent) else 1.0
                 if time < 1:
                     source = _infector(world, race, contact, group, own) if plan.log_rows else NONE

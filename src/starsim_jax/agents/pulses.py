@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from ..native import generator
-from ..native.machine import compiled, floats, inlined, words
+from ..native.machine import compiled, floats, inlined, ints, words
 from ..native.tape import OVERDRAWN
 from ..program.agent_plan import GONE, SAME
+from .formulas import ceiling, personal, refuse, work_out
 from .laws import rounded
-from .layout import AGENTS_MADE, NONE, NOWHERE, ROUNDINGS
+from .layout import AGENTS_MADE, NONE, NOWHERE, ROUNDINGS, RUNNING, STAGE
 from .memory import (
     block_at,
     child,
@@ -19,17 +20,23 @@ from .memory import (
     group_of,
     item,
     kept,
+    listed,
+    next_members,
     plan_of,
     pulse_at,
+    remove_member,
     scratch,
     seed_of,
     size_of,
     state_at,
+    summons_at,
     transport_at,
     uniform,
     value,
 )
 from .moves import count_event, end_of, enter, follow, log_infection, regroup, remove, schedule
+from .sorting import keys_of, sort_by_keys
+from .summons import summon
 
 _PACED, _RANDOM = ROUNDINGS.index("paced"), ROUNDINGS.index("random")
 
@@ -46,12 +53,58 @@ def _reaches_anyone(world: Any, pulse: Any, disease: Any) -> bool:
 
 
 @inlined
-def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> bool:
+def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, times: int, seed: Any) -> bool:
+    """Someone summoned several `times` in one step has a chance for each."""
     code = code_of(world, disease, agent)
     if code == NOWHERE or item(world, pulse.chances, code) == NONE:
         return False
-    chance = value(world, item(world, pulse.chances, code), group_of(world, agent))
-    return chance > 0 and generator.uniform(child(seed, agent)) < chance
+    group, formula = group_of(world, agent), item(world, pulse.chances_own, code)
+    chance, u = value(world, item(world, pulse.chances, code), group), generator.uniform(child(seed, agent))
+    if not u < chance * times * ceiling(world, formula, group):
+        return False
+    chance *= personal(world, formula, agent, group)
+    if size_of(world, formula) and chance > 1 + 1e-9:
+        refuse(world, formula)
+    return u < (chance if times == 1 else 1 - (1 - chance) ** times)
+
+
+@compiled
+def _list_willing(world: Any, pulse: Any, disease: Any, seed: Any) -> int:
+    willing, count, position = ints(scratch(world, plan_of(world).willing_in)), 0, 0
+    if pulse.summons == NONE:
+        for agent in range(words(world.kept)[AGENTS_MADE] if _reaches_anyone(world, pulse, disease) else 0):
+            willing[count] = agent
+            count += _is_willing(world, pulse, disease, agent, 1, seed)
+        return count
+    summon(world, pulse.summons)
+    summons = summons_at(world, pulse.summons)
+    due, times = scratch(world, summons.due_in), ints(scratch(world, summons.times_in))
+    while True:
+        found, position = next_members(world, due, due, position)
+        if not found:
+            return count
+        for i in range(found):
+            willing[count] = agent = listed(world)[i]
+            remove_member(world, due, agent)
+            count += _is_willing(world, pulse, disease, agent, times[agent], seed)
+
+
+@compiled
+def _put_in_order(world: Any, pulse: Any, disease: Any, count: int, seed: Any) -> None:
+    """By their own priority, then by how long they have queued, and then at random."""
+    address = scratch(world, plan_of(world).willing_in)
+    for i in range(count):
+        agent = ints(address)[i]
+        keys, group, rank = (
+            keys_of(world, agent),
+            group_of(world, agent),
+            item(world, pulse.ranks, code_of(world, disease, agent)),
+        )
+        keys[0], keys[1] = -work_out(world, rank, agent, group), work_out(world, pulse.joined, agent, group)
+        keys[2] = uniform(child(seed, agent), 0)
+        if math.isnan(keys[0]):
+            refuse(world, rank)
+    sort_by_keys(world, address, count)
 
 
 @inlined
@@ -60,14 +113,13 @@ def _cell(world: Any, pulse: Any, disease: Any, agent: int) -> int:
 
 
 @compiled
-def _allot(world: Any, pulse: Any, disease: Any, seed: Any) -> None:
+def _allot(world: Any, pulse: Any, disease: Any, count: int, seed: Any) -> None:
     """For each tier of each limit, count the willing, and beside them how many there is room for."""
     sums = floats(scratch(world, pulse.sums_in))
     for i in range(2 * pulse.tiers * size_of(world, pulse.pools)):
         sums[i] = 0.0
-    for agent in range(words(world.kept)[AGENTS_MADE]):
-        if _is_willing(world, pulse, disease, agent, seed):
-            sums[2 * _cell(world, pulse, disease, agent)] += 1
+    for i in range(count):
+        sums[2 * _cell(world, pulse, disease, ints(scratch(world, plan_of(world).willing_in))[i])] += 1
     for pool in range(size_of(world, pulse.pools)):
         limit = value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale
         credit = floats(kept(world, pulse.credits_at + pool))
@@ -83,18 +135,23 @@ def _allot(world: Any, pulse: Any, disease: Any, seed: Any) -> None:
 def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
     """A state entered at the start of a step counts as entered in the one before."""
     group, before, nobody = group_of(world, agent), world.step - 1, NONE
-    end = end_of(world, item(world, pulse.ends, code_of(world, disease, agent)), group, child(seed, 0))
-    count_event(world, end, group, seed)
+    end = end_of(world, item(world, pulse.ends, code_of(world, disease, agent)), agent, group, child(seed, 0))
+    count_event(world, end, agent, group, seed)
     if end.state == GONE:
         remove(world, agent)
         return
     if end.groups != NONE:
         regroup(world, agent, item(world, end.groups, group))
     if end.state != SAME:
-        if pulse.infects and state_at(world, item(world, disease.states, end.state)).is_infected:
+        was_infected = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).is_infected
+        if pulse.infects and not was_infected and state_at(world, item(world, disease.states, end.state)).is_infected:
             log_infection(world, before, disease.index, nobody, agent, nobody, nobody)
-        exit = schedule(
-            world, disease, agent, enter(world, disease, agent, end.state, child(seed, 1)), before, child(seed, 2)
+        block = enter(world, disease, agent, end.state, child(seed, 1))
+        # Before the first step, everyone's stay is still to be drawn.
+        exit = (
+            schedule(world, disease, agent, block, before, child(seed, 2))
+            if words(world.kept)[STAGE] == RUNNING
+            else NONE
         )
         if exit != NONE:
             follow(world, disease, agent, exit, nobody, child(seed, 3))
@@ -102,25 +159,25 @@ def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
 
 @compiled
 def pass_pulse(world: Any, offset: int) -> bool:
-    """Returns whether it could reach anyone. Under a limit, the willing are taken with the chance room / left."""
+    """Returns whether it reached anyone. Under a limit, equals are taken with the chance room / left."""
     pulse, seed = pulse_at(world, offset), seed_of(world, offset, world.step)
     disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))
-    if not _reaches_anyone(world, pulse, disease):
-        return False
-    if pulse.limit != NONE:
-        _allot(world, pulse, disease, seed)
-    for agent in range(words(world.kept)[AGENTS_MADE]):
-        if not _is_willing(world, pulse, disease, agent, seed):
-            continue
+    count = _list_willing(world, pulse, disease, seed)
+    if pulse.limit != NONE and _reaches_anyone(world, pulse, disease):
+        _allot(world, pulse, disease, count, seed)
+    if pulse.ranks != NONE:
+        _put_in_order(world, pulse, disease, count, seed)
+    for i in range(count):
+        agent = ints(scratch(world, plan_of(world).willing_in))[i]
         own, is_taken = child(seed, agent), True
         if pulse.limit != NONE:
             cell = _cell(world, pulse, disease, agent)
-            is_taken = uniform(own, 0) * sums[2 * cell] < sums[2 * cell + 1]
+            is_taken = (uniform(own, 0) * sums[2 * cell] if pulse.ranks == NONE else 0.0) < sums[2 * cell + 1]
             sums[2 * cell] -= 1
             sums[2 * cell + 1] -= is_taken
         if is_taken:
             _reach(world, pulse, disease, agent, child(own, 1))
-    return True
+    return count > 0
 
 
 @compiled
@@ -157,6 +214,6 @@ def pass_register(world: Any, offset: int) -> None:
             if code_of(world, disease, agent) != NOWHERE and group // transport.stride % transport.places == int(
                 origin
             ):
-                count_event(world, end_at(world, transport.counter), group, child(child(seed, -2), agent))
+                count_event(world, end_at(world, transport.counter), agent, group, child(child(seed, -2), agent))
                 regroup(world, agent, group + (int(destination) - int(origin)) * transport.stride)
                 left -= 1

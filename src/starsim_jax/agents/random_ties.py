@@ -7,89 +7,112 @@ partners are found one at a time, and only for the ties whose draw could transmi
 import math
 from typing import Any
 
+import numpy as np
+
 from ..native import generator
-from ..native.machine import compiled, ints, words
+from ..native.machine import compiled, inlined, ints, words
+from .formulas import personal
 from .infection import Race, may_infect, strength_of, strongest_tie, try_tie
 from .laws import draw, rounded, shuffled
-from .layout import AGENTS_MADE, NONE, NOWHERE
+from .layout import NONE
 from .memory import (
+    agents_made,
     child,
     code_of,
     contact_at,
     group_of,
+    is_alive,
     item,
+    kept,
     link_at,
     listed,
     members_of,
     next_members,
-    scratch,
     seed_of,
     size_of,
     uniform,
     value,
 )
 
-_FOR_GOOD = -1
+# The words that say which stubs a network holds: the seed that pairs them, the agents there were, and the step.
+PAIRING, STUBBED, _STEP, _IS_LASTING = range(4)
 
 
 @compiled
-def _give_stubs(world: Any, race: Race, contact: Any, seed: Any) -> None:
+def give_stubs(world: Any, offset: int) -> None:
     """Put the living in order of place, and number their stubs in that order."""
-    built, made = words(scratch(world, contact.built_in)), words(world.kept)[AGENTS_MADE]
-    if built[0] == _FOR_GOOD or built[0] == world.step + 1:
+    contact, seed, made = contact_at(world, offset), seed_of(world, offset, world.step), agents_made(world)
+    built = words(kept(world, contact.built_at))
+    is_current, built[PAIRING], built[_STEP] = built[_STEP] == world.step + 2, seed, world.step + 2
+    if is_current or built[_IS_LASTING]:
         return
-    starts, ends = words(scratch(world, contact.starts_in)), words(scratch(world, contact.ends_in))
-    order, positions = ints(scratch(world, contact.order_in)), ints(scratch(world, contact.position_in))
+    starts, ends = words(kept(world, contact.starts_at)), words(kept(world, contact.ends_at))
+    order, positions = ints(kept(world, contact.order_at)), ints(kept(world, contact.position_at))
     for place in range(contact.cells + 2):
         starts[place] = 0
     for agent in range(made):
-        starts[item(world, contact.cell_of, group_of(world, agent)) + 2] += (
-            code_of(world, race.disease, agent) != NOWHERE
-        )
+        starts[item(world, contact.cell_of, group_of(world, agent)) + 2] += is_alive(world, agent)
     for place in range(contact.cells):
         starts[place + 2] += starts[place + 1]
     for agent in range(made):
-        if code_of(world, race.disease, agent) != NOWHERE:
+        positions[agent] = NONE
+        if is_alive(world, agent):
             place = item(world, contact.cell_of, group_of(world, agent))
             order[starts[place + 1]], positions[agent] = agent, starts[place + 1]
             starts[place + 1] += 1
     ends[0], is_lasting = 0, contact.is_lasting != 0
     for position in range(starts[contact.cells]):
         agent = order[position]
-        degree, own = max(value(world, contact.contacts, group_of(world, agent)), 0.0), child(seed, agent)
+        group, own = group_of(world, agent), child(seed, agent)
+        degree = max(value(world, contact.contacts, group), 0.0) * personal(world, contact.contacts_own, agent, group)
         if contact.law != NONE:
-            degree *= draw(world, contact.law, group_of(world, agent), child(own, 1))
+            degree *= draw(world, contact.law, agent, group, child(own, 1))
         is_lasting &= degree == math.floor(degree)
         ends[position + 1] = ends[position] + rounded(min(degree, made) if degree > 0 else 0.0, uniform(own, 0))
-    built[0] = _FOR_GOOD if is_lasting else world.step + 1
+    built[STUBBED], built[_IS_LASTING] = made, is_lasting
+
+
+@inlined
+def _paired(key: Any, size: int, stub: int) -> int:
+    other = shuffled(key, size, stub, 1) ^ 1
+    return NONE if other >= size else shuffled(key, size, other, -1)
+
+
+def pair_stubs(pairing: int, starts: int, ends: int, places: int, partners: int) -> int:
+    """For Python: write the stub that each is paired with, or NONE."""
+    for place in range(places):
+        first = words(ends)[words(starts)[place]]
+        size = words(ends)[words(starts)[place + 1]] - first
+        for stub in range(size):
+            other = _paired(child(np.uint64(pairing), -1 - place), size, stub)
+            words(partners)[first + stub] = NONE if other == NONE else first + other
+    return 0
 
 
 @compiled
-def _partner(world: Any, contact: Any, place: int, stub: int, seed: Any) -> int:
+def partner(world: Any, contact: Any, place: int, stub: int) -> int:
     """The agent at the other end of a stub, or NONE for the odd one out."""
-    starts, ends = words(scratch(world, contact.starts_in)), words(scratch(world, contact.ends_in))
-    low, high, key = starts[place], starts[place + 1] - 1, child(seed, -1 - place)
-    first, size = ends[low], ends[high + 1] - ends[low]
-    other = shuffled(key, size, stub - first, 1) ^ 1
-    if other >= size:
+    starts, ends = words(kept(world, contact.starts_at)), words(kept(world, contact.ends_at))
+    low, high, pairing = starts[place], starts[place + 1] - 1, np.uint64(words(kept(world, contact.built_at))[PAIRING])
+    other = _paired(child(pairing, -1 - place), ends[high + 1] - ends[low], stub - ends[low])
+    if other == NONE:
         return NONE
-    other = first + shuffled(key, size, other, -1)
+    other += ends[low]
     while low < high:
         middle = (low + high) >> 1
         low, high = (low, middle) if ends[middle + 1] > other else (middle + 1, high)
-    return ints(scratch(world, contact.order_in))[low]
+    return ints(kept(world, contact.order_at))[low]
 
 
 @compiled
 def meet(world: Any, race: Race) -> None:
     contagion, contact = race.contagion, contact_at(world, race.contagion.contact)
-    pairing, is_target = (
-        seed_of(world, contagion.contact, world.step),
+    give_stubs(world, contagion.contact)
+    bound, is_target = (
+        math.inf if race.is_single else strongest_tie(world, race),
         ints(world.table + 4 * contagion.is_target),
     )
-    _give_stubs(world, race, contact, pairing)
-    bound = math.inf if race.is_single else strongest_tie(world, race)
-    ends, positions = words(scratch(world, contact.ends_in)), ints(scratch(world, contact.position_in))
+    ends, positions = words(kept(world, contact.ends_at)), ints(kept(world, contact.position_at))
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
@@ -104,8 +127,8 @@ def meet(world: Any, race: Race) -> None:
                     for stub in range(first, ends[positions[source] + 1]):
                         u = generator.uniform(child(seed, stub - first))
                         if u < bound:
-                            target = _partner(world, contact, item(world, contact.cell_of, group), stub, pairing)
+                            target = partner(world, contact, item(world, contact.cell_of, group), stub)
                             if target != NONE and target != source and is_target[code_of(world, race.disease, target)]:
-                                strength = strength_of(world, race, link, source, target, 1.0)
+                                strength = strength_of(world, race, link, source, target, 1.0, 1.0)
                                 if may_infect(race, u, strength, target):
                                     try_tie(world, race, u, strength, source, target)

@@ -7,11 +7,14 @@ import jax
 import numpy as np
 
 from ..program.nodes import Known, evaluate
+from ..program.own import has_no_mean
 from ..program.program import EVERYONE, Program
 
 # A population that grows without limit gets room for this many times its start, and more only once it needs it.
 _MOST_GROWTH = 50
 _INFECTIONS_EACH = 4
+# Births after an event are guessed at this many a year for each person.
+_CRUDE_BIRTHS = 0.025
 # A branching process starts with room for the first of these many cases, and is enlarged up to the second.
 _FIRST_CASES, MOST_CASES = 2**10, 2**22
 
@@ -29,7 +32,7 @@ def agents_needed(program: Program, start: Callable[[], Known | None]) -> int:
     if program.is_branching:
         return _coarse(_FIRST_CASES + 4 * plan.agents)
     inflows = [exit.rate.value for exit in plan.exits if exit.source is None and exit.rate]
-    if not inflows:
+    if not inflows and not plan.broods:
         return plan.agents
     if (known := start()) is None:
         return 2 * plan.agents
@@ -39,7 +42,8 @@ def agents_needed(program: Program, start: Callable[[], Known | None]) -> int:
         arriving = sum(np.broadcast_to(evaluate(x, known), shape).sum() for x in inflows) / float(
             evaluate(plan.total_pop, known)
         )
-        dying = sum(np.min(evaluate(rate, known)) for rate in deaths)
+        arriving += _CRUDE_BIRTHS / program.timeline.year * len(plan.broods)
+        dying = sum(np.min(evaluate(rate, known)) for rate in deaths if not has_no_mean(rate))
     span = program.timeline.steps * program.timeline.dt
     born = plan.agents * min(arriving * span * math.exp(min(max(arriving - dying, 0) * span / 2, 2)), _MOST_GROWTH)
     return _coarse(plan.agents + 1.25 * born + 6 * math.sqrt(born) + 16)

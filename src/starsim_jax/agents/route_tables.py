@@ -4,52 +4,90 @@ import math
 
 import numpy as np
 
-from ..program.agent_plan import GONE, Contact, Contagion, Exit
-from ..program.nodes import ONE
+from ..program.agent_plan import GONE, Contact, Contagion, Exit, Lasting
+from ..program.nodes import ONE, static
 from . import layout
 from .layout import NONE, NOWHERE
 from .writing import Writer
 
 
 class RouteWriter(Writer):
+    def _cells(self, axes: tuple[int, ...] = ()) -> np.ndarray:
+        """For each group, its place and its levels of these dimensions, as one number."""
+        places = [i for i, x in enumerate(self.program.dimensions) if x.is_place and i not in axes]
+        cell_of = np.zeros(self.shape, int)
+        for axis in (*places, *axes):
+            cell_of = cell_of * self.shape[axis] + np.indices(self.shape)[axis]
+        return cell_of.ravel()
+
+    def _tie_room(self, lasting: Lasting) -> int:
+        return math.ceil(lasting.each * self.settings.capacity + 64) * self.settings.spare
+
+    def _lasting(self, index: int, lasting: Lasting, cells: int) -> int:
+        capacity, room, label = self.settings.capacity, self._tie_room(lasting), lasting.lasts.label
+        law = lasting.duration
+        return self._record(
+            layout.LASTING,
+            sides=self._list(x for side in lasting.sides for x in self._factor("side", side).values()),
+            most=self._formula(lasting.most, label),
+            is_limited=lasting.most is not static(math.inf),
+            duration=self._law(law),
+            mean=self._formula(lasting.mean, law.label if law else label),
+            is_memoryless=law is not None and law.family == "weibull" and law.first is ONE,
+            acts=self._law(lasting.acts),
+            match=self._formula(lasting.match, label),
+            matched=self._value(lasting.matched),
+            lasts=self._formula(lasting.lasts.own, label),
+            room=room,
+            first_at=self.kept(("first", index), capacity / 2, True),
+            partners_at=self._column(lasting.partners),
+            ties_at=self.kept(("ties", index), room * layout.TIE.itemsize / 8),
+            header_at=self.kept(("header", index), 2, True),
+            wants_in=self.scratch("wants", capacity),
+            stubs_in=self.scratch(("stubs", index), room + 1),
+            sums_in=self.scratch(("sides", index), 12 * cells),
+        )
+
     def _contact(self, index: int, contact: Contact) -> int:
-        capacity, scratch = self.settings.capacity, self.scratch
-        values: dict[str, int] = {
-            "ties": contact.ties,
-            "is_weighted": contact.is_weighted,
-            "has_repeats": contact.has_repeats,
-        }
+        cell_of, rows = self._cells(contact.axes), int(self.first_state[-1]) + 1
+        cells = int(cell_of.max()) + 1
+        values: dict[str, int] = dict(
+            kind=layout.KINDS.index(contact.kind),
+            ties=contact.ties,
+            outward=contact.ties if contact.outward is None else contact.outward,
+            is_weighted=contact.is_weighted,
+            has_repeats=contact.has_repeats,
+            cells=cells,
+            cell_of=self._list(cell_of),
+            lasting=NONE if contact.lasting is None else self._lasting(index, contact.lasting, cells),
+        )
         if contact.kind in ("pool", "random"):
-            places = [i for i, x in enumerate(self.program.dimensions) if x.is_place and i not in contact.axes]
-            axes, cell_of = [*places, *contact.axes], np.zeros(self.shape, int)
-            for axis in axes:
-                cell_of = cell_of * self.shape[axis] + np.indices(self.shape)[axis]
-            cells, rows = int(cell_of.max()) + 1, int(self.first_state[-1]) + 1
+            plan = self.plan
             is_open = (
-                self.plan.life
-                or self.plan.ages
+                plan.life
+                or plan.ages
+                or plan.orders
                 or any(flow.shift or flow.timing == "pulse" for flow in self.program.flows)
-                or any(x.source is None or GONE in (y.state for y in x.ends) for x in self.plan.exits)
+                or any(x.source is None or GONE in (y.state for y in x.ends) for x in plan.exits)
             )
-            listed = capacity + 1 if contact.kind == "random" or self.settings.log_rows else 0
+            is_listed = contact.kind == "random" or self.settings.log_rows or "events" in plan.steps
+            listed = (self.settings.capacity + 1) * bool(is_listed)
             values |= dict(
-                contacts=self._value(contact.contacts),
-                source=self._value(contact.source),
+                **self._factor("contacts", contact.contacts),
+                **self._factor("source", contact.source),
                 people=self._value(contact.people) if contact.people else NONE,
                 matrix=self.circuit.matrix(contact.matrix).offset if contact.matrix else self._value(ONE),
                 levels=math.prod(self.shape[axis] for axis in contact.axes),
-                cells=cells,
-                cell_of=self._list(cell_of.ravel()),
                 law=self._law(contact.law),
-                is_lasting=not (is_open or contact.law or contact.contacts.varies),
-                built_in=scratch(("built", index), 1, True),
-                order_in=scratch(("order", index), listed / 2),
-                ends_in=scratch(("ends", index), listed),
-                position_in=scratch(("position", index), listed / 2),
-                starts_in=scratch(("starts", index), rows * cells + 2),
-                sums_in=scratch(("sums", index), self.groups + rows * cells),
+                is_lasting=not (is_open or contact.law or contact.contacts.value.varies or contact.contacts.own.varies),
+                built_at=self.kept(("built", index), 4, True),
+                order_at=self.kept(("order", index), listed / 2),
+                ends_at=self.kept(("ends", index), listed),
+                position_at=self.kept(("position", index), listed / 2),
+                starts_at=self.kept(("starts", index), rows * cells + 2),
+                sums_in=self.scratch(("sums", index), self.groups + rows * cells),
             )
-        return self._record(layout.CONTACT, ("contact", index), contact.name, **values)
+        return self._record(layout.CONTACT, ("contact", index), contact.name + contact.part, **values)
 
     def _contagion(self, number: int, exit: Exit, contagion: Contagion) -> int:
         contact, key = self.plan.routes[contagion.route], (number, contagion.route, contagion.course)
@@ -60,21 +98,25 @@ class RouteWriter(Writer):
             link_of[blocks] = link = self._record(
                 layout.LINK,
                 blocks=self._block_list((contagion.course, i) for i in blocks),
-                beta=self._value(source.beta.value),
-                beta_traits=self._traits(source.beta.traits),
-                factor=self._value(source.transmissibility.value),
-                traits=self._traits(source.transmissibility.traits),
+                **self._factor("beta", source.beta),
+                **self._factor("factor", source.transmissibility),
+                ties_at=self.kept(("factors", *key, source.state), 2 * self._tie_room(contact.lasting))
+                if contagion.is_scripted and contact.lasting
+                else NONE,
+                bounds_in=self.scratch(("bounds", key, source.state), 2 * self.groups),
                 strength=self._spare("strength", key, source.state),
             )
             links.append(link)
-        has_traits = contagion.susceptibility.traits or any(
-            x.beta.traits or x.transmissibility.traits for x in contagion.sources
-        )
+        factors = [
+            contagion.susceptibility,
+            *(each for x in contagion.sources for each in (x.beta, x.transmissibility)),
+        ]
+        has_traits = any(factor.own is not ONE for factor in factors)
         queue_words = self.set_words * (contact.kind == "undirected")
         return self._record(
             layout.CONTAGION,
             ("contagion", key),
-            f"{exit.name} by {contact.name} from {self.program.courses[contagion.course].name}",
+            f"{exit.name} by {contact.name}{contact.part} from {self.program.courses[contagion.course].name}",
             exit=self._place("exit", number),
             route=contagion.route,
             kind=layout.KINDS.index(contact.kind),
@@ -86,8 +128,7 @@ class RouteWriter(Writer):
             link_of=self._array(link_of),
             is_source=self._array(np.isin(np.arange(NOWHERE + 1), [i for _, i in self._sources(contagion)])),
             is_personal=bool(has_traits or contact.is_weighted),
-            factor=self._value(contagion.susceptibility.value),
-            traits=self._traits(contagion.susceptibility.traits),
+            **self._factor("factor", contagion.susceptibility),
             is_even=self.groups == 1 and not has_traits and not contact.is_weighted,
             queue_in=self.scratch(("queue", key), queue_words),
             announced_in=self.scratch(("announced", key), queue_words),

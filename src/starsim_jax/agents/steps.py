@@ -11,14 +11,21 @@ from ..native.machine import as_word, compiled, floats, ints, is_interrupted, ke
 from ..native.registers import Machine, load, refresh
 from ..native.samplers import binomial_quantile
 from . import layout
+from .births import give_birth
+from .events import hold_groups, take_events
 from .exits import propose_exits
+from .formulas import work_out_many
 from .infection import race_of
-from .layout import DIRECTED, NONE, POOL, PULL, PUSH, RANDOM, UNDIRECTED
+from .layout import DIRECTED, EVENTS, NONE, PARTNERS, POOL, PULL, PUSH, RANDOM, UNDIRECTED
 from .memory import (
+    agents_made,
     block_at,
+    census_at,
     contagion_at,
     disease_at,
     fail,
+    group_of,
+    is_alive,
     item,
     kept,
     link_at,
@@ -32,10 +39,11 @@ from .memory import (
     world_at,
 )
 from .moves import apply_moves, network_part
-from .people import bring_in, grow_older, pass_life_event, populate
+from .partners import renew_ties, spread
+from .people import bring_in, grow_older, pass_life_event, populate, schedule_everyone
 from .pools import mix
 from .pulses import pass_pulse, pass_register
-from .random_ties import meet
+from .random_ties import give_stubs, meet
 from .ties import pull, push
 
 _WORLD_WORDS, _LOG_WIDTH = layout.WORLD.itemsize // 8, len(layout.LOG)
@@ -95,6 +103,8 @@ def _transmit(world: Any, disease: Any) -> int:
                 mix(world, race)
             elif kind == RANDOM:
                 meet(world, race)
+            elif kind >= PARTNERS:
+                spread(world, race)
             elif kind == UNDIRECTED and chosen == PUSH:
                 push(world, race)
             else:
@@ -115,35 +125,104 @@ def _read_report(world: Any, offset: int) -> None:
 
 
 @compiled
-def _step(world: Any, start: Any, modes: Any) -> None:
-    plan, counts = plan_of(world), floats(kept(world, plan_of(world).counts_at))
-    diseases = size_of(world, plan.diseases)
-    if not words(world.kept)[layout.IS_STARTED]:
-        words(world.kept)[layout.IS_STARTED] = 1
+def _take_census(world: Any, offset: int) -> None:
+    census, values = census_at(world, offset), floats(world.values)
+    for group in range(plan_of(world).groups):
+        values[census.output + group] = 0.0
+    for first in range(0, agents_made(world), layout.AT_ONCE):
+        count = min(layout.AT_ONCE, agents_made(world) - first)
+        own = work_out_many(world, census.formula, first, count)
+        for k in range(count):
+            values[census.output + group_of(world, first + k)] += own[k] if is_alive(world, first + k) else 0.0
+
+
+@compiled
+def _pass_pulses(world: Any, pulses: int) -> None:
+    is_changed = False
+    for i in range(0 if world.failure else size_of(world, pulses)):
+        is_changed |= pass_pulse(world, item(world, pulses, i))
+    if is_changed:
+        _work_out_rates(world, floats(kept(world, plan_of(world).counts_at)))
+
+
+@compiled
+def _keep_stubs(world: Any) -> None:
+    """A random network whose ties are read later is drawn whether or not anyone is infectious."""
+    recalled = plan_of(world).recalled
+    for i in range(size_of(world, recalled)):
+        give_stubs(world, item(world, recalled, i))
+
+
+@compiled
+def _renew_all_ties(world: Any) -> None:
+    lasting = plan_of(world).lasting
+    for i in range(0 if world.failure else size_of(world, lasting)):
+        renew_ties(world, item(world, lasting, i))
+
+
+@compiled
+def _catch_up(world: Any, start: Any, stage: int) -> None:
+    """Bring the run to a stage, if it is not there yet, and work out the rates for its present step."""
+    plan, header, world.now = plan_of(world), words(world.kept), world.step
+    if header[layout.STAGE] == layout.EMPTY:
         _work_out_rates(world, start)
         populate(world, start)
-        for i in range(diseases):
+        header[layout.STAGE] = layout.MADE
+    if header[layout.STAGE] == layout.MADE and stage > layout.MADE and not world.failure:
+        _work_out_rates(world, floats(kept(world, plan.counts_at)))
+        _pass_pulses(world, plan.openings)
+        world.step = -1
+        _renew_all_ties(world)
+        _keep_stubs(world)
+        world.step, header[layout.STAGE] = 0, layout.SEEDED
+    if header[layout.STAGE] == layout.SEEDED and stage > layout.SEEDED and not world.failure:
+        _work_out_rates(world, floats(kept(world, plan.counts_at)))
+        header[layout.STAGE] = layout.RUNNING
+        for i in range(size_of(world, plan.diseases)):
+            schedule_everyone(world, item(world, plan.diseases, i))
+        for i in range(size_of(world, plan.diseases)):
             apply_moves(world, item(world, plan.diseases, i), -1)
-    _work_out_rates(world, counts)
-    is_changed = False
-    for i in range(0 if world.failure else size_of(world, plan.pulses)):
-        is_changed |= pass_pulse(world, item(world, plan.pulses, i))
-    if is_changed:
-        _work_out_rates(world, counts)
-    if world.failure:
-        return
+    _work_out_rates(world, floats(kept(world, plan.counts_at)))
+
+
+@compiled
+def _take_diseases(world: Any, modes: Any) -> None:
+    plan, diseases = plan_of(world), size_of(world, plan_of(world).diseases)
+    world.now = world.step + 0.5
+    _keep_stubs(world)
+    if plan.heap_in != NONE:
+        hold_groups(world)
     for i in range(diseases):
         disease = disease_at(world, item(world, plan.diseases, i))
-        for code in range(size_of(world, disease.blocks)):
-            propose_exits(world, disease, item(world, disease.blocks, code))
-        modes[disease.index] = _transmit(world, disease)
+        if disease.step != EVENTS:
+            for code in range(size_of(world, disease.blocks)):
+                propose_exits(world, disease, item(world, disease.blocks, code))
+            world.now = world.step + 0.5
+            modes[disease.index] = _transmit(world, disease)
+    # Strains that vie for one state take turns to go first.
+    world.now, first = world.step + 1.0, int(uniform(seed_of(world, ints(world.table)[0], world.step), 0) * diseases)
     for i in range(diseases):
-        apply_moves(world, item(world, plan.diseases, i), world.step)
+        offset = item(world, plan.diseases, (i + first * plan.has_rivals) % diseases)
+        if disease_at(world, offset).step == EVENTS:
+            take_events(world, offset)
+        else:
+            apply_moves(world, offset, world.step)
+
+
+@compiled
+def _step(world: Any, modes: Any) -> None:
+    plan = plan_of(world)
+    _pass_pulses(world, plan.pulses)
+    if world.failure:
+        return
+    _take_diseases(world, modes)
     for i in range(size_of(world, plan.life)):
         pass_life_event(world, item(world, plan.life, i), 0, world.dt)
-    first_new = words(world.kept)[layout.AGENTS_MADE]
+    first_new = agents_made(world)
     for i in range(size_of(world, plan.inflows)):
         bring_in(world, item(world, plan.inflows, i))
+    for i in range(size_of(world, plan.litters)):
+        give_birth(world, item(world, plan.litters, i))
     # Without this half step, equal rates of birth and death would let the population grow.
     for i in range(size_of(world, plan.life) * plan.is_midstep):
         pass_life_event(world, item(world, plan.life, i), first_new, world.dt / 2)
@@ -151,6 +230,7 @@ def _step(world: Any, start: Any, modes: Any) -> None:
         grow_older(world)
     for i in range(size_of(world, plan.transports)):
         pass_register(world, item(world, plan.transports, i))
+    _renew_all_ties(world)
     for i in range(size_of(world, plan.reports)):
         _read_report(world, item(world, plan.reports, i))
 
@@ -167,28 +247,32 @@ def _fill(address: int, source: int, count: int, blank: int) -> None:
 
 
 @compiled
-def _resume(world: Any) -> None:
+def _resume(world: Any, is_lent: bool) -> None:
     """Take up the memory of an earlier call, if there was one. What is not cleared is written before it is read."""
     frame, lane, plan = world.frame, world.lane, plan_of(world)
     is_resumed = length(argument(frame, layout.KEPT), 1) > 0
     earlier, old_log = lane_of(argument(frame, layout.KEPT), lane, 4), lane_of(argument(frame, layout.OLD_LOG), lane, 4)
-    _fill(world.kept, earlier * is_resumed, 2 * (plan.kept_words if is_resumed else plan.zeroed_at), 0)
+    if not is_lent:
+        _fill(world.kept, earlier * is_resumed, 2 * (plan.kept_words if is_resumed else plan.zeroed_at), 0)
     _fill(world.log, old_log * is_resumed, _LOG_WIDTH * plan.log_rows, NONE)
     _fill(world.scratch, 0, 2 * plan.zeroed_in, 0)
     for i in range(plan.registers):
         floats(world.values)[i] = 1.0 * (plan.ones <= i < plan.ones_end)
+    _fill(world.values + 8 * plan.counters, kept(world, plan.saved_at), 2 * (plan.counters_end - plan.counters), 0)
     for i in range(size_of(world, plan.undirected)):
         words(scratch(world, 0))[i] = network_part(world, item(world, plan.undirected, i), 0)
 
 
 @compiled
 def _run(world: Any) -> None:
+    """Take the steps; or, if the clock names a stage before RUNNING, only reach that and carry out Python's orders."""
     frame, lane, plan = world.frame, world.lane, plan_of(world)
     loads, coefficients = argument(frame, layout.LOADS), floats(lane_of(argument(frame, layout.COEFFICIENTS), lane, 8))
-    first, start = (
-        ints(lane_of(argument(frame, layout.CLOCK), lane, 4))[0],
+    clock, start = (
+        ints(lane_of(argument(frame, layout.CLOCK), lane, 4)),
         floats(lane_of(argument(frame, layout.START), lane, 8)),
     )
+    first, stage = clock[0], clock[1]
     series, modes = result(frame, layout.SERIES), lane_of(result(frame, layout.MODES), lane, 4)
     values, diseases, width = floats(world.values), size_of(world, plan.diseases), plan.states * plan.groups
     _fill(modes, 0, length(series, 1) * diseases, 0)
@@ -198,12 +282,21 @@ def _run(world: Any) -> None:
             fail(world, layout.BAD_VALUE)
         if not world.failure:
             load(values, ints(lane_of(loads, lane, 4)), length(loads, 1), coefficients, 0, slot)
-            _step(world, start, ints(modes + 4 * slot * diseases))
+            _catch_up(world, start, stage)
+            if stage == layout.RUNNING:
+                _step(world, ints(modes + 4 * slot * diseases))
+            else:
+                _pass_pulses(world, plan.orders)
+        for i in range(size_of(world, plan.censuses) if stage > layout.MADE and not world.failure else 0):
+            _take_census(world, item(world, plan.censuses, i))
         row = floats(lane_of(series, lane, 8) + 8 * slot * length(series, 2))
         for i in range(width):
             row[i] = floats(kept(world, plan.counts_at))[i] * world.scale
         for i in range(plan.counters, plan.counters_end):
-            row[width + i - plan.counters], values[i] = values[i] * world.scale, 0.0
+            row[width + i - plan.counters] = values[i] * world.scale
+            values[i] = 0.0 if stage == layout.RUNNING else values[i]
+    # What happened before a step is counted in it.
+    _fill(kept(world, plan.saved_at), world.values + 8 * plan.counters, 2 * (plan.counters_end - plan.counters), 0)
 
 
 def agents_kernel(frame: int, first: int, stop: int) -> int:
@@ -221,9 +314,15 @@ def agents_kernel(frame: int, first: int, stop: int) -> int:
         world.scratch = world.values + 8 * plan.registers
         own = world.scratch + 8 * plan.scratch_words
         world.kept = lane_of(result(frame, layout.NEW_KEPT), lane, 4) if is_kept else own
+        is_lent = length(result(frame, layout.NEW_KEPT), 1) == layout.LENT
+        if is_lent:
+            address = lane_of(argument(frame, layout.KEPT), lane, 4)
+            _fill(world.kept, address, layout.LENT, 0)
+            world.kept = as_word(pair(address, 0))
         world.log = lane_of(result(frame, layout.NEW_LOG), lane, 4)
-        _resume(world)
+        _resume(world, is_lent)
+        world.failure = words(world.kept)[layout.FAILED]
         _run(world)
-        ints(lane_of(result(frame, layout.FAILURE), lane, 4))[0] = world.failure
+        ints(lane_of(result(frame, layout.FAILURE), lane, 4))[0] = words(world.kept)[layout.FAILED] = world.failure
         keep_alive(fields, memory)
     return 0

@@ -2,21 +2,23 @@
 
 import functools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..errors import CapabilityError
 from ..program.agent_plan import GONE, End, Exit
-from ..program.circuit import Coefficient, cells_of, state_pool
-from ..program.dynamics import acts_on, shifted_groups, spread_groups
-from ..program.nodes import ONE, ZERO, Node, Varies, operation, static
-from ..program.planning import end_of
-from ..program.program import Program, Pulse, Register, Shift, drawn_node, flow_node
+from ..program.circuit import Coefficient, state_pool
+from ..program.dynamics import spread_groups
+from ..program.nodes import ONE, Node, Varies, operation, static
+from ..program.own import MOTHERS
+from ..program.personal import factor_of
+from ..program.program import Program, Register, census_node, drawn_node
+from ..program.scripts import ORDER
 from . import layout
+from .event_tables import EventWriter
 from .layout import NONE, NOWHERE
-from .route_tables import RouteWriter
 from .writing import Settings
 
 
@@ -24,7 +26,7 @@ from .writing import Settings
 class Tables:
     """`columns` are the flows and outcomes in each row of results, after the states. Memory is in 8-byte words.
 
-    The block of the first disease that each agent is in is a byte, from `codes_at` on.
+    `offsets` says where each part of the memory that lasts lies, and `labels` names each formula.
     """
 
     table: np.ndarray
@@ -32,7 +34,8 @@ class Tables:
     columns: list[Node]
     kept_words: int
     scratch_words: int
-    codes_at: int
+    offsets: dict[Any, int]
+    labels: list[str]
 
     @property
     def holds_counts(self) -> bool:
@@ -54,72 +57,19 @@ def tables_for(program: Program, settings: Settings) -> Tables:
         list(writer.counters),
         writer.kept.size,
         writer.scratch.size,
-        writer.kept.offsets["codes", 0],
+        writer.kept.offsets,
+        writer.labels,
     )
 
 
-class _Writer(RouteWriter):
-    def _end(self, end: End) -> int:
-        reports = [
-            each
-            for index, report in enumerate(self.plan.reports)
-            for flow, weight in _merged(report.flows).items()
-            if flow == end.flow
-            for each in (self._place("report", index), self._value(weight))
-        ]
-        counter = NONE if end.flow is None else self._counter(flow_node(end.flow, self.shape))
-        flow = None if end.flow is None else self.program.flows[end.flow]
-        return self._record(
-            layout.END,
-            share=self._value(end.share),
-            state=end.state,
-            counter=counter,
-            reports=self._list(reports),
-            groups=self._groups(flow.shift if flow else ()),
-            taken=self._groups(flow.taken if flow else ()),
-        )
-
-    def _groups(self, shift: Shift) -> int:
-        return self._list(shifted_groups(self.shape, shift)) if shift else NONE
-
-    def _pulse(self, pulse: Pulse) -> int:
-        course, flows = self.program.courses[pulse.course], {i: self.program.flows[i] for i in pulse.flows}
-        ends = {i: self._end(end_of(flow, flow.rate, i)) for i, flow in flows.items()}
-        chances = [ZERO if block.state in course.tallied else pulse.chances[block.state] for block in course.blocks]
-        limits: dict[str, int] = {"sums_in": 0}
-        if pulse.limit is not None:
-            cells, tiers, pools = cells_of(course, pulse)
-            limits = dict(
-                limit=self._value(pulse.limit),
-                rounding=layout.ROUNDINGS.index(pulse.rounding),
-                cells=self._list(cells[[block.state for block in course.blocks]].ravel()),
-                tiers=tiers,
-                pools=self._list(pools),
-                sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
-                credits_at=self.kept(("pulse", pulse.name), len(pools), True),
-            )
-        return self._record(
-            layout.PULSE,
-            name=pulse.name,
-            disease=self._place("disease", pulse.course),
-            chances=self._list([NONE if chance is ZERO else self._value(chance) for chance in chances]),
-            ends=self._list(
-                [
-                    self._list(ends[i] for i, x in flows.items() if code in acts_on(x, course))
-                    for code in range(len(chances))
-                ]
-            ),
-            infects=any(x.dest in course.infected and x.source not in course.infected for x in flows.values()),
-            **limits,
-        )
-
+class _Writer(EventWriter):
     def _transport(self, register: Register) -> int:
         return self._record(
             layout.TRANSPORT,
             name=self.program.flows[register.flow].name,
             moves=self.circuit.matrix(register.moves).offset,
             count=register.moves.shape[0],
-            counter=self._end(End(ONE, GONE, register.flow)),
+            counter=self._end(End(ONE, GONE, register.flow), ""),
             places=self.shape[register.axis],
             stride=math.prod(self.shape[register.axis + 1 :]),
         )
@@ -133,9 +83,8 @@ class _Writer(RouteWriter):
             exit=self._place("exit", number),
             number=number,
             disease=self._place("disease", exit.course),
-            ends=self._list([self._end(end) for end in exit.ends]),
-            rate=self._value(exit.rate.value, exposed) if exit.rate else NONE,
-            traits=self._traits(exit.rate.traits if exit.rate else ()),
+            ends=self._list([self._end(end, exit.name) for end in exit.ends]),
+            **(self._factor("rate", exit.rate, exposed) if exit.rate else {}),
             dwell=self._law(exit.dwell),
             infects=exit.infects,
             is_birth=exit.is_birth,
@@ -152,16 +101,29 @@ class _Writer(RouteWriter):
             f"{course.name}.{course.states[block.state]} {block.branch}",
             code=code,
             counts=self._counts(index, block.state),
-            share=self._value(block.share or ONE),
+            **self._factor("share", factor_of(f"branches out of {course.states[block.state]}", block.share or ONE)),
             set_at=self.kept(("set", index, code), self.set_words, True) if exits or (index, code) in swept else NONE,
             degrees_at=self.kept(("degrees", index, code), 1, True),
             rates=self._list(self._place("exit", i) for i, _ in rates),
             dwells=self._list(self._place("exit", i) for i in dwells),
             total=self._spare("total", index, code),
             is_raced=bool(dwells) or any(x.contagions for _, x in exits),
-            is_personal=any(rate.traits for _, rate in rates),
-            is_halved=self.settings.is_midstep and bool(rates) and (index, code) in swept,
+            is_personal=any(rate.own is not ONE for _, rate in rates),
+            is_source=(index, code) in swept,
+            is_infected=block.state in course.infected,
+            is_halved=self.plan.steps[index] == "midstep" and bool(rates) and (index, code) in swept,
         )
+
+    def _on_entry(self, course: int, state: int) -> dict[str, int]:
+        stamps = [self._stamp(stamp) for *where, stamp in self.plan.keeping.entries if where == [course, state]]
+        ends = [
+            self._place("disease", i)
+            for *where, others in self.plan.evictions
+            if where == [course, state]
+            for i in others
+        ]
+        is_needed = stamps or ends or (self.plan.evictions and not state)
+        return dict(stamps=self._list(stamps), ends=self._list(ends)) if is_needed else {}
 
     def _disease(self, index: int) -> int:
         course, capacity, plan = self.program.courses[index], self.settings.capacity, self.plan
@@ -182,6 +144,7 @@ class _Writer(RouteWriter):
                 ),
                 chosen=self._list(chosen.get(state, ())),
                 is_infected=state in course.infected,
+                **self._on_entry(index, state),
             )
             for state in range(len(course.states))
         ]
@@ -208,7 +171,9 @@ class _Writer(RouteWriter):
             targets=self._block_list({block for exit, _, _ in tied for block in self._targets(exit)}),
             seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
             codes_at=self.kept(("codes", index), capacity / 8),
-            dues_at=self.kept(("dues", index), dues),
+            dues_at=self.kept(("dues", index), dues * (1 + (plan.steps[index] == "events"))),
+            step=layout.STEPS.index(plan.steps[index]),
+            lengths_at=NONE if (lengths := plan.keeping.dwells[index]) is None else self._column(lengths),
             exits_at=self.kept(("exits", index), dues),
             pending_in=self.scratch(("pending", index), self.set_words, True),
             moves_in=self.scratch(("moves", index), 2 * capacity),
@@ -219,23 +184,25 @@ class _Writer(RouteWriter):
         return self._record(
             layout.LIFE,
             name=flow.name,
-            rate=self._value(flow.rate),
-            counter=self._end(End(ONE, GONE, index)),
+            **self._factor("rate", factor_of(f"rate of {flow.event}", flow.rate)),
+            counter=self._end(End(ONE, GONE, index), ""),
             groups=self._list(spread_groups(self.shape, flow).ravel())
             if flow.spread
             else self._groups(flow.shift if flow.dest else ()),
             shares=self.circuit.matrix(operation("transpose", flow.spread.shares)).offset if flow.spread else NONE,
             width=flow.spread.shares.shape[1] if flow.spread else NONE,
-            changes_age=self.plan.ages and any(self.program.dimensions[axis].is_age for axis, _ in flow.shift),
+            changes_age=any(self.program.dimensions[axis].is_age for axis, _ in flow.shift),
         )
 
     def _aging(self) -> int:
         """Agents keep their ages, so each stays in an age group for its width, not for a time of that mean."""
         flow = next(flow for flow in self.program.flows if flow.name == "aging")
         levels = self.program.dimensions[axis := flow.shift[0][0]].levels
-        widths = (np.diff([*levels, np.inf]) * self.program.timeline.year)[np.indices(self.shape)[axis]]
-        older, node = self._groups(flow.shift), static(widths)
-        return self._record(layout.AGING, name="aging", older=older, widths=self._value(node, is_checked=False))
+        widths, uppers = (
+            self._value(static((years * self.program.timeline.year)[np.indices(self.shape)[axis]]), is_checked=False)
+            for years in (np.diff([*levels, np.inf]), np.array([*levels[1:], np.inf]))
+        )
+        return self._record(layout.AGING, older=self._groups(flow.shift), widths=widths, uppers=uppers)
 
     def _report(self, index: int) -> int:
         report, steps = self.plan.reports[index], self.program.timeline.steps
@@ -251,6 +218,10 @@ class _Writer(RouteWriter):
             level_at=self.kept(("level", index), self.groups, True),
         )
 
+    def _census(self, index: int) -> int:
+        census, output = self.plan.censuses[index], self._counter(census_node(index, self.shape))
+        return self._record(layout.CENSUS, formula=self._formula(census.own, census.label), output=output)
+
     def _fills(self) -> int:
         """For each count that a rate reads, its register and the states that it adds up."""
         fills = []
@@ -264,13 +235,27 @@ class _Writer(RouteWriter):
         plan, settings, capacity = self.plan, self.settings, self.settings.capacity
         self._start_again()
         self._array([self._place("plan")])
+        for column in (*plan.keeping.columns, *filter(None, [plan.keeping.born])):
+            self._column(column)
         for index, contact in enumerate(plan.routes):
             self._contact(index, contact)
         exits = [self._exit(number, exit) for number, exit in enumerate(plan.exits)]
+        inflows = [self._exit(len(exits) + number, brood.inflow) for number, brood in enumerate(plan.broods)]
+        pulses, contacts = self.program.pulses, [(self._place("contact", i), x) for i, x in enumerate(plan.routes)]
+        traced = {name for pulse in pulses if pulse.summons for name in pulse.summons.traced}
+        is_scripted = ORDER in plan.keeping.columns
         lists = dict(
+            openings=self._list([self._pulse(pulse) for pulse in pulses if pulse.is_opening]),
+            orders=self._list([self._orders(index) for index in range(len(plan.orders))]),
+            litters=self._list(list(map(self._brood, plan.broods, inflows))),
+            censuses=self._list([self._census(index) for index in range(len(plan.censuses))]),
+            lasting=self._list(offset for offset, x in sorted(contacts, key=lambda each: each[1].name) if x.lasting),
+            recalled=self._list(
+                offset for offset, x in contacts if x.kind == "random" and (is_scripted or x.name in traced)
+            ),
             diseases=self._list([self._disease(index) for index in self.order]),
             life=self._list([self._life(index) for index in plan.life]),
-            pulses=self._list([self._pulse(pulse) for pulse in self.program.pulses]),
+            pulses=self._list([self._pulse(pulse) for pulse in pulses if not pulse.is_opening]),
             transports=self._list([self._transport(register) for register in self.program.registers]),
             aging=self._aging() if plan.ages else NONE,
             reports=self._list([self._report(index) for index in range(len(plan.reports))]),
@@ -280,8 +265,21 @@ class _Writer(RouteWriter):
         self._record(
             layout.PLAN,
             ("plan",),
+            "aging",
             **lists,
-            traits=self._list(self.traits.values()),
+            columns=self._list(self.columns.values()),
+            age=NONE if plan.keeping.born is None else self.columns[plan.keeping.born.data],
+            mothers_at=self._column(MOTHERS) if MOTHERS.data in self.columns else NONE,
+            zeros_in=self.scratch("zeros", layout.AT_ONCE / 2, True),
+            has_rivals=bool(plan.evictions),
+            saved_at=self.kept("saved", self.groups * len(self.counters), True),
+            stack_in=self.scratch("stack", layout.AT_ONCE * (self.longest + 1)),
+            willing_in=self.scratch("willing", (capacity / 2 + 1) * bool(pulses or plan.orders)),
+            keys_in=self.scratch(
+                "keys", 3 * capacity * (any(x.ranks for x in pulses) or any(x.lasting for x in plan.routes))
+            ),
+            held_in=self.scratch("held", capacity / 2 * ("events" in plan.steps)),
+            heap_in=self.scratch("heap", 2 * capacity + 4) if "events" in plan.steps else NONE,
             queues=self._list(self.queues),
             checked=self._list(x for pair in self.checked.values() for x in pair),
             fills=self._fills(),
@@ -310,10 +308,3 @@ class _Writer(RouteWriter):
             transmission=layout.TRANSMISSIONS.index(settings.transmission),
         )
         return np.array(self.table.items, np.int32)
-
-
-def _merged(flows: Iterable[tuple[int, Node]]) -> dict[int, Node]:
-    weights: dict[int, Node] = {}
-    for flow, weight in flows:
-        weights[flow] = weights[flow] + weight if flow in weights else weight
-    return weights

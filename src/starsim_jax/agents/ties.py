@@ -101,7 +101,7 @@ def _try_batch(world: Any, race: Race, network: Network, count: int, strongest: 
             strength = value(world, link.strength, 0)
         else:
             weight = floats(network.weights)[network.batch[i] & _LOW_HALF] if network.weights else 1.0
-            strength = strength_of(world, race, link, source, target, weight)
+            strength = strength_of(world, race, link, source, target, weight, 1.0)
         if contagion.is_even or may_infect(race, u, strength, target):
             try_tie(world, race, u, strength, source, target)
 

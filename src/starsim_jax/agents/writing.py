@@ -7,19 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..native.generator import address
-from ..program.agent_plan import Contagion, Exit, Law, Trait
+from ..program.agent_plan import Contagion, Exit, Factor, Law, Stamp
 from ..program.circuit import Circuit, IntegerTable, Register, lay_out
-from ..program.nodes import Node
+from ..program.formulas import elementary, upper_bound
+from ..program.nodes import ONE, ZERO, Node, Varies, leaf
+from ..program.own import MOTHERS, is_personal
+from ..program.personal import law_of
 from ..program.program import Program
 from . import layout
 from .layout import NONE
 
+_HAS_MOTHER = leaf("has_mother", varies=Varies.WITH_COUNTS)
+
 
 class Settings(NamedTuple):
-    """The solver's options that shape the table. `capacity` is the agents ever made, and `log_rows` may be 0."""
+    """The solver's options that shape the table. `capacity` is the agents ever made, and `log_rows` may be 0.
+
+    `spare` multiplies the room for lasting ties, and for deliveries that are waited for.
+    """
 
     capacity: int
     log_rows: int
+    spare: int
     is_single: bool
     is_midstep: bool
     transmission: str
@@ -64,7 +73,10 @@ class Writer:
 
     def _start_again(self) -> None:
         self.table = IntegerTable()
-        self.traits: dict[str, int] = {}
+        self.columns: dict[str, int] = {}
+        self.formulas: dict[tuple[Node, str], int] = {}
+        self.labels: list[str] = []
+        self.longest = 0
         self.checked: dict[Any, tuple[int, int]] = {}
         self.queues: list[int] = []
 
@@ -113,24 +125,85 @@ class Writer:
     def _counts(self, course: int, state: int) -> int:
         return int(self.first_state[course] + state) * self.groups
 
+    def _matrix(self, node: Node) -> int:
+        return self.circuit.matrix(node.reshape((math.prod(node.shape), 1))).offset
+
     def _law(self, law: Law | None) -> int:
         if law is None:
             return NONE
         is_choice = law.family == "choice"
-        first = self.circuit.matrix(law.first).offset if is_choice else self._value(law.first, is_checked=False)
-        second, scale = (self._value(each, is_checked=False) for each in (law.second, law.scale))
-        count = law.first.shape[1] if is_choice else 0
         return self._record(
-            layout.LAW, family=layout.FAMILIES.index(law.family), first=first, second=second, scale=scale, count=count
+            layout.LAW,
+            family=layout.FAMILIES.index(law.family),
+            first=self.circuit.matrix(law.first).offset if is_choice else self._formula(law.first, law.label),
+            second=self._formula(law.second, law.label),
+            scale=self._formula(law.scale, law.label),
+            count=law.first.shape[1] if is_choice else 0,
+            is_signed=law.is_signed,
         )
 
-    def _traits(self, traits: Iterable[Trait]) -> int:
-        for trait in (each for each in traits if each.name not in self.traits):
-            values_at = self.kept(("trait", trait.name), self.settings.capacity / 2)
-            self.traits[trait.name] = self._record(
-                layout.TRAIT, name=trait.name, law=self._law(trait.law), values_at=values_at
+    def _factor(self, field: str, factor: Factor, exposed: int | None = None) -> dict[str, int]:
+        return {field: self._value(factor.value, exposed), f"{field}_own": self._formula(factor.own, factor.label)}
+
+    def _column(self, node: Node) -> int:
+        """Where a column or a trait lies. Those that its start reads are listed, and so made, before it."""
+        name = node.data if node.op == "own" else node.data[2]
+        if name not in self.columns:
+            start = Stamp(node, node.args[0] if node.op == "own" else None, name)
+            self.columns[name] = self._stamp(start, is_start=True)
+        return self.kept(("column", name), self.settings.capacity)
+
+    def _stamp(self, stamp: Stamp, is_start: bool = False) -> int:
+        node = stamp.column
+        name = node.data if node.op == "own" else node.data[2]
+        return self._record(
+            layout.STAMP,
+            name=name,
+            law=self._law(law_of(node)) if stamp.value is None else NONE,
+            formula=self._formula(stamp.value or ONE, stamp.label or name),
+            values_at=self.kept(("column", name), self.settings.capacity) if is_start else self._column(node),
+        )
+
+    def _formula(self, node: Node, label: str) -> int:
+        """The formula of 1 has no rows."""
+        if (node, label) not in self.formulas:
+            rows: dict[tuple[Node, bool], list[int]] = {}
+            plain = elementary(node, label)
+            bound = upper_bound(plain) if is_personal(plain) else None
+            if node is not ONE:
+                self._row(plain, False, rows)
+            self.longest = max(self.longest, len(rows))
+            most = NONE if bound is None else self._value(bound, is_checked=False)
+            self.formulas[node, label] = self._array(
+                [len(rows), len(self.labels), most, *(x for row in rows.values() for x in row)]
             )
-        return self._list(self.traits[trait.name] for trait in traits)
+            self.labels.append(label)
+        return self.formulas[node, label]
+
+    def _row(self, node: Node, of_mother: bool, rows: dict[tuple[Node, bool], list[int]]) -> int:
+        """The row that works a node out, after those that it reads."""
+        if (node, of_mother) in rows:
+            return list(rows).index((node, of_mother))
+        op, operands = node.op, list[int]()
+        if not is_personal(node) and node is not _HAS_MOTHER:
+            op, operands = "value", [self._value(node, is_checked=False), math.prod(node.shape) == 1]
+        elif op in ("own", "trait"):
+            op, operands = "column", [self._column(node)]
+        elif op == "in_state":
+            course, states = node.data
+            codes = [code for state in states for code in self._blocks(course, state)]
+            at = self.kept(("codes", course), self.settings.capacity / 8)
+            operands = [at, self._array(np.isin(np.arange(layout.NOWHERE + 1), codes))]
+        elif op in ("bin", "look_up"):
+            op, table = "bin" if op == "bin" else "gather", node.args[1]
+            operands = [self._row(node.args[0], of_mother, rows), self._matrix(table), table.shape[0]]
+        elif op == "mother":
+            self._column(MOTHERS)
+            op, operands = "where", [self._row(each, True, rows) for each in (_HAS_MOTHER, node.args[0], ZERO)]
+        else:
+            op, operands = op.removesuffix("_in_group"), [self._row(arg, of_mother, rows) for arg in node.args]
+        rows[node, of_mother] = [layout.OPERATIONS.index(op), *operands, *[0] * (3 - len(operands)), of_mother]
+        return len(rows) - 1
 
     def _blocks(self, course: int, state: int | None, branch: str = "") -> list[int]:
         blocks = self.program.courses[course].blocks

@@ -62,13 +62,17 @@ def read_sweep(model: Model, pars: Any) -> dict[str, np.ndarray]:
         )
         if not sweep[full].ndim or not len(sweep[full]):
             raise ValueError(f"pars= needs a list of values for {name}. To set one value, use sim.new(pars=...).")
+    require_equal_lengths(sweep)
+    return sweep
+
+
+def require_equal_lengths(sweep: Mapping[str, np.ndarray]) -> None:
     if len({len(values) for values in sweep.values()}) > 1:
         lengths = ", ".join(f"{len(values)} of {name}" for name, values in sweep.items())
         raise ValueError(
             f"pars= has {lengths}. Run i takes the i-th of each, so they must be equally many. "
             "For every combination, flatten the arrays of np.meshgrid."
         )
-    return sweep
 
 
 def _called(keep: Callable[[Results], Any], results: Results) -> Any:
@@ -174,7 +178,7 @@ class Job:
         return Results(t, status, kept[0], values, constants, model.program, kept[1])  # type: ignore[arg-type]
 
 
-def threads_for(jobs: list[Job]) -> int:
+def threads_for(jobs: list[Any]) -> int:
     """As many threads as the memory limit leaves room for. Refuses jobs whose results alone would pass it."""
     kept, working = sum(job.numbers for job in jobs), max(job.working for job in jobs)
     what = f"The results of {sum(job.count for job in jobs):,} runs"

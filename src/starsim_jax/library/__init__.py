@@ -3,9 +3,25 @@
 from ..model.networks import StaticNet
 from .cholera import Cholera
 from .classic import SEIR, SIR, SIS
+from .hiv import HIV, hiv_sim
 from .malaria import Malaria
 from .measles import Measles
+from .outbreak import Outbreak, outbreak_sim
 from .respiratory import Respiratory
 from .two_strains import TwoStrains
 
-__all__ = ["SEIR", "SIR", "SIS", "Cholera", "Malaria", "Measles", "Respiratory", "StaticNet", "TwoStrains"]
+__all__ = [
+    "HIV",
+    "SEIR",
+    "SIR",
+    "SIS",
+    "Cholera",
+    "Malaria",
+    "Measles",
+    "Outbreak",
+    "Respiratory",
+    "StaticNet",
+    "TwoStrains",
+    "hiv_sim",
+    "outbreak_sim",
+]

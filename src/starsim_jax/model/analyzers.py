@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import not_available, unknown
+from ..errors import unknown
 from .expressions import Expr
 
 ANALYZERS = ("infection_log",)
 
 
-def read_analyzers(given: Any) -> tuple[str, ...]:
-    names = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
-    for name in names:
-        if not isinstance(name, str):
-            raise not_available("An analyzer written as code", "analyzers= takes 'infection_log'.")
-        if name not in ANALYZERS:
-            raise ValueError(unknown("analyzer", name, ANALYZERS))
+def read_analyzers(given: list[Any]) -> tuple[str, ...]:
+    """Those that are built in, which are given by name."""
+    names = tuple(each for each in given if isinstance(each, str))
+    for name in set(names) - set(ANALYZERS):
+        raise ValueError(unknown("analyzer", name, ANALYZERS))
     return names
 
 
@@ -26,6 +24,9 @@ class Uids(Expr):
     """Particular agents. Where a number is wanted, it is how many they are."""
 
     agents: frozenset[Any]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:  # type: ignore[override]
+        return np.array(sorted(self.agents), dtype or (None if self.agents else int))
 
 
 def uids(agents: Any) -> Uids:

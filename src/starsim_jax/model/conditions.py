@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from .expressions import Expr, as_expr
+from .running import current_run
 
 
 class Condition(Expr):
@@ -23,6 +25,11 @@ class Condition(Expr):
 
     def __invert__(self) -> Condition:
         return Not(self)
+
+    @property
+    def uids(self) -> Any:
+        """In a module's code, the agents who meet it now."""
+        return current_run(".uids").value_of(self).uids
 
     def __bool__(self) -> bool:
         raise TypeError("Join conditions with &, | and ~, each in brackets: (person.age >= 15) & (person.age < 65).")
@@ -72,51 +79,59 @@ class Ever(Condition):
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinate(Expr):
-    """A person's level of a dimension, as a number."""
+class Compared(Condition):
+    """A comparison of values, of which one is a person's own."""
+
+    symbol: str
+    left: Expr
+    right: Expr
+
+
+class Personal(Expr):
+    """A value that can differ from one person to the next, and so can be compared to make a condition."""
+
+    __hash__ = Expr.__hash__
+
+    @staticmethod
+    def comparison(symbol: str, left: Expr, right: Any) -> Condition:
+        if isinstance(left, Coordinate) and not isinstance(right, Expr):
+            return Comparison(left.dimension, *(("in", (right,)) if symbol == "==" else (symbol, right)))
+        return Compared(symbol, left, as_expr(right))
+
+    def __eq__(self, other: object) -> Any:
+        return self.comparison("==", self, other) if isinstance(other, str | Real) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str | Real) else self is not other
+
+    def __and__(self, other: Any) -> Condition:
+        return as_condition(self) & other
+
+    def __or__(self, other: Any) -> Condition:
+        return as_condition(self) | other
+
+    def __invert__(self) -> Condition:
+        return ~as_condition(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate(Personal):
+    """A property of `ss.person`: their level of a dimension, their age, or an attribute of that name."""
 
     dimension: str
 
 
-class Property:
-    """One dimension of `ss.person`, waiting to be compared."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __lt__(self, level: Any) -> Condition:
-        return Comparison(self.name, "<", level)
-
-    def __le__(self, level: Any) -> Condition:
-        return Comparison(self.name, "<=", level)
-
-    def __gt__(self, level: Any) -> Condition:
-        return Comparison(self.name, ">", level)
-
-    def __ge__(self, level: Any) -> Condition:
-        return Comparison(self.name, ">=", level)
-
-    def __eq__(self, level: Any) -> Condition:  # type: ignore[override]
-        return Comparison(self.name, "in", (level,))
-
-    def __ne__(self, level: Any) -> Condition:  # type: ignore[override]
-        return ~(self == level)
-
-    def __neg__(self) -> Expr:
-        return -Coordinate(self.name)
-
-
 class Person:
-    def __getattr__(self, name: str) -> Property:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Property(name)
+        return Comparison("sex", "in", (name,)) if name in ("female", "male") else Coordinate(name)
 
 
 person = Person()
 
 
-def as_condition(who: Any) -> Expr:
+def as_condition(who: Any) -> Any:
     """A condition, a function that gives one, some states, or a dict of the levels wanted: `dict(risk='high')`."""
     if isinstance(who, list | tuple) and who:
         return functools.reduce(lambda a, b: Joined("|", a, b), map(as_condition, who))
@@ -126,6 +141,8 @@ def as_condition(who: Any) -> Expr:
         (name, wanted), *others = who.items()
         first = Comparison(name, "in", tuple(wanted) if isinstance(wanted, list | tuple | set) else (wanted,))
         return first & dict(others) if others else first
+    if isinstance(who, Personal):
+        return ~(who == 0)
     if isinstance(who, Condition) or callable(who):
         return as_expr(who)
     raise TypeError(f"Say who by a condition, such as ss.person.age < 15, dict(risk='high') or a state, not {who!r}.")

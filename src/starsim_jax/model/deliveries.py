@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..errors import checked_options, not_available, unknown
-from .conditions import Coordinate, Property, as_condition
+from ..errors import CapabilityError, checked_options, unknown
+from .conditions import as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
+from .histories import attr
 from .products import Diagnostic, Treatment, Vaccine, as_moves
 from .schedules import On, as_when
 from .transitions import Event, State, States, Transition
 
-_OPTIONS = ("product", "who", "when", "coverage", "capacity", "disease", "name")
+_OPTIONS = ("product", "who", "when", "coverage", "capacity", "disease", "name", "trace")
 # What Starsim 3 calls them.
 _OTHER_NAMES = dict(
     prob="coverage", eligibility="who", years="when", start_year="when", end_year="when", max_capacity="capacity"
@@ -25,17 +26,16 @@ class capacity:
     """At most `n` people in each round or, without rounds, per unit time; in each place, if `n` is by place.
 
     The highest `priority` are served first, and equals pro rata. It is a value by group, such as `ss.person.age`, or
-    a list of conditions from first to last.
+    a list of conditions from first to last; for agents, it may be any value of their own. With `queue`, those left
+    over wait for as long as they meet `who`, and equals are served in the order that they came.
     """
 
-    @checked_options("ss.capacity", unavailable=("queue",))
-    def __init__(self, n: Any, priority: Any = None) -> None:
-        self.n, self.priority = as_expr(n), _ranks(priority)
+    @checked_options("ss.capacity")
+    def __init__(self, n: Any, priority: Any = None, queue: bool = False) -> None:
+        self.n, self.priority, self.queue = as_expr(n), _ranks(priority), bool(queue)
 
 
 def _ranks(priority: Any) -> Expr | None:
-    if isinstance(priority, Property):
-        return Coordinate(priority.name)
     if isinstance(priority, States | Mapping):
         return as_condition(priority)
     if not isinstance(priority, list | tuple):
@@ -44,6 +44,11 @@ def _ranks(priority: Any) -> Expr | None:
     for position, who in enumerate(map(as_condition, reversed(priority)), 1):
         rank = rank + who * (position - rank)
     return rank
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return tuple(dict.fromkeys(str(getattr(item, "name", item)) for item in items))
 
 
 class Result(Event):
@@ -55,9 +60,6 @@ class Result(Event):
     def __repr__(self) -> str:
         return f"{self.delivery!r}.{self.name}"
 
-    def __or__(self, other: Any) -> Any:
-        raise not_available("Combining events with |", "Give a delivery for each.")
-
 
 class Delivery(Event):
     """Gives people a `product`, or moves them: between states (`S >> V`), or levels (`dict(risk='low')`).
@@ -65,12 +67,15 @@ class Delivery(Event):
     In each round of `when`, the share `coverage` of those in `who` are reached, as far as `capacity` allows. Without
     rounds, each is asked once as they come to meet `who`, so that share are reached in the end. A subclass may give
     any of these as class attributes, or as methods that take `sim` or `t`.
+
+    With `trace`, a network or several or True for all, it goes to the contacts of those who had the event in `when`.
+    It then needs no product: being traced is an event, which a modifier or another delivery can follow.
     """
 
     default_name: ClassVar[str] = "delivery"
     kind: ClassVar[type | None] = None
 
-    @checked_options("ss.Delivery", unavailable=("trace",))
+    @checked_options("ss.Delivery")
     def __init__(
         self,
         product: Any = None,
@@ -80,15 +85,20 @@ class Delivery(Event):
         capacity: Any = None,
         disease: Any = None,
         name: str | None = None,
+        trace: Any = None,
     ) -> None:
-        given = dict(zip(_OPTIONS, (product, who, when, coverage, capacity, disease, name), strict=True))
+        given = dict(zip(_OPTIONS, (product, who, when, coverage, capacity, disease, name, trace), strict=True))
         self._declare(**{key: getattr(self, key, None) if value is None else value for key, value in given.items()})
 
     def __init_subclass__(cls) -> None:
         if "default_name" not in vars(cls):
             cls.default_name = cls.__name__.lower()
         for method in (name for name in _AS_CODE if name in vars(cls)):
-            raise not_available(f"A delivery's own {method}()", "Give who, when or coverage as methods of `sim`.")
+            raise CapabilityError(
+                f"A delivery has no {method}() of its own. Give who, when or coverage as methods of `sim` or `uids`, "
+                "or "
+                "write an ss.Intervention."
+            )
         for name in (name for name in vars(cls) if name not in _OPTIONS and not name.startswith("_")):
             if meant := _OTHER_NAMES.get(name) or next(
                 iter(difflib.get_close_matches(name, _OPTIONS, cutoff=0.8)), None
@@ -98,20 +108,26 @@ class Delivery(Event):
     def __repr__(self) -> str:
         return self.name or self.default_name
 
-    def _declare(self, product: Any, who: Any, when: Any, coverage: Any, disease: Any, name: Any, **limit: Any) -> None:
+    def _declare(
+        self, product: Any, who: Any, when: Any, coverage: Any, disease: Any, name: Any, **others: Any
+    ) -> None:
         self.name, self.moves = name, as_moves(product)
-        self.product = dict(product) if isinstance(product, Mapping) else product
-        self._check_product()
+        self.product: Any = dict(product) if isinstance(product, Mapping) else product
+        if product is not None or self.kind or not others["trace"]:
+            self._check_product()
         self.moves = product.moves if isinstance(product, Treatment) else self.moves
         for move in self.moves:
             Transition(move.source, move.destination, when=0)
             if not move.source.people:
                 raise ValueError(f"{self} reaches people, and {move.source} is not people. Modify its rates instead.")
-        if isinstance(disease, list | tuple):
-            raise not_available("One delivery for several diseases", "Give one for each.")
-        self.disease: str | None = getattr(disease, "name", disease)
+        self.diseases = _names(disease)
         self.who, self.when = None if who is None else as_condition(who), as_when(when, str(self))
-        self.coverage, most = optional_expr(coverage), limit["capacity"]
+        # The networks that it traces along, of which none stands for all.
+        trace = others["trace"]
+        self.traced = None if trace is None or trace is False else () if trace is True else _names(trace)
+        if self.traced is not None and not isinstance(self.when, On):
+            raise ValueError(f"{self} traces contacts, so say whose, by an event: when=ss.on(screening.positive).")
+        self.coverage, most = optional_expr(coverage), others["capacity"]
         self.capacity = most if isinstance(most, capacity | None) else capacity(most)
         for value in (self.coverage, self.capacity and self.capacity.n):
             if isinstance(value, Number) and np.ndim(value.value):
@@ -127,7 +143,7 @@ class Delivery(Event):
     def _check_product(self) -> None:
         if self.kind and not isinstance(self.product, self.kind):
             raise TypeError(f"ss.{self.default_name} takes an ss.{self.kind.__name__}, not {self.product!r}.")
-        is_product = isinstance(self.product, Vaccine | Diagnostic | Treatment | Seeds)
+        is_product = isinstance(self.product, Vaccine | Diagnostic | Treatment | Seeds | Assignment)
         if not (is_product or self.moves or (isinstance(self.product, Mapping) and self.product)):
             raise TypeError(
                 "ss.Delivery takes an ss.Vaccine, ss.Diagnostic or ss.Treatment, a move such as S >> V, or new "
@@ -190,6 +206,30 @@ class seed(Delivery):
         super().__init__(Seeds(state, strain), who, when, None, n, disease, name)
         if isinstance(self.when, On):
             raise ValueError("ss.seed takes dates or a trigger. To move those who have an event, use ss.Delivery.")
+
+
+class Assignment:
+    """What `ss.update` delivers."""
+
+    def __init__(self, target: attr | State, value: Expr) -> None:
+        self.target, self.value = target, value
+
+
+class update(Delivery):
+    """Sets an `ss.attr` to `value`, for those in `who`: at the start of every step, or as `when` says.
+
+    A distribution in the value is drawn anew each time. The target may instead be a state that is not people, which
+    takes at the end of each step the value that was worked out at its start.
+    """
+
+    @checked_options("ss.update")
+    def __init__(self, target: Any, value: Any, who: Any = None, when: Any = None, name: str | None = None) -> None:
+        self.is_of_count = isinstance(target, State) and not target.people
+        if not (self.is_of_count or isinstance(target, attr)):
+            raise TypeError(f"ss.update sets an ss.attr, or a state that is not people; not {target!r}.")
+        if self.is_of_count and not (who is None and when is None):
+            raise ValueError(f"{target} is not people, so ss.update sets it in every step, with no who= or when=.")
+        super().__init__(Assignment(target, as_expr(value)), who, when, name=name)
 
 
 def as_delivery(transition: Transition) -> Delivery:

@@ -6,8 +6,8 @@ from typing import Any
 from ..errors import checked_options
 from .conditions import as_condition
 from .expressions import as_expr
-from .schedules import as_span, as_when, has_rounds
-from .transitions import Event, require_rate
+from .schedules import On, as_span, as_when, has_rounds
+from .transitions import Event, State, require_rate
 
 
 class Demography(Event):
@@ -18,7 +18,7 @@ class Demography(Event):
         self.rate, self.name = as_expr(rate), name or self.default_name
         self.who = None if who is None else as_condition(who)
         self.when = as_when(when, self.name)
-        if not (isinstance(self, birth) and self.is_total and has_rounds(self.when)):
+        if not (isinstance(self, birth) and self.is_total and (has_rounds(self.when) or isinstance(self.when, On))):
             as_span(self.when, f"The rate of {self.name}", "For a share that moves at once, use ss.Delivery.")
         require_rate(self.rate, self.name)
 
@@ -26,18 +26,34 @@ class Demography(Event):
 class birth(Demography):
     """Births into the first state and the youngest age group: a `rate` per person, or `n` per unit time in all.
 
-    With rounds as `when`, `n` are born in the step that each round starts.
+    With rounds as `when`, `n` are born in the step that each round starts. With an event, each person in `who` who
+    has it has `n` children, by default one, who start in the state `into`.
     """
 
     default_name = "births"
 
     @checked_options("ss.birth")
     def __init__(
-        self, rate: Any = None, n: Any = None, who: Any = None, name: str | None = None, when: Any = None
+        self,
+        rate: Any = None,
+        n: Any = None,
+        who: Any = None,
+        name: str | None = None,
+        when: Any = None,
+        into: Any = None,
     ) -> None:
+        when, self.into = as_when(when, "ss.birth"), into
+        self.cause: Any = when.event if isinstance(when, On) else None
+        if self.cause is not None and (rate is not None or when.delay is not None):
+            raise ValueError("A birth after an event takes n=, the children for each, and no rate= or delay=.")
+        if into is not None and not (self.cause is not None and isinstance(into, State) and into.people):
+            raise ValueError(
+                "into= of ss.birth is a state of people, for births after an event. Or write ss.unborn >> M."
+            )
+        n = 1.0 if self.cause is not None and n is None else n
         if (rate is None) == (n is None):
             raise ValueError("ss.birth needs either rate= (per person) or n= (a total per unit time), and not both.")
-        if n is not None and who is not None:
+        if n is not None and who is not None and self.cause is None:
             raise ValueError("who= of ss.birth says who gives birth, so it goes with rate=, not n=.")
         self.is_total = n is not None
         super().__init__(n if self.is_total else rate, who, name, when)

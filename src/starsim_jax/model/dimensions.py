@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Value, as_floats, known_value
-from ..errors import CapabilityError, unknown
+from ..errors import unknown
 from .conditions import InState, as_condition
 from .expressions import Expr
 
@@ -19,6 +19,7 @@ PLACES = ("place", "patch")
 NONE = "none"
 # Where no sizes are given, ages are taken as uniform up to this one.
 OLDEST = 80.0
+_SEXES = {"female": ("f", "woman", "women"), "male": ("m", "man", "men")}
 _AGE_RANGE = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:(\+)|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
 
 
@@ -71,6 +72,8 @@ class Dimension:
         for same in (operator.eq, lambda level, label: _folded(level) == _folded(label)):
             if found := [i for i, level in enumerate(self.levels) if same(level, label)]:
                 return found[:1]
+        if self.name == "sex" and (found := [i for i, x in enumerate(self.levels) if sex_of(x) == sex_of(label) != ""]):
+            return found
         if self.is_age and (under := re.fullmatch(r"(?:<|under)\s*(\d+)", str(label).strip().lower())):
             label = f"{self.levels[0]}-{int(under[1]) - 1}"
         if self.is_age and (span := _AGE_RANGE.fullmatch(str(label).strip())):
@@ -81,6 +84,9 @@ class Dimension:
                 return list(range(bounds.index(low), bounds.index(high)))
         raise ValueError(unknown(f"level of {self.name}", label, self.levels))
 
+    def is_split_at(self, age: float) -> bool:
+        return self.is_age and age not in self.levels and age > self.levels[0]
+
     def meets(self, symbol: str, level: Any) -> np.ndarray:
         """Which levels meet a comparison."""
         if symbol == "in":
@@ -90,12 +96,12 @@ class Dimension:
         compare = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}[symbol]
         if not self.is_age:
             return compare(np.array(self.levels), level)
-        if level not in self.levels and level > self.levels[0]:
-            raise CapabilityError(
-                f"The condition age {symbol} {level} splits an age group. Use one of the bounds {list(self.levels)}, "
-                f"or add {level} to them."
-            )
         return (np.array(self.levels) < level) == symbol.startswith("<")
+
+
+def sex_of(label: Any) -> str:
+    """'female' or 'male' for the usual spellings, and otherwise ''."""
+    return next((sex for sex, words in _SEXES.items() if _folded(label) in (sex, f"{sex}s", *words)), "")
 
 
 def _folded(label: Any) -> Any:

@@ -4,20 +4,23 @@ import copy
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self
 
-from ..errors import not_available, unknown
+from ..errors import unknown
+from .conditions import Condition, Personal
+from .deliveries import update
 from .demography import Demography
 from .dimensions import Split, read_splits
 from .expressions import Expr, Number, Target, as_expr
+from .modules import Code
 from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
 from .transitions import Arrow, Boundary, Count, Event, State, States, Transition
 from .units import Quantity
 
-OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans", "strains")
-UNAVAILABLE = ("solver",)
+OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans", "strains", "solver")
 # As class attributes, these would hide the method or the property of the same name.
 _HIDING = ("R0", "rel_sus", "rel_trans")
 
@@ -58,8 +61,13 @@ class _Parameters:
         return Reference(self._disease, name)
 
 
-class DiseaseDeclaration:
+class DiseaseDeclaration(Code):
     """What `ss.Disease` declares. See that class."""
+
+    # False for a module that has states and transitions but is no disease, and so is never the one that is meant.
+    is_disease = True
+    # For a state whose people start part of the way through its dwell time, the share of it that each has served.
+    midway: Mapping[State, Expr] = MappingProxyType({})
 
     def __init_subclass__(cls) -> None:
         for name in _HIDING:
@@ -69,13 +77,11 @@ class DiseaseDeclaration:
 
     def __init__(self, *unnamed: Any, **named: Any) -> None:
         given = {**self._class_members(), **named}
-        for option in UNAVAILABLE:
-            if given.pop(option, None) is not None:
-                raise not_available(f"ss.Disease({option}=)")
         self.options = {option: given.pop(option, None) for option in OPTIONS}
         self.events: dict[str, Transition | Demography] = {}
         self.outcomes: dict[str, outcome] = {}
         self.values: dict[str, Expr] = {}
+        self.updates: dict[str, update] = {}
         self.splits: tuple[Split, ...] = ()
         self._listed: list[State] = []
         self.loose_numbers: list[str] = []
@@ -84,21 +90,48 @@ class DiseaseDeclaration:
         for name, member in given.items():
             self._add(name, member)
         self.states = self._find_states()
-        self.name = self.options["name"] or "".join(state.name for state in self.states).lower()
+        self.name = (
+            self.options["name"] or ("".join(state.name for state in self.states) or type(self).__name__).lower()
+        )
         if not isinstance(self.name, str) or "." in self.name:
             raise ValueError(f"A disease's name must be text without a dot, not {self.name!r}.")
         self._check_names()
-        self._check_people()
+        if self.states:
+            self._check_people()
         self.strains: Strains | None = self.options["strains"]
         if not isinstance(self.strains, Strains | None):
             self.strains = Strains(self.strains)
-        self.has_members = self.strains is not None and self.strains.are_independent(self.states, self.name)
+        self.has_members = self.strains is not None and self.strains.have_own_courses(self.states, self.name)
         # A strain with a course of its own is a disease, with the name of the declared one as its `family`.
         self.family: str = self.name
         self.strain: int | None = None
 
     def __repr__(self) -> str:
         return f"Disease({self.name}: {', '.join(self.events)})"
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
+
+    @property
+    def has_code(self) -> bool:
+        hooks = ("init_post", "step", "update_results", "finalize")
+        is_defined = any(self._defined(what) for what in ("states", "results"))
+        return (
+            is_defined or self.transmits_by_code or any(getattr(type(self), x) is not getattr(Code, x) for x in hooks)
+        )
+
+    @property
+    def transmits_by_code(self) -> bool:
+        return hasattr(type(self), "transmit")
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether its strains have courses of their own, and affect each other."""
+        return bool(self.has_members and self.strains and (self.strains.shared or self.strains.immunity))
+
+    @property
+    def shared_states(self) -> tuple[State, ...]:
+        return (self.strains.shared or ()) if self.has_members and self.strains else ()
 
     def __getattr__(self, name: str) -> Any:
         members = {} if name.startswith("_") or "states" not in vars(self) else self.members
@@ -108,7 +141,13 @@ class DiseaseDeclaration:
 
     @property
     def members(self) -> dict[str, Any]:
-        return {**{state.name: state for state in self.states}, **self.events, **self.outcomes, **self.values}
+        return {
+            **{state.name: state for state in self.states},
+            **self.events,
+            **self.outcomes,
+            **self.values,
+            **self.updates,
+        }
 
     @property
     def people(self) -> tuple[State, ...]:
@@ -156,9 +195,7 @@ class DiseaseDeclaration:
                 continue
             for name, value in vars(base).items():
                 name = name.removeprefix("_declared_")
-                if name in ("step", "transmit"):
-                    raise not_available(f"A disease's own {name}()", "Declare it with transitions.")
-                is_member = isinstance(value, Expr | Arrow | Target) or name in OPTIONS + UNAVAILABLE
+                is_member = isinstance(value, Expr | Arrow | Target) or name in OPTIONS
                 if is_member and not name.startswith("_"):
                     found[name] = value
         return found
@@ -173,12 +210,14 @@ class DiseaseDeclaration:
         name = keyword or getattr(member, "name", None) or getattr(member, "default_name", None)
         if name is None:
             raise ValueError(f"Give the member {member!r} by a keyword, which names it.")
-        if name in self.events or name in self.outcomes or name in self.values:
+        if name in self.events or name in self.outcomes or name in self.values or name in self.updates:
             raise ValueError(f"Two members of the disease are named {name!r}. Name them apart, by keyword.")
         if isinstance(member, Transition | Demography):
             if member in self.events.values():
                 raise ValueError(f"The transition {name!r} is in the disease twice.")
             self.events[name] = member
+        elif isinstance(member, update):
+            self.updates[name] = member
         elif isinstance(member, outcome):
             self.outcomes[name] = member
         else:
@@ -202,6 +241,8 @@ class DiseaseDeclaration:
         transitions = [event for event in self.events.values() if isinstance(event, Transition)]
         ends = [end for transition in transitions for end in (transition.source, *transition.dests)]
         found = {end for end in ends + self._listed if isinstance(end, State)}
+        if not found and type(self).step is not Code.step and not (self.outcomes or self.values):
+            return ()
         if not found:
             raise ValueError("A disease needs at least one transition: ss.Disease(infection=S >> I @ beta * I).")
         if not any(state.people for state in found):
@@ -243,4 +284,4 @@ def _linked(state: State, links: list[set[State]]) -> set[State]:
 
 def is_result(expr: Expr) -> bool:
     """Whether a member reads the run, as opposed to naming a value."""
-    return expr.holds((States, Count, Event, outcome))
+    return expr.holds((States, Count, Event, outcome, Personal, Condition))

@@ -10,6 +10,7 @@ from ..arrays import known_value
 from ..errors import checked_options
 from . import families
 from .expressions import Expr, Number, as_expr
+from .running import current_run
 from .units import Quantity
 
 # The arguments that set where a distribution lies, and so carry its unit.
@@ -42,6 +43,18 @@ class Distribution(Expr):
     @property
     def levels(self) -> tuple[Expr, ...]:
         return tuple(arg for name, arg in self.arguments.items() if name in LOCATIONS)
+
+    def rvs(self, uids: Any) -> np.ndarray:
+        """In a module's code, a draw for each of these agents; or, given a number, that many draws."""
+        return current_run("A draw from a distribution").draws(self, uids)
+
+    def filter(self, uids: Any) -> np.ndarray:
+        """In a module's code, those of these agents whom an `ss.bernoulli` picks."""
+        if self.family is not families.Bernoulli:
+            raise TypeError(
+                f"filter() picks agents with a chance, so it needs ss.bernoulli, not ss.{self.family.name}."
+            )
+        return current_run("filter()").picked(self, uids)
 
     def require_complete(self, use: str) -> None:
         if self.missing:

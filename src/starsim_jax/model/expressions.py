@@ -13,6 +13,8 @@ from ..arrays import Value, as_floats
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 
+_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
+
 
 class NeedsNumberError(TypeError):
     """Python asked a symbol for its number."""
@@ -25,6 +27,8 @@ class Expr:
         """Makes `array * expr` an expression, and `np.exp(expr)` the same function of JAX."""
         if ufunc.__name__ in _SYMBOLS and method == "__call__":
             return Op(_SYMBOLS[ufunc.__name__], *map(as_expr, args))
+        if ufunc.__name__ in _COMPARISONS and method == "__call__":
+            return as_expr(args[0])._compared(_COMPARISONS[ufunc.__name__], args[1])
         if method != "__call__" or options or "dd->?" in ufunc.types or not hasattr(jnp, ufunc.__name__):
             self._needs_number()
         return apply(getattr(jnp, ufunc.__name__), *args)
@@ -72,7 +76,30 @@ class Expr:
             "converted here. Use ss.apply(function, value), or a function of `self` or `sim`."
         )
 
-    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __array__ = _needs_number
+    __float__ = __int__ = __array__ = _needs_number
+
+    def _compared(self, symbol: str, other: Any) -> Any:
+        """Only a person's own values can be compared. They say how."""
+        for part in (*self.walk(), *(other.walk() if isinstance(other, Expr) else ())):
+            if comparison := getattr(type(part), "comparison", None):
+                return comparison(symbol, self, other)
+        self._needs_number()
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compared("<", other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared("<=", other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compared(">", other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared(">=", other)
+
+    def __deepcopy__(self, _: Any) -> Self:
+        """Parts of a model are known by identity, so a module's copy must hold the same ones."""
+        return self
 
     def _branches(self) -> Iterator[tuple[str, Any]]:
         for name in getattr(self, "__dataclass_fields__", ()):

@@ -1,6 +1,7 @@
 """Who meets whom: mixing pools and contact matrices."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ class Network:
     name: str
     contacts: Expr
 
+    def __deepcopy__(self, _: Any) -> "Network":
+        return self
+
 
 class MixingPool(Network):
     """Each person in `target` makes `n_contacts` contacts per unit time, drawn evenly from `source`."""
@@ -32,9 +36,26 @@ class MixingPool(Network):
 class RandomNet(MixingPool):
     """Ties between agents in one place, `n_contacts` each, drawn again every step. `beta` is the hazard along one."""
 
-    @checked_options("ss.RandomNet", unavailable=("dur",))
-    def __init__(self, n_contacts: Any = 10.0, name: str = "randomnet") -> None:
+    @checked_options("ss.RandomNet")
+    def __init__(self, n_contacts: Any = 10.0, name: str = "randomnet", dur: Any = None) -> None:
         super().__init__(n_contacts, name=name)
+        # With this, the sim takes it as an `ss.DegreeNet`.
+        self.dur = dur
+
+
+class MixingPools(Network):
+    """Pools between groups of people, which may overlap.
+
+    `source` and `target` are lists or dicts of conditions. `n_contacts[i][j]` is the contacts per unit time that one
+    person in target `i` has with those in source `j`, as in a contact matrix. `target` defaults to `source`.
+    """
+
+    @checked_options("ss.MixingPools")
+    def __init__(self, n_contacts: Any, source: Any, target: Any = None, name: str = "pools") -> None:
+        self.contacts, self.name = as_expr(n_contacts), name
+        sides = (x.values() if isinstance(x, Mapping) else x for x in (source, source if target is None else target))
+        self.sources, self.targets = (tuple(map(as_condition, side)) for side in sides)
+        require_rate(self.contacts, f"n_contacts of {name}")
 
 
 class contacts(Network):

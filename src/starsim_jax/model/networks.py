@@ -182,6 +182,13 @@ def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_s
     return Ties(ties.starts, ties.neighbours[:size], ties.weights[:size])
 
 
+def turned_round(ties: Ties) -> Ties:
+    """From those who can infect each agent, those whom each can infect."""
+    agents = len(ties.starts) - 1
+    pairs = np.stack([ties.neighbours, np.repeat(np.arange(agents, dtype=np.int32), np.diff(ties.starts))], 1)
+    return _lists(pairs, ties.weights if len(ties.weights) else None, agents, is_directed=True, is_simple=False)
+
+
 class Nodes(NamedTuple):
     """How many agents the given graphs call for, if any is given, and the agent of each name, if they have names."""
 

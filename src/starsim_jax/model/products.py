@@ -2,25 +2,28 @@
 
 from typing import Any
 
-from ..errors import checked_options, not_available
-from .expressions import Function, as_expr, optional_expr
+from ..errors import checked_options
+from .expressions import as_expr, optional_expr
 from .transitions import Arrow, States, dwell_distribution
 
 
 class Vaccine:
     """Lowers its holder's hazard of infection by `efficacy` or, unless `leaky`, wholly protects that share of them.
 
-    `waning` is the mean time until it is lost, or the rate. Its `name` is a dimension of the results.
+    `waning` is the time until it is lost, as a mean or a distribution; or the rate; or a function of the time since
+    the dose, which gives the share of the efficacy that is left. Its `name` is a dimension of the results.
     """
 
     @checked_options("ss.Vaccine")
     def __init__(self, efficacy: Any = 1.0, waning: Any = None, leaky: bool = True, name: str = "vaccine") -> None:
-        self.efficacy, self.waning, self.leaky, self.name = as_expr(efficacy), optional_expr(waning), leaky, name
+        self.efficacy, self.leaky, self.name = as_expr(efficacy), leaky, name
+        self.fading: Any = waning if callable(waning) else None
+        self.waning = None if self.fading else optional_expr(waning)
         distribution = None if self.waning is None else dwell_distribution(self.waning)
-        if isinstance(self.waning, Function) or (distribution and distribution.family.name != "expon"):
-            raise not_available(
-                "Waning that follows the time since each dose",
-                "Give its mean time, or declare the vaccinated as a state with that dwell time.",
+        self.is_timed = distribution is not None and distribution.family.name != "expon"
+        if self.fading and not leaky:
+            raise ValueError(
+                "A vaccine that is not leaky protects wholly or not at all. Give waning= as a distribution."
             )
 
     @property
@@ -29,10 +32,16 @@ class Vaccine:
 
 
 class Diagnostic:
-    """A test that finds `sensitivity` of those in the states that it `detects`, by default the infected."""
+    """A test that finds `sensitivity` of those in the states that it `detects`, by default the infected.
 
-    @checked_options("ss.Diagnostic", unavailable=("result_delay",))
-    def __init__(self, sensitivity: Any = 1.0, specificity: Any = 1.0, detects: States | None = None) -> None:
+    Its result is that of the day of the test, and comes `result_delay` later.
+    """
+
+    @checked_options("ss.Diagnostic")
+    def __init__(
+        self, sensitivity: Any = 1.0, specificity: Any = 1.0, detects: States | None = None, result_delay: Any = None
+    ) -> None:
+        self.result_delay = optional_expr(result_delay)
         self.sensitivity, self.specificity = as_expr(sensitivity), as_expr(specificity)
         if not isinstance(detects, States | None):
             raise TypeError(f"detects= of ss.Diagnostic takes states, such as E | I, not {detects!r}.")

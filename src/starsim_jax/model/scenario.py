@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .deliveries import Delivery
+from .deliveries import Delivery, update
 from .demography import Demography
 from .dimensions import Split
 from .disease import DiseaseDeclaration
@@ -14,7 +14,9 @@ from .expressions import Expr
 from .mixing import Network
 from .mobility import Mobility, register
 from .modifiers import modify
+from .modules import Code
 from .networks import Nodes, nodes_of
+from .people import People
 from .products import Vaccine
 from .timeline import Timeline
 
@@ -23,7 +25,10 @@ Intervention = modify | Delivery
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`as_agents` and `exact_dwells` are what the solver asks of lowering."""
+    """`as_agents`, `exact_dwells` and `stepping` are what the solver asks of lowering.
+
+    `code` are the modules that Python steps, and `approximated` the notes of those that gave a compartmental form.
+    """
 
     diseases: tuple[DiseaseDeclaration, ...]
     timeline: Timeline
@@ -42,13 +47,23 @@ class Scenario:
     until: Expr | None = None
     as_agents: bool = False
     exact_dwells: bool = False
+    stepping: str = "midstep"
+    people: People | None = None
+    code: tuple[Code, ...] = ()
+    approximated: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.diseases:
             raise ValueError("A sim needs a disease: ss.Sim(ss.SIR()), or one made with ss.Disease.")
         if len(set(self.interventions)) < len(self.interventions):
             raise ValueError("An intervention is in the sim twice. Give it once.")
-        parts: Any = (*self.diseases, *self.networks, *self.demography, *self.mobility)
+        parts: Any = (
+            *self.diseases,
+            *self.networks,
+            *self.demography,
+            *self.mobility,
+            *(x for x in self.code if not getattr(x, "states", ()) or not isinstance(x, DiseaseDeclaration)),
+        )
         names = [part.name for part in parts] + list(self.names.values())
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"Two parts of the sim are named {repeated!r}. Give each its own name=.")
@@ -61,11 +76,12 @@ class Scenario:
     def names(self) -> dict[Any, str]:
         """Each intervention's name. Those of one kind without their own are numbered: modify, modify_2."""
         names, unnamed = {}, Counter[str]()
+        keywords: dict[Any, str] = {each: name for disease in self.diseases for name, each in disease.updates.items()}
         for each in self.interventions:
             if each.name is not None and (not isinstance(each.name, str) or not each.name or "." in each.name):
                 raise ValueError(f"An intervention's name must be text without a dot, not {each.name!r}.")
-            unnamed[each.default_name] += each.name is None
-            names[each] = each.name or _numbered(each.default_name, unnamed[each.default_name])
+            unnamed[each.default_name] += each.name is None and each not in keywords
+            names[each] = keywords.get(each) or each.name or _numbered(each.default_name, unnamed[each.default_name])
         return names
 
     @property
@@ -74,7 +90,20 @@ class Scenario:
 
     @property
     def deliveries(self) -> list[Delivery]:
-        return [each for each in self.interventions if isinstance(each, Delivery)]
+        return [each for each in self.interventions if isinstance(each, Delivery) and each not in self.count_updates]
+
+    @property
+    def count_updates(self) -> list[update]:
+        return [each for each in self.interventions if isinstance(each, update) and each.is_of_count]
+
+    @property
+    def pregnancy(self) -> Any:
+        """The module of pregnancy, if there is one."""
+        return next((each for each in self.diseases if hasattr(type(each), "is_pregnancy")), None)
+
+    def step_of(self, disease: DiseaseDeclaration) -> str:
+        """How its agents are moved."""
+        return getattr(disease.options["solver"], "step", self.stepping)
 
     @property
     def vaccines(self) -> dict[Vaccine, str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ..errors import checked_options, not_available
+from ..errors import CapabilityError, checked_options
 from .conditions import Condition, InState
 from .expressions import Expr, Function, as_expr, optional_expr
 from .timeline import is_date
@@ -24,6 +24,7 @@ class Schedule:
 @dataclass(frozen=True, eq=False)
 class On:
     event: Any
+    delay: Expr | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,9 @@ class Trigger:
     on: Expr
     off: Expr | None
 
+
+# A round in each step, whatever its length.
+EVERY_STEP = Schedule(every="step")
 
 When: TypeAlias = Schedule | On | Trigger | Expr | None
 
@@ -49,12 +53,15 @@ def schedule(at: Any = None, every: Any = None, start: Any = None, stop: Any = N
     return Schedule(times)
 
 
-@checked_options("ss.on", unavailable=("delay",))
-def on(event: Any) -> On:
-    """For each person, just after a transition, a delivery or a test result: `ss.on(screening.positive)`."""
+@checked_options("ss.on")
+def on(event: Any, delay: Any = None) -> On:
+    """For each person, just after a transition, a delivery or a test result, or a `delay` later.
+
+    The delay is a fixed time or a distribution: `ss.on(screening.positive, delay=ss.days(2))`.
+    """
     if not hasattr(type(event), "ever"):
         raise TypeError(f"ss.on takes a transition, a delivery or a test's .positive, not {event!r}.")
-    return On(event)
+    return On(event, optional_expr(delay))
 
 
 @checked_options("ss.trigger")
@@ -87,7 +94,9 @@ def as_span(when: Any, owner: str, instead: str) -> When:
     """`when=` for something that lasts."""
     when = as_when(when, owner)
     if isinstance(when, On):
-        raise not_available(f"when=ss.on(...) for {owner}", "For those who have had the event, give who=event.ever.")
+        raise CapabilityError(
+            f"{owner} lasts a while, so it cannot follow an event. Give who=event.ever, or who=event.since < 14."
+        )
     if has_rounds(when):
         raise ValueError(f"{owner} lasts a while, so it takes when=ss.schedule(start=, stop=), not rounds. {instead}")
     return when

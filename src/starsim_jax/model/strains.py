@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import CapabilityError, checked_options, unknown
+from ..errors import checked_options, unknown
 from .distributions import whole_number
 from .expressions import Expr, as_expr
 from .transitions import State, States
@@ -38,7 +38,8 @@ class Strains:
     """The strains of a disease, which its values may differ by: `beta=ss.by(strain=[0.3, 0.4])`.
 
     By default they share every state, and a person carries up to `max_strains`. With `shared=[]`, each has a course
-    of its own. `fractions` splits the seeds between them.
+    of its own, and `immunity` couples them. So does sharing some states: a person is in one of those by one strain,
+    and the others' courses end. `fractions` splits the seeds between them.
     """
 
     @checked_options("ss.Strains")
@@ -67,16 +68,14 @@ class Strains:
         strains = range(len(self.names))
         return [frozenset(x) for n in range(self.max_strains) for x in itertools.combinations(strains, n + 1)]
 
-    def are_independent(self, states: tuple[State, ...], disease: str) -> bool:
-        """Whether each has a course of its own. Raises if it has, and they affect each other too."""
+    def have_own_courses(self, states: tuple[State, ...], disease: str) -> bool:
         if self.shared is None or set(states) <= set(self.shared):
             return False
-        if self.shared or self.immunity:
-            raise CapabilityError(
-                f"The strains of {disease} have courses of their own and affect each other, which no solver here "
-                "runs.\n     Options: share every state (leave out shared=), or couple independent strains with "
-                "ss.modify('sir_b.rel_sus', multiply=, who=lambda sim: sim.sir_a.R)."
+        for state in (x for x in self.shared if x not in states[1:] or not x.people):
+            raise ValueError(
+                f"The strains of {disease} cannot share {state.name}. Those with courses of their own can share any "
+                "of its states of people but the first."
             )
         if self.max_strains > 1:
-            raise ValueError(f"The strains of {disease} are independent, so max_strains= cannot limit them.")
+            raise ValueError(f"The strains of {disease} have courses of their own, so max_strains= cannot limit them.")
         return True

@@ -6,15 +6,16 @@ import itertools
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options, not_available
+from ..errors import checked_options
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution, whole_number
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr
+from .histories import Since, TimeIn, Times
 from .parameters import Named
 from .schedules import On, as_span, as_when, has_rounds
 from .units import Quantity, time_power
@@ -67,10 +68,24 @@ class States(Expr):
         return InState(self.members)
 
     @property
-    def time_in(self) -> NoReturn:
-        raise not_available("A clock, such as the time in a state,", "Use Erlang stages, ss.constant or min_stay=.")
+    def time_in(self) -> Expr:
+        """The time since a person entered the one of these that they are in, and 0 for everyone else."""
+        return TimeIn(self.members, "state", self.condition_of_states.owner)
 
-    time = progress = time_in
+    @property
+    def time(self) -> Expr:
+        """The same, but moves between these states do not start it again."""
+        return TimeIn(self.members, "set", self.condition_of_states.owner)
+
+    @property
+    def progress(self) -> Expr:
+        """The share that has passed of the dwell time that a person drew on entry."""
+        return TimeIn(self.members, "progress", self.condition_of_states.owner)
+
+    @property
+    def uids(self) -> Any:
+        """In a module's code, the agents who are in it now."""
+        return self.condition_of_states.uids
 
     def __rshift__(self, target: Any) -> Any:
         raise TypeError("A transition starts from one state. Write one for each, or use ss.death(rate=) for them all.")
@@ -95,16 +110,16 @@ class Count(Expr):
     def __init__(self, members: tuple[State, ...], kind: str, owner: str | None = None) -> None:
         self.members, self.kind, self.owner = members, kind, owner
 
-    def __gt__(self, other: Any) -> Condition:  # type: ignore[override]
+    def __gt__(self, other: Any) -> Condition:
         return Holds(apply(operator.gt, self, other))
 
-    def __ge__(self, other: Any) -> Condition:  # type: ignore[override]
+    def __ge__(self, other: Any) -> Condition:
         return Holds(apply(operator.ge, self, other))
 
-    def __lt__(self, other: Any) -> Condition:  # type: ignore[override]
+    def __lt__(self, other: Any) -> Condition:
         return Holds(apply(operator.lt, self, other))
 
-    def __le__(self, other: Any) -> Condition:  # type: ignore[override]
+    def __le__(self, other: Any) -> Condition:
         return Holds(apply(operator.le, self, other))
 
 
@@ -175,10 +190,41 @@ class Event(Expr):
         return Ever(self)
 
     @property
-    def n_times(self) -> NoReturn:
-        raise not_available("How often or how long ago an event happened", "Whether it did is .ever.")
+    def n_times(self) -> Expr:
+        """How often it has happened to a person."""
+        return Times(self)
 
-    since = n_times
+    @property
+    def since(self) -> Expr:
+        """The time since it last happened to a person, which is infinite if it never has."""
+        return Since(self)
+
+    @property
+    def parts(self) -> tuple[Event, ...]:
+        return (self,)
+
+    def __or__(self, other: Any) -> AnyOf:
+        if not isinstance(other, Event):
+            raise TypeError(f"An event joins another with |, not {other!r}. For a condition, use its .ever or .since.")
+        return AnyOf(tuple(dict.fromkeys(self.parts + other.parts)))
+
+
+class AnyOf(Event):
+    """Any of several events: `a.positive | b.positive`."""
+
+    def __init__(self, events: tuple[Event, ...]) -> None:
+        self.events, self.name = events, None
+
+    def __repr__(self) -> str:
+        return " | ".join(map(repr, self.events))
+
+    @property
+    def parts(self) -> tuple[Event, ...]:
+        return self.events
+
+    @property
+    def ever(self) -> Condition:
+        return as_condition([event.ever for event in self.events])
 
 
 class Transition(Event):

@@ -86,6 +86,8 @@ def time_power(expr: Expr) -> int:
         left, right = time_power(expr.left), time_power(expr.right)
         if expr.symbol in ("+", "-") and left * right < 0:
             raise ValueError("A duration and a rate cannot be added. Write 1 / duration for its rate.")
+        if expr.symbol == "/" and right > left and any(hasattr(type(x), "is_clock") for x in expr.left.walk()):
+            return left
         return {"*": left + right, "/": left - right, "**": 0}.get(expr.symbol, left or right)
     return next((power for part in getattr(expr, "levels", ()) if (power := time_power(part))), 0)
 

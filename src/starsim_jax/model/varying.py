@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import checked_options, not_available
+from ..errors import checked_options
+from .bins import read_bins
 from .expressions import Expr, as_expr
 from .timeline import is_date
 from .units import Quantity
@@ -108,9 +109,13 @@ def as_list(values: Any) -> Expr:
 
 
 def by(*table: Any, **values: Any) -> Expr:
-    """A value for each level of a dimension: `ss.by(age=[0.5, 1, 2])` or `ss.by(risk=dict(low=1, high=3))`."""
+    """A value for each level of a dimension: `ss.by(age=[0.5, 1, 2])` or `ss.by(risk=dict(low=1, high=3))`.
+
+    Or a table by bins: a dict of columns, a data frame or a CSV file, with a column `value` and one for each property
+    that it is by. Numbers in those are lower bounds: `ss.by(dict(age=[0, 15], value=[0, 0.1]))`.
+    """
     if table:
-        raise not_available("A table by bins", "Give the values by the model's groups: ss.by(age=[...]).")
+        return read_bins(*table, **values)
     if len(values) != 1:
         raise ValueError("ss.by takes one dimension, as in ss.by(age=[...]). Multiply or nest several.")
     ((dimension, given),) = values.items()

@@ -23,6 +23,8 @@ KERNELS = {
     "gillespie": "native.event_runs",
     "agents": "agents.steps",
 }
+_NETWORKS = ("network builders", "1-3")
+_PARTS = {"agents.steps": ("agents' steps", "20-30"), "agents.random_ties": _NETWORKS, "native.graphs": _NETWORKS}
 _CPYTHON = {
     shared.START_THREAD: "PyThread_start_new_thread",
     shared.NEW_LOCK: "PyThread_allocate_lock",
@@ -40,6 +42,7 @@ def compile() -> None:
     for name in KERNELS:
         load(name)
     callable_from_python("native.graphs", "neighbour_lists")
+    callable_from_python("agents.random_ties", "pair_stubs")
 
 
 def callable_from_python(module: str, name: str) -> Callable[..., int]:
@@ -73,8 +76,8 @@ def _register() -> None:
 
 
 @functools.cache
-def _announce(part: str) -> None:
-    print(f"Compiling the {part} with Numba, estimated time: 5-20 s. Later runs load them from disk.")
+def _announce(part: str, seconds: str) -> None:
+    print(f"Compiling the {part} with Numba, estimated time: {seconds} s. Later runs load them from disk.")
 
 
 @functools.cache
@@ -87,7 +90,7 @@ def _c_function(module: str, name: str) -> Any:
     class Announcer(event.Listener):
         def on_start(self, _: Any) -> None:
             if options.verbose:
-                _announce("agent solver" if module in ("agents.steps", "native.graphs") else "stochastic solvers")
+                _announce(*_PARTS.get(module, ("stochastic solvers", "2-10")))
 
         def on_end(self, _: Any) -> None:
             pass

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import extending, types
 
 from . import formulas, generator
+from .fragments import CalledCompiler, FragmentCompiler
 from .shared import INTERRUPTED, SYMBOL
 
 _WORD = ir.IntType(64)
@@ -23,10 +24,15 @@ as_word: Callable[[Any], int] = cast(Any, types.int64)
 
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
     """Numba's `njit`, for functions that only other native code calls. Division by zero gives infinity, as in JAX."""
-    common = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    common = {
+        "error_model": "numpy",
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "pipeline_class": FragmentCompiler,
+    }
 
     def decorate(function: Function) -> Function:
-        dispatcher = cast(Any, numba.njit)(**common, **options)(function)
+        dispatcher = cast(Any, numba.njit)(**(common | options))(function)
         wanted = [_AS_ANNOTATED.get(each.annotation) for each in inspect.signature(function).parameters.values()]
         template_for = dispatcher.get_call_template
         # Left to itself, Numba compiles a function again for each literal and each width of integer that it is given.
@@ -40,6 +46,14 @@ def compiled_with(**options: Any) -> Callable[[Function], Function]:
 
 def compiled(function: Function) -> Function:
     return compiled_with()(function)
+
+
+def called(function: Function) -> Function:
+    """Never inlined: for a large function with many callers, whose copies would be slow to compile.
+
+    Numba otherwise passes `forceinline` on from the first caller.
+    """
+    return compiled_with(pipeline_class=CalledCompiler, forceinline=False)(function)
 
 
 def inlined(function: Function) -> Function:

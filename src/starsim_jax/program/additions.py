@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import known_value
 from ..errors import CapabilityError, unknown
-from ..model.deliveries import Delivery, Result, Seeds, as_delivery
+from ..model.deliveries import Assignment, Delivery, Result, Seeds, as_delivery
 from ..model.disease import DiseaseDeclaration
 from ..model.distributions import Distribution
 from ..model.expressions import Expr, Number
@@ -70,7 +70,23 @@ class Service(NamedTuple):
     @property
     def is_routine(self) -> bool:
         when = self.delivery.when
-        return not (has_rounds(when) or isinstance(when, On) or isinstance(self.delivery.product, Seeds))
+        return not (has_rounds(when) or isinstance(when, On) or isinstance(self.delivery.product, Seeds | Assignment))
+
+    @property
+    def is_queued(self) -> bool:
+        return bool(self.delivery.capacity and self.delivery.capacity.queue)
+
+    @property
+    def is_summoned(self) -> bool:
+        """Whether agents are called to it one by one. Otherwise, being due after an event is a dimension."""
+        when, delivery = self.delivery.when, self.delivery
+        return isinstance(when, On) and (
+            when.delay is not None
+            or len(when.event.parts) > 1
+            or delivery.traced is not None
+            or self.is_queued
+            or isinstance(delivery.product, Assignment)
+        )
 
 
 def services_of(scenario: Scenario) -> list[Service]:
@@ -85,10 +101,14 @@ def services_of(scenario: Scenario) -> list[Service]:
 
 def _courses(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
     name, product, diseases = scenario.names[delivery], delivery.product, dict(enumerate(scenario.diseases))
-    if delivery.disease is not None:
-        diseases = {i: x for i, x in diseases.items() if delivery.disease in (x.name, x.family)}
-        if not diseases:
-            raise ValueError(unknown(f"disease of {name}:", delivery.disease, (x.name for x in scenario.diseases)))
+    for wanted in set(delivery.diseases) - {each for x in scenario.diseases for each in (x.name, x.family)}:
+        raise ValueError(unknown(f"disease of {name}:", wanted, (x.name for x in scenario.diseases)))
+    if delivery.diseases:
+        diseases = {i: x for i, x in diseases.items() if {x.name, x.family} & set(delivery.diseases)}
+    if len(delivery.diseases) > 1:
+        if isinstance(product, Seeds):
+            raise ValueError(f"{name} seeds one disease. Give an ss.seed for each.")
+        return tuple(diseases)
     named = {end for move in delivery.moves for end in (move.source, move.destination) if isinstance(end, State)}
     named |= set(getattr(product, "detects", None) or ())
     diseases = {i: x for i, x in diseases.items() if named <= set(x.states)}
@@ -101,6 +121,11 @@ def _courses(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
         diseases = {i: x for i, x in diseases.items() if x.strain is None or x.name == f"{x.family}_{product.strain}"}
         if not diseases:
             raise ValueError(f"{name} seeds the strain {product.strain!r}, which the sim does not have.")
+    if isinstance(product, Assignment):
+        # Its who= most often reads the states of the disease that declares it.
+        return (next((i for i, x in diseases.items() if delivery in x.updates.values()), 0),)
+    if not isinstance(product, Mapping):
+        diseases = {i: x for i, x in diseases.items() if x.is_disease} or diseases
     options = {x.family if isinstance(product, Vaccine) else x.name for x in diseases.values()}
     if len(options) != 1 and not isinstance(product, Mapping):
         choices = " or ".join(map(repr, sorted(options)))
@@ -186,8 +211,10 @@ def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iter
         yield Addition(("ever", event), f"{name}_ever", ("no", "yes"), courses)
     for service in services:
         delivery, name = service.delivery, service.owner or service.module
-        if isinstance(delivery.when, On):
+        if isinstance(delivery.when, On) and not service.is_summoned:
             yield Addition(("due", service.event), f"{name}_due", ("no", "yes"), service.courses, is_shown=False)
         elif service.is_routine:
-            levels = ("open", "closed", "waiting")[: 3 if delivery.capacity and delivery.coverage is not None else 2]
+            levels = ("open", "closed", "waiting")[
+                : 3 if service.is_queued or (delivery.capacity and delivery.coverage is not None) else 2
+            ]
             yield Addition(("offer", service.event), f"{name}_offer", levels, service.courses, is_shown=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .nodes import Node
+from .nodes import ONE, Node
 
 # Where an exit can end, besides in a state: outside the population, or where the agent was, with its stay unbroken.
 GONE, SAME = -1, -2
@@ -17,22 +17,55 @@ class Law:
     first: Node
     second: Node
     scale: Node
-
-
-@dataclass(frozen=True)
-class Trait:
-    """A value that each agent draws once, and keeps."""
-
-    name: str
-    law: Law
+    label: str
+    is_signed: bool = False
 
 
 @dataclass(frozen=True)
 class Factor:
-    """A value by group, times some of an agent's traits."""
+    """A value by group, times one that is an agent's `own`. `label` names it in an error."""
 
     value: Node
-    traits: tuple[Trait, ...] = ()
+    own: Node = ONE
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Sets an agent's entry in a column to a value or, with none, draws a trait again."""
+
+    column: Node
+    value: Node | None
+    label: str
+
+
+@dataclass(frozen=True)
+class Summons:
+    """Those whom an end calls by this `name`, or their contacts in the `traced` networks, are due after a `delay`."""
+
+    name: str
+    delay: Law | None = None
+    traced: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lasting:
+    """Ties that last. Those on each of one or two `sides` want that many partners, and can have `most`.
+
+    The share `matched` are made in order of `match`. A tie ends after its `duration`, or once `lasts` fails for its
+    second agent. About `each` ties an agent are given room.
+    """
+
+    partners: Node
+    each: float
+    lasts: Factor
+    sides: tuple[Factor, ...] = ()
+    most: Node = ONE
+    duration: Law | None = None
+    mean: Node = ONE
+    acts: Law | None = None
+    match: Node = ONE
+    matched: Node = ONE
 
 
 @dataclass(frozen=True)
@@ -40,13 +73,14 @@ class Contact:
     """A route. A pool's hazard is `contacts` times the infectious share among `source`, mixed by `matrix`.
 
     A random network gives each agent `contacts` ties, or a draw from `law`. A static one is number `ties` of the sim's.
-    In a branching process, the `people` who are met are not agents.
+    In a branching process, the `people` who are met are not agents. `outward` is the number of a directed network's
+    lists turned round, if they are needed. `part` tells apart the routes of one network.
     """
 
     name: str
-    kind: Literal["pool", "random", "undirected", "directed"]
-    contacts: Node
-    source: Node
+    kind: Literal["pool", "random", "undirected", "directed", "partners", "maternal"]
+    contacts: Factor
+    source: Factor
     axes: tuple[int, ...] = ()
     matrix: Node | None = None
     law: Law | None = None
@@ -54,11 +88,14 @@ class Contact:
     is_weighted: bool = False
     has_repeats: bool = False
     people: Node | None = None
+    outward: int | None = None
+    lasting: Lasting | None = None
+    part: str = ""
 
 
 @dataclass(frozen=True)
 class Source:
-    """The agents in one state transmit at `beta`, which is by the target's group but has their own traits."""
+    """The agents in one state transmit at `beta`, which is by the target's group but has their own factor."""
 
     state: int
     beta: Factor
@@ -67,12 +104,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Contagion:
-    """Transmission along one route from the `sources`, which are states of the disease `course`."""
+    """Transmission along one route from the `sources`, which are states of the disease `course`.
+
+    If it `is_scripted`, Python supplies a factor for each tie.
+    """
 
     route: int
     course: int
     susceptibility: Factor
     sources: tuple[Source, ...]
+    is_scripted: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +123,7 @@ class End:
     share: Node
     state: int
     flow: int | None
+    shift: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,6 +145,33 @@ class Exit:
     infects: bool = False
     is_birth: bool = False
     spawns: bool = False
+    transition: str = ""
+
+
+@dataclass(frozen=True)
+class Brood:
+    """Those whom an end calls by `name` each have `number` children, by the exit `inflow`, grouped by `weights`."""
+
+    name: str
+    number: Factor
+    inflow: Exit
+    weights: Node
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What keeps agents' columns up: `stamps` and `calls` by flow, and `entries` by disease and state.
+
+    `columns` are kept whether or not anything declared reads them. `dwells` has the column, if any, of each disease's
+    drawn dwell times, and `born` is that of exact ages.
+    """
+
+    stamps: tuple[tuple[int, Stamp], ...]
+    calls: tuple[tuple[int, str], ...]
+    entries: tuple[tuple[int, int, Stamp], ...]
+    columns: tuple[Node, ...]
+    dwells: tuple[Node | None, ...]
+    born: Node | None
 
 
 @dataclass(frozen=True)
@@ -120,7 +189,9 @@ class Report:
 class AgentPlan:
     """`life` are the flows of deaths and transfers, and `chosen` the agents who start in a (disease, state).
 
-    Unless it `is_shuffled`, every agent starts in the first group.
+    Unless it `is_shuffled`, every agent starts in the first group. `steps` is how each disease moves its agents, and
+    entering a (disease, state) in `evictions` ends the courses of others. A sim with code has `orders`: for each
+    disease and state, the ends that Python can send its agents to.
     """
 
     agents: int
@@ -133,3 +204,9 @@ class AgentPlan:
     ages: bool
     has_log: bool
     is_shuffled: bool
+    steps: tuple[str, ...]
+    keeping: Keeping
+    broods: tuple[Brood, ...] = ()
+    censuses: tuple[Factor, ...] = ()
+    evictions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
+    orders: tuple[tuple[tuple[End, ...], ...], ...] = ()

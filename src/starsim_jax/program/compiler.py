@@ -11,20 +11,22 @@ import numpy as np
 from ..errors import unknown
 from ..model import expressions
 from ..model.analyzers import Uids
-from ..model.conditions import Condition, Coordinate
+from ..model.conditions import Comparison, Condition, Coordinate
 from ..model.dimensions import Dimension
 from ..model.disease import DiseaseDeclaration
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ..model.parameters import Named, Par
+from ..model.partnerships import PerAct
 from ..model.strains import STRAIN
 from ..model.transitions import Count, State, States
 from ..model.units import Quantity, Unit, time_power
 from ..model.varying import By, Date, Stack
-from . import conditions, in_time, modifiers, strains, tracing
+from . import conditions, histories, in_time, modifiers, strains, tracing
 from .context import TINY, Context
 from .nodes import ONE, ZERO, Node, Varies, operation, static, walk
 from .notes import Reason
+from .own import within
 from .slots import SEEDINGS, Slot
 from .targets import main_parameter
 
@@ -40,6 +42,13 @@ class Compiled(Expr):
     node: Node
 
 
+@dataclass(frozen=True, eq=False)
+class Mean(Expr):
+    """The mean of a length of time, which may be a distribution."""
+
+    length: Expr
+
+
 @dataclass(frozen=True)
 class Compiler:
     """Compiles the expression in one slot, for one disease's groups.
@@ -47,7 +56,8 @@ class Compiler:
     With any `carriers`, the infected states, counts are marked for the next-generation matrix. `network` picks from
     values by network. `reader`, where given, compiles states, counts and flows in a result's own way.
     The value is for a person in the state `standing`, and for one `strain`, where those are known. The parameter
-    `exempt` is being modified further out.
+    `exempt` is being modified further out. If it `reads_agents`, states and histories are read from each agent, and
+    add no dimension.
     """
 
     context: Context
@@ -60,6 +70,7 @@ class Compiler:
     strain: int | None = None
     is_modified: bool = True
     exempt: Par | None = None
+    reads_agents: bool = False
 
     def at(self, owner: str, role: str, module: str | None = None) -> Compiler:
         slot = Slot(self.slot.module if module is None else module, owner, role)
@@ -100,7 +111,7 @@ class Compiler:
             raise ValueError(f"The {self.slot} is a share, so it has no unit. For a pace, give a capacity or a rate.")
         node = ONE if self.expr is None else self.value(self.expr)
         self.context.require(node, f"The {self.slot} is {{}}. It is a share, so it must be from 0 to 1.", high=1.0)
-        return node
+        return within(node, 0.0, 1.0)
 
     def value(self, expr: Expr) -> Node:
         """One value for everyone, or one for each group."""
@@ -186,7 +197,11 @@ class Compiler:
                 return static(float(len(agents))) * self.context.total_pop / static(float(self.context.agents))
             case Compiled(node):
                 return node
-        if (node := in_time.compile_in_time(self, expr)) is not None:
+            case Mean(length):
+                return self.value(_at_means(self, length))
+            case PerAct(levels):
+                return self._per_act(levels)
+        if (node := in_time.compile_in_time(self, expr) or histories.compile_personal(self, expr)) is not None:
             return node
         raise ValueError(f"The {self.slot} cannot hold {_describe(expr)}.")
 
@@ -243,6 +258,20 @@ class Compiler:
             self.context.require(node, problem, high=math.nextafter(1, 0))
             node = ZERO - operation("log1p", ZERO - node)
         return node * static(unit.factor(self.context.timeline.unit))
+
+    def _per_act(self, chances: tuple[Expr, ...]) -> Node:
+        per_unit = Unit("chance", self.context.timeline.unit)
+        to_women, *to_men = (self.in_sim_unit(self.value(chance), per_unit) for chance in chances)
+        if not to_men:
+            return to_women
+        network = next((x for x in self.context.scenario.networks if x.name == self.network), None)
+        if self.network is not None and len(getattr(network, "sides", ())) != 2:
+            raise ValueError(
+                f"The {self.slot} has m2f= and f2m=, but {self.network or 'homogeneous mixing'} is not between two "
+                "sides, so not every tie joins a man and a woman. Give it one chance, in a dict by network."
+            )
+        is_female = self.value(Comparison("sex", "in", ("female",)))
+        return is_female * to_women + (ONE - is_female) * to_men[0]
 
     def _count(self, count: Count) -> Node:
         groups, result = self.context.groups, ZERO
@@ -320,12 +349,24 @@ class Compiler:
             if self.context.scenario.as_agents:
                 traits, slot = self.context.traits, str(self.slot)
                 name = traits.setdefault(distribution, slot + "'" * sum(x.startswith(slot) for x in traits.values()))
-                data = (distribution.family, distribution.names, name)
+                # Only a value that an agent keeps can be below zero.
+                data = (
+                    distribution.family,
+                    distribution.names,
+                    name,
+                    self.slot.role in ("initial", "new", "match", "priority"),
+                )
                 return operation("trait", mean, *self.arguments(distribution), data=data)
         return mean
 
     def transmitting(self, carriers: frozenset[State]) -> Compiler:
         return replace(self, carriers=carriers)
+
+
+def _at_means(compiler: Compiler, expr: Expr) -> Expr:
+    if isinstance(expr, Distribution):
+        return Compiled(compiler.moment(expr, "mean"))
+    return expr.map_children(lambda child: _at_means(compiler, child)) if expr.holds(Distribution) else expr
 
 
 def _describe(expr: Expr) -> str:

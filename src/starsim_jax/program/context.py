@@ -5,26 +5,29 @@ import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ..arrays import Value, is_traced, known_value, namespace
 from ..model.expressions import Expr
+from ..model.histories import attr
 from ..model.parameters import Par, fitted_to, plain_value
 from ..model.scenario import Scenario
 from ..model.strains import STRAIN
-from ..model.transitions import State, Transition, stay
+from ..model.transitions import Event, State, Transition, stay
 from .additions import Needs
+from .agent_plan import Stamp
 from .groups import Groups, declared_population
 from .implied_units import implied_units
 from .infection import Infection
 from .naming import STANDARD_STEP, free_name, full_name, name_parameters
 from .nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
-from .notes import Remarks, plain_reasons
+from .notes import NeedsAgentsError, Reason, Remarks, plain_reasons
+from .own import has_no_mean
 from .program import Check, Switch, count_node, parameter_node
-from .slots import Slot, gather_slots
+from .slots import Slot, attributes_of, gather_slots
 from .targets import modifiers_by_target
 
 TINY = 1e-300
@@ -45,9 +48,20 @@ _KEEPS_SIGN = {
 }
 
 
+class Supply(NamedTuple):
+    """A value that Python gives before each step: a column of the agents, or a constant of the model."""
+
+    slot: Slot
+    course: int
+    function: Any
+    node: Node
+
+
 class Context:
     def __init__(self, declared: Scenario, needs: Needs) -> None:
-        slots, self.names = name_parameters(declared, gather_slots(declared, declared_population(declared)))
+        for reason in (each for each in plain_reasons(declared) if each.refusal and not declared.as_agents):
+            raise NeedsAgentsError(reason)
+        slots, self.names, self.named = name_parameters(declared, gather_slots(declared, declared_population(declared)))
         members = tuple(member for disease in declared.diseases for member in disease.side_by_side())
         self.scenario = scenario = declared if members == declared.diseases else replace(declared, diseases=members)
         # Strains with courses of their own share their parameters.
@@ -69,6 +83,27 @@ class Context:
         self.memoryless: set[Slot] = set()
         self.traits: dict[Expr, str] = {}
         self.agents = 0
+        # What agents carry, and what keeps it up: by event and kind, and by (disease, state, column).
+        self.attributes = {
+            each: next(
+                x
+                for x in self.slots
+                if x[1:] == slot[1:]
+                and x.module in (slot.module, *(y.name for y in members if y.family == slot.module))
+            )
+            for each, slot in attributes_of(declared).items()
+        }
+        self.attribute_columns: dict[attr, Node] = {}
+        self.histories: dict[tuple[Event, str], Stamp] = {}
+        self.on_entry: dict[tuple[int, int, Node], Stamp] = {}
+        self.progressing: set[tuple[int, int]] = set()
+        self.age: Node | None = None
+        self.reads_mothers = False
+        self.supplies: list[Supply] = []
+        # The modifiers with a share for each tie, by (network, disease, transition).
+        self.by_tie: dict[tuple[str, str, str], dict[Any, Node]] = {}
+        for text in scenario.approximated:
+            self.remarks.approximate(text)
         self.noises: dict[Expr, Node] = {}
         self.switches: dict[Slot, Switch] = {}
         self._constant_of: dict[Any, Node] = {}
@@ -82,7 +117,13 @@ class Context:
         self.total_pop = ONE
         self.infections: tuple[Infection, ...] = ()
         events = [event for disease in members for event in disease.events.values()]
-        others = (scenario.aging, scenario.demography, self.groups.services, scenario.branching)
+        others = (
+            scenario.aging,
+            scenario.demography,
+            self.groups.services,
+            scenario.branching,
+            scenario.as_agents and scenario.code,
+        )
         is_migrating = any(each.kind == "migrate" for each in scenario.flows_between_places)
         self.has_turnover = bool(any(others) or is_migrating or any(map(_is_open, events)))
         has_register = len(scenario.mobility) > len(scenario.flows_between_places)
@@ -201,7 +242,15 @@ class Context:
             "a state made by another call of ss.states() is a different state."
         )
 
+    def require_agents(self, part: str, text: str, instead: str) -> None:
+        """Note a reason for agents that no approximation can remove."""
+        if not self.scenario.as_agents:
+            raise NeedsAgentsError(Reason(part, text, instead))
+        self.remarks.need_agents(Reason(part, text, instead))
+
     def require(self, value: Node, problem: str, low: float = 0.0, high: float = math.inf) -> None:
+        if has_no_mean(value):
+            return
         if value.op != "static" or not np.all((evaluate(value, {}) >= low) & (evaluate(value, {}) <= high)):
             self.checks.setdefault((value, low, high), Check(value, low, high, problem))
 
@@ -229,7 +278,7 @@ class Context:
         """A node's value at the start, or None if it depends on a tracer or on the counts."""
         known = {TIME: np.array(self.timeline.given_start)} | self.known(changes)
         nodes = list(walk([node]))
-        if any(not each.args and each.op != "static" and each not in known for each in nodes):
+        if has_no_mean(node) or any(not each.args and each.op != "static" and each not in known for each in nodes):
             return None
         with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
             for each in nodes:

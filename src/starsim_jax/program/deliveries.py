@@ -1,23 +1,28 @@
 """Deliveries and registers as pulses: moves made at once, between steps."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import CapabilityError
-from ..model.deliveries import Seeds
+from ..model.deliveries import Assignment, Result, Seeds
 from ..model.mobility import register
 from ..model.products import Treatment
 from ..model.schedules import On, Schedule, has_rounds
 from ..model.transitions import State
 from ..model.units import time_power
 from .additions import CLOSED, OPEN, WAITING, Service
+from .agent_plan import Law, Stamp, Summons
 from .compiler import Compiler
 from .conditions import both, other_than
 from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
+from .following import require_agents_for, traced_networks
 from .nodes import ONE, ZERO, Node, static, walk
+from .own import NOT_YET, NOW, at_least, column, is_personal
+from .personal import length_law, refuse_personal
 from .places import moves_of
 from .products import Effects
 from .program import EVERYONE, Flow, Pulse, Register
@@ -33,8 +38,9 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
     groups, pulses, done = flows.context.groups, _changing_holders(flows), list[Service]()
 
     def add(service: Service, waiting: tuple[Service, ...]) -> None:
-        cause = service.delivery.when.event if isinstance(service.delivery.when, On) else None
-        for other in (x for x in groups.services if x.event is getattr(cause, "delivery", cause) and x not in waiting):
+        events = service.delivery.when.event.parts if isinstance(service.delivery.when, On) else ()
+        causes = [each.delivery if isinstance(each, Result) else each for each in events]
+        for other in (x for x in groups.services if x.event in causes and x not in waiting):
             add(other, (*waiting, other))
         if service not in done:
             done.append(service)
@@ -61,7 +67,7 @@ def _courses(flows: FlowBuilder, service: Service) -> list[int]:
     return [course for course in service.courses if course in having]
 
 
-def _pulse(
+def pulse_of(
     flows: FlowBuilder, course: int, name: str, chances: ByState, ends: dict[State, list[End]], is_counted: bool = False
 ) -> Pulse:
     disease, reached = flows.context.scenario.diseases[course], [x for x in chances if chances[x] is not ZERO]
@@ -98,7 +104,7 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
         for course in groups.acting(course for course, axes in enumerate(groups.axes) if axis in axes):
             people = context.scenario.diseases[course].people
             chances = dict.fromkeys(people, who * none + (ONE - who) * (ONE - none))
-            pulses.append(_pulse(flows, course, f".{dimension.name}", chances, dict.fromkeys(people, ends)))
+            pulses.append(pulse_of(flows, course, f".{dimension.name}", chances, dict.fromkeys(people, ends)))
     return pulses
 
 
@@ -120,7 +126,11 @@ class _Builder:
     def __init__(self, flows: FlowBuilder, service: Service, course: int, is_counted: bool) -> None:
         self.flows, self.service, self.is_counted = flows, service, is_counted
         self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
-        self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"))
+        require_agents_for(self.context, service)
+        # What is for agents alone reads other diseases' states from them, and so adds no groups.
+        is_own = service.is_summoned or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
+        self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"), reads_agents=is_own)
+        self.joined = column(f"{service.label} joined", NOT_YET)
         self.effects, self.people = Effects(self.compiler, service), self.compiler.disease.people
         when = self.delivery.when
         # Whether it acts in a step, and for how many steps' worth of a capacity per unit time.
@@ -143,17 +153,75 @@ class _Builder:
             ]
             for state in self.people
         }
-        return _pulse(self.flows, self.compiler.course, f"{self.service.label}.{name}", chances, ends)
+        return pulse_of(self.flows, self.compiler.course, f"{self.service.label}.{name}", chances, ends)
 
     def _each(self, node: Node) -> ByState:
         return dict.fromkeys(self.people, node)
 
     def pulses(self) -> list[Pulse]:
+        return [*self._reaching(), *self._following()]
+
+    def _delay(self, compiler: Compiler) -> Law | None:
+        return None if compiler.expr is None else length_law(compiler, compiler.expr, is_fixed=True)
+
+    def _following(self) -> Iterator[Pulse]:
+        """What comes to those who were reached: a late result, the end of a dose, or a cure of each disease."""
+        product, label, scenario = self.delivery.product, self.service.label, self.context.scenario
+
+        def after(name: str, course: int, ends: dict[State, list[End]], delay: Law | None = None) -> Pulse:
+            chances = {state: ONE if each else ZERO for state, each in ends.items()}
+            pulse = pulse_of(self.flows, course, f"{label}.{name}", chances, ends, is_counted=True)
+            return replace(pulse, summons=Summons(pulse.name, delay))
+
+        if getattr(product, "result_delay", None) is not None:
+            later = Effects(self.compiler, self.service, is_follow_up=True)
+            for name in self.delivery.results:
+                ends = dict.fromkeys(self.people, later.result(self.compiler, name))
+                yield after(name, self.compiler.course, ends, self._delay(self._at("result_delay")))
+        if getattr(product, "is_timed", False):
+            lost = UNMOVED.then(all_to(self.context, self.groups.added[product], 0))
+            delay = self._delay(self.compiler.at("", "waning", scenario.vaccines[product]))
+            yield after("waning", self.compiler.course, {state: [lost] for state in self.people}, delay)
+        if self.effects.is_for_several and (self.delivery.moves or isinstance(product, Treatment)):
+            for course in self.service.courses:
+                own = replace(self.compiler, course=course)
+                later = Effects(own, self.service, is_follow_up=True)
+                yield after(str(course), course, {x: later.ends(replace(own, standing=x)) for x in own.disease.people})
+
+    def _summons(self) -> Summons | None:
+        when, name = self.delivery.when, f"{self.service.label}."
+        if not self.service.is_summoned:
+            return None
+        assert isinstance(when, On)
+        self.flows.calls.append((when.event, name))
+        return Summons(name, self._delay(self._at("delay")), traced_networks(self.context, self.service))
+
+    def _queued(
+        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
+    ) -> list[Pulse]:
+        """Those who agree join the queue, and leave it when they are reached or cease to meet `who`."""
+        is_waiting, course, label = ONE - at_least(self.joined, NOT_YET), self.compiler.course, self.service.label
+        joining, leaving = (Stamp(self.joined, time, "") for time in (NOW, NOT_YET))
+
+        def stamping(name: str, chances: ByState, stamp: Stamp) -> Pulse:
+            ends = {state: [UNMOVED._replace(stamps=(stamp,))] for state in self.people}
+            return pulse_of(self.flows, course, f"{label}.{name}", chances, ends)
+
+        lapsed = stamping("lapsed", {x: both(other_than(wanted[x]), is_waiting) for x in self.people}, leaving)
+        asked = stamping(
+            "asked", {x: both(eligible[x], coverage[x] * (ONE - is_waiting)) for x in self.people}, joining
+        )
+        served = {x: [end._replace(stamps=(*end.stamps, leaving)) for end in each] for x, each in ends.items()}
+        main = self._main({x: both(eligible[x], is_waiting) for x in self.people}, served)
+        return [lapsed, replace(asked, summons=self._summons()), main]
+
+    def _reaching(self) -> list[Pulse]:
         service, when, groups = self.service, self.delivery.when, self.groups
         ends = {state: self.effects.ends(self._at("who", state)) for state in self.people}
         wanted = {x: self._at("who", x).who() if ends[x] else ZERO for x in self.people}
         if isinstance(self.delivery.product, Treatment) and self.delivery.who is None and not isinstance(when, On):
             wanted = {x: node if len(ends[x]) > 1 else ZERO for x, node in wanted.items()}
+            wanted = self._each(self.effects.in_any()) if self.effects.is_for_several else wanted
         if all(node is ZERO for node in wanted.values()):
             raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
         self._declare([state for state in self.people if wanted[state] is not ZERO], ends)
@@ -165,13 +233,16 @@ class _Builder:
             x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
             for x in self.people
         }
-        if isinstance(when, On):
+        if service.is_queued and not service.is_routine:
+            return self._queued(wanted, eligible, coverage, ends)
+        if isinstance(when, On) and not service.is_summoned:
             axis = groups.added["due", service.event]
             due = groups.one_hot(axis, 1)
             main = self._main({x: both(eligible[x], due * coverage[x]) for x in self.people}, ends)
             return [main, self._level_pulse("past", self._each(due), axis, {0: self._each(ONE)})]
         if not service.is_routine:
-            return [self._main({x: both(eligible[x], coverage[x]) for x in self.people}, ends)]
+            main = self._main({x: both(eligible[x], coverage[x]) for x in self.people}, ends)
+            return [replace(main, summons=self._summons())]
         return self._routine(wanted, eligible, coverage, ends)
 
     def _routine(
@@ -207,6 +278,7 @@ class _Builder:
         }
         if len(self.groups.dimensions[axis]) > WAITING:
             pulses.append(self._level_pulse("asked", asked, axis, {WAITING: coverage, CLOSED: refusing}))
+            self.flows.stamps += [(i, Stamp(self.joined, NOW, "")) for i in pulses[-1].flows if self.service.is_queued]
             asked = {state: both(eligible[state], self.groups.one_hot(axis, WAITING)) for state in self.people}
         elif self.delivery.coverage is not None:
             refusal = UNMOVED._replace(label="refusal").then(closing)
@@ -230,7 +302,7 @@ class _Builder:
             problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
             for state in self.people:
                 self.context.require(chances[state], problem, high=1 + 1e-12)
-        pulse = _pulse(self.flows, self.compiler.course, f"{self.service.label}.", chances, ends, self.is_counted)
+        pulse = pulse_of(self.flows, self.compiler.course, f"{self.service.label}.", chances, ends, self.is_counted)
         if self.delivery.capacity is None:
             return pulse
         given = self._at(limit_role(self.delivery))
@@ -246,17 +318,24 @@ class _Builder:
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
         timeline = self.context.timeline
         limit = at_step_start(timeline, limit) if is_round else limit * static(timeline.dt) * self.worth
-        return replace(pulse, limit=limit, tiers=self._tiers(), rounding=rounding)
+        refuse_personal(given.slot, limit)
+        priorities = [self._at("priority", state) for state in self.compiler.disease.states]
+        ranks = tuple(x.value(x.expr) if x.expr is not None and x.standing in self.people else ZERO for x in priorities)
+        pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.service.is_queued else None)
+        if is_personal(*ranks):
+            return replace(pulse, tiers=self._tiers((ZERO,) * len(ranks)), ranks=at_step_start(timeline, ranks))
+        return replace(pulse, tiers=self._tiers(ranks), ranks=(ZERO,) * len(ranks) * self.service.is_queued)
 
-    def _tiers(self) -> Node:
+    def _tiers(self, priorities: tuple[Node, ...]) -> Node:
         """For each state and group, how many priorities are above its own."""
         shape, ranks = self.context.shape(self.compiler.course), []
-        for state in self.compiler.disease.states:
-            compiler = self._at("priority", state)
-            node = ZERO if compiler.expr is None or not state.people else compiler.value(compiler.expr)
+        for node in priorities:
             known = self.context.number(node)
             is_fixed = not node.varies and not any(each.op == "par" for each in walk([node]))
             if known is None or not is_fixed or not np.isfinite(known).all():
-                raise CapabilityError(f"The {compiler.slot} must be fixed numbers by group or state, or conditions.")
+                raise CapabilityError(
+                    f"The {self._at('priority').slot} must be fixed numbers, conditions, or a value of each agent's "
+                    "own."
+                )
             ranks.append(np.broadcast_to(known, shape))
         return static(np.unique(-np.array(ranks, float), return_inverse=True)[1].reshape((len(ranks), *shape)))

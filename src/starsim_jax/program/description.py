@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..arrays import is_traced, known_value
-from ..model.deliveries import seed
+from ..model.conditions import Personal
+from ..model.deliveries import seed, update
 from ..model.disease import DiseaseDeclaration, Reference
 from ..model.expressions import Apply, Expr, Number
 from ..model.mobility import Mobility, gravity, register
 from ..model.modifiers import modify
 from ..model.parameters import Par
 from ..model.products import as_moves
-from ..model.schedules import On, Schedule, Trigger, When
+from ..model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ..model.transitions import Transition
 from ..model.units import Quantity
 from .compiler import Compiled
@@ -58,7 +59,15 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())
     for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, Call, EachStep, Compiled))):
         if not lowered.slots[slot].holds(Binned):
-            yield "functions", f"the {slot}, evaluated on groups"
+            is_supplied = any(each.slot == slot for each in lowered.context.supplies)
+            how = (
+                "called from Python"
+                if is_supplied
+                else "evaluated for each agent"
+                if lowered.slots[slot].holds(Personal) and scenario.as_agents
+                else "evaluated on groups"
+            )
+            yield "functions", f"the {slot}, {how}"
 
 
 def _dimensions(lowered: Lowered) -> Iterator[str]:
@@ -81,13 +90,15 @@ def _mobility(each: Mobility | register) -> str:
 
 
 def _when(when: When) -> str:
+    if when is EVERY_STEP:
+        return "in every step"
     if isinstance(when, Schedule):
         if when.at is not None:
             return f"at {', '.join(map(_time, when.at[:6]))}{', ...' * (len(when.at) > 6)}"
         words = zip(("every", "from", "up to"), (when.every, when.start, when.stop), strict=True)
         return " ".join(f"{word} {_time(time)}" for word, time in words if time is not None) or "throughout"
     if isinstance(when, On):
-        return f"after {when.event!r}"
+        return f"after {when.event!r}" + ", with a delay" * (when.delay is not None)
     return "throughout" if when is None else "while triggered" if isinstance(when, Trigger) else "while when= holds"
 
 
@@ -119,10 +130,16 @@ def _intervention(each: Any, lowered: Lowered) -> str:
         return f"{verb} {', '.join(targets)}{routes} {_when(each.when)}{who}"
     if isinstance(each, seed):
         return f"infects people {_when(each.when)}{who}"
+    if isinstance(each, update):
+        target = each.product.target if each.is_of_count else lowered.context.attributes[each.product.target].owner
+        return f"sets {target} {'every step' if each.when is None else _when(each.when)}{who}"
+    who += "" if each.traced is None else f", among the contacts in {' and '.join(each.traced) or 'every network'}"
     moves = ", ".join(f"{move.source} -> {move.destination}" for move in each.moves)
     what = (
         f"moves people ({moves or ', '.join(each.product)})"
         if isinstance(each.product, dict) or as_moves(each.product)
+        else "reaches people"
+        if each.product is None
         else f"gives a {type(each.product).__name__.lower()}"
     )
     return f"{what} {_when(each.when)}{who}{', up to a capacity' * bool(each.capacity)}"
@@ -130,7 +147,8 @@ def _intervention(each: Any, lowered: Lowered) -> str:
 
 def _strains(disease: DiseaseDeclaration) -> Iterator[str]:
     if disease.strain is not None:
-        yield f"a strain of {disease.family} with a course of its own, side by side with the others"
+        relation = "coupled to" if disease.is_coupled else "side by side with"
+        yield f"a strain of {disease.family} with a course of its own, {relation} the others"
     elif strains := disease.strains:
         carried = (
             "one level for each" if strains.max_strains == 1 else f"a level for each set of up to {strains.max_strains}"
@@ -184,7 +202,15 @@ def describe_plan(lowered: Lowered, solver_plan: str, between_steps: list[str]) 
     """What runs where."""
     scenario = lowered.scenario
     calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
-    if between_steps:
+    if lowered.python_parts:
+        native = "native code" if scenario.as_agents else "compiled code"
+        yield "plan", f"stepped from Python, which calls {', '.join(lowered.python_parts)}"
+        yield (
+            "plan",
+            f"everything declared runs in {native}: "
+            f"{solver_plan.replace('the whole run in one native call', 'a native call each step')}",
+        )
+    elif between_steps:
         yield "plan", f"one compiled call{calls}, taken a step at a time for {', '.join(between_steps)}"
     else:
         yield "plan", solver_plan + calls

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from ..model.strains import STRAIN
 from ..model.transitions import Event, State, Transition, stay
 from . import strains
+from .agent_plan import Stamp
 from .compiler import Compiler
 from .context import SHARE_TOLERANCE, Context
 from .dynamics import at_new_levels
 from .nodes import ONE, Node, operation, total
+from .own import within
 from .program import EVERYONE, Shift
 from .slots import share_role, transitions_of
 
@@ -21,7 +23,10 @@ STAY = -2
 
 
 class End(NamedTuple):
-    """The `share` of an event that goes to `dest`, as a flow names it. It is counted under each of `keys`."""
+    """The `share` of an event that goes to `dest`, as a flow names it. It is counted under each of `keys`.
+
+    For an agent, it sets `stamps`, and `calls` the summons and broods of those names.
+    """
 
     share: Node
     dest: int | None
@@ -29,6 +34,8 @@ class End(NamedTuple):
     keys: tuple[Key, ...] = ()
     shift: Shift = ()
     taken: Shift = ()
+    stamps: tuple[Stamp, ...] = ()
+    calls: tuple[str, ...] = ()
 
     def then(self, levels: Levels) -> "End":
         shift = dict(self.shift)
@@ -87,7 +94,7 @@ def marked(compiler: Compiler, end: End, event: Event, key: Key) -> End:
 def normalised(context: Context, shares: list[Node], what: str) -> list[Node]:
     problem = f"The shares of {what} add to {{}}. They must add to 1."
     context.require(total(shares), problem, 1 - SHARE_TOLERANCE, 1 + SHARE_TOLERANCE)
-    return [share / total(shares) for share in shares]
+    return [share / within(total(shares), 1 - SHARE_TOLERANCE, 1 + SHARE_TOLERANCE) for share in shares]
 
 
 def _shares(compiler: Compiler, transition: Transition) -> list[Node]:

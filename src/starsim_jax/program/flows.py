@@ -6,7 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import CapabilityError
-from ..model.transitions import Count, State, States
+from ..model.deliveries import Result
+from ..model.transitions import Count, Event, State, States
+from .additions import owners_of
+from .agent_plan import Stamp
 from .compiler import Compiler
 from .context import Context
 from .dwells import lower_dwell
@@ -35,6 +38,9 @@ class FlowBuilder:
         # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
         self.variants: dict[Variant, list[int | None]] = {}
         self.common: list[int] = []
+        # For agents: what each flow, or each flow of an event, stamps and calls.
+        self.stamps: list[tuple[int | Event, Stamp]] = []
+        self.calls: list[tuple[int | Event, str]] = []
 
     def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
         """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
@@ -59,7 +65,25 @@ class FlowBuilder:
     def add_end(self, flow: Flow, end: End, is_counted: bool = True) -> int:
         name = f"{flow.name} to {end.label}" if end.label else flow.name
         part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
+        self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
+        self.calls += [(len(self.flows), name) for name in end.calls]
         return self.add(part, end.keys if is_counted else ())
+
+    def keys_of(self, event: Event) -> list[Key]:
+        """Where an event is counted: once for each strain with a course of its own."""
+        scenario, delivery = self.context.scenario, event.delivery if isinstance(event, Result) else event
+        name = owners_of(scenario, self.context.groups.services, event)[0]
+        if delivery in scenario.names:
+            return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
+        return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [
+            ("", name)
+        ]
+
+    def flows_of(self, cause: int | Event) -> list[int]:
+        if isinstance(cause, int):
+            return [cause]
+        counted = [self.counted[key] for event in cause.parts for key in self.keys_of(event)]
+        return [node.data for node in walk(counted) if node.op == "flow"]
 
     def _without_depletion(self, flow: Flow) -> Flow:
         """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
@@ -133,7 +157,9 @@ class FlowBuilder:
         for variant in sorted(exits, key=branches.__contains__):
             block = first + branches.index(variant) if variant.branch else None
             flow = Flow(variant.compiler.course, index, None, ZERO, block, infects=variant.infects, name=variant.label)
-            if variant.dwell is None:
+            if variant.is_scripted:
+                rate = ZERO
+            elif variant.dwell is None:
                 rate = _hazard(variant, routes) * variant.factor
             else:
                 clock = lower_dwell(variant.compiler, variant.dwell, variant.stages)

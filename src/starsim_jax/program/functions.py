@@ -2,7 +2,8 @@
 
 1. If JAX can trace it, it is evaluated at every stage of the solver, and is differentiable.
 2. If its Python branches on the time alone, it is called for each step as the sim is built.
-3. Otherwise it is called back once a step during the run, and the run has no gradient.
+3. If it reads single agents or a module written as code, Python steps the run and calls it before each step.
+4. Otherwise it is called back once a step during the run, and the run has no gradient.
 """
 
 from __future__ import annotations
@@ -16,12 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, as_floats, is_traced
+from ..errors import CapabilityError
 from ..model.expressions import Expr, Function, Number, Op, as_expr
+from ..model.running import NeedsRunError
 from ..model.transitions import Count, State, States
 from ..model.units import Quantity
 from .compiler import Compiled, Compiler
 from .in_time import EachStep
 from .nodes import TIME, Node, Varies, operation, walk
+from .own import has_no_mean
+from .supplies import refuse_held_modules, supplied
 from .tracing import UNTRACEABLE, Call, trace
 from .views import View
 
@@ -32,10 +37,42 @@ _MOST_FORMS = 16
 def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
     if not isinstance(expr, Function):
         return expr.map_children(lambda child: expand_functions(compiler, child)) if expr.holds(Function) else expr
-    view = View(expr.function, compiler.context, compiler.slot)
+    context, slot = compiler.context, compiler.slot
+    refuse_held_modules(expr.function, slot, context.scenario.code)
+    view = View(expr.function, context, slot)
+    if "uids" in view.arguments:
+        return Compiled(supplied(compiler, expr.function, is_by_agent=True))
+    try:
+        return _expanded(compiler, view)
+    except NeedsRunError as error:
+        if not (error.is_for_all or context.scenario.as_agents):
+            raise CapabilityError(f"{error}\n     It was asked for by the function in the {slot}.") from None
+        return Compiled(
+            supplied(compiler, expr.function, not error.is_for_all, _guess(compiler, view) if error.is_for_all else 0)
+        )
+
+
+def _guess(compiler: Compiler, view: View) -> float:
+    """What a function gives with the modules as they were declared, for the notes and the choice of substeps."""
+    view.modules_as_declared = True
+    try:
+        return float(view(dict(zip(view.inputs, _starting_values(compiler, view), strict=True))))
+    except Exception:
+        # It may read what a module sets only once the run has begun. Any real fault is raised then.
+        return 1.0
+
+
+def _starting_values(compiler: Compiler, view: View) -> list[Value]:
+    nodes = map(compiler.argument, view.inputs.values())
+    return [(np.ones(node.shape) if (x := compiler.context.number(node)) is None else x)[()] for node in nodes]
+
+
+def _expanded(compiler: Compiler, view: View) -> Expr:
     try:
         result = _traced(compiler, view)
     except UNTRACEABLE:
+        if view.has_read_clock:
+            raise NeedsRunError("The time in a state was asked for as a number, which only agents have.") from None
         # A delivery acts only at the start of a step, so a table of those times is exact.
         if _is_delivered(compiler) and (table := _tabulated(view, 0.0)) is not None:
             return expand_functions(compiler, table)
@@ -58,6 +95,8 @@ def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
     Values that are zero or traced are taken as 0.5, so that the answer is the model's structure and not its numbers.
     """
     context, node = compiler.context, compiler.value(expr)
+    if has_no_mean(node):
+        return {state for part in expr.walk() if isinstance(part, Count) for state in part.members}, set()
     known, leaves = context.known(), [each for each in walk([node]) if not each.args]
     values = {x: np.full(x.shape, 0.5) for x in leaves if x.op in ("par", "constant") and x not in known}
     values |= {x: np.where(known[x] == 0, 0.5, known[x]) for x in leaves if x.op == "par" and x in known}
@@ -174,8 +213,7 @@ class _Callback:
 
 def _called_back(compiler: Compiler, view: View) -> Expr:
     nodes = list(map(compiler.argument, view.inputs.values()))
-    starts = [np.ones(node.shape) if (x := compiler.context.number(node)) is None else x for node in nodes]
-    example = _result(view, {key: value[()] for key, value in zip(view.inputs, starts, strict=True)})
+    example = _result(view, dict(zip(view.inputs, _starting_values(compiler, view), strict=True)))
     if not isinstance(example, Number):
         raise ValueError(
             f"The function in the {view.slot} branches on counts or parameters in Python, so it must return a number. "

@@ -61,7 +61,7 @@ class Groups:
         count = max(math.prod(self.shape(axes)) for axes in self.axes)
         require_memory(_WORKING_ARRAYS * count, f"A model of {count:,} groups", "Use fewer dimensions or levels")
         for service in self.services:
-            if isinstance(service.delivery.when, On):
+            if isinstance(service.delivery.when, On) and not service.is_summoned:
                 self._require_shared_history(service.delivery.when.event, service.courses)
 
     def _owner(self, split: Split) -> tuple[int, frozenset[State]]:

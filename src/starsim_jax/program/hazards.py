@@ -5,7 +5,9 @@ import operator
 from dataclasses import replace
 from typing import Any
 
+from ..errors import CapabilityError
 from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
+from ..model.histories import Carried
 from ..model.mixing import Network
 from ..model.transitions import State, States
 from ..model.units import time_power
@@ -13,6 +15,7 @@ from . import strains
 from .compiler import Compiler
 from .modifiers import modified, on_route
 from .nodes import ONE, ZERO, Node, operation, total, walk
+from .partnerships import Partnering, chance_over_partnership, new_partners
 from .routes import Route
 from .sizes import Binned
 
@@ -33,11 +36,11 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
         scaled_transmission(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None
     )
     by_contact = [(weight, states) for weight, states in terms if states is not None]
-    has_unit = any(time_power(network.contacts) for network in compiler.context.scenario.networks)
-    if has_unit and any(time_power(weight) for weight, _ in by_contact):
+    timed = [network.name for network in compiler.context.scenario.networks if time_power(network.contacts)]
+    if any(time_power(_on_network(weight, name)) for weight, _ in by_contact for name in timed):
         raise ValueError(
             f"The {compiler.slot} is per unit time, and so are the contacts that it multiplies. With contacts per "
-            "unit time, give beta as a plain number: it is per contact."
+            "unit time, give beta as a plain number: it is per contact, or give ss.peract."
         )
     modifiers = compiler.context.modified.items()
     if not rate.holds(ByNetwork) and not any(
@@ -50,7 +53,19 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             f"{state.name}.n."
         )
     plain = compiler.transmitting(frozenset())
-    return total(_through(replace(plain, network=route.name), by_contact, route) for route in routes) * scale + others
+    if scale is not ONE and any(route.partners for route in routes):
+        raise CapabilityError(
+            f"R0= cannot scale the {compiler.slot}, as a partnership's chance is not in proportion to beta."
+        )
+    each = [(replace(plain, network=route.name), route) for route in routes]
+    met = (_through_partners(x, by_contact, y.partners) if y.partners else _through(x, by_contact, y) for x, y in each)
+    return total(met) * scale + others
+
+
+def _on_network(expr: Expr, network: str) -> Expr:
+    if isinstance(expr, ByNetwork) and network in expr.names:
+        return expr.values[expr.names.index(network)]
+    return expr.map_children(lambda child: _on_network(child, network)) if expr.holds(ByNetwork) else expr
 
 
 def scaled_transmission(compiler: Compiler, rate: Node, scale: Node) -> Node:
@@ -71,10 +86,30 @@ def _combined(routes: list[Route]) -> list[Route]:
     """Matrices over the same dimensions, added up so that the solver multiplies by one."""
     merged: dict[Any, Route] = {}
     for route in routes:
-        first = merged.setdefault(route.axes if route.matrix else route.name, route)
+        first = merged.setdefault(route.axes if route.matrix else route.name + route.part, route)
         if first is not route and first.matrix and route.matrix:
             merged[route.axes] = replace(first, matrix=first.matrix + route.matrix)
     return list(merged.values())
+
+
+def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], partners: Partnering) -> Node:
+    """What differs between groups of the infectious multiplies the chance over a partnership, not that in an act."""
+    context, parts = compiler.context, []
+    for weight, states in terms:
+        beta = functools.reduce(operator.mul, weight_factors(compiler, weight), receptiveness(compiler))
+        for state in states.members:
+            course = context.course_of(state, compiler.course, compiler.slot)
+            sent, count = transmissibility(compiler, course, state, weight), context.counts(course, [state], True)
+            inside = outside = ONE
+            for part in _factors(sent):
+                inside, outside = (inside, outside * part) if part.shape else (inside * part, outside)
+            met = new_partners(compiler, partners, outside * count, context.population(course))
+            parts.append(chance_over_partnership(partners, beta * inside) * met)
+    return total(parts)
+
+
+def _factors(node: Node) -> list[Node]:
+    return [part for arg in node.args for part in _factors(arg)] if node.op == "multiply" else [node]
 
 
 def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route) -> Node:
@@ -117,11 +152,15 @@ def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node
 
 def weight_factors(compiler: Compiler, weight: Expr, of_source: bool = False) -> list[Node]:
     """The factors of a bare state's weight that go by the target's group, or those that go by the source's."""
-    parts = [(_checked(compiler, part), power) for part, power in factors(weight) if part.holds(Binned) == of_source]
+    parts = [
+        (_checked(compiler, part), power)
+        for part, power in factors(weight)
+        if part.holds((Binned, Carried)) == of_source
+    ]
     return [node if power > 0 else ONE / node for node, power in parts]
 
 
-def _event(compiler: Compiler) -> Any:
+def _event(compiler: Compiler) -> tuple[str, str]:
     return compiler.disease.family, compiler.slot.owner
 
 

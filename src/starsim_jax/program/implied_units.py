@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from ..model.distributions import Distribution
 from ..model.expressions import ByNetwork, Expr, Op, factors
 from ..model.parameters import Par
+from ..model.partnerships import PerAct
 from ..model.units import Quantity, Unit, time_power
 from .slots import Slot
 
@@ -12,7 +13,7 @@ from .slots import Slot
 def implied_units(slots: Mapping[Slot, Expr], period: str) -> dict[Par, Unit]:
     """The parameters whose unit is certain, so that a value or a prior with a unit can be converted for them."""
     by_role = {"rate": Unit("rate", period), "dur": Unit("duration", period), "delay": Unit("duration", period)}
-    by_role["min_stay"] = by_role["dur"]
+    by_role["min_stay"] = by_role["result_delay"] = by_role["dur"]
     found: dict[Par, set[Unit]] = {}
     for slot, expr in slots.items():
         for par, unit in _units(expr, by_role.get(slot.role)):
@@ -32,7 +33,9 @@ def _units(expr: Expr, unit: Unit | None) -> Iterator[tuple[Par, Unit]]:
             yield from _units(part, None if len(parts) > 1 or unit is None else unit if power > 0 else _inverse(unit))
     else:
         sharing = list(getattr(expr, "levels", ()))
-        if isinstance(expr, ByNetwork) or (isinstance(expr, Op) and expr.symbol != "**"):
+        if isinstance(expr, PerAct):
+            sharing = []
+        elif isinstance(expr, ByNetwork) or (isinstance(expr, Op) and expr.symbol != "**"):
             sharing = list(expr.children())
         elif isinstance(expr, Distribution) and "std" in expr.names:
             sharing.append(expr.arguments["std"])

@@ -70,6 +70,10 @@ def _passages(
         people = set() if rate is None else _drivers(rate, probe) & set(disease.people)
         if people and disease.states[0] not in people:
             passages[name] = people, _reach(state_dests(transition), _edges_of(among.values()), {transition.source})
+    for state in disease.states:
+        value = slots.get(Slot(disease.name, state.name, "update"))
+        if value is not None and (people := _drivers(value, probe) & set(disease.people[1:])):
+            passages[state.name] = people, _reach([state], _edges_of(among.values()), set())
     return passages
 
 
@@ -135,8 +139,9 @@ def find_infection(
     backwards = [(end, start) for start, end in _edges(transitions.values())]
     for name, (people, reached) in passages.items():
         if people & infectious and reached & biting:
-            infected |= reached & _reach(reached & biting, backwards, {transitions[name].source})
-            names |= {name} if isinstance(transitions[name].source, State) else set()
+            source = transitions[name].source if name in transitions else None
+            infected |= reached & _reach(reached & biting, backwards, {source})
+            names |= {name} if isinstance(source, State) else set()
     infected -= cleared
     ordered = tuple(state for state in disease.people if state in (infectious or marked))
     seeded = {slot.owner for slot in slots if slot.module == disease.name and slot.role in SEEDINGS}

@@ -6,19 +6,25 @@ from typing import NamedTuple
 from ..model.analyzers import Uids
 from ..model.disease import Shares
 from ..model.strains import STRAIN
+from ..model.timeline import ON_POINT
 from ..model.transitions import State
 from . import strains
 from .compiler import Compiler
 from .context import SHARE_TOLERANCE, TINY, Context
-from .nodes import ONE, ZERO, Node, Varies, operation, static, total
+from .nodes import ONE, TIME, ZERO, Node, Varies, operation, static, total, walk
+from .own import has_no_mean
 from .slots import SEEDINGS, Slot, transitions_of
 
 
 class Start(NamedTuple):
-    """The people in each group, and the counts of each state."""
+    """The people in each group, and the counts of each state.
+
+    Agents who start in the first state then go to others by their own `chances`.
+    """
 
     sizes: Node
     counts: tuple[Node, ...]
+    chances: dict[State, Node]
 
 
 def starts(context: Context) -> list[Start]:
@@ -30,7 +36,8 @@ def starts(context: Context) -> list[Start]:
         for i in range(len(diseases))
     ]
     bases = [context.sizes(i).sum(sorted(set().union(*owned))) for i in range(len(diseases))]
-    counts = [_own_counts(Compiler(context, i, Slot(x.name, "", "")), bases[i]) for i, x in enumerate(diseases)]
+    compilers = [Compiler(context, i, Slot(x.name, "", ""), reads_agents=True) for i, x in enumerate(diseases)]
+    counts, chances = zip(*map(_own_counts, compilers, bases), strict=True)
     levels = [
         total(each[: len(x.people)]).share_of(base) for each, x, base in zip(counts, diseases, bases, strict=True)
     ]
@@ -44,7 +51,9 @@ def starts(context: Context) -> list[Start]:
             for x, state in zip(counts[course], disease.states, strict=True)
         ]
         is_plain = others is ONE and not owned[course]
-        found.append(Start(context.sizes(course) if is_plain else total(own[: len(disease.people)]), tuple(own)))
+        found.append(
+            Start(context.sizes(course) if is_plain else total(own[: len(disease.people)]), tuple(own), chances[course])
+        )
     return found
 
 
@@ -61,10 +70,38 @@ def _seeded_state(compiler: Compiler, slot: Slot) -> State:
     return state
 
 
+def _at_start(context: Context, value: Node) -> Node:
+    start = static(context.timeline.start + ON_POINT * context.timeline.dt)
+    pieces = {x: operation("passed", x.args[0], start) for x in walk([value]) if x.op == "piece"}
+
+    def fixed(node: Node) -> Node:
+        if node is TIME or node in pieces:
+            return pieces.get(node, start)
+        is_moving = node.varies > Varies.NEVER and not has_no_mean(node)
+        return (
+            operation(node.op, *map(fixed, node.args), data=node.data, shape=node.shape)
+            if is_moving and node.args
+            else node
+        )
+
+    return fixed(value)
+
+
 def _amount(compiler: Compiler, state: State, sizes: Node) -> Node:
     context, slot = compiler.context, compiler.slot
     value = compiler.given()
-    if value.varies > Varies.NEVER:
+    if state in compiler.disease.midway:
+        value = _at_start(context, value)
+    if has_no_mean(value):
+        if (
+            slot.role == "init_n"
+            or not state.people
+            or any(isinstance(compiler.disease.options[x], Shares) for x in SEEDINGS)
+        ):
+            raise ValueError(
+                f"The {slot} differs by person, so it must be each one's chance: init_prev=, or init= as a dict."
+            )
+    elif value.varies > Varies.NEVER:
         raise ValueError(f"The {slot} cannot depend on time or on counts.")
     if not state.people:
         within = [axis for axis in context.groups.axes[compiler.course] if axis not in context.groups.places]
@@ -81,7 +118,7 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
     is_split = disease.strains and (
         state in context.infections[compiler.course].infected if axis is None else state in context.groups.tied[axis][1]
     )
-    if not is_split:
+    if not is_split and state not in disease.shared_states:
         return _amount(compiler, state, sizes)
     assert compiler.expr is not None
     is_given = any(
@@ -92,14 +129,15 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
         for strain, share in enumerate(strains.fractions(compiler))
     ]
     if axis is None:
-        context.remarks.caution(
-            f"the strains of {disease.family} are seeded independently, so some people start with two"
-        )
+        if state not in disease.shared_states:
+            context.remarks.caution(
+                f"the strains of {disease.family} are seeded independently, so some people start with two"
+            )
         return parts[disease.strain or 0]
     return total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
 
 
-def _own_counts(compiler: Compiler, sizes: Node) -> list[Node]:
+def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node]]:
     context, disease = compiler.context, compiler.disease
     seeded: dict[State, Node] = {}
     roles = []
@@ -113,11 +151,21 @@ def _own_counts(compiler: Compiler, sizes: Node) -> list[Node]:
         context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
+    # A state that strains share is entered one agent at a time, so that nobody starts in it twice.
+    personal = {
+        x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x]) or (x.people and disease.shared_states)
+    }
+    if disease.states[0] in personal:
+        raise ValueError(
+            f"Everyone else starts in {disease.states[0].name}, so leave it out of the start of {disease.name}."
+        )
     people = {state: count for state, count in seeded.items() if state.people}
     seeded |= {
         state: count * _levels(compiler, state) for state, count in _everyone(compiler, people, roles, sizes).items()
     }
-    return [seeded.get(state, ZERO) for state in disease.states]
+    left = seeded.get(disease.states[0], ZERO).sum(axis for axis, size in enumerate(sizes.shape) if size == 1)
+    chances = {state: count.share_of(left) * strains.unclaimed(compiler) for state, count in personal.items()}
+    return [seeded.get(state, ZERO) for state in disease.states], chances
 
 
 def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], sizes: Node) -> dict[State, Node]:

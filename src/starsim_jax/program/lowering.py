@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arrays import Value
 from ..errors import CapabilityError
-from ..model.demography import Demography
-from ..model.expressions import Expr
+from ..model.demography import Demography, birth
+from ..model.expressions import Expr, Function
 from ..model.parameters import Par
 from ..model.scenario import Scenario
 from ..model.strains import STRAIN
@@ -17,25 +17,30 @@ from ..model.transitions import State, require_rate
 from ..model.units import time_power
 from ..settings import require_memory
 from .additions import MissingError, Needs
+from .births import add_births, litter_of
 from .checks import check_declared_values
 from .compiler import Compiler
 from .context import TINY, Context
 from .deliveries import add_pulses, add_registers
+from .ends import Key
 from .flows import FlowBuilder
 from .functions import directions, expand_functions
 from .infection import Infection, find_infection
 from .initial import Start, starts
 from .joint import tracked_jointly
-from .nodes import Varies, walk
+from .nodes import Node, Varies, walk
 from .notes import Remarks
+from .own import is_personal
 from .planning import plan_agents
 from .population import add_aging, add_demography, add_migration, add_waning, share_population
 from .program import EVERYONE, Block, Cases, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
 from .readouts import ReadoutBuilder
+from .scripts import opening_pulse, transmission_pulses
 from .sizes import read_weights
 from .slots import Slot, transitions_of
 from .unrolling import for_reproduction, without_conveyors
 from .unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
+from .views import arguments_of
 from .watching import switches_of, until_of
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
@@ -58,6 +63,17 @@ class Lowered:
     stages: dict[tuple[str, str], int]
     remarks: Remarks
     joint: tuple[int, ...]
+    context: Context
+
+    @property
+    def python_parts(self) -> list[str]:
+        """What Python must do between steps."""
+        context, scenario = self.context, self.scenario
+        parts = [f"the module {module.name}" for module in scenario.code]
+        parts += [f"the function in the {each.slot}" for each in context.supplies if each.function]
+        parts += [f"frac= of {scenario.names[each]}" for modifiers in context.by_tie.values() for each in modifiers]
+        parts += [f"net_beta() of {x.name}" for x in scenario.networks if getattr(x, "has_own_beta", False)]
+        return list(dict.fromkeys(parts))
 
     @property
     def values(self) -> dict[str, Value]:
@@ -103,6 +119,7 @@ def _lower(context: Context) -> Lowered:
         context.stages,
         context.remarks,
         tuple(sorted(context.groups.needs.joint)),
+        context,
     )
 
 
@@ -116,12 +133,16 @@ def _program(context: Context) -> Program:
     begun = starts(context)
     if not scenario.as_agents and not scenario.branching:
         share_population(flows)
-    _add_common_flows(flows)
-    pulses, registers = add_pulses(flows), add_registers(flows)
+    after_events = _add_common_flows(flows)
+    openings = [opening_pulse(flows, course, start.chances) for course, start in enumerate(begun) if start.chances]
+    pulses, registers = (*openings, *add_pulses(flows), *transmission_pulses(flows)), add_registers(flows)
+    births = [add_births(flows, *each) for each in after_events]
     courses = tuple(_course(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)
     switches, until = switches_of(readouts), until_of(readouts, courses)
-    plan = plan_agents(flows, courses, readouts.reports) if scenario.as_agents else None
+    updates = tuple(_update(context, slot) for slot in context.slots if slot.role == "update")
+    litters = () if scenario.as_agents else tuple(litter_of(readouts, flows, each) for each in births)
+    plan = plan_agents(flows, courses, readouts, births) if scenario.as_agents else None
     return Program(
         context.timeline,
         context.groups.dimensions,
@@ -141,7 +162,27 @@ def _program(context: Context) -> Program:
         until,
         tuple(_cases(context, index) for index in sorted({flow.course for flow in flows.flows if flow.infects})),
         scenario.branching,
+        litters,
+        updates,
+        _hiding_R0(context, bool(updates)),
     )
+
+
+def _update(context: Context, slot: Slot) -> tuple[int, int, Node]:
+    course = [disease.name for disease in context.scenario.diseases].index(slot.module)
+    compiler = Compiler(context, course, slot)
+    value, groups = compiler.given(), context.groups
+    if is_personal(value) or any(size > 1 and axis not in groups.places for axis, size in enumerate(value.shape)):
+        raise ValueError(f"{slot.owner} is not people, so ss.update can give it only a value for each place.")
+    state = compiler.disease.states.index(compiler.disease.state(slot.owner, "ss.update"))
+    return course, state, value * context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
+
+
+def _hiding_R0(context: Context, has_updates: bool) -> str:
+    if has_updates:
+        return "ss.update sets a count"
+    is_scripted = context.by_tie or any(each.node.op != "own" or not each.function for each in context.supplies)
+    return "Python gives some rates as the run goes" if is_scripted else ""
 
 
 def _with_inner(context: Context, program: Program) -> Program:
@@ -167,11 +208,15 @@ def _read_functions_and_graphs(context: Context) -> None:
     courses = {disease.name: index for index, disease in enumerate(diseases)}
     groups, homes = context.groups, {x.module: x.courses[0] for x in context.groups.services} | courses
     for slot, expr in context.slots.items():
+        if any(isinstance(part, Function) and "uids" in arguments_of(part.function, slot) for part in expr.walk()):
+            instead = "write it for groups, with sim.people.<dimension>"
+            context.require_agents(f"function: {slot}", f"the function in the {slot} takes uids", instead)
+    for slot, expr in context.slots.items():
         context.slots[slot] = expand_functions(Compiler(context, homes.get(slot.module, 0), slot), expr)
         # A function's unit is known only now.
         if slot.role in ("rate", "n_contacts"):
             require_rate(context.slots[slot], f"The {slot}")
-        elif slot.role in ("dur", "delay") and time_power(context.slots[slot]) < 0:
+        elif slot.role in ("dur", "delay", "result_delay") and time_power(context.slots[slot]) < 0:
             raise ValueError(f"The {slot} has a rate where a duration belongs. Give 1 / rate.")
     compilers = [Compiler(context, index, Slot(name, "", "rate")) for name, index in courses.items()]
     deliveries = context.scenario.deliveries
@@ -245,6 +290,8 @@ def _course(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: St
         things,
         frozenset(map(disease.states.index, context.tallied(index))),
         disease.family,
+        disease.is_disease,
+        frozenset(map(disease.states.index, disease.midway)),
     )
 
 
@@ -257,18 +304,22 @@ def _cases(context: Context, course: int) -> Cases:
     return Cases(context.counts(course, infected).sum(alike), tuple(carriers))
 
 
-def _add_common_flows(flows: FlowBuilder) -> None:
-    scenario = flows.context.scenario
-    for disease in scenario.diseases:
-        for name, event in disease.events.items():
-            if isinstance(event, Demography):
-                add_demography(flows, event, Slot(disease.name, name, "rate"), (disease.name, name))
-    for event in scenario.demography:
-        add_demography(flows, event, Slot(event.name, "", "rate"), ("", event.name))
+def _add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
+    """Returns the births that follow an event, which wait until every event has its flows."""
+    scenario, after_events = flows.context.scenario, []
+    members = [
+        (x, Slot(y.name, name, "rate"), (y.name, name)) for y in scenario.diseases for name, x in y.events.items()
+    ]
+    for event, slot, key in (*members, *((x, Slot(x.name, "", "rate"), ("", x.name)) for x in scenario.demography)):
+        if isinstance(event, birth) and event.cause is not None:
+            after_events.append((event, slot, key))
+        elif isinstance(event, Demography):
+            add_demography(flows, event, slot, key)
     if scenario.aging:
         add_aging(flows)
     add_migration(flows)
     add_waning(flows)
+    return after_events
 
 
 def _readouts(flows: FlowBuilder) -> ReadoutBuilder:

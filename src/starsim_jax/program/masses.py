@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 
 from ..arrays import Value
@@ -104,3 +105,19 @@ def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> 
     is_empty = shares < 1e-12
     means = jnp.append(parts, law.mean - parts.sum()) / jnp.where(is_empty, 1.0, shares)
     return jnp.stack([shares, jnp.where(is_empty, jnp.maximum(edges, 0), means)])
+
+
+def escape(data: tuple[Any, tuple[str, ...]], hazard: Value, *args: Value) -> Value:
+    """The chance of escaping a hazard for a time that has this distribution: its Laplace transform."""
+    law = _family(data, args)
+    if law.name == "constant":
+        return jnp.exp(-hazard * law.mean)
+    if law.name in ("expon", "gamma", "erlang"):
+        return jnp.exp(-law.shape * jnp.log1p(hazard * law.scale))
+    rank = len(np.broadcast_shapes(*map(np.shape, (hazard, law.mean))))
+    if law.name == "choice":
+        times, weights = law.values.reshape((-1,) + (1,) * rank), law.p.reshape((-1,) + (1,) * rank)
+    else:
+        normals, weights = (_down(each, rank) for each in hermegauss(48))
+        times, weights = jnp.maximum(law.from_normal(normals), 0.0), weights / weights.sum()
+    return (weights * jnp.exp(-hazard * times)).sum(0)

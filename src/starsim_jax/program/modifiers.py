@@ -28,7 +28,7 @@ def _change(
         if (who := own.at("", "who").who()) is ZERO:
             continue
         assert own.expr is not None
-        weight = operation("intervention", who * while_on(own, modifier.when), data=name)
+        weight = operation("intervention", who * while_on(own, modifier.when) * own.at("", "frac").share(), data=name)
         value = own.value(own.expr) if modifier.change == "add" else own.given()
         if modifier.change == "multiply":
             if time_power(own.expr):
@@ -55,7 +55,7 @@ def change_of(compiler: Compiler, target: Hashable, unit: Unit | None = None) ->
     network = compiler.network if isinstance(target, Par) else None
     return _change(
         compiler,
-        (each for each in modifiers if not each.networks or network in each.networks),
+        (each for each in modifiers if (not each.networks or network in each.networks) and not each.frac_by_tie),
         unit,
         isinstance(target, tuple) and unit is None,
     )
@@ -66,7 +66,7 @@ def modified(compiler: Compiler, target: Hashable, value: Node, unit: Unit | Non
     return value * factor + extra
 
 
-def on_route(compiler: Compiler, route: str, event: Hashable, sent: Expr | None = None) -> Node:
+def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr | None = None) -> Node:
     """The factor on a person's contacts on a route: as the target of `event`, or as a source of weight `sent`."""
     context, scenario = compiler.context, compiler.context.scenario
     if not context.modified:
@@ -79,6 +79,15 @@ def on_route(compiler: Compiler, route: str, event: Hashable, sent: Expr | None 
     both_ways = [*context.modified.get(network, ()), *of(event)]
     if sent is not None:
         both_ways += [each for part in sent.walk() if isinstance(part, Par) for each in of(part)]
+        for modifier in (each for each in both_ways if each.frac_by_tie):
+            own = replace(compiler.at("", "multiply", scenario.names[modifier]), is_modified=False)
+            context.by_tie.setdefault((route, *event), {})[modifier] = while_on(own, modifier.when)
         both_ways = [each for each in both_ways if each.who is not None]
     one_way = of(("rel_sus" if sent is None else "rel_trans", scenario.diseases[compiler.course].name))
-    return _change(compiler, dict.fromkeys(both_ways + one_way))[0]
+    return _change(compiler, [each for each in dict.fromkeys(both_ways + one_way) if not each.frac_by_tie])[0]
+
+
+def on_network(compiler: Compiler, network: Hashable, is_source: bool) -> Node:
+    """The factor on a person's contacts from the modifiers of a network itself."""
+    modifiers = compiler.context.modified.get(network, ())
+    return _change(compiler, [x for x in modifiers if not x.frac_by_tie and not (is_source and x.who is None)])[0]

@@ -12,6 +12,7 @@ from ..model.disease import is_result
 from ..model.distributions import LOCATIONS, Distribution, normal
 from ..model.expressions import ByNetwork, Expr, Number, Op, factors, product
 from ..model.parameters import Named, Par, read_bounds
+from ..model.partnerships import PerAct
 from ..model.scenario import Scenario
 from ..model.timeline import ON_POINT
 from ..model.transitions import Count, Event, States
@@ -30,10 +31,25 @@ STRUCTURED: dict[type, str] = {
     RandomWalk: "walk",
     ByNetwork: "by_network",
     Distribution: "mean",
+    PerAct: "per_act",
 }
 
 # Roles whose inline numbers stay constants.
-_STRUCTURAL = ("who", "source", "target", "start", "stop", "when", "count", "until")
+_STRUCTURAL = (
+    "who",
+    "source",
+    "target",
+    "start",
+    "stop",
+    "when",
+    "count",
+    "until",
+    "debut",
+    "match",
+    "midway",
+    "new",
+    "update",
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +69,10 @@ class Claim:
             raise ValueError(f"{self.name} has bounds or a prior, but no number of its own to fit.")
 
 
-def name_parameters(scenario: Scenario, slots: Mapping[Slot, Expr]) -> tuple[dict[Slot, Expr], dict[Par, str]]:
-    """The slots with their inline numbers replaced by parameters, and each parameter's full name."""
+def name_parameters(
+    scenario: Scenario, slots: Mapping[Slot, Expr]
+) -> tuple[dict[Slot, Expr], dict[Par, str], dict[Expr, Expr]]:
+    """The slots with parameters for their inline numbers, each parameter's full name, and what each value became."""
     namer, named = _Namer(scenario), {}
     transmissions = set()
     for disease in scenario.diseases:
@@ -65,7 +83,8 @@ def name_parameters(scenario: Scenario, slots: Mapping[Slot, Expr]) -> tuple[dic
     for slot, expr in slots.items():
         has_R0 = Slot(slot.module, "", "R0") in slots
         named[slot] = namer.name_slot(slot, expr, slot in transmissions, has_R0)
-    return named, namer.full_names()
+    became = {key[1]: made for key, made in namer.made.items() if isinstance(key, tuple) and isinstance(key[0], str)}
+    return named, namer.full_names(), became
 
 
 class _Namer:
@@ -83,12 +102,16 @@ class _Namer:
 
     def name_slot(self, slot: Slot, expr: Expr, is_transmission: bool, has_R0: bool) -> Expr:
         self.slot = slot
-        name = "beta" if is_transmission else {"flows": "p", "value": slot.owner}.get(slot.role, slot.role)
+        name = (
+            "beta"
+            if is_transmission
+            else {"flows": "p", "value": slot.owner, "initial": slot.owner}.get(slot.role, slot.role)
+        )
         if slot.owner and slot.role in (*SEEDINGS, "rel_sus", "rel_trans"):
             name = f"{name}_{slot.owner}"
         if slot.role == "priority":
             return expr
-        if slot.role in _STRUCTURAL or (slot.role == "value" and is_result(expr)):
+        if slot.role.split()[0] in _STRUCTURAL or (slot.role == "value" and is_result(expr)):
             return self._within(expr, Claim(name))
         if is_transmission and has_R0:
             # R0 sets the scale, so a number here would be a parameter with no effect.
@@ -148,6 +171,9 @@ class _Namer:
                 return ByNetwork(names, tuple(map(self._claim, values, parts)))
             case Distribution():
                 return self._distribution(expr, claim)
+            case PerAct(levels):
+                ways = [claim] if len(levels) == 1 else [claim.part("m2f"), claim.part("f2m")]
+                return PerAct(tuple(map(self._claim, levels, ways)))
         return self._product(expr, claim)
 
     def _new(self, value: Any, unit: Any, claim: Claim) -> Par:

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
+from ..errors import CapabilityError
 from . import links, masses
 
 CERTAIN = 1e30
+OF_ONE_AGENT = ("own", "now", "in_state", "mother", "passed_in_group", "born_to")
+# Values this close, as a share of their size, compare as equal, so that rounding cannot move a clock's limit by a step.
+SAME_WITHIN = 1e-9
 
 
 def _static(data: tuple[bytes, str, tuple[int, ...]]) -> Value:
@@ -76,6 +80,31 @@ def _hazard_of_chance(_: None, chance: Value) -> Value:
     return xp.where(chance < 1, -xp.log1p(-xp.where(chance < 1, chance, 0.0)), CERTAIN)
 
 
+def _at_least(_: None, a: Value, b: Value) -> Value:
+    xp = namespace(a, b)
+    return 1.0 * (a >= b - SAME_WITHIN * xp.where(xp.isfinite(b), abs(b), 0.0))
+
+
+def _bin(_: None, x: Value, edges: Value) -> Value:
+    xp = namespace(x, edges)
+    return 1.0 * xp.searchsorted(edges, x + SAME_WITHIN * xp.where(xp.isfinite(x), abs(x), 0.0), "right")
+
+
+def _look_up(_: None, index: Value, values: Value) -> Value:
+    xp = namespace(index, values)
+    is_inside = (index >= 0) & (index < len(values))
+    return xp.where(is_inside, xp.take(values, xp.where(is_inside, index, 0).astype(int)), xp.nan)
+
+
+def _has_no_mean(*_: Any) -> Value:
+    raise CapabilityError(
+        "A value that differs from one agent to the next, such as a clock, an attribute, an exact age or a function of "
+        "uids, has no value for a whole group. R0, Rt, when=, a capacity, an inflow and a state that is not people "
+        "need "
+        "one. Stratify by what it reads, or leave those out."
+    )
+
+
 def _elementwise(name: str) -> Callable[..., Value]:
     return lambda _, *args: getattr(namespace(*args), name)(*args)
 
@@ -90,6 +119,14 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "power_of_count": _power_of_count,
     "inverse": lambda _, a: share_of(1.0, a),
     **{name: _elementwise(name) for name in ("cos", "exp", "log1p", "round", "maximum", "transpose")},
+    **{name: _elementwise(name) for name in ("minimum", "log", "floor", "tanh")},
+    "where": lambda _, is_so, a, b: namespace(is_so, a, b).where(is_so != 0, a, b),
+    "at_least": _at_least,
+    "bin": _bin,
+    "largest": lambda _, a: abs(a).max(),
+    "look_up": _look_up,
+    **dict.fromkeys(OF_ONE_AGENT, _has_no_mean),
+    "escape": masses.escape,
     "not_negative": lambda _, a: not_negative(a),
     "any_above_one": lambda _, a: 1.0 * (a > 1).any(),
     "matmul": lambda _, a, b: a @ b,

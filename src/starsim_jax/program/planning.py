@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,23 +12,35 @@ from ..model.analyzers import Uids
 from ..model.expressions import Expr, linear_terms
 from ..model.mixing import RandomNet
 from ..model.networks import StaticNet
+from ..model.partnerships import Lasting
 from ..model.transitions import State, States
-from .agent_plan import GONE, SAME, AgentPlan, Contact, Contagion, End, Exit, Factor, Report, Source
-from .compiler import Compiler
+from .agent_plan import GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
+from .births import Delivering, brood_of
+from .compiler import Compiler, Mean
 from .context import Context
+from .event_limits import refuse_beyond_events
 from .flows import FlowBuilder
 from .hazards import hazard, receptiveness, scaled_transmission, transmissibility, weight_factors
-from .nodes import ONE, ZERO, Node, Varies, total, walk
-from .personal import factor_of, lasting_factor, length_law, refuse_traits
+from .keeping import keeping_of
+from .nodes import ONE, ZERO, Node, Varies, operation, static, total
+from .operations import CERTAIN
+from .own import has_no_mean, is_personal, read_now
+from .personal import factor_of, length_law, product_of, refuse_personal
 from .program import EVERYONE, Course, Flow, nodes_in, scale_node
-from .routes import Route, lower_routes
-from .slots import Slot
+from .readouts import ReadoutBuilder
+from .route_plans import plan_routes
+from .routes import lower_routes
+from .scripts import orders_of, scripted_factor, transmitted
+from .slots import Slot, transitions_of
+from .strains import others_of
 from .variants import Variant
 
 
-def plan_agents(flows: FlowBuilder, courses: tuple[Course, ...], reports: list[Report]) -> AgentPlan:
+def plan_agents(
+    flows: FlowBuilder, courses: tuple[Course, ...], readouts: ReadoutBuilder, births: list[Delivering]
+) -> AgentPlan:
     context, scenario = flows.context, flows.context.scenario
-    planner = _Planner(flows, lower_routes(Compiler(context, 0, Slot(scenario.diseases[0].name, "", ""))))
+    planner = _Planner(flows, Compiler(context, 0, Slot(scenario.diseases[0].name, "", "")))
     exits = [exit for variant in flows.variants for exit in planner.exits(variant)]
     life = []
     for index in flows.common:
@@ -40,36 +51,74 @@ def plan_agents(flows: FlowBuilder, courses: tuple[Course, ...], reports: list[R
             exits.append(
                 Exit(flow.name, flow.course, None, "", (End(ONE, 0, index),), Factor(flow.rate), is_birth=True)
             )
-        refuse_traits(f"rate of {flow.event}", flow.rate)
-    for flow in (flow for flow in flows.flows if flow.timing == "pulse" or courses[flow.course].tallies(flow)):
-        refuse_traits(flow.event, flow.rate)
-    if any(each.source is None for each in exits) and any(isinstance(each, StaticNet) for each in scenario.networks):
+            refuse_personal(f"rate of {flow.event}", flow.rate)
+    for flow in (flow for flow in flows.flows if courses[flow.course].tallies(flow)):
+        refuse_personal(flow.event, flow.rate)
+    if (births or any(each.source is None for each in exits)) and any(
+        isinstance(each, StaticNet) for each in scenario.networks
+    ):
         context.remarks.caution("agents who arrive during the run have no ties in a StaticNet")
     exits.sort(key=lambda each: each.name)
     life.sort(key=lambda index: flows.flows[index].name)
     is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in courses)
-    return AgentPlan(
+    broods = tuple(brood_of(flows, each) for each in births)
+    orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
+    plan = AgentPlan(
         _seeds(context, courses) if scenario.branching else context.agents,
         context.total_pop,
         planner.routes,
         tuple(exits),
         tuple(life),
-        tuple(reports),
+        tuple(readouts.reports),
         _chosen(context, is_shuffled),
         scenario.aging,
         bool(scenario.analyzers) or scenario.branching,
         is_shuffled,
+        tuple(map(scenario.step_of, scenario.diseases)),
+        keeping_of(flows, exits, has_mothers=bool(broods)),
+        broods,
+        tuple(readouts.censuses),
+        _evictions(context, courses, exits),
+        orders,
     )
+    refuse_beyond_events(context, plan, courses)
+    return plan
+
+
+def _evictions(
+    context: Context, courses: tuple[Course, ...], exits: list[Exit]
+) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    found = []
+    for index, disease in enumerate(context.scenario.diseases):
+        if not disease.shared_states:
+            continue
+        has_levels = any(course == index for course, _ in context.groups.tied.values()) or any(
+            x.min_stay for x in transitions_of(disease).values()
+        )
+        if (
+            has_levels
+            or courses[index].blocks[0].share
+            or any(x.dwell and (x.course, x.source) == (index, 0) for x in exits)
+        ):
+            raise CapabilityError(
+                f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
+                "That "
+                "leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the first state."
+            )
+        others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
+        found += [(index, disease.states.index(state), others) for state in disease.shared_states]
+    return tuple(found)
 
 
 def _seeds(context: Context, courses: tuple[Course, ...]) -> int:
     """The agents that a branching process starts with."""
     scenario, course = context.scenario, courses[0]
-    has_ties = any(isinstance(each, RandomNet | StaticNet) for each in scenario.networks)
+    has_ties = any(isinstance(each, RandomNet | StaticNet | Lasting) for each in scenario.networks)
     is_moved = len(scenario.mobility) > len(scenario.flows_between_places)
-    if has_ties or is_moved or len(courses) > 1 or scenario.diseases[0].strains or scenario.n_agents:
+    if has_ties or is_moved or len(courses) > 1 or scenario.diseases[0].strains or scenario.n_agents or scenario.code:
         raise CapabilityError(
-            "A branching process of agents takes one disease, with no strains, network of ties, register or n_agents=. "
+            "A branching process of agents takes one disease, with no strains, network of ties, register, code or "
+            "n_agents=. "
             "Use an ss.MixingPool, or solver='gillespie'."
         )
     seeds = total(
@@ -87,46 +136,10 @@ def end_of(flow: Flow, share: Node, index: int) -> End:
     return End(share, GONE if flow.dest is None else SAME if flow.dest == EVERYONE else flow.dest, index)
 
 
-def _routes(context: Context, routes: list[Route]) -> tuple[tuple[Contact, ...], list[Node]]:
-    """Each route, and the traits by which a pool's number of contacts differs between agents."""
-    contacts, personal = [], []
-    networks = context.scenario.networks
-    static = [network for network in networks if isinstance(network, StaticNet)]
-    for route, network in zip(routes, networks or [None], strict=True):
-        slot = f"n_contacts of {route.name}"
-        contact = Contact(route.name or "homogeneous", "pool", ONE, route.source, route.axes, route.matrix)
-        personal.append(ONE)
-        if isinstance(network, StaticNet):
-            if context.groups.places:
-                raise CapabilityError(
-                    f"The ties of {network.name} would join agents in different places. "
-                    "Use ss.RandomNet, or call the dimension something other than place."
-                )
-            is_weighted = network.edges is not None and network.edges.weights is not None
-            kind: Any = "directed" if network.is_directed else "undirected"
-            contact = replace(
-                contact, kind=kind, ties=static.index(network), is_weighted=is_weighted, has_repeats=network.repeats > 0
-            )
-        elif isinstance(network, RandomNet):
-            degree = factor_of(slot, route.contacts)
-            if len(degree.traits) > 1:
-                raise CapabilityError(f"The {slot} can hold one distribution.")
-            law = degree.traits[0].law if degree.traits else None
-            contact = replace(contact, kind="random", contacts=degree.value, source=ONE, law=law)
-        else:
-            refuse_traits(f"contacts of {route.name}", route.source, route.matrix or ONE)
-            personal[-1] = route.contacts
-            contact = replace(
-                contact, people=context.population(0) * route.source if context.scenario.branching else None
-            )
-        contacts.append(contact)
-    return tuple(contacts), personal
-
-
 class _Planner:
-    def __init__(self, flows: FlowBuilder, routes: list[Route]) -> None:
-        self.context, self.flows, self.lowered_routes = flows.context, flows, routes
-        self.routes, self.contacts = _routes(flows.context, routes)
+    def __init__(self, flows: FlowBuilder, compiler: Compiler) -> None:
+        self.context, self.flows, self.lowered_routes = flows.context, flows, lower_routes(compiler)
+        self.routes, self.contacts = plan_routes(compiler, self.lowered_routes)
 
     def _can_change(self, variant: Variant, nodes: list[Node]) -> bool:
         """Whether any of these can change for someone who stays in the variant's source."""
@@ -153,12 +166,20 @@ class _Planner:
         ends, moving = self._ends(variant)
         name = f"{compiler.disease.name}.{variant.label}"
         plain = Exit(
-            name, compiler.course, variant.source, variant.branch, ends, infects=is_new_case or variant.infects
+            name,
+            compiler.course,
+            variant.source,
+            variant.branch,
+            ends,
+            infects=is_new_case or variant.infects,
+            transition=compiler.slot.owner,
         )
         if variant.source is None:
             rate = total(flow.rate for flow in made)
-            refuse_traits(f"inflow {variant.label}", rate)
+            refuse_personal(f"inflow {variant.label}", rate, *(end.share for end in ends))
             return [replace(plain, rate=Factor(rate), is_birth=variant.is_birth)]
+        if variant.is_scripted:
+            return [replace(plain, rate=factor_of(compiler.slot, transmitted(variant) * static(CERTAIN)))]
         if variant.dwell is not None:
             return [self._after_dwell(variant, plain, moving)]
         if not is_spawned:
@@ -166,7 +187,7 @@ class _Planner:
         if any(flow.source is not None for flow in made):
             raise CapabilityError(f"In a branching process of agents, every end of {variant.label} must be a case.")
         exit = self._at_rate(variant, plain, moving * self.context.counts(compiler.course, [states[variant.source]]))
-        if (exit.rate and exit.rate.traits) or any(each.susceptibility.traits for each in exit.contagions):
+        if is_personal(*nodes_in((exit.rate, *(each.susceptibility for each in exit.contagions)))):
             raise CapabilityError(
                 f"The uninfected of a branching process are not agents. Bin the trait in {variant.label}."
             )
@@ -180,7 +201,6 @@ class _Planner:
         """
         ends = []
         for end, flow in zip(variant.ends, self.flows.variants[variant], strict=True):
-            refuse_traits(f"shares of {variant.label}", end.share)
             if flow is not None:
                 ends.append(end_of(self.flows.flows[flow], end.share, flow))
             elif variant.source is not None and variant.dwell and variant.compiler.slot not in self.context.memoryless:
@@ -195,21 +215,29 @@ class _Planner:
         compiler, who = variant.compiler, variant.factor * moving
         law = length_law(compiler, variant.dwell, variant.stages)
         can_change = self._can_change(variant, [*nodes_in(law), who])
+        if (served := compiler.at(str(compiler.standing), "midway")).expr is not None:
+            # The start is half a step after the middle of the step that seeds count as entering in.
+            share, half = (
+                served.value(served.expr),
+                static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell)),
+            )
+            law = replace(law, scale=law.scale * operation("where", share, ONE - share + half, ONE))
+        if (compiler.course, variant.source) in self.context.progressing and not self._can_change(variant, [who]):
+            can_change = False
         is_rate = can_change or variant.extra is not ZERO or any(end.state == SAME for end in plain.ends)
         if is_rate and compiler.slot in self.context.memoryless:
             # An exponential dwell time is a rate, which follows what it depends on.
             extra = ZERO if variant.extra is ZERO else variant.extra * moving
-            return replace(plain, rate=lasting_factor(compiler.slot, who / (law.scale * law.second) + extra))
+            return replace(plain, rate=factor_of(compiler.slot, who / (law.scale * law.second) + extra))
         if self._can_change(variant, [who]) or variant.extra is not ZERO:
             raise CapabilityError(
                 f"Agents draw the {compiler.slot} on entry, so who=, when= or a modifier cannot follow them. Give a "
                 "rate, or modify the dwell time's own parameter."
             )
-        if can_change:
+        if can_change and not has_no_mean(*nodes_in(law)):
             self.context.remarks.caution(
                 f"agents keep the {compiler.slot} that they drew on entry, if it changes later"
             )
-        refuse_traits(compiler.slot, who)
         return replace(plain, dwell=replace(law, scale=law.scale / who))
 
     def _at_rate(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
@@ -223,7 +251,7 @@ class _Planner:
         by_contact = [(weight, states) for weight, states in terms if states is not None]
         if by_contact and self.lowered_routes[0].commuting:
             others, by_contact = self._commuted(compiler, variant.rate, scale), []
-        if plain.infects and others.varies == Varies.WITH_COUNTS and factor_of(compiler.slot, others).traits:
+        if plain.infects and _reads_counts(others) and _has_traits(others):
             raise CapabilityError(
                 f"The {compiler.slot} has a distribution but no bare state, so it is not clear whose it is. Write "
                 "beta * I for the infector's, or put it in rel_sus= for the target's."
@@ -233,20 +261,20 @@ class _Planner:
             for index in range(len(self.routes) if by_contact else 0)
             for contagion in self._contagions(compiler.transmitting(frozenset()), by_contact, index, who, scale)
         ]
+        who *= scripted_factor(self.context, compiler.course, "rel_sus") if variant.infects else ONE
         rate = (others if others is ZERO else others * who) + (
             ZERO if variant.extra is ZERO else variant.extra * moving
         )
-        factor = None if rate is ZERO else lasting_factor(compiler.slot, rate)
+        factor = None if rate is ZERO else factor_of(compiler.slot, rate)
         return replace(plain, rate=factor, contagions=tuple(contagions))
 
     def _commuted(self, compiler: Compiler, rate: Expr, scale: Node) -> Node:
         """With commuting, infection is a hazard for each group, and no one agent's doing."""
         node = hazard(compiler, rate, self.lowered_routes, scale)
-        has_traits = any(each.op == "trait" for each in walk([node]))
-        if has_traits or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
+        if is_personal(node) or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
             raise CapabilityError(
                 "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
-                "network of ties, the infection log and a distribution on beta or rel_trans. Use kind='migrate', or "
+                "network of ties, the infection log and any value of an agent's own. Use kind='migrate', or "
                 "ss.contacts(place=matrix)."
             )
         return node
@@ -257,19 +285,48 @@ class _Planner:
         context, slot = self.context, compiler.slot
         compiler = replace(compiler, network=self.lowered_routes[route].name)
         sources: dict[int, dict[State, Source]] = {}
+        received = set()
         for weight, states in terms:
-            beta = lasting_factor(slot, functools.reduce(operator.mul, weight_factors(compiler, weight), scale))
+            # A trait is the infector's. What else is personal, such as a table by age, goes by the target as groups do.
+            parts = product_of(functools.reduce(operator.mul, weight_factors(compiler, weight), scale))
+            targets = [part for part in parts if has_no_mean(part)]
+            beta = factor_of(slot, functools.reduce(operator.mul, [x for x in parts if x not in targets], ONE))
+            received.add(functools.reduce(operator.mul, targets, ONE))
+            if len(received) > 1 or any(map(_has_traits, targets)):
+                raise CapabilityError(
+                    f"The terms of the {slot} differ by the target's own values in different ways, or mix them with a "
+                    "distribution. Put what is the target's in rel_sus, and what is the infector's in rel_trans."
+                )
             for state in states.members:
                 course = context.course_of(state, compiler.course, slot)
-                sent = lasting_factor(slot, transmissibility(compiler, course, state, weight))
+                sent = factor_of(
+                    slot,
+                    transmissibility(compiler, course, state, weight) * scripted_factor(context, course, "rel_trans"),
+                )
                 source = Source(context.scenario.diseases[course].states.index(state), beta, sent)
                 if earlier := sources.setdefault(course, {}).get(state):
-                    if (earlier.beta.traits, earlier.transmissibility) != (beta.traits, sent):
+                    if (earlier.beta.own, earlier.transmissibility) != (beta.own, sent):
                         raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
                     source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
                 sources[course][state] = source
-        susceptibility = lasting_factor(slot, who * self.contacts[route] * receptiveness(compiler))
-        return [Contagion(route, course, susceptibility, tuple(each.values())) for course, each in sources.items()]
+        who *= scripted_factor(context, compiler.course, "rel_sus")
+        susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
+        network = next((x for x in context.scenario.networks if x.name == compiler.network), None)
+        is_scripted = (
+            getattr(network, "has_own_beta", False)
+            or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
+        )
+        return [
+            Contagion(route, course, susceptibility, tuple(x.values()), is_scripted) for course, x in sources.items()
+        ]
+
+
+def _has_traits(node: Node) -> bool:
+    return any(each.op == "trait" for each in read_now(node))
+
+
+def _reads_counts(node: Node) -> bool:
+    return any(each.op == "count" for each in read_now(node))
 
 
 def _chosen(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
@@ -279,7 +336,7 @@ def _chosen(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[
         if not expr.holds(Uids):
             continue
         disease = context.scenario.diseases[course]
-        if not isinstance(expr, Uids) or is_shuffled or context.scenario.branching:
+        if not isinstance(expr, Uids) or is_shuffled or disease.shared_states or context.scenario.branching:
             raise CapabilityError(
                 "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
             )

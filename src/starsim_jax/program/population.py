@@ -20,6 +20,7 @@ from .modifiers import modified
 from .nodes import ONE, Node, static
 from .places import migration
 from .program import EVERYONE, Flow, flow_node
+from .routes import is_born
 from .slots import Slot
 from .timing import while_on
 
@@ -67,13 +68,13 @@ def add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) 
         if event in context.modified:
             context.require_not_negative(rate, slot)
         if isinstance(event, death):
-            return Flow(compiler.course, EVERYONE, None, rate, name=name)
+            return Flow(compiler.course, EVERYONE, None, rate * is_born(compiler), name=name)
         if isinstance(event, birth):
             if has_rounds(event.when):
                 _require_plain_number(compiler)
                 rate *= static(1 / context.timeline.dt)
             if not event.is_total:
-                rate = (rate * context.population(compiler.course)).sum(groups.within_place)
+                rate = (rate * is_born(compiler) * context.population(compiler.course)).sum(groups.within_place)
             return Flow(compiler.course, None, 0, flows.spread(compiler.course, rate, ONE, is_birth=True), name=name)
         assert isinstance(event, transfer)
         levels = levels_after(compiler, event.moves)
@@ -110,7 +111,7 @@ def add_migration(flows: FlowBuilder) -> None:
 def add_waning(flows: FlowBuilder) -> None:
     context, groups = flows.context, flows.context.groups
     for vaccine, name in context.scenario.vaccines.items():
-        if vaccine.waning is not None:
+        if vaccine.waning is not None and not vaccine.is_timed:
             axis = groups.added[vaccine]
             courses = [course for course, axes in enumerate(groups.axes) if axis in axes]
             _add_common(flows, Slot(name, "", "waning"), courses, functools.partial(_waning, axis))

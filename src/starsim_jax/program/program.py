@@ -18,7 +18,7 @@ from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
-from .agent_plan import AgentPlan
+from .agent_plan import AgentPlan, Summons
 from .links import Links
 from .nodes import Known, Node, Varies, leaf, walk
 
@@ -115,6 +115,9 @@ class Course:
     things: frozenset[int] = frozenset()
     tallied: frozenset[int] = frozenset()
     family: str = ""
+    is_disease: bool = True
+    # The states whose people start spread over their dwell time.
+    midway: frozenset[int] = frozenset()
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
         """Which compartments are of these states, shaped to multiply the counts."""
@@ -198,6 +201,9 @@ class Pulse:
 
     No more than `limit` are, in each of its groups, with the lowest `tiers` first. A limit is rounded down; or up at
     random; or, if it is paced, so that its running total is rounded down.
+
+    For agents, it may go only to those that a `summons` makes due. Under a limit, those with the highest of their
+    state's `ranks` come first, and then those who `joined` the queue earliest. One that `is_opening` seeds the run.
     """
 
     name: str
@@ -207,6 +213,26 @@ class Pulse:
     limit: Node | None = None
     tiers: Node | None = None
     rounding: Literal["down", "paced", "random"] = "down"
+    summons: Summons | None = None
+    ranks: tuple[Node, ...] = ()
+    joined: Node | None = None
+    is_opening: bool = False
+
+
+@dataclass(frozen=True)
+class Litter:
+    """At the end of a step, the `mothers` in each group, which read its counters, have `each` children apiece.
+
+    In every disease they take groups by its `weights`, which need no draw along the `certain` axes, and then one of
+    its `flows`.
+    """
+
+    name: str
+    mothers: Node
+    each: Node
+    weights: tuple[Node, ...]
+    certain: tuple[int, ...]
+    flows: tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -332,6 +358,11 @@ class Program:
     until: Until | None = None
     cases: tuple[Cases, ...] = ()
     is_branching: bool = False
+    litters: tuple[Litter, ...] = ()
+    # The value that each (disease, state that is not people) is set to in every step.
+    updates: tuple[tuple[int, int, Node], ...] = ()
+    # What keeps the flows from giving a reproduction number, if anything does.
+    hides_R0: str = ""
     inner: Program | None = None
 
     @property
@@ -366,9 +397,10 @@ class Program:
     def course_named(self, disease: str | None) -> int:
         """The number of a disease, which need not be named if it is the only one."""
         names = [course.name for course in self.courses]
-        if disease is None and len(names) > 1:
-            raise ValueError(f"Say which disease, with disease=: {' or '.join(map(repr, names))}.")
-        return names.index(resolve(disease or names[0], names, "disease"))
+        meant = [course.name for course in self.courses if course.is_disease] or names
+        if disease is None and len(meant) > 1:
+            raise ValueError(f"Say which disease, with disease=: {' or '.join(map(repr, meant))}.")
+        return names.index(resolve(disease or meant[0], names, "disease"))
 
     def nodes(self, op: str) -> list[Node]:
         return [node for node in self._nodes if node.op == op]
@@ -427,6 +459,11 @@ def flow_node(flow: int, shape: tuple[int, ...]) -> Node:
 def drawn_node(report: int, shape: tuple[int, ...]) -> Node:
     """An outcome as agents drew it."""
     return leaf("drawn", report, shape, Varies.WITH_COUNTS)
+
+
+def census_node(census: int, shape: tuple[int, ...]) -> Node:
+    """A personal value, added up over the agents of each group at a time point."""
+    return leaf("census", census, shape, Varies.WITH_COUNTS)
 
 
 def ties_node(network: int) -> Node:

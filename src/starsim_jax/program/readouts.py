@@ -1,5 +1,6 @@
 """The results of a program: states, counted flows, outcomes and derived results."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Literal
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..errors import CapabilityError
 from ..model import families
+from ..model.conditions import Condition, Personal
 from ..model.distributions import Distribution
 from ..model.expressions import Apply, ByNetwork, Expr, NonLinearError, Op, linear_terms
 from ..model.outcomes import outcome
@@ -15,15 +17,28 @@ from ..model.parameters import Par
 from ..model.transitions import Count, Event, States
 from ..model.units import DAYS_IN
 from ..model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
-from .agent_plan import Report
+from .agent_plan import Factor, Report
 from .compiler import Compiled, Compiler, Population
+from .conditions import either
 from .context import TINY
 from .dwells import scaled_distribution
 from .flows import FlowBuilder
 from .in_time import EachStep, Time, phase_in_step
 from .nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
-from .personal import length_law, refuse_traits
-from .program import EVERYONE, Delay, Flow, Outcome, Readout, counter_node, drawn_node, outcome_node, slot_node
+from .own import in_state
+from .personal import length_law, refuse_personal
+from .program import (
+    EVERYONE,
+    Delay,
+    Flow,
+    Outcome,
+    Readout,
+    census_node,
+    counter_node,
+    drawn_node,
+    outcome_node,
+    slot_node,
+)
 from .slots import Slot
 from .tracing import Call
 
@@ -52,6 +67,7 @@ class ReadoutBuilder:
         self.outcomes: list[Outcome] = []
         self.readouts: list[Readout] = []
         self.reports: list[Report] = []
+        self.censuses: list[Factor] = []
         self.reported: dict[tuple[str, str], Node] = {}
 
     def _counter(self, rate: Node, shape: tuple[int, ...]) -> int:
@@ -88,7 +104,10 @@ class ReadoutBuilder:
             axis for axis in groups.shown(courses[0], members[0].people) if all(axis in groups.axes[i] for i in courses)
         )
         others = [axis for axis in range(groups.rank) if axis not in axes]
-        for state in members[0].people:
+        for index, state in enumerate(members[0].people):
+            if members[0].is_coupled:
+                self.add(Readout(name, state.name, "state", axes, (self._in_any_course(courses, index, name),)))
+                continue
             everyone, without = context.population(courses[0]).sum(others), ONE
             for course in courses:
                 without *= ONE - context.counts(course, [state]).sum(others).share_of(
@@ -99,6 +118,46 @@ class ReadoutBuilder:
             parts = [self.reported[member.name, event].sum(others) for member in members]
             self.reported[name, event] = total(parts)
             self.add(Readout(name, event, self._kind(parts), axes, (total(parts),)))
+
+    def _census(self, value: Node, label: str) -> Node:
+        self.censuses.append(Factor(ONE, value, label))
+        return census_node(len(self.censuses) - 1, self.context.shape(0))
+
+    def _in_any_course(self, courses: list[int], state: int, name: str) -> Node:
+        """Someone in a state that strains share is in no other, though their other courses wait in the first."""
+        disease = self.context.scenario.diseases[courses[0]]
+        shared = frozenset(map(disease.states.index, disease.shared_states))
+        found, claimed = (
+            functools.reduce(either, (in_state(i, x) for i in courses)) for x in (frozenset([state]), shared)
+        )
+        return self._census(found * (ONE - claimed) if shared and not state else found, name)
+
+    def _add_personal(self, compiler: Compiler, expr: Expr) -> None:
+        """A condition gives the number who meet it, and any other value of a person's own its mean over the living."""
+        context, (module, name, _), people = self.context, compiler.slot, compiler.disease.people
+        if context.scenario.as_agents and not context.scenario.branching:
+            summed = self._census(replace(compiler, reads_agents=True).value(expr), str(compiler.slot))
+        else:
+            summed = total(
+                replace(compiler, standing=x).value(expr) * context.counts(compiler.course, [x]) for x in people
+            )
+            refuse_personal(f"result {name} of a branching process", summed)
+        axes, population = context.groups.shown(compiler.course, people), context.population(compiler.course)
+        if isinstance(expr, Condition):
+            self.add(Readout(module, name, "state", axes, (summed,)))
+        else:
+            self.add(
+                Readout(
+                    module,
+                    name,
+                    "state",
+                    axes,
+                    (summed, population),
+                    (),
+                    slot_node(0).share_of(slot_node(1)),
+                    (True, True),
+                )
+            )
 
     def _shown(self, compiler: Compiler, expr: Expr, is_sum: bool = True) -> tuple[int, ...]:
         """The dimensions that everything in a result has. A ratio has only those that everyone has."""
@@ -180,7 +239,7 @@ class ReadoutBuilder:
             length_law(slot, slot.expr, is_fixed=slot.slot.role == "delay") if slot.expr else None
             for slot in (compiler.at(name, "delay"), compiler.at(name, "dur"))
         )
-        refuse_traits(f"outcome {name}", scale, *(weight for weight, _ in terms))
+        refuse_personal(f"scale of the outcome {name}", scale)
         flows = tuple((x.data, weight) for weight, events in terms for x in walk([events]) if x.op == "flow")
         counter = self._counter(drawn_node(len(self.reports), shape), shape)
         self.reports.append(Report(f"{compiler.slot.module}.{name}", flows, delay, stay, ONE if stay else scale))
@@ -265,6 +324,9 @@ class ReadoutBuilder:
     def add_derived(self, compiler: Compiler, expr: Expr) -> None:
         """A member that reads the run or changes in time. A constant one is only a named value."""
         module, name, _ = compiler.slot
+        if expr.holds((Personal, Condition)) and not expr.holds(_READINGS):
+            self._add_personal(compiler, expr)
+            return
         if not expr.holds(_READINGS) and (expr.holds((Distribution, ByNetwork)) or not expr.holds(_IN_TIME)):
             return
         parts: list[Node] = []

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, share_of
+from ..errors import CapabilityError
 from ..settings import require_memory
 from .checks import initial_known
 from .clock import at_time
@@ -54,6 +55,8 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
 
     Infecting a vector is a generation. Shedding into a reservoir is not: it is part of a case's course.
     """
+    if program.hides_R0:
+        raise CapabilityError(f"There is no reproduction number to work out, since {program.hides_R0}.")
     course, rows, own = program.courses[index], infected_rows(program.courses[index]), flows_in(program, index)
     entering = [x for x in own if x.infects and x.source not in course.infected and x.dest in course.infected]
     shedding = [

@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import CapabilityError
+from ..model.conditions import InState
 from ..model.dimensions import Dimension
-from ..model.mixing import MixingPool, RandomNet, contacts
+from ..model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from ..model.networks import StaticNet
+from ..model.partnerships import Lasting
 from .compiler import Compiler
 from .context import SHARE_TOLERANCE
-from .nodes import ONE, Node, operation, static, total
+from .nodes import ONE, ZERO, Node, operation, static, total
 from .notes import network_reason
+from .partnerships import Partnering, partnering
 from .places import Coupling, coupling_of
 
 # The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
@@ -33,6 +37,9 @@ class Route:
     source: Node = ONE
     # Each matrix of commuting, and the factor on it in each group.
     commuting: tuple[tuple[Coupling, Node], ...] = ()
+    partners: Partnering | None = None
+    # What tells apart the routes of one network.
+    part: str = ""
 
 
 def lower_routes(compiler: Compiler) -> list[Route]:
@@ -42,6 +49,10 @@ def lower_routes(compiler: Compiler) -> list[Route]:
             routes.append(_pool(compiler.at("", "n_contacts", network.name), network))
         elif isinstance(network, StaticNet):
             routes.append(_static(compiler, network))
+        elif isinstance(network, MixingPools):
+            routes += _pools(compiler.at("", "n_contacts", network.name), network)
+        elif isinstance(network, Lasting):
+            routes.append(Route(network.name, partners=partnering(compiler, network)))
         elif isinstance(network, contacts):
             routes.append(_matrix(compiler.at("", network.name, ""), network))
     commuting = _commuting(compiler)
@@ -49,7 +60,41 @@ def lower_routes(compiler: Compiler) -> list[Route]:
         raise ValueError(
             "A contact matrix over places and commuting would both say who meets whom between them. Keep one."
         )
-    return [replace(route, commuting=commuting) for route in routes or [Route("")]]
+    if commuting and any(route.partners for route in routes):
+        raise CapabilityError("Lasting ties are within a place, so they cannot be used with commuting.")
+    born = is_born(compiler)
+    return [
+        replace(x, commuting=commuting, contacts=x.contacts * born, source=x.source * born)
+        for x in routes or [Route("")]
+    ]
+
+
+def is_born(compiler: Compiler) -> Node:
+    """1 for everyone but the fetuses, who meet nobody and do not die as others do."""
+    pregnancy = compiler.context.scenario.pregnancy
+    if not (pregnancy and pregnancy.fetal_agents):
+        return ONE
+    return replace(compiler, standing=None).value(~InState((pregnancy.fetus,), pregnancy.name))
+
+
+def _pools(compiler: Compiler, pools: MixingPools) -> list[Route]:
+    """A route for each source."""
+    assert compiler.expr is not None
+    matrix, shape = compiler.array(compiler.expr), (len(pools.targets), len(pools.sources))
+    if matrix.shape != shape:
+        raise ValueError(
+            f"The {compiler.slot} has the shape {matrix.shape}. It needs a row for each of its {shape[0]} targets, and "
+            f"a column for each of its {shape[1]} sources."
+        )
+    compiler.context.require_not_negative(matrix, compiler.slot)
+    targets, routes = [compiler.at("", f"target {i + 1}").who() for i in range(shape[0])], []
+    for j in range(shape[1]):
+        each = operation("take", operation("transpose", matrix), ZERO, data=j)
+        met = total(operation("take", each, ZERO, data=i) * target for i, target in enumerate(targets))
+        routes.append(
+            Route(pools.name, contacts=met, source=compiler.at("", f"source {j + 1}").who(), part=f" {j + 1}")
+        )
+    return routes
 
 
 def _commuting(compiler: Compiler) -> tuple[tuple[Coupling, Node], ...]:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import unknown
-from ..model.strains import STRAIN, Strains
+from ..model.strains import STRAIN, Strains, immunity
+from ..model.transitions import State
 from .context import TINY
 from .nodes import ONE, ZERO, Node, operation, static, total
+from .own import in_state
 
 if TYPE_CHECKING:
     from .compiler import Compiler
@@ -83,17 +85,58 @@ def fractions(compiler: Compiler) -> list[Node]:
     return [_item(values / values.sum([0]), index) for index in range(count)]
 
 
-def unprotected(compiler: Compiler) -> Node:
-    """By level, the factor on the hazard of the strain in question. The compiler's slot holds the protection."""
-    assert compiler.expr is not None and compiler.strain is not None
-    strains, protection = strains_of(compiler), compiler.array(compiler.expr)
-    count = len(strains.names)
+def _protection(compiler: Compiler) -> Node:
+    """The matrix in the compiler's slot."""
+    assert compiler.expr is not None
+    protection, count = compiler.array(compiler.expr), len(strains_of(compiler).names)
     compiler.context.require(protection, f"The {compiler.slot} is {{}}. It must be from 0 to 1.", high=1.0)
     if protection.shape not in ((), (count, count)):
         raise ValueError(f"The {compiler.slot} must be one number, or a {count} by {count} matrix.")
-    if not protection.shape:
-        protection = protection * static(1 - np.eye(count)) + static(np.eye(count))
-    against, factor = _item(operation("transpose", protection), compiler.strain), ONE
-    for strain in range(count):
+    return protection if protection.shape else protection * static(1 - np.eye(count)) + static(np.eye(count))
+
+
+def unprotected(compiler: Compiler) -> Node:
+    """By level, the factor on the hazard of the strain in question. The compiler's slot holds the protection."""
+    assert compiler.strain is not None
+    strains, against, factor = (
+        strains_of(compiler),
+        _item(operation("transpose", _protection(compiler)), compiler.strain),
+        ONE,
+    )
+    for strain in range(len(strains.names)):
         factor *= ONE - _item(against, strain) * _by_set(compiler, (strain in each for each in strains.sets))
+    return factor
+
+
+def unprotected_by(compiler: Compiler, source: immunity, strain: int) -> Node:
+    """For a strain with a course of its own, the factor on its hazard that this immunity from `strain` leaves."""
+    matrix = _protection(compiler.at(source.due_to[0].name, "protection", compiler.disease.name))
+    return ONE - _item(_item(matrix, strain), compiler.disease.strain or 0)
+
+
+def others_of(compiler: Compiler) -> list[int]:
+    """The other strains that this one's course is coupled to."""
+    diseases, own = compiler.context.scenario.diseases, compiler.disease
+    return [i for i, x in enumerate(diseases) if own.is_coupled and x.family == own.family and x is not own]
+
+
+def _in_any(compiler: Compiler, course: int, states: Iterable[State]) -> Node:
+    disease = compiler.disease
+    return in_state(course, frozenset(disease.states.index(disease.state(x, "ss.Strains")) for x in states))
+
+
+def unprotected_by_others(compiler: Compiler) -> Node:
+    factor = ONE
+    for course in others_of(compiler):
+        for source in strains_of(compiler).immunity:
+            protection = ONE - unprotected_by(compiler, source, compiler.context.scenario.diseases[course].strain or 0)
+            factor *= ONE - protection * _in_any(compiler, course, source.due_to)
+    return factor
+
+
+def unclaimed(compiler: Compiler) -> Node:
+    """1 unless another strain has the person in a state that they share."""
+    factor = ONE
+    for course in others_of(compiler) if compiler.disease.shared_states else ():
+        factor *= ONE - _in_any(compiler, course, compiler.disease.shared_states)
     return factor

@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from ..errors import unknown
+from ..errors import CapabilityError, unknown
 from ..model.disease import Reference
 from ..model.expressions import ByNetwork, Expr
 from ..model.mixing import Network
 from ..model.mobility import Mobility
 from ..model.modifiers import modify
 from ..model.parameters import Named, Par
+from ..model.partnerships import Lasting
 from ..model.scenario import Scenario
 from ..model.transitions import Transition
 from ..model.units import Quantity
@@ -92,5 +93,11 @@ def modifiers_by_target(
             )
             if (is_on_route or isinstance(key, Mobility)) and modifier.change != "multiply":
                 raise ValueError(f"{name} changes people's contacts or movements, so it takes multiply=.")
+            routes = [x for x in scenario.networks if x is key or x.name in modifier.networks]
+            if modifier.frac_by_tie and not (routes and all(isinstance(each, Lasting) for each in routes)):
+                raise CapabilityError(
+                    f"{name} has a frac= for each tie, which needs a network of lasting ties, such as ss.SexualNet, as "
+                    "its target or its network=."
+                )
             modified.setdefault(key, []).append(modifier)
     return modified

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..model.networks import StaticNet, Ties
+from ..model.networks import StaticNet, Ties, turned_round
 from ..settings import require_memory
 from .lowering import Lowered
 from .notes import Remarks
@@ -28,4 +28,5 @@ def built_ties(lowered: Lowered, other_numbers: int, remarks: Remarks) -> tuple[
             f"{alone:,} of the ids from 0 to {plan.agents - 1:,} are in no tie, and are taken as agents without any; "
             "if the ids are labels, give labels=True"
         )
-    return built
+    turned = [networks[x.ties] for x in plan.routes if x.outward is not None]
+    return built + tuple(turned_round(network.ties(plan.agents, scenario.nodes.ids)) for network in turned)

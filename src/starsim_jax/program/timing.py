@@ -12,7 +12,7 @@ from ..arrays import Value
 from ..errors import CapabilityError
 from ..model.expressions import Expr
 from ..model.outcomes import outcome
-from ..model.schedules import On, Schedule, Trigger, When
+from ..model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ..model.timeline import ON_POINT, Timeline
 from ..model.transitions import Count, Event, States
 from ..model.units import in_unit
@@ -93,6 +93,8 @@ def _refuse_outside(times: np.ndarray, timeline: Timeline, label: str) -> None:
 
 
 def _round_times(schedule: Schedule, timeline: Timeline, label: str) -> np.ndarray:
+    if schedule is EVERY_STEP:
+        return timeline.points[:-1]
     if schedule.at is not None:
         return np.array([timeline.time_of(time, f"A time of {label}") for time in schedule.at])
     every = in_unit(schedule.every, timeline.unit, f"every= of {label}")

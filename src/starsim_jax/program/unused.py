@@ -14,7 +14,8 @@ def refuse_unused(context: Context) -> None:
     rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
     met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
     is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
-    if (context.scenario.networks or is_commuting) and not met:
+    is_read = context.scenario.code or any(each.traced is not None for each in context.scenario.deliveries)
+    if (context.scenario.networks or is_commuting) and not (met or is_read):
         raise ValueError(
             "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
             "I.n and I.frac are used exactly as written, without contacts."
@@ -37,6 +38,9 @@ def refuse_unused(context: Context) -> None:
 
 def refuse_idle_modifiers(context: Context, program: Program) -> None:
     acting = {node.data for node in program.nodes("intervention")}
+    acting |= {context.scenario.names[each] for modifiers in context.by_tie.values() for each in modifiers}
+    for network in context.scenario.networks if context.scenario.code else ():
+        acting |= {context.scenario.names[each] for each in context.modified.get(network, ())}
     for name in (
         name for each, name in context.scenario.names.items() if isinstance(each, modify) and name not in acting
     ):
@@ -52,7 +56,8 @@ def refuse_unread_values(context: Context, program: Program) -> None:
     """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option."""
     read = {node.data for node in program.nodes("par")}
     for disease in context.scenario.diseases:
-        for name in disease.loose_numbers:
+        # Python may read any of them.
+        for name in () if context.supplies or context.scenario.code else disease.loose_numbers:
             value = context.slots[Slot(disease.name, name, "value")]
             if not any(context.names.get(part) in read for part in value.walk()):  # type: ignore[call-overload]
                 raise TypeError(

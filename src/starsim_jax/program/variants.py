@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import as_floats
 from ..errors import CapabilityError
 from ..model import families
 from ..model.distributions import Distribution
-from ..model.expressions import Expr
-from ..model.transitions import State, Transition, unborn
+from ..model.expressions import Expr, apply, as_expr
+from ..model.products import Vaccine
+from ..model.transitions import AnyOf, State, Transition, unborn
 from ..model.units import Unit
 from . import strains
 from .additions import stays_of
 from .compiler import Compiled, Compiler
 from .ends import STAY, End, all_to, is_moved, levels_after, marked, one_up, transition_ends
 from .modifiers import change_of, modified
-from .nodes import ONE, ZERO, Node, total
+from .nodes import ONE, ZERO, Node, operation, static, total
+from .own import within
 from .program import EVERYONE
 from .slots import transitions_of
 from .timing import while_on
@@ -37,6 +43,11 @@ class Variant:
     is_birth: bool = False
 
     @property
+    def is_scripted(self) -> bool:
+        """Whether the disease's own `transmit()` says who takes it."""
+        return self.infects and self.source is not None and self.compiler.disease.transmits_by_code
+
+    @property
     def source(self) -> int | None:
         state = self.compiler.standing
         return None if state is None else self.compiler.disease.states.index(state)
@@ -57,13 +68,15 @@ def _variant(compiler: Compiler, transition: Transition, label: str, ends: list[
     context, name, source = compiler.context, compiler.slot.owner, compiler.standing
     infection = context.infections[compiler.course]
     who = compiler.at(name, "who").who() * while_on(compiler, transition.when) * gate * _has_waited(compiler)
+    if source is compiler.disease.states[0]:
+        who *= strains.unclaimed(compiler)
     if transition.dests == (source,) and transition.move:
         who *= is_moved(context, levels_after(compiler, transition.move, transition.increment))
     factor, extra = change_of(compiler, (compiler.disease.family, name), Unit("rate", context.timeline.unit))
     infects = name in infection.transitions
     is_new_case = source not in infection.infected and not infection.infected.isdisjoint(transition.dests)
     if source is not None and (infects or is_new_case) and source.people:
-        factor *= _susceptibility(compiler, source, infects)
+        factor *= susceptibility(compiler, source, infects) * strains.unprotected_by_others(compiler)
     return Variant(
         label,
         compiler if transition.dur is None else compiler.at(name, "dur"),
@@ -79,7 +92,7 @@ def _variant(compiler: Compiler, transition: Transition, label: str, ends: list[
     )
 
 
-def _susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
+def susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
     """Vaccines and modifiers act on importation too."""
     context, groups = compiler.context, compiler.context.groups
     value = compiler.at("", "rel_sus").given() * compiler.at(source.name, "rel_sus").given() if infects else ONE
@@ -89,8 +102,25 @@ def _susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
     for vaccine, name in context.scenario.vaccines.items():
         if any(x.delivery.product is vaccine and compiler.course in x.courses for x in groups.services):
             efficacy = compiler.at("", "efficacy", name).share() if vaccine.leaky else ONE
+            efficacy *= _left_of(compiler, vaccine, name) if vaccine.fading else ONE
             value *= ONE - efficacy * groups.one_hot(groups.added[vaccine], 1)
     return value
+
+
+def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
+    """The share of a vaccine's efficacy that is left. A function that cannot take a symbol is called each half step."""
+    context, timeline, own = compiler.context, compiler.context.timeline, compiler.at("", "waning", name)
+    text = f"the {name} fades with the time since each dose"
+    context.require_agents(f"module: {name}", text, "give waning= as a mean time")
+    doses = AnyOf(tuple(x.event for x in context.groups.services if x.delivery.product is vaccine))
+    since = apply(jnp.minimum, doses.since, (timeline.steps + 1) * timeline.dt)
+    try:
+        left = own.value(as_expr(vaccine.fading(since)))
+    except TypeError:
+        shares = as_floats([vaccine.fading(time) for time in np.arange(2 * timeline.steps + 4) * timeline.dt / 2])
+        halves = operation("floor", own.value(since) * static(2 / timeline.dt) + static(0.5))
+        left = operation("look_up", halves, context.constant(shares, vaccine))
+    return within(left, 0.0, 1.0)
 
 
 def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
@@ -100,6 +130,8 @@ def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
     is_infection = name in compiler.context.infections[compiler.course].transitions
     if declared is None or axis is None or not (is_infection or (transition.per_strain and declared.max_strains > 1)):
         yield _variant(compiler, transition, name, transition_ends(compiler, transition, End(ONE, None, "")))
+        if is_infection and compiler.disease.is_coupled and transition.source is compiler.disease.states[0]:
+            yield from _reinfections(compiler, transition)
         return
     if transition.branch is not None:
         raise CapabilityError(f"{name} happens to each strain apart, so it cannot be a branch with p=. Split its end.")
@@ -115,6 +147,20 @@ def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
                 if compiler.context.groups.lacks(compiler.course, state, axis):
                     raise ValueError(f"Immunity is due to {state.name}, but those in it need never have had a strain.")
                 yield _infection(replace(own, standing=state), transition, f"{label} in {state.name}", axis, gate)
+
+
+def _reinfections(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
+    """A strain with a course of its own infects again those whom it left partly protected."""
+    disease, infected = compiler.disease, compiler.context.infections[compiler.course].infected
+    for immunity in strains.strains_of(compiler).immunity:
+        for state in (x for x in immunity.due_to if x not in infected and x not in disease.shared_states):
+            own, gate = (
+                replace(compiler, standing=state),
+                strains.unprotected_by(compiler, immunity, disease.strain or 0),
+            )
+            ends = transition_ends(own, transition, End(ONE, None, ""))
+            label = f"{compiler.slot.owner} in {state.name}"
+            yield _variant(own, transition, label, ends, gate * strains.unclaimed(compiler))
 
 
 def _infection(compiler: Compiler, transition: Transition, label: str, axis: int, gate: Node = ONE) -> Variant:

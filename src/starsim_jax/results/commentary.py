@@ -36,7 +36,7 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
             _people(results, course.name, [course.states[i] for i in course.infected - course.things])[0] - infectious
         )
         seeds = f"{_count(infectious)} infectious" + (f" and {_count(latent)} more infected" if latent > 1e-9 else "")
-        if matrix_size(course) > _QUICK_R0:
+        if matrix_size(course) > _QUICK_R0 or results.program.hides_R0:
             yield f"{course.name}: {seeds} at the start"
             continue
         R0, now = map(float, starting_numbers(lowered.program, index, results.pars, results.constants))

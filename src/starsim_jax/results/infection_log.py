@@ -39,11 +39,15 @@ class InfectionLog:
         runs, positions = np.nonzero(rows[..., LOG.index("target")] >= 0)
         columns = dict(zip(LOG, rows[runs, positions].astype(np.int64).T, strict=True), run=runs)
         epidemic = (runs * len(self._program.courses) + columns["disease"]) * (columns["target"].max(initial=0) + 1)
-        moments = self._program.timeline.steps + 2
-        cases = (epidemic + columns["target"]) * moments + columns["step"] + 1
+        assert self._program.agents is not None
+        # Events are logged in the order that they happen, and a case can infect within its own step.
+        is_exact = (np.array(self._program.agents.steps) == "events")[columns["disease"]]
+        moment = np.where(is_exact, positions, columns["step"] + 1)
+        moments = moment.max(initial=0) + 1
+        cases = (epidemic + columns["target"]) * moments + moment
         order = np.argsort(cases, kind="stable")
         # The source's own latest infection before this step.
-        wanted = (epidemic + columns["source"]) * moments + columns["step"] + 1
+        wanted = (epidemic + columns["source"]) * moments + moment
         found = order[np.maximum(np.searchsorted(cases[order], wanted) - 1, 0)]
         is_found = (columns["source"] >= 0) & (cases[found] // moments == wanted // moments) & (cases[found] < wanted)
         return columns | {"parent": np.where(is_found, found, -1)}
@@ -69,6 +73,7 @@ class InfectionLog:
         def labelled(codes: np.ndarray, labels: list[str]) -> Any:
             return pd.Categorical(np.array(labels, object)[codes])
 
+        exits = [*program.agents.exits, *(brood.inflow for brood in program.agents.broods)]
         routes = [*(route.name for route in program.agents.routes), "seed", "none"]
         frame = pd.DataFrame({"run": columns["run"]} if self._rows.ndim > 2 else {})
         frame["t"] = timeline.points[columns["step"] + 1]
@@ -77,9 +82,7 @@ class InfectionLog:
         frame["disease"] = labelled(columns["disease"], [course.name for course in program.courses])
         frame["source"], frame["target"] = self._agents(columns["source"]), self._agents(columns["target"])
         frame["route"] = labelled(np.where(columns["step"] < 0, -2, columns["route"]), routes)
-        frame["transition"] = labelled(
-            columns["transition"], [*(x.name.partition(".")[2] for x in program.agents.exits), "seed"]
-        )
+        frame["transition"] = labelled(columns["transition"], [*(x.name.partition(".")[2] for x in exits), "seed"])
         frame["generation"], frame["offspring"] = generation, np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
         return frame
 

@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..agents.layout import TRANSMISSIONS
-from ..arrays import Value
+from ..arrays import Value, namespace
 from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
+from ..program.nodes import Known
 from ..program.program import Program, count_node, resolve, short_names
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
 from .infection_log import InfectionLog
@@ -168,6 +169,25 @@ class DiseaseResults:
             raise AttributeError(str(error)) from None
 
 
+def standing_columns(program: Program, arrays: dict[str, Any]) -> Known:
+    """The counts and the switches at each time in some results. Along a dimension that is not shown, all are first."""
+    columns, axes = {}, {each.full_name: each.axes for each in program.readouts}
+
+    def in_groups(name: str) -> Value:
+        shape = (len(x) if axis in axes[name] else 1 for axis, x in enumerate(program.dimensions))
+        return arrays[name][0][0].reshape((-1, *shape))
+
+    for each, course in enumerate(program.courses):
+        for state, name in enumerate(course.states):
+            counts = in_groups(f"{course.name}.{name}")
+            padding = [(0, whole - part) for whole, part in zip(course.shape, counts.shape[1:], strict=True)]
+            columns[count_node(each, state, course.shape)] = namespace(counts).pad(counts, [(0, 0), *padding])
+    for switch in program.switches:
+        module, owner = switch.node.data
+        columns[switch.node] = in_groups(f"{module}.{owner}{'_' * bool(owner)}active").reshape((-1, *switch.node.shape))
+    return columns
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def _Rt(results: Results, index: int) -> Value:
     if results.t.ndim > 1:
@@ -179,20 +199,7 @@ def _Rt(results: Results, index: int) -> Value:
             "the susceptible state as states, or as a dimension."
         )
     known = with_declared_R0(program, program.bind(results.pars, results.constants))
-    columns, axes = at_times(program, known, results.t), {each.full_name: each.axes for each in program.readouts}
-
-    def in_groups(name: str) -> Value:
-        shape = (len(x) if axis in axes[name] else 1 for axis, x in enumerate(program.dimensions))
-        return results.arrays[name][0][0].reshape((len(results.t), *shape))
-
-    for each, course in enumerate(program.courses):
-        for state, name in enumerate(course.states):
-            counts = in_groups(f"{course.name}.{name}")
-            padding = [(0, whole - part) for whole, part in zip(course.shape, counts.shape[1:], strict=True)]
-            columns[count_node(each, state, course.shape)] = jnp.pad(counts, [(0, 0), *padding])
-    for switch in program.switches:
-        module, owner = switch.node.data
-        columns[switch.node] = in_groups(f"{module}.{owner}{'_' * bool(owner)}active").reshape((-1, *switch.node.shape))
+    columns = at_times(program, known, results.t) | standing_columns(program, results.arrays)
 
     def at_one_time(row: list[Value]) -> Value:
         return reproduction_number(program, index, known | dict(zip(columns, row, strict=True)))

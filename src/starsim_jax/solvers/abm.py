@@ -16,15 +16,15 @@ from ..agents.room import MOST_CASES, agents_needed, log_rows_needed
 from ..agents.tables import Tables, tables_for
 from ..agents.writing import Settings
 from ..arrays import Value, varying_like, without_gradient
-from ..errors import checked_options, not_available, unknown
+from ..errors import CapabilityError, checked_options, unknown
 from ..model.distributions import whole_number
 from ..native.call import Kernel
 from ..program.agent_plan import AgentPlan
-from ..program.clock import at_times
+from ..program.clock import at_time, at_times
 from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
-from ..program.program import Course, Program, count_node, ties_node
+from ..program.program import Course, Program, census_node, count_node, ties_node
 from ..settings import require_memory
 from .base import Advanced, Solver, Start
 from .coefficients import packed, tables_of
@@ -34,7 +34,7 @@ from .moves import rounding_slack
 from .rounding import rounded, rounded_states
 from .stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many, failure_of
 
-STEPS, LAWS = ("midstep", "wholestep"), ("independent", "single")
+LAWS = ("independent", "single")
 _NO_GRADIENT = (
     "A run of agents has no derivative. Differentiate the same model with solver='ode', or its mean with "
     "ss.expectation and solver='tau'; or take a difference between paired runs, with ss.parallel(...).diff()."
@@ -49,16 +49,18 @@ class AgentState(NamedTuple):
     kept: Value
     log: Value
     modes: Value
+    census: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True, init=False)
 class abm(Solver):
-    """Agents, in steps.
+    """Agents, in steps or by events.
 
     Under `step='midstep'`, an event counts as happening in the middle of its step; under 'wholestep', every draw reads
-    the state at the step's start. `infection` is the law for several infectious contacts: 'independent', or 'single',
-    which is epiworld's. On a static network, `transmission` is 'push', 'pull' or 'auto', which pushes while the ties of
-    the infectious are at most `kappa` times those of the susceptible; all three give the same run.
+    the state at the step's start; under 'events', each has its exact time. `infection` is the law for several
+    infectious contacts: 'independent', or 'single', which is epiworld's. On a static network, `transmission` is 'push',
+    'pull' or 'auto', which pushes while the ties of the infectious are at most `kappa` times those of the susceptible;
+    all three give the same run.
 
     `max_agents` is room for everyone who ever lives, and `max_log` for the infection log. By default they are
     estimated, and `sim.run()` and `ss.parallel` enlarge them if need be.
@@ -75,7 +77,8 @@ class abm(Solver):
     infection: str
     max_agents: int | None
     max_log: int | None
-    room: tuple[int, int] = field(repr=False)
+    room: tuple[int, int, int] = field(repr=False)
+    is_hosted: bool = field(repr=False)
 
     @checked_options("ss.solvers.abm")
     def __init__(
@@ -87,24 +90,33 @@ class abm(Solver):
         max_agents: int | None = None,
         max_log: int | None = None,
     ) -> None:
-        if step == "events":
-            raise not_available("ss.solvers.abm(step='events')", "Use a smaller dt.")
         for option, given, known in (
-            ("step", step, STEPS),
+            ("step", step, layout.STEPS),
             ("transmission", transmission, layout.TRANSMISSIONS),
             ("infection", infection, LAWS),
         ):
             if given not in known:
                 raise ValueError(unknown(f"value of {option}=", given, known))
+        if step == "events" and (transmission, infection) != ("auto", "independent"):
+            raise ValueError(
+                "By events, each contact has a time of its own, so step='events' takes no transmission= or infection=."
+            )
         if not isinstance(kappa, Real) or not float(kappa) >= 0:
             raise ValueError(f"kappa= must be a number, zero or more, not {kappa!r}.")
-        vars(self).update(step=step, transmission=transmission, kappa=float(kappa), infection=infection, room=(0, 0))
+        vars(self).update(
+            step=step,
+            transmission=transmission,
+            kappa=float(kappa),
+            infection=infection,
+            room=(0, 0, 1),
+            is_hosted=False,
+        )
         for option, limit in (("max_agents", max_agents), ("max_log", max_log)):
             vars(self)[option] = None if limit is None else whole_number(limit, f"{option}=")
 
-    def _with_room(self, program: Program, agents: int, log_rows: int) -> Self:
+    def _with_room(self, program: Program, agents: int, log_rows: int, spare: int | None = None) -> Self:
         solver = copy.copy(self)
-        vars(solver)["room"] = (agents, log_rows)
+        vars(solver)["room"] = (agents, log_rows, spare or self.room[2])
         what = f"A run of {agents:,} agents" + (f" with a log of {log_rows:,} infections" if log_rows else "")
         # The first figure is the least that an agent takes, so that a vast number is refused before any table is made.
         require_memory(2 * agents, what, "Use fewer, with n_agents=")
@@ -113,13 +125,19 @@ class abm(Solver):
 
     def settled(self, program: Program, start: Start) -> Self:
         plan = _plan(program)
+        if "events" in plan.steps and self.infection == "single":
+            raise CapabilityError(
+                "A module that is taken by events cannot follow infection='single', which is a law for steps."
+            )
         if self.max_agents and self.max_agents < plan.agents:
             raise ValueError(f"max_agents is {self.max_agents:,}, but the sim starts with {plan.agents:,} agents.")
         agents = self.max_agents or agents_needed(program, start)
         return self._with_room(program, agents, (self.max_log or log_rows_needed(program, agents)) * plan.has_log)
 
     def enlarged(self, program: Program, failure: int) -> Self | None:
-        agents, log_rows = self.room
+        agents, log_rows, spare = self.room
+        if failure == layout.CROWDED:
+            return self._with_room(program, agents, log_rows, 4 * spare)
         if program.is_branching:
             # Every agent is a case, with a row in the log.
             is_full = failure in (layout.NO_ROOM, layout.LOG_FULL) and not (self.max_agents or self.max_log)
@@ -130,13 +148,18 @@ class abm(Solver):
             return self._with_room(program, agents, 4 * log_rows)
         return None
 
-    def _tables(self, program: Program) -> Tables:
+    def hosted(self) -> Self:
+        solver = copy.copy(self)
+        vars(solver)["is_hosted"] = True
+        return solver
+
+    def tables(self, program: Program) -> Tables:
         return tables_for(
-            program, Settings(*self.room, self.infection == "single", self.step == "midstep", self.transmission)
+            program, Settings(*self.room, self.infection == "single", self.step != "wholestep", self.transmission)
         )
 
     def working_numbers(self, program: Program) -> int:
-        tables = self._tables(program)
+        tables = self.tables(program)
         return tables.kept_words + tables.scratch_words + self.room[1] * len(layout.LOG) // 2
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
@@ -159,28 +182,29 @@ class abm(Solver):
                 remarks.caution(
                     f"{course.name} starts with {seeds:.3g} infected agents, who are rounded to {round(seeds)}"
                 )
-        drawn = {exit.name.partition(".")[2] for exit in plan.exits if exit.dwell}
+        drawn = {x.name.partition(".")[2] for x in plan.exits if x.dwell or plan.steps[x.course] == "events"}
         remark_on_large_steps(program, known, 1, FAST_GROWTH, remarks, leaving_out=drawn, least=FAST_GROWTH / 2)
 
     def opening(self, program: Program) -> str:
         return f"Initializing sim with {_plan(program).agents} agents"
 
     def plan(self, program: Program, start: Start) -> str:
-        is_held = self._tables(program).holds_counts
+        is_held = self.tables(program).holds_counts
         calls = (
             "a native call each step, for a function of the counts" if is_held else "the whole run in one native call"
         )
-        return f"agents, {calls}"
+        by_events = [x.name for x, step in zip(program.courses, _plan(program).steps, strict=True) if step == "events"]
+        return f"agents, {calls}" + f"; {', '.join(by_events)} by events" * bool(by_events)
 
     def adjusted(self, program: Program, known: Known) -> Known:
-        scale = _scale(program, dict(known))
+        scale = scale_of(program, dict(known))
         sizes = {
             x.sizes: rounded(evaluate(x.sizes, dict(known)) / scale, program.added) * scale for x in program.courses
         }
         return known | {node: value for node, value in sizes.items() if node.shape}
 
     def init(self, program: Program, known: Known, key: Value) -> AgentState:
-        scale, counts = _scale(program, known), []
+        scale, counts = scale_of(program, known), []
         for index, course in enumerate(program.courses):
             people = [known[count_node(index, state, course.shape)] / scale for state in range(len(course.states))]
             tallied = [each * scale if state in course.tallied else None for state, each in enumerate(people)]
@@ -194,7 +218,23 @@ class abm(Solver):
         state = AgentState(
             tuple(counts), key, jnp.zeros(0, jnp.int32), jnp.zeros((0, len(layout.LOG)), jnp.int32), modes
         )
-        return self.resumable(program, state) if self._tables(program).holds_counts else state
+        plan = _plan(program)
+        state = state._replace(census=(jnp.zeros(program.courses[0].shape),) * len(plan.censuses))
+        if not self.is_hosted and (plan.censuses or any(pulse.is_opening for pulse in program.pulses)):
+            # The start is then known only once the agents are made.
+            return self.settle(program, known, self.resumable(program, state), 0, layout.SEEDED)[0]
+        return self.resumable(program, state) if self.tables(program).holds_counts and not self.is_hosted else state
+
+    def settle(
+        self, program: Program, known: Known, state: AgentState, step: Value, stage: Value
+    ) -> tuple[AgentState, Value]:
+        """The state once the agents have reached a stage and obeyed any orders, with no step taken; and any failure."""
+        now = known | at_time(program, dict(known), middles(program, step, 1)[0]) | state_counts(program, state.counts)
+        after, _, failure = self._call(program, now, {}, state, step, 1, stage)
+        return after._replace(modes=state.modes), failure
+
+    def census(self, state: AgentState) -> tuple[Value, ...]:
+        return state.census
 
     def state_layout(self, program: Program) -> Any:
         return self.name, program, self.room
@@ -203,7 +243,7 @@ class abm(Solver):
         if state.kept.size:
             return state
         kept, log = (
-            jnp.zeros(2 * self._tables(program).kept_words, jnp.int32),
+            jnp.zeros(2 * self.tables(program).kept_words, jnp.int32),
             jnp.full((self.room[1], len(layout.LOG)), -1, jnp.int32),
         )
         return state._replace(kept=kept, log=log)
@@ -215,7 +255,7 @@ class abm(Solver):
         if program.is_branching:
             course, codes = (
                 program.courses[0],
-                state.kept[2 * self._tables(program).codes_at :][: -(-self.room[0] // 4)],
+                state.kept[2 * self.tables(program).offsets["codes", 0] :][: -(-self.room[0] // 4)],
             )
             infected = [code for code, block in enumerate(course.blocks) if block.state in course.infected]
             found["still_infected"] = jnp.isin(lax.bitcast_convert_type(codes, jnp.uint8).ravel(), np.array(infected))
@@ -224,7 +264,7 @@ class abm(Solver):
     def advance(
         self, program: Program, known: Known, state: AgentState, first: Value, steps: int, forward: bool
     ) -> Advanced:
-        known, tables = dict(known), self._tables(program)
+        known, tables = dict(known), self.tables(program)
         columns = at_times(program, known, middles(program, first, steps)) | noise_columns(
             program, known, state.key, first, steps
         )
@@ -250,15 +290,25 @@ class abm(Solver):
             )
 
         totals = jax.vmap(totals_of)(*others, *map(jnp.asarray, columns.values()))
-        return Advanced(state, people, totals, jnp.where(failure == 0, failure_of(program, state.counts), failure))
+        failure = jnp.where(failure == 0, failure_of(program, state.counts), failure)
+        return Advanced(state, people, totals, failure, census=_censuses(program, tables, others))
 
-    def _call(self, program: Program, known: Known, columns: Known, state: AgentState, first: Value, steps: int) -> Any:
-        tables, plan, guard = self._tables(program), _plan(program), without_gradient(_NO_GRADIENT)
+    def _call(
+        self,
+        program: Program,
+        known: Known,
+        columns: Known,
+        state: AgentState,
+        first: Value,
+        steps: int,
+        stage: Value = layout.RUNNING,
+    ) -> Any:
+        tables, plan, guard = self.tables(program), _plan(program), without_gradient(_NO_GRADIENT)
         coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, known, columns))
-        scale, groups = guard(_scale(program, known)), math.prod(program.courses[0].shape)
-        by_state = zip(program.courses, people_by_state(program, state.counts), strict=True)
+        scale, groups = guard(scale_of(program, known)), math.prod(program.courses[0].shape)
+        before = zip(program.courses, people_by_state(program, state.counts), strict=True)
         people = jnp.concatenate(
-            [jnp.zeros(groups) if i in x.tallied else y.ravel() for x, each in by_state for i, y in enumerate(each)]
+            [jnp.zeros(groups) if i in x.tallied else y.ravel() for x, each in before for i, y in enumerate(each)]
         )
         outputs = (
             jax.ShapeDtypeStruct((steps, people.size + groups * len(tables.columns)), people.dtype),
@@ -267,10 +317,11 @@ class abm(Solver):
                 for shape in ((steps, len(program.courses)), (1,), state.kept.shape, (self.room[1], len(layout.LOG)))
             ),
         )
-        networks = sorted(each.ties for each in plan.routes if each.kind in ("undirected", "directed"))
+        static = [each for each in plan.routes if each.kind in ("undirected", "directed")]
+        networks = sorted(index for each in static for index in (each.ties, each.outward) if index is not None)
         series, modes, failure, kept, log = Kernel("agents", outputs)(
             state.key,
-            jnp.array([first], jnp.int32),
+            jnp.array([first, stage], jnp.int32),
             jnp.array([program.timeline.dt, scale, rounding_slack(program), self.kappa], float),
             guard(coefficients),
             loads,
@@ -280,12 +331,35 @@ class abm(Solver):
             state.log,
             *(part for index in networks for part in known[ties_node(index)]),
         )
-        ends = zip(program.courses, _split(program, series)[0], state.counts, strict=True)
+        by_state, others = _split(program, series)
+        ends, census = zip(program.courses, by_state, state.counts, strict=True), _censuses(program, tables, others)
         counts = tuple(_as_compartments(course, [x[-1] for x in each], old) for course, each, old in ends)
         modes = lax.dynamic_update_slice_in_dim(state.modes, modes[: len(state.modes)], first, 0)
-        return AgentState(counts, state.key, kept, log, modes), series, failure[0].astype(int)
+        return (
+            AgentState(counts, state.key, kept, log, modes, tuple(x[-1] for x in census)),
+            series,
+            failure[0].astype(int),
+        )
+
+    def explain_in(self, program: Program, failure: int) -> str:
+        if failure < layout.BAD_FORMULA:
+            return self.explain(failure)
+        return (
+            f"The {self.tables(program).labels[failure - layout.BAD_FORMULA]} was out of range for an agent. A rate "
+            "or a "
+            "time must be zero or more, a share from 0 to 1, and none NaN. The time since an event that has not "
+            "happened "
+            "is infinite, and a table has no value below its first bin."
+        )
 
     def explain(self, failure: int) -> str:
+        if failure == layout.TOO_MANY_EVENTS:
+            return (
+                "An agent had a million events or contacts within one step. By events, a chance of 1 is an infinite "
+                "rate: give a lower one, or use steps."
+            )
+        if failure == layout.CROWDED:
+            return "There was no room for more partnerships or waiting deliveries. sim.run() and ss.parallel make more."
         if failure == layout.TOO_FAST:
             return "An agent made 1,000 moves within one step, through stays far shorter than it. Use a smaller dt."
         if failure == layout.NO_ROOM:
@@ -303,7 +377,12 @@ def _plan(program: Program) -> AgentPlan:
     return program.agents
 
 
-def _scale(program: Program, known: Known) -> Value:
+def _censuses(program: Program, tables: Tables, columns: list[Value]) -> tuple[Value, ...]:
+    nodes = (census_node(index, program.courses[0].shape) for index in range(len(_plan(program).censuses)))
+    return tuple(columns[tables.columns.index(node)] for node in nodes)
+
+
+def scale_of(program: Program, known: Known) -> Value:
     """The people that each agent stands for. A population that is within rounding of the agents is taken as them."""
     plan = _plan(program)
     if program.is_branching:

@@ -20,7 +20,8 @@ class Advanced(NamedTuple):
     """The solver's next state, and for each step the people in each state at its end and each counter's total.
 
     `failure` is 0, or a number that the solver can explain. A run that is being scored gives each step's
-    `log_chance`, up to a constant. `switches` are those of the program, at each step's end.
+    `log_chance`, up to a constant. `switches` are those of the program, and `census` what agents add up, at each
+    step's end.
     """
 
     state: Any
@@ -29,6 +30,7 @@ class Advanced(NamedTuple):
     failure: Value
     log_chance: Value = None
     switches: tuple[Value, ...] = ()
+    census: tuple[Value, ...] = ()
 
 
 class Solver(ABC):
@@ -37,6 +39,8 @@ class Solver(ABC):
     name: ClassVar[str]
     is_random: ClassVar[bool] = False
     has_agents: ClassVar[bool] = False
+    # Whether Python starts its runs, and lends them memory.
+    is_hosted = False
     # Up to this many numbers, the whole Jacobian by forward mode costs less than one reverse pass.
     most_forward: ClassVar[int] = 3
     # Whether a reverse derivative keeps the counts of every step, so that a long run must be cut into chunks.
@@ -89,6 +93,10 @@ class Solver(ABC):
         """What the run has recorded so far, besides its series."""
         return {}
 
+    def census(self, state: Any) -> tuple[Value, ...]:
+        """The personal values that are results, added up by group."""
+        return ()
+
     def dice(self, state: Any, step: Value, name: str) -> Dice | None:
         """The draws of something done between steps, or None if it is done to expected values."""
         return None
@@ -108,6 +116,10 @@ class Solver(ABC):
     @abstractmethod
     def advance(self, program: Program, known: Known, state: Any, first: Value, steps: int, forward: bool) -> Advanced:
         """Take `steps` steps from step number `first`. With `forward`, no reverse derivative will be asked for."""
+
+    def explain_in(self, program: Program, failure: int) -> str:
+        """`explain`, for a solver that can name the part of the program at fault."""
+        return self.explain(failure)
 
     @abstractmethod
     def explain(self, failure: int) -> str:

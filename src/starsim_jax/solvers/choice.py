@@ -17,6 +17,8 @@ from .ode import ode
 from .tau import tau
 
 SOLVERS: dict[str, type[Solver]] = {"ode": ode, "binomial": binomial, "tau": tau, "gillespie": gillespie, "abm": abm}
+# The line that a run prints gives this many reasons for agents. `describe()` has them all.
+_MOST_REASONS = 2
 
 
 def named_solver(given: Any) -> Solver | None:
@@ -31,7 +33,7 @@ def named_solver(given: Any) -> Solver | None:
 
 
 def _refusal(given: Any, diseases: Iterable[Any], reason: str, options: str) -> CapabilityError:
-    names = ", ".join(repr(disease.name) for disease in diseases)
+    names = ", ".join(repr(disease.name) for disease in diseases if disease.is_disease) or "the sim"
     solver = str(named_solver(given) or "auto")
     return CapabilityError(f"cannot run {names} with solver={solver!r}.\n     {reason}.\n     Options: {options}.")
 
@@ -53,7 +55,7 @@ def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     except NeedsAgentsError as error:
         if solver is None:
             return _as_agents(scenario, [error.reason])
-        text = f"{error.reason.text[0].upper()}{error.reason.text[1:]}"
+        text = error.reason.refusal or f"{error.reason.text[0].upper()}{error.reason.text[1:]}"
         raise _refusal(given, scenario.diseases, text, f"use solver='abm', or {error.reason.instead}") from None
     reasons = lowered.remarks.needs_agents + (lowered.remarks.inexact if is_strict else [])
     return _as_agents(scenario, reasons) if solver is None and reasons else lowered
@@ -63,7 +65,13 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
     """The solver, and the reason to print for it."""
     solver = named_solver(given)
     if program.agents is not None:
-        return (solver, "requested") if solver else (abm(), "; ".join(reason.text for reason in remarks.needs_agents))
+        texts = list(dict.fromkeys(reason.text for reason in remarks.needs_agents))
+        texts[_MOST_REASONS:] = [f"and {len(texts[_MOST_REASONS:])} more"] * (len(texts) > _MOST_REASONS)
+        return (
+            (solver, "requested" + ", by events" * (getattr(solver, "step", "") == "events"))
+            if solver
+            else (abm(), "; ".join(texts))
+        )
     for reason in (each for each in remarks.needs_agents if each.instead):
         text = f"{reason.text[0].upper()}{reason.text[1:]},\n     and a compartmental run has no individuals"
         raise _refusal(given, program.courses, text, f"use solver='abm', or {reason.instead}")

@@ -9,6 +9,7 @@ from ..program.dynamics import add_flows, placed
 from ..program.nodes import ONE, Known, Node, evaluate, walk
 from ..program.notes import Remarks
 from ..program.operations import CERTAIN
+from ..program.own import has_no_mean
 from ..program.program import Program, count_node
 from ..program.ways import ways_of
 
@@ -43,12 +44,14 @@ def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float],
     """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
 
     def largest(node: Node) -> float:
+        if has_no_mean(node):
+            return 0.0
         return float(np.nan_to_num(np.asarray(evaluate(node, known)), posinf=0.0).max()) * program.timeline.dt
 
     with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
         known, events = at_starting_counts(program, dict(known)), dict[str, float]()
         drawn = [x for x in program.flows if x.timing == "hazard" and not program.courses[x.course].tallies(x)]
-        for flow in (flow for flow in drawn if flow.source is not None):
+        for flow in (flow for flow in drawn if flow.source is not None and not has_no_mean(flow.rate)):
             course, name = program.courses[flow.course], flow.event
             change = largest(flow.rate)
             cases = sum(

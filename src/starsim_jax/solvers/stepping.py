@@ -13,12 +13,13 @@ from jax import lax
 
 from ..arrays import Value, varying_like
 from ..native.tape import OVERDRAWN
-from ..program.dynamics import people_by_state, state_counts
+from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import CASES, Program, counter_node, nodes_in
 from .base import BEFORE_START, Advanced, Solver
 from .conveyors import holds_seeds, released, turned
 from .held import at_moment, counted
+from .litters import born, spread_midway
 from .moves import Dice
 from .pulses import limit_of, pulsed, registered
 from .tallies import drifted, with_tallies
@@ -51,6 +52,7 @@ def reasons_to_step(solver: Solver, program: Program) -> list[str]:
         "deliveries": program.pulses and not solver.has_agents,
         "a register": program.registers and not solver.has_agents,
         "counts that are not agents": program.has_tallies and solver.has_agents,
+        "births after an event": program.litters,
         "a trigger": program.switches,
         "until=": program.until,
     }
@@ -91,15 +93,24 @@ def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped
             counts=tuple(turned(program, i, known, x, dice, True) for i, x in enumerate(state.counts))
         )
         state = state if dice is None else state._replace(log_chance=state.log_chance + dice.log_chance)
+    if not solver.has_agents and any(course.midway for course in program.courses):
+        is_whole = solver.dice(state, BEFORE_START, "midway") is not None
+        counts = (spread_midway(program, i, dict(known), x, is_whole) for i, x in enumerate(state.counts))
+        state = state._replace(counts=tuple(counts))
+    return watched_from(solver, program, known, state if solver.is_hosted else solver.resumable(program, state))
+
+
+def watched_from(solver: Solver, program: Program, known: Known, state: Any) -> Stepped:
+    """The solver's state at the start, with what is seen there."""
+    if not reasons_to_step(solver, program):
+        return Stepped(state, Watch())
     leaves = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
     credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
     watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
     if program.until is not None:
         watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
-    return Stepped(
-        solver.resumable(program, state), _watched(program, leaves, watch, state.counts, totals, jnp.array(0))
-    )
+    return Stepped(state, _watched(program, leaves, watch, state.counts, totals, jnp.array(0)))
 
 
 def _with_constants(program: Program, known: Known) -> Known:
@@ -146,6 +157,12 @@ class _Step:
         if self.solver.has_agents:
             tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
             self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
+        for index, state, node in program.updates:
+            course = program.courses[index]
+            value = placed(
+                course, [evaluate(node, self.now) if i == state else None for i in range(len(course.states))], self.now
+            )
+            self.counts[index] = jnp.where(course.rows_in([state]), value, self.counts[index])
         for index, course in enumerate(program.courses):
             if any(holds_seeds(course, x) for x in course.blocks) and (dice := self._dice(f"{course.name} seeds")):
                 self.counts[index], left = released(program, index, self.now, self.counts[index], 1.0, dice, None)
@@ -159,6 +176,15 @@ class _Step:
             moved = registered(program, register, self.now, self.counts[flow.course], dice)
             self.counts[flow.course], self.events[register.flow], is_short = moved[0], moved[1], is_short | moved[2]
         return is_short
+
+    def give_birth(self, totals: tuple[Value, ...]) -> tuple[Value, ...]:
+        """Add the children of the step's events, and return its totals with them counted."""
+        program = self.program
+        for litter in program.litters:
+            now = self.now | {counter_node(index, total.shape): total for index, total in enumerate(totals)}
+            self.counts, events = born(program, litter, now, self.counts, self._dice(litter.name))
+            totals = tuple(map(jnp.add, totals, counted(program, self.now, events, program.timeline.dt)))
+        return totals
 
 
 def advance(
@@ -182,6 +208,7 @@ def advance(
         totals = tuple(each[0] for each in taken.totals)
         if step.events:
             totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))
+        totals = step.give_birth(totals)
         failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
         watch = _watched(program, now, before.watch._replace(credits=credits), step.counts, totals, index + 1)
@@ -189,11 +216,11 @@ def advance(
         if program.until is not None:
             after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
             outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
-        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches)
+        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, solver.census(after.own))
 
     state = varying_like(state, (state, list(known.values())))
-    state, (people, totals, failures, log_chance, switches) = lax.scan(one_step, state, first + np.arange(steps))
-    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, switches)
+    state, (people, totals, failures, log_chance, *standing) = lax.scan(one_step, state, first + np.arange(steps))
+    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, *standing)
 
 
 def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:

@@ -1,0 +1,60 @@
+"""Children born to the agents who had an event, such as a delivery."""
+
+import math
+from typing import Any
+
+from ..native.machine import compiled
+from .formulas import personal
+from .laws import rounded
+from .memory import (
+    agents_made,
+    child,
+    contact_at,
+    exit_at,
+    group_of,
+    item,
+    kept,
+    lasting_at,
+    listed,
+    litter_at,
+    next_members,
+    plan_of,
+    remove_member,
+    seed_of,
+    size_of,
+    uniform,
+    value,
+)
+from .partners import join
+from .people import arrive, has_room
+
+
+@compiled
+def _group_born_into(world: Any, litter: Any, mother: int, left: float) -> int:
+    chosen = group_of(world, mother)
+    place = item(world, litter.place_of, chosen)
+    for group in range(plan_of(world).groups):
+        if left >= 0 and item(world, litter.place_of, group) == place and value(world, litter.weights, group) > 0:
+            chosen, left = group, left - value(world, litter.weights, group)
+    return chosen
+
+
+@compiled
+def give_birth(world: Any, offset: int) -> None:
+    litter, seed, position = litter_at(world, offset), seed_of(world, offset, world.step), 0
+    called = kept(world, litter.called_at)
+    while True:
+        count, position = next_members(world, called, called, position)
+        if not count:
+            return
+        for i in range(count):
+            mother = listed(world)[i]
+            remove_member(world, called, mother)
+            own = child(seed, mother)
+            children = rounded(personal(world, litter.number, mother, group_of(world, mother)), uniform(own, -1))
+            for j in range(children if has_room(world, children) else 0):
+                group = _group_born_into(world, litter, mother, uniform(child(own, j), -1))
+                arrive(world, exit_at(world, litter.inflow), group, mother, child(own, j))
+                for k in range(size_of(world, litter.nursing)):
+                    network = lasting_at(world, contact_at(world, item(world, litter.nursing, k)).lasting)
+                    join(world, network, mother, agents_made(world) - 1, math.inf, 1.0)

@@ -1,0 +1,139 @@
+"""The records of where events end, of what they set off, and of deliveries and births."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..program.agent_plan import Brood, End, Summons
+from ..program.circuit import cells_of
+from ..program.dynamics import acts_on, shifted_groups
+from ..program.nodes import ONE, ZERO, Node
+from ..program.personal import factor_of
+from ..program.planning import end_of
+from ..program.program import Pulse, Shift, flow_node
+from . import layout
+from .layout import NONE
+from .route_tables import RouteWriter
+
+
+class EventWriter(RouteWriter):
+    def _called(self, name: str) -> int:
+        return self.kept(("called", name), self.set_words, True)
+
+    def _end(self, end: End, label: str) -> int:
+        reports = [
+            each
+            for index, report in enumerate(self.plan.reports)
+            for flow, weight in _merged(report.flows).items()
+            if flow == end.flow
+            for each in (self._place("report", index), *self._factor("weight", factor_of(report.name, weight)).values())
+        ]
+        stamps = [self._stamp(stamp) for flow, stamp in self.plan.keeping.stamps if flow == end.flow]
+        calls = [self._called(name) for flow, name in self.plan.keeping.calls if flow == end.flow]
+        flow = None if end.flow is None else self.program.flows[end.flow]
+        lists = dict(reports=reports, stamps=stamps, calls=calls)
+        return self._record(
+            layout.END,
+            **self._factor("share", factor_of(f"shares of {label}", end.share)),
+            state=end.state,
+            counter=NONE if end.flow is None else self._counter(flow_node(end.flow, self.shape)),
+            groups=self._groups(flow.shift if flow else end.shift),
+            taken=self._groups(flow.taken if flow else ()),
+            **({field: self._list(items) for field, items in lists.items()} if any(lists.values()) else {}),
+        )
+
+    def _groups(self, shift: Shift) -> int:
+        return self._list(shifted_groups(self.shape, shift)) if shift else NONE
+
+    def _summons(self, summons: Summons) -> int:
+        key, capacity, is_late = ("summons", summons.name), self.settings.capacity, summons.delay is not None
+        room = (capacity + 64) * self.settings.spare * is_late
+        return self._record(
+            layout.SUMMONS,
+            name=f"summons to {summons.name}",
+            called_at=self._called(summons.name),
+            routes=self._list(
+                self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.name in summons.traced
+            ),
+            delay=self._law(summons.delay),
+            room=room,
+            header_at=self.kept((*key, "header"), 2, True),
+            days_at=self.kept((*key, "days"), (self.program.timeline.steps + 1) / 2 * is_late, True),
+            entries_at=self.kept((*key, "entries"), room),
+            due_in=self.scratch("due", self.set_words, True),
+            times_in=self.scratch("times", capacity / 2),
+        )
+
+    def _limits(self, pulse: Pulse) -> dict[str, int]:
+        course = self.program.courses[pulse.course]
+        assert pulse.limit is not None
+        cells, tiers, pools = cells_of(course, pulse)
+        label = f"priority of {pulse.name.rstrip('.')}"
+        ranks = [self._formula(pulse.ranks[block.state], label) for block in course.blocks if pulse.ranks]
+        return dict(
+            limit=self._value(pulse.limit),
+            rounding=layout.ROUNDINGS.index(pulse.rounding),
+            cells=self._list(cells[[block.state for block in course.blocks]].ravel()),
+            tiers=tiers,
+            pools=self._list(pools),
+            sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
+            credits_at=self.kept(("pulse", pulse.name), len(pools), True),
+            ranks=self._list(ranks) if ranks else NONE,
+            joined=self._formula(pulse.joined or ONE, label),
+        )
+
+    def _reaching(self, pulse: Pulse, ends: list[list[int]], infects: bool) -> int:
+        """`ends` are by block."""
+        course, label = self.program.courses[pulse.course], f"chance of {pulse.name.rstrip('.')}"
+        chances = [ZERO if block.state in course.tallied else pulse.chances[block.state] for block in course.blocks]
+        factors = [self._factor("chance", factor_of(label, chance)) for chance in chances]
+        return self._record(
+            layout.PULSE,
+            name=pulse.name,
+            disease=self._place("disease", pulse.course),
+            chances=self._list(NONE if x is ZERO else y["chance"] for x, y in zip(chances, factors, strict=True)),
+            chances_own=self._list(each["chance_own"] for each in factors),
+            ends=self._list(map(self._list, ends)),
+            infects=infects,
+            summons=NONE if pulse.summons is None else self._summons(pulse.summons),
+            **({"sums_in": 0} if pulse.limit is None else self._limits(pulse)),
+        )
+
+    def _pulse(self, pulse: Pulse) -> int:
+        course, flows = self.program.courses[pulse.course], {i: self.program.flows[i] for i in pulse.flows}
+        ends = {i: self._end(end_of(flow, flow.rate, i), flow.event) for i, flow in flows.items()}
+        by_block = [
+            [ends[i] for i, x in flows.items() if code in acts_on(x, course)] for code in range(len(course.blocks))
+        ]
+        infects = any(x.dest in course.infected and x.source not in course.infected for x in flows.values())
+        return self._reaching(pulse, by_block, infects)
+
+    def _orders(self, index: int) -> int:
+        course = self.program.courses[index]
+        ends = [[self._end(end, course.name) for end in each] for each in self.plan.orders[index]]
+        pulse = Pulse(orders_name(course.name), index, (ONE,) * len(course.states), ())
+        return self._reaching(replace(pulse, summons=Summons(pulse.name)), [ends[x.state] for x in course.blocks], True)
+
+    def _brood(self, brood: Brood, inflow: int) -> int:
+        return self._record(
+            layout.LITTER,
+            name=brood.name,
+            called_at=self._called(brood.name),
+            number=self._formula(brood.number.own, brood.number.label),
+            inflow=inflow,
+            weights=self._value(brood.weights),
+            place_of=self._list(self._cells()),
+            nursing=self._list(
+                self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.kind == "maternal"
+            ),
+        )
+
+
+def orders_name(disease: str) -> str:
+    return f"orders for {disease}"
+
+
+def _merged(flows: Iterable[tuple[int, Node]]) -> dict[int, Node]:
+    weights: dict[int, Node] = {}
+    for flow, weight in flows:
+        weights[flow] = weights[flow] + weight if flow in weights else weight
+    return weights

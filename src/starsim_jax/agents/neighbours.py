@@ -1,0 +1,57 @@
+"""Walking one agent's ties, in any kind of network. A tie is a number, and NONE follows the last."""
+
+from typing import Any
+
+from ..native.machine import compiled, floats, inlined, ints, words
+from .layout import NONE, PARTNERS, RANDOM
+from .memory import kept, lasting_at, plan_of
+from .moves import network_part
+from .partners import acts_along, far_agent, first_end, next_end
+from .random_ties import STUBBED, partner
+
+
+@inlined
+def span_of(world: Any, contact: Any, lists: int, agent: int) -> tuple[int, int]:
+    """Where an agent's ties lie, in a random network or in the static one with these `lists`."""
+    if contact.kind == RANDOM:
+        if agent >= words(kept(world, contact.built_at))[STUBBED]:
+            return 0, 0
+        position, ends = ints(kept(world, contact.position_at))[agent], words(kept(world, contact.ends_at))
+        return (0, 0) if position == NONE else (ends[position], ends[position + 1])
+    if agent >= plan_of(world).agents:
+        return 0, 0
+    starts = ints(network_part(world, lists, 0))
+    return int(starts[agent]), int(starts[agent + 1])
+
+
+@compiled
+def next_tie(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int:
+    """After NONE comes the first."""
+    if contact.kind >= PARTNERS:
+        network = lasting_at(world, contact.lasting)
+        return first_end(world, network, agent) if tie == NONE else next_end(world, network, tie)
+    first, stop = span_of(world, contact, lists, agent)
+    tie = first if tie == NONE else tie + 1
+    return tie if tie < stop else NONE
+
+
+@compiled
+def neighbour(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int:
+    """The agent at the other end, or NONE."""
+    if contact.kind >= PARTNERS:
+        return far_agent(world, lasting_at(world, contact.lasting), tie)
+    if contact.kind != RANDOM:
+        return ints(network_part(world, lists, 1))[tie]
+    # The agent may have moved since its stubs were given.
+    place, position = 0, ints(kept(world, contact.position_at))[agent]
+    while words(kept(world, contact.starts_at))[place + 1] <= position:
+        place += 1
+    other = partner(world, contact, place, tie)
+    return NONE if other == agent else other
+
+
+@inlined
+def weight_of(world: Any, contact: Any, lists: int, ties_at: int, tie: int) -> float:
+    if contact.kind >= PARTNERS:
+        return acts_along(world, contact, ties_at, tie)
+    return floats(network_part(world, lists, 2))[tie] if contact.is_weighted else 1.0

@@ -1,0 +1,139 @@
+"""A population with ages and sexes, and its births and deaths as demographers give them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import known_value
+from ..errors import checked_options
+from .bins import Bins, read_bins
+from .demography import birth, death
+from .dimensions import Split, read_split
+from .distributions import whole_number
+from .expressions import Expr, Number, as_expr
+from .histories import attr
+from .units import DAYS_IN, Quantity, peryear, time_power
+
+PER_THOUSAND = 1e-3
+# The columns that are for one person, and those for a thousand, by the conventions of their sources.
+_UNITS = {"mx": 1.0, "qx": 1.0, "cbr": PER_THOUSAND, "cdr": PER_THOUSAND, "asfr": PER_THOUSAND}
+
+
+def is_table(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "columns")
+
+
+class People:
+    """A population in which everyone has an age, which rises, and a sex.
+
+    `ages` are the sizes of age bands by their lower bounds: a dict, or a table with the columns `age` and `value`.
+    Ages are spread evenly within each, and by default from 0 to 80. `female` is the share who are, at the start and
+    at birth. Any other keyword is an attribute of that name: an `ss.attr`, or its start.
+    """
+
+    def __init__(self, n_agents: int | None = None, ages: Any = None, female: float = 0.5, **attributes: Any) -> None:
+        self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
+        for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
+            raise TypeError(f"ss.People takes ages= and female=, and {name!r} cannot be an attribute.")
+        if not isinstance(female, int | float) or not 0 <= female <= 1:
+            raise ValueError(f"female= of ss.People is a share from 0 to 1, not {female!r}.")
+        self.sex = read_split("sex", dict(female=female, male=1 - female))
+        self.ages = read_split("age", {0: 1.0} if ages is None else _age_bands(ages))
+        if not self.ages.dimension.is_age or self.ages.is_guessed or self.ages.dimension.levels[0] < 0:
+            raise ValueError("ages= of ss.People takes sizes by lower bound, such as {0: 300, 15: 600, 65: 100}.")
+        self.has_ages = ages is not None
+        self.attributes = {name: x if isinstance(x, attr) else attr(x) for name, x in attributes.items()}
+
+    def splits(self, declared: tuple[Split, ...], elsewhere: set[str]) -> tuple[Split, ...]:
+        """A sim's dimensions, with sex added, and with sizes for age groups that have none."""
+
+        def sized(split: Split) -> Split:
+            if not (split.dimension.is_age and split.is_guessed and self.has_ages):
+                return split
+            younger = self.share_younger(np.array([*split.dimension.levels, np.inf]))
+            if younger[0] > 0:
+                raise ValueError(f"ss.People has ages below {split.dimension.levels[0]:g}, where the age groups start.")
+            return replace(split, weights=np.diff(younger), is_guessed=False)
+
+        has_sex = "sex" in elsewhere | {split.dimension.name for split in declared}
+        return (*map(sized, declared), *[self.sex] * (not has_sex))
+
+    def share_younger(self, ages: np.ndarray) -> np.ndarray:
+        sizes = np.append(0, np.cumsum(self.ages.weights))
+        return np.interp(ages, self.ages.dimension.edges, sizes / sizes[-1])
+
+
+def _age_bands(given: Any) -> Any:
+    if not is_table(given) or (isinstance(given, Mapping) and not any(isinstance(key, str) for key in given)):
+        return given
+    is_labelled = isinstance(given, Mapping) and all(np.ndim(size) == 0 for size in given.values())
+    table = read_bins(dict(age=list(given), value=list(given.values())) if is_labelled else given)
+    keys = dict(table.keys)
+    if "age" not in keys or set(keys) - {"age"}:
+        raise ValueError(f"ages= of ss.People must be by age alone, not by {' and '.join(keys) or 'nothing'}.")
+    sizes = table.values.value
+    return dict(zip(keys["age"], sizes / (sizes.sum() or 1), strict=True))
+
+
+def yearly_rate(given: Any, rate_units: float | None, what: str) -> Expr:
+    """A rate for one person. A plain number or a table is in `rate_units` a year: by default, per 1,000."""
+    expr = read_bins(given) if is_table(given) else as_expr(given)
+    if time_power(expr):
+        is_plain = isinstance(expr, Quantity) and isinstance(expr.value, Number) and expr.unit.kind == "rate"
+        each = known_value(expr.value.value * DAYS_IN["year"] / DAYS_IN[expr.unit.period]) if is_plain else None  # type: ignore[attr-defined]
+        if rate_units is None and each is not None and each.max() > 2:
+            raise ValueError(
+                f"{what} has a unit, so it is for one person, and is {each.max():g} a year. If it is for 1,000, give a "
+                "plain number, or rate_units=1e-3."
+            )
+        return expr if rate_units is None else expr * rate_units
+    units = _UNITS.get(getattr(expr, "column", ""), PER_THOUSAND) if rate_units is None else rate_units
+    if isinstance(expr, Bins) and expr.column == "qx":
+        return peryear(_hazards(expr, units, what))
+    values = (
+        known_value(expr.values.value if isinstance(expr, Bins) else getattr(expr, "value", None))
+        if isinstance(expr, Bins | Number)
+        else None
+    )
+    if rate_units is None and units < 1 and values is not None and 0 < values.max() < 1:
+        raise ValueError(
+            f"{what} is at most {values.max():g}, which could be for 1,000 people a year or for one. Say which, with "
+            "rate_units=1e-3 or rate_units=1."
+        )
+    return peryear(Number(expr.value * units) if isinstance(expr, Number) else expr * units)
+
+
+def _hazards(table: Bins, units: float, what: str) -> Bins:
+    """From the chance of dying within each band of age. The last is open, so it keeps the hazard of the one before."""
+    names, chances = [name for name, _ in table.keys], table.values.value * units
+    ages = dict(table.keys).get("age", ())
+    if len(ages) < 2:
+        raise ValueError(f"{what} has qx, the chance of dying within a band of age, so it needs two or more ages.")
+    chances = np.moveaxis(chances, names.index("age"), -1)[..., :-1]
+    if not ((chances >= 0) & (chances < 1)).all():
+        raise ValueError(f"Each qx in {what} must be at least 0 and, except at the last age, below 1.")
+    hazards = -np.log1p(-chances) / np.diff(ages)
+    hazards = np.moveaxis(np.concatenate([hazards, hazards[..., -1:]], -1), -1, names.index("age"))
+    return replace(table, values=Number(hazards))
+
+
+class Births(birth):
+    """Agents born at a crude `birth_rate`, per 1,000 people a year: a number, a series, or a table by `year`."""
+
+    @checked_options("ss.Births")
+    def __init__(self, birth_rate: Any = 20.0, rate_units: float | None = None, name: str | None = None) -> None:
+        super().__init__(rate=yearly_rate(birth_rate, rate_units, "birth_rate= of ss.Births"), name=name)
+
+
+class Deaths(death):
+    """Agents dying at `death_rate`, per 1,000 people a year: a number, or a life table by `age`, `sex` and `year`.
+
+    A column named `mx` is a rate for one person, and `qx` the chance of dying within the band of age.
+    """
+
+    @checked_options("ss.Deaths")
+    def __init__(self, death_rate: Any = 10.0, rate_units: float | None = None, name: str | None = None) -> None:
+        super().__init__(yearly_rate(death_rate, rate_units, "death_rate= of ss.Deaths"), name=name)

@@ -1,0 +1,54 @@
+"""Nodes for what one agent has. Only the agents' code can work them out, and JAX refuses to."""
+
+from .nodes import ONE, Node, Varies, leaf, operation, static, walk
+from .operations import OF_ONE_AGENT
+
+# The time in steps. An agent that is being made is some way through its age group, and was born to another or to -1.
+NOW, PASSED, BORN_TO = (leaf(op, varies=Varies.WITH_COUNTS) for op in ("now", "passed_in_group", "born_to"))
+NEVER, NOT_YET, NOT_A_NUMBER = static(-float("inf")), static(float("inf")), static(float("nan"))
+
+
+def column(name: str, start: Node) -> Node:
+    """A number that each agent keeps, and is made with as `start`."""
+    return Node("own", (start,), name, (), Varies.WITH_COUNTS)
+
+
+MOTHERS = column("mother", BORN_TO)
+
+
+def in_state(course: int, states: frozenset[int]) -> Node:
+    return leaf("in_state", (course, states), varies=Varies.WITH_COUNTS)
+
+
+def of_mother(node: Node) -> Node:
+    return Node("mother", (node,), None, (), Varies.WITH_COUNTS)
+
+
+def has_no_mean(*nodes: Node) -> bool:
+    return any(node.op in OF_ONE_AGENT for node in walk(nodes))
+
+
+def is_personal(*nodes: Node) -> bool:
+    """A trait differs between agents too, but stands for a group at its mean."""
+    return any(node.op in OF_ONE_AGENT or node.op == "trait" for node in walk(nodes))
+
+
+def read_now(node: Node) -> list[Node]:
+    """What a value reads when it is worked out, leaving out what its columns and traits began from."""
+    return list(walk([node], lambda each: each.op not in ("own", "trait")))
+
+
+def at_least(a: Node, b: Node) -> Node:
+    return operation("at_least", a, b)
+
+
+def equal(a: Node, b: Node) -> Node:
+    return at_least(a, b) * at_least(b, a)
+
+
+def within(node: Node, low: float, high: float) -> Node:
+    """A personal value, made NaN outside its limits so that the run fails. Any other is checked by JAX."""
+    if not is_personal(node):
+        return node
+    is_inside = at_least(node + ONE, static(low + 1)) * at_least(static(high), node)
+    return operation("where", is_inside, node, NOT_A_NUMBER)

@@ -1,0 +1,160 @@
+"""`ss.Pregnancy`: a module of declared states, with a smaller form for the compartmental solvers."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..errors import CapabilityError, checked_options
+from ..model.bins import Bins, read_bins
+from ..model.conditions import person
+from ..model.demography import birth
+from ..model.distributions import constant, uniform
+from ..model.expressions import Expr, Number, apply, as_expr
+from ..model.histories import attr, mother
+from ..model.parameters import par
+from ..model.people import is_table, yearly_rate
+from ..model.schedules import EVERY_STEP, on
+from ..model.transitions import State, Transition, dead, dwell_distribution, states
+from ..model.units import weeks, years
+from .compiler import Mean
+from .disease import Disease
+
+_LEFT_OUT = (
+    "pregnancy is taken as compartments, with no fetuses, links between mothers and children, breastfeeding or deaths "
+    "at delivery; losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold"
+)
+
+
+class Pregnancy(Disease):
+    """Women from `min_age` up to `max_age` conceive (`NP` to `P`), and after `dur_pregnancy` have a `delivery`.
+
+    `fertility_rate` is conceptions a year for 1,000 who are not pregnant: a number, or a table by age and year.
+    While pregnant, they face `abortion_rate`, `maternal_death_rate` and `loss_rate`. A loss before `loss_threshold` is
+    a `miscarriage`, and after it a `stillbirth`. `p_maternal_death` die at delivery, which gives `n_children` `births`.
+    They are then `lactating` for `dur_breastfeeding`. With `burnin`, the run starts with as many pregnant as there will
+    be, at every stage. With `fetal_agents`, a child is an agent from conception, in the state `F`.
+    """
+
+    is_disease = False
+    is_pregnancy = True
+    compartmental_note = _LEFT_OUT
+
+    @checked_options("ss.Pregnancy")
+    def __init__(
+        self,
+        fertility_rate: Any = 100.0,
+        dur_pregnancy: Any = None,
+        abortion_rate: Any = 0.0,
+        loss_rate: Any = 0.0,
+        loss_threshold: Any = None,
+        maternal_death_rate: Any = 0.0,
+        p_maternal_death: Any = None,
+        n_children: Any = 1.0,
+        dur_breastfeeding: Any = None,
+        min_age: float = 15,
+        max_age: float = 50,
+        burnin: bool = True,
+        fetal_agents: bool = False,
+        rate_units: float | None = None,
+        name: str = "pregnancy",
+    ) -> None:
+        NP, P = states("NP P")
+        gestation = as_expr(weeks(40.0) if dur_pregnancy is None else dur_pregnancy)
+        gestation = gestation if dwell_distribution(gestation) else constant(gestation)
+        fertility = yearly_rate(_from_birth(fertility_rate), rate_units, "fertility_rate= of ss.Pregnancy")
+        self._fertile = person.female & (person.age >= min_age) & (person.age < max_age)
+        self._fertility, self._gestation = par(fertility, name="fertility_rate"), par(gestation, name="dur_pregnancy")
+        self._loss, self._burnin, self.fetal_agents = par(loss_rate, name="loss_rate"), burnin, fetal_agents
+        self._threshold = par(weeks(28.0) if loss_threshold is None else loss_threshold, name="loss_threshold")
+        abortion, dying = par(abortion_rate, name="abortion_rate"), par(maternal_death_rate, name="maternal_death_rate")
+        self._ending, mean = self._loss + abortion + dying, Mean(self._gestation)
+        conception, delivery = (
+            Transition(NP, P, self._fertility, who=self._fertile),
+            Transition(P, NP, dur=self._gestation),
+        )
+        self._shared = dict(
+            conception=conception,
+            delivery=delivery,
+            abortion=Transition(P, NP, abortion),
+            maternal_death=Transition(P, dead, dying),
+        )
+        # Of those pregnant at the start, more are early on, as some of the others have lost theirs.
+        served = attr(apply(_share_served, uniform(), self._ending * mean), "gestation_at_start") * (
+            conception.n_times == 0
+        )
+        self.midway = {P: served} if burnin else {}
+        is_early = P.time_in + (served * mean if burnin else 0.0) < self._threshold
+        losses = dict(
+            miscarriage=Transition(P, NP, self._loss, who=is_early),
+            stillbirth=Transition(P, NP, self._loss, who=~is_early),
+        )
+        self.feeding = attr(years(1.0) if dur_breastfeeding is None else dur_breastfeeding, "dur_breastfeeding")
+        self._births = birth(when=delivery, n=par(n_children, name="n_children"))
+        others: dict[str, Any] = dict(births=self._births, lactating=delivery.since < self.feeding)
+        if p_maternal_death is not None:
+            others["death_at_delivery"] = Transition(
+                NP, dead, p=par(p_maternal_death, name="p_maternal_death"), when=on(delivery)
+            )
+        if fetal_agents:
+            others |= self._fetuses(NP, P, conception, delivery)
+        super().__init__(**self._shared, **losses, **others, name=name, init_prev=self._at_start())
+
+    def _fetuses(self, NP: State, P: State, conception: Transition, delivery: Transition) -> dict[str, Any]:
+        """A fetus is born, or lost, at the start of the step after its mother's pregnancy ends."""
+        self.fetus = State("F")
+        conceived = birth(when=conception, n=self._births.rate, into=self.fetus)
+        is_delivered = mother(delivery.since) <= self.fetus.time_in
+        is_lost = ~is_delivered & (~mother(P) | (mother(conception.since) < self.fetus.time_in))
+        return dict(
+            fetuses=conceived,
+            births=Transition(self.fetus, NP, who=is_delivered, when=EVERY_STEP),
+            fetal_loss=Transition(self.fetus, dead, who=is_lost, when=EVERY_STEP),
+        )
+
+    def _at_start(self) -> dict[str, Expr] | None:
+        """A woman is pregnant for the mean gestation, less what its risks take, for each wait to conceive."""
+        if not self._burnin:
+            return None
+        mean = Mean(self._gestation)
+        odds = self._fertility * mean * apply(_share_survived, self._ending * mean)
+        return dict(P=self._fertile * odds / (1 + odds))
+
+    def compartmental_form(self, sim: Any) -> Disease:
+        if self.fetal_agents:
+            raise CapabilityError(
+                f"cannot run {self.name!r} as compartments.\n     It has fetal_agents=True, and a compartmental run "
+                "has "
+                "no links between mothers and children.\n     Options: use solver='abm', or leave out fetal_agents=."
+            )
+        NP, P = self.states[:2]
+        early = np.minimum(self._threshold / Mean(self._gestation), 1.0)
+        losses = dict(
+            miscarriage=Transition(P, NP, self._loss * early), stillbirth=Transition(P, NP, self._loss * (1 - early))
+        )
+        form = _Compartments(**self._shared, **losses, births=self._births, name=self.name, init_prev=self._at_start())
+        form.midway = dict.fromkeys(self.midway, Number(0.0))
+        return form
+
+
+class _Compartments(Disease):
+    is_disease = False
+
+
+def _from_birth(given: Any) -> Any:
+    """A table of fertility, with none below its first age."""
+    table = read_bins(given) if is_table(given) else given
+    if not isinstance(table, Bins) or dict(table.keys).get("age", (0,))[0] <= 0:
+        return table
+    padding = [(int(name == "age"), 0) for name, _ in table.keys]
+    keys = tuple((name, (0.0,) * (name == "age") + labels) for name, labels in table.keys)
+    return replace(table, keys=keys, values=Number(np.pad(table.values.value, padding)))
+
+
+def _share_survived(risk: Any) -> Any:
+    return -jnp.expm1(-(risk + 1e-9)) / (risk + 1e-9)
+
+
+def _share_served(u: Any, risk: Any) -> Any:
+    return -jnp.log1p(u * jnp.expm1(-(risk + 1e-6))) / (risk + 1e-6)

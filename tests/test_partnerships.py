@@ -1,0 +1,127 @@
+"""Lasting ties, transmission by acts, overlapping pools, and the partner-change model."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import starsim_jax as ss
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+S, I, R = ss.states("S I R")
+MONTHLY = dict(unit="year", dt=1 / 12)
+
+
+class Census(ss.Analyzer):
+    def init_post(self):
+        self.pairs, self.degrees = [], []
+
+    def step(self):
+        (network,), people = self.sim.networks.values(), self.sim.people
+        p1, p2 = network.edges.p1, network.edges.p2
+        self.pairs.append(set(zip(p1.tolist(), p2.tolist(), strict=True)))
+        self.degrees.append(np.bincount([*p1, *p2], minlength=len(people.alive.raw))[people.uids])
+        np.testing.assert_array_equal(people.n_partners.values, self.degrees[-1])
+
+
+def census(network, **options):
+    return ss.Sim(networks=network, analyzers=Census(), **dict(n_agents=6000, stop=3, **MONTHLY) | options).run()
+
+
+def test_monogamous_partnerships_join_adult_men_and_women_and_are_steady_from_the_start():
+    network = ss.SexualNet(dur=ss.gamma(mean=1, shape=4), n_contacts=0.7, match="age", assortativity=0.8)
+    sim = census(network, people=ss.People(), demographics=[ss.Births(20), ss.Deaths(20)])
+    people, (men, women) = sim.people, np.array(list(sim.census.pairs[-1])).T
+    assert people.male[men].all() and people.female[women].all() and people.age[[*men, *women]].min() >= 15
+    assert max(degrees.max() for degrees in sim.census.degrees) == 1
+    assert people.n_partners[people.age >= 16].mean() == pytest.approx(0.7, abs=0.03)
+    assert np.corrcoef(people.age[men], people.age[women])[0, 1] == pytest.approx(0.8, abs=0.07)
+    np.testing.assert_allclose(list(map(len, sim.census.pairs)), len(sim.census.pairs[0]), rtol=0.06)
+    # What is left of a partnership found at random has the density survival / mean.
+    lasting = stats.gamma(5, scale=0.25).sf(0.5) - 0.5 * stats.gamma(4, scale=0.25).sf(0.5)
+    for first in (0, 24):
+        pairs = sim.census.pairs[first]
+        assert len(pairs & sim.census.pairs[first + 6]) / len(pairs) == pytest.approx(lasting * np.exp(-0.02), abs=0.05)
+
+
+def test_concurrent_partners_are_poisson_and_a_degree_is_kept():
+    for degrees in census(ss.SexualNet(dur=0.5, n_contacts=1.5, concurrency=True)).census.degrees[::36]:
+        assert (degrees.mean(), degrees.var()) == pytest.approx((1.5, 1.5), rel=0.1)
+    first, *_, last = census(ss.RandomNet(ss.choice([1, 4]), dur=ss.years(1))).census.degrees
+    assert (first == last).mean() > 0.85 and last.mean() == pytest.approx(2.5, rel=0.05) and last.max() == 4
+
+
+def couples(network=None, **options):
+    """The shares of susceptible women and men infected in a year by a partner who is, of whom there are 30%."""
+    disease = ss.Disease(S >> R @ ss.peract(m2f=0.02, f2m=0.005) * I, I, init=dict(I=0.3), name="sti")
+    network = network or ss.SexualNet(dur=ss.constant(1e6), acts=50, n_contacts=1)
+    sim = ss.Sim(disease, networks=network, **dict(n_agents=60_000, stop=1, **MONTHLY) | options)
+    return np.asarray(sim.run().results.R.by("sex").values[-1]) / (30_000 * 0.7 * 0.3)
+
+
+def test_each_act_has_its_chance_in_each_direction_and_condoms_a_share_of_acts():
+    chances = np.array([0.02, 0.005])
+    np.testing.assert_allclose(couples(), 1 - (1 - chances) ** 50, atol=0.025)
+    for frac in (0.6, lambda net: np.full(len(net.edges), 0.6)):
+        condoms = ss.modify("sti.S_to_R", multiply=0.1, frac=frac, network="sexualnet")
+        np.testing.assert_allclose(couples(interventions=condoms), 1 - (1 - chances) ** (50 * 0.46), atol=0.025)
+
+
+def test_a_network_can_give_each_ties_chance():
+    class OnceAMonth(ss.SexualNet):
+        def net_beta(self, disease_beta):
+            return disease_beta * (self.edges.p1 % 2)
+
+    found = couples(OnceAMonth(dur=ss.constant(1e6), n_contacts=1))
+    np.testing.assert_allclose(found, (1 - (1 - np.array([0.02, 0.005])) ** 12) / 2, atol=0.015)
+
+
+def test_the_partner_change_model_has_its_closed_form_and_is_close_for_short_partnerships():
+    sis = ss.Disease(S >> I @ ss.peract(0.004) * I, I >> S @ 0.1, init_prev=0.05)
+    network = ss.SexualNet(dur=0.1, acts=60, n_contacts=0.9)
+    sim = ss.Sim(sis, networks=network, total_pop=40_000, stop=20, unit="year", dt=1 / 52, solver="ode").run()
+    exposure = -60 * np.log(0.996) * 0.1
+    assert sim.si.R0() == pytest.approx(0.9 / 0.1 * exposure / (1 + exposure) / 0.1, rel=1e-6)
+    assert "partner-change model" in sim.notes[0]
+    agents = sim.new(solver="auto").run().results.I.values
+    np.testing.assert_allclose(agents[::520], sim.results.I.values[::520], rtol=0.1)
+    for network, text in [(ss.SexualNet(debut=16), "stratify"), (ss.MaternalNet(), "mothers and children")]:
+        with pytest.raises(ss.CapabilityError, match=text):
+            sim.new(networks=network, people=ss.People()).init()
+
+
+def test_overlapping_pools_are_exact_for_groups_and_follow_each_agents_age():
+    young, everyone = ss.person.age < 20, ss.person.age >= 0
+    pools = ss.MixingPools([[4, 1], [0, 2]], source=dict(young=young, everyone=everyone))
+    sim = ss.Sim(
+        ss.SIR(beta=0.08, dur_inf=5), networks=pools, stratify=dict(age={0: 0.25, 20: 0.75}), total_pop=50_000, dt=0.25
+    )
+    matrix = ss.contacts(age=[[4 + 3 * 0.25, 3 * 0.75], [2 * 0.25, 2 * 0.75]])
+    expected = sim.new(networks=matrix).run().results.R.values
+    np.testing.assert_allclose(sim.run().results.R.values, expected, rtol=1e-6)
+    agents = sim.new(stratify=None, people=ss.People()).run()
+    assert str(agents.solver) == "abm" and agents.results.R.values[-1] == pytest.approx(float(expected[-1]), rel=0.05)
+
+
+def test_hiv_falls_with_care_and_conserves_people():
+    model = ss.library.hiv_sim(4000, stop=2025).model
+    cared, uncared = model(), model({"testing.coverage": 0.0})
+    people = sum(cared.hiv[state].values for state in ("S", "acute", "chronic", "late", "ART"))
+    change = cared.births.values - cared.deaths.values - cared.hiv.death.values
+    np.testing.assert_array_equal(people, 4000 + np.cumsum(change))
+    np.testing.assert_array_equal(cared.hiv.infection.values[:120], uncared.hiv.infection.values[:120])
+    assert cared.hiv.infection.values[180:].sum() < 0.7 * uncared.hiv.infection.values[180:].sum()
+
+
+def test_bad_partnerships():
+    sti = ss.Disease(S >> I @ ss.peract(m2f=0.1, f2m=0.1) * I)
+    by_tie = ss.modify("randomnet", multiply=0, frac=lambda net: 1)
+    for call, error, text in [
+        (lambda: ss.Sim(sti, networks=ss.SexualNet(n_contacts=2)).init(), ValueError, "Raise concurrency="),
+        (lambda: ss.Sim(sti, networks=ss.DegreeNet()).init(), ValueError, "not between two sides"),
+        (lambda: ss.Sim(sti, networks=ss.SexualNet(("male", "male"))).init(), ValueError, "both sides"),
+        (lambda: ss.Sim(ss.SIR(), networks=ss.RandomNet(), interventions=by_tie).init(), ss.CapabilityError, "lasting"),
+        (lambda: ss.peract(m2f=0.1), ValueError, "both m2f= and f2m="),
+        (lambda: ss.Sim(ss.SIR(beta=ss.perday(0.1)), networks=ss.SexualNet()).init(), ValueError, "ss.peract"),
+    ]:
+        with pytest.raises(error, match=text):
+            call()

@@ -1,0 +1,94 @@
+"""Contact tracing reaches true contacts, and changes nothing else."""
+
+import numpy as np
+import pytest
+
+import starsim_jax as ss
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+S, I, R = ss.states("S I R")
+PAIRS = np.random.default_rng(0).integers(600, size=(900, 2))
+
+
+class Watch(ss.Analyzer):
+    """At each time point: those who fell ill in the last step, their contacts, and those traced in it."""
+
+    def init_post(self):
+        self.contacts, self.traced = [], []
+
+    def step(self):
+        (network,) = self.sim.networks.values()
+        self.contacts.append(network.edges.contacts_of(self.sim.illness.onset.uids))
+        self.traced.append(self.sim.tracing.uids)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [ss.StaticNet(edges=PAIRS, directed=True), ss.RandomNet(3), ss.DegreeNet(3, dur=4)],
+    ids=lambda network: network.name,
+)
+def test_exactly_the_contacts_are_traced_after_the_delay(network):
+    onset = S >> I @ 0.02
+    tracing = ss.Delivery(when=ss.on(onset, delay=2), trace=network, name="tracing")
+    disease = ss.Disease(onset=onset, name="illness")
+    watch = (
+        ss.Sim(disease, networks=network, n_agents=600, interventions=tracing, analyzers=Watch(), stop=12).run().watch
+    )
+    assert sum(map(len, watch.traced)) > 100
+    for contacts, traced in zip(watch.contacts, watch.traced[3:], strict=False):
+        np.testing.assert_array_equal(contacts, traced)
+
+
+def test_each_index_case_gives_a_contact_its_own_chance():
+    hubs = np.repeat(np.arange(5000) * 4, 3)
+    network, onset = ss.StaticNet(edges=np.stack([hubs, hubs + np.tile([1, 2, 3], 5000)], 1)), I >> R @ ss.constant(1)
+    disease = ss.Disease(S, onset, init_n=dict(I=ss.uids(np.arange(20_000) % 4 > 0)))
+    tracing = ss.Delivery(when=ss.on(onset), trace=True, coverage=0.3)
+    reached = (
+        ss.Sim(disease, networks=network, interventions=tracing, stop=3).run().results.delivery.reached.values.sum()
+    )
+    assert reached == pytest.approx(5000 * (1 - 0.7**3), abs=4 * 34)
+
+
+@pytest.mark.parametrize("network", [ss.StaticNet(n_contacts=10), ss.RandomNet(10)], ids=lambda network: network.name)
+def test_no_tracing_is_a_coverage_of_zero_and_tracing_helps(network):
+    disease = ss.library.Outbreak()
+    measures = disease.test_trace_isolate()
+    test = measures[0]
+    isolation = ss.modify(disease.rel_trans, multiply=0.1, who=test.positive.since < 10)
+    sim = ss.Sim(disease, networks=network, n_agents=5000, interventions=measures, stop=120, analyzers="infection_log")
+    without, zero = sim.new(interventions=[test, isolation]).model(), sim.model({"tracing.coverage": 0.0})
+    for name in without:
+        np.testing.assert_array_equal(without[name].values, zero[name].values)
+    assert without.infection_log.to_df().equals(zero.infection_log.to_df())
+    assert sim.model()["R"].values[-1] < 0.9 * zero["R"].values[-1]
+
+
+def test_quarantine_as_a_state_by_events():
+    Q, onset = ss.State("Q"), I >> R @ 0.2
+    disease = ss.Disease(S >> I @ 0.08 * I, onset, Q >> S @ ss.constant(14), init_n=30)
+    tracing = ss.Delivery([S >> Q, I >> R], when=ss.on(onset), trace=True, coverage=0.5)
+    sim = ss.Sim(
+        disease, networks=ss.StaticNet(), n_agents=3000, interventions=tracing, solver=ss.solvers.abm("events")
+    )
+    traced, untraced = sim.model(), sim.model({"coverage": 0.0})
+    assert traced.Q.values.max() > 100 and traced.R.values[-1] < 0.7 * untraced.R.values[-1]
+
+
+def test_tracing_needs_ties_and_agents():
+    sir = ss.SIR(name="hiv")
+    test = ss.screen(ss.Diagnostic(), when=3)
+    notification = ss.Delivery(when=ss.on(test.positive), trace=True, name="partner_notification")
+    for networks in (None, ss.MixingPool()):
+        with pytest.raises(ss.CapabilityError, match="keeps no record of who met whom"):
+            ss.Sim(sir, networks=networks, interventions=[test, notification]).init()
+    with pytest.raises(ss.CapabilityError) as error:
+        ss.Sim(sir, networks=ss.RandomNet(), interventions=[test, notification], solver="ode").init()
+    assert str(error.value) == (
+        "cannot run 'hiv' with solver='ode'.\n"
+        "     The intervention 'partner_notification' traces the contacts of people who test positive,\n"
+        "     and a compartmental run has no individual contacts to trace.\n"
+        "     Options: use solver='abm', or replace it with a screening rate among partners' groups."
+    )
+    with pytest.raises(ValueError, match="say whose"):
+        ss.Delivery(trace=True, when=3)
