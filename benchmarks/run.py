@@ -1,6 +1,6 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [P] [S-16] [G] [N] [N-memory] [import]
+Usage: run.py [O-1] [O-16] [F-school] [P] [S-16] [G] [N] [N-memory] [E-sirs] [HIV] [import]
 Exits with 1 if a target is missed or the answers differ.
 """
 
@@ -139,6 +139,15 @@ def networks() -> Iterator[Row]:
         yield [f"N-{scenario}, {agents:,}, {days} days", *cells, "", f"{ratio:.1f}x", "", f"{target}x"], ratio >= target
 
 
+def agents_beside(name: str, ours: list[str], peer: list[str], tolerance: float, target: float) -> Iterator[Row]:
+    figures = output(*ours), output(*peer)
+    if not np.isclose(figures[0]["share"], figures[1]["share"], rtol=tolerance):
+        sys.exit(f"The answers in {name} differ: {figures}")
+    cells = [f"{each['ms']:,.0f} ms ({each['cores']:.1f}), {each['share']:.4f} infected" for each in figures]
+    ratio = figures[1]["ms"] / figures[0]["ms"]
+    yield [name, *cells, "", f"{ratio:.1f}x", "", f"{target}x"], ratio >= target
+
+
 def network_memory() -> Iterator[Row]:
     for agents, most in MEGABYTES.items():
         figures = output("network_memory.py", str(agents))
@@ -170,6 +179,8 @@ WORKLOADS = {
     "G": events,
     "N": networks,
     "N-memory": network_memory,
+    "E-sirs": lambda: agents_beside("E-sirs", ["sirs_ours.py", "30"], ["sirs_eon.py", "3"], 0.03, 20),
+    "HIV": lambda: agents_beside("HIV", ["hiv_ours.py", "100000", "7"], ["hiv_starsim.py", "100000", "7"], 0.06, 5),
     "import": importing,
 }
 

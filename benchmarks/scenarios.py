@@ -1,5 +1,7 @@
 """The epidemics on networks that both sides run, and their ties."""
 
+from typing import Any
+
 import numpy as np
 
 # The daily chance along a tie; the seeds, as a share if below 1; each exit's daily chance; and who transmits.
@@ -25,3 +27,13 @@ def small_world(agents: int, degree: int, rewire: float) -> np.ndarray:
     far[is_moved] = rng.integers(agents, size=is_moved.sum())
     pairs = np.unique((np.minimum(near, far) * agents + np.maximum(near, far))[near != far])
     return np.stack(np.divmod(pairs, agents), axis=1)
+
+
+# The SIRS of epipack's README, on a random graph of mean degree 50.
+SIRS: dict[str, Any] = dict(agents=10_000, ties=250_000, beta=2.5 / 50, recovery=1.0, waning=1 / 7, seeds=100, days=40)
+
+
+def sirs_ties() -> np.ndarray:
+    pairs = np.sort(np.random.default_rng(0).integers(SIRS["agents"], size=(2 * SIRS["ties"], 2)), 1)
+    pairs = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+    return np.random.default_rng(1).permutation(pairs)[: SIRS["ties"]]
