@@ -62,7 +62,7 @@ def read_bins(source: Any, **options: Any) -> Bins:
     values, columns = table.numbers(found[0]), dict[str, list[Any]]()
     for row in np.flatnonzero(np.isnan(values))[:1]:
         raise ValueError(f"{table.where(row, found[0])} has no value.")
-    for column, name in ((i, _KEYS.get(x, x)) for i, x in enumerate(names) if i != found[0]):
+    for column, name in ((i, _KEYS.get(x, x)) for i, x in enumerate(names) if i != found[0] and any(table.text(i))):
         if name in columns:
             raise ValueError(f"{table.name} has two columns for {name}. Keep one.")
         columns[name] = _labels(table, column, name)
