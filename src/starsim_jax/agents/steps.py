@@ -39,7 +39,8 @@ from .memory import (
     world_at,
 )
 from .moves import apply_moves, network_part
-from .partners import renew_ties, spread
+from .pairing import renew_ties
+from .partners import spread
 from .people import bring_in, grow_older, pass_life_event, populate, schedule_everyone
 from .pools import mix
 from .pulses import pass_pulse, pass_register

@@ -45,11 +45,11 @@ class _Fragment(JITCodeLibrary):
 
 
 class _CalledFragment(_Fragment):
-    def finalize(self) -> None:
-        for function in self._final_module.functions:
-            if not function.is_declaration and function.linkage == Linkage.external:
-                function.add_function_attribute("noinline")
-        super().finalize()
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and not function.linkage:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
 
 class FragmentCompiler(Compiler):

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from ..arrays import Value, is_traced
 from ..errors import CapabilityError
 from ..model.disease import DiseaseDeclaration
+from ..model.people import People
 from ..model.scenario import Scenario
 from ..model.timeline import Timeline
 from .diagram import draw_diagram
@@ -46,8 +47,13 @@ class Disease(DiseaseDeclaration):
         bound._scenario = scenario
         return bound
 
+    def _alone(self) -> Scenario:
+        people = None if self.is_disease else People()
+        splits = people.splits((), set()) if people else ()
+        return Scenario((self,), Timeline.build(0, None, None, None), splits=splits, people=people)
+
     def _lowered(self, needs_compartments: bool = True, may_branch: bool = False) -> tuple[Lowered, list[int]]:
-        scenario = self._scenario or Scenario((self,), Timeline.build(0, None, None, None))
+        scenario = self._scenario or self._alone()
         diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
         scenario = replace(scenario, diseases=diseases, branching=scenario.branching and may_branch, until=None)
         try:
