@@ -1,5 +1,6 @@
 """Modules written as code, functions of single agents, and pausing."""
 
+import copy
 import traceback
 
 import jax
@@ -271,3 +272,37 @@ def test_jit_compiles_loops_and_traces_jax_arrays():
     with pytest.raises(ss.CapabilityError, match="Numba cannot compile"):
         ss.jit(lambda x: traceback.format_stack())(1.0)
     assert ss.jit(nopython=False)(lambda x: len(traceback.format_stack()) * 0 + x)(2.0) == 2
+
+
+def test_a_write_that_would_change_nothing_raises():
+    sim = ss.Sim(ss.SIR(), people=ss.People(50), stop=3)
+    for step, error, text in [
+        (lambda self: self.sim.people.age.__setitem__([1], 9), TypeError, "cannot be set"),
+        (lambda self: self.sim.sir.rel_sus.raw.fill(0), ValueError, "read-only"),
+        (lambda self: setattr(self.sim.sir, "beta", 0), AttributeError, r"sir\.pars\.beta"),
+        (lambda self: setattr(self.sim.sir, "rel_suss", 0), AttributeError, "rel_sus"),
+        (lambda self: setattr(self.sim.sir.pars, "dur_inf", 1 + self.t), ss.CapabilityError, "already drawn"),
+    ]:
+        with pytest.raises(error, match=text):
+            sim.new(connectors=stepping(step)).run()
+    with pytest.raises(ss.CapabilityError, match="An analyzer only reads"):
+        sim.new(analyzers=stepping(lambda self: self.sim.people.request_death([1]), ss.Analyzer)).run()
+    paused = sim.new(connectors=stepping(lambda self: None)).run(until=1)
+    with pytest.raises(AttributeError, match=r"sim\.live\.sir\.pars\.beta"):
+        paused.sir.pars.beta = 0
+    with pytest.raises(ss.CapabilityError, match="cannot be copied"):
+        copy.deepcopy(paused)
+    with pytest.raises(RuntimeError, match="too late"):
+        paused.run().people.request_death([1])
+    with pytest.raises(ss.CapabilityError, match="needs a disease with declared states"):
+        ss.Sim(CodedSIR(), interventions=ss.vaccinate(ss.Vaccine(1.0)))
+
+
+def test_a_burn_in_is_unchanged_by_code_and_names_are_never_guessed():
+    idle = stepping(lambda self: None)
+    idle.define_pars(beta=1.0)
+    sim = ss.Sim(ss.SIR(), stop=10, burn_in=10)
+    assert_same(sim.run().results, sim.new(connectors=idle).run().results)
+    with pytest.raises(ValueError, match=r"'mine\.beta' or 'sir\.beta'"):
+        sim.new(connectors=idle, pars=dict(beta=0)).run()
+    assert set(ss.parallel(sim.new(connectors=idle), pars={"mine.beta": [1, 2]}).to_df()["mine.beta"]) == {1, 2}

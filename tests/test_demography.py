@@ -150,3 +150,22 @@ def test_fetuses_are_agents_who_meet_only_their_mothers():
     assert people.age[born].max() == pytest.approx(3 - 40 * 7 / 365.25, abs=0.1)
     with pytest.raises(ss.CapabilityError, match="fetal_agents"):
         sim.new(solver="ode")
+
+
+@pytest.mark.parametrize(("dt", "fetal_agents"), [(1 / 12, True), (5, False)])
+def test_every_delivery_has_its_child(dt, fetal_agents):
+    pregnancy = ss.Pregnancy(300, fetal_agents=fetal_agents)
+    results = ss.Sim(pregnancy, n_agents=5000, start=2000, stop=2005, dt=dt).run().results
+    assert results.births.values.sum() == results.delivery.values[: -1 if fetal_agents else None].sum() > 500
+
+
+def test_parameters_keep_the_units_that_they_were_given_in():
+    modules = [ss.Pregnancy(100), ss.Deaths(20), ss.Births(dict(year=[2000, 2001], cbr=[30, 40]))]
+    sim = ss.Sim(modules, people=ss.People(female=0.9), stratify=dict(sex=["m", "f"]), start=2000, stop=2001)
+    assert (sim.model.pars["pregnancy.fertility_rate"], sim.model.pars["deaths.death_rate"]) == (100, 20)
+    results = sim.model({"death_rate": 100, "fertility_rate": 0})
+    assert results.deaths.values.sum() == pytest.approx(1e4 * -np.expm1(-0.1), rel=0.12)
+    np.testing.assert_array_equal(results.NP.by("sex").values[0], [1000, 9000])
+    for given in (ss.par(0.02), ss.timeseries([2000, 2010], [0.02, 0.03])):
+        with pytest.raises(ValueError, match="for 1,000 people a year or for one"):
+            ss.Deaths(given)

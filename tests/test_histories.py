@@ -124,10 +124,19 @@ def test_tables_by_bins_for_agents_and_for_groups_that_they_fit(tmp_path):
         (dict(age=[0, 5], risk=[1, 2]), "one column of values"),
         (dict(age=[0, 5, 5], value=[1, 2, 3]), "repeats the age"),
         (dict(age=[0, 5, 0], sex=["f", "f", "m"], value=[1, 2, 3]), "no row for age 5.0, sex male"),
+        (dict(age=["0-14", "50-64"], value=[1, 2]), "is 0-14, but the next band starts at 50"),
         (dict(age=["0-4", "old"], value=[1, 2]), "'old' is not a number"),
     ]:
         with pytest.raises(ValueError, match=text):
             ss.by(table)
+    with pytest.raises(ValueError, match="no row for ages from 10"):
+        sim.new(modules=ss.SIR(init_prev=ss.by(dict(age=["0-4", "5-9"], value=[0, 1])))).init()
+
+
+def test_a_vaccine_that_fades_can_be_boosted():
+    doses = ss.vaccinate(ss.Vaccine(1.0, waning=lambda t: 1.0 * (t < 2)), when=[0, 5])
+    results = run(ss.Disease(infection=S >> I @ 0.05 + 0 * I), interventions=doses, stop=10)
+    assert near(results.S.values[-1], np.exp(-0.05 * 6))
 
 
 def test_delays_late_results_and_combined_events():

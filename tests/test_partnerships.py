@@ -125,3 +125,26 @@ def test_bad_partnerships():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+def test_ties_shorter_than_a_step_keep_their_number():
+    disease = ss.Disease(S >> I @ ss.peract(0.1) * I, partners=1.0 * ss.person.n_partners)
+    sim = ss.Sim(disease, networks=ss.SexualNet(dur=1.5, n_contacts=0.5), n_agents=10_000, stop=10).init()
+    for length in (0.2, 1.5):
+        np.testing.assert_allclose(sim.model({"dur": length}).partners.values, 0.5, atol=0.025)
+    assert "under 2 steps" in sim.notes[0]
+
+
+def test_a_change_in_acts_reaches_partnerships_that_have_begun():
+    halving = ss.modify("sexualnet.acts", multiply=0, when=ss.schedule(start=0.5))
+    np.testing.assert_allclose(couples(interventions=halving), 1 - np.array([0.98, 0.995]) ** 25, atol=0.025)
+
+
+def test_the_partner_change_model_takes_every_factor_for_each_act():
+    by_sex = np.array([0.1, 0.3])
+    for members in (dict(rel_sus=ss.by(sex=by_sex)), dict(rel_trans=ss.by(sex=by_sex[::-1]))):
+        disease = ss.Disease(S >> R @ ss.peract(0.2) * I, R >> I @ 0, init=dict(I=0.3), **members)
+        network = ss.SexualNet(dur=0.25, acts=50, n_contacts=1)
+        found = ss.Sim(disease, networks=network, stop=1, solver="ode", **MONTHLY).run().results.S.by("sex").values[-1]
+        exposure = -np.log(0.8) * by_sex * 50 * 0.25
+        np.testing.assert_allclose(found, 3500 * np.exp(-0.3 * 4 * exposure / (1 + exposure)), rtol=1e-4)

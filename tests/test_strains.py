@@ -114,3 +114,14 @@ def test_who_asks_for_the_strain_that_people_carry():
     assert final(0.3, lambda R: (ss.person.strain == "b") & R) == pytest.approx(final([[1, 0.3], [1, 1]]))
     with pytest.raises(ValueError, match="the susceptible carry none"):
         final(0.3, lambda R: dict(strain="b"))
+
+
+def test_strains_that_strike_in_one_step_take_fair_turns():
+    S, I, R = ss.states("S I R")
+    strains = ss.Strains("a b", shared=[], immunity=ss.immunity(I | R, 1.0))
+    disease = ss.Disease(S >> I @ 1.0 * I, I >> R @ 0.5, init_prev=0.01, strains=strains)
+    results = ss.Sim(disease, total_pop=20_000, stop=40).run().results
+    assert 0 <= results["sir_a.R"].values[-1] + results["sir_b.R"].values[-1] - results["sir.R"].values[-1] < 5
+    disease = ss.Disease(S >> I @ 0 * I, I >> R @ ss.constant(3), strains=ss.Strains("a b", shared=[R]), init_prev=1.0)
+    results = ss.Sim(disease, total_pop=20_000, stop=5).run().results
+    np.testing.assert_allclose([results[f"sir_{name}.R"].values[-1] for name in "ab"], 7500, rtol=0.035)

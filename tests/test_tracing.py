@@ -14,11 +14,19 @@ class Watch(ss.Analyzer):
     """At each time point: those who fell ill in the last step, their contacts, and those traced in it."""
 
     def init_post(self):
-        self.contacts, self.traced = [], []
+        self.contacts, self.traced, self.pairs = [], [], None
+        self.is_lasting = "degreenet" in list(self.sim.networks)
 
     def step(self):
         (network,) = self.sim.networks.values()
-        self.contacts.append(network.edges.contacts_of(self.sim.illness.onset.uids))
+        # Lasting ties are renewed at the end of a step, so those that stood during it are the last time point's.
+        ill, earlier, self.pairs = (
+            self.sim.illness.onset.uids,
+            self.pairs,
+            np.stack([network.edges.p1, network.edges.p2]),
+        )
+        pairs = earlier if self.is_lasting and self.ti else self.pairs
+        self.contacts.append(np.unique(pairs[::-1][np.isin(pairs, ill)]))
         self.traced.append(self.sim.tracing.uids)
 
 
@@ -39,10 +47,11 @@ def test_exactly_the_contacts_are_traced_after_the_delay(network):
         np.testing.assert_array_equal(contacts, traced)
 
 
-def test_each_index_case_gives_a_contact_its_own_chance():
+def test_each_index_case_gives_a_contact_its_own_chance_however_many_ties_they_have():
     hubs = np.repeat(np.arange(5000) * 4, 3)
-    network, onset = ss.StaticNet(edges=np.stack([hubs, hubs + np.tile([1, 2, 3], 5000)], 1)), I >> R @ ss.constant(1)
+    pairs, onset = np.stack([hubs, hubs + np.tile([1, 2, 3], 5000)], 1), I >> R @ ss.constant(1)
     disease = ss.Disease(S, onset, init_n=dict(I=ss.uids(np.arange(20_000) % 4 > 0)))
+    network = [ss.StaticNet(edges=pairs, name="home"), ss.StaticNet(edges=np.tile(pairs, (2, 1)), directed=True)]
     tracing = ss.Delivery(when=ss.on(onset), trace=True, coverage=0.3)
     reached = (
         ss.Sim(disease, networks=network, interventions=tracing, stop=3).run().results.delivery.reached.values.sum()
@@ -92,3 +101,10 @@ def test_tracing_needs_ties_and_agents():
     )
     with pytest.raises(ValueError, match="say whose"):
         ss.Delivery(trace=True, when=3)
+
+
+def test_the_partners_of_the_dead_are_traced():
+    death = I >> ss.dead @ ss.constant(2)
+    tracing, network = ss.Delivery(when=ss.on(death), trace=True), ss.DegreeNet(1, dur=1e6)
+    results = ss.Sim(ss.Disease(S, death, init=dict(I=0.1)), networks=network, interventions=tracing, stop=4).model()
+    assert results.delivery.reached.values.sum() == pytest.approx(900, abs=40)

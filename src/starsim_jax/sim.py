@@ -142,7 +142,8 @@ class Sim:
     @property
     def diseases(self) -> dict[str, Disease]:
         """Each disease by name, with this sim's mixing for its `R0()` and `equations()`."""
-        return {each.name: each.in_scenario(self.scenario) for each in self.scenario.diseases}  # type: ignore[attr-defined]
+        coded = [each for each in self.scenario.code if isinstance(each, Disease) and not each.states]
+        return {each.name: each.in_scenario(self.scenario) for each in (*self.scenario.diseases, *coded)}  # type: ignore[attr-defined]
 
     def new(self, **changes: Any) -> Sim:
         """A fresh copy, with any of the arguments changed. `pars` adds to the overrides that the sim has."""

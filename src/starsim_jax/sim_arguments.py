@@ -2,10 +2,13 @@
 
 import copy
 import dataclasses
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .errors import CapabilityError
 from .model.analyzers import read_analyzers
+from .model.deliveries import Delivery
 from .model.demography import Demography, birth
 from .model.dimensions import read_splits
 from .model.distributions import whole_number
@@ -15,6 +18,7 @@ from .model.mobility import Mobility, register
 from .model.modules import Code, Module, code_parameters
 from .model.partnerships import DegreeNet
 from .model.people import Births, Deaths, People
+from .model.products import Diagnostic, Treatment, Vaccine
 from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
 from .model.transitions import State
@@ -126,6 +130,19 @@ class _Population(Disease):
     is_disease = False
 
 
+def _refuse_without_disease(arguments: Arguments, deliveries: tuple[Delivery, ...]) -> None:
+    needs = [
+        f"ss.{type(x.product).__name__}" for x in deliveries if isinstance(x.product, Vaccine | Diagnostic | Treatment)
+    ]
+    needs += ["until= as a number of cases"] * isinstance(arguments.until, numbers.Real)
+    needs += ["The infection log"] * ("infection_log" in read_analyzers(listed(arguments.analyzers)))
+    for what in needs:
+        raise CapabilityError(
+            f"{what} needs a disease with declared states, and this sim has none. Declare them in ss.Disease, which "
+            "may still have a step(); or write this part as code too."
+        )
+
+
 def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     given = (
         arguments.modules,
@@ -163,6 +180,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     code = tuple(x for x in parts if isinstance(x, Module) or (isinstance(x, Disease) and x.has_code))
     diseases = tuple(disease for disease in of_kind(Disease) if disease.states)
     if not diseases and (code or people):
+        _refuse_without_disease(arguments, of_kind(Delivery))
         diseases = (_Population(State("alive"), name="population"),)
     splits, elsewhere = read_splits(arguments.stratify), {x.dimension.name for y in diseases for x in y.splits}
     if people is not None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..native.machine import compiled
+from ..native.machine import compiled, floats
 from .formulas import personal
 from .laws import rounded
 from .memory import (
@@ -52,6 +52,7 @@ def give_birth(world: Any, offset: int) -> None:
             remove_member(world, called, mother)
             own = child(seed, mother)
             children = rounded(personal(world, litter.number, mother, group_of(world, mother)), uniform(own, -1))
+            floats(kept(world, litter.number_at))[mother] = 0.0
             for j in range(children if has_room(world, children) else 0):
                 group = _group_born_into(world, litter, mother, uniform(child(own, j), -1))
                 arrive(world, exit_at(world, litter.inflow), group, mother, child(own, j))

@@ -14,6 +14,9 @@ from . import layout
 from .layout import NONE
 from .route_tables import RouteWriter
 
+# The room for traced contacts who wait for a delivery, for each agent.
+_CONTACTS_WAITING = 8
+
 
 class EventWriter(RouteWriter):
     def _called(self, name: str) -> int:
@@ -45,8 +48,9 @@ class EventWriter(RouteWriter):
         return self._list(shifted_groups(self.shape, shift)) if shift else NONE
 
     def _summons(self, summons: Summons) -> int:
-        key, capacity, is_late = ("summons", summons.name), self.settings.capacity, summons.delay is not None
-        room = (capacity + 64) * self.settings.spare * is_late
+        key, capacity = ("summons", summons.name), self.settings.capacity
+        is_late = summons.delay is not None or any(x.lasting for x in self.plan.routes if x.name in summons.traced)
+        room = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if summons.traced else 1)
         return self._record(
             layout.SUMMONS,
             name=f"summons to {summons.name}",
@@ -60,6 +64,7 @@ class EventWriter(RouteWriter):
             days_at=self.kept((*key, "days"), (self.program.timeline.steps + 1) / 2 * is_late, True),
             entries_at=self.kept((*key, "entries"), room),
             due_in=self.scratch("due", self.set_words, True),
+            met_in=self.scratch("met", self.set_words, True),
             times_in=self.scratch("times", capacity / 2),
         )
 
@@ -119,6 +124,7 @@ class EventWriter(RouteWriter):
             name=brood.name,
             called_at=self._called(brood.name),
             number=self._formula(brood.number.own, brood.number.label),
+            number_at=self._column(brood.number.own),
             inflow=inflow,
             weights=self._value(brood.weights),
             place_of=self._list(self._cells()),

@@ -48,11 +48,11 @@ PLAN = _record(
     counters_end diseases columns life inflows reports queues undirected states kept_words scratch_words zeroed_at
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
-    willing_in keys_in held_in heap_in has_rivals zeros_in"""
+    willing_in keys_in held_in heap_in exposures_in zeros_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
-    step lengths_at"""
+    step lengths_at is_coupled"""
 )
 # Entering a state that strains share `ends` the courses of the others.
 STATE = _record("counts blocks chosen is_infected stamps ends")
@@ -62,7 +62,7 @@ BLOCK = _record(
     is_source is_infected"""
 )
 # `exit` and `route` begin both an exit and a contagion, either of which can be the cause of a move.
-EXIT = _record("hash hash_ exit route number disease ends rate rate_own dwell infects is_birth")
+EXIT = _record("hash hash_ exit route number disease ends rate rate_own dwell infects is_birth gate")
 CONTAGION = _record(
     """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor factor_own
     is_even is_personal queue_in announced_in is_live_in spawns"""
@@ -97,9 +97,10 @@ PULSE = _record(
 )
 ROUNDINGS = ("down", "paced", "random")
 # Those `called_at` by an event, or their contacts along `routes`, are due for a pulse after a `delay`.
-SUMMONS = _record("hash hash_ called_at routes delay room header_at days_at entries_at due_in times_in")
+SUMMONS = _record("hash hash_ called_at routes delay room header_at days_at entries_at due_in times_in met_in")
 # The mothers `called_at` each have `number` children by the `inflow`, in a group of their own place, by `weights`.
-LITTER = _record("hash hash_ called_at number inflow weights place_of nursing")
+# That formula reads the column `number_at`, which is then cleared.
+LITTER = _record("hash hash_ called_at number number_at inflow weights place_of nursing")
 CENSUS = _record("formula output")
 # A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
 TRANSPORT = _record("hash hash_ moves count counter places stride")

@@ -39,8 +39,12 @@ def _steps_together(world: Any, network: Any, agent: int, seed: Any) -> int:
     """A tie found at the start is more likely to be a long one, and is part of the way through."""
     group = group_of(world, agent)
     length = total = draw(world, network.duration, agent, group, child(seed, 0))
+    if network.is_limited and network.is_memoryless:
+        # A tie of no steps would leave its places empty, so the number is geometric, with the same mean if it can be.
+        mean = work_out(world, network.mean, agent, group)
+        return 1 + (rounded(length / mean / -math.log1p(-world.dt / mean), 0.0) if mean > world.dt else 0)
     if world.step >= 0:
-        return rounded(length / world.dt, uniform(seed, 1))
+        return max(rounded(length / world.dt, uniform(seed, 1)), network.is_limited)
     for i in range(1, 1 if network.is_memoryless else _CANDIDATES):
         other = draw(world, network.duration, agent, group, child(child(seed, 2), i))
         total += other

@@ -30,6 +30,7 @@ from .memory import (
     kept,
     link_at,
     plan_of,
+    pulse_at,
     report_at,
     scratch,
     seed_of,
@@ -45,6 +46,8 @@ from .people import bring_in, grow_older, pass_life_event, populate, schedule_ev
 from .pools import mix
 from .pulses import pass_pulse, pass_register
 from .random_ties import give_stubs, meet
+from .rivals import apply_rival_moves
+from .summons import trace_ahead
 from .ties import pull, push
 
 _WORLD_WORDS, _LOG_WIDTH = layout.WORLD.itemsize // 8, len(layout.LOG)
@@ -181,6 +184,7 @@ def _catch_up(world: Any, start: Any, stage: int) -> None:
         header[layout.STAGE] = layout.RUNNING
         for i in range(size_of(world, plan.diseases)):
             schedule_everyone(world, item(world, plan.diseases, i))
+        apply_rival_moves(world, -1)
         for i in range(size_of(world, plan.diseases)):
             apply_moves(world, item(world, plan.diseases, i), -1)
     _work_out_rates(world, floats(kept(world, plan.counts_at)))
@@ -200,10 +204,10 @@ def _take_diseases(world: Any, modes: Any) -> None:
                 propose_exits(world, disease, item(world, disease.blocks, code))
             world.now = world.step + 0.5
             modes[disease.index] = _transmit(world, disease)
-    # Strains that vie for one state take turns to go first.
-    world.now, first = world.step + 1.0, int(uniform(seed_of(world, ints(world.table)[0], world.step), 0) * diseases)
+    world.now = world.step + 1.0
+    apply_rival_moves(world, world.step)
     for i in range(diseases):
-        offset = item(world, plan.diseases, (i + first * plan.has_rivals) % diseases)
+        offset = item(world, plan.diseases, i)
         if disease_at(world, offset).step == EVENTS:
             take_events(world, offset)
         else:
@@ -231,6 +235,9 @@ def _step(world: Any, modes: Any) -> None:
         grow_older(world)
     for i in range(size_of(world, plan.transports)):
         pass_register(world, item(world, plan.transports, i))
+    for i in range(size_of(world, plan.pulses)):
+        if pulse_at(world, item(world, plan.pulses, i)).summons != NONE:
+            trace_ahead(world, pulse_at(world, item(world, plan.pulses, i)).summons)
     _renew_all_ties(world)
     for i in range(size_of(world, plan.reports)):
         _read_report(world, item(world, plan.reports, i))

@@ -39,12 +39,12 @@ def _make_due(world: Any, summons: Any, agent: int) -> None:
 
 
 @compiled
-def _book(world: Any, summons: Any, agent: int, seed: Any) -> None:
+def _book(world: Any, summons: Any, agent: int, is_early: bool, seed: Any) -> None:
     steps = 0
     if summons.delay != NONE:
         delay = draw(world, summons.delay, agent, group_of(world, agent), child(seed, 0))
         steps = rounded(delay / world.dt, uniform(seed, 1))
-    if steps == 0:
+    if steps == 0 and not is_early:
         _make_due(world, summons, agent)
     elif world.step + steps < plan_of(world).steps:
         header, days = words(kept(world, summons.header_at)), ints(kept(world, summons.days_at))
@@ -61,36 +61,57 @@ def _book(world: Any, summons: Any, agent: int, seed: Any) -> None:
 
 
 @compiled
-def _book_contacts(world: Any, summons: Any, contact: Any, lists: int, agent: int, seed: Any) -> None:
-    tie = next_tie(world, contact, lists, agent, NONE)
-    while tie != NONE:
-        other = neighbour(world, contact, lists, agent, tie)
-        is_real = contact.kind >= PARTNERS or weight_of(world, contact, lists, NONE, tie) > 0
-        if other != NONE and is_real and is_alive(world, other):
-            _book(world, summons, other, child(seed, other))
-        tie = next_tie(world, contact, lists, agent, tie)
+def _book_contacts(world: Any, summons: Any, agent: int, is_early: bool, seed: Any) -> None:
+    """Each is booked once, however many ties lead to it. The second turn clears the marks of the first."""
+    met = scratch(world, summons.met_in)
+    for turn in range(2):
+        for i in range(2 * size_of(world, summons.routes)):
+            contact = contact_at(world, item(world, summons.routes, i >> 1))
+            lists = contact.outward if i & 1 else contact.ties
+            tie = NONE if i & 1 and contact.kind != DIRECTED else next_tie(world, contact, lists, agent, NONE)
+            while tie != NONE:
+                other = neighbour(world, contact, lists, agent, tie)
+                is_real = contact.kind >= PARTNERS or weight_of(world, contact, lists, NONE, tie) > 0
+                if other != NONE and turn:
+                    remove_member(world, met, other)
+                elif other != NONE and is_real and is_alive(world, other) and not has_member(world, met, other):
+                    add_member(world, met, other)
+                    _book(world, summons, other, is_early, child(seed, other))
+                tie = next_tie(world, contact, lists, agent, tie)
 
 
 @compiled
-def summon(world: Any, offset: int) -> None:
-    """Book those called since the last time, and mark whoever is due now."""
+def _book_called(world: Any, offset: int, is_early: bool) -> None:
     summons, seed, position = summons_at(world, offset), seed_of(world, offset, world.step), 0
     called = kept(world, summons.called_at)
     while True:
         count, position = next_members(world, called, called, position)
         if not count:
-            break
+            return
         for i in range(count):
             agent = listed(world)[i]
             remove_member(world, called, agent)
-            if not size_of(world, summons.routes):
-                _book(world, summons, agent, child(seed, agent))
-            for j in range(size_of(world, summons.routes)):
-                contact = contact_at(world, item(world, summons.routes, j))
-                _book_contacts(world, summons, contact, contact.ties, agent, child(seed, agent))
-                if contact.kind == DIRECTED:
-                    _book_contacts(world, summons, contact, contact.outward, agent, child(seed, agent))
-    if summons.delay != NONE:
+            if size_of(world, summons.routes):
+                _book_contacts(world, summons, agent, is_early, child(seed, agent))
+            else:
+                _book(world, summons, agent, is_early, child(seed, agent))
+
+
+@compiled
+def trace_ahead(world: Any, offset: int) -> None:
+    """Book the next step's contacts at the end of this one, before its ties end and others form."""
+    if summons_at(world, offset).room and size_of(world, summons_at(world, offset).routes):
+        world.step += 1
+        _book_called(world, offset, True)
+        world.step -= 1
+
+
+@compiled
+def summon(world: Any, offset: int) -> None:
+    """Book those called since the last time, and mark whoever is due now."""
+    summons = summons_at(world, offset)
+    _book_called(world, offset, False)
+    if summons.room:
         header, days = words(kept(world, summons.header_at)), ints(kept(world, summons.days_at))
         entries = ints(kept(world, summons.entries_at))
         while days[world.step]:

@@ -88,6 +88,7 @@ class _Writer(EventWriter):
             dwell=self._law(exit.dwell),
             infects=exit.infects,
             is_birth=exit.is_birth,
+            gate=self._formula(exit.gate, exit.name),
         )
 
     def _block(self, index: int, code: int, swept: set[tuple[int, int]]) -> int:
@@ -172,6 +173,7 @@ class _Writer(EventWriter):
             seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * (1 + (plan.steps[index] == "events"))),
+            is_coupled=index in plan.coupled,
             step=layout.STEPS.index(plan.steps[index]),
             lengths_at=NONE if (lengths := plan.keeping.dwells[index]) is None else self._column(lengths),
             exits_at=self.kept(("exits", index), dues),
@@ -271,7 +273,7 @@ class _Writer(EventWriter):
             age=NONE if plan.keeping.born is None else self.columns[plan.keeping.born.data],
             mothers_at=self._column(MOTHERS) if MOTHERS.data in self.columns else NONE,
             zeros_in=self.scratch("zeros", layout.AT_ONCE / 2, True),
-            has_rivals=bool(plan.evictions),
+            exposures_in=self.scratch("exposures", len(self.program.courses)),
             saved_at=self.kept("saved", self.groups * len(self.counters), True),
             stack_in=self.scratch("stack", layout.AT_ONCE * (self.longest + 1)),
             willing_in=self.scratch("willing", (capacity / 2 + 1) * bool(pulses or plan.orders)),

@@ -28,7 +28,7 @@ class ScriptedJob:
     ) -> None:
         self.lowered, self.model, self.fixed, self.replicates, self.keep = lowered, model, fixed, replicates, keep
         code = lowered.scenario.code
-        own = {name: code_parameters(code, name) for name in (pars if hasattr(pars, "items") else ())}
+        own = {name: code_parameters(code, name, model.pars) for name in (pars if hasattr(pars, "items") else ())}
         self.sweep = read_sweep(model, {x: y for x, y in pars.items() if not own[x]} if own else pars)
         self.own_sweep = {f"{x[0][0].name}.{x[0][1]}": np.atleast_1d(pars[name]) for name, x in own.items() if x}
         require_equal_lengths(self.sweep | self.own_sweep)

@@ -146,7 +146,7 @@ def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
     frame = (
         runs.results.to_df(by) if is_series else pd.DataFrame({"run": range(len(runs.status))} | _kept_columns(runs))
     )
-    short = short_names(runs.model.pars)
+    short = short_names({**runs.model.pars, **runs.pars})
     for position, (name, values) in enumerate((name, x) for name, x in runs.pars.items() if x.ndim == 1):
         frame.insert(1 + position, f"pars.{short[name]}" if short[name] in frame else short[name], values[frame["run"]])
     if runs.pars:
@@ -156,7 +156,7 @@ def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
 
 def at_each_point(runs: Runs) -> dict[str, Results]:
     """The replicates at each point of a sweep, by a label of its values."""
-    short, points = short_names(runs.model.pars), {}
+    short, points = short_names({**runs.model.pars, **runs.pars}), {}
     for point, first in enumerate(range(0, len(runs.status), runs.replicates)):
         values = [f"{short[name]} = {x[first]:.4g}" for name, x in runs.pars.items() if x.ndim == 1]
         label = ", ".join(values) if values and ", ".join(values) not in points else f"point {point}"

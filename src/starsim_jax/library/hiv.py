@@ -1,5 +1,6 @@
 """HIV on a network of partnerships, with testing and treatment."""
 
+import numbers
 from typing import Any
 
 from ..model.conditions import person
@@ -57,6 +58,8 @@ class HIV(Disease):
 
 def hiv_sim(n_agents: int = 10_000, start: float = 2000, stop: float = 2030, **options: Any) -> Sim:
     """A growing population, by the month, with care from ten years in. Other keywords replace those of the sim."""
+    if not all(isinstance(year, numbers.Real) for year in (start, stop)):
+        raise TypeError(f"start= and stop= of hiv_sim are years, such as 2000, not {start!r} and {stop!r}.")
     hiv = HIV()
     arguments: dict[str, Any] = dict(
         networks=SexualNet(dur=years(2.0), acts=freqperyear(80.0), n_contacts=1.0, concurrency=True),

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .memory import Memory
+from ..errors import CapabilityError
+from ..program.views import no_agents
+from .memory import Memory, read_only
 
 _REDUCTIONS = ("sum", "mean", "std", "var", "min", "max", "any", "all", "astype", "tolist", "dtype", "shape", "size")
 
@@ -60,6 +62,23 @@ def by_uid(memory: Memory, given: Any) -> np.ndarray:
     return raw
 
 
+class ByGroup(np.ndarray):
+    """A value in a compartmental run, where code for agents would set its entries."""
+
+    is_shown = False
+
+    @classmethod
+    def of(cls, values: Any) -> "ByGroup":
+        array = np.array(values).view(cls)
+        array.is_shown = True
+        return array
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if self.is_shown:
+            raise CapabilityError(no_agents("Setting a value of each agent"))
+        super().__setitem__(index, values)
+
+
 class AgentArray(NDArrayOperatorsMixin):
     """`raw` has an entry for every uid, and `values` for the living. `write` takes uids and their new values."""
 
@@ -85,7 +104,7 @@ class AgentArray(NDArrayOperatorsMixin):
 
     @property
     def values(self) -> np.ndarray:
-        return by_uid(self._memory, self)[self._memory.living]
+        return read_only(by_uid(self._memory, self)[self._memory.living])
 
     @property
     def uids(self) -> np.ndarray:
@@ -107,7 +126,7 @@ class AgentArray(NDArrayOperatorsMixin):
         raise TypeError("An agents' array is not one truth. Use .any() or .all(), and join arrays with &, | and ~.")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self.values, dtype)
+        return np.array(self.values, dtype) if copy else np.asarray(self.values, dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _REDUCTIONS:

@@ -45,11 +45,11 @@ class Memory:
 
     @functools.cached_property
     def is_alive(self) -> np.ndarray:
-        return _read_only(self.part(("codes", 0), np.uint8, self.made) != layout.NOWHERE)
+        return read_only(self.part(("codes", 0), np.uint8, self.made) != layout.NOWHERE)
 
     @functools.cached_property
     def living(self) -> np.ndarray:
-        return _read_only(np.flatnonzero(self.is_alive))
+        return read_only(np.flatnonzero(self.is_alive))
 
     @property
     def groups(self) -> np.ndarray:
@@ -63,7 +63,7 @@ class Memory:
     def in_states(self, course: int, states: Any) -> np.ndarray:
         wanted = np.zeros(layout.NOWHERE + 1, bool)
         wanted[[code for code, block in enumerate(self.program.courses[course].blocks) if block.state in states]] = True
-        return _read_only(wanted[self.part(("codes", course), np.uint8, self.made)])
+        return read_only(wanted[self.part(("codes", course), np.uint8, self.made)])
 
     def counts(self, course: int, state: int) -> np.ndarray:
         """The people in a state, by group."""
@@ -88,6 +88,6 @@ class Memory:
         np.bitwise_or.at(bits, blocks + (uids >> 6), 1 << (uids & 63))
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array

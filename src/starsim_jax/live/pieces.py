@@ -8,7 +8,7 @@ import numpy as np
 
 from ..agents import layout
 from ..model.timeline import ON_POINT
-from ..results.results import OK
+from ..results.results import OK, Results
 from ..simulator import Model, RunState, advance_state, first_state, results_at_start, settled_state
 from ..solvers import stepping
 from ..solvers.abm import abm, scale_of
@@ -25,20 +25,28 @@ class RunFailedError(BaseException):
 class Pieces:
     """Compartments are run whole for as long as nothing has changed them, so that watching a run leaves it the same."""
 
-    def __init__(self, model: Model, key: np.ndarray, may_run_whole: bool) -> None:
+    def __init__(self, model: Model, key: np.ndarray, may_run_whole: bool, steps_burn_in: bool) -> None:
         self.model, self.key, self.timeline = model.seeded(key)[0], key, model.program.stepped.timeline
         self.step, self.memory, self.rows, self.latest = 0, self._lend_memory(), None, None
         self.state: RunState | None = None
-        self.whole = None if self.memory or not may_run_whole else jax.device_get(model(key=key))
-        if self.whole is not None and self.whole.status == OK:
-            self.step, self.rows = self.timeline.unrecorded, jax.tree.map(np.array, self.whole.arrays)
+        self.whole: Results | None = None
+        self.may_run_whole = may_run_whole and not self.memory
+        if not steps_burn_in and self._run_whole():
             return
-        self.whole, self.state = None, first_state(self.model, key)
+        self.state = first_state(self.model, key)
         if self.memory and isinstance(model.solver, abm):
             log = np.full((model.solver.room[1], len(layout.LOG)), -1, np.int32)
             own = self.state.solver.own._replace(kept=self.memory.address, log=log)
             self.state = dataclasses.replace(self.state, solver=self.state.solver._replace(own=own))
         self.note_start()
+
+    def _run_whole(self) -> bool:
+        whole = jax.device_get(self.model(key=self.key)) if self.may_run_whole else None
+        self.may_run_whole = False
+        if whole is not None and whole.status == OK:
+            self.whole, self.state = whole, None
+            self.step, self.rows = self.timeline.unrecorded, jax.tree.map(np.array, whole.arrays)
+        return self.whole is not None
 
     def _lend_memory(self) -> Memory | None:
         solver, program = self.model.solver, self.model.program.stepped
@@ -87,7 +95,7 @@ class Pieces:
             self.latest, self.whole, self.state = self.present_row(), None, first_state(self.model, self.key)
             if self.step:
                 self._take(advance_state(self.model, self.state, self.step)[0])
-        self.model = dataclasses.replace(self.model, **changes)
+        self.model, self.may_run_whole = dataclasses.replace(self.model, **changes), False
 
     def advance(self) -> None:
         self.step += 1
@@ -95,6 +103,8 @@ class Pieces:
             state, results = advance_state(self.model, self.state, 1)
             self._take(state)
             self._note(results.arrays)
+        if self.step == self.timeline.unrecorded:
+            self._run_whole()
 
     @property
     def records(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -19,10 +19,12 @@ from ..model.disease import DiseaseDeclaration
 from ..model.distributions import Distribution
 from ..model.expressions import ONE, Expr, Function
 from ..model.modules import Analyzer, Code, Module, code_parameters
+from ..model.parameters import Par
 from ..model.running import RUN
 from ..program.hazards import transmissibility
 from ..program.lowering import Lowered
-from ..program.program import Readout, resolve
+from ..program.nodes import walk
+from ..program.program import Readout, nodes_in, resolve
 from ..program.scripts import scripted_factor
 from ..program.targets import FACTORS
 from ..program.variants import susceptibility
@@ -47,7 +49,7 @@ class Run:
         self.lowered, self.context, self.key, scenario = lowered, lowered.context, key, lowered.context.scenario
         self.timeline, self.dt = model.program.stepped.timeline, model.program.timeline.dt
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
-        self.pieces = Pieces(model, key, not (self.context.supplies or acts_in_burn_in))
+        self.pieces = Pieces(model, key, not self.context.supplies, bool(acts_in_burn_in))
         self.memory, self.values = self.pieces.memory, Values(self)
         self.sim = LiveSim(self)
         # The module whose code is running, the draws made in this step, and agents taken out of a state by False.
@@ -71,11 +73,21 @@ class Run:
                 )
         self.code = sorted((self.modules[x.name] for x in scenario.code), key=lambda x: getattr(x, "order", 0))
         for name, value in pars.items():
-            for module, own in code_parameters(tuple(self.code), name):
+            for module, own in code_parameters(tuple(self.code), name, self.model.pars):
                 module._defined("pars")[own] = value
         self.own = {module.name: OwnValues(self, module) for module in self.code}
         for module in self.modules.values():
             vars(module)["sim"] = self.sim
+
+    def __deepcopy__(self, _: Any) -> "Run":
+        return self if self.is_finished else self.__reduce__()
+
+    def __reduce__(self) -> NoReturn:
+        """The kernel and the modules' views hold this run's memory, so a copy would write to it too."""
+        raise CapabilityError(
+            "A sim that is paused, or was run with code, cannot be copied or pickled with its people. To branch a "
+            "paused run, sim.new().run(until=) gives the same run again. To keep a finished one, keep sim.results."
+        )
 
     model = property(lambda self: self.pieces.model)
     step = property(lambda self: self.pieces.step)
@@ -187,11 +199,18 @@ class Run:
         t = model.program.timeline.points[:count]
         return Results(t, np.array(OK), arrays, model.pars, model.constants, program, self.pieces.records)  # type: ignore[arg-type]
 
+    def begin_edit(self, what: str) -> None:
+        if isinstance(self.acting, Analyzer):
+            raise CapabilityError(f"An analyzer only reads. To {what}, make {self.acting.name} an ss.Intervention.")
+        if self.is_finished:
+            raise RuntimeError(f"The run has reached its stop, so it is too late to {what}.")
+
     def move(self, course: int, uids: np.ndarray, state: int) -> None:
         """Send living agents to a state, or out of the sim."""
         memory, plan = self.agents("Moving agents"), self.model.program.agents
         if not plan.orders:
             raise CapabilityError("Agents can be moved from Python only in a sim with code. Add any ss.Module.")
+        self.begin_edit("move agents")
         if len(uids):
             memory.order(course, uids, state)
             self.pieces.settle()
@@ -200,9 +219,23 @@ class Run:
     def set_parameter(self, name: str, value: Any) -> None:
         changed = self.model.with_pars({name: value})
         if not np.array_equal(changed.pars[name], self.model.pars[name]):
+            self.begin_edit(f"set {name}")
+            self._refuse_drawn_rate(name)
             self.pieces.change(pars=changed.pars)
             self.values.refresh(has_new_parameters=True)
             self.is_edited = True
+
+    def _refuse_drawn_rate(self, name: str) -> None:
+        """In compartments, and under a modifier, a new mean of an exponential stay holds at once for everyone."""
+        context, plan = self.context, self.model.program.agents
+        laws = [exit.dwell for exit in plan.exits if exit.dwell] if plan and self.step else []
+        is_drawn = any(node.op == "par" and node.data == name for node in walk(nodes_in(tuple(laws))))
+        means = (part for slot in context.memoryless for part in context.slots[slot].walk())
+        if is_drawn and any(context.names.get(part) == name for part in means if isinstance(part, Par)):
+            raise CapabilityError(
+                f"Agents have already drawn their stays from {name}, so setting it would not reach them. Give that "
+                "transition a rate instead of dur=, or change it with ss.modify."
+            )
 
     def value_of(self, expr: Expr) -> Any:
         return self.values.of(expr, self._course_of(self.acting))

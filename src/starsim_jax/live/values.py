@@ -29,9 +29,15 @@ from ..program.slots import Slot
 from ..program.views import no_agents
 from ..results.results import standing_columns
 from .arrays import AgentArray, by_uid
+from .memory import Memory, read_only
 
 if TYPE_CHECKING:
     from .run import Run
+
+
+def _shown(memory: Memory, raw: np.ndarray) -> AgentArray:
+    """Writing to a value that was worked out would change nothing, so it is refused."""
+    return AgentArray.of(memory, read_only(raw))
 
 
 class Values:
@@ -83,9 +89,9 @@ class Values:
             known[piece] = np.searchsorted(evaluate(piece.args[0], known), self.run.t + 1e-6 * self.run.dt, "right")
         with np.errstate(all="ignore"):
             if memory and is_personal(node):
-                return AgentArray.of(memory, np.array(self._by_agent(elementary(node, "value"), known, {}), float))
+                return _shown(memory, np.array(self._by_agent(elementary(node, "value"), known, {}), float))
             value = np.asarray(evaluate(node, known))
-        return value.item() if value.size == 1 else AgentArray.of(memory, memory.by_agent(value)) if memory else value
+        return value.item() if value.size == 1 else _shown(memory, memory.by_agent(value)) if memory else value
 
     def _by_agent(self, node: Node, known: Known, done: dict[Node, np.ndarray]) -> np.ndarray:
         memory = self.run.agents("A value of each agent")
@@ -127,7 +133,7 @@ class Values:
         values = [self.of_node(node, compiler) for node in nodes]
         if memory:
             states = [memory.in_states(course, [state]) for state in range(len(nodes))]
-            return AgentArray.of(memory, np.select(states, [by_uid(memory, value) for value in values]))
+            return _shown(memory, np.select(states, [by_uid(memory, value) for value in values]))
         counts = [self.counts(course, state) for state in range(len(nodes))]
         return np.asarray(share_of(sum(x * y for x, y in zip(values, counts, strict=True)), sum(counts)))
 
@@ -153,4 +159,4 @@ class Values:
         if not isinstance(expr, Condition):
             return self.by_state(course, build)
         memory = self.run.agents("A condition on single people")
-        return AgentArray.of(memory, by_uid(memory, self.by_state(course, build)) != 0)
+        return _shown(memory, by_uid(memory, self.by_state(course, build)) != 0)

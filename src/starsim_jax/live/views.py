@@ -26,7 +26,8 @@ from ..program.program import short_names
 from ..program.scripts import scripted_factor
 from ..program.targets import FACTORS
 from ..program.views import no_agents, no_such_people
-from .arrays import AgentArray, by_uid, living_uids
+from .arrays import AgentArray, ByGroup, by_uid, living_uids
+from .memory import read_only
 from .networks import live_network
 
 if TYPE_CHECKING:
@@ -192,6 +193,7 @@ def attribute_array(run: Run, attribute: attr) -> Any:
     read = functools.partial(memory.column, run.context.attribute_columns.get(attribute) or column(name, ZERO))
 
     def write(uids: np.ndarray, values: Any) -> None:
+        run.begin_edit(f"set {name}")
         if np.isnan(np.asarray(values, float)).any():
             raise ValueError(f"{name} cannot be set to NaN.")
         read()[uids], run.is_edited = values, True
@@ -211,20 +213,22 @@ def _factor_array(run: Run, course: int, role: str) -> Any:
 
     node, memory = scripted_factor(run.context, course, role), run.memory
     if memory is None:
-        return declared()
+        return ByGroup.of(declared())
     is_kept = ("column", node.data) in memory.offsets
 
     def write(uids: np.ndarray, values: Any) -> None:
         base, values = by_uid(memory, declared())[uids], np.asarray(values, float)
+        run.begin_edit(f"set {role}")
         if not is_kept:
-            raise CapabilityError(
-                f"{role} cannot be set here: an analyzer only reads, and some infection must read it."
-            )
+            raise CapabilityError(f"{role} can be set only in a sim with an ss.Module, and an infection of agents.")
         if not (np.isfinite(values) & (values >= 0) & ((base > 0) | (values == 0))).all():
             raise ValueError(f"{role} must be finite and zero or more, and stays 0 where it was declared so.")
         memory.column(node)[uids], run.is_edited = np.where(base > 0, share_of(values, base), 1.0), True
 
-    return AgentArray(memory, lambda: by_uid(memory, declared()) * (memory.column(node) if is_kept else 1), write, role)
+    def read() -> np.ndarray:
+        return read_only(by_uid(memory, declared()) * (memory.column(node) if is_kept else 1))
+
+    return AgentArray(memory, read, write, role)
 
 
 def _parameters(run: Run, names: dict[str, str], others: dict[str, Any]) -> Lazy:
@@ -271,7 +275,15 @@ def live_disease(run: Run, disease: DiseaseDeclaration, course: int | None, memo
             )
             members[name] = _assigning(read)
         members |= {role: _assigning(functools.partial(_factor_array, run, course, role)) for role in FACTORS}
-    live.__class__ = type(type(disease).__name__, (type(disease),), {"__module__": __name__})
+
+    def assign(self: Any, name: str, value: Any) -> None:
+        if name in list(members["pars"]) and name not in FACTORS and not isinstance(disease.values.get(name), attr):
+            raise AttributeError(f"{name} is a parameter of {disease.name}. Set it as {disease.name}.pars.{name}.")
+        if run.acting is not self and not hasattr(self, name):
+            raise AttributeError(unknown(f"member of {disease.name}:", name, members))
+        object.__setattr__(self, name, value)
+
+    live.__class__ = type(type(disease).__name__, (type(disease),), {"__module__": __name__, "__setattr__": assign})
     for name, member in members.items():
         # Set afterwards, as a class that is made with these would take them as declarations.
         setattr(type(live), name, member)
@@ -312,7 +324,7 @@ class People:
             "uids": lambda: memory.living,
             "alive": lambda: AgentArray(memory, lambda: memory.is_alive, name="people.alive"),
             "request_death": lambda: lambda uids: run.move(0, np.atleast_1d(living_uids(memory, uids)), GONE),
-            "mother": lambda: AgentArray.of(memory, memory.column(MOTHERS).astype(int)),
+            "mother": lambda: AgentArray.of(memory, read_only(memory.column(MOTHERS).astype(int))),
             **{each: functools.partial(run.values.of, Coordinate(each)) for each in ("age", "n_partners")},
         }
         if found:

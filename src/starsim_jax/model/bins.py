@@ -1,5 +1,6 @@
 """Tables of values by bins of age, by sex, by year, or by any other property: life tables, and the like."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -14,17 +15,21 @@ from .tables import MISSING, Table, folded, read_table
 # The names that the UN's World Population Prospects and the Human Mortality Database give their columns.
 _KEYS = {"agegrpstart": "age", "agegrp": "age", "age group": "age", "age_group": "age", "time": "year", "gender": "sex"}
 _VALUES = ("value", "mx", "qx", "asfr", "cbr", "cdr", "rate", "population")
-_BIN = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:\+|(?:-|\u2013|to|_)\s*\d+(?:\.\d+)?)")
+_BIN = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:\+|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
 _EVERYONE = ("both", "both sexes", "total", "all")
 
 
 @dataclass(frozen=True, eq=False)
 class Bins(Expr):
-    """`values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins."""
+    """`values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins.
+
+    `end` is the age at which the last band ends, if it was written with one.
+    """
 
     keys: tuple[tuple[str, tuple[Any, ...]], ...]
     values: Number
     column: str
+    end: float | None = None
 
 
 def _labels(table: Table, column: int, name: str) -> list[Any]:
@@ -48,6 +53,22 @@ def _labels(table: Table, column: int, name: str) -> list[Any]:
     return lows
 
 
+def _end_of_bands(table: Table, column: int, lows: list[float]) -> float | None:
+    """Bands may be written 15-19 or 15-20. Raises if one does not end where the next begins."""
+    following, end, slack = dict(itertools.pairwise(sorted(set(lows)))), None, 1.0
+    for row, (cell, low) in enumerate(zip(table.text(column), lows, strict=True)):
+        span = _BIN.fullmatch(cell)
+        if span and span[2] and low not in following:
+            end = float(span[2])
+        elif span and span[2]:
+            slack = following[low] - float(span[2])
+            if not 0 <= slack <= 1:
+                raise ValueError(
+                    f"{table.where(row, column)} is {cell}, but the next band starts at {following[low]:g}."
+                )
+    return end and end + slack
+
+
 def read_bins(source: Any, **options: Any) -> Bins:
     """A table with one row for each combination of its keys, and one column of values."""
     table = read_table(source, **options)
@@ -59,13 +80,14 @@ def read_bins(source: Any, **options: Any) -> Bins:
             f"{_VALUES[-1]}. "
             f"Its columns are {', '.join(table.header)}."
         )
-    values, columns = table.numbers(found[0]), dict[str, list[Any]]()
+    values, columns, end = table.numbers(found[0]), dict[str, list[Any]](), None
     for row in np.flatnonzero(np.isnan(values))[:1]:
         raise ValueError(f"{table.where(row, found[0])} has no value.")
     for column, name in ((i, _KEYS.get(x, x)) for i, x in enumerate(names) if i != found[0] and any(table.text(i))):
         if name in columns:
             raise ValueError(f"{table.name} has two columns for {name}. Keep one.")
         columns[name] = _labels(table, column, name)
+        end = _end_of_bands(table, column, columns[name]) if name == "age" else end
     rows = list(range(len(values)))
     if "sex" in columns:
         rows = [row for row in rows if columns["sex"][row] not in _EVERYONE] or rows
@@ -87,4 +109,4 @@ def read_bins(source: Any, **options: Any) -> Bins:
         raise ValueError(
             f"{table.name} has no row for {missing}. It needs one for each combination of {', '.join(keys)}."
         )
-    return Bins(tuple(keys.items()), Number(grid), names[found[0]])
+    return Bins(tuple(keys.items()), Number(grid), names[found[0]], end)

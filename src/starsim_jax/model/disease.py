@@ -50,7 +50,16 @@ class _Parameters:
     """Inline numbers get their names only in a sim, so a name is checked there."""
 
     def __init__(self, disease: str) -> None:
-        self._disease = disease
+        self._disease: str
+        vars(self)["_disease"] = disease
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"A declared parameter cannot be set. Use ss.Sim(pars=dict({name}=...)) or sim.new(pars=); in a paused "
+            f"run, set sim.live.{self._disease}.pars.{name}."
+        )
+
+    __setitem__ = __setattr__
 
     def __getattr__(self, name: str) -> Reference:
         if name.startswith("_"):

@@ -1,6 +1,6 @@
 """Modules written as code. A run steps a copy of each, so the one that was declared never changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import unknown
@@ -205,10 +205,11 @@ class Analyzer(Module):
     order = 3
 
 
-def code_parameters(modules: tuple[Code, ...], name: str) -> list[tuple[Code, str]]:
+def code_parameters(modules: tuple[Code, ...], name: str, declared: Iterable[str] = ()) -> list[tuple[Code, str]]:
     """The module, and its own name for it, of the parameter that a name means, if it is one of theirs."""
     found = [(x, own) for x in modules for own in x._defined("pars") if name in (own, f"{x.name}.{own}")]
-    if len(found) > 1:
-        options = " or ".join(repr(f"{module.name}.{own}") for module, own in found)
+    meant = [f"{module.name}.{own}" for module, own in found] + [x for x in declared if x.endswith(f".{name}")]
+    if found and len(meant) > 1:
+        options = " or ".join(map(repr, meant))
         raise ValueError(f"The parameter {name!r} is ambiguous. Say which: {options}.")
     return found

@@ -1,5 +1,6 @@
 """A population with ages and sexes, and its births and deaths as demographers give them."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,11 +12,13 @@ from ..arrays import known_value
 from ..errors import checked_options
 from .bins import Bins, read_bins
 from .demography import birth, death
-from .dimensions import Split, read_split
+from .dimensions import Split, read_split, sex_of
 from .distributions import whole_number
 from .expressions import Expr, Number, as_expr
 from .histories import attr
+from .parameters import Named, Par, par
 from .units import DAYS_IN, Quantity, peryear, time_power
+from .varying import By, TimeSeries
 
 PER_THOUSAND = 1e-3
 # The columns that are for one person, and those for a thousand, by the conventions of their sources.
@@ -51,6 +54,11 @@ class People:
         """A sim's dimensions, with sex added, and with sizes for age groups that have none."""
 
         def sized(split: Split) -> Split:
+            if split.dimension.name == "sex" and split.is_guessed:
+                shares = dict(zip(self.sex.dimension.levels, self.sex.weights, strict=True))
+                sexes = [sex_of(level) for level in split.dimension.levels]
+                if sorted(map(str, sexes)) == sorted(shares):
+                    return replace(split, weights=np.array([shares[sex] for sex in sexes]), is_guessed=False)
             if not (split.dimension.is_age and split.is_guessed and self.has_ages):
                 return split
             younger = self.share_younger(np.array([*split.dimension.levels, np.inf]))
@@ -75,7 +83,7 @@ def _age_bands(given: Any) -> Any:
     if "age" not in keys or set(keys) - {"age"}:
         raise ValueError(f"ages= of ss.People must be by age alone, not by {' and '.join(keys) or 'nothing'}.")
     sizes = table.values.value
-    return dict(zip(keys["age"], sizes / (sizes.sum() or 1), strict=True))
+    return dict(zip(keys["age"], sizes / (sizes.sum() or 1), strict=True)) | ({table.end: 0.0} if table.end else {})
 
 
 def yearly_rate(given: Any, rate_units: float | None, what: str) -> Expr:
@@ -93,17 +101,30 @@ def yearly_rate(given: Any, rate_units: float | None, what: str) -> Expr:
     units = _UNITS.get(getattr(expr, "column", ""), PER_THOUSAND) if rate_units is None else rate_units
     if isinstance(expr, Bins) and expr.column == "qx":
         return peryear(_hazards(expr, units, what))
-    values = (
-        known_value(expr.values.value if isinstance(expr, Bins) else getattr(expr, "value", None))
-        if isinstance(expr, Bins | Number)
-        else None
-    )
-    if rate_units is None and units < 1 and values is not None and 0 < values.max() < 1:
+    if rate_units is None and units < 1 and 0 < (most := _largest(expr)) < 1:
         raise ValueError(
-            f"{what} is at most {values.max():g}, which could be for 1,000 people a year or for one. Say which, with "
+            f"{what} is at most {most:g}, which could be for 1,000 people a year or for one. Say which, with "
             "rate_units=1e-3 or rate_units=1."
         )
-    return peryear(Number(expr.value * units) if isinstance(expr, Number) else expr * units)
+    if units == 1:
+        return peryear(expr)
+    # The parameter keeps the units that it was given in, so that overriding it means the same.
+    is_inline = isinstance(expr, Number | Bins | By | TimeSeries)
+    return peryear((par(expr) if is_inline else expr) * units)
+
+
+def _largest(expr: Expr) -> float:
+    """The largest of the plain numbers in a value, or NaN if it is a formula."""
+    inner: Any = expr
+    while isinstance(inner, Number | Par | Named | Bins | By | TimeSeries):
+        inner = inner.value if isinstance(inner, Number | Par | Named) else inner.values
+    known = None if isinstance(inner, Expr) else known_value(inner)
+    return math.nan if known is None else float(known.max())
+
+
+def named_unless_chosen(rate: Expr, name: str) -> Expr:
+    is_chosen = any(isinstance(part, Par | Named) and part.name for part in rate.walk())
+    return rate if is_chosen else par(rate, name=name)
 
 
 def _hazards(table: Bins, units: float, what: str) -> Bins:
@@ -125,7 +146,8 @@ class Births(birth):
 
     @checked_options("ss.Births")
     def __init__(self, birth_rate: Any = 20.0, rate_units: float | None = None, name: str | None = None) -> None:
-        super().__init__(rate=yearly_rate(birth_rate, rate_units, "birth_rate= of ss.Births"), name=name)
+        rate = yearly_rate(birth_rate, rate_units, "birth_rate= of ss.Births")
+        super().__init__(rate=named_unless_chosen(rate, "birth_rate"), name=name)
 
 
 class Deaths(death):
@@ -136,4 +158,5 @@ class Deaths(death):
 
     @checked_options("ss.Deaths")
     def __init__(self, death_rate: Any = 10.0, rate_units: float | None = None, name: str | None = None) -> None:
-        super().__init__(yearly_rate(death_rate, rate_units, "death_rate= of ss.Deaths"), name=name)
+        rate = yearly_rate(death_rate, rate_units, "death_rate= of ss.Deaths")
+        super().__init__(named_unless_chosen(rate, "death_rate"), name=name)

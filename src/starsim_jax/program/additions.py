@@ -129,7 +129,7 @@ def _courses(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
     options = {x.family if isinstance(product, Vaccine) else x.name for x in diseases.values()}
     if len(options) != 1 and not isinstance(product, Mapping):
         choices = " or ".join(map(repr, sorted(options)))
-        raise ValueError(f"Say which disease {name} is for, with disease=: {choices}.")
+        raise ValueError(f"Say which disease {name} is for, with disease=: {choices}; or a list, for several.")
     return tuple(diseases)
 
 

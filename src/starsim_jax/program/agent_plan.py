@@ -146,6 +146,8 @@ class Exit:
     is_birth: bool = False
     spawns: bool = False
     transition: str = ""
+    # What the other strains leave of its hazard, which may fall within a step.
+    gate: Node = ONE
 
 
 @dataclass(frozen=True)
@@ -209,4 +211,5 @@ class AgentPlan:
     broods: tuple[Brood, ...] = ()
     censuses: tuple[Factor, ...] = ()
     evictions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
+    coupled: tuple[int, ...] = ()
     orders: tuple[tuple[tuple[End, ...], ...], ...] = ()

@@ -75,11 +75,14 @@ def litter_of(readouts: ReadoutBuilder, flows: FlowBuilder, births: Delivering) 
 
 
 def brood_of(flows: FlowBuilder, births: Delivering) -> Brood:
-    """For agents. The number is noted at the event, while the mother is still in the state that it takes her from."""
+    """For agents. The number is noted at the event, while the mother is still in the state that it takes her from.
+
+    It adds up over a step, which may be long enough to hold two such events.
+    """
     compiler, context, name = births.compiler, flows.context, births.name
     ((course, made),) = births.flows.items()
     number, each = column(f"{name} number", ZERO), compiler.given() * compiler.at(compiler.slot.owner, "who").who()
-    flows.stamps.append((births.event.cause, Stamp(number, each, str(compiler.slot))))
+    flows.stamps.append((births.event.cause, Stamp(number, number + each, str(compiler.slot))))
     flows.calls.append((births.event.cause, name))
     pregnancy = context.scenario.pregnancy
     if pregnancy and pregnancy.fetal_agents and births.event is pregnancy.fetuses:

@@ -53,6 +53,8 @@ class Disease(DiseaseDeclaration):
         return Scenario((self,), Timeline.build(0, None, None, None), splits=splits, people=people)
 
     def _lowered(self, needs_compartments: bool = True, may_branch: bool = False) -> tuple[Lowered, list[int]]:
+        if not self.states:
+            raise CapabilityError(f"{self.name} is written as code, and declares no states.")
         scenario = self._scenario or self._alone()
         diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
         scenario = replace(scenario, diseases=diseases, branching=scenario.branching and may_branch, until=None)
@@ -64,8 +66,13 @@ class Disease(DiseaseDeclaration):
             lowered = lower(replace(scenario, as_agents=True))
         return lowered, [index for index, each in enumerate(lowered.scenario.diseases) if each.family == self.name]
 
+    def _require_declared(self, what: str) -> None:
+        if self.transmits_by_code:
+            raise CapabilityError(f"{self.name} transmits by code, which cannot be read for its {what}.")
+
     def equations(self) -> str:
         """Print, and return, the ODE system of one group, with parameters by name."""
+        self._require_declared("equations")
         lowered, courses = self._lowered(may_branch=True)
         return printed(equations(lowered, courses[0]))
 
@@ -79,6 +86,7 @@ class Disease(DiseaseDeclaration):
 
         With strains, it is the largest of theirs.
         """
+        self._require_declared("R0")
         lowered, courses = self._lowered()
         values = [starting_numbers(lowered.program, index, lowered.values, lowered.constants)[0] for index in courses]
         value = functools.reduce(jnp.maximum, values)

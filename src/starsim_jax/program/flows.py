@@ -160,7 +160,7 @@ class FlowBuilder:
             if variant.is_scripted:
                 rate = ZERO
             elif variant.dwell is None:
-                rate = _hazard(variant, routes) * variant.factor
+                rate = _hazard(variant, routes)
             else:
                 clock = lower_dwell(variant.compiler, variant.dwell, variant.stages)
                 rate = clock.pace * variant.factor
@@ -227,10 +227,10 @@ def _hazard(variant: Variant, routes: list[Route]) -> Node:
     compiler = variant.compiler
     assert variant.rate is not None
     if not variant.infects:
-        return hazard(compiler, variant.rate, routes, ONE)
+        return hazard(compiler, variant.rate, routes, ONE, variant.factor)
     scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
     infected = compiler.context.infections[compiler.course].infected
-    return hazard(compiler.transmitting(infected), variant.rate, routes, scale)
+    return hazard(compiler.transmitting(infected), variant.rate, routes, scale, variant.factor)
 
 
 def _by_place(variant: Variant, rate: Node) -> Node:

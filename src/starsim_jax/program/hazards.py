@@ -1,9 +1,13 @@
 """How the bare states in a rate become a hazard, through the routes."""
 
 import functools
+import math
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..errors import CapabilityError
 from ..model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
@@ -15,13 +19,19 @@ from . import strains
 from .compiler import Compiler
 from .modifiers import modified, on_route
 from .nodes import ONE, ZERO, Node, operation, total, walk
+from .own import NOW
 from .partnerships import Partnering, chance_over_partnership, new_partners
 from .routes import Route
 from .sizes import Binned
 
+_MOST_KINDS = 64
 
-def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> Node:
-    """A transition's rate, with each bare state read through every route. `scale` multiplies the transmission."""
+
+def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node, factor: Node = ONE) -> Node:
+    """A transition's rate, with each bare state read through every route.
+
+    `scale` multiplies the transmission, and `factor` all of it; in a partnership, that is the hazard of each act.
+    """
     try:
         terms = linear_terms(rate, States)
     except NonLinearError:
@@ -31,7 +41,7 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             "write beta * I, not beta * S * I. For other forms, use I.frac or I.n."
         ) from None
     if all(states is None for _, states in terms):
-        return scaled_transmission(compiler, _checked(compiler, rate), scale)
+        return scaled_transmission(compiler, _checked(compiler, rate), scale) * factor
     others = total(
         scaled_transmission(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None
     )
@@ -58,8 +68,9 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node) -> 
             f"R0= cannot scale the {compiler.slot}, as a partnership's chance is not in proportion to beta."
         )
     each = [(replace(plain, network=route.name), route) for route in routes]
-    met = (_through_partners(x, by_contact, y.partners) if y.partners else _through(x, by_contact, y) for x, y in each)
-    return total(met) * scale + others
+    mixed = total(_through(own, by_contact, route) for own, route in each if not route.partners)
+    paired = total(_through_partners(own, by_contact, route.partners, factor) for own, route in each if route.partners)
+    return (mixed * scale + others) * factor + paired
 
 
 def _on_network(expr: Expr, network: str) -> Expr:
@@ -92,24 +103,31 @@ def _combined(routes: list[Route]) -> list[Route]:
     return list(merged.values())
 
 
-def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], partners: Partnering) -> Node:
-    """What differs between groups of the infectious multiplies the chance over a partnership, not that in an act."""
+def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], partners: Partnering, factor: Node) -> Node:
     context, parts = compiler.context, []
     for weight, states in terms:
-        beta = functools.reduce(operator.mul, weight_factors(compiler, weight), receptiveness(compiler))
+        beta = functools.reduce(operator.mul, weight_factors(compiler, weight), receptiveness(compiler) * factor)
         for state in states.members:
             course = context.course_of(state, compiler.course, compiler.slot)
-            sent, count = transmissibility(compiler, course, state, weight), context.counts(course, [state], True)
-            inside = outside = ONE
-            for part in _factors(sent):
-                inside, outside = (inside, outside * part) if part.shape else (inside * part, outside)
-            met = new_partners(compiler, partners, outside * count, context.population(course))
-            parts.append(chance_over_partnership(partners, beta * inside) * met)
+            count = context.counts(course, [state], True)
+            for members, sent in _alike_sources(compiler, transmissibility(compiler, course, state, weight)):
+                met = new_partners(compiler, partners, members * count, context.population(course))
+                parts.append(chance_over_partnership(partners, beta * sent) * met)
     return total(parts)
 
 
-def _factors(node: Node) -> list[Node]:
-    return [part for arg in node.args for part in _factors(arg)] if node.op == "multiply" else [node]
+def _alike_sources(compiler: Compiler, sent: Node) -> Iterator[tuple[Node, Node]]:
+    """The groups that each have one value of `sent`, and that value. A partnership's chance is not linear in it."""
+    groups = compiler.context.groups
+    axes = [axis for axis, size in enumerate(sent.shape) if size > 1 and axis in groups.within_place]
+    if math.prod(sent.shape[axis] for axis in axes) > _MOST_KINDS:
+        text = f"what partners pass on differs between more than {_MOST_KINDS} groups"
+        compiler.context.require_agents(f"network: {compiler.network}", text, "give rel_trans by fewer")
+        yield ONE, NOW
+        return
+    for levels in np.ndindex(*(sent.shape[axis] for axis in axes)):
+        members = functools.reduce(operator.mul, map(groups.one_hot, axes, levels), ONE)
+        yield members, (members * sent).sum(axes) if axes else sent
 
 
 def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route) -> Node:

@@ -237,7 +237,8 @@ def _bin_of(compiler: Compiler, name: str, labels: tuple) -> Node:
                 f"the table in the {slot} starts in {labels[0]:g}; its first values are held before"
             )
         return piece(static(times[1:]))
-    name = next((x.name for x in groups.dimensions if x.name.casefold() == name), name)
+    known = [*(x.name for x in groups.dimensions), *(x.owner for x in context.attributes.values())]
+    name = next((each for each in known if each.casefold() == name), name)
     dimension = next((x for x in groups.dimensions if x.name == name), None)
     if dimension is not None and not (dimension.is_numeric and isinstance(labels[0], float)):
         rows = {level: row for row, label in enumerate(labels) for level in dimension.matching(label)}
@@ -260,7 +261,12 @@ def _bin_of(compiler: Compiler, name: str, labels: tuple) -> Node:
 
 
 def _binned(compiler: Compiler, table: Bins) -> Node:
-    index = ZERO
+    index, ages = ZERO, _age_dimension(compiler.context)
+    if table.end is not None and (ages is None or max(ages[1].levels) >= table.end):
+        raise ValueError(
+            f"The table in the {compiler.slot} has no row for ages from {table.end:g}. Add one, or leave its last "
+            "band open, as in 65+."
+        )
     for name, labels in table.keys:
         index = (index if index is ZERO else index * static(float(len(labels)))) + _bin_of(compiler, name, labels)
     values = compiler.array(table.values)

@@ -135,7 +135,9 @@ def _program(context: Context) -> Program:
         share_population(flows)
     after_events = _add_common_flows(flows)
     openings = [opening_pulse(flows, course, start.chances) for course, start in enumerate(begun) if start.chances]
-    pulses, registers = (*openings, *add_pulses(flows), *transmission_pulses(flows)), add_registers(flows)
+    # transmit() gives numbers for the groups as they stand, so it goes before any delivery moves people.
+    deliveries = add_pulses(flows)
+    pulses, registers = (*openings, *transmission_pulses(flows), *deliveries), add_registers(flows)
     births = [add_births(flows, *each) for each in after_events]
     courses = tuple(_course(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)

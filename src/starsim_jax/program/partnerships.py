@@ -15,11 +15,13 @@ from .compiler import Compiled, Compiler, Mean
 from .context import TINY
 from .dwells import scaled_distribution
 from .histories import has_ages, partners_column
-from .nodes import ONE, ZERO, Node, operation, static, total
+from .nodes import ONE, ZERO, Node, Varies, operation, static, total
 from .notes import network_reason
 from .own import NOW, is_personal
 from .personal import factor_of, length_law
 from .program import Delay
+
+_FEWEST_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,20 @@ def _maternal(compiler: Compiler, network: MaternalNet) -> tuple[agent_plan.Last
     return lasting, ONE - unborn if network.stage == "postnatal" else ONE
 
 
+def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
+    """What each tie draws as it forms, and the factor on all ties that changes in time."""
+    if acts.expr is None:
+        return agent_plan.Law("constant", ONE, ONE, ONE, ""), ONE
+    law = length_law(acts, acts.expr, is_fixed=True)
+    is_changing = [not is_personal(x) and x.varies > Varies.NEVER for x in (law.scale, law.first, law.second)]
+    if any(is_changing[1:]) or (is_changing[0] and (law.scale.shape or network.has_own_beta)):
+        raise CapabilityError(
+            f"Each tie keeps the {acts.slot} that it drew, so they can change in time only by one factor for everyone, "
+            f"and not with net_beta(). Modify the network instead: ss.modify({network.name!r}, multiply=, who=)."
+        )
+    return (replace(law, scale=ONE), law.scale) if is_changing[0] else (law, ONE)
+
+
 def lasting_ties(compiler: Compiler, network: Lasting) -> tuple[agent_plan.Lasting, Node]:
     """For agents: the network, and the factor on the hazard of those whom it can infect."""
     if isinstance(network, MaternalNet):
@@ -160,18 +176,24 @@ def lasting_ties(compiler: Compiler, network: Lasting) -> tuple[agent_plan.Lasti
             raise CapabilityError(f"assortativity= of {network.name} must be the same for everyone.")
     typical = context.number(number.value(Mean(number.expr)))
     each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
+    mean = lasting.value(Mean(lasting.expr))
+    if (shortest := context.number(mean)) is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
+        context.remarks.caution(
+            f"the ties of {network.name} last under {_FEWEST_STEPS} steps, but partners change only between steps; "
+            "use a smaller dt"
+        )
+    drawn, changing = _acts(acts, network)
     found = agent_plan.Lasting(
         partners_column(network.name),
-        0.6 * each,
+        # Twice the room that is needed, so that a larger n_contacts fits in the same model.
+        1.1 * each,
         factor_of(number.slot, ONE),
         tuple(factor_of(number.slot, side) for side in sides),
         most,
         length_law(lasting, lasting.expr),
-        lasting.value(Mean(lasting.expr)),
-        agent_plan.Law("constant", ONE, ONE, ONE, "")
-        if acts.expr is None
-        else length_law(acts, acts.expr, is_fixed=True),
+        mean,
+        drawn,
         match,
         matched,
     )
-    return found, ONE
+    return found, changing

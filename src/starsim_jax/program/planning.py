@@ -32,7 +32,7 @@ from .route_plans import plan_routes
 from .routes import lower_routes
 from .scripts import orders_of, scripted_factor, transmitted
 from .slots import Slot, transitions_of
-from .strains import others_of
+from .strains import others_of, unprotected_by_others
 from .variants import Variant
 
 
@@ -79,6 +79,7 @@ def plan_agents(
         broods,
         tuple(readouts.censuses),
         _evictions(context, courses, exits),
+        tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
         orders,
     )
     refuse_beyond_events(context, plan, courses)
@@ -173,6 +174,7 @@ class _Planner:
             ends,
             infects=is_new_case or variant.infects,
             transition=compiler.slot.owner,
+            gate=unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
         )
         if variant.source is None:
             rate = total(flow.rate for flow in made)

@@ -9,12 +9,13 @@ import numpy as np
 from ..errors import CapabilityError, checked_options
 from ..model.bins import Bins, read_bins
 from ..model.conditions import person
+from ..model.deliveries import update
 from ..model.demography import birth
 from ..model.distributions import constant, uniform
 from ..model.expressions import Expr, Number, apply, as_expr
 from ..model.histories import attr, mother
 from ..model.parameters import par
-from ..model.people import is_table, yearly_rate
+from ..model.people import is_table, named_unless_chosen, yearly_rate
 from ..model.schedules import EVERY_STEP, on
 from ..model.transitions import State, Transition, dead, dwell_distribution, states
 from ..model.units import weeks, years
@@ -23,7 +24,8 @@ from .disease import Disease
 
 _LEFT_OUT = (
     "pregnancy is taken as compartments, with no fetuses, links between mothers and children, breastfeeding or deaths "
-    "at delivery; losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold"
+    "at delivery; losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold; and "
+    "women leave an age group at a constant rate, so wide groups drift from agents over the years"
 )
 
 
@@ -63,9 +65,12 @@ class Pregnancy(Disease):
         NP, P = states("NP P")
         gestation = as_expr(weeks(40.0) if dur_pregnancy is None else dur_pregnancy)
         gestation = gestation if dwell_distribution(gestation) else constant(gestation)
-        fertility = yearly_rate(_from_birth(fertility_rate), rate_units, "fertility_rate= of ss.Pregnancy")
+        fertility = yearly_rate(_for_all_ages(fertility_rate), rate_units, "fertility_rate= of ss.Pregnancy")
         self._fertile = person.female & (person.age >= min_age) & (person.age < max_age)
-        self._fertility, self._gestation = par(fertility, name="fertility_rate"), par(gestation, name="dur_pregnancy")
+        self._fertility, self._gestation = (
+            named_unless_chosen(fertility, "fertility_rate"),
+            par(gestation, name="dur_pregnancy"),
+        )
         self._loss, self._burnin, self.fetal_agents = par(loss_rate, name="loss_rate"), burnin, fetal_agents
         self._threshold = par(weeks(28.0) if loss_threshold is None else loss_threshold, name="loss_threshold")
         abortion, dying = par(abortion_rate, name="abortion_rate"), par(maternal_death_rate, name="maternal_death_rate")
@@ -104,10 +109,18 @@ class Pregnancy(Disease):
     def _fetuses(self, NP: State, P: State, conception: Transition, delivery: Transition) -> dict[str, Any]:
         """A fetus is born, or lost, at the start of the step after its mother's pregnancy ends."""
         self.fetus = State("F")
-        conceived = birth(when=conception, n=self._births.rate, into=self.fetus)
-        is_delivered = mother(delivery.since) <= self.fetus.time_in
+        # Those who start pregnant get their fetuses in the first step, though a few have delivered by then.
+        is_noted, has_delivered = attr(0.0, "is_noted_pregnant"), delivery.n_times > 0
+        noting = update(is_noted, 1.0, who=(P | has_delivered) & (conception.n_times == 0) & (is_noted == 0))
+        conceived = birth(
+            when=conception | noting if self._burnin else conception, n=self._births.rate, into=self.fetus
+        )
+        is_delivered = (mother(delivery.since) <= self.fetus.time_in) | mother(
+            has_delivered & (conception.n_times == 0)
+        )
         is_lost = ~is_delivered & (~mother(P) | (mother(conception.since) < self.fetus.time_in))
         return dict(
+            **dict(pregnant_at_start=noting) if self._burnin else {},
             fetuses=conceived,
             births=Transition(self.fetus, NP, who=is_delivered, when=EVERY_STEP),
             fetal_loss=Transition(self.fetus, dead, who=is_lost, when=EVERY_STEP),
@@ -142,14 +155,15 @@ class _Compartments(Disease):
     is_disease = False
 
 
-def _from_birth(given: Any) -> Any:
-    """A table of fertility, with none below its first age."""
+def _for_all_ages(given: Any) -> Any:
+    """A table of fertility, with none outside its bands of age."""
     table = read_bins(given) if is_table(given) else given
-    if not isinstance(table, Bins) or dict(table.keys).get("age", (0,))[0] <= 0:
+    if not isinstance(table, Bins) or "age" not in dict(table.keys):
         return table
-    padding = [(int(name == "age"), 0) for name, _ in table.keys]
-    keys = tuple((name, (0.0,) * (name == "age") + labels) for name, labels in table.keys)
-    return replace(table, keys=keys, values=Number(np.pad(table.values.value, padding)))
+    before, after = (0.0,) * (dict(table.keys)["age"][0] > 0), (table.end,) * (table.end is not None)
+    padding = [(len(before), len(after)) if name == "age" else (0, 0) for name, _ in table.keys]
+    keys = tuple((name, (*before, *labels, *after) if name == "age" else labels) for name, labels in table.keys)
+    return replace(table, keys=keys, values=Number(np.pad(table.values.value, padding)), end=None)
 
 
 def _share_survived(risk: Any) -> Any:

@@ -34,7 +34,8 @@ class Effects:
     def can_take(self, compiler: Compiler) -> Node:
         product = self.delivery.product
         if isinstance(product, Vaccine):
-            return self.groups.one_hot(self.groups.added[product], 0)
+            # One that fades is never lost, so a new dose takes the place of the last.
+            return ONE if product.fading else self.groups.one_hot(self.groups.added[product], 0)
         if not isinstance(product, dict):
             is_moving = self.delivery.moves or isinstance(product, Seeds)
             return strains.unclaimed(compiler) if is_moving and compiler.standing is self.disease.states[0] else ONE

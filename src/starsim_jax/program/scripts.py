@@ -82,4 +82,8 @@ def orders_of(context: Context, course: int) -> tuple[tuple[agent_plan.End, ...]
 def scripted_factor(context: Context, course: int, role: str) -> Node:
     """What code has done to each agent's `rel_sus` or `rel_trans`. Analyzers only read, so they cost nothing here."""
     may_write = any(not isinstance(module, Analyzer) for module in context.scenario.code)
-    return column(f"{context.scenario.diseases[course].name} {role}", ONE) if may_write else ONE
+    return (
+        column(f"{context.scenario.diseases[course].name} {role}", ONE)
+        if may_write and not context.scenario.branching
+        else ONE
+    )
