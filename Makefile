@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmarks wheel-test
+.PHONY: demo test kernels lint benchmarks wheel-test
 
 demo: .venv/installed
 	$(BIN)/python -m starsim_jax
 
-test: .venv/installed-dev
+test: kernels
 	$(BIN)/python -m pytest -n auto
+
+# Otherwise each of pytest's workers would compile them.
+kernels: .venv/installed-dev
+	$(BIN)/python -c 'import starsim_jax; starsim_jax.compile()'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
