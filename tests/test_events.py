@@ -153,3 +153,10 @@ def test_what_events_do_not_take_is_refused():
             ss.Sim(disease, **dict(networks=pool, solver=EVENTS) | options).init()
     with pytest.raises(ss.SolverError, match="chance of 1"):
         ss.Sim(ss.SIR(beta=ss.probperday(1)), networks=ss.StaticNet(), n_agents=100, solver=EVENTS).run()
+
+
+def test_a_stay_that_ends_on_a_time_point_and_pregnancy_beside_events():
+    modules = [ss.SIR(beta=0, dur_inf=ss.constant(7), init_n=100), ss.Pregnancy(500)]
+    results = ss.Sim(modules, networks=ss.MixingPool(), dt=7, stop=21, solver=EVENTS).run().results
+    np.testing.assert_array_equal(results.sir.I.values, [100, 0, 0, 0])
+    assert results.births.values.sum() == results.delivery.values.sum() > 0

@@ -148,3 +148,22 @@ def test_the_partner_change_model_takes_every_factor_for_each_act():
         found = ss.Sim(disease, networks=network, stop=1, solver="ode", **MONTHLY).run().results.S.by("sex").values[-1]
         exposure = -np.log(0.8) * by_sex * 50 * 0.25
         np.testing.assert_allclose(found, 3500 * np.exp(-0.3 * 4 * exposure / (1 + exposure)), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [ss.DegreeNet(2, match="age"), ss.SexualNet(dur=1, n_contacts=2, concurrency=True, debut=0, match="age")],
+    ids=lambda network: network.name,
+)
+def test_matching_by_age_keeps_the_number_of_partners_at_a_fine_step(network):
+    sim = census(network, people=ss.People(), n_agents=2000, dt=1 / 52)
+    np.testing.assert_allclose([each.mean() for each in sim.census.degrees[::52]], 2, rtol=0.06)
+    one, other = np.array(list(sim.census.pairs[-1])).T
+    assert abs(sim.people.age[one] - sim.people.age[other]).mean() < 3
+
+
+def test_matching_by_a_dimension_never_crosses_it():
+    sim = census(ss.SexualNet(dur=1, match="risk"), stratify=dict(risk=dict(a=0.3, b=0.7)), n_agents=500, dt=1 / 52)
+    one, other = np.array(list(set.union(*sim.census.pairs))).T
+    np.testing.assert_array_equal(sim.people.risk[one], sim.people.risk[other])
+    assert np.mean(sim.census.degrees) == pytest.approx(0.8, abs=0.05)

@@ -125,3 +125,10 @@ def test_strains_that_strike_in_one_step_take_fair_turns():
     disease = ss.Disease(S >> I @ 0 * I, I >> R @ ss.constant(3), strains=ss.Strains("a b", shared=[R]), init_prev=1.0)
     results = ss.Sim(disease, total_pop=20_000, stop=5).run().results
     np.testing.assert_allclose([results[f"sir_{name}.R"].values[-1] for name in "ab"], 7500, rtol=0.035)
+
+
+def test_agents_with_any_strain_are_counted():
+    S, I, R = ss.states("S I R")
+    disease = ss.Disease(S >> I @ 1.0 * I, I >> R @ 0.5, strains=ss.Strains("a b", shared=[]), init_n=20)
+    network = ss.StaticNet(edges=np.random.default_rng(0).integers(500, size=(9000, 2)))
+    assert 500 <= ss.Sim(disease, networks=network, n_agents=1000, stop=40).run().results["sir.R"].values[-1] <= 520

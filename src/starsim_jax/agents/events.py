@@ -48,6 +48,8 @@ MOST_EVENTS = 1_000_000
 # An agent's clock takes the place of its proposed move: its rate, its draws in this step, and its place in the heap.
 _clock_at = record_of(np.dtype([("rate", "f8"), ("drawn", "i4"), ("place", "i4")]))
 _entry_at = record_of(np.dtype([("time", "f8"), ("agent", "i8")]))
+# A fixed stay that ends on a time point is over by then, whatever the rounding.
+_ON_TIME = 1e-9
 
 
 @inlined
@@ -83,7 +85,7 @@ def _set_time(world: Any, disease: Any, agent: int, time: float) -> None:
     """Put an agent in the heap at a time, or take it out if that is past the step's end."""
     clock, heap = _clock(world, disease, agent), _entry(world, 0)
     place = as_word(clock.place)
-    if not time < world.step + 1:
+    if not time <= world.step + 1 + _ON_TIME:
         if not place:
             return
         last, clock.place = _entry(world, heap.agent), 0

@@ -77,8 +77,9 @@ CONTACT = _record(
 # A network of lasting ties. `sides` lists a register and a formula for each: the partners that its people want.
 LASTING = _record(
     """sides most is_limited duration mean is_memoryless acts match matched lasts room first_at partners_at ties_at
-    header_at wants_in stubs_in sums_in"""
+    header_at wants_in stubs_in sums_in cells_in bands is_ranked"""
 )
+SIDE_WORDS = 8
 # One of them. Its ends are numbered 2 * tie and 2 * tie + 1, and `after` is the next end of the same agent.
 TIE = np.dtype([("agents", "i4", 2), ("after", "i4", 2), ("until", "f8"), ("acts", "f8")])
 # `groups` lists the group that it leads to from each, and `taken` the one in which it is reported.

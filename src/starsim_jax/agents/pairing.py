@@ -1,37 +1,30 @@
-"""Forming lasting ties: who wants new partners in a step, and who gets whom."""
+"""Forming lasting ties: stubs for those who want partners, and pairs of stubs."""
 
 import math
 from typing import Any
 
-from ..native.machine import as_word, compiled, compiled_with, floats, inlined, ints, octets, prefetch
-from .formulas import refuse, shared_value, work_out, work_out_many
+from ..native.machine import as_word, compiled, floats, inlined, ints, prefetch
+from .formulas import work_out
 from .laws import draw, rounded
-from .layout import AT_ONCE, CROWDED, MATERNAL, NONE, NOWHERE
+from .layout import CROWDED, MATERNAL, NONE
 from .memory import (
     agents_made,
     child,
     contact_at,
-    disease_at,
     fail,
     group_of,
-    item,
     kept,
     lasting_at,
-    plan_of,
     scratch,
     seed_of,
     size_of,
     uniform,
-    value,
 )
 from .partners import AHEAD, end_ties, far_agent, first_end, join, next_end
-from .sorting import keys_of, sort_by_keys
+from .wants import FIRST, FORMED, LEFT, NEXT, PASSED, POINT, SHIFT, WANTED, pools_of, side_of, survey
 
 # A tie found at the start is one of this many draws, chosen by its length.
 _CANDIDATES = 64
-# For each side in each place: the partners wanted, their running sum, the point in it of the next stub, the stubs still
-# to come, and where in the list its stubs start and now end.
-_WANTED, _PASSED, _POINT, _LEFT, _FIRST, _NEXT, SIDE_WORDS = range(7)
 
 
 @compiled
@@ -64,191 +57,122 @@ def _pair(world: Any, network: Any, one: int, other: int, seed: Any) -> None:
         join(world, network, one, other, world.now + steps, acts)
 
 
-@inlined
-def _side(world: Any, network: Any, cell: int) -> Any:
-    return floats(scratch(world, network.sums_in + SIDE_WORDS * cell))
-
-
-@inlined
-def _groups_from(world: Any, first: int) -> Any:
-    """The groups of up to `AT_ONCE` agents. With one group there is no list of them, so zeros stand in."""
-    plan = plan_of(world)
-    return ints(kept(world, plan.groups_at) + 4 * first if plan.groups > 1 else scratch(world, plan.zeros_in))
-
-
-@inlined
-def _unless(is_left_out: bool, x: float) -> float:
-    return 0.0 if is_left_out else x
-
-
-@compiled
-def _note_wants(world: Any, network: Any, first: int, count: int) -> None:
-    """The new partners that some agents seek in a step, so as to have their mean number: negative on the second side.
-
-    With a limit, each free place is filled with the chance that keeps the right share of them taken.
-    """
-    wants, ending = floats(scratch(world, network.wants_in + first)), floats(scratch(world, plan_of(world).batch_in))
-    codes = octets(kept(world, disease_at(world, item(world, plan_of(world).diseases, 0)).codes_at) + first)
-    groups, has_sides = _groups_from(world, first), size_of(world, network.sides) > 2
-    by_first, formula = floats(world.values + 8 * item(world, network.sides, 0)), item(world, network.sides, 1)
-    by_second = floats(world.values + 8 * item(world, network.sides, 2 * has_sides))
-    firsts = seconds = work_out_many(world, formula, first, count)
-    if has_sides and item(world, network.sides, 3) != formula:
-        for k in range(count):
-            ending[k] = firsts[k]
-        firsts, seconds = ending, work_out_many(world, item(world, network.sides, 3), first, count)
-    # Who is on which side is a toss-up, so these loops have no branches.
-    is_good, sign = True, -1.0 if has_sides else 0.0
-    for k in range(count):
-        one, other = by_first[groups[k]] * firsts[k], by_second[groups[k]] * seconds[k]
-        wants[k] = _unless(codes[k] == NOWHERE, one + sign * other)
-        is_good &= (codes[k] == NOWHERE) | (one >= 0) & (other >= 0) & (one + other < math.inf)
-    dt, is_limited = world.dt, network.is_limited
-    shared = 1.0 if world.step < 0 else dt / shared_value(world, network.mean)
-    if 0 <= shared < math.inf and not is_limited:
-        for k in range(count):
-            wants[k] *= shared
-    else:
-        lengths = work_out_many(world, network.mean, first, count)
-        for k in range(count):
-            ending[k] = _unless(wants[k] == 0, 1.0 if world.step < 0 else dt / lengths[k])
-            is_good &= (ending[k] >= 0) & (ending[k] < math.inf)
-            wants[k] *= 1.0 if is_limited else ending[k]
-    if not is_good:
-        refuse(world, formula)
-    if not is_limited:
-        return
-    most, had = work_out_many(world, network.most, first, count), floats(kept(world, network.partners_at + first))
-    for k in range(count):
-        taken, share = min(abs(wants[k]) / (most[k] + 1e-300), 1.0), min(ending[k], 1.0)
-        want = max(most[k] - had[k], 0.0) * taken * share / (1 - taken + taken * share + 1e-300)
-        wants[k] = math.copysign(want, wants[k]) if wants[k] else 0.0
-
-
-@compiled
-def _survey(world: Any, contact: Any, network: Any) -> None:
-    """Note what each agent and each side wants."""
-    sums, places = floats(scratch(world, network.sums_in)), ints(world.table + 4 * (contact.cell_of + 1))
-    for cell in range(2 * contact.cells):
-        sums[SIDE_WORDS * cell + _WANTED] = 0.0
-    for first in range(0, agents_made(world), AT_ONCE):
-        count, groups = min(AT_ONCE, agents_made(world) - first), _groups_from(world, first)
-        wants = floats(scratch(world, network.wants_in + first))
-        _note_wants(world, network, first, count)
-        if contact.cells == 1:
-            _add_by_sign(wants, count, sums)
-            continue
-        for k in range(count):
-            sums[SIDE_WORDS * (2 * places[groups[k]] + (wants[k] < 0)) + _WANTED] += abs(wants[k])
-
-
-@compiled_with(fastmath={"reassoc"})
-def _add_by_sign(wants: Any, count: int, sums: Any) -> None:
-    above = below = 0.0
-    for k in range(count):
-        above, below = above + (wants[k] if wants[k] > 0 else 0.0), below - (wants[k] if wants[k] < 0 else 0.0)
-    sums[_WANTED] += above
-    sums[SIDE_WORDS + _WANTED] += below
-
-
 @compiled
 def _next_point(world: Any, network: Any, cell: int, seed: Any) -> None:
     """Without a limit, stubs fall at independent points, taken in order, so each agent's number is Poisson.
 
     With one they are evenly spaced, which gives each agent its due and none more than it has room for.
     """
-    side, other = _side(world, network, cell), _side(world, network, cell ^ 1)
-    if not side[_LEFT]:
-        side[_POINT] = math.inf
+    side = side_of(world, network, cell)
+    if not side[LEFT]:
+        side[POINT] = math.inf
     elif network.is_limited:
-        formed = min(side[_WANTED], other[_WANTED]) if size_of(world, network.sides) > 2 else side[_WANTED]
-        side[_POINT] = (side[_NEXT] - side[_FIRST] + 1 - uniform(seed, cell >> 1)) * side[_WANTED] / formed
+        side[POINT] = (side[NEXT] - side[FIRST] + 1 - side[SHIFT]) * side[WANTED] / side[FORMED]
     else:
-        rest = uniform(child(child(seed, -1), cell), int(side[_LEFT])) ** (1 / side[_LEFT])
-        side[_POINT] = side[_WANTED] - (side[_WANTED] - side[_POINT]) * rest
-    side[_LEFT] -= 1
+        rest = uniform(child(child(seed, -1), cell), int(side[LEFT])) ** (1 / side[LEFT])
+        side[POINT] = side[WANTED] - (side[WANTED] - side[POINT]) * rest
+    side[LEFT] -= 1
 
 
 @compiled
 def _give_stubs(world: Any, network: Any, agent: int, cell: int, seed: Any) -> None:
-    side, free = _side(world, network, cell), math.inf if floats(scratch(world, network.wants_in))[agent] else 0.0
+    side, free = side_of(world, network, cell), math.inf if floats(scratch(world, network.wants_in))[agent] else 0.0
     if free and network.is_limited:
         most = work_out(world, network.most, agent, group_of(world, agent))
         free = most - floats(kept(world, network.partners_at))[agent]
     # Rounding could otherwise give a stub to an agent with no room for it.
-    while side[_POINT] < side[_PASSED] and free > 0:
-        ints(scratch(world, network.stubs_in))[int(side[_NEXT])], free = agent, free - 1
-        side[_NEXT] += 1
+    while side[POINT] < side[PASSED] and free > 0:
+        ints(scratch(world, network.stubs_in))[int(side[NEXT])], free = agent, free - 1
+        side[NEXT] += 1
         _next_point(world, network, cell, seed)
 
 
 @compiled
 def _give_in_one_place(world: Any, network: Any, seed: Any) -> None:
     """The usual case, with the running sums held in registers."""
-    wants, one, other = floats(scratch(world, network.wants_in)), _side(world, network, 0), _side(world, network, 1)
+    wants, one, other = floats(scratch(world, network.wants_in)), side_of(world, network, 0), side_of(world, network, 1)
     above, below = 0.0, 0.0
     for agent in range(agents_made(world)):
         want = wants[agent]
         above, below = above + (want if want > 0 else 0.0), below - (want if want < 0 else 0.0)
-        if (one[_POINT] < above) & (want > 0) | (other[_POINT] < below) & (want < 0):
-            one[_PASSED], other[_PASSED] = above, below
+        if (one[POINT] < above) & (want > 0) | (other[POINT] < below) & (want < 0):
+            one[PASSED], other[PASSED] = above, below
             _give_stubs(world, network, agent, int(want < 0), seed)
+
+
+@inlined
+def _pools_together(world: Any, network: Any, pool: int) -> int:
+    """How many pools from this one on are paired as one list: all of a place's bands, if two sides meet by rank."""
+    is_by_rank = network.is_ranked and size_of(world, network.sides) > 2 and pool % (network.bands + 1) == 0
+    return network.bands if is_by_rank else 1
+
+
+@compiled
+def _share_out(world: Any, network: Any, pool: int, first: float, seed: Any) -> float:
+    """Both sides get as many stubs as the one that wants fewer, at the same quantiles. Returns where they end."""
+    pools, u = range(pool, pool + _pools_together(world, network, pool)), uniform(seed, pool)
+    one = other = 0.0
+    for each in pools:
+        one, other = (
+            one + side_of(world, network, 2 * each)[WANTED],
+            other + side_of(world, network, 2 * each + 1)[WANTED],
+        )
+    # With one side, stubs come in twos.
+    formed = (
+        min(one, other) if size_of(world, network.sides) > 2 else 2.0 * rounded(one / 2, uniform(child(seed, -2), pool))
+    )
+    for half in range(2):
+        shift, wanted = u, other if half else one
+        for each in pools:
+            side = side_of(world, network, 2 * each + half)
+            side[FORMED], side[SHIFT] = formed * (side[WANTED] / wanted) if wanted else 0.0, shift
+            side[PASSED], side[POINT], side[FIRST], side[NEXT] = 0.0, 0.0, first, first
+            side[LEFT] = rounded(side[FORMED], shift)
+            first, shift = first + side[LEFT], shift + side[FORMED] - side[LEFT]
+            _next_point(world, network, 2 * each + half, seed)
+    return first
 
 
 @compiled
 def _take_stubs(world: Any, contact: Any, network: Any, seed: Any) -> None:
-    """Both sides get as many stubs as the one that wants fewer."""
-    wants, first = floats(scratch(world, network.wants_in)), 0.0
-    for cell in range(2 * contact.cells):
-        side, other = _side(world, network, cell), _side(world, network, cell ^ 1)
-        formed = min(side[_WANTED], other[_WANTED]) if size_of(world, network.sides) > 2 else side[_WANTED]
-        side[_PASSED], side[_POINT], side[_FIRST], side[_NEXT] = 0.0, 0.0, first, first
-        side[_LEFT] = rounded(formed, uniform(seed, cell >> 1))
-        first += side[_LEFT]
-        _next_point(world, network, cell, seed)
-    if first > 2 * network.room:
+    pool, stubs = 0, 0.0
+    while pool < pools_of(contact, network):
+        stubs = _share_out(world, network, pool, stubs, seed)
+        pool += _pools_together(world, network, pool)
+    if stubs > 2 * network.room:
         fail(world, CROWDED)
-        return
-    if contact.cells == 1:
+    elif pools_of(contact, network) == 1:
         _give_in_one_place(world, network, seed)
-        return
-    sums, places = floats(scratch(world, network.sums_in)), ints(world.table + 4 * (contact.cell_of + 1))
-    for start in range(0, agents_made(world), AT_ONCE):
-        groups = _groups_from(world, start)
-        for k in range(min(AT_ONCE, agents_made(world) - start)):
-            cell = 2 * places[groups[k]] + (wants[start + k] < 0)
-            passed = sums[SIDE_WORDS * cell + _PASSED] = sums[SIDE_WORDS * cell + _PASSED] + abs(wants[start + k])
-            if sums[SIDE_WORDS * cell + _POINT] < passed:
-                _give_stubs(world, network, start + k, cell, seed)
+    else:
+        wants, cells = floats(scratch(world, network.wants_in)), ints(scratch(world, network.cells_in))
+        for agent in range(agents_made(world)):
+            side = side_of(world, network, cells[agent])
+            side[PASSED] += abs(wants[agent])
+            if side[POINT] < side[PASSED]:
+                _give_stubs(world, network, agent, cells[agent], seed)
 
 
 @compiled
-def _line_up(world: Any, network: Any, side: Any, count: int, matched: int, seed: Any) -> Any:
-    """Shuffle a side's stubs, and put the first `matched` in order of what they are matched by."""
-    address = scratch(world, network.stubs_in) + 4 * int(side[_FIRST])
-    stubs, size = ints(address), int(side[_NEXT] - side[_FIRST])
-    for i in range(count):
-        j = i + int(uniform(seed, i) * (size - i))
-        stubs[i], stubs[j] = stubs[j], stubs[i]
-    for i in range(matched):
-        keys = keys_of(world, stubs[i])
-        keys[0] = work_out(world, network.match, stubs[i], group_of(world, stubs[i]))
-        keys[1], keys[2] = uniform(seed, -1 - i), 0.0
-    sort_by_keys(world, address, matched)
-    return stubs
+def _line_up(world: Any, network: Any, cell: int, seed: Any) -> tuple[Any, int]:
+    """One side's stubs, shuffled within each band, with any gaps between bands closed; and their number."""
+    stubs, start = ints(scratch(world, network.stubs_in)), int(side_of(world, network, cell)[FIRST])
+    end = start
+    for band in range(_pools_together(world, network, cell >> 1)):
+        side = side_of(world, network, cell + 2 * band)
+        for i in range(int(side[FIRST]), int(side[NEXT])):
+            j = i + int(uniform(seed, i) * (side[NEXT] - i))
+            chosen, stubs[j] = stubs[j], stubs[i]
+            stubs[end], end = chosen, end + 1
+    return ints(scratch(world, network.stubs_in) + 4 * start), end - start
 
 
 @compiled
-def _pair_stubs(world: Any, network: Any, place: int, seed: Any) -> None:
-    one, other = _side(world, network, 2 * place), _side(world, network, 2 * place + 1)
-    has_sides = size_of(world, network.sides) > 2
-    count = int(
-        min(one[_NEXT] - one[_FIRST], other[_NEXT] - other[_FIRST]) if has_sides else (one[_NEXT] - one[_FIRST]) / 2
-    )
-    matched, each = min(rounded(count * value(world, network.matched, 0), uniform(seed, 0)), count), 2 - has_sides
-    firsts = seconds = _line_up(world, network, one, each * count, each * matched, child(seed, 1))
-    if has_sides:
-        seconds = _line_up(world, network, other, count, matched, child(seed, 2))
+def _pair_stubs(world: Any, network: Any, pool: int, seed: Any) -> None:
+    firsts, count = _line_up(world, network, 2 * pool, child(seed, 1))
+    seconds, others = _line_up(world, network, 2 * pool + 1, child(seed, 2))
+    count, each = min(count, others) if size_of(world, network.sides) > 2 else count >> 1, 1
+    if size_of(world, network.sides) <= 2:
+        seconds, each = firsts, 2
     for i in range(count):
         for agent in (firsts[each * min(i + AHEAD, count - 1)], seconds[each * min(i + AHEAD, count - 1) + each - 1]):
             prefetch(ints(kept(world, network.first_at)), as_word(agent))
@@ -264,9 +188,11 @@ def renew_ties(world: Any, offset: int) -> None:
     end_ties(world, network)
     if contact.kind == MATERNAL:
         return
-    _survey(world, contact, network)
+    survey(world, contact, network, child(seed, -2))
     if world.failure:
         return
     _take_stubs(world, contact, network, child(seed, -1))
-    for place in range(0 if world.failure else contact.cells):
-        _pair_stubs(world, network, place, child(seed, place))
+    pool = 0
+    while pool < pools_of(contact, network) and not world.failure:
+        _pair_stubs(world, network, pool, child(seed, pool))
+        pool += _pools_together(world, network, pool)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..program.agent_plan import GONE, Contact, Contagion, Exit, Lasting
-from ..program.nodes import ONE, static
+from ..program.nodes import ONE, ZERO, static
 from . import layout
 from .layout import NONE, NOWHERE
 from .writing import Writer
@@ -25,7 +25,10 @@ class RouteWriter(Writer):
 
     def _lasting(self, index: int, lasting: Lasting, cells: int) -> int:
         capacity, room, label = self.settings.capacity, self._tie_room(lasting), lasting.lasts.label
-        law = lasting.duration
+        law, bands = lasting.duration, lasting.levels
+        if lasting.matched is not ZERO and not bands:
+            # A narrow band in a small population would give people the same few partners again.
+            bands = min(max(self.plan.agents // (100 * cells), 8), 128)
         return self._record(
             layout.LASTING,
             sides=self._list(x for side in lasting.sides for x in self._factor("side", side).values()),
@@ -35,7 +38,7 @@ class RouteWriter(Writer):
             mean=self._formula(lasting.mean, law.label if law else label),
             is_memoryless=law is not None and law.family == "weibull" and law.first is ONE,
             acts=self._law(lasting.acts),
-            match=self._formula(lasting.match, label),
+            match=self._formula(lasting.match, f"match= for the {label}"),
             matched=self._value(lasting.matched),
             lasts=self._formula(lasting.lasts.own, label),
             room=room,
@@ -45,7 +48,10 @@ class RouteWriter(Writer):
             header_at=self.kept(("header", index), 2, True),
             wants_in=self.scratch("wants", capacity),
             stubs_in=self.scratch(("stubs", index), room + 1),
-            sums_in=self.scratch(("sides", index), 12 * cells),
+            sums_in=self.scratch(("sides", index), 2 * layout.SIDE_WORDS * cells * (bands + 1)),
+            cells_in=self.scratch("cells of wants", capacity / 2),
+            bands=bands,
+            is_ranked=bands > 0 and not lasting.levels,
         )
 
     def _contact(self, index: int, contact: Contact) -> int:

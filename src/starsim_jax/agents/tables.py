@@ -277,9 +277,7 @@ class _Writer(EventWriter):
             saved_at=self.kept("saved", self.groups * len(self.counters), True),
             stack_in=self.scratch("stack", layout.AT_ONCE * (self.longest + 1)),
             willing_in=self.scratch("willing", (capacity / 2 + 1) * bool(pulses or plan.orders)),
-            keys_in=self.scratch(
-                "keys", 3 * capacity * (any(x.ranks for x in pulses) or any(x.lasting for x in plan.routes))
-            ),
+            keys_in=self.scratch("keys", 3 * capacity * any(x.ranks for x in pulses)),
             held_in=self.scratch("held", capacity / 2 * ("events" in plan.steps)),
             heap_in=self.scratch("heap", 2 * capacity + 4) if "events" in plan.steps else NONE,
             queues=self._list(self.queues),

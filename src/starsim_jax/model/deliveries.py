@@ -96,8 +96,7 @@ class Delivery(Event):
         for method in (name for name in _AS_CODE if name in vars(cls)):
             raise CapabilityError(
                 f"A delivery has no {method}() of its own. Give who, when or coverage as methods of `sim` or `uids`, "
-                "or "
-                "write an ss.Intervention."
+                "or write an ss.Intervention."
             )
         for name in (name for name in vars(cls) if name not in _OPTIONS and not name.startswith("_")):
             if meant := _OTHER_NAMES.get(name) or next(

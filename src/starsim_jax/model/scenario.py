@@ -103,7 +103,9 @@ class Scenario:
 
     def step_of(self, disease: DiseaseDeclaration) -> str:
         """How its agents are moved."""
-        return getattr(disease.options["solver"], "step", self.stepping)
+        # Pregnancy is demography, which is stepped beside the events.
+        default = "midstep" if self.stepping == "events" and not disease.is_disease else self.stepping
+        return getattr(disease.options["solver"], "step", default)
 
     @property
     def vaccines(self) -> dict[Vaccine, str]:

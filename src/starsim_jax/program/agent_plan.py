@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .nodes import ONE, Node
+from .nodes import ONE, ZERO, Node
 
 # Where an exit can end, besides in a state: outside the population, or where the agent was, with its stay unbroken.
 GONE, SAME = -1, -2
@@ -52,8 +52,8 @@ class Summons:
 class Lasting:
     """Ties that last. Those on each of one or two `sides` want that many partners, and can have `most`.
 
-    The share `matched` are made in order of `match`. A tie ends after its `duration`, or once `lasts` fails for its
-    second agent. About `each` ties an agent are given room.
+    The share `matched` are alike in `match`: a rank, or one of some `levels`. A tie ends after its `duration`, or
+    once `lasts` fails for its second agent. About `each` ties an agent are given room.
     """
 
     partners: Node
@@ -65,7 +65,8 @@ class Lasting:
     mean: Node = ONE
     acts: Law | None = None
     match: Node = ONE
-    matched: Node = ONE
+    matched: Node = ZERO
+    levels: int = 0
 
 
 @dataclass(frozen=True)

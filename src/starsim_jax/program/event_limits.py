@@ -71,8 +71,7 @@ def _of_plan(context: Context, plan: AgentPlan, course: int) -> Iterator[tuple[o
             name in context.infections[course].transitions and has_no_route,
             (
                 f"{name}, a transmission with no route, whose rate reads counts that change within the step; give the "
-                "sim "
-                "ss.MixingPool(), which is the same model, and write beta * I"
+                "sim ss.MixingPool(), which is the same model, and write beta * I"
             ),
         )
         yield any(x.course != course for x in exit.contagions), f"{name}, which is caught from another disease"

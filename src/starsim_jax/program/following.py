@@ -45,8 +45,7 @@ def traced_networks(context: Context, service: Service) -> tuple[str, ...]:
     if not with_ties or (wanted and pools):
         raise CapabilityError(
             f"{service.label} cannot trace contacts in {pools or 'homogeneous mixing'}. A mixing pool or a contact "
-            "matrix "
-            "gives each person a hazard, and keeps no record of who met whom. Trace along a network, such as "
+            "matrix gives each person a hazard, and keeps no record of who met whom. Trace along a network, such as "
             "ss.StaticNet or ss.RandomNet."
         )
     if pools:

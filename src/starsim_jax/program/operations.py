@@ -100,8 +100,7 @@ def _has_no_mean(*_: Any) -> Value:
     raise CapabilityError(
         "A value that differs from one agent to the next, such as a clock, an attribute, an exact age or a function of "
         "uids, has no value for a whole group. R0, Rt, when=, a capacity, an inflow and a state that is not people "
-        "need "
-        "one. Stratify by what it reads, or leave those out."
+        "need one. Stratify by what it reads, or leave those out."
     )
 
 

@@ -91,8 +91,7 @@ def partnering(compiler: Compiler, network: Lasting) -> Partnering:
     pace = "" if forming is None or forming.size > 1 else f", at {forming.item():.3g} per {context.timeline.unit}"
     context.remarks.approximate(
         f"{type(network).__name__} approximated by the partner-change model: partnerships form{pace or ' at n / dur'} "
-        "for "
-        "each person, and each transmits at once, with its chance over its whole length",
+        "for each person, and each transmits at once, with its chance over its whole length",
         network_reason(network),
     )
     return found
@@ -162,15 +161,16 @@ def lasting_ties(compiler: Compiler, network: Lasting) -> tuple[agent_plan.Lasti
         # Each agent rounds its number once, and keeps every place filled.
         most = operation("floor", number.given() + number.value(network.rounding))
         sides = tuple(side.share_of(number.given()) * most for side in sides)
-    match, matched = ONE, ZERO
+    match, matched, levels = ONE, ZERO, 0
     if matching.expr is not None:
-        dimensions = {x.name: (axis, x) for axis, x in enumerate(context.groups.dimensions) if not x.is_numeric}
-        axis, named = dimensions.get(getattr(matching.expr, "dimension", ""), (0, None))
-        match = (
-            context.groups.along(axis, range(len(named)))
-            if named and isinstance(matching.expr, Coordinate)
-            else matching.value(matching.expr)
-        )
+        names = [each.name for each in context.groups.dimensions]
+        is_dimension = isinstance(matching.expr, Coordinate) and matching.expr.dimension in names
+        axis = names.index(getattr(matching.expr, "dimension", "")) if is_dimension else None
+        if axis is None or (context.groups.dimensions[axis].is_age and context.scenario.people):
+            match = matching.value(matching.expr)
+        else:
+            levels = len(context.groups.dimensions[axis])
+            match = context.groups.along(axis, range(levels))
         matched = _own(compiler, network, "assortativity").share()
         if matched.shape or is_personal(matched):
             raise CapabilityError(f"assortativity= of {network.name} must be the same for everyone.")
@@ -195,5 +195,6 @@ def lasting_ties(compiler: Compiler, network: Lasting) -> tuple[agent_plan.Lasti
         drawn,
         match,
         matched,
+        levels,
     )
     return found, changing

@@ -103,8 +103,8 @@ def _evictions(
         ):
             raise CapabilityError(
                 f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
-                "That "
-                "leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the first state."
+                "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
+                "first state."
             )
         others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
         found += [(index, disease.states.index(state), others) for state in disease.shared_states]

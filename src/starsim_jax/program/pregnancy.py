@@ -138,8 +138,8 @@ class Pregnancy(Disease):
         if self.fetal_agents:
             raise CapabilityError(
                 f"cannot run {self.name!r} as compartments.\n     It has fetal_agents=True, and a compartmental run "
-                "has "
-                "no links between mothers and children.\n     Options: use solver='abm', or leave out fetal_agents=."
+                "has no links between mothers and children.\n"
+                "     Options: use solver='abm', or leave out fetal_agents=."
             )
         NP, P = self.states[:2]
         early = np.minimum(self._threshold / Mean(self._gestation), 1.0)

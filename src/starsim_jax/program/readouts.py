@@ -105,7 +105,7 @@ class ReadoutBuilder:
         )
         others = [axis for axis in range(groups.rank) if axis not in axes]
         for index, state in enumerate(members[0].people):
-            if members[0].is_coupled:
+            if self.context.scenario.as_agents and not self.context.scenario.branching:
                 self.add(Readout(name, state.name, "state", axes, (self._in_any_course(courses, index, name),)))
                 continue
             everyone, without = context.population(courses[0]).sum(others), ONE

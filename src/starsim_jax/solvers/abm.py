@@ -346,10 +346,8 @@ class abm(Solver):
             return self.explain(failure)
         return (
             f"The {self.tables(program).labels[failure - layout.BAD_FORMULA]} was out of range for an agent. A rate "
-            "or a "
-            "time must be zero or more, a share from 0 to 1, and none NaN. The time since an event that has not "
-            "happened "
-            "is infinite, and a table has no value below its first bin."
+            "or a time must be zero or more, a share from 0 to 1, and none NaN. The time since an event that has not "
+            "happened is infinite, and a table has no value below its first bin."
         )
 
     def explain(self, failure: int) -> str:
