@@ -17,9 +17,10 @@ induced.add_edge(("I", "S"), ("I", "I"), rate=SIRS["beta"])
 
 
 def run(seed: int) -> Any:
-    seeds = np.random.default_rng(seed).choice(SIRS["agents"], SIRS["seeds"], replace=False)
+    rng = np.random.default_rng(seed)
+    seeds = rng.choice(SIRS["agents"], SIRS["seeds"], replace=False)
     start = dict.fromkeys(graph, "S") | dict.fromkeys(seeds.tolist(), "I")
-    return EoN.fast_simple_contagion(graph, alone, induced, start, ("I",), tmax=SIRS["days"])
+    return EoN.fast_simple_contagion(graph, alone, induced, start, ("I",), tmax=SIRS["days"], rng=rng)
 
 
 def infectious(output: Any) -> float:
