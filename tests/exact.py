@@ -48,3 +48,22 @@ def fits(samples, chances):
         for x in (observed, expected)
     ]
     return len(observed) == len(chances) and stats.chisquare(*pooled, sum_check=False).pvalue > 1e-3
+
+
+def forward_algorithm(people, seeds, beta, gamma, times, chance):
+    """For a chain-binomial SIR: each time's log-likelihood, and the mean infectious given the data so far and in all.
+
+    `chance(row, infectious, infections)` is that of a row of data, given the infections since the one before.
+    """
+    s, i = np.array([(s, i) for s in range(people + 1) for i in range(people + 1 - s)]).T
+    new = s[:, None] - s
+    step = stats.binom.pmf(new, s[:, None], -np.expm1(-beta * i / people)[:, None])
+    step *= stats.binom.pmf(i[:, None] + new - i, i[:, None], -np.expm1(-gamma))
+    gaps = np.diff(times, prepend=0)
+    moves = [np.linalg.matrix_power(step, gap) * chance(row, i, np.maximum(new, 0)) for row, gap in enumerate(gaps)]
+    forward, backward = [1.0 * ((s == people - seeds) & (i == seeds))], [np.ones(len(s))]
+    for early, late in zip(moves, moves[:0:-1] + [None], strict=True):
+        forward.append(forward[-1] @ early)
+        backward = backward if late is None else [late @ backward[0], *backward]
+    forward, both = np.array(forward), np.array(forward[1:]) * backward
+    return np.diff(np.log(forward.sum(1))), forward[1:] @ i / forward[1:].sum(1), both @ i / both.sum(1)

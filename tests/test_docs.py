@@ -9,7 +9,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
+# test_pipelines.py runs these, and checks what they find.
+PIPELINES = ("neural-rates", "regions", "blackjax", "numpyro")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in PAGES if BLOCK.search(page.read_text()) and page.stem not in PIPELINES]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

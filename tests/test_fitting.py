@@ -16,7 +16,7 @@ from scipy import integrate, stats
 
 import starsim_jax as ss
 from starsim_jax import demo
-from starsim_jax.inference import diagnostics
+from starsim_jax.inference.methods import diagnostics
 
 S, I, R = ss.states("S I R")
 DAYS = np.arange(1, 41)

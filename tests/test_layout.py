@@ -23,6 +23,7 @@ ORDER = [
     "jitting",
     "ensembles",
     "inference",
+    "fit",
     "sim_arguments",
     "sim",
     "multisim",
@@ -32,7 +33,7 @@ ORDER = [
 def test_each_part_imports_only_those_before_it():
     root = Path(starsim_jax.__file__).parent
     for position, part in enumerate(ORDER):
-        for path in [*root.glob(f"{part}/*.py"), *root.glob(f"{part}.py")]:
+        for path in [*root.glob(f"{part}/**/*.py"), *root.glob(f"{part}.py")]:
             depth = len(path.relative_to(root).parts)
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.level == depth:

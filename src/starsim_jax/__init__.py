@@ -1,6 +1,6 @@
 """Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
 
-from . import geo, library, solvers
+from . import fit, geo, library, solvers
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
@@ -132,6 +132,7 @@ __all__ = [
     "exact",
     "expectation",
     "expon",
+    "fit",
     "freqperday",
     "freqpermonth",
     "freqperweek",

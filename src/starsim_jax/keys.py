@@ -1,5 +1,6 @@
 """Random keys, as the two 32-bit words that the solvers address their draws by."""
 
+import functools
 from typing import Any
 
 import jax
@@ -35,3 +36,8 @@ def key_words(key: Any) -> Value:
 def replicate_keys(key: Value, replicates: np.ndarray) -> Value:
     """The words of the key of each of these replicates. That of replicate 0 is `key` itself."""
     return key + (replicates[:, None] * [1, 0]).astype(np.uint32)
+
+
+def derived_key(key: Value, *purposes: Value) -> Value:
+    """The words of a key that is independent of `key`, and of those for other purposes, which are whole numbers."""
+    return jax.random.key_data(functools.reduce(jax.random.fold_in, purposes, jax.random.wrap_key_data(key)))

@@ -19,9 +19,11 @@ from .arrays import is_traced
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown
 from .guards import guarded
+from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
-from .inference.fit import Fit, density_of, fit_sim
-from .inference.target import aligned_for, require_likelihood
+from .inference.fit import Fit, fit_sim, log_density
+from .inference.projection import DRAWS_TO_RUN, Projection
+from .inference.target import aligned_for
 from .keys import checked_seed, key_words
 from .live.run import Run
 from .live.starting import resumed, run_to, step_at
@@ -409,9 +411,39 @@ class Sim:
 
     def log_density(self, likelihood: Any = None, pars: Any = None, weights: Any = None) -> LogDensity:
         """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""
-        density = density_of(self, pars, likelihood, weights)[1]
-        require_likelihood(density, "A log density")
-        return density
+        return log_density(self, pars, likelihood, weights)
+
+    def with_expected_outcomes(self) -> Sim:
+        """A fresh copy whose agents do not draw their outcomes, which are then expected values given the flows."""
+        sim = self.new()
+        sim.scenario = dataclasses.replace(sim.scenario, draws_outcomes=False)
+        return sim
+
+    def _seed(self, given: int | None) -> int:
+        return self.pars.rand_seed if given is None else checked_seed(given)
+
+    @checked_options("sim.to_synthetic_data")
+    def to_synthetic_data(
+        self,
+        likelihood: Any = None,
+        results: Any = None,
+        every: Any = None,
+        by: Any = None,
+        rand_seed: int | None = None,
+    ) -> pd.DataFrame:
+        """A run at the declared values, observed through `likelihood`, as a frame for `data=`.
+
+        It has the cells of the sim's own data. Or it has `results`, by default those with a likelihood, at `every`
+        period or step, `by` any dimensions.
+        """
+        return synthetic_data(self, likelihood, results, every, by, self._seed(rand_seed))
+
+    @checked_options("sim.prior_predictive")
+    def prior_predictive(
+        self, pars: Any = None, likelihood: Any = None, draws: int = DRAWS_TO_RUN, rand_seed: int | None = None
+    ) -> Projection:
+        """Runs at values drawn from the priors. Its `plot()` shows whether they could give the data."""
+        return prior_predictive(self, pars, likelihood, draws, self._seed(rand_seed))
 
     def fit(
         self,
@@ -425,11 +457,10 @@ class Sim:
         """Fit the parameters that have bounds or a prior, or those in `pars`, to the data. The sim is not changed.
 
         `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
-        data's mean is minimised. `method` is 'lbfgs' (the default), 'adam' or an optax optimiser for the best
-        point, or 'nuts' for the posterior.
+        data's mean is minimised. By default the `method` finds the best point: 'lbfgs' for an ODE, 'if2' for a
+        stochastic sim, and 'search' for agents. The posterior is from 'nuts', 'pmcmc' and 'abc', in the same order.
         """
-        seed = self.pars.rand_seed if rand_seed is None else rand_seed
-        return fit_sim(self, pars, likelihood, weights, method, seed, settings)
+        return fit_sim(self, pars, likelihood, weights, method, self._seed(rand_seed), settings)
 
 
 def _at_start(model: Model) -> Known | None:

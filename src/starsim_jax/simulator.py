@@ -188,7 +188,8 @@ def _R0(model: Model, index: int) -> Array:
     return basic_reproduction_number(model.program, index, model.known())
 
 
-def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
+def unstarted(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
+    """The state before the first step, which is that of any burn-in."""
     solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, known), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
     return RunState(
@@ -198,8 +199,8 @@ def _init(model: Model, pars: dict[str, Value], known: Known, key: Value) -> Run
 
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
-    state = _init(model, pars, model.known(pars), key)
-    state = dataclasses.replace(state, solver=_resumable(model, state.solver))
+    state = unstarted(model, pars, model.known(pars), key)
+    state = dataclasses.replace(state, solver=resumable(model, state.solver))
     if burn_in := model.program.stepped.timeline.unrecorded:
         return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
     return state
@@ -208,7 +209,7 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
 @jax.jit
 def first_state(model: Model, key: Value) -> RunState:
     """The state before any burn-in. Its agents, if it has any, are still to be made."""
-    state = _init(model, {}, model.known(), key)
+    state = unstarted(model, {}, model.known(), key)
     return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.unrecorded)
 
 
@@ -238,7 +239,7 @@ def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str,
     return dataclasses.replace(state, solver=solver), read_out(program, known, program.timeline.points[:1], columns)
 
 
-def _resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
+def resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
     return state._replace(own=model.solver.resumable(model.program.stepped, state.own))
 
 
@@ -246,7 +247,9 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
     def run(inputs: tuple[Model, Value], forward: bool) -> tuple[Results, Value]:
         model, key = inputs
         known = model.known()
-        return _steps(model, known, _init(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward)[1:]
+        return take_steps(
+            model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward
+        )[1:]
 
     return with_best_derivative(run, (model, key), model.solver.most_forward)
 
@@ -274,12 +277,12 @@ def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, 
     def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
         model, state = inputs
         first = state.step + model.program.stepped.timeline.unrecorded
-        return _steps(model, model.known(state.pars), state, first, steps, forward)[:2]
+        return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
 
     return with_best_derivative(run, (model, state), model.solver.most_forward)
 
 
-def _steps(
+def take_steps(
     model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
 ) -> tuple[RunState, Results, Value]:
     """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
@@ -352,7 +355,7 @@ def _in_chunks(
     if length == steps:
         state, outputs = chunk(steps, state, first)
     else:
-        state = _resumable(model, state)
+        state = resumable(model, state)
         each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
         starts = first + length * jnp.arange(steps // length)
         state, outputs = jax.lax.scan(

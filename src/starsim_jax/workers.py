@@ -33,7 +33,7 @@ class Workers:
 
 
 @contextlib.contextmanager
-def workers(label: str, total: int, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
+def workers(label: str, total: int | None, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
     from tqdm.auto import tqdm
 
     with (

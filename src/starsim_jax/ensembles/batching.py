@@ -117,10 +117,12 @@ def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any
 
 
 class Job:
-    """The runs of one model, checked against the memory limit and ready to start."""
+    """The runs of one model, checked against the memory limit and ready to start. `keys` has one for each run."""
 
-    def __init__(self, model: Model, replicates: int, sweep: Mapping[str, np.ndarray], keep: Keep) -> None:
-        self.model, self.replicates, self.sweep, self.keep = model, replicates, sweep, keep
+    def __init__(
+        self, model: Model, replicates: int, sweep: Mapping[str, np.ndarray], keep: Keep, keys: np.ndarray | None = None
+    ) -> None:
+        self.model, self.replicates, self.sweep, self.keep, self.keys = model, replicates, sweep, keep, keys
         self.count = replicates * max(map(len, sweep.values()), default=1)
         working, besides = _COPIES * run_size(model), model.solver.working_numbers(model.program.stepped)
         wanted = max(min(_EFFICIENT_BATCH, self.count / 2), self.count / _ENOUGH_BATCHES, 1)
@@ -134,10 +136,9 @@ class Job:
 
     def _inputs(self, first: int, size: int | None = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The last batch is filled out by repeating its last run."""
-        points, replicates = np.divmod(
-            np.minimum(first + np.arange(size or self.size), self.count - 1), self.replicates
-        )
-        keys = replicate_keys(key_words(self.model.seed), replicates)
+        runs = np.minimum(first + np.arange(size or self.size), self.count - 1)
+        points, replicates = np.divmod(runs, self.replicates)
+        keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys[runs]
         return {name: values[points] for name, values in self.sweep.items()}, keys
 
     def run(self, team: Workers) -> Runs:
@@ -156,7 +157,7 @@ class Job:
         kept, status, fates = outputs
         if larger := self.model.with_more_room(status):
             team.tick(-self.count)
-            again = Job(larger, self.replicates, self.sweep, self.keep)
+            again = Job(larger, self.replicates, self.sweep, self.keep, self.keys)
             threads_for([again])
             return again.run(team)
         pars, keys = self._inputs(0, self.count)

@@ -24,10 +24,17 @@ class ScriptedJob:
     """It stands in for a `Job`. `fixed` are the sim's own overrides, some of which may be for its code."""
 
     def __init__(
-        self, lowered: Lowered, model: Model, fixed: Mapping[str, Any], replicates: int, pars: Any, keep: Any
+        self,
+        lowered: Lowered,
+        model: Model,
+        fixed: Mapping[str, Any],
+        replicates: int,
+        pars: Any,
+        keep: Any,
+        keys: np.ndarray | None = None,
     ) -> None:
         self.lowered, self.model, self.fixed, self.replicates, self.keep = lowered, model, fixed, replicates, keep
-        code = lowered.scenario.code
+        code, self.keys = lowered.scenario.code, keys
         own = {name: code_parameters(code, name, model.pars) for name in (pars if hasattr(pars, "items") else ())}
         self.sweep = read_sweep(model, {x: y for x, y in pars.items() if not own[x]} if own else pars)
         self.own_sweep = {f"{x[0][0].name}.{x[0][1]}": np.atleast_1d(pars[name]) for name, x in own.items() if x}
@@ -48,7 +55,8 @@ class ScriptedJob:
 
     def run(self, team: Workers) -> Runs:
         points, replicates = np.divmod(np.arange(self.count), self.replicates)
-        keys, outputs, model = replicate_keys(key_words(self.model.seed), replicates), [], self.model
+        keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys
+        outputs, model = [], self.model
         for point, key in zip(points, keys, strict=True):
             values = {name: each[point] for name, each in self.sweep.items()}
             own = {**self.fixed, **{name: each[point] for name, each in self.own_sweep.items()}}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, share_of
-from ..errors import CapabilityError
 from ..model import families
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Expr
@@ -25,17 +25,13 @@ from ..results.data import SimData
 from .arguments import laid_out, value_of
 from .space import Space
 
-Likelihood = Distribution | likelihood
+Likelihood = Distribution | likelihood | Exact
 
 
 def as_likelihood(given: Any, result: str) -> Likelihood:
     if getattr(given, "__module__", None) == Distribution.__module__ and callable(given):
         given = given()
-    if isinstance(given, Exact):
-        raise CapabilityError(
-            f"ss.exact (for {result}) needs whole counts, which an ODE does not give. Use ss.poisson() or ss.nbinom()."
-        )
-    if isinstance(given, likelihood):
+    if isinstance(given, likelihood | Exact):
         return given
     if not isinstance(given, Distribution):
         raise TypeError(f"The likelihood of {result} must be a distribution, such as ss.poisson(), not {given!r}.")
@@ -63,7 +59,7 @@ class Comparison:
     data: SimData
     space: Space
 
-    def __post_init__(self) -> None:
+    def check_data(self) -> None:
         observed = self.aligned.observed.values
         if self.likelihood is None:
             if not observed.any():
@@ -73,27 +69,31 @@ class Comparison:
             return
         for name in columns_in(self.likelihood):
             self._refuse(np.isnan(self._column(name)), f"has no {name!r} beside it, which its likelihood needs")
+        is_not_count = (observed < 0) | (abs(observed - np.round(observed)) > 1e-9)
+        advice = "whole counts. Correct it, leave it empty, or use ss.normal"
+        if isinstance(self.likelihood, Exact):
+            self._refuse(is_not_count, f"but ss.exact is for {advice}")
         if not isinstance(self.likelihood, Distribution):
             return
         family = self.likelihood.family
         opening = f"but ss.{family.name} is for"
         if family.is_count:
-            advice = "Correct it, leave it empty, or use ss.normal"
-            self._refuse(
-                (observed < 0) | (abs(observed - np.round(observed)) > 1e-9), f"{opening} whole counts. {advice}"
-            )
+            self._refuse(is_not_count, f"{opening} {advice}")
         elif family is not families.Normal:
             inside = (observed > 0) & (observed < family.support[1])
             self._refuse(~inside, f"{opening} values above 0{' and below 1' if family is families.Beta else ''}")
         if issubclass(family, families.Binomial):
-            trials = self.distribution(np.full(len(observed), 0.5), self.space.declared).n  # type: ignore[attr-defined]
+            trials = self.arguments(self.space.declared).get("n", 1.0)
             self._refuse(observed > np.asarray(trials), f"{opening} counts up to its n")
 
     def _refuse(self, is_bad: np.ndarray, problem: str) -> None:
         if is_bad.any():
-            first = is_bad.argmax()
-            place = self.data.table.where(self.aligned.rows[first], self.aligned.column)
-            raise ValueError(f"{place} holds {self.aligned.observed.values[first]:g}, {problem}.")
+            raise ValueError(f"{self.cell(int(is_bad.argmax()))}, {problem}.")
+
+    def cell(self, index: int) -> str:
+        """Where an observation is in the data, and what it is."""
+        place = self.data.table.where(self.aligned.rows[index], self.aligned.column)
+        return f"{place} holds {self.aligned.observed.values[index]:g}"
 
     def _column(self, name: str) -> np.ndarray:
         return self.data.table.numbers(self.data.column(name))[self.aligned.rows]
@@ -117,8 +117,7 @@ class Comparison:
             value = values[self.space.names[part]]
             return self._by_observation(part.by, value) if part.by else value
 
-        assert self.likelihood is not None
-        arguments: Mapping[str, Expr] = self.likelihood.arguments
+        arguments: Mapping[str, Expr] = self.likelihood.arguments if self.likelihood else {}
         return {name: value_of(argument, read, None) for name, argument in arguments.items()}
 
     @property
@@ -130,27 +129,56 @@ class Comparison:
         readout = self.readout
         return is_binomial and (readout.formula is not None or any(node.op == "call" for node in walk(readout.parts)))
 
-    def distribution(self, expected: Value, values: Mapping[str, Value]) -> families.Family:
+    def distribution(self, expected: Value, arguments: Mapping[str, Value]) -> families.Family:
         assert isinstance(self.likelihood, Distribution)
-        family, arguments = self.likelihood.family, self.arguments(values)
+        family = self.likelihood.family
         if not issubclass(family, families.Binomial):
             return family(mean=expected, **arguments)  # type: ignore[call-arg]
         return family(p=expected if self.is_chance else share_of(expected, arguments.get("n", 1.0)), **arguments)
 
-    def pointwise(self, expected: Value, values: Mapping[str, Value]) -> Value:
+    def pointwise(self, observed: Value, expected: Value, arguments: Mapping[str, Value]) -> Value:
         """Each observation's log-likelihood or, without one, minus its part of the error."""
-        observed = self.aligned.observed.values
         if self.likelihood is None:
-            return -jnp.abs(expected - observed) / np.abs(observed).sum()
+            return -self.errors(observed, expected)
+        if isinstance(self.likelihood, Exact):
+            return jnp.where(abs(expected - observed) < 1e-3, 0.0, -jnp.inf)
         if isinstance(self.likelihood, Distribution):
-            return self.distribution(expected, values).logpdf(observed)
-        return jnp.asarray(self.likelihood.logpdf(observed, expected, **self.arguments(values)))
+            return self.distribution(expected, arguments).logpdf(observed)
+        return jnp.asarray(self.likelihood.logpdf(observed, expected, **arguments))
 
-    def draw(self, expected: np.ndarray, values: Mapping[str, Value], rng: np.random.Generator) -> np.ndarray | None:
-        """Observations as they might have been, where the likelihood can say."""
+    @staticmethod
+    def errors(observed: Value, modelled: Value) -> Value:
+        """Each observation's part of the mean absolute error over the data's mean."""
+        scale = abs(observed).sum()
+        return abs(modelled - observed) / (scale + (scale == 0))
+
+    @property
+    def can_draw(self) -> bool:
+        return self.likelihood is not None and getattr(self.likelihood, "sample", True) is not None
+
+    def draw(self, expected: np.ndarray, values: Mapping[str, Value], rng: np.random.Generator) -> np.ndarray:
+        """Observations as they might have been. `expected` and each of `values` have a leading axis of runs."""
         if isinstance(self.likelihood, Distribution):
-            return self.distribution(expected, values).sample(rng, expected.shape)
-        if self.likelihood is None or self.likelihood.sample is None:
-            return None
-        key = jax.random.key(rng.integers(2**31))
-        return np.asarray(self.likelihood.sample(key, expected, **self.arguments(values)))
+            arguments = jax.device_get(self._arguments_by_run(dict(values), expected))
+            return self.distribution(expected, arguments).sample(rng, expected.shape)
+        if isinstance(self.likelihood, likelihood):
+            return np.asarray(
+                self._own_draws(rng.integers(2**32, size=(len(expected), 2), dtype=np.uint32), expected, dict(values))
+            )
+        return expected
+
+    @functools.cached_property
+    def _arguments_by_run(self) -> Callable[..., dict[str, Value]]:
+        def one(values: dict[str, Value], expected: Value) -> dict[str, Value]:
+            arguments = self.arguments(self.space.declared | values)
+            return {name: jnp.broadcast_to(value, expected.shape) for name, value in arguments.items()}
+
+        return jax.jit(jax.vmap(one))
+
+    @functools.cached_property
+    def _own_draws(self) -> Callable[..., Value]:
+        def one(words: Value, expected: Value, values: dict[str, Value]) -> Value:
+            key, arguments = jax.random.wrap_key_data(words), self.arguments(self.space.declared | values)
+            return self.likelihood.sample(key, expected, **arguments)  # type: ignore[union-attr, call-arg, misc]
+
+        return jax.jit(jax.vmap(one))

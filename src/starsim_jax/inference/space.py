@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import jax
@@ -11,16 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from ..arrays import Value
+from ..arrays import Value, is_traced
 from ..model import families
 from ..model.dimensions import Dimension
 from ..model.distributions import Column
 from ..model.parameters import Par, fitted_to
 from ..model.varying import By
 from ..program.lowering import Lowered
-from ..program.naming import free_name
+from ..program.naming import STANDARD_STEP, free_name
 from ..program.program import resolve
 from .arguments import laid_out, parameters_in, value_of
+
+_MOST_REDRAWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,11 @@ class Unknown:
     is_standardised: bool
     is_truncated: bool
     scale: Value = 1.0
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether its prior is part of the model, as those of a hierarchy and of a random walk are."""
+        return self.is_standardised or self.par.prior is STANDARD_STEP
 
     def bounded(self, x: Value) -> tuple[Value, Value]:
         """The value for an unconstrained `x`, and the log of the derivative."""
@@ -81,26 +88,30 @@ class Unknown:
 class Space:
     """Every parameter that the fit reads, in an order in which each prior's own parameters come first."""
 
-    def __init__(self, lowered: Lowered, others: Mapping[Par, str], chosen: Mapping[str, Par | None] | None) -> None:
-        """`others` are the likelihoods' parameters, each with a name in case it has none.
+    def __init__(
+        self,
+        lowered: Lowered,
+        others: Mapping[Par, str],
+        chosen: Mapping[str, Par | None] | None,
+        in_code: Mapping[str, Par],
+    ) -> None:
+        """`others` are the likelihoods' parameters, each with a name in case it has none, and `in_code` the modules'.
 
         `chosen` names those to fit, each with any new bounds and prior; by default, all that have either.
         """
         self.dimensions = lowered.program.dimensions
         self.names, self.pars = dict(lowered.names), dict(lowered.parameters)
-        for name, par in lowered.parameters.items():
+        self.pars |= in_code
+        for name, par in list(self.pars.items()):
             self._add_hierarchy(par, name)
         for par, default in others.items():
             self._add(par, default)
         self.fitted = (
             [name for name, par in self.pars.items() if par.is_fitted] if chosen is None else self._choose(chosen)
         )
-        if not self.fitted:
-            raise ValueError(
-                "There is nothing to fit. Give a parameter bounds or a prior, as in ss.par(0.3, bounds=[0, 1]), or "
-                "name it here: sim.fit(pars=dict(beta=[0, 1]))."
-            )
-        self.declared = {name: np.asarray(par.value) for name, par in self.pars.items()}
+        self.declared = {
+            name: par.value if is_traced(par.value) else np.asarray(par.value) for name, par in self.pars.items()
+        }
         self.unknowns: list[Unknown] = []
         self.size = 0
         for name in self.fitted:
@@ -184,6 +195,10 @@ class Space:
         self.size = span.stop
 
     def prior(self, par: Par, values: Mapping[str, Value]) -> families.Family:
+        assert par.prior is not None
+        return par.prior.family(**self._prior_arguments(par, values))
+
+    def _prior_arguments(self, par: Par, values: Mapping[str, Value]) -> dict[str, Value]:
         def read(part: Par | Column | By, levels: Value) -> Value:
             if isinstance(part, Column):
                 raise ValueError(
@@ -196,7 +211,7 @@ class Space:
             return laid_out(value, own, par.by) if own and par.by else value
 
         assert par.prior is not None
-        return par.prior.family(**{role: value_of(arg, read, par.unit) for role, arg in par.prior.arguments.items()})
+        return {role: value_of(arg, read, par.unit) for role, arg in par.prior.arguments.items()}
 
     def transform(self, x: Value) -> tuple[dict[str, Value], Value, Value]:
         """The fitted values by full name, their log prior, and the log Jacobian of the change of variables."""
@@ -235,6 +250,10 @@ class Space:
                 x[unknown.span] = unknown.unbounded(value).ravel()
         return x
 
+    def mask(self, names: Container[str]) -> np.ndarray:
+        """Which elements of the vector belong to these parameters."""
+        return np.repeat([x.name in names for x in self.unknowns], [x.low.size for x in self.unknowns])
+
     def scatter(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Starting points: single values from their priors, or around their starts; arrays stay near theirs."""
         points = self.unconstrain({}) + 0.1 * rng.standard_normal((count, self.size))
@@ -250,3 +269,38 @@ class Space:
                 drawn[::2] = rng.logistic(size=shape)[::2]
             points[:, unknown.span] = drawn.reshape(count, -1)
         return points
+
+    def from_priors(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Vectors drawn from the priors."""
+        points = np.tile(self.unconstrain({}), (count, 1))
+        for unknown in self.unknowns:
+            shape = (count, *unknown.low.shape)
+            if unknown.is_standardised:
+                drawn = rng.standard_normal(shape)
+            elif unknown.par.prior:
+                drawn = unknown.unbounded(self._within_limits(unknown, points, rng))
+            elif np.isfinite(unknown.high - unknown.low).all():
+                drawn = rng.logistic(size=shape)
+            else:
+                raise ValueError(f"{unknown.name} has no prior to draw from. Give it one, or two finite bounds.")
+            points[:, unknown.span] = drawn.reshape(count, -1)
+        return points
+
+    def _within_limits(self, unknown: Unknown, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw from one truncated prior for each of the `points`, which hold that prior's own parameters."""
+        assert unknown.par.prior is not None
+        shape, prior = (len(points), *unknown.low.shape), self.prior(unknown.par, self.declared)
+        if any(self.names[each] in self.fitted for each in parameters_in(unknown.par.prior)):
+
+            def arguments(x: Value) -> dict[str, Value]:
+                own = self._prior_arguments(unknown.par, self.declared | self.transform(x)[0])
+                return {role: jnp.broadcast_to(value, shape[1:]) for role, value in own.items()}
+
+            prior = unknown.par.prior.family(**jax.device_get(jax.jit(jax.vmap(arguments))(points)))
+        values = np.full(shape, np.nan)
+        for _ in range(_MOST_REDRAWS):
+            drawn = prior.sample(rng, shape)
+            values = np.where(np.isnan(values) & (drawn > unknown.low) & (drawn < unknown.high), drawn, values)
+            if not np.isnan(values).any():
+                return values
+        raise ValueError(f"Almost all of the prior of {unknown.name} lies outside its bounds. Move one or the other.")

@@ -1,22 +1,52 @@
 """Putting a fit together: which columns are compared how, and which parameters move."""
 
 from collections.abc import Mapping
-from typing import Any
+from numbers import Real
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ..errors import unknown
+from ..errors import CapabilityError, unknown
 from ..model.distributions import Distribution
+from ..model.likelihoods import Exact
+from ..model.likelihoods import likelihood as own_likelihood
+from ..model.modules import code_parameters
 from ..model.parameters import Par, read_bounds
 from ..program.lowering import Lowered
-from ..program.program import resolve, short_names
+from ..program.nodes import Node, evaluate
+from ..program.program import Program, Readout, resolve, short_names
 from ..results.alignment import Aligned, align
 from ..results.data import SimData
+from ..results.results import Results
 from ..simulator import Model
 from .arguments import parameters_in
 from .comparison import Comparison, Likelihood, as_likelihood, columns_in
 from .density import LogDensity
+from .posterior import Posterior
 from .space import Space
+
+_KEEP_WHOLE = ("add", "subtract", "multiply", "sum", "reshape")
+
+
+class Fittable(Protocol):
+    """What fitting needs of a sim."""
+
+    data: SimData | None
+    pars: Any
+
+    @property
+    def lowered(self) -> Lowered: ...
+    @property
+    def declared_model(self) -> Model: ...
+    @property
+    def model(self) -> Model: ...
+    @property
+    def verbose(self) -> bool: ...
+    @property
+    def results(self) -> Results: ...
+    def new(self, **changes: Any) -> Self: ...
+    def run_quietly(self) -> Self: ...
+    def with_expected_outcomes(self) -> Self: ...
 
 
 def _in_model(lowered: Lowered, name: str) -> str | None:
@@ -60,14 +90,18 @@ def _by_result(given: Mapping[str, Any], lowered: Lowered, data: SimData, what: 
     return {resolve(key if key in own else aliases.get(key, key), results, what): value for key, value in given.items()}
 
 
-def _likelihoods(lowered: Lowered, data: SimData, given: Any) -> tuple[dict[str, Likelihood], Likelihood | None]:
-    """The likelihoods by result, and the one for every other."""
-    named = {
+def declared_likelihoods(lowered: Lowered) -> dict[str, Any]:
+    return {
         f"{disease.name}.{name}": outcome.likelihood
         for disease in lowered.scenario.diseases
         for name, outcome in disease.outcomes.items()
         if outcome.likelihood is not None
     }
+
+
+def _likelihoods(lowered: Lowered, data: SimData, given: Any) -> tuple[dict[str, Likelihood], Likelihood | None]:
+    """The likelihoods by result, and the one for every other."""
+    named = declared_likelihoods(lowered)
     if given is not None and not isinstance(given, Mapping):
         return {}, as_likelihood(given, "the data")
     named |= _by_result(given or {}, lowered, data, "result in likelihood=:")
@@ -80,10 +114,92 @@ def aligned_for(lowered: Lowered, data: SimData, likelihood: Any = None) -> list
     return align(data, lowered.program, [x for each in (*named.values(), general) if each for x in columns_in(each)])
 
 
-def build_density(
-    lowered: Lowered, model: Model, data: SimData | None, chosen: Any, likelihood: Any, weights: Any
-) -> tuple[LogDensity, list[str]]:
-    """The density, and notes on what it leaves out."""
+def posterior_of(
+    sim: Fittable, pars: Any, likelihood: Any, weights: Any, checks_data: bool = True
+) -> tuple[Fittable, Posterior, list[str]]:
+    """The sim with any bounds that `pars` adds, its posterior, and the notes on that, which are printed."""
+    sim, chosen = with_chosen(sim, pars)
+    space, comparisons, notes = _compared(sim, chosen, likelihood, weights)
+    if sim.lowered.program.agents and any(isinstance(x.likelihood, Distribution | own_likelihood) for x in comparisons):
+        # The likelihood holds the noise of reporting, which agents would otherwise draw as well.
+        sim = sim.with_expected_outcomes()
+        space, comparisons, notes = _compared(sim, chosen, likelihood, weights)
+    model = sim.declared_model
+    for each in comparisons:
+        if isinstance(each.likelihood, Exact):
+            _require_whole(model, each.readout)
+        if checks_data:
+            each.check_data()
+    for note in notes if sim.verbose else ():
+        print(f"  note: {note}")
+    is_plain = not (model.solver.is_random or sim.lowered.python_parts)
+    return sim, (LogDensity if is_plain else Posterior)(model, space, comparisons, (likelihood, weights)), notes
+
+
+def with_chosen(sim: Fittable, pars: Any) -> tuple[Fittable, dict[str, Par | None] | None]:
+    """The sim with any bounds that `pars` adds, and the parameters that it names."""
+    chosen = chosen_parameters(sim.lowered, pars)
+    overrides = model_overrides(sim.lowered, chosen)
+    return sim.new(pars=overrides) if overrides else sim, chosen
+
+
+def parameters_in_code(sim: Fittable) -> dict[str, Par]:
+    """The plain numbers and parameters that modules written as code define, as the sim has overridden them."""
+    code, found = sim.lowered.scenario.code, {}
+    given = {each: value for name, value in sim.pars.pars.items() for each in code_parameters(code, name)}
+    for module in code:
+        for own, declared in module._defined("pars").items():
+            name, value = f"{module.name}.{own}", given.get((module, own), declared)
+            if isinstance(value, Real) and not isinstance(value, bool):
+                found[name] = Par(np.asarray(value, float), own)
+            elif isinstance(value, Par) and value.unit is None and value not in sim.lowered.names:
+                found[name] = value
+    return {name: par for name, par in found.items() if name not in sim.lowered.parameters}
+
+
+def require_unknowns(posterior: Posterior) -> None:
+    if not posterior.space.fitted:
+        raise ValueError(
+            "There is nothing to fit. Give a parameter bounds or a prior, as in ss.par(0.3, bounds=[0, 1]), or "
+            "name it here: sim.fit(pars=dict(beta=[0, 1]))."
+        )
+
+
+def _require_whole(model: Model, readout: Readout) -> None:
+    if not model.solver.is_random:
+        raise CapabilityError(
+            f"ss.exact (for {readout.name}) needs whole counts, which an ODE does not give. Use ss.poisson() or "
+            "ss.nbinom(), or a stochastic solver."
+        )
+    program = model.program.stepped
+    (readout,) = (each for each in program.readouts if each.full_name == readout.full_name)
+    if not model.solver.has_agents and (readout.formula is not None or not _is_whole(program, readout.parts[0])):
+        raise CapabilityError(
+            f"ss.exact needs a count of people or of events, but {readout.name} is weighted, delayed or not drawn, so "
+            "it is not a whole number. Use ss.poisson(), or ss.likelihood with a binomial of the whole count."
+        )
+
+
+def _is_whole(program: Program, node: Node) -> bool:
+    match node.op:
+        case "count":
+            return node.data[1] not in program.courses[node.data[0]].tallied
+        case "flow":
+            flow = program.flows[node.data]
+            return not program.courses[flow.course].tallies(flow)
+        case "static":
+            return not np.any(evaluate(node, {}) % 1)
+        case "counter":
+            return _is_whole(program, program.counters[node.data])
+        case "outcome":
+            outcome = program.outcomes[node.data]
+            return not (outcome.delay or outcome.stay) and _is_whole(program, program.counters[outcome.moments[0]])
+    return node.op in _KEEP_WHOLE and all(_is_whole(program, each) for each in node.args)
+
+
+def _compared(sim: Fittable, chosen: Any, likelihood: Any, weights: Any) -> tuple[Space, list[Comparison], list[str]]:
+    """The parameters, the comparisons, and notes on what they leave out."""
+    lowered, data = sim.lowered, sim.data
     if data is None:
         raise ValueError("The sim has no data to fit. Give ss.Sim(..., data=) a CSV file or a data frame.")
     named, general = _likelihoods(lowered, data, likelihood)
@@ -108,7 +224,10 @@ def build_density(
         for role, argument in (each.arguments if each else {}).items()
         for par in parameters_in(argument)
     }
-    space, readouts = Space(lowered, others, chosen), {each.full_name: each for each in lowered.program.readouts}
+    space, readouts = (
+        Space(lowered, others, chosen, parameters_in_code(sim)),
+        {each.full_name: each for each in lowered.program.readouts},
+    )
     comparisons = [
         Comparison(aligned[result], readouts[result], each, weights.get(result, 1.0), data, space)
         for result, each in used.items()
@@ -116,10 +235,4 @@ def build_density(
     ]
     if not comparisons:
         raise ValueError("Every series has a weight of zero, so there is nothing to fit to.")
-    return LogDensity(model, space, comparisons), notes
-
-
-def require_likelihood(density: LogDensity, what: str) -> None:
-    if not density.has_likelihood:
-        name = density.comparisons[0].readout.name
-        raise ValueError(f"{what} needs a likelihood, such as likelihood=dict({name}=ss.poisson()).")
+    return space, comparisons, notes

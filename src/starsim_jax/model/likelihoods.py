@@ -1,7 +1,7 @@
 """Likelihoods that are not one of the distributions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from .distributions import argument_expr
 
@@ -22,6 +22,8 @@ class likelihood:
 
 class Exact:
     """A count observed without error."""
+
+    arguments: ClassVar[dict[str, Any]] = {}
 
     def __repr__(self) -> str:
         return "ss.exact"

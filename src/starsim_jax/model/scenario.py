@@ -25,7 +25,7 @@ Intervention = modify | Delivery
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`as_agents`, `exact_dwells` and `stepping` are what the solver asks of lowering.
+    """`as_agents`, `exact_dwells` and `stepping` are what the solver asks of lowering, and `draws_outcomes` a fit.
 
     `code` are the modules that Python steps, and `approximated` the notes of those that gave a compartmental form.
     """
@@ -51,6 +51,7 @@ class Scenario:
     people: People | None = None
     code: tuple[Code, ...] = ()
     approximated: tuple[str, ...] = ()
+    draws_outcomes: bool = True
 
     def __post_init__(self) -> None:
         if not self.diseases:

@@ -212,7 +212,8 @@ class ReadoutBuilder:
             terms.append((node, self._in_groups(self.counted[self.key(event, flows)], flows)))
         self._axes[compiler.slot.module, name] = self._shown(flows, flows.expr)
         events = [self._flows[x.data] for _, each in terms for x in walk([each]) if x.op == "flow"]
-        if self.context.scenario.as_agents and not any(map(self._is_tallied, events)):
+        scenario = self.context.scenario
+        if scenario.as_agents and scenario.draws_outcomes and not any(map(self._is_tallied, events)):
             self._add_drawn(compiler, name, terms)
             return
         rate = total(weight * events for weight, events in terms)

@@ -33,7 +33,9 @@ class SimData:
         period: Any = None,
         **read_options: Any,
     ) -> None:
-        self.table, self.ignore_extra, self.period = read_table(source, **read_options), ignore_extra, period
+        self.table, self.ignore_extra = read_table(source, **read_options), ignore_extra
+        # A frame of synthetic data remembers the periods of the data that it stands in for.
+        self.period = getattr(source, "attrs", {}).get("period") if period is None else period
         header = self.table.header
         if repeated := next((title for title in header if header.count(title) > 1), None):
             raise ValueError(f"{self.table.name} has two columns named {repeated!r}. Rename or remove one.")

@@ -184,3 +184,15 @@ def _period_ends(timeline: Timeline, start: float, stop: float, period: Any) -> 
         ends = start + length * np.arange((stop - start) // length + 1)
     slack = ON_POINT * timeline.dt
     return np.concatenate([[start], ends[(ends > start + slack) & (ends < stop - slack)], [stop]])
+
+
+def whole_periods(timeline: Timeline, period: Any) -> np.ndarray:
+    """The ends of the periods that lie wholly within a run."""
+    ends = _period_ends(timeline, timeline.start, timeline.stop + timeline.dt / 2, period)[1:-1]
+    name = unit_name(period) if isinstance(period, str) else None
+    if timeline.origin and name in ("month", "year"):
+        start = timeline.dates(timeline.start)
+        ends = ends[int(start != start.astype(f"datetime64[{name[0].upper()}]")) :]
+    if not len(ends := ends[ends <= timeline.stop + ON_POINT * timeline.dt]):
+        raise ValueError(f"The run is shorter than one period of {period}.")
+    return ends

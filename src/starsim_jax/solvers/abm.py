@@ -265,8 +265,9 @@ class abm(Solver):
         self, program: Program, known: Known, state: AgentState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         known, tables = dict(known), self.tables(program)
-        columns = at_times(program, known, middles(program, first, steps)) | noise_columns(
-            program, known, state.key, first, steps
+        columns = (
+            at_times(program, known, middles(program, first, steps))
+            | noise_columns(program, known, state.key, first, steps)[0]
         )
         if tables.holds_counts:
 

@@ -19,7 +19,7 @@ from .assembly import Assembly
 from .coefficients import by_unit, packed
 from .moves import rounding_slack
 
-_FIRST_ONLY = "Under solver='gillespie', ss.expectation has first derivatives only. Use solver='tau' for higher ones."
+_FIRST_ONLY = "Under solver='gillespie', only first derivatives can be taken. Use solver='tau' for higher ones."
 
 
 @dataclass(frozen=True)

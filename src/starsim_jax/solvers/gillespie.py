@@ -72,10 +72,10 @@ class gillespie(Stochastic):
         self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         known = with_constants(program, known)
-        noise = noise_columns(program, known, state.key, first, steps)
+        noise, of_noise = noise_columns(program, known, state.key, first, steps, self.mode is Mode.SCORED)
         records = QUARTERS if varies_within(program, program.counters) or _weighs_by_counts(program) else 1
         counts, columns, events = list(state.counts), {}, state.events
-        failure, log_chance = failure_of(program, state.counts), jnp.zeros(steps).at[0].add(state.log_chance)
+        failure, log_chance = failure_of(program, state.counts), of_noise.at[0].add(state.log_chance)
         for assembly in assemble(program):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
             span = _Span(program, assembly, self.mode, known, noise, state, first, steps, records)

@@ -33,9 +33,9 @@ _FROM_NOBODY = (
     "run would ignore that outbreaks die out and saturate. Take the gradient at a positive value, by ss.expectation."
 )
 _FROM_ZERO = (
-    "ss.expectation cannot differentiate by a value that makes a rate or a share exactly zero, since no run shows "
-    "what the events that it would start lead to. Take the gradient at a small positive value. A coverage of 1, and a "
-    "fixed delay of whole steps, each leave such a share."
+    "ss.expectation and the particle filter cannot differentiate by a value that makes a rate or a share exactly "
+    "zero, since no run shows what the events that it would start lead to. Take the gradient at a small positive "
+    "value. A coverage of 1, and a fixed delay of whole steps, each leave such a share."
 )
 
 

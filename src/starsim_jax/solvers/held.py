@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.polynomial.legendre import leggauss
 
 from ..arrays import Value, without_gradient
@@ -68,18 +69,30 @@ def at_moment(program: Program, known: Known, step: Value, fraction: Value) -> K
     return known | at_time(program, dict(known), time) | {step_index(timeline): step}
 
 
-def noise_columns(program: Program, known: Known, key: Value, first: Value, steps: int) -> Known:
-    """The draws of each `ss.noise` in these steps."""
-    columns = {}
+def noise_columns(
+    program: Program, known: Known, key: Value, first: Value, steps: int, is_scored: bool = False
+) -> tuple[Known, Value]:
+    """The draws of each `ss.noise` in these steps. If `is_scored`, only each step's log chance has a derivative."""
+    columns, log_chance = {}, jnp.zeros(steps)
     for node in program.nodes("noise"):
         std = tabulate(node.args[0], known, at_times(program, known, middles(program, first, steps)))
         variance = jnp.reshape(std**2 / program.timeline.dt, (steps, 1, math.prod(node.shape)))
         is_quiet = variance < _LEAST_VARIANCE
         variance = jnp.where(is_quiet, 1.0, variance)
+        held = lax.stop_gradient(variance) if is_scored else variance
         draw = jax.vmap(draws.gamma, (draws.Stream(None, 0, None, None), None, 0))
-        values = draw(draws.Stream(key, first + jnp.arange(steps)), draws.addresses([node.data]), 1 / variance)
-        columns[node] = jnp.where(is_quiet, 1.0, values * variance).reshape((steps, *node.shape))
-    return columns
+        values = held * draw(draws.Stream(key, first + jnp.arange(steps)), draws.addresses([node.data]), 1 / held)
+        columns[node] = jnp.where(is_quiet, 1.0, values).reshape((steps, *node.shape))
+        if is_scored:
+            log_chance += jnp.where(is_quiet, 0.0, _log_density_of_noise(values, 1 / variance)).sum((1, 2))
+    return columns, log_chance
+
+
+def _log_density_of_noise(values: Value, shape: Value) -> Value:
+    """Up to a constant. A draw that underflowed is given the mean logarithm of those that do."""
+    tiny = jnp.finfo(values.dtype).tiny
+    logs = jnp.where(values > tiny, jnp.log(values), jnp.log(tiny) - 1 / lax.stop_gradient(shape))
+    return shape * (logs - values + jnp.log(shape)) - lax.lgamma(shape)
 
 
 def counted(program: Program, known: Known, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:

@@ -112,7 +112,7 @@ class Leaping(Stochastic):
         self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         known = with_constants(program, known)
-        noise = noise_columns(program, known, state.key, first, steps)
+        noise, of_noise = noise_columns(program, known, state.key, first, steps, self.mode is Mode.SCORED)
         nothing = tuple(jnp.zeros(counter.shape) for counter in program.counters)
         template = Step(program, known, state.key, 0, self.mode, forward)
 
@@ -130,7 +130,7 @@ class Leaping(Stochastic):
         start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
         each = one_step if forward else jax.checkpoint(one_step, prevent_cse=False)
         (counts, failure), (people, totals, log_chance) = lax.scan(each, start, rows)
-        log_chance = log_chance.at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
+        log_chance = (log_chance + of_noise).at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
         state = state._replace(counts=counts, log_chance=jnp.zeros_like(state.log_chance))
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
 

@@ -29,8 +29,8 @@ BAD_RATE_MESSAGE = (
     f"not people must not turn over more than {MOST_TURNOVER:,} times in a step."
 )
 _WHOLE_START = (
-    "ss.expectation has no derivative in the people at the start (total_pop, init_n, init_prev or init), who are "
-    "rounded to whole numbers. Differentiate by the other parameters only."
+    "ss.expectation and the particle filter have no derivative in the people at the start (total_pop, init_n, "
+    "init_prev or init), who are rounded to whole numbers. Differentiate by the other parameters only."
 )
 
 

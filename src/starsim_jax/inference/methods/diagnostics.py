@@ -5,6 +5,12 @@ In NumPy, because JAX would take longer to compile these than a small model take
 
 import numpy as np
 
+from ..posterior import Posterior
+
+# The thresholds of Vehtari and others.
+MOST_R_HAT, LEAST_EFFECTIVE_PER_CHAIN = 1.01, 100
+FEWEST_DRAWS = 4
+
 
 def _split(draws: np.ndarray) -> np.ndarray:
     half = draws.shape[1] // 2
@@ -45,3 +51,23 @@ def effective_size(draws: np.ndarray) -> float:
     # Geyer's initial monotone sequence: sums of neighbouring lags, made to fall, for as long as they are positive.
     pairs = np.minimum.accumulate(correlation[: length // 2 * 2].reshape(-1, 2).sum(1))
     return float(chains.size / max(2 * pairs[pairs > 0].sum() - 1, 1 / np.log10(chains.size)))
+
+
+def mixing_problems(posterior: Posterior, x: np.ndarray) -> list[str]:
+    """The reasons not to trust chains, shaped (chains, draws, size)."""
+    if x.shape[1] < FEWEST_DRAWS:
+        return [f"There are only {x.shape[1]} draws in each chain."]
+    columns, problems = posterior.columns(x), []
+    r_hats, sizes = ({name: measure(each) for name, each in columns.items()} for measure in (r_hat, effective_size))
+    worst, fewest = max(r_hats, key=r_hats.__getitem__), min(sizes, key=sizes.__getitem__)
+    if not r_hats[worst] <= MOST_R_HAT:
+        problems.append(
+            f"The chains disagree: R-hat is {r_hats[worst]:.3f} for {worst}, above {MOST_R_HAT}. "
+            "Raise warmup= and draws=, or check that the data can tell the parameters apart."
+        )
+    if sizes[fewest] < (least := LEAST_EFFECTIVE_PER_CHAIN * len(x)):
+        problems.append(
+            f"The effective sample size is only {sizes[fewest]:.0f} for {fewest}, below {least}. Take more draws, "
+            "with fit.resume()."
+        )
+    return problems

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..program.program import short_names
-from ..results import plots
-from ..results.results import Results
-from .comparison import Comparison
-from .density import LogDensity
+from ...program.program import short_names
+from ...results import plots
+from ...results.results import Results
+from ..comparison import Comparison
+from ..posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,15 +26,15 @@ def predictive_draws(
     comparison: Comparison, results: Results, values: dict[str, np.ndarray], rng: np.random.Generator
 ) -> np.ndarray | None:
     """Observations as they might have been, shaped (replicates, observations)."""
+    if not comparison.can_draw:
+        return None
     expected = np.asarray(comparison.aligned.observed.expected(results))
     if expected.ndim == 1:
         expected, values = expected[None], {name: np.asarray(each)[None] for name, each in values.items()}
-    draws = []
-    for run, means in enumerate(expected):
-        if np.isfinite(means).all():
-            own = comparison.space.declared | {name: each[run] for name, each in values.items()}
-            draws.append(comparison.draw(np.tile(means, (max(_REPLICATES // len(expected), 1), 1)), own, rng))
-    return None if not draws or draws[0] is None else np.concatenate(draws)  # type: ignore[arg-type]
+    runs = np.repeat(np.flatnonzero(np.isfinite(expected).all(1)), max(_REPLICATES // len(expected), 1))
+    return (
+        comparison.draw(expected[runs], {name: each[runs] for name, each in values.items()}, rng) if len(runs) else None
+    )
 
 
 def _draw_predictive(axes: Any, x: np.ndarray, draws: np.ndarray) -> None:
@@ -46,12 +46,12 @@ def _draw_predictive(axes: Any, x: np.ndarray, draws: np.ndarray) -> None:
 
 
 def plot_fit(
-    density: LogDensity, results: Results, values: dict[str, np.ndarray], others: list[str], rng: np.random.Generator
+    posterior: Posterior, results: Results, values: dict[str, np.ndarray], others: list[str], rng: np.random.Generator
 ) -> Figure:
     timeline, short = results.program.timeline, short_names(results.keys())
     extra = [results[name] for name in others]
-    figure, axes = plots.panels(sum(len(plots.groups_of(each.aligned)) for each in density.comparisons) + len(extra))
-    for comparison in density.comparisons:
+    figure, axes = plots.panels(sum(len(plots.groups_of(each.aligned)) for each in posterior.comparisons) + len(extra))
+    for comparison in posterior.comparisons:
         aligned = comparison.aligned
         onward = replace(comparison, aligned=aligned.continued(timeline, comparison.readout.kind))
         draws, observed = predictive_draws(onward, results, values, rng), onward.aligned.observed

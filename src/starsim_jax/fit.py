@@ -1,0 +1,10 @@
+"""`ss.fit`: the particle filter, and what fits and their checks return."""
+
+from .inference.checks.laplace import Laplace
+from .inference.checks.profile import Profile
+from .inference.checks.synthetic import calibration_ranks
+from .inference.filtering.particle_filter import ParticleFilter
+from .inference.filtering.passes import Filtered
+from .inference.projection import Projection
+
+__all__ = ["Filtered", "Laplace", "ParticleFilter", "Profile", "Projection", "calibration_ranks"]

@@ -1,0 +1,1 @@
+"""Checks on a fit, before and after it."""

@@ -1,0 +1,73 @@
+"""A posterior as ArviZ holds it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...program.program import short_names
+from ...results.plots import x_values
+from ...settings import require_memory
+from ...workers import workers
+from ..density import LogDensity
+from ..methods.base import Method, Outcome, random_keys
+from ..runs import expected_runner
+
+_STATS = ("diverging", "n_steps", "accepted", "distance")
+
+
+def to_arviz(method: Method, outcome: Outcome) -> Any:
+    try:
+        import arviz
+        import xarray
+    except ImportError as error:
+        raise ImportError("fit.to_arviz() needs ArviZ: pip install 'starsim-jax[arviz]'.") from error
+
+    posterior, (chains, draws, _) = method.posterior, outcome.x.shape
+    space, program, values = posterior.space, posterior.model.program, posterior.transformed(outcome.x)[0]
+    lead, numbers = ("chain", "draw"), {"chain": np.arange(chains), "draw": np.arange(draws)}
+    parameters, levels = {}, dict[str, list[Any]]()
+    for name in space.fitted:
+        par, label = space.pars[name], posterior.short[name]
+        parameters[label] = ((*lead, *(par.by or (f"{label}_{i}" for i in range(np.ndim(par.value))))), values[name])
+        levels |= {each: list(space.dimension(each).levels) for each in par.by}
+    short, cells, observed = short_names(each.full_name for each in program.readouts), {}, {}
+    for each, data in zip(posterior.comparisons, posterior.evidence.observed, strict=True):
+        name, own = short[each.readout.full_name], each.aligned.observed
+        observed[name] = (axis := f"{name}_observation", data)
+        cells[f"{name}_time"] = (axis, x_values(program.timeline, own.times))
+        if own.membership is not None:
+            cells[f"{name}_group"] = (axis, np.array(each.aligned.labels)[own.group])
+    groups = {
+        "posterior": xarray.Dataset(parameters, numbers | levels),
+        "observed_data": xarray.Dataset(observed, cells),
+        "sample_stats": xarray.Dataset({x: (lead, outcome.stats[x]) for x in _STATS if x in outcome.stats}, numbers),
+    }
+    for group, columns in _by_observation(method, outcome, list(observed), values).items():
+        arrays = {name: ((*lead, observed[name][0]), x.reshape(chains, draws, -1)) for name, x in columns.items()}
+        groups[group] = xarray.Dataset(arrays, numbers | cells)
+    is_old = arviz.__version__.startswith("0.")
+    return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
+
+
+def _by_observation(method: Method, outcome: Outcome, names: list[str], values: Any) -> dict[str, dict[str, Any]]:
+    """The log-likelihoods that the filter kept; or an ODE's, with data drawn from the posterior."""
+    posterior, count = method.posterior, outcome.x[..., 0].size
+    if "pointwise" in outcome.stats:
+        # With weights, those are not log-likelihoods.
+        return {"log_likelihood": outcome.stats["pointwise"]} if (posterior.evidence.weights == 1).all() else {}
+    if not (isinstance(posterior, LogDensity) and posterior.has_likelihood):
+        return {}
+    require_memory(4 * count * sum(map(len, posterior.evidence.observed)), "The log-likelihoods", "Take fewer draws")
+    values, rng = {name: each.reshape(count, *each.shape[2:]) for name, each in values.items()}, method.rng()
+    with workers("", None, False) as team:
+        expected = expected_runner(method.sim, posterior)(values, random_keys(rng, count), team).results
+    logs = jax.jit(jax.vmap(lambda own, means: posterior.pointwise(own, posterior.evidence, means)))(values, expected)
+    columns = list(zip(names, posterior.comparisons, expected, jax.device_get(logs), strict=True))
+    return {
+        # A user's likelihood that gives one total has no pointwise terms.
+        "log_likelihood": {name: x for name, _, means, x in columns if x.shape == means.shape},
+        "posterior_predictive": {
+            name: each.draw(means, values, rng) for name, each, means, _ in columns if each.can_draw
+        },
+    }

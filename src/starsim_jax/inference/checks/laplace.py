@@ -1,0 +1,161 @@
+"""A normal approximation about the best point, and the directions that the data leave open."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...arrays import Value
+from ...errors import FitWarning
+from ...settings import require_memory
+from ...workers import workers
+from ..density import LogDensity
+from ..filtering.passes import Filter
+from ..methods.base import Method
+from ..methods.losses import loss_of, numpy_loss
+from ..methods.optimisers import descend
+from ..posterior import Posterior
+from .surface import fitted_surface
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# No direction is wider than a uniform prior, which is a logistic distribution in unconstrained units.
+_LEAST_CURVATURE = 3 / np.pi**2
+# The data leave a direction open if its standard deviation is above 1, which is a factor of e. So they do a narrower
+# one that parameters trade off along, since a ridge that curves looks shorter than it is.
+_OPEN, _RIDGE, _RIDGE_CORRELATION = 1.0, 0.35, 0.97
+_LEAST_LOADING = 0.25
+
+
+class Laplace:
+    """`pars` is the best point, and `std` each value's standard deviation.
+
+    `undetermined` lists the sets of parameters that the data cannot tell apart, and `problems` says so in words.
+    """
+
+    def __init__(self, posterior: Posterior, x: np.ndarray, curvature: np.ndarray, information: np.ndarray) -> None:
+        self._posterior, self._x = posterior, x
+        curvatures, directions = np.linalg.eigh(curvature)
+        self._root = directions / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE))
+        self.pars = {name: each[()] for name, each in posterior.constrain(x).items()}
+
+        def flat(point: Value) -> Value:
+            values = posterior.space.transform(point)[0]
+            return jnp.concatenate([values[each.name].ravel() for each in posterior.space.unknowns])
+
+        spread = np.asarray(jax.jit(jax.jacfwd(flat))(x.astype(posterior.initial.dtype))) @ self._root
+        self._covariance = spread @ spread.T
+        std = np.sqrt(np.diag(self._covariance))
+        self.std = {posterior.short[u.name]: std[u.span].reshape(u.low.shape)[()] for u in posterior.space.unknowns}
+        self.undetermined = _open_directions(posterior, information)
+        self.problems = list(map(_in_words, self.undetermined))
+        if curvatures.min() < -max(1, 0.05 * np.median(abs(curvatures))):
+            self.problems.append(
+                "The log posterior curves upward here, so this is no maximum. Go on with fit.resume()."
+            )
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._covariance, self._posterior.names, self._posterior.names)
+
+    @property
+    def correlation(self) -> pd.DataFrame:
+        std = np.sqrt(np.diag(self._covariance))
+        return self.covariance / np.outer(std, std)
+
+    def _points(self, draws: int, seed: int) -> np.ndarray:
+        return self._x + np.random.default_rng(seed).standard_normal((draws, len(self._x))) @ self._root.T
+
+    def sample(self, draws: int = 1000, rand_seed: int = 1) -> dict[str, np.ndarray]:
+        """Draws by name. They are normal on the unconstrained scale, so they keep within the bounds."""
+        return self._posterior.constrain(self._points(draws, rand_seed))
+
+    def summarize(self) -> pd.DataFrame:
+        """Print, and return, the best point with its standard deviations and 90% intervals."""
+        import pandas as pd
+
+        best, draws = (self._posterior.columns(x) for x in (self._x, self._points(20_000, 0)))
+        std = dict(zip(self._posterior.names, np.sqrt(np.diag(self._covariance)), strict=True))
+        rows = {name: [float(x), std[name], *np.quantile(draws[name], [0.05, 0.95])] for name, x in best.items()}
+        frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "sd", "5%", "95%"])
+        print(frame.to_string(float_format=lambda value: f"{value:.4g}"))
+        for problem in self.problems:
+            print(f"Warning: {problem}")
+        return frame
+
+
+def laplace(method: Method, x: np.ndarray, covariance: np.ndarray | None, sieve: Filter | None) -> Laplace:
+    posterior, dtype = method.posterior, method.posterior.initial.dtype
+    require_memory(8 * len(x) ** 2, f"The curvature in {len(x):,} numbers", "Fit fewer")
+    with workers("Laplace", None, method.sim.verbose and sieve is not None) as team:
+        if sieve is None:
+            assert isinstance(posterior, LogDensity)
+            x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), team, "L-BFGS-B", 2000).x
+            curvature = jax.jit(jax.hessian(loss_of(posterior, method.priors)))(x.astype(dtype), posterior.evidence)
+            information = _information(posterior, x.astype(dtype))
+        else:
+            prior = jax.jit(jax.hessian(lambda x: -posterior.space.transform(x)[1] * method.priors))(x.astype(dtype))
+            information = fitted_surface(sieve, posterior.evidence, x, covariance, method.rng(), team)
+            curvature = information + np.asarray(prior)
+    if not (np.isfinite(curvature).all() and np.isfinite(information).all()):
+        raise ValueError(
+            "The log posterior has no finite curvature at the best point. Use fit.profile(), or a posterior."
+        )
+    found = Laplace(posterior, np.asarray(x, float), np.asarray(curvature, float), np.asarray(information, float))
+    for problem in found.problems:
+        warnings.warn(problem, FitWarning, stacklevel=3)
+    return found
+
+
+def _information(density: LogDensity, x: Value) -> Value:
+    """The likelihood's curvature with the model made linear (Gauss and Newton's), which is flat along any ridge."""
+
+    def outputs(point: Value) -> Value:
+        values = density.space.transform(point)[0]
+        return values, density.expected(values)
+
+    @jax.jit
+    def curvature(point: Value) -> Value:
+        centre, slopes = outputs(point), jax.jacfwd(outputs)(point)
+
+        def loss(step: Value) -> Value:
+            values, expected = jax.tree.map(lambda value, slope: value + slope @ step, centre, slopes)
+            parts = density.pointwise(values, density.evidence, expected)
+            return -sum(weight * part.sum() for weight, part in zip(density.evidence.weights, parts, strict=True))
+
+        return jax.hessian(loss)(jnp.zeros_like(point))
+
+    return curvature(x)
+
+
+def _open_directions(posterior: Posterior, information: np.ndarray) -> list[list[str]]:
+    """The steps of a random walk, and the members of a hierarchy, are meant to lean on their priors."""
+    from scipy.sparse.csgraph import connected_components
+
+    is_latent = posterior.space.mask({each.name for each in posterior.space.unknowns if each.is_latent})
+    curvatures, directions = np.linalg.eigh(information + np.diag(1.0 * is_latent))
+    covariance = ((directions / np.maximum(curvatures, 1e-4)) @ directions.T)[np.ix_(~is_latent, ~is_latent)]
+    std, (variances, directions) = np.sqrt(np.diag(covariance)), np.linalg.eigh(covariance)
+    wide, correlation = directions[:, variances > _OPEN**2], abs(covariance / np.outer(std, std))
+    is_open = np.linalg.norm(wide, axis=1) > _LEAST_LOADING
+    on_ridge = (correlation - np.eye(len(std)) > _RIDGE_CORRELATION) & (np.minimum(std, std[:, None]) > _RIDGE)
+    is_open |= on_ridge.any(1) | (std > 3 * _OPEN)
+    _, sets = connected_components((correlation > 0.3) & np.outer(is_open, is_open))
+    names = np.array(posterior.names)[~is_latent]
+    return [names[sets == each].tolist() for each in np.unique(sets[is_open])]
+
+
+def _in_words(names: list[str]) -> str:
+    if len(names) == 1:
+        return f"The data say little about {names[0]}, so its estimate rests on its prior or its bounds."
+    return (
+        f"The data cannot tell {', '.join(names[:-1])} and {names[-1]} apart, so their estimates rest on their priors "
+        "or bounds. Fix one of them, or add data that would separate them."
+    )

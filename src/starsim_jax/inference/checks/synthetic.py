@@ -1,0 +1,141 @@
+"""Data made by the model itself: from its declared values, from its priors, and to test a sampler."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...keys import checked_seed, key_words
+from ...model.distributions import whole_number
+from ...model.tables import folded
+from ...model.timeline import ON_POINT
+from ...program.program import resolve, short_names
+from ...results.plots import x_values
+from ...results.series import whole_periods
+from ...workers import workers
+from ..comparison import columns_in
+from ..methods.base import random_keys, worked
+from ..methods.choice import check_name, method_for
+from ..posterior import Posterior
+from ..projection import Projection, free_runs
+from ..runs import expected_runner
+from ..space import Space
+from ..target import Fittable, declared_likelihoods, parameters_in_code, posterior_of, require_unknowns, with_chosen
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _simulated(
+    sim: Fittable, posterior: Posterior, values: dict[str, np.ndarray], keys: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """For each comparison, the observations of a run for each key."""
+    for each in (each for each in posterior.comparisons if each.likelihood and not each.can_draw):
+        raise CapabilityError(f"To simulate data, the likelihood of {each.readout.name} needs sample=.")
+    with workers("", None, False) as team:
+        runs = expected_runner(sim, posterior)(values, keys, team)
+    runs.model.raise_unless_ok(runs.status)
+    return [each.draw(x, values, rng) for each, x in zip(posterior.comparisons, runs.results, strict=True)]
+
+
+def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any, seed: int) -> pd.DataFrame:
+    import pandas as pd
+
+    if sim.data is None or any(each is not None for each in (results, every, by)):
+        sim = sim.new(data=_blank(sim, likelihood, results, every, by))
+    sim, posterior, _ = posterior_of(sim, (), likelihood, None, checks_data=False)
+    data, program = sim.data, posterior.model.program
+    assert data is not None
+    times = x_values(program.timeline, data.on_axis(program.timeline))
+    columns: dict[str, Any] = {"date" if program.timeline.origin else "t": times}
+    titles = {folded(title): column for column, title in enumerate(data.table.header)} | data.aliases
+    columns |= {x.name: data.table.text(titles[folded(x.name)]) for x in program.dimensions if folded(x.name) in titles}
+    short, periods = short_names(each.full_name for each in program.readouts), {}
+    drawn = _simulated(sim, posterior, {}, key_words(seed)[None], np.random.default_rng(seed))
+    for each, (observations,) in zip(posterior.comparisons, drawn, strict=True):
+        name = short[each.readout.full_name]
+        columns[name] = np.full(len(times), np.nan)
+        columns[name][each.aligned.rows] = observations
+        columns |= {
+            x: data.table.numbers(data.column(x)) for x in (columns_in(each.likelihood) if each.likelihood else ())
+        }
+        lengths = each.aligned.observed.times - each.aligned.starts
+        if data.period is not None and lengths.min() > 0 and np.ptp(lengths) < ON_POINT:
+            periods[name] = float(lengths[0])
+    frame = pd.DataFrame(columns)
+    frame.attrs |= {"period": periods} if periods else {}
+    return frame
+
+
+def _blank(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any) -> dict[str, Any]:
+    """A table with a row for each time and group, to be filled."""
+    program, timeline = sim.lowered.program, sim.lowered.program.timeline
+    if results is None and (likelihood is None or isinstance(likelihood, Mapping)):
+        results = [*declared_likelihoods(sim.lowered), *(likelihood or ())]
+    if not results:
+        raise ValueError("Say which results are observed: results=['I'], or likelihood=dict(I=ss.poisson()).")
+    readouts = [each.full_name for each in program.readouts]
+    names = [resolve(name, readouts, "result") for name in ([results] if isinstance(results, str) else results)]
+    dimensions = {dimension.name: dimension for dimension in program.dimensions}
+    by = [resolve(name, dimensions, "dimension") for name in ([by] if isinstance(by, str) else by or ())]
+    times = timeline.points[1:] if every is None else whole_periods(timeline, every)
+    rows = list(itertools.product(x_values(timeline, times), *(dimensions[name].levels for name in by)))
+    columns = dict(zip(["date" if timeline.origin else "t", *by], map(list, zip(*rows, strict=True)), strict=True))
+    return columns | {name: np.ones(len(rows)) for name in names}
+
+
+def prior_predictive(sim: Fittable, pars: Any, likelihood: Any, draws: int, seed: int) -> Projection:
+    if sim.data is None and likelihood is None:
+        sim, chosen = with_chosen(sim, pars)
+        posterior = Posterior(sim.declared_model, Space(sim.lowered, {}, chosen, parameters_in_code(sim)), [])
+    else:
+        sim, posterior, _ = posterior_of(sim, pars, likelihood, None)
+    require_unknowns(posterior)
+    rng, draws = np.random.default_rng(seed), whole_number(draws, "draws=")
+    values = posterior.transformed(posterior.space.from_priors(rng, draws))[0]
+    return Projection(free_runs(sim, values, random_keys(rng, draws)), posterior, values, seed)
+
+
+def calibration_ranks(
+    sim: Fittable,
+    likelihood: Any = None,
+    method: str = "nuts",
+    replicates: int = 100,
+    ranks: int = 20,
+    rand_seed: int = 1,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Simulation-based calibration (Talts and others, 2018): a row for each replicate, a column for each number.
+
+    Each replicate draws values from the priors, simulates the cells of the sim's data, fits those, and counts how many
+    of `ranks - 1` evenly spaced draws lie below the truth. If the sampler is right, the counts are uniform.
+    """
+    import pandas as pd
+
+    check_name(method)
+    if method not in ("nuts", "pmcmc", "abc"):
+        raise ValueError(f"Ranks need draws, which method={method!r} does not give. Use 'nuts', 'pmcmc' or 'abc'.")
+    replicates, ranks = whole_number(replicates, "replicates="), whole_number(ranks, "ranks=", least=2)
+    sim, posterior, _ = posterior_of(sim, None, likelihood, None)
+    make, rng, rows = method_for(sim, posterior, method), np.random.default_rng(checked_seed(rand_seed)), []
+    require_unknowns(posterior)
+    truths = posterior.space.from_priors(rng, replicates)
+    data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
+    with workers("replicates", replicates, sim.verbose) as team:
+        for truth, *observed in zip(truths, *data, strict=True):
+            sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)), **settings)
+            state, is_finished = worked(sampler, None, False)
+            if not is_finished:
+                raise KeyboardInterrupt
+            x = sampler.outcome(state).x.reshape(-1, len(truth))
+            draws, true = (
+                posterior.columns(x[np.linspace(0, len(x) - 1, ranks - 1).astype(int)]),
+                posterior.columns(truth),
+            )
+            rows.append({name: int((each < true[name]).sum()) for name, each in draws.items()})
+            team.tick(1)
+    return pd.DataFrame(rows)

@@ -1,0 +1,110 @@
+"""One particle at one stop: its value for each observation, and that observation's log-likelihood."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...arrays import Value
+from ...model.likelihoods import likelihood
+from ...results.results import Results
+from ..comparison import Comparison
+from .timetable import Reading
+
+
+def _summed(comparison: Comparison, results: Results, since: int = 0) -> Any:
+    """The sums over time of a result's parts, in the data's groups, and of its factors; and the number of times."""
+    series, membership = results[comparison.readout.full_name], comparison.aligned.observed.membership
+    flat = [part[since:].sum(0).ravel() for part in series.parts]
+    parts = [each.sum(keepdims=True) if membership is None else each @ membership for each in flat]
+    return parts, [each[since:].sum(0) for each in series.factors], jnp.asarray(len(series.t[since:]), float)
+
+
+def no_totals(comparison: Comparison, results: Results, reading: Reading) -> Any:
+    """A flow's running totals before any step. A state needs none."""
+    if comparison.readout.kind != "flow":
+        return None
+    return jax.tree.map(lambda sums: jnp.zeros((reading.restarts.size, *sums.shape)), _summed(comparison, results))
+
+
+def expected_at(comparison: Comparison, results: Results, reading: Reading, totals: Any) -> tuple[Any, Value]:
+    """The totals with these results in them, and the model's value for each of the observations at the stop."""
+    series = results[comparison.readout.full_name]
+    groups = jnp.asarray(comparison.aligned.observed.group)[reading.observations]
+
+    def added(total: Value, more: Value) -> Value:
+        return jnp.where(reading.restarts.reshape((-1,) + (1,) * more.ndim), 0.0, total) + more
+
+    if totals is None:
+        parts, factors, _ = _summed(comparison, results, since=-1)
+        parts = [each[groups] for each in parts]
+    else:
+        sums, factors, steps = totals = jax.tree.map(added, totals, _summed(comparison, results))
+        # Over a period, a count or a factor is averaged.
+        levels, steps = series.levels or (False,) * len(sums), steps[reading.lanes]
+        parts = [
+            x[reading.lanes, groups] / (steps if is_level else 1) for x, is_level in zip(sums, levels, strict=True)
+        ]
+        factors = [each[reading.lanes] / steps for each in factors]
+    return totals, dataclasses.replace(series, parts=tuple(parts), factors=tuple(factors)).combined(lambda x: x, 0)
+
+
+def one_at_a_time(
+    comparison: Comparison,
+    indices: Value,
+    observed: Value,
+    expected: Value,
+    arguments: dict[str, Value],
+    is_used: Value,
+) -> Value:
+    """The log-likelihoods of the observations at `indices`, of which only the used have derivatives."""
+    own = {name: jnp.asarray(x)[indices] for name, x in arguments.items() if np.shape(x) == observed.shape}
+    shared = {name: x for name, x in arguments.items() if name not in own}
+
+    def one(observed: Value, expected: Value, own: dict[str, Value], is_used: Value) -> Value:
+        inputs = expected[None], shared | {name: x[None] for name, x in own.items()}
+        # An impossible observation has no finite derivative, which must not meet the zero that it is weighted by.
+        inputs = jax.tree.map(lambda x: jnp.where(is_used, x, lax.stop_gradient(x)), inputs)
+        return comparison.pointwise(observed[None], *inputs).sum()
+
+    return jax.vmap(one)(jnp.asarray(observed)[indices], expected, own, is_used)
+
+
+def log_likelihoods(
+    comparison: Comparison,
+    reading: Reading,
+    observed: Value,
+    expected: Value,
+    arguments: dict[str, Value],
+    weight: Value,
+) -> Value:
+    """0 for padding, and minus infinity for the impossible. NaN only where a user's own function is undefined."""
+    inputs = reading.observations, observed, expected, arguments
+    values = one_at_a_time(comparison, *lax.stop_gradient(inputs), reading.is_real)
+    is_used, is_own = reading.is_real & jnp.isfinite(values), isinstance(comparison.likelihood, likelihood)
+    otherwise = jnp.where(reading.is_real, jnp.where(is_own & (values != -jnp.inf), jnp.nan, -jnp.inf), 0.0)
+    return jnp.where(is_used, weight * one_at_a_time(comparison, *inputs, is_used), otherwise)
+
+
+def require_separable(comparison: Comparison, arguments: dict[str, Value]) -> None:
+    """A user's likelihood must be a sum over observations, since the filter meets them one time after another."""
+    observed = comparison.aligned.observed.values
+    indices = np.arange(len(observed))
+    expected = abs(observed) * (1.2 + np.cos(indices) / 10) + 0.3
+
+    @jax.jit
+    def both(arguments: dict[str, Value]) -> tuple[Value, Value]:
+        apart = one_at_a_time(comparison, indices, observed, expected, arguments, indices >= 0)
+        return comparison.pointwise(observed, expected, arguments).sum(), apart.sum()
+
+    with jax.ensure_compile_time_eval():
+        together, apart = both(arguments)
+        if not np.isclose(together, apart, rtol=1e-4, equal_nan=True):
+            raise ValueError(
+                f"The likelihood of {comparison.readout.name} gives {together:g} for all the observations at once, "
+                f"but {apart:g} for them one at a time, as the particle filter takes them. Each one's term must "
+                "depend on it alone. Pass what differs between rows as a data column: ss.likelihood(f, std='error')."
+            )

@@ -1,0 +1,106 @@
+"""`ss.fit.ParticleFilter`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from ...arrays import Value, is_traced, known_value
+from ...errors import SolverError, checked_options
+from ...guards import guarded
+from ...keys import key_words
+from ...model.distributions import whole_number
+from ...model.parameters import fitted_to, plain_value
+from ...native.shared import interruptibly
+from ...program.program import resolve
+from ...results.results import Results
+from ...simulator import Model
+from ..target import Fittable, posterior_of
+from .passes import Filter, Filtered, scoring
+
+
+def checked_discount(discount: float) -> float:
+    if not 0 <= discount <= 1:
+        raise ValueError(f"discount= must be between 0 and 1, not {discount}.")
+    return float(discount)
+
+
+class ParticleFilter:
+    """The log-likelihood of a stochastic sim's data, as a pure function: `jit`, `vmap` and `grad` apply.
+
+    Its exponential is an unbiased estimate of the likelihood. With a `discount` of 1, its gradient tends to the true
+    one as the particles grow. A smaller one forgets a path's past at that rate for each observed time, which trades
+    bias for variance in a long series.
+    """
+
+    @checked_options("ss.fit.ParticleFilter")
+    def __init__(
+        self, sim: Fittable, likelihood: Any = None, particles: int = 1000, discount: float = 1.0, weights: Any = None
+    ) -> None:
+        if not hasattr(sim, "lowered"):
+            raise TypeError(f"ss.fit.ParticleFilter takes a sim that has data, not {type(sim).__name__}.")
+        self.sim, self.model, self.discount = sim, sim.model, checked_discount(discount)
+        self._settings = dict(likelihood=likelihood, particles=particles, discount=discount, weights=weights)
+        self._filter = Filter.of(posterior_of(sim, (), likelihood, weights)[1], particles)
+        self.particles = self._filter.count
+
+    def __repr__(self) -> str:
+        return f"ParticleFilter({self.particles:,} particles, {self._filter.timetable.is_observed.sum()} times)"
+
+    def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None, model: Model | None = None) -> Array:
+        """The log-likelihood at `pars`, which may be the model's or the likelihood's.
+
+        `model` is `sim.model` with other values, such as a network's weights.
+        """
+        if not any(map(is_traced, jax.tree.leaves((pars, key, model, self.model)))):
+            return self.run(pars, key, model=model).log_likelihood
+        return self._traced(pars, key, model, 0).log_likelihood
+
+    def run(
+        self, pars: Mapping[str, Any] | None = None, key: Value = None, paths: int = 0, model: Model | None = None
+    ) -> Filtered:
+        """All that a pass finds, with any `paths`. Outside `jit`, raises if a run fails or the paths do not exist."""
+        filtered = self._traced(pars, key, model, whole_number(paths, "paths=", least=0))
+        if known_value(filtered.log_likelihood) is not None and (paths or not filtered.ok):
+            if problem := self.problem(filtered):
+                raise SolverError(problem)
+            self.model.raise_unless_ok(filtered.status if filtered.paths is None else filtered.paths.status)
+        return filtered
+
+    def problem(self, filtered: Filtered) -> str | None:
+        """Why a pass's log-likelihood is minus infinity, with the date and the series; or None if it is not."""
+        return self._filter.problem(jax.lax.stop_gradient(filtered))
+
+    def forecast(
+        self, stop: Any, pars: Mapping[str, Any] | None = None, key: Value = None, paths: int = 400
+    ) -> Results:
+        """Runs that agree with the data, and then go on freely to `stop`."""
+        longer = ParticleFilter(self.sim.new(stop=stop), **self._settings)
+        results = longer.run(pars, key, whole_number(paths, "paths=")).paths
+        assert results is not None
+        return results
+
+    def _traced(self, pars: Mapping[str, Any] | None, key: Value, model: Model | None, paths: int) -> Filtered:
+        posterior, model = self._filter.posterior, self.model if model is None else model
+        if not isinstance(model, Model) or (model.program, type(model.solver)) != (
+            self.model.program,
+            type(self.model.solver),
+        ):
+            raise ValueError("model= must be the filter's own sim.model. Only the values of the two may differ.")
+        values, key = self._by_full_name(pars), key_words(model.seed if key is None else key)
+        model = guarded(scoring(model.with_pars(posterior.of_model(values))), key)
+        others = {name: value for name, value in values.items() if name not in model.pars}
+        return interruptibly(self._filter.run, model, others, posterior.evidence, key, self.discount, paths)
+
+    def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
+        if pars is not None and not isinstance(pars, Mapping):
+            raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
+        known, values = self._filter.posterior.space.pars, {}
+        for name, given in (pars or {}).items():
+            if (full := resolve(name, known, "parameter")) in values:
+                raise ValueError(f"{full} is given twice, under two names.")
+            values[full] = fitted_to(
+                jax.numpy.shape(known[full].value), plain_value(given, known[full].unit, name), name
+            )
+        return values

@@ -1,0 +1,78 @@
+"""Steps up the filter's noisy gradient, with optax."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ...arrays import Value
+from ...guards import guarded
+from ...native.shared import interruptibly
+from ..filtering.passes import Filter
+from ..posterior import Evidence, Posterior
+from .swarm import starting_parameters
+
+
+class Ascent(NamedTuple):
+    """The optimiser moves `z`, which stands for `origin + root @ z`. `trail` has each `z` that gave one of `slopes`."""
+
+    origin: np.ndarray
+    root: np.ndarray
+    z: np.ndarray
+    inner: Any
+    trail: tuple[np.ndarray, ...] = ()
+    slopes: tuple[np.ndarray, ...] = ()
+    done: int = 0
+
+    @property
+    def x(self) -> np.ndarray:
+        """The mean over the later half of the steps, which averages out their noise."""
+        return self.origin + self.root @ np.mean([*self.trail[(len(self.trail) + 1) // 2 :], self.z], 0)
+
+    @property
+    def uphill(self) -> np.ndarray:
+        """The way that the later gradients point."""
+        return self.root @ np.mean(self.slopes[len(self.slopes) // 2 :] or [0 * self.z], 0)
+
+
+class Ascending:
+    """The people at the start are whole, so the parameters that set them are `held`."""
+
+    def __init__(self, sieve: Filter, posterior: Posterior, optimiser: Any, priors: bool, discount: float) -> None:
+        self.sieve, self.posterior, self.optimiser, self.discount = sieve, posterior, optimiser, discount
+        self.held = frozenset(starting_parameters(posterior)[0])
+        both = jax.value_and_grad(functools.partial(_objective, sieve, priors, self.held))
+        self._gradient = posterior.once(("ascent", sieve.count, priors), lambda: jax.jit(both))
+        self._update = jax.jit(optimiser.update)
+
+    def at(self, x: np.ndarray, covariance: np.ndarray, is_free: np.ndarray) -> Ascent:
+        """The start of an ascent. Raises `CapabilityError` where the gradient would be wrong."""
+        model, values = self.sieve.model, self.posterior.of_model(self.posterior.transformed(x)[0])
+        model, moving = model.with_pars(values), {x: y for x, y in values.items() if x not in self.held}
+        jax.jvp(lambda each: guarded(model.with_pars(each), np.zeros(2, np.uint32)).pars, (moving,), (moving,))
+        is_free = is_free & ~self.posterior.space.mask(self.held)
+        variances, directions = np.linalg.eigh(covariance * np.outer(is_free, is_free))
+        root = is_free[:, None] * (directions * np.sqrt(np.clip(variances, 1e-12, None))) @ directions.T
+        z = np.zeros(len(x), self.posterior.initial.dtype)
+        return Ascent(x, root, z, self.optimiser.init(z))
+
+    def stepped(self, ascent: Ascent, key: np.ndarray) -> Ascent:
+        x = (ascent.origin + ascent.root @ ascent.z).astype(ascent.z.dtype)
+        value, slope = jax.device_get(interruptibly(self._gradient, x, self.posterior.evidence, key, self.discount))
+        ascent = ascent._replace(done=ascent.done + 1)
+        if not (np.isfinite(value) and np.isfinite(slope).all()):
+            # From where no particle explains the data, go halfway back.
+            return ascent._replace(z=(ascent.z + ascent.trail[-1]) / 2 if ascent.trail else ascent.z)
+        slope = (slope @ ascent.root).astype(x.dtype)
+        updates, inner = jax.device_get(self._update(-slope, ascent.inner, ascent.z))
+        return ascent._replace(
+            z=ascent.z + updates, inner=inner, trail=(*ascent.trail, ascent.z), slopes=(*ascent.slopes, slope)
+        )
+
+
+def _objective(
+    sieve: Filter, priors: bool, held: frozenset[str], x: Value, evidence: Evidence, key: Value, discount: Value
+) -> Value:
+    filtered, log_prior, _ = sieve.at(x, evidence, key, discount, held)
+    return filtered.log_likelihood + (log_prior if priors else 0.0)

@@ -1,0 +1,77 @@
+"""What every method of fitting implements. Its state is immutable, so a fit can stop anywhere and go on later."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ...keys import checked_seed
+from ...workers import Workers, workers
+from ..posterior import Posterior
+from ..target import Fittable
+
+
+class Outcome(NamedTuple):
+    """`x` is the best point, or draws shaped (chains, draws, size), of which `stats` has more for each.
+
+    `log_likelihood` is an estimate and its standard error, and `covariance` a rough one of `x`, where a method that
+    uses the filter has them.
+    """
+
+    x: np.ndarray
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    loss: float | None = None
+    stats: Mapping[str, Any] = {}
+    particles: int | None = None
+    log_likelihood: tuple[float, float] | None = None
+    covariance: np.ndarray | None = None
+
+
+class Method(ABC):
+    name: str
+    label: ClassVar[str]
+    # Whether the best point is the posterior's, and not the likelihood's.
+    priors = True
+
+    def __init__(self, sim: Fittable, posterior: Posterior, seed: int) -> None:
+        self.sim, self.posterior, self.seed = sim, posterior, checked_seed(seed)
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """Addressed by what it is for, so that pauses and threads change no draw."""
+        return np.random.default_rng([self.seed, len(purpose), *purpose])
+
+    @abstractmethod
+    def work_left(self, state: Any) -> int | None:
+        """For the progress bar."""
+
+    @abstractmethod
+    def states(self, state: Any, team: Workers) -> Iterator[Any]:
+        """Each state after this one, or from the beginning if it is None, up to the last."""
+
+    @abstractmethod
+    def outcome(self, state: Any) -> Outcome:
+        """What a state has found, without further runs."""
+
+    @abstractmethod
+    def onward(self, state: Any, draws: int | None) -> Any:
+        """A finished state, with more to do."""
+
+
+def random_keys(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def worked(method: Method, state: Any, verbose: bool) -> tuple[Any, bool]:
+    """The last state reached, and whether the work is finished. Ctrl-C ends it early, unless nothing is yet found."""
+    latest = state
+    try:
+        with workers(method.label, method.work_left(state), verbose) as team:
+            for latest in method.states(state, team):  # noqa: B007
+                pass
+    except KeyboardInterrupt:
+        if latest is None:
+            raise
+        return latest, False
+    return latest, True

@@ -1,0 +1,120 @@
+"""Markov chains on the cores, in rounds short enough to interrupt, with a warm-up that they share."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ...model.distributions import whole_number
+from ...settings import require_memory
+from ...workers import Workers
+from .base import Method, Outcome
+
+# The most iterations in a round, and about how long it may keep Ctrl-C and the progress bar waiting.
+LONGEST_ROUND, _PATIENCE = 250, 0.25
+# Arrays by name, whose first axis is of draws or, once the chains are stacked, whose first two are (chains, draws).
+Draws = dict[str, Any]
+
+
+class Sampling(NamedTuple):
+    """`tuning` is what the chains share, and `rounds` the draws of the present `stage`, the last of which is kept."""
+
+    chains: list[Any]
+    tuning: Any
+    wanted: int
+    stage: int = 0
+    rounds: tuple[Draws, ...] = ()
+
+    @property
+    def taken(self) -> int:
+        return sum(each["x"].shape[1] for each in self.rounds)
+
+    @property
+    def draws(self) -> Draws:
+        return jax.tree.map(lambda *columns: np.concatenate(columns, 1), *self.rounds)
+
+
+def _windows(warmup: int) -> list[tuple[int, bool]]:
+    """The lengths of the stages of warm-up, as Stan has them, and whether each ends by estimating the covariance."""
+    if warmup < 20:
+        return [(warmup, False)]
+    first, last, size = (75, 100, 25) if warmup >= 300 else (warmup * 15 // 100, warmup // 5, warmup // 5)
+    left, sizes = warmup - first - last, []
+    while left:
+        sizes.append(left if left < 3 * size else size)
+        left, size = left - sizes[-1], 2 * size
+    return [(first, False), *((size, True) for size in sizes), (last, False)]
+
+
+class Chains(Method):
+    """A chain is a named tuple with its position as `x`."""
+
+    def set_lengths(self, chains: int, draws: int, warmup: int, numbers: int) -> None:
+        """Each draw holds this many `numbers`."""
+        self.chains, self.wanted = whole_number(chains, "chains="), whole_number(draws, "draws=", least=4)
+        self.windows, self._numbers = _windows(whole_number(warmup, "warmup=", least=0)), numbers
+        self._require_room(self.wanted + warmup)
+
+    def _require_room(self, draws: int) -> None:
+        what, size = f"{self.chains:,} chains of {draws:,} draws", self.posterior.space.size
+        require_memory(4 * self.chains * draws * self._numbers + 8 * size**2, what, "Take fewer draws")
+
+    @abstractmethod
+    def begun(self, team: Workers) -> tuple[list[Any], Any]:
+        """The chains at their starts, and their first tuning."""
+
+    @abstractmethod
+    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, team: Workers) -> tuple[Any, Draws]:
+        """Take `count` iterations. How they are split must not change the draws."""
+
+    @abstractmethod
+    def retuned(self, state: Sampling) -> Sampling:
+        """The state at the end of a window, having learnt from its draws."""
+
+    @abstractmethod
+    def judged(self, state: Sampling, draws: Draws) -> Outcome:
+        """The outcome of at least one kept draw."""
+
+    def work_left(self, state: Sampling | None) -> int:
+        stage, wanted, taken = (state.stage, state.wanted, state.taken) if state else (0, self.wanted, 0)
+        return self.chains * (sum(length for length, _ in self.windows[stage:]) + wanted - taken)
+
+    def states(self, state: Sampling | None, team: Workers) -> Iterator[Sampling]:
+        if state is None:
+            team.bar.set_description(f"{self.label} (starting)")
+            yield (state := Sampling(*self.begun(team), self.wanted))
+            team.bar.set_description(self.label, refresh=False)
+            team.bar.reset()
+        count = 1
+        while (is_warming := state.stage < len(self.windows)) or state.taken < state.wanted:
+            length, estimates = self.windows[state.stage] if is_warming else (state.wanted, False)
+            if state.taken == length:
+                state = (self.retuned(state) if estimates else state)._replace(stage=state.stage + 1, rounds=())
+                continue
+            began, now = time.perf_counter(), min(count, length - state.taken)
+            yield (state := self._round(state, now, is_warming, team))
+            team.tick(now * self.chains)
+            count = int(
+                np.clip(now * _PATIENCE / (time.perf_counter() - began + 1e-9), 1, min(8 * count, LONGEST_ROUND))
+            )
+
+    def _round(self, state: Sampling, count: int, is_warming: bool, team: Workers) -> Sampling:
+        taken = team.map(lambda chain: self.advanced(chain, state.tuning, count, is_warming, team), state.chains)
+        draws = jax.tree.map(lambda *columns: np.stack(columns), *(each for _, each in taken))
+        return state._replace(chains=[chain for chain, _ in taken], rounds=(*state.rounds, draws))
+
+    def outcome(self, state: Sampling) -> Outcome:
+        if state.stage == len(self.windows) and state.rounds:
+            return self.judged(state, state.draws)
+        problem = "The chains were still warming up, so the only draws are where they stand."
+        return Outcome(np.stack([chain.x for chain in state.chains])[:, None], (problem,))
+
+    def onward(self, state: Sampling, draws: int | None) -> Sampling:
+        wanted = (state.taken if state.stage == len(self.windows) else 0) + whole_number(
+            self.wanted if draws is None else draws, "draws="
+        )
+        self._require_room(wanted)
+        return state._replace(wanted=wanted)

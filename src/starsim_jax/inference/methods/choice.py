@@ -1,0 +1,66 @@
+"""Which methods suit which solvers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...errors import CapabilityError, not_available, unknown
+from ..density import LogDensity
+from ..posterior import Posterior
+from ..target import Fittable
+from .abc_smc import ABC
+from .base import Method
+from .iterated import GradientAscent, IteratedFiltering
+from .nuts import NUTS
+from .optimisers import LBFGS, Optax
+from .pmcmc import PMCMC
+from .search import Search
+
+METHODS = ("lbfgs", "adam", "nuts", "if2", "pmcmc", "search", "abc")
+_FOR_ANY: dict[str, Any] = {"search": Search, "abc": ABC}
+_FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS} | _FOR_ANY
+_FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
+
+
+def check_name(method: Any) -> None:
+    if isinstance(method, str) and method == "chees":
+        raise not_available("method='chees'", "Use method='nuts'.")
+    if not (method is None or method in METHODS or hasattr(method, "update")):
+        raise ValueError(unknown("method", method, METHODS) + " An optax optimiser works too: optax.adam(0.01).")
+
+
+def has_filter(sim: Fittable) -> bool:
+    solver = sim.declared_model.solver
+    return solver.is_random and not solver.has_agents and not sim.lowered.python_parts
+
+
+def refusal(sim: Fittable, what: str) -> CapabilityError:
+    """The error for what does not suit this sim, which names what does."""
+    solver = sim.declared_model.solver
+    if has_filter(sim):
+        return CapabilityError(
+            f"{what} needs an exact likelihood and gradient, but those of solver='{solver}' are random estimates. Use "
+            "method='if2' for the best point, 'pmcmc' for the posterior, or 'search' or 'abc' without a likelihood; "
+            "ss.fit.ParticleFilter in a loop of your own; or sim.new(solver='ode')."
+        )
+    if solver.has_agents or sim.lowered.python_parts:
+        kind = "is stepped from Python" if sim.lowered.python_parts else "has agents"
+        return CapabilityError(
+            f"{what} cannot be used, since this sim {kind}, and so has no gradient or particle filter. Use "
+            "method='search' for the best point, or 'abc' for the posterior. For 'if2' and 'pmcmc', declare the "
+            "model for solver='binomial', 'tau' or 'gillespie'."
+        )
+    return CapabilityError(
+        f"{what} is for solver='binomial', 'tau' or 'gillespie', and this sim is an ODE. Use method='lbfgs' for the "
+        "best point, or 'nuts' for the posterior."
+    )
+
+
+def method_for(sim: Fittable, posterior: Posterior, given: Any) -> Callable[..., Method]:
+    suited = _FOR_ODE if isinstance(posterior, LogDensity) else _FOR_FILTER if has_filter(sim) else _FOR_ANY
+    if given is None:
+        given = "search" if suited is _FOR_FILTER and not posterior.has_likelihood else next(iter(suited))
+    name = given if isinstance(given, str) else "adam"
+    if name not in suited:
+        raise refusal(sim, f"method={given!r}" if isinstance(given, str) else "An optax optimiser")
+    return functools.partial(suited[name], given) if name == "adam" else suited[name]

@@ -1,0 +1,60 @@
+"""The log-likelihood at a point, from several passes of the filter."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ...model.likelihoods import Exact
+from ...native.shared import interruptibly
+from ...workers import Workers
+from ..filtering.passes import Filter, Filtered
+from ..posterior import Evidence, Posterior
+
+
+def usual_particles(posterior: Posterior, otherwise: int) -> int:
+    """Few particles hit an exact count, so they need ten times as many."""
+    return otherwise * (10 if any(isinstance(each.likelihood, Exact) for each in posterior.comparisons) else 1)
+
+
+class Estimate(NamedTuple):
+    """The log-likelihood of each pass, the log prior and the log Jacobian; and why any pass gave minus infinity."""
+
+    logs: np.ndarray
+    log_prior: float
+    log_jacobian: float
+    problem: str | None
+
+    @property
+    def value(self) -> float:
+        """The likelihoods are averaged, since it is they that are unbiased, and not their logarithms."""
+        return float(np.logaddexp.reduce(self.logs) - np.log(len(self.logs)))
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of one pass, among those that explain the data."""
+        finite = self.logs[np.isfinite(self.logs)]
+        return float(finite.std(ddof=1)) if len(finite) > 1 else np.inf
+
+    @property
+    def error(self) -> float:
+        """The standard error of `value`, by the jackknife."""
+        count = len(self.logs)
+        others = np.array([np.logaddexp.reduce(np.delete(self.logs, index)) for index in range(count)])
+        return float(others.std() * np.sqrt(count - 1)) if np.isfinite(others).all() else np.inf
+
+
+def passed(sieve: Filter, x: np.ndarray, evidence: Evidence, key: np.ndarray) -> tuple[Filtered, float, float]:
+    """One pass, its log prior and its log Jacobian."""
+    return jax.device_get(interruptibly(sieve.brief, np.asarray(x, sieve.posterior.initial.dtype), evidence, key))
+
+
+def estimate(sieve: Filter, x: np.ndarray, evidence: Evidence, keys: np.ndarray, team: Workers) -> Estimate:
+    def one(key: np.ndarray) -> tuple[Filtered, float, float]:
+        team.tick()
+        return passed(sieve, x, evidence, key)
+
+    passes = team.map(one, keys)
+    problem = next(filter(None, (sieve.problem(filtered) for filtered, _, _ in passes)), None)
+    logs, (_, log_prior, log_jacobian) = [each.log_likelihood for each, _, _ in passes], passes[0]
+    return Estimate(np.array(logs, float), float(log_prior), float(log_jacobian), problem)

@@ -1,0 +1,232 @@
+"""The best point of a stochastic sim: iterated filtering, gradient steps, and a look for anything better nearby."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import CapabilityError, checked_options
+from ...model.distributions import whole_number
+from ...workers import Workers
+from ..filtering.particle_filter import checked_discount
+from ..filtering.passes import Filter
+from ..posterior import Posterior
+from ..target import Fittable
+from .ascent import Ascending, Ascent
+from .base import Method, Outcome, random_keys
+from .estimates import Estimate, estimate, usual_particles
+from .optimisers import optax_optimiser
+from .swarm import FIRST_REACH, Swarm, Swarming, reach_at
+
+PASSES = 8
+# Past this many times, the paths' common ancestry makes an undiscounted gradient too noisy to use.
+_MANY_TIMES, _DISCOUNT = 50, 0.97
+# A pass that varies by more than this cannot tell the best point from its neighbours.
+_MOST_SPREAD = 4.0
+# How far to look for a better point, in standard deviations of the swarm, and the gain that counts as one.
+_PROBES, _REAL_GAIN = (1.5, 5.0), 0.5
+_STARTS, _SWARMS, _STEPS, _VERDICT = range(4)
+
+
+class Climb(NamedTuple):
+    """`centres` has the best swarm's after each pass. Only the `is_free` elements move, at first as far as `reach`."""
+
+    start: np.ndarray
+    is_free: np.ndarray
+    reach: float = FIRST_REACH
+    attempt: int = 0
+    swarms: tuple[Swarm, ...] = ()
+    centres: tuple[np.ndarray, ...] = ()
+    covariances: tuple[np.ndarray, ...] = ()
+    ascent: Ascent | None = None
+    notes: tuple[str, ...] = ()
+    verdict: Outcome | None = None
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.mean(self.centres[-1 - len(self.centres) // 5 :] or [self.start], 0)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return np.mean(self.covariances[-1 - len(self.covariances) // 5 :] or [np.eye(len(self.start))], 0)
+
+
+class IteratedFiltering(Method):
+    name, label = "if2", "IF2"
+
+    @checked_options("the 'if2' method")
+    def __init__(
+        self,
+        sim: Fittable,
+        posterior: Posterior,
+        seed: int,
+        /,
+        particles: int | None = None,
+        iterations: int = 50,
+        starts: int = 4,
+        steps: int = 50,
+        optimiser: Any = "adam",
+        learning_rate: float | None = None,
+        discount: float | None = None,
+        priors: bool = True,
+    ) -> None:
+        super().__init__(sim, posterior, seed)
+        self.sieve = Filter.of(posterior, usual_particles(posterior, 2000) if particles is None else particles)
+        self.iterations, self.steps = (
+            whole_number(iterations, "iterations=", least=0),
+            whole_number(steps, "steps=", least=0),
+        )
+        self.starts, self.priors = whole_number(starts, "starts="), priors
+        if not (self.iterations or self.steps):
+            raise ValueError("iterations= and steps= are both 0, so there is nothing to do.")
+        if optimiser != "adam" and not hasattr(optimiser, "update"):
+            raise TypeError(f"optimiser= takes 'adam' or an optax optimiser, not {optimiser!r}.")
+        is_long = self.sieve.timetable.is_observed.sum() > _MANY_TIMES
+        discount = checked_discount((_DISCOUNT if is_long else 1) if discount is None else discount)
+        optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.4 if self.iterations else 0.1)
+        self.ascending = Ascending(self.sieve, posterior, optimiser, priors, discount)
+        if self.iterations:
+            self.swarming = Swarming(self.sieve, posterior, priors)
+        elif held := self.ascending.held:
+            raise CapabilityError(
+                f"{', '.join(posterior.short[name] for name in sorted(held))} set the people at the start, who are "
+                "whole numbers, so the filter has no gradient in them. Use method='if2'."
+            )
+
+    def work_left(self, state: Climb | None) -> int:
+        done = 0 if state is None else len(state.centres) + (state.ascent.done if state.ascent else 0)
+        return self.iterations + self.steps - done
+
+    def states(self, state: Climb | None, team: Workers) -> Iterator[Climb]:
+        state = state or Climb(np.asarray(self.posterior.initial, float), np.ones(self.posterior.space.size, bool))
+        while len(state.centres) < self.iterations:
+            yield (state := self._swarmed(state, team))
+            team.tick(1)
+        if state.centres and state.swarms[0].merit[0] < 0:
+            self._estimate(state, state.centre, team, must_explain=True)
+        try:
+            while self.steps and not state.notes and (state.ascent is None or state.ascent.done < self.steps):
+                if (ascent := state.ascent) is None:
+                    if not (state.is_free & ~self.posterior.space.mask(self.ascending.held)).any():
+                        break
+                    ascent = self.ascending.at(state.centre, state.covariance, state.is_free)
+                key = random_keys(self.rng(_STEPS, state.attempt, ascent.done))
+                yield (state := state._replace(ascent=self.ascending.stepped(ascent, key)))
+                team.tick(1)
+        except CapabilityError as error:
+            if not self.iterations:
+                raise
+            state = state._replace(notes=(f"iterated filtering was used alone, without gradient steps. {error}",))
+        yield state._replace(verdict=self._judged(state, team))
+
+    def _swarmed(self, state: Climb, team: Workers) -> Climb:
+        """One more pass. Swarms from several starts race for the first few, and the best goes on."""
+        swarms, done = state.swarms, len(state.centres)
+        if not swarms:
+            is_first = state.attempt == 0
+            scattered = self.posterior.space.scatter(self.rng(_STARTS), (self.starts - 1) * is_first)
+            swarms = tuple(map(self.swarming.at, [state.start, *scattered]))
+
+        def passed(index: int, swarm: Swarm) -> Swarm:
+            rng = self.rng(_SWARMS, state.attempt, done, index)
+            return self.swarming.passed(swarm, reach_at(done, self.iterations, state.reach), state.is_free, rng)
+
+        ranked = sorted(team.map(passed, range(len(swarms)), swarms), key=lambda swarm: swarm.merit, reverse=True)
+        return state._replace(
+            swarms=tuple(ranked if done < self.iterations // 10 else ranked[:1]),
+            centres=(*state.centres, ranked[0].centre),
+            covariances=(*state.covariances, ranked[0].covariance),
+        )
+
+    def _estimate(self, state: Climb, x: np.ndarray, team: Workers, must_explain: bool = False) -> Estimate:
+        keys = random_keys(self.rng(_VERDICT, state.attempt), PASSES)
+        found = estimate(self.sieve, x, self.posterior.evidence, keys, team)
+        if must_explain and found.value == -np.inf:
+            raise UnexplainedError(f"The fit found no values at which the data are possible. {found.problem}")
+        return found
+
+    def _height(self, found: Estimate) -> float:
+        return found.value + (found.log_prior if self.priors else 0.0)
+
+    def _gain(self, found: Estimate, other: Estimate, errors: float) -> float:
+        """How much higher `other` is, less some standard errors."""
+        return self._height(other) - self._height(found) - errors * found.spread * np.sqrt(2 / PASSES)
+
+    def _judged(self, state: Climb, team: Workers) -> Outcome:
+        x = state.centre if state.ascent is None else state.ascent.x
+        found = self._estimate(state, x, team, must_explain=not (state.ascent and state.centres))
+        if state.ascent and state.centres:
+            before = self._estimate(state, state.centre, team, must_explain=found.value == -np.inf)
+            if found.value == -np.inf or self._gain(found, before, 2) > 0:
+                x, found = state.centre, before
+        problems = [self._too_noisy(found), self._still_rising(state, x, found, team)]
+        return Outcome(
+            x,
+            tuple(filter(None, problems)),
+            state.notes,
+            -self._height(found),
+            particles=self.sieve.count,
+            log_likelihood=(found.value, found.error),
+            covariance=state.covariance if state.centres else None,
+        )
+
+    def _too_noisy(self, found: Estimate) -> str | None:
+        if (failed := int(np.isinf(found.logs).sum())) > PASSES / 4:
+            return f"At the best point, {failed} of {PASSES} passes gave minus infinity. {found.problem}"
+        if found.spread <= _MOST_SPREAD:
+            return None
+        return (
+            f"The log-likelihood varies by {found.spread:.1f} between passes, too much to find its maximum. Raise "
+            f"particles= above {self.sieve.count:,}, or check whether the model can follow the data."
+        )
+
+    def _still_rising(self, state: Climb, x: np.ndarray, found: Estimate, team: Workers) -> str | None:
+        """Small steps stop moving wherever they are, so the likelihood is tried further along the way they went."""
+        earlier = state.centres[len(state.centres) // 2] if state.centres else state.start
+        ways = [x - earlier, *([state.ascent.uphill] if state.ascent else [])]
+        inverse = np.linalg.pinv(state.covariance if state.centres else np.eye(len(x)) / 100, hermitian=True)
+        for way in (way / length for way in ways if (length := np.sqrt(way @ inverse @ way)) > 0):
+            for distance in _PROBES:
+                other = self._estimate(state, x + distance * way, team)
+                if self._gain(found, other, 3) > _REAL_GAIN:
+                    return (
+                        f"The search stopped short: the log-likelihood is {self._gain(found, other, 0):.1f} higher "
+                        "nearby. Go on with fit.resume(), or raise iterations= and steps=."
+                    )
+                if self._gain(found, other, -3) < 0:
+                    break
+        return None
+
+    def outcome(self, state: Climb) -> Outcome:
+        return state.verdict or Outcome(state.ascent.x if state.ascent else state.centre, particles=self.sieve.count)
+
+    def onward(self, state: Climb, draws: int | None) -> Climb:
+        return Climb(self.outcome(state).x, state.is_free, FIRST_REACH / 2, state.attempt + 1)
+
+
+class UnexplainedError(ValueError):
+    """No particle explains the data, wherever the fit has looked."""
+
+
+class GradientAscent(IteratedFiltering):
+    """The gradient steps alone."""
+
+    label = "optax"
+
+    @checked_options("an optax method")
+    def __init__(
+        self,
+        optimiser: Any,
+        sim: Fittable,
+        posterior: Posterior,
+        seed: int,
+        /,
+        particles: int | None = None,
+        steps: int = 200,
+        learning_rate: float | None = None,
+        discount: float | None = None,
+        priors: bool = True,
+    ) -> None:
+        options = dict(optimiser=optimiser, learning_rate=learning_rate, discount=discount, priors=priors)
+        super().__init__(sim, posterior, seed, particles, 0, steps=whole_number(steps, "steps="), **options)
+        self.name = optimiser if isinstance(optimiser, str) else "optax"

@@ -1,0 +1,189 @@
+"""The best point of a sim that is not random: by L-BFGS from several starts, or by any optax optimiser."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...arrays import Value
+from ...errors import checked_options
+from ...model.distributions import whole_number
+from ...workers import Workers
+from ..density import LogDensity
+from ..target import Fittable
+from .base import Method, Outcome
+from .losses import Loss, loss_of, numpy_loss
+
+STOPPED_SHORT = "The optimiser stopped short of the best point. Go on with fit.resume(), or use another method."
+# Points tried for each start, of which the best are kept.
+_SCREENED = 8
+_CHUNK = 50
+
+
+class Optimum(NamedTuple):
+    x: np.ndarray
+    loss: float
+    converged: bool
+    inverse_hessian: Any = None
+
+
+def starting_points(density: LogDensity, loss: Loss, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The declared values, and then the best of some scattered points."""
+    points = [np.asarray(density.initial, float), *density.space.scatter(rng, _SCREENED * count)]
+    losses = np.array([loss(point)[0] for point in points])
+    possible = [index for index in (0, *1 + np.argsort(losses[1:], kind="stable")) if np.isfinite(losses[index])]
+    if not possible:
+        raise ValueError(f"The fit cannot start at the declared values, or near them. {density.why_impossible()}")
+    return [points[possible[index % len(possible)]] for index in range(count)]
+
+
+def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: int) -> Optimum:
+    from scipy.optimize import minimize
+
+    best = Optimum(start, loss(start)[0], False)
+
+    def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
+        team.tick()
+        value, gradient = loss(x)
+        if value < best.loss:
+            best = Optimum(x.copy(), value, False)
+        # SciPy's line search gives up at an infinite value, but steps back from a large one.
+        return (value, gradient) if np.isfinite(value) else (best.loss + abs(best.loss) + 1, gradient)
+
+    if method == "BFGS":
+        result = minimize(guarded, start, jac=True, method=method, options={"maxiter": steps, "gtol": 1e-2})
+        return Optimum(best.x, best.loss, result.status != 1, result.hess_inv)
+    # A line search can stall at a kink, or with a stale curvature, so the search restarts while that gains anything.
+    while steps > 0:
+        before = best.loss
+        settings = {"maxiter": steps, "maxfun": 20 * steps, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 30}
+        result = minimize(guarded, best.x, jac=True, method=method, options=settings)
+        if result.status != 1 and before - best.loss <= 1e-7 * (abs(before) + 1e-3):
+            return best._replace(converged=True)
+        steps -= max(result.nit, 1)
+    return best
+
+
+class Descents(NamedTuple):
+    starts: list[np.ndarray]
+    optima: tuple[Optimum, ...] = ()
+
+
+class LBFGS(Method):
+    name, label = "lbfgs", "L-BFGS"
+    posterior: LogDensity
+
+    @checked_options("the 'lbfgs' method")
+    def __init__(
+        self, sim: Fittable, density: LogDensity, seed: int, /, starts: int = 8, steps: int = 2000, priors: bool = True
+    ) -> None:
+        super().__init__(sim, density, seed)
+        self.starts, self.steps, self.priors = whole_number(starts, "starts="), whole_number(steps, "steps="), priors
+
+    def work_left(self, state: Descents | None) -> int:
+        return self.starts if state is None else len(state.starts)
+
+    def states(self, state: Descents | None, team: Workers) -> Iterator[Descents]:
+        loss = numpy_loss(self.posterior, self.priors)
+        state = state or Descents(starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed)))
+        while state.starts:
+            optimum = descend(loss, state.starts[0], team, "L-BFGS-B", self.steps)
+            yield (state := Descents(state.starts[1:], (*state.optima, optimum)))
+            team.tick(1)
+
+    def outcome(self, state: Descents) -> Outcome:
+        best = min(state.optima, key=lambda optimum: optimum.loss)
+        is_confirmed = any(x.converged and x.loss <= best.loss + 1e-6 * (abs(best.loss) + 1) for x in state.optima)
+        return Outcome(best.x, () if is_confirmed else (STOPPED_SHORT,), loss=best.loss)
+
+    def onward(self, state: Descents, draws: int | None) -> Descents:
+        return state._replace(starts=[self.outcome(state).x])
+
+
+def optax_optimiser(given: Any, learning_rate: float | None, steps: int, usual_rate: float) -> Any:
+    """An optax optimiser, or for 'adam' one whose rate falls to zero over the steps."""
+    import optax
+
+    if isinstance(given, str):
+        rate = usual_rate if learning_rate is None else learning_rate
+        if not 0 < rate < np.inf:
+            raise ValueError(f"learning_rate= must be above zero, not {rate}.")
+        given = optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1)), b2=0.95)
+    elif learning_rate is not None:
+        raise TypeError("learning_rate= is for method='adam'. An optax optimiser has its own.")
+    return optax.with_extra_args_support(given)
+
+
+class Stepping(NamedTuple):
+    """`gain` is what a few steps of L-BFGS found to be left, at the end."""
+
+    x: Value
+    inner: Any
+    best: Value
+    least: Value
+    done: int = 0
+    gain: float | None = None
+
+
+class Optax(Method):
+    label = "optax"
+    posterior: LogDensity
+
+    @checked_options("an optax method")
+    def __init__(
+        self,
+        optimiser: Any,
+        sim: Fittable,
+        density: LogDensity,
+        seed: int,
+        /,
+        steps: int = 1000,
+        learning_rate: float | None = None,
+        priors: bool = True,
+    ) -> None:
+        super().__init__(sim, density, seed)
+        self.name, self.priors = optimiser if isinstance(optimiser, str) else "optax", priors
+        self.steps = whole_number(steps, "steps=")
+        self.optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.1)
+        self._run = jax.jit(lambda carry, count: jax.lax.fori_loop(0, count, self._step, carry))
+
+    def _step(self, _: Value, carry: Any) -> Any:
+        def loss(x: Value) -> Value:
+            return loss_of(self.posterior, self.priors)(x, self.posterior.evidence)
+
+        x, inner, best, least = carry
+        value, gradient = jax.value_and_grad(loss)(x)
+        is_finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
+        updates, following = self.optimiser.update(gradient, inner, x, value=value, grad=gradient, value_fn=loss)
+        # From where the run fails, go halfway back to the best point.
+        moved = jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), (x + updates, following), ((x + best) / 2, inner))
+        return *moved, jnp.where(value < least, x, best), jnp.fmin(value, least)
+
+    def _from(self, x: Value) -> Stepping:
+        return Stepping(*jax.tree.map(np.array, (x, self.optimiser.init(x), x, jnp.array(np.inf, x.dtype))))
+
+    def work_left(self, state: Stepping | None) -> int:
+        return self.steps - (state.done if state else 0)
+
+    def states(self, state: Stepping | None, team: Workers) -> Iterator[Stepping]:
+        state = state or self._from(self.posterior.initial)
+        while count := min(_CHUNK, self.steps - state.done):
+            x, inner, best, least = jax.block_until_ready(self._run(tuple(state[:4]), count))
+            if not np.isfinite(least):
+                raise ValueError(f"The fit cannot start at the declared values. {self.posterior.why_impossible()}")
+            yield (state := Stepping(x, inner, best, least, state.done + count))
+            team.tick(count)
+        # Having stopped moving proves nothing, so a few steps of L-BFGS look for what was left.
+        better = descend(numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), team, "L-BFGS-B", 20)
+        yield state._replace(gain=float(state.least) - better.loss)
+
+    def outcome(self, state: Stepping) -> Outcome:
+        least = float(state.least)
+        is_converged = state.gain is None or state.gain <= 1e-3 * min(abs(least) + 1, 100)
+        return Outcome(np.asarray(state.best, float), () if is_converged else (STOPPED_SHORT,), loss=least)
+
+    def onward(self, state: Stepping, draws: int | None) -> Stepping:
+        return self._from(state.best)._replace(least=state.least)

@@ -1,0 +1,109 @@
+"""Iterated filtering (IF2: Ionides and others, PNAS 112, 2015): particles whose own parameters wander, ever less."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...arrays import Value
+from ...native.shared import interruptibly
+from ...program.nodes import walk
+from ...program.program import nodes_in
+from ...settings import require_memory
+from ..arguments import parameters_in
+from ..filtering.passes import Filter
+from ..filtering.sweep import Setting, Sweep, Wandering
+from ..posterior import Evidence, Posterior
+from .base import random_keys
+
+# How far a parameter wanders over the first pass and over the last, in unconstrained units.
+FIRST_REACH, LAST_REACH = 0.5, 0.05
+
+
+class Swarm(NamedTuple):
+    """`centre` and `covariance` are of `x`, averaged over the last pass, whose parameters took `steps` at each time.
+
+    `merit` orders swarms: by how few times no particle explained, and then by the log-likelihood of the rest.
+    """
+
+    x: np.ndarray
+    steps: np.ndarray
+    centre: np.ndarray
+    covariance: np.ndarray
+    merit: tuple[int, float] = (0, -math.inf)
+
+
+def starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
+    """The parameters that move the people at the start, and those of them that move nothing else."""
+    program, space = posterior.model.program.stepped, posterior.space
+
+    def read_by(structure: tuple) -> set[str]:
+        return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}
+
+    at_start = read_by(tuple((course.initial, course.sizes) for course in program.courses))
+    later = read_by(
+        (program.flows, program.counters, program.outcomes, program.pulses, program.switches, program.updates)
+    )
+    later |= read_by((*((x.blocks, x.R0) for x in program.courses), *(x.readout for x in posterior.comparisons)))
+    for each in posterior.comparisons:
+        arguments = each.likelihood.arguments.values() if each.likelihood else ()
+        later |= {space.names[par] for argument in arguments for par in parameters_in(argument)}
+    only = at_start - later
+    for unknown in reversed(space.unknowns):
+        if unknown.name in at_start and unknown.is_standardised:
+            at_start |= {space.names[par] for par in parameters_in(unknown.par.prior)}  # type: ignore[arg-type]
+    return at_start & set(space.fitted), only & set(space.fitted)
+
+
+class Swarming:
+    """The passes of one filter. The swarm's density includes the `priors`, and with `jacobian` is that of sampling."""
+
+    def __init__(self, sieve: Filter, posterior: Posterior, priors: bool, jacobian: bool = False) -> None:
+        self.sieve, self.evidence, size = sieve, posterior.evidence, posterior.space.size
+        self.times = int(sieve.timetable.is_observed.sum())
+        what = f"Iterated filtering of {size:,} numbers"
+        require_memory(len(sieve.timetable.is_observed) * size**2, what, "Use method='adam'")
+        self.wanders = ~posterior.space.mask(starting_parameters(posterior)[1])
+        name, one_pass = ("swarm", sieve.count, priors, jacobian), functools.partial(_pass, sieve, priors, jacobian)
+        self._pass = posterior.once(name, lambda: jax.jit(one_pass))
+
+    def at(self, x: np.ndarray) -> Swarm:
+        return Swarm(np.tile(x, (self.sieve.count, 1)), np.full(len(x), np.inf), x, np.diag(np.full(len(x), np.inf)))
+
+    def passed(self, swarm: Swarm, reach: float, is_free: np.ndarray, rng: np.random.Generator) -> Swarm:
+        """The swarm after one more pass, over which the free parameters wander about as far as `reach`."""
+        # A step much wider than the swarm is selected away at once, which thins the particles and teaches nothing.
+        width = np.maximum(np.sqrt(np.diag(swarm.covariance)) / 2, swarm.steps / 3)
+        steps = np.minimum(reach / math.sqrt(self.times), width) * is_free
+        first = np.where(self.wanders & np.isfinite(swarm.steps), steps, reach) * is_free
+        x = (swarm.x + first * rng.standard_normal(swarm.x.shape)).astype(self.sieve.posterior.initial.dtype)
+        outputs = interruptibly(self._pass, x, (steps * self.wanders).astype(x.dtype), self.evidence, random_keys(rng))
+        x, centre, covariance, parts = (np.asarray(each, float) for each in outputs)
+        is_explained = np.isfinite(parts)
+        return Swarm(x, steps, centre, covariance, (-int((~is_explained).sum()), float(parts[is_explained].sum())))
+
+
+def reach_at(iteration: int, iterations: int, first: float = FIRST_REACH) -> float:
+    return first * (LAST_REACH / first) ** (iteration / max(iterations - 1, 1))
+
+
+def _pass(
+    sieve: Filter, priors: bool, jacobian: bool, x: Value, steps: Value, evidence: Evidence, key: Value
+) -> tuple[Value, ...]:
+    posterior, is_observed = sieve.posterior, sieve.timetable.is_observed
+
+    def setting(x: Value) -> Setting:
+        return Setting.of(posterior, sieve.model, posterior.space.transform(x)[0])
+
+    def share_of_prior(x: Value) -> Value:
+        _, log_prior, log_jacobian = posterior.space.transform(x)
+        total = (log_prior if priors else 0.0) + (log_jacobian if jacobian else 0.0)
+        return jnp.where(jnp.isnan(total), -jnp.inf, total) / is_observed.sum()
+
+    wandering = Wandering(x, steps, share_of_prior)
+    particles, found = Sweep(posterior, sieve.timetable, sieve.count, setting, evidence, key, wandering=wandering).run()
+    # At any one time the swarm leans toward the latest data, which an average over the pass evens out.
+    return particles.x, *(each[is_observed].mean(0) for each in found.moments), found.part[is_observed]

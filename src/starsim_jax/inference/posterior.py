@@ -1,0 +1,113 @@
+"""What a fit is of: a model, the parameters that move, and how its results are compared with the data."""
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..arrays import Value
+from ..program.program import resolve, short_names
+from ..simulator import Model
+from .comparison import Comparison
+from .space import Space
+
+
+class Evidence(NamedTuple):
+    """For each comparison, its observations and its weight. Compiled code takes these as arguments."""
+
+    observed: tuple[Value, ...]
+    weights: Value
+
+    def unweighted(self) -> "Evidence":
+        return self._replace(weights=np.ones_like(self.weights))
+
+
+class Posterior:
+    """`initial` is the unconstrained vector of the declared values, and `constrain(x)` gives the parameters by name.
+
+    `asked` is the `likelihood=` and the `weights=` that it was made from.
+    """
+
+    def __init__(
+        self, model: Model, space: Space, comparisons: list[Comparison], asked: tuple[Any, Any] = (None, None)
+    ) -> None:
+        self.model, self.space, self.comparisons, self.asked = model, space, comparisons, asked
+        self.short = short_names(space.pars)
+        with jax.ensure_compile_time_eval():
+            self.initial = jnp.asarray(space.unconstrain({}))
+        self.evidence = Evidence(
+            tuple(each.aligned.observed.values for each in comparisons),
+            np.array([each.weight for each in comparisons], float),
+        )
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        """Something costly, such as compiled code, that this and its copies for other observations share."""
+        if name not in self._made:
+            self._made[name] = make()
+        return self._made[name]
+
+    def given(self, observed: Sequence[np.ndarray]) -> Self:
+        """The posterior for other values in the same cells of the data."""
+        other = copy.copy(self)
+        other.evidence = self.evidence._replace(observed=tuple(np.asarray(each, float) for each in observed))
+        return other
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self.comparisons[0].likelihood is not None
+
+    def require_likelihood(self, what: str) -> None:
+        if not self.has_likelihood:
+            name = self.comparisons[0].readout.name
+            raise ValueError(f"{what} needs a likelihood, such as likelihood=dict({name}=ss.poisson()).")
+
+    @property
+    def names(self) -> list[str]:
+        """What each element of the vector is."""
+        return [label for each in self.space.unknowns for label in self.labels(each.name)]
+
+    def labels(self, name: str) -> list[str]:
+        par = self.space.pars[name]
+        levels = [self.space.dimension(each).levels for each in par.by] or [
+            tuple(range(n)) for n in np.shape(par.value)
+        ]
+        indices = [
+            ", ".join(str(each[i]) for each, i in zip(levels, at, strict=True))
+            for at in np.ndindex(np.shape(par.value))
+        ]
+        return [f"{self.short[name]}[{index}]" if index else self.short[name] for index in indices]
+
+    def transformed(self, x: Value) -> tuple[dict[str, Value], Value, Value]:
+        """`Space.transform`, for vectors with any leading axes."""
+        x = jnp.asarray(x, self.initial.dtype) if isinstance(x, jax.Array | list) else np.asarray(x, self.initial.dtype)
+        if x.shape[-1:] != (self.space.size,):
+            raise ValueError(f"The vector must have {self.space.size} elements, as .initial does, not shape {x.shape}.")
+        flat = self.once("transform", lambda: jax.jit(jax.vmap(self.space.transform)))(x.reshape(-1, self.space.size))
+        flat = flat if isinstance(x, jax.Array) else jax.device_get(flat)
+        return jax.tree.map(lambda each: each.reshape(x.shape[:-1] + each.shape[1:]), flat)
+
+    def constrain(self, x: Value) -> dict[str, Value]:
+        """The fitted parameters, by their shortest names. Leading axes of `x`, such as chains and draws, are kept."""
+        values = self.transformed(x)[0]
+        return {self.short[name]: values[name] for name in self.space.fitted}
+
+    def columns(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """Each fitted number by its label, with the leading axes of `x`."""
+        values, columns = self.transformed(x)[0], dict[str, np.ndarray]()
+        for name in self.space.fitted:
+            flat = np.moveaxis(values[name].reshape((*x.shape[:-1], -1)), -1, 0)
+            columns |= dict(zip(self.labels(name), flat, strict=True))
+        return columns
+
+    def unconstrain(self, pars: Mapping[str, Any]) -> Value:
+        """The vector for these values of fitted parameters, with the declared ones for the rest."""
+        values = {resolve(name, self.space.fitted, "fitted parameter"): value for name, value in pars.items()}
+        return jnp.asarray(self.space.unconstrain(values))
+
+    def of_model(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """Those of these values, by full name, that are the model's own."""
+        return {name: value for name, value in values.items() if name in self.model.pars}

@@ -1,0 +1,45 @@
+"""Whole runs of any sim at many values, each with a key of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..ensembles.batching import Job, Runs, threads_for
+from ..ensembles.scripted import ScriptedJob
+from ..results.results import Results
+from ..workers import Workers
+from .posterior import Posterior
+from .target import Fittable, parameters_in_code
+
+
+class Runner:
+    """Keeps what `keep` returns of each run, or by default its results."""
+
+    def __init__(self, sim: Fittable, keep: Callable[[Results], Any] | None = None) -> None:
+        self.sim, self.model, self.keep = sim, sim.declared_model, keep
+
+    def __call__(self, values: Mapping[str, np.ndarray], keys: np.ndarray, team: Workers) -> Runs:
+        """`values` are by full name, and those that the sim does not read are passed over."""
+        sim, code = self.sim, parameters_in_code(self.sim)
+        sweep = {name: np.asarray(each) for name, each in values.items() if name in self.model.pars or name in code}
+        replicates = 1 if sweep else len(keys)
+        job: Any = (
+            ScriptedJob(sim.lowered, self.model, sim.pars.pars, replicates, sweep, self.keep, keys)
+            if sim.lowered.python_parts
+            else Job(self.model, replicates, sweep, self.keep, keys)
+        )
+        threads_for([job])
+        runs = job.run(team)
+        # It may have been given more room.
+        self.model = runs.model
+        return runs
+
+
+def expected_runner(sim: Fittable, posterior: Posterior) -> Runner:
+    """It keeps the model's value for each observation."""
+
+    def expected(results: Results) -> list[Any]:
+        return [each.aligned.observed.expected(results) for each in posterior.comparisons]
+
+    return posterior.once("expected", lambda: Runner(sim, expected))
