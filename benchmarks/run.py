@@ -1,6 +1,6 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [P] [S-16] [G] [N] [N-memory] [E-sirs] [HIV] [import]
+Usage: run.py [O-1] [O-16] [F-school] [F-london] [P] [S-16] [G] [N] [N-memory] [E-sirs] [HIV] [import]
 Exits with 1 if a target is missed or the answers differ.
 """
 
@@ -21,6 +21,13 @@ HERE = Path(__file__).parent
 TUNED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"}
 ODE_TARGETS = {("run", "ms"): 2, ("gradient", "ms"): 5, ("sweep", "ms"): 1.5, ("gradient", "first_s"): 1}
 FIT_TARGET, IMPORT_TARGET, BINOMIAL_TARGET = 6, 0.5, 6
+LONDON_TARGET = 1.5
+# The most time, as a multiple of a pass of 2,000 particles. In proportion means to within a fifth.
+LONDON_GROWTH = {
+    "gradient": (["2000", "gradient"], 5),
+    "20,000 particles": (["20000"], 12),
+    "100,000 particles": (["100000"], 60),
+}
 # The most time an event, as a multiple of rebop's for G-1 and of our own G-1 for the others.
 EVENT_TARGETS = {
     "G-1": (["one"], 3),
@@ -85,6 +92,23 @@ def school() -> Iterator[Row]:
         for rate, each in zip(rates, figures, strict=True)
     ]
     yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
+
+
+def london() -> Iterator[Row]:
+    ours, peer = output("london_ours.py", "2000"), output("london_pypomp.py")
+    # A pass varies by about 2, and pypomp's approximate samplers raise its estimate by about 5.
+    if abs(ours["answer"] - peer["answer"]) > 10:
+        sys.exit(f"The log-likelihoods in F-london differ: {ours}, {peer}")
+    cells = [f"{each['ms']:,.0f} ms ({each['cores']:.1f}), {each['answer']:.1f}" for each in (ours, peer)]
+    ratio = peer["ms"] / ours["ms"]
+    yield ["F-london", *cells, "", f"{ratio:.1f}x", "", f"{LONDON_TARGET}x"], ratio >= LONDON_TARGET
+    for name, (arguments, most) in LONDON_GROWTH.items():
+        figures = output("london_ours.py", *arguments)
+        cell, ratio = f"{figures['ms']:,.0f} ms ({figures['cores']:.1f})", figures["ms"] / ours["ms"]
+        yield (
+            [f"F-london, {name}", cell, "our pass", "", f"{ratio:.1f}x the time", "", f"at most {most}x"],
+            ratio <= most,
+        )
 
 
 def places() -> Iterator[Row]:
@@ -174,6 +198,7 @@ WORKLOADS = {
     "O-1": lambda: seir(1),
     "O-16": lambda: seir(16),
     "F-school": school,
+    "F-london": london,
     "P": places,
     "S-16": binomial,
     "G": events,

@@ -1,7 +1,9 @@
 """Exact laws of small stochastic epidemics, by dynamic programming and master equations."""
 
+import itertools
+
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 
 def final_sizes(people, seeds, beta, gamma):
@@ -67,3 +69,16 @@ def forward_algorithm(people, seeds, beta, gamma, times, chance):
         backward = backward if late is None else [late @ backward[0], *backward]
     forward, both = np.array(forward), np.array(forward[1:]) * backward
     return np.diff(np.log(forward.sum(1))), forward[1:] @ i / forward[1:].sum(1), both @ i / both.sum(1)
+
+
+def exactly_observed(table, beta, alpha):
+    """The log-likelihood of rows of (time, S, I, R) under a continuous-time SIR, from its master equation."""
+    total = 0.0
+    for (start, s, i, r), (end, last_s, _, last_r) in itertools.pairwise(table):
+        infections, removals = (x.ravel() for x in np.indices((int(s - last_s) + 1, int(last_r - r) + 1)))
+        infectious, width = np.maximum(i + infections - removals, 0), removals.max() + 1
+        infecting, removing = beta * (s - infections) * infectious, alpha * infectious
+        diagonals = [-infecting - removing, (removing * (removals < width - 1))[:-1], infecting[:-width]]
+        generator = sparse.diags(diagonals, [0, -1, -width], format="csr")
+        total += np.log(sparse.linalg.expm_multiply(generator * (end - start), 1.0 * (infections + removals == 0))[-1])
+    return total

@@ -50,4 +50,6 @@ def eyam(folder, beta=0.02, alpha=3.2):
         removal=I >> R @ ss.par(alpha, bounds=[0, 50], name="alpha"),
         init_n=7,
     )
-    return ss.Sim(plague, total_pop=261, stop=4, dt=0.5, unit="month", solver="gillespie", data=folder / "eyam_1666.csv")
+    return ss.Sim(
+        plague, total_pop=261, stop=4, dt=0.5, unit="month", solver="gillespie", data=folder / "eyam_1666.csv"
+    )

@@ -65,7 +65,9 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
 
     S, I, R = ss.states("S I R")
     rate, (sim, likelihood) = Rate(jnp.full(20, np.log(0.9))), household()
-    flu = ss.Disease(infection=ss.Transition(S, I, rate=ss.par(rate) * I), recovery=I >> R @ 0.3, ill=I.n + 0.2, init_n=1)
+    flu = ss.Disease(
+        infection=ss.Transition(S, I, rate=ss.par(rate) * I), recovery=I >> R @ 0.3, ill=I.n + 0.2, init_n=1
+    )
     sim = sim.new(diseases=flu)
     particle_filter = ss.fit.ParticleFilter(sim, likelihood, particles=1000)
     slopes = jax.vmap(lambda key: eqx.filter_grad(lambda model: particle_filter(key=key, model=model))(held))
@@ -85,7 +87,9 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
 def test_noisy_arrivals_counted_exactly_are_negative_binomial(solver):
     (X,) = ss.states("X")
     arrivals, counts = ss.outside >> X @ (ss.par(3.0, name="rate") * ss.noise(ss.par(0.7, name="std"))), [1, 0, 6, 2]
-    sim = ss.Sim(ss.Disease(arrivals=arrivals), total_pop=1, stop=4, solver=solver, data=dict(t=[1, 2, 3, 4], arrivals=counts))
+    sim = ss.Sim(
+        ss.Disease(arrivals=arrivals), total_pop=1, stop=4, solver=solver, data=dict(t=[1, 2, 3, 4], arrivals=counts)
+    )
 
     def exact(rate, std):
         return stats.nbinom.logpmf(counts, std**-2, 1 / (1 + rate * std**2)).sum()
@@ -143,12 +147,16 @@ def test_memory_does_not_grow_with_the_run():
         data = dict(t=7 * np.arange(1, weeks + 1), infection=np.full(weeks, 50))
         sim = ss.Sim(ss.SIS(), stop=7 * weeks, solver=ss.solvers.binomial(substeps=1), data=data)
         particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=20_000)
-        return jax.jit(lambda key: particle_filter(key=key)).lower(KEYS[0]).compile().memory_analysis().temp_size_in_bytes
+        return (
+            jax.jit(lambda key: particle_filter(key=key)).lower(KEYS[0]).compile().memory_analysis().temp_size_in_bytes
+        )
 
     assert working_bytes(1000) < 1.05 * working_bytes(10)
 
 
-@given(st.lists(st.sampled_from([0, 0, 1e-30, 1e-8, 0.3, 1, 7]), min_size=12, max_size=12).filter(any), st.floats(0, 0.999))
+@given(
+    st.lists(st.sampled_from([0, 0, 1e-30, 1e-8, 0.3, 1, 7]), min_size=12, max_size=12).filter(any), st.floats(0, 0.999)
+)
 def test_resampling_gives_each_particle_its_share_to_within_one(weights, uniform):
     weights = np.array(weights, np.float32)
     children = np.bincount(jax.jit(systematic)(weights, np.float32(uniform)), minlength=12)
@@ -163,7 +171,7 @@ def test_an_observation_that_no_particle_explains_is_minus_infinity_and_is_named
     assert filtered.log_likelihood == -np.inf and filtered.ok and filtered.effective_particles[1] == 0
     np.testing.assert_array_equal(np.isfinite(filtered.parts), [True, False, True])
     assert "can explain R at 2020-03-03" in particle_filter.problem(filtered)
-    with pytest.raises(ss.SolverError, match="beta"):
+    with pytest.raises(ss.SolverError, match="rate of sir.infection is out of range"):
         particle_filter({"beta": -1.0})
 
 
@@ -173,7 +181,7 @@ def test_a_likelihood_that_is_nan_or_that_joins_observations_is_refused():
     with pytest.raises(ss.SolverError, match=r"likelihood of infection at 1 is NaN.*exactly 0"):
         ss.fit.ParticleFilter(sim, dict(infection=careless), particles=50)()
     with pytest.raises(ValueError, match="one at a time"):
-        ss.fit.ParticleFilter(sim, ss.likelihood(lambda observed, expected: -jnp.cumsum(observed - expected) ** 2))
+        ss.fit.ParticleFilter(sim, ss.likelihood(lambda observed, expected: -(jnp.cumsum(observed - expected) ** 2)))
 
 
 @pytest.mark.parametrize(

@@ -276,8 +276,11 @@ def test_an_interrupted_fit_leaves_the_sim_usable(monkeypatch):
         tick(self, count)
 
     monkeypatch.setattr(Workers, "tick", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        sim.fit(likelihood=likelihood, method="nuts", warmup=10**6)
+    # A process started in the background inherits an order to ignore Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.warns(ss.FitWarning, match="interrupted"):
+        assert sim.fit(likelihood=likelihood, method="nuts", warmup=10**6).interrupted
+    signal.signal(signal.SIGINT, inherited)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("ThreadPoolExecutor")]
     np.testing.assert_array_equal(sim.run().results["I"], before)
     assert sim.fit(likelihood=likelihood).converged

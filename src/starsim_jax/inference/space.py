@@ -118,18 +118,24 @@ class Space:
             self._place(name)
 
     def _choose(self, chosen: Mapping[str, Par | None]) -> list[str]:
-        before, names = set(self.pars), []
+        names, parents = [], []
         for short, new in chosen.items():
             names.append(name := resolve(short, self.pars, "parameter"))
             if new is not None:
                 self.pars[name] = self.pars[name].redeclared(new, name)
                 self.pars[name].check_start(name)
                 self._add_hierarchy(self.pars[name], name)
+                parents += self._parents(new)
             if not self.pars[name].is_fitted:
                 raise ValueError(
                     f"{name} has no bounds or prior, so it cannot be fitted. Give pars={{{short!r}: [low, high]}}."
                 )
-        return names + [name for name, par in self.pars.items() if name not in before and par.is_fitted]
+        return list(dict.fromkeys(names + [name for name in parents if self.pars[name].is_fitted]))
+
+    def _parents(self, par: Par) -> list[str]:
+        """The parameters of its prior, and of theirs."""
+        own = parameters_in(par.prior) if par.prior else []
+        return [name for each in own for name in (self.names[each], *self._parents(each))]
 
     def _add_hierarchy(self, par: Par, name: str) -> None:
         for role, argument in par.prior.arguments.items() if par.prior else ():
@@ -267,7 +273,7 @@ class Space:
                 drawn = np.where((values > unknown.low) & (values < unknown.high), unknown.unbounded(values), drawn)
             elif not unknown.is_standardised and np.isfinite(unknown.high - unknown.low).all():
                 drawn[::2] = rng.logistic(size=shape)[::2]
-            points[:, unknown.span] = drawn.reshape(count, -1)
+            points[:, unknown.span] = drawn.reshape(near.shape)
         return points
 
     def from_priors(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -4,13 +4,9 @@ Every buffer's first axis is of lanes, or of length 1 if they all share it. A ke
 frame and a range of lanes. The call's attributes are `grain`, the lanes worth a thread, and `kernel`, its number.
 """
 
-import numpy as np
-
 from . import header, shared
-from .machine import as_word, atomic_add, compiled, ints, invoke, keep_alive, shared_address, words
-
-# The words of a job, which its threads share.
-_FRAME, _KERNEL, _LANES, _GRAIN, _NEXT, _WORKING, _LOCK = range(7)
+from .machine import as_word, atomic_add, compiled, ints, invoke, shared_address, words
+from .threads import share_out
 
 
 @compiled
@@ -29,63 +25,29 @@ def length(buffer: int, axis: int) -> int:
 
 
 @compiled
+def lanes_in(buffer: int, item_size: int) -> tuple[int, int]:
+    """The address of a buffer's first lane, and the bytes from each lane to the next."""
+    stride = item_size if length(buffer, 0) > 1 else 0
+    for axis in range(1, words(buffer)[header.RANK]):
+        stride *= length(buffer, axis)
+    return words(buffer)[header.DATA], stride
+
+
+@compiled
+def at_lane(lanes: tuple[int, int], lane: int) -> int:
+    return lanes[0] + lane * lanes[1]
+
+
+@compiled
 def lane_of(buffer: int, lane: int, item_size: int) -> int:
     """The address of one lane's part of a buffer."""
-    offset = lane * item_size if length(buffer, 0) > 1 else 0
-    for axis in range(1, words(buffer)[header.RANK]):
-        offset *= length(buffer, axis)
-    return words(buffer)[header.DATA] + offset
+    return at_lane(lanes_in(buffer, item_size), lane)
 
 
 @compiled
 def _attribute(frame: int, index: int) -> int:
     scalar = words(words(frame)[header.ATTRS + header.ATTR_ITEMS])[index]
     return ints(words(scalar)[header.SCALAR_VALUE])[0]
-
-
-@compiled
-def _take_lanes(address: int) -> bool:
-    """Works until no lanes are left. True for the last thread to finish."""
-    job = words(address)
-    while True:
-        first = atomic_add(address + 8 * _NEXT, job[_GRAIN])
-        if first >= job[_LANES]:
-            return atomic_add(address + 8 * _WORKING, -1) == 1
-        invoke(job[_KERNEL], (job[_FRAME], first, min(first + job[_GRAIN], job[_LANES])))
-
-
-def helper(address: int) -> int:
-    lock, common = words(address)[_LOCK], words(shared_address())
-    if _take_lanes(address):
-        invoke(common[shared.RELEASE], (lock,))
-    return 0
-
-
-@compiled
-def _share_out(frame: int, kernel: int, lanes: int, grain: int, helpers: int) -> int:
-    """The threads and the lock are CPython's, which need no interpreter and exist wherever Python does."""
-    common, job = words(shared_address()), np.zeros(7, np.int64)
-    address, lock = as_word(job.ctypes.data), invoke(common[shared.NEW_LOCK], (frame,))
-    job[_FRAME], job[_KERNEL], job[_LANES], job[_GRAIN], job[_WORKING], job[_LOCK] = (
-        frame,
-        kernel,
-        lanes,
-        grain,
-        1,
-        lock,
-    )
-    if lock:
-        invoke(common[shared.ACQUIRE], (lock, as_word(1)))
-        for _ in range(helpers):
-            atomic_add(address + 8 * _WORKING, 1)
-            if np.int32(invoke(common[shared.START_THREAD], (common[shared.HELPER], address))) == -1:
-                atomic_add(address + 8 * _WORKING, -1)
-    if not _take_lanes(address):
-        invoke(common[shared.ACQUIRE], (lock, as_word(1)))
-    if lock:
-        invoke(common[shared.FREE_LOCK], (lock,))
-    keep_alive(job)
-    return 0
 
 
 def handler(frame: int) -> int:
@@ -106,6 +68,6 @@ def handler(frame: int) -> int:
     busy = shared_address() + 8 * shared.BUSY
     helpers = max(min(common[shared.THREADS] - atomic_add(busy, 1), lanes // grain) - 1, 0)
     atomic_add(busy, helpers)
-    outcome = _share_out(frame, kernel, lanes, grain, helpers)
+    outcome = share_out(frame, kernel, lanes, max(grain // 4, 1), helpers)
     atomic_add(busy, -1 - helpers)
     return outcome

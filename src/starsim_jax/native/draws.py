@@ -15,8 +15,8 @@ from .generator import address
 
 # A binomial of this many trials is a Poisson: their chances differ by less than the mean over this number.
 POISSON_TRIALS = 2.0**80
-# About half a millisecond's work, which is several times the cost of starting a thread.
-_DRAWS_FOR_A_THREAD = 20_000
+# About 50 microseconds' work, which is several times the cost of handing it to a waiting thread.
+_DRAWS_FOR_A_THREAD = 1_500
 
 
 class Stream(NamedTuple):

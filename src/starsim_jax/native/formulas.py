@@ -47,9 +47,13 @@ def log_chance(k: Any, n: Any, p: Any, log: Function, log1p: Function, lgamma: F
     return errors - deviance - log(k * ((n - k) / n)) / 2 - _HALF_LOG_2PI
 
 
-def gamma_attempt(shape: Any, w: Any, u: Any, log: Function) -> tuple[Any, Any]:
-    """Marsaglia and Tsang's (2000) candidate for a shape of 1 or more, and whether to accept it."""
-    d = shape - 1 / 3
-    root = 1 + w / (9 * d) ** 0.5
+def gamma_candidate(shape: Any, w: Any) -> tuple[Any, Any]:
+    """Marsaglia and Tsang's (2000) candidate for a shape of 1 or more, and the cube that it is in proportion to."""
+    root = 1 + w / (9 * shape - 3) ** 0.5
     cube = root * root * root
-    return d * cube, (root > 0) & (log(u) < w * w / 2 + d * (1 - cube + log(abs(cube))))
+    return (shape - 1 / 3) * cube, cube
+
+
+def is_gamma(shape: Any, w: Any, u: Any, cube: Any, log: Function) -> Any:
+    """Whether to accept a candidate."""
+    return (cube > 0) & (log(u) < w * w / 2 + (shape - 1 / 3) * (1 - cube + log(abs(cube))))

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -69,8 +70,10 @@ def _register() -> None:
     shared.WORDS[shared.REFUSAL] = ctypes.addressof(_REFUSAL_ARGS)
     for word, name in _CPYTHON.items():
         shared.WORDS[word] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+    if os.name == "posix":
+        shared.WORDS[shared.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
     binding.add_symbol(shared.SYMBOL, ctypes.addressof(shared.WORDS))
-    shared.WORDS[shared.HELPER] = _c_function("native.bridge", "helper").address
+    shared.WORDS[shared.HELPER] = _c_function("native.threads", "helper").address
     handler = ctypes.c_void_p(_c_function("native.bridge", "handler").address)
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
 

@@ -147,7 +147,18 @@ def atomic_add(_: Any, address: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def _fresh_word(_: Any, address: Any) -> Any:
+def atomic_replace(_: Any, address: Any, old: Any, new: Any) -> Any:
+    """Sets a word if it still holds `old`, and returns whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _WORD.as_pointer())
+        return builder.extract_value(builder.cmpxchg(pointer, args[1], args[2], "seq_cst", "seq_cst"), 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def fresh_word(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load_atomic(builder.inttoptr(args[0], _WORD.as_pointer()), "monotonic", 8)
 
@@ -169,7 +180,7 @@ def invoke(_: Any, function: Any, arguments: Any) -> Any:
 
 @compiled
 def is_interrupted() -> bool:
-    return _fresh_word(shared_address() + 8 * INTERRUPTED) != 0
+    return fresh_word(shared_address() + 8 * INTERRUPTED) != 0
 
 
 @compiled

@@ -75,7 +75,8 @@ def gamma(key: Value, moment: Value, addresses: Value, shape: Value) -> Value:
 
     def attempt(index: Value, *_: Value) -> tuple[Value, ...]:
         w, u = (generator.uniform(generator.child(seeds, each)) for each in (index, index + 1))
-        return index + 2, *formulas.gamma_attempt(shape + (shape < 1), ndtri(w), u, jnp.log)
+        value, cube = formulas.gamma_candidate(shape + (shape < 1), ndtri(w))
+        return index + 2, value, formulas.is_gamma(shape + (shape < 1), ndtri(w), u, cube, jnp.log)
 
     start = (jnp.ones_like(seeds), jnp.full_like(shape, jnp.nan), ~is_valid)
     _, value, _ = _each_until(lambda _, __, is_accepted: ~is_accepted, attempt, start)

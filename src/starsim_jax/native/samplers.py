@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from . import formulas, generator
-from .bridge import argument, lane_of, length, result
+from .bridge import argument, at_lane, lanes_in, length, result
 from .formulas import NEGLIGIBLE, SMALL_VARIANCE
 from .machine import compiled, compiled_with, floats, halves, is_interrupted, pair
 
+_TILE = 32
 # Wichura's (1988) algorithm AS 241: numerator and denominator, highest power first, in three ranges.
 # fmt: off
 _CENTRE = (
@@ -56,7 +57,9 @@ def normal_quantile(u: float) -> float:
 def _counted_up(n: float, p: float, u: float) -> float:
     if u <= 1 - n * p:
         return 0.0
-    k, term, odds = 0.0, math.exp(n * math.log1p(-p)), p / (1 - p)
+    # The series is exact to rounding here, and much quicker.
+    log_miss = -p * (1 + p * (1 / 2 + p * (1 / 3 + p / 4))) if p < 1e-4 else math.log1p(-p)
+    k, term, odds = 0.0, math.exp(n * log_miss), p / (1 - p)
     while u > term and (term > NEGLIGIBLE or k < n * p):
         u -= term
         term *= formulas.odds_of_next(k, n, odds)
@@ -110,41 +113,59 @@ def gamma_draw(shape: float, seed: Any) -> float:
     while not is_accepted:
         w = normal_quantile(generator.uniform(generator.child(seed, index)))
         u = generator.uniform(generator.child(seed, index + np.uint64(1)))
-        value, is_accepted = formulas.gamma_attempt(shape + (shape < 1), w, u, math.log)
+        value, cube = formulas.gamma_candidate(shape + (shape < 1), w)
+        # Marsaglia and Tsang's squeeze, which spares nine draws in ten the logarithms.
+        is_accepted = u < 1 - 0.0331 * w * w * w * w or formulas.is_gamma(shape + (shape < 1), w, u, cube, math.log)
         index += np.uint64(2)
     return value if shape >= 1 else value * generator.uniform(generator.child(seed, np.uint64(0))) ** (1 / shape)
 
 
 @compiled
-def _moment_seed(frame: int, lane: int) -> Any:
-    moment = halves(lane_of(argument(frame, 1), lane, 4))
+def _streams(frame: int) -> Any:
+    """The lanes of the keys, the moments and the rows' addresses."""
+    return lanes_in(argument(frame, 0), 4), lanes_in(argument(frame, 1), 4), lanes_in(argument(frame, 2), 4)
+
+
+@compiled
+def _moment_seed(streams: Any, lane: int) -> Any:
+    moment = halves(at_lane(streams[1], lane))
     step, part, turn = np.uint64(moment[0]), np.uint64(moment[1]), np.uint64(moment[2])
-    return generator.moment_seed(pair(lane_of(argument(frame, 0), lane, 4), 0), step, part, turn)
+    return generator.moment_seed(pair(at_lane(streams[0], lane), 0), step, part, turn)
 
 
 def binomial_kernel(frame: int, first: int, stop: int) -> int:
     """From a key, a moment, each row's address, and `n` and `p` shaped (rows, columns), the draws."""
     rows, columns, is_stopped = length(result(frame, 0), 1), length(result(frame, 0), 2), is_interrupted()
-    for lane in range(first, stop):
-        seed, addresses = _moment_seed(frame, lane), lane_of(argument(frame, 2), lane, 4)
-        n, p = floats(lane_of(argument(frame, 3), lane, 8)), floats(lane_of(argument(frame, 4), lane, 8))
-        draws = floats(lane_of(result(frame, 0), lane, 8))
+    streams, outputs = _streams(frame), lanes_in(result(frame, 0), 8)
+    trials, chances = lanes_in(argument(frame, 3), 8), lanes_in(argument(frame, 4), 8)
+    # The uniforms of many lanes first, and then a row at a time, so that neighbouring draws overlap and branch alike.
+    for start in range(first, stop, _TILE):
+        for lane in range(start, min(start + _TILE, stop)):
+            seed, draws = _moment_seed(streams, lane), floats(at_lane(outputs, lane))
+            for row in range(rows):
+                row_seed = generator.child(seed, pair(at_lane(streams[2], lane), row))
+                for column in range(columns):
+                    draws[row * columns + column] = generator.uniform(generator.child(row_seed, np.uint64(column)))
         for row in range(rows):
-            row_seed = generator.child(seed, pair(addresses, row))
-            for column in range(columns):
-                i, u = row * columns + column, generator.uniform(generator.child(row_seed, np.uint64(column)))
-                draws[i] = math.nan if is_stopped else binomial_quantile(n[i], p[i], u)
+            for lane in range(start, min(start + _TILE, stop)):
+                n, p, draws = (
+                    floats(at_lane(trials, lane)),
+                    floats(at_lane(chances, lane)),
+                    floats(at_lane(outputs, lane)),
+                )
+                for i in range(row * columns, (row + 1) * columns):
+                    draws[i] = math.nan if is_stopped else binomial_quantile(n[i], p[i], draws[i])
     return 0
 
 
 def gamma_kernel(frame: int, first: int, stop: int) -> int:
     """From a key, a moment, each row's address, and shapes in (rows, columns), draws of scale 1."""
     rows, columns = length(result(frame, 0), 1), length(result(frame, 0), 2)
+    streams, inputs, outputs = _streams(frame), lanes_in(argument(frame, 3), 8), lanes_in(result(frame, 0), 8)
     for lane in range(first, stop):
-        seed, addresses = _moment_seed(frame, lane), lane_of(argument(frame, 2), lane, 4)
-        shapes, draws = floats(lane_of(argument(frame, 3), lane, 8)), floats(lane_of(result(frame, 0), lane, 8))
+        seed, shapes, draws = _moment_seed(streams, lane), floats(at_lane(inputs, lane)), floats(at_lane(outputs, lane))
         for row in range(rows):
-            row_seed = generator.child(seed, pair(addresses, row))
+            row_seed = generator.child(seed, pair(at_lane(streams[2], lane), row))
             for column in range(columns):
                 i = row * columns + column
                 draws[i] = gamma_draw(shapes[i], generator.child(row_seed, np.uint64(column)))

@@ -12,7 +12,9 @@ from ..settings import options
 # Cached machine code can hold no address, so it finds these words by a symbol, and everything else through them.
 SYMBOL = "starsim_jax_shared_words"
 INTERRUPTED, THREADS, BUSY, MAJOR, MINOR, REFUSAL, HELPER = range(7)
-START_THREAD, NEW_LOCK, ACQUIRE, RELEASE, FREE_LOCK, FIRST_KERNEL = range(7, 13)
+START_THREAD, NEW_LOCK, ACQUIRE, RELEASE, FREE_LOCK, YIELD, FIRST_KERNEL = range(7, 14)
+# The job on offer to waiting helpers, how many more of them it wants, how many wait, and whether a call has the offer.
+OFFERED, OFFERS, WAITING, IS_OFFERING = range(24, 28)
 WORDS = (ctypes.c_int64 * 32)()
 
 

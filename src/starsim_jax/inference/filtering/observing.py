@@ -66,7 +66,6 @@ def one_at_a_time(
 
     def one(observed: Value, expected: Value, own: dict[str, Value], is_used: Value) -> Value:
         inputs = expected[None], shared | {name: x[None] for name, x in own.items()}
-        # An impossible observation has no finite derivative, which must not meet the zero that it is weighted by.
         inputs = jax.tree.map(lambda x: jnp.where(is_used, x, lax.stop_gradient(x)), inputs)
         return comparison.pointwise(observed[None], *inputs).sum()
 
@@ -79,14 +78,15 @@ def log_likelihoods(
     observed: Value,
     expected: Value,
     arguments: dict[str, Value],
-    weight: Value,
+    forward: bool,
 ) -> Value:
     """0 for padding, and minus infinity for the impossible. NaN only where a user's own function is undefined."""
     inputs = reading.observations, observed, expected, arguments
-    values = one_at_a_time(comparison, *lax.stop_gradient(inputs), reading.is_real)
+    values = one_at_a_time(comparison, *inputs, reading.is_real)
     is_used, is_own = reading.is_real & jnp.isfinite(values), isinstance(comparison.likelihood, likelihood)
     otherwise = jnp.where(reading.is_real, jnp.where(is_own & (values != -jnp.inf), jnp.nan, -jnp.inf), 0.0)
-    return jnp.where(is_used, weight * one_at_a_time(comparison, *inputs, is_used), otherwise)
+    # The impossible have no finite derivative. In reverse mode that would meet the zero that they are weighted by.
+    return jnp.where(is_used, values if forward else one_at_a_time(comparison, *inputs, is_used), otherwise)
 
 
 def require_separable(comparison: Comparison, arguments: dict[str, Value]) -> None:

@@ -149,11 +149,10 @@ class Sweep:
         for index, (each, reading) in enumerate(zip(self.posterior.comparisons, readings, strict=True)):
             total, expected = expected_at(each, results, reading, particle.totals[index])
             totals.append(total)
-            logs.append(
-                log_likelihoods(
-                    each, reading, evidence.observed[index], expected, setting.arguments[index], evidence.weights[index]
-                )
+            own = log_likelihoods(
+                each, reading, evidence.observed[index], expected, setting.arguments[index], self.forward
             )
+            logs.append(evidence.weights[index] * own)
         return particle._replace(totals=tuple(totals)), jnp.concatenate(logs)
 
     def _passed(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, Stop]:

@@ -51,7 +51,9 @@ def _periods(timeline: Timeline, comparison: Comparison) -> np.ndarray:
     aligned = comparison.aligned
     times = np.column_stack([aligned.starts, aligned.observed.times])
     points = (times - timeline.start) / timeline.dt
-    for index, end in np.argwhere(abs(points - points.round()) > 1e3 * ON_POINT)[:1]:
+    is_between = abs(points - points.round()) > 1e3 * ON_POINT
+    for index in np.flatnonzero(is_between.any(1))[:1]:
+        end = int(is_between[index, 1])
         raise ValueError(
             f"{comparison.cell(index)} {'at' if end else 'for the time from'} {timeline.label(times[index, end])}, "
             f"which is between two steps of dt = {timeline.dt:g}. A stochastic run cannot be interpolated, so "

@@ -9,6 +9,7 @@ import numpy as np
 from ...arrays import Value
 from ...guards import guarded
 from ...native.shared import interruptibly
+from ...workers import Workers
 from ..filtering.passes import Filter
 from ..posterior import Evidence, Posterior
 from .swarm import starting_parameters
@@ -57,14 +58,25 @@ class Ascending:
         z = np.zeros(len(x), self.posterior.initial.dtype)
         return Ascent(x, root, z, self.optimiser.init(z))
 
-    def stepped(self, ascent: Ascent, key: np.ndarray) -> Ascent:
+    def slope(self, ascent: Ascent, key: np.ndarray) -> np.ndarray | None:
+        """The gradient in `z`, or None where no particle explains the data."""
         x = (ascent.origin + ascent.root @ ascent.z).astype(ascent.z.dtype)
         value, slope = jax.device_get(interruptibly(self._gradient, x, self.posterior.evidence, key, self.discount))
-        ascent = ascent._replace(done=ascent.done + 1)
-        if not (np.isfinite(value) and np.isfinite(slope).all()):
+        return (slope @ ascent.root).astype(x.dtype) if np.isfinite(value) and np.isfinite(slope).all() else None
+
+    def would_gain(self, ascent: Ascent, steps: int, keys: np.ndarray, team: Workers) -> bool:
+        """Whether the gradient points anywhere, or is steady enough for the steps to settle within the swarm."""
+        slopes = [each for each in team.map(functools.partial(self.slope, ascent), keys) if each is not None]
+        if len(slopes) < 3:
+            return False
+        mean, variance = np.mean(slopes, 0), np.var(slopes, 0, ddof=1)
+        return bool(variance.mean() < steps / 8 or len(slopes) * (mean**2).sum() > 6 * variance.sum())
+
+    def stepped(self, ascent: Ascent, key: np.ndarray) -> Ascent:
+        slope, ascent = self.slope(ascent, key), ascent._replace(done=ascent.done + 1)
+        if slope is None:
             # From where no particle explains the data, go halfway back.
             return ascent._replace(z=(ascent.z + ascent.trail[-1]) / 2 if ascent.trail else ascent.z)
-        slope = (slope @ ascent.root).astype(x.dtype)
         updates, inner = jax.device_get(self._update(-slope, ascent.inner, ascent.z))
         return ascent._replace(
             z=ascent.z + updates, inner=inner, trail=(*ascent.trail, ascent.z), slopes=(*ascent.slopes, slope)

@@ -46,7 +46,9 @@ class Estimate(NamedTuple):
 
 def passed(sieve: Filter, x: np.ndarray, evidence: Evidence, key: np.ndarray) -> tuple[Filtered, float, float]:
     """One pass, its log prior and its log Jacobian."""
-    return jax.device_get(interruptibly(sieve.brief, np.asarray(x, sieve.posterior.initial.dtype), evidence, key))
+    return jax.tree.map(
+        np.asarray, interruptibly(sieve.brief, np.asarray(x, sieve.posterior.initial.dtype), evidence, key)
+    )
 
 
 def estimate(sieve: Filter, x: np.ndarray, evidence: Evidence, keys: np.ndarray, team: Workers) -> Estimate:

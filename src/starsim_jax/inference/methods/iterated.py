@@ -18,14 +18,14 @@ from .estimates import Estimate, estimate, usual_particles
 from .optimisers import optax_optimiser
 from .swarm import FIRST_REACH, Swarm, Swarming, reach_at
 
-PASSES = 8
+PASSES, _PILOT_PASSES = 8, 6
 # Past this many times, the paths' common ancestry makes an undiscounted gradient too noisy to use.
-_MANY_TIMES, _DISCOUNT = 50, 0.97
+_MANY_TIMES, _DISCOUNT = 50, 0.9
 # A pass that varies by more than this cannot tell the best point from its neighbours.
 _MOST_SPREAD = 4.0
 # How far to look for a better point, in standard deviations of the swarm, and the gain that counts as one.
 _PROBES, _REAL_GAIN = (1.5, 5.0), 0.5
-_STARTS, _SWARMS, _STEPS, _VERDICT = range(4)
+_STARTS, _SWARMS, _PILOT, _STEPS, _VERDICT = range(5)
 
 
 class Climb(NamedTuple):
@@ -104,20 +104,29 @@ class IteratedFiltering(Method):
             team.tick(1)
         if state.centres and state.swarms[0].merit[0] < 0:
             self._estimate(state, state.centre, team, must_explain=True)
+        if self.steps and state.ascent is None and not state.notes:
+            state = self._at_foot(state, team)
+        while state.ascent and state.ascent.done < self.steps:
+            key = random_keys(self.rng(_STEPS, state.attempt, state.ascent.done))
+            yield (state := state._replace(ascent=self.ascending.stepped(state.ascent, key)))
+            team.tick(1)
+        yield state._replace(verdict=self._judged(state, team))
+
+    def _at_foot(self, state: Climb, team: Workers) -> Climb:
+        """Ready for the gradient steps, or with a note on why iterated filtering's point stands."""
+        if not (state.is_free & ~self.posterior.space.mask(self.ascending.held)).any():
+            return state
+        reason = "The gradient is too noisy to improve on it, as is usual with large counts."
         try:
-            while self.steps and not state.notes and (state.ascent is None or state.ascent.done < self.steps):
-                if (ascent := state.ascent) is None:
-                    if not (state.is_free & ~self.posterior.space.mask(self.ascending.held)).any():
-                        break
-                    ascent = self.ascending.at(state.centre, state.covariance, state.is_free)
-                key = random_keys(self.rng(_STEPS, state.attempt, ascent.done))
-                yield (state := state._replace(ascent=self.ascending.stepped(ascent, key)))
-                team.tick(1)
+            ascent = self.ascending.at(state.centre, state.covariance, state.is_free)
+            keys = random_keys(self.rng(_PILOT, state.attempt), _PILOT_PASSES)
+            if not self.iterations or self.ascending.would_gain(ascent, self.steps, keys, team):
+                return state._replace(ascent=ascent)
         except CapabilityError as error:
             if not self.iterations:
                 raise
-            state = state._replace(notes=(f"iterated filtering was used alone, without gradient steps. {error}",))
-        yield state._replace(verdict=self._judged(state, team))
+            reason = str(error)
+        return state._replace(notes=(f"no gradient steps followed iterated filtering. {reason}",))
 
     def _swarmed(self, state: Climb, team: Workers) -> Climb:
         """One more pass. Swarms from several starts race for the first few, and the best goes on."""

@@ -139,7 +139,7 @@ class PMCMC(Chains):
     def _tried(self, x: np.ndarray, proposal: Proposal, rng: np.random.Generator) -> tuple[float, dict[str, Any]]:
         sieve, key = Filter.of(self.posterior, proposal.particles), random_keys(rng)
         filtered, log_prior, log_jacobian = passed(sieve, x, self.posterior.evidence, key)
-        if not filtered.ok and filtered.status == OK:
+        if filtered.log_likelihood == -np.inf and filtered.status == OK and not filtered.ok:
             raise ValueError(sieve.problem(filtered))
         found = dict(
             key=key, log_likelihood=filtered.log_likelihood, pointwise=filtered.pointwise, status=filtered.status
