@@ -64,7 +64,7 @@ def forward_algorithm(people, seeds, beta, gamma, times, chance):
     gaps = np.diff(times, prepend=0)
     moves = [np.linalg.matrix_power(step, gap) * chance(row, i, np.maximum(new, 0)) for row, gap in enumerate(gaps)]
     forward, backward = [1.0 * ((s == people - seeds) & (i == seeds))], [np.ones(len(s))]
-    for early, late in zip(moves, moves[:0:-1] + [None], strict=True):
+    for early, late in zip(moves, [*moves[:0:-1], None], strict=True):
         forward.append(forward[-1] @ early)
         backward = backward if late is None else [late @ backward[0], *backward]
     forward, both = np.array(forward), np.array(forward[1:]) * backward

@@ -2,6 +2,7 @@
 
 import itertools
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +57,18 @@ def test_laplace_and_a_profile_show_what_the_data_cannot_tell_apart():
     with pytest.warns(ss.FitWarning, match="cannot tell (tested and positive|positive and tested) apart"):
         assert [sorted(each) for each in fit.laplace().undetermined] == [["positive", "tested"]]
     assert fit.profile("tested").interval()[1] == 1
+
+
+def test_a_best_point_notes_a_network_that_it_leaves_alone_and_a_hierarchy():
+    class Share(eqx.Module):
+        weight: np.ndarray
+
+        def __call__(self, t):
+            return self.weight
+
+    rate = ss.par(0.5, prior=ss.lognormal(mean=0.4, std=ss.par(0.1, bounds=[0.05, 1], name="spread")))
+    notes = decay(Share(np.array(0.4)) * ss.par(1.0), pars=dict(rate=rate)).fit(likelihood=ss.poisson(), starts=1).notes
+    assert "are not fitted" in notes[0] and "rate is one of a hierarchy" in notes[1]
 
 
 def test_prior_predictive_runs_follow_truncated_and_hierarchical_priors():

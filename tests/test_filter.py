@@ -171,7 +171,7 @@ def test_an_observation_that_no_particle_explains_is_minus_infinity_and_is_named
     assert filtered.log_likelihood == -np.inf and filtered.ok and filtered.effective_particles[1] == 0
     np.testing.assert_array_equal(np.isfinite(filtered.parts), [True, False, True])
     assert "can explain R at 2020-03-03" in particle_filter.problem(filtered)
-    with pytest.raises(ss.SolverError, match="rate of sir.infection is out of range"):
+    with pytest.raises(ss.SolverError, match="infection is out of range"):
         particle_filter({"beta": -1.0})
 
 

@@ -35,11 +35,11 @@ class LogDensity(Posterior):
         columns = zip(self.comparisons, evidence.observed, expected or self.expected(values), strict=True)
         return [each.pointwise(observed, means, each.arguments(every)) for each, observed, means in columns]
 
-    def terms(self, x: Value, evidence: Evidence) -> tuple[Value, Value, Value]:
+    def terms(self, x: Value, evidence: Evidence | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""
         if x.shape != (self.space.size,):
             raise ValueError(f"The vector must have the shape of .initial, ({self.space.size},), not {x.shape}.")
-        values, log_prior, log_jacobian = self.space.transform(x)
+        (values, log_prior, log_jacobian), evidence = self.space.transform(x), evidence or self.evidence
         fit = sum(evidence.weights[i] * part.sum() for i, part in enumerate(self.pointwise(values, evidence)))
         fit, log_prior = (jnp.where(jnp.isnan(term), -jnp.inf, term) for term in (fit, log_prior))
         return fit, log_prior, log_jacobian

@@ -58,7 +58,13 @@ def fit_sim(sim: Fittable, pars: Any, likelihood: Any, weights: Any, method: Any
     sim, posterior, notes = posterior_of(sim, pars, likelihood, weights)
     make = method_for(sim, posterior, method)
     require_unknowns(posterior)
-    return _fitted(make(sim, posterior, seed, **settings), None, notes)
+    untrained = [
+        f"the weights of the function in the {slot} are not fitted; train them with optax (docs/neural-rates.md)"
+        for slot in dict.fromkeys(sim.lowered.context.weighted_slots)
+    ]
+    for note in untrained if sim.verbose else ():
+        print(f"  note: {note}")
+    return _fitted(make(sim, posterior, seed, **settings), None, notes + untrained)
 
 
 def _fitted(method: Method, state: Any, notes: list[str]) -> Fit:
@@ -92,7 +98,7 @@ class Fit:
         self.pars: dict[str, Any] = {name: each if each.ndim else float(each) for name, each in means.items()}
         self.divergences = int(np.sum(outcome.stats.get("diverging", 0)))
         self.problems = [INTERRUPTED] * self.interrupted + list(outcome.problems)
-        self.notes = [*notes, *outcome.notes, *([] if is_sample else self._at_bounds())]
+        self.notes = [*notes, *outcome.notes, *([] if is_sample else self._notes_on_point())]
 
     def __repr__(self) -> str:
         shown = (f"{name}={value:.4g}" if np.ndim(value) == 0 else f"{name}=[...]" for name, value in self.pars.items())
@@ -110,8 +116,13 @@ class Fit:
         state = self._state if is_unfinished else self._method.onward(self._state, draws)
         return _fitted(self._method, state, self._first_notes)
 
-    def _at_bounds(self) -> list[str]:
+    def _notes_on_point(self) -> list[str]:
         notes, space = [], self._posterior.space
+        if members := [self._posterior.short[each.name] for each in space.unknowns if each.is_standardised]:
+            notes.append(
+                f"{members[0]} is one of a hierarchy, whose best point is no estimate of its spread; for that, sample "
+                "the posterior"
+            )
         # A noisy search never settles on a bound, but only comes near it.
         nearness = 1e-5 if self.method in ("lbfgs", "adam", "optax") and self.particles is None else 1e-2
         for each in space.unknowns:

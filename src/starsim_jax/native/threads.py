@@ -1,7 +1,7 @@
 """Sharing a kernel's lanes between threads.
 
-The threads and the lock are CPython's, which need no interpreter and exist wherever Python does. Starting a thread takes
-about as long as one step of a particle filter, so a helper waits a little for the next call before it ends.
+The threads and the lock are CPython's, which need no interpreter and exist wherever Python does. Starting a thread
+takes about as long as one step of a particle filter, so a helper waits a little for the next call before it ends.
 """
 
 import numpy as np

@@ -100,6 +100,8 @@ class Context:
         self.age: Node | None = None
         self.reads_mothers = False
         self.supplies: list[Supply] = []
+        # The slots whose functions are pytrees of arrays, such as neural networks.
+        self.weighted_slots: list[Slot] = []
         # The modifiers with a share for each tie, by (network, disease, transition).
         self.by_tie: dict[tuple[str, str, str], dict[Any, Node]] = {}
         for text in scenario.approximated:

@@ -39,6 +39,8 @@ def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
         return expr.map_children(lambda child: expand_functions(compiler, child)) if expr.holds(Function) else expr
     context, slot = compiler.context, compiler.slot
     refuse_held_modules(expr.function, slot, context.scenario.code)
+    if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(expr.function)):
+        context.weighted_slots.append(slot)
     view = View(expr.function, context, slot)
     if "uids" in view.arguments:
         return Compiled(supplied(compiler, expr.function, is_by_agent=True))

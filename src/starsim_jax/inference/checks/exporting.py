@@ -38,7 +38,7 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
         cells[f"{name}_time"] = (axis, x_values(program.timeline, own.times))
         if own.membership is not None:
             cells[f"{name}_group"] = (axis, np.array(each.aligned.labels)[own.group])
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": xarray.Dataset(parameters, numbers | levels),
         "observed_data": xarray.Dataset(observed, cells),
         "sample_stats": xarray.Dataset({x: (lead, outcome.stats[x]) for x in _STATS if x in outcome.stats}, numbers),

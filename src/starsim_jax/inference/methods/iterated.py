@@ -19,6 +19,8 @@ from .optimisers import optax_optimiser
 from .swarm import FIRST_REACH, Swarm, Swarming, reach_at
 
 PASSES, _PILOT_PASSES = 8, 6
+# After each round of this many iterations, the swarm's centre is tried with fixed parameters, in this many passes.
+_ROUND, _ROUND_PASSES, _REAL_LOSS = 5, 2, 2.0
 # Past this many times, the paths' common ancestry makes an undiscounted gradient too noisy to use.
 _MANY_TIMES, _DISCOUNT = 50, 0.9
 # A pass that varies by more than this cannot tell the best point from its neighbours.
@@ -29,15 +31,20 @@ _STARTS, _SWARMS, _PILOT, _STEPS, _VERDICT = range(5)
 
 
 class Climb(NamedTuple):
-    """`centres` has the best swarm's after each pass. Only the `is_free` elements move, at first as far as `reach`."""
+    """Only the `is_free` elements move, over the first pass as far as `reach`, and over any no further than `furthest`.
+
+    `centres` and `covariances` are the swarm's after each pass, and `best` the highest point yet tried.
+    """
 
     start: np.ndarray
     is_free: np.ndarray
     reach: float = FIRST_REACH
     attempt: int = 0
+    furthest: float = np.inf
     swarms: tuple[Swarm, ...] = ()
     centres: tuple[np.ndarray, ...] = ()
     covariances: tuple[np.ndarray, ...] = ()
+    best: tuple[np.ndarray, Estimate] | None = None
     ascent: Ascent | None = None
     notes: tuple[str, ...] = ()
     verdict: Outcome | None = None
@@ -102,8 +109,8 @@ class IteratedFiltering(Method):
         while len(state.centres) < self.iterations:
             yield (state := self._swarmed(state, team))
             team.tick(1)
-        if state.centres and state.swarms[0].merit[0] < 0:
-            self._estimate(state, state.centre, team, must_explain=True)
+        if state.best and state.best[1].value == -np.inf:
+            self._require_explained(self._estimate(state, state.centre, team))
         if self.steps and state.ascent is None and not state.notes:
             state = self._at_foot(state, team)
         while state.ascent and state.ascent.done < self.steps:
@@ -129,45 +136,64 @@ class IteratedFiltering(Method):
         return state._replace(notes=(f"no gradient steps followed iterated filtering. {reason}",))
 
     def _swarmed(self, state: Climb, team: Workers) -> Climb:
-        """One more pass. Swarms from several starts race for the first few, and the best goes on."""
+        """One more pass. Swarms from several starts race for the first round."""
         swarms, done = state.swarms, len(state.centres)
         if not swarms:
-            is_first = state.attempt == 0
-            scattered = self.posterior.space.scatter(self.rng(_STARTS), (self.starts - 1) * is_first)
+            scattered = self.posterior.space.scatter(self.rng(_STARTS), (self.starts - 1) * (state.attempt == 0))
             swarms = tuple(map(self.swarming.at, [state.start, *scattered]))
+            state = state._replace(best=(state.start, self._estimate(state, state.start, team, _ROUND_PASSES)))
+        reach = min(reach_at(done, self.iterations, state.reach), state.furthest)
 
         def passed(index: int, swarm: Swarm) -> Swarm:
-            rng = self.rng(_SWARMS, state.attempt, done, index)
-            return self.swarming.passed(swarm, reach_at(done, self.iterations, state.reach), state.is_free, rng)
+            return self.swarming.passed(swarm, reach, state.is_free, self.rng(_SWARMS, state.attempt, done, index))
 
-        ranked = sorted(team.map(passed, range(len(swarms)), swarms), key=lambda swarm: swarm.merit, reverse=True)
+        swarms = tuple(team.map(passed, range(len(swarms)), swarms))
+        state = state._replace(swarms=swarms, furthest=0.975 * state.furthest)
+        if (done + 1) % _ROUND == 0 or done + 1 == self.iterations:
+            state = self._reviewed(state, reach, team)
+        leader = state.swarms[0]
         return state._replace(
-            swarms=tuple(ranked if done < self.iterations // 10 else ranked[:1]),
-            centres=(*state.centres, ranked[0].centre),
-            covariances=(*state.covariances, ranked[0].covariance),
+            centres=(*state.centres, leader.centre), covariances=(*state.covariances, leader.covariance)
         )
 
-    def _estimate(self, state: Climb, x: np.ndarray, team: Workers, must_explain: bool = False) -> Estimate:
-        keys = random_keys(self.rng(_VERDICT, state.attempt), PASSES)
-        found = estimate(self.sieve, x, self.posterior.evidence, keys, team)
-        if must_explain and found.value == -np.inf:
+    def _reviewed(self, state: Climb, reach: float, team: Workers) -> Climb:
+        """Wandering parameters can follow data that no fixed ones would, and so drift downhill. Then the swarm goes back."""
+        assert state.best is not None
+        tried = [(swarm, self._estimate(state, swarm.centre, team, _ROUND_PASSES)) for swarm in state.swarms]
+        (swarm, found), (x, best) = max(tried, key=lambda each: (self._height(each[1]), each[0].merit)), state.best
+        if self._gain(found, best, 2) > _REAL_LOSS:
+            back = swarm._replace(x=np.tile(x, (len(swarm.x), 1)), centre=x)
+            return state._replace(swarms=(back,), furthest=reach / 2)
+        return state._replace(
+            swarms=(swarm,), best=state.best if self._height(best) > self._height(found) else (swarm.centre, found)
+        )
+
+    def _estimate(self, state: Climb, x: np.ndarray, team: Workers, passes: int = PASSES) -> Estimate:
+        keys = random_keys(self.rng(_VERDICT, state.attempt, len(state.centres), passes), passes)
+        return estimate(self.sieve, x, self.posterior.evidence, keys, team)
+
+    def _require_explained(self, found: Estimate) -> None:
+        if found.value == -np.inf:
             raise UnexplainedError(f"The fit found no values at which the data are possible. {found.problem}")
-        return found
 
     def _height(self, found: Estimate) -> float:
         return found.value + (found.log_prior if self.priors else 0.0)
 
     def _gain(self, found: Estimate, other: Estimate, errors: float) -> float:
         """How much higher `other` is, less some standard errors."""
-        return self._height(other) - self._height(found) - errors * found.spread * np.sqrt(2 / PASSES)
+        if -np.inf in (found.value, other.value):
+            return np.inf if other.value > -np.inf else -np.inf
+        error = min(found.spread, other.spread, _MOST_SPREAD) * np.sqrt(1 / len(found.logs) + 1 / len(other.logs))
+        return self._height(other) - self._height(found) - errors * error
 
     def _judged(self, state: Climb, team: Workers) -> Outcome:
-        x = state.centre if state.ascent is None else state.ascent.x
-        found = self._estimate(state, x, team, must_explain=not (state.ascent and state.centres))
-        if state.ascent and state.centres:
-            before = self._estimate(state, state.centre, team, must_explain=found.value == -np.inf)
-            if found.value == -np.inf or self._gain(found, before, 2) > 0:
-                x, found = state.centre, before
+        """The most refined point stands, unless an earlier one is clearly higher."""
+        points = [*([state.ascent.x] if state.ascent else []), *([state.centre, state.best[0]] if state.best else [])]
+        x, found = points[0], self._estimate(state, points[0], team)
+        for point in points[1:]:
+            if self._gain(found, other := self._estimate(state, point, team), 2) > 0:
+                x, found = point, other
+        self._require_explained(found)
         problems = [self._too_noisy(found), self._still_rising(state, x, found, team)]
         return Outcome(
             x,
