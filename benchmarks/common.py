@@ -45,6 +45,8 @@ def time_seir(states: Callable[[float], object], infectious: Callable[[float], j
     def peak(value: float) -> jax.Array:
         return infectious(value).max()
 
+    if jax.default_backend() != "cpu":
+        return time_on_gpu(peak, beta)
     gradient, sweep, betas = jax.jit(jax.grad(peak)), jax.jit(jax.vmap(peak)), beta * np.linspace(0.6, 1.6, SWEEP)
     # The gradient goes first, so that its first call finds nothing traced or compiled.
     figures = {
@@ -53,6 +55,18 @@ def time_seir(states: Callable[[float], object], infectious: Callable[[float], j
         "sweep": measure(sweep, betas),
     }
     report(**figures, answer=[float(gradient(beta)), *np.asarray(sweep(betas))[::111].tolist()])
+
+
+def time_on_gpu(peak: Callable[[float], jax.Array], beta: float) -> None:
+    """Report a large sweep of the peak and, for one group, many gradients."""
+    is_small = beta == seir_setting(1)[0]
+    works = {"sweep": (peak, 131_072), "gradients": (jax.grad(peak), 1024)} if is_small else {"sweep": (peak, 16_384)}
+    figures, answer = {}, []
+    for name, (function, count) in works.items():
+        batch, betas = jax.jit(jax.vmap(function)), jax.device_put(beta * np.linspace(0.6, 1.6, count))
+        figures[name] = measure(batch, betas) | {"count": count}
+        answer += np.asarray(batch(betas))[:: count // 8].tolist()
+    report(**figures, answer=answer)
 
 
 def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
@@ -66,8 +80,13 @@ def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
     report(seconds=seconds, ess=ess, cores=cpu / seconds, answer=[float(draws[name].mean()) for name in sorted(draws)])
 
 
+def machine() -> str:
+    device = jax.devices()[0]
+    return f"{os.uname().machine}, {os.cpu_count()} cores" if device.platform == "cpu" else device.device_kind
+
+
 def report(**figures: object) -> None:
-    print(json.dumps({**figures, "jax": jax.__version__, "machine": f"{os.uname().machine}, {os.cpu_count()} cores"}))
+    print(json.dumps({**figures, "jax": jax.__version__, "machine": machine()}))
 
 
 def time_events(run: Callable[[], object], events: int, answer: list[float]) -> None:

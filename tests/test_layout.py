@@ -11,6 +11,7 @@ ORDER = [
     "devices",
     "arrays",
     "keys",
+    "fused",
     "native",
     "workers",
     "model",

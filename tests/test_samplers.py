@@ -29,7 +29,9 @@ def quantiles():
     def native(*args):
         return each(*(np.array(x, float) for x in np.broadcast_arrays(*args)))
 
-    return native, lambda *args: np.asarray(jax.jit(portable.binomial_quantile)(*np.broadcast_arrays(*args)))
+    return native, lambda *args: np.asarray(
+        jax.jit(jnp.vectorize(portable.binomial_quantile))(*np.broadcast_arrays(*args))
+    )
 
 
 @jax.jit
@@ -80,7 +82,8 @@ def test_gamma_draws_fit_and_match_the_portable_ones(shape):
     shapes = jnp.full((1, SIZE), float(shape))
     values = np.asarray(draws.gamma(STREAM, ROW, shapes))
     assert stats.kstest(values[0], stats.gamma(shape).cdf).pvalue > 1e-4
-    others = jax.jit(portable.gamma)(STREAM.key, np.zeros(3, np.uint32), ROW, shapes)
+    seeds = portable.seeds(STREAM.key, np.zeros(3, np.uint32), ROW, shapes.shape[1])
+    others = jax.jit(jnp.vectorize(portable.gamma))(seeds, shapes)
     assert np.isclose(values, others, rtol=1e-9, atol=1e-300).mean() > 0.999
 
 

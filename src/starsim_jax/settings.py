@@ -22,6 +22,16 @@ class Options:
     """A run of `gillespie` stops after this many events."""
     max_memory: float = 8e9
     """A model or a run estimated to need more bytes than this is refused."""
+    fused: bool | str = True
+    """Whether a GPU runs small models as one kernel. 'interpret' runs that kernel's code on any device, slowly."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "fused" and value not in (True, False, "interpret"):
+            raise ValueError(f"ss.options.fused must be True, False or 'interpret', not {value!r}.")
+        if name == "fused" and value != getattr(self, name, value):
+            # The choice is made as code is compiled.
+            jax.clear_caches()
+        object.__setattr__(self, name, value)
 
     def threads(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

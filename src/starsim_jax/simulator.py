@@ -34,7 +34,7 @@ from .results.results import OK, PAST_STOP, Results
 from .solvers import stepping
 from .solvers.abm import abm
 from .solvers.base import Advanced, Solver
-from .solvers.derivatives import with_best_derivative
+from .solvers.derivatives import most_forward, with_best_derivative
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
@@ -251,7 +251,7 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
             model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward
         )[1:]
 
-    return with_best_derivative(run, (model, key), model.solver.most_forward)
+    return with_best_derivative(run, (model, key), most_forward(model.solver.most_forward))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -279,7 +279,7 @@ def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, 
         first = state.step + model.program.stepped.timeline.unrecorded
         return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
 
-    return with_best_derivative(run, (model, state), model.solver.most_forward)
+    return with_best_derivative(run, (model, state), most_forward(model.solver.most_forward))
 
 
 def take_steps(

@@ -12,12 +12,18 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from ..arrays import Value, varying_like
+from ..fused.choice import can_fuse
+from ..fused.kernel import each_element
+from ..fused.lanes import RULES, Lanes
+from ..fused.layouts import Registers, elementwise
+from ..fused.registers import UnfusableError
+from . import portable
 from .loading import TARGET, load
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`grain` is how many lanes are worth a thread. `portable` does one lane's work in JAX, for accelerators."""
+    """`grain` is how many lanes are worth a thread. `portable` makes one draw in JAX, from its seed and its values."""
 
     name: str
     outputs: tuple[jax.ShapeDtypeStruct, ...]
@@ -58,11 +64,32 @@ def on_cpu(kernel: Kernel, *args: Value) -> Sequence[Value]:
     return jax.ffi.ffi_call(TARGET, outputs)(*args, grain=np.int32(kernel.grain), kernel=np.int32(load(kernel.name)))
 
 
-@_in_float64
-def _in_jax(kernel: Kernel, *args: Value) -> Sequence[Value]:
+def _seeds(lanes: int, columns: int, *streams: Value) -> Value:
+    return jax.vmap(functools.partial(portable.seeds, columns=columns))(
+        *(jnp.broadcast_to(x, (lanes, *x.shape[1:])) for x in streams)
+    )
+
+
+def _in_jax(is_fused: bool, kernel: Kernel, *args: Value) -> Sequence[Value]:
+    """As array code, each turn of a sampler's loops would wait for the host. As a kernel, none does."""
     assert kernel.portable is not None
-    lanes = kernel.shapes(args)[0].shape[:1]
-    return [jax.vmap(kernel.portable)(*(jnp.broadcast_to(arg, lanes + arg.shape[1:]) for arg in args))]
+    shape = kernel.shapes(args)[0].shape
+    arrays = jnp.broadcast_arrays(_seeds(shape[0], shape[2], *args[:3]), *args[3:])
+    return [each_element(kernel.portable, *arrays) if is_fused else jnp.vectorize(kernel.portable)(*arrays)]
+
+
+def _in_lane(lanes: Lanes, *args: Registers, kernel: Kernel) -> list[Registers]:
+    """The draws of a run that is itself a lane of a fused kernel."""
+    if kernel.portable is None:
+        raise UnfusableError("it calls native code")
+    count, _, columns = kernel.shapes(args)[0].shape
+    streams = [jax.ShapeDtypeStruct(each.shape, np.uint32) for each in args[:3]]
+    (seeds,) = lanes.run(jax.make_jaxpr(functools.partial(_seeds, count, columns))(*streams), *args[:3])
+    wide = [
+        (elementwise(lambda x: lanes.emit.converted(x, np.dtype(np.float64)), each), np.float64) for each in args[3:]
+    ]
+    draws = lanes.each(kernel.portable, (seeds, np.uint64), *wide)
+    return [elementwise(lambda x: lanes.emit.converted(x, kernel.outputs[0].dtype), draws)]
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
@@ -75,9 +102,9 @@ def _eager(*args: Value, kernel: Kernel) -> list[Value]:
         return _bound(*args, kernel=kernel)
 
 
-def on_accelerator(*args: Value, kernel: Kernel) -> list[Value]:
+def on_accelerator(*args: Value, kernel: Kernel, is_fused: bool = False) -> list[Value]:
     if kernel.portable is not None:
-        return _in_jax(*args, kernel=kernel)
+        return _in_float64(functools.partial(_in_jax, is_fused))(*args, kernel=kernel)
 
     def on_host(*values: Value) -> list[Value]:
         return jax.jit(on_cpu, static_argnames="kernel")(*jax.device_put(values, jax.devices("cpu")[0]), kernel=kernel)
@@ -105,8 +132,17 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, kernel: Kernel)
     return [output.reshape(both + output.shape[1:]) for output in outputs], [0] * len(outputs)
 
 
+def _lowering(is_cpu: bool, context: Any, *args: Any, kernel: Kernel) -> Any:
+    is_fused = kernel.portable is not None and can_fuse(context)
+    function = on_cpu if is_cpu and not is_fused else functools.partial(on_accelerator, is_fused=is_fused)
+    # Pallas reads the precision as it lowers a kernel, and not only as it traces one.
+    with jax.enable_x64(is_fused or jax.config.jax_enable_x64):  # type: ignore[attr-defined]
+        return mlir.lower_fun(function, multiple_results=True)(context, *args, kernel=kernel)
+
+
 native_p.def_impl(_eager)
 native_p.def_abstract_eval(_abstract)
 batching.primitive_batchers[native_p] = _batch
-mlir.register_lowering(native_p, mlir.lower_fun(on_cpu, multiple_results=True), platform="cpu")
-mlir.register_lowering(native_p, mlir.lower_fun(on_accelerator, multiple_results=True))
+mlir.register_lowering(native_p, functools.partial(_lowering, True), platform="cpu")
+mlir.register_lowering(native_p, functools.partial(_lowering, False))
+RULES[native_p.name] = _in_lane

@@ -1,32 +1,30 @@
-"""The samplers of `samplers.py` as JAX code, for accelerators. The same key gives the same draws."""
+"""The samplers of `samplers.py` as JAX functions of single numbers, for accelerators. A key gives the same draws."""
 
-import functools
-from typing import Any
+import math
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import gammaln, ndtri
+from jax.scipy.special import ndtri
 
 from ..arrays import Value
 from . import formulas, generator
 from .formulas import NEGLIGIBLE, SMALL_VARIANCE
 
 
-def _each_until(is_going: Any, advance: Any, start: tuple[Value, ...]) -> tuple[Value, ...]:
-    """A loop over arrays, in which each element stops by itself."""
-
-    def turn(state: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(jnp.where(is_going(*state), new, old) for new, old in zip(advance(*state), state, strict=True))
-
-    return lax.while_loop(lambda state: is_going(*state).any(), turn, start)
+def _log_gamma(x: Value) -> Value:
+    """For x from 0 to 1e18, by Stirling's series 16 further on. A fused kernel has no such function of its own."""
+    y, rising = x + 16, math.prod(x + each for each in range(16))
+    r = 1 / (y * y)
+    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / y
+    return (y - 0.5) * jnp.log(y) - y + math.log(2 * math.pi) / 2 + series - jnp.log(jnp.minimum(rising, 1e300))
 
 
 def _counted_up(n: Value, p: Value, u: Value) -> Value:
     odds = p / (1 - p)
-    k, _, _ = _each_until(
-        lambda k, term, u: (u > term) & ((term > NEGLIGIBLE) | (k < n * p)),
-        lambda k, term, u: (k + 1, term * formulas.odds_of_next(k, n, odds), u - term),
-        (0 * n, jnp.exp(n * jnp.log1p(-p)), u),
+    k, _, _ = lax.while_loop(
+        lambda now: (now[2] > now[1]) & ((now[1] > NEGLIGIBLE) | (now[0] < n * p)),
+        lambda now: (now[0] + 1, now[1] * formulas.odds_of_next(now[0], n, odds), now[2] - now[1]),
+        (jnp.zeros_like(n), jnp.exp(n * jnp.log1p(-p)), u),
     )
     return jnp.minimum(k, n)
 
@@ -34,50 +32,66 @@ def _counted_up(n: Value, p: Value, u: Value) -> Value:
 def _by_tail(n: Value, p: Value, u: Value, low: Value, high: Value) -> Value:
     way, wanted, odds = jnp.where(u > 0.5, 1.0, -1.0), jnp.minimum(u, 1 - u), p / (1 - p)
     start = jnp.clip(jnp.where(u > 0.5, low, high), 1, n - 1)
-    chance = jnp.where(low < high, jnp.exp(formulas.log_chance(start, n, p, jnp.log, jnp.log1p, gammaln)), 0.0)
+    # Under vmap this runs for every draw, so those that are not in doubt must end their loops at once.
+    chance = jnp.where(low < high, jnp.exp(formulas.log_chance(start, n, p, jnp.log, jnp.log1p, _log_gamma)), 0.0)
 
     def onward(sign: float, k: Value, term: Value, total: Value) -> tuple[Value, ...]:
-        term *= jnp.where(way > 0, formulas.odds_of_next(k, n, odds), 1 / formulas.odds_of_next(k - 1, n, odds))
+        ratio = formulas.odds_of_next(jnp.where(way > 0, k, k - 1), n, odds)
+        term *= jnp.where(way > 0, ratio, 1 / ratio)
         return k + way, term, total + sign * term
 
-    _, _, beyond = _each_until(
-        lambda _, term, total: term > NEGLIGIBLE * total, functools.partial(onward, 1), (start, chance, 0 * chance)
+    _, _, beyond = lax.while_loop(
+        lambda now: now[1] > NEGLIGIBLE * now[2], lambda now: onward(1, *now), (start, chance, jnp.zeros_like(chance))
     )
-    k, _, _ = _each_until(
-        lambda k, _, total: (total >= wanted) & (k > 0) & (k < n),
-        functools.partial(onward, -1),
+    return lax.while_loop(
+        lambda now: (now[2] >= wanted) & (now[0] > 0) & (now[0] < n),
+        lambda now: onward(-1, *now),
         (start, chance, beyond),
-    )
-    return jnp.where(low < high, k, low)
+    )[0]
+
+
+def _by_expansion(n: Value, p: Value, u: Value, is_large: Value) -> Value:
+    bounds = formulas.quantile_range(n, p, jnp.sqrt(n * p * (1 - p)), ndtri(u))
+    low, high = (jnp.where(is_large, jnp.floor(each), 0.0) for each in bounds)
+    return lax.cond(low < high, lambda: _by_tail(n, p, u, low, high), lambda: low)
 
 
 def binomial_quantile(n: Value, p: Value, u: Value) -> Value:
-    is_valid, variance = (n > 0) & (n < jnp.inf) & (p >= 0) & (p <= 1), n * p * (1 - p)
-    is_large, is_flipped = is_valid & (variance >= SMALL_VARIANCE), p > 0.5
-    few = _counted_up(jnp.where(is_valid & ~is_large, n, 0.0), jnp.minimum(p, 1 - p), jnp.where(is_flipped, 1 - u, u))
-    low, high = (jnp.where(is_large, jnp.floor(x), 0.0) for x in formulas.quantile_range(n, p, variance**0.5, ndtri(u)))
-    draws = jnp.where(is_large, _by_tail(n, p, u, low, high), jnp.where(is_flipped, n - few, few))
-    return jnp.where(n == 0, 0.0, jnp.where(is_valid, draws, jnp.nan))
+    is_valid = (n > 0) & (n < jnp.inf) & (p >= 0) & (p <= 1)
+    is_large, is_flipped = is_valid & (n * p * (1 - p) >= SMALL_VARIANCE), p > 0.5
+
+    def by_counting() -> Value:
+        few = _counted_up(
+            jnp.where(is_valid & ~is_large, n, 0.0), jnp.minimum(p, 1 - p), jnp.where(is_flipped, 1 - u, u)
+        )
+        return jnp.where(is_flipped, n - few, few)
+
+    draw = lax.cond(is_large, lambda: _by_expansion(n, p, u, is_large), by_counting)
+    return jnp.where(n == 0, 0.0, jnp.where(is_valid, draw, jnp.nan))
 
 
-def _seeds(key: Value, moment: Value, addresses: Value, columns: int) -> Value:
+def seeds(key: Value, moment: Value, addresses: Value, columns: int) -> Value:
+    """The seed of each draw, shaped (rows, columns)."""
     key, moment, addresses = (each.astype(jnp.uint64) for each in (key, moment, addresses))
     rows = generator.child(generator.moment_seed(generator.joined(*key), *moment), generator.joined(*addresses.T))
     return generator.child(rows[:, None], jnp.arange(columns, dtype=jnp.uint64))
 
 
-def binomial(key: Value, moment: Value, addresses: Value, n: Value, p: Value) -> Value:
-    return binomial_quantile(n, p, generator.uniform(_seeds(key, moment, addresses, n.shape[1])))
+def binomial(seed: Value, n: Value, p: Value) -> Value:
+    return binomial_quantile(n, p, generator.uniform(seed))
 
 
-def gamma(key: Value, moment: Value, addresses: Value, shape: Value) -> Value:
-    seeds, is_valid = _seeds(key, moment, addresses, shape.shape[1]), (shape > 0) & (shape < jnp.inf)
+def gamma(seed: Value, shape: Value) -> Value:
+    def attempt(now: tuple[Value, ...]) -> tuple[Value, ...]:
+        w, u = (
+            ndtri(generator.uniform(generator.child(seed, now[0]))),
+            generator.uniform(generator.child(seed, now[0] + 1)),
+        )
+        value, cube = formulas.gamma_candidate(shape + (shape < 1), w)
+        return now[0] + 2, value, formulas.is_gamma(shape + (shape < 1), w, u, cube, jnp.log)
 
-    def attempt(index: Value, *_: Value) -> tuple[Value, ...]:
-        w, u = (generator.uniform(generator.child(seeds, each)) for each in (index, index + 1))
-        value, cube = formulas.gamma_candidate(shape + (shape < 1), ndtri(w))
-        return index + 2, value, formulas.is_gamma(shape + (shape < 1), ndtri(w), u, cube, jnp.log)
-
-    start = (jnp.ones_like(seeds), jnp.full_like(shape, jnp.nan), ~is_valid)
-    _, value, _ = _each_until(lambda _, __, is_accepted: ~is_accepted, attempt, start)
-    return jnp.where(shape >= 1, value, value * generator.uniform(generator.child(seeds, 0 * seeds)) ** (1 / shape))
+    start = (jnp.ones_like(seed), jnp.full_like(shape, jnp.nan), ~((shape > 0) & (shape < jnp.inf)))
+    value = lax.while_loop(lambda now: ~now[2], attempt, start)[1]
+    return jnp.where(
+        shape >= 1, value, value * generator.uniform(generator.child(seed, jnp.zeros_like(seed))) ** (1 / shape)
+    )

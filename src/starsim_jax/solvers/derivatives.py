@@ -10,9 +10,16 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from ..arrays import Value, varying_like
+from ..fused.choice import is_accelerated
 from .loops import replaced
 
 Flat = Callable[..., Any]
+_MOST_DIRECTIONS = 32
+
+
+def most_forward(on_cpu: int) -> int:
+    """On an accelerator, each direction is one more lane of a fused kernel, which reverse mode cannot use."""
+    return _MOST_DIRECTIONS if on_cpu and is_accelerated() else on_cpu
 
 
 def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any, few: int) -> Any:

@@ -22,6 +22,7 @@ from .base import Advanced
 from .conveyors import RELEASE_TURN, released, releases_in
 from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
+from .loops import scan_in_lanes
 from .moves import Dice, Jumped, Mode, landed
 from .stochastic import RandomState, Stochastic, failure_of
 from .tallies import drifted, repeated, with_tallies
@@ -128,8 +129,11 @@ class Leaping(Stochastic):
 
         rows = (first + np.arange(steps), list(noise.values()), self.schedule(program, known, first, steps))
         start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
-        each = one_step if forward else jax.checkpoint(one_step, prevent_cse=False)
-        (counts, failure), (people, totals, log_chance) = lax.scan(each, start, rows)
+        (counts, failure), (people, totals, log_chance) = (
+            scan_in_lanes(one_step, start, rows)
+            if forward
+            else lax.scan(jax.checkpoint(one_step, prevent_cse=False), start, rows)
+        )
         log_chance = (log_chance + of_noise).at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
         state = state._replace(counts=counts, log_chance=jnp.zeros_like(state.log_chance))
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)

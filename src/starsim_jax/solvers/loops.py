@@ -3,14 +3,16 @@
 As a primitive, it keeps control of how the loop is transformed:
 - it is compiled as one kernel where it can be (`kernels.py`), without the outputs that nobody reads;
 - under `vmap` on a CPU, the runs go one after another, each with its own steps, instead of all taking the most;
+- on a GPU, a run and its tangents are one lane of a fused kernel, where they are small enough (`fused/`);
 - it has forward derivatives, and reverse ones from a `pullback`, although `while_loop` has none.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -19,8 +21,10 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from ..arrays import Value, varying_like
+from ..arrays import Value, is_traced, varying_like
 from ..errors import CapabilityError
+from ..fused.choice import can_fuse, is_accelerated
+from ..fused.kernel import in_lanes
 from .kernels import as_one_kernel, fits_one_kernel
 
 Flat = Callable[..., Sequence[Value]]
@@ -38,7 +42,9 @@ class Loop:
     """A function of arrays. Its last `record()` outputs are what `pullback` needs from the forward pass.
 
     With `is_forward`, derivatives are worked out along with the values, and cannot be transposed; its last
-    `tangents` arguments are their directions. A loop with a `transpose` is linear in its last arguments.
+    `tangents` arguments are their directions, and only its first `values` outputs do not depend on them. A loop with a
+    `transpose` is linear in its last arguments. A batch of forward loops has the `lane` that it repeats, and for each
+    of its leading axes the arguments that are `mapped` along it.
     """
 
     function: Flat
@@ -49,6 +55,9 @@ class Loop:
     transpose: Callable[..., Sequence[Value]] | None = None
     known_outputs: tuple[jax.ShapeDtypeStruct, ...] | None = None
     tangents: int = 0
+    values: int = 0
+    lane: Loop | None = None
+    mapped: tuple[tuple[int, ...], ...] = ()
     _pruned: dict[tuple[bool, ...], Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -110,6 +119,21 @@ def one_loop(function: Callable[..., Any], *args: Any) -> Any:
     return _call(function, *args, is_forward=True)
 
 
+def scan_in_lanes(step: Callable[[Any, Any], Any], start: Any, rows: Any) -> Any:
+    """`lax.scan`, which on an accelerator is one loop, and so may be fused. It has forward derivatives only."""
+    if not is_accelerated():
+        return jax.lax.scan(step, start, rows)
+    closed, shapes = jax.make_jaxpr(functools.partial(jax.lax.scan, step), return_shape=True)(start, rows)
+    traced = [index for index, each in enumerate(closed.consts) if is_traced(each)]
+    known = replaced(closed.consts, traced, [None] * len(traced))
+
+    def scan(constants: list[Value], leaves: list[Value]) -> list[Value]:
+        return jax.core.eval_jaxpr(closed.jaxpr, replaced(known, traced, constants), *leaves)
+
+    outputs = one_loop(scan, [closed.consts[index] for index in traced], jax.tree.leaves((start, rows)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
 def reversible_loop(function: Callable[[Any], Any], pullback: Callable[..., Any], problem: Any) -> Any:
     """The solution from `function(problem) -> (solution, record)`.
 
@@ -150,7 +174,30 @@ def _is_partitioned(context: Any) -> bool:
     return getattr(devices, "num_devices", 1) > 1
 
 
+def _fused(loop: Loop, keep: tuple[bool, ...], *args: Value) -> list[Value]:
+    """However many batches are nested, their runs are one row of lanes."""
+    lane, depth = loop.lane or loop, len(loop.mapped)
+    sizes = _kept(loop.outputs, keep)[0].shape[:depth]
+
+    def in_a_row(index: int, value: Value) -> Value:
+        value = jnp.expand_dims(value, [axis for axis, mapped in enumerate(loop.mapped) if index not in mapped])
+        return jnp.broadcast_to(value, sizes + value.shape[depth:]).reshape((math.prod(sizes), *value.shape[depth:]))
+
+    is_mapped = [any(index in mapped for mapped in loop.mapped) for index in range(len(args))]
+    values = [in_a_row(index, value) if is_mapped[index] else value for index, value in enumerate(args)]
+    outputs = in_lanes(lane.pruned(keep), lane.traced.consts, values, is_mapped, math.prod(sizes))
+    return [each.reshape(sizes + each.shape[1:]) for each in outputs]
+
+
 def _lowering(is_cpu: bool, context: Any, *args: Any, loop: Loop, keep: tuple[bool, ...]) -> Any:
+    if loop.is_forward and can_fuse(context):
+        avals = (
+            [jax.core.ShapedArray(x.shape, x.dtype) for x in each] for each in (context.avals_in, context.avals_out)
+        )
+        # The samplers in a kernel work in float64, whatever the precision of the model.
+        with jax.enable_x64(True):
+            fused = mlir.lower_fun(functools.partial(_fused, loop, keep), multiple_results=True)
+            return fused(context.replace(avals_in=next(avals), avals_out=next(avals)), *args)
     jaxpr = loop.pruned(keep)
     function = functools.partial(jax.core.eval_jaxpr, jaxpr, loop.traced.consts)
     is_whole = is_cpu and not _is_partitioned(context) and fits_one_kernel(jaxpr)
@@ -184,10 +231,12 @@ def _jvp(args: Sequence[Value], tangents: Sequence[Value], *, loop: Loop, keep: 
         return [*outputs, *slopes]
 
     size = len(loop.outputs)
-    if loop.is_forward:
-        both = Loop(with_tangents, _shapes([*args, *directions]), is_forward=True, tangents=len(moving))(
-            *args, *directions
-        )
+    if loop.lane is not None and is_accelerated():
+        both = _jvp_by_lane(loop, moving, args, directions)
+        outputs, slopes = both[:size], both[size:]
+    elif loop.is_forward:
+        shapes = _shapes([*args, *directions])
+        both = Loop(with_tangents, shapes, is_forward=True, tangents=len(moving), values=size)(*args, *directions)
         outputs, slopes = both[:size], both[size:]
     else:
         outputs = loop(*args)
@@ -200,6 +249,22 @@ def _jvp(args: Sequence[Value], tangents: Sequence[Value], *, loop: Loop, keep: 
         )(*operands)
     zeros = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
     return _kept(outputs, keep), _kept(replaced(zeros, floats, slopes), keep)
+
+
+def _jvp_by_lane(loop: Loop, moving: list[int], args: Sequence[Value], directions: Sequence[Value]) -> list[Value]:
+    """The derivative of a batch as a batch of derivatives, whose runs are then still lanes."""
+    lane = loop.lane
+    assert lane is not None
+
+    def function(values: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
+        every = replaced([ad.Zero(jax.typeof(each).to_tangent_aval()) for each in values], moving, tangents)
+        outputs, slopes = _jvp(values, every, loop=lane, keep=(True,) * len(lane.outputs))
+        return [*outputs, *(slopes[index] for index in _float_indices(lane.outputs))]
+
+    for mapped in reversed(loop.mapped):
+        axes = [0 if index in mapped else None for index in range(len(args))]
+        function = jax.vmap(function, (axes, [axes[index] for index in moving]))
+    return function(list(args), list(directions))
 
 
 def _pull_back(loop: Loop, moving: list[int], operands: Sequence[Value], slopes: Sequence[Value]) -> list[Value]:
@@ -234,7 +299,7 @@ def _reverse_over_reverse() -> CapabilityError:
 
 def _each_lane(function: Callable[..., Any], batched: Any, shared: Any) -> Any:
     """`function(lane of batched, shared)` for every lane."""
-    if jax.default_backend() == "cpu":
+    if not is_accelerated():
         return jax.lax.map(lambda lane: function(lane, shared), batched)
     return jax.vmap(function, (0, None))(batched, shared)
 
@@ -267,7 +332,16 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, kee
     outputs = tuple(jax.ShapeDtypeStruct((lanes, *output.shape), output.dtype) for output in loop.outputs)
     rules = loop.pullback and pullback, loop.record, loop.is_forward, loop.transpose and transpose
     batch = Loop(function, _shapes(args), *rules, known_outputs=outputs)
-    if loop.is_forward and lanes <= _SHARED_TANGENTS and min(mapped) >= len(args) - loop.tangents:
+    is_of_tangents = loop.is_forward and min(mapped) >= len(args) - loop.tangents
+    if loop.is_forward and is_accelerated():
+        nested = dict(lane=loop.lane or loop, mapped=(tuple(mapped), *loop.mapped))
+        results = replace(batch, tangents=loop.tangents, values=loop.values, _pruned={}, **nested)(*args)
+        # Each direction has a lane of its own. They all find the same values, which what follows should meet once.
+        out_axes = [None if is_of_tangents and index < loop.values else 0 for index in range(len(results))]
+        return _kept([x[0] if axis is None else x for x, axis in zip(results, out_axes, strict=True)], keep), _kept(
+            out_axes, keep
+        )
+    if is_of_tangents and lanes <= _SHARED_TANGENTS:
         shared = Loop(jax.vmap(loop.evaluate, in_axes), batch.inputs, is_forward=True)
         batch = shared if fits_one_kernel(shared.traced.jaxpr) or not fits_one_kernel(loop.traced.jaxpr) else batch
     results = _kept(batch(*args), keep)

@@ -157,7 +157,7 @@ class IteratedFiltering(Method):
         )
 
     def _reviewed(self, state: Climb, reach: float, team: Workers) -> Climb:
-        """Wandering parameters can follow data that no fixed ones would, and so drift downhill. Then the swarm goes back."""
+        """Wandering parameters can follow data that no fixed ones would, and drift downhill. The swarm then goes back."""
         assert state.best is not None
         tried = [(swarm, self._estimate(state, swarm.centre, team, _ROUND_PASSES)) for swarm in state.swarms]
         (swarm, found), (x, best) = max(tried, key=lambda each: (self._height(each[1]), each[0].merit)), state.best
