@@ -8,6 +8,7 @@ import starsim_jax
 ORDER = [
     "errors",
     "settings",
+    "devices",
     "arrays",
     "keys",
     "native",

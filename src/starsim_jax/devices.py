@@ -1,0 +1,76 @@
+"""What `devices=` means, wherever it is taken."""
+
+import numbers
+from typing import Any
+
+import jax
+
+from .errors import CapabilityError, unknown
+
+_KINDS = ("cpu", "gpu", "tpu")
+_REMEDIES = {
+    "cpu": "If JAX_PLATFORMS is set, add cpu to it.",
+    "gpu": "If this machine has one, install JAX for it: pip install 'jax[cuda12]'. Otherwise leave devices= out.",
+    "tpu": "If this machine has one, install JAX for it: pip install 'jax[tpu]'. Otherwise leave devices= out.",
+}
+
+
+def default_device() -> jax.Device:
+    """Where JAX puts new work, which `jax.default_device` can change."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def read_devices(given: Any) -> tuple[jax.Device, ...]:
+    """None is JAX's default device. 'cpu', 'gpu' and 'all' are all of a kind, and a count is the first so many.
+
+    After `jax.distributed.initialize`, all but None take in the devices of the other processes too.
+    """
+    if given is None:
+        return (default_device(),)
+    if isinstance(given, str):
+        return _of_kind(given)
+    if isinstance(given, numbers.Integral) and not isinstance(given, bool):
+        return _first(int(given))
+    devices = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not devices or not all(isinstance(each, jax.Device) for each in devices):
+        raise TypeError(f"devices= takes 'cpu', 'gpu', 'all', a count, or some of jax.devices(), not {given!r}.")
+    if len(set(devices)) < len(devices):
+        raise ValueError("devices= names a device twice.")
+    if len(kinds := sorted({each.platform for each in devices})) > 1:
+        raise ValueError(f"devices= mixes {' and '.join(kinds)}. Give devices of one kind.")
+    return devices
+
+
+def _of_kind(kind: str) -> tuple[jax.Device, ...]:
+    if kind == "all":
+        return tuple(jax.devices(default_device().platform))
+    if kind not in _KINDS:
+        raise ValueError(unknown("kind of device", kind, [*_KINDS, "all"]))
+    try:
+        return tuple(jax.devices(kind))
+    except RuntimeError:
+        raise CapabilityError(f"devices={kind!r}, but JAX finds no {kind.upper()} here. {_REMEDIES[kind]}") from None
+
+
+def _first(count: int) -> tuple[jax.Device, ...]:
+    devices = _of_kind("all")
+    if count < 1:
+        raise ValueError(f"devices= must be 1 or more, not {count}.")
+    if count > len(devices):
+        kind = devices[0].platform
+        remedy = f" One CPU device already uses every core; for more, set JAX_NUM_CPU_DEVICES={count} before starting."
+        raise CapabilityError(
+            f"devices={count}, but JAX finds only {len(devices)} ({kind.upper()}).{remedy if kind == 'cpu' else ''}"
+        )
+    return devices[:count]
+
+
+def free_memory(device: jax.Device) -> int | None:
+    """The bytes that JAX can still take on an accelerator, or None for a device that does not say."""
+    stats = device.memory_stats() or {}
+    return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if "bytes_limit" in stats else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
