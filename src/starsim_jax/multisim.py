@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -10,24 +11,22 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from .ensembles.batching import Job, Runs, read_keep, read_sweep, threads_for
 from .ensembles.branching import Branching
-from .ensembles.scripted import ScriptedJob
+from .ensembles.jobs import Runs
+from .ensembles.requests import Request
 from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
-from .errors import checked_options, unknown
+from .ensembles.sweeps import Sweep
+from .errors import SolverError, checked_options, unknown
 from .model.distributions import whole_number
 from .program.program import short_names
 from .results.differences import Differences
 from .results.plots import plot_scenarios
 from .results.results import OK, Results
 from .sim import Sim
-from .workers import workers
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-_UNAVAILABLE = ("devices", "executor", "checkpoint")
 
 
 class MultiSim:
@@ -35,11 +34,24 @@ class MultiSim:
 
     Replicate i has the same key in every scenario and at every point, so they share their luck until they differ.
     `keep` names the results to hold, or is a JAX function that reduces each run's results to what is wanted.
+
+    The runs are made `batch_size` at a time, shared between `devices` or handed to an `executor`, none of which
+    changes them. `checkpoint` is a folder where finished batches are saved, and from which the same call resumes.
     """
 
-    @checked_options("ss.parallel", unavailable=_UNAVAILABLE)
+    @checked_options("ss.parallel")
     def __init__(
-        self, sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, verbose: int | None = None
+        self,
+        sims: Any,
+        n_runs: int = 1,
+        pars: Any = None,
+        keep: Any = None,
+        verbose: int | None = None,
+        *,
+        devices: Any = None,
+        batch_size: int | None = None,
+        executor: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         is_several = isinstance(sims, Mapping | list | tuple)
         self.sims: dict[Any, Sim] = (
@@ -50,24 +62,32 @@ class MultiSim:
                 "ss.parallel takes a sim, or scenarios by name: ss.parallel(dict(base=sim, vaccine=other))."
             )
         self.n_runs, self._sweep, self._keep = whole_number(n_runs, "n_runs="), pars, keep
+        if not isinstance(checkpoint, str | os.PathLike | None) or checkpoint == "":
+            raise TypeError(f"checkpoint= takes the path of a folder, not {checkpoint!r}.")
+        self._devices, self._executor, self._checkpoint = devices, executor, checkpoint
+        self._batch_size = None if batch_size is None else whole_number(batch_size, "batch_size=")
         self.verbose = all(sim.verbose for sim in self.sims.values()) if verbose is None else bool(verbose)
         self._finished: dict[Any, Runs] = {}
 
     def __repr__(self) -> str:
+        if not self._finished:
+            return "MultiSim(not run)"
         scenarios = "" if None in self.sims else f" of each of {', '.join(map(str, self.sims))}"
-        return f"MultiSim({len(self._first.status):,} runs{scenarios})" if self._finished else "MultiSim(not run)"
+        failed = f"; {self.n_failed:,} failed" if self.n_failed else ""
+        return f"MultiSim({len(self._first.status):,} runs{scenarios}{failed})"
 
-    def _job(self, sim: Sim) -> Any:
-        model = sim.declared_model
-        if sim.lowered.python_parts:
-            return ScriptedJob(sim.lowered, model, sim.pars.pars, self.n_runs, self._sweep, self._keep)
-        return Job(model, self.n_runs, read_sweep(model, self._sweep), read_keep(model, self._keep))
+    def __getstate__(self) -> dict[str, Any]:
+        """Devices and executors belong to this process."""
+        return vars(self) | {"_devices": None, "_executor": None}
+
+    def _request(self, sim: Sim) -> Request:
+        has_executor = self._executor is not None
+        return Request(sim, self.n_runs, self._sweep, self._keep, self._devices, self._batch_size, has_executor)
 
     def run(self) -> Self:
         """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
-        models, jobs = [sim.declared_model for sim in self.sims.values()], list(map(self._job, self.sims.values()))
-        _refuse_overwriting(jobs)
-        threads = threads_for(jobs)
+        models = [sim.declared_model for sim in self.sims.values()]
+        sweep = Sweep({name: self._request(sim) for name, sim in self.sims.items()}, self._executor, self._checkpoint)
         for line in dict.fromkeys(x for sim in self.sims.values() for x in sim.solver_lines()) if self.verbose else ():
             print(line)
         if (
@@ -80,14 +100,15 @@ class MultiSim:
             print(
                 "  note: an ODE's replicates are all the same; for chance, use solver='gillespie', 'tau' or 'binomial'"
             )
-        with workers("runs", sum(job.count for job in jobs), self.verbose, threads) as team:
-            finished = dict(zip(self.sims, [job.run(team) for job in jobs], strict=True))
+        if self.verbose and sweep.done:
+            print(f"  note: {sweep.done:,} finished runs are taken from {self._checkpoint}")
+        finished = dict(zip(self.sims, sweep.run(self.verbose), strict=True))
         if all((runs.status != OK).all() for runs in finished.values()):
-            models[0].raise_unless_ok(next(iter(finished.values())).status)
+            raise SolverError(next(iter(finished.values())).problem(0))
         self._finished = finished
         for name, runs in finished.items():
             if len(failed := np.flatnonzero(runs.status != OK)):
-                problem = runs.model.problem(int(runs.status[failed[0]]))
+                problem = runs.problem(int(failed[0]))
                 warnings.warn(
                     f"{len(failed):,} of {len(runs.status):,} runs{'' if name is None else f' of {name!r}'} failed, "
                     f"and their results are NaN. The first is run {failed[0]}: {problem}",
@@ -134,6 +155,11 @@ class MultiSim:
     @property
     def ok(self) -> Any:
         return self._each([runs.status == OK for runs in self._runs.values()])
+
+    @property
+    def n_failed(self) -> int:
+        """How many runs, of all the scenarios together, are not `ok`."""
+        return sum(int((runs.status != OK).sum()) for runs in self._runs.values())
 
     @property
     def pars(self) -> dict[str, np.ndarray]:
@@ -229,19 +255,9 @@ class MultiSim:
                 for label, each in at_each_point(runs).items()
             }
         figure = plot_scenarios(bands, data, results, by)
-        if failed := sum((runs.status != OK).sum() for runs in self._runs.values()):
-            figure.suptitle(f"{failed:,} failed runs are left out")
+        if self.n_failed:
+            figure.suptitle(f"{self.n_failed:,} failed runs are left out")
         return figure
-
-
-def _refuse_overwriting(jobs: list[Job]) -> None:
-    for name in jobs[0].sweep:
-        values = [job.model.pars[name] for job in jobs if name in job.sweep]
-        if not all(np.array_equal(each, values[0]) for each in values):
-            raise ValueError(
-                f"The scenarios differ in {name}, but pars= would give them all the same values of it. Make what "
-                "differs a factor of its own: beta=0.3 * ss.par(0.8, name='masks')."
-            )
 
 
 def parallel(sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, **options: Any) -> MultiSim:

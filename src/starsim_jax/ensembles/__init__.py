@@ -1,1 +1,1 @@
-"""Many runs of a model: batches on all the cores, and expectations with unbiased gradients."""
+"""Many runs of a model: batches on cores, devices and executors, and expectations with unbiased gradients."""

@@ -1,44 +1,32 @@
-"""Running a model many times: in batches that fit a memory budget, on threads, keeping only what is asked for."""
+"""Running a model many times: in compiled batches that fit a memory budget, keeping only what is asked for."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
-from ..arrays import Value, nan_unless
-from ..keys import key_words, replicate_keys
+from ..arrays import Value
+from ..devices import is_out_of_memory
 from ..model.parameters import plain_value
 from ..model.units import Quantity
-from ..program.program import resolve, resolve_parameter
-from ..results.outbreak import Fate, fates_of
+from ..program.program import resolve_parameter
 from ..results.results import Results
-from ..results.series import as_arrays
 from ..settings import options, require_memory
 from ..simulator import Model, run_size
 from ..workers import Workers
+from .gathering import Batch, Gathered
+from .jobs import BaseJob
+from .jobs import Runs as Runs
+from .keeping import Keep, kept_of
+from .placement import AXIS, Placement, is_native, placed
 
-# The numbers that one batch may hold, in about 3 copies. It also bounds the time that Ctrl-C waits for an ODE batch.
-_BATCH_NUMBERS, _COPIES = 2**21, 3
-# Below the first, a batch spends its time on dispatch. With the second many batches, every core has some.
-_EFFICIENT_BATCH, _ENOUGH_BATCHES = 32, 64
-
-ALWAYS_KEPT = ("stopped", "still_infected")
-Keep = tuple[str, ...] | Callable[[Results], Any] | None
-
-
-class Runs(NamedTuple):
-    """The runs of one model: `replicates` at each point of a sweep, side by side along one axis."""
-
-    model: Model
-    results: Any
-    status: np.ndarray
-    fates: dict[str, Fate]
-    pars: dict[str, np.ndarray]
-    keys: np.ndarray
-    replicates: int
+# A run holds about this many copies of its results while it works.
+_COPIES = 3
 
 
 def read_sweep(model: Model, pars: Any) -> dict[str, np.ndarray]:
@@ -75,107 +63,156 @@ def require_equal_lengths(sweep: Mapping[str, np.ndarray]) -> None:
         )
 
 
-def _called(keep: Callable[[Results], Any], results: Results) -> Any:
-    try:
-        return keep(results)
-    except jax.errors.JAXTypeError as error:
-        raise TypeError(
-            "The function given as keep= runs under JAX, on one run's results. Write it with jax.numpy, and without "
-            "float(), NumPy or if."
-        ) from error
-
-
-def read_keep(model: Model, keep: Any) -> Keep:
-    if keep is None or callable(keep):
-        # A new object is traced again, so that the function sees the present values of what it closes over.
-        return keep and functools.partial(_called, keep)
-    names = [keep] if isinstance(keep, str) else list(keep) if isinstance(keep, list | tuple | set) else []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"keep= takes the names of results, or a function of one run's results, not {keep!r}.")
-    if any(name.rpartition(".")[2] == "Rt" for name in names):
-        raise ValueError("Rt is worked out from every state. Keep it with a function: keep=lambda r: r['Rt'].values.")
-    plan, known = model.program.agents, [each.full_name for each in model.program.readouts]
-    known += [] if plan is None else ["modes", "infection_log"][: 1 + plan.has_log]
-    return tuple(resolve(name, known, "result") for name in names)
-
-
 @functools.partial(jax.jit, static_argnums=3)
 def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any:
     def one(values: dict[str, Value], key: Value) -> Any:
-        results = model(values, key)
-        if callable(keep):
-            # A function such as `peak > 100` would turn a failed run's NaN into a plausible answer.
-            kept = jax.tree.map(functools.partial(nan_unless, results.ok), as_arrays(keep(results)))
-        else:
-            kept = [
-                {x: y for x, y in each.items() if keep is None or x in keep or x in ALWAYS_KEPT}
-                for each in (results.arrays, results.records)
-            ]
-        return kept, results.status, fates_of(results) if model.solver.is_random else {}
+        return kept_of(model(values, key), keep, model.solver.is_random)
 
     return jax.vmap(one)(pars, keys)
 
 
-class Job:
-    """The runs of one model, checked against the memory limit and ready to start. `keys` has one for each run."""
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _sharded_batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep, mesh: jax.sharding.Mesh) -> Any:
+    """Each device runs its own lanes. Left to XLA, they would meet at every step of a loop."""
+    split, own_lanes = jax.P(AXIS), functools.partial(_batch, keep=keep)
+    # The check would refuse a loop in a user's function that starts from a constant.
+    outputs = jax.shard_map(own_lanes, mesh=mesh, in_specs=(jax.P(), split, split), out_specs=split, check_vma=False)(
+        model, pars, keys
+    )
+    # A process can read only its own devices.
+    return (
+        jax.lax.with_sharding_constraint(outputs, jax.NamedSharding(mesh, jax.P()))
+        if mesh.is_multi_process
+        else outputs
+    )
+
+
+class _Batcher:
+    """The function that makes `size` runs of a model. It is compiled on first use."""
+
+    def __init__(self, job: "Job", model: Model, size: int) -> None:
+        self.model, self.size, self._placement = model, size, job.placement
+        self._unseeded = job.placement.put(model.seeded(None)[0])
+        arguments, mesh = self._arguments(job.inputs(np.zeros(size, int))), job.placement.mesh
+        self.traced = _sharded_batch.trace(*arguments, job.keep, mesh) if mesh else _batch.trace(*arguments, job.keep)
+        self.kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self.traced.out_info))
+        self._compiled: Any = None
+        self._lock = threading.Lock()
+
+    def _arguments(self, inputs: Any) -> tuple[Any, ...]:
+        return self._unseeded, *(self._placement.put(inputs, is_split=True) if self._placement.mesh else inputs)
+
+    def __call__(self, inputs: Any) -> Any:
+        with self._lock:
+            self._compiled = self._compiled or self.traced.lower().compile()
+        return jax.device_get(self._compiled(*self._arguments(inputs)))
+
+
+def _working_numbers(model: Model) -> int:
+    return _COPIES * run_size(model) + model.solver.working_numbers(model.program.stepped)
+
+
+class Job(BaseJob):
+    """The runs of one model, ready to start. `keys` has one for each run."""
 
     def __init__(
-        self, model: Model, replicates: int, sweep: Mapping[str, np.ndarray], keep: Keep, keys: np.ndarray | None = None
+        self,
+        model: Model,
+        replicates: int,
+        sweep: Mapping[str, np.ndarray],
+        keep: Keep,
+        keys: np.ndarray | None = None,
+        placement: Placement | None = None,
     ) -> None:
-        self.model, self.replicates, self.sweep, self.keep, self.keys = model, replicates, sweep, keep, keys
-        self.count = replicates * max(map(len, sweep.values()), default=1)
-        working, besides = _COPIES * run_size(model), model.solver.working_numbers(model.program.stepped)
-        wanted = max(min(_EFFICIENT_BATCH, self.count / 2), self.count / _ENOUGH_BATCHES, 1)
-        # The size does not depend on the threads, so that they cannot change even the rounding of a run.
-        self.size = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS * _COPIES / (working + besides)), 1)))
-        self._unseeded = model.seeded(None)[0]
-        self._traced = _batch.trace(self._unseeded, *self._inputs(0), keep)
-        kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self._traced.out_info))
+        super().__init__(model, replicates, sweep, keys, placement or placed(model.solver, has_code=False))
+        self.keep, self._lock = keep, threading.Lock()
+        self._batcher = _Batcher(self, model, self._size_for(model, self.placement))
+        kept = self._batcher.kept
+        if not self.placement.is_cpu and self._batcher.size > (most := self.placement.most_to_copy(kept)):
+            self._batcher = _Batcher(self, model, most)
+        self.size = self._batcher.size
         self.numbers = self.count * (kept + 1 + sum(x[0].size for x in sweep.values()))
-        self.working = (working + besides) * self.size
+        self.working = self.size * (_working_numbers(model) if self.placement.is_cpu else kept)
 
-    def _inputs(self, first: int, size: int | None = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The last batch is filled out by repeating its last run."""
-        runs = np.minimum(first + np.arange(size or self.size), self.count - 1)
-        points, replicates = np.divmod(runs, self.replicates)
-        keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys[runs]
-        return {name: values[points] for name, values in self.sweep.items()}, keys
+    def _size_for(self, model: Model, placement: Placement) -> int:
+        return placement.size_for(self.count, _working_numbers(model), is_native(model.solver))
 
-    def run(self, team: Workers) -> Runs:
-        compiled = self._traced.lower().compile()
-        outputs = jax.tree.map(lambda x: np.empty((self.count, *x.shape[1:]), x.dtype), self._traced.out_info)
+    def batches(self, runs: range) -> Iterator[Batch]:
+        while runs:
+            with jax.enable_x64(self.has_x64):
+                batch = self._attempt(runs)
+            if batch is not None:
+                yield batch
+                runs = runs[len(batch.runs) :]
 
-        def fill(first: int) -> None:
-            team.tick()
-            done = min(self.size, self.count - first)
-            batch = compiled(self._unseeded, *self._inputs(first))
-            for target, values in zip(jax.tree.leaves(outputs), jax.tree.leaves(batch), strict=True):
-                target[first : first + done] = np.asarray(values)[:done]
-            team.tick(done)
+    def _attempt(self, runs: range) -> Batch | None:
+        """The first of these runs; or None if they are to be tried again, fewer at once or with more room."""
+        batcher = self._batcher
+        runs = runs[: batcher.size]
+        try:
+            # A short batch is filled out by repeating its last run.
+            outputs = batcher(self.inputs(np.minimum(runs.start + np.arange(batcher.size), runs[-1])))
+        except jax.errors.JaxRuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            self._replace(batcher, batcher.model, self._halved(batcher.size, error))
+            return None
+        if larger := batcher.model.with_more_room(outputs[1]):
+            size = self._size_for(larger, dataclasses.replace(self.placement, batch_size=None))
+            self._replace(batcher, larger, min(size, batcher.size))
+            return None
+        return Batch(runs, [values[: len(runs)] for values in jax.tree.leaves(outputs)])
 
-        team.map(fill, range(0, self.count, self.size))
-        kept, status, fates = outputs
-        if larger := self.model.with_more_room(status):
-            team.tick(-self.count)
-            again = Job(larger, self.replicates, self.sweep, self.keep, self.keys)
-            threads_for([again])
-            return again.run(team)
-        pars, keys = self._inputs(0, self.count)
+    def _halved(self, size: int, error: Exception) -> int:
+        kind = self.placement.devices[0].platform.upper()
+        if size == len(self.placement.devices):
+            raise MemoryError(
+                f"Even one run does not fit in the {kind}'s free memory. Use fewer groups or steps, or other devices=."
+            ) from error
+        if self.placement.spans_hosts:
+            # The other processes may not have failed, and would go on with the old size.
+            raise MemoryError(
+                f"A batch of {size:,} runs does not fit in the {kind}s' free memory. Use a smaller batch_size=."
+            ) from error
+        return self.placement.whole_lanes(size // 2)
+
+    def _replace(self, batcher: _Batcher, model: Model, size: int) -> None:
+        with self._lock:
+            # Another thread may have met the same trouble first.
+            if self._batcher is batcher:
+                self._batcher = _Batcher(self, model, size)
+
+    def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+        if self.placement.uses_threads:
+            team.map(make, spans)
+        else:
+            # Not in this thread, which must stay free to hear Ctrl-C.
+            team.map(lambda each: list(map(make, each)), [spans])
+
+    def own_parts(self) -> dict[str, Any]:
+        if not callable(self.keep):
+            return {"keep=": self.keep}
+        # Its trace holds every number that it reads, from wherever.
+        results = jax.eval_shape(lambda model: model(), self.model)
+        traced, shapes = jax.make_jaxpr(lambda x: kept_of(x, self.keep, False)[0], return_shape=True)(results)
+        return {"keep=": (traced, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)])}
+
+    def assembled(self, gathered: Gathered) -> Runs:
+        layout = jax.tree.structure(self._batcher.traced.out_info)
+        kept, status, fates = jax.tree.unflatten(layout, gathered.finished())
+        pars, keys = self.inputs(np.arange(self.count))
         results = kept if callable(self.keep) else self._as_results(kept, status, pars)
-        return Runs(self.model, results, status, fates, pars, keys, self.replicates)
+        return Runs(self._batcher.model, results, status, fates, pars, keys, self.replicates, {})
 
     def _as_results(self, kept: list[dict[str, Any]], status: np.ndarray, pars: dict[str, np.ndarray]) -> Results:
         model = self.model
-
-        def for_each_run(value: Value) -> np.ndarray:
-            return np.broadcast_to(np.asarray(value), (self.count, *np.shape(value)))
-
-        values = jax.tree.map(for_each_run, model.pars)
+        values, t, constants = jax.tree.map(
+            self.for_each_run, (model.pars, model.program.timeline.points, model.constants)
+        )
         for name, swept in pars.items():
             values[name] = np.broadcast_to(
                 swept.reshape(swept.shape + (1,) * (values[name].ndim - swept.ndim)), values[name].shape
             )
-        t, constants = for_each_run(model.program.timeline.points), tuple(map(for_each_run, model.constants))
         return Results(t, status, kept[0], values, constants, model.program, kept[1])  # type: ignore[arg-type]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import CapabilityError
 from ..results.results import OK, Results
-from .batching import Runs
+from .jobs import Runs
 from .summaries import Chance, extinction
 
 # The share of the cases in a fit that may still be infected at the stop, and so have more offspring to come.

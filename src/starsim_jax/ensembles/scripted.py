@@ -1,27 +1,44 @@
-"""Many runs of a sim that Python steps. They are taken one after another."""
+"""Many runs of a sim that Python steps. In one process, they are taken one after another."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..arrays import nan_unless
-from ..keys import key_words, replicate_keys
+from ..errors import CapabilityError
+from ..live.run import EDITED
 from ..live.starting import finished_run
 from ..model.modules import code_parameters
 from ..program.lowering import Lowered
-from ..results.outbreak import fates_of
 from ..results.results import Results
-from ..results.series import as_arrays
 from ..simulator import Model, run_size
 from ..workers import Workers
-from .batching import ALWAYS_KEPT, Runs, read_keep, read_sweep, require_equal_lengths
+from .batching import read_sweep, require_equal_lengths
+from .gathering import Batch, Gathered
+from .jobs import BaseJob, Runs
+from .keeping import kept_of, read_keep
+from .placement import Placement, placed
+
+# The status of a run whose code raised. No solver has so many ways to fail.
+RAISED = -1000
 
 
-class ScriptedJob:
-    """It stands in for a `Job`. `fixed` are the sim's own overrides, some of which may be for its code."""
+class _Layout(NamedTuple):
+    """The tree of a run's arrays, and the results that its code added to the program's."""
+
+    tree: Any
+    readouts: tuple[Any, ...]
+
+
+class ScriptedJob(BaseJob):
+    """`fixed` are the sim's own overrides, some of which may be for its code.
+
+    With `survives_errors`, a run whose code raises is a failed run, unless all of them do.
+    """
 
     def __init__(
         self,
@@ -32,49 +49,76 @@ class ScriptedJob:
         pars: Any,
         keep: Any,
         keys: np.ndarray | None = None,
+        placement: Placement | None = None,
+        survives_errors: bool = False,
     ) -> None:
-        self.lowered, self.model, self.fixed, self.replicates, self.keep = lowered, model, fixed, replicates, keep
-        code, self.keys = lowered.scenario.code, keys
+        self.lowered, self.fixed, self.keep, self.survives_errors = lowered, fixed, keep, survives_errors
+        code = lowered.scenario.code
         own = {name: code_parameters(code, name, model.pars) for name in (pars if hasattr(pars, "items") else ())}
-        self.sweep = read_sweep(model, {x: y for x, y in pars.items() if not own[x]} if own else pars)
-        self.own_sweep = {f"{x[0][0].name}.{x[0][1]}": np.atleast_1d(pars[name]) for name, x in own.items() if x}
-        require_equal_lengths(self.sweep | self.own_sweep)
-        self.count = replicates * max(map(len, (self.sweep | self.own_sweep).values()), default=1)
+        sweep = read_sweep(model, {x: y for x, y in pars.items() if not own[x]} if own else pars)
+        own_sweep = {f"{x[0][0].name}.{x[0][1]}": np.atleast_1d(pars[name]) for name, x in own.items() if x}
+        require_equal_lengths(sweep | own_sweep)
+        super().__init__(model, replicates, sweep | own_sweep, keys, placement or placed(model.solver, has_code=True))
+        self._own_names, self._solver, self._lock = set(own_sweep), model.solver, threading.Lock()
         self.working = model.solver.working_numbers(model.program.stepped) + run_size(model)
         self.numbers = self.count * (run_size(model) if keep is None else model.program.timeline.steps + 1)
+        self.size = self.placement.batch_size or self.placement.size_for(self.count, self.working, is_slow=True)
 
-    def _kept(self, results: Results) -> Any:
-        names = read_keep(dataclasses.replace(self.model, program=results.program), self.keep)
-        if callable(names):
-            return jax.tree.map(lambda x: nan_unless(results.ok, x), as_arrays(names(results)))
-        arrays, records = (
-            {x: y for x, y in each.items() if names is None or x in names or x in ALWAYS_KEPT}
-            for each in (results.arrays, results.records)
-        )
-        return dataclasses.replace(results, arrays=arrays, records=records)
+    def batches(self, runs: range) -> Iterator[Batch]:
+        return (self._one(run, self.survives_errors) for run in runs)
 
-    def run(self, team: Workers) -> Runs:
-        points, replicates = np.divmod(np.arange(self.count), self.replicates)
-        keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys
-        outputs, model = [], self.model
-        for point, key in zip(points, keys, strict=True):
-            values = {name: each[point] for name, each in self.sweep.items()}
-            own = {**self.fixed, **{name: each[point] for name, each in self.own_sweep.items()}}
-            solver, results = finished_run(self.lowered, model.with_pars(values), key, own)
-            model = dataclasses.replace(model, solver=solver)
-            outputs.append((self._kept(results), results.status, fates_of(results) if solver.is_random else {}))
-            team.tick(1)
-        # Runs may differ in what their programs say of R0, and in the room that their logs had.
-        leaves = [jax.tree.leaves(each) for each in outputs]
-        stacked = [_stacked(list(map(np.asarray, each))) for each in zip(*leaves, strict=True)]
-        hidden = max(outputs, key=lambda each: isinstance(each[0], Results) and bool(each[0].program.hides_R0))
-        kept, status, fates = jax.tree.unflatten(jax.tree.structure(hidden), stacked)
-        pars = {name: each[points] for name, each in (self.sweep | self.own_sweep).items()}
-        return Runs(model, kept, status, fates, pars, keys, self.replicates)
+    def _one(self, run: int, survives_errors: bool) -> Batch:
+        # Runs share the lowered sim, which compiles what their code asks for as it goes.
+        with self._lock, jax.enable_x64(self.has_x64), jax.default_device(self.placement.devices[0]):
+            try:
+                results = self._results(run)
+            except Exception as error:
+                if not survives_errors or isinstance(error, CapabilityError | MemoryError):
+                    raise
+                return Batch(range(run, run + 1), [], error=_described(error))
+            keep, program = read_keep(results.program, self.keep), results.program
+            # Code can set parameters, which leaves the program unable to give R0.
+            values = () if callable(keep) else (results.pars, results.constants)
+            outputs = kept_of(results, keep, self._solver.is_random), values, bool(program.hides_R0)
+        leaves, tree = jax.tree.flatten(outputs)
+        layout = _Layout(tree, program.readouts[len(self.model.program.readouts) :])
+        return Batch(range(run, run + 1), [np.asarray(x)[None] for x in leaves], layout)
+
+    def _results(self, run: int) -> Results:
+        swept, keys = self.inputs(np.array([run]))
+        values = {name: each[0] for name, each in swept.items()}
+        own = {**self.fixed, **{name: values.pop(name) for name in swept if name in self._own_names}}
+        model = dataclasses.replace(self.model, solver=self._solver).with_pars(values)
+        self._solver, results = finished_run(self.lowered, model, keys[0], own)
+        return results
+
+    def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+        for span in spans:
+            make(span)
+
+    def own_parts(self) -> dict[str, Any]:
+        keep = self.keep if self.keep is None or callable(self.keep) or isinstance(self.keep, str) else set(self.keep)
+        return {"keep=": keep, "the sim's Python code, or what it can read": (self.lowered.scenario, self.fixed)}
+
+    def assembled(self, gathered: Gathered) -> Runs:
+        if gathered.layout is None:
+            # Either every run came from a checkpoint, which holds only numbers, or every run raised, as this will.
+            run = next((run for run in range(self.count) if run not in gathered.errors), 0)
+            gathered.add(self._one(run, survives_errors=False))
+            gathered.errors.pop(run, None)
+        (kept, status, fates), values, is_edited = jax.tree.unflatten(gathered.layout.tree, gathered.finished())
+        status[list(gathered.errors)] = RAISED
+        model = dataclasses.replace(self.model, solver=self._solver)
+        if not callable(self.keep):
+            hides_R0 = model.program.hides_R0 or EDITED * bool(is_edited.any())
+            readouts = model.program.readouts + gathered.layout.readouts
+            program = dataclasses.replace(model.program, readouts=readouts, hides_R0=hides_R0)
+            t = self.for_each_run(program.timeline.points)
+            kept = Results(t, status, kept[0], values[0], values[1], program, kept[1])  # type: ignore[arg-type]
+        return Runs(model, kept, status, fates, *self.inputs(np.arange(self.count)), self.replicates, gathered.errors)
 
 
-def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
-    rows = max(len(each) if each.ndim else 0 for each in arrays)
-    return np.stack(
-        [np.pad(x, [(0, rows - len(x)), (0, 0)], constant_values=-1) if x.ndim and len(x) < rows else x for x in arrays]
-    )
+def _described(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    text = " ".join(line.strip() for line in traceback.format_exception_only(error))
+    return f"{text} ({frame.filename}, line {frame.lineno})"

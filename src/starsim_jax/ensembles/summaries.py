@@ -15,7 +15,7 @@ from ..program.program import resolve, short_names
 from ..results.differences import Differences
 from ..results.results import OK, Results
 from ..results.series import Series
-from .batching import Runs
+from .jobs import Runs
 
 if TYPE_CHECKING:
     import pandas as pd

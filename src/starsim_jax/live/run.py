@@ -41,6 +41,9 @@ from .supplying import supply
 from .values import Values
 from .views import LiveSim, live_disease
 
+# Why the results of a run that was edited give no R0.
+EDITED = "code changed the run as it went"
+
 
 class Run:
     """`pars` overrides the parameters of the modules written as code. `modules` holds the run's copy of each."""
@@ -194,7 +197,7 @@ class Run:
             for name, (kind, rows) in own.series.items():
                 readouts.append(Readout(module, name, kind, (), ()))
                 arrays[f"{module}.{name}"] = ((rows[:count],), ())
-        hides_R0 = model.program.hides_R0 or "code changed the run as it went" * self.is_edited
+        hides_R0 = model.program.hides_R0 or EDITED * self.is_edited
         program = dataclasses.replace(model.program, readouts=tuple(readouts), hides_R0=hides_R0)
         t = model.program.timeline.points[:count]
         return Results(t, np.array(OK), arrays, model.pars, model.constants, program, self.pieces.records)  # type: ignore[arg-type]

@@ -1,0 +1,208 @@
+"""A hash of what an object means, which is the same in every process. Python's own, and a pickle, are not."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from ..errors import CapabilityError
+from ..model.modules import Code
+from ..model.transitions import State
+from ..program.nodes import Node
+from ..program.tracing import Traced
+
+PACKAGE = __name__.partition(".")[0]
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+def digest(value: Any) -> str:
+    return _Digests().of(value).hex()
+
+
+@functools.cache
+def is_users(module: str | None) -> bool:
+    """Whether a module is one that the user may edit, rather than part of Python or of an installed package."""
+    if module == "__main__" or module not in sys.modules:
+        return True
+    path = getattr(sys.modules[module], "__file__", None)
+    if path is None or module.partition(".")[0] == PACKAGE:
+        return False
+    return not (path.startswith(sysconfig.get_path("stdlib")) or "site-packages" in path or "dist-packages" in path)
+
+
+class _Digests:
+    def __init__(self) -> None:
+        # Each object is held, so that its id is not used again.
+        self._known: dict[int, tuple[Any, bytes]] = {}
+
+    def of(self, value: Any) -> bytes:
+        if type(value) in _PLAIN:
+            return hashlib.sha256(repr(value).encode()).digest()
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"a cycle"
+            total = hashlib.sha256()
+            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                total.update(f"{value.dtype}{value.shape}".encode())
+                total.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            elif isinstance(value, set | frozenset):
+                total.update(b"set" + b"".join(sorted(map(self.of, value))))
+            else:
+                for part in _parts(value):
+                    total.update(self.of(part))
+            self._known[id(value)] = value, total.digest()
+        return self._known[id(value)][1]
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case Node():
+            return ["node", value.op, value.data, value.shape, *value.args]
+        case Traced():
+            return [value.jaxpr, value.used]
+        case core.Jaxpr() | core.ClosedJaxpr():
+            return _jaxpr_parts(value)
+        case jax.Array() if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return [jax.random.key_data(value)]
+        case jax.Array() | np.generic():
+            return [np.asarray(value)]
+        case np.ndarray():
+            return [value.tolist()]
+        case enum.Enum():
+            return [str(type(value)), value.name]
+        case tuple() | list():
+            return [type(value).__name__, *value]
+        case Mapping():
+            return ["mapping", *(part for item in value.items() for part in item)]
+        case type():
+            return _class_parts(value)
+        case types.FunctionType():
+            return _function_parts(value)
+        case types.CodeType():
+            return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable]
+        case types.ModuleType():
+            return [value.__name__]
+        case types.MethodType():
+            return [value.__func__, value.__self__]
+        case property():
+            return [value.fget, value.fset]
+        case functools.cached_property():
+            return [value.func]
+    return _instance_parts(value)
+
+
+def _instance_parts(value: Any) -> list[Any]:
+    kind = type(value)
+    if callable(value) and hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
+    if dataclasses.is_dataclass(value) and not is_users(kind.__module__):
+        return [kind, {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value) if x.compare}]
+    if (isinstance(value, Code) or kind.__module__.partition(".")[0] == PACKAGE) and hasattr(value, "__dict__"):
+        return [kind, {name: x for name, x in sorted(vars(value).items()) if not _is_incidental(value, name)}]
+    try:
+        reduced = value.__reduce_ex__(4)
+    except TypeError as error:
+        raise CapabilityError(
+            f"The sim's code or keep= holds a {kind.__name__}, which cannot be compared between processes. Make it "
+            "inside the function that uses it."
+        ) from error
+    return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(x or ()) for x in reduced[3:5])]
+
+
+def _is_incidental(owner: Any, name: str) -> bool:
+    """Whether an attribute only records what else the process has done."""
+    if "_lowered" in vars(owner):
+        # A sim is its arguments, whether or not it has been run.
+        return name != "pars"
+    return (
+        name == "_scenario"
+        or (name == "order" and isinstance(owner, State))
+        or (name.startswith("_defined_") and not vars(owner)[name])
+        or isinstance(getattr(type(owner), name, None), functools.cached_property)
+    )
+
+
+def _class_parts(kind: type) -> list[Any]:
+    if not is_users(kind.__module__):
+        return [kind.__module__, kind.__qualname__]
+    members = {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if isinstance(member, types.FunctionType)
+        or not (name.startswith(("__", "_abc_")) or isinstance(member, types.MemberDescriptorType))
+    }
+    return [kind.__name__, kind.__bases__, members]
+
+
+def _function_parts(function: types.FunctionType) -> list[Any]:
+    is_own = is_users(function.__globals__.get("__name__"))
+    if not (is_own or is_users(function.__module__) or "<" in function.__qualname__):
+        return [function.__module__, function.__qualname__]
+    held: list[Any] = [function.__defaults__, function.__kwdefaults__, *map(_contents, function.__closure__ or ())]
+    if not is_own:
+        return [function.__code__.co_qualname, *held]
+    names = sorted(_names_in(function.__code__))
+    held += [{name: function.__globals__[name] for name in names if name in function.__globals__}]
+    return [function.__code__, *held, _read_from_modules([*held, *held[-1].values()], names, set())]
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+
+
+def _read_from_modules(values: list[Any], names: list[str], seen: set[str]) -> list[Any]:
+    """What a function may read from the user's own modules, as in `settings.THRESHOLD`."""
+    found = []
+    for module in values:
+        if isinstance(module, types.ModuleType) and module.__name__ not in seen and is_users(module.__name__):
+            members = [vars(module)[name] for name in names if name in vars(module)]
+            found += [members, _read_from_modules(members, names, seen | {module.__name__})]
+    return found
+
+
+def _jaxpr_parts(given: Any) -> list[Any]:
+    """Its text would leave out the values of arrays, and hold addresses."""
+    jaxpr = getattr(given, "jaxpr", given)
+    numbers: dict[Any, int] = {}
+
+    def atoms(variables: Any) -> list[Any]:
+        return [
+            np.asarray(x.val) if isinstance(x, core.Literal) else (numbers.setdefault(x, len(numbers)), str(x.aval))
+            for x in variables
+        ]
+
+    parts = [[np.asarray(x) if hasattr(x, "val") else x for x in getattr(given, "consts", ())]]
+    parts += [atoms(jaxpr.constvars), atoms(jaxpr.invars)]
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        settings = {key: _setting(name, value) for key, value in sorted(equation.params.items())}
+        parts.append([name, settings, atoms(equation.invars), atoms(equation.outvars)])
+    return [*parts, atoms(jaxpr.outvars)]
+
+
+def _setting(primitive: str, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_setting(primitive, each) for each in value]
+    if isinstance(value, core.Jaxpr | core.ClosedJaxpr | np.ndarray):
+        return value
+    if hasattr(value, "callback_func"):
+        return value.callback_func
+    # The rest of a custom derivative's settings are its rules, which a run does not use.
+    return None if primitive.startswith("custom_") else _ADDRESS.sub("", str(value))

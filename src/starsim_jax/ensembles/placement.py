@@ -1,0 +1,124 @@
+"""Which devices a job's runs go to, and how many go at once."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..devices import default_device, free_memory, read_devices
+from ..errors import CapabilityError
+from ..settings import options, require_memory
+from ..solvers.base import Solver
+
+AXIS = "runs"
+# The numbers that one batch may hold on a CPU. It also bounds the time that Ctrl-C waits for an ODE batch.
+_BATCH_NUMBERS = 3 * 2**21
+# Below the first, a batch spends its time on dispatch. With the others' many batches, every core or worker has some.
+_EFFICIENT_BATCH, _ENOUGH_BATCHES, _ENOUGH_TASKS = 32, 64, 256
+# Of an accelerator's free memory, since XLA's own needs are only estimated; and of the host's, for the copy back.
+_DEVICE_SHARE, _HOST_SHARE = 0.5, 0.125
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`batch_size` counts the runs on all the devices together. `has_executor` favours many small batches."""
+
+    devices: tuple[jax.Device, ...]
+    batch_size: int | None = None
+    has_executor: bool = False
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def spans_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def uses_threads(self) -> bool:
+        """An accelerator holds one batch at a time, and several devices must meet their batches in one order."""
+        return self.is_cpu and len(self.devices) == 1
+
+    @property
+    def mesh(self) -> jax.sharding.Mesh | None:
+        return jax.sharding.Mesh(np.array(self.devices), (AXIS,)) if len(self.devices) > 1 else None
+
+    def put(self, tree: Any, is_split: bool = False) -> Any:
+        """A copy on each device, or with `is_split` a share of the first axis."""
+        if (mesh := self.mesh) is None:
+            return jax.device_put(tree, self.devices[0])
+        sharding = jax.NamedSharding(mesh, jax.P(AXIS) if is_split else jax.P())
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), jax.tree.map(np.asarray, tree)
+        )
+
+    def on_each_host(self, values: np.ndarray) -> np.ndarray:
+        """Every process's `values`, along a new first axis. All of them must ask."""
+        from jax.experimental import multihost_utils
+
+        return np.asarray(multihost_utils.process_allgather(values)) if self.spans_hosts else values[None]
+
+    def size_for(self, count: int, working: float, is_slow: bool) -> int:
+        """The runs in a batch, if each holds `working` numbers. It does not depend on the threads."""
+        devices = len(self.devices)
+        each = math.ceil(count / devices)
+        if self.batch_size is not None:
+            lanes = each if self.batch_size >= count else max(self.batch_size // devices, 1)
+            if self.is_cpu:
+                what = f"A batch of {lanes * devices:,} runs"
+                require_memory(lanes * devices * working, what, "Use a smaller batch_size=")
+        elif (free := self._least_free()) is not None:
+            most = max(int(_DEVICE_SHARE * free / (8 * working)), 1)
+            # Batches of one size leave the last with the fewest idle lanes.
+            lanes = math.ceil(each / math.ceil(each / most))
+        else:
+            least = 1 if is_slow and self.has_executor else min(_EFFICIENT_BATCH, each / 2)
+            wanted = max(least, each / (_ENOUGH_TASKS if self.has_executor else _ENOUGH_BATCHES))
+            lanes = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS / working), 1)))
+        return int(self.on_each_host(np.array(lanes * devices)).min())
+
+    def most_to_copy(self, kept: int) -> int:
+        """The largest batch whose results, of `kept` numbers a run, the host has room to receive."""
+        return self.whole_lanes(int(_HOST_SHARE * options.max_memory / (8 * kept)))
+
+    def whole_lanes(self, size: int) -> int:
+        return max(size // len(self.devices), 1) * len(self.devices)
+
+    def _least_free(self) -> int | None:
+        own = [free_memory(x) for x in self.devices if x.process_index == jax.process_index()]
+        return min((free for free in own if free is not None), default=None)
+
+
+def is_native(solver: Solver) -> bool:
+    return solver.has_agents or solver.name == "gillespie"
+
+
+def placed(
+    solver: Solver, has_code: bool, given: Any = None, batch_size: int | None = None, has_executor: bool = False
+) -> Placement:
+    """Where a sim runs, given `devices=`."""
+    refuse_accelerator(solver, has_code, given)
+    if given is None and (has_code or is_native(solver)) and default_device().platform != "cpu":
+        given = jax.local_devices(backend="cpu")[0]
+    devices = read_devices(given)
+    refuse_accelerator(solver, has_code, devices[0].platform)
+    if has_code and len(devices) > 1:
+        raise CapabilityError(
+            "A sim that Python steps runs on one device. Leave devices= out; for more cores or machines, use executor=."
+        )
+    hosts = {device.process_index for device in devices}
+    if hosts != {jax.process_index()} and len(hosts) < jax.process_count():
+        raise ValueError("devices= must be this process's own, or take in some of every process's: devices='all'.")
+    return Placement(devices, batch_size, has_executor)
+
+
+def refuse_accelerator(solver: Solver, has_code: bool, kind: Any) -> None:
+    if isinstance(kind, str) and kind in ("gpu", "tpu") and (has_code or is_native(solver)):
+        what = "A sim that Python steps" if has_code else f"solver={solver.name!r}"
+        raise CapabilityError(
+            f"{what} runs only on CPUs, so it cannot use a {kind.upper()}. Leave devices= out, and use executor= for "
+            "more machines; or declare the model for solver='ode', 'binomial' or 'tau'."
+        )

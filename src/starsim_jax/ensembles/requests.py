@@ -1,0 +1,38 @@
+"""What was asked of `ss.parallel`, from which the caller and any worker make the same jobs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..simulator import Model
+from .batching import Job, read_sweep
+from .jobs import BaseJob
+from .keeping import read_keep
+from .placement import placed
+from .scripted import ScriptedJob
+
+
+@dataclass(frozen=True)
+class Request:
+    """The runs of one sim, with the arguments as the user gave them."""
+
+    sim: Any
+    n_runs: int
+    pars: Any
+    keep: Any
+    devices: Any
+    batch_size: int | None
+    has_executor: bool
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self.sim.lowered.python_parts)
+
+    def job(self, model: Model) -> BaseJob:
+        placement = placed(model.solver, self.has_code, self.devices, self.batch_size, self.has_executor)
+        if self.has_code:
+            lowered, fixed = self.sim.lowered, self.sim.pars.pars
+            return ScriptedJob(
+                lowered, model, fixed, self.n_runs, self.pars, self.keep, placement=placement, survives_errors=True
+            )
+        sweep, keep = read_sweep(model, self.pars), read_keep(model.program, self.keep)
+        return Job(model, self.n_runs, sweep, keep, placement=placement)

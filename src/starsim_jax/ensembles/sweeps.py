@@ -1,0 +1,80 @@
+"""A whole call of `ss.parallel`: resuming from a checkpoint, and making the other runs here or on an executor."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..workers import workers
+from .batching import threads_for
+from .checkpoints import Checkpoint
+from .executors import batches_from, callers_job, check_executor
+from .fingerprints import fingerprint, require_same_on_each_host
+from .gathering import Batch, Gathered
+from .jobs import BaseJob, Runs
+from .requests import Request
+
+
+class Sweep:
+    """The jobs of some scenarios, checked and ready to start."""
+
+    def __init__(self, requests: Mapping[Any, Request], executor: Any, folder: Any) -> None:
+        self.requests, self.executor = list(requests.values()), executor
+        self.jobs = list(map(self._job, self.requests))
+        _refuse_overwriting(self.jobs)
+        self.threads = threads_for(self.jobs)
+        self.gathered = [Gathered(job.count) for job in self.jobs]
+        self.checkpoint: Checkpoint | None = None
+        if folder is not None or self.jobs[0].placement.spans_hosts:
+            parts = fingerprint(dict(zip(requests, self.jobs, strict=True)))
+            require_same_on_each_host(self.jobs[0], parts | {"has a checkpoint": str(folder is not None)})
+            if folder is not None:
+                self._resume(Checkpoint(folder, parts))
+
+    def _job(self, request: Request) -> BaseJob:
+        if self.executor is None:
+            return request.job(request.sim.declared_model)
+        check_executor(self.executor)
+        return callers_job(request, self.executor)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        for index, batch in checkpoint.batches():
+            self.gathered[index].add(batch)
+        for job, gathered in zip(self.jobs, self.gathered, strict=True):
+            # Processes make every batch together, so one that any of them lacks is made again.
+            gathered.is_done[:] = job.placement.on_each_host(gathered.is_done).all(0)
+
+    @property
+    def done(self) -> int:
+        return sum(int(each.is_done.sum()) for each in self.gathered)
+
+    def _take(self, index: int, batch: Batch) -> None:
+        self.gathered[index].add(batch)
+        if self.checkpoint is not None:
+            self.checkpoint.save(index, batch)
+
+    def run(self, verbose: bool) -> list[Runs]:
+        spans = [list(each.missing(job.size)) for job, each in zip(self.jobs, self.gathered, strict=True)]
+        with workers("runs", sum(job.count for job in self.jobs) - self.done, verbose, self.threads) as team:
+            if self.executor is None:
+                for index, job in enumerate(self.jobs):
+                    job.run_here(team, spans[index], functools.partial(self._take, index))
+            elif tasks := [(index, runs) for index, each in enumerate(spans) for runs in each]:
+                with contextlib.closing(batches_from(self.executor, self.requests, self.jobs, tasks)) as batches:
+                    for index, batch in batches:
+                        self._take(index, batch)
+                        team.tick(len(batch.runs))
+        return [job.assembled(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
+
+
+def _refuse_overwriting(jobs: Sequence[BaseJob]) -> None:
+    for name in (name for name in jobs[0].sweep if name in jobs[0].model.pars):
+        values = [job.model.pars[name] for job in jobs if name in job.sweep]
+        if not all(np.array_equal(each, values[0]) for each in values):
+            raise ValueError(
+                f"The scenarios differ in {name}, but pars= would give them all the same values of it. Make what "
+                "differs a factor of its own: beta=0.3 * ss.par(0.8, name='masks')."
+            )
