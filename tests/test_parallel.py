@@ -145,7 +145,7 @@ def test_too_much_is_refused_before_it_starts():
         (lambda: ss.parallel(sim(), sim()), TypeError, "scenarios by name"),
         (lambda: ss.parallel(sim(), n_runs=0), ValueError, "n_runs"),
         (lambda: ss.parallel(sim(), nruns=3), TypeError, "Did you mean 'n_runs'"),
-        (lambda: ss.parallel(sim(), devices=2), ss.CapabilityError, "devices"),
+        (lambda: ss.parallel(sim(), devices=1000), ss.CapabilityError, "devices"),
         (lambda: ss.parallel(sim(), pars=dict(bta=[1])), ValueError, "Did you mean"),
         (lambda: ss.parallel(sim(), pars=dict(beta=0.3)), ValueError, "list of values"),
         (lambda: ss.parallel(sim(), pars=dict(beta=[1, 2], rate=[1])), ValueError, "equally many"),

@@ -1,6 +1,7 @@
 """A hash of what an object means, which is the same in every process. Python's own, and a pickle, are not."""
 
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -8,7 +9,7 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -151,9 +152,10 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
     held: list[Any] = [function.__defaults__, function.__kwdefaults__, *map(_contents, function.__closure__ or ())]
     if not is_own:
         return [function.__code__.co_qualname, *held]
-    names = sorted(_names_in(function.__code__))
-    held += [{name: function.__globals__[name] for name in names if name in function.__globals__}]
-    return [function.__code__, *held, _read_from_modules([*held, *held[-1].values()], names, set())]
+    reads = list(_reads(function.__code__))
+    names = sorted({x.argval for x in reads if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & function.__globals__.keys())
+    held += [function.__globals__[name] for name in names]
+    return [function.__code__, names, *held, _read_from_modules(held, sorted({x.argval for x in reads}), set())]
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -163,8 +165,11 @@ def _contents(cell: types.CellType) -> Any:
         return None
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)))
+def _reads(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """The instructions that name a global or an attribute, here or in a function defined within."""
+    yield from (each for each in dis.get_instructions(code) if each.opcode in dis.hasname)
+    for inner in code.co_consts:
+        yield from _reads(inner) if isinstance(inner, types.CodeType) else ()
 
 
 def _read_from_modules(values: list[Any], names: list[str], seen: set[str]) -> list[Any]:

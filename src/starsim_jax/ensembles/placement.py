@@ -57,9 +57,11 @@ class Placement:
 
     def on_each_host(self, values: np.ndarray) -> np.ndarray:
         """Every process's `values`, along a new first axis. All of them must ask."""
+        if not self.spans_hosts:
+            return values[None]
         from jax.experimental import multihost_utils
 
-        return np.asarray(multihost_utils.process_allgather(values)) if self.spans_hosts else values[None]
+        return np.asarray(multihost_utils.process_allgather(values))
 
     def size_for(self, count: int, working: float, is_slow: bool) -> int:
         """The runs in a batch, if each holds `working` numbers. It does not depend on the threads."""
