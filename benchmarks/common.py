@@ -2,7 +2,9 @@
 
 import json
 import os
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -64,6 +66,10 @@ def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
 
     ess = min(float(effective_sample_size(each)) for each in draws.values())
     report(seconds=seconds, ess=ess, cores=cpu / seconds, answer=[float(draws[name].mean()) for name in sorted(draws)])
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def report(**figures: object) -> None:

@@ -95,6 +95,8 @@ def _parts(value: Any) -> list[Any]:
             return [value.__name__]
         case types.MethodType():
             return [value.__func__, value.__self__]
+        case classmethod() | staticmethod():
+            return [value.__func__]
         case property():
             return [value.fget, value.fset]
         case functools.cached_property():
