@@ -22,7 +22,7 @@ from starsim_jax.ensembles import batching, placement
 from starsim_jax.ensembles.checkpoints import Checkpoint
 from starsim_jax.ensembles.gathering import Batch, Gathered
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* runs failed")
+pytestmark = [pytest.mark.filterwarnings("ignore:.* runs failed"), pytest.mark.usefixtures("quick_compile")]
 S, I, R = ss.states("S I R")
 BETAS = np.array([0.3, 0.5, -1, 0.7, 0.9])
 
