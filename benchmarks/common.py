@@ -2,7 +2,9 @@
 
 import json
 import os
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -83,6 +85,10 @@ def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
 def machine() -> str:
     device = jax.devices()[0]
     return f"{os.uname().machine}, {os.cpu_count()} cores" if device.platform == "cpu" else device.device_kind
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def report(**figures: object) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
@@ -37,7 +37,7 @@ def not_available(feature: str, instead: str = "") -> CapabilityError:
     return CapabilityError(f"{feature} is not available in this version of starsim-jax. {instead}".strip())
 
 
-def checked_options(owner: str, unavailable: Collection[str] = ()) -> Callable[[Wrapped], Wrapped]:
+def checked_options(owner: str) -> Callable[[Wrapped], Wrapped]:
     """Make a function answer a misspelt keyword with the nearest names."""
 
     def decorate(function: Wrapped) -> Wrapped:
@@ -46,12 +46,8 @@ def checked_options(owner: str, unavailable: Collection[str] = ()) -> Callable[[
 
         @functools.wraps(function)
         def checked(*args: Any, **options: Any) -> Any:
-            for name in [name for name in options if name not in known]:
-                if name not in unavailable:
-                    raise TypeError(unknown(f"option of {owner}", name, known))
-                value = options.pop(name)
-                if value is not None and value is not False:
-                    raise not_available(f"{owner}({name}=)")
+            for name in (name for name in options if name not in known):
+                raise TypeError(unknown(f"option of {owner}", name, known))
             return function(*args, **options)
 
         return cast(Wrapped, checked)

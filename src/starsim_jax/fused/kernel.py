@@ -49,7 +49,7 @@ def _pallas(kernel: Callable[..., None], lanes: int, inputs: Sequence[Value], ou
 
 
 def _stored(dtype: Any) -> Any:
-    return np.int32 if dtype == bool else dtype
+    return np.int32 if dtype == np.bool_ else dtype
 
 
 def each_element(function: Callable[..., Value], *arrays: Value) -> Value:

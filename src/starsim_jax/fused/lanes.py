@@ -65,7 +65,8 @@ class Lanes:
         known |= dict(zip(jaxpr.invars, inputs, strict=True))
 
         def read(atom: Any) -> Registers:
-            return constants_of(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else known[atom]
+            dtype = atom.aval.dtype
+            return constants_of(atom.val, dtype) if isinstance(atom, core.Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             if any(jax.dtypes.issubdtype(x.aval.dtype, jax.dtypes.extended) for x in equation.outvars):
@@ -155,7 +156,7 @@ class Lanes:
                 return flattened(self.run(body, *fixed, *shaped(state, carry)))
 
             return shaped(lax.fori_loop(np.int32(0), np.int32(length), turn, flattened(carry)), carry)
-        outputs, way = [], -1 if equation.params["reverse"] else 1
+        outputs, way = list[list[Registers]](), -1 if equation.params["reverse"] else 1
         for index in range(length)[::way]:
             self.emit.spend(1)
             found = self.run(body, *fixed, *carry, *(each[index, ...] for each in rows))

@@ -43,7 +43,8 @@ def _reshape(x: Registers, *, new_sizes: Any, dimensions: Any, **_: Any) -> Regi
 
 
 def _slice(x: Registers, *, start_indices: Any, limit_indices: Any, strides: Any) -> Registers:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    where: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)
+    return x[where]
 
 
 def _pad(x: Registers, filler: Registers, *, padding_config: Any) -> Registers:

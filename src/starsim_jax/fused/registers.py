@@ -1,4 +1,4 @@
-"""The values of a kernel: single numbers for each lane, and the arithmetic that Pallas's Triton backend has for them."""
+"""The values of a kernel: one number for each lane, and the arithmetic that Pallas's Triton backend has for it."""
 
 import functools
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Source:
 
     def read(self, rows: Value) -> Value:
         values = self.ref[rows * np.int32(self.stride) + self.lane]
-        return values != 0 if self.dtype == bool else values
+        return values != 0 if self.dtype == np.bool_ else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def _extreme(is_better: Callable[[Value, Value], Value], a: Value, b: Value) -> 
 
 
 def _chosen(which: Value, *cases: Value) -> Value:
-    if which.dtype == bool:
+    if which.dtype == np.bool_:
         return lax.select(which, cases[1], cases[0])
     numbered = enumerate(cases[1:], 1)
     return functools.reduce(lambda rest, case: lax.select(which == case[0], case[1], rest), numbered, cases[0])
@@ -88,7 +88,7 @@ def rounded(x: Value, is_to_even: bool) -> Value:
 
 
 def _converted(value: Value, dtype: Any) -> Value:
-    return _differs(value, jnp.zeros_like(value)) if dtype == bool else lax.convert_element_type(value, dtype)
+    return _differs(value, jnp.zeros_like(value)) if dtype == np.bool_ else lax.convert_element_type(value, dtype)
 
 
 _maximum, _minimum = functools.partial(_extreme, lax.gt), functools.partial(_extreme, lax.lt)

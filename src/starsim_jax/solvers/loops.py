@@ -334,7 +334,7 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, kee
     batch = Loop(function, _shapes(args), *rules, known_outputs=outputs)
     is_of_tangents = loop.is_forward and min(mapped) >= len(args) - loop.tangents
     if loop.is_forward and is_accelerated():
-        nested = dict(lane=loop.lane or loop, mapped=(tuple(mapped), *loop.mapped))
+        nested: dict[str, Any] = dict(lane=loop.lane or loop, mapped=(tuple(mapped), *loop.mapped))
         results = replace(batch, tangents=loop.tangents, values=loop.values, _pruned={}, **nested)(*args)
         # Each direction has a lane of its own. They all find the same values, which what follows should meet once.
         out_axes = [None if is_of_tangents and index < loop.values else 0 for index in range(len(results))]
