@@ -71,6 +71,11 @@ def time_on_gpu(peak: Callable[[float], jax.Array], beta: float) -> None:
     report(**figures, answer=answer)
 
 
+def chain_lengths() -> list[int]:
+    """The chains, the iterations of warm-up and the draws, from the command line."""
+    return list(map(int, sys.argv[1:4])) or [4, 1000, 1000]
+
+
 def time_fit(fit: Callable[[], dict[str, np.ndarray]]) -> None:
     """Report a fit from nothing to its draws, which are shaped (chains, draws)."""
     began, cpu = time.perf_counter(), time.process_time()

@@ -1,10 +1,12 @@
 """Run starsim-jax beside its peers, each in its own process, and print the ratios.
 
-Usage: run.py [O-1] [O-16] [F-school] [F-london] [P] [S-16] [G] [N] [N-memory] [E-sirs] [HIV] [import]
+Usage: run.py [O-1] [O-16] [F-school] [F-london] [P] [S-16] [G] [N] [N-memory] [E-sirs] [HIV] [cores] [import]
+On a machine with a GPU: run.py GPU GPU-school
 Exits with 1 if a target is missed or the answers differ.
 """
 
 import compileall
+import functools
 import json
 import os
 import statistics
@@ -21,7 +23,10 @@ HERE = Path(__file__).parent
 TUNED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"}
 ODE_TARGETS = {("run", "ms"): 2, ("gradient", "ms"): 5, ("sweep", "ms"): 1.5, ("gradient", "first_s"): 1}
 FIT_TARGET, IMPORT_TARGET, BINOMIAL_TARGET = 6, 0.5, 6
-LONDON_TARGET = 1.5
+LONDON_TARGET, CORES_TARGET = 1.5, 1.7
+GPU_TARGETS = {("1", "sweep"): 40, ("1", "gradients"): 80, ("16", "sweep"): 5}
+# The chains, the iterations of warm-up, and the draws.
+MANY_CHAINS = ("1024", "300", "200")
 # The most time, as a multiple of a pass of 2,000 particles. In proportion means to within a fifth.
 LONDON_GROWTH = {
     "gradient": (["2000", "gradient"], 5),
@@ -92,6 +97,48 @@ def school() -> Iterator[Row]:
         for rate, each in zip(rates, figures, strict=True)
     ]
     yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
+
+
+def gpu() -> Iterator[Row]:
+    for (groups, work), target in GPU_TARGETS.items():
+        ours, peer = (gpu_figures(script, groups) for script in ("seir_ours.py", "seir_diffrax.py"))
+        if work not in ours or "count" not in ours[work]:
+            sys.exit("JAX finds no GPU here. Install the extra: pip install '.[cuda]'.")
+        if not np.allclose(ours["answer"], peer["answer"], rtol=1e-3, atol=0):
+            sys.exit(f"The answers on the GPU differ: {ours['answer']}, {peer['answer']}")
+        name, ratio = (
+            f"O-{groups}, {work} of {ours[work]['count']:,}, {ours['machine']}",
+            peer[work]["ms"] / ours[work]["ms"],
+        )
+        cells = [f"{each[work]['ms']:.3g} ms, first {each[work]['first_s']:.1f} s" for each in (ours, peer)]
+        yield [name, *cells, "", f"{ratio:.1f}x", "", f"{target}x"], ratio >= target
+
+
+@functools.cache
+def gpu_figures(script: str, groups: str) -> Any:
+    return output(script, groups)
+
+
+def gpu_school() -> Iterator[Row]:
+    peer = output("school_numpyro.py", *MANY_CHAINS)
+    for method in ("chees", "nuts"):
+        figures = output("school_ours.py", *MANY_CHAINS, method), peer
+        if not np.allclose(figures[0]["answer"], peer["answer"], rtol=0.02):
+            sys.exit(f"The posteriors differ: {figures}")
+        rates = [each["ess"] / each["seconds"] for each in figures]
+        cells = [f"{rate:,.0f}/s in {each['seconds']:.1f} s" for rate, each in zip(rates, figures, strict=True)]
+        name = f"F-school, {MANY_CHAINS[0]} chains of {method}, {peer['machine']}"
+        yield [name, *cells, "", f"{rates[0] / rates[1]:.1f}x", "", "1x"], rates[0] >= rates[1]
+
+
+def cores() -> Iterator[Row]:
+    for solver in ("ode", "binomial", "gillespie"):
+        one, two = (output("sweep_cores.py", solver, count) for count in "12")
+        cells, ratio = [f"{two['ms']:.0f} ms ({two['cores']:.1f})", f"{one['ms']:.0f} ms on one"], one["ms"] / two["ms"]
+        yield (
+            [f"A sweep on two cores, {solver}", *cells, "", f"{ratio:.2f}x", "", f"{CORES_TARGET}x"],
+            ratio >= CORES_TARGET,
+        )
 
 
 def london() -> Iterator[Row]:
@@ -206,13 +253,16 @@ WORKLOADS = {
     "N-memory": network_memory,
     "E-sirs": lambda: agents_beside("E-sirs", ["sirs_ours.py", "30"], ["sirs_eon.py", "3"], 0.03, 20),
     "HIV": lambda: agents_beside("HIV", ["hiv_ours.py", "100000", "7"], ["hiv_starsim.py", "100000", "7"], 0.06, 5),
+    "cores": cores,
     "import": importing,
 }
+# Run only when named.
+ON_GPU = {"GPU": gpu, "GPU-school": gpu_school}
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(WORKLOADS):
-        sys.exit(f"Unknown workload {unknown.pop()!r}. Choose from: {', '.join(WORKLOADS)}.")
-    rows = [each for name in sys.argv[1:] or WORKLOADS for each in WORKLOADS[name]()]
+    if unknown := set(sys.argv[1:]) - set(WORKLOADS | ON_GPU):
+        sys.exit(f"Unknown workload {unknown.pop()!r}. Choose from: {', '.join(WORKLOADS | ON_GPU)}.")
+    rows = [each for name in sys.argv[1:] or WORKLOADS for each in (WORKLOADS | ON_GPU)[name]()]
     print("| Workload | starsim-jax (cores used) | Peer | Tuned peer | Over the peer | Over the tuned peer | Target |")
     print("|---" * 7 + "|")
     for cells, is_met in rows:

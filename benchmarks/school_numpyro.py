@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from common import IN_BED, time_fit
+from common import IN_BED, chain_lengths, time_fit
 
 
 def slope(_: float, y: jax.Array, rates: tuple[float, float]) -> jax.Array:
@@ -27,6 +27,7 @@ def model() -> None:
 
 
 def fit() -> object:
+    chains, warmup, draws = chain_lengths()
     sampler = numpyro.infer.NUTS(model, init_strategy=numpyro.infer.init_to_median)
     sizes = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4}
     chains = numpyro.infer.MCMC(sampler, chain_method="vectorized", progress_bar=False, **sizes)

@@ -1,16 +1,19 @@
-"""The boarding-school posterior in starsim-jax: 4 chains of 1,000 warm-up steps and 1,000 draws.
+"""The boarding-school posterior in starsim-jax. Usage: school_ours.py [CHAINS WARMUP DRAWS METHOD]
 
 The time includes building the sim and importing BlackJAX, SciPy and pandas, which happens on first use.
 """
 
-from common import time_fit
+import sys
+
+from common import chain_lengths, time_fit
 
 from starsim_jax.demo import boarding_school
 
 
 def fit() -> object:
     sim, likelihood = boarding_school(verbose=0)
-    return sim.fit(likelihood=likelihood, method="nuts", chains=4, warmup=1000, draws=1000).samples
+    (chains, warmup, draws), method = chain_lengths(), sys.argv[4] if sys.argv[4:] else "nuts"
+    return sim.fit(likelihood=likelihood, method=method, chains=chains, warmup=warmup, draws=draws).samples
 
 
 time_fit(fit)

@@ -1,16 +1,19 @@
 """What `devices=` means, wherever it is taken."""
 
+import contextlib
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from .errors import CapabilityError, unknown
 
 _KINDS = ("cpu", "gpu", "tpu")
 _REMEDIES = {
     "cpu": "If JAX_PLATFORMS is set, add cpu to it.",
-    "gpu": "If this machine has one, install JAX for it: pip install 'jax[cuda12]'. Otherwise leave devices= out.",
+    "gpu": "If this machine has one, pip install 'starsim-jax[cuda]'. Otherwise leave devices= out.",
     "tpu": "If this machine has one, install JAX for it: pip install 'jax[tpu]'. Otherwise leave devices= out.",
 }
 
@@ -19,6 +22,51 @@ def default_device() -> jax.Device:
     """Where JAX puts new work, which `jax.default_device` can change."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def on_cpu(is_needed: bool = True) -> contextlib.AbstractContextManager[Any]:
+    """Within this, new work stays on the CPU of a machine that has an accelerator."""
+    is_moved = is_needed and default_device().platform != "cpu"
+    return jax.default_device(jax.local_devices(backend="cpu")[0]) if is_moved else contextlib.nullcontext()
+
+
+def on_first(devices: tuple[jax.Device, ...]) -> contextlib.AbstractContextManager[Any]:
+    """Within this, work is traced for these devices, and by default goes to this process's first."""
+    first = next(each for each in devices if each.process_index == jax.process_index())
+    return contextlib.nullcontext() if first == default_device() else jax.default_device(first)
+
+
+def split_between(devices: tuple[jax.Device, ...], function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under `vmap`, with each device taking its share of the first axis. It may close over other values."""
+    if len(devices) == 1:
+        return jax.vmap(function)
+    mesh, split = _mesh(devices), jax.P("lanes")
+    # The check would refuse a loop in a user's function that starts from a constant.
+    return jax.shard_map(jax.vmap(function), mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+
+
+def on_every(devices: tuple[jax.Device, ...], tree: Any) -> Any:
+    """Under `jit`, a copy on each device, since a process can read only its own."""
+    everywhere = jax.NamedSharding(_mesh(devices), jax.P())
+    return tree if len(devices) == 1 else jax.lax.with_sharding_constraint(tree, everywhere)
+
+
+def _mesh(devices: tuple[jax.Device, ...]) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(devices), ("lanes",))
+
+
+def require_even(count: int, what: str, devices: tuple[jax.Device, ...]) -> None:
+    if count % len(devices):
+        nearest = -(-count // len(devices)) * len(devices)
+        raise ValueError(
+            f"{count:,} {what} cannot be shared evenly between {len(devices)} devices. Use {what}={nearest}."
+        )
+
+
+def named(devices: tuple[jax.Device, ...]) -> str:
+    kind = devices[0].platform.upper()
+    which = f"the {kind}" if len(devices) == 1 else f"{len(devices)} {kind} devices"
+    return which if kind == "CPU" else f"{which} ({devices[0].device_kind})"
 
 
 def read_devices(given: Any) -> tuple[jax.Device, ...]:

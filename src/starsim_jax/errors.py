@@ -32,11 +32,6 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     return f"Unknown {kind} {name!r}.{guess} " + (f"Choose from: {listing}." if names else "There are none.")
 
 
-def not_available(feature: str, instead: str = "") -> CapabilityError:
-    """The error for a part of Starsim's language that no solver here runs."""
-    return CapabilityError(f"{feature} is not available in this version of starsim-jax. {instead}".strip())
-
-
 def checked_options(owner: str) -> Callable[[Wrapped], Wrapped]:
     """Make a function answer a misspelt keyword with the nearest names."""
 

@@ -16,6 +16,8 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
+from .devices import on_cpu
+from .ensembles.placement import where_it_runs
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown
 from .guards import guarded
@@ -184,27 +186,32 @@ class Sim:
         if self._model is None:
             lowered = self.lowered
             solver, self._reason = choose_solver(self.pars.solver, lowered.program, lowered.remarks)
-            model = Model(
-                {k: as_leaf(v) for k, v in lowered.values.items()},
-                tuple(map(as_leaf, lowered.constants)),
-                lowered.program,
-                solver,
-                self.pars.rand_seed if solver.is_random or lowered.python_parts else 0,
-            )
-            start = functools.cache(functools.partial(_at_start, model))
-            self.solver, self._remarks = solver.settled(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
-            self.solver.remark(lowered.program.stepped, start, self._remarks)
-            if self.pars.approximations == "error":
-                refuse_approximations(self.pars.solver, lowered.program, self._remarks)
-            self.comparisons()
-            for text in lowered.remarks.warnings:
-                warnings.warn(text, stacklevel=2)
-            ties = jax.tree.map(
-                as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program.stepped), self._remarks)
-            )
-            self.notes = [note.text for note in self._remarks.notes]
-            self._model = dataclasses.replace(model, solver=self.solver, ties=ties)
+            with on_cpu(solver.is_native or bool(lowered.python_parts)):
+                self._model = self._built(solver)
         return self
+
+    def _built(self, solver: Solver) -> Model:
+        lowered = self.lowered
+        model = Model(
+            {k: as_leaf(v) for k, v in lowered.values.items()},
+            tuple(map(as_leaf, lowered.constants)),
+            lowered.program,
+            solver,
+            self.pars.rand_seed if solver.is_random or lowered.python_parts else 0,
+        )
+        start = functools.cache(functools.partial(_at_start, model))
+        self.solver, self._remarks = solver.settled(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
+        self.solver.remark(lowered.program.stepped, start, self._remarks)
+        if self.pars.approximations == "error":
+            refuse_approximations(self.pars.solver, lowered.program, self._remarks)
+        self.comparisons()
+        for text in lowered.remarks.warnings:
+            warnings.warn(text, stacklevel=2)
+        ties = jax.tree.map(
+            as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program.stepped), self._remarks)
+        )
+        self.notes = [note.text for note in self._remarks.notes]
+        return dataclasses.replace(model, solver=self.solver, ties=ties)
 
     def comparisons(self) -> list[Aligned]:
         """The data against the results. A likelihood given later may yet claim a column, so extras wait until then."""
@@ -284,7 +291,8 @@ class Sim:
     def run_quietly(self, last: int | None = None) -> Self:
         """`run()`, without printing anything. It pauses at the time point `last`."""
         if last is not None or self._paused or self.lowered.python_parts:
-            results = self._stepped(self.declared_model.program.stepped.timeline.steps if last is None else last)
+            with on_cpu():
+                results = self._stepped(self.declared_model.program.stepped.timeline.steps if last is None else last)
         else:
             self._run, results = None, self.model()
             while larger := self.model.with_more_room(results.status):
@@ -330,11 +338,12 @@ class Sim:
             rows, notes = [("solver", f"{self.solver!s:<38} [{self._reason}]")], self.notes
             plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.declared_model))
             between_steps = reasons_to_step(solver, lowered.program.stepped)
+            device = [("device", where_it_runs(self.declared_model, bool(lowered.python_parts)))]
         except CapabilityError as error:
             lowered = self._lowered or lower_for("auto", self.scenario, is_strict=False)
             rows = [("solver", "none: the model cannot run as it stands")]
             rows += [("solver", line.strip()) for line in str(error).splitlines()[1:]]
-            notes, plan, between_steps = [note.text for note in lowered.remarks.notes], "none", []
+            notes, plan, between_steps, device = [note.text for note in lowered.remarks.notes], "none", [], []
         needs = lowered.remarks.needs_agents
         rows += [("solver", f"{reason.part}: {reason.text}") for reason in needs]
         if self.pars.solver != "auto":
@@ -346,7 +355,7 @@ class Sim:
                 )
             )
         rows += [*describe_model(lowered), *(("notes", x) for x in notes), *describe_plan(lowered, plan, between_steps)]
-        return printed(layout(rows))
+        return printed(layout(rows + device))
 
     def _run_results(self) -> Results:
         return (self.run() if self._results is None else self).results
@@ -452,6 +461,7 @@ class Sim:
         weights: Any = None,
         method: Any = None,
         rand_seed: int | None = None,
+        devices: Any = None,
         **settings: Any,
     ) -> Fit:
         """Fit the parameters that have bounds or a prior, or those in `pars`, to the data. The sim is not changed.
@@ -459,8 +469,9 @@ class Sim:
         `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
         data's mean is minimised. By default the `method` finds the best point: 'lbfgs' for an ODE, 'if2' for a
         stochastic sim, and 'search' for agents. The posterior is from 'nuts', 'pmcmc' and 'abc', in the same order.
+        Unless `devices` are given, the fit goes to a GPU only where it has enough work for one.
         """
-        return fit_sim(self, pars, likelihood, weights, method, self._seed(rand_seed), settings)
+        return fit_sim(self, pars, likelihood, weights, method, self._seed(rand_seed), devices, settings)
 
 
 def _at_start(model: Model) -> Known | None:

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from .arrays import Value, clipped_at_zero, is_traced, known_value, nan_unless, varying_like
+from .devices import on_cpu
 from .errors import SolverError
 from .guards import guarded
 from .keys import key_words
@@ -80,7 +81,8 @@ class Model(eqx.Module):
         if model.solver.is_random:
             key = key_words(self.seed if key is None else key)
             model, solver = guarded(model, key), model.solver.with_current_limits()
-            results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
+            with on_cpu(solver.is_native):
+                results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
         else:
             results = _run_parts(program, model.solver, model.pars, model.constants, model.ties, None)
         # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
@@ -114,7 +116,8 @@ class Model(eqx.Module):
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
         """The state at `start`, for `advance`."""
         model, key = self.seeded(key)
-        return _init_jitted(model, self._by_full_name(pars), key)
+        with on_cpu(self.solver.is_native):
+            return _init_jitted(model, self._by_full_name(pars), key)
 
     def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
         """The state `steps` steps on, and the results at the end of each of them."""
@@ -124,7 +127,8 @@ class Model(eqx.Module):
         if not self.solver.is_random:
             return advance_state(self, state, steps)
         model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.own.key))
-        after, results = interruptibly(advance_state, model, dataclasses.replace(state, pars={}), steps)
+        with on_cpu(self.solver.is_native):
+            after, results = interruptibly(advance_state, model, dataclasses.replace(state, pars={}), steps)
         return dataclasses.replace(after, pars=state.pars), results
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from .devices import default_device, on_first
 from .native.shared import kernels_stopped
 from .settings import options
 
@@ -21,7 +22,14 @@ class Workers:
         self.pool, self.bar, self.stop = pool, bar, threading.Event()
 
     def map(self, function: Callable[..., Any], *items: Iterable[Any]) -> list[Any]:
-        return list(self.pool.map(function, *items))
+        # JAX keeps its default device for each thread apart.
+        here = (default_device(),)
+
+        def placed(*args: Any) -> Any:
+            with on_first(here):
+                return function(*args)
+
+        return list(self.pool.map(placed, *items))
 
     def tick(self, count: int = 0) -> None:
         """Report progress from a task, which ends here if the work has been interrupted."""

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ..arrays import Value
-from ..devices import is_out_of_memory
+from ..devices import is_out_of_memory, on_first
 from ..model.parameters import plain_value
 from ..model.units import Quantity
 from ..program.program import resolve_parameter
@@ -23,7 +23,7 @@ from .gathering import Batch, Gathered
 from .jobs import BaseJob
 from .jobs import Runs as Runs
 from .keeping import Keep, kept_of
-from .placement import AXIS, Placement, is_native, placed
+from .placement import AXIS, Placement, placed
 
 # A run holds about this many copies of its results while it works.
 _COPIES = 3
@@ -94,7 +94,10 @@ class _Batcher:
         self.model, self.size, self._placement = model, size, job.placement
         self._unseeded = job.placement.put(model.seeded(None)[0])
         arguments, mesh = self._arguments(job.inputs(np.zeros(size, int))), job.placement.mesh
-        self.traced = _sharded_batch.trace(*arguments, job.keep, mesh) if mesh else _batch.trace(*arguments, job.keep)
+        with on_first(job.placement.devices):
+            self.traced = (
+                _sharded_batch.trace(*arguments, job.keep, mesh) if mesh else _batch.trace(*arguments, job.keep)
+            )
         self.kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self.traced.out_info))
         self._compiled: Any = None
         self._lock = threading.Lock()
@@ -103,7 +106,7 @@ class _Batcher:
         return self._unseeded, *(self._placement.put(inputs, is_split=True) if self._placement.mesh else inputs)
 
     def __call__(self, inputs: Any) -> Any:
-        with self._lock:
+        with self._lock, on_first(self._placement.devices):
             self._compiled = self._compiled or self.traced.lower().compile()
         return jax.device_get(self._compiled(*self._arguments(inputs)))
 
@@ -135,7 +138,7 @@ class Job(BaseJob):
         self.working = self.size * (_working_numbers(model) if self.placement.is_cpu else kept)
 
     def _size_for(self, model: Model, placement: Placement) -> int:
-        return placement.size_for(self.count, _working_numbers(model), is_native(model.solver))
+        return placement.size_for(self.count, _working_numbers(model), model.solver.is_native)
 
     def batches(self, runs: range) -> Iterator[Batch]:
         while runs:

@@ -12,6 +12,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from ..arrays import Value, is_traced, nan_unless
+from ..devices import on_cpu
 from ..guards import guarded
 from ..keys import replicate_keys
 from ..model.distributions import whole_number
@@ -56,9 +57,9 @@ def expectation(
         model = dataclasses.replace(model, solver=model.solver.in_mode(Mode.SCORED))
     model, key = model.seeded(key)
     # An even number, so that each half can be the other's baseline.
-    results, log_chances = interruptibly(
-        scored_runs, guarded(model, key), replicate_keys(key, np.arange(n_runs + n_runs % 2))
-    )
+    with on_cpu(model.solver.is_native):
+        keys = replicate_keys(key, np.arange(n_runs + n_runs % 2))
+        results, log_chances = interruptibly(scored_runs, guarded(model, key), keys)
     model.raise_unless_ok(results.status[:n_runs])
     results = _without_empty_tangents(results)
     rebuilders = []

@@ -7,9 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..devices import default_device, free_memory, read_devices
+from ..devices import default_device, free_memory, named, read_devices
 from ..errors import CapabilityError
+from ..fused.choice import obstacle
+from ..fused.kernel import why_not_fused
 from ..settings import options, require_memory
+from ..simulator import Model
 from ..solvers.base import Solver
 
 AXIS = "runs"
@@ -94,16 +97,12 @@ class Placement:
         return min((free for free in own if free is not None), default=None)
 
 
-def is_native(solver: Solver) -> bool:
-    return solver.has_agents or solver.name == "gillespie"
-
-
 def placed(
     solver: Solver, has_code: bool, given: Any = None, batch_size: int | None = None, has_executor: bool = False
 ) -> Placement:
     """Where a sim runs, given `devices=`."""
     refuse_accelerator(solver, has_code, given)
-    if given is None and (has_code or is_native(solver)) and default_device().platform != "cpu":
+    if given is None and (has_code or solver.is_native) and default_device().platform != "cpu":
         given = jax.local_devices(backend="cpu")[0]
     devices = read_devices(given)
     refuse_accelerator(solver, has_code, devices[0].platform)
@@ -118,9 +117,22 @@ def placed(
 
 
 def refuse_accelerator(solver: Solver, has_code: bool, kind: Any) -> None:
-    if isinstance(kind, str) and kind in ("gpu", "tpu") and (has_code or is_native(solver)):
+    if isinstance(kind, str) and kind in ("gpu", "tpu") and (has_code or solver.is_native):
         what = "A sim that Python steps" if has_code else f"solver={solver.name!r}"
         raise CapabilityError(
             f"{what} runs only on CPUs, so it cannot use a {kind.upper()}. Leave devices= out, and use executor= for "
             "more machines; or declare the model for solver='ode', 'binomial' or 'tau'."
         )
+
+
+def where_it_runs(model: Model, has_code: bool) -> str:
+    """For `describe()`."""
+    device = default_device()
+    if device.platform == "cpu" and options.fused != "interpret":
+        return "the CPU"
+    if has_code or model.solver.is_native:
+        return f"the CPU, since {'Python' if has_code else model.solver} cannot run on {named((device,))}"
+    reason = obstacle(device) or why_not_fused(lambda: jax.jit(lambda each: each()).lower(model))
+    return f"{named((device,))}, " + (
+        f"as a scan of array code, since {reason}" if reason else "with each run in one lane of a fused kernel"
+    )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..devices import on_first
 from ..errors import CapabilityError
 from ..live.run import EDITED
 from ..live.starting import finished_run
@@ -89,7 +90,8 @@ class ScriptedJob(BaseJob):
         values = {name: each[0] for name, each in swept.items()}
         own = {**self.fixed, **{name: values.pop(name) for name in swept if name in self._own_names}}
         model = dataclasses.replace(self.model, solver=self._solver).with_pars(values)
-        self._solver, results = finished_run(self.lowered, model, keys[0], own)
+        with on_first(self.placement.devices):
+            self._solver, results = finished_run(self.lowered, model, keys[0], own)
         return results
 
     def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ MOST_OPERATIONS = 20_000
 _MOST_REGISTERS, _MOST_READ = 800, 200_000
 # A known array up to this size is written into the kernel. Any other input up to the next size is read only once.
 _INLINE, _KEPT = 64, 4
+_ATTEMPTS: ContextVar[list[str | None]] = ContextVar("attempts")
 
 
 def _pallas(kernel: Callable[..., None], lanes: int, inputs: Sequence[Value], outputs: Sequence[Any], name: str) -> Any:
@@ -71,7 +73,7 @@ def _fused_scan(equation: Any, values: list[Value], is_mapped: list[bool], lanes
         equation.params["length"],
     )
     if sum(x.size for x in outputs) > _MOST_REGISTERS or sum(x.size for x in avals) > _MOST_READ:
-        raise UnfusableError("it is too large")
+        raise UnfusableError("it is too large for one kernel")
     is_inline = [
         not isinstance(x, jax.core.Tracer)
         and index < constants + carries
@@ -155,9 +157,21 @@ def _as_kernel(equation: Any, values: list[Value], mapped: list[bool], lanes: in
     ):
         return None
     try:
-        return _fused_scan(equation, values, mapped, lanes)
-    except UnfusableError:
-        return None
+        outputs, reason = _fused_scan(equation, values, mapped, lanes), None
+    except UnfusableError as error:
+        outputs, reason = None, str(error)
+    _ATTEMPTS.get([]).append(reason)
+    return outputs
+
+
+def why_not_fused(lower: Callable[[], Any]) -> str | None:
+    """Why a loop of the function that `lower()` lowers is not one kernel, or None if all are."""
+    token = _ATTEMPTS.set(reasons := list[str | None]())
+    try:
+        lower()
+    finally:
+        _ATTEMPTS.reset(token)
+    return next(filter(None, reasons), None) if reasons else "its loop is not of a kind that is fused"
 
 
 def _evaluated(jaxpr: Any, equation: Any, *values: Value) -> list[Value]:

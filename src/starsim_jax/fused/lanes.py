@@ -114,7 +114,7 @@ class Lanes:
                 return self._cond(equation, *arrays)
             case "scan":
                 return self._scan(equation, *arrays)
-        raise UnfusableError(f"a lane cannot do {name}")
+        raise UnfusableError(f"it holds the operation {name}, which a fused kernel lacks")
 
     def _while(self, *arrays: Registers, cond_nconsts: int, cond_jaxpr: Any, body_nconsts: int, body_jaxpr: Any) -> Any:
         """The warp goes round while any lane does, and a lane that has finished keeps its values."""

@@ -136,7 +136,7 @@ class Emitter:
     def spend(self, operations: int) -> None:
         self.budget -= operations
         if self.budget < 0:
-            raise UnfusableError("it is too large")
+            raise UnfusableError("it is too large for one kernel")
 
     def emitted(self, function: Callable[..., Value], *registers: Register) -> Value:
         self.spend(1)

@@ -6,24 +6,25 @@ import functools
 import math
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
 
-from ..errors import FitWarning, checked_options
+from ..devices import on_first
+from ..errors import FitWarning, Wrapped, checked_options
 from ..model.distributions import whole_number
-from ..workers import workers
 from .checks.exporting import to_arviz
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
 from .density import LogDensity
 from .filtering.passes import Filter
-from .methods.base import Method, random_keys, worked
+from .methods.base import Method, random_keys, team_for, worked
 from .methods.choice import check_name, has_filter, method_for, refusal
-from .methods.diagnostics import FEWEST_DRAWS, effective_size, r_hat
+from .methods.diagnostics import FEWEST_DRAWS, MANY_CHAINS, effective_size, mixing
 from .methods.estimates import estimate, usual_particles
 from .methods.iterated import PASSES
+from .methods.placing import devices_for, plan
 from .projection import (
     DRAWS_TO_RUN,
     Projection,
@@ -53,18 +54,32 @@ def log_density(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> LogD
     return density
 
 
-def fit_sim(sim: Fittable, pars: Any, likelihood: Any, weights: Any, method: Any, seed: int, settings: Any) -> Fit:
+def fit_sim(
+    sim: Fittable, pars: Any, likelihood: Any, weights: Any, method: Any, seed: int, devices: Any, settings: Any
+) -> Fit:
     check_name(method)
     sim, posterior, notes = posterior_of(sim, pars, likelihood, weights)
-    make = method_for(sim, posterior, method)
+    name, make = method_for(sim, posterior, method)
     require_unknowns(posterior)
+    posterior.devices, reason = devices_for(sim, posterior, name, devices, settings)
     untrained = [
         f"the weights of the function in the {slot} are not fitted; train them with optax (docs/neural-rates.md)"
         for slot in dict.fromkeys(sim.lowered.context.weighted_slots)
     ]
-    for note in untrained if sim.verbose else ():
-        print(f"  note: {note}")
-    return _fitted(make(sim, posterior, seed, **settings), None, notes + untrained)
+    with on_first(posterior.devices):
+        made = make(sim, posterior, seed, **settings)
+        for line in (plan(posterior, made.name, reason), *(f"  note: {x}" for x in untrained)) if sim.verbose else ():
+            print(line)
+        return _fitted(made, None, notes + untrained)
+
+
+def _on_own_devices(function: Wrapped) -> Wrapped:
+    @functools.wraps(function)
+    def placed(fit: Fit, *args: Any, **options: Any) -> Any:
+        with on_first(fit._posterior.devices):
+            return function(fit, *args, **options)
+
+    return cast(Wrapped, placed)
 
 
 def _fitted(method: Method, state: Any, notes: list[str]) -> Fit:
@@ -108,6 +123,7 @@ class Fit:
     def converged(self) -> bool:
         return not self.problems
 
+    @_on_own_devices
     def resume(self, draws: int | None = None) -> Fit:
         """A new fit that finishes an interrupted one, or goes further: for as long again, or by `draws` a chain."""
         if draws is not None and self.samples is None:
@@ -166,6 +182,7 @@ class Fit:
         return Filter.of(self._posterior, self.particles or usual_particles(self._posterior, 2000))
 
     @functools.cached_property
+    @_on_own_devices
     def _log_likelihood(self) -> tuple[float, float]:
         posterior, evidence = self._posterior, self._posterior.evidence.unweighted()
         if (sieve := self._filter("A log-likelihood")) is None:
@@ -173,7 +190,7 @@ class Fit:
             return float(sum(part.sum() for part in parts)), 0.0
         if self._outcome.log_likelihood and (posterior.evidence.weights == 1).all():
             return self._outcome.log_likelihood
-        with workers("", None, False) as team:
+        with team_for(posterior) as team:
             found = estimate(sieve, self._x, evidence, random_keys(self._method.rng(), PASSES), team)
         return found.value, found.error
 
@@ -201,7 +218,8 @@ class Fit:
             moves = (
                 f"{stats['accepted'].mean():.0%} accepted" if "accepted" in stats else f"{self.divergences} divergences"
             )
-            return f"{self._method.label}: {chains} chains of {draws} draws, {moves}"
+            nested = "; R-hat is nested" * (chains >= MANY_CHAINS)
+            return f"{self._method.label}: {chains} chains of {draws} draws, {moves}{nested}"
         opening = f"Best point by {self.method}"
         if not self._posterior.has_likelihood:
             return f"{opening}: mean absolute error over the data's mean {self.loss:.6g}"
@@ -223,7 +241,7 @@ class Fit:
             print(f"Note: {note}")
         for problem in self.problems:
             print(f"Warning: {problem}")
-        return frame.assign(divergences=self.divergences) if self.method == "nuts" else frame
+        return frame.assign(divergences=self.divergences) if "diverging" in self._outcome.stats else frame
 
     def _draws(self, count: int) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         """Up to `count` draws, evenly spaced through the chains, by full name; and the keys that they had, if any."""
@@ -237,6 +255,7 @@ class Fit:
         return values, None if keys is None else keys.reshape(total, 2)[chosen]
 
     @checked_options("fit.project")
+    @_on_own_devices
     def project(
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool = True
     ) -> Projection:
@@ -279,6 +298,7 @@ class Fit:
         """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
         return self.project(conditioned=conditioned).plot(results)
 
+    @_on_own_devices
     def profile(self, name: str, values: Any = None, priors: bool = False, **settings: Any) -> Profile:
         """The highest log-likelihood at each of the `values` of one parameter; by default, past its 95% interval.
 
@@ -287,15 +307,19 @@ class Fit:
         sieve = self._filter("A profile likelihood")
         return profile(self._method, self._x, self._outcome.covariance, sieve, name, values, priors, settings)
 
+    @_on_own_devices
     def laplace(self) -> Laplace:
         """A normal approximation about the best point. It warns of parameters that the data cannot tell apart."""
         sieve = self._filter("A Laplace approximation")
         return laplace(self._method, self._x, self._outcome.covariance, sieve)
 
+    @_on_own_devices
     def to_arviz(self) -> Any:
         """The draws, the data and each observation's log-likelihood, for ArviZ."""
         if self.samples is None:
-            raise ValueError(f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'pmcmc' or 'abc'.")
+            raise ValueError(
+                f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'chees', 'pmcmc' or 'abc'."
+            )
         return to_arviz(self._method, self._outcome)
 
 
@@ -305,4 +329,4 @@ def _describe(draws: np.ndarray, effective: float | None) -> dict[str, float]:
     spread = {"mean": draws.mean(), "sd": draws.std(ddof=min(draws.size - 1, 1)), "5%": low, "50%": middle, "95%": high}
     if effective is not None or draws.shape[1] < FEWEST_DRAWS:
         return spread | {"ess": effective or np.nan}
-    return spread | {"ess": effective_size(draws), "r_hat": r_hat(draws)}
+    return spread | {"ess": effective_size(draws), "r_hat": mixing(draws)}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
+from ..devices import default_device
 from ..program.program import resolve, short_names
 from ..simulator import Model
 from .comparison import Comparison
@@ -28,7 +29,7 @@ class Evidence(NamedTuple):
 class Posterior:
     """`initial` is the unconstrained vector of the declared values, and `constrain(x)` gives the parameters by name.
 
-    `asked` is the `likelihood=` and the `weights=` that it was made from.
+    `asked` is the `likelihood=` and the `weights=` that it was made from, and `devices` are where its runs are made.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Posterior:
             tuple(each.aligned.observed.values for each in comparisons),
             np.array([each.weight for each in comparisons], float),
         )
+        self.devices = (default_device(),)
         self._made: dict[Hashable, Any] = {}
 
     def once(self, name: Hashable, make: Callable[[], Any]) -> Any:

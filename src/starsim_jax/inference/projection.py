@@ -19,6 +19,7 @@ from ..simulator import run_size
 from ..workers import workers
 from .checks.predictive import plot_fit
 from .filtering.passes import Filter
+from .methods.base import team_for
 from .posterior import Posterior
 from .runs import Runner
 from .target import Fittable, posterior_of
@@ -98,7 +99,7 @@ def filtered_runs(
         team.tick(1)
         return filtered.paths, sieve.problem(filtered)
 
-    with workers("paths", len(keys), sim.verbose) as team:
+    with team_for(sieve.posterior, "paths", len(keys), sim.verbose) as team:
         passes = team.map(one, range(len(keys)))
     sound = [index for index, (_, problem) in enumerate(passes) if problem is None]
     if not sound:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ensembles.batching import Job, Runs, threads_for
+from ..ensembles.placement import placed
 from ..ensembles.scripted import ScriptedJob
 from ..results.results import Results
 from ..workers import Workers
@@ -16,8 +17,9 @@ from .target import Fittable, parameters_in_code
 class Runner:
     """Keeps what `keep` returns of each run, or by default its results."""
 
-    def __init__(self, sim: Fittable, keep: Callable[[Results], Any] | None = None) -> None:
+    def __init__(self, sim: Fittable, keep: Callable[[Results], Any] | None = None, devices: Any = None) -> None:
         self.sim, self.model, self.keep = sim, sim.declared_model, keep
+        self.placement = placed(self.model.solver, bool(sim.lowered.python_parts), devices)
 
     def __call__(self, values: Mapping[str, np.ndarray], keys: np.ndarray, team: Workers) -> Runs:
         """`values` are by full name, and those that the sim does not read are passed over."""
@@ -25,9 +27,9 @@ class Runner:
         sweep = {name: np.asarray(each) for name, each in values.items() if name in self.model.pars or name in code}
         replicates = 1 if sweep else len(keys)
         job: Any = (
-            ScriptedJob(sim.lowered, self.model, sim.pars.pars, replicates, sweep, self.keep, keys)
+            ScriptedJob(sim.lowered, self.model, sim.pars.pars, replicates, sweep, self.keep, keys, self.placement)
             if sim.lowered.python_parts
-            else Job(self.model, replicates, sweep, self.keep, keys)
+            else Job(self.model, replicates, sweep, self.keep, keys, self.placement)
         )
         threads_for([job])
         runs = job.run(team)
@@ -42,4 +44,6 @@ def expected_runner(sim: Fittable, posterior: Posterior) -> Runner:
     def expected(results: Results) -> list[Any]:
         return [each.aligned.observed.expected(results) for each in posterior.comparisons]
 
-    return posterior.once("expected", lambda: Runner(sim, expected))
+    return posterior.once(
+        "expected", lambda: Runner(sim, expected, posterior.devices if len(posterior.devices) > 1 else None)
+    )

@@ -206,6 +206,32 @@ def _xlogy(count: Value, mean: Value) -> Value:
     return count * jnp.log(jnp.where(count == 0, 1.0, mean))
 
 
+def _is_single() -> bool:
+    """In float32, the usual formulas' terms cancel to nothing but rounding at counts of a million."""
+    return jnp.result_type(float) == jnp.float32
+
+
+def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
+    """In Loader's (2000) form, which keeps its digits if `excess`, the mean less the count, does."""
+    is_large, is_near = count >= 30, abs(excess) < count / 2
+    large, small = jnp.where(is_large, count, 30.0), jnp.where(is_large, 0.0, count)
+    log_ratio = jnp.where(
+        is_near,
+        jnp.log1p(jnp.where(is_near, excess, 0.0) / large),
+        jnp.log(jnp.where(is_near | ~is_large, 1.0, mean / large)),
+    )
+    by_stirling = (
+        large * log_ratio - excess - jnp.log(2 * math.pi * large) / 2 - (1 / 12 - 1 / (360 * large**2)) / large
+    )
+    return jnp.where(is_large, by_stirling, _xlogy(small, mean) - mean - special.gammaln(small + 1))
+
+
+def _log_binomial(hits: Value, misses: Value, p: Value, q: Value, excess: Value) -> Value:
+    """As a ratio of Poissons. `excess` is the mean of the hits less their number."""
+    n = hits + misses
+    return _log_poisson(hits, n * p, excess) + _log_poisson(misses, n * q, -excess) - _log_poisson(n, n, 0.0)
+
+
 class Poisson(Family):
     name = "poisson"
     is_count = True
@@ -214,6 +240,8 @@ class Poisson(Family):
         self.mean = self.variance = mean
 
     def logpdf(self, x: Value) -> Value:
+        if _is_single():
+            return _log_poisson(x, self.mean, self.mean - x)
         return _xlogy(x, self.mean) - self.mean - special.gammaln(x + 1)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -229,6 +257,9 @@ class NegativeBinomial(Family):
 
     def logpdf(self, x: Value) -> Value:
         n = self.n
+        if _is_single():
+            p, q = self.mean / (n + self.mean), n / (n + self.mean)
+            return _log_binomial(x, n, p, q, (self.mean - x) * q) - jnp.log1p(x / n)
         # log(gamma(n + x) / gamma(n) / n^x). Near the Poisson limit the gammas cancel, so Stirling's series stands in.
         is_large = n > 1e4
         small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
@@ -249,6 +280,9 @@ class Binomial(Family):
         self.n, self.p, self.mean, self.variance = n, p, n * p, n * p * (1 - p)
 
     def logpdf(self, x: Value) -> Value:
+        if _is_single():
+            logs = _log_binomial(x, self.n - x, self.p, 1 - self.p, self.mean - x)
+            return jnp.where(self.p <= 1, logs, -jnp.inf)
         ways = special.gammaln(self.n + 1) - special.gammaln(x + 1) - special.gammaln(self.n - x + 1)
         return jnp.where(self.p <= 1, ways + _xlogy(x, self.p) + _xlogy(self.n - x, 1 - self.p), -jnp.inf)
 

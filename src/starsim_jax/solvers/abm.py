@@ -67,6 +67,7 @@ class abm(Solver):
     """
 
     name = "abm"
+    is_native = True
     is_random = True
     has_agents = True
     has_adjoint = False

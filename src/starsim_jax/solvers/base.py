@@ -39,6 +39,8 @@ class Solver(ABC):
     name: ClassVar[str]
     is_random: ClassVar[bool] = False
     has_agents: ClassVar[bool] = False
+    # Whether it runs in native code, which only a CPU has.
+    is_native: ClassVar[bool] = False
     # Whether Python starts its runs, and lends them memory.
     is_hosted = False
     # Up to this many numbers, the whole Jacobian by forward mode costs less than one reverse pass.

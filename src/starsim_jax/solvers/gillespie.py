@@ -39,7 +39,7 @@ class gillespie(Stochastic):
     """Every event, one at a time and in continuous time. A run stops after `ss.options.max_events` of them."""
 
     name = "gillespie"
-    has_adjoint = False
+    is_native, has_adjoint = True, False
     # The kernel gives every derivative at once.
     most_forward = 0
     mode: Mode = field(repr=False)

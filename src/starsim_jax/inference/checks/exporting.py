@@ -8,9 +8,8 @@ import numpy as np
 from ...program.program import short_names
 from ...results.plots import x_values
 from ...settings import require_memory
-from ...workers import workers
 from ..density import LogDensity
-from ..methods.base import Method, Outcome, random_keys
+from ..methods.base import Method, Outcome, random_keys, team_for
 from ..runs import expected_runner
 
 _STATS = ("diverging", "n_steps", "accepted", "distance")
@@ -60,7 +59,7 @@ def _by_observation(method: Method, outcome: Outcome, names: list[str], values: 
         return {}
     require_memory(4 * count * sum(map(len, posterior.evidence.observed)), "The log-likelihoods", "Take fewer draws")
     values, rng = {name: each.reshape(count, *each.shape[2:]) for name, each in values.items()}, method.rng()
-    with workers("", None, False) as team:
+    with team_for(posterior) as team:
         expected = expected_runner(method.sim, posterior)(values, random_keys(rng, count), team).results
     logs = jax.jit(jax.vmap(lambda own, means: posterior.pointwise(own, posterior.evidence, means)))(values, expected)
     columns = list(zip(names, posterior.comparisons, expected, jax.device_get(logs), strict=True))

@@ -12,10 +12,9 @@ import numpy as np
 from ...arrays import Value
 from ...errors import FitWarning
 from ...settings import require_memory
-from ...workers import workers
 from ..density import LogDensity
 from ..filtering.passes import Filter
-from ..methods.base import Method
+from ..methods.base import Method, team_for
 from ..methods.losses import loss_of, numpy_loss
 from ..methods.optimisers import descend
 from ..posterior import Posterior
@@ -94,7 +93,7 @@ class Laplace:
 def laplace(method: Method, x: np.ndarray, covariance: np.ndarray | None, sieve: Filter | None) -> Laplace:
     posterior, dtype = method.posterior, method.posterior.initial.dtype
     require_memory(8 * len(x) ** 2, f"The curvature in {len(x):,} numbers", "Fit fewer")
-    with workers("Laplace", None, method.sim.verbose and sieve is not None) as team:
+    with team_for(posterior, "Laplace", None, method.sim.verbose and sieve is not None) as team:
         if sieve is None:
             assert isinstance(posterior, LogDensity)
             x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), team, "L-BFGS-B", 2000).x

@@ -11,10 +11,10 @@ import numpy as np
 
 from ...errors import CapabilityError, FitWarning, unknown
 from ...results import plots
-from ...workers import Workers, workers
+from ...workers import Workers
 from ..density import LogDensity
 from ..filtering.passes import Filter
-from ..methods.base import Method
+from ..methods.base import Method, team_for
 from ..methods.iterated import Climb, IteratedFiltering, UnexplainedError
 from ..methods.losses import numpy_loss
 from ..methods.optimisers import descend
@@ -134,7 +134,7 @@ def profile(
     targets = None if values is None else _unconstrained(own, index, name, values)
     if sieve is None and settings:
         raise TypeError(f"{next(iter(settings))}= is for the profile of a stochastic sim.")
-    with workers(f"profile of {name}", None, method.sim.verbose) as team:
+    with team_for(posterior, f"profile of {name}", None, method.sim.verbose) as team:
         summit = (
             _exact_summit(method, index, priors, team)
             if sieve is None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...devices import on_first
 from ...errors import CapabilityError
 from ...keys import checked_seed, key_words
 from ...model.distributions import whole_number
@@ -20,6 +21,7 @@ from ...workers import workers
 from ..comparison import columns_in
 from ..methods.base import random_keys, worked
 from ..methods.choice import check_name, method_for
+from ..methods.placing import devices_for
 from ..posterior import Posterior
 from ..projection import Projection, free_runs
 from ..runs import expected_runner
@@ -117,15 +119,18 @@ def calibration_ranks(
     import pandas as pd
 
     check_name(method)
-    if method not in ("nuts", "pmcmc", "abc"):
-        raise ValueError(f"Ranks need draws, which method={method!r} does not give. Use 'nuts', 'pmcmc' or 'abc'.")
+    if method not in ("nuts", "chees", "pmcmc", "abc"):
+        raise ValueError(
+            f"Ranks need draws, which method={method!r} does not give. Use 'nuts', 'chees', 'pmcmc' or 'abc'."
+        )
     replicates, ranks = whole_number(replicates, "replicates="), whole_number(ranks, "ranks=", least=2)
     sim, posterior, _ = posterior_of(sim, None, likelihood, None)
-    make, rng, rows = method_for(sim, posterior, method), np.random.default_rng(checked_seed(rand_seed)), []
+    posterior.devices = devices_for(sim, posterior, method, None, settings)[0]
+    make, rng, rows = method_for(sim, posterior, method)[1], np.random.default_rng(checked_seed(rand_seed)), []
     require_unknowns(posterior)
     truths = posterior.space.from_priors(rng, replicates)
     data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
-    with workers("replicates", replicates, sim.verbose) as team:
+    with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as team:
         for truth, *observed in zip(truths, *data, strict=True):
             sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)), **settings)
             state, is_finished = worked(sampler, None, False)

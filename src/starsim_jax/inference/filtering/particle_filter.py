@@ -7,6 +7,8 @@ import jax
 from jaxtyping import Array
 
 from ...arrays import Value, is_traced, known_value
+from ...devices import on_first
+from ...ensembles.placement import placed
 from ...errors import SolverError, checked_options
 from ...guards import guarded
 from ...keys import key_words
@@ -31,18 +33,28 @@ class ParticleFilter:
 
     Its exponential is an unbiased estimate of the likelihood. With a `discount` of 1, its gradient tends to the true
     one as the particles grow. A smaller one forgets a path's past at that rate for each observed time, which trades
-    bias for variance in a long series.
+    bias for variance in a long series. The particles are shared between `devices`.
     """
 
     @checked_options("ss.fit.ParticleFilter")
     def __init__(
-        self, sim: Fittable, likelihood: Any = None, particles: int = 1000, discount: float = 1.0, weights: Any = None
+        self,
+        sim: Fittable,
+        likelihood: Any = None,
+        particles: int = 1000,
+        discount: float = 1.0,
+        weights: Any = None,
+        devices: Any = None,
     ) -> None:
         if not hasattr(sim, "lowered"):
             raise TypeError(f"ss.fit.ParticleFilter takes a sim that has data, not {type(sim).__name__}.")
         self.sim, self.model, self.discount = sim, sim.model, checked_discount(discount)
-        self._settings = dict(likelihood=likelihood, particles=particles, discount=discount, weights=weights)
-        self._filter = Filter.of(posterior_of(sim, (), likelihood, weights)[1], particles)
+        self._settings = dict(
+            likelihood=likelihood, particles=particles, discount=discount, weights=weights, devices=devices
+        )
+        posterior = posterior_of(sim, (), likelihood, weights)[1]
+        posterior.devices = placed(self.model.solver, False, devices).devices
+        self._filter = Filter.of(posterior, particles)
         self.particles = self._filter.count
 
     def __repr__(self) -> str:
@@ -91,7 +103,8 @@ class ParticleFilter:
         values, key = self._by_full_name(pars), key_words(model.seed if key is None else key)
         model = guarded(scoring(model.with_pars(posterior.of_model(values))), key)
         others = {name: value for name, value in values.items() if name not in model.pars}
-        return interruptibly(self._filter.run, model, others, posterior.evidence, key, self.discount, paths)
+        with on_first(posterior.devices):
+            return interruptibly(self._filter.run, model, others, posterior.evidence, key, self.discount, paths)
 
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
         if pars is not None and not isinstance(pars, Mapping):

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ...arrays import Value, is_traced
+from ...devices import require_even
 from ...errors import CapabilityError
 from ...model.distributions import whole_number
 from ...model.likelihoods import likelihood
@@ -76,6 +77,7 @@ class Filter:
                 f"sim.new(solver=), or {instead}."
             )
         posterior.require_likelihood("The particle filter")
+        require_even(particles, "particles", posterior.devices)
         self.posterior, self.count, self.model = posterior, particles, scoring(posterior.model)
         self.timetable = posterior.once("timetable", lambda: _checked_timetable(posterior))
         state = sum(math.prod(x.shape) * x.compartments for x in program.courses) + posterior.space.size

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from ...arrays import Value
+from ...devices import on_every, split_between
 from ...keys import derived_key, replicate_keys
 from ...program.dynamics import state_counts
 from ...program.nodes import Known, evaluate
@@ -103,21 +104,25 @@ class Sweep:
     def run(self) -> tuple[Particle, Stop]:
         """The particles after the last stop, and what was found at every stop."""
         timetable, keys = self.timetable, slot_keys(self.key, self.count)
+        each_particle = functools.partial(split_between, self.posterior.devices)
         rows = (np.arange(len(timetable.is_observed)), timetable.is_observed, timetable.readings)
         first = jax.tree.map(lambda column: column[0], rows)
-        particles, logs = jax.vmap(self._started, (0, 0, None))(self.wandering and self.wandering.x, keys, first[2])
+        particles, logs = each_particle(lambda x, key: self._started(x, key, first[2]))(
+            self.wandering and self.wandering.x, keys
+        )
         particles, opening = (self._observed if first[1] else self._passed)(particles, logs, 0)
 
         def span(particles: Particle, row: Any) -> tuple[Particle, Stop]:
             stop, is_observed, readings = row
-            particles, logs = jax.vmap(self._advanced, (0, 0, None, None))(particles, keys, stop, readings)
+            particles, logs = each_particle(lambda one, key: self._advanced(one, key, stop, readings))(particles, keys)
             if timetable.is_observed[1:].all():
                 return self._observed(particles, logs, stop)
             return lax.cond(is_observed, self._observed, self._passed, particles, logs, stop)
 
         each = span if self.forward else jax.checkpoint(span, prevent_cse=False)
         particles, stops = lax.scan(each, particles, jax.tree.map(lambda column: column[1:], rows))
-        return particles, jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest]), opening, stops)
+        stops = jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest]), opening, stops)
+        return on_every(self.posterior.devices, (particles, stops))
 
     def _started(self, x: Value, key: Value, readings: tuple[Reading, ...]) -> tuple[Particle, Value]:
         setting = self.setting(x)

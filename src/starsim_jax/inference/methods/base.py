@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -63,11 +64,18 @@ def random_keys(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
+def team_for(
+    posterior: Posterior, label: str = "", total: int | None = None, verbose: bool = False
+) -> AbstractContextManager[Workers]:
+    """Several devices must meet their work in one order, and so take it from one thread."""
+    return workers(label, total, verbose, 1 if len(posterior.devices) > 1 else None)
+
+
 def worked(method: Method, state: Any, verbose: bool) -> tuple[Any, bool]:
     """The last state reached, and whether the work is finished. Ctrl-C ends it early, unless nothing is yet found."""
     latest = state
     try:
-        with workers(method.label, method.work_left(state), verbose) as team:
+        with team_for(method.posterior, method.label, method.work_left(state), verbose) as team:
             for latest in method.states(state, team):  # noqa: B007
                 pass
     except KeyboardInterrupt:

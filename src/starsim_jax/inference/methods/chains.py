@@ -50,7 +50,9 @@ def _windows(warmup: int) -> list[tuple[int, bool]]:
 
 
 class Chains(Method):
-    """A chain is a named tuple with its position as `x`."""
+    """A chain is a named tuple with its position as `x`. With `is_vectorised`, there is one that holds them all."""
+
+    is_vectorised = False
 
     def set_lengths(self, chains: int, draws: int, warmup: int, numbers: int) -> None:
         """Each draw holds this many `numbers`."""
@@ -74,6 +76,10 @@ class Chains(Method):
     def retuned(self, state: Sampling) -> Sampling:
         """The state at the end of a window, having learnt from its draws."""
 
+    def settled(self, state: Sampling) -> Sampling:
+        """The state at the end of warm-up."""
+        return state
+
     @abstractmethod
     def judged(self, state: Sampling, draws: Draws) -> Outcome:
         """The outcome of at least one kept draw."""
@@ -93,8 +99,10 @@ class Chains(Method):
             length, estimates = self.windows[state.stage] if is_warming else (state.wanted, False)
             if state.taken == length:
                 state = (self.retuned(state) if estimates else state)._replace(stage=state.stage + 1, rounds=())
+                state = self.settled(state) if state.stage == len(self.windows) else state
                 continue
-            began, now = time.perf_counter(), min(count, length - state.taken)
+            # Processes on several hosts must all take the same rounds, whatever their clocks say.
+            began, now = time.perf_counter(), min(count if jax.process_count() == 1 else 25, length - state.taken)
             yield (state := self._round(state, now, is_warming, team))
             team.tick(now * self.chains)
             count = int(
@@ -103,14 +111,16 @@ class Chains(Method):
 
     def _round(self, state: Sampling, count: int, is_warming: bool, team: Workers) -> Sampling:
         taken = team.map(lambda chain: self.advanced(chain, state.tuning, count, is_warming, team), state.chains)
-        draws = jax.tree.map(lambda *columns: np.stack(columns), *(each for _, each in taken))
+        draws = (
+            taken[0][1] if self.is_vectorised else jax.tree.map(lambda *x: np.stack(x), *(each for _, each in taken))
+        )
         return state._replace(chains=[chain for chain, _ in taken], rounds=(*state.rounds, draws))
 
     def outcome(self, state: Sampling) -> Outcome:
         if state.stage == len(self.windows) and state.rounds:
             return self.judged(state, state.draws)
         problem = "The chains were still warming up, so the only draws are where they stand."
-        return Outcome(np.stack([chain.x for chain in state.chains])[:, None], (problem,))
+        return Outcome(np.vstack([chain.x for chain in state.chains])[:, None], (problem,))
 
     def onward(self, state: Sampling, draws: int | None) -> Sampling:
         wanted = (state.taken if state.stage == len(self.windows) else 0) + whole_number(

@@ -4,27 +4,26 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...errors import CapabilityError, not_available, unknown
+from ...errors import CapabilityError, unknown
 from ..density import LogDensity
 from ..posterior import Posterior
 from ..target import Fittable
 from .abc_smc import ABC
 from .base import Method
+from .chees import ChEES
 from .iterated import GradientAscent, IteratedFiltering
 from .nuts import NUTS
 from .optimisers import LBFGS, Optax
 from .pmcmc import PMCMC
 from .search import Search
 
-METHODS = ("lbfgs", "adam", "nuts", "if2", "pmcmc", "search", "abc")
+METHODS = ("lbfgs", "adam", "nuts", "chees", "if2", "pmcmc", "search", "abc")
 _FOR_ANY: dict[str, Any] = {"search": Search, "abc": ABC}
-_FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS} | _FOR_ANY
+_FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES} | _FOR_ANY
 _FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
 
 
 def check_name(method: Any) -> None:
-    if isinstance(method, str) and method == "chees":
-        raise not_available("method='chees'", "Use method='nuts'.")
     if not (method is None or method in METHODS or hasattr(method, "update")):
         raise ValueError(unknown("method", method, METHODS) + " An optax optimiser works too: optax.adam(0.01).")
 
@@ -56,11 +55,12 @@ def refusal(sim: Fittable, what: str) -> CapabilityError:
     )
 
 
-def method_for(sim: Fittable, posterior: Posterior, given: Any) -> Callable[..., Method]:
+def method_for(sim: Fittable, posterior: Posterior, given: Any) -> tuple[str, Callable[..., Method]]:
+    """Its name, which is 'adam' for any optax optimiser, and its class."""
     suited = _FOR_ODE if isinstance(posterior, LogDensity) else _FOR_FILTER if has_filter(sim) else _FOR_ANY
     if given is None:
         given = "search" if suited is _FOR_FILTER and not posterior.has_likelihood else next(iter(suited))
     name = given if isinstance(given, str) else "adam"
     if name not in suited:
         raise refusal(sim, f"method={given!r}" if isinstance(given, str) else "An optax optimiser")
-    return functools.partial(suited[name], given) if name == "adam" else suited[name]
+    return name, functools.partial(suited[name], given) if name == "adam" else suited[name]

@@ -10,6 +10,8 @@ from ..posterior import Posterior
 # The thresholds of Vehtari and others.
 MOST_R_HAT, LEAST_EFFECTIVE_PER_CHAIN = 1.01, 100
 FEWEST_DRAWS = 4
+# From this many on, chains are short, and are judged in groups that share a start.
+MANY_CHAINS, SUPERCHAINS = 32, 8
 
 
 def _split(draws: np.ndarray) -> np.ndarray:
@@ -40,6 +42,26 @@ def r_hat(draws: np.ndarray) -> float:
     return float(np.sqrt(max(ratios)))
 
 
+def superchain_of(chains: int) -> np.ndarray:
+    """Which start each chain has."""
+    return np.arange(chains) * SUPERCHAINS // chains if chains >= MANY_CHAINS else np.arange(chains)
+
+
+def nested_r_hat(draws: np.ndarray) -> float:
+    """Whether groups of chains have forgotten their starts (Margossian and others, Bayesian Analysis 20, 2025)."""
+    ratios, groups = [], superchain_of(len(draws))
+    for each in map(_normal_scores, (draws, abs(draws - np.median(draws)))):
+        members = [each[groups == group] for group in range(SUPERCHAINS)]
+        within = np.mean([x.mean(1).var(ddof=1) + x.var(1, ddof=1).mean() for x in members])
+        ratios.append(1 + np.var([x.mean() for x in members], ddof=1) / within if within > 1e-20 else np.inf)
+    return float(np.sqrt(max(ratios)))
+
+
+def mixing(draws: np.ndarray) -> float:
+    """The R-hat that suits the number of chains."""
+    return nested_r_hat(draws) if len(draws) >= MANY_CHAINS else r_hat(draws)
+
+
 def effective_size(draws: np.ndarray) -> float:
     chains = _normal_scores(_split(draws))
     length, (within, whole) = chains.shape[1], _variances(chains)
@@ -58,14 +80,14 @@ def mixing_problems(posterior: Posterior, x: np.ndarray) -> list[str]:
     if x.shape[1] < FEWEST_DRAWS:
         return [f"There are only {x.shape[1]} draws in each chain."]
     columns, problems = posterior.columns(x), []
-    r_hats, sizes = ({name: measure(each) for name, each in columns.items()} for measure in (r_hat, effective_size))
+    r_hats, sizes = ({name: measure(each) for name, each in columns.items()} for measure in (mixing, effective_size))
     worst, fewest = max(r_hats, key=r_hats.__getitem__), min(sizes, key=sizes.__getitem__)
     if not r_hats[worst] <= MOST_R_HAT:
         problems.append(
             f"The chains disagree: R-hat is {r_hats[worst]:.3f} for {worst}, above {MOST_R_HAT}. "
             "Raise warmup= and draws=, or check that the data can tell the parameters apart."
         )
-    if sizes[fewest] < (least := LEAST_EFFECTIVE_PER_CHAIN * len(x)):
+    if sizes[fewest] < (least := LEAST_EFFECTIVE_PER_CHAIN * (len(x) if len(x) < MANY_CHAINS else SUPERCHAINS)):
         problems.append(
             f"The effective sample size is only {sizes[fewest]:.0f} for {fewest}, below {least}. Take more draws, "
             "with fit.resume()."

@@ -1,10 +1,7 @@
-"""The No-U-Turn sampler of BlackJAX.
-
-Each chain starts near a mode found by BFGS from its own scattered point. The sampler moves in coordinates whitened
-by the posterior's covariance: at first that of BFGS, and then that of all the chains, over Stan's doubling windows.
-"""
+"""The No-U-Turn sampler of BlackJAX: a chain to a thread on the CPU, and all at once on other devices."""
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,18 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
+from ...devices import on_every, split_between
 from ...errors import checked_options
+from ...fused.choice import is_accelerated
 from ...model.distributions import whole_number
 from ...solvers.loops import one_loop
 from ...workers import Workers
 from ..density import LogDensity
 from ..posterior import Evidence
 from ..target import Fittable
-from .base import Outcome, random_keys
-from .chains import LONGEST_ROUND, Chains, Draws, Sampling
-from .diagnostics import mixing_problems
-from .losses import Loss, numpy_loss
-from .optimisers import descend, starting_points
+from .base import random_keys
+from .chains import LONGEST_ROUND, Draws, Sampling
+from .diagnostics import MANY_CHAINS
+from .hamiltonian import Hamiltonian
 
 
 class Chain(NamedTuple):
@@ -76,46 +74,16 @@ def _iterate(
     return jax.lax.fori_loop(0, count, one, (chain, empty))
 
 
-def _fresh_tuning(step: float, dtype: Any) -> Any:
+def _fresh_tuning(steps: np.ndarray) -> Any:
     from blackjax.adaptation.step_size import DualAveragingAdaptationState
 
-    log_step = np.log(step).astype(dtype)
-    return DualAveragingAdaptationState(
-        log_step, log_step, np.int32(1), dtype.type(0), log_step + np.log(dtype.type(10))
-    )
+    logs = np.log(steps)
+    return DualAveragingAdaptationState(logs, logs, np.ones_like(logs, np.int32), 0 * logs, np.log(10 * steps))
 
 
-def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The whitening for the covariance within the chains, with its correlations shrunk while draws are few."""
-    chains, draws, size = positions.shape
-    z = np.linalg.solve(root, (positions - positions.mean(1, keepdims=True)).reshape(-1, size).T)
-    covariance, trust = z @ z.T / (chains * (draws - 1)), chains * draws / (chains * draws + 2 * size + 5)
-    return root @ np.linalg.cholesky(trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-6))
-
-
-def _starts(
-    density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, team: Workers
-) -> tuple[list[Any], Any]:
-    optima = [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, count, rng)]
-    best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
-    variances, directions = np.linalg.eigh(np.nan_to_num(best.inverse_hessian))
-    root = directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
-    starts = []
-    for optimum in optima:
-        # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
-        mode = optimum if optimum.loss < best.loss + 20 + size else best
-        offset = 2 * root @ rng.standard_normal(size)
-        while loss(mode.x + offset)[0] > mode.loss + 20 + 4 * size:
-            offset /= 2
-        starts.append(mode.x + offset)
-    return starts, root
-
-
-class NUTS(Chains):
-    """The tuning is the matrix that takes whitened coordinates to the chains', and its inverse."""
-
+class NUTS(Hamiltonian):
     name, label = "nuts", "NUTS"
-    posterior: LogDensity
+    too_long = "max_depth=, so the chains move slowly. Raise it."
 
     @checked_options("the 'nuts' method")
     def __init__(
@@ -131,58 +99,49 @@ class NUTS(Chains):
         max_depth: int = 10,
     ) -> None:
         super().__init__(sim, density, seed)
-        density.require_likelihood("method='nuts'")
-        self.set_lengths(chains, draws, warmup, density.space.size + 2)
-        if not 0 < target_accept < 1:
-            raise ValueError(f"target_accept= must be between 0 and 1, not {target_accept}.")
-        self.target, self.depth = target_accept, whole_number(max_depth, "max_depth=")
-        self.dtype, self.evidence = density.initial.dtype, jax.device_put(density.evidence)
+        self.set_up(chains, draws, warmup, target_accept)
+        self.depth = whole_number(max_depth, "max_depth=")
+        self.most_leapfrogs, self.is_vectorised = 2**self.depth - 1, is_accelerated() or len(density.devices) > 1
 
-    def _chain_at(self, x: np.ndarray, loss: float, gradient: np.ndarray, key: np.ndarray) -> Chain:
-        dtype = self.dtype
-        return Chain(
-            x.astype(dtype), dtype.type(-loss), -gradient.astype(dtype), _fresh_tuning(0.5, dtype), key, np.int32(0)
+    def _iterate(self, evidence: Evidence, chain: Chain, *shared: Any) -> Any:
+        iterate, devices = functools.partial(_iterate, self.posterior, self.depth, self.target), self.posterior.devices
+        if not self.is_vectorised:
+            return one_loop(iterate, evidence, chain, *shared)
+        return on_every(devices, split_between(devices, lambda own: iterate(evidence, own, *shared))(chain))
+
+    def _split(self, every: Chain) -> list[Chain]:
+        return (
+            [every] if self.is_vectorised else [jax.tree.map(operator.itemgetter(i), every) for i in range(self.chains)]
         )
 
-    def _whitening(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype)
+    def _joined(self, chains: list[Chain]) -> Chain:
+        return chains[0] if self.is_vectorised else jax.tree.map(lambda *each: np.stack(each), *chains)
 
     def begun(self, team: Workers) -> tuple[list[Chain], Any]:
-        density, rng, size = self.posterior, np.random.default_rng(self.seed), self.posterior.space.size
+        rng, size, count = np.random.default_rng(self.seed), self.posterior.space.size, self.chains
+        x, tuning = np.zeros((count, size), self.dtype), _fresh_tuning(np.full(count, 0.5, self.dtype))
+        blank = Chain(x, x[:, 0], x, tuning, np.zeros((count, 2), np.uint32), np.zeros(count, np.int32))
 
         def compiling() -> Any:
             """On another core, while the modes are found."""
-            iterate = functools.partial(_iterate, density, self.depth, self.target)
-            chain = self._chain_at(np.zeros(size), 0.0, np.zeros(size), np.zeros(2, np.uint32))
-            example = self.evidence, chain, self._whitening(np.eye(size)), 0, True
-            return team.pool.submit(jax.jit(functools.partial(one_loop, iterate)).lower(*example).compile)
+            example = self.evidence, self._split(blank)[0], self.whitening(np.eye(size)), 0, True
+            return team.pool.submit(jax.jit(self._iterate).lower(*example).compile)
 
-        sampler = density.once(("nuts", self.depth, self.target), compiling)
-        loss = numpy_loss(density, priors=True, jacobian=True)
-        starts, root = _starts(density, loss, self.chains, rng, team)
+        sampler = self.posterior.once(("nuts", self.depth, self.target, count), compiling)
+        (x, log_density, gradient), whitening = self.starts(rng, team)
         self._compiled = sampler.result()
-        return [self._chain_at(x, *loss(x), random_keys(rng)) for x in starts], self._whitening(root)
+        return self._split(Chain(x, log_density, gradient, tuning, random_keys(rng, count), blank.iteration)), whitening
 
     def advanced(self, chain: Chain, tuning: Any, count: int, is_warming: bool, team: Workers) -> tuple[Chain, Draws]:
         chain, draws = jax.device_get(self._compiled(self.evidence, chain, tuning, count, is_warming))
-        return chain, {name: column[:count] for name, column in draws.items()}
+        return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in draws.items()}
+
+    def settled(self, state: Sampling) -> Sampling:
+        """Many chains share one step size, since all wait for the one with the shortest."""
+        every = self._joined(state.chains)
+        logs = every.tuning.log_step_size_avg
+        steps = np.exp(np.full_like(logs, np.median(logs)) if self.chains >= MANY_CHAINS else logs)
+        return state._replace(chains=self._split(every._replace(tuning=_fresh_tuning(steps))))
 
     def retuned(self, state: Sampling) -> Sampling:
-        root = _rewhitened(state.tuning[0].astype(float), state.draws["x"].astype(float))
-        steps = [float(np.exp(chain.tuning.log_step_size_avg)) for chain in state.chains]
-        chains = [
-            x._replace(tuning=_fresh_tuning(step, self.dtype)) for x, step in zip(state.chains, steps, strict=True)
-        ]
-        return state._replace(chains=chains, tuning=self._whitening(root))
-
-    def judged(self, state: Sampling, draws: Draws) -> Outcome:
-        x, total = draws.pop("x"), draws["diverging"].size
-        problems = mixing_problems(self.posterior, x)
-        if divergences := int(draws["diverging"].sum()):
-            problems.append(
-                f"{divergences} of {total} draws diverged, so the posterior may be biased. Raise target_accept= "
-                "towards 0.99, and give bounds that keep the parameters where the model can run."
-            )
-        if (cut_short := int((draws["n_steps"] >= 2**self.depth - 1).sum())) > total / 10:
-            problems.append(f"{cut_short} of {total} draws stopped at max_depth=, so the chains move slowly. Raise it.")
-        return Outcome(x, tuple(problems), stats=draws)
+        return self.settled(state)._replace(tuning=self.rewhitened(state))

@@ -115,7 +115,8 @@ class PMCMC(Chains):
         while True:
             found = estimate(Filter.of(self.posterior, count), x, self.posterior.evidence, keys, team)
             spread = np.inf if np.isinf(found.logs).mean() > 0.2 else found.spread
-            better = min(advised(count, spread), _MOST_CHOSEN)
+            devices = len(self.posterior.devices)
+            better = -(-min(advised(count, spread), _MOST_CHOSEN) // devices) * devices
             is_needed = spread > 1.3 * BEST_SPREAD and better > count
             if not (self.is_choosing and (is_needed or (may_fall and better < count))):
                 break

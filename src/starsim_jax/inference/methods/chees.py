@@ -1,0 +1,147 @@
+"""ChEES-HMC (Hoffman, Radul and Sountsov, AISTATS 2021): many chains that all take the same number of leapfrog steps.
+
+None waits for another, as they do under NUTS. Together they learn the step size, from the harmonic mean of their
+chances of acceptance, and the trajectory's length, by climbing the change in their squared distances from the mean.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...arrays import Value
+from ...devices import on_every, split_between
+from ...errors import checked_options
+from ...model.distributions import whole_number
+from ...workers import Workers
+from ..density import LogDensity
+from ..posterior import Evidence
+from ..target import Fittable
+from .base import random_keys
+from .chains import LONGEST_ROUND, Draws, Sampling
+from .diagnostics import MANY_CHAINS
+from .hamiltonian import Hamiltonian
+
+USUAL_CHAINS = 256
+# How fast the logarithms of the step and of the length are learnt, and how fast their averages forget.
+_RATES, _FORGETTING = np.array([0.3, 0.04]), 0.05
+_DIVERGENT, _GOLDEN = 1000.0, (5**0.5 - 1) / 2
+
+
+class Ensemble(NamedTuple):
+    """`logs` are those of the step and of the longest trajectory, and `square` the length's mean squared gradient."""
+
+    x: Value
+    log_density: Value
+    gradient: Value
+    logs: Value
+    mean_logs: Value
+    square: Value
+    jitter: Value
+    key: Value
+    iteration: Value
+
+
+class ChEES(Hamiltonian):
+    name, label, is_vectorised = "chees", "ChEES", True
+    too_long = "max_leapfrogs=, so the chains move slowly. Raise it, or use method='nuts'."
+
+    @checked_options("the 'chees' method")
+    def __init__(
+        self,
+        sim: Fittable,
+        density: LogDensity,
+        seed: int,
+        /,
+        chains: int = USUAL_CHAINS,
+        draws: int = 100,
+        warmup: int = 300,
+        target_accept: float = 0.8,
+        max_leapfrogs: int = 256,
+    ) -> None:
+        super().__init__(sim, density, seed)
+        self.set_up(whole_number(chains, "chains= of method='chees'", least=MANY_CHAINS), draws, warmup, target_accept)
+        self.most_leapfrogs = whole_number(max_leapfrogs, "max_leapfrogs=")
+
+    def _trajectory(
+        self, evidence: Evidence, root: Value, now: Ensemble, momentum: Value, step: Value, count: Value
+    ) -> Any:
+        both = split_between(self.posterior.devices, jax.value_and_grad(lambda x: self.posterior.at(x, evidence)))
+
+        def leapfrog(_: Value, state: Any) -> Any:
+            x, momentum, _, gradient = state
+            momentum += step / 2 * gradient @ root
+            x += step * momentum @ root.T
+            # A chain that has diverged is run where it began, since a run that fails takes the longest.
+            is_lost = ~jnp.isfinite(x).all(1)
+            log_density, gradient = both(jnp.where(is_lost[:, None], now.x, x))
+            return x, momentum + step / 2 * gradient @ root, jnp.where(is_lost, -jnp.inf, log_density), gradient
+
+        return lax.fori_loop(0, count, leapfrog, (now.x, momentum, now.log_density, now.gradient))
+
+    def _one(self, evidence: Evidence, whitening: Any, adapt: Value, now: Ensemble) -> tuple[Ensemble, Draws]:
+        (root, inverse), key = whitening, jax.random.fold_in(jax.random.wrap_key_data(now.key), now.iteration)
+        step, longest = jnp.exp(jnp.where(adapt, now.logs, now.mean_logs))
+        jitter, (first, second) = (now.jitter + _GOLDEN) % 1, jax.random.split(key)
+        count = jnp.clip(jnp.ceil(jitter * longest / step), 1, self.most_leapfrogs).astype(int)
+        momentum = jax.random.normal(first, now.x.shape, now.x.dtype)
+        x, last, log_density, gradient = self._trajectory(evidence, root, now, momentum, step, count)
+        gain = log_density - now.log_density - (last**2 - momentum**2).sum(1) / 2
+        is_divergent = ~(gain > -_DIVERGENT)
+        chance = jnp.where(is_divergent, 0.0, jnp.exp(jnp.minimum(gain, 0)))
+        is_accepted = jax.random.uniform(second, chance.shape, chance.dtype) < chance
+
+        before, after = ((each - now.x.mean(0)) @ inverse.T for each in (now.x, x))
+        slopes = ((after**2).sum(1) - (before**2).sum(1)) * (after * last).sum(1) * jitter
+        slope = jnp.where(is_divergent, 0.0, chance * slopes).sum() / (chance.sum() + 1e-9)
+        square = 0.95 * now.square + 0.05 * slope**2
+        uphill = slope / jnp.sqrt(square / (1 - 0.95 ** (now.iteration + 1)) + 1e-20)
+        # One chain that is stuck shortens the step a little, and not to nothing.
+        shortfall = 1 / (1 / jnp.maximum(chance, 0.02)).mean() - self.target
+        log_step, log_length = now.logs + _RATES * jnp.stack([shortfall, uphill])
+        logs = jnp.stack([log_step, jnp.clip(log_length, log_step, log_step + np.log(self.most_leapfrogs))])
+        learnt = logs, now.mean_logs + _FORGETTING * (logs - now.mean_logs), square
+        learnt = (jnp.where(adapt, new, old).astype(old.dtype) for new, old in zip(learnt, now[3:6], strict=True))  # type: ignore[assignment]
+
+        moved = (
+            jnp.where(is_accepted, new.T, old.T).T for new, old in zip((x, log_density, gradient), now, strict=False)
+        )
+        now = Ensemble(*moved, *learnt, jitter, now.key, now.iteration + 1)  # type: ignore[call-arg]
+        return now, dict(x=now.x, diverging=is_divergent, n_steps=jnp.full(self.chains, count))
+
+    def _iterate(self, evidence: Evidence, now: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
+        def one(index: Value, carry: tuple[Ensemble, Draws]) -> tuple[Ensemble, Draws]:
+            now, row = self._one(evidence, whitening, adapt, carry[0])
+            return now, jax.tree.map(lambda column, values: column.at[:, index].set(values), carry[1], row)
+
+        rows = (self.chains, LONGEST_ROUND)
+        empty = dict(
+            x=jnp.zeros((*rows, now.x.shape[1])), diverging=jnp.zeros(rows, bool), n_steps=jnp.zeros(rows, int)
+        )
+        return on_every(self.posterior.devices, lax.fori_loop(0, count, one, (now, empty)))
+
+    def begun(self, team: Workers) -> tuple[list[Ensemble], Any]:
+        rng, size, zero = np.random.default_rng(self.seed), self.posterior.space.size, np.zeros((), self.dtype)
+        x, logs = np.zeros((self.chains, size), self.dtype), np.log([0.3, 2.0]).astype(self.dtype)
+        blank = Ensemble(x, x[:, 0], x, logs, logs, zero, zero, random_keys(rng), np.int32(0))
+
+        def compiling() -> Any:
+            """On another core, while the modes are found."""
+            example = self.evidence, blank, self.whitening(np.eye(size)), 0, True
+            return team.pool.submit(jax.jit(self._iterate).lower(*example).compile)
+
+        sampler = self.posterior.once(("chees", self.most_leapfrogs, self.target, self.chains), compiling)
+        (x, log_density, gradient), whitening = self.starts(rng, team)
+        self._compiled = sampler.result()
+        return [blank._replace(x=x, log_density=log_density, gradient=gradient)], whitening
+
+    def advanced(
+        self, chain: Ensemble, tuning: Any, count: int, is_warming: bool, team: Workers
+    ) -> tuple[Ensemble, Draws]:
+        chain, draws = jax.device_get(self._compiled(self.evidence, chain, tuning, count, is_warming))
+        return chain, {name: column[:, :count].copy() for name, column in draws.items()}
+
+    def retuned(self, state: Sampling) -> Sampling:
+        return state._replace(tuning=self.rewhitened(state))

@@ -1,0 +1,97 @@
+"""What NUTS and ChEES share: their starts, and coordinates that are whitened by the posterior's covariance.
+
+Each chain, or group of many, starts near a mode found by BFGS from its own scattered point. The covariance is at first
+that of BFGS, and then that of all the chains, over Stan's doubling windows.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...devices import on_cpu, require_even
+from ...workers import Workers
+from ..density import LogDensity
+from .base import Outcome
+from .chains import Chains, Draws, Sampling
+from .diagnostics import MANY_CHAINS, mixing_problems, superchain_of
+from .losses import Loss, numpy_loss
+from .optimisers import descend, starting_points
+
+
+def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The whitening for the covariance within the chains, with its correlations shrunk while draws are few."""
+    chains, draws, size = positions.shape
+    # Many chains are short, and each sees only a part of the posterior.
+    centres = positions.mean(1 if chains < MANY_CHAINS else (0, 1), keepdims=True)
+    z = np.linalg.solve(root, (positions - centres).reshape(-1, size).T)
+    covariance, trust = z @ z.T / (chains * (draws - 1)), chains * draws / (chains * draws + 2 * size + 5)
+    return root @ np.linalg.cholesky(trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-6))
+
+
+def _starts(
+    density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, team: Workers
+) -> tuple[list[Any], Any]:
+    optima = [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, count, rng)]
+    best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
+    variances, directions = np.linalg.eigh(np.nan_to_num(best.inverse_hessian))
+    root = directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
+    starts = []
+    for optimum in optima:
+        # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
+        mode = optimum if optimum.loss < best.loss + 20 + size else best
+        offset = 2 * root @ rng.standard_normal(size)
+        while loss(mode.x + offset)[0] > mode.loss + 20 + 4 * size:
+            offset /= 2
+        starts.append(mode.x + offset)
+    return starts, root
+
+
+class Hamiltonian(Chains):
+    """The tuning is the matrix that takes whitened coordinates to the chains', and its inverse."""
+
+    posterior: LogDensity
+    most_leapfrogs: int
+    # What to do about trajectories that reach that many.
+    too_long: str
+
+    def set_up(self, chains: int, draws: int, warmup: int, target_accept: float) -> None:
+        density = self.posterior
+        density.require_likelihood(f"method={self.name!r}")
+        self.set_lengths(chains, draws, warmup, density.space.size + 2)
+        require_even(self.chains, "chains", density.devices)
+        if not 0 < target_accept < 1:
+            raise ValueError(f"target_accept= must be between 0 and 1, not {target_accept}.")
+        self.target, self.dtype = target_accept, density.initial.dtype
+        is_one = len(density.devices) == 1
+        self.evidence = jax.device_put(density.evidence) if is_one else density.evidence
+
+    def whitening(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype)
+
+    def starts(self, rng: np.random.Generator, team: Workers) -> tuple[tuple[np.ndarray, ...], Any]:
+        """Each chain's position, log density and gradient, and the first whitening."""
+        groups = superchain_of(self.chains)
+        # One run at a time is quicker on the CPU, if the model is small enough for there to be many chains.
+        with on_cpu(self.chains >= MANY_CHAINS):
+            loss = numpy_loss(self.posterior, priors=True, jacobian=True)
+            points, root = _starts(self.posterior, loss, groups[-1] + 1, rng, team)
+            losses, gradients = map(np.array, zip(*map(loss, points), strict=True))
+        return tuple(x[groups].astype(self.dtype) for x in (np.array(points), -losses, -gradients)), self.whitening(
+            root
+        )
+
+    def rewhitened(self, state: Sampling) -> tuple[np.ndarray, np.ndarray]:
+        return self.whitening(_rewhitened(state.tuning[0].astype(float), state.draws["x"].astype(float)))
+
+    def judged(self, state: Sampling, draws: Draws) -> Outcome:
+        x, total = draws.pop("x"), draws["diverging"].size
+        problems = mixing_problems(self.posterior, x)
+        if divergences := int(draws["diverging"].sum()):
+            problems.append(
+                f"{divergences} of {total} draws diverged, so the posterior may be biased. Raise target_accept= "
+                "towards 0.99, and give bounds that keep the parameters where the model can run."
+            )
+        if (cut_short := int((draws["n_steps"] >= self.most_leapfrogs).sum())) > total / 10:
+            problems.append(f"{cut_short} of {total} draws stopped at {self.too_long}")
+        return Outcome(x, tuple(problems), stats=draws)
