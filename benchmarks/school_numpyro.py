@@ -1,4 +1,4 @@
-"""The same posterior with NumPyro and diffrax."""
+"""The same posterior with NumPyro and diffrax. Usage: school_numpyro.py [CHAINS WARMUP DRAWS]"""
 
 import diffrax
 import jax
@@ -29,10 +29,10 @@ def model() -> None:
 def fit() -> object:
     chains, warmup, draws = chain_lengths()
     sampler = numpyro.infer.NUTS(model, init_strategy=numpyro.infer.init_to_median)
-    sizes = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4}
-    chains = numpyro.infer.MCMC(sampler, chain_method="vectorized", progress_bar=False, **sizes)
-    chains.run(jax.random.key(0))
-    return chains.get_samples(group_by_chain=True)
+    sizes = {"num_warmup": warmup, "num_samples": draws, "num_chains": chains}
+    mcmc = numpyro.infer.MCMC(sampler, chain_method="vectorized", progress_bar=False, **sizes)
+    mcmc.run(jax.random.key(0))
+    return mcmc.get_samples(group_by_chain=True)
 
 
 time_fit(fit)

@@ -3,13 +3,13 @@
 import os
 import sys
 
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[2])])
-
 import numpy as np
 from common import DAYS, INFECTIOUS, LATENT, measure, report
 
 import starsim_jax as ss
 
+# Before XLA starts, and counts the cores.
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[2])])
 ss.options.verbose = 0
 solver = sys.argv[1]
 runs, people = {"ode": (40_000, 1e6), "binomial": (3000, 1e6), "gillespie": (1000, 1e4)}[solver]

@@ -59,6 +59,16 @@ def test_laplace_and_a_profile_show_what_the_data_cannot_tell_apart():
     assert fit.profile("tested").interval()[1] == 1
 
 
+def test_a_best_point_on_a_bound_has_its_whole_profile_and_no_standard_deviation():
+    fit = decay(pars=dict(rate=ss.par(0.2, bounds=[0.05, 0.3]))).fit(likelihood=ss.poisson(), starts=1)
+    low = optimize.brentq(lambda x: profile_exactly(0.3) - profile_exactly(x) - 1.9207, 0.05, 0.3)
+    assert fit.profile("rate").interval() == pytest.approx((low, 0.3), rel=2e-3)
+    with pytest.warns(ss.FitWarning, match="rate is too near a bound"):
+        laplace = fit.laplace()
+    assert np.isnan(laplace.std["rate"]) and not laplace.undetermined
+    assert laplace.std["share"] == pytest.approx(fit.pars["share"] / COUNTS.sum() ** 0.5, rel=1e-3)
+
+
 def test_a_best_point_notes_a_network_that_it_leaves_alone_and_a_hierarchy():
     class Share(eqx.Module):
         weight: np.ndarray

@@ -263,6 +263,7 @@ def test_draws_depend_on_the_seed_and_not_on_the_threads(monkeypatch):
     assert (draws(3) == first).all() and (draws(4) != first).all()
 
 
+@pytest.mark.filterwarnings("ignore:The chains were still")
 def test_an_interrupted_fit_leaves_the_sim_usable(monkeypatch):
     from starsim_jax.workers import Workers
 

@@ -1,4 +1,4 @@
-"""The fused kernel gives what the scan does on a CPU. With a GPU it runs there, and otherwise in Pallas's interpreter."""
+"""The fused kernel gives what the scan does on a CPU. It runs on a GPU, or else in Pallas's interpreter."""
 
 import contextlib
 import importlib.util

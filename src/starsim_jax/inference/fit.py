@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ..devices import on_first
-from ..errors import FitWarning, Wrapped, checked_options
+from ..errors import CapabilityError, FitWarning, Wrapped, checked_options
 from ..model.distributions import whole_number
 from .checks.exporting import to_arviz
 from .checks.laplace import Laplace, laplace
@@ -257,7 +257,7 @@ class Fit:
     @checked_options("fit.project")
     @_on_own_devices
     def project(
-        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool = True
+        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
     ) -> Projection:
         """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws`.
 
@@ -280,6 +280,11 @@ class Fit:
                 if sim.lowered.scenario.draws_outcomes
                 else sim.new(**changes).with_expected_outcomes()
             )
+        if conditioned and self.method == "search" and self._posterior.model.solver.is_random:
+            raise CapabilityError(
+                "A search's runs are free from the start. For runs that agree with the data, use method='abc'."
+            )
+        conditioned = conditioned is None or conditioned
         is_filtered, rng = conditioned and self.particles is not None, np.random.default_rng(seed)
         passes = min(count, _PASSES_FOR_PATHS) if is_filtered and self.samples is None else count
         values, keys = self._draws(passes)
@@ -292,9 +297,10 @@ class Fit:
         if interventions is not None:
             require_same_past(fitted, values, sieve, longer, keys)
         results, sources = filtered_runs(sim, sieve, longer, keys, 1 if self.samples else math.ceil(count / passes))
+        results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
         return Projection(results, self._posterior, {name: each[sources] for name, each in values.items()}, seed)
 
-    def plot(self, results: str | Sequence[str] = (), conditioned: bool = True) -> Figure:
+    def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
         return self.project(conditioned=conditioned).plot(results)
 

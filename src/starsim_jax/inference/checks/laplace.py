@@ -39,8 +39,11 @@ class Laplace:
 
     def __init__(self, posterior: Posterior, x: np.ndarray, curvature: np.ndarray, information: np.ndarray) -> None:
         self._posterior, self._x = posterior, x
-        curvatures, directions = np.linalg.eigh(curvature)
-        self._root = directions / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE))
+        self._is_held = _on_bounds(posterior, x, information)
+        # Those are held where they are, and everything else is worked out without them.
+        is_free, apart = np.outer(~self._is_held, ~self._is_held), np.diag(100.0 * self._is_held)
+        curvatures, directions = np.linalg.eigh(curvature * is_free + apart)
+        self._root = ~self._is_held[:, None] * directions / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE))
         self.pars = {name: each[()] for name, each in posterior.constrain(x).items()}
 
         def flat(point: Value) -> Value:
@@ -48,11 +51,16 @@ class Laplace:
             return jnp.concatenate([values[each.name].ravel() for each in posterior.space.unknowns])
 
         spread = np.asarray(jax.jit(jax.jacfwd(flat))(x.astype(posterior.initial.dtype))) @ self._root
-        self._covariance = spread @ spread.T
+        self._covariance = np.where(is_free, spread @ spread.T, np.nan)
         std = np.sqrt(np.diag(self._covariance))
         self.std = {posterior.short[u.name]: std[u.span].reshape(u.low.shape)[()] for u in posterior.space.unknowns}
-        self.undetermined = _open_directions(posterior, information)
+        self.undetermined = _open_directions(posterior, information * is_free + apart)
         self.problems = list(map(_in_words, self.undetermined))
+        self.problems += [
+            f"{name} is too near a bound for a normal approximation, so it has no standard deviation, and is held "
+            f"fixed in those of the rest. Use fit.profile({name!r})."
+            for name in np.array(posterior.names)[self._is_held].tolist()
+        ]
         if curvatures.min() < -max(1, 0.05 * np.median(abs(curvatures))):
             self.problems.append(
                 "The log posterior curves upward here, so this is no maximum. Go on with fit.resume()."
@@ -84,6 +92,7 @@ class Laplace:
         std = dict(zip(self._posterior.names, np.sqrt(np.diag(self._covariance)), strict=True))
         rows = {name: [float(x), std[name], *np.quantile(draws[name], [0.05, 0.95])] for name, x in best.items()}
         frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "sd", "5%", "95%"])
+        frame.loc[frame.sd.isna(), ["5%", "95%"]] = np.nan
         print(frame.to_string(float_format=lambda value: f"{value:.4g}"))
         for problem in self.problems:
             print(f"Warning: {problem}")
@@ -132,6 +141,18 @@ def _information(density: LogDensity, x: Value) -> Value:
         return jax.hessian(loss)(jnp.zeros_like(point))
 
     return curvature(x)
+
+
+def _on_bounds(posterior: Posterior, x: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Where the unconstrained scale is so stretched that the likelihood looks flat, whatever the data say."""
+    low, high = (
+        np.concatenate(
+            [np.isfinite(getattr(each, end)).ravel() & (not each.is_standardised) for each in posterior.space.unknowns]
+        )
+        for end in ("low", "high")
+    )
+    is_near = np.where(low & high, abs(x) > 1.5, (low | high) & (x < np.asarray(posterior.initial) - 3))
+    return is_near & (np.diag(information) < 2)
 
 
 def _open_directions(posterior: Posterior, information: np.ndarray) -> list[list[str]]:

@@ -25,16 +25,17 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-# A profile goes out until it has fallen this far, or for this many points, or this many unconstrained units.
-_FALL, _MOST_POINTS, _FURTHEST = 4.0, 14, 10.0
-# Points lower than this below the top are left out of a noisy profile's smooth curve.
-_SMOOTHED = 12.0
+# A profile goes out until it has fallen this far, or is this many unconstrained units past 0 and past the best point.
+_FALL, _FURTHEST = 4.0, 10.0
+# For an exact profile and a noisy one: the standard deviations between neighbours, and the most points.
+_SPACING, _MOST_POINTS = (0.5, 0.9), (60, 25)
 
 
 class Point(NamedTuple):
     x: np.ndarray
     height: float
     is_converged: bool = True
+    error: float = 0.0
 
 
 # The best point near a vector, with or without its profiled element held.
@@ -45,57 +46,52 @@ class Profile:
     """The highest `log_likelihood` at each of a parameter's `values`. `pars` has every fitted number at each."""
 
     def __init__(
-        self, method: Method, name: str, unknown: Unknown, index: int, points: list[Point], is_noisy: bool
+        self, method: Method, name: str, unknown: Unknown, index: int, best: Point, points: list[Point]
     ) -> None:
         points = sorted(points, key=lambda point: point.x[index])
         self.name, self.pars = name, method.posterior.columns(np.array([point.x for point in points]))
         self.values, self.log_likelihood = self.pars[name], np.array([point.height for point in points])
-        self._posterior, self._points, self._index, self._is_noisy = method.posterior, points, index, is_noisy
+        self._posterior, self._index = method.posterior, index
+        self._points = sorted({point.x[index]: point for point in (best, *points)}.values(), key=lambda x: x.x[index])
         self._limits = [float(end.flat[index - unknown.span.start]) for end in (unknown.low, unknown.high)]
 
-    def _curve(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Values, a smooth curve over them, and the share by which Monte Carlo error widens an interval's cut-off."""
-        from scipy.interpolate import CubicSpline
+    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rising values, and a curve over them. It is drawn through the root of the fall, which is nearly straight."""
+        from scipy.interpolate import PchipInterpolator
+        from scipy.optimize import isotonic_regression
 
-        top = self.log_likelihood.max()
-        is_used = self.log_likelihood > top - (_SMOOTHED if self._is_noisy else np.inf)
-        x, heights = np.array([point.x[self._index] for point in self._points])[is_used], self.log_likelihood[is_used]
-        if len(x) < (5 if self._is_noisy else 3):
-            raise ValueError(
-                f"Too few of the profile's points of {self.name} lie near its top. Give values= closer together."
+        x, heights = np.array([(point.x[self._index], point.height) for point in self._points]).T
+        heights, top = np.maximum(heights, heights.max() - 1e4), heights.argmax()
+        if len(x) < 2:
+            raise ValueError(f"The profile of {self.name} has one point. Give more values=.")
+        if any(point.error for point in self._points):
+            # Noise is evened out by making each side fall all the way.
+            heights[: top + 1], heights[top:] = (
+                isotonic_regression(heights[: top + 1]).x,
+                isotonic_regression(heights[top:], increasing=False).x,
             )
-        grid, widening = np.linspace(x[0], x[-1], 2001), 0.0
-        if self._is_noisy:
-            # The variance of where the top lies, over the statistical one (Ionides and others, Interface 14, 2017).
-            middle = x[heights.argmax()]
-            (a, b, _), covariance = np.polyfit(x - middle, heights, 2, cov=True)
-            slope = np.array([b / a, -1]) / (2 * a)
-            widening = -2 * min(a, 0) * slope @ covariance[:2, :2] @ slope
-            curve = np.polynomial.Polynomial.fit(x, heights, 2 if len(x) < 7 else 3)(grid)
-        else:
-            curve = CubicSpline(x, heights)(grid)
+        grid = np.interp(np.linspace(0, len(x) - 1, 200 * len(x)), np.arange(len(x)), x)
+        roots = PchipInterpolator(x, np.sign(x - x[top]) * np.sqrt(heights[top] - heights))(grid)
         points = np.tile(self._points[0].x, (len(grid), 1))
         points[:, self._index] = grid
-        return self._posterior.columns(points)[self.name], curve, widening
+        values = self._posterior.columns(points)[self.name]
+        order = np.argsort(values, kind="stable")
+        return values[order], (heights[top] - roots**2)[order]
 
-    def _cut(self, curve: np.ndarray, widening: float, level: float) -> float:
+    def _cut(self, curve: np.ndarray, level: float) -> float:
         from scipy.stats import chi2
 
         if not 0 < level < 1:
             raise ValueError(f"level= must be between 0 and 1, not {level}.")
-        return curve.max() - chi2.ppf(level, 1) / 2 * (1 + widening)
+        errors = [point.error for point in self._points if point.height > curve.max() - _FALL]
+        return curve.max() - chi2.ppf(level, 1) / 2 - 2 * np.median(errors)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """The confidence interval. An end that the profile does not reach is the parameter's bound, or infinite."""
-        values, curve, widening = self._curve()
-        order = np.argsort(values)
-        is_inside = curve[order] >= self._cut(curve, widening, level)
-        (first, *_), last = np.flatnonzero(is_inside), np.flatnonzero(is_inside)[-1]
-        # Beyond the smoothed points there may be one that is far below the cut-off.
-        below, above = self.values[self.values < values.min() - 1e-12], self.values[self.values > values.max() + 1e-12]
-        low = values[order][first] if first else below.max(initial=self._limits[0])
-        high = values[order][last] if last < len(values) - 1 else above.min(initial=self._limits[1])
-        return float(low), float(high)
+        values, curve = self._curve()
+        is_inside = curve >= self._cut(curve, level)
+        low, high = values[is_inside][[0, -1]].tolist()
+        return self._limits[0] if is_inside[0] else low, self._limits[1] if is_inside[-1] else high
 
     def to_df(self) -> pd.DataFrame:
         import pandas as pd
@@ -104,10 +100,10 @@ class Profile:
 
     def plot(self, level: float = 0.95) -> Figure:
         """The points, the curve through them, and the cut-off of the interval."""
-        (figure, (axes,)), (values, curve, widening) = plots.panels(1), self._curve()
+        (figure, (axes,)), (values, curve) = plots.panels(1), self._curve()
         axes.plot(values, curve, color=plots.COLOUR)
         axes.plot(self.values, self.log_likelihood, "o", color="black", ms=3.5)
-        axes.axhline(self._cut(curve, widening, level), color="grey", lw=0.8, ls="--")
+        axes.axhline(self._cut(curve, level), color="grey", lw=0.8, ls="--")
         axes.set(xlabel=plots.as_text(self.name), ylabel="profile log-likelihood")
         axes.spines[["top", "right"]].set_visible(False)
         return figure
@@ -142,11 +138,9 @@ def profile(
         )
         best = summit(np.asarray(x, float), False)
         if targets is None:
-            step = 0.02 if covariance is None else 0.7 * np.sqrt(covariance[index, index])
-            points = [
-                best,
-                *(x for way in (-step, step) for x in _marched(summit, best, index, way, sieve is not None)),
-            ]
+            step = 0.05 if covariance is None else 1.2 * np.sqrt(covariance[index, index])
+            points = [*_marched(summit, best, index, -step)[::-1], best, *_marched(summit, best, index, step)]
+            points = _filled_in(summit, points, index, sieve is not None)
         else:
             points = _visited(summit, best, index, targets)
     if short := sum(not point.is_converged for point in points):
@@ -154,7 +148,7 @@ def profile(
             f"At {short} of the profile's {len(points)} points the search did not converge, so they may be too low."
         )
         warnings.warn(problem, FitWarning, stacklevel=3)
-    return Profile(method, name, own, index, points, sieve is not None)
+    return Profile(method, name, own, index, best, points)
 
 
 def _unconstrained(own: Unknown, index: int, name: str, values: Any) -> np.ndarray:
@@ -180,14 +174,27 @@ def _visited(summit: Summit, best: Point, index: int, targets: np.ndarray) -> li
     return points
 
 
-def _marched(summit: Summit, best: Point, index: int, step: float, is_noisy: bool) -> list[Point]:
-    """Points to one side, about half a standard deviation apart."""
-    points, last, distance = list[Point](), best, 0.0
-    while len(points) < _MOST_POINTS and abs(distance) < _FURTHEST and not last.height < best.height - _FALL:
-        distance += step
-        points.append(last := summit(_moved(last, index, best.x[index] + distance), True))
-        deviations = np.sqrt(2 * max(best.height - last.height, 1e-6))
-        step *= np.clip(abs(distance / step) * (0.7 if is_noisy else 0.4) / deviations, 0.5, 1.5 if is_noisy else 2.5)
+def _marched(summit: Summit, best: Point, index: int, step: float) -> list[Point]:
+    """Points to one side, ever further apart. A best point on a bound is a long way from the rest of the range."""
+    points, last, way = list[Point](), best, np.sign(step)
+    end = max(way * best.x[index], 0) + _FURTHEST
+    while way * last.x[index] < end and not last.height < best.height - _FALL:
+        points.append(last := summit(_moved(last, index, way * min(way * (last.x[index] + step), end)), True))
+        step *= 3 if last.height > best.height - 0.3 else 1.3
+    return points
+
+
+def _filled_in(summit: Summit, points: list[Point], index: int, is_noisy: bool) -> list[Point]:
+    """Halve the gap across which the profile falls the most, until none is large."""
+    while len(points) < _MOST_POINTS[is_noisy]:
+        x, heights = np.array([(point.x[index], point.height) for point in points]).T
+        # Near the top, noise would pass for a gap.
+        falls = np.clip(heights.max() - heights, 0.5 if is_noisy else 0, _FALL)
+        gaps = abs(np.diff(np.sqrt(2 * falls))) * (np.diff(x) > 1e-9)
+        if gaps[widest := int(gaps.argmax())] < _SPACING[is_noisy]:
+            break
+        higher = max(points[widest : widest + 2], key=lambda point: point.height)
+        points.insert(widest + 1, summit(_moved(higher, index, x[widest : widest + 2].mean()), True))
     return points
 
 
@@ -220,6 +227,6 @@ def _noisy_summit(method: Method, sieve: Filter, index: int, priors: bool, setti
         except UnexplainedError:
             return Point(start, -np.inf)
         outcome = climbing.outcome(last)
-        return Point(outcome.x, -outcome.loss, not outcome.problems)  # type: ignore[operator]
+        return Point(outcome.x, -outcome.loss, not outcome.problems, outcome.log_likelihood[1])  # type: ignore[operator, index]
 
     return summit

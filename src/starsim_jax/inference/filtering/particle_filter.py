@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array
 
 from ...arrays import Value, is_traced, known_value
@@ -18,6 +19,7 @@ from ...native.shared import interruptibly
 from ...program.program import resolve
 from ...results.results import Results
 from ...simulator import Model
+from ..projection import with_longer_walks
 from ..target import Fittable, posterior_of
 from .passes import Filter, Filtered, scoring
 
@@ -87,9 +89,11 @@ class ParticleFilter:
     def forecast(
         self, stop: Any, pars: Mapping[str, Any] | None = None, key: Value = None, paths: int = 400
     ) -> Results:
-        """Runs that agree with the data, and then go on freely to `stop`."""
+        """Runs that agree with the data, and then go on freely to `stop`. A random walk stays where it ended."""
         longer = ParticleFilter(self.sim.new(stop=stop), **self._settings)
-        results = longer.run(pars, key, whole_number(paths, "paths=")).paths
+        values = {name: np.asarray(value)[None] for name, value in self._by_full_name(pars).items()}
+        values = {name: each[0] for name, each in with_longer_walks(longer.sim, values, None).items()}
+        results = longer.run(values, key, whole_number(paths, "paths=")).paths
         assert results is not None
         return results
 
@@ -113,7 +117,5 @@ class ParticleFilter:
         for name, given in (pars or {}).items():
             if (full := resolve(name, known, "parameter")) in values:
                 raise ValueError(f"{full} is given twice, under two names.")
-            values[full] = fitted_to(
-                jax.numpy.shape(known[full].value), plain_value(given, known[full].unit, name), name
-            )
+            values[full] = fitted_to(np.shape(known[full].value), plain_value(given, known[full].unit, name), name)
         return values

@@ -118,13 +118,12 @@ class ABC(Method):
             return False
         if state.generations[-1].tolerance <= (self.tolerance or 0):
             return True
-        # Early generations can change little too, while most runs are alike in dying out. Their tolerance is large.
         recent = state.generations[-3:]
-        return (
-            self.tolerance is None
-            and all(each.change < _SETTLED for each in recent)
-            and recent[-1].tolerance < 0.5 * self.posterior.evidence.weights.sum()
-        )
+        return self.tolerance is None and self._is_close(recent[-1]) and all(each.change < _SETTLED for each in recent)
+
+    def _is_close(self, generation: Generation) -> bool:
+        """Early generations can change little too, while most runs are alike in dying out."""
+        return bool(generation.tolerance < 0.5 * self.posterior.evidence.weights.sum())
 
     def _next_tolerance(self, last: Generation | None) -> float:
         if last is None:
@@ -180,7 +179,13 @@ class ABC(Method):
         last, problems = state.generations[-1], []
         count = len(state.generations)
         summary = f"{count} generations and {state.runs:,} runs brought the tolerance to {last.tolerance:.3g}"
-        if state.runs >= state.allowed and not self._is_done(state._replace(least_generations=0)):
+        # Stopping early takes firmer evidence than is needed to trust where the runs ran out.
+        is_steady = (
+            self.tolerance is None
+            and self._is_close(last)
+            and np.mean([x.change for x in state.generations[-2:]]) < _SETTLED
+        )
+        if state.runs >= state.allowed and not (is_steady or self._is_done(state._replace(least_generations=0))):
             problems.append(
                 f"ABC reached max_runs= before the posterior settled, so it may be too wide: {summary}. Go on with "
                 "fit.resume(), and check that the model can follow the data."
