@@ -10,8 +10,9 @@ from hypothesis import settings
 import starsim_jax as ss
 
 if jax.__version__.startswith("0.10."):
-    # Its older code generator compiles a quarter faster. Later versions abort on this flag.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    # The tests are mostly compiling, which these make a third faster. Later versions abort on the first.
+    flags = "cpu_use_fusion_emitters=false cpu_parallel_codegen_split_count=1 backend_optimization_level=1"
+    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags.split()))
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -34,7 +35,7 @@ def release_compiled_code():
 
 @pytest.fixture
 def quick_compile():
-    """For tests that are nearly all compiling. The rest run the optimised code that users get."""
+    """For tests that are nearly all compiling. The rest run optimised code."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -77,7 +77,7 @@ def test_random_runs_have_the_same_counts(solver):
 
 def test_the_filter_and_its_gradient_are_the_same_with_noise():
     flu = ss.SIR(beta=ss.par(0.5, name="beta") * ss.noise(ss.par(0.3, name="std")), init_n=5)
-    data = dict(t=[2, 4, 6], infection=[4, 9, 20])
+    data = dict(t=[1, 3, 6], infection=[2, 7, 25])
     sim = ss.Sim(flu, total_pop=500, stop=6, solver=ss.solvers.binomial(substeps=1), data=data)
 
     def passed(pars):

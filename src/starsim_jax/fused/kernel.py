@@ -14,6 +14,7 @@ from jax.extend import core
 
 from ..arrays import Value
 from ..settings import options
+from . import memory
 from .lanes import Lanes, constants_of, flattened, opened, scan_layout, shaped
 from .layouts import Registers, array_of
 from .registers import WIDTH, Emitter, Load, Source, UnfusableError, realised, spread
@@ -51,6 +52,8 @@ def _pallas(kernel: Callable[..., None], lanes: int, inputs: Sequence[Value], ou
 
 
 def _stored(dtype: Any) -> Any:
+    if dtype != np.bool_ and not memory.is_storable(dtype):
+        raise UnfusableError(f"it holds numbers of the type {dtype}")
     return np.int32 if dtype == np.bool_ else dtype
 
 
@@ -58,8 +61,8 @@ def each_element(function: Callable[..., Value], *arrays: Value) -> Value:
     """A function of single numbers, which may hold loops, for every element of arrays of one shape."""
 
     def kernel(lane: Value, *refs: Any) -> None:
-        inputs = [(array_of([ref[lane]], ()), ref.dtype) for ref in refs[:-1]]
-        refs[-1][lane] = realised(Lanes(Emitter(MOST_OPERATIONS)).each(function, *inputs).flat[0])
+        inputs = [(array_of([memory.read(ref, lane)], ()), ref.dtype) for ref in refs[:-1]]
+        memory.write(refs[-1], lane, realised(Lanes(Emitter(MOST_OPERATIONS)).each(function, *inputs).flat[0]))
 
     dtype = jax.eval_shape(function, *(jax.ShapeDtypeStruct((), each.dtype) for each in arrays)).dtype
     return _pallas(kernel, arrays[0].size, arrays, [jax.ShapeDtypeStruct(arrays[0].shape, dtype)], "draws")[0]
@@ -106,7 +109,7 @@ def _fused_scan(equation: Any, values: list[Value], is_mapped: list[bool], lanes
 
         def write(ref: Any, first: Value, array: Registers) -> None:
             for place, each in enumerate(array.flat):
-                ref[(first + np.int32(place)) * np.int32(lanes) + lane] = realised(each).astype(ref.dtype)
+                memory.write(ref, (first + np.int32(place)) * np.int32(lanes) + lane, realised(each).astype(ref.dtype))
 
         def one_step(step: Value, state: list[Value]) -> list[Value]:
             rows = [row(index, step) for index in range(constants + carries, len(avals))]

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from ..arrays import Value
+from .memory import read
 
 # One warp, whose threads agree on whether to go round a loop again without any shared memory.
 WIDTH = 32
@@ -31,7 +32,7 @@ class Source:
     lane: Value
 
     def read(self, rows: Value) -> Value:
-        values = self.ref[rows * np.int32(self.stride) + self.lane]
+        values = read(self.ref, rows * np.int32(self.stride) + self.lane)
         return values != 0 if self.dtype == np.bool_ else values
 
 

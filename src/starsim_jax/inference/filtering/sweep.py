@@ -13,6 +13,7 @@ from jax import lax
 
 from ...arrays import Value
 from ...devices import on_every, split_between
+from ...fused.choice import is_accelerated
 from ...keys import derived_key, replicate_keys
 from ...program.dynamics import state_counts
 from ...program.nodes import Known, evaluate
@@ -117,6 +118,10 @@ class Sweep:
             particles, logs = each_particle(lambda one, key: self._advanced(one, key, stop, readings))(particles, keys)
             if timetable.is_observed[1:].all():
                 return self._observed(particles, logs, stop)
+            if is_accelerated():
+                # To choose a branch, a GPU would wait for the host.
+                both = self._observed(particles, logs, stop), self._passed(particles, logs, stop)
+                return jax.tree.map(functools.partial(jnp.where, is_observed), *both)
             return lax.cond(is_observed, self._observed, self._passed, particles, logs, stop)
 
         each = span if self.forward else jax.checkpoint(span, prevent_cse=False)
