@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python -m starsim_jax
 
 test: kernels
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 # Otherwise each of pytest's workers would compile them.
 kernels: .venv/installed-dev

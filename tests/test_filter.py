@@ -1,5 +1,6 @@
 """The particle filter and its gradient, against the forward algorithm, closed forms and published likelihoods."""
 
+import operator
 import runpy
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from scipy import stats
 import starsim_jax as ss
 from starsim_jax.inference.filtering.weights import systematic
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEYS = jax.random.split(jax.random.key(0), 200)
 START = dict(beta=0.9, gamma=0.3, share=0.6)
 
@@ -49,7 +49,7 @@ def test_the_gradient_matches_the_forward_algorithm_from_one_infected():
     exact = slopes_of(lambda **values: household_exactly(**values)[0].sum(), START)
     particle_filter = ss.fit.ParticleFilter(*household(), particles=2000)
     gradient = jax.vmap(jax.grad(particle_filter), (None, 0))
-    slopes = np.column_stack([gradient(START, KEYS)[name] for name in START])
+    slopes = np.column_stack(operator.itemgetter(*START)(gradient(START, KEYS)))
     assert is_within(slopes, exact) and (slopes.std(0) / np.sqrt(len(KEYS)) < 0.02).all()
     particle_filter.discount = 0.0
     forgetful = gradient(START, KEYS)["beta"]
@@ -83,7 +83,7 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
     assert is_within(jax.vmap(jax.grad(at), (None, 0))(rate.logs, KEYS).sum(1), exact)
 
 
-@pytest.mark.parametrize("solver", ["tau", "gillespie"])
+@pytest.mark.parametrize("solver", [ss.solvers.binomial(substeps=1), "gillespie"], ids=str)
 def test_noisy_arrivals_counted_exactly_are_negative_binomial(solver):
     (X,) = ss.states("X")
     arrivals, counts = ss.outside >> X @ (ss.par(3.0, name="rate") * ss.noise(ss.par(0.7, name="std"))), [1, 0, 6, 2]
@@ -111,7 +111,6 @@ def test_eyam_is_unbiased_and_its_paths_pass_through_the_data(shared_data):
 
 
 def test_london_measles_has_the_published_likelihood(shared_data):
-    jax.config.update("jax_disable_most_optimizations", False)
     sim, likelihood = runpy.run_path(Path(__file__).parents[1] / "examples" / "london_measles.py")["build"](shared_data)
     assert ss.fit.ParticleFilter(sim, likelihood, particles=5000)() == pytest.approx(-3802, abs=4)
 

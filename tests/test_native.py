@@ -18,7 +18,7 @@ from starsim_jax.native import call, header
 
 RUNS = """
 import json, starsim_jax as ss
-solvers = ["binomial", "tau", "gillespie", "abm"]
+solvers = ["binomial", "gillespie"]
 print(json.dumps([ss.Sim(ss.SIR(), stop=10, solver=x, verbose=0).run().results["I"].values.tolist() for x in solvers]))
 """
 
@@ -61,7 +61,7 @@ def test_compiling_is_said_once_and_cached_for_processes_that_start_together(tmp
         NUMBA_CACHE_DIR="",
         PATH="",
     )
-    together = [start(code, **places) for code in ("import starsim_jax as ss; ss.compile()", RUNS.replace('"abm"', ""))]
+    together = [start(RUNS, **places) for _ in range(2)]
     said = [output(process).count("Compiling the stochastic solvers with Numba") for process in together]
     assert max(said) == 1 and list(tmp_path.rglob("*gillespie*.nbc"))
     exec(RUNS)

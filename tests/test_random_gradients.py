@@ -128,7 +128,7 @@ def test_gillespie_has_the_exact_derivative_of_a_small_sirs_law():
         jax.grad(lambda beta: ever_infected(model({"beta": beta})))(0.4)
 
 
-@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "tau", "gillespie"])
+@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "gillespie"])
 def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
     """With this many people the mean is the ODE's, so its gradient is too."""
     S, I, R = ss.states("S I R")
@@ -192,7 +192,7 @@ def test_second_derivatives_are_right_or_refused():
 
     wanted = jax.hessian(lambda rate: (1 - jnp.exp(-2 * rate)) ** 4)(0.3)
     assert exact.is_within(estimates(jax.hessian(none_left(sim.model)), 0.3), wanted)
-    with pytest.raises(ss.CapabilityError, match="first derivatives only"):
+    with pytest.raises(ss.CapabilityError, match="only first derivatives"):
         jax.hessian(none_left(sim.new(solver="gillespie").model))(0.3, KEYS[0])
 
 

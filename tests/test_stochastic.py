@@ -375,9 +375,9 @@ def test_bad_options_and_keys():
         (lambda: model(key=jax.random.split(jax.random.key(0))), ValueError, "one key"),
         (lambda: ss.Sim(ss.SIR(beta=ss.noise(-1)), solver="tau").init(), ValueError, "std of ss.noise"),
         (
-            lambda: ss.Sim(ss.SIR(), solver="tau", data=dict(t=[1, 2], I=[1, 2])).fit(),
+            lambda: ss.Sim(ss.SIR(), solver="tau", data=dict(t=[1, 2], I=[1, 2])).log_density(),
             ss.CapabilityError,
-            "solver='ode'",
+            "ParticleFilter",
         ),
     ]:
         with pytest.raises(error, match=text):

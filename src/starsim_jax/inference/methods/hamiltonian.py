@@ -16,7 +16,7 @@ from .base import Outcome
 from .chains import Chains, Draws, Sampling
 from .diagnostics import MANY_CHAINS, mixing_problems, superchain_of
 from .losses import Loss, numpy_loss
-from .optimisers import descend, starting_points
+from .optimisers import FURTHER_STARTS, USUAL_STARTS, are_several_modes, descend, starting_points
 
 
 def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -32,12 +32,16 @@ def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def _starts(
     density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, team: Workers
 ) -> tuple[list[Any], Any]:
-    optima = [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, count, rng)]
+    optima = [
+        descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, max(count, USUAL_STARTS), rng)
+    ]
+    if are_several_modes(optima):
+        optima += [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, FURTHER_STARTS, rng)[1:]]
     best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
     variances, directions = np.linalg.eigh(np.nan_to_num(best.inverse_hessian))
     root = directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
     starts = []
-    for optimum in optima:
+    for optimum in [best, *optima[: count - 1]]:
         # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
         mode = optimum if optimum.loss < best.loss + 20 + size else best
         offset = 2 * root @ rng.standard_normal(size)

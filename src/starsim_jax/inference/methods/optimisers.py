@@ -1,6 +1,6 @@
 """The best point of a sim that is not random: by L-BFGS from several starts, or by any optax optimiser."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,8 @@ STOPPED_SHORT = "The optimiser stopped short of the best point. Go on with fit.r
 # Points tried for each start, of which the best are kept.
 _SCREENED = 8
 _CHUNK = 50
+# Where the usual starts find several modes, there may be a higher one that few starts lead to.
+USUAL_STARTS, FURTHER_STARTS = 8, 32
 
 
 class Optimum(NamedTuple):
@@ -37,6 +39,11 @@ def starting_points(density: LogDensity, loss: Loss, count: int, rng: np.random.
     if not possible:
         raise ValueError(f"The fit cannot start at the declared values, or near them. {density.why_impossible()}")
     return [points[possible[index % len(possible)]] for index in range(count)]
+
+
+def are_several_modes(optima: Sequence[Optimum]) -> bool:
+    """For losses that are log densities."""
+    return bool(np.ptp([each.loss for each in optima]) > 0.5)
 
 
 def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: int) -> Optimum:
@@ -78,10 +85,22 @@ class LBFGS(Method):
 
     @checked_options("the 'lbfgs' method")
     def __init__(
-        self, sim: Fittable, density: LogDensity, seed: int, /, starts: int = 8, steps: int = 2000, priors: bool = True
+        self,
+        sim: Fittable,
+        density: LogDensity,
+        seed: int,
+        /,
+        starts: int | None = None,
+        steps: int = 2000,
+        priors: bool = True,
     ) -> None:
         super().__init__(sim, density, seed)
-        self.starts, self.steps, self.priors = whole_number(starts, "starts="), whole_number(steps, "steps="), priors
+        self.may_add = starts is None and density.has_likelihood
+        self.starts, self.steps, self.priors = (
+            whole_number(USUAL_STARTS if starts is None else starts, "starts="),
+            whole_number(steps, "steps="),
+            priors,
+        )
 
     def work_left(self, state: Descents | None) -> int:
         return self.starts if state is None else len(state.starts)
@@ -91,7 +110,11 @@ class LBFGS(Method):
         state = state or Descents(starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed)))
         while state.starts:
             optimum = descend(loss, state.starts[0], team, "L-BFGS-B", self.steps)
-            yield (state := Descents(state.starts[1:], (*state.optima, optimum)))
+            state = Descents(state.starts[1:], (*state.optima, optimum))
+            if self.may_add and len(state.optima) == self.starts and are_several_modes(state.optima):
+                state = state._replace(starts=starting_points(self.posterior, loss, FURTHER_STARTS, self.rng())[1:])
+                team.bar.total += len(state.starts)
+            yield state
             team.tick(1)
 
     def outcome(self, state: Descents) -> Outcome:
