@@ -22,11 +22,11 @@ BETAS = np.append(np.geomspace(0.05, 20, 36), -1.0)
 
 @contextlib.contextmanager
 def fusing():
-    ss.options.fused = HAS_GPU or "interpret"
+    before, ss.options.fused = ss.options.fused, HAS_GPU or "interpret"
     try:
         yield
     finally:
-        ss.options.fused = True
+        ss.options.fused = before
 
 
 def both(function, *args):
@@ -122,6 +122,7 @@ def test_describe_says_what_runs_where_and_a_large_model_is_still_right():
 @pytest.mark.skipif(not HAS_GPU and not jax.__version__.startswith("0.10"), reason="needs a GPU, after jax 0.10")
 @pytest.mark.parametrize(("solver", "is_double"), [("ode", True), ("binomial", False)])
 def test_a_sweep_lowers_for_cuda_to_one_kernel_and_no_loop_on_the_host(monkeypatch, solver, is_double):
+    monkeypatch.setattr(ss.options, "fused", True)
     for module in (loops, derivatives):
         monkeypatch.setattr(module, "is_accelerated", lambda: True)
     with jax.enable_x64(is_double):

@@ -22,7 +22,7 @@ class Options:
     """A run of `gillespie` stops after this many events."""
     max_memory: float = 8e9
     """A model or a run estimated to need more bytes than this is refused."""
-    fused: bool | str = True
+    fused: bool | str = False
     """Whether a GPU runs small models as one kernel. 'interpret' runs that kernel's code on any device, slowly."""
 
     def __setattr__(self, name: str, value: object) -> None:

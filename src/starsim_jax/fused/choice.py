@@ -20,7 +20,7 @@ def obstacle(device: Any) -> str | None:
     if options.fused == "interpret":
         return None
     if not options.fused:
-        return "ss.options.fused is off"
+        return "fused kernels are used only with ss.options.fused = True"
     if importlib.util.find_spec("jax.experimental.pallas.triton") is None:
         return "this version of JAX has no Triton backend; pip install 'starsim-jax[cuda]' chooses one that has"
     if device is not None and float(getattr(device, "compute_capability", 0)) < _LEAST_CAPABILITY:
