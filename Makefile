@@ -9,8 +9,9 @@ demo: .venv/installed
 test: kernels
 	$(BIN)/python -m pytest -n auto --dist worksteal
 
-# Otherwise each of pytest's workers would compile them.
+# Otherwise each of pytest's workers would compile them, and each subprocess the Python source too.
 kernels: .venv/installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -c 'import starsim_jax; starsim_jax.compile()'
 
 lint: .venv/installed-dev

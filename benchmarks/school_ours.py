@@ -7,7 +7,10 @@ import sys
 
 from common import chain_lengths, time_fit
 
+import starsim_jax as ss
 from starsim_jax.demo import boarding_school
+
+ss.options.fused = True
 
 
 def fit() -> object:

@@ -6,6 +6,7 @@ from common import DAYS, INFECTIOUS, LATENT, SEEDED, seir_setting, time_seir
 
 import starsim_jax as ss
 
+ss.options.fused = True
 groups = int(sys.argv[1])
 beta, contacts, sizes = seir_setting(groups)
 seir = ss.SEIR(beta=beta, dur_exp=LATENT, dur_inf=INFECTIOUS, init_prev=SEEDED)

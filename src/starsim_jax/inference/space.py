@@ -22,8 +22,6 @@ from ..program.naming import STANDARD_STEP, free_name
 from ..program.program import resolve
 from .arguments import laid_out, parameters_in, value_of
 
-_MOST_REDRAWS = 10_000
-
 
 @dataclass(frozen=True, eq=False)
 class Unknown:
@@ -202,9 +200,9 @@ class Space:
 
     def prior(self, par: Par, values: Mapping[str, Value]) -> families.Family:
         assert par.prior is not None
-        return par.prior.family(**self._prior_arguments(par, values))
+        return par.prior.family(**self.prior_arguments(par, values))
 
-    def _prior_arguments(self, par: Par, values: Mapping[str, Value]) -> dict[str, Value]:
+    def prior_arguments(self, par: Par, values: Mapping[str, Value]) -> dict[str, Value]:
         def read(part: Par | Column | By, levels: Value) -> Value:
             if isinstance(part, Column):
                 raise ValueError(
@@ -259,54 +257,3 @@ class Space:
     def mask(self, names: Container[str]) -> np.ndarray:
         """Which elements of the vector belong to these parameters."""
         return np.repeat([x.name in names for x in self.unknowns], [x.low.size for x in self.unknowns])
-
-    def scatter(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Starting points: single values from their priors, or around their starts; arrays stay near theirs."""
-        points = self.unconstrain({}) + 0.1 * rng.standard_normal((count, self.size))
-        for unknown in self.unknowns:
-            shape, near = (count, *unknown.low.shape), points[:, unknown.span]
-            if near.shape[1] > 4:
-                continue
-            drawn = near.reshape(shape) + 1.5 * rng.standard_normal(shape)
-            if unknown.par.prior and not unknown.is_standardised:
-                values = self.prior(unknown.par, self.declared).sample(rng, shape)
-                drawn = np.where((values > unknown.low) & (values < unknown.high), unknown.unbounded(values), drawn)
-            elif not unknown.is_standardised and np.isfinite(unknown.high - unknown.low).all():
-                drawn[::2] = rng.logistic(size=shape)[::2]
-            points[:, unknown.span] = drawn.reshape(near.shape)
-        return points
-
-    def from_priors(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Vectors drawn from the priors."""
-        points = np.tile(self.unconstrain({}), (count, 1))
-        for unknown in self.unknowns:
-            shape = (count, *unknown.low.shape)
-            if unknown.is_standardised:
-                drawn = rng.standard_normal(shape)
-            elif unknown.par.prior:
-                drawn = unknown.unbounded(self._within_limits(unknown, points, rng))
-            elif np.isfinite(unknown.high - unknown.low).all():
-                drawn = rng.logistic(size=shape)
-            else:
-                raise ValueError(f"{unknown.name} has no prior to draw from. Give it one, or two finite bounds.")
-            points[:, unknown.span] = drawn.reshape(count, -1)
-        return points
-
-    def _within_limits(self, unknown: Unknown, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A draw from one truncated prior for each of the `points`, which hold that prior's own parameters."""
-        assert unknown.par.prior is not None
-        shape, prior = (len(points), *unknown.low.shape), self.prior(unknown.par, self.declared)
-        if any(self.names[each] in self.fitted for each in parameters_in(unknown.par.prior)):
-
-            def arguments(x: Value) -> dict[str, Value]:
-                own = self._prior_arguments(unknown.par, self.declared | self.transform(x)[0])
-                return {role: jnp.broadcast_to(value, shape[1:]) for role, value in own.items()}
-
-            prior = unknown.par.prior.family(**jax.device_get(jax.jit(jax.vmap(arguments))(points)))
-        values = np.full(shape, np.nan)
-        for _ in range(_MOST_REDRAWS):
-            drawn = prior.sample(rng, shape)
-            values = np.where(np.isnan(values) & (drawn > unknown.low) & (drawn < unknown.high), drawn, values)
-            if not np.isnan(values).any():
-                return values
-        raise ValueError(f"Almost all of the prior of {unknown.name} lies outside its bounds. Move one or the other.")

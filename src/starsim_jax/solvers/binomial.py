@@ -21,6 +21,7 @@ from ..program.nodes import Known, evaluate, walk
 from ..program.notes import Remarks
 from ..program.program import Program
 from ..program.ways import ways_of
+from ..settings import options
 from .base import Start
 from .held import QUARTERS, at_moment, jumps_within, middles, varies_within
 from .large_steps import (
@@ -86,6 +87,11 @@ class binomial(Leaping):
         times = at_times(program, known, middles(program, first, steps, parts))
         changes = jax.vmap(fastest)(*map(jnp.asarray, times.values())).reshape(steps, parts, 2).max(1)
         return changes[:, 0], changes[:, 1]
+
+    def has_no_loops(self, program: Program) -> bool:
+        # Unless they are kernels of their own, the samplers are loops.
+        has_stages = any(block.clocks for course in program.courses for block in course.blocks)
+        return self.substeps == 1 and bool(options.fused) and not (has_stages or program.has_tallies)
 
     def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
         if self.substeps == 1:

@@ -11,6 +11,7 @@ from jax import lax
 
 from ..arrays import Value
 from .adaptive import MOST_ATTEMPTS, like
+from .loops import unrolling
 from .system import Problem, Segment, Solution, System
 
 # (slope of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)
@@ -32,7 +33,8 @@ def integrate(system: System, crossing: Crossing, is_reverse: bool, problem: Pro
         return (counts, carry[1] & ok), (system.states(counts), totals)
 
     step = jax.checkpoint(cross, prevent_cse=False) if is_reverse else cross
-    (counts, ok), (states, totals) = lax.scan(step, (problem.counts, jnp.array(True)), problem.segments)
+    unroll = unrolling() if getattr(crossing, "func", None) is fixed_steps else 1
+    (counts, ok), (states, totals) = lax.scan(step, (problem.counts, jnp.array(True)), problem.segments, unroll=unroll)
     return Solution(counts, problem.step, ok, states, totals), None
 
 

@@ -22,7 +22,7 @@ from .base import Advanced
 from .conveyors import RELEASE_TURN, released, releases_in
 from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
-from .loops import scan_in_lanes
+from .loops import scan_in_lanes, unrolling
 from .moves import Dice, Jumped, Mode, landed
 from .stochastic import RandomState, Stochastic, failure_of
 from .tallies import drifted, repeated, with_tallies
@@ -105,6 +105,10 @@ class Leaping(Stochastic):
     def schedule(self, program: Program, known: Known, first: Value, steps: int) -> Any:
         """Anything to be worked out for each step before the scan."""
 
+    def has_no_loops(self, program: Program) -> bool:
+        """Whether a step is the same few operations each time."""
+        return False
+
     @abstractmethod
     def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
         """Take one step."""
@@ -130,7 +134,7 @@ class Leaping(Stochastic):
         rows = (first + np.arange(steps), list(noise.values()), self.schedule(program, known, first, steps))
         start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
         (counts, failure), (people, totals, log_chance) = (
-            scan_in_lanes(one_step, start, rows)
+            scan_in_lanes(one_step, start, rows, unrolling() if self.has_no_loops(program) else 1)
             if forward
             else lax.scan(jax.checkpoint(one_step, prevent_cse=False), start, rows)
         )

@@ -119,11 +119,18 @@ def one_loop(function: Callable[..., Any], *args: Any) -> Any:
     return _call(function, *args, is_forward=True)
 
 
-def scan_in_lanes(step: Callable[[Any, Any], Any], start: Any, rows: Any) -> Any:
+def unrolling() -> int:
+    """For a scan with no loop inside it. As array code on a GPU it is bound by launches, of which this saves many."""
+    return 5 if is_accelerated() else 1
+
+
+def scan_in_lanes(step: Callable[[Any, Any], Any], start: Any, rows: Any, unroll: int = 1) -> Any:
     """`lax.scan`, which on an accelerator is one loop, and so may be fused. It has forward derivatives only."""
     if not is_accelerated():
         return jax.lax.scan(step, start, rows)
-    closed, shapes = jax.make_jaxpr(functools.partial(jax.lax.scan, step), return_shape=True)(start, rows)
+    closed, shapes = jax.make_jaxpr(functools.partial(jax.lax.scan, step, unroll=unroll), return_shape=True)(
+        start, rows
+    )
     traced = [index for index, each in enumerate(closed.consts) if is_traced(each)]
     known = replaced(closed.consts, traced, [None] * len(traced))
 

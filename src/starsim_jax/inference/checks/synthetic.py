@@ -23,6 +23,7 @@ from ..methods.base import random_keys, worked
 from ..methods.choice import check_name, method_for
 from ..methods.placing import devices_for
 from ..posterior import Posterior
+from ..prior_draws import from_priors
 from ..projection import Projection, free_runs
 from ..runs import expected_runner
 from ..space import Space
@@ -98,7 +99,7 @@ def prior_predictive(sim: Fittable, pars: Any, likelihood: Any, draws: int, seed
         sim, posterior, _ = posterior_of(sim, pars, likelihood, None)
     require_unknowns(posterior)
     rng, draws = np.random.default_rng(seed), whole_number(draws, "draws=")
-    values = posterior.transformed(posterior.space.from_priors(rng, draws))[0]
+    values = posterior.transformed(from_priors(posterior.space, rng, draws))[0]
     return Projection(free_runs(sim, values, random_keys(rng, draws)), posterior, values, seed)
 
 
@@ -128,7 +129,7 @@ def calibration_ranks(
     posterior.devices = devices_for(sim, posterior, method, None, settings)[0]
     make, rng, rows = method_for(sim, posterior, method)[1], np.random.default_rng(checked_seed(rand_seed)), []
     require_unknowns(posterior)
-    truths = posterior.space.from_priors(rng, replicates)
+    truths = from_priors(posterior.space, rng, replicates)
     data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
     with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as team:
         for truth, *observed in zip(truths, *data, strict=True):

@@ -1,4 +1,4 @@
-"""Approximate Bayesian computation by sequential Monte Carlo (Beaumont and others, Biometrika 96, 2009).
+"""Approximate Bayesian computation by sequential Monte Carlo (Beaumont and others, 2009).
 
 Each generation keeps the values whose simulated data come within a tolerance of the real ones. The next proposes near
 those, with the tolerance at their median distance.
@@ -16,6 +16,7 @@ from ...settings import require_memory
 from ...workers import Workers
 from ..filtering.weights import systematic
 from ..posterior import Posterior
+from ..prior_draws import from_priors
 from ..runs import expected_runner
 from ..target import Fittable
 from .base import Method, Outcome, random_keys
@@ -141,7 +142,7 @@ class ABC(Method):
         """The state after one more batch."""
         posterior, rng = self.posterior, self.rng(state.runs)
         if last is None:
-            x = posterior.space.from_priors(rng, self.batch)
+            x = from_priors(posterior.space, rng, self.batch)
         else:
             x = rng.choice(last.kept.x, self.batch, p=last.weights)
             x += rng.standard_normal(x.shape) @ self._root(last).T

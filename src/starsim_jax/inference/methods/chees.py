@@ -1,4 +1,4 @@
-"""ChEES-HMC (Hoffman, Radul and Sountsov, AISTATS 2021): many chains that all take the same number of leapfrog steps.
+"""ChEES-HMC (Hoffman, Radul and Sountsov, 2021): many chains that all take the same number of leapfrog steps.
 
 None waits for another, as they do under NUTS. Together they learn the step size, from the harmonic mean of their
 chances of acceptance, and the trajectory's length, by climbing the change in their squared distances from the mean.

@@ -48,7 +48,7 @@ def superchain_of(chains: int) -> np.ndarray:
 
 
 def nested_r_hat(draws: np.ndarray) -> float:
-    """Whether groups of chains have forgotten their starts (Margossian and others, Bayesian Analysis 20, 2025)."""
+    """Whether groups of chains have forgotten their starts (Margossian and others, 2025)."""
     ratios, groups = [], superchain_of(len(draws))
     for each in map(_normal_scores, (draws, abs(draws - np.median(draws)))):
         members = [each[groups == group] for group in range(SUPERCHAINS)]

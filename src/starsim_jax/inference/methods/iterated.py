@@ -11,6 +11,7 @@ from ...workers import Workers
 from ..filtering.particle_filter import checked_discount
 from ..filtering.passes import Filter
 from ..posterior import Posterior
+from ..prior_draws import scatter
 from ..target import Fittable
 from .ascent import Ascending, Ascent
 from .base import Method, Outcome, random_keys
@@ -139,7 +140,7 @@ class IteratedFiltering(Method):
         """One more pass. Swarms from several starts race for the first round."""
         swarms, done = state.swarms, len(state.centres)
         if not swarms:
-            scattered = self.posterior.space.scatter(self.rng(_STARTS), (self.starts - 1) * (state.attempt == 0))
+            scattered = scatter(self.posterior.space, self.rng(_STARTS), (self.starts - 1) * (state.attempt == 0))
             swarms = tuple(map(self.swarming.at, [state.start, *scattered]))
             state = state._replace(best=(state.start, self._estimate(state, state.start, team, _ROUND_PASSES)))
         reach = min(reach_at(done, self.iterations, state.reach), state.furthest)

@@ -12,6 +12,7 @@ from ...errors import checked_options
 from ...model.distributions import whole_number
 from ...workers import Workers
 from ..density import LogDensity
+from ..prior_draws import scatter
 from ..target import Fittable
 from .base import Method, Outcome
 from .losses import Loss, loss_of, numpy_loss
@@ -33,7 +34,7 @@ class Optimum(NamedTuple):
 
 def starting_points(density: LogDensity, loss: Loss, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     """The declared values, and then the best of some scattered points."""
-    points = [np.asarray(density.initial, float), *density.space.scatter(rng, _SCREENED * count)]
+    points = [np.asarray(density.initial, float), *scatter(density.space, rng, _SCREENED * count)]
     losses = np.array([loss(point)[0] for point in points])
     possible = [index for index in (0, *1 + np.argsort(losses[1:], kind="stable")) if np.isfinite(losses[index])]
     if not possible:

@@ -1,4 +1,4 @@
-"""Particle marginal Metropolis-Hastings (Andrieu, Doucet and Holenstein, JRSS B 72, 2010).
+"""Particle marginal Metropolis-Hastings (Andrieu, Doucet and Holenstein, 2010).
 
 Each chain starts where a short iterated filtering from its own point ends. Half of its proposals are random steps, and
 half come from a wide t distribution about the posterior's mean; both are learnt in warm-up, and then fixed.
@@ -15,6 +15,7 @@ from ...results.results import OK
 from ...workers import Workers
 from ..filtering.passes import Filter
 from ..posterior import Posterior
+from ..prior_draws import scatter
 from ..target import Fittable
 from .base import Outcome, random_keys
 from .chains import Chains, Draws, Sampling
@@ -23,8 +24,8 @@ from .estimates import Estimate, estimate, passed, usual_particles
 from .iterated import UnexplainedError
 from .swarm import Swarm, Swarming, reach_at
 
-# The standard deviation of the log-likelihood that makes the best use of time (Doucet and others, Biometrika 102,
-# 2015), and the range in which other numbers of particles would gain little.
+# The standard deviation of the log-likelihood that makes the best use of time (Doucet and others, 2015), and
+# the range in which other numbers of particles would gain little.
 BEST_SPREAD, _FAIR_SPREADS = 1.0, (0.4, 1.7)
 _FEWEST_PARTICLES, _MOST_CHOSEN = 100, 100_000
 _ITERATIONS, _PASSES, _FREEDOM = 15, 30, 5
@@ -98,7 +99,7 @@ class PMCMC(Chains):
                 swarm = swarming.passed(swarm, reach_at(done, 2 * _ITERATIONS), np.ones(space.size, bool), rng)
             return swarm
 
-        points = [np.asarray(self.posterior.initial, float), *space.scatter(self.rng(_STARTS), self.chains - 1)]
+        points = [np.asarray(self.posterior.initial, float), *scatter(space, self.rng(_STARTS), self.chains - 1)]
         swarms = team.map(settled, range(self.chains), points)
         best = max(swarms, key=lambda swarm: swarm.merit)
         particles, found = self._counted(best.centre, team)

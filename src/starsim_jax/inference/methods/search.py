@@ -14,6 +14,7 @@ from ...model.likelihoods import Exact
 from ...results.results import OK
 from ...workers import Workers
 from ..posterior import Evidence, Posterior
+from ..prior_draws import scatter
 from ..runs import expected_runner
 from ..target import Fittable
 from .base import Method, Outcome, random_keys
@@ -105,7 +106,7 @@ class Search(Method):
         for x in (
             ()
             if state
-            else (best.x, *self.posterior.space.scatter(self.rng(_POINTS), min(_SCREENED * size, self.steps // 4)))
+            else (best.x, *scatter(self.posterior.space, self.rng(_POINTS), min(_SCREENED * size, self.steps // 4)))
         ):
             tried(x)
         if best.loss == np.inf:

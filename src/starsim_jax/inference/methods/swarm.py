@@ -1,4 +1,4 @@
-"""Iterated filtering (IF2: Ionides and others, PNAS 112, 2015): particles whose own parameters wander, ever less."""
+"""Iterated filtering (IF2: Ionides and others, 2015): particles whose own parameters wander, ever less."""
 
 import functools
 import math
