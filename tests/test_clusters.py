@@ -288,3 +288,17 @@ def test_bad_input():
     if os.name != "nt":
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork")) as pool:
             refused(ss.CapabilityError, "spawn", executor=pool)
+
+
+def test_a_checkpoint_is_refused_if_code_reads_a_changed_value_that_no_fingerprint_sees(tmp_path):
+    class Reads(ss.Intervention):
+        def step(self):
+            self.sim.sir.pars.beta = float(Path(str(tmp_path), "beta").read_text())
+
+    def run(beta):
+        (tmp_path / "beta").write_text(beta)
+        return ss.parallel(sim(interventions=Reads(), solver="ode", stop=3), checkpoint=tmp_path / "runs")
+
+    assert_same(infected(run("0.3").results), infected(run("0.3").results))
+    with pytest.raises(ValueError, match="other results than the checkpoint holds"):
+        run("0.6")

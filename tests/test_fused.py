@@ -98,6 +98,7 @@ def test_a_lane_moves_reads_and_compares_as_jax_does():
             lax.dynamic_slice(grid, (index, index - 3), (1, 2)),
             lax.pad(grid, 9.0, [(1, -1, 0), (0, 1, 1)]).T[::-2],
             jnp.einsum("ij,ik->ikj", grid, grid[:, :2]) + jnp.cumsum(grid, 1)[:, None],
+            jnp.dot(np.array([2, 3]), grid[:, 0]) + jnp.dot(np.array([True, False, True]), grid[0]),
             jnp.take_along_axis(grid, jnp.array([[2], [0]]), 1) @ grid[:1],
             jnp.stack([jnp.round(x * 2), lax.round(x * 2), jnp.maximum(jnp.log(x), 0), jnp.min(grid / x)]),
             lax.switch(index % 3, [jnp.cos, jnp.exp, lambda y: lax.fori_loop(0, index, lambda i, z: z + i, y)], x),

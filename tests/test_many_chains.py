@@ -13,8 +13,9 @@ from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax import demo
-from starsim_jax.inference.methods import diagnostics, placing
+from starsim_jax.inference.methods import diagnostics, hamiltonian, placing
 from starsim_jax.model import families
+from starsim_jax.workers import workers
 
 # By quadrature: the mean and the standard deviation.
 SCHOOL = {"beta": (1.7349, 0.0528), "gamma": (0.5420, 0.0454), "phi_inv": (0.1375, 0.0748)}
@@ -41,6 +42,25 @@ def test_nested_r_hat_passes_short_chains_that_have_forgotten_their_starts():
     slow = rng.standard_normal((512, 1)) + 0.1 * rng.standard_normal((512, 6))
     assert diagnostics.r_hat(slow) > 2 and diagnostics.mixing(slow) < 1.02
     assert diagnostics.mixing(slow + np.repeat(np.arange(8), 64)[:, None] / 4) > 1.1
+
+
+def test_a_few_stray_chains_among_many_are_found():
+    x = np.random.default_rng(0).standard_normal((256, 50, 2))
+    assert diagnostics.stray_chains(x) == 0
+    x[3, :, 1], x[7] = x[3, :, 1] + 30, x[7, 0]
+    assert diagnostics.stray_chains(x) == 2
+
+
+def test_every_mode_that_could_hold_mass_gets_a_chain():
+    def loss(x):
+        """Three modes of one height, of which the outer two are narrow."""
+        terms = np.exp(-np.array([8, 0.5, 8]) * (x - [-3, 0, 3]) ** 2) + 1e-300
+        return -np.log(terms.sum()), np.array([terms @ (np.array([16, 1, 16]) * (x - [-3, 0, 3])) / terms.sum()])
+
+    density = ss.Sim(ss.SIR(beta=ss.par(0.5, bounds=[0, 1])), data=dict(t=[1], I=[1])).log_density(ss.poisson())
+    with workers("", None, False) as team:
+        starts = np.ravel(hamiltonian._starts(density, loss, 3, np.random.default_rng(1), team)[0])
+    assert starts.min() < -2 and starts.max() > 2
 
 
 def on_four_devices():

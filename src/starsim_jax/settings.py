@@ -8,6 +8,9 @@ import jax
 # Counts pass 2^24, the last whole number that float32 holds, in any national model.
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
+# A GPU would otherwise multiply float32 matrices to three digits, and so round counts above 2,048.
+if not jax.config.jax_enable_x64 and jax.config.jax_default_matmul_precision is None:  # type: ignore[attr-defined]
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @dataclass(slots=True)

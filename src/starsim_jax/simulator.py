@@ -255,7 +255,7 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
             model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward
         )[1:]
 
-    return with_best_derivative(run, (model, key), most_forward(model.solver.most_forward))
+    return with_best_derivative(run, (model, key), most_forward(model.solver, model.program.stepped))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -283,7 +283,7 @@ def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, 
         first = state.step + model.program.stepped.timeline.unrecorded
         return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
 
-    return with_best_derivative(run, (model, state), most_forward(model.solver.most_forward))
+    return with_best_derivative(run, (model, state), most_forward(model.solver, model.program.stepped))
 
 
 def take_steps(

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..devices import on_first
 from ..errors import CapabilityError
 from ..live.run import EDITED
 from ..live.starting import finished_run
@@ -90,8 +89,7 @@ class ScriptedJob(BaseJob):
         values = {name: each[0] for name, each in swept.items()}
         own = {**self.fixed, **{name: values.pop(name) for name in swept if name in self._own_names}}
         model = dataclasses.replace(self.model, solver=self._solver).with_pars(values)
-        with on_first(self.placement.devices):
-            self._solver, results = finished_run(self.lowered, model, keys[0], own)
+        self._solver, results = finished_run(self.lowered, model, keys[0], own)
         return results
 
     def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
@@ -101,6 +99,17 @@ class ScriptedJob(BaseJob):
     def own_parts(self) -> dict[str, Any]:
         keep = self.keep if self.keep is None or callable(self.keep) or isinstance(self.keep, str) else set(self.keep)
         return {"keep=": keep, "the sim's Python code, or what it can read": (self.lowered.scenario, self.fixed)}
+
+    def confirm(self, saved: Gathered) -> None:
+        """Code can read what no fingerprint sees, so the first and the last of the saved runs are made again."""
+        done = np.flatnonzero(saved.is_done).tolist()
+        for run in dict.fromkeys(done[:1] + done[-1:]):
+            for new, old in zip(self._one(run, survives_errors=False).leaves, saved.leaves, strict=True):
+                if new.shape[1:] == old.shape[1:] and not np.allclose(new[0], old[run], rtol=1e-5, equal_nan=True):
+                    raise ValueError(
+                        f"Run {run} now gives other results than the checkpoint holds, so the sim's Python code reads "
+                        "something that has changed, or draws random numbers of its own. Use a new folder."
+                    )
 
     def assembled(self, gathered: Gathered) -> Runs:
         if gathered.layout is None:

@@ -46,6 +46,7 @@ class Sweep:
         for job, gathered in zip(self.jobs, self.gathered, strict=True):
             # Processes make every batch together, so one that any of them lacks is made again.
             gathered.is_done[:] = job.placement.on_each_host(gathered.is_done).all(0)
+            job.confirm(gathered)
 
     @property
     def done(self) -> int:

@@ -33,6 +33,8 @@ def _pallas(kernel: Callable[..., None], lanes: int, inputs: Sequence[Value], ou
     """`kernel(lane, *refs)`, on flat arrays. The lanes past the last do its work again."""
     from jax.experimental import pallas
 
+    if not lanes:
+        raise UnfusableError("it has no runs")
     if any(math.prod(each.shape) >= 2**31 for each in (*inputs, *outputs)):
         raise UnfusableError("its results are too large")
 

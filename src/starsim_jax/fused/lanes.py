@@ -16,7 +16,7 @@ from .layouts import MOVES, REDUCTIONS, Registers, array_of, elementwise
 from .registers import OPERATIONS, Emitter, Register, UnfusableError, is_any, realised, rounded
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint", "eval_jaxpr")
-_WITH_EMITTER = {"dot_general": layouts.product, "cumsum": layouts.running_sum, "dynamic_slice": layouts.window}
+_WITH_EMITTER = {"cumsum": layouts.running_sum, "dynamic_slice": layouts.window}
 # Other primitives, as `rule(lanes, *arrays, **parameters)`, which gives a list of arrays.
 RULES: dict[str, Callable[..., list[Registers]]] = {}
 
@@ -71,6 +71,8 @@ class Lanes:
         for equation in jaxpr.eqns:
             if any(jax.dtypes.issubdtype(x.aval.dtype, jax.dtypes.extended) for x in equation.outvars):
                 raise UnfusableError("it holds a JAX key")
+            if equation.primitive.name not in MOVES and not all(x.aval.size for x in equation.invars):
+                raise UnfusableError("it computes with an empty array")
             outputs = self._applied(equation, *map(read, equation.invars))
             known |= dict(zip(equation.outvars, outputs if isinstance(outputs, list) else [outputs], strict=True))
         return list(map(read, jaxpr.outvars))
@@ -100,6 +102,9 @@ class Lanes:
         match name:
             case "convert_element_type":
                 return elementwise(lambda x: emit.converted(x, dtype), *arrays)
+            case "dot_general":
+                sides = (elementwise(lambda x: emit.converted(x, dtype), each) for each in arrays)
+                return layouts.product(emit, *sides, **options)
             case "integer_pow":
                 return elementwise(functools.partial(emit.emitted, lambda x: lax.integer_pow(x, options["y"])), *arrays)
             case "round":

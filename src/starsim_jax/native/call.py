@@ -1,6 +1,7 @@
 """A JAX primitive that calls a kernel. Under `vmap`, the whole batch is still one call."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +76,11 @@ def _in_jax(is_fused: bool, kernel: Kernel, *args: Value) -> Sequence[Value]:
     assert kernel.portable is not None
     shape = kernel.shapes(args)[0].shape
     arrays = jnp.broadcast_arrays(_seeds(shape[0], shape[2], *args[:3]), *args[3:])
-    return [each_element(kernel.portable, *arrays) if is_fused else jnp.vectorize(kernel.portable)(*arrays)]
+    return [
+        each_element(kernel.portable, *arrays)
+        if is_fused and math.prod(shape)
+        else jnp.vectorize(kernel.portable)(*arrays)
+    ]
 
 
 def _in_lane(lanes: Lanes, *args: Registers, kernel: Kernel) -> list[Registers]:
@@ -107,7 +112,9 @@ def on_accelerator(*args: Value, kernel: Kernel, is_fused: bool = False) -> list
         return _in_float64(functools.partial(_in_jax, is_fused))(*args, kernel=kernel)
 
     def on_host(*values: Value) -> list[Value]:
-        return jax.jit(on_cpu, static_argnames="kernel")(*jax.device_put(values, jax.devices("cpu")[0]), kernel=kernel)
+        return jax.jit(on_cpu, static_argnames="kernel")(
+            *jax.device_put(values, jax.local_devices(backend="cpu")[0]), kernel=kernel
+        )
 
     return jax.pure_callback(on_host, kernel.shapes(args), *args)
 

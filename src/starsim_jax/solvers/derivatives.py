@@ -1,5 +1,6 @@
 """Choosing between forward and reverse mode by how many numbers are being differentiated."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +12,20 @@ from jax.flatten_util import ravel_pytree
 
 from ..arrays import Value, varying_like
 from ..fused.choice import is_accelerated
+from ..program.program import Program
+from ..settings import options
+from .base import Solver
 from .loops import replaced
 
 Flat = Callable[..., Any]
-_MOST_DIRECTIONS = 32
+_MOST_DIRECTIONS, _SMALL_MODEL = 32, 100
 
 
-def most_forward(on_cpu: int) -> int:
-    """On an accelerator, each direction is one more lane of a fused kernel, which reverse mode cannot use."""
-    return _MOST_DIRECTIONS if on_cpu and is_accelerated() else on_cpu
+def most_forward(solver: Solver, program: Program) -> int:
+    """In a fused kernel, which reverse mode cannot use, each direction is only one more lane."""
+    is_small = sum(math.prod(course.shape) * course.compartments for course in program.courses) <= _SMALL_MODEL
+    is_fused = options.fused and is_accelerated() and is_small and not solver.is_native
+    return _MOST_DIRECTIONS if is_fused else solver.most_forward
 
 
 def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any, few: int) -> Any:

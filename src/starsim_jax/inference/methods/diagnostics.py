@@ -75,11 +75,24 @@ def effective_size(draws: np.ndarray) -> float:
     return float(chains.size / max(2 * pairs[pairs > 0].sum() - 1, 1 / np.log10(chains.size)))
 
 
+def stray_chains(x: np.ndarray) -> int:
+    """How many are stuck, or far from the others. Among many, a few such do not raise the nested R-hat."""
+    low, middle, high = np.quantile(x, [0.1, 0.5, 0.9], (0, 1))
+    is_far = (abs(np.median(x, 1) - middle) > 3 * (high - low)).any(1)
+    is_stuck = np.diff(x, axis=1).any(2).mean(1) < 0.05
+    return int((is_far | (is_stuck & (x.shape[1] >= 20))).sum())
+
+
 def mixing_problems(posterior: Posterior, x: np.ndarray) -> list[str]:
     """The reasons not to trust chains, shaped (chains, draws, size)."""
     if x.shape[1] < FEWEST_DRAWS:
         return [f"There are only {x.shape[1]} draws in each chain."]
     columns, problems = posterior.columns(x), []
+    if len(x) >= MANY_CHAINS and (astray := stray_chains(x)):
+        problems.append(
+            f"{astray} of {len(x)} chains hardly move, or lie far from the rest. Raise warmup= and target_accept=, "
+            "or check whether the posterior has another mode."
+        )
     r_hats, sizes = ({name: measure(each) for name, each in columns.items()} for measure in (mixing, effective_size))
     worst, fewest = max(r_hats, key=r_hats.__getitem__), min(sizes, key=sizes.__getitem__)
     if not r_hats[worst] <= MOST_R_HAT:

@@ -4,6 +4,7 @@ Each chain, or group of many, starts near a mode found by BFGS from its own scat
 that of BFGS, and then that of all the chains, over Stan's doubling windows.
 """
 
+import itertools
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from .base import Outcome
 from .chains import Chains, Draws, Sampling
 from .diagnostics import MANY_CHAINS, mixing_problems, superchain_of
 from .losses import Loss, numpy_loss
-from .optimisers import FURTHER_STARTS, USUAL_STARTS, are_several_modes, descend, starting_points
+from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
 
 
 def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -29,6 +30,11 @@ def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return root @ np.linalg.cholesky(trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-6))
 
 
+def _root_at(mode: Optimum) -> np.ndarray:
+    variances, directions = np.linalg.eigh(np.nan_to_num(mode.inverse_hessian))
+    return directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
+
+
 def _starts(
     density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, team: Workers
 ) -> tuple[list[Any], Any]:
@@ -38,13 +44,16 @@ def _starts(
     if are_several_modes(optima):
         optima += [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, FURTHER_STARTS, rng)[1:]]
     best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
-    variances, directions = np.linalg.eigh(np.nan_to_num(best.inverse_hessian))
-    root = directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
-    starts = []
-    for optimum in [best, *optima[: count - 1]]:
-        # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
-        mode = optimum if optimum.loss < best.loss + 20 + size else best
-        offset = 2 * root @ rng.standard_normal(size)
+    root = _root_at(best)
+    # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
+    near, modes, starts = [each for each in optima if each.loss < best.loss + 20 + size], [best], []
+    places = np.linalg.solve(root, np.array([each.x - best.x for each in near]).T).T
+    gaps = np.linalg.norm(places, axis=1)
+    while gaps.max() > 1 and len(modes) < count:
+        modes.append(near[furthest := int(gaps.argmax())])
+        gaps = np.minimum(gaps, np.linalg.norm(places - places[furthest], axis=1))
+    for mode in itertools.islice(itertools.cycle(modes), count):
+        offset = 2 * _root_at(mode) @ rng.standard_normal(size)
         while loss(mode.x + offset)[0] > mode.loss + 20 + 4 * size:
             offset /= 2
         starts.append(mode.x + offset)

@@ -57,5 +57,5 @@ def plan(posterior: Posterior, method: str, reason: str) -> str:
     if not isinstance(posterior, LogDensity) or method in ("search", "abc"):
         return line
     count = int(posterior.space.mask(posterior.model.pars).sum())
-    mode = "forward" if count <= most_forward(posterior.model.solver.most_forward) else "reverse"
+    mode = "forward" if count <= most_forward(posterior.model.solver, posterior.model.program.stepped) else "reverse"
     return f"{line}; gradients in {mode} mode, for {count} of the model's numbers"
