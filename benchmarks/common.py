@@ -122,11 +122,11 @@ def time_runs(run: Callable[[int], Any], infected: Callable[[Any], float], runs:
 
 
 def time_passes(one_pass: Callable[[int], Any], repeats: int) -> None:
-    """Report the median time of a filter's passes, after the one that compiles, and their mean log-likelihood."""
+    """Report the median time of a filter's passes, once it is compiled, and their mean log-likelihood."""
     logs, times = [], []
-    for seed in range(repeats + 1):
+    for seed in range(repeats):
         began, cpu = time.perf_counter(), time.process_time()
         logs.append(float(one_pass(seed)))
         times.append(time.perf_counter() - began)
     cores = (time.process_time() - cpu) / times[-1]
-    report(first_s=times[0], ms=1e3 * statistics.median(times[1:]), cores=cores, answer=float(np.mean(logs)))
+    report(ms=1e3 * statistics.median(times), cores=cores, answer=float(np.mean(logs)))

@@ -13,9 +13,6 @@ import starsim_jax as ss
 
 particles, pars = int(sys.argv[1]), {name: value for name, (value, _) in PUBLISHED.items() if not name.endswith("_0")}
 particle_filter = ss.fit.ParticleFilter(*london(), particles=particles)
-both = jax.jit(jax.value_and_grad(particle_filter))
-repeats = 3 if particles <= 5000 else 1
-if sys.argv[2:]:
-    time_passes(lambda seed: both(pars, jax.random.key(seed))[0], repeats)
-else:
-    time_passes(lambda seed: particle_filter(pars, key=seed), repeats)
+function = jax.value_and_grad(particle_filter) if sys.argv[2:] else particle_filter
+compiled = jax.jit(function).lower(pars, jax.random.key(0)).compile()
+time_passes(lambda seed: jax.tree.leaves(compiled(pars, jax.random.key(seed)))[0], 3 if particles <= 5000 else 1)

@@ -18,4 +18,5 @@ def one_pass(seed: int) -> float:
     return float(np.mean(model.results_history[-1].logLiks))
 
 
+one_pass(3)
 time_passes(one_pass, 3)

@@ -98,7 +98,7 @@ class Lanes:
             return self.run(options.get("jaxpr") or options["call_jaxpr"], *arrays)
         if name in RULES:
             return RULES[name](self, *arrays, **options)
-        dtype = equation.outvars[0].aval.dtype if equation.outvars else None
+        dtype: Any = equation.outvars[0].aval.dtype if equation.outvars else None
         match name:
             case "convert_element_type":
                 return elementwise(lambda x: emit.converted(x, dtype), *arrays)

@@ -1,14 +1,28 @@
 """The samplers of `samplers.py` as JAX functions of single numbers, for accelerators. A key gives the same draws."""
 
+import functools
 import math
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import ndtri
 
 from ..arrays import Value
 from . import formulas, generator
-from .formulas import NEGLIGIBLE, SMALL_VARIANCE
+from .formulas import CENTRE, FAR_TAIL, NEGLIGIBLE, SMALL_VARIANCE, TAIL
+
+
+def _normal_quantile(u: Value) -> Value:
+    """JAX's own is built of operations that differ between its versions, and that a fused kernel may lack."""
+
+    def ratio(polynomials: tuple[tuple[float, ...], ...], x: Value) -> Value:
+        above, below = (functools.reduce(lambda total, c: total * x + c, each) for each in polynomials)
+        return above / below
+
+    centred, x = u - 0.5, jnp.sqrt(-jnp.log(jnp.minimum(u, 1 - u)))
+    tail = jnp.where(x <= 5, ratio(TAIL, x - 1.6), ratio(FAR_TAIL, x - 5))
+    return jnp.where(
+        abs(centred) <= 0.425, centred * ratio(CENTRE, 0.180625 - centred**2), jnp.where(u < 0.5, -tail, tail)
+    )
 
 
 def _log_gamma(x: Value) -> Value:
@@ -51,7 +65,7 @@ def _by_tail(n: Value, p: Value, u: Value, low: Value, high: Value) -> Value:
 
 
 def _by_expansion(n: Value, p: Value, u: Value, is_large: Value) -> Value:
-    bounds = formulas.quantile_range(n, p, jnp.sqrt(n * p * (1 - p)), ndtri(u))
+    bounds = formulas.quantile_range(n, p, jnp.sqrt(n * p * (1 - p)), _normal_quantile(u))
     low, high = (jnp.where(is_large, jnp.floor(each), 0.0) for each in bounds)
     return lax.cond(low < high, lambda: _by_tail(n, p, u, low, high), lambda: low)
 
@@ -84,7 +98,7 @@ def binomial(seed: Value, n: Value, p: Value) -> Value:
 def gamma(seed: Value, shape: Value) -> Value:
     def attempt(now: tuple[Value, ...]) -> tuple[Value, ...]:
         w, u = (
-            ndtri(generator.uniform(generator.child(seed, now[0]))),
+            _normal_quantile(generator.uniform(generator.child(seed, now[0]))),
             generator.uniform(generator.child(seed, now[0] + 1)),
         )
         value, cube = formulas.gamma_candidate(shape + (shape < 1), w)

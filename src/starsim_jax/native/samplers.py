@@ -7,31 +7,10 @@ import numpy as np
 
 from . import formulas, generator
 from .bridge import argument, at_lane, lanes_in, length, result
-from .formulas import NEGLIGIBLE, SMALL_VARIANCE
+from .formulas import CENTRE, FAR_TAIL, NEGLIGIBLE, SMALL_VARIANCE, TAIL
 from .machine import compiled, compiled_with, floats, halves, is_interrupted, pair
 
 _TILE = 32
-# Wichura's (1988) algorithm AS 241: numerator and denominator, highest power first, in three ranges.
-# fmt: off
-_CENTRE = (
-    (2509.0809287301227, 33430.57558358813, 67265.7709270087, 45921.95393154987, 13731.69376550946,
-     1971.5909503065513, 133.14166789178438, 3.3871328727963665),
-    (5226.495278852854, 28729.085735721943, 39307.89580009271, 21213.794301586597, 5394.196021424751,
-     687.1870074920579, 42.31333070160091, 1.0),
-)
-_TAIL = (
-    (0.0007745450142783414, 0.022723844989269184, 0.2417807251774506, 1.2704582524523684, 3.6478483247632045,
-     5.769497221460691, 4.630337846156546, 1.4234371107496835),
-    (1.0507500716444169e-09, 0.0005475938084995345, 0.015198666563616457, 0.14810397642748008, 0.6897673349851,
-     1.6763848301838038, 2.053191626637759, 1.0),
-)
-_FAR_TAIL = (
-    (2.0103343992922881e-07, 2.7115555687434876e-05, 0.0012426609473880784, 0.026532189526576124,
-     0.29656057182850487, 1.7848265399172913, 5.463784911164114, 6.657904643501103),
-    (2.0442631033899397e-15, 1.421511758316446e-07, 1.8463183175100548e-05, 0.0007868691311456133,
-     0.014875361290850615, 0.1369298809227358, 0.599832206555888, 1.0),
-)
-# fmt: on
 
 
 @compiled_with(fastmath={"contract"})
@@ -47,9 +26,9 @@ def normal_quantile(u: float) -> float:
     centred = u - 0.5
     if abs(centred) <= 0.425:
         x = 0.180625 - centred * centred
-        return centred * _polynomial(_CENTRE[0], x) / _polynomial(_CENTRE[1], x)
+        return centred * _polynomial(CENTRE[0], x) / _polynomial(CENTRE[1], x)
     x = math.sqrt(-math.log(min(u, 1 - u)))
-    ratio, x = (_TAIL, x - 1.6) if x <= 5 else (_FAR_TAIL, x - 5)
+    ratio, x = (TAIL, x - 1.6) if x <= 5 else (FAR_TAIL, x - 5)
     return math.copysign(_polynomial(ratio[0], x) / _polynomial(ratio[1], x), centred)
 
 
