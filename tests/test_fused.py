@@ -16,6 +16,9 @@ from starsim_jax.solvers import derivatives, loops
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 HAS_GPU = jax.default_backend() != "cpu"
+needs_triton = pytest.mark.skipif(
+    importlib.util.find_spec("jax.experimental.pallas.triton") is None, reason="this JAX has no fused kernels"
+)
 # More than one warp, and not a whole number of them. The last cannot be run.
 BETAS = np.append(np.geomspace(0.05, 20, 36), -1.0)
 
@@ -67,6 +70,7 @@ def test_tangents_are_carried_whichever_of_grad_and_vmap_is_outside():
     jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-8), fused, plain)
 
 
+@needs_triton
 @pytest.mark.parametrize("solver", ["binomial", "tau"])
 def test_random_runs_have_the_same_counts(solver):
     model, keys = seasonal_seir(solver), jax.random.split(jax.random.key(0), len(BETAS))
@@ -119,7 +123,7 @@ def test_describe_says_what_runs_where_and_a_large_model_is_still_right():
         np.testing.assert_allclose(large.run().results["I"], small.run().results["I"], rtol=1e-4)
 
 
-@pytest.mark.skipif(importlib.util.find_spec("jax.experimental.pallas.triton") is None, reason="needs Triton")
+@needs_triton
 @pytest.mark.skipif(not HAS_GPU and not jax.__version__.startswith("0.10"), reason="needs a GPU, after jax 0.10")
 @pytest.mark.parametrize(("solver", "is_double"), [("ode", True), ("binomial", False)])
 def test_a_sweep_lowers_for_cuda_to_one_kernel_and_no_loop_on_the_host(monkeypatch, solver, is_double):
