@@ -10,6 +10,7 @@ from exact import is_within
 from scipy import optimize, stats
 
 import starsim_jax as ss
+from starsim_jax.inference.checks import profile
 from starsim_jax.workers import Workers
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -67,6 +68,15 @@ def test_a_best_point_on_a_bound_has_its_whole_profile_and_no_standard_deviation
         laplace = fit.laplace()
     assert np.isnan(laplace.std["rate"]) and not laplace.undetermined
     assert laplace.std["share"] == pytest.approx(fit.pars["share"] / COUNTS.sum() ** 0.5, rel=1e-3)
+
+
+def test_a_flat_profile_ends_though_its_points_are_rounded():
+    def summit(x, is_held):
+        assert next(calls) < 30
+        return profile.Point(x * (1 - 1e-15), 0.0)
+
+    calls = itertools.count()
+    assert profile._marched(summit, profile.Point(np.ones(1), 0.0), 0, 0.1)[-1].x == pytest.approx([11])
 
 
 def test_a_best_point_notes_a_network_that_it_leaves_alone_and_a_hierarchy():

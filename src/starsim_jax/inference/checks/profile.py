@@ -177,9 +177,12 @@ def _visited(summit: Summit, best: Point, index: int, targets: np.ndarray) -> li
 def _marched(summit: Summit, best: Point, index: int, step: float) -> list[Point]:
     """Points to one side, ever further apart. A best point on a bound is a long way from the rest of the range."""
     points, last, way = list[Point](), best, np.sign(step)
-    end = max(way * best.x[index], 0) + _FURTHEST
-    while way * last.x[index] < end and not last.height < best.height - _FALL:
-        points.append(last := summit(_moved(last, index, way * min(way * (last.x[index] + step), end)), True))
+    # Counted apart from the points' own values, which an average over particles may round.
+    position = way * best.x[index]
+    end = max(position, 0) + _FURTHEST
+    while position < end and not last.height < best.height - _FALL:
+        position = min(position + abs(step), end)
+        points.append(last := summit(_moved(last, index, way * position), True))
         step *= 3 if last.height > best.height - 0.3 else 1.3
     return points
 
