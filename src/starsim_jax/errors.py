@@ -4,6 +4,7 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from numbers import Real
 from typing import Any, TypeVar, cast
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
@@ -48,3 +49,9 @@ def checked_options(owner: str) -> Callable[[Wrapped], Wrapped]:
         return cast(Wrapped, checked)
 
     return decorate
+
+
+def whole_number(value: Any, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Real) or float(value) % 1 or value < least:
+        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
+    return int(float(value))

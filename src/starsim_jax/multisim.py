@@ -16,8 +16,7 @@ from .ensembles.jobs import Runs
 from .ensembles.requests import Request
 from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
 from .ensembles.sweeps import Sweep
-from .errors import SolverError, checked_options, unknown
-from .model.distributions import whole_number
+from .errors import SolverError, checked_options, unknown, whole_number
 from .program.program import short_names
 from .results.differences import Differences
 from .results.plots import plot_scenarios

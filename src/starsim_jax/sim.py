@@ -19,7 +19,7 @@ from .arrays import is_traced
 from .devices import on_cpu
 from .ensembles.placement import where_it_runs
 from .ensembles.step_check import compare_steps, verdict
-from .errors import CapabilityError, checked_options, unknown
+from .errors import CapabilityError, checked_options, unknown, whole_number
 from .guards import guarded
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
@@ -32,10 +32,9 @@ from .live.starting import resumed, run_to, step_at
 from .live.views import LiveSim
 from .model.conditions import Condition
 from .model.dimensions import read_splits
-from .model.distributions import whole_number
-from .program.description import describe_model, describe_plan, layout
+from .program.describing.description import describe_model, describe_plan, layout
+from .program.describing.equations import printed
 from .program.disease import Disease
-from .program.equations import printed
 from .program.lowering import Lowered
 from .program.nodes import Known
 from .program.notes import Remarks

@@ -6,12 +6,11 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .errors import CapabilityError
+from .errors import CapabilityError, whole_number
 from .model.analyzers import read_analyzers
 from .model.deliveries import Delivery
 from .model.demography import Demography, birth
 from .model.dimensions import read_splits
-from .model.distributions import whole_number
 from .model.expressions import optional_expr
 from .model.mixing import Network, RandomNet
 from .model.mobility import Mobility, register

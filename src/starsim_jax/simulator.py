@@ -16,10 +16,9 @@ from jaxtyping import Array, Int
 
 from .arrays import Value, clipped_at_zero, is_traced, known_value, nan_unless, varying_like
 from .devices import on_cpu
-from .errors import SolverError
+from .errors import SolverError, whole_number
 from .guards import guarded
 from .keys import key_words
-from .model.distributions import whole_number
 from .model.parameters import fitted_to, plain_value
 from .model.timeline import Timeline
 from .native.shared import interruptibly

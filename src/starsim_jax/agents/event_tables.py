@@ -7,8 +7,7 @@ from ..program.agent_plan import Brood, End, Summons
 from ..program.circuit import cells_of
 from ..program.dynamics import acts_on, shifted_groups
 from ..program.nodes import ONE, ZERO, Node
-from ..program.personal import factor_of
-from ..program.planning import end_of
+from ..program.plan_parts import end_of, factor_of
 from ..program.program import Pulse, Shift, flow_node
 from . import layout
 from .layout import NONE

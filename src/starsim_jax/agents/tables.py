@@ -12,10 +12,9 @@ from ..program.agent_plan import GONE, End, Exit
 from ..program.circuit import Coefficient, state_pool
 from ..program.dynamics import spread_groups
 from ..program.nodes import ONE, Node, Varies, operation, static
-from ..program.own import MOTHERS
-from ..program.personal import factor_of
+from ..program.own import MOTHERS, ORDER
+from ..program.plan_parts import factor_of
 from ..program.program import Program, Register, census_node, drawn_node
-from ..program.scripts import ORDER
 from . import layout
 from .event_tables import EventWriter
 from .layout import NONE, NOWHERE

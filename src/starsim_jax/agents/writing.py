@@ -12,7 +12,7 @@ from ..program.circuit import Circuit, IntegerTable, Register, lay_out
 from ..program.formulas import elementary, upper_bound
 from ..program.nodes import ONE, ZERO, Node, Varies, leaf
 from ..program.own import MOTHERS, is_personal
-from ..program.personal import law_of
+from ..program.plan_parts import law_of
 from ..program.program import Program
 from . import layout
 from .layout import NONE

@@ -19,8 +19,8 @@ from jax.extend import core
 from ..errors import CapabilityError
 from ..model.modules import Code
 from ..model.transitions import State
+from ..program.compiling.tracing import Traced
 from ..program.nodes import Node
-from ..program.tracing import Traced
 
 PACKAGE = __name__.partition(".")[0]
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))

@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 
 from ..arrays import Value, is_traced, nan_unless
 from ..devices import on_cpu
+from ..errors import whole_number
 from ..guards import guarded
 from ..keys import replicate_keys
-from ..model.distributions import whole_number
 from ..native.shared import interruptibly
 from ..program.nodes import Node, walk
 from ..program.program import Program

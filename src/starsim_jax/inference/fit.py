@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from ..devices import on_first
-from ..errors import CapabilityError, FitWarning, Wrapped, checked_options
-from ..model.distributions import whole_number
+from ..errors import CapabilityError, FitWarning, Wrapped, checked_options, whole_number
 from .checks.exporting import to_arviz
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile

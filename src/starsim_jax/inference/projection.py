@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import CapabilityError, FitWarning, SolverError
 from ..native.shared import interruptibly
-from ..program.naming import STANDARD_STEP
+from ..program.survey.naming import STANDARD_STEP
 from ..results.plots import plot_results
 from ..results.results import Results
 from ..settings import require_memory

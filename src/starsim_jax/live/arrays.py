@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..errors import CapabilityError
-from ..program.views import no_agents
+from ..program.compiling.views import no_agents
 from .memory import Memory, read_only
 
 _REDUCTIONS = ("sum", "mean", "std", "var", "min", "max", "any", "all", "astype", "tolist", "dtype", "shape", "size")

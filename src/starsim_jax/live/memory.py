@@ -12,8 +12,8 @@ from ..agents.event_tables import orders_name
 from ..agents.tables import Tables
 from ..errors import CapabilityError
 from ..program.nodes import Node
+from ..program.own import ORDER
 from ..program.program import Program
-from ..program.scripts import ORDER
 
 _BLOCK = 4096
 

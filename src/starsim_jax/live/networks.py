@@ -14,11 +14,11 @@ from ..errors import CapabilityError
 from ..model.mixing import Network
 from ..native.loading import callable_from_python
 from ..program.agent_plan import Contact
-from ..program.modifiers import on_network
+from ..program.building.routes import Route, lower_routes
+from ..program.compiling.modifiers import on_network
+from ..program.compiling.timing import while_on
 from ..program.nodes import evaluate
 from ..program.operations import OPERATIONS
-from ..program.routes import Route, lower_routes
-from ..program.timing import while_on
 from .arrays import as_uids, by_uid
 from .memory import Memory
 

@@ -21,14 +21,14 @@ from ..model.expressions import ONE, Expr, Function
 from ..model.modules import Analyzer, Code, Module, code_parameters
 from ..model.parameters import Par
 from ..model.running import RUN
-from ..program.hazards import transmissibility
+from ..program.building.hazards import transmissibility
+from ..program.building.scripts import scripted_factor
+from ..program.building.variants import susceptibility
+from ..program.compiling.views import no_agents
 from ..program.lowering import Lowered
 from ..program.nodes import walk
 from ..program.program import Readout, nodes_in, resolve
-from ..program.scripts import scripted_factor
-from ..program.targets import FACTORS
-from ..program.variants import susceptibility
-from ..program.views import no_agents
+from ..program.survey.targets import FACTORS
 from ..results.results import OK, Results
 from ..simulator import Model
 from .arrays import AgentArray, as_uids, by_uid

@@ -10,9 +10,9 @@ from ..arrays import share_of
 from ..errors import CapabilityError
 from ..model.analyzers import Uids
 from ..model.expressions import Expr
-from ..program.context import Supply
-from ..program.slots import SEEDINGS
-from ..program.views import no_agents
+from ..program.compiling.context import Supply
+from ..program.compiling.views import no_agents
+from ..program.survey.slots import SEEDINGS
 from .arrays import AgentArray, as_uids, by_uid, living_uids
 from .memory import Memory
 

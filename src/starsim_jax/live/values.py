@@ -15,18 +15,18 @@ from ..errors import CapabilityError
 from ..model.conditions import Condition
 from ..model.expressions import Expr, Function, Number, as_expr
 from ..model.transitions import States
-from ..program.additions import MissingError
 from ..program.clock import at_time
-from ..program.compiler import Compiler
+from ..program.compiling.compiler import Compiler
+from ..program.compiling.functions import expand_functions
+from ..program.compiling.views import no_agents
 from ..program.formulas import elementary
-from ..program.functions import expand_functions
 from ..program.nodes import Known, Node, evaluate, walk
 from ..program.notes import NeedsAgentsError
 from ..program.operations import OPERATIONS
 from ..program.own import MOTHERS, is_personal
 from ..program.program import count_node
-from ..program.slots import Slot
-from ..program.views import no_agents
+from ..program.survey.additions import MissingError
+from ..program.survey.slots import Slot
 from ..results.results import standing_columns
 from .arrays import AgentArray, by_uid
 from .memory import Memory, read_only

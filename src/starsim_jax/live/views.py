@@ -20,12 +20,12 @@ from ..model.histories import Since, TimeIn, Times, attr
 from ..model.modules import Analyzer, Connector, Intervention, Names
 from ..model.transitions import Event, State
 from ..program.agent_plan import GONE
+from ..program.building.scripts import scripted_factor
+from ..program.compiling.views import no_agents, no_such_people
 from ..program.nodes import ZERO
 from ..program.own import MOTHERS, column
 from ..program.program import short_names
-from ..program.scripts import scripted_factor
-from ..program.targets import FACTORS
-from ..program.views import no_agents, no_such_people
+from ..program.survey.targets import FACTORS
 from .arrays import AgentArray, ByGroup, by_uid, living_uids
 from .memory import read_only
 from .networks import live_network

@@ -1,13 +1,12 @@
 """Distributions. One object serves as a dwell time, a delay, a prior or a likelihood."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options
+from ..errors import checked_options, whole_number
 from . import families
 from .expressions import Expr, Number, as_expr
 from .running import current_run
@@ -175,9 +174,3 @@ def nbinom(n: Any = None, mean: Any = None) -> Distribution:
 def binom(n: Any = None, p: Any = None) -> Distribution:
     """Successes in `n` trials. As a likelihood, `n` may name a data column."""
     return _declare(families.Binomial, n=n, p=p)
-
-
-def whole_number(value: Any, what: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or float(value) % 1 or value < least:
-        raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
-    return int(float(value))

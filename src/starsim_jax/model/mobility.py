@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import unknown
+from ..errors import unknown, whole_number
 from ..settings import require_memory
 from .conditions import as_condition
-from .distributions import whole_number
 from .expressions import Expr, as_expr, optional_expr
 from .mixing import read_matrix
 from .tables import Table, folded, read_table

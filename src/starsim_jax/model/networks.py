@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import checked_options, unknown
+from ..errors import checked_options, unknown, whole_number
 from ..native.loading import callable_from_python
 from ..settings import require_memory
-from .distributions import whole_number
 from .edges import Edges, read_edges
 from .expressions import ONE
 from .mixing import Network

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import checked_options, unknown
+from ..errors import checked_options, unknown, whole_number
 from .conditions import Coordinate, as_condition, person
-from .distributions import uniform, whole_number
+from .distributions import uniform
 from .expressions import ONE, Expr, as_expr, optional_expr
 from .mixing import Network
 from .transitions import require_rate

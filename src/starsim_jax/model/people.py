@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options
+from ..errors import checked_options, whole_number
 from .bins import Bins, read_bins
 from .demography import birth, death
 from .dimensions import Split, read_split, sex_of
-from .distributions import whole_number
 from .expressions import Expr, Number, as_expr
 from .histories import attr
 from .parameters import Named, Par, par

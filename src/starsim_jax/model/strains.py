@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import checked_options, unknown
-from .distributions import whole_number
+from ..errors import checked_options, unknown, whole_number
 from .expressions import Expr, as_expr
 from .transitions import State, States
 from .varying import as_list

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options
+from ..errors import checked_options, whole_number
 from .conditions import Condition, Ever, Holds, InState, as_condition
-from .distributions import Distribution, whole_number
+from .distributions import Distribution
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr
 from .histories import Since, TimeIn, Times
 from .parameters import Named

@@ -15,8 +15,8 @@ from ..model.disease import DiseaseDeclaration
 from ..model.people import People
 from ..model.scenario import Scenario
 from ..model.timeline import Timeline
-from .diagram import draw_diagram
-from .equations import equations, printed
+from .describing.diagram import draw_diagram
+from .describing.equations import equations, printed
 from .lowering import Lowered, lower
 from .notes import NeedsAgentsError
 from .program import Program

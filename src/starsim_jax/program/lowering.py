@@ -16,32 +16,32 @@ from ..model.strains import STRAIN
 from ..model.transitions import State, require_rate
 from ..model.units import time_power
 from ..settings import require_memory
-from .additions import MissingError, Needs
-from .births import add_births, litter_of
+from .building.births import add_births, litter_of
+from .building.deliveries import add_pulses, add_registers
+from .building.ends import Key
+from .building.flows import FlowBuilder
+from .building.initial import Start, starts
+from .building.joint import tracked_jointly
+from .building.population import add_aging, add_demography, add_migration, add_waning, share_population
+from .building.readouts import ReadoutBuilder
+from .building.scripts import opening_pulse, transmission_pulses
+from .building.unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
+from .building.watching import switches_of, until_of
 from .checks import check_declared_values
-from .compiler import Compiler
-from .context import TINY, Context
-from .deliveries import add_pulses, add_registers
-from .ends import Key
-from .flows import FlowBuilder
-from .functions import directions, expand_functions
-from .infection import Infection, find_infection
-from .initial import Start, starts
-from .joint import tracked_jointly
+from .compiling.compiler import Compiler
+from .compiling.context import TINY, Context
+from .compiling.functions import directions, expand_functions
+from .compiling.sizes import read_weights
+from .compiling.views import arguments_of
 from .nodes import Node, Varies, walk
 from .notes import Remarks
 from .own import is_personal
-from .planning import plan_agents
-from .population import add_aging, add_demography, add_migration, add_waning, share_population
+from .planning.planner import plan_agents
 from .program import EVERYONE, Block, Cases, Course, Parameter, Program, nodes_in, resolve_parameter, scale_node
-from .readouts import ReadoutBuilder
-from .scripts import opening_pulse, transmission_pulses
-from .sizes import read_weights
-from .slots import Slot, transitions_of
+from .survey.additions import MissingError, Needs
+from .survey.infection import Infection, find_infection
+from .survey.slots import Slot, transitions_of
 from .unrolling import for_reproduction, without_conveyors
-from .unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
-from .views import arguments_of
-from .watching import switches_of, until_of
 
 # Copies of the counts that a solver holds within a step, its gradient's buffer included.
 _WORKING_COPIES = 100

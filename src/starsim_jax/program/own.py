@@ -1,6 +1,6 @@
 """Nodes for what one agent has. Only the agents' code can work them out, and JAX refuses to."""
 
-from .nodes import ONE, Node, Varies, leaf, operation, static, walk
+from .nodes import ONE, ZERO, Node, Varies, leaf, operation, static, walk
 from .operations import OF_ONE_AGENT
 
 # The time in steps. An agent that is being made is some way through its age group, and was born to another or to -1.
@@ -14,6 +14,8 @@ def column(name: str, start: Node) -> Node:
 
 
 MOTHERS = column("mother", BORN_TO)
+# The state that Python sends each agent to, by its number.
+ORDER = column("orders", ZERO)
 
 
 def in_state(course: int, states: frozenset[int]) -> Node:

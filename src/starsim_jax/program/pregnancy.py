@@ -19,7 +19,7 @@ from ..model.people import is_table, named_unless_chosen, yearly_rate
 from ..model.schedules import EVERY_STEP, on
 from ..model.transitions import State, Transition, dead, dwell_distribution, states
 from ..model.units import weeks, years
-from .compiler import Mean
+from .compiling.compiler import Mean
 from .disease import Disease
 
 _LEFT_OUT = (

@@ -9,7 +9,7 @@ from ..program.disease import starting_numbers
 from ..program.lowering import Lowered
 from ..program.program import short_names
 from ..program.reproduction import matrix_size
-from ..program.slots import transitions_of
+from ..program.survey.slots import transitions_of
 from .results import Results
 
 # With fewer infected than this, an outbreak at R0 = 1.5 dies out by chance more than 1 time in 60.

@@ -16,8 +16,7 @@ from ..agents.room import MOST_CASES, agents_needed, log_rows_needed
 from ..agents.tables import Tables, tables_for
 from ..agents.writing import Settings
 from ..arrays import Value, varying_like, without_gradient
-from ..errors import CapabilityError, checked_options, unknown
-from ..model.distributions import whole_number
+from ..errors import CapabilityError, checked_options, unknown, whole_number
 from ..native.call import Kernel
 from ..program.agent_plan import AgentPlan
 from ..program.clock import at_time, at_times

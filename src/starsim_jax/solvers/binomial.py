@@ -12,8 +12,7 @@ from equinox.internal import unvmap_any
 from jax import lax
 
 from ..arrays import Value, share_of
-from ..errors import checked_options
-from ..model.distributions import whole_number
+from ..errors import checked_options, whole_number
 from ..program.checks import initial_known
 from ..program.clock import at_times
 from ..program.dynamics import blocks_of

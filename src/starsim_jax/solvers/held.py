@@ -13,7 +13,7 @@ from ..arrays import Value, without_gradient
 from ..model.timeline import ON_POINT
 from ..native import draws
 from ..program.clock import at_time, at_times
-from ..program.in_time import step_index
+from ..program.compiling.in_time import step_index
 from ..program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ..program.program import Program
 

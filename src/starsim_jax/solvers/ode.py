@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
-from ..errors import checked_options, unknown
-from ..model.distributions import whole_number
+from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
 from ..program.nodes import Known
 from ..program.notes import Remarks

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...devices import on_first
-from ...errors import CapabilityError
+from ...errors import CapabilityError, whole_number
 from ...keys import checked_seed, key_words
-from ...model.distributions import whole_number
 from ...model.tables import folded
 from ...model.timeline import ON_POINT
 from ...program.program import resolve, short_names

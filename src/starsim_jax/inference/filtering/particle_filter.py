@@ -10,10 +10,9 @@ from jaxtyping import Array
 from ...arrays import Value, is_traced, known_value
 from ...devices import on_first
 from ...ensembles.placement import placed
-from ...errors import SolverError, checked_options
+from ...errors import SolverError, checked_options, whole_number
 from ...guards import guarded
 from ...keys import key_words
-from ...model.distributions import whole_number
 from ...model.parameters import fitted_to, plain_value
 from ...native.shared import interruptibly
 from ...program.program import resolve

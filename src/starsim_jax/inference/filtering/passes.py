@@ -14,8 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ...arrays import Value, is_traced
 from ...devices import require_even
-from ...errors import CapabilityError
-from ...model.distributions import whole_number
+from ...errors import CapabilityError, whole_number
 from ...model.likelihoods import likelihood
 from ...program.program import short_names
 from ...results.results import OK, Results

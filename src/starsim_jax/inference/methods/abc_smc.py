@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import CapabilityError, checked_options
-from ...model.distributions import whole_number
+from ...errors import CapabilityError, checked_options, whole_number
 from ...results.results import OK
 from ...settings import require_memory
 from ...workers import Workers

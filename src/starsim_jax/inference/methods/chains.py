@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ...model.distributions import whole_number
+from ...errors import whole_number
 from ...settings import require_memory
 from ...workers import Workers
 from .base import Method, Outcome

@@ -13,8 +13,7 @@ from jax import lax
 
 from ...arrays import Value
 from ...devices import on_every, split_between
-from ...errors import checked_options
-from ...model.distributions import whole_number
+from ...errors import checked_options, whole_number
 from ...workers import Workers
 from ..density import LogDensity
 from ..posterior import Evidence

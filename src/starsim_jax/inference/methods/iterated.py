@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import CapabilityError, checked_options
-from ...model.distributions import whole_number
+from ...errors import CapabilityError, checked_options, whole_number
 from ...workers import Workers
 from ..filtering.particle_filter import checked_discount
 from ..filtering.passes import Filter

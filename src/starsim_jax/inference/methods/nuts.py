@@ -10,9 +10,8 @@ import numpy as np
 
 from ...arrays import Value
 from ...devices import on_every, split_between
-from ...errors import checked_options
+from ...errors import checked_options, whole_number
 from ...fused.choice import is_accelerated
-from ...model.distributions import whole_number
 from ...solvers.loops import one_loop
 from ...workers import Workers
 from ..density import LogDensity

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
-from ...errors import checked_options
-from ...model.distributions import whole_number
+from ...errors import checked_options, whole_number
 from ...workers import Workers
 from ..density import LogDensity
 from ..prior_draws import scatter

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
-from ...errors import CapabilityError, checked_options
-from ...model.distributions import whole_number
+from ...errors import CapabilityError, checked_options, whole_number
 from ...model.likelihoods import Exact
 from ...results.results import OK
 from ...workers import Workers

@@ -1,0 +1,101 @@
+"""Births after an event: each delivery, say, gives children."""
+
+from dataclasses import dataclass
+
+from ...errors import CapabilityError
+from ...model.demography import birth
+from .. import agent_plan
+from ..agent_plan import Brood, Exit, Stamp
+from ..compiling.compiler import Compiler, Mean
+from ..compiling.histories import exact_age
+from ..nodes import ONE, ZERO, Node, static, total
+from ..own import NOW, column
+from ..plan_parts import factor_of
+from ..program import Flow, Litter
+from ..survey.slots import Slot
+from .ends import End, Key, entering, marked
+from .flows import FlowBuilder
+from .personal import refuse_personal
+from .readouts import ReadoutBuilder
+
+
+@dataclass(frozen=True)
+class Delivering:
+    """A birth's flows in each disease, of which agents have one, and the weights of the groups born into."""
+
+    event: birth
+    compiler: Compiler
+    flows: dict[int, tuple[int, ...]]
+    weights: dict[int, Node]
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.compiler.slot[:2])
+
+
+def add_births(flows: FlowBuilder, event: birth, slot: Slot, key: Key) -> Delivering:
+    context, scenario, groups = flows.context, flows.context.scenario, flows.context.groups
+    if scenario.branching:
+        raise CapabilityError(f"A branching process has no births after an event, such as {key[1]}.")
+    if groups.needs.joint:
+        context.require_agents(
+            f"module: {key[1]}", f"{key[1]} follow an event in diseases tracked jointly", "use ss.birth(rate=)"
+        )
+    assert event.cause is not None
+    if len(event.cause.parts) > 1:
+        context.require_agents(f"module: {key[1]}", f"{key[1]} follow any of several events", "give a birth for each")
+    cause = flows.counted_in[flows.keys_of(event.cause.parts[0])[0]][0]
+    home = cause if event.into is None else context.course_of(event.into, cause, slot)
+    flows.declare(key, home)
+    made, weights = {}, {}
+    for course in [home] if scenario.as_agents else range(len(scenario.diseases)):
+        compiler = Compiler(context, course, slot)
+        dest = event.into if course == home and event.into else compiler.disease.states[0]
+        ends = entering(compiler, marked(compiler, End(ONE, None, dest.name), event, key), dest)
+        refuse_personal(f"state that {key[1]} enter", *(end.share for end in ends))
+        flow = Flow(course, None, None, ONE, name=".".join(key), timing="pulse")
+        made[course] = tuple(flows.add_end(flow, end, course == home) for end in ends)
+        everywhere = (
+            groups.along(groups.places[0], [1.0] * context.shape(course)[groups.places[0]]) if groups.places else ONE
+        )
+        weights[course] = flows.spread(course, everywhere, ONE, is_birth=True)
+    return Delivering(event, Compiler(context, cause, slot, reads_agents=True), made, weights)
+
+
+def litter_of(readouts: ReadoutBuilder, flows: FlowBuilder, births: Delivering) -> Litter:
+    """For compartments."""
+    compiler, groups = births.compiler, flows.context.groups
+    mothers = total(readouts.reported[key] for key in flows.keys_of(births.event.cause))
+    certain = [
+        x for x, each in enumerate(groups.dimensions) if each.is_age or x < len(groups.added) or x in groups.tied
+    ]
+    each = compiler.given() * compiler.at(compiler.slot.owner, "who").who()
+    return Litter(
+        births.name, mothers, each, tuple(births.weights.values()), tuple(certain), tuple(births.flows.values())
+    )
+
+
+def brood_of(flows: FlowBuilder, births: Delivering) -> Brood:
+    """For agents. The number is noted at the event, while the mother is still in the state that it takes her from.
+
+    It adds up over a step, which may be long enough to hold two such events.
+    """
+    compiler, context, name = births.compiler, flows.context, births.name
+    ((course, made),) = births.flows.items()
+    number, each = column(f"{name} number", ZERO), compiler.given() * compiler.at(compiler.slot.owner, "who").who()
+    flows.stamps.append((births.event.cause, Stamp(number, number + each, str(compiler.slot))))
+    flows.calls.append((births.event.cause, name))
+    pregnancy = context.scenario.pregnancy
+    if pregnancy and pregnancy.fetal_agents and births.event is pregnancy.fetuses:
+        exact_age(context)
+        assert context.age is not None
+        gestation = compiler.at("delivery", "dur")
+        due = NOW + gestation.value(Mean(gestation.expr)) * static(1 / context.timeline.dt)  # type: ignore[arg-type]
+        flows.stamps += [(births.event, Stamp(context.age, due, "")), (pregnancy.births, Stamp(context.age, NOW, ""))]
+    ends = tuple(agent_plan.End(flows.flows[i].rate, flows.flows[i].dest or 0, i) for i in made)
+    return Brood(
+        name,
+        factor_of(compiler.slot, number),
+        Exit(name, course, None, "", ends, is_birth=True),
+        births.weights[course],
+    )

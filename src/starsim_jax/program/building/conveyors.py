@@ -1,0 +1,98 @@
+"""Dwell times as conveyors of whole steps: fixed delays, and any distribution under `dwells='exact'`."""
+
+import math
+
+import numpy as np
+
+from ...model import families
+from ...model.distributions import Distribution
+from ...model.timeline import ON_POINT
+from ..compiling.compiler import Compiler
+from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
+from ..notes import NeedsAgentsError, Reason
+from ..program import Clock, Conveyor, Delay
+
+# The share of a distribution that may lie beyond the last slot, and the room that is left for it to grow into.
+_LOST, _SPARE = 1e-6, 1.5
+# With more than this share gone in half a step, whole steps say little about a dwell time.
+_MOST_AT_ONCE = 0.9
+
+
+def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock | None:
+    """The dwell time's conveyor, or None if it is to be Erlang stages."""
+    context, name, family = compiler.context, compiler.slot.owner, distribution.family
+    is_fixed = family is families.Constant
+    if not is_fixed and (not context.scenario.exact_dwells or family is families.Exponential):
+        return None
+    if family.cdf is families.Family.cdf:
+        context.remarks.caution(f"ss.{family.name} has no distribution function here, so {name} is not taken as it is")
+        return None
+    law = Delay(family, distribution.names, compiler.arguments(distribution), scale, 0)
+    problem = None
+    if max(node.varies for node in (scale, *law.args)) > Varies.NEVER:
+        problem = "changes during the run"
+    elif compiler.course in context.groups.needs.joint - {context.groups.host}:
+        problem = "is in one of two diseases, tracked jointly, that both have conveyors or reservoirs"
+    if problem:
+        text = f"the {compiler.slot} is taken in whole steps, but {problem}"
+        raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
+    return (_fixed if is_fixed else _exact)(compiler, law, mean)
+
+
+def _clock(compiler: Compiler, conveyor: Conveyor) -> Clock:
+    return Clock(compiler.slot.owner, conveyor.leaving.shape[0] + 2, ZERO, conveyor=conveyor)
+
+
+def _by_slot(compiler: Compiler, slots: int, mean: Node) -> tuple[int, ...]:
+    return (slots, *(mean.shape or (1,) * compiler.context.groups.rank))
+
+
+def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
+    context, timeline, slot = compiler.context, compiler.context.timeline, compiler.slot
+    steps = mean * static(1 / timeline.dt)
+    declared = context.number(steps)
+    if declared is not None and 0 < declared.min() < 1 - ON_POINT:
+        if declared.max() >= 1 - ON_POINT:
+            text = f"the {slot} is taken in whole steps, but is shorter than one in some groups"
+            raise NeedsAgentsError(Reason(f"dwell time: {slot.owner}", text, "use a smaller dt"))
+        context.remarks.approximate(f"the {slot} is shorter than a step, so it is taken as exponential (mean kept)")
+        return Clock(slot.owner, 1, ONE / mean)
+    if declared is not None and (abs(declared - declared.round()) > ON_POINT).any():
+        context.remarks.approximate(
+            f"the {slot} is not a whole number of steps, so it is rounded up for some and down for others (mean kept)"
+        )
+    longest = max((float(np.nan_to_num(x).max()) for x in context.at_bounds(steps)), default=math.inf)
+    slots = math.floor(min(max(longest, 1), timeline.steps + 1) + ON_POINT) + 1
+    problem = (
+        f"The {slot} is {{}} steps, but the model was built for 1 to {slots}. Give it bounds, or use a smaller dt."
+    )
+    context.require(steps, problem, 1 - ON_POINT, math.inf if slots > timeline.steps + 1 else slots)
+    leaving = operation(
+        "fixed_leaving", steps, data=(slots, context.groups.rank), shape=_by_slot(compiler, slots, mean)
+    )
+    return _clock(compiler, Conveyor(leaving, law, mean))
+
+
+def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
+    context, timeline, slot, data = compiler.context, compiler.context.timeline, compiler.slot, (law.family, law.names)
+    rank, step = context.groups.rank, static(timeline.dt) / law.scale
+    by_group = (ONE if law.family is families.Choice else total(law.args)) + mean
+
+    def beyond(steps: np.ndarray) -> Node:
+        shape = np.broadcast_shapes(steps.shape, by_group.shape)
+        return operation("beyond", static(steps) * step, *law.args, data=data, shape=shape)
+
+    tried = np.unique(np.geomspace(1, timeline.steps + 2, 60).round())
+    tails = [x.reshape(len(tried), -1).max(1) for x in context.at_bounds(beyond(tried.reshape((-1,) + (1,) * rank)))]
+    enough = tried[np.max(tails, 0) <= _LOST] if tails else []
+    slots = min(math.ceil(_SPARE * min(enough, default=tried[-1])), timeline.steps + 2)
+    if slots <= timeline.steps + 1:
+        problem = f"A share of {{}} of the {slot} is longer than the {slots} steps that the model was built for. "
+        context.require(beyond(np.array(float(slots))), problem + "Give its parameters bounds.", -_LOST, 10 * _LOST)
+    shape = _by_slot(compiler, slots + 1, by_group)
+    chances = operation("exact_leaving", step, *law.args, data=(*data, slots, rank), shape=shape)
+    at_once = operation("take", chances, ZERO, data=0)
+    problem = f"A share of {{}} of the {slot} is shorter than half a step. Use a smaller dt, or Erlang stages."
+    context.require(at_once, problem, -_LOST, _MOST_AT_ONCE)
+    leaving = operation("select", chances, data=tuple(range(1, slots + 1)))
+    return _clock(compiler, Conveyor(leaving, law, mean, at_once))

@@ -1,0 +1,341 @@
+"""Deliveries and registers as pulses: moves made at once, between steps."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model.deliveries import Assignment, Result, Seeds
+from ...model.mobility import register
+from ...model.products import Treatment
+from ...model.schedules import On, Schedule, has_rounds
+from ...model.transitions import State
+from ...model.units import time_power
+from ..agent_plan import Law, Stamp, Summons
+from ..compiling.compiler import Compiler
+from ..compiling.conditions import both, other_than
+from ..compiling.sizes import holders
+from ..compiling.timing import at_step_start, by_step, step_shares, while_on
+from ..nodes import ONE, ZERO, Node, static, walk
+from ..own import NOT_YET, NOW, at_least, column, is_personal
+from ..program import EVERYONE, Flow, Pulse, Register
+from ..survey.additions import CLOSED, OPEN, WAITING, Service
+from ..survey.slots import Slot, limit_role
+from .ends import UNMOVED, End, all_to
+from .flows import FlowBuilder
+from .following import require_agents_for, traced_networks
+from .personal import length_law, refuse_personal
+from .places import moves_of
+from .products import Effects
+
+ByState = dict[State, Node]
+
+
+def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
+    """In the order given, except that a delivery follows the one whose result sets it off."""
+    groups, pulses, done = flows.context.groups, _changing_holders(flows), list[Service]()
+
+    def add(service: Service, waiting: tuple[Service, ...]) -> None:
+        events = service.delivery.when.event.parts if isinstance(service.delivery.when, On) else ()
+        causes = [each.delivery if isinstance(each, Result) else each for each in events]
+        for other in (x for x in groups.services if x.event in causes and x not in waiting):
+            add(other, (*waiting, other))
+        if service not in done:
+            done.append(service)
+            for rank, course in enumerate(groups.acting(_courses(flows, service))):
+                pulses.extend(_Builder(flows, service, course, is_counted=not rank).pulses())
+
+    for service in groups.services:
+        add(service, (service,))
+    return tuple(pulses)
+
+
+def _courses(flows: FlowBuilder, service: Service) -> list[int]:
+    groups, product = flows.context.groups, service.delivery.product
+    if any(not isinstance(move.destination, State) for move in service.delivery.moves):
+        groups.require_joint(range(len(groups.axes)))
+    if not isinstance(product, dict):
+        return list(service.courses)
+    moved = {groups.axis_in(service.courses[0], name) for name in product}
+    having = [course for course, axes in enumerate(groups.axes) if moved <= set(axes)]
+    if not set(having) & set(service.courses):
+        raise ValueError(f"{service.label} moves people along a dimension that its disease does not have.")
+    if not set(having) <= set(service.courses):
+        groups.require_joint(having)
+    return [course for course in service.courses if course in having]
+
+
+def pulse_of(
+    flows: FlowBuilder, course: int, name: str, chances: ByState, ends: dict[State, list[End]], is_counted: bool = False
+) -> Pulse:
+    disease, reached = flows.context.scenario.diseases[course], [x for x in chances if chances[x] is not ZERO]
+    sources = {disease.states.index(state): ends[state] for state in reached}
+    if reached and all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached):
+        sources = {EVERYONE: ends[reached[0]]}
+    timeline, flow = flows.context.timeline, Flow(course, None, None, ONE, name=name, timing="pulse")
+    made = [
+        flows.add_end(replace(flow, source=source), end._replace(share=at_step_start(timeline, end.share)), is_counted)
+        for source, each in sources.items()
+        for end in each
+    ]
+    return Pulse(
+        name, course, at_step_start(timeline, tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made)
+    )
+
+
+def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
+    """Those who come to meet a dimension's `who=` take a level of it, and those who cease to meet it lose theirs."""
+    context, groups, pulses = flows.context, flows.context.groups, []
+    moving = {axis for flow in flows.flows for axis, _ in flow.shift} | {x.spread.axis for x in flows.flows if x.spread}
+    for axis in (axis for axis, split in enumerate(groups.splits) if split.who is not None):
+        who, dimension = holders(context, axis), groups.dimensions[axis]
+        is_fixed = not any(size > 1 and each in moving for each, size in enumerate(who.shape))
+        if is_fixed and not groups.services and not context.scenario.mobility:
+            continue
+        none, shares = groups.one_hot(axis, len(dimension) - 1), context.weights[axis]
+        ends = [
+            UNMOVED._replace(share=(shares * groups.one_hot(axis, i)).sum([axis]), label=str(x)).then(
+                all_to(context, axis, i)
+            )
+            for i, x in enumerate(dimension.levels)
+        ]
+        for course in groups.acting(course for course, axes in enumerate(groups.axes) if axis in axes):
+            people = context.scenario.diseases[course].people
+            chances = dict.fromkeys(people, who * none + (ONE - who) * (ONE - none))
+            pulses.append(pulse_of(flows, course, f".{dimension.name}", chances, dict.fromkeys(people, ends)))
+    return pulses
+
+
+def add_registers(flows: FlowBuilder) -> tuple[Register, ...]:
+    context, groups, found = flows.context, flows.context.groups, []
+    for each in (each for each in context.scenario.mobility if isinstance(each, register)):
+        moves, courses = moves_of(context, each), groups.acting(range(len(groups.axes)))
+        courses = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in courses]
+        flows.declare(("", each.name), courses[0])
+        for course in courses:
+            flow = Flow(course, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
+            found.append(Register(flows.add(flow, [("", each.name)] * (course == courses[0])), groups.places[0], moves))
+    return tuple(found)
+
+
+class _Builder:
+    """The pulses of one delivery in one disease."""
+
+    def __init__(self, flows: FlowBuilder, service: Service, course: int, is_counted: bool) -> None:
+        self.flows, self.service, self.is_counted = flows, service, is_counted
+        self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
+        require_agents_for(self.context, service)
+        # What is for agents alone reads other diseases' states from them, and so adds no groups.
+        is_own = service.is_summoned or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
+        self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"), reads_agents=is_own)
+        self.joined = column(f"{service.label} joined", NOT_YET)
+        self.effects, self.people = Effects(self.compiler, service), self.compiler.disease.people
+        when = self.delivery.when
+        # Whether it acts in a step, and for how many steps' worth of a capacity per unit time.
+        if isinstance(when, Schedule):
+            shares = step_shares(self.compiler, when)
+            self.now, self.worth = by_step(self.compiler, shares > 0), by_step(self.compiler, shares)
+        else:
+            self.now = while_on(self.compiler, when)
+            self.worth = ONE if self.now.shape else at_step_start(self.context.timeline, self.now)
+
+    def _at(self, role: str, state: State | None = None) -> Compiler:
+        return replace(self.compiler.at(self.service.owner, role), standing=state)
+
+    def _level_pulse(self, name: str, chances: ByState, axis: int, shares: dict[int, dict[State, Node]]) -> Pulse:
+        levels = self.groups.dimensions[axis].levels
+        ends = {
+            state: [
+                UNMOVED._replace(share=share[state], label=levels[level]).then(all_to(self.context, axis, level))
+                for level, share in shares.items()
+            ]
+            for state in self.people
+        }
+        return pulse_of(self.flows, self.compiler.course, f"{self.service.label}.{name}", chances, ends)
+
+    def _each(self, node: Node) -> ByState:
+        return dict.fromkeys(self.people, node)
+
+    def pulses(self) -> list[Pulse]:
+        return [*self._reaching(), *self._following()]
+
+    def _delay(self, compiler: Compiler) -> Law | None:
+        return None if compiler.expr is None else length_law(compiler, compiler.expr, is_fixed=True)
+
+    def _following(self) -> Iterator[Pulse]:
+        """What comes to those who were reached: a late result, the end of a dose, or a cure of each disease."""
+        product, label, scenario = self.delivery.product, self.service.label, self.context.scenario
+
+        def after(name: str, course: int, ends: dict[State, list[End]], delay: Law | None = None) -> Pulse:
+            chances = {state: ONE if each else ZERO for state, each in ends.items()}
+            pulse = pulse_of(self.flows, course, f"{label}.{name}", chances, ends, is_counted=True)
+            return replace(pulse, summons=Summons(pulse.name, delay))
+
+        if getattr(product, "result_delay", None) is not None:
+            later = Effects(self.compiler, self.service, is_follow_up=True)
+            for name in self.delivery.results:
+                ends = dict.fromkeys(self.people, later.result(self.compiler, name))
+                yield after(name, self.compiler.course, ends, self._delay(self._at("result_delay")))
+        if getattr(product, "is_timed", False):
+            lost = UNMOVED.then(all_to(self.context, self.groups.added[product], 0))
+            delay = self._delay(self.compiler.at("", "waning", scenario.vaccines[product]))
+            yield after("waning", self.compiler.course, {state: [lost] for state in self.people}, delay)
+        if self.effects.is_for_several and (self.delivery.moves or isinstance(product, Treatment)):
+            for course in self.service.courses:
+                own = replace(self.compiler, course=course)
+                later = Effects(own, self.service, is_follow_up=True)
+                yield after(str(course), course, {x: later.ends(replace(own, standing=x)) for x in own.disease.people})
+
+    def _summons(self) -> Summons | None:
+        when, name = self.delivery.when, f"{self.service.label}."
+        if not self.service.is_summoned:
+            return None
+        assert isinstance(when, On)
+        self.flows.calls.append((when.event, name))
+        return Summons(name, self._delay(self._at("delay")), traced_networks(self.context, self.service))
+
+    def _queued(
+        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
+    ) -> list[Pulse]:
+        """Those who agree join the queue, and leave it when they are reached or cease to meet `who`."""
+        is_waiting, course, label = ONE - at_least(self.joined, NOT_YET), self.compiler.course, self.service.label
+        joining, leaving = (Stamp(self.joined, time, "") for time in (NOW, NOT_YET))
+
+        def stamping(name: str, chances: ByState, stamp: Stamp) -> Pulse:
+            ends = {state: [UNMOVED._replace(stamps=(stamp,))] for state in self.people}
+            return pulse_of(self.flows, course, f"{label}.{name}", chances, ends)
+
+        lapsed = stamping("lapsed", {x: both(other_than(wanted[x]), is_waiting) for x in self.people}, leaving)
+        asked = stamping(
+            "asked", {x: both(eligible[x], coverage[x] * (ONE - is_waiting)) for x in self.people}, joining
+        )
+        served = {x: [end._replace(stamps=(*end.stamps, leaving)) for end in each] for x, each in ends.items()}
+        main = self._main({x: both(eligible[x], is_waiting) for x in self.people}, served)
+        return [lapsed, replace(asked, summons=self._summons()), main]
+
+    def _reaching(self) -> list[Pulse]:
+        service, when, groups = self.service, self.delivery.when, self.groups
+        ends = {state: self.effects.ends(self._at("who", state)) for state in self.people}
+        wanted = {x: self._at("who", x).who() if ends[x] else ZERO for x in self.people}
+        if isinstance(self.delivery.product, Treatment) and self.delivery.who is None and not isinstance(when, On):
+            wanted = {x: node if len(ends[x]) > 1 else ZERO for x, node in wanted.items()}
+            wanted = self._each(self.effects.in_any()) if self.effects.is_for_several else wanted
+        if all(node is ZERO for node in wanted.values()):
+            raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
+        self._declare([state for state in self.people if wanted[state] is not ZERO], ends)
+        eligible = {
+            x: node if node is ZERO else node * self.effects.can_take(self._at("who", x)) * self.now
+            for x, node in wanted.items()
+        }
+        coverage = {
+            x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
+            for x in self.people
+        }
+        if service.is_queued and not service.is_routine:
+            return self._queued(wanted, eligible, coverage, ends)
+        if isinstance(when, On) and not service.is_summoned:
+            axis = groups.added["due", service.event]
+            due = groups.one_hot(axis, 1)
+            main = self._main({x: both(eligible[x], due * coverage[x]) for x in self.people}, ends)
+            return [main, self._level_pulse("past", self._each(due), axis, {0: self._each(ONE)})]
+        if not service.is_routine:
+            main = self._main({x: both(eligible[x], coverage[x]) for x in self.people}, ends)
+            return [replace(main, summons=self._summons())]
+        return self._routine(wanted, eligible, coverage, ends)
+
+    def _routine(
+        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
+    ) -> list[Pulse]:
+        """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
+        axis = self.groups.added["offer", self.service.event]
+        if (
+            any(wanted[state] is not ZERO for state in self.effects.infection.infected & set(self.people))
+            and ZERO in wanted.values()
+        ):
+            self.context.remarks.caution(
+                f"{self.service.label} asks people at time points, and so misses any who come and go within a step"
+            )
+        is_open, closing = self.groups.one_hot(axis, OPEN), all_to(self.context, axis, CLOSED)
+        lapsed = {state: both(other_than(wanted[state]), ONE - is_open) for state in self.people}
+        pulses = [self._level_pulse("lapsed", lapsed, axis, {OPEN: self._each(ONE)})]
+        pulses = pulses if pulses[0].flows else []
+        asked = {x: both(eligible[x], is_open) for x in self.people}
+        refusing = {x: ONE - coverage[x] for x in self.people}
+        # Those whom the delivery takes out of who= by their state can be asked again as soon as they return.
+        states = self.compiler.disease.states
+        ends = {
+            state: [
+                x.then(
+                    all_to(self.context, axis, OPEN)
+                    if x.dest not in (None, EVERYONE) and wanted[states[x.dest or 0]] is ZERO
+                    else closing
+                )
+                for x in each
+            ]
+            for state, each in ends.items()
+        }
+        if len(self.groups.dimensions[axis]) > WAITING:
+            pulses.append(self._level_pulse("asked", asked, axis, {WAITING: coverage, CLOSED: refusing}))
+            self.flows.stamps += [(i, Stamp(self.joined, NOW, "")) for i in pulses[-1].flows if self.service.is_queued]
+            asked = {state: both(eligible[state], self.groups.one_hot(axis, WAITING)) for state in self.people}
+        elif self.delivery.coverage is not None:
+            refusal = UNMOVED._replace(label="refusal").then(closing)
+            ends = {
+                x: [*(end._replace(share=end.share * coverage[x]) for end in each), refusal._replace(share=refusing[x])]
+                for x, each in ends.items()
+            }
+        return [*pulses, self._main(asked, ends)]
+
+    def _declare(self, states: list[State], ends: dict[State, list[End]]) -> None:
+        if self.is_counted:
+            course, every = self.compiler.course, self.compiler.disease.states
+            dests = [every[end.dest] for x in states for end in ends[x] if end.taken and end.dest is not None]
+            axes = {*self.groups.shown(course, states), *(self.groups.shown(course, dests) if dests else ())}
+            for key in (self.effects.key, *((self.effects.key[0], name) for name in self.delivery.results)):
+                self.flows.declare(key, course)
+                self.flows.counted_in[key] = course, tuple(sorted(axes))
+
+    def _main(self, chances: ByState, ends: dict[State, list[End]]) -> Pulse:
+        if self._at("who").expr is not None:
+            problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
+            for state in self.people:
+                self.context.require(chances[state], problem, high=1 + 1e-12)
+        pulse = pulse_of(self.flows, self.compiler.course, f"{self.service.label}.", chances, ends, self.is_counted)
+        if self.delivery.capacity is None:
+            return pulse
+        given = self._at(limit_role(self.delivery))
+        assert given.expr is not None
+        limit, is_round = given.given(), has_rounds(self.delivery.when)
+        if time_power(given.expr) > 0 or (is_round and time_power(given.expr)):
+            wanted = "in each round, so it has no unit" if is_round else "per unit time, not a duration"
+            raise ValueError(f"The {given.slot} is a number of people {wanted}.")
+        if self.context.scenario.as_agents and self.context.scenario.branching:
+            raise CapabilityError(
+                f"A branching process of agents cannot run {self.service.label}, which counts its people."
+            )
+        rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
+        timeline = self.context.timeline
+        limit = at_step_start(timeline, limit) if is_round else limit * static(timeline.dt) * self.worth
+        refuse_personal(given.slot, limit)
+        priorities = [self._at("priority", state) for state in self.compiler.disease.states]
+        ranks = tuple(x.value(x.expr) if x.expr is not None and x.standing in self.people else ZERO for x in priorities)
+        pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.service.is_queued else None)
+        if is_personal(*ranks):
+            return replace(pulse, tiers=self._tiers((ZERO,) * len(ranks)), ranks=at_step_start(timeline, ranks))
+        return replace(pulse, tiers=self._tiers(ranks), ranks=(ZERO,) * len(ranks) * self.service.is_queued)
+
+    def _tiers(self, priorities: tuple[Node, ...]) -> Node:
+        """For each state and group, how many priorities are above its own."""
+        shape, ranks = self.context.shape(self.compiler.course), []
+        for node in priorities:
+            known = self.context.number(node)
+            is_fixed = not node.varies and not any(each.op == "par" for each in walk([node]))
+            if known is None or not is_fixed or not np.isfinite(known).all():
+                raise CapabilityError(
+                    f"The {self._at('priority').slot} must be fixed numbers, conditions, or a value of each agent's "
+                    "own."
+                )
+            ranks.append(np.broadcast_to(known, shape))
+        return static(np.unique(-np.array(ranks, float), return_inverse=True)[1].reshape((len(ranks), *shape)))

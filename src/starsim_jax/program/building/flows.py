@@ -1,0 +1,258 @@
+"""Transitions as blocks of compartments and the flows between them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model.deliveries import Result
+from ...model.transitions import Count, Event, State, States
+from ..agent_plan import Stamp
+from ..compiling.compiler import Compiler
+from ..compiling.context import Context
+from ..nodes import ONE, ZERO, Node, operation, static, walk
+from ..notes import NeedsAgentsError, Reason
+from ..program import EVERYONE, Block, Clock, Flow, flow_node, scale_node
+from ..survey.additions import owners_of
+from ..survey.slots import Slot
+from .dwells import lower_dwell
+from .ends import STAY, End, Key, normalised
+from .hazards import hazard
+from .routes import Route, lower_routes
+from .variants import Variant, variants_of
+
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "exp", "log1p", "maximum", "hazard_of_chance")
+
+
+class FlowBuilder:
+    """Collects the flows of a sim. `counted` holds, for each event, the node of the people per unit time in it."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.flows: list[Flow] = []
+        self.births: set[int] = set()
+        self.counted: dict[Key, Node] = {}
+        # The disease that each event is counted in, and the dimensions that its result has.
+        self.counted_in: dict[Key, tuple[int, tuple[int, ...]]] = {}
+        # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
+        self.variants: dict[Variant, list[int | None]] = {}
+        self.common: list[int] = []
+        # For agents: what each flow, or each flow of an event, stamps and calls.
+        self.stamps: list[tuple[int | Event, Stamp]] = []
+        self.calls: list[tuple[int | Event, str]] = []
+
+    def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
+        """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
+        groups = self.context.groups
+        axes = groups.shown(course, self.context.scenario.diseases[course].people)
+        if states is not None:
+            axes = tuple(sorted({axis for state in states for axis in groups.shown(course, [state])}))
+        self.counted[key], self.counted_in[key] = ZERO, (course, axes)
+
+    def add(self, flow: Flow, keys: Iterable[Key] = ()) -> int:
+        amount = flow_node(len(self.flows), self.context.shape(flow.course))
+        for axis, levels in flow.taken:
+            amount = amount.sum([axis]) * self.context.groups.one_hot(axis, levels[0])
+        for key in keys:
+            self.counted[key] += amount
+        # Random draws are addressed by name.
+        while any((other.course, other.name) == (flow.course, flow.name) for other in self.flows):
+            flow = replace(flow, name=f"{flow.name}'")
+        self.flows.append(self._without_depletion(flow) if self.context.scenario.branching else flow)
+        return len(self.flows) - 1
+
+    def add_end(self, flow: Flow, end: End, is_counted: bool = True) -> int:
+        name = f"{flow.name} to {end.label}" if end.label else flow.name
+        part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
+        self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
+        self.calls += [(len(self.flows), name) for name in end.calls]
+        return self.add(part, end.keys if is_counted else ())
+
+    def keys_of(self, event: Event) -> list[Key]:
+        """Where an event is counted: once for each strain with a course of its own."""
+        scenario, delivery = self.context.scenario, event.delivery if isinstance(event, Result) else event
+        name = owners_of(scenario, self.context.groups.services, event)[0]
+        if delivery in scenario.names:
+            return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
+        return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [
+            ("", name)
+        ]
+
+    def flows_of(self, cause: int | Event) -> list[int]:
+        if isinstance(cause, int):
+            return [cause]
+        counted = [self.counted[key] for event in cause.parts for key in self.keys_of(event)]
+        return [node.data for node in walk(counted) if node.op == "flow"]
+
+    def _without_depletion(self, flow: Flow) -> Flow:
+        """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
+        context, disease = self.context, self.context.scenario.diseases[flow.course]
+        if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
+            return flow
+        source, dest = disease.states[flow.source or 0], disease.states[flow.dest or 0]
+        uninfected = context.infections[flow.course].uninfected
+        if source not in uninfected and dest in uninfected:
+            context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
+            return replace(flow, dest=None, shift=())
+        if source not in uninfected or dest in uninfected or flow.timing == "pulse":
+            return flow
+        if flow.block is not None or flow.clock is not None:
+            raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
+        return replace(flow, source=None, rate=flow.rate * context.counts(flow.course, [source]), spares_source=True)
+
+    def add_disease(self, course: int) -> tuple[Block, ...]:
+        disease = self.context.scenario.diseases[course]
+        compiler = Compiler(self.context, course, Slot(disease.name, "", ""))
+        variants = variants_of(compiler)
+        is_met = any(each.rate and each.rate.holds(States) for each in variants)
+        routes = lower_routes(compiler) if is_met else []
+        blocks: list[Block] = []
+        for index, state in enumerate(disease.states):
+            exits = [each for each in variants if each.source == index]
+            blocks += self._add_state(state, index, exits, len(blocks), routes if state.people else [Route("")])
+        for variant in (each for each in variants if each.source is None):
+            self._add_inflow(variant, routes)
+        return tuple(blocks)
+
+    def _add_variant(self, variant: Variant, flow: Flow) -> None:
+        made: list[int | None] = []
+        for end in variant.ends:
+            is_staying = end.dest == STAY
+            made.append(None if is_staying else self.add_end(flow, end))
+            if is_staying and flow.clock is not None:
+                # Those who stay at the end of a dwell time start it again.
+                self.add_end(flow, end._replace(dest=flow.source))
+        self.variants.setdefault(variant, made)
+
+    def _add_inflow(self, variant: Variant, routes: list[Route]) -> None:
+        compiler, first = variant.compiler, len(self.flows)
+        infected, dests = self.context.infections[compiler.course].infected, [x.dest or 0 for x in variant.ends]
+        # An inflow of the infected that grows with their number, such as infected births, is transmission too.
+        assert variant.rate is not None
+        read = {state for part in variant.rate.walk() if isinstance(part, States | Count) for state in part.members}
+        infects = bool(infected & read and infected.intersection(compiler.disease.states[dest] for dest in dests))
+        is_people = compiler.disease.states[dests[0]].people
+        if infects and is_people and compiler.at("", "R0").expr:
+            raise CapabilityError(f"R0= cannot scale a disease whose inflow {variant.label} also transmits. Give beta.")
+        carrying = compiler.transmitting(infected if infects else frozenset())
+        rate = hazard(carrying, variant.rate, routes if is_people else [Route("")], ONE)
+        factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
+        if is_people:
+            rate = self.spread(compiler.course, rate, who, variant.is_birth) * factor
+            rate += (
+                ZERO if variant.extra is ZERO else self.spread(compiler.course, variant.extra, who, variant.is_birth)
+            )
+        else:
+            rate = self._spread_things(compiler.course, _by_place(variant, rate * factor + variant.extra))
+        self._add_variant(variant, Flow(compiler.course, None, None, rate, infects=infects, name=variant.label))
+        self.births.update(range(first, len(self.flows)) if variant.is_birth else ())
+
+    def _add_state(
+        self, state: State, index: int, exits: list[Variant], first: int, routes: list[Route]
+    ) -> list[Block]:
+        branches = [each for each in exits if each.branch]
+        shared: list[Clock] = []
+        own: dict[Variant, tuple[Clock, ...]] = dict.fromkeys(branches, ())
+        for variant in sorted(exits, key=branches.__contains__):
+            block = first + branches.index(variant) if variant.branch else None
+            flow = Flow(variant.compiler.course, index, None, ZERO, block, infects=variant.infects, name=variant.label)
+            if variant.is_scripted:
+                rate = ZERO
+            elif variant.dwell is None:
+                rate = _hazard(variant, routes)
+            else:
+                clock = lower_dwell(variant.compiler, variant.dwell, variant.stages)
+                rate = clock.pace * variant.factor
+                if clock.stages > 1:
+                    clock = self._add_staged(
+                        variant, replace(flow, clock=len(shared)), replace(clock, pace=rate), shared
+                    )
+                    if variant.branch:
+                        own[variant] = (clock,)
+                    else:
+                        shared.append(clock)
+                    continue
+            if variant.extra is not ZERO:
+                self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
+            self._add_variant(variant, replace(flow, rate=rate if state.people else _by_place(variant, rate)))
+        if not branches:
+            return [Block(index, tuple(shared))]
+        shares = normalised(
+            self.context,
+            [each.compiler.at(each.branch, "p").given() for each in branches],
+            f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})",
+        )
+        return [Block(index, (*shared, *own[x]), share, x.branch) for x, share in zip(branches, shares, strict=True)]
+
+    def _add_staged(self, variant: Variant, flow: Flow, clock: Clock, others: list[Clock]) -> Clock:
+        name, conveyor, per_step = variant.label, clock.conveyor, static(1 / self.context.timeline.dt)
+        if variant.extra is not ZERO:
+            raise CapabilityError(f"{name} has a dwell time with stages, so a modifier can only multiply its speed.")
+        is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
+        if conveyor and (is_gated or any(other.conveyor for other in others)):
+            if not self.context.is_agent(flow.course, variant.compiler.standing):
+                problem = "is modified or timed" if is_gated else "races another such"
+                text = f"{name} is taken in whole steps, but {problem}"
+                raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
+            conveyor = None
+        if conveyor is None:
+            self._add_variant(variant, replace(flow, rate=clock.pace))
+            return replace(clock, conveyor=None)
+        self._add_variant(variant, replace(flow, rate=variant.factor * per_step, timing="release"))
+        if conveyor.at_once is not None:
+            early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
+            self._add_variant(variant, replace(flow, rate=variant.factor * early * per_step, timing="early"))
+        return replace(clock, pace=ZERO)
+
+    def spread(self, course: int, rate: Node, who: Node, is_birth: bool) -> Node:
+        """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
+        context, groups, shape = self.context, self.context.groups, _shape_without_noise(rate)
+        axes = [
+            x for x in groups.axes[course] if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
+        ]
+        weights = who
+        for axis in axes:
+            weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
+        return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
+
+    def _spread_things(self, course: int, rate: Node) -> Node:
+        groups, shape = self.context.groups, _shape_without_noise(rate)
+        for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
+            rate *= self.context.weights[axis]
+        return rate * self.context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
+
+
+def _hazard(variant: Variant, routes: list[Route]) -> Node:
+    compiler = variant.compiler
+    assert variant.rate is not None
+    if not variant.infects:
+        return hazard(compiler, variant.rate, routes, ONE, variant.factor)
+    scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
+    infected = compiler.context.infections[compiler.course].infected
+    return hazard(compiler.transmitting(infected), variant.rate, routes, scale, variant.factor)
+
+
+def _by_place(variant: Variant, rate: Node) -> Node:
+    groups = variant.compiler.context.groups
+    for axis in (axis for axis, size in enumerate(rate.shape) if size > 1 and axis not in groups.places):
+        raise ValueError(
+            f"{variant.label} is not of people, so its rate cannot differ by {groups.dimensions[axis].name}. To weigh "
+            "the people whom it reads, use a bare state, with rel_trans."
+        )
+    return rate
+
+
+def _shape_without_noise(rate: Node) -> tuple[int, ...]:
+    """Each place draws its own noise, which does not make a total into a value for each place."""
+    if rate.op == "noise":
+        return ()
+    noise = next((node for node in walk([rate]) if node.op == "noise" and node.shape), None)
+    if noise is not None and rate.op in _ARITHMETIC:
+        return np.broadcast_shapes(*map(_shape_without_noise, rate.args))
+    if noise is not None and rate.op in ("call", "python", "output"):
+        raise CapabilityError(
+            f"The ss.noise in the {noise.data} passes through a function, so it is not clear whether the inflow is a "
+            "total or a value for each group. Multiply by the noise outside the function."
+        )
+    return rate.shape

@@ -1,0 +1,53 @@
+"""Deliveries that follow each person's own history, and so need agents."""
+
+from ...errors import CapabilityError, unknown
+from ...model.deliveries import Assignment
+from ...model.mixing import RandomNet
+from ...model.networks import StaticNet
+from ...model.partnerships import Lasting
+from ...model.schedules import On
+from ..compiling.context import Context
+from ..survey.additions import Service
+
+
+def require_agents_for(context: Context, service: Service) -> None:
+    delivery = service.delivery
+    after = delivery.when if isinstance(delivery.when, On) else None
+    features = [
+        (service.is_queued, "keeps a queue", "leave out queue="),
+        (after and after.delay is not None, "waits after each event", "declare the wait as a state"),
+        (after and len(after.event.parts) > 1, "follows any of several events", "give a delivery for each"),
+        (len(delivery.diseases) > 1, "is for several diseases", "give a delivery for each"),
+        (
+            getattr(delivery.product, "result_delay", None) is not None,
+            "waits for each result",
+            "leave out result_delay=",
+        ),
+        (
+            getattr(delivery.product, "is_timed", False),
+            "wanes at a time drawn for each dose",
+            "give waning= as a mean time",
+        ),
+        (isinstance(delivery.product, Assignment), "sets a value of each person's own", "move people between levels"),
+    ]
+    for _, does, instead in (each for each in features if each[0]):
+        context.require_agents(f"module: {service.label}", f'the intervention "{service.label}" {does}', instead)
+
+
+def traced_networks(context: Context, service: Service) -> tuple[str, ...]:
+    wanted, networks = service.delivery.traced, {each.name: each for each in context.scenario.networks}
+    if wanted is None:
+        return ()
+    for name in (each for each in wanted if each not in networks):
+        raise ValueError(unknown(f"network in trace= of {service.label}:", name, networks))
+    with_ties = [name for name in wanted or networks if isinstance(networks[name], RandomNet | StaticNet | Lasting)]
+    pools = " and ".join(name for name in wanted or networks if name not in with_ties)
+    if not with_ties or (wanted and pools):
+        raise CapabilityError(
+            f"{service.label} cannot trace contacts in {pools or 'homogeneous mixing'}. A mixing pool or a contact "
+            "matrix gives each person a hazard, and keeps no record of who met whom. Trace along a network, such as "
+            "ss.StaticNet or ss.RandomNet."
+        )
+    if pools:
+        context.remarks.caution(f"{service.label} traces no contacts in {pools}, which keeps no record of who met whom")
+    return tuple(with_ties)

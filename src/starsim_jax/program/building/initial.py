@@ -1,0 +1,204 @@
+"""Who starts in each state."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...model.analyzers import Uids
+from ...model.disease import Shares
+from ...model.strains import STRAIN
+from ...model.timeline import ON_POINT
+from ...model.transitions import State
+from ..compiling import strains
+from ..compiling.compiler import Compiler
+from ..compiling.context import SHARE_TOLERANCE, TINY, Context
+from ..nodes import ONE, TIME, ZERO, Node, Varies, operation, static, total, walk
+from ..own import has_no_mean
+from ..survey.slots import SEEDINGS, Slot, transitions_of
+
+
+class Start(NamedTuple):
+    """The people in each group, and the counts of each state.
+
+    Agents who start in the first state then go to others by their own `chances`.
+    """
+
+    sizes: Node
+    counts: tuple[Node, ...]
+    chances: dict[State, Node]
+
+
+def starts(context: Context) -> list[Start]:
+    """The diseases are seeded independently, so a level that one of them sets is spread alike in the others."""
+    groups, diseases = context.groups, context.scenario.diseases
+    owned = [
+        {axis for axis, (owner, _) in groups.tied.items() if owner == i}
+        | {axis for key, axis in groups.added.items() if key == ("mirror", i)}
+        for i in range(len(diseases))
+    ]
+    bases = [context.sizes(i).sum(sorted(set().union(*owned))) for i in range(len(diseases))]
+    compilers = [Compiler(context, i, Slot(x.name, "", ""), reads_agents=True) for i, x in enumerate(diseases)]
+    counts, chances = zip(*map(_own_counts, compilers, bases), strict=True)
+    levels = [
+        total(each[: len(x.people)]).share_of(base) for each, x, base in zip(counts, diseases, bases, strict=True)
+    ]
+    found = []
+    for course, disease in enumerate(diseases):
+        others = ONE
+        for other in (i for i, axes in enumerate(owned) if i != course and axes & set(groups.axes[course])):
+            others *= levels[other]
+        own = [
+            x * others if state.people and x is not ZERO else x
+            for x, state in zip(counts[course], disease.states, strict=True)
+        ]
+        is_plain = others is ONE and not owned[course]
+        found.append(
+            Start(context.sizes(course) if is_plain else total(own[: len(disease.people)]), tuple(own), chances[course])
+        )
+    return found
+
+
+def _seeded_state(compiler: Compiler, slot: Slot) -> State:
+    disease, infectious = compiler.disease, compiler.context.infections[compiler.course].infectious
+    if not slot.owner and not infectious:
+        raise ValueError(
+            f"{disease.name} has {slot.role}=, but no infection, so it is not clear which state to seed. "
+            f"Name it: {slot.role}=dict({disease.states[-1].name}=...)."
+        )
+    state = disease.state(slot.owner, slot.role) if slot.owner else infectious[0]
+    if any(each.source is state and each.is_instant for each in transitions_of(disease).values()):
+        raise ValueError(f"Nobody stays in {state.name}, which has dur=0. Start them in the states that follow it.")
+    return state
+
+
+def _at_start(context: Context, value: Node) -> Node:
+    start = static(context.timeline.start + ON_POINT * context.timeline.dt)
+    pieces = {x: operation("passed", x.args[0], start) for x in walk([value]) if x.op == "piece"}
+
+    def fixed(node: Node) -> Node:
+        if node is TIME or node in pieces:
+            return pieces.get(node, start)
+        is_moving = node.varies > Varies.NEVER and not has_no_mean(node)
+        return (
+            operation(node.op, *map(fixed, node.args), data=node.data, shape=node.shape)
+            if is_moving and node.args
+            else node
+        )
+
+    return fixed(value)
+
+
+def _amount(compiler: Compiler, state: State, sizes: Node) -> Node:
+    context, slot = compiler.context, compiler.slot
+    value = compiler.given()
+    if state in compiler.disease.midway:
+        value = _at_start(context, value)
+    if has_no_mean(value):
+        if (
+            slot.role == "init_n"
+            or not state.people
+            or any(isinstance(compiler.disease.options[x], Shares) for x in SEEDINGS)
+        ):
+            raise ValueError(
+                f"The {slot} differs by person, so it must be each one's chance: init_prev=, or init= as a dict."
+            )
+    elif value.varies > Varies.NEVER:
+        raise ValueError(f"The {slot} cannot depend on time or on counts.")
+    if not state.people:
+        within = [axis for axis in context.groups.axes[compiler.course] if axis not in context.groups.places]
+        if any(size > 1 and axis in within for axis, size in enumerate(value.shape)):
+            raise ValueError(f"{state.name} is not people, so the {slot} can differ only by place.")
+        sizes = sizes.sum(within) * context.first_group(within)
+    is_spread = [axis for axis, size in enumerate(sizes.shape) if size > 1 and value.shape[axis : axis + 1] <= (1,)]
+    return value * (sizes.share_of(sizes.sum(is_spread)) if slot.role == "init_n" else sizes)
+
+
+def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
+    """Seeds are split between the strains, unless they are given by strain."""
+    context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
+    is_split = disease.strains and (
+        state in context.infections[compiler.course].infected if axis is None else state in context.groups.tied[axis][1]
+    )
+    if not is_split and state not in disease.shared_states:
+        return _amount(compiler, state, sizes)
+    assert compiler.expr is not None
+    is_given = any(
+        getattr(x, "dimension", None) == STRAIN or getattr(x, "by", None) == (STRAIN,) for x in compiler.expr.walk()
+    )
+    parts = [
+        _amount(replace(compiler, strain=strain), state, sizes) * (ONE if is_given else share)
+        for strain, share in enumerate(strains.fractions(compiler))
+    ]
+    if axis is None:
+        if state not in disease.shared_states:
+            context.remarks.caution(
+                f"the strains of {disease.family} are seeded independently, so some people start with two"
+            )
+        return parts[disease.strain or 0]
+    return total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
+
+
+def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node]]:
+    context, disease = compiler.context, compiler.disease
+    seeded: dict[State, Node] = {}
+    roles = []
+    for slot in (slot for slot in context.slots if slot.module == disease.name and slot.role in SEEDINGS):
+        if (state := _seeded_state(compiler, slot)) in seeded:
+            raise ValueError(
+                f"{disease.name} gives the start of {state.name} twice. Keep one of {', '.join(SEEDINGS)}."
+            )
+        seeded[state] = _by_strain(compiler.at(slot.owner, slot.role), state, sizes)
+        roles += [slot.role] if state.people else []
+        context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
+        if context.slots[slot].holds(Uids) and slot.role != "init_n":
+            raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
+    # A state that strains share is entered one agent at a time, so that nobody starts in it twice.
+    personal = {
+        x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x]) or (x.people and disease.shared_states)
+    }
+    if disease.states[0] in personal:
+        raise ValueError(
+            f"Everyone else starts in {disease.states[0].name}, so leave it out of the start of {disease.name}."
+        )
+    people = {state: count for state, count in seeded.items() if state.people}
+    seeded |= {
+        state: count * _levels(compiler, state) for state, count in _everyone(compiler, people, roles, sizes).items()
+    }
+    left = seeded.get(disease.states[0], ZERO).sum(axis for axis, size in enumerate(sizes.shape) if size == 1)
+    chances = {state: count.share_of(left) * strains.unclaimed(compiler) for state, count in personal.items()}
+    return [seeded.get(state, ZERO) for state in disease.states], chances
+
+
+def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], sizes: Node) -> dict[State, Node]:
+    context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
+    given, first = total(x.sum([] if axis is None else [axis]) for x in seeded.values()), disease.states[0]
+    if any(isinstance(disease.options[role], Shares) for role in SEEDINGS):
+        if len(set(roles)) > 1:
+            raise ValueError(f"ss.shares places everyone, so {disease.name} cannot have other initial values too.")
+        problem = f"The ss.shares of {disease.name} add to {{}}. Some must be positive."
+        context.require(given.sum(range(len(sizes.shape))), problem, low=TINY)
+        return {state: count.share_of(given) * sizes for state, count in seeded.items()}
+    opening = f"The initial values of {disease.name} ({', '.join(dict.fromkeys(roles))}) place {{}} times the people"
+    context.require(
+        given / operation("maximum", sizes, static(1e-30)),
+        f"{opening} in the population, or in one of its groups. Seed fewer or raise total_pop=; "
+        "numbers of people go in init_n=, and shares in the others.",
+        high=1 + SHARE_TOLERANCE,
+    )
+    if first not in seeded:
+        return seeded | {first: operation("not_negative", sizes - given)}
+    problem = f"{opening} in the population. With {first.name} given, they must add up to everyone: leave it out."
+    context.require((given - sizes).share_of(sizes) + ONE, problem, low=1 - SHARE_TOLERANCE)
+    return seeded
+
+
+def _levels(compiler: Compiler, state: State) -> Node:
+    """How those who start in a state lie along the dimensions that go with states. A strain is already chosen."""
+    context, groups, shares = compiler.context, compiler.context.groups, ONE
+    for axis in (axis for axis, (course, _) in groups.tied.items() if course == compiler.course):
+        if groups.lacks(compiler.course, state, axis):
+            shares *= groups.one_hot(axis, 0)
+        elif axis != strains.strain_axis(compiler):
+            shares *= context.taking[axis]
+    if (mirror := groups.added.get(("mirror", compiler.course))) is not None:
+        shares *= groups.one_hot(mirror, compiler.disease.states.index(state))
+    return shares

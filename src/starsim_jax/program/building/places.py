@@ -1,0 +1,239 @@
+"""Coupling between places: who commutes or migrates where, and the moves of a register."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...model.dimensions import Dimension
+from ...model.mobility import Mobility, Pairs, gravity, register
+from ...model.tables import folded
+from ...model.timeline import ON_POINT, date_of_year
+from ...model.units import DAYS_IN, time_power
+from ...settings import require_memory
+from ..compiling.compiler import Compiler
+from ..compiling.context import SHARE_TOLERANCE, Context
+from ..compiling.in_time import step_index, take
+from ..compiling.modifiers import modified
+from ..links import Links
+from ..nodes import ONE, Node, operation, static
+from ..program import EVERYONE, Flow, Spread
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """A matrix from place to place, with nothing on its diagonal: square, or the entries at `links`."""
+
+    axis: int
+    weights: Node
+    links: Links | None = None
+
+    @property
+    def transposed(self) -> "Coupling":
+        if self.links is None:
+            return replace(self, weights=operation("transpose", self.weights))
+        return replace(self, links=self.links.transposed)
+
+    def times(self, values: Node) -> Node:
+        if self.links is None:
+            return operation("contract", self.weights, values, data=(self.axis,), shape=values.shape)
+        return operation("couple", self.weights, values, data=(self.axis, self.links), shape=values.shape)
+
+    def row_sums(self, context: Context) -> Node:
+        return self.times(static(np.ones(context.groups.shape([self.axis]))))
+
+    def by_origin(self, values: Node) -> Node:
+        """A value for each place, beside each of the entries in its row."""
+        return self._beside(values, 0)
+
+    def by_destination(self, values: Node) -> Node:
+        return self._beside(values, 1)
+
+    def _beside(self, values: Node, end: int) -> Node:
+        if self.links is None:
+            return values.reshape((1, -1) if end else (-1, 1))
+        return operation("gather", values.reshape((-1,)), static(self.links.arrays[end]))
+
+
+def _place_axis(context: Context, name: str) -> tuple[int, Dimension]:
+    if not context.groups.places or len(context.groups.dimensions[context.groups.places[0]]) < 2:
+        raise ValueError(f"{name} moves people between places, so the sim needs some: stratify=dict(place=...).")
+    return context.groups.places[0], context.groups.dimensions[context.groups.places[0]]
+
+
+def _positions(places: Dimension, labels: Any, where: Any) -> np.ndarray:
+    """The level that each label names. `where(i)` says where a label that names none came from."""
+    exact = {str(level): index for index, level in enumerate(places.levels)}
+    for row, label in enumerate(labels):
+        if label not in exact:
+            try:
+                exact[label] = places.index(label)
+            except ValueError as error:
+                raise ValueError(f"{where(row)}: {error}") from None
+    return np.array([exact[label] for label in labels], np.int32)
+
+
+def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
+    """The level of each of the matrix's rows."""
+    if size != len(places):
+        raise ValueError(f"{mobility.name} is over {size} places, but the sim has {len(places)}.")
+    labels = mobility.labels
+    if labels is None and mobility.other_labels:
+        # The column that names the most places is the one meant, so that a misspelt name is still caught.
+        known = {folded(str(level)) for level in places.levels}
+        labels = max(mobility.other_labels, key=lambda column: len(known.intersection(map(folded, column))))
+        labels = labels if known.intersection(map(folded, labels)) else None
+    is_counting = labels and [str(x) for x in labels] in ([str(i + first) for i in range(size)] for first in (0, 1))
+    if labels is None or (is_counting and not places.is_numeric):
+        return np.arange(size, dtype=np.int32)
+    order = _positions(places, labels, lambda _: mobility.name)
+    if len(set(order)) < size:
+        raise ValueError(f"{mobility.name} names a place twice.")
+    return order
+
+
+def _laid_out(mobility: Mobility, axis: int, places: Dimension, values: Node) -> Coupling:
+    """The matrix in the order of the sim's places."""
+    pairs: Pairs | None = mobility.pairs
+    if pairs is None:
+        if len(values.shape) != 2 or values.shape[0] != values.shape[1]:
+            raise ValueError(f"The matrix of {mobility.name} has the shape {values.shape}. It must be square.")
+        rows = tuple(np.argsort(_order(mobility, places, values.shape[0])).tolist())
+        for side in (0, 1) if rows != tuple(sorted(rows)) else ():
+            values = operation("at_levels", values, data=(side, rows))
+        return Coupling(axis, values * static(1 - np.eye(len(places))))
+    ends = (pairs.origins, pairs.destinations)
+    if pairs.size is None:
+        origins, destinations = (_positions(places, each, lambda _: mobility.name) for each in ends)
+    else:
+        origins, destinations = (_order(mobility, places, pairs.size)[each] for each in ends)
+    links = Links(origins.tobytes(), destinations.tobytes())
+    return Coupling(axis, values.reshape((-1,)) * static(1.0 * (origins != destinations)), links)
+
+
+def _gravity(compiler: Compiler, model: gravity, axis: int, places: Dimension) -> Coupling:
+    """Each row adds to 1. Distances count from the nearest, so that a steep decay cannot underflow."""
+    context, distances = compiler.context, model.distances
+    if model.coincident:
+        context.remarks.caution(
+            f"some places of {model.name} share a position, and are taken as far apart as the closest others"
+        )
+    is_reached = np.isfinite(distances)
+    relative = np.where(is_reached, distances / np.minimum(distances.min(1, keepdims=True), 1e300), 1.0)
+    decay, power = (compiler.at("", role).given() for role in ("decay", "size_power"))
+    if decay.shape or power.shape:
+        raise ValueError(f"decay= and size_power= of {model.name} must each be one number.")
+    nearness = operation("exp", context.constant(-np.log(relative), model) * decay) * static(1.0 * is_reached)
+    coupling = _laid_out(model, axis, places, nearness)
+    sizes = operation("power_of_count", context.weights[axis], power)
+    coupling = replace(coupling, weights=coupling.weights * coupling.by_destination(sizes))
+    return replace(coupling, weights=coupling.weights * coupling.by_origin(ONE.share_of(coupling.row_sums(context))))
+
+
+def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]:
+    """The matrix, and the factor on it in each group."""
+    compiler = compiler.at("", "matrix", mobility.name)
+    context, (axis, places) = compiler.context, _place_axis(compiler.context, mobility.name)
+    factor = compiler.at("", "away").share() * compiler.at("", "who").who()
+    given = compiler.at("", "share") if isinstance(mobility, gravity) else compiler
+    assert given.expr is not None
+    if time_power(given.expr) > 0 or (time_power(given.expr) and mobility.kind == "commute"):
+        raise ValueError(f"The {given.slot} has the wrong unit: it is a share for commuting, and a rate for migration.")
+    if isinstance(mobility, gravity):
+        coupling, factor = _gravity(compiler, mobility, axis, places), factor * given.given()
+    else:
+        matrix = compiler.array(given.expr)
+        context.require(matrix, f"The matrix of {mobility.name} holds {{}}. Its entries must be zero or more.")
+        coupling = _laid_out(mobility, axis, places, matrix)
+        if mobility.kind == "commute" and mobility.is_people is not False:
+            is_people = ONE if mobility.is_people else operation("any_above_one", matrix, shape=())
+            each = is_people * ONE.share_of(context.total_pop * context.weights[axis]) + (ONE - is_people)
+            coupling = replace(coupling, weights=coupling.weights * coupling.by_origin(each))
+    factor = modified(compiler, mobility, factor)
+    context.require_not_negative(factor, given.slot)
+    if mobility.kind == "commute" and not isinstance(mobility, gravity):
+        problem = (
+            f"By {mobility.name}, {{}} times the people of one place commute from it. A row can add to at most all."
+        )
+        context.require(coupling.row_sums(context), problem, high=1 + SHARE_TOLERANCE)
+    return coupling, factor
+
+
+def migration(mobility: Mobility, compiler: Compiler) -> Flow:
+    context, (coupling, factor) = compiler.context, coupling_of(compiler, mobility)
+    size = len(context.groups.dimensions[coupling.axis])
+    shares, targets = coupling.weights, np.broadcast_to(np.arange(size), (size, size))
+    if coupling.links is not None:
+        origins, destinations = coupling.links.arrays
+        order, counts = np.argsort(origins, kind="stable"), np.bincount(origins, minlength=size)
+        require_memory(
+            10 * size * counts.max(), f"{mobility.name}, with {counts.max():,} links from one place,", "Use fewer"
+        )
+        is_used, entries = (
+            np.arange(max(counts.max(), 1)) < counts[:, None],
+            np.zeros((size, max(counts.max(), 1)), int),
+        )
+        entries[is_used] = order
+        shares, targets = operation("gather", shares, static(entries)) * static(1.0 * is_used), destinations[entries]
+    arriving = coupling.transposed
+    spread = Spread(
+        coupling.axis, factor, arriving.weights, arriving.links, static(targets), shares.share_of(shares.sum([1]))
+    )
+    return Flow(
+        compiler.course,
+        EVERYONE,
+        EVERYONE,
+        factor * coupling.row_sums(context),
+        name=f".{mobility.name}",
+        spread=spread,
+    )
+
+
+def moves_of(context: Context, moves: register) -> Node:
+    """For the step in hand, a row for each move in order: from, to and how many. Spare rows move nobody."""
+    timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
+    origins, destinations = (
+        _positions(places, table.text(column), lambda row, column=column: table.where(row, column))
+        for column in moves.ends
+    )
+    times = moves.times
+    if isinstance(times, np.ndarray) and moves.time_name == "year" and timeline.origin:
+        times = list(map(date_of_year, times))
+    if isinstance(times, np.ndarray):
+        times = times * (DAYS_IN.get(moves.time_name, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
+    times = np.array([timeline.time_of(time, table.name) for time in times])
+    steps = np.floor((times - timeline.start) / timeline.dt + ON_POINT)
+    is_inside = (steps >= 0) & (steps < timeline.steps)
+    if not is_inside.any():
+        span = f"{timeline.label(timeline.start)} up to {timeline.label(timeline.stop)}"
+        raise ValueError(f"No move of {moves.name} is dated within the run, which is from {span}.")
+    if not is_inside.all():
+        context.remarks.caution(f"{(~is_inside).sum():,} moves of {moves.name} are dated outside the run, and left out")
+    rows = np.flatnonzero(is_inside & (origins != destinations))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    listed = np.stack([origins, destinations, moves.numbers], 1)[rows]
+    _refuse_overdrawing(context, moves, axis, listed, rows)
+    counts = np.bincount(steps[rows].astype(int), minlength=timeline.steps)
+    require_memory(
+        12 * timeline.steps * counts.max(), f"{moves.name}, with {counts.max():,} moves in a step,", "Use a smaller dt"
+    )
+    by_step = np.zeros((timeline.steps, max(counts.max(), 1), 3))
+    by_step[np.arange(by_step.shape[1]) < counts[:, None]] = listed
+    return take(context.constant(by_step, moves), step_index(timeline))
+
+
+def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np.ndarray, rows: np.ndarray) -> None:
+    """Where nothing else changes the sizes of places, the row at fault is known before the run."""
+    known = context.number(context.total_pop * context.weights[axis])
+    if known is None or context.has_turnover or sum(isinstance(x, register) for x in context.scenario.mobility) > 1:
+        return
+    sizes, places = known.ravel().tolist(), context.groups.dimensions[axis].levels
+    for row, (origin, destination, number) in zip(rows, listed.astype(int).tolist(), strict=True):
+        if number > sizes[origin] + 1e-6:
+            raise ValueError(
+                f"{moves.table.name}, row {moves.table.lines[row]}: {moves.name} moves {number:,} from "
+                f"{places[origin]}, "
+                f"which then holds only {sizes[origin]:,.6g}."
+            )
+        sizes[origin] -= number
+        sizes[destination] += number

@@ -1,0 +1,236 @@
+"""Routes of contact: pools, networks and contact matrices, in the model's own groups."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model.conditions import InState
+from ...model.dimensions import Dimension
+from ...model.mixing import MixingPool, MixingPools, RandomNet, contacts
+from ...model.networks import StaticNet
+from ...model.partnerships import Lasting
+from ..compiling.compiler import Compiler
+from ..compiling.context import SHARE_TOLERANCE
+from ..nodes import ONE, ZERO, Node, operation, static, total
+from ..notes import network_reason
+from .partnerships import Partnering, partnering
+from .places import Coupling, coupling_of
+
+# The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
+_IMBALANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Route:
+    """People meet those in `source`, `contacts` times per unit time, mixed by `matrix` along `axes`."""
+
+    name: str
+    axes: tuple[int, ...] = ()
+    matrix: Node | None = None
+    contacts: Node = ONE
+    source: Node = ONE
+    # Each matrix of commuting, and the factor on it in each group.
+    commuting: tuple[tuple[Coupling, Node], ...] = ()
+    partners: Partnering | None = None
+    # What tells apart the routes of one network.
+    part: str = ""
+
+
+def lower_routes(compiler: Compiler) -> list[Route]:
+    routes = []
+    for network in compiler.context.scenario.networks:
+        if isinstance(network, MixingPool):
+            routes.append(_pool(compiler.at("", "n_contacts", network.name), network))
+        elif isinstance(network, StaticNet):
+            routes.append(_static(compiler, network))
+        elif isinstance(network, MixingPools):
+            routes += _pools(compiler.at("", "n_contacts", network.name), network)
+        elif isinstance(network, Lasting):
+            routes.append(Route(network.name, partners=partnering(compiler, network)))
+        elif isinstance(network, contacts):
+            routes.append(_matrix(compiler.at("", network.name, ""), network))
+    commuting = _commuting(compiler)
+    if commuting and any(set(route.axes) & set(compiler.context.groups.places) for route in routes):
+        raise ValueError(
+            "A contact matrix over places and commuting would both say who meets whom between them. Keep one."
+        )
+    if commuting and any(route.partners for route in routes):
+        raise CapabilityError("Lasting ties are within a place, so they cannot be used with commuting.")
+    born = is_born(compiler)
+    return [
+        replace(x, commuting=commuting, contacts=x.contacts * born, source=x.source * born)
+        for x in routes or [Route("")]
+    ]
+
+
+def is_born(compiler: Compiler) -> Node:
+    """1 for everyone but the fetuses, who meet nobody and do not die as others do."""
+    pregnancy = compiler.context.scenario.pregnancy
+    if not (pregnancy and pregnancy.fetal_agents):
+        return ONE
+    return replace(compiler, standing=None).value(~InState((pregnancy.fetus,), pregnancy.name))
+
+
+def _pools(compiler: Compiler, pools: MixingPools) -> list[Route]:
+    """A route for each source."""
+    assert compiler.expr is not None
+    matrix, shape = compiler.array(compiler.expr), (len(pools.targets), len(pools.sources))
+    if matrix.shape != shape:
+        raise ValueError(
+            f"The {compiler.slot} has the shape {matrix.shape}. It needs a row for each of its {shape[0]} targets, and "
+            f"a column for each of its {shape[1]} sources."
+        )
+    compiler.context.require_not_negative(matrix, compiler.slot)
+    targets, routes = [compiler.at("", f"target {i + 1}").who() for i in range(shape[0])], []
+    for j in range(shape[1]):
+        each = operation("take", operation("transpose", matrix), ZERO, data=j)
+        met = total(operation("take", each, ZERO, data=i) * target for i, target in enumerate(targets))
+        routes.append(
+            Route(pools.name, contacts=met, source=compiler.at("", f"source {j + 1}").who(), part=f" {j + 1}")
+        )
+    return routes
+
+
+def _commuting(compiler: Compiler) -> tuple[tuple[Coupling, Node], ...]:
+    context = compiler.context
+    found = tuple(coupling_of(compiler, x) for x in context.scenario.flows_between_places if x.kind == "commute")
+    problem = "Commuters make {} times their contacts away from home. They can make at most all of them there."
+    context.require(total(x.row_sums(context) * away for x, away in found), problem, high=1 + SHARE_TOLERANCE)
+    return found
+
+
+def _pool(compiler: Compiler, pool: MixingPool) -> Route:
+    n_contacts, context = compiler.given(), compiler.context
+    if isinstance(pool, RandomNet):
+        number = context.number(n_contacts)
+        rate = "" if number is None or number.size > 1 else f"{number.item():g} contacts per {context.timeline.unit} "
+        context.remarks.approximate(
+            f"RandomNet approximated by homogeneous mixing with {rate}(its mean number of contacts)",
+            network_reason(pool),
+        )
+        # Those with more ties are met more often.
+        return Route(pool.name, contacts=n_contacts, source=n_contacts if n_contacts.shape else ONE)
+    source, target = (compiler.at("", role).who() for role in ("source", "target"))
+    return Route(pool.name, contacts=n_contacts * target, source=source)
+
+
+def _static(compiler: Compiler, network: StaticNet) -> Route:
+    context = compiler.context
+    degree = network.mean_degree(context.agents)
+    if network.edges and not network.is_directed and 0 < len(network.edges.pairs) <= 2 * network.repeats:
+        context.remarks.caution(f"the ties of {network.name} are repeated, and count each time; list each one once")
+    context.remarks.approximate(
+        f"StaticNet approximated by homogeneous mixing with {degree:.4g} contacts per {context.timeline.unit} (the "
+        f"mean {'weighted ' if network.edges and network.edges.weights is not None else ''}degree of its graph)",
+        network_reason(network),
+    )
+    return Route(network.name, contacts=context.constant(np.array(degree), network))
+
+
+def _matrix(compiler: Compiler, network: contacts) -> Route:
+    context, groups = compiler.context, compiler.context.groups
+    assert compiler.expr is not None
+    matrix, label = compiler.array(compiler.expr), f"The contact matrix {network.name!r}"
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{label} has the shape {matrix.shape}. It must be square: a row and a column for each group.")
+    context.require(matrix, f"{label} holds {{}}. Contacts must be finite numbers, zero or more.")
+    has_age = any(dimension.name == "age" for dimension in groups.dimensions)
+    if network.ages is not None and not has_age:
+        merged = _merged_by_age(compiler, matrix, network.ages, Dimension("age", (0,)), label)
+        return Route(network.name, contacts=merged.reshape(()))
+    default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions[len(groups.added) :]]
+    axes = tuple(map(groups.axis, network.dims or default or ["age"]))
+    if not set(axes) <= set(groups.axes[compiler.course]):
+        raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
+    if len(axes) == 1:
+        matrix = _aligned(compiler, matrix, network, groups.dimensions[axes[0]], label)
+    count = math.prod(groups.shape(axes))
+    if matrix.shape[0] != count:
+        names = " and ".join(groups.dimensions[axis].name for axis in axes)
+        raise ValueError(
+            f"{label} is {matrix.shape[0]} by {matrix.shape[0]}, but there are {count} groups by {names}. "
+            f"Give a {count} by {count} matrix or, for finer age bands, their lower bounds in ages=."
+        )
+    sizes = ONE
+    for axis in axes:
+        weights = context.sizes(compiler.course).sum(x for x in range(groups.rank) if x != axis)
+        weights = weights / weights.sum([axis]) if groups.splits[axis].who is not None else context.weights[axis]
+        sizes = (sizes.reshape((math.prod(sizes.shape), 1)) * _flat(weights)).reshape((-1,))
+    return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
+
+
+def _flat(node: Node) -> Node:
+    return node.reshape((math.prod(node.shape),))
+
+
+def _aligned(compiler: Compiler, matrix: Node, network: contacts, dimension: Dimension, label: str) -> Node:
+    """The matrix in the order and the bands of the model's levels, going by its own labels."""
+    labels, ages = network.labels, network.ages
+    if labels is not None and ages is None:
+        numbers = [float(match[1]) for each in labels if (match := re.match(r"\D{0,5}?(\d+(?:\.\d+)?)", str(each)))]
+        is_counting = numbers in (list(range(len(labels))), list(range(1, len(labels) + 1)))
+        if dimension.is_age and len(numbers) == len(labels):
+            ages = None if is_counting and len(labels) == len(dimension) else numbers
+        elif len(labels) == len(dimension) and not dimension.is_age:
+            try:
+                order = [dimension.index(each) for each in labels]
+            except ValueError as error:
+                if not is_counting:
+                    raise ValueError(f"{label}: {error}") from None
+                return matrix
+            if len(set(order)) != len(order):
+                raise ValueError(f"{label} has a label twice: {list(labels)}.")
+            return _transformed(matrix, np.eye(len(order))[order].T, np.eye(len(order))[order])
+    return matrix if ages is None else _merged_by_age(compiler, matrix, ages, dimension, label)
+
+
+def _transformed(matrix: Node, rows: np.ndarray, columns: np.ndarray) -> Node:
+    return operation("matmul", operation("matmul", static(rows), matrix), static(columns))
+
+
+def _merged_by_age(compiler: Compiler, matrix: Node, ages: Any, dimension: Dimension, label: str) -> Node:
+    """Contacts are summed over the bands that are met, and averaged by population over the bands that meet them."""
+    has_sizes = hasattr(ages, "items")
+    bounds = np.array([bound for bound, _ in ages.items()] if has_sizes else ages, dtype=float)
+    if bounds.shape != matrix.shape[:1] or len(set(bounds)) != len(bounds):
+        raise ValueError(f"{label} has {matrix.shape[0]} rows, but {len(set(bounds.flat))} different ages.")
+    if not dimension.is_age or not set(dimension.levels) <= set(bounds) or bounds.min() < dimension.levels[0]:
+        raise ValueError(
+            f"{label} has bands from ages {[float(f'{b:g}') for b in bounds]}, which do not fit into the model's "
+            f"{dimension.name} groups, {list(dimension.levels)}. Each group must start where a band does."
+        )
+    member = np.eye(len(dimension))[np.searchsorted(dimension.levels, bounds, "right") - 1]
+    if has_sizes:
+        sizes = np.array([size for _, size in ages.items()], dtype=float)
+    else:
+        sizes = np.diff(Dimension("age", tuple(sorted(bounds))).edges)[np.argsort(np.argsort(bounds))]
+        if len(bounds) > len(dimension):
+            compiler.context.remarks.caution(
+                f"{label[0].lower() + label[1:]} is merged from {len(bounds)} age bands into {len(dimension)}, with "
+                "ages taken as even within each group; give ages={lower bound: population} to weight them"
+            )
+    weights = member.T * sizes
+    if not (np.isfinite(sizes) & (sizes >= 0)).all() or not weights.sum(1).all():
+        raise ValueError(f"The populations in ages= of {label[4:]} must be zero or more, with some in every group.")
+    return _transformed(matrix, weights / weights.sum(1, keepdims=True), member)
+
+
+def _balanced(compiler: Compiler, matrix: Node, sizes: Node, network: contacts) -> Node:
+    meetings = matrix * sizes
+    if network.reciprocal:
+        return (meetings + operation("transpose", meetings)).share_of(sizes) * static(0.5)
+    known, people = compiler.context.number(matrix), compiler.context.number(sizes)
+    if known is not None and people is not None and known.any():
+        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (known * people, known.T * people))
+        if imbalance > 3 * _IMBALANCE or (imbalance > _IMBALANCE and imbalance > 1.5 * transposed):
+            compiler.context.remarks.caution(
+                f"{imbalance:.0%} of the contacts in the matrix {network.name!r} are not returned; check that row i "
+                "holds the contacts of one person in group i, or balance it with reciprocal=True"
+            )
+    return matrix

@@ -1,0 +1,76 @@
+"""Refusing what was declared but would change nothing."""
+
+from ...errors import unknown
+from ...model.disease import OPTIONS
+from ...model.modifiers import modify
+from ...model.transitions import States
+from ..compiling.context import Context
+from ..nodes import walk
+from ..program import Program, nodes_in
+from ..survey.slots import Slot, transitions_of
+
+
+def refuse_unused(context: Context) -> None:
+    rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
+    met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
+    is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
+    is_read = context.scenario.code or any(each.traced is not None for each in context.scenario.deliveries)
+    if (context.scenario.networks or is_commuting) and not (met or is_read):
+        raise ValueError(
+            "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
+            "I.n and I.frac are used exactly as written, without contacts."
+        )
+    for disease, infection in zip(context.scenario.diseases, context.infections, strict=True):
+        sources = {transitions_of(disease)[name].source for name in infection.transitions}
+        sources |= {state for each in (disease.strains.immunity if disease.strains else ()) for state in each.due_to}
+        for module, owner, role in context.slots:
+            if module != disease.name or role not in ("rel_sus", "rel_trans", "R0"):
+                continue
+            states = {disease.state(owner, role)} if owner else set(disease.states)
+            if role == "rel_trans" and not states & met:
+                raise ValueError(
+                    f"rel_trans of {owner or module} would be ignored, since no rate reads it as a bare state. "
+                    "Put it in the rate of infection: beta * (I | A)."
+                )
+            if role != "rel_trans" and not states & sources:
+                raise ValueError(f"{role} of {owner or module} would be ignored, since no infection starts from it.")
+
+
+def refuse_idle_modifiers(context: Context, program: Program) -> None:
+    acting = {node.data for node in program.nodes("intervention")}
+    acting |= {context.scenario.names[each] for modifiers in context.by_tie.values() for each in modifiers}
+    for network in context.scenario.networks if context.scenario.code else ():
+        acting |= {context.scenario.names[each] for each in context.modified.get(network, ())}
+    for name in (
+        name for each, name in context.scenario.names.items() if isinstance(each, modify) and name not in acting
+    ):
+        raise ValueError(
+            f"{name} would change nothing. Its target must be read during the run, by the people in who=. The rate of "
+            "infection is the susceptible's: for the infectious, modify rel_trans, which needs a bare state in that "
+            "rate. "
+            "R0= and initial values hold before any intervention."
+        )
+
+
+def refuse_unread_values(context: Context, program: Program) -> None:
+    """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option."""
+    read = {node.data for node in program.nodes("par")}
+    for disease in context.scenario.diseases:
+        # Python may read any of them.
+        for name in () if context.supplies or context.scenario.code else disease.loose_numbers:
+            value = context.slots[Slot(disease.name, name, "value")]
+            if not any(context.names.get(part) in read for part in value.walk()):  # type: ignore[call-overload]
+                raise TypeError(
+                    f"{unknown('option of ss.Disease', name, OPTIONS)} Any other number is a parameter for functions "
+                    f"to read as self.pars.{name}, but none does."
+                )
+
+
+def refuse_stray_noise(program: Program) -> None:
+    """Noise is drawn by the solver, so a result that read it would see only its mean."""
+    for node in walk(nodes_in((program.readouts, program.counters))):
+        if node.op == "noise":
+            raise ValueError(
+                f"The ss.noise in the {node.data} is read by a result. It can only multiply a rate: write it in the "
+                "transition itself. For noise in reports, give a likelihood."
+            )

@@ -1,0 +1,185 @@
+"""`when=` as a node that is 1 while it holds: a span of the calendar, the steps of some rounds, or a switch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...arrays import Value
+from ...errors import CapabilityError
+from ...model.expressions import Expr
+from ...model.outcomes import outcome
+from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
+from ...model.timeline import ON_POINT, Timeline
+from ...model.transitions import Count, Event, States
+from ...model.units import in_unit
+from ...model.varying import Stack
+from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, walk
+from ..program import Switch, nodes_in
+from .in_time import compile_times, step_index, take
+
+if TYPE_CHECKING:
+    from .compiler import Compiler
+
+_NO_GRADIENT = (
+    "The run switches at a time point that depends on what is being differentiated, so that shift would be missing "
+    "from the gradient. Give dates in place of ss.trigger or a condition on counts, or leave out until=."
+)
+_NO_DATE_GRADIENT = "A delivery reads a series at time points, so it has no gradient in the dates of its changes."
+
+
+def while_on(compiler: Compiler, when: When) -> Node:
+    if isinstance(when, Trigger):
+        return _trigger(compiler)
+    if isinstance(when, Schedule):
+        return by_step(compiler, step_shares(compiler, when)) if when.has_rounds else _span(compiler)
+    if when is None or isinstance(when, On):
+        return ONE
+    own = replace(compiler.at(compiler.slot.owner, "when"), standing=None, strain=None)
+    if (holds := own.who()).varies < Varies.WITH_COUNTS:
+        return holds
+    # Read continuously, a condition that its own effect undoes would switch without end.
+    return _switch(compiler, operation("refuse_gradient", holds, data=_NO_GRADIENT), static(0.5), static(0.5))
+
+
+def _label(compiler: Compiler) -> str:
+    return ".".join(filter(None, compiler.slot[:2]))
+
+
+def _span(compiler: Compiler) -> Node:
+    context, timeline = compiler.context, compiler.context.timeline
+    ends = {role: end for role in ("start", "stop") if (end := compiler.at(compiler.slot.owner, role).expr)}
+    if not ends:
+        return ONE
+    times = compile_times(replace(compiler, is_modified=False), Stack(tuple(ends.values())))
+    if len(ends) == 2:
+        length = take(times, ONE) - take(times, ONE, -1)
+        context.require(length, f"{_label(compiler)} lasts {{}}. Its stop must not be before its start.")
+    if (known := context.number(times)) is not None:
+        span = dict(zip(ends, known, strict=True))
+        if span.get("start", -math.inf) >= timeline.stop or span.get("stop", math.inf) <= timeline.start:
+            context.remarks.caution(f"{_label(compiler)} is dated outside the run, and so changes nothing")
+    levels = [0.0] * ("start" in ends) + [1.0] + [0.0] * ("stop" in ends)
+    return take(static(levels), piece(times if times.op == "static" else operation("jumps", times)))
+
+
+def _ends(schedule: Schedule, timeline: Timeline, label: str) -> tuple[float, float]:
+    """A span's start and stop, of which some must be in the run."""
+    first = timeline.start if schedule.every is None else timeline.given_start
+    start = first if schedule.start is None else timeline.time_of(schedule.start, f"start= of {label}")
+    stop = math.inf if schedule.stop is None else timeline.time_of(schedule.stop, f"stop= of {label}")
+    _refuse_outside(np.array([stop] * (stop <= timeline.start) + [max(start, timeline.start)]), timeline, label)
+    if stop <= start:
+        raise ValueError(f"{label} stops at {timeline.label(stop)}, which is not after its start.")
+    return start, min(stop, timeline.stop)
+
+
+def _steps_at(times: Value, timeline: Timeline) -> Value:
+    """The first step that starts at or after each time."""
+    return np.ceil((times - timeline.start) / timeline.dt - ON_POINT)
+
+
+def _refuse_outside(times: np.ndarray, timeline: Timeline, label: str) -> None:
+    is_inside = (times > timeline.start - ON_POINT * timeline.dt) & (_steps_at(times, timeline) < timeline.steps)
+    for time in times[~is_inside][:1]:
+        raise ValueError(
+            f"{label} is dated {timeline.label(time)}, outside the run, whose steps start from "
+            f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop - timeline.dt)}. Change its when=, or "
+            "the sim's start or stop."
+        )
+
+
+def _round_times(schedule: Schedule, timeline: Timeline, label: str) -> np.ndarray:
+    if schedule is EVERY_STEP:
+        return timeline.points[:-1]
+    if schedule.at is not None:
+        return np.array([timeline.time_of(time, f"A time of {label}") for time in schedule.at])
+    every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
+    start, stop = _ends(schedule, timeline, label)
+    if not every >= timeline.dt * (1 - ON_POINT):
+        raise ValueError(f"{label} has a round every {every:g}, which is less than a step. Use a smaller dt.")
+    first = max(math.ceil((timeline.start - start) / every - ON_POINT), 0)
+    times = start + every * np.arange(first, math.ceil((stop - start) / every - ON_POINT))
+    times = times[_steps_at(times, timeline) < timeline.steps]
+    return times if len(times) else np.array([start])
+
+
+def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
+    """For each step, 1 if a round starts it; or how many steps' worth of a span it stands for.
+
+    Whatever is dated between two time points waits for the second.
+    """
+    timeline, label = compiler.context.timeline, _label(compiler)
+    if schedule.has_rounds:
+        _refuse_outside(times := _round_times(schedule, timeline, label), timeline, label)
+        shares = np.bincount(_steps_at(times, timeline).astype(int), minlength=timeline.steps).astype(float)
+        if shares.max() > 1:
+            raise ValueError(f"Two rounds of {label} fall in one step. Leave one out, or use a smaller dt.")
+    else:
+        start, stop = _ends(schedule, timeline, label)
+        times, first = np.array([start := max(start, timeline.start)]), int(_steps_at(start, timeline))
+        passed = (np.minimum(timeline.points[first + 1 :], stop) - start) / timeline.dt
+        shares = np.pad(np.diff(passed, prepend=0).round(9), (first, 0))
+    if (_steps_at(times, timeline) - (times - timeline.start) / timeline.dt > ON_POINT).any():
+        compiler.context.remarks.approximate(f"{label} is dated between time points, and takes place at the next one")
+    return shares
+
+
+def by_step(compiler: Compiler, values: np.ndarray) -> Node:
+    return take(static(values.astype(float)), step_index(compiler.context.timeline))
+
+
+def at_step_start(timeline: Timeline, nodes: Any) -> Any:
+    """These nodes, as they are at the start of the step in which they are read."""
+    step = step_index(timeline)
+    replacements = {TIME: take(static(timeline.points), step), step: step}
+    for node in (node for node in walk(nodes_in(nodes)) if node.op == "piece" and node is not step):
+        times = (
+            operation("refuse_gradient", node.args[0], data=_NO_DATE_GRADIENT)
+            if node.args[0].op == "jumps"
+            else node.args[0]
+        )
+        replacements[node] = operation("passed", times, replacements[TIME] + static(ON_POINT * timeline.dt))
+    return substituted(nodes, replacements)
+
+
+def watched(compiler: Compiler, expr: Expr) -> Node:
+    """A value read at each time point. A state is its count, and an event a leaf for its rate over the last step."""
+    groups = compiler.context.groups
+
+    def read(part: Expr) -> Node | None:
+        if isinstance(part, outcome):
+            raise CapabilityError(
+                f"The {compiler.slot} reads an outcome, which is worked out after the run. Read a transition, or "
+                "declare what it counts as a state."
+            )
+        if isinstance(part, Event):
+            return leaf("happened", (part, compiler.course), groups.shape(groups.places), Varies.WITH_COUNTS)
+        return (
+            reader.array(Count(part.members, "n", part.condition_of_states.owner)) if isinstance(part, States) else None
+        )
+
+    reader = replace(compiler, reader=read, standing=None, strain=None, is_modified=False)
+    return operation("refuse_gradient", reader.value(expr), data=_NO_GRADIENT)
+
+
+def _trigger(compiler: Compiler) -> Node:
+    roles = (compiler.at(compiler.slot.owner, role) for role in ("count", "on", "off"))
+    count, on, off = (None if each.expr is None else watched(each, each.expr) for each in roles)
+    assert count is not None and on is not None
+    if off is not None:
+        problem = f"The trigger of {_label(compiler)} has on - off = {{}}. It cannot go off above where it goes on."
+        compiler.context.require(on.args[0] - off.args[0], problem)
+    return _switch(compiler, count, on, off)
+
+
+def _switch(compiler: Compiler, count: Node, on: Node, off: Node | None) -> Node:
+    context, slot = compiler.context, compiler.slot._replace(role="count")
+    shape = np.broadcast_shapes(count.shape, on.shape, (off or on).shape)
+    if any(size > 1 and axis not in context.groups.places for axis, size in enumerate(shape)):
+        raise ValueError(f"when= of {_label(compiler)} must hold for everyone, or by place. Give the rest as who=.")
+    switch = context.switches.setdefault(slot, Switch(leaf("switch", slot[:2], shape), count, on, off))
+    return operation("beside", switch.node, step_index(context.timeline))

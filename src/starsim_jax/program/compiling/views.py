@@ -1,0 +1,208 @@
+"""What a user's function sees as `sim`, `self` and `t`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...errors import unknown
+from ...model.conditions import InState, Personal
+from ...model.dimensions import sex_of
+from ...model.expressions import Expr
+from ...model.running import NeedsRunError
+from ...model.transitions import Count, State, States
+from ..program import short_names
+from ..survey.slots import Slot
+from .compiler import Population
+from .context import Context
+from .in_time import Time
+
+ARGUMENTS = ("sim", "self", "t", "uids")
+Reader = Callable[[Hashable], Any]
+
+
+def no_such_people(name: str) -> str:
+    """The words for asking a compartmental run for what only agents have."""
+    if name in ("alive", "uids", "request_death"):
+        return (
+            f"people.{name} was asked for, but a compartmental run has no agents.\n     Use people.n for the number "
+            'alive, or run with solver="abm".'
+        )
+    return (
+        f"people.{name} was asked for, but it is a per-agent attribute and not a stratification, so it does not exist "
+        f'in a compartmental run.\n     Stratify by it (e.g. sim.stratify({name}=[...])), or run with solver="abm".'
+    )
+
+
+def no_agents(what: str) -> str:
+    return (
+        f"{what} was asked for, but a compartmental run has no agents.\n     Use a count, such as I.n; or run with "
+        'solver="abm", or set compartmental = False on the module.'
+    )
+
+
+class _Namespace:
+    def __init__(
+        self, kind: str, members: Mapping[str, Callable[[], Any]], others: Callable[[str], Any] | None = None
+    ) -> None:
+        self._kind, self._members, self._others = kind, members, others
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._members:
+            return self._members[name]()
+        if self._kind == "people":
+            raise NeedsRunError(no_such_people(name))
+        if self._others and (found := self._others(name)) is not None:
+            return found
+        raise AttributeError(unknown(self._kind, name, self._members))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class _StatesView(States):
+    """States whose counts are numbers. Bare, they are still an expression."""
+
+    def __init__(self, members: tuple[State, ...], module: str, read: Reader, view: View) -> None:
+        self.members, self._module, self._read, self._view = members, module, read, view
+
+    def __or__(self, other: Any) -> Any:
+        if not isinstance(other, States):
+            return super().__or__(other)
+        return _StatesView((States(self.members) | other).members, self._module, self._read, self._view)
+
+    @property
+    def condition_of_states(self) -> InState:
+        return InState(self.members, self._module)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("n", "frac", "total"):
+            return sum(self._read((self._module, state.name, name)) for state in self.members)
+        if name == "uids":
+            raise NeedsRunError(no_agents(f"{self.members[0].name}.uids"))
+        if name in ("time_in", "time", "progress"):
+            self._view.has_read_clock = True
+        return super().__getattribute__(name)
+
+
+class View:
+    """Calls the function in one slot. `inputs` is everything that it could read."""
+
+    def __init__(self, function: Callable[..., Any], context: Context, slot: Slot) -> None:
+        self.function, self.slot, self.timeline = function, slot, context.timeline
+        self.arguments = arguments_of(function, slot)
+        self.families = {disease.name: disease.family for disease in context.scenario.diseases}
+        self.states = {disease.name: disease.states for disease in context.scenario.diseases}
+        groups = context.groups
+        self.coordinates = {
+            dimension.name: dimension.coordinates.reshape(groups.shape([axis]))
+            for axis, dimension in enumerate(groups.dimensions)
+            if axis not in groups.hidden
+        }
+        scenario = context.scenario
+        if scenario.people is not None and scenario.as_agents:
+            # Each agent has an age of its own.
+            self.coordinates.pop("age", None)
+        self.code, self.networks = {x.name: x for x in scenario.code}, [x.name for x in scenario.networks]
+        self.has_read_clock = self.modules_as_declared = False
+        self.declared = {disease.name: disease for disease in scenario.diseases}
+        self.parameters = list(context.names.values())
+        self.inputs: dict[Hashable, Expr] = {"t": Time()}
+        if set(self.arguments) - {"t"}:
+            self.inputs["n"] = Population()
+            self.inputs |= {("par", name): par for par, name in context.names.items()}
+            for module, states in self.states.items():
+                # A state that two diseases share is read from the function's own.
+                shared = set() if module == slot.module else set(self.states.get(slot.module, ()))
+                for state in (state for state in states if state not in shared):
+                    self.inputs |= {
+                        (module, state.name, kind): Count((state,), kind, module)
+                        for kind in ("n", "total", "frac")[: 2 + state.people]
+                    }
+
+    def __call__(self, values: Mapping[Hashable, Any]) -> Any:
+        def read(key: Hashable) -> Any:
+            if key not in values:
+                raise ValueError(f"The function in the {self.slot} reads a state that two diseases share: {key}.")
+            return values[key]
+
+        views = {"t": lambda: read("t"), "sim": lambda: self._sim(read), "self": lambda: self._module(read)}
+        try:
+            return self.function(**{name: views[name]() for name in self.arguments})
+        except NeedsRunError:
+            raise
+        except Exception as error:
+            error.add_note(f"Raised by the function in the {self.slot}.")
+            raise
+
+    def _pars(self, read: Reader, names: Mapping[str, str]) -> _Namespace:
+        return _Namespace("parameter", {short: partial(read, ("par", full)) for full, short in names.items()})
+
+    def _module(self, read: Reader, module: str | None = None) -> _Namespace:
+        module = self.slot.module if module is None else module
+        own = {
+            full: full.partition(".")[2]
+            for full in self.parameters
+            if full.partition(".")[0] == self.families.get(module, module)
+        }
+        members: dict[str, Callable[[], Any]] = {
+            state.name: partial(_StatesView, (state,), module, read, self) for state in self.states.get(module, ())
+        }
+        members |= {"pars": partial(self._pars, read, own), "name": lambda: module, "sim": partial(self._sim, read)}
+        return _Namespace(
+            f"attribute of {module}", members | {"t": partial(read, "t")}, partial(self._of_module, module)
+        )
+
+    def _as_code(self, name: str) -> Any:
+        if self.modules_as_declared:
+            return self.code[name]
+        raise NeedsRunError(no_agents(f"A value of {name}"), is_for_all=not self.code[name].keeps_states)
+
+    def _of_module(self, module: str, name: str) -> Any:
+        disease = self.declared.get(module)
+        if disease is not None and name in disease.values and disease.values[name].holds(Personal):
+            raise NeedsRunError(no_agents(f"{module}.{name}"))
+        return getattr(self._as_code(module), name) if module in self.code else None
+
+    def _of_sim(self, name: str) -> Any:
+        if name == "networks" or name in self.networks:
+            raise NeedsRunError(no_agents("A network's ties"))
+        if name in ("modules", "interventions", "connectors", "analyzers") and self.code:
+            return _Namespace("module", {each: partial(self._as_code, each) for each in self.code})
+        return self._as_code(name) if name in self.code else None
+
+    def _sim(self, read: Reader) -> _Namespace:
+        timeline = self.timeline
+        diseases = {module: partial(self._module, read, module) for module in self.states}
+        people = {name: partial(np.copy, values) for name, values in self.coordinates.items()}
+        for sex in ("female", "male") if "sex" in self.coordinates else ():
+            people[sex] = partial(np.equal, np.vectorize(sex_of, otypes=[object])(self.coordinates["sex"]), sex)
+        members: dict[str, Callable[[], Any]] = {
+            "t": partial(read, "t"),
+            "year": lambda: timeline.year_at_zero + read("t") / timeline.year,
+            "dt": lambda: timeline.dt,
+            "pars": partial(self._pars, read, short_names(self.parameters)),
+            "people": lambda: _Namespace("people", people | {"n": partial(read, "n")}),
+            "diseases": lambda: _Namespace("disease", diseases, self._of_sim),
+        }
+        return _Namespace("attribute of sim", diseases | members, self._of_sim)
+
+
+def arguments_of(function: Callable[..., Any], slot: Slot) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        parameters = inspect.signature(lambda x: x).parameters
+    for name, parameter in parameters.items():
+        if name not in ARGUMENTS and parameter.default is parameter.empty:
+            raise TypeError(
+                f"The function in the {slot} takes {name!r}. A function in a model takes any of sim, self, t and uids, "
+                "by name; for other arguments, use ss.apply(function, *values)."
+            )
+    return tuple(name for name in parameters if name in ARGUMENTS)

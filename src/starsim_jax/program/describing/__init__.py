@@ -1,0 +1,1 @@
+"""A lowered model as words, equations and a picture."""

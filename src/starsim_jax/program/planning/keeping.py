@@ -1,0 +1,58 @@
+"""Gathering the columns that agents keep, and what writes to them."""
+
+from ...errors import CapabilityError
+from ...model.transitions import Event
+from ..agent_plan import Exit, Keeping
+from ..building.flows import FlowBuilder
+from ..compiling.compiler import Compiler
+from ..compiling.context import Context
+from ..compiling.histories import attribute, dwell_lengths, entry_time, exact_age, has_ages, history_column
+from ..nodes import Node
+from ..own import MOTHERS, ORDER
+from ..survey.slots import Slot
+
+
+def _for_python(context: Context) -> list[Node]:
+    """Nobody knows what code will read, so everything is kept."""
+    scenario, compiler = context.scenario, Compiler(context, 0, Slot("", "", ""))
+    events: list[Event] = [*(x for disease in scenario.diseases for x in disease.events.values()), *scenario.demography]
+    events += [x for delivery in scenario.deliveries for x in (delivery, *delivery.results.values())]
+    shared = [x for x in events if len({y.family for y in scenario.diseases if x in y.events.values()}) > 1]
+    for event in (each for each in events if each not in shared):
+        history_column(context, event, "times"), history_column(context, event, "last")
+    if has_ages(context):
+        exact_age(context)
+    entered = [entry_time(context, course) for course in range(len(scenario.diseases))]
+    return [ORDER, *entered, *(attribute(compiler, each) for each in context.attributes)]
+
+
+def keeping_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> Keeping:
+    context, scenario = flows.context, flows.context.scenario
+    columns = [MOTHERS] * (has_mothers or context.reads_mothers)
+    columns += [each.node for each in context.supplies if each.node.op == "own"]
+    if (
+        scenario.code
+        or context.supplies
+        or context.by_tie
+        or any(getattr(x, "has_own_beta", False) for x in scenario.networks)
+    ):
+        columns += _for_python(context)
+    if scenario.people is not None and scenario.people.has_ages and scenario.aging:
+        # Agents then leave an age group when their own age says.
+        exact_age(context)
+    for course, state in context.progressing:
+        if not any((x.course, x.source) == (course, state) and x.dwell for x in exits):
+            name = scenario.diseases[course].states[state].name
+            raise CapabilityError(
+                f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
+            )
+    stamps = [*flows.stamps, *((event, stamp) for (event, _), stamp in context.histories.items())]
+    timed = {course for course, _ in context.progressing}
+    return Keeping(
+        tuple((flow, stamp) for cause, stamp in stamps for flow in flows.flows_of(cause)),
+        tuple((flow, name) for cause, name in flows.calls for flow in flows.flows_of(cause)),
+        tuple((course, state, stamp) for (course, state, _), stamp in context.on_entry.items()),
+        tuple(columns),
+        tuple(dwell_lengths(context, i) if i in timed else None for i in range(len(scenario.diseases))),
+        context.age,
+    )

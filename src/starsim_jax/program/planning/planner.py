@@ -1,0 +1,355 @@
+"""Lowering a scenario's transitions for agents."""
+
+import functools
+import math
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import CapabilityError, unknown
+from ...model.analyzers import Uids
+from ...model.expressions import Expr, linear_terms
+from ...model.mixing import RandomNet
+from ...model.networks import StaticNet
+from ...model.partnerships import Lasting
+from ...model.transitions import State, States
+from ..agent_plan import GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
+from ..building.births import Delivering, brood_of
+from ..building.flows import FlowBuilder
+from ..building.hazards import hazard, receptiveness, scaled_transmission, transmissibility, weight_factors
+from ..building.personal import length_law, refuse_personal
+from ..building.readouts import ReadoutBuilder
+from ..building.routes import lower_routes
+from ..building.scripts import orders_of, scripted_factor, transmitted
+from ..building.variants import Variant
+from ..compiling.compiler import Compiler, Mean
+from ..compiling.context import Context
+from ..compiling.strains import others_of, unprotected_by_others
+from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
+from ..operations import CERTAIN
+from ..own import has_no_mean, is_personal, read_now
+from ..plan_parts import end_of, factor_of, product_of
+from ..program import EVERYONE, Course, nodes_in, scale_node
+from ..survey.slots import Slot, transitions_of
+from .event_limits import refuse_beyond_events
+from .keeping import keeping_of
+from .route_plans import plan_routes
+
+
+def plan_agents(
+    flows: FlowBuilder, courses: tuple[Course, ...], readouts: ReadoutBuilder, births: list[Delivering]
+) -> AgentPlan:
+    context, scenario = flows.context, flows.context.scenario
+    planner = _Planner(flows, Compiler(context, 0, Slot(scenario.diseases[0].name, "", "")))
+    exits = [exit for variant in flows.variants for exit in planner.exits(variant)]
+    life = []
+    for index in flows.common:
+        flow = flows.flows[index]
+        if flow.source == EVERYONE:
+            life.append(index)
+        elif not scenario.branching:
+            exits.append(
+                Exit(flow.name, flow.course, None, "", (End(ONE, 0, index),), Factor(flow.rate), is_birth=True)
+            )
+            refuse_personal(f"rate of {flow.event}", flow.rate)
+    for flow in (flow for flow in flows.flows if courses[flow.course].tallies(flow)):
+        refuse_personal(flow.event, flow.rate)
+    if (births or any(each.source is None for each in exits)) and any(
+        isinstance(each, StaticNet) for each in scenario.networks
+    ):
+        context.remarks.caution("agents who arrive during the run have no ties in a StaticNet")
+    exits.sort(key=lambda each: each.name)
+    life.sort(key=lambda index: flows.flows[index].name)
+    is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in courses)
+    broods = tuple(brood_of(flows, each) for each in births)
+    orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
+    plan = AgentPlan(
+        _seeds(context, courses) if scenario.branching else context.agents,
+        context.total_pop,
+        planner.routes,
+        tuple(exits),
+        tuple(life),
+        tuple(readouts.reports),
+        _chosen(context, is_shuffled),
+        scenario.aging,
+        bool(scenario.analyzers) or scenario.branching,
+        is_shuffled,
+        tuple(map(scenario.step_of, scenario.diseases)),
+        keeping_of(flows, exits, has_mothers=bool(broods)),
+        broods,
+        tuple(readouts.censuses),
+        _evictions(context, courses, exits),
+        tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
+        orders,
+    )
+    refuse_beyond_events(context, plan, courses)
+    return plan
+
+
+def _evictions(
+    context: Context, courses: tuple[Course, ...], exits: list[Exit]
+) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    found = []
+    for index, disease in enumerate(context.scenario.diseases):
+        if not disease.shared_states:
+            continue
+        has_levels = any(course == index for course, _ in context.groups.tied.values()) or any(
+            x.min_stay for x in transitions_of(disease).values()
+        )
+        if (
+            has_levels
+            or courses[index].blocks[0].share
+            or any(x.dwell and (x.course, x.source) == (index, 0) for x in exits)
+        ):
+            raise CapabilityError(
+                f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
+                "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
+                "first state."
+            )
+        others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
+        found += [(index, disease.states.index(state), others) for state in disease.shared_states]
+    return tuple(found)
+
+
+def _seeds(context: Context, courses: tuple[Course, ...]) -> int:
+    """The agents that a branching process starts with."""
+    scenario, course = context.scenario, courses[0]
+    has_ties = any(isinstance(each, RandomNet | StaticNet | Lasting) for each in scenario.networks)
+    is_moved = len(scenario.mobility) > len(scenario.flows_between_places)
+    if has_ties or is_moved or len(courses) > 1 or scenario.diseases[0].strains or scenario.n_agents or scenario.code:
+        raise CapabilityError(
+            "A branching process of agents takes one disease, with no strains, network of ties, register, code or "
+            "n_agents=. "
+            "Use an ss.MixingPool, or solver='gillespie'."
+        )
+    seeds = total(
+        x.sum(range(len(course.shape))) for state, x in enumerate(course.initial) if state not in course.tallied
+    )
+    if (number := context.number(seeds)) is None:
+        raise ValueError("A branching process of agents cannot start from a traced number of cases.")
+    agents = math.floor(float(np.nan_to_num(number).sum()) + 0.5 + 1e-6)
+    problem = f"The run starts with {{}} cases, but its agents were made for {agents}. Use sim.new(pars=...)."
+    context.require(seeds, problem, agents - 0.5 - 1e-6, agents + 0.5 - 2e-6)
+    return agents
+
+
+class _Planner:
+    def __init__(self, flows: FlowBuilder, compiler: Compiler) -> None:
+        self.context, self.flows, self.lowered_routes = flows.context, flows, lower_routes(compiler)
+        self.routes, self.contacts = plan_routes(compiler, self.lowered_routes)
+
+    def _can_change(self, variant: Variant, nodes: list[Node]) -> bool:
+        """Whether any of these can change for someone who stays in the variant's source."""
+        moves = [x for x in self.flows.flows if x.dest == EVERYONE or x.course != variant.compiler.course]
+        axes = {axis for flow in moves for axis, _ in flow.shift}
+        axes.update(
+            self.context.groups.places if any(x.spread or (x.timing == "pulse" and not x.shift) for x in moves) else ()
+        )
+        return any(
+            node.varies > Varies.NEVER or any(node.shape[axis : axis + 1] > (1,) for axis in axes) for node in nodes
+        )
+
+    def exits(self, variant: Variant) -> list[Exit]:
+        compiler, made = variant.compiler, [self.flows.flows[i] for i in self.flows.variants[variant] if i is not None]
+        states, tallied = compiler.disease.states, self.context.tallied(compiler.course)
+        is_spawned = variant.source is not None and any(flow.source is None for flow in made)
+        inside = made[0].dest if made and (is_spawned or variant.source is None) else variant.source
+        if states[inside or 0] in tallied:
+            return []
+        infected = self.context.infections[compiler.course].infected
+        is_new_case = compiler.standing not in infected and any(
+            x.dest not in (None, EVERYONE) and states[x.dest or 0] in infected for x in made
+        )
+        ends, moving = self._ends(variant)
+        name = f"{compiler.disease.name}.{variant.label}"
+        plain = Exit(
+            name,
+            compiler.course,
+            variant.source,
+            variant.branch,
+            ends,
+            infects=is_new_case or variant.infects,
+            transition=compiler.slot.owner,
+            gate=unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
+        )
+        if variant.source is None:
+            rate = total(flow.rate for flow in made)
+            refuse_personal(f"inflow {variant.label}", rate, *(end.share for end in ends))
+            return [replace(plain, rate=Factor(rate), is_birth=variant.is_birth)]
+        if variant.is_scripted:
+            return [replace(plain, rate=factor_of(compiler.slot, transmitted(variant) * static(CERTAIN)))]
+        if variant.dwell is not None:
+            return [self._after_dwell(variant, plain, moving)]
+        if not is_spawned:
+            return [self._at_rate(variant, plain, moving)]
+        if any(flow.source is not None for flow in made):
+            raise CapabilityError(f"In a branching process of agents, every end of {variant.label} must be a case.")
+        exit = self._at_rate(variant, plain, moving * self.context.counts(compiler.course, [states[variant.source]]))
+        if is_personal(*nodes_in((exit.rate, *(each.susceptibility for each in exit.contagions)))):
+            raise CapabilityError(
+                f"The uninfected of a branching process are not agents. Bin the trait in {variant.label}."
+            )
+        imported = [replace(plain, name=f"{name} ", source=None, rate=exit.rate)] if exit.rate else []
+        return [*imported, replace(exit, rate=None, spawns=True)]
+
+    def _ends(self, variant: Variant) -> tuple[tuple[End, ...], Node]:
+        """Where an exit leads, and the share of its rate that moves anyone.
+
+        Those who stay simply thin a rate, or an exponential dwell time. After any other dwell, they start again.
+        """
+        ends = []
+        for end, flow in zip(variant.ends, self.flows.variants[variant], strict=True):
+            if flow is not None:
+                ends.append(end_of(self.flows.flows[flow], end.share, flow))
+            elif variant.source is not None and variant.dwell and variant.compiler.slot not in self.context.memoryless:
+                ends.append(End(end.share, variant.source, None))
+        if len(ends) == len(variant.ends):
+            return tuple(ends), ONE
+        moving = total(end.share for end in ends)
+        return tuple(replace(end, share=end.share.share_of(moving)) for end in ends) or (End(ONE, GONE, None),), moving
+
+    def _after_dwell(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
+        assert variant.dwell is not None
+        compiler, who = variant.compiler, variant.factor * moving
+        law = length_law(compiler, variant.dwell, variant.stages)
+        can_change = self._can_change(variant, [*nodes_in(law), who])
+        if (served := compiler.at(str(compiler.standing), "midway")).expr is not None:
+            # The start is half a step after the middle of the step that seeds count as entering in.
+            share, half = (
+                served.value(served.expr),
+                static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell)),
+            )
+            law = replace(law, scale=law.scale * operation("where", share, ONE - share + half, ONE))
+        if (compiler.course, variant.source) in self.context.progressing and not self._can_change(variant, [who]):
+            can_change = False
+        is_rate = can_change or variant.extra is not ZERO or any(end.state == SAME for end in plain.ends)
+        if is_rate and compiler.slot in self.context.memoryless:
+            # An exponential dwell time is a rate, which follows what it depends on.
+            extra = ZERO if variant.extra is ZERO else variant.extra * moving
+            return replace(plain, rate=factor_of(compiler.slot, who / (law.scale * law.second) + extra))
+        if self._can_change(variant, [who]) or variant.extra is not ZERO:
+            raise CapabilityError(
+                f"Agents draw the {compiler.slot} on entry, so who=, when= or a modifier cannot follow them. Give a "
+                "rate, or modify the dwell time's own parameter."
+            )
+        if can_change and not has_no_mean(*nodes_in(law)):
+            self.context.remarks.caution(
+                f"agents keep the {compiler.slot} that they drew on entry, if it changes later"
+            )
+        return replace(plain, dwell=replace(law, scale=law.scale / who))
+
+    def _at_rate(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
+        assert variant.rate is not None
+        compiler, who, scale = variant.compiler, variant.factor * moving, ONE
+        terms = linear_terms(variant.rate, States) if variant.rate.holds(States) else [(variant.rate, None)]
+        if variant.infects:
+            scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
+            compiler = compiler.transmitting(self.context.infections[compiler.course].infected)
+        others = total(scaled_transmission(compiler, compiler.value(x), scale) for x, states in terms if states is None)
+        by_contact = [(weight, states) for weight, states in terms if states is not None]
+        if by_contact and self.lowered_routes[0].commuting:
+            others, by_contact = self._commuted(compiler, variant.rate, scale), []
+        if plain.infects and _reads_counts(others) and _has_traits(others):
+            raise CapabilityError(
+                f"The {compiler.slot} has a distribution but no bare state, so it is not clear whose it is. Write "
+                "beta * I for the infector's, or put it in rel_sus= for the target's."
+            )
+        contagions = [
+            contagion
+            for index in range(len(self.routes) if by_contact else 0)
+            for contagion in self._contagions(compiler.transmitting(frozenset()), by_contact, index, who, scale)
+        ]
+        who *= scripted_factor(self.context, compiler.course, "rel_sus") if variant.infects else ONE
+        rate = (others if others is ZERO else others * who) + (
+            ZERO if variant.extra is ZERO else variant.extra * moving
+        )
+        factor = None if rate is ZERO else factor_of(compiler.slot, rate)
+        return replace(plain, rate=factor, contagions=tuple(contagions))
+
+    def _commuted(self, compiler: Compiler, rate: Expr, scale: Node) -> Node:
+        """With commuting, infection is a hazard for each group, and no one agent's doing."""
+        node = hazard(compiler, rate, self.lowered_routes, scale)
+        if is_personal(node) or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
+            raise CapabilityError(
+                "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
+                "network of ties, the infection log and any value of an agent's own. Use kind='migrate', or "
+                "ss.contacts(place=matrix)."
+            )
+        return node
+
+    def _contagions(
+        self, compiler: Compiler, terms: list[tuple[Expr, States]], route: int, who: Node, scale: Node
+    ) -> list[Contagion]:
+        context, slot = self.context, compiler.slot
+        compiler = replace(compiler, network=self.lowered_routes[route].name)
+        sources: dict[int, dict[State, Source]] = {}
+        received = set()
+        for weight, states in terms:
+            # A trait is the infector's. What else is personal, such as a table by age, goes by the target as groups do.
+            parts = product_of(functools.reduce(operator.mul, weight_factors(compiler, weight), scale))
+            targets = [part for part in parts if has_no_mean(part)]
+            beta = factor_of(slot, functools.reduce(operator.mul, [x for x in parts if x not in targets], ONE))
+            received.add(functools.reduce(operator.mul, targets, ONE))
+            if len(received) > 1 or any(map(_has_traits, targets)):
+                raise CapabilityError(
+                    f"The terms of the {slot} differ by the target's own values in different ways, or mix them with a "
+                    "distribution. Put what is the target's in rel_sus, and what is the infector's in rel_trans."
+                )
+            for state in states.members:
+                course = context.course_of(state, compiler.course, slot)
+                sent = factor_of(
+                    slot,
+                    transmissibility(compiler, course, state, weight) * scripted_factor(context, course, "rel_trans"),
+                )
+                source = Source(context.scenario.diseases[course].states.index(state), beta, sent)
+                if earlier := sources.setdefault(course, {}).get(state):
+                    if (earlier.beta.own, earlier.transmissibility) != (beta.own, sent):
+                        raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
+                    source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
+                sources[course][state] = source
+        who *= scripted_factor(context, compiler.course, "rel_sus")
+        susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
+        network = next((x for x in context.scenario.networks if x.name == compiler.network), None)
+        is_scripted = (
+            getattr(network, "has_own_beta", False)
+            or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
+        )
+        return [
+            Contagion(route, course, susceptibility, tuple(x.values()), is_scripted) for course, x in sources.items()
+        ]
+
+
+def _has_traits(node: Node) -> bool:
+    return any(each.op == "trait" for each in read_now(node))
+
+
+def _reads_counts(node: Node) -> bool:
+    return any(each.op == "count" for each in read_now(node))
+
+
+def _chosen(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    chosen: list[tuple[int, int, tuple[int, ...]]] = []
+    ids = context.scenario.nodes.ids
+    for (course, state), expr in context.seeded.items():
+        if not expr.holds(Uids):
+            continue
+        disease = context.scenario.diseases[course]
+        if not isinstance(expr, Uids) or is_shuffled or disease.shared_states or context.scenario.branching:
+            raise CapabilityError(
+                "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
+            )
+        if state == 0:
+            raise ValueError(f"Everyone else starts in {disease.states[0].name}, so give ss.uids to the other states.")
+        for agent in expr.agents:
+            if ids is not None and agent not in ids:
+                raise ValueError(unknown("node in ss.uids:", agent, ids))
+            if ids is None and not (isinstance(agent, int | np.integer) and 0 <= agent < context.agents):
+                raise ValueError(
+                    f"ss.uids has {agent!r}. Agents' ids are whole numbers from 0 to {context.agents - 1:,}."
+                )
+        agents = tuple(sorted(ids[agent] if ids else int(agent) for agent in expr.agents))
+        if any(other == course and not set(agents).isdisjoint(earlier) for other, _, earlier in chosen):
+            raise ValueError(f"ss.uids puts one agent in two states of {disease.name}.")
+        chosen.append((course, state, agents))
+    return tuple(chosen)

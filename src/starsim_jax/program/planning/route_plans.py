@@ -1,0 +1,77 @@
+"""Each route as agents meet it."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...errors import CapabilityError
+from ...model.mixing import RandomNet
+from ...model.networks import StaticNet
+from ...model.partnerships import Lasting, MaternalNet
+from ..agent_plan import Contact, Factor
+from ..building.partnerships import lasting_ties
+from ..building.personal import refuse_personal
+from ..building.routes import Route, is_born
+from ..compiling.compiler import Compiler
+from ..nodes import ONE, Node
+from ..plan_parts import factor_of, law_of, product_of
+
+
+def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[Contact, ...], list[Node]]:
+    """Each route, and the factor that it puts on each agent's hazard, such as its number of contacts in a pool."""
+    context, networks = compiler.context, {x.name: x for x in compiler.context.scenario.networks}
+    static = [network for network in networks.values() if isinstance(network, StaticNet)]
+    contacts, receiving, one = list[Contact](), [], Factor(ONE)
+    for route in routes:
+        slot, network, factor = f"n_contacts of {route.name}", networks.get(route.name), ONE
+        contact = Contact(route.name or "homogeneous", "pool", one, one, route.axes, route.matrix, part=route.part)
+        if isinstance(network, StaticNet):
+            contact = _static(compiler, contact, network, static, sum(x.outward is not None for x in contacts))
+        elif isinstance(network, Lasting):
+            lasting, factor = lasting_ties(compiler, network)
+            contact = replace(
+                contact, kind="maternal" if isinstance(network, MaternalNet) else "partners", lasting=lasting
+            )
+            factor *= ONE if isinstance(network, MaternalNet) else is_born(compiler)
+        elif isinstance(network, RandomNet):
+            contact = _random(contact, slot, route.contacts)
+        else:
+            refuse_personal(f"contact matrix {route.name}", route.matrix or ONE)
+            people = context.population(0) * route.source if context.scenario.branching else None
+            contact, factor = (
+                replace(contact, source=factor_of(f"source of {route.name}", route.source), people=people),
+                route.contacts,
+            )
+        contacts.append(contact)
+        receiving.append(factor)
+    return tuple(contacts), receiving
+
+
+def _static(compiler: Compiler, contact: Contact, network: StaticNet, static: list[StaticNet], turned: int) -> Contact:
+    scenario = compiler.context.scenario
+    if compiler.context.groups.places:
+        raise CapabilityError(
+            f"The ties of {network.name} would join agents in different places. "
+            "Use ss.RandomNet, or call the dimension something other than place."
+        )
+    is_followed = any(scenario.step_of(x) == "events" for x in scenario.diseases) or any(
+        x.traced is not None for x in scenario.deliveries
+    )
+    kind: Any = "directed" if network.is_directed else "undirected"
+    return replace(
+        contact,
+        kind=kind,
+        ties=static.index(network),
+        is_weighted=network.edges is not None and network.edges.weights is not None,
+        has_repeats=network.repeats > 0,
+        outward=len(static) + turned if network.is_directed and is_followed else None,
+    )
+
+
+def _random(contact: Contact, slot: str, degree: Node) -> Contact:
+    """A distribution here is drawn again each step."""
+    drawn, rest = [part for part in product_of(degree) if part.op == "trait"], ONE
+    if len(drawn) > 1:
+        raise CapabilityError(f"The {slot} can hold one distribution.")
+    for part in (part for part in product_of(degree) if part not in drawn):
+        rest *= part
+    return replace(contact, kind="random", contacts=factor_of(slot, rest), law=law_of(drawn[0]) if drawn else None)

@@ -1,0 +1,1 @@
+"""The first step of lowering: what a scenario declares, read before any node is made."""
