@@ -30,6 +30,7 @@ from .keys import checked_seed, key_words
 from .live.run import Run
 from .live.starting import resumed, run_to, step_at
 from .live.views import LiveSim
+from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .program.describing.description import describe_model, describe_plan, layout
@@ -73,6 +74,7 @@ class Sim:
     a number of cases, or once a condition on counts holds.
     """
 
+    @remembered
     @checked_options("ss.Sim")
     def __init__(
         self,

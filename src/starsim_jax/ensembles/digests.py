@@ -17,6 +17,7 @@ import numpy as np
 from jax.extend import core
 
 from ..errors import CapabilityError
+from ..model.calls import CALL
 from ..model.modules import Code
 from ..model.transitions import State
 from ..program.compiling.tracing import Traced
@@ -128,7 +129,7 @@ def _is_incidental(owner: Any, name: str) -> bool:
         # A sim is its arguments, whether or not it has been run.
         return name != "pars"
     return (
-        name == "_scenario"
+        name in ("_scenario", CALL)
         or (name == "order" and isinstance(owner, State))
         or (name.startswith("_defined_") and not vars(owner)[name])
         or isinstance(getattr(type(owner), name, None), functools.cached_property)

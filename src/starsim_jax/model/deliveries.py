@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..errors import CapabilityError, checked_options, unknown
+from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
 from .histories import attr
@@ -30,6 +31,7 @@ class capacity:
     over wait for as long as they meet `who`, and equals are served in the order that they came.
     """
 
+    @remembered
     @checked_options("ss.capacity")
     def __init__(self, n: Any, priority: Any = None, queue: bool = False) -> None:
         self.n, self.priority, self.queue = as_expr(n), _ranks(priority), bool(queue)
@@ -75,6 +77,7 @@ class Delivery(Event):
     default_name: ClassVar[str] = "delivery"
     kind: ClassVar[type | None] = None
 
+    @remembered
     @checked_options("ss.Delivery")
     def __init__(
         self,
@@ -189,6 +192,7 @@ class seed(Delivery):
     They enter `state`, by default the one that `init_n` fills.
     """
 
+    @remembered
     @checked_options("ss.seed")
     def __init__(
         self,
@@ -221,6 +225,7 @@ class update(Delivery):
     takes at the end of each step the value that was worked out at its start.
     """
 
+    @remembered
     @checked_options("ss.update")
     def __init__(self, target: Any, value: Any, who: Any = None, when: Any = None, name: str | None = None) -> None:
         self.is_of_count = isinstance(target, State) and not target.people

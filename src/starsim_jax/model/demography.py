@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import checked_options
+from .calls import remembered
 from .conditions import as_condition
 from .expressions import as_expr
 from .schedules import On, as_span, as_when, has_rounds
@@ -32,6 +33,7 @@ class birth(Demography):
 
     default_name = "births"
 
+    @remembered
     @checked_options("ss.birth")
     def __init__(
         self,
@@ -64,6 +66,7 @@ class death(Demography):
 
     default_name = "deaths"
 
+    @remembered
     @checked_options("ss.death")
     def __init__(self, rate: Any, who: Any = None, name: str | None = None, when: Any = None) -> None:
         super().__init__(rate, who, name, when)
@@ -72,6 +75,7 @@ class death(Demography):
 class transfer(Demography):
     """Moves between levels, at a `rate` per person: `ss.transfer(dict(risk=('low', 'high')), rate=0.1)`."""
 
+    @remembered
     @checked_options("ss.transfer")
     def __init__(
         self, moves: Mapping[str, Any], rate: Any, who: Any = None, name: str | None = None, when: Any = None

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from ..errors import unknown
+from .calls import remembered
 from .conditions import Condition, Personal
 from .deliveries import update
 from .demography import Demography
@@ -84,6 +85,7 @@ class DiseaseDeclaration(Code):
                 setattr(cls, f"_declared_{name}", vars(cls)[name])
                 delattr(cls, name)
 
+    @remembered
     def __init__(self, *unnamed: Any, **named: Any) -> None:
         given = {**self._class_members(), **named}
         self.options = {option: given.pop(option, None) for option in OPTIONS}

@@ -38,6 +38,8 @@ class Edges:
 
 def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:
     """`labels` takes numbers as names, and `options` are for the reader of files."""
+    if isinstance(source, Edges):
+        return _from_saved(source, label)
     if hasattr(source, "tocoo"):
         edges = _from_matrix(source, directed, label)
     elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
@@ -57,6 +59,15 @@ def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, o
     return Edges(
         edges.pairs, _checked_weights(weights, len(edges.pairs), label), edges.is_directed, edges.names, edges.size
     )
+
+
+def _from_saved(edges: Edges, label: str) -> Edges:
+    """Checked again, since the kernels trust every id."""
+    pairs = _ids(np.reshape(edges.pairs, (-1, 2)), label)
+    size = edges.size if edges.names is None else len(edges.names)
+    if size is not None and pairs.max(initial=-1) >= size:
+        raise ValueError(f"The ties of {label} have the id {pairs.max():,}, but it has {size:,} nodes.")
+    return Edges(pairs, _checked_weights(edges.weights, len(pairs), label), edges.is_directed, edges.names, edges.size)
 
 
 def _checked_weights(given: Any, count: int, label: str) -> np.ndarray | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..errors import checked_options
+from .calls import remembered
 from .conditions import Condition, Holds, Personal, as_condition
 from .expressions import Expr, as_expr
 
@@ -45,6 +46,7 @@ class attr(Carried):
     `ss.update` and a module's code can change it. As a member of a disease, its mean is a result.
     """
 
+    @remembered
     @checked_options("ss.attr")
     def __init__(self, start: Any = 0.0, name: str | None = None) -> None:
         if name is not None and not (isinstance(name, str) and name.isidentifier()):

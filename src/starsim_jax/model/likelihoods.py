@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from .calls import remembered
 from .distributions import argument_expr
 
 
@@ -13,6 +14,7 @@ class likelihood:
     bands need `sample(key, expected, **pars)`, which draws observations with a JAX key.
     """
 
+    @remembered
     def __init__(self, logpdf: Callable[..., Any], sample: Callable[..., Any] | None = None, **pars: Any) -> None:
         if not callable(logpdf) or not (sample is None or callable(sample)):
             raise TypeError("ss.likelihood takes functions: logpdf(observed, expected, **pars), and perhaps sample.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import checked_options
+from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, as_expr
 from .tables import read_table
@@ -26,6 +27,7 @@ class Network:
 class MixingPool(Network):
     """Each person in `target` makes `n_contacts` contacts per unit time, drawn evenly from `source`."""
 
+    @remembered
     @checked_options("ss.MixingPool")
     def __init__(self, n_contacts: Any = 1.0, source: Any = None, target: Any = None, name: str = "pool") -> None:
         self.contacts, self.name = as_expr(n_contacts), name
@@ -36,6 +38,7 @@ class MixingPool(Network):
 class RandomNet(MixingPool):
     """Ties between agents in one place, `n_contacts` each, drawn again every step. `beta` is the hazard along one."""
 
+    @remembered
     @checked_options("ss.RandomNet")
     def __init__(self, n_contacts: Any = 10.0, name: str = "randomnet", dur: Any = None) -> None:
         super().__init__(n_contacts, name=name)
@@ -50,6 +53,7 @@ class MixingPools(Network):
     person in target `i` has with those in source `j`, as in a contact matrix. `target` defaults to `source`.
     """
 
+    @remembered
     @checked_options("ss.MixingPools")
     def __init__(self, n_contacts: Any, source: Any, target: Any = None, name: str = "pools") -> None:
         self.contacts, self.name = as_expr(n_contacts), name
@@ -67,6 +71,7 @@ class contacts(Network):
     so that group `i` has as many contacts with `j` as `j` has with `i`.
     """
 
+    @remembered
     def __init__(
         self,
         matrix: Any = None,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import unknown, whole_number
 from ..settings import require_memory
+from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
 from .mixing import read_matrix
@@ -98,6 +99,7 @@ class Mobility:
     # A table's other columns, any of which may name its places.
     other_labels: tuple[tuple[str, ...], ...] = ()
 
+    @remembered
     def __init__(
         self,
         matrix: Any,
@@ -156,6 +158,7 @@ class gravity(Mobility):
     destinations for each place, which makes the coupling sparse. `sep`, `decimal` and `encoding` are for a file.
     """
 
+    @remembered
     def __init__(
         self,
         places: Any,
@@ -227,6 +230,7 @@ class register(Event):
 
     name: str
 
+    @remembered
     def __init__(self, table: Any, name: str = "register", **read: Any) -> None:
         _check_options(read, "ss.geo.register", register)
         self.name, self.table = name, _read(table, read)

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from ..errors import checked_options
+from .calls import remembered
 from .conditions import as_condition
 from .expressions import optional_expr
 from .histories import Since
@@ -25,6 +26,7 @@ class modify:
 
     default_name = "modify"
 
+    @remembered
     @checked_options("ss.modify")
     def __init__(
         self,

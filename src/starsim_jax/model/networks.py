@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import checked_options, unknown, whole_number
 from ..native.loading import callable_from_python
 from ..settings import require_memory
+from .calls import remembered, stand_in
 from .edges import Edges, read_edges
 from .expressions import ONE
 from .mixing import Network
@@ -39,6 +40,7 @@ class StaticNet(Network):
 
     contacts = ONE
 
+    @remembered
     @checked_options("ss.StaticNet")
     def __init__(
         self,
@@ -70,6 +72,9 @@ class StaticNet(Network):
             self.edges = read_edges(
                 source, weights, directed, labels, dict(sep=sep, decimal=decimal, encoding=encoding), label
             )
+            stand_in(source, self.edges)
+            if np.ndim(weights):
+                stand_in(weights, None)
             return
         if directed or weights is not None:
             raise ValueError("A generated graph is undirected and unweighted. For others, give the ties as edges=.")

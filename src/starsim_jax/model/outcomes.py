@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..errors import checked_options
+from .calls import remembered
 from .expressions import Expr, NonLinearError, as_expr, linear_terms, optional_expr
 from .transitions import Event
 from .units import time_power
@@ -15,6 +16,7 @@ class outcome(Expr):
     is how many are in it at each time (beds in use), each staying that long; a number is an exponential's mean.
     """
 
+    @remembered
     @checked_options("ss.outcome")
     def __init__(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import checked_options, unknown, whole_number
+from .calls import remembered
 from .conditions import Coordinate, as_condition, person
 from .distributions import uniform
 from .expressions import ONE, Expr, as_expr, optional_expr
@@ -82,6 +83,7 @@ class DegreeNet(Partnerships):
     `assortativity` of ties join people who are alike in `match`, and the rest are at random.
     """
 
+    @remembered
     @checked_options("ss.DegreeNet")
     def __init__(
         self,
@@ -104,6 +106,7 @@ class SexualNet(Partnerships):
     15. `who`, `match` and `assortativity` are as in `ss.DegreeNet`.
     """
 
+    @remembered
     @checked_options("ss.SexualNet")
     def __init__(
         self,
@@ -141,6 +144,7 @@ class MaternalNet(Lasting):
 
     contacts = ONE
 
+    @remembered
     @checked_options("ss.MaternalNet")
     def __init__(self, stage: str | None = None, name: str | None = None) -> None:
         if stage is not None and stage not in STAGES:

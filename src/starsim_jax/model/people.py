@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import known_value
 from ..errors import checked_options, whole_number
 from .bins import Bins, read_bins
+from .calls import remembered
 from .demography import birth, death
 from .dimensions import Split, read_split, sex_of
 from .expressions import Expr, Number, as_expr
@@ -36,6 +37,7 @@ class People:
     at birth. Any other keyword is an attribute of that name: an `ss.attr`, or its start.
     """
 
+    @remembered
     def __init__(self, n_agents: int | None = None, ages: Any = None, female: float = 0.5, **attributes: Any) -> None:
         self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
         for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
@@ -143,6 +145,7 @@ def _hazards(table: Bins, units: float, what: str) -> Bins:
 class Births(birth):
     """Agents born at a crude `birth_rate`, per 1,000 people a year: a number, a series, or a table by `year`."""
 
+    @remembered
     @checked_options("ss.Births")
     def __init__(self, birth_rate: Any = 20.0, rate_units: float | None = None, name: str | None = None) -> None:
         rate = yearly_rate(birth_rate, rate_units, "birth_rate= of ss.Births")
@@ -155,6 +158,7 @@ class Deaths(death):
     A column named `mx` is a rate for one person, and `qx` the chance of dying within the band of age.
     """
 
+    @remembered
     @checked_options("ss.Deaths")
     def __init__(self, death_rate: Any = 10.0, rate_units: float | None = None, name: str | None = None) -> None:
         rate = yearly_rate(death_rate, rate_units, "death_rate= of ss.Deaths")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..errors import checked_options
+from .calls import remembered
 from .expressions import as_expr, optional_expr
 from .transitions import Arrow, States, dwell_distribution
 
@@ -14,6 +15,7 @@ class Vaccine:
     the dose, which gives the share of the efficacy that is left. Its `name` is a dimension of the results.
     """
 
+    @remembered
     @checked_options("ss.Vaccine")
     def __init__(self, efficacy: Any = 1.0, waning: Any = None, leaky: bool = True, name: str = "vaccine") -> None:
         self.efficacy, self.leaky, self.name = as_expr(efficacy), leaky, name
@@ -37,6 +39,7 @@ class Diagnostic:
     Its result is that of the day of the test, and comes `result_delay` later.
     """
 
+    @remembered
     @checked_options("ss.Diagnostic")
     def __init__(
         self, sensitivity: Any = 1.0, specificity: Any = 1.0, detects: States | None = None, result_delay: Any = None
@@ -54,6 +57,7 @@ class Treatment:
     `cure` may instead be the moves that it makes, such as `I >> R`, with `efficacy` as the share.
     """
 
+    @remembered
     @checked_options("ss.Treatment")
     def __init__(self, cure: Any = None, efficacy: Any = None) -> None:
         self.moves = as_moves(cure)

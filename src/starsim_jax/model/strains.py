@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import checked_options, unknown, whole_number
+from .calls import remembered
 from .expressions import Expr, as_expr
 from .transitions import State, States
 from .varying import as_list
@@ -28,6 +29,7 @@ class immunity:
     That is a matrix, from the row's strain against the column's; or one number, against every other strain.
     """
 
+    @remembered
     @checked_options("ss.immunity")
     def __init__(self, due_to: Any, protection: Any) -> None:
         self.due_to, self.protection = _states(due_to, "due_to= of ss.immunity"), as_expr(protection)
@@ -41,6 +43,7 @@ class Strains:
     and the others' courses end. `fractions` splits the seeds between them.
     """
 
+    @remembered
     @checked_options("ss.Strains")
     def __init__(
         self, names: Any, shared: Any = True, immunity: Any = None, max_strains: int = 1, fractions: Any = None

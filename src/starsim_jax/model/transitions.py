@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import known_value
 from ..errors import checked_options, whole_number
+from .calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr
@@ -131,6 +132,7 @@ class State(Endpoint, States):
 
     _made = itertools.count()
 
+    @remembered
     @checked_options("ss.State")
     def __init__(
         self,
@@ -237,6 +239,7 @@ class Transition(Event):
     up one level of the dimension `increment`. With rounds or an event as `when`, and no rate, `p` of them move then.
     """
 
+    @remembered
     @checked_options("ss.Transition")
     def __init__(
         self,

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import CapabilityError, checked_options
 from ..model.bins import Bins, read_bins
+from ..model.calls import remembered
 from ..model.conditions import person
 from ..model.deliveries import update
 from ..model.demography import birth
@@ -43,6 +44,7 @@ class Pregnancy(Disease):
     is_pregnancy = True
     compartmental_note = _LEFT_OUT
 
+    @remembered
     @checked_options("ss.Pregnancy")
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import unknown
+from ..model.calls import remembered
 from ..model.tables import MISSING, folded, read_table
 from ..model.timeline import Timeline, date_of_year
 from ..model.units import DAYS_IN
@@ -25,6 +26,7 @@ class SimData:
     column. The options `sep`, `decimal`, `dayfirst`, `encoding` and `skiprows` settle what a file leaves open.
     """
 
+    @remembered
     def __init__(
         self,
         source: Any,
