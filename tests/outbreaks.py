@@ -7,6 +7,7 @@ from jax.scipy import stats as jax_stats
 from scipy import stats
 
 import starsim_jax as ss
+from starsim_jax.inference.methods.choice import STATE_TYPES
 
 PEOPLE, SEEDS, TIMES = 12, 1, [1, 3, 4, 7, 9, 14]
 INFECTIOUS, REPORTS = np.array([1, 3, np.nan, 2, 0, 1]), np.array([0, 2, 1, np.nan, 1, 0])
@@ -53,3 +54,19 @@ def eyam(folder, beta=0.02, alpha=3.2):
     return ss.Sim(
         plague, total_pop=261, stop=4, dt=0.5, unit="month", solver="gillespie", data=folder / "eyam_1666.csv"
     )
+
+
+def rebuilt(fit):
+    """A fit from only what it says that it holds, whose state must be plain."""
+
+    def copied(part):
+        if type(part) in STATE_TYPES.values():
+            return type(part)(*map(copied, part))
+        if type(part) in (list, tuple):
+            return type(part)(map(copied, part))
+        if type(part) is dict:
+            return {name: copied(each) for name, each in part.items()}
+        assert isinstance(part, np.ndarray | np.generic | float | int | str | None), type(part)
+        return part
+
+    return type(fit)(fit.declared, fit.arguments, copied(fit.state), fit.interrupted)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from exact import is_within
+from outbreaks import rebuilt
 from scipy import optimize, stats
 
 import starsim_jax as ss
@@ -169,7 +170,7 @@ def test_an_interrupted_sampler_returns_its_draws_and_goes_on_to_the_same_ones(i
     taken = partial.samples["rate"].shape[1]
     assert partial.interrupted and 0 < taken < 300 and len(partial.summarize()) == 2
     np.testing.assert_array_equal(partial.samples["rate"], whole.samples["rate"][:, :taken])
-    np.testing.assert_array_equal(partial.resume().samples["rate"], whole.samples["rate"])
+    np.testing.assert_array_equal(rebuilt(partial).resume().samples["rate"], whole.samples["rate"])
     longer = whole.resume(draws=50)
     assert not longer.interrupted and longer.samples["rate"].shape == (2, 350)
     exported = longer.to_arviz()

@@ -21,6 +21,7 @@ import starsim_jax as ss
 from starsim_jax.ensembles import batching, placement
 from starsim_jax.ensembles.checkpoints import Checkpoint
 from starsim_jax.ensembles.gathering import Batch, Gathered
+from starsim_jax.ensembles.scripted import ScriptedJob
 
 pytestmark = [pytest.mark.filterwarnings("ignore:.* runs failed"), pytest.mark.usefixtures("quick_compile")]
 S, I, R = ss.states("S I R")
@@ -302,3 +303,14 @@ def test_a_checkpoint_is_refused_if_code_reads_a_changed_value_that_no_fingerpri
     assert_same(infected(run("0.3").results), infected(run("0.3").results))
     with pytest.raises(ValueError, match="other results than the checkpoint holds"):
         run("0.6")
+
+
+def test_with_an_executor_the_caller_makes_no_run_even_to_resume(tmp_path, monkeypatch):
+    threads, results = set(), ScriptedJob._results
+    monkeypatch.setattr(ScriptedJob, "_results", lambda *args: threads.add(threading.get_ident()) or results(*args))
+    with ThreadPoolExecutor(1) as pool:
+        first, resumed = (scripted(executor=pool, checkpoint=tmp_path) for _ in range(2))
+        with pytest.raises(ArithmeticError):
+            ss.parallel(sim(interventions=Fragile(), solver="ode", stop=3), pars=dict(cut=[-1]), executor=pool)
+        assert threads == {pool.submit(threading.get_ident).result()}
+    assert_same(infected(first.results), infected(resumed.results))

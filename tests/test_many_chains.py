@@ -1,5 +1,6 @@
 """ChEES, vectorised NUTS, nested R-hat, fits on several devices, and single precision."""
 
+import functools
 import json
 import os
 import subprocess
@@ -13,7 +14,8 @@ from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax import demo
-from starsim_jax.inference.methods import diagnostics, hamiltonian, placing
+from starsim_jax.inference import forecasts
+from starsim_jax.inference.methods import choice, diagnostics, hamiltonian, placing
 from starsim_jax.model import families
 from starsim_jax.workers import workers
 
@@ -70,6 +72,7 @@ def on_four_devices():
     ss.options.verbose = 0
     filters = [ss.fit.ParticleFilter(*household(), particles=200, devices=each) for each in (1, 4)]
     passes = [jax.value_and_grad(each)({"beta": 0.8}) for each in filters]
+    assert len(forecasts._filter_for(household(stop=20)[0], filters[1]._filter).posterior.devices) == 4
     sim, likelihood = demo.boarding_school()
     fit = sim.fit(likelihood=likelihood, method="nuts", devices=4, chains=32, warmup=100, draws=40)
     found = [[float(value), float(slope["beta"])] for value, slope in passes]
@@ -94,7 +97,8 @@ def test_a_fit_goes_to_a_gpu_only_with_enough_work(monkeypatch):
     sim, likelihood = demo.boarding_school()
     density = sim.log_density(likelihood)
     chosen = [("nuts", {}), ("lbfgs", {}), ("nuts", dict(chains=64)), ("chees", {})]
-    kinds = [placing.devices_for(sim, density, name, None, settings)[0][0].platform for name, settings in chosen]
+    makers = [functools.partial(choice.method_for(sim, density, name), **settings) for name, settings in chosen]
+    kinds = [placing.devices_for(sim, density, make, None)[0][0].platform for make in makers]
     assert kinds == ["cpu", "cpu", "gpu", "gpu"]
 
 

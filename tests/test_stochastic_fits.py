@@ -100,6 +100,16 @@ def test_gradient_steps_a_profile_and_laplace_agree_with_the_exact_likelihood():
     assert (paths[:, :5] == [50, 33, 19, 13, 8]).all() and is_within(paths[:, 5], 8 * np.exp(-fit.pars["rate"]))
 
 
+def test_a_projection_has_every_run_though_passes_collapse(quick_compile, monkeypatch):
+    """With so few particles, most passes meet a count that none has."""
+    with pytest.warns(ss.FitWarning, match="passes gave minus infinity"):
+        fit = decay(pars=dict(rate=0.45)).fit(likelihood=ss.exact, particles=10, iterations=1, steps=0, starts=1)
+    assert fit.project(draws=30).results["A"].values.tolist() == [[50, 33, 19, 13, 8]] * 30
+    monkeypatch.setattr("starsim_jax.inference.forecasts._ATTEMPTS", 1)
+    with pytest.warns(ss.FitWarning, match="of 10 passes of the filter gave no path.*None of the 10 particles"):
+        assert fit.project(draws=30).results["A"].values.tolist() == [[50, 33, 19, 13, 8]] * 30
+
+
 def test_a_fit_that_stops_short_says_so_and_can_go_on():
     with pytest.warns(ss.FitWarning, match="stopped short"):
         fit = decay(pars=dict(rate=ss.par(0.05, bounds=[0, 3]))).fit(

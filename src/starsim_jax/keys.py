@@ -41,3 +41,8 @@ def replicate_keys(key: Value, replicates: np.ndarray) -> Value:
 def derived_key(key: Value, *purposes: Value) -> Value:
     """The words of a key that is independent of `key`, and of those for other purposes, which are whole numbers."""
     return jax.random.key_data(functools.reduce(jax.random.fold_in, purposes, jax.random.wrap_key_data(key)))
+
+
+def random_keys(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """The words of an array of independent keys."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)

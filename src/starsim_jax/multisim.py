@@ -13,7 +13,7 @@ import numpy as np
 
 from .ensembles.branching import Branching
 from .ensembles.jobs import Runs
-from .ensembles.requests import Request
+from .ensembles.requests import SweepArguments
 from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
 from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, unknown, whole_number
@@ -36,6 +36,8 @@ class MultiSim:
 
     The runs are made `batch_size` at a time, shared between `devices` or handed to an `executor`, none of which
     changes them. `checkpoint` is a folder where finished batches are saved, and from which the same call resumes.
+
+    It holds only its `sims`, its other `arguments`, and each scenario's finished `runs`. A lone sim's name is None.
     """
 
     @checked_options("ss.parallel")
@@ -60,16 +62,16 @@ class MultiSim:
             raise TypeError(
                 "ss.parallel takes a sim, or scenarios by name: ss.parallel(dict(base=sim, vaccine=other))."
             )
-        self.n_runs, self._sweep, self._keep = whole_number(n_runs, "n_runs="), pars, keep
         if not isinstance(checkpoint, str | os.PathLike | None) or checkpoint == "":
             raise TypeError(f"checkpoint= takes the path of a folder, not {checkpoint!r}.")
-        self._devices, self._executor, self._checkpoint = devices, executor, checkpoint
-        self._batch_size = None if batch_size is None else whole_number(batch_size, "batch_size=")
+        n_runs = whole_number(n_runs, "n_runs=")
+        batch_size = None if batch_size is None else whole_number(batch_size, "batch_size=")
+        self.arguments = SweepArguments(n_runs, pars, keep, devices, batch_size, executor, checkpoint)
         self.verbose = all(sim.verbose for sim in self.sims.values()) if verbose is None else bool(verbose)
-        self._finished: dict[Any, Runs] = {}
+        self.runs: dict[Any, Runs] = {}
 
     def __repr__(self) -> str:
-        if not self._finished:
+        if not self.runs:
             return "MultiSim(not run)"
         scenarios = "" if None in self.sims else f" of each of {', '.join(map(str, self.sims))}"
         failed = f"; {self.n_failed:,} failed" if self.n_failed else ""
@@ -77,34 +79,21 @@ class MultiSim:
 
     def __getstate__(self) -> dict[str, Any]:
         """Devices and executors belong to this process."""
-        return vars(self) | {"_devices": None, "_executor": None}
+        return vars(self) | {"arguments": self.arguments._replace(devices=None, executor=None)}
 
-    def _request(self, sim: Sim) -> Request:
-        has_executor = self._executor is not None
-        return Request(sim, self.n_runs, self._sweep, self._keep, self._devices, self._batch_size, has_executor)
+    @property
+    def n_runs(self) -> int:
+        return self.arguments.n_runs
 
     def run(self) -> Self:
         """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
-        models = [sim.declared_model for sim in self.sims.values()]
-        sweep = Sweep({name: self._request(sim) for name, sim in self.sims.items()}, self._executor, self._checkpoint)
-        for line in dict.fromkeys(x for sim in self.sims.values() for x in sim.solver_lines()) if self.verbose else ():
+        sweep = Sweep(self.sims, self.arguments)
+        for line in self._opening_lines(sweep.done) if self.verbose else ():
             print(line)
-        if (
-            self.verbose
-            and self.n_runs > 1
-            and any(
-                not (x.solver.is_random or y.scenario.code) for x, y in zip(models, self.sims.values(), strict=True)
-            )
-        ):
-            print(
-                "  note: an ODE's replicates are all the same; for chance, use solver='gillespie', 'tau' or 'binomial'"
-            )
-        if self.verbose and sweep.done:
-            print(f"  note: {sweep.done:,} finished runs are taken from {self._checkpoint}")
         finished = dict(zip(self.sims, sweep.run(self.verbose), strict=True))
         if all((runs.status != OK).all() for runs in finished.values()):
             raise SolverError(next(iter(finished.values())).problem(0))
-        self._finished = finished
+        self.runs = finished
         for name, runs in finished.items():
             if len(failed := np.flatnonzero(runs.status != OK)):
                 problem = runs.problem(int(failed[0]))
@@ -115,28 +104,38 @@ class MultiSim:
                 )
         return self
 
+    def _opening_lines(self, done: int) -> Iterator[str]:
+        sims = self.sims.values()
+        yield from dict.fromkeys(line for sim in sims for line in sim.solver_lines())
+        if self.n_runs > 1 and not all(sim.declared_model.solver.is_random or sim.scenario.code for sim in sims):
+            yield (
+                "  note: an ODE's replicates are all the same; for chance, use solver='gillespie', 'tau' or 'binomial'"
+            )
+        if done:
+            yield f"  note: {done:,} finished runs are taken from {self.arguments.checkpoint}"
+
     @property
-    def _runs(self) -> dict[Any, Runs]:
-        if not self._finished:
+    def _finished(self) -> dict[Any, Runs]:
+        if not self.runs:
             raise RuntimeError("The MultiSim has no results yet. Call msim.run() first, or use ss.parallel.")
-        return self._finished
+        return self.runs
 
     @property
     def _first(self) -> Runs:
-        return next(iter(self._runs.values()))
+        return next(iter(self._finished.values()))
 
     def _each(self, values: list[Any]) -> Any:
         return values[0] if None in self.sims else dict(zip(self.sims, values, strict=True))
 
     def _with(self, runs: dict[Any, Runs], names: Sequence[Any]) -> MultiSim:
         other = copy.copy(self)
-        other.sims, other._finished = {new: self.sims[old] for new, old in zip(runs, names, strict=True)}, runs
+        other.sims, other.runs = {new: self.sims[old] for new, old in zip(runs, names, strict=True)}, runs
         return other
 
     def _named(self, name: Any) -> Runs:
         if name is None or name not in self.sims:
             raise KeyError(unknown("scenario", name, [each for each in self.sims if each is not None]))
-        return self._runs[name]
+        return self._finished[name]
 
     def __getitem__(self, name: Any) -> MultiSim:
         """One scenario."""
@@ -149,16 +148,16 @@ class MultiSim:
     @property
     def results(self) -> Any:
         """The results, or what `keep` returned, with a leading axis of runs; for scenarios, a dict of them."""
-        return self._each([runs.results for runs in self._runs.values()])
+        return self._each([runs.results for runs in self._finished.values()])
 
     @property
     def ok(self) -> Any:
-        return self._each([runs.status == OK for runs in self._runs.values()])
+        return self._each([runs.status == OK for runs in self._finished.values()])
 
     @property
     def n_failed(self) -> int:
         """How many runs, of all the scenarios together, are not `ok`."""
-        return sum(int((runs.status != OK).sum()) for runs in self._runs.values())
+        return sum(int((runs.status != OK).sum()) for runs in self._finished.values())
 
     @property
     def pars(self) -> dict[str, np.ndarray]:
@@ -169,12 +168,8 @@ class MultiSim:
     @property
     def rand_keys(self) -> Any:
         """Each run's key: `sim.model(key=msim.rand_keys[i])` is run i."""
-        return self._each(
-            [
-                jax.random.wrap_key_data(jax.numpy.asarray(runs.keys), impl="threefry2x32")
-                for runs in self._runs.values()
-            ]
-        )
+        words = [jax.numpy.asarray(runs.keys) for runs in self._finished.values()]
+        return self._each([jax.random.wrap_key_data(each, impl="threefry2x32") for each in words])
 
     def diff(self, scenario: Any = None, baseline: Any = None) -> MultiSim:
         """Run by run, a scenario, or each of them, less the `baseline`, which is by default the first."""
@@ -212,7 +207,7 @@ class MultiSim:
         """
         if isinstance(q, str) or (isinstance(q, list | tuple) and q and isinstance(q[0], str)):
             q, results = (0.05, 0.5, 0.95) if results is None else results, q
-        tables = [quantile_frame(runs, q, results) for runs in self._runs.values()]
+        tables = [quantile_frame(runs, q, results) for runs in self._finished.values()]
         return self._joined(tables, axis=1) if isinstance(self._first.results, Results) else self._each(tables)
 
     def extinction(
@@ -222,23 +217,23 @@ class MultiSim:
 
         `below` counts only the runs with fewer infections than that, which is the chance of dying out early.
         """
-        chances: list[Chance] = [extinction(runs, disease, before, below, level) for runs in self._runs.values()]
+        chances: list[Chance] = [extinction(runs, disease, before, below, level) for runs in self._finished.values()]
         return self._each(chances)
 
     @property
     def branching(self) -> Any:
         """The runs' sizes and outcomes, the chance of extinction and, as agents, the offspring's `R` and `k`."""
-        return self._each([Branching(runs) for runs in self._runs.values()])
+        return self._each([Branching(runs) for runs in self._finished.values()])
 
     def summarize(self) -> pd.DataFrame:
         """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
-        frame = self._joined([figures_frame(runs) for runs in self._runs.values()])
+        frame = self._joined([figures_frame(runs) for runs in self._finished.values()])
         print(frame.to_string(float_format=lambda value: f"{value:.6g}"))
         return frame
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         """A row for each scenario, run and time, with the sweep's values."""
-        frame = self._joined([runs_frame(runs, by) for runs in self._runs.values()])
+        frame = self._joined([runs_frame(runs, by) for runs in self._finished.values()])
         return frame if None in self.sims else frame.reset_index("scenario").reset_index(drop=True)
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
@@ -246,11 +241,11 @@ class MultiSim:
         if not isinstance(self._first.results, Results):
             raise ValueError("keep= was a function, so there are no series to plot. Plot msim.results yourself.")
         data = [] if isinstance(self._first.results, Differences) else next(iter(self.sims.values())).comparisons()
-        bands = {name: runs.results for name, runs in self._runs.items()}
+        bands = {name: runs.results for name, runs in self._finished.items()}
         if self._first.pars and self.n_runs > 1:
             bands = {
                 label if name is None else f"{name}, {label}": each
-                for name, runs in self._runs.items()
+                for name, runs in self._finished.items()
                 for label, each in at_each_point(runs).items()
             }
         figure = plot_scenarios(bands, data, results, by)

@@ -23,7 +23,8 @@ from .errors import CapabilityError, checked_options, unknown, whole_number
 from .guards import guarded
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
-from .inference.fit import Fit, fit_sim, log_density
+from .inference.fit import Fit, fit_sim
+from .inference.preparing import FitArguments, log_density
 from .inference.projection import DRAWS_TO_RUN, Projection
 from .inference.target import aligned_for
 from .keys import checked_seed, key_words
@@ -472,7 +473,7 @@ class Sim:
         stochastic sim, and 'search' for agents. The posterior is from 'nuts', 'pmcmc' and 'abc', in the same order.
         Unless `devices` are given, the fit goes to a GPU only where it has enough work for one.
         """
-        return fit_sim(self, pars, likelihood, weights, method, self._seed(rand_seed), devices, settings)
+        return fit_sim(self, FitArguments(pars, likelihood, weights, method, self._seed(rand_seed), devices, settings))
 
 
 def _at_start(model: Model) -> Known | None:

@@ -20,8 +20,7 @@ from ..settings import options, require_memory
 from ..simulator import Model, run_size
 from ..workers import Workers
 from .gathering import Batch, Gathered
-from .jobs import BaseJob
-from .jobs import Runs as Runs
+from .jobs import BaseJob, Runs
 from .keeping import Keep, kept_of
 from .placement import AXIS, Placement, placed
 

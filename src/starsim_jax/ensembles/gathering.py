@@ -53,6 +53,21 @@ class Gathered:
                     values = self._to_one_shape(index, values)
                 self.leaves[index][rows] = values
 
+    def confirm(self, batch: Batch) -> None:
+        """Raise unless these runs, made again, are as the checkpoint held them. They bring the layout that it lacks."""
+        run, rows = batch.runs.start, slice(batch.runs.start, batch.runs.stop)
+        if batch.error is not None:
+            raise ValueError(f"Run {run}, which the checkpoint holds, now fails: {batch.error}")
+        if len(batch.leaves) != len(self.leaves) or not all(
+            new.shape[1:] != old.shape[1:] or np.allclose(new, old[rows], rtol=1e-5, equal_nan=True)
+            for new, old in zip(batch.leaves, self.leaves, strict=True)
+        ):
+            raise ValueError(
+                f"Run {run} now gives other results than the checkpoint holds, so the sim's Python code reads "
+                "something that has changed, or draws random numbers of its own. Use a new folder."
+            )
+        self.layout = batch.layout
+
     def _to_one_shape(self, index: int, values: np.ndarray) -> np.ndarray:
         """Runs of agents that were given more room have longer logs."""
         held = self.leaves[index]

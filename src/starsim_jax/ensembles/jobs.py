@@ -61,8 +61,9 @@ class BaseJob(ABC):
         keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys[runs]
         return {name: values[points] for name, values in self.sweep.items()}, keys
 
-    def confirm(self, saved: Gathered) -> None:  # noqa: B027
-        """Raise if runs from a checkpoint are not those that this job makes, where its fingerprint could miss that."""
+    def to_confirm(self, saved: Gathered) -> list[range]:
+        """The runs from a checkpoint to make again and compare, where the fingerprint could miss a change."""
+        return []
 
     def for_each_run(self, value: Value) -> np.ndarray:
         return np.broadcast_to(np.asarray(value), (self.count, *np.shape(value)))

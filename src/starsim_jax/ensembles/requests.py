@@ -1,7 +1,7 @@
 """What was asked of `ss.parallel`, from which the caller and any worker make the same jobs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..simulator import Model
 from .batching import Job, read_sweep
@@ -11,9 +11,24 @@ from .placement import placed
 from .scripted import ScriptedJob
 
 
+class SweepArguments(NamedTuple):
+    """What `ss.parallel` was given, besides the sims."""
+
+    n_runs: int
+    pars: Any
+    keep: Any
+    devices: Any
+    batch_size: int | None
+    executor: Any
+    checkpoint: Any
+
+    def request(self, sim: Any) -> "Request":
+        return Request(sim, self.n_runs, self.pars, self.keep, self.devices, self.batch_size, self.executor is not None)
+
+
 @dataclass(frozen=True)
 class Request:
-    """The runs of one sim, with the arguments as the user gave them."""
+    """The runs of one sim, with those of the arguments that a worker needs."""
 
     sim: Any
     n_runs: int

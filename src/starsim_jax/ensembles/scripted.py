@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..errors import CapabilityError
+from ..errors import CapabilityError, SolverError
 from ..live.run import EDITED
 from ..live.starting import finished_run
 from ..model.modules import code_parameters
@@ -60,21 +60,23 @@ class ScriptedJob(BaseJob):
         require_equal_lengths(sweep | own_sweep)
         super().__init__(model, replicates, sweep | own_sweep, keys, placement or placed(model.solver, has_code=True))
         self._own_names, self._solver, self._lock = set(own_sweep), model.solver, threading.Lock()
+        self._first_error: Exception | None = None
         self.working = model.solver.working_numbers(model.program.stepped) + run_size(model)
         self.numbers = self.count * (run_size(model) if keep is None else model.program.timeline.steps + 1)
         self.size = self.placement.batch_size or self.placement.size_for(self.count, self.working, is_slow=True)
 
     def batches(self, runs: range) -> Iterator[Batch]:
-        return (self._one(run, self.survives_errors) for run in runs)
+        return map(self._one, runs)
 
-    def _one(self, run: int, survives_errors: bool) -> Batch:
+    def _one(self, run: int) -> Batch:
         # Runs share the lowered sim, which compiles what their code asks for as it goes.
         with self._lock, jax.enable_x64(self.has_x64), jax.default_device(self.placement.devices[0]):
             try:
                 results = self._results(run)
             except Exception as error:
-                if not survives_errors or isinstance(error, CapabilityError | MemoryError):
+                if not self.survives_errors or isinstance(error, CapabilityError | MemoryError):
                     raise
+                self._first_error = self._first_error or error
                 return Batch(range(run, run + 1), [], error=_described(error))
             keep, program = read_keep(results.program, self.keep), results.program
             # Code can set parameters, which leaves the program unable to give R0.
@@ -100,23 +102,15 @@ class ScriptedJob(BaseJob):
         keep = self.keep if self.keep is None or callable(self.keep) or isinstance(self.keep, str) else set(self.keep)
         return {"keep=": keep, "the sim's Python code, or what it can read": (self.lowered.scenario, self.fixed)}
 
-    def confirm(self, saved: Gathered) -> None:
+    def to_confirm(self, saved: Gathered) -> list[range]:
         """Code can read what no fingerprint sees, so the first and the last of the saved runs are made again."""
         done = np.flatnonzero(saved.is_done).tolist()
-        for run in dict.fromkeys(done[:1] + done[-1:]):
-            for new, old in zip(self._one(run, survives_errors=False).leaves, saved.leaves, strict=True):
-                if new.shape[1:] == old.shape[1:] and not np.allclose(new[0], old[run], rtol=1e-5, equal_nan=True):
-                    raise ValueError(
-                        f"Run {run} now gives other results than the checkpoint holds, so the sim's Python code reads "
-                        "something that has changed, or draws random numbers of its own. Use a new folder."
-                    )
+        return [range(run, run + 1) for run in dict.fromkeys(done[:1] + done[-1:])]
 
     def assembled(self, gathered: Gathered) -> Runs:
-        if gathered.layout is None:
-            # Either every run came from a checkpoint, which holds only numbers, or every run raised, as this will.
-            run = next((run for run in range(self.count) if run not in gathered.errors), 0)
-            gathered.add(self._one(run, survives_errors=False))
-            gathered.errors.pop(run, None)
+        if len(gathered.errors) == self.count:
+            # From another process, only the description of an error arrives.
+            raise self._first_error or SolverError(f"The code of every run raised. In run 0: {gathered.errors[0]}")
         (kept, status, fates), values, is_edited = jax.tree.unflatten(gathered.layout.tree, gathered.finished())
         status[list(gathered.errors)] = RAISED
         model = dataclasses.replace(self.model, solver=self._solver)

@@ -2,33 +2,34 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..workers import workers
+from ..workers import Workers, workers
 from .batching import threads_for
 from .checkpoints import Checkpoint
 from .executors import batches_from, callers_job, check_executor
 from .fingerprints import fingerprint, require_same_on_each_host
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
-from .requests import Request
+from .requests import Request, SweepArguments
 
 
 class Sweep:
     """The jobs of some scenarios, checked and ready to start."""
 
-    def __init__(self, requests: Mapping[Any, Request], executor: Any, folder: Any) -> None:
-        self.requests, self.executor = list(requests.values()), executor
+    def __init__(self, sims: Mapping[Any, Any], arguments: SweepArguments) -> None:
+        self.executor, folder = arguments.executor, arguments.checkpoint
+        self.requests = list(map(arguments.request, sims.values()))
         self.jobs = list(map(self._job, self.requests))
         _refuse_overwriting(self.jobs)
         self.threads = threads_for(self.jobs)
         self.gathered = [Gathered(job.count) for job in self.jobs]
         self.checkpoint: Checkpoint | None = None
         if folder is not None or self.jobs[0].placement.spans_hosts:
-            parts = fingerprint(dict(zip(requests, self.jobs, strict=True)))
+            parts = fingerprint(dict(zip(sims, self.jobs, strict=True)))
             require_same_on_each_host(self.jobs[0], parts | {"has a checkpoint": str(folder is not None)})
             if folder is not None:
                 self._resume(Checkpoint(folder, parts))
@@ -46,7 +47,12 @@ class Sweep:
         for job, gathered in zip(self.jobs, self.gathered, strict=True):
             # Processes make every batch together, so one that any of them lacks is made again.
             gathered.is_done[:] = job.placement.on_each_host(gathered.is_done).all(0)
-            job.confirm(gathered)
+        spans = [job.to_confirm(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
+        with workers("", None, False, self.threads) as team:
+            self._make(spans, self._confirm, team)
+
+    def _confirm(self, index: int, batch: Batch) -> None:
+        self.gathered[index].confirm(batch)
 
     @property
     def done(self) -> int:
@@ -57,17 +63,21 @@ class Sweep:
         if self.checkpoint is not None:
             self.checkpoint.save(index, batch)
 
+    def _make(self, spans: Sequence[list[range]], take: Callable[[int, Batch], None], team: Workers) -> None:
+        """Each job's spans of runs, here or on the executor."""
+        if self.executor is None:
+            for index, job in enumerate(self.jobs):
+                job.run_here(team, spans[index], functools.partial(take, index))
+        elif tasks := [(index, runs) for index, each in enumerate(spans) for runs in each]:
+            with contextlib.closing(batches_from(self.executor, self.requests, self.jobs, tasks)) as batches:
+                for index, batch in batches:
+                    take(index, batch)
+                    team.tick(len(batch.runs))
+
     def run(self, verbose: bool) -> list[Runs]:
         spans = [list(each.missing(job.size)) for job, each in zip(self.jobs, self.gathered, strict=True)]
         with workers("runs", sum(job.count for job in self.jobs) - self.done, verbose, self.threads) as team:
-            if self.executor is None:
-                for index, job in enumerate(self.jobs):
-                    job.run_here(team, spans[index], functools.partial(self._take, index))
-            elif tasks := [(index, runs) for index, each in enumerate(spans) for runs in each]:
-                with contextlib.closing(batches_from(self.executor, self.requests, self.jobs, tasks)) as batches:
-                    for index, batch in batches:
-                        self._take(index, batch)
-                        team.tick(len(batch.runs))
+            self._make(spans, self._take, team)
         return [job.assembled(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
 
 

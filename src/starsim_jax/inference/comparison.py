@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, share_of
+from ..errors import CapabilityError
+from ..keys import random_keys
 from ..model import families
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Expr
@@ -156,15 +158,17 @@ class Comparison:
     def can_draw(self) -> bool:
         return self.likelihood is not None and getattr(self.likelihood, "sample", True) is not None
 
+    def require_sampler(self, reason: str) -> None:
+        if self.likelihood and not self.can_draw:
+            raise CapabilityError(f"{reason} the likelihood of {self.readout.name} needs sample=.")
+
     def draw(self, expected: np.ndarray, values: Mapping[str, Value], rng: np.random.Generator) -> np.ndarray:
         """Observations as they might have been. `expected` and each of `values` have a leading axis of runs."""
         if isinstance(self.likelihood, Distribution):
             arguments = jax.device_get(self._arguments_by_run(dict(values), expected))
             return self.distribution(expected, arguments).sample(rng, expected.shape)
         if isinstance(self.likelihood, likelihood):
-            return np.asarray(
-                self._own_draws(rng.integers(2**32, size=(len(expected), 2), dtype=np.uint32), expected, dict(values))
-            )
+            return np.asarray(self._own_draws(random_keys(rng, len(expected)), expected, dict(values)))
         return expected
 
     @functools.cached_property

@@ -27,22 +27,18 @@ class LogDensity(Posterior):
         return self.model(self.of_model(values))
 
     def expected(self, values: Mapping[str, Value]) -> list[Value]:
-        results = self.run(values)
-        return [each.aligned.observed.expected(results) for each in self.comparisons]
+        return self.expected_in(self.run(values))
 
-    def pointwise(self, values: Mapping[str, Value], evidence: Evidence, expected: Value = None) -> list[Value]:
-        every = self.space.declared | dict(values)
-        columns = zip(self.comparisons, evidence.observed, expected or self.expected(values), strict=True)
-        return [each.pointwise(observed, means, each.arguments(every)) for each, observed, means in columns]
+    def likelihood_of_run(self, values: Mapping[str, Value], evidence: Evidence) -> Value:
+        return self.log_likelihood(values, evidence, self.expected(values))
 
     def terms(self, x: Value, evidence: Evidence | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""
         if x.shape != (self.space.size,):
             raise ValueError(f"The vector must have the shape of .initial, ({self.space.size},), not {x.shape}.")
         (values, log_prior, log_jacobian), evidence = self.space.transform(x), evidence or self.evidence
-        fit = sum(evidence.weights[i] * part.sum() for i, part in enumerate(self.pointwise(values, evidence)))
-        fit, log_prior = (jnp.where(jnp.isnan(term), -jnp.inf, term) for term in (fit, log_prior))
-        return fit, log_prior, log_jacobian
+        log_prior = jnp.where(jnp.isnan(log_prior), -jnp.inf, log_prior)
+        return self.likelihood_of_run(values, evidence), log_prior, log_jacobian
 
     def why_impossible(self) -> str:
         """What makes the density zero, or its gradient infinite, at the declared values."""
@@ -50,7 +46,8 @@ class LogDensity(Posterior):
         results = self.run(values)
         if not results.ok:
             return self.model.problem(int(results.status))
-        for each, part in zip(self.comparisons, self.pointwise(values, self.evidence), strict=True):
+        parts = self.pointwise(values, self.evidence, self.expected_in(results))
+        for each, part in zip(self.comparisons, parts, strict=True):
             observed = each.aligned.observed
             if part.shape == observed.values.shape and not np.isfinite(part).all():
                 first = int(np.isfinite(part).argmin())

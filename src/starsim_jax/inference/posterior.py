@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Value
 from ..devices import default_device
 from ..program.program import resolve, short_names
+from ..results.results import Results
 from ..simulator import Model
 from .comparison import Comparison
 from .space import Space
@@ -51,6 +52,12 @@ class Posterior:
         if name not in self._made:
             self._made[name] = make()
         return self._made[name]
+
+    def on(self, devices: tuple[jax.Device, ...]) -> Self:
+        """The posterior whose runs are made on these devices."""
+        other = copy.copy(self)
+        other.devices, other._made = devices, {}
+        return other
 
     def given(self, observed: Sequence[np.ndarray]) -> Self:
         """The posterior for other values in the same cells of the data."""
@@ -109,6 +116,23 @@ class Posterior:
         """The vector for these values of fitted parameters, with the declared ones for the rest."""
         values = {resolve(name, self.space.fitted, "fitted parameter"): value for name, value in pars.items()}
         return jnp.asarray(self.space.unconstrain(values))
+
+    def pointwise(self, values: Mapping[str, Value], evidence: Evidence, expected: Sequence[Value]) -> list[Value]:
+        """Each observation's log-likelihood, given the model's `expected` value for it."""
+        every = self.space.declared | dict(values)
+        columns = zip(self.comparisons, evidence.observed, expected, strict=True)
+        return [each.pointwise(observed, means, each.arguments(every)) for each, observed, means in columns]
+
+    def log_likelihood(self, values: Mapping[str, Value], evidence: Evidence, expected: Sequence[Value]) -> Value:
+        """Their weighted sum, or minus infinity if that is NaN."""
+        total = sum(
+            evidence.weights[i] * part.sum() for i, part in enumerate(self.pointwise(values, evidence, expected))
+        )
+        return jnp.where(jnp.isnan(total), -jnp.inf, total)
+
+    def expected_in(self, results: Results) -> list[Value]:
+        """The model's value for each observation."""
+        return [each.aligned.observed.expected(results) for each in self.comparisons]
 
     def of_model(self, values: Mapping[str, Value]) -> dict[str, Value]:
         """Those of these values, by full name, that are the model's own."""

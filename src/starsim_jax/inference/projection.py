@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
-from ..errors import CapabilityError, FitWarning, SolverError
-from ..native.shared import interruptibly
+from ..errors import FitWarning
 from ..program.survey.naming import STANDARD_STEP
 from ..results.plots import plot_results
 from ..results.results import Results
@@ -18,11 +16,9 @@ from ..settings import require_memory
 from ..simulator import run_size
 from ..workers import workers
 from .checks.predictive import plot_fit
-from .filtering.passes import Filter
-from .methods.base import team_for
 from .posterior import Posterior
 from .runs import Runner
-from .target import Fittable, posterior_of
+from .target import Fittable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,8 +26,6 @@ if TYPE_CHECKING:
 
 DRAWS_TO_RUN = 400
 Values = dict[str, np.ndarray]
-# The passes that are compared, to see whether an intervention acts before the data end.
-_COMPARED = 8
 
 
 class Projection:
@@ -68,56 +62,11 @@ def free_runs(sim: Fittable, values: Values, keys: np.ndarray) -> Results:
     require_memory(2 * len(keys) * run_size(sim.declared_model), f"{len(keys):,} runs", "Ask for fewer, with draws=")
     with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as team:
         results = Runner(sim)(values, keys, team).results
-    _warn_of_failures(sim, results)
+    warn_of_failures(sim, results)
     return results
 
 
-def _warn_of_failures(sim: Fittable, results: Results) -> None:
+def warn_of_failures(sim: Fittable, results: Results) -> None:
     if failed := int((~results.ok).sum()):
         problem = sim.declared_model.problem(int(results.status[results.ok.argmin()]))
-        warnings.warn(f"{failed} of {len(results.ok)} runs failed, and are NaN. {problem}", FitWarning, stacklevel=5)
-
-
-def filter_for(sim: Fittable, fitted: Filter) -> Filter:
-    """The same filter for a sim that is longer, or has more interventions."""
-    return Filter.of(posterior_of(sim.new(verbose=0), (), *fitted.posterior.asked)[1], fitted.count)
-
-
-def filtered_runs(
-    sim: Fittable, sieve: Filter, values: Values, keys: np.ndarray, paths: int
-) -> tuple[Results, np.ndarray]:
-    """Runs that agree with the data, `paths` from a pass for each of the values and keys; and the pass of each."""
-    evidence = sieve.posterior.evidence
-    require_memory(
-        2 * len(keys) * paths * run_size(sim.model), f"{len(keys) * paths:,} runs", "Ask for fewer, with draws="
-    )
-
-    def one(index: int) -> Any:
-        team.tick()
-        own = {name: each[index] for name, each in values.items()}
-        filtered = jax.device_get(interruptibly(sieve.run, sieve.model, own, evidence, keys[index], 1.0, paths))
-        team.tick(1)
-        return filtered.paths, sieve.problem(filtered)
-
-    with team_for(sieve.posterior, "paths", len(keys), sim.verbose) as team:
-        passes = team.map(one, range(len(keys)))
-    sound = [index for index, (_, problem) in enumerate(passes) if problem is None]
-    if not sound:
-        raise SolverError(f"No pass of the filter gave a path. {passes[0][1]}")
-    results = jax.tree.map(lambda *each: np.concatenate(each), *(passes[index][0] for index in sound))
-    _warn_of_failures(sim, results)
-    return results, np.repeat(sound, paths)
-
-
-def require_same_past(fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray) -> None:
-    """Paths of a model that differs while there are data would be pulled back to what really happened."""
-    for index, key in enumerate(keys[:_COMPARED]):
-        before, after = (
-            each.run(each.model, {name: x[index] for name, x in own.items()}, fitted.posterior.evidence, key, 1.0)
-            for each, own in ((fitted, values), (sieve, longer))
-        )
-        if not np.allclose(before.parts, after.parts, rtol=1e-5, atol=1e-5):
-            raise CapabilityError(
-                "These interventions change the run before the data end, so its paths cannot be made to agree with "
-                "the data. Start them after the last observation or, for what might have been, pass conditioned=False."
-            )
+        warnings.warn(f"{failed} of {len(results.ok)} runs failed, and are NaN. {problem}", FitWarning, stacklevel=7)

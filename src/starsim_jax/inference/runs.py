@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ensembles.batching import Job, Runs, threads_for
+from ..ensembles.batching import Job, threads_for
+from ..ensembles.jobs import Runs
 from ..ensembles.placement import placed
 from ..ensembles.scripted import ScriptedJob
 from ..results.results import Results
@@ -40,10 +41,5 @@ class Runner:
 
 def expected_runner(sim: Fittable, posterior: Posterior) -> Runner:
     """It keeps the model's value for each observation."""
-
-    def expected(results: Results) -> list[Any]:
-        return [each.aligned.observed.expected(results) for each in posterior.comparisons]
-
-    return posterior.once(
-        "expected", lambda: Runner(sim, expected, posterior.devices if len(posterior.devices) > 1 else None)
-    )
+    devices = posterior.devices if len(posterior.devices) > 1 else None
+    return posterior.once("expected", lambda: Runner(sim, posterior.expected_in, devices))

@@ -115,7 +115,7 @@ def aligned_for(lowered: Lowered, data: SimData, likelihood: Any = None) -> list
 
 
 def posterior_of(
-    sim: Fittable, pars: Any, likelihood: Any, weights: Any, checks_data: bool = True
+    sim: Fittable, pars: Any, likelihood: Any, weights: Any, checks_data: bool = True, quietly: bool = False
 ) -> tuple[Fittable, Posterior, list[str]]:
     """The sim with any bounds that `pars` adds, its posterior, and the notes on that, which are printed."""
     sim, chosen = with_chosen(sim, pars)
@@ -130,7 +130,7 @@ def posterior_of(
             _require_whole(model, each.readout)
         if checks_data:
             each.check_data()
-    for note in notes if sim.verbose else ():
+    for note in notes if sim.verbose and not quietly else ():
         print(f"  note: {note}")
     is_plain = not (model.solver.is_random or sim.lowered.python_parts)
     return sim, (LogDensity if is_plain else Posterior)(model, space, comparisons, (likelihood, weights)), notes

@@ -370,6 +370,11 @@ class Program:
         return self.inner or self
 
     @property
+    def compartments(self) -> int:
+        """Those of every disease, in every group."""
+        return sum(math.prod(course.shape) * course.compartments for course in self.courses)
+
+    @property
     def has_conveyors(self) -> bool:
         return any(block.conveyor is not None for course in self.courses for block in course.blocks)
 

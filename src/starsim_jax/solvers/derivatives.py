@@ -1,6 +1,5 @@
 """Choosing between forward and reverse mode by how many numbers are being differentiated."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +22,7 @@ _MOST_DIRECTIONS, _SMALL_MODEL = 32, 100
 
 def most_forward(solver: Solver, program: Program) -> int:
     """In a fused kernel, which reverse mode cannot use, each direction is only one more lane."""
-    is_small = sum(math.prod(course.shape) * course.compartments for course in program.courses) <= _SMALL_MODEL
+    is_small = program.compartments <= _SMALL_MODEL
     is_fused = options.fused and is_accelerated() and is_small and not solver.is_native
     return _MOST_DIRECTIONS if is_fused else solver.most_forward
 

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...keys import random_keys
 from ...program.program import short_names
 from ...results.plots import x_values
 from ...settings import require_memory
 from ..density import LogDensity
-from ..methods.base import Method, Outcome, random_keys, team_for
+from ..methods.base import Method, Outcome, team_for
 from ..runs import expected_runner
 
 _STATS = ("diverging", "n_steps", "accepted", "distance")

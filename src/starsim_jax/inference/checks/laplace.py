@@ -13,8 +13,8 @@ from ...arrays import Value
 from ...errors import FitWarning
 from ...settings import require_memory
 from ..density import LogDensity
-from ..filtering.passes import Filter
-from ..methods.base import Method, team_for
+from ..findings import Findings
+from ..methods.base import team_for
 from ..methods.losses import loss_of, numpy_loss
 from ..methods.optimisers import descend
 from ..posterior import Posterior
@@ -99,8 +99,9 @@ class Laplace:
         return frame
 
 
-def laplace(method: Method, x: np.ndarray, covariance: np.ndarray | None, sieve: Filter | None) -> Laplace:
-    posterior, dtype = method.posterior, method.posterior.initial.dtype
+def laplace(found: Findings) -> Laplace:
+    method, posterior, x, sieve = found.method, found.posterior, found.x, found.filter("A Laplace approximation")
+    covariance, dtype = found.outcome.covariance, posterior.initial.dtype
     require_memory(8 * len(x) ** 2, f"The curvature in {len(x):,} numbers", "Fit fewer")
     with team_for(posterior, "Laplace", None, method.sim.verbose and sieve is not None) as team:
         if sieve is None:
@@ -116,10 +117,10 @@ def laplace(method: Method, x: np.ndarray, covariance: np.ndarray | None, sieve:
         raise ValueError(
             "The log posterior has no finite curvature at the best point. Use fit.profile(), or a posterior."
         )
-    found = Laplace(posterior, np.asarray(x, float), np.asarray(curvature, float), np.asarray(information, float))
-    for problem in found.problems:
+    normal = Laplace(posterior, np.asarray(x, float), np.asarray(curvature, float), np.asarray(information, float))
+    for problem in normal.problems:
         warnings.warn(problem, FitWarning, stacklevel=3)
-    return found
+    return normal
 
 
 def _information(density: LogDensity, x: Value) -> Value:
@@ -135,8 +136,7 @@ def _information(density: LogDensity, x: Value) -> Value:
 
         def loss(step: Value) -> Value:
             values, expected = jax.tree.map(lambda value, slope: value + slope @ step, centre, slopes)
-            parts = density.pointwise(values, density.evidence, expected)
-            return -sum(weight * part.sum() for weight, part in zip(density.evidence.weights, parts, strict=True))
+            return -density.log_likelihood(values, density.evidence, expected)
 
         return jax.hessian(loss)(jnp.zeros_like(point))
 

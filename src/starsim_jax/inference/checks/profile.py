@@ -14,8 +14,10 @@ from ...results import plots
 from ...workers import Workers
 from ..density import LogDensity
 from ..filtering.passes import Filter
+from ..findings import Findings
 from ..methods.base import Method, team_for
-from ..methods.iterated import Climb, IteratedFiltering, UnexplainedError
+from ..methods.estimates import UnexplainedError
+from ..methods.iterated import Climb, IteratedFiltering
 from ..methods.losses import numpy_loss
 from ..methods.optimisers import descend
 from ..methods.swarm import FIRST_REACH
@@ -109,17 +111,9 @@ class Profile:
         return figure
 
 
-def profile(
-    method: Method,
-    x: np.ndarray,
-    covariance: np.ndarray | None,
-    sieve: Filter | None,
-    name: str,
-    values: Any,
-    priors: bool,
-    settings: Any,
-) -> Profile:
-    posterior = method.posterior
+def profile(found: Findings, name: str, values: Any, priors: bool, settings: Any) -> Profile:
+    method, posterior, sieve = found.method, found.posterior, found.filter("A profile likelihood")
+    covariance = found.outcome.covariance
     name = posterior.short.get(name, name)
     if name not in posterior.names:
         raise ValueError(unknown("fitted number", name, posterior.names))
@@ -136,7 +130,7 @@ def profile(
             if sieve is None
             else _noisy_summit(method, sieve, index, priors, settings, team)
         )
-        best = summit(np.asarray(x, float), False)
+        best = summit(np.asarray(found.x, float), False)
         if targets is None:
             step = 0.05 if covariance is None else 1.2 * np.sqrt(covariance[index, index])
             points = [*_marched(summit, best, index, -step)[::-1], best, *_marched(summit, best, index, step)]

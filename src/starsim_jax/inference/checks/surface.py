@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ...keys import random_keys
 from ...workers import Workers
 from ..filtering.passes import Filter
-from ..methods.base import random_keys
 from ..methods.estimates import passed
 from ..posterior import Evidence
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...devices import on_first
-from ...errors import CapabilityError, whole_number
-from ...keys import checked_seed, key_words
+from ...errors import whole_number
+from ...keys import checked_seed, key_words, random_keys
 from ...model.tables import folded
 from ...model.timeline import ON_POINT
 from ...program.program import resolve, short_names
@@ -18,8 +19,8 @@ from ...results.plots import x_values
 from ...results.series import whole_periods
 from ...workers import workers
 from ..comparison import columns_in
-from ..methods.base import random_keys, worked
-from ..methods.choice import check_name, method_for
+from ..methods.base import worked
+from ..methods.choice import SAMPLERS, check_name, method_for
 from ..methods.placing import devices_for
 from ..posterior import Posterior
 from ..prior_draws import from_priors
@@ -36,8 +37,8 @@ def _simulated(
     sim: Fittable, posterior: Posterior, values: dict[str, np.ndarray], keys: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """For each comparison, the observations of a run for each key."""
-    for each in (each for each in posterior.comparisons if each.likelihood and not each.can_draw):
-        raise CapabilityError(f"To simulate data, the likelihood of {each.readout.name} needs sample=.")
+    for each in posterior.comparisons:
+        each.require_sampler("To simulate data,")
     with workers("", None, False) as team:
         runs = expected_runner(sim, posterior)(values, keys, team)
     runs.model.raise_unless_ok(runs.status)
@@ -119,20 +120,21 @@ def calibration_ranks(
     import pandas as pd
 
     check_name(method)
-    if method not in ("nuts", "chees", "pmcmc", "abc"):
+    if method not in SAMPLERS:
         raise ValueError(
             f"Ranks need draws, which method={method!r} does not give. Use 'nuts', 'chees', 'pmcmc' or 'abc'."
         )
     replicates, ranks = whole_number(replicates, "replicates="), whole_number(ranks, "ranks=", least=2)
     sim, posterior, _ = posterior_of(sim, None, likelihood, None)
-    posterior.devices = devices_for(sim, posterior, method, None, settings)[0]
-    make, rng, rows = method_for(sim, posterior, method)[1], np.random.default_rng(checked_seed(rand_seed)), []
+    make = functools.partial(method_for(sim, posterior, method), **settings)
     require_unknowns(posterior)
+    posterior = posterior.on(devices_for(sim, posterior, make, None)[0])
+    rng, rows = np.random.default_rng(checked_seed(rand_seed)), []
     truths = from_priors(posterior.space, rng, replicates)
     data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
     with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as team:
         for truth, *observed in zip(truths, *data, strict=True):
-            sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)), **settings)
+            sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)))
             state, is_finished = worked(sampler, None, False)
             if not is_finished:
                 raise KeyboardInterrupt

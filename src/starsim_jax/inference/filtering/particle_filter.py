@@ -54,8 +54,7 @@ class ParticleFilter:
             likelihood=likelihood, particles=particles, discount=discount, weights=weights, devices=devices
         )
         posterior = posterior_of(sim, (), likelihood, weights)[1]
-        posterior.devices = placed(self.model.solver, False, devices).devices
-        self._filter = Filter.of(posterior, particles)
+        self._filter = Filter.of(posterior.on(placed(self.model.solver, False, devices).devices), particles)
         self.particles = self._filter.count
 
     def __repr__(self) -> str:

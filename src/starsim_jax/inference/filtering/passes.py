@@ -79,7 +79,7 @@ class Filter:
         require_even(particles, "particles", posterior.devices)
         self.posterior, self.count, self.model = posterior, particles, scoring(posterior.model)
         self.timetable = posterior.once("timetable", lambda: _checked_timetable(posterior))
-        state = sum(math.prod(x.shape) * x.compartments for x in program.courses) + posterior.space.size
+        state = program.compartments + posterior.space.size
         state += sum((x.delay.lags * len(x.moments) if x.delay else 0) * math.prod(x.shape) for x in program.outcomes)
         self._numbers = state + self.timetable.length * run_size(self.model) // (program.timeline.steps + 1)
         require_memory(_COPIES * particles * self._numbers, f"{particles:,} particles", "Use fewer")

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import CapabilityError, checked_options, whole_number
+from ...errors import checked_options, whole_number
+from ...keys import random_keys
 from ...results.results import OK
 from ...settings import require_memory
 from ...workers import Workers
@@ -18,7 +19,7 @@ from ..posterior import Posterior
 from ..prior_draws import from_priors
 from ..runs import expected_runner
 from ..target import Fittable
-from .base import Method, Outcome, random_keys
+from .base import Method, Outcome
 
 # Runs in a batch. One size is used throughout, so that it is compiled once.
 _BATCH, _SCRIPTED_BATCH = 512, 32
@@ -71,6 +72,7 @@ class Evolving(NamedTuple):
 
 class ABC(Method):
     name, label = "abc", "ABC"
+    gives_draws, takes_gradients = True, False
 
     @checked_options("the 'abc' method")
     def __init__(
@@ -89,10 +91,18 @@ class ABC(Method):
         require_memory(4 * self.draws**2, f"{self.draws:,} draws by ABC", "Take fewer")
         if tolerance is not None and not 0 <= tolerance < np.inf:
             raise ValueError(f"tolerance= must be zero or more, not {tolerance}.")
-        for each in (each for each in posterior.comparisons if each.likelihood and not each.can_draw):
-            raise CapabilityError(f"ABC simulates the data, so the likelihood of {each.readout.name} needs sample=.")
+        for each in posterior.comparisons:
+            each.require_sampler("ABC simulates the data, so")
         self.runner = expected_runner(sim, posterior)
         self.batch = _SCRIPTED_BATCH if sim.lowered.python_parts else _BATCH
+
+    def work_for_gpu(self) -> str:
+        return "many runs at once"
+
+    def heading(self, outcome: Outcome) -> str:
+        return (
+            f"ABC: {outcome.x.shape[1]} draws, within a mean absolute error over the data's mean of {outcome.loss:.4g}"
+        )
 
     def work_left(self, state: Evolving | None) -> int:
         return self.max_runs if state is None else state.allowed - state.runs
@@ -200,8 +210,9 @@ class ABC(Method):
             )
         rng = self.rng(state.runs, 0)
         kept = last.kept.only(rng.permutation(np.asarray(systematic(last.weights, rng.random()))))
-        stats = dict(key=kept.keys[None], distance=kept.distances[None], effective=last.effective)
-        return Outcome(kept.x[None], tuple(problems), (summary,), last.tolerance, stats)
+        stats = dict(key=kept.keys[None], distance=kept.distances[None])
+        mixing = {name: {"ess": last.effective} for name in self.posterior.names}
+        return Outcome(kept.x[None], tuple(problems), (summary,), last.tolerance, stats, mixing=mixing)
 
     def onward(self, state: Evolving, draws: int | None) -> Evolving:
         if draws is not None:

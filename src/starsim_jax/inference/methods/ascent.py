@@ -21,7 +21,7 @@ class Ascent(NamedTuple):
     origin: np.ndarray
     root: np.ndarray
     z: np.ndarray
-    inner: Any
+    inner: list[Value]
     trail: tuple[np.ndarray, ...] = ()
     slopes: tuple[np.ndarray, ...] = ()
     done: int = 0

@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
     """`x` is the best point, or draws shaped (chains, draws, size), of which `stats` has more for each.
 
     `log_likelihood` is an estimate and its standard error, and `covariance` a rough one of `x`, where a method that
-    uses the filter has them.
+    uses the filter has them. `mixing` has the effective size of each fitted number's draws, and any R-hat.
     """
 
     x: np.ndarray
@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     particles: int | None = None
     log_likelihood: tuple[float, float] | None = None
     covariance: np.ndarray | None = None
+    mixing: Mapping[str, dict[str, float]] = {}
 
 
 class Method(ABC):
@@ -35,6 +36,10 @@ class Method(ABC):
     label: ClassVar[str]
     # Whether the best point is the posterior's, and not the likelihood's.
     priors = True
+    gives_draws: ClassVar[bool] = False
+    takes_gradients: ClassVar[bool] = True
+    # How near to a bound, for its distance at the start, a best point counts as on it. A noisy search only comes near.
+    nearness: ClassVar[float] = 1e-2
 
     def __init__(self, sim: Fittable, posterior: Posterior, seed: int) -> None:
         self.sim, self.posterior, self.seed = sim, posterior, checked_seed(seed)
@@ -42,6 +47,16 @@ class Method(ABC):
     def rng(self, *purpose: int) -> np.random.Generator:
         """Addressed by what it is for, so that pauses and threads change no draw."""
         return np.random.default_rng([self.seed, len(purpose), *purpose])
+
+    def work_for_gpu(self) -> str | None:
+        """In words, the runs that it makes at once, if they are enough to make up for a GPU's slow start."""
+        return None
+
+    def require_conditioning(self) -> None:  # noqa: B027
+        """Raise if the runs at its values cannot be made to agree with the data."""
+
+    def heading(self, outcome: Outcome) -> str:
+        return f"Best point by {self.name}"
 
     @abstractmethod
     def work_left(self, state: Any) -> int | None:
@@ -58,10 +73,6 @@ class Method(ABC):
     @abstractmethod
     def onward(self, state: Any, draws: int | None) -> Any:
         """A finished state, with more to do."""
-
-
-def random_keys(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
 def team_for(

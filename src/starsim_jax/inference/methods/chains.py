@@ -12,6 +12,7 @@ from ...errors import whole_number
 from ...settings import require_memory
 from ...workers import Workers
 from .base import Method, Outcome
+from .diagnostics import MANY_CHAINS
 
 # The most iterations in a round, and about how long it may keep Ctrl-C and the progress bar waiting.
 LONGEST_ROUND, _PATIENCE = 250, 0.25
@@ -52,7 +53,7 @@ def _windows(warmup: int) -> list[tuple[int, bool]]:
 class Chains(Method):
     """A chain is a named tuple with its position as `x`. With `is_vectorised`, there is one that holds them all."""
 
-    is_vectorised = False
+    gives_draws, is_vectorised = True, False
 
     def set_lengths(self, chains: int, draws: int, warmup: int, numbers: int) -> None:
         """Each draw holds this many `numbers`."""
@@ -83,6 +84,14 @@ class Chains(Method):
     @abstractmethod
     def judged(self, state: Sampling, draws: Draws) -> Outcome:
         """The outcome of at least one kept draw."""
+
+    def heading(self, outcome: Outcome) -> str:
+        (chains, draws, _), stats = outcome.x.shape, outcome.stats
+        divergences = int(np.sum(stats.get("diverging", 0)))
+        moves = f"{stats['accepted'].mean():.0%} accepted" if "accepted" in stats else f"{divergences} divergences"
+        return f"{self.label}: {chains} chains of {draws} draws, {moves}" + "; R-hat is nested" * (
+            chains >= MANY_CHAINS
+        )
 
     def work_left(self, state: Sampling | None) -> int:
         stage, wanted, taken = (state.stage, state.wanted, state.taken) if state else (0, self.wanted, 0)

@@ -14,16 +14,13 @@ from jax import lax
 from ...arrays import Value
 from ...devices import on_every, split_between
 from ...errors import checked_options, whole_number
-from ...workers import Workers
 from ..density import LogDensity
 from ..posterior import Evidence
 from ..target import Fittable
-from .base import random_keys
 from .chains import LONGEST_ROUND, Draws, Sampling
 from .diagnostics import MANY_CHAINS
 from .hamiltonian import Hamiltonian
 
-USUAL_CHAINS = 256
 # How fast the logarithms of the step and of the length are learnt, and how fast their averages forget.
 _RATES, _FORGETTING = np.array([0.3, 0.04]), 0.05
 _DIVERGENT, _GOLDEN = 1000.0, (5**0.5 - 1) / 2
@@ -54,7 +51,7 @@ class ChEES(Hamiltonian):
         density: LogDensity,
         seed: int,
         /,
-        chains: int = USUAL_CHAINS,
+        chains: int = 256,
         draws: int = 100,
         warmup: int = 300,
         target_accept: float = 0.8,
@@ -110,37 +107,20 @@ class ChEES(Hamiltonian):
         now = Ensemble(*moved, *learnt, jitter, now.key, now.iteration + 1)  # type: ignore[call-arg]
         return now, dict(x=now.x, diverging=is_divergent, n_steps=jnp.full(self.chains, count))
 
-    def _iterate(self, evidence: Evidence, now: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
+    def iterate(self, evidence: Evidence, chain: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
         def one(index: Value, carry: tuple[Ensemble, Draws]) -> tuple[Ensemble, Draws]:
             now, row = self._one(evidence, whitening, adapt, carry[0])
             return now, jax.tree.map(lambda column, values: column.at[:, index].set(values), carry[1], row)
 
         rows = (self.chains, LONGEST_ROUND)
-        empty = dict(
-            x=jnp.zeros((*rows, now.x.shape[1])), diverging=jnp.zeros(rows, bool), n_steps=jnp.zeros(rows, int)
-        )
-        return on_every(self.posterior.devices, lax.fori_loop(0, count, one, (now, empty)))
+        size = chain.x.shape[1]
+        empty = dict(x=jnp.zeros((*rows, size)), diverging=jnp.zeros(rows, bool), n_steps=jnp.zeros(rows, int))
+        return on_every(self.posterior.devices, lax.fori_loop(0, count, one, (chain, empty)))
 
-    def begun(self, team: Workers) -> tuple[list[Ensemble], Any]:
-        rng, size, zero = np.random.default_rng(self.seed), self.posterior.space.size, np.zeros((), self.dtype)
-        x, logs = np.zeros((self.chains, size), self.dtype), np.log([0.3, 2.0]).astype(self.dtype)
-        blank = Ensemble(x, x[:, 0], x, logs, logs, zero, zero, random_keys(rng), np.int32(0))
-
-        def compiling() -> Any:
-            """On another core, while the modes are found."""
-            example = self.evidence, blank, self.whitening(np.eye(size)), 0, True
-            return team.pool.submit(jax.jit(self._iterate).lower(*example).compile)
-
-        sampler = self.posterior.once(("chees", self.most_leapfrogs, self.target, self.chains), compiling)
-        (x, log_density, gradient), whitening = self.starts(rng, team)
-        self._compiled = sampler.result()
-        return [blank._replace(x=x, log_density=log_density, gradient=gradient)], whitening
-
-    def advanced(
-        self, chain: Ensemble, tuning: Any, count: int, is_warming: bool, team: Workers
-    ) -> tuple[Ensemble, Draws]:
-        chain, draws = jax.device_get(self._compiled(self.evidence, chain, tuning, count, is_warming))
-        return chain, {name: column[:, :count].copy() for name, column in draws.items()}
+    def blank(self) -> Ensemble:
+        x, zero = np.zeros((self.chains, self.posterior.space.size), self.dtype), np.zeros((), self.dtype)
+        logs = np.log([0.3, 2.0]).astype(self.dtype)
+        return Ensemble(x, x[:, 0], x, logs, logs, zero, zero, np.zeros(2, np.uint32), np.int32(0))
 
     def retuned(self, state: Sampling) -> Sampling:
         return state._replace(tuning=self.rewhitened(state))

@@ -8,6 +8,7 @@ from ...errors import CapabilityError, unknown
 from ..density import LogDensity
 from ..posterior import Posterior
 from ..target import Fittable
+from . import abc_smc, ascent, base, chains, chees, estimates, iterated, nuts, optimisers, pmcmc, search, swarm
 from .abc_smc import ABC
 from .base import Method
 from .chees import ChEES
@@ -21,6 +22,17 @@ METHODS = ("lbfgs", "adam", "nuts", "chees", "if2", "pmcmc", "search", "abc")
 _FOR_ANY: dict[str, Any] = {"search": Search, "abc": ABC}
 _FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES} | _FOR_ANY
 _FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
+SAMPLERS = [name for name in METHODS if (_FOR_ODE | _FOR_FILTER)[name].gives_draws]
+# The named tuples that the methods' states are made of, by names such as 'nuts.Chain'.
+STATE_TYPES: dict[str, type] = {
+    f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}": kind
+    for kind in (
+        *(base.Outcome, optimisers.Optimum, optimisers.Descents, optimisers.Stepping, search.Searching),
+        *(chains.Sampling, nuts.Chain, nuts.Averaging, chees.Ensemble, pmcmc.Chain, pmcmc.Proposal),
+        *(iterated.Climb, swarm.Swarm, ascent.Ascent, estimates.Estimate),
+        *(abc_smc.Evolving, abc_smc.Generation, abc_smc.Kept),
+    )
+}
 
 
 def check_name(method: Any) -> None:
@@ -55,12 +67,12 @@ def refusal(sim: Fittable, what: str) -> CapabilityError:
     )
 
 
-def method_for(sim: Fittable, posterior: Posterior, given: Any) -> tuple[str, Callable[..., Method]]:
-    """Its name, which is 'adam' for any optax optimiser, and its class."""
+def method_for(sim: Fittable, posterior: Posterior, given: Any) -> Callable[..., Method]:
+    """What makes the method, from a sim, its posterior, a seed and any settings."""
     suited = _FOR_ODE if isinstance(posterior, LogDensity) else _FOR_FILTER if has_filter(sim) else _FOR_ANY
     if given is None:
         given = "search" if suited is _FOR_FILTER and not posterior.has_likelihood else next(iter(suited))
     name = given if isinstance(given, str) else "adam"
     if name not in suited:
         raise refusal(sim, f"method={given!r}" if isinstance(given, str) else "An optax optimiser")
-    return name, functools.partial(suited[name], given) if name == "adam" else suited[name]
+    return functools.partial(suited[name], given) if name == "adam" else suited[name]

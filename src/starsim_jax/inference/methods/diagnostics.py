@@ -83,17 +83,23 @@ def stray_chains(x: np.ndarray) -> int:
     return int((is_far | (is_stuck & (x.shape[1] >= 20))).sum())
 
 
-def mixing_problems(posterior: Posterior, x: np.ndarray) -> list[str]:
-    """The reasons not to trust chains, shaped (chains, draws, size)."""
-    if x.shape[1] < FEWEST_DRAWS:
+def mixing_of(posterior: Posterior, x: np.ndarray) -> dict[str, dict[str, float]]:
+    """The effective size and R-hat of each fitted number in chains shaped (chains, draws, size), unless too short."""
+    columns = posterior.columns(x) if x.shape[1] >= FEWEST_DRAWS else {}
+    return {name: {"ess": effective_size(each), "r_hat": mixing(each)} for name, each in columns.items()}
+
+
+def mixing_problems(x: np.ndarray, measures: dict[str, dict[str, float]]) -> list[str]:
+    """The reasons not to trust those chains."""
+    if not measures:
         return [f"There are only {x.shape[1]} draws in each chain."]
-    columns, problems = posterior.columns(x), []
+    problems = []
     if len(x) >= MANY_CHAINS and (astray := stray_chains(x)):
         problems.append(
             f"{astray} of {len(x)} chains hardly move, or lie far from the rest. Raise warmup= and target_accept=, "
             "or check whether the posterior has another mode."
         )
-    r_hats, sizes = ({name: measure(each) for name, each in columns.items()} for measure in (mixing, effective_size))
+    r_hats, sizes = ({name: row[column] for name, row in measures.items()} for column in ("r_hat", "ess"))
     worst, fewest = max(r_hats, key=r_hats.__getitem__), min(sizes, key=sizes.__getitem__)
     if not r_hats[worst] <= MOST_R_HAT:
         problems.append(

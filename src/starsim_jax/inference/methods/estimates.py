@@ -11,18 +11,30 @@ from ...workers import Workers
 from ..filtering.passes import Filter, Filtered
 from ..posterior import Evidence, Posterior
 
+# A GPU pays from this many compartments times steps, in a pass of all the particles.
+_LARGE_PASS = 2_000_000
+
+
+def work_in_pass(sieve: Filter) -> str | None:
+    """See `Method.work_for_gpu`."""
+    program = sieve.model.program.stepped
+    return "many runs at once" if sieve.count * program.compartments * program.timeline.steps >= _LARGE_PASS else None
+
 
 def usual_particles(posterior: Posterior, otherwise: int) -> int:
     """Few particles hit an exact count, so they need ten times as many."""
     return otherwise * (10 if any(isinstance(each.likelihood, Exact) for each in posterior.comparisons) else 1)
 
 
+class UnexplainedError(ValueError):
+    """No particle explains the data, wherever the fit has looked."""
+
+
 class Estimate(NamedTuple):
-    """The log-likelihood of each pass, the log prior and the log Jacobian; and why any pass gave minus infinity."""
+    """The log-likelihood of each pass, the log prior, and why any pass gave minus infinity."""
 
     logs: np.ndarray
     log_prior: float
-    log_jacobian: float
     problem: str | None
 
     @property
@@ -43,6 +55,10 @@ class Estimate(NamedTuple):
         others = np.array([np.logaddexp.reduce(np.delete(self.logs, index)) for index in range(count)])
         return float(others.std() * np.sqrt(count - 1)) if np.isfinite(others).all() else np.inf
 
+    def require_explained(self) -> None:
+        if self.value == -np.inf:
+            raise UnexplainedError(f"The fit found no values at which the data are possible. {self.problem}")
+
 
 def passed(sieve: Filter, x: np.ndarray, evidence: Evidence, key: np.ndarray) -> tuple[Filtered, float, float]:
     """One pass, its log prior and its log Jacobian."""
@@ -58,5 +74,5 @@ def estimate(sieve: Filter, x: np.ndarray, evidence: Evidence, keys: np.ndarray,
 
     passes = team.map(one, keys)
     problem = next(filter(None, (sieve.problem(filtered) for filtered, _, _ in passes)), None)
-    logs, (_, log_prior, log_jacobian) = [each.log_likelihood for each, _, _ in passes], passes[0]
-    return Estimate(np.array(logs, float), float(log_prior), float(log_jacobian), problem)
+    logs = np.array([each.log_likelihood for each, _, _ in passes], float)
+    return Estimate(logs, float(passes[0][1]), problem)

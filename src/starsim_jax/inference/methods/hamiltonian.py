@@ -5,17 +5,23 @@ that of BFGS, and then that of all the chains, over Stan's doubling windows.
 """
 
 import itertools
+import operator
+from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
+from ...arrays import Value
 from ...devices import on_cpu, require_even
+from ...keys import random_keys
 from ...workers import Workers
 from ..density import LogDensity
+from ..posterior import Evidence
 from .base import Outcome
 from .chains import Chains, Draws, Sampling
-from .diagnostics import MANY_CHAINS, mixing_problems, superchain_of
+from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
 from .losses import Loss, numpy_loss
 from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
 
@@ -79,6 +85,43 @@ class Hamiltonian(Chains):
         is_one = len(density.devices) == 1
         self.evidence = jax.device_put(density.evidence) if is_one else density.evidence
 
+    @abstractmethod
+    def blank(self) -> Any:
+        """All the chains as one named tuple, with their first tuning but no `x`, `log_density`, `gradient` or `key`."""
+
+    @abstractmethod
+    def iterate(self, evidence: Evidence, chain: Any, whitening: Any, count: Value, adapt: Value) -> tuple[Any, Draws]:
+        """Under `jit`, `count` iterations. The draws have room for the longest round."""
+
+    def split(self, every: Any) -> list[Any]:
+        """The chains, as they are advanced."""
+        if self.is_vectorised:
+            return [every]
+        return [jax.tree.map(operator.itemgetter(index), every) for index in range(self.chains)]
+
+    def work_for_gpu(self) -> str | None:
+        return f"{self.chains:,} chains at once" if self.chains >= MANY_CHAINS else None
+
+    def states(self, state: Sampling | None, team: Workers) -> Iterator[Sampling]:
+        def compiling() -> Any:
+            """On another core, while the modes are found."""
+            example = self.evidence, self.split(self.blank())[0], self.whitening(np.eye(self.posterior.space.size))
+            return team.pool.submit(jax.jit(self.iterate).lower(*example, 0, True).compile)
+
+        self._sampler = self.posterior.once((self.name, self.most_leapfrogs, self.target, self.chains), compiling)
+        return super().states(state, team)
+
+    def begun(self, team: Workers) -> tuple[list[Any], Any]:
+        rng, blank = np.random.default_rng(self.seed), self.blank()
+        (x, log_density, gradient), whitening = self.starts(rng, team)
+        self._sampler.result()
+        keys = random_keys(rng, *blank.key.shape[:-1])
+        return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), whitening
+
+    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, team: Workers) -> tuple[Any, Draws]:
+        chain, draws = jax.device_get(self._sampler.result()(self.evidence, chain, tuning, count, is_warming))
+        return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in draws.items()}
+
     def whitening(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype)
 
@@ -90,16 +133,15 @@ class Hamiltonian(Chains):
             loss = numpy_loss(self.posterior, priors=True, jacobian=True)
             points, root = _starts(self.posterior, loss, groups[-1] + 1, rng, team)
             losses, gradients = map(np.array, zip(*map(loss, points), strict=True))
-        return tuple(x[groups].astype(self.dtype) for x in (np.array(points), -losses, -gradients)), self.whitening(
-            root
-        )
+        starts = tuple(each[groups].astype(self.dtype) for each in (np.array(points), -losses, -gradients))
+        return starts, self.whitening(root)
 
     def rewhitened(self, state: Sampling) -> tuple[np.ndarray, np.ndarray]:
         return self.whitening(_rewhitened(state.tuning[0].astype(float), state.draws["x"].astype(float)))
 
     def judged(self, state: Sampling, draws: Draws) -> Outcome:
         x, total = draws.pop("x"), draws["diverging"].size
-        problems = mixing_problems(self.posterior, x)
+        problems = mixing_problems(x, mixing := mixing_of(self.posterior, x))
         if divergences := int(draws["diverging"].sum()):
             problems.append(
                 f"{divergences} of {total} draws diverged, so the posterior may be biased. Raise target_accept= "
@@ -107,4 +149,4 @@ class Hamiltonian(Chains):
             )
         if (cut_short := int((draws["n_steps"] >= self.most_leapfrogs).sum())) > total / 10:
             problems.append(f"{cut_short} of {total} draws stopped at {self.too_long}")
-        return Outcome(x, tuple(problems), stats=draws)
+        return Outcome(x, tuple(problems), stats=draws, mixing=mixing)

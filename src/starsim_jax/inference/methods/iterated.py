@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import CapabilityError, checked_options, whole_number
+from ...keys import random_keys
 from ...workers import Workers
 from ..filtering.particle_filter import checked_discount
 from ..filtering.passes import Filter
@@ -13,8 +14,8 @@ from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..target import Fittable
 from .ascent import Ascending, Ascent
-from .base import Method, Outcome, random_keys
-from .estimates import Estimate, estimate, usual_particles
+from .base import Method, Outcome
+from .estimates import Estimate, estimate, usual_particles, work_in_pass
 from .optimisers import optax_optimiser
 from .swarm import FIRST_REACH, Swarm, Swarming, reach_at
 
@@ -100,6 +101,9 @@ class IteratedFiltering(Method):
                 "whole numbers, so the filter has no gradient in them. Use method='if2'."
             )
 
+    def work_for_gpu(self) -> str | None:
+        return work_in_pass(self.sieve)
+
     def work_left(self, state: Climb | None) -> int:
         done = 0 if state is None else len(state.centres) + (state.ascent.done if state.ascent else 0)
         return self.iterations + self.steps - done
@@ -110,7 +114,7 @@ class IteratedFiltering(Method):
             yield (state := self._swarmed(state, team))
             team.tick(1)
         if state.best and state.best[1].value == -np.inf:
-            self._require_explained(self._estimate(state, state.centre, team))
+            self._estimate(state, state.centre, team).require_explained()
         if self.steps and state.ascent is None and not state.notes:
             state = self._at_foot(state, team)
         while state.ascent and state.ascent.done < self.steps:
@@ -172,10 +176,6 @@ class IteratedFiltering(Method):
         keys = random_keys(self.rng(_VERDICT, state.attempt, len(state.centres), passes), passes)
         return estimate(self.sieve, x, self.posterior.evidence, keys, team)
 
-    def _require_explained(self, found: Estimate) -> None:
-        if found.value == -np.inf:
-            raise UnexplainedError(f"The fit found no values at which the data are possible. {found.problem}")
-
     def _height(self, found: Estimate) -> float:
         return found.value + (found.log_prior if self.priors else 0.0)
 
@@ -193,7 +193,7 @@ class IteratedFiltering(Method):
         for point in points[1:]:
             if self._gain(found, other := self._estimate(state, point, team), 2) > 0:
                 x, found = point, other
-        self._require_explained(found)
+        found.require_explained()
         problems = [self._too_noisy(found), self._still_rising(state, x, found, team)]
         return Outcome(
             x,
@@ -237,10 +237,6 @@ class IteratedFiltering(Method):
 
     def onward(self, state: Climb, draws: int | None) -> Climb:
         return Climb(self.outcome(state).x, state.is_free, FIRST_REACH / 2, state.attempt + 1)
-
-
-class UnexplainedError(ValueError):
-    """No particle explains the data, wherever the fit has looked."""
 
 
 class GradientAscent(IteratedFiltering):

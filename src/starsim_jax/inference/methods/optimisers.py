@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
-from ...errors import checked_options, whole_number
+from ...errors import CapabilityError, checked_options, whole_number
 from ...workers import Workers
 from ..density import LogDensity
 from ..prior_draws import scatter
@@ -74,14 +74,25 @@ def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: in
     return best
 
 
+class Optimiser(Method):
+    """A method that follows an exact gradient downhill."""
+
+    posterior: LogDensity
+    nearness = 1e-5
+
+    def __init__(self, sim: Fittable, density: LogDensity, seed: int) -> None:
+        super().__init__(sim, density, seed)
+        if len(density.devices) > 1:
+            raise CapabilityError("An optimiser makes one run at a time, so it takes one device. Use devices=1.")
+
+
 class Descents(NamedTuple):
     starts: list[np.ndarray]
     optima: tuple[Optimum, ...] = ()
 
 
-class LBFGS(Method):
+class LBFGS(Optimiser):
     name, label = "lbfgs", "L-BFGS"
-    posterior: LogDensity
 
     @checked_options("the 'lbfgs' method")
     def __init__(
@@ -127,7 +138,7 @@ class LBFGS(Method):
 
 
 def optax_optimiser(given: Any, learning_rate: float | None, steps: int, usual_rate: float) -> Any:
-    """An optax optimiser, or for 'adam' one whose rate falls to zero over the steps."""
+    """An optax optimiser, or for 'adam' one whose rate falls to zero over the steps. Its state is a list of arrays."""
     import optax
 
     if isinstance(given, str):
@@ -137,23 +148,29 @@ def optax_optimiser(given: Any, learning_rate: float | None, steps: int, usual_r
         given = optax.adam(optax.cosine_decay_schedule(rate, max(steps, 1)), b2=0.95)
     elif learning_rate is not None:
         raise TypeError("learning_rate= is for method='adam'. An optax optimiser has its own.")
-    return optax.with_extra_args_support(given)
+    given = optax.with_extra_args_support(given)
+
+    def update(gradient: Value, leaves: list[Value], x: Value, **others: Any) -> tuple[Value, list[Value]]:
+        state = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(given.init, x)), leaves)
+        updates, state = given.update(gradient, state, x, **others)
+        return updates, jax.tree.leaves(state)
+
+    return optax.GradientTransformationExtraArgs(lambda x: jax.device_get(jax.tree.leaves(given.init(x))), update)  # type: ignore[arg-type]
 
 
 class Stepping(NamedTuple):
     """`gain` is what a few steps of L-BFGS found to be left, at the end."""
 
     x: Value
-    inner: Any
+    inner: list[Value]
     best: Value
     least: Value
     done: int = 0
     gain: float | None = None
 
 
-class Optax(Method):
+class Optax(Optimiser):
     label = "optax"
-    posterior: LogDensity
 
     @checked_options("an optax method")
     def __init__(
@@ -194,7 +211,7 @@ class Optax(Method):
     def states(self, state: Stepping | None, team: Workers) -> Iterator[Stepping]:
         state = state or self._from(self.posterior.initial)
         while count := min(_CHUNK, self.steps - state.done):
-            x, inner, best, least = jax.block_until_ready(self._run(tuple(state[:4]), count))
+            x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count))
             if not np.isfinite(least):
                 raise ValueError(f"The fit cannot start at the declared values. {self.posterior.why_impossible()}")
             yield (state := Stepping(x, inner, best, least, state.done + count))

@@ -11,17 +11,17 @@ import jax
 import numpy as np
 
 from ...errors import checked_options
+from ...keys import random_keys
 from ...results.results import OK
 from ...workers import Workers
 from ..filtering.passes import Filter
 from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..target import Fittable
-from .base import Outcome, random_keys
+from .base import Outcome
 from .chains import Chains, Draws, Sampling
-from .diagnostics import mixing_problems
-from .estimates import Estimate, estimate, passed, usual_particles
-from .iterated import UnexplainedError
+from .diagnostics import mixing_of, mixing_problems
+from .estimates import Estimate, UnexplainedError, estimate, passed, usual_particles, work_in_pass
 from .swarm import Swarm, Swarming, reach_at
 
 # The standard deviation of the log-likelihood that makes the best use of time (Doucet and others, 2015), and
@@ -88,6 +88,9 @@ class PMCMC(Chains):
         self.sieve = Filter.of(posterior, usual_particles(posterior, 800) if particles is None else particles)
         self.set_lengths(chains, draws, warmup, posterior.space.size + 4 + sum(map(len, posterior.evidence.observed)))
 
+    def work_for_gpu(self) -> str | None:
+        return work_in_pass(self.sieve)
+
     def begun(self, team: Workers) -> tuple[list[Chain], Proposal]:
         space, swarming = self.posterior.space, Swarming(self.sieve, self.posterior, priors=True, jacobian=True)
 
@@ -122,17 +125,15 @@ class PMCMC(Chains):
             if not (self.is_choosing and (is_needed or (may_fall and better < count))):
                 break
             count, may_fall = better, False
-        if found.value == -np.inf:
-            raise UnexplainedError(f"The fit found no values at which the data are possible. {found.problem}")
+        found.require_explained()
         return count, found
 
     def _first(self, number: int, centre: np.ndarray, proposal: Proposal, team: Workers) -> Chain:
         rng = self.rng(_FIRST, number)
         for attempt in range(1000):
             team.tick()
-            x = (centre if attempt < 10 else proposal.centre) + 0.8**attempt * proposal.root @ rng.standard_normal(
-                len(centre)
-            )
+            offset = 0.8**attempt * proposal.root @ rng.standard_normal(len(centre))
+            x = (centre if attempt < 10 else proposal.centre) + offset
             log_density, found = self._tried(x, proposal, rng)
             if np.isfinite(log_density):
                 return Chain(x, log_density, found, number)
@@ -143,9 +144,7 @@ class PMCMC(Chains):
         filtered, log_prior, log_jacobian = passed(sieve, x, self.posterior.evidence, key)
         if filtered.log_likelihood == -np.inf and filtered.status == OK and not filtered.ok:
             raise ValueError(sieve.problem(filtered))
-        found = dict(
-            key=key, log_likelihood=filtered.log_likelihood, pointwise=filtered.pointwise, status=filtered.status
-        )
+        found = dict(key=key, pointwise=filtered.pointwise, status=filtered.status)
         return float(filtered.log_likelihood + log_prior + log_jacobian), found
 
     def advanced(
@@ -173,7 +172,7 @@ class PMCMC(Chains):
 
     def judged(self, state: Sampling, draws: Draws) -> Outcome:
         x, statuses, (_, root, particles, spread) = draws.pop("x"), draws.pop("status"), state.tuning
-        problems = mixing_problems(self.posterior, x)
+        problems = mixing_problems(x, mixing := mixing_of(self.posterior, x))
         advice = f"with {particles:,} particles, the log-likelihood varies by {spread:.2f} between passes"
         if not _FAIR_SPREADS[0] <= spread <= _FAIR_SPREADS[1] and (better := advised(particles, spread)) != particles:
             advice += f"; particles={better} would give more effective draws for the time"
@@ -184,4 +183,6 @@ class PMCMC(Chains):
                 f"{len(failed)} of {statuses.size} proposals were refused because a run failed, so the posterior may "
                 f"be cut short. {self.posterior.model.problem(int(failed[0]))}"
             )
-        return Outcome(x, tuple(problems), (advice,), stats=draws, particles=particles, covariance=root @ root.T)
+        return Outcome(
+            x, tuple(problems), (advice,), stats=draws, particles=particles, covariance=root @ root.T, mixing=mixing
+        )

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value
 from ...errors import CapabilityError, checked_options, whole_number
+from ...keys import random_keys
 from ...model.likelihoods import Exact
 from ...results.results import OK
 from ...workers import Workers
-from ..posterior import Evidence, Posterior
+from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..runs import expected_runner
 from ..target import Fittable
-from .base import Method, Outcome, random_keys
+from .base import Method, Outcome
 
 _SCREENED = 12
 # The simplex's size as it starts and as it ends, in unconstrained units.
@@ -37,7 +36,7 @@ class Searching(NamedTuple):
 
 
 class Search(Method):
-    name, label = "search", "search"
+    name, label, takes_gradients = "search", "search", False
 
     @checked_options("the 'search' method")
     def __init__(
@@ -61,16 +60,13 @@ class Search(Method):
         )
         self.steps = whole_number(200 * posterior.space.size if steps is None else steps, "steps=")
         self.priors, self.runner = priors and posterior.has_likelihood, expected_runner(sim, posterior)
-        self._merits = jax.jit(jax.vmap(self._merit, (0, None, None)))
+        self._merits = jax.jit(jax.vmap(posterior.log_likelihood, (None, None, 0)))
 
-    def _merit(self, expected: list[Value], values: dict[str, Value], evidence: Evidence) -> Value:
-        every, total = self.posterior.space.declared | values, jnp.zeros(())
-        for index, each in enumerate(self.posterior.comparisons):
-            total += (
-                evidence.weights[index]
-                * each.pointwise(evidence.observed[index], expected[index], each.arguments(every)).sum()
+    def require_conditioning(self) -> None:
+        if self.posterior.model.solver.is_random:
+            raise CapabilityError(
+                "A search's runs are free from the start. For runs that agree with the data, use method='abc'."
             )
-        return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
     def loss(self, x: np.ndarray, keys: np.ndarray, team: Workers) -> tuple[float, str | None]:
         """The loss, and why it is infinite if a run failed."""
@@ -80,7 +76,7 @@ class Search(Method):
         )
         if len(failed := runs.status[runs.status != OK]):
             return np.inf, runs.model.problem(int(failed[0]))
-        merits = np.asarray(self._merits(runs.results, values, self.posterior.evidence), float)
+        merits = np.asarray(self._merits(values, self.posterior.evidence, runs.results), float)
         if self.posterior.has_likelihood:
             return float(np.log(len(keys)) - np.logaddexp.reduce(merits) - (log_prior if self.priors else 0)), None
         # Runs that die out, or take off late, say little about the parameters, and would outweigh those that do not.

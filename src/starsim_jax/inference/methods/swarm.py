@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
+from ...keys import random_keys
 from ...native.shared import interruptibly
 from ...program.nodes import walk
 from ...program.program import nodes_in
@@ -17,7 +18,6 @@ from ..arguments import parameters_in
 from ..filtering.passes import Filter
 from ..filtering.sweep import Setting, Sweep, Wandering
 from ..posterior import Evidence, Posterior
-from .base import random_keys
 
 # How far a parameter wanders over the first pass and over the last, in unconstrained units.
 FIRST_REACH, LAST_REACH = 0.5, 0.05
@@ -38,6 +38,10 @@ class Swarm(NamedTuple):
 
 def starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
     """The parameters that move the people at the start, and those of them that move nothing else."""
+    return posterior.once("starting parameters", lambda: _starting_parameters(posterior))
+
+
+def _starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
     program, space = posterior.model.program.stepped, posterior.space
 
     def read_by(structure: tuple) -> set[str]:

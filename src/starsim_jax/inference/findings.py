@@ -1,0 +1,84 @@
+"""A method's outcome in the model's terms, for a fit, its projections and its checks."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..devices import on_first
+from ..keys import random_keys
+from .density import LogDensity
+from .filtering.passes import Filter
+from .methods.base import Method, Outcome, team_for
+from .methods.choice import has_filter, refusal
+from .methods.estimates import estimate, usual_particles
+from .methods.iterated import PASSES
+from .projection import Values
+from .target import parameters_in_code
+
+
+class Findings:
+    """By full name, `samples` are the draws, or None; and `values` are their means, or the best point."""
+
+    def __init__(self, method: Method, outcome: Outcome) -> None:
+        self.method, self.outcome, self.posterior = method, outcome, method.posterior
+        found = self.posterior.transformed(outcome.x)[0]
+        found = {name: found[name] for name in self.posterior.space.fitted}
+        self.samples: Values | None = found if method.gives_draws else None
+        means = {name: each.mean((0, 1)) if method.gives_draws else each for name, each in found.items()}
+        self.values: dict[str, Any] = {name: each if each.ndim else float(each) for name, each in means.items()}
+
+    @property
+    def x(self) -> np.ndarray:
+        """`values`, as an unconstrained vector."""
+        return self.posterior.space.unconstrain(self.values) if self.samples else self.outcome.x
+
+    @property
+    def model_values(self) -> dict[str, Any]:
+        """Those of `values` that the sim reads, and not a prior or a likelihood."""
+        own = {*self.posterior.model.pars, *parameters_in_code(self.method.sim)}
+        return {name: value for name, value in self.values.items() if name in own}
+
+    def run(self, **changes: Any) -> Any:
+        """The sim at `values`, with any `changes`, run."""
+        declared, own = self.posterior.space.pars, self.posterior.model.pars
+        values = {name: declared[name].replace(value=x) if name in own else x for name, x in self.model_values.items()}
+        return self.method.sim.new(pars=values, **changes).run_quietly()
+
+    @functools.cached_property
+    def sim(self) -> Any:
+        return self.run()
+
+    def draws(self, count: int) -> tuple[Values, np.ndarray | None]:
+        """Up to `count` draws, evenly spaced through the chains; and the keys that they had, if any."""
+        if self.samples is None:
+            return {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in self.values.items()}, None
+        total, keys = math.prod(self.outcome.x.shape[:2]), self.outcome.stats.get("key")
+        chosen = np.linspace(0, total - 1, min(count, total)).round().astype(int)
+        values = {name: x.reshape(total, *x.shape[2:])[chosen] for name, x in self.samples.items()}
+        return values, None if keys is None else keys.reshape(total, 2)[chosen]
+
+    def filter(self, what: str) -> Filter | None:
+        """The filter that gives the likelihood, which `what` needs; or None for an ODE."""
+        self.posterior.require_likelihood(what)
+        if isinstance(self.posterior, LogDensity):
+            return None
+        if not has_filter(self.method.sim):
+            raise refusal(self.method.sim, what)
+        return Filter.of(self.posterior, self.outcome.particles or usual_particles(self.posterior, 2000))
+
+    @functools.cached_property
+    def log_likelihood(self) -> tuple[float, float]:
+        """At `values`, without weights; and its Monte Carlo standard error."""
+        posterior, evidence = self.posterior, self.posterior.evidence.unweighted()
+        with on_first(posterior.devices):
+            if (sieve := self.filter("A log-likelihood")) is None:
+                assert isinstance(posterior, LogDensity)
+                return float(jax.jit(posterior.likelihood_of_run)(self.values, evidence)), 0.0
+            if self.outcome.log_likelihood and (posterior.evidence.weights == 1).all():
+                return self.outcome.log_likelihood
+            with team_for(posterior) as team:
+                found = estimate(sieve, self.x, evidence, random_keys(self.method.rng(), PASSES), team)
+        return found.value, found.error

@@ -1,0 +1,116 @@
+"""`fit.project()`: which values are run, and whether freely or in agreement with the data."""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import CapabilityError, FitWarning, SolverError
+from ..keys import random_keys
+from ..native.shared import interruptibly
+from ..results.results import Results
+from ..settings import require_memory
+from ..simulator import run_size
+from .density import LogDensity
+from .filtering.passes import Filter
+from .findings import Findings
+from .methods.base import team_for
+from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
+from .target import Fittable, posterior_of
+
+# The paths at a best point come from several passes, since those of one share their early ancestors.
+_PASSES_FOR_PATHS = 10
+# The passes that are compared, to see whether an intervention acts before the data end.
+_COMPARED = 8
+# A pass in which no particle explains the data is made again with another key, up to this many times in all.
+_ATTEMPTS = 20
+
+
+def forecast(found: Findings, stop: Any, count: int, interventions: Any, conditioned: bool | None) -> Projection:
+    method, posterior, particles = found.method, found.posterior, found.outcome.particles
+    sim, changes = method.sim, _changes(method.sim, stop, interventions)
+    if found.samples is None and isinstance(posterior, LogDensity):
+        results = (found.run(**changes) if changes else found.sim).results
+        return Projection(results, posterior, found.values, method.seed)
+    if changes:
+        sim = sim.new(**changes) if sim.lowered.scenario.draws_outcomes else sim.new(**changes).with_expected_outcomes()
+    if conditioned:
+        method.require_conditioning()
+    conditioned, rng = conditioned is None or conditioned, np.random.default_rng(method.seed)
+    fitted = Filter.of(posterior, particles) if conditioned and particles else None
+    values, keys = found.draws(min(count, _PASSES_FOR_PATHS) if fitted and found.samples is None else count)
+    longer = with_longer_walks(sim, values, rng if found.samples else None)
+    keys = random_keys(rng, len(next(iter(values.values())))) if keys is None or not conditioned else keys
+    if fitted is None:
+        return Projection(free_runs(sim, longer, keys), posterior, values, method.seed)
+    sieve = _filter_for(sim, fitted) if changes else fitted
+    if interventions is not None:
+        _require_same_past(fitted, values, sieve, longer, keys)
+    results, sources = _filtered_runs(sim, sieve, longer, keys, 1 if found.samples else math.ceil(count / len(keys)))
+    results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
+    return Projection(results, posterior, {name: each[sources] for name, each in values.items()}, method.seed)
+
+
+def _changes(sim: Fittable, stop: Any, interventions: Any) -> dict[str, Any]:
+    changes: dict[str, Any] = {} if stop is None else {"stop": stop}
+    if interventions is not None:
+        given = (sim.pars.interventions or [], interventions)
+        changes["interventions"] = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
+    return changes
+
+
+def _filter_for(sim: Fittable, fitted: Filter) -> Filter:
+    """The same filter for a sim that is longer, or has more interventions."""
+    posterior = posterior_of(sim, (), *fitted.posterior.asked, quietly=True)[1]
+    return Filter.of(posterior.on(fitted.posterior.devices), fitted.count)
+
+
+def _filtered_runs(
+    sim: Fittable, sieve: Filter, values: Values, keys: np.ndarray, paths: int
+) -> tuple[Results, np.ndarray]:
+    """Runs that agree with the data, `paths` from a pass for each of the values and keys; and the pass of each."""
+    evidence, count = sieve.posterior.evidence, len(keys) * paths
+    require_memory(2 * count * run_size(sim.model), f"{count:,} runs", "Ask for fewer, with draws=")
+
+    def one(index: int) -> tuple[Any, str | None]:
+        own = {name: each[index] for name, each in values.items()}
+        for key in (keys[index], *random_keys(np.random.default_rng(keys[index]), _ATTEMPTS - 1)):
+            team.tick()
+            filtered = jax.device_get(interruptibly(sieve.run, sieve.model, own, evidence, key, 1.0, paths))
+            if (problem := sieve.problem(filtered)) is None:
+                break
+        team.tick(1)
+        return filtered.paths, problem
+
+    with team_for(sieve.posterior, "paths", len(keys), sim.verbose) as team:
+        passes, problems = zip(*team.map(one, range(len(keys))), strict=True)
+    sound, problem = [index for index, each in enumerate(problems) if each is None], next(filter(None, problems), None)
+    if not sound:
+        raise SolverError(f"No pass of the filter gave a path. {problem}")
+    if problem:
+        warnings.warn(
+            f"{len(keys) - len(sound)} of {len(keys)} passes of the filter gave no path in {_ATTEMPTS} attempts, so "
+            f"the runs of the others are repeated in their place. {problem}",
+            FitWarning,
+            stacklevel=6,
+        )
+    sources = np.resize(sound, len(keys))
+    results = jax.tree.map(lambda *each: np.concatenate(each), *(passes[index] for index in sources))
+    warn_of_failures(sim, results)
+    return results, np.repeat(sources, paths)
+
+
+def _require_same_past(fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray) -> None:
+    """Paths of a model that differs while there are data would be pulled back to what really happened."""
+    for index, key in enumerate(keys[:_COMPARED]):
+        before, after = (
+            each.run(each.model, {name: x[index] for name, x in own.items()}, fitted.posterior.evidence, key, 1.0)
+            for each, own in ((fitted, values), (sieve, longer))
+        )
+        if not np.allclose(before.parts, after.parts, rtol=1e-5, atol=1e-5):
+            raise CapabilityError(
+                "These interventions change the run before the data end, so its paths cannot be made to agree with "
+                "the data. Start them after the last observation or, for what might have been, pass conditioned=False."
+            )

@@ -1,0 +1,57 @@
+"""From a sim and the arguments of `sim.fit()` to a method that is ready to start."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..devices import on_first
+from .density import LogDensity
+from .methods.base import Method
+from .methods.choice import check_name, method_for, refusal
+from .methods.placing import devices_for
+from .target import Fittable, posterior_of, require_unknowns
+
+
+class FitArguments(NamedTuple):
+    """What `sim.fit()` was given. `settings` are the method's own."""
+
+    pars: Any
+    likelihood: Any
+    weights: Any
+    method: Any
+    seed: int
+    devices: Any
+    settings: Mapping[str, Any]
+
+
+class Prepared(NamedTuple):
+    """`reason` is why the method has its devices. The notes are on the series, and the weights, that it leaves out."""
+
+    method: Method
+    reason: str
+    notes_on_data: list[str]
+    notes_on_weights: list[str]
+
+
+def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepared:
+    """It checks the arguments, and makes no run."""
+    check_name(given.method)
+    sim, posterior, notes = posterior_of(sim, given.pars, given.likelihood, given.weights, quietly=quietly)
+    make = functools.partial(method_for(sim, posterior, given.method), **given.settings)
+    require_unknowns(posterior)
+    devices, reason = devices_for(sim, posterior, make, given.devices)
+    untrained = [
+        f"the weights of the function in the {slot} are not fitted; train them with optax (docs/neural-rates.md)"
+        for slot in dict.fromkeys(sim.lowered.context.weighted_slots)
+    ]
+    with on_first(devices):
+        return Prepared(make(sim, posterior.on(devices), given.seed), reason, notes, untrained)
+
+
+def log_density(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> LogDensity:
+    density = posterior_of(sim, pars, likelihood, weights)[1]
+    if not isinstance(density, LogDensity):
+        raise refusal(sim, "sim.log_density()")
+    require_unknowns(density)
+    density.require_likelihood("A log density")
+    return density

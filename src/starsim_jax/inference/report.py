@@ -1,0 +1,48 @@
+"""What a fit says of itself: its heading, its table, and notes on a best point."""
+
+import numpy as np
+
+from .density import LogDensity
+from .findings import Findings
+
+
+def heading(found: Findings) -> str:
+    opening, outcome = found.method.heading(found.outcome), found.outcome
+    if found.samples:
+        return opening
+    if not found.posterior.has_likelihood:
+        return f"{opening}: mean absolute error over the data's mean {outcome.loss:.6g}"
+    if isinstance(found.posterior, LogDensity):
+        return f"{opening}: log-likelihood {found.log_likelihood[0]:.4f}"
+    if outcome.particles is None:
+        return f"{opening}: loss {outcome.loss:.6g}"
+    value, error = found.log_likelihood
+    return f"{opening}: log-likelihood {value:.2f} (standard error {error:.2f})"
+
+
+def table(found: Findings) -> dict[str, dict[str, float]]:
+    columns, mixing = found.posterior.columns(found.outcome.x), found.outcome.mixing
+    if found.samples is None:
+        return {name: {"value": float(x)} for name, x in columns.items()}
+    return {name: _spread(draws) | mixing.get(name, {"ess": np.nan}) for name, draws in columns.items()}
+
+
+def _spread(draws: np.ndarray) -> dict[str, float]:
+    low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
+    return {"mean": draws.mean(), "sd": draws.std(ddof=min(draws.size - 1, 1)), "5%": low, "50%": middle, "95%": high}
+
+
+def notes_on_point(found: Findings) -> list[str]:
+    notes, space, short = [], found.posterior.space, found.posterior.short
+    if members := [short[each.name] for each in space.unknowns if each.is_standardised]:
+        notes.append(
+            f"{members[0]} is one of a hierarchy, whose best point is no estimate of its spread; for that, sample "
+            "the posterior"
+        )
+    for each in space.unknowns:
+        value, start = found.values[each.name], space.declared[each.name]
+        for side, end in (("lower", each.low), ("upper", each.high)):
+            is_near = abs(value - end) <= found.method.nearness * np.minimum(abs(start - end), abs(end) + 1)
+            if np.any(np.isfinite(end) & is_near):
+                notes.append(f"{short[each.name]} ended on its {side} bound, so the best point may lie beyond it")
+    return notes
