@@ -23,6 +23,7 @@ from .model.timeline import Timeline
 from .model.transitions import State
 from .program.disease import Disease
 from .results.data import SimData
+from .results.results import Results
 from .solvers.abm import abm
 from .solvers.choice import named_solver
 
@@ -142,6 +143,17 @@ def _refuse_without_disease(arguments: Arguments, deliveries: tuple[Delivery, ..
         )
 
 
+def _refuse_hidden_names(scenario: Scenario) -> None:
+    """`results.t` is the time, so it could not also be a part's results; nor could a table's column be."""
+    taken = {*dir(Results), *Results.__dataclass_fields__, "date", "run"}
+    reporting = [x for x in scenario.code if x.keeps_states or x._defined("results")]
+    parts: Any = (*scenario.diseases, *scenario.demography, *scenario.mobility, *reporting)
+    for name in sorted(taken.intersection([*(part.name for part in parts), *scenario.names.values()])):
+        raise ValueError(
+            f"A part of the sim is named {name!r}, which the results use for their own. Give another name=."
+        )
+
+
 def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     given = (
         arguments.modules,
@@ -188,7 +200,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         splits = People().splits(splits, elsewhere)
     has_age_groups = any(x.dimension.is_age for x in (*splits, *(x for y in diseases for x in y.splits)))
     n_agents = None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents=")
-    return Scenario(
+    scenario = Scenario(
         diseases,
         timeline,
         of_kind(Demography),
@@ -210,3 +222,5 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         code=code,
         approximated=notes,
     )
+    _refuse_hidden_names(scenario)
+    return scenario

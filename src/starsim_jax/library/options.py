@@ -8,6 +8,9 @@ from ..errors import unknown
 from ..model.disease import OPTIONS, Shares, is_result
 from ..model.expressions import as_expr
 
+# The states of these models that are not infected people.
+_NOT_CASES = {"S", "R", "W", "Sm", "Em", "Im"}
+
 
 def completed(
     model: type, options: dict[str, Any], background: dict[str, Any] | None = None, **start: Any
@@ -23,10 +26,10 @@ def completed(
             raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
     init = options.get("init")
     is_seeded = (
-        options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or {"E", "A", "I"} & set(init or ())
+        options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or set(map(str, init or ())) - _NOT_CASES
     )
     given = [x.weights if isinstance(x, Shares) else x for x in map(options.get, ("init", "init_prev", "init_n"))]
-    named = {state for each in given if isinstance(each, Mapping) for state in each}
+    named = {str(state) for each in given if isinstance(each, Mapping) for state in each}
     if rest := {state: share for state, share in (background or {}).items() if state not in named}:
         role = "init_prev" if isinstance(init, Shares) else "init"
         own = options.get(role) or {}

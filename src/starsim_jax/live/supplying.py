@@ -30,6 +30,11 @@ def _is_uids(value: Any) -> bool:
     )
 
 
+def _is_zeros_and_ones(memory: Memory, value: Any) -> bool:
+    """Whether whole numbers are a mask, as `np.where(condition, 1, 0)` gives, and not the uids 0 and 1."""
+    return len(value) > 2 and len(value) in (len(memory.living), memory.made) and bool(np.isin(value, (0, 1)).all())
+
+
 def _as_mask(memory: Memory, uids: np.ndarray) -> np.ndarray:
     mask = np.zeros(memory.made)
     mask[uids] = 1.0
@@ -37,7 +42,7 @@ def _as_mask(memory: Memory, uids: np.ndarray) -> np.ndarray:
 
 
 def _for_agents(memory: Memory, each: Supply, value: Any) -> np.ndarray:
-    if each.slot.role.split()[0] in _CONDITIONS and _is_uids(value):
+    if each.slot.role.split()[0] in _CONDITIONS and _is_uids(value) and not _is_zeros_and_ones(memory, value):
         return _as_mask(memory, as_uids(memory, value))
     is_by_group = (
         not isinstance(value, AgentArray)

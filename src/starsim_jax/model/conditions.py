@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from .expressions import Expr, as_expr
+from .expressions import IS_IN_FUNCTION, Expr, as_expr
 from .running import current_run
 
 
@@ -87,6 +87,13 @@ class Compared(Condition):
     right: Expr
 
 
+class Matched(Compared):
+    """== or != between two expressions. A list that looks for one of them asks for its truth, and means identity."""
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if IS_IN_FUNCTION.get() else (self.left is self.right) == (self.symbol == "==")
+
+
 class Personal(Expr):
     """A value that can differ from one person to the next, and so can be compared to make a condition."""
 
@@ -99,10 +106,14 @@ class Personal(Expr):
         return Compared(symbol, left, as_expr(right))
 
     def __eq__(self, other: object) -> Any:
-        return self.comparison("==", self, other) if isinstance(other, str | Real) else self is other
+        if isinstance(other, Expr):
+            return Matched("==", self, other)
+        return self.comparison("==", self, other) if isinstance(other, str | Real) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return ~(self == other) if isinstance(other, str | Real) else self is not other
+        if isinstance(other, Expr):
+            return Matched("!=", self, other)
+        return ~(self == other) if isinstance(other, str | Real) else NotImplemented
 
     def __and__(self, other: Any) -> Condition:
         return as_condition(self) & other

@@ -119,6 +119,8 @@ class Delivery(Event):
             self._check_product()
         self.moves = product.moves if isinstance(product, Treatment) else self.moves
         for move in self.moves:
+            if len({x.destination for x in self.moves if x.source is move.source}) > 1:
+                raise ValueError(f"{self} has two moves out of {move.source}. Give a delivery for each.")
             Transition(move.source, move.destination, when=0)
             if not move.source.people:
                 raise ValueError(f"{self} reaches people, and {move.source} is not people. Modify its rates instead.")

@@ -31,6 +31,7 @@ class Distribution(Expr):
     names: tuple[str, ...]
     args: tuple[Expr, ...]
     missing: tuple[str, ...] = ()
+    is_numeric = False
 
     def __repr__(self) -> str:
         return f"ss.{self.family.name}({', '.join(f'{name}=...' for name in self.names)})"

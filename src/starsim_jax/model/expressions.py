@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from numbers import Real
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax.numpy as jnp
 
@@ -16,12 +20,19 @@ _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power"
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 
 
+# True while a user's function is called with symbols, where `if symbol:` would take one branch whatever the number.
+IS_IN_FUNCTION = ContextVar("is in function", default=False)
+
+
 class NeedsNumberError(TypeError):
     """Python asked a symbol for its number."""
 
 
 class Expr:
     """A value in a model, kept as a tree until the sim is built."""
+
+    # False for states, events and distributions, which the library's own code tests and compares as objects.
+    is_numeric: ClassVar[bool] = True
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         """Makes `array * expr` an expression, and `np.exp(expr)` the same function of JAX."""
@@ -85,6 +96,25 @@ class Expr:
                 return comparison(symbol, self, other)
         self._needs_number()
 
+    def __bool__(self) -> bool:
+        if IS_IN_FUNCTION.get() and self.is_numeric:
+            self._needs_number()
+        return True
+
+    def __eq__(self, other: object) -> Any:
+        """Against a number this is a comparison, never a plain False. Parts of a model are equal by identity."""
+        if isinstance(other, Real):
+            return self._compared("==", other)
+        if IS_IN_FUNCTION.get() and self.is_numeric and isinstance(other, Expr) and other.is_numeric:
+            self._needs_number()
+        return NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        is_equal = self.__eq__(other)
+        return is_equal if is_equal is NotImplemented else ~is_equal
+
+    __hash__ = object.__hash__
+
     def __lt__(self, other: Any) -> Any:
         return self._compared("<", other)
 
@@ -135,6 +165,9 @@ class Number(Expr):
 
     value: Value
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return "ZERO" if self is ZERO else "ONE" if self is ONE else super().__reduce_ex__(protocol)
+
 
 ZERO, ONE = Number(0.0), Number(1.0)
 
@@ -167,6 +200,21 @@ class Apply(Expr):
 
     function: Callable[..., Any]
     args: tuple[Expr, ...]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        name = importable_name(self.function)
+        return (_apply_named, (name, self.args)) if name else super().__reduce_ex__(protocol)
+
+
+def importable_name(function: Callable[..., Any]) -> str | None:
+    """The name under which another process finds a function. Pickle cannot find those of `jax.numpy` itself."""
+    name = getattr(function, "__name__", "")
+    modules = ("jax.numpy", "jax.nn", getattr(function, "__module__", None) or "")
+    return next((f"{x}:{name}" for x in modules if getattr(sys.modules.get(x), name, None) is function), None)
+
+
+def _apply_named(name: str, args: tuple[Expr, ...]) -> Apply:
+    return Apply(pkgutil.resolve_name(name), args)
 
 
 @dataclass(frozen=True)

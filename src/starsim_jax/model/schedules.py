@@ -20,6 +20,9 @@ class Schedule:
     def has_rounds(self) -> bool:
         return self.at is not None or self.every is not None
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return "EVERY_STEP" if self is EVERY_STEP else super().__reduce_ex__(protocol)
+
 
 @dataclass(frozen=True, eq=False)
 class On:
@@ -77,6 +80,8 @@ def as_when(when: Any, owner: str) -> When:
     """What `when=` was given. Times stand for `ss.schedule(at=)`, and an event for `ss.on`."""
     if when is None or isinstance(when, Schedule | On | Trigger | Function):
         return when
+    if isinstance(when, bool):
+        raise TypeError(f"when= of {owner} is {when}, which is not a time. Give times, an event or a condition.")
     if hasattr(type(when), "ever"):
         return On(when)
     if isinstance(when, InState) or hasattr(when, "members"):

@@ -21,6 +21,8 @@ from .parameters import Named
 from .schedules import On, as_span, as_when, has_rounds
 from .units import Quantity, time_power
 
+_OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+
 
 class Endpoint:
     """What a transition can start or end at."""
@@ -43,12 +45,18 @@ class Boundary(Endpoint):
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def __reduce__(self) -> str:
+        """Each is known by identity."""
+        return self.name
+
 
 unborn, dead, outside, stay = map(Boundary, ("unborn", "dead", "outside", "stay"))
 
 
 class States(Expr):
     """One state or several. Bare in a rate, it is the share of one's contacts who are in it."""
+
+    is_numeric = False
 
     def __init__(self, members: tuple[State, ...]) -> None:
         self.members = members
@@ -111,17 +119,8 @@ class Count(Expr):
     def __init__(self, members: tuple[State, ...], kind: str, owner: str | None = None) -> None:
         self.members, self.kind, self.owner = members, kind, owner
 
-    def __gt__(self, other: Any) -> Condition:
-        return Holds(apply(operator.gt, self, other))
-
-    def __ge__(self, other: Any) -> Condition:
-        return Holds(apply(operator.ge, self, other))
-
-    def __lt__(self, other: Any) -> Condition:
-        return Holds(apply(operator.lt, self, other))
-
-    def __le__(self, other: Any) -> Condition:
-        return Holds(apply(operator.le, self, other))
+    def _compared(self, symbol: str, other: Any) -> Condition:
+        return Holds(apply(_OPERATORS[symbol], self, other))
 
 
 class State(Endpoint, States):
@@ -185,6 +184,7 @@ class Event(Expr):
     """Something that moves people, and is counted. In arithmetic it stands for that count."""
 
     name: str | None
+    is_numeric = False
 
     @property
     def ever(self) -> Condition:

@@ -391,7 +391,7 @@ class ReadoutBuilder:
             terms = linear_terms(expr, _READINGS)
         except NonLinearError:
             terms = [(expr, None)]
-        kinds = {None if reading is None else getattr(reading, "kind", "n") for _, reading in terms}
+        kinds = {None if x is None else x.kind if isinstance(x, Count) else "n" for _, x in terms}
         if kinds in ({"n"}, {"frac"}):
             nodes = [compiler.value(weight) * self._by_group(compiler, each) for weight, each in terms]
             if len({self._kind([node]) for node in nodes}) == 1:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...model.conditions import Compared, Comparison, Coordinate, Ever, Holds, InState, Joined
+from ...model.conditions import Compared, Comparison, Coordinate, Ever, Holds, InState, Joined, Personal, person
 from ...model.expressions import Expr, Number
 from ...model.strains import STRAIN
 from ...model.transitions import State, States
@@ -48,7 +48,10 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
         case Comparison():
             return _comparison(compiler, condition)
         case Compared(symbol, Coordinate("age"), Quantity(Number()) as age):
-            return _comparison(compiler, Comparison("age", symbol, round(in_unit(age, "year", "An age"), 9)))
+            years = round(in_unit(age, "year", "An age"), 9)
+            return compile_condition(
+                compiler, person.age != years if symbol == "!=" else Personal.comparison(symbol, person.age, years)
+            )
         case Compared():
             return histories.compared(compiler, condition)
         case Ever() if compiler.reads_agents and compiler.context.scenario.as_agents:

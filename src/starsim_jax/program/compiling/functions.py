@@ -124,7 +124,8 @@ def _result(view: View, values: dict[Hashable, Any]) -> Expr:
     result = view(values)
     if result is None:
         raise ValueError(f"The function in the {view.slot} returned nothing.")
-    return as_expr(result)
+    view.refuse_shared_states(expr := as_expr(result))
+    return expr
 
 
 def _numbers(expr: Expr, wanted: Callable[[Value], bool]) -> list[Number]:

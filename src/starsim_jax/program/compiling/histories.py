@@ -62,8 +62,8 @@ def compared(compiler: Compiler, condition: Compared) -> Node:
 
 
 def compare(symbol: str, a: Node, b: Node) -> Node:
-    if symbol == "==":
-        return equal(a, b)
+    if symbol in ("==", "!="):
+        return equal(a, b) if symbol == "==" else ONE - equal(a, b)
     reached = at_least(a, b) if symbol in (">=", "<") else at_least(b, a)
     return reached if symbol.endswith("=") else ONE - reached
 

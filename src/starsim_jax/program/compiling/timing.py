@@ -10,6 +10,7 @@ import numpy as np
 
 from ...arrays import Value
 from ...errors import CapabilityError
+from ...model.conditions import InState
 from ...model.expressions import Expr
 from ...model.outcomes import outcome
 from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
@@ -17,7 +18,7 @@ from ...model.timeline import ON_POINT, Timeline
 from ...model.transitions import Count, Event, States
 from ...model.units import in_unit
 from ...model.varying import Stack
-from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, walk
+from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, total, walk
 from ..program import Switch, nodes_in
 from .in_time import compile_times, step_index, take
 
@@ -158,9 +159,10 @@ def watched(compiler: Compiler, expr: Expr) -> Node:
             )
         if isinstance(part, Event):
             return leaf("happened", (part, compiler.course), groups.shape(groups.places), Varies.WITH_COUNTS)
-        return (
-            reader.array(Count(part.members, "n", part.condition_of_states.owner)) if isinstance(part, States) else None
-        )
+        if not isinstance(part, States):
+            return None
+        by_disease = (x for x in part.condition_of_states.walk() if isinstance(x, InState))
+        return total(reader.array(Count(x.members, "n", x.owner)) for x in by_disease)
 
     reader = replace(compiler, reader=read, standing=None, strain=None, is_modified=False)
     return operation("refuse_gradient", reader.value(expr), data=_NO_GRADIENT)

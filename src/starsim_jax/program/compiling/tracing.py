@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from jax.extend import core
 
 from ...arrays import Value, is_traced
 from ...errors import CapabilityError
-from ...model.expressions import Expr
+from ...model.expressions import Expr, importable_name
 from ..nodes import Node, Varies, operation
 from ..survey.slots import Slot
 from .context import Context
@@ -23,12 +24,21 @@ _JUMPING_FUNCTIONS = {"heaviside", "floor_divide", "remainder", "divmod", "round
 UNTRACEABLE = (TypeError, jax.errors.JAXIndexError)
 
 
-class Traced:
-    """A jaxpr, equal to any other with the same text. Its arguments are the inputs in `used`, then the constants."""
+Origin = tuple[str, tuple[tuple[int, ...], ...]]
 
-    def __init__(self, jaxpr: Any, used: tuple[int, ...]) -> None:
-        self.jaxpr, self.used = jaxpr, used
-        self._key = (str(jaxpr), tuple(_hidden_constants(jaxpr)))
+
+class Traced:
+    """A jaxpr, equal to any other with the same text. Its arguments are the inputs in `used`, then the constants.
+
+    A jaxpr does not pickle, so one with an `origin`, its function's name and its inputs' shapes, is traced again.
+    """
+
+    def __init__(self, jaxpr: Any, used: tuple[int, ...], origin: Origin | None = None) -> None:
+        self.jaxpr, self.used, self.origin = jaxpr, used, origin
+        self._key = (str(jaxpr), tuple(_hidden_constants(jaxpr)), origin)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (_traced_again, self.origin) if self.origin else super().__reduce_ex__(protocol)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -77,7 +87,9 @@ def _hidden_constants(jaxpr: Any) -> Iterator[Any]:
             yield from _hidden_constants(inner)
 
 
-def trace(function: Callable[..., list[Value]], shapes: Sequence[tuple[int, ...]]) -> tuple[Traced, list[Value]]:
+def trace(
+    function: Callable[..., list[Value]], shapes: Sequence[tuple[int, ...]], origin: Origin | None = None
+) -> tuple[Traced, list[Value]]:
     """A function of arrays with these shapes, and the values of its constants."""
     closed = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in shapes))
     jaxpr = closed.jaxpr
@@ -96,7 +108,9 @@ def trace(function: Callable[..., list[Value]], shapes: Sequence[tuple[int, ...]
     used = tuple(index for index, var in enumerate(jaxpr.invars) if id(var) in read)
     inputs = [jaxpr.invars[index] for index in used] + list(constants)
     opened = core.Jaxpr([], inputs, outputs, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names())
-    return Traced(opened, used), [value if is_traced(value) else np.asarray(value) for value in constants.values()]
+    return Traced(opened, used, origin), [
+        value if is_traced(value) else np.asarray(value) for value in constants.values()
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,10 +144,19 @@ def _output(context: Context, slot: Slot, function: Traced, args: list[Node], in
     return operation("output", call, data=index, shape=function.jaxpr.outvars[index].aval.shape)
 
 
+def _trace_applied(function: Callable[..., Any], shapes: tuple[tuple[int, ...], ...]) -> tuple[Traced, list[Value]]:
+    name = importable_name(function)
+    return trace(lambda *x: [jnp.asarray(function(*x), float)], shapes, (name, shapes) if name else None)
+
+
+def _traced_again(name: str, shapes: tuple[tuple[int, ...], ...]) -> Traced:
+    return _trace_applied(pkgutil.resolve_name(name), shapes)[0]
+
+
 def applied(context: Context, slot: Slot, function: Callable[..., Any], args: list[Node]) -> Node:
     """The node of `ss.apply(function, *args)`."""
     try:
-        traced, constants = trace(lambda *x: [jnp.asarray(function(*x), float)], [arg.shape for arg in args])
+        traced, constants = _trace_applied(function, tuple(arg.shape for arg in args))
     except jax.errors.JAXTypeError as error:
         raise CapabilityError(
             f"JAX cannot trace the function given to ss.apply in the {slot}. Write it with jax.numpy, and with "

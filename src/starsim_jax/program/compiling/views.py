@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import unknown
-from ...model.conditions import InState, Personal
+from ...model.conditions import InState, Personal, as_condition
 from ...model.dimensions import sex_of
-from ...model.expressions import Expr
+from ...model.expressions import IS_IN_FUNCTION, Expr
 from ...model.running import NeedsRunError
 from ...model.transitions import Count, State, States
 from ..program import short_names
@@ -67,26 +67,35 @@ class _Namespace:
 
 
 class _StatesView(States):
-    """States whose counts are numbers. Bare, they are still an expression."""
+    """States, each with the name of its disease, whose counts are numbers. Bare, they are still an expression."""
 
-    def __init__(self, members: tuple[State, ...], module: str, read: Reader, view: View) -> None:
-        self.members, self._module, self._read, self._view = members, module, read, view
+    def __init__(self, owned: tuple[tuple[str, State], ...], read: Reader, view: View) -> None:
+        self.members = tuple(dict.fromkeys(state for _, state in owned))
+        self.owned, self._read, self._view = owned, read, view
 
     def __or__(self, other: Any) -> Any:
         if not isinstance(other, States):
             return super().__or__(other)
-        return _StatesView((States(self.members) | other).members, self._module, self._read, self._view)
+        owned = other.owned if isinstance(other, _StatesView) else tuple(map(self._with_owner, other.members))
+        return _StatesView(tuple(dict.fromkeys(self.owned + owned)), self._read, self._view)
+
+    def _with_owner(self, state: State) -> tuple[str, State]:
+        states, first = self._view.states, self.owned[0][0]
+        return next((name for name in (first, *states) if state in states[name]), first), state
 
     @property
-    def condition_of_states(self) -> InState:
-        return InState(self.members, self._module)
+    def condition_of_states(self) -> Any:
+        owners = dict.fromkeys(owner for owner, _ in self.owned)
+        return as_condition([InState(tuple(x for y, x in self.owned if y == owner), owner) for owner in owners])
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("n", "frac", "total"):
-            return sum(self._read((self._module, state.name, name)) for state in self.members)
+            return sum(self._read((owner, state.name, name)) for owner, state in self.owned)
         if name == "uids":
             raise NeedsRunError(no_agents(f"{self.members[0].name}.uids"))
         if name in ("time_in", "time", "progress"):
+            if len({owner for owner, _ in self.owned}) > 1:
+                raise ValueError("A clock must be of states in one disease.")
             self._view.has_read_clock = True
         return super().__getattribute__(name)
 
@@ -133,6 +142,7 @@ class View:
             return values[key]
 
         views = {"t": lambda: read("t"), "sim": lambda: self._sim(read), "self": lambda: self._module(read)}
+        token = IS_IN_FUNCTION.set(True)
         try:
             return self.function(**{name: views[name]() for name in self.arguments})
         except NeedsRunError:
@@ -140,6 +150,18 @@ class View:
         except Exception as error:
             error.add_note(f"Raised by the function in the {self.slot}.")
             raise
+        finally:
+            IS_IN_FUNCTION.reset(token)
+
+    def refuse_shared_states(self, result: Expr) -> None:
+        """Bare in a rate or a result, a state is the reader's own if it has one such, whichever disease was named."""
+        own = self.states.get(self.slot.module, ()) if self.slot.role in ("rate", "value") else ()
+        for owner, state in (x for part in result.walk() if isinstance(part, _StatesView) for x in part.owned):
+            if owner != self.slot.module and state in own:
+                raise ValueError(
+                    f"The function in the {self.slot} reads {owner}.{state.name}, a state that the two diseases "
+                    "share. Give each its own states, by a call of ss.states() for each."
+                )
 
     def _pars(self, read: Reader, names: Mapping[str, str]) -> _Namespace:
         return _Namespace("parameter", {short: partial(read, ("par", full)) for full, short in names.items()})
@@ -152,7 +174,7 @@ class View:
             if full.partition(".")[0] == self.families.get(module, module)
         }
         members: dict[str, Callable[[], Any]] = {
-            state.name: partial(_StatesView, (state,), module, read, self) for state in self.states.get(module, ())
+            state.name: partial(_StatesView, ((module, state),), read, self) for state in self.states.get(module, ())
         }
         members |= {"pars": partial(self._pars, read, own), "name": lambda: module, "sim": partial(self._sim, read)}
         return _Namespace(
