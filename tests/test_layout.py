@@ -10,6 +10,7 @@ ORDER = [
     "settings",
     "devices",
     "arrays",
+    "display",
     "keys",
     "fused",
     "native",

@@ -16,6 +16,7 @@ from jaxtyping import Array, Int
 
 from .arrays import Value, clipped_at_zero, is_traced, known_value, nan_unless, varying_like
 from .devices import on_cpu
+from .display import Card, Displayed, listed, number
 from .errors import SolverError, whole_number
 from .guards import guarded
 from .keys import key_words
@@ -27,8 +28,9 @@ from .program.checks import first_failure
 from .program.clock import at_time
 from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, census_node, outcome_node, resolve_parameter, ties_node
+from .program.program import Program, census_node, outcome_node, resolve_parameter, short_names, ties_node
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
+from .results.overview import groups, has_numbers, span
 from .results.reporting import Pending, counted, nothing_pending, read_out
 from .results.results import OK, PAST_STOP, Results
 from .solvers import stepping
@@ -50,13 +52,16 @@ class RunState(eqx.Module):
     pars: dict[str, Array]
     made_for: Any = eqx.field(static=True)
 
+    def __repr__(self) -> str:
+        return f"RunState(step {number(np.asarray(self.step)) if has_numbers(self.step) else 'not known'})"
+
     @property
     def counts(self) -> tuple[Array, ...]:
         """For each disease, an array shaped (compartments, *groups)."""
         return self.solver.counts
 
 
-class Model(eqx.Module):
+class Model(eqx.Module, Displayed):
     """A simulation as a pytree: `model(pars)` runs it, and `jit`, `vmap` and `grad` apply.
 
     `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
@@ -73,6 +78,22 @@ class Model(eqx.Module):
 
     # By identity, so that `jax.jit(model)` works.
     __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"Model({self._title}: {listed(list(short_names(self.pars).values()))})"
+
+    @property
+    def _title(self) -> str:
+        return f"{listed([course.name for course in self.program.courses])}, by {self.solver}"
+
+    def _card(self) -> Card:
+        timeline, units = self.program.timeline, {each.name: each.unit for each in self.program.parameters}
+        rows = {
+            name: {"value": np.asarray(value) if has_numbers(value) else "not known", "unit": str(units[name] or "")}
+            for name, value in self.pars.items()
+        }
+        facts = [span(timeline, timeline.start, timeline.stop), groups(self.program.dimensions)]
+        return Card(f"Model of {self._title}", facts, rows)
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""

@@ -1,7 +1,9 @@
 """What fits and batches of runs share: threads, a progress bar, and a prompt end on Ctrl-C."""
 
 import contextlib
+import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -40,12 +42,19 @@ class Workers:
                 self.bar.update(count)
 
 
+@functools.cache
+def _progress_bar() -> Any:
+    with warnings.catch_warnings():
+        # A notebook without ipywidgets gets a bar of text, which needs no apology.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from tqdm.auto import tqdm
+    return tqdm
+
+
 @contextlib.contextmanager
 def workers(label: str, total: int | None, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
-    from tqdm.auto import tqdm
-
     with (
-        tqdm(total=total, desc=label, disable=not verbose) as bar,
+        _progress_bar()(total=total, desc=label, disable=not verbose) as bar,
         ThreadPoolExecutor(threads or options.threads()) as pool,
     ):
         team = Workers(pool, bar)

@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 
 from ..arrays import Value, is_traced
+from ..display import Card, Displayed, listed, printed
 from ..errors import CapabilityError
 from ..model.disease import DiseaseDeclaration
 from ..model.people import People
 from ..model.scenario import Scenario
 from ..model.timeline import Timeline
+from ..model.transitions import Transition
 from .describing.diagram import draw_diagram
-from .describing.equations import equations, printed
+from .describing.equations import equations
 from .lowering import Lowered, lower
 from .notes import NeedsAgentsError
 from .program import Program
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Disease(DiseaseDeclaration):
+class Disease(DiseaseDeclaration, Displayed):
     """A disease, from transitions, outcomes, derived results and named values, each named by its keyword.
 
     It can also be subclassed, with the members as class attributes. The other keywords are:
@@ -41,6 +43,15 @@ class Disease(DiseaseDeclaration):
 
     # The sim that this was last put in, whose mixing and unit `R0()` and `equations()` use.
     _scenario: Scenario | None = None
+
+    def _card(self) -> Card:
+        members = {"States": self.states, "Outcomes": list(self.outcomes), "Values": list(self.values)}
+        members |= {"Strains": self.strains.names if self.strains else ()}
+        rows = {
+            name: {"from": str(event.source), "to": listed(event.dests)} if isinstance(event, Transition) else {}
+            for name, event in self.events.items()
+        }
+        return Card(f"Disease {self.name}", [f"{kind}: {listed(x)}" for kind, x in members.items() if x], rows)
 
     def in_scenario(self, scenario: Scenario) -> Self:
         bound = copy.copy(self)

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..agents.layout import LOG
+from ..display import Card, Displayed
 from ..program.program import Program
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-# A tree is drawn for this many of the earliest infections.
-MOST_DRAWN = 5000
+# A tree is drawn for this many of the earliest infections. With more, its lines run together.
+MOST_DRAWN = 300
 
 
-class InfectionLog:
+class InfectionLog(Displayed):
     """The infections of a run of agents, or of several. `names` are the nodes' own, if a network gave them any."""
 
     def __init__(self, rows: Any, program: Program, names: Sequence[Any] | None = None) -> None:
@@ -29,6 +30,16 @@ class InfectionLog:
 
     def __repr__(self) -> str:
         return f"InfectionLog({len(self):,} infections)"
+
+    def _card(self) -> Card:
+        rows = self._rows[self._rows[..., LOG.index("target")] >= 0]
+        diseases, is_seed = rows[:, LOG.index("disease")], rows[:, LOG.index("step")] < 0
+        counts = {
+            course.name: {"seeds": is_seed[diseases == index].sum(), "later": (~is_seed)[diseases == index].sum()}
+            for index, course in enumerate(self._program.courses)
+        }
+        runs = f" in {np.prod(self._rows.shape[:-2]):,} runs" * (self._rows.ndim > 2)
+        return Card(f"Log of {len(rows):,} infections{runs}", ["See to_df(), offspring() and plot()"], counts)
 
     def __len__(self) -> int:
         return int((self._rows[..., LOG.index("target")] >= 0).sum())

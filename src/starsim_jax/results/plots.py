@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..display import shown_once
 from ..model.timeline import Timeline
 from ..program.program import short_names
 from .alignment import Aligned
@@ -32,7 +33,7 @@ def panels(count: int) -> tuple[Figure, list[Any]]:
     figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
     for unused in axes.flat[count:]:
         unused.remove()
-    return figure, list(axes.flat[:count])
+    return shown_once(figure), list(axes.flat[:count])
 
 
 def as_text(label: str) -> str:
@@ -52,12 +53,28 @@ def finish(axes: Any, timeline: Timeline, title: str) -> None:
     axes.autoscale(axis="y")
     axes.set_ylim(bottom=min(axes.dataLim.y0, 0))
     if timeline.origin:
-        locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=8)
-        axes.xaxis.set(major_locator=locator, major_formatter=matplotlib.dates.ConciseDateFormatter(locator))
+        locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
+        formatter = matplotlib.dates.ConciseDateFormatter(locator)
+        # Each day has its month. By default only the last tick's is named, which misleads where they span two.
+        formatter.formats[2] = formatter.zero_formats[2] = "%d %b"
+        formatter.offset_formats[2] = "%Y"
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         axes.set_xlabel(timeline.unit)
     if len(axes.get_legend_handles_labels()[1]) > 1:
         axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
+
+
+def unit_label(results: Results, series: Series, periods: Any) -> str:
+    """What a series counts, where that is known. A flow is drawn as its totals over `periods`."""
+    program = results.program
+    if series.kind == "flow" and series.formula is None:
+        length, unit = np.median(periods), program.timeline.unit
+        if not np.allclose(periods, length):
+            return "per period"
+        return f"per {unit}" if np.isclose(length, 1) else f"per {length:.3g} {unit}s"
+    people = {f"{x.name}.{state}" for x in program.courses for i, state in enumerate(x.states) if i not in x.things}
+    return "people" if series.name in people else ""
 
 
 def draw_band(axes: Any, x: np.ndarray, draws: np.ndarray, label: str, alpha: float, colour: str = COLOUR) -> None:
@@ -89,6 +106,7 @@ def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, t
         x, values = x[1:], values[..., 1:]
     draw_runs(axes, x_values(timeline, x), values)
     axes.plot(x_values(timeline, times), data[mine], "o", color="black", ms=3.5, label="data")
+    axes.set_ylabel(unit_label(results, series, lengths))
     finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
 
 
@@ -109,6 +127,7 @@ def draw_series(axes: Any, results: Results, series: Series, by: str | None = No
             draw_runs(axes, x, each, as_text(f"{by} {level}"), f"C{index}")
     if series.name.endswith(".Rt") and series.name not in short:
         axes.axhline(1, color="grey", lw=0.8, ls="--")
+    axes.set_ylabel(unit_label(results, series, timeline.dt))
     finish(axes, timeline, short.get(series.name, series.name if len(results.program.courses) > 1 else "Rt"))
 
 

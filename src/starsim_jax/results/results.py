@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -14,11 +14,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..agents.layout import TRANSMISSIONS
 from ..arrays import Value, namespace
+from ..display import Card, Displayed, listed
 from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
 from ..program.nodes import Known
 from ..program.program import Program, count_node, resolve, short_names
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
+from . import overview
 from .infection_log import InfectionLog
 from .series import Series
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 OK, PAST_STOP = -1, -2
 
 
-class Results(eqx.Module):
+class Results(eqx.Module, Displayed):
     """The series of a run, as `results.sir.I`, `results['sir.I']` or `results['I']`. A pytree.
 
     A state is read at each time in `t`, and a flow is the total over the step that ends there. Where `ok` is false
@@ -45,7 +47,22 @@ class Results(eqx.Module):
     records: dict[str, Array] = eqx.field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return f"Results({self.t.shape[-1]} times: {', '.join(self.keys())})"
+        return f"Results({overview.extent(self.t, self.program.timeline)}: {listed(self.keys())})"
+
+    def _card(self) -> Card:
+        return self.overview_card("Results")
+
+    def overview_card(self, title: str, names: Iterable[str] | None = None) -> Card:
+        """How these results, or those with the full `names`, are shown in a notebook."""
+        short = short_names(self.keys() if names is None else names)
+        facts = [overview.extent(self.t, self.program.timeline), overview.groups(self.program.dimensions)]
+        if not overview.has_numbers(self):
+            return Card(title, [*facts, listed(list(short.values()))])
+        results = jax.device_get(self)
+        if not results.ok.any():
+            return Card(title, facts, warnings=["Every value is NaN, as no run is ok. model.problem(status) says why."])
+        facts.append(overview.medians_note(self.t, int((~results.ok).sum())))
+        return Card(title, facts, {name: overview.figures(results[full])[""] for full, name in short.items()})
 
     @property
     def ok(self) -> Bool[Array, "*runs"]:
@@ -139,7 +156,7 @@ class UnknownResultError(KeyError):
         return str(self.args[0])
 
 
-class DiseaseResults:
+class DiseaseResults(Displayed):
     """The series of one disease or intervention, by attribute or by key."""
 
     def __init__(self, results: Results, name: str) -> None:
@@ -147,6 +164,9 @@ class DiseaseResults:
 
     def __repr__(self) -> str:
         return f"Results of {self._name}: {', '.join(self.keys())}"
+
+    def _card(self) -> Card:
+        return self._results.overview_card(f"Results of {self._name}", [f"{self._name}.{x}" for x in self.keys()])
 
     def __dir__(self) -> list[str]:
         return [*self.keys(), "Rt"]

@@ -13,16 +13,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..arrays import Value, known_value, not_negative
+from ..display import Card, Displayed
 from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import DAYS_IN, in_unit, unit_name
 from ..program.nodes import Node, evaluate
 from ..program.program import slot_node
-from . import sampling
+from . import overview, sampling
 
 
-class Series(eqx.Module):
+class Series(eqx.Module, Displayed):
     """A result over time. `values` is summed over groups, except along the dimensions chosen with `by`.
 
     A ratio, such as a prevalence, keeps its `parts` apart, and is worked out after they are summed.
@@ -40,7 +41,17 @@ class Series(eqx.Module):
     shown: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __repr__(self) -> str:
-        return f"Series({self.name}{''.join(f', by {name}' for name in self.shown)}: {self.values})"
+        return f"Series({self._title}: {overview.extent(self.t, self.timeline)})"
+
+    @property
+    def _title(self) -> str:
+        return self.name + "".join(f", by {name}" for name in self.shown)
+
+    def _card(self) -> Card:
+        facts = [overview.extent(self.t, self.timeline)]
+        if not overview.has_numbers(self):
+            return Card(self._title, facts)
+        return Card(self._title, [*facts, overview.medians_note(self.t)], overview.figures(self))
 
     @property
     def values(self) -> Float[Array, "*runs time ..."]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...display import number
 from ...errors import CapabilityError, FitWarning, unknown
 from ...results import plots
 from ...workers import Workers
@@ -56,6 +57,11 @@ class Profile:
         self._posterior, self._index = method.posterior, index
         self._points = sorted({point.x[index]: point for point in (best, *points)}.values(), key=lambda x: x.x[index])
         self._limits = [float(end.flat[index - unknown.span.start]) for end in (unknown.low, unknown.high)]
+
+    def __repr__(self) -> str:
+        top = self.log_likelihood.argmax()
+        best = f"highest log-likelihood {self.log_likelihood[top]:.2f}, at {number(self.values[top])}"
+        return f"Profile({self.name}: {number(self.values)}; {best})"
 
     def _curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Rising values, and a curve over them. It is drawn through the root of the fall, which is nearly straight."""

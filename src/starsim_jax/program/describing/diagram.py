@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...display import shown_once
 from ...model.transitions import Count, State, States, stay
 from ..lowering import Lowered
 from ..survey.slots import Slot, transitions_of
@@ -116,4 +117,4 @@ def draw_diagram(lowered: Lowered, index: int) -> Figure:
             bend = -0.5 if abs(rise) < 0.1 else 0.35 if 0 < rise < _ROW else -0.35 if -_ROW < rise < 0 else 0.05
             arrow = dict(arrowstyle="-|>", mutation_scale=9, connectionstyle=f"arc3,rad={bend}", color=_DRIVER, ls=":")
             axes.add_patch(FancyArrowPatch(tuple(positions[driver]), tuple(middle), patchA=patches[driver], **arrow))
-    return figure
+    return shown_once(figure)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import known_value
+from ...display import printed as printed
 from ...model import expressions
 from ...model.conditions import Comparison, Coordinate, Ever, Holds, InState, Joined, Not
 from ...model.demography import birth, death
@@ -22,18 +23,6 @@ from ..program import Block
 from ..survey.slots import Slot, share_role, transitions_of
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
-
-
-class Printed(str):
-    """Text that has been printed already, and so is not echoed at a prompt."""
-
-    def __repr__(self) -> str:
-        return ""
-
-
-def printed(text: str) -> Printed:
-    print(text)
-    return Printed(text)
 
 
 class _Writer:
