@@ -41,6 +41,7 @@ from .model.people import Births, Deaths, People
 from .model.products import Diagnostic, Treatment, Vaccine
 from .model.schedules import on, schedule, trigger
 from .model.strains import Strains, immunity
+from .model.tables import table
 from .model.transitions import State, Transition, dead, outside, states, stay, unborn
 from .model.units import (
     days,
@@ -177,6 +178,7 @@ __all__ = [
     "solvers",
     "states",
     "stay",
+    "table",
     "timeseries",
     "transfer",
     "treat",

@@ -10,7 +10,7 @@ from .errors import CapabilityError, whole_number
 from .model.analyzers import read_analyzers
 from .model.deliveries import Delivery
 from .model.demography import Demography, birth
-from .model.dimensions import read_splits
+from .model.dimensions import read_splits, with_population
 from .model.expressions import optional_expr
 from .model.mixing import Network, RandomNet
 from .model.mobility import Mobility, register
@@ -182,7 +182,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     start, stop, data = arguments.start, arguments.stop, arguments.data
     timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
     if stop is None and data is not None:
-        last = max(data.on_axis(timeline).max(), timeline.start + timeline.dt)
+        last = max(data.last_time(timeline), timeline.start + timeline.dt)
         timeline = Timeline.build(start, last, arguments.dt, timeline.unit, reach_stop=True)
 
     def of_kind(kind: Any) -> tuple[Any, ...]:
@@ -194,6 +194,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         _refuse_without_disease(arguments, of_kind(Delivery))
         diseases = (_Population(State("alive"), name="population"),)
     splits, elsewhere = read_splits(arguments.stratify), {x.dimension.name for y in diseases for x in y.splits}
+    splits, total_pop = with_population(splits, arguments.total_pop)
     if people is not None:
         splits = people.splits(splits, elsewhere)
     elif any(getattr(network, "needs_sexes", False) for network in of_kind(Network)):
@@ -207,7 +208,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         of_kind(Network),
         splits,
         arguments.aging or (people is not None and has_age_groups),
-        arguments.total_pop,
+        total_pop,
         n_agents or (people and people.n_agents),
         {name: value for name, value in arguments.pars.items() if not code_parameters(code, name)},
         read_analyzers(listed(arguments.analyzers)),

@@ -1,22 +1,19 @@
 """Tables of values by bins of age, by sex, by year, or by any other property: life tables, and the like."""
 
-import itertools
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..settings import require_memory
+from .bands import lower_bounds, standard_title
 from .dimensions import sex_of
 from .expressions import Expr, Number
-from .tables import MISSING, Table, folded, read_table
+from .tables import Table, folded, is_total, option, read_table
 
 # The names that the UN's World Population Prospects and the Human Mortality Database give their columns.
-_KEYS = {"agegrpstart": "age", "agegrp": "age", "age group": "age", "age_group": "age", "time": "year", "gender": "sex"}
+_KEYS = {"time": "year"}
 _VALUES = ("value", "mx", "qx", "asfr", "cbr", "cdr", "rate", "population")
-_BIN = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:\+|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
-_EVERYONE = ("both", "both sexes", "total", "all")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,78 +29,54 @@ class Bins(Expr):
     end: float | None = None
 
 
-def _labels(table: Table, column: int, name: str) -> list[Any]:
+def _name(title: str) -> str:
+    name = " ".join(title.split()).casefold()
+    return _KEYS.get(name) or (usual if (usual := standard_title(name)) in ("age", "sex") else name)
+
+
+def _labels(table: Table, column: int, name: str) -> tuple[list[Any], float | None]:
+    """Each row's label or lower bound, and where the last band ends."""
     cells = table.text(column)
-    for row in (
-        row for row, cell in enumerate(cells) if not cell or (name in ("age", "year") and cell.lower() in MISSING)
-    ):
-        raise ValueError(f"{table.where(row, column)} is empty. Every row needs its {name}.")
-    if table.is_numbers(column) and not any(cell.lower() in MISSING for cell in cells):
-        return table.numbers(column).tolist()
-    if name == "sex":
-        return [sex_of(cell) or folded(cell) for cell in cells]
-    if name not in ("age", "year"):
-        return cells
-    lows = []
-    for row, cell in enumerate(cells):
-        span, is_under = _BIN.fullmatch(cell), re.fullmatch(r"(<|under)\s*\d+", cell.lower())
-        if not (span or is_under or re.fullmatch(r"\d+(\.\d+)?", cell)):
-            raise ValueError(f"{table.where(row, column)}: {cell!r} is not a number, or a range such as 15-19 or 80+.")
-        lows.append(0.0 if is_under else float(span[1] if span else cell))
-    return lows
-
-
-def _end_of_bands(table: Table, column: int, lows: list[float]) -> float | None:
-    """Bands may be written 15-19 or 15-20. Raises if one does not end where the next begins."""
-    following, end, slack = dict(itertools.pairwise(sorted(set(lows)))), None, 1.0
-    for row, (cell, low) in enumerate(zip(table.text(column), lows, strict=True)):
-        span = _BIN.fullmatch(cell)
-        if span and span[2] and low not in following:
-            end = float(span[2])
-        elif span and span[2]:
-            slack = following[low] - float(span[2])
-            if not 0 <= slack <= 1:
-                raise ValueError(
-                    f"{table.where(row, column)} is {cell}, but the next band starts at {following[low]:g}."
-                )
-    return end and end + slack
+    if name in ("age", "year") or "" in cells:
+        table.require_filled(column, f"Every row needs its {name}.")
+    if name == "age" or (name == "year" and not table.is_numbers(column)):
+        return lower_bounds(cells, lambda row: table.where(row, column))
+    if all(map(table.is_number, cells)):
+        return table.numbers(column).tolist(), None
+    return [sex_of(cell) or folded(cell) for cell in cells] if name == "sex" else cells, None
 
 
 def read_bins(source: Any, **options: Any) -> Bins:
     """A table with one row for each combination of its keys, and one column of values."""
-    table = read_table(source, **options)
-    names = [folded(name) for name in table.header]
+    table = read_table(source, options, lambda cell: _name(cell) in (*_VALUES, "age", "sex", "year"))
+    names = list(map(_name, table.header))
     found = [i for i, name in enumerate(names) if name in _VALUES]
     if len(found) != 1 or not table.rows:
         raise ValueError(
             f"{table.name} needs some rows, and one column of values, named {', '.join(_VALUES[:-1])} or "
-            f"{_VALUES[-1]}. "
-            f"Its columns are {', '.join(table.header)}."
+            f"{_VALUES[-1]}. Its columns are {', '.join(table.header)}. Rename one with "
+            f"{option('replace={title: new title}')}, or keep some with columns=."
         )
-    values, columns, end = table.numbers(found[0]), dict[str, list[Any]](), None
-    for row in np.flatnonzero(np.isnan(values))[:1]:
-        raise ValueError(f"{table.where(row, found[0])} has no value.")
-    for column, name in ((i, _KEYS.get(x, x)) for i, x in enumerate(names) if i != found[0] and any(table.text(i))):
-        if name in columns:
-            raise ValueError(f"{table.name} has two columns for {name}. Keep one.")
-        columns[name] = _labels(table, column, name)
-        end = _end_of_bands(table, column, columns[name]) if name == "age" else end
-    rows = list(range(len(values)))
-    if "sex" in columns:
-        rows = [row for row in rows if columns["sex"][row] not in _EVERYONE] or rows
+    used = [i for i, name in enumerate(names) if name and i != found[0] and any(table.text(i))]
+    used = used or [i for i in range(len(names)) if i != found[0] and any(table.text(i))]
+    table = table.without_totals(used)
+    table.numbers(found[0], may_be_empty=False)
+    columns, end = dict[str, list[Any]](), None
+    for column in used:
+        if (name := names[column]) in columns:
+            raise ValueError(f"{table.name} has two columns for {name}. Keep one, with {option('columns=[...]')}.")
+        columns[name], last = _labels(table, column, name)
+        end = last if name == "age" else end
     # A column that is the same throughout, such as the country, says nothing.
-    keys = {name: tuple(sorted({labels[row] for row in rows})) for name, labels in columns.items()}
-    keys = {x: y for x, y in keys.items() if len(y) > 1 or x == "age" or (x == "sex" and y[0] not in _EVERYONE)}
+    keys = {name: tuple(sorted(set(labels))) for name, labels in columns.items()}
+    keys = {x: y for x, y in keys.items() if len(y) > 1 or x == "age" or (x == "sex" and not is_total(str(y[0])))}
     shape = tuple(map(len, keys.values()))
     require_memory(float(np.prod(shape, dtype=float)), f"{table.name}, by {' and '.join(keys)},", "Keep fewer columns")
     grid, places = np.full(shape, np.nan), [{label: i for i, label in enumerate(each)} for each in keys.values()]
-    for row in rows:
-        index = tuple(place[columns[name][row]] for name, place in zip(keys, places, strict=True))
-        if not np.isnan(grid[index]):
-            raise ValueError(
-                f"{table.name}, row {table.lines[row]}, repeats the {' and '.join(keys) or 'bin'} of an earlier one."
-            )
-        grid[index] = values[row]
+    indices = [tuple(x[columns[y][row]] for x, y in zip(places, keys, strict=True)) for row in range(len(table.rows))]
+    values = table.merged(indices, found, " and ".join(keys) or "bin").numbers(found[0])
+    for index, value in zip(dict.fromkeys(indices), values, strict=True):
+        grid[index] = value
     for index in np.argwhere(np.isnan(grid))[:1]:
         missing = ", ".join(f"{name} {labels[i]}" for (name, labels), i in zip(keys.items(), index, strict=True))
         raise ValueError(

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,15 +11,17 @@ import numpy as np
 
 from ..arrays import Value, as_floats, known_value
 from ..errors import unknown
+from .bands import band_of, is_range, lower_bounds
 from .conditions import InState, as_condition
 from .expressions import Expr
+from .populations import is_by, read_population
+from .tables import is_table
 
 PLACES = ("place", "patch")
 NONE = "none"
 # Where no sizes are given, ages are taken as uniform up to this one.
 OLDEST = 80.0
 _SEXES = {"female": ("f", "woman", "women"), "male": ("m", "man", "men")}
-_AGE_RANGE = re.compile(r"\[?(\d+(?:\.\d+)?)\s*(?:(\+)|(?:-|\u2013|to|_)\s*(\d+(?:\.\d+)?))")
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,15 @@ class Dimension:
                 return found[:1]
         if self.name == "sex" and (found := [i for i, x in enumerate(self.levels) if sex_of(x) == sex_of(label) != ""]):
             return found
-        if self.is_age and (under := re.fullmatch(r"(?:<|under)\s*(\d+)", str(label).strip().lower())):
-            label = f"{self.levels[0]}-{int(under[1]) - 1}"
-        if self.is_age and (span := _AGE_RANGE.fullmatch(str(label).strip())):
-            bounds, low = [*self.levels, math.inf], float(span[1])
-            ends = [math.inf] if span[2] else [float(span[3]) + 1, float(span[3])]
-            high = next((end for end in ends if end in bounds), math.inf if ends[0] > self.edges[-1] else None)
+        if self.is_age and (band := band_of(label)):
+            bounds = [*self.levels, math.inf]
+            low = self.levels[0] if band.low == 0 and band.is_exact else band.low
+            low += band.is_over and low + 1 in bounds
+            if band.high is None:
+                high = bounds[bounds.index(low) + 1] if low in bounds else None
+            else:
+                ends = [band.high] if band.is_exact else [band.high + 1, band.high]
+                high = next((end for end in ends if end in bounds), math.inf if ends[0] > self.edges[-1] else None)
             if low in bounds and high is not None and high > low:
                 return list(range(bounds.index(low), bounds.index(high)))
         raise ValueError(unknown(f"level of {self.name}", label, self.levels))
@@ -127,17 +131,18 @@ class Split:
 
 
 def read_split(name: str, given: Any) -> Split:
-    """One entry of `stratify=`: a list of levels, or a dict of their shares or sizes."""
+    """One entry of `stratify=`: a list of levels, or a dict or a table of their shares or sizes."""
     if isinstance(given, Split):
         return given
+    # A word with no dot or slash in it was meant as a level, and not as a file.
+    if is_table(given) and not (isinstance(given, str) and given.replace(" ", "").isalnum()):
+        given = read_population(given, name).by_level
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
-        raise ValueError(f"Stratify by {name} with a list of levels, or a dict of their shares or sizes.")
-    if hasattr(given, "columns"):
-        if len(given.columns) > 2:
-            raise ValueError(f"The table for {name} must have two columns: the levels, and their sizes.")
-        given = (given.set_index(given.columns[0]) if len(given.columns) == 2 else given).iloc[:, 0]
+        raise ValueError(f"Stratify by {name} with a list of levels, or a dict or a table of their shares or sizes.")
     has_weights = isinstance(given, Mapping) or hasattr(given, "items")
     labels = [label for label, _ in given.items()] if has_weights else list(given)
+    if name == "age" and any(map(is_range, labels)):
+        labels = [low if low % 1 else int(low) for low in lower_bounds(labels, lambda _: "A group of age")[0]]
     dimension = Dimension(name, tuple(label.item() if isinstance(label, np.generic) else label for label in labels))
     if len(set(dimension.levels)) != len(dimension):
         raise ValueError(f"{name} has a level twice: {list(dimension.levels)}.")
@@ -170,6 +175,29 @@ def read_splits(stratify: Any) -> tuple[Split, ...]:
     states, who = dimensions.pop("states", None), dimensions.pop("who", None)
     splits = tuple(read_split(name, given) for name, given in dimensions.items())
     return splits if states is None and who is None else tuple(_partial(split, states, who) for split in splits)
+
+
+def with_population(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split, ...], Any]:
+    """The dimensions and `total_pop`. If that is a table, it gives its sum, and sizes to dimensions that have none."""
+    if not is_table(given):
+        return splits, given
+
+    def sized(split: Split) -> Split:
+        dimension = split.dimension
+        if not split.is_guessed or split.states or split.who or not is_by(given, dimension.name, dimension.levels):
+            return split
+        found = read_population(given, dimension.name)
+        sizes = found.within(dimension.levels, "the sim's groups") if dimension.is_age else found.by_level
+        weights = np.full(len(dimension), np.nan)
+        weights[[dimension.index(label) for label in sizes]] = list(sizes.values())
+        for index in np.flatnonzero(np.isnan(weights))[:1]:
+            raise ValueError(f"total_pop= has no row for the {dimension.name} {dimension.levels[index]!r}.")
+        return replace(split, weights=weights, is_guessed=False)
+
+    total = sum(read_population(given, None).by_level.values())
+    if total < 1.01:
+        raise ValueError(f"The table in total_pop= adds to {total:g}. It must hold numbers of people, and not shares.")
+    return tuple(map(sized, splits)), total
 
 
 def _partial(split: Split, states: Any, who: Any) -> Split:

@@ -1,14 +1,13 @@
 """Ties as users give them: an array, a table, a sparse matrix or a NetworkX graph."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import unknown
-from .tables import MISSING, Table, read_table
+from .tables import Source, Table, is_missing, is_table, option, read_table, words
 
 MOST_AGENTS = 2**31 - 2
 _ENDS = (
@@ -44,7 +43,7 @@ def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, o
         edges = _from_matrix(source, directed, label)
     elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
         edges = _from_graph(source, weights if isinstance(weights, str) else None, directed, label)
-    elif isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+    elif is_table(source):
         edges = _from_table(source, weights, bool(directed), labels, options, label)
     else:
         edges = _from_array(source, bool(directed), labels, label)
@@ -82,14 +81,14 @@ def _checked_weights(given: Any, count: int, label: str) -> np.ndarray | None:
     return None if (weights == 1).all() else weights
 
 
-def _ids(pairs: np.ndarray, label: str) -> np.ndarray:
+def _ids(pairs: np.ndarray, label: str, where: Callable[[int], str] | None = None) -> np.ndarray:
     if pairs.size and not (pairs.dtype.kind in "iu" and pairs.min() >= 0 and pairs.max() <= MOST_AGENTS):
         with np.errstate(invalid="ignore"):
             is_bad = ~((pairs >= 0) & (pairs <= MOST_AGENTS) & (pairs % 1 == 0))
         for index in np.flatnonzero(is_bad.any(1))[:1]:
             raise ValueError(
-                f"Tie {index} of {label} is {pairs[index].tolist()}. Agents' ids are whole numbers from 0 to "
-                "n_agents - 1. If these are labels, give labels=True."
+                f"{where(index) if where else f'Tie {index} of {label}'} is {pairs[index].tolist()}. Agents' ids are "
+                "whole numbers from 0 to n_agents - 1. If these are labels, give labels=True."
             )
     return np.array(pairs, np.int32, order="C")
 
@@ -109,12 +108,12 @@ def _from_array(source: Any, is_directed: bool, labels: bool, label: str) -> Edg
     pairs = pairs.reshape(0, 2) if pairs.shape == (0,) else pairs
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iufUO":
         raise ValueError(
-            f"The ties of {label} must be an array of shape (ties, 2), a CSV file, a data frame, a SciPy sparse matrix "
+            f"The ties of {label} must be an array of shape (ties, 2), a file, a data frame, a SciPy sparse matrix "
             f"or a NetworkX graph, not {type(source).__name__} of shape {pairs.shape}. Weights go in weights=."
         )
     if pairs.dtype.kind in "UO" or labels:
         ends = pairs.ravel().tolist()
-        for index in (index for index, end in enumerate(ends) if _is_missing(str(end))):
+        for index in (index for index, end in enumerate(ends) if is_missing(str(end))):
             raise ValueError(f"Tie {index // 2} of {label} has a missing end. Fill it in, or take it out.")
         if labels or all(isinstance(end, str) for end in ends):
             return _named(ends, is_directed, None)
@@ -159,7 +158,7 @@ def _from_graph(graph: Any, attribute: str | None, directed: bool | None, label:
 
 
 def _titles(header: Iterable[str]) -> list[str]:
-    return [title.lower().replace("_", "").replace(" ", "") for title in header]
+    return [words(title).replace(" ", "") for title in header]
 
 
 def _end_columns(header: list[str]) -> tuple[int, ...] | None:
@@ -168,9 +167,11 @@ def _end_columns(header: list[str]) -> tuple[int, ...] | None:
 
 
 def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, options: Any, label: str) -> Edges:
-    table = read_table(source, is_header=lambda row: _end_columns(row) is not None, **options)
+    table = read_table(source, options, lambda cell: any(_titles([cell])[0] in pair for pair in _ENDS), is_list=True)
+    if table.repeated not in (None, "sum"):
+        raise ValueError(f"A repeated tie counts again, so repeated={table.repeated!r} does not apply to {label}.")
     ends, titles = _end_columns(table.header), _titles(table.header)
-    if ends is None and isinstance(source, str | os.PathLike) and not _has_header(table):
+    if ends is None and table.header_line and not _has_header(table):
         table, titles = table.without_header(), [""] * len(titles)
     weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
     if isinstance(weights, str):
@@ -182,26 +183,29 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
     if ends is None and (len(titles), weight) not in ((2, None), (3, 2)):
         raise ValueError(
             f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Call them source "
-            "and target, with any weights under weight."
+            f"and target, with any weights under weight, or give {option('replace={title: new title}')}."
         )
     ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
-    for column in ends if weight is None else (*ends, weight):
-        for row in (row for row, cell in enumerate(table.text(column)) if _is_missing(cell)):
-            raise ValueError(f"{table.where(row, column)} is missing. Fill it in, or take the row out.")
-    strengths = None if weight is None else table.numbers(weight, may_be_empty=False)
-    is_text = hasattr(source, "iloc") and any(
-        isinstance(source[x].iloc[0], str)
-        for x in source
-        if len(source) and str(x).strip() in (table.header[end] for end in ends)
+    for end in ends:
+        table.require_filled(end)
+    strengths = None if weight is None else table.within(weight)
+    frame = source.data if isinstance(source, Source) else source
+    is_text = hasattr(frame, "iloc") and any(
+        isinstance(frame[x].iloc[0], str)
+        for x in frame
+        if len(frame) and str(x).strip() in (table.header[end] for end in ends)
     )
-    if all(map(table.is_numbers, ends)) and not is_text and not labels:
-        return Edges(_ids(np.column_stack([table.numbers(end) for end in ends]), label), strengths, is_directed)
-    return _named([row[end] for row in table.rows for end in ends], is_directed, strengths)
-
-
-def _is_missing(cell: str) -> bool:
-    """Na, Nan and Nat are names."""
-    return cell.lower() in MISSING and cell not in ("Na", "Nan", "Nat")
+    is_number = [table.is_number(row[end]) for row in table.rows for end in ends]
+    if is_text or labels or not all(is_number):
+        if not (is_text or labels) and 0 < 10 * is_number.count(False) <= len(is_number):
+            row, end = divmod(is_number.index(False), 2)
+            raise ValueError(
+                f"{table.where(row, ends[end])}: {table.rows[row][ends[end]]!r} is not a number, as the other ids are. "
+                "Correct it or, if they are all names, give labels=True."
+            )
+        return _named([row[end] for row in table.rows for end in ends], is_directed, strengths)
+    ids = np.column_stack([table.numbers(end) for end in ends])
+    return Edges(_ids(ids, label, lambda row: f"{table.name}, row {table.lines[row]},"), strengths, is_directed)
 
 
 def _has_header(table: Table) -> bool:

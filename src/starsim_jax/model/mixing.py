@@ -1,16 +1,21 @@
 """Who meets whom: mixing pools and contact matrices."""
 
-import os
-from collections.abc import Mapping
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..errors import checked_options
+from .bands import band_of, lower_bounds
 from .calls import remembered
 from .conditions import as_condition
+from .dimensions import Dimension
 from .expressions import Expr, as_expr
-from .tables import read_table
+from .matrices import positions, read_matrix
+from .populations import Sizes, sizes_by_age
+from .tables import OPTIONS, is_table, option
 from .transitions import require_rate
 
 
@@ -66,9 +71,9 @@ class contacts(Network):
     """A contact matrix, whose row `i` holds the contacts per unit time of one person in group `i`.
 
     Give `ss.contacts(age=matrix)`, by any dimension's name, or `ss.contacts(matrix, dims=...)`. The matrix is an
-    array, a parameter, a data frame or a CSV file. `ages` are the lower bounds of its bands, where those are finer
-    than the model's; given as a dict, its values are the bands' populations. `reciprocal=True` balances the matrix,
-    so that group `i` has as many contacts with `j` as `j` has with `i`.
+    array, a parameter, a data frame or a file, which takes the options of `ss.table`. `ages` are the lower bounds of
+    its bands, where those are finer than the model's; or a dict or a table of their populations. `reciprocal=True`
+    balances the matrix, so that group `i` has as many contacts with `j` as `j` has with `i`.
     """
 
     @remembered
@@ -81,46 +86,68 @@ class contacts(Network):
         reciprocal: bool = False,
         **by_dimension: Any,
     ) -> None:
+        options = {key: by_dimension.pop(key) for key in OPTIONS if key in by_dimension}
         if len(by_dimension) + (matrix is not None) != 1:
             raise TypeError(
                 "ss.contacts takes one matrix, as ss.contacts(matrix) or ss.contacts(age=matrix), with the options "
-                f"ages, dims, name and reciprocal. It was given {list(by_dimension) or 'none'}."
+                f"ages, dims, name, reciprocal and those of ss.table. It was given {list(by_dimension) or 'none'}."
             )
         if by_dimension:
             ((dims, matrix),) = by_dimension.items()
         self.dims: tuple[str, ...] = (dims,) if isinstance(dims, str) else tuple(dims or ())
-        self.name, self.ages, self.reciprocal = name, ages, reciprocal
+        self.name, self.reciprocal = name, reciprocal
         self.labels: tuple[Any, ...] | None = None
-        if isinstance(matrix, str | os.PathLike) or hasattr(matrix, "columns"):
-            matrix, self.labels = read_matrix(matrix, f"contact matrix {name}")
+        if is_table(matrix) or options:
+            matrix, self.labels = read_matrix(matrix, options, f"contact matrix {name}")
         self.contacts = as_expr(matrix)
+        # A dict by lower bound keeps its order, which is that of a matrix without labels.
+        is_labelled = hasattr(ages, "items") and any(isinstance(key, str) for key, _ in ages.items())
+        self.ages = sizes_by_age(ages).by_level if is_table(ages) or is_labelled else ages
+
+    def bands(self, label: str, groups: int = 0) -> Any:
+        """The lower bound of each row's band of age, or a dict of their populations; None if nothing says."""
+        labels, ages = self.labels, self.ages
+        numbered = labels and positions(labels)
+        if labels is None or (numbered and ages is None and len(labels) == groups):
+            return ages
+        if numbered and ages is not None and len(ages) == len(labels):
+            bounds = [bound for bound, _ in ages.items()] if hasattr(ages, "items") else list(ages)
+            lows = [bounds[position] for position in numbered]
+        elif ages is None and not all(map(band_of, labels)):
+            raise ValueError(
+                f"{label} has the labels {list(labels)}, which are not all bands of age. Write them as 0-4 and 75+, "
+                f"give {option('replace={label: band}')}, or give each one's lower bound, in order, in ages=."
+            )
+        elif any(map(band_of, labels)):
+            lows = lower_bounds(labels, lambda _: f"A label of the matrix {self.name!r}")[0]
+        else:
+            return ages
+        if hasattr(ages, "items"):
+            return Sizes(dict(sorted(ages.items()))).within(lows, f"those of the matrix {self.name!r}")
+        if ages is not None and sorted(ages) != sorted(lows):
+            raise ValueError(f"{label} has bands from the ages {lows}, but ages= gives {list(ages)}.")
+        return lows
+
+    def order(self, dimensions: Sequence[Dimension], label: str) -> list[int]:
+        """The group that each row is. Over several dimensions, a label holds a level of each, as in '0-14 high'."""
+        labels = self.labels or ()
+        try:
+            order = [_group(each, dimensions) for each in labels]
+        except ValueError as error:
+            if (numbered := positions(labels)) is None:
+                raise ValueError(f"{label}: {error}") from None
+            return numbered
+        if len(set(order)) != len(order):
+            raise ValueError(f"{label} has a label twice: {list(labels)}.")
+        return order
 
 
-def read_matrix(source: Any, name: str, **options: Any) -> tuple[np.ndarray, tuple[Any, ...] | None]:
-    """A matrix and the labels of its groups, from a table with or without a header and a column of labels."""
-    row_labels: list[Any] | None = None
-    table = read_table(source, keep_index=True, **options)
-    if table.has_positional_header:
-        return np.column_stack([table.numbers(i) for i in range(len(table.header))]), None
-    if len(table.header) == len(table.rows) + 1 and table.header_is_numbers:
-        table = table.without_header()
-        return np.column_stack([table.numbers(i) for i in range(len(table.header))]), None
-    first = int(len(table.header) == len(table.rows) + 1)
-    if len(table.header) - first != len(table.rows):
-        raise ValueError(
-            f"The {name} has {len(table.rows)} rows under {len(table.header)} columns in "
-            f"{table.name}. It must be square, apart from a header and a first column of labels."
-        )
-    labels = table.header[first:]
-    matrix = np.column_stack([table.numbers(i) for i in range(first, len(table.header))])
-    if first:
-        row_labels = [_label_key(label) for label in table.text(0)]
-        keys = [_label_key(label) for label in labels]
-        if sorted(row_labels) == sorted(keys):
-            return matrix[[row_labels.index(key) for key in keys]], tuple(labels)
-        return matrix, tuple(table.text(0))
-    return matrix, tuple(labels)
-
-
-def _label_key(label: str) -> str:
-    return label.casefold().removesuffix(".0")
+def _group(label: str, dimensions: Sequence[Dimension]) -> int:
+    first, *rest = dimensions
+    if not rest:
+        return first.index(label)
+    for gap in re.finditer(r"[\s,;:/|_]+", label):
+        for mine, others in itertools.permutations((label[: gap.start()], label[gap.end() :])):
+            with contextlib.suppress(ValueError):
+                return first.index(mine) * math.prod(map(len, rest)) + _group(others, rest)
+    raise ValueError(f"{label!r} does not name a level of each of {', '.join(each.name for each in dimensions)}.")

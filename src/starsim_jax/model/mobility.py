@@ -1,7 +1,5 @@
 """Movement between places: commuting, migration, gravity models and dated registers."""
 
-import inspect
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +10,12 @@ from ..settings import require_memory
 from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
-from .mixing import read_matrix
-from .tables import Table, folded, read_table
+from .matrices import read_matrix
+from .tables import Table, check_options, folded, is_table, option, read_table
 from .transitions import Event
 
 KINDS = ("commute", "migrate")
 EARTH_RADIUS_KM = 6371.0088
-_READ_OPTIONS = ("sep", "decimal", "dayfirst", "encoding")
 _COLUMNS = {
     "time": ("date", "time", "t", "day", "year"),
     "from": ("from", "origin", "source", "src"),
@@ -37,41 +34,33 @@ def _column(table: Table, role: str) -> int | None:
     found = [i for i, name in enumerate(table.header) if folded(name) in _COLUMNS[role]]
     if len(found) > 1:
         names = " and ".join(repr(table.header[i]) for i in found)
-        raise ValueError(f"{table.name} has the columns {names}, either of which could be its {role!r}. Keep one.")
+        raise ValueError(
+            f"{table.name} has the columns {names}, either of which could be its {role!r}. Leave one out with "
+            f"{option(f'drop=[{table.header[found[-1]]!r}]')}."
+        )
     return found[0] if found else None
 
 
 def _required(table: Table, role: str) -> int:
     if (column := _column(table, role)) is None:
-        raise ValueError(f"{table.name} needs a column named {' or '.join(_COLUMNS[role])}. It has {table.header}.")
+        raise ValueError(
+            f"{table.name} needs a column named {' or '.join(_COLUMNS[role])}. It has {table.header}. Rename one, or "
+            f"give {option(f'replace={{title: {_COLUMNS[role][0]!r}}}')}."
+        )
     return column
-
-
-def _numbers(table: Table, column: int, least: float = 0.0, most: float = np.inf) -> np.ndarray:
-    values = table.numbers(column, may_be_empty=False)
-    for row in np.flatnonzero(~((values >= least) & (values <= most)))[:1]:
-        wanted = "zero or more" if (least, most) == (0, np.inf) else f"from {least:g} to {most:g}"
-        raise ValueError(f"{table.where(row, column)}: {table.rows[row][column]!r} must be a number, {wanted}.")
-    return values
 
 
 def _read(source: Any, options: dict[str, Any], keep_index: bool = False) -> Table:
     """A list whose rows may hold nothing but names."""
 
-    def is_header(cells: list[str]) -> bool:
-        return sum(any(folded(cell) in names for names in _COLUMNS.values()) for cell in cells) > 1
+    def is_title(cell: str) -> bool:
+        return any(folded(cell) in names for names in _COLUMNS.values())
 
-    return read_table(source, is_header=is_header, keep_index=keep_index, **options)
-
-
-def _check_options(read: dict[str, Any], owner: str, kind: type) -> None:
-    for name in (name for name in read if name not in _READ_OPTIONS):
-        known = [*list(inspect.signature(kind).parameters)[:-1], *_READ_OPTIONS]
-        raise TypeError(unknown(f"option of {owner}", name, known))
+    return read_table(source, options, is_title, is_list=True, keep_index=keep_index)
 
 
 def _is_table(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike | dict) or hasattr(source, "columns")
+    return is_table(source) or isinstance(source, dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +78,7 @@ class Mobility:
     For `kind='commute'`, an entry is the share of a place's residents who commute there (or their number, if any
     entry is above 1), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
     at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
-    from, to and a value. The last two stay sparse. `sep`, `decimal` and `encoding` are for a file.
+    from, to and a value. The last two stay sparse. Other options are those of `ss.table`.
     """
 
     labels: tuple[Any, ...] | None = None
@@ -110,7 +99,7 @@ class Mobility:
         **read: Any,
     ) -> None:
         self._declare(kind, away, who, name)
-        _check_options(read, "ss.geo.Mobility", Mobility)
+        check_options(read, Mobility, "ss.geo.Mobility")
         if hasattr(matrix, "tocoo"):
             if matrix.shape[0] != matrix.shape[1]:
                 raise ValueError(f"The matrix of {self.name} has the shape {matrix.shape}. It must be square.")
@@ -133,13 +122,12 @@ class Mobility:
     def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray:
         table = _read(source, read)
         if _column(table, "from") is None or _column(table, "to") is None:
-            matrix, self.labels = read_matrix(source, f"matrix of {self.name}", **read)
+            matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}")
             return matrix
         if not table.rows:
             raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
-        self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
         column = others[0] if len(others) == 1 else _required(table, "n")
         self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
         if self.is_people and self.kind == "migrate":
@@ -147,7 +135,13 @@ class Mobility:
                 f"{table.name} has the column {table.header[column]!r}, but migration is a rate per person. Divide by "
                 "each origin's size, and call the column 'rate'; or, for dated moves, use ss.geo.register."
             )
-        return _numbers(table, column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
+        table = table.without_totals(ends)
+        for end in (end for end in ends if "" in table.text(end)):
+            table.require_filled(end)
+        table.within(column)
+        table = table.merged([tuple(folded(row[end]) for end in ends) for row in table.rows], [column], "two places")
+        self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
+        return table.within(column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
 
 
 class gravity(Mobility):
@@ -155,7 +149,7 @@ class gravity(Mobility):
 
     `places` is a table with latitude and longitude, or x and y, and optionally the places' names; or a square array of
     distances. The sizes are the sim's. For `kind='migrate'`, `share` is a rate. `nearest` keeps only that many
-    destinations for each place, which makes the coupling sparse. `sep`, `decimal` and `encoding` are for a file.
+    destinations for each place, which makes the coupling sparse. Other options are those of `ss.table`.
     """
 
     @remembered
@@ -172,7 +166,7 @@ class gravity(Mobility):
         name: str = "gravity",
         **read: Any,
     ) -> None:
-        _check_options(read, "ss.geo.gravity", gravity)
+        check_options(read, gravity, "ss.geo.gravity")
         self._declare(kind, away, who, name)
         self.share, self.decay, self.size_power = map(as_expr, (share, decay, size_power))
         self.values, nearest = None, None if nearest is None else whole_number(nearest, "nearest=")
@@ -192,19 +186,20 @@ class gravity(Mobility):
 
     def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool | None]:
         table = _read(source, read, keep_index=True)
-        is_square = len(table.header) - len(table.rows) in (0, 1) and all(
-            map(table.is_numbers, range(1, len(table.header)))
+        is_square = len(table.header) - len(table.rows) in (0, 1) or not any(
+            _column(table, role) is not None for role in _COLUMNS
         )
         if is_square and all(_column(table, role) is None for role in ("latitude", "longitude", "x", "y")):
-            distances, self.labels = read_matrix(source, f"distances of {self.name}", **read)
+            distances, self.labels = read_matrix(source, read, f"distances of {self.name}")
             return distances, None
         if (names := _column(table, "place")) is not None:
+            table = table.without_totals([names])
             self.labels = tuple(table.text(names))
         self.other_labels = tuple(tuple(table.text(i)) for i in range(len(table.header)) if not table.is_numbers(i))
         if _column(table, "latitude") is None and _column(table, "x") is not None:
-            return np.stack([_numbers(table, _required(table, x), -np.inf) for x in ("x", "y")], 1), False
+            return np.stack([table.within(_required(table, x), -np.inf) for x in ("x", "y")], 1), False
         north, east = (
-            np.radians(_numbers(table, _required(table, role), -most, most))
+            np.radians(table.within(_required(table, role), -most, most))
             for role, most in (("latitude", 90), ("longitude", 360))
         )
         return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], 1), True
@@ -224,22 +219,29 @@ class gravity(Mobility):
 class register(Event):
     """Dated moves between places: a table with the columns date (or time), from, to and n.
 
-    Each takes `n` people at random, or one without that column, at the end of the step that its date is in. `sep`,
-    `decimal`, `dayfirst` and `encoding` are for a file.
+    Each takes `n` people at random, or one without that column, at the end of the step that its date is in. Other
+    options are those of `ss.table`.
     """
 
     name: str
 
     @remembered
     def __init__(self, table: Any, name: str = "register", **read: Any) -> None:
-        _check_options(read, "ss.geo.register", register)
-        self.name, self.table = name, _read(table, read)
-        rows, time, count = self.table, _required(self.table, "time"), _column(self.table, "n")
+        check_options(read, register, "ss.geo.register")
+        rows = _read(table, read)
+        time, count = _required(rows, "time"), _column(rows, "n")
         self.ends = [_required(rows, role) for role in ("from", "to")]
+        rows = rows.without_totals([time, *self.ends])
+        rows.require_filled(time)
+        if rows.repeated not in (None, "sum"):
+            raise ValueError(f"Every row of {rows.name} is a move, so repeated={rows.repeated!r} does not apply.")
+        self.name, self.table = name, rows
         if count is None and len(rows.header) > 3:
             _required(rows, "n")
-        self.times = _numbers(rows, time, -np.inf) if rows.is_numbers(time) else rows.dates(time)
+        # Numbers under the title date are dates if they could be 20200316, or a spreadsheet's numbers for them.
+        is_dates = folded(rows.header[time]) == "date" and all(len(cell) > 4 for cell in rows.text(time))
+        self.times = rows.numbers(time) if rows.is_numbers(time) and not is_dates else rows.dates(time)
         self.time_name = folded(rows.header[time])
-        self.numbers = np.ones(len(rows.rows)) if count is None else _numbers(rows, count)
+        self.numbers = np.ones(len(rows.rows)) if count is None else rows.within(count)
         for row in np.flatnonzero(self.numbers % 1)[:1]:
             raise ValueError(f"{rows.where(row, count or 0)}: a move takes whole people, not {self.numbers[row]:g}.")

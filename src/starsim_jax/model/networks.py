@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import checked_options, unknown, whole_number
+from ..errors import unknown, whole_number
 from ..native.loading import callable_from_python
 from ..settings import require_memory
 from .calls import remembered, stand_in
 from .edges import Edges, read_edges
 from .expressions import ONE
 from .mixing import Network
+from .tables import check_options
 
 GENERATORS = ("erdos_renyi", "small_world")
 # Ties are generated this many at a time, so that no array but their own grows with the network.
@@ -31,9 +32,9 @@ class Ties(NamedTuple):
 class StaticNet(Network):
     """A network that never changes. With it, `beta` is the hazard along one tie.
 
-    `edges` or `graph` is an array of shape (ties, 2), a CSV file or a data frame, a SciPy sparse matrix, or a NetworkX
+    `edges` or `graph` is an array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX
     graph. In a directed network, the tie (i, j) lets j infect i. A loop is left out, and a repeated tie counts again.
-    Numbers are ids from 0, unless `labels` takes them as names. `sep`, `decimal` and `encoding` are for a file.
+    Numbers are ids from 0, unless `labels` takes them as names. Other options are those of `ss.table`.
     With neither, a graph with a mean of `n_contacts` ties an agent is drawn from `seed`: Erdos-Renyi or, with
     `rewire`, a ring of near neighbours in which that share of the ties is moved at random (Watts and Strogatz).
     """
@@ -41,7 +42,6 @@ class StaticNet(Network):
     contacts = ONE
 
     @remembered
-    @checked_options("ss.StaticNet")
     def __init__(
         self,
         graph: Any = None,
@@ -53,10 +53,9 @@ class StaticNet(Network):
         seed: int = 0,
         name: str = "staticnet",
         labels: bool = False,
-        sep: str | None = None,
-        decimal: str | None = None,
-        encoding: str = "utf-8-sig",
+        **read: Any,
     ) -> None:
+        check_options(read, StaticNet, "ss.StaticNet")
         self.name, self.seed, self.rewire = name, whole_number(seed, "seed=", least=0), rewire
         self.edges: Edges | None = None
         self._built: tuple[Any, Ties] | None = None
@@ -69,9 +68,7 @@ class StaticNet(Network):
         if (source := edges if graph is None else graph) is not None and not is_generator:
             if n_contacts is not None or rewire is not None:
                 raise ValueError(f"n_contacts= and rewire= are for a generated graph, but {label} was given its ties.")
-            self.edges = read_edges(
-                source, weights, directed, labels, dict(sep=sep, decimal=decimal, encoding=encoding), label
-            )
+            self.edges = read_edges(source, weights, directed, labels, read, label)
             stand_in(source, self.edges)
             if np.ndim(weights):
                 stand_in(weights, None)

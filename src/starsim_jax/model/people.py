@@ -1,7 +1,6 @@
 """A population with ages and sexes, and its births and deaths as demographers give them."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,9 @@ from .dimensions import Split, read_split, sex_of
 from .expressions import Expr, Number, as_expr
 from .histories import attr
 from .parameters import Named, Par, par
+from .populations import sizes_by_age
+from .tables import OPTIONS, option
+from .tables import is_table as is_file_or_frame
 from .units import DAYS_IN, Quantity, peryear, time_power
 from .varying import By, TimeSeries
 
@@ -26,13 +28,13 @@ _UNITS = {"mx": 1.0, "qx": 1.0, "cbr": PER_THOUSAND, "cdr": PER_THOUSAND, "asfr"
 
 
 def is_table(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike | Mapping) or hasattr(given, "columns")
+    return is_file_or_frame(given) or isinstance(given, Mapping)
 
 
 class People:
     """A population in which everyone has an age, which rises, and a sex.
 
-    `ages` are the sizes of age bands by their lower bounds: a dict, or a table with the columns `age` and `value`.
+    `ages` are the sizes of age bands by their lower bounds: a dict, or a table of bands and their sizes.
     Ages are spread evenly within each, and by default from 0 to 80. `female` is the share who are, at the start and
     at birth. Any other keyword is an attribute of that name: an `ss.attr`, or its start.
     """
@@ -42,6 +44,8 @@ class People:
         self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
         for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
             raise TypeError(f"ss.People takes ages= and female=, and {name!r} cannot be an attribute.")
+        for name in set(attributes) & set(OPTIONS) if is_file_or_frame(ages) else ():
+            raise TypeError(f"To ss.People, {name}= would be an attribute. Give ages={option(f'{name}=...')}.")
         if not isinstance(female, int | float) or not 0 <= female <= 1:
             raise ValueError(f"female= of ss.People is a share from 0 to 1, not {female!r}.")
         self.sex = read_split("sex", dict(female=female, male=1 - female))
@@ -76,15 +80,13 @@ class People:
 
 
 def _age_bands(given: Any) -> Any:
-    if not is_table(given) or (isinstance(given, Mapping) and not any(isinstance(key, str) for key in given)):
+    if not is_file_or_frame(given) and not (
+        hasattr(given, "items") and any(isinstance(x, str) for x, _ in given.items())
+    ):
         return given
-    is_labelled = isinstance(given, Mapping) and all(np.ndim(size) == 0 for size in given.values())
-    table = read_bins(dict(age=list(given), value=list(given.values())) if is_labelled else given)
-    keys = dict(table.keys)
-    if "age" not in keys or set(keys) - {"age"}:
-        raise ValueError(f"ages= of ss.People must be by age alone, not by {' and '.join(keys) or 'nothing'}.")
-    sizes = table.values.value
-    return dict(zip(keys["age"], sizes / (sizes.sum() or 1), strict=True)) | ({table.end: 0.0} if table.end else {})
+    found = sizes_by_age(given)
+    total = sum(found.by_level.values()) or 1
+    return {low: size / total for low, size in found.by_level.items()} | ({found.end: 0.0} if found.end else {})
 
 
 def yearly_rate(given: Any, rate_units: float | None, what: str) -> Expr:

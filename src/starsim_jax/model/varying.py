@@ -111,7 +111,7 @@ def as_list(values: Any) -> Expr:
 def by(*table: Any, **values: Any) -> Expr:
     """A value for each level of a dimension: `ss.by(age=[0.5, 1, 2])` or `ss.by(risk=dict(low=1, high=3))`.
 
-    Or a table by bins: a dict of columns, a data frame or a CSV file, with a column `value` and one for each property
+    Or a table by bins: a dict of columns, a data frame or a file, with a column `value` and one for each property
     that it is by. Numbers in those are lower bounds: `ss.by(dict(age=[0, 15], value=[0, 0.1]))`.
     """
     if table:

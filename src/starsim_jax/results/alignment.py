@@ -11,13 +11,15 @@ import numpy as np
 
 from ..arrays import Value
 from ..errors import unknown
-from ..model.tables import folded
+from ..model.bands import refuse_date
+from ..model.tables import KEEP_ONE, folded, is_total, option
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit
 from ..program.program import Program, Readout, resolve
 from . import sampling
 from .data import SimData
 from .periods import period_starts
+from .reshaping import advice_on_groups, advice_on_level
 from .results import Results
 
 
@@ -92,8 +94,10 @@ def _periods(timeline: Timeline, kind: str, starts: np.ndarray, ends: np.ndarray
 def align(data: SimData, program: Program, reserved: Sequence[str] | None = ()) -> list[Aligned]:
     """Every column against its result. `reserved` columns are arguments of a likelihood; None passes over extras."""
     table, readouts = data.table, {readout.full_name: readout for readout in program.readouts}
-    dimensions = {folded(dimension.name): axis for axis, dimension in enumerate(program.dimensions)}
-    grouping = {dimensions[name]: column for name, column in data.aliases.items() if name in dimensions}
+    dimensions = {dimension.name: axis for axis, dimension in enumerate(program.dimensions)}
+    grouping = {dimensions[name]: column for name, column in data.dimension_columns(dimensions).items()}
+    for title in (table.header[column] for column in grouping.values() if table.header[column] in data.combined):
+        raise ValueError(f"The levels of {title} are numbers, which were combined as values. Give the levels names.")
     aliases = {name: column for name, column in data.aliases.items() if name not in dimensions}
     matched = {resolve(name, readouts, "result in aliases"): column for name, column in aliases.items()}
     for name in data.period if isinstance(data.period, Mapping) else ():
@@ -102,26 +106,30 @@ def align(data: SimData, program: Program, reserved: Sequence[str] | None = ()) 
     for column, title in enumerate(table.header):
         if column in (*data.time_columns, *matched.values(), *grouping.values()):
             continue
-        if folded(title) in dimensions:
-            grouping[dimensions[folded(title)]] = column
-        elif (name := _result_named(title, readouts)) is not None and name not in matched:
+        if (name := _result_named(title, readouts)) is not None and name not in matched:
             matched[name] = column
         elif not (data.ignore_extra or reserved is None or column in map(data.column, reserved) or not title):
             raise ValueError(
-                f"The column {title!r} of {table.name} matches no result. {unknown('result', title, readouts)} "
-                f"Map it with ss.SimData(..., aliases=dict(result={title!r})), or pass ignore_extra=True."
+                f"The column {title!r} of {table.name} matches no result. {_advice(title, program)} To leave such "
+                "columns out, give ignore_extra=True."
             )
     if not matched:
-        others = [title for column, title in enumerate(table.header) if column not in data.time_columns] or [""]
-        raise ValueError(
-            f"No column of {table.name} matches a result. {unknown('result', others[-1], readouts)} "
-            f"Map one with ss.SimData(..., aliases=dict(result={others[-1]!r}))."
-        )
+        others = [x for i, x in enumerate(table.header) if i not in (*data.time_columns, *grouping.values())] or [""]
+        title = next((title for title in others if advice_on_groups(title, {})), others[-1])
+        raise ValueError(f"No column of {table.name} matches a result. {_advice(title, program)}")
     times = data.on_axis(program.timeline)
     aligned = [_align(data, program, times, readouts[name], column, grouping) for name, column in matched.items()]
     if not any(aligned):
         raise ValueError(f"{table.name} holds no values to compare with the results.")
     return [each for each in aligned if each]
+
+
+def _advice(title: str, program: Program) -> str:
+    levels = {x.name: [str(level).casefold() for level in x.levels] for x in program.dimensions}
+    return advice_on_groups(title, levels) or (
+        f"{unknown('result', title, (readout.full_name for readout in program.readouts))} "
+        f"Map it with ss.SimData(..., aliases=dict(result={title!r}))."
+    )
 
 
 def _result_named(title: str, readouts: Mapping[str, Readout]) -> str | None:
@@ -138,7 +146,8 @@ def _align(
     data: SimData, program: Program, times: np.ndarray, readout: Readout, column: int, grouping: dict[int, int]
 ) -> Aligned | None:
     table, timeline = data.table, program.timeline
-    values = table.numbers(column)
+    values, stated = table.numbers(column), data.stated_periods(timeline) if readout.kind == "flow" else None
+    times = times if stated is None else stated[1]
     rows = np.flatnonzero(~np.isnan(values))
     slack = 1e3 * ON_POINT * timeline.dt
     for row in rows[(times[rows] < timeline.start - slack) | (times[rows] > timeline.stop + slack)]:
@@ -149,8 +158,13 @@ def _align(
     keys, labels, membership = _groups(data, program, readout, grouping)
     starts = times.copy()
     if readout.kind == "flow":
-        for key in range(len(labels)):
-            starts[keys == key] = _starts(data, timeline, times, values, keys == key, readout, column)
+        for is_mine in (keys == key for key in range(len(labels))):
+            if (length := _given_period(data, timeline, readout, column)) is not None:
+                starts[is_mine] -= length
+            elif stated is not None:
+                starts[is_mine] = stated[0][is_mine]
+            else:
+                starts[is_mine] = _spaced_starts(data, timeline, times, values, is_mine, column)
         # A flow is 0 at the start by definition, so a 0 there says nothing.
         rows = rows[(times[rows] > timeline.start + slack) | (values[rows] != 0)]
         for row in rows[(starts[rows] < timeline.start - slack) | (times[rows] <= timeline.start + slack)]:
@@ -163,34 +177,55 @@ def _align(
     if not len(rows):
         return None
     rows = rows[np.lexsort((times[rows], keys[rows]))]
-    for row in rows[1:][(np.diff(times[rows]) == 0) & (np.diff(keys[rows]) == 0)]:
+    for index in np.flatnonzero((np.diff(times[rows]) == 0) & (np.diff(keys[rows]) == 0)):
+        first, row = rows[index : index + 2]
+        differing = [x for x, a, b in zip(table.header, table.rows[first], table.rows[row], strict=True) if a != b]
+        labelled = [x for x in differing if x and not table.is_numbers(table.column(x))]
+        advice = KEEP_ONE
+        if labelled:
+            advice = (
+                f"The rows differ in {labelled[0]!r}. Make that a dimension of the sim, choose rows with "
+                f"{option(f'where={{{labelled[0]!r}: value}}')}, or add them up with drop=[{labelled[0]!r}] and "
+                "repeated='sum'."
+            )
         raise ValueError(
-            f"{table.where(row, column)} repeats the time {timeline.label(times[row])}. Keep one row for each time"
-            " and group; a column that tells the rows apart must be a dimension of the sim."
+            f"{table.where(row, column)} repeats the time {timeline.label(times[row])} of row {table.lines[first]}. "
+            + advice
         )
+    rows = _without_totals(rows, times, keys, membership)
     periods = _periods(timeline, readout.kind, starts[rows], times[rows])
     observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name)
     return Aligned(observed, column, rows, labels, starts[rows])
 
 
-def _starts(
-    data: SimData,
-    timeline: Timeline,
-    times: np.ndarray,
-    values: np.ndarray,
-    is_mine: np.ndarray,
-    readout: Readout,
-    column: int,
-) -> np.ndarray:
-    """Where the period begins that each of one group's rows counts."""
+def _without_totals(rows: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: Any) -> np.ndarray:
+    """Without each row whose parts all have rows at its time, since a likelihood would count those people twice."""
+    if membership is None:
+        return rows
+    sizes = membership.sum(0)
+    is_part = (membership.T @ membership == sizes) & (sizes < sizes[:, None])
+    is_kept = np.ones(len(rows), bool)
+    for index in np.flatnonzero(is_part.any(1)[keys[rows]]):
+        key, present = keys[rows[index]], keys[rows[times[rows] == times[rows[index]]]]
+        is_kept[index] = membership[:, present[is_part[key, present]]].any(1).sum() < sizes[key]
+    return rows[is_kept]
+
+
+def _given_period(data: SimData, timeline: Timeline, readout: Readout, column: int) -> float | None:
     title, period = data.table.header[column], data.period
     if isinstance(period, Mapping):
         period = next((period[name] for name in (readout.full_name, readout.name, title) if name in period), None)
-    if period is not None:
-        length = in_unit(period, timeline.unit, "period=")
-        if not length > 0:
-            raise ValueError(f"period= must be a positive length of time, not {length:g}.")
-        return times[is_mine] - length
+    length = None if period is None else in_unit(period, timeline.unit, "period=")
+    if length is not None and not length > 0:
+        raise ValueError(f"period= must be a positive length of time, not {length:g}.")
+    return length
+
+
+def _spaced_starts(
+    data: SimData, timeline: Timeline, times: np.ndarray, values: np.ndarray, is_mine: np.ndarray, column: int
+) -> np.ndarray:
+    """Where the period begins that each of one group's rows counts, going by their spacing."""
+    title = data.table.header[column]
     ends, first, position = np.unique(times[is_mine], return_index=True, return_inverse=True)
     dates = data.dates(timeline)
     is_filled = np.isin(ends, times[is_mine & ~np.isnan(values)])
@@ -214,8 +249,11 @@ def _groups(data: SimData, program: Program, readout: Readout, grouping: dict[in
             try:
                 found[cell] = tuple(dimension.matching(cell))
             except ValueError as error:
-                if cell.casefold() not in ("all", "total"):
-                    raise ValueError(f"{table.where(cells.index(cell), column)}: {error}") from None
+                if not is_total(cell):
+                    where, ages = table.where(cells.index(cell), column), dimension.levels if dimension.is_age else None
+                    if ages:
+                        refuse_date(cell, where)
+                    raise ValueError(f"{where}: {error} {advice_on_level(cell, ages)}") from None
                 found[cell] = tuple(range(len(dimension)))
         covered = sorted({level for each in found.values() for level in each})
         if dimension.is_age and table.is_numbers(column) and len(covered) <= covered[-1] - covered[0]:

@@ -12,7 +12,6 @@ import numpy as np
 from ...devices import on_first
 from ...errors import whole_number
 from ...keys import checked_seed, key_words, random_keys
-from ...model.tables import folded
 from ...model.timeline import ON_POINT
 from ...program.program import resolve, short_names
 from ...results.plots import x_values
@@ -55,8 +54,10 @@ def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by:
     assert data is not None
     times = x_values(program.timeline, data.on_axis(program.timeline))
     columns: dict[str, Any] = {"date" if program.timeline.origin else "t": times}
-    titles = {folded(title): column for column, title in enumerate(data.table.header)} | data.aliases
-    columns |= {x.name: data.table.text(titles[folded(x.name)]) for x in program.dimensions if folded(x.name) in titles}
+    if data.stated_periods(program.timeline):
+        columns = data.period_column()
+    groups = data.dimension_columns([dimension.name for dimension in program.dimensions])
+    columns |= {name: data.table.text(column) for name, column in groups.items()}
     short, periods = short_names(each.full_name for each in program.readouts), {}
     drawn = _simulated(sim, posterior, {}, key_words(seed)[None], np.random.default_rng(seed))
     for each, (observations,) in zip(posterior.comparisons, drawn, strict=True):

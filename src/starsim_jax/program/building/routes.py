@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -142,14 +141,13 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
     context.require(matrix, f"{label} holds {{}}. Contacts must be finite numbers, zero or more.")
     has_age = any(dimension.name == "age" for dimension in groups.dimensions)
     if network.ages is not None and not has_age:
-        merged = _merged_by_age(compiler, matrix, network.ages, Dimension("age", (0,)), label)
+        merged = _merged_by_age(compiler, matrix, network.bands(label), Dimension("age", (0,)), label)
         return Route(network.name, contacts=merged.reshape(()))
     default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions[len(groups.added) :]]
     axes = tuple(map(groups.axis, network.dims or default or ["age"]))
     if not set(axes) <= set(groups.axes[compiler.course]):
         raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
-    if len(axes) == 1:
-        matrix = _aligned(compiler, matrix, network, groups.dimensions[axes[0]], label)
+    matrix = _aligned(compiler, matrix, network, [groups.dimensions[axis] for axis in axes], label)
     count = math.prod(groups.shape(axes))
     if matrix.shape[0] != count:
         names = " and ".join(groups.dimensions[axis].name for axis in axes)
@@ -169,25 +167,17 @@ def _flat(node: Node) -> Node:
     return node.reshape((math.prod(node.shape),))
 
 
-def _aligned(compiler: Compiler, matrix: Node, network: contacts, dimension: Dimension, label: str) -> Node:
+def _aligned(compiler: Compiler, matrix: Node, network: contacts, dimensions: list[Dimension], label: str) -> Node:
     """The matrix in the order and the bands of the model's levels, going by its own labels."""
-    labels, ages = network.labels, network.ages
-    if labels is not None and ages is None:
-        numbers = [float(match[1]) for each in labels if (match := re.match(r"\D{0,5}?(\d+(?:\.\d+)?)", str(each)))]
-        is_counting = numbers in (list(range(len(labels))), list(range(1, len(labels) + 1)))
-        if dimension.is_age and len(numbers) == len(labels):
-            ages = None if is_counting and len(labels) == len(dimension) else numbers
-        elif len(labels) == len(dimension) and not dimension.is_age:
-            try:
-                order = [dimension.index(each) for each in labels]
-            except ValueError as error:
-                if not is_counting:
-                    raise ValueError(f"{label}: {error}") from None
-                return matrix
-            if len(set(order)) != len(order):
-                raise ValueError(f"{label} has a label twice: {list(labels)}.")
-            return _transformed(matrix, np.eye(len(order))[order].T, np.eye(len(order))[order])
-    return matrix if ages is None else _merged_by_age(compiler, matrix, ages, dimension, label)
+    if len(dimensions) == 1 and (network.ages is not None or dimensions[0].is_age):
+        if (bands := network.bands(label, len(dimensions[0]))) is not None:
+            return _merged_by_age(compiler, matrix, bands, dimensions[0], label)
+    elif network.ages is not None:
+        raise ValueError(f"{label} is over several dimensions, so its bands cannot be merged. Leave out ages=.")
+    if network.labels is None or len(network.labels) != math.prod(map(len, dimensions)):
+        return matrix
+    order = np.eye(len(network.labels))[network.order(dimensions, label)]
+    return _transformed(matrix, order.T, order)
 
 
 def _transformed(matrix: Node, rows: np.ndarray, columns: np.ndarray) -> Node:

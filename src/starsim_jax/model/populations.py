@@ -1,0 +1,199 @@
+"""The sizes of groups, from a table: by age, by place, or by any other dimension."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .bands import band_of, is_range, lower_bounds, refuse_date, standard_title
+from .tables import Table, is_table, is_total, option, read_table, table, words
+
+_SIZE = re.compile(r"(total |resident )?(population|pop)( \w+)*|(people|persons|size|count|number|n|value|share)( .*)?")
+_SEX = re.compile("(fe)?males?|(wo)?men|[mf]")
+_NAME = re.compile(r"(\w+ )?name|region|area|town|city|district|county|state|province|country|location|group|level")
+_UNITS = (
+    (re.compile(r"(\(|\bin )thousands?\b|[('\u2019]000s?\b|\b000s\b|\(x ?1,?000\)", re.IGNORECASE), 1e3),
+    (re.compile(r"(\(|\bin )millions?\b", re.IGNORECASE), 1e6),
+)
+# A total may differ from the sum of its parts by this share, for rounding.
+_ROUNDING = 0.01
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Sizes by level, which for age are lower bounds in rising order. `end` is where the last band ends, if it says."""
+
+    by_level: dict[Any, float]
+    end: float | None = None
+
+    def within(self, bounds: Sequence[float], what: str) -> dict[float, float]:
+        """Summed into wider bands of age."""
+        lows = list(self.by_level)
+        if not set(bounds) <= set(lows) or lows[0] < min(bounds):
+            raise ValueError(
+                f"The population has bands from the ages {lows}, which do not fit into {what}, "
+                f"[{', '.join(f'{x:g}' for x in sorted(bounds))}]. Each of those must start where a band does."
+            )
+        start = {low: max(bound for bound in bounds if bound <= low) for low in lows}
+        return {bound: sum(size for low, size in self.by_level.items() if start[low] == bound) for bound in bounds}
+
+
+def sizes_by_age(given: Any) -> Sizes:
+    """From a table, a dict of columns, or a dict or a series of sizes by band or by lower bound."""
+    if is_table(given) or (isinstance(given, Mapping) and any(map(np.ndim, given.values()))):
+        return read_population(given, "age")
+    return read_population(dict(age=[x for x, _ in given.items()], population=[x for _, x in given.items()]), "age")
+
+
+def _read(source: Any, dimension: str | None) -> Table:
+    def is_title(cell: str) -> bool:
+        is_label = standard_title(cell) or words(cell) == dimension or _NAME.fullmatch(words(cell))
+        return bool(is_label or _is_size(cell) or is_range(cell))
+
+    data = table(source).data
+    is_indexed = getattr(data, "ndim", 0) == 1 or len(getattr(data, "columns", "")) == 1
+    return _in_long_form(read_table(source, None, is_title, keep_index=is_indexed), dimension)
+
+
+def is_by(source: Any, dimension: str, levels: Sequence[Any]) -> bool:
+    """Whether a table has a column for a dimension, going by its title or its labels."""
+    found, names = _read(source, None), {level.casefold() for level in levels if isinstance(level, str)}
+    if (standard_title(dimension) or words(dimension)) in (standard_title(x) or words(x) for x in found.header):
+        return True
+    cells = {cell for row in found.rows for cell in row}
+    return any(map(is_range, cells)) if dimension == "age" else not names.isdisjoint(map(str.casefold, cells))
+
+
+def read_population(source: Any, dimension: str | None) -> Sizes:
+    """By a dimension or, with None, by whatever the table's rows are. Other columns of age, sex or place are summed."""
+    found = _read(source, dimension)
+    labels = _label_column(found, dimension)
+    is_age = dimension == "age" or (dimension is None and standard_title(found.header[labels]) == "age")
+    keys = [labels, *(i for i, title in enumerate(found.header) if i != labels and standard_title(title))]
+    sizes = _size_columns(found, keys)
+    for key in keys:
+        if "" in found.text(key):
+            found.require_filled(key)
+    texts = [i for i in range(len(found.header)) if i not in (*keys, *sizes) and not found.has_numbers(i)]
+    whole, found = found, found.without_totals([*keys, *texts])
+    levels, end = _levels(found, labels, is_age)
+    for column in sizes:
+        found.within(column)
+    rows = list(zip(levels, *map(found.text, keys[1:]), strict=True))
+    found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
+    values = sum(found.within(column) for column in sizes)
+    if len(keys) == 1 and not found.repeated:
+        _check_total(whole, labels, sizes, float(np.sum(values)))
+    by_level = dict.fromkeys(sorted(levels) if is_age else levels, 0.0)
+    for (level, *_), value in zip(dict.fromkeys(rows), _in_people(found, sizes[0], values), strict=True):
+        by_level[level] += float(value)
+    return Sizes(by_level, end)
+
+
+def _is_size(title: str) -> bool:
+    return bool(_SIZE.fullmatch(words(title)) or is_total(title))
+
+
+def _in_long_form(found: Table, dimension: str | None) -> Table:
+    """A header of bands becomes a column. A first row that is a band and its size is no header."""
+    header = found.header
+    if len(header) == 2 and found.is_number(header[1]) and found.header_line:
+        if band_of(header[0]):
+            return replace(found.without_header(), header=[dimension or "age", "population"])
+        first = words(header[0])
+        if not (first in ("", dimension) or standard_title(first) or _NAME.fullmatch(first)):
+            raise ValueError(
+                f"The first row of {found.name}, {header}, could be titles or a size. Put {dimension or 'place'},"
+                "population above the sizes."
+            )
+    if not found.rows:
+        raise ValueError(f"{found.name} has no rows.")
+    if not any(map(is_range, header)):
+        return found
+    for title in header:
+        refuse_date(title, f"The header of {found.name}")
+    parts = {i: ("population", title) for i, title in enumerate(header) if band_of(title)}
+    keys = [i for i, title in enumerate(header) if i not in parts and not _is_size(title)]
+    for key in (key for key in keys if key > min(parts) and found.has_numbers(key)):
+        raise ValueError(
+            f"{found.name} has the column {header[key]!r} among its bands of age. Correct it, or leave it out with "
+            f"{option(f'drop=[{header[key]!r}]')}."
+        )
+    return found.stacked(parts, "age", keys)
+
+
+def _label_column(found: Table, dimension: str | None) -> int:
+    header, wanted = found.header, dimension and (standard_title(dimension) or words(dimension))
+    named = [i for i, title in enumerate(header) if wanted in (words(title), standard_title(title) or "")]
+    others = [i for i, title in enumerate(header) if not standard_title(title) and not _is_size(title)]
+    texts = [i for i in others if not found.is_numbers(i)]
+    for choice in (
+        named[:1],
+        [i for i, title in enumerate(header) if standard_title(title)][: dimension is None],
+        [i for i in others if any(map(is_range, found.text(i)))] if dimension == "age" else texts,
+        [i for i in texts if _NAME.fullmatch(words(header[i]))] if dimension != "age" else [],
+        [0] if len(header) == 2 and 0 in others else [],
+    ):
+        if len(choice) == 1:
+            return choice[0]
+    wanted = dimension or "place"
+    raise ValueError(
+        f"{found.name} has the columns {header}, and it is not clear which holds the {wanted}. Say "
+        f"which with {option(f'replace={{title: {wanted!r}}}')}."
+    )
+
+
+def _size_columns(found: Table, keys: list[int]) -> list[int]:
+    """One column, or one for each sex."""
+    header = found.header
+    columns = [i for i, title in enumerate(header) if i not in keys and found.has_numbers(i) and title]
+    named = [i for i in columns if _is_size(header[i])]
+    sexes = [i for i in columns if _SEX.fullmatch(words(header[i]))]
+    for choice in ([i for i in named if words(header[i]) == "population" or is_total(header[i])], named, columns):
+        if len(choice) == 1:
+            return choice
+    if len(sexes) == 2:
+        return sexes
+    example = [header[keys[0]], header[(named or columns or [-1])[-1]]]
+    raise ValueError(
+        f"{found.name} has the columns {header}, and it is not clear which holds the sizes. Call it population, or "
+        f"keep two with {option(f'columns={example}')}."
+    )
+
+
+def _levels(found: Table, column: int, is_age: bool) -> tuple[list[Any], float | None]:
+    cells = found.text(column)
+    if is_age:
+        lows, end = lower_bounds(cells, lambda row: found.where(row, column))
+        return [low if low % 1 else int(low) for low in lows], end
+    if all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in cells):
+        return list(map(int, cells)), None
+    # Labels match in any letter case, so two spellings are one level.
+    spellings = {cell.casefold(): cell for cell in reversed(cells)}
+    return [spellings[cell.casefold()] for cell in cells], None
+
+
+def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> None:
+    """A total that the other rows do not add to is the sign of a subtotal among them, or of a row that is lacking."""
+    rows = [row for row, cell in enumerate(whole.text(labels)) if is_total(cell)]
+    totals = whole.with_rows(rows)
+    if len(rows) != 1 or not all(totals.has_numbers(column) for column in sizes):
+        return
+    total = sum(totals.numbers(column)[0] for column in sizes)
+    if abs(parts - total) > _ROUNDING * total:
+        raise ValueError(
+            f"{totals.where(0, sizes[0])} gives a total of {total:,.10g}, but the other rows add to {parts:,.10g}. "
+            f"Leave out any subtotal, or the total itself, with {option(f'drop=[{totals.rows[0][labels]!r}]')}."
+        )
+
+
+def _in_people(found: Table, column: int, values: Any) -> np.ndarray:
+    """With the unit that the column's title gives, or else the table's. Percentages become shares."""
+    title = found.header[column]
+    if re.search("%|per ?cent", title, re.IGNORECASE) or all(cell.endswith("%") for cell in found.text(column)):
+        if not any(abs(values.sum() - whole) <= _ROUNDING * whole for whole in (1, 100)):
+            raise ValueError(f"The percentages in {found.name}, column {title!r}, do not add to 100.")
+        return values / values.sum()
+    return values * next((x for text in (title, found.caption) for pattern, x in _UNITS if pattern.search(text)), 1)

@@ -1,0 +1,22 @@
+"""The one reader of tables: a text file or a workbook as people save it, or a data frame."""
+
+from .cells import folded, is_missing, is_total, words
+from .contents import KEEP_ONE, Table
+from .options import OPTIONS, Source, is_table, option, table
+from .reading import check_options, read_table
+
+__all__ = [
+    "KEEP_ONE",
+    "OPTIONS",
+    "Source",
+    "Table",
+    "check_options",
+    "folded",
+    "is_missing",
+    "is_table",
+    "is_total",
+    "option",
+    "read_table",
+    "table",
+    "words",
+]

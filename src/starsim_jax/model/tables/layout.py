@@ -1,0 +1,140 @@
+"""Where in a file's rows the table is: under any titles, and above any notes."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...settings import require_memory
+from .cells import is_missing, marks
+from .contents import Table
+from .options import option
+
+# Bytes held for each byte of a file, and for each cell, once they are Python's strings and lists.
+_FOR_A_BYTE, _FOR_A_CELL = 80, 160
+_MOST_TITLES = 50
+_LEAD_IN = re.compile(r"[^\W\d][\w ]{1,24}:(\s|$)|(foot)?notes?$|sources?$", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[*#\u2020\u2021\u00a9\u00b9\u00b2\u00b3]|\[[\w ]+\]|\(\w\)|\w[.)]\s")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def span(self) -> int:
+        """The number of cells up to the last that is filled."""
+        return max(index for index, cell in enumerate(self.cells, 1) if cell)
+
+
+def require_room(size: int, name: str) -> None:
+    what = f"Reading {name} at {size / 1e6:,.3g} MB"
+    require_memory(size * _FOR_A_BYTE / 8, what, "Save only the rows and columns needed")
+
+
+def require_cells(count: int, name: str) -> None:
+    require_memory(count * _FOR_A_CELL / 8, f"Reading {name} with {count:,} cells", "Delete what is outside the table")
+
+
+def find_table(rows: list[Row], name: str, is_title: Callable[[str], bool] | None, is_list: bool) -> Table:
+    """`is_title` knows some titles that the header may have. The rows of a list need hold no number."""
+    wide = [index for index, row in enumerate(rows[: 10 * _MOST_TITLES]) if len(row.filled) > 1]
+    if not wide:
+        raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
+    top = _known_header(rows, wide, is_title, 1 + is_list) if is_title else None
+    top = (wide[0] if is_list else _above_numbers(rows, wide)) if top is None else top
+    for row in rows[:top]:
+        if len(row.filled) > 1 and all(cell[0].isdigit() for cell in row.filled):
+            raise ValueError(
+                f"{name}, row {row.line}, holds data above what seems to be the header, in row {rows[top].line}. Say "
+                f"where the table is with {option(f'skiprows={rows[top].line - 1}')} or last_row={rows[top].line - 1}."
+            )
+    header, body = rows[top].cells, rows[top + 1 :]
+    # Files that were joined repeat the header.
+    body = body if any(map(marks, header[:1])) or is_list else [row for row in body if row.cells != header]
+    if top and rows[top - 1].line == rows[top].line - 1:
+        header = _joined(rows[top - 1], header)
+    body = body[: _end(body, is_list)]
+    width = len(header)
+    require_cells(width * len(body), name)
+    for row in (row for row in body if any(row.cells[width:])):
+        raise ValueError(
+            f"{name}, row {row.line} has more cells than the {width} of the header, in row {rows[top].line}. Check its "
+            f"separators or, if the header is further down, give {option('skiprows=...')}."
+        )
+    cells = [row.cells if len(row.cells) == width else (row.cells + [""] * width)[:width] for row in body]
+    caption = " ".join(cell for row in rows[:top] for cell in row.filled)
+    table = Table(name, header, cells, [row.line for row in body], header_line=rows[top].line, caption=caption)
+    return table.with_columns(i for i, title in enumerate(header) if title or any(row[i] for row in cells))
+
+
+def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bool], least: int) -> int | None:
+    """The row with most known titles. A pair such as 'Year, 2020' is the header only if nothing else is."""
+
+    def merit(index: int) -> tuple[bool, int, int]:
+        cells = rows[index].filled
+        is_pair = cells[0].endswith(":") or (len(cells) == 2 and cells[1][0].isdigit())
+        return not is_pair, sum(map(is_title, cells)), len(cells)
+
+    # A label in the first column may look like a title, but then it has a number beside it.
+    def is_header(row: Row) -> bool:
+        return sum(map(is_title, row.filled)) >= least and not (row.filled[0][0].isdigit() and marks(row.filled[-1]))
+
+    return max((index for index in wide[:_MOST_TITLES] if is_header(rows[index])), key=merit, default=None)
+
+
+def _above_numbers(rows: list[Row], wide: list[int]) -> int:
+    """The row above the first that is mostly numbers, if it is as wide; or that row itself."""
+    numeric = [i for i in wide if 2 * sum(bool(marks(cell)) for cell in rows[i].filled) >= len(rows[i].filled)]
+    if not numeric:
+        return wide[0]
+    spans = Counter(rows[index].span for index in numeric)
+    usual = max(spans, key=lambda span: (spans[span], span))
+    first = next(i for i in numeric if rows[i].span >= usual or all(x[0].isdigit() for x in rows[i].filled))
+    above = max((index for index in wide if index < first), default=None)
+    has_corner = not rows[first].cells[next(i for i, cell in enumerate(rows[numeric[-1]].cells) if cell)]
+    return first if above is None or has_corner or rows[above].span < rows[first].span else above
+
+
+def _joined(above: Row, header: list[str]) -> list[str]:
+    """A header of two rows. The upper one has the titles that the lower lacks, and tells apart those it repeats."""
+    upper = (above.cells + [""] * len(header))[: len(header)]
+    counts, joined, group = Counter(header), [], ""
+    is_grouped = len(above.filled) > 1 and any(title and count > 1 for title, count in counts.items())
+    for over, title in zip(upper, header, strict=True):
+        group = over or group
+        if not title:
+            joined.append(over if len(above.filled) > 1 else "")
+        else:
+            joined.append(f"{group} {title}".strip() if is_grouped and counts[title] > 1 else title)
+    return joined
+
+
+def _end(body: list[Row], is_list: bool) -> int:
+    """How many rows come before the notes. Where it is not clear, a row is data, and is refused if it is wrong."""
+    end = len(body)
+    while end > 1 and _may_be_note(body[end - 1], body[0], is_list):
+        end -= 1
+    for index in range(end, len(body)):
+        row, text = body[index], " ".join(body[index].filled)
+        length, is_apart = len(text.split()), row.line > body[index - 1].line + 1
+        is_marked = _LEAD_IN.match(text) or _FOOTNOTE.match(text)
+        is_prose = (length > 5 and len(row.filled) == 1) or (length > 2 and (len(row.cells) == 1 or text.endswith(".")))
+        if is_marked or is_prose or (is_apart and length > 1):
+            return index
+    return len(body)
+
+
+def _may_be_note(row: Row, first: Row, is_list: bool) -> bool:
+    cells = row.filled
+    if len(cells) == 1:
+        return not is_missing(cells[0]) and any(map(str.isalpha, cells[0]))
+    if _LEAD_IN.match(cells[0]) and not _LEAD_IN.match(first.filled[0]):
+        return True
+    is_numbered = len(cells) == 2 and len(cells[0]) < 4 and len(cells[1].split()) > 3
+    is_sentence = len(" ".join(cells).split()) > 4 and not any(x[0].isdigit() or is_missing(x) for x in cells[1:])
+    return not is_list and (is_numbered or is_sentence)

@@ -1,0 +1,78 @@
+"""`ss.table`: a source of a table, with the options that settle what its contents leave open."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from ...errors import unknown
+
+REPEATED = ("sum", "mean", "first", "last")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What `ss.table` returns. Nothing is read until a call takes it, as that call knows what to look for."""
+
+    data: Any
+    sheet: str | int | None = None
+    sep: str | None = None
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    encoding: str = "utf-8-sig"
+    skiprows: int = 0
+    last_row: int | None = None
+    columns: Any = None
+    where: Mapping[str, Any] = field(default_factory=dict)
+    drop: Any = None
+    replace: Mapping[Any, Any] = field(default_factory=dict)
+    repeated: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, is_valid, wanted in (
+            ("sheet", type(self.sheet) in (str, int, type(None)), "a sheet's name, or its position from 0"),
+            ("sep", self.sep is None or (isinstance(self.sep, str) and len(self.sep) == 1), "one character"),
+            ("decimal", self.decimal in (None, ".", ","), "'.' or ','"),
+            ("dayfirst", self.dayfirst in (None, True, False), "True or False"),
+            ("skiprows", isinstance(self.skiprows, int) and self.skiprows >= 0, "the number of rows above the header"),
+            ("last_row", isinstance(self.last_row, int | None), "the number of the table's last row"),
+            ("where", isinstance(self.where, Mapping), "a dict of values by column"),
+            ("replace", isinstance(self.replace, Mapping), "a dict of new values by old"),
+            ("repeated", self.repeated in (None, *REPEATED), f"one of {', '.join(map(repr, REPEATED))}"),
+        ):
+            if not is_valid:
+                raise ValueError(f"{name}= must be {wanted}, not {getattr(self, name)!r}.")
+
+
+OPTIONS = tuple(each.name for each in fields(Source)[1:])
+
+
+def table(source: Any, **options: Any) -> Source:
+    """A file, a data frame or a dict of columns, with options for reading it. It goes wherever a table does.
+
+    - `sheet`: a workbook's sheet, by name or by position from 0.
+    - `sep`, `decimal`, `dayfirst`, `encoding`: how cells, numbers, dates and text are written.
+    - `skiprows`, `last_row`: how many rows are above the header, and the number of the table's last row.
+    - `columns`: the columns to keep. `where`: the rows to keep, as `dict(region="North")`.
+    - `drop`: labels whose rows and columns are left out, as `["Unknown"]`.
+    - `replace`: what to read in place of a cell or a title, as `{"<5": None}`. None is a missing value.
+    - `repeated`: 'sum', 'mean', 'first' or 'last', for rows of the same time and group.
+    """
+    for name in (name for name in options if name not in OPTIONS):
+        raise TypeError(unknown("option for reading a table", name, OPTIONS))
+    return replace(source if isinstance(source, Source) else Source(source), **options)
+
+
+def is_table(given: Any) -> bool:
+    """A dict may be a table too, but some calls give it another meaning."""
+    return isinstance(given, str | os.PathLike | Source) or any(hasattr(given, x) for x in ("columns", "header_line"))
+
+
+def option(setting: str) -> str:
+    """How a message names an option, in the form that every call takes."""
+    return f"ss.table(..., {setting})"
+
+
+def listed(given: Any) -> list[Any]:
+    is_several = hasattr(given, "__iter__") and not isinstance(given, str)
+    return [] if given is None else list(given) if is_several else [given]
