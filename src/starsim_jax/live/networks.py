@@ -20,7 +20,7 @@ from ..program.compiling.timing import while_on
 from ..program.nodes import evaluate
 from ..program.operations import OPERATIONS
 from .arrays import as_uids, by_uid
-from .memory import Memory
+from .memory import Memory, read_only
 
 if TYPE_CHECKING:
     from .run import Run
@@ -89,11 +89,9 @@ def edges_of(run: Run, index: int, contact: Contact) -> Edges:
     is_real = (p1 >= 0) & (p1 < p2 if contact.kind == "undirected" else p1 != p2)
     numbers = np.flatnonzero(is_real & memory.is_alive[p1] & memory.is_alive[p2])
     arrays = [
-        np.broadcast_to(each, p1.shape)[numbers]
+        read_only(np.broadcast_to(each, p1.shape)[numbers])
         for each in (p1.astype(np.int64), p2.astype(np.int64), weight, acts * run.dt)
     ]
-    for array in arrays:
-        array.flags.writeable = False
     return Edges(*arrays, numbers, contact.kind in ("directed", "maternal"), memory)  # type: ignore[call-arg,arg-type]
 
 

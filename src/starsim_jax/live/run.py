@@ -32,6 +32,7 @@ from ..program.survey.targets import FACTORS
 from ..results.results import OK, Results
 from ..simulator import Model
 from .arrays import AgentArray, as_uids, by_uid
+from .diseases import live_disease
 from .draws import addressed_uniforms, quantiles
 from .memory import Memory
 from .networks import infection_hazards, supply_tie_factors
@@ -39,7 +40,7 @@ from .own_values import OwnValues
 from .pieces import Pieces
 from .supplying import supply
 from .values import Values
-from .views import LiveSim, live_disease
+from .views import LiveSim
 
 # Why the results of a run that was edited give no R0.
 EDITED = "code changed the run as it went"
@@ -111,9 +112,6 @@ class Run:
         if self.memory is None:
             raise CapabilityError(no_agents(what))
         return self.memory
-
-    def present_row(self) -> Any:
-        return self.pieces.present_row()
 
     @contextlib.contextmanager
     def calling(self, what: str, module: Any = None) -> Iterator[None]:
@@ -244,8 +242,7 @@ class Run:
         return self.values.of(expr, self._course_of(self.acting))
 
     def _course_of(self, module: Any) -> int:
-        names = [disease.name for disease in self.context.scenario.diseases]
-        return names.index(module.name) if module is not None and module.name in names else 0
+        return self.context.scenario.course_of(None if module is None else module.name)
 
     def current_value(self, module: Code, value: Any) -> Any:
         course = self._course_of(module)

@@ -14,6 +14,7 @@ from ..arrays import share_of
 from ..errors import CapabilityError
 from ..model.conditions import Condition
 from ..model.expressions import Expr, Function, Number, as_expr
+from ..model.timeline import ON_POINT
 from ..model.transitions import States
 from ..program.clock import at_time
 from ..program.compiling.compiler import Compiler
@@ -58,7 +59,7 @@ class Values:
         run, memory, known = self.run, self.run.memory, dict(self.leaves)
         known |= dict(zip(self.program.constants, run.model.constants, strict=True))
         known |= at_time(self.program.stepped, known, np.array(run.t))
-        known |= {node: column[0] for node, column in standing_columns(self.program, run.present_row()).items()}
+        known |= {node: column[0] for node, column in standing_columns(self.program, run.pieces.present_row()).items()}
         for index, course in enumerate(self.program.courses if memory else ()):
             for state in set(range(len(course.states))) - course.tallied:
                 known[count_node(index, state, course.shape)] = memory.counts(index, state)  # type: ignore[union-attr]
@@ -86,7 +87,7 @@ class Values:
         """A number, if it is the same for everyone. Otherwise an array by agent or, in compartments, by group."""
         known, memory = dict(self.now) if compiler is None else self._known(compiler), self.run.memory
         for piece in (x for x in walk([node]) if x.op == "piece" and x not in known):
-            known[piece] = np.searchsorted(evaluate(piece.args[0], known), self.run.t + 1e-6 * self.run.dt, "right")
+            known[piece] = np.searchsorted(evaluate(piece.args[0], known), self.run.t + ON_POINT * self.run.dt, "right")
         with np.errstate(all="ignore"):
             if memory and is_personal(node):
                 return _shown(memory, np.array(self._by_agent(elementary(node, "value"), known, {}), float))

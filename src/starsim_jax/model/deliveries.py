@@ -48,7 +48,8 @@ def _ranks(priority: Any) -> Expr | None:
     return rank
 
 
-def _names(given: Any) -> tuple[str, ...]:
+def names_of(given: Any) -> tuple[str, ...]:
+    """The names of one part of a sim or several, each given as itself or by name."""
     items = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return tuple(dict.fromkeys(str(getattr(item, "name", item)) for item in items))
 
@@ -124,11 +125,11 @@ class Delivery(Event):
             Transition(move.source, move.destination, when=0)
             if not move.source.people:
                 raise ValueError(f"{self} reaches people, and {move.source} is not people. Modify its rates instead.")
-        self.diseases = _names(disease)
+        self.diseases = names_of(disease)
         self.who, self.when = None if who is None else as_condition(who), as_when(when, str(self))
         # The networks that it traces along, of which none stands for all.
         trace = others["trace"]
-        self.traced = None if trace is None or trace is False else () if trace is True else _names(trace)
+        self.traced = None if trace is None or trace is False else () if trace is True else names_of(trace)
         if self.traced is not None and not isinstance(self.when, On):
             raise ValueError(f"{self} traces contacts, so say whose, by an event: when=ss.on(screening.positive).")
         self.coverage, most = optional_expr(coverage), others["capacity"]

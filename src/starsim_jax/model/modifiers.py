@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import checked_options
 from .calls import remembered
 from .conditions import as_condition
+from .deliveries import names_of
 from .expressions import optional_expr
 from .histories import Since
 from .schedules import On, as_span, as_when
@@ -52,8 +53,7 @@ class modify:
             who, when = after if who is None else after & who, None
         self.who = None if who is None else as_condition(who)
         self.when = as_span(when, "ss.modify", "For a change from one time on, give start= alone.")
-        networks = network if isinstance(network, list | tuple) else [] if network is None else [network]
-        self.networks = tuple(str(getattr(each, "name", each)) for each in networks)
+        self.networks = names_of(network)
         is_by_tie = callable(frac) and "net" in inspect.signature(frac).parameters
         self.frac = None if is_by_tie else optional_expr(frac)
         self.frac_by_tie: Any = frac if is_by_tie else None

@@ -102,6 +102,10 @@ class Scenario:
         """The module of pregnancy, if there is one."""
         return next((each for each in self.diseases if hasattr(type(each), "is_pregnancy")), None)
 
+    def course_of(self, module: str | None) -> int:
+        """The number of the disease with this name. Any other module's values are worked out in the first."""
+        return next((index for index, disease in enumerate(self.diseases) if disease.name == module), 0)
+
     def step_of(self, disease: DiseaseDeclaration) -> str:
         """How its agents are moved."""
         # Pregnancy is demography, which is stepped beside the events.
@@ -113,6 +117,10 @@ class Scenario:
         """Each vaccine, and its name."""
         found = list(dict.fromkeys(each.product for each in self.deliveries if isinstance(each.product, Vaccine)))
         return {x: _numbered(x.name, sum(y.name == x.name for y in found[: i + 1])) for i, x in enumerate(found)}
+
+    @property
+    def registers(self) -> list[register]:
+        return [each for each in self.mobility if isinstance(each, register)]
 
     @property
     def flows_between_places(self) -> list[Mobility]:

@@ -86,6 +86,10 @@ class Block:
     def stages(self) -> tuple[int, ...]:
         return tuple(clock.stages for clock in self.clocks)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.stages)
+
     def is_at(self, clock: int, stage: int = -1) -> np.ndarray:
         """Which compartments are in one stage of one of the dwell times, by default the last."""
         return np.indices(self.stages)[clock] == stage % self.stages[clock]
@@ -121,19 +125,17 @@ class Course:
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
         """Which compartments are of these states, shaped to multiply the counts."""
-        sizes = [math.prod(block.stages) for block in self.blocks]
-        return np.repeat([block.state in states for block in self.blocks], sizes).reshape(
-            (-1,) + (1,) * len(self.shape)
-        )
+        is_in = np.repeat([block.state in states for block in self.blocks], [block.size for block in self.blocks])
+        return is_in.reshape((-1,) + (1,) * len(self.shape))
 
     def tallies(self, flow: Flow) -> bool:
         """Whether a flow is wholly among the tallied."""
-        return (flow.dest if flow.source is None else flow.source) in self.tallied
+        return flow.state in self.tallied
 
     @property
     def rows(self) -> list[slice]:
         """Where each block lies among the compartments."""
-        sizes = [math.prod(block.stages) for block in self.blocks]
+        sizes = [block.size for block in self.blocks]
         return [slice(sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
 
     @property
@@ -188,6 +190,11 @@ class Flow:
     @property
     def event(self) -> str:
         return self.name.partition(" to ")[0].strip(".'")
+
+    @property
+    def state(self) -> int:
+        """The state that it leaves or, for an inflow, enters."""
+        return (self.dest or 0) if self.source is None else self.source
 
     @property
     def stage(self) -> int:

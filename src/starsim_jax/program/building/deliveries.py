@@ -8,7 +8,6 @@ import numpy as np
 
 from ...errors import CapabilityError
 from ...model.deliveries import Assignment, Result, Seeds
-from ...model.mobility import register
 from ...model.products import Treatment
 from ...model.schedules import On, Schedule, has_rounds
 from ...model.transitions import State
@@ -110,7 +109,7 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
 
 def add_registers(flows: FlowBuilder) -> tuple[Register, ...]:
     context, groups, found = flows.context, flows.context.groups, []
-    for each in (each for each in context.scenario.mobility if isinstance(each, register)):
+    for each in context.scenario.registers:
         moves, courses = moves_of(context, each), groups.acting(range(len(groups.axes)))
         courses = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in courses]
         flows.declare(("", each.name), courses[0])

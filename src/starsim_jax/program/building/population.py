@@ -51,7 +51,7 @@ def _shift(compiler: Compiler, rate: Node, levels: Levels, name: str) -> Flow:
     return Flow(compiler.course, EVERYONE, EVERYONE, rate, shift=tuple(levels.items()), name=name)
 
 
-def add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) -> None:
+def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) -> None:
     context, groups, name = flows.context, flows.context.groups, ".".join(key)
     moved = set(map(groups.axis, event.moves)) if isinstance(event, transfer) else set()
     courses = [i for i, axes in enumerate(groups.axes) if moved <= set(axes)]
@@ -90,7 +90,7 @@ def _require_plain_number(compiler: Compiler) -> None:
         raise ValueError(f"The {compiler.slot} is a number of people in each round, so it has no unit.")
 
 
-def add_aging(flows: FlowBuilder) -> None:
+def _add_aging(flows: FlowBuilder) -> None:
     """People leave each age group at the rate that keeps them in it for its width, on average."""
     context, groups = flows.context, flows.context.groups
     axis = groups.axis("age")
@@ -102,13 +102,13 @@ def add_aging(flows: FlowBuilder) -> None:
         flows.add(Flow(course, EVERYONE, EVERYONE, rate, shift=shift, name="aging", is_common=True))
 
 
-def add_migration(flows: FlowBuilder) -> None:
+def _add_migration(flows: FlowBuilder) -> None:
     for each in (each for each in flows.context.scenario.flows_between_places if each.kind == "migrate"):
         courses = range(len(flows.context.groups.axes))
         _add_common(flows, Slot(each.name, "", "matrix"), courses, functools.partial(migration, each), ("", each.name))
 
 
-def add_waning(flows: FlowBuilder) -> None:
+def _add_waning(flows: FlowBuilder) -> None:
     context, groups = flows.context, flows.context.groups
     for vaccine, name in context.scenario.vaccines.items():
         if vaccine.waning is not None and not vaccine.is_timed:
@@ -137,8 +137,7 @@ def share_population(flows: FlowBuilder) -> None:
     """The diseases are in the same people, so whoever one adds or removes, the others gain or lose too."""
     context, groups, diseases = flows.context, flows.context.groups, flows.context.scenario.diseases
     for index, flow in list(enumerate(flows.flows)):
-        inside = flow.dest if flow.source is None else flow.source
-        if None not in (flow.source, flow.dest) or not diseases[flow.course].states[inside or 0].people:
+        if None not in (flow.source, flow.dest) or not diseases[flow.course].states[flow.state].people:
             continue
         own_axes = sorted(set(groups.axes[flow.course]) - set(groups.shared))
         amount, name = flow_node(index, context.shape(flow.course)).sum(own_axes), diseases[flow.course].name
@@ -152,3 +151,21 @@ def share_population(flows: FlowBuilder) -> None:
                 f"the diseases share one population but are not tracked jointly, so the people that {name} adds or "
                 "removes enter the others' first state, or leave their states in proportion"
             )
+
+
+def add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
+    """Returns the births that follow an event, which wait until every event has its flows."""
+    scenario, after_events = flows.context.scenario, []
+    members = [
+        (x, Slot(y.name, name, "rate"), (y.name, name)) for y in scenario.diseases for name, x in y.events.items()
+    ]
+    for event, slot, key in (*members, *((x, Slot(x.name, "", "rate"), ("", x.name)) for x in scenario.demography)):
+        if isinstance(event, birth) and event.cause is not None:
+            after_events.append((event, slot, key))
+        elif isinstance(event, Demography):
+            _add_demography(flows, event, slot, key)
+    if scenario.aging:
+        _add_aging(flows)
+    _add_migration(flows)
+    _add_waning(flows)
+    return after_events

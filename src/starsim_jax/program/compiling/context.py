@@ -128,8 +128,7 @@ class Context:
         )
         is_migrating = any(each.kind == "migrate" for each in scenario.flows_between_places)
         self.has_turnover = bool(any(others) or is_migrating or any(map(_is_open, events)))
-        has_register = len(scenario.mobility) > len(scenario.flows_between_places)
-        self.is_closed = not (self.has_turnover or has_register or self.groups.added or self.groups.tied)
+        self.is_closed = not (self.has_turnover or scenario.registers or self.groups.added or self.groups.tied)
 
     def parameter(self, par: Par, slot: Slot) -> Node:
         """The node of a parameter. One that only a function's result holds is first met, and named, here."""

@@ -136,9 +136,7 @@ def attribute(compiler: Compiler, expr: attr) -> Node:
     if any(isinstance(x.product, Assignment) and x.product.target is expr for x in scenario.deliveries):
         context.require_agents(f"attribute: {slot.owner}", f"each person has their own {slot.owner}", "stratify by it")
     if expr not in context.attribute_columns:
-        names = [disease.name for disease in scenario.diseases]
-        course = names.index(slot.module) if slot.module in names else 0
-        own = type(compiler)(context, course, slot, is_modified=False, reads_agents=True)
+        own = type(compiler)(context, scenario.course_of(slot.module), slot, is_modified=False, reads_agents=True)
         start = own.value(context.slots[slot])
         supplied = {each.node for each in context.supplies}
         reads = (x for x in walk([start], lambda x: x.op not in ("own", "mother")))

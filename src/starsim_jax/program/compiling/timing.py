@@ -46,10 +46,6 @@ def while_on(compiler: Compiler, when: When) -> Node:
     return _switch(compiler, operation("refuse_gradient", holds, data=_NO_GRADIENT), static(0.5), static(0.5))
 
 
-def _label(compiler: Compiler) -> str:
-    return ".".join(filter(None, compiler.slot[:2]))
-
-
 def _span(compiler: Compiler) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     ends = {role: end for role in ("start", "stop") if (end := compiler.at(compiler.slot.owner, role).expr)}
@@ -58,11 +54,11 @@ def _span(compiler: Compiler) -> Node:
     times = compile_times(replace(compiler, is_modified=False), Stack(tuple(ends.values())))
     if len(ends) == 2:
         length = take(times, ONE) - take(times, ONE, -1)
-        context.require(length, f"{_label(compiler)} lasts {{}}. Its stop must not be before its start.")
+        context.require(length, f"{compiler.slot.place} lasts {{}}. Its stop must not be before its start.")
     if (known := context.number(times)) is not None:
         span = dict(zip(ends, known, strict=True))
         if span.get("start", -math.inf) >= timeline.stop or span.get("stop", math.inf) <= timeline.start:
-            context.remarks.caution(f"{_label(compiler)} is dated outside the run, and so changes nothing")
+            context.remarks.caution(f"{compiler.slot.place} is dated outside the run, and so changes nothing")
     levels = [0.0] * ("start" in ends) + [1.0] + [0.0] * ("stop" in ends)
     return take(static(levels), piece(times if times.op == "static" else operation("jumps", times)))
 
@@ -113,7 +109,7 @@ def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
 
     Whatever is dated between two time points waits for the second.
     """
-    timeline, label = compiler.context.timeline, _label(compiler)
+    timeline, label = compiler.context.timeline, compiler.slot.place
     if schedule.has_rounds:
         _refuse_outside(times := _round_times(schedule, timeline, label), timeline, label)
         shares = np.bincount(_steps_at(times, timeline).astype(int), minlength=timeline.steps).astype(float)
@@ -173,7 +169,7 @@ def _trigger(compiler: Compiler) -> Node:
     count, on, off = (None if each.expr is None else watched(each, each.expr) for each in roles)
     assert count is not None and on is not None
     if off is not None:
-        problem = f"The trigger of {_label(compiler)} has on - off = {{}}. It cannot go off above where it goes on."
+        problem = f"The trigger of {compiler.slot.place} has on - off = {{}}. It cannot go off above where it goes on."
         compiler.context.require(on.args[0] - off.args[0], problem)
     return _switch(compiler, count, on, off)
 
@@ -182,6 +178,6 @@ def _switch(compiler: Compiler, count: Node, on: Node, off: Node | None) -> Node
     context, slot = compiler.context, compiler.slot._replace(role="count")
     shape = np.broadcast_shapes(count.shape, on.shape, (off or on).shape)
     if any(size > 1 and axis not in context.groups.places for axis, size in enumerate(shape)):
-        raise ValueError(f"when= of {_label(compiler)} must hold for everyone, or by place. Give the rest as who=.")
+        raise ValueError(f"when= of {compiler.slot.place} must hold for everyone, or by place. Give the rest as who=.")
     switch = context.switches.setdefault(slot, Switch(leaf("switch", slot[:2], shape), count, on, off))
     return operation("beside", switch.node, step_index(context.timeline))

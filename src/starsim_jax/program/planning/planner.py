@@ -116,8 +116,8 @@ def _seeds(context: Context, courses: tuple[Course, ...]) -> int:
     """The agents that a branching process starts with."""
     scenario, course = context.scenario, courses[0]
     has_ties = any(isinstance(each, RandomNet | StaticNet | Lasting) for each in scenario.networks)
-    is_moved = len(scenario.mobility) > len(scenario.flows_between_places)
-    if has_ties or is_moved or len(courses) > 1 or scenario.diseases[0].strains or scenario.n_agents or scenario.code:
+    has_several = len(courses) > 1 or scenario.diseases[0].strains
+    if has_ties or has_several or scenario.registers or scenario.n_agents or scenario.code:
         raise CapabilityError(
             "A branching process of agents takes one disease, with no strains, network of ties, register, code or "
             "n_agents=. "

@@ -8,12 +8,12 @@ from ...model.mixing import RandomNet
 from ...model.networks import StaticNet
 from ...model.partnerships import Lasting, MaternalNet
 from ..agent_plan import Contact, Factor
-from ..building.partnerships import lasting_ties
 from ..building.personal import refuse_personal
 from ..building.routes import Route, is_born
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, Node
 from ..plan_parts import factor_of, law_of, product_of
+from .lasting import lasting_ties
 
 
 def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[Contact, ...], list[Node]]:
@@ -26,8 +26,8 @@ def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[Contact,
         contact = Contact(route.name or "homogeneous", "pool", one, one, route.axes, route.matrix, part=route.part)
         if isinstance(network, StaticNet):
             contact = _static(compiler, contact, network, static, sum(x.outward is not None for x in contacts))
-        elif isinstance(network, Lasting):
-            lasting, factor = lasting_ties(compiler, network)
+        elif isinstance(network, Lasting) and route.partners:
+            lasting, factor = lasting_ties(compiler, network, route.partners)
             contact = replace(
                 contact, kind="maternal" if isinstance(network, MaternalNet) else "partners", lasting=lasting
             )

@@ -22,7 +22,7 @@ from ...model.schedules import On, has_rounds
 from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition
 from ...model.units import Quantity
-from .slots import transitions_of
+from .slots import Slot, transitions_of
 
 OPEN, CLOSED, WAITING = range(3)
 
@@ -65,7 +65,7 @@ class Service(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ".".join(filter(None, (self.module, self.owner)))
+        return Slot(self.module, self.owner, "").place
 
     @property
     def is_routine(self) -> bool:

@@ -25,8 +25,12 @@ class Slot(NamedTuple):
     owner: str
     role: str
 
+    @property
+    def place(self) -> str:
+        return ".".join(filter(None, (self.module, self.owner)))
+
     def __str__(self) -> str:
-        place = ".".join(filter(None, (self.module, self.owner)))
+        place = self.place
         return place if self.role in ("value", "initial") else f"{self.role} of {place}" if place else self.role
 
 

@@ -1,0 +1,145 @@
+"""Outcomes: counted flows that are weighted, delayed, scaled and perhaps held."""
+
+import math
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model import families
+from ...model.expressions import linear_terms
+from ...model.transitions import Event
+from ...model.units import DAYS_IN
+from ...model.varying import TimeSeries
+from ..agent_plan import Report
+from ..compiling.compiler import Compiler
+from ..compiling.context import TINY, Context
+from ..compiling.in_time import phase_in_step
+from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
+from ..program import EVERYONE, Delay, Flow, Outcome, Readout, drawn_node, outcome_node
+from ..survey.slots import Slot
+from .dwells import scaled_distribution
+from .personal import length_law, refuse_personal
+from .readouts import ReadoutBuilder
+
+# A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
+_LAGS = 512
+_LOST = 1e-6
+
+
+def _legendre(phase: Node, count: int) -> list[Node]:
+    """The first Legendre polynomials on 0 to 1, by Bonnet's recursion."""
+    centred = phase * static(2.0) - ONE
+    terms = [ONE, centred]
+    for k in range(1, count - 1):
+        terms.append(centred * terms[k] * static((2 * k + 1) / (k + 1)) - terms[k - 1] * static(k / (k + 1)))
+    return terms
+
+
+def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None:
+    shape, timeline = readouts.context.shape(compiler.course), readouts.context.timeline
+    flows, terms = compiler.at(name, "flows"), []
+    assert flows.expr is not None
+    for weight, event in linear_terms(flows.expr, Event):
+        node = flows.value(weight)
+        readouts.context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
+        terms.append((node, readouts.in_groups(readouts.counted[readouts.key(event, flows)], flows)))
+    readouts.axes[compiler.slot.module, name] = readouts.shown(flows, flows.expr)
+    events = [readouts.flows[x.data] for _, each in terms for x in walk([each]) if x.op == "flow"]
+    scenario = readouts.context.scenario
+    if scenario.as_agents and scenario.draws_outcomes and not any(_is_tallied(compiler.context, x) for x in events):
+        _add_drawn(readouts, compiler, name, terms)
+        return
+    rate = total(weight * events for weight, events in terms)
+    delay = _delay(compiler.at(name, "delay"), families.Constant)
+    stay = _delay(compiler.at(name, "dur"), families.Exponential)
+    if delay or stay:
+        is_long = timeline.dt * DAYS_IN[timeline.unit] > 1.001
+        weights = _legendre(phase_in_step(timeline), 8 if is_long else 4)
+        scale = _scale(compiler.at(name, "scale"), is_averaged=stay is None)
+    else:
+        weights, scale = [compiler.at(name, "scale").given()], ONE
+    moments = tuple(readouts.counter(rate * weight, shape) for weight in weights)
+    _report(readouts, compiler, name, Outcome(moments, shape, delay, stay, stay is not None), scale)
+
+
+def _is_tallied(context: Context, flow: Flow) -> bool:
+    """Whether any of a flow is of counts that are not agents."""
+    states, tallied = context.scenario.diseases[flow.course].states, context.tallied(flow.course)
+    return any(state.people for state in tallied) if flow.state == EVERYONE else states[flow.state] in tallied
+
+
+def _add_drawn(readouts: ReadoutBuilder, compiler: Compiler, name: str, terms: list[tuple[Node, Node]]) -> None:
+    shape, scale = readouts.context.shape(compiler.course), compiler.at(name, "scale").given()
+    delay, stay = (
+        length_law(slot, slot.expr, is_fixed=slot.slot.role == "delay") if slot.expr else None
+        for slot in (compiler.at(name, "delay"), compiler.at(name, "dur"))
+    )
+    refuse_personal(f"scale of the outcome {name}", scale)
+    flows = tuple((x.data, weight) for weight, events in terms for x in walk([events]) if x.op == "flow")
+    counter = readouts.counter(drawn_node(len(readouts.reports), shape), shape)
+    readouts.reports.append(Report(f"{compiler.slot.module}.{name}", flows, delay, stay, ONE if stay else scale))
+    _report(readouts, compiler, name, Outcome((counter,), shape, is_level=stay is not None), scale if stay else ONE)
+
+
+def _report(readouts: ReadoutBuilder, compiler: Compiler, name: str, reported: Outcome, scale: Node) -> None:
+    node = outcome_node(len(readouts.outcomes), reported.shape) * scale
+    readouts.outcomes.append(reported)
+    readouts.reported[compiler.slot.module, name] = node
+    axes = readouts.axes[compiler.slot.module, name]
+    readouts.add(Readout(compiler.slot.module, name, "state" if reported.is_level else "flow", axes, (node,)))
+
+
+def _scale(compiler: Compiler, is_averaged: bool) -> Node:
+    """The factor on a delayed outcome, which is read once for each step."""
+    scale, timeline = compiler.given(), compiler.context.timeline
+    changes = [compiler.context.number(node.args[0]) for node in walk([scale]) if node.op == "piece"]
+    times = np.concatenate([np.empty(0), *(each for each in changes if each is not None)])
+    if is_averaged and not np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all():
+        raise CapabilityError(
+            f"The {compiler.slot} changes between time points, but a delayed outcome is scaled once a step. "
+            "Use a dt that puts a time point at each change."
+        )
+    reason = f"The {compiler.slot} is read once a step, so it has no gradient in the dates of its changes."
+    for part in compiler.expr.walk() if compiler.expr else ():
+        if isinstance(part, TimeSeries) and part.step:
+            scale = operation("beside", scale, operation("refuse_gradient", compiler.array(part.times), data=reason))
+    return scale
+
+
+def _delay(compiler: Compiler, family: type[families.Family]) -> Delay | None:
+    if compiler.expr is None:
+        return None
+    context, timeline = compiler.context, compiler.context.timeline
+    distribution, scale = scaled_distribution(compiler, compiler.expr)
+    names: tuple[str, ...] = ("mean",)
+    args: tuple[Node, ...] = (scale,)
+    mean, variance = scale, ZERO if family is families.Constant else scale * scale
+    if distribution is None:
+        scale = ONE
+    else:
+        family, names, args = distribution.family, distribution.names, compiler.arguments(distribution)
+        mean = scale * compiler.moment(distribution, "mean")
+        variance = scale * scale * compiler.moment(distribution, "variance")
+    is_discrete = family in (families.Constant, families.Choice)
+    if family.is_count or max(mean.varies, variance.varies) > Varies.NEVER:
+        raise ValueError(
+            f"The {compiler.slot} must be a fixed time, a continuous distribution or ss.choice, "
+            "and cannot change during the run."
+        )
+    least = "zero or more" if is_discrete else "above zero"
+    problem = f"The {compiler.slot} is {{}}. It must be a finite length of time, {least}."
+    context.require(args[0] * scale if is_discrete else mean, problem, low=0.0 if is_discrete else TINY)
+    std = operation("power", variance, static(0.5))
+    lags = timeline.steps + 1
+    reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
+    if lags > _LAGS and reach and np.isfinite(reach).all():
+        lags = min(lags, max(_LAGS, math.ceil(2 * max(reach) / timeline.dt)))
+    if lags <= timeline.steps:
+        last = static((lags - 1) * timeline.dt)
+        beyond = operation("beyond", last / scale, *args, data=(family, names), shape=mean.shape)
+        problem = (
+            f"A share of {{}} of the {compiler.slot} is longer than the {lags - 1} steps that the model was built "
+            "for. Give its parameters bounds that cover these values."
+        )
+        context.require(beyond, problem, low=-_LOST, high=_LOST)
+    return Delay(family, names, args, scale, lags)

@@ -1,0 +1,97 @@
+"""Lasting ties as agents keep them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model.conditions import InState, person
+from ...model.histories import mother
+from ...model.partnerships import Lasting, MaternalNet, Partnerships
+from .. import agent_plan
+from ..building.partnerships import Partnering, role_of
+from ..building.personal import length_law
+from ..compiling.compiler import Compiled, Compiler, Mean
+from ..compiling.histories import partners_column
+from ..nodes import ONE, ZERO, Node, Varies, operation, static
+from ..own import is_personal
+from ..plan_parts import factor_of
+
+_FEWEST_STEPS = 2
+
+
+def _maternal(compiler: Compiler, network: MaternalNet) -> tuple[agent_plan.Lasting, Node]:
+    pregnancy, own = compiler.context.scenario.pregnancy, role_of(compiler, network, "who")
+    if pregnancy is None or (network.stage == "prenatal" and not pregnancy.fetal_agents):
+        raise ValueError(
+            f"{network.name} needs ss.Pregnancy({'fetal_agents=True' * (pregnancy is not None)}) in the sim."
+        )
+    unborn = own.value(InState((pregnancy.fetus,), pregnancy.name)) if pregnancy.fetal_agents else ZERO
+    year = static(compiler.context.timeline.year)
+    is_fed = own.value(person.age * Compiled(year) < mother(pregnancy.feeding))
+    lasts = unborn if network.stage == "prenatal" else operation("maximum", unborn, is_fed)
+    lasting = agent_plan.Lasting(partners_column(network.name), 1.0, factor_of(own.slot, lasts))
+    return lasting, ONE - unborn if network.stage == "postnatal" else ONE
+
+
+def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
+    """What each tie draws as it forms, and the factor on all ties that changes in time."""
+    if acts.expr is None:
+        return agent_plan.Law("constant", ONE, ONE, ONE, ""), ONE
+    law = length_law(acts, acts.expr, is_fixed=True)
+    is_changing = [not is_personal(x) and x.varies > Varies.NEVER for x in (law.scale, law.first, law.second)]
+    if any(is_changing[1:]) or (is_changing[0] and (law.scale.shape or network.has_own_beta)):
+        raise CapabilityError(
+            f"Each tie keeps the {acts.slot} that it drew, so they can change in time only by one factor for everyone, "
+            f"and not with net_beta(). Modify the network instead: ss.modify({network.name!r}, multiply=, who=)."
+        )
+    return (replace(law, scale=ONE), law.scale) if is_changing[0] else (law, ONE)
+
+
+def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> tuple[agent_plan.Lasting, Node]:
+    """The network, and the factor on the hazard of those whom it can infect."""
+    if isinstance(network, MaternalNet):
+        return _maternal(compiler, network)
+    assert isinstance(network, Partnerships)
+    context, sides = compiler.context, partners.sides
+    number, lasting, acts, matching = (
+        role_of(compiler, network, role) for role in ("n_contacts", "dur", "acts", "match")
+    )
+    assert lasting.expr is not None and number.expr is not None
+    most = static(float(network.most or 0))
+    if network.most is None:
+        # Each agent rounds its number once, and keeps every place filled.
+        most = operation("floor", number.given() + number.value(network.rounding))
+        sides = tuple(side.share_of(number.given()) * most for side in sides)
+    match, levels, axis = ONE, 0, partners.axis
+    if axis is not None and not (context.groups.dimensions[axis].is_age and context.scenario.people):
+        levels = len(context.groups.dimensions[axis])
+        match = context.groups.along(axis, range(levels))
+    elif matching.expr is not None:
+        match = matching.value(matching.expr)
+    if partners.matched.shape or is_personal(partners.matched):
+        raise CapabilityError(f"assortativity= of {network.name} must be the same for everyone.")
+    typical = context.number(number.value(Mean(number.expr)))
+    each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
+    if (shortest := context.number(partners.mean)) is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
+        context.remarks.caution(
+            f"the ties of {network.name} last under {_FEWEST_STEPS} steps, but partners change only between steps; "
+            "use a smaller dt"
+        )
+    drawn, changing = _acts(acts, network)
+    found = agent_plan.Lasting(
+        partners_column(network.name),
+        # Twice the room that is needed, so that a larger n_contacts fits in the same model.
+        1.1 * each,
+        factor_of(number.slot, ONE),
+        tuple(factor_of(number.slot, side) for side in sides),
+        most,
+        length_law(lasting, lasting.expr),
+        partners.mean,
+        drawn,
+        match,
+        partners.matched,
+        levels,
+    )
+    return found, changing
