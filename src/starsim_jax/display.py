@@ -34,6 +34,11 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(map(str, names[:MOST_NAMES])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def labelled(lists: Mapping[str, Sequence[Any]]) -> list[str]:
+    """A line for each list that is not empty."""
+    return [f"{label}: {listed(names)}" for label, names in lists.items() if names]
+
+
 @dataclass(frozen=True)
 class Spark:
     """A curve the size of a word, from zero to its own height."""

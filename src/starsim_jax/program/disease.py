@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from ..arrays import Value, is_traced
-from ..display import Card, Displayed, listed, printed
+from ..display import Card, Displayed, labelled, listed, printed
 from ..errors import CapabilityError
 from ..model.disease import DiseaseDeclaration
 from ..model.people import People
@@ -51,7 +51,7 @@ class Disease(DiseaseDeclaration, Displayed):
             name: {"from": str(event.source), "to": listed(event.dests)} if isinstance(event, Transition) else {}
             for name, event in self.events.items()
         }
-        return Card(f"Disease {self.name}", [f"{kind}: {listed(x)}" for kind, x in members.items() if x], rows)
+        return Card(f"Disease {self.name}", labelled(members), rows)
 
     def in_scenario(self, scenario: Scenario) -> Self:
         bound = copy.copy(self)

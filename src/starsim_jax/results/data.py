@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..display import Card, Displayed, listed
 from ..model.bands import band_of, standard_title
 from ..model.calls import remembered
 from ..model.tables import Table, check_options, folded, is_total, read_table
@@ -21,7 +22,7 @@ def _is_title(cell: str) -> bool:
     return bool(kind_of(cell) or is_other_date(cell) or standard_title(cell) or split_title(cell))
 
 
-class SimData:
+class SimData(Displayed):
     """Data to plot and fit: a CSV, TSV or Excel file, a data frame or a dict of columns.
 
     The time column is `date`, `week ending`, `week starting`, `week`, `month`, `year`, `t`, `time` or `day`. The others
@@ -104,7 +105,13 @@ class SimData:
         self._take(table)
 
     def __repr__(self) -> str:
-        return f"SimData({self.table.name}: {len(self.table.rows)} rows of {', '.join(self.table.header)})"
+        return f"SimData({self.table.name}: {len(self.table.rows)} rows of {listed(self.table.header)})"
+
+    def _card(self) -> Card:
+        table, count = self.table, len(self.table.rows)
+        ends = sorted({*range(count)[:3], *range(count)[-3:]})
+        rows = {str(row + 1): dict(zip(table.header, table.rows[row], strict=True)) for row in ends}
+        return Card(f"{count:,} rows of {table.name}", ["The first three and the last three" * (count > 6)], rows)
 
     def column(self, title: str) -> int:
         return self.table.column(title)

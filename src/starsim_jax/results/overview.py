@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,8 +13,10 @@ import numpy as np
 from ..display import Spark, listed
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
+from ..program.program import short_names
 
 if TYPE_CHECKING:
+    from .results import Results
     from .series import Series
 
 # So that showing a batch is quick however large it is, its medians are over a sample of this many runs.
@@ -60,6 +63,18 @@ def figures(series: Series) -> dict[str, dict[str, Any]]:
     levels = itertools.product(*(series.dimension(name).labels for name in series.shown))
     by_group = np.moveaxis(values.reshape(*series.t.shape, -1), -1, 0)
     return {", ".join(labels): _row(series, each) for labels, each in zip(levels, by_group, strict=True)}
+
+
+def side_by_side(scenarios: Mapping[Any, Results]) -> dict[str, dict[str, Any]]:
+    """A column for each scenario, and a row for each flow's total and each other series' peak."""
+    rows: dict[str, dict[str, Any]] = {}
+    for scenario, results in scenarios.items():
+        results = jax.device_get(results)
+        for full, name in short_names(results.keys()).items():
+            found = figures(results[full])[""]
+            figure = "total" if "total" in found else "peak"
+            rows.setdefault(f"{name}, {figure}", {})[str(scenario)] = found[figure]
+    return rows
 
 
 def _some_runs(array: np.ndarray, axes: int) -> np.ndarray:

@@ -52,10 +52,10 @@ class Results(eqx.Module, Displayed):
     def _card(self) -> Card:
         return self.overview_card("Results")
 
-    def overview_card(self, title: str, names: Iterable[str] | None = None) -> Card:
+    def overview_card(self, title: str, facts: Iterable[str] = (), names: Iterable[str] | None = None) -> Card:
         """How these results, or those with the full `names`, are shown in a notebook."""
         short = short_names(self.keys() if names is None else names)
-        facts = [overview.extent(self.t, self.program.timeline), overview.groups(self.program.dimensions)]
+        facts = [*facts, overview.extent(self.t, self.program.timeline), overview.groups(self.program.dimensions)]
         if not overview.has_numbers(self):
             return Card(title, [*facts, listed(list(short.values()))])
         results = jax.device_get(self)
@@ -166,7 +166,7 @@ class DiseaseResults(Displayed):
         return f"Results of {self._name}: {', '.join(self.keys())}"
 
     def _card(self) -> Card:
-        return self._results.overview_card(f"Results of {self._name}", [f"{self._name}.{x}" for x in self.keys()])
+        return self._results.overview_card(f"Results of {self._name}", names=[f"{self._name}.{x}" for x in self.keys()])
 
     def __dir__(self) -> list[str]:
         return [*self.keys(), "Rt"]
