@@ -89,10 +89,19 @@ def test_a_delivery_refuses_two_moves_out_of_one_state():
         ss.Delivery([S >> R, S >> I], when=1)
 
 
-def test_zeros_and_ones_from_a_function_of_uids_are_a_mask():
-    halving = ss.death(1e3, who=lambda uids: np.where(uids >= 10, 1, 0))
-    sim = ss.Sim(ss.SIR(init_n=0), n_agents=30, demographics=halving, stop=1).run()
-    assert sim.people.uids.tolist() == list(range(10))
+@pytest.fixture(scope="module")
+def culled():
+    deaths = ss.death(1e3, who=lambda uids: np.where(uids >= 10, 1, 0), name="risk")
+    return ss.Sim(ss.SIR(), n_agents=30, demographics=deaths, stratify=dict(risk=["low", "high"]), stop=1).run()
+
+
+def test_zeros_and_ones_from_a_function_of_uids_are_a_mask(culled):
+    assert culled.people.uids.tolist() == list(range(10))
+
+
+def test_a_result_with_a_dimensions_name_leaves_its_column_alone(culled):
+    frame = culled.to_df(by="risk")
+    assert list(frame["risk"]) == ["low", "high"] * 2 and frame["risk (result)"].sum() == 20
 
 
 @pytest.mark.parametrize("name", ["t", "date", "status"])

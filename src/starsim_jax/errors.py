@@ -55,3 +55,9 @@ def whole_number(value: Any, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or float(value) % 1 or value < least:
         raise ValueError(f"{what} must be a whole number, at least {least}, not {value!r}.")
     return int(float(value))
+
+
+def require_name(name: Any, whose: str) -> None:
+    """A dot joins a module's name to those of its parts, so no name has one."""
+    if not isinstance(name, str) or not name.strip() or "." in name:
+        raise ValueError(f"{whose} name must be text without a dot, not {name!r}.")

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .errors import CapabilityError, whole_number
+from .errors import CapabilityError, require_name, whole_number
 from .model.analyzers import read_analyzers
 from .model.deliveries import Delivery
 from .model.demography import Demography, birth
@@ -114,8 +114,8 @@ def _check_part(part: Any) -> None:
             "ss.Disease(...), a contact matrix in ss.contacts(...), a graph in ss.StaticNet(...), a product in "
             "ss.Delivery(...), and code in a subclass of ss.Module."
         )
-    if isinstance(part, Module) and not (isinstance(part.name, str) and part.name and "." not in part.name):
-        raise ValueError(f"A module's name must be text without a dot, not {part.name!r}.")
+    if isinstance(part, Module):
+        require_name(part.name, "A module's")
     if not isinstance(part, Disease) or (own := part.options["solver"]) is None:
         return
     if not (isinstance(own, abm) and own == abm(step=own.step)):

@@ -115,7 +115,7 @@ def _one_for_each(given: Any, edges: Edges, what: str) -> np.ndarray:
 def _tie_factors(run: Run, live: Any, hazard: np.ndarray, way: int, modifiers: dict[Any, Any]) -> np.ndarray:
     """For one direction: the factor on each tie's hazard from `net_beta()` and `frac=`. `hazard` is that of one act."""
     memory, edges, factors = live.edges.memory, live.edges, np.ones(len(live.edges))
-    if getattr(live, "has_own_beta", False):
+    if live.has_own_beta:
         with run.calling(f"net_beta() of {live.name}"):
             chances = _one_for_each(live.net_beta(-np.expm1(-hazard)), edges, "net_beta()")
         factors = np.asarray(share_of(OPERATIONS["hazard_of_chance"](None, chances), hazard * edges.acts))

@@ -24,6 +24,13 @@ class Network:
 
     name: str
     contacts: Expr
+    # Whether agents keep ties on it, where a pool gives each a hazard.
+    has_ties = False
+
+    @property
+    def has_own_beta(self) -> bool:
+        """Whether its own `net_beta()` gives each tie's chance."""
+        return False
 
     def __deepcopy__(self, _: Any) -> "Network":
         return self
@@ -42,6 +49,8 @@ class MixingPool(Network):
 
 class RandomNet(MixingPool):
     """Ties between agents in one place, `n_contacts` each, drawn again every step. `beta` is the hazard along one."""
+
+    has_ties = True
 
     @remembered
     @checked_options("ss.RandomNet")

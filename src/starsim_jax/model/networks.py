@@ -39,7 +39,7 @@ class StaticNet(Network):
     `rewire`, a ring of near neighbours in which that share of the ties is moved at random (Watts and Strogatz).
     """
 
-    contacts = ONE
+    contacts, has_ties = ONE, True
 
     @remembered
     def __init__(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Value, known_value, namespace
-from ..errors import checked_options
+from ..errors import checked_options, require_name
 from .distributions import Distribution
 from .expressions import Expr, Number, as_expr
 from .units import Quantity, Unit
@@ -122,8 +122,8 @@ def par(value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name:
     It keeps the unit of its value: `ss.par(ss.weeks(2), bounds=[1, 4])` is in weeks throughout.
     """
     label = name or "a parameter"
-    if name is not None and (not isinstance(name, str) or not name or "." in name):
-        raise ValueError(f"A parameter's name must be text without a dot, not {name!r}.")
+    if name is not None:
+        require_name(name, "A parameter's")
     if prior is not None and not isinstance(prior, Distribution):
         raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {prior!r}.")
     expr, unit = as_expr(value), None

@@ -37,6 +37,8 @@ def peract(p: Any = None, m2f: Any = None, f2m: Any = None) -> Expr:
 class Lasting(Network):
     """A network whose ties each agent keeps. A subclass may give each tie's chance in a step, by `net_beta`."""
 
+    has_ties = True
+
     @property
     def roles(self) -> dict[str, Any]:
         return {}

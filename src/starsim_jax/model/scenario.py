@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import require_name
 from .deliveries import Delivery, update
 from .demography import Demography
 from .dimensions import Split
@@ -79,8 +80,8 @@ class Scenario:
         names, unnamed = {}, Counter[str]()
         keywords: dict[Any, str] = {each: name for disease in self.diseases for name, each in disease.updates.items()}
         for each in self.interventions:
-            if each.name is not None and (not isinstance(each.name, str) or not each.name or "." in each.name):
-                raise ValueError(f"An intervention's name must be text without a dot, not {each.name!r}.")
+            if each.name is not None:
+                require_name(each.name, "An intervention's")
             unnamed[each.default_name] += each.name is None and each not in keywords
             names[each] = keywords.get(each) or each.name or _numbered(each.default_name, unnamed[each.default_name])
         return names

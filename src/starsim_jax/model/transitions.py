@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options, whole_number
+from ..errors import checked_options, require_name, whole_number
 from .calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution
@@ -141,8 +141,7 @@ class State(Endpoint, States):
         rel_trans: Any = None,
         infected: bool | None = None,
     ) -> None:
-        if not isinstance(name, str) or not name.strip() or "." in name:
-            raise ValueError(f"A state's name must be text without a dot, not {name!r}.")
+        require_name(name, "A state's")
         self.people, self.is_surely_people = people is None or bool(people), bool(people)
         if not self.people and not (rel_sus is None and rel_trans is None):
             raise ValueError(f"{name} is not people, so it has no rel_sus or rel_trans. Put the factor in the rate.")

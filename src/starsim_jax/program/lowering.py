@@ -69,7 +69,7 @@ class Lowered:
         parts = [f"the module {module.name}" for module in scenario.code]
         parts += [f"the function in the {each.slot}" for each in context.supplies if each.function]
         parts += [f"frac= of {scenario.names[each]}" for modifiers in context.by_tie.values() for each in modifiers]
-        parts += [f"net_beta() of {x.name}" for x in scenario.networks if getattr(x, "has_own_beta", False)]
+        parts += [f"net_beta() of {x.name}" for x in scenario.networks if x.has_own_beta]
         return list(dict.fromkeys(parts))
 
     @property

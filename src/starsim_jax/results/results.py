@@ -143,7 +143,9 @@ class Results(eqx.Module, Displayed):
         for full, short in short_names(self.keys()).items():
             series = self[full]
             if set(by) <= {dimension.name for dimension in series.dimensions}:
-                frame[full if short in frame else short] = np.asarray(series.by(*by)).ravel()
+                # A transfer, say, may have the name of the dimension that it moves people along.
+                title = next(each for each in (short, full, f"{full} (result)") if each not in frame)
+                frame[title] = np.asarray(series.by(*by)).ravel()
         if len(frame.columns) == len(axes) + bool(self.program.timeline.origin):
             raise ValueError(
                 f"No result is by {' and '.join(by)}. Scenarios' differences are so only if their levels match."

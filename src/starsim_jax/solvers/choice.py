@@ -7,8 +7,9 @@ from typing import Any
 from ..errors import CapabilityError, unknown
 from ..model.scenario import Scenario
 from ..program.lowering import Lowered, lower
-from ..program.notes import NeedsAgentsError, Reason, Remarks, plain_reasons
+from ..program.notes import NeedsAgentsError, Reason, Remarks
 from ..program.program import Program
+from ..program.survey.reasons import plain_reasons
 from .abm import abm
 from .base import Solver
 from .binomial import binomial

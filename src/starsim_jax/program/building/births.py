@@ -6,15 +6,15 @@ from ...errors import CapabilityError
 from ...model.demography import birth
 from .. import agent_plan
 from ..agent_plan import Brood, Exit, Stamp
-from ..compiling.compiler import Compiler, Mean
-from ..compiling.histories import exact_age
-from ..nodes import ONE, ZERO, Node, static, total
-from ..own import NOW, column
+from ..compiling.compiler import Compiler
+from ..nodes import ONE, ZERO, Node, total
+from ..own import column
 from ..plan_parts import factor_of
 from ..program import Flow, Litter
 from ..survey.slots import Slot
 from .ends import End, Key, entering, marked
 from .flows import FlowBuilder
+from .mothers import fetal_ages
 from .personal import refuse_personal
 from .readouts import ReadoutBuilder
 
@@ -80,18 +80,12 @@ def brood_of(flows: FlowBuilder, births: Delivering) -> Brood:
 
     It adds up over a step, which may be long enough to hold two such events.
     """
-    compiler, context, name = births.compiler, flows.context, births.name
+    compiler, name = births.compiler, births.name
     ((course, made),) = births.flows.items()
     number, each = column(f"{name} number", ZERO), compiler.given() * compiler.at(compiler.slot.owner, "who").who()
     flows.stamps.append((births.event.cause, Stamp(number, number + each, str(compiler.slot))))
     flows.calls.append((births.event.cause, name))
-    pregnancy = context.scenario.pregnancy
-    if pregnancy and pregnancy.fetal_agents and births.event is pregnancy.fetuses:
-        exact_age(context)
-        assert context.age is not None
-        gestation = compiler.at("delivery", "dur")
-        due = NOW + gestation.value(Mean(gestation.expr)) * static(1 / context.timeline.dt)  # type: ignore[arg-type]
-        flows.stamps += [(births.event, Stamp(context.age, due, "")), (pregnancy.births, Stamp(context.age, NOW, ""))]
+    flows.stamps += fetal_ages(compiler, births.event)
     ends = tuple(agent_plan.End(flows.flows[i].rate, flows.flows[i].dest or 0, i) for i in made)
     return Brood(
         name,

@@ -2,9 +2,6 @@
 
 from ...errors import CapabilityError, unknown
 from ...model.deliveries import Assignment
-from ...model.mixing import RandomNet
-from ...model.networks import StaticNet
-from ...model.partnerships import Lasting
 from ...model.schedules import On
 from ..compiling.context import Context
 from ..survey.additions import Service
@@ -40,7 +37,7 @@ def traced_networks(context: Context, service: Service) -> tuple[str, ...]:
         return ()
     for name in (each for each in wanted if each not in networks):
         raise ValueError(unknown(f"network in trace= of {service.label}:", name, networks))
-    with_ties = [name for name in wanted or networks if isinstance(networks[name], RandomNet | StaticNet | Lasting)]
+    with_ties = [name for name in wanted or networks if networks[name].has_ties]
     pools = " and ".join(name for name in wanted or networks if name not in with_ties)
     if not with_ties or (wanted and pools):
         raise CapabilityError(

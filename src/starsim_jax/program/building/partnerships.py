@@ -11,9 +11,9 @@ from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import TINY
 from ..compiling.histories import has_ages
 from ..nodes import ONE, ZERO, Node, operation, total
-from ..notes import network_reason
 from ..own import NOW, is_personal
 from ..program import Delay
+from ..survey.reasons import network_reason
 from .dwells import scaled_distribution
 
 

@@ -21,8 +21,8 @@ from ..survey.slots import Slot
 from .dwells import scaled_distribution
 from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up
 from .flows import FlowBuilder
+from .mothers import is_born
 from .places import migration
-from .routes import is_born
 
 
 def _add_common(

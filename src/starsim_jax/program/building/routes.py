@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ...errors import CapabilityError
-from ...model.conditions import InState
 from ...model.dimensions import Dimension
 from ...model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from ...model.networks import StaticNet
@@ -17,7 +16,8 @@ from ...model.partnerships import Lasting
 from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE
 from ..nodes import ONE, ZERO, Node, operation, static, total
-from ..notes import network_reason
+from ..survey.reasons import network_reason
+from .mothers import is_born
 from .partnerships import Partnering, partnering
 from .places import Coupling, coupling_of
 
@@ -66,14 +66,6 @@ def lower_routes(compiler: Compiler) -> list[Route]:
         replace(x, commuting=commuting, contacts=x.contacts * born, source=x.source * born)
         for x in routes or [Route("")]
     ]
-
-
-def is_born(compiler: Compiler) -> Node:
-    """1 for everyone but the fetuses, who meet nobody and do not die as others do."""
-    pregnancy = compiler.context.scenario.pregnancy
-    if not (pregnancy and pregnancy.fetal_agents):
-        return ONE
-    return replace(compiler, standing=None).value(~InState((pregnancy.fetus,), pregnancy.name))
 
 
 def _pools(compiler: Compiler, pools: MixingPools) -> list[Route]:

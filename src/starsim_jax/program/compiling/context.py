@@ -19,7 +19,7 @@ from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition, stay
 from ..agent_plan import Stamp
 from ..nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
-from ..notes import NeedsAgentsError, Reason, Remarks, plain_reasons
+from ..notes import NeedsAgentsError, Reason, Remarks
 from ..own import has_no_mean
 from ..program import Check, Switch, count_node, parameter_node
 from ..survey.additions import Needs
@@ -27,6 +27,7 @@ from ..survey.groups import Groups, declared_population
 from ..survey.implied_units import implied_units
 from ..survey.infection import Infection
 from ..survey.naming import STANDARD_STEP, free_name, full_name, name_parameters
+from ..survey.reasons import plain_reasons
 from ..survey.slots import Slot, attributes_of, gather_slots
 from ..survey.targets import modifiers_by_target
 

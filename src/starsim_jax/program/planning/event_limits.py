@@ -28,7 +28,7 @@ def _of_sim(context: Context) -> Iterator[tuple[object, str]]:
     for event in (*scenario.demography, *(x for disease in scenario.diseases for x in disease.events.values())):
         yield getattr(event, "moves", None), f"the transfer {event.name}, a move between levels, {_WITHIN_A_STEP}"
     for network in scenario.networks:
-        has_own = isinstance(network, MixingPools) or getattr(network, "has_own_beta", False)
+        has_own = isinstance(network, MixingPools) or network.has_own_beta
         yield has_own, f"{network.name}, a route with transmission of its own, for which no bound is known"
 
 

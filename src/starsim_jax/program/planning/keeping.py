@@ -30,12 +30,7 @@ def keeping_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> Keep
     context, scenario = flows.context, flows.context.scenario
     columns = [MOTHERS] * (has_mothers or context.reads_mothers)
     columns += [each.node for each in context.supplies if each.node.op == "own"]
-    if (
-        scenario.code
-        or context.supplies
-        or context.by_tie
-        or any(getattr(x, "has_own_beta", False) for x in scenario.networks)
-    ):
+    if scenario.code or context.supplies or context.by_tie or any(x.has_own_beta for x in scenario.networks):
         columns += _for_python(context)
     if scenario.people is not None and scenario.people.has_ages and scenario.aging:
         # Agents then leave an age group when their own age says.

@@ -6,33 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import CapabilityError
-from ...model.conditions import InState, person
-from ...model.histories import mother
 from ...model.partnerships import Lasting, MaternalNet, Partnerships
 from .. import agent_plan
+from ..building.mothers import maternal_tie
 from ..building.partnerships import Partnering, role_of
 from ..building.personal import length_law
-from ..compiling.compiler import Compiled, Compiler, Mean
+from ..compiling.compiler import Compiler, Mean
 from ..compiling.histories import partners_column
-from ..nodes import ONE, ZERO, Node, Varies, operation, static
+from ..nodes import ONE, Node, Varies, operation, static
 from ..own import is_personal
 from ..plan_parts import factor_of
 
 _FEWEST_STEPS = 2
-
-
-def _maternal(compiler: Compiler, network: MaternalNet) -> tuple[agent_plan.Lasting, Node]:
-    pregnancy, own = compiler.context.scenario.pregnancy, role_of(compiler, network, "who")
-    if pregnancy is None or (network.stage == "prenatal" and not pregnancy.fetal_agents):
-        raise ValueError(
-            f"{network.name} needs ss.Pregnancy({'fetal_agents=True' * (pregnancy is not None)}) in the sim."
-        )
-    unborn = own.value(InState((pregnancy.fetus,), pregnancy.name)) if pregnancy.fetal_agents else ZERO
-    year = static(compiler.context.timeline.year)
-    is_fed = own.value(person.age * Compiled(year) < mother(pregnancy.feeding))
-    lasts = unborn if network.stage == "prenatal" else operation("maximum", unborn, is_fed)
-    lasting = agent_plan.Lasting(partners_column(network.name), 1.0, factor_of(own.slot, lasts))
-    return lasting, ONE - unborn if network.stage == "postnatal" else ONE
 
 
 def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
@@ -52,7 +37,9 @@ def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
 def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> tuple[agent_plan.Lasting, Node]:
     """The network, and the factor on the hazard of those whom it can infect."""
     if isinstance(network, MaternalNet):
-        return _maternal(compiler, network)
+        own = role_of(compiler, network, "who")
+        lasts, can_infect = maternal_tie(own, network)
+        return agent_plan.Lasting(partners_column(network.name), 1.0, factor_of(own.slot, lasts)), can_infect
     assert isinstance(network, Partnerships)
     context, sides = compiler.context, partners.sides
     number, lasting, acts, matching = (

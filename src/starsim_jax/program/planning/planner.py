@@ -10,9 +10,7 @@ import numpy as np
 from ...errors import CapabilityError, unknown
 from ...model.analyzers import Uids
 from ...model.expressions import Expr, linear_terms
-from ...model.mixing import RandomNet
 from ...model.networks import StaticNet
-from ...model.partnerships import Lasting
 from ...model.transitions import State, States
 from ..agent_plan import GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
 from ..building.births import Delivering, brood_of
@@ -115,7 +113,7 @@ def _evictions(
 def _seeds(context: Context, courses: tuple[Course, ...]) -> int:
     """The agents that a branching process starts with."""
     scenario, course = context.scenario, courses[0]
-    has_ties = any(isinstance(each, RandomNet | StaticNet | Lasting) for each in scenario.networks)
+    has_ties = any(each.has_ties for each in scenario.networks)
     has_several = len(courses) > 1 or scenario.diseases[0].strains
     if has_ties or has_several or scenario.registers or scenario.n_agents or scenario.code:
         raise CapabilityError(
@@ -310,11 +308,8 @@ class _Planner:
                 sources[course][state] = source
         who *= scripted_factor(context, compiler.course, "rel_sus")
         susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
-        network = next((x for x in context.scenario.networks if x.name == compiler.network), None)
-        is_scripted = (
-            getattr(network, "has_own_beta", False)
-            or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
-        )
+        has_own_beta = any(x.has_own_beta for x in context.scenario.networks if x.name == compiler.network)
+        is_scripted = has_own_beta or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
         return [
             Contagion(route, course, susceptibility, tuple(x.values()), is_scripted) for course, x in sources.items()
         ]

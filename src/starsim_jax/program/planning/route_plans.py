@@ -8,8 +8,9 @@ from ...model.mixing import RandomNet
 from ...model.networks import StaticNet
 from ...model.partnerships import Lasting, MaternalNet
 from ..agent_plan import Contact, Factor
+from ..building.mothers import is_born
 from ..building.personal import refuse_personal
-from ..building.routes import Route, is_born
+from ..building.routes import Route
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, Node
 from ..plan_parts import factor_of, law_of, product_of

@@ -58,7 +58,6 @@ def attributes_of(scenario: Scenario) -> dict[attr, Slot]:
         }
     read = [(slot.module, expr) for slot, expr in _declared_slots(scenario, None).items()]
     read += [("", x.product.target) for x in scenario.deliveries if isinstance(x.product, Assignment)]
-    read += [(scenario.pregnancy.name, scenario.pregnancy.feeding)] if scenario.pregnancy else []
     read += [(slot.module, each.start) for each, slot in found.items()]
     for module, expr in read:
         for each in (part for part in expr.walk() if isinstance(part, attr) and part not in found):
