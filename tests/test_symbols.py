@@ -126,3 +126,17 @@ def test_a_pickled_sim_declares_the_same_program():
     sim = ss.Sim(disease, n_agents=100)
     program, again = sim.lowered.program, pickle.loads(pickle.dumps(sim))
     assert again.lowered.program == program == again.new().lowered.program
+
+
+@pytest.mark.parametrize("unit, days_in_unit", [("day", 1), ("year", 365.25)])
+def test_a_poisson_number_of_days_is_whole_days_in_any_unit(unit, days_in_unit):
+    lowered = ss.Sim(ss.SIR(dur_inf=ss.poisson(ss.days(5))), n_agents=10, unit=unit).lowered
+    (law,) = (exit.dwell for exit in lowered.program.agents.exits if exit.dwell)
+    mean, scale = (lowered.context.number(node) for node in (law.first, law.scale))
+    assert (law.family, mean, scale * days_in_unit) == ("poisson", pytest.approx(5), pytest.approx(1))
+
+
+def test_immunity_due_to_one_state_is_given_once():
+    R, V = ss.states("R V")
+    with pytest.raises(ValueError, match="due to R twice"):
+        ss.Strains("a b", immunity=[ss.immunity(R, 0.2), ss.immunity([R, V], 0.9)])

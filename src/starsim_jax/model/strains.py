@@ -55,6 +55,9 @@ class Strains:
         self.immunity = tuple(immunity if isinstance(immunity, list | tuple) else filter(None, [immunity]))
         if not all(hasattr(each, "due_to") for each in self.immunity):
             raise TypeError("immunity= takes ss.immunity(due_to=R, protection=matrix), or a list of them.")
+        due_to = [state for each in self.immunity for state in each.due_to]
+        for state in (state for state in due_to if due_to.count(state) > 1):
+            raise ValueError(f"immunity= gives the protection due to {state} twice. Give each state once.")
         self.max_strains = min(whole_number(max_strains, "max_strains="), len(self.names))
         if (sets := sum(math.comb(len(self.names), n + 1) for n in range(self.max_strains))) > MOST_SETS:
             raise ValueError(f"There would be {sets:,} sets of strains, of at most {MOST_SETS:,}. Lower max_strains=.")

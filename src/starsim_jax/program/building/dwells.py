@@ -8,8 +8,8 @@ from ...errors import CapabilityError
 from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
-from ...model.units import Quantity
-from ..compiling.compiler import Compiler
+from ...model.units import Quantity, time_power
+from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
 from ..nodes import ONE, Node, Varies, operation, static, walk
 from ..notes import Reason
@@ -29,7 +29,7 @@ def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | 
     if not expr.holds(Distribution):
         return None, compiler.value(expr)
     if isinstance(expr, Distribution):
-        return expr, ONE
+        return _in_own_unit(compiler, expr) if expr.family.is_count and time_power(expr) > 0 else (expr, ONE)
     if isinstance(expr, Quantity):
         distribution, scale = scaled_distribution(compiler, expr.value)
         return distribution, scale * static(expr.unit.factor(compiler.context.timeline.unit))
@@ -42,6 +42,20 @@ def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | 
         )
     distribution, scale = scaled_distribution(compiler, random[0][0])
     return distribution, scale * compiler.value(product([part for part in parts if part not in random]))
+
+
+def _in_own_unit(compiler: Compiler, count: Distribution) -> tuple[Distribution, Node]:
+    """A count does not stretch with its mean: `ss.poisson(ss.days(5))` is whole days, whatever the sim's unit."""
+    mean = count.arguments["mean"]
+    units = (getattr(part, "unit", None) for part in mean.walk())
+    scales = {unit.factor(compiler.context.timeline.unit) for unit in units if unit and unit.kind == "duration"}
+    if len(scales) != 1:
+        raise ValueError(
+            f"The {compiler.slot} is a count, whose mean has several units. Put one outside: ss.days(ss.poisson(5))."
+        )
+    factor = static(scales.pop())
+    args = count.arguments | {"mean": Compiled(compiler.value(mean) / factor)}
+    return replace(count, args=tuple(args.values())), factor
 
 
 def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
