@@ -1,23 +1,17 @@
 """The pages on differentiable pipelines run, and what they leave agrees with independent answers."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
+from manual import DOCS, blocks, run_page
 from reference import solve
 from scipy import special, stats
 
-DOCS = Path(__file__).parents[1] / "docs"
-BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
 # The posterior's mean and standard deviation for the boarding-school outbreak, by quadrature in NumPy and SciPy.
 SCHOOL = dict(beta=(1.7349, 0.0528), gamma=(0.5420, 0.0454), phi_inv=(0.1375, 0.0748))
 
 
-def run_page(name):
-    variables = {}
-    exec(compile("\n".join(BLOCK.findall((DOCS / name).read_text())), name, "exec"), variables)
-    return variables
+def run_sampler(heading):
+    return run_page(DOCS / "samplers.md", ["Your own sampler", heading])
 
 
 def assert_posterior(draws, mean, std, effective):
@@ -27,8 +21,13 @@ def assert_posterior(draws, mean, std, effective):
     np.testing.assert_array_less(abs((z**2).mean(0) - 1), 4 * np.sqrt((stats.kurtosis(z) + 2) / effective))
 
 
+def test_every_section_on_samplers_is_run_here():
+    headings = {block.heading for block in blocks(DOCS / "samplers.md")}
+    assert headings == {"Your own sampler", "BlackJAX", "NumPyro", "Many regions"}
+
+
 def test_a_neural_rate_recovers_a_known_curve(quick_compile):
-    page, days = run_page("neural-rates.md"), np.arange(61)
+    page, days = run_page(DOCS / "neural-rates.md"), np.arange(61)
 
     def curve(t):
         return 0.3 + 0.12 * np.cos(t / 8)
@@ -99,7 +98,7 @@ def regional_posterior(cases, sizes):
 
 
 def test_regions_are_partly_pooled():
-    page = run_page("regions.md")
+    page = run_sampler("Many regions")
     exact, samples = regional_posterior(page["cases"], page["sizes"]), page["samples"] | dict(spread=page["spread"])
     assert not page["divergent"].any()
     for name, draws in samples.items():
@@ -114,7 +113,7 @@ def test_regions_are_partly_pooled():
 
 
 def test_the_log_density_in_a_blackjax_loop(quick_compile):
-    page = run_page("blackjax.md")
+    page = run_sampler("BlackJAX")
     assert not page["divergent"].any()
     for name, exact in SCHOOL.items():
         assert page["samples"][name].shape == (4, 1000)
@@ -123,11 +122,11 @@ def test_the_log_density_in_a_blackjax_loop(quick_compile):
 
 def test_the_model_in_a_numpyro_program(quick_compile):
     numpyro = pytest.importorskip("numpyro")
-    page = run_page("numpyro.md")
+    page = run_sampler("NumPyro")
     for name, exact in SCHOOL.items():
         assert_posterior(page["samples"][name], *exact, effective=1000)
 
     page["model"] = page["model"].with_pars({"init_n": -1.0})
     point = {name: page["samples"][name][0] for name in SCHOOL}
-    log_density, trace = numpyro.infer.util.log_density(page["school"], (page["in_bed"],), {}, point)
+    log_density, trace = numpyro.infer.util.log_density(page["school"], (np.array(page["in_bed"]),), {}, point)
     assert not trace["ok"]["value"] and log_density == -np.inf
