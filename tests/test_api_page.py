@@ -16,6 +16,7 @@ CLASSES = dict(sim=ss.Sim, model=ss.Model, results=ss.Results, series=ss.Series,
 INTERNAL = dict(
     sim="comparisons declared_model lowered run_quietly scenario solver_lines with_expected_outcomes",
     model="known known_from program raise_unless_ok seed seeded solver ties with_more_room",
+    fit="arguments declared heading state",
     results="arrays constants program records",
     series="combined dimension dimensions factors formula levels parts sampled shown timeline times",
 )
@@ -41,8 +42,9 @@ def public_names():
 
 def test_the_page_has_the_public_names_and_no_others():
     public = set(public_names())
-    assert not public - set(SHOWN), "Add these to docs/api.md or, if they are not for users, to INTERNAL."
-    assert not set(SHOWN) - public, "docs/api.md shows these, which do not exist."
+    missing, stale = sorted(public - set(SHOWN)), sorted(set(SHOWN) - public)
+    assert not missing, f"Add {missing} to docs/api.md or, if they are not for users, to INTERNAL."
+    assert not stale, f"docs/api.md shows {stale}, which do not exist."
 
 
 def test_the_arguments_and_their_defaults_exist():
