@@ -17,7 +17,8 @@ INTERNAL = dict(
     sim="comparisons declared_model lowered run_quietly scenario solver_lines with_expected_outcomes",
     model="known known_from program raise_unless_ok seed seeded solver ties with_more_room",
     fit="arguments declared heading state",
-    results="arrays constants program records",
+    msim="arguments runs",
+    results="arrays constants overview_card program records",
     series="combined dimension dimensions factors formula levels parts sampled shown timeline times",
 )
 SHOWN = {
