@@ -92,7 +92,7 @@ WEEKS = [(1, 7, 5), (8, 14, 9)]
         ("date,infection\n2020-03-08,<6\n2020-03-15,9\n2020-03-22,*\n", dict(replace={"<6": 5, "*": None})),
         ("date,area,infection\n2020-03-08,N,5\n2020-03-08,S,1\n2020-03-15,n,9\n", dict(where=dict(area="N"))),
         ("date,infection\n2020-03-08,5\n2020-03-15,9\nProvisional\n", dict(last_row=3)),
-        ("date,0-4,5+,Total\n2020-03-08,1,4,99\n2020-03-15,,7,9\n", dict(result="infection", ages=[0])),
+        ("date,0-4,5+,Total\n2020-03-08,1,4,6\n2020-03-15,2,7,9\n", dict(result="infection", ages=[0])),
     ],
 )
 def test_the_days_that_each_row_counts(seen, file, text, options):
@@ -167,8 +167,11 @@ def test_groups_that_are_places_missing_or_misread(seen, file):
     path = file("date,0-4,5-14,15+,Total\n{},1,,2,9\n{},1,3,5,9\n".format(*MARCH))
     found = seen(path, "age", result="infection", ages=[0, 15])
     assert sorted(found) == [(1, 7, 2), (1, 7, 9), (8, 14, 4), (8, 14, 5)]
+    with pytest.raises(ValueError, match=r"row 2.*column of notes"):
+        ss.SimData(file("date,age,I,note\n2020-03-08,0-4,1,late\n2020-03-08,5+,2,\n"), ages=[0], ignore_extra=True)
     for text, message in [
         ("date,0-4,5-14,15+\n{},1,2,3\n", r"ages=\[0, 15, 65\]"),
+        ("date,0-14,15+,Total\n{},10,20,130\n2020-03-15,,5,140\n", "row 2, column 'Total' is 130.*add to 30"),
         ("date,0-14,15+\n{},1,<5\n", "row 2, column '15\\+': '<5'"),
         ("date,0-4,05-Sep,Oct-14,15+\n{},1,2,3,4\n", "'05-Sep' looks like a band of age that Excel turned into a date"),
     ]:
@@ -189,9 +192,9 @@ def test_a_workbook(seen, tmp_path):
     path = workbook(tmp_path / "cases.xlsx", ["A1:D1", "B4:B6"], Notes=[["Read this first"]], Weekly=rows)
     with pytest.raises(ValueError, match=r"sheet 'Weekly', row 5, column 'Infection'.*formula with no saved value"):
         seen(path, "age")
-    assert (
-        seen(rewritten(path, b"<f>1+1</f>", b"<f>1+1</f><v>2</v>") and rewritten(path, b"<v />", b""), "age") == BY_AGE
-    )
+    with pytest.raises(ValueError, match="formula with no saved value"):
+        seen(rewritten(path, b"</f><v />", b"</f><v>0</v>"), "age")
+    assert seen(rewritten(path, b"</f><v>0</v>", b"</f><v>2</v>"), "age") == BY_AGE
 
     def single(*values):
         return [["date", "I"], *zip(MARCH, values, strict=True)]
@@ -254,6 +257,7 @@ def test_bands_as_people_write_them(labels):
         ("Population (thousands)\nage,2020\n0,2\n15,6\n65,2\n", {}),
         ("Age,Males,Females\n0-14,900,1100\n15-64,3000,3000\n65+,800,1200\n", {}),
         ("Country,All ages,0-14,15-64,65+\nUtopia,10000,2000,6000,2000\n", {}),
+        ("Alter,Einwohner\nTotal,10000\n0-14,2000\n15-64,6000\n65+,2000\n", {}),
         ("age,sex,n\n0,f,900\n0,m,1100\n0,Both,2000\n15,f,6000\n65,m,2000\n", {}),
         ("Age,2019,2020\n0,1,2000\n15,1,6000\n65,1,2000\n", dict(columns=["age", 2020])),
         ("year,age,value\n2019,0,1\n2020,0,2000\n2020,15,6000\n2020,65,2000\n", dict(where=dict(year=2020))),
@@ -305,6 +309,8 @@ def test_a_labelled_matrix_is_aligned_or_refused(file):
         ("Contacts, all settings\n,20+,<20,Total\n0-19,2,1,3\n20 and over,4,3,7\n", {}),
         ("age,20,0\n20,4,3\n0,2,1\n", dict(ages={0: 6e3, 20: 4e3})),
         ("age,20,0\n20,4,3\n0,2,1\n", dict(ages=[0, 20])),
+        ("contact age,participant age,mean\n20+,20+,4\n0-19,20+,3\n20+,0-19,2\n0-19,0-19,1\n", {}),
+        ("20+,0-19,age\n2,1,0-19\n4,3,20+\n", {}),
         (",V1,V2\n20+,4,3\n0-19,2,1\n", {}),
         ("1,000;2,000\n3,000;4,000\n", dict(decimal=",")),
     ]:
@@ -331,9 +337,13 @@ def test_lists_in_workbooks_and_their_bad_rows(tmp_path, file):
     edges, register = ss.StaticNet(edges=path, sheet="ties").edges, ss.geo.register(ss.table(path, sheet="moves"))
     assert (edges.pairs.tolist(), edges.weights.tolist()) == ([[0, 1], [1, 2]], [0.5, 2])
     assert (register.times, register.numbers.tolist()) == ([dt.datetime(2020, 3, 8)], [3])
+    assert ss.StaticNet(edges=file("from,to\nJose\u0301,A\u00a0B\nJos\u00e9,A B\n")).edges.names == ("A B", "José")
+    assert ss.geo.Mobility(file(",a,b\nb,7,-\na,,5\n")).values.value.tolist() == [[0, 5], [7, 0]]
     twice = file("from,to,people\na,b,5\nA,b,6\n", "twice.csv")
     assert ss.geo.Mobility(twice, repeated="sum").values.value.tolist() == [11]
     for call, message in [
+        (lambda: ss.StaticNet(edges=file("from,to\nAnn,Bo\nBO,Cy\n")), "row 3.*nearly the same name as 'Bo'"),
+        (lambda: ss.StaticNet(edges=file("from,to\n")), "no ties"),
         (lambda: ss.geo.Mobility(twice), "row 3, repeats the two places of row 2"),
         (lambda: ss.StaticNet(edges=file("i,j,w\n0,1,heavy\n")), r"row 2.*replace={'heavy': number}\)\.$"),
         (lambda: ss.StaticNet(edges=file("i,j,w\n0,1,-2\n")), "row 2.*zero or more"),

@@ -59,7 +59,7 @@ def read_bins(source: Any, **options: Any) -> Bins:
         )
     used = [i for i, name in enumerate(names) if name and i != found[0] and any(table.text(i))]
     used = used or [i for i in range(len(names)) if i != found[0] and any(table.text(i))]
-    table = table.without_totals(used)
+    table = table.without_totals(i for i in used if standard_title(names[i]))
     table.numbers(found[0], may_be_empty=False)
     columns, end = dict[str, list[Any]](), None
     for column in used:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -186,6 +186,8 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
             f"and target, with any weights under weight, or give {option('replace={title: new title}')}."
         )
     ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
+    if table.header_line and not table.rows:
+        raise ValueError(f"{table.name} has a header but no ties.")
     for end in ends:
         table.require_filled(end)
     strengths = None if weight is None else table.within(weight)
@@ -195,17 +197,32 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
         for x in frame
         if len(frame) and str(x).strip() in (table.header[end] for end in ends)
     )
-    is_number = [table.is_number(row[end]) for row in table.rows for end in ends]
-    if is_text or labels or not all(is_number):
-        if not (is_text or labels) and 0 < 10 * is_number.count(False) <= len(is_number):
-            row, end = divmod(is_number.index(False), 2)
-            raise ValueError(
-                f"{table.where(row, ends[end])}: {table.rows[row][ends[end]]!r} is not a number, as the other ids are. "
-                "Correct it or, if they are all names, give labels=True."
-            )
-        return _named([row[end] for row in table.rows for end in ends], is_directed, strengths)
+    cells = [row[end] for row in table.rows for end in ends]
+    if is_text or labels or not all(map(table.is_number, set(cells))):
+        if not labels and table.header_line:
+            _refuse_slips(table, ends, cells)
+        return _named(cells, is_directed, strengths)
     ids = np.column_stack([table.numbers(end) for end in ends])
     return Edges(_ids(ids, label, lambda row: f"{table.name}, row {table.lines[row]},"), strengths, is_directed)
+
+
+def _refuse_slips(table: Table, ends: tuple[int, ...], cells: list[str]) -> None:
+    """A slip in typing an id or a name would add an agent, and take a tie from another."""
+
+    def refuse(cell: str, problem: str) -> NoReturn:
+        row, end = divmod(cells.index(cell), 2)
+        raise ValueError(
+            f"{table.where(row, ends[end])}: {cell!r} {problem}. Correct it or, to take every name as it is written, "
+            "give labels=True."
+        )
+
+    names = [cell for cell in cells if not table.is_number(cell)]
+    if 10 * len(names) <= len(cells):
+        refuse(names[0], "is not a number, as the other ids are")
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+            refuse(name, f"is nearly the same name as {first!r}")
 
 
 def _has_header(table: Table) -> bool:

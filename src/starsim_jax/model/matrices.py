@@ -1,14 +1,17 @@
 """A square matrix from a table, with the labels of its groups."""
 
+import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .bands import band_of, is_range, refuse_date
-from .tables import Table, folded, is_total, option, read_table
+from .tables import Table, folded, is_total, option, read_table, words
 
+_ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b")
 _NUMBERED = re.compile(r"(?:[vx]|col(?:umn)? ?)?(\d+)(?:\.0)?", re.IGNORECASE)
 
 
@@ -20,49 +23,71 @@ def positions(labels: Sequence[Any]) -> list[int] | None:
     return [number - first for number in numbers] if is_counting else None
 
 
-def read_matrix(source: Any, options: Any, name: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
+def read_matrix(
+    source: Any, options: Any, name: str, has_diagonal: bool = True
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """The table may have a header, a first column of labels, both or neither. Rows are put in the columns' order."""
     table = read_table(source, options, keep_index=True)
+    roles = [bool(_ROW_GROUP.search(words(title))) for title in table.header]
+    if roles in ([True, False, False], [False, True, False]) and len(table.rows) > 3:
+        return _from_pairs(table)
     if table.repeated:
         raise ValueError(f"repeated= was given, but the {name} is square, with one row for each group.")
-    if table.has_positional_header:
-        return _entries(table, 0), None
-    if table.header_line and len(table.header) == len(table.rows) + 1 and all(map(table.is_number, table.header)):
-        return _entries(table.without_header(), 0), None
+    labels, size = None, len(table.header)
+    is_bare = all(table.is_number(title) or not (title or has_diagonal) for title in table.header)
+    if table.header_line and size == len(table.rows) + 1 and is_bare:
+        table = table.without_header()
+    elif not (table.has_positional_header and size == len(table.rows)):
+        table, labels = _labelled(table, name)
+    first = len(table.header) - len(table.rows)
+    if not has_diagonal:
+        table = replace(table, rows=[[*x[:i], "0", *x[i + 1 :]] for i, x in enumerate(table.rows, first)])
+    return np.column_stack([table.within(column) for column in range(first, len(table.header))]), labels
+
+
+def _labelled(table: Table, name: str) -> tuple[Table, tuple[str, ...]]:
     table = table.without_totals([0])
     table = table.with_columns(i for i, title in enumerate(table.header) if i == 0 or not is_total(title))
     first = len(table.header) - len(table.rows)
-    if first not in (0, 1) or not table.rows or (first == 0 and not table.header[0]):
-        advice = f" If its first row is not row {table.header_line}, give {option('skiprows=...')}."
+    if first not in (0, 1) or not table.rows or (first == 0 and not table.has_numbers(0)):
+        advice = f" Leave others out with {option('drop=[...]')}" + ", skiprows= or last_row=" * bool(table.header_line)
         raise ValueError(
-            f"The {name} has {len(table.rows)} rows under {len(table.header)} columns in {table.name}. It must be "
-            f"square, apart from a header and a first column of labels.{advice * bool(table.header_line)}"
+            f"The {name} has {len(table.rows)} rows under the {len(table.header)} columns {table.header} in "
+            f"{table.name}. It must be square, apart from a header and a first column of labels.{advice}."
         )
+    if first and table.is_numbers(0) and not table.has_numbers(last := len(table.rows)):
+        table = table.with_columns([last, *range(last)])
     columns = table.header[first:]
     rows = table.text(0) if first else columns
     if any(map(is_range, (*rows, *columns))):
         for index, (row, column) in enumerate(zip(rows, columns, strict=True)):
             refuse_date(column, f"The header of {table.name}")
             refuse_date(row, table.where(index, 0))
-    matrix = _entries(table, first)
     for key in (folded, _lower_bound):
         across, down = list(map(key, columns)), list(map(key, rows))
         if set(across) == set(down) and len(set(down)) == len(down):
-            return matrix[[down.index(each) for each in across]], tuple(columns)
+            return table.with_rows(map(down.index, across)), tuple(columns)
     for labels, others in ((rows, columns), (columns, rows)):
         if positions(others) == list(range(len(others))) and len(set(map(folded, labels))) == len(labels):
-            return matrix, tuple(labels)
-    across, down = list(map(_lower_bound, columns)), list(map(_lower_bound, rows))
-    row = next((i for i, x in enumerate(down) if x not in across or x in down[:i]), 0)
+            return table, tuple(labels)
+    index = next((i for i, x in enumerate(down) if x not in across or x in down[:i]), 0)
     raise ValueError(
-        f"{table.where(row, 0)}: the rows and the columns of the {name} must have the same labels, each once, but "
-        f"{rows[row]!r} is repeated or has no column. Correct it, or give {option('replace={label: other}')}."
+        f"{table.where(index, 0)}: the rows and the columns of the {name} must have the same labels, each once, but "
+        f"{rows[index]!r} is repeated or has no column. Correct it, or give {option('replace={label: other}')}."
     )
+
+
+def _from_pairs(table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
+    """From a row for each entry: the group of the person who reports, that of the contact, and the value."""
+    ends = (0, 1) if _ROW_GROUP.search(words(table.header[0])) else (1, 0)
+    table = table.without_totals(ends)
+    pairs = [tuple(_lower_bound(row[end]) for end in ends) for row in table.rows]
+    values = dict(zip(dict.fromkeys(pairs), table.merged(pairs, [2], "two groups").within(2), strict=True))
+    labels = {_lower_bound(cell): cell for end in ends for cell in table.text(end)}
+    for row, column in (pair for pair in itertools.product(labels, repeat=2) if pair not in values):
+        raise ValueError(f"{table.name} has no row for {labels[row]!r} with {labels[column]!r}. Add one, even of 0.")
+    return np.array([[values[row, column] for column in labels] for row in labels]), tuple(labels.values())
 
 
 def _lower_bound(label: str) -> Any:
     return band.low if (band := band_of(label)) else folded(label)
-
-
-def _entries(table: Table, first: int) -> np.ndarray:
-    return np.column_stack([table.within(column) for column in range(first, len(table.header))])

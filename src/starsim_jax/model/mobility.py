@@ -122,7 +122,7 @@ class Mobility:
     def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray:
         table = _read(source, read)
         if _column(table, "from") is None or _column(table, "to") is None:
-            matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}")
+            matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}", has_diagonal=False)
             return matrix
         if not table.rows:
             raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
@@ -190,7 +190,7 @@ class gravity(Mobility):
             _column(table, role) is not None for role in _COLUMNS
         )
         if is_square and all(_column(table, role) is None for role in ("latitude", "longitude", "x", "y")):
-            distances, self.labels = read_matrix(source, read, f"distances of {self.name}")
+            distances, self.labels = read_matrix(source, read, f"distances of {self.name}", has_diagonal=False)
             return distances, None
         if (names := _column(table, "place")) is not None:
             table = table.without_totals([names])

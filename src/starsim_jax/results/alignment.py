@@ -22,6 +22,9 @@ from .periods import period_starts
 from .reshaping import advice_on_groups, advice_on_level
 from .results import Results
 
+# A total may hold people of unknown group, up to this share.
+_TOTAL_SLACK = 0.25
+
 
 class Observed(eqx.Module):
     """The observations of one result. Each is of one of the groups that `membership` makes, over one period."""
@@ -192,23 +195,36 @@ def _align(
             f"{table.where(row, column)} repeats the time {timeline.label(times[row])} of row {table.lines[first]}. "
             + advice
         )
-    rows = _without_totals(rows, times, keys, membership)
+    if membership is not None:
+        parts = _sums_of_parts(values[rows], times[rows], keys[rows], membership)
+        is_kept = np.isnan(parts)
+        # A total that is used where a part is missing must be a total elsewhere, and not, say, a running one.
+        is_off = (abs(values[rows] - parts) > _TOTAL_SLACK * (parts + 10)) & np.isin(keys[rows], keys[rows[is_kept]])
+        for index in np.flatnonzero(is_off & (readout.kind == "flow"))[:1]:
+            raise ValueError(
+                f"{table.where(rows[index], column)} is {values[rows[index]]:g}, but its parts add to "
+                f"{parts[index]:g}. If it is not their total, leave it out with {option('drop=[label]')}."
+            )
+        # A likelihood would count the people in a total and in its parts twice.
+        rows = rows[is_kept]
     periods = _periods(timeline, readout.kind, starts[rows], times[rows])
     observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name)
     return Aligned(observed, column, rows, labels, starts[rows])
 
 
-def _without_totals(rows: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: Any) -> np.ndarray:
-    """Without each row whose parts all have rows at its time, since a likelihood would count those people twice."""
-    if membership is None:
-        return rows
-    sizes = membership.sum(0)
-    is_part = (membership.T @ membership == sizes) & (sizes < sizes[:, None])
-    is_kept = np.ones(len(rows), bool)
-    for index in np.flatnonzero(is_part.any(1)[keys[rows]]):
-        key, present = keys[rows[index]], keys[rows[times[rows] == times[rows[index]]]]
-        is_kept[index] = membership[:, present[is_part[key, present]]].any(1).sum() < sizes[key]
-    return rows[is_kept]
+def _sums_of_parts(values: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: np.ndarray) -> np.ndarray:
+    """For each observation, the sum of those at its time whose groups make up its own; NaN if they do not."""
+    sizes, sums = membership.sum(0), np.full(len(values), np.nan)
+    for key in np.flatnonzero(sizes > sizes.min()):
+        is_part = ((membership[:, key] @ membership == sizes) & (sizes < sizes[key]))[keys]
+        for index in np.flatnonzero(keys == key):
+            parts = np.flatnonzero(is_part & (times == times[index]))
+            covers = membership[:, keys[parts]]
+            if covers.any(1).sum() == sizes[key]:
+                # Where parts overlap, as with subtotals, each group takes the mean of its shares of them.
+                inside = covers[covers.any(1)]
+                sums[index] = (inside @ (values[parts] / sizes[keys[parts]]) / inside.sum(1)).sum()
+    return sums
 
 
 def _given_period(data: SimData, timeline: Timeline, readout: Readout, column: int) -> float | None:

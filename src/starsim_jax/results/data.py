@@ -85,21 +85,17 @@ class SimData(Displayed):
         """What tells each row from the others, and the columns of values."""
         table, named = self.table, {column for name, column in self.aliases.items() if standard_title(name)}
         rest = [i for i, title in enumerate(table.header) if title and i not in (*self.time_columns, without)]
-        values = [i for i in rest if table.is_numbers(i) and i not in named and not standard_title(table.header[i])]
+        values = [i for i in rest if table.has_numbers(i) and i not in named and not standard_title(table.header[i])]
         self.combined = [table.header[column] for column in values]
-        # A column of counts with a bad cell in it tells no rows apart, and is refused once it is read.
         labels = ([band_of(x) or folded(x) for x in table.text(i)] for i in rest if i not in values)
         return list(zip(self._times.values, *labels, strict=True)), values
 
     def _widen(self, ages: Sequence[float]) -> None:
         if (age := self.dimension_columns(["age"]).get("age")) is None:
             raise ValueError(f"ages= was given, but {self.table.name} has no ages among {self.table.header}.")
-        for column in (i for i in range(len(self.table.header)) if i not in (age, *self.time_columns)):
-            if self.table.has_numbers(column) and not self.ignore_extra:
-                self.table.numbers(column)
         table = in_wider_bands(self.table, *self._keys(without=age), age, ages)
         if len(ages) == 1:
-            # The sim may have no ages. A total stands in where a band is missing.
+            # The sim may have no ages.
             table = one_band(table, read_times(table, self._columns(table)).values, age)
             self._titles.pop("age", None)
         self._take(table)

@@ -1,6 +1,7 @@
 """Data by group, brought to one row for each time and group."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -65,10 +66,10 @@ def _by_age(table: Table, columns: list[int], result: str | None, is_asked: bool
     return {i: (spellings[x.casefold()], group) for i, (x, group) in parts.items() if x.casefold() in spellings}
 
 
-def in_wider_bands(table: Table, keys: Sequence[Hashable], values: list[int], age: int, ages: Any) -> Table:
+def in_wider_bands(table: Table, keys: Sequence[tuple[Any, ...]], values: list[int], age: int, ages: Any) -> Table:
     """Bands of age summed into those that start at `ages`. A sum is missing if any of its parts is.
 
-    `keys` tell the rows apart in all but age, and `values` are the columns to sum.
+    `keys` start with the time and tell the rows apart in all but age, and `values` are the columns to sum.
     """
     cells, bounds = table.text(age), sorted(ages)
     banded = [row for row, cell in enumerate(cells) if not is_total(cell)]
@@ -84,27 +85,34 @@ def in_wider_bands(table: Table, keys: Sequence[Hashable], values: list[int], ag
     wider = {low: [f"{x:g}{end}" for x, end in zip(bounds, ends, strict=True) if x <= low][-1] for low in set(found)}
     labels = [wider[lows[row]] if row in lows else ALL for row in range(len(cells))]
     groups = list(zip(keys, labels, strict=True))
-    sizes = dict.fromkeys(groups, 0)
-    for group in groups:
-        sizes[group] += 1
-    summed = replace(table.with_text(age, labels), repeated="sum", origins=None).merged(groups, values, "")
+    sizes, widths = Counter(groups), Counter([*wider.values(), ALL])
+    at_times = Counter((key[0], label) for key, label in groups)
+    for row, (key, label) in enumerate(groups):
+        if sizes[key, label] < widths[label] and at_times[key[0], label] % widths[label] == 0:
+            raise ValueError(
+                f"{table.where(row, age)} cannot be added to the other bands of its time, which differ from it in "
+                f"another column. Leave out any column of notes with {option('drop=[title]')}."
+            )
     for column in values:
         table.numbers(column)
-        is_whole = (label == ALL or size == list(wider.values()).count(label) for (_, label), size in sizes.items())
-        summed = summed.with_text(column, (x * y for x, y in zip(summed.text(column), is_whole, strict=True)))
+    summed = replace(table.with_text(age, labels), repeated="sum", origins=None).merged(groups, values, "")
+    is_whole = [size == widths[label] for (_, label), size in sizes.items()]
+    for column in values:
+        summed = summed.with_text(column, (x if y else "" for x, y in zip(summed.text(column), is_whole, strict=True)))
     return summed
 
 
 def one_band(table: Table, times: Sequence[Hashable], age: int) -> Table:
-    """Without the column of age, where its one band is everyone. A total fills in where the band has no value."""
-    labels = [i for i in range(len(table.header)) if i != age and not table.is_numbers(i)]
-    found: dict[Hashable, int] = {}
-    rows = list(table.rows)
-    for row in sorted(range(len(rows)), key=lambda row: rows[row][age] == ALL):
-        kept = found.setdefault((times[row], *(rows[row][i] for i in labels)), row)
-        rows[kept] = [other if is_missing(own) else own for own, other in zip(rows[kept], rows[row], strict=True)]
-    others = (column for column in range(len(table.header)) if column != age)
-    return replace(table, rows=rows).with_rows(found.values()).with_columns(others)
+    """Without the column of age, where its one band is everyone. Totals are kept only of what has no bands."""
+    others = [column for column in range(len(table.header)) if column != age]
+    labels = [column for column in others if not table.has_numbers(column)]
+    keys = [(time, *(row[i] for i in labels)) for time, row in zip(times, table.rows, strict=True)]
+    bands = table.with_rows(row for row, cells in enumerate(table.rows) if cells[age] != ALL)
+    totals = {key: cells for key, cells in zip(keys, table.rows, strict=True) if cells[age] == ALL}
+    own = [key for key, cells in zip(keys, table.rows, strict=True) if cells[age] != ALL]
+    for column in (column for column in others if all(map(is_missing, bands.text(column)))):
+        bands = bands.with_text(column, (totals[key][column] if key in totals else "" for key in own))
+    return bands.with_columns(others)
 
 
 def advice_on_groups(title: str, levels: dict[str, list[str]]) -> str | None:

@@ -2,8 +2,8 @@
 
 from .cells import folded, is_missing, is_total, words
 from .contents import KEEP_ONE, Table
-from .options import OPTIONS, Source, is_table, option, table
-from .reading import check_options, read_table
+from .options import OPTIONS, Source, option, table
+from .reading import check_options, is_table, read_table
 
 __all__ = [
     "KEEP_ONE",

@@ -2,17 +2,20 @@
 
 import datetime as dt
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+UNCALCULATED = "(a formula with no saved value)"
 # A dash is not among these, because official statistics use it for zero.
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a", "."}
 _TOTAL = re.compile(r"(grand |sub ?)?totals?( \w+)?|sum|overall|all( ages| persons| people)?|both( sexes)?|persons")
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+# Invisible marks are left out, and full-width letters and digits become ordinary ones.
+_PLAIN = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060")) | {x: x - 0xFEE0 for x in range(0xFF01, 0xFF5F)}
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -36,7 +39,8 @@ class Stored(str):
 def as_cell(value: Any) -> str:
     """Any value of a workbook, a data frame or an option, as text."""
     if isinstance(value, str):
-        return str(value if value.isascii() else value.translate(_INVISIBLE)).strip()
+        is_plain = value.isascii() and value.isprintable()
+        return " ".join((value if is_plain else unicodedata.normalize("NFC", value.translate(_PLAIN))).split())
     if isinstance(value, dt.date | np.datetime64):
         return re.sub(r"[T ]00:00(:00(\.0+)?)?$", "", str(value))
     text = "" if value is None else str(value).removesuffix(".0")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...errors import unknown
-from .cells import Stored, folded, is_missing, is_total, marks, to_float
+from .cells import UNCALCULATED, Stored, folded, is_missing, is_total, marks, to_float
 from .dates import read_dates
 from .options import option
 
@@ -98,7 +98,9 @@ class Table:
             )
         if readings and math.isfinite(reading := readings.pop()):
             return reading
-        if marks(cell) and self.decimal not in (None, *marks(cell)):
+        if cell == UNCALCULATED:
+            advice = ". Open the workbook in a spreadsheet, calculate it, and save it."
+        elif marks(cell) and self.decimal not in (None, *marks(cell)):
             other = option(f"decimal={marks(cell)!r}")
             advice = f" with the decimal mark {self.decimal!r}. Correct it, or give {other}."
         else:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...settings import require_memory
-from .cells import is_missing, marks
+from .cells import is_missing, is_total, marks
 from .contents import Table
 from .options import option
 
 # Bytes held for each byte of a file, and for each cell, once they are Python's strings and lists.
-_FOR_A_BYTE, _FOR_A_CELL = 80, 160
+_FOR_A_BYTE, _FOR_A_CELL = 100, 160
 _MOST_TITLES = 50
 _LEAD_IN = re.compile(r"[^\W\d][\w ]{1,24}:(\s|$)|(foot)?notes?$|sources?$", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"[*#\u2020\u2021\u00a9\u00b9\u00b2\u00b3]|\[[\w ]+\]|\(\w\)|\w[.)]\s")
@@ -80,16 +80,19 @@ def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bo
         is_pair = cells[0].endswith(":") or (len(cells) == 2 and cells[1][0].isdigit())
         return not is_pair, sum(map(is_title, cells)), len(cells)
 
-    # A label in the first column may look like a title, but then it has a number beside it.
     def is_header(row: Row) -> bool:
-        return sum(map(is_title, row.filled)) >= least and not (row.filled[0][0].isdigit() and marks(row.filled[-1]))
+        first, *_, last = row.filled
+        # A label may look like a title, but then its row ends in a number.
+        is_data = marks(last) and (first[0].isdigit() or is_total(first) or not is_title(first))
+        return sum(map(is_title, row.filled)) >= least and not is_data
 
     return max((index for index in wide[:_MOST_TITLES] if is_header(rows[index])), key=merit, default=None)
 
 
 def _above_numbers(rows: list[Row], wide: list[int]) -> int:
     """The row above the first that is mostly numbers, if it is as wide; or that row itself."""
-    numeric = [i for i in wide if 2 * sum(bool(marks(cell)) for cell in rows[i].filled) >= len(rows[i].filled)]
+    numbers = {i: [bool(marks(cell)) for cell in rows[i].filled if cell != "-" and not is_missing(cell)] for i in wide}
+    numeric = [i for i in wide if any(numbers[i]) and 2 * sum(numbers[i]) >= len(numbers[i])]
     if not numeric:
         return wide[0]
     spans = Counter(rows[index].span for index in numeric)

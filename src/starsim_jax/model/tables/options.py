@@ -1,6 +1,5 @@
 """`ss.table`: a source of a table, with the options that settle what its contents leave open."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -61,11 +60,6 @@ def table(source: Any, **options: Any) -> Source:
     for name in (name for name in options if name not in OPTIONS):
         raise TypeError(unknown("option for reading a table", name, OPTIONS))
     return replace(source if isinstance(source, Source) else Source(source), **options)
-
-
-def is_table(given: Any) -> bool:
-    """A dict may be a table too, but some calls give it another meaning."""
-    return isinstance(given, str | os.PathLike | Source) or any(hasattr(given, x) for x in ("columns", "header_line"))
 
 
 def option(setting: str) -> str:

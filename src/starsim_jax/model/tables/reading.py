@@ -19,6 +19,11 @@ from .text_files import text_rows
 from .workbooks import SUFFIXES, workbook_rows
 
 
+def is_table(given: Any) -> bool:
+    """A dict may be a table too, but some calls give it another meaning."""
+    return isinstance(given, str | os.PathLike | Source | Table) or hasattr(given, "columns")
+
+
 def read_table(
     given: Any,
     options: Mapping[str, Any] | None = None,

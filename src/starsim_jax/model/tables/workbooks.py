@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ...errors import unknown
-from .cells import as_cell, folded
+from .cells import UNCALCULATED, as_cell, folded
 from .layout import Row, require_cells, require_room
 from .options import Source, option
 
@@ -45,7 +45,7 @@ def _chosen(book: Any, path: Path, sheet: str | int | None) -> tuple[str, list[R
             raise ValueError(unknown(f"sheet of {path.name}:", sheet, names))
         name = sheet if sheet in found else found[0]
         return str(name), _rows(book, path, str(name))
-    tables = []
+    tables: list[tuple[str, list[Row]]] = []
     for each in book.sheets_metadata:
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible and len(tables) < 2:
             rows = _rows(book, path, each.name)
@@ -71,7 +71,7 @@ def _rows(book: Any, path: Path, name: str) -> list[Row]:
     for cells, values in zip(grid, sheet.to_python(skip_empty_area=False, preserve_errors=True), strict=False):
         cells[: len(values)] = [x.value if isinstance(x, CellError) else as_cell(x) for x in values]
     for row, column in uncalculated:
-        grid[row][column] = "(a formula with no saved value)"
+        grid[row][column] = UNCALCULATED
     for (top, left), (bottom, right) in sheet.merged_cell_ranges if suffix != ".ods" else ():
         if top < height and left < width:
             _unmerge(grid, range(top, min(bottom + 1, height)), range(left, min(right + 1, width)))
@@ -96,6 +96,9 @@ def _survey(path: Path, name: str) -> list[tuple[int, int]]:
     """
     uncalculated, height, width, row, column = [], 0, 0, 0, 0
     with zipfile.ZipFile(path) as archive, archive.open(_part(archive, name)) as part:
+        # Some programs write 0 for every formula, and ask for the workbook to be calculated when it is opened.
+        is_pending = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+        blanks = ("", "0") if is_pending else ("",)
         for _, element in ElementTree.iterparse(part):
             if element.tag.rpartition("}")[2] != "row":
                 continue
@@ -105,7 +108,8 @@ def _survey(path: Path, name: str) -> list[tuple[int, int]]:
                 column = sum((ord(x) - 64) * 26**i for i, x in enumerate(reversed(letters))) or column + 1
                 if len(cell):
                     height, width = max(height, row), max(width, column)
-                    if cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t") != "str":
+                    is_formula = cell.find("{*}f") is not None and cell.get("t") != "str"
+                    if is_formula and cell.findtext("{*}v", "") in blanks:
                         uncalculated.append((row - 1, column - 1))
             require_cells(
                 height * width, f"{path.name}, whose sheet {name!r} reaches row {height:,}, column {width:,},"
