@@ -91,6 +91,11 @@ WEEKS = [(1, 7, 5), (8, 14, 9)]
         ("date,infection\n2020-03-08,2\n2020-03-15,9\n2020-03-08,5\n", dict(repeated="last")),
         ("date,infection\n2020-03-08,<6\n2020-03-15,9\n2020-03-22,*\n", dict(replace={"<6": 5, "*": None})),
         ("date,area,infection\n2020-03-08,N,5\n2020-03-08,S,1\n2020-03-15,n,9\n", dict(where=dict(area="N"))),
+        ("week,infection\n1,5\n2,9\n", dict(aliases=dict(week="week"))),
+        (
+            "date,area,infection\n2020-03-08,N,4\n2020-03-08,S,1\n2020-03-08,Total,5\n2020-03-15,N,9\n",
+            dict(drop="area", repeated="sum"),
+        ),
         ("date,infection\n2020-03-08,5\n2020-03-15,9\nProvisional\n", dict(last_row=3)),
         ("date,0-4,5+,Total\n2020-03-08,1,4,6\n2020-03-15,2,7,9\n", dict(result="infection", ages=[0])),
     ],
@@ -112,6 +117,8 @@ def test_weeks_months_and_years_by_the_calendar(seen):
     flow, state = align(sim.data, sim.lowered.program)
     assert (flow.starts.tolist(), flow.observed.times.tolist()) == ([2000, 2001], [2001, 2002])
     assert state.observed.times.tolist() == [2000, 2001]
+    with pytest.raises(ValueError, match="51 could be a week of the year"):
+        ss.Sim(ss.SIR(), data=dict(week=[51, 52, 1], infection=[1, 1, 1]))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +127,7 @@ def test_weeks_months_and_years_by_the_calendar(seen):
         ("Week,infection\n2020-03-02,5\n", "row 2.*first day or its last.*week_starting='Week'"),
         ("year,week,infection\n2020,10,5\n", "row 2.*ISO week.*MMWR.*iso_week='week'"),
         ("week,infection\n10,5\n11,9\n", "row 2.*week of the year.*column year"),
+        ("year,infection\n2010-11,5\n2011-12,9\n", "row 2.*cannot read '2010-11'"),
         ("week,infection\n2021-W52,5\n2021-W53,5\n", "row 3.*as a week"),
         ("date,infection\nTue 03/04/2020,5\n", "row 2.*dayfirst=True"),
         ("date,infection\n43898,5\n", "row 2.*spreadsheet's number"),
@@ -259,6 +267,7 @@ def test_bands_as_people_write_them(labels):
         ("Country,All ages,0-14,15-64,65+\nUtopia,10000,2000,6000,2000\n", {}),
         ("Alter,Einwohner\nTotal,10000\n0-14,2000\n15-64,6000\n65+,2000\n", {}),
         ("age,sex,n\n0,f,900\n0,m,1100\n0,Both,2000\n15,f,6000\n65,m,2000\n", {}),
+        ("Age,2000,2020\n0,1,2000\n15,1,6000\n65,1,2000\n", dict(drop=[2000])),
         ("Age,2019,2020\n0,1,2000\n15,1,6000\n65,1,2000\n", dict(columns=["age", 2020])),
         ("year,age,value\n2019,0,1\n2020,0,2000\n2020,15,6000\n2020,65,2000\n", dict(where=dict(year=2020))),
     ],

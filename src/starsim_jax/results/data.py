@@ -22,6 +22,12 @@ def _is_title(cell: str) -> bool:
     return bool(kind_of(cell) or is_other_date(cell) or standard_title(cell) or split_title(cell))
 
 
+def _wraps(values: list[float], kind: str) -> bool:
+    """Whether the numbers seem to pass the end of a year, as in weeks 51, 52, 1, 2."""
+    last = 52 if kind == "week" else 12
+    return {1, last} <= set(values) and max(values) <= last + 1 and len(set(values)) < last
+
+
 class SimData(Displayed):
     """Data to plot and fit: a CSV, TSV or Excel file, a data frame or a dict of columns.
 
@@ -134,12 +140,12 @@ class SimData(Displayed):
         if dates := self.dates(timeline):
             return self._of_dates(dates, timeline)
         kind, values = self._times.kind, self._times.values
-        if kind in ("week", "month") and timeline.origin and min(values) > 1:
-            title = self.table.header[self.time_columns[0]]
+        if kind in ("week", "month") and kind not in self._titles and (timeline.origin or _wraps(values, kind)):
+            column = next(i for i in self.time_columns if kind_of(self.table.header[i]) == kind)
             raise ValueError(
-                f"{self.table.where(0, self.time_columns[0])}: {values[0]:g} could be a {kind} of the year, or count "
-                f"from the sim's start. Add a column year or, for a sim whose unit is the {kind}, give "
-                f"ss.SimData(..., aliases=dict(t={title!r}))."
+                f"{self.table.where(0, column)}: {values[0]:g} could be a {kind} of the year, or count from the sim's "
+                f"start. Add a column year or, if they count from the start, give "
+                f"ss.SimData(..., aliases=dict({kind}={self.table.header[column]!r}))."
             )
         return np.array(values) * (DAYS_IN.get(kind, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
 

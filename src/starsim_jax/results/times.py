@@ -26,6 +26,8 @@ KINDS = tuple(_TITLES)
 _WEEKS = ("week_ending", "week_starting", "iso_week", "mmwr_week", "week")
 _YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
 _WEEK_YEAR = re.compile(r"(?P<w>w|wk|week)? ?(?P<week>\d\d?)[-_/., ]+(?P<year>\d{4})", re.IGNORECASE)
+# Under the title year, 2010-11 is a season.
+_YEAR_MONTH = re.compile(r"\d{4}-\d\d|[^\W\d]+ \d{4}")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY = dt.timedelta(days=1)
 
@@ -88,7 +90,7 @@ def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
         return _numbered_weeks(table, kind, column, columns.get("year"))
     if kind == "month" and table.is_numbers(column) and "year" not in columns and max(map(len, cells)) < 4:
         return Times(kind, table.numbers(column).tolist())
-    if kind == "month" or all(re.fullmatch(r"\d{4}-\d\d|[^\W\d]+ \d{4}", cell) for cell in cells):
+    if kind == "month" or (kind != "year" and all(map(_YEAR_MONTH.fullmatch, cells))):
         return _months(table, column, columns.get("year"))
     if kind == "day" and {"year", "month"} <= set(columns) and table.is_numbers(column):
         years, months = table.within(columns["year"], 1, 9999), table.text(columns["month"])

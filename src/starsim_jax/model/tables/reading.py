@@ -104,11 +104,19 @@ def _selected(found: Table, source: Source) -> Table:
             raise ValueError(unknown(f"value in the column {title!r} of {found.name}:", value, cells))
         found = found.with_rows(row for row, cell in enumerate(cells) if folded(cell) in wanted)
         settled += [column] * (len(wanted) == 1)
-    if dropped := spellings(source.drop):
-        found = found.with_rows(row for row, cells in enumerate(found.rows) if dropped.isdisjoint(map(folded, cells)))
+    dropped, titles = spellings(source.drop), list(map(folded, found.header))
+    # A title labels rows only as a matrix has it, in the first column. Elsewhere, 2019 may be a count.
+    labels = dropped - set(titles)
+    if dropped:
+        rows = ([folded(cell) for cell in cells] for cells in found.rows)
+        found = found.with_rows(i for i, x in enumerate(rows) if x[0] not in dropped and labels.isdisjoint(x))
+    kept = [column for column, title in enumerate(titles) if column not in settled and title not in dropped]
     if source.columns is not None:
-        return found.with_columns(found.column(as_cell(title)) for title in listed(source.columns))
-    return found.with_columns(i for i, x in enumerate(found.header) if i not in settled and folded(x) not in dropped)
+        kept = [found.column(as_cell(title)) for title in listed(source.columns)]
+    if source.repeated:
+        # Rows that a column called totals must not be added to their parts once it is gone.
+        found = found.without_totals(set(range(len(titles))) - set(kept))
+    return found.with_columns(kept)
 
 
 def _from_memory(source: Source, keep_index: bool) -> Table:
