@@ -81,14 +81,19 @@ def entering(course: Course, block: Block, people: Value, known: Known) -> Value
         return None
     if block.share is not None:
         people = people * evaluate(block.share, known)
-    for axis, clock in enumerate(block.clocks):
-        stage = np.arange(clock.stages).reshape((-1,) + (1,) * (len(block.clocks) + len(course.shape) - axis - 1))
-        if clock.weights is None:
-            people = people * (stage == (0 if clock.first is None else evaluate(clock.first, known)))
-        else:
-            groups = clock.weights.shape[1:]
-            people = people * evaluate(clock.weights, known).reshape(stage.shape[: stage.ndim - len(groups)] + groups)
+    for axis in range(len(block.clocks)):
+        people = people * first_stage(course, block, axis, known)
     return people
+
+
+def first_stage(course: Course, block: Block, axis: int, known: Known) -> Value:
+    """Where people start one of a block's dwell times, shaped to multiply its counts."""
+    clock = block.clocks[axis]
+    stage = np.arange(clock.stages).reshape((-1,) + (1,) * (len(block.clocks) + len(course.shape) - axis - 1))
+    if clock.weights is None:
+        return stage == (0 if clock.first is None else evaluate(clock.first, known))
+    groups = clock.weights.shape[1:]
+    return evaluate(clock.weights, known).reshape(stage.shape[: stage.ndim - len(groups)] + groups)
 
 
 def moved_up(value: Value, axis: int, steps: int = 1) -> Value:
@@ -189,7 +194,12 @@ def _block_change(course: Course, index: int, flows: list[tuple[Flow, Value]], p
     own = [(flow, rate) for flow, rate in flows if flow.source == block.state and index in acts_on(flow, course)]
     hazard = sum_of([*(rate for flow, rate in own if flow.clock is None), *paces.values()])
     gains = [pace * moved_up(people, axis) for axis, pace in paces.items()]
-    gains += [shifted(course, flow, rate * people) for flow, rate in own if flow.dest == EVERYONE]
+    for flow, rate in (each for each in own if each[0].dest == EVERYONE):
+        if flow.clock is None:
+            gains.append(shifted(course, flow, rate * people))
+        else:
+            ending = lax.index_in_dim(people, flow.stage, flow.clock)
+            gains.append(rate * ending * first_stage(course, block, flow.clock, known))
     for flow, rate in (each for each in own if each[0].timing != "hazard"):
         assert flow.clock is not None
         stages = np.arange(people.shape[flow.clock]).reshape((-1,) + (1,) * (people.ndim - flow.clock - 1))

@@ -27,7 +27,7 @@ from ..program.circuit import (
 )
 from ..program.dynamics import at_new_levels, shifted_groups, spread_groups
 from ..program.nodes import ZERO, Node, Varies, operation, static, total, walk
-from ..program.program import EVERYONE, Program
+from ..program.program import EVERYONE, Block, Program
 from ..program.ways import Way, ways_of
 
 
@@ -91,6 +91,18 @@ def _separate_places(program: Program, courses: Sequence[int]) -> int | None:
     return None if is_mixed or is_moved else place
 
 
+def _stride(block: Block, axis: int) -> int:
+    """The rows from one stage of a dwell time to the next."""
+    return math.prod(block.stages[axis + 1 :])
+
+
+def _skipped_rows(block: Block, axis: int) -> Node:
+    if (first := block.clocks[axis].first) is None:
+        return ZERO
+    # Values that need more stages than there are fail a check, but only once the kernel has run.
+    return operation("index_below", first, data=block.stages[axis]) * static(float(_stride(block, axis)))
+
+
 class _Assembler:
     def __init__(self, program: Program, courses: list[int]) -> None:
         self.program, self.courses = program, courses
@@ -108,7 +120,7 @@ class _Assembler:
         channel = Channel(index, way.flow, way.rate, sources, frozenset())
         if way.flow is None:
             assert block is not None and way.clock is not None
-            stride = math.prod(course.blocks[block].stages[way.clock + 1 :])
+            stride = _stride(course.blocks[block], way.clock)
             yield channel._replace(dests=frozenset(row + stride for row in sources), dest=stride, is_relative=True)
             return
         flow = program.flows[way.flow]
@@ -119,17 +131,18 @@ class _Assembler:
             channel = channel._replace(shift=spread_groups(self._shape(index), flow), shares=shares)
         elif flow.shift:
             channel = channel._replace(shift=shifted_groups(self._shape(index), flow.shift))
-        if flow.dest == EVERYONE:
+        if flow.dest == EVERYONE and flow.clock is not None:
+            assert block is not None
+            own = course.blocks[block]
+            back = (own.stages[flow.clock] - 1) * _stride(own, flow.clock)
+            skipped = _skipped_rows(own, flow.clock)
+            dests = frozenset(row - back for row in sources) if skipped is ZERO else rows_of(program, index, block)
+            yield channel._replace(dests=dests, dest=0, is_relative=True, entry=skipped - static(float(back)))
+        elif flow.dest == EVERYONE:
             yield channel._replace(dests=sources, dest=0, is_relative=True)
         for i, target in sorted(enumerate(course.blocks), key=lambda item: item[1].branch):
             if target.state == flow.dest:
-                strides = [math.prod(target.stages[axis + 1 :]) for axis in range(len(target.clocks))]
-                # Values that need more stages than there are fail a check, but only once the kernel has run.
-                skips = [
-                    operation("index_below", x.first, data=x.stages) * static(float(stride))
-                    for x, stride in zip(target.clocks, strides, strict=True)
-                    if x.first
-                ]
+                skips = [_skipped_rows(target, axis) for axis, clock in enumerate(target.clocks) if clock.first]
                 yield channel._replace(
                     rate=way.rate * at_new_levels(target.share, flow.shift) if target.share else way.rate,
                     dests=rows_of(program, index, i) if skips else frozenset([course.rows[i].start]),

@@ -83,5 +83,5 @@ def released(
         )
         is_due = np.arange(-block.stages[axis], 0).reshape((-1,) + (1,) * (len(stages + course.shape) - axis - 1)) == -2
         for flow, moved in zip(flows, draws.multinomials(dice.binomial, [split])[0], strict=True):
-            record(program, jumped, position, flow, moved.reshape(stages + course.shape) * is_due)
+            record(program, known, jumped, position, flow, moved.reshape(stages + course.shape) * is_due)
     return landed(program, index, known, jumped, dice), jumped.events

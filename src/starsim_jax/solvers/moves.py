@@ -13,7 +13,7 @@ from jax import lax
 from ..arrays import Value
 from ..native import draws
 from ..native.draws import Split, Stream
-from ..program.dynamics import entering, moved_up, over_stages, shifted, stacked, sum_of
+from ..program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
 from ..program.nodes import Known, Node, evaluate
 from ..program.program import EVERYONE, Course, Program, Spread
 from ..program.ways import Way, ways_of
@@ -126,7 +126,7 @@ def jump(
                 jumped.rest[block] -= moved
                 jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock or 0)])
                 continue
-            record(program, jumped, block, way.flow, moved)
+            record(program, known, jumped, block, way.flow, moved)
             if (spread := program.flows[way.flow].spread) is not None:
                 jumped.rest[block] += _scattered(course, spread, way.name, known, moved, dice) - moved
     for way, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
@@ -135,13 +135,16 @@ def jump(
     return jumped
 
 
-def record(program: Program, jumped: Jumped, block: int, index: int, moved: Value) -> None:
+def record(program: Program, known: Known, jumped: Jumped, block: int, index: int, moved: Value) -> None:
     """Note that these people of a block have taken a flow."""
     flow = program.flows[index]
     course = program.courses[flow.course]
     jumped.events[index] = sum_of([jumped.events.get(index), over_stages(course, moved)])
     jumped.rest[block] -= moved
-    if flow.dest == EVERYONE:
+    if flow.dest == EVERYONE and flow.clock is not None:
+        again = first_stage(course, course.blocks[block], flow.clock, known)
+        jumped.rest[block] += moved.sum(flow.clock, keepdims=True) * again
+    elif flow.dest == EVERYONE:
         jumped.rest[block] += shifted(course, flow, moved)
 
 

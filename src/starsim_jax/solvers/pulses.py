@@ -111,7 +111,7 @@ def pulsed(
             labels = [f"{names[position]}: {flow.name}" for flow in flows.values()]
             moved = draws.multinomials(dice.binomial, [draws.Split(part, labels, shares, 0.0)])[0]
         for flow, taking in zip(flows, moved, strict=True):
-            record(program, jumped, position, flow, taking.reshape(block.stages + course.shape))
+            record(program, known, jumped, position, flow, taking.reshape(block.stages + course.shape))
     return landed(program, pulse.course, known, jumped, dice), jumped.events
 
 

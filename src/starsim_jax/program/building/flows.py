@@ -121,8 +121,8 @@ class FlowBuilder:
             is_staying = end.dest == STAY
             made.append(None if is_staying else self.add_end(flow, end))
             if is_staying and flow.clock is not None:
-                # Those who stay at the end of a dwell time start it again.
-                self.add_end(flow, end._replace(dest=flow.source))
+                # With a clock, a flow to EVERYONE starts that dwell time again, and keeps the branch and any others.
+                self.add_end(flow, end._replace(dest=EVERYONE))
         self.variants.setdefault(variant, made)
 
     def _add_inflow(self, variant: Variant, routes: list[Route]) -> None:

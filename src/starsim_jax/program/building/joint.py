@@ -68,6 +68,9 @@ class _Guest:
         plain = replace(flow, course=host, source=source, rate=rate, block=None, clock=None, name=name, infects=False)
         if source is None:
             plain = replace(plain, rate=rate * self._along(self.stage_axis, np.arange(self.stages) == 0))
+        if flow.dest == EVERYONE and flow.clock is not None:
+            yield replace(plain, shift=((self.stage_axis, self._restarted(flow, flow.clock)),))
+            return
         if flow.dest in (None, EVERYONE):
             yield plain
             return
@@ -81,6 +84,15 @@ class _Guest:
                 shift=shift,
                 name=f"{name} {first}",
             )
+
+    def _restarted(self, flow: Flow, clock: int) -> tuple[int, ...]:
+        """For each stage, the one at which this dwell time has just begun, and any other is as it was."""
+        levels = np.arange(self.stages)
+        for index in acts_on(flow, self.course):
+            shape = self.course.blocks[index].stages
+            own = self.firsts[index] + np.arange(math.prod(shape)).reshape(shape)
+            levels[own] = own.take([0], clock)
+        return tuple(levels.tolist())
 
     def onward(self, host: int) -> Iterator[Flow]:
         for index, block in enumerate(self.course.blocks):
