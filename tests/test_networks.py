@@ -355,3 +355,11 @@ def test_bad_seeds_and_options():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+def test_the_log_has_an_infection_that_ends_at_once():
+    infection = ss.Transition(S, {I: 0.4, R: 0.3, ss.dead: 0.1, ss.stay: None}, rate=0.8 * I)
+    sim = ss.Sim(ss.Disease(infection=infection, init_n=20), n_agents=500, stop=8, analyzers="infection_log").run()
+    cases = sim.infection_log.to_df().query("t > 0")
+    assert len(cases) == 480 - sim.results["S"].values[-1] > 1.5 * (sim.results["I"].values[-1] - 20) > 30
+    assert cases.source.notna().all()

@@ -413,3 +413,31 @@ def test_rounding_favours_no_level():
     sim = ss.Sim(ss.SIR(), stratify=dict(place=list(range(200)), sex=["f", "m"]), total_pop=2e4, stop=1, solver=WHOLE)
     seeds = sim.run().results["I"].by("place", "sex").values[0]
     assert (seeds.sum(1) == 1).all() and abs(seeds.sum(0) - 100).max() < 20
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize("solver", ["ode", "binomial", "gillespie", "abm", "joint"])
+def test_those_who_stay_after_a_dwell_time_keep_their_branch_and_their_other_clocks(solver):
+    """Nobody ever leaves by `again`, so its branch lasts until the clock that it races."""
+    S, A, B, C = ss.states("S A B C")
+    start = dict(init=dict(A=1.0), name="own")
+    disease = ss.Disease(
+        S,
+        again=ss.Transition(A, {B: 0.0, ss.stay: None}, p=0.5, dur=ss.gamma(mean=1, std=0.7)),
+        sometimes=ss.Transition(A, {B: 0.5, ss.stay: None}, p=0.5, dur=ss.erlang(2, 2)),
+        racing=A >> C @ ss.erlang(3, 6),
+        **start,
+    )
+    host = ss.SEIR(dur_exp=ss.erlang(20, 5), name="host")
+    joint = dict(modules=[host, disease], interventions=ss.modify(host.rel_sus, multiply=2, who=disease.A))
+    options = joint if solver == "joint" else dict(modules=disease, solver=solver)
+    if solver == "abm":
+        with pytest.raises(ss.CapabilityError, match="while the dwell time of racing runs on"):
+            ss.Sim(**options).init()
+        options["modules"] = ss.Disease(S, **disease.events | dict(racing=A >> C @ ss.days(6)), **start)
+    stages = 1 if solver == "abm" else 3
+    found = ss.Sim(**options, total_pop=40_000, stop=8, dt=1 / 16).run().results["own.A"].values[::32] / 40_000
+    t = np.arange(0, 9, 2)
+    repeated = 1 - sum(0.5**k * stats.gamma.cdf(t, 2 * k) for k in range(1, 30))
+    expected = (1 + repeated) / 2 * stats.gamma.sf(t, stages, scale=6 / stages)
+    np.testing.assert_allclose(found, expected, atol=1e-5 if solver in ("ode", "joint") else 0.015)

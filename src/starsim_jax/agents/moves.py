@@ -5,7 +5,7 @@ from typing import Any
 
 from ..native.bridge import argument, lane_of
 from ..native.machine import called, compiled, floats, inlined, ints, octets, words
-from ..program.agent_plan import GONE, SAME
+from ..program.agent_plan import AGAIN, GONE, SAME
 from . import layout
 from .formulas import personal
 from .laws import draw, rounded, stamp_all
@@ -267,16 +267,15 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
         exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
         end = end_of(world, exit.ends, agent, group, child(own, 0))
         count_event(world, end, agent, group, own)
+        if exit.infects and plan_of(world).log_rows and end.state != AGAIN:
+            route = exit_at(world, cause).route
+            log_infection(world, world.step, disease.index, source, agent, route, exit.number)
         if end.state == GONE:
             remove(world, agent)
             return
         if end.groups != NONE:
             group = item(world, end.groups, group)
             regroup(world, agent, group)
-        is_logged = exit.infects and plan_of(world).log_rows
-        if is_logged and (end.state == SAME or state_at(world, item(world, disease.states, end.state)).is_infected):
-            route = exit_at(world, cause).route
-            log_infection(world, world.step, disease.index, source, agent, route, exit.number)
         if end.state == SAME:
             # This move won the step's race, but must not cost the agent a dwell time that ends in it.
             dwells = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).dwells
@@ -285,7 +284,10 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
                 return
             cause, source = ints(kept(world, disease.exits_at))[agent], NONE
             continue
-        block = enter(world, disease, agent, end.state, child(own, 1))
+        if end.state == AGAIN:
+            block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
+        else:
+            block = enter(world, disease, agent, end.state, child(own, 1))
         if not block.is_halved and not size_of(world, block.dwells):
             return
         cause, source = schedule(world, disease, agent, block, world.step, child(own, 2)), NONE

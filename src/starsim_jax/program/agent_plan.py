@@ -5,8 +5,9 @@ from typing import Literal
 
 from .nodes import ONE, ZERO, Node
 
-# Where an exit can end, besides in a state: outside the population, or where the agent was, with its stay unbroken.
-GONE, SAME = -1, -2
+# Where an exit can end, besides in a state: outside the population; where the agent was, with its stay unbroken; or
+# in the same branch, with its dwell time begun again.
+GONE, SAME, AGAIN = -1, -2, -3
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ...model.analyzers import Uids
 from ...model.expressions import Expr, linear_terms
 from ...model.networks import StaticNet
 from ...model.transitions import State, States
-from ..agent_plan import GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
+from ..agent_plan import AGAIN, GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
 from ..building.births import Delivering, brood_of
 from ..building.flows import FlowBuilder
 from ..building.hazards import hazard, receptiveness, scaled_transmission, transmissibility, weight_factors
@@ -201,11 +201,24 @@ class _Planner:
             if flow is not None:
                 ends.append(end_of(self.flows.flows[flow], end.share, flow))
             elif variant.source is not None and variant.dwell and variant.compiler.slot not in self.context.memoryless:
-                ends.append(End(end.share, variant.source, None))
+                self._refuse_race(variant)
+                ends.append(End(end.share, AGAIN, None))
         if len(ends) == len(variant.ends):
             return tuple(ends), ONE
         moving = total(end.share for end in ends)
         return tuple(replace(end, share=end.share.share_of(moving)) for end in ends) or (End(ONE, GONE, None),), moving
+
+    def _refuse_race(self, variant: Variant) -> None:
+        """An agent remembers only its soonest dwell time, so it cannot start one again and keep another running."""
+        for other in self.flows.variants:
+            is_beside = (other.compiler.course, other.source) == (variant.compiler.course, variant.source)
+            if is_beside and other.dwell and other.compiler.slot != variant.compiler.slot:
+                is_apart = other.branch and variant.branch
+                if not is_apart and other.compiler.slot not in self.context.memoryless:
+                    raise CapabilityError(
+                        f"Agents cannot start {variant.label} again, after ss.stay, while the dwell time of "
+                        f"{other.label} runs on. Give one of them a rate, or use a compartmental solver."
+                    )
 
     def _after_dwell(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
         assert variant.dwell is not None
