@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import assert_within_contract, per_step, sir, solve
+from scipy import stats
 
 import starsim_jax as ss
 
@@ -197,3 +198,53 @@ def test_a_rate_that_turns_negative_during_the_run_is_not_ok():
     sim = ss.Sim(ss.Disease(S >> I @ 0.5 * I, recovery=I >> R @ (0.1 - 0.3 * I.frac), init_n=10), stop=60)
     with pytest.raises(ss.SolverError, match=r"rate of sir\.recovery"):
         sim.run()
+
+
+def reported_sir(dt, onset=None, **delays):
+    E, I = ss.states("E I")
+    infection = S >> I @ ss.par(0.3, name="beta") * I
+    others = {} if onset is None else dict(onset=E >> R @ onset)
+    cases = ss.outcome(infection, **delays)
+    disease = ss.Disease(infection=infection, recovery=I >> R @ 0.1, cases=cases, init_n=10, **others)
+    return ss.Sim(disease, stop=42, dt=dt, stratify=dict(age={0: 0.5, 20: 0.5}))
+
+
+def infected_by(beta, times):
+    distinct, positions = np.unique(np.maximum([0, *times], 0), return_inverse=True)
+    return 9990 - sir(beta, 0.1, distinct, seeds=10)[0][positions[1:]]
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize(
+    ("dt", "delay", "lengths", "conveyor"),
+    [
+        (7, ss.by(age=[3.3, 7]), [3.3, 7], None),
+        (1, ss.choice([0, 2.6, 4.9], [0.5, 0.25, 0.25]), [0, 0, 2.6, 4.9], ss.constant(2)),
+    ],
+)
+def test_a_fixed_delay_is_exact_however_fast_the_epidemic_is_against_the_step(dt, delay, lengths, conveyor):
+    model = reported_sir(dt, conveyor, delay=delay).model
+    for beta in (0.3, 2.0, 20.0):
+        results = model({"beta": beta})
+        expected = np.mean([infected_by(beta, results.t - length) for length in lengths], 0)
+        assert_within_contract(results["cases"], per_step(expected))
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_a_fixed_delay_has_its_derivative_between_whole_steps_and_on_them():
+    model = reported_sir(7, delay=3.0).model
+    slopes = jax.jit(jax.jacfwd(lambda delay: model({"beta": 1.0, "delay": delay})["cases"].cum().values))
+    for delay in (3.3, 7.0):
+        s, i, _ = sir(1.0, 0.1, [0, 14 - delay, 21 - delay], seeds=10)
+        np.testing.assert_allclose(slopes(delay)[2:4], -(s * i / 1e4)[1:], rtol=1e-3)
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_a_spread_of_delays_that_a_step_is_too_long_for_is_not_ok():
+    sim = reported_sir(7, delay=ss.gamma(mean=3.3, shape=20))
+    slow, middles = sim.model({"beta": 0.7}), stats.gamma(20, scale=3.3 / 20).ppf((np.arange(400) + 0.5) / 400)
+    expected = infected_by(0.7, np.subtract.outer(np.asarray(slow.t), middles).ravel()).reshape(7, -1).mean(1)
+    assert_within_contract(slow["cases"], per_step(expected))
+    assert np.isnan(sim.model({"beta": 2.0})["cases"].values).all()
+    with pytest.raises(ss.SolverError, match="too fast within one step for its delay"):
+        sim.new(pars=dict(beta=2.0)).run()

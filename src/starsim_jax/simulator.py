@@ -37,6 +37,7 @@ from .solvers import stepping
 from .solvers.abm import abm
 from .solvers.base import Advanced, Solver
 from .solvers.derivatives import most_forward, with_best_derivative
+from .solvers.ode import COARSE_DELAY
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
@@ -318,10 +319,13 @@ def take_steps(
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(known), first, steps, counts | held)
-    status = jnp.where((status == OK) & (advanced.failure > 0), PAST_STOP - advanced.failure, status)
+    flows, pending, is_coarse = counted(program, dict(known), advanced.totals, advanced.lateness, state.pending)
+    failure = advanced.failure
+    if model.solver.has_tolerance and program.outcomes:
+        failure = jnp.where((failure == 0) & is_coarse, COARSE_DELAY, failure)
+    status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
-    flows, pending = counted(program, dict(known), advanced.totals, state.pending)
     columns, indices = counts | flows | held, first + np.arange(1, steps + 1)
     if isinstance(first, int):
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)

@@ -1,7 +1,8 @@
 """Delaying a flow: a convolution of its totals in each step with the delay's distribution.
 
 A step's total does not say when in the step its events fell, which matters at weekly steps. So the solver also
-counts the flow's first few Legendre moments within each step, and the convolution carries them all.
+counts the flow's first few Legendre moments within each step, and the convolution carries them all. For a fixed
+delay, the ODE instead counts exactly what falls on either side of it.
 """
 
 import functools
@@ -12,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..arrays import Value
+from ..arrays import Value, share_of
 from ..model import families
+from ..program.fixed_delays import family_of, is_discrete, lengths_of
 from ..program.nodes import Known, evaluate
 from ..program.program import Delay
 
@@ -62,18 +64,18 @@ def _quadrature(family: families.Family, step: Value, rank: int, points: int) ->
     return jnp.concatenate([x for x, _ in panels]), jnp.concatenate([w for _, w in panels])
 
 
+def _lags(delay: Delay, rank: int) -> np.ndarray:
+    return np.arange(delay.lags).reshape((-1, 1) + (1,) * rank)
+
+
 def _kernel(delay: Delay, known: Known, dt: float, rank: int, overlaps: np.ndarray) -> Value:
     """Weights shaped (lag, moment in, moment out, *groups)."""
-    family = delay.family(**{name: evaluate(arg, known) for name, arg in zip(delay.names, delay.args, strict=True)})
-    step, groups = dt / evaluate(delay.scale, known), (1,) * rank
-    lags = np.arange(delay.lags).reshape((-1, 1, *groups))
-    if isinstance(family, families.Constant | families.Choice):
-        times, chances = jnp.asarray(family.mean)[None], jnp.ones(1)
-        if isinstance(family, families.Choice):
-            times, chances = family.values, family.p
-        times = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) / step
-        fractions, masses = times % 1, chances.reshape((-1, *groups)) * (lags == jnp.floor(times))
+    lags = _lags(delay, rank)
+    if is_discrete(delay):
+        whole, fractions, chances = lengths_of(delay, known, dt, rank)
+        masses = chances * (lags == whole)
     else:
+        family, step = family_of(delay, known), dt / evaluate(delay.scale, known)
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
         fractions, weights = _quadrature(family, step, rank, 8 + len(overlaps) // 2)
         masses, overlaps = -weights * family.cdf((lags + fractions) * step), legendre.legder(overlaps, scl=2)
@@ -88,8 +90,39 @@ def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Value:
 
 def delayed(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
     """The delayed moments for the steps of `flow`, (steps, moments, *groups), and those then still to come."""
+    kernel = _kernel(delay, known, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
+    return _arrivals(flow, kernel, pending)
+
+
+def delayed_exactly(
+    delay: Delay, known: Known, dt: float, totals: Value, lateness: Value, pending: Value
+) -> tuple[Value, Value]:
+    """The same for a fixed delay, from each step's total and its lateness, which is (steps, values, *groups)."""
+    whole, fraction, chance = lengths_of(delay, known, dt, totals.ndim - 1)
+    lags = _lags(delay, totals.ndim - 1)
+    carried = chance * (1.0 * (lags == whole + 1) - (lags == whole))
+    evenly = (chance * (lags == whole) + fraction * carried).sum(1, keepdims=True)
+    kernel = jnp.concatenate([evenly, jnp.broadcast_to(carried, carried.shape[:2] + evenly.shape[2:])], 1)
+    return _arrivals(jnp.concatenate([totals[:, None], lateness], 1), kernel[:, :, None], pending)
+
+
+def error_of(delay: Delay, known: Known, dt: float, flow: Value) -> Value:
+    """About the most that the moments left out of `flow` could add to a step's delayed total, over all the groups.
+
+    The next two are guessed from how fast the last that were counted fall off.
+    """
+    count = flow.shape[1]
+    known = {node: jax.lax.stop_gradient(evaluate(node, known)) for node in (*delay.args, delay.scale)}
+    weights = jnp.abs(_kernel(delay, known, dt, flow.ndim - 2, _overlaps(count + 2)[:, :, count:, :1]))[:, :, 0]
+    moments = jnp.abs(jax.lax.stop_gradient(flow[:, -4:]))
+    largest = moments.max(0)
+    ratio = jnp.minimum(share_of(largest[2:], largest[:2]).max(0), 1)
+    # Two bounds on a convolution. The second is the closer where one step has a jump.
+    return (ratio * jnp.minimum(weights.sum(0) * largest[2:], weights.max(0) * moments[:, 2:].sum(0))).sum()
+
+
+def _arrivals(flow: Value, kernel: Value, pending: Value) -> tuple[Value, Value]:
     steps, shape, moments = len(flow), flow.shape[2:], pending.shape[1]
-    kernel = _kernel(delay, known, dt, len(shape), _overlaps(flow.shape[1])[..., :moments])
     kernel = jnp.broadcast_to(kernel, kernel.shape[:3] + shape).reshape((*kernel.shape[:3], -1))
     arrivals = jax.vmap(_convolved, -1, -1)(flow.reshape((*flow.shape[:2], -1)), kernel).reshape((-1, moments, *shape))
     arrivals += jnp.concatenate([pending, jnp.zeros((steps, moments, *shape))])

@@ -1,7 +1,7 @@
 """What every solver implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ..arrays import Value
@@ -21,7 +21,8 @@ class Advanced(NamedTuple):
 
     `failure` is 0, or a number that the solver can explain. A run that is being scored gives each step's
     `log_chance`, up to a constant. `switches` are those of the program, and `census` what agents add up, at each
-    step's end.
+    step's end. `lateness` is for the outcomes with a fixed delay, by number: in each step, the events that the delay's
+    fraction of a step carries into the next, less those that it would if they were spread evenly.
     """
 
     state: Any
@@ -31,6 +32,7 @@ class Advanced(NamedTuple):
     log_chance: Value = None
     switches: tuple[Value, ...] = ()
     census: tuple[Value, ...] = ()
+    lateness: Mapping[int, Value] | None = None
 
 
 class Solver(ABC):
@@ -50,6 +52,11 @@ class Solver(ABC):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def has_tolerance(self) -> bool:
+        """Whether a run is `ok` only if its results are within a stated error."""
+        return False
 
     def settled(self, program: Program, start: Start) -> Self:
         """This solver, with any option fixed that follows from the values at the `start`."""

@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Value
 from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
+from ..program.fixed_delays import cuts_steps, lengths_of
 from ..program.nodes import Known
 from ..program.notes import Remarks
 from ..program.program import Program, count_node
@@ -24,6 +25,7 @@ from .system import Counts, Problem, Solution, System
 FIXED = ("rk4", "euler")
 DWELLS = ("erlang", "exact")
 DIFFRAX = ("dopri5", "tsit5", "stiff")
+COARSE_DELAY = 2
 
 
 class OdeState(NamedTuple):
@@ -77,6 +79,10 @@ class ode(Solver):
         substeps = None if substeps is None else whole_number(substeps, "substeps=")
         vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol, dwells=dwells)
 
+    @property
+    def has_tolerance(self) -> bool:
+        return self.integrator not in FIXED
+
     def settled(self, program: Program, start: Start) -> Self:
         if self.integrator not in FIXED or self.substeps is not None:
             return self
@@ -105,14 +111,24 @@ class ode(Solver):
     def advance(
         self, program: Program, known: Known, state: OdeState, first: Value, steps: int, forward: bool
     ) -> Advanced:
-        system, segments = System(program), find_segments(program, known, first, steps)
+        cutting = {index: outcome for index, outcome in enumerate(program.outcomes) if cuts_steps(outcome)}
+        tails = [
+            lengths_of(x.delay, dict(known), program.timeline.dt, len(x.shape)).fraction
+            for x in cutting.values()
+            if x.delay
+        ]
+        system, segments = System(program), find_segments(program, known, first, steps, tails)
         solution = self._solve(system, system.problem(known, state.counts, state.step, segments), forward)
-        states, totals = solution.states, solution.totals
+        states, totals, lateness = solution.states, solution.totals, {}
         if (cuts := segments.cuts) is not None:
-            states = jax.tree.map(lambda values: values[cuts.last], states)
-            totals = tuple(jax.ops.segment_sum(each, cuts.step, steps, indices_are_sorted=True) for each in totals)
+            by_step = functools.partial(
+                jax.ops.segment_sum, segment_ids=cuts.step, num_segments=steps, indices_are_sorted=True
+            )
+            for (index, outcome), tail, is_late in zip(cutting.items(), tails, cuts.is_late, strict=True):
+                lateness[index] = by_step(totals[outcome.moments[0]][:, None] * (is_late - tail))
+            states, totals = jax.tree.map(lambda values: values[cuts.last], states), tuple(map(by_step, totals))
         state = OdeState(solution.counts, jax.lax.stop_gradient(solution.step))
-        return Advanced(state, states, totals, jnp.where(solution.ok, 0, 1))
+        return Advanced(state, states, totals, jnp.where(solution.ok, 0, 1), lateness=lateness)
 
     def _solve(self, system: System, problem: Problem, forward: bool) -> Solution:
         integrate: Any = functools.partial(adaptive.integrate, system)
@@ -128,6 +144,11 @@ class ode(Solver):
         return reversible_loop(integrate, pull_back, problem)
 
     def explain(self, failure: int) -> str:
+        if failure == COARSE_DELAY:
+            return (
+                "An outcome's events rise and fall too fast within one step for its delay or dur to be applied to "
+                "1e-4 of its peak. Use a smaller dt, and resample the results if need be."
+            )
         if self.integrator in FIXED:
             return (
                 f"{self.integrator!r} with substeps={self.substeps} is unstable for these rates: counts went negative "

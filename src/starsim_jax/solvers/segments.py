@@ -14,10 +14,14 @@ from ..program.program import Program
 
 
 class Cuts(NamedTuple):
-    """Where steps were cut: the step that each segment is in, and the segment that ends each step."""
+    """Where steps were cut: the step that each segment is in, and the segment that ends each step.
+
+    `is_late` says, for each of the `tails` that were asked for, whether each segment is in that last share of its step.
+    """
 
     step: Value
     last: Value
+    is_late: list[Value]
 
 
 class Segments(NamedTuple):
@@ -30,7 +34,8 @@ class Segments(NamedTuple):
     cuts: Cuts | None
 
 
-def find_segments(program: Program, known: Known, first: Value, steps: int) -> Segments:
+def find_segments(program: Program, known: Known, first: Value, steps: int, tails: list[Value]) -> Segments:
+    """Every step is also cut before its end by each share in `tails`, which are arrays of any shape."""
     timeline = program.timeline
     pieces = [node for node in walk(program.rates) if node.op == "piece"]
     moving = [node for node in pieces if node.args[0].op != "static"]
@@ -39,8 +44,10 @@ def find_segments(program: Program, known: Known, first: Value, steps: int) -> S
     knots = knots[(knots > timeline.start) & (knots < timeline.stop)]
     is_on_point = np.isin(knots, timeline.points)
     points = timeline.start + timeline.dt * (first + np.arange(steps + 1))
-    if moving or not is_on_point.all():
-        start, length, passing, cuts = _cut(points, _nearby(program, knots[~is_on_point], points), moving, known)
+    if moving or tails or not is_on_point.all():
+        late = [points[1:] - timeline.dt * each[..., None] for each in tails]
+        nearby = _nearby(program, knots[~is_on_point], points)
+        start, length, passing, cuts = _cut(points, nearby, moving, late, known)
         reach = None
     else:
         start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
@@ -71,17 +78,25 @@ def _nearby(program: Program, knots: np.ndarray, points: Value) -> Value:
     return jax.lax.dynamic_slice_in_dim(jnp.asarray(knots), jnp.sum(knots < points[0]), count)
 
 
-def _cut(points: Value, fixed: Value, moving: list[Node], known: Known) -> tuple[Value, Value, Known, Cuts]:
-    """Segments between all the times in order. Their lengths carry the derivative in a date of change.
+def _cut(
+    points: Value, fixed: Value, moving: list[Node], late: list[Value], known: Known
+) -> tuple[Value, Value, Known, Cuts]:
+    """Segments between all the times in order. Their lengths carry the derivative in a date of change, or a delay.
 
-    Times outside the points give segments of no length. Ties keep their order, which decides what has passed.
+    Times outside the points give segments of no length. Ties keep their order, which decides what has passed: the
+    `late` times, whose last axis is the steps, come before the point that ends their step.
     """
-    groups = [points, fixed, *(evaluate(node.args[0], known) for node in moving)]
-    times = jnp.concatenate([jnp.asarray(group, float) for group in groups])
+    groups = [*late, points, fixed, *(evaluate(node.args[0], known) for node in moving)]
+    times = jnp.concatenate([jnp.asarray(group, float).ravel() for group in groups])
     order = jnp.argsort(jax.lax.stop_gradient(times), stable=True)
-    owner = jnp.asarray(np.repeat(np.arange(len(groups)), [len(group) for group in groups]))[order]
+    ranks = jnp.split(jnp.argsort(order), np.cumsum([np.size(group) for group in groups[:-1]]))
+    owner = jnp.asarray(np.repeat(np.arange(len(groups)) - len(late), [np.size(group) for group in groups]))[order]
     points_passed = jnp.cumsum(owner == 0)
     ends = jnp.where(points_passed == 0, points[0], jnp.where(points_passed == len(points), points[-1], times[order]))
     passing = {node: jnp.cumsum(owner == index + 2)[:-1] for index, node in enumerate(moving)}
-    last = jnp.argsort(order)[1 : len(points)] - 1
-    return ends[:-1], jnp.diff(ends), passing, Cuts(jnp.clip(points_passed[:-1] - 1, 0, len(points) - 2), last)
+    step = jnp.clip(points_passed[:-1] - 1, 0, len(points) - 2)
+    is_late = [
+        jnp.moveaxis(rank.reshape(each.shape)[..., step] <= np.arange(len(step)), -1, 0)
+        for rank, each in zip(ranks, late, strict=False)
+    ]
+    return ends[:-1], jnp.diff(ends), passing, Cuts(step, ranks[len(late)][1:] - 1, is_late)

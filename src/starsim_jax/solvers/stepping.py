@@ -212,15 +212,17 @@ def advance(
         failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
         watch = _watched(program, now, before.watch._replace(credits=credits), step.counts, totals, index + 1)
-        after, outputs = Stepped(taken.state._replace(counts=tuple(step.counts)), watch), (totals, failure, log_chance)
+        after = Stepped(taken.state._replace(counts=tuple(step.counts)), watch)
+        outputs = totals, failure, log_chance, jax.tree.map(lambda each: each[0], taken.lateness)
         if program.until is not None:
             after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
             outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
         return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, solver.census(after.own))
 
     state = varying_like(state, (state, list(known.values())))
-    state, (people, totals, failures, log_chance, *standing) = lax.scan(one_step, state, first + np.arange(steps))
-    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, *standing)
+    state, rows = lax.scan(one_step, state, first + np.arange(steps))
+    people, totals, failures, log_chance, lateness, switches, census = rows
+    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, switches, census, lateness)
 
 
 def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:

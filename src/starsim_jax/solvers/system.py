@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Value
 from ..program.dynamics import change, people_by_state
+from ..program.fixed_delays import cuts_steps
 from ..program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
 from ..program.program import Program
 from ..program.reproduction import infected_rows
@@ -73,7 +74,7 @@ class System:
         self.may_jump_in_time = TIME in walk(calls)
         # Steps of at most a month cannot pass over a season.
         self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
-        if (moments := max((len(outcome.moments) for outcome in program.outcomes), default=1)) > 4:
+        if (moments := max((len(x.moments) for x in program.outcomes if not cuts_steps(x)), default=1)) > 4:
             # The error is not controlled in a flow's moments, and the higher ones need short steps.
             self.longest = min(self.longest, 1.001 * program.timeline.dt / (2 * moments))
 
