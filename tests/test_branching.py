@@ -78,3 +78,32 @@ def test_cases_are_counted_from_the_start_after_a_burn_in():
 def test_what_is_not_a_number_of_cases_or_a_flag_is_refused(given):
     with pytest.raises((TypeError, ValueError), match=f"{next(iter(given))}= is"):
         ss.Sim(ss.SIR(), **given).run()
+
+
+def test_a_population_that_is_added_up_leaves_out_the_cases_or_is_refused():
+    S, I, R = ss.states("S I R")
+
+    def sim(rate):
+        return ss.Sim(ss.Disease(S >> I @ rate, I >> R @ 0.1, init_n=1), total_pop=1000, branching=True, stop=60)
+
+    for rate in (
+        0.3 * I.n / (S.n + I.n + R.n),
+        0.3 * I.n * (R.n + (I.n + S.n)) ** -1,
+        0.6 * I.n / (2 * S.n + 0.5 * (I | R).n),
+        lambda sim: 0.3 * sim.sir.I.n / sim.people.n,
+    ):
+        assert sim(rate).run().results.I.values[-1] == pytest.approx(np.exp(0.2 * 60), rel=1e-4)
+    with pytest.raises(ss.CapabilityError, match="population that grows with the cases"):
+        sim(lambda self: 0.3 * self.I.n / (self.S | self.I | self.R).n).init()
+
+
+def test_branching_agents_take_groups_as_the_population_has_them_and_refuse_what_they_cannot_follow():
+    sim = ss.Sim(ss.SIR(init_n=300), stratify=dict(age={0: 0.2, 20: 0.8}), branching=True, stop=8, solver="abm")
+    young, old = sim.run().results.infection.by("age").values.sum(0)
+    assert young / (young + old) == pytest.approx(0.2, abs=4 * 0.4 / np.sqrt(young + old)) and young > 200
+    assert str(sim.new(solver="auto").init().solver) == "ode"
+    for modules in ([ss.SIR(), ss.SIS()], ss.SIR(strains="a b")):
+        with pytest.raises(ss.CapabilityError, match="takes one disease, with no strains"):
+            sim.new(modules=modules).init()
+    with pytest.raises(ValueError, match="replicates of a fixed length"):
+        ss.parallel(sim.new(until=400), 2).branching.R  # noqa: B018

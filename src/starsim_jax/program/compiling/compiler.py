@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import unknown
+from ...errors import CapabilityError, unknown
 from ...model import expressions
 from ...model.analyzers import Uids
 from ...model.conditions import Comparison, Condition, Coordinate
 from ...model.dimensions import Dimension
 from ...model.disease import DiseaseDeclaration
 from ...model.distributions import Column, Distribution
-from ...model.expressions import Apply, ByNetwork, Expr, Number, Op
+from ...model.expressions import Apply, ByNetwork, Expr, NonLinearError, Number, Op, linear_terms
 from ...model.parameters import Named, Par
 from ...model.partnerships import PerAct
 from ...model.strains import STRAIN
@@ -186,9 +186,9 @@ class Compiler:
             case Coordinate(name):
                 return conditions.coordinates(self, name)
             case Apply(function, args):
-                return tracing.applied(self.context, self.slot, function, list(map(self.argument, args)))
+                return tracing.applied(self.context, self.slot, function, self._arguments_of(args))
             case tracing.Call():
-                return expr.node(self.context, self.slot, list(map(self.argument, expr.args)))
+                return expr.node(self.context, self.slot, self._arguments_of(expr.args))
             case Uids(agents) if self.slot.role in SEEDINGS:
                 reason = Reason(
                     f"start: {self.slot.module}", "particular agents are seeded, by ss.uids", "give a number"
@@ -218,7 +218,10 @@ class Compiler:
         return node.reshape(()) if math.prod(node.shape) == 1 and expr.holds((Count, Population)) else node
 
     def _arithmetic(self, expr: Op, operand: Callable[[Expr], Node]) -> Node:
-        left, right = operand(expr.left), operand(expr.right)
+        if self._is_branching and (people := self._without_cases(expr, is_divisor=False)) is not expr:
+            return operand(people)
+        is_divided = self._is_branching and expr.symbol == "/"
+        left, right = operand(expr.left), operand(self._without_cases(expr.right, True) if is_divided else expr.right)
         try:
             np.broadcast_shapes(left.shape, right.shape)
         except ValueError:
@@ -273,14 +276,44 @@ class Compiler:
         is_female = self.value(Comparison("sex", "in", ("female",)))
         return is_female * to_women + (ONE - is_female) * to_men[0]
 
+    @property
+    def _is_branching(self) -> bool:
+        """In a branching process, the cases are nothing beside the uninfected, in any population that is added up."""
+        return bool(self.context.scenario.branching and self.context.infections and self.slot.role != "value")
+
+    def _uninfected(self, count: Count) -> list[State]:
+        courses = (self.context.course_of(state, self.course, self.slot, count.owner) for state in count.members)
+        return [x for x, i in zip(count.members, courses, strict=True) if x in self.context.infections[i].uninfected]
+
+    def _without_cases(self, expr: Expr, is_divisor: bool) -> Expr:
+        """A population that is added up, less its terms that are cases. Only a divisor may weigh its terms."""
+        try:
+            terms = linear_terms(expr, Count)
+        except NonLinearError:
+            return expr
+        kept = [(weight, count) for weight, count in terms if count is None or self._uninfected(count)]
+        is_population = is_divisor or all(weight is expressions.ONE for weight, _ in terms)
+        if not is_population or len(kept) == len(terms) or all(count is None for _, count in kept):
+            return expr
+        first, *rest = (weight if count is None else weight * count for weight, count in kept)
+        return sum(rest, first)
+
+    def _arguments_of(self, args: tuple[Expr, ...]) -> list[Node]:
+        if self._is_branching and self.slot.role == "rate":
+            sides = {bool(self._uninfected(arg)) for arg in args if isinstance(arg, Count)}
+            if len(sides) > 1:
+                raise CapabilityError(
+                    f"The function in the {self.slot} reads both the uninfected and the cases, so in a branching "
+                    "process it could add up a population that grows with the cases. Use sim.people.n for the "
+                    "population, or write the rate as arithmetic on states, outside a function."
+                )
+        return list(map(self.argument, args))
+
     def _count(self, count: Count) -> Node:
         groups, result = self.context.groups, ZERO
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
-        members = [(x, self.context.course_of(x, self.course, self.slot, count.owner)) for x in count.members]
-        if self.context.scenario.branching and self.context.infections and self.slot.role != "value":
-            # In a branching process, the cases are nothing beside the uninfected, in any population that is added up.
-            members = [x for x in members if x[0] in self.context.infections[x[1]].uninfected] or members
-        for state, course in members:
+        for state in (self._is_branching and self._uninfected(count)) or count.members:
+            course = self.context.course_of(state, self.course, self.slot, count.owner)
             if count.kind == "frac" and not state.people:
                 raise ValueError(
                     f"The {self.slot} reads {state.name}.frac, a share of people, but {state.name} is not people. "
