@@ -306,3 +306,9 @@ def test_a_burn_in_is_unchanged_by_code_and_names_are_never_guessed():
     with pytest.raises(ValueError, match=r"'mine\.beta' or 'sir\.beta'"):
         sim.new(connectors=idle, pars=dict(beta=0)).run()
     assert set(ss.parallel(sim.new(connectors=idle), pars={"mine.beta": [1, 2]}).to_df()["mine.beta"]) == {1, 2}
+
+
+@pytest.mark.parametrize("option", [dict(strains="a b"), dict(init_prev=0.1), dict(rel_sus=0.5)], ids=str)
+def test_a_disease_that_is_all_code_refuses_the_options_of_a_declared_one(option):
+    with pytest.raises(ss.CapabilityError, match="is for a disease with declared states"):
+        type("Coded", (ss.Disease,), dict(step=lambda self: None))(**option)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
-from ..errors import unknown
+from ..errors import CapabilityError, unknown
 from .calls import remembered
 from .conditions import Condition, Personal
 from .deliveries import update
@@ -109,6 +109,11 @@ class DiseaseDeclaration(Code):
         self._check_names()
         if self.states:
             self._check_people()
+        for option in () if self.states else (x for x in OPTIONS if x != "name" and self.options[x] is not None):
+            raise CapabilityError(
+                f"{option}= is for a disease with declared states, and {self.name} has none, so it would be ignored. "
+                "Declare its states and transitions, which may have a step() beside them; or write this as code too."
+            )
         self.strains: Strains | None = self.options["strains"]
         if not isinstance(self.strains, Strains | None):
             self.strains = Strains(self.strains)
