@@ -492,3 +492,22 @@ def test_a_sim_and_its_model_can_be_copied_and_pickled():
     for clone in (copy.deepcopy(sim), pickle.loads(pickle.dumps(sim))):
         np.testing.assert_array_equal(clone.new().run().results["I"], sim.results["I"])
         np.testing.assert_array_equal(clone.model()["I"], sim.results["I"])
+
+
+def test_on_a_dated_sim_a_number_that_could_be_a_year_is_refused():
+    def init(**options):
+        return ss.Sim(**dict(modules=ss.SIR(), start="2020-01-01", stop="2027-01-01") | options).init()
+
+    for options in (
+        dict(interventions=ss.vaccinate(ss.Vaccine(), when=[2022, 2024])),
+        dict(interventions=ss.vaccinate(ss.Vaccine(), when=ss.schedule(every=30, start=2022))),
+        dict(interventions=ss.modify("beta", multiply=0.5, when=ss.schedule(start="2021-01-01", stop=2022))),
+        dict(modules=ss.SIR(beta=ss.timeseries([2022, 2030], [0.3, 0.1]))),
+        dict(stop=2022),
+    ):
+        with pytest.raises(ValueError, match=r"could be a year.*'2022-01-01', or as ss.days\(2022\)"):
+            init(**options)
+    for when in ([ss.days(2024)], [24, 2024]):
+        init(interventions=ss.vaccinate(ss.Vaccine(), when=when))
+    init(modules=ss.SIR(beta=ss.timeseries([ss.days(2022), ss.days(2030)], [0.3, 0.1])))
+    assert [init(stop=stop).scenario.timeline.steps for stop in (2000, ss.days(2022))] == [2000, 2022]

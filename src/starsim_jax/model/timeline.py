@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import datetime
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .units import DAYS_IN, Quantity, in_unit, unit_name
+from .expressions import Number
+from .units import DAYS_IN, Quantity, Unit, in_unit, unit_name
 
 DEFAULT_LENGTH = 100
 # Times this close to a time point, in steps, are on it.
 ON_POINT = 1e-6
+# On a dated axis, a bare number this close to the year of the start could be meant as a year.
+_NEAR_YEARS = 100
 DAY = datetime.timedelta(days=1)
 
 
@@ -64,7 +68,9 @@ class Timeline:
             raise ValueError(f"dt must be a positive length of time, not {length:g}.")
         origin = as_datetime(start) if is_date(start) else None
         axis = cls(0.0 if origin else in_unit(start, unit, "start"), length, 0, unit, origin)
-        end = axis.start + max(DEFAULT_LENGTH, length) if stop is None else axis.time_of(stop, "stop")
+        end = axis.start + max(DEFAULT_LENGTH, length) if stop is None else axis._time_of(stop, "stop")
+        if origin and end > origin.year and not reach_stop:
+            axis.refuse_years([stop], "stop")
         count = (end - axis.start) / length
         if not 1 - ON_POINT <= count < math.inf:
             raise ValueError(f"stop ({stop}) must be at least one step (dt = {length:g}) after start ({start}).")
@@ -104,8 +110,29 @@ class Timeline:
         """The time of a 1 January, from which yearly cycles are measured."""
         return self.time_of(datetime.date(self.origin.year, 1, 1), "") if self.origin else 0.0
 
+    @property
+    def span(self) -> Quantity:
+        """The time from the start to the stop."""
+        return Quantity(Number(self.stop - self.given_start), Unit("duration", self.unit))
+
+    def refuse_years(self, whens: Iterable[Any], what: str) -> None:
+        """On a dated axis, bare numbers are units since the start. Raise if all of them could be calendar years."""
+        numbers = [float(when) for when in whens if isinstance(when, Real)]
+        if self.origin and numbers and all(abs(x - self.origin.year) <= _NEAR_YEARS for x in numbers):
+            raise ValueError(
+                f"{what} has the number {numbers[0]:g}, which could be a year, or that many {self.unit}s after the "
+                f"start. Write it as a date, '{numbers[0]:.0f}-01-01', or as ss.{self.unit}s({numbers[0]:g})."
+            )
+
     def time_of(self, when: Any, what: str) -> float:
         """A number, a date, or a duration since the start, as a time on this axis."""
+        return float(self.times_of([when], what)[0])
+
+    def times_of(self, whens: Sequence[Any], what: str) -> np.ndarray:
+        self.refuse_years(whens, what)
+        return np.array([self._time_of(when, what) for when in whens])
+
+    def _time_of(self, when: Any, what: str) -> float:
         if not is_date(when):
             since = self.given_start if isinstance(when, Quantity) else 0.0
             return since + in_unit(when, self.unit, what)

@@ -78,6 +78,10 @@ def _is_since_start(time: Expr) -> bool:
     return time_power(time) > 0
 
 
+def _has_duration(time: Expr) -> bool:
+    return any(time_power(part) > 0 for part in time.walk())
+
+
 def compile_times(compiler: Compiler, expr: Expr) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     items = expr.levels if isinstance(expr, Stack) else (expr,)
@@ -85,6 +89,12 @@ def compile_times(compiler: Compiler, expr: Expr) -> Node:
     times = operation("stack", *nodes) if isinstance(expr, Stack) else nodes[0]
     if len(times.shape) != 1 or not times.shape[0] or times.varies > Varies.NEVER:
         raise ValueError(f"The times of the series in the {compiler.slot} must be a list of numbers or dates.")
+    bare = (
+        context.number(x)
+        for item, x in zip(items, nodes, strict=True)
+        if not item.holds(Date) and not _has_duration(item)
+    )
+    timeline.refuse_years([time for each in bare if each is not None for time in each.flat], f"The {compiler.slot}")
     if not any(node.op == "par" or context.is_traced(node) for node in walk([times])):
         times = _fixed_times(np.asarray(context.number(times)), timeline)
     return times

@@ -93,7 +93,7 @@ def _round_times(schedule: Schedule, timeline: Timeline, label: str) -> np.ndarr
     if schedule is EVERY_STEP:
         return timeline.points[:-1]
     if schedule.at is not None:
-        return np.array([timeline.time_of(time, f"A time of {label}") for time in schedule.at])
+        return timeline.times_of(schedule.at, f"when= of {label}")
     every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
     start, stop = _ends(schedule, timeline, label)
     if not every >= timeline.dt * (1 - ON_POINT):
