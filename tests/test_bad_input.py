@@ -61,7 +61,7 @@ FAULTS = {
         (lambda: ss.Disease(S >> I @ R.n, ss.outside >> R @ I.n), r"ss\.State\('R', people=False\)"),
         (lambda: I >> ss.State("W", people=False) @ 1, "joins people and a state that is not people"),
         (lambda: moved(ss.geo.Mobility([[0, 0.7], [0.2, 0]]), places=None), "so the sim needs some"),
-        (lambda: moved(ss.geo.Mobility([[0, 7e3], [20, 0]])), "1.4 times the people of one place commute"),
+        (lambda: moved(ss.geo.Mobility([[0, 7e3], [20, 0]], people=True)), "1.4 times the people of one place commute"),
         (
             lambda: moved(ss.geo.register({"t": [1], "from": ["a"], "to": ["z"]})),
             "column 'to': Unknown level of place 'z'",

@@ -201,11 +201,12 @@ def test_gravity_finds_the_names_of_places_wherever_a_table_has_them():
         assert _infected_by_place(ss.geo.gravity(places)) == pytest.approx(wanted)
 
 
-def test_commuters_are_people_or_shares_by_the_values_of_the_run_or_the_title_of_their_column():
-    shares = np.array([[0, 0.1, 0.2], [0.05, 0, 0], [0, 0.3, 0]])
-    as_people = ss.geo.Mobility(shares * np.array([[5e3], [2e3], [3e3]]))
-    swept = _infected_by_place(as_people, {"commuting.matrix": shares})
-    assert swept == pytest.approx(_infected_by_place(ss.geo.Mobility(shares)))
+def test_commuters_are_shares_unless_people_or_the_title_of_their_column_says():
+    few, sizes = np.array([[0, 1, 0.5], [1, 0, 0], [0, 1, 0]]), np.array([[5e3], [2e3], [3e3]])
+    counted = _infected_by_place(ss.geo.Mobility(few, people=True))
+    assert counted == pytest.approx(_infected_by_place(ss.geo.Mobility(few / sizes))) and 0 < counted[1] < 1
+    with pytest.raises(ValueError, match="for numbers of commuters, give people=True"):
+        _infected_by_place(ss.geo.Mobility(20 * few))
     ends = {"from": ["a", "b"], "to": ["b", "c"]}
     with pytest.raises(ValueError, match="from 0 to 1"):
         ss.geo.Mobility(ends | {"share": [20, 5]})

@@ -75,15 +75,15 @@ class Pairs:
 class Mobility:
     """Movement between places, from the row's to the column's. The diagonal is not read.
 
-    For `kind='commute'`, an entry is the share of a place's residents who commute there (or their number, if any
-    entry is above 1), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
+    For `kind='commute'`, an entry is the share of a place's residents who commute there (or, with `people`, their
+    number), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
     at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
     from, to and a value. The last two stay sparse. Other options are those of `ss.table`.
     """
 
     labels: tuple[Any, ...] | None = None
     pairs: Pairs | None = None
-    # Whether the entries are numbers of people, where a column's title says.
+    # Whether the entries are numbers of people, where `people=` or a column's title says.
     is_people: bool | None = None
     # A table's other columns, any of which may name its places.
     other_labels: tuple[tuple[str, ...], ...] = ()
@@ -96,10 +96,14 @@ class Mobility:
         away: Any = None,
         who: Any = None,
         name: str | None = None,
+        people: bool | None = None,
         **read: Any,
     ) -> None:
         self._declare(kind, away, who, name)
         check_options(read, Mobility, "ss.geo.Mobility")
+        if people and kind == "migrate":
+            raise ValueError("Migration is a rate per person, so it takes no people=. Divide by each origin's size.")
+        self.is_people = people
         if hasattr(matrix, "tocoo"):
             if matrix.shape[0] != matrix.shape[1]:
                 raise ValueError(f"The matrix of {self.name} has the shape {matrix.shape}. It must be square.")
@@ -129,7 +133,8 @@ class Mobility:
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
         column = others[0] if len(others) == 1 else _required(table, "n")
-        self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
+        if self.is_people is None:
+            self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
         if self.is_people and self.kind == "migrate":
             raise ValueError(
                 f"{table.name} has the column {table.header[column]!r}, but migration is a rate per person. Divide by "

@@ -127,7 +127,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(OF_ONE_AGENT, _has_no_mean),
     "escape": masses.escape,
     "not_negative": lambda _, a: not_negative(a),
-    "any_above_one": lambda _, a: 1.0 * (a > 1).any(),
     "matmul": lambda _, a, b: a @ b,
     "sum": lambda axes, a: a.sum(axes, keepdims=True),
     "reshape": lambda shape, a: namespace(a).reshape(a, shape),

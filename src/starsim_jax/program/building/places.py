@@ -145,15 +145,15 @@ def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]
         matrix = compiler.array(given.expr)
         context.require(matrix, f"The matrix of {mobility.name} holds {{}}. Its entries must be zero or more.")
         coupling = _laid_out(mobility, axis, places, matrix)
-        if mobility.kind == "commute" and mobility.is_people is not False:
-            is_people = ONE if mobility.is_people else operation("any_above_one", matrix, shape=())
-            each = is_people * ONE.share_of(context.total_pop * context.weights[axis]) + (ONE - is_people)
+        if mobility.is_people:
+            each = ONE.share_of(context.total_pop * context.weights[axis])
             coupling = replace(coupling, weights=coupling.weights * coupling.by_origin(each))
     factor = modified(compiler, mobility, factor)
     context.require_not_negative(factor, given.slot)
     if mobility.kind == "commute" and not isinstance(mobility, gravity):
         problem = (
             f"By {mobility.name}, {{}} times the people of one place commute from it. A row can add to at most all."
+            + " Its entries are shares; for numbers of commuters, give people=True." * (not mobility.is_people)
         )
         context.require(coupling.row_sums(context), problem, high=1 + SHARE_TOLERANCE)
     return coupling, factor
@@ -199,9 +199,10 @@ def moves_of(context: Context, moves: register) -> Node:
     times = moves.times
     if isinstance(times, np.ndarray) and moves.time_name == "year" and timeline.origin:
         times = list(map(date_of_year, times))
-    if isinstance(times, np.ndarray):
-        times = times * (DAYS_IN.get(moves.time_name, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
-    times = np.array([timeline.time_of(time, table.name) for time in times])
+    if isinstance(times, np.ndarray) and moves.time_name in DAYS_IN:
+        times = times * (DAYS_IN[moves.time_name] / DAYS_IN[timeline.unit])
+    else:
+        times = timeline.times_of(times, table.name)
     steps = np.floor((times - timeline.start) / timeline.dt + ON_POINT)
     is_inside = (steps >= 0) & (steps < timeline.steps)
     if not is_inside.any():
