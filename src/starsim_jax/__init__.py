@@ -69,11 +69,11 @@ from .program.pregnancy import Pregnancy
 from .results.data import SimData
 from .results.results import Results
 from .results.series import Series
+from .saving.files import load, save
 from .settings import options
 from .sim import Sim
 from .simulator import Model
-
-__version__ = "0.1.0"
+from .version import __version__ as __version__
 
 __all__ = [
     "SEIR",
@@ -144,6 +144,7 @@ __all__ = [
     "jit",
     "library",
     "likelihood",
+    "load",
     "lognormal",
     "modify",
     "months",
@@ -170,6 +171,7 @@ __all__ = [
     "probperweek",
     "probperyear",
     "random_walk",
+    "save",
     "schedule",
     "screen",
     "seasonal",

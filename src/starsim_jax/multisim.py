@@ -14,21 +14,31 @@ import numpy as np
 from .ensembles.branching import Branching
 from .ensembles.jobs import Runs
 from .ensembles.requests import SweepArguments
-from .ensembles.summaries import Chance, at_each_point, extinction, figures_frame, quantile_frame, runs_frame
+from .ensembles.summaries import (
+    Chance,
+    at_each_point,
+    extinction,
+    figures_frame,
+    quantile_frame,
+    runs_dataset,
+    runs_frame,
+)
 from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, unknown, whole_number
 from .program.program import short_names
 from .results.differences import Differences
+from .results.exporting import ToCsv, by_scenario, shared_dimensions
 from .results.plots import plot_scenarios
 from .results.results import OK, Results
 from .sim import Sim
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
-class MultiSim:
+class MultiSim(ToCsv):
     """`n_runs` replicates of a sim, or of each of a dict of scenarios, at each point of the sweep in `pars`.
 
     Replicate i has the same key in every scenario and at every point, so they share their luck until they differ.
@@ -235,6 +245,13 @@ class MultiSim:
         """A row for each scenario, run and time, with the sweep's values."""
         frame = self._joined([runs_frame(runs, by) for runs in self._finished.values()])
         return frame if None in self.sims else frame.reset_index("scenario").reset_index(drop=True)
+
+    def to_xarray(self) -> xr.Dataset:
+        """The results by scenario, run, time and the dimensions that every scenario has, with the sweep's values."""
+        scenarios = [runs.results for runs in self._finished.values()]
+        by = shared_dimensions(scenarios) if isinstance(self._first.results, Results) else None
+        datasets = {name: runs_dataset(runs, by) for name, runs in self._finished.items()}
+        return datasets[None] if None in datasets else by_scenario(datasets)
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
         """Each result's median and 90% band over the runs, in a colour for each scenario and point of a sweep."""

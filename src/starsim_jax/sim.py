@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
@@ -20,7 +19,6 @@ from .devices import on_cpu
 from .ensembles.placement import where_it_runs
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown, whole_number
-from .guards import guarded
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
 from .inference.fit import Fit, fit_sim
@@ -40,16 +38,17 @@ from .program.disease import Disease
 from .program.lowering import Lowered
 from .program.nodes import Known
 from .program.notes import Remarks
-from .program.program import resolve, short_names
 from .program.reproduction import at_start, with_declared_R0
 from .program.ties import built_ties
 from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.data import SimData
+from .results.exporting import ToCsv, results_dataset
 from .results.infection_log import InfectionLog
 from .results.outbreak import Outbreak
 from .results.plots import plot_results
 from .results.results import OK, Results
+from .sensitivities import gradient
 from .settings import options
 from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
@@ -59,12 +58,13 @@ from .solvers.stepping import reasons_to_step
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 _NOT_TRACING = get_opaque_trace_state()
 
 
-class Sim:
+class Sim(ToCsv):
     """Diseases in a population, over a span of time.
 
     `modules` is a disease or a list of them, with any births, deaths and transfers. `start` and `stop` are numbers
@@ -122,6 +122,7 @@ class Sim:
         self._model: Model | None = None
         self._results: Results | None = None
         self._run: Run | None = None
+        self._saved_modules: dict[str, Any] = {}
         self._reason, self._remarks = "", Remarks()
         # A sim built inside a transformed function may hold tracers, which must not outlive it.
         if get_opaque_trace_state() == _NOT_TRACING:
@@ -137,7 +138,7 @@ class Sim:
         for module in (x for x in vars(self)["scenario"].code if x.name == name) if "scenario" in vars(self) else ():
             if self._run is not None:
                 return self._run.modules[name]
-            return self.diseases.get(name, module)
+            return self._saved_modules.get(name) or self.diseases.get(name, module)
         if name.startswith("_") or "scenario" not in vars(self) or name not in self.diseases:
             if isinstance(getattr(type(self), name, None), property):
                 # An AttributeError from inside a property lands here, where its cause would be lost.
@@ -277,6 +278,11 @@ class Sim:
     def _paused(self) -> Run | None:
         return None if self._run is None or self._run.is_finished else self._run
 
+    def _restore(self, results: Results, notes: list[str], modules: dict[str, Any]) -> Self:
+        """Take up a saved run. `modules` stand in for that run's copies of those written as code."""
+        self.init()._results, self.notes, self._saved_modules = results, notes, modules
+        return self
+
     def _stepped(self, last: int) -> Results:
         """Step from Python up to a time point. A run that raises cannot be resumed."""
         paused, self._run = self._paused, None
@@ -378,28 +384,13 @@ class Sim:
         """The results as a data frame: a row for each time and each level of `by`, and a column for each series."""
         return self._run_results().to_df(by)
 
+    def to_xarray(self) -> xr.Dataset:
+        """The results as a dataset, each by time and by its own dimensions."""
+        return results_dataset(self._run_results())
+
     def gradient(self, of: str | Callable[[Results], Any], pars: Sequence[str] | None = None) -> dict[str, Any]:
         """The derivative of a result at every time, or of a function of the results, by each parameter."""
-        model = self.model
-        names = [
-            resolve(name, model.pars, "parameter") for name in ([pars] if isinstance(pars, str) else pars or model.pars)
-        ]
-        start = {name: model.pars[name] for name in names}
-
-        def value(values: dict[str, Any]) -> Any:
-            results = model(values)
-            output: Any = results[of] if isinstance(of, str) else of(results)
-            return jnp.asarray(getattr(output, "values", output), float)
-
-        model.raise_unless_ok(model().status)
-        if model.solver.is_random:
-            # Outside jit, a refusal is a plain exception.
-            jax.jvp(lambda values: guarded(*model.with_pars(values).seeded(None)).pars, (start,), (start,))
-        outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
-        slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
-        return {
-            short: np.asarray(slopes[name])[()] for name, short in short_names(model.pars).items() if name in slopes
-        }
+        return gradient(self.model, of, pars)
 
     def check_dt(self, n_runs: int = 200, factor: int = 10) -> pd.DataFrame:
         """Print, and return, how far the main figures are from those at a step `factor` times finer.

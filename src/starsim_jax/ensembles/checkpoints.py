@@ -1,24 +1,21 @@
 """A folder of finished batches, from which a sweep resumes. It holds JSON and plain arrays, so loading runs no code."""
 
-import contextlib
 import json
-import os
 import re
-import uuid
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from ..atomic import UNFINISHED, atomically
 from .digests import digest
 from .fingerprints import Fingerprint, differences
 from .gathering import Batch
 
 _MANIFEST, _KIND, _FORMAT = "checkpoint.json", "starsim-jax sweep", 1
 _BATCH = re.compile(r"runs-(\d+)-(\d+)-(\d+)\.npz")
-_UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 class Checkpoint:
@@ -29,13 +26,13 @@ class Checkpoint:
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"checkpoint= takes a folder, but {self.folder} is a file.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        names = sorted(x.name for x in self.folder.iterdir() if not _UNFINISHED.fullmatch(x.name))
+        names = sorted(x.name for x in self.folder.iterdir() if not UNFINISHED.fullmatch(x.name))
         if _MANIFEST in names:
             self._require_same(fingerprint)
         elif names:
             raise self._refusal(f"is not a checkpoint, and holds other things, such as {names[0]}")
         else:
-            with self._atomically(_MANIFEST) as file:
+            with atomically(self.folder / _MANIFEST) as file:
                 file.write(json.dumps(dict(kind=_KIND, format=_FORMAT, fingerprint=fingerprint), indent=1).encode())
 
     def _refusal(self, reason: str) -> ValueError:
@@ -53,24 +50,11 @@ class Checkpoint:
         if different := differences(fingerprint, manifest["fingerprint"]):
             raise self._refusal(f"is the checkpoint of another sweep, which differs in: {different}")
 
-    @contextlib.contextmanager
-    def _atomically(self, name: str) -> Iterator[BinaryIO]:
-        """The name appears only once the whole file is on disk, even if several processes write it at once."""
-        unfinished = self.folder / f".{uuid.uuid4().hex}.partial"
-        try:
-            with unfinished.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(self.folder / name)
-        finally:
-            unfinished.unlink(missing_ok=True)
-
     def save(self, job: int, batch: Batch) -> None:
         """A run whose code raised is not saved, since the cause may pass."""
         if batch.error is None:
             name = f"runs-{job}-{batch.runs.start:09}-{batch.runs.stop:09}.npz"
-            with self._atomically(name) as file:
+            with atomically(self.folder / name) as file:
                 np.savez(file, *batch.leaves, stamp=f"{self._stamp} {name}")
 
     def batches(self) -> Iterator[tuple[int, Batch]]:

@@ -1,13 +1,13 @@
 """Everything that decides a sweep's results, hashed part by part, so that a difference can be named."""
 
 from collections.abc import Mapping
-from importlib import metadata
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..simulator import Model
+from ..version import __version__
 from .digests import digest
 from .jobs import BaseJob
 
@@ -39,17 +39,10 @@ def _of_job(job: BaseJob) -> Fingerprint:
 
 def fingerprint(jobs: Mapping[Any, BaseJob]) -> Fingerprint:
     """`jobs` are by scenario, or under None if there is only the one."""
-    parts = {"the version of starsim-jax": digest(_version()), "the scenarios' names": digest(list(jobs))}
+    parts = {"the version of starsim-jax": digest(__version__), "the scenarios' names": digest(list(jobs))}
     for name, job in jobs.items():
         parts |= {part if name is None else f"{part} in {name!r}": value for part, value in _of_job(job).items()}
     return parts
-
-
-def _version() -> str | None:
-    try:
-        return metadata.version("starsim-jax")
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def differences(one: Fingerprint, other: Fingerprint) -> str:

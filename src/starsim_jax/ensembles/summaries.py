@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import statistics
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -13,12 +14,14 @@ from ..errors import CapabilityError
 from ..model.timeline import ON_POINT
 from ..program.program import resolve, short_names
 from ..results.differences import Differences
+from ..results.exporting import results_dataset, xarray
 from ..results.results import OK, Results
 from ..results.series import Series
 from .jobs import Runs
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 
 class Chance(NamedTuple):
@@ -98,11 +101,15 @@ def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
     return frames[names] if isinstance(names, str) else pd.concat(frames, axis=1, names=["result"])
 
 
+def _kept_arrays(runs: Runs) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves_with_path(runs.results)
+    return {jax.tree_util.keystr(path, simple=True, separator=".") or "value": values for path, values in leaves}
+
+
 def _kept_columns(runs: Runs) -> dict[str, np.ndarray]:
     """What a `keep` function returned, as a column for each number."""
     columns = {}
-    for path, values in jax.tree.leaves_with_path(runs.results):
-        name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
+    for name, values in _kept_arrays(runs).items():
         for index in np.ndindex(values.shape[1:]):
             columns[name + (str(list(index)) if index else "")] = values[(slice(None), *index)]
     return columns
@@ -152,6 +159,20 @@ def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
     if runs.pars:
         frame.insert(1, "point", frame["run"] // runs.replicates)
     return frame
+
+
+def runs_dataset(runs: Runs, by: Collection[str] | None) -> xr.Dataset:
+    def along_runs(name: str, values: np.ndarray) -> tuple[Any, ...]:
+        return ("run", *(f"{name}_{axis}" for axis in range(values.ndim - 1))), values
+
+    if isinstance(runs.results, Results):
+        dataset = results_dataset(runs.results, by)
+    else:
+        kept = {name: along_runs(name, values) for name, values in _kept_arrays(runs).items()}
+        dataset = xarray().Dataset(kept, {"run": np.arange(len(runs.status))})
+    short = short_names({**runs.model.pars, **runs.pars})
+    labels = {name: f"pars.{short[name]}" if short[name] in dataset else short[name] for name in runs.pars}
+    return dataset.assign_coords({label: along_runs(label, runs.pars[name]) for name, label in labels.items()})
 
 
 def at_each_point(runs: Runs) -> dict[str, Results]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -12,8 +13,9 @@ import numpy as np
 from ..devices import on_first
 from ..errors import FitWarning, Wrapped, checked_options
 from ..model.distributions import whole_number
+from ..results.exporting import write_csv
 from . import report
-from .checks.exporting import to_arviz
+from .checks.exporting import to_arviz, to_df, to_xarray
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
 from .findings import Findings
@@ -26,6 +28,7 @@ from .target import Fittable
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 INTERRUPTED = "The fit was interrupted, and this is what it had so far. Go on with fit.resume()."
@@ -212,6 +215,18 @@ class Fit:
     def laplace(self) -> Laplace:
         """A normal approximation about the best point. It warns of parameters that the data cannot tell apart."""
         return laplace(self._found)
+
+    def to_df(self) -> pd.DataFrame:
+        """A column for each fitted number, and a row for each draw, or one for the best point."""
+        return to_df(self._found.posterior, self._found.outcome.x)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_df()` to a file. Names that a spreadsheet would run as formulas get a leading apostrophe."""
+        write_csv(self.to_df(), path)
+
+    def to_xarray(self) -> xr.Dataset:
+        """Each fitted parameter by chain, draw and its own dimensions."""
+        return to_xarray(self._found.posterior, self._found.outcome.x)
 
     @_on_own_devices
     def to_arviz(self) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import FitWarning
 from ..program.survey.naming import STANDARD_STEP
+from ..results.exporting import ToCsv, results_dataset
 from ..results.plots import plot_results
 from ..results.results import Results
 from ..settings import require_memory
@@ -22,13 +23,14 @@ from .target import Fittable
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 DRAWS_TO_RUN = 400
 Values = dict[str, np.ndarray]
 
 
-class Projection:
+class Projection(ToCsv):
     """`results` for one run or, with a leading axis, for many. `pars` holds the values that each run took."""
 
     def __init__(self, results: Results, posterior: Posterior, values: Values, seed: int) -> None:
@@ -44,6 +46,9 @@ class Projection:
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         return self.results.to_df(by)
+
+    def to_xarray(self) -> xr.Dataset:
+        return results_dataset(self.results)
 
 
 def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | None) -> Values:

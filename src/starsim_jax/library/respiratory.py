@@ -16,11 +16,11 @@ from .options import completed
 AGES = MappingProxyType({0: 0.23, 20: 0.33, 45: 0.25, 65: 0.19})
 
 
-def _admitted(sim: Any) -> Any:
+def admission_by_age(sim: Any) -> Any:
     return np.minimum(0.002 * np.exp(0.06 * sim.people.age), 0.5)
 
 
-def _fatal(sim: Any) -> Any:
+def fatality_by_age(sim: Any) -> Any:
     return np.minimum(0.01 * np.exp(0.04 * sim.people.age), 0.5)
 
 
@@ -37,8 +37,8 @@ class Respiratory(Disease):
         R0: Any = 2.5,
         ages: Mapping[Any, float] | None = AGES,
         p_symptoms: Any = 0.6,
-        p_hospital: Any = _admitted,
-        p_death: Any = _fatal,
+        p_hospital: Any = admission_by_age,
+        p_death: Any = fatality_by_age,
         dur_exp: Any = days(3),
         dur_inf: Any = days(5),
         dur_hospital: Any = days(8),

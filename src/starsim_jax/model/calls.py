@@ -11,6 +11,8 @@ from ..errors import Wrapped
 
 # For the declaration being made, what is to be kept in place of some of its arguments, by their ids.
 _STAND_INS: ContextVar[dict[int, tuple[Any, Any]] | None] = ContextVar("stand_ins", default=None)
+# True while calls from a saved file are made again, when none may open another file.
+IS_LOADING = ContextVar("is loading", default=False)
 CALL = "_call"
 
 

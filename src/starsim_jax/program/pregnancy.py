@@ -108,6 +108,11 @@ class Pregnancy(Disease):
             others |= self._fetuses(NP, P, conception, delivery)
         super().__init__(**self._shared, **losses, **others, name=name, init_prev=self._at_start())
 
+    @property
+    def named_parts(self) -> dict[str, Any]:
+        """All that it made which another declaration could read."""
+        return self.members | {"feeding": self.feeding}
+
     def _fetuses(self, NP: State, P: State, conception: Transition, delivery: Transition) -> dict[str, Any]:
         """A fetus is born, or lost, at the start of the step after its mother's pregnancy ends."""
         self.fetus = State("F")

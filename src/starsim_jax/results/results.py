@@ -21,17 +21,19 @@ from ..program.nodes import Known
 from ..program.program import Program, count_node, resolve, short_names
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
 from . import overview
+from .exporting import ToCsv, results_dataset
 from .infection_log import InfectionLog
 from .series import Series
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 # Below these, a status is PAST_STOP less the solver's own number for its failure.
 OK, PAST_STOP = -1, -2
 
 
-class Results(eqx.Module, Displayed):
+class Results(eqx.Module, Displayed, ToCsv):
     """The series of a run, as `results.sir.I`, `results['sir.I']` or `results['I']`. A pytree.
 
     A state is read at each time in `t`, and a flow is the total over the step that ends there. Where `ok` is false
@@ -151,6 +153,10 @@ class Results(eqx.Module, Displayed):
                 f"No result is by {' and '.join(by)}. Scenarios' differences are so only if their levels match."
             )
         return frame
+
+    def to_xarray(self) -> xr.Dataset:
+        """Each series by run, time and its own dimensions."""
+        return results_dataset(self)
 
 
 class UnknownResultError(KeyError):

@@ -1,4 +1,4 @@
-"""A posterior as ArviZ holds it."""
+"""A fit as pandas, xarray and ArviZ hold it."""
 
 from typing import Any
 
@@ -7,13 +7,35 @@ import numpy as np
 
 from ...keys import random_keys
 from ...program.program import short_names
+from ...results import exporting
 from ...results.plots import x_values
 from ...settings import require_memory
 from ..density import LogDensity
 from ..methods.base import Method, Outcome, team_for
+from ..posterior import Posterior
 from ..runs import expected_runner
 
 _STATS = ("diverging", "n_steps", "accepted", "distance")
+
+
+def to_df(posterior: Posterior, x: np.ndarray) -> Any:
+    """`x` is a point, or draws shaped (chains, draws, size)."""
+    import pandas as pd
+
+    numbers = dict(zip(("chain", "draw"), np.indices(x.shape[:-1]), strict=False))
+    columns = [*numbers.items(), *posterior.columns(x).items()]
+    return pd.concat([pd.Series(np.ravel(values), name=name) for name, values in columns], axis=1)
+
+
+def to_xarray(posterior: Posterior, x: np.ndarray) -> Any:
+    space, values = posterior.space, posterior.transformed(x)[0]
+    lead = {name: np.arange(size) for name, size in zip(("chain", "draw"), x.shape[:-1], strict=False)}
+    parameters, levels = {}, dict[str, list[Any]]()
+    for name in space.fitted:
+        par, label = space.pars[name], posterior.short[name]
+        parameters[label] = ((*lead, *(par.by or (f"{label}_{i}" for i in range(np.ndim(par.value))))), values[name])
+        levels |= {each: list(space.dimension(each).levels) for each in par.by}
+    return exporting.xarray().Dataset(parameters, lead | levels)
 
 
 def to_arviz(method: Method, outcome: Outcome) -> Any:
@@ -21,16 +43,11 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
         import arviz
         import xarray
     except ImportError as error:
-        raise ImportError("fit.to_arviz() needs ArviZ: pip install 'starsim-jax[arviz]'.") from error
+        raise ImportError("fit.to_arviz() needs ArviZ: pip install arviz.") from error
 
     posterior, (chains, draws, _) = method.posterior, outcome.x.shape
-    space, program, values = posterior.space, posterior.model.program, posterior.transformed(outcome.x)[0]
+    program, values = posterior.model.program, posterior.transformed(outcome.x)[0]
     lead, numbers = ("chain", "draw"), {"chain": np.arange(chains), "draw": np.arange(draws)}
-    parameters, levels = {}, dict[str, list[Any]]()
-    for name in space.fitted:
-        par, label = space.pars[name], posterior.short[name]
-        parameters[label] = ((*lead, *(par.by or (f"{label}_{i}" for i in range(np.ndim(par.value))))), values[name])
-        levels |= {each: list(space.dimension(each).levels) for each in par.by}
     short, cells, observed = short_names(each.full_name for each in program.readouts), {}, {}
     for each, data in zip(posterior.comparisons, posterior.evidence.observed, strict=True):
         name, own = short[each.readout.full_name], each.aligned.observed
@@ -39,7 +56,7 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
         if own.membership is not None:
             cells[f"{name}_group"] = (axis, np.array(each.aligned.labels)[own.group])
     groups: dict[str, Any] = {
-        "posterior": xarray.Dataset(parameters, numbers | levels),
+        "posterior": to_xarray(posterior, outcome.x),
         "observed_data": xarray.Dataset(observed, cells),
         "sample_stats": xarray.Dataset({x: (lead, outcome.stats[x]) for x in _STATS if x in outcome.stats}, numbers),
     }

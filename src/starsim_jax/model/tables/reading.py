@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import unknown
-from ..calls import stand_in
+from ..calls import IS_LOADING, stand_in
 from .cells import Stored, as_cell, decimal_mark, folded, is_missing
 from .contents import Table
 from .layout import Row, find_table
@@ -54,6 +54,8 @@ def check_options(options: Mapping[str, Any], owner: type, title: str) -> None:
 def _read(source: Source, is_title: Callable[[str], bool] | None, is_list: bool, keep_index: bool) -> Table:
     usual = None
     if isinstance(source.data, str | os.PathLike):
+        if IS_LOADING.get():
+            raise ValueError(f"The saved file names another file, {source.data}, where it should hold that table.")
         path = Path(source.data).expanduser()
         if path.suffix.lower() in SUFFIXES:
             (rows, name), sep = workbook_rows(path, source), None

@@ -1,0 +1,1 @@
+"""`ss.save` and `ss.load`. docs/saving.md describes the format."""

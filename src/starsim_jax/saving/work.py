@@ -1,0 +1,180 @@
+"""What a file holds of a sim, a MultiSim and a fit."""
+
+import copy
+import warnings
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..ensembles.jobs import Runs
+from ..errors import CapabilityError
+from ..inference.findings import Findings
+from ..inference.fit import Fit
+from ..inference.methods.base import Outcome
+from ..inference.preparing import FitArguments
+from ..live.arrays import AgentArray
+from ..model.modules import Names
+from ..multisim import MultiSim
+from ..results.differences import Differences
+from ..results.outbreak import Fate
+from ..results.results import OK, Results
+from ..sim import Sim
+from .reading import Reader
+from .series import MismatchError, read_results, write_results
+from .supplying import MissingCodeError
+from .values import NotPlainError, ValueWriter
+from .writing import Record, Writer, own_attributes
+
+
+def sims_of(work: Any) -> list[Sim]:
+    return (
+        list(work.sims.values()) if isinstance(work, MultiSim) else [work.declared if isinstance(work, Fit) else work]
+    )  # type: ignore[list-item]
+
+
+def write_sim(writer: Writer, sim: Sim) -> Record:
+    saved = {"sim": writer.write(sim)}
+    if sim._paused:
+        raise CapabilityError(
+            "A paused sim cannot be saved. Finish it with sim.run(), or save sim.new(), whose run(until=) gives the "
+            "same run again."
+        )
+    if sim._results is None:
+        return saved
+    collected = {each.name: writer.fields(_collected(each, getattr(sim, each.name))) for each in sim.scenario.code}
+    results = write_results(writer, sim.results, sim.declared_model)
+    return saved | {"results": results, "notes": sim.notes, "solver": str(sim.solver), "modules": collected}
+
+
+def _collected(declared: Any, ran: Any) -> dict[str, Any]:
+    """The plain values that a module's code left on its copy, such as an analyzer's findings."""
+    kept = {}
+    for name, value in own_attributes(ran).items():
+        try:
+            ValueWriter().write(value)
+            kept[name] = value
+        except NotPlainError:
+            if not (name in ("sim", "results", *vars(declared)) or isinstance(value, AgentArray)):
+                warnings.warn(
+                    f"{ran.name}.{name} is not saved, since it holds more than numbers, text, arrays and frames.",
+                    stacklevel=5,
+                )
+    return kept
+
+
+def read_sim(reader: Reader, saved: Record) -> Sim:
+    sim = reader.whole(saved["sim"])
+    if "results" not in saved:
+        return sim
+    results, modules = read_results(reader, saved["results"], sim.declared_model), {}
+    for declared in sim.scenario.code:
+        module = modules[declared.name] = copy.copy(getattr(sim, declared.name))
+        own = {x.name: results[x.full_name].values for x in results.program.readouts if x.module == declared.name}
+        vars(module).update(reader.fields(saved["modules"][declared.name]))
+        vars(module)["results"] = Names(f"result of {declared.name}:", own)
+    return sim._restore(results, saved["notes"], modules)
+
+
+def write_multisim(writer: Writer, msim: MultiSim) -> Record:
+    if any(isinstance(runs.results, Differences) for runs in msim.runs.values()):
+        raise CapabilityError(
+            "Differences cannot be saved. Save the MultiSim that they are from, and call diff() again."
+        )
+    given = msim.arguments
+    return {
+        "scenarios": [
+            {"name": writer.write(name), "sim": writer.write(sim), "notes": sim.notes}
+            | ({"runs": _write_runs(writer, msim.runs[name])} if msim.runs else {})
+            for name, sim in msim.sims.items()
+        ],
+        "keywords": writer.fields(dict(n_runs=given.n_runs, pars=given.pars, verbose=msim.verbose)),
+        "keep": writer.placed(given.keep, "keep= of ss.parallel"),
+    }
+
+
+def _write_runs(writer: Writer, runs: Runs) -> Record:
+    failed = np.flatnonzero(runs.status != OK).tolist()
+    return {
+        **(
+            {"results": write_results(writer, runs.results, runs.model)}
+            if isinstance(runs.results, Results)
+            else {"kept": writer.write(_without_named_tuples(runs.results))}
+        ),
+        **writer.fields(dict(status=runs.status, pars=runs.pars, keys=runs.keys)),
+        "fates": {name: writer.fields(fate._asdict()) for name, fate in runs.fates.items()},
+        "problems": writer.write({run: runs.problem(run) for run in failed}),
+    }
+
+
+def _without_named_tuples(kept: Any) -> Any:
+    try:
+        ValueWriter().write(kept)
+    except NotPlainError:
+        raise CapabilityError(
+            "To be saved, keep= must return arrays, or dicts, lists or plain tuples of them."
+        ) from None
+    return kept
+
+
+def _if_supplied(reader: Reader, saved: Any) -> Any:
+    """Code that only further work needs. If it was not passed, what is missing is said when it is called."""
+    try:
+        return reader.whole(saved)
+    except MissingCodeError as error:
+        return _Missing(str(error))
+
+
+class _Missing:
+    """Stands in for a function, or for an optax optimiser."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise MissingCodeError(self.message)
+
+    init = update = __call__
+
+
+def read_multisim(reader: Reader, saved: Record) -> MultiSim:
+    scenarios = {reader.read(each["name"]): each for each in saved["scenarios"]}
+    sims = {name: reader.whole(each["sim"]) for name, each in scenarios.items()}
+    msim = MultiSim(sims.get(None, sims), keep=_if_supplied(reader, saved["keep"]), **reader.fields(saved["keywords"]))
+    for name, each in scenarios.items():
+        if runs := each.get("runs"):
+            model, sims[name].notes = sims[name].declared_model, each["notes"]
+            status, pars, keys, problems = (reader.read(runs[x]) for x in ("status", "pars", "keys", "problems"))
+            results = read_results(reader, runs["results"], model) if "results" in runs else reader.read(runs["kept"])
+            fates = {disease: Fate(**reader.fields(fate)) for disease, fate in runs["fates"].items()}
+            msim.runs[name] = Runs(model, results, status, fates, pars, keys, msim.n_runs, problems)
+    return msim
+
+
+def write_fit(writer: Writer, fit: Fit) -> Record:
+    given = fit.arguments
+    return {
+        "sim": writer.write(fit.declared),
+        "keywords": {
+            x: writer.placed(getattr(given, x), f"{x}= of the fit") for x in ("pars", "likelihood", "weights")
+        },
+        "method": writer.placed(fit.method if given.method is None else given.method, "method= of the fit"),
+        "settings": {name: writer.placed(x, f"{name}= of the fit") for name, x in given.settings.items()},
+        "seed": given.seed,
+        "values": writer.fields(fit.samples or fit.pars),
+        "outcome": writer.fields(fit._found.outcome._asdict()),
+        "interrupted": fit.interrupted,
+        "state": writer.write(fit.state),
+    }
+
+
+def read_fit(reader: Reader, saved: Record) -> Fit:
+    sim, given = reader.whole(saved["sim"]), {name: reader.whole(x) for name, x in saved["keywords"].items()}
+    settings = {name: _if_supplied(reader, x) for name, x in saved["settings"].items()}
+    method = _if_supplied(reader, saved["method"])
+    arguments = FitArguments(**given, method=method, seed=saved["seed"], devices=None, settings=settings)
+    fit = Fit(sim, arguments, reader.read(saved["state"]), saved["interrupted"])
+    fit._found = Findings(fit._prepared.method, Outcome(**reader.fields(saved["outcome"])))
+    found, values = fit.samples or fit.pars, reader.fields(saved["values"])
+    if list(found) != list(values) or not all(np.allclose(found[x], values[x], rtol=1e-4) for x in values):
+        raise MismatchError("its fitted parameters are others")
+    return fit
