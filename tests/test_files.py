@@ -307,6 +307,26 @@ def test_a_population_goes_wherever_sizes_do(file):
         ss.People(ages=path, sheet="2020")
 
 
+def test_copies_and_saved_sims_do_not_need_the_files(tmp_path):
+    path = workbook(
+        tmp_path / "all.xlsx",
+        ages=[["Age", "Population"], ["<5", 100], ["5-14", 200], ["15+", 700]],
+        towns=[["Town", "People"], ["a", 600], ["b", 400]],
+        home=[[None, "15+", "0-14"], ["15+", 4, 3], ["0-14", 2, 1.125]],
+        cases=[["Week", "0-14", "15+"], ["2020-W10", 1, 2]],
+    )
+    ages, towns = (ss.table(path, sheet=name) for name in ("ages", "towns"))
+    network, data = ss.contacts(path, sheet="home", ages=ages), ss.SimData(path, sheet="cases", result="infection")
+    groups = dict(age=[0, 15], place=towns)
+    sim = ss.Sim(ss.SIR(), network, stratify=groups, total_pop=ages, start="2020-03-01", data=data)
+    path.unlink()
+    ss.save(tmp_path / "sim.ssj", sim.new(rand_seed=2))
+    again = ss.load(tmp_path / "sim.ssj")
+    assert [split.weights.tolist() for split in again.scenario.splits] == [[300, 700], [600, 400]]
+    assert again.scenario.networks[0].contacts.value.tolist() == [[4, 3], [2, 1.125]]
+    assert again.data.table.rows == [["2020-W10", "0-14", "1"], ["2020-W10", "15+", "2"]]
+
+
 def test_a_labelled_matrix_is_aligned_or_refused(file):
     def R0(matrix, stratify=None, **options):
         sir = ss.SIR(rel_sus=ss.by(age=[1, 3]))

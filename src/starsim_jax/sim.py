@@ -32,6 +32,7 @@ from .live.views import LiveSim
 from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
+from .model.populations import already_read
 from .program.describing.description import describe_model, describe_plan, layout
 from .program.describing.equations import printed
 from .program.disease import Disease
@@ -112,6 +113,9 @@ class Sim(ToCsv):
         rand_seed = checked_seed(rand_seed)
         modules, pars = listed(modules) + listed(diseases), dict(pars or {})
         data = data if data is None or isinstance(data, SimData) else SimData(data)
+        total_pop = already_read(total_pop, None)
+        if isinstance(stratify, Mapping):
+            stratify = {name: already_read(levels, name) for name, levels in stratify.items()}
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
         self.scenario = scenario_of(self.pars, self)

@@ -14,8 +14,7 @@ from ..errors import unknown
 from .bands import band_of, is_range, lower_bounds
 from .conditions import InState, as_condition
 from .expressions import Expr
-from .populations import is_by, read_population
-from .tables import is_table
+from .populations import is_by, is_population, read_population
 
 PLACES = ("place", "patch")
 NONE = "none"
@@ -134,8 +133,7 @@ def read_split(name: str, given: Any) -> Split:
     """One entry of `stratify=`: a list of levels, or a dict or a table of their shares or sizes."""
     if isinstance(given, Split):
         return given
-    # A word with no dot or slash in it was meant as a level, and not as a file.
-    if is_table(given) and not (isinstance(given, str) and given.replace(" ", "").isalnum()):
+    if is_population(given):
         given = read_population(given, name).by_level
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
         raise ValueError(f"Stratify by {name} with a list of levels, or a dict or a table of their shares or sizes.")
@@ -179,7 +177,7 @@ def read_splits(stratify: Any) -> tuple[Split, ...]:
 
 def with_population(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split, ...], Any]:
     """The dimensions and `total_pop`. If that is a table, it gives its sum, and sizes to dimensions that have none."""
-    if not is_table(given):
+    if not is_population(given):
         return splits, given
 
     def sized(split: Split) -> Split:

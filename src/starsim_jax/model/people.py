@@ -17,8 +17,7 @@ from .expressions import Expr, Number, as_expr
 from .histories import attr
 from .parameters import Named, Par, par
 from .populations import sizes_by_age
-from .tables import OPTIONS, option
-from .tables import is_table as is_file_or_frame
+from .tables import OPTIONS, is_table, option
 from .units import DAYS_IN, Quantity, peryear, time_power
 from .varying import By, TimeSeries
 
@@ -27,8 +26,8 @@ PER_THOUSAND = 1e-3
 _UNITS = {"mx": 1.0, "qx": 1.0, "cbr": PER_THOUSAND, "cdr": PER_THOUSAND, "asfr": PER_THOUSAND}
 
 
-def is_table(given: Any) -> bool:
-    return is_file_or_frame(given) or isinstance(given, Mapping)
+def is_bins(given: Any) -> bool:
+    return is_table(given) or isinstance(given, Mapping)
 
 
 class People:
@@ -44,7 +43,7 @@ class People:
         self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
         for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
             raise TypeError(f"ss.People takes ages= and female=, and {name!r} cannot be an attribute.")
-        for name in set(attributes) & set(OPTIONS) if is_file_or_frame(ages) else ():
+        for name in set(attributes) & set(OPTIONS) if is_table(ages) else ():
             raise TypeError(f"To ss.People, {name}= would be an attribute. Give ages={option(f'{name}=...')}.")
         if not isinstance(female, int | float) or not 0 <= female <= 1:
             raise ValueError(f"female= of ss.People is a share from 0 to 1, not {female!r}.")
@@ -80,9 +79,7 @@ class People:
 
 
 def _age_bands(given: Any) -> Any:
-    if not is_file_or_frame(given) and not (
-        hasattr(given, "items") and any(isinstance(x, str) for x, _ in given.items())
-    ):
+    if not is_table(given) and not (hasattr(given, "items") and any(isinstance(x, str) for x, _ in given.items())):
         return given
     found = sizes_by_age(given)
     total = sum(found.by_level.values()) or 1
@@ -91,7 +88,7 @@ def _age_bands(given: Any) -> Any:
 
 def yearly_rate(given: Any, rate_units: float | None, what: str) -> Expr:
     """A rate for one person. A plain number or a table is in `rate_units` a year: by default, per 1,000."""
-    expr = read_bins(given) if is_table(given) else as_expr(given)
+    expr = read_bins(given) if is_bins(given) else as_expr(given)
     if time_power(expr):
         is_plain = isinstance(expr, Quantity) and isinstance(expr.value, Number) and expr.unit.kind == "rate"
         each = known_value(expr.value.value * DAYS_IN["year"] / DAYS_IN[expr.unit.period]) if is_plain else None  # type: ignore[attr-defined]

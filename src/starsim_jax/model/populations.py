@@ -47,14 +47,28 @@ def sizes_by_age(given: Any) -> Sizes:
     return read_population(dict(age=[x for x, _ in given.items()], population=[x for _, x in given.items()]), "age")
 
 
+def is_population(given: Any) -> bool:
+    """A word with no dot or slash in it was meant as a level, and not as a file."""
+    return is_table(given) and not (isinstance(given, str) and given.replace(" ", "").isalnum())
+
+
+def already_read(given: Any, dimension: str | None) -> Any:
+    """A population's table in place of its file, so that copies of a sim do not depend on the file."""
+    return _as_written(given, dimension) if is_population(given) else given
+
+
 def _read(source: Any, dimension: str | None) -> Table:
+    return _in_long_form(_as_written(source, dimension), dimension)
+
+
+def _as_written(source: Any, dimension: str | None) -> Table:
     def is_title(cell: str) -> bool:
         is_label = standard_title(cell) or words(cell) == dimension or _NAME.fullmatch(words(cell))
         return bool(is_label or _is_size(cell) or is_range(cell))
 
     data = table(source).data
     is_indexed = getattr(data, "ndim", 0) == 1 or len(getattr(data, "columns", "")) == 1
-    return _in_long_form(read_table(source, None, is_title, keep_index=is_indexed), dimension)
+    return read_table(source, None, is_title, keep_index=is_indexed)
 
 
 def is_by(source: Any, dimension: str, levels: Sequence[Any]) -> bool:

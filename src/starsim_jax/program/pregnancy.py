@@ -16,7 +16,7 @@ from ..model.distributions import constant, uniform
 from ..model.expressions import Expr, Number, apply, as_expr
 from ..model.histories import attr, mother
 from ..model.parameters import par
-from ..model.people import is_table, named_unless_chosen, yearly_rate
+from ..model.people import is_bins, named_unless_chosen, yearly_rate
 from ..model.schedules import EVERY_STEP, on
 from ..model.transitions import State, Transition, dead, dwell_distribution, states
 from ..model.units import weeks, years
@@ -164,7 +164,7 @@ class _Compartments(Disease):
 
 def _for_all_ages(given: Any) -> Any:
     """A table of fertility, with none outside its bands of age."""
-    table = read_bins(given) if is_table(given) else given
+    table = read_bins(given) if is_bins(given) else given
     if not isinstance(table, Bins) or "age" not in dict(table.keys):
         return table
     before, after = (0.0,) * (dict(table.keys)["age"][0] > 0), (table.end,) * (table.end is not None)
