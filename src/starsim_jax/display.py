@@ -163,9 +163,13 @@ def shown_once(figure: Shown) -> Shown:
 
 
 def _show_after_others(figure: Any) -> None:
+    """Close a figure as it is shown. Those of ours that the cell made before it go first, to keep their order."""
     import matplotlib.pyplot as plt
+    from IPython.display import display
+    from matplotlib._pylab_helpers import Gcf
 
-    if plt.get_backend().endswith("inline"):
+    figures = [manager.canvas.figure for manager in Gcf.get_all_fig_managers()]
+    if figure in figures and plt.get_backend().endswith("inline"):
         plt.close(figure)
-        plt.show()
+        display(*(each for each in figures[: figures.index(figure)] if hasattr(each, "_ipython_display_")))
     raise NotImplementedError

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
+from .display import Card, Displayed, not_echoed, number
 from .ensembles.branching import Branching
 from .ensembles.jobs import Runs
 from .ensembles.requests import SweepArguments
@@ -26,6 +27,7 @@ from .ensembles.summaries import (
 from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, unknown, whole_number
 from .program.program import short_names
+from .results import overview
 from .results.differences import Differences
 from .results.exporting import ToCsv, by_scenario, shared_dimensions
 from .results.plots import plot_scenarios
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class MultiSim(ToCsv):
+class MultiSim(ToCsv, Displayed):
     """`n_runs` replicates of a sim, or of each of a dict of scenarios, at each point of the sweep in `pars`.
 
     Replicate i has the same key in every scenario and at every point, so they share their luck until they differ.
@@ -86,6 +88,16 @@ class MultiSim(ToCsv):
         scenarios = "" if None in self.sims else f" of each of {', '.join(map(str, self.sims))}"
         failed = f"; {self.n_failed:,} failed" if self.n_failed else ""
         return f"MultiSim({len(self._first.status):,} runs{scenarios}{failed})"
+
+    def _card(self) -> Card:
+        if not self.runs:
+            return Card(repr(self))
+        swept, first = [f"{name}: {number(values)}" for name, values in self.pars.items()], self._first.results
+        if not isinstance(first, Results):
+            return Card(repr(self), [*swept, "What keep= returned is in .results"])
+        if None in self.runs:
+            return first.overview_card(repr(self), swept)
+        return Card(repr(self), [*swept, overview.medians_note(first.t)], overview.side_by_side(self.results))
 
     def __getstate__(self) -> dict[str, Any]:
         """Devices and executors belong to this process."""
@@ -239,7 +251,7 @@ class MultiSim(ToCsv):
         """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
         frame = self._joined([figures_frame(runs) for runs in self._finished.values()])
         print(frame.to_string(float_format=lambda value: f"{value:.6g}"))
-        return frame
+        return not_echoed(frame)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         """A row for each scenario, run and time, with the sweep's values."""

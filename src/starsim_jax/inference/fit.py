@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..devices import on_first
+from ..display import Card, Displayed, not_echoed
 from ..errors import FitWarning, Wrapped, checked_options
 from ..model.distributions import whole_number
 from ..results.exporting import write_csv
@@ -62,7 +63,7 @@ def _on_own_devices(function: Wrapped) -> Wrapped:
     return cast(Wrapped, placed)
 
 
-class Fit:
+class Fit(Displayed):
     """What a method found.
 
     A fit is the `declared` sim, the `arguments` of its `fit()`, the method's last `state`, and whether it was
@@ -76,6 +77,10 @@ class Fit:
     def __repr__(self) -> str:
         shown = (f"{name}={value:.4g}" if np.ndim(value) == 0 else f"{name}=[...]" for name, value in self.pars.items())
         return f"Fit({self.method}: {', '.join(shown)})"
+
+    def _card(self) -> Card:
+        # The whole heading of a best point has its log-likelihood, which takes a run.
+        return Card(self._found.method.heading(self._found.outcome), (), self.table, self.notes, self.problems)
 
     @functools.cached_property
     def _prepared(self) -> Prepared:
@@ -176,7 +181,8 @@ class Fit:
             print(f"Note: {note}")
         for problem in self.problems:
             print(f"Warning: {problem}")
-        return frame.assign(divergences=self.divergences) if "diverging" in self._found.outcome.stats else frame
+        has_divergences = "diverging" in self._found.outcome.stats
+        return not_echoed(frame.assign(divergences=self.divergences) if has_divergences else frame)
 
     @_on_own_devices
     def resume(self, draws: int | None = None) -> Fit:

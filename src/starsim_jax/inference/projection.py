@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..display import Card, Displayed
 from ..errors import FitWarning
 from ..program.survey.naming import STANDARD_STEP
 from ..results.exporting import ToCsv, results_dataset
@@ -30,12 +31,18 @@ DRAWS_TO_RUN = 400
 Values = dict[str, np.ndarray]
 
 
-class Projection(ToCsv):
+class Projection(ToCsv, Displayed):
     """`results` for one run or, with a leading axis, for many. `pars` holds the values that each run took."""
 
     def __init__(self, results: Results, posterior: Posterior, values: Values, seed: int) -> None:
         self.results, self._posterior, self._values, self._seed = results, posterior, values, seed
         self.pars = {posterior.short[name]: each for name, each in values.items()}
+
+    def __repr__(self) -> str:
+        return f"Projection({self.results})"
+
+    def _card(self) -> Card:
+        return self.results.overview_card("Projection")
 
     def plot(self, results: str | Sequence[str] = ()) -> Figure:
         """Plot the data over the model and its 90% predictive band, then any other `results`, such as 'Rt'."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # So that showing a batch is quick however large it is, its medians are over a sample of this many runs.
 MOST_RUNS = 2000
+NO_VALUES = "Traced, with no values yet"
 
 
 def has_numbers(tree: Any) -> bool:
@@ -40,7 +41,7 @@ def extent(t: Any, timeline: Timeline) -> str:
         return "no times"
     runs = f"{' by '.join(f'{size:,}' for size in shape[:-1])} runs of " if shape[:-1] else ""
     if not has_numbers(t) or not math.prod(shape):
-        return f"{runs}{shape[-1]:,} times, with no values yet"
+        return f"{runs}{shape[-1]:,} times"
     first, last = np.asarray(t).flat[[0, -1]]
     return f"{runs}{shape[-1]:,} times, {span(timeline, first, last)}"
 

@@ -59,7 +59,7 @@ class Results(eqx.Module, Displayed, ToCsv):
         short = short_names(self.keys() if names is None else names)
         facts = [*facts, overview.extent(self.t, self.program.timeline), overview.groups(self.program.dimensions)]
         if not overview.has_numbers(self):
-            return Card(title, [*facts, listed(list(short.values()))])
+            return Card(title, [*facts, listed(list(short.values())), overview.NO_VALUES])
         results = jax.device_get(self)
         if not results.ok.any():
             return Card(title, facts, warnings=["Every value is NaN, as no run is ok. model.problem(status) says why."])

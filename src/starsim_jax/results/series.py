@@ -50,7 +50,7 @@ class Series(eqx.Module, Displayed):
     def _card(self) -> Card:
         facts = [overview.extent(self.t, self.timeline)]
         if not overview.has_numbers(self):
-            return Card(self._title, facts)
+            return Card(self._title, [*facts, overview.NO_VALUES])
         return Card(self._title, [*facts, overview.medians_note(self.t)], overview.figures(self))
 
     @property
