@@ -15,6 +15,7 @@ from ...model.dimensions import Dimension
 from ...model.expressions import Expr
 from ...model.histories import Mother, Since, TimeIn, Times, attr
 from ...model.partnerships import Partnerships
+from ...model.people import People
 from ...model.transitions import Event
 from ...model.units import time_power
 from ..agent_plan import Stamp
@@ -164,6 +165,12 @@ def has_ages(context: Context) -> bool:
 def _starting_age(context: Context) -> Node:
     """In years: the quantile, within an agent's age group, of the population's ages."""
     found, people = _age_dimension(context), context.scenario.people
+    if not has_ages(context):
+        people = People()
+        context.remarks.caution(
+            "the sim has no ages, so agents are spread evenly over ages 0 to 80; give people=ss.People(ages=), or "
+            "stratify by age"
+        )
     bounds = np.array([0.0]) if found is None else np.array(found[1].levels, float)
     edges = people.ages.dimension.edges if people and (people.has_ages or found is None) else found[1].edges  # type: ignore[index]
     edges = np.union1d(edges, found[1].edges[: None if bounds[-1] >= edges[-1] else -1]) if found else edges
@@ -202,7 +209,7 @@ def own_property(compiler: Compiler, name: str) -> Node | None:
     """A property of `ss.person` that is not a dimension."""
     context, slot = compiler.context, compiler.slot
     networks = [x.name for x in context.scenario.networks if isinstance(x, Partnerships)]
-    if (name == "age" and has_ages(context)) or (name == "n_partners" and networks):
+    if name == "age" or (name == "n_partners" and networks):
         instead = f"stratify by it, with sim.stratify({name}=[...])"
         context.require_agents(f"value: {slot}", f"the {slot} reads each person's {name}", instead)
         return exact_age(context) if name == "age" else total(map(partners_column, networks))
