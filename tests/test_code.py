@@ -257,7 +257,7 @@ def test_a_run_with_code_gets_more_room_and_newborns_their_defaults():
     assert set(sim.marks.born.values) == {0, 3, 4, 5}
 
 
-def test_jit_compiles_loops_and_traces_jax_arrays():
+def test_jit_compiles_loops_and_traces_jax_arrays(capsys):
     @ss.jit
     def total(values, uids):
         found = 0.0
@@ -271,7 +271,11 @@ def test_jit_compiles_loops_and_traces_jax_arrays():
         total(np.arange(5.0), np.array([7]))
     with pytest.raises(ss.CapabilityError, match="Numba cannot compile"):
         ss.jit(lambda x: traceback.format_stack())(1.0)
-    assert ss.jit(nopython=False)(lambda x: len(traceback.format_stack()) * 0 + x)(2.0) == 2
+    ss.options.verbose = 1
+    plain = ss.jit(nopython=False)(lambda x: len(traceback.format_stack()) * 0 + x)
+    assert [plain(2.0), plain(3.0)] == [2, 3]
+    compiling, note = capsys.readouterr().out.splitlines()
+    assert compiling.startswith("Compiling <lambda> with Numba, estimated time") and "runs as it is written" in note
 
 
 def test_a_write_that_would_change_nothing_raises():
@@ -312,3 +316,32 @@ def test_a_burn_in_is_unchanged_by_code_and_names_are_never_guessed():
 def test_a_disease_that_is_all_code_refuses_the_options_of_a_declared_one(option):
     with pytest.raises(ss.CapabilityError, match="is for a disease with declared states"):
         type("Coded", (ss.Disease,), dict(step=lambda self: None))(**option)
+
+
+def test_a_transmit_of_ones_own_needs_agents_for_uids_or_a_split():
+    class Steady(ss.Disease):
+        infection, init_n = S >> I @ 1.0 * I, 50
+
+        def transmit(self, transition):
+            return 8.0
+
+    split = ss.Sim(type("Split", (Steady,), dict(infection=ss.Transition(S, [I, R], p=0.25, rate=1.0 * I)))(), stop=2)
+    assert split.run().results.R.values[-1] > 0 and str(split.solver) == "abm"
+    with pytest.raises(ss.CapabilityError, match="cannot run"):
+        split.new(solver="ode").init()
+    with pytest.raises(ss.CapabilityError, match="by their uids was asked for"):
+        ss.Sim(type("Picky", (Steady,), dict(transmit=lambda self, transition: np.arange(3)))(), stop=2).run()
+    with pytest.raises(ss.CapabilityError, match="could not say which it passes on"):
+        ss.Sim(Steady(strains="a b"), stop=2, solver="abm").run()
+
+
+def test_agents_are_counted_one_each_and_people_by_what_they_stand_for_and_modules_step_in_order():
+    seen = []
+
+    def note(self):
+        seen.append((self.name, self.sim.people.alive.sum(), self.sim.people.n))
+
+    kinds = dict(last=ss.Intervention, second=ss.Connector, first=ss.Module)
+    modules = [type(name, (base,), dict(step=note))() for name, base in kinds.items()]
+    ss.Sim([ss.SIR(), *modules], n_agents=100, total_pop=1000, stop=1).run()
+    assert seen == [(name, 100, 1000) for name in ("first", "second", "last")]

@@ -162,3 +162,16 @@ def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would(quick_com
     results = ss.Sim(disease, total_pop=1e11, stop=2, solver="binomial").run().results
     # A rate of 1/3 takes four substeps, in each of which the infected grow by 0.5 / 4.
     assert results.I[-1] == pytest.approx(1e5 * 1.125**8, rel=0.01)
+
+
+def test_under_gillespie_the_due_leave_at_the_middle_of_the_step(quick_compile):
+    disease = ss.Disease(E >> I @ ss.constant(2), I >> R @ 1.0)
+    results = ss.Sim(disease, total_pop=1e5, stop=2, solver="gillespie").run().results
+    assert results.I[2] / 1e5 == pytest.approx(np.exp(-0.5), abs=0.006)
+
+
+def test_a_transmission_can_wait_for_a_minimum_stay(quick_compile):
+    disease = ss.Disease(ss.Transition(S, E, rate=0.5 * I, min_stay=3), E >> I @ 0.0, init=dict(I=0.4))
+    results = ss.Sim(disease, stop=8, dt=0.25).run().results
+    # Those there at the start count as having arrived in the step before it.
+    assert results.S[8] == 6000 and results.S[-1] == pytest.approx(6000 * np.exp(-0.2 * 5.125), rel=1e-3)

@@ -147,6 +147,10 @@ def test_what_events_do_not_take_is_refused():
         ({}, dict(interventions=ss.modify(pool, multiply=0.5)), "on a route"),
         ({}, dict(interventions=ss.modify(recovery, multiply=2)), "on the dwell time"),
         ({}, dict(branching=True), "branching"),
+        ({}, dict(networks=[pool, ss.geo.Mobility(0.1 - 0.1 * np.eye(2))], stratify=places), "between places"),
+        ({}, dict(people=ss.People(), stratify=dict(kind=["x", "y"], who=ss.person.female)), "only some have"),
+        (dict(waning=ss.Transition(R, S, 0.1, increment="risk")), dict(stratify=places), "between levels"),
+        (dict(deaths=ss.Deaths(dict(age=[0, 5], mx=[0.1, 0.2]))), dict(people=ss.People()), "life table"),
     ]:
         disease = ss.Disease(**dict(infection=infection, recovery=recovery, init_n=1) | members)
         with pytest.raises(ss.CapabilityError, match=f"(?s)step='events'.*{text}"):
@@ -160,3 +164,51 @@ def test_a_stay_that_ends_on_a_time_point_and_pregnancy_beside_events():
     results = ss.Sim(modules, networks=ss.MixingPool(), dt=7, stop=21, solver=EVENTS).run().results
     np.testing.assert_array_equal(results.sir.I.values, [100, 0, 0, 0])
     assert results.births.values.sum() == results.delivery.values.sum() > 0
+
+
+def test_acts_are_spread_evenly_through_a_step():
+    sti = ss.Disease(S >> R @ ss.peract(m2f=0.02, f2m=0.005) * I, I, init=dict(I=0.3))
+    network = ss.SexualNet(dur=ss.constant(1e6), acts=50, n_contacts=1)
+    results = ss.Sim(sti, networks=network, n_agents=60_000, stop=1, unit="year", solver=EVENTS).run().results
+    infected = np.asarray(results.R.by("sex").values[-1]) / (30_000 * 0.7 * 0.3)
+    np.testing.assert_allclose(infected, 1 - np.array([0.98, 0.995]) ** 50, atol=0.025)
+
+
+def test_dwell_times_and_rates_that_differ_between_agents_and_splits_on_entry():
+    A, B = ss.states("A B")
+    disease = ss.Disease(
+        ss.Transition(S, [A, B], dur=ss.constant(0.25), p=[ss.par(0.3, name="share"), None]),
+        A >> R @ ss.uniform(0, ss.choice([2, 8])),
+        B >> R @ 0.5 * ss.gamma(mean=1, shape=2),
+    )
+    results = ss.Sim(disease, n_agents=100_000, stop=3.25, dt=3.25, solver=EVENTS).run().results
+    np.testing.assert_allclose([results[x][-1] / 1e5 for x in "AB"], [0.3 * 5 / 16, 0.7 / 1.75**2], atol=0.005)
+
+
+def test_a_contact_matrix_by_age_bands_logs_its_infectors_as_agents_grow_older():
+    sir = ss.Disease(S >> I @ 2.0 * I, init_n=ss.by(age=[0, 200]))
+    only_the_old = ss.contacts(np.array([[0, 0], [0, 1.0]]), ages=[0, 1])
+    options = dict(stratify=dict(age={0: 1000, 1: 1000}), aging=True, unit="year", stop=12, analyzers="infection_log")
+    sim = ss.Sim(sir, networks=only_the_old, solver=EVENTS, **options).run()
+    new, cases = sim.results.S_to_I.by("age").values, sim.infection_log.to_df().query("t > 0")
+    assert not new[:, 0].any() and new[1, 1] < 800 and new.sum() == len(cases) == 1800
+    assert cases.source.notna().all() and set(cases.route) == {"contacts"}
+
+
+def test_close_scenarios_are_paired_and_the_run_says_events(capsys):
+    base = ss.Sim(ss.SIR(beta=0.03), networks=ss.StaticNet(n_contacts=10), n_agents=2000, stop=25, solver=EVENTS)
+    shielded = ss.vaccinate(ss.Vaccine(0.02), when=15)
+    both = ss.parallel([base, base.new(interventions=shielded)], 40, keep="R", verbose=1)
+    difference = both.diff().results["R"].values
+    assert not difference[:, :16].any() and 0 < difference[:, -1].std() < 0.5 * both[0].results["R"].values[:, -1].std()
+    assert "solver: abm (requested, by events)" in capsys.readouterr().out
+
+
+def test_code_cannot_raise_a_weight_past_the_bound_that_contacts_are_drawn_at():
+    class Heavier(ss.Module):
+        def step(self):
+            self.sim.networks["staticnet"].edges.weight[0] = 5
+
+    network = ss.StaticNet(edges=[[0, 1], [1, 2]], weights=[1, 2])
+    with pytest.raises(ValueError, match="read-only"):
+        ss.Sim([ss.SIR(), Heavier()], networks=network, solver=EVENTS).run()

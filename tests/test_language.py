@@ -511,3 +511,11 @@ def test_on_a_dated_sim_a_number_that_could_be_a_year_is_refused():
         init(interventions=ss.vaccinate(ss.Vaccine(), when=when))
     init(modules=ss.SIR(beta=ss.timeseries([ss.days(2022), ss.days(2030)], [0.3, 0.1])))
     assert [init(stop=stop).scenario.timeline.steps for stop in (2000, ss.days(2022))] == [2000, 2022]
+
+
+def test_a_state_can_say_whether_it_is_infected_and_a_transition_its_name():
+    S, I, C, R = ss.State("S"), ss.State("I"), ss.State("C", infected=True), ss.State("R", infected=False)
+    relapsing = [ss.Transition(S, I, rate=0.3 * I, name="catching"), I >> C @ 0.1, I >> R @ 0.1, R >> I @ 0.01]
+    sim = ss.Sim(ss.Disease(*relapsing), stratify=dict(patch=dict(a=1, b=2)))
+    assert "(infected: I, C)" in sim.describe() and "catching: S -> I" in sim.describe()
+    assert sim.model.program.dimensions[0].is_place and ss.states("S") != S and len(ss.states("S")) == 1

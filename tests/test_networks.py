@@ -363,3 +363,12 @@ def test_the_log_has_an_infection_that_ends_at_once():
     cases = sim.infection_log.to_df().query("t > 0")
     assert len(cases) == 480 - sim.results["S"].values[-1] > 1.5 * (sim.results["I"].values[-1] - 20) > 30
     assert cases.source.notna().all()
+
+
+@pytest.mark.parametrize("transmission", ["push", "pull"])
+def test_only_the_states_that_a_rate_reads_are_sources(transmission):
+    E = ss.State("E")
+    disease = ss.Disease(S >> E @ ss.probperday(1) * I, E >> I @ ss.constant(3), init_n=ss.uids([0]))
+    solver, line = ss.solvers.abm("wholestep", transmission), ss.StaticNet(nx.path_graph(4))
+    sim = ss.Sim(disease, networks=line, stop=12, solver=solver, analyzers="infection_log").run()
+    assert times(sim) == {0: 0, 1: 1, 2: 5, 3: 9}

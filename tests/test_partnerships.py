@@ -167,3 +167,10 @@ def test_matching_by_a_dimension_never_crosses_it():
     one, other = np.array(list(set.union(*sim.census.pairs))).T
     np.testing.assert_array_equal(sim.people.risk[one], sim.people.risk[other])
     assert np.mean(sim.census.degrees) == pytest.approx(0.8, abs=0.05)
+
+
+def test_partnerships_join_the_two_sides_that_are_given():
+    network = ss.SexualNet(between=(dict(job="client"), dict(job="worker")), dur=1, n_contacts=0.5)
+    sim = census(network, stratify=dict(job=dict(client=0.3, worker=0.3, other=0.4)), n_agents=1000, stop=1)
+    one, other = np.array(list(set.union(*sim.census.pairs))).T
+    assert len(one) > 150 and {*sim.people.job[one]} == {"client"} and {*sim.people.job[other]} == {"worker"}

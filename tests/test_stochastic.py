@@ -441,3 +441,18 @@ def test_those_who_stay_after_a_dwell_time_keep_their_branch_and_their_other_clo
     repeated = 1 - sum(0.5**k * stats.gamma.cdf(t, 2 * k) for k in range(1, 30))
     expected = (1 + repeated) / 2 * stats.gamma.sf(t, stages, scale=6 / stages)
     np.testing.assert_allclose(found, expected, atol=1e-5 if solver in ("ode", "joint") else 0.015)
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize(("solver", "parts"), [(ss.solvers.binomial(2), 2), ("gillespie", 4)])
+def test_a_value_in_time_is_read_at_the_middle_of_each_substep_or_quarter(solver, parts):
+    A, B = ss.states("A B")
+    results = ss.Sim(ss.Disease(A >> B @ (lambda t: 5 * t**4)), total_pop=1e6, stop=1, solver=solver).run().results
+    hazard = (5 * ((np.arange(parts) + 0.5) / parts) ** 4).mean()
+    assert results["A"].values[-1] / 1e6 == pytest.approx(np.exp(-hazard), abs=0.002)
+
+
+def test_births_on_a_schedule_are_poisson():
+    sim = ss.Sim([sir(), ss.birth(n=6, when=[2])], total_pop=10, stop=4, solver="gillespie")
+    births = runs(sim, 2000, keep="births")["births"].values
+    assert exact.fits(births[:, 3], stats.poisson(6).pmf(np.arange(40))) and births.sum() == births[:, 3].sum()

@@ -132,3 +132,28 @@ def test_agents_with_any_strain_are_counted():
     disease = ss.Disease(S >> I @ 1.0 * I, I >> R @ 0.5, strains=ss.Strains("a b", shared=[]), init_n=20)
     network = ss.StaticNet(edges=np.random.default_rng(0).integers(500, size=(9000, 2)))
     assert 500 <= ss.Sim(disease, networks=network, n_agents=1000, stop=40).run().results["sir.R"].values[-1] <= 520
+
+
+@pytest.mark.parametrize(("solver", "network"), [("gillespie", None), ("abm", None), ("abm", ss.StaticNet())])
+def test_a_vaccines_efficacy_by_strain_multiplies_each_strains_force_of_infection(solver, network, quick_compile):
+    disease = ss.SEIR(beta=0.1 if network else 1, dur_exp=1e9, dur_inf=1e9, strains="a b", init_prev=0.02)
+    vaccine = ss.vaccinate(ss.Vaccine(ss.by(strain=[0.75, 0])), when=0)
+    sim = ss.Sim(disease, network, interventions=vaccine, total_pop=100_000, stop=4, solver=solver).run()
+    first, second = sim.results.E.by("strain").values[-1]
+    assert first / second == pytest.approx(0.25, abs=0.04) and second > 3000
+
+
+def test_on_a_network_each_strain_that_reaches_someone_is_as_likely_and_protection_is_drawn():
+    S, E, I, R = ss.states("S E I R")
+    strains = ss.Strains("a b", immunity=ss.immunity(due_to=R, protection=[[1, 0.6], [0.6, 1]]))
+    disease = ss.Disease(S >> E @ 0.02 * I, E >> I @ 0.0, I >> R @ 0.0, strains=strains, init=dict(I=0.2, R=0.4))
+    results = ss.Sim(disease, ss.StaticNet(n_contacts=20), n_agents=100_000, stop=1).run().results
+    first, second = results.E.by("strain").values[-1]
+    assert abs(first - second) < 4 * np.sqrt(first + second)
+    # Of 20 ties, a tenth are with each strain. The recovered can catch only the other, at 0.4 of its hazard.
+    escaping = np.exp(2 * np.expm1(-0.02 * 0.4))
+    assert results.R.values[0] - results.R.values[1] == pytest.approx(40_000 * (1 - escaping), abs=100)
+
+
+def test_independent_strains_say_that_some_start_with_two():
+    assert "some people start with two" in ss.Sim(ss.SIR(strains=ss.Strains("a b", shared=[]))).init().notes[0]
