@@ -3,3 +3,8 @@
 `steps.py` is the loop. Within a step, every sweep reads the state at its start and only proposes moves; the earliest
 proposal for each agent is then applied.
 """
+
+from ..native.loading import FUNCTIONS, KERNELS, Source
+
+KERNELS["agents"] = Source("agents.steps", "agents' steps", "20-30")
+FUNCTIONS["pair_stubs"] = Source("agents.random_ties", "network builders", "1-3")

@@ -11,7 +11,7 @@ from ..program.agent_plan import Contagion, Exit, Factor, Law, Stamp
 from ..program.circuit import Circuit, IntegerTable, Register, lay_out
 from ..program.formulas import elementary, upper_bound
 from ..program.nodes import ONE, ZERO, Node, Varies, leaf
-from ..program.own import MOTHERS, is_personal
+from ..program.own import MOTHERS, column_name, is_personal
 from ..program.plan_parts import law_of
 from ..program.program import Program
 from . import layout
@@ -147,7 +147,7 @@ class Writer:
 
     def _column(self, node: Node) -> int:
         """Where a column or a trait lies. Those that its start reads are listed, and so made, before it."""
-        name = node.data if node.op == "own" else node.data[2]
+        name = column_name(node)
         if name not in self.columns:
             start = Stamp(node, node.args[0] if node.op == "own" else None, name)
             self.columns[name] = self._stamp(start, is_start=True)
@@ -155,7 +155,7 @@ class Writer:
 
     def _stamp(self, stamp: Stamp, is_start: bool = False) -> int:
         node = stamp.column
-        name = node.data if node.op == "own" else node.data[2]
+        name = column_name(node)
         return self._record(
             layout.STAMP,
             name=name,

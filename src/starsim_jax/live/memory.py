@@ -12,7 +12,7 @@ from ..agents.event_tables import orders_name
 from ..agents.tables import Tables
 from ..errors import CapabilityError
 from ..program.nodes import Node
-from ..program.own import ORDER
+from ..program.own import ORDER, column_name
 from ..program.program import Program
 
 _BLOCK = 4096
@@ -71,7 +71,7 @@ class Memory:
         return self.part("counts", float, (before + 1) * size)[-size:].reshape(self.shape) * self.scale
 
     def column(self, node: Node) -> np.ndarray:
-        name = node.data if node.op == "own" else node.data[2]
+        name = column_name(node)
         if ("column", name) not in self.offsets:
             raise CapabilityError(
                 "This run does not keep that value for its agents. Make it a member of a disease, such as "

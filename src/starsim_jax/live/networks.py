@@ -64,9 +64,7 @@ def _random_pairs(memory: Memory, index: int, places: int) -> tuple[np.ndarray, 
     )
     partners, owners = np.empty(ends[-1], np.int64), np.repeat(order, np.diff(ends))
     pairing = int(memory.part(("built", index), np.int64, 1)[0])
-    callable_from_python("agents.random_ties", "pair_stubs")(
-        pairing, starts.ctypes.data, ends.ctypes.data, places, partners.ctypes.data
-    )
+    callable_from_python("pair_stubs")(pairing, starts.ctypes.data, ends.ctypes.data, places, partners.ctypes.data)
     stubs = np.flatnonzero(partners > np.arange(len(partners)))
     return owners[stubs], owners[partners[stubs]]
 

@@ -178,7 +178,7 @@ def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_s
     size = len(pairs) * ends
     ties = Ties(_aligned(agents + 1, np.int32), _aligned(size, np.int32), _aligned(size * (weights is not None), float))
     given = 0 if weights is None else weights.ctypes.data
-    fill = callable_from_python("native.graphs", "neighbour_lists")
+    fill = callable_from_python("neighbour_lists")
     size = fill(pairs.ctypes.data, given, len(pairs), agents, ends, is_simple, *(each.ctypes.data for each in ties))
     return Ties(ties.starts, ties.neighbours[:size], ties.weights[:size])
 

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -17,15 +17,6 @@ from ..settings import options
 from . import header, shared
 
 TARGET = "starsim_jax"
-# Each kernel's module, in the order of their numbers.
-KERNELS = {
-    "binomial": "native.samplers",
-    "gamma": "native.samplers",
-    "gillespie": "native.event_runs",
-    "agents": "agents.steps",
-}
-_NETWORKS = ("network builders", "1-3")
-_PARTS = {"agents.steps": ("agents' steps", "20-30"), "agents.random_ties": _NETWORKS, "native.graphs": _NETWORKS}
 _CPYTHON = {
     shared.START_THREAD: "PyThread_start_new_thread",
     shared.NEW_LOCK: "PyThread_allocate_lock",
@@ -38,18 +29,35 @@ _REFUSAL_ARGS = (ctypes.c_int64 * 4)(28, 0, ctypes.addressof(_REFUSAL), header.F
 _LOADING = threading.Lock()
 
 
+class Source(NamedTuple):
+    """A function's module within the package. A user is told of its `part` and `seconds` as it compiles."""
+
+    module: str
+    part: str = "stochastic solvers"
+    seconds: str = "2-10"
+
+
+# What XLA calls, in the order of their numbers; and what Python calls. A part with code of its own adds it here.
+KERNELS = {
+    "binomial": Source("native.samplers"),
+    "gamma": Source("native.samplers"),
+    "gillespie": Source("native.event_runs"),
+}
+FUNCTIONS = {"neighbour_lists": Source("native.graphs", "network builders", "1-3")}
+
+
 def compile() -> None:
     """Compile all the native code now, into the cache on disk, so that no run has to."""
     for name in KERNELS:
         load(name)
-    callable_from_python("native.graphs", "neighbour_lists")
-    callable_from_python("agents.random_ties", "pair_stubs")
+    for name in FUNCTIONS:
+        callable_from_python(name)
 
 
-def callable_from_python(module: str, name: str) -> Callable[..., int]:
+def callable_from_python(name: str) -> Callable[..., int]:
     """A function of whole numbers and addresses, compiled and cached as the kernels are."""
     with _LOADING:
-        return _c_function(module, name).ctypes
+        return _c_function(FUNCTIONS[name], name).ctypes
 
 
 def load(name: str) -> int:
@@ -73,8 +81,8 @@ def _register() -> None:
     if os.name == "posix":
         shared.WORDS[shared.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
     binding.add_symbol(shared.SYMBOL, ctypes.addressof(shared.WORDS))
-    shared.WORDS[shared.HELPER] = _c_function("native.threads", "helper").address
-    handler = ctypes.c_void_p(_c_function("native.bridge", "handler").address)
+    shared.WORDS[shared.HELPER] = _c_function(Source("native.threads"), "helper").address
+    handler = ctypes.c_void_p(_c_function(Source("native.bridge"), "handler").address)
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
 
 
@@ -84,7 +92,7 @@ def _announce(part: str, seconds: str) -> None:
 
 
 @functools.cache
-def _c_function(module: str, name: str) -> Any:
+def _c_function(source: Source, name: str) -> Any:
     import numba
     from numba.core import event
     from numba.core.caching import FunctionCache
@@ -93,7 +101,7 @@ def _c_function(module: str, name: str) -> Any:
     class Announcer(event.Listener):
         def on_start(self, _: Any) -> None:
             if options.verbose:
-                _announce(*_PARTS.get(module, ("stochastic solvers", "2-10")))
+                _announce(source.part, source.seconds)
 
         def on_end(self, _: Any) -> None:
             pass
@@ -102,9 +110,9 @@ def _c_function(module: str, name: str) -> Any:
         """Numba's own key covers the function's file, but not the files of the functions that it calls."""
 
         def _index_key(self, *args: Any) -> Any:
-            return super()._index_key(*args), _source_digest()
+            return super()._index_key(*args), _source_digest(source.module.partition(".")[0])
 
-    function = getattr(importlib.import_module(f"..{module}", __package__), name)
+    function = getattr(importlib.import_module(f"..{source.module}", __package__), name)
     signature = (numba.int64,) * len(inspect.signature(function).parameters), numba.int64
     compiled: Any = CFunc(function, signature, {}, {"error_model": "numpy"})
     try:
@@ -117,8 +125,8 @@ def _c_function(module: str, name: str) -> Any:
 
 
 @functools.cache
-def _source_digest() -> str:
+def _source_digest(own_folder: str) -> str:
     sources = sorted(
-        path for folder in ("native", "agents") for path in Path(__file__).parents[1].glob(f"{folder}/*.py")
+        path for folder in {"native", own_folder} for path in Path(__file__).parents[1].glob(f"{folder}/*.py")
     )
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

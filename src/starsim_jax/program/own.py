@@ -18,6 +18,11 @@ MOTHERS = column("mother", BORN_TO)
 ORDER = column("orders", ZERO)
 
 
+def column_name(node: Node) -> str:
+    """What a column, or the column that holds a trait's draws, is kept under."""
+    return node.data if node.op == "own" else node.data[2]
+
+
 def in_state(course: int, states: frozenset[int]) -> Node:
     return leaf("in_state", (course, states), varies=Varies.WITH_COUNTS)
 
