@@ -140,3 +140,13 @@ def test_immunity_due_to_one_state_is_given_once():
     R, V = ss.states("R V")
     with pytest.raises(ValueError, match="due to R twice"):
         ss.Strains("a b", immunity=[ss.immunity(R, 0.2), ss.immunity([R, V], 0.9)])
+
+
+def test_noise_within_a_seasonal_total_does_not_give_that_total_to_each_place():
+    def births(n):
+        places = dict(place=dict(a=0.25, b=0.75))
+        return rate_at_start(ss.Sim(ss.SIR(), stratify=places, demographics=ss.birth(n=n), solver="tau"), "births")
+
+    np.testing.assert_allclose(births(ss.seasonal(8 * ss.noise(0.1), 0.0)), [2, 6])
+    with pytest.raises(ss.CapabilityError, match="Multiply by the noise outside"):
+        births(ss.timeseries([0, 100], [8 * ss.noise(0.1), 8.0]))

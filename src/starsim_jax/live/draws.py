@@ -22,7 +22,7 @@ def quantiles(distribution: Distribution, args: list[Any], u: np.ndarray) -> np.
     from scipy import special
 
     with np.errstate(all="ignore"):
-        law: Any = distribution.family(**dict(zip(distribution.names, args, strict=True)))
+        law = distribution.family.of(distribution.names, args)
         if isinstance(law, families.Bernoulli):
             draws = np.where((law.p >= 0) & (law.p <= 1), u < law.p, np.nan)
         elif isinstance(law, families.Choice):

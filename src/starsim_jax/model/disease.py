@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
-from ..errors import CapabilityError, unknown
+from ..errors import CapabilityError, require_name, unknown
 from .calls import remembered
 from .conditions import Condition, Personal
 from .deliveries import update
@@ -104,8 +104,7 @@ class DiseaseDeclaration(Code):
         self.name = (
             self.options["name"] or ("".join(state.name for state in self.states) or type(self).__name__).lower()
         )
-        if not isinstance(self.name, str) or "." in self.name:
-            raise ValueError(f"A disease's name must be text without a dot, not {self.name!r}.")
+        require_name(self.name, "A disease's")
         self._check_names()
         if self.states:
             self._check_people()

@@ -1,7 +1,8 @@
 """The mathematics of each family of distributions, on numbers. `distributions.py` declares them."""
 
 import math
-from typing import ClassVar, NoReturn
+from collections.abc import Iterable
+from typing import Any, ClassVar, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,10 @@ class Family:
     is_count: ClassVar[bool] = False
     mean: Value
     variance: Value
+
+    @classmethod
+    def of(cls, names: Iterable[str], args: Iterable[Value]) -> Any:
+        return cls(**dict(zip(names, args, strict=True)))
 
     def _lacks(self, what: str) -> NoReturn:
         raise ValueError(f"ss.{self.name} has no {what}, so it cannot be used here.")

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, namespace
-from ..model.timeline import ON_POINT
-from .nodes import TIME, Known, evaluate
+from ..model.timeline import ON_POINT, Timeline
+from .nodes import TIME, Known, Node, evaluate, piece, static
 from .program import Program
 
 # Up to this many comparisons, counting the times passed is faster than searching for them.
@@ -28,3 +28,7 @@ def at_times(program: Program, known: Known, times: Value) -> Known:
 def at_time(program: Program, known: Known, time: Value) -> Known:
     times = namespace(time).reshape(time, 1)
     return {node: column[0] for node, column in at_times(program, known, times).items()}
+
+
+def step_index(timeline: Timeline) -> Node:
+    return piece(static(timeline.points[1:-1]))

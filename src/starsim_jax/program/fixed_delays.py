@@ -38,7 +38,7 @@ def cuts_steps(outcome: Outcome) -> bool:
 
 
 def family_of(delay: Delay, known: Known) -> families.Family:
-    return delay.family(**{name: evaluate(arg, known) for name, arg in zip(delay.names, delay.args, strict=True)})
+    return delay.family.of(delay.names, (evaluate(arg, known) for arg in delay.args))
 
 
 def lengths_of(delay: Delay, known: Known, dt: float, rank: int) -> Lengths:

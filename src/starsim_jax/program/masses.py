@@ -20,7 +20,7 @@ MATCHED_STAGES, MATCHED_PACE = 10, 4.0
 
 
 def _family(data: tuple[Any, ...], args: tuple[Value, ...]) -> Any:
-    return data[0](**dict(zip(data[1], args, strict=True)))
+    return data[0].of(data[1], args)
 
 
 def _down(values: np.ndarray, rank: int) -> np.ndarray:

@@ -62,11 +62,11 @@ def _contract(axes: tuple[int, ...], matrix: Value, shares: Value) -> Value:
 
 def _moment(data: tuple[Any, tuple[str, ...], str], *args: Value) -> Value:
     family, names, moment = data
-    return operator.attrgetter(moment)(family(**dict(zip(names, args, strict=True))))
+    return operator.attrgetter(moment)(family.of(names, args))
 
 
 def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Value:
-    return 1 - data[0](**dict(zip(data[1], args, strict=True))).cdf(limit)
+    return 1 - data[0].of(data[1], args).cdf(limit)
 
 
 def _walk(_: None, steps: Value) -> Value:

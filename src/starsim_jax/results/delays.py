@@ -16,6 +16,7 @@ from numpy.polynomial import legendre
 from ..arrays import Value, share_of
 from ..model import families
 from ..program.fixed_delays import family_of, is_discrete, lengths_of
+from ..program.legendre import legendre_terms
 from ..program.nodes import Known, evaluate
 from ..program.program import Delay
 
@@ -39,14 +40,6 @@ def _overlaps(moments: int) -> np.ndarray:
 
     values = np.array([[overlap(f), overlap(f - 1)] for f in (nodes + 1) / 2])
     return np.tensordot(np.linalg.inv(legendre.legvander(nodes, 2 * moments - 1)), values, 1)
-
-
-def _legendre_terms(fractions: Value, count: int) -> Value:
-    x = 2 * fractions - 1
-    terms = [jnp.ones_like(x), x]
-    for k in range(1, count - 1):
-        terms.append(((2 * k + 1) * x * terms[k] - k * terms[k - 1]) / (k + 1))
-    return jnp.stack(terms)
 
 
 def _quadrature(family: families.Family, step: Value, rank: int, points: int) -> tuple[Value, Value]:
@@ -79,7 +72,8 @@ def _kernel(delay: Delay, known: Known, dt: float, rank: int, overlaps: np.ndarr
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
         fractions, weights = _quadrature(family, step, rank, 8 + len(overlaps) // 2)
         masses, overlaps = -weights * family.cdf((lags + fractions) * step), legendre.legder(overlaps, scl=2)
-    terms = jnp.einsum("ja...,pa...->jp...", masses, _legendre_terms(fractions, len(overlaps)))
+    polynomials = jnp.stack(jnp.broadcast_arrays(*legendre_terms(fractions, len(overlaps))))
+    terms = jnp.einsum("ja...,pa...->jp...", masses, polynomials)
     landings = jnp.einsum("jp...,plkm->ljkm...", terms, overlaps)
     return landings[0] + jnp.concatenate([jnp.zeros_like(landings[1][:1]), landings[1][:-1]])
 

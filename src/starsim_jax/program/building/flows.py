@@ -1,5 +1,6 @@
 """Transitions as blocks of compartments and the flows between them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -21,8 +22,6 @@ from .ends import STAY, End, Key, normalised
 from .hazards import hazard
 from .routes import Route, lower_routes
 from .variants import Variant, variants_of
-
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "exp", "log1p", "maximum", "hazard_of_chance")
 
 
 class FlowBuilder:
@@ -245,14 +244,16 @@ def _by_place(variant: Variant, rate: Node) -> Node:
 
 def _shape_without_noise(rate: Node) -> tuple[int, ...]:
     """Each place draws its own noise, which does not make a total into a value for each place."""
-    if rate.op == "noise":
-        return ()
     noise = next((node for node in walk([rate]) if node.op == "noise" and node.shape), None)
-    if noise is not None and rate.op in _ARITHMETIC:
-        return np.broadcast_shapes(*map(_shape_without_noise, rate.args))
-    if noise is not None and rate.op in ("call", "python", "output"):
+    if noise is None or noise is rate:
+        return rate.shape if noise is None else ()
+    shapes, declared = [arg.shape for arg in rate.args], list(map(_shape_without_noise, rate.args))
+    if list(map(math.prod, shapes)) == list(map(math.prod, declared)):
+        return rate.shape
+    is_in_line = rate.op not in ("call", "python") and all(len(x) in (0, len(rate.shape)) for x in shapes)
+    if not (is_in_line and rate.shape == np.broadcast_shapes(*shapes)):
         raise CapabilityError(
-            f"The ss.noise in the {noise.data} passes through a function, so it is not clear whether the inflow is a "
-            "total or a value for each group. Multiply by the noise outside the function."
+            f"The ss.noise in the {noise.data} passes through a function or a list, so it is not clear whether the "
+            "inflow is a total or a value for each group. Multiply by the noise outside the function."
         )
-    return rate.shape
+    return np.broadcast_shapes(*declared)

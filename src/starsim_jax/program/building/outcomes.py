@@ -14,6 +14,7 @@ from ..agent_plan import Report
 from ..compiling.compiler import Compiler
 from ..compiling.context import TINY, Context
 from ..compiling.in_time import phase_in_step
+from ..legendre import legendre_terms
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ..program import EVERYONE, Delay, Flow, Outcome, Readout, drawn_node, outcome_node
 from ..survey.slots import Slot
@@ -24,15 +25,6 @@ from .readouts import ReadoutBuilder
 # A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
 _LAGS = 512
 _LOST = 1e-6
-
-
-def _legendre(phase: Node, count: int) -> list[Node]:
-    """The first Legendre polynomials on 0 to 1, by Bonnet's recursion."""
-    centred = phase * static(2.0) - ONE
-    terms = [ONE, centred]
-    for k in range(1, count - 1):
-        terms.append(centred * terms[k] * static((2 * k + 1) / (k + 1)) - terms[k - 1] * static(k / (k + 1)))
-    return terms
 
 
 def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None:
@@ -54,7 +46,7 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
     stay = _delay(compiler.at(name, "dur"), families.Exponential)
     if delay or stay:
         is_long = timeline.dt * DAYS_IN[timeline.unit] > 1.001
-        weights = _legendre(phase_in_step(timeline), 8 if is_long else 4)
+        weights = legendre_terms(phase_in_step(timeline), 8 if is_long else 4, static)
         scale = _scale(compiler.at(name, "scale"), is_averaged=stay is None)
     else:
         weights, scale = [compiler.at(name, "scale").given()], ONE

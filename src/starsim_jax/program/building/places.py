@@ -11,9 +11,10 @@ from ...model.tables import folded
 from ...model.timeline import ON_POINT, date_of_year
 from ...model.units import DAYS_IN, time_power
 from ...settings import require_memory
+from ..clock import step_index
 from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE, Context
-from ..compiling.in_time import step_index, take
+from ..compiling.in_time import take
 from ..compiling.modifiers import modified
 from ..links import Links
 from ..nodes import ONE, Node, operation, static

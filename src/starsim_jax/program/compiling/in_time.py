@@ -14,6 +14,7 @@ from ...model.timeline import ON_POINT, Timeline
 from ...model.units import in_unit, time_power
 from ...model.varying import Date, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ...settings import require_memory
+from ..clock import step_index
 from ..nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
 from .context import TINY
 
@@ -53,10 +54,6 @@ def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
 
 def take(values: Node, index: Node, offset: int = 0) -> Node:
     return operation("take", values, index, data=offset)
-
-
-def step_index(timeline: Timeline) -> Node:
-    return piece(static(timeline.points[1:-1]))
 
 
 def phase_in_step(timeline: Timeline) -> Node:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...model.modules import Code, Module
+from ..clock import step_index
 from ..nodes import ZERO, Node, operation
 from ..own import column
 from ..survey.slots import Slot
 from .compiler import Compiler
 from .context import Supply
-from .in_time import step_index
 
 
 def supplied(compiler: Compiler, function: Any, is_by_agent: bool, start: Any = 1.0) -> Node:

@@ -18,9 +18,10 @@ from ...model.timeline import ON_POINT, Timeline
 from ...model.transitions import Count, Event, States
 from ...model.units import in_unit
 from ...model.varying import Stack
+from ..clock import step_index
 from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, total, walk
 from ..program import Switch, nodes_in
-from .in_time import compile_times, step_index, take
+from .in_time import compile_times, take
 
 if TYPE_CHECKING:
     from .compiler import Compiler
