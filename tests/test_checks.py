@@ -1,6 +1,8 @@
 """Profiles, Laplace approximations, predictive checks, synthetic data, ArviZ, and fits that are interrupted."""
 
+import gc
 import itertools
+import weakref
 
 import equinox as eqx
 import numpy as np
@@ -179,3 +181,21 @@ def test_an_interrupted_sampler_returns_its_draws_and_goes_on_to_the_same_ones(i
         means = 200 * longer.samples["share"][..., None] * np.exp(-longer.samples["rate"][..., None] * DAYS)
         np.testing.assert_allclose(exported["log_likelihood"]["seen"], stats.poisson.logpmf(COUNTS, means), atol=5e-3)
         assert is_within((exported["posterior_predictive"]["seen"].values - means).ravel(), 0)
+
+
+@pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
+def test_fits_of_other_data_from_other_starts_compile_nothing_and_leave_nothing_behind(compilations):
+    def fitted(counts, start):
+        sim = decay(data=dict(t=DAYS, seen=counts), pars=dict(rate=start))
+        fit = sim.fit(likelihood=ss.poisson(), starts=1)
+        short = dict(method="pmcmc", particles=50, chains=1, warmup=0, draws=4)
+        random = sim.new(solver="gillespie").fit(likelihood=ss.poisson(), **short)
+        sim.to_synthetic_data(ss.poisson())
+        return fit.pars, [weakref.ref(each) for each in (sim, fit._found.posterior, random._found.posterior)]
+
+    first = fitted(COUNTS, 0.5)[0]
+    compilations.clear()
+    second, held = fitted(2 * COUNTS, 0.3)
+    assert not compilations and second == pytest.approx(first | dict(share=2 * first["share"]), rel=1e-4)
+    gc.collect()
+    assert not any(each() for each in held)

@@ -1,5 +1,8 @@
 """Replicates, scenarios and sweeps, and the check on the step."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -7,6 +10,7 @@ import pytest
 from scipy import stats
 
 import starsim_jax as ss
+from starsim_jax.ensembles.executables import SharedJit
 
 AGES = dict(age={0: 0.4, 20: 0.6})
 
@@ -87,15 +91,25 @@ def test_imported_infections_count_towards_an_outbreak():
     assert runs.extinction().chance > 0 and runs.extinction(below=50).chance == 0
 
 
-def test_a_keep_function_sees_the_present_values_of_its_variables():
-    level = [-1]
+def test_a_keep_function_sees_the_present_values_of_its_variables_and_compiles_only_if_they_change(compilations):
+    levels = np.full(5000, 1e9)
 
     def is_above(results):
-        return results["R"].values[-1] > level[0]
+        return (results["R"].values[-1] > levels).any()
 
-    assert ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.all()
-    level[0] = 1e9
     assert not ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.any()
+    levels[2500] = -1
+    assert ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.all()
+    compilations.clear()
+    assert ss.parallel(sim(solver="gillespie", rand_seed=5), 2, keep=lambda r: is_above(r)).results.all()
+    assert not compilations
+
+
+def test_programs_that_read_alike_but_differ_are_not_taken_for_each_other():
+    picks = [lambda a, b: a, lambda a, b: b, lambda a, b: [b]]
+    assert [SharedJit(each)(1.0, 2.0) for each in picks] == [1, 2, [2]]
+    calls = [functools.partial(jax.pure_callback, lambda x, k=k: x * k, np.zeros(())) for k in (2, 3)]
+    assert [SharedJit(each)(1.0) for each in calls] == [2, 3]
 
 
 def test_quantiles_and_the_chance_of_extinction(scenarios):

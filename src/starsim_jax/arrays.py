@@ -63,6 +63,15 @@ def nan_unless(ok: Value, values: Value) -> Value:
     return values * jnp.where(ok, 1.0, jnp.nan) + jnp.where(ok, 0.0, jnp.nan)
 
 
+@jax.custom_jvp
+def slope_of(value: Value) -> Value:
+    """Zero, with the derivatives of `value`, which under `jit` is not worked out unless they are."""
+    return jnp.zeros_like(value)
+
+
+slope_of.defjvp(lambda primals, tangents: (slope_of(*primals), tangents[0]))
+
+
 def without_gradient(reason: str) -> Callable[[Value], Value]:
     """An identity that raises when differentiated, where JAX would return a zero that is not the truth."""
     identity = jax.custom_jvp(lambda value: value)

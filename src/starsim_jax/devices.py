@@ -51,6 +51,16 @@ def on_every(devices: tuple[jax.Device, ...], tree: Any) -> Any:
     return tree if len(devices) == 1 else jax.lax.with_sharding_constraint(tree, everywhere)
 
 
+def put_on(devices: tuple[jax.Device, ...], tree: Any, is_split: bool = False) -> Any:
+    """Outside `jit`, a copy on each device, or with `is_split` a share of the first axis."""
+    if len(devices) == 1:
+        return jax.device_put(tree, devices[0])
+    sharding = jax.NamedSharding(_mesh(devices), jax.P("lanes") if is_split else jax.P())
+    return jax.tree.map(
+        lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), jax.tree.map(np.asarray, tree)
+    )
+
+
 def _mesh(devices: tuple[jax.Device, ...]) -> jax.sharding.Mesh:
     return jax.sharding.Mesh(np.array(devices), ("lanes",))
 

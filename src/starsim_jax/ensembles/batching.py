@@ -1,5 +1,6 @@
 """Running a model many times: in compiled batches that fit a memory budget, keeping only what is asked for."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from ..arrays import Value
-from ..devices import is_out_of_memory, on_first
+from ..devices import is_out_of_memory, on_every, on_first, put_on, split_between
 from ..model.parameters import plain_value
 from ..model.units import Quantity
 from ..program.program import resolve_parameter
@@ -19,10 +20,11 @@ from ..results.results import Results
 from ..settings import options, require_memory
 from ..simulator import Model, run_size
 from ..workers import Workers
+from .executables import compiler, fresh_jit
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keeping import Keep, kept_of
-from .placement import AXIS, Placement, placed
+from .placement import Placement, placed
 
 # A run holds about this many copies of its results while it works.
 _COPIES = 3
@@ -62,51 +64,46 @@ def require_equal_lengths(sweep: Mapping[str, np.ndarray]) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep) -> Any:
+def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep, placement: Placement) -> Any:
+    """Each device runs its own lanes. Left to XLA, they would meet at every step of a loop."""
+
     def one(values: dict[str, Value], key: Value) -> Any:
         return kept_of(model(values, key), keep, model.solver.is_random)
 
-    return jax.vmap(one)(pars, keys)
+    outputs = split_between(placement.devices, one)(pars, keys)
+    return on_every(placement.devices, outputs) if placement.spans_hosts else outputs
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _sharded_batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep, mesh: jax.sharding.Mesh) -> Any:
-    """Each device runs its own lanes. Left to XLA, they would meet at every step of a loop."""
-    split, own_lanes = jax.P(AXIS), functools.partial(_batch, keep=keep)
-    # The check would refuse a loop in a user's function that starts from a constant.
-    outputs = jax.shard_map(own_lanes, mesh=mesh, in_specs=(jax.P(), split, split), out_specs=split, check_vma=False)(
-        model, pars, keys
-    )
-    # A process can read only its own devices.
-    return (
-        jax.lax.with_sharding_constraint(outputs, jax.NamedSharding(mesh, jax.P()))
-        if mesh.is_multi_process
-        else outputs
-    )
+_batch_of_names = jax.jit(_batch, static_argnames=("keep", "placement"))
 
 
 class _Batcher:
     """The function that makes `size` runs of a model. It is compiled on first use."""
 
     def __init__(self, job: "Job", model: Model, size: int) -> None:
-        self.model, self.size, self._placement = model, size, job.placement
-        self._unseeded = job.placement.put(model.seeded(None)[0])
-        arguments, mesh = self._arguments(job.inputs(np.zeros(size, int))), job.placement.mesh
-        with on_first(job.placement.devices):
-            self.traced = (
-                _sharded_batch.trace(*arguments, job.keep, mesh) if mesh else _batch.trace(*arguments, job.keep)
-            )
-        self.kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(self.traced.out_info))
+        self.model, self.size, self._devices = model, size, job.placement.devices
+        self._unseeded = put_on(self._devices, model.seeded(None)[0])
+        arguments = self._arguments(job.inputs(np.zeros(size, int)))
+        static: dict[str, Any] = dict(keep=job.keep, placement=Placement(self._devices))
+        with on_first(self._devices):
+            if callable(job.keep):
+                # In JAX's own cache, the function would stay alive with all that it closes over, and grow stale.
+                traced = fresh_jit(functools.partial(_batch, **static)).trace(*arguments)
+                self._compiler = functools.partial(compiler, traced, self._devices)
+            else:
+                traced = _batch_of_names.trace(*arguments, **static)
+                self._compiler = lambda: traced.lower().compile
+        self.layout = jax.tree.structure(traced.out_info)
+        self.kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(traced.out_info))
         self._compiled: Any = None
         self._lock = threading.Lock()
 
     def _arguments(self, inputs: Any) -> tuple[Any, ...]:
-        return self._unseeded, *(self._placement.put(inputs, is_split=True) if self._placement.mesh else inputs)
+        return self._unseeded, *(put_on(self._devices, inputs, is_split=True) if len(self._devices) > 1 else inputs)
 
     def __call__(self, inputs: Any) -> Any:
-        with self._lock, on_first(self._placement.devices):
-            self._compiled = self._compiled or self.traced.lower().compile()
+        with self._lock, on_first(self._devices):
+            self._compiled = self._compiled or self._compiler()()
         return jax.device_get(self._compiled(*self._arguments(inputs)))
 
 
@@ -135,6 +132,12 @@ class Job(BaseJob):
         self.size = self._batcher.size
         self.numbers = self.count * (kept + 1 + sum(x[0].size for x in sweep.values()))
         self.working = self.size * (_working_numbers(model) if self.placement.is_cpu else kept)
+
+    def again(self, sweep: Mapping[str, np.ndarray], keys: np.ndarray) -> "Job":
+        """The job for other values and keys of the same shapes, with nothing more to trace."""
+        other = copy.copy(self)
+        other.model, other.sweep, other.keys = self._batcher.model, sweep, keys
+        return other
 
     def _size_for(self, model: Model, placement: Placement) -> int:
         return placement.size_for(self.count, _working_numbers(model), model.solver.is_native)
@@ -200,8 +203,7 @@ class Job(BaseJob):
         return {"keep=": (traced, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)])}
 
     def assembled(self, gathered: Gathered) -> Runs:
-        layout = jax.tree.structure(self._batcher.traced.out_info)
-        kept, status, fates = jax.tree.unflatten(layout, gathered.finished())
+        kept, status, fates = jax.tree.unflatten(self._batcher.layout, gathered.finished())
         pars, keys = self.inputs(np.arange(self.count))
         results = kept if callable(self.keep) else self._as_results(kept, status, pars)
         return Runs(self._batcher.model, results, status, fates, pars, keys, self.replicates, {})

@@ -17,6 +17,7 @@ import numpy as np
 from jax.extend import core
 
 from ..errors import CapabilityError
+from ..fused.lanes import opened
 from ..model.calls import CALL
 from ..model.modules import Code
 from ..model.transitions import State
@@ -187,7 +188,7 @@ def _read_from_modules(values: list[Any], names: list[str], seen: set[str]) -> l
 
 def _jaxpr_parts(given: Any) -> list[Any]:
     """Its text would leave out the values of arrays, and hold addresses."""
-    jaxpr = getattr(given, "jaxpr", given)
+    jaxpr, constants = opened(given)
     numbers: dict[Any, int] = {}
 
     def atoms(variables: Any) -> list[Any]:
@@ -196,7 +197,7 @@ def _jaxpr_parts(given: Any) -> list[Any]:
             for x in variables
         ]
 
-    parts = [[np.asarray(x) if hasattr(x, "val") else x for x in getattr(given, "consts", ())]]
+    parts = [[np.asarray(x) if hasattr(x, "val") else x for x in constants]]
     parts += [atoms(jaxpr.constvars), atoms(jaxpr.invars)]
     for equation in jaxpr.eqns:
         name = equation.primitive.name

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from ..arrays import Value, is_traced, nan_unless
+from ..arrays import Value, is_traced, nan_unless, slope_of
 from ..devices import on_cpu
 from ..errors import whole_number
 from ..guards import guarded
@@ -71,17 +71,8 @@ def expectation(
 
     values = nan_unless(results.ok[:, None], jax.vmap(flat)(results))
     if is_traced(log_chances):
-        values = _plus_zeros(values, _score_terms(flat, results, values, log_chances))
+        values += slope_of(_score_terms(flat, results, values, log_chances))
     return rebuilders[0](values[:n_runs].mean(0))
-
-
-@jax.custom_jvp
-def _plus_zeros(values: Value, zeros: Value) -> Value:
-    """The zeros are there for their derivatives, so under `jit` they are not worked out unless those are."""
-    return values
-
-
-_plus_zeros.defjvp(lambda primals, tangents: (_plus_zeros(*primals), tangents[0] + tangents[1]))
 
 
 def _is_drawn(program: Program, node: Node) -> bool:

@@ -28,7 +28,6 @@ def _called(keep: Callable[[Results], Any], results: Results) -> Any:
 
 def read_keep(program: Program, keep: Any) -> Keep:
     if keep is None or callable(keep):
-        # A new object is traced again, so that the function sees the present values of what it closes over.
         return keep and functools.partial(_called, keep)
     names = [keep] if isinstance(keep, str) else list(keep) if isinstance(keep, list | tuple | set) else []
     if not names or not all(isinstance(name, str) for name in names):

@@ -15,7 +15,6 @@ from ..settings import options, require_memory
 from ..simulator import Model
 from ..solvers.base import Solver
 
-AXIS = "runs"
 # The numbers that one batch may hold on a CPU. It also bounds the time that Ctrl-C waits for an ODE batch.
 _BATCH_NUMBERS = 3 * 2**21
 # Below the first, a batch spends its time on dispatch. With the others' many batches, every core or worker has some.
@@ -44,19 +43,6 @@ class Placement:
     def uses_threads(self) -> bool:
         """An accelerator holds one batch at a time, and several devices must meet their batches in one order."""
         return self.is_cpu and len(self.devices) == 1
-
-    @property
-    def mesh(self) -> jax.sharding.Mesh | None:
-        return jax.sharding.Mesh(np.array(self.devices), (AXIS,)) if len(self.devices) > 1 else None
-
-    def put(self, tree: Any, is_split: bool = False) -> Any:
-        """A copy on each device, or with `is_split` a share of the first axis."""
-        if (mesh := self.mesh) is None:
-            return jax.device_put(tree, self.devices[0])
-        sharding = jax.NamedSharding(mesh, jax.P(AXIS) if is_split else jax.P())
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), jax.tree.map(np.asarray, tree)
-        )
 
     def on_each_host(self, values: np.ndarray) -> np.ndarray:
         """Every process's `values`, along a new first axis. All of them must ask."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .registers import Emitter, Register, UnfusableError
+from .registers import Emitter, Register
 
 Registers = np.ndarray
 
@@ -90,14 +90,10 @@ REDUCTIONS = {f"reduce_{name}": name for name in ("max", "min", "and", "or")} | 
 
 def _folded(emit: Emitter, name: str, registers: list[Register]) -> Register:
     """In pairs, so that few operations wait on each other."""
-    if not registers:
-        raise UnfusableError("it reduces an empty array")
+    if len(registers) == 1:
+        return registers[0]
     middle = len(registers) // 2
-    return (
-        emit(name, _folded(emit, name, registers[:middle]), _folded(emit, name, registers[middle:]))
-        if middle
-        else registers[0]
-    )
+    return emit(name, _folded(emit, name, registers[:middle]), _folded(emit, name, registers[middle:]))
 
 
 def reduced(emit: Emitter, name: str, x: Registers, axes: Sequence[int]) -> Registers:

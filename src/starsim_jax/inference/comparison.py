@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value, share_of
+from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
 from ..keys import random_keys
 from ..model import families
@@ -177,7 +178,7 @@ class Comparison:
             arguments = self.arguments(self.space.declared | values)
             return {name: jnp.broadcast_to(value, expected.shape) for name, value in arguments.items()}
 
-        return jax.jit(jax.vmap(one))
+        return SharedJit(jax.vmap(one))
 
     @functools.cached_property
     def _own_draws(self) -> Callable[..., Value]:
@@ -185,4 +186,4 @@ class Comparison:
             key, arguments = jax.random.wrap_key_data(words), self.arguments(self.space.declared | values)
             return self.likelihood.sample(key, expected, **arguments)  # type: ignore[union-attr, call-arg, misc]
 
-        return jax.jit(jax.vmap(one))
+        return SharedJit(jax.vmap(one))

@@ -26,11 +26,8 @@ class LogDensity(Posterior):
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model(self.of_model(values))
 
-    def expected(self, values: Mapping[str, Value]) -> list[Value]:
-        return self.expected_in(self.run(values))
-
     def likelihood_of_run(self, values: Mapping[str, Value], evidence: Evidence) -> Value:
-        return self.log_likelihood(values, evidence, self.expected(values))
+        return self.log_likelihood(values, evidence, self.expected_in(self.run(values)))
 
     def terms(self, x: Value, evidence: Evidence | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""

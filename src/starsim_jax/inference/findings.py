@@ -4,7 +4,6 @@ import functools
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..devices import on_first
@@ -76,7 +75,7 @@ class Findings:
         with on_first(posterior.devices):
             if (sieve := self.filter("A log-likelihood")) is None:
                 assert isinstance(posterior, LogDensity)
-                return float(jax.jit(posterior.likelihood_of_run)(self.values, evidence)), 0.0
+                return float(posterior.jit(posterior.likelihood_of_run)(self.values, evidence)), 0.0
             if self.outcome.log_likelihood and (posterior.evidence.weights == 1).all():
                 return self.outcome.log_likelihood
             with team_for(posterior) as team:

@@ -73,12 +73,13 @@ def _filtered_runs(
     """Runs that agree with the data, `paths` from a pass for each of the values and keys; and the pass of each."""
     evidence, count = sieve.posterior.evidence, len(keys) * paths
     require_memory(2 * count * run_size(sim.model), f"{count:,} runs", "Ask for fewer, with draws=")
+    run = sieve.compiled(paths)
 
     def one(index: int) -> tuple[Any, str | None]:
         own = {name: each[index] for name, each in values.items()}
         for key in (keys[index], *random_keys(np.random.default_rng(keys[index]), _ATTEMPTS - 1)):
             team.tick()
-            filtered = jax.device_get(interruptibly(sieve.run, sieve.model, own, evidence, key, 1.0, paths))
+            filtered = jax.device_get(interruptibly(run, sieve.model, own, evidence, key, 1.0))
             if (problem := sieve.problem(filtered)) is None:
                 break
         team.tick(1)
@@ -104,9 +105,10 @@ def _filtered_runs(
 
 def _require_same_past(fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray) -> None:
     """Paths of a model that differs while there are data would be pulled back to what really happened."""
+    evidence = fitted.posterior.evidence
     for index, key in enumerate(keys[:_COMPARED]):
         before, after = (
-            each.run(each.model, {name: x[index] for name, x in own.items()}, fitted.posterior.evidence, key, 1.0)
+            each.compiled(0)(each.model, {name: x[index] for name, x in own.items()}, evidence, key, 1.0)
             for each, own in ((fitted, values), (sieve, longer))
         )
         if not np.allclose(before.parts, after.parts, rtol=1e-5, atol=1e-5):

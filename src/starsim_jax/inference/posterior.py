@@ -1,6 +1,7 @@
 """What a fit is of: a model, the parameters that move, and how its results are compared with the data."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..arrays import Value
 from ..devices import default_device
+from ..ensembles.executables import SharedJit
 from ..program.program import resolve, short_names
 from ..results.results import Results
 from ..simulator import Model
@@ -18,7 +20,10 @@ from .space import Space
 
 
 class Evidence(NamedTuple):
-    """For each comparison, its observations and its weight. Compiled code takes these as arguments."""
+    """For each comparison, its observations and its weight. Compiled code takes these as arguments.
+
+    The values that are not fitted are compiled in, which makes a gradient faster.
+    """
 
     observed: tuple[Value, ...]
     weights: Value
@@ -52,6 +57,11 @@ class Posterior:
         if name not in self._made:
             self._made[name] = make()
         return self._made[name]
+
+    def jit(self, function: Callable[..., Any], name: Hashable = None) -> SharedJit:
+        """Compiled once for all posteriors that make the same program of it. With a `name`, it is traced only once."""
+        make = functools.partial(SharedJit, function, self.devices)
+        return make() if name is None else self.once(name, make)
 
     def on(self, devices: tuple[jax.Device, ...]) -> Self:
         """The posterior whose runs are made on these devices."""
@@ -95,7 +105,7 @@ class Posterior:
         x = jnp.asarray(x, self.initial.dtype) if isinstance(x, jax.Array | list) else np.asarray(x, self.initial.dtype)
         if x.shape[-1:] != (self.space.size,):
             raise ValueError(f"The vector must have {self.space.size} elements, as .initial does, not shape {x.shape}.")
-        flat = self.once("transform", lambda: jax.jit(jax.vmap(self.space.transform)))(x.reshape(-1, self.space.size))
+        flat = self.jit(jax.vmap(self.space.transform), "transform")(x.reshape(-1, self.space.size))
         flat = flat if isinstance(x, jax.Array) else jax.device_get(flat)
         return jax.tree.map(lambda each: each.reshape(x.shape[:-1] + each.shape[1:]), flat)
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
+from ..ensembles.executables import SharedJit
 from .arguments import parameters_in
 from .space import Space, Unknown
 
@@ -55,7 +56,7 @@ def _within_limits(space: Space, unknown: Unknown, points: np.ndarray, rng: np.r
             own = space.prior_arguments(unknown.par, space.declared | space.transform(x)[0])
             return {role: jnp.broadcast_to(value, shape[1:]) for role, value in own.items()}
 
-        prior = unknown.par.prior.family(**jax.device_get(jax.jit(jax.vmap(arguments))(points)))
+        prior = unknown.par.prior.family(**jax.device_get(SharedJit(jax.vmap(arguments))(points)))
     values = np.full(shape, np.nan)
     for _ in range(_MOST_REDRAWS):
         drawn = prior.sample(rng, shape)

@@ -80,10 +80,8 @@ class Pieces:
         for rows, row in zip(jax.tree.leaves(self.rows), jax.tree.leaves(self.latest), strict=True):
             rows[max(index, 0)] = row[0]
         for readout in self.model.program.readouts if index == 0 else ():
-            # Nothing flows into the start, even after a burn-in.
-            parts = self.rows[readout.full_name][0]
-            for part, is_level in zip(parts, readout.levels or (False,) * len(parts), strict=True):
-                part[0] *= is_level or readout.kind != "flow"
+            for part, is_total in zip(self.rows[readout.full_name][0], readout.totals, strict=True):
+                part[0] *= not is_total
 
     def present_row(self) -> Any:
         index = self.step - self.timeline.unrecorded

@@ -313,6 +313,11 @@ class Readout:
     def full_name(self) -> str:
         return f"{self.module}.{self.name}" if self.module else self.name
 
+    @property
+    def totals(self) -> tuple[bool, ...]:
+        """Which parts are totals over a step. They are 0 at the start, even after a burn-in."""
+        return tuple(self.kind == "flow" and not is_level for is_level in self.levels or (False,) * len(self.parts))
+
 
 @dataclass(frozen=True)
 class Check:

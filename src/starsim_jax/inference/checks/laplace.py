@@ -17,7 +17,7 @@ from ..findings import Findings
 from ..methods.base import team_for
 from ..methods.losses import loss_of, numpy_loss
 from ..methods.optimisers import descend
-from ..posterior import Posterior
+from ..posterior import Evidence, Posterior
 from .surface import fitted_surface
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Laplace:
             values = posterior.space.transform(point)[0]
             return jnp.concatenate([values[each.name].ravel() for each in posterior.space.unknowns])
 
-        spread = np.asarray(jax.jit(jax.jacfwd(flat))(x.astype(posterior.initial.dtype))) @ self._root
+        spread = np.asarray(posterior.jit(jax.jacfwd(flat))(x.astype(posterior.initial.dtype))) @ self._root
         self._covariance = np.where(is_free, spread @ spread.T, np.nan)
         std = np.sqrt(np.diag(self._covariance))
         self.std = {posterior.short[u.name]: std[u.span].reshape(u.low.shape)[()] for u in posterior.space.unknowns}
@@ -107,12 +107,14 @@ def laplace(found: Findings) -> Laplace:
         if sieve is None:
             assert isinstance(posterior, LogDensity)
             x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), team, "L-BFGS-B", 2000).x
-            curvature = jax.jit(jax.hessian(loss_of(posterior, method.priors)))(x.astype(dtype), posterior.evidence)
+            hessian = jax.hessian(loss_of(posterior, method.priors))
+            curvature = posterior.jit(hessian)(x.astype(dtype), posterior.evidence)
             information = _information(posterior, x.astype(dtype))
         else:
-            prior = jax.jit(jax.hessian(lambda x: -posterior.space.transform(x)[1] * method.priors))(x.astype(dtype))
+            log_prior = jax.hessian(lambda point: posterior.space.transform(point)[1] * method.priors)
+            prior = -np.asarray(posterior.jit(log_prior)(x.astype(dtype)))
             information = fitted_surface(sieve, posterior.evidence, x, covariance, method.rng(), team)
-            curvature = information + np.asarray(prior)
+            curvature = information + prior
     if not (np.isfinite(curvature).all() and np.isfinite(information).all()):
         raise ValueError(
             "The log posterior has no finite curvature at the best point. Use fit.profile(), or a posterior."
@@ -128,19 +130,18 @@ def _information(density: LogDensity, x: Value) -> Value:
 
     def outputs(point: Value) -> Value:
         values = density.space.transform(point)[0]
-        return values, density.expected(values)
+        return values, density.expected_in(density.run(values))
 
-    @jax.jit
-    def curvature(point: Value) -> Value:
+    def curvature(point: Value, evidence: Evidence) -> Value:
         centre, slopes = outputs(point), jax.jacfwd(outputs)(point)
 
         def loss(step: Value) -> Value:
             values, expected = jax.tree.map(lambda value, slope: value + slope @ step, centre, slopes)
-            return -density.log_likelihood(values, density.evidence, expected)
+            return -density.log_likelihood(values, evidence, expected)
 
         return jax.hessian(loss)(jnp.zeros_like(point))
 
-    return curvature(x)
+    return density.jit(curvature)(x, density.evidence)
 
 
 def _on_bounds(posterior: Posterior, x: np.ndarray, information: np.ndarray) -> np.ndarray:

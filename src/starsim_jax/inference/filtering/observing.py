@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from ...arrays import Value
+from ...ensembles.executables import SharedJit
 from ...model.likelihoods import likelihood
 from ...results.results import Results
 from ..comparison import Comparison
@@ -44,10 +45,8 @@ def expected_at(comparison: Comparison, results: Results, reading: Reading, tota
     else:
         sums, factors, steps = totals = jax.tree.map(added, totals, _summed(comparison, results))
         # Over a period, a count or a factor is averaged.
-        levels, steps = series.levels or (False,) * len(sums), steps[reading.lanes]
-        parts = [
-            x[reading.lanes, groups] / (steps if is_level else 1) for x, is_level in zip(sums, levels, strict=True)
-        ]
+        steps, kinds = steps[reading.lanes], zip(sums, comparison.readout.totals, strict=True)
+        parts = [x[reading.lanes, groups] / (1 if is_total else steps) for x, is_total in kinds]
         factors = [each[reading.lanes] / steps for each in factors]
     return totals, dataclasses.replace(series, parts=tuple(parts), factors=tuple(factors)).combined(lambda x: x, 0)
 
@@ -95,7 +94,7 @@ def require_separable(comparison: Comparison, arguments: dict[str, Value]) -> No
     indices = np.arange(len(observed))
     expected = abs(observed) * (1.2 + np.cos(indices) / 10) + 0.3
 
-    @jax.jit
+    @SharedJit
     def both(arguments: dict[str, Value]) -> tuple[Value, Value]:
         apart = one_at_a_time(comparison, indices, observed, expected, arguments, indices >= 0)
         return comparison.pointwise(observed, expected, arguments).sum(), apart.sum()

@@ -1,5 +1,6 @@
 """`ss.fit.ParticleFilter`."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,6 +56,7 @@ class ParticleFilter:
         )
         posterior = posterior_of(sim, (), likelihood, weights)[1]
         self._filter = Filter.of(posterior.on(placed(self.model.solver, False, devices).devices), particles)
+        self._passes: dict[int, Any] = {}
         self.particles = self._filter.count
 
     def __repr__(self) -> str:
@@ -103,10 +105,13 @@ class ParticleFilter:
         ):
             raise ValueError("model= must be the filter's own sim.model. Only the values of the two may differ.")
         values, key = self._by_full_name(pars), key_words(model.seed if key is None else key)
-        model = guarded(scoring(model.with_pars(posterior.of_model(values))), key)
-        others = {name: value for name, value in values.items() if name not in model.pars}
+        model, others = self._filter.split(model, values)
+        if paths not in self._passes:
+            # Not held by the filter, which its traces lead back to: see `fresh_jit`.
+            self._passes[paths] = posterior.jit(functools.partial(self._filter.run, paths=paths))
+        arguments = guarded(scoring(model), key), others, posterior.evidence, key, self.discount
         with on_first(posterior.devices):
-            return interruptibly(self._filter.run, model, others, posterior.evidence, key, self.discount, paths)
+            return interruptibly(self._passes[paths], *arguments)
 
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
         if pars is not None and not isinstance(pars, Mapping):

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ...arrays import Value, is_traced
 from ...devices import require_even
+from ...ensembles.executables import SharedJit
 from ...errors import CapabilityError, whole_number
 from ...model.likelihoods import likelihood
 from ...program.program import short_names
@@ -84,8 +85,7 @@ class Filter:
         self._numbers = state + self.timetable.length * run_size(self.model) // (program.timeline.steps + 1)
         require_memory(_COPIES * particles * self._numbers, f"{particles:,} particles", "Use fewer")
         self._state = state
-        self.run = jax.jit(self._run, static_argnames="paths")
-        self.brief = jax.jit(self._brief)
+        self.brief = posterior.jit(self._brief)
 
     @classmethod
     def of(cls, posterior: Posterior, particles: int) -> "Filter":
@@ -98,15 +98,24 @@ class Filter:
         """The pass at an unconstrained vector, its log prior and its log Jacobian. The `held` have no derivative."""
         values, log_prior, log_jacobian = self.posterior.space.transform(x)
         values = {name: jax.lax.stop_gradient(value) if name in held else value for name, value in values.items()}
-        filtered = self._run(self.model, values, evidence, key, discount)
+        filtered = self.run(*self.split(self.model, values), evidence, key, discount)
         return filtered, jnp.where(jnp.isnan(log_prior), -jnp.inf, log_prior), log_jacobian
+
+    def split(self, model: Model, values: Mapping[str, Value]) -> tuple[Model, dict[str, Value]]:
+        """The model at those of the values that are its own, and the others, which are the likelihoods'."""
+        others = {name: value for name, value in values.items() if name not in model.pars}
+        return model.with_pars(self.posterior.of_model(values)), others
+
+    def compiled(self, paths: int) -> SharedJit:
+        """`run`, with so many paths."""
+        return self.posterior.jit(functools.partial(self.run, paths=paths), ("pass", self.count, paths))
 
     def _brief(self, x: Value, evidence: Evidence, key: Value) -> tuple[Filtered, Value, Value]:
         """`at`, with only what a method reads."""
         filtered, *others = self.at(x, evidence, key)
         return dataclasses.replace(filtered, times=None, parts=None, effective_particles=None, means={}), *others  # type: ignore[arg-type, return-value]
 
-    def _run(
+    def run(
         self, model: Model, values: Mapping[str, Value], evidence: Evidence, key: Value, discount: Value, paths: int = 0
     ) -> Filtered:
         stops = len(self.timetable.is_observed)

@@ -44,13 +44,10 @@ def _path(setting: Setting, first_key: Value, keys: Value) -> Results:
     start = results_at_start(model, state)[1]
     state, rows = lax.scan(step, state, (np.arange(len(keys)), keys))
     arrays = jax.tree.map(lambda one, rest: jnp.concatenate([one, rest])[burn_in:], start, rows)
-    for readout in (each for each in program.readouts if each.kind == "flow" and burn_in):
+    for readout in program.readouts if burn_in else ():
         parts, factors = arrays[readout.full_name]
-        levels = readout.levels or (False,) * len(parts)
-        arrays[readout.full_name] = (
-            tuple(x if y else x.at[0].set(0) for x, y in zip(parts, levels, strict=True)),
-            factors,
-        )
+        parts = tuple(x.at[0].set(0) if is_total else x for x, is_total in zip(parts, readout.totals, strict=True))
+        arrays[readout.full_name] = parts, factors
     arrays = jax.tree.map(lambda each: nan_unless(state.status == OK, each), arrays)
     records = stepping.records(model.solver, program.stepped, state.solver)
     return Results(

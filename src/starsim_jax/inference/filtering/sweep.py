@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...arrays import Value
+from ...arrays import Value, slope_of
 from ...devices import on_every, split_between
 from ...fused.choice import is_accelerated
 from ...keys import derived_key, replicate_keys
@@ -23,7 +23,7 @@ from ...simulator import Model, RunState, results_at_start, take_steps, unstarte
 from ..posterior import Evidence, Posterior
 from .observing import expected_at, log_likelihoods, no_totals
 from .timetable import Reading, Timetable
-from .weights import log_sum, slope_of, systematic, taken
+from .weights import log_sum, systematic, taken
 
 # What a pass's key is split into.
 SLOTS, RESAMPLING, WANDERING, PATHS = range(4)

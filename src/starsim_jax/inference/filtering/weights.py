@@ -10,15 +10,6 @@ from jax.scipy.special import logsumexp
 from ...arrays import Value
 
 
-@jax.custom_jvp
-def slope_of(value: Value) -> Value:
-    """Zero, with the derivatives of `value`, which is not worked out unless they are."""
-    return jnp.zeros_like(value)
-
-
-slope_of.defjvp(lambda primals, tangents: (slope_of(*primals), tangents[0]))
-
-
 def log_sum(logs: Value) -> Value:
     """Over the first axis. Where every term is minus infinity so is this, with a derivative of zero."""
     is_possible = (logs > -jnp.inf).any(0)

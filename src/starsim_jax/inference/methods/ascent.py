@@ -44,8 +44,8 @@ class Ascending:
         self.sieve, self.posterior, self.optimiser, self.discount = sieve, posterior, optimiser, discount
         self.held = frozenset(starting_parameters(posterior)[0])
         both = jax.value_and_grad(functools.partial(_objective, sieve, priors, self.held))
-        self._gradient = posterior.once(("ascent", sieve.count, priors), lambda: jax.jit(both))
-        self._update = jax.jit(optimiser.update)
+        self._gradient = posterior.jit(both, ("ascent", sieve.count, priors))
+        self._update = posterior.jit(optimiser.update)
 
     def at(self, x: np.ndarray, covariance: np.ndarray, is_free: np.ndarray) -> Ascent:
         """The start of an ascent. Raises `CapabilityError` where the gradient would be wrong."""

@@ -106,7 +106,7 @@ class Hamiltonian(Chains):
         def compiling() -> Any:
             """On another core, while the modes are found."""
             example = self.evidence, self.split(self.blank())[0], self.whitening(np.eye(self.posterior.space.size))
-            return team.pool.submit(jax.jit(self.iterate).lower(*example, 0, True).compile)
+            return team.pool.submit(self.posterior.jit(self.iterate).compiler(*example, 0, True))
 
         self._sampler = self.posterior.once((self.name, self.most_leapfrogs, self.target, self.chains), compiling)
         return super().states(state, team)

@@ -26,7 +26,7 @@ def numpy_loss(density: LogDensity, priors: bool, jacobian: bool = False) -> Los
     """The loss and its gradient, compiled once. Where either is not finite, the loss is infinite."""
     example, evidence = density.initial, jax.device_put(density.evidence)
     both = jax.value_and_grad(loss_of(density, priors, jacobian))
-    compiled = density.once(("loss", priors, jacobian), lambda: jax.jit(both).lower(example, evidence).compile())
+    compiled = density.once(("loss", priors, jacobian), lambda: density.jit(both).compiler(example, evidence)())
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = (np.asarray(each, float) for each in compiled(np.asarray(x, example.dtype), evidence))

@@ -11,6 +11,7 @@ from ...arrays import Value
 from ...errors import CapabilityError, checked_options, whole_number
 from ...workers import Workers
 from ..density import LogDensity
+from ..posterior import Evidence
 from ..prior_draws import scatter
 from ..target import Fittable
 from .base import Method, Outcome
@@ -188,11 +189,14 @@ class Optax(Optimiser):
         self.name, self.priors = optimiser if isinstance(optimiser, str) else "optax", priors
         self.steps = whole_number(steps, "steps=")
         self.optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.1)
-        self._run = jax.jit(lambda carry, count: jax.lax.fori_loop(0, count, self._step, carry))
+        self._run = density.jit(self._steps)
 
-    def _step(self, _: Value, carry: Any) -> Any:
+    def _steps(self, carry: Any, count: Value, evidence: Evidence) -> Any:
+        return jax.lax.fori_loop(0, count, lambda _, carry: self._step(carry, evidence), carry)
+
+    def _step(self, carry: Any, evidence: Evidence) -> Any:
         def loss(x: Value) -> Value:
-            return loss_of(self.posterior, self.priors)(x, self.posterior.evidence)
+            return loss_of(self.posterior, self.priors)(x, evidence)
 
         x, inner, best, least = carry
         value, gradient = jax.value_and_grad(loss)(x)
@@ -211,7 +215,7 @@ class Optax(Optimiser):
     def states(self, state: Stepping | None, team: Workers) -> Iterator[Stepping]:
         state = state or self._from(self.posterior.initial)
         while count := min(_CHUNK, self.steps - state.done):
-            x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count))
+            x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count, self.posterior.evidence))
             if not np.isfinite(least):
                 raise ValueError(f"The fit cannot start at the declared values. {self.posterior.why_impossible()}")
             yield (state := Stepping(x, inner, best, least, state.done + count))

@@ -60,7 +60,7 @@ class Search(Method):
         )
         self.steps = whole_number(200 * posterior.space.size if steps is None else steps, "steps=")
         self.priors, self.runner = priors and posterior.has_likelihood, expected_runner(sim, posterior)
-        self._merits = jax.jit(jax.vmap(posterior.log_likelihood, (None, None, 0)))
+        self._merits = posterior.jit(jax.vmap(posterior.log_likelihood, (None, None, 0)))
 
     def require_conditioning(self) -> None:
         if self.posterior.model.solver.is_random:

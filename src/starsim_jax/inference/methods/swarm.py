@@ -4,7 +4,6 @@ import functools
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -71,8 +70,8 @@ class Swarming:
         what = f"Iterated filtering of {size:,} numbers"
         require_memory(len(sieve.timetable.is_observed) * size**2, what, "Use method='adam'")
         self.wanders = ~posterior.space.mask(starting_parameters(posterior)[1])
-        name, one_pass = ("swarm", sieve.count, priors, jacobian), functools.partial(_pass, sieve, priors, jacobian)
-        self._pass = posterior.once(name, lambda: jax.jit(one_pass))
+        one_pass = functools.partial(_pass, sieve, priors, jacobian)
+        self._pass = posterior.jit(one_pass, ("swarm", sieve.count, priors, jacobian))
 
     def at(self, x: np.ndarray) -> Swarm:
         return Swarm(np.tile(x, (self.sieve.count, 1)), np.full(len(x), np.inf), x, np.diag(np.full(len(x), np.inf)))
