@@ -255,7 +255,7 @@ def test_an_empty_network_no_seeds_and_isolated_agents_run():
 
 def test_the_generators_have_their_laws():
     def graph(**options):
-        starts, neighbours, _ = ss.StaticNet(**options).ties(20_000, None)
+        starts, neighbours, _ = ss.StaticNet(**options).ties(20_000, None).trimmed()
         return sparse.csr_array((np.ones(len(neighbours)), neighbours, starts))
 
     random, ring, small = graph(n_contacts=6), graph(n_contacts=6, rewire=0), graph(graph="small_world", n_contacts=6)

@@ -1,15 +1,20 @@
 """What holds for any model."""
 
+import gc
+import os
+
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import starsim_jax as ss
 
 STATES = ss.states("S E I R")
 rates = st.floats(0.01, 5)
+# Each example compiles, so a longer search is made on request.
+EXAMPLES = int(os.environ.get("EXAMPLES", 5))
 
 
 @st.composite
@@ -29,28 +34,56 @@ def transitions(draw):
 
 
 @st.composite
-def models(draw):
+def models(draw, largest=1e7):
     members = {f"move{i}": each for i, each in enumerate(draw(st.lists(transitions(), min_size=1, max_size=4)))}
     options = {"dt": draw(st.sampled_from([1, 7])), "stop": 28}
     if draw(st.booleans()):
-        sizes = dict(zip([0, 1, 50], [1000, draw(st.sampled_from([0, 10, 1e7])), 500], strict=True))
+        sizes = dict(zip([0, 1, 50], [1000, draw(st.sampled_from([0, 10, largest])), 500], strict=True))
         options |= {"stratify": {"age": sizes}, "aging": draw(st.booleans())}
     return members, options
 
 
+def declare(members, options):
+    return ss.Sim(ss.Disease(*STATES, name="any", init=dict(I=0.01), **members), **options)
+
+
 def build(members, options):
-    return ss.Sim(ss.Disease(*STATES, name="any", init=dict(I=0.01), **members), **options).model
+    return declare(members, options).model
 
 
 @pytest.mark.usefixtures("quick_compile")
-@settings(max_examples=15)
-@given(models())
-def test_people_are_conserved_and_nothing_is_negative(model):
-    results = build(*model)()
-    assert results.ok
-    assert all((leaf >= 0).all() for leaf in jax.tree.leaves(results.arrays))
-    people = sum(results[state.name].values for state in STATES)
-    np.testing.assert_allclose(people, people[0], rtol=1e-9)
+@pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
+def test_people_are_conserved_nothing_is_negative_and_saving_changes_nothing(solver, tmp_path):
+    @seed(solver)
+    @settings(max_examples=EXAMPLES * (3 if solver == "ode" else 1))
+    @given(models(largest=1e7 if solver in ("ode", "binomial", "tau") else 2000))
+    def holds(model):
+        sim = declare(model[0], model[1] | dict(solver=solver)).run()
+        results = jax.device_get(sim.results)
+        assert all((leaf >= 0).all() for leaf in jax.tree.leaves(results.arrays))
+        people = sum(results[state.name].values for state in STATES)
+        np.testing.assert_allclose(people, sim.model.pars["total_pop"], rtol=1e-9 * (solver == "ode"))
+        ss.save(tmp_path / "sim.ssj", sim)
+        loaded = ss.load(tmp_path / "sim.ssj")
+        assert loaded.notes == sim.notes
+        for again in (loaded, loaded.new().run()):
+            np.testing.assert_equal(jax.device_get(again.results.arrays), results.arrays)
+
+    holds()
+
+
+@pytest.mark.parametrize("solver", ["ode", "abm"])
+def test_a_loop_of_sims_compiles_once_and_keeps_nothing(solver, compilations):
+    def run(seeds):
+        for each in seeds:
+            network = ss.StaticNet(n_contacts=3, seed=each) if solver == "abm" else None
+            sir = ss.SIR(beta=lambda t, each=each: 0.1 + 1e-3 * each * t, dur_inf=2 + each, init_n=1 + each)
+            ss.Sim(sir, network, total_pop=500, stop=5, rand_seed=each).run()
+        gc.collect()
+        return len(compilations), len(jax.live_arrays()), len(gc.get_objects())
+
+    settled, later = run(range(5)), run(range(5, 35))
+    assert later[:2] == settled[:2] and later[2] - settled[2] < 30
 
 
 @settings(max_examples=8)

@@ -82,7 +82,7 @@ def edges_of(run: Run, index: int, contact: Contact) -> Edges:
             raise CapabilityError(f"The ties of {contact.name} are kept only in a sim with code. Add any ss.Module.")
         p1, p2 = _random_pairs(memory, index, max((len(x) for x in memory.program.dimensions if x.is_place), default=1))
     else:
-        starts, p1, weights = map(np.asarray, run.model.ties[contact.ties])
+        starts, p1, weights = run.model.ties[contact.ties].trimmed()
         p2, weight = np.repeat(np.arange(len(starts) - 1), np.diff(starts)), weights if len(weights) else weight
     is_real = (p1 >= 0) & (p1 < p2 if contact.kind == "undirected" else p1 != p2)
     numbers = np.flatnonzero(is_real & memory.is_alive[p1] & memory.is_alive[p2])

@@ -22,11 +22,18 @@ _CHUNK = 2**18
 
 
 class Ties(NamedTuple):
-    """Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order."""
+    """Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order.
+
+    The arrays end in spare room, so that graphs of about one size share their compiled code.
+    """
 
     starts: np.ndarray
     neighbours: np.ndarray
     weights: np.ndarray
+
+    def trimmed(self) -> "Ties":
+        starts, neighbours, weights = map(np.asarray, self)
+        return Ties(starts, neighbours[: starts[-1]], weights[: starts[-1]])
 
 
 class StaticNet(Network):
@@ -175,17 +182,18 @@ def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_s
     ends = 1 if is_directed else 2
     if len(pairs) * ends >= 2**31:
         raise MemoryError(f"A network can hold 2^30 ties, or 2^31 directed ones, not {len(pairs):,}.")
-    size = len(pairs) * ends
+    grain = max(2 ** (len(pairs) * ends).bit_length() // 8, 1024)
+    size = -(-len(pairs) * ends // grain) * grain
     ties = Ties(_aligned(agents + 1, np.int32), _aligned(size, np.int32), _aligned(size * (weights is not None), float))
     given = 0 if weights is None else weights.ctypes.data
     fill = callable_from_python("neighbour_lists")
-    size = fill(pairs.ctypes.data, given, len(pairs), agents, ends, is_simple, *(each.ctypes.data for each in ties))
-    return Ties(ties.starts, ties.neighbours[:size], ties.weights[:size])
+    fill(pairs.ctypes.data, given, len(pairs), agents, ends, is_simple, *(each.ctypes.data for each in ties))
+    return ties
 
 
 def turned_round(ties: Ties) -> Ties:
     """From those who can infect each agent, those whom each can infect."""
-    agents = len(ties.starts) - 1
+    agents, ties = len(ties.starts) - 1, ties.trimmed()
     pairs = np.stack([ties.neighbours, np.repeat(np.arange(agents, dtype=np.int32), np.diff(ties.starts))], 1)
     return _lists(pairs, ties.weights if len(ties.weights) else None, agents, is_directed=True, is_simple=False)
 

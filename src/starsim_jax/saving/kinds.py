@@ -83,8 +83,8 @@ _OPERATORS = ("lt", "le", "gt", "ge", "eq", "ne", "add", "sub", "mul", "truediv"
 
 
 @functools.cache
-def fields_of(piece: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(piece).parameters)
+def fields_of(piece: str) -> tuple[str, ...]:
+    return tuple(inspect.signature(PIECES[piece]).parameters)
 
 
 @functools.cache

@@ -71,7 +71,8 @@ class Reader(ValueReader):
         if not (isinstance(own, type) and issubclass(own, kind)):
             raise TypeError(f"code= must give a subclass of ss.{record['kind']}, not {own!r}.")
         # It exists before its arguments do, as one of them may be its own method.
-        made = self._made[number] = object.__new__(own)
+        made: Any = object.__new__(own)
+        self._made[number] = made
         if "keywords" in record:
             args, keywords = self.read(record.get("args", [])), self.fields(record["keywords"])
             if record["kind"] == "Sim":

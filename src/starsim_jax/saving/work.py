@@ -26,10 +26,10 @@ from .values import NotPlainError, ValueWriter
 from .writing import Record, Writer, own_attributes
 
 
-def sims_of(work: Any) -> list[Sim]:
-    return (
-        list(work.sims.values()) if isinstance(work, MultiSim) else [work.declared if isinstance(work, Fit) else work]
-    )  # type: ignore[list-item]
+def sims_of(work: Any) -> list[Any]:
+    if isinstance(work, MultiSim):
+        return list(work.sims.values())
+    return [work.declared if isinstance(work, Fit) else work]
 
 
 def write_sim(writer: Writer, sim: Sim) -> Record:

@@ -103,7 +103,7 @@ class Writer(ValueWriter):
             owner, name = self._owners.get(id(value)) or (value.delivery, value.name)
             return {"kind": "member", "of": self.write(owner), "name": name}
         if (kind := kind_of(value)) in PIECES:
-            return {"kind": kind, "keywords": {x: self.write(getattr(value, x)) for x in fields_of(type(value))}}
+            return {"kind": kind, "keywords": {x: self.write(getattr(value, x)) for x in fields_of(kind)}}
         if kind is not None:
             return self._declaration(value, kind)
         match value:

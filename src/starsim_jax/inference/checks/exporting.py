@@ -23,7 +23,7 @@ def to_df(posterior: Posterior, x: np.ndarray) -> Any:
     import pandas as pd
 
     numbers = dict(zip(("chain", "draw"), np.indices(x.shape[:-1]), strict=False))
-    columns = [*numbers.items(), *posterior.columns(x).items()]
+    columns: list[tuple[str, Any]] = [*numbers.items(), *posterior.columns(x).items()]
     return pd.concat([pd.Series(np.ravel(values), name=name) for name, values in columns], axis=1)
 
 
