@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test kernels lint benchmarks wheel-test
+.PHONY: demo test kernels lint benchmarks wheel wheel-test install-test
 
 demo: .venv/installed
 	$(BIN)/python -m starsim_jax
@@ -22,12 +22,22 @@ lint: .venv/installed-dev
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/run.py
 
-# Builds the wheel and runs the demo from it, away from the source.
-wheel-test: .venv/installed
+wheel: .venv/installed
 	rm -rf dist
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
+# Unpacks the wheel into dist/site, beside the dependencies in .venv, and checks that copy.
+wheel-test: wheel
 	$(BIN)/python -m pip install --quiet --no-deps --target dist/site dist/*.whl
-	cd dist/site && test -f starsim_jax/py.typed && ../../$(BIN)/python -m starsim_jax --output ../demo.png
+	PYTHONPATH="$(CURDIR)/dist/site" $(BIN)/python tests/installed.py
+
+# Installs the wheel, and then the last commit by its git URL, each into an empty environment of $(PYTHON).
+install-test: wheel
+	set -e; for source in "$(CURDIR)"/dist/*.whl "git+file://$(CURDIR)"; do \
+		folder=$$(mktemp -d); $(PYTHON) -m venv "$$folder"; \
+		"$$folder/bin/python" -m pip install --quiet "$$source"; \
+		"$$folder/bin/python" tests/installed.py; rm -rf "$$folder"; \
+	done
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "starsim-jax needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
