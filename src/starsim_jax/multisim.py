@@ -92,12 +92,14 @@ class MultiSim(ToCsv, Displayed):
     def _card(self) -> Card:
         if not self.runs:
             return Card(repr(self))
-        swept, first = [f"{name}: {number(values)}" for name, values in self.pars.items()], self._first.results
+        facts, first = [f"{name}: {number(np.unique(x))}" for name, x in self.pars.items()], self._first.results
+        facts += ["Each series is less the baseline's, run by run"] * isinstance(first, Differences)
         if not isinstance(first, Results):
-            return Card(repr(self), [*swept, "What keep= returned is in .results"])
+            return Card(repr(self), [*facts, "What keep= returned is in .results"])
         if None in self.runs:
-            return first.overview_card(repr(self), swept)
-        return Card(repr(self), [*swept, overview.medians_note(first.t)], overview.side_by_side(self.results))
+            return first.overview_card(repr(self), facts)
+        facts.append(overview.medians_note(first.t, self.n_failed))
+        return Card(repr(self), facts, overview.side_by_side(self.results))
 
     def __getstate__(self) -> dict[str, Any]:
         """Devices and executors belong to this process."""

@@ -16,6 +16,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
 from .devices import on_cpu
+from .display import Card, Displayed, labelled, not_echoed, printed
 from .ensembles.placement import where_it_runs
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown, whole_number
@@ -34,7 +35,6 @@ from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
 from .program.describing.description import describe_model, describe_plan, layout
-from .program.describing.equations import printed
 from .program.disease import Disease
 from .program.lowering import Lowered
 from .program.nodes import Known
@@ -47,6 +47,7 @@ from .results.data import SimData
 from .results.exporting import ToCsv, results_dataset
 from .results.infection_log import InfectionLog
 from .results.outbreak import Outbreak
+from .results.overview import span
 from .results.plots import plot_results
 from .results.results import OK, Results
 from .sensitivities import gradient
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
 _NOT_TRACING = get_opaque_trace_state()
 
 
-class Sim(ToCsv):
+class Sim(ToCsv, Displayed):
     """Diseases in a population, over a span of time.
 
     `modules` is a disease or a list of them, with any births, deaths and transfers. `start` and `stop` are numbers
@@ -135,8 +136,24 @@ class Sim(ToCsv):
 
     def __repr__(self) -> str:
         timeline, names = self.scenario.timeline, ", ".join(self.diseases)
-        span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
-        return f"Sim({names}; {span}; {'not run' if self._results is None else f'run by {self.solver}'})"
+        return f"Sim({names}; {span(timeline, timeline.start, timeline.stop)}; {self._progress})"
+
+    @property
+    def _progress(self) -> str:
+        return "not run" if self._results is None else f"{'paused' if self._paused else 'run'} by {self.solver}"
+
+    def _card(self) -> Card:
+        scenario, title = self.scenario, f"Sim of {', '.join(self.diseases)}, {self._progress}"
+        if self._results is not None:
+            return dataclasses.replace(self._results.overview_card(title), notes=self.notes)
+        parts = {
+            "By": [split.dimension.name for split in scenario.splits],
+            "Networks": [network.name for network in scenario.networks],
+            "Interventions": list(scenario.names.values()),
+            "Data": self.data.table.header if self.data else [],
+        }
+        when = span(scenario.timeline, scenario.timeline.start, scenario.timeline.stop)
+        return Card(title, [when, *labelled(parts)], notes=self.notes)
 
     def __getattr__(self, name: str) -> Any:
         for module in (x for x in vars(self)["scenario"].code if x.name == name) if "scenario" in vars(self) else ():
@@ -382,7 +399,7 @@ class Sim(ToCsv):
 
         frame = pd.DataFrame.from_dict(summary(self._run_results()), orient="index")
         print(frame.to_string(float_format=lambda value: f"{value:.6g}", na_rep=""))
-        return frame
+        return not_echoed(frame)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         """The results as a data frame: a row for each time and each level of `by`, and a column for each series."""
@@ -413,7 +430,7 @@ class Sim(ToCsv):
         frame = compare_steps(self.model, fine.model, runs, self.verbose)
         shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
         self._say([frame.to_string(float_format="{:.6g}".format, formatters=shares), verdict(frame)])
-        return frame
+        return not_echoed(frame) if self.verbose else frame
 
     def log_density(self, likelihood: Any = None, pars: Any = None, weights: Any = None) -> LogDensity:
         """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""

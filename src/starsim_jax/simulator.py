@@ -93,7 +93,7 @@ class Model(eqx.Module, Displayed):
             name: {"value": np.asarray(value) if has_numbers(value) else "not known", "unit": str(units[name] or "")}
             for name, value in self.pars.items()
         }
-        facts = [span(timeline, timeline.start, timeline.stop), groups(self.program.dimensions)]
+        facts = [span(timeline, timeline.start, timeline.stop), groups(self.program)]
         return Card(f"Model of {self._title}", facts, rows)
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:

@@ -11,9 +11,8 @@ import jax
 import numpy as np
 
 from ..display import Spark, listed
-from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
-from ..program.program import short_names
+from ..program.program import Program, short_names
 
 if TYPE_CHECKING:
     from .results import Results
@@ -46,7 +45,9 @@ def extent(t: Any, timeline: Timeline) -> str:
     return f"{runs}{shape[-1]:,} times, {span(timeline, first, last)}"
 
 
-def groups(dimensions: tuple[Dimension, ...]) -> str:
+def groups(program: Program) -> str:
+    """The dimensions that some result is by, which leaves out the library's own bookkeeping."""
+    dimensions = [program.dimensions[axis] for axis in sorted({x for each in program.readouts for x in each.axes})]
     return "; ".join(f"by {each.name}: {listed(each.labels)}" for each in dimensions)
 
 

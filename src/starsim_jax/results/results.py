@@ -57,7 +57,7 @@ class Results(eqx.Module, Displayed, ToCsv):
     def overview_card(self, title: str, facts: Iterable[str] = (), names: Iterable[str] | None = None) -> Card:
         """How these results, or those with the full `names`, are shown in a notebook."""
         short = short_names(self.keys() if names is None else names)
-        facts = [*facts, overview.extent(self.t, self.program.timeline), overview.groups(self.program.dimensions)]
+        facts = [*facts, overview.extent(self.t, self.program.timeline), overview.groups(self.program)]
         if not overview.has_numbers(self):
             return Card(title, [*facts, listed(list(short.values())), overview.NO_VALUES])
         results = jax.device_get(self)

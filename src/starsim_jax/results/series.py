@@ -51,7 +51,8 @@ class Series(eqx.Module, Displayed):
         facts = [overview.extent(self.t, self.timeline)]
         if not overview.has_numbers(self):
             return Card(self._title, [*facts, overview.NO_VALUES])
-        return Card(self._title, [*facts, overview.medians_note(self.t)], overview.figures(self))
+        failed = np.isnan(self.parts[0]).reshape(*self.t.shape[:-1], -1).all(-1).sum()
+        return Card(self._title, [*facts, overview.medians_note(self.t, int(failed))], overview.figures(self))
 
     @property
     def values(self) -> Float[Array, "*runs time ..."]:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ...arrays import known_value
-from ...display import printed as printed
 from ...model import expressions
 from ...model.conditions import Comparison, Coordinate, Ever, Holds, InState, Joined, Not
 from ...model.demography import birth, death
