@@ -32,13 +32,18 @@ class NeedsAgentsError(Exception):
 
 @dataclass
 class Remarks:
-    """`inexact` are further reasons for agents if no approximation is allowed."""
+    """`inexact` are further reasons for agents if no approximation is allowed.
+
+    For `describe()`, `avoided` are the approximations that agents make needless, and `of_routes` lines on each network.
+    """
 
     as_agents: bool = False
     notes: list[Note] = field(default_factory=list)
     needs_agents: list[Reason] = field(default_factory=list)
     inexact: list[Reason] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    avoided: list[str] = field(default_factory=list)
+    of_routes: list[tuple[str, str]] = field(default_factory=list)
 
     def caution(self, text: str) -> None:
         self._add(Note(text))
@@ -47,6 +52,8 @@ class Remarks:
         """Record an approximation. One with a `reason` is made only if a compartmental solver is named."""
         if reason is None or not self.as_agents:
             self._add(Note(text, is_approximation=True, precedes_solver=reason is not None))
+        elif text not in self.avoided:
+            self.avoided.append(text)
         if reason is not None:
             self.need_agents(reason)
 

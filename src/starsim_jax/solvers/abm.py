@@ -20,6 +20,7 @@ from ..errors import CapabilityError, checked_options, unknown, whole_number
 from ..native.call import Kernel
 from ..program.agent_plan import AgentPlan
 from ..program.clock import at_time, at_times
+from ..program.describing.description import Plan
 from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
@@ -188,13 +189,13 @@ class abm(Solver):
     def opening(self, program: Program) -> str:
         return f"Initializing sim with {_plan(program).agents} agents"
 
-    def plan(self, program: Program, start: Start) -> str:
+    def plan(self, program: Program, start: Start) -> Plan:
         is_held = self.tables(program).holds_counts
         calls = (
             "a native call each step, for a function of the counts" if is_held else "the whole run in one native call"
         )
         by_events = [x.name for x, step in zip(program.courses, _plan(program).steps, strict=True) if step == "events"]
-        return f"agents, {calls}" + f"; {', '.join(by_events)} by events" * bool(by_events)
+        return Plan(f"agents, {calls}", f"{', '.join(by_events)} by events" * bool(by_events))
 
     def adjusted(self, program: Program, known: Known) -> Known:
         scale = scale_of(program, dict(known))

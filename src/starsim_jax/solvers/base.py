@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ..arrays import Value
+from ..program.describing.description import Plan
 from ..program.nodes import Known
 from ..program.notes import Remarks
 from ..program.program import Program
@@ -66,9 +67,9 @@ class Solver(ABC):
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         """Add what this solver approximates or is poor at, in this program."""
 
-    def plan(self, program: Program, start: Start) -> str:
+    def plan(self, program: Program, start: Start) -> Plan:
         """What runs where, for `describe()`."""
-        return "the whole run in one compiled call"
+        return Plan("the whole run in one compiled call")
 
     def for_finer_step(self, program: Program, start: Start) -> Self:
         """A solver whose own steps shrink with `dt`."""

@@ -15,6 +15,7 @@ from ..arrays import Value, share_of
 from ..errors import checked_options, whole_number
 from ..program.checks import initial_known
 from ..program.clock import at_times
+from ..program.describing.description import Plan
 from ..program.dynamics import blocks_of
 from ..program.nodes import Known, evaluate, walk
 from ..program.notes import Remarks
@@ -162,10 +163,10 @@ class binomial(Leaping):
         substeps = 1 if known is None else self._substeps_at_start(program, known)
         return type(self)(substeps) if substeps > 1 else self
 
-    def plan(self, program: Program, start: Start) -> str:
+    def plan(self, program: Program, start: Start) -> Plan:
         known = start()
-        count = "" if known is None else f", with {self._substeps_at_start(program, known)} substeps in the first step"
-        return f"the whole run in one compiled scan{count}"
+        count = "" if known is None else f"with {self._substeps_at_start(program, known)} substeps in the first step"
+        return Plan("the whole run in one compiled scan", count)
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         super().remark(program, start, remarks)

@@ -1,6 +1,6 @@
 """Which solver runs a model, and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from .tau import tau
 SOLVERS: dict[str, type[Solver]] = {"ode": ode, "binomial": binomial, "tau": tau, "gillespie": gillespie, "abm": abm}
 # The line that a run prints gives this many reasons for agents. `describe()` has them all.
 _MOST_REASONS = 2
+_WHY_ODE = "every part of the model has a compartmental form"
 
 
 def named_solver(given: Any) -> Solver | None:
@@ -62,17 +63,19 @@ def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     return _as_agents(scenario, reasons) if solver is None and reasons else lowered
 
 
+def _why_agents(remarks: Remarks) -> str:
+    texts = list(dict.fromkeys(reason.text for reason in remarks.needs_agents))
+    more = len(texts) - _MOST_REASONS
+    return "; ".join(texts[:_MOST_REASONS] + [f"and {more} more"] * (more > 0))
+
+
 def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solver, str]:
     """The solver, and the reason to print for it."""
     solver = named_solver(given)
     if program.agents is not None:
-        texts = list(dict.fromkeys(reason.text for reason in remarks.needs_agents))
-        texts[_MOST_REASONS:] = [f"and {len(texts[_MOST_REASONS:])} more"] * (len(texts) > _MOST_REASONS)
-        return (
-            (solver, "requested" + ", by events" * (getattr(solver, "step", "") == "events"))
-            if solver
-            else (abm(), "; ".join(texts))
-        )
+        if solver is None:
+            return abm(), _why_agents(remarks)
+        return solver, "requested, by events" if isinstance(solver, abm) and solver.step == "events" else "requested"
     for reason in (each for each in remarks.needs_agents if each.instead):
         text = f"{reason.text[0].upper()}{reason.text[1:]},\n     and a compartmental run has no individuals"
         raise _refusal(given, program.courses, text, f"use solver='abm', or {reason.instead}")
@@ -81,7 +84,21 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
     if program.nodes("noise"):
         options = "use solver='binomial', 'tau' or 'gillespie'; or solver='ode', which takes the noise at its mean"
         raise _refusal(given, program.courses, "It has ss.noise, and 'auto' never picks a stochastic solver", options)
-    return ode(), "every part of the model has a compartmental form"
+    return ode(), _WHY_ODE
+
+
+def describe_choice(given: Any, lowered: Lowered) -> Iterator[str]:
+    """Each part that needs agents and, if a solver was named, what 'auto' would do."""
+    needs = lowered.remarks.needs_agents
+    yield from (f"{reason.part}: {reason.text}" for reason in needs)
+    if named_solver(given) is None:
+        return
+    if needs:
+        yield f"'auto' would choose abm: {_why_agents(lowered.remarks)}"
+    else:
+        yield (
+            "'auto' would refuse ss.noise" if lowered.program.nodes("noise") else f"'auto' would choose ode: {_WHY_ODE}"
+        )
 
 
 def refuse_approximations(given: Any, program: Program, remarks: Remarks) -> None:

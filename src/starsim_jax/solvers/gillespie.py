@@ -13,6 +13,7 @@ from ..errors import checked_options
 from ..native import tape
 from ..native.draws import Stream
 from ..program.clock import at_times
+from ..program.describing.description import Plan
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.nodes import Known, Varies, walk
 from ..program.notes import Remarks
@@ -62,11 +63,11 @@ class gillespie(Stochastic):
                 "the like, in a rate, would be exact"
             )
 
-    def plan(self, program: Program, start: Start) -> str:
+    def plan(self, program: Program, start: Start) -> Plan:
         assemblies = assemble(program)
-        places = ", place by place" if all(each.place is not None for each in assemblies) else ""
+        places = "place by place" if all(each.place is not None for each in assemblies) else ""
         is_held = any(_is_by_quarters(program, each) for each in assemblies)
-        return f"{'each quarter of a step' if is_held else 'the whole run'} in one native call{places}"
+        return Plan(f"{'each quarter of a step' if is_held else 'the whole run'} in one native call", places)
 
     def advance(
         self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool

@@ -8,6 +8,7 @@ from jax import lax
 
 from ..arrays import Value, not_negative, share_of
 from ..errors import checked_options
+from ..program.describing.description import Plan
 from ..program.dynamics import add_flows, blocks_of, course_change, flows_in, over_stages, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.notes import Remarks
@@ -51,8 +52,8 @@ class tau(Leaping):
         super().remark(program, start, remarks)
         self.remark_on_quarters(program, remarks)
 
-    def plan(self, program: Program, start: Start) -> str:
-        return "the whole run in one compiled scan, with leaps that choose their own size"
+    def plan(self, program: Program, start: Start) -> Plan:
+        return Plan("the whole run in one compiled scan", "with leaps that choose their own size")
 
     def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
         program = step.program

@@ -112,8 +112,25 @@ def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], part
             count = context.counts(course, [state], True)
             for members, sent in _alike_sources(compiler, transmissibility(compiler, course, state, weight)):
                 met = new_partners(compiler, partners, members * count, context.population(course))
-                parts.append(chance_over_partnership(partners, beta * sent) * met)
+                chance = chance_over_partnership(partners, beta * sent)
+                parts.append(chance * met)
+                _describe_chance(compiler, state, chance)
     return total(parts)
+
+
+def _describe_chance(compiler: Compiler, source: State, chance: Node) -> None:
+    """At the start, for each level of the one dimension that it differs by, or else as a range."""
+    context = compiler.context
+    values = None if context.scenario.as_agents or compiler.network is None else context.number(chance)
+    if values is None:
+        return
+    axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+    text = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (values.min(), values.max())))
+    if len(axes) == 1:
+        levels = context.groups.dimensions[axes[0]].levels
+        text = ", ".join(f"{each:.3g} to {level}" for level, each in zip(levels, values.flat, strict=True))
+    line = (compiler.network, f"{compiler.slot.owner}: from {source.name}, the chance over a partnership is {text}")
+    context.remarks.of_routes += [line] * (line not in context.remarks.of_routes)
 
 
 def _alike_sources(compiler: Compiler, sent: Node) -> Iterator[tuple[Node, Node]]:

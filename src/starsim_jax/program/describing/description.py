@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ from ..survey.groups import declared_splits
 Row = tuple[str, str]
 
 
+class Plan(NamedTuple):
+    """How a solver is called if nothing else breaks up the run, and any `detail` of its own steps."""
+
+    calls: str
+    detail: str = ""
+
+
 def layout(rows: list[Row]) -> str:
     """Rows in two columns. A label is shown once for a run of rows."""
     width = max(12, *(len(label) for label, _ in rows))
@@ -48,6 +55,7 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     yield from (("dimensions", line) for line in _dimensions(lowered))
     for network in scenario.networks:
         yield "mixing", f"{network.name} ({type(network).__name__})"
+        yield from (("mixing", f"  {line}") for name, line in lowered.remarks.of_routes if name == network.name)
     if not scenario.networks:
         yield "mixing", f"homogeneous, one contact per {timeline.unit}"
     yield from (("mobility", _mobility(each)) for each in scenario.mobility)
@@ -198,22 +206,21 @@ def _disease(lowered: Lowered, index: int) -> Iterator[str]:
             yield f"{readout.name}: {'an outcome' if readout.name in disease.outcomes else 'a derived result'}"
 
 
-def describe_plan(lowered: Lowered, solver_plan: str, between_steps: list[str]) -> Iterator[Row]:
-    """What runs where."""
-    scenario = lowered.scenario
+def describe_plan(lowered: Lowered, plan: Plan, between_steps: list[str]) -> Iterator[Row]:
+    """What runs where, after what agents spare the model from."""
+    scenario, detail = lowered.scenario, plan.detail and f", {plan.detail}"
+    yield from (("as compartments", text) for text in lowered.remarks.avoided)
     calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
     if lowered.python_parts:
-        native = "native code" if scenario.as_agents else "compiled code"
         yield "plan", f"stepped from Python, which calls {', '.join(lowered.python_parts)}"
         yield (
             "plan",
-            f"everything declared runs in {native}: "
-            f"{solver_plan.replace('the whole run in one native call', 'a native call each step')}",
+            f"everything declared runs {'as agents, in native' if scenario.as_agents else 'in compiled'} code{detail}",
         )
     elif between_steps:
-        yield "plan", f"one compiled call{calls}, taken a step at a time for {', '.join(between_steps)}"
+        yield "plan", f"one compiled call{calls}, taken a step at a time for {', '.join(between_steps)}{detail}"
     else:
-        yield "plan", solver_plan + calls
+        yield "plan", plan.calls + detail + calls
     if lowered.joint:
         yield (
             "plan",
