@@ -1,8 +1,11 @@
 """What every solver implements."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
 
 from ..arrays import Value
 from ..program.describing.description import Plan
@@ -11,6 +14,7 @@ from ..program.notes import Remarks
 from ..program.program import Program
 from .moves import Dice
 
+Counts = tuple[Value, ...]
 # The values at the start, or None if they are traced.
 Start = Callable[[], Known | None]
 # The draws made before the first step take the number of a step that no run reaches.
@@ -36,6 +40,11 @@ class Advanced(NamedTuple):
     lateness: Mapping[int, Value] | None = None
 
 
+def earliest(failures: Value) -> Value:
+    """Of each step's failure, the first that is one, or 0."""
+    return failures[jnp.argmax(failures > 0)]
+
+
 class Solver(ABC):
     """A way to run a program. It is static under `jit`, so it holds options only and is hashable by value."""
 
@@ -50,6 +59,12 @@ class Solver(ABC):
     most_forward: ClassVar[int] = 3
     # Whether a reverse derivative keeps the counts of every step, so that a long run must be cut into chunks.
     has_adjoint: ClassVar[bool] = True
+
+    def _changed(self, **fields: Any) -> Self:
+        """A copy with fields that are not options, and so cannot be given to `dataclasses.replace`."""
+        solver = copy.copy(self)
+        vars(solver).update(fields)
+        return solver
 
     def __str__(self) -> str:
         return self.name

@@ -23,8 +23,8 @@ from ..program.program import Program
 from ..program.ways import ways_of
 from ..settings import options
 from .base import Start
-from .held import QUARTERS, at_moment, jumps_within, middles, varies_within
-from .large_steps import (
+from .drawing.held import QUARTERS, at_moment, jumps_within, middles, varies_within
+from .drawing.large_steps import (
     FAST_GROWTH,
     SMALL_CHANGE,
     at_starting_counts,
@@ -32,7 +32,7 @@ from .large_steps import (
     exit_rates,
     remark_on_large_steps,
 )
-from .leaping import Leaping, Step, Tally
+from .drawing.leaping import Leaping, Step, Tally
 from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 
 # By default, the substeps are enough to keep rate * substep under SMALL_CHANGE, but no more than this.

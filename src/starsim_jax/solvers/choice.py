@@ -34,6 +34,10 @@ def named_solver(given: Any) -> Solver | None:
     return None if given == "auto" else SOLVERS[given]()
 
 
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
 def _refusal(given: Any, diseases: Iterable[Any], reason: str, options: str) -> CapabilityError:
     names = ", ".join(repr(disease.name) for disease in diseases if disease.is_disease) or "the sim"
     solver = str(named_solver(given) or "auto")
@@ -57,7 +61,7 @@ def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     except NeedsAgentsError as error:
         if solver is None:
             return _as_agents(scenario, [error.reason])
-        text = error.reason.refusal or f"{error.reason.text[0].upper()}{error.reason.text[1:]}"
+        text = error.reason.refusal or _sentence(error.reason.text)
         raise _refusal(given, scenario.diseases, text, f"use solver='abm', or {error.reason.instead}") from None
     reasons = lowered.remarks.needs_agents + (lowered.remarks.inexact if is_strict else [])
     return _as_agents(scenario, reasons) if solver is None and reasons else lowered
@@ -77,7 +81,7 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
             return abm(), _why_agents(remarks)
         return solver, "requested, by events" if isinstance(solver, abm) and solver.step == "events" else "requested"
     for reason in (each for each in remarks.needs_agents if each.instead):
-        text = f"{reason.text[0].upper()}{reason.text[1:]},\n     and a compartmental run has no individuals"
+        text = f"{_sentence(reason.text)},\n     and a compartmental run has no individuals"
         raise _refusal(given, program.courses, text, f"use solver='abm', or {reason.instead}")
     if solver:
         return solver, "requested"

@@ -14,9 +14,8 @@ from ..fused.choice import is_accelerated
 from ..program.program import Program
 from ..settings import options
 from .base import Solver
-from .loops import replaced
+from .loops import Flat, replaced
 
-Flat = Callable[..., Any]
 _MOST_DIRECTIONS, _SMALL_MODEL = 32, 100
 
 

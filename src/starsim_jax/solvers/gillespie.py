@@ -19,15 +19,15 @@ from ..program.nodes import Known, Varies, walk
 from ..program.notes import Remarks
 from ..program.program import Program, count_node, flow_node
 from ..settings import options
-from .assembly import Assembly, assemble
 from .base import Advanced, Start
-from .coefficients import tables_of
-from .conveyors import RELEASE_TURN, released, releases_in
-from .event_calls import Call, Taken, take_events
-from .held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
+from .between_steps.conveyors import RELEASE_TURN, released, releases_in
+from .between_steps.tallies import drifted, tallied_flows, with_tallies
+from .drawing.held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
+from .kernel_calls.assembly import Assembly, assemble
+from .kernel_calls.coefficients import tables_of
+from .kernel_calls.event_calls import Call, Taken, take_events
 from .moves import Dice, Mode
 from .stochastic import RandomState, Stochastic, failure_by_number, failure_of
-from .tallies import drifted, tallied_flows, with_tallies
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "

@@ -16,11 +16,11 @@ from ..program.fixed_delays import cuts_steps, lengths_of
 from ..program.nodes import Known
 from ..program.notes import Remarks
 from ..program.program import Program, count_node
-from . import adaptive, adjoint, classical
-from .base import Advanced, Solver, Start
+from .base import Advanced, Counts, Solver, Start
+from .integration import adaptive, adjoint, classical
+from .integration.segments import find_segments
+from .integration.system import Problem, Solution, System
 from .loops import one_loop, reversible_loop
-from .segments import find_segments
-from .system import Counts, Problem, Solution, System
 
 FIXED = ("rk4", "euler")
 DWELLS = ("erlang", "exact")

@@ -16,13 +16,14 @@ from ..native.tape import OVERDRAWN
 from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import CASES, Program, counter_node, nodes_in
-from .base import BEFORE_START, Advanced, Solver
-from .conveyors import holds_seeds, released, turned
-from .held import at_moment, counted
-from .litters import born, spread_midway
+from .base import BEFORE_START, Advanced, Solver, earliest
+from .between_steps.conveyors import holds_seeds, released, turned
+from .between_steps.litters import born
+from .between_steps.midway import spread_midway
+from .between_steps.pulses import limit_of, pulsed, registered
+from .between_steps.tallies import drifted, with_tallies
+from .drawing.held import at_moment, counted
 from .moves import Dice
-from .pulses import limit_of, pulsed, registered
-from .tallies import drifted, with_tallies
 
 
 class Watch(NamedTuple):
@@ -222,7 +223,7 @@ def advance(
     state = varying_like(state, (state, list(known.values())))
     state, rows = lax.scan(one_step, state, first + np.arange(steps))
     people, totals, failures, log_chance, lateness, switches, census = rows
-    return Advanced(state, people, totals, failures[jnp.argmax(failures > 0)], log_chance, switches, census, lateness)
+    return Advanced(state, people, totals, earliest(failures), log_chance, switches, census, lateness)
 
 
 def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:

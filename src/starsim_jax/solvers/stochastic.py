@@ -1,6 +1,5 @@
 """What the stochastic solvers share: whole people at the start, their state, and the ways that a run can fail."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -16,11 +15,11 @@ from ..program.nodes import Known, evaluate
 from ..program.notes import Remarks
 from ..program.program import Program, count_node
 from .base import BEFORE_START, Solver, Start
-from .gradient_faults import score_faults
-from .held import QUARTERS, jumps_within, varies_within
+from .between_steps.tallies import MOST_TURNOVER
+from .drawing.gradient_faults import score_faults
+from .drawing.held import QUARTERS, jumps_within, varies_within
+from .drawing.rounding import remark_on_rounding, rounded, rounded_states
 from .moves import Dice, Mode, entered
-from .rounding import rounded, rounded_states
-from .tallies import MOST_TURNOVER
 
 TOO_MANY_PEOPLE = 3
 BAD_RATE_MESSAGE = (
@@ -66,9 +65,7 @@ class Stochastic(Solver):
     mode: Mode
 
     def in_mode(self, mode: Mode) -> Self:
-        solver = copy.copy(self)
-        vars(solver).update(mode=mode)
-        return solver
+        return self._changed(mode=mode)
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         if len(program.courses) > 1 and any(flow.is_common for flow in program.flows):
@@ -76,14 +73,8 @@ class Stochastic(Solver):
                 "each disease draws its own births, deaths and moves between groups, so their populations agree "
                 "only on average"
             )
-        if (known := start()) is None:
-            return
-        for index, course in enumerate(program.courses):
-            seeds = sum(
-                float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected - course.things
-            )
-            if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
-                remarks.caution(f"{course.name} starts with {seeds:.3g} infected, who are rounded to whole people")
+        if (known := start()) is not None:
+            remark_on_rounding(program, known, remarks, 1.0, "people")
 
     def remark_on_quarters(self, program: Program, remarks: Remarks) -> None:
         quarter = f"{program.timeline.dt / QUARTERS:g} {program.timeline.unit}s"

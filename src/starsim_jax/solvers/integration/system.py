@@ -6,15 +6,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
-from ..program.dynamics import change, people_by_state
-from ..program.fixed_delays import cuts_steps
-from ..program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
-from ..program.program import Program
-from ..program.reproduction import infected_rows
+from ...arrays import Value
+from ...program.dynamics import change, people_by_state
+from ...program.fixed_delays import cuts_steps
+from ...program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
+from ...program.program import Program
+from ...program.reproduction import infected_rows
+from ..base import Counts
 from .segments import Segments
-
-Counts = tuple[Value, ...]
 
 
 class Segment(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
-from ..native import tape
-from ..program.circuit import Coefficient
-from ..program.nodes import Known, evaluate, tabulate
+from ...arrays import Value
+from ...native import tape
+from ...program.circuit import Coefficient
+from ...program.nodes import Known, evaluate, tabulate
 
 
 def by_unit(values: Value, place: int | None) -> Value:

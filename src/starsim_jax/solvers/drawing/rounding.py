@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value
-from ..native.generator import scrambled
-from ..program.program import Course
+from ...arrays import Value
+from ...native.generator import scrambled
+from ...program.nodes import Known
+from ...program.notes import Remarks
+from ...program.program import Course, Program, count_node
 
 # Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
 _NUDGE = 1e-6
@@ -50,3 +52,16 @@ def rounded_states(course: Course, sizes: Value, people: Sequence[Value], added:
         whole[state] = with_slope_of(taken, people[state])
         room = room - lax.stop_gradient(taken)
     return whole
+
+
+def infected_people(program: Program, known: Known, index: int) -> float:
+    course = program.courses[index]
+    return sum(float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected - course.things)
+
+
+def remark_on_rounding(program: Program, known: Known, remarks: Remarks, scale: float, whom: str) -> None:
+    """Say if rounding changes the seeds by over 1%. Each of `whom` stands for `scale` people."""
+    for index, course in enumerate(program.courses):
+        seeds = infected_people(program, known, index) / scale
+        if abs(seeds - round(seeds)) > 0.01 * seeds + 1e-9:
+            remarks.caution(f"{course.name} starts with {seeds:.3g} infected {whom}, who are rounded to {round(seeds)}")

@@ -5,13 +5,14 @@ from collections.abc import Collection
 import jax
 import numpy as np
 
-from ..program.dynamics import add_flows, placed
-from ..program.nodes import ONE, Known, Node, evaluate, walk
-from ..program.notes import Remarks
-from ..program.operations import CERTAIN
-from ..program.own import has_no_mean
-from ..program.program import Program, count_node
-from ..program.ways import ways_of
+from ...program.dynamics import add_flows, placed
+from ...program.nodes import ONE, Known, Node, evaluate, walk
+from ...program.notes import Remarks
+from ...program.operations import CERTAIN
+from ...program.own import has_no_mean
+from ...program.program import Program, count_node
+from ...program.ways import ways_of
+from .rounding import infected_people
 
 SMALL_CHANGE = 0.1
 # This many infections a case in one step gets a note, even if the solver chose the step.
@@ -54,10 +55,7 @@ def changes_in_a_step(program: Program, known: Known) -> tuple[dict[str, float],
         for flow in (flow for flow in drawn if flow.source is not None and not has_no_mean(flow.rate)):
             course, name = program.courses[flow.course], flow.event
             change = largest(flow.rate)
-            cases = sum(
-                np.sum(known[count_node(flow.course, state, course.shape)]) for state in course.infected - course.things
-            )
-            if flow.infects and cases and flow.source is not None:
+            if flow.infects and (cases := infected_people(program, known, flow.course)) and flow.source is not None:
                 at_risk = known[count_node(flow.course, flow.source, course.shape)]
                 change = float(np.sum(evaluate(flow.rate, known) * at_risk) / cases) * program.timeline.dt
             events[name] = events.get(name, 0.0) + change

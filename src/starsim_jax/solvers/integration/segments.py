@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, namespace
-from ..model.timeline import ON_POINT
-from ..program.clock import passed
-from ..program.nodes import Known, Node, evaluate, walk
-from ..program.program import Program
+from ...arrays import Value, namespace
+from ...model.timeline import ON_POINT
+from ...program.clock import passed
+from ...program.nodes import Known, Node, evaluate, walk
+from ...program.program import Program
 
 
 class Cuts(NamedTuple):

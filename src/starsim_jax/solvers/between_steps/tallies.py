@@ -1,31 +1,24 @@
 """Counts that stay real numbers beside random people, such as a reservoir: Runge-Kutta steps, with the people held."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from equinox.internal import while_loop
 from jax import lax
 
-from ..arrays import Value, varying_like
-from ..program.dynamics import amount_of, blocks_of, course_change, state_counts
-from ..program.nodes import Known, Varies, evaluate
-from ..program.program import EVERYONE, Program
-from .classical import fixed_steps
+from ...arrays import Value, varying_like
+from ...program.dynamics import amount_of, blocks_of, course_change, state_counts
+from ...program.nodes import Known, Varies, evaluate
+from ...program.program import EVERYONE, Program
+from ..integration.classical import fixed_steps
+from ..loops import repeated
 
 _BASE, _DEPTH = 8, 4
 # No compartment turns over by more than this in a substep.
 _TURNOVER = 0.5
 MOST_TURNOVER = int(_BASE**_DEPTH * _TURNOVER)
-
-
-def repeated(is_going: Callable[[Any], Value], advance: Any, start: Any, forward: bool, base: int, depth: int) -> Any:
-    """A while loop of at most `base ** depth` turns. JAX's own has no reverse derivative."""
-    if forward:
-        return lax.while_loop(is_going, advance, start)
-    return while_loop(is_going, advance, start, max_steps=base**depth, kind="bounded", base=base)
 
 
 def tallied_flows(program: Program, index: int) -> list[int]:

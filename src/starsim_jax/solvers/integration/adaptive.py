@@ -16,8 +16,9 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import Polynomial
 
-from ..arrays import Value
-from .system import Counts, Problem, Segment, Solution, System
+from ...arrays import Value
+from ..base import Counts
+from .system import Problem, Segment, Solution, System
 
 MOST_ATTEMPTS = 4096
 

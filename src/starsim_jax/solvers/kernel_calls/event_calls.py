@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, without_gradient
-from ..native import tape
-from ..native.call import Kernel
-from ..native.generator import address
-from ..program.program import Program
-from ..settings import require_memory
+from ...arrays import Value, without_gradient
+from ...native import tape
+from ...native.call import Kernel
+from ...native.generator import address
+from ...program.program import Program
+from ...settings import require_memory
+from ..moves import rounding_slack
 from .assembly import Assembly
 from .coefficients import by_unit, packed
-from .moves import rounding_slack
 
 _FIRST_ONLY = "Under solver='gillespie', only first derivatives can be taken. Use solver='tau' for higher ones."
 

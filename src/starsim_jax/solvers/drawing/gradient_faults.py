@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value
-from ..program.checks import initial_known
-from ..program.clock import at_times
-from ..program.dynamics import as_counts
-from ..program.nodes import ONE, Known, Node, evaluate, tabulate
-from ..program.program import Program, count_node
+from ...arrays import Value
+from ...program.checks import initial_known
+from ...program.clock import at_times
+from ...program.dynamics import as_counts
+from ...program.nodes import ONE, Known, Node, evaluate, tabulate
+from ...program.program import Program, count_node
 from .held import middles
 
 # The most that one infected person may matter to a growing epidemic, for its pathwise gradient to be trusted.

@@ -13,7 +13,7 @@ from typing import Any
 from jax import lax
 from jax.extend import core
 
-from ..arrays import xla_metadata_call
+from ...arrays import xla_metadata_call
 
 # From these sizes on, XLA gives a reduction or a product of matrices to a library (measured on jaxlib 0.10.2).
 _LIBRARY_REDUCTION = 4096

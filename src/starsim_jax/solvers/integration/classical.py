@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..arrays import Value
+from ...arrays import Value
+from ..loops import unrolling
 from .adaptive import MOST_ATTEMPTS, like
-from .loops import unrolling
 from .system import Problem, Segment, Solution, System
 
 # (slope of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)

@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, not_negative
-from ..model.timeline import ON_POINT
-from ..native import draws
-from ..program.dynamics import acts_on, blocks_of, stacked
-from ..program.nodes import Known, evaluate
-from ..program.program import Block, Course, Program
-from ..program.ways import ways_of
-from .moves import Dice, Jumped, in_rows, landed, rate_of, record
+from ...arrays import Value, not_negative
+from ...model.timeline import ON_POINT
+from ...native import draws
+from ...program.dynamics import acts_on, blocks_of, stacked
+from ...program.nodes import Known, evaluate
+from ...program.program import Block, Course, Program
+from ...program.ways import ways_of
+from ..moves import Dice, Jumped, in_rows, landed, rate_of, record
 
 # The draws of a release take a turn that no others reach.
 RELEASE_TURN = 2**30

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..native import tape
-from ..native.tape import NONE
-from ..program.circuit import (
+from ...native import tape
+from ...native.tape import NONE
+from ...program.circuit import (
     Circuit,
     Coefficient,
     Instruction,
@@ -25,10 +25,10 @@ from ..program.circuit import (
     rows_of,
     state_pool,
 )
-from ..program.dynamics import at_new_levels, shifted_groups, spread_groups
-from ..program.nodes import ZERO, Node, Varies, operation, static, total, walk
-from ..program.program import EVERYONE, Block, Program
-from ..program.ways import Way, ways_of
+from ...program.dynamics import at_new_levels, shifted_groups, spread_groups
+from ...program.nodes import ZERO, Node, Varies, operation, static, total, walk
+from ...program.program import EVERYONE, Block, Program
+from ...program.ways import Way, ways_of
 
 
 class Channel(NamedTuple):

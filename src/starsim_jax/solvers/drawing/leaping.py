@@ -11,23 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value, varying_like
-from ..native.draws import Stream
-from ..program.dynamics import add_flows, as_counts, people_by_state, state_counts
-from ..program.nodes import Known, evaluate, leaf, tabulate
-from ..program.program import Program
-from ..program.reproduction import at_start
-from . import stepping
-from .base import Advanced
-from .conveyors import RELEASE_TURN, released, releases_in
+from ...arrays import Value, varying_like
+from ...native.draws import Stream
+from ...program.dynamics import add_flows, as_counts, people_by_state, state_counts
+from ...program.nodes import Known, evaluate, leaf, tabulate
+from ...program.program import Program
+from ...program.reproduction import at_start
+from .. import stepping
+from ..base import Advanced, Counts
+from ..between_steps.conveyors import RELEASE_TURN, released, releases_in
+from ..between_steps.tallies import drifted, with_tallies
+from ..loops import repeated, scan_in_lanes, unrolling
+from ..moves import Dice, Jumped, Mode, landed
+from ..stochastic import RandomState, Stochastic, failure_of
 from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
-from .loops import scan_in_lanes, unrolling
-from .moves import Dice, Jumped, Mode, landed
-from .stochastic import RandomState, Stochastic, failure_of
-from .tallies import drifted, repeated, with_tallies
-
-Counts = tuple[Value, ...]
 
 
 class Tally(NamedTuple):

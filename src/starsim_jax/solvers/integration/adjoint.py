@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..arrays import Value
+from ...arrays import Value
+from ..base import Counts
 from .adaptive import MOST_ATTEMPTS, Record, Step, attempt, like, read, starting, take_step
-from .system import Counts, Problem, Segment, Solution, System
+from .system import Problem, Segment, Solution, System
 
 WINDOW = 32
 

@@ -1,0 +1,1 @@
+"""What happens around any solver's step, and the loop over steps that takes it."""

@@ -1,0 +1,1 @@
+"""Calling the native kernels of `gillespie` and `abm`: their tables, arguments and results."""
