@@ -107,3 +107,12 @@ def test_branching_agents_take_groups_as_the_population_has_them_and_refuse_what
             sim.new(modules=modules).init()
     with pytest.raises(ValueError, match="replicates of a fixed length"):
         ss.parallel(sim.new(until=400), 2).branching.R  # noqa: B018
+
+
+def test_a_branching_agent_has_an_age_from_within_its_group():
+    S, I, R = ss.states("S I R")
+    old_recover = ss.Transition(I, R, rate=ss.probperday(1), who=ss.person.age >= 65)
+    disease = ss.Disease(infection=S >> I @ 0.5 * I, recovery=old_recover, init_n=1000)
+    sim = ss.Sim(disease, stratify=dict(age={0: 0.5, 20: 0.5}), people=ss.People(), branching=True, stop=3).run()
+    new, recovered = (sim.results[name].by("age").values.sum(0) for name in ("infection", "recovery"))
+    assert recovered[0] == 0 and recovered[1] / (new[1] + 500) == pytest.approx(15 / 60, abs=0.05)

@@ -199,3 +199,15 @@ def test_describe_gives_the_chance_over_a_partnership_in_each_direction():
     members = dict(infection=S >> I @ ss.peract(m2f=0.02, f2m=0.01) * I)
     text = sim_of(members, networks=ss.SexualNet(dur=ss.constant(30), acts=1), solver="ode").describe()
     assert f"the chance over a partnership is {1 - 0.98**30:.3g} to female, {1 - 0.99**30:.3g} to male" in text
+
+
+def test_too_many_states_to_track_jointly_and_breastfeeding_need_agents():
+    diseases = [ss.SIR(name=f"d{i}") for i in range(8)]
+    links = [ss.modify(each.rel_sus, multiply=2, who=diseases[0].I) for each in diseases[1:]]
+    assert (
+        "jointly takes 6,561 compartments" in ss.Sim(diseases, interventions=links).lowered.remarks.needs_agents[0].text
+    )
+    pregnancy = ss.Pregnancy()
+    nursing = ss.modify("sir.rel_sus", multiply=2, who=pregnancy.lactating)
+    with pytest.raises(ss.CapabilityError, match="with solver='ode'"):
+        sim_of(others=[pregnancy], interventions=nursing, stratify=dict(age=[0, 15, 50]), solver="ode").init()

@@ -212,3 +212,12 @@ def test_code_cannot_raise_a_weight_past_the_bound_that_contacts_are_drawn_at():
     network = ss.StaticNet(edges=[[0, 1], [1, 2]], weights=[1, 2])
     with pytest.raises(ValueError, match="read-only"):
         ss.Sim([ss.SIR(), Heavier()], networks=network, solver=EVENTS).run()
+
+
+def test_a_second_transmission_and_another_diseases_states_match_the_compartments():
+    sirs, other = ss.Disease(S >> I @ 0.2 * I, I >> R @ 0.1, R >> I @ 0.05 * I, init_prev=0.05), ss.SIS(init_prev=0.2)
+    weakened = ss.modify(sirs.rel_sus, multiply=2, who=other.I)
+    sim = ss.Sim([sirs, other], ss.MixingPool(), interventions=weakened, total_pop=50_000, stop=20, dt=0.25)
+    found, expected = (each.run().results.sir for each in (sim.new(solver=EVENTS), sim))
+    for name in ("S_to_I", "R_to_I"):
+        assert found[name].values.sum() == pytest.approx(float(expected[name].values.sum()), rel=0.07)

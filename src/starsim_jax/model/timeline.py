@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -128,7 +128,7 @@ class Timeline:
         """A number, a date, or a duration since the start, as a time on this axis."""
         return float(self.times_of([when], what)[0])
 
-    def times_of(self, whens: Sequence[Any], what: str) -> np.ndarray:
+    def times_of(self, whens: Collection[Any], what: str) -> np.ndarray:
         self.refuse_years(whens, what)
         return np.array([self._time_of(when, what) for when in whens])
 

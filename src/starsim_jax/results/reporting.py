@@ -41,7 +41,7 @@ def counted(
 
     Also whether some flow changed too fast within a step for its delay to be applied within the ODE's tolerance.
     """
-    dt, lateness, is_coarse = program.timeline.dt, lateness or {}, False
+    dt, lateness, is_coarse = program.timeline.dt, lateness or {}, jnp.array(False)
     columns = {counter_node(i, node.shape): clipped_at_zero(totals[i]) for i, node in enumerate(program.counters)}
     after = []
     for index, (outcome, before) in enumerate(zip(program.outcomes, pending, strict=True)):

@@ -121,8 +121,7 @@ def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], part
 def _describe_chance(compiler: Compiler, source: State, chance: Node) -> None:
     """At the start, for each level of the one dimension that it differs by, or else as a range."""
     context = compiler.context
-    values = None if context.scenario.as_agents or compiler.network is None else context.number(chance)
-    if values is None:
+    if context.scenario.as_agents or compiler.network is None or (values := context.number(chance)) is None:
         return
     axes = [axis for axis, size in enumerate(values.shape) if size > 1]
     text = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (values.min(), values.max())))
