@@ -34,7 +34,7 @@ from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
-from .program.describing.description import describe_model, describe_plan, layout
+from .program.describing.description import Plan, describe_model, describe_plan, layout
 from .program.disease import Disease
 from .program.lowering import Lowered
 from .program.nodes import Known
@@ -55,7 +55,7 @@ from .settings import options
 from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
-from .solvers.choice import choose_solver, lower_for, named_solver, refuse_approximations
+from .solvers.choice import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
 from .solvers.stepping import reasons_to_step
 
 if TYPE_CHECKING:
@@ -364,7 +364,8 @@ class Sim(ToCsv, Displayed):
         """Print, and return, what the model is, how it would be run, and why."""
         try:
             lowered, solver = self.init().lowered, self.declared_model.solver
-            rows, notes = [("solver", f"{self.solver!s:<38} [{self._reason}]")], self.notes
+            reason = f"guessed: {self._reason}" if self.pars.solver == "auto" else self._reason
+            rows, notes = [("solver", f"{self.solver!s:<38} [{reason}]")], self.notes
             plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.declared_model))
             between_steps = reasons_to_step(solver, lowered.program.stepped)
             device = [("device", where_it_runs(self.declared_model, bool(lowered.python_parts)))]
@@ -372,17 +373,8 @@ class Sim(ToCsv, Displayed):
             lowered = self._lowered or lower_for("auto", self.scenario, is_strict=False)
             rows = [("solver", "none: the model cannot run as it stands")]
             rows += [("solver", line.strip()) for line in str(error).splitlines()[1:]]
-            notes, plan, between_steps, device = [note.text for note in lowered.remarks.notes], "none", [], []
-        needs = lowered.remarks.needs_agents
-        rows += [("solver", f"{reason.part}: {reason.text}") for reason in needs]
-        if self.pars.solver != "auto":
-            choice = "choose abm" if needs else "choose ode: every part has a compartmental form"
-            rows.append(
-                (
-                    "solver",
-                    f"'auto' would {'refuse ss.noise' if lowered.program.nodes('noise') and not needs else choice}",
-                )
-            )
+            notes, plan, between_steps, device = [note.text for note in lowered.remarks.notes], Plan("none"), [], []
+        rows += [("solver", line) for line in describe_choice(self.pars.solver, lowered)]
         rows += [*describe_model(lowered), *(("notes", x) for x in notes), *describe_plan(lowered, plan, between_steps)]
         return printed(layout(rows + device))
 
@@ -426,7 +418,7 @@ class Sim(ToCsv, Displayed):
         if factor < 2:
             raise ValueError("factor= must be 2 or more.")
         finer = solver.for_finer_step(self.model.program.stepped, functools.partial(_at_start, self.model))
-        fine = self.new(dt=timeline.dt / factor, stop=timeline.stop, unit=timeline.unit, solver=finer, data=None)
+        fine = self.new(dt=timeline.dt / factor, stop=timeline.span, unit=timeline.unit, solver=finer, data=None)
         frame = compare_steps(self.model, fine.model, runs, self.verbose)
         shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
         self._say([frame.to_string(float_format="{:.6g}".format, formatters=shares), verdict(frame)])
