@@ -106,6 +106,11 @@ def test_what_has_a_compartmental_form_runs_as_an_ode_with_nothing_approximated(
 def test_without_ages_agents_are_given_some_and_it_is_said():
     sim = sim_of(dict(init_prev=BY_AGE), total_pop=80_000, stop=1).run()
     assert sim.results.I[0] == pytest.approx(6500, abs=4 * 80) and "evenly over ages 0 to 80" in sim.notes[0]
+    leaving = ss.Disease(S >> R @ (lambda sim: 1e3 * (sim.people.age > 60)))
+    sim = ss.Sim(leaving, solver="abm", stop=1).run()
+    assert sim.results.R[1] == pytest.approx(2500, abs=4 * 44) and "evenly over ages 0 to 80" in sim.notes[0]
+    with pytest.raises(ss.CapabilityError, match=r"no ages\. Give it people="):
+        sim_of(n_agents=10, analyzers=Watching()).run().people.age  # noqa: B018
 
 
 def test_people_with_a_number_of_agents_choose_agents_and_few_are_not_warned_about():

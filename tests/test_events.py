@@ -33,9 +33,10 @@ def test_in_a_pool_the_peak_and_the_size_are_gillespies_at_any_step():
     assert agree(peaks_and_sizes(sim.new(dt=0.5), 1500, every=14), exactly)
 
 
-def test_the_final_size_of_a_small_pool_has_its_exact_law_in_one_step():
+@pytest.mark.parametrize("network", [ss.MixingPool(), None])
+def test_the_final_size_of_a_small_pool_has_its_exact_law_in_one_step(network):
     sir = ss.Disease(S >> I @ 0.2 * I, I >> R @ 0.1, init_n=1)
-    sim = ss.Sim(sir, networks=ss.MixingPool(), total_pop=12, stop=2000, dt=2000, solver=EVENTS)
+    sim = ss.Sim(sir, networks=network, total_pop=12, stop=2000, dt=2000, solver=EVENTS)
     assert exact.fits(peaks_and_sizes(sim, 20_000)[:, 1] - 1, exact.final_sizes(12, 1, 0.2, 0.1))
 
 
@@ -126,7 +127,7 @@ def test_what_events_do_not_take_is_refused():
     infection, recovery, W = S >> I @ 0.3 * I, ss.Transition(I, R, dur=5), ss.State("W", people=False)
     pool, places = ss.MixingPool(), dict(place=["a", "b"], risk=["low", "high"])
     for members, options, text in [
-        ({}, dict(networks=None), "no route"),
+        (dict(infection=S >> I @ 0.3 * I.frac), dict(networks=None), "no route"),
         (dict(strains="a b"), {}, "strains"),
         (
             {},

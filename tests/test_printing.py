@@ -115,8 +115,8 @@ def test_printed_equations_are_the_ones_solved():
     disease = ss.Disease(
         infection=S >> E @ 0.05 * (I + 0.5 * E),
         onset=ss.Transition(E, {I: 0.7, R: None}, dur=3, stages=2),
-        quick=ss.Transition(I, R, p=0.8, rate=0.3),
-        fatal=ss.Transition(I, ss.dead, p=0.2, dur=ss.erlang(2, 8)),
+        quick=ss.Transition(I, {R: 0.6, ss.stay: None}, p=0.8, rate=0.3),
+        fatal=ss.Transition(I, {ss.dead: 0.7, ss.stay: None}, p=0.2, dur=ss.erlang(2, 8)),
         arrival=ss.outside >> R @ 2,
         init_n=dict(E=100),
     )

@@ -65,6 +65,8 @@ class People:
             return self._by_level(name, np.asarray)
         if memory is None:
             raise CapabilityError(no_such_people(name))
+        if name == "age" and context.age is None:
+            raise CapabilityError("people.age was asked for, but the sim has no ages. Give it people=ss.People(ages=).")
         found = [each for each, slot in context.attributes.items() if slot.owner == name]
         members: dict[str, Callable[[], Any]] = {
             "uids": lambda: memory.living,

@@ -19,6 +19,7 @@ from ..program import short_names
 from ..survey.slots import Slot
 from .compiler import Population
 from .context import Context
+from .histories import exact_age
 from .in_time import Time
 
 ARGUMENTS = ("sim", "self", "t", "uids")
@@ -119,6 +120,7 @@ class View:
             # Each agent has an age of its own.
             self.coordinates.pop("age", None)
         self.code, self.networks = {x.name: x for x in scenario.code}, [x.name for x in scenario.networks]
+        self._keep_ages = partial(exact_age, context) if scenario.as_agents else None
         self.has_read_clock = self.modules_as_declared = False
         self.declared = {disease.name: disease for disease in scenario.diseases}
         self.parameters = list(context.names.values())
@@ -199,10 +201,18 @@ class View:
             return _Namespace("module", {each: partial(self._as_code, each) for each in self.code})
         return self._as_code(name) if name in self.code else None
 
+    def _age_of_agents(self) -> Any:
+        """Only the run has them, and it keeps ages only if it is told to."""
+        assert self._keep_ages is not None
+        self._keep_ages()
+        raise NeedsRunError(no_such_people("age"))
+
     def _sim(self, read: Reader) -> _Namespace:
         timeline = self.timeline
         diseases = {module: partial(self._module, read, module) for module in self.states}
         people = {name: partial(np.copy, values) for name, values in self.coordinates.items()}
+        if self._keep_ages and "age" not in people:
+            people["age"] = self._age_of_agents
         for sex in ("female", "male") if "sex" in self.coordinates else ():
             people[sex] = partial(np.equal, np.vectorize(sex_of, otypes=[object])(self.coordinates["sex"]), sex)
         members: dict[str, Callable[[], Any]] = {

@@ -156,9 +156,12 @@ class _Writer:
         others = [self.text(share, 2) for share in given if share is not None]
         return f"(1 - {' - '.join(others)}) * " if others else ""
 
-    def arrive(self, name: str, transition: Transition, flow: str) -> None:
+    def arrive(self, name: str, transition: Transition, flow: str, staying: str = "") -> None:
+        """Add a flow to its destinations. Those who stay are in the compartment `staying`."""
         for index, dest in enumerate(transition.dests):
             part = self.share(name, transition, index) + flow
+            if dest is stay and staying:
+                self.terms[staying].append(part)
             onward = {x: y for x, y in transitions_of(self.disease).items() if y.source is dest and y.is_instant}
             for other, passing in onward.items():
                 branch = self.slot(other, "p") if passing.branch is not None else None
@@ -166,8 +169,8 @@ class _Writer:
             is_gone = (
                 dest in self.spared and isinstance(transition.source, State) and transition.source not in self.spared
             )
-            if (dest is stay or isinstance(dest, State)) and not onward and not is_gone:
-                self.gains[transition.source if dest is stay else dest].append(part)
+            if isinstance(dest, State) and not onward and not is_gone:
+                self.gains[dest].append(part)
 
     def write_block(self, block: Block, label: str, exits: dict[str, Transition]) -> str:
         """Add the exits of one block's compartments, and return the name of the first."""
@@ -188,7 +191,8 @@ class _Writer:
                 is_spared = transition.source in self.spared and name in self.infections
                 self.terms[named(stage)] += [] if is_spared else [f"-{flow}"]
                 if axis is None or stage[axis] == shape[axis] - 1:
-                    self.arrive(name, transition, flow)
+                    again = tuple(0 if i == axis else x for i, x in enumerate(stage))
+                    self.arrive(name, transition, flow, "" if is_spared else named(again))
                 else:
                     self.terms.setdefault(named(tuple(x + (i == axis) for i, x in enumerate(stage))), []).insert(
                         0, flow

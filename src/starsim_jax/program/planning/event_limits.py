@@ -66,12 +66,11 @@ def _of_plan(context: Context, plan: AgentPlan, course: int) -> Iterator[tuple[o
     clocks |= {x.column for x in context.on_entry.values()} | set(context.attribute_columns.values())
     for exit in own:
         name = exit.name.partition(".")[2]
-        has_no_route = not (exit.contagions and context.scenario.networks)
         yield (
-            name in context.infections[course].transitions and has_no_route,
+            name in context.infections[course].transitions and not exit.contagions,
             (
-                f"{name}, a transmission with no route, whose rate reads counts that change within the step; give the "
-                "sim ss.MixingPool(), which is the same model, and write beta * I"
+                f"{name}, a transmission with no route, whose rate reads counts that change within the step; write "
+                "beta * I, with a bare state"
             ),
         )
         yield any(x.course != course for x in exit.contagions), f"{name}, which is caught from another disease"
