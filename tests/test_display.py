@@ -50,7 +50,7 @@ def figure(text):
 CARDS = [
     *("flu", "unrun", "sim", "sim.model", "sim.data", "sim.results", f"sim.results[{ODD!r}]", "sim.results.share"),
     *("sim.results.I.by('side')", "agents.infection_log", "replicates", "replicates.results", "scenarios"),
-    *("scenarios.diff()", "ss.MultiSim(sim)", "fit", "fit.project()"),
+    *("scenarios.diff()", "ss.MultiSim(sim)", "fit", "fit.project()", "fit.laplace()"),
 ]
 
 

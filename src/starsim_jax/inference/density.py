@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
+from ..display import listed
 from ..results.results import Results
 from .posterior import Evidence, Posterior
 
@@ -16,6 +17,9 @@ class LogDensity(Posterior):
 
     `initial` is the vector of the declared values, and `constrain(x)` gives the parameters by name.
     """
+
+    def __repr__(self) -> str:
+        return f"LogDensity({listed(self.names)})"
 
     def __call__(self, x: Value) -> Value:
         return self.at(x, self.evidence)

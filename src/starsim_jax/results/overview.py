@@ -89,7 +89,7 @@ def _row(series: Series, values: np.ndarray) -> dict[str, Any]:
     if not len(values := values[~np.isnan(values).all(1)]):
         return {"peak": "NaN"}
     heights = np.where(np.isnan(values), -np.inf, values)
-    when = series.t[0, int(np.quantile(heights.argmax(1), 0.5, method="lower"))]
+    when = float(series.t[0, int(np.quantile(heights.argmax(1), 0.5, method="lower"))])
     row = {"": Spark(np.median(values, 0)), "peak": np.median(heights.max(1)), "peak time": series.timeline.label(when)}
     is_summed = series.kind == "flow" and series.formula is None
     return row | {"final": np.median(values[:, -1])} | ({"total": np.median(values.sum(1))} if is_summed else {})

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value
+from ...display import Card, Displayed, listed, not_echoed
 from ...errors import FitWarning
 from ...settings import require_memory
 from ..density import LogDensity
@@ -31,7 +32,7 @@ _OPEN, _RIDGE, _RIDGE_CORRELATION = 1.0, 0.35, 0.97
 _LEAST_LOADING = 0.25
 
 
-class Laplace:
+class Laplace(Displayed):
     """`pars` is the best point, and `std` each value's standard deviation.
 
     `undetermined` lists the sets of parameters that the data cannot tell apart, and `problems` says so in words.
@@ -66,6 +67,13 @@ class Laplace:
                 "The log posterior curves upward here, so this is no maximum. Go on with fit.resume()."
             )
 
+    def __repr__(self) -> str:
+        return f"Laplace({listed(list(self.pars))})"
+
+    def _card(self) -> Card:
+        rows = {name: {"value": value, "sd": self.std[name]} for name, value in self.pars.items()}
+        return Card("Laplace approximation", rows=rows, warnings=self.problems)
+
     @property
     def covariance(self) -> pd.DataFrame:
         import pandas as pd
@@ -96,7 +104,7 @@ class Laplace:
         print(frame.to_string(float_format=lambda value: f"{value:.4g}"))
         for problem in self.problems:
             print(f"Warning: {problem}")
-        return frame
+        return not_echoed(frame)
 
 
 def laplace(found: Findings) -> Laplace:

@@ -14,10 +14,12 @@ from jaxtyping import Array, Float, Int
 
 from ...arrays import Value, is_traced
 from ...devices import require_even
+from ...display import number
 from ...ensembles.executables import SharedJit
 from ...errors import CapabilityError, whole_number
 from ...model.likelihoods import likelihood
 from ...program.program import short_names
+from ...results.overview import has_numbers
 from ...results.results import OK, Results
 from ...settings import require_memory
 from ...simulator import Model, run_size
@@ -52,6 +54,10 @@ class Filtered(eqx.Module):
     status: Int[Array, ""]
     undefined: dict[str, Array]
     paths: Results | None = None
+
+    def __repr__(self) -> str:
+        height = number(np.asarray(self.log_likelihood)) if has_numbers(self.log_likelihood) else "not known"
+        return f"Filtered(log-likelihood {height}; paths: {self.paths})"
 
     @property
     def ok(self) -> Array:
