@@ -23,8 +23,8 @@ from ..results.results import Results
 from ..results.series import as_arrays
 from ..settings import require_memory
 from ..simulator import Model, run_size, scored_runs
-from ..solvers.moves import Mode
-from ..solvers.stochastic import Stochastic
+from ..solvers.drawing.moves import Mode
+from ..solvers.drawing.stochastic import Stochastic
 
 # A function with so many outputs that its Jacobian would pass this size gets baselines, but not causality.
 _LARGEST_JACOBIAN = 10**7

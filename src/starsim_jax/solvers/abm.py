@@ -25,8 +25,8 @@ from .base import Advanced, Solver, Start
 from .drawing.held import jumps_within, middles
 from .drawing.large_steps import FAST_GROWTH, remark_on_large_steps
 from .drawing.rounding import remark_on_rounding, rounded
+from .drawing.stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many
 from .kernel_calls.agent_calls import AgentState, Engine, advance_agents, call_agents, plan_of, scale_of, unmade
-from .stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many
 
 LAWS = ("independent", "single")
 

@@ -12,7 +12,7 @@ from ..program.describing.description import Plan
 from ..program.nodes import Known
 from ..program.notes import Remarks
 from ..program.program import Program
-from .moves import Dice
+from .drawing.moves import Dice
 
 Counts = tuple[Value, ...]
 # The values at the start, or None if they are traced.

@@ -33,7 +33,7 @@ from .drawing.large_steps import (
     remark_on_large_steps,
 )
 from .drawing.leaping import Leaping, Step, Tally
-from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
+from .drawing.moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 
 # By default, the substeps are enough to keep rate * substep under SMALL_CHANGE, but no more than this.
 MOST_SUBSTEPS = 100

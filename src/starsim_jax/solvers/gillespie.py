@@ -23,11 +23,11 @@ from .base import Advanced, Start
 from .between_steps.conveyors import RELEASE_TURN, released, releases_in
 from .between_steps.tallies import drifted, tallied_flows, with_tallies
 from .drawing.held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
+from .drawing.moves import Dice, Mode
+from .drawing.stochastic import RandomState, Stochastic, failure_by_number, failure_of
 from .kernel_calls.assembly import Assembly, assemble
 from .kernel_calls.coefficients import tables_of
 from .kernel_calls.event_calls import Call, Taken, take_events
-from .moves import Dice, Mode
-from .stochastic import RandomState, Stochastic, failure_by_number, failure_of
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "

@@ -23,7 +23,7 @@ from .between_steps.midway import spread_midway
 from .between_steps.pulses import limit_of, pulsed, registered
 from .between_steps.tallies import drifted, with_tallies
 from .drawing.held import at_moment, counted
-from .moves import Dice
+from .drawing.moves import Dice
 
 
 class Watch(NamedTuple):

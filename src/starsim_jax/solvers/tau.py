@@ -17,8 +17,8 @@ from ..program.ways import ways_of
 from .base import Counts, Start
 from .drawing.held import QUARTERS, at_moment, jumps_within, varies_within
 from .drawing.leaping import Leaping, Step, Tally
+from .drawing.moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 from .drawing.rounding import with_slope_of
-from .moves import Dice, Jumped, Leaving, Mode, jump, rate_of
 
 # The share of a state that may leave in a leap, or that it may grow by: with few people in it, and with 100 or more.
 # Drawing at the middle makes the mean right to second order, but the chance of dying out only to first.

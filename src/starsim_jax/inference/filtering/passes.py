@@ -24,8 +24,8 @@ from ...results.results import OK, Results
 from ...settings import require_memory
 from ...simulator import Model, run_size
 from ...solvers.derivatives import with_best_derivative
-from ...solvers.moves import Mode
-from ...solvers.stochastic import Stochastic
+from ...solvers.drawing.moves import Mode
+from ...solvers.drawing.stochastic import Stochastic
 from ..posterior import Evidence, Posterior
 from .observing import require_separable
 from .paths import replayed

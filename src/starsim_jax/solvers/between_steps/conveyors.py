@@ -10,7 +10,7 @@ from ...program.dynamics import acts_on, blocks_of, stacked
 from ...program.nodes import Known, evaluate
 from ...program.program import Block, Course, Program
 from ...program.ways import ways_of
-from ..moves import Dice, Jumped, in_rows, landed, rate_of, record
+from ..drawing.moves import Dice, Jumped, in_rows, landed, rate_of, record
 
 # The draws of a release take a turn that no others reach.
 RELEASE_TURN = 2**30

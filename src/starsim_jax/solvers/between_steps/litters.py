@@ -9,7 +9,7 @@ from ...arrays import Value, share_of
 from ...program.dynamics import blocks_of
 from ...program.nodes import Known, evaluate
 from ...program.program import Litter, Program
-from ..moves import Dice, Jumped, landed
+from ..drawing.moves import Dice, Jumped, landed
 
 
 def _split(name: str, people: Value, shares: Sequence[Value], dice: Dice | None) -> list[Value]:

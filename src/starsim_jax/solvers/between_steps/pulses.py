@@ -16,8 +16,8 @@ from ...program.dynamics import acts_on, blocks_of
 from ...program.nodes import ONE, ZERO, Known, evaluate
 from ...program.program import Program, Pulse, Register
 from ...program.ways import ways_of
+from ..drawing.moves import Dice, Jumped, Mode, in_rows, landed, rate_of, record
 from ..drawing.rounding import with_slope_of
-from ..moves import Dice, Jumped, Mode, in_rows, landed, rate_of, record
 
 # Each turn of `_chosen` ends it with a chance of about a third, once few are left to choose.
 _MOST_TURNS = 256

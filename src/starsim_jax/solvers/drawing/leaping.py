@@ -22,10 +22,10 @@ from ..base import Advanced, Counts
 from ..between_steps.conveyors import RELEASE_TURN, released, releases_in
 from ..between_steps.tallies import drifted, with_tallies
 from ..loops import repeated, scan_in_lanes, unrolling
-from ..moves import Dice, Jumped, Mode, landed
-from ..stochastic import RandomState, Stochastic, failure_of
 from .gradient_faults import pathwise_faults
 from .held import counted, noise_columns, with_constants, with_tame_moments
+from .moves import Dice, Jumped, Mode, landed
+from .stochastic import RandomState, Stochastic, failure_of
 
 
 class Tally(NamedTuple):

@@ -19,9 +19,9 @@ from ...program.nodes import Known, evaluate
 from ...program.program import Course, Program, census_node, count_node, ties_node
 from ..base import Advanced, earliest
 from ..drawing.held import counted, middles, noise_columns
+from ..drawing.moves import rounding_slack
 from ..drawing.rounding import rounded, rounded_states
-from ..moves import rounding_slack
-from ..stochastic import failure_of
+from ..drawing.stochastic import failure_of
 from .coefficients import packed, tables_of
 
 _NO_GRADIENT = (

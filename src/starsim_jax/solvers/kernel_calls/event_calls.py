@@ -15,7 +15,7 @@ from ...native.call import Kernel
 from ...native.generator import address
 from ...program.program import Program
 from ...settings import require_memory
-from ..moves import rounding_slack
+from ..drawing.moves import rounding_slack
 from .assembly import Assembly
 from .coefficients import by_unit, packed
 

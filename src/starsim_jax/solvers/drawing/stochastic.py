@@ -6,20 +6,20 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, without_gradient
-from ..native.draws import Stream
-from ..native.generator import address
-from ..native.tape import BAD_RATE
-from ..program.dynamics import stacked, sum_of
-from ..program.nodes import Known, evaluate
-from ..program.notes import Remarks
-from ..program.program import Program, count_node
-from .base import BEFORE_START, Solver, Start
-from .between_steps.tallies import MOST_TURNOVER
-from .drawing.gradient_faults import score_faults
-from .drawing.held import QUARTERS, jumps_within, varies_within
-from .drawing.rounding import remark_on_rounding, rounded, rounded_states
+from ...arrays import Value, without_gradient
+from ...native.draws import Stream
+from ...native.generator import address
+from ...native.tape import BAD_RATE
+from ...program.dynamics import stacked, sum_of
+from ...program.nodes import Known, evaluate
+from ...program.notes import Remarks
+from ...program.program import Program, count_node
+from ..base import BEFORE_START, Solver, Start
+from ..between_steps.tallies import MOST_TURNOVER
+from .gradient_faults import score_faults
+from .held import QUARTERS, jumps_within, varies_within
 from .moves import Dice, Mode, entered
+from .rounding import remark_on_rounding, rounded, rounded_states
 
 TOO_MANY_PEOPLE = 3
 BAD_RATE_MESSAGE = (

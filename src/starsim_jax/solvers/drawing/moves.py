@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..arrays import Value
-from ..native import draws
-from ..native.draws import Split, Stream
-from ..program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
-from ..program.nodes import Known, Node, evaluate
-from ..program.program import EVERYONE, Course, Program, Spread
-from ..program.ways import Way, ways_of
+from ...arrays import Value
+from ...native import draws
+from ...native.draws import Split, Stream
+from ...program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
+from ...program.nodes import Known, Node, evaluate
+from ...program.program import EVERYONE, Course, Program, Spread
+from ...program.ways import Way, ways_of
 
 
 class Mode(enum.Enum):
