@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
+from .choosing import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
 from .devices import on_cpu
 from .display import Card, Displayed, labelled, not_echoed, printed
 from .ensembles.placement import where_it_runs
@@ -34,11 +35,11 @@ from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
-from .program.describing.description import Plan, describe_model, describe_plan, layout
+from .program.describing.description import describe_model, describe_plan, layout
 from .program.disease import Disease
 from .program.lowering import Lowered
 from .program.nodes import Known
-from .program.notes import Remarks
+from .program.notes import Plan, Remarks
 from .program.reproduction import at_start, with_declared_R0
 from .program.ties import built_ties
 from .results.alignment import Aligned, align
@@ -55,7 +56,6 @@ from .settings import options
 from .sim_arguments import Arguments, listed, scenario_of
 from .simulator import Model, as_leaf
 from .solvers.base import Solver
-from .solvers.choice import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
 from .solvers.stepping import reasons_to_step
 
 if TYPE_CHECKING:

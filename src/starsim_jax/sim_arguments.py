@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .choosing import named_solver
 from .errors import CapabilityError, require_name, whole_number
 from .model.analyzers import read_analyzers
 from .model.deliveries import Delivery
@@ -25,7 +26,6 @@ from .program.disease import Disease
 from .results.data import SimData
 from .results.results import Results
 from .solvers.abm import abm
-from .solvers.choice import named_solver
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """What lowering has to say: approximations, cautions, and the reasons that a model needs agents."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,10 @@ class Remarks:
     def _add(self, note: Note) -> None:
         if note not in self.notes:
             self.notes.append(note)
+
+
+class Plan(NamedTuple):
+    """How a solver is called if nothing else breaks up the run, and any `detail` of its own steps."""
+
+    calls: str
+    detail: str = ""

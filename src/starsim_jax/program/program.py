@@ -78,9 +78,13 @@ class Block:
     branch: str = ""
 
     @property
-    def conveyor(self) -> int | None:
-        """Which of its clocks is a conveyor."""
+    def conveyor_axis(self) -> int | None:
+        """Which of its clocks is a conveyor. At most one is."""
         return next((axis for axis, clock in enumerate(self.clocks) if clock.conveyor), None)
+
+    @property
+    def conveyor(self) -> Conveyor | None:
+        return next((clock.conveyor for clock in self.clocks if clock.conveyor), None)
 
     @property
     def stages(self) -> tuple[int, ...]:

@@ -16,9 +16,9 @@ def for_reproduction(program: Program) -> Program:
     for index, course in enumerate(program.courses):
         moves = [x for x in flows if x.course == index and x.dest == EVERYONE and x.timing == "hazard"]
         disturbed = {
-            block.clocks[block.conveyor]
+            block.clocks[block.conveyor_axis]
             for position, block in enumerate(course.blocks)
-            if block.conveyor is not None and block.state in course.infected
+            if block.conveyor_axis is not None and block.state in course.infected
             if len(block.clocks) > 1 or any(position in acts_on(x, course) for x in moves)
         }
         paces = dict.fromkeys(disturbed, ZERO)

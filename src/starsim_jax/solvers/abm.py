@@ -15,10 +15,9 @@ from ..agents.writing import Settings
 from ..arrays import Value
 from ..errors import CapabilityError, checked_options, unknown, whole_number
 from ..program.clock import at_time
-from ..program.describing.description import Plan
 from ..program.dynamics import state_counts
 from ..program.nodes import Known, evaluate
-from ..program.notes import Remarks
+from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..settings import require_memory
 from .base import Advanced, Solver, Start

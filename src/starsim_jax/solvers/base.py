@@ -8,9 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 
 from ..arrays import Value
-from ..program.describing.description import Plan
 from ..program.nodes import Known
-from ..program.notes import Remarks
+from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from .drawing.moves import Dice
 

@@ -15,10 +15,9 @@ from ..arrays import Value, share_of
 from ..errors import checked_options, whole_number
 from ..program.checks import initial_known
 from ..program.clock import at_times
-from ..program.describing.description import Plan
 from ..program.dynamics import blocks_of
 from ..program.nodes import Known, evaluate, walk
-from ..program.notes import Remarks
+from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..program.ways import ways_of
 from ..settings import options

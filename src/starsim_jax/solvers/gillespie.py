@@ -13,10 +13,9 @@ from ..errors import checked_options
 from ..native import tape
 from ..native.draws import Stream
 from ..program.clock import at_times
-from ..program.describing.description import Plan
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.nodes import Known, Varies, walk
-from ..program.notes import Remarks
+from ..program.notes import Plan, Remarks
 from ..program.program import Program, count_node, flow_node
 from ..settings import options
 from .base import Advanced, Start

@@ -8,10 +8,9 @@ from jax import lax
 
 from ..arrays import Value, not_negative, share_of
 from ..errors import checked_options
-from ..program.describing.description import Plan
 from ..program.dynamics import add_flows, blocks_of, course_change, flows_in, over_stages, state_counts
 from ..program.nodes import Known, Varies, evaluate, walk
-from ..program.notes import Remarks
+from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..program.ways import ways_of
 from .base import Counts, Start

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +23,10 @@ from ..compiling.in_time import EachStep
 from ..compiling.sizes import Binned
 from ..compiling.tracing import Call
 from ..lowering import Lowered
+from ..notes import Plan
 from ..survey.groups import declared_splits
 
 Row = tuple[str, str]
-
-
-class Plan(NamedTuple):
-    """How a solver is called if nothing else breaks up the run, and any `detail` of its own steps."""
-
-    calls: str
-    detail: str = ""
 
 
 def layout(rows: list[Row]) -> str:

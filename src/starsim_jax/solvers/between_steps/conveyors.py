@@ -24,9 +24,9 @@ def turned(program: Program, index: int, known: Known, counts: Value, dice: Dice
     """
     course, blocks = program.courses[index], blocks_of(program.courses[index], counts)
     for position, block in enumerate(course.blocks):
-        if (axis := block.conveyor) is None:
+        if (axis := block.conveyor_axis) is None:
             continue
-        conveyor, people = block.clocks[axis].conveyor, jnp.moveaxis(blocks[position], axis, 0)
+        conveyor, people = block.conveyor, jnp.moveaxis(blocks[position], axis, 0)
         assert conveyor is not None
         slots, due, chance = people[:-2], people[-2] + people[-1], jnp.asarray(evaluate(conveyor.leaving, known))
         chance = chance.reshape(chance.shape[:1] + (1,) * (len(block.clocks) - 1) + chance.shape[1:])
@@ -52,7 +52,7 @@ def releases_in(program: Program, index: int) -> list[int]:
 
 def holds_seeds(course: Course, block: Block) -> bool:
     """Whole people who start infectious for a fixed time serve all of it: the chance of dying out depends on that."""
-    conveyor = None if block.conveyor is None else block.clocks[block.conveyor].conveyor
+    conveyor = block.conveyor
     return conveyor is not None and conveyor.at_once is None and block.state in course.infectious - course.tallied
 
 
@@ -67,10 +67,10 @@ def released(
     jumped = Jumped(dict(enumerate(blocks_of(course, counts))), {}, {})
     for position, block in enumerate(course.blocks):
         flows = [i for i in releases_in(program, index) if position in acts_on(program.flows[i], course)]
-        if not flows or (axis := block.conveyor) is None or (step is None and not holds_seeds(course, block)):
+        if not flows or (axis := block.conveyor_axis) is None or (step is None and not holds_seeds(course, block)):
             continue
         leaving = program.timeline.dt * share
-        if step is not None and holds_seeds(course, block) and (conveyor := block.clocks[axis].conveyor):
+        if step is not None and holds_seeds(course, block) and (conveyor := block.conveyor):
             # Until a whole delay has passed, only seeds can be due.
             leaving = leaving * (step + 1 - ON_POINT > rate_of(program, conveyor.mean, known) / program.timeline.dt)
         stages = tuple(1 if each == axis else size for each, size in enumerate(block.stages))

@@ -12,8 +12,7 @@ from numpy.polynomial.legendre import leggauss
 from ...arrays import Value, without_gradient
 from ...model.timeline import ON_POINT
 from ...native import draws
-from ...program.clock import at_time, at_times
-from ...program.compiling.in_time import step_index
+from ...program.clock import at_time, at_times, step_index
 from ...program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
 

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..errors import CapabilityError, unknown
-from ..model.scenario import Scenario
-from ..program.lowering import Lowered, lower
-from ..program.notes import NeedsAgentsError, Reason, Remarks
-from ..program.program import Program
-from ..program.survey.reasons import plain_reasons
-from .abm import abm
-from .base import Solver
-from .binomial import binomial
-from .gillespie import gillespie
-from .ode import ode
-from .tau import tau
+from .errors import CapabilityError, unknown
+from .model.scenario import Scenario
+from .program.lowering import Lowered, lower
+from .program.notes import NeedsAgentsError, Reason, Remarks
+from .program.program import Program
+from .program.survey.reasons import plain_reasons
+from .solvers.abm import abm
+from .solvers.base import Solver
+from .solvers.binomial import binomial
+from .solvers.gillespie import gillespie
+from .solvers.ode import ode
+from .solvers.tau import tau
 
 SOLVERS: dict[str, type[Solver]] = {"ode": ode, "binomial": binomial, "tau": tau, "gillespie": gillespie, "abm": abm}
 # The line that a run prints gives this many reasons for agents. `describe()` has them all.
