@@ -102,6 +102,6 @@ def test_each_row_has_an_example():
 
 @pytest.mark.parametrize("feature", EXAMPLES)
 def test_the_row_says_what_each_solver_does(feature):
-    arguments = dict(modules=sir(), networks=ss.MixingPool(), total_pop=100, stop=10) | EXAMPLES[feature]()
+    arguments = dict(modules=sir(), total_pop=100, stop=10) | EXAMPLES[feature]()
     found = {name: outcome(arguments, solver) for name, solver in SOLVERS.items()}
     assert table_under("solvers.md", "Features by solver")[feature] == found
