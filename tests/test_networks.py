@@ -307,7 +307,8 @@ def test_the_log_accounts_for_every_infection_and_draws_its_tree():
         parent = log[(log.target == case.source) & (log.t < case.t)].iloc[-1]
         assert case.generation == parent.generation + 1, row
     tree, bars = sim.infection_log.plot().axes
-    assert len(tree.collections[0].get_segments()) == log.offspring.sum() == len(log) - 3
+    assert log.offspring.sum() == len(log) - 3 and tree.get_title("left").endswith("the first 300")
+    assert len(tree.collections[0].get_segments()) == 300 - 3
     assert [bar.get_height() for bar in bars.patches] == np.bincount(log.offspring).tolist()
 
 
