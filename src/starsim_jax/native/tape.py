@@ -1,4 +1,4 @@
-"""The tables that tell the exact solver's kernel what a model is. `solvers/assembly.py` writes them.
+"""The tables that tell the exact solver's kernel what a model is. `solvers/kernel_calls/` writes them.
 
 The kernel works on one unit at a time: a place, or everything if places affect each other. Each value is a register,
 a run of floats with one for each group that it varies by. A tape of instructions works out every register from

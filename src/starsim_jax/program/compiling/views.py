@@ -210,7 +210,9 @@ class View:
     def _sim(self, read: Reader) -> _Namespace:
         timeline = self.timeline
         diseases = {module: partial(self._module, read, module) for module in self.states}
-        people = {name: partial(np.copy, values) for name, values in self.coordinates.items()}
+        people: dict[str, Callable[[], Any]] = {
+            name: partial(np.copy, values) for name, values in self.coordinates.items()
+        }
         if self._keep_ages and "age" not in people:
             people["age"] = self._age_of_agents
         for sex in ("female", "male") if "sex" in self.coordinates else ():
