@@ -13,6 +13,8 @@ if jax.__version__.startswith("0.10."):
     # The tests are mostly compiling, which these make a third faster. Later versions abort on the first.
     flags = "cpu_use_fusion_emitters=false cpu_parallel_codegen_split_count=1 backend_optimization_level=1"
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags.split()))
+# SciPy's BLAS, which is not yet loaded, would keep a second thread spinning through every L-BFGS search.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -29,6 +29,7 @@ def slopes_of(function, values, step=1e-5):
     ]
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_pass_matches_the_forward_algorithm():
     parts, filtered_means, smoothed_means = household_exactly()
     particle_filter = ss.fit.ParticleFilter(*household(), particles=1000)
@@ -84,6 +85,7 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
 
 
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(substeps=1), "gillespie"], ids=str)
+@pytest.mark.usefixtures("quick_compile")
 def test_noisy_arrivals_counted_exactly_are_negative_binomial(solver):
     (X,) = ss.states("X")
     arrivals, counts = ss.outside >> X @ (ss.par(3.0, name="rate") * ss.noise(ss.par(0.7, name="std"))), [1, 0, 6, 2]
@@ -115,6 +117,7 @@ def test_london_measles_has_the_published_likelihood(shared_data):
     assert ss.fit.ParticleFilter(sim, likelihood, particles=5000)() == pytest.approx(-3802, abs=4)
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_the_filter_reads_groups_periods_ratios_and_delays_as_a_whole_run_does():
     S, I, R = ss.states("S I R")
     infection, recovery = S >> I @ 0.4 * I, ss.Transition(I, R, dur=ss.constant(4))
@@ -162,6 +165,7 @@ def test_resampling_gives_each_particle_its_share_to_within_one(weights, uniform
     assert (abs(children - 12 * weights / weights.sum()) < 1 + 1e-5).all() and not children[weights == 0].any()
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_an_observation_that_no_particle_explains_is_minus_infinity_and_is_named():
     data = dict(date=["2020-03-02", "2020-03-03", "2020-03-04"], I=[5, 4, 6], R=[0, 40, 1])
     sim = ss.Sim(ss.SIR(init_n=5), total_pop=30, start="2020-03-01", stop="2020-03-04", solver="binomial", data=data)
@@ -174,6 +178,7 @@ def test_an_observation_that_no_particle_explains_is_minus_infinity_and_is_named
         particle_filter({"beta": -1.0})
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_likelihood_that_is_nan_or_that_joins_observations_is_refused():
     sim = household()[0]
     careless = ss.likelihood(lambda observed, expected: observed * jnp.log(expected) - expected)

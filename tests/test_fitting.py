@@ -1,9 +1,7 @@
 """Likelihoods, priors, optimisers and NUTS."""
 
-import os
 import signal
 import threading
-import time
 import warnings
 
 import jax
@@ -17,7 +15,10 @@ from scipy import integrate, stats
 import starsim_jax as ss
 from starsim_jax import demo
 from starsim_jax.inference.methods import diagnostics
+from starsim_jax.workers import Workers
 
+# The boarding-school posterior is a wider fixture, so it is sampled first, by optimised code.
+pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I, R = ss.states("S I R")
 DAYS = np.arange(1, 41)
 
@@ -264,25 +265,23 @@ def test_draws_depend_on_the_seed_and_not_on_the_threads(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:The chains were still")
-def test_an_interrupted_fit_leaves_the_sim_usable(monkeypatch):
-    from starsim_jax.workers import Workers
-
+def test_an_interrupted_fit_leaves_the_sim_usable(monkeypatch, request):
     sim, likelihood = demo.boarding_school()
-    before, tick, once = sim.run().results["I"].values, Workers.tick, threading.Semaphore()
+    before, tick, threads = sim.run().results["I"].values, Workers.tick, set(threading.enumerate())
 
     def interrupting(self, count=0):
-        if count and once.acquire(blocking=False):
-            os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.1)
+        if count:
+            # Unlike os.kill, this runs the handler before it returns.
+            signal.raise_signal(signal.SIGINT)
         tick(self, count)
 
-    monkeypatch.setattr(Workers, "tick", interrupting)
     # A process started in the background inherits an order to ignore Ctrl-C.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.warns(ss.FitWarning, match="interrupted"):
-        assert sim.fit(likelihood=likelihood, method="nuts", warmup=10**6).interrupted
-    signal.signal(signal.SIGINT, inherited)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("ThreadPoolExecutor")]
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    with monkeypatch.context() as patch, pytest.warns(ss.FitWarning, match="interrupted"):
+        patch.setattr(Workers, "tick", interrupting)
+        assert sim.fit(likelihood=likelihood, method="nuts").interrupted
+    assert not [each for each in set(threading.enumerate()) - threads if each.name.startswith("ThreadPoolExecutor")]
     np.testing.assert_array_equal(sim.run().results["I"], before)
     assert sim.fit(likelihood=likelihood).converged
 

@@ -38,6 +38,7 @@ def test_pmcmc_matches_quadrature(household_fit):
     assert abs(household_fit.log_likelihood - exact) < 4 * household_fit.log_likelihood_error
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_posteriors_forecast_follows_the_data_and_only_later_interventions(household_fit):
     free, held = (household_fit.project(stop=20, draws=200, conditioned=each).results for each in (False, True))
     assert held["I"].values.shape == (200, 21)
@@ -110,6 +111,7 @@ def test_a_projection_has_every_run_though_passes_collapse(quick_compile, monkey
         assert fit.project(draws=30).results["A"].values.tolist() == [[50, 33, 19, 13, 8]] * 30
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_fit_that_stops_short_says_so_and_can_go_on():
     with pytest.warns(ss.FitWarning, match="stopped short"):
         fit = decay(pars=dict(rate=ss.par(0.05, bounds=[0, 3]))).fit(
@@ -119,6 +121,7 @@ def test_a_fit_that_stops_short_says_so_and_can_go_on():
         assert not fit.converged and fit.resume().log_likelihood > fit.log_likelihood + 1
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_if2_fits_the_people_at_the_start_which_gradients_refuse():
     A, B = ss.states("A B")
     leaving = ss.Disease(leaving=A >> B @ 0.1, init=dict(B=ss.par(0.2, bounds=[0, 1], name="gone")))
@@ -129,6 +132,7 @@ def test_if2_fits_the_people_at_the_start_which_gradients_refuse():
 
 
 @pytest.mark.parametrize("method", ["if2", "pmcmc"])
+@pytest.mark.usefixtures("quick_compile")
 def test_a_fit_names_the_observation_that_nothing_explains(method):
     with pytest.raises(ValueError, match=r"can explain A at 3: the data, row 3, column 'A' holds 21"):
         decay([33, 19, 21, 8]).fit(likelihood=ss.exact, method=method, particles=500)
@@ -141,6 +145,7 @@ def test_pmcmc_ranks_are_uniform():
     assert stats.chisquare(np.bincount(ranks["rate"], minlength=5)).pvalue > 0.01
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_abc_on_agents_reaches_the_exact_posterior():
     fit = decay([33, 19], solver="abm", n_agents=50).fit(method="abc", tolerance=0, draws=300)
     rates = np.linspace(1e-3, 3, 3000)
@@ -154,6 +159,7 @@ def test_abc_on_agents_reaches_the_exact_posterior():
     assert (fit.project(stop=3, draws=20).results["A"].values[:, :3] == [50, 33, 19]).all()
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_search_recovers_transmission_among_agents_and_counts_reporting_noise_once():
     S, I, R = ss.states("S I R")
     infection = S >> I @ ss.par(0.05, bounds=[0, 1], name="beta") * I
@@ -167,6 +173,7 @@ def test_a_search_recovers_transmission_among_agents_and_counts_reporting_noise_
     np.testing.assert_allclose(results["reports"].values, 0.3 * results["infection"].values)
 
 
+@pytest.mark.usefixtures("quick_compile")
 def test_a_search_fits_a_parameter_of_a_module_written_as_code():
     class Masks(ss.Intervention):
         def __init__(self):

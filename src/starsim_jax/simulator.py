@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 import equinox as eqx
@@ -28,7 +28,7 @@ from .program.checks import first_failure
 from .program.clock import at_time
 from .program.dynamics import as_counts, state_counts
 from .program.nodes import Known, evaluate
-from .program.program import Program, census_node, outcome_node, resolve_parameter, short_names, ties_node
+from .program.program import Parameter, Program, census_node, outcome_node, resolve_parameter, short_names, ties_node
 from .program.reproduction import at_start, basic_reproduction_number, with_declared_R0
 from .results.overview import groups, has_numbers, span
 from .results.reporting import Pending, counted, nothing_pending, read_out
@@ -123,16 +123,7 @@ class Model(eqx.Module, Displayed):
         return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
 
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
-        if pars is not None and not isinstance(pars, Mapping):
-            raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
-        parameters, values = {parameter.name: parameter for parameter in self.program.parameters}, {}
-        for name, given in (pars or {}).items():
-            parameter = parameters[resolve_parameter(name, parameters)]
-            if parameter.name in values:
-                raise ValueError(f"{parameter.name} is given twice, under two names.")
-            value = plain_value(given, parameter.unit, name)
-            values[parameter.name] = fitted_to(parameter.shape, value, name)
-        return values
+        return by_full_name(pars, self.program.parameters, resolve_parameter)
 
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
         """The state at `start`, for `advance`."""
@@ -187,6 +178,21 @@ class Model(eqx.Module, Displayed):
         known = known_value(status)
         for failure in () if known is None else known[known != OK][:1]:
             raise SolverError(self.problem(int(failure)))
+
+
+def by_full_name(
+    pars: Mapping[str, Any] | None, parameters: Iterable[Parameter], find: Callable[[str, Iterable[str]], str]
+) -> dict[str, Value]:
+    """Values as a user gives them, in their parameters' units and shapes. `find` gives the full name for a name."""
+    if pars is not None and not isinstance(pars, Mapping):
+        raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
+    known, values = {parameter.name: parameter for parameter in parameters}, {}
+    for name, given in (pars or {}).items():
+        parameter = known[find(name, known)]
+        if parameter.name in values:
+            raise ValueError(f"{parameter.name} is given twice, under two names.")
+        values[parameter.name] = fitted_to(parameter.shape, plain_value(given, parameter.unit, name), name)
+    return values
 
 
 def run_size(model: Model) -> int:

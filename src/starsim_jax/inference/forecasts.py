@@ -46,9 +46,10 @@ def forecast(found: Findings, stop: Any, count: int, interventions: Any, conditi
     if fitted is None:
         return Projection(free_runs(sim, longer, keys), posterior, values, method.seed)
     sieve = _filter_for(sim, fitted) if changes else fitted
+    paths = 1 if found.samples else math.ceil(count / len(keys))
     if interventions is not None:
-        _require_same_past(fitted, values, sieve, longer, keys)
-    results, sources = _filtered_runs(sim, sieve, longer, keys, 1 if found.samples else math.ceil(count / len(keys)))
+        _require_same_past(fitted, values, sieve, longer, keys, paths)
+    results, sources = _filtered_runs(sim, sieve, longer, keys, paths)
     results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
     return Projection(results, posterior, {name: each[sources] for name, each in values.items()}, method.seed)
 
@@ -103,13 +104,16 @@ def _filtered_runs(
     return results, np.repeat(sources, paths)
 
 
-def _require_same_past(fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray) -> None:
+def _require_same_past(
+    fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray, paths: int
+) -> None:
     """Paths of a model that differs while there are data would be pulled back to what really happened."""
-    evidence = fitted.posterior.evidence
+    # The longer filter is compiled with its `paths` anyway.
+    sides = (fitted.compiled(0), fitted.model, values), (sieve.compiled(paths), sieve.model, longer)
     for index, key in enumerate(keys[:_COMPARED]):
         before, after = (
-            each.compiled(0)(each.model, {name: x[index] for name, x in own.items()}, evidence, key, 1.0)
-            for each, own in ((fitted, values), (sieve, longer))
+            run(model, {name: x[index] for name, x in own.items()}, fitted.posterior.evidence, key, 1.0)
+            for run, model, own in sides
         )
         if not np.allclose(before.parts, after.parts, rtol=1e-5, atol=1e-5):
             raise CapabilityError(

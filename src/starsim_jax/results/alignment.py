@@ -41,12 +41,12 @@ class Observed(eqx.Module):
         """The result at every time point, with the data's groups as its last axis."""
         return self._grouped(results[self.result])
 
-    def _grouped(self, series: Any) -> Value:
-        def grouped(part: Value) -> Value:
-            flat = part.reshape((*series.t.shape, -1))
-            return flat.sum(-1, keepdims=True) if self.membership is None else flat @ self.membership
+    def in_groups(self, flat: Value) -> Value:
+        """Values whose last axis is of the result's own groups, summed into the data's."""
+        return flat.sum(-1, keepdims=True) if self.membership is None else flat @ self.membership
 
-        return series.combined(grouped, 1)
+    def _grouped(self, series: Any) -> Value:
+        return series.combined(lambda part: self.in_groups(part.reshape((*series.t.shape, -1))), 1)
 
     def expected(self, results: Results) -> Value:
         """The model's value for each observation."""

@@ -18,9 +18,8 @@ from .timetable import Reading
 
 def _summed(comparison: Comparison, results: Results, since: int = 0) -> Any:
     """The sums over time of a result's parts, in the data's groups, and of its factors; and the number of times."""
-    series, membership = results[comparison.readout.full_name], comparison.aligned.observed.membership
-    flat = [part[since:].sum(0).ravel() for part in series.parts]
-    parts = [each.sum(keepdims=True) if membership is None else each @ membership for each in flat]
+    series, observed = results[comparison.readout.full_name], comparison.aligned.observed
+    parts = [observed.in_groups(part[since:].sum(0).ravel()) for part in series.parts]
     return parts, [each[since:].sum(0) for each in series.factors], jnp.asarray(len(series.t[since:]), float)
 
 

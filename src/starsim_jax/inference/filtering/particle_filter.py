@@ -14,11 +14,10 @@ from ...ensembles.placement import placed
 from ...errors import SolverError, checked_options, whole_number
 from ...guards import guarded
 from ...keys import key_words
-from ...model.parameters import fitted_to, plain_value
 from ...native.shared import interruptibly
-from ...program.program import resolve
+from ...program.program import Parameter, resolve
 from ...results.results import Results
-from ...simulator import Model
+from ...simulator import Model, by_full_name
 from ..projection import with_longer_walks
 from ..target import Fittable, posterior_of
 from .passes import Filter, Filtered, scoring
@@ -114,11 +113,6 @@ class ParticleFilter:
             return interruptibly(self._passes[paths], *arguments)
 
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
-        if pars is not None and not isinstance(pars, Mapping):
-            raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
-        known, values = self._filter.posterior.space.pars, {}
-        for name, given in (pars or {}).items():
-            if (full := resolve(name, known, "parameter")) in values:
-                raise ValueError(f"{full} is given twice, under two names.")
-            values[full] = fitted_to(np.shape(known[full].value), plain_value(given, known[full].unit, name), name)
-        return values
+        known = self._filter.posterior.space.pars.items()
+        parameters = (Parameter(name, np.shape(par.value), par.unit) for name, par in known)
+        return by_full_name(pars, parameters, functools.partial(resolve, kind="parameter"))
