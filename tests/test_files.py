@@ -433,3 +433,17 @@ def test_any_spelling_gives_the_same_table_or_asks(
             options[asked] = answers[asked]
     assert data.dates(None) == dates
     np.testing.assert_array_equal(read, np.array(list(values.values()), float))
+
+
+def test_a_population_table_weights_the_bands_of_a_matrix(file):
+    matrix, sizes = np.array([[3.0, 1, 1], [1, 5, 2], [0.5, 4, 1]]), [1000, 6000, 1500]
+    contacts = pd.DataFrame(matrix, *[["0-19", "20-59", "60+"]] * 2)
+    people = file("age,population\n0-9,400\n10-19,600\n20-59,6000\n60+,1500\n")
+    sir = ss.SIR(beta=0.1)
+    sim = ss.Sim(sir, ss.contacts(contacts, reciprocal=True), stratify=dict(age=[0, 20]), total_pop=people).init()
+    groups = np.array([[1, 0], [0, 1], [0, 1]])
+    meetings = groups.T @ np.diag(sizes) @ matrix @ groups
+    assert sir.R0() == pytest.approx(max(np.linalg.eigvals((meetings + meetings.T) / 2 / [[1000], [7500]])))
+    assert not sim.notes
+    coarse = file("age,population\n0-19,1000\n20+,7500\n", "coarse.csv")
+    assert "ages taken as even" in str(sim.new(total_pop=coarse).init().notes)

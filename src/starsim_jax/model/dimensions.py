@@ -14,7 +14,7 @@ from ..errors import unknown
 from .bands import band_of, is_range, lower_bounds
 from .conditions import InState, as_condition
 from .expressions import Expr
-from .populations import is_by, is_population, read_population
+from .populations import Sizes, is_by, is_population, read_population
 
 PLACES = ("place", "patch")
 NONE = "none"
@@ -119,6 +119,7 @@ class Split:
     """A dimension with the weight of each level. `total` is their sum where they are numbers of people.
 
     Only people in `states`, or those who meet `who`, have a level of it. The others of `who` are in one more, `NONE`.
+    `census` is the population in its table's own bands of age, where the weights were summed from those.
     """
 
     dimension: Dimension
@@ -127,6 +128,7 @@ class Split:
     is_guessed: bool = False
     states: tuple[Any, ...] | None = None
     who: Expr | None = None
+    census: Sizes | None = None
 
 
 def read_split(name: str, given: Any) -> Split:
@@ -190,7 +192,7 @@ def with_population(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split,
         weights[[dimension.index(label) for label in sizes]] = list(sizes.values())
         for index in np.flatnonzero(np.isnan(weights))[:1]:
             raise ValueError(f"total_pop= has no row for the {dimension.name} {dimension.levels[index]!r}.")
-        return replace(split, weights=weights, is_guessed=False)
+        return replace(split, weights=weights, is_guessed=False, census=found if dimension.is_age else None)
 
     total = sum(read_population(given, None).by_level.values())
     if total < 1.01:

@@ -28,10 +28,13 @@ class Sizes:
     by_level: dict[Any, float]
     end: float | None = None
 
+    def fits_into(self, bounds: Sequence[float]) -> bool:
+        return set(bounds) <= set(self.by_level) and min(self.by_level) >= min(bounds)
+
     def within(self, bounds: Sequence[float], what: str) -> dict[float, float]:
         """Summed into wider bands of age."""
         lows = list(self.by_level)
-        if not set(bounds) <= set(lows) or lows[0] < min(bounds):
+        if not self.fits_into(bounds):
             raise ValueError(
                 f"The population has bands from the ages {lows}, which do not fit into {what}, "
                 f"[{', '.join(f'{x:g}' for x in sorted(bounds))}]. Each of those must start where a band does."

@@ -188,8 +188,13 @@ def _merged_by_age(compiler: Compiler, matrix: Node, ages: Any, dimension: Dimen
             f"{dimension.name} groups, {list(dimension.levels)}. Each group must start where a band does."
         )
     member = np.eye(len(dimension))[np.searchsorted(dimension.levels, bounds, "right") - 1]
+    census = next((x.census for x in compiler.context.groups.splits if x.dimension == dimension), None)
     if has_sizes:
         sizes = np.array([size for _, size in ages.items()], dtype=float)
+    elif census and census.fits_into(bounds.tolist()):
+        sizes = np.array(list(census.within(bounds.tolist(), label).values()))
+        # A group with nobody in it makes no contacts, whatever the weights of its bands.
+        sizes += member @ (sizes @ member == 0)
     else:
         sizes = np.diff(Dimension("age", tuple(sorted(bounds))).edges)[np.argsort(np.argsort(bounds))]
         if len(bounds) > len(dimension):
