@@ -89,7 +89,7 @@ class _Batcher:
             if callable(job.keep):
                 # In JAX's own cache, the function would stay alive with all that it closes over, and grow stale.
                 traced = fresh_jit(functools.partial(_batch, **static)).trace(*arguments)
-                self._compiler = functools.partial(compiler, traced, self._devices)
+                self._compiler: Callable[[], Any] = functools.partial(compiler, traced, self._devices)
             else:
                 traced = _batch_of_names.trace(*arguments, **static)
                 self._compiler = lambda: traced.lower().compile

@@ -79,7 +79,7 @@ def _by_observation(method: Method, outcome: Outcome, names: list[str], values: 
     values, rng = {name: each.reshape(count, *each.shape[2:]) for name, each in values.items()}, method.rng()
     with team_for(posterior) as team:
         expected = expected_runner(method.sim, posterior)(values, random_keys(rng, count), team).results
-    logs = jax.jit(jax.vmap(lambda own, means: posterior.pointwise(own, posterior.evidence, means)))(values, expected)
+    logs = posterior.jit(jax.vmap(posterior.pointwise, (0, None, 0)))(values, posterior.evidence, expected)
     columns = list(zip(names, posterior.comparisons, expected, jax.device_get(logs), strict=True))
     return {
         # A user's likelihood that gives one total has no pointwise terms.
