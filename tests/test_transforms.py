@@ -13,7 +13,7 @@ import pytest
 from reference import central_difference, sir
 
 import starsim_jax as ss
-from starsim_jax import simulator
+from starsim_jax.simulator import steps as run_steps
 
 S, E, I, R = ss.states("S E I R")
 CONTACTS = np.array([[6.0, 2, 0.5], [1, 4, 1], [0.5, 2, 2]])
@@ -168,7 +168,7 @@ def test_long_runs_are_checkpointed_and_give_the_same_gradient(monkeypatch):
         return jax.tree.map(float, compiled(model.pars)), compiled.memory_analysis().temp_size_in_bytes
 
     plain, plain_bytes = measured()
-    monkeypatch.setattr(simulator, "CHECKPOINT_ABOVE", 1000)
+    monkeypatch.setattr(run_steps, "CHECKPOINT_ABOVE", 1000)
     chunked, chunked_bytes = measured()
     assert chunked == pytest.approx(plain, rel=1e-6)
     assert chunked_bytes < plain_bytes / 3

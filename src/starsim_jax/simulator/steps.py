@@ -1,0 +1,203 @@
+"""The state of a run, and taking steps from it: the solver advances, the values are checked, and results are read."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import TYPE_CHECKING, Any, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ..arrays import Value, clipped_at_zero, nan_unless, varying_like
+from ..display import number
+from ..program.checks import first_failure
+from ..program.clock import at_time
+from ..program.dynamics import as_counts, state_counts
+from ..program.nodes import Known, evaluate
+from ..program.program import census_node, outcome_node
+from ..program.reproduction import at_start
+from ..results.overview import has_numbers
+from ..results.reporting import Pending, counted, nothing_pending, read_out
+from ..results.results import OK, PAST_STOP, Results
+from ..solvers import stepping
+from ..solvers.abm import abm
+from ..solvers.base import Advanced
+from ..solvers.derivatives import most_forward, with_best_derivative
+from ..solvers.ode import COARSE_DELAY
+
+if TYPE_CHECKING:
+    from .model import Model
+
+# A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
+CHECKPOINT_ABOVE = 2**22
+
+
+class RunState(eqx.Module):
+    """A run, `step` steps in. `pars` are the values given to `init`, which stand in for the model's own."""
+
+    step: Int[Array, ""]
+    status: Int[Array, ""]
+    solver: stepping.Stepped
+    pending: tuple[Pending, ...]
+    pars: dict[str, Array]
+    made_for: Any = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"RunState(step {number(np.asarray(self.step)) if has_numbers(self.step) else 'not known'})"
+
+    @property
+    def counts(self) -> tuple[Array, ...]:
+        """For each disease, an array shaped (compartments, *groups)."""
+        return self.solver.counts
+
+
+def unstarted(model: Model, pars: dict[str, Value], known: Known, key: Value) -> RunState:
+    """The state before the first step, which is that of any burn-in."""
+    solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, known), key)
+    pending = tuple(map(nothing_pending, model.program.outcomes))
+    return RunState(
+        jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, model.solver.state_layout(model.program)
+    )
+
+
+@jax.jit
+def first_state(model: Model, key: Value) -> RunState:
+    """The state before any burn-in. Its agents, if it has any, are still to be made."""
+    state = unstarted(model, {}, model.known(), key)
+    return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.unrecorded)
+
+
+@jax.jit
+def settled_state(model: Model, state: RunState, stage: Value) -> RunState:
+    """For agents: see `abm.settle`."""
+    program, solver = model.program.stepped, cast(abm, model.solver)
+    known = model.known() | {
+        switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
+    }
+    own, failure = solver.settle(program, known, state.solver.own, state.step + program.timeline.unrecorded, stage)
+    status = jnp.where(failure > 0, PAST_STOP - failure, state.status)
+    return dataclasses.replace(state, solver=state.solver._replace(own=own), status=status)
+
+
+@jax.jit
+def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str, Any]]:
+    """A state that has taken no step, watched afresh, and the arrays of its results."""
+    program, known = model.program.stepped, model.known()
+    solver = stepping.watched_from(model.solver, program, at_start(program, known), state.solver.own)
+    now = known | at_time(program, known, np.array(program.timeline.start)) | state_counts(program, solver.counts)
+    start = state_counts(program, solver.counts) | {node: evaluate(node, now) for node in program.nodes("python")}
+    start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
+    start |= dict(zip((switch.node for switch in program.switches), solver.watch.switches, strict=True))
+    start |= {census_node(i, x.shape): x for i, x in enumerate(model.solver.census(solver.own))}
+    columns = {node: jnp.asarray(value)[None] for node, value in start.items()}
+    return dataclasses.replace(state, solver=solver), read_out(program, known, program.timeline.points[:1], columns)
+
+
+def resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
+    return state._replace(own=model.solver.resumable(model.program.stepped, state.own))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
+    def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
+        model, state = inputs
+        first = state.step + model.program.stepped.timeline.unrecorded
+        return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
+
+    return with_best_derivative(run, (model, state), most_forward(model.solver, model.program.stepped))
+
+
+def take_steps(
+    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
+) -> tuple[RunState, Results, Value]:
+    """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
+    program, timeline = model.program.stepped, model.program.stepped.timeline
+    advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
+    counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
+    switches, log_chance = [switch.node for switch in program.switches], advanced.log_chance
+    held |= dict(zip(switches, advanced.switches, strict=True))
+    censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
+    held |= dict(zip(censuses, advanced.census, strict=True))
+    status = first_failure(program, dict(known), first, steps, counts | held)
+    flows, pending, is_coarse = counted(program, dict(known), advanced.totals, advanced.lateness, state.pending)
+    failure = advanced.failure
+    if model.solver.has_tolerance and program.outcomes:
+        failure = jnp.where((failure == 0) & is_coarse, COARSE_DELAY, failure)
+    status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
+    status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
+    status = jnp.where(state.status == OK, status, state.status).astype(int)
+    columns, indices = counts | flows | held, first + np.arange(1, steps + 1)
+    if isinstance(first, int):
+        start, indices = state_counts(program, state.counts), np.arange(steps + 1)
+        start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
+        start |= dict(zip(switches, state.solver.watch.switches, strict=True))
+        start |= dict(zip(censuses, model.solver.census(state.solver.own), strict=True))
+        if burn_in := timeline.unrecorded:
+            levels = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]
+            start |= {
+                node: column[burn_in - 1] for node, column in columns.items() if node not in flows or node in levels
+            }
+            columns, indices = {node: column[burn_in:] for node, column in columns.items()}, indices[burn_in:]
+            if log_chance is not None:
+                log_chance = log_chance[burn_in:].at[0].add(log_chance[:burn_in].sum())
+        columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
+    times = model.program.timeline.start + timeline.dt * (indices - timeline.unrecorded)
+    arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
+    results = Results(
+        jnp.asarray(times, float),
+        status,
+        arrays,
+        model.pars | state.pars,
+        model.constants,
+        model.program,
+        stepping.records(model.solver, program, advanced.state),
+    )
+    return (
+        RunState(state.step + steps, status, advanced.state, pending, state.pars, state.made_for),
+        results,
+        log_chance,
+    )
+
+
+def _in_chunks(
+    model: Model, known: Known, state: Any, first: Value, steps: int, forward: bool
+) -> tuple[Advanced, Known]:
+    """The solver's steps, and the value in each of any Python function that has to be called back."""
+    program, timeline = model.program.stepped, model.program.stepped.timeline
+    callbacks = program.nodes("python")
+    is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE
+    length = 1 if callbacks else math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
+
+    def chunk(count: int, state: Any, start: Value) -> tuple[Any, Any]:
+        now = dict(known)
+        if callbacks:
+            middle = jnp.asarray(timeline.start + timeline.dt * (start + 0.5))
+            inputs = now | at_time(program, now, middle) | state_counts(program, state.counts)
+            now |= {node: evaluate(node, inputs) for node in callbacks}
+        advanced = stepping.advance(model.solver, program, now, state, start, count, forward)
+        return advanced.state, (
+            advanced._replace(state=None, failure=advanced.failure[None]),
+            [now[x][None] for x in callbacks],
+        )
+
+    if length == steps:
+        state, outputs = chunk(steps, state, first)
+    else:
+        state = resumable(model, state)
+        each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
+        starts = first + length * jnp.arange(steps // length)
+        state, outputs = jax.lax.scan(
+            each if forward or callbacks else jax.checkpoint(each, prevent_cse=False), state, starts
+        )
+        outputs = jax.tree.map(lambda values: values.reshape((-1, *values.shape[2:])), outputs)
+        if rest := steps % length:
+            state, last = chunk(rest, state, first + steps - rest)
+            outputs = jax.tree.map(lambda *values: jnp.concatenate(values), outputs, last)
+    advanced, held = outputs
+    failure = advanced.failure[jnp.argmax(advanced.failure > 0)]
+    return advanced._replace(state=state, failure=failure), dict(zip(callbacks, held, strict=True))
