@@ -5,6 +5,6 @@ from .inference.checks.profile import Profile
 from .inference.checks.synthetic import calibration_ranks
 from .inference.filtering.particle_filter import ParticleFilter
 from .inference.filtering.passes import Filtered
-from .inference.projection import Projection
+from .inference.projection import Projection, Projections
 
-__all__ = ["Filtered", "Laplace", "ParticleFilter", "Profile", "Projection", "calibration_ranks"]
+__all__ = ["Filtered", "Laplace", "ParticleFilter", "Profile", "Projection", "Projections", "calibration_ranks"]

@@ -74,7 +74,7 @@ def _levels(q: Any) -> np.ndarray:
     return levels
 
 
-def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
+def quantile_frame(runs: Runs, q: Any, names: Any, by: str | None) -> Any:
     import pandas as pd
 
     def over_replicates(values: Any) -> np.ndarray:
@@ -82,6 +82,8 @@ def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
 
     results, points = runs.results, len(_by_point(runs, runs.status))
     if not isinstance(results, Results):
+        if by is not None:
+            raise ValueError("keep= was a function, so there are no series to split with by=.")
         return jax.tree.map(lambda x: over_replicates(x) if points > 1 else over_replicates(x)[:, 0], results)
     short, timeline = short_names(results.keys()), results.program.timeline
     times = (
@@ -89,15 +91,22 @@ def quantile_frame(runs: Runs, q: Any, names: Any) -> Any:
         if timeline.origin
         else pd.Index(timeline.points, name="t")
     )
-    index = pd.MultiIndex.from_product([pd.RangeIndex(points, name="point"), times]) if points > 1 else times
     if isinstance(names, str) and names in (course.name for course in results.program.courses):
         names = [name for name in results if name.startswith(f"{names}.")]
-    frames = {
-        name: pd.DataFrame(
-            over_replicates(results[name]).reshape(-1, len(index)).T, index, pd.Index(_levels(q), name="quantile")
+
+    def frame(series: Series) -> pd.DataFrame:
+        axes = [pd.RangeIndex(points, name="point")] * (points > 1) + [times]
+        if by is not None:
+            series = series.by(by)
+            axes.append(pd.Index(series.dimension(by).levels, name=by))
+        index = pd.MultiIndex.from_product(axes) if len(axes) > 1 else times
+        return pd.DataFrame(
+            over_replicates(series).reshape(-1, len(index)).T, index, pd.Index(_levels(q), name="quantile")
         )
-        for name in ([names] if isinstance(names, str) else names or short.values())
-    }
+
+    every = [name for full, name in short.items() if by in (None, *(x.name for x in results[full].dimensions))]
+    chosen = [names] if isinstance(names, str) else names or every or short.values()
+    frames = {name: frame(results[name]) for name in chosen}
     return frames[names] if isinstance(names, str) else pd.concat(frames, axis=1, names=["result"])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -24,7 +24,7 @@ from .forecasts import forecast
 from .methods.base import worked
 from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared
-from .projection import DRAWS_TO_RUN, Projection
+from .projection import DRAWS_TO_RUN, Projections
 from .target import Fittable
 
 if TYPE_CHECKING:
@@ -197,13 +197,24 @@ class Fit(Displayed):
     @_on_own_devices
     def project(
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
-    ) -> Projection:
+    ) -> Any:
         """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws`.
+
+        It returns a `Projection`. Given a dict of scenarios, as in `interventions=dict(baseline=None, vaccine=...)`,
+        it returns `Projections`, which can plot them together and take their differences draw by draw.
 
         A stochastic fit's runs are `conditioned` on the data where its method can do that, and otherwise free from
         the start. Each draw's random walks go on by steps from their prior. At the best point they stand still.
         """
-        return forecast(self._found, stop, whole_number(draws, "draws="), interventions, conditioned)
+        count = whole_number(draws, "draws=")
+        if not isinstance(interventions, Mapping):
+            return forecast(self._found, stop, count, interventions, conditioned)
+        if not interventions or None in interventions:
+            raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
+        projections = {}
+        for name, each in interventions.items():
+            projections[name] = forecast(self._found, stop, count, each, conditioned)
+        return Projections(projections)
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""

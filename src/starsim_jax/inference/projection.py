@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from ..display import Card, Displayed
+from ..ensembles.jobs import Runs
+from ..ensembles.scenarios import Scenarios
 from ..errors import FitWarning
+from ..program.program import short_names
 from ..program.survey.naming import STANDARD_STEP
 from ..results.exporting import ToCsv, results_dataset
 from ..results.plots import plot_results
@@ -44,18 +48,62 @@ class Projection(ToCsv, Displayed):
     def _card(self) -> Card:
         return self.results.overview_card("Projection")
 
-    def plot(self, results: str | Sequence[str] = ()) -> Figure:
-        """Plot the data over the model and its 90% predictive band, then any other `results`, such as 'Rt'."""
+    def plot(self, results: str | Sequence[str] = (), by: str | None = None) -> Figure:
+        """Plot the data over the model and its 90% predictive band, then any other `results`, `by` a dimension."""
         others = [results] if isinstance(results, str) else list(results)
         if not self._posterior.comparisons:
-            return plot_results(self.results, [], others or None)
-        return plot_fit(self._posterior, self.results, self._values, others, np.random.default_rng(self._seed))
+            return plot_results(self.results, [], others or None, by)
+        if by is not None and not others:
+            others = [each.aligned.observed.result for each in self._posterior.comparisons]
+        return plot_fit(self._posterior, self.results, self._values, others, by, np.random.default_rng(self._seed))
+
+    def summarize(self) -> pd.DataFrame:
+        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
+        return Projections({None: self}).summarize()
+
+    def quantiles(self, q: Any = (0.05, 0.5, 0.95), results: Any = None, by: str | None = None) -> pd.DataFrame:
+        """Quantiles over the runs: a row for each time and level of `by`, and a column for each result and quantile."""
+        return Projections({None: self}).quantiles(q, results, by)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
         return self.results.to_df(by)
 
     def to_xarray(self) -> xr.Dataset:
         return results_dataset(self.results)
+
+
+class Projections(Scenarios):
+    """A fit's projections under several scenarios, which are read and compared as a MultiSim's are.
+
+    Run i of each has the same draw, whose values are in `pars`. At the best point of an ODE there is one run.
+    """
+
+    _EXAMPLE = "fit.project(interventions=dict(baseline=None, vaccine=campaign))"
+
+    def __init__(self, projections: Mapping[Any, Projection]) -> None:
+        first = next(iter(projections.values()))
+        self._posterior, self.pars = first._posterior, first.pars
+        self.runs = {name: self._as_runs(each.results) for name, each in projections.items()}
+
+    def _as_runs(self, results: Results) -> Runs:
+        if results.t.ndim == 1:
+            results = jax.tree.map(lambda each: np.asarray(each)[None], results)
+        return Runs(self._posterior.model, results, np.asarray(results.status), {}, {}, np.empty((0, 2)), 1, {})
+
+    def __repr__(self) -> str:
+        scenarios = "" if None in self.runs else f" of each of {', '.join(map(str, self.runs))}"
+        return f"Projections({len(self._first.status):,} runs{scenarios})"
+
+    def _card(self) -> Card:
+        return self._card_of_series([])
+
+    def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
+        """Each scenario's median and 90% band: by default, of the results that were fitted, under their data."""
+        bands, comparisons = {name: runs.results for name, runs in self.runs.items()}, self._posterior.comparisons
+        short = short_names(self._first.results.keys())
+        fitted = [short[each.aligned.observed.result] for each in comparisons]
+        # The data of a chance are counts, which are on another scale.
+        return self._plot(bands, [each.aligned for each in comparisons if not each.is_chance], results or fitted, by)
 
 
 def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | None) -> Values:

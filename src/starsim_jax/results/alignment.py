@@ -27,7 +27,10 @@ _TOTAL_SLACK = 0.25
 
 
 class Observed(eqx.Module):
-    """The observations of one result. Each is of one of the groups that `membership` makes, over one period."""
+    """The observations of one result. Each is of one of the groups that `membership` makes, over one period.
+
+    `dimensions` are those that the result had. Any that it gains, as a projection does from a vaccine, are summed.
+    """
 
     values: Value
     times: Value
@@ -36,6 +39,7 @@ class Observed(eqx.Module):
     sampler: sampling.Sampler
     membership: Value
     result: str = eqx.field(static=True)
+    dimensions: tuple[str, ...] = eqx.field(static=True)
 
     def by_group(self, results: Results) -> Value:
         """The result at every time point, with the data's groups as its last axis."""
@@ -46,7 +50,12 @@ class Observed(eqx.Module):
         return flat.sum(-1, keepdims=True) if self.membership is None else flat @ self.membership
 
     def _grouped(self, series: Any) -> Value:
-        return series.combined(lambda part: self.in_groups(part.reshape((*series.t.shape, -1))), 1)
+        gained = tuple(i for i, x in enumerate(series.dimensions, series.t.ndim) if x.name not in self.dimensions)
+
+        def grouped(part: Value) -> Value:
+            return self.in_groups((part.sum(gained) if gained else part).reshape((*series.t.shape, -1)))
+
+        return series.combined(grouped, 1)
 
     def expected(self, results: Results) -> Value:
         """The model's value for each observation."""
@@ -81,7 +90,7 @@ class Aligned:
             observed.group[sources],
             _periods(timeline, kind, starts, times),
         )
-        longer = Observed(values, times, groups, *periods, observed.membership, observed.result)
+        longer = Observed(values, times, groups, *periods, observed.membership, observed.result, observed.dimensions)
         return Aligned(longer, self.column, self.rows[sources], self.labels, starts)
 
 
@@ -208,7 +217,8 @@ def _align(
         # A likelihood would count the people in a total and in its parts twice.
         rows = rows[is_kept]
     periods = _periods(timeline, readout.kind, starts[rows], times[rows])
-    observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name)
+    dimensions = tuple(program.dimensions[axis].name for axis in readout.axes)
+    observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name, dimensions)
     return Aligned(observed, column, rows, labels, starts[rows])
 
 

@@ -90,11 +90,10 @@ def draw_runs(axes: Any, x: np.ndarray, values: np.ndarray, label: str = "model"
     axes.plot(x, values, color=colour, label=label)
 
 
-def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
-    """One group's data over the model. A flow is drawn as totals over the data's own periods."""
+def draw_expected(axes: Any, results: Results, aligned: Aligned, group: int, *style: str) -> None:
+    """The model for one group of the data. A flow is drawn as totals over the data's own periods."""
     timeline, observed = results.program.timeline, aligned.observed
-    mine, series = observed.group == group, results[observed.result]
-    times, lengths = observed.times[mine], (observed.times - aligned.starts)[mine]
+    series, lengths = results[observed.result], (observed.times - aligned.starts)[observed.group == group]
     x, values = timeline.points, np.asarray(observed.by_group(results))[..., group]
     if series.kind == "flow" and not np.allclose(lengths, timeline.dt):
         onward = aligned.continued(timeline, series.kind).observed
@@ -104,14 +103,27 @@ def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, t
         )
     elif series.kind == "flow":
         x, values = x[1:], values[..., 1:]
-    draw_runs(axes, x_values(timeline, x), values)
-    axes.plot(x_values(timeline, times), data[mine], "o", color="black", ms=3.5, label="data")
+    draw_runs(axes, x_values(timeline, x), values, *style)
     axes.set_ylabel(unit_label(results, series, lengths))
+
+
+def draw_data(axes: Any, timeline: Timeline, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
+    mine = aligned.observed.group == group
+    axes.plot(x_values(timeline, aligned.observed.times[mine]), data[mine], "o", color="black", ms=3.5, label="data")
     finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
 
 
+def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
+    """One group's data over the model."""
+    draw_expected(axes, results, aligned, group)
+    draw_data(axes, results.program.timeline, aligned, group, title, data)
+
+
 def groups_of(aligned: Aligned) -> list[int]:
-    return np.unique(aligned.observed.group).tolist()
+    """The groups that have data, with any total last."""
+    observed = aligned.observed
+    groups = np.unique(observed.group).tolist()
+    return groups if observed.membership is None else sorted(groups, key=lambda x: observed.membership[:, x].all())
 
 
 def draw_series(axes: Any, results: Results, series: Series, by: str | None = None, *style: str) -> None:
@@ -148,23 +160,41 @@ def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, b
 
 
 def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], names: Any, by: str | None) -> Figure:
-    """Scenarios over each other. A lone one, named None, is drawn with its data."""
+    """Scenarios over each other. With `by`, each group has a panel, unless there is only one scenario, named None."""
     first = next(iter(scenarios.values()))
     if None in scenarios:
         return plot_results(first, data, names, by)
-    if by is not None:
-        raise ValueError("Groups cannot share the colours with scenarios or points. Plot one: msim[name].plot(by=...).")
     if len(scenarios) > MOST_COLOURS:
         raise ValueError(
             f"That would be {len(scenarios)} bands, and a plot has {MOST_COLOURS} colours. Use quantiles()."
         )
     known = [short_names(results.keys()).values() for results in scenarios.values()]
     shared = [name for name in known[0] if all(name in each for each in known)]
+    if by is not None:
+        shared = [name for name in shared if by in (x.name for x in first[name].dimensions)] or shared
     chosen = [names] if isinstance(names, str) else names or shared
     if not chosen:
         raise ValueError("The scenarios have no result in common. Name the results to plot.")
-    figure, axes = panels(len(chosen))
-    for each, name in zip(axes, chosen, strict=True):
-        for index, (label, results) in enumerate(scenarios.items()):
-            draw_series(each, results, results[name], None, as_text(str(label)), f"C{index}")
+    styled = [(results, (as_text(str(label)), f"C{i}")) for i, (label, results) in enumerate(scenarios.items())]
+    compared = {each.observed.result: each for each in data if by is None}
+
+    def parts(name: str) -> Sequence[Any]:
+        series = first[name]
+        if series.name in compared:
+            return groups_of(compared[series.name])
+        return [None] if by is None else range(len(series.dimension(by)))
+
+    wanted = [(name, part) for name in chosen for part in parts(name)]
+    figure, axes = panels(len(wanted))
+    for panel, (name, part) in zip(axes, wanted, strict=True):
+        if (aligned := compared.get(first[name].name)) is not None:
+            for results, style in styled:
+                draw_expected(panel, results, aligned, part, *style)
+            draw_data(panel, first.program.timeline, aligned, part, name, aligned.observed.values)
+            continue
+        level = {} if by is None else {by: first[name].dimension(by).levels[part]}
+        for results, style in styled:
+            draw_series(panel, results, results[name].select(**level), None, *style)
+        if by is not None:
+            panel.set_title(as_text(f"{name}, {by} {first[name].dimension(by).labels[part]}"), loc="left")
     return figure

@@ -46,7 +46,12 @@ def _draw_predictive(axes: Any, x: np.ndarray, draws: np.ndarray) -> None:
 
 
 def plot_fit(
-    posterior: Posterior, results: Results, values: dict[str, np.ndarray], others: list[str], rng: np.random.Generator
+    posterior: Posterior,
+    results: Results,
+    values: dict[str, np.ndarray],
+    others: list[str],
+    by: str | None,
+    rng: np.random.Generator,
 ) -> Figure:
     timeline, short = results.program.timeline, short_names(results.keys())
     extra = [results[name] for name in others]
@@ -65,5 +70,5 @@ def plot_fit(
                 _draw_predictive(panel, plots.x_values(timeline, observed.times[mine]), (draws / trials)[:, mine])
             plots.draw_comparison(panel, results, aligned, group, short[observed.result], data)
     for panel, series in zip(axes, extra, strict=True):
-        plots.draw_series(panel, results, series)
+        plots.draw_series(panel, results, series, by)
     return figure
