@@ -1,12 +1,20 @@
 """What is saved comes back whole, runs no code, and fails in plain words."""
 
+import collections
+import dataclasses
+import decimal
+import functools
 import json
 import os
 import pickle
+import types
+import typing
 import zipfile
 from pathlib import Path
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +22,7 @@ import saved_models as models
 
 import starsim_jax as ss
 from starsim_jax.ensembles.digests import digest
-from starsim_jax.model.expressions import Expr
+from starsim_jax.model.expressions import Expr, Function
 from starsim_jax.saving import kinds
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1"
@@ -47,6 +55,10 @@ def assert_same_model(one, other):
 def assert_same_results(one, other):
     assert list(one) == list(other)
     np.testing.assert_equal(*jax.device_get([(x.t, x.status, x.arrays, x.pars, x.records) for x in (one, other)]))
+
+
+def sir(beta, **others):
+    return ss.Sim(ss.SIR(beta=beta), stop=3, solver="gillespie", **others)
 
 
 def rewritten(path, change=None, **members):
@@ -133,12 +145,35 @@ def test_scenarios_come_back_with_their_failures_and_can_be_compared(again):
         again(msim.diff())
 
 
-def test_what_a_function_kept_opens_without_it(again):
-    msim = ss.parallel(models.decay(), n_runs=3, keep=lambda results: {"left": results["I"].values[-1]})
+def test_what_a_function_kept_opens_without_it_and_can_be_saved_again(again):
+    kept = collections.namedtuple("Kept", "left")
+
+    def make(day):
+        return lambda results: kept(results["I"].values[day])
+
+    msim = ss.parallel(models.decay(), n_runs=3, keep=make(-1))
     loaded = again(msim)
-    np.testing.assert_array_equal(loaded.results["left"], msim.results["left"])
+    np.testing.assert_array_equal(loaded.results.left, msim.results.left)
     with pytest.raises(ValueError, match=r"'lambda', in keep= of ss\.parallel"):
         loaded.run()
+    np.testing.assert_array_equal(again(loaded, make(0)).run().results.left, msim.results.left)
+
+
+@pytest.mark.parametrize("part", ["state", "vector"])
+def test_a_fit_opens_whole_after_its_method_has_changed(path, fit, part):
+    def as_if_older(manifest):
+        manifest["outcome"]["no longer kept"] = 1
+        if part == "state":
+            manifest["state"]["state"][0] = "optimisers.Gone"
+        else:
+            manifest["outcome"]["x"]["array"][2].reverse()
+
+    ss.save(path, fit)
+    ss.save(path, ss.load(rewritten(path, as_if_older)))
+    loaded = ss.load(path)
+    assert loaded.pars == pytest.approx(fit.pars, rel=1e-12)
+    with pytest.raises(ss.CapabilityError, match="cannot be resumed"):
+        loaded.resume()
 
 
 def test_a_fit_comes_back_with_its_table_and_its_sim(again, fit):
@@ -162,8 +197,151 @@ def test_code_is_asked_for_by_name_and_place(path):
         ss.load(path)
     assert b"** (t" not in zipfile.ZipFile(path).read("manifest.json")
     assert_same_model(ss.load(path, code=models.with_code()), models.with_code())
-    with pytest.raises(ValueError, match=r"weights of the shapes \[\(2,\)\], not \[\(3,\)\]"):
-        ss.load(path, code=[models.fading, models.Rate(np.zeros(3))])
+    assert_same_model(ss.load(path, code=[models.fading, models.Rate]), models.with_code())
+
+
+def test_a_network_gets_its_weights(path):
+    def make(size, seed):
+        net = eqx.nn.Linear("scalar", size, key=jax.random.key(seed))
+        return lambda t: net(t)[0] ** 2
+
+    ss.save(path, sim := sir(make(2, 0)))
+    assert_same_model(ss.load(path, make(2, 1)), sim)
+    with pytest.raises(ValueError, match=r"weights of the shapes \[\(2, 1\), \(2,\)\], not \[\(3, 1\)"):
+        ss.load(path, make(3, 0))
+
+
+def ways_to_read(value):
+    """Functions of time that each give `value`, which they keep in different places."""
+
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        beta: float
+
+        def __call__(self, t):
+            return self.beta * value / value
+
+        def method(self, t):
+            return self.beta
+
+    class Named(typing.NamedTuple):
+        beta: float
+
+    class Layer(eqx.Module):
+        scale: float
+
+        def __call__(self, t):
+            return self.scale * value
+
+    def logged(function):
+        return functools.wraps(function)(lambda t: function(t))
+
+    settings, named, space = Settings(value), Named(value), types.SimpleNamespace(beta=value)
+    module, table = types.ModuleType("my_settings"), jnp.full(9, value)
+    module.BETA = value
+    return {
+        "dataclass": lambda t: settings.beta,
+        "named tuple": lambda t: named.beta,
+        "namespace": lambda t: space.beta,
+        "module": lambda t: module.BETA,
+        "JAX array": lambda t: table[jnp.asarray(t, int)],
+        "callable": settings,
+        "method": settings.method,
+        "equinox": Layer(value),
+        "decorated": logged(lambda t: value),
+        "jax.jit": jax.jit(lambda t: value),
+        "ss.jit": ss.jit(lambda t: value),
+    }
+
+
+@pytest.mark.parametrize("way", ways_to_read(1))
+def test_code_gets_its_saved_values_wherever_it_keeps_them(again, way):
+    sim, other = sir(ways_to_read(0.25)[way]), ways_to_read(0.75)[way]
+    loaded = again(again(sim, other), other)
+    beta = loaded.diseases["sir"].infection.rate
+    (function,) = {x.function for x in beta.walk() if isinstance(x, Function)}
+    assert function(jnp.array(1.0)) == ways_to_read(0.25)[way](1.0) != other(1.0)
+
+
+def test_what_cannot_be_put_back_is_warned_of(path):
+    def make(value):
+        curve = np.polynomial.Polynomial([value])
+        return lambda t: float(curve(0))
+
+    ss.save(path, sir(make(0.25)))
+    ss.load(path, make(0.25))
+    with pytest.warns(UserWarning, match="curve, which lambda reads, is not as it was"):
+        ss.load(path, make(0.75))
+
+
+def test_a_loop_that_changes_what_a_function_reads_saves_each_sim_as_it_was(again):
+    def beta(t):
+        return settings["beta"] * level
+
+    settings, sims = {}, {}
+    for level in (0.25, 0.5):
+        settings["beta"] = level
+        sims[level] = sir(beta).init()
+    level = 9
+    for name, sim in again(ss.MultiSim(sims), beta).sims.items():
+        assert_same_model(sim, sims[name])
+        assert name**2 in np.hstack(sim.lowered.constants)
+
+
+def test_a_module_keeps_its_kinds_of_tallies_and_what_its_parent_reads(again):
+    def make(size):
+        class Parent(ss.Analyzer):
+            def step(self):
+                self.sizes["parent"].append(size)
+
+        class Child(Parent):
+            def __init__(self):
+                self.sizes, self.seen, self.counts = collections.defaultdict(list), set(), collections.Counter()
+                self.last, self.rng, self.folder = collections.deque(maxlen=1), np.random.default_rng(1), Path("out")
+
+            @staticmethod
+            def half():
+                return size / 2
+
+            def step(self):
+                super().step()
+                self.seen.add(self.folder / str(self.half()))
+                self.counts[self.ti] += 1
+                self.last.append(self.rng.random())
+
+        return Child
+
+    sim = sir(0.3, analyzers=make(4)()).run()
+    loaded = again(again(sim, make(6)), make(6))
+    for child in (loaded.child, loaded.new().run().child):
+        assert (child.sizes, child.seen) == ({"parent": [4] * 4}, {Path("out/2.0")})
+        assert (child.counts, child.last) == (sim.child.counts, sim.child.last)
+
+
+def test_a_file_holds_neither_the_environment_nor_columns_that_were_left_out(path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "private")
+    environ, frame = os.environ, pd.DataFrame(dict(day=[1, 2], I=[3, 4], patient="private"))
+    ss.save(path, sir(lambda t: float(environ.get("BETA", 1)), data=ss.SimData(frame, columns=["day", "I"])))
+    with zipfile.ZipFile(path) as archive:
+        assert not any(b"private" in archive.read(name) for name in archive.namelist())
+
+
+def test_frames_of_periods_intervals_and_decimals_need_no_code(again):
+    bands = pd.IntervalIndex.from_breaks([0, 15, 99], "left")
+    data = pd.DataFrame(dict(date=pd.period_range("2024-01-02", periods=2), infection=[decimal.Decimal(3), 4]))
+    data.attrs["period"] = 1
+    contacts = ss.contacts(pd.DataFrame(np.eye(2), bands, bands))
+    sim = ss.Sim(ss.SIR(), contacts, stratify=dict(age=[0, 15]), start="2024-01-01", data=data)
+    loaded = again(sim)
+    assert_same_model(loaded, sim)
+    assert (loaded.data.table.rows, loaded.data.period) == (sim.data.table.rows, 1)
+
+
+def test_a_solver_of_diffrax_needs_no_code(again):
+    import diffrax
+
+    solver = ss.solvers.ode(diffrax.Heun())
+    assert again(ss.Sim(ss.SIR(), solver=solver)).pars.solver == solver
 
 
 def test_a_function_gets_the_values_and_the_states_that_it_read(path):
@@ -192,6 +370,9 @@ def test_lambdas_are_told_apart_and_changed_code_is_warned_of(path):
         ss.load(path, code=[early])
     with pytest.warns(UserWarning, match="lambda 2 is not the code that"):
         ss.load(path, code={"lambda": early, "lambda 2": early})
+    ss.save(path, sir(lambda t: jnp.array([1, 0.5, 1])[1]))
+    with pytest.warns(UserWarning, match="lambda is not the code that"):
+        ss.load(path, code=lambda t: jnp.array([1, 0.2, 1])[1])
 
 
 def test_a_module_comes_back_with_its_results_and_its_findings(again):
@@ -216,10 +397,10 @@ def test_a_subclass_that_only_declares_is_not_needed(again):
 
 
 def test_a_sim_that_was_altered_is_not_saved_as_another(path):
-    move = (sir := ss.SIR()).recovery
+    move = (disease := ss.SIR()).recovery
     move.dur = ss.days(3)
     with pytest.raises(ss.CapabilityError, match="gives another model"):
-        ss.save(path, ss.Sim(sir))
+        ss.save(path, ss.Sim(disease))
     assert not list(path.parent.iterdir())
 
 

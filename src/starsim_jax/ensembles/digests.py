@@ -6,8 +6,6 @@ import enum
 import functools
 import hashlib
 import re
-import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,28 +18,17 @@ from ..errors import CapabilityError
 from ..fused.lanes import opened
 from ..model.calls import CALL
 from ..model.modules import Code
+from ..model.reads import PACKAGE, is_users
 from ..model.transitions import State
 from ..program.compiling.tracing import Traced
 from ..program.nodes import Node
 
-PACKAGE = __name__.partition(".")[0]
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
 def digest(value: Any) -> str:
     return _Digests().of(value).hex()
-
-
-@functools.cache
-def is_users(module: str | None) -> bool:
-    """Whether a module is one that the user may edit, rather than part of Python or of an installed package."""
-    if module == "__main__" or module not in sys.modules:
-        return True
-    path = getattr(sys.modules[module], "__file__", None)
-    if path is None or module.partition(".")[0] == PACKAGE:
-        return False
-    return not (path.startswith(sysconfig.get_path("stdlib")) or "site-packages" in path or "dist-packages" in path)
 
 
 class _Digests:

@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from ..errors import CapabilityError
-from .digests import PACKAGE, is_users
+from ..model.reads import PACKAGE, is_users
 
 _MADE_BY_INIT = ("_lowered", "_model", "_results", "_run", "solver")
 

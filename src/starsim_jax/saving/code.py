@@ -4,23 +4,19 @@ import dis
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
 
-from ..ensembles.digests import is_users
+from ..ensembles.digests import digest
+from ..errors import CapabilityError
+from ..jitting import jit
+from ..model.reads import HELD, PACKAGE, class_members, instructions, is_own, wrapped_by
 
-_DEFAULTS = ("__defaults__", "__kwdefaults__")
-_OPERATIONS = ("BINARY_OP", "COMPARE_OP")
-
-
-def is_own(code: Any) -> bool:
-    """Whether a function or a class is the user's, and not a package's."""
-    if isinstance(code, types.FunctionType):
-        return is_users(code.__globals__.get("__name__"))
-    return isinstance(code, type) and is_users(code.__module__)
+_OPERATIONS = ("BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE", "UNARY_INVERT")
+_ORIGINAL = "__original__"
 
 
 def name_of(code: Any) -> str:
@@ -30,40 +26,51 @@ def name_of(code: Any) -> str:
     return str(name).rpartition("<locals>.")[2].replace("<lambda>", "lambda")
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    for each in dis.get_instructions(code):
-        yield from _instructions(each.argval) if isinstance(each.argval, types.CodeType) else [each]
+def definition_of(code: Any) -> Any:
+    """What the copies of a function or a class have in common."""
+    if isinstance(code, type):
+        return vars(code).get(_ORIGINAL, code)
+    return code.__code__ if isinstance(code, types.FunctionType) and is_own(code) else id(code)
+
+
+def _has_number(constant: Any) -> bool:
+    return any(map(_has_number, constant)) if isinstance(constant, tuple) else isinstance(constant, int | float)
+
+
+def _word(each: dis.Instruction) -> str | None:
+    if each.opname in _OPERATIONS:
+        return each.argrepr.removeprefix("bool(").removesuffix(")") or each.opname
+    if each.opcode in (*dis.hasname, *dis.hasfree):
+        return None if "_CLOSURE" in each.opname or "CELL" in each.opname else str(each.argval)
+    is_constant = each.opcode in dis.hasconst or "SMALL_INT" in each.opname
+    return repr(each.argval) if is_constant and (isinstance(each.argval, str) or _has_number(each.argval)) else None
 
 
 def outline(code: Any) -> str | None:
-    """A hash of the names, numbers and operators in a function, in the order that they first come.
+    """A hash of the names, numbers and operators in a function, in the order that they first come; or of the names of
+    a class's methods.
 
-    Unlike its bytecode, that is the same under each Python, and wherever the function is defined.
+    Unlike bytecode, that is the same under each Python, and wherever the code is defined.
     """
-    function = inspect.unwrap(code) if callable(code) else None
-    if not isinstance(function, types.FunctionType) or not is_own(function):
+    code = wrapped_by(code) or code
+    if isinstance(code, type) and is_own(code):
+        words = sorted(name for name, x in class_members(definition_of(code)).items() if inspect.isroutine(x))
+    elif isinstance(code, types.FunctionType) and is_own(code):
+        words = list(dict.fromkeys(filter(None, map(_word, instructions(code.__code__)))))
+    else:
         return None
-    words = []
-    for each in _instructions(function.__code__):
-        if each.opname in _OPERATIONS:
-            words.append(each.argrepr.removeprefix("bool(").removesuffix(")"))
-        elif (
-            each.opcode in (*dis.hasname, *dis.hasfree) and "_CLOSURE" not in each.opname and "CELL" not in each.opname
-        ):
-            words.append(each.argval)
-        elif isinstance(each.argval, int | float | str) and (each.opcode in dis.hasconst or "SMALL_INT" in each.opname):
-            words.append(repr(each.argval))
-    return hashlib.sha256(" ".join(dict.fromkeys(words)).encode()).hexdigest()[:16]
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
-def variables_of(function: types.FunctionType) -> dict[str, Any]:
-    """What a function reads from outside itself: its globals, its closure and its defaults."""
-    reads = (each.argval for each in _instructions(function.__code__) if each.opname == "LOAD_GLOBAL")
-    found = {name: function.__globals__[name] for name in reads if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if cell != types.CellType():
-            found[name] = cell.cell_contents
-    return found | {name: value for name in _DEFAULTS if (value := getattr(function, name))}
+def fingerprint(value: Any) -> str | None:
+    """For what cannot be restored, a hash by which to tell that it has changed. Imports have none."""
+    is_imported = isinstance(value, types.ModuleType) or (callable(value) and hasattr(value, "__name__"))
+    if is_imported or type(value).__module__.partition(".")[0] == PACKAGE:
+        return None
+    try:
+        return digest(value)[:16]
+    except (CapabilityError, RecursionError):
+        return None
 
 
 def unbound(function: types.FunctionType) -> tuple[types.FunctionType, Callable[[Mapping[str, Any]], None]]:
@@ -72,33 +79,60 @@ def unbound(function: types.FunctionType) -> tuple[types.FunctionType, Callable[
     cells = [cell if cell == types.CellType() else types.CellType(cell.cell_contents) for cell in old]
     copy = types.FunctionType(code, dict(function.__globals__), None, function.__defaults__, tuple(cells))
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, dict(function.__dict__)
+    copy.__name__, copy.__qualname__ = function.__name__, function.__qualname__
+    closure = dict(zip(code.co_freevars, cells, strict=True))
 
     def bind(variables: Mapping[str, Any]) -> None:
-        for name, value in variables.items():
-            if name in _DEFAULTS:
+        for full_name, given in variables.items():
+            name, _, attribute = full_name.partition(".")
+            value = given
+            if attribute:
+                value = types.ModuleType(name)
+                module = closure[name].cell_contents if name in closure else copy.__globals__.get(name, value)
+                vars(value).update(vars(module) | {attribute: given})
+            if name in HELD:
                 setattr(copy, name, value)
-            elif name in code.co_freevars:
-                cells[code.co_freevars.index(name)].cell_contents = value
+            elif name in closure:
+                closure[name].cell_contents = value
             else:
                 copy.__globals__[name] = value
 
     return copy, bind
 
 
-def class_attributes(own: type) -> dict[str, Any]:
-    """What the user's classes in a line of descent define. `__init__` is not called again, so it is left out."""
-    members = {name: x for base in reversed(own.__mro__) if is_own(base) for name, x in vars(base).items()}
-    return {name: x for name, x in members.items() if not name.startswith(("__", "_abc_"))}
+def compiler_of(wrapper: Any) -> Callable[..., Any] | None:
+    """A decorator that compiles a function as this one was, if that is all that was done to it."""
+    if wrapper.__wrapped__ is not wrapped_by(wrapper):
+        return None
+    if type(wrapper) in (type(jax.jit(abs)), type(eqx.filter_jit(abs))):
+        # It cannot be asked for its static arguments, so all are taken to be that are not arrays.
+        return eqx.filter_jit
+    return jit(nopython=False) if getattr(wrapper, "__code__", None) is jit(abs).__code__ else None
+
+
+def class_with(given: type, bases: list[type], members: Mapping[str, Any]) -> type:
+    """A subclass that has these members, and these copies of the user's other classes that it extends."""
+    own = definition_of(given)
+    bases = [base for base in bases if definition_of(base) in own.__bases__]
+    return type(own.__name__, (own, *bases), {"__module__": own.__module__, _ORIGINAL: own, **members})
+
+
+def own_bases(own: type) -> list[type]:
+    return [base for base in own.__bases__ if is_own(base) and base is not definition_of(own)]
+
+
+def _is_weight(leaf: Any) -> bool:
+    return eqx.is_array(leaf) or isinstance(leaf, float)
 
 
 def weights_of(code: Any) -> list[Any]:
     """The arrays of a pytree, such as a neural network."""
-    return [] if eqx.is_array(code) else list(filter(eqx.is_array, jax.tree.leaves(code)))
+    return [] if _is_weight(code) else list(filter(_is_weight, jax.tree.leaves(code)))
 
 
 def with_weights(code: Any, weights: list[Any], name: str) -> Any:
-    shapes = [[each.shape for each in side] for side in (weights, weights_of(code))]
+    shapes = [[getattr(each, "shape", ()) for each in side] for side in (weights, weights_of(code))]
     if shapes[0] != shapes[1]:
         raise ValueError(f"The {name} that was saved has weights of the shapes {shapes[0]}, not {shapes[1]}.")
     saved = iter(weights)
-    return jax.tree.map(lambda leaf: jax.device_put(next(saved)) if eqx.is_array(leaf) else leaf, code)
+    return jax.tree.map(lambda leaf: next(saved) if _is_weight(leaf) else leaf, code)

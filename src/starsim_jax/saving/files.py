@@ -1,6 +1,7 @@
 """`ss.save` and `ss.load`."""
 
 import os
+import warnings
 from typing import Any
 
 import jax
@@ -13,9 +14,9 @@ from ..multisim import MultiSim
 from ..sim import Sim
 from ..version import __version__
 from .archive import damaged, read_archive, write_archive
-from .reading import Reader
+from .reading import Reader, Rehearsal
 from .series import MismatchError
-from .supplying import Supplied
+from .supplying import AS_GIVEN, Supplied
 from .work import read_fit, read_multisim, read_sim, sims_of, write_fit, write_multisim, write_sim
 from .writing import Writer
 
@@ -40,7 +41,7 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
     writer = Writer()
     writer.note_owners(sims_of(x))
     saved = _KINDS[kind][1](writer, x)
-    _require_faithful(writer, sims_of(x))
+    _require_faithful(writer)
     manifest = {"written by": __version__, "holds": kind, **saved, "objects": writer.records}
     write_archive(path, manifest, writer.arrays)
 
@@ -53,24 +54,27 @@ def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     manifest, arrays = read_archive(path)
     try:
         reader = Reader(manifest["objects"], arrays, Supplied(path, manifest["objects"], code))
-        return _KINDS[manifest["holds"]][2](reader, manifest)
+        work = _KINDS[manifest["holds"]][2](reader, manifest)
     except MismatchError as error:
         raise ValueError(
             f"The model made from {path} is not the one that was saved: {error}. Pass the code that it was saved with."
         ) from None
     except (LookupError, RecursionError) as error:
         raise damaged(path, repr(error)) from error
+    for name in dict.fromkeys(reader.changed):
+        warnings.warn(f"{name} is not as it was when {path} was saved. {AS_GIVEN}", stacklevel=2)
+    return work
 
 
-def _require_faithful(writer: Writer, sims: list[Sim]) -> None:
+def _require_faithful(writer: Writer) -> None:
     """Make each sim again now, while the user still has it, so that no file opens as another model."""
-    firsts = {writer.records[number]["name"]: code for number, code in reversed(writer.code.items())}
-    reader = Reader(writer.records, writer.arrays, lambda number: firsts[writer.records[number]["name"]])
-    for sim in sims:
-        if _essence(sim) != _essence(reader.whole(writer.write(sim))):
+    reader = Rehearsal(writer)
+    for sim, saved in writer.sims:
+        if _essence(sim) != _essence(reader.whole(saved)):
             raise CapabilityError(
                 "This sim cannot be saved, since declaring it again gives another model. One of its parts, or a value "
-                "that one of its functions reads, was changed after the sim was made. Save sim.new().run() instead."
+                "that one of its functions reads, was changed after the sim was made. Put that back, or save "
+                "sim.new().run(), which has the change. To keep only these results, use to_xarray() or to_csv()."
             )
 
 

@@ -109,6 +109,15 @@ def constants() -> dict[str, Any]:
     }
 
 
+def diffrax_solver(name: str) -> Any:
+    """One of diffrax's own, with its default settings."""
+    import diffrax
+
+    if not (isinstance(kind := vars(diffrax)[name], type) and issubclass(kind, diffrax.AbstractSolver)):
+        raise KeyError(name)
+    return kind()
+
+
 def kind_of(value: Any) -> str | None:
     """For a user's subclass, the library's class that it extends."""
     if PIECES.get(type(value).__name__) is type(value):

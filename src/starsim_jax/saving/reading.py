@@ -11,21 +11,26 @@ from ..inference.methods.choice import STATE_TYPES
 from ..model.calls import IS_LOADING
 from ..model.deliveries import Delivery
 from ..model.modules import BoolState, FloatArr
-from .code import unbound, with_weights
-from .kinds import CALLED, PIECES, constants
+from ..model.reads import Reads, is_own, wrapped_by
+from .code import class_with, compiler_of, fingerprint, unbound, with_weights
+from .kinds import CALLED, PIECES, constants, diffrax_solver
 from .values import ValueReader
-from .writing import Record, initializer
+from .writing import Record, Writer, initializer
 
-_CALLABLES: dict[str, Any] = {"partial": functools.partial, "method": types.MethodType, "property": property}
+_CALLABLES: dict[str, Any] = dict(partial=functools.partial, method=types.MethodType, property=property)
+_CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod)
 
 
 class Reader(ValueReader):
-    """`supply` gives the user's object for the number of a record of code."""
+    """`supply` gives the user's object for the number of a record of code. `changed` names what differs from the
+    file's and cannot be put back.
+    """
 
     def __init__(self, records: list[Record], arrays: Mapping[str, np.ndarray], supply: Callable[[int], Any]) -> None:
         super().__init__(arrays)
         self._records, self._supply = records, supply
         self._made: dict[int, Any] = {}
+        self.changed: list[str] = []
         # Code may read the very declaration that holds it, so what it reads is filled in afterwards.
         self._unfilled: list[tuple[Callable[[dict[str, Any]], None], Record]] = []
         # A disease's states are in the order that they were made in.
@@ -33,9 +38,31 @@ class Reader(ValueReader):
             self.other("object", number)
 
     def whole(self, saved: Any) -> Any:
-        value = self.read(saved)
-        self._fill()
+        before = dict(self._made)
+        try:
+            value = self.read(saved)
+            self._fill()
+        except Exception:
+            self._made, self._unfilled = before, []
+            raise
         return value
+
+    def copied(self, saved: Any, writer: Writer, numbers: dict[int, int]) -> Any:
+        """What could not be made for want of its code, written to another file as it stands in this one."""
+        match saved:
+            case {"object": int(number)} if number in self._made:
+                return writer.write(self._made[number])
+            case {"object": int(number)}:
+                if number not in numbers:
+                    numbers[number] = len(writer.records)
+                    writer.records.append({})
+                    writer.records[numbers[number]] = self.copied(self._records[number], writer, numbers)
+                return {"object": numbers[number]}
+            case {"file": str(name)} if name in self.arrays:
+                return writer.write(self.arrays[name])
+            case dict():
+                return {key: self.copied(item, writer, numbers) for key, item in saved.items()}
+        return [self.copied(item, writer, numbers) for item in saved] if isinstance(saved, list) else saved
 
     def _fill(self) -> None:
         while self._unfilled:
@@ -59,6 +86,14 @@ class Reader(ValueReader):
         if kind == "member":
             owner = self.read(record["of"])
             return (owner.results if isinstance(owner, Delivery) else owner.named_parts)[record["name"]]
+        if kind == "diffrax":
+            return diffrax_solver(record["name"])
+        if kind == "instance":
+            if not is_own(own := self.read(record["class"])) or not isinstance(own, type):
+                raise TypeError(f"code= must give a class of your own, not {own!r}.")
+            made: Any = object.__new__(own)
+            self._unfilled.append((vars(made).update, record["attributes"]))
+            return made
         if kind in CALLED:
             return self._declaration(number, record)
         return (_CALLABLES | PIECES)[kind](
@@ -94,13 +129,42 @@ class Reader(ValueReader):
         return made
 
     def _code(self, given: Any, record: Record) -> Any:
-        if record.get("variables") and isinstance(given, types.FunctionType):
-            given, bind = unbound(given)
-            self._unfilled.append((bind, record["variables"]))
-        elif record.get("attributes") and isinstance(given, type):
-            given = type(given.__name__, (given,), {"__module__": given.__module__} | self.fields(record["attributes"]))
-        elif "weights" in record:
-            given = with_weights(given, self.read(record["weights"]), record["name"])
+        if "weights" in record:
+            return with_weights(given, self.read(record["weights"]), record["name"])
+        read = Reads().of(own := wrapped_by(given) or given)
+        for variable, saved in record.get("not saved", {}).items():
+            if variable in read and fingerprint(read[variable]) != saved:
+                self.changed.append(f"{variable}, which {record['name']} reads,")
+        if "attributes" in record and isinstance(given, type):
+            return class_with(given, self.read(record["bases"]), self.fields(record["attributes"]))
+        if record.get("variables") and isinstance(own, types.FunctionType) and is_own(own):
+            return self._function(own, record) if own is given else self._decorated(given, own, record)
+        if "variables" not in record and record.get("fingerprint") not in (None, fingerprint(given)):
+            self.changed.append(record["name"])
+        return given
+
+    def _function(self, given: types.FunctionType, record: Record) -> types.FunctionType:
+        copy, bind = unbound(given)
+        self._unfilled.append((bind, record["variables"]))
+        return copy
+
+    def _decorated(self, given: Any, inner: types.FunctionType, record: Record) -> Any:
+        if record.get("fingerprint", "") == fingerprint(Reads().of(inner)):
+            return given
+        if compiled := compiler_of(given):
+            return compiled(self._function(inner, record))
+        self.changed.append(f"What {record['name']} reads")
+        return given
+
+
+class Rehearsal(Reader):
+    """Reads what has just been written, with the very code that it was written from."""
+
+    def __init__(self, writer: Writer) -> None:
+        super().__init__(writer.records, writer.arrays, writer.code.__getitem__)
+
+    def _decorated(self, given: Any, inner: types.FunctionType, record: Record) -> Any:
+        """It has compiled in the values that the sim ran with."""
         return given
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..agents.layout import LOG, TRANSMISSIONS
 from ..program.program import Readout
 from ..results.results import Results
 from ..simulator import Model
@@ -21,6 +22,25 @@ def _described(results: Results, name: str) -> dict[str, Any]:
     return {"kind": series.kind, "dimensions": {each.name: list(each.levels) for each in series.dimensions}}
 
 
+def _by_name(records: dict[str, Any]) -> dict[str, Any]:
+    """The kernel's columns and codes are its own to change, so a file names them."""
+    named = dict(records)
+    if "infection_log" in named:
+        named["infection_log"] = dict(zip(LOG, np.moveaxis(named["infection_log"], -1, 0), strict=True))
+    if "modes" in named:
+        named["modes"] = {"codes": named["modes"], "names": list(TRANSMISSIONS)}
+    return named
+
+
+def _by_position(named: dict[str, Any]) -> dict[str, Any]:
+    records = dict(named)
+    if log := named.get("infection_log"):
+        records["infection_log"] = np.stack([log[column] for column in LOG], -1)
+    if modes := named.get("modes"):
+        records["modes"] = np.array([*map(TRANSMISSIONS.index, modes["names"])], modes["codes"].dtype)[modes["codes"]]
+    return records
+
+
 def write_results(writer: ValueWriter, results: Results, model: Model) -> dict[str, Any]:
     results, series = jax.device_get(results), {}
     declared = {each.full_name for each in model.program.readouts}
@@ -31,7 +51,7 @@ def write_results(writer: ValueWriter, results: Results, model: Model) -> dict[s
         else:
             arrays = {"total": results[name].values, "parts": list(parts), "factors": list(factors)}
         series[name] = writer.fields(_described(results, name) | arrays | {"from code": name not in declared})
-    others = dict(t=results.t, status=results.status, pars=results.pars, records=results.records)
+    others = dict(t=results.t, status=results.status, pars=results.pars, records=_by_name(results.records))
     return {"series": series, **writer.fields(others), "no R0 because": results.program.hides_R0}
 
 
@@ -46,7 +66,7 @@ def read_results(reader: ValueReader, saved: dict[str, Any], model: Model) -> Re
         for name, x in series.items()
     }
     constants = tuple(np.broadcast_to(x, (*t.shape[:-1], *x.shape)) for x in model.constants)
-    results = Results(t, status, arrays, dict(model.pars) | pars, constants, program, records)  # type: ignore[arg-type]
+    results = Results(t, status, arrays, dict(model.pars) | pars, constants, program, _by_position(records))  # type: ignore[arg-type]
     for name, each in series.items():
         if name not in results.keys():  # noqa: SIM118
             raise MismatchError(f"it has no result {name}")

@@ -8,6 +8,8 @@ from typing import Any
 from .code import outline
 from .writing import Record, Writer
 
+AS_GIVEN = "Saved results are as they were, but Rt, projections and new runs use what you gave."
+
 
 class MissingCodeError(ValueError):
     pass
@@ -57,8 +59,7 @@ class Supplied:
         if record["outline"] not in (None, outline(found)) and record["name"] not in self._warned:
             self._warned.add(record["name"])
             warnings.warn(
-                f"{record['name']} is not the code that {self._path} was saved with. Saved results are as they were, "
-                "but Rt, projections and new runs use the code that you gave.",
+                f"{record['name']} is not the code that {self._path} was saved with. {AS_GIVEN}",
                 stacklevel=2,
             )
         return found

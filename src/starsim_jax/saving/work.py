@@ -11,6 +11,7 @@ from ..errors import CapabilityError
 from ..inference.findings import Findings
 from ..inference.fit import Fit
 from ..inference.methods.base import Outcome
+from ..inference.posterior import Posterior
 from ..inference.preparing import FitArguments
 from ..live.arrays import AgentArray
 from ..model.modules import Names
@@ -23,7 +24,7 @@ from .reading import Reader
 from .series import MismatchError, read_results, write_results
 from .supplying import MissingCodeError
 from .values import NotPlainError, ValueWriter
-from .writing import Record, Writer, own_attributes
+from .writing import Record, Unsupplied, Writer, own_attributes
 
 
 def sims_of(work: Any) -> list[Any]:
@@ -33,7 +34,7 @@ def sims_of(work: Any) -> list[Any]:
 
 
 def write_sim(writer: Writer, sim: Sim) -> Record:
-    saved = {"sim": writer.write(sim)}
+    saved = {"sim": writer.sim(sim)}
     if sim._paused:
         raise CapabilityError(
             "A paused sim cannot be saved. Finish it with sim.run(), or save sim.new(), whose run(until=) gives the "
@@ -83,7 +84,7 @@ def write_multisim(writer: Writer, msim: MultiSim) -> Record:
     given = msim.arguments
     return {
         "scenarios": [
-            {"name": writer.write(name), "sim": writer.write(sim), "notes": sim.notes}
+            {"name": writer.write(name), "sim": writer.sim(sim), "notes": sim.notes}
             | ({"runs": _write_runs(writer, msim.runs[name])} if msim.runs else {})
             for name, sim in msim.sims.items()
         ],
@@ -98,7 +99,7 @@ def _write_runs(writer: Writer, runs: Runs) -> Record:
         **(
             {"results": write_results(writer, runs.results, runs.model)}
             if isinstance(runs.results, Results)
-            else {"kept": writer.write(_without_named_tuples(runs.results))}
+            else {"kept": writer.placed(runs.results, "what keep= returned")}
         ),
         **writer.fields(dict(status=runs.status, pars=runs.pars, keys=runs.keys)),
         "fates": {name: writer.fields(fate._asdict()) for name, fate in runs.fates.items()},
@@ -106,29 +107,22 @@ def _write_runs(writer: Writer, runs: Runs) -> Record:
     }
 
 
-def _without_named_tuples(kept: Any) -> Any:
-    try:
-        ValueWriter().write(kept)
-    except NotPlainError:
-        raise CapabilityError(
-            "To be saved, keep= must return arrays, or dicts, lists or plain tuples of them."
-        ) from None
-    return kept
-
-
 def _if_supplied(reader: Reader, saved: Any) -> Any:
     """Code that only further work needs. If it was not passed, what is missing is said when it is called."""
     try:
         return reader.whole(saved)
     except MissingCodeError as error:
-        return _Missing(str(error))
+        return _Missing(str(error), reader, saved)
 
 
-class _Missing:
+class _Missing(Unsupplied):
     """Stands in for a function, or for an optax optimiser."""
 
-    def __init__(self, message: str) -> None:
-        self.message = message
+    def __init__(self, message: str, reader: Reader, saved: Any) -> None:
+        self.message, self._reader, self._saved = message, reader, saved
+
+    def written(self, writer: Writer) -> Any:
+        return self._reader.copied(self._saved, writer, {})
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         raise MissingCodeError(self.message)
@@ -144,7 +138,7 @@ def read_multisim(reader: Reader, saved: Record) -> MultiSim:
         if runs := each.get("runs"):
             model, sims[name].notes = sims[name].declared_model, each["notes"]
             status, pars, keys, problems = (reader.read(runs[x]) for x in ("status", "pars", "keys", "problems"))
-            results = read_results(reader, runs["results"], model) if "results" in runs else reader.read(runs["kept"])
+            results = read_results(reader, runs["results"], model) if "results" in runs else reader.whole(runs["kept"])
             fates = {disease: Fate(**reader.fields(fate)) for disease, fate in runs["fates"].items()}
             msim.runs[name] = Runs(model, results, status, fates, pars, keys, msim.n_runs, problems)
     return msim
@@ -153,7 +147,7 @@ def read_multisim(reader: Reader, saved: Record) -> MultiSim:
 def write_fit(writer: Writer, fit: Fit) -> Record:
     given = fit.arguments
     return {
-        "sim": writer.write(fit.declared),
+        "sim": writer.sim(*sims_of(fit)),
         "keywords": {
             x: writer.placed(getattr(given, x), f"{x}= of the fit") for x in ("pars", "likelihood", "weights")
         },
@@ -172,9 +166,46 @@ def read_fit(reader: Reader, saved: Record) -> Fit:
     settings = {name: _if_supplied(reader, x) for name, x in saved["settings"].items()}
     method = _if_supplied(reader, saved["method"])
     arguments = FitArguments(**given, method=method, seed=saved["seed"], devices=None, settings=settings)
-    fit = Fit(sim, arguments, reader.read(saved["state"]), saved["interrupted"])
-    fit._found = Findings(fit._prepared.method, Outcome(**reader.fields(saved["outcome"])))
-    found, values = fit.samples or fit.pars, reader.fields(saved["values"])
-    if list(found) != list(values) or not all(np.allclose(found[x], values[x], rtol=1e-4) for x in values):
-        raise MismatchError("its fitted parameters are others")
+    state, values = _understood(reader, saved["state"]), reader.fields(saved["values"])
+    fit = (_Ended if state is None else Fit)(sim, arguments, state, saved["interrupted"])
+    method = fit._prepared.method
+    outcome = Outcome(**reader.fields({name: x for name, x in saved["outcome"].items() if name in Outcome._fields}))
+    if not _gives(method.posterior, outcome.x, values):
+        # The values are what was found. The vector, and the state that holds it, are only how a version writes them.
+        outcome = outcome._replace(x=_vectors(method.posterior, values, outcome.x.shape[:-1]), covariance=None)
+        fit = _Ended(sim, arguments, None, saved["interrupted"])
+    fit._found = Findings(method, outcome)
     return fit
+
+
+def _understood(reader: Reader, state: Any) -> Any:
+    try:
+        return reader.read(state)
+    except (KeyError, TypeError):
+        return None
+
+
+def _gives(posterior: Posterior, x: np.ndarray, values: dict[str, Any]) -> bool:
+    if set(values) != {posterior.short[name] for name in posterior.space.fitted}:
+        raise MismatchError("its fitted parameters are others")
+    if x.shape[-1] != posterior.space.size:
+        return False
+    found = posterior.constrain(x)
+    return all(
+        np.allclose(found[name], each, rtol=1e-4, atol=1e-6 * np.abs(each).max()) for name, each in values.items()
+    )
+
+
+def _vectors(posterior: Posterior, values: dict[str, Any], shape: tuple[int, ...]) -> np.ndarray:
+    points = ({name: np.asarray(each)[at] for name, each in values.items()} for at in np.ndindex(shape))
+    return np.reshape([posterior.unconstrain(point) for point in points], (*shape, -1))
+
+
+class _Ended(Fit):
+    """A fit whose method has changed since it was saved. It has all that was found, but no state to go on from."""
+
+    def resume(self, draws: int | None = None) -> NoReturn:
+        raise CapabilityError(
+            f"This fit was saved by a version of starsim-jax whose {self.method} kept another state, so it cannot be "
+            "resumed. Start one from where it ended: fit.sim.fit(...)."
+        )

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import types
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,24 +14,38 @@ from ..inference.methods.choice import STATE_TYPES
 from ..model.calls import CALL
 from ..model.deliveries import Result
 from ..model.disease import OPTIONS
+from ..model.edges import Edges
 from ..model.modules import Code
+from ..model.reads import Reads, class_members, is_own, is_own_object, wrapped_by
+from ..model.tables import Table
 from ..model.transitions import State, Transition
 from ..program.disease import Disease
 from ..program.pregnancy import Pregnancy
 from ..sim import Sim
 from ..sim_arguments import listed
-from .code import class_attributes, is_own, name_of, outline, variables_of, weights_of
-from .kinds import CALLED, PIECES, constants, fields_of, kind_of
+from .code import definition_of, fingerprint, name_of, outline, own_bases, weights_of
+from .kinds import CALLED, PIECES, constants, diffrax_solver, fields_of, kind_of
 from .values import NotPlainError, ValueWriter
 
 Record = dict[str, Any]
+_WRAPPERS = (property, staticmethod, classmethod, functools.partial, types.MethodType)
 _STATES = {kind: name for name, kind in STATE_TYPES.items()}
+
+
+class Unsupplied(ABC):
+    """Stands in for code that only further work needs, and that was not passed to `ss.load`."""
+
+    @abstractmethod
+    def written(self, writer: "Writer") -> Any:
+        """Its records, copied from the file that it came from."""
 
 
 class _Trial(ValueWriter):
     def other(self, value: Any) -> None:
-        is_function = isinstance(value, types.FunctionType | property) and is_own(getattr(value, "fget", value))
-        if not (is_function or isinstance(value, eqx.Module | Result) or kind_of(value) not in (None, "Sim")):
+        inner = [getattr(value, name, None) for name in ("fget", "__func__", "func") if isinstance(value, _WRAPPERS)]
+        is_code = any(isinstance(x, types.FunctionType) and is_own(x) for x in (value, wrapped_by(value), *inner))
+        is_declared = isinstance(value, Result) or kind_of(value) not in (None, "Sim")
+        if not (is_code or is_declared or is_own_object(value) or isinstance(value, eqx.Module)):
             raise NotPlainError
 
 
@@ -70,6 +85,18 @@ class Writer(ValueWriter):
         self._names: dict[Any, str] = {}
         self._uses = Counter[str]()
         self._where = ["the sim"]
+        self._reads = Reads()
+        # Each sim that has been written, and its place.
+        self.sims: list[tuple[Sim, Any]] = []
+
+    def sim(self, sim: Sim) -> Any:
+        """A sim, with the values that its code read when it was made."""
+        if (reads := sim.lowered.context.reads) or self._reads:
+            # Another scenario may have read other values through the same function.
+            self._numbers = {key: x for key, x in self._numbers.items() if isinstance(x[1], Edges | Table)}
+        self._reads = reads
+        self.sims.append((sim, self.write(sim)))
+        return self.sims[-1][1]
 
     def placed(self, value: Any, where: str) -> Any:
         """`where` tells the user which function a file asks for."""
@@ -88,6 +115,8 @@ class Writer(ValueWriter):
     def other(self, value: Any) -> Any:
         if id(value) in self._constants:
             return {"constant": self._constants[id(value)]}
+        if isinstance(value, Unsupplied):
+            return value.written(self)
         if type(value) in _STATES:
             return {"state": [_STATES[type(value)], self.fields(value._asdict())]}
         identity = vars(value)[CALL] if isinstance(value, Pregnancy) else value
@@ -113,6 +142,13 @@ class Writer(ValueWriter):
                 return {"kind": "method", "args": self.write([value.__func__, value.__self__])}
             case property():
                 return {"kind": "property", "args": self.write([value.fget, value.fset])}
+            case staticmethod() | classmethod():
+                return {"kind": type(value).__name__, "args": self.write([value.__func__])}
+            case _ if type(value).__module__.startswith("diffrax.") and _has_defaults(value):
+                return {"kind": "diffrax", "name": type(value).__name__}
+            case _ if is_own_object(value):
+                attributes = self._attributes(value, self._reads.of(value))
+                return {"kind": "instance", "class": self.write(type(value)), "attributes": attributes}
         self.code[number] = value
         return self._code(value)
 
@@ -138,36 +174,43 @@ class Writer(ValueWriter):
         if is_own(type(value)) and (attributes or not _only_declares(value)):
             record["class"] = self.placed(type(value), f"a subclass of ss.{kind}")
         if attributes:
-            record["attributes"] = {x: self._attribute(y, f"{type(value).__name__}.{x}") for x, y in attributes.items()}
+            record["attributes"] = self._attributes(value, attributes)
         if isinstance(value, Code) and any(map(value._defined, ("pars", "states", "results"))):
             states = [[x.name, x.default, x.kind is bool] for x in value._defined("states").values()]
             record["defines"] = self.write([value._defined("pars"), states, list(value._defined("results"))])
         return record
 
-    def _attribute(self, value: Any, name: str) -> Any:
-        """One that cannot be saved, such as an open file, is asked for by this name."""
-        if not is_savable(value) and not callable(value):
-            self._names.setdefault(id(value), name)
-        return self.placed(value, name)
+    def _attributes(self, owner: Any, attributes: Mapping[str, Any]) -> Record:
+        """One that cannot be saved, such as an open file, is asked for by its name."""
+        written = {}
+        for attribute, value in attributes.items():
+            name = f"{type(owner).__name__}.{attribute}"
+            if not (is_savable(value) or inspect.isroutine(value) or isinstance(value, type)):
+                self._names.setdefault(id(value), name)
+            written[attribute] = self.placed(value, name)
+        return written
 
     def _code(self, code: Any) -> Record:
-        record: Record = {
-            "kind": "code",
-            "name": self._name(code),
-            "used in": self._where[-1],
-            "outline": outline(code),
-        }
-        if isinstance(code, type) and is_own(code):
-            members = {name: x for name, x in class_attributes(code).items() if is_savable(x)}
-            return record | {"attributes": {name: self.placed(x, record["name"]) for name, x in members.items()}}
-        if is_own(code):
-            variables = {name: x for name, x in variables_of(code).items() if is_savable(x)}
-            return record | {"variables": {name: self.placed(x, record["name"]) for name, x in variables.items()}}
-        return record | ({"weights": self.write(weights)} if (weights := weights_of(code)) else {})
+        read = self._reads.of(own) if is_own(own := wrapped_by(code) or code) else {}
+        others = {x: fingerprint(value) for x, value in read.items() if not is_savable(value)}
+        changing = {x: found for x, found in others.items() if found}
+        name = self._name(code, *changing.values())
+        record: Record = {"kind": "code", "name": name, "used in": self._where[-1], "outline": outline(code)}
+        if not is_own(own):
+            if weights := weights_of(code):
+                return record | {"weights": self.write(weights)}
+            # An optax optimiser is a tuple of functions, which differ with each version of optax.
+            return record | {"fingerprint": None if isinstance(code, tuple) else fingerprint(code)}
+        restored = {x: self.placed(value, name) for x, value in read.items() if x not in others}
+        record["not saved"] = changing
+        if isinstance(code, type):
+            return record | {"attributes": restored, "bases": self.placed(own_bases(code), name)}
+        whole = {} if own is code else {"fingerprint": fingerprint(read)}
+        return record | {"variables": restored} | whole
 
-    def _name(self, code: Any) -> str:
+    def _name(self, code: Any, *fingerprints: str) -> str:
         """Closures of one definition share a name, as the file holds what they differ in. Others are numbered."""
-        definition = code.__code__ if isinstance(code, types.FunctionType) and is_own(code) else id(code)
+        definition = (definition_of(code), *fingerprints) if fingerprints else definition_of(code)
         if definition not in self._names:
             name = name_of(code)
             self._uses[name] += 1
@@ -175,10 +218,18 @@ class Writer(ValueWriter):
         return self._names[definition]
 
 
+def _has_defaults(solver: Any) -> bool:
+    try:
+        return bool(solver == diffrax_solver(type(solver).__name__))
+    except (KeyError, TypeError):
+        return False
+
+
 def _only_declares(value: Any) -> bool:
     """Whether the class of a disease has nothing that its members and options do not already say."""
     said = {*value.members, *OPTIONS} if isinstance(value, Disease) and not isinstance(value, Pregnancy) else set()
-    return bool(said) and all(name.removeprefix("_declared_") in said for name in class_attributes(type(value)))
+    names = (name for base in filter(is_own, type(value).__mro__) for name in class_members(base))
+    return bool(said) and all(name.removeprefix("_declared_") in said for name in names)
 
 
 def initializer(kind: type) -> Any:

@@ -39,7 +39,8 @@ def read_table(
     if isinstance(source.data, Table):
         return source.data
     found = _selected(_read(source, is_title, is_list, keep_index), source)
-    if isinstance(given, str | os.PathLike | Source):
+    # A saved file is not to hold the rows and columns that were left out.
+    if isinstance(given, str | os.PathLike | Source) or source.where or source.drop or source.columns is not None:
         stand_in(given, found)
     return found
 
