@@ -447,3 +447,24 @@ def test_a_population_table_weights_the_bands_of_a_matrix(file):
     assert not sim.notes
     coarse = file("age,population\n0-19,1000\n20+,7500\n", "coarse.csv")
     assert "ages taken as even" in str(sim.new(total_pop=coarse).init().notes)
+
+
+def test_columns_name_the_ends_and_weights_of_ties_and_weights_are_not_passed_over(file):
+    path = file("Survey;;;\n\nHours;Who;Met;Setting\n1,5;P1;P2;home\n0,25;P2;P3;work\n4;P3;P1;home\n")
+    edges = ss.StaticNet(edges=path, columns=["Who", "Met", "Hours"], where=dict(Setting="home")).edges
+    assert (edges.pairs.tolist(), edges.weights.tolist()) == ([[0, 1], [2, 0]], [1.5, 4])
+    renamed = ss.table(path, replace=dict(Who="source", Met="target"))
+    with pytest.raises(ValueError, match="Give weights='Hours', or weights=False"):
+        ss.StaticNet(edges=renamed)
+    assert ss.StaticNet(edges=renamed, weights="Hours").edges.weights.tolist() == [1.5, 0.25, 4]
+    assert ss.StaticNet(edges=renamed, weights=False).edges.weights is None
+    assert ss.StaticNet(edges=file(",source,target\n0,a,b\n1,b,c\n")).edges.weights is None
+
+
+def test_people_named_like_titles_lose_no_ties(file):
+    for text in ("P3,P4\nP4,P1\nP1,P2\n", "P1,P2,2\nP2,P3,1\nP5,P6,1\n", "A,B,Hours\nP3,P4,1\nP1,P2,2\nP5,P6,1\n"):
+        chosen = dict(columns=["A", "B", "Hours"]) if "Hours" in text else {}
+        assert len(ss.StaticNet(edges=file(text), **chosen).edges.pairs) == 3
+    assert len(ss.StaticNet(edges=file("p1,p2,weight\np1,p2,3\np2,p3,1\n")).edges.pairs) == 2
+    with pytest.raises(ValueError, match="could be titles or a tie"):
+        ss.StaticNet(edges=file("P1,P2\nP2,P3\n"))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import unknown
-from .tables import Source, Table, is_missing, is_table, option, read_table, words
+from .tables import Source, Table, are_names, is_missing, is_table, option, read_table, words
 
 MOST_AGENTS = 2**31 - 2
 _ENDS = (
@@ -171,8 +171,9 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
     if table.repeated not in (None, "sum"):
         raise ValueError(f"A repeated tie counts again, so repeated={table.repeated!r} does not apply to {label}.")
     ends, titles = _end_columns(table.header), _titles(table.header)
-    if ends is None and table.header_line and not _has_header(table):
-        table, titles = table.without_header(), [""] * len(titles)
+    is_doubtful = ends is None or are_names(table.header, ends, table.rows)
+    if is_doubtful and table.header_line and not _has_header(table, is_known=ends is not None):
+        table, ends, titles = table.without_header(), None, [""] * len(titles)
     weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
     if isinstance(weights, str):
         if _titles([weights])[0] not in titles:
@@ -180,12 +181,16 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
         weight = titles.index(_titles([weights])[0])
     elif len(titles) == 3 and (not any(titles) or table.has_positional_header):
         weight = 2
+    elif len(titles) == 3 and weight is None and ends in (None, (0, 1)) and _has_chosen_columns(source, options):
+        weight = 2 if table.has_numbers(2) else None
     if ends is None and (len(titles), weight) not in ((2, None), (3, 2)):
         raise ValueError(
-            f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Call them source "
-            f"and target, with any weights under weight, or give {option('replace={title: new title}')}."
+            f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Name the two ends "
+            f"and any weights, in that order, with {option('columns=[...]')}; or call them source, target and weight."
         )
     ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
+    if weights is None and weight is None:
+        _refuse_unread_numbers(table, ends)
     if table.header_line and not table.rows:
         raise ValueError(f"{table.name} has a header but no ties.")
     for end in ends:
@@ -204,6 +209,22 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
         return _named(cells, is_directed, strengths)
     ids = np.column_stack([table.numbers(end) for end in ends])
     return Edges(_ids(ids, label, lambda row: f"{table.name}, row {table.lines[row]},"), strengths, is_directed)
+
+
+def _has_chosen_columns(source: Any, options: Any) -> bool:
+    return options.get("columns", source.columns if isinstance(source, Source) else None) is not None
+
+
+def _refuse_unread_numbers(table: Table, ends: tuple[int, ...]) -> None:
+    """Hours of contact that were passed over would leave every tie with the weight 1."""
+    for column, title in enumerate(table.header):
+        # pandas writes its index with no title, and reads that back as "Unnamed: 0".
+        is_index = not title or title.startswith("Unnamed: ")
+        if column not in ends and not is_index and table.has_numbers(column) and table.is_numbers(column):
+            raise ValueError(
+                f"{table.name} has numbers under {title!r}, which may be the ties' weights. Give weights={title!r}, "
+                "or weights=False for ties that are all alike."
+            )
 
 
 def _refuse_slips(table: Table, ends: tuple[int, ...], cells: list[str]) -> None:
@@ -225,13 +246,16 @@ def _refuse_slips(table: Table, ends: tuple[int, ...], cells: list[str]) -> None
             refuse(name, f"is nearly the same name as {first!r}")
 
 
-def _has_header(table: Table) -> bool:
-    """A first row of names is a tie if one of them comes up again, and titles if the rest are numbers."""
+def _has_header(table: Table, is_known: bool) -> bool:
+    """A first row of names is a tie if one of them comes up again, and titles if the rest are numbers.
+
+    One that `is_known` as titles, such as node1 and node2, may be either though they come up again.
+    """
     if any(table.is_number(title) for title in table.header):
         return False
     if table.rows and any(map(table.is_numbers, range(len(table.header)))):
         return True
-    if set(table.header[:2]) & {cell for row in table.rows for cell in row[:2]}:
+    if not is_known and set(table.header[:2]) & {cell for row in table.rows for cell in row[:2]}:
         return False
     raise ValueError(
         f"The first row of {table.name}, {table.header}, could be titles or a tie. Put source,target above the ties."

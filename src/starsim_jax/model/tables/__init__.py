@@ -2,6 +2,7 @@
 
 from .cells import folded, is_missing, is_total, words
 from .contents import KEEP_ONE, Table
+from .layout import are_names
 from .options import OPTIONS, Source, option, table
 from .reading import check_options, is_table, read_table
 
@@ -10,6 +11,7 @@ __all__ = [
     "OPTIONS",
     "Source",
     "Table",
+    "are_names",
     "check_options",
     "folded",
     "is_missing",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...settings import require_memory
@@ -14,6 +14,7 @@ from .options import option
 _FOR_A_BYTE, _FOR_A_CELL = 100, 160
 _MOST_TITLES = 50
 _LEAD_IN = re.compile(r"[^\W\d][\w ]{1,24}:(\s|$)|(foot)?notes?$|sources?$", re.IGNORECASE)
+_NUMERALS = re.compile(r"\d+")
 _FOOTNOTE = re.compile(r"[*#\u2020\u2021\u00a9\u00b9\u00b2\u00b3]|\[[\w ]+\]|\(\w\)|\w[.)]\s")
 
 
@@ -45,7 +46,7 @@ def find_table(rows: list[Row], name: str, is_title: Callable[[str], bool] | Non
     wide = [index for index, row in enumerate(rows[: 10 * _MOST_TITLES]) if len(row.filled) > 1]
     if not wide:
         raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
-    top = _known_header(rows, wide, is_title, 1 + is_list) if is_title else None
+    top = _known_header(rows, wide, is_title, is_list) if is_title else None
     top = (wide[0] if is_list else _above_numbers(rows, wide)) if top is None else top
     for row in rows[:top]:
         if len(row.filled) > 1 and all(cell[0].isdigit() for cell in row.filled):
@@ -72,7 +73,7 @@ def find_table(rows: list[Row], name: str, is_title: Callable[[str], bool] | Non
     return table.with_columns(i for i, title in enumerate(header) if title or any(row[i] for row in cells))
 
 
-def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bool], least: int) -> int | None:
+def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bool], is_list: bool) -> int | None:
     """The row with most known titles. A pair such as 'Year, 2020' is the header only if nothing else is."""
 
     def merit(index: int) -> tuple[bool, int, int]:
@@ -84,9 +85,19 @@ def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bo
         first, *_, last = row.filled
         # A label may look like a title, but then its row ends in a number.
         is_data = marks(last) and (first[0].isdigit() or is_total(first) or not is_title(first))
-        return sum(map(is_title, row.filled)) >= least and not is_data
+        if sum(map(is_title, row.filled)) < 1 + is_list or is_data:
+            return False
+        titles = [column for column, cell in enumerate(row.cells) if cell and is_title(cell)]
+        return not (is_list and are_names(row.cells, titles, (rows[index].cells for index in wide)))
 
     return max((index for index in wide[:_MOST_TITLES] if is_header(rows[index])), key=merit, default=None)
+
+
+def are_names(cells: list[str], columns: Sequence[int], rows: Iterable[list[str]]) -> bool:
+    """Whether cells that could be titles, such as P1 and P2, are like the names in those columns of other rows."""
+    names = {row[column] for row in rows if row != cells for column in columns if column < len(row)}
+    forms = {_NUMERALS.sub("0", name) for name in names}
+    return all(_NUMERALS.sub("0", cells[x]) in forms for x in columns) or any(cells[x] in names for x in columns)
 
 
 def _above_numbers(rows: list[Row], wide: list[int]) -> int:
