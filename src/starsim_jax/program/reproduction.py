@@ -78,7 +78,7 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     def caused(flows: list[Flow], infected: Value) -> list[Value]:
         """By state, the people per unit time whom these flows bring there."""
         carried = by_state(course, blocks_of(course, counts_of(infected)))
-        trial = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
+        trial = _held_fixed(known)
         # The infected are taken out of the first state, so that a population that is added up stays as it is.
         others = sum(known[count_node(index, x, course.shape)] - carried[x] for x in course.infected - course.things)
         trial[operation("carrier", first)] = known[first] + others
@@ -113,6 +113,15 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     radius = spectral_radius(transmission @ time_spent)
     is_defined = jnp.isfinite(radius) & _is_linear(new_cases, transmission, course, held)
     return jnp.where(is_defined, radius, jnp.nan)
+
+
+def _held_fixed(known: Known) -> Known:
+    """What is not worked out again from other counts. A modifier that R0 has turned off stays off."""
+    return {
+        node: value
+        for node, value in known.items()
+        if node.varies < Varies.WITH_COUNTS or not node.args or node.op == "intervention"
+    }
 
 
 def _with_flows(program: Program, known: Known) -> Known:
@@ -172,7 +181,7 @@ def _things_at_rest(program: Program, index: int, known: Known) -> Known:
         start[susceptible or 0] += start[state or 0] if state in course.infected else 0.0
     counts = placed(course, [each if state in resting else None for state, each in enumerate(start)], known)
     rows = np.flatnonzero(course.rows_in(resting))
-    fixed = {node: value for node, value in known.items() if node.varies < Varies.WITH_COUNTS or not node.args}
+    fixed = _held_fixed(known)
 
     def as_known(values: Value) -> tuple[Value, Known]:
         every = jnp.zeros_like(counts).at[rows].set(values.reshape((len(rows), *course.shape)))
