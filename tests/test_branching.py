@@ -116,3 +116,34 @@ def test_a_branching_agent_has_an_age_from_within_its_group():
     sim = ss.Sim(disease, stratify=dict(age={0: 0.5, 20: 0.5}), people=ss.People(), branching=True, stop=3).run()
     new, recovered = (sim.results[name].by("age").values.sum(0) for name in ("infection", "recovery"))
     assert recovered[0] == 0 and recovered[1] / (new[1] + 500) == pytest.approx(15 / 60, abs=0.05)
+
+
+def isolating(deliveries):
+    """A case infects 3 others in its 6 days, unless it is isolated."""
+    S, E, I, R = ss.states("S E I R")
+    onset = E >> I @ ss.constant(1)
+    disease = ss.Disease(infection=S >> E @ 1 * I, onset=onset, end=I >> R @ ss.constant(6), R0=3, init_n=dict(E=1))
+    delivery, who = deliveries(onset)
+    isolation = ss.modify(disease.rel_trans, multiply=0, who=who)
+    return ss.Sim(disease, interventions=[delivery, isolation], branching=True, until=25, stop=60)
+
+
+def test_a_late_result_reaches_only_the_cases_who_were_tested_and_R0_is_that_before_isolation():
+    def tested(onset):
+        test = ss.screen(ss.Diagnostic(1, result_delay=1), when=ss.on(onset), coverage=0.5)
+        return test, test.positive.ever & (test.positive.since < 10)
+
+    msim = ss.parallel(isolating(tested), n_runs=400)
+    # Half transmit for one day only.
+    wanted = optimize.brentq(lambda q: (np.exp(3 * (q - 1)) + np.exp(0.5 * (q - 1))) / 2 - q, 0, 0.9)
+    assert msim.branching.extinction.chance == pytest.approx(wanted, abs=3 * np.sqrt(wanted * (1 - wanted) / 400))
+    reached, positive = (msim.results[name].values.sum(1) for name in ("reached", "positive"))
+    assert (positive <= reached).all() and positive.any() and not msim.results["negative"].values.any()
+
+
+def test_branching_agents_refuse_to_follow_the_uninfected():
+    late = ss.screen(ss.Diagnostic(1, result_delay=1), when=ss.schedule(every=7))
+    dose = ss.vaccinate(ss.Vaccine(0.5), when=0, name="dose")
+    for delivery, who, message in ((late, late.positive.ever, "keeps a time"), (dose, dose.since < 9, '"dose"')):
+        with pytest.raises(ss.CapabilityError, match=f"uninfected of a branching process.*{message}"):
+            isolating(lambda _: (delivery, who)).init()  # noqa: B023

@@ -108,3 +108,13 @@ def test_the_partners_of_the_dead_are_traced():
     tracing, network = ss.Delivery(when=ss.on(death), trace=True), ss.DegreeNet(1, dur=1e6)
     results = ss.Sim(ss.Disease(S, death, init=dict(I=0.1)), networks=network, interventions=tracing, stop=4).model()
     assert results.delivery.reached.values.sum() == pytest.approx(900, abs=40)
+
+
+def test_daily_rounds_with_no_product_count_person_days_and_overlapping_spells_once():
+    disease = ss.Disease(recovery=I >> R @ ss.constant(2), init_n=dict(I=3), name="illness")
+    first, second = (ss.Delivery(when=ss.on(disease.recovery, delay=delay), name=f"call_{delay}") for delay in (1, 3))
+    days = ss.Delivery(who=(first | second).since < 4, when=ss.schedule(every=1), name="quarantined")
+    sim = ss.Sim(disease, interventions=[first, second, days], n_agents=3, stop=12, dt=0.5).run()
+    assert sim.results.quarantined.reached.values.sum() == 3 * (2 + 4)
+    with pytest.raises(TypeError, match="needs none after an event"):
+        ss.Delivery(when=30, coverage=0.5)

@@ -12,7 +12,7 @@ from .conditions import as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
 from .histories import attr
 from .products import Diagnostic, Treatment, Vaccine, as_moves
-from .schedules import On, as_when
+from .schedules import On, as_when, has_rounds
 from .transitions import Event, State, States, Transition
 
 _OPTIONS = ("product", "who", "when", "coverage", "capacity", "disease", "name", "trace")
@@ -72,7 +72,8 @@ class Delivery(Event):
     any of these as class attributes, or as methods that take `sim` or `t`.
 
     With `trace`, a network or several or True for all, it goes to the contacts of those who had the event in `when`.
-    It then needs no product: being traced is an event, which a modifier or another delivery can follow.
+    After an event it needs no product: being traced or isolated is itself an event, which a modifier or another
+    delivery can follow. With none, in rounds, it counts those in `who`: daily rounds give person-days.
     """
 
     default_name: ClassVar[str] = "delivery"
@@ -116,7 +117,9 @@ class Delivery(Event):
     ) -> None:
         self.name, self.moves = name, as_moves(product)
         self.product: Any = dict(product) if isinstance(product, Mapping) else product
-        if product is not None or self.kind or not others["trace"]:
+        self.who, self.when = None if who is None else as_condition(who), as_when(when, str(self))
+        is_counting = who is not None and has_rounds(self.when)
+        if product is not None or self.kind or not (others["trace"] or isinstance(self.when, On) or is_counting):
             self._check_product()
         self.moves = product.moves if isinstance(product, Treatment) else self.moves
         for move in self.moves:
@@ -126,7 +129,6 @@ class Delivery(Event):
             if not move.source.people:
                 raise ValueError(f"{self} reaches people, and {move.source} is not people. Modify its rates instead.")
         self.diseases = names_of(disease)
-        self.who, self.when = None if who is None else as_condition(who), as_when(when, str(self))
         # The networks that it traces along, of which none stands for all.
         trace = others["trace"]
         self.traced = None if trace is None or trace is False else () if trace is True else names_of(trace)
@@ -152,7 +154,8 @@ class Delivery(Event):
         if not (is_product or self.moves or (isinstance(self.product, Mapping) and self.product)):
             raise TypeError(
                 "ss.Delivery takes an ss.Vaccine, ss.Diagnostic or ss.Treatment, a move such as S >> V, or new "
-                f"levels such as dict(risk='low'); not {self.product!r}."
+                f"levels such as dict(risk='low'); not {self.product!r}. It needs none after an event, with "
+                "when=ss.on(...); or to count those in who=, in rounds."
             )
 
     def __getattr__(self, name: str) -> Result:

@@ -144,7 +144,8 @@ class _Step:
             course = program.courses[pulse.course]
             # Agents take their pulses in their own code.
             states = course.tallied - course.things if self.solver.has_agents else None
-            if states is None or states:
+            # A summons calls agents, and so nobody on the uninfected side of a branching process.
+            if states is None or (states and pulse.summons is None):
                 dice, counts = self._dice(f"{course.name} {pulse.name}"), self.counts[pulse.course]
                 limit, after[number] = limit_of(pulse, self.now, credits[number], dice)
                 self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, limit, dice, states)

@@ -24,7 +24,7 @@ from ..survey.additions import CLOSED, OPEN, WAITING, Service
 from ..survey.slots import Slot, limit_role
 from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
-from .following import require_agents_for, traced_networks
+from .following import check_reach, require_agents_for, traced_networks
 from .personal import length_law, refuse_personal
 from .places import moves_of
 from .products import Effects
@@ -223,7 +223,9 @@ class _Builder:
             wanted = self._each(self.effects.in_any()) if self.effects.is_for_several else wanted
         if all(node is ZERO for node in wanted.values()):
             raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
-        self._declare([state for state in self.people if wanted[state] is not ZERO], ends)
+        reached = [state for state in self.people if wanted[state] is not ZERO]
+        check_reach(self.flows, service, reached)
+        self._declare(reached, ends)
         eligible = {
             x: node if node is ZERO else node * self.effects.can_take(self._at("who", x)) * self.now
             for x, node in wanted.items()

@@ -40,6 +40,8 @@ class FlowBuilder:
         # For agents: what each flow, or each flow of an event, stamps and calls.
         self.stamps: list[tuple[int | Event, Stamp]] = []
         self.calls: list[tuple[int | Event, str]] = []
+        # For a branching process of agents: the deliveries that can reach the uninfected, who are only counted.
+        self.reaching_uninfected: set[Event] = set()
 
     def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
         """An event's result has the dimensions that any of these states has; by default, those that everyone has."""

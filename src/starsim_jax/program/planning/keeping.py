@@ -4,6 +4,7 @@ from ...errors import CapabilityError
 from ...model.transitions import Event
 from ..agent_plan import Exit, Keeping
 from ..building.flows import FlowBuilder
+from ..building.following import check_histories
 from ..compiling.compiler import Compiler
 from ..compiling.context import Context
 from ..compiling.histories import attribute, dwell_lengths, entry_time, exact_age, has_ages, history_column
@@ -41,6 +42,7 @@ def keeping_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> Keep
             raise CapabilityError(
                 f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
             )
+    check_histories(flows)
     stamps = [*flows.stamps, *((event, stamp) for (event, _), stamp in context.histories.items())]
     timed = {course for course, _ in context.progressing}
     return Keeping(
