@@ -153,7 +153,7 @@ def test_states_between_steps_are_interpolated():
 
 
 def test_data_by_group_in_bands_of_their_own():
-    data = {"t": [5, 5, 9, 9], "Age": ["0-14", "15+", "65+", "all"], "I": [1, 1, 1, 1]}
+    data = {"t": [5, 5, 9, 9], "Age": ["0-14", "15+", "65+", "all"], "I": [1, 1, 1, 3]}
     observed, results = aligned(data, stratify=dict(age={0: 0.2, 15: 0.5, 65: 0.3}))
     shares = observed.expected(results) / results["I"].values[observed.times.astype(int)]
     assert sorted(zip(observed.times.tolist(), np.array(shares).round(9).tolist(), strict=True)) == [
@@ -162,6 +162,26 @@ def test_data_by_group_in_bands_of_their_own():
         (9, 0.3),
         (9, 1),
     ]
+
+
+def test_a_total_does_not_count_its_parts_twice(capsys):
+    parts = {"day": [7, 14, 21], "0-14": [None, None, 9], "15-64": [3, 40, None], "65+": [1, 20, 15]}
+    # Only the last total is mostly of people who are not given elsewhere. By chance, so is the first.
+    data = ss.SimData(parts | {"Total": [9, 64, 90]}, result="infection")
+    sir = ss.SIR(beta=ss.par(0.3, bounds=[0, 1]))
+    sim = ss.Sim(sir, stratify=dict(age={0: 0.2, 15: 0.5, 65: 0.3}), data=data, verbose=1)
+    (observed,) = sim.log_density(likelihood=ss.poisson()).evidence.observed
+    assert sorted(observed) == [1, 3, 9, 15, 20, 40, 90]
+    assert "would count those twice (2 of them)" in capsys.readouterr().out
+
+
+def test_data_as_they_were_read():
+    data = ss.SimData(
+        {"Week commencing": ["2020-03-02"], "0-4": ["<5"], "5+": ["1200"]}, result="cases", replace={"<5": None}
+    )
+    frame = data.to_df()
+    assert frame["Week commencing"].tolist() == ["2020-03-02"] * 2 and frame.age.tolist() == ["0-4", "5+"]
+    np.testing.assert_array_equal(frame.cases, [np.nan, 1200])
 
 
 def test_a_sims_own_table_is_data_and_sets_the_stop():

@@ -129,7 +129,7 @@ def test_the_filter_reads_groups_periods_ratios_and_delays_as_a_whole_run_does()
         init_prev=0.01,
     )
     days, nan = np.arange(6, 19, 2), np.full(7, np.nan)
-    data = dict(t=np.tile(days, 2), age=["0-14"] * 7 + ["all"] * 7, reports=np.ones(14), I=[*nan, *np.ones(7)])
+    data = dict(t=np.tile(days, 2), age=["0-14"] * 7 + ["all"] * 7, reports=np.repeat([1, 4], 7), I=[*nan, *np.ones(7)])
     data = ss.SimData(data | dict(attack=[*np.ones(7), *nan]), period=dict(reports=6, attack=2))
     sim = ss.Sim(flu, stratify=dict(age={0: 2e11, 15: 6e11}), stop=20, burn_in=3, solver="binomial", data=data)
     results = sim.run().results

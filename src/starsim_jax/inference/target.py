@@ -218,6 +218,12 @@ def _compared(sim: Fittable, chosen: Any, likelihood: Any, weights: Any) -> tupl
     if any(used.values()):
         notes = [f"{result} has data but no likelihood, so it is left out" for result, each in used.items() if not each]
         used = {result: each for result, each in used.items() if each}
+    notes += [
+        f"totals of {result} are left out where their other parts hold most of them, which would count those twice "
+        f"({count} of them); to fit the rest, give the difference in place of the missing part"
+        for result in used
+        if (count := aligned[result].unused)
+    ]
     others = {
         par: role if len(set(used.values())) == 1 else f"{role}_{result.rpartition('.')[2]}"
         for result, each in used.items()

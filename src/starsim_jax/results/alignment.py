@@ -65,13 +65,17 @@ class Observed(eqx.Module):
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """One column of the data against its result. `rows` are the table's rows that hold the observations."""
+    """One column of the data against its result. `rows` are the table's rows that hold the observations.
+
+    `unused` counts the totals that were left out although a part of them is missing.
+    """
 
     observed: Observed
     column: int
     rows: np.ndarray
     labels: list[str]
     starts: np.ndarray
+    unused: int = 0
 
     def continued(self, timeline: Timeline, kind: str) -> Aligned:
         """These observations, and after them each group's last one repeated, at its spacing, up to `stop`."""
@@ -204,12 +208,17 @@ def _align(
             f"{table.where(row, column)} repeats the time {timeline.label(times[row])} of row {table.lines[first]}. "
             + advice
         )
+    unused = 0
     if membership is not None:
-        parts = _sums_of_parts(values[rows], times[rows], keys[rows], membership)
-        is_kept = np.isnan(parts)
+        parts, covered = _sums_of_parts(values[rows], times[rows], keys[rows], membership)
+        is_whole = (covered == membership.T[keys[rows]]).all(1)
+        is_kept = ~is_whole
+        if readout.formula is None:
+            is_kept &= ~_are_mostly_given(values[rows], parts, keys[rows], covered)
+        unused = int((~is_whole & ~is_kept).sum())
         # A total that is used where a part is missing must be a total elsewhere, and not, say, a running one.
         is_off = (abs(values[rows] - parts) > _TOTAL_SLACK * (parts + 10)) & np.isin(keys[rows], keys[rows[is_kept]])
-        for index in np.flatnonzero(is_off & (readout.kind == "flow"))[:1]:
+        for index in np.flatnonzero(is_off & is_whole & (readout.kind == "flow"))[:1]:
             raise ValueError(
                 f"{table.where(rows[index], column)} is {values[rows[index]]:g}, but its parts add to "
                 f"{parts[index]:g}. If it is not their total, leave it out with {option('drop=[label]')}."
@@ -219,22 +228,38 @@ def _align(
     periods = _periods(timeline, readout.kind, starts[rows], times[rows])
     dimensions = tuple(program.dimensions[axis].name for axis in readout.axes)
     observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name, dimensions)
-    return Aligned(observed, column, rows, labels, starts[rows])
+    return Aligned(observed, column, rows, labels, starts[rows], unused)
 
 
-def _sums_of_parts(values: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: np.ndarray) -> np.ndarray:
-    """For each observation, the sum of those at its time whose groups make up its own; NaN if they do not."""
-    sizes, sums = membership.sum(0), np.full(len(values), np.nan)
+def _sums_of_parts(
+    values: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each observation, the sum of those at its time that are parts of it, and the model's groups in those."""
+    sizes, sums = membership.sum(0), np.zeros(len(values))
+    covered = np.zeros((len(values), len(membership)), bool)
     for key in np.flatnonzero(sizes > sizes.min()):
         is_part = ((membership[:, key] @ membership == sizes) & (sizes < sizes[key]))[keys]
         for index in np.flatnonzero(keys == key):
             parts = np.flatnonzero(is_part & (times == times[index]))
             covers = membership[:, keys[parts]]
-            if covers.any(1).sum() == sizes[key]:
-                # Where parts overlap, as with subtotals, each group takes the mean of its shares of them.
-                inside = covers[covers.any(1)]
-                sums[index] = (inside @ (values[parts] / sizes[keys[parts]]) / inside.sum(1)).sum()
-    return sums
+            covered[index] = covers.any(1)
+            # Where parts overlap, as with subtotals, each group takes the mean of its shares of them.
+            inside = covers[covered[index]]
+            sums[index] = (inside @ (values[parts] / sizes[keys[parts]]) / inside.sum(1)).sum()
+    return sums, covered
+
+
+def _are_mostly_given(values: np.ndarray, parts: np.ndarray, keys: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """Which totals would repeat more than they add, since their parts hold over half of them.
+
+    Those that lack the same parts are judged together, so that chance does not choose among them.
+    """
+    is_given, kinds = np.zeros(len(values), bool), dict[tuple[int, bytes], list[int]]()
+    for index in np.flatnonzero(covered.any(1)).tolist():
+        kinds.setdefault((keys[index], covered[index].tobytes()), []).append(index)
+    for alike in kinds.values():
+        is_given[alike] = parts[alike].sum() > values[alike].sum() / 2
+    return is_given
 
 
 def _given_period(data: SimData, timeline: Timeline, readout: Readout, column: int) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ..model.timeline import Timeline, date_of_year
 from ..model.units import DAYS_IN
 from .reshaping import in_long_form, in_wider_bands, one_band, split_title
 from .times import KINDS, is_other_date, kind_of, read_times, time_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _is_title(cell: str) -> bool:
@@ -114,6 +117,19 @@ class SimData(Displayed):
         ends = sorted({*range(count)[:3], *range(count)[-3:]})
         rows = {str(row + 1): dict(zip(table.header, table.rows[row], strict=True)) for row in ends}
         return Card(f"{count:,} rows of {table.name}", ["The first three and the last three" * (count > 6)], rows)
+
+    def to_df(self) -> pd.DataFrame:
+        """The table as it was read, with a row for each time and group."""
+        import pandas as pd
+
+        table = self.table
+        return pd.DataFrame(
+            {
+                title: table.numbers(i) if table.is_numbers(i) else table.text(i)
+                for i, title in enumerate(table.header)
+                if title
+            }
+        )
 
     def column(self, title: str) -> int:
         return self.table.column(title)
