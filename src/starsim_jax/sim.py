@@ -309,6 +309,7 @@ class Sim(ToCsv, Displayed):
         paused, self._run = self._paused, None
         run, status = resumed(paused, last) if paused else (None, OK)
         if run is None and status == OK:
+            self.lowered.context.reads.renew(self.scenario.code)
             key = key_words(self.pars.rand_seed)
             self._model, run, status = run_to(self.lowered, self.declared_model, key, self.pars.pars, last)
             self.solver = self._model.solver

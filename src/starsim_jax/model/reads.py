@@ -113,6 +113,10 @@ class Reads:
     def __reduce__(self) -> Any:
         return Reads, ()
 
+    def renew(self, roots: Iterable[Any]) -> None:
+        """For code that Python calls, which reads the values that there are when each run starts."""
+        self._known |= Reads(roots)._known
+
     def of(self, code: Any) -> dict[str, Any]:
         return self._known[id(code)][1] if id(code) in self._known else _read_now(code)
 

@@ -4,7 +4,7 @@ import dis
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -37,11 +37,16 @@ def _has_number(constant: Any) -> bool:
     return any(map(_has_number, constant)) if isinstance(constant, tuple) else isinstance(constant, int | float)
 
 
-def _word(each: dis.Instruction) -> str | None:
+def _end(each: dis.Instruction) -> tuple[int, int]:
+    place = each.positions or dis.Positions()
+    return place.end_lineno or 0, place.end_col_offset or 0
+
+
+def _word(each: dis.Instruction, closure: Collection[str]) -> str | None:
     if each.opname in _OPERATIONS:
         return each.argrepr.removeprefix("bool(").removesuffix(")") or each.opname
-    if each.opcode in (*dis.hasname, *dis.hasfree):
-        return None if "_CLOSURE" in each.opname or "CELL" in each.opname else str(each.argval)
+    if each.opcode in dis.hasname or (each.opname.endswith("_DEREF") and each.argval in closure):
+        return str(each.argval)
     is_constant = each.opcode in dis.hasconst or "SMALL_INT" in each.opname
     return repr(each.argval) if is_constant and (isinstance(each.argval, str) or _has_number(each.argval)) else None
 
@@ -56,7 +61,11 @@ def outline(code: Any) -> str | None:
     if isinstance(code, type) and is_own(code):
         words = sorted(name for name, x in class_members(definition_of(code)).items() if inspect.isroutine(x))
     elif isinstance(code, types.FunctionType) and is_own(code):
-        words = list(dict.fromkeys(filter(None, map(_word, instructions(code.__code__)))))
+        closure = set(code.__code__.co_freevars) - {"__class__"}
+        as_written = sorted(instructions(code.__code__), key=_end)
+        words = list(dict.fromkeys(filter(None, (_word(each, closure) for each in as_written))))
+        # Pythons differ on where the text within an f-string is.
+        words.sort(key=lambda word: word.startswith(("'", '"')))
     else:
         return None
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
