@@ -24,6 +24,7 @@ import starsim_jax as ss
 from starsim_jax.ensembles.digests import digest
 from starsim_jax.model.expressions import Expr, Function
 from starsim_jax.saving import kinds
+from starsim_jax.saving.writing import Writer
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1"
 
@@ -88,6 +89,18 @@ def test_every_class_that_can_be_declared_has_a_kind():
     made = {x for x in public | descendants(Expr) if x.__module__.startswith(("starsim_jax.model", "starsim_jax.lib"))}
     concrete = {x for x in made if not any(y in made for y in x.__subclasses__()) or x in public}
     assert {x.__name__ for x in concrete} - {*kinds.CALLED, *kinds.PIECES} == {"Result"}
+
+
+def test_declarations_are_shown_as_their_calls():
+    disease = ss.SIR()
+    assert repr(ss.RandomNet(8, name="work")) == "RandomNet(8, name='work')"
+    assert repr(ss.modify(disease.pars.beta, multiply=models.fading)) == "modify(sir.beta, multiply=fading)"
+    assert repr(ss.contacts(np.ones((16, 16)))) == "contacts(<ndarray of shape (16, 16)>)"
+    writer = Writer()
+    writer.write(list(models.declared().values()))
+    shown = [repr(x) for _, x in writer._numbers.values() if kinds.kind_of(x) in kinds.CALLED]
+    shown += map(repr, (disease.pars, disease.I.frac, disease.S | disease.I, disease.I.time_in, ss.person))
+    assert len(shown) > 100 and not [text for text in shown if " at 0x" in text or len(text) > 200]
 
 
 def test_version_1_of_a_sim_of_agents_opens_and_runs():
@@ -286,6 +299,19 @@ def test_a_loop_that_changes_what_a_function_reads_saves_each_sim_as_it_was(agai
     for name, sim in again(ss.MultiSim(sims), beta).sims.items():
         assert_same_model(sim, sims[name])
         assert name**2 in np.hstack(sim.lowered.constants)
+
+
+def test_a_module_is_saved_with_what_it_read_in_its_last_run(again):
+    class Recorder(ss.Analyzer):
+        def step(self):
+            self.seen = level
+
+    level = 1
+    sim = sir(0.3, analyzers=Recorder()).init()
+    level = 2
+    sim.run()
+    level = 3
+    assert again(sim, Recorder).new().run().recorder.seen == 2
 
 
 def test_a_module_keeps_its_kinds_of_tallies_and_what_its_parent_reads(again):

@@ -1,6 +1,7 @@
-"""The call that made each declaration, which is what a saved file holds of it."""
+"""The call that made each declaration, which is what a saved file holds of it, and how it is shown."""
 
 import functools
+import reprlib
 from collections.abc import MappingView
 from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
@@ -28,7 +29,10 @@ class Call(NamedTuple):
 
 
 def remembered(init: Wrapped) -> Wrapped:
-    """Make an `__init__` keep its call. Where one of these calls another, the outer is kept."""
+    """Make an `__init__` keep its call. Where one of these calls another, the outer is kept.
+
+    A class with no `__repr__` of its own is shown as that call.
+    """
 
     @functools.wraps(init)
     def remembering(self: Any, /, *args: Any, **keywords: Any) -> None:
@@ -44,7 +48,36 @@ def remembered(init: Wrapped) -> Wrapped:
         vars(self)[CALL] = Call(_snapshot(args, stand_ins), _snapshot(keywords, stand_ins), made)
 
     remembering.is_remembered = True  # type: ignore[attr-defined]
-    return cast(Wrapped, remembering)
+    return cast(Wrapped, _Installer(remembering))
+
+
+class _Installer(NamedTuple):
+    """Lasts only until the class exists, when it puts both methods on it."""
+
+    init: Any
+
+    def __set_name__(self, owner: Any, name: str) -> None:
+        setattr(owner, name, self.init)
+        if owner.__repr__ is object.__repr__:
+            owner.__repr__ = as_call
+
+
+class _Brief(reprlib.Repr):
+    def repr_instance(self, value: Any, level: int) -> str:
+        if getattr(value, "ndim", 0):
+            return f"<{type(value).__name__} of shape {value.shape}>"
+        if callable(value) and hasattr(value, "__name__"):
+            return str(value.__name__)
+        text = repr(value.item() if isinstance(value, np.generic) else value)
+        return text if len(text) <= 50 and " at 0x" not in text else f"{type(value).__name__}(...)"
+
+
+def as_call(declaration: Any) -> str:
+    """Such as `RandomNet(8, name='work')`. What operators build has its attributes for arguments."""
+    args, keywords, _ = vars(declaration).get(CALL) or ((), vars(declaration), None)
+    brief = _Brief().repr
+    shown = [*map(brief, args), *(f"{name}={brief(value)}" for name, value in keywords.items() if value is not None)]
+    return f"{type(declaration).__name__}({', '.join(shown if len(shown) <= 6 else [*shown[:5], '...'])})"
 
 
 def stand_in(argument: Any, contents: Any) -> None:

@@ -133,6 +133,9 @@ class Coordinate(Personal):
 
 
 class Person:
+    def __repr__(self) -> str:
+        return "ss.person"
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -54,6 +54,9 @@ class _Parameters:
         self._disease: str
         vars(self)["_disease"] = disease
 
+    def __repr__(self) -> str:
+        return f"{self._disease}.pars"
+
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(
             f"A declared parameter cannot be set. Use ss.Sim(pars=dict({name}=...)) or sim.new(pars=); in a paused "

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import jax.numpy as jnp
 
 from ..arrays import Value, as_floats
+from .calls import as_call
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 
@@ -126,6 +127,8 @@ class Expr:
 
     def __ge__(self, other: Any) -> Any:
         return self._compared(">=", other)
+
+    __repr__ = as_call
 
     def __deepcopy__(self, _: Any) -> Self:
         """Parts of a model are known by identity, so a module's copy must hold the same ones."""
