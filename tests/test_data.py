@@ -160,7 +160,7 @@ def test_data_by_group_in_bands_of_their_own():
         (5, 0.2),
         (5, 0.8),
         (9, 0.3),
-        (9, 1),
+        (9, 0.7),
     ]
 
 
@@ -171,7 +171,8 @@ def test_a_total_does_not_count_its_parts_twice(capsys):
     sir = ss.SIR(beta=ss.par(0.3, bounds=[0, 1]))
     sim = ss.Sim(sir, stratify=dict(age={0: 0.2, 15: 0.5, 65: 0.3}), data=data, verbose=1)
     (observed,) = sim.log_density(likelihood=ss.poisson()).evidence.observed
-    assert sorted(observed) == [1, 3, 9, 15, 20, 40, 90]
+    assert sorted(observed) == [1, 3, 9, 15, 20, 40, 90 - 9 - 15]
+    assert sim.comparisons()[0].as_cells(observed).max() == 90
     assert "would count those twice (2 of them)" in capsys.readouterr().out
 
 

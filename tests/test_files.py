@@ -174,7 +174,7 @@ def test_groups_that_are_places_missing_or_misread(seen, file):
     assert [x[2] for x in seen(path, "place", result="infection", by="place")] == [1, 2, 3, 4]
     path = file("date,0-4,5-14,15+,Total\n{},1,,2,9\n{},1,3,5,9\n".format(*MARCH))
     found = seen(path, "age", result="infection", ages=[0, 15])
-    assert sorted(found) == [(1, 7, 2), (1, 7, 9), (8, 14, 4), (8, 14, 5)]
+    assert sorted(found) == [(1, 7, 2), (1, 7, 9 - 2), (8, 14, 4), (8, 14, 5)]
     with pytest.raises(ValueError, match=r"row 2.*column of notes"):
         ss.SimData(file("date,age,I,note\n2020-03-08,0-4,1,late\n2020-03-08,5+,2,\n"), ages=[0], ignore_extra=True)
     for text, message in [

@@ -134,7 +134,8 @@ def test_the_filter_reads_groups_periods_ratios_and_delays_as_a_whole_run_does()
     sim = ss.Sim(flu, stratify=dict(age={0: 2e11, 15: 6e11}), stop=20, burn_in=3, solver="binomial", data=data)
     results = sim.run().results
     young = {name: np.asarray(results[name].select(age=0)) for name in ("reports", "infection", "S")}
-    reports = [x[day - 5 : day + 1].sum() for x in (young["reports"], np.asarray(results["reports"])) for day in days]
+    older = np.asarray(results["reports"].select(age=15))
+    reports = [x[day - 5 : day + 1].sum() for x in (young["reports"], older) for day in days]
     attack = [young["infection"][day - 1 : day + 1].sum() / young["S"][day - 1 : day + 1].mean() for day in days]
     own = ss.likelihood(lambda observed, expected: jnp.log(expected))
     filtered = ss.fit.ParticleFilter(sim, own, particles=2).run(paths=2)

@@ -96,9 +96,16 @@ class Comparison:
     def cell(self, index: int) -> str:
         """Where an observation is in the data, and what it is."""
         place = self.data.table.where(self.aligned.rows[index], self.aligned.column)
+        if any(total == index for total, _ in self.aligned.taken):
+            place += ", less its parts,"
         return f"{place} holds {self.aligned.observed.values[index]:g}"
 
     def _column(self, name: str) -> np.ndarray:
+        for total, _ in self.aligned.taken[:1]:
+            raise ValueError(
+                f"{self.data.table.where(self.aligned.rows[total], self.aligned.column)} is a total beside some of its "
+                f"parts, and {name!r} cannot be shared out between them. Fill in the other parts, or leave it empty."
+            )
         return self.data.table.numbers(self.data.column(name))[self.aligned.rows]
 
     def _by_observation(self, dimensions: tuple[str, ...], values: Value) -> Value:

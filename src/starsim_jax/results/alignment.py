@@ -21,6 +21,7 @@ from .data import SimData
 from .periods import period_starts
 from .reshaping import advice_on_groups, advice_on_level
 from .results import Results
+from .totals import are_mostly_given, remainders, sums_of_parts
 
 # A total may hold people of unknown group, up to this share.
 _TOTAL_SLACK = 0.25
@@ -67,7 +68,8 @@ class Observed(eqx.Module):
 class Aligned:
     """One column of the data against its result. `rows` are the table's rows that hold the observations.
 
-    `unused` counts the totals that were left out although a part of them is missing.
+    `unused` counts the totals that were left out although a part of them is missing. `taken` pairs each total that
+    stands for its missing parts alone with the observations that were subtracted from it.
     """
 
     observed: Observed
@@ -76,6 +78,14 @@ class Aligned:
     labels: list[str]
     starts: np.ndarray
     unused: int = 0
+    taken: tuple[tuple[int, int], ...] = ()
+
+    def as_cells(self, observations: np.ndarray) -> np.ndarray:
+        """What the table's rows would hold, for these values of the observations."""
+        cells = np.array(observations, float)
+        for total, part in self.taken:
+            cells[total] += observations[part]
+        return cells
 
     def continued(self, timeline: Timeline, kind: str) -> Aligned:
         """These observations, and after them each group's last one repeated, at its spacing, up to `stop`."""
@@ -210,11 +220,11 @@ def _align(
         )
     unused = 0
     if membership is not None:
-        parts, covered = _sums_of_parts(values[rows], times[rows], keys[rows], membership)
+        parts, covered = sums_of_parts(values[rows], times[rows], keys[rows], membership)
         is_whole = (covered == membership.T[keys[rows]]).all(1)
         is_kept = ~is_whole
         if readout.formula is None:
-            is_kept &= ~_are_mostly_given(values[rows], parts, keys[rows], covered)
+            is_kept &= ~are_mostly_given(values[rows], parts, keys[rows], covered)
         unused = int((~is_whole & ~is_kept).sum())
         # A total that is used where a part is missing must be a total elsewhere, and not, say, a running one.
         is_off = (abs(values[rows] - parts) > _TOTAL_SLACK * (parts + 10)) & np.isin(keys[rows], keys[rows[is_kept]])
@@ -225,41 +235,23 @@ def _align(
             )
         # A likelihood would count the people in a total and in its parts twice.
         rows = rows[is_kept]
+    values, keys, taken = values[rows], keys[rows], tuple[tuple[int, int], ...]()
+    if membership is not None and readout.formula is None:
+        spans = np.column_stack([starts[rows], times[rows]])
+        values, keys, labels, membership, taken = remainders(values, spans, keys, labels, membership)
+        for total in (total for total, _ in taken if values[total] < 0):
+            raise ValueError(
+                f"{table.where(rows[total], column)} is less than its parts add to. If it is not their total, leave it "
+                f"out with {option('drop=[label]')}."
+            )
+        order = np.lexsort((times[rows], keys))
+        position = np.argsort(order).tolist()
+        values, keys, rows = values[order], keys[order], rows[order]
+        taken = tuple((position[total], position[part]) for total, part in taken)
     periods = _periods(timeline, readout.kind, starts[rows], times[rows])
     dimensions = tuple(program.dimensions[axis].name for axis in readout.axes)
-    observed = Observed(values[rows], times[rows], keys[rows], *periods, membership, readout.full_name, dimensions)
-    return Aligned(observed, column, rows, labels, starts[rows], unused)
-
-
-def _sums_of_parts(
-    values: np.ndarray, times: np.ndarray, keys: np.ndarray, membership: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each observation, the sum of those at its time that are parts of it, and the model's groups in those."""
-    sizes, sums = membership.sum(0), np.zeros(len(values))
-    covered = np.zeros((len(values), len(membership)), bool)
-    for key in np.flatnonzero(sizes > sizes.min()):
-        is_part = ((membership[:, key] @ membership == sizes) & (sizes < sizes[key]))[keys]
-        for index in np.flatnonzero(keys == key):
-            parts = np.flatnonzero(is_part & (times == times[index]))
-            covers = membership[:, keys[parts]]
-            covered[index] = covers.any(1)
-            # Where parts overlap, as with subtotals, each group takes the mean of its shares of them.
-            inside = covers[covered[index]]
-            sums[index] = (inside @ (values[parts] / sizes[keys[parts]]) / inside.sum(1)).sum()
-    return sums, covered
-
-
-def _are_mostly_given(values: np.ndarray, parts: np.ndarray, keys: np.ndarray, covered: np.ndarray) -> np.ndarray:
-    """Which totals would repeat more than they add, since their parts hold over half of them.
-
-    Those that lack the same parts are judged together, so that chance does not choose among them.
-    """
-    is_given, kinds = np.zeros(len(values), bool), dict[tuple[int, bytes], list[int]]()
-    for index in np.flatnonzero(covered.any(1)).tolist():
-        kinds.setdefault((keys[index], covered[index].tobytes()), []).append(index)
-    for alike in kinds.values():
-        is_given[alike] = parts[alike].sum() > values[alike].sum() / 2
-    return is_given
+    observed = Observed(values, times[rows], keys, *periods, membership, readout.full_name, dimensions)
+    return Aligned(observed, column, rows, labels, starts[rows], unused, taken)
 
 
 def _given_period(data: SimData, timeline: Timeline, readout: Readout, column: int) -> float | None:

@@ -63,7 +63,7 @@ def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by:
     for each, (observations,) in zip(posterior.comparisons, drawn, strict=True):
         name = short[each.readout.full_name]
         columns[name] = np.full(len(times), np.nan)
-        columns[name][each.aligned.rows] = observations
+        columns[name][each.aligned.rows] = each.aligned.as_cells(observations)
         columns |= {
             x: data.table.numbers(data.column(x)) for x in (columns_in(each.likelihood) if each.likelihood else ())
         }
