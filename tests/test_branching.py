@@ -133,7 +133,7 @@ def test_a_late_result_reaches_only_the_cases_who_were_tested_and_R0_is_that_bef
         test = ss.screen(ss.Diagnostic(1, result_delay=1), when=ss.on(onset), coverage=0.5)
         return test, test.positive.ever & (test.positive.since < 10)
 
-    msim = ss.parallel(isolating(tested), n_runs=400)
+    msim = ss.parallel(isolating(tested), n_runs=400, keep=["reached", "positive", "negative"])
     # Half transmit for one day only.
     wanted = optimize.brentq(lambda q: (np.exp(3 * (q - 1)) + np.exp(0.5 * (q - 1))) / 2 - q, 0, 0.9)
     assert msim.branching.extinction.chance == pytest.approx(wanted, abs=3 * np.sqrt(wanted * (1 - wanted) / 400))

@@ -46,7 +46,10 @@ def test_scenarios_share_one_dataset_and_one_file(sim, tmp_path):
         0.5,
     ]
     np.testing.assert_array_equal(data["I"].sel(scenario="base"), msim.results["base"]["I"].by("place").values)
-    assert data["infection"].sel(scenario="=all").sum() == 0 and data["reached"].sel(scenario="base").isnull().all()
+    assert (
+        data["infection"].sel(scenario="=all").sum() == 0
+        and data["vaccinate.reached"].sel(scenario="base").isnull().all()
+    )
     msim.diff().to_csv(tmp_path / "averted.csv")
     assert (pd.read_csv(tmp_path / "averted.csv").infection <= 0).all()
     msim.to_csv(tmp_path / "runs.csv")

@@ -118,3 +118,22 @@ def test_daily_rounds_with_no_product_count_person_days_and_overlapping_spells_o
     assert sim.results.quarantined.reached.values.sum() == 3 * (2 + 4)
     with pytest.raises(TypeError, match="needs none after an event"):
         ss.Delivery(when=30, coverage=0.5)
+
+
+def test_a_result_that_only_some_policies_have_is_kept_summarized_plotted_and_saved(tmp_path):
+    disease = ss.SIR(beta=0.2, init_n=20)
+    base = ss.Sim(disease, networks=ss.StaticNet(edges=PAIRS), stop=10)
+    calls = ss.Delivery(when=ss.on(disease.infection), trace=True, name="calls")
+    policies = dict(none=base, tracing=base.new(interventions=calls))
+    ss.save(tmp_path / "both.ssj", ss.parallel(policies, 3, keep=["infection", "calls.reached"]))
+    msim = ss.load(tmp_path / "both.ssj")
+    assert list(msim.to_df())[-2:] == ["infection", "calls.reached"]
+    total = msim.results["tracing"]["reached"].values.sum(1).mean()
+    costs = msim.summarize("calls.reached")["mean"]
+    assert costs["tracing", "calls.reached", "total"] == total > 0 and "none" not in costs
+    assert [len(axes.lines) for axes in msim.plot(["calls.reached", "infection"]).axes] == [1, 2]
+    with pytest.raises(KeyError, match=r"baseline has no calls\.reached"):
+        msim.diff().summarize("calls.reached")
+    for call in (msim.summarize, msim.plot, lambda names: ss.parallel(policies, keep=names)):
+        with pytest.raises((ValueError, KeyError), match="Unknown result 'cals"):
+            call(["infection", "cals.reached"])

@@ -1,13 +1,13 @@
 """`keep=`: what is held of each run."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 from ..arrays import nan_unless
-from ..program.program import Program, resolve
+from ..program.program import Program, is_among, resolve
 from ..results.outbreak import fates_of
 from ..results.results import Results
 from ..results.series import as_arrays
@@ -34,9 +34,29 @@ def read_keep(program: Program, keep: Any) -> Keep:
         raise TypeError(f"keep= takes the names of results, or a function of one run's results, not {keep!r}.")
     if any(name.rpartition(".")[2] == "Rt" for name in names):
         raise ValueError("Rt is worked out from every state. Keep it with a function: keep=lambda r: r['Rt'].values.")
-    plan, known = program.agents, [each.full_name for each in program.readouts]
-    known += [] if plan is None else ["modes", "infection_log"][: 1 + plan.has_log]
-    return tuple(sorted({resolve(name, known, "result") for name in names}))
+    return tuple(sorted({resolve(name, _keepable(program), "result") for name in names}))
+
+
+def _keepable(program: Program) -> list[str]:
+    records = [] if program.agents is None else ["modes", "infection_log"][: 1 + program.agents.has_log]
+    return [*(each.full_name for each in program.readouts), *records]
+
+
+def keep_of_each(sims: Sequence[Any], keep: Any) -> list[Any]:
+    """Each scenario's `keep`, without the names that only others have, such as the results of their deliveries."""
+    if len(sims) < 2 or not isinstance(keep, list | tuple | set) or not all(isinstance(name, str) for name in keep):
+        return [keep] * len(sims)
+    known = [_keepable(sim.init().lowered.program) for sim in sims]
+    real = [name for name in keep if any(is_among(name, each) for each in known)]
+    return [
+        [name for name in keep if name not in real or is_among(name, each) or _may_be_of_code(sim, name)] or keep
+        for sim, each in zip(sims, known, strict=True)
+    ]
+
+
+def _may_be_of_code(sim: Any, name: str) -> bool:
+    """The results of a module written as code are known only once it runs."""
+    return any(name.rpartition(".")[0] in ("", module.name) for module in sim.scenario.code)
 
 
 def kept_of(results: Results, keep: Keep, is_random: bool) -> tuple[Any, Any, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..display import Card, Displayed, not_echoed
 from ..errors import unknown
+from ..program.program import is_among
 from ..results import overview
 from ..results.alignment import Aligned
 from ..results.differences import Differences
@@ -104,14 +105,24 @@ class Scenarios(ToCsv, Displayed):
         differences = [less_baseline(self._named(name)) for name in names]
         return self._with(dict(zip(names if len(names) > 1 else [None], differences, strict=True)), names)
 
-    def _joined(self, frames: list[pd.DataFrame], axis: int = 0) -> pd.DataFrame:
+    def _joined(self, frames: list[pd.DataFrame], axis: int = 0, keys: list[Any] | None = None) -> pd.DataFrame:
         import pandas as pd
 
         return (
             frames[0]
             if None in self._names
-            else pd.concat(frames, keys=list(self._names), names=["scenario"], axis=axis)
+            else pd.concat(frames, keys=keys or list(self._names), names=["scenario"], axis=axis)
         )
+
+    def _own(self, runs: Runs, results: str | Sequence[str] | None) -> list[str] | None:
+        """The names, without those that only other scenarios have."""
+        if results is None:
+            return None
+        if not isinstance(runs.results, Results):
+            raise ValueError("keep= was a function, so there are no series to choose by name.")
+        every = [full for each in self._finished.values() for full in each.results]
+        names = [results] if isinstance(results, str) else results
+        return [name for name in names if is_among(name, runs.results) or not is_among(name, every)]
 
     def quantiles(self, q: Any = (0.05, 0.5, 0.95), results: Any = None, by: str | None = None) -> Any:
         """Quantiles over the runs, as a frame with a row for each time and a column for each result and quantile.
@@ -124,9 +135,16 @@ class Scenarios(ToCsv, Displayed):
         tables = [quantile_frame(runs, q, results, by) for runs in self._finished.values()]
         return self._joined(tables, axis=1) if isinstance(self._first.results, Results) else self._each(tables)
 
-    def summarize(self) -> pd.DataFrame:
-        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
-        frame = self._joined([figures_frame(runs) for runs in self._finished.values()])
+    def summarize(self, results: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total.
+
+        `results` names those wanted. A scenario that lacks one has no rows for it.
+        """
+        wanted = {name: self._own(runs, results) for name, runs in self._finished.items()}
+        having = [name for name in wanted if wanted[name] != []] or list(wanted)
+        frame = self._joined(
+            [figures_frame(self._finished[name], wanted[name] or None) for name in having], keys=having
+        )
         print(frame.to_string(float_format=lambda value: f"{value:.6g}"))
         return not_echoed(frame)
 
@@ -152,6 +170,11 @@ class Scenarios(ToCsv, Displayed):
 
     def _plot(self, bands: Mapping[Any, Results], data: Sequence[Aligned], results: Any, by: str | None) -> Figure:
         figure = plot_scenarios(bands, [] if isinstance(self._first.results, Differences) else data, results, by)
-        if self.n_failed:
-            figure.suptitle(f"{self.n_failed:,} failed runs are left out")
+        remarks = [f"{self.n_failed:,} failed runs are left out"] * bool(self.n_failed)
+        if isinstance(self._first.results, Differences):
+            remarks.insert(0, "Less the baseline, run by run")
+            for axes in figure.axes:
+                axes.axhline(0, color="grey", lw=0.8, zorder=0)
+        if remarks:
+            figure.suptitle("; ".join(remarks))
         return figure

@@ -130,10 +130,17 @@ def _figures(series: Series) -> dict[str, np.ndarray]:
     return {"peak": values.max(1), "final": values[:, -1]} | ({"total": values.sum(1)} if is_total else {})
 
 
-def _figures_by_result(results: Results) -> dict[Any, np.ndarray]:
+def _series(results: Results, name: str) -> Series:
+    if not isinstance(series := results[name], Series):
+        raise ValueError(f"{name} has several results. Name one, such as '{name}.{next(iter(series.keys()))}'.")
+    return series
+
+
+def _figures_by_result(results: Results, names: list[str] | None) -> dict[Any, np.ndarray]:
     """Between scenarios, it is the difference of the peaks, not the peak of the difference."""
     figures: dict[Any, np.ndarray] = {}
-    for full, short in short_names(results.keys()).items():
+    labels = short_names(results.keys()) if names is None else {_series(results, x).name: x for x in names}
+    for full, short in labels.items():
         if isinstance(results, Differences):
             own, base = _figures(results.own[full]), _figures(results.baseline[results.in_baseline(full)])
             figures |= {(short, name): own[name] - base[name] for name in own if name in base}
@@ -142,10 +149,10 @@ def _figures_by_result(results: Results) -> dict[Any, np.ndarray]:
     return figures
 
 
-def figures_frame(runs: Runs) -> pd.DataFrame:
+def figures_frame(runs: Runs, names: list[str] | None = None) -> pd.DataFrame:
     import pandas as pd
 
-    figures = _figures_by_result(runs.results) if isinstance(runs.results, Results) else _kept_columns(runs)
+    figures = _figures_by_result(runs.results, names) if isinstance(runs.results, Results) else _kept_columns(runs)
     frames = []
     for sample in _by_point(runs, np.stack(list(figures.values()), 1)):
         low, median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)

@@ -14,6 +14,7 @@ from .executors import batches_from, callers_job, check_executor
 from .fingerprints import fingerprint, require_same_on_each_host
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
+from .keeping import keep_of_each
 from .requests import Request, SweepArguments
 
 
@@ -22,7 +23,8 @@ class Sweep:
 
     def __init__(self, sims: Mapping[Any, Any], arguments: SweepArguments) -> None:
         self.executor, folder = arguments.executor, arguments.checkpoint
-        self.requests = list(map(arguments.request, sims.values()))
+        keeps = keep_of_each(list(sims.values()), arguments.keep)
+        self.requests = [arguments._replace(keep=x).request(sim) for sim, x in zip(sims.values(), keeps, strict=True)]
         self.jobs = list(map(self._job, self.requests))
         _refuse_overwriting(self.jobs)
         self.threads = threads_for(self.jobs)

@@ -521,6 +521,10 @@ def resolve(name: str, full_names: Iterable[str], kind: str, error: type[Excepti
     return found[0]
 
 
+def is_among(name: str, full_names: Iterable[str]) -> bool:
+    return any(name in (full, full.partition(".")[2]) for full in full_names)
+
+
 def resolve_parameter(name: str, full_names: Iterable[str]) -> str:
     try:
         return resolve(name, full_names, "parameter")
@@ -529,7 +533,10 @@ def resolve_parameter(name: str, full_names: Iterable[str]) -> str:
 
 
 def short_names(full_names: Iterable[str]) -> dict[str, str]:
-    """The shortest unambiguous name for each full one."""
-    short = {full: full.partition(".")[2] or full for full in full_names}
+    """The shortest unambiguous name for each full one.
+
+    Every delivery has a `reached`, so that keeps its full name, which is then the same in every scenario.
+    """
+    short = {full: full if full.endswith(".reached") else full.partition(".")[2] or full for full in full_names}
     taken = list(short.values())
     return {full: name if taken.count(name) == 1 else full for full, name in short.items()}

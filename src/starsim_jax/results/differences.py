@@ -11,7 +11,7 @@ import numpy as np
 from ..model.dimensions import Dimension
 from ..program.nodes import Node, operation
 from ..program.program import slot_node
-from .results import DiseaseResults, Results
+from .results import DiseaseResults, Results, UnknownResultError
 from .series import Series
 
 
@@ -51,6 +51,8 @@ class Differences(Results):
         own = self.own[name]
         if isinstance(own, DiseaseResults):
             return DiseaseResults(self, name)  # type: ignore[return-value]
+        if own.name in self.arrays and self.in_baseline(own.name) not in self.baseline.arrays:
+            raise UnknownResultError(f"The baseline has no {own.name} to subtract. Read it without diff().")
         return _less(own, self.baseline[self.in_baseline(own.name)])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..display import shown_once
 from ..model.timeline import Timeline
-from ..program.program import short_names
+from ..program.program import is_among, short_names
 from .alignment import Aligned
 from .results import Results
 from .series import Series
@@ -178,8 +178,15 @@ def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], na
     styled = [(results, (as_text(str(label)), f"C{i}")) for i, (label, results) in enumerate(scenarios.items())]
     compared = {each.observed.result: each for each in data if by is None}
 
+    def having(name: str) -> list[tuple[Results, tuple[str, str]]]:
+        """Only some scenarios have a delivery's results. If none has the name, reading it says why."""
+        return [each for each in styled if is_among(name, each[0].keys())] or styled
+
+    def example(name: str) -> Series:
+        return having(name)[0][0][name]
+
     def parts(name: str) -> Sequence[Any]:
-        series = first[name]
+        series = example(name)
         if series.name in compared:
             return groups_of(compared[series.name])
         return [None] if by is None else range(len(series.dimension(by)))
@@ -187,14 +194,14 @@ def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], na
     wanted = [(name, part) for name in chosen for part in parts(name)]
     figure, axes = panels(len(wanted))
     for panel, (name, part) in zip(axes, wanted, strict=True):
-        if (aligned := compared.get(first[name].name)) is not None:
-            for results, style in styled:
+        if (aligned := compared.get(example(name).name)) is not None:
+            for results, style in having(name):
                 draw_expected(panel, results, aligned, part, *style)
             draw_data(panel, first.program.timeline, aligned, part, name, aligned.observed.values)
             continue
-        level = {} if by is None else {by: first[name].dimension(by).levels[part]}
-        for results, style in styled:
+        level = {} if by is None else {by: example(name).dimension(by).levels[part]}
+        for results, style in having(name):
             draw_series(panel, results, results[name].select(**level), None, *style)
         if by is not None:
-            panel.set_title(as_text(f"{name}, {by} {first[name].dimension(by).labels[part]}"), loc="left")
+            panel.set_title(as_text(f"{name}, {by} {example(name).dimension(by).labels[part]}"), loc="left")
     return figure
