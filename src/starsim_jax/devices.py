@@ -13,7 +13,7 @@ from .errors import CapabilityError, unknown
 _KINDS = ("cpu", "gpu", "tpu")
 _REMEDIES = {
     "cpu": "If JAX_PLATFORMS is set, add cpu to it.",
-    "gpu": "If this machine has one, pip install 'starsim-jax[cuda]'. Otherwise leave devices= out.",
+    "gpu": "If this machine has one, pip install 'jax[cuda12]<0.12'. Otherwise leave devices= out.",
     "tpu": "If this machine has one, install JAX for it: pip install 'jax[tpu]'. Otherwise leave devices= out.",
 }
 

@@ -22,7 +22,7 @@ from .ensembles.summaries import (
 )
 from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, whole_number
-from .program.program import short_names
+from .program.names import short_names
 from .results.results import OK, Results
 from .sim import Sim
 

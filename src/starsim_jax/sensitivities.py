@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .guards import guarded
-from .program.program import resolve, short_names
+from .program.names import resolve, short_names
 from .results.results import Results
 from .simulator import Model
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from ..program.agent_plan import Brood, End, Summons
 from ..program.circuit import cells_of
 from ..program.dynamics import acts_on, shifted_groups
+from ..program.leaves import flow_node
 from ..program.nodes import ONE, ZERO, Node
 from ..program.plan_parts import end_of, factor_of
-from ..program.program import Pulse, Shift, flow_node
+from ..program.program import Pulse, Shift
 from . import layout
 from .layout import NONE
 from .route_tables import RouteWriter

@@ -11,10 +11,11 @@ from ..errors import CapabilityError
 from ..program.agent_plan import GONE, End, Exit
 from ..program.circuit import Coefficient, state_pool
 from ..program.dynamics import spread_groups
+from ..program.leaves import census_node, drawn_node
 from ..program.nodes import ONE, Node, Varies, operation, static
 from ..program.own import MOTHERS, ORDER
 from ..program.plan_parts import factor_of
-from ..program.program import Program, Register, census_node, drawn_node
+from ..program.program import Program, Register
 from . import layout
 from .event_tables import EventWriter
 from .layout import NONE, NOWHERE

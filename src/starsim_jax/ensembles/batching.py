@@ -15,7 +15,7 @@ from ..arrays import Value
 from ..devices import is_out_of_memory, on_every, on_first, put_on, split_between
 from ..model.parameters import plain_value
 from ..model.units import Quantity
-from ..program.program import resolve_parameter
+from ..program.names import resolve_parameter
 from ..results.results import Results
 from ..settings import options, require_memory
 from ..simulator import Model, run_size

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from ..arrays import nan_unless
-from ..program.program import Program, is_among, resolve
+from ..program.names import is_among, resolve
+from ..program.program import Program
 from ..results.outbreak import fates_of
 from ..results.results import Results
 from ..results.series import as_arrays

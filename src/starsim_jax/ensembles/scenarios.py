@@ -12,7 +12,7 @@ import numpy as np
 
 from ..display import Card, Displayed, not_echoed
 from ..errors import unknown
-from ..program.program import is_among
+from ..program.names import is_among
 from ..results import overview
 from ..results.alignment import Aligned
 from ..results.differences import Differences

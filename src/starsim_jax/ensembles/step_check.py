@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..program.program import short_names
+from ..program.names import short_names
 from ..results.results import Results
 from ..simulator import Model
 from ..workers import workers

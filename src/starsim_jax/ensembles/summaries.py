@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import CapabilityError
 from ..model.timeline import ON_POINT
-from ..program.program import resolve, short_names
+from ..program.names import resolve, short_names
 from ..results.differences import Differences
 from ..results.exporting import results_dataset, xarray
 from ..results.results import OK, Results

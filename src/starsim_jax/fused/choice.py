@@ -22,7 +22,7 @@ def obstacle(device: Any) -> str | None:
     if not options.fused:
         return "fused kernels are used only with ss.options.fused = True"
     if importlib.util.find_spec("jax.experimental.pallas.triton") is None:
-        return "this version of JAX has no Triton backend; pip install 'starsim-jax[cuda]' chooses one that has"
+        return "this version of JAX has no Triton backend; pip install 'jax[cuda12]<0.12' gives one that has"
     if device is not None and float(getattr(device, "compute_capability", 0)) < _LEAST_CAPABILITY:
         return f"fused kernels need an NVIDIA GPU of compute capability {_LEAST_CAPABILITY:g} or later"
     return None

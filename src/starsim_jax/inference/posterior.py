@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Value
 from ..devices import default_device
 from ..ensembles.executables import SharedJit
-from ..program.program import resolve, short_names
+from ..program.names import resolve, short_names
 from ..results.results import Results
 from ..simulator import Model
 from .comparison import Comparison

@@ -13,7 +13,7 @@ from ..display import Card, Displayed
 from ..ensembles.jobs import Runs
 from ..ensembles.scenarios import Scenarios
 from ..errors import FitWarning
-from ..program.program import short_names
+from ..program.names import short_names
 from ..program.survey.naming import STANDARD_STEP
 from ..results.exporting import ToCsv, results_dataset
 from ..results.plots import plot_results

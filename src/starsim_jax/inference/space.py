@@ -18,7 +18,7 @@ from ..model.distributions import Column
 from ..model.parameters import Par, fitted_to
 from ..model.varying import By
 from ..program.lowering import Lowered
-from ..program.program import resolve
+from ..program.names import resolve
 from ..program.survey.naming import STANDARD_STEP, free_name
 from .arguments import laid_out, parameters_in, value_of
 

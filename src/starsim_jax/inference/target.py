@@ -13,8 +13,9 @@ from ..model.likelihoods import likelihood as own_likelihood
 from ..model.modules import code_parameters
 from ..model.parameters import Par, read_bounds
 from ..program.lowering import Lowered
+from ..program.names import resolve, short_names
 from ..program.nodes import Node, evaluate
-from ..program.program import Program, Readout, resolve, short_names
+from ..program.program import Program, Readout
 from ..results.alignment import Aligned, align
 from ..results.data import SimData
 from ..results.results import Results

@@ -26,8 +26,9 @@ from ..program.building.scripts import scripted_factor
 from ..program.building.variants import susceptibility
 from ..program.compiling.views import no_agents
 from ..program.lowering import Lowered
+from ..program.names import resolve
 from ..program.nodes import walk
-from ..program.program import Readout, nodes_in, resolve
+from ..program.program import Readout, nodes_in
 from ..program.survey.targets import FACTORS
 from ..results.results import OK, Results
 from ..simulator import Model

@@ -21,11 +21,11 @@ from ..program.compiling.compiler import Compiler
 from ..program.compiling.functions import expand_functions
 from ..program.compiling.views import no_agents
 from ..program.formulas import elementary
+from ..program.leaves import count_node
 from ..program.nodes import Known, Node, evaluate, walk
 from ..program.notes import NeedsAgentsError
 from ..program.operations import OPERATIONS
 from ..program.own import MOTHERS, is_personal
-from ..program.program import count_node
 from ..program.survey.additions import MissingError
 from ..program.survey.slots import Slot
 from ..results.results import standing_columns

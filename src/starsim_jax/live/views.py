@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import unknown
 from ..model.disease import DiseaseDeclaration
 from ..model.modules import Analyzer, Connector, Intervention, Names
-from ..program.program import short_names
+from ..program.names import short_names
 from .names import Lazy, live_parameters
 from .networks import live_network
 from .people import People

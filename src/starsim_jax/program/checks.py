@@ -6,8 +6,9 @@ import numpy as np
 
 from ..arrays import Value, namespace
 from .clock import at_time, at_times
+from .leaves import count_node
 from .nodes import Known, Node, Varies, evaluate, tabulate, walk
-from .program import Check, Program, count_node
+from .program import Check, Program
 
 # A rate that reads counts may dip this far below its limit, against its own peak, by the solver's error alone.
 _SLACK = 1e-4

@@ -11,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from ..arrays import Value
+from .leaves import count_node, flow_node
 from .nodes import Known, Node, evaluate, operation
 from .operations import OPERATIONS
-from .program import EVERYONE, Block, Course, Flow, Program, Shift, count_node, flow_node
+from .program import EVERYONE, Block, Course, Flow, Program, Shift
 
 
 class Change(NamedTuple):

@@ -33,10 +33,11 @@ from .checks import check_declared_values
 from .compiling.compiler import Compiler
 from .compiling.context import Context
 from .compiling.preparing import prepare
+from .names import resolve_parameter
 from .nodes import walk
 from .notes import Remarks
 from .planning.planner import plan_agents
-from .program import Parameter, Program, nodes_in, resolve_parameter
+from .program import Parameter, Program, nodes_in
 from .survey.additions import MissingError, Needs
 from .survey.infection import Infection
 from .survey.slots import Slot, transitions_of

@@ -7,20 +7,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ..arrays import Value
-from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
 from .agent_plan import AgentPlan, Summons
+from .leaves import parameter_node, scale_node
 from .links import Links
-from .nodes import Known, Node, Varies, leaf, walk
+from .names import resolve
+from .nodes import Known, Node, walk
 
 EVERYONE = -1
 
@@ -459,84 +460,3 @@ def nodes_in(structure: Any) -> Iterator[Node]:
     elif is_dataclass(structure) and not isinstance(structure, Dimension | type):
         for field in fields(structure):
             yield from () if field.name == "inner" else nodes_in(getattr(structure, field.name))
-
-
-CASES = leaf("cases", varies=Varies.WITH_COUNTS)
-
-
-def parameter_node(name: str, shape: tuple[int, ...]) -> Node:
-    return leaf("par", name, shape)
-
-
-def count_node(course: int, state: int, shape: tuple[int, ...]) -> Node:
-    return leaf("count", (course, state), shape, Varies.WITH_COUNTS)
-
-
-def flow_node(flow: int, shape: tuple[int, ...]) -> Node:
-    """The people per unit time in a flow, by group."""
-    return leaf("flow", flow, shape, Varies.WITH_COUNTS)
-
-
-def drawn_node(report: int, shape: tuple[int, ...]) -> Node:
-    """An outcome as agents drew it."""
-    return leaf("drawn", report, shape, Varies.WITH_COUNTS)
-
-
-def census_node(census: int, shape: tuple[int, ...]) -> Node:
-    """A personal value, added up over the agents of each group at a time point."""
-    return leaf("census", census, shape, Varies.WITH_COUNTS)
-
-
-def ties_node(network: int) -> Node:
-    """A static network's lists of neighbours."""
-    return leaf("ties", network)
-
-
-def counter_node(counter: int, shape: tuple[int, ...]) -> Node:
-    return leaf("counter", counter, shape, Varies.WITH_COUNTS)
-
-
-def outcome_node(outcome: int, shape: tuple[int, ...]) -> Node:
-    return leaf("outcome", outcome, shape, Varies.WITH_COUNTS)
-
-
-def scale_node(course: int) -> Node:
-    """The factor on transmission that gives a disease the R0 it declares."""
-    return leaf("scale", course)
-
-
-def slot_node(index: int) -> Node:
-    """In a readout's formula: that part or, counting down from -1, that factor."""
-    return leaf("slot", index)
-
-
-def resolve(name: str, full_names: Iterable[str], kind: str, error: type[Exception] = ValueError) -> str:
-    """The full name that `name` means: itself, or the only one that ends in it."""
-    full_names = list(full_names)
-    found = [name] if name in full_names else [full for full in full_names if full.partition(".")[2] == name]
-    if len(found) > 1:
-        raise error(f"The {kind} {name!r} is ambiguous. Say which: {' or '.join(map(repr, found))}.")
-    if not found:
-        raise error(unknown(kind, name, full_names))
-    return found[0]
-
-
-def is_among(name: str, full_names: Iterable[str]) -> bool:
-    return any(name in (full, full.partition(".")[2]) for full in full_names)
-
-
-def resolve_parameter(name: str, full_names: Iterable[str]) -> str:
-    try:
-        return resolve(name, full_names, "parameter")
-    except ValueError as error:
-        raise ValueError(f"{error} (A fit's `model_pars` leaves out those of its priors and likelihoods.)") from None
-
-
-def short_names(full_names: Iterable[str]) -> dict[str, str]:
-    """The shortest unambiguous name for each full one.
-
-    Every delivery has a `reached`, so that keeps its full name, which is then the same in every scenario.
-    """
-    short = {full: full if full.endswith(".reached") else full.partition(".")[2] or full for full in full_names}
-    taken = list(short.values())
-    return {full: name if taken.count(name) == 1 else full for full, name in short.items()}

@@ -13,8 +13,9 @@ from ..settings import require_memory
 from .checks import initial_known
 from .clock import at_time
 from .dynamics import add_flows, blocks_of, by_state, course_change, flows_in, placed, shifted
+from .leaves import count_node, scale_node
 from .nodes import ONE, Known, Varies, evaluate, operation
-from .program import Course, Flow, Program, count_node, scale_node
+from .program import Course, Flow, Program
 
 # Each squaring doubles the number of generations, so 2^40 of them separate the dominant eigenvalue from the rest.
 _SQUARINGS = 40

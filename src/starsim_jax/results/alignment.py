@@ -15,7 +15,8 @@ from ..model.bands import refuse_date
 from ..model.tables import KEEP_ONE, folded, is_total, option
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit
-from ..program.program import Program, Readout, resolve
+from ..program.names import resolve
+from ..program.program import Program, Readout
 from . import sampling
 from .data import SimData
 from .periods import period_starts

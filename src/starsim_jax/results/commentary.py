@@ -7,7 +7,7 @@ import numpy as np
 
 from ..program.disease import starting_numbers
 from ..program.lowering import Lowered
-from ..program.program import short_names
+from ..program.names import short_names
 from ..program.reproduction import matrix_size
 from ..program.survey.slots import transitions_of
 from .results import Results

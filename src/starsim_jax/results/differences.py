@@ -9,8 +9,8 @@ import equinox as eqx
 import numpy as np
 
 from ..model.dimensions import Dimension
+from ..program.leaves import slot_node
 from ..program.nodes import Node, operation
-from ..program.program import slot_node
 from .results import DiseaseResults, Results, UnknownResultError
 from .series import Series
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..atomic import atomically
-from ..program.program import short_names
+from ..program.names import short_names
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..display import Spark, listed
 from ..model.timeline import Timeline
-from ..program.program import Program, short_names
+from ..program.names import short_names
+from ..program.program import Program
 
 if TYPE_CHECKING:
     from .results import Results

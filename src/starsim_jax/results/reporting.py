@@ -8,8 +8,9 @@ from jax import lax
 
 from ..arrays import Value, clipped_at_zero
 from ..program.clock import at_times
+from ..program.leaves import counter_node, outcome_node
 from ..program.nodes import Known, tabulate
-from ..program.program import Outcome, Program, counter_node, outcome_node
+from ..program.program import Outcome, Program
 from .delays import delayed, delayed_exactly, error_of, no_pending
 
 # Of a series' peak. The estimate of a delay's error is about twice the truth, which the ODE holds to 1e-4.

@@ -17,8 +17,10 @@ from ..arrays import Value, namespace
 from ..display import Card, Displayed, listed
 from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
+from ..program.leaves import count_node
+from ..program.names import resolve, short_names
 from ..program.nodes import Known
-from ..program.program import Program, count_node, resolve, short_names
+from ..program.program import Program
 from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
 from . import overview
 from .exporting import ToCsv, results_dataset

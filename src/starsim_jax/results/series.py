@@ -18,8 +18,8 @@ from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import DAYS_IN, in_unit, unit_name
+from ..program.leaves import slot_node
 from ..program.nodes import Node, evaluate
-from ..program.program import slot_node
 from . import overview, sampling
 
 

@@ -24,8 +24,10 @@ from ..model.parameters import fitted_to, plain_value
 from ..model.timeline import Timeline
 from ..native.shared import interruptibly
 from ..native.tape import OVERDRAWN
+from ..program.leaves import ties_node
+from ..program.names import resolve_parameter, short_names
 from ..program.nodes import Known
-from ..program.program import Parameter, Program, resolve_parameter, short_names, ties_node
+from ..program.program import Parameter, Program
 from ..program.reproduction import basic_reproduction_number, with_declared_R0
 from ..results.overview import groups, has_numbers, span
 from ..results.results import OK, PAST_STOP, Results

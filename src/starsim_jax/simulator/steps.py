@@ -18,8 +18,8 @@ from ..display import number
 from ..program.checks import first_failure
 from ..program.clock import at_time
 from ..program.dynamics import as_counts, state_counts
+from ..program.leaves import census_node, outcome_node
 from ..program.nodes import Known, evaluate
-from ..program.program import census_node, outcome_node
 from ..program.reproduction import at_start
 from ..results.overview import has_numbers
 from ..results.reporting import Pending, counted, nothing_pending, read_out

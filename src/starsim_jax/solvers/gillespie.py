@@ -14,9 +14,10 @@ from ..native import tape
 from ..native.draws import Stream
 from ..program.clock import at_times
 from ..program.dynamics import add_flows, people_by_state, state_counts
+from ..program.leaves import count_node, flow_node
 from ..program.nodes import Known, Varies, walk
 from ..program.notes import Plan, Remarks
-from ..program.program import Program, count_node, flow_node
+from ..program.program import Program
 from ..settings import options
 from .base import Advanced, Start
 from .between_steps.conveyors import RELEASE_TURN, released, releases_in

@@ -13,9 +13,10 @@ from ..arrays import Value
 from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
 from ..program.fixed_delays import cuts_steps, lengths_of
+from ..program.leaves import count_node
 from ..program.nodes import Known
 from ..program.notes import Remarks
-from ..program.program import Program, count_node
+from ..program.program import Program
 from .base import Advanced, Counts, Solver, Start
 from .integration import adaptive, adjoint, classical
 from .integration.segments import find_segments

@@ -14,8 +14,9 @@ from jax import lax
 from ..arrays import Value, varying_like
 from ..native.tape import OVERDRAWN
 from ..program.dynamics import people_by_state, placed, state_counts
+from ..program.leaves import CASES, counter_node
 from ..program.nodes import Known, Varies, evaluate, walk
-from ..program.program import CASES, Program, counter_node, nodes_in
+from ..program.program import Program, nodes_in
 from .base import BEFORE_START, Advanced, Solver, earliest
 from .between_steps.conveyors import holds_seeds, released, turned
 from .between_steps.litters import born

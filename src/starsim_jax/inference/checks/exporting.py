@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ...keys import random_keys
-from ...program.program import short_names
+from ...program.names import short_names
 from ...results import exporting
 from ...results.plots import x_values
 from ...settings import require_memory

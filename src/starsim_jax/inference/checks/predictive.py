@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...program.program import short_names
+from ...program.names import short_names
 from ...results import plots
 from ...results.results import Results
 from ..comparison import Comparison

@@ -13,7 +13,7 @@ from ...devices import on_first
 from ...errors import whole_number
 from ...keys import checked_seed, key_words, random_keys
 from ...model.timeline import ON_POINT
-from ...program.program import resolve, short_names
+from ...program.names import resolve, short_names
 from ...results.plots import x_values
 from ...results.series import whole_periods
 from ...workers import workers

@@ -15,7 +15,8 @@ from ...errors import SolverError, checked_options, whole_number
 from ...guards import guarded
 from ...keys import key_words
 from ...native.shared import interruptibly
-from ...program.program import Parameter, resolve
+from ...program.names import resolve
+from ...program.program import Parameter
 from ...results.results import Results
 from ...simulator import Model, by_full_name
 from ..projection import with_longer_walks

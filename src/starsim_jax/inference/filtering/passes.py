@@ -18,7 +18,7 @@ from ...display import number
 from ...ensembles.executables import SharedJit
 from ...errors import CapabilityError, whole_number
 from ...model.likelihoods import likelihood
-from ...program.program import short_names
+from ...program.names import short_names
 from ...results.overview import has_numbers
 from ...results.results import OK, Results
 from ...settings import require_memory

@@ -3,9 +3,10 @@
 from ...model.strains import STRAIN
 from ..compiling.compiler import Compiler
 from ..compiling.context import Context
+from ..leaves import scale_node
 from ..nodes import Node, Varies, walk
 from ..own import is_personal
-from ..program import EVERYONE, Block, Cases, Course, scale_node
+from ..program import EVERYONE, Block, Cases, Course
 from ..survey.slots import Slot, transitions_of
 from .flows import FlowBuilder
 from .initial import Start

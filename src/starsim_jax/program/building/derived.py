@@ -12,8 +12,9 @@ from ...model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from ..compiling.compiler import Compiled, Compiler, Population
 from ..compiling.in_time import EachStep, Time
 from ..compiling.tracing import Call
+from ..leaves import slot_node
 from ..nodes import Node, operation, total
-from ..program import Readout, slot_node
+from ..program import Readout
 from .personal import refuse_personal
 from .readouts import ReadoutBuilder
 

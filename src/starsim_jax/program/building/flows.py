@@ -12,9 +12,10 @@ from ...model.transitions import Count, Event, State, States
 from ..agent_plan import Stamp
 from ..compiling.compiler import Compiler
 from ..compiling.context import Context
+from ..leaves import flow_node, scale_node
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..notes import NeedsAgentsError, Reason
-from ..program import EVERYONE, Block, Clock, Flow, flow_node, scale_node
+from ..program import EVERYONE, Block, Clock, Flow
 from ..survey.additions import owners_of
 from ..survey.slots import Slot
 from .dwells import lower_dwell

@@ -12,9 +12,10 @@ import numpy as np
 
 from ...model.dimensions import Dimension
 from ..dynamics import acts_on, at_new_levels
+from ..leaves import count_node, flow_node
 from ..nodes import ONE, ZERO, Node, operation, static, substituted, total
 from ..notes import NeedsAgentsError, Reason
-from ..program import EVERYONE, Course, Flow, Program, Pulse, count_node, flow_node
+from ..program import EVERYONE, Course, Flow, Program, Pulse
 from ..survey.groups import Groups
 
 

@@ -14,9 +14,10 @@ from ..agent_plan import Report
 from ..compiling.compiler import Compiler
 from ..compiling.context import TINY, Context
 from ..compiling.in_time import phase_in_step
+from ..leaves import drawn_node, outcome_node
 from ..legendre import legendre_terms
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
-from ..program import EVERYONE, Delay, Flow, Outcome, Readout, drawn_node, outcome_node
+from ..program import EVERYONE, Delay, Flow, Outcome, Readout
 from ..survey.slots import Slot
 from .dwells import scaled_distribution
 from .personal import length_law, refuse_personal

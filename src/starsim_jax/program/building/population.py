@@ -15,8 +15,9 @@ from ..compiling.conditions import holding
 from ..compiling.context import TINY
 from ..compiling.modifiers import modified
 from ..compiling.timing import while_on
+from ..leaves import flow_node
 from ..nodes import ONE, Node, static
-from ..program import EVERYONE, Flow, flow_node
+from ..program import EVERYONE, Flow
 from ..survey.slots import Slot
 from .dwells import scaled_distribution
 from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up

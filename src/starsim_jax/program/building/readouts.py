@@ -12,14 +12,10 @@ from ...model.transitions import Count, Event, States
 from ..agent_plan import Factor, Report
 from ..compiling.compiler import Compiler
 from ..compiling.conditions import either
+from ..leaves import census_node, counter_node
 from ..nodes import ONE, ZERO, Node, operation, static, total, walk
 from ..own import in_state
-from ..program import (
-    Outcome,
-    Readout,
-    census_node,
-    counter_node,
-)
+from ..program import Outcome, Readout
 from .flows import FlowBuilder
 
 

@@ -7,8 +7,9 @@ from ...model.expressions import Number
 from ...model.units import time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.timing import watched
+from ..leaves import CASES, count_node
 from ..nodes import Node, static, substituted, total, walk
-from ..program import CASES, Course, Readout, Switch, Until, count_node
+from ..program import Course, Readout, Switch, Until
 from ..survey.slots import Slot
 from .readouts import ReadoutBuilder
 

@@ -19,10 +19,11 @@ from ...model.scenario import Scenario
 from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition, stay
 from ..agent_plan import Stamp
+from ..leaves import count_node, parameter_node
 from ..nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
 from ..notes import NeedsAgentsError, Reason, Remarks
 from ..own import has_no_mean
-from ..program import Check, Switch, count_node, parameter_node
+from ..program import Check, Switch
 from ..survey.additions import Needs
 from ..survey.groups import Groups, declared_population
 from ..survey.implied_units import implied_units

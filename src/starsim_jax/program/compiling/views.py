@@ -15,7 +15,7 @@ from ...model.dimensions import sex_of
 from ...model.expressions import IS_IN_FUNCTION, Expr
 from ...model.running import NeedsRunError
 from ...model.transitions import Count, State, States
-from ..program import short_names
+from ..names import short_names
 from ..survey.slots import Slot
 from .compiler import Population
 from .context import Context

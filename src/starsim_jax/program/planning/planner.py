@@ -24,11 +24,12 @@ from ..building.variants import Variant
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import Context
 from ..compiling.strains import others_of, unprotected_by_others
+from ..leaves import scale_node
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
 from ..operations import CERTAIN
 from ..own import has_no_mean, is_personal, read_now
 from ..plan_parts import end_of, factor_of, product_of
-from ..program import EVERYONE, Course, nodes_in, scale_node
+from ..program import EVERYONE, Course, nodes_in
 from ..survey.slots import Slot, transitions_of
 from .event_limits import refuse_beyond_events
 from .keeping import keeping_of

@@ -14,7 +14,7 @@ from ...model.partnerships import Lasting
 from ...model.scenario import Scenario
 from ...model.transitions import Transition
 from ...model.units import Quantity
-from ..program import resolve
+from ..names import resolve
 from .slots import Slot
 
 FACTORS = ("rel_sus", "rel_trans")

@@ -13,8 +13,9 @@ from ...arrays import Value
 from ...program.checks import initial_known
 from ...program.clock import at_times
 from ...program.dynamics import as_counts
+from ...program.leaves import count_node
 from ...program.nodes import ONE, Known, Node, evaluate, tabulate
-from ...program.program import Program, count_node
+from ...program.program import Program
 from .held import middles
 
 # The most that one infected person may matter to a growing epidemic, for its pathwise gradient to be trusted.

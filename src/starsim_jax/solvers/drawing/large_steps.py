@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from ...program.dynamics import add_flows, placed
+from ...program.leaves import count_node
 from ...program.nodes import ONE, Known, Node, evaluate, walk
 from ...program.notes import Remarks
 from ...program.operations import CERTAIN
 from ...program.own import has_no_mean
-from ...program.program import Program, count_node
+from ...program.program import Program
 from ...program.ways import ways_of
 from .rounding import infected_people
 

@@ -9,9 +9,10 @@ from jax import lax
 
 from ...arrays import Value
 from ...native.generator import scrambled
+from ...program.leaves import count_node
 from ...program.nodes import Known
 from ...program.notes import Remarks
-from ...program.program import Course, Program, count_node
+from ...program.program import Course, Program
 
 # Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
 _NUDGE = 1e-6

@@ -11,9 +11,10 @@ from ...native.draws import Stream
 from ...native.generator import address
 from ...native.tape import BAD_RATE
 from ...program.dynamics import stacked, sum_of
+from ...program.leaves import count_node
 from ...program.nodes import Known, evaluate
 from ...program.notes import Remarks
-from ...program.program import Program, count_node
+from ...program.program import Program
 from ..base import BEFORE_START, Solver, Start
 from ..between_steps.tallies import MOST_TURNOVER
 from .gradient_faults import score_faults

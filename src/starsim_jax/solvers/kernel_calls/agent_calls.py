@@ -15,8 +15,9 @@ from ...native.call import Kernel
 from ...program.agent_plan import AgentPlan
 from ...program.clock import at_times
 from ...program.dynamics import people_by_state, placed, state_counts
+from ...program.leaves import census_node, count_node, ties_node
 from ...program.nodes import Known, evaluate
-from ...program.program import Course, Program, census_node, count_node, ties_node
+from ...program.program import Course, Program
 from ..base import Advanced, earliest
 from ..drawing.held import counted, middles, noise_columns
 from ..drawing.moves import rounding_slack
