@@ -66,7 +66,8 @@ def nan_unless(ok: Value, values: Value) -> Value:
 @jax.custom_jvp
 def slope_of(value: Value) -> Value:
     """Zero, with the derivatives of `value`, which under `jit` is not worked out unless they are."""
-    return jnp.zeros_like(value)
+    # Plain zeros would not be batched under `vmap`, as their derivatives are. XLA drops the branch that is not taken.
+    return jax.lax.select(False, value, jnp.zeros_like(value))
 
 
 slope_of.defjvp(lambda primals, tangents: (slope_of(*primals), tangents[0]))
