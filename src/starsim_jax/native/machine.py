@@ -83,7 +83,7 @@ def _pointer_to(item: Any) -> Any:
 
 
 words, floats, ints, halves = map(_pointer_to, (types.int64, types.float64, types.int32, types.uint32))
-singles, octets = map(_pointer_to, (types.float32, types.uint8))
+octets = _pointer_to(types.uint8)
 
 
 def record_of(fields: np.dtype) -> Any:

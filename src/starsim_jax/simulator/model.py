@@ -10,7 +10,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -72,16 +71,16 @@ class Model(eqx.Module, Displayed):
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
-        model, program = self if pars is None else self.with_pars(pars), self.program
-        if model.solver.is_random:
-            key = key_words(self.seed if key is None else key)
-            model, solver = guarded(model, key), model.solver.with_current_limits()
+        model, program, solver = self if pars is None else self.with_pars(pars), self.program, self.solver
+        if solver.is_random:
+            key, solver = key_words(self.seed if key is None else key), solver.with_current_limits()
+            model = guarded(model, key)
             with on_cpu(solver.is_native):
                 results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
         else:
-            results = _run_parts(program, model.solver, model.pars, model.constants, model.ties, None)
+            results = _run_parts(program, solver, model.pars, model.constants, model.ties, None)
         # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
-        t = _points(program.timeline, jnp.result_type(float))
+        t = _points(program.timeline, jax.dtypes.canonicalize_dtype(float))
         vars(results).update(t=t, pars=model.pars, constants=model.constants)
         return results
 
