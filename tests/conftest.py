@@ -15,6 +15,10 @@ if jax.__version__.startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags.split()))
 # SciPy's BLAS, which is not yet loaded, would keep a second thread spinning through every L-BFGS search.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    # With every core busy, handing work between threads only waits. The tests of threads ask for their own.
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -36,11 +40,19 @@ def release_compiled_code():
 
 
 @pytest.fixture
-def quick_compile():
-    """For tests that are nearly all compiling. The rest run optimised code."""
+def quick_compile(monkeypatch):
+    """Leaves machine code unoptimised, here and in subprocesses. XLA's own passes still run."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(autouse=True)
+def quick_unless_marked(request):
+    """Most tests are nearly all compiling."""
+    if not request.node.get_closest_marker("optimised"):
+        request.getfixturevalue("quick_compile")
 
 
 @pytest.fixture(scope="session")

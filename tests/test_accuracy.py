@@ -214,7 +214,6 @@ def infected_by(beta, times):
     return 9990 - sir(beta, 0.1, distinct, seeds=10)[0][positions[1:]]
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     ("dt", "delay", "lengths", "conveyor"),
     [
@@ -230,7 +229,6 @@ def test_a_fixed_delay_is_exact_however_fast_the_epidemic_is_against_the_step(dt
         assert_within_contract(results["cases"], per_step(expected))
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_a_fixed_delay_has_its_derivative_between_whole_steps_and_on_them():
     model = reported_sir(7, delay=3.0).model
     slopes = jax.jit(jax.jacfwd(lambda delay: model({"beta": 1.0, "delay": delay})["cases"].cum().values))
@@ -239,7 +237,6 @@ def test_a_fixed_delay_has_its_derivative_between_whole_steps_and_on_them():
         np.testing.assert_allclose(slopes(delay)[2:4], -(s * i / 1e4)[1:], rtol=1e-3)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_a_spread_of_delays_that_a_step_is_too_long_for_is_not_ok():
     sim = reported_sir(7, delay=ss.gamma(mean=3.3, shape=20))
     slow, middles = sim.model({"beta": 0.7}), stats.gamma(20, scale=3.3 / 20).ppf((np.arange(400) + 0.5) / 400)

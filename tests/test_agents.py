@@ -59,7 +59,6 @@ def everything(**options):
     )
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_every_feature_agrees_with_the_ode_in_every_group():
     expected, found = everything().run().results, runs(everything(solver="abm"), 8)
     for name in expected:

@@ -18,6 +18,7 @@ def test_the_ode_grows_at_the_rate_that_the_generation_interval_gives():
 
 
 @pytest.mark.parametrize("solver, dt", [("gillespie", 2), ("tau", 2), ("binomial", 0.25), ("abm", 0.25)])
+@pytest.mark.optimised
 def test_the_chance_of_extinction_is_the_fixed_point_of_the_offspring_law(solver, dt):
     disease = ss.SIR(beta=0.5, dur_inf=ss.erlang(2, 4), init_n=1)
     sim = ss.Sim(disease, branching=True, until=25, stop=60, dt=dt, solver=solver)

@@ -16,7 +16,6 @@ import starsim_jax as ss
 from starsim_jax.inference.checks import profile
 from starsim_jax.workers import Workers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 DAYS, COUNTS = np.arange(1, 7), np.array([58, 41, 37, 20, 17, 9])
 
 

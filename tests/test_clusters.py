@@ -23,7 +23,7 @@ from starsim_jax.ensembles.checkpoints import Checkpoint
 from starsim_jax.ensembles.gathering import Batch, Gathered
 from starsim_jax.ensembles.scripted import ScriptedJob
 
-pytestmark = [pytest.mark.filterwarnings("ignore:.* runs failed"), pytest.mark.usefixtures("quick_compile")]
+pytestmark = pytest.mark.filterwarnings("ignore:.* runs failed")
 S, I, R = ss.states("S I R")
 BETAS = np.array([0.3, 0.5, -1, 0.7, 0.9])
 

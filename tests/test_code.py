@@ -10,7 +10,6 @@ import pytest
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I, R = ss.states("S I R")
 
 

@@ -41,7 +41,7 @@ def test_a_fixed_latent_period_is_the_delay_differential_equation(dt, tolerance)
 
 
 @pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
-def test_the_stock_of_a_fixed_delay_is_exact_at_each_time_point(solver, quick_compile):
+def test_the_stock_of_a_fixed_delay_is_exact_at_each_time_point(solver):
     disease = ss.Disease(arrival=S >> E @ 0.1, onset=E >> I @ ss.constant(3), init_n=dict(E=500))
     results = ss.Sim(disease, stop=10, solver=solver).run().results
     arrivals = np.concatenate([[0, 0, 0, 500], np.asarray(results.arrival)[1:]])
@@ -145,7 +145,7 @@ def test_a_fixed_delay_shorter_than_a_step_in_some_groups_is_not_made_exponentia
 
 
 @pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie"])
-def test_seeds_are_infectious_for_the_whole_of_a_fixed_time(solver, quick_compile):
+def test_seeds_are_infectious_for_the_whole_of_a_fixed_time(solver):
     disease = ss.SEIR(beta=1.0, dur_exp=1e9, dur_inf=ss.constant(2), init_n=dict(I=5000))
     infected = ss.Sim(disease, total_pop=1e8, stop=3, solver=solver).run().results.E[-1]
     assert infected == pytest.approx(10_000, abs=400)
@@ -157,20 +157,20 @@ def test_the_equations_are_those_of_the_sims_solver():
     assert "I_1" not in disease.equations()
 
 
-def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would(quick_compile):
+def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would():
     disease = ss.SIR(beta=0.5, dur_inf=ss.constant(3), init_n=1e5)
     results = ss.Sim(disease, total_pop=1e11, stop=2, solver="binomial").run().results
     # A rate of 1/3 takes four substeps, in each of which the infected grow by 0.5 / 4.
     assert results.I[-1] == pytest.approx(1e5 * 1.125**8, rel=0.01)
 
 
-def test_under_gillespie_the_due_leave_at_the_middle_of_the_step(quick_compile):
+def test_under_gillespie_the_due_leave_at_the_middle_of_the_step():
     disease = ss.Disease(E >> I @ ss.constant(2), I >> R @ 1.0)
     results = ss.Sim(disease, total_pop=1e5, stop=2, solver="gillespie").run().results
     assert results.I[2] / 1e5 == pytest.approx(np.exp(-0.5), abs=0.006)
 
 
-def test_a_transmission_can_wait_for_a_minimum_stay(quick_compile):
+def test_a_transmission_can_wait_for_a_minimum_stay():
     disease = ss.Disease(ss.Transition(S, E, rate=0.5 * I, min_stay=3), E >> I @ 0.0, init=dict(I=0.4))
     results = ss.Sim(disease, stop=8, dt=0.25).run().results
     # Those there at the start count as having arrived in the step before it.

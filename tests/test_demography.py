@@ -6,7 +6,6 @@ import pytest
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I = ss.states("S I")
 AGES = dict(age=[0, 15, 50])
 

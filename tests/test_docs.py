@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from manual import FENCE, PAGES, ROOT, blocks, prose, run_page, says_the_same
 
+pytestmark = pytest.mark.optimised
+
 # test_pipelines.py runs these, and checks what they find.
 PIPELINES = ("neural-rates", "samplers")
 WITH_CODE = [page for page in PAGES if any(block.language == "python" for block in blocks(page))]

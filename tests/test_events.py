@@ -11,7 +11,6 @@ from scipy import linalg
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 EVENTS = ss.solvers.abm(step="events")
 S, E, I, R = ss.states("S E I R")
 

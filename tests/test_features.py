@@ -238,7 +238,7 @@ def read(runs, name):
 
 
 @pytest.mark.parametrize("make", FEATURES, ids=lambda make: make.__name__)
-def test_every_feature_under_every_solver(make, quick_compile):
+def test_every_feature_under_every_solver(make):
     feature, runs = make(), {}
     for solver in ("ode", *SOLVERS):
         sim = ss.Sim(**feature.sim, total_pop=200_000, stop=30, dt=1 / 16, solver=solver)

@@ -18,6 +18,8 @@ from scipy import stats
 import starsim_jax as ss
 from starsim_jax.inference.filtering.weights import systematic
 
+pytestmark = pytest.mark.optimised
+
 KEYS = jax.random.split(jax.random.key(0), 200)
 START = dict(beta=0.9, gamma=0.3, share=0.6)
 

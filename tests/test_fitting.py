@@ -18,7 +18,6 @@ from starsim_jax.inference.methods import diagnostics
 from starsim_jax.workers import Workers
 
 # The boarding-school posterior is a wider fixture, so it is sampled first, by optimised code.
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I, R = ss.states("S I R")
 DAYS = np.arange(1, 41)
 

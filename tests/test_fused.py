@@ -14,7 +14,6 @@ from starsim_jax.devices import on_cpu
 from starsim_jax.fused import kernel
 from starsim_jax.solvers import derivatives, loops
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 HAS_GPU = jax.default_backend() != "cpu"
 needs_triton = pytest.mark.skipif(
     importlib.util.find_spec("jax.experimental.pallas.triton") is None, reason="this JAX has no fused kernels"

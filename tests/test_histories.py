@@ -10,7 +10,6 @@ from scipy import integrate, stats
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, E, I, R = ss.states("S E I R")
 N = 40_000
 

@@ -111,7 +111,7 @@ def test_a_leaky_vaccine_wanes_and_is_given_only_to_those_without_it():
 
 
 @pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
-def test_doses_never_pass_capacity_and_go_by_priority(solver, quick_compile):
+def test_doses_never_pass_capacity_and_go_by_priority(solver):
     limit = ss.capacity(ss.timeseries([0, 5], [333.4, 700], step=True), priority=[dict(age=65), ss.person.age < 15])
     rollout = ss.vaccinate(ss.Vaccine(0.9), coverage=0.8, capacity=limit, when=ss.schedule(start=1))
     doses = ss.Sim(ss.SIR(), stratify=AGES, interventions=rollout, stop=20, solver=solver).run().results.reached
@@ -186,7 +186,7 @@ def test_optax_finds_the_best_date_for_a_lockdown():
     assert best == pytest.approx(grid[np.argmin([loss(jnp.asarray(x))[0] for x in grid])], abs=0.3)
 
 
-def test_the_expectation_of_a_random_run_has_a_gradient_in_coverage_and_efficacy(quick_compile):
+def test_the_expectation_of_a_random_run_has_a_gradient_in_coverage_and_efficacy():
     """Each of 20 people is infected in one step with the chance 1 - exp(-hazard), or less if vaccinated."""
     vaccine = ss.vaccinate(ss.Vaccine(0.6, leaky=False), when=0, coverage=0.5)
     disease = ss.Disease(S >> I @ 0.7 * I, init_n=20)

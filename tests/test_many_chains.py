@@ -19,6 +19,8 @@ from starsim_jax.inference.methods import choice, diagnostics, hamiltonian, plac
 from starsim_jax.model import families
 from starsim_jax.workers import workers
 
+pytestmark = pytest.mark.optimised
+
 # By quadrature: the mean and the standard deviation.
 SCHOOL = {"beta": (1.7349, 0.0528), "gamma": (0.5420, 0.0454), "phi_inv": (0.1375, 0.0748)}
 

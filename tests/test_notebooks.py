@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from shell import notebook
 
+pytestmark = pytest.mark.optimised
+
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = {path.stem: nbformat.read(path, as_version=4) for path in sorted(FOLDER.glob("*.ipynb"))}
 

@@ -6,7 +6,6 @@ from scipy import stats
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I, R = ss.states("S I R")
 MONTHLY = dict(unit="year", dt=1 / 12)
 

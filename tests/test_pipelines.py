@@ -6,6 +6,8 @@ from manual import DOCS, blocks, run_page
 from reference import solve
 from scipy import special, stats
 
+pytestmark = pytest.mark.optimised
+
 # The posterior's mean and standard deviation for the boarding-school outbreak, by quadrature in NumPy and SciPy.
 SCHOOL = dict(beta=(1.7349, 0.0528), gamma=(0.5420, 0.0454), phi_inv=(0.1375, 0.0748))
 

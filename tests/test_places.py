@@ -68,7 +68,7 @@ def test_sparse_coupling_holds_nothing_as_large_as_the_square_of_the_places():
 
 
 @pytest.mark.parametrize("solver", ["ode", "tau", "gillespie", "abm"])
-def test_migrants_follow_the_markov_chain_of_their_rates(solver, quick_compile):
+def test_migrants_follow_the_markov_chain_of_their_rates(solver):
     rates, start = 0.2 * SHARES, np.array([6000.0, 0, 1000])
     disease = ss.Disease(S >> I @ 0, init_n=dict(I=ss.by(place=start)))
     mobility = ss.geo.Mobility(sparse.csr_array(rates), kind="migrate")
@@ -214,7 +214,7 @@ def test_commuters_are_shares_unless_people_or_the_title_of_their_column_says():
         ss.geo.Mobility(ends | {"people": [20, 5]}, kind="migrate")
 
 
-def test_a_large_dense_coupling_has_the_gradient_of_finite_differences(quick_compile):
+def test_a_large_dense_coupling_has_the_gradient_of_finite_differences():
     x, y = np.random.default_rng(0).uniform(size=(2, 120))
     disease = ss.SIR(init_n=ss.by(place=np.eye(120)[0] * 50))
     places = dict(place=dict.fromkeys(range(120), 1e3))

@@ -51,7 +51,6 @@ def build(members, options):
     return declare(members, options).model
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
 def test_people_are_conserved_nothing_is_negative_and_saving_changes_nothing(solver, tmp_path):
     @seed(solver)
@@ -98,7 +97,6 @@ def test_the_order_of_declaration_does_not_matter(model, random):
         np.testing.assert_allclose(first[name], second[name], atol=1e-7 * float(first["S"][0]))
 
 
-@pytest.mark.usefixtures("quick_compile")
 @settings(max_examples=6)
 @given(models())
 def test_forward_and_reverse_derivatives_agree(model):

@@ -70,7 +70,6 @@ def test_the_pathwise_gradient_is_close_or_refused():
         slopes(0.4, 100.0, 10.0, keys).block_until_ready()
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing():
     def slope(sim, name="beta", key=0):
         return jax.grad(lambda x: sim.model({name: x}, key)["infection"].values.sum())(sim.model.pars[f"sis.{name}"])
@@ -89,7 +88,6 @@ def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing()
         slope(endemic, key=many.rand_keys[many.results.argmin()])
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(64), "tau"])
 def test_at_large_counts_the_pathwise_gradient_is_the_odes(solver):
     """By every parameter at once, which is reverse mode; and by one, which is forward."""
@@ -164,6 +162,7 @@ def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.optimised
 def test_expectation_differentiates_noise_and_a_whole_series(solver):
     A, B = ss.states("A B")
     disease = ss.Disease(

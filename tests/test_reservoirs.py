@@ -55,7 +55,7 @@ def test_cholera_is_codecos_equations_with_water_for_each_place():
 
 
 @pytest.mark.parametrize("solver", ["binomial", "gillespie", "abm"])
-def test_a_reservoir_stays_a_real_number_however_large_or_fast(solver, quick_compile):
+def test_a_reservoir_stays_a_real_number_however_large_or_fast(solver):
     (S, I), W = ss.states("S I"), ss.State("W", people=False)
     disease = ss.Disease(S >> I @ 0, ss.outside >> W @ (1e17 / 3) * I.n, W >> ss.outside @ 30, init_n=dict(I=7))
     results = ss.Sim(disease, total_pop=100, stop=3, solver=solver).run().results

@@ -111,7 +111,6 @@ def everything(**options):
     )
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     ("solver", "tolerance"), [(ss.solvers.binomial(20), 0.03), ("tau", 0.015), ("gillespie", 0.015)]
 )
@@ -285,7 +284,6 @@ def test_scenarios_are_the_same_until_they_differ(solver):
     assert cut[30] < 0.7 * base[30]
 
 
-@pytest.mark.usefixtures("quick_compile")
 @each_solver
 @given(
     st.lists(st.floats(0, 50), min_size=3, max_size=3).filter(lambda sizes: max(sizes) > 1),
@@ -415,7 +413,6 @@ def test_rounding_favours_no_level():
     assert (seeds.sum(1) == 1).all() and abs(seeds.sum(0) - 100).max() < 20
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("solver", ["ode", "binomial", "gillespie", "abm", "joint"])
 def test_those_who_stay_after_a_dwell_time_keep_their_branch_and_their_other_clocks(solver):
     """Nobody ever leaves by `again`, so its branch lasts until the clock that it races."""
@@ -443,7 +440,6 @@ def test_those_who_stay_after_a_dwell_time_keep_their_branch_and_their_other_clo
     np.testing.assert_allclose(found, expected, atol=1e-5 if solver in ("ode", "joint") else 0.015)
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(("solver", "parts"), [(ss.solvers.binomial(2), 2), ("gillespie", 4)])
 def test_a_value_in_time_is_read_at_the_middle_of_each_substep_or_quarter(solver, parts):
     A, B = ss.states("A B")

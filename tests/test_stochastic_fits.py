@@ -9,7 +9,7 @@ from scipy import optimize, stats
 import starsim_jax as ss
 from starsim_jax.inference.methods.diagnostics import effective_size
 
-pytestmark = [pytest.mark.filterwarnings("error::starsim_jax.FitWarning")]
+pytestmark = [pytest.mark.filterwarnings("error::starsim_jax.FitWarning"), pytest.mark.optimised]
 
 
 def is_posterior_mean(draws, expected):

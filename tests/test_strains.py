@@ -135,7 +135,7 @@ def test_agents_with_any_strain_are_counted():
 
 
 @pytest.mark.parametrize(("solver", "network"), [("gillespie", None), ("abm", None), ("abm", ss.StaticNet())])
-def test_a_vaccines_efficacy_by_strain_multiplies_each_strains_force_of_infection(solver, network, quick_compile):
+def test_a_vaccines_efficacy_by_strain_multiplies_each_strains_force_of_infection(solver, network):
     disease = ss.SEIR(beta=0.1 if network else 1, dur_exp=1e9, dur_inf=1e9, strains="a b", init_prev=0.02)
     vaccine = ss.vaccinate(ss.Vaccine(ss.by(strain=[0.75, 0])), when=0)
     sim = ss.Sim(disease, network, interventions=vaccine, total_pop=100_000, stop=4, solver=solver).run()

@@ -5,7 +5,6 @@ import pytest
 
 import starsim_jax as ss
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 S, I, R = ss.states("S I R")
 PAIRS = np.random.default_rng(0).integers(600, size=(900, 2))
 

@@ -114,7 +114,6 @@ def test_gradients_are_finite_with_nobody_infected():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("names", [["beta", "dur_inf"], ["beta", "dur_exp", "dur_inf", "init_prev"]], ids=len)
 def test_hessian(names):
     model = ss.Sim(ss.SEIR(), stop=40).model
@@ -133,7 +132,6 @@ def test_hessian(names):
             jax.jacrev(gradient)(x)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_grad_and_vmap_in_either_order():
     model = rich_sim().model
     matrices = CONTACTS * np.array([0.8, 1, 1.3])[:, None, None]
@@ -158,7 +156,6 @@ def test_gradients_of_the_other_integrators(options):
         assert gradient(ss.solvers.ode(**options), pars) == pytest.approx(gradient("ode", pars), rel=1e-4)
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_long_runs_are_checkpointed_and_give_the_same_gradient(monkeypatch):
     model = ss.Sim(ss.SEIR(dur_exp=ss.erlang(40, 5)), stop=2030, dt=0.5).model
 
@@ -174,7 +171,6 @@ def test_long_runs_are_checkpointed_and_give_the_same_gradient(monkeypatch):
     assert chunked_bytes < plain_bytes / 3
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_building_the_sim_inside_transformed_functions():
     def peak(x):
         disease = ss.Disease(
