@@ -19,8 +19,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmarks: .venv/installed-benchmarks
-	$(BIN)/python benchmarks/run.py
+# Python 3.11 gets jax 0.10, and Python 3.12 gets jax 0.12. A missed target under one does not stop the other.
+PYTHONS ?= python3.11 python3.12
+benchmarks:
+	status=0; for python in $(PYTHONS); do \
+		folder=.venv-benchmarks/$$($$python -c 'import sys; print(sys.implementation.cache_tag)') && \
+		$$python -m venv $$folder && $$folder/bin/python -m pip install --quiet --editable '.[benchmarks]' && \
+		$$folder/bin/python benchmarks/run.py $(WORKLOADS) || status=1; \
+	done; exit $$status
 
 wheel: .venv/installed
 	rm -rf dist
