@@ -91,18 +91,23 @@ def test_imported_infections_count_towards_an_outbreak():
     assert runs.extinction().chance > 0 and runs.extinction(below=50).chance == 0
 
 
-def test_a_keep_function_sees_the_present_values_of_its_variables_and_compiles_only_if_they_change(compilations):
-    levels = np.full(5000, 1e9)
+@pytest.mark.parametrize("size", [4, 5000])
+def test_a_keep_function_sees_the_present_values_of_its_variables_and_compiles_only_if_they_change(size, compilations):
+    levels = np.full(size, 1e9)
 
     def is_above(results):
         return (results["R"].values[-1] > levels).any()
 
     assert not ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.any()
-    levels[2500] = -1
+    levels[size // 2] = -1
     assert ss.parallel(sim(solver="gillespie"), 2, keep=is_above).results.all()
     compilations.clear()
     assert ss.parallel(sim(solver="gillespie", rand_seed=5), 2, keep=lambda r: is_above(r)).results.all()
-    assert not compilations
+    # jax 0.12 leaves a large constant out of a program's text, so such a program must not be known by its text.
+    is_left_out = (
+        "%arg0" in jax.jit(lambda: jax.numpy.sin(levels)).lower().as_text().partition("@main(")[2].split("\n")[0]
+    )
+    assert len(compilations) == is_left_out
 
 
 def test_programs_that_read_alike_but_differ_are_not_taken_for_each_other():
