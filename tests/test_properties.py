@@ -6,7 +6,7 @@ import os
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
 import starsim_jax as ss
@@ -57,7 +57,12 @@ def test_people_are_conserved_nothing_is_negative_and_saving_changes_nothing(sol
     @settings(max_examples=EXAMPLES * (3 if solver == "ode" else 1))
     @given(models(largest=1e7 if solver in ("ode", "binomial", "tau") else 2000))
     def holds(model):
-        sim = declare(model[0], model[1] | dict(solver=solver)).run()
+        try:
+            sim = declare(model[0], model[1] | dict(solver=solver)).run()
+        except ss.CapabilityError as error:
+            # Agents cannot start one dwell time again while another runs on.
+            assume(solver != "abm" or "after ss.stay" not in str(error))
+            raise
         results = jax.device_get(sim.results)
         assert all((leaf >= 0).all() for leaf in jax.tree.leaves(results.arrays))
         people = sum(results[state.name].values for state in STATES)
