@@ -468,3 +468,28 @@ def test_people_named_like_titles_lose_no_ties(file):
     assert len(ss.StaticNet(edges=file("p1,p2,weight\np1,p2,3\np2,p3,1\n")).edges.pairs) == 2
     with pytest.raises(ValueError, match="could be titles or a tie"):
         ss.StaticNet(edges=file("P1,P2\nP2,P3\n"))
+
+
+@given(
+    st.lists(st.floats(1e-9, 1e18) | st.integers(0, 10**6) | st.just(1.234e-5) | st.just(1.234), min_size=4, max_size=4)
+)
+def test_a_sum_of_cells_is_their_sum_whatever_the_decimal_mark(numbers):
+    frame = pd.DataFrame({"day": [1, 1, 2, 3], "infection": numbers})
+    column = ss.Sim(ss.SIR(), data=ss.SimData(frame, repeated="sum")).comparisons()[0]
+    assert column.observed.values == pytest.approx([numbers[0] + numbers[1], *numbers[2:]], rel=1e-12)
+
+
+@pytest.mark.parametrize("form", [",", ";", "\t", "frame", "workbook"])
+def test_summed_counts_are_the_same_from_every_kind_of_table(form, file, tmp_path):
+    def summed(rows, **options):
+        if form == "frame":
+            source = pd.DataFrame(rows[1:], columns=rows[0])
+        elif form == "workbook":
+            source = workbook(tmp_path / "table.xlsx", cases=rows)
+        else:
+            source = file("\n".join(form.join(map(str, row)) for row in rows))
+        return ss.Sim(ss.SIR(), data=ss.SimData(source, **options)).comparisons()[0].observed.values.tolist()
+
+    assert summed([["day", "0-4", "5-14", "15+"], [1, 1, 3, 5], [2, 2, 4, 6]], result="infection", ages=[0]) == [9, 12]
+    assert summed([["day", "infection"], [1, 1], [1, 2], [2, 9]], repeated="sum") == [3, 9]
+    assert summed([["day", "infection"], [1, 1], [1, 2], [2, 9]], repeated="mean") == [1.5, 9]

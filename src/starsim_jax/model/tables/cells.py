@@ -32,7 +32,8 @@ class Stored(str):
 
     def written(self, decimal: str | None) -> str:
         if decimal is None and len(marks(self)) > 1:
-            return f"{self}0"
+            # A fourth decimal tells 1.234 from a thousand and more.
+            return re.sub(r"\.\d+", r"\g<0>0", self)
         return str(self).replace(".", decimal or ".")
 
 
