@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test kernels lint benchmarks wheel wheel-test install-test
+.PHONY: demo test validate kernels lint benchmarks wheel wheel-test install-test
 
 demo: .venv/installed
 	$(BIN)/python -m starsim_jax
 
 test: kernels
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --dist worksteal -m 'not slow'
+
+# The statistical grids, published data, the manual and the notebooks.
+validate: kernels
+	$(BIN)/python -m pytest -n auto --dist worksteal -m slow
 
 # Otherwise each of pytest's workers would compile them, and each subprocess the Python source too.
 kernels: .venv/installed-dev
