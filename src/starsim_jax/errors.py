@@ -1,13 +1,16 @@
 """The library's exceptions, and the wording that its messages share."""
 
+import contextlib
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from numbers import Real
 from typing import Any, TypeVar, cast
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
+_WAIVED: ContextVar[list[Exception] | None] = ContextVar("waived refusals", default=None)
 
 
 class CapabilityError(Exception):
@@ -20,6 +23,27 @@ class SolverError(RuntimeError):
 
 class FitWarning(UserWarning):
     """A fit finished, but its result should not be trusted as it stands."""
+
+
+def refuse(error: Exception) -> None:
+    """Raise an error for input that an earlier release took, and that a saved file may therefore hold.
+
+    While such a file is opened, or its fit is projected, the error is only noted. The caller must then carry on, and
+    give a model with the same parameters and results.
+    """
+    if (waived := _WAIVED.get()) is None:
+        raise error
+    waived.append(error)
+
+
+@contextlib.contextmanager
+def waiving() -> Iterator[list[Exception]]:
+    """Collect the errors that `refuse` would raise."""
+    token = _WAIVED.set(waived := [])
+    try:
+        yield waived
+    finally:
+        _WAIVED.reset(token)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
