@@ -47,16 +47,17 @@ def test_gillespie_passes_the_discrete_stochastic_test_suite(shared_data, case, 
     assert (abs(np.sqrt(count / 2) * (((values - mean) ** 2).mean(0) / sd**2 - 1)) > 5).sum() <= 2
 
 
-def test_gillespie_has_the_exact_final_sizes_of_a_small_sir():
-    sim = ss.Sim(sir(init_n=2), total_pop=30, stop=400, dt=100, solver="gillespie")
+@each_solver
+def test_a_small_sir_has_its_exact_final_sizes(solver):
+    sim = ss.Sim(sir(init_n=2), total_pop=30, stop=400, dt=100, solver=solver)
     sizes = runs(sim, 40_000, keep=lambda r: r["infection"].values.sum())
     assert exact.fits(sizes, exact.final_sizes(30, 2, 0.4, 0.2))
     assert not exact.fits(sizes, exact.final_sizes(30, 2, 0.42, 0.2))
 
 
-@pytest.mark.parametrize(("solver", "recovery"), [(WHOLE, 1 - np.exp(-0.2)), (ss.solvers.binomial(), None)])
+@pytest.mark.parametrize(("solver", "recovery"), [(WHOLE, 1 - np.exp(-0.2)), (ss.solvers.binomial(2), None)])
 def test_the_chain_binomial_has_its_exact_law(solver, recovery):
-    """By default there are two substeps here, in which the infectious leave with the chance rate * substep."""
+    """In each of two substeps, the infectious leave with the chance rate * substep."""
     results = runs(ss.Sim(sir(init_n=2), total_pop=30, stop=10, solver=solver), 40_000, keep=["S", "I"])
     chances = exact.chain_binomial(30, 2, *((0.4, recovery, 10) if recovery else (0.2, 0.1, 20)))
     assert exact.fits(results["S"].values[:, -1], chances.sum(1)) and exact.fits(
@@ -64,11 +65,11 @@ def test_the_chain_binomial_has_its_exact_law(solver, recovery):
     )
 
 
-@pytest.mark.parametrize(("solver", "bias"), [("gillespie", 0), ("tau", 0.015)])
-def test_a_single_seed_dies_out_early_with_the_chance_one_over_R0(solver, bias):
+@each_solver
+def test_a_single_seed_dies_out_early_with_the_chance_one_over_R0(solver):
     sim = ss.Sim(sir(init_n=1), total_pop=1e6, stop=35, dt=5, solver=solver)
     _, low, high = ss.parallel(sim, 8000, keep="I").extinction(below=100, level=0.999)
-    assert low - bias < 0.5 < high + bias and high - low < 0.04
+    assert low < 0.5 < high and high - low < 0.04
 
 
 @each_solver
@@ -112,7 +113,8 @@ def everything(**options):
 
 
 @pytest.mark.parametrize(
-    ("solver", "tolerance"), [(ss.solvers.binomial(20), 0.03), ("tau", 0.015), ("gillespie", 0.015)]
+    ("solver", "tolerance"),
+    [(ss.solvers.binomial(20), 0.03), ("binomial", 0.015), ("tau", 0.015), ("gillespie", 0.015)],
 )
 def test_every_feature_agrees_with_the_ode_in_every_group(solver, tolerance):
     expected, found = everything().run().results, runs(everything(solver=solver), 8)
@@ -141,8 +143,9 @@ def test_people_pass_as_many_stages_as_the_time_allows(solver):
 def test_an_sis_has_its_equilibrium_whatever_the_substep():
     """This is what `min(rate * substep, 1)` is for. Whole steps keep the exponential."""
     sim = ss.Sim(ss.SIS(beta=0.25, dur_inf=5), total_pop=1e9, stop=600, dt=4)
-    for substeps in (None, 2, 1):
-        h = 4 / (substeps or 8)
+    assert sim.new(solver="binomial").run().results["I"].values[-1] / 1e9 == pytest.approx(1 - 1 / 1.25, rel=2e-3)
+    for substeps in (8, 2, 1):
+        h = 4 / substeps
         i = float(sim.new(solver=ss.solvers.binomial(substeps)).run().results["I"].values[-1]) / 1e9
         leaving = 1 - np.exp(-h / 5) if substeps == 1 else h / 5
         assert (1 - i) * (1 - np.exp(-0.25 * i * h)) == pytest.approx(i * leaving, rel=2e-3)
@@ -151,9 +154,8 @@ def test_an_sis_has_its_equilibrium_whatever_the_substep():
 def test_the_substeps_follow_the_values_that_a_run_is_given():
     sim = ss.Sim(ss.SIR(), stop=20, solver="binomial")
     fast = dict(beta=6.0, dur_inf=0.5)
-    chosen, fixed = sim.model(fast), sim.new(pars=fast, solver=ss.solvers.binomial(20)).run().results
-    np.testing.assert_array_equal(chosen["R"].values, fixed["R"].values)
-    assert "1 substeps" in sim.describe() and "20 substeps" in sim.new(pars=fast).describe()
+    np.testing.assert_array_equal(sim.model(fast)["R"].values, sim.new(pars=fast).run().results["R"].values)
+    assert "substeps that follow the rates" in sim.describe()
 
 
 @each_solver
@@ -187,7 +189,7 @@ def test_noise_under_the_ode_is_refused_or_noted():
         ss.Sim(sir(shown=ss.noise(0.1) * ss.seasonal(1, 0.1)), solver="tau").run()
 
 
-@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "tau", "gillespie"])
+@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "binomial", "tau", "gillespie"])
 def test_functions_of_the_counts_run_under_every_solver(solver):
     def sim(behaviour, **options):
         S, I, R = ss.states("S I R")
@@ -270,8 +272,8 @@ def test_draws_do_not_depend_on_declaration_order_or_on_other_diseases(solver):
         return ss.Sim([*others, disease], total_pop=500, stop=40, solver=solver).run().results["flu.I"].values
 
     np.testing.assert_array_equal(infected(members), infected(dict(reversed(members.items()))))
-    if solver != "tau":
-        np.testing.assert_array_equal(infected(members), infected(members, ss.SIS()))
+    # Diseases share their leaps, so this one is too slow to shorten them.
+    np.testing.assert_array_equal(infected(members), infected(members, ss.SIS(beta=0.07, dur_inf=20)))
 
 
 @each_solver
@@ -340,8 +342,8 @@ def test_runs_past_a_limit_stop_and_say_what_to_do(monkeypatch):
     assert larger.run().results.ok
     with pytest.raises(ss.SolverError, match="too many to count exactly"):
         ss.Sim(ss.SIR(), total_pop=1e17, solver="binomial").run()
-    with pytest.raises(ss.SolverError, match="substeps cannot follow"):
-        ss.Sim(ss.SIR(dur_inf=1e-3), solver="binomial").run()
+    with pytest.raises(ss.SolverError, match="65,536 leaps"):
+        ss.Sim(ss.SIS(beta=3e4, dur_inf=1e-4), solver="binomial").run()
     with pytest.raises(ss.SolverError, match="65,536 leaps"):
         ss.Sim(ss.SIS(beta=3e4, dur_inf=1e-4), solver="tau").run()
 
@@ -352,15 +354,18 @@ def test_notes_on_large_steps_and_held_values():
 
     assert notes(ss.SIR(init_n=1), "binomial") == notes(ss.SIR(), "gillespie") == notes(ss.SIR(), WHOLE, dt=0.1) == ""
     assert "rate * dt is large for infection (2.1), recovery (0.7)" in notes(ss.SIR(), WHOLE, dt=7)
-    assert "check_dt" in notes(ss.SIR(beta=2), "binomial")
+    assert "check_dt" in notes(ss.SIR(beta=2), ss.solvers.binomial(2)) and not notes(ss.SIR(beta=2), "binomial")
     seasonal, stepped = (
         ss.SIR(beta=ss.seasonal(0.3, 0.2)),
-        ss.SIR(beta=ss.timeseries([0, 9.25, 100], [0.3, 0, 0], step=True)),
+        ss.SIR(beta=ss.timeseries([0, 9.2, 100], [0.3, 0, 0], step=True)),
     )
-    for solver in ("tau", "gillespie"):
-        assert "held for a quarter of a step (0.25 days)" in notes(seasonal, solver) and not notes(stepped, solver)
-        with pytest.raises(ss.CapabilityError, match="quarter of a step"):
-            notes(seasonal, solver, approximations="error")
+    assert not any(notes(x, solver) for x in (seasonal, stepped) for solver in ("binomial", "tau"))
+    assert "held for a quarter of a step (0.25 days)" in notes(seasonal, "gillespie") and not notes(
+        stepped, "gillespie"
+    )
+    assert "held for 1/28 of a step (0.25 days)" in notes(seasonal, "gillespie", dt=7)
+    with pytest.raises(ss.CapabilityError, match="quarter of a step"):
+        notes(seasonal, "gillespie", approximations="error")
 
 
 def test_bad_options_and_keys():
@@ -400,11 +405,9 @@ def test_the_substeps_follow_an_exit_from_infection_that_speeds_up():
     S, I, R = ss.states("S I R")
     disease = ss.Disease(infection=S >> I @ 0.3 * I, recovery=I >> R @ (0.1 + 10 * R.frac), init_prev=0.01)
     sim = ss.Sim(disease, total_pop=1e8, stop=50)
-    exact_size, chosen, two, eight = (
-        sim.new(solver=x).run().results["R"].values[-1] for x in ("ode", "binomial", *map(ss.solvers.binomial, (2, 8)))
-    )
-    # The rate goes from 0.1 to 0.8, which takes 2 to 8 substeps. The one that the starting counts ask for is 41% out.
-    assert exact_size < eight < chosen < two < 1.06 * exact_size
+    exact_size, chosen = (float(sim.new(solver=x).run().results["R"].values[-1]) for x in ("ode", "binomial"))
+    # The rate goes from 0.1 to 0.8. The one substep that the starting counts ask for is 41% out.
+    assert chosen == pytest.approx(exact_size, rel=0.01)
 
 
 def test_rounding_favours_no_level():
@@ -446,6 +449,26 @@ def test_a_value_in_time_is_read_at_the_middle_of_each_substep_or_quarter(solver
     results = ss.Sim(ss.Disease(A >> B @ (lambda t: 5 * t**4)), total_pop=1e6, stop=1, solver=solver).run().results
     hazard = (5 * ((np.arange(parts) + 0.5) / parts) ** 4).mean()
     assert results["A"].values[-1] / 1e6 == pytest.approx(np.exp(-hazard), abs=0.002)
+
+
+@each_solver
+@pytest.mark.parametrize("dt", [7, 70])
+def test_jumps_are_landed_on_and_smooth_values_followed_at_any_step(solver, dt):
+    """Each of three states decays by its own hazard, whose integral is known."""
+    A, B, C, Z = ss.states("A B C Z")
+    disease = ss.Disease(
+        pulse=A >> Z @ ss.timeseries([0, 30.1, 30.4], [0, 2, 0], step=True),
+        dated=B >> Z @ ss.timeseries([0, ss.par(61.3, name="date")], [0, 0.1], step=True),
+        bell=C >> Z @ (lambda t: 0.2 * jnp.exp(-((t - 40) ** 2) / 8)),
+        init=dict(B=1 / 3, C=1 / 3),
+    )
+    model = ss.Sim(disease, total_pop=9e5, stop=70, dt=dt, solver=solver).model
+    left = np.exp(-np.array([0.6, 0.1 * (70 - 52.9), 0.2 * np.sqrt(8 * np.pi)]))
+    results = model(dict(date=52.9))
+    found = np.array([results[name].values[-1] for name in "ABC"]) / 3e5
+    # Four standard errors, and the trapezoidal rule's greatest error on a decay: 0.4^2 / 12 / e.
+    np.testing.assert_allclose(found, left, atol=4 * np.sqrt(0.25 / 3e5) + 0.005 * (solver != "gillespie"))
+    assert results["pulse"].values.sum() == 3e5 - results["A"].values[-1]
 
 
 def test_births_on_a_schedule_are_poisson():

@@ -418,8 +418,7 @@ class Sim(ToCsv, Displayed):
         )
         if factor < 2:
             raise ValueError("factor= must be 2 or more.")
-        finer = solver.for_finer_step(self.model.program.stepped, functools.partial(_at_start, self.model))
-        fine = self.new(dt=timeline.dt / factor, stop=timeline.span, unit=timeline.unit, solver=finer, data=None)
+        fine = self.new(dt=timeline.dt / factor, stop=timeline.span, unit=timeline.unit, solver=solver, data=None)
         frame = compare_steps(self.model, fine.model, runs, self.verbose)
         shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
         self._say([frame.to_string(float_format="{:.6g}".format, formatters=shares), verdict(frame)])

@@ -12,15 +12,18 @@ from .machine import compiled, floats, inlined, ints, pair
 from .registers import Machine, load, refresh
 from .tape import COPY
 
-KEY, NAME, CLOCK, LIMITS, COEFFICIENTS, COUNTS, HEADER, CODE, CHANNELS, TABLE, LOADS, OUTPUTS = range(12)
+KEY, NAME, SETTINGS, LIMITS, SLOTS, LENGTHS, COEFFICIENTS, COUNTS = range(8)
+HEADER, CODE, CHANNELS, TABLE, LOADS, OUTPUTS = range(8, 14)
 NEW_COUNTS, SERIES, OUTCOME, SCRATCH, SCORES = range(5)
 
 
 class Task(NamedTuple):
     """Pointers to what one run reads and writes, and how many of each there are."""
 
-    clock: Any
+    settings: Any
     limits: Any
+    marks: Any
+    lengths: Any
     coefficients: Any
     loads: Any
     load_count: int
@@ -75,15 +78,17 @@ def _engine(frame: int, lane: int) -> Engine:
     code, table = _integers(frame, CODE, lane), _integers(frame, TABLE, lane)
     machine = Machine(floats(scratch), code, table, floats(lane_of(argument(frame, LIMITS), lane, 8))[tape.SLACK])
     channels, slopes = argument(frame, CHANNELS), floats(scratch + 8 * header[tape.REGISTERS])
-    is_scored = _integers(frame, CLOCK, lane)[tape.IS_SCORED] != 0
+    is_scored = _integers(frame, SETTINGS, lane)[tape.IS_SCORED] != 0
     return Engine(machine, header, _integers(frame, CHANNELS, lane), length(channels, 1), slopes, is_scored)
 
 
 @compiled
 def _task(frame: int, lane: int) -> Task:
     return Task(
-        _integers(frame, CLOCK, lane),
+        _integers(frame, SETTINGS, lane),
         floats(lane_of(argument(frame, LIMITS), lane, 8)),
+        _integers(frame, SLOTS, lane),
+        floats(lane_of(argument(frame, LENGTHS), lane, 8)),
         floats(lane_of(argument(frame, COEFFICIENTS), lane, 8)),
         _integers(frame, LOADS, lane),
         length(argument(frame, LOADS), 1),
@@ -98,33 +103,33 @@ def _task(frame: int, lane: int) -> Task:
 @compiled
 def _run_unit(engine: Engine, task: Task, unit: int, series: Any, progress: Progress) -> Progress:
     """One unit, through all the slots. After a failure nothing more happens, but every output is still written."""
-    v, header, clock, seed = engine.machine.values, engine.header, task.clock, progress.state
-    quarter, in_step, in_record, record = clock[tape.FIRST_QUARTER], 0, 0, 0
-    is_idle, is_seeded, in_tile, loaded = False, False, unit % clock[tape.TILE], header[tape.LOADED]
+    v, header, marks, seed = engine.machine.values, engine.header, task.marks, progress.state
+    step, record, in_tile, loaded = -1, 0, unit % task.settings[tape.TILE], header[tape.LOADED]
+    is_idle, is_seeded = False, False
     is_varying = False
     for i in range(task.load_count):
         is_varying |= task.loads[i * COPY + tape.PER_SLOT] != 0
     for slot in range(task.slots):
+        at = slot * tape.SLOT
+        is_new_step, step = marks[at + tape.STEP] != step, marks[at + tape.STEP]
+        is_seeded &= not is_new_step
         is_changed = (slot == 0 or is_varying) and load(v, task.loads, task.load_count, task.coefficients, unit, slot)
-        if is_changed or (in_step == 0 and header[tape.IS_INCREMENTAL] and not is_idle):
+        if is_changed or (is_new_step and header[tape.IS_INCREMENTAL] and not is_idle):
             refresh(engine.machine, header[tape.FULL_TAPE])
             is_idle = False
         for i in range(header[tape.REGISTERS] * engine.is_scored):
             engine.slopes[i] = 0.0
         if (not is_idle or engine.is_scored) and not progress.failure:
             if not is_seeded:
-                state, u = next_uniform(generator.child(seed, np.uint64(quarter)))
+                state, u = next_uniform(generator.child(seed, np.uint64(4 * step + (marks[at + tape.PART] << 40))))
                 progress, is_seeded = Progress(state, -math.log(u), progress.allowed, 0), True
-            before, progress = progress.allowed, cross(engine, progress, task.limits[tape.SLOT_LENGTH])
+            before, progress = progress.allowed, cross(engine, progress, task.lengths[slot])
             is_idle = progress.allowed == before and total_propensity(engine) == 0
         for i in range(loaded * engine.is_scored):
             task.scores[(slot * task.units + unit) * loaded + i] = engine.slopes[i]
-        in_step, in_record = in_step + 1, in_record + 1
-        if in_step == clock[tape.SLOTS_PER_STEP]:
-            in_step, quarter, is_seeded = 0, quarter + 4, False
-        if in_record == clock[tape.SLOTS_PER_RECORD]:
+        if marks[at + tape.IS_RECORDED]:
             _record(engine, task, series, in_tile, record)
-            in_record, record = 0, record + 1
+            record += 1
     return progress
 
 
@@ -141,7 +146,9 @@ def gillespie_kernel(frame: int, first: int, stop: int) -> int:
         failure = 0
         for unit in range(task.units):
             _place_people(engine, counts, unit * size, size)
-            series = lane_of(tiles, lane, 8) + 8 * (unit // task.clock[tape.TILE]) * length(tiles, 2) * length(tiles, 3)
+            series = lane_of(tiles, lane, 8) + 8 * (unit // task.settings[tape.TILE]) * length(tiles, 2) * length(
+                tiles, 3
+            )
             start = Progress(generator.child(seed, np.uint64(unit)), 0.0, allowed, failure)
             _, _, allowed, failure = _run_unit(engine, task, unit, floats(series), start)
             for i in range(size):

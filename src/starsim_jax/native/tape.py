@@ -34,10 +34,13 @@ COPY = 5
 # COUNTERS to TOTALS, which has one for each channel. MEMBERS lists where each compartment's list of registers starts.
 REGISTERS, LOADED, COUNTERS, TOTALS, ONES, ONES_END, FULL_TAPE, MEMBERS, IS_INCREMENTAL = range(9)
 
-# The clock: the number of the first slot, in quarter steps, and how time is cut into slots of constant coefficients.
-FIRST_QUARTER, SLOTS_PER_STEP, SLOTS_PER_RECORD, IS_SCORED, TILE = range(5)
+# A slot of constant coefficients: its step, the part of that which addresses its draws, and whether it ends a record.
+STEP, PART, IS_RECORDED = range(3)
+SLOT = 3
+# The settings.
+IS_SCORED, TILE = range(2)
 # The limits.
-SLOT_LENGTH, EVENTS_LEFT, SLACK = range(3)
+EVENTS_LEFT, SLACK = range(2)
 # The ways to fail.
 BAD_RATE, TOO_MANY_EVENTS = 1, 2
 # Under any solver: a register moved more people than a place held.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .dynamics import acts_on
-from .nodes import Node, total
+from .nodes import Node, Varies, total
 from .program import Program
 
 
@@ -66,3 +66,15 @@ def ways_of(program: Program, index: int) -> Ways:
         ways.exits.append(onward + exits)
         ways.totals.append(total(way.rate for way in onward + exits if way.flow is None or way.clock is None))
     return ways
+
+
+@functools.lru_cache(maxsize=128)
+def ways_by_kind(program: Program, index: int, is_nonlinear: bool) -> Ways:
+    """Only the ways whose rates read the counts, as infection's does, or only the others. `totals` are of all."""
+    ways = ways_of(program, index)
+
+    def chosen(among: list[Way]) -> list[Way]:
+        is_open = (way for way in among if way.stages is None or way.stages.any())
+        return [way for way in is_open if (way.rate.varies == Varies.WITH_COUNTS) == is_nonlinear]
+
+    return ways._replace(exits=list(map(chosen, ways.exits)), inflows=chosen(ways.inflows))

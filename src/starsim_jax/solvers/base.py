@@ -85,10 +85,6 @@ class Solver(ABC):
         """What runs where, for `describe()`."""
         return Plan("the whole run in one compiled call")
 
-    def for_finer_step(self, program: Program, start: Start) -> Self:
-        """A solver whose own steps shrink with `dt`."""
-        return self
-
     def with_current_limits(self) -> Self:
         """This solver, with any limit that it takes from `ss.options` as that now stands."""
         return self

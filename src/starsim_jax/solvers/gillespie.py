@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value, varying_like, without_gradient
+from ..arrays import Value, namespace, varying_like, without_gradient
 from ..errors import checked_options
 from ..native import tape
 from ..native.draws import Stream
@@ -22,12 +22,23 @@ from ..settings import options
 from .base import Advanced, Start
 from .between_steps.conveyors import RELEASE_TURN, released, releases_in
 from .between_steps.tallies import drifted, tallied_flows, with_tallies
-from .drawing.held import QUARTERS, counted, middles, noise_columns, varies_within, with_constants, with_tame_moments
+from .drawing.held import (
+    QUARTERS,
+    counted,
+    middles,
+    noise_columns,
+    parts_of_step,
+    varies_smoothly,
+    varies_within,
+    with_constants,
+    with_tame_moments,
+)
 from .drawing.moves import Dice, Mode
 from .drawing.stochastic import RandomState, Stochastic, failure_by_number, failure_of
 from .kernel_calls.assembly import Assembly, assemble
 from .kernel_calls.coefficients import tables_of
 from .kernel_calls.event_calls import Call, Taken, take_events
+from .kernel_calls.slots import Slots, equal_slots, slots_of
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "
@@ -55,32 +66,42 @@ class gillespie(Stochastic):
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         super().remark(program, start, remarks)
-        self.remark_on_quarters(program, remarks)
+        parts = parts_of_step(program.timeline)
+        length = f"{program.timeline.dt / parts:g} {program.timeline.unit}s"
+        part = f"{'a quarter' if parts == QUARTERS else f'1/{parts}'} of a step ({length})"
+        if program.has_tallies:
+            remarks.approximate(f"people see the states that are not people held for {part}, at its middle")
+        if varies_smoothly(program.movers):
+            remarks.approximate(f"values that vary in time are held for {part}, at its middle")
         held = [x.node for each in assemble(program) for x in each.coefficients if x.node.op != "amount"]
         if any(node.varies == Varies.WITH_COUNTS for node in held) or _weighs_by_counts(program):
             remarks.approximate(
-                "a function of the counts is worked out every quarter of a step and held; arithmetic on I.n and "
-                "the like, in a rate, would be exact"
+                f"a function of the counts is held for {part}; arithmetic on I.n and the like, in a rate, would be "
+                "exact"
             )
 
     def plan(self, program: Program, start: Start) -> Plan:
         assemblies = assemble(program)
         places = "place by place" if all(each.place is not None for each in assemblies) else ""
-        is_held = any(_is_by_quarters(program, each) for each in assemblies)
-        return Plan(f"{'each quarter of a step' if is_held else 'the whole run'} in one native call", places)
+        is_held = any(_is_by_slots(program, each) for each in assemblies)
+        return Plan(f"{'each part of a step' if is_held else 'the whole run'} in one native call", places)
 
     def advance(
         self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         known = with_constants(program, known)
         noise, of_noise = noise_columns(program, known, state.key, first, steps, self.mode is Mode.SCORED)
-        records = QUARTERS if varies_within(program, program.counters) or _weighs_by_counts(program) else 1
+        is_held = _weighs_by_counts(program) or any(_is_by_slots(program, each) for each in assemble(program))
+        parts = parts_of_step(program.timeline) if is_held or varies_smoothly(program.rates) else 1
+        slots = slots_of(program, known, first, steps, parts)
+        has_fine_records = is_held or varies_within(program, program.counters)
+        records = slots if has_fine_records else equal_slots(program, first, steps, 1)
         counts, columns, events = list(state.counts), {}, state.events
         failure, log_chance = failure_of(program, state.counts), of_noise.at[0].add(state.log_chance)
         for assembly in assemble(program):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
-            span = _Span(program, assembly, self.mode, known, noise, state, first, steps, records)
-            taken = span.by_quarters(allowed, forward) if _is_by_quarters(program, assembly) else span.whole(allowed)
+            span = _Span(program, assembly, self.mode, known, noise, state, first, slots)
+            taken = span.by_slots(allowed, forward) if _is_by_slots(program, assembly) else span.whole(allowed, records)
             for index, each in zip(assembly.courses, taken.counts, strict=True):
                 counts[index] = each
             for name, series in zip(span.outputs, taken.series, strict=True):
@@ -89,11 +110,10 @@ class gillespie(Stochastic):
                     series
                 )
             events, failure = events + taken.events, jnp.where(failure == 0, taken.failure.astype(int), failure)
-            log_chance += taken.log_chance.reshape(steps, -1).sum(1)
+            log_chance += slots.by_step(taken.log_chance)
+        ends = records.last if has_fine_records else slice(None)
         people = tuple(
-            tuple(
-                columns[count_node(index, x, course.shape)][records - 1 :: records] for x in range(len(course.states))
-            )
+            tuple(columns[count_node(index, x, course.shape)][ends] for x in range(len(course.states)))
             for index, course in enumerate(program.courses)
         )
         failure = jnp.where(failure == 0, failure_of(program, counts), failure)
@@ -105,7 +125,7 @@ class gillespie(Stochastic):
                 if i not in course.things
             ]
             failure = jnp.where(failure == 0, failure_by_number(jnp.stack(peaks).max()), failure)
-        totals = _totals(program, known, columns, state_counts(program, state.counts), first, steps, records)
+        totals = _totals(program, known, columns, state_counts(program, state.counts), records)
         state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events)
         return Advanced(state, people, totals, failure, log_chance if self.mode is Mode.SCORED else None)
 
@@ -123,13 +143,13 @@ def _beside_events(program: Program, assembly: Assembly) -> list[int]:
     return [i for index in assembly.courses for i in (*releases_in(program, index), *tallied_flows(program, index))]
 
 
-def _is_by_quarters(program: Program, assembly: Assembly) -> bool:
+def _is_by_slots(program: Program, assembly: Assembly) -> bool:
     return assembly.holds_counts or bool(_beside_events(program, assembly))
 
 
 @dataclass(frozen=True)
 class _Span:
-    """The events of one assembly's diseases over some steps, each of which has `records` rows of results."""
+    """The events of one assembly's diseases over the `slots` of some steps, from step number `first`."""
 
     program: Program
     assembly: Assembly
@@ -138,70 +158,77 @@ class _Span:
     noise: Known
     state: RandomState
     first: Value
-    steps: int
-    records: int
+    slots: Slots
 
     @property
     def outputs(self) -> list[Any]:
         return [*self.assembly.outputs, *_beside_events(self.program, self.assembly)]
 
-    def _columns(self, parts: int) -> Known:
-        columns = at_times(self.program, self.known, middles(self.program, self.first, self.steps, parts))
-        return columns | {node: jnp.repeat(draws, parts, 0) for node, draws in self.noise.items()}
+    def _columns(self) -> Known:
+        columns = at_times(self.program, self.known, self.slots.middle)
+        return columns | {node: draws[self.slots.step] for node, draws in self.noise.items()}
 
-    def _take(self, call: Call, quarter: Value, allowed: Value, leaves: Known, times: Known, everyone: Any) -> Taken:
-        assembly = self.assembly
+    def _take(self, call: Call, slots: Any, allowed: Value, leaves: Known, times: Known, everyone: Any) -> Taken:
+        """`slots` are the step, the part, whether it ends a record, and the length, of each."""
+        assembly, (*marks, lengths) = self.assembly, jnp.broadcast_arrays(*map(jnp.atleast_1d, slots))
         guard = without_gradient(_NO_PATH) if self.mode is Mode.SAMPLED else lambda value: value
         counts = [lax.stop_gradient(guard(everyone[index])) for index in assembly.courses]
         tables = list(map(guard, tables_of(assembly.coefficients, assembly.place, leaves, times)))
-        taken = take_events(call, self.state.key, quarter, allowed, tables, counts)
+        slots = jnp.stack([each.astype(jnp.int32) for each in marks], 1), lengths.astype(float)
+        taken = take_events(call, self.state.key, slots, allowed, tables, counts)
         return lax.stop_gradient(taken)._replace(log_chance=taken.log_chance)
 
-    def whole(self, allowed: Value) -> Taken:
-        nodes = [each.node for each in self.assembly.coefficients]
-        parts = QUARTERS if varies_within(self.program, nodes) else self.records
-        call = Call(self.program, self.assembly, self.steps * parts, parts, parts // self.records)
-        return self._take(call, QUARTERS * self.first, allowed, self.known, self._columns(parts), self.state.counts)
+    def whole(self, allowed: Value, records: Slots) -> Taken:
+        """In one call, with a row of results for each of the `records`: the slots themselves, or the steps."""
+        slots, number = self.slots, np.arange(len(self.slots.step))
+        is_recorded = True if records is slots else namespace(slots.last).take(slots.last, slots.step) == number
+        call = Call(self.program, self.assembly, len(number), len(records.step))
+        marks = self.first + slots.step, 0, is_recorded, slots.length
+        return self._take(call, marks, allowed, self.known, self._columns(), self.state.counts)
 
-    def _quarter(self, quarter: Value, leaves: Known, own: list[Value], allowed: Value, forward: bool) -> Taken:
-        """Those due off a conveyor leave at the middle of the step."""
-        program, courses, events = self.program, self.assembly.courses, dict[int, Value]()
+    def _slot(self, slot: Slots, leaves: Known, own: list[Value], allowed: Value, forward: bool) -> Taken:
+        """Those due off a conveyor leave at the middle of the step. Events see the tallied at the slot's middle."""
+        program, courses, events, step = self.program, self.assembly.courses, dict[int, Value](), self.first + slot.step
         everyone = [dict(zip(courses, own, strict=True)).get(i, x) for i, x in enumerate(self.state.counts)]
-        dice = Dice(self.mode, Stream(self.state.key, quarter // QUARTERS, quarter % QUARTERS, RELEASE_TURN))
+        dice = Dice(self.mode, Stream(self.state.key, step, slot.part, RELEASE_TURN))
+        is_due = (slot.middle > middles(program, step, 1)[0]) & (slot.length > 0)
         for index in (index for index in courses if releases_in(program, index)):
-            now, share = leaves | state_counts(program, everyone), 1.0 * (quarter % QUARTERS == QUARTERS // 2)
-            everyone[index], left = released(program, index, now, everyone[index], share, dice, quarter // QUARTERS)
+            now = leaves | state_counts(program, everyone)
+            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, dice, step)
             events |= left
+        tallies, before = drifted(program, courses, leaves, everyone, slot.length / 2, forward)
+        everyone = with_tallies(program, everyone, tallies)
         now = leaves | state_counts(program, everyone)
         add_flows(program, now, everyone)
-        taken = self._take(Call(program, self.assembly, 1, QUARTERS, 1), quarter, allowed, now, {}, everyone)
-        tallies, amounts = drifted(program, courses, leaves, everyone, program.timeline.dt / QUARTERS, forward)
+        call, marks = Call(program, self.assembly, 1, 1), (step, slot.part, True, slot.length)
+        taken = self._take(call, marks, allowed, now, {}, everyone)
         after = [dict(zip(courses, taken.counts, strict=True)).get(i, x) for i, x in enumerate(everyone)]
+        tallies, since = drifted(
+            program, courses, leaves, with_tallies(program, after, tallies), slot.length / 2, forward
+        )
         after = with_tallies(program, after, tallies)
-        found = dict(zip(self.assembly.outputs, (each[0] for each in taken.series), strict=True)) | events | amounts
+        found = dict(zip(self.assembly.outputs, (each[0] for each in taken.series), strict=True))
+        found |= events | jax.tree.map(jnp.add, before, since)
         people = people_by_state(program, after)
         series = [people[name[0]][name[1]] if isinstance(name, tuple) else found[name] for name in self.outputs]
         counts = [after[index] for index in courses]
         return Taken(counts, series, taken.events, taken.failure, taken.log_chance[0] + dice.log_chance)
 
-    def by_quarters(self, allowed: Value, forward: bool) -> Taken:
-        columns, state = self._columns(QUARTERS), self.state
+    def by_slots(self, allowed: Value, forward: bool) -> Taken:
+        """In a call for each slot, with a row of results for each."""
+        columns, state = self._columns(), self.state
 
-        def one_quarter(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, allowed, failure), (quarter, *now) = carry, row
+        def one_slot(carry: Any, row: Any) -> tuple[Any, Any]:
+            (counts, allowed, failure), (slot, now) = carry, row
             leaves = self.known | dict(zip(columns, now, strict=True))
-            taken = self._quarter(quarter, leaves, counts, jnp.where(failure == 0, allowed, 0.0), forward)
+            taken = self._slot(slot, leaves, counts, jnp.where(failure == 0, allowed, 0.0), forward)
             carry = (taken.counts, allowed - taken.events, jnp.where(failure == 0, taken.failure, failure))
             return carry, (taken.series, taken.log_chance)
 
-        rows = (QUARTERS * self.first + np.arange(self.steps * QUARTERS), *map(jnp.asarray, columns.values()))
+        rows = (self.slots._replace(last=None), list(map(jnp.asarray, columns.values())))
         start = ([state.counts[index] for index in self.assembly.courses], allowed, jnp.zeros(()))
         start = varying_like(start, (state, list(self.known.values())))
-        (counts, left, failure), (series, log_chance) = lax.scan(one_quarter, start, rows)
-        series = [each.reshape((self.steps * self.records, -1, *each.shape[1:])) for each in series]
-        series = [
-            x[:, -1] if isinstance(name, tuple) else x.sum(1) for name, x in zip(self.outputs, series, strict=True)
-        ]
+        (counts, left, failure), (series, log_chance) = lax.scan(one_slot, start, rows)
         return Taken(counts, series, allowed - left, failure, log_chance)
 
 
@@ -209,16 +236,14 @@ def _weighs_by_counts(program: Program) -> bool:
     return any(node.op == "count" for node in walk(program.counters, lambda node: node.varies == Varies.WITH_COUNTS))
 
 
-def _totals(
-    program: Program, known: Known, columns: Known, start: Known, first: Value, steps: int, records: int
-) -> Any:
+def _totals(program: Program, known: Known, columns: Known, start: Known, records: Slots) -> Any:
     """Each counter's total in each step, from the events in each record, at the mean of its first and last counts."""
     columns = columns | {x: (jnp.concatenate([y[None], columns[x][:-1]]) + columns[x]) / 2 for x, y in start.items()}
-    columns |= at_times(program, known, middles(program, first, steps, records))
+    columns |= at_times(program, known, records.middle)
 
-    def one_record(*row: Value) -> tuple[Value, ...]:
+    def one_record(length: Value, *row: Value) -> tuple[Value, ...]:
         now = known | dict(zip(columns, row, strict=True))
-        return counted(program, now, {x.data: now[x] for x in columns if x.op == "flow"}, program.timeline.dt / records)
+        return counted(program, now, {x.data: now[x] for x in columns if x.op == "flow"}, length)
 
-    totals = jax.vmap(one_record)(*map(jnp.asarray, columns.values()))
-    return with_tame_moments(program, tuple(x.reshape((steps, records, *x.shape[1:])).sum(1) for x in totals))
+    totals = jax.vmap(one_record)(*map(jnp.asarray, (records.length, *columns.values())))
+    return with_tame_moments(program, tuple(map(records.by_step, totals)))

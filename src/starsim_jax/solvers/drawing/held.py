@@ -10,19 +10,27 @@ from jax import lax
 from numpy.polynomial.legendre import leggauss
 
 from ...arrays import Value, without_gradient
-from ...model.timeline import ON_POINT
+from ...model.timeline import ON_POINT, Timeline
+from ...model.units import DAYS_IN
 from ...native import draws
-from ...program.clock import at_time, at_times, step_index
+from ...program.clock import at_time, at_times, passed, step_index
 from ...program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
 
 QUARTERS = 4
+_MOST_PARTS = 256
 _DATE_OF_CHANGE = (
     "A stochastic solver reads a series at fixed times, so it has no gradient in the date of a jump. Fix the date, "
     "give the change a slope (ss.timeseries without step=True), or use solver='ode'."
 )
 # Noise with less variance than this is left out: its draws would all round to 1.
 _LEAST_VARIANCE = 1e-14
+
+
+def parts_of_step(timeline: Timeline) -> int:
+    """An even number of equal parts, in which a step is followed: quarters of it, or of a day if those are shorter."""
+    quarter_days = QUARTERS * timeline.dt * DAYS_IN[timeline.unit]
+    return min(max(2 * math.ceil(quarter_days / 2 - ON_POINT), QUARTERS), _MOST_PARTS)
 
 
 def _changing(nodes: Iterable[Node]) -> list[Node]:
@@ -41,9 +49,23 @@ def jumps_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> boo
     return False
 
 
+def varies_smoothly(nodes: Iterable[Node]) -> bool:
+    return TIME in _changing(nodes)
+
+
 def varies_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> bool:
     nodes = list(nodes)
-    return TIME in _changing(nodes) or jumps_within(program, nodes, parts)
+    return varies_smoothly(nodes) or jumps_within(program, nodes, parts)
+
+
+def next_change(program: Program, known: Known, step: Value, fraction: Value) -> Value:
+    """The fraction of a step at which any value next jumps or bends, after this one; or 1."""
+    timeline, soonest = program.timeline, jnp.ones(())
+    for node in (x for x in _changing(program.rates) if x.op == "piece" and jumps_within(program, [x])):
+        times = (lax.stop_gradient(evaluate(node.args[0], dict(known))) - timeline.start) / timeline.dt
+        later = jnp.append(times, jnp.inf)[passed(times, step + fraction + ON_POINT)] - step
+        soonest = jnp.minimum(soonest, jnp.where(later < 1 - ON_POINT, later, 1.0))
+    return soonest
 
 
 def middles(program: Program, first: Value, steps: int, parts: int = 1) -> Value:

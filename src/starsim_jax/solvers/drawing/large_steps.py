@@ -19,7 +19,7 @@ SMALL_CHANGE = 0.1
 # This many infections a case in one step gets a note, even if the solver chose the step.
 FAST_GROWTH = 0.5
 # A chance of 1 is meant to be taken in a whole step.
-_A_CERTAINTY = CERTAIN**0.5
+A_CERTAINTY = CERTAIN**0.5
 
 
 def at_starting_counts(program: Program, known: Known) -> Known:
@@ -78,7 +78,7 @@ def remark_on_large_steps(
         for name, change in changes_in_a_step(program, known)[0].items()
         if change / substeps > (most_growth if name in infections else least + 1e-5)
         and name not in leaving_out
-        and change < _A_CERTAINTY
+        and change < A_CERTAINTY
     ]
     if large:
         step = "dt" if substeps == 1 else f"dt / {substeps}"

@@ -70,7 +70,7 @@ class Step:
         add_flows(program, known, counts)
         return known
 
-    def _tallied(self, tally: Tally, known: Known, counts: Any, events: Any, dice: Dice, length: Value) -> Tally:
+    def tallied(self, tally: Tally, known: Known, counts: Any, events: Any, dice: Dice, length: Value) -> Tally:
         """A run that fails keeps the counts at which it did, for the checks to explain."""
         totals = tuple(map(jnp.add, tally.totals, counted(self.program, known, events, length)))
         failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
@@ -83,7 +83,7 @@ class Step:
         counts = [landed(program, index, known, jumped, dice) for index, jumped in enumerate(jumps)]
         tallies, events = drifted(program, range(len(counts)), known, tally.counts, length, self.forward)
         events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
-        return self._tallied(tally, known, with_tallies(program, counts, tallies), events, dice, length)
+        return self.tallied(tally, known, with_tallies(program, counts, tallies), events, dice, length)
 
     def released(self, tally: Tally, known: Known, share: Value, part: Value, length: Value) -> Tally:
         """The tally after those due off a conveyor have left, each with the chance `share`."""
@@ -92,7 +92,7 @@ class Step:
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
             counts[index], taken = released(program, index, known, counts[index], share, dice, self.index)
             events |= taken
-        return self._tallied(tally, known, counts, events, dice, length) if events else tally
+        return self.tallied(tally, known, counts, events, dice, length) if events else tally
 
 
 class Leaping(Stochastic):
@@ -100,15 +100,12 @@ class Leaping(Stochastic):
 
     most_forward = 8
 
-    def schedule(self, program: Program, known: Known, first: Value, steps: int) -> Any:
-        """Anything to be worked out for each step before the scan."""
-
     def has_no_loops(self, program: Program) -> bool:
         """Whether a step is the same few operations each time."""
         return False
 
     @abstractmethod
-    def cross(self, step: Step, tally: Tally, scheduled: Any) -> Tally:
+    def cross(self, step: Step, tally: Tally) -> Tally:
         """Take one step."""
 
     def advance(
@@ -120,16 +117,16 @@ class Leaping(Stochastic):
         template = Step(program, known, state.key, 0, self.mode, forward)
 
         def one_step(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, failure), (index, draws, scheduled) = carry, row
+            (counts, failure), (index, draws) = carry, row
             step = replace(template, index=index, known=known | dict(zip(noise, draws, strict=True)))
-            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure), scheduled)
+            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure))
             return (tally.counts, tally.failure), (
                 people_by_state(program, tally.counts),
                 tally.totals,
                 tally.log_chance,
             )
 
-        rows = (first + np.arange(steps), list(noise.values()), self.schedule(program, known, first, steps))
+        rows = (first + np.arange(steps), list(noise.values()))
         start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
         (counts, failure), (people, totals, log_chance) = (
             scan_in_lanes(one_step, start, rows, unrolling() if self.has_no_loops(program) else 1)

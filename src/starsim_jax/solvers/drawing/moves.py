@@ -16,7 +16,7 @@ from ...native.draws import Split, Stream
 from ...program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
 from ...program.nodes import Known, Node, evaluate
 from ...program.program import EVERYONE, Course, Program, Spread
-from ...program.ways import Way, ways_of
+from ...program.ways import Way, Ways, ways_of
 
 
 class Mode(enum.Enum):
@@ -62,13 +62,32 @@ class Leaving(NamedTuple):
         """With the chance `min(mean, 1)`, where `mean` is the total rate times `time`."""
         return cls(time / jnp.where(mean > 1, mean, 1.0), jnp.where(mean > 1, 1.0, mean))
 
+    @classmethod
+    def exponentially(cls, mean: Value, time: Value) -> "Leaving":
+        """With the chance `1 - exp(-mean)`."""
+        chance, is_tiny = -jnp.expm1(-mean), mean < 1e-8
+        return cls(time * jnp.where(is_tiny, 1 - mean / 2, chance / jnp.where(is_tiny, 1.0, mean)), chance)
+
+    @classmethod
+    def by_trapezoid(cls, mean: Value, time: Value) -> "Leaving":
+        """In proportion to the time spent there, if those who leave spend half of it."""
+        return cls.in_proportion(mean / (1 + mean / 2), time / (1 + mean / 2))
+
 
 class Jumped(NamedTuple):
-    """By block, the people who are done and those who have reached a later stage; and by flow, those who took it."""
+    """The outcome of a round of draws.
+
+    Attributes:
+        rest: By block, the people who stayed, or moved only to another group.
+        onward: By block, those who have reached a later stage.
+        events: By flow, those who took it.
+        stayed: By block, those who made no move at all.
+    """
 
     rest: dict[int, Value]
     onward: dict[int, Value]
     events: dict[int, Value]
+    stayed: dict[int, Value] | None = None
 
 
 def rounding_slack(program: Program) -> float:
@@ -80,6 +99,12 @@ def rate_of(program: Program, node: Node, known: Known) -> Value:
     """A negative rate becomes NaN, which ends the run if anyone is exposed to it."""
     rate = evaluate(node, known)
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
+
+
+def rate_by_stage(program: Program, index: int, way: Way, known: Known) -> Value:
+    """A way's rate, which is 0 in the stages that it is not open to."""
+    rate, groups = rate_of(program, way.rate, known), program.courses[index].shape
+    return rate if way.stages is None else rate * way.stages.reshape(way.stages.shape + (1,) * len(groups))
 
 
 def in_rows(course: Course, value: Value, stages: tuple[int, ...] = ()) -> Value:
@@ -94,14 +119,16 @@ def jump(
     leaving: Mapping[int, Leaving],
     dice: Dice,
     inflow_time: Value = None,
+    ways: Ways | None = None,
 ) -> Jumped:
-    """One move, at most, for each of the people in these blocks. With `inflow_time`, that long's arrivals too."""
-    course, ways = program.courses[index], ways_of(program, index)
+    """One move, at most, for each of the people in these blocks, by any of `ways`: by default, all that there are.
+
+    With `inflow_time`, that long's arrivals too.
+    """
+    course, ways = program.courses[index], ways or ways_of(program, index)
 
     def chance(block: int, way: Way) -> Value:
-        value = rate_of(program, way.rate, known) * leaving[block].per_rate
-        if way.stages is not None:
-            value = value * way.stages.reshape(way.stages.shape + (1,) * len(course.shape))
+        value = rate_by_stage(program, index, way, known) * leaving[block].per_rate
         return in_rows(course, value, course.blocks[block].stages)
 
     splits = [
@@ -118,10 +145,12 @@ def jump(
         draws.poisson_split(in_rows(course, rate_of(program, x.rate, known) * inflow_time), x.name) for x in inflows
     ]
     taken = draws.multinomials(dice.binomial, splits)
-    jumped = Jumped(dict(people), {}, {})
+    stayed = dict(people)
+    jumped = Jumped(dict(people), {}, {}, stayed)
     for block, moves in zip(people, taken, strict=False):
         for way, moved in zip(ways.exits[block], moves, strict=True):
             moved = moved.reshape(people[block].shape)
+            stayed[block] -= moved
             if way.flow is None:
                 jumped.rest[block] -= moved
                 jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock or 0)])

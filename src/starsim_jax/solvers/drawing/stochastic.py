@@ -18,7 +18,6 @@ from ...program.program import Program
 from ..base import BEFORE_START, Solver, Start
 from ..between_steps.tallies import MOST_TURNOVER
 from .gradient_faults import score_faults
-from .held import QUARTERS, jumps_within, varies_within
 from .moves import Dice, Mode, entered
 from .rounding import remark_on_rounding, rounded, rounded_states
 
@@ -76,15 +75,6 @@ class Stochastic(Solver):
             )
         if (known := start()) is not None:
             remark_on_rounding(program, known, remarks, 1.0, "people")
-
-    def remark_on_quarters(self, program: Program, remarks: Remarks) -> None:
-        quarter = f"{program.timeline.dt / QUARTERS:g} {program.timeline.unit}s"
-        if program.has_tallies:
-            remarks.approximate(
-                f"people and the states that are not people see each other every quarter of a step ({quarter})"
-            )
-        if varies_within(program, program.movers, QUARTERS) or jumps_within(program, program.counters, QUARTERS):
-            remarks.approximate(f"values that vary in time are held for a quarter of a step ({quarter}), at its middle")
 
     def dice(self, state: RandomState, step: Value, name: str) -> Dice | None:
         part = address(name)[0] | np.uint32(2**31)

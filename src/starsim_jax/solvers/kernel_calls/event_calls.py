@@ -24,13 +24,12 @@ _FIRST_ONLY = "Under solver='gillespie', only first derivatives can be taken. Us
 
 @dataclass(frozen=True)
 class Call:
-    """What is fixed about one native call: `slots` spans of constant coefficients, of which a step has `per_step`."""
+    """What is fixed about one native call: `slots` spans of constant coefficients, of which `records` end a row."""
 
     program: Program
     assembly: Assembly
     slots: int
-    per_step: int
-    per_record: int
+    records: int
 
     @property
     def units(self) -> int:
@@ -76,22 +75,23 @@ def _series(call: Call, tiles: Value) -> list[Value]:
     return series
 
 
-def _native(call: Call, is_scored: bool, key: Value, quarter: Value, allowed: Value, tables: Any, counts: Any) -> Any:
+def _native(call: Call, is_scored: bool, key: Value, slots: Any, allowed: Value, tables: Any, counts: Any) -> Any:
     program, assembly, units, outputs = call.program, call.assembly, call.units, _outputs(call)
     rows = [jnp.swapaxes(by_unit(each, assembly.place), 0, 1) for each in counts]
     people = jnp.concatenate([each.reshape(units, -1) for each in rows], 1)
     loaded, registers = (int(assembly.header[each]) for each in (tape.LOADED, tape.REGISTERS))
-    tiles = (-(-units // call.tile), call.slots // call.per_record, int(outputs[0, tape.PER_SLOT]))
+    tiles = (-(-units // call.tile), call.records, int(outputs[0, tape.PER_SLOT]))
     shapes = [people.shape, tiles, (2,), (registers * (1 + is_scored),), (call.slots, units, loaded * is_scored)]
-    what, supplied = f"A run of {call.slots:,} steps or quarter steps in {units:,} places", sum(x.size for x in tables)
+    what, supplied = f"A run of {call.slots:,} steps or parts of steps in {units:,} places", sum(x.size for x in tables)
     require_memory(supplied + sum(map(math.prod, shapes)), what, "Use a larger dt or fewer groups")
     coefficients, loads = packed(assembly.coefficients, tables)
     kernel = Kernel("gillespie", tuple(jax.ShapeDtypeStruct(shape, people.dtype) for shape in shapes))
     after, series, (events, failure), _, scores = kernel(
         key,
         address(" ".join(program.courses[index].name for index in assembly.courses)),
-        jnp.array([quarter, min(call.per_step, call.slots), call.per_record, is_scored, call.tile], jnp.int32),
-        jnp.array([program.timeline.dt / call.per_step, allowed, rounding_slack(program)], float),
+        np.array([is_scored, call.tile], np.int32),
+        jnp.array([allowed, rounding_slack(program)], float),
+        *slots,
         coefficients,
         people,
         *(assembly.header, assembly.code, assembly.channels, assembly.table, loads, outputs),
@@ -107,7 +107,10 @@ def _native(call: Call, is_scored: bool, key: Value, quarter: Value, allowed: Va
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def take_events(call: Call, *args: Any) -> Taken:
-    """The events. Only their log chance has a derivative, which the kernel works out if it is asked for."""
+    """The events, from the key, the slots' marks and lengths, the events allowed, the coefficients and the counts.
+
+    Only their log chance has a derivative, which the kernel works out if it is asked for.
+    """
     return _native(call, False, *args)[0]
 
 

@@ -1,0 +1,130 @@
+"""How long a leap may be, from the rates as they stand. The limits are what meets the accuracy contract."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...arrays import Value, share_of
+from ...program.clock import at_times
+from ...program.dynamics import add_flows, blocks_of, over_stages, state_counts, sum_of
+from ...program.leaves import flow_node
+from ...program.nodes import Known, Varies, evaluate, slower_parts, tabulate, walk
+from ...program.program import Cases, Course, Flow, Program
+from ...program.ways import ways_by_kind
+from ..base import Counts
+from ..between_steps.tallies import tallied_flows
+from .held import middles, parts_of_step, varies_smoothly
+from .large_steps import A_CERTAINTY, exit_rates
+
+# In one leap: the infections that a case causes, and the total rate out of a compartment times the length.
+MOST_INFECTIONS, MOST_TURNOVER = 0.15, 0.4
+# A nonlinear exit from a state that infects is right only to first order for the last few people in it.
+_TURNOVER_OF_FEW, _FEW = 0.02, 10
+# What does not drive an epidemic may shorten a leap by this factor at most. It is then late by half of such a leap.
+_MOST_REFINEMENT = 256
+# Over a leap, a value in time may be this far off its mean at the middle, and change by this share.
+_MIDPOINT_ERROR, _MOST_CHANGE = 5e-4, 0.25
+
+
+def _largest(rates: Iterable[Value], dt: float) -> Value:
+    """The largest rate * dt. A certainty is taken at once, and a bad rate is for the draw to find."""
+    changes = (jnp.asarray(rate * dt, float) for rate in rates)
+    return functools.reduce(jnp.maximum, (jnp.where(x < A_CERTAINTY, x, 0.0).max() for x in changes), jnp.zeros(()))
+
+
+def _by_place(program: Program, value: Value) -> Value:
+    axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
+    return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
+
+
+def _people(course: Course, counts: Value) -> Value:
+    return (counts * ~course.rows_in(course.things)).sum(0)
+
+
+def _is_nonlinear(flow: Flow) -> bool:
+    return flow.rate.varies == Varies.WITH_COUNTS
+
+
+def _drawn(program: Program) -> dict[int, Flow]:
+    flows = enumerate(program.flows)
+    return {i: x for i, x in flows if x.timing == "hazard" and not program.courses[x.course].tallies(x)}
+
+
+def _amount(program: Program, known: Known, flows: Iterable[int]) -> Value:
+    """The people per unit time in some flows, by place."""
+    nodes = (flow_node(i, program.courses[program.flows[i].course].shape) for i in flows)
+    return sum((_by_place(program, known[node]) for node in nodes), 0.0)
+
+
+def _infections_per_case(
+    program: Program, cases: Cases, held: Known, known: Known, counts: Counts
+) -> tuple[Value, Value]:
+    """By place, the rate at which a case infects, and whether there are any.
+
+    A case that is latent, or about to be imported, may transmit within the leap, and so counts as infectious.
+    """
+    index = next(node.data[0] for node in walk(cases.carriers) if node.op == "count")
+    course, added = program.courses[index], tuple(range(program.added))
+    arriving = {
+        i: x
+        for i, x in _drawn(program).items()
+        if (x.course == index and x.dest in course.infected and x.source not in course.infected)
+        or not set(cases.carriers).isdisjoint(walk([x.rate]))
+    }
+    by_group = sum_of(evaluate(carrier.args[0], known) for carrier in cases.carriers)
+    infected, people = _by_place(program, by_group), _people(course, counts[index]).sum(added, keepdims=True)
+    one_case = share_of(people, _by_place(program, people)) / math.prod(by_group.shape[: program.added])
+    by_group += one_case * ((infected < 1) & (_amount(program, known, arriving) > 0))
+    trial = held | state_counts(program, counts) | dict.fromkeys(cases.carriers, by_group)
+    add_flows(program, trial, counts)
+    infections = _amount(program, trial, (i for i, flow in arriving.items() if _is_nonlinear(flow)))
+    return infections / jnp.maximum(infected, 1), infected >= 1
+
+
+def leaps_per_step(program: Program, held: Known, counts: Counts) -> Value:
+    """How many leaps a whole step would need, at these counts and the values in time in `held`."""
+    counts, driving, others = lax.stop_gradient(counts), list[Value](), list[Value]()
+    known = held | state_counts(program, counts)
+    add_flows(program, known, counts)
+    for cases in (cases for cases in program.cases if cases.carriers):
+        per_case, has_cases = _infections_per_case(program, cases, held, known, counts)
+        driving.append(per_case * has_cases / MOST_INFECTIONS)
+        others.append(per_case / MOST_INFECTIONS)
+    for i, flow in _drawn(program).items():
+        if flow.source is None and _is_nonlinear(flow) and not flow.infects:
+            people = _by_place(program, _people(program.courses[flow.course], counts[flow.course]))
+            others.append(_amount(program, known, [i]) / jnp.maximum(people, 1) / MOST_INFECTIONS)
+    totals = iter(exit_rates(program))
+    for index, course in enumerate(program.courses):
+        nonlinear = ways_by_kind(program, index, True).exits
+        for block, people, ways in zip(course.blocks, blocks_of(course, counts[index]), nonlinear, strict=True):
+            people, turnover = over_stages(course, people), evaluate(next(totals), known) / MOST_TURNOVER
+            others.append(turnover * (people > 0) if ways else turnover)
+            if block.state in course.infectious:
+                driving.append(turnover * (people > 0))
+                are_few = (people > 0) & (people < _FEW)
+                others += [evaluate(way.rate, known) * are_few / _TURNOVER_OF_FEW for way in ways]
+        tallied = (program.flows[i] for i in tallied_flows(program, index))
+        exits = (flow for flow in tallied if flow.source is not None and flow.timing == "hazard")
+        others += [evaluate(flow.rate, known) / MOST_TURNOVER for flow in exits]
+    most = _MOST_REFINEMENT * jnp.maximum(_largest(driving, program.timeline.dt), 1)
+    return lax.stop_gradient(jnp.minimum(_largest(others, program.timeline.dt), most))
+
+
+def leaps_to_follow_time(program: Program, known: Known, step: Value) -> Value:
+    """How many leaps a step needs for the values that change smoothly in it to be read at their middles."""
+    smooth = [node for node in slower_parts(program.movers, Varies.WITH_COUNTS) if varies_smoothly([node])]
+    if not smooth:
+        return np.zeros(())
+    parts, needed = parts_of_step(program.timeline), jnp.zeros(())
+    for values in tabulate(smooth, known, at_times(program, known, middles(program, step, 1, parts))):
+        values = jnp.nan_to_num(share_of(values, abs(values).max(0)).astype(float))
+        bending, rising = (abs(jnp.diff(values, order, 0)).max() for order in (2, 1))
+        needed = jnp.maximum(
+            needed, parts * jnp.maximum(jnp.sqrt(bending / 24 / _MIDPOINT_ERROR), rising / _MOST_CHANGE)
+        )
+    return lax.stop_gradient(jnp.minimum(needed, 4 * parts))

@@ -1,0 +1,89 @@
+"""One leap of the trapezoidal rule for whole people, whose whole distribution is right to second order.
+
+Moves at rates that read the counts are nonlinear, and the others linear. A leap draws half its length of the nonlinear,
+all of the linear, and then the other half. Each move is drawn in proportion to the time that people are credited with
+in their compartment, and they transmit for that same time. So the mean stay in each state, and R0, are exact at any
+length. docs/stochastic-methods.md has the chances.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from ...arrays import Value, not_negative, share_of
+from ...program.dynamics import blocks_of, stacked, sum_of
+from ...program.nodes import Known
+from ...program.ways import ways_by_kind
+from ..base import Counts
+from ..between_steps.tallies import drifted, with_tallies
+from .leaping import Step, Tally
+from .moves import Dice, Leaving, jump, landed, rate_by_stage
+
+
+class Round(NamedTuple):
+    """The counts after a round of draws, and those of them who have just arrived."""
+
+    counts: Counts
+    arrived: Counts
+
+
+class _Leap:
+    """The rounds of one leap, with their events and the log chance of their draws."""
+
+    def __init__(self, step: Step, number: Value) -> None:
+        self.step, self.number = step, number
+        self.events, self.thrown = dict[int, Value](), list[Dice]()
+
+    def round(
+        self,
+        known: Known,
+        counts: Counts,
+        is_nonlinear: bool,
+        law: Callable[[Value, Value], Leaving],
+        times: Counts,
+        inflow_time: Value = None,
+    ) -> Round:
+        """One move at most for each of these people, who are exposed for `times`: by disease, or by compartment."""
+        program, dice = self.step.program, self.step.dice(self.number, len(self.thrown))
+        self.thrown.append(dice)
+        after, arrived = [], []
+        for index, course in enumerate(program.courses):
+            ways, people = ways_by_kind(program, index, is_nonlinear), blocks_of(course, counts[index])
+            exposed = blocks_of(course, times[index]) if jnp.ndim(times[index]) else [times[index]] * len(people)
+            rates = [sum_of(rate_by_stage(program, index, way, known) for way in each) for each in ways.exits]
+            leaving = {i: law(0.0 if rate is None else rate * exposed[i], exposed[i]) for i, rate in enumerate(rates)}
+            jumped = jump(program, index, known, dict(enumerate(people)), leaving, dice, inflow_time, ways)
+            assert jumped.stayed is not None
+            after.append(landed(program, index, known, jumped, dice))
+            arrived.append(after[-1] - stacked(course, list(jumped.stayed.values())))
+            self.events |= {flow: sum_of([self.events.get(flow), x]) for flow, x in jumped.events.items()}
+        return Round(tuple(after), tuple(arrived))
+
+
+def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) -> Tally:
+    """The tally after leap `number` of a step. `held` has the values in time at the leap's middle."""
+    program, start, rounds = step.program, tally.counts, _Leap(step, number)
+    wholes, halves = (length,) * len(start), (length / 2,) * len(start)
+
+    opening = step.with_counts(held, start)
+    first = rounds.round(opening, start, True, Leaving.exponentially, halves, length / 2)
+    linear = rounds.round(opening, first.counts, False, Leaving.by_trapezoid, wholes, length)
+    onward = rounds.round(opening, linear.arrived, False, Leaving.in_proportion, halves)
+    present = tuple(x - y + z for x, y, z in zip(linear.counts, linear.arrived, onward.counts, strict=True))
+
+    # The first half of the nonlinear moves counts twice, for the half that is still to be drawn.
+    end = tuple(not_negative(x + y - z) for x, y, z in zip(linear.counts, first.counts, start, strict=True))
+    middle = [
+        jnp.where(x.rows_in(x.tallied), y, (y + z) / 2) for x, y, z in zip(program.courses, start, end, strict=True)
+    ]
+    tallies, amounts = drifted(program, range(len(start)), held, middle, length, step.forward)
+    closing = step.with_counts(held, tuple(with_tallies(program, end, tallies)))
+    times = tuple(length / 2 * (1 + share_of(x, y)) for x, y in zip(first.arrived, first.counts, strict=True))
+    last = rounds.round(closing, present, True, Leaving.exponentially, times, length / 2)
+
+    dice = rounds.thrown[0]
+    dice.log_chance = sum_of(each.log_chance for each in rounds.thrown)
+    counts = with_tallies(program, last.counts, tallies)
+    known = step.with_counts(held, tuple((x + y) / 2 for x, y in zip(start, counts, strict=True)))
+    return step.tallied(tally, known, counts, rounds.events | amounts, dice, length)
