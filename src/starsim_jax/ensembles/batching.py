@@ -108,7 +108,9 @@ class _Batcher:
 
 
 def _working_numbers(model: Model) -> int:
-    return _COPIES * run_size(model) + model.solver.working_numbers(model.program.stepped)
+    return _COPIES * run_size(model) * model.program.stepped.timeline.inner + model.solver.working_numbers(
+        model.program.stepped
+    )
 
 
 class Job(BaseJob):

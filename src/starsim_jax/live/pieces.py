@@ -26,7 +26,7 @@ class Pieces:
     """Compartments are run whole for as long as nothing has changed them, so that watching a run leaves it the same."""
 
     def __init__(self, model: Model, key: np.ndarray, may_run_whole: bool, steps_burn_in: bool) -> None:
-        self.model, self.key, self.timeline = model.seeded(key)[0], key, model.program.stepped.timeline
+        self.model, self.key, self.timeline = model.seeded(key)[0], key, model.program.stepped.timeline.declared
         self.step, self.memory, self.rows, self.latest = 0, self._lend_memory(), None, None
         self.state: RunState | None = None
         self.whole: Results | None = None

@@ -35,7 +35,7 @@ def run_to(
 
 def finished_run(lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> tuple[Solver, Results]:
     """The solver, which may have more room, and the results, which are NaN if the run failed."""
-    model, run, status = run_to(lowered, model, key, pars, model.program.stepped.timeline.steps)
+    model, run, status = run_to(lowered, model, key, pars, model.program.stepped.timeline.declared.steps)
     if status == OK:
         return model.solver, run.results()
     run.pieces.step = run.timeline.steps

@@ -5,9 +5,9 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,8 @@ ON_POINT = 1e-6
 # On a dated axis, a bare number this close to the year of the start could be meant as a year.
 _NEAR_YEARS = 100
 DAY = datetime.timedelta(days=1)
+# What a solver promises: the ODE's tolerance, the contract of the random solvers, or its steps as they are written.
+Accuracy = Literal["tolerance", "contract", "written"]
 
 
 def is_date(value: Any) -> bool:
@@ -47,7 +49,8 @@ def date_of_year(year: float) -> datetime.datetime:
 class Timeline:
     """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date.
 
-    The first `unrecorded` steps are a burn-in, before the start that the user gave.
+    The first `unrecorded` steps are a burn-in, before the start that the user gave. A solver's axis may have several
+    `inner` steps to each of the `declared` axis, at whose time points the results are recorded.
     """
 
     start: float
@@ -56,6 +59,7 @@ class Timeline:
     unit: str
     origin: datetime.datetime | None = None
     unrecorded: int = 0
+    coarse: Timeline | None = field(default=None, repr=False)
 
     @classmethod
     def build(cls, start: Any, stop: Any, step: Any, unit: Any, reach_stop: bool = False) -> Timeline:
@@ -84,13 +88,29 @@ class Timeline:
         steps = math.ceil(time / self.dt - ON_POINT)
         return Timeline(self.start - steps * self.dt, self.dt, self.steps + steps, self.unit, self.origin, steps)
 
+    def refined(self, inner: int) -> Timeline:
+        """This axis, with each step cut into `inner` equal ones."""
+        if inner == 1:
+            return self
+        return Timeline(
+            self.start, self.dt / inner, self.steps * inner, self.unit, self.origin, self.unrecorded * inner, self
+        )
+
+    @property
+    def declared(self) -> Timeline:
+        return self.coarse or self
+
+    @property
+    def inner(self) -> int:
+        return self.steps // self.coarse.steps if self.coarse else 1
+
     @property
     def given_start(self) -> float:
-        return self.start + self.unrecorded * self.dt
+        return self.start + self.declared.unrecorded * self.declared.dt
 
     @property
     def stop(self) -> float:
-        return self.start + self.steps * self.dt
+        return self.start + self.declared.steps * self.declared.dt
 
     @property
     def points(self) -> np.ndarray:

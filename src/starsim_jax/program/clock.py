@@ -5,7 +5,7 @@ import numpy as np
 
 from ..arrays import Value, namespace
 from ..model.timeline import ON_POINT, Timeline
-from .nodes import TIME, Known, Node, evaluate, piece, static
+from .nodes import ONE, TIME, Known, Node, evaluate, operation, piece, static
 from .program import Program
 
 # Up to this many comparisons, counting the times passed is faster than searching for them.
@@ -32,3 +32,12 @@ def at_time(program: Program, known: Known, time: Value) -> Known:
 
 def step_index(timeline: Timeline) -> Node:
     return piece(static(timeline.points[1:-1]))
+
+
+def on_declared_points(timeline: Timeline) -> Node:
+    """1 in the first inner step of each declared step, and 0 in the others."""
+    if timeline.inner == 1:
+        return ONE
+    return operation(
+        "take", static(1.0 * (np.arange(timeline.steps) % timeline.inner == 0)), step_index(timeline), data=0
+    )

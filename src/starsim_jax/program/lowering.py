@@ -26,13 +26,16 @@ from .building.population import (
     share_population,
 )
 from .building.readouts import ReadoutBuilder
+from .building.refining import inner_steps_for
 from .building.scripts import opening_pulse, transmission_pulses
 from .building.unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
 from .building.watching import switches_of, until_of
 from .checks import check_declared_values
+from .clock import on_declared_points
 from .compiling.compiler import Compiler
 from .compiling.context import Context
 from .compiling.preparing import prepare
+from .lanes import with_lanes
 from .names import resolve_parameter
 from .nodes import walk
 from .notes import Remarks
@@ -81,21 +84,24 @@ class Lowered:
 def lower(scenario: Scenario) -> Lowered:
     steps = scenario.timeline.with_burn_in(scenario.burn_in).steps
     require_memory(10 * steps, f"A run of {steps:,} steps", "Use a larger dt or an earlier stop")
-    needs = Needs()
+    needs, inner = Needs(), 1
     while True:
         try:
-            return _lower(Context(scenario, needs))
+            context = Context(scenario, needs, inner)
+            prepare(context)
+            refuse_unused(context)
+            program = _program(context)
+            if (wanted := inner_steps_for(context, program)) <= inner:
+                return _lowered(context, program)
+            inner = wanted
         except MissingError as missing:
             if (needs | missing.needs) == needs:
                 raise ValueError("A value differs by a dimension that only another disease has.") from None
             needs |= missing.needs
 
 
-def _lower(context: Context) -> Lowered:
+def _lowered(context: Context, program: Program) -> Lowered:
     scenario = context.scenario
-    prepare(context)
-    refuse_unused(context)
-    program = _program(context)
     for name in scenario.overrides:
         resolve_parameter(name, context.parameters)
     refuse_unread_values(context, program)
@@ -133,7 +139,9 @@ def _program(context: Context) -> Program:
     openings = [opening_pulse(flows, course, start.chances) for course, start in enumerate(begun) if start.chances]
     # transmit() gives numbers for the groups as they stand, so it goes before any delivery moves people.
     deliveries = add_pulses(flows)
-    pulses, registers = (*openings, *transmission_pulses(flows), *deliveries), add_registers(flows)
+    once = on_declared_points(context.timeline)
+    transmissions = (replace(x, limit=x.limit and x.limit * once) for x in transmission_pulses(flows))
+    pulses, registers = (*openings, *transmissions, *deliveries), add_registers(flows)
     births = [add_births(flows, *each) for each in after_events]
     courses = tuple(course_of(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)
@@ -180,7 +188,8 @@ def _with_inner(context: Context, program: Program) -> Program:
     if program.agents is not None and program.has_conveyors:
         program = without_conveyors(program, keeping_tallied=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
-    if declared == stepped and not context.timeline.unrecorded:
+    stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
+    if declared == stepped and context.timeline == context.scenario.timeline:
         return program
     return replace(declared, timeline=context.scenario.timeline, inner=stepped)
 

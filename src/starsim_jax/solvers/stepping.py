@@ -4,6 +4,7 @@ A program with none of these is advanced whole, and pays nothing for them.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from ..program.leaves import CASES, counter_node
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import Program, nodes_in
 from .base import BEFORE_START, Advanced, Solver, earliest
-from .between_steps.conveyors import holds_seeds, released, turned
+from .between_steps.conveyors import boarded, turned
 from .between_steps.litters import born
 from .between_steps.midway import spread_midway
 from .between_steps.pulses import limit_of, pulsed, registered
@@ -28,12 +29,23 @@ from .drawing.moves import Dice
 
 
 class Watch(NamedTuple):
-    """Each pulse's unused part of a person, each switch, the cases so far, and the point at which it stopped, or -1."""
+    """What is carried from one step to the next.
+
+    Attributes:
+        credits: The part of a person that each pulse's capacity carries over.
+        switches: Whether each trigger is on.
+        cases: Infections so far, for `until=`.
+        stopped: The number of the time point at which the run stopped, or -1.
+        totals: With inner steps, the totals so far in the declared step of the counters that are watched.
+        updates: With inner steps, the counts that `ss.update` will set at the end of the declared step.
+    """
 
     credits: tuple[Value, ...] = ()
     switches: tuple[Value, ...] = ()
     cases: Value = None
     stopped: Value = None
+    totals: Mapping[int, Value] | None = None
+    updates: tuple[Value, ...] = ()
 
 
 class Stepped(NamedTuple):
@@ -66,22 +78,32 @@ def _switched(program: Program, watch: Watch) -> Known:
 
 
 def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: Any, point: Value) -> Watch:
-    """What is seen at a time point, after a step with these totals."""
+    """What is seen at a time point, after a step with these totals. Triggers and flows are read at declared ones."""
     if not program.switches and program.until is None:
         return watch
-    now = at_moment(program, known, point, 0.0) | state_counts(program, counts)
+    moment, is_declared = at_moment(program, known, point, 0.0), point % program.timeline.inner == 0
+    now = moment | state_counts(program, counts)
     now |= {counter_node(index, total.shape): total for index, total in enumerate(totals)}
+    seen = dict(now)
+    if watch.totals:
+        so_far = {index: total + totals[index] for index, total in watch.totals.items()}
+        seen |= {counter_node(index, total.shape): total for index, total in so_far.items()}
+        watch = watch._replace(totals={index: jnp.where(is_declared, 0.0, x) for index, x in so_far.items()})
     switches = []
-    for switch, is_on in zip(program.switches, watch.switches, strict=True):
-        count = evaluate(switch.count, now)
-        stays_on = True if switch.off is None else count >= evaluate(switch.off, now)
-        switches.append(jnp.where(is_on > 0, stays_on, count > evaluate(switch.on, now)).astype(float))
-    if program.until is None:
-        return Watch(watch.credits, tuple(switches))
-    start, infected = program.timeline.unrecorded, jnp.sum(evaluate(program.until.infected, now))
-    now[CASES] = jnp.where(point > start, watch.cases + jnp.sum(evaluate(program.until.infections, now)), infected)
-    is_reached = (watch.stopped < 0) & (point >= start) & jnp.any(evaluate(program.until.reached, now) > 0)
-    return Watch(watch.credits, tuple(switches), now[CASES], jnp.where(is_reached, point, watch.stopped))
+    for switch, was_on in zip(program.switches, watch.switches, strict=True):
+        count = evaluate(switch.count, seen)
+        stays_on = True if switch.off is None else count >= evaluate(switch.off, seen)
+        is_on = jnp.where(was_on > 0, stays_on, count > evaluate(switch.on, seen)).astype(float)
+        switches.append(jnp.where(is_declared, is_on, was_on))
+    watch = watch._replace(switches=tuple(switches))
+    if (until := program.until) is None:
+        return watch
+    start, infected = program.timeline.unrecorded, jnp.sum(evaluate(until.infected, now))
+    seen[CASES] = jnp.where(point > start, watch.cases + jnp.sum(evaluate(until.infections, now)), infected)
+    is_reached = (watch.stopped < 0) & (point >= start) & jnp.any(evaluate(until.reached, seen) > 0)
+    if any(node.op == "counter" for node in walk([until.reached])):
+        is_reached &= is_declared
+    return watch._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, watch.stopped))
 
 
 def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped:
@@ -89,12 +111,6 @@ def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped
     state = solver.init(program, known, key)
     if not reasons_to_step(solver, program):
         return Stepped(state, Watch())
-    if program.has_conveyors:
-        dice = solver.dice(state, BEFORE_START, "conveyors")
-        state = state._replace(
-            counts=tuple(turned(program, i, known, x, dice, True) for i, x in enumerate(state.counts))
-        )
-        state = state if dice is None else state._replace(log_chance=state.log_chance + dice.log_chance)
     if not solver.has_agents and any(course.midway for course in program.courses):
         is_whole = solver.dice(state, BEFORE_START, "midway") is not None
         counts = (spread_midway(program, i, dict(known), x, is_whole) for i, x in enumerate(state.counts))
@@ -112,6 +128,12 @@ def watched_from(solver: Solver, program: Program, known: Known, state: Any) -> 
     if program.until is not None:
         watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
+    if program.timeline.inner > 1:
+        watched = nodes_in((program.switches, program.until and program.until.reached))
+        watch = watch._replace(
+            totals={x.data: totals[x.data] for x in walk(watched) if x.op == "counter"},
+            updates=tuple(jnp.zeros_like(state.counts[index]) for index, _, _ in program.updates),
+        )
     return Stepped(state, _watched(program, leaves, watch, state.counts, totals, jnp.array(0)))
 
 
@@ -131,7 +153,7 @@ class _Step:
 
     def __init__(self, solver: Solver, program: Program, known: Known, state: Any, index: Value) -> None:
         self.solver, self.program, self.state, self.index = solver, program, state, index
-        self.now = at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
+        self.known, self.now = known, at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
         self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Dice]()
 
     def _dice(self, name: str) -> Dice | None:
@@ -153,26 +175,42 @@ class _Step:
                 self.events |= events
         return tuple(after)
 
-    def finish(self, after: Any, forward: bool) -> Value:
+    def board(self) -> None:
+        self.counts = [
+            boarded(course, self.now, x) for course, x in zip(self.program.courses, self.counts, strict=True)
+        ]
+
+    def updates(self, held: tuple[Value, ...]) -> tuple[Value, ...]:
+        """What `ss.update` will set, from the counts at the start of the declared step and the time at its middle."""
+        program, inner, found = self.program, self.program.timeline.inner, []
+        now = self.now
+        if inner > 1 and program.updates:
+            now = at_moment(program, self.known, self.index, inner / 2) | state_counts(program, self.state.counts)
+        for index, state, node in program.updates:
+            course = program.courses[index]
+            found.append(
+                placed(course, [evaluate(node, now) if i == state else None for i in range(len(course.states))], now)
+            )
+        if inner == 1:
+            return tuple(found)
+        return tuple(jnp.where(self.index % inner == 0, new, old) for new, old in zip(found, held, strict=True))
+
+    def finish(self, after: Any, updates: tuple[Value, ...], forward: bool) -> Value:
         """Go on from the counts that the solver reached. Returns whether a register moved more than a place held."""
         program, before, is_short = self.program, self.counts, jnp.array(False)
         self.counts = list(after)
         if self.solver.has_agents:
             tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
             self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
-        for index, state, node in program.updates:
-            course = program.courses[index]
-            value = placed(
-                course, [evaluate(node, self.now) if i == state else None for i in range(len(course.states))], self.now
-            )
-            self.counts[index] = jnp.where(course.rows_in([state]), value, self.counts[index])
-        for index, course in enumerate(program.courses):
-            if any(holds_seeds(course, x) for x in course.blocks) and (dice := self._dice(f"{course.name} seeds")):
-                self.counts[index], left = released(program, index, self.now, self.counts[index], 1.0, dice, None)
-                self.events |= left
+        is_last = (self.index + 1) % program.timeline.inner == 0
+        for (index, state, _), value in zip(program.updates, updates, strict=True):
+            is_set = program.courses[index].rows_in([state]) & is_last
+            self.counts[index] = jnp.where(is_set, value, self.counts[index])
         if program.has_conveyors:
             dice = self._dice("conveyors")
-            self.counts = [turned(program, i, self.now, x, dice, False) for i, x in enumerate(self.counts)]
+            for index, counts in enumerate(self.counts):
+                self.counts[index], left = turned(program, index, self.now, counts, dice)
+                self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
         for register in () if self.solver.has_agents else program.registers:
             flow = program.flows[register.flow]
             dice = self._dice(f"{program.courses[flow.course].name} {flow.name}")
@@ -202,19 +240,25 @@ def advance(
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
         now = known | _switched(program, before.watch)
         step = _Step(solver, program, now, before.own, index)
-        credits = step.deliver(before.watch.credits)
+        # Where the steps are as written, those whom a delivery moves have arrived within the step.
+        if solver.accuracy == "written":
+            step.board()
+        credits, updates = step.deliver(before.watch.credits), step.updates(before.watch.updates)
+        if solver.accuracy != "written":
+            step.board()
         is_running = True if program.until is None else before.watch.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(step.counts if program.until is None else (each * is_running for each in step.counts))
         taken = solver.advance(program, now, before.own._replace(counts=counts), index, 1, forward)
-        is_short = step.finish(taken.state.counts, forward)
+        is_short = step.finish(taken.state.counts, updates, forward)
         totals = tuple(each[0] for each in taken.totals)
         if step.events:
             totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))
         totals = step.give_birth(totals)
         failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
-        watch = _watched(program, now, before.watch._replace(credits=credits), step.counts, totals, index + 1)
+        watch = before.watch._replace(credits=credits, updates=updates if before.watch.updates else ())
+        watch = _watched(program, now, watch, step.counts, totals, index + 1)
         after = Stepped(taken.state._replace(counts=tuple(step.counts)), watch)
         outputs = totals, failure, log_chance, jax.tree.map(lambda each: each[0], taken.lateness)
         if program.until is not None:

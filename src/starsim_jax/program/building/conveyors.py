@@ -16,6 +16,15 @@ from ..program import Clock, Conveyor, Delay
 _LOST, _SPARE = 1e-6, 1.5
 # With more than this share gone in half a step, whole steps say little about a dwell time.
 _MOST_AT_ONCE = 0.9
+# People arrive and leave anywhere in a step, which adds about a sixth of its square to the variance of a delay. Against
+# the delay's own square, that sets the error in the growth rate whatever the rates are, so a sweep of them is safe.
+_STEPS_PER_DELAY = {"tolerance": 32, "contract": 12, "written": 1}
+_STEPS_PER_SPREAD_DELAY, _FEWEST_STEPS = 16, 6
+# A long delay must still follow the waves of those who enter it.
+_STEPS_PER_STAY = 4
+_MOST_HALVINGS, _FEW = 2, 0.05
+# A prior with no bounds is given room for this many times less, or more, than the declared length.
+_MOST_SHORTENING, _UNBOUNDED = 8, 1e20
 
 
 def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock | None:
@@ -47,41 +56,76 @@ def _by_slot(compiler: Compiler, slots: int, mean: Node) -> tuple[int, ...]:
     return (slots, *(mean.shape or (1,) * compiler.context.groups.rank))
 
 
+def _ask_for_steps(compiler: Compiler, length: Node, per_delay: float) -> None:
+    """Ask for enough inner steps in a dwell time, at its declared length and at the least that a fit may try."""
+    context = compiler.context
+    declared = context.number(length)
+    if declared is None or not declared.min() > 0:
+        return
+    least = min((float(x.min()) for x in context.at_bounds(length)), default=declared.min())
+    least = max(least, declared.min() / _MOST_SHORTENING) if least >= 0 else declared.min()
+    context.inner.at_most(min(declared.min() / per_delay, least / _FEWEST_STEPS))
+    context.inner.follows(_STEPS_PER_STAY)
+
+
 def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
-    context, timeline, slot = compiler.context, compiler.context.timeline, compiler.slot
-    steps = mean * static(1 / timeline.dt)
-    declared = context.number(steps)
-    if declared is not None and 0 < declared.min() < 1 - ON_POINT:
-        if declared.max() >= 1 - ON_POINT:
+    context, timeline, slot, inner = compiler.context, compiler.context.timeline, compiler.slot, compiler.context.inner
+    steps, declared = mean * static(1 / timeline.dt), context.number(mean)
+    if declared is not None and 0 < declared.min() < inner.finest * (1 - ON_POINT):
+        if declared.max() >= inner.finest * (1 - ON_POINT):
             text = f"the {slot} is taken in whole steps, but is shorter than one in some groups"
             raise NeedsAgentsError(Reason(f"dwell time: {slot.owner}", text, "use a smaller dt"))
         context.remarks.approximate(f"the {slot} is shorter than a step, so it is taken as exponential (mean kept)")
         return Clock(slot.owner, 1, ONE / mean)
-    if declared is not None and (abs(declared - declared.round()) > ON_POINT).any():
-        context.remarks.approximate(
-            f"the {slot} is not a whole number of steps, so it is rounded up for some and down for others (mean kept)"
-        )
-    longest = max((float(np.nan_to_num(x).max()) for x in context.at_bounds(steps)), default=math.inf)
-    slots = math.floor(min(max(longest, 1), timeline.steps + 1) + ON_POINT) + 1
-    problem = (
-        f"The {slot} is {{}} steps, but the model was built for 1 to {slots}. Give it bounds, or use a smaller dt."
-    )
-    context.require(steps, problem, 1 - ON_POINT, math.inf if slots > timeline.steps + 1 else slots)
+    _ask_for_steps(compiler, mean, _STEPS_PER_DELAY[inner.accuracy])
+    fewest = 1.0
+    if declared is not None:
+        inner.prefers(timeline.start + declared)
+        whole = declared / timeline.dt
+        fewest = float(np.clip(whole.min(), 1, _FEWEST_STEPS)) if inner.is_allowed else 1.0
+        if timeline.inner == inner.most and (abs(whole - whole.round()) > ON_POINT).any():
+            context.remarks.approximate(
+                f"the {slot} is not a whole number of steps, so it is rounded up for some and down for others "
+                "(mean kept)"
+            )
+    slots = _room(compiler, mean, declared)
+    low, high = fewest * timeline.dt, math.inf if slots > timeline.steps + 1 else slots * timeline.dt
+    problem = f"The {slot} is {{}}, but the model was built for {low:g} to {slots * timeline.dt:g} {timeline.unit}s. "
+    remedy = "Give it bounds" + ("" if inner.is_allowed and declared is not None else ", or use a smaller dt")
+    context.require(mean, f"{problem}{remedy}.", low * (1 - ON_POINT), high)
     leaving = operation(
         "fixed_leaving", steps, data=(slots, context.groups.rank), shape=_by_slot(compiler, slots, mean)
     )
     return _clock(compiler, Conveyor(leaving, law, mean))
 
 
+def _room(compiler: Compiler, mean: Node, declared: np.ndarray | None) -> int:
+    """The slots of a fixed delay: for the longest that its bounds allow, and on to the next declared time point."""
+    timeline = compiler.context.timeline
+    longest = max((float(np.nan_to_num(x).max()) for x in compiler.context.at_bounds(mean)), default=math.inf)
+    if timeline.inner > 1 and declared is not None and longest > _UNBOUNDED:
+        longest = _MOST_SHORTENING * float(declared.max())
+    longest = min(max(longest, timeline.dt), (timeline.steps + 1) * timeline.dt)
+    point = (math.floor(longest / timeline.declared.dt + ON_POINT) + 1) * timeline.declared.dt
+    return min(math.ceil(min(point, 2 * longest) / timeline.dt - ON_POINT), timeline.steps + 2)
+
+
 def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
     context, timeline, slot, data = compiler.context, compiler.context.timeline, compiler.slot, (law.family, law.names)
     rank, step = context.groups.rank, static(timeline.dt) / law.scale
+    _ask_for_steps(compiler, mean, _STEPS_PER_SPREAD_DELAY)
     by_group = (ONE if law.family is families.Choice else total(law.args)) + mean
 
     def beyond(steps: np.ndarray) -> Node:
         shape = np.broadcast_shapes(steps.shape, by_group.shape)
         return operation("beyond", static(steps) * step, *law.args, data=data, shape=shape)
 
+    # Where many stay for far less than the mean, the steps are halved until few are gone within one.
+    for halvings in range(_MOST_HALVINGS if (declared := context.number(mean)) is not None else 0):
+        length = float(np.min(declared)) / _STEPS_PER_SPREAD_DELAY / 2**halvings
+        staying = context.number(beyond(np.array(length / timeline.dt)))
+        if staying is not None and staying.min() < 1 - _FEW:
+            context.inner.at_most(length / 2)
     tried = np.unique(np.geomspace(1, timeline.steps + 2, 60).round())
     tails = [x.reshape(len(tried), -1).max(1) for x in context.at_bounds(beyond(tried.reshape((-1,) + (1,) * rank)))]
     enough = tried[np.max(tails, 0) <= _LOST] if tails else []

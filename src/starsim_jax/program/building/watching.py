@@ -26,7 +26,7 @@ def _with_events(readouts: ReadoutBuilder, node: Node, slot: Slot) -> Node:
                 )
             module = next(family for family in families) if (*families, name) in readouts.reported else module
         counted = readouts.reported[module, name]
-        replacements[each] = counted.sum(context.groups.within_place) * static(1 / context.timeline.dt)
+        replacements[each] = counted.sum(context.groups.within_place) * static(1 / context.timeline.declared.dt)
     return substituted(node, replacements)
 
 

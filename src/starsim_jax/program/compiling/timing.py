@@ -19,12 +19,14 @@ from ...model.transitions import Count, Event, States
 from ...model.units import in_unit
 from ...model.varying import Stack
 from ..clock import step_index
+from ..inner_steps import nearest_points
 from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, total, walk
 from ..program import Switch, nodes_in
 from .in_time import compile_times, take
 
 if TYPE_CHECKING:
     from .compiler import Compiler
+    from .context import Context
 
 _NO_GRADIENT = (
     "The run switches at a time point that depends on what is being differentiated, so that shift would be missing "
@@ -64,65 +66,80 @@ def _span(compiler: Compiler) -> Node:
     return take(static(levels), piece(times if times.op == "static" else operation("jumps", times)))
 
 
-def _ends(schedule: Schedule, timeline: Timeline, label: str) -> tuple[float, float]:
+def _ends(schedule: Schedule, context: Context, label: str) -> tuple[float, float]:
     """A span's start and stop, of which some must be in the run."""
+    timeline = context.timeline
     first = timeline.start if schedule.every is None else timeline.given_start
     start = first if schedule.start is None else timeline.time_of(schedule.start, f"start= of {label}")
     stop = math.inf if schedule.stop is None else timeline.time_of(schedule.stop, f"stop= of {label}")
-    _refuse_outside(np.array([stop] * (stop <= timeline.start) + [max(start, timeline.start)]), timeline, label)
+    _refuse_outside(np.array([stop] * (stop <= timeline.start) + [max(start, timeline.start)]), context, label)
     if stop <= start:
         raise ValueError(f"{label} stops at {timeline.label(stop)}, which is not after its start.")
     return start, min(stop, timeline.stop)
 
 
-def _steps_at(times: Value, timeline: Timeline) -> Value:
-    """The first step that starts at or after each time."""
+def _steps_at(times: Value, context: Context) -> Value:
+    """The step that each time starts. Where the steps are as written, it is the first at or after it."""
+    timeline = context.timeline
+    if context.inner.is_allowed:
+        return nearest_points(timeline, times)
     return np.ceil((times - timeline.start) / timeline.dt - ON_POINT)
 
 
-def _refuse_outside(times: np.ndarray, timeline: Timeline, label: str) -> None:
-    is_inside = (times > timeline.start - ON_POINT * timeline.dt) & (_steps_at(times, timeline) < timeline.steps)
+def _refuse_outside(times: np.ndarray, context: Context, label: str) -> None:
+    timeline = context.timeline
+    is_inside = (times > timeline.start - ON_POINT * timeline.dt) & (_steps_at(times, context) < timeline.steps)
+    end = f"up to {timeline.label(timeline.stop)}"
+    end = end if context.inner.is_allowed else f"to {timeline.label(timeline.stop - timeline.dt)}"
     for time in times[~is_inside][:1]:
         raise ValueError(
             f"{label} is dated {timeline.label(time)}, outside the run, whose steps start from "
-            f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop - timeline.dt)}. Change its when=, or "
-            "the sim's start or stop."
+            f"{timeline.label(timeline.start)} {end}. Change its when=, or the sim's start or stop."
         )
 
 
-def _round_times(schedule: Schedule, timeline: Timeline, label: str) -> np.ndarray:
+def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray:
+    timeline = context.timeline
     if schedule is EVERY_STEP:
-        return timeline.points[:-1]
+        return timeline.declared.points[:-1]
     if schedule.at is not None:
         return timeline.times_of(schedule.at, f"when= of {label}")
     every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
-    start, stop = _ends(schedule, timeline, label)
-    if not every >= timeline.dt * (1 - ON_POINT):
+    start, stop = _ends(schedule, context, label)
+    if not every >= context.inner.finest * (1 - ON_POINT):
         raise ValueError(f"{label} has a round every {every:g}, which is less than a step. Use a smaller dt.")
     first = max(math.ceil((timeline.start - start) / every - ON_POINT), 0)
     times = start + every * np.arange(first, math.ceil((stop - start) / every - ON_POINT))
-    times = times[_steps_at(times, timeline) < timeline.steps]
+    times = times[_steps_at(times, context) < timeline.steps]
     return times if len(times) else np.array([start])
 
 
 def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
     """For each step, 1 if a round starts it; or how many steps' worth of a span it stands for.
 
-    Whatever is dated between two time points waits for the second.
+    The inner step is asked to land on each date. Where the steps are as written, a date waits for the next time point.
     """
-    timeline, label = compiler.context.timeline, compiler.slot.place
+    context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
     if schedule.has_rounds:
-        _refuse_outside(times := _round_times(schedule, timeline, label), timeline, label)
-        shares = np.bincount(_steps_at(times, timeline).astype(int), minlength=timeline.steps).astype(float)
-        if shares.max() > 1:
-            raise ValueError(f"Two rounds of {label} fall in one step. Leave one out, or use a smaller dt.")
+        _refuse_outside(times := _round_times(schedule, context, label), context, label)
+        shares = np.bincount(_steps_at(times, context).astype(int), minlength=timeline.steps).astype(float)
+        gap = np.diff(np.sort(times)).min(initial=math.inf)
+        if gap < ON_POINT * timeline.declared.dt:
+            raise ValueError(f"Two rounds of {label} fall at the same time. Leave one out.")
+        context.inner.at_most(gap)
+        problem = f"Two rounds of {label} fall in one step, which has {{}}. Leave one out, or use a smaller dt."
+        context.require(static(shares.max()), problem, high=1)
     else:
-        start, stop = _ends(schedule, timeline, label)
-        times, first = np.array([start := max(start, timeline.start)]), int(_steps_at(start, timeline))
+        start, stop = _ends(schedule, context, label)
+        times, first = np.array([start := max(start, timeline.start)]), int(_steps_at(start, context))
         passed = (np.minimum(timeline.points[first + 1 :], stop) - start) / timeline.dt
-        shares = np.pad(np.diff(passed, prepend=0).round(9), (first, 0))
-    if (_steps_at(times, timeline) - (times - timeline.start) / timeline.dt > ON_POINT).any():
-        compiler.context.remarks.approximate(f"{label} is dated between time points, and takes place at the next one")
+        shares = np.pad(np.diff(np.maximum(passed, 0), prepend=0).round(9), (first, 0))
+        context.inner.lands_on(stop)
+    context.inner.lands_on(times)
+    is_moved = (abs(_steps_at(times, context) - (times - timeline.start) / timeline.dt) > ON_POINT).any()
+    if is_moved and timeline.inner == context.inner.most:
+        which = "nearest" if context.inner.is_allowed else "next"
+        context.remarks.approximate(f"{label} is dated between time points, and takes place at the {which} one")
     return shares
 
 

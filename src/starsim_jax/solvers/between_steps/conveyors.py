@@ -1,87 +1,133 @@
 """Conveyors as solvers move them: on by a slot at the end of each step, and out as whole people."""
 
+from collections.abc import Iterator
+
 import jax.numpy as jnp
 import numpy as np
 
 from ...arrays import Value, not_negative
-from ...model.timeline import ON_POINT
 from ...native import draws
 from ...program.dynamics import acts_on, blocks_of, stacked
+from ...program.lanes import lane_of
 from ...program.nodes import Known, evaluate
-from ...program.program import Block, Course, Program
+from ...program.program import Block, Conveyor, Course, Program
 from ...program.ways import ways_of
 from ..drawing.moves import Dice, Jumped, in_rows, landed, rate_of, record
 
 # The draws of a release take a turn that no others reach.
 RELEASE_TURN = 2**30
+_DUE, _LAST = -2, -1
 
 
-def turned(program: Program, index: int, known: Known, counts: Value, dice: Dice | None, is_start: bool) -> Value:
-    """A disease's counts, one slot on.
-
-    Those in a fixed delay at the start count as having arrived in the step before, so that its stock is exact at
-    each time point. For any other dwell time half of them do, so that their mean stay is.
-    """
-    course, blocks = program.courses[index], blocks_of(program.courses[index], counts)
+def _conveyors(course: Course) -> Iterator[tuple[int, Block, int, Conveyor, int]]:
+    """For each block with a conveyor: its number, the block, the conveyor's axis, the conveyor, and its lane's size."""
     for position, block in enumerate(course.blocks):
-        if (axis := block.conveyor_axis) is None:
-            continue
-        conveyor, people = block.conveyor, jnp.moveaxis(blocks[position], axis, 0)
-        assert conveyor is not None
-        slots, due, chance = people[:-2], people[-2] + people[-1], jnp.asarray(evaluate(conveyor.leaving, known))
-        chance = chance.reshape(chance.shape[:1] + (1,) * (len(block.clocks) - 1) + chance.shape[1:])
-        if is_start and conveyor.at_once is not None:
-            at_once = evaluate(conveyor.at_once, known)
-            chance = at_once + (1 - at_once) * chance
-        if dice is None or block.state in course.tallied:
-            going = slots * chance
+        if (axis := block.conveyor_axis) is not None and block.conveyor is not None:
+            yield position, block, axis, block.conveyor, lane_of(block.clocks[axis])
+
+
+def _leaving(block: Block, conveyor: Conveyor, known: Known) -> Value:
+    chance = jnp.asarray(evaluate(conveyor.leaving, known))
+    return chance.reshape(chance.shape[:1] + (1,) * (len(block.clocks) - 1) + chance.shape[1:])
+
+
+def boarded(course: Course, known: Known, counts: Value) -> Value:
+    """A disease's counts at the start of a step, with those who entered a conveyor at that time point in place.
+
+    They are the only ones in its first slot. In a fixed delay they take the second lane. In any other dwell time half
+    of them count as having arrived in the step before, so that their mean stay is right.
+    """
+    boarding = [each for each in _conveyors(course) if each[4] or each[3].at_once is not None]
+    if not boarding:
+        return counts
+    blocks = blocks_of(course, counts)
+    for position, block, axis, conveyor, lane in boarding:
+        people = jnp.moveaxis(blocks[position], axis, 0)
+        stage = np.arange(-len(people), 0).reshape((-1,) + (1,) * (people.ndim - 1))
+        first = stage + len(people) == 0
+        if conveyor.at_once is None:
+            moves = 1.0 * (stage + len(people) == lane) - first
         else:
-            going = dice.named(f"{ways_of(program, index).names[position]} conveyor", slots, chance)
-        empty = jnp.zeros_like(due)[None]
-        after = jnp.concatenate([empty, (slots - going)[:-1], (due + going.sum(0))[None], empty])
-        after = (after + people) / 2 if is_start and conveyor.at_once is not None else after
-        blocks[position] = jnp.moveaxis(after, 0, axis)
+            at_once = evaluate(conveyor.at_once, known)
+            due = at_once + (1 - at_once) * _leaving(block, conveyor, known)[0]
+            moves = (due * (stage == _DUE) + (1 - due) * (stage + len(people) == 1) - first) / 2
+        blocks[position] = jnp.moveaxis(people + people[0] * moves, 0, axis)
     return stacked(course, blocks)
+
+
+def turned(
+    program: Program, index: int, known: Known, counts: Value, dice: Dice | None
+) -> tuple[Value, dict[int, Value]]:
+    """A disease's counts, one slot on; and how many took each flow as they came to the end of a second lane."""
+    course, blocks, events = program.courses[index], blocks_of(program.courses[index], counts), dict[int, Value]()
+    laned = []
+    for position, block, axis, conveyor, lane in _conveyors(course):
+        people, chance = jnp.moveaxis(blocks[position], axis, 0), _leaving(block, conveyor, known)
+        riding, slots = people[:_DUE], len(chance)
+        chance = jnp.concatenate([chance, chance]) if lane else chance
+        if dice is None or block.state in course.tallied:
+            going = riding * chance
+        else:
+            going = dice.named(f"{ways_of(program, index).names[position]} conveyor", riding, chance)
+        # The last slot of each lane is emptied, so the first lane hands nobody to the second.
+        onward = jnp.concatenate([jnp.zeros_like(riding[:1]), (riding - going)[:-1]])
+        due = people[_DUE] + people[_LAST] + going[:slots].sum(0)
+        blocks[position] = jnp.moveaxis(jnp.concatenate([onward, due[None], going[slots:].sum(0)[None]]), 0, axis)
+        laned += [position] * bool(lane)
+    counts = stacked(course, blocks)
+    for is_tallied in (True, False):
+        if own := [i for i in laned if (course.blocks[i].state in course.tallied) == is_tallied]:
+            counts, left = _leave(program, index, known, counts, own, _LAST, 1.0, None if is_tallied else dice)
+            events |= left
+    return counts, events
 
 
 def releases_in(program: Program, index: int) -> list[int]:
     """A disease's flows that take whole people off a conveyor."""
+    return [i for i in _releases(program, index) if not program.courses[index].tallies(program.flows[i])]
+
+
+def _releases(program: Program, index: int) -> list[int]:
     flows = [(i, x) for i, x in enumerate(program.flows) if x.course == index and x.timing == "release"]
-    return [i for i, x in sorted(flows, key=lambda item: item[1].name) if not program.courses[index].tallies(x)]
-
-
-def holds_seeds(course: Course, block: Block) -> bool:
-    """Whole people who start infectious for a fixed time serve all of it: the chance of dying out depends on that."""
-    conveyor = block.conveyor
-    return conveyor is not None and conveyor.at_once is None and block.state in course.infectious - course.tallied
+    return [i for i, _ in sorted(flows, key=lambda item: item[1].name)]
 
 
 def released(
-    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice, step: Value | None
+    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice, _step: Value = None
 ) -> tuple[Value, dict[int, Value]]:
-    """A disease's counts once each of the due has left with the chance `share`, and how many took each flow.
+    """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
+    course = program.courses[index]
+    blocks = [position for position, block, *_ in _conveyors(course) if block.state not in course.tallied]
+    return _leave(program, index, known, counts, blocks, _DUE, share, dice)
 
-    Within step number `step`, seeds that are held stay. They leave at its end, which is a `step` of None.
-    """
+
+def _leave(
+    program: Program,
+    index: int,
+    known: Known,
+    counts: Value,
+    blocks: list[int],
+    stage: int,
+    share: Value,
+    dice: Dice | None,
+) -> tuple[Value, dict[int, Value]]:
+    """Those in one stage of the conveyors of some blocks leave by their releases, each with the chance `share`."""
     course, names = program.courses[index], ways_of(program, index).names
     jumped = Jumped(dict(enumerate(blocks_of(course, counts))), {}, {})
-    for position, block in enumerate(course.blocks):
-        flows = [i for i in releases_in(program, index) if position in acts_on(program.flows[i], course)]
-        if not flows or (axis := block.conveyor_axis) is None or (step is None and not holds_seeds(course, block)):
+    for position, block, axis, *_ in (each for each in _conveyors(course) if each[0] in blocks):
+        flows = [i for i in _releases(program, index) if position in acts_on(program.flows[i], course)]
+        if not flows:
             continue
-        leaving = program.timeline.dt * share
-        if step is not None and holds_seeds(course, block) and (conveyor := block.conveyor):
-            # Until a whole delay has passed, only seeds can be due.
-            leaving = leaving * (step + 1 - ON_POINT > rate_of(program, conveyor.mean, known) / program.timeline.dt)
         stages = tuple(1 if each == axis else size for each, size in enumerate(block.stages))
-        chances = [rate_of(program, program.flows[i].rate, known) * leaving for i in flows]
-        split = draws.Split(
-            in_rows(course, jnp.take(jumped.rest[position], np.array([-2]), axis), stages),
-            [f"{names[position]}: {program.flows[i].name}" for i in flows],
-            [in_rows(course, chance, stages) for chance in chances],
-            in_rows(course, not_negative(1 - sum(chances)), stages),
-        )
-        is_due = np.arange(-block.stages[axis], 0).reshape((-1,) + (1,) * (len(stages + course.shape) - axis - 1)) == -2
-        for flow, moved in zip(flows, draws.multinomials(dice.binomial, [split])[0], strict=True):
-            record(program, known, jumped, position, flow, moved.reshape(stages + course.shape) * is_due)
+        people = in_rows(course, jnp.take(jumped.rest[position], np.array([stage]), axis), stages)
+        rates = [rate_of(program, program.flows[i].rate, known) for i in flows]
+        chances = [in_rows(course, rate * program.timeline.dt * share, stages) for rate in rates]
+        moves = [people * chance for chance in chances]
+        if dice is not None:
+            labels = [f"{names[position]}: {program.flows[i].name}" for i in flows]
+            split = draws.Split(people, labels, chances, not_negative(1 - sum(chances)))
+            moves = draws.multinomials(dice.binomial, [split])[0]
+        along = np.arange(-block.stages[axis], 0).reshape((-1,) + (1,) * (len(stages + course.shape) - axis - 1))
+        for flow, moved in zip(flows, moves, strict=True):
+            record(program, known, jumped, position, flow, moved.reshape(stages + course.shape) * (along == stage))
     return landed(program, index, known, jumped, dice), jumped.events

@@ -1,0 +1,34 @@
+"""From a run's inner steps to the declared ones: levels are read at each time point, and flows are added up."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..arrays import Value
+from ..program.clock import at_times
+from ..program.nodes import Known, Node, tabulate
+from ..program.program import Program
+from ..program.weighted_flows import weighted_flows
+
+
+def weighted_totals(program: Program, known: Known, first: Value, steps: int, columns: Known) -> Known:
+    """The columns of the flows that results weigh by a value in time, read in the middle of each inner step."""
+    timeline = program.timeline
+    nodes = weighted_flows(program) if timeline.inner > 1 else []
+    if not nodes:
+        return {}
+    clock = at_times(program, known, timeline.start + timeline.dt * (first + np.arange(steps) + 0.5))
+    return dict(zip(nodes, tabulate(nodes, known, columns | clock), strict=True))
+
+
+def summed_by_step(column: Value, inner: int) -> Value:
+    return column if inner == 1 or column is None else column.reshape((-1, inner, *column.shape[1:])).sum(1)
+
+
+def by_declared_step(program: Program, columns: Known, flows: Iterable[Node]) -> Known:
+    """A row for each declared step, from one for each inner step. `flows` are the counters and the outcomes."""
+    inner = program.timeline.inner
+    if inner == 1:
+        return columns
+    totals = {x for x in flows if not (x.op == "outcome" and program.outcomes[x.data].is_level)}
+    return {x: summed_by_step(rows, inner) if x in totals else rows[inner - 1 :: inner] for x, rows in columns.items()}
