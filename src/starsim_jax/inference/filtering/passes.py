@@ -159,7 +159,7 @@ class Filter:
         means, axes = {}, {each.full_name: each.axes for each in program.readouts}
         for name, counts in found.means.items():
             means[short[name]] = counts[is_observed].reshape((-1, *(len(program.dimensions[i]) for i in axes[name])))
-        timeline, status = program.stepped.timeline, found.status[jnp.argmax(found.status != OK)]
+        timeline, status = program.stepped.timeline.declared, found.status[jnp.argmax(found.status != OK)]
         times = jnp.asarray(timeline.points[self.timetable.steps[is_observed]], float)
         parts = found.part[is_observed]
         filtered = Filtered(
@@ -200,4 +200,4 @@ def _checked_timetable(posterior: Posterior) -> Any:
             arguments = each.arguments(posterior.space.declared)
         if not any(map(is_traced, arguments.values())):
             require_separable(each, arguments)
-    return timetable(posterior.model.program.stepped.timeline, posterior.comparisons)
+    return timetable(posterior.model.program.stepped.timeline.declared, posterior.comparisons)

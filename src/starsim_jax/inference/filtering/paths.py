@@ -27,7 +27,7 @@ def replayed(setting: Setting, length: int, parents: Value, key: Value, count: i
     _, slots = lax.scan(lambda slot, row: (row[slot], row[slot]), last.astype(parents.dtype), parents, reverse=True)
     # After the data, each path has a key of its own.
     slots = jnp.concatenate([slots, particles + jnp.arange(count, dtype=slots.dtype)[None]])
-    keys, steps = slot_keys(key, particles + count), np.arange(setting.model.program.stepped.timeline.steps)
+    keys, steps = slot_keys(key, particles + count), np.arange(setting.model.program.stepped.timeline.declared.steps)
     spans = np.minimum(steps // length + 1, stops)
     results = jax.vmap(lambda own: _path(setting, keys[own[0]], keys[own[spans]]), 1)(slots)
     return dataclasses.replace(results, arrays=jax.tree.map(lambda x: nan_unless(is_sound, x), results.arrays))
@@ -35,7 +35,7 @@ def replayed(setting: Setting, length: int, parents: Value, key: Value, count: i
 
 def _path(setting: Setting, first_key: Value, keys: Value) -> Results:
     model, program = setting.model, setting.model.program
-    burn_in, state = program.stepped.timeline.unrecorded, unstarted(model, {}, setting.known, first_key)
+    burn_in, state = program.stepped.timeline.declared.unrecorded, unstarted(model, {}, setting.known, first_key)
 
     def step(state: RunState, row: Any) -> tuple[RunState, Any]:
         state, results, _ = take_steps(model, setting.known, with_key(state, row[1]), row[0], 1, True)
