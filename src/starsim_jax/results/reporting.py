@@ -74,7 +74,7 @@ def read_out(program: Program, known: Known, times: Value, columns: Known) -> di
     arrays = {}
     for is_flow in (False, True):
         readouts = [readout for readout in program.readouts if (readout.kind == "flow") == is_flow]
-        clock = at_times(program, known, times - program.timeline.dt / 2 * is_flow)
+        clock = at_times(program, known, times - program.timeline.declared.dt / 2 * is_flow)
         nodes = [(readout.parts, readout.factors) for readout in readouts]
         values = tabulate(nodes, known, columns | clock)
         for readout, (parts, factors) in zip(readouts, values, strict=True):

@@ -196,7 +196,7 @@ def _R0(model: Model, index: int) -> Array:
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     state = unstarted(model, pars, model.known(pars), key)
     state = dataclasses.replace(state, solver=resumable(model, state.solver))
-    if burn_in := model.program.stepped.timeline.unrecorded:
+    if burn_in := model.program.stepped.timeline.declared.unrecorded:
         return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
     return state
 
@@ -206,7 +206,7 @@ def _run(model: Model, key: Value) -> tuple[Results, Value]:
         model, key = inputs
         known = model.known()
         return take_steps(
-            model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.steps, forward
+            model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.declared.steps, forward
         )[1:]
 
     return with_best_derivative(run, (model, key), most_forward(model.solver, model.program.stepped))

@@ -22,6 +22,7 @@ from ..program.leaves import census_node, outcome_node
 from ..program.nodes import Known, evaluate
 from ..program.reproduction import at_start
 from ..results.overview import has_numbers
+from ..results.recording import by_declared_step, summed_by_step, weighted_totals
 from ..results.reporting import Pending, counted, nothing_pending, read_out
 from ..results.results import OK, PAST_STOP, Results
 from ..solvers import stepping
@@ -69,7 +70,7 @@ def unstarted(model: Model, pars: dict[str, Value], known: Known, key: Value) ->
 def first_state(model: Model, key: Value) -> RunState:
     """The state before any burn-in. Its agents, if it has any, are still to be made."""
     state = unstarted(model, {}, model.known(), key)
-    return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.unrecorded)
+    return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.declared.unrecorded)
 
 
 @jax.jit
@@ -79,7 +80,8 @@ def settled_state(model: Model, state: RunState, stage: Value) -> RunState:
     known = model.known() | {
         switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
     }
-    own, failure = solver.settle(program, known, state.solver.own, state.step + program.timeline.unrecorded, stage)
+    step = state.step * program.timeline.inner + program.timeline.unrecorded
+    own, failure = solver.settle(program, known, state.solver.own, step, stage)
     status = jnp.where(failure > 0, PAST_STOP - failure, state.status)
     return dataclasses.replace(state, solver=state.solver._replace(own=own), status=status)
 
@@ -106,7 +108,7 @@ def resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
 def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
     def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
         model, state = inputs
-        first = state.step + model.program.stepped.timeline.unrecorded
+        first = state.step + model.program.stepped.timeline.declared.unrecorded
         return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
 
     return with_best_derivative(run, (model, state), most_forward(model.solver, model.program.stepped))
@@ -116,14 +118,15 @@ def take_steps(
     model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
 ) -> tuple[RunState, Results, Value]:
     """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
-    program, timeline = model.program.stepped, model.program.stepped.timeline
-    advanced, held = _in_chunks(model, known, state.solver, first, steps, forward)
+    program, timeline = model.program.stepped, model.program.stepped.timeline.declared
+    inner = program.timeline.inner
+    advanced, held = _in_chunks(model, known, state.solver, first * inner, steps * inner, forward)
     counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
-    switches, log_chance = [switch.node for switch in program.switches], advanced.log_chance
+    switches, log_chance = [switch.node for switch in program.switches], summed_by_step(advanced.log_chance, inner)
     held |= dict(zip(switches, advanced.switches, strict=True))
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
-    status = first_failure(program, dict(known), first, steps, counts | held)
+    status = first_failure(program, dict(known), first * inner, steps * inner, counts | held)
     flows, pending, is_coarse = counted(program, dict(known), advanced.totals, advanced.lateness, state.pending)
     failure = advanced.failure
     if model.solver.has_tolerance and program.outcomes:
@@ -131,7 +134,8 @@ def take_steps(
     status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
-    columns, indices = counts | flows | held, first + np.arange(1, steps + 1)
+    flows |= weighted_totals(program, dict(known), first * inner, steps * inner, counts | flows | held)
+    columns, indices = by_declared_step(program, counts | flows | held, flows), first + np.arange(1, steps + 1)
     if isinstance(first, int):
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
