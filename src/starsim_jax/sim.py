@@ -278,7 +278,7 @@ class Sim(ToCsv, Displayed):
             vars(self).update(vars(self.new(until=until)))
             until = None
         model, paused = self.declared_model, self._paused
-        timeline, opening = model.program.stepped.timeline, model.solver.opening(model.program)
+        timeline, opening = model.program.stepped.timeline.declared, model.solver.opening(model.program)
         last = None if until is None else step_at(timeline, until, paused.t if paused else timeline.given_start)
         if self.data is not None:
             aligned_for(self.lowered, self.data)
@@ -322,7 +322,9 @@ class Sim(ToCsv, Displayed):
         """`run()`, without printing anything. It pauses at the time point `last`."""
         if last is not None or self._paused or self.lowered.python_parts:
             with on_cpu():
-                results = self._stepped(self.declared_model.program.stepped.timeline.steps if last is None else last)
+                results = self._stepped(
+                    self.declared_model.program.stepped.timeline.declared.steps if last is None else last
+                )
         else:
             self._run, results = None, self.model()
             while larger := self.model.with_more_room(results.status):

@@ -222,6 +222,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         people=people,
         code=code,
         approximated=notes,
+        accuracy="tolerance" if solver is None else solver.accuracy,
     )
     _refuse_hidden_names(scenario)
     return scenario

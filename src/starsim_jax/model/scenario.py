@@ -19,14 +19,14 @@ from .modules import Code
 from .networks import Nodes, nodes_of
 from .people import People
 from .products import Vaccine
-from .timeline import Timeline
+from .timeline import Accuracy, Timeline
 
 Intervention = modify | Delivery
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`as_agents`, `exact_dwells` and `stepping` are what the solver asks of lowering, and `draws_outcomes` a fit.
+    """`as_agents`, `exact_dwells`, `stepping` and `accuracy` are what the solver asks, and `draws_outcomes` a fit.
 
     `code` are the modules that Python steps, and `approximated` the notes of those that gave a compartmental form.
     """
@@ -53,6 +53,7 @@ class Scenario:
     code: tuple[Code, ...] = ()
     approximated: tuple[str, ...] = ()
     draws_outcomes: bool = True
+    accuracy: Accuracy = "tolerance"
 
     def __post_init__(self) -> None:
         if not self.diseases:

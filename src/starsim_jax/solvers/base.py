@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 
 from ..arrays import Value
+from ..model.timeline import Accuracy
 from ..program.nodes import Known
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
@@ -72,6 +73,13 @@ class Solver(ABC):
     def has_tolerance(self) -> bool:
         """Whether a run is `ok` only if its results are within a stated error."""
         return False
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """What the inner step is chosen for. A solver that was given its steps by name takes them as written."""
+        if getattr(self, "substeps", None) or getattr(self, "step", None) == "wholestep":
+            return "written"
+        return "contract" if self.is_random else "tolerance" if self.has_tolerance else "written"
 
     def settled(self, program: Program, start: Start) -> Self:
         """This solver, with any option fixed that follows from the values at the `start`."""

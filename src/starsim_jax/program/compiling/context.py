@@ -19,11 +19,13 @@ from ...model.scenario import Scenario
 from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition, stay
 from ..agent_plan import Stamp
+from ..inner_steps import InnerSteps
 from ..leaves import count_node, parameter_node
 from ..nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
 from ..notes import NeedsAgentsError, Reason, Remarks
 from ..own import has_no_mean
 from ..program import Check, Switch
+from ..survey.accuracy import accuracy_of
 from ..survey.additions import Needs
 from ..survey.groups import Groups, declared_population
 from ..survey.implied_units import implied_units
@@ -61,7 +63,7 @@ class Supply(NamedTuple):
 
 
 class Context:
-    def __init__(self, declared: Scenario, needs: Needs) -> None:
+    def __init__(self, declared: Scenario, needs: Needs, inner: int = 1) -> None:
         for reason in (each for each in plain_reasons(declared) if each.refusal and not declared.as_agents):
             raise NeedsAgentsError(reason)
         slots, self.names, self.named = name_parameters(declared, gather_slots(declared, declared_population(declared)))
@@ -75,7 +77,8 @@ class Context:
         }
         functions = (x.function for expr in slots.values() for x in expr.walk() if isinstance(x, Function | Apply))
         self.reads = Reads([*functions, *scenario.code])
-        self.timeline = scenario.timeline.with_burn_in(scenario.burn_in)
+        whole = scenario.timeline.with_burn_in(scenario.burn_in)
+        self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
         self.groups = Groups(scenario, needs)
         self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         self.parameters: dict[str, Par] = {}

@@ -95,17 +95,20 @@ def noise_columns(
 ) -> tuple[Known, Value]:
     """The draws of each `ss.noise` in these steps. If `is_scored`, only each step's log chance has a derivative."""
     columns, log_chance = {}, jnp.zeros(steps)
+    # Noise is declared by the step, so all the inner steps of one have the same draw.
+    timeline, inner = program.timeline.declared, program.timeline.inner
+    indices = (first + np.arange(steps)) // inner
     for node in program.nodes("noise"):
-        std = tabulate(node.args[0], known, at_times(program, known, middles(program, first, steps)))
-        variance = jnp.reshape(std**2 / program.timeline.dt, (steps, 1, math.prod(node.shape)))
+        std = tabulate(node.args[0], known, at_times(program, known, timeline.start + timeline.dt * (indices + 0.5)))
+        variance = jnp.reshape(std**2 / timeline.dt, (steps, 1, math.prod(node.shape)))
         is_quiet = variance < _LEAST_VARIANCE
         variance = jnp.where(is_quiet, 1.0, variance)
         held = lax.stop_gradient(variance) if is_scored else variance
         draw = jax.vmap(draws.gamma, (draws.Stream(None, 0, None, None), None, 0))
-        values = held * draw(draws.Stream(key, first + jnp.arange(steps)), draws.addresses([node.data]), 1 / held)
+        values = held * draw(draws.Stream(key, jnp.asarray(indices)), draws.addresses([node.data]), 1 / held)
         columns[node] = jnp.where(is_quiet, 1.0, values).reshape((steps, *node.shape))
         if is_scored:
-            log_chance += jnp.where(is_quiet, 0.0, _log_density_of_noise(values, 1 / variance)).sum((1, 2))
+            log_chance += jnp.where(is_quiet, 0.0, _log_density_of_noise(values, 1 / variance)).sum((1, 2)) / inner
     return columns, log_chance
 
 
