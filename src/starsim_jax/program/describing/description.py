@@ -40,7 +40,9 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     program, scenario, timeline = lowered.program, lowered.scenario, lowered.program.timeline
     span = f"{timeline.label(timeline.start)} to {timeline.label(timeline.stop)}"
     yield "time", f"{span}, in {timeline.steps} steps; dt = {timeline.dt:g}, unit = {timeline.unit}"
-    if burn_in := program.stepped.timeline.unrecorded:
+    if (inner := program.stepped.timeline.inner) > 1:
+        yield "time", f"each is taken as {inner} inner steps, which its delays, dates or rates need"
+    if burn_in := program.stepped.timeline.declared.unrecorded:
         yield "time", f"after a burn-in of {burn_in} steps, which is not recorded"
     if scenario.until is not None:
         yield "time", "or until the count in until= is reached"
