@@ -1,7 +1,11 @@
-"""Every feature under every solver: it agrees with the ODE, or raises the error that the manual gives."""
+"""Every feature under every solver: at the default step, it agrees with equations written by hand, or
+raises the error that the manual gives.
+"""
 
+import functools
 from typing import NamedTuple
 
+import feature_answers
 import jax
 import numpy as np
 import pytest
@@ -9,8 +13,11 @@ from scipy import sparse
 
 import starsim_jax as ss
 
-SOLVERS = ("binomial", "tau", "gillespie", "abm")
-REPLICATES = 2
+SOLVERS = ("ode", "binomial", "tau", "gillespie", "abm")
+RUNS, STANDARD_ERRORS = 24, 5.5
+# Besides chance, each solver's own error, as a share of a series' peak. For the random ones it is half of the least
+# that the accuracy contract allows.
+OWN_ERROR = dict(ode=1e-3, binomial=5e-3, tau=5e-3, gillespie=5e-3, abm=5e-3)
 PLACES = dict(place=dict(a=0.5, b=0.3, c=0.2))
 AGES = dict(age={0: 0.3, 15: 0.5, 65: 0.2})
 
@@ -21,7 +28,6 @@ class Feature(NamedTuple):
     sim: dict
     compared: tuple
     refused: dict = {}  # noqa: RUF012
-    tolerance: float = 0.05
 
 
 def sir(**options):
@@ -48,7 +54,7 @@ def bins_of_time():
         infection=S >> I @ 0.35 * (A | B),
         course=ss.Transition(I, [A, B], dur=0, p=[0.6, 0.4]),
         short=A >> R @ ss.constant(3),
-        long=ss.Transition(B, {C: 0.5, R: None}, dur=ss.constant(9)),
+        long=ss.Transition(B, {C: 0.5, R: None}, dur=ss.constant(9.5)),
         init_prev=dict(B=0.02),
     )
     return Feature(dict(modules=disease), ("A", "B", "C", "course"))
@@ -56,8 +62,11 @@ def bins_of_time():
 
 def racing_delays():
     S, I, R, D = ss.states("S I R D")
-    disease = ss.Disease(S >> I @ 0.3 * I, I >> R @ ss.constant(8), I >> D @ ss.constant(9), init_prev=0.02)
-    return Feature(dict(modules=disease), (), dict.fromkeys(("ode", *SOLVERS[:3]), "races another"))
+    recovery, death = I >> R @ ss.constant(ss.by(age=[8.5, 9])), I >> D @ ss.constant(ss.by(age=[9, 6.5]))
+    sim = dict(
+        modules=ss.Disease(S >> I @ 0.3 * I, recovery, death, init_prev=0.02), stratify=dict(age={0: 0.6, 50: 0.4})
+    )
+    return Feature(sim, ("I age", "R", "D"), dict.fromkeys(SOLVERS[:4], "races another"))
 
 
 def reservoir():
@@ -98,7 +107,7 @@ def commuting():
 
 
 def migration():
-    moves = {"day": [2, 2, 10.5], "from": ["a", "b", "c"], "to": ["b", "c", "a"], "n": [20_000, 30_000, 10_000]}
+    moves = {"day": [2.5, 2.5, 10.5], "from": ["a", "b", "c"], "to": ["b", "c", "a"], "n": [20_000, 30_000, 10_000]}
     matrix = [[0, 0.02, 0.01], [0.01, 0, 0], [0.03, 0.01, 0]]
     networks = [ss.geo.Mobility(matrix, kind="migrate"), ss.geo.register(moves)]
     disease = sir(init_prev=ss.by(place=[0.04, 0, 0]))
@@ -230,32 +239,47 @@ FEATURES = [
 ]
 
 
-def read(runs, name):
-    """The mean of a state at each time point, or of a flow's running total."""
-    name, *dimensions = name.split()
-    series = [jax.device_get(results[name]).by(*dimensions) for results in runs]
-    return np.mean([np.cumsum(each.values, 0) if each.kind == "flow" else each.values for each in series], 0)
+@functools.cache
+def answer_to(make):
+    return getattr(feature_answers, make.__name__)()
 
 
+@functools.cache
+def runs_of(make, solver):
+    """For each compared result, its runs: a state at each time point, or a flow's running total."""
+    feature = make()
+    sim = ss.Sim(**feature.sim, total_pop=feature_answers.N, stop=30, solver=solver).run()
+    runs = jax.device_get([sim.results, *(sim.model(key=x) for x in range(2, 1 + RUNS * (solver != "ode")))])
+    assert all(results.ok for results in runs)
+
+    def read(results, name, *dimensions):
+        series = results[name].by(*dimensions)
+        return np.cumsum(series.values, 0) if series.kind == "flow" else series.values
+
+    return {name: np.array([read(results, *name.split()) for results in runs]) for name in feature.compared}
+
+
+def errors_over_tolerances(make, solver, answer):
+    ratios = {}
+    for name, runs in runs_of(make, solver).items():
+        standard_error = runs.std(0, ddof=1) / np.sqrt(len(runs)) if len(runs) > 1 else 0
+        tolerance = STANDARD_ERRORS * standard_error + OWN_ERROR[solver] * answer[name].max(0)
+        assert runs.shape[1:] == answer[name].shape and tolerance.all()
+        ratios[name] = float((abs(runs.mean(0) - answer[name]) / tolerance).max())
+    return ratios
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("make", FEATURES, ids=lambda make: make.__name__)
-def test_every_feature_under_every_solver(make):
-    feature, runs = make(), {}
-    for solver in ("ode", *SOLVERS):
-        sim = ss.Sim(**feature.sim, total_pop=200_000, stop=30, dt=1 / 16, solver=solver)
-        if solver in feature.refused:
-            with pytest.raises(ss.CapabilityError, match=feature.refused[solver]):
-                sim.run()
-        else:
-            runs[solver] = [
-                sim.run().results,
-                *(sim.model(key=x) for x in range(2, 2 + REPLICATES * (solver != "ode"))),
-            ]
-            assert all(results.ok for results in runs[solver])
-    assert runs
-    errors = {
-        (solver, name): float((abs(read(results, name) - wanted) / wanted.max(0)).max())
-        for name in feature.compared
-        for wanted in [read(runs["ode"], name)]
-        for solver, results in runs.items()
-    }
-    assert all(error < feature.tolerance for error in errors.values()), errors
+def test_every_feature_under_every_solver(make, solver):
+    if reason := make().refused.get(solver):
+        with pytest.raises(ss.CapabilityError, match=reason):
+            runs_of(make, solver)
+    else:
+        ratios = errors_over_tolerances(make, solver, answer_to(make))
+        assert max(ratios.values()) < 1, ratios
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_tenth_off_a_vaccines_efficacy_would_be_caught(solver):
+    assert errors_over_tolerances(vaccines, solver, feature_answers.vaccines(efficacy=0.54))["I age"] > 1
