@@ -34,7 +34,7 @@ from .memory import (
     uniform,
     value,
 )
-from .moves import count_event, end_of, enter, follow, log_infection, regroup, remove, schedule
+from .moves import count_event, end_of, enter, log_infection, regroup, remove, schedule
 from .sorting import keys_of, sort_by_keys
 from .summons import summon
 
@@ -148,13 +148,8 @@ def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
             log_infection(world, before, disease.index, nobody, agent, nobody, nobody)
         block = enter(world, disease, agent, end.state, child(seed, 1))
         # Before the first step, everyone's stay is still to be drawn.
-        exit = (
+        if words(world.kept)[STAGE] == RUNNING:
             schedule(world, disease, agent, block, before, child(seed, 2))
-            if words(world.kept)[STAGE] == RUNNING
-            else NONE
-        )
-        if exit != NONE:
-            follow(world, disease, agent, exit, nobody, child(seed, 3))
 
 
 @compiled
