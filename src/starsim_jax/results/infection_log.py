@@ -52,7 +52,7 @@ class InfectionLog(Displayed):
         epidemic = (runs * len(self._program.courses) + columns["disease"]) * (columns["target"].max(initial=0) + 1)
         assert self._program.agents is not None
         # Events are logged in the order that they happen, and a case can infect within its own step.
-        is_exact = (np.array(self._program.agents.steps) == "events")[columns["disease"]]
+        is_exact = (np.array(self._program.agents.steps) != "wholestep")[columns["disease"]]
         moment = np.where(is_exact, positions, columns["step"] + 1)
         moments = moment.max(initial=0) + 1
         cases = (epidemic + columns["target"]) * moments + moment
