@@ -13,6 +13,7 @@ from .formulas import ceiling, personal
 from .laws import poisson, shuffled, stamp, stamp_all
 from .layout import AGENTS_MADE, NONE, NOWHERE
 from .memory import (
+    add_member,
     aging_at,
     block_at,
     child,
@@ -30,6 +31,7 @@ from .memory import (
     listed,
     next_members,
     plan_of,
+    remove_member,
     scratch,
     seed_of,
     size_of,
@@ -40,7 +42,7 @@ from .memory import (
     uniform,
     value,
 )
-from .moves import count_event, end_of, enter, follow, log_infection, propose, regroup, remove, schedule
+from .moves import count_event, end_of, enter, log_infection, regroup, remove, schedule
 
 _BEFORE = -1
 
@@ -148,19 +150,17 @@ def _place_states(world: Any, offset: int, start: Any) -> None:
 
 @compiled
 def schedule_everyone(world: Any, offset: int) -> None:
-    """Draw the stays of those who start the run. Whoever leaves at once is proposed to."""
+    """Draw the stays of those who start the run."""
     disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -3)
     for code in range(size_of(world, disease.blocks)):
         block, position = block_at(world, item(world, disease.blocks, code)), 0
-        while block.is_halved or size_of(world, block.dwells):
+        while size_of(world, block.dwells):
             count, position = next_members(world, kept(world, block.set_at), kept(world, block.set_at), position)
             if not count:
                 break
             for i in range(count):
                 agent = listed(world)[i]
-                exit = schedule(world, disease, agent, block, _BEFORE, child(seed, agent))
-                if exit != NONE:
-                    propose(world, disease, agent, 0.0, exit, NONE)
+                schedule(world, disease, agent, block, _BEFORE, child(seed, agent))
 
 
 @compiled
@@ -191,54 +191,86 @@ def _change_age(world: Any, agent: int, passed: float) -> None:
         _start_age_group(world, agent, world.now, passed)
 
 
+@called
+def have_life_event(world: Any, offset: int, agent: int, seed: Any) -> None:
+    """A death, or a transfer."""
+    event, group = life_at(world, offset), group_of(world, agent)
+    count_event(world, end_at(world, event.counter), agent, group, seed)
+    if event.groups == NONE:
+        remove(world, agent)
+        return
+    row = group
+    if event.width != NONE:
+        row *= 1 + event.width
+        shares = event.shares + item(world, event.groups, row)
+        row += 1 + by_shares(floats(world.values), shares, event.width, uniform(seed, 1))
+    regroup(world, agent, item(world, event.groups, row))
+    if event.changes_age:
+        _change_age(world, agent, uniform(seed, 0))
+
+
 @compiled
-def pass_life_event(world: Any, offset: int, first: int, span: float) -> None:
-    """Deaths, or one kind of transfer, over a time of `span`, among the agents from `first` on."""
+def draw_life_event(world: Any, offset: int) -> None:
+    """At the start of a whole step, choose those who die in it, or who make one kind of transfer."""
     event, seed, plan = life_at(world, offset), seed_of(world, offset, world.step), plan_of(world)
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
     largest = 0.0
     for group in range(plan.groups):
-        largest = max(largest, value(world, event.rate, group) * ceiling(world, event.rate_own, group) * span)
+        largest = max(largest, value(world, event.rate, group) * ceiling(world, event.rate_own, group) * world.dt)
     most = threshold(largest)
-    for agent in range(first, words(world.kept)[AGENTS_MADE] if largest else first):
+    for agent in range(words(world.kept)[AGENTS_MADE] if largest else 0):
         if top_bits(child(seed, agent)) >= most:
             continue
-        group, own = group_of(world, agent), child(seed, agent)
-        limit, u = value(world, event.rate, group) * span, generator.uniform(own)
+        group = group_of(world, agent)
+        limit, u = value(world, event.rate, group) * world.dt, generator.uniform(child(seed, agent))
         if not u < limit * ceiling(world, event.rate_own, group) or codes[agent] == NOWHERE:
             continue
-        world.now = world.step + 1 - span / world.dt / 2
         limit *= personal(world, event.rate_own, agent, group)
-        world.now = world.step + 1.0
         if u < limit and exponential(u) < limit:
-            count_event(world, end_at(world, event.counter), agent, group, own)
-            if event.groups == NONE:
-                remove(world, agent)
-                continue
-            row = group
-            if event.width != NONE:
-                row *= 1 + event.width
-                shares = event.shares + item(world, event.groups, row)
-                row += 1 + by_shares(floats(world.values), shares, event.width, uniform(own, 1))
-            regroup(world, agent, item(world, event.groups, row))
-            if event.changes_age:
-                _change_age(world, agent, uniform(own, 0))
+            add_member(world, scratch(world, event.chosen_in), agent)
+
+
+@compiled
+def pass_life_event(world: Any, offset: int) -> None:
+    """At the end of a whole step, take those who were chosen, unless they have since died or left its levels."""
+    event, seed, position = life_at(world, offset), seed_of(world, offset, world.step), 0
+    chosen, first = scratch(world, event.chosen_in), disease_at(world, item(world, plan_of(world).diseases, 0))
+    while True:
+        count, position = next_members(world, chosen, chosen, position)
+        if not count:
+            return
+        for i in range(count):
+            agent = listed(world)[i]
+            remove_member(world, chosen, agent)
+            group = group_of(world, agent)
+            has_left = event.groups != NONE and event.width == NONE and item(world, event.groups, group) == group
+            if code_of(world, first, agent) != NOWHERE and not has_left:
+                have_life_event(world, offset, agent, child(seed, agent))
+
+
+@called
+def grow_up(world: Any, agent: int, time: float) -> None:
+    """Move an agent on from each age group that it has outgrown by a time."""
+    plan = plan_of(world)
+    leaves, older = floats(kept(world, plan.leaves_at)), aging_at(world, plan.aging).older
+    while leaves[agent] <= time:
+        if plan.age != NONE:
+            # A fetus's date of birth is known only once it is born.
+            _start_age_group(world, agent, time, 0.0)
+            if leaves[agent] > time:
+                break
+        regroup(world, agent, item(world, older, group_of(world, agent)))
+        _start_age_group(world, agent, leaves[agent], 0.0)
 
 
 @compiled
 def grow_older(world: Any) -> None:
     plan, end = plan_of(world), world.step + 1.0
-    leaves, older = floats(kept(world, plan.leaves_at)), aging_at(world, plan.aging).older
+    leaves = floats(kept(world, plan.leaves_at))
     codes = octets(kept(world, disease_at(world, item(world, plan.diseases, 0)).codes_at))
     for agent in range(words(world.kept)[AGENTS_MADE]):
-        while leaves[agent] <= end and codes[agent] != NOWHERE:
-            if plan.age != NONE:
-                # A fetus's date of birth is known only once it is born.
-                _start_age_group(world, agent, end, 0.0)
-                if leaves[agent] > end:
-                    break
-            regroup(world, agent, item(world, older, group_of(world, agent)))
-            _start_age_group(world, agent, leaves[agent], 0.0)
+        if leaves[agent] <= end and codes[agent] != NOWHERE:
+            grow_up(world, agent, end)
 
 
 @compiled
@@ -257,7 +289,7 @@ def new_agent(world: Any, group: int, passed: float, mother: int) -> int:
         ints(kept(world, plan.groups_at))[agent] = group
     for i in range(size_of(world, plan.diseases)):
         octets(kept(world, disease_at(world, item(world, plan.diseases, i)).codes_at))[agent] = NOWHERE
-    now, world.now = world.now, world.step + 0.5
+    now, world.now = world.now, world.now if world.is_exact else world.step + 0.5
     _begin_life(world, agent, passed, mother)
     world.now = now
     return agent
@@ -284,9 +316,7 @@ def arrive(world: Any, inflow: Any, group: int, mother: int, seed: Any) -> None:
                 block_at(world, item(world, disease.blocks, code_of(world, disease, agent))),
                 child(child(seed, 4), disease.hash),
             )
-            exit = schedule(world, disease, agent, block, world.step, child(own, 0))
-            if exit != NONE:
-                follow(world, disease, agent, exit, NONE, child(own, 1))
+            schedule(world, disease, agent, block, world.step, child(own, 0))
 
 
 @compiled
