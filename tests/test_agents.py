@@ -101,24 +101,21 @@ def test_a_key_gives_the_same_run_however_it_is_made():
     ],
     ids=lambda each: getattr(getattr(each, "family", None), "name", ""),
 )
-def test_a_dwell_time_is_drawn_from_its_own_distribution_and_rounded_at_random(dwell, law):
+def test_a_dwell_time_is_drawn_from_its_own_distribution(dwell, law):
     A, B = ss.states("A B")
     left = ss.Sim(ss.Disease(move=ss.Transition(A, B, dur=dwell)), n_agents=200_000, stop=15).run().results["A"].values
-    within = (np.arange(1000) + 0.5) / 1000
-    np.testing.assert_allclose(left[1:] / 200_000, [law.sf(step + within).mean() for step in range(1, 16)], atol=0.005)
+    np.testing.assert_allclose(left[1:] / 200_000, law.sf(np.arange(1, 16)), atol=0.005)
 
 
-@pytest.mark.parametrize(("timing", "mean"), [(dict(dur=1.3), 1.3), (dict(rate=0.5), 0.5 / np.sinh(0.25))])
+@pytest.mark.parametrize(("timing", "mean"), [(dict(dur=1.3), 1.3), (dict(rate=0.5), 2.0)])
 def test_the_mean_time_spent_transmitting_is_the_declared_one(timing, mean):
-    """Everyone is infected in the first step, and transmits for each later step that they start in I."""
+    """Entries are spread almost evenly through their steps, so the time points in I add up to the time in it."""
     S, I, R = ss.states("S I R")
-    disease = ss.Disease(
-        entry=S >> I @ ss.probperday(1), infection=R >> I @ 0.0 * I, recovery=ss.Transition(I, R, **timing)
-    )
-    sim = ss.Sim(disease, n_agents=400_000, stop=40)
-    assert float(sim.run().results["I"].values.sum()) / 400_000 == pytest.approx(mean, rel=0.01)
+    disease = ss.Disease(entry=S >> I @ 0.15, infection=R >> I @ 0.0 * I, recovery=ss.Transition(I, R, **timing))
+    sim = ss.Sim(disease, n_agents=200_000, stop=80)
+    assert float(sim.run().results["I"].values.sum()) / 200_000 == pytest.approx(mean, rel=0.01)
     if "rate" in timing:
-        whole = sim.new(solver=WHOLE).run().results["I"].values.sum() / 400_000
+        whole = sim.new(solver=WHOLE).run().results["I"].values.sum() / 200_000
         assert float(whole) == pytest.approx(1 / (1 - np.exp(-0.5)), rel=0.01)
 
 

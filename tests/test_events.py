@@ -12,6 +12,7 @@ from scipy import linalg
 import starsim_jax as ss
 
 EVENTS = ss.solvers.abm(step="events")
+WHOLE = ss.solvers.abm(step="wholestep")
 S, E, I, R = ss.states("S E I R")
 
 
@@ -62,7 +63,7 @@ def test_a_lognormal_seir_matches_fine_steps_and_logs_true_ties():
     seir = ss.SEIR(beta=0.05, dur_exp=ss.lognormal(3, 1.5), dur_inf=5, init_n=20)
     network = ss.StaticNet(n_contacts=10)
     sim = ss.Sim(seir, networks=network, n_agents=1000, stop=100, solver=EVENTS, analyzers="infection_log")
-    stepped = peaks_and_sizes(sim.new(solver="abm", dt=0.05, analyzers=None), 400, every=20)
+    stepped = peaks_and_sizes(sim.new(solver=WHOLE, dt=0.05, analyzers=None), 400, every=20)
     assert agree(peaks_and_sizes(sim, 400), stepped)
     log, (starts, neighbours, _) = sim.new(dt=100).run().infection_log.to_df(), network.ties(1000, None)
     cases = log[log.route == "staticnet"]
@@ -88,7 +89,7 @@ def test_one_module_by_events_beside_one_by_steps_with_a_trigger():
     exactly = ss.Disease(onset, Q, S, init_n=dict(E=100), name="exactly", solver=EVENTS)
     isolation = ss.Delivery(I >> Q, when=ss.on(onset, delay=2))
     sim = ss.Sim(
-        [exactly, ss.SIS(dur_inf=ss.constant(2.5), beta=0, init_prev=1.0)],
+        [exactly, ss.SIS(dur_inf=ss.constant(2.5), beta=0, init_prev=1.0, solver=WHOLE)],
         interventions=isolation,
         total_pop=100,
         stop=7,
@@ -122,39 +123,7 @@ def test_people_are_conserved(everything, key, beta):
     np.testing.assert_array_equal(counts.sum(0), 200 + np.cumsum(results["births"].values) - left)
 
 
-def test_what_events_do_not_take_is_refused():
-    infection, recovery, W = S >> I @ 0.3 * I, ss.Transition(I, R, dur=5), ss.State("W", people=False)
-    pool, places = ss.MixingPool(), dict(place=["a", "b"], risk=["low", "high"])
-    for members, options, text in [
-        (dict(infection=S >> I @ 0.3 * I.frac), dict(networks=None), "no route"),
-        (dict(strains="a b"), {}, "strains"),
-        (
-            {},
-            dict(networks=[pool, ss.geo.Mobility(0.1 - 0.1 * np.eye(2), kind="migrate")], stratify=places),
-            "between places",
-        ),
-        ({}, dict(stratify=dict(kind=["x", "y"], states=I)), "only some have"),
-        (dict(move=ss.transfer(dict(risk=("low", "high")), 0.1)), dict(stratify=places), "between levels"),
-        (dict(waning=R >> S @ 0.01 * R.time_in), {}, "attribute or clock"),
-        (dict(waning=ss.Transition(R, S, 0.1, min_stay=3)), {}, "minimum stay"),
-        (dict(waning=ss.Transition(R, {S: 0.5, ss.stay: None}, 0.1)), {}, "ss.stay"),
-        (dict(leaving=R >> ss.outside @ 0.1), {}, "out of the model"),
-        (dict(births=ss.unborn >> S @ 1), {}, "births or arrivals"),
-        (dict(shedding=ss.outside >> W @ I.n), {}, "not people"),
-        (dict(infection=S >> I @ ss.lognormal(0.3, 0.1) * I), {}, "beta that differs"),
-        (dict(waning=ss.Transition(R, {S: ss.uniform(), I: None}, 0.1)), {}, "differ between agents"),
-        ({}, dict(networks=ss.MixingPools([[1]], [ss.person.risk == "low"]), stratify=places), "of its own"),
-        ({}, dict(interventions=ss.modify(pool, multiply=0.5)), "on a route"),
-        ({}, dict(interventions=ss.modify(recovery, multiply=2)), "on the dwell time"),
-        ({}, dict(branching=True), "branching"),
-        ({}, dict(networks=[pool, ss.geo.Mobility(0.1 - 0.1 * np.eye(2))], stratify=places), "between places"),
-        ({}, dict(people=ss.People(), stratify=dict(kind=["x", "y"], who=ss.person.female)), "only some have"),
-        (dict(waning=ss.Transition(R, S, 0.1, increment="risk")), dict(stratify=places), "between levels"),
-        (dict(deaths=ss.Deaths(dict(age=[0, 5], mx=[0.1, 0.2]))), dict(people=ss.People()), "life table"),
-    ]:
-        disease = ss.Disease(**dict(infection=infection, recovery=recovery, init_n=1) | members)
-        with pytest.raises(ss.CapabilityError, match=f"(?s)step='events'.*{text}"):
-            ss.Sim(disease, **dict(networks=pool, solver=EVENTS) | options).init()
+def test_a_chance_of_one_is_refused_by_events():
     with pytest.raises(ss.SolverError, match="chance of 1"):
         ss.Sim(ss.SIR(beta=ss.probperday(1)), networks=ss.StaticNet(), n_agents=100, solver=EVENTS).run()
 

@@ -1,10 +1,10 @@
 """The agent engine. `tables.py` turns a program into the records of `layout.py`, and the rest is the kernel, in Numba.
 
-`steps.py` is the loop. Within a step, every sweep reads the state at its start and only proposes moves; the earliest
-proposal for each agent is then applied.
+`steps.py` is the loop. `events.py` takes a step in continuous time. In whole steps, every sweep reads the state at the
+step's start and only proposes moves; the earliest proposal for each agent is then applied.
 """
 
 from ..native.loading import FUNCTIONS, KERNELS, Source
 
-KERNELS["agents"] = Source("agents.steps", "agents' steps", "20-30")
+KERNELS["agents"] = Source("agents.steps", "agents' steps", "30-40")
 FUNCTIONS["pair_stubs"] = Source("agents.random_ties", "network builders", "1-3")

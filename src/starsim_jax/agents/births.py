@@ -25,6 +25,7 @@ from .memory import (
     uniform,
     value,
 )
+from .moves import touch
 from .partners import join
 from .people import arrive, has_room
 
@@ -50,6 +51,7 @@ def give_birth(world: Any, offset: int) -> None:
         for i in range(count):
             mother = listed(world)[i]
             remove_member(world, called, mother)
+            touch(world, mother)
             own = child(seed, mother)
             children = rounded(personal(world, litter.number, mother, group_of(world, mother)), uniform(own, -1))
             floats(kept(world, litter.number_at))[mother] = 0.0

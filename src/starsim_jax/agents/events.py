@@ -1,8 +1,7 @@
-"""One disease taken through a step event by event, in continuous time.
+"""A step in continuous time: every disease's moves, births, deaths, transfers and aging, in order of time.
 
-Each agent has one next event, in a heap: the end of its dwell time, or a tick of one exponential clock for its
-competing rates and its contacts. Contacts are made at a bound on their hazards, and each is kept with the share that
-its own hazard is of that. Rates, and the groups that they are read for, are held as they were at the step's start.
+Values in time are held for a slot, which is a part of a step that no jump crosses. Rates that read counts are worked
+out again as those change.
 """
 
 import math
@@ -10,301 +9,308 @@ from typing import Any
 
 import numpy as np
 
-from ..native.machine import as_word, compiled, floats, inlined, ints, record_of, words
+from ..native.machine import as_word, called, compiled, floats, inlined, ints, is_interrupted, words
+from . import layout
+from .births import give_birth
+from .contacts import allow_for_agent, bound_susceptibility, infected_by, is_target, note_cell, tie_weight
 from .formulas import personal
-from .layout import NONE, NOWHERE, PARTNERS, POOL, RANDOM, TOO_MANY_EVENTS
+from .hazards import MOST_EVENTS, bound_hazards, queue_everyone, wind
+from .layout import AGES, BY_CONTACT, BY_LIFE, BY_TIE, DWELL_ENDS, IS_PROPOSED, NONE, RANDOM, WAITS, WHOLESTEP
 from .memory import (
-    add_member,
     agents_made,
-    block_at,
     child,
     clear_set,
-    code_of,
     contact_at,
     contagion_at,
     disease_at,
+    exit_at,
+    exponential,
     fail,
     group_of,
-    has_member,
+    hazard_at,
     item,
     kept,
-    link_at,
     listed,
     next_members,
     plan_of,
+    remove_member,
     scratch,
     seed_of,
     size_of,
     uniform,
     value,
 )
-from .moves import exit_by_rate, follow, total_rate
-from .neighbours import neighbour, next_tie, span_of, weight_of
-from .pools import cell_sums, count_people, presence
+from .moves import follow
+from .people import arrive, grow_up, has_room, have_life_event
+from .queue import dequeue, empty_queue, first_time, next_event
 from .random_ties import give_stubs
+from .rates import has_drifted, load_row, work_out_rates
 
-# One agent may have this many events in a step, counting the contacts that do not infect.
-MOST_EVENTS = 1_000_000
-# An agent's clock takes the place of its proposed move: its rate, its draws in this step, and its place in the heap.
-_clock_at = record_of(np.dtype([("rate", "f8"), ("drawn", "i4"), ("place", "i4")]))
-_entry_at = record_of(np.dtype([("time", "f8"), ("agent", "i8")]))
-# A fixed stay that ends on a time point is over by then, whatever the rounding.
-_ON_TIME = 1e-9
-
-
-@inlined
-def _clock(world: Any, disease: Any, agent: int) -> Any:
-    return _clock_at(scratch(world, disease.moves_in) + 16 * agent)
-
-
-@inlined
-def _entry(world: Any, place: int) -> Any:
-    """The heap starts at place 1. Place 0 holds its size, as its `agent`."""
-    return _entry_at(scratch(world, plan_of(world).heap_in) + 16 * place)
-
-
-@inlined
-def _held(world: Any, agent: int) -> int:
-    return ints(scratch(world, plan_of(world).held_in))[agent] if plan_of(world).groups > 1 else 0
+# A large model works its rates out again after an event for each of this many registers, or this share of a step.
+_REGISTERS_AN_EVENT, _LONGEST_LAG = 256, 1 / 64
+# The people in a pool are counted again once one agent in this many has been born, died or changed group.
+_TURNOVER = 400
+# An inflow's words: the hazard left until its next arrival, its rate, when those were so, and its arrivals in the step.
+_LEFT, _RATE, _SINCE, _ARRIVED = range(4)
+# Each agent's moves in a disease are keyed by their number, not by their step.
+_LIFETIME = -3
 
 
 @compiled
-def hold_groups(world: Any) -> None:
-    for agent in range(agents_made(world) if plan_of(world).groups > 1 else 0):
-        ints(scratch(world, plan_of(world).held_in))[agent] = group_of(world, agent)
-
-
-@inlined
-def _place(world: Any, disease: Any, place: int, time: float, agent: int) -> None:
-    entry = _entry(world, place)
-    entry.time, entry.agent, _clock(world, disease, agent).place = time, agent, place
-
-
-@compiled
-def _set_time(world: Any, disease: Any, agent: int, time: float) -> None:
-    """Put an agent in the heap at a time, or take it out if that is past the step's end."""
-    clock, heap = _clock(world, disease, agent), _entry(world, 0)
-    place = as_word(clock.place)
-    if not time <= world.step + 1 + _ON_TIME:
-        if not place:
-            return
-        last, clock.place = _entry(world, heap.agent), 0
-        time, agent, heap.agent = last.time, last.agent, heap.agent - 1
-        if place > heap.agent:
-            return
-    elif not place:
-        place = heap.agent = heap.agent + 1
-    while place > 1 and _entry(world, place >> 1).time > time:
-        _place(world, disease, place, _entry(world, place >> 1).time, _entry(world, place >> 1).agent)
-        place >>= 1
-    while 2 * place <= heap.agent:
-        below = 2 * place
-        below += below < heap.agent and _entry(world, below + 1).time < _entry(world, below).time
-        if _entry(world, below).time >= time:
-            break
-        _place(world, disease, place, _entry(world, below).time, _entry(world, below).agent)
-        place = below
-    _place(world, disease, place, time, agent)
-
-
-@inlined
-def _next_seed(world: Any, disease: Any, agent: int, seed: Any) -> Any:
-    """An agent's own numbers, which do not depend on the order of anyone else's events."""
-    clock, started = _clock(world, disease, agent), scratch(world, disease.pending_in)
-    if not has_member(world, started, agent):
-        add_member(world, started, agent)
-        clock.drawn, clock.place = 0, 0
-    clock.drawn += 1
-    if clock.drawn > 2 * MOST_EVENTS:
-        fail(world, TOO_MANY_EVENTS)
-    return child(child(seed, agent), clock.drawn)
-
-
-@inlined
-def _bounds(world: Any, link: Any) -> Any:
-    """For each cell, the largest hazard from one contact; then, in a pool, the rate at which one source makes them."""
-    return floats(scratch(world, link.bounds_in))
-
-
-@inlined
-def _into_cell(world: Any, contact: Any, link: Any, origin: int, level: int) -> float:
-    """A source's contacts with one level of its own place, before they are divided by the people in its own cell."""
-    cell, starts = origin - origin % contact.levels + level, words(kept(world, contact.starts_at))
-    meeting = value(world, contact.matrix, origin % contact.levels * contact.levels + level)
-    return (starts[cell + 1] - starts[cell]) * meeting * _bounds(world, link)[cell]
-
-
-@compiled
-def _list_by_cell(world: Any, disease: Any, contact: Any) -> None:
-    starts, order = words(kept(world, contact.starts_at)), ints(kept(world, contact.order_at))
-    for cell in range(contact.cells + 2):
-        starts[cell] = 0
-    for is_listing in range(2):
-        for agent in range(agents_made(world)):
-            if code_of(world, disease, agent) != NOWHERE:
-                slot = item(world, contact.cell_of, _held(world, agent)) + 2 - is_listing
-                if is_listing:
-                    order[starts[slot]] = agent
-                starts[slot] += 1
-        for cell in range(0 if is_listing else contact.cells):
-            starts[cell + 2] += starts[cell + 1]
-
-
-@compiled
-def _bound_hazards(world: Any, disease: Any, contagion: Any) -> None:
-    contact, plan, most_own = contact_at(world, contagion.contact), plan_of(world), 1.0
-    is_pool = contagion.kind == POOL
-    if size_of(world, contagion.factor_own):
-        most_own = 0.0
-        for agent in range(agents_made(world)):
-            if code_of(world, disease, agent) != NOWHERE:
-                most_own = max(most_own, personal(world, contagion.factor_own, agent, _held(world, agent)))
-    if is_pool:
-        count_people(world, disease, contact)
-        _list_by_cell(world, disease, contact)
-    elif contagion.kind == RANDOM:
-        give_stubs(world, contagion.contact)
-    for i in range(size_of(world, contagion.links)):
-        link, cells = link_at(world, item(world, contagion.links, i)), contact.cells if is_pool else 1
-        bounds = _bounds(world, link)
-        for cell in range(2 * cells):
-            bounds[cell] = 0.0
+def _time_arrivals(world: Any) -> None:
+    plan, world.arrival_at = plan_of(world), math.inf
+    for i in range(size_of(world, plan.inflows) * plan.is_midstep):
+        inflow, flow = exit_at(world, item(world, plan.inflows, i)), floats(scratch(world, plan.arrivals_in + 4 * i))
+        flow[_LEFT] = max(flow[_LEFT] - flow[_RATE] * (world.now - flow[_SINCE]), 0.0)
+        flow[_RATE], flow[_SINCE] = 0.0, world.now
         for group in range(plan.groups):
-            cell = item(world, contact.cell_of, group) if is_pool else 0
-            hazard = value(world, link.beta, group) * value(world, contagion.factor, group)
-            bounds[cell] = max(bounds[cell], hazard * most_own)
-        for cell in range(cells * is_pool):
-            people = cell_sums(world, contact, 0)[cell]
-            for level in range(contact.levels if people > 0 else 0):
-                bounds[cells + cell] += _into_cell(world, contact, link, cell, level) / people
+            flow[_RATE] += max(value(world, inflow.rate, group), 0.0) * world.dt / world.scale
+        if flow[_RATE] > 0 and world.now + flow[_LEFT] / flow[_RATE] < world.arrival_at:
+            world.arrival_at, world.arriving = world.now + flow[_LEFT] / flow[_RATE], i
+
+
+@inlined
+def _await_arrival(world: Any, index: int, arrived: float) -> Any:
+    """Draw the hazard until an inflow's next arrival. Returns a seed for the last one."""
+    plan = plan_of(world)
+    seed = child(seed_of(world, item(world, plan.inflows, index), world.step), int(arrived))
+    flow = floats(scratch(world, plan.arrivals_in + 4 * index))
+    flow[_LEFT], flow[_RATE], flow[_SINCE], flow[_ARRIVED] = exponential(uniform(seed, 0)), 0.0, world.now, arrived
+    return child(seed, 1)
 
 
 @compiled
-def _tie_at_weight(world: Any, contact: Any, link: Any, agent: int, limit: float) -> tuple[float, int]:
-    """The total weight of an agent's ties, and the tie at which their sum passes `limit`."""
-    if contact.kind < PARTNERS and not contact.is_weighted:
-        first, stop = span_of(world, contact, contact.outward, agent)
-        return float(stop - first), first + int(min(limit, stop - first - 1))
-    total, chosen, tie = 0.0, NONE, next_tie(world, contact, contact.outward, agent, NONE)
-    while tie != NONE:
-        weight = weight_of(world, contact, contact.outward, link.ties_at, tie)
-        chosen, total = tie if weight > 0 and total <= limit else chosen, total + weight
-        tie = next_tie(world, contact, contact.outward, agent, tie)
-    return total, chosen
+def _take_arrival(world: Any) -> None:
+    plan = plan_of(world)
+    inflow = exit_at(world, item(world, plan.inflows, world.arriving))
+    flow = floats(scratch(world, plan.arrivals_in + 4 * world.arriving))
+    left, chosen = flow[_RATE] * world.scale / world.dt, 0
+    seed = _await_arrival(world, world.arriving, flow[_ARRIVED] + 1)
+    left *= uniform(seed, -1)
+    for group in range(plan.groups):
+        if left >= 0 and value(world, inflow.rate, group) > 0:
+            chosen, left = group, left - value(world, inflow.rate, group)
+    if has_room(world, 1.0):
+        arrive(world, inflow, chosen, NONE, seed)
+    _time_arrivals(world)
 
 
 @compiled
-def _contacts(world: Any, disease: Any, agent: int, limit: float) -> tuple[float, int]:
-    """The rate of an agent's contacts, and the contagion in which their sum passes `limit`."""
-    code, group, total, chosen = code_of(world, disease, agent), _held(world, agent), 0.0, NONE
-    for i in range(size_of(world, disease.contagions)):
-        contagion = contagion_at(world, item(world, disease.contagions, i))
-        offset = ints(world.table)[contagion.link_of + code]
-        if offset != NONE:
-            link, contact = link_at(world, offset), contact_at(world, contagion.contact)
-            rate = value(world, link.factor, group) * personal(world, link.factor_own, agent, group)
-            if contagion.kind == POOL:
-                cell = contact.cells + item(world, contact.cell_of, group)
-                rate *= presence(world, contact, agent, group) * _bounds(world, link)[cell]
-            else:
-                rate *= _bounds(world, link)[0] * _tie_at_weight(world, contact, link, agent, 0.0)[0]
-            if rate > 0 and total <= limit:
-                chosen = item(world, disease.contagions, i)
-            total += rate
-    return total, chosen
+def _refresh(world: Any, recounts: bool) -> None:
+    """Work the rates out again, and queue everyone afresh if one has passed its bound."""
+    recounts |= (world.changes + agents_made(world) - world.counted) * _TURNOVER > agents_made(world)
+    if recounts:
+        world.counted = world.changes + agents_made(world)
+    work_out_rates(world, floats(kept(world, plan_of(world).counts_at)))
+    bound_hazards(world, recounts)
+    if world.is_stale:
+        _bound_targets(world)
+        bound_hazards(world, False)
+        queue_everyone(world)
+    _time_arrivals(world)
+    world.refresh_at, world.overdue = math.inf, 0
 
 
 @compiled
-def _wind(world: Any, disease: Any, agent: int, time: float, seed: Any) -> None:
-    """Draw an agent's next event after `time`."""
-    code, own, due = code_of(world, disease, agent), _next_seed(world, disease, agent, seed), math.inf
-    if code != NOWHERE:
-        block, clock = block_at(world, item(world, disease.blocks, code)), _clock(world, disease, agent)
-        contacts = _contacts(world, disease, agent, 0.0)[0] if block.is_source else 0.0
-        if contacts * world.dt > MOST_EVENTS:
-            fail(world, TOO_MANY_EVENTS)
-        clock.rate, u = total_rate(world, block, agent, _held(world, agent)) + contacts, uniform(own, 0)
-        if u < clock.rate * world.dt:
-            due = time - math.log1p(-u) / (clock.rate * world.dt)
-        if size_of(world, block.dwells):
-            due = min(due, floats(kept(world, disease.dues_at))[agent])
-    _set_time(world, disease, agent, due)
+def _bound_targets(world: Any) -> None:
+    unbounded = plan_of(world).unbounded
+    for i in range(size_of(world, unbounded)):
+        bound_susceptibility(world, contagion_at(world, item(world, unbounded, i)))
+
+
+@called
+def _rewind(world: Any, agent: int, old_group: int) -> None:
+    """After a change to an agent: draw its next event, and see whether the rates must be worked out again."""
+    plan = plan_of(world)
+    wind(world, agent)
+    for i in range(size_of(world, plan.unbounded)):
+        allow_for_agent(world, contagion_at(world, item(world, plan.unbounded, i)), agent)
+    for i in range(size_of(world, plan.pools) if plan.is_open else 0):
+        note_cell(world, contact_at(world, item(world, plan.pools, i)), agent)
+    has_turned = (world.changes + agents_made(world) - world.counted) * _TURNOVER > agents_made(world)
+    if (
+        (has_turned and size_of(world, plan.pools))
+        or has_drifted(world, group_of(world, agent))
+        or has_drifted(world, old_group)
+    ):
+        world.overdue += 1
+        is_due = world.overdue * _REGISTERS_AN_EVENT >= plan.registers
+        world.refresh_at = min(world.refresh_at, world.now + _LONGEST_LAG * (not is_due))
 
 
 @compiled
-def _met(world: Any, contagion: Any, link: Any, agent: int, seed: Any) -> tuple[int, float]:
-    """Whom a contact is with, or NONE, and the bound that it was made at."""
-    contact = contact_at(world, contagion.contact)
-    if contagion.kind != POOL:
-        total = _tie_at_weight(world, contact, link, agent, 0.0)[0]
-        tie = _tie_at_weight(world, contact, link, agent, total * uniform(seed, 1))[1]
-        return neighbour(world, contact, contact.outward, agent, tie), _bounds(world, link)[0]
-    origin = item(world, contact.cell_of, _held(world, agent))
-    left, cell = (
-        _bounds(world, link)[contact.cells + origin] * cell_sums(world, contact, 0)[origin] * uniform(seed, 1),
-        0,
-    )
-    for level in range(contact.levels):
-        part = _into_cell(world, contact, link, origin, level)
-        if left >= 0 and part > 0:
-            cell, left = origin - origin % contact.levels + level, left - part
-    starts = words(kept(world, contact.starts_at))
-    position = starts[cell] + int(uniform(seed, 2) * (starts[cell + 1] - starts[cell]))
-    return as_word(ints(kept(world, contact.order_at))[position]), _bounds(world, link)[cell]
+def _rewind_touched(world: Any) -> None:
+    touched, position, world.is_touched = scratch(world, plan_of(world).touched_in), 0, 0
+    while True:
+        count, position = next_members(world, touched, touched, position)
+        if not count:
+            return
+        for i in range(count):
+            agent = listed(world)[i]
+            remove_member(world, touched, agent)
+            _rewind(world, agent, group_of(world, agent))
 
 
 @compiled
-def _move(world: Any, disease: Any, agent: int, cause: int, source: int, time: float, seed: Any) -> None:
-    world.now = time
-    follow(world, disease, agent, cause, source, _next_seed(world, disease, agent, seed))
-    world.now = world.step + 0.5
-    _wind(world, disease, agent, time, seed)
+def _sound_alarm(world: Any) -> None:
+    """Do what events have called for, and is due by now."""
+    plan, world.alarm = plan_of(world), math.inf
+    for i in range(size_of(world, plan.litters) * plan.is_midstep):
+        give_birth(world, item(world, plan.litters, i))
+
+
+@called
+def _move(world: Any, agent: int, cause: int, source: int) -> None:
+    offset = exit_at(world, exit_at(world, cause).exit).disease
+    disease = disease_at(world, offset)
+    turns = ints(kept(world, disease.turns_at))
+    turns[agent] += 1
+    follow(world, disease, agent, cause, source, child(child(seed_of(world, offset, _LIFETIME), agent), turns[agent]))
+
+
+@inlined
+def _gate(world: Any, cause: int, agent: int) -> float:
+    """What other strains now leave of a hazard."""
+    return personal(world, exit_at(world, exit_at(world, cause).exit).gate, agent, group_of(world, agent))
 
 
 @compiled
-def _take_event(world: Any, disease: Any, agent: int, time: float, seed: Any) -> None:
-    code, own, group = code_of(world, disease, agent), _next_seed(world, disease, agent, seed), _held(world, agent)
-    block = block_at(world, item(world, disease.blocks, code))
-    if size_of(world, block.dwells) and floats(kept(world, disease.dues_at))[agent] <= time:
-        _move(world, disease, agent, ints(kept(world, disease.exits_at))[agent], NONE, time, seed)
+def _take_proposal(world: Any, disease: Any, agent: int) -> None:
+    """An infection that was drawn for the whole step, thinned by whatever has protected its target since."""
+    move = scratch(world, disease.moves_in) + 16 * agent
+    source, cause, before = ints(move)[2], ints(move)[3], floats(move)[0]
+    remove_member(world, scratch(world, disease.pending_in), agent)
+    u = uniform(child(seed_of(world, cause, world.step), -1), agent)
+    if is_target(world, contagion_at(world, cause), agent) and u * before <= _gate(world, cause, agent):
+        _move(world, agent, cause, source)
+
+
+@compiled
+def _note_gates(world: Any, disease: Any) -> None:
+    pending, position = scratch(world, disease.pending_in), 0
+    while True:
+        count, position = next_members(world, pending, pending, position)
+        if not count:
+            return
+        for i in range(count):
+            move = scratch(world, disease.moves_in) + 16 * listed(world)[i]
+            floats(move)[0] = _gate(world, ints(move)[3], listed(world)[i])
+
+
+@inlined
+def _take_point(world: Any, event: Any, agent: int, group: int) -> bool:
+    """Returns whether it changed the agent."""
+    hazard, seed = hazard_at(world, event.cause), np.uint64(event.seed)
+    weight = tie_weight(world, hazard, agent) if hazard.kind == BY_TIE else 1.0
+    if not event.height < value(world, hazard.rate, group) * world.dt * weight * personal(
+        world, hazard.own, agent, group
+    ):
+        return False
+    if hazard.kind == BY_LIFE:
+        have_life_event(world, hazard.cause, agent, child(seed, 1))
+    elif hazard.kind < BY_CONTACT:
+        _move(world, agent, hazard.cause, NONE)
+    else:
+        target = infected_by(world, hazard, agent, weight, seed)
+        if target != NONE:
+            old_group = group_of(world, target)
+            _move(world, target, hazard.cause, agent)
+            _rewind(world, target, old_group)
+    return hazard.kind < BY_CONTACT
+
+
+@inlined
+def _take_event(world: Any, agent: int) -> None:
+    event, group, is_changed = next_event(world, agent), group_of(world, agent), True
+    if event.time != world.now:
         return
-    exits = total_rate(world, block, agent, group)
-    left = uniform(own, 0) * _clock(world, disease, agent).rate - exits
-    offset = _contacts(world, disease, agent, left)[1] if left >= 0 else NONE
-    if offset == NONE:
-        if exits > 0:
-            _move(
-                world, disease, agent, exit_by_rate(world, block, agent, group, exits, child(own, 4)), NONE, time, seed
-            )
+    event.time, event.ticks = math.inf, event.ticks + 1
+    if event.ticks > 1000 + MOST_EVENTS * (world.now - world.step):
+        is_contact = event.cause >= 0 and hazard_at(world, event.cause).kind >= BY_CONTACT
+        fail(world, layout.TOO_MANY_EVENTS if is_contact else layout.TOO_FAST)
+    if event.cause == DWELL_ENDS:
+        _move(world, agent, ints(kept(world, disease_at(world, event.seed).exits_at))[agent], NONE)
+    elif event.cause == IS_PROPOSED:
+        _take_proposal(world, disease_at(world, event.seed), agent)
+    elif event.cause == AGES:
+        grow_up(world, agent, world.now + 2e-9)
+    else:
+        is_changed = event.cause != WAITS and _take_point(world, event, agent, group)
+    if is_changed:
+        _rewind(world, agent, group)
+    else:
+        wind(world, agent)
+
+
+@compiled
+def open_events(world: Any) -> None:
+    """Queue the step's first events, and find the contagions that must be drawn for the whole step instead."""
+    plan = plan_of(world)
+    world.now, world.has_proposals, world.is_opening = world.step, 0, 1
+    empty_queue(world)
+    for i in range(size_of(world, plan.hazards)):
+        offset = item(world, plan.hazards, i)
+        hazard = hazard_at(world, offset)
+        words(scratch(world, hazard.seed_in))[0] = as_word(seed_of(world, offset, world.step))
+        if hazard.kind >= BY_CONTACT:
+            contagion = contagion_at(world, hazard.cause)
+            words(scratch(world, contagion.mode_in))[0] = layout.WANTS_STEPS if plan.is_single else layout.CONTINUOUS
+            if contagion.kind == RANDOM:
+                give_stubs(world, contagion.contact)
+    for i in range(size_of(world, plan.inflows)):
+        _await_arrival(world, i, 0.0)
+    world.is_stale = 1
+    _refresh(world, True)
+    world.is_opening = 0
+
+
+@compiled
+def _next_slot(world: Any) -> float:
+    """Take up the values of the slot that now begins, and return its end."""
+    if not world.slots:
+        return world.step + 1.0
+    while world.slot < world.slots - 1 and floats(world.slot_ends)[world.slot] <= world.now:
+        world.slot += 1
+    load_row(world, world.first_slot_row + world.slot)
+    _refresh(world, False)
+    end = floats(world.slot_ends)[world.slot]
+    return end if world.now < end < world.step + 1 else world.step + 1.0
+
+
+@compiled
+def take_events(world: Any) -> None:
+    plan = plan_of(world)
+    world.now, world.is_exact, world.alarm = world.step, 1, world.step
+    for i in range(size_of(world, plan.diseases) * world.has_proposals):
+        if disease_at(world, item(world, plan.diseases, i)).step != WHOLESTEP:
+            _note_gates(world, disease_at(world, item(world, plan.diseases, i)))
+    if world.has_proposals:
+        world.is_stale = 1
+        _refresh(world, True)
+    end = _next_slot(world)
+    while not world.failure:
+        other, made = min(world.alarm, world.refresh_at, world.arrival_at), agents_made(world)
+        time = min(first_time(world), other)
+        world.now = max(min(time, end), world.now)
+        if time > end and end == world.step + 1:
+            break
+        if time > end:
+            end = _next_slot(world)
+        elif time < other:
+            _take_event(world, dequeue(world))
+        elif time == world.alarm:
+            _sound_alarm(world)
+        elif time == world.refresh_at:
+            _refresh(world, False)
         else:
-            _wind(world, disease, agent, time, seed)
-        return
-    contagion = contagion_at(world, offset)
-    link = link_at(world, ints(world.table)[contagion.link_of + code])
-    target, bound = _met(world, contagion, link, agent, own)
-    if target != NONE and target != agent and ints(world.table)[contagion.is_target + code_of(world, disease, target)]:
-        held = _held(world, target)
-        hazard = value(world, link.beta, held) * value(world, contagion.factor, held)
-        if uniform(own, 3) * bound < hazard * personal(world, contagion.factor_own, target, held):
-            _move(world, disease, target, offset, agent, time, seed)
-    _wind(world, disease, agent, time, seed)
-
-
-@compiled
-def take_events(world: Any, offset: int) -> None:
-    disease, seed, heap = disease_at(world, offset), seed_of(world, offset, world.step), _entry(world, 0)
-    world.now, world.is_exact, heap.agent = world.step + 0.5, 1, 0
-    for i in range(size_of(world, disease.contagions)):
-        _bound_hazards(world, disease, contagion_at(world, item(world, disease.contagions, i)))
-    for code in range(size_of(world, disease.blocks)):
-        block, position = block_at(world, item(world, disease.blocks, code)), 0
-        while block.is_source or size_of(world, block.rates) or size_of(world, block.dwells):
-            count, position = next_members(world, kept(world, block.set_at), kept(world, block.set_at), position)
-            if not count:
-                break
-            for i in range(count):
-                _wind(world, disease, listed(world)[i], world.step, seed)
-    while heap.agent and not world.failure:
-        _take_event(world, disease, _entry(world, 1).agent, _entry(world, 1).time, seed)
-    clear_set(world, scratch(world, disease.pending_in))
+            _take_arrival(world)
+        for agent in range(made, agents_made(world)):
+            _rewind(world, agent, group_of(world, agent))
+        if world.is_touched:
+            _rewind_touched(world)
+        if is_interrupted():
+            fail(world, layout.BAD_VALUE)
+    for i in range(size_of(world, plan.diseases) * world.has_proposals):
+        if disease_at(world, item(world, plan.diseases, i)).step != WHOLESTEP:
+            clear_set(world, scratch(world, disease_at(world, item(world, plan.diseases, i)).pending_in))
     world.now, world.is_exact = world.step + 1.0, 0

@@ -48,8 +48,6 @@ def _largest_rate(world: Any, block: Any) -> float:
 @compiled
 def propose_exits(world: Any, disease: Any, offset: int) -> None:
     block = block_at(world, offset)
-    # After its half step on entry, an agent's own clock is half a step ahead.
-    world.now = world.step + (1.0 if block.is_halved else _MIDDLE)
     largest, has_dwells = (
         _largest_rate(world, block) if size_of(world, block.rates) else 0.0,
         size_of(world, block.dwells) > 0,

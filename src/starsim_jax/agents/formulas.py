@@ -159,6 +159,11 @@ def personal(world: Any, formula: int, agent: int, group: int) -> float:
 
 
 @inlined
+def has_ceiling(world: Any, formula: int) -> bool:
+    return not size_of(world, formula) or ints(world.table)[formula + 2] != NONE
+
+
+@inlined
 def ceiling(world: Any, formula: int, group: int) -> float:
     """The most that a factor can be, so that a draw above it need not work it out."""
     if not size_of(world, formula):

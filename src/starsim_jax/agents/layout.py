@@ -48,31 +48,33 @@ PLAN = _record(
     counters_end diseases columns life inflows reports queues undirected states kept_words scratch_words zeroed_at
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
-    willing_in keys_in held_in heap_in exposures_in zeros_in"""
+    willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
+    heap_room events_in started_in touched_in arrivals_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
-    step lengths_at is_coupled"""
+    step lengths_at is_coupled turns_at"""
 )
 # Entering a state that strains share `ends` the courses of the others.
 STATE = _record("counts blocks chosen is_infected stamps ends")
 # A state, or one of its branches. `set_at` is its members, if any sweep needs them, and `degrees_at` their ties.
 BLOCK = _record(
-    """hash hash_ code counts share share_own set_at degrees_at rates dwells total is_personal is_halved is_raced
-    is_source is_infected"""
+    """hash hash_ code counts share share_own set_at degrees_at rates dwells total is_personal is_raced is_infected
+    hazards"""
 )
 # `exit` and `route` begin both an exit and a contagion, either of which can be the cause of a move.
 EXIT = _record("hash hash_ exit route number disease ends rate rate_own dwell infects is_birth gate")
 CONTAGION = _record(
     """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor factor_own
-    is_even is_personal queue_in announced_in is_live_in spawns"""
+    is_even is_personal queue_in announced_in is_live_in spawns is_timed most_in mode_in"""
 )
 # `ties_at` holds a factor for each end of a lasting tie, if Python supplies them.
 LINK = _record("blocks beta beta_own factor factor_own strength ties_at bounds_in")
 # `ties` lists those who can infect each agent, and `outward` those whom each can infect.
 CONTACT = _record(
     """hash hash_ kind ties outward is_weighted has_repeats contacts contacts_own source source_own matrix levels cells
-    cell_of law is_lasting built_at order_at ends_at position_at starts_at sums_in people lasting"""
+    cell_of law is_lasting built_at order_at ends_at position_at starts_at sums_in people lasting
+    roster_in header_in"""
 )
 # A network of lasting ties. `sides` lists a register and a formula for each: the partners that its people want.
 LASTING = _record(
@@ -90,7 +92,7 @@ LAW = _record("family first second scale count is_signed")
 STAMP = _record("hash hash_ law formula values_at")
 # Deaths or transfers, counted by the end at `counter`. `groups` lists where each group goes; it is NONE for death.
 # With a choice of `width` groups, it has a row for each: where its `shares` start, and then those groups.
-LIFE = _record("hash hash_ rate rate_own counter groups changes_age shares width")
+LIFE = _record("hash hash_ rate rate_own counter groups changes_age shares width chosen_in")
 # `chances`, `ranks` and `ends` are by block, and `cells` by block and group. `pools` lists a group with each limit.
 PULSE = _record(
     """hash hash_ disease chances chances_own ends infects limit rounding cells tiers pools sums_in credits_at summons
@@ -107,6 +109,17 @@ CENSUS = _record("formula output")
 TRANSPORT = _record("hash hash_ moves count counter places stride")
 AGING = _record("older widths uppers")
 REPORT = _record("hash hash_ delay stay scale output due_at level_at")
+# In continuous time: an exit, a link's contacts, or a life event, which is its `cause`. The `bound` on its rate is for
+# a whole step. It `varies` if its rate may change within a step, and `is_timed` if an agent's own factor may.
+HAZARD = _record("hash hash_ kind cause link step blocks rate own bound seed_in varies is_timed")
+# What a disease's own transmit() orders happens once, at any time in its step. The last two kinds are contacts.
+BY_RATE, BY_SCRIPT, BY_LIFE, BY_CONTACT, BY_TIE = range(5)
+# A contagion's mode in this step.
+CONTINUOUS, WANTS_STEPS = range(2)
+# An agent's next event. Its `cause` is a hazard, or one of those below, whose `seed` is then their disease.
+NEXT_EVENT = np.dtype([("time", "f8"), ("height", "f8"), ("seed", "i8"), ("cause", "i4"), ("ticks", "i4")])
+DWELL_ENDS, IS_PROPOSED, AGES, WAITS = range(-5, -1)
+ENTRY = np.dtype([("time", "f8"), ("agent", "i8")])
 
 # A formula is its number of rows, its own number, a register that bounds it or NONE, and then the rows. Each is an
 # operation, three operands, and whether it reads the agent's mother. Row i leaves its value in word i of the stack.
@@ -122,11 +135,14 @@ OPERATIONS = (
 
 # What the kernel's functions share during a call, as addresses and numbers. `now` is in steps. An agent being made is
 # the share `passed` of the way through its age group, and is `born_to` another. `swept` is the formula whose
-# rows are on the stack, if they are wide.
+# rows are on the stack, if they are wide. `changes` counts the deaths and changes of group. At the time `alarm`,
+# whatever events have called for is done. `best_` is the earliest event found so far for the agent being wound.
 WORLD = _record(
-    "frame lane plan table values kept scratch log step seed failure born_to is_exact swept",
+    """frame lane plan table values kept scratch log step seed failure born_to is_exact swept changes counted overdue
+    queued is_started is_touched is_stale is_opening has_proposals arriving slot slots slot_ends first_slot_row
+    best_cause best_seed""",
     "i8",
-    floats="dt scale slack kappa now passed",
+    floats="dt scale slack kappa now passed alarm refresh_at arrival_at best_time best_wait best_height",
 )
 # The first words of the memory that lasts.
 STAGE, AGENTS_MADE, LOGGED, FAILED, HEADER_WORDS = range(5)
@@ -135,5 +151,5 @@ EMPTY, MADE, SEEDED, RUNNING = range(4)
 # Memory that lasts is an array, or these many 32-bit words: the address of memory that Python lends.
 LENT = 2
 # The kernel's arguments. Each static network adds three: its starts, neighbours and weights.
-KEY, CLOCK, LIMITS, COEFFICIENTS, LOADS, TABLE, START, KEPT, OLD_LOG, FIRST_NETWORK = range(10)
+KEY, CLOCK, LIMITS, COEFFICIENTS, LOADS, TABLE, START, KEPT, OLD_LOG, SLOT_ENDS, FIRST_NETWORK = range(11)
 SERIES, MODES, FAILURE, NEW_KEPT, NEW_LOG = range(5)

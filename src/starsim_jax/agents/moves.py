@@ -9,7 +9,7 @@ from ..program.agent_plan import AGAIN, GONE, SAME
 from . import layout
 from .formulas import personal
 from .laws import draw, rounded, stamp_all
-from .layout import EVENTS, LOG, MIDSTEP, NONE, NOWHERE
+from .layout import LOG, NONE, NOWHERE, WHOLESTEP
 from .memory import (
     add_member,
     block_at,
@@ -19,7 +19,6 @@ from .memory import (
     disease_at,
     end_at,
     exit_at,
-    exponential,
     fail,
     group_of,
     has_member,
@@ -38,7 +37,7 @@ from .memory import (
     value,
 )
 
-# Stays too short to last to the end of a step follow each other within it, up to this many times.
+# In a whole step, a move that keeps its state may be followed by another, up to this many times.
 MOST_TURNS = 1000
 _LOG_WIDTH = len(LOG)
 
@@ -53,6 +52,14 @@ def propose(world: Any, disease: Any, agent: int, time: float, cause: int, sourc
             return
     add_member(world, pending, agent)
     floats(move)[0], ints(move)[2], ints(move)[3] = time, source, cause
+
+
+@inlined
+def touch(world: Any, agent: int) -> None:
+    """Say that an agent has been changed inside a step, so that its next event is drawn again."""
+    if world.is_exact:
+        add_member(world, scratch(world, plan_of(world).touched_in), agent)
+        world.is_touched = 1
 
 
 @inlined
@@ -98,14 +105,14 @@ def put(world: Any, disease: Any, agent: int, code: int) -> None:
 
 @compiled
 def remove(world: Any, agent: int) -> None:
-    diseases = plan_of(world).diseases
+    diseases, world.changes = plan_of(world).diseases, world.changes + 1
     for i in range(size_of(world, diseases)):
         put(world, disease_at(world, item(world, diseases, i)), agent, NOWHERE)
 
 
 @compiled
 def regroup(world: Any, agent: int, group: int) -> None:
-    plan, old = plan_of(world), group_of(world, agent)
+    plan, old, world.changes = plan_of(world), group_of(world, agent), world.changes + 1
     for i in range(size_of(world, plan.diseases)):
         disease = disease_at(world, item(world, plan.diseases, i))
         counts = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts
@@ -186,30 +193,23 @@ def exit_by_rate(world: Any, block: Any, agent: int, group: int, total: float, s
 
 
 @compiled
-def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: Any) -> int:
-    """Draw the stay of an agent who entered a block in this step. Returns an exit that it takes at once, or NONE."""
-    group, soonest, exit, now = group_of(world, agent), math.inf, NONE, NONE
+def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: Any) -> None:
+    """Draw the stay of an agent who enters a block now or, in whole steps, in this step."""
+    if not size_of(world, block.dwells):
+        return
+    group, soonest, exit = group_of(world, agent), math.inf, NONE
     for i in range(size_of(world, block.dwells)):
         dwell = draw(world, exit_at(world, item(world, block.dwells, i)).dwell, agent, group, child(seed, 4 + i))
         if dwell < soonest:
             soonest, exit = dwell, item(world, block.dwells, i)
-    if size_of(world, block.dwells):
-        ints(kept(world, disease.exits_at))[agent] = exit
-        if disease.step == EVENTS:
-            floats(kept(world, disease.dues_at))[agent] = world.now + soonest / world.dt
-            return NONE
-        steps = max(rounded(soonest / world.dt, uniform(seed, 1)), 0 if disease.step == MIDSTEP else 1)
-        ints(kept(world, disease.dues_at))[agent], now = step + steps, exit if steps == 0 else now
-        if disease.lengths_at != NONE:
-            floats(kept(world, disease.lengths_at))[agent] = steps
-    if block.is_halved:
-        world.now += 0.25
-        total, u = total_rate(world, block, agent, group), uniform(seed, 2)
-        limit = total * (world.dt / 2 if now == NONE else min(soonest, world.dt / 2))
-        if u < limit and exponential(u) < limit:
-            now = exit_by_rate(world, block, agent, group, total, child(seed, 3))
-        world.now -= 0.25
-    return now
+    ints(kept(world, disease.exits_at))[agent], steps = exit, soonest / world.dt
+    if disease.step == WHOLESTEP:
+        steps = max(rounded(steps, uniform(seed, 1)), 1)
+        ints(kept(world, disease.dues_at))[agent] = step + int(steps)
+    else:
+        floats(kept(world, disease.dues_at))[agent] = world.now + steps
+    if disease.lengths_at != NONE:
+        floats(kept(world, disease.lengths_at))[agent] = steps
 
 
 @compiled
@@ -218,7 +218,9 @@ def _report(world: Any, offset: int, weight: float, agent: int, group: int, seed
     seed = child(seed, report.hash)
     count = math.floor(weight + uniform(seed, 0))
     if count > 0:
-        due, time = floats(kept(world, report.due_at)), world.now if world.is_exact else world.step + uniform(seed, 1)
+        # What happens on a time point belongs to the step that ends there.
+        time = max(world.now - 1e-9, world.step) if world.is_exact else world.step + uniform(seed, 1)
+        due = floats(kept(world, report.due_at))
         if report.delay != NONE:
             time += draw(world, report.delay, agent, group, child(seed, 2)) / world.dt
         due[int(min(time, plan.steps)) * plan.groups + group] += count
@@ -238,6 +240,7 @@ def _remember(world: Any, end: Any, agent: int, group: int, seed: Any) -> None:
     stamp_all(world, end.stamps, agent, world.step)
     for i in range(size_of(world, end.calls)):
         add_member(world, kept(world, item(world, end.calls, i)), agent)
+        world.alarm = world.now
 
 
 @inlined
@@ -261,7 +264,7 @@ def log_infection(world: Any, step: int, disease: int, source: int, target: int,
 
 @called
 def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: Any) -> None:
-    """Take an exit, and any that follow it within the step."""
+    """Take an exit."""
     group = group_of(world, agent)
     for turn in range(MOST_TURNS):
         exit, own = exit_at(world, exit_at(world, cause).exit), child(seed, turn)
@@ -276,23 +279,18 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
         if end.groups != NONE:
             group = item(world, end.groups, group)
             regroup(world, agent, group)
-        if end.state == SAME:
+        block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
+        if end.state == SAME and disease.step == WHOLESTEP:
             # This move won the step's race, but must not cost the agent a dwell time that ends in it.
-            dwells = block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).dwells
-            has_dwell = size_of(world, dwells) and disease.step != EVENTS
-            if not has_dwell or ints(kept(world, disease.dues_at))[agent] != world.step:
+            if not size_of(world, block.dwells) or ints(kept(world, disease.dues_at))[agent] != world.step:
                 return
             cause, source = ints(kept(world, disease.exits_at))[agent], NONE
             continue
-        if end.state == AGAIN:
-            block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
-        else:
+        if end.state >= 0:
             block = enter(world, disease, agent, end.state, child(own, 1))
-        if not block.is_halved and not size_of(world, block.dwells):
-            return
-        cause, source = schedule(world, disease, agent, block, world.step, child(own, 2)), NONE
-        if cause == NONE:
-            return
+        if size_of(world, block.dwells) and (end.state != SAME or exit.dwell != NONE):
+            schedule(world, disease, agent, block, world.step, child(own, 2))
+        return
     fail(world, layout.TOO_FAST)
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from ..program.agent_plan import GONE, Contact, Contagion, Exit, Lasting
+from ..program.agent_plan import Contact, Contagion, Exit, Lasting
 from ..program.nodes import ONE, ZERO, static
 from . import layout
+from .hazard_tables import HazardWriter, is_timed
 from .layout import NONE, NOWHERE
-from .writing import Writer
 
 
-class RouteWriter(Writer):
+class RouteWriter(HazardWriter):
     def _cells(self, axes: tuple[int, ...] = ()) -> np.ndarray:
         """For each group, its place and its levels of these dimensions, as one number."""
         places = [i for i, x in enumerate(self.program.dimensions) if x.is_place and i not in axes]
@@ -68,15 +68,7 @@ class RouteWriter(Writer):
             lasting=NONE if contact.lasting is None else self._lasting(index, contact.lasting, cells),
         )
         if contact.kind in ("pool", "random"):
-            plan = self.plan
-            is_open = (
-                plan.life
-                or plan.ages
-                or plan.orders
-                or any(flow.shift or flow.timing == "pulse" for flow in self.program.flows)
-                or any(x.source is None or GONE in (y.state for y in x.ends) for x in plan.exits)
-            )
-            is_listed = contact.kind == "random" or self.settings.log_rows or "events" in plan.steps
+            is_listed, is_open = contact.kind == "random" or self.settings.log_rows, self.is_open
             listed = (self.settings.capacity + 1) * bool(is_listed)
             values |= dict(
                 **self._factor("contacts", contact.contacts),
@@ -93,6 +85,11 @@ class RouteWriter(Writer):
                 starts_at=self.kept(("starts", index), rows * cells + 2),
                 sums_in=self.scratch(("sums", index), self.groups + rows * cells),
             )
+        if contact.kind == "pool" and self.has_events:
+            values |= dict(
+                roster_in=self.scratch(("roster", index), (3 * self.settings.capacity + cells + 3) / 2),
+                header_in=self.scratch(("roster header", index), 4, True),
+            )
         return self._record(layout.CONTACT, ("contact", index), contact.name + contact.part, **values)
 
     def _contagion(self, number: int, exit: Exit, contagion: Contagion) -> int:
@@ -103,13 +100,14 @@ class RouteWriter(Writer):
             blocks = self._blocks(contagion.course, source.state)
             link_of[blocks] = link = self._record(
                 layout.LINK,
+                ("link", key, source.state),
                 blocks=self._block_list((contagion.course, i) for i in blocks),
                 **self._factor("beta", source.beta),
                 **self._factor("factor", source.transmissibility),
                 ties_at=self.kept(("factors", *key, source.state), 2 * self._tie_room(contact.lasting))
                 if contagion.is_scripted and contact.lasting
                 else NONE,
-                bounds_in=self.scratch(("bounds", key, source.state), 2 * self.groups),
+                bounds_in=self.scratch(("bounds", key, source.state), 3 * self.groups),
                 strength=self._spare("strength", key, source.state),
             )
             links.append(link)
@@ -139,5 +137,8 @@ class RouteWriter(Writer):
             queue_in=self.scratch(("queue", key), queue_words),
             announced_in=self.scratch(("announced", key), queue_words),
             spawns=exit.spawns,
+            is_timed=is_timed(contagion.susceptibility),
+            most_in=self.scratch(("most", key), 1, True),
+            mode_in=self.scratch(("mode", key), 1, True) if self.plan.is_continuous(exit, contagion) else NONE,
             is_live_in=self.scratch(("live", key), 1, True),
         )

@@ -1,6 +1,5 @@
 """The kernel: whole runs of agents, a step at a time."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,14 @@ import numpy as np
 from ..native import generator
 from ..native.bridge import argument, lane_of, length, result
 from ..native.machine import as_word, compiled, floats, ints, is_interrupted, keep_alive, pair, words
-from ..native.registers import Machine, load, refresh
 from ..native.samplers import binomial_quantile
 from . import layout
 from .births import give_birth
-from .events import hold_groups, take_events
+from .events import open_events, take_events
 from .exits import propose_exits
 from .formulas import work_out_many
 from .infection import race_of
-from .layout import DIRECTED, EVENTS, NONE, PARTNERS, POOL, PULL, PUSH, RANDOM, UNDIRECTED
+from .layout import DIRECTED, NONE, PARTNERS, POOL, PULL, PUSH, RANDOM, UNDIRECTED, WHOLESTEP
 from .memory import (
     agents_made,
     block_at,
@@ -42,34 +40,16 @@ from .memory import (
 from .moves import apply_moves, network_part
 from .pairing import renew_ties
 from .partners import spread
-from .people import bring_in, grow_older, pass_life_event, populate, schedule_everyone
+from .people import bring_in, draw_life_event, grow_older, pass_life_event, populate, schedule_everyone
 from .pools import mix
 from .pulses import pass_pulse, pass_register
 from .random_ties import give_stubs, meet
+from .rates import load_row, work_out_rates
 from .rivals import apply_rival_moves
 from .summons import trace_ahead
 from .ties import pull, push
 
 _WORLD_WORDS, _LOG_WIDTH = layout.WORLD.itemsize // 8, len(layout.LOG)
-
-
-@compiled
-def _work_out_rates(world: Any, counts: Any) -> None:
-    """Rates read people, of whom each agent stands for `scale`."""
-    plan, values = plan_of(world), floats(world.values)
-    for i in range(size_of(world, plan.fills)):
-        pool = item(world, plan.fills, i)
-        for group in range(plan.groups):
-            agents = 0.0
-            for j in range(1, size_of(world, pool)):
-                agents += counts[item(world, pool, j) + group]
-            values[item(world, pool, 0) + group] = agents * world.scale
-    refresh(Machine(values, ints(world.table + 4 * plan.code), ints(world.table), world.slack), plan.instructions)
-    for i in range(0, size_of(world, plan.checked), 2):
-        register, exposed = item(world, plan.checked, i), item(world, plan.checked, i + 1)
-        for group in range(plan.groups):
-            if not -world.slack < values[register + group] < math.inf and (exposed == NONE or counts[exposed + group]):
-                fail(world, layout.BAD_VALUE)
 
 
 @compiled
@@ -93,13 +73,17 @@ def _has_sources(world: Any, contagion: Any) -> bool:
 
 @compiled
 def _transmit(world: Any, disease: Any) -> int:
-    """Returns whether the static networks pushed or pulled, or 0 if there are none."""
+    """Propose the infections that are drawn for a whole step. Returns whether static ties pushed or pulled, or 0."""
     chosen, used = plan_of(world).transmission, 0
     if chosen == layout.AUTO:
         chosen = PUSH if _degrees(world, disease.sources) <= world.kappa * _degrees(world, disease.targets) else PULL
     for i in range(size_of(world, disease.contagions)):
         offset = item(world, disease.contagions, i)
-        kind = contagion_at(world, offset).kind
+        kind, mode_in = contagion_at(world, offset).kind, contagion_at(world, offset).mode_in
+        if mode_in != NONE and words(scratch(world, mode_in))[0] == layout.CONTINUOUS:
+            used = used or (PUSH if kind in (UNDIRECTED, DIRECTED) else 0)
+            continue
+        world.has_proposals |= disease.step != WHOLESTEP
         used = chosen if kind == UNDIRECTED else used or (PULL if kind == DIRECTED else 0)
         if _has_sources(world, contagion_at(world, offset)):
             race = race_of(world, offset)
@@ -146,7 +130,7 @@ def _pass_pulses(world: Any, pulses: int) -> None:
     for i in range(0 if world.failure else size_of(world, pulses)):
         is_changed |= pass_pulse(world, item(world, pulses, i))
     if is_changed:
-        _work_out_rates(world, floats(kept(world, plan_of(world).counts_at)))
+        work_out_rates(world, floats(kept(world, plan_of(world).counts_at)))
 
 
 @compiled
@@ -169,72 +153,85 @@ def _catch_up(world: Any, start: Any, stage: int) -> None:
     """Bring the run to a stage, if it is not there yet, and work out the rates for its present step."""
     plan, header, world.now = plan_of(world), words(world.kept), world.step
     if header[layout.STAGE] == layout.EMPTY:
-        _work_out_rates(world, start)
+        work_out_rates(world, start)
         populate(world, start)
         header[layout.STAGE] = layout.MADE
     if header[layout.STAGE] == layout.MADE and stage > layout.MADE and not world.failure:
-        _work_out_rates(world, floats(kept(world, plan.counts_at)))
+        work_out_rates(world, floats(kept(world, plan.counts_at)))
         _pass_pulses(world, plan.openings)
         world.step = -1
         _renew_all_ties(world)
         _keep_stubs(world)
         world.step, header[layout.STAGE] = 0, layout.SEEDED
     if header[layout.STAGE] == layout.SEEDED and stage > layout.SEEDED and not world.failure:
-        _work_out_rates(world, floats(kept(world, plan.counts_at)))
+        work_out_rates(world, floats(kept(world, plan.counts_at)))
         header[layout.STAGE] = layout.RUNNING
         for i in range(size_of(world, plan.diseases)):
             schedule_everyone(world, item(world, plan.diseases, i))
-        apply_rival_moves(world, -1)
-        for i in range(size_of(world, plan.diseases)):
-            apply_moves(world, item(world, plan.diseases, i), -1)
-    _work_out_rates(world, floats(kept(world, plan.counts_at)))
+    work_out_rates(world, floats(kept(world, plan.counts_at)))
 
 
 @compiled
-def _take_diseases(world: Any, modes: Any) -> None:
+def _take_diseases(world: Any, modes: Any, row: int) -> None:
     plan, diseases = plan_of(world), size_of(world, plan_of(world).diseases)
-    world.now = world.step + 0.5
     _keep_stubs(world)
-    if plan.heap_in != NONE:
-        hold_groups(world)
+    if plan.has_events:
+        open_events(world)
+    world.now = world.step + 0.5
+    for i in range(0 if plan.is_midstep else size_of(world, plan.life)):
+        draw_life_event(world, item(world, plan.life, i))
     for i in range(diseases):
         disease = disease_at(world, item(world, plan.diseases, i))
-        if disease.step != EVENTS:
-            for code in range(size_of(world, disease.blocks)):
-                propose_exits(world, disease, item(world, disease.blocks, code))
-            world.now = world.step + 0.5
-            modes[disease.index] = _transmit(world, disease)
+        for code in range(size_of(world, disease.blocks) if disease.step == WHOLESTEP else 0):
+            propose_exits(world, disease, item(world, disease.blocks, code))
+        modes[disease.index] = _transmit(world, disease)
+    if plan.has_events:
+        take_events(world)
+    if world.slots:
+        load_row(world, row)
+        work_out_rates(world, floats(kept(world, plan.counts_at)))
     world.now = world.step + 1.0
     apply_rival_moves(world, world.step)
     for i in range(diseases):
-        offset = item(world, plan.diseases, i)
-        if disease_at(world, offset).step == EVENTS:
-            take_events(world, offset)
-        else:
-            apply_moves(world, offset, world.step)
+        if disease_at(world, item(world, plan.diseases, i)).step == WHOLESTEP:
+            apply_moves(world, item(world, plan.diseases, i), world.step)
 
 
 @compiled
-def _step(world: Any, modes: Any) -> None:
+def _take_demography(world: Any) -> None:
+    """At the end of a whole step."""
     plan = plan_of(world)
+    for i in range(size_of(world, plan.life)):
+        pass_life_event(world, item(world, plan.life, i))
+    for i in range(size_of(world, plan.inflows)):
+        bring_in(world, item(world, plan.inflows, i))
+
+
+@compiled
+def _pass_registers(world: Any) -> None:
+    transports = plan_of(world).transports
+    for i in range(size_of(world, transports)):
+        pass_register(world, item(world, transports, i))
+
+
+@compiled
+def _step(world: Any, modes: Any, row: int) -> None:
+    plan = plan_of(world)
+    if plan.is_midstep and size_of(world, plan.transports):
+        _pass_registers(world)
+        work_out_rates(world, floats(kept(world, plan.counts_at)))
     _pass_pulses(world, plan.pulses)
     if world.failure:
         return
-    _take_diseases(world, modes)
-    for i in range(size_of(world, plan.life)):
-        pass_life_event(world, item(world, plan.life, i), 0, world.dt)
-    first_new = agents_made(world)
-    for i in range(size_of(world, plan.inflows)):
-        bring_in(world, item(world, plan.inflows, i))
+    _take_diseases(world, modes, row)
+    if not plan.is_midstep:
+        _take_demography(world)
     for i in range(size_of(world, plan.litters)):
         give_birth(world, item(world, plan.litters, i))
-    # Without this half step, equal rates of birth and death would let the population grow.
-    for i in range(size_of(world, plan.life) * plan.is_midstep):
-        pass_life_event(world, item(world, plan.life, i), first_new, world.dt / 2)
-    if plan.aging != NONE:
+    if plan.aging != NONE and not plan.is_midstep:
         grow_older(world)
-    for i in range(size_of(world, plan.transports)):
-        pass_register(world, item(world, plan.transports, i))
+    if not plan.is_midstep:
+        _pass_registers(world)
     for i in range(size_of(world, plan.pulses)):
         if pulse_at(world, item(world, plan.pulses, i)).summons != NONE:
             trace_ahead(world, pulse_at(world, item(world, plan.pulses, i)).summons)
@@ -275,7 +272,6 @@ def _resume(world: Any, is_lent: bool) -> None:
 def _run(world: Any) -> None:
     """Take the steps; or, if the clock names a stage before RUNNING, only reach that and carry out Python's orders."""
     frame, lane, plan = world.frame, world.lane, plan_of(world)
-    loads, coefficients = argument(frame, layout.LOADS), floats(lane_of(argument(frame, layout.COEFFICIENTS), lane, 8))
     clock, start = (
         ints(lane_of(argument(frame, layout.CLOCK), lane, 4)),
         floats(lane_of(argument(frame, layout.START), lane, 8)),
@@ -283,16 +279,18 @@ def _run(world: Any) -> None:
     first, stage = clock[0], clock[1]
     series, modes = result(frame, layout.SERIES), lane_of(result(frame, layout.MODES), lane, 4)
     values, diseases, width = floats(world.values), size_of(world, plan.diseases), plan.states * plan.groups
+    ends = argument(frame, layout.SLOT_ENDS)
+    world.slots, world.slot_ends, world.first_slot_row = length(ends, 1), lane_of(ends, lane, 8), length(series, 1)
     _fill(modes, 0, length(series, 1) * diseases, 0)
     for slot in range(length(series, 1)):
         world.step = first + slot
         if is_interrupted() or not 0 <= world.step < plan.steps:
             fail(world, layout.BAD_VALUE)
         if not world.failure:
-            load(values, ints(lane_of(loads, lane, 4)), length(loads, 1), coefficients, 0, slot)
+            load_row(world, slot)
             _catch_up(world, start, stage)
             if stage == layout.RUNNING:
-                _step(world, ints(modes + 4 * slot * diseases))
+                _step(world, ints(modes + 4 * slot * diseases), slot)
             else:
                 _pass_pulses(world, plan.orders)
         for i in range(size_of(world, plan.censuses) if stage > layout.MADE and not world.failure else 0):

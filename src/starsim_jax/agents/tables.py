@@ -36,6 +36,7 @@ class Tables:
     scratch_words: int
     offsets: dict[Any, int]
     labels: list[str]
+    has_events: bool
 
     @property
     def holds_counts(self) -> bool:
@@ -59,6 +60,7 @@ def tables_for(program: Program, settings: Settings) -> Tables:
         writer.scratch.size,
         writer.kept.offsets,
         writer.labels,
+        writer.has_events,
     )
 
 
@@ -110,9 +112,8 @@ class _Writer(EventWriter):
             total=self._spare("total", index, code),
             is_raced=bool(dwells) or any(x.contagions for _, x in exits),
             is_personal=any(rate.own is not ONE for _, rate in rates),
-            is_source=(index, code) in swept,
             is_infected=block.state in course.infected,
-            is_halved=self.plan.steps[index] == "midstep" and bool(rates) and (index, code) in swept,
+            hazards=self._list(offset for offset, blocks in self.hazards.items() if (index, code) in blocks),
         )
 
     def _on_entry(self, course: int, state: int) -> dict[str, int]:
@@ -158,6 +159,7 @@ class _Writer(EventWriter):
             if plan.routes[y.route].kind == "undirected"
         ]
         self.queues += [offset for _, _, offset in tied]
+        is_whole = plan.steps[index] == "wholestep"
         dues = capacity / 2 * any(x.dwell for x in plan.exits if x.course == index)
         others = [state for state in range(1, len(course.states)) if state not in chosen]
         return self._record(
@@ -172,8 +174,9 @@ class _Writer(EventWriter):
             targets=self._block_list({block for exit, _, _ in tied for block in self._targets(exit)}),
             seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
             codes_at=self.kept(("codes", index), capacity / 8),
-            dues_at=self.kept(("dues", index), dues * (1 + (plan.steps[index] == "events"))),
-            is_coupled=index in plan.coupled,
+            dues_at=self.kept(("dues", index), dues * (2 - is_whole)),
+            turns_at=self.kept(("turns", index), capacity / 2 * (not is_whole), True),
+            is_coupled=is_whole and index in plan.coupled,
             step=layout.STEPS.index(plan.steps[index]),
             lengths_at=NONE if (lengths := plan.keeping.dwells[index]) is None else self._column(lengths),
             exits_at=self.kept(("exits", index), dues),
@@ -185,6 +188,7 @@ class _Writer(EventWriter):
         flow = self.program.flows[index]
         return self._record(
             layout.LIFE,
+            ("life", index),
             name=flow.name,
             **self._factor("rate", factor_of(f"rate of {flow.event}", flow.rate)),
             counter=self._end(End(ONE, GONE, index), ""),
@@ -193,6 +197,7 @@ class _Writer(EventWriter):
             else self._groups(flow.shift if flow.dest else ()),
             shares=self.circuit.matrix(operation("transpose", flow.spread.shares)).offset if flow.spread else NONE,
             width=flow.spread.shares.shape[1] if flow.spread else NONE,
+            chosen_in=self.scratch(("chosen", index), self.set_words, True),
             changes_age=any(self.program.dimensions[axis].is_age for axis, _ in flow.shift),
         )
 
@@ -247,6 +252,8 @@ class _Writer(EventWriter):
         traced = {name for pulse in pulses if pulse.summons for name in pulse.summons.traced}
         is_scripted = ORDER in plan.keeping.columns
         lists = dict(
+            **self._write_hazards(),
+            pools=self._list(offset for offset, x in contacts if x.kind == "pool"),
             openings=self._list([self._pulse(pulse) for pulse in pulses if pulse.is_opening]),
             orders=self._list([self._orders(index) for index in range(len(plan.orders))]),
             litters=self._list(list(map(self._brood, plan.broods, inflows))),
@@ -278,8 +285,14 @@ class _Writer(EventWriter):
             stack_in=self.scratch("stack", layout.AT_ONCE * (self.longest + 1)),
             willing_in=self.scratch("willing", (capacity / 2 + 1) * bool(pulses or plan.orders)),
             keys_in=self.scratch("keys", 3 * capacity * any(x.ranks for x in pulses)),
-            held_in=self.scratch("held", capacity / 2 * ("events" in plan.steps)),
-            heap_in=self.scratch("heap", 2 * capacity + 4) if "events" in plan.steps else NONE,
+            has_events=self.has_events,
+            is_open=self.is_open,
+            heap_room=(heap_room := min(2 * capacity + 64, 2**31 - 1) * self.has_events),
+            heap_in=self.scratch("heap", (heap_room + 2) * layout.ENTRY.itemsize / 8),
+            events_in=self.scratch("events", capacity * self.has_events * layout.NEXT_EVENT.itemsize / 8),
+            started_in=self.scratch("started", self.set_words * self.has_events, True),
+            touched_in=self.scratch("touched", self.set_words * self.has_events, True),
+            arrivals_in=self.scratch("arrivals", 4 * len(exits)),
             queues=self._list(self.queues),
             checked=self._list(x for pair in self.checked.values() for x in pair),
             fills=self._fills(),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..native.generator import address
-from ..program.agent_plan import Contagion, Exit, Factor, Law, Stamp
+from ..program.agent_plan import GONE, Contagion, Exit, Factor, Law, Stamp
 from ..program.circuit import Circuit, IntegerTable, Register, lay_out
 from ..program.formulas import elementary, upper_bound
 from ..program.nodes import ONE, ZERO, Node, Varies, leaf
@@ -67,6 +67,17 @@ class Writer:
         self.ends = [0] * 4
         self.first_state = np.cumsum([0, *(len(course.states) for course in program.courses)])
         self.set_words = 65 * -(-settings.capacity // 4096)
+        plan = self.plan
+        self.has_events = settings.is_midstep or any(step != "wholestep" for step in plan.steps)
+        # Whether anyone can be born, die or change group.
+        self.is_open = bool(
+            plan.life
+            or plan.ages
+            or plan.orders
+            or plan.broods
+            or any(flow.shift or flow.timing == "pulse" for flow in program.flows)
+            or any(x.source is None or x.spawns or any(y.state == GONE or y.shift for y in x.ends) for x in plan.exits)
+        )
         self.order = sorted(range(len(program.courses)), key=lambda index: program.courses[index].name)
         # Records refer to each other in circles, so each is written where it was the time before.
         self.places: dict[Any, int] = {}

@@ -150,6 +150,8 @@ class Exit:
     transition: str = ""
     # What the other strains leave of its hazard, which may fall within a step.
     gate: Node = ONE
+    # Whether Python says, for each step, who takes it.
+    is_scripted: bool = False
 
 
 @dataclass(frozen=True)
@@ -215,3 +217,7 @@ class AgentPlan:
     evictions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
     coupled: tuple[int, ...] = ()
     orders: tuple[tuple[tuple[End, ...], ...], ...] = ()
+
+    def is_continuous(self, exit: Exit, contagion: Contagion) -> bool:
+        """Whether neither the disease that is caught, nor the one that it is caught from, takes whole steps."""
+        return "wholestep" not in (self.steps[exit.course], self.steps[contagion.course])

@@ -32,13 +32,13 @@ LAWS = ("independent", "single")
 
 @dataclass(frozen=True, init=False)
 class abm(Solver):
-    """Agents, in steps or by events.
+    """Agents, in continuous time or in whole steps.
 
-    Under `step='midstep'`, an event counts as happening in the middle of its step; under 'wholestep', every draw reads
-    the state at the step's start; under 'events', each has its exact time. `infection` is the law for several
-    infectious contacts: 'independent', or 'single', which is epiworld's. On a static network, `transmission` is 'push',
-    'pull' or 'auto', which pushes while the ties of the infectious are at most `kappa` times those of the susceptible;
-    all three give the same run.
+    Under `step='midstep'`, each event has its exact time within its step; 'events' is the same, but fails on a chance
+    of 1, which 'midstep' takes once a step. Under 'wholestep', every draw reads the state at the step's start.
+    `infection` is the law for several infectious contacts: 'independent', or 'single', which is epiworld's and is drawn
+    once a step. For what is drawn once a step on a static network, `transmission` is 'push', 'pull' or 'auto', which
+    pushes while the ties of the infectious are at most `kappa` times those of the susceptible; all give the same run.
 
     `max_agents` is room for everyone who ever lives, and `max_log` for the infection log. By default they are
     estimated, and `sim.run()` and `ss.parallel` enlarge them if need be.
@@ -140,7 +140,8 @@ class abm(Solver):
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         plan = plan_of(program)
-        if jumps_within(program, program.rates):
+        is_whole = self.step == "wholestep" or "wholestep" in plan.steps
+        if is_whole and jumps_within(program, program.rates):
             remarks.approximate("a value changes between time points, and is read at the middle of each step")
         if (known := start()) is None:
             return
@@ -150,8 +151,9 @@ class abm(Solver):
                 f"each of the {plan.agents:,} agents stands for {scale:.4g} people, and counts are scaled up"
             )
         remark_on_rounding(program, known, remarks, scale, "agents")
-        drawn = {x.name.partition(".")[2] for x in plan.exits if x.dwell or plan.steps[x.course] == "events"}
-        remark_on_large_steps(program, known, 1, FAST_GROWTH, remarks, leaving_out=drawn, least=FAST_GROWTH / 2)
+        drawn = {x.name.partition(".")[2] for x in plan.exits if x.dwell or plan.steps[x.course] != "wholestep"}
+        if is_whole:
+            remark_on_large_steps(program, known, 1, FAST_GROWTH, remarks, leaving_out=drawn, least=FAST_GROWTH / 2)
 
     def opening(self, program: Program) -> str:
         return f"Initializing sim with {plan_of(program).agents} agents"
@@ -236,13 +238,13 @@ class abm(Solver):
     def explain(self, failure: int) -> str:
         if failure == layout.TOO_MANY_EVENTS:
             return (
-                "An agent had a million events or contacts within one step. By events, a chance of 1 is an infinite "
-                "rate: give a lower one, or use steps."
+                "An agent had a million contacts within one step. By events, a chance of 1 is an infinite rate: give "
+                "a lower one, or use step='wholestep'."
             )
         if failure == layout.CROWDED:
             return "There was no room for more partnerships or waiting deliveries. sim.run() and ss.parallel make more."
         if failure == layout.TOO_FAST:
-            return "An agent made 1,000 moves within one step, through stays far shorter than it. Use a smaller dt."
+            return "An agent made over 1,000 moves at more than a million a step. Look for a cycle of very short stays."
         if failure == layout.NO_ROOM:
             return (
                 f"More than {self.room[0]:,} agents were made. Make room with ss.solvers.abm(max_agents=), or stop a "

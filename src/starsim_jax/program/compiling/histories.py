@@ -100,9 +100,8 @@ def _time_in(compiler: Compiler, clock: TimeIn) -> Node:
     if clock.kind != "progress":
         return is_inside * steps * static(context.timeline.dt)
     context.progressing.update((course, state) for state in states)
-    return is_inside * operation(
-        "minimum", operation("divide", steps, operation("maximum", dwell_lengths(context, course), ONE)), ONE
-    )
+    length = operation("maximum", dwell_lengths(context, course), static(1e-12))
+    return is_inside * operation("minimum", operation("divide", steps, length), ONE)
 
 
 def history_column(context: Context, event: Event, kind: str) -> Node:

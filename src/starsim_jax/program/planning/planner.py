@@ -31,7 +31,6 @@ from ..own import has_no_mean, is_personal, read_now
 from ..plan_parts import end_of, factor_of, product_of
 from ..program import EVERYONE, Course, nodes_in
 from ..survey.slots import Slot, transitions_of
-from .event_limits import refuse_beyond_events
 from .keeping import keeping_of
 from .route_plans import plan_routes
 
@@ -63,7 +62,7 @@ def plan_agents(
     is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in courses)
     broods = tuple(brood_of(flows, each) for each in births)
     orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
-    plan = AgentPlan(
+    return AgentPlan(
         _seeds(context, courses) if scenario.branching else context.agents,
         context.total_pop,
         planner.routes,
@@ -82,8 +81,6 @@ def plan_agents(
         tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
         orders,
     )
-    refuse_beyond_events(context, plan, courses)
-    return plan
 
 
 def _evictions(
@@ -177,7 +174,9 @@ class _Planner:
             refuse_personal(f"inflow {variant.label}", rate, *(end.share for end in ends))
             return [replace(plain, rate=Factor(rate), is_birth=variant.is_birth)]
         if variant.is_scripted:
-            return [replace(plain, rate=factor_of(compiler.slot, transmitted(variant) * static(CERTAIN)))]
+            return [
+                replace(plain, rate=factor_of(compiler.slot, transmitted(variant) * static(CERTAIN)), is_scripted=True)
+            ]
         if variant.dwell is not None:
             return [self._after_dwell(variant, plain, moving)]
         if not is_spawned:
@@ -227,11 +226,10 @@ class _Planner:
         law = length_law(compiler, variant.dwell, variant.stages)
         can_change = self._can_change(variant, [*nodes_in(law), who])
         if (served := compiler.at(str(compiler.standing), "midway")).expr is not None:
-            # The start is half a step after the middle of the step that seeds count as entering in.
-            share, half = (
-                served.value(served.expr),
-                static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell)),
-            )
+            share, half = served.value(served.expr), ZERO
+            if self.context.scenario.step_of(compiler.disease) == "wholestep":
+                # The start is half a step after the middle of the step that seeds count as entering in.
+                half = static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell))
             law = replace(law, scale=law.scale * operation("where", share, ONE - share + half, ONE))
         if (compiler.course, variant.source) in self.context.progressing and not self._can_change(variant, [who]):
             can_change = False

@@ -54,7 +54,7 @@ def _static(compiler: Compiler, contact: Contact, network: StaticNet, static: li
             f"The ties of {network.name} would join agents in different places. "
             "Use ss.RandomNet, or call the dimension something other than place."
         )
-    is_followed = any(scenario.step_of(x) == "events" for x in scenario.diseases) or any(
+    is_followed = any(scenario.step_of(x) != "wholestep" for x in scenario.diseases) or any(
         x.traced is not None for x in scenario.deliveries
     )
     kind: Any = "directed" if network.is_directed else "undirected"

@@ -23,6 +23,7 @@ from ..drawing.held import counted, middles, noise_columns
 from ..drawing.moves import rounding_slack
 from ..drawing.rounding import rounded, rounded_states
 from ..drawing.stochastic import failure_of
+from .agent_slots import with_slots
 from .coefficients import packed, tables_of
 
 _NO_GRADIENT = (
@@ -77,8 +78,8 @@ def advance_agents(engine: Engine, known: Known, state: AgentState, first: Value
     if tables.holds_counts:
 
         def one_step(state: AgentState, row: Any) -> tuple[AgentState, Any]:
-            now = known | dict(zip(columns, row[1:], strict=True)) | state_counts(program, state.counts)
-            state, series, failure = call_agents(engine, now, {}, state, row[0], 1)
+            now, own = known | state_counts(program, state.counts), [each[None] for each in row[1:]]
+            state, series, failure = call_agents(engine, now, dict(zip(columns, own, strict=True)), state, row[0], 1)
             return state, (series[0], failure)
 
         rows = (first + np.arange(steps), *map(jnp.asarray, columns.values()))
@@ -109,6 +110,8 @@ def call_agents(
 ) -> Any:
     program = engine.program
     tables, plan, guard = engine.tables, plan_of(program), without_gradient(_NO_GRADIENT)
+    has_slots = columns and tables.has_events
+    columns, slot_ends = with_slots(program, known, columns, first, steps) if has_slots else (columns, jnp.zeros(0))
     coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, known, columns))
     scale, groups = guard(scale_of(program, known)), math.prod(program.courses[0].shape)
     before = zip(program.courses, people_by_state(program, state.counts), strict=True)
@@ -134,6 +137,7 @@ def call_agents(
         jnp.round(guard(people) / scale),
         state.kept,
         state.log,
+        slot_ends,
         *(part for index in networks for part in known[ties_node(index)]),
     )
     by_state, others = _split(program, series)
