@@ -51,7 +51,7 @@ def test_cholera_is_codecos_equations_with_water_for_each_place():
         assert (abs(sim.results[name].by("place").values - rows.T).max(0) < 1e-4 * rows.max(1)).all()
     assert [dimension.name for dimension in sim.results.W.dimensions] == ["place"]
     assert sim.model.R0() == pytest.approx(10 * 2e4 * 5 / (1e6 * 0.33))
-    assert sim.results.Rt.values[-1] == pytest.approx((10 * 5 / 0.33e6 * wanted[:2, -1]).max(), rel=1e-3)
+    assert np.asarray(sim.results.Rt.by("place"))[-1] == pytest.approx(10 * 5 / 0.33e6 * wanted[:2, -1], rel=1e-3)
 
 
 @pytest.mark.parametrize("solver", ["binomial", "gillespie", "abm"])

@@ -15,6 +15,7 @@ from ..model.timeline import ON_POINT
 from ..program.names import resolve, short_names
 from ..results.differences import Differences
 from ..results.exporting import results_dataset, xarray
+from ..results.frames import guarded_frame
 from ..results.results import OK, Results
 from ..results.series import Series
 from .jobs import Runs
@@ -82,8 +83,8 @@ def quantile_frame(runs: Runs, q: Any, names: Any, by: str | None) -> Any:
 
     results, points = runs.results, len(_by_point(runs, runs.status))
     if not isinstance(results, Results):
-        if by is not None:
-            raise ValueError("keep= was a function, so there are no series to split with by=.")
+        if by is not None or names is not None:
+            raise ValueError("keep= was a function, so there are no series to choose by name or to split with by=.")
         return jax.tree.map(lambda x: over_replicates(x) if points > 1 else over_replicates(x)[:, 0], results)
     short, timeline = short_names(results.keys()), results.program.timeline
     times = (
@@ -107,7 +108,7 @@ def quantile_frame(runs: Runs, q: Any, names: Any, by: str | None) -> Any:
     every = [name for full, name in short.items() if by in (None, *(x.name for x in results[full].dimensions))]
     chosen = [names] if isinstance(names, str) else names or every or short.values()
     frames = {name: frame(results[name]) for name in chosen}
-    return frames[names] if isinstance(names, str) else pd.concat(frames, axis=1, names=["result"])
+    return guarded_frame(frames[names] if isinstance(names, str) else pd.concat(frames, axis=1, names=["result"]))
 
 
 def _kept_arrays(runs: Runs) -> dict[str, np.ndarray]:
@@ -159,13 +160,15 @@ def figures_frame(runs: Runs, names: list[str] | None = None) -> pd.DataFrame:
         error = sample.std(0, ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
         columns = {"mean": sample.mean(0), "error": error, "5%": low, "median": median, "95%": high}
         frames.append(pd.DataFrame(columns, pd.Index(list(figures))))
-    return frames[0] if len(frames) == 1 else pd.concat(frames, keys=range(len(frames)), names=["point"])
+    return guarded_frame(frames[0] if len(frames) == 1 else pd.concat(frames, keys=range(len(frames)), names=["point"]))
 
 
 def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
     import pandas as pd
 
     is_series = isinstance(runs.results, Results)
+    if by is not None and not is_series:
+        raise ValueError("keep= was a function, so there are no series to split with by=.")
     frame = (
         runs.results.to_df(by) if is_series else pd.DataFrame({"run": range(len(runs.status))} | _kept_columns(runs))
     )
@@ -174,7 +177,7 @@ def runs_frame(runs: Runs, by: Any) -> pd.DataFrame:
         frame.insert(1 + position, f"pars.{short[name]}" if short[name] in frame else short[name], values[frame["run"]])
     if runs.pars:
         frame.insert(1, "point", frame["run"] // runs.replicates)
-    return frame
+    return guarded_frame(frame)
 
 
 def runs_dataset(runs: Runs, by: Collection[str] | None) -> xr.Dataset:

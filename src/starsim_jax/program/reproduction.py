@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,8 +52,37 @@ def spectral_radius(matrix: Value) -> Value:
     return (matrix @ projector).sum() / projector.sum()
 
 
+class NextGeneration(NamedTuple):
+    """The cases of each kind (rows) that one of each kind (columns) causes. A kind is a first state and a group."""
+
+    matrix: Value
+    is_linear: Value
+
+    def where_defined(self, numbers: Value) -> Value:
+        return jnp.where(jnp.isfinite(numbers) & self.is_linear, numbers, jnp.nan)
+
+    def eigenvalue(self) -> Value:
+        return self.where_defined(spectral_radius(self.matrix))
+
+    def by_place(self, shape: tuple[int, ...], axis: int) -> Value:
+        """What one case in each place causes, wherever that is. `axis` is that of places in the groups' `shape`.
+
+        Cases elsewhere count as if they were in the place itself, and the eigenvalue of what is left weighs its kinds.
+        """
+        kinds = (len(self.matrix) // math.prod(shape), *shape)
+        anywhere = self.matrix.reshape(kinds + kinds).sum(1 + axis)
+        within = len(self.matrix) // shape[axis]
+        blocks = jnp.moveaxis(anywhere, len(kinds) + axis, 0).reshape(shape[axis], within, within)
+        return self.where_defined(jax.vmap(spectral_radius)(blocks))
+
+
 def reproduction_number(program: Program, index: int, known: Known) -> Value:
-    """The cases caused by one case, with the time and the counts held as in `known`. NaN where it is not defined.
+    """The cases caused by one case, with the time and the counts held as in `known`. NaN where it is not defined."""
+    return next_generation(program, index, known).eigenvalue()
+
+
+def next_generation(program: Program, index: int, known: Known) -> NextGeneration:
+    """The next-generation matrix, with the time and the counts held as in `known`.
 
     Infecting a vector is a generation. Shedding into a reservoir is not: it is part of a case's course.
     """
@@ -65,7 +95,7 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     ]
     infections = [flow for flow in entering if flow not in shedding]
     if not infections:
-        return jnp.nan
+        return NextGeneration(jnp.zeros((math.prod(course.shape),) * 2), False)
     size, groups = matrix_size(course), math.prod(course.shape)
     what = f"The next-generation matrix of {size:,} infected compartments"
     require_memory(4 * size * course.compartments * groups, what, "Use fewer groups or stages")
@@ -111,9 +141,7 @@ def reproduction_number(program: Program, index: int, known: Known) -> Value:
     nobody = jnp.zeros(size)
     transmission = jax.jacfwd(new_cases)(nobody)
     time_spent = jnp.linalg.solve(-jax.jacfwd(progress)(nobody), jax.jacfwd(arrive)(jnp.zeros(len(entries) * groups)))
-    radius = spectral_radius(transmission @ time_spent)
-    is_defined = jnp.isfinite(radius) & _is_linear(new_cases, transmission, course, held)
-    return jnp.where(is_defined, radius, jnp.nan)
+    return NextGeneration(transmission @ time_spent, _is_linear(new_cases, transmission, course, held))
 
 
 def _held_fixed(known: Known) -> Known:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import os
-import re
 from collections.abc import Collection, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..atomic import atomically
 from ..program.names import short_names
+from .frames import without_formulas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,23 +20,11 @@ if TYPE_CHECKING:
 
     from .results import Results
 
-# What a spreadsheet would take for a formula, in ASCII or at full width. A signed number is only a number.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
-
-
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Text is quoted, so that no separator splits it. The byte-order mark tells Excel that it is UTF-8."""
-    frame = frame.copy(deep=False)
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "O":
-            frame.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
-    header = [_as_text(str(name)) for name in frame.columns]
     with atomically(path) as file:
-        frame.to_csv(file, header=header, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")
+        without_formulas(frame).to_csv(file, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")
 
 
 class ToCsv:

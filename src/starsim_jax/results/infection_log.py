@@ -10,6 +10,7 @@ import numpy as np
 from ..agents.layout import LOG
 from ..display import Card, Displayed
 from ..program.program import Program
+from .frames import guarded_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +96,7 @@ class InfectionLog(Displayed):
         frame["route"] = labelled(np.where(columns["step"] < 0, -2, columns["route"]), routes)
         frame["transition"] = labelled(columns["transition"], [*(x.name.partition(".")[2] for x in exits), "seed"])
         frame["generation"], frame["offspring"] = generation, np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
-        return frame
+        return guarded_frame(frame)
 
     def _agents(self, ids: np.ndarray) -> Any:
         import pandas as pd

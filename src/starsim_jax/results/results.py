@@ -17,13 +17,14 @@ from ..arrays import Value, namespace
 from ..display import Card, Displayed, listed
 from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
-from ..program.leaves import count_node
+from ..program.leaves import count_node, slot_node
 from ..program.names import resolve, short_names
-from ..program.nodes import Known
+from ..program.nodes import Known, Node, operation, static
 from ..program.program import Program
-from ..program.reproduction import matrix_size, reproduction_number, with_declared_R0
+from ..program.reproduction import matrix_size, next_generation, with_declared_R0
 from . import overview
 from .exporting import ToCsv, results_dataset
+from .frames import guarded_frame
 from .infection_log import InfectionLog
 from .series import Series
 
@@ -113,8 +114,10 @@ class Results(eqx.Module, Displayed, ToCsv):
         if missing := [each for each in needed if each not in self.arrays]:
             raise UnknownResultError(f"{name} is not available, since keep= left out {', '.join(missing)}.")
         if name not in readouts:
-            values = _Rt(self, courses.index(name.partition(".")[0]))
-            return Series(self.t, (values,), (), name, "value", program.timeline)
+            parts, factors = _Rt(self, courses.index(name.partition(".")[0]))
+            places = tuple(dimension for dimension in program.dimensions if dimension.is_place)
+            formula = _mean_over_places(len(places[0])) if places else None
+            return Series(self.t, parts, factors, name, "value", program.timeline, places, formula)
         readout = readouts[name]
         dimensions = tuple(program.dimensions[axis] for axis in readout.axes)
         parts, factors = self.arrays[name]
@@ -154,7 +157,7 @@ class Results(eqx.Module, Displayed, ToCsv):
             raise ValueError(
                 f"No result is by {' and '.join(by)}. Scenarios' differences are so only if their levels match."
             )
-        return frame
+        return guarded_frame(frame)
 
     def to_xarray(self) -> xr.Dataset:
         """Each series by run, time and its own dimensions."""
@@ -218,8 +221,16 @@ def standing_columns(program: Program, arrays: dict[str, Any]) -> Known:
     return columns
 
 
+def _mean_over_places(count: int) -> Node:
+    """Rt of some of `count` places. With nobody infected, it is their plain mean or, for all, the eigenvalue."""
+    weighted, infected, summed, places = map(slot_node, range(4))
+    unweighted = operation("where", operation("at_least", places, static(count - 0.5)), slot_node(-1), summed / places)
+    return operation("where", infected, weighted.share_of(infected), unweighted)
+
+
 @functools.partial(jax.jit, static_argnums=1)
-def _Rt(results: Results, index: int) -> Value:
+def _Rt(results: Results, index: int) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    """The parts and the factors of the series."""
     if results.t.ndim > 1:
         return jax.lax.map(lambda run: _Rt(run, index), results)
     program = results.program
@@ -231,11 +242,23 @@ def _Rt(results: Results, index: int) -> Value:
     known = with_declared_R0(program, program.bind(results.pars, results.constants))
     columns = at_times(program, known, results.t) | standing_columns(program, results.arrays)
 
-    def at_one_time(row: list[Value]) -> Value:
-        return reproduction_number(program, index, known | dict(zip(columns, row, strict=True)))
+    course = program.courses[index]
+    axis = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
+
+    def at_one_time(row: list[Value]) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+        now = known | dict(zip(columns, row, strict=True))
+        generation = next_generation(program, index, dict(now))
+        if axis is None:
+            return (generation.eigenvalue(),), ()
+        cases = (now[count_node(index, state, course.shape)] for state in course.infected - course.things)
+        infected = jnp.moveaxis(sum(cases, jnp.zeros(course.shape)), axis, 0).reshape(course.shape[axis], -1).sum(1)
+        # Squared, a count below this would underflow in a gradient.
+        infected = jnp.where(infected > jnp.finfo(infected.dtype).tiny ** 0.5, infected, 0.0)
+        numbers = generation.by_place(course.shape, axis)
+        return (infected * numbers, infected, numbers, jnp.ones_like(numbers)), (generation.eigenvalue(),)
 
     # Enough times at once to be quick, and few enough that their matrices stay within about 100 MB.
-    batch = max(1, 3_000_000 // max(matrix_size(program.courses[index]), 1) ** 2)
+    batch = max(1, 3_000_000 // max(matrix_size(course), 1) ** 2)
     if batch >= len(results.t):
         return jax.vmap(at_one_time)(list(columns.values()))
     return jax.lax.map(at_one_time, list(map(jnp.asarray, columns.values())))
