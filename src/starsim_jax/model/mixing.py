@@ -7,12 +7,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import checked_options
+from ..errors import checked_options, refuse
 from .bands import band_of, lower_bounds
 from .calls import remembered
 from .conditions import as_condition
 from .dimensions import Dimension
-from .expressions import Expr, as_expr
+from .expressions import Expr, as_expr, labels_of
 from .matrices import positions, read_matrix
 from .populations import Sizes, sizes_by_age
 from .tables import OPTIONS, is_table, option
@@ -73,6 +73,12 @@ class MixingPools(Network):
         self.contacts, self.name = as_expr(n_contacts), name
         sides = (x.values() if isinstance(x, Mapping) else x for x in (source, source if target is None else target))
         self.sources, self.targets = (tuple(map(as_condition, side)) for side in sides)
+        for labels, side in zip(labels_of(n_contacts), (source if target is None else target, source), strict=False):
+            names = tuple(map(str, side)) if isinstance(side, Mapping) else ()
+            if set(labels) == set(names) and labels != names:
+                refuse(
+                    ValueError(f"n_contacts of {name} has the labels {labels}. Put them in its groups' order, {names}.")
+                )
         require_rate(self.contacts, f"n_contacts of {name}")
 
 
@@ -101,9 +107,15 @@ class contacts(Network):
                 "ss.contacts takes one matrix, as ss.contacts(matrix) or ss.contacts(age=matrix), with the options "
                 f"ages, dims, name, reciprocal and those of ss.table. It was given {list(by_dimension) or 'none'}."
             )
-        if by_dimension:
-            ((dims, matrix),) = by_dimension.items()
         self.dims: tuple[str, ...] = (dims,) if isinstance(dims, str) else tuple(dims or ())
+        if by_dimension:
+            if self.dims not in ((), tuple(by_dimension)):
+                refuse(
+                    TypeError(f"{name} is by {next(iter(by_dimension))}, so dims={dims!r} would be ignored. Give one.")
+                )
+            self.dims, (matrix,) = tuple(by_dimension), by_dimension.values()
+        if ages is not None and self.dims and "age" not in self.dims:
+            refuse(TypeError(f"{name} is by {' and '.join(self.dims)}, so it has no bands of age. Leave out ages=."))
         self.name, self.reciprocal = name, reciprocal
         self.labels: tuple[Any, ...] | None = None
         if is_table(matrix) or options:
@@ -112,6 +124,10 @@ class contacts(Network):
         # A dict by lower bound keeps its order, which is that of a matrix without labels.
         is_labelled = hasattr(ages, "items") and any(isinstance(key, str) for key, _ in ages.items())
         self.ages = sizes_by_age(ages).by_level if is_table(ages) or is_labelled else ages
+
+    def over(self, declared: Sequence[str]) -> Sequence[str]:
+        """The dimensions that it mixes, in a sim that has these: those it names; or else age; or else all."""
+        return self.dims or (["age"] if "age" in declared or not declared else declared)
 
     def bands(self, label: str, groups: int = 0) -> Any:
         """The lower bound of each row's band of age, or a dict of their populations; None if nothing says."""

@@ -21,6 +21,8 @@ class modify:
     them. A transition's rate is what changes, so `multiply=2` halves a dwell time. Where several modifiers meet,
     values are set first, then added to, then multiplied.
 
+    On a network, `who` cuts those people's contacts in both directions, and so does a factor that differs by group.
+
     `frac` is the share of contacts or acts that a multiplier applies to. On a network of lasting partnerships, it may
     be a function of `net` that gives a share for each of `net.edges`.
     """

@@ -135,8 +135,7 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
     if network.ages is not None and not has_age:
         merged = _merged_by_age(compiler, matrix, network.bands(label), Dimension("age", (0,)), label)
         return Route(network.name, contacts=merged.reshape(()))
-    default = ["age"] if has_age else [dimension.name for dimension in groups.dimensions[len(groups.added) :]]
-    axes = tuple(map(groups.axis, network.dims or default or ["age"]))
+    axes = tuple(map(groups.axis, network.over([each.name for each in groups.dimensions[len(groups.added) :]])))
     if not set(axes) <= set(groups.axes[compiler.course]):
         raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
     matrix = _aligned(compiler, matrix, network, [groups.dimensions[axis] for axis in axes], label)

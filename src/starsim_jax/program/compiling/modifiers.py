@@ -6,11 +6,15 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ...model.conditions import InState
 from ...model.expressions import Expr
+from ...model.mixing import Network, contacts
 from ...model.modifiers import CHANGES, modify
 from ...model.parameters import Par
+from ...model.strains import STRAIN
 from ...model.units import Unit, time_power
-from ..nodes import ONE, ZERO, Node, operation
+from ..nodes import ONE, ZERO, Node, operation, static
+from ..own import has_no_mean
 from .timing import while_on
 
 if TYPE_CHECKING:
@@ -77,17 +81,71 @@ def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr 
 
     network = next((each for each in scenario.networks if each.name == route), None)
     both_ways = [*context.modified.get(network, ()), *of(event)]
+    of_beta = []
     if sent is not None:
-        both_ways += [each for part in sent.walk() if isinstance(part, Par) for each in of(part)]
-        for modifier in (each for each in both_ways if each.frac_by_tie):
+        of_beta = [each for part in sent.walk() if isinstance(part, Par) for each in of(part) if each not in both_ways]
+        for modifier in (each for each in both_ways + of_beta if each.frac_by_tie):
             own = replace(compiler.at("", "multiply", scenario.names[modifier]), is_modified=False)
             context.by_tie.setdefault((route, *event), {})[modifier] = while_on(own, modifier.when)
-        both_ways = [each for each in both_ways if each.who is not None]
+        # A parameter has been modified for the target already.
+        of_beta = [each for each in of_beta if not each.frac_by_tie and _is_by_person(compiler, each, network)]
     one_way = of(("rel_sus" if sent is None else "rel_trans", scenario.diseases[compiler.course].name))
-    return _change(compiler, [each for each in dict.fromkeys(both_ways + one_way) if not each.frac_by_tie])[0]
+    return _on_contacts(compiler, both_ways, network, sent is not None, [*of_beta, *one_way])
 
 
-def on_network(compiler: Compiler, network: Hashable, is_source: bool) -> Node:
+def on_network(compiler: Compiler, network: Network | None, is_source: bool) -> Node:
     """The factor on a person's contacts from the modifiers of a network itself."""
-    modifiers = compiler.context.modified.get(network, ())
-    return _change(compiler, [x for x in modifiers if not x.frac_by_tie and not (is_source and x.who is None)])[0]
+    return _on_contacts(compiler, compiler.context.modified.get(network, ()), network, is_source)
+
+
+def _on_contacts(
+    compiler: Compiler,
+    modifiers: Iterable[modify],
+    network: Network | None,
+    is_source: bool,
+    others: Iterable[modify] = (),
+) -> Node:
+    """One end's factor on a contact, which must be the same whichever end is infectious. `others` apply in any case.
+
+    A factor for everyone applies once, at the target. One that differs between people applies at each end. Between
+    commuters, one by place is shared between the ends, so that within a place it still applies once.
+    """
+    has_commuters = any(each.kind == "commute" for each in compiler.context.scenario.flows_between_places)
+    whole, shared = [], []
+    for modifier in (each for each in dict.fromkeys(modifiers) if not each.frac_by_tie):
+        if _is_by_person(compiler, modifier, network):
+            whole.append(modifier)
+        elif has_commuters and _axes_of(compiler, modifier):
+            shared.append(modifier)
+        elif not is_source:
+            whole.append(modifier)
+    factor = _change(compiler, dict.fromkeys([*whole, *others]))[0]
+    return factor * operation("power_of_count", _change(compiler, shared)[0], static(0.5)) if shared else factor
+
+
+def _factors_of(compiler: Compiler, modifier: modify) -> list[tuple[Expr, Node]]:
+    """Its `multiply=` and its `frac=`."""
+    general = replace(compiler, is_modified=False)
+    slots = (general.at("", role, compiler.context.scenario.names[modifier]) for role in ("multiply", "frac"))
+    return [(own.expr, own.value(own.expr)) for own in slots if own.expr is not None]
+
+
+def _axes_of(compiler: Compiler, modifier: modify) -> set[int]:
+    groups = compiler.context.groups
+    strains = {axis for key, axis in groups.added.items() if isinstance(key, tuple) and key[0] == STRAIN}
+    shapes = (node.shape for _, node in _factors_of(compiler, modifier))
+    return {axis for shape in shapes for axis, size in enumerate(shape) if size > 1} - strains
+
+
+def _is_by_person(compiler: Compiler, modifier: modify, network: Network | None) -> bool:
+    """Whether a modifier can differ between the two ends of a contact. Only a matrix over places joins those."""
+    if modifier.who is not None:
+        return True
+    if modifier.change != "multiply":
+        return False
+    groups = compiler.context.groups
+    if any(expr.holds(InState) or has_no_mean(node) for expr, node in _factors_of(compiler, modifier)):
+        return True
+    declared = [dimension.name for dimension in groups.dimensions[len(groups.added) :]]
+    mixed = network.over(declared) if isinstance(network, contacts) else ()
+    return any(x not in groups.places or groups.dimensions[x].name in mixed for x in _axes_of(compiler, modifier))
