@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -18,6 +19,7 @@ from .modules import Code
 from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
+from .stratifying import is_discarded, refuse_options
 from .transitions import Arrow, Boundary, Count, Event, State, States, Transition
 from .units import Quantity
 
@@ -201,9 +203,18 @@ class DiseaseDeclaration(Code):
         raise ValueError(unknown(f"state in {where} of {self.name}:", name, [state.name for state in self.states]))
 
     def stratify(self, **dimensions: Any) -> Self:
-        """A copy with dimensions that only this disease has: everyone in it, or only its `states`, or only `who`."""
+        """A copy with dimensions that only this disease has: everyone in it, or only its `states`, or only `who`.
+
+        The disease itself is not changed, so a call whose result is not kept raises.
+        """
+        refuse_options(dimensions)
         changed = copy.copy(self)
         changed.splits = self.splits + read_splits(dimensions)
+        if is_discarded(sys._getframe(1)):
+            raise ValueError(
+                f"stratify() returns a copy of {self.name}, which this line does not keep. Write "
+                f"{self.name} = {self.name}.stratify(...) before making the sim, or use sim.stratify(...)."
+            )
         return changed
 
     def _class_members(self) -> dict[str, Any]:
@@ -253,7 +264,7 @@ class DiseaseDeclaration(Code):
             raise TypeError(unknown("option of ss.Disease", name, OPTIONS)) from None
         if expr.holds(Event) and expr.holds(States):
             raise ValueError(f"{name} multiplies a transition by a state. Drop the brackets: S >> I @ beta * I.")
-        return Par(expr.value, name) if isinstance(expr, Number) else expr
+        return Par(expr.value, name, labels=expr.labels) if isinstance(expr, Number) else expr
 
     def _find_states(self) -> tuple[State, ...]:
         transitions = [event for event in self.events.values() if isinstance(event, Transition)]

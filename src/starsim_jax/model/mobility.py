@@ -1,11 +1,12 @@
 """Movement between places: commuting, migration, gravity models and dated registers."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..errors import unknown, whole_number
+from ..errors import refuse, unknown, whole_number
 from ..settings import require_memory
 from .calls import remembered
 from .conditions import as_condition
@@ -27,6 +28,7 @@ _COLUMNS = {
     "x": ("x",),
     "y": ("y",),
 }
+_SIZES = ("population", "pop", "size", "sizes", "people", "residents", "inhabitants", "n", "mass", "weight")
 _IS_PEOPLE = dict.fromkeys(("n", "number", "count", "people"), True) | {"share": False}
 
 
@@ -57,6 +59,23 @@ def _read(source: Any, options: dict[str, Any], keep_index: bool = False) -> Tab
         return any(folded(cell) in names for names in _COLUMNS.values())
 
     return read_table(source, options, is_title, is_list=True, keep_index=keep_index)
+
+
+def _refuse_others(table: Table, used: Container[int | None], meaning: str) -> None:
+    """Another column would say who moves, or when. A first one with no title is a frame's index."""
+    others = [x for i, x in enumerate(table.header) if i not in used and any(table.text(i)) and (x or i)]
+    if others:
+        refuse(
+            ValueError(
+                f"{table.name} has the column {others[0]!r}, which would be ignored: {meaning}. If it does not matter, "
+                f"leave it out with {option(f'drop={others!r}')}; or keep the rows of one value, with where=."
+            )
+        )
+
+
+def _refuse_options(read: dict[str, Any], name: str) -> None:
+    for each in read:
+        refuse(TypeError(f"{each}= is for reading a table, but {name} was given an array."))
 
 
 def _is_table(source: Any) -> bool:
@@ -104,6 +123,8 @@ class Mobility:
         if people and kind == "migrate":
             raise ValueError("Migration is a rate per person, so it takes no people=. Divide by each origin's size.")
         self.is_people = people
+        if not _is_table(matrix):
+            _refuse_options(read, self.name)
         if hasattr(matrix, "tocoo"):
             if matrix.shape[0] != matrix.shape[1]:
                 raise ValueError(f"The matrix of {self.name} has the shape {matrix.shape}. It must be square.")
@@ -133,6 +154,9 @@ class Mobility:
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
         column = others[0] if len(others) == 1 else _required(table, "n")
+        _refuse_others(
+            table, [*ends, column], f"each row of {self.name} holds for all of a place's people, at all times"
+        )
         if self.is_people is None:
             self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
         if self.is_people and self.kind == "migrate":
@@ -157,6 +181,9 @@ class gravity(Mobility):
     destinations for each place, which makes the coupling sparse. Other options are those of `ss.table`.
     """
 
+    # The title and the numbers of a column of sizes, which must agree with the sim's.
+    sizes: tuple[str, np.ndarray] | None = None
+
     @remembered
     def __init__(
         self,
@@ -173,6 +200,8 @@ class gravity(Mobility):
     ) -> None:
         check_options(read, gravity, "ss.geo.gravity")
         self._declare(kind, away, who, name)
+        if not _is_table(places):
+            _refuse_options(read, name)
         self.share, self.decay, self.size_power = map(as_expr, (share, decay, size_power))
         self.values, nearest = None, None if nearest is None else whole_number(nearest, "nearest=")
         points, is_sphere = self._points(places, read) if _is_table(places) else (np.array(places, float), None)
@@ -200,6 +229,8 @@ class gravity(Mobility):
         if (names := _column(table, "place")) is not None:
             table = table.without_totals([names])
             self.labels = tuple(table.text(names))
+        for column in (i for i, title in enumerate(table.header) if folded(title) in _SIZES and table.is_numbers(i)):
+            self.sizes = table.header[column], table.numbers(column)
         self.other_labels = tuple(tuple(table.text(i)) for i in range(len(table.header)) if not table.is_numbers(i))
         if _column(table, "latitude") is None and _column(table, "x") is not None:
             return np.stack([table.within(_required(table, x), -np.inf) for x in ("x", "y")], 1), False
@@ -243,6 +274,7 @@ class register(Event):
         self.name, self.table = name, rows
         if count is None and len(rows.header) > 3:
             _required(rows, "n")
+        _refuse_others(rows, [time, count, *self.ends], f"{name} takes people at random, whatever their state or group")
         # Numbers under the title date are dates if they could be 20200316, or a spreadsheet's numbers for them.
         is_dates = folded(rows.header[time]) == "date" and all(len(cell) > 4 for cell in rows.text(time))
         self.times = rows.numbers(time) if rows.is_numbers(time) and not is_dates else rows.dates(time)

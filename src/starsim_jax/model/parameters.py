@@ -24,8 +24,10 @@ class Par(Expr):
         bounds: tuple[Value, Value] | None = None,
         prior: Distribution | None = None,
         by: tuple[str, ...] = (),
+        labels: tuple[tuple[str, ...], ...] = (),
     ) -> None:
         self.value, self.name, self.unit, self.bounds, self.prior, self.by = value, name, unit, bounds, prior, by
+        self.labels = labels
 
     def __repr__(self) -> str:
         return f"ss.par({self.value}, name={self.name!r})"
@@ -134,6 +136,6 @@ def par(value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name:
             raise ValueError(f"by= of {label} needs a number or an array as the value.")
         return Named(expr, name, bounds, prior)
     dimensions = (by,) if isinstance(by, str) else tuple(by or ())
-    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions)
+    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions, expr.labels)
     result.check_start(label)
     return result

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import refuse
 from ...model.dimensions import Dimension
 from ...model.mobility import Mobility, Pairs, gravity, register
-from ...model.tables import folded
+from ...model.tables import folded, option
 from ...model.timeline import ON_POINT, date_of_year
 from ...model.units import DAYS_IN, time_power
 from ...settings import require_memory
@@ -19,6 +20,9 @@ from ..compiling.modifiers import modified
 from ..links import Links
 from ..nodes import ONE, Node, operation, static
 from ..program import EVERYONE, Flow, Spread
+
+# Sizes may have been rounded by this share of themselves.
+_SIZE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,7 @@ def _gravity(compiler: Compiler, model: gravity, axis: int, places: Dimension) -
         context.remarks.caution(
             f"some places of {model.name} share a position, and are taken as far apart as the closest others"
         )
+    _refuse_other_sizes(context, model, axis, places)
     is_reached = np.isfinite(distances)
     relative = np.where(is_reached, distances / np.minimum(distances.min(1, keepdims=True), 1e300), 1.0)
     decay, power = (compiler.at("", role).given() for role in ("decay", "size_power"))
@@ -129,6 +134,22 @@ def _gravity(compiler: Compiler, model: gravity, axis: int, places: Dimension) -
     sizes = operation("power_of_count", context.weights[axis], power)
     coupling = replace(coupling, weights=coupling.weights * coupling.by_destination(sizes))
     return replace(coupling, weights=coupling.weights * coupling.by_origin(ONE.share_of(coupling.row_sums(context))))
+
+
+def _refuse_other_sizes(context: Context, model: gravity, axis: int, places: Dimension) -> None:
+    """Gravity goes by the sim's sizes, so any in its own table must be in the same proportions."""
+    if model.sizes is None or (shares := context.number(context.weights[axis])) is None:
+        return
+    (title, sizes), order = model.sizes, _order(model, places, len(model.sizes[1]))
+    own, shares = sizes / (np.nansum(sizes) or 1), shares.ravel()[order]
+    for row in np.flatnonzero(abs(own - shares) > _SIZE_TOLERANCE * shares)[:1]:
+        refuse(
+            ValueError(
+                f"By the column {title!r} of {model.name}, {places.levels[order[row]]} has {own[row]:.2%} of the "
+                f"people, but in the sim, whose sizes it uses, {shares[row]:.2%}. Give the same sizes to "
+                f"stratify=dict({places.name}=...), or leave the column out with {option(f'drop=[{title!r}]')}."
+            )
+        )
 
 
 def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]:

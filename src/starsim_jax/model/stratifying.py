@@ -1,0 +1,60 @@
+"""The two ways in which a call of `stratify` can be lost: an option taken for a dimension, and a copy not kept."""
+
+import dis
+import itertools
+from collections.abc import Mapping
+from numbers import Real
+from types import FrameType
+from typing import Any
+
+from ..errors import refuse
+from .dimensions import PLACES, Split
+
+# What other libraries call the sizes of a dimension's levels, and their names.
+_SIZES = {
+    *("split", "splits", "sizes", "shares", "share", "weights", "proportions", "proportion", "props", "fractions"),
+    *("probs", "probabilities", "p", "n", "counts", "pop", "population", "populations", "total_pop", "init", "dist"),
+}
+_NAMES = {"labels", "names", "levels", "values", "bins", "edges", "breaks", "dims", "compartments"}
+# Dimensions whose levels are meant to be numbers of any size.
+_NUMERIC = ("age", *PLACES, "rel_sus", "rel_trans", "beta")
+_FEWEST_PEOPLE = 100
+
+
+def _is_list(given: Any) -> bool:
+    return hasattr(given, "__len__") and not (isinstance(given, str) or hasattr(given, "items"))
+
+
+def _describes(name: str, given: Any, levels: Any) -> bool:
+    """Whether a keyword seems to give the sizes or the names of another's `levels`."""
+    word = str(name).casefold()
+    if not _is_list(given):
+        is_by_level = hasattr(given, "items") and _is_list(levels) and [x for x, _ in given.items()] == list(levels)
+        return is_by_level and word in _SIZES | _NAMES
+    is_numbers = len(given) > 1 and all(isinstance(each, Real) for each in given)
+    if word in _NAMES or (is_numbers and word in _SIZES):
+        return True
+    if not is_numbers or name in _NUMERIC or not _is_list(levels) or len(levels) != len(given):
+        return False
+    return min(given) >= _FEWEST_PEOPLE or (min(given) > 0 and abs(sum(given) - 1) < 0.011)
+
+
+def refuse_options(dimensions: Any) -> None:
+    """Any keyword names a dimension, so one that describes the levels of another would silently cross with it."""
+    given = dimensions.items() if isinstance(dimensions, Mapping) else ()
+    new = [(name, each) for name, each in given if name not in ("states", "who") and not isinstance(each, Split)]
+    for (other, levels), (name, each) in itertools.permutations(new, 2):
+        if _describes(name, each, levels):
+            refuse(
+                ValueError(
+                    f"stratify takes only dimensions, so {name}= would be one more, crossed with {other}. Give sizes "
+                    f"or shares with their levels: {other}={{level: size}}. If {name} is a dimension, add it in a call "
+                    f"of its own: .stratify({name}=...)."
+                )
+            )
+
+
+def is_discarded(caller: FrameType) -> bool:
+    """Whether the call that a frame is making is a statement by itself, in a script or at a prompt."""
+    after = next((x for x in dis.get_instructions(caller.f_code) if x.offset > caller.f_lasti), None)
+    return after is not None and (after.opname in ("POP_TOP", "PRINT_EXPR") or after.argrepr == "INTRINSIC_PRINT")

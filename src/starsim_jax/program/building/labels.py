@@ -1,0 +1,39 @@
+"""Refusing a pandas series or frame that is read by position, while its labels put the levels in another order."""
+
+import contextlib
+from collections.abc import Iterator
+
+from ...errors import refuse
+from ...model.dimensions import Dimension
+from ...model.expressions import Number, labels_of
+from ...model.parameters import Par
+from ...model.strains import STRAIN
+from ..compiling.context import Context
+from ..survey.slots import gather_slots
+
+
+def _labelled(context: Context) -> Iterator[tuple[str, tuple[tuple[str, ...], ...]]]:
+    for slot, expr in gather_slots(context.scenario, None).items():
+        yield from ((f"The {slot}", x.labels) for x in expr.walk() if isinstance(x, Number | Par) and x.labels)
+    for name, given in context.scenario.overrides.items():
+        if any(par.by and name in (full, full.partition(".")[2]) for full, par in context.parameters.items()):
+            yield f"{name} in pars=", given.labels if isinstance(given, Par) else labels_of(given)
+
+
+def refuse_shuffled(context: Context) -> None:
+    strains = [Dimension(STRAIN, x.strains.names) for x in context.scenario.diseases if x.strains]
+    for what, axes in _labelled(context):
+        for labels in axes:
+            orders = {}
+            for dimension in (x for x in (*context.groups.dimensions, *strains) if len(x) == len(labels)):
+                with contextlib.suppress(ValueError):
+                    orders[dimension] = [dimension.index(label) for label in labels]
+            if orders and list(range(len(labels))) not in orders.values():
+                dimension = next(iter(orders))
+                refuse(
+                    ValueError(
+                        f"{what} is read by position, but its labels {list(labels[:8])} are not in the order of "
+                        f"{dimension.name}, {list(dimension.levels[:8])}. Put it in that order, with .loc; or give "
+                        f"ss.by({dimension.name}=...), which goes by labels."
+                    )
+                )
