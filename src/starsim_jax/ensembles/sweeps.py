@@ -16,6 +16,7 @@ from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keeping import keep_of_each
 from .requests import Request, SweepArguments
+from .same_R0 import refuse_undone_scenarios
 
 
 class Sweep:
@@ -27,6 +28,7 @@ class Sweep:
         self.requests = [arguments._replace(keep=x).request(sim) for sim, x in zip(sims.values(), keeps, strict=True)]
         self.jobs = list(map(self._job, self.requests))
         _refuse_overwriting(self.jobs)
+        refuse_undone_scenarios(sims, self.jobs[0].sweep)
         self.threads = threads_for(self.jobs)
         self.gathered = [Gathered(job.count) for job in self.jobs]
         self.checkpoint: Checkpoint | None = None

@@ -5,12 +5,16 @@ from ...model.disease import OPTIONS
 from ...model.modifiers import modify
 from ...model.transitions import States
 from ..compiling.context import Context
+from ..names import resolve_parameter
 from ..nodes import walk
 from ..program import Program, nodes_in
+from ..rescaling import refuse_undone
 from ..survey.slots import Slot, transitions_of
+from .labels import refuse_shuffled
 
 
 def refuse_unused(context: Context) -> None:
+    refuse_shuffled(context)
     rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
     met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
     is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
@@ -53,7 +57,13 @@ def refuse_idle_modifiers(context: Context, program: Program) -> None:
 
 
 def refuse_unread_values(context: Context, program: Program) -> None:
-    """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option."""
+    """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option.
+
+    Nor may `pars=` give a value whose effect `R0=` takes away.
+    """
+    given = [resolve_parameter(name, context.parameters) for name in context.scenario.overrides]
+    declared = {name: par.value for par, name in context.names.items()}
+    refuse_undone(program, declared, {name: context.parameters[name].value for name in given})
     read = {node.data for node in program.nodes("par")}
     for disease in context.scenario.diseases:
         # Python may read any of them.
