@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,13 @@ class Findings:
         own = {*self.posterior.model.pars, *parameters_in_code(self.method.sim)}
         return {name: value for name, value in self.values.items() if name in own}
 
-    def run(self, **changes: Any) -> Any:
-        """The sim at `values`, with any `changes`, run."""
+    def run(self, names: Mapping[str, str] | None = None, **changes: Any) -> Any:
+        """The sim at `values`, with any `changes`, run. `names` has what the changed sim calls any of them."""
         declared, own = self.posterior.space.pars, self.posterior.model.pars
         values = {name: declared[name].replace(value=x) if name in own else x for name, x in self.model_values.items()}
+        for old, new in ((old, new) for old, new in (names or {}).items() if old in self.values):
+            values.pop(old, None)
+            values[new] = declared[old].replace(value=self.values[old])
         return self.method.sim.new(pars=values, **changes).run_quietly()
 
     @functools.cached_property

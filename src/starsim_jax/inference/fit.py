@@ -15,15 +15,16 @@ from ..display import Card, Displayed, not_echoed
 from ..errors import FitWarning, Wrapped, checked_options
 from ..model.distributions import whole_number
 from ..results.exporting import write_csv
+from ..results.frames import guarded_frame
 from . import report
 from .checks.exporting import to_arviz, to_df, to_xarray
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
 from .findings import Findings
-from .forecasts import forecast
+from .forecasts import forecasts
 from .methods.base import worked
 from .methods.placing import plan
-from .preparing import FitArguments, Prepared, prepared
+from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
 from .target import Fittable
 
@@ -37,6 +38,7 @@ INTERRUPTED = "The fit was interrupted, and this is what it had so far. Go on wi
 
 def fit_sim(sim: Fittable, arguments: FitArguments) -> Fit:
     method, reason, _, notes = ready = prepared(sim, arguments)
+    refuse_unused(method, arguments)
     with on_first(method.posterior.devices):
         for line in (plan(method, reason), *(f"  note: {note}" for note in notes)) if sim.verbose else ():
             print(line)
@@ -173,7 +175,7 @@ class Fit(Displayed):
         """Print, and return, the estimates; for a posterior, with R-hat and the effective sample size."""
         import pandas as pd
 
-        frame = pd.DataFrame.from_dict(self.table, orient="index")
+        frame = guarded_frame(pd.DataFrame.from_dict(self.table, orient="index"))
         print(self.heading)
         formats = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
         print(frame.to_string(float_format=lambda value: f"{value:.4g}", formatters=formats))
@@ -205,16 +207,17 @@ class Fit(Displayed):
 
         A stochastic fit's runs are `conditioned` on the data where its method can do that, and otherwise free from
         the start. Each draw's random walks go on by steps from their prior. At the best point they stand still.
+
+        A parameter of the `interventions` that has a prior, or two bounds, is drawn anew for each run. There are then
+        `draws` runs at a best point too.
         """
         count = whole_number(draws, "draws=")
         if not isinstance(interventions, Mapping):
-            return forecast(self._found, stop, count, interventions, conditioned)
+            return forecasts(self._found, stop, count, [interventions], conditioned)[0]
         if not interventions or None in interventions:
             raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        projections = {}
-        for name, each in interventions.items():
-            projections[name] = forecast(self._found, stop, count, each, conditioned)
-        return Projections(projections)
+        projections = forecasts(self._found, stop, count, list(interventions.values()), conditioned)
+        return Projections(dict(zip(interventions, projections, strict=True)))
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
@@ -224,7 +227,8 @@ class Fit(Displayed):
     def profile(self, name: str, values: Any = None, priors: bool = False, **settings: Any) -> Profile:
         """The highest log-likelihood at each of the `values` of one parameter; by default, past its 95% interval.
 
-        With `priors`, it is the log posterior. For a stochastic sim, `settings` are those of method='if2'.
+        The priors of random walks and hierarchies are part of the model, and always count. With `priors`, the others
+        do too. For a stochastic sim, `settings` are those of method='if2'.
         """
         return profile(self._found, name, values, priors, settings)
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from .filtering.passes import Filter
 from .findings import Findings
 from .methods.base import team_for
 from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
+from .scenario_priors import ScenarioPriors
 from .target import Fittable, posterior_of
 
 # The paths at a best point come from several passes, since those of one share their early ancestors.
@@ -26,32 +28,58 @@ _PASSES_FOR_PATHS = 10
 _COMPARED = 8
 # A pass in which no particle explains the data is made again with another key, up to this many times in all.
 _ATTEMPTS = 20
+# What addresses the draws of the scenarios' own parameters, apart from any of a method's.
+_SCENARIOS = 2**31
 
 
-def forecast(found: Findings, stop: Any, count: int, interventions: Any, conditioned: bool | None) -> Projection:
+def forecasts(
+    found: Findings, stop: Any, count: int, scenarios: Sequence[Any], conditioned: bool | None
+) -> list[Projection]:
+    """A projection for each of the `scenarios`, which are further interventions or None. Their runs are paired."""
+    changes = [_changes(found.method.sim, stop, each) for each in scenarios]
+    sims = [_changed(found.method.sim, each) for each in changes]
+    priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
+    return [_forecast(found, sim, each, priors, count, conditioned) for sim, each in zip(sims, changes, strict=True)]
+
+
+def _changed(sim: Fittable, changes: dict[str, Any]) -> Fittable:
+    if not changes:
+        return sim
+    return sim.new(**changes) if sim.lowered.scenario.draws_outcomes else sim.new(**changes).with_expected_outcomes()
+
+
+def _forecast(
+    found: Findings,
+    sim: Fittable,
+    changes: dict[str, Any],
+    priors: ScenarioPriors,
+    count: int,
+    conditioned: bool | None,
+) -> Projection:
     method, posterior, particles = found.method, found.posterior, found.outcome.particles
-    sim, changes = method.sim, _changes(method.sim, stop, interventions)
-    if found.samples is None and isinstance(posterior, LogDensity):
-        results = (found.run(**changes) if changes else found.sim).results
+    is_one_point = found.samples is None and not priors.are_drawn
+    if is_one_point and isinstance(posterior, LogDensity):
+        results = (found.run(priors.names_in(sim), **changes) if changes else found.sim).results
         return Projection(results, posterior, found.values, method.seed)
-    if changes:
-        sim = sim.new(**changes) if sim.lowered.scenario.draws_outcomes else sim.new(**changes).with_expected_outcomes()
     if conditioned:
         method.require_conditioning()
     conditioned, rng = conditioned is None or conditioned, np.random.default_rng(method.seed)
     fitted = Filter.of(posterior, particles) if conditioned and particles else None
-    values, keys = found.draws(min(count, _PASSES_FOR_PATHS) if fitted and found.samples is None else count)
-    longer = with_longer_walks(sim, values, rng if found.samples else None)
+    values, keys = found.draws(min(count, _PASSES_FOR_PATHS) if fitted and is_one_point else count)
+    longer = with_longer_walks(sim, priors.renamed(sim, values), rng if found.samples else None)
+    drawn = priors.draw(sim, longer)
+    longer |= drawn
     keys = random_keys(rng, len(next(iter(values.values())))) if keys is None or not conditioned else keys
     if fitted is None:
-        return Projection(free_runs(sim, longer, keys), posterior, values, method.seed)
+        return Projection(free_runs(sim, longer, keys), posterior, values, method.seed, drawn)
     sieve = _filter_for(sim, fitted) if changes else fitted
     paths = 1 if found.samples else math.ceil(count / len(keys))
-    if interventions is not None:
+    if "interventions" in changes:
         _require_same_past(fitted, values, sieve, longer, keys, paths)
     results, sources = _filtered_runs(sim, sieve, longer, keys, paths)
     results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
-    return Projection(results, posterior, {name: each[sources] for name, each in values.items()}, method.seed)
+    values, drawn = ({name: each[sources] for name, each in own.items()} for own in (values, drawn))
+    return Projection(results, posterior, values, method.seed, drawn)
 
 
 def _changes(sim: Fittable, stop: Any, interventions: Any) -> dict[str, Any]:

@@ -69,6 +69,13 @@ class Posterior:
         other.devices, other._made = devices, {}
         return other
 
+    def with_latent_priors(self) -> Self:
+        """The posterior whose only priors are those that are part of the model: of random walks and hierarchies."""
+        other = self.on(self.devices)
+        other.space = copy.copy(self.space)
+        other.space.flat = frozenset(each.name for each in self.space.unknowns if not each.is_latent)
+        return other
+
     def given(self, observed: Sequence[np.ndarray]) -> Self:
         """The posterior for other values in the same cells of the data."""
         other = copy.copy(self)
@@ -91,9 +98,7 @@ class Posterior:
 
     def labels(self, name: str) -> list[str]:
         par = self.space.pars[name]
-        levels = [self.space.dimension(each).levels for each in par.by] or [
-            tuple(range(n)) for n in np.shape(par.value)
-        ]
+        levels = [x.levels if x else range(n) for x, n in zip(self.space.axes(name), np.shape(par.value), strict=True)]
         indices = [
             ", ".join(str(each[i]) for each, i in zip(levels, at, strict=True))
             for at in np.ndindex(np.shape(par.value))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..devices import on_first
+from ..program.building.rescaled import cancelled_parameters
 from .density import LogDensity
 from .methods.base import Method
 from .methods.choice import check_name, method_for, refusal
@@ -13,7 +14,10 @@ from .target import Fittable, posterior_of, require_unknowns
 
 
 class FitArguments(NamedTuple):
-    """What `sim.fit()` was given. `settings` are the method's own."""
+    """What `sim.fit()` was given. `settings` are the method's own.
+
+    With `only_named`, as in a fit saved by an earlier release, `pars` also limits the likelihood's parameters.
+    """
 
     pars: Any
     likelihood: Any
@@ -22,6 +26,7 @@ class FitArguments(NamedTuple):
     seed: int
     devices: Any
     settings: Mapping[str, Any]
+    only_named: bool = False
 
 
 class Prepared(NamedTuple):
@@ -36,7 +41,9 @@ class Prepared(NamedTuple):
 def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepared:
     """It checks the arguments, and makes no run."""
     check_name(given.method)
-    sim, posterior, notes = posterior_of(sim, given.pars, given.likelihood, given.weights, quietly=quietly)
+    sim, posterior, notes = posterior_of(
+        sim, given.pars, given.likelihood, given.weights, quietly=quietly, only_named=given.only_named
+    )
     make = functools.partial(method_for(sim, posterior, given.method), **given.settings)
     require_unknowns(posterior)
     devices, reason = devices_for(sim, posterior, make, given.devices)
@@ -46,6 +53,23 @@ def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepa
     ]
     with on_first(devices):
         return Prepared(make(sim, posterior.on(devices), given.seed), reason, notes, untrained)
+
+
+def refuse_unused(method: Method, given: FitArguments) -> None:
+    """Refuse a new fit that would drop a prior, or fit what has no effect."""
+    posterior = method.posterior
+    with_priors = [posterior.short[each.name] for each in posterior.space.unknowns if each.par.prior]
+    if with_priors and not (posterior.has_likelihood or method.gives_draws) and given.settings.get("priors", True):
+        raise ValueError(
+            f"{with_priors[0]} has a prior, which cannot be weighed against the data without a likelihood. Give one, "
+            "such as likelihood=ss.poisson(); or use method='abc'; or, to fit without priors, give priors=False."
+        )
+    for name, disease in cancelled_parameters(method.sim.lowered.context):
+        if name in posterior.space.fitted:
+            raise ValueError(
+                f"{name} cannot be fitted, since R0= of {disease} sets the level of transmission whatever its value. "
+                "Fit R0 in its place, or leave out R0=."
+            )
 
 
 def log_density(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> LogDensity:

@@ -1,5 +1,7 @@
 """Random vectors of a space: scattered, to start searches from, or drawn from the priors."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +39,9 @@ def from_priors(space: Space, rng: np.random.Generator, count: int) -> np.ndarra
         if unknown.is_standardised:
             drawn = rng.standard_normal(shape)
         elif unknown.par.prior:
-            drawn = unknown.unbounded(_within_limits(space, unknown, points, rng))
+            has_parents = any(space.names[each] in space.fitted for each in parameters_in(unknown.par.prior))
+            parents = SharedJit(jax.vmap(space.transform))(points)[0] if has_parents else {}
+            drawn = unknown.unbounded(from_prior(space, unknown, parents, rng, count))
         elif np.isfinite(unknown.high - unknown.low).all():
             drawn = rng.logistic(size=shape)
         else:
@@ -46,17 +50,21 @@ def from_priors(space: Space, rng: np.random.Generator, count: int) -> np.ndarra
     return points
 
 
-def _within_limits(space: Space, unknown: Unknown, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A draw from one truncated prior for each of the `points`, which hold that prior's own parameters."""
-    assert unknown.par.prior is not None
-    shape, prior = (len(points), *unknown.low.shape), space.prior(unknown.par, space.declared)
-    if any(space.names[each] in space.fitted for each in parameters_in(unknown.par.prior)):
+def from_prior(
+    space: Space, unknown: Unknown, others: Mapping[str, Value], rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """Values from one truncated prior. `others` have as many values, by name, of any of that prior's own parameters."""
+    shape = (count, *unknown.low.shape)
+    if unknown.par.prior is None:
+        return rng.uniform(unknown.low, unknown.high, shape)
+    prior, names = space.prior(unknown.par, space.declared), map(space.names.get, parameters_in(unknown.par.prior))
+    if parents := {name: others[name] for name in names if name in others}:
 
-        def arguments(x: Value) -> dict[str, Value]:
-            own = space.prior_arguments(unknown.par, space.declared | space.transform(x)[0])
+        def arguments(values: dict[str, Value]) -> dict[str, Value]:
+            own = space.prior_arguments(unknown.par, space.declared | values)
             return {role: jnp.broadcast_to(value, shape[1:]) for role, value in own.items()}
 
-        prior = unknown.par.prior.family(**jax.device_get(SharedJit(jax.vmap(arguments))(points)))
+        prior = unknown.par.prior.family(**jax.device_get(SharedJit(jax.vmap(arguments))(parents)))
     values = np.full(shape, np.nan)
     for _ in range(_MOST_REDRAWS):
         drawn = prior.sample(rng, shape)

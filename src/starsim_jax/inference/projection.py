@@ -38,9 +38,14 @@ Values = dict[str, np.ndarray]
 class Projection(ToCsv, Displayed):
     """`results` for one run or, with a leading axis, for many. `pars` holds the values that each run took."""
 
-    def __init__(self, results: Results, posterior: Posterior, values: Values, seed: int) -> None:
+    def __init__(
+        self, results: Results, posterior: Posterior, values: Values, seed: int, drawn: Values | None = None
+    ) -> None:
+        """`values` are the posterior's, and `drawn` those of a scenario's own parameters, by full name."""
         self.results, self._posterior, self._values, self._seed = results, posterior, values, seed
         self.pars = {posterior.short[name]: each for name, each in values.items()}
+        short = short_names({*posterior.space.pars, *results.pars, *(drawn or ())})
+        self.pars |= {short[name]: each for name, each in (drawn or {}).items()}
 
     def __repr__(self) -> str:
         return f"Projection({self.results})"
@@ -75,14 +80,18 @@ class Projection(ToCsv, Displayed):
 class Projections(Scenarios):
     """A fit's projections under several scenarios, which are read and compared as a MultiSim's are.
 
-    Run i of each has the same draw, whose values are in `pars`. At the best point of an ODE there is one run.
+    Run i of each has the same draw, whose values are in `pars`. At the best point of an ODE there is one run, unless
+    a scenario has a prior.
     """
 
     _EXAMPLE = "fit.project(interventions=dict(baseline=None, vaccine=campaign))"
 
     def __init__(self, projections: Mapping[Any, Projection]) -> None:
-        first = next(iter(projections.values()))
-        self._posterior, self.pars = first._posterior, first.pars
+        self._posterior, self.pars = next(iter(projections.values()))._posterior, dict[str, Any]()
+        for scenario, each in projections.items():
+            for name, values in each.pars.items():
+                is_shared = all(np.array_equal(x.pars.get(name, values), values) for x in projections.values())
+                self.pars[name if is_shared else f"{scenario}.{name}"] = values
         self.runs = {name: self._as_runs(each.results) for name, each in projections.items()}
 
     def _as_runs(self, results: Results) -> Runs:
@@ -111,7 +120,7 @@ def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | 
     values = dict(values)
     for name, par in sim.lowered.parameters.items():
         if name in values and par.prior is STANDARD_STEP:
-            shape = (len(values[name]), len(par.value))
+            shape = (len(values[name]), *np.shape(par.value))
             more = np.zeros(shape) if rng is None else rng.standard_normal(shape)
             values[name] = np.concatenate([values[name], more], axis=1)[:, : shape[1]]
     return values

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 import jax
@@ -92,10 +92,12 @@ class Space:
         others: Mapping[Par, str],
         chosen: Mapping[str, Par | None] | None,
         in_code: Mapping[str, Par],
+        also: Iterable[Par] = (),
     ) -> None:
         """`others` are the likelihoods' parameters, each with a name in case it has none, and `in_code` the modules'.
 
-        `chosen` names those to fit, each with any new bounds and prior; by default, all that have either.
+        `chosen` names those to fit, each with any new bounds and prior; by default, all that have either. Those
+        of `also` that have either are fitted beside the chosen.
         """
         self.dimensions = lowered.program.dimensions
         self.names, self.pars = dict(lowered.names), dict(lowered.parameters)
@@ -107,6 +109,10 @@ class Space:
         self.fitted = (
             [name for name, par in self.pars.items() if par.is_fitted] if chosen is None else self._choose(chosen)
         )
+        wanted = (name for par in also for name in (self.names[par], *self._parents(par)))
+        self.fitted = list(dict.fromkeys([*self.fitted, *(name for name in wanted if self.pars[name].is_fitted)]))
+        # The parameters whose priors `transform` leaves out.
+        self.flat: Container[str] = ()
         self.declared = {
             name: par.value if is_traced(par.value) else np.asarray(par.value) for name, par in self.pars.items()
         }
@@ -155,6 +161,13 @@ class Space:
             if dimension.name == name:
                 return dimension
         raise ValueError(f"A prior or a likelihood is by {name}, which is not a dimension of the sim.")
+
+    def axes(self, name: str) -> list[Dimension | None]:
+        """The dimension along each axis of a parameter, where it has one. A walk's steps are by time, then by place."""
+        par = self.pars[name]
+        if par.prior is STANDARD_STEP and np.ndim(par.value) == 2:
+            return [None, *(each for each in self.dimensions if each.is_place)]
+        return [*map(self.dimension, par.by)] or [None] * np.ndim(par.value)
 
     def in_level_order(self, by: By, values: Value) -> Value:
         dimension = self.dimension(by.dimension)
@@ -232,6 +245,8 @@ class Space:
                 continue
             values[unknown.name], log_slope = unknown.bounded(z)
             log_jacobian += log_slope.sum()
+            if unknown.name in self.flat:
+                continue
             if prior:
                 log_prior += (prior.logpdf(values[unknown.name]) - jnp.log(high - low)).sum()
             else:

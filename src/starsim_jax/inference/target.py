@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ..errors import CapabilityError, unknown
+from ..errors import CapabilityError, refuse, unknown
 from ..model.distributions import Distribution
 from ..model.likelihoods import Exact
 from ..model.likelihoods import likelihood as own_likelihood
@@ -116,15 +116,24 @@ def aligned_for(lowered: Lowered, data: SimData, likelihood: Any = None) -> list
 
 
 def posterior_of(
-    sim: Fittable, pars: Any, likelihood: Any, weights: Any, checks_data: bool = True, quietly: bool = False
+    sim: Fittable,
+    pars: Any,
+    likelihood: Any,
+    weights: Any,
+    checks_data: bool = True,
+    quietly: bool = False,
+    only_named: bool = False,
 ) -> tuple[Fittable, Posterior, list[str]]:
-    """The sim with any bounds that `pars` adds, its posterior, and the notes on that, which are printed."""
+    """The sim with any bounds that `pars` adds, its posterior, and the notes on that, which are printed.
+
+    The parameters of `likelihood` are fitted beside any that `pars` names, unless `only_named`.
+    """
     sim, chosen = with_chosen(sim, pars)
-    space, comparisons, notes = _compared(sim, chosen, likelihood, weights)
+    space, comparisons, notes = _compared(sim, chosen, likelihood, weights, only_named)
     if sim.lowered.program.agents and any(isinstance(x.likelihood, Distribution | own_likelihood) for x in comparisons):
         # The likelihood holds the noise of reporting, which agents would otherwise draw as well.
         sim = sim.with_expected_outcomes()
-        space, comparisons, notes = _compared(sim, chosen, likelihood, weights)
+        space, comparisons, notes = _compared(sim, chosen, likelihood, weights, only_named)
     model = sim.declared_model
     for each in comparisons:
         if isinstance(each.likelihood, Exact):
@@ -198,7 +207,9 @@ def _is_whole(program: Program, node: Node) -> bool:
     return node.op in _KEEP_WHOLE and all(_is_whole(program, each) for each in node.args)
 
 
-def _compared(sim: Fittable, chosen: Any, likelihood: Any, weights: Any) -> tuple[Space, list[Comparison], list[str]]:
+def _compared(
+    sim: Fittable, chosen: Any, likelihood: Any, weights: Any, only_named: bool
+) -> tuple[Space, list[Comparison], list[str]]:
     """The parameters, the comparisons, and notes on what they leave out."""
     lowered, data = sim.lowered, sim.data
     if data is None:
@@ -217,6 +228,8 @@ def _compared(sim: Fittable, chosen: Any, likelihood: Any, weights: Any) -> tupl
     used = {result: named.get(result, general) for result in aligned}
     notes = []
     if any(used.values()):
+        for result in (result for result, weight in weights.items() if weight and not used[result]):
+            refuse(ValueError(f"{result} has a weight but no likelihood, so it would be left out. Give it one."))
         notes = [f"{result} has data but no likelihood, so it is left out" for result, each in used.items() if not each]
         used = {result: each for result, each in used.items() if each}
     notes += [
@@ -231,8 +244,15 @@ def _compared(sim: Fittable, chosen: Any, likelihood: Any, weights: Any) -> tupl
         for role, argument in (each.arguments if each else {}).items()
         for par in parameters_in(argument)
     }
+    passed = [
+        par
+        for result, each in used.items()
+        if each and chosen and not only_named and (general or result in asked) and weights.get(result, 1.0)
+        for argument in each.arguments.values()
+        for par in parameters_in(argument)
+    ]
     space, readouts = (
-        Space(lowered, others, chosen, parameters_in_code(sim)),
+        Space(lowered, others, chosen, parameters_in_code(sim), passed),
         {each.full_name: each for each in lowered.program.readouts},
     )
     comparisons = [

@@ -80,6 +80,7 @@ class RandomWalk(Expr):
     every: Expr
     name: str | None
     steps: Expr | None = None
+    shared: bool = False
 
     @property
     def levels(self) -> tuple[Expr, ...]:
@@ -97,7 +98,7 @@ def as_time(value: Any) -> Expr:
 
 def as_list(values: Any) -> Expr:
     """A sequence of numbers, dates or expressions as one expression."""
-    if hasattr(values, "to_numpy"):
+    if hasattr(values, "to_numpy") and values.to_numpy().dtype.kind not in "iuf":
         values = values.to_numpy()
     if isinstance(values, np.ndarray) and values.dtype.kind in "MOU":
         values = list(values)
@@ -149,12 +150,15 @@ def periodic(values: Any, period: Any = None, at: Any = None) -> Expr:
 
 
 @checked_options("ss.random_walk")
-def random_walk(start: Any, std: Any, every: Any = 1.0, name: str | None = None) -> Expr:
-    """A value to be fitted, whose logarithm takes a normal step of size `std` at intervals of `every`."""
+def random_walk(start: Any, std: Any, every: Any = 1.0, name: str | None = None, shared: bool = False) -> Expr:
+    """A value to be fitted, whose logarithm takes a normal step of size `std` at intervals of `every`.
+
+    If `start` or `std` differs by place, each place takes steps of its own, unless they are `shared`.
+    """
     every = as_expr(every)
     if isinstance(every, Quantity) and every.unit.kind != "duration":
         raise ValueError("every= of ss.random_walk is a length of time, such as ss.weeks(1).")
-    return RandomWalk(as_expr(start), as_expr(std), every, name)
+    return RandomWalk(as_expr(start), as_expr(std), every, name, shared=bool(shared))
 
 
 @checked_options("ss.noise")

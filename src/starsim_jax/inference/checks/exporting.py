@@ -8,6 +8,7 @@ import numpy as np
 from ...keys import random_keys
 from ...program.names import short_names
 from ...results import exporting
+from ...results.frames import guarded_frame
 from ...results.plots import x_values
 from ...settings import require_memory
 from ..density import LogDensity
@@ -24,7 +25,7 @@ def to_df(posterior: Posterior, x: np.ndarray) -> Any:
 
     numbers = dict(zip(("chain", "draw"), np.indices(x.shape[:-1]), strict=False))
     columns: list[tuple[str, Any]] = [*numbers.items(), *posterior.columns(x).items()]
-    return pd.concat([pd.Series(np.ravel(values), name=name) for name, values in columns], axis=1)
+    return guarded_frame(pd.concat([pd.Series(np.ravel(values), name=name) for name, values in columns], axis=1))
 
 
 def to_xarray(posterior: Posterior, x: np.ndarray) -> Any:
@@ -32,9 +33,10 @@ def to_xarray(posterior: Posterior, x: np.ndarray) -> Any:
     lead = {name: np.arange(size) for name, size in zip(("chain", "draw"), x.shape[:-1], strict=False)}
     parameters, levels = {}, dict[str, list[Any]]()
     for name in space.fitted:
-        par, label = space.pars[name], posterior.short[name]
-        parameters[label] = ((*lead, *(par.by or (f"{label}_{i}" for i in range(np.ndim(par.value))))), values[name])
-        levels |= {each: list(space.dimension(each).levels) for each in par.by}
+        label = posterior.short[name]
+        axes = space.axes(name)
+        parameters[label] = ((*lead, *(x.name if x else f"{label}_{i}" for i, x in enumerate(axes))), values[name])
+        levels |= {each.name: list(each.levels) for each in axes if each}
     return exporting.xarray().Dataset(parameters, lead | levels)
 
 

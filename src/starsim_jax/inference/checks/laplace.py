@@ -12,6 +12,7 @@ import numpy as np
 from ...arrays import Value
 from ...display import Card, Displayed, listed, not_echoed
 from ...errors import FitWarning
+from ...results.frames import guarded_frame
 from ...settings import require_memory
 from ..density import LogDensity
 from ..findings import Findings
@@ -78,7 +79,7 @@ class Laplace(Displayed):
     def covariance(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(self._covariance, self._posterior.names, self._posterior.names)
+        return guarded_frame(pd.DataFrame(self._covariance, self._posterior.names, self._posterior.names))
 
     @property
     def correlation(self) -> pd.DataFrame:
@@ -99,7 +100,7 @@ class Laplace(Displayed):
         best, draws = (self._posterior.columns(x) for x in (self._x, self._points(20_000, 0)))
         std = dict(zip(self._posterior.names, np.sqrt(np.diag(self._covariance)), strict=True))
         rows = {name: [float(x), std[name], *np.quantile(draws[name], [0.05, 0.95])] for name, x in best.items()}
-        frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "sd", "5%", "95%"])
+        frame = guarded_frame(pd.DataFrame.from_dict(rows, orient="index", columns=["value", "sd", "5%", "95%"]))
         frame.loc[frame.sd.isna(), ["5%", "95%"]] = np.nan
         print(frame.to_string(float_format=lambda value: f"{value:.4g}"))
         for problem in self.problems:

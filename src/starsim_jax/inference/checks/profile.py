@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import warnings
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 from ...display import number
 from ...errors import CapabilityError, FitWarning, unknown
 from ...results import plots
+from ...results.frames import guarded_frame
 from ...workers import Workers
 from ..density import LogDensity
 from ..filtering.passes import Filter
@@ -104,7 +106,7 @@ class Profile:
     def to_df(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame({self.name: self.values, "log_likelihood": self.log_likelihood} | self.pars)
+        return guarded_frame(pd.DataFrame({self.name: self.values, "log_likelihood": self.log_likelihood} | self.pars))
 
     def plot(self, level: float = 0.95) -> Figure:
         """The points, the curve through them, and the cut-off of the interval."""
@@ -130,6 +132,10 @@ def profile(found: Findings, name: str, values: Any, priors: bool, settings: Any
     targets = None if values is None else _unconstrained(own, index, name, values)
     if sieve is None and settings:
         raise TypeError(f"{next(iter(settings))}= is for the profile of a stochastic sim.")
+    if not priors and any(each.is_latent for each in posterior.space.unknowns):
+        # Without their priors, a walk's steps and a hierarchy's members would take up any value of the others.
+        method, priors = copy.copy(method), True
+        method.posterior = posterior.once("latent priors", posterior.with_latent_priors)
     with team_for(posterior, f"profile of {name}", None, method.sim.verbose) as team:
         summit = (
             _exact_summit(method, index, priors, team)

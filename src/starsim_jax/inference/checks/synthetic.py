@@ -14,6 +14,7 @@ from ...errors import whole_number
 from ...keys import checked_seed, key_words, random_keys
 from ...model.timeline import ON_POINT
 from ...program.names import resolve, short_names
+from ...results.frames import guarded_frame
 from ...results.plots import x_values
 from ...results.series import whole_periods
 from ...workers import workers
@@ -146,4 +147,4 @@ def calibration_ranks(
             )
             rows.append({name: int((each < true[name]).sum()) for name, each in draws.items()})
             team.tick(1)
-    return pd.DataFrame(rows)
+    return guarded_frame(pd.DataFrame(rows))

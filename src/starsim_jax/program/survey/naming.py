@@ -7,7 +7,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ...arrays import as_floats, namespace
+from ...model.bins import Bins
+from ...model.conditions import Comparison, Coordinate
 from ...model.disease import is_result
 from ...model.distributions import LOCATIONS, Distribution, normal
 from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
@@ -19,6 +23,7 @@ from ...model.transitions import Count, Event, States
 from ...model.units import Quantity, in_unit
 from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
 from ...settings import require_memory
+from .groups import declared_splits
 from .infection import find_infection
 from .slots import SEEDINGS, Slot, transitions_of
 
@@ -89,6 +94,7 @@ def name_parameters(
 
 class _Namer:
     def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
         self.timeline, self.exact_dwells = scenario.timeline, scenario.exact_dwells
         self.keywords = {
             value: name
@@ -193,10 +199,23 @@ class _Namer:
         if not every > 0:
             raise ValueError(f"every= of ss.random_walk must be a positive length of time, not {every:g}.")
         count = max(math.ceil(self.timeline.steps * self.timeline.dt / every - ON_POINT) - 1, 1)
-        require_memory(100 * count, f"A random walk of {count:,} steps", "Make every= longer")
+        places = self._places_of(walk)
+        require_memory(100 * math.prod((count, *places)), f"A random walk of {count:,} steps", "Make every= longer")
         start, std = self._claim(walk.start, claim), self._claim(walk.std, claim.part("std"))
-        steps = self._new(as_floats([0.0] * count), None, replace(claim.part("steps"), prior=STANDARD_STEP))
-        return RandomWalk(start, std, Number(every), walk.name, steps)
+        steps = self._new(
+            as_floats(np.zeros((count, *places))), None, replace(claim.part("steps"), prior=STANDARD_STEP)
+        )
+        return replace(walk, start=start, std=std, every=Number(every), steps=steps)
+
+    def _places_of(self, walk: RandomWalk) -> tuple[int, ...]:
+        """The number of places, if each has a walk of its own."""
+        dimensions = [split.dimension for split in declared_splits(self.scenario)]
+        for axis, places in enumerate(dimensions):
+            if places.is_place and not walk.shared:
+                shape = tuple(map(len, dimensions))
+                if any(_differs_along(each, places.name, shape, axis) for each in (walk.start, walk.std)):
+                    return (len(places),)
+        return ()
 
     def _distribution(self, distribution: Distribution, claim: Claim) -> Expr:
         if "mean" not in distribution.names and (claim.bounds is not None or claim.prior is not None):
@@ -263,6 +282,23 @@ class _Namer:
     def _within_children(self, expr: Expr, claim: Claim) -> Expr:
         claim.require_no_bounds()
         return expr.map_children(lambda child: self._within(child, Claim(claim.name)))
+
+
+def _differs_along(expr: Expr, name: str, shape: tuple[int, ...], axis: int) -> bool:
+    """Whether a value is given by one dimension: by its `name`, or as an array along its `axis` of the groups."""
+    match expr:
+        case Par(by=by) if by:
+            return name in by
+        case Par(value=value) | Number(value):
+            return np.ndim(value) == len(shape) and np.shape(value)[axis] == shape[axis] > 1
+        case Bins(keys):
+            return name in dict(keys)
+        case By(dimension) | Coordinate(dimension) | Comparison(dimension) if dimension == name:
+            return True
+        case By(values=values) | TimeSeries(values=values) | Periodic(values=values) if not values.holds(Stack):
+            # The first axis of a list is its own.
+            return _differs_along(values, name, (0, *shape), axis + 1)
+    return any(_differs_along(child, name, shape, axis) for child in expr.children())
 
 
 # The prior of a random walk's steps. Projection finds the walks by it.
