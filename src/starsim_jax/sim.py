@@ -19,6 +19,7 @@ from .choosing import choose_solver, describe_choice, lower_for, named_solver, r
 from .devices import on_cpu
 from .display import Card, Displayed, labelled, not_echoed, printed
 from .ensembles.placement import where_it_runs
+from .ensembles.same_R0 import refuse_undone_changes
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, unknown, whole_number
 from .inference.checks.synthetic import prior_predictive, synthetic_data
@@ -35,6 +36,7 @@ from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
+from .model.stratifying import refuse_options
 from .program.describing.description import describe_model, describe_plan, layout
 from .program.disease import Disease
 from .program.lowering import Lowered
@@ -46,6 +48,7 @@ from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.data import SimData
 from .results.exporting import ToCsv, results_dataset
+from .results.frames import guarded_frame
 from .results.infection_log import InfectionLog
 from .results.outbreak import Outbreak
 from .results.overview import span
@@ -111,6 +114,7 @@ class Sim(ToCsv, Displayed):
         if approximations not in (None, "allow", "error"):
             raise ValueError(unknown("value of approximations=", approximations, ["allow", "error"]))
         named_solver(solver)
+        refuse_options(stratify)
         rand_seed = checked_seed(rand_seed)
         modules, pars = listed(modules) + listed(diseases), dict(pars or {})
         data = data if data is None or isinstance(data, SimData) else SimData(data)
@@ -175,6 +179,7 @@ class Sim(ToCsv, Displayed):
 
     def new(self, **changes: Any) -> Sim:
         """A fresh copy, with any of the arguments changed. `pars` adds to the overrides that the sim has."""
+        refuse_undone_changes(self, changes)
         arguments = dict(vars(self.pars))
         if changes.get("pars"):
             is_replaced = {name.rpartition(".")[2] for name in changes["pars"] if "." not in name}
@@ -190,6 +195,7 @@ class Sim(ToCsv, Displayed):
 
     def stratify(self, **dimensions: Any) -> Self:
         """Add dimensions to this sim, for everyone or only for `states` or `who`. It is then to be run again."""
+        refuse_options(dimensions)
         splits = read_splits(self.pars.stratify) + read_splits(dimensions)
         arguments: dict[str, Any] = vars(self.pars) | {"stratify": {split.dimension.name: split for split in splits}}
         vars(self).update(vars(Sim(**arguments)))
@@ -392,7 +398,7 @@ class Sim(ToCsv, Displayed):
         """Print, and return, each result's peak, its last value and, for a flow, its total."""
         import pandas as pd
 
-        frame = pd.DataFrame.from_dict(summary(self._run_results()), orient="index")
+        frame = guarded_frame(pd.DataFrame.from_dict(summary(self._run_results()), orient="index"))
         print(frame.to_string(float_format=lambda value: f"{value:.6g}", na_rep=""))
         return not_echoed(frame)
 
@@ -421,7 +427,7 @@ class Sim(ToCsv, Displayed):
         if factor < 2:
             raise ValueError("factor= must be 2 or more.")
         fine = self.new(dt=timeline.dt / factor, stop=timeline.span, unit=timeline.unit, solver=solver, data=None)
-        frame = compare_steps(self.model, fine.model, runs, self.verbose)
+        frame = guarded_frame(compare_steps(self.model, fine.model, runs, self.verbose))
         shares = {"change": "{:+.1%}".format, "error": "{:.1%}".format}
         self._say([frame.to_string(float_format="{:.6g}".format, formatters=shares), verdict(frame)])
         return not_echoed(frame) if self.verbose else frame
@@ -472,7 +478,7 @@ class Sim(ToCsv, Displayed):
         devices: Any = None,
         **settings: Any,
     ) -> Fit:
-        """Fit the parameters that have bounds or a prior, or those in `pars`, to the data. The sim is not changed.
+        """Fit the parameters that have bounds or a prior, or those in `pars` and `likelihood`. The sim is unchanged.
 
         `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
         data's mean is minimised. By default the `method` finds the best point: 'lbfgs' for an ODE, 'if2' for a

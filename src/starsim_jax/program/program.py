@@ -127,6 +127,8 @@ class Course:
     is_disease: bool = True
     # The states whose people start spread over their dwell time.
     midway: frozenset[int] = frozenset()
+    # The parameters of contacts and beta whose changes `R0` would undo, and whether each is a time series' values.
+    rescaled: tuple[tuple[str, bool], ...] = ()
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
         """Which compartments are of these states, shaped to multiply the counts."""

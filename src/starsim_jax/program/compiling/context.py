@@ -175,7 +175,7 @@ class Context:
             par, given = par.redeclared(given.replace(value=par.value), name), given.value
         if given is not None:
             value = plain_value(given, par.unit, name)
-            if par.prior is STANDARD_STEP and np.ndim(value) == 1:
+            if par.prior is STANDARD_STEP and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
                 # A walk fitted to a run of another length stays where it ended.
                 value = namespace(value).concatenate([value, par.value])[: len(par.value)]
             par = par.replace(value=fitted_to(np.shape(par.value), value, name))
