@@ -28,6 +28,7 @@ from ..program.names import resolve_parameter, short_names
 from ..program.nodes import Known
 from ..program.program import Parameter, Program
 from ..program.reproduction import basic_reproduction_number, with_declared_R0
+from ..program.rescaling import refuse_undone
 from ..results.overview import groups, has_numbers, span
 from ..results.results import OK, PAST_STOP, Results
 from ..solvers.base import Solver
@@ -96,7 +97,9 @@ class Model(eqx.Module, Displayed):
         return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
 
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
-        return by_full_name(pars, self.program.parameters, resolve_parameter)
+        values = by_full_name(pars, self.program.parameters, resolve_parameter)
+        refuse_undone(self.program, self.pars, values)
+        return values
 
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
         """The state at `start`, for `advance`."""

@@ -10,6 +10,7 @@ from ..program import EVERYONE, Block, Cases, Course
 from ..survey.slots import Slot, transitions_of
 from .flows import FlowBuilder
 from .initial import Start
+from .rescaled import rescaled_parameters
 
 
 def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: Start) -> Course:
@@ -50,6 +51,7 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
         disease.family,
         disease.is_disease,
         frozenset(map(disease.states.index, disease.midway)),
+        rescaled=() if R0 is None else rescaled_parameters(context, index),
     )
 
 
