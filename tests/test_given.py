@@ -14,17 +14,22 @@ from hypothesis import strategies as st
 import starsim_jax as ss
 from starsim_jax.results.frames import guarded_frame
 
-S, I, A, R = ss.states("S I A R")
+S, I, R = ss.states("S I R")
 AGES, PLACES = dict(age={0: 2e4, 15: 8e4}), dict(place=dict(a=4e3, b=6e3))
 MATRIX = np.array([[6.0, 4.0], [1.0, 8.0]])
 MOVES = {"time": [1], "from": ["b"], "to": ["a"], "n": [500]}
 LINKS = {"from": ["a", "b"], "to": ["b", "a"], "share": [0.1, 0.2]}
 SHUFFLED = pd.Series([0.2, 0.4], ["b", "a"])
+POOLS = [ss.MixingPool(name="a"), ss.MixingPool(name="b")]
 DATA = dict(day=[7, 14], infection=[440, 1510], I=[400, 1400])
 
 
 def by_place(beta=0.3, networks=None, **options):
     return ss.Sim(ss.SIR(beta=beta), networks, stratify=PLACES, stop=3, **options)
+
+
+def declared(**members):
+    return ss.Sim(ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, **members))
 
 
 def with_R0(matrix=MATRIX, beta=0.3, **options):
@@ -54,6 +59,17 @@ REFUSED = [
     (lambda: by_place(ss.par(SHUFFLED, by="place")).init(), ORDER),
     (lambda: by_place(ss.par(0.3, by="place"), pars=dict(beta=SHUFFLED)).init(), ORDER),
     (lambda: by_place(ss.timeseries([0, 3], pd.DataFrame(dict(b=[1, 2], a=[3, 4])))).init(), ORDER),
+    (lambda: by_place(ss.by(dict(place=["a"], value=[0.3]))).init(), "has rows only for the place 'a'"),
+    (lambda: declared(seeds=dict(I=5)).init(), "Unknown option of ss.Disease 'seeds'"),
+    (lambda: declared(dur_inf=ss.gamma(mean=3, std=1)).init(), "Unknown option of ss.Disease 'dur_inf'"),
+    (lambda: by_place(interventions=ss.modify(["beta", "init_prev"], multiply=0.5)).init(), "not change sir.init_prev"),
+    (
+        lambda: by_place(networks=POOLS, interventions=ss.modify("a", multiply=0.5, network="b")).init(),
+        "network= would",
+    ),
+    (lambda: ss.timeseries([0, 1], [1, 2], step="linear"), "step= of ss.timeseries"),
+    (lambda: ss.library.Measles(immune=0.5, init=dict(E=0.1)), "immune= would be ignored"),
+    (lambda: ss.library.TwoStrains(cross_immunity=0.2, strains="a b"), "would be ignored"),
     (lambda: ss.SIR(beta=0.5, R0=3), "beta=0.5 would be ignored"),
     (lambda: with_R0().new(pars=dict(contacts=0.2 * MATRIX)).init(), UNDONE),
     (lambda: with_R0(pars=dict(R0=2)).new(pars=dict(contacts=0.2 * MATRIX)), UNDONE),
@@ -82,6 +98,9 @@ def test_what_only_looks_like_it_is_taken():
     assert len(sized.stratify(cd4=[200, 350]).splits) == 5
     assert ss.geo.register(MOVES | {"states": ["R"]}, drop="states").numbers == [500]
     assert by_place(networks=ss.geo.gravity(dict(place=["b", "a"], x=[0, 1], y=[0, 0], pop=[6, 4]))).lowered
+    dwell = ss.gamma(mean=3, shape=2)
+    members = dict(dwell=dwell, beta=ss.by(age=[0.1, 0.2]), infection=S >> I @ (lambda self: self.pars.beta * I))
+    assert ss.Sim(ss.Disease(I >> R @ dwell, **members), stratify=AGES).lowered
     assert by_place(SHUFFLED.sort_index()).lowered.values["sir.beta"].tolist() == [0.4, 0.2]
 
 

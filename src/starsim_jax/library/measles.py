@@ -1,5 +1,6 @@
 """Measles before vaccination."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..model.demography import birth, death
@@ -9,6 +10,8 @@ from ..model.units import days, perday, peryear
 from ..model.varying import seasonal
 from ..program.disease import Disease
 from .options import completed
+
+_IMMUNE = 0.94
 
 
 class Measles(Disease):
@@ -27,9 +30,13 @@ class Measles(Disease):
         dur_inf: Any = days(5),
         birth_rate: Any = peryear(0.02),
         imports: Any = peryear(1e-4),
-        immune: Any = 0.94,
+        immune: Any = _IMMUNE,
         **options: Any,
     ) -> None:
+        starts = (options.get(role) for role in ("init_prev", "init_n"))
+        is_given = "init" in options or any(isinstance(x, Mapping) and "R" in map(str, x) for x in starts)
+        if is_given and not (isinstance(immune, float) and immune == _IMMUNE):
+            raise ValueError("immune= would be ignored, since the start of R is given too. Put the share in init=.")
         S, E, I, R = states("S E I R")
         turnover = par(birth_rate, name="birth_rate")
         transmission = seasonal(par(beta, name="beta"), par(amplitude, name="amplitude"))

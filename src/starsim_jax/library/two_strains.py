@@ -10,6 +10,8 @@ from ..model.varying import by
 from ..program.disease import Disease
 from .options import completed
 
+_CROSS_IMMUNITY, _VARIANT_SHARE = 0.7, 0.05
+
 
 class TwoStrains(Disease):
     """An SIRS with a `resident` strain and a fitter `variant`, which is the share `variant_share` of the seeds.
@@ -22,10 +24,14 @@ class TwoStrains(Disease):
         beta: Any = perday([0.3, 0.4]),
         dur_inf: Any = days(5),
         dur_immunity: Any = days(180),
-        cross_immunity: Any = 0.7,
-        variant_share: Any = 0.05,
+        cross_immunity: Any = _CROSS_IMMUNITY,
+        variant_share: Any = _VARIANT_SHARE,
         **options: Any,
     ) -> None:
+        if "strains" in options and not (cross_immunity is _CROSS_IMMUNITY and variant_share is _VARIANT_SHARE):
+            raise ValueError(
+                "With strains=, cross_immunity= and variant_share= would be ignored. Put them in ss.Strains."
+            )
         S, I, R = states("S I R")
         protection, share = par(cross_immunity, name="cross_immunity"), par(variant_share, name="variant_share")
         strains = Strains("resident variant", immunity=immunity(R, protection), fractions=[1 - share, share])

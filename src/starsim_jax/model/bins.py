@@ -20,13 +20,15 @@ _VALUES = ("value", "mx", "qx", "asfr", "cbr", "cdr", "rate", "population")
 class Bins(Expr):
     """`values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins.
 
-    `end` is the age at which the last band ends, if it was written with one.
+    `end` is the age at which the last band ends, if it was written with one. `constant` has the name and the cell of
+    each column that is the same throughout.
     """
 
     keys: tuple[tuple[str, tuple[Any, ...]], ...]
     values: Number
     column: str
     end: float | None = None
+    constant: tuple[tuple[str, str], ...] = ()
 
 
 def _name(title: str) -> str:
@@ -82,4 +84,5 @@ def read_bins(source: Any, **options: Any) -> Bins:
         raise ValueError(
             f"{table.name} has no row for {missing}. It needs one for each combination of {', '.join(keys)}."
         )
-    return Bins(tuple(keys.items()), Number(grid), names[found[0]], end)
+    constant = tuple((names[i], table.rows[0][i]) for i in used if names[i] not in keys)
+    return Bins(tuple(keys.items()), Number(grid), names[found[0]], end, constant)

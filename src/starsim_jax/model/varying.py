@@ -130,6 +130,8 @@ def by(*table: Any, **values: Any) -> Expr:
 @checked_options("ss.timeseries")
 def timeseries(times: Any, values: Any, step: bool = False) -> Expr:
     """`values` at `times` (numbers, dates or parameters), joined by straight lines or, with `step`, held."""
+    if isinstance(step, str):
+        raise TypeError(f"step= of ss.timeseries is True, to hold each value, or False; not {step!r}.")
     return TimeSeries(as_list(times), as_list(values), bool(step))
 
 

@@ -1,13 +1,15 @@
-"""Refusing a pandas series or frame that is read by position, while its labels put the levels in another order."""
+"""Refusing values whose labels say that they are for other groups than those that would get them."""
 
 import contextlib
 from collections.abc import Iterator
 
 from ...errors import refuse
+from ...model.bins import Bins
 from ...model.dimensions import Dimension
 from ...model.expressions import Number, labels_of
 from ...model.parameters import Par
 from ...model.strains import STRAIN
+from ...model.tables import folded, option
 from ..compiling.context import Context
 from ..survey.slots import gather_slots
 
@@ -20,7 +22,22 @@ def _labelled(context: Context) -> Iterator[tuple[str, tuple[tuple[str, ...], ..
             yield f"{name} in pars=", given.labels if isinstance(given, Par) else labels_of(given)
 
 
+def refuse_one_level(context: Context) -> None:
+    """A table's column that is the same throughout is not read, but one level of a dimension is not everyone."""
+    dimensions = {folded(each.name): each for each in context.groups.dimensions if len(each) > 1}
+    for slot, expr in context.slots.items():
+        for name, label in (each for part in expr.walk() if isinstance(part, Bins) for each in part.constant):
+            if name in dimensions and folded(label) in (folded(str(level)) for level in dimensions[name].levels):
+                refuse(
+                    ValueError(
+                        f"The table in the {slot} has rows only for the {name} {label!r}. Add the others; or, to use "
+                        f"these for everyone, give {option(f'drop=[{name!r}]')}."
+                    )
+                )
+
+
 def refuse_shuffled(context: Context) -> None:
+    """A pandas series or frame is read by position, so its labels must not put a dimension in another order."""
     strains = [Dimension(STRAIN, x.strains.names) for x in context.scenario.diseases if x.strains]
     for what, axes in _labelled(context):
         for labels in axes:

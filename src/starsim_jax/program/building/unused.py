@@ -1,20 +1,25 @@
 """Refusing what was declared but would change nothing."""
 
-from ...errors import unknown
+from ...errors import refuse, unknown
 from ...model.disease import OPTIONS
+from ...model.distributions import Distribution
+from ...model.expressions import ByNetwork
 from ...model.modifiers import modify
+from ...model.parameters import Par
 from ...model.transitions import States
+from ...model.varying import By
 from ..compiling.context import Context
 from ..names import resolve_parameter
 from ..nodes import walk
 from ..program import Program, nodes_in
 from ..rescaling import refuse_undone
 from ..survey.slots import Slot, transitions_of
-from .labels import refuse_shuffled
+from .labels import refuse_one_level, refuse_shuffled
 
 
 def refuse_unused(context: Context) -> None:
     refuse_shuffled(context)
+    refuse_one_level(context)
     rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
     met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
     is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
@@ -73,6 +78,18 @@ def refuse_unread_values(context: Context, program: Program) -> None:
                 raise TypeError(
                     f"{unknown('option of ss.Disease', name, OPTIONS)} Any other number is a parameter for functions "
                     f"to read as self.pars.{name}, but none does."
+                )
+    reported = {(each.module, each.name) for each in program.readouts}
+    for slot, value in () if context.supplies or context.scenario.code else context.slots.items():
+        if slot.role == "value" and slot[:2] not in reported and isinstance(value, ByNetwork | By | Distribution):
+            own = {context.names.get(part) for part in value.walk() if isinstance(part, Par)}
+            others = (expr for other, expr in context.slots.items() if other.role != "value")
+            if own.isdisjoint(read) and not any(part is value for expr in others for part in expr.walk()):
+                refuse(
+                    TypeError(
+                        f"{unknown('option of ss.Disease', slot.owner, OPTIONS)} Any other keyword names a value for "
+                        "a transition or a function to read, but none does."
+                    )
                 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from ...errors import CapabilityError, unknown
+from ...errors import CapabilityError, refuse, unknown
 from ...model.disease import Reference
 from ...model.expressions import ByNetwork, Expr
 from ...model.mixing import Network
@@ -15,7 +15,7 @@ from ...model.scenario import Scenario
 from ...model.transitions import Transition
 from ...model.units import Quantity
 from ..names import resolve
-from .slots import Slot
+from .slots import SEEDINGS, Slot
 
 FACTORS = ("rel_sus", "rel_trans")
 
@@ -77,6 +77,11 @@ def _keys(target: Any, name: str, known: Mapping[str, list[Any]], scenario: Scen
     )
 
 
+def _is_initial(par: Par, slots: Mapping[Slot, Expr]) -> bool:
+    roles = {slot.role for slot, expr in slots.items() if any(part is par for part in expr.walk())}
+    return bool(roles) and roles <= {*SEEDINGS, "R0", "total_pop"}
+
+
 def modifiers_by_target(
     scenario: Scenario, slots: Mapping[Slot, Expr], names: Mapping[Par, str]
 ) -> dict[Hashable, list[modify]]:
@@ -93,6 +98,10 @@ def modifiers_by_target(
             )
             if (is_on_route or isinstance(key, Mobility)) and modifier.change != "multiply":
                 raise ValueError(f"{name} changes people's contacts or movements, so it takes multiply=.")
+            if isinstance(key, Network) and modifier.networks and key.name not in modifier.networks:
+                refuse(ValueError(f"{name} modifies {key.name}, so network= would be ignored. Leave it out."))
+            if isinstance(key, Par) and len(modifier.targets) > 1 and _is_initial(key, slots):
+                refuse(ValueError(f"{name} would not change {names[key]}, which holds before any intervention."))
             routes = [x for x in scenario.networks if x is key or x.name in modifier.networks]
             if modifier.frac_by_tie and not (routes and all(isinstance(each, Lasting) for each in routes)):
                 raise CapabilityError(
