@@ -164,9 +164,10 @@ class Expr:
 
 @dataclass(frozen=True, eq=False)
 class Number(Expr):
-    """A number, an array or a tracer, written inline."""
+    """A number, an array or a tracer, written inline. `labels` are those of a pandas series or frame."""
 
     value: Value
+    labels: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), kw_only=True)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return "ZERO" if self is ZERO else "ONE" if self is ONE else super().__reduce_ex__(protocol)
@@ -259,10 +260,16 @@ def as_expr(value: Any) -> Expr:
         return Function(value)
     if not isinstance(value, str) and value is not None:
         try:
-            return Number(as_floats(value))
+            return Number(as_floats(value), labels=labels_of(value))
         except (TypeError, ValueError):
             pass
     raise TypeError(f"Expected a number, a parameter, an expression or a function, not {value!r}.")
+
+
+def labels_of(value: Any) -> tuple[tuple[str, ...], ...]:
+    """For each axis of a pandas series or frame, its labels as text; or none, if they only count or are dates."""
+    axes = value.axes if hasattr(type(value), "axes") else ()
+    return tuple(() if type(x).__name__ in ("RangeIndex", "DatetimeIndex") else tuple(map(str, x)) for x in axes)
 
 
 def optional_expr(value: Any) -> Expr | None:

@@ -71,7 +71,7 @@ def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Va
 
 def _walk(_: None, steps: Value) -> Value:
     xp = namespace(steps)
-    return xp.concatenate([xp.zeros(1), xp.cumsum(steps)])
+    return xp.concatenate([xp.zeros((1, *steps.shape[1:])), xp.cumsum(steps, 0)])
 
 
 def _hazard_of_chance(_: None, chance: Value) -> Value:

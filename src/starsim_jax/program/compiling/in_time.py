@@ -171,6 +171,8 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
     steps, every = compiler.array(random_walk.steps), in_unit(random_walk.every, timeline.unit, "every=")
     times = _fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
     position = take(operation("walk", steps), piece(times))
+    if position.shape:
+        position = position.reshape(compiler.context.groups.shape(compiler.context.groups.places))
     return compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
 
 
