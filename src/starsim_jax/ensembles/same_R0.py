@@ -10,6 +10,7 @@ from ..model.mixing import Network
 from ..model.parameters import Par, plain_value
 from ..program.lowering import Lowered
 from ..program.names import is_among
+from ..program.nodes import ONE
 from ..program.program import Course
 from ..program.rescaling import R0_parameters, changed_parameters, refuse_rescaling, refuse_undone
 
@@ -69,13 +70,8 @@ def _are_alike(a: Lowered, mine: Course, b: Lowered, theirs: Course) -> bool:
     """Whether two sims have one disease, with one R0, in one population."""
 
     def figures(lowered: Lowered, course: Course) -> list[Any]:
-        program, number = lowered.program, lowered.context.number
-        sizes = np.sum(number(course.healthy), tuple(range(program.added)))
-        return [
-            course.name,
-            program.dimensions[program.added :],
-            np.ravel(sizes).tolist(),
-            np.ravel(number(course.R0)).tolist(),
-        ]  # type: ignore[arg-type]
+        program, nodes = lowered.program, (course.healthy.sum(range(lowered.program.added)), course.R0 or ONE)
+        numbers = (np.asarray(lowered.context.number(node)).ravel().tolist() for node in nodes)
+        return [course.name, program.dimensions[program.added :], *numbers]
 
     return figures(a, mine) == figures(b, theirs)

@@ -57,7 +57,7 @@ def from_prior(
     shape = (count, *unknown.low.shape)
     if unknown.par.prior is None:
         return rng.uniform(unknown.low, unknown.high, shape)
-    prior, names = space.prior(unknown.par, space.declared), map(space.names.get, parameters_in(unknown.par.prior))
+    prior, names = space.prior(unknown.par, space.declared), [space.names[x] for x in parameters_in(unknown.par.prior)]
     if parents := {name: others[name] for name in names if name in others}:
 
         def arguments(values: dict[str, Value]) -> dict[str, Value]:
