@@ -123,13 +123,13 @@ def isolating(deliveries):
     """A case infects 3 others in its 6 days, unless it is isolated."""
     S, E, I, R = ss.states("S E I R")
     onset = E >> I @ ss.constant(1)
-    disease = ss.Disease(infection=S >> E @ 0.5 * I, onset=onset, end=I >> R @ ss.constant(6), init_n=dict(E=1))
+    disease = ss.Disease(infection=S >> E @ 1 * I, onset=onset, end=I >> R @ ss.constant(6), R0=3, init_n=dict(E=1))
     delivery, who = deliveries(onset)
     isolation = ss.modify(disease.rel_trans, multiply=0, who=who)
     return ss.Sim(disease, interventions=[delivery, isolation], branching=True, until=25, stop=60)
 
 
-def test_a_late_result_reaches_only_the_cases_who_were_tested():
+def test_a_late_result_reaches_only_the_cases_who_were_tested_and_R0_is_that_before_isolation():
     def tested(onset):
         test = ss.screen(ss.Diagnostic(1, result_delay=1), when=ss.on(onset), coverage=0.5)
         return test, test.positive.ever & (test.positive.since < 10)

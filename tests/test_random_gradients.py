@@ -126,7 +126,7 @@ def test_gillespie_has_the_exact_derivative_of_a_small_sirs_law():
         jax.grad(lambda beta: ever_infected(model({"beta": beta})))(0.4)
 
 
-@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "gillespie"])
+@pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "binomial", "tau", "gillespie"])
 def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
     """With this many people the mean is the ODE's, so its gradient is too."""
     S, I, R = ss.states("S I R")

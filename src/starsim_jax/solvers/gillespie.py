@@ -194,7 +194,7 @@ class _Span:
         is_due = (slot.middle > middles(program, step, 1)[0]) & (slot.length > 0)
         for index in (index for index in courses if releases_in(program, index)):
             now = leaves | state_counts(program, everyone)
-            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, dice, step)
+            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, dice)
             events |= left
         tallies, before = drifted(program, courses, leaves, everyone, slot.length / 2, forward)
         everyone = with_tallies(program, everyone, tallies)

@@ -90,7 +90,7 @@ class Step:
         program, dice = self.program, self.dice(part, RELEASE_TURN)
         counts, events = list(tally.counts), dict[int, Value]()
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
-            counts[index], taken = released(program, index, known, counts[index], share, dice, self.index)
+            counts[index], taken = released(program, index, known, counts[index], share, dice)
             events |= taken
         return self.tallied(tally, known, counts, events, dice, length) if events else tally
 
