@@ -86,7 +86,7 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
     assert is_within(jax.vmap(jax.grad(at), (None, 0))(rate.logs, KEYS).sum(1), exact)
 
 
-@pytest.mark.parametrize("solver", [ss.solvers.binomial(substeps=1), "gillespie"], ids=str)
+@pytest.mark.parametrize("solver", [ss.solvers.binomial(substeps=1), "tau", "gillespie"], ids=str)
 @pytest.mark.usefixtures("quick_compile")
 def test_noisy_arrivals_counted_exactly_are_negative_binomial(solver):
     (X,) = ss.states("X")
