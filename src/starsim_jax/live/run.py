@@ -52,7 +52,7 @@ class Run:
 
     def __init__(self, lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> None:
         self.lowered, self.context, self.key, scenario = lowered, lowered.context, key, lowered.context.scenario
-        self.timeline, self.dt = model.program.stepped.timeline, model.program.timeline.dt
+        self.timeline, self.dt = model.program.stepped.timeline.declared, model.program.timeline.dt
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
         self.pieces = Pieces(model, key, not self.context.supplies, bool(acts_in_burn_in))
         self.memory, self.values = self.pieces.memory, Values(self)

@@ -220,7 +220,7 @@ class View:
         members: dict[str, Callable[[], Any]] = {
             "t": partial(read, "t"),
             "year": lambda: timeline.year_at_zero + read("t") / timeline.year,
-            "dt": lambda: timeline.dt,
+            "dt": lambda: timeline.declared.dt,
             "pars": partial(self._pars, read, short_names(self.parameters)),
             "people": lambda: _Namespace("people", people | {"n": partial(read, "n")}),
             "diseases": lambda: _Namespace("disease", diseases, self._of_sim),
