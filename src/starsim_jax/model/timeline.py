@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -50,7 +50,8 @@ class Timeline:
     """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date.
 
     The first `unrecorded` steps are a burn-in, before the start that the user gave. A solver's axis may have several
-    `inner` steps to each of the `declared` axis, at whose time points the results are recorded.
+    `inner` steps to each of the `declared` axis, at whose time points the results are recorded. If the declared steps
+    of a burn-in are longer than it by a `surplus`, the solver's axis leaves out the first `skipped` inner steps.
     """
 
     start: float
@@ -59,6 +60,8 @@ class Timeline:
     unit: str
     origin: datetime.datetime | None = None
     unrecorded: int = 0
+    surplus: float = field(default=0.0, repr=False)
+    inner: int = field(default=1, repr=False)
     coarse: Timeline | None = field(default=None, repr=False)
 
     @classmethod
@@ -86,31 +89,46 @@ class Timeline:
         if not 0 <= time < math.inf:
             raise ValueError(f"burn_in must be a length of time, zero or more, not {time:g}.")
         steps = math.ceil(time / self.dt - ON_POINT)
-        return Timeline(self.start - steps * self.dt, self.dt, self.steps + steps, self.unit, self.origin, steps)
+        start, surplus = self.start - steps * self.dt, steps * self.dt - time
+        surplus = surplus if surplus > ON_POINT * self.dt else 0.0
+        return replace(self, start=start, steps=self.steps + steps, unrecorded=steps, surplus=surplus)
 
     def refined(self, inner: int) -> Timeline:
         """This axis, with each step cut into `inner` equal ones."""
         if inner == 1:
             return self
-        return Timeline(
-            self.start, self.dt / inner, self.steps * inner, self.unit, self.origin, self.unrecorded * inner, self
-        )
+        dt = self.dt / inner
+        skipped = min(round(self.surplus / dt), inner - 1)
+        steps, unrecorded = self.steps * inner - skipped, self.unrecorded * inner - skipped
+        return Timeline(self.start + skipped * dt, dt, steps, self.unit, self.origin, unrecorded, 0.0, inner, self)
 
     @property
     def declared(self) -> Timeline:
         return self.coarse or self
 
     @property
-    def inner(self) -> int:
-        return self.steps // self.coarse.steps if self.coarse else 1
+    def skipped(self) -> int:
+        return self.declared.steps * self.inner - self.steps
+
+    def inner_step(self, step: Any) -> Any:
+        """The number of the inner step that starts a declared one. It is negative if that is skipped."""
+        return step * self.inner - self.skipped
+
+    def declared_step(self, step: Any) -> Any:
+        """The number of the declared step that an inner one is in."""
+        return (step + self.skipped) // self.inner
+
+    def is_declared(self, point: Any) -> Any:
+        """Whether an inner time point is a declared one, or the first."""
+        return ((point + self.skipped) % self.inner == 0) | (point == 0)
 
     @property
     def given_start(self) -> float:
-        return self.start + self.declared.unrecorded * self.declared.dt
+        return self.declared.start + self.declared.unrecorded * self.declared.dt
 
     @property
     def stop(self) -> float:
-        return self.start + self.declared.steps * self.declared.dt
+        return self.declared.start + self.declared.steps * self.declared.dt
 
     @property
     def points(self) -> np.ndarray:

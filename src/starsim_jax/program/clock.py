@@ -38,6 +38,5 @@ def on_declared_points(timeline: Timeline) -> Node:
     """1 in the first inner step of each declared step, and 0 in the others."""
     if timeline.inner == 1:
         return ONE
-    return operation(
-        "take", static(1.0 * (np.arange(timeline.steps) % timeline.inner == 0)), step_index(timeline), data=0
-    )
+    is_first = 1.0 * timeline.is_declared(np.arange(timeline.steps))
+    return operation("take", static(is_first), step_index(timeline), data=0)

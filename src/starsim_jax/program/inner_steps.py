@@ -74,9 +74,11 @@ class InnerSteps:
 
     def count(self, stay: Callable[[], float]) -> int:
         """The fewest inner steps that meet every request. `stay` gives the shortest infectious stay."""
-        dt, dates = self.timeline.dt, self._fractions(self.dates)
         if not self.is_allowed:
             return 1
+        dt, surplus = self.timeline.dt, self.timeline.surplus
+        is_too_long = surplus > _DATE_ERROR[self.accuracy] * self.timeline.unrecorded * dt
+        dates = self._fractions([*self.dates, np.array([self.timeline.start + surplus * is_too_long])])
         shortest = stay() if self.per_stay or len(dates) else math.inf
         least = min(max(math.ceil(dt * max(1 / self.longest, self.per_stay / shortest) - ON_POINT), 1), self.most)
         every = np.concatenate([dates, self._fractions(self.preferred)])
@@ -101,8 +103,8 @@ def _largest_move(fractions: np.ndarray, count: int) -> float:
 def nearest_points(timeline: Timeline, times: Value) -> np.ndarray:
     """The number of the time point nearest to each time, of those that start a part of its declared step."""
     steps = (np.asarray(times) - timeline.start) / timeline.dt
-    last = (np.floor(steps / timeline.inner + ON_POINT) + 1) * timeline.inner - 1
-    return np.minimum(steps.round(), last)
+    following = timeline.declared_step(steps + ON_POINT * timeline.inner) + 1
+    return np.minimum(steps.round(), timeline.inner_step(following) - 1)
 
 
 def shortest_stay(program: Program, number: Callable[[Node], np.ndarray | None]) -> float:

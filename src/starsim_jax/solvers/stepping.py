@@ -81,7 +81,7 @@ def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: 
     """What is seen at a time point, after a step with these totals. Triggers and flows are read at declared ones."""
     if not program.switches and program.until is None:
         return watch
-    moment, is_declared = at_moment(program, known, point, 0.0), point % program.timeline.inner == 0
+    moment, is_declared = at_moment(program, known, point, 0.0), program.timeline.is_declared(point)
     now = moment | state_counts(program, counts)
     now |= {counter_node(index, total.shape): total for index, total in enumerate(totals)}
     seen = dict(now)
@@ -155,6 +155,7 @@ class _Step:
         self.solver, self.program, self.state, self.index = solver, program, state, index
         self.known, self.now = known, at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
         self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Dice]()
+        self.is_as_written = solver.accuracy == "written"
 
     def _dice(self, name: str) -> Dice | None:
         dice = self.solver.dice(self.state, self.index, name)
@@ -193,16 +194,29 @@ class _Step:
             )
         if inner == 1:
             return tuple(found)
-        return tuple(jnp.where(self.index % inner == 0, new, old) for new, old in zip(found, held, strict=True))
+        return tuple(
+            jnp.where(program.timeline.is_declared(self.index), new, old) for new, old in zip(found, held, strict=True)
+        )
 
-    def finish(self, after: Any, updates: tuple[Value, ...], forward: bool) -> Value:
-        """Go on from the counts that the solver reached. Returns whether a register moved more than a place held."""
-        program, before, is_short = self.program, self.counts, jnp.array(False)
+    def for_solver(self, forward: bool) -> list[Value]:
+        """The counts to step from. Agents hold the tallied for a step, so they are given those of its middle."""
+        program = self.program
+        if not self.solver.has_agents or self.is_as_written:
+            return self.counts
+        halfway = drifted(program, range(len(self.counts)), self.now, self.counts, program.timeline.dt / 2, forward)[0]
+        return with_tallies(program, self.counts, halfway)
+
+    def finish(self, after: Any, updates: tuple[Value, ...], forward: bool) -> None:
+        """Go on from the counts that the solver reached."""
+        program, before = self.program, self.counts
         self.counts = list(after)
         if self.solver.has_agents:
+            if not self.is_as_written:
+                mean = [(old + new) / 2 for old, new in zip(before, after, strict=True)]
+                before = with_tallies(program, mean, {i: x for i, x in enumerate(before) if program.courses[i].tallied})
             tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
             self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
-        is_last = (self.index + 1) % program.timeline.inner == 0
+        is_last = program.timeline.is_declared(self.index + 1)
         for (index, state, _), value in zip(program.updates, updates, strict=True):
             is_set = program.courses[index].rows_in([state]) & is_last
             self.counts[index] = jnp.where(is_set, value, self.counts[index])
@@ -211,6 +225,10 @@ class _Step:
             for index, counts in enumerate(self.counts):
                 self.counts[index], left = turned(program, index, self.now, counts, dice)
                 self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
+
+    def move(self) -> Value:
+        """Make the moves of the registers. Returns whether one moved more than a place held."""
+        program, is_short = self.program, jnp.array(False)
         for register in () if self.solver.has_agents else program.registers:
             flow = program.flows[register.flow]
             dice = self._dice(f"{program.courses[flow.course].name} {flow.name}")
@@ -231,7 +249,44 @@ class _Step:
 def advance(
     solver: Solver, program: Program, known: Known, state: Stepped, first: Value, steps: int, forward: bool
 ) -> Advanced:
-    """Take `steps` steps from step number `first`. Once a run has stopped, its states stand and nothing flows."""
+    """Take `steps` steps from step number `first`. In those before step 0, the states stand and nothing flows."""
+    if not program.timeline.skipped or (isinstance(first, int) and first >= 0):
+        return _advance(solver, program, known, state, first, steps, forward)
+
+    def waited(state: Stepped, like: Advanced, rows: int) -> Advanced:
+        still = jax.tree.map(
+            lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), like._replace(state=None, failure=None)
+        )
+        counts = jax.tree.map(lambda x, now: x + now, still.counts, people_by_state(program, state.counts))
+        return still._replace(counts=counts)
+
+    if isinstance(first, int):
+        taken = _advance(solver, program, known, state, 0, steps + first, forward)
+        parts = waited(state, taken, -first), taken._replace(state=None, failure=None)
+        return jax.tree.map(lambda *rows: jnp.concatenate(rows), *parts)._replace(
+            state=taken.state, failure=taken.failure
+        )
+
+    def one_step(state: Stepped, index: Value) -> tuple[Stepped, Advanced]:
+        def take(state: Stepped) -> Advanced:
+            return _advance(solver, program, known, state, index, 1, forward)
+
+        def wait(state: Stepped) -> Advanced:
+            like = jax.eval_shape(take, state)
+            return waited(state, like, 1)._replace(state=state, failure=jnp.zeros((), like.failure.dtype))
+
+        taken = lax.cond(index >= 0, take, wait, state)
+        return taken.state, taken._replace(state=None, failure=taken.failure[None])
+
+    state, rows = lax.scan(one_step, varying_like(state, (state, list(known.values()))), first + np.arange(steps))
+    rows = jax.tree.map(lambda each: each[:, 0], rows)
+    return rows._replace(state=state, failure=earliest(rows.failure))
+
+
+def _advance(
+    solver: Solver, program: Program, known: Known, state: Stepped, first: Value, steps: int, forward: bool
+) -> Advanced:
+    """Once a run has stopped, its states stand and nothing flows."""
     if not reasons_to_step(solver, program):
         advanced = solver.advance(program, known, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.watch))
@@ -240,17 +295,21 @@ def advance(
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
         now = known | _switched(program, before.watch)
         step = _Step(solver, program, now, before.own, index)
-        # Where the steps are as written, those whom a delivery moves have arrived within the step.
-        if solver.accuracy == "written":
+        # Where the steps are as written, those whom a delivery moves arrive within the step, and registers end it.
+        if step.is_as_written:
             step.board()
+        else:
+            is_short = step.move()
         credits, updates = step.deliver(before.watch.credits), step.updates(before.watch.updates)
-        if solver.accuracy != "written":
+        if not step.is_as_written:
             step.board()
         is_running = True if program.until is None else before.watch.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
-        counts = tuple(step.counts if program.until is None else (each * is_running for each in step.counts))
+        counts = tuple(each if program.until is None else each * is_running for each in step.for_solver(forward))
         taken = solver.advance(program, now, before.own._replace(counts=counts), index, 1, forward)
-        is_short = step.finish(taken.state.counts, updates, forward)
+        step.finish(taken.state.counts, updates, forward)
+        if step.is_as_written:
+            is_short = step.move()
         totals = tuple(each[0] for each in taken.totals)
         if step.events:
             totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))

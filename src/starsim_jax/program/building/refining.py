@@ -1,11 +1,116 @@
-"""How many inner steps a program needs, by what is in it."""
+"""How many inner steps a program needs, by what is in it. Delays and dated things have asked as they were built."""
 
 import functools
+import math
+from collections.abc import Iterable, Iterator
 
+import jax
+import numpy as np
+
+from ...model.timeline import ON_POINT
+from ...model.units import DAYS_IN
+from ..clock import step_index
 from ..compiling.context import Context
+from ..fixed_delays import is_discrete
 from ..inner_steps import shortest_stay
-from ..program import Program
+from ..nodes import TIME, Node, walk
+from ..program import EVERYONE, Delay, Program
+from ..weighted_flows import weighted_flows
+
+# Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
+_FOR_HELD = {"tolerance": 100, "contract": 20, "written": 0}
+_FOR_TALLIES = 8
+# Steps in an outcome's delay, or in the time between a mother's births, where events are put anywhere in a step.
+_PER_DELAY = {"tolerance": 64, "contract": 16, "written": 0}
+_PER_BIRTH = {"tolerance": 500, "contract": 100, "written": 0}
 
 
 def inner_steps_for(context: Context, program: Program) -> int:
-    return context.inner.count(functools.partial(shortest_stay, program, context.number))
+    """The number of inner steps in each declared step that meets the needs of every part of the program."""
+    inner = context.inner
+    if not inner.is_allowed:
+        return 1
+    stay = functools.cache(functools.partial(shortest_stay, program, context.number))
+    day = 1 / DAYS_IN[context.timeline.unit]
+    if program.nodes("python"):
+        inner.follows(_FOR_HELD[inner.accuracy])
+    if inner.accuracy == "contract" and _has_moving_tallies(program):
+        inner.follows(_FOR_TALLIES)
+    weighted = weighted_flows(program)
+    is_delayed = any(outcome.delay or outcome.stay for outcome in program.outcomes)
+    if program.until or weighted or is_delayed:
+        # What reads the run step by step does so daily, unless the epidemic is slow.
+        inner.at_most(stay() / 100 if stay() > 100 * day else day)
+    if is_delayed:
+        inner.at_most(stay() / 2)
+    for node in walk(weighted):
+        if node is TIME:
+            inner.at_most(context.timeline.year / 100)
+        elif node.op == "piece" and (times := context.number(node.args[0])) is not None:
+            inner.lands_on(times)
+    for length in (*_for_outcomes(context, program), *_for_litters(context, program, day)):
+        inner.at_most(length)
+    return inner.count(stay)
+
+
+def _has_moving_tallies(program: Program) -> bool:
+    flows = (flow for flow in program.flows if flow.timing != "pulse" and not flow.spares_source)
+    return any(flow.source != EVERYONE and program.courses[flow.course].tallies(flow) for flow in flows)
+
+
+def _flows_in(nodes: Iterable[Node]) -> list[int]:
+    return [node.data for node in walk(nodes) if node.op == "flow"]
+
+
+def _jumps_between_points(context: Context, program: Program) -> bool:
+    timeline = context.inner.timeline
+    step = step_index(context.timeline)
+    for times in (node.args[0] for node in walk(program.rates) if node.op == "piece" and node is not step):
+        known = context.number(times)
+        if times.op != "static" or known is None:
+            return True
+        steps = np.clip((known - timeline.start) / timeline.dt, 0, timeline.steps)
+        if (abs(steps - steps.round()) > ON_POINT).any():
+            context.inner.prefers(known)
+            return True
+    return False
+
+
+def _moments(context: Context, delay: Delay) -> tuple[np.ndarray, np.ndarray] | None:
+    """A delay's mean and standard deviation, if they are known."""
+    scale, *args = map(context.number, (delay.scale, *delay.args))
+    if scale is None or any(arg is None for arg in args):
+        return None
+    with jax.ensure_compile_time_eval():
+        law = delay.family.of(delay.names, args)
+        return np.asarray(law.mean) * scale, np.sqrt(np.asarray(law.variance)) * scale
+
+
+def _for_outcomes(context: Context, program: Program) -> Iterator[float]:
+    """A delay takes a step's events as a smooth curve, which those of a delivery, or of a rate that jumps, are not."""
+    for outcome in (each for each in program.outcomes if each.delay or each.stay):
+        flows = [program.flows[index] for index in _flows_in([program.counters[outcome.moments[0]]])]
+        is_sudden = any(flow.timing in ("pulse", "release") for flow in flows)
+        has_jumps = context.inner.accuracy == "tolerance" and _jumps_between_points(context, program)
+        for delay in (each for each in (outcome.delay, outcome.stay) if each and (is_sudden or has_jumps)):
+            if (moments := _moments(context, delay)) is None or not moments[0].min() > 0:
+                continue
+            if is_discrete(delay):
+                context.inner.prefers(context.timeline.start + moments[0])
+            if is_sudden:
+                yield float(moments[0].min()) / _PER_DELAY[context.inner.accuracy]
+            if has_jumps and not is_discrete(delay):
+                yield float(max(np.minimum(*moments).min(), moments[0].min() / 16)) / 4
+
+
+def _for_litters(context: Context, program: Program, day: float) -> Iterator[float]:
+    """Children are added at the end of the step in which they are born."""
+    for litter in program.litters:
+        yield 7 * day
+        counters = (program.counters[node.data] for node in walk([litter.mothers]) if node.op == "counter")
+        for flow in (program.flows[index] for index in _flows_in(counters)):
+            rate = context.number(flow.rate) if flow.timing == "hazard" and flow.clock is None else None
+            if rate is not None and 0 < rate.max() < math.inf:
+                yield 1 / float(rate.max()) / _PER_BIRTH[context.inner.accuracy]
+            elif flow.timing == "hazard":
+                context.inner.follows(_FOR_HELD[context.inner.accuracy])

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from ...arrays import Value
@@ -33,13 +34,16 @@ _NO_GRADIENT = (
     "from the gradient. Give dates in place of ss.trigger or a condition on counts, or leave out until=."
 )
 _NO_DATE_GRADIENT = "A delivery reads a series at time points, so it has no gradient in the dates of its changes."
+# A round of births takes this share of a step under the ODE. Under other solvers it takes an inner step, of which the
+# shortest infectious stay has this many.
+_BURST, _STEPS_FOR_BURSTS = 1e-4, 25
 
 
 def while_on(compiler: Compiler, when: When) -> Node:
     if isinstance(when, Trigger):
         return _trigger(compiler)
     if isinstance(when, Schedule):
-        return by_step(compiler, step_shares(compiler, when)) if when.has_rounds else _span(compiler)
+        return _bursts(compiler, when) if when.has_rounds else _span(compiler)
     if when is None or isinstance(when, On):
         return ONE
     own = replace(compiler.at(compiler.slot.owner, "when"), standing=None, strain=None)
@@ -47,6 +51,26 @@ def while_on(compiler: Compiler, when: When) -> Node:
         return holds
     # Read continuously, a condition that its own effect undoes would switch without end.
     return _switch(compiler, operation("refuse_gradient", holds, data=_NO_GRADIENT), static(0.5), static(0.5))
+
+
+def _bursts(compiler: Compiler, schedule: Schedule) -> Node:
+    """A factor on a rate whose integral over each round is one step. It is as brief as the solver can follow."""
+    context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
+    if context.inner.accuracy != "tolerance" or not jax.config.jax_enable_x64:
+        context.inner.follows(_STEPS_FOR_BURSTS)
+        return by_step(compiler, step_shares(compiler, schedule))
+    _refuse_outside(times := np.sort(_round_times(schedule, context, label)), context, label)
+    length = min(_BURST * timeline.dt, _shortest_gap(times, timeline, label) / 2)
+    times = np.minimum(times, timeline.stop - length)
+    levels = np.arange(2 * len(times) + 1) % 2 * timeline.dt / length
+    return take(static(levels), piece(static(np.stack([times, times + length], 1).ravel())))
+
+
+def _shortest_gap(times: np.ndarray, timeline: Timeline, label: str) -> float:
+    gap = np.diff(np.sort(times)).min(initial=math.inf)
+    if gap < 10 * ON_POINT * timeline.declared.dt:
+        raise ValueError(f"Two rounds of {label} fall at the same time. Leave one out.")
+    return gap
 
 
 def _span(compiler: Compiler) -> Node:
@@ -101,7 +125,7 @@ def _refuse_outside(times: np.ndarray, context: Context, label: str) -> None:
 def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray:
     timeline = context.timeline
     if schedule is EVERY_STEP:
-        return timeline.declared.points[:-1]
+        return np.maximum(timeline.declared.points[:-1], timeline.start)
     if schedule.at is not None:
         return timeline.times_of(schedule.at, f"when= of {label}")
     every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
@@ -123,10 +147,7 @@ def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
     if schedule.has_rounds:
         _refuse_outside(times := _round_times(schedule, context, label), context, label)
         shares = np.bincount(_steps_at(times, context).astype(int), minlength=timeline.steps).astype(float)
-        gap = np.diff(np.sort(times)).min(initial=math.inf)
-        if gap < ON_POINT * timeline.declared.dt:
-            raise ValueError(f"Two rounds of {label} fall at the same time. Leave one out.")
-        context.inner.at_most(gap)
+        context.inner.at_most(_shortest_gap(times, timeline, label))
         problem = f"Two rounds of {label} fall in one step, which has {{}}. Leave one out, or use a smaller dt."
         context.require(static(shares.max()), problem, high=1)
     else:

@@ -1,0 +1,191 @@
+"""`dt` says only how often results are recorded: each feature at a day, at a week and in years, against a fine step.
+
+Every model is written with units, and has dates and delays that fall between the time points of all those axes.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+
+import starsim_jax as ss
+from starsim_jax import days, perday
+
+S, E, I, H, R = ss.states("S E I H R")
+AGES = dict(age={0: 0.3, 15: 0.5, 65: 0.2})
+PLACES = dict(place=dict(a=0.5, b=0.3, c=0.2))
+LENGTH, EVERY = 56, 14
+# Each axis, and its step in days.
+AXES = {
+    "fine": (dict(dt=1 / 16), 1 / 16),
+    "day": (dict(dt=1), 1),
+    "week": (dict(dt=7), 7),
+    "years": (dict(unit="year", dt=days(EVERY)), EVERY),
+}
+
+
+class Case(NamedTuple):
+    """A sim's arguments, the results to compare, and the largest error allowed, over each one's peak."""
+
+    sim: dict
+    compared: str
+    tolerance: float = 2e-4
+
+
+def sir(beta=0.3, **options):
+    return ss.SIR(**dict(beta=perday(beta), dur_inf=days(8), init_prev=0.01) | options)
+
+
+def groups_places_and_strains():
+    strains = ss.Strains("a b", immunity=ss.immunity(due_to=R, protection=0.6))
+    disease = ss.Disease(
+        infection=S >> I @ perday(0.2) * ss.by(strain=[1.2, 1.6]) * ss.seasonal(1, 0.3) * I,
+        recovery=ss.Transition(I, R, dur=ss.erlang(3, days(6))),
+        strains=strains,
+        init_prev=0.01,
+    )
+    closure = ss.modify(disease.rel_trans, multiply=0.5, when=ss.schedule(start=days(9.3), stop=days(23.9)))
+    modules = [disease, ss.birth(rate=perday(0.002)), ss.death(rate=perday(0.002))]
+    return Case(dict(modules=modules, stratify=AGES, aging=True, interventions=closure), "I infection R")
+
+
+def fixed_delays_and_minimum_stays():
+    disease = ss.Disease(
+        infection=S >> E @ perday(0.8) * I,
+        onset=E >> I @ ss.constant(days(2.3)),
+        abortive=E >> S @ perday(0.03),
+        exit=ss.Transition(I, {H: 0.3, R: None}, dur=ss.constant(days(3.1))),
+        discharge=ss.Transition(H, R, rate=perday(0.3), min_stay=days(4.5)),
+        init_prev=dict(E=0.002, I=0.001),
+    )
+    return Case(dict(modules=disease), "E I H onset abortive discharge", 1e-3)
+
+
+def a_delay_shorter_than_a_day_and_one_longer_than_a_wave():
+    disease = ss.Disease(
+        infection=S >> E @ perday(1.5) * I,
+        onset=E >> I @ ss.constant(days(0.75)),
+        recovery=I >> R @ days(2),
+        waning=R >> S @ ss.constant(days(20.4)),
+        init_prev=0.001,
+    )
+    return Case(dict(modules=disease), "I R waning", 1e-3)
+
+
+def exact_dwells():
+    dwells = dict(dur_exp=ss.lognormal(mean=days(3), std=days(2)), dur_inf=ss.weibull(shape=1.5, scale=days(5)))
+    disease = ss.SEIR(beta=perday(0.7), init_prev=0.001, **dwells)
+    seeding = ss.seed(500, when=days(3.5))
+    return Case(dict(modules=disease, interventions=seeding, solver=ss.solvers.ode(dwells="exact")), "E I", 1e-3)
+
+
+def dated_rounds():
+    interventions = [
+        ss.vaccinate(ss.Vaccine(0.7), when=[days(10.25), days(12)], coverage=0.3, name="campaign"),
+        ss.seed(2000, when=days(4.5)),
+        ss.treat(ss.Treatment(0.5), when=ss.schedule(every=days(3), start=days(17)), coverage=0.4),
+    ]
+    births = ss.birth(n=5000, when=[days(3.3), days(19)])
+    return Case(
+        dict(modules=[sir(0.4, init_prev=0), births], interventions=interventions), "I S campaign.reached births"
+    )
+
+
+def a_register():
+    moves = {"day": [2, 2, 10.5], "from": ["a", "b", "c"], "to": ["b", "c", "a"], "n": [20_000, 30_000, 10_000]}
+    disease = sir(init_prev=ss.by(place=[0.04, 0, 0]))
+    return Case(dict(modules=disease, networks=ss.geo.register(moves), stratify=PLACES), "I infection")
+
+
+def vectors():
+    Sm, Em, Im = ss.states("Sm Em Im", people=False)
+    disease = ss.Disease(
+        infection=S >> I @ perday(0.1) * Im.n / (S | I).n,
+        recovery=I >> S @ perday(0.05),
+        emergence=ss.outside >> Sm @ perday(4e4),
+        bite=Sm >> Em @ perday(0.2) * I,
+        incubation=Em >> Im @ ss.constant(days(5)),
+        **{f"death_{each.name}": each >> ss.dead @ perday(0.1) for each in (Sm, Em, Im)},
+        init_prev=0.05,
+        init_n=dict(Sm=4e5, Em=1e4),
+    )
+    return Case(dict(modules=disease), "I Em Im bite")
+
+
+def a_burn_in():
+    return Case(dict(modules=sir(), burn_in=days(9.5)), "I infection")
+
+
+def outcomes():
+    beta = perday(2.0) * ss.timeseries([days(0), days(3.4)], [1, 0.3], step=True)
+    infection = S >> I @ beta * I
+    weekly = ss.timeseries([days(x) for x in range(LENGTH)], [1, 1, 1, 1, 1, 0.6, 0.4] * 8, step=True)
+    disease = ss.Disease(
+        infection=infection,
+        recovery=I >> R @ days(5),
+        cases=ss.outcome(infection, delay=ss.lognormal(mean=days(9), std=days(0.5)), scale=weekly),
+        late=ss.outcome(infection, delay=days(8.3)),
+        beds=ss.outcome(0.1 * infection, delay=days(3), dur=ss.gamma(shape=0.8, scale=days(9))),
+        weighted=weekly * infection,
+        init_n=100,
+    )
+    return Case(dict(modules=disease), "cases late beds weighted")
+
+
+def births_after_an_event():
+    calving = S >> R @ perday(0.02)
+    disease = ss.Disease(calving=calving, births=ss.birth(when=calving, n=2))
+    return Case(dict(modules=disease), "S births", 2e-3)
+
+
+def stopping_early():
+    return Case(dict(modules=sir(), until=50_000), "I infection", 0.1)
+
+
+CASES = [
+    groups_places_and_strains,
+    fixed_delays_and_minimum_stays,
+    a_delay_shorter_than_a_day_and_one_longer_than_a_wave,
+    exact_dwells,
+    dated_rounds,
+    a_register,
+    vectors,
+    a_burn_in,
+    outcomes,
+    births_after_an_event,
+]
+
+
+def sim_of(make, axis, **changes):
+    return ss.Sim(**make().sim | AXES[axis][0] | dict(total_pop=200_000, stop=days(LENGTH)) | changes)
+
+
+def read(results, name, axis):
+    """A state, or a flow's running total, every fortnight."""
+    series = jax.device_get(results)[name]
+    values = np.cumsum(series.values, -1) if series.kind == "flow" else np.asarray(series.values)
+    return values[..., :: round(EVERY / AXES[axis][1])]
+
+
+@functools.cache
+def at_a_fine_step(make):
+    return jax.device_get(sim_of(make, "fine").run().results)
+
+
+def peak(results, name):
+    series = results[name]
+    return np.sum(series.values) if series.kind == "flow" else np.max(series.values)
+
+
+@pytest.mark.parametrize("axis", ["day", "week", "years"])
+@pytest.mark.parametrize("make", CASES, ids=lambda make: make.__name__)
+def test_the_ode_gives_the_same_at_any_step(make, axis):
+    case, fine, results = make(), at_a_fine_step(make), sim_of(make, axis).run().results
+    errors = {
+        name: float(abs(read(results, name, axis) - read(fine, name, "fine")).max() / peak(fine, name))
+        for name in case.compared.split()
+    }
+    print("ERR", make.__name__, axis, results.program.stepped.timeline.inner, f"{max(errors.values()):.1e}")
+    assert max(errors.values()) < case.tolerance, errors
