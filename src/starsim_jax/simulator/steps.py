@@ -80,7 +80,7 @@ def settled_state(model: Model, state: RunState, stage: Value) -> RunState:
     known = model.known() | {
         switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
     }
-    step = state.step * program.timeline.inner + program.timeline.unrecorded
+    step = jnp.maximum(state.step * program.timeline.inner + program.timeline.unrecorded, 0)
     own, failure = solver.settle(program, known, state.solver.own, step, stage)
     status = jnp.where(failure > 0, PAST_STOP - failure, state.status)
     return dataclasses.replace(state, solver=state.solver._replace(own=own), status=status)
@@ -119,14 +119,14 @@ def take_steps(
 ) -> tuple[RunState, Results, Value]:
     """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
     program, timeline = model.program.stepped, model.program.stepped.timeline.declared
-    inner = program.timeline.inner
-    advanced, held = _in_chunks(model, known, state.solver, first * inner, steps * inner, forward)
+    inner, begun = program.timeline.inner, program.timeline.inner_step(first)
+    advanced, held = _in_chunks(model, known, state.solver, begun, steps * inner, forward)
     counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
     switches, log_chance = [switch.node for switch in program.switches], summed_by_step(advanced.log_chance, inner)
     held |= dict(zip(switches, advanced.switches, strict=True))
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
-    status = first_failure(program, dict(known), first * inner, steps * inner, counts | held)
+    status = first_failure(program, dict(known), begun, steps * inner, counts | held)
     flows, pending, is_coarse = counted(program, dict(known), advanced.totals, advanced.lateness, state.pending)
     failure = advanced.failure
     if model.solver.has_tolerance and program.outcomes:
@@ -134,7 +134,7 @@ def take_steps(
     status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
     status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
-    flows |= weighted_totals(program, dict(known), first * inner, steps * inner, counts | flows | held)
+    flows |= weighted_totals(program, dict(known), begun, steps * inner, counts | flows | held)
     columns, indices = by_declared_step(program, counts | flows | held, flows), first + np.arange(1, steps + 1)
     if isinstance(first, int):
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)

@@ -87,7 +87,8 @@ def _scale(compiler: Compiler, is_averaged: bool) -> Node:
     scale, timeline = compiler.given(), compiler.context.timeline
     changes = [compiler.context.number(node.args[0]) for node in walk([scale]) if node.op == "piece"]
     times = np.concatenate([np.empty(0), *(each for each in changes if each is not None)])
-    if is_averaged and not np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all():
+    is_on_points = np.isin(times[(times > timeline.start) & (times < timeline.stop)], timeline.points).all()
+    if is_averaged and not is_on_points and not compiler.context.inner.is_allowed:
         raise CapabilityError(
             f"The {compiler.slot} changes between time points, but a delayed outcome is scaled once a step. "
             "Use a dt that puts a time point at each change."
