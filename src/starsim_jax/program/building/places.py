@@ -17,6 +17,7 @@ from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE, Context
 from ..compiling.in_time import take
 from ..compiling.modifiers import modified
+from ..inner_steps import nearest_points
 from ..links import Links
 from ..nodes import ONE, Node, operation, static
 from ..program import EVERYONE, Flow, Spread
@@ -226,6 +227,9 @@ def moves_of(context: Context, moves: register) -> Node:
     else:
         times = timeline.times_of(times, table.name)
     steps = np.floor((times - timeline.start) / timeline.dt + ON_POINT)
+    if context.inner.is_allowed:
+        context.inner.lands_on(times)
+        steps = np.where(steps < 0, steps, nearest_points(timeline, times))
     is_inside = (steps >= 0) & (steps < timeline.steps)
     if not is_inside.any():
         span = f"{timeline.label(timeline.start)} up to {timeline.label(timeline.stop)}"
