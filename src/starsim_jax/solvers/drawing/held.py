@@ -96,8 +96,7 @@ def noise_columns(
     """The draws of each `ss.noise` in these steps. If `is_scored`, only each step's log chance has a derivative."""
     columns, log_chance = {}, jnp.zeros(steps)
     # Noise is declared by the step, so all the inner steps of one have the same draw.
-    timeline, inner = program.timeline.declared, program.timeline.inner
-    indices = (first + np.arange(steps)) // inner
+    timeline, indices = program.timeline.declared, program.timeline.declared_step(first + np.arange(steps))
     for node in program.nodes("noise"):
         std = tabulate(node.args[0], known, at_times(program, known, timeline.start + timeline.dt * (indices + 0.5)))
         variance = jnp.reshape(std**2 / timeline.dt, (steps, 1, math.prod(node.shape)))
@@ -108,7 +107,8 @@ def noise_columns(
         values = held * draw(draws.Stream(key, jnp.asarray(indices)), draws.addresses([node.data]), 1 / held)
         columns[node] = jnp.where(is_quiet, 1.0, values).reshape((steps, *node.shape))
         if is_scored:
-            log_chance += jnp.where(is_quiet, 0.0, _log_density_of_noise(values, 1 / variance)).sum((1, 2)) / inner
+            of_draws = jnp.where(is_quiet, 0.0, _log_density_of_noise(values, 1 / variance)).sum((1, 2))
+            log_chance += jnp.where(program.timeline.is_declared(first + np.arange(steps)), of_draws, 0.0)
     return columns, log_chance
 
 
