@@ -51,13 +51,20 @@ def test_the_stock_of_a_fixed_delay_is_exact_at_each_time_point(solver):
 
 def test_a_delay_between_whole_steps_keeps_its_mean_and_has_a_gradient():
     delay = ss.par(2.25, bounds=[1, 6], name="delay")
-    sim = ss.Sim(ss.Disease(onset=E >> I @ ss.constant(delay)), total_pop=1, stop=8).run()
-    assert np.asarray(sim.results.onset) == pytest.approx([0, 0, 0.75, 0.25, 0, 0, 0, 0, 0])
-    assert "rounded up for some and down for others" in sim.notes[0]
-    mean_time = jax.value_and_grad(lambda delay: sim.model({"delay": delay}).onset.values @ np.arange(9))
-    for value in (2.25, 4.0, 5.5):
+    clock = ss.State("clock", people=False)
+    disease = ss.Disease(onset=E >> I @ ss.constant(delay), waiting=ss.outside >> clock @ E.n)
+    sim = ss.Sim(disease, total_pop=1, stop=8).run()
+    assert np.asarray(sim.results.onset) == pytest.approx([0, 0, 0, 1, 0, 0, 0, 0, 0]) and not sim.notes
+    mean_time = jax.value_and_grad(lambda delay: sim.model({"delay": delay}).waiting.values.sum())
+    for value in (2.25, 4.0, 5.47):
         assert mean_time(value) == pytest.approx((value, 1))
     assert not sim.model({"delay": 7.5}).ok
+
+
+def test_where_the_steps_are_as_written_a_delay_is_rounded_up_for_some_and_down_for_others():
+    sim = ss.Sim(ss.Disease(onset=E >> I @ ss.constant(2.25)), total_pop=1, stop=4, solver=ss.solvers.ode("euler"))
+    assert np.asarray(sim.run().results.onset) == pytest.approx([0, 0, 0.75, 0.25, 0])
+    assert "rounded up for some and down for others" in sim.notes[0]
 
 
 def test_each_exit_waits_for_its_own_minimum_stay():
@@ -140,8 +147,11 @@ def test_R0_of_a_conveyor_is_the_mean_of_the_stay_that_a_race_or_zero_cuts_short
 
 def test_a_fixed_delay_shorter_than_a_step_in_some_groups_is_not_made_exponential_in_all():
     disease = ss.Disease(recovery=ss.Transition(I, R, dur=ss.constant(ss.by(age=[0.5, 10]))))
+    sim = ss.Sim(disease, stratify=dict(age={0: 0.5, 50: 0.5}), stop=11, solver="ode")
+    left = np.asarray(sim.run().results.recovery.by("age").values)
+    assert left.argmax(0).tolist() == [1, 10] and left.max(0) == pytest.approx(5000)
     with pytest.raises(ss.CapabilityError, match="smaller dt"):
-        ss.Sim(disease, stratify=dict(age={0: 0.5, 50: 0.5}), solver="ode").run()
+        sim.new(solver=ss.solvers.ode("euler")).run()
 
 
 @pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie"])
@@ -157,21 +167,19 @@ def test_the_equations_are_those_of_the_sims_solver():
     assert "I_1" not in disease.equations()
 
 
-def test_a_fixed_infectious_period_sets_the_substeps_as_its_mean_would():
-    disease = ss.SIR(beta=0.5, dur_inf=ss.constant(3), init_n=1e5)
-    results = ss.Sim(disease, total_pop=1e11, stop=2, solver="binomial").run().results
-    # A rate of 1/3 takes four substeps, in each of which the infected grow by 0.5 / 4.
-    assert results.I[-1] == pytest.approx(1e5 * 1.125**8, rel=0.01)
+def test_seeds_with_a_fixed_infectious_period_grow_as_in_continuous_time():
+    disease = ss.SIR(beta=0.5, dur_inf=ss.constant(3), init_n=1e7)
+    results = ss.Sim(disease, total_pop=1e13, stop=2, solver="binomial").run().results
+    assert results.I[-1] == pytest.approx(1e7 * np.e, rel=0.01)
 
 
-def test_under_gillespie_the_due_leave_at_the_middle_of_the_step():
+def test_under_gillespie_seeds_leave_a_fixed_delay_at_its_end():
     disease = ss.Disease(E >> I @ ss.constant(2), I >> R @ 1.0)
-    results = ss.Sim(disease, total_pop=1e5, stop=2, solver="gillespie").run().results
-    assert results.I[2] / 1e5 == pytest.approx(np.exp(-0.5), abs=0.006)
+    results = ss.Sim(disease, total_pop=1e5, stop=3, solver="gillespie").run().results
+    assert results.I[2] == 1e5 and results.I[3] / 1e5 == pytest.approx(np.exp(-1), abs=0.006)
 
 
 def test_a_transmission_can_wait_for_a_minimum_stay():
     disease = ss.Disease(ss.Transition(S, E, rate=0.5 * I, min_stay=3), E >> I @ 0.0, init=dict(I=0.4))
     results = ss.Sim(disease, stop=8, dt=0.25).run().results
-    # Those there at the start count as having arrived in the step before it.
-    assert results.S[8] == 6000 and results.S[-1] == pytest.approx(6000 * np.exp(-0.2 * 5.125), rel=1e-3)
+    assert results.S[12] == 6000 and results.S[-1] == pytest.approx(6000 * np.exp(-0.2 * 5), rel=1e-3)
