@@ -1,4 +1,4 @@
-"""The inner step: how it is chosen, and that a run which takes one is recorded, paused and differentiated as any other."""
+"""The inner step: how it is chosen, and that a run which takes one is recorded and advanced as any other."""
 
 import math
 

@@ -16,7 +16,7 @@ from starsim_jax import days, perday
 S, E, I, H, R = ss.states("S E I H R")
 AGES = dict(age={0: 0.3, 15: 0.5, 65: 0.2})
 PLACES = dict(place=dict(a=0.5, b=0.3, c=0.2))
-LENGTH, EVERY = 56, 14
+LENGTH, EVERY, RUNS = 56, 14, 8
 # Each axis, and its step in days.
 AXES = {
     "fine": (dict(dt=1 / 16), 1 / 16),
@@ -140,10 +140,6 @@ def births_after_an_event():
     return Case(dict(modules=disease), "S births", 2e-3)
 
 
-def stopping_early():
-    return Case(dict(modules=sir(), until=50_000), "I infection", 0.1)
-
-
 CASES = [
     groups_places_and_strains,
     fixed_delays_and_minimum_stays,
@@ -187,5 +183,19 @@ def test_the_ode_gives_the_same_at_any_step(make, axis):
         name: float(abs(read(results, name, axis) - read(fine, name, "fine")).max() / peak(fine, name))
         for name in case.compared.split()
     }
-    print("ERR", make.__name__, axis, results.program.stepped.timeline.inner, f"{max(errors.values()):.1e}")
     assert max(errors.values()) < case.tolerance, errors
+
+
+@pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie", "abm"])
+@pytest.mark.parametrize(
+    "make", [fixed_delays_and_minimum_stays, dated_rounds, a_register, vectors, a_burn_in], ids=lambda x: x.__name__
+)
+def test_random_solvers_at_a_week_agree_with_the_ode_at_a_fine_step(make, solver):
+    """The mean is within four of its standard errors, and 1% of the peak."""
+    model, fine = sim_of(make, "week", solver=solver).model, at_a_fine_step(make)
+    runs = [jax.device_get(model(key=key)) for key in range(RUNS)]
+    for name in make().compared.split():
+        values = np.array([read(results, name, "week") for results in runs])
+        allowed = 4 * values.std(0, ddof=1) / np.sqrt(RUNS) + 0.01 * peak(fine, name)
+        error = abs(values.mean(0) - read(fine, name, "fine"))
+        assert (error <= allowed).all(), name

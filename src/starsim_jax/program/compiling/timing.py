@@ -34,8 +34,8 @@ _NO_GRADIENT = (
     "from the gradient. Give dates in place of ss.trigger or a condition on counts, or leave out until=."
 )
 _NO_DATE_GRADIENT = "A delivery reads a series at time points, so it has no gradient in the dates of its changes."
-# A round of births takes this share of a step. For agents, and in single precision, it takes an inner step, of which the
-# shortest infectious stay has this many.
+# A round of births takes this share of a step. In single precision it takes an inner step, of which the shortest
+# infectious stay has this many.
 _BURST, _STEPS_FOR_BURSTS = 1e-4, 25
 
 
@@ -56,7 +56,7 @@ def while_on(compiler: Compiler, when: When) -> Node:
 def _bursts(compiler: Compiler, schedule: Schedule) -> Node:
     """A factor on a rate whose integral over each round is one step. It is as brief as the solver can follow."""
     context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
-    if not context.inner.is_allowed or context.scenario.as_agents or not jax.config.jax_enable_x64:
+    if not context.inner.is_allowed or not jax.config.jax_enable_x64:
         context.inner.follows(_STEPS_FOR_BURSTS)
         return by_step(compiler, step_shares(compiler, schedule))
     _refuse_outside(times := np.sort(_round_times(schedule, context, label)), context, label)
