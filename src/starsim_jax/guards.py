@@ -13,6 +13,7 @@ from .arrays import Value, is_traced, known_value
 from .errors import CapabilityError
 from .program.nodes import walk
 from .program.program import nodes_in
+from .solvers.drawing.moves import Mode
 
 
 def guarded(model: Any, key: Value) -> Any:
@@ -30,7 +31,10 @@ def _identity(model: Any, key: Value) -> Any:
 def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
     (model, key), (slopes, _) = primals, tangents
     program = model.program
-    read = set(walk(nodes_in((program.courses, program.flows, program.pulses))))
+    # Outcomes are drawn under a gradient only where the draws are scored.
+    drawn = program.outcomes if getattr(model.solver, "mode", None) is Mode.SCORED else ()
+    chances = tuple(outcome.drawing.chances for outcome in drawn if outcome.drawing)
+    read = set(walk(nodes_in((program.courses, program.flows, program.pulses, chances))))
     leaves = program.bind(slopes.pars, slopes.constants)
     moving = tuple(
         x for x, slope in leaves.items() if x in read and x.op != "scale" and not isinstance(slope, SymbolicZero)

@@ -83,7 +83,7 @@ def _is_drawn(program: Program, node: Node) -> bool:
         return all(
             each.op in ("flow", "add", "sum", "multiply", "static") for each in walk([program.counters[node.data]])
         )
-    return node.op == "count"
+    return node.op == "count" or (node.op == "outcome" and program.outcomes[node.data].drawing is not None)
 
 
 def _without_empty_tangents(results: Results) -> Results:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,8 @@ from ..errors import unknown
 from .bands import band_of, is_range, lower_bounds
 from .conditions import InState, as_condition
 from .expressions import Expr
-from .populations import Sizes, is_by, is_population, read_population
+from .populations import Sizes, already_read, is_population, read_population
+from .tables import Table
 
 PLACES = ("place", "patch")
 NONE = "none"
@@ -120,6 +121,7 @@ class Split:
 
     Only people in `states`, or those who meet `who`, have a level of it. The others of `who` are in one more, `NONE`.
     `census` is the population in its table's own bands of age, where the weights were summed from those.
+    `table` is the one that they were read from, which may be by other dimensions too.
     """
 
     dimension: Dimension
@@ -129,14 +131,23 @@ class Split:
     states: tuple[Any, ...] | None = None
     who: Expr | None = None
     census: Sizes | None = None
+    table: Table | None = None
+
+    @property
+    def is_partial(self) -> bool:
+        return self.states is not None or self.who is not None
 
 
-def read_split(name: str, given: Any) -> Split:
-    """One entry of `stratify=`: a list of levels, or a dict or a table of their shares or sizes."""
+def read_split(name: str, given: Any, others: Iterable[str] = ()) -> Split:
+    """One entry of `stratify=`: a list of levels, or a dict or a table of their shares or sizes.
+
+    The table may be by the `others` too.
+    """
     if isinstance(given, Split):
         return given
     if is_population(given):
-        given = read_population(given, name).by_level
+        table = already_read(given, name)
+        return replace(read_split(name, read_population(table, name, dict.fromkeys(others, ())).by_level), table=table)
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) == 0:
         raise ValueError(f"Stratify by {name} with a list of levels, or a dict or a table of their shares or sizes.")
     has_weights = isinstance(given, Mapping) or hasattr(given, "items")
@@ -155,6 +166,8 @@ def read_split(name: str, given: Any) -> Split:
         weights = as_floats([weight for _, weight in given.items()])
     except (TypeError, ValueError):
         raise TypeError(f"The shares or sizes of {name} must be numbers.") from None
+    if weights.ndim > 1:
+        raise ValueError(f"Each level of {name} has one share or size. For sizes by several dimensions, give a table.")
     known = known_value(weights)
     if known is None:
         # Under jit, shares cannot be told from sizes until the run.
@@ -173,31 +186,8 @@ def read_splits(stratify: Any) -> tuple[Split, ...]:
         raise TypeError("stratify= takes a dict by dimension: dict(age=[0, 15, 65], risk=dict(low=0.8, high=0.2)).")
     dimensions = dict(stratify or {})
     states, who = dimensions.pop("states", None), dimensions.pop("who", None)
-    splits = tuple(read_split(name, given) for name, given in dimensions.items())
+    splits = tuple(read_split(name, given, dimensions) for name, given in dimensions.items())
     return splits if states is None and who is None else tuple(_partial(split, states, who) for split in splits)
-
-
-def with_population(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split, ...], Any]:
-    """The dimensions and `total_pop`. If that is a table, it gives its sum, and sizes to dimensions that have none."""
-    if not is_population(given):
-        return splits, given
-
-    def sized(split: Split) -> Split:
-        dimension = split.dimension
-        if not split.is_guessed or split.states or split.who or not is_by(given, dimension.name, dimension.levels):
-            return split
-        found = read_population(given, dimension.name)
-        sizes = found.within(dimension.levels, "the sim's groups") if dimension.is_age else found.by_level
-        weights = np.full(len(dimension), np.nan)
-        weights[[dimension.index(label) for label in sizes]] = list(sizes.values())
-        for index in np.flatnonzero(np.isnan(weights))[:1]:
-            raise ValueError(f"total_pop= has no row for the {dimension.name} {dimension.levels[index]!r}.")
-        return replace(split, weights=weights, is_guessed=False, census=found if dimension.is_age else None)
-
-    total = sum(read_population(given, None).by_level.values())
-    if total < 1.01:
-        raise ValueError(f"The table in total_pop= adds to {total:g}. It must hold numbers of people, and not shares.")
-    return tuple(map(sized, splits)), total
 
 
 def _partial(split: Split, states: Any, who: Any) -> Split:

@@ -16,7 +16,7 @@ from .dimensions import Split, read_split, sex_of
 from .expressions import Expr, Number, as_expr
 from .histories import attr
 from .parameters import Named, Par, par
-from .populations import sizes_by_age
+from .populations import already_read, is_population, sizes_by_age
 from .tables import OPTIONS, is_table, option
 from .units import DAYS_IN, Quantity, peryear, time_power
 from .varying import By, TimeSeries
@@ -34,21 +34,26 @@ class People:
     """A population in which everyone has an age, which rises, and a sex.
 
     `ages` are the sizes of age bands by their lower bounds: a dict, or a table of bands and their sizes.
-    Ages are spread evenly within each, and by default from 0 to 80. `female` is the share who are, at the start and
-    at birth. Any other keyword is an attribute of that name: an `ss.attr`, or its start.
+    Ages are spread evenly within each, and by default from 0 to 80. The table may be by sex, place or other dimensions
+    too. `female` is the share who are, at the start and at birth: by default as in a table, and a half at birth.
+    Any other keyword is an attribute of that name: an `ss.attr`, or its start.
     """
 
     @remembered
-    def __init__(self, n_agents: int | None = None, ages: Any = None, female: float = 0.5, **attributes: Any) -> None:
+    def __init__(
+        self, n_agents: int | None = None, ages: Any = None, female: float | None = None, **attributes: Any
+    ) -> None:
         self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
         for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
             raise TypeError(f"ss.People takes ages= and female=, and {name!r} cannot be an attribute.")
         for name in set(attributes) & set(OPTIONS) if is_table(ages) else ():
             raise TypeError(f"To ss.People, {name}= would be an attribute. Give ages={option(f'{name}=...')}.")
+        self.has_sexes, female = female is not None, 0.5 if female is None else female
         if not isinstance(female, int | float) or not 0 <= female <= 1:
             raise ValueError(f"female= of ss.People is a share from 0 to 1, not {female!r}.")
         self.sex = read_split("sex", dict(female=female, male=1 - female))
-        self.ages = read_split("age", {0: 1.0} if ages is None else _age_bands(ages))
+        self.table = already_read(ages, "age") if is_population(ages) else None
+        self.ages = read_split("age", {0: 1.0} if ages is None else _age_bands(self.table or ages))
         if not self.ages.dimension.is_age or self.ages.is_guessed or self.ages.dimension.levels[0] < 0:
             raise ValueError("ages= of ss.People takes sizes by lower bound, such as {0: 300, 15: 600, 65: 100}.")
         self.has_ages = ages is not None

@@ -1,9 +1,9 @@
 """The sizes of groups, from a table: by age, by place, or by any other dimension."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,9 @@ def sizes_by_age(given: Any) -> Sizes:
 
 def is_population(given: Any) -> bool:
     """A word with no dot or slash in it was meant as a level, and not as a file."""
+    if isinstance(given, Mapping):
+        is_columns = len(given) > 1 and all(isinstance(x, str) and np.ndim(y) == 1 for x, y in given.items())
+        return is_columns and any(_is_size(title) or is_range(title) or _SEX.fullmatch(words(title)) for title in given)
     return is_table(given) and not (isinstance(given, str) and given.replace(" ", "").isalnum())
 
 
@@ -74,27 +77,102 @@ def _as_written(source: Any, dimension: str | None) -> Table:
     return read_table(source, None, is_title, keep_index=is_indexed)
 
 
-def is_by(source: Any, dimension: str, levels: Sequence[Any]) -> bool:
-    """Whether a table has a column for a dimension, going by its title or its labels."""
-    found, names = _read(source, None), {level.casefold() for level in levels if isinstance(level, str)}
-    if (standard_title(dimension) or words(dimension)) in (standard_title(x) or words(x) for x in found.header):
-        return True
-    cells = {cell for row in found.rows for cell in row}
-    return any(map(is_range, cells)) if dimension == "age" else not names.isdisjoint(map(str.casefold, cells))
+def _columns_for(found: Table, dimension: str, levels: Sequence[Any]) -> list[int]:
+    """The columns that could be of a dimension, going by their titles or else their labels."""
+    wanted, names = standard_title(dimension) or words(dimension), {x.casefold() for x in levels if isinstance(x, str)}
+    if titled := [i for i, title in enumerate(found.header) if wanted == (standard_title(title) or words(title))]:
+        return titled[:1]
+    is_level = is_range if dimension == "age" else lambda cell: cell.casefold() in names
+    return [i for i in range(len(found.header)) if any(map(is_level, set(found.text(i))))]
 
 
-def read_population(source: Any, dimension: str | None) -> Sizes:
-    """By a dimension or, with None, by whatever the table's rows are. Other columns of age, sex or place are summed."""
-    found = _read(source, dimension)
-    labels = _label_column(found, dimension)
-    is_age = dimension == "age" or (dimension is None and standard_title(found.header[labels]) == "age")
-    keys = [labels, *(i for i, title in enumerate(found.header) if i != labels and standard_title(title))]
-    sizes = _size_columns(found, keys)
+def _columns_of(found: Table, dimensions: Mapping[str, Sequence[Any]]) -> dict[str, int]:
+    """The column of each dimension that has one to itself."""
+    candidates = {name: _columns_for(found, name, levels) for name, levels in dimensions.items()}
+    for name in (name for name, columns in candidates.items() if len(columns) > 1):
+        # A code beside a name, say. The column with the most of the levels is meant.
+        levels = {str(level).casefold() for level in dimensions[name]}
+        candidates[name].sort(key=lambda column: -len(levels.intersection(map(str.casefold, found.text(column)))))
+    # A title decides between two dimensions with the same labels, such as low and high.
+    titled = {name: columns[0] for name in dimensions if (columns := _columns_for(found, name, ()))}
+    firsts = {name: x[0] for name, x in candidates.items() if x and name not in titled and x[0] not in titled.values()}
+    return titled | {name: column for name, column in firsts.items() if list(firsts.values()).count(column) == 1}
+
+
+def is_by(source: Any, dimension: str, levels: Mapping[str, Sequence[Any]]) -> bool:
+    """Whether a table has a column for one of the dimensions whose `levels` are given."""
+    return dimension in _columns_of(_read(source, None), levels)
+
+
+def _without_totals(found: Table, keys: list[int], sizes: list[int]) -> Table:
     for key in keys:
         if "" in found.text(key):
             found.require_filled(key)
     texts = [i for i in range(len(found.header)) if i not in (*keys, *sizes) and not found.has_numbers(i)]
-    whole, found = found, found.without_totals([*keys, *texts])
+    return found.without_totals([*keys, *texts])
+
+
+def _keys(found: Table, columns: Iterable[int]) -> list[int]:
+    return list(dict.fromkeys([*columns, *(i for i, title in enumerate(found.header) if standard_title(title))]))
+
+
+class Cells(NamedTuple):
+    """A table's rows: each one's `labels` by dimension, its lower bound of age if there are `ages`, and its size."""
+
+    title: str
+    labels: dict[str, list[Any]]
+    ages: list[float]
+    end: float | None
+    sizes: np.ndarray
+
+
+def read_cells(source: Any, dimensions: Mapping[str, Sequence[Any]]) -> Cells:
+    """By those of the dimensions that the table has. Its sizes are in proportion to the people, in any unit."""
+    found = _read(source, "age")
+    columns = _columns_of(found, dimensions)
+    if "sex" in dimensions and "sex" not in columns and (by_sex := _with_sexes(found, _keys(found, columns.values()))):
+        found, columns = by_sex, _columns_of(by_sex, dimensions)
+    if not columns:
+        return Cells(found.name, {}, [], None, np.ones(1))
+    keys = _keys(found, columns.values())
+    sizes = _size_columns(found, keys)
+    found = _without_totals(found, keys, sizes)
+    rows = list(zip(*map(found.text, keys), strict=True))
+    found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
+    labels = {name: _levels(found, column, False)[0] for name, column in columns.items()}
+    # Ages that are names, such as child and adult, are a dimension like any other.
+    has_ages = "age" in columns and all(map(band_of, set(found.text(columns["age"]))))
+    ages, end = _levels(found, columns["age"], True) if has_ages else ([], None)
+    return Cells(found.name, labels, ages, end, np.sum([found.within(column) for column in sizes], 0))
+
+
+def _with_sexes(found: Table, keys: list[int]) -> Table | None:
+    """With a row for each sex, if the table has a column of people for each."""
+    sexes = [i for i, title in enumerate(found.header) if i not in keys and _SEX.fullmatch(words(title))]
+    if len(sexes) != 2 or not all(map(found.is_numbers, sexes)):
+        return None
+    both, everyone = (sum(np.nansum(found.numbers(i)) for i in x) for x in (sexes, _size_columns(found, keys)))
+    if abs(both - everyone) > _ROUNDING * everyone:
+        return None
+    others = [i for i in range(len(found.header)) if i in keys or not found.has_numbers(i)]
+    return found.stacked({i: ("population", words(found.header[i])) for i in sexes}, "sex", others)
+
+
+def read_population(source: Any, dimension: str | None, others: Mapping[str, Sequence[Any]] | None = None) -> Sizes:
+    """By a dimension or, with None, by whatever the table's rows are.
+
+    Columns of age, sex or place are summed over, as are those of the `others`, which are levels by dimension.
+    """
+    found = _read(source, dimension)
+    columns = _columns_of(found, others or {})
+    if dimension is None and columns and not any(map(standard_title, found.header)):
+        labels = next(iter(columns.values()))
+    else:
+        labels = columns[dimension] if dimension in columns else _label_column(found, dimension)
+    is_age = dimension == "age" or (dimension is None and standard_title(found.header[labels]) == "age")
+    keys = _keys(found, [labels, *columns.values()])
+    sizes = _size_columns(found, keys)
+    whole, found = found, _without_totals(found, keys, sizes)
     levels, end = _levels(found, labels, is_age)
     for column in sizes:
         found.within(column)

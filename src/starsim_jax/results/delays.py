@@ -82,10 +82,14 @@ def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Value:
     return jnp.zeros((delay.lags - 1, moments, *shape))
 
 
+def landings(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> Value:
+    """What each moment of `flow` adds to each of `pending` after each lag, shaped (lag, in, out, *groups)."""
+    return _kernel(delay, known, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
+
+
 def delayed(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
     """The delayed moments for the steps of `flow`, (steps, moments, *groups), and those then still to come."""
-    kernel = _kernel(delay, known, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
-    return _arrivals(flow, kernel, pending)
+    return _arrivals(flow, landings(delay, known, dt, flow, pending), pending)
 
 
 def delayed_exactly(

@@ -1,6 +1,5 @@
 """From a solver's counts and counters to the arrays of each result."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,9 +8,12 @@ from jax import lax
 from ..arrays import Value, clipped_at_zero
 from ..program.clock import at_times
 from ..program.leaves import counter_node, outcome_node
-from ..program.nodes import Known, tabulate
+from ..program.nodes import ONE, Known, tabulate
 from ..program.program import Outcome, Program
+from ..program.thinning import Thinning
+from ..solvers.base import Advanced
 from .delays import delayed, delayed_exactly, error_of, no_pending
+from .thinning import OutcomeDraws, with_total
 
 # Of a series' peak. The estimate of a delay's error is about twice the truth, which the ODE holds to 1e-4.
 _TOLERANCE = 2e-4
@@ -36,37 +38,71 @@ def nothing_pending(outcome: Outcome) -> Pending:
 
 
 def counted(
-    program: Program, known: Known, totals: tuple[Value, ...], lateness: Mapping[int, Value] | None, pending: Any
+    program: Program, known: Known, advanced: Advanced, pending: Any, now: Known, draws: OutcomeDraws | None
 ) -> tuple[Known, tuple[Pending, ...], Value]:
     """The columns of the counters and the outcomes over some steps, and what is pending after them.
 
     Also whether some flow changed too fast within a step for its delay to be applied within the ODE's tolerance.
+    `now` has the columns that a scale may read. Without `draws`, every outcome is an expected value.
     """
-    dt, lateness, is_coarse = program.timeline.dt, lateness or {}, jnp.array(False)
+    dt, totals, lateness, is_coarse = program.timeline.dt, advanced.totals, advanced.lateness or {}, jnp.array(False)
     columns = {counter_node(i, node.shape): clipped_at_zero(totals[i]) for i, node in enumerate(program.counters)}
     after = []
     for index, (outcome, before) in enumerate(zip(program.outcomes, pending, strict=True)):
-        flow, errors = jnp.stack([totals[counter] for counter in outcome.moments], 1), []
-        arrivals, departures, present, peak = before
-        if outcome.delay and index in lateness:
-            total = totals[outcome.moments[0]]
-            flow, arrivals = delayed_exactly(outcome.delay, known, dt, total, lateness[index], arrivals)
-        elif outcome.delay:
-            errors.append(error_of(outcome.delay, known, dt, flow))
-            flow, arrivals = delayed(outcome.delay, known, dt, flow, arrivals)
-        values = flow[:, 0]
-        if outcome.stay:
-            errors.append(error_of(outcome.stay, known, dt, flow))
-            leaving, departures = delayed(outcome.stay, known, dt, flow, departures)
-            values = present + jnp.cumsum(values - leaving[:, 0], 0)
-            present = values[-1]
-        if errors:
-            seen = values if arrivals is None else jnp.concatenate([values, arrivals[:, 0]])
-            peak = jnp.maximum(peak, lax.stop_gradient(seen).reshape(len(seen), -1).sum(1).max())
-            is_coarse |= sum(errors) > _TOLERANCE * peak
-        columns[outcome_node(index, outcome.shape)] = clipped_at_zero(values)
-        after.append(Pending(arrivals, departures, present, peak))
+        flow, node = jnp.stack([totals[counter] for counter in outcome.moments], 1), outcome_node(index, outcome.shape)
+        drawing, own = outcome.drawing, draws if outcome.drawing else None
+        if drawing and own:
+            kept = (_kept(own, f"{outcome.name} {i}", x, known, columns) for i, x in enumerate(drawing.terms))
+            values, later = _drawn(outcome, known, dt, with_total(flow, sum(kept)), before, own)
+        else:
+            values, later, is_off = _expected(outcome, known, dt, flow, before, lateness.get(index))
+            is_coarse |= is_off
+        if drawing and drawing.scale is not ONE and own:
+            values = _kept(own, f"{outcome.name} scale", Thinning.of(node, drawing.scale), known, now | {node: values})
+        elif drawing and drawing.scale is not ONE:
+            values = tabulate(node * drawing.scale, known, now | {node: values})
+        columns[node] = clipped_at_zero(values)
+        after.append(later)
     return columns, tuple(after), is_coarse
+
+
+def _kept(draws: OutcomeDraws, name: str, events: Thinning, known: Known, columns: Known) -> Value:
+    return draws.kept(name, *tabulate((events.certain, events.chances, events.squares), known, columns))
+
+
+def _drawn(
+    outcome: Outcome, known: Known, dt: float, flow: Value, before: Pending, draws: OutcomeDraws
+) -> tuple[Value, Pending]:
+    arrivals, departures, present, peak = before
+    if outcome.delay:
+        flow, arrivals = draws.delayed(f"{outcome.name} delay", outcome.delay, known, dt, flow, arrivals)
+    values = flow[:, 0]
+    if outcome.stay:
+        leaving, departures = draws.delayed(f"{outcome.name} dur", outcome.stay, known, dt, flow, departures)
+        values = present + jnp.cumsum(values - leaving[:, 0], 0)
+        present = values[-1]
+    return values, Pending(arrivals, departures, present, peak)
+
+
+def _expected(
+    outcome: Outcome, known: Known, dt: float, flow: Value, before: Pending, lateness: Value
+) -> tuple[Value, Pending, Value]:
+    (arrivals, departures, present, peak), errors = before, []
+    if outcome.delay and lateness is not None:
+        flow, arrivals = delayed_exactly(outcome.delay, known, dt, flow[:, 0], lateness, arrivals)
+    elif outcome.delay:
+        errors.append(error_of(outcome.delay, known, dt, flow))
+        flow, arrivals = delayed(outcome.delay, known, dt, flow, arrivals)
+    values = flow[:, 0]
+    if outcome.stay:
+        errors.append(error_of(outcome.stay, known, dt, flow))
+        leaving, departures = delayed(outcome.stay, known, dt, flow, departures)
+        values = present + jnp.cumsum(values - leaving[:, 0], 0)
+        present = values[-1]
+    if errors:
+        seen = values if arrivals is None else jnp.concatenate([values, arrivals[:, 0]])
+        peak = jnp.maximum(peak, lax.stop_gradient(seen).reshape(len(seen), -1).sum(1).max())
+    return values, Pending(arrivals, departures, present, peak), bool(errors) and sum(errors) > _TOLERANCE * peak
 
 
 def read_out(program: Program, known: Known, times: Value, columns: Known) -> dict[str, Any]:

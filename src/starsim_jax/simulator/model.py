@@ -32,8 +32,7 @@ from ..program.rescaling import refuse_undone
 from ..results.overview import groups, has_numbers, span
 from ..results.results import OK, PAST_STOP, Results
 from ..solvers.base import Solver
-from ..solvers.derivatives import most_forward, with_best_derivative
-from .steps import RunState, advance_state, resumable, take_steps, unstarted
+from .steps import RunState, advance_state, differentiable, resumable, take_steps, unstarted
 
 
 class Model(eqx.Module, Displayed):
@@ -205,14 +204,12 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
 
 
 def _run(model: Model, key: Value) -> tuple[Results, Value]:
-    def run(inputs: tuple[Model, Value], forward: bool) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
         model, key = inputs
-        known = model.known()
-        return take_steps(
-            model, known, unstarted(model, {}, known, key), 0, model.program.stepped.timeline.declared.steps, forward
-        )[1:]
+        known, steps = model.known(), model.program.stepped.timeline.declared.steps
+        return take_steps(model, known, unstarted(model, {}, known, key), 0, steps, forward, is_pathwise)[1:]
 
-    return with_best_derivative(run, (model, key), most_forward(model.solver, model.program.stepped))
+    return differentiable(model, run, (model, key))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import equinox as eqx
@@ -16,7 +17,7 @@ from jaxtyping import Array, Int
 from ..arrays import Value, clipped_at_zero, nan_unless, varying_like
 from ..display import number
 from ..program.checks import first_failure
-from ..program.clock import at_time
+from ..program.clock import at_time, at_times
 from ..program.dynamics import as_counts, state_counts
 from ..program.leaves import census_node, outcome_node
 from ..program.nodes import Known, evaluate
@@ -25,10 +26,12 @@ from ..results.overview import has_numbers
 from ..results.recording import by_declared_step, summed_by_step, weighted_totals
 from ..results.reporting import Pending, counted, nothing_pending, read_out
 from ..results.results import OK, PAST_STOP, Results
+from ..results.thinning import OutcomeDraws
 from ..solvers import stepping
 from ..solvers.abm import abm
 from ..solvers.base import Advanced
 from ..solvers.derivatives import most_forward, with_best_derivative
+from ..solvers.drawing.held import middles
 from ..solvers.ode import COARSE_DELAY
 
 if TYPE_CHECKING:
@@ -106,18 +109,21 @@ def resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
 
 @functools.partial(jax.jit, static_argnums=2)
 def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, Results]:
-    def run(inputs: tuple[Model, RunState], forward: bool) -> tuple[RunState, Results]:
+    def run(inputs: tuple[Model, RunState], forward: bool, is_pathwise: bool) -> tuple[RunState, Results]:
         model, state = inputs
         first = state.step + model.program.stepped.timeline.declared.unrecorded
-        return take_steps(model, model.known(state.pars), state, first, steps, forward)[:2]
+        return take_steps(model, model.known(state.pars), state, first, steps, forward, is_pathwise)[:2]
 
-    return with_best_derivative(run, (model, state), most_forward(model.solver, model.program.stepped))
+    return differentiable(model, run, (model, state))
 
 
 def take_steps(
-    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool
+    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool = False
 ) -> tuple[RunState, Results, Value]:
-    """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in."""
+    """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in.
+
+    If it `is_pathwise`, it is being differentiated, and its outcomes are expected values unless its draws are scored.
+    """
     program, timeline = model.program.stepped, model.program.stepped.timeline.declared
     inner, begun = program.timeline.inner, program.timeline.inner_step(first)
     advanced, held = _in_chunks(model, known, state.solver, begun, steps * inner, forward)
@@ -127,7 +133,11 @@ def take_steps(
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(known), begun, steps * inner, counts | held)
-    flows, pending, is_coarse = counted(program, dict(known), advanced.totals, advanced.lateness, state.pending)
+    draws = _outcome_draws(model, state, begun, steps * inner, forward, is_pathwise and log_chance is None)
+    now = counts | held | at_times(program, dict(known), middles(program, begun, steps * inner))
+    flows, pending, is_coarse = counted(program, dict(known), advanced, state.pending, now, draws)
+    if draws and log_chance is not None:
+        log_chance += summed_by_step(draws.log_chance, inner)
     failure = advanced.failure
     if model.solver.has_tolerance and program.outcomes:
         failure = jnp.where((failure == 0) & is_coarse, COARSE_DELAY, failure)
@@ -166,6 +176,20 @@ def take_steps(
         results,
         log_chance,
     )
+
+
+def _outcome_draws(
+    model: Model, state: RunState, first: Value, steps: int, forward: bool, is_expected: bool
+) -> OutcomeDraws | None:
+    if is_expected or not any(outcome.drawing for outcome in model.program.outcomes):
+        return None
+    return OutcomeDraws(functools.partial(model.solver.dice, state.solver.own), first + np.arange(steps), forward)
+
+
+def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
+    """`run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
+    pathwise, plain = (functools.partial(run, is_pathwise=each) for each in (True, False))
+    return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 
 
 def _in_chunks(

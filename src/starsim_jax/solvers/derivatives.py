@@ -26,18 +26,23 @@ def most_forward(solver: Solver, program: Program) -> int:
     return _MOST_DIRECTIONS if is_fused else solver.most_forward
 
 
-def with_best_derivative(run: Callable[[Any, bool], Any], inputs: Any, few: int) -> Any:
-    """`run(inputs, forward=True)`. If more than `few` numbers are perturbed, `forward=False` is differentiated."""
+def with_best_derivative(
+    run: Callable[[Any, bool], Any], inputs: Any, few: int, plain: Callable[[Any, bool], Any] | None = None
+) -> Any:
+    """`run(inputs, forward=True)`. If more than `few` numbers are perturbed, `forward=False` is differentiated.
+
+    Where nothing is differentiated, any `plain` is run in its place.
+    """
     leaves, structure = jax.tree.flatten(inputs)
 
-    def flat(forward: bool) -> Flat:
+    def flat(run: Callable[[Any, bool], Any], forward: bool) -> Flat:
         def function(*values: Value) -> Any:
             outputs = run(jax.tree.unflatten(structure, values), forward)
             return varying_like(jax.tree.map(_batch_first, outputs), values)
 
         return function
 
-    return _by_jacobian(flat(True), flat(False), few)(*leaves)
+    return _by_jacobian(flat(run, True), flat(run, False), few, plain and flat(plain, True))(*leaves)
 
 
 def _batch_first(value: Value) -> Value:
@@ -45,8 +50,8 @@ def _batch_first(value: Value) -> Value:
     return lax.squeeze(lax.expand_dims(value, [0]), [0]) if jnp.ndim(value) else value
 
 
-def _by_jacobian(forward: Flat, otherwise: Flat | None = None, few: int = 0) -> Flat:
-    function = jax.custom_jvp(forward)
+def _by_jacobian(forward: Flat, otherwise: Flat | None = None, few: int = 0, plain: Flat | None = None) -> Flat:
+    function = jax.custom_jvp(plain or forward)
 
     def rule(values: Sequence[Value], tangents: Sequence[Value]) -> tuple[Any, Any]:
         moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]

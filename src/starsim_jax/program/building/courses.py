@@ -52,6 +52,7 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
         disease.is_disease,
         frozenset(map(disease.states.index, disease.midway)),
         rescaled=() if R0 is None else rescaled_parameters(context, index),
+        seeding=start.seeding,
     )
 
 

@@ -1,18 +1,26 @@
 """Who starts in each state."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from ...errors import refuse
 from ...model.analyzers import Uids
 from ...model.disease import Shares
+from ...model.expressions import Expr
+from ...model.parameters import Named
 from ...model.strains import STRAIN
 from ...model.timeline import ON_POINT
 from ...model.transitions import State
+from ...model.varying import By, Stack
 from ..compiling import strains
 from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE, TINY, Context
-from ..nodes import ONE, TIME, ZERO, Node, Varies, operation, static, total, walk
+from ..nodes import ONE, TIME, ZERO, Node, Varies, evaluate, operation, static, total, walk
 from ..own import has_no_mean
+from ..seeding import Seeding, Seeds
 from ..survey.slots import SEEDINGS, Slot, transitions_of
 
 
@@ -25,6 +33,14 @@ class Start(NamedTuple):
     sizes: Node
     counts: tuple[Node, ...]
     chances: dict[State, Node]
+    seeding: Seeding
+
+
+class _Amount(NamedTuple):
+    """The people who start in a state, and the axes `by` which their number was given."""
+
+    people: Node
+    by: tuple[int, ...] = ()
 
 
 def starts(context: Context) -> list[Start]:
@@ -37,7 +53,7 @@ def starts(context: Context) -> list[Start]:
     ]
     bases = [context.sizes(i).sum(sorted(set().union(*owned))) for i in range(len(diseases))]
     compilers = [Compiler(context, i, Slot(x.name, "", ""), reads_agents=True) for i, x in enumerate(diseases)]
-    counts, chances = zip(*map(_own_counts, compilers, bases), strict=True)
+    counts, chances, seeds = zip(*map(_own_counts, compilers, bases), strict=True)
     levels = [
         total(each[: len(x.people)]).share_of(base) for each, x, base in zip(counts, diseases, bases, strict=True)
     ]
@@ -51,9 +67,10 @@ def starts(context: Context) -> list[Start]:
             for x, state in zip(counts[course], disease.states, strict=True)
         ]
         is_plain = others is ONE and not owned[course]
-        found.append(
-            Start(context.sizes(course) if is_plain else total(own[: len(disease.people)]), tuple(own), chances[course])
-        )
+        sizes = context.sizes(course) if is_plain else total(own[: len(disease.people)])
+        axes = tuple(axis for axis in groups.axes[course] if any(axis in each for each in owned))
+        kept = [x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == course)]
+        found.append(Start(sizes, tuple(own), chances[course], Seeding(axes, tuple(kept))))
     return found
 
 
@@ -87,7 +104,7 @@ def _at_start(context: Context, value: Node) -> Node:
     return fixed(value)
 
 
-def _amount(compiler: Compiler, state: State, sizes: Node) -> Node:
+def _amount(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     context, slot = compiler.context, compiler.slot
     value = compiler.given()
     if state in compiler.disease.midway:
@@ -108,11 +125,46 @@ def _amount(compiler: Compiler, state: State, sizes: Node) -> Node:
         if any(size > 1 and axis in within for axis, size in enumerate(value.shape)):
             raise ValueError(f"{state.name} is not people, so the {slot} can differ only by place.")
         sizes = sizes.sum(within) * context.first_group(within)
-    is_spread = [axis for axis, size in enumerate(sizes.shape) if size > 1 and value.shape[axis : axis + 1] <= (1,)]
-    return value * (sizes.share_of(sizes.sum(is_spread)) if slot.role == "init_n" else sizes)
+    return _spread(compiler, compiler.expr, value, sizes) if slot.role == "init_n" else _Amount(value * sizes)
 
 
-def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
+def _spread(compiler: Compiler, expr: Expr | None, value: Node, sizes: Node, within: Node = ONE) -> _Amount:
+    """Each number of people is shared between all the groups `within` that it was given for, as their sizes are."""
+    context, groups = compiler.context, compiler.context.groups
+    while isinstance(expr, Named):
+        expr = expr.value
+    if isinstance(expr, By) and isinstance(expr.values, Stack) and expr.dimension != STRAIN:
+        axis, items = groups.axis(expr.dimension), expr.values.levels
+        levels = range(len(items)) if expr.labels is None else map(groups.dimensions[axis].index, expr.labels)
+        parts = [
+            _spread(compiler, x, _at_start(context, compiler.value(x)), sizes, within * groups.one_hot(axis, level))
+            for x, level in zip(items, levels, strict=True)
+        ]
+        by = set.intersection(*({axis, *part.by} for part in parts))
+        return _Amount(total(part.people for part in parts), tuple(sorted(by)))
+    given = {axis for each in (value, within) for axis, size in enumerate(each.shape) if size > 1}
+    room = sizes.sum(set(range(len(sizes.shape))) - given)
+    for axis, is_shared in _shared_rows(value):
+        room = operation("contract", static(is_shared), room, data=(axis,), shape=room.shape)
+        given.discard(axis)
+    lost = context.number(value * within * (ONE - room.share_of(room)))
+    if lost is not None and (lost > SHARE_TOLERANCE).any():
+        refuse(ValueError(f"The {compiler.slot} puts {lost.max():g} people in a group that has nobody in it."))
+    return _Amount(value * within * sizes.share_of(room), tuple(sorted(given)))
+
+
+def _shared_rows(value: Node) -> Iterator[tuple[int, np.ndarray]]:
+    """Each axis along which several groups read one row of a table, with a matrix of which groups do."""
+    for index in (node.args[0] for node in walk([value]) if node.op == "look_up"):
+        if all(node.args or node.op == "static" for node in walk([index])):
+            rows = evaluate(index, {})
+            for axis in (axis for axis, size in enumerate(index.shape) if size > 1):
+                first = np.moveaxis(rows, axis, 0).reshape(index.shape[axis], -1)[:, 0]
+                if len(set(first)) < len(first):
+                    yield axis, 1.0 * (first[:, None] == first)
+
+
+def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     """Seeds are split between the strains, unless they are given by strain."""
     context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
     is_split = disease.strains and (
@@ -124,29 +176,40 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> Node:
     is_given = any(
         getattr(x, "dimension", None) == STRAIN or getattr(x, "by", None) == (STRAIN,) for x in compiler.expr.walk()
     )
-    parts = [
-        _amount(replace(compiler, strain=strain), state, sizes) * (ONE if is_given else share)
-        for strain, share in enumerate(strains.fractions(compiler))
-    ]
+    shares = strains.fractions(compiler)
+    amounts = [_amount(replace(compiler, strain=strain), state, sizes) for strain in range(len(shares))]
+    parts = [amount.people * (ONE if is_given else share) for amount, share in zip(amounts, shares, strict=True)]
     if axis is None:
         if state not in disease.shared_states:
             context.remarks.caution(
                 f"the strains of {disease.family} are seeded independently, so some people start with two"
             )
-        return parts[disease.strain or 0]
-    return total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
+        return _Amount(parts[disease.strain or 0], amounts[0].by)
+    people = total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
+    return _Amount(people, tuple(sorted({axis, *amounts[0].by})) if is_given else amounts[0].by)
 
 
-def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node]]:
+def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[Seeds]:
+    """What rounding keeps of a state's start: in the state, and in the dimensions that go with it."""
+    context, disease = compiler.context, compiler.disease
+    index, is_infected = disease.states.index(state), state in context.infections[compiler.course].infected
+    yield Seeds(None, index, by, is_infected, disease.name)
+    if (mirror := context.groups.added.get(("mirror", compiler.course))) is not None:
+        yield Seeds(mirror, index, by, is_infected, disease.name)
+    if (axis := strains.strain_axis(compiler)) in by and is_infected:
+        yield from (Seeds(axis, strain, by, True) for strain in range(1, len(strains.strains_of(compiler).names)))
+
+
+def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node], list[Seeds]]:
     context, disease = compiler.context, compiler.disease
     seeded: dict[State, Node] = {}
-    roles = []
+    roles, given_by = [], {}
     for slot in (slot for slot in context.slots if slot.module == disease.name and slot.role in SEEDINGS):
         if (state := _seeded_state(compiler, slot)) in seeded:
             raise ValueError(
                 f"{disease.name} gives the start of {state.name} twice. Keep one of {', '.join(SEEDINGS)}."
             )
-        seeded[state] = _by_strain(compiler.at(slot.owner, slot.role), state, sizes)
+        seeded[state], given_by[state] = _by_strain(compiler.at(slot.owner, slot.role), state, sizes)
         roles += [slot.role] if state.people else []
         context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
@@ -165,7 +228,8 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
     }
     left = seeded.get(disease.states[0], ZERO).sum(axis for axis, size in enumerate(sizes.shape) if size == 1)
     chances = {state: count.share_of(left) * strains.unclaimed(compiler) for state, count in personal.items()}
-    return [seeded.get(state, ZERO) for state in disease.states], chances
+    seeds = [each for state in people for each in _seeds(compiler, state, given_by[state])]
+    return [seeded.get(state, ZERO) for state in disease.states], chances, seeds
 
 
 def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], sizes: Node) -> dict[State, Node]:

@@ -173,4 +173,6 @@ def _widened(host: Course, shape: tuple[int, ...], guests: dict[int, _Guest]) ->
         x if x is ZERO else x * (first if i in host.things else at_entry) for i, x in enumerate(host.initial)
     )
     axes = tuple(sorted({*host.axes, *(guest.stage_axis for guest in guests.values())}))
-    return replace(host, shape=shape, axes=axes, sizes=host.sizes * at_entry, initial=initial)
+    stages = tuple(guest.stage_axis for guest in guests.values() if guest.stages > 1)
+    seeding = replace(host.seeding, axes=host.seeding.axes + stages)
+    return replace(host, shape=shape, axes=axes, sizes=host.sizes * at_entry, initial=initial, seeding=seeding)

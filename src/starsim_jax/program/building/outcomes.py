@@ -1,6 +1,8 @@
 """Outcomes: counted flows that are weighted, delayed, scaled and perhaps held."""
 
 import math
+from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from ..agent_plan import Report
 from ..compiling.compiler import Compiler
 from ..compiling.context import TINY, Context
 from ..compiling.in_time import phase_in_step
-from ..leaves import drawn_node, outcome_node
+from ..fixed_delays import is_discrete
+from ..leaves import counter_node, drawn_node, outcome_node
 from ..legendre import legendre_terms
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ..program import EVERYONE, Delay, Flow, Outcome, Readout
 from ..survey.slots import Slot
+from ..thinning import Drawing, Thinning, fraction_of
 from .dwells import scaled_distribution
 from .personal import length_law, refuse_personal
 from .readouts import ReadoutBuilder
@@ -29,17 +33,21 @@ _LOST = 1e-6
 
 
 def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None:
-    shape, timeline = readouts.context.shape(compiler.course), readouts.context.timeline
-    flows, terms = compiler.at(name, "flows"), []
+    context, flows = readouts.context, compiler.at(name, "flows")
+    shape, timeline, scenario = context.shape(compiler.course), context.timeline, context.scenario
     assert flows.expr is not None
+    # A transition that is named twice has one weight, so that each of its events is drawn once.
+    weight_of: dict[Node, Node] = {}
     for weight, event in linear_terms(flows.expr, Event):
-        node = flows.value(weight)
-        readouts.context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
-        terms.append((node, readouts.in_groups(readouts.counted[readouts.key(event, flows)], flows)))
+        node, counted = flows.value(weight), readouts.in_groups(readouts.counted[readouts.key(event, flows)], flows)
+        context.require_not_negative(node, Slot(compiler.slot.module, name, "weight"))
+        weight_of[counted] = weight_of.get(counted, ZERO) + node
+    terms = [(weight, counted) for counted, weight in weight_of.items()]
     readouts.axes[compiler.slot.module, name] = readouts.shown(flows, flows.expr)
-    events = [readouts.flows[x.data] for _, each in terms for x in walk([each]) if x.op == "flow"]
-    scenario = readouts.context.scenario
-    if scenario.as_agents and scenario.draws_outcomes and not any(_is_tallied(compiler.context, x) for x in events):
+    events = [readouts.flows[x.data] for x in walk(weight_of) if x.op == "flow"]
+    is_whole = not any(_is_tallied(context, flow) for flow in events)
+    is_drawn = is_whole and f"{compiler.slot.module}.{name}" not in scenario.expected_outcomes
+    if is_drawn and scenario.as_agents:
         _add_drawn(readouts, compiler, name, terms)
         return
     rate = total(weight * events for weight, events in terms)
@@ -51,8 +59,33 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
         scale = _scale(compiler.at(name, "scale"), is_averaged=stay is None)
     else:
         weights, scale = [compiler.at(name, "scale").given()], ONE
+        terms = [(weight * weights[0], events) for weight, events in terms]
     moments = tuple(readouts.counter(rate * weight, shape) for weight in weights)
-    _report(readouts, compiler, name, Outcome(moments, shape, delay, stay, stay is not None), scale)
+    outcome = Outcome(moments, shape, delay, stay, stay is not None)
+    if is_drawn and scenario.is_random:
+        # As under agents, a scale thins reports again, and multiplies the number in a stay.
+        thinning, scale = (ONE, scale) if stay else (scale, ONE)
+        outcome = replace(outcome, drawing=_drawing(readouts, outcome, terms, thinning))
+    _report(readouts, compiler, name, outcome, scale)
+
+
+def _drawing(readouts: ReadoutBuilder, outcome: Outcome, terms: list[tuple[Node, Node]], scale: Node) -> Drawing:
+    def counted(rate: Node) -> Node:
+        return counter_node(readouts.counter(rate, outcome.shape), outcome.shape)
+
+    def thinning(weight: Node, events: Node) -> Thinning:
+        if weight.varies == Varies.NEVER and not any(x.op in ("switch", "python") for x in walk([weight])):
+            return Thinning.of(counted(events), weight)
+        rates = Thinning.of(events, weight)
+        return Thinning(counted(rates.certain), counted(rates.chances), counted(rates.squares))
+
+    chances = [*(weight for weight, _ in terms), scale]
+    for delay in (each for each in (outcome.delay, outcome.stay) if each and is_discrete(each)):
+        lengths, *shares = delay.args
+        lengths = lengths.reshape((math.prod(lengths.shape), 1)) * delay.scale.reshape((math.prod(delay.scale.shape),))
+        chances += [lengths / static(readouts.context.timeline.dt), *shares]
+    fractions = tuple(fraction_of(chance) for chance in chances if chance.op != "static")
+    return Drawing(tuple(starmap(thinning, terms)), scale, fractions)
 
 
 def _is_tallied(context: Context, flow: Flow) -> bool:
@@ -76,7 +109,7 @@ def _add_drawn(readouts: ReadoutBuilder, compiler: Compiler, name: str, terms: l
 
 def _report(readouts: ReadoutBuilder, compiler: Compiler, name: str, reported: Outcome, scale: Node) -> None:
     node = outcome_node(len(readouts.outcomes), reported.shape) * scale
-    readouts.outcomes.append(reported)
+    readouts.outcomes.append(replace(reported, name=f"{compiler.slot.module}.{name}"))
     readouts.reported[compiler.slot.module, name] = node
     axes = readouts.axes[compiler.slot.module, name]
     readouts.add(Readout(compiler.slot.module, name, "state" if reported.is_level else "flow", axes, (node,)))

@@ -46,9 +46,16 @@ def holders(context: Context, axis: int) -> Node:
     return who
 
 
+def arriving_by_census(context: Context, course: int, is_birth: bool) -> Node:
+    """The factor on the weights of the groups that newcomers join. If only empty cells are open, they join those."""
+    association = context.association(course, is_birth)
+    return ONE if association is ONE else association + static(1e-30)
+
+
 def _given(context: Context, axis: int) -> Node:
     split, shape = context.groups.splits[axis], context.groups.shape([axis])
-    if split.is_guessed:
+    census = context.scenario.census
+    if split.is_guessed and not (census and split.dimension.name in census.names):
         name, rule = split.dimension.name, "equally"
         if split.dimension.is_age:
             rule = f"evenly over ages {split.dimension.edges[0]:g} to {split.dimension.edges[-1]:g}"
