@@ -436,10 +436,10 @@ class Sim(ToCsv, Displayed):
         """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""
         return log_density(self, pars, likelihood, weights)
 
-    def with_expected_outcomes(self) -> Sim:
-        """A fresh copy whose agents do not draw their outcomes, which are then expected values given the flows."""
+    def with_expected_outcomes(self, names: frozenset[str]) -> Sim:
+        """A fresh copy that does not draw these outcomes, which are then expected values given the flows."""
         sim = self.new()
-        sim.scenario = dataclasses.replace(sim.scenario, draws_outcomes=False)
+        sim.scenario = dataclasses.replace(sim.scenario, expected_outcomes=names)
         return sim
 
     def _seed(self, given: int | None) -> int:

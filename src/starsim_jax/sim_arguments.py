@@ -9,9 +9,10 @@ from typing import Any
 from .choosing import named_solver
 from .errors import CapabilityError, require_name, whole_number
 from .model.analyzers import read_analyzers
+from .model.census import populated
 from .model.deliveries import Delivery
 from .model.demography import Demography, birth
-from .model.dimensions import read_splits, with_population
+from .model.dimensions import read_splits
 from .model.expressions import optional_expr
 from .model.mixing import Network, RandomNet
 from .model.mobility import Mobility, register
@@ -193,12 +194,13 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     if not diseases and (code or people):
         _refuse_without_disease(arguments, of_kind(Delivery))
         diseases = (_Population(State("alive"), name="population"),)
-    splits, elsewhere = read_splits(arguments.stratify), {x.dimension.name for y in diseases for x in y.splits}
-    splits, total_pop = with_population(splits, arguments.total_pop)
-    if people is not None:
-        splits = people.splits(splits, elsewhere)
-    elif any(getattr(network, "needs_sexes", False) for network in of_kind(Network)):
-        splits = People().splits(splits, elsewhere)
+    needs_sexes = any(getattr(network, "needs_sexes", False) for network in of_kind(Network))
+    splits, total_pop, census = populated(
+        read_splits(arguments.stratify),
+        tuple(split for disease in diseases for split in disease.splits),
+        arguments.total_pop,
+        people or (People() if needs_sexes else None),
+    )
     has_age_groups = any(x.dimension.is_age for x in (*splits, *(x for y in diseases for x in y.splits)))
     n_agents = None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents=")
     scenario = Scenario(
@@ -223,6 +225,8 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         code=code,
         approximated=notes,
         accuracy="tolerance" if solver is None else solver.accuracy,
+        is_random=solver is not None and solver.is_random,
+        census=census,
     )
     _refuse_hidden_names(scenario)
     return scenario

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import require_name
+from .census import Census
 from .deliveries import Delivery, update
 from .demography import Demography
 from .dimensions import Split
@@ -26,8 +27,9 @@ Intervention = modify | Delivery
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`as_agents`, `exact_dwells`, `stepping` and `accuracy` are what the solver asks, and `draws_outcomes` a fit.
+    """`as_agents`, `is_random`, `exact_dwells`, `stepping` and `accuracy` are what the solver asks of lowering.
 
+    `expected_outcomes` are those that a fit leaves undrawn, since their likelihood holds the noise.
     `code` are the modules that Python steps, and `approximated` the notes of those that gave a compartmental form.
     """
 
@@ -52,8 +54,10 @@ class Scenario:
     people: People | None = None
     code: tuple[Code, ...] = ()
     approximated: tuple[str, ...] = ()
-    draws_outcomes: bool = True
     accuracy: Accuracy = "tolerance"
+    is_random: bool = False
+    expected_outcomes: frozenset[str] = frozenset()
+    census: Census | None = None
 
     def __post_init__(self) -> None:
         if not self.diseases:

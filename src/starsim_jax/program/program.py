@@ -22,6 +22,8 @@ from .leaves import parameter_node, scale_node
 from .links import Links
 from .names import resolve
 from .nodes import Known, Node, walk
+from .seeding import Seeding
+from .thinning import Drawing
 
 EVERYONE = -1
 
@@ -129,6 +131,7 @@ class Course:
     midway: frozenset[int] = frozenset()
     # The parameters of contacts and beta whose changes `R0` would undo, and whether each is a time series' values.
     rescaled: tuple[tuple[str, bool], ...] = ()
+    seeding: Seeding = Seeding()  # noqa: RUF009
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
         """Which compartments are of these states, shaped to multiply the counts."""
@@ -290,7 +293,8 @@ class Outcome:
     """Counted flows, reported after `delay` and, with `stay`, held that long.
 
     `moments` are counters of the flow's Legendre moments within each step: only the first, its total, unless
-    it is delayed. With `is_level`, it is a number of people at a time, not of events in a step.
+    it is delayed. With `is_level`, it is a number of people at a time, not of events in a step. With a
+    `drawing`, whole people's events are thinned and delayed at random.
     """
 
     moments: tuple[int, ...]
@@ -298,6 +302,8 @@ class Outcome:
     delay: Delay | None = None
     stay: Delay | None = None
     is_level: bool = False
+    name: str = ""
+    drawing: Drawing | None = None
 
 
 @dataclass(frozen=True)

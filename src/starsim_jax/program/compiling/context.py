@@ -200,7 +200,14 @@ class Context:
         sizes = self.total_pop.reshape((1,) * self.groups.rank)
         for axis in self.groups.axes[course]:
             sizes = sizes * self.weights[axis]
-        return sizes
+        return sizes * self.association(course)
+
+    def association(self, course: int, is_birth: bool = False) -> Node:
+        """The factor on the product of the dimensions' weights that gives each cell its share of a census."""
+        own, census = self.groups.declared_axes(course), self.scenario.census
+        names = tuple(x.name if axis in own else None for axis, x in enumerate(self.groups.dimensions))
+        ratio = census.association(names, is_birth) if census else None
+        return ONE if ratio is None else self.constant(ratio, (names, is_birth))
 
     def tallied(self, course: int) -> list[State]:
         """The states that are real numbers under every solver. A branching process has agents only for its cases."""

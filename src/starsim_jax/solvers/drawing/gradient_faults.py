@@ -36,7 +36,7 @@ _FROM_NOBODY = (
 _FROM_ZERO = (
     "ss.expectation and the particle filter cannot differentiate by a value that makes a rate or a share exactly "
     "zero, since no run shows what the events that it would start lead to. Take the gradient at a small positive "
-    "value. A coverage of 1, and a fixed delay of whole steps, each leave such a share."
+    "value. A coverage of 1, a fixed delay of whole steps, and an outcome's whole weight each leave such a share."
 )
 
 
@@ -45,6 +45,7 @@ def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str,
     chances = [chance for pulse in program.pulses for chance in pulse.chances]
     clocks = [clock for course in program.courses for block in course.blocks for clock in block.clocks]
     chances += [clock.conveyor.leaving for clock in clocks if clock.conveyor]
+    shares += [x for outcome in program.outcomes if outcome.drawing for x in outcome.drawing.chances]
     shares += [*chances, *(ONE - chance for chance in chances), *(x.spread.shares for x in program.flows if x.spread)]
     return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
 

@@ -12,14 +12,14 @@ from ...native.generator import address
 from ...native.tape import BAD_RATE
 from ...program.dynamics import stacked, sum_of
 from ...program.leaves import count_node
-from ...program.nodes import Known, evaluate
+from ...program.nodes import Known
 from ...program.notes import Remarks
 from ...program.program import Program
 from ..base import BEFORE_START, Solver, Start
 from ..between_steps.tallies import MOST_TURNOVER
+from ..seeds import remark_on_seeds, whole_sizes, whole_start
 from .gradient_faults import score_faults
 from .moves import Dice, Mode, entered
-from .rounding import remark_on_rounding, rounded, rounded_states
 
 TOO_MANY_PEOPLE = 3
 BAD_RATE_MESSAGE = (
@@ -74,32 +74,30 @@ class Stochastic(Solver):
                 "only on average"
             )
         if (known := start()) is not None:
-            remark_on_rounding(program, known, remarks, 1.0, "people")
+            remark_on_seeds(program, known, remarks, 1.0, "people")
 
     def dice(self, state: RandomState, step: Value, name: str) -> Dice | None:
         part = address(name)[0] | np.uint32(2**31)
         return None if self.mode is Mode.EXPECTED else Dice(self.mode, Stream(state.key, step, part))
 
     def adjusted(self, program: Program, known: Known) -> Known:
-        return known | {
-            course.sizes: rounded(evaluate(course.sizes, dict(known)), program.added) for course in program.courses
-        }
+        return known | whole_sizes(program, known)
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
         return score_faults(program, known) if self.mode is Mode.SCORED else {}
 
     def init(self, program: Program, known: Known, key: Value) -> RandomState:
         dice, counts = Dice(self.mode, Stream(key, BEFORE_START)), []
-        for index, course in enumerate(program.courses):
+        start = whole_start(program, known, None if self.mode is Mode.EXPECTED else key)
+        for index, (course, whole) in enumerate(zip(program.courses, start, strict=True)):
             people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
             if self.mode is Mode.SCORED:
-                people = [x if i in course.things else without_gradient(_WHOLE_START)(x) for i, x in enumerate(people)]
-            whole = rounded_states(course, known[course.sizes], people, program.added)
+                whole = [x if i in course.things else without_gradient(_WHOLE_START)(x) for i, x in enumerate(whole)]
             drawn = entered(
                 program, index, known, [None if i in course.things else x for i, x in enumerate(whole)], dice
             )
             things = entered(
-                program, index, known, [x if i in course.things else None for i, x in enumerate(whole)], None
+                program, index, known, [x if i in course.things else None for i, x in enumerate(people)], None
             )
             counts.append(stacked(course, list(map(sum_of, zip(drawn, things, strict=True)))))
         return RandomState(tuple(counts), key, dice.log_chance, jnp.zeros(()))
