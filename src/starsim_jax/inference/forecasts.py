@@ -45,7 +45,7 @@ def forecasts(
 def _changed(sim: Fittable, changes: dict[str, Any]) -> Fittable:
     if not changes:
         return sim
-    return sim.new(**changes) if sim.lowered.scenario.draws_outcomes else sim.new(**changes).with_expected_outcomes()
+    return sim.new(**changes).with_expected_outcomes(sim.lowered.scenario.expected_outcomes)
 
 
 def _forecast(

@@ -14,7 +14,7 @@ from ..model.modules import code_parameters
 from ..model.parameters import Par, read_bounds
 from ..program.lowering import Lowered
 from ..program.names import resolve, short_names
-from ..program.nodes import Node, evaluate
+from ..program.nodes import Node, evaluate, walk
 from ..program.program import Program, Readout
 from ..results.alignment import Aligned, align
 from ..results.data import SimData
@@ -47,7 +47,7 @@ class Fittable(Protocol):
     def results(self) -> Results: ...
     def new(self, **changes: Any) -> Self: ...
     def run_quietly(self) -> Self: ...
-    def with_expected_outcomes(self) -> Self: ...
+    def with_expected_outcomes(self, names: frozenset[str]) -> Self: ...
 
 
 def _in_model(lowered: Lowered, name: str) -> str | None:
@@ -130,9 +130,10 @@ def posterior_of(
     """
     sim, chosen = with_chosen(sim, pars)
     space, comparisons, notes = _compared(sim, chosen, likelihood, weights, only_named)
-    if sim.lowered.program.agents and any(isinstance(x.likelihood, Distribution | own_likelihood) for x in comparisons):
-        # The likelihood holds the noise of reporting, which agents would otherwise draw as well.
-        sim = sim.with_expected_outcomes()
+    scenario, noisy = sim.lowered.scenario, _outcomes_with_noise(sim.lowered.program, comparisons)
+    if (scenario.is_random or scenario.as_agents) and noisy != scenario.expected_outcomes:
+        # The likelihood holds the noise of reporting, which the run would otherwise draw as well.
+        sim = sim.with_expected_outcomes(noisy)
         space, comparisons, notes = _compared(sim, chosen, likelihood, weights, only_named)
     model = sim.declared_model
     for each in comparisons:
@@ -144,6 +145,16 @@ def posterior_of(
         print(f"  note: {note}")
     is_plain = not (model.solver.is_random or sim.lowered.python_parts)
     return sim, (LogDensity if is_plain else Posterior)(model, space, comparisons, (likelihood, weights)), notes
+
+
+def _outcomes_with_noise(program: Program, comparisons: list[Comparison]) -> frozenset[str]:
+    """The outcomes that are compared through a likelihood, unless one is `ss.exact`, which needs them drawn."""
+
+    def read_under(kind: Any) -> frozenset[str]:
+        parts = (part for each in comparisons if isinstance(each.likelihood, kind) for part in each.readout.parts)
+        return frozenset(program.outcomes[node.data].name for node in walk(parts) if node.op == "outcome")
+
+    return read_under(Distribution | own_likelihood) - read_under(Exact)
 
 
 def with_chosen(sim: Fittable, pars: Any) -> tuple[Fittable, dict[str, Par | None] | None]:
@@ -185,8 +196,8 @@ def _require_whole(model: Model, readout: Readout) -> None:
     (readout,) = (each for each in program.readouts if each.full_name == readout.full_name)
     if not model.solver.has_agents and (readout.formula is not None or not _is_whole(program, readout.parts[0])):
         raise CapabilityError(
-            f"ss.exact needs a count of people or of events, but {readout.name} is weighted, delayed or not drawn, so "
-            "it is not a whole number. Use ss.poisson(), or ss.likelihood with a binomial of the whole count."
+            f"ss.exact needs a count of people or of events, but {readout.name} is a multiple of one, or is not "
+            "drawn, so it is not a whole number. Use ss.poisson(), or make it an ss.outcome of events among people."
         )
 
 
@@ -202,8 +213,7 @@ def _is_whole(program: Program, node: Node) -> bool:
         case "counter":
             return _is_whole(program, program.counters[node.data])
         case "outcome":
-            outcome = program.outcomes[node.data]
-            return not (outcome.delay or outcome.stay) and _is_whole(program, program.counters[outcome.moments[0]])
+            return program.outcomes[node.data].drawing is not None
     return node.op in _KEEP_WHOLE and all(_is_whole(program, each) for each in node.args)
 
 

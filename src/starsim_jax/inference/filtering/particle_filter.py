@@ -1,5 +1,6 @@
 """`ss.fit.ParticleFilter`."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -105,7 +106,8 @@ class ParticleFilter:
         ):
             raise ValueError("model= must be the filter's own sim.model. Only the values of the two may differ.")
         values, key = self._by_full_name(pars), key_words(model.seed if key is None else key)
-        model, others = self._filter.split(model, values)
+        # The filter's program leaves undrawn the outcomes whose noise is in a likelihood.
+        model, others = self._filter.split(dataclasses.replace(model, program=posterior.model.program), values)
         if paths not in self._passes:
             # Not held by the filter, which its traces lead back to: see `fresh_jit`.
             self._passes[paths] = posterior.jit(functools.partial(self._filter.run, paths=paths))

@@ -146,11 +146,9 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
             f"{label} is {matrix.shape[0]} by {matrix.shape[0]}, but there are {count} groups by {names}. "
             f"Give a {count} by {count} matrix or, for finer age bands, their lower bounds in ages=."
         )
-    sizes = ONE
-    for axis in axes:
-        weights = context.sizes(compiler.course).sum(x for x in range(groups.rank) if x != axis)
-        weights = weights / weights.sum([axis]) if groups.splits[axis].who is not None else context.weights[axis]
-        sizes = (sizes.reshape((math.prod(sizes.shape), 1)) * _flat(weights)).reshape((-1,))
+    sizes = context.sizes(compiler.course).sum(x for x in range(groups.rank) if x not in axes)
+    order = np.arange(count).reshape(groups.shape(sorted(axes))).transpose(*axes, *set(range(groups.rank)) - set(axes))
+    sizes = operation("select", _flat(sizes / sizes.sum(axes)), data=tuple(order.ravel().tolist()))
     return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
 
 
