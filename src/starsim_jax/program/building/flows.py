@@ -12,6 +12,7 @@ from ...model.transitions import Count, Event, State, States
 from ..agent_plan import Stamp
 from ..compiling.compiler import Compiler
 from ..compiling.context import Context
+from ..compiling.sizes import arriving_by_census
 from ..leaves import flow_node, scale_node
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..notes import NeedsAgentsError, Reason
@@ -213,7 +214,7 @@ class FlowBuilder:
         axes = [
             x for x in groups.axes[course] if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
         ]
-        weights = who
+        weights = who * arriving_by_census(context, course, is_birth)
         for axis in axes:
             weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
         return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
