@@ -199,7 +199,7 @@ def test_a_likelihood_that_is_nan_or_that_joins_observations_is_refused():
         (dict(data=None), {}, ValueError, "no data"),
         (dict(dt=2), {}, ValueError, "at 1, which is between two steps of dt = 2"),
         ({}, dict(likelihood=None), ValueError, "needs a likelihood"),
-        ({}, dict(likelihood=ss.exact), ss.CapabilityError, "ill is weighted, delayed or not drawn"),
+        ({}, dict(likelihood=ss.exact), ss.CapabilityError, "ill is a multiple of one, or is not drawn"),
         ({}, dict(particles=1), ValueError, "particles="),
         ({}, dict(particles=10**10), MemoryError, "10,000,000,000 particles"),
         ({}, dict(discount=1.5), ValueError, "between 0 and 1"),

@@ -317,7 +317,7 @@ def test_rounding_keeps_the_population_and_the_seeds():
     ages = dict.fromkeys(range(0, 80, 5), 1 / 16)
     sim = ss.Sim(ss.SEIR(init_n=dict(E=3, I=1)), total_pop=1000.4, stratify=dict(age=ages), stop=1, solver=WHOLE)
     assert [sim.run().results[name].values[0] for name in "SEIR"] == [996, 3, 1, 0]
-    assert "0.2 infected people, who are rounded to 0" in ss.Sim(ss.SIR(init_prev=2e-5), solver=WHOLE).init().notes[0]
+    assert "0.2 infected people, who are rounded to 1" in ss.Sim(ss.SIR(init_prev=2e-5), solver=WHOLE).init().notes[0]
 
 
 @each_solver
