@@ -23,9 +23,9 @@ from ..settings import require_memory
 from .base import Advanced, Solver, Start
 from .drawing.held import jumps_within, middles
 from .drawing.large_steps import FAST_GROWTH, remark_on_large_steps
-from .drawing.rounding import remark_on_rounding, rounded
 from .drawing.stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many
 from .kernel_calls.agent_calls import AgentState, Engine, advance_agents, call_agents, plan_of, scale_of, unmade
+from .seeds import remark_on_seeds, whole_sizes
 
 LAWS = ("independent", "single")
 
@@ -150,7 +150,7 @@ class abm(Solver):
             remarks.approximate(
                 f"each of the {plan.agents:,} agents stands for {scale:.4g} people, and counts are scaled up"
             )
-        remark_on_rounding(program, known, remarks, scale, "agents")
+        remark_on_seeds(program, known, remarks, scale, "agents")
         drawn = {x.name.partition(".")[2] for x in plan.exits if x.dwell or plan.steps[x.course] != "wholestep"}
         if is_whole:
             remark_on_large_steps(program, known, 1, FAST_GROWTH, remarks, leaving_out=drawn, least=FAST_GROWTH / 2)
@@ -169,10 +169,7 @@ class abm(Solver):
         return Plan(f"agents, {calls}", f"{', '.join(by_events)} by events" * bool(by_events))
 
     def adjusted(self, program: Program, known: Known) -> Known:
-        scale = scale_of(program, dict(known))
-        sizes = {
-            x.sizes: rounded(evaluate(x.sizes, dict(known)) / scale, program.added) * scale for x in program.courses
-        }
+        sizes = whole_sizes(program, known, scale_of(program, dict(known)))
         return known | {node: value for node, value in sizes.items() if node.shape}
 
     def init(self, program: Program, known: Known, key: Value) -> AgentState:

@@ -15,13 +15,13 @@ from ...model.dimensions import Dimension
 from ...model.expressions import Expr
 from ...model.histories import Mother, Since, TimeIn, Times, attr
 from ...model.partnerships import Partnerships
-from ...model.people import People
 from ...model.transitions import Event
 from ...model.units import time_power
 from ..agent_plan import Stamp
 from ..nodes import ONE, ZERO, Node, operation, piece, static, total, walk
-from ..own import NEVER, NOT_A_NUMBER, NOW, PASSED, at_least, column, equal, in_state, of_mother
+from ..own import NEVER, NOT_A_NUMBER, NOW, at_least, column, equal, in_state, of_mother
 from ..survey.additions import owners_of
+from .ages import starting_age
 from .context import Context
 
 if TYPE_CHECKING:
@@ -161,33 +161,6 @@ def has_ages(context: Context) -> bool:
     return context.scenario.people is not None or _age_dimension(context) is not None
 
 
-def _starting_age(context: Context) -> Node:
-    """In years: the quantile, within an agent's age group, of the population's ages."""
-    found, people = _age_dimension(context), context.scenario.people
-    if not has_ages(context):
-        people = People()
-        context.remarks.caution(
-            "the sim has no ages, so agents are spread evenly over ages 0 to 80; give people=ss.People(ages=), or "
-            "stratify by age"
-        )
-    bounds = np.array([0.0]) if found is None else np.array(found[1].levels, float)
-    edges = people.ages.dimension.edges if people and (people.has_ages or found is None) else found[1].edges  # type: ignore[index]
-    edges = np.union1d(edges, found[1].edges[: None if bounds[-1] >= edges[-1] else -1]) if found else edges
-    # The second term gives ages to a group that the table leaves empty.
-    younger = (people.share_younger(edges) if people and people.has_ages else 0.0) + 1e-6 * edges
-    ends = np.interp([*bounds, np.inf], edges, younger)
-    low, width, youngest = (
-        context.groups.along(found[0], x) if found else static(x[0]) for x in (ends[:-1], np.diff(ends), bounds)
-    )
-    # The factor undoes the tolerance of a bin, which would be wide in a band with nobody in it.
-    share = low + PASSED * width
-    band = operation("bin", share * static(1 - 2e-9), static(younger[1:-1]))
-    first, before, slope = (
-        operation("look_up", band, static(x)) for x in (edges, younger, np.diff(edges) / np.diff(younger))
-    )
-    return operation("where", PASSED, first + (share - before) * slope, youngest)
-
-
 def exact_age(context: Context) -> Node:
     """In years. With age groups and no aging, it stands still."""
     per_step, is_rising = (
@@ -195,7 +168,7 @@ def exact_age(context: Context) -> Node:
         context.scenario.aging or not _age_dimension(context),
     )
     if context.age is None:
-        start = _starting_age(context)
+        start = starting_age(context)
         context.age = column("born", NOW - start * static(1 / per_step)) if is_rising else column("age", start)
     return operation("maximum", NOW - context.age, ZERO) * static(per_step) if is_rising else context.age
 

@@ -33,7 +33,9 @@ def keeping_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> Keep
     columns += [each.node for each in context.supplies if each.node.op == "own"]
     if scenario.code or context.supplies or context.by_tie or any(x.has_own_beta for x in scenario.networks):
         columns += _for_python(context)
-    if scenario.people is not None and scenario.people.has_ages and scenario.aging:
+    if scenario.aging and (
+        (scenario.people and scenario.people.has_ages) or (scenario.census and scenario.census.ages)
+    ):
         # Agents then leave an age group when their own age says.
         exact_age(context)
     for course, state in context.progressing:

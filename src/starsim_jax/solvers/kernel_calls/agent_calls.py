@@ -21,8 +21,8 @@ from ...program.program import Course, Program
 from ..base import Advanced, earliest
 from ..drawing.held import counted, middles, noise_columns
 from ..drawing.moves import rounding_slack
-from ..drawing.rounding import rounded, rounded_states
 from ..drawing.stochastic import failure_of
+from ..seeds import whole_start
 from .agent_slots import with_slots
 from .coefficients import packed, tables_of
 
@@ -55,13 +55,10 @@ class Engine(NamedTuple):
 def unmade(program: Program, known: Known, key: Value) -> AgentState:
     """The state at the start, in whole agents, before the kernel has made them."""
     scale, counts = scale_of(program, known), []
-    for index, course in enumerate(program.courses):
-        people = [known[count_node(index, state, course.shape)] / scale for state in range(len(course.states))]
-        tallied = [each * scale if state in course.tallied else None for state, each in enumerate(people)]
-        if program.is_branching:
-            agents = list(rounded(jnp.stack([x * (i not in course.tallied) for i, x in enumerate(people)]), 1))
-        else:
-            agents = rounded_states(course, jnp.round(evaluate(course.sizes, known) / scale), people, program.added)
+    for index, agents in enumerate(whole_start(program, known, key, scale)):
+        course = program.courses[index]
+        people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
+        tallied = [each if state in course.tallied else None for state, each in enumerate(people)]
         tallies = placed(course, tallied, known) if course.tallied else None
         counts.append(_as_compartments(course, [each * scale for each in agents], tallies))
     modes = jnp.zeros((program.timeline.steps, len(program.courses)), jnp.int32)
