@@ -213,7 +213,7 @@ def test_agents_stand_for_people():
     infected = sim.results["I"].values
     assert infected[0] == 10_000 and (infected % 50 == 0).all() and "stands for 50 people" in sim.notes[0]
     np.testing.assert_allclose(infected.max(), sim.new(n_agents=None).run().results["I"].values.max(), rtol=0.05)
-    assert "0.1 infected agents, who are rounded to 0" in sim.new(pars=dict(init_n=5)).init().notes[1]
+    assert "0.1 infected agents, who are rounded to 1" in sim.new(pars=dict(init_n=5)).init().notes[1]
 
 
 def test_functions_of_counts_and_noise():
