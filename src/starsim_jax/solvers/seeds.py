@@ -29,19 +29,25 @@ class _Part(NamedTuple):
     by: tuple[int, ...]
 
 
-def _offsets(key: Value, name: str, rows: int) -> Value:
-    """Uniform numbers, addressed by name. With no key they are at their mean."""
+def _uniforms(key: Value, name: str, count: int) -> Value:
+    """Addressed by name. With no key they are at their mean."""
     if key is None:
-        return jnp.full((rows, 1), 0.5)
-    return jax.random.uniform(
-        jax.random.fold_in(jax.random.wrap_key_data(key), np.uint32(zlib.crc32(name.encode()))), (rows, 1)
-    )
+        return jnp.full(count, 0.5)
+    named = jax.random.fold_in(jax.random.wrap_key_data(key), np.uint32(zlib.crc32(name.encode())))
+    return jax.random.uniform(named, (count,))
 
 
-def _systematic(wanted: Value, totals: Value, key: Value, name: str) -> Value:
-    """Systematic sampling: each number is rounded up with the chance of its fraction, and each row keeps its total."""
-    if wanted.shape[1] == 1:
+def _systematic(wanted: Value, totals: Value, key: Value, name: str, blocks: Value = 0) -> Value:
+    """Systematic sampling: each number is rounded up with the chance of its fraction, and each row keeps its total.
+
+    The columns are taken in a random order. Those of one of the `blocks` go together, so it keeps its total, rounded.
+    """
+    rows, columns = wanted.shape
+    if columns == 1:
         return totals
+    offsets, of_blocks, own = jnp.split(_uniforms(key, name, rows + 2 * columns), [rows, rows + columns])
+    order = jnp.lexsort((own, of_blocks[np.broadcast_to(blocks, columns)]))
+    wanted = wanted[:, order]
     floors = jnp.floor(wanted + NUDGE)
     parts = jnp.where(wanted - floors > NUDGE, wanted - floors, 0.0)
     left = jnp.clip(totals - floors.sum(1, keepdims=True), 0, (parts > 0).sum(1, keepdims=True))
@@ -51,8 +57,8 @@ def _systematic(wanted: Value, totals: Value, key: Value, name: str) -> Value:
     chances += spare * share_of(jnp.maximum(left - chances.sum(1, keepdims=True), 0), spare.sum(1, keepdims=True))
     running = jnp.cumsum(chances, 1)
     is_last = running >= running[:, -1:]
-    taken = jnp.where(is_last, left, jnp.minimum(jnp.floor(running + _offsets(key, name, len(wanted))), left))
-    return floors + jnp.diff(taken, prepend=0.0)
+    taken = jnp.where(is_last, left, jnp.minimum(jnp.floor(running + offsets[:, None]), left))
+    return jnp.zeros_like(floors).at[:, order].set(floors + jnp.diff(taken, prepend=0.0))
 
 
 def _summed_to(people: Value, by: Sequence[int]) -> Value:
@@ -98,27 +104,32 @@ def _by_chance(name: str, levels: Sequence[Value], by: tuple[int, ...], key: Val
     """Parts whose totals are drawn together, so that what is one person in all is never two."""
     sums = jnp.stack([_summed_to(each, by) for each in levels], -1)
     cells = sums.reshape(-1, len(levels))
-    total = jnp.floor(cells.sum() + jnp.clip(_offsets(key, f"{name} total", 1), NUDGE, 1 - NUDGE))
+    total = jnp.floor(cells.sum() + jnp.clip(_uniforms(key, f"{name} total", 1), NUDGE, 1 - NUDGE))[None]
     totals = _systematic(cells, _systematic(cells.sum(1)[None], total, key, f"{name} given").T, key, name)
     return [_Part(f"{name} {i}", x, totals[:, i].reshape(sums.shape[:-1]), by) for i, x in enumerate(levels)]
 
 
-def _placed(part: _Part, weights: Value, totals: Value, key: Value) -> Value:
-    """The `totals` of a part, shared out within their cells in proportion to `weights`."""
+def _placed(part: _Part, weights: Value, totals: Value, added: int, key: Value) -> Value:
+    """The `totals` of a part, shared out within their cells in proportion to `weights`.
+
+    Each level of the first declared dimension that is left gets its share to within one.
+    """
     order = (*part.by, *(axis for axis in range(weights.ndim) if axis not in part.by))
     wanted = (weights * share_of(totals, _summed_to(weights, part.by))).transpose(order)
-    rows = _systematic(wanted.reshape(totals.size, -1), totals.reshape(-1, 1), key, part.name)
+    shape = [1 if axis in part.by else size for axis, size in enumerate(weights.shape)]
+    blocks = next((x.ravel() for x in np.indices(shape)[added:] if x.any()), 0)
+    rows = _systematic(wanted.reshape(totals.size, -1), totals.reshape(-1, 1), key, part.name, blocks)
     return rows.reshape(wanted.shape).transpose(np.argsort(order))
 
 
-def _shared_out(room: Value, parts: Sequence[_Part], others: Value, key: Value) -> list[Value]:
+def _shared_out(room: Value, parts: Sequence[_Part], others: Value, added: int, key: Value) -> list[Value]:
     """Whole people for each of the parts in turn, from the `room` in each group, and last those left for `others`."""
     taken = []
     for position, part in enumerate(parts):
         rest = sum((each.people for each in parts[position + 1 :]), others)
         is_alone = rest <= NUDGE * jnp.minimum(part.people, 1)
         left = jnp.maximum(part.totals - _summed_to(room * is_alone, part.by), 0)
-        drawn = _placed(part, ~is_alone * room * share_of(part.people, part.people + rest), left, key)
+        drawn = _placed(part, ~is_alone * room * share_of(part.people, part.people + rest), left, added, key)
         taken.append(jnp.where(is_alone, room, jnp.minimum(drawn, room)))
         room = room - taken[-1]
     return [*taken, room]
@@ -139,7 +150,9 @@ def _drawn_sizes(program: Program, course: Course, sizes: Value, everyone: Value
         unseeded = [level for level in range(1, len(levels)) if level not in seeds]
         parts = [_counted(f"{name} level {x}", levels[x], seeds[x].by, key) for x in seeded]
         parts += _by_chance(name, [levels[x] for x in unseeded], given, key) if unseeded else []
-        taken = dict(zip((*seeded, *unseeded, 0), _shared_out(sizes, parts, levels[0], key), strict=True))
+        taken = dict(
+            zip((*seeded, *unseeded, 0), _shared_out(sizes, parts, levels[0], program.added, key), strict=True)
+        )
         sizes = jnp.concatenate([taken[level] for level in range(len(levels))], axis)
     return sizes
 
@@ -175,7 +188,7 @@ def whole_start(program: Program, known: Known, key: Value, scale: Value = 1.0) 
         states.sort(key=lambda state: (state not in course.infected, state == 0, state))
         parts = [_counted(f"{course.name} {course.states[x]}", raised[index][x], by.get(x, ()), key) for x in states]
         if program.is_branching and program.agents is not None:
-            taken = [_placed(part, part.people, part.totals, key) for part in parts]
+            taken = [_placed(part, part.people, part.totals, program.added, key) for part in parts]
         else:
             if not course.seeding.axes:
                 sizes = jnp.round(lax.stop_gradient(evaluate(course.sizes, known)) / scale)
@@ -185,7 +198,7 @@ def whole_start(program: Program, known: Known, key: Value, scale: Value = 1.0) 
                 # An agent has one group for all of its diseases, each of which has raised its own seeds.
                 everyone = jnp.stack([sum(each) for each in raised]).max(0)
                 sizes = _drawn_sizes(program, course, sum(people[0]), everyone, key)
-            taken = _shared_out(jnp.broadcast_to(sizes, course.shape), parts[:-1], parts[-1].people, key)
+            taken = _shared_out(jnp.broadcast_to(sizes, course.shape), parts[:-1], parts[-1].people, program.added, key)
         whole = dict(zip(states, taken, strict=True))
         found.append([with_slope_of(whole.get(i, jnp.zeros(course.shape)), x) for i, x in enumerate(fractional[index])])
     return found
