@@ -127,7 +127,8 @@ def test_the_notes_on_stages_are_the_same_under_every_compartmental_solver():
             "3 Erlang stages (mean 5 days kept; std 2.89 instead of 2 days)"
             in notes(ss.lognormal(5, 2), solver, stages=3)[0]
         )
-    assert notes(ss.lognormal(5, 8), "auto")[0].endswith("of 8 days); its extra variance is not represented")
+    assert "by a mixture of Erlang stages" in notes(ss.lognormal(5, 8), "auto")[0]
+    assert notes(ss.lognormal(5, 8), "auto", stages=1)[0].endswith("of 8 days); its extra variance is not represented")
     exact = ss.solvers.ode(dwells="exact")
     assert "not taken as it is" in notes(ss.poisson(5), exact)[0] and notes(ss.lognormal(5, 8), exact) == []
 

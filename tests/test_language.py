@@ -180,12 +180,12 @@ def test_stages_follow_the_value_within_its_bounds():
         return ss.Disease(S >> R @ ss.lognormal(mean=mean, std=2))
 
     model = ss.Sim(disease(ss.par(4, bounds=[2, 8])), stop=30).model
-    for mean, stages in [(2, 1), (4, 4), (8, 16)]:
-        assert_within_contract(
-            model({"dur": mean})["S"], 1e4 * stats.gamma.sf(np.arange(31), stages, scale=mean / stages)
-        )
-    assert not model({"dur": 9}).ok
-    assert "Erlang stages" in model.problem(int(model({"dur": 9}).status))
+    for mean in (2, 4, 8):
+        spread = math.log1p((2 / mean) ** 2)
+        lasting = stats.lognorm.sf(np.arange(31), math.sqrt(spread), scale=mean * math.exp(-spread / 2))
+        np.testing.assert_allclose(model({"dur": mean})["S"].values / 1e4, lasting, atol=0.02)
+    assert not model({"dur": 11}).ok
+    assert "Erlang stages" in model.problem(int(model({"dur": 11}).status))
 
 
 def test_inflows_and_outflows():

@@ -1,27 +1,30 @@
-"""Dwell times as Erlang stages, unless they are conveyors."""
+"""Dwell times as Erlang stages, or as a mixture of them where those are too far off, unless they are conveyors."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from ...errors import CapabilityError
+from ...errors import CapabilityError, refuse
 from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
 from ...model.units import Quantity, time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
-from ..nodes import ONE, Node, Varies, operation, static, walk
-from ..notes import Reason
+from ..nodes import ONE, Node, Varies, static
+from ..notes import NeedsAgentsError, Reason
 from ..program import Clock, Conveyor, Delay
+from ..renewal import GROWTH, PEAK
 from .conveyors import conveyor_for
+from .mixtures import Component, Shape, TooFarError, whole_stages
 
 MOST_STAGES = 1000
-# Room is made for at most this many stages where bounds are wide, or the dwell time is traced.
-SPARE_STAGES = 64
-# Above this coefficient of variation, one stage keeps a mean that belongs to a tail few people reach.
+# Above this coefficient of variation, much of the mean belongs to a tail that few people reach.
 MOST_VARIATION = 3
 _STAGES_FOR_R0 = 8
+# In `Context.stages`, a mixture.
+MIXED = -1
 
 
 def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | None, Node]:
@@ -58,7 +61,8 @@ def _in_own_unit(compiler: Compiler, count: Distribution) -> tuple[Distribution,
     return replace(count, args=tuple(args.values())), factor
 
 
-def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
+def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None, obstacle: str = "") -> Clock | list[Component]:
+    """A dwell time's stages, or those of each component of a mixture. An `obstacle` says why it cannot be a mixture."""
     distribution, scale = scaled_distribution(compiler, expr)
     mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
     problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
@@ -74,15 +78,40 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None) -> Clock:
         compiler.context.stages[compiler.slot[:2]] = 0 if conveyor.conveyor else 1
         return conveyor
     ratio = _stage_ratio(compiler, distribution)
-    clock = (
-        Clock(compiler.slot.owner, stages, static(float(stages)) / mean) if stages else _matched(compiler, ratio, mean)
-    )
-    skipped = compiler.context.number(clock.first) if clock.first else None
-    compiler.context.stages[compiler.slot[:2]] = clock.stages - (
-        0 if skipped is None else int(np.nan_to_num(skipped).min())
-    )
-    _report(compiler, distribution, mean, ratio, stages)
-    return clock
+    if stages:
+        compiler.context.stages[compiler.slot[:2]] = stages
+        _report(compiler, distribution, mean, ratio, stages)
+        return Clock(compiler.slot.owner, stages, static(float(stages)) / mean)
+    return _close_enough(Shape(compiler, distribution, ratio, mean), obstacle)
+
+
+def _close_enough(shape: Shape, obstacle: str) -> Clock | list[Component]:
+    compiler, declared = shape.compiler, shape.declared
+    context, slot, name = compiler.context, compiler.slot, compiler.slot.owner
+    if shape.ratio.varies > Varies.NEVER:
+        raise CapabilityError(f"The shape of the {slot} changes during the run. Fix its number of stages with stages=.")
+    if declared is not None and (most := int(shape.stages.max())) > MOST_STAGES:
+        raise ValueError(f"The {slot} is so narrow that it would take {most:,} Erlang stages. Set fewer with stages=.")
+    if not shape.suits_erlang():
+        try:
+            mixture = shape.mixture(obstacle)
+        except TooFarError as error:
+            _require_agents(compiler, f"Erlang stages are too far from the {slot}, and {error}")
+        else:
+            context.stages[slot[:2]] = MIXED
+            _report_mixture(shape)
+            return mixture
+    context.stages[slot[:2]] = int(shape.stages.max())
+    _report(compiler, shape.distribution, shape.mean, shape.ratio, None)
+    return shape.erlang(name)
+
+
+def _require_agents(compiler: Compiler, text: str) -> None:
+    instead = "ask for Erlang stages by name, with stages="
+    try:
+        refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))
+    except CapabilityError:
+        raise NeedsAgentsError(Reason(f"dwell time: {compiler.slot.owner}", text, instead)) from None
 
 
 def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock:
@@ -92,7 +121,7 @@ def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Nod
         if distribution.family is families.Constant
         else compiler.context.number(_stage_ratio(compiler, distribution))
     )
-    stages = _STAGES_FOR_R0 if ratio is None else min(int(_whole(ratio).max()), _STAGES_FOR_R0)
+    stages = _STAGES_FOR_R0 if ratio is None else min(int(whole_stages(ratio).max()), _STAGES_FOR_R0)
     law = Delay(distribution.family, distribution.names, compiler.arguments(distribution), scale, 0)
     conveyor = Conveyor(ONE, law, mean) if distribution.family is families.Constant else None
     return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
@@ -106,40 +135,23 @@ def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:
     return compiler.moment(distribution, "stages")
 
 
-def _whole(ratio: np.ndarray) -> np.ndarray:
-    return np.maximum(np.round(np.nan_to_num(ratio, nan=1.0, posinf=1e9)), 1)
+def _inexact(compiler: Compiler, distribution: Distribution) -> Reason:
+    name = compiler.slot.owner
+    text = f"{name} has a {distribution.family.name} dwell time, which Erlang stages only approximate"
+    compiler.context.remarks.inexact.append(reason := Reason(f"dwell time: {name}", text))
+    return reason
 
 
-def _matched(compiler: Compiler, ratio: Node, mean: Node) -> Clock:
-    """As many stages as match the variance. Where parameters change that number, people skip the first stages."""
-    context, slot = compiler.context, compiler.slot
-    if ratio.varies > Varies.NEVER:
-        raise CapabilityError(f"The shape of the {slot} changes during the run. Fix its number of stages with stages=.")
-    declared = context.number(ratio)
-    most = SPARE_STAGES if declared is None else int(_whole(declared).max())
-    if most > MOST_STAGES:
-        raise ValueError(f"The {slot} is so narrow that it would take {most:,} Erlang stages. Set fewer with stages=.")
-    variable = [node for node in walk([ratio]) if node.op == "par" or context.is_traced(node)]
-    if not variable and declared is not None and _whole(declared).min() == most:
-        return Clock(compiler.slot.owner, most, static(float(most)) / mean)
-    room = max([most, *(min(int(_whole(value).max()), SPARE_STAGES) for value in context.at_bounds(ratio))])
-    # The stages of a disease tracked within another's groups are levels, which people cannot skip.
-    is_guest = compiler.course in context.groups.needs.joint - {context.groups.host}
-    room = most if is_guest else room
-    needed = operation("maximum", operation("round", ratio), ONE)
-    reason = (
-        f"The spread of the {slot} only picks a whole number of Erlang stages, so it has no gradient. "
-        "Leave it fixed, and fit or differentiate the mean."
-    )
-    in_mean = set(walk([mean]))
-    for node in (node for node in variable if node not in in_mean):
-        needed = operation("beside", needed, operation("refuse_gradient", node, data=reason))
-    problem = (
-        f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {room}. "
-        "Give its parameters bounds that cover these values, or fix the number with stages=."
-    )
-    context.require(needed, problem, low=room * is_guest, high=room)
-    return Clock(compiler.slot.owner, room, needed / mean, None if is_guest else static(float(room)) - needed)
+def _report_mixture(shape: Shape) -> None:
+    context, name, reason = shape.compiler.context, shape.compiler.slot.owner, None
+    inexact = _inexact(shape.compiler, shape.distribution)
+    if shape.declared is not None and shape.declared.min() < MOST_VARIATION**-2:
+        why = f"{name} has a dwell time too variable for Erlang stages (coefficient of variation above 3)"
+        reason = Reason(inexact.part, why)
+        context.remarks.warnings.append(f"{why}. A mixture of them is slow to run, and is rough in the far tail.")
+    text = f"{name} has a {shape.distribution.family.name} dwell time, approximated by a mixture of Erlang stages"
+    growth, peak = (math.ceil(1000 * shape.error * each) / 10 for each in (GROWTH, PEAK))
+    context.remarks.approximate(f"{text} (mean kept; growth rates within {growth:g}%, peaks within {peak:g}%)", reason)
 
 
 def _report(
@@ -148,14 +160,11 @@ def _report(
     context, name, family = compiler.context, compiler.slot.owner, distribution.family
     mean, ratio = context.number(mean_node), context.number(ratio_node)
     opening = f"{name} has a {family.name} dwell time, approximated by"
-    inexact = Reason(
-        f"dwell time: {name}", f"{name} has a {family.name} dwell time, which Erlang stages only approximate"
-    )
     if ratio is None:
-        context.remarks.inexact.append(inexact)
-        context.remarks.approximate(f"{opening} {given or f'up to {SPARE_STAGES}'} Erlang stages (mean kept)")
+        _inexact(compiler, distribution)
+        context.remarks.approximate(f"{opening} {given or 1} Erlang stages (mean kept)")
         return
-    stages = np.array(given) if given else _whole(ratio)
+    stages = np.array(given) if given else whole_stages(ratio)
     can_be_exact = issubclass(family, families.Gamma) or (issubclass(family, families.Weibull) and np.all(stages == 1))
     if can_be_exact and np.allclose(ratio, stages, rtol=1e-9):
         return
@@ -168,13 +177,8 @@ def _report(
         text += f"{_span(mean, 'g')} {unit} kept; std {made} instead of {asked} {unit})"
     if ratio.min() < 1:
         text += "; its extra variance is not represented"
-    reason = None
-    context.remarks.inexact.append(inexact)
-    if not given and ratio.min() < MOST_VARIATION**-2:
-        why = f"{name} has a dwell time too variable for Erlang stages (coefficient of variation above 3)"
-        reason = Reason(inexact.part, why)
-        context.remarks.warnings.append(f"{why}. Write it as a mixture of exponential branches, each with p=.")
-    context.remarks.approximate(text, reason)
+    _inexact(compiler, distribution)
+    context.remarks.approximate(text)
 
 
 def _span(values: np.ndarray, style: str) -> str:

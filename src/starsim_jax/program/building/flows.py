@@ -1,13 +1,18 @@
 """Transitions as blocks of compartments and the flows between them."""
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ...errors import CapabilityError
 from ...model.deliveries import Result
+from ...model.distributions import Distribution
 from ...model.transitions import Count, Event, State, States
 from ..agent_plan import Stamp
 from ..compiling.compiler import Compiler
@@ -22,8 +27,12 @@ from ..survey.slots import Slot
 from .dwells import lower_dwell
 from .ends import STAY, End, Key, normalised
 from .hazards import hazard
+from .mixtures import Component
 from .routes import Route, lower_routes
 from .variants import Variant, variants_of
+
+# A mixture multiplies the blocks of its state, so it joins a race of no more than this many.
+_MOST_RACED = 12
 
 
 class FlowBuilder:
@@ -154,39 +163,61 @@ class FlowBuilder:
     def _add_state(
         self, state: State, index: int, exits: list[Variant], first: int, routes: list[Route]
     ) -> list[Block]:
+        """A state has a block for each branch, and within that for each component of every dwell time's mixture."""
         branches = [each for each in exits if each.branch]
-        shared: list[Clock] = []
-        own: dict[Variant, tuple[Clock, ...]] = dict.fromkeys(branches, ())
-        for variant in sorted(exits, key=branches.__contains__):
-            block = first + branches.index(variant) if variant.branch else None
-            flow = Flow(variant.compiler.course, index, None, ZERO, block, infects=variant.infects, name=variant.label)
-            if variant.is_scripted:
-                rate = ZERO
-            elif variant.dwell is None:
-                rate = _hazard(variant, routes)
-            else:
-                clock = lower_dwell(variant.compiler, variant.dwell, variant.stages)
-                rate = clock.pace * variant.factor
-                if clock.stages > 1:
-                    clock = self._add_staged(
-                        variant, replace(flow, clock=len(shared)), replace(clock, pace=rate), shared
-                    )
-                    if variant.branch:
-                        own[variant] = (clock,)
-                    else:
-                        shared.append(clock)
-                    continue
-            if variant.extra is not ZERO:
-                self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
-            self._add_variant(variant, replace(flow, rate=rate if state.people else _by_place(variant, rate)))
-        if not branches:
-            return [Block(index, tuple(shared))]
-        shares = normalised(
-            self.context,
-            [each.compiler.at(each.branch, "p").given() for each in branches],
-            f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})",
-        )
-        return [Block(index, (*shared, *own[x]), share, x.branch) for x, share in zip(branches, shares, strict=True)]
+        dwells: dict[Variant, Clock | list[Component]] = {}
+        for each in exits:
+            if each.dwell is not None and not each.is_scripted:
+                dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, _obstacle(each, exits, dwells))
+        mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
+        parts = [
+            (branch, dict(zip(mixed, chosen, strict=True)))
+            for branch in branches or [None]
+            for mixed in [[each for each in mixtures if not each.branch or each is branch]]
+            for chosen in itertools.product(*(mixtures[each] for each in mixed))
+        ]
+        clocks: list[list[Clock]] = [[] for _ in parts]
+        # Exits from every block come first, so that their clocks have one position in all of them.
+        for variant in sorted(exits, key=lambda each: (each in mixtures, bool(each.branch))):
+            flow = Flow(variant.compiler.course, index, None, ZERO, infects=variant.infects, name=variant.label)
+            if not variant.branch and variant not in mixtures:
+                added = self._add_exit(variant, flow, dwells.get(variant), clocks[0], routes)
+                clocks = [each + added for each in clocks]
+                continue
+            # Those who stay draw their component again, as they would on entering the state.
+            ends = [x._replace(dest=index) if x.dest == STAY and variant in mixtures else x for x in variant.ends]
+            for position, (branch, chosen) in enumerate(parts):
+                if not variant.branch or variant is branch:
+                    clock = chosen[variant].clock if variant in chosen else dwells.get(variant)
+                    taken = replace(variant, ends=ends) if variant in mixtures else variant
+                    own = replace(flow, block=first + position)
+                    clocks[position] += self._add_exit(taken, own, clock, clocks[position], routes)
+        given = [each.compiler.at(each.branch, "p").given() for each in branches]
+        what = f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})"
+        shares = dict(zip(branches, normalised(self.context, given, what), strict=True)) if branches else {}
+        blocks = []
+        for (branch, chosen), each_clocks in zip(parts, clocks, strict=True):
+            factors = ([shares[branch]] if branch else []) + [each.share for each in chosen.values()]
+            name = " ".join(([branch.branch] if branch else []) + [each.name for each in chosen.values()])
+            share = functools.reduce(operator.mul, factors) if factors else None
+            blocks.append(Block(index, tuple(each_clocks), share, name))
+        return blocks
+
+    def _add_exit(
+        self, variant: Variant, flow: Flow, clock: Any, others: list[Clock], routes: list[Route]
+    ) -> list[Clock]:
+        """Add the flows of one way out of a state. Returns its clock, if it has stages."""
+        if clock is None:
+            rate = ZERO if variant.is_scripted else _hazard(variant, routes)
+        else:
+            rate = clock.pace * variant.factor
+            if clock.stages > 1:
+                return [self._add_staged(variant, replace(flow, clock=len(others)), replace(clock, pace=rate), others)]
+        if variant.extra is not ZERO:
+            self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
+        is_people = variant.compiler.disease.states[flow.state].people
+        self._add_variant(variant, replace(flow, rate=rate if is_people else _by_place(variant, rate)))
+        return []
 
     def _add_staged(self, variant: Variant, flow: Flow, clock: Clock, others: list[Clock]) -> Clock:
         name, conveyor, per_step = variant.label, clock.conveyor, static(1 / self.context.timeline.dt)
@@ -224,6 +255,21 @@ class FlowBuilder:
         for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
             rate *= self.context.weights[axis]
         return rate * self.context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
+
+
+def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any]) -> str:
+    """Why a dwell time cannot be a mixture, if it cannot."""
+    if variant.extra is not ZERO:
+        return "a modifier adds to its rate, which a mixture of them does not have"
+    has_more = variant.branch or any(
+        x.branch or x.stages or (x.dwell and x.dwell.holds(Distribution)) for x in exits if x is not variant
+    )
+    if has_more and any(end.dest == STAY for end in variant.ends):
+        return "a mixture of them cannot start again with ss.stay while a branch or another dwell time goes on"
+    racing = [x for each, x in earlier.items() if isinstance(x, list) and not (each.branch and variant.branch)]
+    if math.prod(map(len, racing)) > _MOST_RACED:
+        return "it races too many others for a mixture of them"
+    return ""
 
 
 def _hazard(variant: Variant, routes: list[Route]) -> Node:

@@ -18,6 +18,7 @@ from ...model.products import as_moves
 from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ...model.transitions import Transition
 from ...model.units import Quantity
+from ..building.dwells import MIXED
 from ..compiling.compiler import Compiled
 from ..compiling.in_time import EachStep
 from ..compiling.sizes import Binned
@@ -170,6 +171,8 @@ def _timing(lowered: Lowered, index: int, name: str, transition: Transition) -> 
         return "at once"
     if lowered.scenario.as_agents and getattr(transition.source, "people", True):
         return "after a dwell time that each agent draws"
+    if stages == MIXED:
+        return "after a dwell time that is a mixture of Erlang stages"
     if stages == 0:
         return "after a dwell time in whole steps, by a conveyor"
     return "after an exponential dwell time" if stages == 1 else f"after a dwell time of {stages} Erlang stages"

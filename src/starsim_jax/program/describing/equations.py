@@ -14,6 +14,7 @@ from ...model.parameters import Named, Par
 from ...model.transitions import Boundary, Count, State, States, Transition, stay
 from ...model.units import Quantity
 from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ..building.dwells import MIXED
 from ..compiling.in_time import Time
 from ..compiling.sizes import Binned
 from ..compiling.tracing import Call
@@ -123,6 +124,9 @@ class _Writer:
             people = f"{people}[stay >= {self.text(stay)}]"
         if transition.when is not None:
             people = f"{people} * when_{name}(t)"
+        if dwell is not None and self.lowered.stages.get((self.disease.name, name)) == MIXED:
+            self.legend[f"{name}(t)"] = f"those in {transition.source} whose {self.text(dwell, 2)} ends at t"
+            return f"{name}(t)"
         if dwell is not None and self.lowered.stages.get((self.disease.name, name)) == 0:
             self.legend[f"{name}(t)"] = (
                 f"those who entered {transition.source} at t - {self.text(dwell, 2)}, and are still in it"
@@ -175,6 +179,7 @@ class _Writer:
     def write_block(self, block: Block, label: str, exits: dict[str, Transition]) -> str:
         """Add the exits of one block's compartments, and return the name of the first."""
         staged = [clock.name for clock in block.clocks if clock.weights is None]
+        staged = [name for name in staged if self.lowered.stages[self.disease.name, name] != MIXED]
         clocks = {name: axis for axis, name in enumerate(staged)}
         # Stages that people skip at the declared values are left out.
         shape = tuple(self.lowered.stages[self.disease.name, name] for name in staged)
@@ -207,8 +212,11 @@ class _Writer:
             if any(each.is_instant for each in exits.values()):
                 continue
             branches = [name for name, each in exits.items() if each.branch is not None]
-            blocks = [block for block in self.course.blocks if block.state == index]
-            for block, branch in zip(blocks, branches or [""], strict=True):
+            for branch in branches or [""]:
+                # The components of a mixture are written as one.
+                block = next(
+                    x for x in self.course.blocks if (x.state, x.branch.partition("(")[0].strip()) == (index, branch)
+                )
                 own = {name: each for name, each in exits.items() if name == branch or name not in branches}
                 first = self.write_block(block, "_".join(filter(None, (state.name, branch))), own)
                 share = self.slot(branch, "p") if branch else None

@@ -1,0 +1,119 @@
+"""Dwell times that are not Erlang, against the equation in the age of infection, and against quadrature."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from renewal_reference import growth_rate, lognormal, prevalence
+from scipy import integrate, stats
+
+import starsim_jax as ss
+
+S, E, I, R, D = ss.states("S E I R D")
+GROWTH, PEAK = 0.01, 0.02
+
+
+def measured_growth(model, pars):
+    infected = np.asarray(model(pars).I.values)
+    return np.log(infected[-1] / infected[-21]) / 20
+
+
+def sim_of(infectious, latent=None, **options):
+    disease = (
+        ss.SIR(dur_inf=infectious, init_n=10)
+        if latent is None
+        else ss.SEIR(dur_exp=latent, dur_inf=infectious, init_n=10)
+    )
+    return ss.Sim(disease, stop=150, **options)
+
+
+CASES = {
+    "lognormal": [(ss.lognormal(5, 10), lognormal(5, 10))],
+    "small shape": [(ss.gamma(mean=5, shape=0.4), stats.gamma(0.4, scale=12.5))],
+    "normal": [(ss.normal(5, 2.5), stats.norm(5, 2.5))],
+    "choice": [(ss.choice([3.01, 7.01]), stats.rv_discrete(values=([3.01, 7.01], [0.5, 0.5])))],
+    "gamma after uniform": [
+        (ss.gamma(mean=5, shape=1.5), stats.gamma(1.5, scale=5 / 1.5)),
+        (ss.uniform(1, 9), stats.uniform(1, 8)),
+    ],
+    "after weibull": [(5.0, stats.expon(scale=5)), (ss.weibull(0.8, 6), stats.weibull_min(0.8, scale=6))],
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_growth_rate_and_the_peak_meet_the_contract(case):
+    declared, laws = zip(*CASES[case], strict=True)
+    whole, early = sim_of(*declared).model, sim_of(*declared, branching=True).model
+    for beta in (0.3, 0.6, 3.0):
+        wanted = 1e4 * prevalence(beta, *laws, stop=150)
+        assert whole({"beta": beta}).I.values.max() == pytest.approx(wanted.max(), rel=PEAK)
+        assert measured_growth(early, {"beta": beta}) == pytest.approx(growth_rate(beta, *laws), rel=GROWTH)
+
+
+def test_a_fitted_shape_holds_across_its_bounds_with_no_jump_and_has_a_gradient():
+    dwell = ss.lognormal(ss.par(5.0, name="mean"), ss.par(4.0, bounds=[2, 7], name="spread"))
+    model = sim_of(dwell, branching=True).model
+    growth = jax.jit(lambda std, mean=5.0: jnp.diff(jnp.log(model({"spread": std, "mean": mean}).I.values))[-1])
+    spreads = np.linspace(2, 7, 101)
+    found = np.array([growth(each) for each in spreads])
+    np.testing.assert_allclose(found[::10], [growth_rate(0.3, lognormal(5, x)) for x in spreads[::10]], rtol=GROWTH)
+    assert abs(np.diff(found, 2)).max() < 0.3 * abs(np.diff(found)).mean()
+    wanted = [
+        (growth_rate(0.3, lognormal(5 + a, 4 + b)) - growth_rate(0.3, lognormal(5 - a, 4 - b))) / 0.02
+        for a, b in [(0, 0.01), (0.01, 0)]
+    ]
+    np.testing.assert_allclose(jax.grad(growth, (0, 1))(4.0, 5.0), wanted, rtol=0.03)
+
+
+@pytest.mark.parametrize("declared", [3.0, 2.5], ids=["Erlang", "mixture"])
+def test_a_swept_shape_is_right_or_not_ok(declared):
+    model = sim_of(ss.gamma(mean=5, shape=ss.par(declared, name="shape")), branching=True).model
+    shapes = np.array([0.3, 0.8, 1, 1.3, 1.6, 2, 2.4, 2.8, 2.95, 3, 3.4, 5, 30])
+    good = [shape for shape in shapes if model({"shape": shape}).ok]
+    assert {1, 2, 2.95, 3} <= set(good) and not {0.3, 30} & set(good)
+    for shape in good:
+        wanted = growth_rate(0.3, stats.gamma(shape, scale=5 / shape))
+        assert measured_growth(model, {"shape": shape}) == pytest.approx(wanted, rel=GROWTH)
+
+
+@pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie"])
+def test_mixtures_race_by_group_at_a_modified_speed(solver):
+    """In the second group, recovery is twice as fast."""
+    recovery = I >> R @ ss.lognormal(8, ss.by(risk=[6, 9]))
+    disease = ss.Disease(S, recovery, I >> D @ ss.gamma(mean=12, shape=1.5), init=dict(I=1.0))
+    faster = ss.modify(recovery, multiply=2, who=dict(risk="high"))
+    sim = ss.Sim([disease, faster], stratify=dict(risk=dict(low=2e4, high=2e4)), stop=20, solver=solver, rand_seed=1)
+    dead, dying = sim.run().results["D"].by("risk").values / 2e4, stats.gamma(1.5, scale=8)
+    for group, law in enumerate([lognormal(8, 6), lognormal(4, 4.5)]):
+        for day in (3, 20):
+            wanted = integrate.quad(lambda t: dying.pdf(t) * law.sf(t), 0, day)[0]  # noqa: B023
+            error = 0 if solver == "ode" else np.sqrt(wanted * (1 - wanted) / 2e4)
+            assert abs(dead[day, group] - wanted) < 0.01 * wanted + 4 * error
+
+
+def test_R0_counts_a_death_that_races_a_mixture_in_one_branch():
+    law = stats.weibull_min(0.7, scale=6)
+    disease = ss.Disease(
+        S >> I @ 0.3 * I,
+        slow=ss.Transition(I, R, p=0.4, dur=ss.weibull(0.7, 6)),
+        fast=ss.Transition(I, R, p=0.6, dur=ss.erlang(2, 2)),
+    )
+    stay = integrate.quad(lambda t: (0.4 * law.sf(t) + 0.6 * stats.gamma.sf(t, 2)) * np.exp(-0.1 * t), 0, np.inf)[0]
+    assert ss.Sim([disease, ss.death(rate=0.1)]).model.R0() == pytest.approx(0.3 * stay, rel=2e-3)
+
+
+def test_those_who_stay_draw_the_dwell_time_again():
+    """By Wald's identity, the stay is the mean over the chance of leaving, and its square follows too."""
+    disease = ss.Disease(ss.Transition(I, {R: 0.25, ss.stay: None}, dur=ss.lognormal(2, 2)), init=dict(I=1.0))
+    results = ss.Sim(disease, stop=200, dt=0.25).run().results
+    lasting, t = results["I"].values / 1e4, np.asarray(results.t)
+    assert np.trapezoid(lasting, t) == pytest.approx(8, rel=2e-3)
+    assert np.trapezoid(2 * t * lasting, t) == pytest.approx(4 * 4 + 12 * 4 + 64, rel=0.01)
+
+
+def test_what_no_mixture_can_hold_runs_as_agents_or_is_refused():
+    recovery = I >> R @ ss.lognormal(5, 8)
+    parts = [ss.Disease(S >> I @ 0.3 * I, recovery), ss.modify(recovery, add=0.1)]
+    with pytest.raises(ss.CapabilityError, match="Erlang stages are too far from"):
+        ss.Sim(parts, solver="ode").init()
+    assert str(ss.Sim(ss.SIR(dur_inf=ss.nbinom(n=2, mean=ss.par(5, bounds=[2, 9])))).init().solver) == "abm"
