@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
 from ..errors import CapabilityError
-from . import links, masses
+from . import links, masses, phase_types
 
 CERTAIN = 1e30
 OF_ONE_AGENT = ("own", "now", "in_state", "mother", "passed_in_group", "born_to")
@@ -140,6 +140,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "mean_stay": masses.mean_stay,
     "matched_weights": masses.matched_weights,
     "bins": masses.bins,
+    "components": phase_types.components,
     "passed": lambda _, knots, time: (knots <= time).sum(),
     "stack": _stack,
     "take": _take,
