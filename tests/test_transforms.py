@@ -334,7 +334,7 @@ def test_sim_gradient():
 @pytest.mark.parametrize(
     "disease, name",
     [
-        (ss.SIR(dur_inf=ss.lognormal(mean=6, std=ss.par(3.0, name="spread"))), "spread"),
+        (ss.SIR(dur_inf=ss.lognormal(mean=6, std=ss.par(2.0, name="spread"))), "spread"),
         (
             ss.SIR(beta=ss.apply(lambda t, day: jnp.where(t > day, 0.1, 0.3), lambda t: t, ss.par(9.0, name="day"))),
             "day",
