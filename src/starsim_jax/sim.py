@@ -97,7 +97,7 @@ class Sim(ToCsv, Displayed):
         unit: str | None = None,
         solver: str | Solver = "auto",
         stratify: Mapping[str, Any] | None = None,
-        aging: bool = False,
+        aging: bool | str = False,
         demographics: Any = None,
         analyzers: Any = None,
         interventions: Any = None,

@@ -44,7 +44,7 @@ class Arguments:
     unit: Any
     solver: Any
     stratify: Any
-    aging: bool
+    aging: bool | str
     demographics: Any
     analyzers: Any
     interventions: Any
@@ -202,6 +202,9 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         people or (People() if needs_sexes else None),
     )
     has_age_groups = any(x.dimension.is_age for x in (*splits, *(x for y in diseases for x in y.splits)))
+    if arguments.aging not in (True, False, "cohorts"):
+        raise ValueError(f'aging= is True, False or "cohorts", not {arguments.aging!r}.')
+    aging = arguments.aging or ("cohorts" if people is not None and has_age_groups else False)
     n_agents = None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents=")
     scenario = Scenario(
         diseases,
@@ -209,7 +212,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         of_kind(Demography),
         of_kind(Network),
         splits,
-        arguments.aging or (people is not None and has_age_groups),
+        bool(aging),
         total_pop,
         n_agents or (people and people.n_agents),
         {name: value for name, value in arguments.pars.items() if not code_parameters(code, name)},
@@ -221,6 +224,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         optional_expr(arguments.until),
         exact_dwells=getattr(solver, "dwells", None) == "exact",
         stepping=solver.step if isinstance(solver, abm) else "midstep",
+        cohorts=aging == "cohorts",
         people=people,
         code=code,
         approximated=notes,

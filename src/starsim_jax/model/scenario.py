@@ -51,6 +51,8 @@ class Scenario:
     as_agents: bool = False
     exact_dwells: bool = False
     stepping: str = "midstep"
+    # Whether compartments age by cohorts, and not at a constant rate.
+    cohorts: bool = False
     people: People | None = None
     code: tuple[Code, ...] = ()
     approximated: tuple[str, ...] = ()
