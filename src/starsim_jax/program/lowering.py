@@ -14,6 +14,7 @@ from ..model.scenario import Scenario
 from ..model.transitions import State
 from ..settings import require_memory
 from .building.births import add_births, litter_of
+from .building.cohorts import with_cohorts
 from .building.courses import cases_of, course_of, update_of
 from .building.deliveries import add_pulses, add_registers
 from .building.derived import add_derived, add_walks
@@ -41,7 +42,7 @@ from .nodes import walk
 from .notes import Remarks
 from .planning.planner import plan_agents
 from .program import Parameter, Program, nodes_in
-from .survey.additions import MissingError, Needs
+from .survey.additions import COHORT, MissingError, Needs
 from .survey.infection import Infection
 from .survey.slots import Slot, transitions_of
 from .unrolling import for_reproduction, without_conveyors
@@ -189,6 +190,7 @@ def _with_inner(context: Context, program: Program) -> Program:
         program = without_conveyors(program, keeping_tallied=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
     stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
+    stepped = with_cohorts(stepped, context) if COHORT in context.groups.added else stepped
     if declared == stepped and context.timeline == context.scenario.timeline:
         return program
     return replace(declared, timeline=context.scenario.timeline, inner=stepped)

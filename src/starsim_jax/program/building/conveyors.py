@@ -77,7 +77,9 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
             raise NeedsAgentsError(Reason(f"dwell time: {slot.owner}", text, "use a smaller dt"))
         context.remarks.approximate(f"the {slot} is shorter than a step, so it is taken as exponential (mean kept)")
         return Clock(slot.owner, 1, ONE / mean)
-    _ask_for_steps(compiler, mean, _STEPS_PER_DELAY[inner.accuracy])
+    per_delay = _STEPS_PER_DELAY[inner.accuracy]
+    # Nothing grows within a pregnancy, and its slots are multiplied by the cohorts of ages.
+    _ask_for_steps(compiler, mean, per_delay if compiler.disease.is_disease else min(per_delay, _FEWEST_STEPS))
     fewest = 1.0
     if declared is not None:
         inner.prefers(timeline.start + declared)
