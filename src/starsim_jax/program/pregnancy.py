@@ -25,8 +25,7 @@ from .disease import Disease
 
 _LEFT_OUT = (
     "pregnancy is taken as compartments, with no fetuses, links between mothers and children, breastfeeding or deaths "
-    "at delivery; losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold; and "
-    "women leave an age group at a constant rate, so wide groups drift from agents over the years"
+    "at delivery; and losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold"
 )
 
 

@@ -22,8 +22,9 @@ from ..leaves import flow_node, scale_node
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..notes import NeedsAgentsError, Reason
 from ..program import EVERYONE, Block, Clock, Flow
-from ..survey.additions import owners_of
+from ..survey.additions import COHORT, owners_of
 from ..survey.slots import Slot
+from .cohorts import NEWBORN
 from .dwells import lower_dwell
 from .ends import STAY, End, Key, normalised
 from .hazards import hazard
@@ -246,6 +247,7 @@ class FlowBuilder:
             x for x in groups.axes[course] if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
         ]
         weights = who * arriving_by_census(context, course, is_birth)
+        weights *= NEWBORN if is_birth and COHORT in groups.added else ONE
         for axis in axes:
             weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
         return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))

@@ -19,6 +19,7 @@ from ..leaves import flow_node
 from ..nodes import ONE, Node, static
 from ..program import EVERYONE, Flow
 from ..survey.slots import Slot
+from .cohorts import AGING
 from .dwells import scaled_distribution
 from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up
 from .flows import FlowBuilder
@@ -92,15 +93,23 @@ def _require_plain_number(compiler: Compiler) -> None:
 
 
 def _add_aging(flows: FlowBuilder) -> None:
-    """People leave each age group at the rate that keeps them in it for its width, on average."""
+    """People leave each age group at the rate that keeps them in it for its width, on average.
+
+    That is what R0 reads. Agents have their own ages, and `with_cohorts` gives compartments theirs.
+    """
     context, groups = flows.context, flows.context.groups
     axis = groups.axis("age")
     if not groups.dimensions[axis].is_age:
-        raise ValueError("aging=True needs age groups given by their lower bounds in years: age=[0, 15, 65].")
+        raise ValueError("aging= needs age groups given by their lower bounds in years: age=[0, 15, 65].")
+    if not (context.scenario.cohorts or context.scenario.as_agents) and len(groups.dimensions[axis]) > 1:
+        context.remarks.approximate(
+            "aging=True moves people up at one over their group's width, whatever their age; "
+            'with aging="cohorts" they leave when they reach its upper age'
+        )
     rate = groups.along(axis, 1 / (np.diff([*groups.dimensions[axis].levels, np.inf]) * context.timeline.year))
     for course in (course for course, axes in enumerate(groups.axes) if axis in axes):
         shift = tuple(one_up(context, axis).items())
-        flows.add(Flow(course, EVERYONE, EVERYONE, rate, shift=shift, name="aging", is_common=True))
+        flows.add(Flow(course, EVERYONE, EVERYONE, rate, shift=shift, name=AGING, is_common=True))
 
 
 def _add_migration(flows: FlowBuilder) -> None:

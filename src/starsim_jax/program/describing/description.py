@@ -82,7 +82,7 @@ def _dimensions(lowered: Lowered) -> Iterator[str]:
     for dimension in (x for axis, x in enumerate(program.dimensions) if axis in shown):
         levels = ", ".join(map(str, dimension.levels[:20])) + (", ..." if len(dimension) > 20 else "")
         text, split = f"{dimension.name}: {len(dimension)} levels ({levels})", splits.get(dimension.name)
-        text += ", with aging" if scenario.aging and dimension.is_age else ""
+        text += f", with aging{' by cohorts' * scenario.cohorts}" if scenario.aging and dimension.is_age else ""
         text += f", only in {', '.join(map(str, split.states))}" if split and split.states else ""
         yield text + (", only for those in its who=" if split and split.who is not None else "")
 
