@@ -25,6 +25,7 @@ from ...model.units import Quantity
 from .slots import Slot, transitions_of
 
 OPEN, CLOSED, WAITING = range(3)
+COHORT = "cohort"
 
 
 @dataclass(frozen=True)
@@ -201,6 +202,8 @@ def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iter
                     raise CapabilityError(f"{state.name} is not people, so it has no min_stay=. Use a state before it.")
                 levels = tuple(map(str, range(count + 1)))
                 yield Addition(("stay", course, state), f"{state.name}_stays_served", levels, own)
+    if scenario.cohorts and not scenario.as_agents:
+        yield Addition(COHORT, "birth_cohort", ("1",), (), is_shown=False)
     for vaccine, name in scenario.vaccines.items():
         owners = {service.courses for service in services if service.delivery.product is vaccine}
         if len(owners) > 1:
