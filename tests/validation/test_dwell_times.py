@@ -117,3 +117,10 @@ def test_what_no_mixture_can_hold_runs_as_agents_or_is_refused():
     with pytest.raises(ss.CapabilityError, match="Erlang stages are too far from"):
         ss.Sim(parts, solver="ode").init()
     assert str(ss.Sim(ss.SIR(dur_inf=ss.nbinom(n=2, mean=ss.par(5, bounds=[2, 9])))).init().solver) == "abm"
+
+
+def test_the_R0_of_agents_counts_a_death_that_races_their_dwell_time():
+    law = lognormal(5, 10)
+    stay = integrate.quad(lambda t: law.sf(t) * np.exp(-0.05 * t), 0, np.inf)[0]
+    sim = ss.Sim([ss.SIR(beta=0.4, dur_inf=ss.lognormal(5, 10)), ss.death(rate=0.05)], n_agents=100)
+    assert sim.model.R0() == pytest.approx(0.4 * stay, rel=1e-4)

@@ -9,6 +9,7 @@ from ...errors import CapabilityError, refuse
 from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
+from ...model.transitions import dwell_distribution
 from ...model.units import Quantity, time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
@@ -16,6 +17,7 @@ from ..nodes import ONE, Node, Varies, static
 from ..notes import NeedsAgentsError, Reason
 from ..program import Clock, Conveyor, Delay
 from ..renewal import GROWTH, PEAK
+from ..survey.slots import transitions_of
 from .conveyors import conveyor_for
 from .mixtures import Component, Shape, TooFarError, whole_stages
 
@@ -123,8 +125,22 @@ def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Nod
     )
     stages = _STAGES_FOR_R0 if ratio is None else min(int(whole_stages(ratio).max()), _STAGES_FOR_R0)
     law = Delay(distribution.family, distribution.names, compiler.arguments(distribution), scale, 0)
-    conveyor = Conveyor(ONE, law, mean) if distribution.family is families.Constant else None
+    is_whole = distribution.family is families.Constant or _shapes_R0(compiler, distribution.family)
+    conveyor = Conveyor(ONE, law, mean) if is_whole else None
     return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
+
+
+def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
+    """Whether R0 needs more of an agent's dwell time than its mean. Only one out of a state is taken as it is."""
+    exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
+    laws = [dwell_distribution(each.dur) for each in exits if each.dur]
+    if any(x.min_stay for x in exits) or any(law and law.family is families.Constant for law in laws):
+        return False
+    if family in (families.Exponential, families.Erlang) or family.cdf is families.Family.cdf:
+        return False
+    is_cut_short = compiler.context.has_turnover or (len(exits) > 1 and any(each.branch is None for each in exits))
+    is_infected = compiler.standing in compiler.context.infections[compiler.course].infected
+    return is_infected and (is_cut_short or family is families.Normal)
 
 
 def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:

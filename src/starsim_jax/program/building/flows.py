@@ -212,7 +212,7 @@ class FlowBuilder:
             rate = ZERO if variant.is_scripted else _hazard(variant, routes)
         else:
             rate = clock.pace * variant.factor
-            if clock.stages > 1:
+            if clock.stages > 1 or clock.conveyor:
                 return [self._add_staged(variant, replace(flow, clock=len(others)), replace(clock, pace=rate), others)]
         if variant.extra is not ZERO:
             self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
