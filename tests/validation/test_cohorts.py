@@ -105,3 +105,17 @@ def test_pregnancy_as_compartments_follows_agents_for_forty_years():
     agents = np.array([deliveries(n_agents=20_000, rand_seed=seed) for seed in range(6)])
     error = np.mean(agents.std(0, ddof=1) / agents.mean(0)) / np.sqrt(len(agents))
     np.testing.assert_allclose(deliveries(solver="ode", total_pop=20_000), agents.mean(0), rtol=0.01 + 4 * error)
+
+
+@pytest.mark.parametrize("is_fixed", [True, False], ids=["fixed", "mixture"])
+def test_pregnancy_as_compartments_starts_steady_and_counts_each_loss_and_death(is_fixed):
+    gestation = ss.years(0.75 if is_fixed else ss.lognormal(0.75, 0.6))
+    risks = dict(loss_rate=1.0, loss_threshold=ss.years(0.5), p_maternal_death=0.01) if is_fixed else {}
+    pregnancy = ss.Pregnancy(100, dur_pregnancy=gestation, **risks)
+    sim = ss.Sim(pregnancy, stratify=dict(age=[0, 15, 50]), start=2000, stop=2001, dt=1 / 12, solver="ode")
+    results = sim.run().results
+    np.testing.assert_allclose(results.delivery.values[1:], results.delivery.values[1:].mean(), rtol=0.02)
+    if is_fixed:
+        early, late, died = (float(results[x].values.sum()) for x in ("miscarriage", "stillbirth", "death_at_delivery"))
+        assert early / (early + late) == pytest.approx(np.expm1(-0.5) / np.expm1(-0.75), rel=1e-6)
+        assert died == pytest.approx(0.01 * float(results.delivery.values.sum()), rel=1e-3)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import checked_options
+from ..errors import checked_options, refuse
 from .calls import remembered
 from .conditions import as_condition
 from .expressions import as_expr
@@ -83,6 +83,11 @@ class transfer(Demography):
         pairs = moves.values() if isinstance(moves, Mapping) else ()
         if not pairs or any(not isinstance(pair, tuple | list) or len(pair) != 2 for pair in pairs):
             raise ValueError(f"ss.transfer takes (from, to) by dimension: dict(risk=('low', 'high')), not {moves!r}.")
+        for name in (name for name, (old, new) in moves.items() if isinstance(old, str | int | float) and old == new):
+            # Every dimension must change for anyone to move.
+            refuse(
+                ValueError(f"ss.transfer goes from one level of {name} to the same, so nobody would move. Use who=.")
+            )
         self.moves = dict(moves)
         self.default_name = "_".join(f"{old}_to_{new}" for old, new in pairs).replace(".", "_")
         super().__init__(rate, who, name, when)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options, whole_number
+from ..errors import checked_options, refuse, whole_number
 from . import families
 from .expressions import Expr, Number, as_expr
 from .running import current_run
-from .units import Quantity
+from .units import Quantity, time_power
 
 # The arguments that set where a distribution lies, and so carry its unit.
 LOCATIONS = ("mean", "scale", "low", "high", "values")
@@ -71,6 +71,23 @@ def _inline(expr: Expr | None) -> np.ndarray | None:
     return known_value(expr.value) if isinstance(expr, Number) else None
 
 
+def _refuse_impossible(family: type[families.Family], args: dict[str, Expr]) -> None:
+    """Numbers that no distribution of the family has, and that would be clipped or read as others."""
+    values = {name: value for name, arg in args.items() if (value := _inline(arg)) is not None}
+    for name in (name for name in ("shape", "n", "p") if isinstance(args.get(name), Quantity)):
+        if time_power(args[name]):
+            refuse(ValueError(f"{name}= of ss.{family.name} is a plain number, so it has no unit."))
+    if "p" in values and not np.all((values["p"] >= 0) & (values["p"] <= 1)):
+        refuse(ValueError(f"p= of ss.{family.name} is a chance, from 0 to 1, not {values['p']}."))
+    if family is families.Binomial and "n" in values and np.any(values["n"] % 1):
+        refuse(ValueError(f"n= of ss.binom is a whole number of trials, not {values['n']}."))
+    if family is families.Poisson and np.any(values.get("mean", 0) < 0):
+        refuse(ValueError(f"mean= of ss.poisson must be zero or more, not {values['mean']}."))
+    has_ends = {"low", "high"} <= set(values) and len({getattr(arg, "unit", None) for arg in args.values()}) == 1
+    if has_ends and not np.all(values["low"] < values["high"]):
+        refuse(ValueError(f"ss.uniform needs low below high, not {values['low']} and {values['high']}."))
+
+
 def _declare(family: type[families.Family], **given: Any) -> Distribution:
     args = {name: argument_expr(value) for name, value in given.items() if value is not None}
     for name, arg in args.items():
@@ -81,6 +98,7 @@ def _declare(family: type[families.Family], **given: Any) -> Distribution:
         if value is not None and not np.all(np.isfinite(value) & ((value > 0) | (not must_be_positive))):
             kind = "a positive" if must_be_positive else "a finite"
             raise ValueError(f"{name}= of ss.{family.name} must be {kind} number, not {value}.")
+    _refuse_impossible(family, args)
     return Distribution(family, tuple(args), tuple(args.values()), tuple(name for name in given if name not in args))
 
 
@@ -127,8 +145,6 @@ def weibull(shape: Any = None, scale: Any = None) -> Distribution:
 @checked_options("ss.uniform")
 def uniform(low: Any = 0.0, high: Any = 1.0) -> Distribution:
     """A uniform distribution."""
-    if isinstance(low, int | float) and isinstance(high, int | float) and not low < high:
-        raise ValueError(f"ss.uniform needs low below high, not {low} and {high}.")
     return _declare(families.Uniform, low=low, high=high)
 
 

@@ -1,12 +1,14 @@
 """`ss.Pregnancy`: a module of declared states, with a smaller form for the compartmental solvers."""
 
+import itertools
+import math
 from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import CapabilityError, checked_options
+from ..errors import CapabilityError, checked_options, refuse
 from ..model.bins import Bins, read_bins
 from ..model.calls import remembered
 from ..model.conditions import person
@@ -24,15 +26,18 @@ from .compiling.compiler import Mean
 from .disease import Disease
 
 _LEFT_OUT = (
-    "pregnancy is taken as compartments, with no fetuses, links between mothers and children, breastfeeding or deaths "
-    "at delivery; and losses are miscarriages or stillbirths by the share of the mean gestation below loss_threshold"
+    "pregnancy is taken as compartments, with no fetuses, links between mothers and children, or breastfeeding; and "
+    "losses are miscarriages or stillbirths in the shares that a steady number of conceptions would give"
 )
+# The ages at which women conceive by default, and those that a table of fertility may widen them to.
+_USUAL_AGES, _POSSIBLE_AGES = (15, 50), (10, 65)
 
 
 class Pregnancy(Disease):
     """Women from `min_age` up to `max_age` conceive (`NP` to `P`), and after `dur_pregnancy` have a `delivery`.
 
     `fertility_rate` is conceptions a year for 1,000 who are not pregnant: a number, or a table by age and year.
+    The ages are 15 and 50 by default, or wider if that table has a rate for a band beyond them.
     While pregnant, they face `abortion_rate`, `maternal_death_rate` and `loss_rate`. A loss before `loss_threshold` is
     a `miscarriage`, and after it a `stillbirth`. `p_maternal_death` die at delivery, which gives `n_children` `births`.
     They are then `lactating` for `dur_breastfeeding`. With `burnin`, the run starts with as many pregnant as there will
@@ -56,8 +61,8 @@ class Pregnancy(Disease):
         p_maternal_death: Any = None,
         n_children: Any = 1.0,
         dur_breastfeeding: Any = None,
-        min_age: float = 15,
-        max_age: float = 50,
+        min_age: float | None = None,
+        max_age: float | None = None,
         burnin: bool = True,
         fetal_agents: bool = False,
         rate_units: float | None = None,
@@ -66,7 +71,9 @@ class Pregnancy(Disease):
         NP, P = states("NP P")
         gestation = as_expr(weeks(40.0) if dur_pregnancy is None else dur_pregnancy)
         gestation = gestation if dwell_distribution(gestation) else constant(gestation)
-        fertility = yearly_rate(_for_all_ages(fertility_rate), rate_units, "fertility_rate= of ss.Pregnancy")
+        table = _for_all_ages(fertility_rate)
+        fertility = yearly_rate(table, rate_units, "fertility_rate= of ss.Pregnancy")
+        min_age, max_age = _fertile_ages(table, min_age, max_age)
         self._fertile = person.female & (person.age >= min_age) & (person.age < max_age)
         self._fertility, self._gestation = (
             named_unless_chosen(fertility, "fertility_rate"),
@@ -100,7 +107,7 @@ class Pregnancy(Disease):
         self._births = birth(when=delivery, n=par(n_children, name="n_children"))
         others: dict[str, Any] = dict(births=self._births, lactating=delivery.since < self.feeding)
         if p_maternal_death is not None:
-            others["death_at_delivery"] = Transition(
+            self._shared["death_at_delivery"] = Transition(
                 NP, dead, p=par(p_maternal_death, name="p_maternal_death"), when=on(delivery)
             )
         if fetal_agents:
@@ -148,7 +155,11 @@ class Pregnancy(Disease):
                 "     Options: use solver='abm', or leave out fetal_agents=."
             )
         NP, P = self.states[:2]
-        early = np.minimum(self._threshold / Mean(self._gestation), 1.0)
+        mean = Mean(self._gestation)
+        limit = np.minimum(self._threshold / mean, 1.0)
+        early = (
+            limit * apply(_share_survived, self._ending * mean * limit) / apply(_share_survived, self._ending * mean)
+        )
         losses = dict(
             miscarriage=Transition(P, NP, self._loss * early), stillbirth=Transition(P, NP, self._loss * (1 - early))
         )
@@ -170,6 +181,26 @@ def _for_all_ages(given: Any) -> Any:
     padding = [(len(before), len(after)) if name == "age" else (0, 0) for name, _ in table.keys]
     keys = tuple((name, (*before, *labels, *after) if name == "age" else labels) for name, labels in table.keys)
     return replace(table, keys=keys, values=Number(np.pad(table.values.value, padding)), end=None)
+
+
+def _fertile_ages(table: Any, min_age: float | None, max_age: float | None) -> tuple[float, float]:
+    """Those given, or else the usual ones, widened so that no band of the table with a rate is left out."""
+    low, high = (usual if x is None else x for x, usual in zip((min_age, max_age), _USUAL_AGES, strict=True))
+    if isinstance(table, Bins) and "age" in (keys := dict(table.keys)):
+        rates = np.moveaxis(np.asarray(table.values.value), list(keys).index("age"), 0)
+        for (start, end), rate in zip(itertools.pairwise([*keys["age"], math.inf]), rates, strict=True):
+            is_young, is_old = min_age is None and end <= _USUAL_AGES[0], max_age is None and start >= _USUAL_AGES[1]
+            if not (rate.any() and (is_young or is_old)):
+                continue
+            if start >= _POSSIBLE_AGES[0] and end <= _POSSIBLE_AGES[1]:
+                low, high = min(low, start) if is_young else low, max(high, end) if is_old else high
+            else:
+                name = "min_age" if is_young else "max_age"
+                problem = f"fertility_rate= of ss.Pregnancy has a rate for the ages from {start:g} to {end:g}."
+                refuse(ValueError(f"{problem} Say which of them conceive, with {name}=."))
+    if all(isinstance(each, int | float) for each in (low, high)) and not low < high:
+        refuse(ValueError(f"ss.Pregnancy needs min_age below max_age, not {low} and {high}."))
+    return low, high
 
 
 def _share_survived(risk: Any) -> Any:
