@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..native import generator
 from ..native.machine import as_word, compiled, floats, inlined, ints, leading_zeros, octets, words
 from .formulas import ceiling, has_ceiling, personal, work_out, work_out_many
 from .layout import AT_ONCE, NONE, PARTNERS, POOL
@@ -38,6 +39,7 @@ from .moves import put
 from .neighbours import neighbour, next_tie, span_of, weight_of
 from .people import has_room, new_agent
 from .pools import cell_sums, count_people
+from .queue import CACHED, fetch
 
 # A link's rows, by cell: the largest hazard of one contact, that summed over the cell, and the agents in it.
 _LARGEST, _TOTAL, _AGENTS = range(3)
@@ -237,7 +239,9 @@ def _member(world: Any, contact: Any, link: Any, cell: int, seed: Any) -> int:
         return _listed_member(world, contact, cell, seed)
     mask = (1 << (64 - leading_zeros(np.uint64(made)))) - 1
     for turn in range(64 * _SPARSE):
-        agent = as_word(top_bits(child(seed, turn))) & mask
+        # Where the number of ids never changes, none of the tries need be past it.
+        bits = child(seed, turn)
+        agent = int(generator.uniform(bits) * made) if made == plan_of(world).agents else as_word(top_bits(bits)) & mask
         if agent < made and _cell_of(world, contact, agent) == cell:
             return agent
     return NONE
@@ -285,6 +289,8 @@ def infected_by(world: Any, hazard: Any, source: int, weight: float, seed: Any) 
         target = neighbour(world, contact, contact.outward, source, tie)
     if target == NONE or not is_target(world, contagion, target):
         return NONE
+    if plan_of(world).capacity > CACHED:
+        fetch(world, target)
     group, largest = group_of(world, target), _row(world, link, _LARGEST)[cell]
     own = personal(world, contagion.factor_own, target, group)
     if not has_ceiling(world, contagion.factor_own):

@@ -42,7 +42,7 @@ from .memory import (
 )
 from .moves import follow
 from .people import arrive, grow_up, has_room, have_life_event
-from .queue import dequeue, empty_queue, first_time, next_event
+from .queue import dequeue, event_of, first_time, forget_events
 from .random_ties import give_stubs
 from .rates import has_drifted, load_row, work_out_rates
 
@@ -221,7 +221,7 @@ def _take_point(world: Any, event: Any, agent: int, group: int) -> bool:
 
 @inlined
 def _take_event(world: Any, agent: int) -> None:
-    event, group, is_changed = next_event(world, agent), group_of(world, agent), True
+    event, group, is_changed = event_of(world, agent), group_of(world, agent), True
     if event.time != world.now:
         return
     event.time, event.ticks = math.inf, event.ticks + 1
@@ -247,7 +247,7 @@ def open_events(world: Any) -> None:
     """Queue the step's first events, and find the contagions that must be drawn for the whole step instead."""
     plan = plan_of(world)
     world.now, world.has_proposals, world.is_opening = world.step, 0, 1
-    empty_queue(world)
+    forget_events(world)
     for i in range(size_of(world, plan.hazards)):
         offset = item(world, plan.hazards, i)
         hazard = hazard_at(world, offset)
@@ -289,8 +289,9 @@ def take_events(world: Any) -> None:
         _refresh(world, True)
     end = _next_slot(world)
     while not world.failure:
-        other, made = min(world.alarm, world.refresh_at, world.arrival_at), agents_made(world)
-        time = min(first_time(world), other)
+        time, made = first_time(world), agents_made(world)
+        other = min(world.alarm, world.refresh_at, world.arrival_at)
+        time = min(time, other)
         world.now = max(min(time, end), world.now)
         if time > end and end == world.step + 1:
             break

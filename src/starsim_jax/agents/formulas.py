@@ -141,6 +141,17 @@ def shared_value(world: Any, formula: int) -> float:
 
 
 @inlined
+def quickly(world: Any, formula: int, agent: int, group: int) -> float:
+    """As `work_out`, without the interpreter where a formula is 1 or a value by group."""
+    if not size_of(world, formula):
+        return 1.0
+    row = ints(world.table + 4 * (formula + FORMULA_HEAD))
+    if size_of(world, formula) == 1 and row[0] == VALUE and not row[4]:
+        return value(world, row[1], group)
+    return work_out(world, formula, agent, group)
+
+
+@inlined
 def refuse(world: Any, formula: int) -> None:
     fail(world, BAD_FORMULA + ints(world.table)[formula + 1])
 

@@ -25,6 +25,7 @@ from .layout import (
     IS_PROPOSED,
     NONE,
     NOWHERE,
+    PARTNERS,
     TOO_MANY_EVENTS,
     WAITS,
     WANTS_STEPS,
@@ -36,7 +37,9 @@ from .memory import (
     block_at,
     child,
     code_of,
+    contact_at,
     contagion_at,
+    count_members,
     disease_at,
     exponential,
     fail,
@@ -59,7 +62,8 @@ from .memory import (
     uniform,
     value,
 )
-from .queue import enqueue, next_event
+from .neighbours import span_of
+from .queue import empty_queue, enqueue, event_of, has_started, start_event
 
 # An agent may have this many events a step, counting the contacts that do not infect.
 MOST_EVENTS = 1e6
@@ -210,8 +214,9 @@ def _offer_points(world: Any, offset: int, agent: int, group: int, ticks: int) -
 @called
 def wind(world: Any, agent: int) -> None:
     """Find an agent's next event after now, and queue it if it is in this step."""
-    plan, group, event = plan_of(world), group_of(world, agent), next_event(world, agent)
-    world.best_time, world.is_started = math.inf, 1
+    plan, group, world.best_time = plan_of(world), group_of(world, agent), math.inf
+    is_started, event = has_started(world, agent), event_of(world, agent)
+    ticks = event.ticks if is_started else 0
     # The last turn is for deaths and transfers.
     for i in range(size_of(world, plan.diseases) + 1 if is_alive(world, agent) else 0):
         hazards = plan.life_hazards
@@ -227,13 +232,27 @@ def wind(world: Any, agent: int) -> None:
             if world.has_proposals and has_member(world, scratch(world, disease.pending_in), agent):
                 _offer_date(world, world.step + 0.5, IS_PROPOSED, offset)
         for j in range(size_of(world, hazards)):
-            _offer_points(world, item(world, hazards, j), agent, group, event.ticks)
+            _offer_points(world, item(world, hazards, j), agent, group, ticks)
     if plan.aging != NONE and plan.is_midstep and is_alive(world, agent):
         _offer_date(world, floats(kept(world, plan.leaves_at))[agent], AGES, 0)
     time = world.best_time if world.best_time <= world.step + 1 else math.inf
+    if time == math.inf and not is_started:
+        return
+    if not is_started:
+        start_event(world, agent)
     if time < math.inf and time != event.time:
         enqueue(world, time, agent)
     event.time, event.cause, event.height, event.seed = time, world.best_cause, world.best_height, world.best_seed
+
+
+@inlined
+def _shortlist_by_degree(world: Any, contact: Any, count: int, seed: Any, largest: float) -> int:
+    agents, left = listed(world), 0
+    for k in range(count):
+        agents[left] = agent = agents[k]
+        first, stop = span_of(world, contact, contact.outward, agent)
+        left += generator.uniform(child(seed, agent)) < largest * (stop - first)
+    return left
 
 
 @compiled
@@ -257,7 +276,13 @@ def _wake_under(world: Any, hazard: Any) -> None:
             count, position = next_members(world, members, members, position)
             if not count:
                 break
-            for k in range(count if chance >= 1 else shortlist(world, count, seed, chance)):
+            if chance < 1:
+                count = shortlist(world, count, seed, chance)
+            elif hazard.kind == BY_TIE:
+                contact = contact_at(world, contagion_at(world, hazard.cause).contact)
+                if contact.kind < PARTNERS and not contact.is_weighted:
+                    count = _shortlist_by_degree(world, contact, count, seed, largest)
+            for k in range(count):
                 add_member(world, woken, listed(world)[k])
 
 
@@ -300,7 +325,8 @@ def queue_everyone(world: Any) -> None:
     for agent in range(agents_made(world) if plan.aging != NONE and plan.is_midstep else 0):
         if leaves[agent] <= world.step + 1 + _ON_TIME and is_alive(world, agent):
             add_member(world, woken, agent)
-    world.queued, world.is_stale = 0, 0
+    empty_queue(world, count_members(world, woken))
+    world.is_stale = 0
     while True:
         count, position = next_members(world, woken, woken, position)
         if not count:
@@ -308,5 +334,6 @@ def queue_everyone(world: Any) -> None:
         for k in range(count):
             agent = listed(world)[k]
             remove_member(world, woken, agent)
-            next_event(world, agent).time = math.inf
+            if has_started(world, agent):
+                event_of(world, agent).time = math.inf
             wind(world, agent)

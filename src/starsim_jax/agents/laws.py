@@ -9,7 +9,7 @@ from ..native import generator
 from ..native.draws import POISSON_TRIALS
 from ..native.machine import as_word, called, compiled, floats, inlined
 from ..native.samplers import binomial_quantile, gamma_draw, normal_quantile
-from .formulas import refuse, work_out
+from .formulas import quickly, refuse, work_out
 from .layout import NONE
 from .memory import child, exponential, group_of, item, kept, law_at, seed_of, size_of, stamp_at, uniform, value
 
@@ -52,9 +52,9 @@ def draw(world: Any, law_offset: int, agent: int, group: int, seed: Any) -> floa
             left, index = left - value(world, law.first, 2 * index + 1), index + 1
         drawn = value(world, law.first, 2 * index)
     else:
-        first, second = work_out(world, law.first, agent, group), work_out(world, law.second, agent, group)
+        first, second = quickly(world, law.first, agent, group), quickly(world, law.second, agent, group)
         drawn = _standard(law.family, first, second, seed)
-    scale = work_out(world, law.scale, agent, group)
+    scale = quickly(world, law.scale, agent, group)
     if math.isnan(drawn) or not scale >= 0:
         refuse(world, law.scale)
         return 0.0

@@ -49,7 +49,7 @@ PLAN = _record(
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
-    heap_room events_in started_in touched_in arrivals_in"""
+    heap_room most_bins bins_in inner events_in started_in touched_in arrivals_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
@@ -120,6 +120,8 @@ CONTINUOUS, WANTS_STEPS = range(2)
 NEXT_EVENT = np.dtype([("time", "f8"), ("height", "f8"), ("seed", "i8"), ("cause", "i4"), ("ticks", "i4")])
 DWELL_ENDS, IS_PROPOSED, AGES, WAITS = range(-5, -1)
 ENTRY = np.dtype([("time", "f8"), ("agent", "i8")])
+# A bin of a step's queue is one line of cache: its size, and then its agents.
+BIN_WORDS = 16
 
 # A formula is its number of rows, its own number, a register that bounds it or NONE, and then the rows. Each is an
 # operation, three operands, and whether it reads the agent's mother. Row i leaves its value in word i of the stack.
@@ -139,7 +141,7 @@ OPERATIONS = (
 # whatever events have called for is done. `best_` is the earliest event found so far for the agent being wound.
 WORLD = _record(
     """frame lane plan table values kept scratch log step seed failure born_to is_exact swept changes counted overdue
-    queued is_started is_touched is_stale is_opening has_proposals arriving slot slots slot_ends first_slot_row
+    queued bin bins is_started is_touched is_stale is_opening has_proposals arriving slot slots slot_ends first_slot_row
     best_cause best_seed""",
     "i8",
     floats="dt scale slack kappa now passed alarm refresh_at arrival_at best_time best_wait best_height",

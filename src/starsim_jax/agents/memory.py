@@ -167,6 +167,15 @@ def clear_set(world: Any, members: int) -> None:
 
 
 @compiled
+def count_members(world: Any, members: int) -> int:
+    bits, blocks, count = words(members), blocks_in_set(world), 0
+    for position in range(blocks):
+        for word in range(64 * position, 64 * position + 64 * (bits[position] != 0)):
+            count += bits_set(bits[blocks + word])
+    return count
+
+
+@compiled
 def fill_set(world: Any, members: int, count: int) -> None:
     """Add the agents up to `count`."""
     for i in range(count >> 6):

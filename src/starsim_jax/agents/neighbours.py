@@ -2,22 +2,19 @@
 
 from typing import Any
 
-from ..native.machine import compiled, floats, inlined, ints, words
+from ..native.machine import compiled, floats, inlined, ints
 from .layout import NONE, PARTNERS, RANDOM
-from .memory import kept, lasting_at, plan_of
+from .memory import lasting_at, plan_of
 from .moves import network_part
 from .partners import acts_along, far_agent, first_end, next_end
-from .random_ties import STUBBED, partner
+from .random_ties import partner, stubs_of
 
 
 @inlined
 def span_of(world: Any, contact: Any, lists: int, agent: int) -> tuple[int, int]:
     """Where an agent's ties lie, in a random network or in the static one with these `lists`."""
     if contact.kind == RANDOM:
-        if agent >= words(kept(world, contact.built_at))[STUBBED]:
-            return 0, 0
-        position, ends = ints(kept(world, contact.position_at))[agent], words(kept(world, contact.ends_at))
-        return (0, 0) if position == NONE else (ends[position], ends[position + 1])
+        return stubs_of(world, contact, agent)
     if agent >= plan_of(world).agents:
         return 0, 0
     starts = ints(network_part(world, lists, 0))
@@ -42,11 +39,7 @@ def neighbour(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int
         return far_agent(world, lasting_at(world, contact.lasting), tie)
     if contact.kind != RANDOM:
         return ints(network_part(world, lists, 1))[tie]
-    # The agent may have moved since its stubs were given.
-    place, position = 0, ints(kept(world, contact.position_at))[agent]
-    while words(kept(world, contact.starts_at))[place + 1] <= position:
-        place += 1
-    other = partner(world, contact, place, tie)
+    other = partner(world, contact, tie)
     return NONE if other == agent else other
 
 

@@ -1,27 +1,94 @@
-"""Each agent's next event in a step, and a binary heap that gives them in order of time.
+"""Each agent's next event in a step, and the queue that gives them in order of time.
 
-An entry is never taken out early: it is stale once its agent's next event has another time.
+The step is cut into bins of a few agents each, which enter a binary heap as their time comes. An entry is never taken
+out early: it is stale once its agent's next event has another time.
 """
 
 import math
 from typing import Any
 
-from ..native.machine import compiled, inlined, octets, prefetch, record_of
-from .layout import ENTRY, NEXT_EVENT
-from .memory import add_member, clear_set, has_member, plan_of, scratch
+from ..native.machine import compiled, floats, inlined, ints, octets, prefetch, record_of, words
+from .layout import BIN_WORDS, ENTRY, NEXT_EVENT, NONE
+from .memory import (
+    add_member,
+    block_at,
+    blocks_in_set,
+    clear_set,
+    disease_at,
+    has_member,
+    item,
+    kept,
+    plan_of,
+    scratch,
+    size_of,
+)
 
 _event_at, _entry_at = record_of(NEXT_EVENT), record_of(ENTRY)
-_EVENT_BYTES, _ENTRY_BYTES = NEXT_EVENT.itemsize, ENTRY.itemsize
+_EVENT_BYTES, _ENTRY_BYTES, _BIN_BYTES = NEXT_EVENT.itemsize, ENTRY.itemsize, 4 * BIN_WORDS
+_EVENTS_A_BIN = 3
+# With more agents than this, most of the time would go in waiting for their memory.
+CACHED = 30_000
 
 
 @inlined
-def next_event(world: Any, agent: int) -> Any:
-    plan = plan_of(world)
-    event, started = _event_at(scratch(world, plan.events_in) + _EVENT_BYTES * agent), scratch(world, plan.started_in)
-    if not has_member(world, started, agent):
-        add_member(world, started, agent)
-        event.time, event.ticks = math.inf, 0
-    return event
+def _aligned(world: Any, offset: int, size: int) -> int:
+    return (scratch(world, offset) + size - 1) & -size
+
+
+@inlined
+def event_of(world: Any, agent: int) -> Any:
+    """The record of an agent who has had one in this step."""
+    return _event_at(_aligned(world, plan_of(world).events_in, _EVENT_BYTES) + _EVENT_BYTES * agent)
+
+
+@inlined
+def has_started(world: Any, agent: int) -> bool:
+    return has_member(world, scratch(world, plan_of(world).started_in), agent)
+
+
+@inlined
+def start_event(world: Any, agent: int) -> None:
+    add_member(world, scratch(world, plan_of(world).started_in), agent)
+    event, world.is_started = event_of(world, agent), 1
+    event.time, event.ticks = math.inf, 0
+
+
+@compiled
+def forget_events(world: Any) -> None:
+    if world.is_started:
+        clear_set(world, scratch(world, plan_of(world).started_in))
+    world.is_started = 0
+
+
+@compiled
+def fetch(world: Any, agent: int) -> None:
+    """Ask for the memory that an agent's event will need."""
+    plan, word = plan_of(world), blocks_in_set(world) + (agent >> 6)
+    prefetch(octets(_aligned(world, plan.events_in, _EVENT_BYTES)), _EVENT_BYTES * agent)
+    prefetch(words(scratch(world, plan.started_in)), word)
+    if plan.groups > 1:
+        prefetch(ints(kept(world, plan.groups_at)), agent)
+    for i in range(size_of(world, plan.undirected)):
+        prefetch(ints(words(scratch(world, 0))[i]), agent)
+    disease = disease_at(world, item(world, plan.diseases, 0))
+    prefetch(octets(kept(world, disease.codes_at)), agent)
+    prefetch(ints(kept(world, disease.turns_at)), agent)
+    prefetch(ints(kept(world, disease.exits_at)), agent)
+    prefetch(floats(kept(world, disease.dues_at)), agent)
+    for code in range(min(size_of(world, disease.blocks), 4)):
+        members = block_at(world, item(world, disease.blocks, code)).set_at
+        if members != NONE:
+            prefetch(words(kept(world, members)), word)
+
+
+@inlined
+def _bin(world: Any, index: int) -> Any:
+    return ints(_aligned(world, plan_of(world).bins_in, _BIN_BYTES) + _BIN_BYTES * index)
+
+
+@inlined
+def _bin_of(world: Any, time: float) -> int:
+    return min(int((time - world.step) * world.bins), world.bins - 1)
 
 
 @inlined
@@ -31,10 +98,10 @@ def _entry(world: Any, place: int) -> Any:
 
 
 @compiled
-def empty_queue(world: Any) -> None:
-    if world.is_started:
-        clear_set(world, scratch(world, plan_of(world).started_in))
-    world.queued, world.is_started = 0, 0
+def empty_queue(world: Any, expected: int) -> None:
+    world.bins, world.bin, world.queued = min(expected // _EVENTS_A_BIN + 1, plan_of(world).most_bins), 0, 0
+    for index in range(world.bins):
+        _bin(world, index)[0] = 0
 
 
 @inlined
@@ -47,8 +114,8 @@ def _sift_up(world: Any, place: int, time: float, agent: int) -> None:
 
 
 @inlined
-def enqueue(world: Any, time: float, agent: int) -> None:
-    """A full heap is mostly stale entries, so it is made again."""
+def _push(world: Any, time: float, agent: int) -> None:
+    """A full heap is largely stale entries, so the queue is made again."""
     if world.queued < plan_of(world).heap_room:
         world.queued += 1
         _sift_up(world, world.queued, time, agent)
@@ -57,7 +124,28 @@ def enqueue(world: Any, time: float, agent: int) -> None:
 
 
 @inlined
+def enqueue(world: Any, time: float, agent: int) -> None:
+    index = _bin_of(world, time)
+    agents = _bin(world, index)
+    if index > world.bin and agents[0] < BIN_WORDS - 1:
+        agents[0] += 1
+        agents[agents[0]] = agent
+    else:
+        _push(world, time, agent)
+
+
+@inlined
 def first_time(world: Any) -> float:
+    while world.bin < world.bins - 1 and (not world.queued or _bin_of(world, _entry(world, 1).time) > world.bin):
+        world.bin += 1
+        if plan_of(world).capacity > CACHED and world.bin + 2 < world.bins:
+            for k in range(_bin(world, world.bin + 2)[0]):
+                fetch(world, _bin(world, world.bin + 2)[1 + k])
+        agents = _bin(world, world.bin)
+        for k in range(agents[0]):
+            time = event_of(world, agents[1 + k]).time
+            if time < math.inf and _bin_of(world, time) == world.bin:
+                _push(world, time, agents[1 + k])
     return _entry(world, 1).time if world.queued else math.inf
 
 
@@ -72,5 +160,4 @@ def dequeue(world: Any) -> int:
         entry, lower = _entry(world, place), _entry(world, below)
         entry.time, entry.agent, place = lower.time, lower.agent, below
     _sift_up(world, place, last.time, last.agent)
-    prefetch(octets(scratch(world, plan_of(world).events_in)), _EVENT_BYTES * _entry(world, 1).agent)
     return agent

@@ -28,6 +28,7 @@ from .memory import (
     listed,
     members_of,
     next_members,
+    plan_of,
     seed_of,
     size_of,
     uniform,
@@ -41,9 +42,11 @@ PAIRING, STUBBED, _STEP, _IS_LASTING = range(4)
 @compiled
 def give_stubs(world: Any, offset: int) -> None:
     """Put the living in order of place, and number their stubs in that order."""
-    contact, seed, made = contact_at(world, offset), seed_of(world, offset, world.step), agents_made(world)
+    # The ties last for a declared step, however many inner steps that has.
+    contact, step, made = contact_at(world, offset), world.step // plan_of(world).inner, agents_made(world)
+    seed = seed_of(world, offset, step)
     built = words(kept(world, contact.built_at))
-    is_current, built[PAIRING], built[_STEP] = built[_STEP] == world.step + 2, seed, world.step + 2
+    is_current, built[PAIRING], built[_STEP] = built[_STEP] == step + 2, seed, step + 2
     if is_current or built[_IS_LASTING]:
         return
     starts, ends = words(kept(world, contact.starts_at)), words(kept(world, contact.ends_at))
@@ -90,9 +93,13 @@ def pair_stubs(pairing: int, starts: int, ends: int, places: int, partners: int)
 
 
 @compiled
-def partner(world: Any, contact: Any, place: int, stub: int) -> int:
+def partner(world: Any, contact: Any, stub: int) -> int:
     """The agent at the other end of a stub, or NONE for the odd one out."""
     starts, ends = words(kept(world, contact.starts_at)), words(kept(world, contact.ends_at))
+    place, high = 0, contact.cells - 1
+    while place < high:
+        middle = (place + high) >> 1
+        place, high = (place, middle) if ends[starts[middle + 1]] > stub else (middle + 1, high)
     low, high, pairing = starts[place], starts[place + 1] - 1, np.uint64(words(kept(world, contact.built_at))[PAIRING])
     other = _paired(child(pairing, -1 - place), ends[high + 1] - ends[low], stub - ends[low])
     if other == NONE:
@@ -104,6 +111,15 @@ def partner(world: Any, contact: Any, place: int, stub: int) -> int:
     return ints(kept(world, contact.order_at))[low]
 
 
+@inlined
+def stubs_of(world: Any, contact: Any, agent: int) -> tuple[int, int]:
+    """The first of an agent's stubs, and the one after its last. Those born since they were given have none."""
+    if agent >= words(kept(world, contact.built_at))[STUBBED]:
+        return 0, 0
+    position, ends = ints(kept(world, contact.position_at))[agent], words(kept(world, contact.ends_at))
+    return (0, 0) if position == NONE else (ends[position], ends[position + 1])
+
+
 @compiled
 def meet(world: Any, race: Race) -> None:
     contagion, contact = race.contagion, contact_at(world, race.contagion.contact)
@@ -112,7 +128,6 @@ def meet(world: Any, race: Race) -> None:
         math.inf if race.is_single else strongest_tie(world, race),
         ints(world.table + 4 * contagion.is_target),
     )
-    ends, positions = words(kept(world, contact.ends_at)), ints(kept(world, contact.position_at))
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
@@ -123,11 +138,11 @@ def meet(world: Any, race: Race) -> None:
                     break
                 for k in range(count):
                     source = listed(world)[k]
-                    group, seed, first = group_of(world, source), child(race.seed, source), ends[positions[source]]
-                    for stub in range(first, ends[positions[source] + 1]):
+                    seed, (first, stop) = child(race.seed, source), stubs_of(world, contact, source)
+                    for stub in range(first, stop):
                         u = generator.uniform(child(seed, stub - first))
                         if u < bound:
-                            target = partner(world, contact, item(world, contact.cell_of, group), stub)
+                            target = partner(world, contact, stub)
                             if target != NONE and target != source and is_target[code_of(world, race.disease, target)]:
                                 strength = strength_of(world, race, link, source, target, 1.0, 1.0)
                                 if may_infect(race, u, strength, target):

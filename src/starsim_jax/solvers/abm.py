@@ -174,6 +174,8 @@ class abm(Solver):
 
     def init(self, program: Program, known: Known, key: Value) -> AgentState:
         state, plan = unmade(program, known, key), plan_of(program)
+        if self.tables(program).holds_counts and program.timeline.inner > 1:
+            state = state._replace(growth=tuple(map(jnp.zeros_like, state.counts)))
         if not self.is_hosted and (plan.censuses or any(pulse.is_opening for pulse in program.pulses)):
             # The start is then known only once the agents are made.
             return self.settle(program, known, self.resumable(program, state), 0, layout.SEEDED)[0]

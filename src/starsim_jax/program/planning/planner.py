@@ -12,6 +12,7 @@ from ...model.analyzers import Uids
 from ...model.expressions import Expr, linear_terms
 from ...model.networks import StaticNet
 from ...model.transitions import State, States
+from ...model.units import DAYS_IN
 from ..agent_plan import AGAIN, GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
 from ..building.births import Delivering, brood_of
 from ..building.flows import FlowBuilder
@@ -21,11 +22,12 @@ from ..building.readouts import ReadoutBuilder
 from ..building.routes import lower_routes
 from ..building.scripts import orders_of, scripted_factor, transmitted
 from ..building.variants import Variant
+from ..circuit import is_native
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import Context
 from ..compiling.strains import others_of, unprotected_by_others
 from ..leaves import scale_node
-from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
+from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ..operations import CERTAIN
 from ..own import has_no_mean, is_personal, read_now
 from ..plan_parts import end_of, factor_of, product_of
@@ -33,6 +35,9 @@ from ..program import EVERYONE, Course, nodes_in
 from ..survey.slots import Slot, transitions_of
 from .keeping import keeping_of
 from .route_plans import plan_routes
+
+# How long a function of the counts is held: at most these days, and a part of an infectious stay.
+_HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
 
 
 def plan_agents(
@@ -60,6 +65,7 @@ def plan_agents(
     exits.sort(key=lambda each: each.name)
     life.sort(key=lambda index: flows.flows[index].name)
     is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in courses)
+    _follow_functions_of_counts(context, (*exits, *planner.routes, *(flows.flows[index] for index in life)))
     broods = tuple(brood_of(flows, each) for each in births)
     orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
     return AgentPlan(
@@ -81,6 +87,14 @@ def plan_agents(
         tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
         orders,
     )
+
+
+def _follow_functions_of_counts(context: Context, parts: tuple[object, ...]) -> None:
+    """The kernel follows arithmetic on the counts, but JAX works out any other function of them, between its calls."""
+    read = walk(nodes_in(parts), lambda x: x.op not in ("own", "trait") and (is_personal(x) or is_native(x)))
+    if any(x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x) for x in read):
+        context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
+        context.inner.follows(_HELD_IN_A_STAY)
 
 
 def _evictions(

@@ -33,7 +33,10 @@ _NO_GRADIENT = (
 
 
 class AgentState(NamedTuple):
-    """`kept` is the kernel's memory of each agent. Empty, the agents last for one call only."""
+    """`kept` is the kernel's memory of each agent. Empty, the agents last for one call only.
+
+    `growth` is the change in the counts over the last step, where a function of them needs it.
+    """
 
     counts: tuple[Value, ...]
     key: Value
@@ -41,6 +44,7 @@ class AgentState(NamedTuple):
     log: Value
     modes: Value
     census: tuple[Value, ...] = ()
+    growth: tuple[Value, ...] = ()
 
 
 class Engine(NamedTuple):
@@ -75,8 +79,9 @@ def advance_agents(engine: Engine, known: Known, state: AgentState, first: Value
     if tables.holds_counts:
 
         def one_step(state: AgentState, row: Any) -> tuple[AgentState, Any]:
-            now, own = known | state_counts(program, state.counts), [each[None] for each in row[1:]]
-            state, series, failure = call_agents(engine, now, dict(zip(columns, own, strict=True)), state, row[0], 1)
+            now, own = known | state_counts(program, _at_middle(program, state)), [each[None] for each in row[1:]]
+            after, series, failure = call_agents(engine, now, dict(zip(columns, own, strict=True)), state, row[0], 1)
+            state = after._replace(growth=tuple(map(jnp.subtract, after.counts, state.counts))[: len(state.growth)])
             return state, (series[0], failure)
 
         rows = (first + np.arange(steps), *map(jnp.asarray, columns.values()))
@@ -94,6 +99,16 @@ def advance_agents(engine: Engine, known: Known, state: AgentState, first: Value
     totals = jax.vmap(totals_of)(*others, *map(jnp.asarray, columns.values()))
     failure = jnp.where(failure == 0, failure_of(program, state.counts), failure)
     return Advanced(state, people, totals, failure, census=_censuses(program, tables, others))
+
+
+def _at_middle(program: Program, state: AgentState) -> tuple[Value, ...]:
+    """The counts that are expected half a step on, for a function that is held through the step."""
+    if not state.growth:
+        return state.counts
+    return tuple(
+        jnp.where(course.rows_in(course.tallied), now, now + jnp.clip(growth, -now, now) / 2)
+        for course, now, growth in zip(program.courses, state.counts, state.growth, strict=True)
+    )
 
 
 def call_agents(
@@ -142,7 +157,7 @@ def call_agents(
     counts = tuple(_as_compartments(course, [x[-1] for x in each], old) for course, each, old in ends)
     modes = lax.dynamic_update_slice_in_dim(state.modes, modes[: len(state.modes)], first, 0)
     return (
-        AgentState(counts, state.key, kept, log, modes, tuple(x[-1] for x in census)),
+        AgentState(counts, state.key, kept, log, modes, tuple(x[-1] for x in census), state.growth),
         series,
         failure[0].astype(int),
     )
