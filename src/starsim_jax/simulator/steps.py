@@ -17,10 +17,10 @@ from jaxtyping import Array, Int
 from ..arrays import Value, clipped_at_zero, nan_unless, varying_like
 from ..display import number
 from ..program.checks import first_failure
-from ..program.clock import at_time, at_times
+from ..program.clock import at_times
 from ..program.dynamics import as_counts, state_counts
 from ..program.leaves import census_node, outcome_node
-from ..program.nodes import Known, evaluate
+from ..program.nodes import Known
 from ..program.reproduction import at_start
 from ..results.overview import has_numbers
 from ..results.recording import by_declared_step, summed_by_step, weighted_totals
@@ -94,8 +94,7 @@ def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str,
     """A state that has taken no step, watched afresh, and the arrays of its results."""
     program, known = model.program.stepped, model.known()
     solver = stepping.watched_from(model.solver, program, at_start(program, known), state.solver.own)
-    now = known | at_time(program, known, np.array(program.timeline.start)) | state_counts(program, solver.counts)
-    start = state_counts(program, solver.counts) | {node: evaluate(node, now) for node in program.nodes("python")}
+    start = state_counts(program, solver.counts)
     start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
     start |= dict(zip((switch.node for switch in program.switches), solver.watch.switches, strict=True))
     start |= {census_node(i, x.shape): x for i, x in enumerate(model.solver.census(solver.own))}
@@ -126,10 +125,10 @@ def take_steps(
     """
     program, timeline = model.program.stepped, model.program.stepped.timeline.declared
     inner, begun = program.timeline.inner, program.timeline.inner_step(first)
-    advanced, held = _in_chunks(model, known, state.solver, begun, steps * inner, forward)
+    advanced = _in_chunks(model, known, state.solver, begun, steps * inner, forward)
     counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
     switches, log_chance = [switch.node for switch in program.switches], summed_by_step(advanced.log_chance, inner)
-    held |= dict(zip(switches, advanced.switches, strict=True))
+    held = dict(zip(switches, advanced.switches, strict=True))
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(known), begun, steps * inner, counts | held)
@@ -192,26 +191,15 @@ def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
     return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 
 
-def _in_chunks(
-    model: Model, known: Known, state: Any, first: Value, steps: int, forward: bool
-) -> tuple[Advanced, Known]:
-    """The solver's steps, and the value in each of any Python function that has to be called back."""
-    program, timeline = model.program.stepped, model.program.stepped.timeline
-    callbacks = program.nodes("python")
+def _in_chunks(model: Model, known: Known, state: Any, first: Value, steps: int, forward: bool) -> Advanced:
+    """The solver's steps. A long run is differentiated a chunk at a time."""
+    program = model.program.stepped
     is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE
-    length = 1 if callbacks else math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
+    length = math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
 
     def chunk(count: int, state: Any, start: Value) -> tuple[Any, Any]:
-        now = dict(known)
-        if callbacks:
-            middle = jnp.asarray(timeline.start + timeline.dt * (start + 0.5))
-            inputs = now | at_time(program, now, middle) | state_counts(program, state.counts)
-            now |= {node: evaluate(node, inputs) for node in callbacks}
-        advanced = stepping.advance(model.solver, program, now, state, start, count, forward)
-        return advanced.state, (
-            advanced._replace(state=None, failure=advanced.failure[None]),
-            [now[x][None] for x in callbacks],
-        )
+        advanced = stepping.advance(model.solver, program, dict(known), state, start, count, forward)
+        return advanced.state, advanced._replace(state=None, failure=advanced.failure[None])
 
     if length == steps:
         state, outputs = chunk(steps, state, first)
@@ -219,13 +207,9 @@ def _in_chunks(
         state = resumable(model, state)
         each, state = functools.partial(chunk, length), varying_like(state, (state, list(known.values())))
         starts = first + length * jnp.arange(steps // length)
-        state, outputs = jax.lax.scan(
-            each if forward or callbacks else jax.checkpoint(each, prevent_cse=False), state, starts
-        )
+        state, outputs = jax.lax.scan(jax.checkpoint(each, prevent_cse=False), state, starts)
         outputs = jax.tree.map(lambda values: values.reshape((-1, *values.shape[2:])), outputs)
         if rest := steps % length:
             state, last = chunk(rest, state, first + steps - rest)
             outputs = jax.tree.map(lambda *values: jnp.concatenate(values), outputs, last)
-    advanced, held = outputs
-    failure = advanced.failure[jnp.argmax(advanced.failure > 0)]
-    return advanced._replace(state=state, failure=failure), dict(zip(callbacks, held, strict=True))
+    return outputs._replace(state=state, failure=outputs.failure[jnp.argmax(outputs.failure > 0)])
