@@ -43,6 +43,7 @@ from .program.lowering import Lowered
 from .program.nodes import Known
 from .program.notes import Plan, Remarks
 from .program.reproduction import at_start, with_declared_R0
+from .program.survey.user_code import with_snapshot
 from .program.ties import built_ties
 from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
@@ -123,7 +124,7 @@ class Sim(ToCsv, Displayed):
             stratify = {name: already_read(levels, name) for name, levels in stratify.items()}
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
-        self.scenario = scenario_of(self.pars, self)
+        self.scenario = with_snapshot(scenario_of(self.pars, self))
         self.data = data
         self.solver: Solver | None = None
         self.notes: list[str] = []
@@ -189,6 +190,7 @@ class Sim(ToCsv, Displayed):
             arguments["modules"] = [module for module in self.pars.modules if not isinstance(module, Disease)]
         owners = [(disease, disease._scenario) for disease in self.scenario.diseases]
         sim = Sim(**(arguments | changes))
+        sim._keep_code_of(self)
         for disease, scenario in owners:
             disease._scenario = scenario  # type: ignore[attr-defined]
         return sim
@@ -198,8 +200,20 @@ class Sim(ToCsv, Displayed):
         refuse_options(dimensions)
         splits = read_splits(self.pars.stratify) + read_splits(dimensions)
         arguments: dict[str, Any] = vars(self.pars) | {"stratify": {split.dimension.name: split for split in splits}}
-        vars(self).update(vars(Sim(**arguments)))
+        sim = Sim(**arguments)
+        sim._keep_code_of(self)
+        vars(self).update(vars(sim))
         return self
+
+    def _keep_code_of(self, earlier: Sim) -> None:
+        """The code that this shares with the sim that it was made from means what it meant there."""
+        if not earlier.scenario.snapshot:
+            return
+        old, new = ([x for each in vars(sim.pars).values() for x in listed(each)] for sim in (earlier, self))
+        made, added = self.scenario, [part for part in new if not any(part is each for each in old)]
+        self.scenario = with_snapshot(made, earlier.scenario.snapshot, added)
+        for disease in (disease for disease in made.diseases if disease._scenario is made):  # type: ignore[attr-defined]
+            disease._scenario = self.scenario  # type: ignore[attr-defined]
 
     @property
     def verbose(self) -> bool:
@@ -315,7 +329,6 @@ class Sim(ToCsv, Displayed):
         paused, self._run = self._paused, None
         run, status = resumed(paused, last) if paused else (None, OK)
         if run is None and status == OK:
-            self.lowered.context.reads.renew(self.scenario.code)
             key = key_words(self.pars.rand_seed)
             self._model, run, status = run_to(self.lowered, self.declared_model, key, self.pars.pars, last)
             self.solver = self._model.solver

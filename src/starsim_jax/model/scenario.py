@@ -20,6 +20,7 @@ from .modules import Code
 from .networks import Nodes, nodes_of
 from .people import People
 from .products import Vaccine
+from .snapshot import Snapshot
 from .timeline import Accuracy, Timeline
 
 Intervention = modify | Delivery
@@ -60,6 +61,8 @@ class Scenario:
     is_random: bool = False
     expected_outcomes: frozenset[str] = frozenset()
     census: Census | None = None
+    # What the user's code read when the sim was made.
+    snapshot: Snapshot = field(default_factory=Snapshot, compare=False)
 
     def __post_init__(self) -> None:
         if not self.diseases:

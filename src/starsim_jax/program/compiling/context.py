@@ -11,10 +11,9 @@ import jax
 import numpy as np
 
 from ...arrays import Value, is_traced, known_value, namespace
-from ...model.expressions import Apply, Expr, Function
+from ...model.expressions import Expr
 from ...model.histories import attr
 from ...model.parameters import Par, fitted_to, plain_value
-from ...model.reads import Reads
 from ...model.scenario import Scenario
 from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition, stay
@@ -75,10 +74,9 @@ class Context:
             for slot, expr in slots.items()
             for name in [x.name for x in members if x.family == slot.module] or [slot.module]
         }
-        functions = (x.function for expr in slots.values() for x in expr.walk() if isinstance(x, Function | Apply))
-        self.reads = Reads([*functions, *scenario.code])
         whole = scenario.timeline.with_burn_in(scenario.burn_in)
         self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
+        self.reads = declared.snapshot
         self.groups = Groups(scenario, needs)
         self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         self.parameters: dict[str, Par] = {}
