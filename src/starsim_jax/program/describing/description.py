@@ -209,7 +209,7 @@ def describe_plan(lowered: Lowered, plan: Plan, between_steps: list[str]) -> Ite
     """What runs where, after what agents spare the model from."""
     scenario, detail = lowered.scenario, plan.detail and f", {plan.detail}"
     yield from (("as compartments", text) for text in lowered.remarks.avoided)
-    calls = ", which calls Python once a step" if lowered.program.nodes("python") else ""
+    calls = ", which calls back to Python" if lowered.program.nodes("python") else ""
     if lowered.python_parts:
         yield "plan", f"stepped from Python, which calls {', '.join(lowered.python_parts)}"
         yield (
