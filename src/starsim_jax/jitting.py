@@ -47,4 +47,5 @@ def jit(function: Callable[..., Any] | None = None, *, nopython: bool = True) ->
             chosen[0] = function
             return function(*args, **keywords)
 
+    compiled.compile_another = jit(nopython=False)  # type: ignore[attr-defined]
     return compiled

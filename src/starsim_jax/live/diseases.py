@@ -95,7 +95,8 @@ def live_disease(run: Run, disease: DiseaseDeclaration, course: int | None, memo
             raise AttributeError(unknown(f"member of {disease.name}:", name, members))
         object.__setattr__(self, name, value)
 
-    live.__class__ = type(type(disease).__name__, (type(disease),), {"__module__": __name__, "__setattr__": assign})
+    kind = memo.get(id(type(disease)), type(disease))
+    live.__class__ = type(kind.__name__, (kind,), {"__module__": __name__, "__setattr__": assign})
     for name, member in members.items():
         # Set afterwards, as a class that is made with these would take them as declarations.
         setattr(type(live), name, member)

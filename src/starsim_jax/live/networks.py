@@ -115,7 +115,7 @@ def _tie_factors(run: Run, live: Any, hazard: np.ndarray, way: int, modifiers: d
     memory, edges, factors = live.edges.memory, live.edges, np.ones(len(live.edges))
     if live.has_own_beta:
         with run.calling(f"net_beta() of {live.name}"):
-            chances = _one_for_each(live.net_beta(-np.expm1(-hazard)), edges, "net_beta()")
+            chances = _one_for_each(run.as_made(type(live).net_beta)(live, -np.expm1(-hazard)), edges, "net_beta()")
         factors = np.asarray(share_of(OPERATIONS["hazard_of_chance"](None, chances), hazard * edges.acts))
     for modifier, is_on in modifiers.items():
         name = run.context.scenario.names[modifier]

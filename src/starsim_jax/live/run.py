@@ -60,12 +60,14 @@ class Run:
         # The module whose code is running, the draws made in this step, and agents taken out of a state by False.
         self.acting: Any = None
         self._turns = Counter[str]()
+        self._functions: dict[int, tuple[Any, Any]] = {}
         self.leaving: list[tuple[AgentArray, np.ndarray]] = []
         self.is_edited = self._has_begun = False
         self._copy_modules(pars)
 
     def _copy_modules(self, pars: Mapping[str, Any]) -> None:
-        scenario, memo = self.context.scenario, dict[int, Any]()
+        scenario = self.context.scenario
+        memo = scenario.snapshot.replacements(scenario.code)
         self.modules = {x.name: live_disease(self, x, i, memo) for i, x in enumerate(scenario.diseases)}
         for module in (each for each in scenario.code if each.name not in self.modules):
             if isinstance(module, Module):
@@ -143,7 +145,14 @@ class Run:
             with self.calling(f"{hook}() of the module {module.name}", module):
                 getattr(module, hook)()
 
+    def as_made(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of the user's, with the variables that it had when the sim was made."""
+        if id(function) not in self._functions:
+            self._functions[id(function)] = function, self.context.reads.as_made(function)
+        return self._functions[id(function)][1]
+
     def call_function(self, function: Callable[..., Any], module: Any, **others: Any) -> Any:
+        function = self.as_made(function)
         views = {"t": lambda: self.t, "sim": lambda: self.sim, "self": lambda: module or self.sim}
         views |= {"uids": lambda: self.agents("uids").living} | {
             name: functools.partial(others.get, name) for name in others

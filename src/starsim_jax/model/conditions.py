@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from .expressions import IS_IN_FUNCTION, Expr, as_expr
+from .expressions import IS_IN_FUNCTION, Expr, as_expr, refuse_truth
 from .running import current_run
 
 
@@ -91,7 +93,12 @@ class Matched(Compared):
     """== or != between two expressions. A list that looks for one of them asks for its truth, and means identity."""
 
     def __bool__(self) -> bool:
-        return super().__bool__() if IS_IN_FUNCTION.get() else (self.left is self.right) == (self.symbol == "==")
+        if IS_IN_FUNCTION.get():
+            return super().__bool__()
+        caller = sys._getframe(1)
+        if any(word in dis.opname[caller.f_code.co_code[caller.f_lasti]] for word in ("JUMP", "NOT", "TO_BOOL")):
+            refuse_truth("A condition", "Join conditions with &, | and ~, each in brackets")
+        return (self.left is self.right) == (self.symbol == "==")
 
 
 class Personal(Expr):

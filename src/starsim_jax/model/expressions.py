@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import jax.numpy as jnp
 
 from ..arrays import Value, as_floats
+from ..errors import refuse
 from .calls import as_call
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
@@ -27,6 +28,16 @@ IS_IN_FUNCTION = ContextVar("is in function", default=False)
 
 class NeedsNumberError(TypeError):
     """Python asked a symbol for its number."""
+
+
+def refuse_truth(what: str, instead: str) -> None:
+    """For `__bool__`. Python's `a or b` would give `a` and drop `b`, whatever the run holds.
+
+    The library's own code asks only whether an optional part was given, and may.
+    """
+    if sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] != __name__.partition(".")[0]:
+        text = f"{what} is neither true nor false, so `and`, `or`, `not` and `if` cannot be used on it."
+        refuse(TypeError(f"{text} {instead}. To ask whether one was given, use `is None`."))
 
 
 class Expr:
@@ -100,6 +111,10 @@ class Expr:
     def __bool__(self) -> bool:
         if IS_IN_FUNCTION.get() and self.is_numeric:
             self._needs_number()
+        if self.is_numeric:
+            refuse_truth(
+                "A count, a parameter or an expression", "Use ss.apply(function, value), or a function of `self`"
+            )
         return True
 
     def __eq__(self, other: object) -> Any:

@@ -6,11 +6,13 @@ import functools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from .expressions import Apply, Expr, Function
 from .modules import Code
 
 PACKAGE = __name__.partition(".")[0]
@@ -57,9 +59,11 @@ def is_own_object(value: Any) -> bool:
     return is_own(bases[0]) and is_plain and not any(vars(x).get("__slots__") for x in bases)
 
 
-def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    for each in dis.get_instructions(code):
-        yield from instructions(each.argval) if isinstance(each.argval, types.CodeType) else [each]
+@functools.lru_cache(maxsize=256)
+def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+    """Its own, and those of the functions defined within it."""
+    own = dis.get_instructions(code)
+    return tuple(y for x in own for y in (instructions(x.argval) if isinstance(x.argval, types.CodeType) else [x]))
 
 
 def _variables(function: types.FunctionType) -> dict[str, Any]:
@@ -85,7 +89,7 @@ def class_members(own: type) -> dict[str, Any]:
     }
 
 
-def _read_now(code: Any) -> dict[str, Any]:
+def read_now(code: Any) -> dict[str, Any]:
     if isinstance(code, types.FunctionType) and is_own(code):
         return _variables(code)
     if isinstance(code, type):
@@ -93,61 +97,95 @@ def _read_now(code: Any) -> dict[str, Any]:
     return dict(vars(code)) if is_own_object(code) else {}
 
 
+def items_of(value: Any) -> Mapping[Any, Any] | None:
+    """The contents of a plain container, by key or position. None for anything else, or for a very long one."""
+    items = vars(value) if type(value) is types.SimpleNamespace else value
+    if not (isinstance(items, dict) or type(items) in (list, tuple)) or len(items) > _MOST_COPIED:
+        return None
+    return items if isinstance(items, dict) else dict(enumerate(items))
+
+
+def with_items(container: Any, items: Mapping[Any, Any]) -> Any:
+    """A container like this one, with other values in the same places."""
+    if type(container) is types.SimpleNamespace:
+        return types.SimpleNamespace(**items)
+    if not isinstance(container, dict):
+        return type(container)(items.values())
+    made = copy.copy(container)
+    for key in (key for key, item in items.items() if item is not container[key]):
+        dict.__setitem__(made, key, items[key])
+    return made
+
+
+def _is_array(value: Any) -> bool:
+    """A NumPy array, or a frame or series of pandas."""
+    return isinstance(value, np.ndarray) or (type(value).__module__.startswith("pandas") and hasattr(value, "iloc"))
+
+
+def checksum(array: Any) -> int:
+    if not isinstance(array, np.ndarray):
+        columns = [column for _, column in array.items()] if array.ndim > 1 else [array]
+        return hash(tuple(checksum(np.asarray(each)) for each in (*array.axes, *columns)))
+    return zlib.crc32(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+
+
 class Reads:
     """The variables of the user's functions, and the attributes of their classes and objects, as they were.
 
     A loop or a notebook goes on to change them, while the sim's results are of the values that it was made with.
+
+    Attributes:
+        known: By id, each piece of code and copies of what it reads. The code is held, so its id is not used again.
+        sums: By id, the checksum of each array that was too large to copy.
     """
 
     def __init__(self, roots: Iterable[Any] = ()) -> None:
-        # Each object is held, so that its id is not used again.
-        self._known: dict[int, tuple[Any, dict[str, Any]]] = {}
-        self._container(list(roots), 0)
+        self.known: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self.sums: dict[int, int] = {}
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        for root in roots:
+            self._kept(root)
 
     def __bool__(self) -> bool:
-        return bool(self._known)
-
-    def __deepcopy__(self, _: Any) -> "Reads":
-        return self
-
-    def __reduce__(self) -> Any:
-        return Reads, ()
-
-    def renew(self, roots: Iterable[Any]) -> None:
-        """For code that Python calls, which reads the values that there are when each run starts."""
-        self._known |= Reads(roots)._known
+        return bool(self.known)
 
     def of(self, code: Any) -> dict[str, Any]:
-        return self._known[id(code)][1] if id(code) in self._known else _read_now(code)
+        return self.known[id(code)][1] if id(code) in self.known else read_now(code)
+
+    def original(self, kept: Any) -> Any:
+        """The object that a value was copied from, or else the value itself."""
+        return self._originals.get(id(kept), (kept, kept))[1]
+
+    @property
+    def originals(self) -> list[Any]:
+        """Everything that the code reads, as the objects themselves."""
+        values = (value for _, variables in self.known.values() for value in variables.values())
+        return [*map(self.original, values), *(original for _, original in self._originals.values())]
 
     def _kept(self, value: Any, depth: int = 0) -> Any:
         """A copy that later changes do not reach. Any code in it is noted too."""
-        if type(value) in (list, tuple, dict, types.SimpleNamespace):
-            return self._container(value, depth + 1) if depth < _DEEPEST else value
-        if isinstance(value, set):
-            return set(value)
-        if isinstance(value, np.random.Generator):
-            return copy.deepcopy(value)
-        if isinstance(value, np.ndarray):
-            return value.copy() if value.size <= _MOST_COPIED else value
-        if id(value) not in self._known and (within := _code_within(value)) is not None:
-            self._known[id(value)] = value, {}
-            if read := _read_now(value):
-                self._known[id(value)] = value, self._container(read, 0)
-            self._container(within, depth)
-        return value
-
-    def _container(self, value: Any, depth: int) -> Any:
-        if isinstance(value, types.SimpleNamespace):
-            return types.SimpleNamespace(**self._container(vars(value), depth))
-        if len(value) > _MOST_COPIED:
+        made = value
+        if type(value) in (int, float, str):
             return value
-        if isinstance(value, dict):
-            return {key: self._kept(item, depth) for key, item in value.items()}
-        return type(value)(self._kept(item, depth) for item in value)
+        if (items := items_of(value)) is not None and depth < _DEEPEST:
+            made = with_items(value, {key: self._kept(item, depth + 1) for key, item in items.items()})
+        elif isinstance(value, set | np.random.Generator):
+            made = set(value) if isinstance(value, set) else copy.deepcopy(value)
+        elif _is_array(value) and value.size <= _MOST_COPIED:
+            made = value.copy()
+        elif _is_array(value):
+            self.sums[id(value)] = checksum(value)
+        elif id(value) not in self.known and (within := code_within(value)) is not None:
+            self.known[id(value)] = value, {}
+            self.known[id(value)] = value, {name: self._kept(item) for name, item in read_now(value).items()}
+            for item in within:
+                self._kept(item, depth)
+        if made is not value:
+            self._originals[id(made)] = made, value
+        return made
 
 
-def _code_within(value: Any) -> list[Any] | None:
+def code_within(value: Any) -> list[Any] | None:
     """None for what is not code."""
     match value:
         case type():
@@ -164,4 +202,6 @@ def _code_within(value: Any) -> list[Any] | None:
             return [value.fget]
         case Code():
             return [type(value), *vars(value).values()]
-    return list(filter(is_own, [type(value), wrapped_by(value)])) or None
+    parts = value.walk() if isinstance(value, Expr) else ()
+    functions = [part.function for part in parts if isinstance(part, Function | Apply)]
+    return [*functions, *filter(is_own, [type(value), wrapped_by(value)])] or None

@@ -15,7 +15,7 @@ from ..errors import checked_options, require_name, whole_number
 from .calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution
-from .expressions import Expr, Number, Target, apply, as_expr, optional_expr
+from .expressions import Expr, Number, Target, apply, as_expr, optional_expr, refuse_truth
 from .histories import Since, TimeIn, Times
 from .parameters import Named
 from .schedules import On, as_span, as_when, has_rounds
@@ -60,6 +60,10 @@ class States(Expr):
 
     def __init__(self, members: tuple[State, ...]) -> None:
         self.members = members
+
+    def __bool__(self) -> bool:
+        refuse_truth("A state", "Join states as E | I, and conditions with &, | and ~. For a count, write I.n > 0")
+        return True
 
     def __or__(self, other: Any) -> Any:
         if not isinstance(other, States):
@@ -163,6 +167,10 @@ class Arrow:
     source: Any
     destination: Any
 
+    def __bool__(self) -> bool:
+        refuse_truth("A transition", "Give several as a list")
+        return True
+
     def __matmul__(self, value: Any) -> Transition:
         expr = as_expr(value)
         is_duration = dwell_distribution(expr) is not None and time_power(expr) >= 0
@@ -184,6 +192,10 @@ class Event(Expr):
 
     name: str | None
     is_numeric = False
+
+    def __bool__(self) -> bool:
+        refuse_truth("A transition or a delivery", "Join events as a | b, or add their counts as a + b")
+        return True
 
     @property
     def ever(self) -> Condition:

@@ -165,7 +165,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "intervention": lambda _, weight: weight,
     # A user's function, traced or not, and one of its outputs.
     "call": lambda function, *args: function(*args),
-    "python": lambda function, *args: function(*args),
+    "python": lambda _, output: output,
+    # The times at which a traced function jumps, where parameters move them.
+    "crossings": lambda search, *args: search(*args),
     "output": lambda index, outputs: outputs[index],
     # Markers that the next-generation matrix reads: a count that transmits, and a cycle beside its average.
     "carrier": lambda _, count: count,

@@ -4,7 +4,7 @@ import dis
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import equinox as eqx
@@ -12,11 +12,10 @@ import jax
 
 from ..ensembles.digests import digest
 from ..errors import CapabilityError
-from ..jitting import jit
-from ..model.reads import HELD, PACKAGE, class_members, instructions, is_own, wrapped_by
+from ..model.reads import PACKAGE, class_members, instructions, is_own, wrapped_by
+from ..model.rebinding import definition_of
 
 _OPERATIONS = ("BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE", "UNARY_INVERT")
-_ORIGINAL = "__original__"
 
 
 def name_of(code: Any) -> str:
@@ -24,13 +23,6 @@ def name_of(code: Any) -> str:
     name = code.__qualname__ if inspect.isroutine(code) or isinstance(code, type) else None
     name = name or getattr(code, "__name__", None) or type(code).__name__
     return str(name).rpartition("<locals>.")[2].replace("<lambda>", "lambda")
-
-
-def definition_of(code: Any) -> Any:
-    """What the copies of a function or a class have in common."""
-    if isinstance(code, type):
-        return vars(code).get(_ORIGINAL, code)
-    return code.__code__ if isinstance(code, types.FunctionType) and is_own(code) else id(code)
 
 
 def _has_number(constant: Any) -> bool:
@@ -80,54 +72,6 @@ def fingerprint(value: Any) -> str | None:
         return digest(value)[:16]
     except (CapabilityError, RecursionError):
         return None
-
-
-def unbound(function: types.FunctionType) -> tuple[types.FunctionType, Callable[[Mapping[str, Any]], None]]:
-    """A copy of a function, and a way to set its variables without touching the original's."""
-    code, old = function.__code__, function.__closure__ or ()
-    cells = [cell if cell == types.CellType() else types.CellType(cell.cell_contents) for cell in old]
-    copy = types.FunctionType(code, dict(function.__globals__), None, function.__defaults__, tuple(cells))
-    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, dict(function.__dict__)
-    copy.__name__, copy.__qualname__ = function.__name__, function.__qualname__
-    closure = dict(zip(code.co_freevars, cells, strict=True))
-
-    def bind(variables: Mapping[str, Any]) -> None:
-        for full_name, given in variables.items():
-            name, _, attribute = full_name.partition(".")
-            value = given
-            if attribute:
-                value = types.ModuleType(name)
-                module = closure[name].cell_contents if name in closure else copy.__globals__.get(name, value)
-                vars(value).update(vars(module) | {attribute: given})
-            if name in HELD:
-                setattr(copy, name, value)
-            elif name in closure:
-                closure[name].cell_contents = value
-            else:
-                copy.__globals__[name] = value
-
-    return copy, bind
-
-
-def compiler_of(wrapper: Any) -> Callable[..., Any] | None:
-    """A decorator that compiles a function as this one was, if that is all that was done to it."""
-    if wrapper.__wrapped__ is not wrapped_by(wrapper):
-        return None
-    if type(wrapper) in (type(jax.jit(abs)), type(eqx.filter_jit(abs))):
-        # It cannot be asked for its static arguments, so all are taken to be that are not arrays.
-        return eqx.filter_jit
-    return jit(nopython=False) if getattr(wrapper, "__code__", None) is jit(abs).__code__ else None
-
-
-def class_with(given: type, bases: list[type], members: Mapping[str, Any]) -> type:
-    """A subclass that has these members, and these copies of the user's other classes that it extends."""
-    own = definition_of(given)
-    bases = [base for base in bases if definition_of(base) in own.__bases__]
-    return type(own.__name__, (own, *bases), {"__module__": own.__module__, _ORIGINAL: own, **members})
-
-
-def own_bases(own: type) -> list[type]:
-    return [base for base in own.__bases__ if is_own(base) and base is not definition_of(own)]
 
 
 def _is_weight(leaf: Any) -> bool:

@@ -14,7 +14,7 @@ from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
 from ..program.fixed_delays import cuts_steps, lengths_of
 from ..program.leaves import count_node
-from ..program.nodes import Known
+from ..program.nodes import Known, Varies
 from ..program.notes import Remarks
 from ..program.program import Program
 from .base import Advanced, Counts, Solver, Start
@@ -143,6 +143,14 @@ class ode(Solver):
         if forward:
             return one_loop(lambda each: integrate(each)[0], problem)
         return reversible_loop(integrate, pull_back, problem)
+
+    def explain_in(self, program: Program, failure: int) -> str:
+        if failure == COARSE_DELAY or not any(x.varies == Varies.WITH_COUNTS for x in program.nodes("call")):
+            return self.explain(failure)
+        return (
+            f"{self.explain(failure)} A function that switches on a count may also be switching without end, as its "
+            "own effect takes the count back. Declare that as ss.modify(..., when=ss.trigger(...))."
+        )
 
     def explain(self, failure: int) -> str:
         if failure == COARSE_DELAY:

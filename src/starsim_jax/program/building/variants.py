@@ -114,10 +114,11 @@ def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
     context.require_agents(f"module: {name}", text, "give waning= as a mean time")
     doses = AnyOf(tuple(x.event for x in context.groups.services if x.delivery.product is vaccine))
     since = apply(jnp.minimum, doses.since, (timeline.steps + 1) * timeline.dt)
+    fading = context.reads.as_made(vaccine.fading)
     try:
-        left = own.value(as_expr(vaccine.fading(since)))
+        left = own.value(as_expr(fading(since)))
     except TypeError:
-        shares = as_floats([vaccine.fading(time) for time in np.arange(2 * timeline.steps + 4) * timeline.dt / 2])
+        shares = as_floats([fading(time) for time in np.arange(2 * timeline.steps + 4) * timeline.dt / 2])
         halves = operation("floor", own.value(since) * static(2 / timeline.dt) + static(0.5))
         left = operation("look_up", halves, context.constant(shares, vaccine))
     return within(left, 0.0, 1.0)

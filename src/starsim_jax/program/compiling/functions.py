@@ -1,44 +1,42 @@
 """Replacing a user's function of `sim`, `self` or `t` by an expression, in the best way that it allows.
 
 1. If JAX can trace it, it is evaluated at every stage of the solver, and is differentiable.
-2. If its Python branches on the time alone, it is called for each step as the sim is built.
+2. If its Python needs the numbers of the time or of parameters, it becomes a table of polynomials in time.
 3. If it reads single agents or a module written as code, Python steps the run and calls it before each step.
-4. Otherwise it is called back once a step during the run, and the run has no gradient.
+4. If it needs the numbers of counts, the run calls it back at every stage of the solver, and has no gradient.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value, as_floats, is_traced
+from ...arrays import Value, is_traced
 from ...errors import CapabilityError
-from ...model.expressions import Expr, Function, Number, Op, as_expr
+from ...model.expressions import Expr, Function, Number
+from ...model.parameters import Par
+from ...model.random_draws import without_draws
 from ...model.running import NeedsRunError
-from ...model.transitions import Count, State, States
-from ...model.units import Quantity
-from ..nodes import TIME, Node, Varies, operation, walk
+from ...model.transitions import Count, State
+from ..nodes import TIME, Node, operation, substituted, walk
 from ..own import has_no_mean
 from .compiler import Compiled, Compiler
-from .in_time import EachStep
+from .jumps import is_delivered, is_read_at_points
+from .plain_python import at_points, called_back, in_pieces, in_pieces_for_each_run
 from .supplies import refuse_held_modules, supplied
 from .tracing import UNTRACEABLE, Call, trace
 from .views import View
-
-# A function called for each step may give this many differently built expressions.
-_MOST_FORMS = 16
 
 
 def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
     if not isinstance(expr, Function):
         return expr.map_children(lambda child: expand_functions(compiler, child)) if expr.holds(Function) else expr
     context, slot = compiler.context, compiler.slot
-    refuse_held_modules(expr.function, slot, context.scenario.code)
+    refuse_held_modules(context.reads.as_made(expr.function), slot, context.scenario.code)
     if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(expr.function)):
         context.weighted_slots.append(slot)
     view = View(expr.function, context, slot)
@@ -75,20 +73,21 @@ def _expanded(compiler: Compiler, view: View) -> Expr:
     except UNTRACEABLE:
         if view.has_read_clock:
             raise NeedsRunError("The time in a state was asked for as a number, which only agents have.") from None
-        # A delivery acts only at the start of a step, so a table of those times is exact.
-        if _is_delivered(compiler) and (table := _tabulated(view, 0.0)) is not None:
-            return expand_functions(compiler, table)
-        table = _tabulated(view, 0.5)
-        result = _called_back(compiler, view) if table is None else table
-        compiler.context.remarks.approximate(
-            f"the function in the {compiler.slot} cannot be traced by JAX, so it is called once a step, for the "
-            "middle of the step, and held; jax.numpy and jnp.where would make it exact"
-        )
+        result = _untraced(compiler, view)
     return expand_functions(compiler, result)
 
 
-def _is_delivered(compiler: Compiler) -> bool:
-    return any((x.module, x.owner) == compiler.slot[:2] for x in compiler.context.groups.services)
+def _untraced(compiler: Compiler, view: View) -> Expr:
+    """A symbol raises a `TypeError` when Python asks for its number."""
+    context, slot = compiler.context, compiler.slot
+    is_at_points = is_read_at_points(slot) or is_delivered(context, slot)
+    with contextlib.suppress(TypeError), jax.ensure_compile_time_eval():
+        return at_points(compiler, view, is_read_at_points(slot)) if is_at_points else in_pieces(compiler, view)
+    values = dict(zip(view.inputs, _starting_values(compiler, view), strict=True))
+    if fixed := [key for key, x in view.inputs.items() if isinstance(x, Par) and not compiler.argument(x).varies]:
+        with contextlib.suppress(TypeError), jax.ensure_compile_time_eval():
+            return in_pieces_for_each_run(compiler, view, {key: values[key] for key in fixed}, is_at_points)
+    return called_back(compiler, view, values)
 
 
 def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
@@ -99,6 +98,7 @@ def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
     context, node = compiler.context, compiler.value(expr)
     if has_no_mean(node):
         return {state for part in expr.walk() if isinstance(part, Count) for state in part.members}, set()
+    node = substituted(node, {x: operation("passed", x.args[0], TIME) for x in walk([node]) if x.op == "piece"})
     known, leaves = context.known(), [each for each in walk([node]) if not each.args]
     values = {x: np.full(x.shape, 0.5) for x in leaves if x.op in ("par", "constant") and x not in known}
     values |= {x: np.where(known[x] == 0, 0.5, known[x]) for x in leaves if x.op == "par" and x in known}
@@ -120,14 +120,6 @@ def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
     return rising, falling
 
 
-def _result(view: View, values: dict[Hashable, Any]) -> Expr:
-    result = view(values)
-    if result is None:
-        raise ValueError(f"The function in the {view.slot} returned nothing.")
-    view.refuse_shared_states(expr := as_expr(result))
-    return expr
-
-
 def _numbers(expr: Expr, wanted: Callable[[Value], bool]) -> list[Number]:
     return list(dict.fromkeys(part for part in expr.walk() if isinstance(part, Number) and wanted(part.value)))
 
@@ -141,93 +133,20 @@ def _traced(compiler: Compiler, view: View) -> Expr:
     results: list[Expr] = []
 
     def outputs(*values: Value) -> list[Value]:
-        results.append(_result(view, dict(zip(view.inputs, values, strict=True))))
-        return [number.value for number in _numbers(results[0], is_traced)]
+        results.append(view.expression(dict(zip(view.inputs, values, strict=True))))
+        return [number.value for number in _numbers(results[-1], is_traced)]
 
     inputs = list(view.inputs.values())
-    function, constants = trace(outputs, [compiler.argument(each).shape for each in inputs])
+    shapes = [compiler.argument(each).shape for each in inputs]
+
+    def attempt() -> tuple[Any, list[Value], Expr]:
+        # JAX would not trace one function a second time.
+        return *trace(lambda *values: outputs(*values), shapes), results[-1]
+
+    def drawn(found: tuple[Any, list[Value], Expr]) -> list[Value]:
+        return found[1] + [part.value for part in found[2].walk() if isinstance(part, Number)]
+
+    function, constants, result = without_draws(attempt, drawn, view.function, view.slot)
     nodes, args = list(map(compiler.context.constant, constants)), tuple(inputs[i] for i in function.used)
-    numbers = _numbers(results[0], is_traced)
-    return _substituted(results[0], {x: Call(function, nodes, args, i) for i, x in enumerate(numbers)})
-
-
-def _form(expr: Expr) -> Hashable:
-    """What an expression is, apart from the numbers in its arithmetic."""
-    if isinstance(expr, Number):
-        return np.shape(expr.value)
-    if isinstance(expr, Op | Quantity):
-        return (expr.symbol if isinstance(expr, Op) else expr.unit, *map(_form, expr.children()))
-    return (expr.members, getattr(expr, "kind", "")) if isinstance(expr, States | Count) else expr
-
-
-def _arithmetic_numbers(expr: Expr) -> Iterator[Value]:
-    if isinstance(expr, Number):
-        yield expr.value
-    elif isinstance(expr, Op | Quantity):
-        for child in expr.children():
-            yield from _arithmetic_numbers(child)
-
-
-def _with_columns(expr: Expr, columns: Iterator[Expr]) -> Expr:
-    if isinstance(expr, Op | Quantity):
-        return expr.map_children(lambda child: _with_columns(child, columns))
-    return next(columns) if isinstance(expr, Number) else expr
-
-
-def _tabulated(view: View, phase: float) -> Expr | None:
-    """Counts and parameters are passed as symbols; None if the function needs their numbers."""
-    times = view.timeline.points[:-1] + view.timeline.dt * phase
-    try:
-        with jax.ensure_compile_time_eval():
-            results = [_result(view, view.inputs | {"t": time}) for time in times.tolist()]
-    except TypeError:
-        return None
-    forms = list(map(_form, results))
-    if len(set(forms)) > _MOST_FORMS:
-        raise ValueError(f"The function in the {view.slot} builds a new value at each call. Make it once, outside.")
-    terms = []
-    for form in dict.fromkeys(forms):
-        is_used = [each == form for each in forms]
-        example = results[is_used.index(True)]
-        rows = [list(_arithmetic_numbers(x if used else example)) for x, used in zip(results, is_used, strict=True)]
-        term = _with_columns(example, (EachStep(as_floats(column)) for column in zip(*rows, strict=True)))
-        terms.append(term if all(is_used) else EachStep(as_floats(is_used)) * term)
-    return sum(terms[1:], terms[0])
-
-
-@dataclass(frozen=True)
-class _Callback:
-    function: Callable[..., Any]
-    keys: tuple[Hashable, ...]
-    shape: tuple[int, ...]
-    setting: Hashable
-    view: View = field(compare=False)
-
-    def __call__(self, *args: Value) -> Value:
-        if not any(map(is_traced, args)):
-            return self._call(*args)
-        result = jax.ShapeDtypeStruct(self.shape, jnp.result_type(float))
-        return jax.pure_callback(self._call, result, *args, vmap_method="sequential")
-
-    def _call(self, *args: Value) -> np.ndarray:
-        result = self.view({key: np.asarray(arg)[()] for key, arg in zip(self.keys, args, strict=True)})
-        return np.broadcast_to(np.asarray(result, dtype=jnp.result_type(float)), self.shape)
-
-
-def _called_back(compiler: Compiler, view: View) -> Expr:
-    nodes = list(map(compiler.argument, view.inputs.values()))
-    example = _result(view, dict(zip(view.inputs, _starting_values(compiler, view), strict=True)))
-    if not isinstance(example, Number):
-        raise ValueError(
-            f"The function in the {view.slot} branches on counts or parameters in Python, so it must return a number. "
-            "Multiply by states and parameters outside it, or branch with jnp.where."
-        )
-    reason = (
-        f"The function in the {view.slot} cannot be traced by JAX, so the run has no gradient. "
-        "Write it with jax.numpy, and with jnp.where in place of if."
-    )
-    guarded = tuple(operation("refuse_gradient", node, data=reason) for node in nodes)
-    setting = (view.slot, view.timeline, compiler.context.groups.dimensions)
-    callback = _Callback(view.function, tuple(view.inputs), np.shape(example.value), setting, view)
-    # Solvers take one step at a time for such a node, and within a step it is a constant.
-    return Compiled(Node("python", guarded, callback, callback.shape, Varies.NEVER))
+    numbers, calls = _numbers(result, is_traced), dict[Any, Node]()
+    return _substituted(result, {x: Call(function, nodes, args, i, calls) for i, x in enumerate(numbers)})

@@ -61,7 +61,7 @@ def phase_in_step(timeline: Timeline) -> Node:
     return (TIME - static(timeline.start)) * static(1 / timeline.dt) - step_index(timeline)
 
 
-def _fixed_times(times: np.ndarray, timeline: Timeline) -> Node:
+def fixed_times(times: np.ndarray, timeline: Timeline) -> Node:
     """Times as structure. Those within rounding of a time point are put on it, and so cost the solver nothing."""
     steps = np.round((times - timeline.start) / timeline.dt)
     points = timeline.start + timeline.dt * steps
@@ -93,7 +93,7 @@ def compile_times(compiler: Compiler, expr: Expr) -> Node:
     )
     timeline.refuse_years([time for each in bare if each is not None for time in each.flat], f"The {compiler.slot}")
     if not any(node.op == "par" or context.is_traced(node) for node in walk([times])):
-        times = _fixed_times(np.asarray(context.number(times)), timeline)
+        times = fixed_times(np.asarray(context.number(times)), timeline)
     return times
 
 
@@ -158,7 +158,7 @@ def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
     first, last = (math.floor((time - origin) / period) for time in (timeline.start, timeline.stop))
     require_memory(100 * count * (last - first + 2), what, "Make its period longer")
     times = (origin + period * np.arange(first - 2, last + 1)[:, None] + offsets).ravel()
-    index = take(static(np.arange(len(times)) % count), piece(_fixed_times(times, timeline)), -1)
+    index = take(static(np.arange(len(times)) % count), piece(fixed_times(times, timeline)), -1)
     lengths = np.diff([*offsets, offsets[0] + period]).reshape((count,) + (1,) * (len(values.shape) - 1))
     average = (values * static(lengths / period)).sum([0]).reshape(values.shape[1:])
     return operation("cycle", take(values, index), average)
@@ -169,7 +169,7 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
         raise ValueError(f"The {compiler.slot} makes a random walk inside a function. Multiply by it outside.")
     timeline = compiler.context.timeline
     steps, every = compiler.array(random_walk.steps), in_unit(random_walk.every, timeline.unit, "every=")
-    times = _fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
+    times = fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
     position = take(operation("walk", steps), piece(times))
     if position.shape:
         position = position.reshape(compiler.context.groups.shape(compiler.context.groups.places))

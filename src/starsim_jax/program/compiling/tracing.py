@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -15,12 +15,13 @@ from jax.extend import core
 from ...arrays import Value, is_traced
 from ...errors import CapabilityError
 from ...model.expressions import Expr, importable_name
+from ...model.random_draws import without_draws
 from ..nodes import Node, Varies, operation
 from ..survey.slots import Slot
 from .context import Context
+from .jumps import landing_on_jumps
+from .switches import is_library, may_jump
 
-_JUMPS = {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin"}
-_JUMPING_FUNCTIONS = {"heaviside", "floor_divide", "remainder", "divmod", "round", "trunc", "searchsorted", "digitize"}
 UNTRACEABLE = (TypeError, jax.errors.JAXIndexError)
 
 
@@ -57,22 +58,9 @@ class Traced:
         for equation in self.jaxpr.eqns:
             read = set().union(*(sources[var] for var in equation.invars if not isinstance(var, core.Literal)))
             sources |= dict.fromkeys(equation.outvars, read)
-            if read & moving and _may_jump(equation):
+            if read & moving and may_jump(equation):
                 found |= read
         return found
-
-
-def _is_library(jaxpr: Any) -> bool:
-    source = (jaxpr.debug_info.func_src_info or "").replace("\\", "/")
-    return "/jax/_src/" in source or "/equinox/" in source
-
-
-def _may_jump(equation: Any) -> bool:
-    """Library functions, such as `elu` and `interp`, compare inside but are continuous, apart from a few."""
-    if equation.primitive.name in _JUMPS or equation.params.get("name") in _JUMPING_FUNCTIONS:
-        return True
-    inner = [jaxpr for jaxpr in core.jaxprs_in_params(equation.params) if not _is_library(jaxpr)]
-    return equation.primitive.name != "custom_jvp_call" and any(_may_jump(each) for x in inner for each in x.eqns)
 
 
 def _hidden_constants(jaxpr: Any) -> Iterator[Any]:
@@ -82,7 +70,7 @@ def _hidden_constants(jaxpr: Any) -> Iterator[Any]:
             for inner in parameter if isinstance(parameter, tuple) else (parameter,):
                 yield from (id(x) if is_traced(x) else np.asarray(x).tobytes() for x in getattr(inner, "consts", ()))
         for inner in core.jaxprs_in_params(equation.params):
-            if equation.primitive.name.startswith("custom_") and not _is_library(inner):
+            if equation.primitive.name.startswith("custom_") and not is_library(inner):
                 yield id(inner)
             yield from _hidden_constants(inner)
 
@@ -121,27 +109,35 @@ class Call(Expr):
     constants: list[Node]
     args: tuple[Expr, ...]
     index: int
+    # A slot is compiled for each state and strain that reads it, but its jumps are searched for once.
+    calls: dict[Any, Node] = field(default_factory=dict)
 
     def node(self, context: Context, slot: Slot, args: list[Node]) -> Node:
         if any(arg.shape != var.aval.shape for arg, var in zip(args, self.function.jaxpr.invars, strict=False)):
             raise CapabilityError(
                 f"The function in the {slot} reads a value by strain or network. Multiply by it outside."
             )
-        return _output(context, slot, self.function, [*args, *self.constants], self.index)
+        if (key := (slot, *args)) not in self.calls:
+            self.calls[key] = _call(context, slot, self.function, [*args, *self.constants])
+        return _output(self.calls[key], self.index)
 
 
-def _output(context: Context, slot: Slot, function: Traced, args: list[Node], index: int) -> Node:
+def _call(context: Context, slot: Slot, function: Traced, args: list[Node]) -> Node:
     reason = (
         f"The function in the {slot} compares or rounds a value that is being differentiated, so the time of its "
         "jump would be missing from the gradient. For a date of change use ss.timeseries(..., step=True); otherwise "
         "use a continuous form, such as jnp.maximum or jax.nn.sigmoid."
     )
+    in_pieces = landing_on_jumps(context, slot, function, args)
     for i in function.compared({i for i, arg in enumerate(args) if arg.varies >= Varies.SMOOTHLY}):
         is_fixed = args[i].op == "constant" and not context.is_traced(args[i])
         if args[i].op != "time" and not is_fixed:
             args[i] = operation("refuse_gradient", args[i], data=reason)
-    call = operation("call", *args, data=function, shape=())
-    return operation("output", call, data=index, shape=function.jaxpr.outvars[index].aval.shape)
+    return operation("call", *map(in_pieces, args), data=function, shape=())
+
+
+def _output(call: Node, index: int) -> Node:
+    return operation("output", call, data=index, shape=call.data.jaxpr.outvars[index].aval.shape)
 
 
 def _trace_applied(function: Callable[..., Any], shapes: tuple[tuple[int, ...], ...]) -> tuple[Traced, list[Value]]:
@@ -156,10 +152,12 @@ def _traced_again(name: str, shapes: tuple[tuple[int, ...], ...]) -> Traced:
 def applied(context: Context, slot: Slot, function: Callable[..., Any], args: list[Node]) -> Node:
     """The node of `ss.apply(function, *args)`."""
     try:
-        traced, constants = _trace_applied(function, tuple(arg.shape for arg in args))
+        made, shapes = context.reads.as_made(function), tuple(arg.shape for arg in args)
+        traced, constants = without_draws(lambda: _trace_applied(made, shapes), lambda each: each[1], made, slot)
     except jax.errors.JAXTypeError as error:
         raise CapabilityError(
             f"JAX cannot trace the function given to ss.apply in the {slot}. Write it with jax.numpy, and with "
             "jnp.where in place of if."
         ) from error
-    return _output(context, slot, traced, [args[i] for i in traced.used] + list(map(context.constant, constants)), 0)
+    used = [args[i] for i in traced.used]
+    return _output(_call(context, slot, traced, used + list(map(context.constant, constants))), 0)

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import unknown
 from ...model.conditions import InState, Personal, as_condition
 from ...model.dimensions import sex_of
-from ...model.expressions import IS_IN_FUNCTION, Expr
+from ...model.expressions import IS_IN_FUNCTION, Expr, as_expr
 from ...model.running import NeedsRunError
 from ...model.transitions import Count, State, States
 from ..names import short_names
@@ -105,7 +105,8 @@ class View:
     """Calls the function in one slot. `inputs` is everything that it could read."""
 
     def __init__(self, function: Callable[..., Any], context: Context, slot: Slot) -> None:
-        self.function, self.slot, self.timeline = function, slot, context.timeline
+        self.declared_function, self._snapshot, self.slot = function, context.reads, slot
+        self.function, self.timeline = context.reads.as_made(function), context.timeline
         self.arguments = arguments_of(function, slot)
         self.families = {disease.name: disease.family for disease in context.scenario.diseases}
         self.states = {disease.name: disease.states for disease in context.scenario.diseases}
@@ -137,6 +138,15 @@ class View:
                         for kind in ("n", "total", "frac")[: 2 + state.people]
                     }
 
+    @property
+    def identity(self) -> Hashable:
+        """The same for two views only if their functions read the same values."""
+        return id(self.declared_function), self._snapshot.holder(self.declared_function)
+
+    def renew(self) -> None:
+        """Before a call during a run, by when the user may have changed the function's variables."""
+        self.function = self._snapshot.as_made(self.declared_function)
+
     def __call__(self, values: Mapping[Hashable, Any]) -> Any:
         def read(key: Hashable) -> Any:
             if key not in values:
@@ -155,7 +165,13 @@ class View:
         finally:
             IS_IN_FUNCTION.reset(token)
 
-    def refuse_shared_states(self, result: Expr) -> None:
+    def expression(self, values: Mapping[Hashable, Any]) -> Expr:
+        if (result := self(values)) is None:
+            raise ValueError(f"The function in the {self.slot} returned nothing.")
+        self._refuse_shared_states(expr := as_expr(result))
+        return expr
+
+    def _refuse_shared_states(self, result: Expr) -> None:
         """Bare in a rate or a result, a state is the reader's own if it has one such, whichever disease was named."""
         own = self.states.get(self.slot.module, ()) if self.slot.role in ("rate", "value") else ()
         for owner, state in (x for part in result.walk() if isinstance(part, _StatesView) for x in part.owned):
