@@ -301,7 +301,7 @@ def test_a_loop_that_changes_what_a_function_reads_saves_each_sim_as_it_was(agai
         assert name**2 in np.hstack(sim.lowered.constants)
 
 
-def test_a_module_is_saved_with_what_it_read_in_its_last_run(again):
+def test_a_module_is_saved_with_what_it_read_when_its_sim_was_made(again):
     class Recorder(ss.Analyzer):
         def step(self):
             self.seen = level
@@ -311,7 +311,7 @@ def test_a_module_is_saved_with_what_it_read_in_its_last_run(again):
     level = 2
     sim.run()
     level = 3
-    assert again(sim, Recorder).new().run().recorder.seen == 2
+    assert again(sim, Recorder).new().run().recorder.seen == sim.recorder.seen == 1
 
 
 def test_a_module_keeps_its_kinds_of_tallies_and_what_its_parent_reads(again):

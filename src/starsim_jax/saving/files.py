@@ -72,9 +72,9 @@ def _require_faithful(writer: Writer) -> None:
     for sim, saved in writer.sims:
         if _essence(sim) != _essence(reader.whole(saved)):
             raise CapabilityError(
-                "This sim cannot be saved, since declaring it again gives another model. One of its parts, or a value "
-                "that one of its functions reads, was changed after the sim was made. Put that back, or save "
-                "sim.new().run(), which has the change. To keep only these results, use to_xarray() or to_csv()."
+                "This sim cannot be saved, since declaring it again gives another model. One of its parts, or another "
+                "package's object that one of its functions reads, was changed after the sim was made. Put that back, "
+                "or make the sim again. To keep only these results, use to_xarray() or to_csv()."
             )
 
 

@@ -12,7 +12,8 @@ from ..model.calls import IS_LOADING
 from ..model.deliveries import Delivery
 from ..model.modules import BoolState, FloatArr
 from ..model.reads import Reads, is_own, wrapped_by
-from .code import class_with, compiler_of, fingerprint, unbound, with_weights
+from ..model.rebinding import class_with, compiler_of, unbound
+from .code import fingerprint, with_weights
 from .kinds import CALLED, PIECES, constants, diffrax_solver
 from .values import ValueReader
 from .writing import Record, Writer, initializer
@@ -162,10 +163,6 @@ class Rehearsal(Reader):
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer.records, writer.arrays, writer.code.__getitem__)
-
-    def _decorated(self, given: Any, inner: types.FunctionType, record: Record) -> Any:
-        """It has compiled in the values that the sim ran with."""
-        return given
 
 
 def _add_attributes(declaration: Any, attributes: dict[str, Any]) -> None:

@@ -17,13 +17,14 @@ from ..model.disease import OPTIONS
 from ..model.edges import Edges
 from ..model.modules import Code
 from ..model.reads import Reads, class_members, is_own, is_own_object, wrapped_by
+from ..model.rebinding import definition_of, own_bases
 from ..model.tables import Table
 from ..model.transitions import State, Transition
 from ..program.disease import Disease
 from ..program.pregnancy import Pregnancy
 from ..sim import Sim
 from ..sim_arguments import listed
-from .code import definition_of, fingerprint, name_of, outline, own_bases, weights_of
+from .code import fingerprint, name_of, outline, weights_of
 from .kinds import CALLED, PIECES, constants, diffrax_solver, fields_of, kind_of
 from .values import NotPlainError, ValueWriter
 
