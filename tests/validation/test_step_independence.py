@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax import days, perday
@@ -199,3 +200,75 @@ def test_random_solvers_at_a_week_agree_with_the_ode_at_a_fine_step(make, solver
         allowed = 4 * values.std(0, ddof=1) / np.sqrt(RUNS) + 0.01 * peak(fine, name)
         error = abs(values.mean(0) - read(fine, name, "fine"))
         assert (error <= allowed).all(), name
+
+
+@pytest.mark.parametrize("dt", [1, 7, 28])
+def test_until_stops_a_run_on_the_same_day_at_any_step(dt):
+    """Cases in a branching SIR are 10 + 15 * (exp(0.2 t) - 1), which passes 1,000 on day 21.02."""
+    sim = ss.Sim(ss.SIR(beta=0.3, init_n=10), branching=True, until=1000, dt=dt, stop=56).run()
+    assert sim.branching.stopped_at == pytest.approx(22)
+    assert sim.branching.size == pytest.approx(10 + 15 * np.expm1(0.2 * 22), rel=1e-4)
+
+
+def test_a_step_of_a_year_with_an_epidemic_of_weeks():
+    disease = ss.SEIR(beta=perday(0.5), dur_exp=ss.constant(days(4)), dur_inf=days(5), init_n=0)
+    campaign = ss.vaccinate(ss.Vaccine(0.9), when="2021-03-27", coverage=0.4)
+    sim = ss.Sim(disease, interventions=[ss.seed(20, when="2021-02-03"), campaign], start=2020, stop=2022)
+    daily = sim.new(start="2020-01-01", stop="2022-01-01").run().results
+    assert np.asarray(sim.run().results.infection) == pytest.approx(
+        [0, 0, float(daily.infection.values.sum())], rel=2e-3
+    )
+
+
+def test_noise_is_drawn_once_in_a_declared_step():
+    """The events in a week are the draw times their mean, so their variance is that of the draw, std^2 / 7."""
+    disease = ss.Disease(arrival=ss.outside >> S @ 1e6 * ss.noise(0.5), onset=S >> R @ ss.constant(2))
+    results = ss.Sim(disease, dt=7, stop=7 * 800, solver="binomial").run().results
+    assert results.program.stepped.timeline.inner > 1
+    assert np.var(results.arrival.values[1:] / 7e6) == pytest.approx(0.25 / 7, rel=4 * np.sqrt(2.2 / 800))
+
+
+def test_the_filter_gives_the_exact_likelihood_of_a_run_with_inner_steps():
+    """Half of 12 people are moved on day 3, after a burn-in of 2 days, and each then leaves at a rate of 0.1."""
+    disease = ss.Disease(S >> I @ 0.0, leaving=I >> R @ ss.par(0.1, name="rate"), onset=S >> E @ 0.05)
+    interventions = ss.Delivery(S >> I, when=3, coverage=0.5)
+    data = dict(day=[7, 14], leaving=[2, 2])
+    sim = ss.Sim(disease, interventions=interventions, total_pop=12, dt=7, burn_in=2, data=data, solver="gillespie")
+
+    def exact(rate):
+        first, second = np.exp(-0.25) / 2 * -np.diff(np.exp(-rate * np.array([0, 4, 11])))
+        return stats.multinomial.logpmf([2, 2, 8], 12, [first, second, 1 - first - second])
+
+    particle_filter = ss.fit.ParticleFilter(sim, likelihood=ss.exact, particles=4000)
+    value, slopes = jax.value_and_grad(particle_filter)({"rate": 0.05}, key=0)
+    assert value == pytest.approx(exact(0.05), abs=0.25)
+    assert slopes["rate"] == pytest.approx((exact(0.0501) - exact(0.0499)) / 2e-4, rel=0.2)
+
+
+class Counter(ss.Intervention):
+    def __init__(self):
+        super().__init__()
+        self.times = []
+
+    def step(self):
+        self.times.append(self.t)
+
+
+@pytest.mark.parametrize("solver", ["ode", "abm"])
+def test_code_is_called_at_declared_time_points(solver):
+    interventions = [ss.seed(50, when=10), Counter()]
+    sim = ss.Sim(ss.SIR(init_n=0), interventions=interventions, dt=7, stop=21, burn_in=3, solver=solver)
+    paused = sim.new().run(until=8).run()
+    assert paused.counter.times == [-7, 0, 7, 14] and paused.results.I[1] == 0 < paused.results.I[2]
+    whole = sim.new(interventions=interventions[0]).run().results
+    assert np.asarray(paused.results.I) == pytest.approx(np.asarray(whole.I), rel=1e-4)
+
+
+def test_agents_log_modes_and_updates_go_by_the_declared_step():
+    W = ss.State("W", people=False)
+    disease = ss.Disease(S >> I @ 0.2 * I, I >> R @ 0.1, W, doubling=ss.update(W, 2 * W.n), init_n=dict(I=20, W=1))
+    sim = ss.Sim(disease, interventions=ss.seed(5, when=10), dt=7, stop=28, analyzers="infection_log").run()
+    log = sim.infection_log.to_df()
+    assert np.asarray(sim.results.W).tolist() == [1, 2, 4, 8, 16] and len(sim.results.modes()) == 4
+    by_week = log[log.source.notna()].groupby("t").size().to_dict()
+    assert by_week == dict(zip([7, 14, 21, 28], np.asarray(sim.results.S_to_I)[1:], strict=True))
