@@ -74,7 +74,7 @@ class InfectionLog(Displayed):
 
         program, columns = self._program, self._columns()
         assert program.agents is not None
-        parent, timeline = columns["parent"], program.timeline
+        parent, timeline = columns["parent"], program.timeline.declared
         generation, ancestor = (parent >= 0).astype(int), parent
         while (is_open := ancestor >= 0).any():
             generation, ancestor = (
@@ -123,7 +123,7 @@ class InfectionLog(Displayed):
 
         from .plots import COLOUR, finish, panels, x_values
 
-        columns, timeline = self._columns(), self._program.timeline
+        columns, timeline = self._columns(), self._program.timeline.declared
         cases = np.flatnonzero(self._of_disease(disease) & (columns["run"] == 0))
         shown, parent = cases[:MOST_DRAWN], columns["parent"]
         figure, (tree, bars) = panels(2)
