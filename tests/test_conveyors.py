@@ -29,7 +29,7 @@ def delay_equation(beta, recovery, death, stop, h=1 / 64):
     return np.array(path)[:: round(1 / h)]
 
 
-@pytest.mark.parametrize("dt, tolerance", [(1, 0.0025), (0.5, 0.0006)])
+@pytest.mark.parametrize("dt, tolerance", [(1, 1e-4), (0.25, 1e-4)])
 def test_a_fixed_latent_period_is_the_delay_differential_equation(dt, tolerance):
     disease = ss.SEIR(beta=0.5, dur_exp=ss.constant(14), dur_inf=5, init_prev=1e-4)
     sim = ss.Sim([disease, ss.birth(rate=0.002), ss.death(rate=0.002)], total_pop=1e6, stop=365, dt=dt).run()
@@ -77,7 +77,7 @@ def test_each_exit_waits_for_its_own_minimum_stay():
     assert 4 * results.X_to_B.values[-1] == pytest.approx(waited * 0.75, rel=2e-4)
 
 
-@pytest.mark.parametrize("dt, tolerance", [(1, 0.0015), (0.25, 0.0001)])
+@pytest.mark.parametrize("dt, tolerance", [(1, 0.0002), (0.25, 0.0001)])
 def test_exact_dwells_are_the_erlang_form_of_a_gamma(dt, tolerance):
     sim = ss.Sim(ss.SIR(beta=0.25, dur_inf=ss.gamma(mean=10, std=5)), stop=120, dt=dt)
     erlang, exact = (np.asarray(each.run().results.I) for each in (sim, sim.new(solver=EXACT)))

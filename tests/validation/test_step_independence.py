@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, special, stats
 
 import starsim_jax as ss
 from starsim_jax import days, perday
@@ -272,3 +272,41 @@ def test_agents_log_modes_and_updates_go_by_the_declared_step():
     assert np.asarray(sim.results.W).tolist() == [1, 2, 4, 8, 16] and len(sim.results.modes()) == 4
     by_week = log[log.source.notna()].groupby("t").size().to_dict()
     assert by_week == dict(zip([7, 14, 21, 28], np.asarray(sim.results.S_to_I)[1:], strict=True))
+
+
+@pytest.mark.parametrize("dt", [1, 7])
+def test_a_delayed_outcome_follows_a_rate_that_jumps_within_a_step(dt):
+    arrival, jump = ss.outside >> S @ ss.timeseries([0, 3.37], [0, 100], step=True), 3.37
+    laws = dict(narrow=(50, 0.1), steep=(0.5, 6))
+    delays = {name: ss.outcome(arrival, delay=ss.gamma(shape=a, scale=b)) for name, (a, b) in laws.items()}
+    results = ss.Sim(ss.Disease(arrival=arrival, **delays), dt=dt, stop=21).run().results
+    since = np.maximum(np.asarray(results.t) - jump, 0)
+    for name, (shape, scale) in laws.items():
+        so_far = since * stats.gamma.cdf(since, shape, scale=scale)
+        so_far -= shape * scale * stats.gamma.cdf(since, shape + 1, scale=scale)
+        assert np.asarray(results[name])[1:] == pytest.approx(100 * np.diff(so_far), abs=1e-4 * 100 * dt)
+
+
+def test_a_delayed_outcome_of_a_fast_epidemic_at_a_coarse_step():
+    infection = S >> I @ 5 * I
+    cases = ss.outcome(infection, delay=ss.lognormal(mean=6, std=3))
+    disease = ss.Disease(infection=infection, recovery=I >> R @ 0.1, cases=cases, init_n=10)
+    results = ss.Sim(disease, dt=7, stop=28).run().results
+    law = stats.lognorm(np.sqrt(np.log(1.25)), scale=6 / np.sqrt(1.25))
+
+    def slopes(t, y):
+        new = 5 * y[0] * y[1] / 1e4
+        return [-new, new - 0.1 * y[1], *(new * law.cdf(np.asarray(results.t) - t))]
+
+    wanted = np.diff(integrate.solve_ivp(slopes, (0, 28), [9990, 10, *[0] * 5], rtol=1e-8, atol=1e-8).y[2:, -1])
+    assert np.asarray(results.cases)[1:] == pytest.approx(wanted, abs=1e-4 * wanted.max())
+
+
+def test_the_binomial_grows_as_a_fixed_infectious_period_does_when_that_is_swept():
+    """The growth rate r solves 1 = beta * (1 - exp(-r * delay)) / r. A million seeds leave little to chance."""
+    disease = ss.Disease(S >> I @ 0.5 * I, I >> R @ ss.constant(3), init_n=1e6)
+    model = ss.Sim(disease, total_pop=1e15, stop=21, dt=7, solver="binomial").model
+    for beta, delay in [(0.4, 3.0), (0.8, 1.5), (0.6, 2.1)]:
+        infectious = model(dict(beta=beta, dur=delay)).I.values
+        wanted = beta + special.lambertw(-beta * delay * np.exp(-beta * delay)).real / delay
+        assert np.log(infectious[3] / infectious[2]) / 7 == pytest.approx(wanted, rel=0.01)
