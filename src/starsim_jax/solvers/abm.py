@@ -205,9 +205,13 @@ class abm(Solver):
         return state._replace(kept=kept, log=log)
 
     def records(self, program: Program, state: AgentState) -> dict[str, Value]:
-        found = {"modes": state.modes[program.timeline.unrecorded :]} | (
-            {"infection_log": state.log} if self.room[1] else {}
-        )
+        timeline, log = program.timeline, state.log
+        if timeline.inner > 1 and self.room[1]:
+            column = layout.LOG.index("step")
+            steps = jnp.where(log[:, column] < 0, -1, timeline.declared_step(log[:, column]))
+            log = jnp.asarray(log).at[:, column].set(steps)
+        found = {"modes": state.modes[timeline.unrecorded :: timeline.inner]}
+        found |= {"infection_log": log} if self.room[1] else {}
         if program.is_branching:
             course, codes = (
                 program.courses[0],
