@@ -22,6 +22,8 @@ from .large_steps import A_CERTAINTY, exit_rates
 
 # In one leap: the infections that a case causes, and the total rate out of a compartment times the length.
 MOST_INFECTIONS, MOST_TURNOVER = 0.15, 0.4
+# Leaps in a fixed infectious period. Nobody recovers within one, so nothing offsets its error in the infections.
+_IN_A_DELAY = 24
 # A nonlinear exit from a state that infects is right only to first order for the last few people in it.
 _TURNOVER_OF_FEW, _FEW = 0.02, 10
 # What does not drive an epidemic may shorten a leap by this factor at most. It is then late by half of such a leap.
@@ -106,6 +108,8 @@ def leaps_per_step(program: Program, held: Known, counts: Counts) -> Value:
             others.append(turnover * (people > 0) if ways else turnover)
             if block.state in course.infectious:
                 driving.append(turnover * (people > 0))
+                if block.conveyor is not None:
+                    others.append(_IN_A_DELAY * (people > 0) / evaluate(block.conveyor.mean, known))
                 are_few = (people > 0) & (people < _FEW)
                 others += [evaluate(way.rate, known) * are_few / _TURNOVER_OF_FEW for way in ways]
         tallied = (program.flows[i] for i in tallied_flows(program, index))
