@@ -15,6 +15,7 @@ import numpy as np
 
 from ...arrays import Value
 from ...devices import on_cpu, require_even
+from ...interrupts import result_of
 from ...keys import random_keys
 from ...workers import Workers
 from ..density import LogDensity
@@ -114,7 +115,7 @@ class Hamiltonian(Chains):
     def begun(self, team: Workers) -> tuple[list[Any], Any]:
         rng, blank = np.random.default_rng(self.seed), self.blank()
         (x, log_density, gradient), whitening = self.starts(rng, team)
-        self._sampler.result()
+        result_of(self._sampler)
         keys = random_keys(rng, *blank.key.shape[:-1])
         return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), whitening
 
