@@ -13,6 +13,7 @@ import numpy as np
 
 from ..arrays import Value
 from ..devices import is_out_of_memory, on_every, on_first, put_on, split_between
+from ..interrupts import stop_flag
 from ..model.parameters import plain_value
 from ..model.units import Quantity
 from ..program.names import resolve_parameter
@@ -64,11 +65,11 @@ def require_equal_lengths(sweep: Mapping[str, np.ndarray]) -> None:
         )
 
 
-def _batch(model: Model, pars: dict[str, Value], keys: Value, keep: Keep, placement: Placement) -> Any:
+def _batch(model: Model, pars: dict[str, Value], keys: Value, flag: Value, keep: Keep, placement: Placement) -> Any:
     """Each device runs its own lanes. Left to XLA, they would meet at every step of a loop."""
 
     def one(values: dict[str, Value], key: Value) -> Any:
-        return kept_of(model(values, key), keep, model.solver.is_random)
+        return kept_of(model.stoppable(values, key, flag), keep, model.solver.is_random)
 
     outputs = split_between(placement.devices, one)(pars, keys)
     return on_every(placement.devices, outputs) if placement.spans_hosts else outputs
@@ -83,6 +84,8 @@ class _Batcher:
     def __init__(self, job: "Job", model: Model, size: int) -> None:
         self.model, self.size, self._devices = model, size, job.placement.devices
         self._unseeded = put_on(self._devices, model.seeded(None)[0])
+        is_stoppable = job.placement.is_cpu and len(self._devices) == 1 and not model.solver.is_random
+        self._flag = put_on(self._devices, stop_flag()) if is_stoppable else None
         arguments = self._arguments(job.inputs(np.zeros(size, int)))
         static: dict[str, Any] = dict(keep=job.keep, placement=Placement(self._devices))
         with on_first(self._devices):
@@ -99,7 +102,8 @@ class _Batcher:
         self._lock = threading.Lock()
 
     def _arguments(self, inputs: Any) -> tuple[Any, ...]:
-        return self._unseeded, *(put_on(self._devices, inputs, is_split=True) if len(self._devices) > 1 else inputs)
+        placed_inputs = put_on(self._devices, inputs, is_split=True) if len(self._devices) > 1 else inputs
+        return self._unseeded, *placed_inputs, self._flag
 
     def __call__(self, inputs: Any) -> Any:
         with self._lock, on_first(self._devices):
