@@ -20,7 +20,6 @@ from ...model.transitions import Transition
 from ...model.units import Quantity
 from ..building.dwells import MIXED
 from ..compiling.compiler import Compiled
-from ..compiling.in_time import EachStep
 from ..compiling.sizes import Binned
 from ..compiling.tracing import Call
 from ..lowering import Lowered
@@ -62,7 +61,7 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
         yield from ((scenario.diseases[index].name, line) for line in _disease(lowered, index))
     yield from (("interventions", f"{name}: {_intervention(each, lowered)}") for each, name in scenario.names.items())
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())
-    for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, Call, EachStep, Compiled))):
+    for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, Call, Compiled))):
         if not lowered.slots[slot].holds(Binned):
             is_supplied = any(each.slot == slot for each in lowered.context.supplies)
             how = (
