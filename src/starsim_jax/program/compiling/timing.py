@@ -179,6 +179,8 @@ def at_step_start(timeline: Timeline, nodes: Any) -> Any:
             else node.args[0]
         )
         replacements[node] = operation("passed", times, replacements[TIME] + static(ON_POINT * timeline.dt))
+    for node in (node for node in walk(nodes_in(nodes)) if node.op == "between_points"):
+        replacements[node] = substituted(node.data, replacements)
     return substituted(nodes, replacements)
 
 
