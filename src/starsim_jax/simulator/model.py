@@ -17,13 +17,15 @@ from ..arrays import Value, is_traced, known_value
 from ..devices import on_cpu
 from ..display import Card, Displayed, listed
 from ..errors import SolverError, whole_number
+from ..forks import refuse_fork
 from ..guards import guarded
+from ..interrupts import stop_flag
 from ..keys import key_words
 from ..model.parameters import fitted_to, plain_value
 from ..model.timeline import Timeline
 from ..native.shared import interruptibly
 from ..native.tape import OVERDRAWN
-from ..program.leaves import ties_node
+from ..program.leaves import STOP_FLAG, ties_node
 from ..program.names import resolve_parameter, short_names
 from ..program.nodes import Known
 from ..program.program import Parameter, Program
@@ -71,6 +73,10 @@ class Model(eqx.Module, Displayed):
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
+        return self.stoppable(pars, key, None if self.solver.is_random else stop_flag())
+
+    def stoppable(self, pars: Mapping[str, Any] | None, key: Value, flag: Value) -> Results:
+        """The same, with a flag from `stop_flag()` or None, by which Ctrl-C ends an ODE's run."""
         model, program, solver = self if pars is None else self.with_pars(pars), self.program, self.solver
         if solver.is_random:
             key, solver = key_words(self.seed if key is None else key), solver.with_current_limits()
@@ -78,7 +84,8 @@ class Model(eqx.Module, Displayed):
             with on_cpu(solver.is_native):
                 results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
         else:
-            results = _run_parts(program, solver, model.pars, model.constants, model.ties, None)
+            arguments = program, solver, model.pars, model.constants, model.ties, None, flag
+            results = _run_parts(*arguments) if flag is None else interruptibly(_run_parts, *arguments)
         # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
         t = _points(program.timeline, jax.dtypes.canonicalize_dtype(float))
         vars(results).update(t=t, pars=model.pars, constants=model.constants)
@@ -108,6 +115,7 @@ class Model(eqx.Module, Displayed):
 
     def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
         """The state `steps` steps on, and the results at the end of each of them."""
+        refuse_fork()
         steps = whole_number(steps, "steps")
         if state.made_for != self.solver.state_layout(self.program):
             raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
@@ -120,6 +128,7 @@ class Model(eqx.Module, Displayed):
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
         """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
+        refuse_fork()
         return _R0(self if pars is None else self.with_pars(pars), self.program.course_named(disease))
 
     def problem(self, status: int) -> str:
@@ -203,19 +212,22 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     return state
 
 
-def _run(model: Model, key: Value) -> tuple[Results, Value]:
-    def run(inputs: tuple[Model, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
-        model, key = inputs
+def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
+        model, key, flag = inputs
         known, steps = model.known(), model.program.stepped.timeline.declared.steps
+        known |= {} if flag is None else {STOP_FLAG: flag}
         return take_steps(model, known, unstarted(model, {}, known, key), 0, steps, forward, is_pathwise)[1:]
 
-    return differentiable(model, run, (model, key))
+    return differentiable(model, run, (model, key, flag))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run_parts(program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value) -> Any:
+def _run_parts(
+    program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value, flag: Value = None
+) -> Any:
     """Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes."""
-    results = _run(Model(pars, constants, program, solver, 0, ties), key)[0]
+    results = _run(Model(pars, constants, program, solver, 0, ties), key, flag)[0]
     return dataclasses.replace(results, t=None, pars={}, constants=())  # type: ignore[arg-type]
 
 
