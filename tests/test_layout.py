@@ -15,7 +15,7 @@ ROOT = Path(ss.__file__).parent
 
 # Each part imports only from those before it. A new one fails the first test until it has a place here.
 ORDER = [
-    *("version", "errors", "settings", "atomic", "devices", "arrays", "display", "keys"),
+    *("version", "errors", "settings", "atomic", "forks", "devices", "arrays", "interrupts", "display", "keys"),
     *("fused", "native", "workers"),
     *("model", "geo", "program", "agents", "solvers", "choosing", "results"),
     *("guards", "simulator", "sensitivities", "live", "jitting", "ensembles", "inference", "fit"),

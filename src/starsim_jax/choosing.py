@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .errors import CapabilityError, unknown
+from .forks import refuse_fork
 from .model.scenario import Scenario
 from .program.lowering import Lowered, lower
 from .program.notes import NeedsAgentsError, Reason, Remarks
@@ -53,6 +54,7 @@ def _as_agents(scenario: Scenario, reasons: Iterable[Reason] = ()) -> Lowered:
 
 def lower_for(given: Any, scenario: Scenario, is_strict: bool) -> Lowered:
     """The scenario as its solver needs it. With `is_strict`, 'auto' prefers agents to Erlang stages."""
+    refuse_fork()
     solver = named_solver(given)
     if isinstance(solver, abm) or (solver is None and plain_reasons(scenario)):
         return _as_agents(scenario)

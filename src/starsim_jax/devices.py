@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from .errors import CapabilityError, unknown
+from .forks import refuse_fork
 
 _KINDS = ("cpu", "gpu", "tpu")
 _REMEDIES = {
@@ -26,6 +27,7 @@ def default_device() -> jax.Device:
 
 def on_cpu(is_needed: bool = True) -> contextlib.AbstractContextManager[Any]:
     """Within this, new work stays on the CPU of a machine that has an accelerator."""
+    refuse_fork()
     is_moved = is_needed and default_device().platform != "cpu"
     return jax.default_device(jax.local_devices(backend="cpu")[0]) if is_moved else contextlib.nullcontext()
 
@@ -53,6 +55,7 @@ def on_every(devices: tuple[jax.Device, ...], tree: Any) -> Any:
 
 def put_on(devices: tuple[jax.Device, ...], tree: Any, is_split: bool = False) -> Any:
     """Outside `jit`, a copy on each device, or with `is_split` a share of the first axis."""
+    refuse_fork()
     if len(devices) == 1:
         return jax.device_put(tree, devices[0])
     sharding = jax.NamedSharding(_mesh(devices), jax.P("lanes") if is_split else jax.P())

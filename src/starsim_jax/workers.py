@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .devices import default_device, on_first
+from .forks import refuse_fork
+from .interrupts import result_of
 from .native.shared import kernels_stopped
 from .settings import options
 
@@ -31,7 +33,12 @@ class Workers:
             with on_first(here):
                 return function(*args)
 
-        return list(self.pool.map(placed, *items))
+        tasks = [self.pool.submit(placed, *args) for args in zip(*items, strict=False)]
+        try:
+            return list(map(result_of, tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
 
     def tick(self, count: int = 0) -> None:
         """Report progress from a task, which ends here if the work has been interrupted."""
@@ -53,6 +60,7 @@ def _progress_bar() -> Any:
 
 @contextlib.contextmanager
 def workers(label: str, total: int | None, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
+    refuse_fork()
     with (
         _progress_bar()(total=total, desc=label, disable=not verbose) as bar,
         ThreadPoolExecutor(threads or options.threads()) as pool,

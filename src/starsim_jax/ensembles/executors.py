@@ -19,6 +19,7 @@ from typing import Any
 import jax
 
 from ..errors import CapabilityError
+from ..interrupts import next_in
 from ..native.shared import kernels_stopped
 from ..settings import options
 from .gathering import Batch
@@ -99,7 +100,7 @@ def batches_from(
                     future.add_done_callback(finished.put)
                 if not waiting:
                     return
-                made = (future := finished.get()).result()
+                made = (future := next_in(finished)).result()
                 index = waiting.pop(future)
                 yield from ((index, batch) for batch in (pickle.loads(made) if isinstance(made, bytes) else made))
         except BaseException as error:

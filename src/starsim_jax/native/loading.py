@@ -1,18 +1,21 @@
 """Compiling the kernels with Numba, or loading them from its cache on disk, and telling XLA where they are."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib
 import inspect
 import os
+import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
+from ..atomic import atomically
 from ..settings import options
 from . import header, shared
 
@@ -92,6 +95,50 @@ def _announce(part: str, seconds: str) -> None:
 
 
 @functools.cache
+def _say_not_kept() -> None:
+    print("Compiled code cannot be kept on disk, so each process compiles. Set NUMBA_CACHE_DIR to a folder with room.")
+
+
+@contextlib.contextmanager
+def _kept_if_possible() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        _say_not_kept()
+
+
+class CacheFiles(NamedTuple):
+    """In place of Numba's index and data files: a file for each key, which starts with a hash of its contents.
+
+    Numba would raise for a file that is cut short, and run one that is altered. Its key also leaves out the files of
+    the functions that a kernel calls, which `sources` cover.
+    """
+
+    folder: Path
+    name: str
+    sources: Any
+
+    def _path(self, key: Any) -> Path:
+        return self.folder / f"{self.name}.{hashlib.sha256(repr((key, self.sources)).encode()).hexdigest()[:20]}.nbc"
+
+    def load(self, key: Any) -> Any:
+        """None if it is missing or damaged, so that it is compiled and saved again."""
+        try:
+            contents = self._path(key).read_bytes()
+        except OSError:
+            return None
+        return pickle.loads(contents[32:]) if contents[:32] == hashlib.sha256(contents[32:]).digest() else None
+
+    def save(self, key: Any, data: Any) -> None:
+        from numba.core.serialize import dumps
+
+        contents = dumps(data)
+        # A folder in the file's place is a ValueError.
+        with contextlib.suppress(ValueError), atomically(self._path(key)) as file:
+            file.write(hashlib.sha256(contents).digest() + contents)
+
+
+@functools.cache
 def _c_function(source: Source, name: str) -> Any:
     import numba
     from numba.core import event
@@ -106,19 +153,17 @@ def _c_function(source: Source, name: str) -> Any:
         def on_end(self, _: Any) -> None:
             pass
 
-    class SourceCache(FunctionCache):
-        """Numba's own key covers the function's file, but not the files of the functions that it calls."""
-
-        def _index_key(self, *args: Any) -> Any:
-            return super()._index_key(*args), _source_digest(source.module.partition(".")[0])
-
     function = getattr(importlib.import_module(f"..{source.module}", __package__), name)
     signature = (numba.int64,) * len(inspect.signature(function).parameters), numba.int64
     compiled: Any = CFunc(function, signature, {}, {"error_model": "numpy"})
     try:
-        compiled._cache = SourceCache(function)
+        cache = FunctionCache(function)
+        sources = numba.__version__, _source_digest(source.module.partition(".")[0])
+        cache._cache_file = CacheFiles(Path(cache.cache_path), cache._impl.filename_base, sources)
+        cache._guard_against_spurious_io_errors = _kept_if_possible
+        compiled._cache = cache
     except RuntimeError:
-        print("No folder can be written to, so compiled code is not kept. Set NUMBA_CACHE_DIR to one that can.")
+        _say_not_kept()
     with event.install_listener("numba:compile", Announcer()):
         compiled.compile()
     return compiled

@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from ..forks import refuse_fork
+from ..interrupts import set_stop_flag
 from ..settings import options
 
 # Cached machine code can hold no address, so it finds these words by a symbol, and everything else through them.
@@ -20,20 +22,24 @@ WORDS = (ctypes.c_int64 * 32)()
 
 @contextlib.contextmanager
 def kernels_stopped() -> Iterator[None]:
-    """Within this, every kernel gives up at once, and its run is not `ok`."""
+    """Within this, every kernel and ODE gives up at once, and its run is not `ok`."""
     WORDS[INTERRUPTED] += 1
+    set_stop_flag(True)
     try:
         yield
     finally:
         WORDS[INTERRUPTED] -= 1
+        set_stop_flag(WORDS[INTERRUPTED] > 0)
 
 
 def interruptibly(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, from one compiled call, finished. Ctrl-C stops its kernels, which JAX would not."""
+    refuse_fork()
     WORDS[THREADS] = options.threads()
     outputs = function(*args)
     first = jax.tree.leaves(outputs)[0]
     try:
+        # This wait polls for signals, on every system.
         jax.block_until_ready(first)
     except KeyboardInterrupt:
         with kernels_stopped():

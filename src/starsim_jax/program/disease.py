@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from ..arrays import Value, is_traced
 from ..display import Card, Displayed, labelled, listed, printed
 from ..errors import CapabilityError
+from ..forks import refuse_fork
 from ..model.disease import DiseaseDeclaration
 from ..model.people import People
 from ..model.scenario import Scenario
@@ -66,6 +67,7 @@ class Disease(DiseaseDeclaration, Displayed):
     def _lowered(self, needs_compartments: bool = True, may_branch: bool = False) -> tuple[Lowered, list[int]]:
         if not self.states:
             raise CapabilityError(f"{self.name} is written as code, and declares no states.")
+        refuse_fork()
         scenario = self._scenario or self._alone()
         diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
         scenario = replace(scenario, diseases=diseases, branching=scenario.branching and may_branch, until=None)

@@ -3,6 +3,8 @@
 from .nodes import Node, Varies, leaf
 
 CASES = leaf("cases", varies=Varies.WITH_COUNTS)
+# What Ctrl-C sets, in a run that Python waits for.
+STOP_FLAG = leaf("stop flag")
 
 
 def parameter_node(name: str, shape: tuple[int, ...]) -> Node:

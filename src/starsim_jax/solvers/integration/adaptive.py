@@ -17,6 +17,7 @@ from jax import lax
 from numpy.polynomial import Polynomial
 
 from ...arrays import Value
+from ...interrupts import is_stopped
 from ..base import Counts
 from .system import Problem, Segment, Solution, System
 
@@ -197,6 +198,11 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             progress, held = attempt(system, problem.fixed, segment, state[0])
             return progress, state[1] + 1, state[2] + held
 
+        def is_going(state: tuple[Progress, Value, Value]) -> Value:
+            is_due = (state[0].ahead < 1) & (state[1] < limit)
+            flag = problem.stop_flag
+            return is_due if flag is None else is_due & ~is_stopped(flag, state[1] + segment.start)
+
         limit = jnp.where(ok, MOST_ATTEMPTS, 0)
         # Counters go round the inner loop, not through it, so that XLA can drop those that nobody reads.
         start = before._replace(totals=system.zero_totals())
@@ -204,7 +210,7 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             start = start._replace(
                 curves=before.curves._replace(counters=jax.tree.map(jnp.zeros_like, before.curves.counters))
             )
-        progress, _, steps = lax.while_loop(lambda s: (s[0].ahead < 1) & (s[1] < limit), again, (start, 0, 0))
+        progress, _, steps = lax.while_loop(is_going, again, (start, 0, 0))
         progress = progress._replace(totals=jax.tree.map(operator.add, before.totals, progress.totals))
         if before.curves is not None and progress.curves is not None:
             latest = jax.tree.map(

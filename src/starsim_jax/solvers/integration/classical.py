@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ...arrays import Value
+from ...interrupts import is_stopped
 from ..loops import unrolling
 from .adaptive import MOST_ATTEMPTS, like
 from .system import Problem, Segment, Solution, System
@@ -25,7 +26,15 @@ def integrate(system: System, crossing: Crossing, is_reverse: bool, problem: Pro
         def slope(at: Value, values: Any) -> Any:
             return jax.tree.map(lambda k: k * segment.length, system.slopes(problem.fixed, segment, at, values[0])[:2])
 
-        (counts, totals), ok = crossing(slope, (carry[0], system.zero_totals()), is_reverse)
+        def crossed() -> tuple[Any, Value]:
+            return crossing(slope, start, is_reverse)
+
+        start = carry[0], system.zero_totals()
+        if problem.stop_flag is None:
+            (counts, totals), ok = crossed()
+        else:
+            is_over = is_stopped(problem.stop_flag, segment.start)
+            (counts, totals), ok = lax.cond(is_over, lambda: (start, jnp.array(False)), crossed)
         for each in system.states(counts) if system.program.has_conveyors else counts:
             each = jnp.asarray(each)
             ok &= each.min() >= -_UNSTABLE * jnp.abs(each).sum()

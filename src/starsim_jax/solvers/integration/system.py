@@ -9,6 +9,7 @@ import numpy as np
 from ...arrays import Value
 from ...program.dynamics import change, people_by_state
 from ...program.fixed_delays import cuts_steps
+from ...program.leaves import STOP_FLAG
 from ...program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
 from ...program.reproduction import infected_rows
@@ -32,6 +33,7 @@ class Problem(NamedTuple):
     step: Value
     fixed: tuple[Value, ...]
     segments: Segment
+    stop_flag: Value = None
 
 
 class Solution(NamedTuple):
@@ -68,7 +70,7 @@ class System:
         self.held = [node for node in ahead if node.varies == Varies.IN_STEPS]
         nodes = list(walk(program.rates, lambda node: node.varies >= Varies.SMOOTHLY))
         calls = [node for node in nodes if node.op == "call" and node.varies >= Varies.SMOOTHLY]
-        # Nothing is known of where a user's function jumps.
+        # A user's function may jump as the counts change, where no cut can be made ahead.
         self.may_jump = bool(calls)
         self.may_jump_in_time = TIME in walk(calls)
         # Steps of at most a month cannot pass over a season.
@@ -81,7 +83,8 @@ class System:
         held = tabulate(self.held, known, segments.pieces) if self.held else ()
         reach = None if self.may_jump_in_time else segments.reach
         fixed = tuple(evaluate(node, known) for node in self.fixed)
-        return Problem(counts, step, fixed, Segment(segments.start, segments.length, reach, tuple(held)))
+        stacked = Segment(segments.start, segments.length, reach, tuple(held))
+        return Problem(counts, step, fixed, stacked, known.get(STOP_FLAG))
 
     def slopes(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Slopes:
         """The rates of change per unit time, at `at` segment lengths from the segment's start."""
