@@ -47,7 +47,7 @@ def ways_to_read():
         return helper(depth - 1) if depth else value
 
     def logged(t):
-        log.append(t)
+        log.append("called")
         return value
 
     value, log, settings, nested, array = 0.25, [], Settings(0.25), {"a": [0.25]}, np.full(3, 0.25)
@@ -85,6 +85,7 @@ def ways_to_read():
 def test_a_function_keeps_its_values_wherever_it_reads_them(way):
     change, ways = ways_to_read()
     sim = leaving(ways[way])
+    assert rate_of(sim.new()) == 0.25
     change()
     sent = pickle.loads(packed(sim, ss.Sim)) if way != "module" else sim
     for each in (sim, sim.new(stop=3).new(), sent, sent.new(), sim.new().stratify(risk=["only"])):

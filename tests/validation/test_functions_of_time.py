@@ -101,6 +101,29 @@ def test_plain_python_that_reads_the_counts_and_the_time():
     assert_within_contract(results["I"], solve(slope, [9900, 100], results.t, [30, 30.1])[:, 1])
 
 
+@pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie", "abm"])
+def test_random_runs_land_on_the_pulses_too(solver):
+    rates = {name: cases[key][0] for name, cases, key in [("a", TRACED, "where"), ("b", PLAIN, "tent")]}
+    rates["c"] = lambda self, t: 50.0 * ((t > self.pars.day) & (t < self.pars.day + 0.01))
+    rates["e"] = lambda self, t: 30.0 if 60.5 < t < 60.51 and self.e.n > 0 else 0.0
+    results = hazards(rates, dict(day=ss.par(10.0)), solver=solver, total_pop=40_000).model({"day": 22.2})
+    left = np.exp(-np.array([0.7, 0.5, 0.5, 0.3]))
+    found = np.exp([-integral(results, name) for name in rates])
+    assert (abs(found - left) < 4 * np.sqrt(left * (1 - left) / 10_000)).all(), found
+
+
+@pytest.mark.parametrize("coverage", [lambda t: 0.1 + 0.4 * (t > 7), lambda t: 0.5 if t > 7 else 0.1])
+def test_a_round_reads_its_own_instant(coverage):
+    doses = ss.screen(ss.Diagnostic(), when=[7, 14], coverage=coverage)
+    results = ss.Sim(ss.SIR(), interventions=doses, stop=21, dt=7).run().results
+    np.testing.assert_allclose(results.screen.reached.values, [0, 0, 1000, 5000])
+
+
+def test_a_result_in_plain_python_is_that_of_each_time_point():
+    results = ss.Sim(ss.SIR(level=lambda t: math.sqrt(t) if t > 7 else 0.0), stop=21, dt=7).run().results
+    np.testing.assert_allclose(results["level"].values, np.sqrt([0, 0, 14, 21]))
+
+
 def test_parameters_move_the_pulses():
     rates = {
         "traced": lambda self, t: 50.0 * ((t > self.pars.day) & (t < self.pars.day + 0.01)),

@@ -8,7 +8,8 @@ import copy
 import dis
 import functools
 import types
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ from .rebinding import class_with, compiler_of, own_bases, unbound
 _CHANGES_IN_PLACE = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "fill", "sort"}
 _CHANGES_IN_PLACE |= {"pop", "popleft", "popitem", "remove", "discard", "clear"}
 _SCALARS = (int, float, complex, str, bytes, np.generic)
+# For each function under `jit`, what it read when first met. It has compiled that in, whatever it would read now.
+_COMPILED_WITH: weakref.WeakKeyDictionary[Any, Reads] = weakref.WeakKeyDictionary()
 
 
 class Snapshot(Reads):
@@ -43,6 +46,8 @@ class Snapshot(Reads):
         self._roots = [root for root in own if not any(_is_same(root, each) for each, _ in self._earlier)]
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
         super().__init__(self._roots)
+        self._outdated = {id(wrapped_by(code)) for code, _ in self.known.values() if _is_outdated(code)}
+        self._recompiled: dict[int, Any] = {}
 
     def __bool__(self) -> bool:
         return bool(self.known or self._earlier)
@@ -56,7 +61,7 @@ class Snapshot(Reads):
 
     def __setstate__(self, state: Any) -> None:
         self._roots, self._earlier, pairs = state
-        self._stand_ins = {id(pair[0]): pair for pair in pairs}
+        self._stand_ins, self._outdated, self._recompiled = {id(pair[0]): pair for pair in pairs}, set(), {}
         Reads.__init__(self, [*self._roots, *(made for _, made in pairs)])
 
     def passed_on(self, roots: Iterable[Any]) -> list[tuple[Any, "Snapshot"]]:
@@ -83,9 +88,20 @@ class Snapshot(Reads):
         return next(own, None) or next(reading, self)
 
     def _copies(self, roots: list[Any]) -> dict[int, tuple[Any, Any]]:
-        restorer = _Restorer(self, [*roots, *(made for _, made in self._stand_ins.values())])
-        copies = restorer.copies()
+        restorer = _Restorer(self, [*roots, *(made for _, made in self._stand_ins.values())], self._outdated)
+        copies = restorer.copies(self._recompiled)
+        self._recompiled |= {key: made for key, (code, made) in copies.items() if wrapped_by(code)}
         return copies | {key: (x, copies.get(id(y), (y, y))[1]) for key, (x, y) in self._stand_ins.items()}
+
+
+def _is_outdated(code: Any) -> bool:
+    """Whether this is a function under `jit` that may have been compiled with other values than it reads now."""
+    if not ((inner := wrapped_by(code)) and compiler_of(code)):
+        return False
+    try:
+        return bool(_Restorer(_COMPILED_WITH.setdefault(code, Reads([inner])), [inner]).stale)
+    except (TypeError, CapabilityError):
+        return True
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -123,22 +139,24 @@ def _writes(code: types.CodeType) -> _Writes:
 class _Restorer:
     """Finds the code under `roots` that reads a changed value, or reads code that does, and makes its copies."""
 
-    def __init__(self, reads: Reads, roots: list[Any]) -> None:
+    def __init__(self, reads: Reads, roots: list[Any], outdated: Container[int] = ()) -> None:
         self._reads = reads
         self._code, readers = self._reached(roots)
         self._assigned, self._changed = self._outputs()
-        self._stale: set[int] = set()
-        found = [key for key, code in self._code.items() if self._differing(code)]
+        self.stale: set[int] = set()
+        found = [key for key, code in self._code.items() if key in outdated or self._differing(code)]
         while found:
-            if (key := found.pop()) not in self._stale:
-                self._stale.add(key)
+            if (key := found.pop()) not in self.stale:
+                self.stale.add(key)
                 found += readers[key]
         self._made: dict[int, Any] = {}
         # Code may read itself, so its variables are set once every copy exists.
         self._unfilled: list[tuple[Callable[[Mapping[str, Any]], None], Any]] = []
 
-    def copies(self) -> dict[int, tuple[Any, Any]]:
-        pairs = {key: (self._code[key], self._restored(self._code[key])) for key in self._stale}
+    def copies(self, made: Mapping[int, Any]) -> dict[int, tuple[Any, Any]]:
+        """By id, each piece of stale code and its copy, of which some may have been `made` already."""
+        self._made |= made
+        pairs = {key: (self._code[key], self._restored(self._code[key])) for key in self.stale}
         for bind, code in self._unfilled:
             bind(self._old_values(code))
         return pairs
@@ -225,7 +243,7 @@ class _Restorer:
         return original if is_same else with_items(kept, old)
 
     def _restored(self, code: Any) -> Any:
-        if id(code) not in self._stale:
+        if id(code) not in self.stale:
             return code
         if id(code) not in self._made:
             # A class that holds one of its own objects meets itself here.

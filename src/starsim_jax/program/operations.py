@@ -154,6 +154,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     # Agents each draw their own. Elsewhere, a trait is at its mean.
     "trait": lambda _, mean, *args: mean,
     "refuse_gradient": lambda reason, a: without_gradient(reason)(a),
+    # A value in pieces. Its data is what a delivery at a time point reads in its place.
+    "between_points": lambda _, value: value,
     "beside": lambda _, value, guard: value,
     # A stochastic solver supplies the draws. Elsewhere, noise is at its mean.
     "noise": lambda _, std, step: 1 + 0 * std,

@@ -10,7 +10,7 @@ from ...model.parameters import Par
 from ...model.transitions import Count, Event, States
 from ...model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from ..compiling.compiler import Compiled, Compiler, Population
-from ..compiling.in_time import EachStep, Time
+from ..compiling.in_time import Time
 from ..compiling.tracing import Call
 from ..leaves import slot_node
 from ..nodes import Node, operation, total
@@ -19,7 +19,7 @@ from .personal import refuse_personal
 from .readouts import ReadoutBuilder
 
 _READINGS = (States, Count, Event, outcome, Population)
-_IN_TIME = (Time, EachStep, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
+_IN_TIME = (Time, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 
 

@@ -25,6 +25,9 @@ from ..survey.additions import stays_of
 from ..survey.slots import transitions_of
 from .ends import STAY, End, all_to, is_moved, levels_after, marked, one_up, transition_ends
 
+# The table of a vaccine's fading, where Python must work it out.
+_CELLS_IN_DAY, _MOST_CELLS = 32, 65_536
+
 
 @dataclass(frozen=True, eq=False)
 class Variant:
@@ -108,7 +111,7 @@ def susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
 
 
 def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
-    """The share of a vaccine's efficacy that is left. A function that cannot take a symbol is called each half step."""
+    """The share of a vaccine's efficacy that is left. A function that cannot take a symbol is tabulated finely."""
     context, timeline, own = compiler.context, compiler.context.timeline, compiler.at("", "waning", name)
     text = f"the {name} fades with the time since each dose"
     context.require_agents(f"module: {name}", text, "give waning= as a mean time")
@@ -118,9 +121,12 @@ def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
     try:
         left = own.value(as_expr(fading(since)))
     except TypeError:
-        shares = as_floats([fading(time) for time in np.arange(2 * timeline.steps + 4) * timeline.dt / 2])
-        halves = operation("floor", own.value(since) * static(2 / timeline.dt) + static(0.5))
-        left = operation("look_up", halves, context.constant(shares, vaccine))
+        longest = (timeline.steps + 1) * timeline.dt
+        cell = min(max(timeline.year / 365.25 / _CELLS_IN_DAY, longest / _MOST_CELLS), timeline.dt / 2)
+        shares = as_floats([fading(time) for time in (cell * (np.arange(longest // cell + 2) + 0.5)).tolist()])
+        left = operation(
+            "look_up", operation("floor", own.value(since) * static(1 / cell)), context.constant(shares, vaccine)
+        )
     return within(left, 0.0, 1.0)
 
 

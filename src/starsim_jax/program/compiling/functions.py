@@ -25,7 +25,7 @@ from ...model.transitions import Count, State
 from ..nodes import TIME, Node, operation, substituted, walk
 from ..own import has_no_mean
 from .compiler import Compiled, Compiler
-from .jumps import is_delivered, is_read_at_points
+from .jumps import is_read_at_points
 from .plain_python import at_points, called_back, in_pieces, in_pieces_for_each_run
 from .supplies import refuse_held_modules, supplied
 from .tracing import UNTRACEABLE, Call, trace
@@ -79,14 +79,12 @@ def _expanded(compiler: Compiler, view: View) -> Expr:
 
 def _untraced(compiler: Compiler, view: View) -> Expr:
     """A symbol raises a `TypeError` when Python asks for its number."""
-    context, slot = compiler.context, compiler.slot
-    is_at_points = is_read_at_points(slot) or is_delivered(context, slot)
     with contextlib.suppress(TypeError), jax.ensure_compile_time_eval():
-        return at_points(compiler, view, is_read_at_points(slot)) if is_at_points else in_pieces(compiler, view)
+        return (at_points if is_read_at_points(compiler.slot) else in_pieces)(compiler, view)
     values = dict(zip(view.inputs, _starting_values(compiler, view), strict=True))
     if fixed := [key for key, x in view.inputs.items() if isinstance(x, Par) and not compiler.argument(x).varies]:
         with contextlib.suppress(TypeError), jax.ensure_compile_time_eval():
-            return in_pieces_for_each_run(compiler, view, {key: values[key] for key in fixed}, is_at_points)
+            return in_pieces_for_each_run(compiler, view, {key: values[key] for key in fixed})
     return called_back(compiler, view, values)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,19 +25,10 @@ class Time(Expr):
     """The time on the sim's axis."""
 
 
-@dataclass(frozen=True, eq=False)
-class EachStep(Expr):
-    """A value for each step of the run."""
-
-    values: Value
-
-
 def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
     match expr:
         case Time():
             return TIME
-        case EachStep(values):
-            return take(compiler.context.constant(values, expr), step_index(compiler.context.timeline))
         case TimeSeries():
             return _series(compiler, expr)
         case Seasonal():

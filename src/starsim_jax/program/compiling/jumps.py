@@ -45,7 +45,7 @@ def is_delivered(context: Context, slot: Slot) -> bool:
 
 def _resolution(timeline: Timeline) -> float:
     """Times closer than this are one time, as far as rounding lets a function tell."""
-    return 16 * float(jnp.finfo(jnp.result_type(float)).eps) * max(abs(timeline.start), abs(timeline.stop))
+    return 4 * float(jnp.finfo(jnp.result_type(float)).eps) * max(abs(timeline.start), abs(timeline.stop))
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
         refuse(
             CapabilityError(
                 f"The function in the {slot} passes the time to a {survey.hidden}, in which its jumps cannot be found. "
-                "Compare the time outside that, or give the dates to ss.timeseries or ss.periodic."
+                "Compare the time outside that, call any Python directly, or give the dates to ss.timeseries."
             )
         )
     if any(x.kind == Kind.SWELL and x.operand.sources & is_moving for x in survey.found):
@@ -186,18 +186,22 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
     # With counts among its inputs, what a function does with the time is not seen.
     is_held = not any(x.moves or x.array is None for x in survey.outputs)
     if read & is_moving or any(x.operand.is_learned for x in survey.found):
-        index, low, high = _moving_pieces(context, slot, search, _capacity(context, search, survey, times))
+        low, high = _moving_pieces(context, slot, search, _capacity(context, search, survey, times))
     elif times is not None and len(times):
-        index, low, high = fixed_pieces(context.timeline, times)
+        low, high = fixed_pieces(context.timeline, times)
         _hold_fixed(context, slot, search, [x.operand for x in survey.found if is_held or x.kind == Kind.JUMP])
     else:
         return lambda arg: arg
-    if is_delivered(context, slot):
-        # A delivery at a time point reads that very time, so that `t > 10` does not hold at 10.
-        return lambda arg: substituted(arg, {TIME: operation("beside", TIME, index)})
     time = time_within(low, high)
     middle = (low + high) * static(0.5) if is_held else time
+    if is_delivered(context, slot):
+        time, middle = between_points(time, TIME), between_points(middle, TIME)
     return lambda arg: middle if arg is TIME else substituted(arg, {TIME: time})
+
+
+def between_points(node: Node, at_point: Node) -> Node:
+    """A delivery at a time point reads that very time, at which `t == 10` holds and `t > 10` does not."""
+    return operation("between_points", node, data=at_point, shape=node.shape)
 
 
 def time_within(low: Node, high: Node) -> Node:
@@ -227,8 +231,8 @@ def too_many_jumps(slot: Slot) -> CapabilityError:
     )
 
 
-def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node, Node]:
-    """The piece's number, and the first and the last time in it."""
+def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node]:
+    """The first and the last time in the present piece."""
     # Rounded, the same dates are the same structure whatever the function's other numbers.
     digits = -math.ceil(math.log10(2 * _resolution(timeline))) - 3 * (jnp.result_type(float) == jnp.float64)
     times, margin = np.concatenate([[timeline.start], times.round(digits), [timeline.stop]]), 10.0**-digits
@@ -236,7 +240,7 @@ def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node, Nod
     is_piece[0] |= not is_piece.any()
     starts, ends = times[:-1][is_piece], times[1:][is_piece]
     index = piece(fixed_times(ends[:-1], timeline))
-    return index, take(static(starts + margin), index), take(static(ends - margin), index)
+    return take(static(starts + margin), index), take(static(ends - margin), index)
 
 
 def _hold_fixed(context: Context, slot: Slot, search: Search, operands: list[Operand]) -> None:
@@ -263,11 +267,11 @@ def _capacity(context: Context, search: Search, survey: Switches, times: np.ndar
     return int(once_each + max([2 * len(times), *corners]) + 16)
 
 
-def _moving_pieces(context: Context, slot: Slot, search: Search, capacity: int) -> tuple[Node, Node, Node]:
+def _moving_pieces(context: Context, slot: Slot, search: Search, capacity: int) -> tuple[Node, Node]:
     times, gap = replace(search, capacity=capacity).node, static(_resolution(search.timeline))
     index = moving_piece(context, slot, times)
     last = operation("minimum", take(times, index, 1), static(search.timeline.stop))
-    return index, take(times, index) + gap, last - gap
+    return take(times, index) + gap, last - gap
 
 
 def moving_piece(context: Context, slot: Slot, times: Node) -> Node:

@@ -6,7 +6,6 @@ calls Python once, for the whole table. One that needs the numbers of counts has
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,11 +22,13 @@ from ...model.expressions import Apply, Expr, Number, Op
 from ...model.random_draws import without_draws
 from ...model.transitions import Count, States
 from ...model.units import Quantity
+from ..clock import step_index
 from ..nodes import ONE, TIME, ZERO, Node, operation, piece, static
 from .compiler import Compiled, Compiler
-from .in_time import EachStep, fixed_times, take
+from .in_time import fixed_times, take
 from .jumps import (
     MOST_JUMPS,
+    between_points,
     fixed_pieces,
     is_delivered,
     is_read_at_points,
@@ -93,6 +94,21 @@ class _Sampler:
         self._forms = {_form(each): index for index, each in enumerate(examples)}
 
     def __call__(self, time: float) -> Sample:
+        try:
+            return self._sample(time)
+        except _OUTSIDE_ITS_DOMAIN as error:
+            timeline = self.view.timeline
+            error.add_note(f"It was called for the time {time:.12g}. It must have a value at any time in the run.")
+            refuse(error)
+            return self._sample(timeline.start + timeline.dt * ((time - timeline.start) // timeline.dt + 0.5))
+
+    def if_defined(self, time: float) -> Sample | None:
+        try:
+            return self._sample(time)
+        except _OUTSIDE_ITS_DOMAIN:
+            return None
+
+    def _sample(self, time: float) -> Sample:
         notes: list[Hashable] = []
         self._inputs["t"] = WatchedTime.of(time, notes)
         expr = self.view.expression(self._inputs)
@@ -128,12 +144,7 @@ class _Sampler:
 
     def rows(self, times: np.ndarray) -> np.ndarray:
         """NaN where the function has no value."""
-        samples: list[Sample | None] = []
-        for time in times.tolist():
-            try:
-                samples.append(self(time))
-            except _OUTSIDE_ITS_DOMAIN:
-                samples.append(None)
+        samples = list(map(self.if_defined, times.tolist()))
         missing = self.row(0, _flat(self.examples[0])) * math.nan
         return np.array([missing if x is None else self.row(x.form, x.numbers) for x in samples])
 
@@ -166,23 +177,25 @@ class _Sampler:
         return sum(terms[1:], terms[0])
 
 
-def at_points(compiler: Compiler, view: View, has_stop: bool) -> Expr:
-    """The function's values at the time points, for a slot that is read only there. Raises if it needs numbers."""
-    sampler, points = _Sampler(view, {}), view.timeline.points
-    sampler.refuse_draws()
-    samples = [sampler(time) for time in points[:-1].tolist()]
-    last = sampler.rows(points[-1:])[0] if has_stop else None
-    rows = [sampler.row(x.form, x.numbers) for x in samples]
+def _rows_at_points(sampler: _Sampler) -> Callable[[], np.ndarray]:
+    """The rows are made later, once every form is known."""
+    points = sampler.view.timeline.points.tolist()
+    samples = [sampler(time) for time in points[:-1]]
     # A table of data may well end just short of the stop.
-    table = as_floats(rows if last is None else [*rows, rows[-1] if np.isnan(last).all() else last])
+    samples.append(sampler.if_defined(points[-1]) or samples[-1])
+    return lambda: as_floats([sampler.row(x.form, x.numbers) for x in samples])
 
-    def column(position: int, shape: tuple[int, ...]) -> Expr:
-        values = table[:, position : position + math.prod(shape)].reshape((-1, *shape))
-        if not has_stop:
-            return EachStep(values)
-        return Compiled(take(compiler.context.constant(values), piece(static(points[1:]))))
 
-    return sampler.expression(column)
+def _column(table: np.ndarray, position: int, shape: tuple[int, ...]) -> np.ndarray:
+    return table[..., position : position + math.prod(shape)].reshape(table.shape[:-1] + shape)
+
+
+def at_points(compiler: Compiler, view: View) -> Expr:
+    """For a slot that is read only at time points. Raises a `TypeError` if it needs counts or parameters as numbers."""
+    sampler = _Sampler(view, {})
+    sampler.refuse_draws()
+    rows, point = _rows_at_points(sampler)(), piece(static(view.timeline.points[1:]))
+    return sampler.expression(lambda *where: Compiled(take(compiler.context.constant(_column(rows, *where)), point)))
 
 
 def _declared_pieces(sampler: _Sampler, has_instants: bool) -> list[Piece]:
@@ -208,19 +221,26 @@ def _polynomial(rows: list[Node], start: Node, stop: Node) -> Node:
 
 
 def in_pieces(compiler: Compiler, view: View) -> Expr:
-    """The function at every time. Raises a `TypeError` if it needs the numbers of counts or parameters."""
+    """The function at every time. Raises a `TypeError` if it needs counts or parameters as numbers."""
     context, sampler = compiler.context, _Sampler(view, {})
-    table = sampler.table(pieces := _declared_pieces(sampler, False))
+    at_deliveries = _rows_at_points(sampler) if is_delivered(context, view.slot) else None
+    table = sampler.table(pieces := _declared_pieces(sampler, has_instants=bool(at_deliveries)))
     starts, stops = np.array([each[:2] for each in pieces]).T
     index = piece(fixed_times(starts[1:], view.timeline))
 
     def column(position: int, shape: tuple[int, ...]) -> Expr:
-        own = table[..., position : position + math.prod(shape)].reshape(table.shape[:2] + shape)
+        own = _column(table, position, shape)
         if own[:, 1:-2].any():
             rows = [take(context.constant(own[:, row]), index) for row in range(DEGREE + 3)]
-            return Compiled(_polynomial(rows, take(static(starts), index), take(static(stops), index)))
-        is_constant = (own[:, 0] == own[0, 0]).all()
-        return Compiled(context.constant(own[0, 0]) if is_constant else take(context.constant(own[:, 0]), index))
+            node = _polynomial(rows, take(static(starts), index), take(static(stops), index))
+        elif (own[:, 0] == own[0, 0]).all() and not at_deliveries:
+            node = context.constant(own[0, 0])
+        else:
+            node = take(context.constant(own[:, 0]), index)
+        if at_deliveries:
+            values = context.constant(_column(at_deliveries(), position, shape))
+            node = between_points(node, take(values, step_index(view.timeline)))
+        return Compiled(node)
 
     return sampler.expression(column)
 
@@ -298,12 +318,10 @@ class _TableCallback(_Callback):
         return rows
 
 
-def in_pieces_for_each_run(
-    compiler: Compiler, view: View, declared: Mapping[Hashable, Any], has_instants: bool
-) -> Expr:
+def in_pieces_for_each_run(compiler: Compiler, view: View, declared: Mapping[Hashable, Any]) -> Expr:
     """The same, where it needs the numbers of the parameters, whose `declared` values are by their keys."""
     context, timeline, sampler = compiler.context, view.timeline, _Sampler(view, declared)
-    pieces = _declared_pieces(sampler, has_instants)
+    pieces = _declared_pieces(sampler, has_instants=False)
     is_timed, width = bool(sampler.samples), sampler.table(pieces[:1]).shape[-1]
     shape = (2 + is_timed * (2 * len(pieces) + 64), 1 + (DEGREE + 3) * width)
     callback = _TableCallback.of(compiler, view, declared, shape, tuple(sampler.examples))
@@ -331,16 +349,19 @@ def called_back(compiler: Compiler, view: View, declared: Mapping[Hashable, Any]
             "Multiply by states and parameters outside it, or branch with jnp.where."
         )
     nodes, cuts = {key: compiler.argument(each) for key, each in view.inputs.items()}, [np.empty(0)]
-    is_at_points = is_read_at_points(view.slot) or is_delivered(compiler.context, view.slot)
+    is_given = is_delivered(compiler.context, view.slot)
     for size in (1e-6, 1.0, 1e9):
         counts = {key: size * declared[key] for key, each in view.inputs.items() if isinstance(each, Count)}
         sampler = _Sampler(view, {**declared, **counts})
         # The function need not have a value at counts that no run reaches.
-        with contextlib.suppress(*_OUTSIDE_ITS_DOMAIN), np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-            _declared_pieces(sampler, has_instants=True)
-        if len(sampler.cuts) and not is_at_points:
-            refuse_instants(sampler.rows, sampler.cuts, view.timeline, view.slot)
+        with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+            if all(map(sampler.if_defined, sample_times(view.timeline).tolist())):
+                _declared_pieces(sampler, has_instants=True)
+        if len(sampler.cuts) and not is_read_at_points(view.slot):
+            if not is_given:
+                refuse_instants(sampler.rows, sampler.cuts, view.timeline, view.slot)
             cuts.append(sampler.cuts)
     if len(times := np.unique(np.concatenate(cuts))):
-        nodes["t"] = time_within(*fixed_pieces(view.timeline, times)[1:])
+        time = time_within(*fixed_pieces(view.timeline, times))
+        nodes["t"] = between_points(time, TIME) if is_given else time
     return Compiled(_Callback.of(compiler, view, nodes, np.shape(example.value)).node(list(nodes.values())))

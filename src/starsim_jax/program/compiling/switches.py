@@ -156,7 +156,7 @@ class Switches:
             return [_joined([operands[0], *each], array) for each, array in zip(branches, arrays, strict=True)]
         if name in ("scan", "while"):
             return self._loop(equation, operands, arrays, kind)
-        if name.endswith("callback"):
+        if name in ("pure_callback", "io_callback") and kind == Kind.JUMP:
             self.hidden = name
         moving = [x.moves for x in operands]
         is_scaled = (name == "mul" and not all(moving)) or (name in ("div", "rem") and not moving[1])
