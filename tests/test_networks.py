@@ -97,7 +97,7 @@ def test_push_pull_and_auto_give_the_same_run_and_the_same_log(law, is_even, mon
     networks = [
         ss.StaticNet(n_contacts=8, rewire=0.1),
         ss.StaticNet(edges=pairs, weights=None if is_even else rng.random(9000) * 2, name="repeated"),
-        ss.StaticNet(edges=pairs[:2000], directed=True, name="directed"),
+        ss.StaticNet(edges=pairs[:2000], direction="reverse", name="directed"),
     ]
     traits = {} if is_even else dict(rel_sus=ss.lognormal(1, 0.5), rel_trans=ss.gamma(mean=1, shape=2))
     found = []
@@ -154,19 +154,24 @@ def times(sim):
     return dict(sim.infection_log.to_df()[["target", "t"]].itertuples(index=False))
 
 
-@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=25), st.booleans())
-def test_infection_follows_the_ties_whatever_their_loops_and_repeats(pairs, is_directed):
-    sim = spread(ss.StaticNet(edges=pairs, directed=is_directed), [0], 12, n_agents=12)
-    graph = nx.DiGraph([(b, a) for a, b in pairs]) if is_directed else nx.Graph(pairs)
+@given(
+    st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=25),
+    st.sampled_from([None, "forward", "reverse"]),
+)
+def test_infection_follows_the_ties_whatever_their_loops_and_repeats(pairs, direction):
+    sim = spread(ss.StaticNet(edges=pairs, direction=direction), [0], 12, n_agents=12)
+    graph = (
+        nx.DiGraph([(a, b) if direction == "forward" else (b, a) for a, b in pairs]) if direction else nx.Graph(pairs)
+    )
     graph.add_node(0)
     assert times(sim) == nx.single_source_shortest_path_length(graph, 0)
-    assert not is_directed or set(sim.results.modes()) == {"pull"}
+    assert not direction or set(sim.results.modes()) == {"pull"}
 
 
 def test_a_repeated_tie_counts_again():
     pairs = np.arange(20_000).reshape(-1, 2)
     disease = ss.Disease(infection=S >> I @ ss.probperday(0.3) * I, init_n=ss.uids(pairs[:, 0]))
-    sim = ss.Sim(disease, networks=ss.StaticNet(edges=np.concatenate([pairs, pairs[:, ::-1]])), stop=1).run()
+    sim = ss.Sim(disease, networks=ss.StaticNet(edges=np.concatenate([pairs, pairs])), stop=1).run()
     assert float(sim.results["infection"].values[1]) == pytest.approx(5100, abs=200) and "repeated" in sim.notes[0]
 
 

@@ -1,12 +1,14 @@
 """Ties as users give them: an array, a table, a sparse matrix or a NetworkX graph."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..errors import unknown
+from .reciprocal import is_listed_both_ways, listed_once
 from .tables import Source, Table, are_names, is_missing, is_table, option, read_table, words
 
 MOST_AGENTS = 2**31 - 2
@@ -22,6 +24,9 @@ _ENDS = (
     ("id1", "id2"),
 )
 _WEIGHTS = ("weight", "weights", "w")
+_TIMES = ("t", "time", "timestamp", "date", "datetime", "day", "week", "start", "end", "stop", "onset", "terminus")
+# How a column of Gephi's, or one of flags, says that a tie is undirected, and that it is directed.
+_WAYS = ({"undirected", "false"}, {"directed", "true"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +43,25 @@ class Edges:
 def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:
     """`labels` takes numbers as names, and `options` are for the reader of files."""
     if isinstance(source, Edges):
-        return _from_saved(source, label)
+        edges = _from_saved(source, label)
+    else:
+        edges = _as_listed(source, weights, directed, labels, options, label)
+    if edges.is_directed or not is_listed_both_ways(edges.pairs):
+        return edges
+    kept = listed_once(edges.pairs, edges.weights, edges.names, label)
+    return replace(edges, pairs=edges.pairs[kept], weights=None if edges.weights is None else edges.weights[kept])
+
+
+def _as_listed(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:
+    if options and not is_table(source):
+        raise ValueError(f"{next(iter(options))}= is for a file or a data frame, which the ties of {label} are not.")
+    if labels and hasattr(source, "tocoo"):
+        raise ValueError(f"The matrix of {label} numbers its agents, so it has no labels. Leave out labels=.")
+    weights = None if weights is True else weights
     if hasattr(source, "tocoo"):
         edges = _from_matrix(source, directed, label)
     elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
-        edges = _from_graph(source, weights if isinstance(weights, str) else None, directed, label)
+        edges = _from_graph(source, weights, directed, labels, label)
     elif is_table(source):
         edges = _from_table(source, weights, bool(directed), labels, options, label)
     else:
@@ -136,25 +155,30 @@ def _from_matrix(matrix: Any, directed: bool | None, label: str) -> Edges:
         is_half = directed is False and not (above.any() and below.any())
         if not is_half and (matrix.tocsr() != matrix.T.tocsr()).nnz:
             raise ValueError(
-                f"The matrix of {label} is not symmetric. Give directed=True, with row i holding those who can infect "
-                "i; or directed=False, if it holds each tie once, on one side of the diagonal."
+                f"The matrix of {label} is not symmetric. Give direction='forward' if each row infects its columns, or "
+                "'reverse' if they infect it; or directed=False, if it holds each tie on only one side of the diagonal."
             )
         keep = above if above.any() else below
     pairs = np.stack([entries.row[keep], entries.col[keep]], 1)
     return Edges(_ids(pairs, label), entries.data[keep], bool(directed), size=matrix.shape[0])
 
 
-def _from_graph(graph: Any, attribute: str | None, directed: bool | None, label: str) -> Edges:
-    if directed is not None and directed != graph.is_directed():
-        raise ValueError(
-            f"directed={directed} does not match the graph of {label}. Convert the graph, or leave it out."
-        )
+def _from_graph(graph: Any, given: Any, directed: bool | None, labels: bool, label: str) -> Edges:
+    if directed and not graph.is_directed():
+        raise ValueError(f"The graph of {label} is undirected. Convert it, or leave out directed= and direction=.")
+    attribute = given if isinstance(given, str) else None
     nodes, ties = list(graph.nodes), list(graph.edges(data=attribute or "weight"))
-    is_numbered = set(nodes) == set(range(len(nodes)))
+    is_numbered = not labels and set(nodes) == set(range(len(nodes)))
     position = {node: node if is_numbered else index for index, node in enumerate(nodes)}
     pairs = np.array([(position[a], position[b]) for a, b, _ in ties], np.int32).reshape(-1, 2)
     weights = None if all(x is None for _, _, x in ties) else np.array([1.0 if x is None else x for _, _, x in ties])
-    return Edges(pairs, weights, graph.is_directed(), None if is_numbered else tuple(nodes), len(nodes))
+    for a, b, _ in [tie for tie in ties if tie[2] is None][:1] if attribute and weights is not None else ():
+        raise ValueError(f"The tie between {a!r} and {b!r} in the graph of {label} has no {attribute!r}. Give it one.")
+    if given is None and weights is None:
+        for title in (x for _, _, data in graph.edges(data=True) for x in data if isinstance(data[x], Real)):
+            raise _unread_numbers(f"The graph of {label}", title)
+    is_directed = graph.is_directed() and directed is not False
+    return Edges(pairs, weights, is_directed, None if is_numbered else tuple(nodes), len(nodes))
 
 
 def _titles(header: Iterable[str]) -> list[str]:
@@ -189,8 +213,12 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
             f"and any weights, in that order, with {option('columns=[...]')}; or call them source, target and weight."
         )
     ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
-    if weights is None and weight is None:
-        _refuse_unread_numbers(table, ends)
+    if is_directed and ends[0] > ends[1] and _has_chosen_columns(source, options):
+        raise ValueError(
+            f"columns= puts {table.header[ends[1]]!r} first in {label}, but by their titles {table.header[ends[0]]!r} "
+            "is. Name them in that order, and say which infects the other with direction=."
+        )
+    _refuse_unread_columns(table, (*ends, weight), weights is None, is_directed)
     if table.header_line and not table.rows:
         raise ValueError(f"{table.name} has a header but no ties.")
     for end in ends:
@@ -215,15 +243,42 @@ def _has_chosen_columns(source: Any, options: Any) -> bool:
     return options.get("columns", source.columns if isinstance(source, Source) else None) is not None
 
 
-def _refuse_unread_numbers(table: Table, ends: tuple[int, ...]) -> None:
-    """Hours of contact that were passed over would leave every tie with the weight 1."""
+def _unread_numbers(whose: str, title: Any) -> ValueError:
+    return ValueError(
+        f"{whose} has numbers under {title!r}, which may be the ties' weights. Give weights={title!r}, or "
+        "weights=False for ties that are all alike."
+    )
+
+
+def _refuse_unread_columns(table: Table, read: tuple[int | None, ...], guesses: bool, is_directed: bool) -> None:
+    """Notes may be passed over, but not a column that would make it another network. `guesses` is about weights."""
     for column, title in enumerate(table.header):
         # pandas writes its index with no title, and reads that back as "Unnamed: 0".
-        is_index = not title or title.startswith("Unnamed: ")
-        if column not in ends and not is_index and table.has_numbers(column) and table.is_numbers(column):
+        if column in read or not title or title.startswith("Unnamed: "):
+            continue
+        (name,), cells = _titles([title]), {cell.casefold() for cell in table.text(column) if not is_missing(cell)}
+        has, others = f"{table.name} has the column {title!r}", option("columns=[...]")
+        if name in _TIMES and len(cells) > 1:
             raise ValueError(
-                f"{table.name} has numbers under {title!r}, which may be the ties' weights. Give weights={title!r}, "
-                "or weights=False for ties that are all alike."
+                f"{has}, but every tie of a static network stands for the whole run, and one that is repeated counts "
+                f"again. Choose one time with {option(f'where={{{title!r}: ...}}')}, or name the others in {others}."
+            )
+        if name in ("type", "directed") and cells & _WAYS[not is_directed]:
+            raise ValueError(
+                f"{has}, by which some ties are {'un' * is_directed}directed. A network is directed if it is given "
+                f"direction=. Read each kind as a network of its own, with {option(f'where={{{title!r}: ...}}')}."
+            )
+        if (
+            guesses
+            and name not in (*_TIMES, "directed", "id")
+            and table.has_numbers(column)
+            and table.is_numbers(column)
+        ):
+            if read[-1] is None:
+                raise _unread_numbers(table.name, title)
+            raise ValueError(
+                f"{has}, of numbers, beside the weights in {table.header[read[-1]]!r}. A tie has only a weight, so "
+                f"say which that is: weights={table.header[read[-1]]!r}."
             )
 
 

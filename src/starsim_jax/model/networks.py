@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import unknown, whole_number
+from ..errors import refuse, unknown, whole_number
 from ..native.loading import callable_from_python
 from ..settings import require_memory
 from .calls import remembered, stand_in
 from .edges import Edges, read_edges
 from .expressions import ONE
 from .mixing import Network
+from .reciprocal import pair_keys
 from .tables import check_options
 
 GENERATORS = ("erdos_renyi", "small_world")
+DIRECTIONS = ("forward", "reverse")
 # Ties are generated this many at a time, so that no array but their own grows with the network.
 _CHUNK = 2**18
 
@@ -39,11 +41,21 @@ class Ties(NamedTuple):
 class StaticNet(Network):
     """A network that never changes. With it, `beta` is the hazard along one tie.
 
-    `edges` or `graph` is an array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX
-    graph. In a directed network, the tie (i, j) lets j infect i. A loop is left out, and a repeated tie counts again.
-    Numbers are ids from 0, unless `labels` takes them as names. Other options are those of `ss.table`.
-    With neither, a graph with a mean of `n_contacts` ties an agent is drawn from `seed`: Erdos-Renyi or, with
-    `rewire`, a ring of near neighbours in which that share of the ties is moved at random (Watts and Strogatz).
+    Args:
+        graph, edges: An array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX graph.
+            A loop is left out. An undirected tie that is listed both ways is one tie, and one that is repeated the
+            same way round counts again.
+        n_contacts: With no ties given, the mean degree of an Erdos-Renyi graph that is drawn.
+        directed: False takes a directed graph, or half of a matrix, as undirected. True needs `direction`.
+        weights: A number for each tie, the name of a column or an attribute, or False for none.
+        rewire: Makes the drawn graph a ring of near neighbours, with this share of its ties moved at random (Watts
+            and Strogatz).
+        seed: The seed of the drawn graph.
+        name: Its name in a dict of `beta`, and in the infection log.
+        labels: Whether numbers are names, and not ids from 0.
+        direction: Makes the network directed: 'forward' if the first of a tie (its source, or a matrix's row) infects
+            the second, and 'reverse' if the second infects the first, as in epiworld.
+        **read: The options of `ss.table`.
     """
 
     contacts, has_ties = ONE, True
@@ -60,6 +72,7 @@ class StaticNet(Network):
         seed: int = 0,
         name: str = "staticnet",
         labels: bool = False,
+        direction: str | None = None,
         **read: Any,
     ) -> None:
         check_options(read, StaticNet, "ss.StaticNet")
@@ -67,6 +80,7 @@ class StaticNet(Network):
         self.edges: Edges | None = None
         self._built: tuple[Any, Ties] | None = None
         label = f"the network {name!r}"
+        self.direction, directed = direction, _is_directed(directed, direction, label)
         if graph is not None and edges is not None:
             raise ValueError("ss.StaticNet takes its ties as graph= or as edges=, and not both.")
         is_generator = isinstance(graph, str) and graph.isidentifier()
@@ -76,12 +90,22 @@ class StaticNet(Network):
             if n_contacts is not None or rewire is not None:
                 raise ValueError(f"n_contacts= and rewire= are for a generated graph, but {label} was given its ties.")
             self.edges = read_edges(source, weights, directed, labels, read, label)
+            if self.edges.is_directed and direction is None:
+                raise ValueError(
+                    f"Say which way infection goes in {label}, which is directed: direction='forward' if the first of "
+                    "each tie (its source, or a matrix's row) infects the second, or direction='reverse' if the second "
+                    "infects the first, as in epiworld. For ties that go both ways, give directed=False."
+                )
+            if seed:
+                refuse(ValueError(f"seed= is for a generated graph, but {label} was given its ties. Leave it out."))
             stand_in(source, self.edges)
             if np.ndim(weights):
                 stand_in(weights, None)
             return
         if directed or weights is not None:
             raise ValueError("A generated graph is undirected and unweighted. For others, give the ties as edges=.")
+        for unused in [*read, *["labels"] * bool(labels)][:1]:
+            refuse(ValueError(f"{unused}= is for ties that are given, but those of {label} are generated."))
         self.n_contacts = 10 if n_contacts is None else n_contacts
         if not isinstance(self.n_contacts, int | float | np.number) or not 0 <= self.n_contacts < math.inf:
             raise ValueError(f"n_contacts of {label} must be a plain number, zero or more, not {n_contacts!r}.")
@@ -103,10 +127,7 @@ class StaticNet(Network):
         """How many of the given ties repeat an earlier one."""
         if self.edges is None:
             return 0
-        first, second = self.edges.pairs.T
-        keys = (first if self.is_directed else np.minimum(first, second)).astype(np.int64)
-        keys <<= 32
-        keys += second if self.is_directed else np.maximum(first, second)
+        keys = pair_keys(self.edges.pairs, self.is_directed)
         keys.sort()
         return int(np.count_nonzero(keys[1:] == keys[:-1]))
 
@@ -132,6 +153,7 @@ class StaticNet(Network):
         if self._built is None or self._built[0] != key:
             pairs = self._generated(agents) if edges is None else edges.pairs
             pairs = pairs if numbers is None else numbers[pairs]
+            pairs = np.ascontiguousarray(pairs[:, ::-1]) if self.direction == "forward" else pairs
             self._built = key, _lists(pairs, edges and edges.weights, agents, self.is_directed, is_simple=edges is None)
         return self._built[1]
 
@@ -144,6 +166,17 @@ class StaticNet(Network):
         if self.rewire is None:
             return _erdos_renyi(agents, self.n_contacts / max(agents - 1, 1), rng)
         return _small_world(agents, int(self.n_contacts) // 2, self.rewire, rng)
+
+
+def _is_directed(directed: bool | None, direction: str | None, label: str) -> bool | None:
+    """None leaves it to the graph or the matrix."""
+    if direction is not None and direction not in DIRECTIONS:
+        raise ValueError(unknown(f"direction of {label}:", direction, DIRECTIONS))
+    if directed not in (None, True, False):
+        refuse(ValueError(f"directed= of {label} is True or False, not {directed!r}. Which way goes in direction=."))
+    if direction and directed is not None and not directed:
+        raise ValueError(f"direction= is for a directed network, but {label} was given directed=False.")
+    return True if direction else None if directed is None else bool(directed)
 
 
 def _small_world(agents: int, each_side: int, rewire: float, rng: np.random.Generator) -> np.ndarray:
