@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from ..native.machine import as_word, compiled, floats, inlined, ints, prefetch
+from ..native.machine import as_word, called, compiled, floats, inlined, ints, prefetch
+from ..native.samplers import binomial_quantile
 from .formulas import work_out
-from .laws import draw, rounded
+from .laws import draw, poisson, rounded
 from .layout import CROWDED, MATERNAL, NONE
 from .memory import (
     agents_made,
@@ -21,70 +22,99 @@ from .memory import (
     uniform,
 )
 from .partners import AHEAD, end_ties, far_agent, first_end, join, next_end
-from .wants import FIRST, FORMED, LEFT, NEXT, PASSED, POINT, SHIFT, WANTED, pools_of, side_of, survey
+from .turnover import turnover_of
+from .wants import EXPECTED, FIRST, FORMED, LEFT, NEXT, PASSED, POINT, SEEKERS, SHIFT, WANTED, pools_of, side_of, survey
 
 # A tie found at the start is one of this many draws, chosen by its length.
 _CANDIDATES = 64
+# In a pool of at least this many, those who have just parted wait for somebody else.
+_ENOUGH_TO_CHOOSE = 20
+# An agent with more free places than this for each that it fills draws as if it had only so many.
+_MOST_PLACES = 64
 
 
 @compiled
-def _steps_together(world: Any, network: Any, agent: int, seed: Any) -> int:
-    """A tie found at the start is more likely to be a long one, and is part of the way through."""
+def _steps_together(world: Any, network: Any, agent: int, seed: Any) -> float:
+    """A tie ends at the first renewal after this many steps. One of none falls between two renewals."""
     group = group_of(world, agent)
     length = total = draw(world, network.duration, agent, group, child(seed, 0))
-    if network.is_limited and network.is_memoryless:
-        # A tie of no steps would leave its places empty, so the number is geometric, with the same mean if it can be.
-        mean = work_out(world, network.mean, agent, group)
-        return 1 + (rounded(length / mean / -math.log1p(-world.dt / mean), 0.0) if mean > world.dt else 0)
+    if network.is_memoryless:
+        return length / world.dt
     if world.step >= 0:
-        return max(rounded(length / world.dt, uniform(seed, 1)), network.is_limited)
-    for i in range(1, 1 if network.is_memoryless else _CANDIDATES):
+        # Ending it early by a uniform share of the time between renewals keeps its mean length.
+        steps = length / world.dt - uniform(seed, 1) * turnover_of(world, network).elapsed
+        return max(steps, 1e-6 if network.is_limited else 0.0)
+    # A tie found at the start is more likely to be a long one, and is part of the way through.
+    for i in range(1, _CANDIDATES):
         other = draw(world, network.duration, agent, group, child(child(seed, 2), i))
         total += other
         length = other if uniform(child(seed, 3), i) * total < other else length
-    return 1 + rounded(length * (1.0 if network.is_memoryless else uniform(seed, 1)) / world.dt, 0.0)
+    return length * (1 - uniform(seed, 1)) / world.dt
 
 
 @compiled
-def _pair(world: Any, network: Any, one: int, other: int, seed: Any) -> None:
-    end = first_end(world, network, one)
+def _pair(world: Any, network: Any, one: int, other: int, seed: Any, has_choice: bool) -> None:
+    """Where every place is kept filled, the only two who are free are often those who have just parted."""
+    end, former = first_end(world, network, one), ints(kept(world, network.former_at))
     while end != NONE and far_agent(world, network, end) != other:
         end = next_end(world, network, end)
-    own = child(child(seed, one), other)
-    steps = _steps_together(world, network, one, own) if one != other and end == NONE else 0
+    own, turnover = child(child(seed, one), other), turnover_of(world, network)
+    is_reunion = has_choice and (former[one] == other + 1) | (former[other] == one + 1)
+    if one == other or end != NONE or is_reunion:
+        turnover.lost += 2.0
+        return
+    steps = _steps_together(world, network, one, own)
     if steps:
         acts = draw(world, network.acts, one, group_of(world, one), child(own, 4))
         join(world, network, one, other, world.now + steps, acts)
+    else:
+        turnover.lapsed += 2.0
 
 
 @compiled
 def _next_point(world: Any, network: Any, cell: int, seed: Any) -> None:
-    """Without a limit, stubs fall at independent points, taken in order, so each agent's number is Poisson.
-
-    With one they are evenly spaced, which gives each agent its due and none more than it has room for.
-    """
+    """Without a limit, stubs fall at independent points, taken in order, so each agent's number is Poisson."""
     side = side_of(world, network, cell)
     if not side[LEFT]:
         side[POINT] = math.inf
-    elif network.is_limited:
-        side[POINT] = (side[NEXT] - side[FIRST] + 1 - side[SHIFT]) * side[WANTED] / side[FORMED]
     else:
         rest = uniform(child(child(seed, -1), cell), int(side[LEFT])) ** (1 / side[LEFT])
         side[POINT] = side[WANTED] - (side[WANTED] - side[POINT]) * rest
     side[LEFT] -= 1
 
 
+@inlined
+def _add_stub(world: Any, network: Any, side: Any, agent: int) -> None:
+    ints(scratch(world, network.stubs_in))[int(side[NEXT])] = agent
+    side[NEXT] += 1
+
+
 @compiled
 def _give_stubs(world: Any, network: Any, agent: int, cell: int, seed: Any) -> None:
-    side, free = side_of(world, network, cell), math.inf if floats(scratch(world, network.wants_in))[agent] else 0.0
-    if free and network.is_limited:
-        most = work_out(world, network.most, agent, group_of(world, agent))
-        free = most - floats(kept(world, network.partners_at))[agent]
-    # Rounding could otherwise give a stub to an agent with no room for it.
-    while side[POINT] < side[PASSED] and free > 0:
-        ints(scratch(world, network.stubs_in))[int(side[NEXT])], free = agent, free - 1
-        side[NEXT] += 1
+    side = side_of(world, network, cell)
+    while side[POINT] < side[PASSED] and floats(scratch(world, network.wants_in))[agent]:
+        _add_stub(world, network, side, agent)
         _next_point(world, network, cell, seed)
+
+
+@compiled
+def _fill_places(world: Any, network: Any, agent: int, side: Any, seed: Any) -> None:
+    """Each free place takes a stub with its share of those that are left, which makes them a simple random sample."""
+    want, u = abs(floats(scratch(world, network.wants_in))[agent]), uniform(seed, agent)
+    rest = side[WANTED] - side[PASSED]
+    side[PASSED] += want
+    if u * (rest - want) >= want * side[LEFT]:
+        return
+    free = work_out(world, network.most, agent, group_of(world, agent))
+    places = int(min(free - floats(kept(world, network.partners_at))[agent], _MOST_PLACES * (1 + want)))
+    for place in range(places):
+        each = want / places
+        chance = each * side[LEFT] / max(rest - place * each, each)
+        if u < chance:
+            _add_stub(world, network, side, agent)
+            side[LEFT], u = side[LEFT] - 1, uniform(child(child(seed, -1), agent), place)
+        else:
+            u = (u - chance) / (1 - chance)
 
 
 @compiled
@@ -108,28 +138,44 @@ def _pools_together(world: Any, network: Any, pool: int) -> int:
 
 
 @compiled
+def _in_pools(world: Any, network: Any, pool: int, half: int, word: int) -> float:
+    """The sum of one of a side's words over the pools that are paired together."""
+    total = 0.0
+    for each in range(pool, pool + _pools_together(world, network, pool)):
+        total += side_of(world, network, 2 * each + half)[word]
+    return total
+
+
+@called
+def _ties_formed(world: Any, network: Any, mean: float, u: float) -> float:
+    """Poisson or, with a limit, binomial in the places that are free."""
+    if not mean > 0:
+        return 0.0
+    chance = turnover_of(world, network).chance
+    if chance < 1e-3:
+        return poisson(mean, u)
+    places = max(math.ceil(mean / chance - 1e-6), 1)
+    return binomial_quantile(float(places), min(mean / places, 1.0), u)
+
+
+@compiled
 def _share_out(world: Any, network: Any, pool: int, first: float, seed: Any) -> float:
     """Both sides get as many stubs as the one that wants fewer, at the same quantiles. Returns where they end."""
     pools, u = range(pool, pool + _pools_together(world, network, pool)), uniform(seed, pool)
-    one = other = 0.0
-    for each in pools:
-        one, other = (
-            one + side_of(world, network, 2 * each)[WANTED],
-            other + side_of(world, network, 2 * each + 1)[WANTED],
-        )
+    mean, has_sides = _in_pools(world, network, pool, 0, EXPECTED), size_of(world, network.sides) > 2
     # With one side, stubs come in twos.
-    formed = (
-        min(one, other) if size_of(world, network.sides) > 2 else 2.0 * rounded(one / 2, uniform(child(seed, -2), pool))
-    )
+    mean = min(mean, _in_pools(world, network, pool, 1, EXPECTED)) if has_sides else mean / 2
+    formed = _ties_formed(world, network, mean, uniform(child(seed, -2), pool)) * (1 if has_sides else 2)
     for half in range(2):
-        shift, wanted = u, other if half else one
+        shift, wanted = u, _in_pools(world, network, pool, half, WANTED)
         for each in pools:
             side = side_of(world, network, 2 * each + half)
             side[FORMED], side[SHIFT] = formed * (side[WANTED] / wanted) if wanted else 0.0, shift
             side[PASSED], side[POINT], side[FIRST], side[NEXT] = 0.0, 0.0, first, first
             side[LEFT] = rounded(side[FORMED], shift)
             first, shift = first + side[LEFT], shift + side[FORMED] - side[LEFT]
-            _next_point(world, network, 2 * each + half, seed)
+            if not network.is_limited:
+                _next_point(world, network, 2 * each + half, seed)
     return first
 
 
@@ -139,12 +185,17 @@ def _take_stubs(world: Any, contact: Any, network: Any, seed: Any) -> None:
     while pool < pools_of(contact, network):
         stubs = _share_out(world, network, pool, stubs, seed)
         pool += _pools_together(world, network, pool)
+    wants, cells = floats(scratch(world, network.wants_in)), ints(scratch(world, network.cells_in))
     if stubs > 2 * network.room:
         fail(world, CROWDED)
+    elif network.is_limited:
+        for agent in range(agents_made(world)):
+            if wants[agent]:
+                cell = cells[agent] if pools_of(contact, network) > 1 else wants[agent] < 0
+                _fill_places(world, network, agent, side_of(world, network, cell), child(seed, -3))
     elif pools_of(contact, network) == 1:
         _give_in_one_place(world, network, seed)
     else:
-        wants, cells = floats(scratch(world, network.wants_in)), ints(scratch(world, network.cells_in))
         for agent in range(agents_made(world)):
             side = side_of(world, network, cells[agent])
             side[PASSED] += abs(wants[agent])
@@ -173,11 +224,12 @@ def _pair_stubs(world: Any, network: Any, pool: int, seed: Any) -> None:
     count, each = min(count, others) if size_of(world, network.sides) > 2 else count >> 1, 1
     if size_of(world, network.sides) <= 2:
         seconds, each = firsts, 2
+    has_choice = network.is_limited != 0 and _in_pools(world, network, pool, 0, SEEKERS) >= _ENOUGH_TO_CHOOSE
     for i in range(count):
         for agent in (firsts[each * min(i + AHEAD, count - 1)], seconds[each * min(i + AHEAD, count - 1) + each - 1]):
             prefetch(ints(kept(world, network.first_at)), as_word(agent))
             prefetch(floats(kept(world, network.partners_at)), as_word(agent))
-        _pair(world, network, firsts[each * i], seconds[each * i + each - 1], child(seed, 3))
+        _pair(world, network, firsts[each * i], seconds[each * i + each - 1], child(seed, 3), has_choice)
 
 
 @compiled
@@ -188,6 +240,8 @@ def renew_ties(world: Any, offset: int) -> None:
     end_ties(world, network)
     if contact.kind == MATERNAL:
         return
+    turnover = turnover_of(world, network)
+    turnover.elapsed, turnover.renewed = world.now - turnover.renewed, world.now
     survey(world, contact, network, child(seed, -2))
     if world.failure:
         return

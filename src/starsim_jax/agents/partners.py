@@ -24,6 +24,7 @@ from .memory import (
     size_of,
     uniform,
 )
+from .turnover import note_cut, turnover_of
 
 # The words of a network's header: the ties ever used, and one more than the first that is free again.
 USED, _FREE = range(2)
@@ -93,14 +94,26 @@ def _part(world: Any, network: Any, number: int) -> None:
 def end_ties(world: Any, network: Any) -> None:
     codes = octets(kept(world, disease_at(world, item(world, plan_of(world).diseases, 0)).codes_at))
     ties, now, has_condition = kept(world, network.ties_at), world.now, size_of(world, network.lasts) > 0
+    is_chosen, former = size_of(world, network.sides) > 0, ints(kept(world, network.former_at))
+    held = lapsed = 0
     for number in range(words(kept(world, network.header_at))[USED]):
         tie = _tie_at(ties + _TIE_BYTES * number)
         one, other = tie.agents[0], tie.agents[1]
+        held += one != NONE
         if one != NONE and (
             (tie.until <= now) | (codes[one] == NOWHERE) | (codes[other] == NOWHERE)
             or (has_condition and not personal(world, network.lasts, other, group_of(world, other)))
         ):
+            if tie.until <= now:
+                lapsed += 1
+            elif is_chosen:
+                note_cut(world, network, one, codes[one] != NOWHERE)
+                note_cut(world, network, other, codes[other] != NOWHERE)
+            if is_chosen and network.is_limited:
+                former[one], former[other] = other + 1, one + 1
             _part(world, network, number)
+    turnover = turnover_of(world, network)
+    turnover.held, turnover.lapsed = 2.0 * held, turnover.lapsed + 2.0 * lapsed
 
 
 @inlined

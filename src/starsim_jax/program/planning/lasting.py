@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import CapabilityError
+from ...errors import CapabilityError, refuse
 from ...model.partnerships import Lasting, MaternalNet, Partnerships
 from .. import agent_plan
 from ..building.mothers import maternal_tie
@@ -60,6 +60,9 @@ def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> 
     if partners.matched.shape or is_personal(partners.matched):
         raise CapabilityError(f"assortativity= of {network.name} must be the same for everyone.")
     typical = context.number(number.value(Mean(number.expr)))
+    if typical is not None and network.most is not None and typical.max() > network.most:
+        problem = f"n_contacts of {network.name} has a mean of {typical.max():g}, but people can have {network.most:g}"
+        refuse(ValueError(f"{problem} at a time. Raise concurrency=."))
     each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
     if (shortest := context.number(partners.mean)) is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
         context.remarks.caution(
