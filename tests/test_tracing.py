@@ -31,7 +31,7 @@ class Watch(ss.Analyzer):
 
 @pytest.mark.parametrize(
     "network",
-    [ss.StaticNet(edges=PAIRS, directed=True), ss.RandomNet(3), ss.DegreeNet(3, dur=4)],
+    [ss.StaticNet(edges=PAIRS, direction="reverse"), ss.RandomNet(3), ss.DegreeNet(3, dur=4)],
     ids=lambda network: network.name,
 )
 def test_exactly_the_contacts_are_traced_after_the_delay(network):
@@ -50,7 +50,7 @@ def test_each_index_case_gives_a_contact_its_own_chance_however_many_ties_they_h
     hubs = np.repeat(np.arange(5000) * 4, 3)
     pairs, onset = np.stack([hubs, hubs + np.tile([1, 2, 3], 5000)], 1), I >> R @ ss.constant(1)
     disease = ss.Disease(S, onset, init_n=dict(I=ss.uids(np.arange(20_000) % 4 > 0)))
-    network = [ss.StaticNet(edges=pairs, name="home"), ss.StaticNet(edges=np.tile(pairs, (2, 1)), directed=True)]
+    network = [ss.StaticNet(edges=pairs, name="home"), ss.StaticNet(edges=np.tile(pairs, (2, 1)), direction="reverse")]
     tracing = ss.Delivery(when=ss.on(onset), trace=True, coverage=0.3)
     reached = (
         ss.Sim(disease, networks=network, interventions=tracing, stop=3).run().results.delivery.reached.values.sum()
