@@ -79,10 +79,16 @@ CONTACT = _record(
 # A network of lasting ties. `sides` lists a register and a formula for each: the partners that its people want.
 LASTING = _record(
     """sides most is_limited duration mean is_memoryless acts match matched lasts room first_at partners_at ties_at
-    header_at wants_in stubs_in sums_in cells_in bands is_ranked"""
+    header_at wants_in stubs_in sums_in cells_in bands is_ranked sought_at former_at turnover_at"""
 )
-SIDE_WORDS = 8
-# One of them. Its ends are numbered 2 * tie and 2 * tie + 1, and `after` is the next end of the same agent.
+SIDE_WORDS = 10
+# In ends of ties: those `held` after a renewal, those that have since `lapsed` or were `lost` early, and those that
+# the agents who `joined` seek. `ending` is the share that should lapse between renewals. The last was at `renewed`,
+# `elapsed` steps after the one before, and the next is `due`. In it, a stub's place was filled with the mean `chance`.
+TURNOVER = _record(
+    "is_open", "i8", floats="held lapsed lost joined ending renewed elapsed due chance sought possible surplus excess"
+)
+# A lasting tie. Its ends are numbered 2 * tie and 2 * tie + 1, and `after` is the next end of the same agent.
 TIE = np.dtype([("agents", "i4", 2), ("after", "i4", 2), ("until", "f8"), ("acts", "f8")])
 # `groups` lists the group that it leads to from each, and `taken` the one in which it is reported.
 END = _record("share share_own state counter reports groups taken stamps calls")

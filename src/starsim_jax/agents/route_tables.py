@@ -25,7 +25,7 @@ class RouteWriter(HazardWriter):
 
     def _lasting(self, index: int, lasting: Lasting, cells: int) -> int:
         capacity, room, label = self.settings.capacity, self._tie_room(lasting), lasting.lasts.label
-        law, bands = lasting.duration, lasting.levels
+        law, bands, is_limited = lasting.duration, lasting.levels, lasting.most is not static(math.inf)
         if lasting.matched is not ZERO and not bands:
             # A narrow band in a small population would give people the same few partners again.
             bands = min(max(self.plan.agents // (100 * cells), 8), 128)
@@ -33,7 +33,7 @@ class RouteWriter(HazardWriter):
             layout.LASTING,
             sides=self._list(x for side in lasting.sides for x in self._factor("side", side).values()),
             most=self._formula(lasting.most, label),
-            is_limited=lasting.most is not static(math.inf),
+            is_limited=is_limited,
             duration=self._law(law),
             mean=self._formula(lasting.mean, law.label if law else label),
             is_memoryless=law is not None and law.family == "weibull" and law.first is ONE,
@@ -46,6 +46,9 @@ class RouteWriter(HazardWriter):
             partners_at=self._column(lasting.partners),
             ties_at=self.kept(("ties", index), room * layout.TIE.itemsize / 8),
             header_at=self.kept(("header", index), 2, True),
+            sought_at=self.kept(("sought", index), capacity * bool(lasting.sides), True),
+            former_at=self.kept(("former", index), capacity / 2 * (is_limited and bool(lasting.sides)), True),
+            turnover_at=self.kept(("turnover", index), layout.TURNOVER.itemsize / 8, True),
             wants_in=self.scratch("wants", capacity),
             stubs_in=self.scratch(("stubs", index), room + 1),
             sums_in=self.scratch(("sides", index), 2 * layout.SIDE_WORDS * cells * (bands + 1)),
