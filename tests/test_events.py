@@ -54,7 +54,7 @@ def test_a_small_weighted_graph_follows_its_master_equation(directed):
     chances = linalg.expm(4 * (generator - np.diag(generator.sum(1))))[states.index((1, 0, 0, 0))]
     law = np.bincount([5 * state.count(1) + state.count(2) for state in states], chances)
     sirs = ss.Disease(S >> I @ 0.6 * I, I >> R @ 0.4, ss.Transition(R, S, dur=1 / 0.3), init_n=ss.uids([0]))
-    network = ss.StaticNet(edges=edges, weights=weights, directed=directed)
+    network = ss.StaticNet(edges=edges, weights=weights, direction="reverse" if directed else None)
     results = ss.parallel(ss.Sim(sirs, networks=network, stop=4, dt=2, solver=EVENTS), n_runs=30_000).results
     assert exact.fits(5 * results["I"].values[:, -1] + results["R"].values[:, -1], law)
 
