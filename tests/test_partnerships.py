@@ -131,7 +131,8 @@ def test_ties_shorter_than_a_step_keep_their_number():
     sim = ss.Sim(disease, networks=ss.SexualNet(dur=1.5, n_contacts=0.5), n_agents=10_000, stop=10).init()
     for length in (0.2, 1.5):
         np.testing.assert_allclose(sim.model({"dur": length}).partners.values, 0.5, atol=0.025)
-    assert "under 2 steps" in sim.notes[0]
+    by_tie = ss.modify("si.S_to_I", multiply=0.5, frac=lambda net: 1, network="sexualnet")
+    assert "under 20 steps" in sim.new(interventions=by_tie).init().notes[0] and not sim.notes
 
 
 def test_a_change_in_acts_reaches_partnerships_that_have_begun():

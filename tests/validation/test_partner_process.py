@@ -50,6 +50,60 @@ def test_an_sis_under_a_limit_on_partners_is_that_of_a_plain_simulation(people, 
         assert not agree(0.8 * found[:, days].mean(1), plain[:, days].mean(1))
 
 
+def plain_couples(people, rng):
+    """Those infected by day 140, with one partner at a time. Every event has its exact time."""
+    half, partner, is_infected, t = people // 2, np.full(people, -1), rng.random(people) < 0.05, 0.0
+    men, women = rng.permutation(half)[: int(0.8 * half)], half + rng.permutation(half)[: int(0.8 * half)]
+    partner[men], partner[women] = women, men
+    while True:
+        is_paired = partner >= 0
+        chosen = [
+            np.flatnonzero(~is_paired[:half]),
+            np.flatnonzero(is_paired[:half]),
+            np.flatnonzero(is_paired & ~is_infected & is_infected[partner]),
+            np.flatnonzero(is_infected),
+        ]
+        rates = np.array([0.8 / 0.2 / 14, 1 / 14, -2 * np.log(0.6), 0.02]) * list(map(len, chosen))
+        if (t := t + rng.exponential(1 / rates.sum())) > 140:
+            return is_infected.sum()
+        kind = np.searchsorted(rates.cumsum(), rng.random() * rates.sum())
+        who = chosen[kind][rng.integers(len(chosen[kind]))]
+        if kind == 0:
+            other = half + rng.choice(np.flatnonzero(~is_paired[half:]))
+            partner[[who, other]] = other, who
+        elif kind == 1:
+            partner[[who, partner[who]]] = -1
+        else:
+            is_infected[who] = kind == 2
+
+
+def short_ties(network, people, dt, runs):
+    disease = ss.Disease(S >> I @ ss.peract(0.4) * I, I >> S @ 0.02, init_prev=0.05)
+    sim = ss.Sim(disease, networks=network, n_agents=people, stop=140, dt=dt)
+    return np.asarray(ss.parallel(sim, runs, keep="I").results["I"].values[:, -1])
+
+
+def test_couples_in_steps_longer_than_their_ties_are_those_of_exact_events():
+    rng = np.random.default_rng(0)
+    plain = [plain_couples(500, rng) for _ in range(30)]
+    found = short_ties(ss.SexualNet(dur=14, acts=2), 500, 28, 100)
+    assert agree(found, plain) and not agree(0.85 * found, plain)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        ss.SexualNet(dur=30, acts=2, n_contacts=0.6, concurrency=True),
+        ss.SexualNet(dur=ss.gamma(mean=20, shape=2), acts=2, n_contacts=0.6, concurrency=2),
+        ss.DegreeNet(1, dur=ss.gamma(mean=20, shape=4), acts=2),
+    ],
+    ids=["poisson", "limited", "degree"],
+)
+def test_an_epidemic_on_partnerships_does_not_depend_on_the_step(network):
+    fine, coarse = (short_ties(network, 3000, dt, 30) for dt in (0.25, 28))
+    assert agree(fine, coarse) and not agree(fine, 0.94 * coarse), (fine.mean(), coarse.mean())
+
+
 class Pairs(ss.Analyzer):
     def init_post(self):
         self.seen = []

@@ -67,6 +67,7 @@ def _pair(world: Any, network: Any, one: int, other: int, seed: Any, has_choice:
     if steps:
         acts = draw(world, network.acts, one, group_of(world, one), child(own, 4))
         join(world, network, one, other, world.now + steps, acts)
+        turnover.acts = max(turnover.acts, acts)
     else:
         turnover.lapsed += 2.0
 
@@ -232,10 +233,11 @@ def _pair_stubs(world: Any, network: Any, pool: int, seed: Any) -> None:
         _pair(world, network, firsts[each * i], seconds[each * i + each - 1], child(seed, 3), has_choice)
 
 
-@compiled
+@called
 def renew_ties(world: Any, offset: int) -> None:
-    """At the end of a step, or at the start as step -1, end the ties that are over and form new ones."""
-    contact, seed = contact_at(world, offset), seed_of(world, offset, world.step)
+    """End the ties that are over, and form new ones: within a step, at its end, or at the start as step -1."""
+    contact = contact_at(world, offset)
+    seed = child(seed_of(world, offset, world.step), int((world.now - world.step) * 2**30))
     network = lasting_at(world, contact.lasting)
     end_ties(world, network)
     if contact.kind == MATERNAL:

@@ -24,6 +24,7 @@ from .memory import (
     size_of,
     uniform,
 )
+from .moves import touch
 from .turnover import note_cut, turnover_of
 
 # The words of a network's header: the ties ever used, and one more than the first that is free again.
@@ -72,6 +73,7 @@ def join(world: Any, network: Any, one: int, other: int, until: float, acts: flo
         tie.agents[side], tie.after[side] = agent, first_end(world, network, agent)
         ints(kept(world, network.first_at))[agent] = 2 * number + side + 1
         floats(kept(world, network.partners_at))[agent] += 1
+        touch(world, agent)
 
 
 @compiled
@@ -87,6 +89,7 @@ def _part(world: Any, network: Any, number: int) -> None:
                 before = next_end(world, network, before)
             tie_of(world, network, before).after[before & 1] = tie.after[side]
         floats(kept(world, network.partners_at))[agent] -= 1
+        touch(world, agent)
     tie.agents[0], tie.after[0], header[_FREE] = NONE, header[_FREE], number + 1
 
 

@@ -86,7 +86,7 @@ def _note_wants(world: Any, network: Any, first: int, count: int, factor: float,
     With a limit, each free place is filled with the chance that keeps the right share of them taken.
     """
     wants, shares = floats(scratch(world, network.wants_in + first)), floats(scratch(world, plan_of(world).batch_in))
-    mean, lapsing = shared_value(world, network.mean), 0.0
+    mean, lapsing, turnover = shared_value(world, network.mean), 0.0, turnover_of(world, network)
     if mean > 0:
         share = factor * _share_ending(world, network, mean) + extra
         for k in range(count):
@@ -98,6 +98,11 @@ def _note_wants(world: Any, network: Any, first: int, count: int, factor: float,
                 refuse(world, item(world, network.sides, 1))
             ending = _share_ending(world, network, lengths[k]) if wants[k] else 0.0
             shares[k], lapsing = factor * ending + extra, lapsing + abs(wants[k]) * ending
+            pace = world.dt / lengths[k] if wants[k] else 0.0
+            turnover.forming, turnover.pace = (
+                turnover.forming + abs(wants[k]) * pace,
+                turnover.pace + abs(wants[k]) * pace**2,
+            )
     if not network.is_limited:
         for k in range(count):
             wants[k] *= shares[k]
@@ -109,7 +114,7 @@ def _note_wants(world: Any, network: Any, first: int, count: int, factor: float,
         chance = 1.0 if taken == 1 else taken * share / (1 - taken + taken * share)
         wants[k] = math.copysign(max(most[k] - had[k], 0.0) * chance, wants[k]) if wants[k] else 0.0
         chances += abs(wants[k]) * chance
-    turnover_of(world, network).chance += chances
+    turnover.chance += chances
     return lapsing
 
 
@@ -181,7 +186,7 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
     possible = 2 * min(one, other) if size_of(world, network.sides) > 2 else one
     factor, extra = settle(world, network, one + other, possible)
     turnover, wanted = turnover_of(world, network), 0.0
-    turnover.chance = 0.0
+    turnover.chance = turnover.forming = turnover.pace = 0.0
     for first in range(0, agents_made(world), AT_ONCE):
         count = min(AT_ONCE, agents_made(world) - first)
         lapsing += _note_wants(world, network, first, count, factor, extra)
@@ -194,6 +199,7 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
     mean = shared_value(world, network.mean)
     ending = _share_ending(world, network, mean) if mean > 0 else lapsing / (one + other + 1e-300)
     turnover.ending, turnover.chance = ending if world.step >= 0 else 0.0, turnover.chance / (wanted + 1e-300)
+    turnover.pace = world.dt / mean * (one > 0) if mean > 0 else turnover.pace / (turnover.forming + 1e-300)
     if pools_of(contact, network) == 1:
         side_of(world, network, 0)[SEEKERS] = agents_made(world)
     elif not world.failure:

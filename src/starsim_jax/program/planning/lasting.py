@@ -17,7 +17,7 @@ from ..nodes import ONE, Node, Varies, operation, static
 from ..own import is_personal
 from ..plan_parts import factor_of
 
-_FEWEST_STEPS = 2
+_FEWEST_STEPS = 20
 
 
 def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
@@ -64,10 +64,12 @@ def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> 
         problem = f"n_contacts of {network.name} has a mean of {typical.max():g}, but people can have {network.most:g}"
         refuse(ValueError(f"{problem} at a time. Raise concurrency=."))
     each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
-    if (shortest := context.number(partners.mean)) is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
+    shortest = context.number(partners.mean)
+    is_scripted = network.has_own_beta or any(x.frac_by_tie for x in context.scenario.modifiers)
+    if is_scripted and shortest is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
         context.remarks.caution(
-            f"the ties of {network.name} last under {_FEWEST_STEPS} steps, but partners change only between steps; "
-            "use a smaller dt"
+            f"the ties of {network.name} last under {_FEWEST_STEPS} steps, but your code gives each its chance for a "
+            "whole step, so partners change only between steps; use a smaller dt"
         )
     drawn, changing = _acts(acts, network)
     found = agent_plan.Lasting(
