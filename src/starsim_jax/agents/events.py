@@ -45,6 +45,7 @@ from .people import arrive, grow_up, has_room, have_life_event
 from .queue import dequeue, event_of, first_time, forget_events
 from .random_ties import give_stubs
 from .rates import has_drifted, load_row, work_out_rates
+from .renewals import renew_due_ties
 
 # A large model works its rates out again after an event for each of this many registers, or this share of a step.
 _REGISTERS_AN_EVENT, _LONGEST_LAG = 256, 1 / 64
@@ -155,6 +156,7 @@ def _rewind_touched(world: Any) -> None:
 def _sound_alarm(world: Any) -> None:
     """Do what events have called for, and is due by now."""
     plan, world.alarm = plan_of(world), math.inf
+    renew_due_ties(world)
     for i in range(size_of(world, plan.litters) * plan.is_midstep):
         give_birth(world, item(world, plan.litters, i))
 

@@ -84,9 +84,13 @@ LASTING = _record(
 SIDE_WORDS = 10
 # In ends of ties: those `held` after a renewal, those that have since `lapsed` or were `lost` early, and those that
 # the agents who `joined` seek. `ending` is the share that should lapse between renewals. The last was at `renewed`,
-# `elapsed` steps after the one before, and the next is `due`. In it, a stub's place was filled with the mean `chance`.
+# `elapsed` steps after the one before, and this step has so many `parts`. In it, a stub's place was filled with the
+# mean `chance`, and ties were `forming` that end at a mean `pace` a step. No tie has had more `acts`.
 TURNOVER = _record(
-    "is_open", "i8", floats="held lapsed lost joined ending renewed elapsed due chance sought possible surplus excess"
+    "is_open",
+    "i8",
+    floats="""held lapsed lost joined ending renewed elapsed parts chance forming pace acts sought possible surplus
+    excess""",
 )
 # A lasting tie. Its ends are numbered 2 * tie and 2 * tie + 1, and `after` is the next end of the same agent.
 TIE = np.dtype([("agents", "i4", 2), ("after", "i4", 2), ("until", "f8"), ("acts", "f8")])
