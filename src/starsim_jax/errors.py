@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 _WAIVED: ContextVar[list[Exception] | None] = ContextVar("waived refusals", default=None)
+# The attribute in which a declaration from a saved file keeps the errors that were waived when it was made.
+WAIVED = "_waived"
 
 
 class CapabilityError(Exception):
@@ -34,6 +36,13 @@ def refuse(error: Exception) -> None:
     if (waived := _WAIVED.get()) is None:
         raise error
     waived.append(error)
+
+
+def refuse_waived(parts: Iterable[Any]) -> None:
+    """Refuse new work with parts that were let through only so that their file would open."""
+    for part in parts:
+        for error in getattr(part, "__dict__", {}).get(WAIVED, ()):
+            refuse(error)
 
 
 @contextlib.contextmanager

@@ -49,7 +49,8 @@ def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, o
     if edges.is_directed or not is_listed_both_ways(edges.pairs):
         return edges
     kept = listed_once(edges.pairs, edges.weights, edges.names, label)
-    return replace(edges, pairs=edges.pairs[kept], weights=None if edges.weights is None else edges.weights[kept])
+    weights = None if edges.weights is None else _checked_weights(edges.weights[kept], kept.sum(), label)
+    return replace(edges, pairs=edges.pairs[kept], weights=weights)
 
 
 def _as_listed(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:

@@ -43,4 +43,5 @@ def listed_once(pairs: np.ndarray, weights: np.ndarray | None, names: Sequence[A
                     "each row is one way for infection to go, give direction='forward' or 'reverse'."
                 )
             )
+            return np.ones(len(pairs), bool)
     return is_back == (rows[1] > rows[0])[pair]

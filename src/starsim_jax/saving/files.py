@@ -8,12 +8,15 @@ import jax
 import numpy as np
 
 from ..ensembles.digests import digest
-from ..errors import CapabilityError
+from ..errors import CapabilityError, waiving
 from ..inference.fit import Fit
 from ..multisim import MultiSim
 from ..sim import Sim
 from ..version import __version__
 from .archive import damaged, read_archive, write_archive
+from .changes import differences
+from .earlier import EndedFit, History, history_of, keep_history
+from .migrations import migrated, noting_misreadings
 from .reading import Reader, Rehearsal
 from .series import MismatchError
 from .supplying import AS_GIVEN, Supplied
@@ -39,10 +42,15 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
             f"{type(x).__name__}. For results alone, use to_csv() or to_xarray()."
         )
     writer = Writer()
-    writer.note_owners(sims_of(x))
-    saved = _KINDS[kind][1](writer, x)
-    _require_faithful(writer)
-    manifest = {"written by": __version__, "holds": kind, **saved, "objects": writer.records}
+    writer.note_owners(sims := sims_of(x))
+    for sim in sims:
+        # Only a sim that came from a file may be saved though it is refused, and that is lowered already.
+        _ = sim.lowered
+    with waiving():
+        saved = _KINDS[kind][1](writer, x)
+        _require_faithful(writer)
+    history = {"history": past._asdict()} if (past := history_of(x)) else {}
+    manifest = {"written by": __version__, "holds": kind, **history, **saved, "objects": writer.records}
     write_archive(path, manifest, writer.arrays)
 
 
@@ -50,20 +58,64 @@ def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     """Open what `ss.save` wrote. Nothing in the file is run.
 
     `code` is a list of the functions and classes of your own that the model used, or a sim that was made with them.
+    It warns if the file has been edited, and of whatever a new run would do otherwise than the saved one did.
     """
-    manifest, arrays = read_archive(path)
+    manifest, arrays, is_edited = read_archive(path)
     try:
-        reader = Reader(manifest["objects"], arrays, Supplied(path, manifest["objects"], code))
-        work = _KINDS[manifest["holds"]][2](reader, manifest)
+        with waiving() as refusals:
+            work, history, changed = _read(path, manifest, arrays, code)
+    except Exception as error:
+        if is_edited:
+            error.add_note(f"{path} has been edited since it was saved. Open the original.")
+        raise
+    keep_history(work, history := history._replace(is_edited=is_edited or history.is_edited))
+    for name in dict.fromkeys(changed):
+        warnings.warn(f"{name} is not as it was when {path} was saved. {AS_GIVEN}", stacklevel=2)
+    if history.is_edited:
+        warnings.warn(
+            f"{path} was edited after ss.save wrote it, so its results may not be those of its model. Open the "
+            "original, and make any change with sim.new(...).",
+            stacklevel=2,
+        )
+    if lines := [*history.differences, *(f"A new run raises: {text}" for text in dict.fromkeys(map(str, refusals)))]:
+        opening = f"{path} holds work from an earlier starsim-jax. Its results and draws are as they were saved, but:"
+        warnings.warn("\n- ".join([opening, *lines]), stacklevel=2)
+    return work
+
+
+def _read(
+    path: Any, manifest: dict[str, Any], arrays: dict[str, np.ndarray], code: Any
+) -> tuple[Any, History, list[str]]:
+    """The work, its history, and the code that is not as it was."""
+    try:
+        is_first, history = manifest["version"] == 1, History(**manifest.get("history", {}))
+        with noting_misreadings(is_first) as misread:
+            manifest, in_records = migrated(manifest, arrays)
+            records = manifest["objects"]
+            reader = Reader(records, arrays, Supplied(path, records, code), is_first or history.is_earlier)
+            work = _KINDS[manifest["holds"]][2](reader, manifest)
     except MismatchError as error:
         raise ValueError(
             f"The model made from {path} is not the one that was saved: {error}. Pass the code that it was saved with."
         ) from None
     except (LookupError, RecursionError) as error:
         raise damaged(path, repr(error)) from error
-    for name in dict.fromkeys(reader.changed):
-        warnings.warn(f"{name} is not as it was when {path} was saved. {AS_GIVEN}", stacklevel=2)
-    return work
+    if is_first:
+        lines, alters_runs = differences(work, sims_of(work), misread, in_records)
+        history = History(True, lines, _has_other_values(work))
+        if alters_runs and type(work) is Fit:
+            work = EndedFit(work, [])
+    return work, history, reader.changed
+
+
+def _has_other_values(work: Any) -> bool:
+    """Version 1 has no checksum, but a sim's results repeat its parameters."""
+    if not isinstance(work, Sim) or work._results is None or work.lowered.python_parts:
+        return False
+    pairs = ((work.results.pars[name], value) for name, value in work.declared_model.pars.items())
+    return any(
+        np.shape(a) == np.shape(b) and not np.allclose(a, b, rtol=1e-5, atol=0, equal_nan=True) for a, b in pairs
+    )
 
 
 def _require_faithful(writer: Writer) -> None:

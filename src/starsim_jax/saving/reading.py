@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import WAIVED, refuse, waiving
 from ..inference.methods.choice import STATE_TYPES
 from ..model.calls import IS_LOADING
 from ..model.deliveries import Delivery
@@ -24,14 +25,21 @@ _CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod)
 
 class Reader(ValueReader):
     """`supply` gives the user's object for the number of a record of code. `changed` names what differs from the
-    file's and cannot be put back.
+    file's and cannot be put back. `is_earlier` says that an earlier release made the work.
     """
 
-    def __init__(self, records: list[Record], arrays: Mapping[str, np.ndarray], supply: Callable[[int], Any]) -> None:
+    def __init__(
+        self,
+        records: list[Record],
+        arrays: Mapping[str, np.ndarray],
+        supply: Callable[[int], Any],
+        is_earlier: bool = False,
+    ) -> None:
         super().__init__(arrays)
-        self._records, self._supply = records, supply
+        self._records, self._supply, self.is_earlier = records, supply, is_earlier
         self._made: dict[int, Any] = {}
         self.changed: list[str] = []
+        self._waived: dict[int, list[Exception]] = {}
         # Code may read the very declaration that holds it, so what it reads is filled in afterwards.
         self._unfilled: list[tuple[Callable[[dict[str, Any]], None], Record]] = []
         # A disease's states are in the order that they were made in.
@@ -78,7 +86,14 @@ class Reader(ValueReader):
         if tag != "object":
             raise KeyError(tag)
         if body not in self._made:
-            self._made[body] = self._object(body, self._records[body])
+            with waiving() as errors:
+                self._made[body] = self._object(body, self._records[body])
+            self._waived[body] = list(dict.fromkeys(errors))
+            if errors and self._records[body]["kind"] in CALLED:
+                vars(self._made[body])[WAIVED] = self._waived[body]
+        # Whatever holds a part that is refused is refused too.
+        for error in self._waived.get(body, ()):
+            refuse(error)
         return self._made[body]
 
     def _object(self, number: int, record: Record) -> Any:

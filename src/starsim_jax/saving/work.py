@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..ensembles.jobs import Runs
-from ..errors import CapabilityError
+from ..errors import WAIVED, CapabilityError, refuse, waiving
 from ..inference.findings import Findings
 from ..inference.fit import Fit
 from ..inference.methods.base import Outcome
 from ..inference.posterior import Posterior
-from ..inference.preparing import FitArguments
+from ..inference.preparing import FitArguments, prepared
 from ..live.arrays import AgentArray
 from ..model.modules import Names
 from ..multisim import MultiSim
@@ -20,6 +20,7 @@ from ..results.differences import Differences
 from ..results.outbreak import Fate
 from ..results.results import OK, Results
 from ..sim import Sim
+from .earlier import EndedFit, lowered_again
 from .reading import Reader
 from .series import MismatchError, read_results, write_results
 from .supplying import MissingCodeError
@@ -64,10 +65,10 @@ def _collected(declared: Any, ran: Any) -> dict[str, Any]:
 
 
 def read_sim(reader: Reader, saved: Record) -> Sim:
-    sim = reader.whole(saved["sim"])
+    sim = lowered_again(reader.whole(saved["sim"]), is_run="results" in saved)
     if "results" not in saved:
         return sim
-    results, modules = read_results(reader, saved["results"], sim.declared_model), {}
+    results, modules = read_results(reader, saved["results"], sim.declared_model, reader.is_earlier), {}
     for declared in sim.scenario.code:
         module = modules[declared.name] = copy.copy(getattr(sim, declared.name))
         own = {x.name: results[x.full_name].values for x in results.program.readouts if x.module == declared.name}
@@ -132,13 +133,17 @@ class _Missing(Unsupplied):
 
 def read_multisim(reader: Reader, saved: Record) -> MultiSim:
     scenarios = {reader.read(each["name"]): each for each in saved["scenarios"]}
-    sims = {name: reader.whole(each["sim"]) for name, each in scenarios.items()}
+    sims = {name: lowered_again(reader.whole(each["sim"]), "runs" in each) for name, each in scenarios.items()}
     msim = MultiSim(sims.get(None, sims), keep=_if_supplied(reader, saved["keep"]), **reader.fields(saved["keywords"]))
     for name, each in scenarios.items():
         if runs := each.get("runs"):
             model, sims[name].notes = sims[name].declared_model, each["notes"]
             status, pars, keys, problems = (reader.read(runs[x]) for x in ("status", "pars", "keys", "problems"))
-            results = read_results(reader, runs["results"], model) if "results" in runs else reader.whole(runs["kept"])
+            results = (
+                read_results(reader, runs["results"], model, reader.is_earlier)
+                if "results" in runs
+                else reader.whole(runs["kept"])
+            )
             fates = {disease: Fate(**reader.fields(fate)) for disease, fate in runs["fates"].items()}
             msim.runs[name] = Runs(model, results, status, fates, pars, keys, msim.n_runs, problems)
     return msim
@@ -162,20 +167,35 @@ def write_fit(writer: Writer, fit: Fit) -> Record:
 
 
 def read_fit(reader: Reader, saved: Record) -> Fit:
-    sim, given = reader.whole(saved["sim"]), {name: reader.whole(x) for name, x in saved["keywords"].items()}
+    sim = lowered_again(reader.whole(saved["sim"]), is_run=False)
+    given = {name: reader.whole(x) for name, x in saved["keywords"].items()}
     settings = {name: _if_supplied(reader, x) for name, x in saved["settings"].items()}
     method = _if_supplied(reader, saved["method"])
     arguments = FitArguments(**given, method=method, seed=saved["seed"], devices=None, settings=settings)
     state, values = _understood(reader, saved["state"]), reader.fields(saved["values"])
-    fit = (_Ended if state is None else Fit)(sim, arguments, state, saved["interrupted"])
-    method = fit._prepared.method
+    with waiving() as errors:
+        # Its own sim is not marked as refused, since whatever is asked of the fit runs that.
+        own = sim.new() if WAIVED in vars(sim) else sim
+        ready = prepared(own, arguments, quietly=True)
+        if reader.is_earlier and set(values) != _fitted_names(ready.method.posterior):
+            arguments = arguments._replace(only_named=True)
+            ready = prepared(own, arguments, quietly=True)
+    for error in errors:
+        refuse(error)
+    method = ready.method
     outcome = Outcome(**reader.fields({name: x for name, x in saved["outcome"].items() if name in Outcome._fields}))
     if not _gives(method.posterior, outcome.x, values):
         # The values are what was found. The vector, and the state that holds it, are only how a version writes them.
         outcome = outcome._replace(x=_vectors(method.posterior, values, outcome.x.shape[:-1]), covariance=None)
-        fit = _Ended(sim, arguments, None, saved["interrupted"])
-    fit._found = Findings(method, outcome)
-    return fit
+        state = None
+    fit = Fit(sim, arguments, state, saved["interrupted"])
+    fit._prepared, fit._found = ready, Findings(method, outcome)
+    waived = [*vars(sim).get(WAIVED, ()), *errors]
+    return EndedFit(fit, waived) if state is None or waived else fit
+
+
+def _fitted_names(posterior: Posterior) -> set[str]:
+    return {posterior.short[name] for name in posterior.space.fitted}
 
 
 def _understood(reader: Reader, state: Any) -> Any:
@@ -186,7 +206,7 @@ def _understood(reader: Reader, state: Any) -> Any:
 
 
 def _gives(posterior: Posterior, x: np.ndarray, values: dict[str, Any]) -> bool:
-    if set(values) != {posterior.short[name] for name in posterior.space.fitted}:
+    if set(values) != _fitted_names(posterior):
         raise MismatchError("its fitted parameters are others")
     if x.shape[-1] != posterior.space.size:
         return False
@@ -199,13 +219,3 @@ def _gives(posterior: Posterior, x: np.ndarray, values: dict[str, Any]) -> bool:
 def _vectors(posterior: Posterior, values: dict[str, Any], shape: tuple[int, ...]) -> np.ndarray:
     points = ({name: np.asarray(each)[at] for name, each in values.items()} for at in np.ndindex(shape))
     return np.reshape([posterior.unconstrain(point) for point in points], (*shape, -1))
-
-
-class _Ended(Fit):
-    """A fit whose method has changed since it was saved. It has all that was found, but no state to go on from."""
-
-    def resume(self, draws: int | None = None) -> NoReturn:
-        raise CapabilityError(
-            f"This fit was saved by a version of starsim-jax whose {self.method} kept another state, so it cannot be "
-            "resumed. Start one from where it ended: fit.sim.fit(...)."
-        )

@@ -10,6 +10,7 @@ from typing import Any
 
 import equinox as eqx
 
+from ..errors import WAIVED
 from ..inference.methods.choice import STATE_TYPES
 from ..model.calls import CALL
 from ..model.deliveries import Result
@@ -65,7 +66,7 @@ def own_attributes(declaration: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(declaration).items()
-        if not (name in (CALL, "_scenario", *(call.made if call else ())) or name.startswith("_defined_"))
+        if not (name in (CALL, WAIVED, "_scenario", *(call.made if call else ())) or name.startswith("_defined_"))
         and not isinstance(getattr(kind, name, None), functools.cached_property)
     }
 

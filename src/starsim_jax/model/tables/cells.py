@@ -5,11 +5,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 UNCALCULATED = "(a formula with no saved value)"
+# While a file of format version 1 is opened, the numbers to which its release added a zero that changed them.
+ONCE_MISREAD: ContextVar[list[str] | None] = ContextVar("once misread", default=None)
 # A dash is not among these, because official statistics use it for zero.
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a", "."}
 _TOTAL = re.compile(r"(grand |sub ?)?totals?( \w+)?|sum|overall|all( ages| persons| people)?|both( sexes)?|persons")
@@ -32,6 +35,8 @@ class Stored(str):
 
     def written(self, decimal: str | None) -> str:
         if decimal is None and len(marks(self)) > 1:
+            if (misread := ONCE_MISREAD.get()) is not None and float(f"{self}0") != float(self):
+                misread.append(str(self))
             # A fourth decimal tells 1.234 from a thousand and more.
             return re.sub(r"\.\d+", r"\g<0>0", self)
         return str(self).replace(".", decimal or ".")

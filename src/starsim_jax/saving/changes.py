@@ -1,0 +1,86 @@
+"""What a new run does otherwise than the release that wrote format version 1, for loading to say."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..choosing import named_solver
+from ..inference.fit import Fit
+from ..model.bins import Bins
+from ..model.conditions import Condition
+from ..model.expressions import Function
+from ..model.mixing import Network
+from ..model.partnerships import Partnerships
+from ..model.varying import By
+from ..sim import Sim
+from ..solvers import binomial, tau
+
+_RT = "Rt is now the mean of each place's own value, weighted by the infected, and not the eigenvalue."
+
+
+def differences(work: Any, sims: Sequence[Sim], misread: Sequence[str], known: Sequence[str]) -> tuple[list[str], bool]:
+    """A sentence for each change that applies, and whether any alters a run or its comparison with data.
+
+    Args:
+        work: What was loaded.
+        sims: Its sims.
+        misread: The numbers in its tables that had a zero added.
+        known: The sentences that its records have already called for.
+    """
+    in_runs = [*_of_tables(misread), *known, *(line for sim in sims for line in _of_runs(sim))]
+    has_places = any(each.is_place for sim in sims for each in sim.lowered.program.dimensions)
+    others = [*[_RT] * has_places, *(_of_fit(work, bool(in_runs)) if isinstance(work, Fit) else ())]
+    return list(dict.fromkeys(in_runs + others)), bool(in_runs)
+
+
+def _of_tables(misread: Sequence[str]) -> Iterator[str]:
+    for number in misread[:1]:
+        yield (
+            f"Its data had been misread: sums under ages= or repeated= gained a zero, so that {number} was taken as "
+            f"{number}0. They are now read rightly, but a fit to them, or a run that used them, must be made again."
+        )
+
+
+def _of_fit(fit: Fit, has_changed: bool) -> Iterator[str]:
+    posterior = fit._found.posterior
+    if fit.arguments.only_named:
+        yield "A new fit will also fit the likelihood's parameters that have bounds or a prior."
+    has_priors = any(each.par.prior for each in posterior.space.unknowns)
+    if has_priors and not (posterior.has_likelihood or fit.samples) and fit.arguments.settings.get("priors", True):
+        yield "Its priors were ignored, for want of a likelihood, and a new fit raises."
+    if has_changed:
+        yield "Its projections are new runs at the values that it found, and it cannot be resumed."
+    if has_changed and "key" in fit._found.outcome.stats:
+        yield "Its draws' keys no longer give the runs that matched the data, so its projections are not conditioned."
+
+
+def _of_runs(sim: Sim) -> Iterator[str]:
+    yield from _of_solver(sim)
+    yield from _of_networks(sim)
+
+
+def _of_solver(sim: Sim) -> Iterator[str]:
+    scenario, solver = sim.lowered.scenario, named_solver(sim.pars.solver)
+    if sim.lowered.program.agents:
+        if any(scenario.step_of(each) != "wholestep" for each in scenario.diseases):
+            yield "A new run moves agents in continuous time, with no lag from the step, and draws other numbers."
+    elif isinstance(solver, tau) or (isinstance(solver, binomial) and solver.substeps is None):
+        yield f"A new run by {solver} takes leaps that follow the epidemic, and so grows as fast as the exact process."
+
+
+def _of_networks(sim: Sim) -> Iterator[str]:
+    lowered = sim.lowered
+    if lowered.program.agents and any(isinstance(each, Partnerships) for each in lowered.scenario.networks):
+        yield "A new run draws partners at random, from a steady start, and keeps their mean number through deaths."
+    for target, modifiers in lowered.context.modified.items():
+        on_contacts = (
+            each for each in modifiers if each.who is None and (each.networks or isinstance(target, Network))
+        )
+        if any(_differs_by_group(factor) for each in on_contacts for factor in (each.multiply, each.frac)):
+            yield "A new run cuts a network's contacts both ways where its factor differs by group."
+
+
+def _differs_by_group(factor: Any) -> bool:
+    parts = () if factor is None else factor.walk()
+    return any(isinstance(x, By | Bins | Function | Condition) or np.ndim(getattr(x, "value", 0)) for x in parts)

@@ -1,0 +1,52 @@
+"""From an earlier version of the format to the present one."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..model.reciprocal import is_listed_both_ways
+from ..model.tables.cells import ONCE_MISREAD
+from .values import ValueReader
+
+_BOTH_WAYS = "A tie that is listed both ways counted twice, and a new run counts it once."
+
+
+def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[str]]:
+    """The manifest in the present version, and what only its records show that a new run will do otherwise."""
+    if manifest["version"] > 1:
+        return manifest, []
+    records, changes = manifest["objects"], []
+    for record in records:
+        keywords = record.get("keywords", {})
+        if record["kind"] == "RandomWalk":
+            # One walk served all places.
+            keywords["shared"] = True
+        elif record["kind"] == "Pregnancy":
+            # These held whatever ages a table of fertility had.
+            record["keywords"] = {"min_age": 15, "max_age": 50} | keywords
+        elif record["kind"] == "StaticNet":
+            for edges in _edges(keywords, records):
+                if edges["is_directed"]:
+                    # The second of a tie infected the first, however the ties were given.
+                    keywords |= {"directed": True, "direction": "reverse"}
+                elif is_listed_both_ways(np.reshape(ValueReader(arrays).read(edges["pairs"]), (-1, 2))):
+                    changes.append(_BOTH_WAYS)
+    return manifest, changes
+
+
+def _edges(keywords: dict[str, Any], records: list[Any]) -> Iterator[dict[str, Any]]:
+    given = (keywords.get(name) for name in ("graph", "edges"))
+    return (records[each["object"]]["keywords"] for each in given if isinstance(each, dict))
+
+
+@contextlib.contextmanager
+def noting_misreadings(is_wanted: bool) -> Iterator[list[str]]:
+    """Collect the numbers in tables that the release of version 1 read with a zero on their end."""
+    misread: list[str] = []
+    token = ONCE_MISREAD.set(misread if is_wanted else None)
+    try:
+        yield misread
+    finally:
+        ONCE_MISREAD.reset(token)
