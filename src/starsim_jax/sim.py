@@ -21,7 +21,7 @@ from .display import Card, Displayed, labelled, not_echoed, printed
 from .ensembles.placement import where_it_runs
 from .ensembles.same_R0 import refuse_undone_changes
 from .ensembles.step_check import compare_steps, verdict
-from .errors import CapabilityError, checked_options, unknown, whole_number
+from .errors import CapabilityError, checked_options, refuse_waived, unknown, whole_number
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
 from .inference.fit import Fit, fit_sim
@@ -124,6 +124,7 @@ class Sim(ToCsv, Displayed):
             stratify = {name: already_read(levels, name) for name, levels in stratify.items()}
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
+        refuse_waived(part for argument in vars(self.pars).values() for part in listed(argument))
         self.scenario = with_snapshot(scenario_of(self.pars, self))
         self.data = data
         self.solver: Solver | None = None
@@ -227,6 +228,7 @@ class Sim(ToCsv, Displayed):
 
     def init(self) -> Self:
         """Check the model, lower it and choose the solver."""
+        refuse_waived([self])
         if self._model is None:
             lowered = self.lowered
             solver, self._reason = choose_solver(self.pars.solver, lowered.program, lowered.remarks)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .choosing import named_solver
-from .errors import CapabilityError, require_name, whole_number
+from .errors import CapabilityError, refuse, require_name, whole_number
 from .model.analyzers import read_analyzers
 from .model.census import populated
 from .model.deliveries import Delivery
@@ -150,8 +150,9 @@ def _refuse_hidden_names(scenario: Scenario) -> None:
     reporting = [x for x in scenario.code if x.keeps_states or x._defined("results")]
     parts: Any = (*scenario.diseases, *scenario.demography, *scenario.mobility, *reporting)
     for name in sorted(taken.intersection([*(part.name for part in parts), *scenario.names.values()])):
-        raise ValueError(
-            f"A part of the sim is named {name!r}, which the results use for their own. Give another name=."
+        # A later release may give the results a method that a saved part is named after.
+        refuse(
+            ValueError(f"A part of the sim is named {name!r}, which the results use for their own. Give another name=.")
         )
 
 
