@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .errors import CapabilityError, unknown
+from .errors import CapabilityError, refuse, unknown
 from .forks import refuse_fork
 from .model.scenario import Scenario
 from .program.lowering import Lowered, lower
@@ -111,4 +111,4 @@ def refuse_approximations(given: Any, program: Program, remarks: Remarks) -> Non
     if refused := [note.text for note in remarks.notes if note.is_approximation]:
         exact = "use solver='abm'" if remarks.needs_agents and not program.agents else "declare a form that is exact"
         options = f"leave out approximations=, or {exact}{', such as ss.erlang' if remarks.inexact else ''}"
-        raise _refusal(given, program.courses, f"approximations='error' refuses this: {'; '.join(refused)}", options)
+        refuse(_refusal(given, program.courses, f"approximations='error' refuses this: {'; '.join(refused)}", options))
