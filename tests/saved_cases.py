@@ -91,6 +91,15 @@ def pregnancy():
 
 
 @case
+def fertility_table():
+    rates = pd.DataFrame(dict(age=["10-14", "15-49", "50-54"], value=[5, 80, 1]))
+    life = dict(
+        people=ss.People(1000), demographics=ss.Pregnancy(fertility_rate=rates), stratify=dict(age=[0, 10, 15, 50, 55])
+    )
+    return ss.Sim(ss.SIR(beta=0), solver="ode", start=2020, stop=2020.5, dt=0.25, **life).run()
+
+
+@case
 def fixed_delay():
     return ss.Sim(ss.Disease(S >> I @ 0.5 * I, I >> R @ ss.constant(3), init_n=100), stop=4).run()
 
@@ -116,10 +125,14 @@ def keyword_as_dimension():
     return ss.Sim(ss.SIR().stratify(age=[0, 20], split=[7500, 2500]), stop=1).run()
 
 
+def with_register(beta, **options):
+    moves = {"time": [1], "from": ["b"], "to": ["a"], "n": [500], "states": ["R"]}
+    return ss.Sim(ss.SIR(beta=beta, init=dict(R=0.5)), stratify=TOWNS, networks=ss.geo.register(moves), **options)
+
+
 @case
 def register_column():
-    moves = {"time": [1], "from": ["b"], "to": ["a"], "n": [500], "states": ["R"]}
-    return ss.Sim(ss.SIR(init=dict(R=0.5)), stratify=TOWNS, networks=ss.geo.register(moves), stop=2).run()
+    return with_register(0.3, stop=2).run()
 
 
 @case
@@ -239,6 +252,25 @@ def fit_of_a_walk_by_place():
 def fit_of_what_now_raises():
     disease = ss.SIR(beta=bounded()).stratify(age=[0, 20], split=[7500, 2500])
     return best_point(ss.Sim(disease, data=WEEKLY))
+
+
+@case
+def fit_of_a_refused_register():
+    return best_point(with_register(bounded(), data=dict(day=[7, 14], infection=[100, 300])))
+
+
+@case
+def fit_of_a_dwell_time_by_group():
+    dwell = ss.weibull(shape=ss.by(age=[0.4, 0.5]), scale=3)
+    return best_point(
+        ss.Sim(ss.SIR(beta=bounded(), dur_inf=dwell), stratify=dict(age=[0, 15]), data=WEEKLY, solver="ode")
+    )
+
+
+@case
+def fit_of_agents():
+    sim = ss.Sim(ss.SIR(beta=bounded(), init_n=10), n_agents=200, data=dict(day=[3, 6], infection=[20, 45]))
+    return sim.fit(method="abc", draws=10, max_runs=40)
 
 
 @case

@@ -24,6 +24,7 @@ import starsim_jax as ss
 from starsim_jax.ensembles.digests import digest
 from starsim_jax.model.expressions import Expr, Function
 from starsim_jax.saving import kinds
+from starsim_jax.saving.archive import read_archive, write_archive
 from starsim_jax.saving.writing import Writer
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1"
@@ -75,7 +76,9 @@ def rewritten(path, change=None, **members):
 
 def test_every_kind_of_declaration_comes_back_from_today_and_from_version_1(again):
     declared = models.declared()
-    for loaded in (again(ss.MultiSim(declared), models.CODE), ss.load(VERSION_1 / "models.ssj", models.CODE)):
+    with pytest.warns(UserWarning, match="from an earlier starsim-jax"):
+        earlier = ss.load(VERSION_1 / "models.ssj", models.CODE)
+    for loaded in (again(ss.MultiSim(declared), models.CODE), earlier):
         assert list(loaded.sims) == list(declared)
         for name, sim in declared.items():
             assert_same_model(loaded.sims[name], sim)
@@ -182,7 +185,10 @@ def test_a_fit_opens_whole_after_its_method_has_changed(path, fit, part):
             manifest["outcome"]["x"]["array"][2].reverse()
 
     ss.save(path, fit)
-    ss.save(path, ss.load(rewritten(path, as_if_older)))
+    manifest, arrays, _ = read_archive(path)
+    as_if_older(manifest)
+    write_archive(path, manifest, arrays)
+    ss.save(path, ss.load(path))
     loaded = ss.load(path)
     assert loaded.pars == pytest.approx(fit.pars, rel=1e-12)
     with pytest.raises(ss.CapabilityError, match="cannot be resumed"):
@@ -460,13 +466,47 @@ def test_a_file_that_is_cut_short_or_damaged_never_opens_as_another(path):
             assert path.name in str(error)
 
 
+def faster(manifest):
+    """Double the rate of recovery in the model, and not in its results."""
+    manifest["objects"] = json.loads(json.dumps(manifest["objects"]).replace("0.1", "0.2"))
+
+
+def test_a_file_that_was_edited_says_so_until_it_is_run_again(path, again, tmp_path):
+    sim = models.decay().run()
+    np.save(zeros := tmp_path / "zeros.npy", np.zeros(3))
+    for change, members in [
+        (faster, {}),
+        (lambda manifest: manifest.pop("checksum"), {}),
+        (lambda manifest: manifest.update(version=1), {}),
+        (None, {"arrays/9.npy": zeros.read_bytes()}),
+    ]:
+        ss.save(path, sim)
+        with pytest.warns(UserWarning, match="was edited after ss.save wrote it"):
+            loaded = ss.load(rewritten(path, change, **members))
+    with pytest.warns(UserWarning, match="was edited"):
+        again(loaded)
+    again(loaded.run())
+    # Packing the same contents another way is no edit.
+    ss.load(rewritten(path))
+    with pytest.raises(ValueError, match="damaged") as raised:
+        ss.load(rewritten(path, lambda manifest: manifest.pop("sim")))
+    assert "has been edited" in raised.value.__notes__[0]
+
+
+def test_a_part_that_is_named_like_a_later_method_of_the_results_still_opens(path, monkeypatch):
+    ss.save(path, sim := ss.Sim(ss.SIR(name="later"), stop=3, solver="gillespie").run())
+    monkeypatch.setattr(type(sim.results), "later", None, raising=False)
+    with pytest.warns(UserWarning, match="A new run raises: A part of the sim is named 'later'"):
+        assert_same_results(ss.load(path).results, sim.results)
+
+
 def test_files_that_are_newer_foreign_or_huge_are_refused(path, monkeypatch):
     ss.save(path, models.decay())
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match=r"Loading .* over the limit"):
         patch.setattr(ss.options, "max_memory", 1e6)
         ss.load(rewritten(path, padding=bytes(2 * 10**6)))
-    with pytest.raises(ValueError, match=r"format version 2, .* Upgrade"):
-        ss.load(rewritten(path, lambda manifest: manifest.update(version=2)))
+    with pytest.raises(ValueError, match=r"format version 3, .* Upgrade"):
+        ss.load(rewritten(path, lambda manifest: manifest.update(version=3)))
     path.write_bytes(pickle.dumps([1]))
     with pytest.raises(ValueError, match=r"was not written by ss\.save"):
         ss.load(path)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..choosing import named_solver
+from ..errors import waiving
 from ..inference.fit import Fit
 from ..model.bins import Bins
 from ..model.conditions import Condition
 from ..model.expressions import Function
 from ..model.mixing import Network
 from ..model.partnerships import Partnerships
+from ..model.stratifying import refuse_options
 from ..model.varying import By
 from ..sim import Sim
 from ..solvers import binomial, tau
@@ -30,7 +32,11 @@ def differences(work: Any, sims: Sequence[Sim], misread: Sequence[str], known: S
     """
     in_runs = [*_of_tables(misread), *known, *(line for sim in sims for line in _of_runs(sim))]
     has_places = any(each.is_place for sim in sims for each in sim.lowered.program.dimensions)
-    others = [*[_RT] * has_places, *(_of_fit(work, bool(in_runs)) if isinstance(work, Fit) else ())]
+    others = [
+        *[_RT] * has_places,
+        *(line for sim in sims for line in _of_dimensions(sim)),
+        *(_of_fit(work, bool(in_runs)) if isinstance(work, Fit) else ()),
+    ]
     return list(dict.fromkeys(in_runs + others)), bool(in_runs)
 
 
@@ -40,6 +46,15 @@ def _of_tables(misread: Sequence[str]) -> Iterator[str]:
             f"Its data had been misread: sums under ages= or repeated= gained a zero, so that {number} was taken as "
             f"{number}0. They are now read rightly, but a fit to them, or a run that used them, must be made again."
         )
+
+
+def _of_dimensions(sim: Sim) -> Iterator[str]:
+    """A file holds the dimensions that keywords became, so it runs as it did though its script would now raise."""
+    program = sim.lowered.program
+    with waiving() as errors:
+        refuse_options({each.name: list(each.levels) for each in program.dimensions[program.added :]})
+    for error in errors[:1]:
+        yield f"A keyword seems to have been taken for a dimension, as it still is here. A script now raises: {error}"
 
 
 def _of_fit(fit: Fit, has_changed: bool) -> Iterator[str]:
@@ -58,6 +73,7 @@ def _of_fit(fit: Fit, has_changed: bool) -> Iterator[str]:
 def _of_runs(sim: Sim) -> Iterator[str]:
     yield from _of_solver(sim)
     yield from _of_networks(sim)
+    yield from _of_stays(sim)
 
 
 def _of_solver(sim: Sim) -> Iterator[str]:
@@ -79,6 +95,17 @@ def _of_networks(sim: Sim) -> Iterator[str]:
         )
         if any(_differs_by_group(factor) for each in on_contacts for factor in (each.multiply, each.frac)):
             yield "A new run cuts a network's contacts both ways where its factor differs by group."
+
+
+def _of_stays(sim: Sim) -> Iterator[str]:
+    lowered = sim.lowered
+    if -1 in lowered.stages.values():
+        yield "A new run takes a dwell time as a mixture of stages, which is closer to it than Erlang stages were."
+    if lowered.scenario.cohorts and not lowered.program.agents:
+        yield "A new run ages people by cohorts, and not at a constant rate, and applies any p_maternal_death."
+    plan = lowered.program.agents
+    if plan and any(each.R0 is not None for each in lowered.program.courses) and any(x.dwell for x in plan.exits):
+        yield "A new run takes R0= from each dwell time's own distribution, where other exits race it."
 
 
 def _differs_by_group(factor: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..ensembles.jobs import Runs
+from ..ensembles.same_R0 import refuse_undone_scenarios
 from ..errors import WAIVED, CapabilityError, refuse, waiving
 from ..inference.findings import Findings
 from ..inference.fit import Fit
@@ -146,6 +147,8 @@ def read_multisim(reader: Reader, saved: Record) -> MultiSim:
             )
             fates = {disease: Fate(**reader.fields(fate)) for disease, fate in runs["fates"].items()}
             msim.runs[name] = Runs(model, results, status, fates, pars, keys, msim.n_runs, problems)
+    if reader.is_earlier and msim.runs:
+        refuse_undone_scenarios(sims, next(iter(msim.runs.values())).pars)
     return msim
 
 
