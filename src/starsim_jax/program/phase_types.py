@@ -7,7 +7,7 @@ same whether its values are declared, swept or traced, and it has a derivative i
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ BY_RATIO = (families.Gamma, families.LogNormal, families.Weibull, families.Unifo
 _OFFSET, _OVERLAP = 0.37, 0.1
 # The share of the contract that a mixture aims for, so that several of them and a solver's own error fit within it.
 AIM = 0.3
-_MOST_COMPONENTS = 7
+_MOST_COMPONENTS, _THRIFT = 7, 0.02
 # From this many stages up, Erlang stages only come closer to a smooth distribution.
 _MANY_STAGES = 24
 _SCORES = np.arange(-6, 8, 0.06)
@@ -39,7 +39,7 @@ class Atoms(NamedTuple):
     def mean(self) -> float:
         return float(self.chances @ np.maximum(self.times, 0))
 
-    def __call__(self, s: np.ndarray) -> np.ndarray:
+    def transform(self, s: np.ndarray) -> np.ndarray:
         return np.exp(-s[..., None] * np.maximum(self.times, 0)) @ self.chances
 
 
@@ -82,7 +82,7 @@ def atoms_of(law: Any) -> Atoms:
     return Atoms(times / law.mean, special.softmax(-(_SCORES**2) / 2))
 
 
-def with_ratio(family: type, ratio: float) -> Atoms:
+def with_ratio(family: Any, ratio: float) -> Atoms:
     if issubclass(family, families.Weibull):
         shapes = np.geomspace(0.1, 100, 400)
         shape = np.exp(np.interp(math.log(ratio), np.log(families.Weibull(shapes, 1.0).stages), np.log(shapes)))
@@ -107,8 +107,7 @@ def erlang_ranges(family: type, counts: range, roles: tuple[Role, ...], allowed:
     tried = sorted({min(count, _MANY_STAGES) for count in counts})
     # Near a count, the errors are linear in the variance.
     ends = [(count, count + side * min(0.03 * count, 0.5)) for count in tried for side in (-1, 1)]
-    exact: Callable[[float], Transform] = functools.partial(with_ratio, family)
-    exact = erlang if issubclass(family, families.Gamma) else exact
+    exact = erlang if issubclass(family, families.Gamma) else lambda ratio: with_ratio(family, ratio).transform
     found = errors([(exact(ratio), erlang(count)) for count, ratio in ends], roles).reshape(len(tried), 2, -1)
     variances, slopes = 1 / np.array(ends)[:, 1].reshape(-1, 2, 1), found[:, 1] - found[:, 0]
     with np.errstate(all="ignore"):
@@ -150,9 +149,9 @@ class _Target:
         self.powers = points[:, None] ** np.arange(min(len(laws), 3))
         self.mean = np.linalg.lstsq(self.powers, np.array([law.mean for law in laws]), rcond=None)[0]
         self.s = np.concatenate([_GROWING, _TURNING])
-        self.values = np.array([law(self.s) for law in laws])
+        self.values = np.array([law.transform(self.s) for law in laws])
         value, s = np.maximum(self.values[:, : len(_GROWING)].real, 1e-12), _GROWING
-        slope = (value - np.array([law(s * 1.001) for law in laws])) / 1e-3
+        slope = (value - np.array([law.transform(s * 1.001) for law in laws])) / 1e-3
         # A misfit moves each growth rate by this much. It matters where that is the growth rate of an R0 in range.
         effects = {"infectious": 1 / (1 - value - slope), "latent": 1 / (slope + value * s / (s + 1 / AFTER_LATENCY))}
         R0s = {role: 1 / infectiousness(value, s, role) for role in roles}
@@ -168,8 +167,10 @@ class _Target:
             counts = 1 + rows[:, None, terms.size :] ** 2 if thrift else stages
             tried = rows[:, : terms.size].reshape(-1, 1, *terms.shape)
             shares, means = _components(np.clip(tried, -30, 30), self.mean, self.powers)
-            parts = (np.broadcast_to(each, means.shape)[:, :, None] for each in (counts, shares, means))
-            misfit = ((_mixed(*parts, self.s) - self.values) * self.weights).reshape(len(rows), -1)
+            parts = [np.broadcast_to(each, means.shape)[:, :, None] for each in (counts, shares, means)]
+            misfit = ((_mixed(parts[0], parts[1], parts[2], self.s) - self.values) * self.weights).reshape(
+                len(rows), -1
+            )
             # Few and slow stages are cheaper to run. The last term holds what the misfits leave free.
             costs = [thrift * np.sqrt(counts + 0 * means), 0.004 * np.sqrt(counts / means), 0.01 * (tried - terms)]
             return np.concatenate([misfit.real, misfit.imag, *(x.reshape(len(rows), -1) for x in costs)], 1)
@@ -185,7 +186,9 @@ class _Target:
 
     def error(self, stages: np.ndarray, terms: np.ndarray) -> float:
         mixtures = zip(*_components(terms, self.mean, self.powers), strict=True)
-        pairs = [(law, functools.partial(_mixed, stages, *x)) for law, x in zip(self.laws, mixtures, strict=True)]
+        pairs = [
+            (law.transform, functools.partial(_mixed, stages, *x)) for law, x in zip(self.laws, mixtures, strict=True)
+        ]
         return float(np.nan_to_num(abs(errors(pairs, self.roles)).max(), nan=np.inf))
 
 
@@ -206,9 +209,12 @@ def closest(laws: Sequence[Atoms], roles: Sequence[Role], most_stages: int) -> M
     middle, whole, found = _Target([laws[len(laws) // 2]], roles), _Target(laws, roles), []
     with np.errstate(all="ignore"):
         for count in range(2, _MOST_COMPONENTS + 1):
-            stages, terms = middle.fitted(*_start(middle.laws[0], count), 0.02)
+            stages, terms = _start(middle.laws[0], count)
+            # A narrow law alone would draw the components into one, which could not then follow its neighbours.
+            if stages[0] < _MANY_STAGES:
+                stages, terms = middle.fitted(stages, terms, _THRIFT)
             terms = np.pad(terms, ((0, 0), (0, 0), (0, whole.powers.shape[1] - 1)))
-            stages, terms = whole.fitted(stages, terms, 0.02)
+            stages, terms = whole.fitted(stages, terms, _THRIFT)
             stages = np.minimum(np.ceil(stages - 0.3), most_stages)
             terms = whole.fitted(stages, terms, 0.0)[1]
             order = np.argsort(-stages, kind="stable")

@@ -171,9 +171,10 @@ class FlowBuilder:
             if each.dwell is not None and not each.is_scripted:
                 dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, _obstacle(each, exits, dwells))
         mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
+        taken_branches: list[Variant | None] = [*branches] or [None]
         parts = [
             (branch, dict(zip(mixed, chosen, strict=True)))
-            for branch in branches or [None]
+            for branch in taken_branches
             for mixed in [[each for each in mixtures if not each.branch or each is branch]]
             for chosen in itertools.product(*(mixtures[each] for each in mixed))
         ]

@@ -67,7 +67,7 @@ class Shape:
         """The last infectious period is judged as one. Any other dwell time must serve as a latent period too."""
         compiler, infection = self.compiler, self.compiler.context.infections[self.compiler.course]
         exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
-        is_racing = sum(x.branch is None and dwell_distribution(x.dur) is not None for x in exits if x.dur) > 1
+        is_racing = sum(bool(x.dur and x.branch is None and dwell_distribution(x.dur)) for x in exits) > 1
         is_last = all(infection.infected.isdisjoint(each.dests) for each in exits)
         return ("infectious",) if compiler.standing in infection.infectious and is_last and not is_racing else ROLES
 
@@ -118,7 +118,10 @@ class Shape:
             return True
         if self.family is None:
             stages = phase_types.erlang(self.stages.max())
-            return not self.ratio.shape and abs(errors([(self._atoms, stages)], self.roles)).max() <= self.allowed
+            return (
+                not self.ratio.shape
+                and abs(errors([(self._atoms.transform, stages)], self.roles)).max() <= self.allowed
+            )
         least, most = self._ranges(self._counts)[:, self.stages.astype(int) - self._counts.start]
         return bool(np.all((least <= self.declared) & (self.declared <= most)))
 
@@ -150,7 +153,7 @@ class Shape:
         advice = "Give its parameters bounds that cover these values, or fix the number with stages=."
         problem = f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {most}. "
         context.require(needed, problem + advice, low=most * self.is_guest, high=most)
-        if self.variables and self.suits_erlang() and np.all(self.declared > 0):
+        if self.variables and self.declared is not None and self.suits_erlang() and np.all(self.declared > 0):
             self._require_close(needed, advice)
         return Clock(name, most, needed / self.mean, None if self.is_guest else static(float(most)) - needed)
 
