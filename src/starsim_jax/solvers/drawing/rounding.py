@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...arrays import Value
+from ...arrays import Value, share_of
 from ...native.generator import scrambled
 from ...program.leaves import count_node
 from ...program.nodes import Known
@@ -30,7 +30,13 @@ def _order(shape: tuple[int, ...], added: int) -> np.ndarray:
 
 def rounded(people: Value, added: int) -> Value:
     """Each number rounded up or down, so that their running total is always the true one, rounded."""
-    order = _order(jnp.shape(people), added)
+    shape = jnp.shape(people)
+    if math.prod(shape[:added]) > 1:
+        # Declared groups are rounded first, so that dividing them, as by cohorts of birth, changes none of their sizes.
+        so_far = jnp.cumsum(lax.stop_gradient(people).reshape((-1, *shape[added:])), 0)
+        whole = jnp.floor(share_of(so_far, so_far[-1]) * rounded(so_far[-1], 0) + 0.5 + NUDGE)
+        return with_slope_of(jnp.diff(whole, axis=0, prepend=0.0).reshape(shape), people)
+    order = _order(shape, added)
     flat = jnp.ravel(lax.stop_gradient(people))[order]
     floors = jnp.floor(flat + NUDGE)
     carried = jnp.floor(jnp.cumsum(jnp.maximum(flat - floors, 0)) + 0.5 + NUDGE)
