@@ -124,3 +124,14 @@ def test_the_R0_of_agents_counts_a_death_that_races_their_dwell_time():
     stay = integrate.quad(lambda t: law.sf(t) * np.exp(-0.05 * t), 0, np.inf)[0]
     sim = ss.Sim([ss.SIR(beta=0.4, dur_inf=ss.lognormal(5, 10)), ss.death(rate=0.05)], n_agents=100)
     assert sim.model.R0() == pytest.approx(0.4 * stay, rel=1e-4)
+
+
+@pytest.mark.parametrize("case", ["alone", "jointly"])
+def test_immunity_wanes_by_a_mixture_until_a_fixed_delay_or_within_another_disease(case):
+    exits = [R >> S @ ss.weibull(0.8, 10)] + [R >> D @ ss.constant(12)] * (case == "alone")
+    waning = ss.Disease(*exits, init=dict(R=1.0), name="waning")
+    host = ss.SIR(dur_inf=ss.constant(4), name="host")
+    others = [host, ss.modify(host.rel_sus, multiply=2, who=waning.S)] * (case == "jointly")
+    waned = ss.Sim([waning, *others], stop=20).run().results.waning.S.values / 1e4
+    days = np.minimum(np.arange(21), 12 if case == "alone" else 20)
+    np.testing.assert_allclose(waned, stats.weibull_min.cdf(days, 0.8, scale=10), atol=0.005)
