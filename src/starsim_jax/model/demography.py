@@ -27,7 +27,7 @@ class Demography(Event):
 class birth(Demography):
     """Births into the first state and the youngest age group: a `rate` per person, or `n` per unit time in all.
 
-    With rounds as `when`, `n` are born in the step that each round starts. With an event, each person in `who` who
+    With rounds as `when`, `n` are born at the time of each round. With an event, each person in `who` who
     has it has `n` children, by default one, who start in the state `into`.
     """
 
