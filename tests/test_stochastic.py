@@ -466,8 +466,7 @@ def test_jumps_are_landed_on_and_smooth_values_followed_at_any_step(solver, dt):
     left = np.exp(-np.array([0.6, 0.1 * (70 - 52.9), 0.2 * np.sqrt(8 * np.pi)]))
     results = model(dict(date=52.9))
     found = np.array([results[name].values[-1] for name in "ABC"]) / 3e5
-    # Four standard errors, and the trapezoidal rule's greatest error on a decay: 0.4^2 / 12 / e.
-    np.testing.assert_allclose(found, left, atol=4 * np.sqrt(0.25 / 3e5) + 0.005 * (solver != "gillespie"))
+    np.testing.assert_allclose(found, left, atol=4 * np.sqrt(0.25 / 3e5))
     assert results["pulse"].values.sum() == 3e5 - results["A"].values[-1]
 
 

@@ -21,10 +21,19 @@ TOO_FAST_MESSAGE = (
 
 
 class Progress(NamedTuple):
-    """`taken` leaps have crossed the share `done` of the step, and conveyors have `released` a share of their due."""
+    """Partway through a step, in shares of it.
+
+    Attributes:
+        taken: The number of leaps so far.
+        done: Where they have reached.
+        jumped: Where a value last jumped, or 0.
+        released: Where the release of those due off a conveyor has reached.
+        tally: The counts and totals.
+    """
 
     taken: Value
     done: Value
+    jumped: Value
     released: Value
     tally: Tally
 
@@ -47,18 +56,19 @@ def cross_in_leaps(step: Step, tally: Tally, fineness: float) -> Tally:
         ahead = at_moment(
             program, step.known, step.index, now.done + jnp.minimum(left, 1 / jnp.maximum(for_time, 1)) / 2
         )
-        needed = fineness * jnp.maximum(leaps_per_step(program, ahead, now.tally.counts), for_time)
+        needed = fineness * jnp.maximum(leaps_per_step(program, ahead, now.tally.counts, end - now.jumped), for_time)
         # Equal parts of what is left, so that a small change in a parameter leaves the leaps as they were.
         leaps = jnp.maximum(jnp.ceil(needed * left - 1e-3), 1)
         middle = now.done + left / leaps / 2
         held = at_moment(program, step.known, step.index, middle)
         after = leap(step, released(now, middle), held, now.taken, dt * left / leaps)
-        return Progress(now.taken + 1, jnp.where(leaps == 1, end, now.done + left / leaps), middle, after)
+        done, jumped = jnp.where(leaps == 1, end, now.done + left / leaps), jnp.where(leaps == 1, end, now.jumped)
+        return Progress(now.taken + 1, done, jumped, middle, after)
 
     end = step.repeat(
         lambda now: (now.done < 1) & (now.taken < MOST_LEAPS) & (now.tally.failure == 0),
         one_leap,
-        Progress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), tally),
+        Progress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), tally),
         _BASE,
         _DEPTH,
     )

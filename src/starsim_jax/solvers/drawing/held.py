@@ -11,7 +11,6 @@ from numpy.polynomial.legendre import leggauss
 
 from ...arrays import Value, without_gradient
 from ...model.timeline import ON_POINT, Timeline
-from ...model.units import DAYS_IN
 from ...native import draws
 from ...program.clock import at_time, at_times, passed, step_index
 from ...program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
@@ -29,7 +28,7 @@ _LEAST_VARIANCE = 1e-14
 
 def parts_of_step(timeline: Timeline) -> int:
     """An even number of equal parts, in which a step is followed: quarters of it, or of a day if those are shorter."""
-    quarter_days = QUARTERS * timeline.dt * DAYS_IN[timeline.unit]
+    quarter_days = QUARTERS * timeline.dt * 365.25 / timeline.year
     return min(max(2 * math.ceil(quarter_days / 2 - ON_POINT), QUARTERS), _MOST_PARTS)
 
 

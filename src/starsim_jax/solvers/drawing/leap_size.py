@@ -21,7 +21,7 @@ from .held import middles, parts_of_step, varies_smoothly
 from .large_steps import A_CERTAINTY, exit_rates
 
 # In one leap: the infections that a case causes, and the total rate out of a compartment times the length.
-MOST_INFECTIONS, MOST_TURNOVER = 0.15, 0.4
+MOST_INFECTIONS, MOST_TURNOVER = 0.15, 0.3
 # Leaps in a fixed infectious period. Nobody recovers within one, so nothing offsets its error in the infections.
 _IN_A_DELAY = 24
 # A nonlinear exit from a state that infects is right only to first order for the last few people in it.
@@ -87,8 +87,11 @@ def _infections_per_case(
     return infections / jnp.maximum(infected, 1), infected >= 1
 
 
-def leaps_per_step(program: Program, held: Known, counts: Counts) -> Value:
-    """How many leaps a whole step would need, at these counts and the values in time in `held`."""
+def leaps_per_step(program: Program, held: Known, counts: Counts, stretch: Value) -> Value:
+    """How many leaps a whole step would need, at these counts and the values in time in `held`.
+
+    `stretch` is the share of the step between the jumps of values that come before and after this moment.
+    """
     counts, driving, others = lax.stop_gradient(counts), list[Value](), list[Value]()
     known = held | state_counts(program, counts)
     add_flows(program, known, counts)
@@ -115,7 +118,7 @@ def leaps_per_step(program: Program, held: Known, counts: Counts) -> Value:
         tallied = (program.flows[i] for i in tallied_flows(program, index))
         exits = (flow for flow in tallied if flow.source is not None and flow.timing == "hazard")
         others += [evaluate(flow.rate, known) / MOST_TURNOVER for flow in exits]
-    most = _MOST_REFINEMENT * jnp.maximum(_largest(driving, program.timeline.dt), 1)
+    most = _MOST_REFINEMENT * jnp.maximum(_largest(driving, program.timeline.dt), 1 / stretch)
     return lax.stop_gradient(jnp.minimum(_largest(others, program.timeline.dt), most))
 
 

@@ -69,6 +69,14 @@ class Leaving(NamedTuple):
         return cls(time * jnp.where(is_tiny, 1 - mean / 2, chance / jnp.where(is_tiny, 1.0, mean)), chance)
 
     @classmethod
+    def after_arriving(cls, mean: Value, time: Value) -> "Leaving":
+        """Exponentially, for those who arrived at any moment of twice this time."""
+        is_small = mean < 1e-3
+        large = jnp.where(is_small, 1.0, mean)
+        ratio = jnp.where(is_small, 1 - mean * (2 - mean) / 3, (1 + jnp.expm1(-2 * large) / (2 * large)) / large)
+        return cls(time * ratio, jnp.minimum(mean * ratio, 1))
+
+    @classmethod
     def by_trapezoid(cls, mean: Value, time: Value) -> "Leaving":
         """In proportion to the time spent there, if those who leave spend half of it."""
         return cls.in_proportion(mean / (1 + mean / 2), time / (1 + mean / 2))

@@ -2,8 +2,8 @@
 
 Moves at rates that read the counts are nonlinear, and the others linear. A leap draws half its length of the nonlinear,
 all of the linear, and then the other half. Each move is drawn in proportion to the time that people are credited with
-in their compartment, and they transmit for that same time. So the mean stay in each state, and R0, are exact at any
-length. docs/stochastic-methods.md has the chances.
+in their compartment, and they transmit for that same time. So the mean stay in each infected state, and R0, are exact
+at any length. docs/stochastic-methods.md has the chances.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from ...arrays import Value, not_negative, share_of
-from ...program.dynamics import blocks_of, stacked, sum_of
-from ...program.nodes import Known
+from ...program.dynamics import blocks_of, flows_in, stacked, sum_of
+from ...program.nodes import Known, Varies
+from ...program.program import EVERYONE, Program
 from ...program.ways import ways_by_kind
 from ..base import Counts
 from ..between_steps.tallies import drifted, with_tallies
@@ -28,6 +29,27 @@ class Round(NamedTuple):
     arrived: Counts
 
 
+class Laws(NamedTuple):
+    """The chance of leaving a state that is in the chain of transmission, and one that is aside from it."""
+
+    in_chain: Callable[[Value, Value], Leaving]
+    aside: Callable[[Value, Value], Leaving]
+
+
+_NONLINEAR = Laws(Leaving.exponentially, Leaving.exponentially)
+_LINEAR = Laws(Leaving.by_trapezoid, Leaving.exponentially)
+_ONWARD = Laws(Leaving.in_proportion, Leaving.after_arriving)
+
+
+def _is_aside(program: Program, index: int, state: int) -> bool:
+    """Whether a state is uninfected, and is entered by linear moves alone. Its decay can then be exact."""
+    course = program.courses[index]
+    entering = (x for x in flows_in(program, index) if x.timing == "hazard" and x.dest in (state, EVERYONE))
+    return state not in course.infected | course.infectious and all(
+        x.rate.varies < Varies.WITH_COUNTS for x in entering
+    )
+
+
 class _Leap:
     """The rounds of one leap, with their events and the log chance of their draws."""
 
@@ -40,7 +62,7 @@ class _Leap:
         known: Known,
         counts: Counts,
         is_nonlinear: bool,
-        law: Callable[[Value, Value], Leaving],
+        laws: Laws,
         times: Counts,
         inflow_time: Value = None,
     ) -> Round:
@@ -52,7 +74,9 @@ class _Leap:
             ways, people = ways_by_kind(program, index, is_nonlinear), blocks_of(course, counts[index])
             exposed = blocks_of(course, times[index]) if jnp.ndim(times[index]) else [times[index]] * len(people)
             rates = [sum_of(rate_by_stage(program, index, way, known) for way in each) for each in ways.exits]
-            leaving = {i: law(0.0 if rate is None else rate * exposed[i], exposed[i]) for i, rate in enumerate(rates)}
+            means = [0.0 if rate is None else rate * time for rate, time in zip(rates, exposed, strict=True)]
+            chosen = [laws.aside if _is_aside(program, index, x.state) else laws.in_chain for x in course.blocks]
+            leaving = {i: law(means[i], exposed[i]) for i, law in enumerate(chosen)}
             jumped = jump(program, index, known, dict(enumerate(people)), leaving, dice, inflow_time, ways)
             assert jumped.stayed is not None
             after.append(landed(program, index, known, jumped, dice))
@@ -67,9 +91,9 @@ def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) ->
     wholes, halves = (length,) * len(start), (length / 2,) * len(start)
 
     opening = step.with_counts(held, start)
-    first = rounds.round(opening, start, True, Leaving.exponentially, halves, length / 2)
-    linear = rounds.round(opening, first.counts, False, Leaving.by_trapezoid, wholes, length)
-    onward = rounds.round(opening, linear.arrived, False, Leaving.in_proportion, halves)
+    first = rounds.round(opening, start, True, _NONLINEAR, halves, length / 2)
+    linear = rounds.round(opening, first.counts, False, _LINEAR, wholes, length)
+    onward = rounds.round(opening, linear.arrived, False, _ONWARD, halves)
     present = tuple(x - y + z for x, y, z in zip(linear.counts, linear.arrived, onward.counts, strict=True))
 
     # The first half of the nonlinear moves counts twice, for the half that is still to be drawn.
@@ -80,7 +104,7 @@ def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) ->
     tallies, amounts = drifted(program, range(len(start)), held, middle, length, step.forward)
     closing = step.with_counts(held, tuple(with_tallies(program, end, tallies)))
     times = tuple(length / 2 * (1 + share_of(x, y)) for x, y in zip(first.arrived, first.counts, strict=True))
-    last = rounds.round(closing, present, True, Leaving.exponentially, times, length / 2)
+    last = rounds.round(closing, present, True, _NONLINEAR, times, length / 2)
 
     dice = rounds.thrown[0]
     dice.log_chance = sum_of(each.log_chance for each in rounds.thrown)
