@@ -13,6 +13,7 @@ from ..model.parameters import Par
 from ..model.scenario import Scenario
 from ..model.transitions import State
 from ..settings import require_memory
+from .building.at_events import deliver_at_events, with_deliveries_for_R0
 from .building.births import add_births, litter_of
 from .building.cohorts import with_cohorts
 from .building.courses import cases_of, course_of, update_of
@@ -189,10 +190,11 @@ def _with_inner(context: Context, program: Program) -> Program:
     if program.agents is not None and program.has_conveyors:
         program = without_conveyors(program, keeping_tallied=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
+    declared, stepped = with_deliveries_for_R0(context, declared), deliver_at_events(context, stepped)
     stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
     stepped = with_cohorts(stepped, context) if COHORT in context.groups.added else stepped
     if declared == stepped and context.timeline == context.scenario.timeline:
-        return program
+        return stepped
     return replace(declared, timeline=context.scenario.timeline, inner=stepped)
 
 
