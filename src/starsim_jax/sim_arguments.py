@@ -224,7 +224,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         bool(arguments.branching),
         optional_expr(arguments.until),
         exact_dwells=getattr(solver, "dwells", None) == "exact",
-        stepping=solver.step if isinstance(solver, abm) else "midstep",
+        stepping=getattr(solver, "step", "wholestep" if getattr(solver, "substeps", None) == 1 else "midstep"),
         cohorts=aging == "cohorts",
         people=people,
         code=code,

@@ -140,7 +140,7 @@ class Course:
 
     def tallies(self, flow: Flow) -> bool:
         """Whether a flow is wholly among the tallied."""
-        return flow.state in self.tallied
+        return flow.state in self.tallied and not flow.spares_source
 
     @property
     def rows(self) -> list[slice]:
@@ -196,6 +196,8 @@ class Flow:
     is_common: bool = False
     # In a branching process, an infection that leaves its source as it was.
     spares_source: bool = False
+    # It moves nobody, but its amount can be read by a rate.
+    is_gauge: bool = False
 
     @property
     def event(self) -> str:
@@ -221,6 +223,10 @@ class Pulse:
 
     For agents, it may go only to those that a `summons` makes due. Under a limit, those with the highest of their
     state's `ranks` come first, and then those who `joined` the queue earliest. One that `is_opening` seeds the run.
+
+    One that `follows` an event, or a person's entry into its condition, is made at that moment too. For agents, `live`
+    has its chances and then its flows' shares as they are within a step, and the room left under its limit lasts for a
+    `period` of steps.
     """
 
     name: str
@@ -234,6 +240,9 @@ class Pulse:
     ranks: tuple[Node, ...] = ()
     joined: Node | None = None
     is_opening: bool = False
+    follows: Literal["", "event", "entry"] = ""
+    live: tuple[Node, ...] = ()
+    period: int = 1
 
 
 @dataclass(frozen=True)
