@@ -1,16 +1,17 @@
-"""Deliveries and registers: moves that agents make at once, between steps."""
+"""Deliveries and registers: moves that agents make at once. `attending.py` says when, within a step."""
 
 import math
 from typing import Any
 
 from ..native import generator
-from ..native.machine import compiled, floats, inlined, ints, words
+from ..native.machine import called, compiled, floats, inlined, ints, words
 from ..native.tape import OVERDRAWN
 from ..program.agent_plan import GONE, SAME
 from .formulas import ceiling, personal, refuse, work_out
 from .laws import rounded
 from .layout import AGENTS_MADE, NONE, NOWHERE, ROUNDINGS, RUNNING, STAGE
 from .memory import (
+    add_member,
     block_at,
     child,
     code_of,
@@ -34,9 +35,9 @@ from .memory import (
     uniform,
     value,
 )
-from .moves import count_event, end_of, enter, log_infection, regroup, remove, schedule
+from .moves import count_event, end_of, enter, log_infection, regroup, remove, schedule, touch
 from .sorting import keys_of, sort_by_keys
-from .summons import summon
+from .summons import seed_now, summon
 
 _PACED, _RANDOM = ROUNDINGS.index("paced"), ROUNDINGS.index("random")
 
@@ -69,8 +70,14 @@ def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, times: int, se
 
 
 @compiled
-def _list_willing(world: Any, pulse: Any, disease: Any, seed: Any) -> int:
+def _list_willing(world: Any, pulse: Any, disease: Any, among: int, seed: Any) -> int:
+    """Of those summoned; or else of the first `among` agents who are attended to, or with NONE of everyone."""
     willing, count, position = ints(scratch(world, plan_of(world).willing_in)), 0, 0
+    if pulse.summons == NONE and among != NONE:
+        for i in range(among):
+            willing[count] = agent = ints(scratch(world, plan_of(world).attended_in))[i]
+            count += _is_willing(world, pulse, disease, agent, 1, seed)
+        return count
     if pulse.summons == NONE:
         for agent in range(words(world.kept)[AGENTS_MADE] if _reaches_anyone(world, pulse, disease) else 0):
             willing[count] = agent
@@ -112,8 +119,27 @@ def _cell(world: Any, pulse: Any, disease: Any, agent: int) -> int:
     return item(world, pulse.cells, code_of(world, disease, agent) * plan_of(world).groups + group_of(world, agent))
 
 
+@inlined
+def _credit(world: Any, pulse: Any, pool: int) -> Any:
+    """The part of an agent that a limit carries to the next step, and the room that it has left."""
+    return floats(kept(world, pulse.credits_at + 2 * pool))
+
+
 @compiled
-def _allot(world: Any, pulse: Any, disease: Any, count: int, seed: Any) -> None:
+def _renew_room(world: Any, pulse: Any, seed: Any) -> None:
+    for pool in range(size_of(world, pulse.pools)):
+        limit, credit = (
+            value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale,
+            _credit(world, pulse, pool),
+        )
+        limit = min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else credit[0])
+        room = math.floor(limit + 1e-9)
+        credit[0] = (limit - room) * (pulse.rounding == _PACED or (pulse.rounding != _RANDOM and world.scale > 1))
+        credit[1] = room + credit[1] * (world.step % pulse.period > 0)
+
+
+@compiled
+def _allot(world: Any, pulse: Any, disease: Any, count: int) -> None:
     """For each tier of each limit, count the willing, and beside them how many there is room for."""
     sums = floats(scratch(world, pulse.sums_in))
     for i in range(2 * pulse.tiers * size_of(world, pulse.pools)):
@@ -121,20 +147,16 @@ def _allot(world: Any, pulse: Any, disease: Any, count: int, seed: Any) -> None:
     for i in range(count):
         sums[2 * _cell(world, pulse, disease, ints(scratch(world, plan_of(world).willing_in))[i])] += 1
     for pool in range(size_of(world, pulse.pools)):
-        limit = value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale
-        credit = floats(kept(world, pulse.credits_at + pool))
-        limit = min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else credit[0])
-        room = math.floor(limit + 1e-9)
-        credit[0] = (limit - room) * (pulse.rounding == _PACED or (pulse.rounding != _RANDOM and world.scale > 1))
+        credit = _credit(world, pulse, pool)
         for cell in range(pool * pulse.tiers, (pool + 1) * pulse.tiers):
-            sums[2 * cell + 1] = min(room, sums[2 * cell])
-            room -= int(sums[2 * cell + 1])
+            sums[2 * cell + 1] = min(credit[1], sums[2 * cell])
+            credit[1] -= sums[2 * cell + 1]
 
 
 @compiled
 def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
     """A state entered at the start of a step counts as entered in the one before."""
-    group, before, nobody = group_of(world, agent), world.step - 1, NONE
+    group, before, nobody = group_of(world, agent), world.step - (world.now <= world.step), NONE
     end = end_of(world, item(world, pulse.ends, code_of(world, disease, agent)), agent, group, child(seed, 0))
     count_event(world, end, agent, group, seed)
     if end.state == GONE:
@@ -152,14 +174,17 @@ def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
             schedule(world, disease, agent, block, before, child(seed, 2))
 
 
-@compiled
-def pass_pulse(world: Any, offset: int) -> bool:
+@called
+def pass_pulse_among(world: Any, offset: int, among: int, turn: int) -> bool:
     """Returns whether it reached anyone. Under a limit, equals are taken with the chance room / left."""
-    pulse, seed = pulse_at(world, offset), seed_of(world, offset, world.step)
+    pulse, seed, has_reached = pulse_at(world, offset), seed_now(world, offset), False
+    seed = seed if among == NONE else child(child(seed, -1), turn)
     disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))
-    count = _list_willing(world, pulse, disease, seed)
-    if pulse.limit != NONE and _reaches_anyone(world, pulse, disease):
-        _allot(world, pulse, disease, count, seed)
+    count = _list_willing(world, pulse, disease, among, seed)
+    if pulse.limit != NONE and among == NONE and (pulse.is_prompt or _reaches_anyone(world, pulse, disease)):
+        _renew_room(world, pulse, seed)
+    if pulse.limit != NONE and count:
+        _allot(world, pulse, disease, count)
     if pulse.ranks != NONE:
         _put_in_order(world, pulse, disease, count, seed)
     for i in range(count):
@@ -171,8 +196,18 @@ def pass_pulse(world: Any, offset: int) -> bool:
             sums[2 * cell] -= 1
             sums[2 * cell + 1] -= is_taken
         if is_taken:
+            has_reached = True
+            touch(world, agent)
             _reach(world, pulse, disease, agent, child(own, 1))
-    return count > 0
+            if plan_of(world).changed_in != NONE:
+                add_member(world, scratch(world, plan_of(world).changed_in), agent)
+    return has_reached
+
+
+@inlined
+def pass_pulse(world: Any, offset: int) -> bool:
+    """At a time point, among everyone."""
+    return pass_pulse_among(world, offset, NONE, 0)
 
 
 @compiled

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from ..native.machine import compiled, ints, words
+from ..native.machine import compiled, inlined, ints
+from .calendars import book, first_booking, take_first
 from .laws import draw, rounded
-from .layout import CROWDED, DIRECTED, NONE, PARTNERS
+from .layout import DIRECTED, NONE, PARTNERS
 from .memory import (
     add_member,
+    calendar_at,
     child,
     contact_at,
-    fail,
     group_of,
     has_member,
     is_alive,
@@ -27,8 +28,20 @@ from .memory import (
 )
 from .neighbours import neighbour, next_tie, weight_of
 
-# The calendar has a linked list for each step. An entry is an agent and one more than the next entry's number.
-_USED, _FREE = range(2)
+# Times this close, in steps, are the same.
+ON_TIME = 1e-9
+
+
+@inlined
+def _present(world: Any) -> float:
+    return world.now if plan_of(world).is_attended else float(world.step)
+
+
+@inlined
+def seed_now(world: Any, record: int) -> Any:
+    """The seed of a record's draws at this moment, since an agent may come to it more than once in a step."""
+    seed = seed_of(world, record, world.step)
+    return seed if _present(world) == world.step else child(seed, -2 - int((world.now - world.step) * 2.0**52))
 
 
 @compiled
@@ -40,24 +53,16 @@ def _make_due(world: Any, summons: Any, agent: int) -> None:
 
 @compiled
 def _book(world: Any, summons: Any, agent: int, is_early: bool, seed: Any) -> None:
-    steps = 0
+    """In whole steps, a delay is rounded at random. One that `is_early` is not made due yet, even with no delay."""
+    steps = 0.0
     if summons.delay != NONE:
-        delay = draw(world, summons.delay, agent, group_of(world, agent), child(seed, 0))
-        steps = rounded(delay / world.dt, uniform(seed, 1))
+        steps = draw(world, summons.delay, agent, group_of(world, agent), child(seed, 0)) / world.dt
+    if not plan_of(world).is_attended:
+        steps = float(rounded(steps, uniform(seed, 1)))
     if steps == 0 and not is_early:
         _make_due(world, summons, agent)
-    elif world.step + steps < plan_of(world).steps:
-        header, days = words(kept(world, summons.header_at)), ints(kept(world, summons.days_at))
-        entries, entry = ints(kept(world, summons.entries_at)), header[_FREE] - 1 if header[_FREE] else header[_USED]
-        if entry >= summons.room:
-            fail(world, CROWDED)
-            return
-        if header[_FREE]:
-            header[_FREE] = entries[2 * entry + 1]
-        else:
-            header[_USED] += 1
-        entries[2 * entry], entries[2 * entry + 1] = agent, days[world.step + steps]
-        days[world.step + steps] = entry + 1
+    elif _present(world) + steps < plan_of(world).steps:
+        book(world, calendar_at(world, summons.calendar), _present(world) + steps, agent)
 
 
 @compiled
@@ -81,8 +86,8 @@ def _book_contacts(world: Any, summons: Any, agent: int, is_early: bool, seed: A
 
 
 @compiled
-def _book_called(world: Any, offset: int, is_early: bool) -> None:
-    summons, seed, position = summons_at(world, offset), seed_of(world, offset, world.step), 0
+def book_called(world: Any, offset: int, is_early: bool) -> None:
+    summons, seed, position = summons_at(world, offset), seed_now(world, offset), 0
     called = kept(world, summons.called_at)
     while True:
         count, position = next_members(world, called, called, position)
@@ -100,9 +105,10 @@ def _book_called(world: Any, offset: int, is_early: bool) -> None:
 @compiled
 def trace_ahead(world: Any, offset: int) -> None:
     """Book the next step's contacts at the end of this one, before its ties end and others form."""
-    if summons_at(world, offset).room and size_of(world, summons_at(world, offset).routes):
+    summons = summons_at(world, offset)
+    if not plan_of(world).is_attended and calendar_at(world, summons.calendar).room and size_of(world, summons.routes):
         world.step += 1
-        _book_called(world, offset, True)
+        book_called(world, offset, True)
         world.step -= 1
 
 
@@ -110,11 +116,7 @@ def trace_ahead(world: Any, offset: int) -> None:
 def summon(world: Any, offset: int) -> None:
     """Book those called since the last time, and mark whoever is due now."""
     summons = summons_at(world, offset)
-    _book_called(world, offset, False)
-    if summons.room:
-        header, days = words(kept(world, summons.header_at)), ints(kept(world, summons.days_at))
-        entries = ints(kept(world, summons.entries_at))
-        while days[world.step]:
-            entry = days[world.step] - 1
-            _make_due(world, summons, entries[2 * entry])
-            days[world.step], entries[2 * entry + 1], header[_FREE] = entries[2 * entry + 1], header[_FREE], entry + 1
+    book_called(world, offset, False)
+    calendar, latest = calendar_at(world, summons.calendar), min(_present(world) + ON_TIME, world.step + 1 - ON_TIME)
+    while first_booking(world, calendar) <= latest:
+        _make_due(world, summons, take_first(world, calendar))

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..errors import CapabilityError, checked_options, unknown
+from ..errors import CapabilityError, checked_options, refuse, unknown
 from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
 from .histories import attr
-from .products import Diagnostic, Treatment, Vaccine, as_moves
+from .products import Diagnostic, Treatment, Vaccine, as_flag, as_moves
 from .schedules import On, as_when, has_rounds
 from .transitions import Event, State, States, Transition
 
@@ -34,7 +34,7 @@ class capacity:
     @remembered
     @checked_options("ss.capacity")
     def __init__(self, n: Any, priority: Any = None, queue: bool = False) -> None:
-        self.n, self.priority, self.queue = as_expr(n), _ranks(priority), bool(queue)
+        self.n, self.priority, self.queue = as_expr(n), _ranks(priority), as_flag(queue, "queue= of ss.capacity")
 
 
 def _ranks(priority: Any) -> Expr | None:
@@ -67,9 +67,9 @@ class Result(Event):
 class Delivery(Event):
     """Gives people a `product`, or moves them: between states (`S >> V`), or levels (`dict(risk='low')`).
 
-    In each round of `when`, the share `coverage` of those in `who` are reached, as far as `capacity` allows. Without
-    rounds, each is asked once as they come to meet `who`, so that share are reached in the end. A subclass may give
-    any of these as class attributes, or as methods that take `sim` or `t`.
+    In each round of `when`, or at each person's event, the share `coverage` of those in `who` are reached, as far as
+    `capacity` allows. Otherwise each is asked once, at the moment that they come to meet `who`, so that share are
+    reached in the end. A subclass may give any of these as class attributes, or as methods that take `sim` or `t`.
 
     With `trace`, a network or several or True for all, it goes to the contacts of those who had the event in `when`.
     After an event it needs no product: being traced or isolated is itself an event, which a modifier or another
@@ -132,6 +132,8 @@ class Delivery(Event):
         # The networks that it traces along, of which none stands for all.
         trace = others["trace"]
         self.traced = None if trace is None or trace is False else () if trace is True else names_of(trace)
+        if self.traced == () and trace is not True:
+            refuse(ValueError(f"trace= of {self} is empty. Give networks, True for all of them, or leave it out."))
         if self.traced is not None and not isinstance(self.when, On):
             raise ValueError(f"{self} traces contacts, so say whose, by an event: when=ss.on(screening.positive).")
         self.coverage, most = optional_expr(coverage), others["capacity"]

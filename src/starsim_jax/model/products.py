@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import checked_options
+from ..errors import checked_options, refuse
 from .calls import remembered
 from .expressions import as_expr, optional_expr
 from .transitions import Arrow, States, dwell_distribution
@@ -18,7 +18,7 @@ class Vaccine:
     @remembered
     @checked_options("ss.Vaccine")
     def __init__(self, efficacy: Any = 1.0, waning: Any = None, leaky: bool = True, name: str = "vaccine") -> None:
-        self.efficacy, self.leaky, self.name = as_expr(efficacy), leaky, name
+        self.efficacy, self.leaky, self.name = as_expr(efficacy), as_flag(leaky, "leaky= of ss.Vaccine"), name
         self.fading: Any = waning if callable(waning) else None
         self.waning = None if self.fading else optional_expr(waning)
         distribution = None if self.waning is None else dwell_distribution(self.waning)
@@ -65,6 +65,12 @@ class Treatment:
             raise ValueError("ss.Treatment takes the share cured once: as cure=, or as efficacy= beside a move.")
         share = efficacy if self.moves or cure is None else cure
         self.cure = as_expr(1.0 if share is None else share)
+
+
+def as_flag(given: Any, what: str) -> bool:
+    if given not in (True, False):
+        refuse(TypeError(f"{what} is True or False, not {given!r}."))
+    return bool(given)
 
 
 def as_moves(given: Any) -> tuple[Arrow, ...]:

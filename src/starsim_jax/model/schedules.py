@@ -58,7 +58,7 @@ def schedule(at: Any = None, every: Any = None, start: Any = None, stop: Any = N
 
 @checked_options("ss.on")
 def on(event: Any, delay: Any = None) -> On:
-    """For each person, just after a transition, a delivery or a test result, or a `delay` later.
+    """For each person, at the moment of a transition, a delivery or a test result, or a `delay` later.
 
     The delay is a fixed time or a distribution: `ss.on(screening.positive, delay=ss.days(2))`.
     """

@@ -178,12 +178,12 @@ def add_flows(program: Program, known: Known, counts: Sequence[Value], blocks: A
     A caller that has the counts' `blocks` passes them, so that a reverse derivative joins them only once.
     """
     blocks = blocks or list(map(blocks_of, program.courses, counts))
-    # A flow that one disease shares with another reads the first's own.
-    for index, flow in sorted(enumerate(program.flows), key=lambda item: item[1].is_common):
+    # Any rate may read a gauge, and a flow that one disease shares with another reads the first's own.
+    for index, flow in sorted(enumerate(program.flows), key=lambda item: (not item[1].is_gauge, item[1].is_common)):
         course = program.courses[flow.course]
         known[flow_node(index, course.shape)] = (
             jnp.zeros(course.shape)
-            if flow.timing == "pulse"
+            if flow.timing == "pulse" and not flow.is_gauge
             else amount_of(course, flow, evaluate(flow.rate, known), blocks[flow.course])
         )
 

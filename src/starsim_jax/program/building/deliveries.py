@@ -1,4 +1,4 @@
-"""Deliveries and registers as pulses: moves made at once, between steps."""
+"""Deliveries and registers as pulses: moves made at once. `at_events.py` then puts those that it can in the flows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,21 +13,31 @@ from ...model.schedules import On, Schedule, has_rounds
 from ...model.transitions import State
 from ...model.units import time_power
 from ..agent_plan import Law, Stamp, Summons
+from ..clock import on_declared_points
 from ..compiling.compiler import Compiler
 from ..compiling.conditions import both, other_than
 from ..compiling.sizes import holders
 from ..compiling.timing import at_step_start, by_step, step_shares, while_on
-from ..nodes import ONE, ZERO, Node, static, walk
+from ..nodes import ONE, ZERO, Node, operation, static, total, walk
 from ..own import NOT_YET, NOW, at_least, column, is_personal
 from ..program import EVERYONE, Flow, Pulse, Register
 from ..survey.additions import CLOSED, OPEN, WAITING, Service
 from ..survey.slots import Slot, limit_role
 from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
-from .following import check_reach, require_agents_for, traced_networks
+from .following import check_reach, refuse_after_death, require_agents_for, traced_networks
 from .personal import length_law, refuse_personal
 from .places import moves_of
 from .products import Effects
+from .promptness import (
+    Follows,
+    follow_changes_in,
+    follows_of,
+    is_prompt,
+    limit_in_a_step,
+    request_short_steps,
+    short_step,
+)
 
 ByState = dict[State, Node]
 
@@ -48,6 +58,8 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
 
     for service in groups.services:
         add(service, (service,))
+    if groups.needs.short_steps:
+        request_short_steps(flows.context, is_of_disease=True)
     return tuple(pulses)
 
 
@@ -67,26 +79,36 @@ def _courses(flows: FlowBuilder, service: Service) -> list[int]:
 
 
 def pulse_of(
-    flows: FlowBuilder, course: int, name: str, chances: ByState, ends: dict[State, list[End]], is_counted: bool = False
+    flows: FlowBuilder,
+    course: int,
+    name: str,
+    chances: ByState,
+    ends: dict[State, list[End]],
+    is_counted: bool = False,
+    follows: Follows = "",
 ) -> Pulse:
+    """One that `follows` something reads its values whenever it is made. Any other reads them as its step starts."""
+
+    def held(nodes: Any) -> Any:
+        return nodes if follows else at_step_start(flows.context.timeline, nodes)
+
     disease, reached = flows.context.scenario.diseases[course], [x for x in chances if chances[x] is not ZERO]
     sources = {disease.states.index(state): ends[state] for state in reached}
     if reached and all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached):
         sources = {EVERYONE: ends[reached[0]]}
-    timeline, flow = flows.context.timeline, Flow(course, None, None, ONE, name=name, timing="pulse")
+    flow = Flow(course, None, None, ONE, name=name, timing="pulse")
     made = [
-        flows.add_end(replace(flow, source=source), end._replace(share=at_step_start(timeline, end.share)), is_counted)
+        flows.add_end(replace(flow, source=source), end._replace(share=held(end.share)), is_counted)
         for source, each in sources.items()
         for end in each
     ]
-    return Pulse(
-        name, course, at_step_start(timeline, tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made)
-    )
+    return Pulse(name, course, held(tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made), follows=follows)
 
 
 def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
     """Those who come to meet a dimension's `who=` take a level of it, and those who cease to meet it lose theirs."""
     context, groups, pulses = flows.context, flows.context.groups, []
+    follows: Follows = "entry" if is_prompt(context) else ""
     moving = {axis for flow in flows.flows for axis, _ in flow.shift} | {x.spread.axis for x in flows.flows if x.spread}
     for axis in (axis for axis, split in enumerate(groups.splits) if split.who is not None):
         who, dimension = holders(context, axis), groups.dimensions[axis]
@@ -103,7 +125,8 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
         for course in groups.acting(course for course, axes in enumerate(groups.axes) if axis in axes):
             people = context.scenario.diseases[course].people
             chances = dict.fromkeys(people, who * none + (ONE - who) * (ONE - none))
-            pulses.append(pulse_of(flows, course, f".{dimension.name}", chances, dict.fromkeys(people, ends)))
+            by_state = dict.fromkeys(people, ends)
+            pulses.append(pulse_of(flows, course, f".{dimension.name}", chances, by_state, follows=follows))
     return pulses
 
 
@@ -126,6 +149,8 @@ class _Builder:
         self.flows, self.service, self.is_counted = flows, service, is_counted
         self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
         require_agents_for(self.context, service)
+        refuse_after_death(service)
+        self.follows = follows_of(self.context, service)
         # What is for agents alone reads other diseases' states from them, and so adds no groups.
         is_own = service.is_summoned or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
         self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"), reads_agents=is_own)
@@ -135,10 +160,15 @@ class _Builder:
         # Whether it acts in a step, and for how many steps' worth of a capacity per unit time.
         if isinstance(when, Schedule):
             shares = step_shares(self.compiler, when)
-            self.now, self.worth = by_step(self.compiler, shares > 0), by_step(self.compiler, shares)
+            self.now, self.worth = by_step(self.compiler, shares > 0), shares
         else:
-            self.now = while_on(self.compiler, when)
-            self.worth = ONE if self.now.shape else at_step_start(self.context.timeline, self.now)
+            self.now, self.worth = while_on(self.compiler, when), np.ones(self.context.timeline.steps)
+        if isinstance(self.delivery.product, Assignment) and not (isinstance(when, On) or has_rounds(when)):
+            self.now *= on_declared_points(self.context.timeline)
+
+    def _pulse(self, name: str, chances: ByState, ends: dict[State, list[End]], is_counted: bool = False) -> Pulse:
+        name = f"{self.service.label}.{name}"
+        return pulse_of(self.flows, self.compiler.course, name, chances, ends, is_counted, self.follows)
 
     def _at(self, role: str, state: State | None = None) -> Compiler:
         return replace(self.compiler.at(self.service.owner, role), standing=state)
@@ -152,7 +182,7 @@ class _Builder:
             ]
             for state in self.people
         }
-        return pulse_of(self.flows, self.compiler.course, f"{self.service.label}.{name}", chances, ends)
+        return self._pulse(name, chances, ends)
 
     def _each(self, node: Node) -> ByState:
         return dict.fromkeys(self.people, node)
@@ -169,7 +199,8 @@ class _Builder:
 
         def after(name: str, course: int, ends: dict[State, list[End]], delay: Law | None = None) -> Pulse:
             chances = {state: ONE if each else ZERO for state, each in ends.items()}
-            pulse = pulse_of(self.flows, course, f"{label}.{name}", chances, ends, is_counted=True)
+            follows: Follows = "event" if is_prompt(self.context) else ""
+            pulse = pulse_of(self.flows, course, f"{label}.{name}", chances, ends, True, follows)
             return replace(pulse, summons=Summons(pulse.name, delay))
 
         if getattr(product, "result_delay", None) is not None:
@@ -199,12 +230,12 @@ class _Builder:
         self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
     ) -> list[Pulse]:
         """Those who agree join the queue, and leave it when they are reached or cease to meet `who`."""
-        is_waiting, course, label = ONE - at_least(self.joined, NOT_YET), self.compiler.course, self.service.label
+        is_waiting = ONE - at_least(self.joined, NOT_YET)
         joining, leaving = (Stamp(self.joined, time, "") for time in (NOW, NOT_YET))
 
         def stamping(name: str, chances: ByState, stamp: Stamp) -> Pulse:
             ends = {state: [UNMOVED._replace(stamps=(stamp,))] for state in self.people}
-            return pulse_of(self.flows, course, f"{label}.{name}", chances, ends)
+            return self._pulse(name, chances, ends)
 
         lapsed = stamping("lapsed", {x: both(other_than(wanted[x]), is_waiting) for x in self.people}, leaving)
         asked = stamping(
@@ -234,6 +265,9 @@ class _Builder:
             x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
             for x in self.people
         }
+        if isinstance(self.delivery.product, Seeds) and self._is_paced and not self.context.scenario.as_agents:
+            self._seed_at_a_rate(eligible, ends)
+            return []
         if service.is_queued and not service.is_routine:
             return self._queued(wanted, eligible, coverage, ends)
         if isinstance(when, On) and not service.is_summoned:
@@ -246,12 +280,34 @@ class _Builder:
             return [replace(main, summons=self._summons())]
         return self._routine(wanted, eligible, coverage, ends)
 
+    @property
+    def _is_paced(self) -> bool:
+        return is_prompt(self.context) and not has_rounds(self.delivery.when)
+
+    def _seed_at_a_rate(self, eligible: ByState, ends: dict[State, list[End]]) -> None:
+        """So many in a unit of time are a hazard, which the eligible share."""
+        context, course, wanted = self.context, self.compiler.course, self._capacity()
+        within = [axis for axis in range(context.groups.rank) if not wanted.shape or wanted.shape[axis] == 1]
+        states = [state for state in self.people if eligible[state] is not ZERO]
+        people = total(eligible[state] * context.counts(course, [state]) for state in states).sum(within)
+        # The last few are not taken infinitely fast.
+        hazard = wanted.share_of(operation("maximum", people, wanted * static(short_step(context))))
+        for state in states:
+            source = self.compiler.disease.states.index(state)
+            flow = Flow(course, source, None, hazard * eligible[state], name=f"{self.service.label}.")
+            for end in ends[state]:
+                self.flows.add_end(flow, end, self.is_counted)
+
     def _routine(
         self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
     ) -> list[Pulse]:
         """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
         axis = self.groups.added["offer", self.service.event]
-        if (
+        if self.follows:
+            follow_changes_in(
+                self.context, [*wanted.values(), *([] if isinstance(self.delivery.when, Schedule) else [self.now])]
+            )
+        elif (
             any(wanted[state] is not ZERO for state in self.effects.infection.infected & set(self.people))
             and ZERO in wanted.values()
         ):
@@ -303,23 +359,34 @@ class _Builder:
             problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
             for state in self.people:
                 self.context.require(chances[state], problem, high=1 + 1e-12)
-        pulse = pulse_of(self.flows, self.compiler.course, f"{self.service.label}.", chances, ends, self.is_counted)
-        if self.delivery.capacity is None:
-            return pulse
+        pulse = self._pulse("", chances, ends, self.is_counted)
+        return pulse if self.delivery.capacity is None else self._limited(pulse)
+
+    def _capacity(self) -> Node:
         given = self._at(limit_role(self.delivery))
         assert given.expr is not None
         limit, is_round = given.given(), has_rounds(self.delivery.when)
         if time_power(given.expr) > 0 or (is_round and time_power(given.expr)):
             wanted = "in each round, so it has no unit" if is_round else "per unit time, not a duration"
             raise ValueError(f"The {given.slot} is a number of people {wanted}.")
+        refuse_personal(given.slot, limit)
+        return limit
+
+    def _limited(self, pulse: Pulse) -> Pulse:
+        limit, is_round = self._capacity(), has_rounds(self.delivery.when)
         if self.context.scenario.as_agents and self.context.scenario.branching:
             raise CapabilityError(
                 f"A branching process of agents cannot run {self.service.label}, which counts its people."
             )
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
         timeline = self.context.timeline
-        limit = at_step_start(timeline, limit) if is_round else limit * static(timeline.dt) * self.worth
-        refuse_personal(given.slot, limit)
+        if is_round:
+            limit = at_step_start(timeline, limit)
+        else:
+            room, period = limit_in_a_step(self.compiler, self.service, limit, self.worth)
+            # While it is off, no part of a person is carried over.
+            is_on = ONE if self.now.shape or isinstance(self.delivery.when, Schedule) else self.now
+            limit, pulse = room * at_step_start(timeline, is_on), replace(pulse, capacity=limit, period=period)
         priorities = [self._at("priority", state) for state in self.compiler.disease.states]
         ranks = tuple(x.value(x.expr) if x.expr is not None and x.standing in self.people else ZERO for x in priorities)
         pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.service.is_queued else None)

@@ -1,7 +1,8 @@
 """Deliveries that follow each person's own history, and so need agents."""
 
-from ...errors import CapabilityError, unknown
+from ...errors import CapabilityError, refuse, unknown
 from ...model.deliveries import Assignment, Result, Seeds
+from ...model.demography import death
 from ...model.schedules import On
 from ...model.transitions import Event, State, Transition
 from ..compiling.context import Context
@@ -31,6 +32,21 @@ def require_agents_for(context: Context, service: Service) -> None:
     ]
     for _, does, instead in (each for each in features if each[0]):
         context.require_agents(f"module: {service.label}", f'the intervention "{service.label}" {does}', instead)
+
+
+def refuse_after_death(service: Service) -> None:
+    def is_last(event: Event) -> bool:
+        is_leaving = isinstance(event, Transition) and not any(isinstance(x, State) for x in event.dests)
+        return is_leaving or isinstance(event, death)
+
+    when = service.delivery.when
+    if isinstance(when, On) and service.delivery.traced is None and any(map(is_last, when.event.parts)):
+        refuse(
+            ValueError(
+                f"{service.label} follows an event that takes people out of the population, so it would reach nobody. "
+                "Give trace= for their contacts, or count them with ss.outcome."
+            )
+        )
 
 
 def _befalls_uninfected(flows: FlowBuilder, event: Event) -> bool:

@@ -30,14 +30,23 @@ COHORT = "cohort"
 
 @dataclass(frozen=True)
 class Needs:
-    """The diseases whose states are a dimension, the events that people remember, and the diseases tracked jointly."""
+    """What lowering has found that it needs.
+
+    Attributes:
+        mirrors: The diseases whose states are a dimension.
+        evers: The events that people remember.
+        joint: The diseases tracked jointly.
+        short_steps: Whether some who become due for a delivery must wait for the next step.
+    """
 
     mirrors: frozenset[int] = frozenset()
     evers: tuple[Event, ...] = ()
     joint: frozenset[int] = frozenset()
+    short_steps: bool = False
 
     def __or__(self, other: "Needs") -> "Needs":
-        return Needs(self.mirrors | other.mirrors, self.evers + other.evers, self.joint | other.joint)
+        evers, short_steps = self.evers + other.evers, self.short_steps or other.short_steps
+        return Needs(self.mirrors | other.mirrors, evers, self.joint | other.joint, short_steps)
 
 
 class MissingError(Exception):

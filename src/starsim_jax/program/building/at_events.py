@@ -1,0 +1,343 @@
+"""Deliveries made at the event itself: a flow that makes people due or eligible is split by what is then done to them.
+
+It is a pass over a finished program, so no solver knows of it. The deliveries' pulses remain, for those who are
+eligible when a delivery starts, and for moves that are not flows.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import refuse
+from ...model.products import Vaccine
+from ..compiling.context import Context
+from ..compiling.timing import at_step_start
+from ..dynamics import acts_on, shifted_groups
+from ..leaves import count_node, flow_node
+from ..nodes import ONE, ZERO, Node, evaluate, leaf, operation, static, substituted, total, walk
+from ..own import has_no_mean
+from ..program import EVERYONE, Flow, Program, Pulse, Shift
+from ..survey.additions import MissingError, Needs
+from .support import Support, after_shift, moved_by
+
+# Beyond this many parts of one flow, compiling would take longer than short steps do.
+_MOST_PARTS = 64
+# Arrivals skip a queue while this share of its capacity is spare, and ever fewer of them do as it fills.
+_SPARE = 0.1
+
+
+class _Path(NamedTuple):
+    """One thing that can happen to those who take a flow.
+
+    Attributes:
+        state: Where they now are, or None if they have left the population.
+        dest: The same, as a flow names it.
+        shift: Their moves between levels so far.
+        share: Their share of the flow, by the group that they started in.
+        taken: Each flow of a pulse that they took, with the shift before it.
+        met: The pulses that they have had their chance of.
+    """
+
+    state: int | None
+    dest: int | None
+    shift: Shift
+    share: Node = ONE
+    taken: tuple[tuple[int, Shift], ...] = ()
+    met: frozenset[int] = frozenset()
+
+
+class _Demand(NamedTuple):
+    """The people on a path, times `chance`, want the pulse with a capacity that they have come to."""
+
+    flow: int
+    origin: int | None
+    path: _Path
+    chance: Node
+
+
+def deliver_at_events(context: Context, program: Program) -> Program:
+    """The program that a solver runs. Agents keep their flows whole, and are delivered to one at a time."""
+    if not any(pulse.follows for pulse in program.pulses):
+        return program
+    return _held(program if program.agents else _Splitter(context, program, is_for_R0=False).program_with_parts())
+
+
+def with_deliveries_for_R0(context: Context, program: Program) -> Program:
+    """The deliveries are in its flows for Rt. R0, which is before any intervention, turns them off."""
+    if not any(pulse.follows for pulse in program.pulses):
+        return program
+    return _Splitter(context, program, is_for_R0=True).program_with_parts()
+
+
+def _held(program: Program) -> Program:
+    """At a time point, a pulse has the values of that time."""
+    timeline, own = program.timeline, {flow for pulse in program.pulses if pulse.follows for flow in pulse.flows}
+
+    def held(pulse: Pulse) -> Pulse:
+        live = (*pulse.chances, *(program.flows[i].rate for i in pulse.flows)) if program.agents else ()
+        return replace(pulse, chances=at_step_start(timeline, pulse.chances), live=live)
+
+    return replace(
+        program,
+        flows=tuple(at_step_start(timeline, x) if i in own else x for i, x in enumerate(program.flows)),
+        pulses=tuple(held(x) if x.follows else x for x in program.pulses),
+    )
+
+
+def _then(shift: Shift, later: Shift) -> Shift:
+    both = dict(shift)
+    for axis, levels in later:
+        both[axis] = tuple(levels[level] for level in both.get(axis, range(len(levels))))
+    return tuple(sorted(both.items()))
+
+
+def _delivery(pulse: Pulse) -> str:
+    return pulse.name.rpartition(".")[0] or pulse.name
+
+
+class _Splitter:
+    def __init__(self, context: Context, program: Program, is_for_R0: bool) -> None:
+        self.context, self.program, self.is_for_R0, self.support = context, program, is_for_R0, Support()
+        self.flows, self.pulses = list(program.flows), dict(enumerate(program.pulses))
+        self.prompt = {i: x for i, x in self.pulses.items() if x.follows and x.summons is None}
+        # For each pulse with a capacity, and each state, the share of those who come to it that it serves at once.
+        self.served: dict[int, list[Node]] = {}
+        self.demands: dict[int, list[_Demand]] = defaultdict(list)
+        self.gauges: dict[Flow, int] = {}
+        self.is_complete = True
+        self.occupied = [self._occupied(course) for course in range(len(program.courses))]
+        # Each flow of a round, and its pulse. The deliveries listed after that have their own turn.
+        self.rounds = {flow: i for i, x in self.pulses.items() if not x.follows for flow in x.flows}
+
+    def _occupied(self, index: int) -> list[np.ndarray]:
+        """For each state, the groups that people can stay in, as far as the deliveries' own dimensions decide it."""
+        course, added = self.program.courses[index], self.context.groups.added
+        own = [
+            axis
+            for key, axis in added.items()
+            if isinstance(key, Vaccine) or (isinstance(key, tuple) and key[0] in ("offer", "due", "ever"))
+        ]
+        others = tuple(axis for axis in range(len(course.shape)) if axis not in own)
+        chances = {i: total(pulse.chances) for pulse in self.pulses.values() for i in pulse.flows}
+        moves = [
+            (self.support(flow.rate * chances.get(i, ONE)) != 0, shifted_groups(course.shape, flow.shift))
+            for i, flow in enumerate(self.flows)
+            if flow.course == index and any(axis in own for axis, _ in flow.shift)
+        ]
+        reached, before = (np.indices(course.shape)[own] == 0).all(0), -1
+        while before < (before := reached.sum()):
+            for is_open, targets in moves:
+                arrived = np.bincount(targets, (reached & is_open).ravel(), reached.size).reshape(course.shape)
+                reached = reached | arrived.any(others, keepdims=True)
+        found = [reached] * len(course.states)
+        for pulse in (x for x in self.prompt.values() if x.course == index and x.limit is None):
+            found = [cells & (self.support(chance) != 1) for cells, chance in zip(found, pulse.chances, strict=True)]
+        return found
+
+    def _can_fold(self, index: int, number: int, path: _Path) -> bool:
+        flow, pulse = self.flows[index], self.pulses[number]
+        course, ends = self.program.courses[flow.course], [self.flows[i] for i in pulse.flows]
+        if has_no_mean(*pulse.chances, *(end.rate for end in ends)):
+            return False
+        # In a branching process, the uninfected are amounts, and a case is a whole person.
+        if flow.source == EVERYONE or flow.state in course.tallied:
+            is_tallied = path.state in course.tallied
+            if is_tallied and any(end.dest not in (None, EVERYONE, *course.tallied) for end in ends):
+                return False
+        is_in_order = not any(self.pulses[other].limit for other in path.met if other > number)
+        return pulse.limit is None or (flow.timing == "hazard" and is_in_order)
+
+    def _paths(self, index: int, origin: int | None, path: _Path) -> Iterator[_Path]:
+        """Go on to the first pulse whose chance this path has raised, until there is none."""
+        flow, support = self.flows[index], self.support
+        cells = support(flow.rate * path.share) != 0
+        cells = cells & (True if origin is None else self.occupied[flow.course][origin])
+        for number, pulse in self.prompt.items():
+            if path.state is None or pulse.course != flow.course or number > self.rounds.get(index, math.inf):
+                continue
+            chance = after_shift(pulse.chances[path.state], path.shift)
+            before = support(ZERO if origin is None else pulse.chances[origin])
+            if not (cells & (support(chance) != 0) & (support(chance) != before)).any():
+                continue
+            if number in path.met:
+                self._note_return(number, path, cells, support(chance))
+            elif self._can_fold(index, number, path):
+                yield from self._branches(index, origin, path._replace(met=path.met | {number}), number, chance)
+                return
+            else:
+                self.is_complete = False
+                left = {i for i, other in self.prompt.items() if _delivery(other) == _delivery(pulse)}
+                path = path._replace(met=path.met | left)
+        yield path
+
+    def _note_return(self, number: int, path: _Path, cells: np.ndarray, chance: np.ndarray) -> None:
+        """Those whom one delivery makes eligible again for another have their second turn at the next step."""
+        pulse, taken = self.pulses[number], [position for position, _ in path.taken]
+        if not any(position in pulse.flows for position in taken):
+            return
+        self.is_complete = False
+        if pulse.limit is None and (cells & (chance == 1) & (self.support(path.share) == 1)).any():
+            names = dict.fromkeys(_delivery(x) for x in self.prompt.values() if set(x.flows) & set(taken))
+            text = f"{' and '.join(names)} would set each other off without end. Give one of them rounds, in when=."
+            refuse(ValueError(text))
+
+    def _branches(self, index: int, origin: int | None, path: _Path, number: int, chance: Node) -> Iterator[_Path]:
+        """Those whom a pulse passes over, and then those who take each of its flows."""
+        pulse, chance = self.pulses[number], self.support.simplified(chance)
+        assert path.state is not None
+        if pulse.limit is not None:
+            self.demands[number].append(_Demand(index, origin, path, chance))
+            served = self.served[number][path.state] if number in self.served else leaf("served", number)
+            chance *= after_shift(served, path.shift)
+        branches = [path._replace(share=path.share * (ONE - chance))]
+        for position, end in ((i, self.flows[i]) for i in pulse.flows):
+            if end.source in (path.state, EVERYONE):
+                is_moved = end.dest != EVERYONE
+                branches.append(
+                    _Path(
+                        end.dest if is_moved else path.state,
+                        end.dest if is_moved else path.dest,
+                        _then(path.shift, end.shift),
+                        path.share * chance * after_shift(end.rate, path.shift),
+                        (*path.taken, (position, path.shift)),
+                        path.met,
+                    )
+                )
+        for branch in (x for x in branches if self.support(self.flows[index].rate * x.share).any()):
+            yield from self._paths(index, origin, branch)
+
+    def _parts(self, index: int) -> list[tuple[int | None, _Path]]:
+        """The source of each part of a flow, and its path; or nothing, if no delivery follows the flow."""
+        flow, course = self.flows[index], self.program.courses[self.flows[index].course]
+        is_movable = flow.timing != "pulse" or index in self.rounds
+        if flow.dest is None or flow.spread or not is_movable:
+            return []
+        people = [state for state in range(len(course.states)) if state not in course.things]
+        found = {}
+        for origin in people if flow.source == EVERYONE else [flow.source]:
+            start = _Path(origin if flow.dest == EVERYONE else flow.dest, flow.dest, flow.shift)
+            found[origin] = [x for _, x in zip(range(_MOST_PARTS + 1), self._paths(index, origin, start), strict=False)]
+        if max(map(len, found.values())) > _MOST_PARTS:
+            self.is_complete = False
+            return []
+        if not any(path.taken for paths in found.values() for path in paths):
+            return []
+        if len({tuple(path[1:-1] for path in paths) for paths in found.values()}) == 1:
+            return [(flow.source, path) for path in next(iter(found.values()))]
+        return [(origin, path) for origin, paths in found.items() for path in paths]
+
+    def _all_parts(self) -> dict[int, list[tuple[int | None, _Path]]]:
+        """A capacity's share depends on all who come to it, so the flows are gone through again for each."""
+        while True:
+            self.demands.clear()
+            parts = {index: each for index in range(len(self.program.flows)) if (each := self._parts(index))}
+            number = min(self.demands.keys() - self.served.keys(), default=None)
+            if number is None:
+                return parts
+            self.served[number] = self._served(self.pulses[number], self.demands[number])
+
+    def _amount(self, flow: Flow, origin: int | None) -> Node:
+        """The people per unit time who take a flow from one state, before it is split."""
+        course = self.program.courses[flow.course]
+        if origin is None:
+            return flow.rate * static(np.ones(course.shape))
+        people = count_node(flow.course, origin, course.shape)
+        if flow.block is None and flow.clock is None:
+            return flow.rate * people
+        if self.is_for_R0:
+            # Results keep no stages, so people are taken to be spread evenly over them.
+            block = course.blocks[acts_on(flow, course)[0]]
+            people *= ONE if flow.block is None else block.share or ONE
+            return flow.rate * people * static(1.0 if flow.clock is None else 1 / block.stages[flow.clock])
+        gauge = Flow(
+            flow.course, origin, None, ONE, flow.block, flow.clock, name=".gauge", timing="pulse", is_gauge=True
+        )
+        if gauge not in self.gauges:
+            self.gauges[gauge] = len(self.flows)
+            self.flows.append(gauge)
+        return flow.rate * flow_node(self.gauges[gauge], course.shape)
+
+    def _served(self, pulse: Pulse, demands: list[_Demand]) -> list[Node]:
+        """For each state, the share of those who come to a pulse for whom its capacity has room at that moment."""
+        assert pulse.capacity is not None and pulse.tiers is not None
+        course, per_step = self.program.courses[pulse.course], static(1 / self.context.timeline.dt)
+        within = [axis for axis in range(len(course.shape)) if pulse.capacity.shape[axis : axis + 1] <= (1,)]
+
+        def demand(masks: list[Node]) -> Node:
+            found = ZERO
+            for flow, origin, path, chance in demands:
+                people = self._amount(self.flows[flow], origin) * path.share * chance
+                people *= after_shift(masks[path.state or 0], path.shift)
+                found += moved_by(people, tuple(x for x in path.shift if x[0] not in within)).sum(within)
+            # In the next-generation matrix, one more case does not change how full it is.
+            return substituted(found, {x: x.args[0] for x in walk([found]) if x.op == "carrier" and self.is_for_R0})
+
+        def share(room: Node, wanted: Node) -> Node:
+            room = operation("maximum", room, ZERO)
+            return room.share_of(operation("maximum", room, wanted))
+
+        room, states = pulse.capacity, range(len(course.states))
+        if pulse.follows == "entry":
+            # The queue comes first, and is served at each step.
+            counts = (
+                x * count_node(pulse.course, i, course.shape) for i, x in enumerate(pulse.chances) if x is not ZERO
+            )
+            load = demand([ONE for _ in states]) + total(counts).sum(within) * per_step
+            return [share(room - load, room * static(_SPARE)) for _ in states]
+        tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(states), *course.shape))
+        served = [ZERO for _ in states]
+        for tier in np.unique(tiers):
+            masks = [self.support.simplified(static(1.0 * (each == tier))) for each in tiers]
+            wanted = demand(masks)
+            served = [so_far + mask * share(room, wanted) for so_far, mask in zip(served, masks, strict=True)]
+            room -= wanted
+        return served
+
+    def _name(self, flow: Flow, source: int | None, path: _Path) -> str:
+        states = self.program.courses[flow.course].states
+        labels = [] if source == flow.source else [states[source or 0]]
+        labels += [self.flows[position].name for position, _ in path.taken]
+        return f"{flow.name}{', ' if ' to ' in flow.name else ' to '}{', '.join(labels)}"
+
+    def _misses_arrivals(self) -> bool:
+        """Whether people can become due by being born in a litter, or by a move to a place that is drawn."""
+        program = self.program
+        places = {x.axis for x in (*program.registers, *(flow.spread for flow in program.flows if flow.spread))}
+        chances = [x for pulse in self.prompt.values() if pulse.follows == "entry" for x in pulse.chances]
+        is_by_place = any(x.shape and x.shape[axis] > 1 for x in chances for axis in places)
+        return is_by_place or bool(program.litters and self.prompt)
+
+    def program_with_parts(self) -> Program:
+        program, amounts = self.program, defaultdict[int, list[Node]](list)
+        is_on = operation("intervention", ONE, data="deliveries") if self.is_for_R0 else ONE
+        added = defaultdict[int, list[int]](list)
+        for index, parts in self._all_parts().items():
+            flow, shape = self.flows[index], program.courses[self.flows[index].course].shape
+            made = [(replace(flow, rate=flow.rate * (ONE - is_on)), _Path(None, None, ()))] * self.is_for_R0
+            for source, path in parts:
+                part = replace(flow, source=source, dest=path.dest, rate=flow.rate * path.share * is_on)
+                shift = () if path.dest is None else path.shift
+                made.append((replace(part, shift=shift, name=self._name(flow, source, path)), path))
+            # Those to whom nothing is done keep the flow's name, and so its random draws.
+            self.flows[index] = replace(made[0][0], name=flow.name)
+            added[index] += range(len(self.flows), len(self.flows) + len(made) - 1)
+            self.flows += [part for part, _ in made[1:]]
+            amounts[index] += [flow_node(position, shape) for position in added[index]]
+            for position, (_, path) in zip([index, *added[index]], made, strict=True):
+                for taken, shift in path.taken:
+                    amounts[taken].append(moved_by(flow_node(position, shape), shift))
+        nodes = {index: flow_node(index, program.courses[self.flows[index].course].shape) for index in amounts}
+        totals = {node: node + total(amounts[index]) for index, node in nodes.items()}
+        pulses = tuple(replace(x, flows=tuple(j for i in x.flows for j in (i, *added[i]))) for x in program.pulses)
+        is_waited_for = not self.is_complete or self._misses_arrivals()
+        if is_waited_for and not (self.is_for_R0 or self.context.groups.needs.short_steps):
+            raise MissingError(Needs(short_steps=True))
+        if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0):
+            # Nobody is left due at a time point, so the solver need not stop there.
+            pulses = ()
+        flows, counters = substituted((tuple(self.flows), program.counters), totals)
+        return replace(program, flows=flows, counters=counters, pulses=pulses)
