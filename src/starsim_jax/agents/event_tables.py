@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from ..program.agent_plan import Brood, End, Summons
 from ..program.circuit import cells_of
 from ..program.dynamics import acts_on, shifted_groups
 from ..program.leaves import flow_node
-from ..program.nodes import ONE, ZERO, Node
+from ..program.nodes import ONE, ZERO, Node, walk
+from ..program.own import NOW, read_now
 from ..program.plan_parts import end_of, factor_of
 from ..program.program import Pulse, Shift
 from . import layout
@@ -47,9 +49,39 @@ class EventWriter(RouteWriter):
     def _groups(self, shift: Shift) -> int:
         return self._list(shifted_groups(self.shape, shift)) if shift else NONE
 
-    def _summons(self, summons: Summons) -> int:
+    @property
+    def _is_attended(self) -> bool:
+        """Whether agents are booked and delivered to at their own times, within a step."""
+        return "wholestep" not in self.plan.steps and any(x.follows or x.summons for x in self.program.pulses)
+
+    def _calendar(self, key: Any, room: int) -> int:
+        size, words = self.kept((key, "size"), 1, True), (room + 1) * layout.ENTRY.itemsize / 8
+        return self._record(layout.CALENDAR, room=room, size_at=size, entries_at=self.kept((key, "entries"), words))
+
+    def _write_prompts(self) -> dict[str, int]:
+        """The pulses that are made within a step, and the comparisons in their conditions that time alone changes."""
+        prompts, capacity = [x for x in self.program.pulses if x.follows], self.settings.capacity
+        conditions = (node for x in prompts if x.follows == "entry" for node in x.live[: len(x.chances)])
+        crossings = [
+            node
+            for node in walk(conditions, lambda node: node.op not in ("own", "trait", "mother"))
+            if node.op in ("at_least", "bin", "mother") and NOW in read_now(node)
+        ]
+        follows_changes = any(x.summons is None for x in prompts)
+        return dict(
+            is_attended=self._is_attended,
+            prompts=self._list([self._pulse(pulse, is_live=True) for pulse in prompts]),
+            crossings=self._list([self._formula(node, "who= of a delivery") for node in crossings]),
+            wakings=self._calendar("wakings", 2 * (capacity + 64) * self.settings.spare * bool(crossings)),
+            changed_in=self.scratch("changed", self.set_words, True) if follows_changes else NONE,
+            attended_in=self.scratch("attended", (capacity / 2 + 1) * follows_changes),
+            woken_in=self.scratch("woken", capacity * bool(crossings), True),
+        )
+
+    def _summons(self, summons: Summons, is_prompt: bool) -> int:
         key, capacity = ("summons", summons.name), self.settings.capacity
-        is_late = summons.delay is not None or any(x.lasting for x in self.plan.routes if x.name in summons.traced)
+        is_late = any(x.lasting for x in self.plan.routes if x.name in summons.traced)
+        is_late = summons.delay is not None or (not is_prompt if self._is_attended else is_late)
         room = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if summons.traced else 1)
         return self._record(
             layout.SUMMONS,
@@ -59,10 +91,7 @@ class EventWriter(RouteWriter):
                 self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.name in summons.traced
             ),
             delay=self._law(summons.delay),
-            room=room,
-            header_at=self.kept((*key, "header"), 2, True),
-            days_at=self.kept((*key, "days"), (self.program.timeline.steps + 1) / 2 * is_late, True),
-            entries_at=self.kept((*key, "entries"), room),
+            calendar=self._calendar(key, room),
             due_in=self.scratch("due", self.set_words, True),
             met_in=self.scratch("met", self.set_words, True),
             times_in=self.scratch("times", capacity / 2),
@@ -81,7 +110,8 @@ class EventWriter(RouteWriter):
             tiers=tiers,
             pools=self._list(pools),
             sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
-            credits_at=self.kept(("pulse", pulse.name), len(pools), True),
+            credits_at=self.kept(("pulse", pulse.name), 2 * len(pools), True),
+            period=pulse.period,
             ranks=self._list(ranks) if ranks else NONE,
             joined=self._formula(pulse.joined or ONE, label),
         )
@@ -99,12 +129,17 @@ class EventWriter(RouteWriter):
             chances_own=self._list(each["chance_own"] for each in factors),
             ends=self._list(map(self._list, ends)),
             infects=infects,
-            summons=NONE if pulse.summons is None else self._summons(pulse.summons),
+            summons=NONE if pulse.summons is None else self._summons(pulse.summons, bool(pulse.follows)),
+            is_prompt=bool(pulse.follows),
             **({"sums_in": 0} if pulse.limit is None else self._limits(pulse)),
         )
 
-    def _pulse(self, pulse: Pulse) -> int:
+    def _pulse(self, pulse: Pulse, is_live: bool = False) -> int:
         course, flows = self.program.courses[pulse.course], {i: self.program.flows[i] for i in pulse.flows}
+        if is_live:
+            chances, shares = pulse.live[: len(pulse.chances)], pulse.live[len(pulse.chances) :]
+            flows = {i: replace(flows[i], rate=share) for i, share in zip(flows, shares, strict=True)}
+            pulse = replace(pulse, chances=chances)
         ends = {i: self._end(end_of(flow, flow.rate, i), flow.event) for i, flow in flows.items()}
         by_block = [
             [ends[i] for i, x in flows.items() if code in acts_on(x, course)] for code in range(len(course.blocks))

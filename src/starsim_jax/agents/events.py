@@ -11,6 +11,7 @@ import numpy as np
 
 from ..native.machine import as_word, called, compiled, floats, inlined, ints, is_interrupted, words
 from . import layout
+from .attending import attend, note_change, watch_everyone
 from .births import give_birth
 from .contacts import allow_for_agent, bound_susceptibility, infected_by, is_target, note_cell, tie_weight
 from .formulas import personal
@@ -124,6 +125,7 @@ def _rewind(world: Any, agent: int, old_group: int) -> None:
     """After a change to an agent: draw its next event, and see whether the rates must be worked out again."""
     plan = plan_of(world)
     wind(world, agent)
+    note_change(world, agent)
     for i in range(size_of(world, plan.unbounded)):
         allow_for_agent(world, contagion_at(world, item(world, plan.unbounded, i)), agent)
     for i in range(size_of(world, plan.pools) if plan.is_open else 0):
@@ -159,6 +161,8 @@ def _sound_alarm(world: Any) -> None:
     renew_due_ties(world)
     for i in range(size_of(world, plan.litters) * plan.is_midstep):
         give_birth(world, item(world, plan.litters, i))
+    if plan.is_attended:
+        attend(world)
 
 
 @called
@@ -290,6 +294,7 @@ def take_events(world: Any) -> None:
         world.is_stale = 1
         _refresh(world, True)
     end = _next_slot(world)
+    watch_everyone(world)
     while not world.failure:
         time, made = first_time(world), agents_made(world)
         other = min(world.alarm, world.refresh_at, world.arrival_at)

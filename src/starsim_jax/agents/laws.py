@@ -68,7 +68,11 @@ def stamp(world: Any, offset: int, agent: int, step: int) -> None:
     if record.law == NONE:
         entry = work_out(world, record.formula, agent, group)
     else:
-        entry = draw(world, record.law, agent, group, child(seed_of(world, offset, step), agent))
+        seed = child(seed_of(world, offset, step), agent)
+        if world.is_exact and step >= 0:
+            # It may be drawn more than once in a step.
+            seed = child(seed, -1 - int((world.now - step) * 2.0**52))
+        entry = draw(world, record.law, agent, group, seed)
     if math.isnan(entry):
         refuse(world, record.formula)
     floats(kept(world, record.values_at))[agent] = entry

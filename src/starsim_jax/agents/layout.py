@@ -49,7 +49,8 @@ PLAN = _record(
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
-    heap_room most_bins bins_in inner events_in started_in touched_in arrivals_in"""
+    heap_room most_bins bins_in inner events_in started_in touched_in arrivals_in is_attended prompts crossings wakings
+    changed_in attended_in woken_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
@@ -106,11 +107,12 @@ LIFE = _record("hash hash_ rate rate_own counter groups changes_age shares width
 # `chances`, `ranks` and `ends` are by block, and `cells` by block and group. `pools` lists a group with each limit.
 PULSE = _record(
     """hash hash_ disease chances chances_own ends infects limit rounding cells tiers pools sums_in credits_at summons
-    ranks joined"""
+    ranks joined is_prompt period"""
 )
 ROUNDINGS = ("down", "paced", "random")
 # Those `called_at` by an event, or their contacts along `routes`, are due for a pulse after a `delay`.
-SUMMONS = _record("hash hash_ called_at routes delay room header_at days_at entries_at due_in times_in met_in")
+SUMMONS = _record("hash hash_ called_at routes delay calendar due_in times_in met_in")
+CALENDAR = _record("room size_at entries_at")
 # The mothers `called_at` each have `number` children by the `inflow`, in a group of their own place, by `weights`.
 # That formula reads the column `number_at`, which is then cleared.
 LITTER = _record("hash hash_ called_at number number_at inflow weights place_of nursing")

@@ -38,7 +38,7 @@ world_at, plan_at = record_of(layout.WORLD), record_of(layout.PLAN)
 disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
 contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
 law_at, stamp_at, life_at, lasting_at = map(_reader, (layout.LAW, layout.STAMP, layout.LIFE, layout.LASTING))
-hazard_at = _reader(layout.HAZARD)
+hazard_at, calendar_at = map(_reader, (layout.HAZARD, layout.CALENDAR))
 summons_at, litter_at, census_at = map(_reader, (layout.SUMMONS, layout.LITTER, layout.CENSUS))
 aging_at, report_at, pulse_at, transport_at = map(
     _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)

@@ -253,6 +253,7 @@ class _Writer(EventWriter):
         is_scripted = ORDER in plan.keeping.columns
         lists = dict(
             **self._write_hazards(),
+            **self._write_prompts(),
             pools=self._list(offset for offset, x in contacts if x.kind == "pool"),
             openings=self._list([self._pulse(pulse) for pulse in pulses if pulse.is_opening]),
             orders=self._list([self._orders(index) for index in range(len(plan.orders))]),

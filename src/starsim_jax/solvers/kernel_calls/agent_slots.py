@@ -22,7 +22,8 @@ def _changes(program: Program) -> tuple[int, np.ndarray, list[Node]]:
     """The equal parts of a step; the fixed jumps inside steps, in steps from the start; and the dates of any others."""
     plan, timeline = program.agents, program.timeline
     assert plan is not None
-    read = nodes_in((plan.exits, plan.routes, plan.broods, plan.reports, tuple(program.flows[i] for i in plan.life)))
+    others = (*(program.flows[i] for i in plan.life), *(pulse.live for pulse in program.pulses))
+    read = nodes_in((plan.exits, plan.routes, plan.broods, plan.reports, others))
     changing = list(walk(read, lambda node: node.varies > Varies.NEVER and node.op != "noise"))
     dates = [node.args[0] for node in changing if node.op == "piece"]
     fixed = np.unique(np.concatenate([np.empty(0), *(evaluate(x, {}) for x in dates if x.op == "static")]))
