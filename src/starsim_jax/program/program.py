@@ -224,9 +224,9 @@ class Pulse:
     For agents, it may go only to those that a `summons` makes due. Under a limit, those with the highest of their
     state's `ranks` come first, and then those who `joined` the queue earliest. One that `is_opening` seeds the run.
 
-    One that `follows` an event, or a person's entry into its condition, is made at that moment too. For agents, `live`
-    has its chances and then its flows' shares as they are within a step, and the room left under its limit lasts for a
-    `period` of steps.
+    One that `follows` an event, or a person's entry into its condition, is made at that moment too, as far as its
+    `capacity` per unit time allows. For agents, `live` has its chances and then its flows' shares as they are within a
+    step, and the room left under its limit lasts for a `period` of steps.
     """
 
     name: str
@@ -241,6 +241,7 @@ class Pulse:
     joined: Node | None = None
     is_opening: bool = False
     follows: Literal["", "event", "entry"] = ""
+    capacity: Node | None = None
     live: tuple[Node, ...] = ()
     period: int = 1
 
