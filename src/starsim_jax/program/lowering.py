@@ -190,9 +190,9 @@ def _with_inner(context: Context, program: Program) -> Program:
     if program.agents is not None and program.has_conveyors:
         program = without_conveyors(program, keeping_tallied=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
-    declared, stepped = with_deliveries_for_R0(context, declared), deliver_at_events(context, stepped)
     stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
     stepped = with_cohorts(stepped, context) if COHORT in context.groups.added else stepped
+    declared, stepped = with_deliveries_for_R0(context, declared), deliver_at_events(context, stepped)
     if declared == stepped and context.timeline == context.scenario.timeline:
         return stepped
     return replace(declared, timeline=context.scenario.timeline, inner=stepped)
