@@ -104,9 +104,22 @@ def _next_booking(world: Any) -> float:
 
 
 @compiled
+def _leave_to_next_step(world: Any) -> None:
+    """What is due on a time point is made as the next step starts. But contacts are those of this step's ties."""
+    pulses = plan_of(world).pulses
+    for i in range(size_of(world, pulses)):
+        summons = pulse_at(world, item(world, pulses, i)).summons
+        if summons != NONE and calendar_at(world, summons_at(world, summons).calendar).room:
+            book_called(world, summons, True)
+
+
+@compiled
 def attend(world: Any) -> None:
     """Make the deliveries that are due now, and those that they set off. Then set the alarm for the next."""
     plan = plan_of(world)
+    if world.now >= world.step + 1 - ON_TIME:
+        _leave_to_next_step(world)
+        return
     for turn in range(MOST_TURNS):
         count, has_reached = _list_changed(world), False
         for i in range(size_of(world, plan.prompts)):

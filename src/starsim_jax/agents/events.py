@@ -304,7 +304,8 @@ def take_events(world: Any) -> None:
             break
         if time > end:
             end = _next_slot(world)
-        elif time < other:
+        elif time < other or (time == first_time(world) and time < min(world.refresh_at, world.arrival_at)):
+            # All the events of one instant come before what they set off.
             _take_event(world, dequeue(world))
         elif time == world.alarm:
             _sound_alarm(world)
