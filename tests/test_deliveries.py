@@ -61,7 +61,7 @@ def test_a_chain_of_deliveries_shares_a_capacity_by_priority():
     assert results.cured.by("age").cum().values == close(wanted[:, 8:])
 
 
-@pytest.mark.parametrize("aging", [True])
+@pytest.mark.parametrize("aging", [True, "cohorts"])
 def test_a_routine_reaches_all_who_pass_through_an_age_within_a_step(aging):
     is_due = (ss.person.age >= 0.75) & (ss.person.age < 1)
     routine = ss.vaccinate(ss.Vaccine(0.9), who=is_due, coverage=0.95, when=ss.schedule(start=2021.5, stop=2024.5))

@@ -106,8 +106,8 @@ def test_counts_of_events_and_the_time_since_them():
     infection = S >> I @ 5.0
     twice = ss.modify(infection, multiply=0, who=(infection.n_times >= 2) | (infection.since < 6))
     results = run(ss.Disease(infection=infection, recovery=I >> S @ ss.constant(1)), interventions=twice, total_pop=500)
-    assert results.infection.values.sum() == 1000 and results.infection.values[:8].sum() == 500
-    assert results.infection.values[8] > 450
+    assert results.infection.values.sum() == 1000 and results.infection.values[:7].sum() == 500
+    assert near(results.infection.values[7], stats.gamma.cdf(1, 2, scale=0.2), 500)
 
 
 def test_tables_by_bins_for_agents_and_for_groups_that_they_fit(tmp_path):

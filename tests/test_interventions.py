@@ -225,7 +225,7 @@ def test_a_delivery_reads_its_values_at_its_own_time_and_its_span_pro_rata(solve
     results = sim.run().results
     assert np.asarray(results.screen.reached) == pytest.approx([0, 0, 0, 1e4, 0])
     assert np.asarray(results.once.reached) == pytest.approx([0, 0, 0, 0, 1e4])
-    assert np.asarray(results.vaccinate.reached) == pytest.approx([0, 0, 0, 1000, 0])
+    assert np.asarray(results.vaccinate.reached) == pytest.approx([0, 0, 400, 600, 0])
     assert results.rounds.reached.values.sum() == pytest.approx(60)
 
 

@@ -42,7 +42,7 @@ def test_exactly_the_contacts_are_traced_after_the_delay(network):
         ss.Sim(disease, networks=network, n_agents=600, interventions=tracing, analyzers=Watch(), stop=12).run().watch
     )
     assert sum(map(len, watch.traced)) > 100
-    for contacts, traced in zip(watch.contacts, watch.traced[3:], strict=False):
+    for contacts, traced in zip(watch.contacts, watch.traced[2:], strict=False):
         np.testing.assert_array_equal(contacts, traced)
 
 
