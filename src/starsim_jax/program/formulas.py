@@ -135,6 +135,11 @@ def upper_bound(node: Node) -> Node | None:
     if node.op == "multiply":
         bounds = [upper_bound(arg) for arg in node.args]
         return None if bounds[0] is None or bounds[1] is None else bounds[0] * bounds[1]
+    if node.op == "add" and node.args[1].op == "multiply":
+        # A modifier's factor, for those who meet its condition, and 1 for the rest.
+        weight, factor = node.args[1].args
+        if node.args[0] is ONE - weight and _is_chance(weight) and not is_personal(factor):
+            return operation("maximum", factor, ONE)
     return None
 
 
