@@ -81,7 +81,7 @@ class EventWriter(RouteWriter):
     def _summons(self, summons: Summons, is_prompt: bool) -> int:
         key, capacity = ("summons", summons.name), self.settings.capacity
         is_late = any(x.lasting for x in self.plan.routes if x.name in summons.traced)
-        is_late = summons.delay is not None or (not is_prompt if self._is_attended else is_late)
+        is_late |= summons.delay is not None or (self._is_attended and not is_prompt)
         room = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if summons.traced else 1)
         return self._record(
             layout.SUMMONS,
