@@ -119,3 +119,12 @@ def test_pregnancy_as_compartments_starts_steady_and_counts_each_loss_and_death(
         early, late, died = (float(results[x].values.sum()) for x in ("miscarriage", "stillbirth", "death_at_delivery"))
         assert early / (early + late) == pytest.approx(np.expm1(-0.5) / np.expm1(-0.75), rel=1e-6)
         assert died == pytest.approx(0.01 * float(results.delivery.values.sum()), rel=1e-3)
+
+
+def test_a_routine_delivery_reaches_each_cohort_as_it_comes_of_age():
+    """A thousand a year turn 5, and a share of them are given the vaccine then."""
+    delivery = ss.Delivery(S >> R, who=dict(age=5), coverage=0.8)
+    sizes = dict(age={0: 5e3, 5: 1e-9, 15: 1e-9})
+    sim = ss.Sim([ss.Disease(S, R, name="own"), delivery], stratify=sizes, aging="cohorts", unit="year", stop=12, dt=2)
+    wanted = 800 * np.minimum(np.arange(0, 13, 2), 5)
+    np.testing.assert_allclose(sim.run().results["R"].values, wanted, rtol=1e-3, atol=1e-3)

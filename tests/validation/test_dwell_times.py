@@ -135,3 +135,19 @@ def test_immunity_wanes_by_a_mixture_until_a_fixed_delay_or_within_another_disea
     waned = ss.Sim([waning, *others], stop=20).run().results.waning.S.values / 1e4
     days = np.minimum(np.arange(21), 12 if case == "alone" else 20)
     np.testing.assert_allclose(waned, stats.weibull_min.cdf(days, 0.8, scale=10), atol=0.005)
+
+
+@pytest.mark.parametrize(
+    "dwells, laws",
+    [
+        ((ss.lognormal(5, 10), ss.gamma(mean=7, shape=0.7)), (lognormal(5, 10), stats.gamma(0.7, scale=10))),
+        ((ss.lognormal(8, 2), ss.lognormal(9, 2)), (lognormal(8, 2), lognormal(9, 2))),
+        ((ss.lognormal(5, 10), ss.constant(9)), (lognormal(5, 10), stats.uniform(9, 1e-9))),
+    ],
+    ids=["wide", "narrow", "fixed"],
+)
+def test_the_R0_of_agents_follows_a_race_between_dwell_times(dwells, laws):
+    disease = ss.Disease(S >> I @ 0.3 * I, I >> R @ dwells[0], I >> D @ dwells[1], init_n=5)
+    stay = integrate.quad(lambda t: laws[0].sf(t) * laws[1].sf(t), 0, 500, points=[1, 9, 20])[0]
+    sim = ss.Sim(disease, n_agents=100, stratify=dict(risk=dict(low=0.5, high=0.5)))
+    assert sim.model.R0() == pytest.approx(0.3 * stay, rel=2e-3)

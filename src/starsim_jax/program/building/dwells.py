@@ -9,11 +9,11 @@ from ...errors import CapabilityError, refuse
 from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
-from ...model.transitions import dwell_distribution
 from ...model.units import Quantity, time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
-from ..nodes import ONE, Node, Varies, static
+from ..masses import MATCHED_PACE, MATCHED_STAGES
+from ..nodes import ONE, Node, Varies, operation, static
 from ..notes import NeedsAgentsError, Reason
 from ..program import Clock, Conveyor, Delay
 from ..renewal import GROWTH, PEAK
@@ -130,12 +130,18 @@ def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Nod
     return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
 
 
+def matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> Clock:
+    """For R0, stages entered with weights of either sign, which stand for a dwell time that is modified or raced."""
+    law, rank = conveyor.law, compiler.context.groups.rank
+    shape = (MATCHED_STAGES, *np.broadcast_shapes(conveyor.mean.shape, (1,) * rank))
+    data = (law.family, law.names, rank)
+    weights = operation("matched_weights", conveyor.mean, law.scale, *law.args, data=data, shape=shape)
+    return Clock(compiler.slot.owner, MATCHED_STAGES, factor * static(MATCHED_PACE) / conveyor.mean, weights=weights)
+
+
 def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
-    """Whether R0 needs more of an agent's dwell time than its mean. Only one out of a state is taken as it is."""
+    """Whether R0 needs more of an agent's dwell time than its mean."""
     exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
-    laws = [dwell_distribution(each.dur) for each in exits if each.dur]
-    if any(x.min_stay for x in exits) or any(law and law.family is families.Constant for law in laws):
-        return False
     if family in (families.Exponential, families.Erlang) or family.cdf is families.Family.cdf:
         return False
     is_cut_short = compiler.context.has_turnover or (len(exits) > 1 and any(each.branch is None for each in exits))

@@ -25,10 +25,11 @@ from ..program import EVERYONE, Block, Clock, Flow
 from ..survey.additions import COHORT, owners_of
 from ..survey.slots import Slot
 from .cohorts import NEWBORN
-from .dwells import lower_dwell
+from .dwells import lower_dwell, matched_stages
 from .ends import STAY, End, Key, normalised
 from .hazards import hazard
 from .mixtures import Component
+from .races import raced
 from .routes import Route, lower_routes
 from .variants import Variant, variants_of
 
@@ -170,6 +171,8 @@ class FlowBuilder:
         for each in exits:
             if each.dwell is not None and not each.is_scripted:
                 dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, _obstacle(each, exits, dwells))
+        if len(dwells) > 1 and self.context.is_agent(exits[0].compiler.course, state):
+            dwells |= raced(exits)
         mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
         taken_branches: list[Variant | None] = [*branches] or [None]
         parts = [
@@ -231,7 +234,8 @@ class FlowBuilder:
                 problem = "is modified or timed" if is_gated else "races another such"
                 text = f"{name} is taken in whole steps, but {problem}"
                 raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
-            conveyor = None
+            # For agents, only R0 reads these stages.
+            clock, conveyor = matched_stages(variant.compiler, conveyor, variant.factor), None
         if conveyor is None:
             self._add_variant(variant, replace(flow, rate=clock.pace))
             return replace(clock, conveyor=None)
