@@ -302,6 +302,25 @@ def test_a_delayed_outcome_of_a_fast_epidemic_at_a_coarse_step():
     assert np.asarray(results.cases)[1:] == pytest.approx(wanted, abs=1e-4 * wanted.max())
 
 
+def test_a_fixed_delay_that_is_traced_as_the_sim_is_built_gets_inner_steps_too():
+    def infected(delay):
+        disease = ss.Disease(S >> I @ 0.5 * I, I >> R @ ss.constant(delay), init_n=1)
+        return ss.Sim(disease, total_pop=1e14, stop=7, dt=7).model().I.values[-1]
+
+    assert jax.jit(infected)(3.0) == pytest.approx(infected(3.0), rel=2e-3)
+
+
+@pytest.mark.parametrize("dt", [1, 7])
+def test_the_clocks_of_agents_do_not_depend_on_the_step(dt):
+    """Arrivals at a rate of 0.2 leave at 0.1 times the time since: a Rayleigh stay."""
+    arrival = S >> I @ 0.2
+    disease = ss.Disease(arrival=arrival, leaving=I >> R @ 0.1 * I.time_in, recent=arrival.since < 3)
+    results = ss.Sim(disease, n_agents=100_000, dt=dt, stop=7).run().results
+    staying = integrate.quad(lambda t: 0.2 * np.exp(-0.2 * t - 0.05 * (7 - t) ** 2), 0, 7)[0]
+    shares = np.array([results.I[-1], results.recent[-1]]) / 1e5
+    assert shares == pytest.approx([staying, np.exp(-0.8) - np.exp(-1.4)], abs=4 * np.sqrt(0.25 / 1e5))
+
+
 def test_the_binomial_grows_as_a_fixed_infectious_period_does_when_that_is_swept():
     """The growth rate r solves 1 = beta * (1 - exp(-r * delay)) / r. A million seeds leave little to chance."""
     disease = ss.Disease(S >> I @ 0.5 * I, I >> R @ ss.constant(3), init_n=1e6)

@@ -7,6 +7,7 @@ import numpy as np
 from ...model import families
 from ...model.distributions import Distribution
 from ...model.timeline import ON_POINT
+from ...model.units import DAYS_IN
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
 from ..notes import NeedsAgentsError, Reason
@@ -25,6 +26,7 @@ _STEPS_PER_STAY = 4
 _MOST_HALVINGS, _FEW = 2, 0.05
 # A prior with no bounds is given room for this many times less, or more, than the declared length.
 _MOST_SHORTENING, _UNBOUNDED = 8, 1e20
+_MOST_TRACED = 2048
 
 
 def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock | None:
@@ -56,16 +58,26 @@ def _by_slot(compiler: Compiler, slots: int, mean: Node) -> tuple[int, ...]:
     return (slots, *(mean.shape or (1,) * compiler.context.groups.rank))
 
 
-def _ask_for_steps(compiler: Compiler, length: Node, per_delay: float) -> None:
-    """Ask for enough inner steps in a dwell time, at its declared length and at the least that a fit may try."""
-    context = compiler.context
-    declared = context.number(length)
-    if declared is None or not declared.min() > 0:
-        return
-    least = min((float(x.min()) for x in context.at_bounds(length)), default=declared.min())
-    least = max(least, declared.min() / _MOST_SHORTENING) if least >= 0 else declared.min()
-    context.inner.at_most(min(declared.min() / per_delay, least / _FEWEST_STEPS))
+def _ask_for_steps(compiler: Compiler, length: Node, per_delay: float) -> float:
+    """Ask for enough inner steps in a dwell time, at its declared length and at the least that a fit may try.
+
+    Returns the shortest length that the present step can follow.
+    """
+    context, timeline = compiler.context, compiler.context.timeline
+    declared, bounded = context.number(length), [float(x.min()) for x in context.at_bounds(length)]
     context.inner.follows(_STEPS_PER_STAY)
+    if declared is not None and declared.min() > 0:
+        least = max(min(bounded, default=math.inf), declared.min() / _MOST_SHORTENING)
+        context.inner.at_most(min(declared.min() / per_delay, least / _FEWEST_STEPS))
+    elif min(bounded, default=0.0) > 1 / _UNBOUNDED:
+        context.inner.at_most(min(bounded) / _FEWEST_STEPS)
+    else:
+        # The length is traced, so there is a slot for every step of the run.
+        day = 1 / DAYS_IN[timeline.unit]
+        context.inner.at_most(max(day / _FEWEST_STEPS, (timeline.stop - timeline.start) / _MOST_TRACED))
+    shortest = _FEWEST_STEPS * timeline.dt if context.inner.is_allowed else timeline.dt
+    # What was declared runs even where the inner steps are as many as there can be.
+    return shortest if declared is None else float(np.clip(declared.min(), timeline.dt, shortest))
 
 
 def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
@@ -79,21 +91,19 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
         return Clock(slot.owner, 1, ONE / mean)
     per_delay = _STEPS_PER_DELAY[inner.accuracy]
     # Nothing grows within a pregnancy, and its slots are multiplied by the cohorts of ages.
-    _ask_for_steps(compiler, mean, per_delay if compiler.disease.is_disease else min(per_delay, _FEWEST_STEPS))
-    fewest = 1.0
+    low = _ask_for_steps(compiler, mean, per_delay if compiler.disease.is_disease else min(per_delay, _FEWEST_STEPS))
     if declared is not None:
         inner.prefers(timeline.start + declared)
         whole = declared / timeline.dt
-        fewest = float(np.clip(whole.min(), 1, _FEWEST_STEPS)) if inner.is_allowed else 1.0
         if timeline.inner == inner.most and (abs(whole - whole.round()) > ON_POINT).any():
             context.remarks.approximate(
                 f"the {slot} is not a whole number of steps, so it is rounded up for some and down for others "
                 "(mean kept)"
             )
     slots = _room(compiler, mean, declared)
-    low, high = fewest * timeline.dt, math.inf if slots > timeline.steps + 1 else slots * timeline.dt
+    high = math.inf if slots > timeline.steps + 1 else slots * timeline.dt
     problem = f"The {slot} is {{}}, but the model was built for {low:g} to {slots * timeline.dt:g} {timeline.unit}s. "
-    remedy = "Give it bounds" + ("" if inner.is_allowed and declared is not None else ", or use a smaller dt")
+    remedy = "Give it bounds" + ("" if inner.is_allowed else ", or use a smaller dt")
     context.require(mean, f"{problem}{remedy}.", low * (1 - ON_POINT), high)
     leaving = operation(
         "fixed_leaving", steps, data=(slots, context.groups.rank), shape=_by_slot(compiler, slots, mean)
@@ -115,7 +125,10 @@ def _room(compiler: Compiler, mean: Node, declared: np.ndarray | None) -> int:
 def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
     context, timeline, slot, data = compiler.context, compiler.context.timeline, compiler.slot, (law.family, law.names)
     rank, step = context.groups.rank, static(timeline.dt) / law.scale
-    _ask_for_steps(compiler, mean, _STEPS_PER_SPREAD_DELAY)
+    low, declared = _ask_for_steps(compiler, mean, _STEPS_PER_SPREAD_DELAY), context.number(mean)
+    if context.inner.is_allowed and timeline.inner < context.inner.most:
+        problem = f"The {slot} has a mean of {{}}, but the model was built for {low:g} {timeline.unit}s or more. "
+        context.require(mean, problem + "Give its parameters bounds.", low * (1 - ON_POINT))
     by_group = (ONE if law.family is families.Choice else total(law.args)) + mean
 
     def beyond(steps: np.ndarray) -> Node:
@@ -123,8 +136,7 @@ def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
         return operation("beyond", static(steps) * step, *law.args, data=data, shape=shape)
 
     # Where many stay for far less than the mean, the steps are halved until few are gone within one.
-    for halvings in range(_MOST_HALVINGS if (declared := context.number(mean)) is not None else 0):
-        length = float(np.min(declared)) / _STEPS_PER_SPREAD_DELAY / 2**halvings
+    for length in () if declared is None else declared.min() / _STEPS_PER_SPREAD_DELAY / 2 ** np.arange(_MOST_HALVINGS):
         staying = context.number(beyond(np.array(length / timeline.dt)))
         if staying is not None and staying.min() < 1 - _FEW:
             context.inner.at_most(length / 2)

@@ -56,7 +56,7 @@ def while_on(compiler: Compiler, when: When) -> Node:
 def _bursts(compiler: Compiler, schedule: Schedule) -> Node:
     """A factor on a rate whose integral over each round is one step. It is as brief as the solver can follow."""
     context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
-    if not context.inner.is_allowed or not jax.config.jax_enable_x64:
+    if not context.inner.is_allowed or jax.dtypes.canonicalize_dtype(float) != np.float64:
         context.inner.follows(_STEPS_FOR_BURSTS)
         return by_step(compiler, step_shares(compiler, schedule))
     _refuse_outside(times := np.sort(_round_times(schedule, context, label)), context, label)
