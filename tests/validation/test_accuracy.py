@@ -237,11 +237,13 @@ def test_a_fixed_delay_has_its_derivative_between_whole_steps_and_on_them():
         np.testing.assert_allclose(slopes(delay)[2:4], -(s * i / 1e4)[1:], rtol=1e-3)
 
 
-def test_a_spread_of_delays_that_a_step_is_too_long_for_is_not_ok():
+def test_a_spread_of_delays_is_right_at_a_long_step_or_is_not_ok():
     sim = reported_sir(7, delay=ss.gamma(mean=3.3, shape=20))
-    slow, middles = sim.model({"beta": 0.7}), stats.gamma(20, scale=3.3 / 20).ppf((np.arange(400) + 0.5) / 400)
-    expected = infected_by(0.7, np.subtract.outer(np.asarray(slow.t), middles).ravel()).reshape(7, -1).mean(1)
-    assert_within_contract(slow["cases"], per_step(expected))
-    assert np.isnan(sim.model({"beta": 2.0})["cases"].values).all()
+    middles = stats.gamma(20, scale=3.3 / 20).ppf((np.arange(400) + 0.5) / 400)
+    for beta in (0.7, 2.0):
+        results = sim.model({"beta": beta})
+        expected = infected_by(beta, np.subtract.outer(np.asarray(results.t), middles).ravel()).reshape(7, -1).mean(1)
+        assert_within_contract(results["cases"], per_step(expected))
+    assert np.isnan(sim.model({"beta": 50.0})["cases"].values).all()
     with pytest.raises(ss.SolverError, match="too fast within one step for its delay"):
-        sim.new(pars=dict(beta=2.0)).run()
+        sim.new(pars=dict(beta=50.0)).run()
