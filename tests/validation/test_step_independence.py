@@ -141,6 +141,29 @@ def births_after_an_event():
     return Case(dict(modules=disease), "S births", 2e-3)
 
 
+def routine_deliveries_and_capacities():
+    disease = sir(0.4)
+    rollout = ss.schedule(start=days(2.5), stop=days(30))
+    interventions = [
+        ss.vaccinate(ss.Vaccine(0.8), when=rollout, coverage=0.6, capacity=ss.freqperday(3000), name="rollout"),
+        ss.treat(ss.Treatment(0.9), when=ss.on(disease.infection), coverage=0.2, name="treatment"),
+    ]
+    return Case(dict(modules=disease, interventions=interventions), "I rollout.reached treatment.reached", 5e-3)
+
+
+def joint_diseases_and_migration():
+    flu, cold = sir(name="flu", init_prev=ss.by(place=[0.02, 0, 0])), ss.SIS(perday(0.25), days(10), name="cold")
+    matrix = np.array([[0, 0.02, 0.01], [0.01, 0, 0], [0.03, 0.01, 0]])
+    mobility = ss.geo.Mobility(perday(matrix), kind="migrate")
+    interventions = [
+        ss.modify(flu.rel_sus, multiply=3, who=cold.I),
+        ss.treat(ss.Treatment(0.5), when=days(10), disease=cold),
+    ]
+    return Case(
+        dict(modules=[flu, cold], networks=mobility, stratify=PLACES, interventions=interventions), "flu.I cold.I"
+    )
+
+
 CASES = [
     groups_places_and_strains,
     fixed_delays_and_minimum_stays,
@@ -152,6 +175,8 @@ CASES = [
     a_burn_in,
     outcomes,
     births_after_an_event,
+    routine_deliveries_and_capacities,
+    joint_diseases_and_migration,
 ]
 
 
@@ -307,7 +332,7 @@ def test_a_fixed_delay_that_is_traced_as_the_sim_is_built_gets_inner_steps_too()
         disease = ss.Disease(S >> I @ 0.5 * I, I >> R @ ss.constant(delay), init_n=1)
         return ss.Sim(disease, total_pop=1e14, stop=7, dt=7).model().I.values[-1]
 
-    assert jax.jit(infected)(3.0) == pytest.approx(infected(3.0), rel=2e-3)
+    assert jax.jit(infected)(3.0) == pytest.approx(float(infected(3.0)), rel=2e-3)
 
 
 @pytest.mark.parametrize("dt", [1, 7])
