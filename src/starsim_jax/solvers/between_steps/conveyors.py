@@ -93,7 +93,7 @@ def _releases(program: Program, index: int) -> list[int]:
 
 
 def released(
-    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice, _step: Value = None
+    program: Program, index: int, known: Known, counts: Value, share: Value, dice: Dice
 ) -> tuple[Value, dict[int, Value]]:
     """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
     course = program.courses[index]
