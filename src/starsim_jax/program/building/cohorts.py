@@ -114,9 +114,15 @@ class _Cohorts:
         if self.wraps:
             yield replace(flow, rate=hazard)
             return
-        for number, gap in enumerate(np.unique(gaps)):
-            levels = tuple(np.minimum(self.levels + gap, self.size - 1).tolist())
-            rate = hazard * self._along(self.age, np.append(gaps == gap, False))
+        # Each flow is one even shift, or goes to one level, since a mix of the two is slow to compile.
+        gaps, last = np.append(gaps, self.size), self.size - 1
+        is_kept = operation(
+            "at_least", static(last - 0.5), self._along(self.axis, self.levels) + self._along(self.age, gaps)
+        )
+        yield replace(flow, rate=hazard * (ONE - is_kept), shift=(*flow.shift, (self.axis, (last,) * self.size)))
+        for number, gap in enumerate(np.unique(gaps[gaps < last]), 1):
+            levels = tuple(np.where(self.levels + gap < last, self.levels + gap, self.levels).tolist())
+            rate = hazard * (is_kept * self._along(self.age, gaps == gap))
             yield replace(flow, rate=rate, shift=(*flow.shift, (self.axis, levels)), name=flow.name + "'" * number)
 
 

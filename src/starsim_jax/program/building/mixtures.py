@@ -75,8 +75,9 @@ class Shape:
     def allowed(self) -> float:
         """Its share of the contract, which the dwell times of an infection divide between them."""
         infected = self.compiler.context.infections[self.compiler.course].infected
-        transitions = [x for x in transitions_of(self.compiler.disease).values() if x.dur and not x.stages]
-        inexact = {x.source for x in transitions if (law := dwell_distribution(x.dur)) and law.family not in _EXACT}
+        transitions = transitions_of(self.compiler.disease).values()
+        laws = [(x.source, dwell_distribution(x.dur)) for x in transitions if x.dur is not None and not x.stages]
+        inexact = {source for source, law in laws if law is not None and law.family not in _EXACT}
         return 1 / max(len(inexact & infected), 1) if self.compiler.standing in infected else 1.0
 
     def _is_exact(self) -> bool:
