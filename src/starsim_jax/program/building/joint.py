@@ -15,7 +15,7 @@ from ..dynamics import acts_on, at_new_levels
 from ..leaves import count_node, flow_node
 from ..nodes import ONE, ZERO, Node, operation, static, substituted, total
 from ..notes import NeedsAgentsError, Reason
-from ..program import EVERYONE, Course, Flow, Program, Pulse
+from ..program import EVERYONE, Course, Flow, Litter, Program, Pulse
 from ..survey.groups import Groups
 
 
@@ -150,6 +150,10 @@ def tracked_jointly(program: Program, groups: Groups) -> Program:
         chances = tuple(chance if state in people else ZERO for state in range(len(old.states)))
         return replace(pulse, course=host, chances=chances, tiers=tiers)
 
+    def litter_of(litter: Litter) -> Litter:
+        weights = tuple(x * newcomers if index == host else x for index, x in enumerate(litter.weights))
+        return replace(litter, weights=weights, flows=tuple(tuple(i for x in y for i in made[x]) for y in litter.flows))
+
     joint = replace(
         program,
         dimensions=tuple(
@@ -158,6 +162,8 @@ def tracked_jointly(program: Program, groups: Groups) -> Program:
         courses=tuple(courses),
         flows=tuple(flows),
         pulses=tuple(map(pulse_of, program.pulses)),
+        litters=tuple(map(litter_of, program.litters)),
+        updates=tuple((kept.index(index), state, value) for index, state, value in program.updates),
         registers=tuple(replace(each, flow=made[each.flow][0]) for each in program.registers),
     )
     return substituted(joint, replacements)

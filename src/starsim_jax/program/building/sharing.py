@@ -1,0 +1,54 @@
+"""Several diseases are in the same people. Where those come, go or move, that takes tracking them jointly."""
+
+from ...errors import CapabilityError, refuse
+from ..compiling.context import Context
+from ..notes import NeedsAgentsError
+from ..program import EVERYONE, Flow, Program
+from ..survey.additions import Needs
+
+
+def _adds_or_removes(program: Program, flow: Flow) -> bool:
+    is_people = flow.state == EVERYONE or flow.state not in program.courses[flow.course].things
+    return is_people and None in (flow.source, flow.dest)
+
+
+def _regroups(context: Context, flow: Flow) -> bool:
+    """Whether it moves people along a dimension that another disease has too."""
+    others = {axis for course, axes in enumerate(context.groups.axes) if course != flow.course for axis in axes}
+    return flow.spread is not None or any(axis in others for axis, _ in flow.shift)
+
+
+def needs_of_one_population(context: Context, program: Program) -> Needs | None:
+    """What lowering must do for the diseases to be in the same people, or None if they are already.
+
+    Whole people must each be drawn once. An ODE needs only that who dies of one disease is known in the others.
+    """
+    scenario, needs = context.scenario, context.groups.needs
+    if scenario.is_random:
+        together = frozenset(range(len(program.courses)))
+        is_open = any(_adds_or_removes(program, flow) or _regroups(context, flow) for flow in program.flows)
+        is_open |= bool(program.registers) and len(context.groups.shared) > 1
+    else:
+        together = frozenset(index for index, course in enumerate(program.courses) if course.is_disease)
+        is_open = any(x.course in together and not x.is_common and _adds_or_removes(program, x) for x in program.flows)
+    if scenario.as_agents or scenario.branching or not is_open or len(together) < 2 or together <= needs.joint:
+        return None
+    return needs | Needs(joint=together, unseen=together - needs.joint)
+
+
+def remark_on_separate_people(context: Context, error: Exception) -> None:
+    """For diseases that cannot be tracked jointly. An ODE still has one population, and has made its own note."""
+    scenario = context.scenario
+    if not scenario.is_random:
+        return
+    text = "each disease draws its own births, deaths and moves between groups, so their populations agree on average"
+    context.remarks.approximate(text)
+    if not scenario.allows_approximations:
+        reason = error.reason.text if isinstance(error, NeedsAgentsError) else str(error).rstrip(".")
+        refuse(
+            CapabilityError(
+                f"cannot keep one population for {' and '.join(x.name for x in scenario.diseases)} as whole people in "
+                f"compartments.\n     They must be tracked jointly, but {reason}.\n     Options: use solver='abm' or "
+                f"'ode'; or approximations='allow', under which {text}."
+            )
+        )
