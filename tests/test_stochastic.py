@@ -224,7 +224,10 @@ def test_places_that_affect_each_other_and_diseases_that_share_people(solver):
     for name in ("a.I", "a.R", "sis.I", "sis.S"):
         wanted = expected[name].by("age", "place").values
         np.testing.assert_allclose(found.results[name].by("age", "place").values, wanted, atol=0.04 * wanted.max())
-    assert any("agree only on average" in note for note in found.notes)
+    sizes = [
+        sum(found.results[x].by("age", "place").values for x in y) for y in (["a.S", "a.I", "a.R"], ["sis.S", "sis.I"])
+    ]
+    np.testing.assert_array_equal(*sizes)
 
 
 def test_unconnected_places_are_independent_copies_of_one_law():

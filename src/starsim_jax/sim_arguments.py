@@ -232,6 +232,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         accuracy="tolerance" if solver is None else solver.accuracy,
         is_random=solver is not None and solver.is_random,
         census=census,
+        allows_approximations=arguments.approximations == "allow",
     )
     _refuse_hidden_names(scenario)
     return scenario

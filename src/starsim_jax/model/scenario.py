@@ -59,6 +59,7 @@ class Scenario:
     approximated: tuple[str, ...] = ()
     accuracy: Accuracy = "tolerance"
     is_random: bool = False
+    allows_approximations: bool = False
     expected_outcomes: frozenset[str] = frozenset()
     census: Census | None = None
     # What the user's code read when the sim was made.

@@ -68,11 +68,6 @@ class Stochastic(Solver):
         return self._changed(mode=mode)
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        if len(program.courses) > 1 and any(flow.is_common for flow in program.flows):
-            remarks.approximate(
-                "each disease draws its own births, deaths and moves between groups, so their populations agree "
-                "only on average"
-            )
         if (known := start()) is not None:
             remark_on_seeds(program, known, remarks, 1.0, "people")
 
