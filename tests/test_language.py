@@ -326,7 +326,7 @@ def test_those_whom_one_disease_kills_leave_the_other():
     sim = ss.Sim([ss.SIR(p_death=0.5, name="plague"), ss.SIS()], stop=100).run()
     plague, other = sim.results.plague, sim.results.sis
     alive = plague.S.values + plague.I.values + plague.R.values
-    assert alive[-1] < 6000 and "not tracked jointly" in sim.notes[0]
+    assert alive[-1] < 6000 and not sim.notes
     np.testing.assert_allclose(other.S.values + other.I.values, alive, rtol=1e-9)
 
 

@@ -37,10 +37,6 @@ def add_births(flows: FlowBuilder, event: birth, slot: Slot, key: Key) -> Delive
     context, scenario, groups = flows.context, flows.context.scenario, flows.context.groups
     if scenario.branching:
         raise CapabilityError(f"A branching process has no births after an event, such as {key[1]}.")
-    if groups.needs.joint:
-        context.require_agents(
-            f"module: {key[1]}", f"{key[1]} follow an event in diseases tracked jointly", "use ss.birth(rate=)"
-        )
     assert event.cause is not None
     if len(event.cause.parts) > 1:
         context.require_agents(f"module: {key[1]}", f"{key[1]} follow any of several events", "give a birth for each")
@@ -48,7 +44,10 @@ def add_births(flows: FlowBuilder, event: birth, slot: Slot, key: Key) -> Delive
     home = cause if event.into is None else context.course_of(event.into, cause, slot)
     flows.declare(key, home)
     made, weights = {}, {}
-    for course in [home] if scenario.as_agents else range(len(scenario.diseases)):
+    # Diseases tracked jointly have one array of counts, which stands where their host does.
+    joint = groups.needs.joint
+    kept = [x for x in range(len(scenario.diseases)) if x not in joint or x == groups.host]
+    for course in [home] if scenario.as_agents else [home if {x, home} <= joint else x for x in kept]:
         compiler = Compiler(context, course, slot)
         dest = event.into if course == home and event.into else compiler.disease.states[0]
         ends = entering(compiler, marked(compiler, End(ONE, None, dest.name), event, key), dest)
