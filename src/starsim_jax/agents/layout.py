@@ -54,7 +54,7 @@ PLAN = _record(
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
-    step lengths_at is_coupled turns_at"""
+    step lengths_at gate is_coupled turns_at"""
 )
 # Entering a state that strains share `ends` the courses of the others.
 STATE = _record("counts blocks chosen is_infected stamps ends")

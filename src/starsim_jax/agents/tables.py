@@ -173,6 +173,9 @@ class _Writer(EventWriter):
             sources=self._block_list({block for _, each, _ in tied for block in self._sources(each)}),
             targets=self._block_list({block for exit, _, _ in tied for block in self._targets(exit)}),
             seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
+            gate=self._formula(
+                next((x.gate for x in plan.exits if x.course == index and x.gate is not ONE), ONE), "start"
+            ),
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * (2 - is_whole)),
             turns_at=self.kept(("turns", index), capacity / 2 * (not is_whole), True),
