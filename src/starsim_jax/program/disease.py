@@ -71,6 +71,7 @@ class Disease(DiseaseDeclaration, Displayed):
         scenario = self._scenario or self._alone()
         diseases = tuple(self if disease.name == self.name else disease for disease in scenario.diseases)
         scenario = replace(scenario, diseases=diseases, branching=scenario.branching and may_branch, until=None)
+        scenario = replace(scenario, is_random=False)
         try:
             lowered = lower(scenario)
         except NeedsAgentsError as error:
