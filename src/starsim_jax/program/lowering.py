@@ -30,6 +30,7 @@ from .building.population import (
 from .building.readouts import ReadoutBuilder
 from .building.refining import inner_steps_for
 from .building.scripts import opening_pulse, transmission_pulses
+from .building.sharing import needs_of_one_population, remark_on_separate_people
 from .building.unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
 from .building.watching import switches_of, until_of
 from .checks import check_declared_values
@@ -40,7 +41,7 @@ from .compiling.preparing import prepare
 from .lanes import with_lanes
 from .names import resolve_parameter
 from .nodes import walk
-from .notes import Remarks
+from .notes import NeedsAgentsError, Remarks
 from .planning.planner import plan_agents
 from .program import Parameter, Program, nodes_in
 from .survey.additions import COHORT, MissingError, Needs
@@ -86,7 +87,17 @@ class Lowered:
 def lower(scenario: Scenario) -> Lowered:
     steps = scenario.timeline.with_burn_in(scenario.burn_in).steps
     require_memory(10 * steps, f"A run of {steps:,} steps", "Use a larger dt or an earlier stop")
-    needs, inner = Needs(), 1
+    lowered = _with_needs(scenario, Needs())
+    if needs := needs_of_one_population(lowered.context, lowered.program):
+        try:
+            return _with_needs(scenario, needs)
+        except (NeedsAgentsError, CapabilityError, MemoryError) as error:
+            remark_on_separate_people(lowered.context, error)
+    return lowered
+
+
+def _with_needs(scenario: Scenario, needs: Needs) -> Lowered:
+    inner = 1
     while True:
         try:
             context = Context(scenario, needs, inner)
