@@ -37,16 +37,20 @@ class Needs:
         evers: The events that people remember.
         joint: The diseases tracked jointly.
         short_steps: Whether some who become due for a delivery must wait for the next step.
+        unseen: The diseases tracked jointly only to be in the same people, whose states results are not by.
     """
 
     mirrors: frozenset[int] = frozenset()
     evers: tuple[Event, ...] = ()
     joint: frozenset[int] = frozenset()
     short_steps: bool = False
+    unseen: frozenset[int] = frozenset()
 
     def __or__(self, other: "Needs") -> "Needs":
         evers, short_steps = self.evers + other.evers, self.short_steps or other.short_steps
-        return Needs(self.mirrors | other.mirrors, evers, self.joint | other.joint, short_steps)
+        return Needs(
+            self.mirrors | other.mirrors, evers, self.joint | other.joint, short_steps, self.unseen | other.unseen
+        )
 
 
 class MissingError(Exception):
@@ -202,7 +206,8 @@ def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iter
             is_first = not any(each.strains and not each.has_members for each in scenario.diseases[:course])
             yield Addition((STRAIN, course), STRAIN if is_first else f"{disease.name}_{STRAIN}", levels, own)
         if course in needs.mirrors | guests:
-            yield Addition(("mirror", course), disease.name, tuple(state.name for state in disease.people), own)
+            levels, is_shown = tuple(x.name for x in disease.people), course not in needs.unseen - needs.mirrors
+            yield Addition(("mirror", course), disease.name, levels, own, is_shown)
         if course in guests:
             yield Addition(("stage", course), f"{disease.name}_stage", ("1",), (), is_shown=False)
         for state in disease.states:
