@@ -148,3 +148,21 @@ def test_a_number_of_seeds_is_shared_among_the_cells_that_it_covers(init_n, righ
 def test_seeds_in_an_empty_group_are_refused():
     with pytest.raises(ValueError, match="puts 3 people in a group that has nobody"):
         ss.Sim(ss.SIR(init_n=ss.by(place=[1, 3])), stratify=dict(place=dict(north=100, south=0))).init()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ss.People(100, females=0.6), "Did you mean female="),
+        (lambda: ss.People(n_people=100), "Did you mean n_agents="),
+        (lambda: healthy(people=ss.People(female=0.6), stratify=dict(sex=dict(f=1, m=3))), "Give the share once"),
+        (lambda: healthy(stratify=dict(place=dict(north=[1, 2], south=[3, 4]))), "several dimensions, give a table"),
+        (
+            lambda: at_start(ss.Sim(ss.SIR(init=ss.shares(S=ss.by(age=[9, 0]), I=0)), stratify=dict(age={0: 3, 9: 7}))),
+            "all 0 in a group of 7 people",
+        ),
+    ],
+)
+def test_what_would_be_left_unused_is_refused(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import stats
 
 import starsim_jax as ss
 
@@ -119,3 +120,23 @@ def test_agents_have_the_ages_of_their_own_place_and_sex():
         right = cells @ weights
         error = np.sqrt(right * (1 - right / 1000) / 40)
         assert (abs(start(name, "place", "sex").mean(0) - right) <= 4 * error).all()
+
+
+def test_strains_are_not_seeded_in_those_whom_another_protects():
+    immunity = ss.immunity(I | R, ss.par(1.0, name="protection"))
+    disease = ss.Disease(
+        S >> I @ 0.1 * I, I >> R @ 0.1, strains=ss.Strains("a b", shared=[], immunity=immunity), init_n=60
+    )
+    sim = ss.Sim(disease, total_pop=100)
+    start = starts(sim, 200)
+    assert (np.array([start("sir_a.I"), start("sir_b.I"), start("sir.I")]).T == [30, 30, 60]).all()
+    both = 60 - starts(sim.new(pars=dict(protection=0)), 200)("sir.I")
+    law = stats.hypergeom(100, 30, 30)
+    assert both.mean() == pytest.approx(law.mean(), abs=4 * law.std() / np.sqrt(200))
+
+
+def test_strains_that_share_a_later_state_keep_their_seeds():
+    disease = ss.Disease(S >> I @ 0.1 * I, I >> R @ 0.1, strains=ss.Strains("a b", shared=[R]), init_n=2)
+    start = starts(ss.Sim(disease, total_pop=100), 50)
+    assert (start("sir_a.I") == 1).all()
+    assert (start("sir_b.I") == 1).all()

@@ -126,9 +126,11 @@ def _seed(world: Any, disease: Any, agent: int, state: int, seed: Any) -> None:
 
 @compiled
 def _place_states(world: Any, offset: int, start: Any) -> None:
-    """In each group, the states take their agents in turn from one shuffle, so more seeds keep the earlier ones."""
+    """In each group, the states take their agents in turn from one shuffle, so more seeds keep the earlier ones.
+
+    Those whom another strain protects are passed over, unless too few others are left.
+    """
     disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -2)
-    _fill_first_state(world, disease, start, seed)
     everyone, first = state_at(world, item(world, disease.states, 0)).counts, 0
     for state in range(1, size_of(world, disease.states)):
         chosen = state_at(world, item(world, disease.states, state)).chosen
@@ -139,9 +141,11 @@ def _place_states(world: Any, offset: int, start: Any) -> None:
         for i in range(size_of(world, disease.seeding)):
             state = item(world, disease.seeding, i)
             wanted = start[state_at(world, item(world, disease.states, state)).counts + group]
-            while wanted > 0 and taken < size:
-                agent = _agent_at(world, first + shuffled(child(seed, -1 - group), size, taken, 1))
+            while wanted > 0 and taken < 2 * size:
+                agent = _agent_at(world, first + shuffled(child(seed, -1 - group), size, taken % size, 1))
                 taken += 1
+                if taken <= size and uniform(child(seed, agent), -9) >= personal(world, disease.gate, agent, group):
+                    continue
                 if block_at(world, item(world, disease.blocks, code_of(world, disease, agent))).counts == everyone:
                     _seed(world, disease, agent, state, seed)
                     wanted -= 1
@@ -178,6 +182,9 @@ def populate(world: Any, start: Any) -> None:
     seed = seed_of(world, ints(world.table)[0], _BEFORE)
     for agent in range(plan.agents if plan.aging != NONE or size_of(world, plan.columns) else 0):
         _begin_life(world, agent, uniform(seed, agent), NONE)
+    for i in range(size_of(world, plan.diseases)):
+        offset = item(world, plan.diseases, i)
+        _fill_first_state(world, disease_at(world, offset), start, child(seed_of(world, offset, _BEFORE), -2))
     for i in range(size_of(world, plan.diseases)):
         _place_states(world, item(world, plan.diseases, i), start)
 

@@ -199,6 +199,7 @@ def populated(
         elsewhere = {split.dimension.name for split in of_diseases}
         splits, by_lot = people.splits(splits, elsewhere), set() if is_declared or "sex" in elsewhere else {"sex"}
         sources = [people.table, *sources]
+        people.refuse_other_sexes(next(x for x in (*splits, *of_diseases) if x.dimension.name == "sex"))
     sources = [x for x in (*sources, *(split.table for split in (*splits, *of_diseases))) if x is not None]
     if not sources:
         return splits, total_pop, None

@@ -1,5 +1,6 @@
 """A population with ages and sexes, and its births and deaths as demographers give them."""
 
+import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
-from ..errors import checked_options, whole_number
+from ..errors import checked_options, refuse, whole_number
 from .bins import Bins, read_bins
 from .calls import remembered
 from .demography import birth, death
@@ -24,6 +25,9 @@ from .varying import By, TimeSeries
 PER_THOUSAND = 1e-3
 # The columns that are for one person, and those for a thousand, by the conventions of their sources.
 _UNITS = {"mx": 1.0, "qx": 1.0, "cbr": PER_THOUSAND, "cdr": PER_THOUSAND, "asfr": PER_THOUSAND}
+# Keywords of ss.People, and names for them in other software, that are more likely meant than an attribute.
+_ARGUMENTS = dict(ages="ages", age_data="ages", female="female", p_female="female", n_agents="n_agents")
+_ARGUMENTS |= dict(n_people="n_agents", pop_size="n_agents", age_dist="ages", sex_ratio="female")
 
 
 def is_bins(given: Any) -> bool:
@@ -46,6 +50,10 @@ class People:
         self.n_agents = None if n_agents is None else whole_number(n_agents, "n_agents=")
         for name in set(attributes) & {"age", "age_data", "sex", "male", "n", "alive", "uids"}:
             raise TypeError(f"ss.People takes ages= and female=, and {name!r} cannot be an attribute.")
+        for name in (name for name, given in attributes.items() if not isinstance(given, attr)):
+            for meant in difflib.get_close_matches(name.casefold(), _ARGUMENTS, 1, 0.8):
+                advice = f"Did you mean {_ARGUMENTS[meant]}=? For an attribute of that name, give an ss.attr."
+                refuse(TypeError(f"To ss.People, {name}= would be an attribute. {advice}"))
         for name in set(attributes) & set(OPTIONS) if is_table(ages) else ():
             raise TypeError(f"To ss.People, {name}= would be an attribute. Give ages={option(f'{name}=...')}.")
         self.has_sexes, female = female is not None, 0.5 if female is None else female
@@ -77,6 +85,18 @@ class People:
 
         has_sex = "sex" in elsewhere | {split.dimension.name for split in declared}
         return (*map(sized, declared), *[self.sex] * (not has_sex))
+
+    def refuse_other_sexes(self, split: Split) -> None:
+        """`female=` must be the share that the dimension of sex has, wherever that was declared."""
+        weights, sexes = known_value(split.weights), np.array([sex_of(level) for level in split.dimension.levels])
+        share = None if weights is None else weights[sexes == "female"].sum() / weights.sum()
+        if self.has_sexes and share is not None and abs(share - self.sex.weights[0]) > 1e-3:
+            refuse(
+                ValueError(
+                    f"female= of ss.People is {self.sex.weights[0]:g}, but by the dimension sex {share:.3g} are "
+                    "female. Give the share once."
+                )
+            )
 
     def share_younger(self, ages: np.ndarray) -> np.ndarray:
         sizes = np.append(0, np.cumsum(self.ages.weights))

@@ -180,7 +180,7 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     amounts = [_amount(replace(compiler, strain=strain), state, sizes) for strain in range(len(shares))]
     parts = [amount.people * (ONE if is_given else share) for amount, share in zip(amounts, shares, strict=True)]
     if axis is None:
-        if state not in disease.shared_states:
+        if state not in disease.shared_states and not strains.strains_of(compiler).immunity:
             context.remarks.caution(
                 f"the strains of {disease.family} are seeded independently, so some people start with two"
             )
@@ -215,9 +215,8 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
     # A state that strains share is entered one agent at a time, so that nobody starts in it twice.
-    personal = {
-        x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x]) or (x.people and disease.shared_states)
-    }
+    is_claimed = not seeded.keys().isdisjoint(disease.shared_states)
+    personal = {x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x]) or (x.people and is_claimed)}
     if disease.states[0] in personal:
         raise ValueError(
             f"Everyone else starts in {disease.states[0].name}, so leave it out of the start of {disease.name}."
@@ -227,7 +226,8 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
         state: count * _levels(compiler, state) for state, count in _everyone(compiler, people, roles, sizes).items()
     }
     left = seeded.get(disease.states[0], ZERO).sum(axis for axis, size in enumerate(sizes.shape) if size == 1)
-    chances = {state: count.share_of(left) * strains.unclaimed(compiler) for state, count in personal.items()}
+    is_open = strains.unclaimed(compiler) * strains.unprotected_by_others(compiler) if personal else ONE
+    chances = {state: count.share_of(left) * is_open for state, count in personal.items()}
     seeds = [each for state in people for each in _seeds(compiler, state, given_by[state])]
     return [seeded.get(state, ZERO) for state in disease.states], chances, seeds
 
@@ -240,6 +240,9 @@ def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], s
             raise ValueError(f"ss.shares places everyone, so {disease.name} cannot have other initial values too.")
         problem = f"The ss.shares of {disease.name} add to {{}}. Some must be positive."
         context.require(given.sum(range(len(sizes.shape))), problem, low=TINY)
+        lost = context.number(sizes * (ONE - given.share_of(given)))
+        if lost is not None and (lost > SHARE_TOLERANCE).any() and context.number(given).any():  # type: ignore[union-attr]
+            refuse(ValueError(f"The ss.shares of {disease.name} are all 0 in a group of {lost.max():g} people."))
         return {state: count.share_of(given) * sizes for state, count in seeded.items()}
     opening = f"The initial values of {disease.name} ({', '.join(dict.fromkeys(roles))}) place {{}} times the people"
     context.require(
