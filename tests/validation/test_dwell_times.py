@@ -151,3 +151,12 @@ def test_the_R0_of_agents_follows_a_race_between_dwell_times(dwells, laws):
     stay = integrate.quad(lambda t: laws[0].sf(t) * laws[1].sf(t), 0, 500, points=[1, 9, 20])[0]
     sim = ss.Sim(disease, n_agents=100, stratify=dict(risk=dict(low=0.5, high=0.5)))
     assert sim.model.R0() == pytest.approx(0.3 * stay, rel=2e-3)
+
+
+def test_a_fitted_shape_holds_across_its_bounds_within_another_disease():
+    dwell = ss.weibull(ss.par(1.3, bounds=[1.05, 1.9], name="shape"), 10)
+    waning, host = ss.Disease(R >> S @ dwell, init=dict(R=1.0), name="waning"), ss.SIR(name="host")
+    model = ss.Sim([waning, host, ss.modify(host.rel_sus, multiply=2, who=waning.S)], stop=20).model
+    for shape in (1.05, 1.5, 1.9):
+        wanted = stats.weibull_min.cdf(np.arange(21), shape, scale=10)
+        np.testing.assert_allclose(model({"shape": shape}).waning.S.values / 1e4, wanted, atol=0.005)

@@ -237,8 +237,8 @@ def mixture_in(family: type, cell: int, roles: tuple[Role, ...]) -> Mixture:
 class Bank(NamedTuple):
     """The `mixtures` of every `stride`-th cell from `first`, which take turns in one set of components.
 
-    With a stride of 2, another bank has the cells between. Each fades into the other where they overlap, so that a fit
-    meets no jump. `cells` are those of both. Plain stages take over in the `ranges` that `erlang_ranges` gave.
+    With a stride above 1, other banks have the cells between. Each fades into the next where they overlap, so a fit
+    meets no jump. `cells` are those of all. Plain stages take over in the `ranges` that `erlang_ranges` gave.
     """
 
     mixtures: tuple[Mixture, ...]

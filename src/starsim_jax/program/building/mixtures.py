@@ -203,7 +203,7 @@ class Shape:
             return range(1, 2), _CELLS
         places = np.floor(phase_types.position(self.declared))
         own = range(int(places.min()), int(places.max()) + 1)
-        if self.is_guest or not self.variables:
+        if not self.variables or (self.is_guest and not self.is_fitted):
             return own, own
         if not self.is_fitted:
             return own, range(own.start - 1, own.stop + 1)
@@ -217,8 +217,8 @@ class Shape:
 
     def _banks(self) -> list[Bank]:
         own, cells = self._cells()
-        if self.is_guest and (len(own) > 1 or self.declared is None):
-            raise TooFarError("in a disease that is tracked jointly, a mixture of them must have one known shape")
+        if self.is_guest and self.declared is None:
+            raise TooFarError("in a disease that is tracked jointly, a mixture of them cannot follow a traced shape")
         mixtures = {cell: phase_types.mixture_in(self.family, cell, self.roles) for cell in cells}
         far = [cell for cell, mixture in mixtures.items() if not self._is_close(mixture)]
         if any(cell in own for cell in far):
@@ -236,7 +236,8 @@ class Shape:
         self.compiler.context.require(operation("power", self.ratio, static(-0.5)), problem, most**-0.5, least**-0.5)
         # A traced shape takes what the same values would be if they were declared.
         ranges = self._ranges(range(1, math.ceil(most) + 1)).tolist() if self.declared is None else []
-        stride = 2 if self.is_fitted and len(cells) > 1 else 1
+        # Cells that share a bank skip some of its stages, which a guest cannot.
+        stride = len(cells) if self.is_guest else 2 if self.is_fitted and len(cells) > 1 else 1
         return [
             Bank(tuple(mixtures[x] for x in cells[i::stride]), cells[i], stride, cells, tuple(map(tuple, ranges)))
             for i in range(stride)
