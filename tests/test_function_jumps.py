@@ -46,6 +46,14 @@ def test_the_ends_of_any_pulse_are_found(start, length, is_plain):
     assert each.program.flows[0].rate.varies == Varies.IN_STEPS
 
 
+@pytest.mark.parametrize("read", [lambda table, t: jnp.asarray(table)[t.astype(int)], lambda table, t: table[int(t)]])
+def test_a_table_by_day_is_cut_at_each_day(read):
+    table = np.random.default_rng(0).random(1400)
+    each = lowered(lambda t: read(table, t), stop=1400)
+    np.testing.assert_array_equal(cuts(each), np.arange(1, 1400))
+    assert [rate_at(each, time) for time in (0, 6.99, 7, 1399.5)] == table[[0, 6, 7, 1399]].tolist()
+
+
 def test_a_function_with_no_switch_has_no_cuts():
     assert not lowered(lambda t: 1 + jnp.cos(t) / 2).program.nodes("piece")
 
@@ -69,6 +77,14 @@ def test_a_value_for_one_instant_is_refused(rate):
 def test_a_guard_against_dividing_by_zero_is_no_instant():
     each = lowered(lambda t: 1.0 if t == 14 else abs(math.sin(t - 14) / (t - 14)))
     assert rate_at(each, 15) == pytest.approx(math.sin(1), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rate", [lambda self, t: 0.1 * (t > self.pars.day), lambda self, t: 0.1 if t > self.pars.day else 0]
+)
+def test_a_sim_whose_jumps_move_is_saved(rate, tmp_path):
+    ss.save(tmp_path / "sim.ssj", ss.Sim(ss.Disease(S >> R @ rate, day=ss.par(3.5)), stop=7))
+    assert cuts(ss.load(tmp_path / "sim.ssj", code=[rate]).new(pars=dict(day=2.25)).lowered)[0] == pytest.approx(2.25)
 
 
 def test_jumps_that_cannot_be_found_are_refused():

@@ -118,7 +118,7 @@ class _Writes(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _writes(code: types.CodeType) -> _Writes:
-    chains, assigned, changed = collections.defaultdict(set), set(), set()
+    chains, assigned, changed = collections.defaultdict[Any, set[str]](set), set(), set()
     for each in instructions(code):
         # The parts of `log.counts[day]` all start at one place in the source.
         place = each.positions or dis.Positions()
@@ -167,7 +167,7 @@ class _Restorer:
 
     def _reached(self, roots: list[Any]) -> tuple[dict[int, Any], dict[int, list[int]]]:
         """The code by id, and the ids of what reads each."""
-        code, readers, seen = {}, collections.defaultdict(list), set()
+        code, readers, seen = {}, collections.defaultdict[int, list[int]](list), set()
         waiting = [(root, 0) for root in roots]
         while waiting:
             value, reader = waiting.pop()
@@ -260,7 +260,7 @@ class _Restorer:
                 return self._function(code)
             case functools.partial():
                 keywords = {name: self._restored(x) for name, x in code.keywords.items()}
-                return functools.partial(*map(self._restored, (code.func, *code.args)), **keywords)
+                return functools.partial(self._restored(code.func), *map(self._restored, code.args), **keywords)
             case types.MethodType():
                 return types.MethodType(self._restored(code.__func__), self._restored(code.__self__))
             case staticmethod() | classmethod():

@@ -19,7 +19,20 @@ from jax import lax
 from ...arrays import Value, varying_like
 from ...errors import CapabilityError, refuse
 from ...model.timeline import ON_POINT, Timeline
-from ..nodes import TIME, Node, Varies, evaluate, operation, piece, slower_parts, static, substituted, tabulate, walk
+from ..nodes import (
+    TIME,
+    ZERO,
+    Node,
+    Varies,
+    evaluate,
+    operation,
+    piece,
+    slower_parts,
+    static,
+    substituted,
+    tabulate,
+    walk,
+)
 from ..own import is_personal
 from ..survey.slots import SEEDINGS, Slot
 from .context import Context
@@ -64,7 +77,8 @@ class Search:
 
     @property
     def parts(self) -> tuple[Node, ...]:
-        return slower_parts(filter(None, self.arguments), Varies.IN_STEPS)
+        """What never changes among the arguments. A node with no arguments at all would be taken for a leaf."""
+        return slower_parts(filter(None, self.arguments), Varies.IN_STEPS) or (ZERO,)
 
     @property
     def node(self) -> Node:
@@ -185,9 +199,9 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
         _refuse_traced_instants(context, slot, function, args, times)
     # With counts among its inputs, what a function does with the time is not seen.
     is_held = not any(x.moves or x.array is None for x in survey.outputs)
-    if read & is_moving or any(x.operand.is_learned for x in survey.found):
+    if times is None or read & is_moving or any(x.operand.is_learned for x in survey.found):
         low, high = _moving_pieces(context, slot, search, _capacity(context, search, survey, times))
-    elif times is not None and len(times):
+    elif len(times):
         low, high = fixed_pieces(context.timeline, times)
         _hold_fixed(context, slot, search, [x.operand for x in survey.found if is_held or x.kind == Kind.JUMP])
     else:

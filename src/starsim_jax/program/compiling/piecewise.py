@@ -88,7 +88,7 @@ class PiecewiseFit:
             lowest, highest = (bisect.bisect_left(self._times, x) for x in (first, last))
             for index in range(lowest, highest):
                 if self.samples[self._times[index + 1]][:2] != opening[:2]:
-                    return self._located(*self._times[index : index + 2], lambda x: x[:2] == opening[:2])
+                    return self._located(self._times[index], self._times[index + 1], lambda x: x[:2] == opening[:2])
             times = self._times[lowest : highest + 1]
             numbers = np.array([self.samples[time].numbers for time in times])
             is_constant = ((numbers == numbers[0]) | np.isnan(numbers)).all(0)

@@ -261,7 +261,7 @@ class _Callback:
         return cls(view.function, tuple(keys), shape, setting, view, *others)
 
     @property
-    def _key(self) -> Hashable:
+    def _key(self) -> tuple[Any, ...]:
         """A compiled run holds its callback, so it can serve only sims whose function reads the same values."""
         return type(self), self.view.identity, self.keys, self.shape, self.setting
 

@@ -134,7 +134,8 @@ class Switches:
         values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*map(Operand, constants), *arguments), strict=True))
 
         def read(atom: Any) -> Operand:
-            return Operand(jnp.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, core.Literal) else values[atom]
+            is_literal = isinstance(atom, core.Literal)
+            return Operand(jnp.asarray(atom.val, atom.aval.dtype)) if is_literal else values[atom]
 
         for equation in jaxpr.eqns:
             outputs = self._equation(jaxpr, equation, list(map(read, equation.invars)), kind)

@@ -1,7 +1,7 @@
 """Finding the user's functions and modules in a scenario, to fix what they read."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,7 @@ def with_snapshot(scenario: Scenario, earlier: Snapshot | None = None, added: Se
 
 def _parts(arguments: Sequence[Any]) -> list[Any]:
     """Those of a sim's arguments that are declarations with a name, and their products."""
-    parts = [each for each in arguments if hasattr(each, "name") and type(each).__hash__]
+    parts = [each for each in arguments if hasattr(each, "name") and isinstance(each, Hashable)]
     return parts + [each.product for each in parts if hasattr(each, "product")]
 
 
