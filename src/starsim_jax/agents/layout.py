@@ -49,8 +49,8 @@ PLAN = _record(
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
-    heap_room most_bins bins_in inner events_in started_in touched_in arrivals_in is_attended prompts crossings wakings
-    changed_in attended_in woken_in"""
+    heap_room most_bins bins_in sizes_in inner events_in started_in touched_in arrivals_in is_attended prompts
+    crossings wakings changed_in attended_in woken_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
@@ -132,7 +132,7 @@ CONTINUOUS, WANTS_STEPS = range(2)
 NEXT_EVENT = np.dtype([("time", "f8"), ("height", "f8"), ("seed", "i8"), ("cause", "i4"), ("ticks", "i4")])
 DWELL_ENDS, IS_PROPOSED, AGES, WAITS = range(-5, -1)
 ENTRY = np.dtype([("time", "f8"), ("agent", "i8")])
-# A bin of a step's queue is one line of cache: its size, and then its agents.
+# A bin of a step's queue is this many agents at most, which is one line of cache.
 BIN_WORDS = 16
 
 # A formula is its number of rows, its own number, a register that bounds it or NONE, and then the rows. Each is an

@@ -87,6 +87,11 @@ def _bin(world: Any, index: int) -> Any:
 
 
 @inlined
+def _sizes(world: Any) -> Any:
+    return octets(scratch(world, plan_of(world).sizes_in))
+
+
+@inlined
 def _bin_of(world: Any, time: float) -> int:
     return min(int((time - world.step) * world.bins), world.bins - 1)
 
@@ -101,7 +106,7 @@ def _entry(world: Any, place: int) -> Any:
 def empty_queue(world: Any, expected: int) -> None:
     world.bins, world.bin, world.queued = min(expected // _EVENTS_A_BIN + 1, plan_of(world).most_bins), 0, 0
     for index in range(world.bins):
-        _bin(world, index)[0] = 0
+        _sizes(world)[index] = 0
 
 
 @inlined
@@ -126,10 +131,9 @@ def _push(world: Any, time: float, agent: int) -> None:
 @inlined
 def enqueue(world: Any, time: float, agent: int) -> None:
     index = _bin_of(world, time)
-    agents = _bin(world, index)
-    if index > world.bin and agents[0] < BIN_WORDS - 1:
-        agents[0] += 1
-        agents[agents[0]] = agent
+    size = _sizes(world)[index]
+    if index > world.bin and size < BIN_WORDS:
+        _bin(world, index)[size], _sizes(world)[index] = agent, size + 1
     else:
         _push(world, time, agent)
 
@@ -139,13 +143,13 @@ def first_time(world: Any) -> float:
     while world.bin < world.bins - 1 and (not world.queued or _bin_of(world, _entry(world, 1).time) > world.bin):
         world.bin += 1
         if plan_of(world).capacity > CACHED and world.bin + 2 < world.bins:
-            for k in range(_bin(world, world.bin + 2)[0]):
-                fetch(world, _bin(world, world.bin + 2)[1 + k])
+            for k in range(_sizes(world)[world.bin + 2]):
+                fetch(world, _bin(world, world.bin + 2)[k])
         agents = _bin(world, world.bin)
-        for k in range(agents[0]):
-            time = event_of(world, agents[1 + k]).time
+        for k in range(_sizes(world)[world.bin]):
+            time = event_of(world, agents[k]).time
             if time < math.inf and _bin_of(world, time) == world.bin:
-                _push(world, time, agents[1 + k])
+                _push(world, time, agents[k])
     return _entry(world, 1).time if world.queued else math.inf
 
 

@@ -38,6 +38,7 @@ from .memory import (
     world_at,
 )
 from .moves import apply_moves, network_part
+from .pages import use_large_pages
 from .pairing import renew_ties
 from .partners import spread
 from .people import bring_in, draw_life_event, grow_older, pass_life_event, populate, schedule_everyone
@@ -317,6 +318,7 @@ def agents_kernel(frame: int, first: int, stop: int) -> int:
         plan, is_kept = plan_of(world), length(result(frame, layout.NEW_KEPT), 1) > 0
         memory = np.empty(plan.registers + plan.scratch_words + plan.kept_words * (not is_kept), np.int64)
         world.values = as_word(memory.ctypes.data)
+        use_large_pages(world.values, memory.nbytes * plan.has_events)
         world.scratch = world.values + 8 * plan.registers
         own = world.scratch + 8 * plan.scratch_words
         world.kept = lane_of(result(frame, layout.NEW_KEPT), lane, 4) if is_kept else own

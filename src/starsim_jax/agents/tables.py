@@ -295,6 +295,7 @@ class _Writer(EventWriter):
             heap_in=self.scratch("heap", (heap_room + 2) * layout.ENTRY.itemsize / 8),
             most_bins=(most_bins := capacity // 16 + 1),
             bins_in=self.scratch("bins", (most_bins + 1) * layout.BIN_WORDS / 2 * self.has_events),
+            sizes_in=self.scratch("sizes of bins", most_bins / 8),
             inner=self.program.timeline.inner,
             events_in=self.scratch("events", (capacity + 1) * self.has_events * layout.NEXT_EVENT.itemsize / 8),
             started_in=self.scratch("started", self.set_words * self.has_events, True),

@@ -143,6 +143,8 @@ class abm(Solver):
         is_whole = self.step == "wholestep" or "wholestep" in plan.steps
         if is_whole and jumps_within(program, program.rates):
             remarks.approximate("a value changes between time points, and is read at the middle of each step")
+        if not is_whole and self.infection != "single" and self.transmission == "pull":
+            remarks.caution("in continuous time the infectious push, so transmission= only acts on a chance of 1")
         if (known := start()) is None:
             return
         scale = 1.0 if program.is_branching else float(evaluate(plan.total_pop, known)) / plan.agents
