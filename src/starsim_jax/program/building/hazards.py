@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CapabilityError
+from ...errors import CapabilityError, refuse
 from ...model.expressions import ByNetwork, Expr, NonLinearError, factors, linear_terms
-from ...model.histories import Carried
+from ...model.histories import Carried, TimeIn
 from ...model.mixing import Network
 from ...model.transitions import State, States
 from ...model.units import time_power
@@ -184,12 +184,28 @@ def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node
     return at_home * met + total(away * coupling.times(met) for coupling, away in route.commuting)
 
 
+def _is_infectors(compiler: Compiler, part: Expr) -> bool:
+    """What an agent carries is the infector's, but for a clock of the uninfected state that the target is in."""
+    carried = [each for each in part.walk() if isinstance(each, Binned | Carried)]
+    infected = compiler.context.infections[compiler.course].infected
+    clocks = [x for x in carried if isinstance(x, TimeIn) and not any(state in infected for state in x.members)]
+    targets = [x for x in clocks if any(state is compiler.standing for state in x.members)]
+    if targets and len(targets) < len(carried):
+        refuse(
+            CapabilityError(
+                f"One factor of the {compiler.slot} reads both a clock of the target's and a value of the infector's. "
+                "Write it as a product of two."
+            )
+        )
+    return len(targets) < len(carried)
+
+
 def weight_factors(compiler: Compiler, weight: Expr, of_source: bool = False) -> list[Node]:
     """The factors of a bare state's weight that go by the target's group, or those that go by the source's."""
     parts = [
         (_checked(compiler, part), power)
         for part, power in factors(weight)
-        if part.holds((Binned, Carried)) == of_source
+        if _is_infectors(compiler, part) == of_source
     ]
     return [node if power > 0 else ONE / node for node, power in parts]
 
