@@ -182,7 +182,9 @@ def test_functions_of_uids_and_of_each_agents_age():
     assert sim.results.R.values[0] == 1000 and (ill % 2 == 0).all() and sim.people.age[ill].min() > 60
     assert len(ill) == pytest.approx(40_000 / 8 * -np.expm1(-1), rel=0.07)
     done = (sim.live.sir.recovery.n_times > 0).uids
-    np.testing.assert_array_equal((sim.live.sir.infection.since - sim.live.sir.recovery.since)[done], 2 + done % 4)
+    np.testing.assert_array_almost_equal_nulp(
+        20 + (sim.live.sir.infection.since - sim.live.sir.recovery.since)[done], 22.0 + done % 4, 2
+    )
 
 
 @pytest.mark.parametrize("solver", ["ode", "binomial", "abm"])

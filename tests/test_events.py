@@ -123,6 +123,41 @@ def test_people_are_conserved(everything, key, beta):
     np.testing.assert_array_equal(counts.sum(0), 200 + np.cumsum(results["births"].values) - left)
 
 
+def test_events_take_whatever_the_default_does_by_the_same_plan():
+    infection, recovery, W = S >> I @ 0.3 * I, ss.Transition(I, R, dur=5), ss.State("W", people=False)
+    pool, places = ss.MixingPool(), dict(place=["a", "b"], risk=["low", "high"])
+    for members, options in [
+        (dict(infection=S >> I @ 0.3 * I.frac), dict(networks=None)),
+        (dict(strains="a b"), {}),
+        (
+            {},
+            dict(networks=[pool, ss.geo.Mobility(0.1 - 0.1 * np.eye(2), kind="migrate")], stratify=places),
+        ),
+        ({}, dict(stratify=dict(kind=["x", "y"], states=I))),
+        (dict(move=ss.transfer(dict(risk=("low", "high")), 0.1)), dict(stratify=places)),
+        (dict(waning=R >> S @ 0.01 * R.time_in), {}),
+        (dict(waning=ss.Transition(R, S, 0.1, min_stay=3)), {}),
+        (dict(waning=ss.Transition(R, {S: 0.5, ss.stay: None}, 0.1)), {}),
+        (dict(leaving=R >> ss.outside @ 0.1), {}),
+        (dict(births=ss.unborn >> S @ 1), {}),
+        (dict(shedding=ss.outside >> W @ I.n), {}),
+        (dict(infection=S >> I @ ss.lognormal(0.3, 0.1) * I), {}),
+        (dict(waning=ss.Transition(R, {S: ss.uniform(), I: None}, 0.1)), {}),
+        ({}, dict(networks=ss.MixingPools([[1]], [ss.person.risk == "low"]), stratify=places)),
+        ({}, dict(interventions=ss.modify(pool, multiply=0.5))),
+        ({}, dict(interventions=ss.modify(recovery, multiply=2))),
+        ({}, dict(branching=True)),
+        ({}, dict(networks=[pool, ss.geo.Mobility(0.1 - 0.1 * np.eye(2))], stratify=places)),
+        ({}, dict(people=ss.People(), stratify=dict(kind=["x", "y"], who=ss.person.female))),
+        (dict(waning=ss.Transition(R, S, 0.1, increment="risk")), dict(stratify=places)),
+        (dict(deaths=ss.Deaths(dict(age=[0, 5], mx=[0.1, 0.2]))), dict(people=ss.People())),
+    ]:
+        disease = ss.Disease(**dict(infection=infection, recovery=recovery, init_n=1) | members)
+        sims = [ss.Sim(disease, **dict(networks=pool, solver=x) | options).init() for x in (EVENTS, "abm")]
+        by_events, by_default = (sim.model.program.stepped.agents for sim in sims)
+        assert set(by_events.steps) == {"events"} and by_events.exits == by_default.exits
+
+
 def test_a_chance_of_one_is_refused_by_events():
     with pytest.raises(ss.SolverError, match="chance of 1"):
         ss.Sim(ss.SIR(beta=ss.probperday(1)), networks=ss.StaticNet(), n_agents=100, solver=EVENTS).run()
