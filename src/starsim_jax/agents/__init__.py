@@ -6,5 +6,5 @@ step's start and only proposes moves; the earliest proposal for each agent is th
 
 from ..native.loading import FUNCTIONS, KERNELS, Source
 
-KERNELS["agents"] = Source("agents.steps", "agents' steps", "30-40")
+KERNELS["agents"] = Source("agents.steps", "agents' steps", "40-60")
 FUNCTIONS["pair_stubs"] = Source("agents.random_ties", "network builders", "1-3")

@@ -55,6 +55,7 @@ from .memory import (
     plan_of,
     remove_member,
     scratch,
+    seed_of,
     shortlist,
     size_of,
     threshold,
@@ -123,9 +124,12 @@ def _offer(world: Any, wait: float, time: float, cause: int, height: float, seed
 
 
 @inlined
-def _offer_date(world: Any, time: float, cause: int, index: int) -> None:
+def _offer_date(world: Any, time: float, cause: int, disease: int, agent: int) -> None:
+    """Diseases that are due at the same instant take their turns at random."""
     if time <= world.step + 1 + _ON_TIME:
-        _offer(world, 0.0, min(max(time, world.now), world.step + 1.0), cause, 0.0, index)
+        has_rivals = disease != NONE and size_of(world, plan_of(world).diseases) > 1
+        turn = uniform(child(seed_of(world, disease, world.step), -2), agent) if has_rivals else 0.0
+        _offer(world, turn, min(max(time, world.now), world.step + 1.0), cause, 0.0, disease)
 
 
 @compiled
@@ -161,7 +165,7 @@ def _own_bound(world: Any, hazard: Any, agent: int, group: int, bound: float) ->
         span /= 2
         most = _largest_own(world, hazard, agent, group, first, span) if span > _INSTANT else first
     if span < left:
-        _offer_date(world, world.now + max(span, 2 * _INSTANT), WAITS, 0)
+        _offer_date(world, world.now + max(span, 2 * _INSTANT), WAITS, NONE, agent)
     return most * room
 
 
@@ -228,13 +232,13 @@ def wind(world: Any, agent: int) -> None:
             block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
             hazards = block.hazards
             if size_of(world, block.dwells):
-                _offer_date(world, floats(kept(world, disease.dues_at))[agent], DWELL_ENDS, offset)
+                _offer_date(world, floats(kept(world, disease.dues_at))[agent], DWELL_ENDS, offset, agent)
             if world.has_proposals and has_member(world, scratch(world, disease.pending_in), agent):
-                _offer_date(world, world.step + 0.5, IS_PROPOSED, offset)
+                _offer_date(world, world.step + 0.5, IS_PROPOSED, offset, agent)
         for j in range(size_of(world, hazards)):
             _offer_points(world, item(world, hazards, j), agent, group, ticks)
     if plan.aging != NONE and plan.is_midstep and is_alive(world, agent):
-        _offer_date(world, floats(kept(world, plan.leaves_at))[agent], AGES, 0)
+        _offer_date(world, floats(kept(world, plan.leaves_at))[agent], AGES, NONE, agent)
     time = world.best_time if world.best_time <= world.step + 1 else math.inf
     if time == math.inf and not is_started:
         return
