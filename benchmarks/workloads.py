@@ -260,4 +260,4 @@ def many_chains() -> Iterator[Row]:
 
 def agents() -> Iterator[Row]:
     yield from agents_beside("E-sirs", ["sirs_ours.py", "30"], ["sirs_eon.py", "3"], 0.03, 20)
-    yield from agents_beside("HIV", ["hiv_ours.py", "100000", "7"], ["hiv_starsim.py", "100000", "7"], 0.06, 5)
+    yield from agents_beside("HIV", ["hiv_ours.py", "100000", "7"], ["hiv_starsim.py", "100000", "7"], 0.06, 3)

@@ -199,10 +199,10 @@ def test_functions_of_the_counts_run_under_every_solver(solver):
     def in_python(sim):
         return 1.0 if sim.sir.I.n < 1e5 else 0.5
 
-    for behaviour in (lambda I: ss.apply(jnp.exp, -5 * I.frac), lambda I: in_python):
+    for behaviour, is_held in ((lambda I: ss.apply(jnp.exp, -5 * I.frac), False), (lambda I: in_python, True)):
         found = sim(behaviour, solver=solver).run()
         np.testing.assert_allclose(found.results["I"].values, sim(behaviour).run().results["I"].values, atol=8e3)
-        assert any("held" in note for note in found.notes) or solver != "gillespie"
+        assert any("held" in note for note in found.notes) == is_held or solver != "gillespie"
 
 
 @pytest.mark.parametrize("solver", ["tau", "gillespie"])

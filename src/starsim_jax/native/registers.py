@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import tape
 from .machine import compiled, compiled_with, inlined
 from .tape import EXTRA, INSTRUCTION, MAP, NONE, OP, OUT, SIZE, A, B, C
@@ -40,6 +42,21 @@ def by_shares(v: Any, first: int, count: int, left: float) -> int:
 @compiled
 def _power(base: float, exponent: float) -> float:
     return 0.0**exponent if base < 0 and exponent % 1 != 0 else base**exponent
+
+
+@compiled
+def _function(op: int, a: float, b: float) -> float:
+    if op == tape.POWER:
+        return _power(a, b)
+    if op == tape.MAXIMUM or op == tape.MINIMUM:
+        return a if math.isnan(a) or (a >= b if op == tape.MAXIMUM else a <= b) else b
+    if op == tape.AT_LEAST:
+        return 1.0 * (a >= b)
+    if op == tape.ONLY_IF or op == tape.UNLESS:
+        return b if (a != 0) == (op == tape.ONLY_IF) else 0.0
+    if op == tape.EXP or op == tape.LOG:
+        return math.exp(a) if op == tape.EXP else math.log(a)
+    return math.cos(a) if op == tape.COS else math.tanh(a) if op == tape.TANH else np.floor(a)
 
 
 @compiled_with(fastmath={"reassoc"})
@@ -81,10 +98,8 @@ def _elements(machine: Machine, at: int, start: int, stop: int) -> None:
             v[out + i] = v[a + i] - v[b + i]
         elif op == tape.DIVIDE:
             v[out + i] = v[a + i] / v[b + i]
-        elif op == tape.POWER:
-            v[out + i] = _power(v[a + i], v[b + i])
         else:
-            v[out + i] = max(v[a + i], v[b + i])
+            v[out + i] = _function(op, v[a + i], v[b + i])
 
 
 @inlined
@@ -132,7 +147,13 @@ def _slopes(op: int, a: float, b: float, out: float) -> tuple[float, float]:
         return 1 / b, -out / b
     if op == tape.POWER:
         return (b * out / a, out * math.log(a) if a > 0 else 0.0) if a != 0 else (1.0 * (b == 1), 0.0)
-    return 1.0 * (a >= b), 1.0 * (a < b)
+    if op == tape.MAXIMUM or op == tape.MINIMUM:
+        return 1.0 * (out == a), 1.0 * (out != a)
+    if op == tape.ONLY_IF or op == tape.UNLESS:
+        return 0.0, 1.0 * ((a != 0) == (op == tape.ONLY_IF))
+    if op == tape.EXP or op == tape.LOG:
+        return out if op == tape.EXP else 1 / a, 0.0
+    return -math.sin(a) if op == tape.COS else 1 - out * out if op == tape.TANH else 0.0, 0.0
 
 
 @compiled

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..native import tape
 from .dynamics import acts_on
-from .nodes import ONE, Node, Varies, evaluate, walk
+from .nodes import ONE, Node, Varies, evaluate, operation, static, walk
+from .operations import SAME_WITHIN
 from .program import Course, Flow, Program, Pulse
 
 Shape = tuple[int, ...]
@@ -22,7 +23,15 @@ _ELEMENTWISE = {
     "power": tape.POWER,
     "power_of_count": tape.POWER,
     "maximum": tape.MAXIMUM,
+    "minimum": tape.MINIMUM,
+    "at_least": tape.AT_LEAST,
+    "exp": tape.EXP,
+    "log": tape.LOG,
+    "cos": tape.COS,
+    "tanh": tape.TANH,
+    "floor": tape.FLOOR,
 }
+_BRANCHES = (tape.ONLY_IF, tape.UNLESS)
 _TRANSPARENT = ("carrier", "cycle", "beside", "refuse_gradient")
 
 
@@ -95,7 +104,7 @@ def is_native(node: Node) -> bool:
         return node.args[0].varies < Varies.WITH_COUNTS
     if node.op == "reshape":
         return math.prod(node.shape) == 1
-    return node.op in (*_ELEMENTWISE, *_TRANSPARENT, "multiply", "sum", "count", "flow")
+    return node.op in (*_ELEMENTWISE, *_TRANSPARENT, "multiply", "sum", "count", "flow", "where")
 
 
 def native_parts(nodes: Any) -> list[Node]:
@@ -251,7 +260,18 @@ class Circuit:
             return self._mixed(node, shape)
         if node.op == "couple":
             return self._coupled(node, shape)
-        return self._emit(_ELEMENTWISE[node.op], shape, *(self.value(arg, shape) for arg in node.args))
+        if node.op == "at_least":
+            return self._at_least(*node.args, shape)
+        values = [self.value(arg, shape) for arg in node.args]
+        if node.op == "where":
+            either = [self._emit(op, shape, values[0], x) for op, x in zip(_BRANCHES, values[1:], strict=True)]
+            return self._emit(tape.ADD, shape, *either)
+        return self._emit(_ELEMENTWISE[node.op], shape, *values)
+
+    def _at_least(self, a: Node, b: Node, shape: Shape) -> Register:
+        """With the same allowance for rounding as the operation has in JAX."""
+        lowered = operation("minimum", b * static(1 - SAME_WITHIN), b * static(1 + SAME_WITHIN))
+        return self._emit(tape.AT_LEAST, shape, self.value(a, shape), self.value(lowered, shape))
 
     def _coupled(self, node: Node, shape: Shape) -> Register:
         """A sparse product, as a term for each link and each group within a place."""

@@ -76,8 +76,8 @@ class gillespie(Stochastic):
         held = [x.node for each in assemble(program) for x in each.coefficients if x.node.op != "amount"]
         if any(node.varies == Varies.WITH_COUNTS for node in held) or _weighs_by_counts(program):
             remarks.approximate(
-                f"a function of the counts is held for {part}; arithmetic on I.n and the like, in a rate, would be "
-                "exact"
+                f"a function of the counts is held for {part}; in a rate, one that JAX can trace would be exact if "
+                "it used only arithmetic, comparisons, exp, log, cos, tanh, minimum, maximum and where"
             )
 
     def plan(self, program: Program, start: Start) -> Plan:

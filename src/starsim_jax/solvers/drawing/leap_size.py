@@ -11,12 +11,12 @@ from jax import lax
 from ...arrays import Value, share_of
 from ...program.clock import at_times
 from ...program.dynamics import add_flows, blocks_of, over_stages, state_counts, sum_of
-from ...program.leaves import flow_node
 from ...program.nodes import Known, Varies, evaluate, slower_parts, tabulate, walk
-from ...program.program import Cases, Course, Flow, Program
+from ...program.program import Cases, Flow, Program
 from ...program.ways import ways_by_kind
 from ..base import Counts
 from ..between_steps.tallies import tallied_flows
+from .feedback import amount_in, by_place, drawn_flows, moves_per_person, people_in
 from .held import middles, parts_of_step, varies_smoothly
 from .large_steps import A_CERTAINTY, exit_rates
 
@@ -28,6 +28,8 @@ _IN_A_DELAY = 24
 _TURNOVER_OF_FEW, _FEW = 0.02, 10
 # What does not drive an epidemic may shorten a leap by this factor at most. It is then late by half of such a leap.
 _MOST_REFINEMENT = 256
+# A rate that jumps at some count has no slope there, so the leaps that it may ask of a step are capped.
+_MOST_AT_A_THRESHOLD = 2**14
 # Over a leap, a value in time may be this far off its mean at the middle, and change by this share.
 _MIDPOINT_ERROR, _MOST_CHANGE = 5e-4, 0.25
 
@@ -38,28 +40,8 @@ def _largest(rates: Iterable[Value], dt: float) -> Value:
     return functools.reduce(jnp.maximum, (jnp.where(x < A_CERTAINTY, x, 0.0).max() for x in changes), jnp.zeros(()))
 
 
-def _by_place(program: Program, value: Value) -> Value:
-    axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
-    return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
-
-
-def _people(course: Course, counts: Value) -> Value:
-    return (counts * ~course.rows_in(course.things)).sum(0)
-
-
 def _is_nonlinear(flow: Flow) -> bool:
     return flow.rate.varies == Varies.WITH_COUNTS
-
-
-def _drawn(program: Program) -> dict[int, Flow]:
-    flows = enumerate(program.flows)
-    return {i: x for i, x in flows if x.timing == "hazard" and not program.courses[x.course].tallies(x)}
-
-
-def _amount(program: Program, known: Known, flows: Iterable[int]) -> Value:
-    """The people per unit time in some flows, by place."""
-    nodes = (flow_node(i, program.courses[program.flows[i].course].shape) for i in flows)
-    return sum((_by_place(program, known[node]) for node in nodes), 0.0)
 
 
 def _infections_per_case(
@@ -73,17 +55,17 @@ def _infections_per_case(
     course, added = program.courses[index], tuple(range(program.added))
     arriving = {
         i: x
-        for i, x in _drawn(program).items()
+        for i, x in drawn_flows(program).items()
         if (x.course == index and x.dest in course.infected and x.source not in course.infected)
         or not set(cases.carriers).isdisjoint(walk([x.rate]))
     }
     by_group = sum_of(evaluate(carrier.args[0], known) for carrier in cases.carriers)
-    infected, people = _by_place(program, by_group), _people(course, counts[index]).sum(added, keepdims=True)
-    one_case = share_of(people, _by_place(program, people)) / math.prod(by_group.shape[: program.added])
-    by_group += one_case * ((infected < 1) & (_amount(program, known, arriving) > 0))
+    infected, people = by_place(program, by_group), people_in(course, counts[index]).sum(added, keepdims=True)
+    one_case = share_of(people, by_place(program, people)) / math.prod(by_group.shape[: program.added])
+    by_group += one_case * ((infected < 1) & (amount_in(program, known, arriving) > 0))
     trial = held | state_counts(program, counts) | dict.fromkeys(cases.carriers, by_group)
     add_flows(program, trial, counts)
-    infections = _amount(program, trial, (i for i, flow in arriving.items() if _is_nonlinear(flow)))
+    infections = amount_in(program, trial, (i for i, flow in arriving.items() if _is_nonlinear(flow)))
     return infections / jnp.maximum(infected, 1), infected >= 1
 
 
@@ -99,10 +81,10 @@ def leaps_per_step(program: Program, held: Known, counts: Counts, stretch: Value
         per_case, has_cases = _infections_per_case(program, cases, held, known, counts)
         driving.append(per_case * has_cases / MOST_INFECTIONS)
         others.append(per_case / MOST_INFECTIONS)
-    for i, flow in _drawn(program).items():
+    for i, flow in drawn_flows(program).items():
         if flow.source is None and _is_nonlinear(flow) and not flow.infects:
-            people = _by_place(program, _people(program.courses[flow.course], counts[flow.course]))
-            others.append(_amount(program, known, [i]) / jnp.maximum(people, 1) / MOST_INFECTIONS)
+            people = by_place(program, people_in(program.courses[flow.course], counts[flow.course]))
+            others.append(amount_in(program, known, [i]) / jnp.maximum(people, 1) / MOST_INFECTIONS)
     totals = iter(exit_rates(program))
     for index, course in enumerate(program.courses):
         nonlinear = ways_by_kind(program, index, True).exits
@@ -119,7 +101,10 @@ def leaps_per_step(program: Program, held: Known, counts: Counts, stretch: Value
         exits = (flow for flow in tallied if flow.source is not None and flow.timing == "hazard")
         others += [evaluate(flow.rate, known) / MOST_TURNOVER for flow in exits]
     most = _MOST_REFINEMENT * jnp.maximum(_largest(driving, program.timeline.dt), 1 / stretch)
-    return lax.stop_gradient(jnp.minimum(_largest(others, program.timeline.dt), most))
+    needed = jnp.minimum(_largest(others, program.timeline.dt), most)
+    slopes = moves_per_person(program, held, known, counts, program.timeline.dt / jnp.maximum(needed, 1))
+    steepest = _largest(slopes, program.timeline.dt) / MOST_INFECTIONS
+    return lax.stop_gradient(jnp.maximum(needed, jnp.minimum(steepest, _MOST_AT_A_THRESHOLD)))
 
 
 def leaps_to_follow_time(program: Program, known: Known, step: Value) -> Value:

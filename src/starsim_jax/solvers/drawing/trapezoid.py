@@ -6,6 +6,7 @@ in their compartment, and they transmit for that same time. So the mean stay in 
 at any length. docs/stochastic-methods.md has the chances.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 
 from ...arrays import Value, not_negative, share_of
 from ...program.dynamics import blocks_of, flows_in, stacked, sum_of
-from ...program.nodes import Known, Varies
+from ...program.nodes import Known, Node, Varies, evaluate
 from ...program.program import EVERYONE, Program
 from ...program.ways import ways_by_kind
 from ..base import Counts
@@ -85,6 +86,24 @@ class _Leap:
         return Round(tuple(after), tuple(arrived))
 
 
+def _extrapolated(program: Program, now: Known, after: Known, before: Known) -> Known:
+    """The nonlinear rates as they are `now`, plus their change from `before` to `after`.
+
+    Each is read at counts that the run has had. One that is infinite in an empty state says nothing of those who come.
+    """
+
+    def finite(rate: Node, known: Known) -> Value:
+        return jnp.where(jnp.isfinite(value := evaluate(rate, known)), value, 0.0)
+
+    rates = {}
+    for ways in (ways_by_kind(program, index, True) for index in range(len(program.courses))):
+        for rate in (way.rate for way in itertools.chain(*ways.exits, ways.inflows)):
+            is_finite = jnp.isfinite(evaluate(rate, after)) & jnp.isfinite(evaluate(rate, before))
+            change = jnp.where(is_finite, finite(rate, after) - finite(rate, before), 0.0)
+            rates[rate] = not_negative(finite(rate, now) + change)
+    return rates
+
+
 def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) -> Tally:
     """The tally after leap `number` of a step. `held` has the values in time at the leap's middle."""
     program, start, rounds = step.program, tally.counts, _Leap(step, number)
@@ -102,7 +121,8 @@ def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) ->
         jnp.where(x.rows_in(x.tallied), y, (y + z) / 2) for x, y, z in zip(program.courses, start, end, strict=True)
     ]
     tallies, amounts = drifted(program, range(len(start)), held, middle, length, step.forward)
-    closing = step.with_counts(held, tuple(with_tallies(program, end, tallies)))
+    closing = step.with_counts(held, tuple(with_tallies(program, linear.counts, tallies)))
+    closing |= _extrapolated(program, closing, step.with_counts(held, first.counts), opening)
     times = tuple(length / 2 * (1 + share_of(x, y)) for x, y in zip(first.arrived, first.counts, strict=True))
     last = rounds.round(closing, present, True, _NONLINEAR, times, length / 2)
 

@@ -26,6 +26,7 @@ from ...program.circuit import (
     state_pool,
 )
 from ...program.dynamics import at_new_levels, shifted_groups, spread_groups
+from ...program.formulas import with_functions_spelled_out
 from ...program.nodes import ZERO, Node, Varies, operation, static, total, walk
 from ...program.program import EVERYONE, Block, Program
 from ...program.ways import Way, ways_of
@@ -72,7 +73,7 @@ class Assembly:
 @functools.lru_cache(maxsize=64)
 def assemble(program: Program) -> list[Assembly]:
     """Diseases that do not read each other run apart, so that adding one changes no draw of another."""
-    sets: list[set[int]] = []
+    program, sets = with_functions_spelled_out(program), list[set[int]]()
     for course in range(len(program.courses)):
         nodes = list(walk(program.movers_of(course), lambda node: node.varies == Varies.WITH_COUNTS))
         joined = {course, *(x.data[0] for x in nodes if x.op == "count")}
