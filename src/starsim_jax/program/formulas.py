@@ -1,8 +1,9 @@
 """A personal value in the few operations that the agents' code knows. Anything else is traced, then translated."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -12,9 +13,10 @@ from jax.extend import core
 
 from ..errors import CapabilityError
 from .dynamics import at_new_levels
-from .nodes import ONE, ZERO, Node, operation, static
+from .nodes import ONE, ZERO, Node, Varies, operation, static, substituted, walk
 from .operations import OPERATIONS
 from .own import at_least, equal, is_personal, of_mother
+from .program import Program
 
 _SAME_NAME = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "at_least", "where")
 _SAME_NAME += ("exp", "log", "floor", "tanh", "cos", "bin", "look_up")  # type: ignore[assignment]
@@ -90,6 +92,38 @@ def _translated(jaxpr: Any, constants: Any, args: list[Node], label: str) -> lis
 
 def _keeps_value(old: np.dtype, new: np.dtype) -> bool:
     return new.kind == "f" or old.kind in ("b", new.kind)
+
+
+def _is_elementwise(jaxpr: Any) -> bool:
+    """Whether it changes shapes only as broadcasting would, so that a translation may leave that out."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("squeeze", "reshape", "broadcast_in_dim"):
+            before, after = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+            last = tuple(range(len(after) - len(before), len(after)))
+            if before and equation.params.get("broadcast_dimensions") != last:
+                return False
+        if not all(map(_is_elementwise, core.jaxprs_in_params(equation.params))):
+            return False
+    return True
+
+
+def with_functions_spelled_out(program: Program) -> Program:
+    """The program, with each traced function of the counts in elementary operations, where it needs no others."""
+    spelled: dict[Node, Node] = {}
+
+    def spell(nodes: Iterable[Node]) -> None:
+        for node in walk(nodes, lambda node: node.varies == Varies.WITH_COUNTS and node.op != "output"):
+            if node.op != "output" or node.varies < Varies.WITH_COUNTS or node in spelled:
+                continue
+            call = node.args[0]
+            spell(call.args)
+            if hasattr(call.data, "jaxpr") and _is_elementwise(call.data.jaxpr):
+                args = list(substituted(call.args, spelled))
+                with contextlib.suppress(CapabilityError):
+                    spelled[node] = _translated(call.data.jaxpr, (), args, "")[node.data]
+
+    spell(program.movers)
+    return substituted(program, spelled) if spelled else program
 
 
 def _at_levels(node: Node, shift: Any) -> Node:
