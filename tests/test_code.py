@@ -46,10 +46,11 @@ class CodedSIR(ss.Disease):
     "network", [ss.StaticNet(n_contacts=8), ss.RandomNet(7), ss.MixingPool(7)], ids=lambda x: x.name
 )
 def test_a_disease_written_as_code_agrees_with_its_declared_twin(network):
+    """`step()` acts once a step, so the twin takes whole steps too."""
     twin = ss.SIR(beta=0.05, dur_inf=ss.lognormal(6, 2), init_prev=0.02)
     coded, declared = (
-        ss.parallel(ss.Sim(each, networks=network, n_agents=4000, stop=50), n_runs=runs).results
-        for each, runs in ((CodedSIR(), 12), (twin, 100))
+        ss.parallel(ss.Sim(each, networks=network, n_agents=4000, stop=50, solver=solver), n_runs=runs).results
+        for each, solver, runs in ((CodedSIR(), "auto", 12), (twin, ss.solvers.abm(step="wholestep"), 100))
     )
     for name, time in (("I", 15), ("R", 50)):
         ours, theirs = (np.asarray(each[name].values)[:, time] for each in (coded, declared))

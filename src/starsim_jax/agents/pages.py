@@ -1,6 +1,7 @@
 """Large pages for the agents' memory. Events visit it at random, and small pages would each have to be looked up."""
 
 import mmap
+from typing import Any
 
 from numba import types
 
@@ -9,7 +10,7 @@ from ..native.machine import compiled
 _PAGE, _ADVICE = 2**21, getattr(mmap, "MADV_HUGEPAGE", 0)
 
 if _ADVICE:
-    _madvise = types.ExternalFunction("madvise", types.int32(types.int64, types.int64, types.int32))
+    _madvise: Any = types.ExternalFunction("madvise", types.int32(types.int64, types.int64, types.int32))
 
     @compiled
     def use_large_pages(address: int, size: int) -> None:
