@@ -154,6 +154,7 @@ def test_seeds_in_an_empty_group_are_refused():
     ("make", "message"),
     [
         (lambda: ss.People(100, females=0.6), "Did you mean female="),
+        (lambda: healthy(stratify=dict(place=dict(N=0.5, S=0.5)), total_pop=CENSUS), "by place, but not as the sim is"),
         (lambda: ss.People(n_people=100), "Did you mean n_agents="),
         (lambda: healthy(people=ss.People(female=0.6), stratify=dict(sex=dict(f=1, m=3))), "Give the share once"),
         (lambda: healthy(stratify=dict(place=dict(north=[1, 2], south=[3, 4]))), "several dimensions, give a table"),

@@ -12,6 +12,7 @@ from ..errors import refuse
 from .dimensions import Dimension, Split
 from .people import People
 from .populations import is_by, is_population, read_cells, read_population
+from .tables import option
 
 _MOST_SWEEPS, _CLOSE = 2000, 1e-10
 # Tables that no population fits to within this share of it contradict each other.
@@ -95,22 +96,29 @@ def _in_age_groups(edges: np.ndarray, dimension: Dimension) -> np.ndarray:
     return np.diff(np.clip((bounds - edges[:-1, None]) / np.diff(edges)[:, None], 0, 1))
 
 
-def _positions(dimension: Dimension, labels: list[Any]) -> list[int] | None:
-    """The level of each label; or None if the table is not by the same levels, and so says nothing of these."""
-    try:
-        found = {label: dimension.index(label) for label in set(labels)}
-    except ValueError:
+def _positions(dimension: Dimension, labels: list[Any], title: str) -> list[int] | None:
+    """The level of each label; or None if they are all one, such as a country, which says nothing of the levels."""
+    if len(set(labels)) == 1:
         return None
-    return [found[label] for label in labels] if len(set(found.values())) == len(dimension) else None
+    try:
+        found = {label: dimension.index(label) for label in dict.fromkeys(labels)}
+        for level in (x for i, x in enumerate(dimension.levels) if i not in found.values()):
+            raise ValueError(f"It has no row for {level!r}.")
+    except ValueError as error:
+        advice = f"Correct it, or leave the column out, with {option('columns=[...], repeated=' + repr('sum'))}."
+        refuse(ValueError(f"The population in {title} is by {dimension.name}, but not as the sim is. {error} {advice}"))
+        return None
+    return [found[label] for label in labels]
 
 
 def _tabulated(source: Any, dimensions: Sequence[Dimension]) -> _Table:
     others = [each for each in dimensions if not each.is_age]
     cells = read_cells(source, {"age": ()} | {each.name: each.levels for each in others})
-    rows = {x.name: at for x in others if x.name in cells.labels and (at := _positions(x, cells.labels[x.name]))}
+    found = {x.name: _positions(x, cells.labels[x.name], cells.title) for x in others if x.name in cells.labels}
+    rows = {name: positions for name, positions in found.items() if positions}
     lows, bands = np.unique(cells.ages or [0.0] * len(cells.sizes), return_inverse=True)
     sizes, names = np.zeros((*(len(x) for x in others if x.name in rows), len(lows))), tuple(rows)
-    np.add.at(sizes, (*rows.values(), bands), cells.sizes)
+    np.add.at(sizes, tuple(map(np.array, (*rows.values(), bands))), cells.sizes)
     edges = np.append(lows, cells.end) if cells.end else Dimension("age", tuple(lows)).edges
     ages = Ages(edges, names, sizes) if cells.ages else None
     for age in (each for each in dimensions if each.is_age and ages and each.levels[0] <= lows[0]):

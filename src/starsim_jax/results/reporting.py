@@ -20,12 +20,15 @@ _TOLERANCE = 2e-4
 
 
 class Pending(NamedTuple):
-    """An outcome's events still to be reported, those still to end, how many are in it now, and its peak so far."""
+    """An outcome's events still to be reported, those still to end, how many are in it now, and its peak so far.
 
-    arrivals: Value | None
-    departures: Value | None
-    present: Value | None
-    peak: Value | None
+    Each is None where the outcome has no need of it.
+    """
+
+    arrivals: Value
+    departures: Value
+    present: Value
+    peak: Value
 
 
 def nothing_pending(outcome: Outcome) -> Pending:
