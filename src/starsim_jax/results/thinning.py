@@ -10,8 +10,10 @@ from equinox.internal import unvmap_any
 from jax import lax
 
 from ..arrays import Value, share_of, varying_like
+from ..native import draws
 from ..program.nodes import Known
 from ..program.program import Delay
+from ..solvers.drawing.moves import Mode
 from ..solvers.loops import repeated
 from .delays import landings
 
@@ -34,13 +36,16 @@ class OutcomeDraws:
 
     def _binomial(self, name: str, n: Value, p: Value, turn: Value = 0) -> tuple[Value, Value]:
         """Draws for `n`, which is shaped (steps, *groups), and each step's log chance."""
-
-        def in_step(step: Value, n: Value, p: Value) -> tuple[Value, Value]:
-            dice = self.dice(step, name)
-            dice.stream = dice.stream._replace(turn=turn)
-            return dice.named(name, n[None], p[None])[0], dice.log_chance
-
-        return jax.vmap(in_step)(self.steps, n, jnp.clip(p, 0, 1))
+        dice, p = self.dice(0, name), jnp.clip(p, 0, 1)
+        # A row for each step, in one call, is quicker than a call for each.
+        rows = jnp.stack([self.steps, jnp.zeros_like(self.steps)], 1).astype(jnp.uint32)
+        trials, chances = n.reshape(len(n), -1), jnp.broadcast_to(p, n.shape).reshape(len(n), -1)
+        trials = lax.stop_gradient(trials)
+        k = draws.binomial(dice.stream._replace(turn=turn), rows, trials, lax.stop_gradient(chances))
+        if dice.mode is not Mode.SCORED:
+            return k.reshape(n.shape), jnp.zeros(len(n))
+        of_kept, of_rest = jnp.log(jnp.where(k > 0, chances, 1.0)), jnp.log1p(-jnp.where(trials > k, chances, 0.0))
+        return k.reshape(n.shape), (k * of_kept + (trials - k) * of_rest).sum(1)
 
     def kept(self, name: str, certain: Value, chances: Value, squares: Value) -> Value:
         """How many count, from the sums of a `Thinning`.
