@@ -31,7 +31,13 @@ from .building.readouts import ReadoutBuilder
 from .building.refining import inner_steps_for
 from .building.scripts import opening_pulse, transmission_pulses
 from .building.sharing import needs_of_one_population, remark_on_separate_people
-from .building.unused import refuse_idle_modifiers, refuse_stray_noise, refuse_unread_values, refuse_unused
+from .building.unused import (
+    refuse_idle_modifiers,
+    refuse_stray_noise,
+    refuse_undone_overrides,
+    refuse_unread_values,
+    refuse_unused,
+)
 from .building.watching import switches_of, until_of
 from .checks import check_declared_values
 from .clock import on_declared_points
@@ -123,6 +129,7 @@ def _lowered(context: Context, program: Program) -> Lowered:
     program = _interned(_with_inner(context, program))
     _refuse_too_large(program.stepped)
     check_declared_values(program.stepped, context.known())
+    refuse_undone_overrides(context, program)
     return Lowered(
         scenario,
         program,
