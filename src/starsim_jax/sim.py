@@ -181,8 +181,7 @@ class Sim(ToCsv, Displayed):
 
     def new(self, **changes: Any) -> Sim:
         """A fresh copy, with any of the arguments changed. `pars` adds to the overrides that the sim has."""
-        refuse_undone_changes(self, changes)
-        arguments = dict(vars(self.pars))
+        arguments, given = dict(vars(self.pars)), dict(changes)
         if changes.get("pars"):
             is_replaced = {name.rpartition(".")[2] for name in changes["pars"] if "." not in name}
             kept = {k: v for k, v in self.pars.pars.items() if k.rpartition(".")[2] not in is_replaced}
@@ -194,6 +193,7 @@ class Sim(ToCsv, Displayed):
         sim._keep_code_of(self)
         for disease, scenario in owners:
             disease._scenario = scenario  # type: ignore[attr-defined]
+        refuse_undone_changes(self, sim, given)
         return sim
 
     def stratify(self, **dimensions: Any) -> Self:

@@ -129,8 +129,8 @@ class Course:
     is_disease: bool = True
     # The states whose people start spread over their dwell time.
     midway: frozenset[int] = frozenset()
-    # The parameters of contacts and beta whose changes `R0` would undo, and whether each is a time series' values.
-    rescaled: tuple[tuple[str, bool], ...] = ()
+    # The parameters of contacts and beta whose changes `R0` may undo.
+    rescaled: tuple[str, ...] = ()
     seeding: Seeding = Seeding()  # noqa: RUF009
 
     def rows_in(self, states: Container[int]) -> np.ndarray:
