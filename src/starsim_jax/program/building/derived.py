@@ -15,6 +15,7 @@ from ..compiling.tracing import Call
 from ..leaves import slot_node
 from ..nodes import Node, operation, total
 from ..program import Readout
+from .linearised import without_cases
 from .personal import refuse_personal
 from .readouts import ReadoutBuilder
 
@@ -42,6 +43,9 @@ def add_derived(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> Non
         return
     if not expr.holds(_READINGS) and (expr.holds((Distribution, ByNetwork)) or not expr.holds(_IN_TIME)):
         return
+    if readouts.context.scenario.branching:
+        uninfected = readouts.context.infections[compiler.course].uninfected
+        expr = without_cases(expr, tuple(state for state in compiler.disease.people if state in uninfected))
     parts: list[Node] = []
     factors: list[Node] = []
     if any(isinstance(part, Call | Apply) and part.holds(_READINGS) for part in expr.walk()):

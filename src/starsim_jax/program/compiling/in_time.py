@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...arrays import Value
+from ...errors import refuse
 from ...model.expressions import Expr, Op
 from ...model.timeline import ON_POINT, Timeline
 from ...model.units import in_unit, time_power
@@ -163,7 +164,16 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
     position = take(operation("walk", steps), piece(times))
     if position.shape:
         position = position.reshape(compiler.context.groups.shape(compiler.context.groups.places))
-    return compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
+    value = compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
+    is_by_place = value.shape and any(value.shape[axis] > 1 for axis in compiler.context.groups.places)
+    if is_by_place and not (position.shape or random_walk.shared):
+        refuse(
+            ValueError(
+                f"The random walk in the {compiler.slot} differs by place only inside a function, so its places would "
+                "share their steps. For steps by place, give std=ss.par(..., by='place'); for one walk, shared=True."
+            )
+        )
+    return value
 
 
 def _noise(compiler: Compiler, noise: Noise) -> Node:
