@@ -14,11 +14,18 @@ from .dimensions import PLACES, Split
 _SIZES = {
     *("split", "splits", "sizes", "shares", "share", "weights", "proportions", "proportion", "props", "fractions"),
     *("probs", "probabilities", "p", "n", "counts", "pop", "population", "populations", "total_pop", "init", "dist"),
+    *("percent", "percents", "percentage", "percentages", "pct", "ratio", "ratios", "fraction", "frac", "fracs"),
+    *("prop", "prob", "probability", "distribution", "pops", "people", "persons", "numbers", "totals"),
 }
+# These may also name a dimension, such as a household's size.
+_AMOUNTS = {"size", "count", "number", "num", "total", "agents", "heads"}
+# Measurements, whose levels may be large numbers.
+_MEASURES = {"cd4", "viral", "vl", "load", "titre", "titer", "income", "birthweight", "birth", "dose", "altitude"}
 _NAMES = {"labels", "names", "levels", "values", "bins", "edges", "breaks", "dims", "compartments"}
 # Dimensions whose levels are meant to be numbers of any size.
 _NUMERIC = ("age", *PLACES, "rel_sus", "rel_trans", "beta")
-_FEWEST_PEOPLE = 100
+_FEWEST_PEOPLE = 1000
+_YEARS = (1800, 2200)
 
 
 def _is_list(given: Any) -> bool:
@@ -36,7 +43,21 @@ def _describes(name: str, given: Any, levels: Any) -> bool:
         return True
     if not is_numbers or name in _NUMERIC or not _is_list(levels) or len(levels) != len(given):
         return False
-    return min(given) >= _FEWEST_PEOPLE or (min(given) > 0 and abs(sum(given) - 1) < 0.011)
+    return _are_sizes(word, list(given))
+
+
+def _are_sizes(word: str, numbers: list[Any]) -> bool:
+    """Whether numbers read as sizes or shares. A dimension's own are ranks, years or rising bounds."""
+    words, least, steps = set(word.split("_")), min(numbers), {b - a for a, b in itertools.pairwise(numbers)}
+    is_ranks = least <= 1 and steps in ({1}, {-1})
+    if least <= 0 or is_ranks or words & _MEASURES:
+        return False
+    if word in _AMOUNTS or (words & (_SIZES | _AMOUNTS) and least >= 10):
+        return True
+    if _YEARS[0] <= least and max(numbers) <= _YEARS[1] and 0 not in steps:
+        return False
+    is_whole = any(abs(sum(numbers) / whole - 1) < 0.011 for whole in (1, 100, 1000))
+    return is_whole or min(steps) <= 0 or least >= _FEWEST_PEOPLE
 
 
 def refuse_options(dimensions: Any) -> None:
