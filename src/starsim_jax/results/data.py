@@ -14,6 +14,7 @@ from ..model.calls import remembered
 from ..model.tables import Table, check_options, folded, is_total, read_table
 from ..model.timeline import Timeline, date_of_year
 from ..model.units import DAYS_IN
+from .frames import guarded_frame
 from .reshaping import in_long_form, in_wider_bands, one_band, split_title
 from .times import KINDS, is_other_date, kind_of, read_times, time_columns
 
@@ -123,13 +124,9 @@ class SimData(Displayed):
         import pandas as pd
 
         table = self.table
-        return pd.DataFrame(
-            {
-                title: table.numbers(i) if table.is_numbers(i) else table.text(i)
-                for i, title in enumerate(table.header)
-                if title
-            }
-        )
+        titled = [(i, title) for i, title in enumerate(table.header) if title]
+        columns = {title: table.numbers(i) if table.is_numbers(i) else table.text(i) for i, title in titled}
+        return guarded_frame(pd.DataFrame(columns))
 
     def column(self, title: str) -> int:
         return self.table.column(title)

@@ -71,7 +71,7 @@ def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by:
         lengths = each.aligned.observed.times - each.aligned.starts
         if data.period is not None and lengths.min() > 0 and np.ptp(lengths) < ON_POINT:
             periods[name] = float(lengths[0])
-    frame = pd.DataFrame(columns)
+    frame = guarded_frame(pd.DataFrame(columns))
     frame.attrs |= {"period": periods} if periods else {}
     return frame
 
