@@ -47,6 +47,13 @@ REFUSED = [
     (lambda: ss.SIR().stratify(risk=["low", "high"], anteil=[0.8, 0.2]), SIZES),
     (lambda: ss.Sim(ss.SIR(), stratify=dict(age=[0, 20], labels=["child", "adult"])), SIZES),
     (lambda: ss.Sim(ss.SIR()).stratify(age=[0, 20], heads=np.array([2500, 7500])), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], size=[75, 25]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], size=[30, 60]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], percent=[75, 25]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], ratio=[1, 3]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], n_people=[200, 500]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], prozent=[25, 75]), SIZES),
+    (lambda: ss.SIR().stratify(age=[0, 20], teile=[3, 1]), SIZES),
     (lambda: ss.geo.register(MOVES | {"states": ["R"]}), "the column 'states', which would be ignored"),
     (lambda: ss.geo.Mobility(LINKS | {"age": [0, 15]}), "the column 'age', which would be ignored"),
     (lambda: ss.geo.Mobility([[0, 0.1], [0.1, 0]], drop=["a"]), "drop= is for reading a table"),
@@ -62,6 +69,8 @@ REFUSED = [
     (lambda: by_place(ss.by(dict(place=["a"], value=[0.3]))).init(), "has rows only for the place 'a'"),
     (lambda: declared(seeds=dict(I=5)).init(), "Unknown option of ss.Disease 'seeds'"),
     (lambda: declared(dur_inf=ss.gamma(mean=3, std=1)).init(), "Unknown option of ss.Disease 'dur_inf'"),
+    (lambda: declared(gamma=ss.par(0.2, bounds=[0, 1])).init(), "Unknown option of ss.Disease 'gamma'"),
+    (lambda: by_place(ss.random_walk(lambda t: ss.by(place=[0.3, 0.4]), 0.1)).init(), "only inside a function"),
     (lambda: by_place(interventions=ss.modify(["beta", "init_prev"], multiply=0.5)).init(), "not change sir.init_prev"),
     (
         lambda: by_place(networks=POOLS, interventions=ss.modify("a", multiply=0.5, network="b")).init(),
@@ -71,6 +80,7 @@ REFUSED = [
     (lambda: ss.library.Measles(immune=0.5, init=dict(E=0.1)), "immune= would be ignored"),
     (lambda: ss.library.TwoStrains(cross_immunity=0.2, strains="a b"), "would be ignored"),
     (lambda: ss.SIR(beta=0.5, R0=3), "beta=0.5 would be ignored"),
+    (lambda: ss.SEIR(beta=ss.perday(0.5), R0=3), "would be ignored, since R0="),
     (lambda: with_R0().new(pars=dict(contacts=0.2 * MATRIX)).init(), UNDONE),
     (lambda: with_R0(pars=dict(R0=2)).new(pars=dict(contacts=0.2 * MATRIX)), UNDONE),
     (lambda: with_R0().new(networks=ss.contacts(age=0.2 * MATRIX)), UNDONE),
@@ -96,6 +106,14 @@ def test_what_would_be_ignored_is_refused(call, message):
 def test_what_only_looks_like_it_is_taken():
     sized = ss.SIR().stratify(age=[0, 20], dose=[0, 1], size=[1, 2], population=dict(town=0.7, farm=0.3))
     assert len(sized.stratify(cd4=[200, 350]).splits) == 5
+    for levels in (dict(cd4=[200, 500]), dict(cohort=[1990, 2000]), dict(income=[2e4, 5e4]), dict(bmi=[18, 25])):
+        assert len(ss.SIR().stratify(age=[0, 20], **levels).splits) == 2
+    spread, centre = ss.par(5.0), ss.par(0.3)
+    infection = S >> I @ 0.3 * I
+    seen = ss.outcome(infection, likelihood=ss.nbinom(n=spread))
+    assert ss.Sim(ss.Disease(infection, spread=spread, seen=seen)).lowered
+    assert ss.Sim(ss.Disease(S >> I @ ss.par(0.3, prior=ss.normal(centre, 0.1)) * I, centre=centre)).lowered
+    assert by_place(ss.random_walk(lambda t: ss.by(place=[0.3, 0.4]), 0.1, shared=True)).lowered
     assert ss.geo.register(MOVES | {"states": ["R"]}, drop="states").numbers == [500]
     assert by_place(networks=ss.geo.gravity(dict(place=["b", "a"], x=[0, 1], y=[0, 0], pop=[6, 4]))).lowered
     dwell = ss.gamma(mean=3, shape=2)
@@ -187,3 +205,22 @@ def test_text_stays_text_in_the_frames_that_are_handed_out():
         written = cells(frame.to_csv())
         assert {"'=cmd", "'=1+1"} & set(written) and not any(cell.startswith(("=", "@")) for cell in written)
     assert frames[0].loc[(0.0, "=1+1"), ("=cmd", "I", 0.5)] == 40
+
+
+def test_text_stays_text_in_the_frames_of_data():
+    data = ss.SimData(dict(day=[1, 1], place=["=1+1", "b"], I=[40, 60]))
+    sim = ss.Sim(ss.SIR(), stratify=dict(place={"=1+1": 4e3, "b": 6e3}), stop=2, data=data)
+    for frame in (data.to_df(), sim.to_synthetic_data(likelihood=ss.poisson())):
+        assert frame["place"][0] == "=1+1" and "'=1+1" in cells(frame.to_csv())
+
+
+def test_a_branching_process_counts_its_cases_once_in_a_population():
+    everyone = S.n + I.n + R.n
+    members = dict(summed=everyone, joined=(S | I | R).n, share=I.n / everyone, ever=I.n + R.n, init_n=10)
+    disease = ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, **members)
+    results = ss.Sim(disease, branching=True, total_pop=1000, stop=10, solver="ode").run().results
+    people, infected = np.asarray(results.S), 10 * np.exp(0.2 * np.arange(11))
+    assert np.ptp(people) == 0
+    np.testing.assert_allclose([results.summed, results.joined], [people, people])
+    np.testing.assert_allclose(results.share, infected / people, rtol=1e-4)
+    np.testing.assert_allclose(results.ever, 1.5 * infected - 5, rtol=1e-4)

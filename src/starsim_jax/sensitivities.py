@@ -19,14 +19,14 @@ def gradient(model: Model, of: str | Callable[[Results], Any], pars: Sequence[st
     start = {name: model.pars[name] for name in (resolve(each, model.pars, "parameter") for each in wanted)}
 
     def value(values: dict[str, Any]) -> Any:
-        results = model(values)
+        results = model.at_same_R0(values)()
         output: Any = results[of] if isinstance(of, str) else of(results)
         return jnp.asarray(getattr(output, "values", output), float)
 
     model.raise_unless_ok(model().status)
     if model.solver.is_random:
         # Outside jit, a refusal is a plain exception.
-        jax.jvp(lambda values: guarded(*model.with_pars(values).seeded(None)).pars, (start,), (start,))
+        jax.jvp(lambda values: guarded(*model.at_same_R0(values).seeded(None)).pars, (start,), (start,))
     outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
     slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
     return {short: np.asarray(slopes[name])[()] for name, short in short_names(model.pars).items() if name in slopes}

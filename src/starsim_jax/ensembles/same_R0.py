@@ -1,77 +1,89 @@
 """Refusing scenarios whose other contacts or beta would all be scaled back to one `R0=`."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..model.mixing import Network
-from ..model.parameters import Par, plain_value
+from ..errors import CapabilityError
 from ..program.lowering import Lowered
 from ..program.names import is_among
 from ..program.nodes import ONE
 from ..program.program import Course
-from ..program.rescaling import R0_parameters, changed_parameters, refuse_rescaling, refuse_undone
+from ..program.rescaling import R0_parameters, differs, refuse_rescaling, refuse_undone_points, transmission_level
 
 
-def _states_R0(course: Course, pars: Mapping[str, Any]) -> bool:
-    return any(is_among(name, R0_parameters(course)) for name in pars)
+def _declares_R0(sim: Any) -> bool:
+    return any(disease.options["R0"] is not None for disease in sim.scenario.diseases)
 
 
-def refuse_undone_changes(sim: Any, changes: Mapping[str, Any]) -> None:
-    """Check the arguments of `sim.new()`. With other diseases or groups, the copy is another model, and no scenario."""
-    if not any(disease.options["R0"] is not None for disease in sim.scenario.diseases):
-        return
-    if changes.keys() & {"modules", "diseases", "stratify", "total_pop", "people"}:
-        return
-    pars, given = changes.get("pars") or {}, changes.get("networks", sim.pars.networks)
-    before, after = (
-        {x for x in (each if isinstance(each, list | tuple) else [each]) if isinstance(x, Network)}
-        for each in (sim.pars.networks, given)
-    )
-    # Without networks, beta is not per contact, so there is no level of it to keep.
-    if before and after and before != after:
-        for course in (x for x in sim.lowered.program.courses if x.R0 and not _states_R0(x, pars)):
-            refuse_rescaling(course.family, "The copy has other networks")
+def refuse_undone_changes(sim: Any, copy: Any, changes: Mapping[str, Any]) -> None:
+    """Check the `copy` that `sim.new(**changes)` made."""
+    pars = changes.get("pars") or {}
     # Lowering checks all of a sim's `pars` together, and so would take an earlier R0 as given beside these.
-    if pars and sim.pars.pars:
-        lowered = sim.lowered
-        values = {
-            full: value.value if isinstance(value, Par) else plain_value(value, par.unit, name)
-            for name, value in pars.items()
-            for full, par in lowered.parameters.items()
-            if is_among(name, [full]) and not (isinstance(value, Par) and value.is_fitted)
-        }
-        restated = {
-            x: 0 for course in lowered.program.courses if _states_R0(course, pars) for x in R0_parameters(course)
-        }
-        refuse_undone(lowered.program, lowered.values, values | restated)
+    is_open = (pars and sim.pars.pars) or changes.keys() & {"modules", "diseases", "networks"}
+    if not (is_open and _declares_R0(sim) and _declares_R0(copy)):
+        return
+    try:
+        before, after = sim.lowered, copy.lowered
+    except (ValueError, TypeError, CapabilityError):
+        # Either may yet be completed, as by `stratify`. If it is not, its run raises this.
+        return
+    for disease in _rescaled(before, after, list(pars)):
+        refuse_rescaling(disease, "The copy has other contacts or transmission")
 
 
 def refuse_undone_scenarios(sims: Mapping[Any, Any], sweep: Mapping[str, np.ndarray]) -> None:
-    """Check the scenarios of `ss.parallel` against the first, and the first point of a sweep against the others."""
-    (first, base), *others = sims.items()
-    for course in (course for course in base.lowered.program.courses if course.R0 and not _states_R0(course, sweep)):
-        for name, values in sweep.items():
-            for value in values if name in dict(course.rescaled) else ():
-                refuse_undone(base.lowered.program, base.lowered.values, {name: value})
-    for name, sim in others:
-        for mine, theirs in itertools.product(base.lowered.program.courses, sim.lowered.program.courses):
-            is_stated = _states_R0(mine, base.pars.pars) or _states_R0(theirs, sim.pars.pars)
-            if mine.R0 and theirs.R0 and not is_stated and _are_alike(base.lowered, mine, sim.lowered, theirs):
-                networks = [{x.name for x in each.scenario.networks} for each in (base, sim)]
-                changed = ["their networks"] * (all(networks) and networks[0] != networks[1])
-                for what in (*changed, *changed_parameters(mine, base.lowered.values, sim.lowered.values)):
-                    refuse_rescaling(mine.family, f"The scenarios {first!r} and {name!r} differ in {what}")
+    """Check the points of a sweep against each scenario of `ss.parallel`, and the scenarios against each other."""
+    declaring = {name: sim for name, sim in sims.items() if _declares_R0(sim)}
+    for lowered in (sim.lowered for sim in declaring.values()):
+        refuse_undone_points(lowered.program, lowered.values, lowered.constants, sweep)
+    # Scenarios that pass have the same level as the first of their kind, so only that one need be compared with.
+    firsts: dict[Any, Any] = {}
+    for name, sim in declaring.items():
+        for first, base in firsts.items():
+            for disease in _rescaled(base.lowered, sim.lowered, [*base.pars.pars, *sim.pars.pars]):
+                refuse_rescaling(disease, f"The scenarios {first!r} and {name!r} differ in contacts or transmission")
+        if not any(_settings(base.lowered) == _settings(sim.lowered) for base in firsts.values()):
+            firsts[name] = sim
 
 
-def _are_alike(a: Lowered, mine: Course, b: Lowered, theirs: Course) -> bool:
-    """Whether two sims have one disease, with one R0, in one population."""
+def _settings(lowered: Lowered) -> dict[int, list[Any]]:
+    """For each disease with `R0=`, what another sim's must share to be a scenario of it, and not another model."""
+    program, timeline = lowered.program, lowered.scenario.timeline
 
-    def figures(lowered: Lowered, course: Course) -> list[Any]:
-        program, nodes = lowered.program, (course.healthy.sum(range(lowered.program.added)), course.R0 or ONE)
+    def setting(course: Course) -> list[Any]:
+        nodes = course.healthy.sum(range(program.added)), course.R0 or ONE
         numbers = (np.asarray(lowered.context.number(node)).ravel().tolist() for node in nodes)
-        return [course.name, program.dimensions[program.added :], *numbers]
+        # Without networks, beta is not per contact, so there is no level of it to keep.
+        frame = program.dimensions[program.added :], timeline.start, timeline.unit, bool(lowered.scenario.networks)
+        return [course.name, course.states, *frame, *numbers]
 
-    return figures(a, mine) == figures(b, theirs)
+    return {index: setting(x) for index, x in enumerate(program.courses) if x.R0 and not program.hides_R0}
+
+
+def _rescaled(a: Lowered, b: Lowered, stated: list[str]) -> Iterator[str]:
+    """The diseases that transmit otherwise in two sims, and get another factor for it, unless R0 is `stated`."""
+    for (i, setting), (j, other) in itertools.product(_settings(a).items(), _settings(b).items()):
+        mine, theirs = a.program.courses[i], b.program.courses[j]
+        if setting != other or any(is_among(name, R0_parameters(mine) + R0_parameters(theirs)) for name in stated):
+            continue
+        own = {*mine.rescaled, *theirs.rescaled}
+        if _declared(a) == _declared(b) and all(_is_same(a.values.get(x), b.values.get(x)) for x in own):
+            continue
+        # Durations and the like are meant to be absorbed, so both sims get the same ones.
+        kept = {x.name: a.values[x.name] for x in set(a.program.parameters) & set(b.program.parameters)}
+        values = b.values | {name: value for name, value in kept.items() if name not in own}
+        levels = transmission_level(a.program, i, a.values, a.constants)
+        others = transmission_level(b.program, j, values, b.constants)
+        if all(x.shape != y.shape or differs(x, y).any() for x, y in zip(levels, others, strict=True)):
+            yield mine.family
+
+
+def _declared(lowered: Lowered) -> list[int]:
+    return [id(each) for each in (*lowered.scenario.diseases, *lowered.scenario.networks)]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b))

@@ -90,7 +90,7 @@ class ScriptedJob(BaseJob):
         swept, keys = self.inputs(np.array([run]))
         values = {name: each[0] for name, each in swept.items()}
         own = {**self.fixed, **{name: values.pop(name) for name in swept if name in self._own_names}}
-        model = dataclasses.replace(self.model, solver=self._solver).with_pars(values)
+        model = dataclasses.replace(self.model, solver=self._solver).at_same_R0(values)
         self._solver, results = finished_run(self.lowered, model, keys[0], own)
         return results
 

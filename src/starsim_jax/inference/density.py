@@ -28,7 +28,7 @@ class LogDensity(Posterior):
         return sum(self.once("terms", lambda: jax.jit(self.terms))(x, evidence), jnp.zeros(()))
 
     def run(self, values: Mapping[str, Value]) -> Results:
-        return self.model(self.of_model(values))
+        return self.model.at_same_R0(self.of_model(values))()
 
     def likelihood_of_run(self, values: Mapping[str, Value], evidence: Evidence) -> Value:
         return self.log_likelihood(values, evidence, self.expected_in(self.run(values)))

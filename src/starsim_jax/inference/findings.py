@@ -9,6 +9,7 @@ import numpy as np
 
 from ..devices import on_first
 from ..keys import random_keys
+from ..program.rescaling import restated_R0
 from .density import LogDensity
 from .filtering.passes import Filter
 from .methods.base import Method, Outcome, team_for
@@ -37,9 +38,10 @@ class Findings:
 
     @property
     def model_values(self) -> dict[str, Any]:
-        """Those of `values` that the sim reads, and not a prior or a likelihood."""
+        """Those of `values` that the sim reads, and not a prior or a likelihood; and any R0 that held at them."""
         own = {*self.posterior.model.pars, *parameters_in_code(self.method.sim)}
-        return {name: value for name, value in self.values.items() if name in own}
+        held = {x: self.posterior.space.declared[x] for x in restated_R0(self.posterior.model.program, self.values)}
+        return {name: value for name, value in self.values.items() if name in own} | held
 
     def run(self, names: Mapping[str, str] | None = None, **changes: Any) -> Any:
         """The sim at `values`, with any `changes`, run. `names` has what the changed sim calls any of them."""

@@ -64,12 +64,11 @@ def refuse_unused(method: Method, given: FitArguments) -> None:
             f"{with_priors[0]} has a prior, which cannot be weighed against the data without a likelihood. Give one, "
             "such as likelihood=ss.poisson(); or use method='abc'; or, to fit without priors, give priors=False."
         )
-    for name, disease in cancelled_parameters(method.sim.lowered.context):
-        if name in posterior.space.fitted:
-            raise ValueError(
-                f"{name} cannot be fitted, since R0= of {disease} sets the level of transmission whatever its value. "
-                "Fit R0 in its place, or leave out R0=."
-            )
+    for name, disease in cancelled_parameters(posterior.model.program, posterior.space.fitted):
+        raise ValueError(
+            f"{name} cannot be fitted, since R0= of {disease} sets the level of transmission whatever its value. "
+            "Fit R0 in its place, or leave out R0=."
+        )
 
 
 def log_density(sim: Fittable, pars: Any, likelihood: Any, weights: Any) -> LogDensity:

@@ -16,6 +16,7 @@ from ..program.lowering import Lowered
 from ..program.names import resolve, short_names
 from ..program.nodes import Node, evaluate, walk
 from ..program.program import Program, Readout
+from ..program.rescaling import restated_R0
 from ..results.alignment import Aligned, align
 from ..results.data import SimData
 from ..results.results import Results
@@ -161,6 +162,9 @@ def with_chosen(sim: Fittable, pars: Any) -> tuple[Fittable, dict[str, Par | Non
     """The sim with any bounds that `pars` adds, and the parameters that it names."""
     chosen = chosen_parameters(sim.lowered, pars)
     overrides = model_overrides(sim.lowered, chosen)
+    # In a fit, R0 holds at every value, and so at a new start.
+    moved = [x for x, par in overrides.items() if par.value is not sim.lowered.parameters[x].value]
+    overrides = {x: sim.lowered.parameters[x] for x in restated_R0(sim.lowered.program, moved)} | overrides
     return sim.new(pars=overrides) if overrides else sim, chosen
 
 

@@ -1,20 +1,11 @@
 """The textbook models. Each value may be a number in the sim's unit, or anything else that its slot takes."""
 
-from numbers import Real
 from typing import Any
 
 from ..model.parameters import par
 from ..model.transitions import State, Transition, dead, states
 from ..program.disease import Disease
-from .options import completed
-
-_BETA = 0.3
-
-
-def _beta(beta: Any, options: dict[str, Any]) -> Any:
-    if isinstance(beta, Real) and beta not in (_BETA, 1) and options.get("R0") is not None:
-        raise ValueError(f"beta={beta} would be ignored, since R0= sets the level of transmission. Give one of them.")
-    return beta
+from .options import BETA, checked_beta, completed
 
 
 def _removal(source: State, dest: State, dur_inf: Any, p_death: Any) -> Transition:
@@ -25,10 +16,10 @@ def _removal(source: State, dest: State, dur_inf: Any, p_death: Any) -> Transiti
 class SIR(Disease):
     """Susceptible, infectious, recovered. A share `p_death` die instead of recovering. 1% start infectious."""
 
-    def __init__(self, beta: Any = _BETA, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
+    def __init__(self, beta: Any = BETA, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I, R = states("S I R")
         super().__init__(
-            infection=S >> I @ _beta(beta, options) * I,
+            infection=S >> I @ checked_beta(beta, options) * I,
             recovery=_removal(I, R, dur_inf, p_death),
             **completed(SIR, options),
         )
@@ -37,10 +28,10 @@ class SIR(Disease):
 class SIS(Disease):
     """Susceptible, infectious, and susceptible again."""
 
-    def __init__(self, beta: Any = _BETA, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
+    def __init__(self, beta: Any = BETA, dur_inf: Any = 10.0, p_death: Any = None, **options: Any) -> None:
         S, I = states("S I")
         super().__init__(
-            infection=S >> I @ _beta(beta, options) * I,
+            infection=S >> I @ checked_beta(beta, options) * I,
             recovery=_removal(I, S, dur_inf, p_death),
             **completed(SIS, options),
         )
@@ -50,11 +41,11 @@ class SEIR(Disease):
     """An SIR with a latent period of `dur_exp`."""
 
     def __init__(
-        self, beta: Any = _BETA, dur_exp: Any = 5.0, dur_inf: Any = 10.0, p_death: Any = None, **options: Any
+        self, beta: Any = BETA, dur_exp: Any = 5.0, dur_inf: Any = 10.0, p_death: Any = None, **options: Any
     ) -> None:
         S, E, I, R = states("S E I R")
         super().__init__(
-            infection=S >> E @ _beta(beta, options) * I,
+            infection=S >> E @ checked_beta(beta, options) * I,
             onset=Transition(E, I, dur=par(dur_exp, name="dur_exp")),
             recovery=_removal(I, R, dur_inf, p_death),
             **completed(SEIR, options),

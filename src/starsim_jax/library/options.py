@@ -2,14 +2,27 @@
 
 import inspect
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from ..errors import unknown
 from ..model.disease import OPTIONS, Shares, is_result
-from ..model.expressions import as_expr
+from ..model.expressions import Number, as_expr
+from ..model.units import Quantity
 
 # The states of these models that are not infected people.
 _NOT_CASES = {"S", "R", "W", "Sm", "Em", "Im"}
+BETA = 0.3
+
+
+def checked_beta(beta: Any, options: Mapping[str, Any]) -> Any:
+    """`R0=` leaves no part to a beta that is one number, with or without a unit."""
+    number = as_expr(beta.value if isinstance(beta, Quantity) else beta) if options.get("R0") is not None else None
+    if isinstance(number, Number) and not np.ndim(number.value) and not (isinstance(beta, Real) and beta in (BETA, 1)):
+        raise ValueError(f"beta={beta} would be ignored, since R0= sets the level of transmission. Give one of them.")
+    return beta
 
 
 def completed(

@@ -53,10 +53,14 @@ def spectral_radius(matrix: Value) -> Value:
 
 
 class NextGeneration(NamedTuple):
-    """The cases of each kind (rows) that one of each kind (columns) causes. A kind is a first state and a group."""
+    """The cases of each kind (rows) that one of each kind (columns) causes. A kind is a first state and a group.
+
+    `rates` has the cases of each kind that one person in each infected compartment causes in a unit of time.
+    """
 
     matrix: Value
     is_linear: Value
+    rates: Value
 
     def where_defined(self, numbers: Value) -> Value:
         return jnp.where(jnp.isfinite(numbers) & self.is_linear, numbers, jnp.nan)
@@ -94,9 +98,9 @@ def next_generation(program: Program, index: int, known: Known) -> NextGeneratio
         flow for flow in entering if flow.source is None and not flow.spares_source and flow.dest in course.things
     ]
     infections = [flow for flow in entering if flow not in shedding]
-    if not infections:
-        return NextGeneration(jnp.zeros((math.prod(course.shape),) * 2), False)
     size, groups = matrix_size(course), math.prod(course.shape)
+    if not infections:
+        return NextGeneration(jnp.zeros((groups, groups)), False, jnp.zeros((groups, size)))
     what = f"The next-generation matrix of {size:,} infected compartments"
     require_memory(4 * size * course.compartments * groups, what, "Use fewer groups or stages")
     entries = sorted({flow.dest for flow in infections if flow.dest is not None})
@@ -141,7 +145,7 @@ def next_generation(program: Program, index: int, known: Known) -> NextGeneratio
     nobody = jnp.zeros(size)
     transmission = jax.jacfwd(new_cases)(nobody)
     time_spent = jnp.linalg.solve(-jax.jacfwd(progress)(nobody), jax.jacfwd(arrive)(jnp.zeros(len(entries) * groups)))
-    return NextGeneration(transmission @ time_spent, _is_linear(new_cases, transmission, course, held))
+    return NextGeneration(transmission @ time_spent, _is_linear(new_cases, transmission, course, held), transmission)
 
 
 def _held_fixed(known: Known) -> Known:
@@ -179,7 +183,11 @@ def at_start(program: Program, known: Known) -> Known:
 
 
 def basic_reproduction_number(program: Program, index: int, known: Known) -> Value:
-    """R0: at the start, with everyone in the first state, no modifier, and any cycles at their average."""
+    return reproduction_number(program, index, disease_free(program, index, known))
+
+
+def disease_free(program: Program, index: int, known: Known) -> Known:
+    """Where R0 is taken: the start, with everyone in the first state, no modifier, and cycles at their average."""
     known = known | at_time(program, known, np.array(program.timeline.start))
     known |= {node: jnp.zeros(node.shape) for node in program.nodes("intervention")}
     for each, course in enumerate(program.courses):
@@ -189,7 +197,7 @@ def basic_reproduction_number(program: Program, index: int, known: Known) -> Val
         known[cycle] = evaluate(cycle.args[1], dict(known))
     if program.courses[index].things - program.courses[index].infected:
         known |= _things_at_rest(program, index, known)
-    return reproduction_number(program, index, known)
+    return known
 
 
 def _things_at_rest(program: Program, index: int, known: Known) -> Known:

@@ -110,7 +110,7 @@ class Filter:
     def split(self, model: Model, values: Mapping[str, Value]) -> tuple[Model, dict[str, Value]]:
         """The model at those of the values that are its own, and the others, which are the likelihoods'."""
         others = {name: value for name, value in values.items() if name not in model.pars}
-        return model.with_pars(self.posterior.of_model(values)), others
+        return model.at_same_R0(self.posterior.of_model(values)), others
 
     def compiled(self, paths: int) -> SharedJit:
         """`run`, with so many paths."""

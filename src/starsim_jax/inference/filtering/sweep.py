@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior, model: Model, values: Mapping[str, Value]) -> "Setting":
-        model = model.with_pars(posterior.of_model(values))
+        model = model.at_same_R0(posterior.of_model(values))
         every = posterior.space.declared | model.pars | dict(values)
         return cls(model, model.known(), [each.arguments(every) for each in posterior.comparisons])
 

@@ -50,8 +50,8 @@ class Ascending:
     def at(self, x: np.ndarray, covariance: np.ndarray, is_free: np.ndarray) -> Ascent:
         """The start of an ascent. Raises `CapabilityError` where the gradient would be wrong."""
         model, values = self.sieve.model, self.posterior.of_model(self.posterior.transformed(x)[0])
-        model, moving = model.with_pars(values), {x: y for x, y in values.items() if x not in self.held}
-        jax.jvp(lambda each: guarded(model.with_pars(each), np.zeros(2, np.uint32)).pars, (moving,), (moving,))
+        model, moving = model.at_same_R0(values), {x: y for x, y in values.items() if x not in self.held}
+        jax.jvp(lambda each: guarded(model.at_same_R0(each), np.zeros(2, np.uint32)).pars, (moving,), (moving,))
         is_free = is_free & ~self.posterior.space.mask(self.held)
         variances, directions = np.linalg.eigh(covariance * np.outer(is_free, is_free))
         root = is_free[:, None] * (directions * np.sqrt(np.clip(variances, 1e-12, None))) @ directions.T

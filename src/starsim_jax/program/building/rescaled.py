@@ -1,31 +1,20 @@
 """Which parameters set the level of transmission, and so are cancelled by a disease's `R0=`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...model.expressions import ONE, Expr, NonLinearError, factors, linear_terms
-from ...model.parameters import Par
 from ...model.transitions import Count, States
-from ...model.varying import Noise, RandomWalk, Seasonal, Stack, TimeSeries
-from ..compiling.context import Context
+from ..leaves import scale_node
+from ..nodes import Node, walk
+from ..program import Block, Program, nodes_in
 from ..survey.slots import Slot
 from ..survey.targets import FACTORS
+from .flows import FlowBuilder
 
 _SOURCES = (States, Count)
-
-
-def _at_start(expr: Expr, is_series: bool = False) -> Iterator[tuple[Par, bool]]:
-    """The parameters that R0 reads in a value, and whether each holds all the values of a time series."""
-    match expr:
-        case Par():
-            yield expr, is_series
-        case TimeSeries(values=Stack(levels)):
-            yield from _at_start(levels[0])
-        case TimeSeries(values=values):
-            yield from _at_start(values, True)
-        case Seasonal(mean=level) | RandomWalk(start=level):
-            yield from _at_start(level, is_series)
-        case _ if not isinstance(expr, Noise):
-            yield from (found for child in expr.children() for found in _at_start(child, is_series))
+# Operations that are linear in each argument, and in all of their arguments together.
+_PRODUCTS = {"multiply", "matmul", "contract"}
+_SUMS = {"add", "subtract", "sum", "reshape", "select", "along", "stack", "transpose", "cycle", "not_negative"}
 
 
 def _betas(rate: Expr) -> list[Expr]:
@@ -35,6 +24,7 @@ def _betas(rate: Expr) -> list[Expr]:
         try:
             weights = [weight for weight, source in linear_terms(part, _SOURCES) if source is not None]
         except NonLinearError:
+            found.append(part)
             continue
         if not part.holds(_SOURCES):
             found.append(part)
@@ -43,51 +33,56 @@ def _betas(rate: Expr) -> list[Expr]:
     return found
 
 
-def _transmission(context: Context, course: int) -> dict[Slot, list[Expr]]:
-    name, networks = context.scenario.diseases[course].name, {x.name for x in context.scenario.networks}
-    rates = {Slot(name, each, "rate") for each in context.infections[course].transitions}
-    contacts = {Slot("", "", x) for x in networks} | {Slot(x, "", "n_contacts") for x in networks}
-    whole = contacts | {Slot(name, "", role) for role in FACTORS}
-    return {
-        slot: _betas(expr) if slot in rates else [expr] for slot, expr in context.slots.items() if slot in rates | whole
-    }
+def _parameters(structure: tuple[object, ...]) -> set[str]:
+    return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}
 
 
-def _read_elsewhere(context: Context, course: int, own: dict[Slot, list[Expr]]) -> set[Expr]:
-    name = context.scenario.diseases[course].name
-    others = (
-        x for slot, x in context.slots.items() if slot.module == name and slot not in own and slot.role != "value"
+def rescaled_parameters(flows: FlowBuilder, course: int, blocks: tuple[Block, ...]) -> tuple[str, ...]:
+    """`Course.rescaled`: what the infections read, less what describes a case's course. R0 is meant to absorb that."""
+    context, disease = flows.context, flows.context.scenario.diseases[course]
+    infection, networks = context.infections[course], [x.name for x in context.scenario.networks]
+    rates = {Slot(disease.name, each, "rate") for each in infection.transitions}
+    contacts = {slot for x in networks for slot in (Slot("", "", x), Slot(x, "", "n_contacts"))}
+    whole = contacts | {Slot(disease.name, "", role) for role in FACTORS}
+
+    def named_in(exprs: Iterable[Expr]) -> set[str]:
+        return {context.names[x] for expr in exprs for x in expr.walk() if x in context.names}  # type: ignore[index]
+
+    slots = context.slots.items()
+    levels = named_in(y for slot, x in slots if slot in rates | whole for y in (_betas(x) if slot in rates else [x]))
+    # What a function reads may be in no slot.
+    others = named_in(expr for slot, expr in slots if slot.role != "value") - levels
+    own, infected = [x for x in flows.flows if x.course == course], set(map(disease.states.index, infection.infected))
+    progress = (
+        *(x for x in own if x.source in infected and not x.infects),
+        *(x for x in blocks if x.state in infected),
     )
-    return {part for expr in others for part in expr.walk()}
+    return tuple(sorted(_parameters(tuple(x for x in own if x.infects)) - others - _parameters(progress)))
 
 
-def rescaled_parameters(context: Context, course: int) -> tuple[tuple[str, bool], ...]:
-    """`Course.rescaled`. One that is fitted gives transmission its shape, and R0 is meant to hold at all its values."""
-    own = _transmission(context, course)
-    elsewhere = _read_elsewhere(context, course, own)
-    found = {
-        context.names[par]: is_series
-        for exprs in own.values()
-        for expr in exprs
-        for par, is_series in _at_start(expr)
-        if par in context.names and par not in elsewhere
-    }
-    return tuple((name, is_series) for name, is_series in found.items() if not context.parameters[name].is_fitted)
+def _degree(node: Node, known: dict[Node, int | None]) -> int | None:
+    """The power of a common factor on the `known` leaves by which a node is multiplied; None if there is none."""
+    if node not in known:
+        degrees = [_degree(arg, known) for arg in node.args]
+        whole = [each for each in degrees if each is not None]
+        if len(whole) < len(degrees):
+            known[node] = None
+        elif node.op in _PRODUCTS or not any(whole):
+            known[node] = sum(whole)
+        elif node.op in ("divide", "inverse"):
+            known[node] = sum(whole[:-1]) - whole[-1]
+        else:
+            known[node] = whole[0] if node.op in _SUMS and len(set(whole)) == 1 else None
+    return known[node]
 
 
-def cancelled_parameters(context: Context) -> Iterator[tuple[str, str]]:
-    """Each number that multiplies a whole rate of infection, and so has no effect under `R0=`; and its disease."""
-    for course, disease in enumerate(context.scenario.diseases):
-        rates = [Slot(disease.name, each, "rate") for each in context.infections[course].transitions]
-        if disease.options["R0"] is None or len(rates) != 1 or rates[0] not in context.slots:
-            continue
-        others = (x for slot, x in context.slots.items() if slot.role != "value" and slot[1:] != rates[0][1:])
-        elsewhere, rate = {part for expr in others for part in expr.walk()}, context.slots[rates[0]]
-        try:
-            has_imports = any(source is None for _, source in linear_terms(rate, _SOURCES))
-        except NonLinearError:
-            continue
-        for par in () if has_imports else (x for x, _ in factors(rate) if isinstance(x, Par)):
-            is_alone = par not in elsewhere and sum(part is par for part in rate.walk()) == 1
-            if is_alone and not context.parameter(par, rates[0]).shape and par not in context.modified:
-                yield context.names[par], disease.family
+def cancelled_parameters(program: Program, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each of these numbers that `R0=` cancels wherever it is read, so that it has no effect; and its disease."""
+    parameters = {each.name: each for each in program.parameters}
+    for name in names:
+        scaled = [index for index, course in enumerate(program.courses) if name in course.rescaled]
+        for power in (1, -1) if scaled and not parameters[name].shape else ():
+            known: dict[Node, int | None] = {parameters[name].node: power, **{scale_node(x): -1 for x in scaled}}
+            parts = (program.courses, program.flows, program.pulses, program.counters, program.outcomes)
+            if all(_degree(node, known) == 0 for node in nodes_in((*parts, program.readouts))):
+                yield name, program.courses[scaled[0]].family

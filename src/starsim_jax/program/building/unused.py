@@ -1,11 +1,13 @@
 """Refusing what was declared but would change nothing."""
 
+import numpy as np
+
 from ...errors import refuse, unknown
 from ...model.disease import OPTIONS
 from ...model.distributions import Distribution
-from ...model.expressions import ByNetwork
+from ...model.expressions import ByNetwork, Expr
 from ...model.modifiers import modify
-from ...model.parameters import Par
+from ...model.parameters import Par, fitted_to
 from ...model.transitions import States
 from ...model.varying import By
 from ..compiling.context import Context
@@ -61,14 +63,31 @@ def refuse_idle_modifiers(context: Context, program: Program) -> None:
         )
 
 
-def refuse_unread_values(context: Context, program: Program) -> None:
-    """A number given to `ss.Disease` by a keyword that nothing reads is a misspelt option.
-
-    Nor may `pars=` give a value whose effect `R0=` takes away.
-    """
+def refuse_undone_overrides(context: Context, program: Program) -> None:
+    """`pars=` may not give a value whose effect `R0=` takes away."""
     given = [resolve_parameter(name, context.parameters) for name in context.scenario.overrides]
-    declared = {name: par.value for par, name in context.names.items()}
-    refuse_undone(program, declared, {name: context.parameters[name].value for name in given})
+    values, declared = (
+        {name: par.value for name, par in context.parameters.items()},
+        {x: y for y, x in context.names.items()},
+    )
+    before = values | {name: fitted_to(np.shape(values[name]), declared[name].value, name) for name in given}
+    refuse_undone(program, before, tuple(context.constants.values()), {name: values[name] for name in given})
+
+
+def _read_by_fits(context: Context) -> list[Expr]:
+    """The arguments of the priors, and of the likelihoods that outcomes declare."""
+    found = [x.likelihood for disease in context.scenario.diseases for x in disease.outcomes.values()]
+    found += [par.prior for par in (*context.names, *context.parameters.values())]
+    arguments: list[Expr] = []
+    while found:
+        own = [x for x in getattr(found.pop(), "arguments", {}).values() if isinstance(x, Expr)]
+        found += [part.prior for each in own for part in each.walk() if isinstance(part, Par)]
+        arguments += own
+    return arguments
+
+
+def refuse_unread_values(context: Context, program: Program) -> None:
+    """A value given to `ss.Disease` by a keyword that nothing reads is a misspelt option."""
     read = {node.data for node in program.nodes("par")}
     for disease in context.scenario.diseases:
         # Python may read any of them.
@@ -81,9 +100,9 @@ def refuse_unread_values(context: Context, program: Program) -> None:
                 )
     reported = {(each.module, each.name) for each in program.readouts}
     for slot, value in () if context.supplies or context.scenario.code else context.slots.items():
-        if slot.role == "value" and slot[:2] not in reported and isinstance(value, ByNetwork | By | Distribution):
+        if slot.role == "value" and slot[:2] not in reported and isinstance(value, ByNetwork | By | Distribution | Par):
             own = {context.names.get(part) for part in value.walk() if isinstance(part, Par)}
-            others = (expr for other, expr in context.slots.items() if other.role != "value")
+            others = [expr for other, expr in context.slots.items() if other.role != "value"] + _read_by_fits(context)
             if own.isdisjoint(read) and not any(part is value for expr in others for part in expr.walk()):
                 refuse(
                     TypeError(
