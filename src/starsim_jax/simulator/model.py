@@ -73,11 +73,12 @@ class Model(eqx.Module, Displayed):
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
         """The results from `start` to `stop`, with `pars` in place of the model's own values."""
-        return self.stoppable(pars, key, None if self.solver.is_random else stop_flag())
+        model = self if pars is None else self.with_pars(pars)
+        return model.stoppable(None, key, None if self.solver.is_random else stop_flag())
 
     def stoppable(self, pars: Mapping[str, Any] | None, key: Value, flag: Value) -> Results:
-        """The same, with a flag from `stop_flag()` or None, by which Ctrl-C ends an ODE's run."""
-        model, program, solver = self if pars is None else self.with_pars(pars), self.program, self.solver
+        """The same, with a flag from `stop_flag()` or None, by which Ctrl-C ends an ODE's run. `R0=` holds."""
+        model, program, solver = self if pars is None else self.at_same_R0(pars), self.program, self.solver
         if solver.is_random:
             key, solver = key_words(self.seed if key is None else key), solver.with_current_limits()
             model = guarded(model, key)
@@ -102,9 +103,14 @@ class Model(eqx.Module, Displayed):
         """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
         return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
 
+    def at_same_R0(self, pars: Mapping[str, Any] | None) -> Model:
+        """As `with_pars`, for values at which any `R0=` is meant to hold, such as a fit's."""
+        values = by_full_name(pars, self.program.parameters, resolve_parameter)
+        return dataclasses.replace(self, pars=self.pars | values) if values else self
+
     def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
         values = by_full_name(pars, self.program.parameters, resolve_parameter)
-        refuse_undone(self.program, self.pars, values)
+        refuse_undone(self.program, self.pars, self.constants, values)
         return values
 
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:

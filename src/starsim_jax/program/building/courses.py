@@ -51,7 +51,7 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
         disease.family,
         disease.is_disease,
         frozenset(map(disease.states.index, disease.midway)),
-        rescaled=() if R0 is None else rescaled_parameters(context, index),
+        rescaled=() if R0 is None else rescaled_parameters(flows, index, blocks),
         seeding=start.seeding,
     )
 
