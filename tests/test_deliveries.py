@@ -31,7 +31,7 @@ def test_a_treatment_on_infection_is_part_of_the_flows_and_of_Rt():
         return solved(slopes, [9980, 20], np.arange(0, 141, 7))
 
     results, (susceptible, infectious) = sim.results, by_hand(0.6)
-    assert results.I.values == close(infectious)
+    assert results.I.values == close(infectious) and "inner" not in sim.describe()
     for name, share in dict(infection=1, reached=0.6, cured=0.3).items():
         assert results[name].cum().values == close(share * (9980 - susceptible))
     assert sim.model.R0() == pytest.approx(1.8) and results.Rt.values == close(0.7 * 1.8 * susceptible / 1e4)
@@ -79,9 +79,10 @@ def test_a_routine_treatment_meets_each_case_as_it_begins(capacity):
     assert results.I.values[1:] == close(wanted[1:])
 
 
-def test_a_round_makes_people_eligible_for_a_routine_listed_before_it():
+@pytest.mark.parametrize("when", [7, ss.schedule(start=7)])
+def test_one_delivery_makes_people_eligible_for_a_routine_listed_before_it(when):
     routine = ss.vaccinate(ss.Vaccine(), who=E, coverage=0.5)
-    disease, moved = ss.Disease(S, E >> R @ 5.0), ss.Delivery(S >> E, when=7, coverage=0.3)
+    disease, moved = ss.Disease(S, E >> R @ 5.0), ss.Delivery(S >> E, when=when, coverage=0.3)
     results = ss.Sim(disease, interventions=[routine, moved], stop=14, dt=7).run().results
     assert results.vaccinate.reached.values == close([0, 0, 1500])
 
@@ -111,6 +112,10 @@ def test_what_a_delivery_could_not_use_is_refused():
     death = I >> ss.dead @ 0.1
     with pytest.raises(ValueError, match="would reach nobody"):
         ss.Sim(ss.Disease(S >> I @ 0.1, death=death), interventions=ss.Delivery(when=ss.on(death))).init()
+    with pytest.raises(ValueError, match="delivery and delivery_2 would set each other off without end"):
+        ss.Sim(ss.Disease(S, R, S >> I @ 0.1), interventions=[ss.Delivery(S >> R), ss.Delivery(R >> S)]).init()
+    with pytest.raises(ValueError, match="Give a share as coverage="):
+        ss.Sim(ss.SIR(), interventions=ss.vaccinate(ss.Vaccine(), who=lambda sim: 0.3)).init()
     with pytest.raises(ValueError, match="trace= of delivery is empty"):
         ss.Delivery(when=ss.on(death), trace=[])
     with pytest.raises(TypeError, match=r"leaky= of ss\.Vaccine is True or False, not 0\.3"):

@@ -4,7 +4,6 @@ It is a pass over a finished program, so no solver knows of it. The deliveries' 
 eligible when a delivery starts, and for moves that are not flows.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import refuse
+from ...errors import CapabilityError, refuse
 from ...model.products import Vaccine
 from ..compiling.context import Context
 from ..compiling.timing import at_step_start
@@ -24,8 +23,8 @@ from ..program import EVERYONE, Flow, Program, Pulse, Shift
 from ..survey.additions import MissingError, Needs
 from .support import Support, after_shift, moved_by
 
-# Beyond this many parts of one flow, compiling would take longer than short steps do.
-_MOST_PARTS = 64
+# More parts of one flow would take too long to compile.
+_MOST_PARTS = 256
 # Arrivals skip a queue while this share of its capacity is spare, and ever fewer of them do as it fills.
 _SPARE = 0.1
 
@@ -75,7 +74,7 @@ def with_deliveries_for_R0(context: Context, program: Program) -> Program:
 
 def _held(program: Program) -> Program:
     """At a time point, a pulse has the values of that time."""
-    timeline, own = program.timeline, {flow for pulse in program.pulses if pulse.follows for flow in pulse.flows}
+    timeline, own = program.timeline, {flow for pulse in program.pulses for flow in pulse.flows}
 
     def held(pulse: Pulse) -> Pulse:
         live = (*pulse.chances, *(program.flows[i].rate for i in pulse.flows)) if program.agents else ()
@@ -110,8 +109,8 @@ class _Splitter:
         self.gauges: dict[Flow, int] = {}
         self.is_complete = True
         self.occupied = [self._occupied(course) for course in range(len(program.courses))]
-        # Each flow of a round, and its pulse. The deliveries listed after that have their own turn.
-        self.rounds = {flow: i for i, x in self.pulses.items() if not x.follows for flow in x.flows}
+        # The pulse of each flow that has one. Such a flow is split only by earlier pulses: later ones have their turn.
+        self.pulse_of = {flow: i for i, x in self.pulses.items() if x.summons is None for flow in x.flows}
 
     def _occupied(self, index: int) -> list[np.ndarray]:
         """For each state, the groups that people can stay in, as far as the deliveries' own dimensions decide it."""
@@ -155,16 +154,20 @@ class _Splitter:
         """Go on to the first pulse whose chance this path has raised, until there is none."""
         flow, support = self.flows[index], self.support
         cells = support(flow.rate * path.share) != 0
-        cells = cells & (True if origin is None else self.occupied[flow.course][origin])
+        own, again = self.pulse_of.get(index, len(self.pulses)), dict[int, np.ndarray]()
+        if origin is not None:
+            is_there = self.occupied[flow.course][origin]
+            cells = cells & (support(self.pulses[own].chances[origin]) != 0 if own in self.pulses else is_there)
         for number, pulse in self.prompt.items():
-            if path.state is None or pulse.course != flow.course or number > self.rounds.get(index, math.inf):
+            if path.state is None or pulse.course != flow.course or number > own:
                 continue
             chance = after_shift(pulse.chances[path.state], path.shift)
-            before = support(ZERO if origin is None else pulse.chances[origin])
+            before = support(ZERO if origin is None or number == own else pulse.chances[origin])
             if not (cells & (support(chance) != 0) & (support(chance) != before)).any():
                 continue
-            if number in path.met:
-                self._note_return(number, path, cells, support(chance))
+            if number in path.met or number == own:
+                # After an event's own pulse, a later one clears the mark of being due.
+                again |= {} if number == own and pulse.follows == "event" else {number: support(chance)}
             elif self._can_fold(index, number, path):
                 yield from self._branches(index, origin, path._replace(met=path.met | {number}), number, chance)
                 return
@@ -172,15 +175,18 @@ class _Splitter:
                 self.is_complete = False
                 left = {i for i, other in self.prompt.items() if _delivery(other) == _delivery(pulse)}
                 path = path._replace(met=path.met | left)
+        for number, chances in again.items():
+            self._note_return(index, number, path, cells, chances)
         yield path
 
-    def _note_return(self, number: int, path: _Path, cells: np.ndarray, chance: np.ndarray) -> None:
+    def _note_return(self, index: int, number: int, path: _Path, cells: np.ndarray, chance: np.ndarray) -> None:
         """Those whom one delivery makes eligible again for another have their second turn at the next step."""
-        pulse, taken = self.pulses[number], [position for position, _ in path.taken]
+        pulse, taken = self.pulses[number], [index, *(position for position, _ in path.taken)]
         if not any(position in pulse.flows for position in taken):
             return
         self.is_complete = False
-        if pulse.limit is None and (cells & (chance == 1) & (self.support(path.share) == 1)).any():
+        share = path.share * self.flows[index].rate if index in self.pulse_of else path.share
+        if pulse.limit is None and (cells & (chance == 1) & (self.support(share) == 1)).any():
             names = dict.fromkeys(_delivery(x) for x in self.prompt.values() if set(x.flows) & set(taken))
             text = f"{' and '.join(names)} would set each other off without end. Give one of them rounds, in when=."
             refuse(ValueError(text))
@@ -213,7 +219,7 @@ class _Splitter:
     def _parts(self, index: int) -> list[tuple[int | None, _Path]]:
         """The source of each part of a flow, and its path; or nothing, if no delivery follows the flow."""
         flow, course = self.flows[index], self.program.courses[self.flows[index].course]
-        is_movable = flow.timing != "pulse" or index in self.rounds
+        is_movable = flow.timing != "pulse" or index in self.pulse_of
         if flow.dest is None or flow.spread or not is_movable:
             return []
         people = [state for state in range(len(course.states)) if state not in course.things]
@@ -222,7 +228,12 @@ class _Splitter:
             start = _Path(origin if flow.dest == EVERYONE else flow.dest, flow.dest, flow.shift)
             found[origin] = [x for _, x in zip(range(_MOST_PARTS + 1), self._paths(index, origin, start), strict=False)]
         if max(map(len, found.values())) > _MOST_PARTS:
-            self.is_complete = False
+            refuse(
+                CapabilityError(
+                    f"{flow.event} makes people due for so many deliveries at once that it has more than {_MOST_PARTS} "
+                    "outcomes. Use solver='abm', or give some of them rounds."
+                )
+            )
             return []
         if not any(path.taken for paths in found.values() for path in paths):
             return []

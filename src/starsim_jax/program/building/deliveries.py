@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CapabilityError
+from ...errors import CapabilityError, refuse
 from ...model.deliveries import Assignment, Result, Seeds
 from ...model.products import Treatment
 from ...model.schedules import On, Schedule, has_rounds
@@ -116,11 +116,10 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
         if is_fixed and not groups.services and not context.scenario.mobility:
             continue
         none, shares = groups.one_hot(axis, len(dimension) - 1), context.weights[axis]
+        taking = [who * (shares * groups.one_hot(axis, i)).sum([axis]) for i in range(len(dimension) - 1)]
         ends = [
-            UNMOVED._replace(share=(shares * groups.one_hot(axis, i)).sum([axis]), label=str(x)).then(
-                all_to(context, axis, i)
-            )
-            for i, x in enumerate(dimension.levels)
+            UNMOVED._replace(share=share, label=str(level)).then(all_to(context, axis, i))
+            for i, (level, share) in enumerate(zip(dimension.levels, [*taking, ONE - who], strict=True))
         ]
         for course in groups.acting(course for course, axes in enumerate(groups.axes) if axis in axes):
             people = context.scenario.diseases[course].people
@@ -303,6 +302,9 @@ class _Builder:
     ) -> list[Pulse]:
         """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
         axis = self.groups.added["offer", self.service.event]
+        for known in (x for x in map(self.context.number, wanted.values()) if x is not None):
+            if ((known > 0) & (known < 1)).any():
+                refuse(ValueError(f"who= of {self.service.label} must be true or false. Give a share as coverage=."))
         if self.follows:
             follow_changes_in(
                 self.context, [*wanted.values(), *([] if isinstance(self.delivery.when, Schedule) else [self.now])]

@@ -37,6 +37,8 @@ class Support:
             return evaluate(node, {})
         if node.op == "at_levels":
             return self(node.args[0]).take(node.data[1], node.data[0])
+        if node.op == "sum":
+            return self(node.args[0]).sum(node.data, keepdims=True)
         if node.op in _ARITHMETIC:
             with np.errstate(invalid="ignore"):
                 return _ARITHMETIC[node.op](*map(self, node.args))
