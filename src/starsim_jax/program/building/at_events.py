@@ -317,7 +317,7 @@ class _Splitter:
     def _misses_arrivals(self) -> bool:
         """Whether people can become due by being born in a litter, or by a move to a place that is drawn."""
         program = self.program
-        places = {x.axis for x in (*program.registers, *(flow.spread for flow in program.flows if flow.spread))}
+        places = {x.axis for x in program.registers} | {x.spread.axis for x in program.flows if x.spread}
         chances = [x for pulse in self.prompt.values() if pulse.follows == "entry" for x in pulse.chances]
         is_by_place = any(x.shape and x.shape[axis] > 1 for x in chances for axis in places)
         return is_by_place or bool(program.litters and self.prompt)
