@@ -10,11 +10,14 @@ from ..errors import waiving
 from ..inference.fit import Fit
 from ..model.bins import Bins
 from ..model.conditions import Condition
+from ..model.demography import birth
 from ..model.expressions import Function
 from ..model.mixing import Network
 from ..model.partnerships import Partnerships
+from ..model.schedules import has_rounds
 from ..model.stratifying import refuse_options
 from ..model.varying import By
+from ..program.survey.accuracy import accuracy_of
 from ..sim import Sim
 from ..solvers import binomial, tau
 
@@ -74,6 +77,8 @@ def _of_runs(sim: Sim) -> Iterator[str]:
     yield from _of_solver(sim)
     yield from _of_networks(sim)
     yield from _of_stays(sim)
+    yield from _of_times(sim)
+    yield from _of_code(sim)
 
 
 def _of_solver(sim: Sim) -> Iterator[str]:
@@ -106,6 +111,28 @@ def _of_stays(sim: Sim) -> Iterator[str]:
     plan = lowered.program.agents
     if plan and any(each.R0 is not None for each in lowered.program.courses) and any(x.dwell for x in plan.exits):
         yield "A new run takes R0= from each dwell time's own distribution, where other exits race it."
+
+
+def _of_times(sim: Sim) -> Iterator[str]:
+    scenario, program = sim.lowered.scenario, sim.lowered.program.stepped
+    if program.has_conveyors:
+        yield "A new run has seeds serve all of each fixed delay, and follows it in steps that may be finer than dt."
+    elif program.timeline.inner > 1:
+        yield "A new run takes several steps within each dt, so that dates, burn_in=, until= and delays keep their time."
+    if accuracy_of(scenario) == "written":
+        return
+    if program.registers:
+        yield "A new run makes a register's moves at their dates, and not at the end of their steps."
+    births = [*scenario.demography, *(x for each in scenario.diseases for x in each.events.values())]
+    if any(isinstance(each, birth) and has_rounds(each.when) for each in births):
+        yield "A new run has each round of births at its time, and not spread over a step."
+
+
+def _of_code(sim: Sim) -> Iterator[str]:
+    if any(each.holds(Function) for each in sim.lowered.context.slots.values()):
+        yield "A new run lands on any jumps in your functions of time, and follows plain Python through each step."
+    if any(vaccine.fading for vaccine in sim.scenario.vaccines):
+        yield "A new run reads a vaccine's waning function more finely than to the half step."
 
 
 def _differs_by_group(factor: Any) -> bool:
