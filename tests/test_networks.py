@@ -100,11 +100,12 @@ def test_push_pull_and_auto_give_the_same_run_and_the_same_log(law, is_even, mon
         ss.StaticNet(edges=pairs[:2000], direction="reverse", name="directed"),
     ]
     traits = {} if is_even else dict(rel_sus=ss.lognormal(1, 0.5), rel_trans=ss.gamma(mean=1, shape=2))
-    found = []
+    # In continuous time, independent ties always push.
+    found, step = [], "wholestep" if law == "independent" else "midstep"
     for threads, (transmission, kappa) in enumerate([("push", 1), ("pull", 1), ("auto", 0.1)], 1):
         monkeypatch.setattr(ss.options, "num_threads", threads)
         found.append(
-            ss.parallel(sirs(networks, ss.solvers.abm("midstep", transmission, kappa, law), **traits), 4).results
+            ss.parallel(sirs(networks, ss.solvers.abm(step, transmission, kappa, law), **traits), 4).results
         )
     assert [sorted(set(each.modes().flat)) for each in found] == [["push"], ["pull"], ["pull", "push"]]
     assert set(found[0].infection_log.to_df().route) == {"seed", "staticnet", "repeated", "directed"}
@@ -165,7 +166,9 @@ def test_infection_follows_the_ties_whatever_their_loops_and_repeats(pairs, dire
     )
     graph.add_node(0)
     assert times(sim) == nx.single_source_shortest_path_length(graph, 0)
-    assert not direction or set(sim.results.modes()) == {"pull"}
+    if direction:
+        whole = sim.new(solver=ss.solvers.abm("wholestep")).run()
+        assert set(whole.results.modes()) == {"pull"} and times(whole) == times(sim)
 
 
 def test_a_repeated_tie_counts_again():
@@ -309,7 +312,7 @@ def test_the_log_accounts_for_every_infection_and_draws_its_tree():
     log = sim.infection_log.to_df()
     assert (log.groupby("t").size().reindex(range(1, 61), fill_value=0) == sim.results["infection"].values[1:]).all()
     for row, case in log[log.t > 0].iterrows():
-        parent = log[(log.target == case.source) & (log.t < case.t)].iloc[-1]
+        parent = log[(log.target == case.source) & (log.index < row)].iloc[-1]
         assert case.generation == parent.generation + 1, row
     tree, bars = sim.infection_log.plot().axes
     assert log.offspring.sum() == len(log) - 3 and tree.get_title("left").endswith("the first 300")

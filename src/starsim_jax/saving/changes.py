@@ -86,6 +86,9 @@ def _of_solver(sim: Sim) -> Iterator[str]:
     if sim.lowered.program.agents:
         if any(scenario.step_of(each) != "wholestep" for each in scenario.diseases):
             yield "A new run moves agents in continuous time, with no lag from the step, and draws other numbers."
+        plan = sim.lowered.program.agents
+        if "wholestep" in plan.steps and plan.life:
+            yield "A new run draws deaths and transfers from the start of each whole step."
     elif isinstance(solver, tau) or (isinstance(solver, binomial) and solver.substeps is None):
         yield f"A new run by {solver} takes leaps that follow the epidemic, and so grows as fast as the exact process."
 
