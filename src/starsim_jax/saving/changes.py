@@ -16,10 +16,11 @@ from ..model.mixing import Network
 from ..model.partnerships import Partnerships
 from ..model.schedules import has_rounds
 from ..model.stratifying import refuse_options
-from ..model.varying import By
+from ..model.varying import By, Stack
+from ..program.nodes import Varies, slower_parts, walk
 from ..program.survey.accuracy import accuracy_of
 from ..sim import Sim
-from ..solvers import binomial, tau
+from ..solvers import binomial, gillespie, tau
 
 _RT = "Rt is now the mean of each place's own value, weighted by the infected, and not the eigenvalue."
 
@@ -69,7 +70,7 @@ def _of_fit(fit: Fit, has_changed: bool) -> Iterator[str]:
         yield "Its priors were ignored, for want of a likelihood, and a new fit raises."
     if has_changed:
         yield "Its projections are new runs at the values that it found, and it cannot be resumed."
-    if has_changed and "key" in fit._found.outcome.stats:
+    if has_changed and "key" in fit._found.outcome.stats and not fit.particles:
         yield "Its draws' keys no longer give the runs that matched the data, so its projections are not conditioned."
 
 
@@ -78,7 +79,10 @@ def _of_runs(sim: Sim) -> Iterator[str]:
     yield from _of_networks(sim)
     yield from _of_stays(sim)
     yield from _of_times(sim)
+    yield from _of_deliveries(sim)
     yield from _of_code(sim)
+    yield from _of_people(sim)
+    yield from _of_chance(sim)
 
 
 def _of_solver(sim: Sim) -> Iterator[str]:
@@ -91,6 +95,10 @@ def _of_solver(sim: Sim) -> Iterator[str]:
             yield "A new run draws deaths and transfers from the start of each whole step."
     elif isinstance(solver, tau) or (isinstance(solver, binomial) and solver.substeps is None):
         yield f"A new run by {solver} takes leaps that follow the epidemic, and so grows as fast as the exact process."
+    elif isinstance(solver, gillespie) and any(
+        each.varies > Varies.NEVER for each in slower_parts(sim.lowered.program.rates, Varies.WITH_COUNTS)
+    ):
+        yield "A new run by gillespie follows values in time within each step, and lands on their jumps."
 
 
 def _of_networks(sim: Sim) -> Iterator[str]:
@@ -121,7 +129,7 @@ def _of_times(sim: Sim) -> Iterator[str]:
     if program.has_conveyors:
         yield "A new run has seeds serve all of each fixed delay, and follows it in steps that may be finer than dt."
     elif program.timeline.inner > 1:
-        yield "A new run takes several steps within each dt, so that dates, burn_in=, until= and delays keep their time."
+        yield "A new run takes several steps within each dt, so that dates and delays keep their own time."
     if accuracy_of(scenario) == "written":
         return
     if program.registers:
@@ -131,8 +139,50 @@ def _of_times(sim: Sim) -> Iterator[str]:
         yield "A new run has each round of births at its time, and not spread over a step."
 
 
+def _of_deliveries(sim: Sim) -> Iterator[str]:
+    scenario, program = sim.lowered.scenario, sim.lowered.program
+    if any(each.follows for each in (*program.pulses, *program.stepped.pulses)):
+        yield (
+            "A new run delivers at each event's own time, and to everyone who passes through a routine's who=. Rt "
+            "includes those deliveries."
+        )
+    if accuracy_of(scenario) != "written" and any(x.capacity and not has_rounds(x.when) for x in scenario.deliveries):
+        yield "A new run spreads a capacity, or seeds, per unit time evenly through each step."
+
+
+def _of_people(sim: Sim) -> Iterator[str]:
+    lowered = sim.lowered
+    scenario, census = lowered.scenario, lowered.scenario.census
+    if census and census.splits:
+        yield "Its population had been misread, by each dimension's totals alone. A new run keeps every cell."
+    has_own_ages = scenario.people and scenario.people.has_ages
+    if scenario.as_agents and census and census.ages and (census.ages.names or not has_own_ages):
+        yield "A new run draws agents' ages from the bands of its population's table."
+    numbers = (expr for slot, expr in lowered.context.slots.items() if slot.role == "init_n")
+    if lowered.program.dimensions and any(each.holds((Bins, Stack)) for each in numbers):
+        yield "A new run shares a number in init_n= between the groups that it covers, and does not give it to each."
+    if lowered.context.groups.needs.unseen:
+        yield "A new run tracks its diseases jointly, so that they are in the same people."
+    if any(each.is_coupled for each in scenario.diseases):
+        yield "A new run seeds each strain only in those whom no other protects."
+
+
+def _of_chance(sim: Sim) -> Iterator[str]:
+    program, solver = sim.lowered.program, named_solver(sim.pars.solver)
+    if not (program.agents or (solver and solver.is_random)):
+        return
+    if program.dimensions[program.added :]:
+        yield "A new run draws the groups that its seeds are in."
+    if any("who are rounded to" in note.text for note in sim._remarks.notes):
+        yield "A new run starts with at least one of each seed."
+    if not program.agents and any(each.drawing for each in program.outcomes):
+        yield "A new run draws its outcomes, which were expected values."
+
+
 def _of_code(sim: Sim) -> Iterator[str]:
-    if any(each.holds(Function) for each in sim.lowered.context.slots.values()):
+    if sim.scenario.snapshot and any(
+        each.op in ("piece", "python") for each in walk(sim.lowered.program.stepped.rates)
+    ):
         yield "A new run lands on any jumps in your functions of time, and follows plain Python through each step."
     if any(vaccine.fading for vaccine in sim.scenario.vaccines):
         yield "A new run reads a vaccine's waning function more finely than to the half step."

@@ -180,7 +180,8 @@ def read_fit(reader: Reader, saved: Record) -> Fit:
         # Its own sim is not marked as refused, since whatever is asked of the fit runs that.
         own = sim.new() if WAIVED in vars(sim) else sim
         ready = prepared(own, arguments, quietly=True)
-        if reader.is_earlier and set(values) != _fitted_names(ready.method.posterior):
+        if set(values) != _fitted_names(ready.method.posterior):
+            # So it was fitted by the release of version 1, or resumed from such a fit.
             arguments = arguments._replace(only_named=True)
             ready = prepared(own, arguments, quietly=True)
     for error in errors:
