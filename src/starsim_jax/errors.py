@@ -48,7 +48,8 @@ def refuse_waived(parts: Iterable[Any]) -> None:
 @contextlib.contextmanager
 def waiving() -> Iterator[list[Exception]]:
     """Collect the errors that `refuse` would raise."""
-    token = _WAIVED.set(waived := [])
+    waived: list[Exception] = []
+    token = _WAIVED.set(waived)
     try:
         yield waived
     finally:

@@ -33,7 +33,7 @@ def listed_once(pairs: np.ndarray, weights: np.ndarray | None, names: Sequence[A
     if weights is not None:
         totals = [np.bincount(pair, weights * (is_back == way)) for way in (False, True)]
         is_even = np.bincount(pair, ~np.isclose(weights, weights[firsts][pair], rtol=1e-6, atol=0)) == 0
-        agree = (np.minimum(*rows) == 0) | is_even | np.isclose(*totals, rtol=1e-6, atol=0)
+        agree = (np.minimum(*rows) == 0) | is_even | np.isclose(totals[0], totals[1], rtol=1e-6, atol=0)
         for index in np.flatnonzero(~agree)[:1]:
             one, other = (int(end) if names is None else names[end] for end in sorted(pairs[firsts[index]]))
             refuse(
