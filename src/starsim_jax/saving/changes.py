@@ -163,6 +163,8 @@ def _of_people(sim: Sim) -> Iterator[str]:
         yield "A new run shares a number in init_n= between the groups that it covers, and does not give it to each."
     if lowered.context.groups.needs.unseen:
         yield "A new run tracks its diseases jointly, so that they are in the same people."
+    if scenario.branching and any(slot.role == "value" for slot in lowered.context.slots):
+        yield "A new run leaves the cases out of any derived result that adds up a branching process's population."
     if any(each.is_coupled for each in scenario.diseases):
         yield "A new run seeds each strain only in those whom no other protects."
 
