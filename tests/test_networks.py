@@ -104,9 +104,7 @@ def test_push_pull_and_auto_give_the_same_run_and_the_same_log(law, is_even, mon
     found, step = [], "wholestep" if law == "independent" else "midstep"
     for threads, (transmission, kappa) in enumerate([("push", 1), ("pull", 1), ("auto", 0.1)], 1):
         monkeypatch.setattr(ss.options, "num_threads", threads)
-        found.append(
-            ss.parallel(sirs(networks, ss.solvers.abm(step, transmission, kappa, law), **traits), 4).results
-        )
+        found.append(ss.parallel(sirs(networks, ss.solvers.abm(step, transmission, kappa, law), **traits), 4).results)
     assert [sorted(set(each.modes().flat)) for each in found] == [["push"], ["pull"], ["pull", "push"]]
     assert set(found[0].infection_log.to_df().route) == {"seed", "staticnet", "repeated", "directed"}
     for other in found[1:]:

@@ -119,6 +119,7 @@ def test_bad_partnerships():
         (lambda: ss.Sim(sti, networks=ss.DegreeNet()).init(), ValueError, "not between two sides"),
         (lambda: ss.Sim(sti, networks=ss.SexualNet(("male", "male"))).init(), ValueError, "both sides"),
         (lambda: ss.Sim(ss.SIR(), networks=ss.RandomNet(), interventions=by_tie).init(), ss.CapabilityError, "lasting"),
+        (lambda: ss.Sim(sti, networks=ss.SexualNet(dur=ss.by(sex=[50, 90]))).init(), ValueError, "has one length"),
         (lambda: ss.peract(m2f=0.1), ValueError, "both m2f= and f2m="),
         (lambda: ss.Sim(ss.SIR(beta=ss.perday(0.1)), networks=ss.SexualNet()).init(), ValueError, "ss.peract"),
     ]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...errors import refuse
 from ...model import families
 from ...model.conditions import Coordinate
 from ...model.partnerships import Lasting, Partnerships
@@ -59,6 +60,18 @@ def _sides(compiler: Compiler, network: Partnerships) -> tuple[Node, ...]:
     return tuple(wanted * side for side in sides)
 
 
+def _refuse_two_lengths(compiler: Compiler, network: Partnerships, found: Partnering) -> None:
+    """A tie has one length, so the two sides cannot both have their number if their lengths have none in common."""
+    mean, *sides = map(compiler.context.number, (found.mean, *found.sides))
+    if len(sides) != 2 or mean is None or sides[0] is None or sides[1] is None:
+        return
+    one, other = (np.broadcast_arrays(mean, side) for side in sides)
+    first, second = one[0][one[1] > 0], other[0][other[1] > 0]
+    if first.size and second.size and not np.isclose(first[:, None], np.unique(second)).any():
+        problem = f"dur of {network.name} has a mean of {first[0]:g} on one side and {second[0]:g} on the other"
+        refuse(ValueError(f"{problem}, but a partnership has one length. Give both sides the same."))
+
+
 def partnering(compiler: Compiler, network: Lasting) -> Partnering:
     context = compiler.context
     if not isinstance(network, Partnerships):
@@ -73,6 +86,7 @@ def partnering(compiler: Compiler, network: Lasting) -> Partnering:
     rate = ONE if acts.expr is None else acts.value(Mean(acts.expr))
     context.require_not_negative(rate, acts.slot)
     found = Partnering(_sides(compiler, network), duration, mean, rate)
+    _refuse_two_lengths(compiler, network, found)
     if matching.expr is not None:
         names, matched = (
             [x.name for x in context.groups.dimensions],
