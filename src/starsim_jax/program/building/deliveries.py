@@ -26,6 +26,7 @@ from ..survey.slots import Slot, limit_role
 from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
 from .following import check_reach, refuse_after_death, require_agents_for, traced_networks
+from .initial import imported_once
 from .personal import length_law, refuse_personal
 from .places import moves_of
 from .products import Effects
@@ -383,6 +384,7 @@ class _Builder:
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
         timeline = self.context.timeline
         if is_round:
+            limit = imported_once(self.context, self.service, limit) if rounding == "random" else limit
             limit = at_step_start(timeline, limit)
         else:
             room, period = limit_in_a_step(self.compiler, self.service, limit, self.worth)
