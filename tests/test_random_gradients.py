@@ -154,7 +154,7 @@ def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
         return results["reports"].values.sum() + results["R"].values[2]
 
     expected = jax.grad(lambda x: ss.expectation(sim.model, figure, x))(pars)
-    found = estimates(jax.grad(lambda x, key: ss.expectation(model, figure, x, key, 600)), pars)
+    found = estimates(jax.grad(lambda x, key: ss.expectation(model, figure, x, key, 1500)), pars)
     for name, slope in expected.items():
         error = found[name].std(0) / 4
         assert np.all(abs(found[name].mean(0) - slope) < 4 * error + 0.02 * abs(slope)), name
