@@ -85,6 +85,14 @@ def test_each_event_has_a_delay_and_a_stay_of_its_own(solver):
     assert kept == pytest.approx(np.exp(-2 / 4), abs=4 / np.sqrt(RUNS))
 
 
+def test_weekly_steps_add_up_the_same_reports():
+    results, days = ss.parallel(reporting("binomial", dt=7), n_runs=RUNS).results, np.arange(1, STOP + 1)
+    daily = 0.5 * RATE * np.array([integrate.quad(DELAY.cdf, day - 1, day)[0] for day in days]) * np.tile(WEEKDAYS, 2)
+    assert_poisson(np.asarray(results["late"].values)[:, 1:], daily.reshape(2, 7).sum(1))
+    assert_poisson(np.asarray(results["fixed"].values)[:, 1:], RATE * np.array([4, 7]))
+    assert_poisson(np.asarray(results["beds"].values)[:, 1:], 0.5 * RATE * 4 * -np.expm1(-np.array([5, 12]) / 4))
+
+
 def test_a_run_in_pieces_draws_what_the_whole_does():
     model = reporting("binomial").model
     state, pieces = model.init(key=0), []

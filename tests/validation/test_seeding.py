@@ -71,6 +71,15 @@ def test_seeds_smaller_than_an_agent_are_one_each():
     assert "cold starts with 5.01 infected agents, who are rounded to 6" in sim.init().notes
 
 
+def test_one_importation_is_at_least_an_agent_and_several_keep_their_mean():
+    seeds = [ss.seed(1, when=1, name="once"), ss.seed(1, when=[1, 2], name="twice")]
+    sim = ss.Sim(ss.SIR(beta=0, init_n=0), interventions=seeds, total_pop=1000, n_agents=100, stop=3, solver="abm")
+    results = ss.parallel(sim, n_runs=RUNS).results
+    once, twice = (np.asarray(results[f"{name}.reached"].values).sum(1) for name in ("once", "twice"))
+    assert (once == 10).all()
+    assert twice.mean() == pytest.approx(2, abs=4 * 10 * np.sqrt(0.18 / RUNS))
+
+
 def test_a_seed_in_a_place_with_no_agent_is_refused():
     places = dict(place=dict(city=1e5, village=10))
     with pytest.raises(ValueError, match="too small to have any agents"):

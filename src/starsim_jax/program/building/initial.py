@@ -21,6 +21,7 @@ from ..compiling.context import SHARE_TOLERANCE, TINY, Context
 from ..nodes import ONE, TIME, ZERO, Node, Varies, evaluate, operation, static, total, walk
 from ..own import has_no_mean
 from ..seeding import Seeding, Seeds
+from ..survey.additions import Service
 from ..survey.slots import SEEDINGS, Slot, transitions_of
 
 
@@ -72,6 +73,20 @@ def starts(context: Context) -> list[Start]:
         kept = [x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == course)]
         found.append(Start(sizes, tuple(own), chances[course], Seeding(axes, tuple(kept))))
     return found
+
+
+def imported_once(context: Context, service: Service, people: Node) -> Node:
+    """The `people` of an `ss.seed`'s round. If it has only one, a whole person is at least one agent, as at the start.
+
+    Repeated rounds are a rate of importation, which rounding at random keeps.
+    """
+    if not context.scenario.as_agents or len(getattr(service.delivery.when, "at", None) or ()) != 1:
+        return people
+    scale = context.total_pop / static(float(context.agents))
+    raised = operation("maximum", people, scale * operation("at_least", people, ONE))
+    if (more := context.number(raised.share_of(people))) is not None and more.max() > 1.01:
+        context.remarks.caution(f"{service.label} brings in fewer people than an agent stands for, and is rounded up")
+    return raised
 
 
 def _seeded_state(compiler: Compiler, slot: Slot) -> State:
