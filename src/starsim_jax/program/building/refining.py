@@ -36,7 +36,10 @@ def inner_steps_for(context: Context, program: Program) -> int:
         inner.follows(_FOR_HELD[inner.accuracy])
     if inner.accuracy == "contract" and _has_moving_tallies(program):
         inner.follows(_FOR_TALLIES)
-    weighted = weighted_flows(program)
+    # The scale of an outcome that is drawn thins its reports, and so is no factor of a result.
+    weighted = weighted_flows(program) + [
+        x.drawing.scale for x in program.outcomes if x.drawing and x.drawing.scale.varies
+    ]
     is_delayed = any(outcome.delay or outcome.stay for outcome in program.outcomes)
     if program.until or weighted or is_delayed:
         # What reads the run step by step does so daily, unless the epidemic is slow.
