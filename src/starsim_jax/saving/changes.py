@@ -23,6 +23,8 @@ from ..sim import Sim
 from ..solvers import binomial, gillespie, tau
 
 _RT = "Rt is now the mean of each place's own value, weighted by the infected, and not the eigenvalue."
+# In the notes on seeds at the start, and on those that `ss.seed` brings in.
+_SMALL_SEEDS = ("who are rounded to", "fewer people than an agent")
 
 
 def differences(work: Any, sims: Sequence[Sim], misread: Sequence[str], known: Sequence[str]) -> tuple[list[str], bool]:
@@ -175,7 +177,7 @@ def _of_chance(sim: Sim) -> Iterator[str]:
         return
     if program.dimensions[program.added :]:
         yield "A new run draws the groups that its seeds are in."
-    if any("who are rounded to" in note.text for note in sim._remarks.notes):
+    if any(words in note.text for note in sim._remarks.notes for words in _SMALL_SEEDS):
         yield "A new run starts with at least one of each seed."
     if not program.agents and any(each.drawing for each in program.outcomes):
         yield "A new run draws its outcomes, which were expected values."
