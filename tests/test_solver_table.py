@@ -104,4 +104,5 @@ def test_each_row_has_an_example():
 def test_the_row_says_what_each_solver_does(feature):
     arguments = dict(modules=sir(), total_pop=100, stop=10) | EXAMPLES[feature]()
     found = {name: outcome(arguments, solver) for name, solver in SOLVERS.items()}
+    assert found.pop("events") == found["abm"]
     assert table_under("solvers.md", "Features by solver")[feature] == found

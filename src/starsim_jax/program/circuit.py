@@ -261,7 +261,7 @@ class Circuit:
         if node.op == "couple":
             return self._coupled(node, shape)
         if node.op == "at_least":
-            return self._at_least(*node.args, shape)
+            return self._at_least(node.args[0], node.args[1], shape)
         values = [self.value(arg, shape) for arg in node.args]
         if node.op == "where":
             either = [self._emit(op, shape, values[0], x) for op, x in zip(_BRANCHES, values[1:], strict=True)]
