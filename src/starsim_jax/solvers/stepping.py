@@ -3,8 +3,9 @@
 A program with none of these is advanced whole, and pays nothing for them.
 """
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from ..program.leaves import CASES, counter_node
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import Program, nodes_in
 from .base import BEFORE_START, Advanced, Solver, earliest
-from .between_steps.conveyors import boarded, turned
+from .between_steps.conveyors import boarded, held_back, let_go, turned
 from .between_steps.litters import born
 from .between_steps.midway import spread_midway
 from .between_steps.pulses import limit_of, pulsed, registered
@@ -156,6 +157,7 @@ class _Step:
         self.known, self.now = known, at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
         self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Dice]()
         self.is_as_written = solver.accuracy == "written"
+        self.holds_back = solver.accuracy == "tolerance" and program.has_conveyors
 
     def _dice(self, name: str) -> Dice | None:
         dice = self.solver.dice(self.state, self.index, name)
@@ -181,6 +183,11 @@ class _Step:
             boarded(course, self.now, x) for course, x in zip(self.program.courses, self.counts, strict=True)
         ]
 
+    def _convey(self, move: Callable[[Program, int, Known, Value], tuple[Value, dict[int, Value]]]) -> None:
+        for index, counts in enumerate(self.counts):
+            self.counts[index], left = move(self.program, index, self.now, counts)
+            self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
+
     def updates(self, held: tuple[Value, ...]) -> tuple[Value, ...]:
         """What `ss.update` will set, from the counts at the start of the declared step and the time at its middle."""
         program, inner, found = self.program, self.program.timeline.inner, []
@@ -201,6 +208,8 @@ class _Step:
     def for_solver(self, forward: bool) -> list[Value]:
         """The counts to step from. Agents hold the tallied for a step, so they are given those of its middle."""
         program = self.program
+        if self.holds_back:
+            self._convey(held_back)
         if not self.solver.has_agents or self.is_as_written:
             return self.counts
         halfway = drifted(program, range(len(self.counts)), self.now, self.counts, program.timeline.dt / 2, forward)[0]
@@ -210,6 +219,8 @@ class _Step:
         """Go on from the counts that the solver reached."""
         program, before = self.program, self.counts
         self.counts = list(after)
+        if self.holds_back:
+            self._convey(let_go)
         if self.solver.has_agents:
             if not self.is_as_written:
                 mean = [(old + new) / 2 for old, new in zip(before, after, strict=True)]
@@ -221,10 +232,7 @@ class _Step:
             is_set = program.courses[index].rows_in([state]) & is_last
             self.counts[index] = jnp.where(is_set, value, self.counts[index])
         if program.has_conveyors:
-            dice = self._dice("conveyors")
-            for index, counts in enumerate(self.counts):
-                self.counts[index], left = turned(program, index, self.now, counts, dice)
-                self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
+            self._convey(functools.partial(turned, dice=self._dice("conveyors")))
 
     def move(self) -> Value:
         """Make the moves of the registers. Returns whether one moved more than a place held."""

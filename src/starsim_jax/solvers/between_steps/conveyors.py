@@ -82,6 +82,48 @@ def turned(
     return counts, events
 
 
+def held_back(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, dict[int, Value]]:
+    """A disease's counts for an ODE to step from, and the people, fewer than none, who took each flow to make them.
+
+    Two errors of a fixed delay go as the rise from the due to those who are due next, and both are taken away here.
+    Rounding a fraction f of a step lets f (1 - f) / 2 of the rise go early, so they wait for the next step. Leaving at
+    a constant rate has a twelfth of it gone too soon, on average over the step, so they are held until `let_go`.
+    """
+    course, blocks, held = program.courses[index], blocks_of(program.courses[index], counts), dict[int, Value]()
+    for position, block, axis, conveyor, _ in _fixed(course):
+        people, chance = jnp.moveaxis(blocks[position], axis, 0), _leaving(block, conveyor, known)
+        stage = np.arange(len(people)).reshape((-1,) + (1,) * (people.ndim - 1))
+        due, following = people[_DUE], (people[: len(chance)] * chance).sum(0)
+        rounded, first = (chance * (1 - chance)).sum(0) / 2, jnp.argmax(chance > 0, 0)
+        # The due include those who waited. With a delay of one step, those who are due next are yet to arrive.
+        rise = jnp.clip(following - due, -following, due) / (1 - rounded) * (first > 0)
+        waiting = rounded * rise * (1.0 * (stage == first + 1) - (stage == len(people) + _DUE))
+        blocks[position] = jnp.moveaxis(people + waiting, 0, axis)
+        held[position] = jnp.moveaxis(rise / 12 * (stage == len(people) + _LAST), 0, axis)
+    if not held:
+        return counts, {}
+    extra = stacked(course, [held.get(position) for position in range(len(blocks))])
+    moved, events = _leave(program, index, known, -extra, list(held), _LAST, 1.0, None)
+    return stacked(course, blocks) + extra + moved, events
+
+
+def let_go(program: Program, index: int, known: Known, counts: Value) -> tuple[Value, dict[int, Value]]:
+    """The same at the end of that step, as those who were held back leave."""
+    course, blocks = program.courses[index], blocks_of(program.courses[index], counts)
+    if not (fixed := _fixed(course)):
+        return counts, {}
+    for position, _, axis, *_ in fixed:
+        # The last stage holds them, less the due who have left.
+        people = jnp.moveaxis(blocks[position], axis, 0)
+        ends = jnp.stack([jnp.zeros_like(people[_DUE]), people[_DUE] + people[_LAST]])
+        blocks[position] = jnp.moveaxis(jnp.concatenate([people[:_DUE], ends]), 0, axis)
+    return _leave(program, index, known, stacked(course, blocks), [each[0] for each in fixed], _LAST, 1.0, None)
+
+
+def _fixed(course: Course) -> list[tuple[int, Block, int, Conveyor, int]]:
+    return [x for x in _conveyors(course) if x[3].at_once is None and x[1].state not in course.midway]
+
+
 def releases_in(program: Program, index: int) -> list[int]:
     """A disease's flows that take whole people off a conveyor."""
     return [i for i in _releases(program, index) if not program.courses[index].tallies(program.flows[i])]
