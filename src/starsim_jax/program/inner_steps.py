@@ -13,13 +13,18 @@ from ..arrays import Value
 from ..model.timeline import ON_POINT, Accuracy, Timeline
 from .dynamics import acts_on
 from .nodes import ONE, Node
-from .program import EVERYONE, Program
+from .program import EVERYONE, Check, Program
 
 MOST_STEPS = 500_000
 # A date may be moved by this share of the shortest infectious stay, in which an epidemic grows a few times at most.
 _DATE_ERROR = {"tolerance": 1 / 2000, "contract": 1 / 200}
+# And by this share of a step, for an epidemic that is fast though nobody recovers.
+_STEP_ERROR = {"tolerance": 1 / 2000, "contract": 1 / 20}
 # Dates that no grid fits get this many steps in that stay, and in a declared step.
 _PER_STAY, _PER_STEP = 50, 20
+# The ODE takes more for them, up to this many steps times compartments in a run.
+_MOST_WORK = 20_000_000
+_FEW_DATES = 16
 
 
 @dataclass
@@ -33,6 +38,7 @@ class InnerSteps:
         per_stay: The fewest steps in the shortest infectious stay.
         dates: Times that should be inner time points.
         preferred: Times that are made time points if that costs little.
+        limits: The checks that hold a conveyor's dwell time to what its slots can follow.
     """
 
     timeline: Timeline
@@ -41,6 +47,7 @@ class InnerSteps:
     per_stay: float = 0.0
     dates: list[np.ndarray] = field(default_factory=list)
     preferred: list[np.ndarray] = field(default_factory=list)
+    limits: list[Check] = field(default_factory=list)
 
     @property
     def is_allowed(self) -> bool:
@@ -72,8 +79,11 @@ class InnerSteps:
         """Ask for the same, if a step at most four times as fine does it."""
         self.preferred.append(np.ravel(times))
 
-    def count(self, stay: Callable[[], float]) -> int:
-        """The fewest inner steps that meet every request. `stay` gives the shortest infectious stay."""
+    def count(self, stay: Callable[[], float], size: float = 1.0) -> int:
+        """The fewest inner steps that meet every request.
+
+        `stay` gives the shortest infectious stay, and `size` is the cost of a step, in compartments.
+        """
         if not self.is_allowed:
             return 1
         dt, surplus = self.timeline.dt, self.timeline.surplus
@@ -85,9 +95,21 @@ class InnerSteps:
         for count in range(least, min(4 * least, self.most) + 1):
             if _largest_move(every, count) <= ON_POINT:
                 return count
-        allowed = min(_DATE_ERROR[self.accuracy] * shortest / dt, 1 / _PER_STEP)
-        most = min(max(least, _PER_STEP, math.ceil(_PER_STAY * dt / shortest)), self.most)
-        return next((count for count in range(least, most) if _largest_move(dates, count) <= allowed), most)
+        for count in range(least, min(_PER_STEP, self.most) + 1):
+            if _largest_move(dates, count) <= ON_POINT:
+                return count
+        allowed = min(_DATE_ERROR[self.accuracy] * shortest / dt, _STEP_ERROR[self.accuracy])
+        affordable = _MOST_WORK / size / self.timeline.steps if self.accuracy == "tolerance" else 0.0
+        most = math.ceil(min(max(least, _PER_STEP, _PER_STAY * dt / shortest, min(1 / allowed, affordable)), self.most))
+        few = dates[:: len(dates) // _FEW_DATES + 1]
+        fitting = (n for n in range(least, most) if all(_largest_move(x, n) <= allowed for x in (few, dates)))
+        return next(fitting, most)
+
+    def excess_move(self, count: int, stay: Callable[[], float]) -> float:
+        """The furthest that so many inner steps move a date, if that is more than the solver's accuracy allows."""
+        moved = _largest_move(self._fractions(self.dates), count) * self.timeline.dt
+        share = _DATE_ERROR["tolerance"] if self.accuracy == "tolerance" else 1 / _PER_STAY
+        return moved if moved and moved > share * stay() + ON_POINT * self.timeline.dt else 0.0
 
     def _fractions(self, times: list[np.ndarray]) -> np.ndarray:
         """How far into its step each time of the run is, for those that are between time points."""

@@ -11,7 +11,7 @@ from ...model.units import DAYS_IN
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
 from ..notes import NeedsAgentsError, Reason
-from ..program import Clock, Conveyor, Delay
+from ..program import Check, Clock, Conveyor, Delay
 
 # The share of a distribution that may lie beyond the last slot, and the room that is left for it to grow into.
 _LOST, _SPARE = 1e-6, 1.5
@@ -26,6 +26,8 @@ _STEPS_PER_STAY = 4
 _MOST_HALVINGS, _FEW = 2, 0.05
 # A prior with no bounds is given room for this many times less, or more, than the declared length.
 _MOST_SHORTENING, _UNBOUNDED = 8, 1e20
+# A lower bound above zero is followed down to this many times less, since the cost goes as the square.
+_MOST_BOUNDED = 32
 _MOST_TRACED = 2048
 
 
@@ -67,7 +69,8 @@ def _ask_for_steps(compiler: Compiler, length: Node, per_delay: float) -> float:
     declared, bounded = context.number(length), [float(x.min()) for x in context.at_bounds(length)]
     context.inner.follows(_STEPS_PER_STAY)
     if declared is not None and declared.min() > 0:
-        least = max(min(bounded, default=math.inf), declared.min() / _MOST_SHORTENING)
+        least = min(bounded, default=math.inf)
+        least = max(least, declared.min() / (_MOST_BOUNDED if least > 1 / _UNBOUNDED else _MOST_SHORTENING))
         context.inner.at_most(min(declared.min() / per_delay, least / _FEWEST_STEPS))
     elif min(bounded, default=0.0) > 1 / _UNBOUNDED:
         context.inner.at_most(min(bounded) / _FEWEST_STEPS)
@@ -78,6 +81,11 @@ def _ask_for_steps(compiler: Compiler, length: Node, per_delay: float) -> float:
     shortest = _FEWEST_STEPS * timeline.dt if context.inner.is_allowed else timeline.dt
     # What was declared runs even where the inner steps are as many as there can be.
     return shortest if declared is None else float(np.clip(declared.min(), timeline.dt, shortest))
+
+
+def _limit(compiler: Compiler, check: Check) -> None:
+    compiler.context.require(check.value, check.problem, check.low, check.high)
+    compiler.context.inner.limits.append(check)
 
 
 def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
@@ -103,8 +111,8 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
     slots = _room(compiler, mean, declared)
     high = math.inf if slots > timeline.steps + 1 else slots * timeline.dt
     problem = f"The {slot} is {{}}, but the model was built for {low:g} to {slots * timeline.dt:g} {timeline.unit}s. "
-    remedy = "Give it bounds" + ("" if inner.is_allowed else ", or use a smaller dt")
-    context.require(mean, f"{problem}{remedy}.", low * (1 - ON_POINT), high)
+    remedy = "Give it bounds, or " + ("declare a value nearer to this" if inner.is_allowed else "use a smaller dt")
+    _limit(compiler, Check(mean, low * (1 - ON_POINT), high, f"{problem}{remedy}."))
     leaving = operation(
         "fixed_leaving", steps, data=(slots, context.groups.rank), shape=_by_slot(compiler, slots, mean)
     )
@@ -128,7 +136,7 @@ def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
     low, declared = _ask_for_steps(compiler, mean, _STEPS_PER_SPREAD_DELAY), context.number(mean)
     if context.inner.is_allowed and timeline.inner < context.inner.most:
         problem = f"The {slot} has a mean of {{}}, but the model was built for {low:g} {timeline.unit}s or more. "
-        context.require(mean, problem + "Give its parameters bounds.", low * (1 - ON_POINT))
+        _limit(compiler, Check(mean, low * (1 - ON_POINT), math.inf, problem + "Give its parameters bounds."))
     by_group = (ONE if law.family is families.Choice else total(law.args)) + mean
 
     def beyond(steps: np.ndarray) -> Node:
@@ -146,7 +154,9 @@ def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
     slots = min(math.ceil(_SPARE * min(enough, default=tried[-1])), timeline.steps + 2)
     if slots <= timeline.steps + 1:
         problem = f"A share of {{}} of the {slot} is longer than the {slots} steps that the model was built for. "
-        context.require(beyond(np.array(float(slots))), problem + "Give its parameters bounds.", -_LOST, 10 * _LOST)
+        _limit(
+            compiler, Check(beyond(np.array(float(slots))), -_LOST, 10 * _LOST, problem + "Give its parameters bounds.")
+        )
     shape = _by_slot(compiler, slots + 1, by_group)
     chances = operation("exact_leaving", step, *law.args, data=(*data, slots, rank), shape=shape)
     at_once = operation("take", chances, ZERO, data=0)

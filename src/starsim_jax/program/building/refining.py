@@ -53,7 +53,13 @@ def inner_steps_for(context: Context, program: Program) -> int:
             inner.lands_on(times)
     for length in (*_for_outcomes(context, program), *_for_litters(context, program, day)):
         inner.at_most(length)
-    return inner.count(stay)
+    # Each further step would also be a slot of every conveyor.
+    count = inner.count(stay, math.inf if program.has_conveyors else program.compartments)
+    if count <= context.timeline.inner and (moved := inner.excess_move(context.timeline.inner, stay)):
+        context.remarks.approximate(
+            f"no affordable step fits all the dates, so some are moved by up to {moved / day:.2g} days"
+        )
+    return count
 
 
 def _has_moving_tallies(program: Program) -> bool:

@@ -1,0 +1,34 @@
+"""A sweep's values are known before it runs, so its conveyors can be built for all of them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..model.parameters import Par
+from ..program.nodes import walk
+from .batching import read_sweep
+
+
+def covering(sim: Any, pars: Any) -> Any:
+    """The sim; or, if the sweep takes a dwell time beyond what its conveyor can follow, a copy with bounds for it."""
+    context, bounded = sim.lowered.context, dict[str, Any]()
+    if not context.inner.limits or not hasattr(pars, "items") or sim.lowered.python_parts:
+        return sim
+    sweep = read_sweep(sim.declared_model, pars)
+    for check in context.inner.limits:
+        nodes = [node for node in walk([check.value]) if node.op == "par" and node.data in sweep]
+        ends = {node: _ends(sweep[node.data], context.parameters[node.data].value) for node in nodes}
+        corners: list[dict[Any, Any]] = [{}]
+        for node, both in ends.items():
+            corners = [corner | {node: np.full(node.shape, end)} for corner in corners for end in both]
+        values = (context.number(check.value, corner) for corner in corners)
+        if any(x is not None and (x.min() < check.low or x.max() > check.high) for x in values):
+            bounded |= {node.data: both for node, both in ends.items()}
+    changes = {name: Par(context.parameters[name].value, bounds=both) for name, both in bounded.items()}
+    return sim.new(pars=changes) if changes else sim
+
+
+def _ends(swept: np.ndarray, declared: Any) -> tuple[Any, Any]:
+    """The least and the most. Values that no conveyor could follow are left to fail their own runs."""
+    values = np.append(swept[np.isfinite(swept) & (swept > 0)], declared)
+    return values.min(), values.max()
