@@ -103,7 +103,8 @@ class Values:
         elif node.op in ("own", "trait"):
             value = memory.column(node)
         elif node.op == "now":
-            value = memory.by_agent(float(self.run.step))
+            # The kernel's clock counts inner steps.
+            value = memory.by_agent(float(max(self.program.stepped.timeline.inner_step(self.run.step), 0)))
         elif node.op == "in_state":
             value = 1.0 * memory.in_states(*node.data)
         elif node.op in ("bin", "look_up"):

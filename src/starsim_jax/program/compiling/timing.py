@@ -37,6 +37,8 @@ _NO_DATE_GRADIENT = "A delivery reads a series at time points, so it has no grad
 # A round of births takes this share of a step. In single precision it takes an inner step, of which the shortest
 # infectious stay has this many.
 _BURST, _STEPS_FOR_BURSTS = 1e-4, 25
+# What is checked at every step, as whether a fetus has been born, waits for at most a week.
+_CHECKS_IN_A_YEAR = 52
 
 
 def while_on(compiler: Compiler, when: When) -> Node:
@@ -124,8 +126,6 @@ def _refuse_outside(times: np.ndarray, context: Context, label: str) -> None:
 
 def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray:
     timeline = context.timeline
-    if schedule is EVERY_STEP:
-        return np.maximum(timeline.declared.points[:-1], timeline.start)
     if schedule.at is not None:
         return timeline.times_of(schedule.at, f"when= of {label}")
     every = in_unit(schedule.every, timeline.unit, f"every= of {label}")
@@ -144,6 +144,9 @@ def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
     The inner step is asked to land on each date. Where the steps are as written, a date waits for the next time point.
     """
     context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
+    if schedule is EVERY_STEP:
+        context.inner.at_most(timeline.year / _CHECKS_IN_A_YEAR)
+        return np.ones(timeline.steps)
     if schedule.has_rounds:
         _refuse_outside(times := _round_times(schedule, context, label), context, label)
         shares = np.bincount(_steps_at(times, context).astype(int), minlength=timeline.steps).astype(float)
@@ -158,9 +161,8 @@ def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
         context.inner.lands_on(stop)
     context.inner.lands_on(times)
     is_moved = (abs(_steps_at(times, context) - (times - timeline.start) / timeline.dt) > ON_POINT).any()
-    if is_moved and timeline.inner == context.inner.most:
-        which = "nearest" if context.inner.is_allowed else "next"
-        context.remarks.approximate(f"{label} is dated between time points, and takes place at the {which} one")
+    if is_moved and not context.inner.is_allowed:
+        context.remarks.approximate(f"{label} is dated between time points, and takes place at the next one")
     return shares
 
 
