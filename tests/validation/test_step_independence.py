@@ -284,7 +284,7 @@ def test_code_is_called_at_declared_time_points(solver):
     interventions = [ss.seed(50, when=10), Counter()]
     sim = ss.Sim(ss.SIR(init_n=0), interventions=interventions, dt=7, stop=21, burn_in=3, solver=solver)
     paused = sim.new().run(until=8).run()
-    assert paused.counter.times == [-7, 0, 7, 14] and paused.results.I[1] == 0 < paused.results.I[2]
+    assert paused.counter.times == [-3, 0, 7, 14] and paused.results.I[1] == 0 < paused.results.I[2]
     whole = sim.new(interventions=interventions[0]).run().results
     assert np.asarray(paused.results.I) == pytest.approx(np.asarray(whole.I), rel=1e-4)
 

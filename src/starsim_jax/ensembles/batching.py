@@ -16,6 +16,7 @@ from ..devices import is_out_of_memory, on_every, on_first, put_on, split_betwee
 from ..interrupts import stop_flag
 from ..model.parameters import plain_value
 from ..model.units import Quantity
+from ..program.holding import rows_held
 from ..program.names import resolve_parameter
 from ..results.results import Results
 from ..settings import options, require_memory
@@ -112,9 +113,9 @@ class _Batcher:
 
 
 def _working_numbers(model: Model) -> int:
-    return _COPIES * run_size(model) * model.program.stepped.timeline.inner + model.solver.working_numbers(
-        model.program.stepped
-    )
+    program = model.program.stepped
+    held = run_size(model) * rows_held(program) // program.timeline.declared.steps
+    return _COPIES * held + model.solver.working_numbers(program)
 
 
 class Job(BaseJob):

@@ -1,7 +1,6 @@
 """From a scenario to its program and values."""
 
 import functools
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,12 +43,12 @@ from .clock import on_declared_points
 from .compiling.compiler import Compiler
 from .compiling.context import Context
 from .compiling.preparing import prepare
+from .holding import numbers_per_step, rows_held
 from .lanes import with_lanes
 from .names import resolve_parameter
-from .nodes import walk
 from .notes import NeedsAgentsError, Remarks
 from .planning.planner import plan_agents
-from .program import Parameter, Program, nodes_in
+from .program import Parameter, Program
 from .survey.additions import COHORT, MissingError, Needs
 from .survey.infection import Infection
 from .survey.slots import Slot, transitions_of
@@ -246,8 +245,8 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
 def _refuse_too_large(program: Program) -> None:
     counts = program.compartments
     require_memory(_WORKING_COPIES * counts, f"A model of {counts:,} compartments", "Use fewer groups or stages")
-    series = [node for node in walk(nodes_in(program.readouts)) if node.op in ("count", "outcome")]
-    per_step = sum(math.prod(node.shape) for node in (*series, *program.counters))
-    what = f"A run of {program.timeline.steps:,} steps with {per_step:,} results in each"
+    per_step, rows = numbers_per_step(program), rows_held(program)
+    what = f"A run of {rows:,} steps with {per_step:,} results in each"
+    step = "a larger dt, " * (program.timeline.inner == 1)
     # The solver's outputs and the results made from them are held together.
-    require_memory(2 * per_step * program.timeline.steps, what, "Use a larger dt, an earlier stop or fewer groups")
+    require_memory(2 * per_step * rows, what, f"Use {step}an earlier stop or fewer groups")
