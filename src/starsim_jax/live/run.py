@@ -52,7 +52,7 @@ class Run:
 
     def __init__(self, lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> None:
         self.lowered, self.context, self.key, scenario = lowered, lowered.context, key, lowered.context.scenario
-        self.timeline, self.dt = model.program.stepped.timeline.declared, model.program.timeline.dt
+        self.timeline, self._start = model.program.stepped.timeline.declared, model.program.stepped.timeline.start
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
         self.pieces = Pieces(model, key, not self.context.supplies, bool(acts_in_burn_in))
         self.memory, self.values = self.pieces.memory, Values(self)
@@ -105,7 +105,12 @@ class Run:
 
     @property
     def t(self) -> float:
-        return self.timeline.start + self.step * self.dt
+        return self.timeline.start + self.step * self.timeline.dt if self.step else self._start
+
+    @property
+    def dt(self) -> float:
+        """The length of the next step. The first of a burn-in may be short."""
+        return self.timeline.dt - (0.0 if self.step else self._start - self.timeline.start)
 
     @property
     def is_finished(self) -> bool:
