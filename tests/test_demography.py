@@ -139,10 +139,12 @@ def test_fetuses_are_agents_who_meet_only_their_mothers():
         [vertical, pregnancy], networks=networks, n_agents=20_000, start=2000, stop=2003, dt=1 / 26, analyzers=Family()
     ).run()
     results, people = sim.results, sim.people
-    np.testing.assert_array_equal(results.births.values[1:], results.delivery.values[:-1])
-    np.testing.assert_array_equal(
-        results.fetal_loss.values[1:], (results.miscarriage.values + results.stillbirth.values)[:-1]
-    )
+    losses = results.miscarriage.values + results.stillbirth.values
+    for ended, followed in ((results.delivery.values, results.births.values), (losses, results.fetal_loss.values)):
+        # Those of a fortnight's second week follow in the next.
+        waiting = np.cumsum(ended - followed)
+        assert ((waiting >= 0) & (waiting <= ended)).all()
+        assert waiting.sum() == pytest.approx(ended.sum() / 2, abs=2 * np.sqrt(ended.sum()))
     born = ((people.mother >= 0) & ~sim.live.pregnancy.F).uids
     exposed = born[sim.live.vertical.I[people.mother[born]]]
     assert sim.live.vertical.I[exposed].mean() == pytest.approx(-np.expm1(-40 * 7 / 365.25), abs=0.05)
@@ -151,7 +153,7 @@ def test_fetuses_are_agents_who_meet_only_their_mothers():
         sim.new(solver="ode")
 
 
-@pytest.mark.parametrize(("dt", "fetal_agents"), [(1 / 12, True), (5, False)])
+@pytest.mark.parametrize(("dt", "fetal_agents"), [(1 / 52, True), (5, False)])
 def test_every_delivery_has_its_child(dt, fetal_agents):
     pregnancy = ss.Pregnancy(300, fetal_agents=fetal_agents)
     results = ss.Sim(pregnancy, n_agents=5000, start=2000, stop=2005, dt=dt).run().results

@@ -120,7 +120,7 @@ class Pregnancy(Disease):
         return self.members | {"feeding": self.feeding}
 
     def _fetuses(self, NP: State, P: State, conception: Transition, delivery: Transition) -> dict[str, Any]:
-        """A fetus is born, or lost, at the start of the step after its mother's pregnancy ends."""
+        """A fetus is born, or lost, at the start of the inner step after its mother's pregnancy ends."""
         self.fetus = State("F")
         # Those who start pregnant get their fetuses in the first step, though a few have delivered by then.
         is_noted, has_delivered = attr(0.0, "is_noted_pregnant"), delivery.n_times > 0
