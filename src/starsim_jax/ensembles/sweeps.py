@@ -10,6 +10,7 @@ import numpy as np
 from ..workers import Workers, workers
 from .batching import threads_for
 from .checkpoints import Checkpoint
+from .covering import covering
 from .executors import batches_from, callers_job, check_executor
 from .fingerprints import fingerprint, require_same_on_each_host
 from .gathering import Batch, Gathered
@@ -25,7 +26,8 @@ class Sweep:
     def __init__(self, sims: Mapping[Any, Any], arguments: SweepArguments) -> None:
         self.executor, folder = arguments.executor, arguments.checkpoint
         keeps = keep_of_each(list(sims.values()), arguments.keep)
-        self.requests = [arguments._replace(keep=x).request(sim) for sim, x in zip(sims.values(), keeps, strict=True)]
+        built = (covering(sim, arguments.pars) for sim in sims.values())
+        self.requests = [arguments._replace(keep=x).request(sim) for sim, x in zip(built, keeps, strict=True)]
         self.jobs = list(map(self._job, self.requests))
         _refuse_overwriting(self.jobs)
         refuse_undone_scenarios(sims, self.jobs[0].sweep)
