@@ -19,8 +19,9 @@ from ..display import number
 from ..program.checks import first_failure
 from ..program.clock import at_times
 from ..program.dynamics import as_counts, state_counts
+from ..program.holding import steps_held
 from ..program.leaves import census_node, outcome_node
-from ..program.nodes import Known
+from ..program.nodes import Known, Node
 from ..program.reproduction import at_start
 from ..results.overview import has_numbers
 from ..results.recording import by_declared_step, summed_by_step, weighted_totals
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
+# For each declared step: the levels at its end, the flows and outcomes, and the log chance of its draws.
+_Rows = tuple[Known, Known, Value]
 
 
 class RunState(eqx.Module):
@@ -124,6 +127,42 @@ def take_steps(
     If it `is_pathwise`, it is being differentiated, and its outcomes are expected values unless its draws are scored.
     """
     program, timeline = model.program.stepped, model.program.stepped.timeline.declared
+    after, (levels, flows, log_chance) = _in_parts(model, known, state, first, steps, forward, is_pathwise)
+    columns, indices, status = levels | flows, first + np.arange(1, steps + 1), after.status
+    if isinstance(first, int):
+        switches, at_first = [switch.node for switch in program.switches], model.solver.census(state.solver.own)
+        start, indices = state_counts(program, state.counts), np.arange(steps + 1)
+        start |= {node: jnp.zeros(node.shape) for node in flows}
+        start |= dict(zip(switches, state.solver.watch.switches, strict=True))
+        start |= {census_node(index, program.courses[0].shape): value for index, value in enumerate(at_first)}
+        if burn_in := timeline.unrecorded:
+            stocks = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]
+            start |= {
+                node: column[burn_in - 1] for node, column in columns.items() if node not in flows or node in stocks
+            }
+            columns, indices = {node: column[burn_in:] for node, column in columns.items()}, indices[burn_in:]
+            if log_chance is not None:
+                log_chance = log_chance[burn_in:].at[0].add(log_chance[:burn_in].sum())
+        columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
+    times = model.program.timeline.start + timeline.dt * (indices - timeline.unrecorded)
+    arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
+    results = Results(
+        jnp.asarray(times, float),
+        status,
+        arrays,
+        model.pars | state.pars,
+        model.constants,
+        model.program,
+        stepping.records(model.solver, program, after.solver),
+    )
+    return after, results, log_chance
+
+
+def _recorded(
+    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool
+) -> tuple[RunState, _Rows]:
+    """Some declared steps, all of whose inner ones are held at once."""
+    program = model.program.stepped
     inner, begun = program.timeline.inner, program.timeline.inner_step(first)
     advanced = _in_chunks(model, known, state.solver, begun, steps * inner, forward)
     counts = as_counts(program, jax.tree.map(clipped_at_zero, advanced.counts))
@@ -141,40 +180,34 @@ def take_steps(
     if model.solver.has_tolerance and program.outcomes:
         failure = jnp.where((failure == 0) & is_coarse, COARSE_DELAY, failure)
     status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
-    status = jnp.where(first + steps > timeline.steps, PAST_STOP, status)
+    status = jnp.where(first + steps > program.timeline.declared.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
     flows |= weighted_totals(program, dict(known), begun, steps * inner, counts | flows | held)
-    columns, indices = by_declared_step(program, counts | flows | held, flows), first + np.arange(1, steps + 1)
-    if isinstance(first, int):
-        start, indices = state_counts(program, state.counts), np.arange(steps + 1)
-        start |= {node: jnp.zeros(node.shape) for node in flows} | {node: column[0] for node, column in held.items()}
-        start |= dict(zip(switches, state.solver.watch.switches, strict=True))
-        start |= dict(zip(censuses, model.solver.census(state.solver.own), strict=True))
-        if burn_in := timeline.unrecorded:
-            levels = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]
-            start |= {
-                node: column[burn_in - 1] for node, column in columns.items() if node not in flows or node in levels
-            }
-            columns, indices = {node: column[burn_in:] for node, column in columns.items()}, indices[burn_in:]
-            if log_chance is not None:
-                log_chance = log_chance[burn_in:].at[0].add(log_chance[:burn_in].sum())
-        columns = {node: jnp.concatenate([start[node][None], column]) for node, column in columns.items()}
-    times = model.program.timeline.start + timeline.dt * (indices - timeline.unrecorded)
-    arrays = jax.tree.map(functools.partial(nan_unless, status == OK), read_out(program, dict(known), times, columns))
-    results = Results(
-        jnp.asarray(times, float),
-        status,
-        arrays,
-        model.pars | state.pars,
-        model.constants,
-        model.program,
-        stepping.records(model.solver, program, advanced.state),
-    )
-    return (
-        RunState(state.step + steps, status, advanced.state, pending, state.pars, state.made_for),
-        results,
-        log_chance,
-    )
+    after = RunState(state.step + steps, status, advanced.state, pending, state.pars, state.made_for)
+    return after, (by_declared_step(program, counts | held, ()), by_declared_step(program, flows, flows), log_chance)
+
+
+def _in_parts(
+    model: Model, known: Known, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool
+) -> tuple[RunState, _Rows]:
+    """The same, a part at a time if the inner steps are too many to hold."""
+    length = steps_held(model.program.stepped, steps)
+    if length == steps:
+        return _recorded(model, known, state, first, steps, forward, is_pathwise)
+    # Nodes have no order, so they cannot be the keys of a pytree.
+    nodes: list[list[Node]] = []
+
+    def part(state: RunState, start: Value) -> tuple[RunState, Any]:
+        state, (levels, flows, log_chance) = _recorded(model, known, state, start, length, forward, is_pathwise)
+        nodes[:] = list(levels), list(flows)
+        return state, (list(levels.values()), list(flows.values()), log_chance)
+
+    each = part if forward or not model.solver.has_adjoint else jax.checkpoint(part, prevent_cse=False)
+    state = varying_like(state, (state, list(known.values())))
+    state, rows = jax.lax.scan(each, state, first + length * jnp.arange(steps // length))
+    *columns, log_chance = jax.tree.map(lambda values: values.reshape((steps, *values.shape[2:])), rows)
+    levels, flows = (dict(zip(*both, strict=True)) for both in zip(nodes, columns, strict=True))
+    return state, (levels, flows, log_chance)
 
 
 def _outcome_draws(
