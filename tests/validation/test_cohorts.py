@@ -128,3 +128,25 @@ def test_a_routine_delivery_reaches_each_cohort_as_it_comes_of_age():
     sim = ss.Sim([ss.Disease(S, R, name="own"), delivery], stratify=sizes, aging="cohorts", unit="year", stop=12, dt=2)
     wanted = 800 * np.minimum(np.arange(0, 13, 2), 5)
     np.testing.assert_allclose(sim.run().results["R"].values, wanted, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("solver, route", [("ode", "people"), ("abm", "people"), ("ode", "water")])
+def test_R0_follows_cases_to_their_birthdays(solver, route):
+    """The young catch it, and pass it on from 15 to 25. In water, they shed at every age."""
+    catching, passing, recovery = ss.by(age=[1, 0, 0]), ss.by(age=[0, 1, 0]), 0.2
+    water = ss.State("W", people=False)
+    by_water = [S >> I @ (0.5 * water.n / 1e4), ss.unborn >> water @ (3 * I.n), water >> ss.dead @ 3]
+    spread = by_water if route == "water" else [S >> I @ 0.5 * I]
+    ending = I >> R @ (ss.by(age=[recovery, 0, 1]) if route == "water" else recovery)
+    disease = ss.Disease(
+        *spread, ending, rel_sus=catching, init=dict(I=0.01), **dict(rel_trans=passing) if route == "people" else {}
+    )
+    sim = ss.Sim(
+        disease, stratify=dict(age={0: 4e3, 15: 3e3, 25: 3e3}), aging="cohorts", unit="year", stop=2, solver=solver
+    )
+    reaching = integrate.quad(lambda age: np.exp(-recovery * (15 - age)) / 15, 0, 15)[0]
+    if route == "people":
+        infectious = reaching * (1 - np.exp(-recovery * 10)) / recovery
+    else:
+        infectious = (1 - reaching) / recovery + reaching * (10 + 1)
+    assert sim.model.R0() == pytest.approx(0.5 * 0.4 * infectious, rel=1e-6)

@@ -13,13 +13,13 @@ import numpy as np
 
 from ...errors import CapabilityError, refuse
 from ...model.dimensions import Dimension
+from ..aging import AGING
 from ..compiling.context import Context
 from ..leaves import count_node, flow_node
 from ..nodes import ONE, TIME, ZERO, Node, evaluate, operation, piece, static, substituted, walk
 from ..program import Course, Flow, Program
 from ..survey.additions import COHORT
 
-AGING = "aging"
 # A factor of 1 that marks an inflow as births, who join the newest cohort. Other arrivals are of any age in a group.
 NEWBORN = operation("beside", ONE, ZERO)
 # A cohort spans this share of the narrowest group, and at most so many years, unless that would take too many.

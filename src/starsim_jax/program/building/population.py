@@ -10,6 +10,7 @@ from ...model.demography import Demography, birth, death, transfer
 from ...model.schedules import has_rounds
 from ...model.transitions import Event
 from ...model.units import Unit, time_power
+from ..aging import AGING
 from ..compiling.compiler import Compiler
 from ..compiling.conditions import holding
 from ..compiling.context import TINY
@@ -19,7 +20,6 @@ from ..leaves import flow_node
 from ..nodes import ONE, Node, static
 from ..program import EVERYONE, Flow
 from ..survey.slots import Slot
-from .cohorts import AGING
 from .dwells import scaled_distribution
 from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up
 from .flows import FlowBuilder
@@ -95,7 +95,7 @@ def _require_plain_number(compiler: Compiler) -> None:
 def _add_aging(flows: FlowBuilder) -> None:
     """People leave each age group at the rate that keeps them in it for its width, on average.
 
-    That is what R0 reads. Agents have their own ages, and `with_cohorts` gives compartments theirs.
+    Agents have their own ages instead, `with_cohorts` gives compartments theirs, and `time_by_age` does so for R0.
     """
     context, groups = flows.context, flows.context.groups
     axis = groups.axis("age")
