@@ -86,6 +86,20 @@ def without_gradient(reason: str) -> Callable[[Value], Value]:
     return lambda value: identity(value) if is_traced(value) else value
 
 
+def is_differentiated(value: Value) -> bool:
+    """Whether the innermost transformation takes a derivative in this value."""
+    probe, seen = jax.custom_jvp(lambda value: value), []
+
+    def note(primals: tuple[Value], tangents: tuple[Value]) -> tuple[Value, Value]:
+        seen.append(not isinstance(tangents[0], SymbolicZero))
+        return primals[0], tangents[0]
+
+    if is_traced(value):
+        probe.defjvp(note, symbolic_zeros=True)
+        probe(value)
+    return any(seen)
+
+
 def varying_like(tree: Any, sources: Any) -> Any:
     """Inside `shard_map`, `tree` typed as varying over every device axis that any of `sources` does."""
     axes = frozenset().union(*(jax.typeof(each).manual_axis_type.varying for each in jax.tree.leaves(sources)))

@@ -160,3 +160,95 @@ def test_a_fitted_shape_holds_across_its_bounds_within_another_disease():
     for shape in (1.05, 1.5, 1.9):
         wanted = stats.weibull_min.cdf(np.arange(21), shape, scale=10)
         np.testing.assert_allclose(model({"shape": shape}).waning.S.values / 1e4, wanted, atol=0.005)
+
+
+def test_a_gradient_in_a_mean_that_changes_the_shape_is_right_or_refused():
+    """With its spread fixed, a longer latent period is a narrower one. Stages that only stretch would miss that."""
+
+    def build(mean):
+        return sim_of(5.0, ss.lognormal(mean, 2), branching=True, pars=dict(beta=1.5))
+
+    def growth(results):
+        return jnp.diff(jnp.log(results.I.values))[-1]
+
+    wanted = np.diff([growth_rate(1.5, stats.expon(scale=5), lognormal(x, 2)) for x in (5.99, 6.01)])[0] / 0.02
+    sim = build(4.0).new(pars=dict(dur_exp=6.0))
+    assert sim.lowered.stages["seir", "onset"] == 9
+    assert sim.gradient(growth)["dur_exp"] == pytest.approx(wanted, rel=0.02)
+    assert jax.jacfwd(lambda x: growth(build(x).model()))(6.0) == pytest.approx(wanted, rel=0.02)
+    with pytest.raises(ss.CapabilityError, match="Give it bounds"):
+        jax.grad(lambda x: growth(sim.model({"dur_exp": x})))(6.0)
+
+
+@pytest.mark.parametrize(
+    "dwell",
+    [
+        lambda x: ss.weibull(x / 6, 6),
+        lambda x: ss.gamma(shape=x, scale=2),
+        lambda x: ss.poisson(5 * x),
+        lambda x: ss.nbinom(n=3, mean=x),
+    ],
+    ids=["weibull", "gamma", "poisson", "nbinom"],
+)
+def test_no_other_shape_has_the_gradient_of_a_stretch(dwell):
+    model = ss.Sim(ss.SIR(dur_inf=dwell(ss.par(6.0, name="x"))), stop=3).model
+    with pytest.raises(ss.CapabilityError, match="changes the shape"):
+        jax.make_jaxpr(jax.grad(lambda x: model({"x": x}).I.values[-1]))(6.0)
+
+
+def test_a_mean_that_only_stretches_has_a_gradient_under_stages():
+    mean = ss.par(6.0, name="mean")
+    model = ss.Sim(ss.Disease(I >> R @ ss.gamma(mean=mean, std=mean / 2), init=dict(I=1.0)), stop=5).model
+    wanted = np.diff([stats.gamma.sf(5, 4, scale=x / 4) for x in (5.999, 6.001)])[0] / 0.002
+    assert jax.jacfwd(lambda x: model({"mean": x}).I.values[-1] / 1e4)(6.0) == pytest.approx(wanted, rel=1e-3)
+
+
+def test_a_rare_winner_of_a_race_has_its_share():
+    """Erlang stages would do for an epidemic with either alone, but would have 2.7% die, and not 2.3%."""
+    disease = ss.Disease(I >> R @ ss.lognormal(10, 2.5), I >> D @ ss.lognormal(20, 5), init=dict(I=1.0))
+    wanted = integrate.quad(lambda t: lognormal(20, 5).pdf(t) * lognormal(10, 2.5).sf(t), 0, 60)[0]
+    assert ss.Sim(disease, stop=60).run().results["D"].values[-1] / 1e4 == pytest.approx(wanted, rel=0.01)
+
+
+def stay_of(*laws, hazard=0.0):
+    times = np.arange(0.0005, 400, 0.001)
+    return 0.001 * (np.exp(-hazard * times) * np.prod([law.sf(times) for law in laws], 0)).sum()
+
+
+WIDE, OTHER = lognormal(5, 10), stats.gamma(0.7, scale=10)
+wide, other = ss.lognormal(5, 10), ss.gamma(mean=7, shape=0.7)
+RACES = {
+    "deaths": ([I >> R @ wide, I >> D @ other], stay_of(WIDE, OTHER, hazard=0.2)),
+    "count": ([I >> R @ ss.poisson(2)], stay_of(stats.poisson(2), hazard=0.2)),
+    "count in a race": (
+        [I >> R @ ss.nbinom(n=1, mean=4), I >> D @ ss.binom(n=10, p=0.5)],
+        stay_of(stats.nbinom(1, 0.2), stats.binom(10, 0.5), hazard=0.2),
+    ),
+    "many stages": ([I >> R @ ss.erlang(40, 10)], stay_of(stats.gamma(40, scale=0.25), hazard=0.2)),
+    "branch": (
+        [ss.Transition(I, R, dur=other, p=0.3), ss.Transition(I, E, dur=ss.constant(4), p=0.7), I >> D @ wide],
+        0.3 * stay_of(WIDE, OTHER, hazard=0.2) + 0.7 * stay_of(WIDE, stats.uniform(4, 1e-9), hazard=0.2),
+    ),
+    "gate": (
+        [I >> R @ wide, ss.Transition(I, D, dur=other, who=dict(risk="high"))],
+        0.5 * stay_of(WIDE, OTHER, hazard=0.2) + 0.5 * stay_of(WIDE, hazard=0.2),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RACES)
+def test_the_R0_of_agents_follows_any_race_beside_deaths(case):
+    exits, stay = RACES[case]
+    parts = [ss.Disease(S >> I @ 0.3 * I, *exits, init_n=5), ss.death(rate=0.2)]
+    sim = ss.Sim(parts, n_agents=100, stratify=dict(risk=dict(low=0.5, high=0.5)))
+    assert sim.model.R0() == pytest.approx(0.3 * stay, rel=3e-3)
+
+
+def test_agents_who_race_in_branches_cause_the_cases_that_R0_says():
+    """Nobody is left to infect them again, so the time that the seeds spend infectious gives R0."""
+    exits, _ = RACES["branch"]
+    disease = ss.Disease(S >> I @ 0.3 * I, *exits, init=dict(I=1.0))
+    sim = ss.Sim([disease, ss.death(rate=0.2)], n_agents=40_000, stop=40, dt=0.1, rand_seed=1).run()
+    # A stay's standard deviation is about its mean.
+    stay = np.trapezoid(sim.results["I"].values, dx=0.1) / 40_000
+    assert 0.3 * stay == pytest.approx(float(sim.model.R0()), rel=4 / np.sqrt(40_000))

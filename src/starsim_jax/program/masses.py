@@ -7,16 +7,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy import special
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 
 from ..arrays import Value
+from ..model import families
 from ..model.timeline import ON_POINT
 
 # Times from e^-14 to e^9 means, evenly in their logarithm, where the trapezoid rule converges very fast.
 _MEANS = np.exp(np.linspace(-14, 9, 600))
 # The stages that stand for a conveyor in R0, and how many of them pass in its mean.
 MATCHED_STAGES, MATCHED_PACE = 10, 4.0
+
+
+class _Poisson(families.Poisson):
+    def cdf(self, x: Value) -> Value:
+        return special.gammaincc(_whole(x) + 1, self.mean)
+
+
+class _NegativeBinomial(families.NegativeBinomial):
+    def cdf(self, x: Value) -> Value:
+        return special.betainc(self.n, _whole(x) + 1, self.n / (self.n + self.mean))
+
+
+class _Binomial(families.Binomial):
+    def cdf(self, x: Value) -> Value:
+        return jnp.where(x < self.n, special.betainc(jnp.maximum(self.n - _whole(x), 1), _whole(x) + 1, 1 - self.p), 1)
+
+
+class _Bernoulli(families.Bernoulli, _Binomial):
+    pass
+
+
+def _whole(x: Value) -> Value:
+    return lax.stop_gradient(jnp.floor(x))
+
+
+def with_cdf(family: type[families.Family]) -> type[families.Family]:
+    """The family with a distribution function, from zero up. Counts lack one, so that no conveyor takes them."""
+    counts = {
+        families.Poisson: _Poisson,
+        families.NegativeBinomial: _NegativeBinomial,
+        families.Binomial: _Binomial,
+        families.Bernoulli: _Bernoulli,
+    }
+    return counts.get(family, family)
 
 
 def _family(data: tuple[Any, ...], args: tuple[Value, ...]) -> Any:

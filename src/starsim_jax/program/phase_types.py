@@ -22,6 +22,8 @@ BY_RATIO = (families.Gamma, families.LogNormal, families.Weibull, families.Unifo
 _OFFSET, _OVERLAP = 0.37, 0.1
 # The share of the contract that a mixture aims for, so that several of them and a solver's own error fit within it.
 AIM = 0.3
+# The same in a race, whose rare winners come from the tails.
+AIM_IN_RACE = 0.06
 _MOST_COMPONENTS, _THRIFT = 7, 0.02
 # From this many stages up, Erlang stages only come closer to a smooth distribution.
 _MANY_STAGES = 24
@@ -204,7 +206,7 @@ def _start(law: Atoms, count: int) -> tuple[np.ndarray, np.ndarray]:
     return 1.2 + ratio * np.linspace(1, 2, count), terms
 
 
-def closest(laws: Sequence[Atoms], roles: Sequence[Role], most_stages: int) -> Mixture:
+def closest(laws: Sequence[Atoms], roles: Sequence[Role], most_stages: int, aim: float) -> Mixture:
     """The mixture of the fewest components that meets the aim for all these; or else the closest that was found."""
     middle, whole, found = _Target([laws[len(laws) // 2]], roles), _Target(laws, roles), []
     with np.errstate(all="ignore"):
@@ -221,17 +223,17 @@ def closest(laws: Sequence[Atoms], roles: Sequence[Role], most_stages: int) -> M
             listed = tuple(tuple(map(tuple, each)) for each in terms[:, order].tolist())
             counts = tuple(int(each) for each in stages[order])
             found.append(Mixture(counts, listed, tuple(whole.mean.tolist()), whole.error(stages, terms)))
-            if found[-1].error <= AIM:
+            if found[-1].error <= aim:
                 break
     return min(found, key=lambda each: each.error)
 
 
 @functools.lru_cache(maxsize=256)
-def mixture_in(family: type, cell: int, roles: tuple[Role, ...]) -> Mixture:
+def mixture_in(family: type, cell: int, roles: tuple[Role, ...], aim: float) -> Mixture:
     low, high = reach_of(range(cell, cell + 1))
     # A distribution with edges or steps needs narrow components, however wide it is.
     spare = 60 if family in (families.Uniform, families.Poisson) else 10
-    return closest([with_ratio(family, x) for x in np.geomspace(low, high, 5)], roles, math.ceil(4 * high) + spare)
+    return closest([with_ratio(family, x) for x in np.geomspace(low, high, 5)], roles, math.ceil(4 * high) + spare, aim)
 
 
 class Bank(NamedTuple):

@@ -12,7 +12,7 @@ from ...model.expressions import Expr, factors, product
 from ...model.units import Quantity, time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
-from ..masses import MATCHED_PACE, MATCHED_STAGES
+from ..masses import MATCHED_PACE, MATCHED_STAGES, with_cdf
 from ..nodes import ONE, Node, Varies, operation, static
 from ..notes import NeedsAgentsError, Reason
 from ..program import Clock, Conveyor, Delay
@@ -63,8 +63,13 @@ def _in_own_unit(compiler: Compiler, count: Distribution) -> tuple[Distribution,
     return replace(count, args=tuple(args.values())), factor
 
 
-def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None, obstacle: str = "") -> Clock | list[Component]:
-    """A dwell time's stages, or those of each component of a mixture. An `obstacle` says why it cannot be a mixture."""
+def lower_dwell(
+    compiler: Compiler, expr: Expr, stages: int | None, obstacle: str = "", needs_tails: bool = False
+) -> Clock | list[Component]:
+    """A dwell time's stages, or those of each component of a mixture. An `obstacle` says why it cannot be a mixture.
+
+    One that `needs_tails` is in a race whose winners Erlang stages would get wrong.
+    """
     distribution, scale = scaled_distribution(compiler, expr)
     mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
     problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
@@ -84,7 +89,7 @@ def lower_dwell(compiler: Compiler, expr: Expr, stages: int | None, obstacle: st
         compiler.context.stages[compiler.slot[:2]] = stages
         _report(compiler, distribution, mean, ratio, stages)
         return Clock(compiler.slot.owner, stages, static(float(stages)) / mean)
-    return _close_enough(Shape(compiler, distribution, ratio, mean), obstacle)
+    return _close_enough(Shape(compiler, distribution, ratio, mean, needs_tails), obstacle)
 
 
 def _close_enough(shape: Shape, obstacle: str) -> Clock | list[Component]:
@@ -124,8 +129,9 @@ def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Nod
         else compiler.context.number(_stage_ratio(compiler, distribution))
     )
     stages = _STAGES_FOR_R0 if ratio is None else min(int(whole_stages(ratio).max()), _STAGES_FOR_R0)
-    law = Delay(distribution.family, distribution.names, compiler.arguments(distribution), scale, 0)
-    is_whole = distribution.family is families.Constant or _shapes_R0(compiler, distribution.family)
+    law = Delay(with_cdf(distribution.family), distribution.names, compiler.arguments(distribution), scale, 0)
+    is_exact = distribution.family is families.Erlang and ratio is not None and np.all(ratio == stages)
+    is_whole = distribution.family is families.Constant or (not is_exact and _shapes_R0(compiler, distribution.family))
     conveyor = Conveyor(ONE, law, mean) if is_whole else None
     return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
 
@@ -142,7 +148,7 @@ def matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> Cloc
 def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
     """Whether R0 needs more of an agent's dwell time than its mean."""
     exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
-    if family in (families.Exponential, families.Erlang) or family.cdf is families.Family.cdf:
+    if family is families.Exponential:
         return False
     is_cut_short = compiler.context.has_turnover or (len(exits) > 1 and any(each.branch is None for each in exits))
     is_infected = compiler.standing in compiler.context.infections[compiler.course].infected

@@ -21,7 +21,7 @@ from ..compiling.sizes import arriving_by_census
 from ..leaves import flow_node, scale_node
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..notes import NeedsAgentsError, Reason
-from ..program import EVERYONE, Block, Clock, Flow
+from ..program import EVERYONE, Block, Clock, Course, Flow
 from ..survey.additions import COHORT, owners_of
 from ..survey.slots import Slot
 from .cohorts import NEWBORN
@@ -29,12 +29,14 @@ from .dwells import lower_dwell, matched_stages
 from .ends import STAY, End, Key, normalised
 from .hazards import hazard
 from .mixtures import Component
-from .races import raced
+from .races import Racer, misjudged, wide_race, with_races
 from .routes import Route, lower_routes
 from .variants import Variant, variants_of
 
 # A mixture multiplies the blocks of its state, so it joins a race of no more than this many.
 _MOST_RACED = 12
+# Nor does it join two others that have more compartments than this between them.
+_MOST_COMPARTMENTS = 400
 
 
 class FlowBuilder:
@@ -55,6 +57,11 @@ class FlowBuilder:
         self.calls: list[tuple[int | Event, str]] = []
         # For a branching process of agents: the deliveries that can reach the uninfected, who are only counted.
         self.reaching_uninfected: set[Event] = set()
+        # For agents: the races whose hazards wait until every other exit is known.
+        self.races: list[dict[Variant, Racer]] = []
+
+    def finished(self, courses: tuple[Course, ...]) -> tuple[Flow, ...]:
+        return with_races(self.flows, courses, self.races, self.variants)
 
     def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
         """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
@@ -168,11 +175,17 @@ class FlowBuilder:
         """A state has a block for each branch, and within that for each component of every dwell time's mixture."""
         branches = [each for each in exits if each.branch]
         dwells: dict[Variant, Clock | list[Component]] = {}
+        course = exits[0].compiler.course if exits else 0
+        is_agent = self.context.is_agent(course, state)
+        by_tails = set() if is_agent else misjudged(self.context, exits)
         for each in exits:
             if each.dwell is not None and not each.is_scripted:
-                dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, _obstacle(each, exits, dwells))
-        if len(dwells) > 1 and self.context.is_agent(exits[0].compiler.course, state):
-            dwells |= raced(exits)
+                obstacle = _obstacle(each, exits, dwells)
+                dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, obstacle, each in by_tails)
+        is_infected = state in self.context.infections[course].infected
+        if dwells and is_agent and is_infected and (race := wide_race(exits, dwells)):
+            self.races.append(race)
+            dwells |= {each: Clock(each.compiler.slot.owner, 1, ONE / racer.mean) for each, racer in race.items()}
         mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
         taken_branches: list[Variant | None] = [*branches] or [None]
         parts = [
@@ -274,7 +287,8 @@ def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any
     if has_more and any(end.dest == STAY for end in variant.ends):
         return "a mixture of them cannot start again with ss.stay while a branch or another dwell time goes on"
     racing = [x for each, x in earlier.items() if isinstance(x, list) and not (each.branch and variant.branch)]
-    if math.prod(map(len, racing)) > _MOST_RACED:
+    size = math.prod(sum(each.clock.stages for each in mixture) for mixture in racing)
+    if math.prod(map(len, racing)) > _MOST_RACED or (len(racing) > 1 and size > _MOST_COMPARTMENTS):
         return "it races too many others for a mixture of them"
     return ""
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...arrays import is_differentiated
 from ...model import families
 from ...model.distributions import Distribution
 from ...model.transitions import dwell_distribution
@@ -14,7 +15,7 @@ from .. import phase_types
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..phase_types import Bank
-from ..program import Clock
+from ..program import Clock, Program
 from ..renewal import ROLES, Role, errors
 from ..survey.slots import transitions_of
 
@@ -24,6 +25,7 @@ _CELLS = range(-4, 6)
 _SPECIFIED_SHAPE = 1.4
 _SAME = 1e-6
 _EXACT = (families.Exponential, families.Erlang, families.Constant)
+_NO_GRADIENT = "This value changes the shape of the"
 
 
 class TooFarError(Exception):
@@ -42,6 +44,12 @@ def whole_stages(ratio: np.ndarray) -> np.ndarray:
     return np.maximum(np.round(np.nan_to_num(ratio, nan=1.0, posinf=1e9)), 1)
 
 
+def shaping_parameters(program: Program) -> list[str]:
+    """The parameters that have no gradient until they have bounds, since they change the shape of a dwell time."""
+    refusals = (node for node in program.nodes("refuse_gradient") if node.data.startswith(_NO_GRADIENT))
+    return [node.args[0].data for node in refusals if node.args[0].op == "par"]
+
+
 @dataclass
 class Shape:
     """A dwell time's distribution, with its `ratio` of mean^2 to variance. `error` is its mixture's, once made."""
@@ -50,6 +58,7 @@ class Shape:
     distribution: Distribution
     ratio: Node
     mean: Node
+    needs_tails: bool = False
     error: float = 0.0
 
     def __post_init__(self) -> None:
@@ -58,9 +67,28 @@ class Shape:
         self.stages = whole_stages(np.ones(()) if self.declared is None else self.declared)
         self.family = next((each for each in phase_types.BY_RATIO if issubclass(family, each)), None)
         self.variables = [node for node in walk([self.ratio]) if node.op == "par" or context.is_traced(node)]
-        self.is_fitted = any(x.op == "par" and context.parameters[x.data].is_fitted for x in self.variables)
+        self.aim = phase_types.AIM_IN_RACE if self.needs_tails else phase_types.AIM
+        self.shaping = [node for node in self.variables if self._changes_shape(node)]
+        self.is_fitted = any(map(self._is_fitted, self.shaping))
         # The stages of a disease tracked within another's groups are levels, which people cannot skip.
         self.is_guest = self.compiler.course in context.groups.needs.joint - {context.groups.host}
+
+    def _changes_shape(self, variable: Node) -> bool:
+        """Not so for the mean of `ss.lognormal(mean, 0.3 * mean)`, which only stretches it."""
+        context = self.compiler.context
+        if self.declared is None or self.family is None:
+            return True
+        value = context.known()[variable]
+        others = (context.number(self.ratio, {variable: value + x * (value + (value == 0))}) for x in (-0.5, 0.01, 1))
+        return not all(each is not None and np.allclose(each, self.declared, rtol=_SAME) for each in others)
+
+    def _is_fitted(self, variable: Node) -> bool:
+        """A sim that is built inside `grad` needs a shape that changes smoothly as much as a fit does."""
+        context = self.compiler.context
+        if variable.op != "par":
+            return is_differentiated(context.constants[variable])
+        parameter = context.parameters[variable.data]
+        return parameter.is_fitted or is_differentiated(parameter.value)
 
     @functools.cached_property
     def roles(self) -> tuple[Role, ...]:
@@ -117,6 +145,8 @@ class Shape:
         if self._is_exact() or not np.all(self.declared > 0):
             # Values that are not positive fail a check of their own.
             return True
+        if self.needs_tails:
+            return False
         if self.family is None:
             stages = phase_types.erlang(self.stages.max())
             return (
@@ -126,13 +156,14 @@ class Shape:
         least, most = self._ranges(self._counts)[:, self.stages.astype(int) - self._counts.start]
         return bool(np.all((least <= self.declared) & (self.declared <= most)))
 
-    def _without_gradient_in_spread(self, value: Node) -> Node:
+    def _without_gradient(self, value: Node) -> Node:
+        """Fixed stages would only stretch with a mean, where the true distribution changes its shape too."""
+        remedy = "Give it bounds, as in ss.par(5, bounds=[2, 10]), which makes a mixture of stages that has one"
         reason = (
-            f"The spread of the {self.compiler.slot} only picks a whole number of Erlang stages, so it has no "
-            "gradient. Give it bounds, which makes it a mixture of stages that has one."
+            f"{_NO_GRADIENT} {self.compiler.slot}, which its Erlang stages cannot follow smoothly, so it has no "
+            f"gradient. {remedy if self.family else 'Fix the shape with stages='}."
         )
-        in_mean = set(walk([self.mean]))
-        for node in (node for node in self.variables if node not in in_mean):
+        for node in self.shaping:
             value = operation("beside", value, operation("refuse_gradient", node, data=reason))
         return value
 
@@ -150,7 +181,7 @@ class Shape:
         context, slot, most = self.compiler.context, self.compiler.slot, int(self.stages.max())
         if not self.variables and self.stages.min() == most:
             return Clock(name, most, static(float(most)) / self.mean)
-        needed = self._without_gradient_in_spread(operation("maximum", operation("round", self.ratio), ONE))
+        needed = self._without_gradient(operation("maximum", operation("round", self.ratio), ONE))
         advice = "Give its parameters bounds that cover these values, or fix the number with stages=."
         problem = f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {most}. "
         context.require(needed, problem + advice, low=most * self.is_guest, high=most)
@@ -176,7 +207,8 @@ class Shape:
         banks = self._fixed_bank() if self.family is None else self._banks()
         self.error = max(each.error for bank in banks for each in bank.mixtures)
         ratio = self.ratio if self.family else ONE
-        ratio = self._without_gradient_in_spread(ratio) if self.declared is None else ratio
+        has_plain_stages = self.family is None or banks[0].ranges
+        ratio = self._without_gradient(ratio) if has_plain_stages else ratio
         name, found = self.compiler.slot.owner, list[Component]()
         for bank in banks:
             table, width = operation("components", ratio, data=bank), len(bank.capacity)
@@ -191,7 +223,7 @@ class Shape:
         return mixture.error <= max(self.allowed, phase_types.AIM)
 
     def _fixed_bank(self) -> list[Bank]:
-        mixture = phase_types.closest([self._atoms], self.roles, 4 * int(self.stages.max()) + 100)
+        mixture = phase_types.closest([self._atoms], self.roles, 4 * int(self.stages.max()) + 100, self.aim)
         if not self._is_close(mixture):
             raise TooFarError("no mixture of them is close enough")
         self._require_as_declared()
@@ -203,7 +235,8 @@ class Shape:
             return range(1, 2), _CELLS
         places = np.floor(phase_types.position(self.declared))
         own = range(int(places.min()), int(places.max()) + 1)
-        if not self.variables or (self.is_guest and not self.is_fitted):
+        # The stages of a race multiply, so it has no room to spare.
+        if not self.variables or ((self.is_guest or self.needs_tails) and not self.is_fitted):
             return own, own
         if not self.is_fitted:
             return own, range(own.start - 1, own.stop + 1)
@@ -219,7 +252,7 @@ class Shape:
         own, cells = self._cells()
         if self.is_guest and self.declared is None:
             raise TooFarError("in a disease that is tracked jointly, a mixture of them cannot follow a traced shape")
-        mixtures = {cell: phase_types.mixture_in(self.family, cell, self.roles) for cell in cells}
+        mixtures = {cell: phase_types.mixture_in(self.family, cell, self.roles, self.aim) for cell in cells}
         far = [cell for cell, mixture in mixtures.items() if not self._is_close(mixture)]
         if any(cell in own for cell in far):
             raise TooFarError("no mixture of them is close enough")
@@ -235,7 +268,8 @@ class Shape:
         )
         self.compiler.context.require(operation("power", self.ratio, static(-0.5)), problem, most**-0.5, least**-0.5)
         # A traced shape takes what the same values would be if they were declared.
-        ranges = self._ranges(range(1, math.ceil(most) + 1)).tolist() if self.declared is None else []
+        may_be_plain = self.declared is None and not (self.is_fitted or self.needs_tails)
+        ranges = self._ranges(range(1, math.ceil(most) + 1)).tolist() if may_be_plain else []
         # Cells that share a bank skip some of its stages, which a guest cannot.
         stride = len(cells) if self.is_guest else 2 if self.is_fitted and len(cells) > 1 else 1
         return [

@@ -1,57 +1,160 @@
-"""For the R0 of agents: dwell times that race, as the hazards that give the same stay and the same shares."""
+"""Dwell times that race: whether Erlang stages give each its share, and their hazards in the R0 of agents."""
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ...model import families
-from ..nodes import ONE, Node, operation, static, total
-from ..program import Clock
+from ..compiling.context import Context
+from ..dynamics import acts_on
+from ..masses import with_cdf
+from ..nodes import ONE, ZERO, Node, operation, static, total
+from ..program import EVERYONE, Clock, Course, Flow
 from .dwells import scaled_distribution
+from .ends import STAY
+from .mixtures import whole_stages
 from .variants import Variant
 
-# Times in the shortest mean, evenly in their logarithm.
-_TIMES = np.append(0, np.geomspace(1e-5, 1e3, 4000))
+# Times in the shortest mean, evenly in their logarithm. A constant hazard acts at the centre of each run of them.
+_RUNS, _IN_RUN = 250, 16
+_TIMES = np.append(0, np.geomspace(1e-5, 1e3, _RUNS * _IN_RUN))
 # Below this mean^2 / variance, a few stages of one pace cannot stand for a dwell time in a race.
 _WIDE = 2
+# The error allowed in a chance of winning: a share of itself, and a share of everyone.
+_RELATIVE, _ABSOLUTE = 0.01, 2e-4
 
 
-def raced(exits: Sequence[Variant]) -> dict[Variant, Clock]:
-    """One stage for each of a state's dwell times, if they race and one is wide. Otherwise their own stages serve."""
-    laws = {x: scaled_distribution(x.compiler, x.dwell) for x in exits if x.dwell is not None and not x.is_scripted}
-    racers = {x: (law, scale) for x, (law, scale) in laws.items() if law and law.family is not families.Exponential}
-    if len(racers) < 2 or any(
-        x.branch or x.factor is not ONE or law.family.cdf is families.Family.cdf for x, (law, _) in racers.items()
-    ):
-        return {}
-    context = exits[0].compiler.context
-    ratios = [context.number(x.compiler.moment(law, "stages")) for x, (law, _) in racers.items()]
-    if all(ratio is not None and ratio.min() >= _WIDE for ratio in ratios):
-        return {}
-    means = [scale * x.compiler.moment(law, "mean") for x, (law, scale) in racers.items()]
-    unit = functools.reduce(lambda a, b: operation("minimum", a, b), means)
+class Racer(NamedTuple):
+    """A dwell time, which is `scale` times a draw, and passes at `speed`."""
+
+    family: type[families.Family]
+    names: tuple[str, ...]
+    args: tuple[Node, ...]
+    scale: Node
+    mean: Node
+    ratio: Node
+    speed: Node = ONE
+
+
+def _erlang(mean: Node, stages: Node) -> Racer:
+    return Racer(families.Gamma, ("mean", "shape"), (mean, stages), ONE, mean, stages)
+
+
+def _racers(exits: Sequence[Variant]) -> dict[Variant, Racer]:
+    """The exits that remember how long a person has waited."""
+    found = {}
+    for each in (each for each in exits if each.dwell is not None and not each.is_scripted):
+        assert each.dwell is not None
+        compiler, (law, scale) = each.compiler, scaled_distribution(each.compiler, each.dwell)
+        if law is None and (each.stages or 1) > 1:
+            found[each] = _erlang(scale, static(float(each.stages or 1)))
+        elif law is not None and law.family is not families.Exponential:
+            mean, ratio = scale * compiler.moment(law, "mean"), compiler.moment(law, "stages")
+            found[each] = Racer(with_cdf(law.family), law.names, tuple(compiler.arguments(law)), scale, mean, ratio)
+    return found
+
+
+def _fields(racers: Mapping[Variant, Racer]) -> list[list[Variant]]:
+    """Those that race each other: a branch meets every exit that is not one."""
+    common = [each for each in racers if not each.branch]
+    return [[*common, each] for each in racers if each.branch] or [common]
+
+
+def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, list[Node]]:
+    """The mean stay, and each one's chance of ending it, where a constant hazard races too."""
+    unit = functools.reduce(lambda a, b: operation("minimum", a, b), (each.mean for each in racers))
 
     def down(values: np.ndarray) -> Node:
-        return static(values.reshape((-1,) + (1,) * context.groups.rank))
+        return static(values.reshape((_RUNS, _IN_RUN) + (1,) * rank))
 
-    def lasting(variant: Variant, times: np.ndarray) -> Node:
-        law, scale = racers[variant]
-        args, limits = variant.compiler.arguments(law), down(times) * unit / scale
-        shape = np.broadcast_shapes(limits.shape, () if law.family is families.Choice else total(args).shape)
-        return operation("beyond", limits, *args, data=(law.family, law.names), shape=shape)
+    def lasting(racer: Racer, times: np.ndarray) -> Node:
+        limits = down(times) * (unit * racer.speed / racer.scale)
+        shape = np.broadcast_shapes(limits.shape, () if racer.family is families.Choice else total(racer.args).shape)
+        beyond = operation("beyond", limits, *racer.args, data=(racer.family, racer.names), shape=shape)
+        # A negative time ends as soon as the clock runs.
+        return operation("where", limits, beyond, ONE)
 
-    def summed(values: Node) -> Node:
-        return values.sum([0]).reshape(values.shape[1:])
+    def surviving(masses: Node) -> Node:
+        if hazard is not ZERO:
+            centres = (masses * down((_TIMES[1:] + _TIMES[:-1]) / 2)).sum([1]) / (masses.sum([1]) + static(1e-15))
+            masses = masses.sum([1]) * operation("exp", ZERO - hazard * (unit * operation("not_negative", centres)))
+        return masses.sum([0, 1]).reshape(masses.shape[2:])
 
-    # A negative time ends at once.
-    before = {x: operation("where", down(_TIMES[:-1]), lasting(x, _TIMES[:-1]), ONE) for x in racers}
-    after = {x: lasting(x, _TIMES[1:]) for x in racers}
-    during = {x: (before[x] + after[x]) * static(0.5) for x in racers}
-    stay = unit * summed(functools.reduce(operator.mul, during.values(), down(np.diff(_TIMES))))
-    wins = {
-        x: summed(functools.reduce(operator.mul, (during[y] for y in racers if y is not x), before[x] - after[x]))
-        for x in racers
-    }
-    return {x: Clock(x.compiler.slot.owner, 1, wins[x] / stay) for x in racers}
+    ends = [(lasting(each, _TIMES[:-1]), lasting(each, _TIMES[1:])) for each in racers]
+    during = [(before + after) * static(0.5) for before, after in ends]
+    wins = [
+        surviving(functools.reduce(operator.mul, during[:i] + during[i + 1 :], before - after))
+        for i, (before, after) in enumerate(ends)
+    ]
+    return unit * surviving(functools.reduce(operator.mul, during, down(np.diff(_TIMES)))), wins
+
+
+def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
+    """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
+    if sum(each.dwell is not None for each in exits) < 2 or context.scenario.exact_dwells:
+        return set()
+    true, staged, found = _racers(exits), {}, set[Variant]()
+    for each, racer in true.items():
+        if each.stages:
+            true[each] = _erlang(racer.mean, static(float(each.stages)))
+        elif racer.family not in (families.Constant, families.Erlang):
+            ratio = context.number(racer.ratio)
+            if ratio is None or racer.family is not families.Gamma or not np.allclose(ratio, whole_stages(ratio)):
+                staged[each] = racer if ratio is None else _erlang(racer.mean, static(whole_stages(ratio)))
+    for field in (each for each in _fields(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
+        wanted, made = (
+            context.number(operation("stack", *_outcome([laws[x] for x in field], ZERO, context.groups.rank)[1]))
+            for laws in (true, true | staged)
+        )
+        if wanted is None or made is None or np.any(abs(made - wanted) > _RELATIVE * wanted + _ABSOLUTE):
+            found |= staged.keys() & field
+    return found
+
+
+def wide_race(exits: Sequence[Variant], clocks: Mapping[Variant, object]) -> dict[Variant, Racer]:
+    """For agents: a state's dwell times, if one is wide and is raced or modified. Otherwise their own stages serve."""
+    racers, context = _racers(exits), exits[0].compiler.context
+    is_modified = any(x.factor is not ONE and isinstance(y := clocks[x], Clock) and y.conveyor for x in racers)
+    if not (is_modified or any(len(each) > 1 for each in _fields(racers))):
+        return {}
+    if any(x.extra is not ZERO or any(end.dest == STAY for end in x.ends) for x in racers):
+        return {}
+    if all((ratio := context.number(each.ratio)) is not None and ratio.min() >= _WIDE for each in racers.values()):
+        return {}
+    return {variant: racer._replace(speed=variant.factor) for variant, racer in racers.items()}
+
+
+def with_races(
+    flows: Sequence[Flow],
+    courses: Sequence[Course],
+    races: Sequence[Mapping[Variant, Racer]],
+    made: Mapping[Variant, Sequence[int | None]],
+) -> tuple[Flow, ...]:
+    """The flows, with each racer's as the hazard that gives the same stay and the same shares. `made` are its own."""
+    result = list(flows)
+    for race in races:
+        own = {i: (x, end) for x in race for i, end in zip(made[x], x.ends, strict=True) if i is not None}
+        index = next(iter(race)).compiler.course
+        course, parts = courses[index], {i: list[Flow]() for i in own}
+        exits = [
+            flow
+            for i, flow in enumerate(flows)
+            if i not in own and flow.course == index and flow.timing == "hazard" and flow.dest != EVERYONE
+        ]
+        for block in sorted({block for i in own for block in acts_on(flows[i], course)}):
+            inside = [i for i in own if block in acts_on(flows[i], course)]
+            field = list(dict.fromkeys(own[i][0] for i in inside))
+            hazard = total(flow.rate for flow in exits if block in acts_on(flow, course))
+            stay, wins = _outcome([race[each] for each in field], hazard, len(course.shape))
+            for i in inside:
+                rate = wins[field.index(own[i][0])] / stay * own[i][1].share
+                is_split = len(acts_on(flows[i], course)) > 1
+                parts[i].append(replace(flows[i], rate=rate, block=block if is_split else flows[i].block))
+        for i, (first, *others) in parts.items():
+            result[i] = first
+            result += others
+    return tuple(result)
