@@ -9,14 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from .guards import guarded
+from .model.parameters import Par
+from .program.building.mixtures import shaping_parameters
 from .program.names import resolve, short_names
 from .results.results import Results
 from .simulator import Model
 
 
-def gradient(model: Model, of: str | Callable[[Results], Any], pars: Sequence[str] | None) -> dict[str, Any]:
+def _with_close_bounds(value: np.ndarray) -> Par:
+    return Par(value, bounds=(value - 1e-3 * abs(value), value + 1e-3 * abs(value)))
+
+
+def gradient(
+    model: Model,
+    of: str | Callable[[Results], Any],
+    pars: Sequence[str] | None,
+    rebuilt: Callable[[dict[str, Par]], Model],
+) -> dict[str, Any]:
+    """`rebuilt` gives the model with some parameters declared anew."""
     wanted = [pars] if isinstance(pars, str) else pars or model.pars
     start = {name: model.pars[name] for name in (resolve(each, model.pars, "parameter") for each in wanted)}
+    if shaping := start.keys() & shaping_parameters(model.program):
+        # Bounds make a dwell time a mixture of stages, whose shape has a derivative.
+        model = rebuilt({name: _with_close_bounds(np.asarray(start[name])) for name in shaping})
 
     def value(values: dict[str, Any]) -> Any:
         results = model.at_same_R0(values)()

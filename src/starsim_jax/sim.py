@@ -427,7 +427,7 @@ class Sim(ToCsv, Displayed):
 
     def gradient(self, of: str | Callable[[Results], Any], pars: Sequence[str] | None = None) -> dict[str, Any]:
         """The derivative of a result at every time, or of a function of the results, by each parameter."""
-        return gradient(self.model, of, pars)
+        return gradient(self.model, of, pars, lambda changed: self.new(pars=changed).model)
 
     def check_dt(self, n_runs: int = 200, factor: int = 10) -> pd.DataFrame:
         """Print, and return, how far the main figures are from those at a step `factor` times finer.

@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import Value, share_of
 from ..errors import CapabilityError
 from ..settings import require_memory
+from .aging import aging_by_birthday, time_by_age
 from .checks import initial_known
 from .clock import at_time
 from .dynamics import add_flows, blocks_of, by_state, course_change, flows_in, placed, shifted
@@ -134,8 +135,10 @@ def next_generation(program: Program, index: int, known: Known) -> NextGeneratio
             [cases for state, cases in enumerate(caused(infections, infected)) if state in entries]
         ).ravel()
 
+    aging = aging_by_birthday(program, own)
+
     def progress(infected: Value) -> Value:
-        slope = course_change(course, own, held, counts_of(infected))[0]
+        slope = course_change(course, [x for x in own if x not in aging], held, counts_of(infected))[0]
         return (slope + placed(course, caused(shedding, infected), held) if shedding else slope)[rows].ravel()
 
     def arrive(cases: Value) -> Value:
@@ -144,7 +147,12 @@ def next_generation(program: Program, index: int, known: Known) -> NextGeneratio
 
     nobody = jnp.zeros(size)
     transmission = jax.jacfwd(new_cases)(nobody)
-    time_spent = jnp.linalg.solve(-jax.jacfwd(progress)(nobody), jax.jacfwd(arrive)(jnp.zeros(len(entries) * groups)))
+    decay, cases = -jax.jacfwd(progress)(nobody), jax.jacfwd(arrive)(jnp.zeros(len(entries) * groups))
+    if aging:
+        older = jax.jacfwd(lambda infected: course_change(course, aging, held, counts_of(infected))[0][rows].ravel())
+        time_spent = time_by_age(program, course, rows, decay, older(nobody), cases)
+    else:
+        time_spent = jnp.linalg.solve(decay, cases)
     return NextGeneration(transmission @ time_spent, _is_linear(new_cases, transmission, course, held), transmission)
 
 
