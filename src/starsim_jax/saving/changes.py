@@ -124,6 +124,8 @@ def _of_stays(sim: Sim) -> Iterator[str]:
     plan = lowered.program.agents
     if plan and any(each.R0 is not None for each in lowered.program.courses) and any(x.dwell for x in plan.exits):
         yield "A new run takes R0= from each dwell time's own distribution, where other exits race it."
+    if (plan or lowered.scenario.cohorts) and lowered.scenario.aging and any(x.R0 for x in lowered.program.courses):
+        yield "A new run takes R0= from cases who leave an age group at its upper age, and not at a constant rate."
 
 
 def _of_times(sim: Sim) -> Iterator[str]:
