@@ -174,7 +174,7 @@ def _program(context: Context) -> Program:
         tuple(Parameter(name, np.shape(par.value), par.unit) for name, par in context.parameters.items()),
         tuple(context.constants),
         courses,
-        tuple(flows.flows),
+        flows.finished(courses),
         tuple(readouts.counters),
         tuple(readouts.outcomes),
         tuple(readouts.readouts),
