@@ -252,3 +252,14 @@ def test_agents_who_race_in_branches_cause_the_cases_that_R0_says():
     # A stay's standard deviation is about its mean.
     stay = np.trapezoid(sim.results["I"].values, dx=0.1) / 40_000
     assert 0.3 * stay == pytest.approx(float(sim.model.R0()), rel=4 / np.sqrt(40_000))
+
+
+def test_dwell_times_that_never_meet_keep_their_erlang_stages():
+    by_group = [
+        ss.Transition(I, R, dur=ss.lognormal(10, 2.5), who=dict(risk="low"), name="recovery"),
+        ss.Transition(I, D, dur=ss.lognormal(20, 5), who=dict(risk="high"), name="death"),
+    ]
+    after_a_minimum = [ss.Transition(I, R, dur=ss.lognormal(10, 2.5), min_stay=5)]
+    for exits in (by_group, after_a_minimum):
+        sim = ss.Sim(ss.Disease(*exits, init=dict(I=1.0)), stratify=dict(risk=dict(low=0.5, high=0.5)))
+        assert {"16 Erlang stages" in note for note in sim.init().notes if "lognormal" in note} == {True}

@@ -105,11 +105,14 @@ def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
             ratio = context.number(racer.ratio)
             if ratio is None or racer.family is not families.Gamma or not np.allclose(ratio, whole_stages(ratio)):
                 staged[each] = racer if ratio is None else _erlang(racer.mean, static(whole_stages(ratio)))
+
+    def shares(laws: Mapping[Variant, Racer], field: list[Variant]) -> np.ndarray | None:
+        # Exits for different groups never meet. One that is only timed may meet any other.
+        racers = [laws[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
+        return context.number(operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1]))
+
     for field in (each for each in _fields(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
-        wanted, made = (
-            context.number(operation("stack", *_outcome([laws[x] for x in field], ZERO, context.groups.rank)[1]))
-            for laws in (true, true | staged)
-        )
+        wanted, made = shares(true, field), shares(true | staged, field)
         if wanted is None or made is None or np.any(abs(made - wanted) > _RELATIVE * wanted + _ABSOLUTE):
             found |= staged.keys() & field
     return found
