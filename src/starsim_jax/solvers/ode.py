@@ -149,7 +149,8 @@ class ode(Solver):
             return self.explain(failure)
         return (
             f"{self.explain(failure)} A function that switches on a count may also be switching without end, as its "
-            "own effect takes the count back. Declare that as ss.modify(..., when=ss.trigger(...))."
+            "own effect takes the count back. Branch with Python's if, which the default integrator follows, or "
+            "declare it as ss.modify(..., when=ss.trigger(...))."
         )
 
     def explain(self, failure: int) -> str:

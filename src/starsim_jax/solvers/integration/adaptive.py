@@ -19,7 +19,8 @@ from numpy.polynomial import Polynomial
 from ...arrays import Value
 from ...interrupts import is_stopped
 from ..base import Counts
-from .system import Problem, Segment, Solution, System
+from .sliding import Slide, has_strayed, slide
+from .system import Problem, Segment, Slopes, Solution, System
 
 MOST_ATTEMPTS = 4096
 
@@ -115,12 +116,20 @@ def take_step(
 ) -> tuple[Step, Value]:
     """One step of `span` segments from `at`, and its error over the tolerance."""
     length = span * segment.length
-    stages = [system.slopes(fixed, segment, at, counts)]
+    slides: list[Slide] = []
+
+    def slopes(at: Value, counts: Counts) -> Slopes:
+        if not system.called_back:
+            return system.slopes(fixed, segment, at, counts)
+        slides.append(slide(system, fixed, segment, at, counts, span))
+        return slides[-1].slopes
+
+    stages = [slopes(at, counts)]
     for weights, time in zip(_STAGES, _TIMES, strict=True):
         ends = jax.tree.map(
             lambda y, *k, w=weights: y + length * _combination(w, k), counts, *(s.counts for s in stages)
         )
-        stages.append(system.slopes(fixed, segment, at + time * span, ends))
+        stages.append(slopes(at + time * span, ends))
     gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
     curves = None
     if segment.reach is not None:
@@ -128,7 +137,7 @@ def take_step(
         curves = Curves(tuple(stage.counts for stage in stages), counters)
     before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
     sizes = tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True))
-    errors = []
+    errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
     for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
         error = jnp.abs(length * _combination(_ERROR, [stage.counts[index] for stage in stages]))
         ratios = error / (_tolerance(system, error) * scale)

@@ -73,6 +73,7 @@ class System:
         # A user's function may jump as the counts change, where no cut can be made ahead.
         self.may_jump = bool(calls)
         self.may_jump_in_time = TIME in walk(calls)
+        self.called_back = [node for node in nodes if node.op == "python" and node.varies == Varies.WITH_COUNTS]
         # Steps of at most a month cannot pass over a season.
         self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
         if (moments := max((len(x.moments) for x in program.outcomes if not cuts_steps(x)), default=1)) > 4:
@@ -86,14 +87,27 @@ class System:
         stacked = Segment(segments.start, segments.length, reach, tuple(held))
         return Problem(counts, step, fixed, stacked, known.get(STOP_FLAG))
 
-    def slopes(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Slopes:
-        """The rates of change per unit time, at `at` segment lengths from the segment's start."""
+    def _known(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Known:
         time = segment.start + at * segment.length
         if self.may_jump_in_time:
             # Staying just inside the segment puts `t > 30` and `t >= 30` on the right side of its ends.
             margin = 8 * jnp.finfo(time.dtype).eps * (jnp.abs(time) + self.program.timeline.dt)
             time += jnp.where(at < 0.5, margin, -margin)
-        known = dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
+        return dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
+
+    def answers(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Value:
+        """What the Python that is `called_back` gives, in one row."""
+        change(self.program, known := self._known(fixed, segment, at), counts)
+        return jnp.concatenate([jnp.ravel(evaluate(node, known)) for node in self.called_back])
+
+    def slopes(
+        self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts, answers: Value = None
+    ) -> Slopes:
+        """The rates of change per unit time, at `at` segment lengths from the segment's start."""
+        known = self._known(fixed, segment, at)
+        if answers is not None:
+            parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
+            known |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
         slopes, fastest = change(self.program, known, counts)
         return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), fastest)
 
