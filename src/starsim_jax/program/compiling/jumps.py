@@ -56,7 +56,7 @@ def is_delivered(context: Context, slot: Slot) -> bool:
     return any((x.module, x.owner) == slot[:2] for x in context.groups.services)
 
 
-def _resolution(timeline: Timeline) -> float:
+def resolution(timeline: Timeline) -> float:
     """Times closer than this are one time, as far as rounding lets a function tell."""
     return 4 * float(jnp.finfo(jnp.result_type(float)).eps) * max(abs(timeline.start), abs(timeline.stop))
 
@@ -125,7 +125,7 @@ class _Bracket(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _crossings(search: Search, *given: Value) -> Value:
-    timeline, values, gap = search.timeline, lax.stop_gradient(given), _resolution(search.timeline)
+    timeline, values, gap = search.timeline, lax.stop_gradient(given), resolution(search.timeline)
     end, span = timeline.stop - gap, timeline.stop - timeline.start
     stride = span if search.is_linear else _SECTIONS * min(span / _CELLS, timeline.dt / 2)
     most_rounds = 20 * (search.capacity + timeline.steps) + 100_000
@@ -200,7 +200,8 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
     # With counts among its inputs, what a function does with the time is not seen.
     is_held = not any(x.moves or x.array is None for x in survey.outputs)
     if times is None or read & is_moving or any(x.operand.is_learned for x in survey.found):
-        low, high = _moving_pieces(context, slot, search, _capacity(context, search, survey, times))
+        found = replace(search, capacity=_capacity(context, search, survey, times)).node
+        low, high = moving_pieces(context, slot, found, static(resolution(context.timeline)))
     elif len(times):
         low, high = fixed_pieces(context.timeline, times)
         _hold_fixed(context, slot, search, [x.operand for x in survey.found if is_held or x.kind == Kind.JUMP])
@@ -248,7 +249,7 @@ def too_many_jumps(slot: Slot) -> CapabilityError:
 def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node]:
     """The first and the last time in the present piece."""
     # Rounded, the same dates are the same structure whatever the function's other numbers.
-    digits = -math.ceil(math.log10(2 * _resolution(timeline))) - 3 * (jnp.result_type(float) == jnp.float64)
+    digits = -math.ceil(math.log10(2 * resolution(timeline))) - 3 * (jnp.result_type(float) == jnp.float64)
     times, margin = np.concatenate([[timeline.start], times.round(digits), [timeline.stop]]), 10.0**-digits
     is_piece = np.diff(times) > max(2 * margin, ON_POINT * timeline.dt)
     is_piece[0] |= not is_piece.any()
@@ -281,10 +282,10 @@ def _capacity(context: Context, search: Search, survey: Switches, times: np.ndar
     return int(once_each + max([2 * len(times), *corners]) + 16)
 
 
-def _moving_pieces(context: Context, slot: Slot, search: Search, capacity: int) -> tuple[Node, Node]:
-    times, gap = replace(search, capacity=capacity).node, static(_resolution(search.timeline))
+def moving_pieces(context: Context, slot: Slot, times: Node, gap: Node) -> tuple[Node, Node]:
+    """The first and the last time in the present piece, each `gap` inside it."""
     index = moving_piece(context, slot, times)
-    last = operation("minimum", take(times, index, 1), static(search.timeline.stop))
+    last = operation("minimum", take(times, index, 1), static(context.timeline.stop))
     return take(times, index) + gap, last - gap
 
 
@@ -316,7 +317,7 @@ def _refuse_traced_instants(context: Context, slot: Slot, function: Traced, args
 
 def refuse_instants(values: Callable[[np.ndarray], Any], knots: np.ndarray, timeline: Timeline, slot: Slot) -> None:
     """`t == 30` holds for no time at all, so it would change nothing. `values` has a row for each time given."""
-    times, step = np.union1d(timeline.points[1:-1], knots.round(6)), max(1e-5 * timeline.dt, _resolution(timeline))
+    times, step = np.union1d(timeline.points[1:-1], knots.round(6)), max(1e-5 * timeline.dt, resolution(timeline))
     if not len(times := times[(times > timeline.start + step) & (times < timeline.stop - step)]):
         return
     before, at, after = np.split(values(np.concatenate([times - step, times, times + step])), 3)

@@ -32,19 +32,20 @@ class Piece(NamedTuple):
     coefficients: np.ndarray
 
 
-def sample_times(timeline: Timeline) -> np.ndarray:
+def sample_times(timeline: Timeline, is_hourly: bool = False) -> np.ndarray:
     """More often than daily, and off the round numbers at which a function is likely to jump."""
     span = timeline.stop - timeline.start
-    count = max(min(math.ceil(1.5 * 365.25 * span / timeline.year), 40_000), timeline.steps, 512)
+    days = 365.25 * span / timeline.year
+    count = max(min(math.ceil((25 if is_hourly else 1.5) * days), 40_000), timeline.steps, 512)
     return timeline.start + span * (np.arange(count) + 1 / math.e) / count
 
 
 class PiecewiseFit:
     """A piece ends where the decisions change, where the numbers jump, or where a polynomial would stray from them."""
 
-    def __init__(self, sample: Callable[[float], Sample], timeline: Timeline) -> None:
+    def __init__(self, sample: Callable[[float], Sample], timeline: Timeline, times: np.ndarray) -> None:
         self._sample, self._timeline, self._points = sample, timeline, timeline.points
-        self._times = sample_times(timeline).tolist()
+        self._times = times.tolist()
         self.samples = {time: sample(time) for time in self._times}
         self.cuts: list[float] = []
         self._spacing = self._times[1] - self._times[0]

@@ -19,7 +19,9 @@ from ...arrays import Value, as_floats, is_traced
 from ...errors import CapabilityError, refuse
 from ...model.conditions import Holds
 from ...model.expressions import Apply, Expr, Number, Op
+from ...model.parameters import Par
 from ...model.random_draws import without_draws
+from ...model.timeline import Timeline
 from ...model.transitions import Count, States
 from ...model.units import Quantity
 from ..clock import step_index
@@ -33,13 +35,15 @@ from .jumps import (
     is_delivered,
     is_read_at_points,
     moving_piece,
+    moving_pieces,
     refuse_instants,
+    resolution,
     time_within,
     too_many_jumps,
 )
 from .piecewise import DEGREE, Piece, PiecewiseFit, Sample, sample_times
 from .views import View
-from .watched_time import WatchedTime
+from .watched_time import WatchedTime, may_hide_pulses
 
 # A function may give this many differently built expressions.
 _MOST_FORMS = 16
@@ -75,12 +79,14 @@ def _flat(expr: Expr) -> np.ndarray:
 
 
 class _Inputs(dict[Hashable, Any]):
-    """The values for one call, which note whether the time was read."""
+    """The values for one call, which note those that were read."""
 
-    is_timed = False
+    def __init__(self, values: Mapping[Hashable, Any]) -> None:
+        super().__init__(values)
+        self.read: set[Hashable] = set()
 
     def __getitem__(self, key: Hashable) -> Any:
-        self.is_timed |= key == "t"
+        self.read.add(key)
         return super().__getitem__(key)
 
 
@@ -90,7 +96,7 @@ class _Sampler:
     def __init__(self, view: View, numbers: Mapping[Hashable, Any], examples: tuple[Expr, ...] = ()) -> None:
         self.view, self._inputs, self.examples = view, _Inputs({**view.inputs, **numbers}), list(examples)
         self.samples: list[Sample] = []
-        self.cuts = np.empty(0)
+        self.cuts, self.read = np.empty(0), self._inputs.read
         self._forms = {_form(each): index for index, each in enumerate(examples)}
 
     def __call__(self, time: float) -> Sample:
@@ -129,9 +135,9 @@ class _Sampler:
     def pieces(self, most: int) -> list[Piece] | None:
         timeline = self.view.timeline
         first = self(float(sample_times(timeline)[0]))
-        if not self._inputs.is_timed:
+        if "t" not in self.read:
             return [Piece(timeline.start, timeline.stop, first.form, first.numbers[None])]
-        fit = PiecewiseFit(self, timeline)
+        fit = PiecewiseFit(self, timeline, sample_times(timeline, may_hide_pulses(self.view.function)))
         pieces = fit.pieces(most)
         self.samples, self.cuts = list(fit.samples.values()), np.array(fit.cuts)
         return pieces
@@ -283,15 +289,30 @@ class _Callback:
         if not any(map(is_traced, args)):
             return self._call(*args)
         result = jax.ShapeDtypeStruct(self.shape, jnp.result_type(float))
-        return jax.pure_callback(self._call, result, *args, vmap_method="sequential")
+        shapes = [np.shape(arg) for arg in args]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+
+        def unpacked(row: Value) -> np.ndarray:
+            return self._call(*map(np.reshape, np.split(np.asarray(row), ends[:-1]), shapes))
+
+        # JAX takes longer over each argument than most functions take in all.
+        return jax.pure_callback(
+            unpacked, result, jnp.concatenate(list(map(jnp.ravel, args))), vmap_method="sequential"
+        )
 
     def _call(self, *args: Value) -> np.ndarray:
-        self.view.renew()
-        result = self.answer({key: np.asarray(arg)[()] for key, arg in zip(self.keys, args, strict=True)})
-        return np.broadcast_to(np.asarray(result, dtype=jnp.result_type(float)), self.shape)
+        numbers = {key: np.asarray(arg)[()] for key, arg in zip(self.keys, args, strict=True)}
+        self.view.renew(numbers.get("t"))
+        return np.broadcast_to(np.asarray(self.answer(numbers), dtype=jnp.result_type(float)), self.shape)
 
     def answer(self, numbers: dict[Hashable, Any]) -> Any:
-        return self.view(numbers)
+        try:
+            return self.view(numbers)
+        except _OUTSIDE_ITS_DOMAIN:
+            # A step that is too long may try counts below 0. The solver then takes a shorter one.
+            if all(np.all(numbers[key] >= 0) for key, x in self.view.inputs.items() if isinstance(x, Count)):
+                raise
+            return math.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -341,6 +362,43 @@ def in_pieces_for_each_run(compiler: Compiler, view: View, declared: Mapping[Has
     return sampler.expression(column)
 
 
+def _samplers_by_counts(view: View, values: Mapping[Hashable, Any]) -> Iterator[_Sampler]:
+    """The function with the counts held: as they start, with few people, and with some or many in every state."""
+    counts = {key: each for key, each in view.inputs.items() if isinstance(each, Count)}
+    some = {key: 0.05 * (1.0 if each.kind == "frac" else np.mean(values["n"])) for key, each in counts.items()}
+    for size, added in ((1.0, 0.0), (1e-6, 0.0), (1.0, 1.0), (1e9, 1e9)):
+        sampler = _Sampler(view, {**values, **{key: size * values[key] + added * some[key] for key in counts}})
+        # The function need not have a value at counts that no run reaches.
+        if all(map(sampler.if_defined, sample_times(view.timeline).tolist())):
+            yield sampler
+
+
+@dataclass(frozen=True, eq=False)
+class _CutsCallback(_Callback):
+    """Gives the times of change of a function of counts, at a run's parameters, as a `Search` does."""
+
+    declared: Mapping[Hashable, Any] = field(compare=False)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return *super()._key, *(np.asarray(x).tobytes() for key, x in self.declared.items() if key not in self.keys)
+
+    def answer(self, numbers: dict[Hashable, Any]) -> np.ndarray:
+        timeline, times = self.view.timeline, np.empty(0)
+        with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+            for sampler in _samplers_by_counts(self.view, {**self.declared, **numbers}):
+                sampler.pieces(self.shape[0])
+                times = np.union1d(times, sampler.cuts)
+        times = times[np.diff(times, prepend=timeline.start) > 2 * _margin(timeline)]
+        padding = np.full(self.shape, timeline.stop + timeline.dt)
+        return np.concatenate([[timeline.start], times, padding])[: self.shape[0]]
+
+
+def _margin(timeline: Timeline) -> float:
+    """More than the error in a cut."""
+    return max(resolution(timeline), 1e-10 * max(abs(timeline.start), abs(timeline.stop)))
+
+
 def called_back(compiler: Compiler, view: View, declared: Mapping[Hashable, Any]) -> Expr:
     """A function that needs the numbers of counts. Its cuts in time are those that it shows with few or many people."""
     if not isinstance(example := view.expression(declared), Number):
@@ -348,20 +406,21 @@ def called_back(compiler: Compiler, view: View, declared: Mapping[Hashable, Any]
             f"The function in the {view.slot} branches on counts in Python, so it must return a number. "
             "Multiply by states and parameters outside it, or branch with jnp.where."
         )
-    nodes, cuts = {key: compiler.argument(each) for key, each in view.inputs.items()}, [np.empty(0)]
-    is_given = is_delivered(compiler.context, view.slot)
-    for size in (1e-6, 1.0, 1e9):
-        counts = {key: size * declared[key] for key, each in view.inputs.items() if isinstance(each, Count)}
-        sampler = _Sampler(view, {**declared, **counts})
-        # The function need not have a value at counts that no run reaches.
-        with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
-            if all(map(sampler.if_defined, sample_times(view.timeline).tolist())):
-                _declared_pieces(sampler, has_instants=True)
-        if len(sampler.cuts) and not is_read_at_points(view.slot):
-            if not is_given:
-                refuse_instants(sampler.rows, sampler.cuts, view.timeline, view.slot)
-            cuts.append(sampler.cuts)
-    if len(times := np.unique(np.concatenate(cuts))):
-        time = time_within(*fixed_pieces(view.timeline, times))
-        nodes["t"] = between_points(time, TIME) if is_given else time
+    context, timeline, slot = compiler.context, view.timeline, view.slot
+    nodes, is_given = {key: compiler.argument(each) for key, each in view.inputs.items()}, is_delivered(context, slot)
+    times, read = np.empty(0), set[Hashable]()
+    with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
+        for sampler in _samplers_by_counts(view, declared):
+            _declared_pieces(sampler, has_instants=True)
+            if len(sampler.cuts) and not (is_given or is_read_at_points(slot)):
+                refuse_instants(sampler.rows, sampler.cuts, timeline, slot)
+            times, read = np.union1d(times, sampler.cuts), read | sampler.read
+    pars = [key for key, x in view.inputs.items() if isinstance(x, Par) and not nodes[key].varies]
+    if "t" in read and not is_read_at_points(slot):
+        if read.intersection(pars):
+            search = _CutsCallback.of(compiler, view, pars, (2 * len(times) + 34,), declared)
+            ends = moving_pieces(context, slot, search.node([nodes[key] for key in pars]), static(_margin(timeline)))
+        else:
+            ends = fixed_pieces(timeline, times)
+        nodes["t"] = between_points(time_within(*ends), TIME) if is_given else time_within(*ends)
     return Compiled(_Callback.of(compiler, view, nodes, np.shape(example.value)).node(list(nodes.values())))

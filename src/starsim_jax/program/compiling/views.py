@@ -123,6 +123,7 @@ class View:
         self.code, self.networks = {x.name: x for x in scenario.code}, [x.name for x in scenario.networks]
         self._keep_ages = partial(exact_age, context) if scenario.as_agents else None
         self.has_read_clock = self.modules_as_declared = False
+        self._renewed_in = -1.0
         self.declared = {disease.name: disease for disease in scenario.diseases}
         self.parameters = list(context.names.values())
         self.inputs: dict[Hashable, Expr] = {"t": Time()}
@@ -143,8 +144,15 @@ class View:
         """The same for two views only if their functions read the same values."""
         return id(self.declared_function), self._snapshot.holder(self.declared_function)
 
-    def renew(self) -> None:
-        """Before a call during a run, by when the user may have changed the function's variables."""
+    def renew(self, time: float | None = None) -> None:
+        """Before a call during a run, by when the user may have changed the function's variables.
+
+        That compares all that it reads, so it is left out inside a step that was already begun: no run starts there.
+        """
+        step, phase = divmod(0.0 if time is None else (time - self.timeline.start) / self.timeline.dt, 1)
+        if step == self._renewed_in and 1e-3 < phase < 1 - 1e-3:
+            return
+        self._renewed_in = step
         self.function = self._snapshot.as_made(self.declared_function)
 
     def __call__(self, values: Mapping[Hashable, Any]) -> Any:
