@@ -1,5 +1,6 @@
 """A sim's code reads what it read when the sim was made, whatever happens to those variables afterwards."""
 
+import argparse
 import collections
 import dataclasses
 import functools
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.interpolate import CubicSpline
 
 import starsim_jax as ss
 from starsim_jax.ensembles.packing import packed
@@ -43,6 +45,14 @@ def ways_to_read():
         def set(self, beta):
             self.beta = beta
 
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        beta: float
+
+    def noting(t):
+        notes.value = notes.beta = 1
+        return value * pars["beta"] / pars["other"]
+
     def helper(depth):
         return helper(depth - 1) if depth else value
 
@@ -54,12 +64,16 @@ def ways_to_read():
     frame, ordered = pd.DataFrame(dict(beta=[0.25])), collections.OrderedDict(beta=0.25)
     module = types.ModuleType("my_settings")
     module.BETA = 0.25
+    options, slotted, spline = argparse.Namespace(beta=0.25), Slotted(0.25), CubicSpline([0, 9], [0.25, 0.25])
+    notes, pars, queue = types.SimpleNamespace(value=1, beta=1), dict(beta=1, other=1), collections.deque([0.25])
 
     def change():
         nonlocal value
         value = nested["a"][0] = array[1] = frame.loc[0, "beta"] = ordered["beta"] = 0.75
         module.BETA = Settings.shared = 0.75
         settings.set(0.75)
+        options.beta = slotted.beta = spline.c[-1] = queue[0] = 0.75
+        pars.update(beta=2, other=2)
 
     return change, {
         "closure": lambda t: value,
@@ -77,6 +91,11 @@ def ways_to_read():
         "jit": jax.jit(lambda t: value),
         "applied": ss.apply(lambda x: x * value, 1.0),
         "writing": logged,
+        "namesake": noting,
+        "arguments": lambda t: options.beta,
+        "slots": lambda t: slotted.beta,
+        "spline": lambda t: spline(1.0),
+        "deque": lambda t: queue[0],
         "plain": lambda t: value if t < 1 else 0.0,
     }
 
@@ -144,6 +163,27 @@ def test_a_module_keeps_its_values_and_still_writes_to_the_users_own():
     sim.run().new().run()
     assert (seen, steps) == ([1] * 6, 6)
     np.testing.assert_array_equal(draws, np.random.default_rng(0).random(6)[3:])
+
+
+@pytest.mark.parametrize("name", ["level", "shared", "pars.share"])
+def test_a_module_that_was_changed_after_its_sim_was_made_is_refused(name):
+    class Watch(ss.Analyzer):
+        shared = 1
+
+        def __init__(self):
+            self.level = 1
+            self.define_pars(share=1)
+
+        def step(self):
+            self.level += self.shared + self.pars.share
+
+    sim = leaving(0.1, analyzers=(watch := Watch()))
+    assert sim.new().run().watch.level == 7
+    setattr(watch.pars if "." in name else watch, name.rpartition(".")[2], 2)
+    for each in (sim, sim.new(), pickle.loads(packed(sim.new(), ss.Sim))):
+        with pytest.raises(ss.CapabilityError, match=f"watch.{name} was changed after the sim was made"):
+            each.run()
+    assert leaving(0.1, analyzers=watch).run().watch.level == (8 if name == "level" else 10)
 
 
 def test_what_cannot_be_kept_is_refused_once_it_changes():

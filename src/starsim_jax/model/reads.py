@@ -1,5 +1,8 @@
 """What a user's code reads from outside itself, kept as it was when a model was made of that code."""
 
+import argparse
+import collections
+import contextlib
 import copy
 import dis
 import functools
@@ -7,7 +10,7 @@ import sys
 import sysconfig
 import types
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,7 @@ HELD = ("__defaults__", "__kwdefaults__", "__wrapped__")
 _PLAIN_BASES = ("abc", "collections.abc", "typing", "equinox.")
 # Every sim would hold its own copy of anything larger or deeper.
 _MOST_COPIED, _DEEPEST = 100_000, 6
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 
 
 @functools.cache
@@ -99,7 +103,7 @@ def read_now(code: Any) -> dict[str, Any]:
 
 def items_of(value: Any) -> Mapping[Any, Any] | None:
     """The contents of a plain container, by key or position. None for anything else, or for a very long one."""
-    items = vars(value) if type(value) is types.SimpleNamespace else value
+    items = vars(value) if type(value) in _NAMESPACES else value
     if not (isinstance(items, dict) or type(items) in (list, tuple)) or len(items) > _MOST_COPIED:
         return None
     return items if isinstance(items, dict) else dict(enumerate(items))
@@ -107,8 +111,8 @@ def items_of(value: Any) -> Mapping[Any, Any] | None:
 
 def with_items(container: Any, items: Mapping[Any, Any]) -> Any:
     """A container like this one, with other values in the same places."""
-    if type(container) is types.SimpleNamespace:
-        return types.SimpleNamespace(**items)
+    if type(container) in _NAMESPACES:
+        return type(container)(**items)
     if not isinstance(container, dict):
         return type(container)(items.values())
     made = copy.copy(container)
@@ -122,7 +126,31 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or (type(value).__module__.startswith("pandas") and hasattr(value, "iloc"))
 
 
+def _is_record(value: Any) -> bool:
+    """An object of numbers that is copied whole: a spline, a labelled array, a deque, or the user's own with slots."""
+    kind = type(value)
+    is_slotted = is_own(kind) and bool(vars(kind).get("__slots__")) and not callable(value)
+    return (
+        is_slotted or kind is collections.deque or kind.__module__.startswith(("scipy.interpolate", "xarray.core.da"))
+    )
+
+
+def _numbers_in(value: Any, depth: int = 0) -> Iterator[np.ndarray]:
+    if isinstance(value, np.ndarray | np.generic | int | float | str):
+        yield np.asarray(value)
+    elif type(value).__module__.startswith("xarray.core.da"):
+        yield from (np.asarray(x) for x in (*value.coords.values(), *getattr(value, "data_vars", {0: value}).values()))
+    elif depth < _DEEPEST and (isinstance(value, dict | list | tuple) or _is_record(value)):
+        parts = value.values() if isinstance(value, dict) else value
+        for part in (
+            parts if isinstance(value, dict | list | tuple | collections.deque) else [object.__getstate__(value)]
+        ):
+            yield from _numbers_in(part, depth + 1)
+
+
 def checksum(array: Any) -> int:
+    if _is_record(array):
+        return hash(tuple(map(checksum, _numbers_in(array))))
     if not isinstance(array, np.ndarray):
         columns = [column for _, column in array.items()] if array.ndim > 1 else [array]
         return hash(tuple(checksum(np.asarray(each)) for each in (*array.axes, *columns)))
@@ -175,6 +203,8 @@ class Reads:
             made = value.copy()
         elif _is_array(value):
             self.sums[id(value)] = checksum(value)
+        elif _is_record(value):
+            made = self._kept_record(value)
         elif id(value) not in self.known and (within := code_within(value)) is not None:
             self.known[id(value)] = value, {}
             self.known[id(value)] = value, {name: self._kept(item) for name, item in read_now(value).items()}
@@ -183,6 +213,15 @@ class Reads:
         if made is not value:
             self._originals[id(made)] = made, value
         return made
+
+    def _kept_record(self, value: Any) -> Any:
+        self._kept(type(value))
+        if sum(x.size for x in _numbers_in(value)) <= _MOST_COPIED:
+            # It may hold something that cannot be copied, such as a file.
+            with contextlib.suppress(TypeError):
+                return copy.deepcopy(value)
+        self.sums[id(value)] = checksum(value)
+        return value
 
 
 def code_within(value: Any) -> list[Any] | None:

@@ -48,6 +48,7 @@ class Snapshot(Reads):
         super().__init__(self._roots)
         self._outdated = {id(wrapped_by(code)) for code, _ in self.known.values() if _is_outdated(code)}
         self._recompiled: dict[int, Any] = {}
+        self._settings = {id(x): self._kept(_settings(x)) for x in self._roots if isinstance(x, Code)}
 
     def __bool__(self) -> bool:
         return bool(self.known or self._earlier)
@@ -57,12 +58,14 @@ class Snapshot(Reads):
 
     def __getstate__(self) -> Any:
         """Another process gets code with its variables as they are now, so the copies are sent beside it."""
-        return self._roots, self._earlier, list(self._copies(self._roots).values())
+        settings = [(x, self._changed_settings(x)) for x in self._roots if isinstance(x, Code)]
+        return self._roots, self._earlier, list(self._copies(self._roots).values()), settings
 
     def __setstate__(self, state: Any) -> None:
-        self._roots, self._earlier, pairs = state
+        self._roots, self._earlier, pairs, settings = state
         self._stand_ins, self._outdated, self._recompiled = {id(pair[0]): pair for pair in pairs}, set(), {}
         Reads.__init__(self, [*self._roots, *(made for _, made in pairs)])
+        self._settings = {id(x): self._kept(_settings(x)) | dict.fromkeys(names, ...) for x, names in settings}
 
     def passed_on(self, roots: Iterable[Any]) -> list[tuple[Any, "Snapshot"]]:
         """Those of `roots` that this holds, each with the snapshot that first took it."""
@@ -78,8 +81,20 @@ class Snapshot(Reads):
 
     def replacements(self, modules: Iterable[Code]) -> dict[int, Any]:
         """The modules' functions and classes that must be replaced, by id, as `copy.deepcopy` takes them."""
+        for module in (modules := list(modules)):
+            for name in self.holder(module)._changed_settings(module)[:1]:
+                raise CapabilityError(
+                    f"{module.name}.{name} was changed after the sim was made, and other sims may share that module. "
+                    "Make a module for each sim, and set its values first; or use pars=."
+                )
         pairs = (pair for module in modules for pair in self.holder(module)._copies([module]).values())
         return {id(code): made for code, made in pairs if callable(code) and not is_own_object(code)}
+
+    def _changed_settings(self, module: Code) -> list[str]:
+        if (then := self._settings.get(id(module))) is None:
+            return []
+        now, restorer = _settings(module), _Restorer(self, [])
+        return [x for x in then | now if not restorer.holds(x, then.get(x, ...), now.get(x, ...))]
 
     def holder(self, code: Any) -> "Snapshot":
         """The snapshot that first took some code."""
@@ -92,6 +107,14 @@ class Snapshot(Reads):
         copies = restorer.copies(self._recompiled)
         self._recompiled |= {key: made for key, (code, made) in copies.items() if wrapped_by(code)}
         return copies | {key: (x, copies.get(id(y), (y, y))[1]) for key, (x, y) in self._stand_ins.items()}
+
+
+def _settings(module: Code) -> dict[str, Any]:
+    """The values that a user can set on a module. A run changes only its copy."""
+    own = (x for x in vars(module) if not x.startswith("_"))
+    given = [x for x in own if not isinstance(getattr(type(module), x, None), functools.cached_property)]
+    pars = vars(module).get("_defined_pars", {})
+    return {name: vars(module)[name] for name in given} | {f"pars.{name}": value for name, value in pars.items()}
 
 
 def _is_outdated(code: Any) -> bool:
@@ -110,7 +133,10 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 class _Writes(NamedTuple):
-    """The names that code gives new values, and those of what it changes in place. Both are its output."""
+    """The names that code gives new values, and those of what it changes in place. Both are its output.
+
+    Among those `assigned`, an attribute's name starts with a dot, since `self.rate = rate` sets no variable.
+    """
 
     assigned: frozenset[str]
     changed: frozenset[str]
@@ -125,7 +151,7 @@ def _writes(code: types.CodeType) -> _Writes:
         chain = chains[place.lineno, place.col_offset]
         is_named = each.opcode in dis.hasname or (each.opname.endswith("_DEREF") and each.argval in code.co_freevars)
         if is_named and each.opname.startswith(("STORE", "DELETE")):
-            assigned.add(each.argval)
+            assigned.add("." * each.opname.endswith("_ATTR") + each.argval)
             changed |= chain
         elif each.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR") or (
             each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _CHANGES_IN_PLACE
@@ -196,13 +222,19 @@ class _Restorer:
     def _differing(self, code: Any) -> list[str]:
         then = self._then(code)
         now = read_now(code) if then else {}
-        return [name for name, kept in then.items() if not self._holds(name, kept, now.get(name, self))]
+        inputs = (name for name in then if not self._is_assigned(code, name))
+        return [name for name in inputs if not self.holds(name, then[name], now.get(name, self))]
 
-    def _holds(self, name: Any, kept: Any, now: Any) -> bool:
+    def _is_assigned(self, holder: Any, name: Any) -> bool:
+        """Whether the code itself gives new values to this variable of a function, or this attribute."""
+        module, dot, own = str(name).rpartition(".")
+        if isinstance(holder, types.FunctionType):
+            return dot + own in self._assigned or (bool(module) and own in self._assigned)
+        return type(holder) not in (dict, list, tuple) and f".{own}" in self._assigned
+
+    def holds(self, name: Any, kept: Any, now: Any) -> bool:
         """Whether a variable or an item is still what it was, leaving aside what any code in it reads."""
         own = str(name).rpartition(".")[2]
-        if own in self._assigned:
-            return True
         if isinstance(kept, _SCALARS):
             return kept is now or (type(kept) is type(now) and bool(kept == now))
         return self._reads.original(kept) is now and (own in self._changed or self._is_intact(name, kept))
@@ -219,19 +251,19 @@ class _Restorer:
             return True
         if (items := items_of(kept)) is not None:
             now = items_of(original) or {}
-            return items.keys() == now.keys() and all(self._holds(key, x, now[key]) for key, x in items.items())
+            held = (self._is_assigned(kept, key) or self.holds(key, x, now[key]) for key, x in items.items())
+            return items.keys() == now.keys() and all(held)
         return bool(kept == original) if isinstance(kept, set) else checksum(kept) == checksum(original)
 
     def _old_values(self, code: Any) -> dict[str, Any]:
         """Those of its variables that are no longer what it should read."""
         now = read_now(code)
-        old = {name: self._old_value(name, kept, now.get(name)) for name, kept in self._then(code).items()}
+        outputs = {name for name, x in now.items() if x is not None and self._is_assigned(code, name)}
+        old = {name: self._old_value(name, kept) for name, kept in self._then(code).items() if name not in outputs}
         return {name: value for name, value in old.items() if name not in now or value is not now[name]}
 
-    def _old_value(self, name: Any, kept: Any, now: Any = None) -> Any:
+    def _old_value(self, name: Any, kept: Any) -> Any:
         own, original = str(name).rpartition(".")[2], self._reads.original(kept)
-        if own in self._assigned and now is not None:
-            return now
         if original is kept:
             return self._restored(kept)
         if own in self._changed:
@@ -269,7 +301,8 @@ class _Restorer:
                 return code.getter(self._restored(code.fget))
             case _ if is_own_object(code):
                 made: Any = object.__new__(self._restored(type(code)))
-                vars(made).update({x: y for x, y in vars(code).items() if x in self._then(code) or x in self._assigned})
+                names = (x for x in vars(code) if x in self._then(code) or self._is_assigned(code, x))
+                vars(made).update({name: vars(code)[name] for name in names})
                 self._unfilled.append((vars(made).update, code))
                 return made
         if (inner := wrapped_by(code)) is None:
