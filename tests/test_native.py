@@ -18,7 +18,7 @@ from starsim_jax.native import call, header
 
 RUNS = """
 import json, starsim_jax as ss
-solvers = ["binomial", "gillespie"]
+solvers = ["binomial", "tau", "gillespie", "abm"]
 print(json.dumps([ss.Sim(ss.SIR(), stop=10, solver=x, verbose=0).run().results["I"].values.tolist() for x in solvers]))
 """
 
@@ -48,6 +48,7 @@ def test_a_changed_header_is_a_clear_error():
             header.checked_version(text.replace(old, new))
 
 
+@pytest.mark.slow
 def test_compiling_is_said_once_and_cached_for_processes_that_start_together(tmp_path, capsys):
     """The package's own folder cannot take the cache here, and there is no C compiler on the path."""
     package = shutil.copytree(
@@ -61,7 +62,7 @@ def test_compiling_is_said_once_and_cached_for_processes_that_start_together(tmp
         NUMBA_CACHE_DIR="",
         PATH="",
     )
-    together = [start(RUNS, **places) for _ in range(2)]
+    together = [start(code, **places) for code in ("import starsim_jax as ss; ss.compile()", RUNS.replace('"abm"', ""))]
     said = [output(process).count("Compiling the stochastic solvers with Numba") for process in together]
     assert max(said) == 1 and list(tmp_path.rglob("*gillespie*.nbc"))
     exec(RUNS)

@@ -160,7 +160,7 @@ def _c_function(source: Source, name: str) -> Any:
         cache = FunctionCache(function)
         sources = numba.__version__, _source_digest(source.module.partition(".")[0])
         cache._cache_file = CacheFiles(Path(cache.cache_path), cache._impl.filename_base, sources)
-        cache._guard_against_spurious_io_errors = _kept_if_possible
+        cache._guard_against_spurious_io_errors = _kept_if_possible  # type: ignore[method-assign]
         compiled._cache = cache
     except RuntimeError:
         _say_not_kept()
