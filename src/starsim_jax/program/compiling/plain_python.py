@@ -301,7 +301,7 @@ class _Callback:
         )
 
     def _call(self, *args: Value) -> np.ndarray:
-        numbers = {key: np.asarray(arg)[()] for key, arg in zip(self.keys, args, strict=True)}
+        numbers: dict[Hashable, Any] = {key: np.asarray(x)[()] for key, x in zip(self.keys, args, strict=True)}
         self.view.renew(numbers.get("t"))
         return np.broadcast_to(np.asarray(self.answer(numbers), dtype=jnp.result_type(float)), self.shape)
 
