@@ -101,6 +101,16 @@ def test_seeds_without_rounds_arrive_steadily():
     assert results.I.values == close(6 * -np.expm1([0, 0, -3.5, -7]))
 
 
+def test_outcomes_that_end_alike_share_a_flow_and_keep_their_counts():
+    disease = ss.SIR(beta=0.6, dur_inf=3, init_n=20)
+    tests = [ss.screen(ss.Diagnostic(x), when=ss.on(disease.infection), coverage=0.5) for x in (0.8, 0.6)]
+    sim = ss.Sim(disease, interventions=tests, stop=70, dt=7).run()
+    cases = sim.results.infection.values
+    assert sum(flow.timing == "hazard" for flow in sim.model.program.stepped.flows) == 2
+    assert sim.results.screen.positive.values == close(0.4 * cases)
+    assert sim.results.screen_2.negative.values == close(0.2 * cases)
+
+
 def test_one_substep_by_name_delivers_at_the_next_time_point():
     disease = ss.Disease(onset=S >> I @ 50.0, recovery=I >> R @ 1e-12)
     cure = ss.Delivery(I >> R, when=ss.on(disease.onset))
@@ -116,6 +126,8 @@ def test_what_a_delivery_could_not_use_is_refused():
         ss.Sim(ss.Disease(S, R, S >> I @ 0.1), interventions=[ss.Delivery(S >> R), ss.Delivery(R >> S)]).init()
     with pytest.raises(ValueError, match="Give a share as coverage="):
         ss.Sim(ss.SIR(), interventions=ss.vaccinate(ss.Vaccine(), who=lambda sim: 0.3)).init()
+    with pytest.raises(ValueError, match="has no infected states, so say what is cured"):
+        ss.Sim(ss.Disease(onset := S >> I @ 0.1), interventions=ss.treat(ss.Treatment(), when=ss.on(onset))).init()
     with pytest.raises(ValueError, match="trace= of delivery is empty"):
         ss.Delivery(when=ss.on(death), trace=[])
     with pytest.raises(TypeError, match=r"leaky= of ss\.Vaccine is True or False, not 0\.3"):

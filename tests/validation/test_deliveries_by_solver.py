@@ -109,3 +109,16 @@ def test_a_queue_of_agents_with_room_to_spare_serves_each_at_once():
     cure = ss.Delivery(I >> R, when=ss.on(disease.onset), capacity=ss.capacity(1e5, queue=True))
     results = ss.Sim(disease, interventions=cure, total_pop=500, stop=7, dt=7).run().results
     assert results.reached.values[-1] == results.onset.values[-1] > 200
+
+
+@pytest.mark.parametrize("solver", ["ode", "gillespie"])
+def test_an_event_may_set_off_more_deliveries_than_it_can_be_split_for(solver):
+    """Each of four tests finds 0.4 of the cases, and a treatment that is listed last cures half."""
+    disease = ss.SIS(beta=1, dur_inf=1, init_n=2000)
+    tests = [ss.screen(ss.Diagnostic(0.8), when=ss.on(disease.infection), coverage=0.5) for _ in range(4)]
+    cure = ss.treat(ss.Treatment(), when=ss.on(disease.infection), coverage=0.5)
+    results = ss.Sim(disease, interventions=[*tests, cure], stop=2, solver=solver).run().results
+    cases = results.infection.values.sum()
+    for name, chance in {"screen.positive": 0.4, "screen_4.positive": 0.4, "cured": 0.5}.items():
+        error = 4 * np.sqrt(cases * chance * (1 - chance)) if solver == "gillespie" else 1e-6
+        assert results[name].values.sum() == pytest.approx(chance * cases, abs=error)

@@ -5,13 +5,14 @@ eligible when a delivery starts, and for moves that are not flows.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import CapabilityError, refuse
+from ...errors import refuse
 from ...model.products import Vaccine
 from ..compiling.context import Context
 from ..compiling.timing import at_step_start
@@ -23,8 +24,8 @@ from ..program import EVERYONE, Flow, Program, Pulse, Shift
 from ..survey.additions import MissingError, Needs
 from .support import Support, after_shift, moved_by
 
-# More parts of one flow would take too long to compile.
-_MOST_PARTS = 256
+# More parts of one flow would take too long to compile, and more paths too long to follow and merge.
+_MOST_PARTS, _MOST_PATHS = 32, 1024
 # Arrivals skip a queue while this share of its capacity is spare, and ever fewer of them do as it fills.
 _SPARE = 0.1
 
@@ -47,6 +48,14 @@ class _Path(NamedTuple):
     share: Node = ONE
     taken: tuple[tuple[int, Shift], ...] = ()
     met: frozenset[int] = frozenset()
+
+
+class _Taking(NamedTuple):
+    """A `share` of a flow goes on, after a `shift`, to take the flow of a pulse that is at `position`."""
+
+    position: int
+    shift: Shift
+    share: Node
 
 
 class _Demand(NamedTuple):
@@ -94,6 +103,10 @@ def _then(shift: Shift, later: Shift) -> Shift:
     return tuple(sorted(both.items()))
 
 
+def _without(shift: Shift, axes: Iterable[int]) -> Shift:
+    return tuple(each for each in shift if each[0] not in axes)
+
+
 def _delivery(pulse: Pulse) -> str:
     return pulse.name.rpartition(".")[0] or pulse.name
 
@@ -107,7 +120,15 @@ class _Splitter:
         self.served: dict[int, list[Node]] = {}
         self.demands: dict[int, list[_Demand]] = defaultdict(list)
         self.gauges: dict[Flow, int] = {}
-        self.is_complete = True
+        self.is_complete, self.is_crowded = True, False
+        # How many pulses a path may meet, and what the paths of each flow from each source take.
+        self.most_met, self.takings = 0, dict[tuple[int, int | None], list[_Taking]]()
+        keys = {axis: key[0] for key, axis in context.groups.added.items() if isinstance(key, tuple)}
+        self.due, self.offers = ({axis for axis in keys if keys[axis] == kind} for kind in ("due", "offer"))
+        read = (
+            x for pulse in self.prompt.values() for x in (*pulse.chances, *(self.flows[i].rate for i in pulse.flows))
+        )
+        self.is_constant = not any(node.varies for node in read)
         self.occupied = [self._occupied(course) for course in range(len(program.courses))]
         # The pulse of each flow that has one. Such a flow is split only by earlier pulses: later ones have their turn.
         self.pulse_of = {flow: i for i, x in self.pulses.items() if x.summons is None for flow in x.flows}
@@ -137,10 +158,31 @@ class _Splitter:
             found = [cells & (self.support(chance) != 1) for cells, chance in zip(found, pulse.chances, strict=True)]
         return found
 
+    def _is_divisible(self, index: int) -> bool:
+        """Whether a flow's outcomes can be counted as shares of it, so that those which end alike need only one part.
+
+        Whole people must each draw theirs, and a move made at a time point is counted with the values of its step.
+        """
+        is_steady = self.flows[index].timing == "hazard" or self.is_constant
+        return self.is_for_R0 or (is_steady and not self.context.scenario.is_random)
+
+    def _merged(self, paths: Iterable[_Path], whole: Node) -> list[_Path]:
+        """One path for all that end alike. Together they have the share `whole`."""
+        found: dict[tuple[object, ...], _Path] = {}
+        for path in paths:
+            key = (path.state, path.dest, path.shift, path.met)
+            if other := found.get(key):
+                path = other._replace(share=other.share + path.share, taken=other.taken + path.taken)
+            found[key] = path._replace(taken=tuple(dict.fromkeys(path.taken)))
+        return [x._replace(share=whole) if len(found) == 1 else x for x in found.values()]
+
     def _can_fold(self, index: int, number: int, path: _Path) -> bool:
         flow, pulse = self.flows[index], self.pulses[number]
         course, ends = self.program.courses[flow.course], [self.flows[i] for i in pulse.flows]
-        if has_no_mean(*pulse.chances, *(end.rate for end in ends)):
+        is_begun = any(_delivery(self.pulses[other]) == _delivery(pulse) for other in path.met)
+        if has_no_mean(*pulse.chances, *(end.rate for end in ends)) or (
+            len(path.met) >= self.most_met and not is_begun
+        ):
             return False
         # In a branching process, the uninfected are amounts, and a case is a whole person.
         if flow.source == EVERYONE or flow.state in course.tallied:
@@ -213,8 +255,31 @@ class _Splitter:
                         path.met,
                     )
                 )
-        for branch in (x for x in branches if self.support(self.flows[index].rate * x.share).any()):
+        branches = [x for x in branches if self.support(self.flows[index].rate * x.share).any()]
+        self.takings[index, origin] += [_Taking(*x.taken[-1], x.share) for x in branches if x.taken != path.taken]
+        for branch in self._merged(branches, path.share) if self._is_divisible(index) else branches:
             yield from self._paths(index, origin, branch)
+
+    def _outcomes(self, index: int, origin: int | None) -> list[_Path]:
+        """The paths of a flow from one source. If they are too many, its last deliveries wait for the next step."""
+        flow, before = self.flows[index], {number: list(each) for number, each in self.demands.items()}
+        start = _Path(origin if flow.dest == EVERYONE else flow.dest, flow.dest, flow.shift)
+        cleared = self.due - {axis for axis, levels in flow.shift if not any(levels)}
+
+        def ended(path: _Path) -> _Path:
+            """To be marked as due, and cleared at once, is no move."""
+            marks = {axis for axis, levels in path.shift if not any(levels)} & cleared
+            return path._replace(shift=_without(path.shift, marks), met=frozenset())
+
+        for most_met in range(len(self.prompt), -1, -1):
+            self.most_met, self.takings[index, origin] = most_met, []
+            self.demands = defaultdict(list, {number: list(each) for number, each in before.items()})
+            every = [ended(path) for path in islice(self._paths(index, origin, start), _MOST_PATHS)]
+            paths = self._merged(every, ONE) if self._is_divisible(index) else every
+            if len(every) < _MOST_PATHS and len(paths) <= _MOST_PARTS:
+                break
+            self.is_crowded |= start.state in self.program.courses[flow.course].infected
+        return paths
 
     def _parts(self, index: int) -> list[tuple[int | None, _Path]]:
         """The source of each part of a flow, and its path; or nothing, if no delivery follows the flow."""
@@ -223,22 +288,13 @@ class _Splitter:
         if flow.dest is None or flow.spread or not is_movable:
             return []
         people = [state for state in range(len(course.states)) if state not in course.things]
-        found = {}
-        for origin in people if flow.source == EVERYONE else [flow.source]:
-            start = _Path(origin if flow.dest == EVERYONE else flow.dest, flow.dest, flow.shift)
-            found[origin] = [x for _, x in zip(range(_MOST_PARTS + 1), self._paths(index, origin, start), strict=False)]
-        if max(map(len, found.values())) > _MOST_PARTS:
-            refuse(
-                CapabilityError(
-                    f"{flow.event} makes people due for so many deliveries at once that it has more than {_MOST_PARTS} "
-                    "outcomes. Use solver='abm', or give some of them rounds."
-                )
-            )
-            return []
+        found = {x: self._outcomes(index, x) for x in (people if flow.source == EVERYONE else [flow.source])}
         if not any(path.taken for paths in found.values() for path in paths):
             return []
-        if len({tuple(path[1:-1] for path in paths) for paths in found.values()}) == 1:
-            return [(flow.source, path) for path in next(iter(found.values()))]
+        if len({(*(path[1:] for path in paths), *self.takings[index, x]) for x, paths in found.items()}) == 1:
+            origin, paths = next(iter(found.items()))
+            self.takings[index, flow.source] = self.takings[index, origin]
+            return [(flow.source, path) for path in paths]
         return [(origin, path) for origin, paths in found.items() for path in paths]
 
     def _all_parts(self) -> dict[int, list[tuple[int | None, _Path]]]:
@@ -322,10 +378,21 @@ class _Splitter:
         is_by_place = any(x.shape and x.shape[axis] > 1 for x in chances for axis in places)
         return is_by_place or bool(program.litters and self.prompt)
 
+    def _counted(
+        self, index: int, parts: list[tuple[int | None, _Path]], nodes: list[Node]
+    ) -> Iterator[tuple[int, Shift, Node, Node]]:
+        """Each flow of a pulse that a flow's parts take, the shift before it, and the people and their share who do."""
+        if not self._is_divisible(index):
+            yield from ((*x, node, ONE) for (_, path), node in zip(parts, nodes, strict=True) for x in path.taken)
+            return
+        for source in dict.fromkeys(source for source, _ in parts):
+            people = total(node for (each, _), node in zip(parts, nodes, strict=True) if each == source)
+            yield from ((x.position, x.shift, people, x.share) for x in self.takings[index, source])
+
     def program_with_parts(self) -> Program:
-        program, amounts = self.program, defaultdict[int, list[Node]](list)
+        program, amounts = self.program, defaultdict[tuple[int, Shift], list[tuple[Node, Node]]](list)
         is_on = operation("intervention", ONE, data="deliveries") if self.is_for_R0 else ONE
-        added = defaultdict[int, list[int]](list)
+        added, wholes = defaultdict[int, list[int]](list), dict[Node, Node]()
         for index, parts in self._all_parts().items():
             flow, shape = self.flows[index], program.courses[self.flows[index].course].shape
             made = [(replace(flow, rate=flow.rate * (ONE - is_on)), _Path(None, None, ()))] * self.is_for_R0
@@ -337,16 +404,22 @@ class _Splitter:
             self.flows[index] = replace(made[0][0], name=flow.name)
             added[index] += range(len(self.flows), len(self.flows) + len(made) - 1)
             self.flows += [part for part, _ in made[1:]]
-            amounts[index] += [flow_node(position, shape) for position in added[index]]
-            for position, (_, path) in zip([index, *added[index]], made, strict=True):
-                for taken, shift in path.taken:
-                    amounts[taken].append(moved_by(flow_node(position, shape), shift))
-        nodes = {index: flow_node(index, program.courses[self.flows[index].course].shape) for index in amounts}
-        totals = {node: node + total(amounts[index]) for index, node in nodes.items()}
+            nodes = [flow_node(position, shape) for position in (index, *added[index])]
+            wholes[nodes[0]] = total(nodes)
+            for position, shift, people, share in self._counted(index, parts, nodes[-len(parts) :]):
+                # No result is by the marks of who is due or has been asked.
+                amounts[position, _without(shift, self.due | self.offers)].append((people, share))
+        totals = dict(wholes)
+        for (position, shift), terms in amounts.items():
+            node = flow_node(position, program.courses[self.flows[position].course].shape)
+            taking = total(people * substituted(share, wholes) for people, share in terms)
+            totals[node] = totals.get(node, node) + moved_by(taking, shift)
         pulses = tuple(replace(x, flows=tuple(j for i in x.flows for j in (i, *added[i]))) for x in program.pulses)
         is_waited_for = not self.is_complete or self._misses_arrivals()
-        if is_waited_for and not (self.is_for_R0 or self.context.groups.needs.short_steps):
-            raise MissingError(Needs(short_steps=True))
+        needs = self.context.groups.needs
+        wanted = Needs(short_steps=is_waited_for, shortest_steps=self.is_crowded)
+        if not self.is_for_R0 and needs | wanted != needs:
+            raise MissingError(wanted)
         if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0):
             # Nobody is left due at a time point, so the solver need not stop there.
             pulses = ()

@@ -37,6 +37,7 @@ from .promptness import (
     is_prompt,
     limit_in_a_step,
     request_short_steps,
+    request_shortest_steps,
     short_step,
 )
 
@@ -61,6 +62,8 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
         add(service, (service,))
     if groups.needs.short_steps:
         request_short_steps(flows.context, is_of_disease=True)
+    if groups.needs.shortest_steps:
+        request_shortest_steps(flows.context)
     return tuple(pulses)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from ...errors import refuse
 from ...model.deliveries import Assignment, Seeds
 from ...model.products import Diagnostic, Treatment, Vaccine
 from ...model.transitions import State
@@ -124,6 +125,9 @@ class Effects:
         dest = next((move.destination for move in self.delivery.moves if move.source is state), None)
         if not isinstance(product, Treatment):
             return [] if dest is None else entering(compiler, reached._replace(label=str(dest)), dest)
+        if not (product.moves or self.infection.infected or self.is_for_several):
+            text = f"{self.disease.name} has no infected states, so say what is cured: ss.Treatment(cure=I >> R)."
+            refuse(ValueError(text))
         if not product.moves and state in self.infection.infected:
             dest = self._recovery()
         if dest is None:

@@ -44,6 +44,11 @@ def request_short_steps(context: Context, is_of_disease: bool) -> None:
         context.inner.follows(_IN_A_STAY[context.inner.accuracy])
 
 
+def request_shortest_steps(context: Context) -> None:
+    """For a delivery that should follow its event at once. The mean wait is a quarter of a percent of a stay."""
+    context.inner.follows(200)
+
+
 def follow_changes_in(context: Context, conditions: Iterable[Node]) -> None:
     """Many become eligible at once when a condition changes with the time, and they are asked at a time point."""
     nodes = set(walk(conditions)) - {step_index(context.timeline)}

@@ -37,6 +37,7 @@ class Needs:
         evers: The events that people remember.
         joint: The diseases tracked jointly.
         short_steps: Whether some who become due for a delivery must wait for the next step.
+        shortest_steps: Whether the infected must, after an event with too many outcomes to take at once.
         unseen: The diseases tracked jointly only to be in the same people, whose states results are not by.
     """
 
@@ -45,12 +46,12 @@ class Needs:
     joint: frozenset[int] = frozenset()
     short_steps: bool = False
     unseen: frozenset[int] = frozenset()
+    shortest_steps: bool = False
 
     def __or__(self, other: "Needs") -> "Needs":
         evers, short_steps = self.evers + other.evers, self.short_steps or other.short_steps
-        return Needs(
-            self.mirrors | other.mirrors, evers, self.joint | other.joint, short_steps, self.unseen | other.unseen
-        )
+        unseen, shortest_steps = self.unseen | other.unseen, self.shortest_steps or other.shortest_steps
+        return Needs(self.mirrors | other.mirrors, evers, self.joint | other.joint, short_steps, unseen, shortest_steps)
 
 
 class MissingError(Exception):
