@@ -105,7 +105,7 @@ def test_outcomes_that_end_alike_share_a_flow_and_keep_their_counts():
     disease = ss.SIR(beta=0.6, dur_inf=3, init_n=20)
     tests = [ss.screen(ss.Diagnostic(x), when=ss.on(disease.infection), coverage=0.5) for x in (0.8, 0.6)]
     sim = ss.Sim(disease, interventions=tests, stop=70, dt=7).run()
-    cases = sim.results.infection.values
+    cases = np.asarray(sim.results.infection)
     assert sum(flow.timing == "hazard" for flow in sim.model.program.stepped.flows) == 2
     assert sim.results.screen.positive.values == close(0.4 * cases)
     assert sim.results.screen_2.negative.values == close(0.2 * cases)

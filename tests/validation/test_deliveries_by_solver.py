@@ -118,7 +118,7 @@ def test_an_event_may_set_off_more_deliveries_than_it_can_be_split_for(solver):
     tests = [ss.screen(ss.Diagnostic(0.8), when=ss.on(disease.infection), coverage=0.5) for _ in range(4)]
     cure = ss.treat(ss.Treatment(), when=ss.on(disease.infection), coverage=0.5)
     results = ss.Sim(disease, interventions=[*tests, cure], stop=2, solver=solver).run().results
-    cases = results.infection.values.sum()
+    cases = float(results.infection.values.sum())
     for name, chance in {"screen.positive": 0.4, "screen_4.positive": 0.4, "cured": 0.5}.items():
         error = 4 * np.sqrt(cases * chance * (1 - chance)) if solver == "gillespie" else 1e-6
-        assert results[name].values.sum() == pytest.approx(chance * cases, abs=error)
+        assert float(results[name].values.sum()) == pytest.approx(chance * cases, abs=error)
