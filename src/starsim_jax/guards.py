@@ -1,6 +1,7 @@
 """Refusing a gradient that would be wrong, at the moment that it is asked for."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -33,7 +34,9 @@ def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
     program = model.program
     # Outcomes are drawn under a gradient only where the draws are scored.
     drawn = program.outcomes if getattr(model.solver, "mode", None) is Mode.SCORED else ()
-    chances = tuple(outcome.drawing.chances for outcome in drawn if outcome.drawing)
+    chances = tuple(
+        outcome.drawing.chances for i, outcome in enumerate(drawn) if outcome.drawing and i not in model.undrawn
+    )
     read = set(walk(nodes_in((program.courses, program.flows, program.pulses, chances))))
     leaves = program.bind(slopes.pars, slopes.constants)
     moving = tuple(
@@ -58,4 +61,7 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
             leaves[node] = leaves[node] + shift * paces
         return model.known_from(leaves)
 
-    return model.solver.gradient_faults(model.program.stepped, known, key)
+    program = model.program.stepped
+    outcomes = (replace(x, drawing=None) if i in model.undrawn else x for i, x in enumerate(program.outcomes))
+    program = replace(program, outcomes=tuple(outcomes)) if model.undrawn else program
+    return model.solver.gradient_faults(program, known, key)

@@ -141,7 +141,7 @@ def test_an_expectation_has_the_gradient_of_a_function_of_the_draws():
 
 def test_an_expectation_refuses_the_gradient_at_a_certain_weight():
     def estimate(fatal):
-        return ss.expectation(simple().model, lambda x: x["deaths"].values.sum(), dict(fatal=fatal), n_runs=2)
+        return ss.expectation(simple().model, lambda x: x["deaths"].values.sum() ** 2, dict(fatal=fatal), n_runs=2)
 
     with pytest.raises(ss.CapabilityError, match="outcome's whole weight"):
         jax.grad(estimate)(1.0)

@@ -25,6 +25,7 @@ from ..settings import require_memory
 from ..simulator import Model, run_size, scored_runs
 from ..solvers.drawing.moves import Mode
 from ..solvers.drawing.stochastic import Stochastic
+from .linearity import linear_outcomes
 
 # A function with so many outputs that its Jacobian would pass this size gets baselines, but not causality.
 _LARGEST_JACOBIAN = 10**7
@@ -59,9 +60,10 @@ def expectation(
     # An even number, so that each half can be the other's baseline.
     with on_cpu(model.solver.is_native):
         keys = replicate_keys(key, np.arange(n_runs + n_runs % 2))
+        model = _with_undrawn(model, fn, keys)
         results, log_chances = interruptibly(scored_runs, guarded(model, key), keys)
     model.raise_unless_ok(results.status[:n_runs])
-    results = _without_empty_tangents(results)
+    results = _without_empty_tangents(results, model.undrawn)
     rebuilders = []
 
     def flat(one: Results) -> Value:
@@ -75,24 +77,36 @@ def expectation(
     return rebuilders[0](values[:n_runs].mean(0))
 
 
-def _is_drawn(program: Program, node: Node) -> bool:
+def _with_undrawn(model: Model, fn: Callable[[Results], Any], keys: Value) -> Model:
+    """Drawing an outcome that `fn` is linear in only adds noise to a gradient, and has none at a whole weight."""
+    has_chances = any(outcome.drawing and outcome.drawing.chances for outcome in model.program.outcomes)
+    if not has_chances or not any(map(is_traced, (*model.pars.values(), *model.constants))):
+        return model
+    runs = jax.eval_shape(scored_runs, model, keys)[0]
+    example = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape[1:], each.dtype), runs)
+    return dataclasses.replace(model, undrawn=linear_outcomes(lambda one: as_arrays(fn(one)), example))
+
+
+def _is_drawn(program: Program, node: Node, undrawn: frozenset[int]) -> bool:
     """Whether a result is made of the draws alone, with no parameter between them and it."""
     if node.op == "sum":
-        return _is_drawn(program, node.args[0])
+        return _is_drawn(program, node.args[0], undrawn)
     if node.op == "counter" and not program.has_tallies:
         return all(
             each.op in ("flow", "add", "sum", "multiply", "static") for each in walk([program.counters[node.data]])
         )
-    return node.op == "count" or (node.op == "outcome" and program.outcomes[node.data].drawing is not None)
+    if node.op == "outcome":
+        return program.outcomes[node.data].drawing is not None and node.data not in undrawn
+    return node.op == "count"
 
 
-def _without_empty_tangents(results: Results) -> Results:
+def _without_empty_tangents(results: Results, undrawn: frozenset[int]) -> Results:
     """Zero tangents would meet any infinite slope of `fn`, as of a square root at 0, and make NaN."""
     arrays = dict(results.arrays)
     for readout in results.program.readouts:
         parts, factors = arrays[readout.full_name]
         held = [
-            lax.stop_gradient(x) if _is_drawn(results.program, y) else x
+            lax.stop_gradient(x) if _is_drawn(results.program, y, undrawn) else x
             for x, y in zip(parts, readout.parts, strict=True)
         ]
         arrays[readout.full_name] = (tuple(held), factors)

@@ -1,5 +1,6 @@
 """From a solver's counts and counters to the arrays of each result."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -41,19 +42,24 @@ def nothing_pending(outcome: Outcome) -> Pending:
 
 
 def counted(
-    program: Program, known: Known, advanced: Advanced, pending: Any, now: Known, draws: OutcomeDraws | None
+    program: Program,
+    known: Known,
+    advanced: Advanced,
+    pending: Any,
+    now: Known,
+    draws: Mapping[int, OutcomeDraws | None],
 ) -> tuple[Known, tuple[Pending, ...], Value]:
     """The columns of the counters and the outcomes over some steps, and what is pending after them.
 
     Also whether some flow changed too fast within a step for its delay to be applied within the ODE's tolerance.
-    `now` has the columns that a scale may read. Without `draws`, every outcome is an expected value.
+    `now` has the columns that a scale may read. An outcome with no `draws` is an expected value.
     """
     dt, totals, lateness, is_coarse = program.timeline.dt, advanced.totals, advanced.lateness or {}, jnp.array(False)
     columns = {counter_node(i, node.shape): clipped_at_zero(totals[i]) for i, node in enumerate(program.counters)}
     after = []
     for index, (outcome, before) in enumerate(zip(program.outcomes, pending, strict=True)):
         flow, node = jnp.stack([totals[counter] for counter in outcome.moments], 1), outcome_node(index, outcome.shape)
-        drawing, own = outcome.drawing, draws if outcome.drawing else None
+        drawing, own = outcome.drawing, draws.get(index)
         if drawing and own:
             kept = (_kept(own, f"{outcome.name} {i}", x, known, columns) for i, x in enumerate(drawing.terms))
             values, later = _drawn(outcome, known, dt, with_total(flow, sum(kept)), before, own)

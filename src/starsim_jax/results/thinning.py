@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from equinox.internal import unvmap_any
+from equinox.internal import unvmap_any, unvmap_max
 from jax import lax
 
 from ..arrays import Value, share_of, varying_like
@@ -87,7 +87,9 @@ class OutcomeDraws:
             return (carry[0] < delay.lags) & unvmap_any((carry[1] > 0).any())
 
         landed = jnp.concatenate([pending, jnp.zeros((steps, *pending.shape[1:]))])
-        start = jnp.zeros((), int), lax.stop_gradient(flow[:, 0]), landed, self.log_chance
+        # Nothing lands before a fixed delay is up.
+        idle = jnp.argmax((kernel != 0).reshape(len(kernel), -1).any(1))
+        start = -unvmap_max(-idle), lax.stop_gradient(flow[:, 0]), landed, self.log_chance
         depth = max(math.ceil(math.log(delay.lags, _TURNS)), 1)
         start = varying_like(start, (start, kernel))
         _, _, landed, self.log_chance = repeated(is_going, land, start, self.forward, _TURNS, depth)

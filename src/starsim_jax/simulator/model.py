@@ -42,7 +42,8 @@ class Model(eqx.Module, Displayed):
 
     `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
     and the weights of a neural network. The program and the solver are static, as is the `seed` that a stochastic
-    model uses if it is given no key. `ties` holds the static networks of a model of agents.
+    model uses if it is given no key. `ties` holds the static networks of a model of agents. `undrawn` are the
+    outcomes that are expected values under a gradient even where the draws are scored.
     """
 
     pars: dict[str, Array]
@@ -51,6 +52,7 @@ class Model(eqx.Module, Displayed):
     solver: Solver = eqx.field(static=True)
     seed: int = eqx.field(static=True, default=0)
     ties: tuple[Any, ...] = ()
+    undrawn: frozenset[int] = eqx.field(static=True, default=frozenset())
 
     # By identity, so that `jax.jit(model)` works.
     __hash__ = object.__hash__

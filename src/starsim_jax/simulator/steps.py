@@ -171,9 +171,12 @@ def _recorded(
     censuses = [census_node(index, program.courses[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(known), begun, steps * inner, counts | held)
-    draws = _outcome_draws(model, state, begun, steps * inner, forward, is_pathwise and log_chance is None)
+    drawn = {i for i, outcome in enumerate(program.outcomes) if outcome.drawing}
+    if is_pathwise:
+        drawn = set() if log_chance is None else drawn - model.undrawn
+    draws = _outcome_draws(model, state, begun, steps * inner, forward) if drawn else None
     now = counts | held | at_times(program, dict(known), middles(program, begun, steps * inner))
-    flows, pending, is_coarse = counted(program, dict(known), advanced, state.pending, now, draws)
+    flows, pending, is_coarse = counted(program, dict(known), advanced, state.pending, now, dict.fromkeys(drawn, draws))
     if draws and log_chance is not None:
         log_chance += summed_by_step(draws.log_chance, inner)
     failure = advanced.failure
@@ -210,11 +213,7 @@ def _in_parts(
     return state, (levels, flows, log_chance)
 
 
-def _outcome_draws(
-    model: Model, state: RunState, first: Value, steps: int, forward: bool, is_expected: bool
-) -> OutcomeDraws | None:
-    if is_expected or not any(outcome.drawing for outcome in model.program.outcomes):
-        return None
+def _outcome_draws(model: Model, state: RunState, first: Value, steps: int, forward: bool) -> OutcomeDraws:
     return OutcomeDraws(functools.partial(model.solver.dice, state.solver.own), first + np.arange(steps), forward)
 
 

@@ -1,6 +1,7 @@
 """Outcomes: counted flows that are weighted, delayed, scaled and perhaps held."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import starmap
 
@@ -30,6 +31,7 @@ from .readouts import ReadoutBuilder
 # A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
 _LAGS = 512
 _LOST = 1e-6
+_MOST_EXTRA_VARIANCE = 0.05
 
 
 def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None:
@@ -51,8 +53,9 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
         _add_drawn(readouts, compiler, name, terms)
         return
     rate = total(weight * events for weight, events in terms)
-    delay = _delay(compiler.at(name, "delay"), families.Constant)
-    stay = _delay(compiler.at(name, "dur"), families.Exponential)
+    kept = _most_kept(context, weight_of.values()) if is_drawn and scenario.is_random else 0.0
+    delay = _delay(compiler.at(name, "delay"), families.Constant, kept)
+    stay = _delay(compiler.at(name, "dur"), families.Exponential, kept)
     if delay or stay:
         is_long = timeline.dt * DAYS_IN[timeline.unit] > 1.001
         weights = legendre_terms(phase_in_step(timeline), 8 if is_long else 4, static)
@@ -82,10 +85,34 @@ def _drawing(readouts: ReadoutBuilder, outcome: Outcome, terms: list[tuple[Node,
     chances = [*(weight for weight, _ in terms), scale]
     for delay in (each for each in (outcome.delay, outcome.stay) if each and is_discrete(each)):
         lengths, *shares = delay.args
-        lengths = lengths.reshape((math.prod(lengths.shape), 1)) * delay.scale.reshape((math.prod(delay.scale.shape),))
-        chances += [lengths / static(readouts.context.timeline.dt), *shares]
+        chances += [_lengths(lengths, delay.scale) / static(readouts.context.timeline.dt), *shares]
     fractions = tuple(fraction_of(chance) for chance in chances if chance.op != "static")
     return Drawing(tuple(starmap(thinning, terms)), scale, fractions)
+
+
+def _lengths(values: Node, scale: Node) -> Node:
+    return values.reshape((math.prod(values.shape), 1)) * scale.reshape((math.prod(scale.shape),))
+
+
+def _most_kept(context: Context, weights: Iterable[Node]) -> float:
+    found = (None if weight.varies else context.at_bounds(weight) for weight in weights)
+    return min(max(max(float(x.max()) for x in each) if each else 1.0 for each in found), 1.0)
+
+
+def _limit_timing_noise(context: Context, lengths: Node | None, std: Node, kept: float) -> None:
+    """A drawn delay gives each event a time within its step afresh, which repeats the noise of their true times.
+
+    That adds up to `kept / 2` to the variance of one step's count, relative to its mean. It adds nothing for fixed
+    `lengths` that are whole steps, and little for a delay that is wider than a step.
+    """
+    inner, steps = context.inner, kept / 2 / _MOST_EXTRA_VARIANCE
+    if not 1 < steps < math.inf:
+        return
+    values = context.at_bounds(lengths) if lengths else []
+    if len(values) == 1:
+        inner.lands_on(inner.timeline.start + values[0])
+    elif lengths or ((spread := context.number(std)) is not None and spread.min() < inner.timeline.dt / 2):
+        inner.at_most(inner.timeline.dt / steps)
 
 
 def _is_tallied(context: Context, flow: Flow) -> bool:
@@ -133,7 +160,8 @@ def _scale(compiler: Compiler, is_averaged: bool) -> Node:
     return scale
 
 
-def _delay(compiler: Compiler, family: type[families.Family]) -> Delay | None:
+def _delay(compiler: Compiler, family: type[families.Family], kept: float) -> Delay | None:
+    """`kept` is the largest share of the events that each draw a length of their own."""
     if compiler.expr is None:
         return None
     context, timeline = compiler.context, compiler.context.timeline
@@ -157,6 +185,7 @@ def _delay(compiler: Compiler, family: type[families.Family]) -> Delay | None:
     problem = f"The {compiler.slot} is {{}}. It must be a finite length of time, {least}."
     context.require(args[0] * scale if is_discrete else mean, problem, low=0.0 if is_discrete else TINY)
     std = operation("power", variance, static(0.5))
+    _limit_timing_noise(context, _lengths(args[0], scale) if is_discrete else None, std, kept)
     lags = timeline.steps + 1
     reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
     if lags > _LAGS and reach and np.isfinite(reach).all():
