@@ -167,3 +167,14 @@ def test_seeds_in_an_empty_group_are_refused():
 def test_what_would_be_left_unused_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_total_that_is_named_in_one_column_is_left_out(tmp_path):
+    path, rows = tmp_path / "census.csv", "place,age,population\nn,0-64,9\nn,65+,1\ns,0-64,4\ns,65+,6\n"
+    groups = dict(place=["n", "s"], age=[0, 65])
+    path.write_text(rows + "Total,,20\n")
+    scenario = ss.Sim(ss.SIR(), stratify=groups, total_pop=path).scenario
+    np.testing.assert_allclose(scenario.census.shares * scenario.total_pop, [[9, 1], [4, 6]])
+    path.write_text(rows + "s,,20\n")
+    with pytest.raises(ValueError, match="is missing"):
+        ss.Sim(ss.SIR(), stratify=groups, total_pop=path)

@@ -105,6 +105,10 @@ def is_by(source: Any, dimension: str, levels: Mapping[str, Sequence[Any]]) -> b
 
 
 def _without_totals(found: Table, keys: list[int], sizes: list[int]) -> Table:
+    # The total of a table by several dimensions is often named in one of their columns only.
+    labels = [[cell for cell in row if cell] for row in zip(*map(found.text, keys), strict=True)]
+    parts = [row for row, cells in enumerate(labels) if not (0 < len(cells) < len(keys) and all(map(is_total, cells)))]
+    found = found.with_rows(parts) if 0 < len(parts) < len(labels) else found
     for key in keys:
         if "" in found.text(key):
             found.require_filled(key)
