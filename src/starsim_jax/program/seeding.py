@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .nodes import ONE, Node
+
 
 @dataclass(frozen=True)
 class Seeds:
@@ -24,7 +26,11 @@ class Seeds:
 
 @dataclass(frozen=True)
 class Seeding:
-    """The `seeds` of one array of counts, and the `axes` whose levels go with states: strains, or another disease."""
+    """The `seeds` of one array of counts, and the `axes` whose levels go with states: strains, or another disease.
+
+    Agents for whom `is_free` is 0 are seeded only if too few others are left.
+    """
 
     axes: tuple[int, ...] = ()
     seeds: tuple[Seeds, ...] = ()
+    is_free: Node = ONE
