@@ -11,7 +11,8 @@ import numpy as np
 
 from ..native import generator
 from ..native.machine import as_word, compiled, floats, inlined, ints, leading_zeros, octets, words
-from .formulas import ceiling, has_ceiling, personal, work_out, work_out_many
+from .formulas import ceiling, has_ceiling, personal, work_out_many
+from .intervals import SLACK, largest_between
 from .layout import AT_ONCE, NONE, PARTNERS, POOL
 from .memory import (
     agents_made,
@@ -39,7 +40,6 @@ from .moves import put
 from .neighbours import neighbour, next_tie, span_of, weight_of
 from .people import has_room, new_agent
 from .pools import cell_sums, count_people
-from .queue import CACHED, fetch
 
 # A link's rows, by cell: the largest hazard of one contact, that summed over the cell, and the agents in it.
 _LARGEST, _TOTAL, _AGENTS = range(3)
@@ -47,8 +47,6 @@ _LARGEST, _TOTAL, _AGENTS = range(3)
 _STEP, _CHANGES, _KNOWN, _MOVERS = range(4)
 # A cell with at least one in this many of all ids is drawn from by trying ids, which keeps scenarios paired.
 _SPARSE = 32
-# An agent's own factor is given this much room to rise between the times at which it is read.
-HEADROOM = 1.25
 
 
 @inlined
@@ -74,31 +72,36 @@ def allow_for(world: Any, contagion: Any, susceptibility: float) -> None:
         most[0], world.refresh_at = 2.0 ** np.ceil(math.log2(susceptibility)), world.now
 
 
+@inlined
+def _susceptibility_ahead(world: Any, contagion: Any, agent: int, enough: float) -> float:
+    """A bound on a target's own factor, in what is left of the step."""
+    return largest_between(
+        world, contagion.factor_own, agent, group_of(world, agent), world.now, world.step + 1.0, enough
+    )
+
+
 @compiled
 def bound_susceptibility(world: Any, contagion: Any) -> None:
     """Find the largest of the targets' own factors in what is left of the step."""
-    codes, wanted = octets(kept(world, target_disease(world, contagion).codes_at)), contagion.is_target
-    now, most, times = world.now, 0.0, 3 if contagion.is_timed else 1
-    for turn in range(times):
-        world.now = now + (world.step + 1 - now) * turn / 2
-        for first in range(0, agents_made(world), AT_ONCE):
-            count = min(AT_ONCE, agents_made(world) - first)
-            own = work_out_many(world, contagion.factor_own, first, count)
-            for k in range(count):
-                is_larger = (ints(world.table)[wanted + codes[first + k]] != 0) & (own[k] > most) & (own[k] < math.inf)
-                most = own[k] if is_larger else most
-    world.now, floats(scratch(world, contagion.most_in))[0] = now, 0.0
-    allow_for(world, contagion, most * (HEADROOM if contagion.is_timed else 1.0))
+    codes, wanted, most = octets(kept(world, target_disease(world, contagion).codes_at)), contagion.is_target, 0.0
+    for first in range(0, 0 if contagion.is_timed else agents_made(world), AT_ONCE):
+        count = min(AT_ONCE, agents_made(world) - first)
+        own = work_out_many(world, contagion.factor_own, first, count)
+        for k in range(count):
+            is_larger = (ints(world.table)[wanted + codes[first + k]] != 0) & (own[k] > most) & (own[k] < math.inf)
+            most = own[k] if is_larger else most
+    for agent in range(agents_made(world) if contagion.is_timed else 0):
+        if is_target(world, contagion, agent):
+            most = max(most, _susceptibility_ahead(world, contagion, agent, most / SLACK))
+    floats(scratch(world, contagion.most_in))[0] = 0.0
+    allow_for(world, contagion, most)
 
 
 @compiled
 def allow_for_agent(world: Any, contagion: Any, agent: int) -> None:
-    now = world.now
-    for turn in range(1 + contagion.is_timed if is_target(world, contagion, agent) else 0):
-        world.now = world.step + 1.0 if turn else now
-        own = work_out(world, contagion.factor_own, agent, group_of(world, agent))
-        world.now = now
-        allow_for(world, contagion, own)
+    if is_target(world, contagion, agent):
+        enough = floats(scratch(world, contagion.most_in))[0] / SLACK
+        allow_for(world, contagion, _susceptibility_ahead(world, contagion, agent, enough))
 
 
 @inlined
@@ -289,8 +292,6 @@ def infected_by(world: Any, hazard: Any, source: int, weight: float, seed: Any) 
         target = neighbour(world, contact, contact.outward, source, tie)
     if target == NONE or not is_target(world, contagion, target):
         return NONE
-    if plan_of(world).capacity > CACHED:
-        fetch(world, target)
     group, largest = group_of(world, target), _row(world, link, _LARGEST)[cell]
     own = personal(world, contagion.factor_own, target, group)
     if not has_ceiling(world, contagion.factor_own):

@@ -14,6 +14,7 @@ from . import layout
 from .attending import attend, note_change, watch_everyone
 from .births import give_birth
 from .contacts import allow_for_agent, bound_susceptibility, infected_by, is_target, note_cell, tie_weight
+from .foresight import CACHED, look_ahead
 from .formulas import personal
 from .hazards import MOST_EVENTS, bound_hazards, queue_everyone, wind
 from .layout import AGES, BY_CONTACT, BY_LIFE, BY_TIE, DWELL_ENDS, IS_PROPOSED, NONE, RANDOM, WAITS, WHOLESTEP
@@ -38,6 +39,7 @@ from .memory import (
     scratch,
     seed_of,
     size_of,
+    stay_of,
     uniform,
     value,
 )
@@ -169,9 +171,9 @@ def _sound_alarm(world: Any) -> None:
 def _move(world: Any, agent: int, cause: int, source: int) -> None:
     offset = exit_at(world, exit_at(world, cause).exit).disease
     disease = disease_at(world, offset)
-    turns = ints(kept(world, disease.turns_at))
-    turns[agent] += 1
-    follow(world, disease, agent, cause, source, child(child(seed_of(world, offset, _LIFETIME), agent), turns[agent]))
+    stay = stay_of(world, disease, agent)
+    stay.turns += 1
+    follow(world, disease, agent, cause, source, child(child(seed_of(world, offset, _LIFETIME), agent), stay.turns))
 
 
 @inlined
@@ -235,7 +237,7 @@ def _take_event(world: Any, agent: int) -> None:
         is_contact = event.cause >= 0 and hazard_at(world, event.cause).kind >= BY_CONTACT
         fail(world, layout.TOO_MANY_EVENTS if is_contact else layout.TOO_FAST)
     if event.cause == DWELL_ENDS:
-        _move(world, agent, ints(kept(world, disease_at(world, event.seed).exits_at))[agent], NONE)
+        _move(world, agent, stay_of(world, disease_at(world, event.seed), agent).exit, NONE)
     elif event.cause == IS_PROPOSED:
         _take_proposal(world, disease_at(world, event.seed), agent)
     elif event.cause == AGES:
@@ -250,24 +252,20 @@ def _take_event(world: Any, agent: int) -> None:
 
 @compiled
 def open_events(world: Any) -> None:
-    """Queue the step's first events, and find the contagions that must be drawn for the whole step instead."""
+    """Queue the step's first events."""
     plan = plan_of(world)
-    world.now, world.has_proposals, world.is_opening = world.step, 0, 1
+    world.now, world.has_proposals = world.step, 0
     forget_events(world)
     for i in range(size_of(world, plan.hazards)):
         offset = item(world, plan.hazards, i)
         hazard = hazard_at(world, offset)
         words(scratch(world, hazard.seed_in))[0] = as_word(seed_of(world, offset, world.step))
-        if hazard.kind >= BY_CONTACT:
-            contagion = contagion_at(world, hazard.cause)
-            words(scratch(world, contagion.mode_in))[0] = layout.WANTS_STEPS if plan.is_single else layout.CONTINUOUS
-            if contagion.kind == RANDOM:
-                give_stubs(world, contagion.contact)
+        if hazard.kind >= BY_CONTACT and contagion_at(world, hazard.cause).kind == RANDOM:
+            give_stubs(world, contagion_at(world, hazard.cause).contact)
     for i in range(size_of(world, plan.inflows)):
         _await_arrival(world, i, 0.0)
     world.is_stale = 1
     _refresh(world, True)
-    world.is_opening = 0
 
 
 @compiled
@@ -296,6 +294,8 @@ def take_events(world: Any) -> None:
     end = _next_slot(world)
     watch_everyone(world)
     while not world.failure:
+        if plan.capacity > CACHED:
+            look_ahead(world)
         time, made = first_time(world), agents_made(world)
         other = min(world.alarm, world.refresh_at, world.arrival_at)
         time = min(time, other)

@@ -17,7 +17,7 @@ MULTIPLY, SUBTRACT, ADD, AT_LEAST, DIVIDE, MAXIMUM, MINIMUM, POWER, EXP, LOG, FL
 
 
 @inlined
-def _bin(world: Any, edges: int, count: int, x: float) -> float:
+def bin_of(world: Any, edges: int, count: int, x: float) -> float:
     """How many of some rising edges are at or below `x`."""
     low, high = 0, count
     x += SAME_WITHIN * abs(x) * (x > -math.inf)
@@ -28,7 +28,7 @@ def _bin(world: Any, edges: int, count: int, x: float) -> float:
 
 
 @inlined
-def _rare(op: int, x: float, y: float) -> float:
+def rare_operation(op: int, x: float, y: float) -> float:
     if op == POWER:
         return x**y
     if op in (EXP, LOG):
@@ -37,12 +37,22 @@ def _rare(op: int, x: float, y: float) -> float:
 
 
 @inlined
+def product(x: float, y: float) -> float:
+    """A condition that fails must beat the infinite time since an event that never happened."""
+    return 0.0 if (x == 0) | (y == 0) else x * y
+
+
+@inlined
+def is_at_least(x: float, y: float) -> bool:
+    return (x >= y) | (x >= y - SAME_WITHIN * abs(y))
+
+
+@inlined
 def _arithmetic(op: int, out: Any, xs: Any, ys: Any, count: int) -> None:
     """Each operation has a loop of its own, with no branch in it, so that several agents are taken at once."""
     if op == MULTIPLY:
         for k in range(count):
-            # A condition that fails must beat the infinite time since an event that never happened.
-            out[k] = 0.0 if (xs[k] == 0) | (ys[k] == 0) else xs[k] * ys[k]
+            out[k] = product(xs[k], ys[k])
     elif op in (SUBTRACT, ADD):
         sign = 1.0 if op == ADD else -1.0
         for k in range(count):
@@ -50,7 +60,7 @@ def _arithmetic(op: int, out: Any, xs: Any, ys: Any, count: int) -> None:
     elif op == AT_LEAST:
         for k in range(count):
             x, y = xs[k], ys[k]
-            out[k] = 1.0 if (x >= y) | (x >= y - SAME_WITHIN * abs(y)) else 0.0 if x < y else math.nan
+            out[k] = 1.0 if is_at_least(x, y) else 0.0 if x < y else math.nan
     elif op == DIVIDE:
         for k in range(count):
             out[k] = xs[k] / ys[k]
@@ -62,11 +72,11 @@ def _arithmetic(op: int, out: Any, xs: Any, ys: Any, count: int) -> None:
             out[k] = np.minimum(xs[k], ys[k])
     else:
         for k in range(count):
-            out[k] = _rare(op, xs[k], ys[k])
+            out[k] = rare_operation(op, xs[k], ys[k])
 
 
 @compiled
-def _read(world: Any, row: Any, agent: int, group: int) -> float:
+def read_leaf(world: Any, row: Any, agent: int, group: int) -> float:
     """A leaf, for an agent or its mother."""
     op, is_motherless = row[0], True
     if row[4]:
@@ -112,13 +122,13 @@ def _work_out(world: Any, formula: int, first: int, count: int, group: int, widt
                 out[k] = math.nan if math.isnan(xs[k]) else ys[k] if xs[k] else floats(stack + 8 * width * c)[k]
         elif op == BIN:
             for k in range(count):
-                out[k] = _bin(world, b, c, xs[k])
+                out[k] = bin_of(world, b, c, xs[k])
         elif op == GATHER:
             for k in range(count):
                 out[k] = values[b + int(xs[k])] if 0 <= xs[k] < c else math.nan
         else:
             for k in range(count):
-                out[k] = _read(world, row, first + k, group if width == 1 else group_of(world, first + k))
+                out[k] = read_leaf(world, row, first + k, group if width == 1 else group_of(world, first + k))
     return out
 
 

@@ -38,6 +38,10 @@ class HazardWriter(Writer):
         self.watched: dict[Node, tuple[int, int]] = {}
         self.unbounded: list[int] = []
 
+    def _is_continuous(self, exit: Exit, contagion: Contagion) -> bool:
+        """The 'single' law is one for whole steps."""
+        return self.plan.is_continuous(exit, contagion) and not self.settings.is_single
+
     def _watch(self, factor: Factor) -> bool:
         """List the changing values that an agent's own factor reads, and return whether there are any."""
         plain = elementary(factor.own, factor.label)
@@ -100,7 +104,6 @@ class HazardWriter(Writer):
                 kind=layout.BY_CONTACT if is_pool else layout.BY_TIE,
                 cause=self._place("contagion", key),
                 link=self._place("link", key, source.state),
-                step=layout.STEPS.index(self.plan.steps[exit.course]),
             )
 
     def _write_hazards(self) -> dict[str, int]:
@@ -108,8 +111,10 @@ class HazardWriter(Writer):
         for number, exit in enumerate(self.plan.exits):
             if exit.source is not None and exit.rate and self.plan.steps[exit.course] != "wholestep":
                 self._exit_hazard(number, exit, exit.rate)
+            if exit.pace:
+                self._watch(exit.pace)
             for contagion in exit.contagions:
-                if self.plan.is_continuous(exit, contagion):
+                if self._is_continuous(exit, contagion):
                     self._contact_hazards(number, exit, contagion)
         life = []
         for index in self.plan.life if self.settings.is_midstep else ():

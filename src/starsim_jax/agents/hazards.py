@@ -12,23 +12,22 @@ import numpy as np
 
 from ..native import generator
 from ..native.machine import as_word, called, compiled, floats, inlined, words
-from .contacts import HEADROOM, tie_weight, weigh_contacts
+from .contacts import tie_weight, weigh_contacts
+from .foresight import CACHED, fetch_agent
 from .formulas import ceiling, has_ceiling, personal, work_out
+from .intervals import largest_between
 from .layout import (
     AGES,
     BY_CONTACT,
     BY_SCRIPT,
     BY_TIE,
-    CONTINUOUS,
     DWELL_ENDS,
-    EVENTS,
     IS_PROPOSED,
     NONE,
     NOWHERE,
     PARTNERS,
     TOO_MANY_EVENTS,
     WAITS,
-    WANTS_STEPS,
     WHOLESTEP,
 )
 from .memory import (
@@ -58,23 +57,31 @@ from .memory import (
     seed_of,
     shortlist,
     size_of,
+    stay_of,
     threshold,
     top_bits,
     uniform,
     value,
 )
 from .neighbours import span_of
+from .paces import keep_pace
 from .queue import empty_queue, enqueue, event_of, has_started, start_event
 
 # An agent may have this many events a step, counting the contacts that do not infect.
 MOST_EVENTS = 1e6
 # With more points than this in a step, it is quicker to draw each wait afresh than to search them.
 _MANY = 16.0
+# With more than this under a bound that is far above the hazard, it is quicker to wait and bound it again.
+_FEW = 4.0
 # A fixed stay that ends on a time point is over by then, whatever the rounding.
 _ON_TIME = 1e-9
 # The room for an own factor to follow the values that it reads, and how far those move before it is read again.
 _OWN_ROOM, _DRIFT = 1.1, 0.02
 _INSTANT = 1e-7
+# A rate that varies is given this much room to rise before everyone is queued again.
+_HEADROOM = 1.25
+# An agent's memory is asked for this many agents before it is queued.
+_AHEAD = 8
 
 
 @inlined
@@ -106,7 +113,7 @@ def _set_bounds(world: Any) -> None:
     plan, values = plan_of(world), floats(world.values)
     for i in range(size_of(world, plan.hazards)):
         hazard = hazard_at(world, item(world, plan.hazards, i))
-        room = world.dt * (HEADROOM if hazard.varies else 1 + 1e-9)
+        room = world.dt * (_HEADROOM if hazard.varies else 1 + 1e-9)
         for group in range(plan.groups):
             rate = values[hazard.rate + group]
             values[hazard.bound + group] = rate * room if 0 < rate < math.inf else 0.0
@@ -132,19 +139,10 @@ def _offer_date(world: Any, time: float, cause: int, disease: int, agent: int) -
         _offer(world, turn, min(max(time, world.now), world.step + 1.0), cause, 0.0, disease)
 
 
-@compiled
-def _largest_own(world: Any, hazard: Any, agent: int, group: int, first: float, span: float) -> float:
-    """About the most that a factor, which is `first` now, reaches within a span. A gentle one is read three times."""
-    now, least, most = world.now, first, first
-    for turn in range(8):
-        # The end, the middle, the quarters and then the eighths.
-        world.now = now + span * ((0x75316248 >> (4 * turn)) & 15) / 8
-        own = work_out(world, hazard.own, agent, group)
-        least, most = (min(least, own), max(most, own)) if 0 <= own < math.inf else (least, most)
-        if turn == 1 and most < HEADROOM * least:
-            break
-    world.now = now
-    return most * HEADROOM
+@inlined
+def _largest_own(world: Any, hazard: Any, agent: int, group: int, start: float, end: float) -> float:
+    """Any finite bound will do, since a loose one only shortens the span."""
+    return largest_between(world, hazard.own, agent, group, start, max(start, end), 1e300)
 
 
 @called
@@ -156,30 +154,18 @@ def _own_bound(world: Any, hazard: Any, agent: int, group: int, bound: float) ->
     if not hazard.is_timed:
         return personal(world, hazard.own, agent, group) * room
     now, left, first = world.now, world.step + 1 - world.now, work_out(world, hazard.own, agent, group)
+    start = now
     if not 0 <= first < math.inf:
         # A hazard may be infinite at the moment that its clock starts, as a Weibull's can be.
-        world.now += 10 * _INSTANT
+        start = world.now = now + 10 * _INSTANT
         first, world.now = personal(world, hazard.own, agent, group), now
-    most, span = _largest_own(world, hazard, agent, group, first, left), left
-    while bound * most * span > 4 * _MANY and most > 4 * first:
+    span, most = left, max(first, _largest_own(world, hazard, agent, group, start, now + left))
+    while bound * most * span > _FEW and most > 4 * first:
         span /= 2
-        most = _largest_own(world, hazard, agent, group, first, span) if span > _INSTANT else first
+        most = max(first, _largest_own(world, hazard, agent, group, start, now + span) if span > _INSTANT else 0.0)
     if span < left:
         _offer_date(world, world.now + max(span, 2 * _INSTANT), WAITS, NONE, agent)
-    return most * room
-
-
-@inlined
-def _is_by_steps(world: Any, hazard: Any, each: float) -> bool:
-    """Whether a contagion is taken a step at a time: under the 'single' law, or as its contacts are certain."""
-    contagion = contagion_at(world, hazard.cause)
-    mode = words(scratch(world, contagion.mode_in))
-    if each > MOST_EVENTS:
-        if hazard.step == EVENTS:
-            fail(world, TOO_MANY_EVENTS)
-        if world.is_opening:
-            mode[0] = WANTS_STEPS
-    return each > MOST_EVENTS or mode[0] != CONTINUOUS
+    return most * room * (_HEADROOM if hazard.varies else 1.0)
 
 
 @inlined
@@ -196,12 +182,14 @@ def _offer_points(world: Any, offset: int, agent: int, group: int, ticks: int) -
     elif size_of(world, hazard.own):
         return
     bound *= weight
-    if u >= bound or (hazard.kind >= BY_CONTACT and _is_by_steps(world, hazard, bound / min(max(weight, 1.0), 1e4))):
+    if u >= bound:
         return
     if hazard.kind == BY_SCRIPT:
         if world.now < world.step + u:
             _offer(world, 0.0, world.step + u, offset, 0.0, own)
     elif bound > _MANY:
+        if hazard.kind >= BY_CONTACT and bound > MOST_EVENTS * min(max(weight, 1.0), 1e4):
+            fail(world, TOO_MANY_EVENTS)
         fresh = child(child(own, -1 - ticks), int((world.now - world.step) * 2.0**52))
         wait = exponential(generator.uniform(fresh)) / bound
         _offer(world, wait, world.now + wait, offset, bound * uniform(fresh, 0), fresh)
@@ -231,8 +219,10 @@ def wind(world: Any, agent: int) -> None:
                 continue
             block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
             hazards = block.hazards
+            if block.pace != NONE:
+                keep_pace(world, disease, block, agent)
             if size_of(world, block.dwells):
-                _offer_date(world, floats(kept(world, disease.dues_at))[agent], DWELL_ENDS, offset, agent)
+                _offer_date(world, stay_of(world, disease, agent).due, DWELL_ENDS, offset, agent)
             if world.has_proposals and has_member(world, scratch(world, disease.pending_in), agent):
                 _offer_date(world, world.step + 0.5, IS_PROPOSED, offset, agent)
         for j in range(size_of(world, hazards)):
@@ -291,20 +281,31 @@ def _wake_under(world: Any, hazard: Any) -> None:
 
 
 @compiled
-def _wake_due(world: Any, members: int, dues_at: int) -> None:
-    """Mark those of a set whose date is in this step; or all of them, with no dates."""
+def _wake_due(world: Any, members: int, offset: int) -> None:
+    """Mark those of a set whose stay in a disease ends in this step; or all of them, with no disease."""
     woken, agents, position = scratch(world, plan_of(world).touched_in), listed(world), 0
-    dues, end = floats(kept(world, dues_at)), world.step + 1 + _ON_TIME
+    disease, end = disease_at(world, offset), world.step + 1 + _ON_TIME
     while True:
         count, position = next_members(world, members, members, position)
         if not count:
             return
-        left = count if dues_at == NONE else 0
+        left = count if offset == NONE else 0
         for k in range(count - left):
             agents[left] = agent = agents[k]
-            left += dues[agent] <= end
+            left += stay_of(world, disease, agent).due <= end
         for k in range(left):
             add_member(world, woken, agents[k])
+
+
+@compiled
+def _keep_paces(world: Any, disease: Any, block: Any) -> None:
+    members, position = kept(world, block.set_at), 0
+    while True:
+        count, position = next_members(world, members, members, position)
+        if not count:
+            return
+        for k in range(count):
+            keep_pace(world, disease, block, listed(world)[k])
 
 
 @compiled
@@ -321,8 +322,10 @@ def queue_everyone(world: Any) -> None:
         disease = disease_at(world, item(world, plan.diseases, i))
         for code in range(0 if disease.step == WHOLESTEP else size_of(world, disease.blocks)):
             block = block_at(world, item(world, disease.blocks, code))
+            if block.pace != NONE:
+                _keep_paces(world, disease, block)
             if size_of(world, block.dwells):
-                _wake_due(world, kept(world, block.set_at), disease.dues_at)
+                _wake_due(world, kept(world, block.set_at), item(world, plan.diseases, i))
         if world.has_proposals and disease.step != WHOLESTEP:
             _wake_due(world, scratch(world, disease.pending_in), NONE)
     leaves = floats(kept(world, plan.leaves_at))
@@ -336,6 +339,8 @@ def queue_everyone(world: Any) -> None:
         if not count:
             return
         for k in range(count):
+            if plan.capacity > CACHED and k + _AHEAD < count:
+                fetch_agent(world, listed(world)[k + _AHEAD])
             agent = listed(world)[k]
             remove_member(world, woken, agent)
             if has_started(world, agent):

@@ -27,7 +27,7 @@ FAMILIES = (
 KINDS = ("pool", "random", "undirected", "directed", "partners", "maternal")
 POOL, RANDOM, UNDIRECTED, DIRECTED, PARTNERS, MATERNAL = range(6)
 STEPS = ("wholestep", "midstep", "events")
-WHOLESTEP, MIDSTEP, EVENTS = range(3)
+WHOLESTEP = 0
 TRANSMISSIONS = ("auto", "push", "pull")
 AUTO, PUSH, PULL = range(3)
 BAD_VALUE, TOO_FAST, NO_ROOM, LOG_FULL = 1, 2, 4, 5
@@ -50,24 +50,25 @@ PLAN = _record(
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
     heap_room most_bins bins_in sizes_in inner events_in started_in touched_in arrivals_in is_attended prompts
-    crossings wakings changed_in attended_in woken_in"""
+    crossings wakings changed_in attended_in woken_in foreseen_in"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in
-    step lengths_at gate is_coupled turns_at"""
+    step lengths_at gate is_coupled stays_at stay_bytes paces_at"""
 )
 # Entering a state that strains share `ends` the courses of the others.
 STATE = _record("counts blocks chosen is_infected stamps ends")
 # A state, or one of its branches. `set_at` is its members, if any sweep needs them, and `degrees_at` their ties.
+# `pace` is a formula for how fast its one dwell time is served, if that can change.
 BLOCK = _record(
     """hash hash_ code counts share share_own set_at degrees_at rates dwells total is_personal is_raced is_infected
-    hazards"""
+    hazards pace"""
 )
 # `exit` and `route` begin both an exit and a contagion, either of which can be the cause of a move.
 EXIT = _record("hash hash_ exit route number disease ends rate rate_own dwell infects is_birth gate")
 CONTAGION = _record(
     """hash hash_ exit route kind contact origin targets is_target is_source links link_of factor factor_own
-    is_even is_personal queue_in announced_in is_live_in spawns is_timed most_in mode_in"""
+    is_even is_personal queue_in announced_in is_live_in spawns is_timed most_in is_continuous"""
 )
 # `ties_at` holds a factor for each end of a lasting tie, if Python supplies them.
 LINK = _record("blocks beta beta_own factor factor_own strength ties_at bounds_in")
@@ -123,17 +124,20 @@ AGING = _record("older widths uppers")
 REPORT = _record("hash hash_ delay stay scale output due_at level_at")
 # In continuous time: an exit, a link's contacts, or a life event, which is its `cause`. The `bound` on its rate is for
 # a whole step. It `varies` if its rate may change within a step, and `is_timed` if an agent's own factor may.
-HAZARD = _record("hash hash_ kind cause link step blocks rate own bound seed_in varies is_timed")
+HAZARD = _record("hash hash_ kind cause link blocks rate own bound seed_in varies is_timed")
 # What a disease's own transmit() orders happens once, at any time in its step. The last two kinds are contacts.
 BY_RATE, BY_SCRIPT, BY_LIFE, BY_CONTACT, BY_TIE = range(5)
-# A contagion's mode in this step.
-CONTINUOUS, WANTS_STEPS = range(2)
 # An agent's next event. Its `cause` is a hazard, or one of those below, whose `seed` is then their disease.
 NEXT_EVENT = np.dtype([("time", "f8"), ("height", "f8"), ("seed", "i8"), ("cause", "i4"), ("ticks", "i4")])
 DWELL_ENDS, IS_PROPOSED, AGES, WAITS = range(-5, -1)
 ENTRY = np.dtype([("time", "f8"), ("agent", "i8")])
 # A bin of a step's queue is this many agents at most, which is one line of cache.
 BIN_WORDS = 16
+# The latest agents whose memory has been asked for.
+FORESEEN = 8
+# In continuous time: how many moves an agent has made in a disease, and then, if that has dwell times, the `exit` that
+# is `due`. They lie together, since each event needs them all. Whole steps use `exits_at` and `dues_at`.
+STAY = np.dtype([("turns", "i4"), ("exit", "i4"), ("due", "f8")])
 
 # A formula is its number of rows, its own number, a register that bounds it or NONE, and then the rows. Each is an
 # operation, three operands, and whether it reads the agent's mother. Row i leaves its value in word i of the stack.
@@ -153,8 +157,8 @@ OPERATIONS = (
 # whatever events have called for is done. `best_` is the earliest event found so far for the agent being wound.
 WORLD = _record(
     """frame lane plan table values kept scratch log step seed failure born_to is_exact swept changes counted overdue
-    queued bin bins is_started is_touched is_stale is_opening has_proposals arriving slot slots slot_ends first_slot_row
-    best_cause best_seed""",
+    queued bin bins is_started is_touched is_stale has_proposals arriving slot slots slot_ends first_slot_row
+    best_cause best_seed far_bin far_place foreseen""",
     "i8",
     floats="dt scale slack kappa now passed alarm refresh_at arrival_at best_time best_wait best_height",
 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..native import generator
 from ..native.machine import (
+    as_word,
     bits_set,
     compiled,
     floats,
@@ -34,7 +35,7 @@ def _reader(fields: np.dtype) -> Any:
     return read
 
 
-world_at, plan_at = record_of(layout.WORLD), record_of(layout.PLAN)
+world_at, plan_at, _stay_at = map(record_of, (layout.WORLD, layout.PLAN, layout.STAY))
 disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
 contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
 law_at, stamp_at, life_at, lasting_at = map(_reader, (layout.LAW, layout.STAMP, layout.LIFE, layout.LASTING))
@@ -85,6 +86,16 @@ def group_of(world: Any, agent: int) -> int:
 def code_of(world: Any, disease: Any, agent: int) -> int:
     """Which of a disease's blocks an agent is in."""
     return octets(kept(world, disease.codes_at))[agent]
+
+
+@inlined
+def stay_address(world: Any, disease: Any, agent: int) -> int:
+    return kept(world, disease.stays_at) + disease.stay_bytes * as_word(agent)
+
+
+@inlined
+def stay_of(world: Any, disease: Any, agent: int) -> Any:
+    return _stay_at(stay_address(world, disease, agent))
 
 
 @inlined

@@ -33,9 +33,11 @@ from .memory import (
     seed_of,
     size_of,
     state_at,
+    stay_of,
     uniform,
     value,
 )
+from .paces import start_pace
 
 # In a whole step, a move that keeps its state may be followed by another, up to this many times.
 MOST_TURNS = 1000
@@ -202,12 +204,15 @@ def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: 
         dwell = draw(world, exit_at(world, item(world, block.dwells, i)).dwell, agent, group, child(seed, 4 + i))
         if dwell < soonest:
             soonest, exit = dwell, item(world, block.dwells, i)
-    ints(kept(world, disease.exits_at))[agent], steps = exit, soonest / world.dt
+    steps = soonest / world.dt
     if disease.step == WHOLESTEP:
         steps = max(rounded(steps, uniform(seed, 1)), 1)
-        ints(kept(world, disease.dues_at))[agent] = step + int(steps)
+        ints(kept(world, disease.exits_at))[agent], ints(kept(world, disease.dues_at))[agent] = exit, step + int(steps)
     else:
-        floats(kept(world, disease.dues_at))[agent] = world.now + steps
+        stay = stay_of(world, disease, agent)
+        stay.exit, stay.due = exit, world.now + steps
+        if block.pace != NONE:
+            start_pace(world, disease, block, agent, steps)
     if disease.lengths_at != NONE:
         floats(kept(world, disease.lengths_at))[agent] = steps
 

@@ -7,27 +7,19 @@ out early: it is stale once its agent's next event has another time.
 import math
 from typing import Any
 
-from ..native.machine import compiled, floats, inlined, ints, octets, prefetch, record_of, words
-from .layout import BIN_WORDS, ENTRY, NEXT_EVENT, NONE
+from ..native.machine import compiled, inlined, ints, octets, record_of
+from .layout import BIN_WORDS, ENTRY, NEXT_EVENT
 from .memory import (
     add_member,
-    block_at,
-    blocks_in_set,
     clear_set,
-    disease_at,
     has_member,
-    item,
-    kept,
     plan_of,
     scratch,
-    size_of,
 )
 
 _event_at, _entry_at = record_of(NEXT_EVENT), record_of(ENTRY)
 _EVENT_BYTES, _ENTRY_BYTES, _BIN_BYTES = NEXT_EVENT.itemsize, ENTRY.itemsize, 4 * BIN_WORDS
 _EVENTS_A_BIN = 3
-# With more agents than this, most of the time would go in waiting for their memory.
-CACHED = 30_000
 
 
 @inlined
@@ -36,9 +28,14 @@ def _aligned(world: Any, offset: int, size: int) -> int:
 
 
 @inlined
+def event_address(world: Any, agent: int) -> int:
+    return _aligned(world, plan_of(world).events_in, _EVENT_BYTES) + _EVENT_BYTES * agent
+
+
+@inlined
 def event_of(world: Any, agent: int) -> Any:
     """The record of an agent who has had one in this step."""
-    return _event_at(_aligned(world, plan_of(world).events_in, _EVENT_BYTES) + _EVENT_BYTES * agent)
+    return _event_at(event_address(world, agent))
 
 
 @inlined
@@ -60,27 +57,6 @@ def forget_events(world: Any) -> None:
     world.is_started = 0
 
 
-@compiled
-def fetch(world: Any, agent: int) -> None:
-    """Ask for the memory that an agent's event will need."""
-    plan, word = plan_of(world), blocks_in_set(world) + (agent >> 6)
-    prefetch(octets(_aligned(world, plan.events_in, _EVENT_BYTES)), _EVENT_BYTES * agent)
-    prefetch(words(scratch(world, plan.started_in)), word)
-    if plan.groups > 1:
-        prefetch(ints(kept(world, plan.groups_at)), agent)
-    for i in range(size_of(world, plan.undirected)):
-        prefetch(ints(words(scratch(world, 0))[i]), agent)
-    disease = disease_at(world, item(world, plan.diseases, 0))
-    prefetch(octets(kept(world, disease.codes_at)), agent)
-    prefetch(ints(kept(world, disease.turns_at)), agent)
-    prefetch(ints(kept(world, disease.exits_at)), agent)
-    prefetch(floats(kept(world, disease.dues_at)), agent)
-    for code in range(min(size_of(world, disease.blocks), 4)):
-        members = block_at(world, item(world, disease.blocks, code)).set_at
-        if members != NONE:
-            prefetch(words(kept(world, members)), word)
-
-
 @inlined
 def _bin(world: Any, index: int) -> Any:
     return ints(_aligned(world, plan_of(world).bins_in, _BIN_BYTES) + _BIN_BYTES * index)
@@ -89,6 +65,12 @@ def _bin(world: Any, index: int) -> Any:
 @inlined
 def _sizes(world: Any) -> Any:
     return octets(scratch(world, plan_of(world).sizes_in))
+
+
+@inlined
+def agents_in_bin(world: Any, index: int) -> tuple[Any, int]:
+    """Past the last bin, there are none."""
+    return _bin(world, index), int(_sizes(world)[index]) if index < world.bins else 0
 
 
 @inlined
@@ -105,6 +87,7 @@ def _entry(world: Any, place: int) -> Any:
 @compiled
 def empty_queue(world: Any, expected: int) -> None:
     world.bins, world.bin, world.queued = min(expected // _EVENTS_A_BIN + 1, plan_of(world).most_bins), 0, 0
+    world.far_bin = 0
     for index in range(world.bins):
         _sizes(world)[index] = 0
 
@@ -142,9 +125,6 @@ def enqueue(world: Any, time: float, agent: int) -> None:
 def first_time(world: Any) -> float:
     while world.bin < world.bins - 1 and (not world.queued or _bin_of(world, _entry(world, 1).time) > world.bin):
         world.bin += 1
-        if plan_of(world).capacity > CACHED and world.bin + 2 < world.bins:
-            for k in range(_sizes(world)[world.bin + 2]):
-                fetch(world, _bin(world, world.bin + 2)[k])
         agents = _bin(world, world.bin)
         for k in range(_sizes(world)[world.bin]):
             time = event_of(world, agents[k]).time

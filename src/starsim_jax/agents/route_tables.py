@@ -142,6 +142,6 @@ class RouteWriter(HazardWriter):
             spawns=exit.spawns,
             is_timed=is_timed(contagion.susceptibility),
             most_in=self.scratch(("most", key), 1, True),
-            mode_in=self.scratch(("mode", key), 1, True) if self.plan.is_continuous(exit, contagion) else NONE,
+            is_continuous=self._is_continuous(exit, contagion),
             is_live_in=self.scratch(("live", key), 1, True),
         )

@@ -80,8 +80,8 @@ def _transmit(world: Any, disease: Any) -> int:
         chosen = PUSH if _degrees(world, disease.sources) <= world.kappa * _degrees(world, disease.targets) else PULL
     for i in range(size_of(world, disease.contagions)):
         offset = item(world, disease.contagions, i)
-        kind, mode_in = contagion_at(world, offset).kind, contagion_at(world, offset).mode_in
-        if mode_in != NONE and words(scratch(world, mode_in))[0] == layout.CONTINUOUS:
+        kind = contagion_at(world, offset).kind
+        if contagion_at(world, offset).is_continuous:
             used = used or (PUSH if kind in (UNDIRECTED, DIRECTED) else 0)
             continue
         world.has_proposals |= disease.step != WHOLESTEP

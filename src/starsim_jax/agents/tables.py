@@ -114,6 +114,7 @@ class _Writer(EventWriter):
             is_personal=any(rate.own is not ONE for _, rate in rates),
             is_infected=block.state in course.infected,
             hazards=self._list(offset for offset, blocks in self.hazards.items() if (index, code) in blocks),
+            pace=next((self._formula(x.pace.own, x.pace.label) for _, x in exits if x.pace), NONE),
         )
 
     def _on_entry(self, course: int, state: int) -> dict[str, int]:
@@ -177,12 +178,14 @@ class _Writer(EventWriter):
                 next((x.gate for x in plan.exits if x.course == index and x.gate is not ONE), ONE), "start"
             ),
             codes_at=self.kept(("codes", index), capacity / 8),
-            dues_at=self.kept(("dues", index), dues * (2 - is_whole)),
-            turns_at=self.kept(("turns", index), capacity / 2 * (not is_whole), True),
+            dues_at=self.kept(("dues", index), dues * is_whole),
+            paces_at=self.kept(("paces", index), 2 * capacity * any(x.pace for x in plan.exits if x.course == index)),
+            stay_bytes=(stay_bytes := layout.STAY.itemsize if dues else 4),
+            stays_at=self.kept(("stays", index), capacity * stay_bytes / 8 * (not is_whole), True),
             is_coupled=is_whole and index in plan.coupled,
             step=layout.STEPS.index(plan.steps[index]),
             lengths_at=NONE if (lengths := plan.keeping.dwells[index]) is None else self._column(lengths),
-            exits_at=self.kept(("exits", index), dues),
+            exits_at=self.kept(("exits", index), dues * is_whole),
             pending_in=self.scratch(("pending", index), self.set_words, True),
             moves_in=self.scratch(("moves", index), 2 * capacity),
         )
@@ -300,6 +303,7 @@ class _Writer(EventWriter):
             events_in=self.scratch("events", (capacity + 1) * self.has_events * layout.NEXT_EVENT.itemsize / 8),
             started_in=self.scratch("started", self.set_words * self.has_events, True),
             touched_in=self.scratch("touched", self.set_words * self.has_events, True),
+            foreseen_in=self.scratch("foreseen", layout.FORESEEN / 2),
             arrivals_in=self.scratch("arrivals", 4 * len(exits)),
             queues=self._list(self.queues),
             checked=self._list(x for pair in self.checked.values() for x in pair),

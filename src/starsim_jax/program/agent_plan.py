@@ -152,6 +152,8 @@ class Exit:
     gate: Node = ONE
     # Whether Python says, for each step, who takes it.
     is_scripted: bool = False
+    # If its dwell time's mean can change, the draw is in units of that, and is served at this `own` rate.
+    pace: Factor | None = None
 
 
 @dataclass(frozen=True)

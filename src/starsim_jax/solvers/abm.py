@@ -34,8 +34,8 @@ LAWS = ("independent", "single")
 class abm(Solver):
     """Agents, in continuous time or in whole steps.
 
-    Under `step='midstep'`, each event has its exact time within its step; 'events' is the same, but fails on a chance
-    of 1, which 'midstep' takes once a step. Under 'wholestep', every draw reads the state at the step's start.
+    Under `step='midstep'`, each event has its exact time within its step; 'events' is the same, but refuses the options
+    for steps. Under 'wholestep', every draw reads the state at the step's start.
     `infection` is the law for several infectious contacts: 'independent', or 'single', which is epiworld's and is drawn
     once a step. For what is drawn once a step on a static network, `transmission` is 'push', 'pull' or 'auto', which
     pushes while the ties of the infectious are at most `kappa` times those of the susceptible; all give the same run.
@@ -144,7 +144,9 @@ class abm(Solver):
         if is_whole and jumps_within(program, program.rates):
             remarks.approximate("a value changes between time points, and is read at the middle of each step")
         if not is_whole and self.infection != "single" and self.transmission == "pull":
-            remarks.caution("in continuous time the infectious push, so transmission= only acts on a chance of 1")
+            remarks.caution("in continuous time the infectious push, so transmission= only acts under step='wholestep'")
+        if not is_whole and self.infection == "single":
+            remarks.approximate("infection='single' is drawn once a step, so each generation is half a step too long")
         if (known := start()) is None:
             return
         scale = 1.0 if program.is_branching else float(evaluate(plan.total_pop, known)) / plan.agents
@@ -243,8 +245,8 @@ class abm(Solver):
     def explain(self, failure: int) -> str:
         if failure == layout.TOO_MANY_EVENTS:
             return (
-                "An agent had a million contacts within one step. By events, a chance of 1 is an infinite rate: give "
-                "a lower one, or use step='wholestep'."
+                "An agent had a million contacts within one step. In continuous time, a chance of 1 is an infinite "
+                "rate: give a lower one, or use solver=ss.solvers.abm(step='wholestep') to cross one tie a step."
             )
         if failure == layout.CROWDED:
             return "There was no room for more partnerships or waiting deliveries. sim.run() and ss.parallel make more."

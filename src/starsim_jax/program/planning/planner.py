@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import CapabilityError, unknown
+from ...errors import CapabilityError, refuse, unknown
 from ...model.analyzers import Uids
 from ...model.expressions import Expr, linear_terms
 from ...model.networks import StaticNet
@@ -26,10 +26,11 @@ from ..circuit import is_native
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import Context
 from ..compiling.strains import others_of, unprotected_by_others
+from ..formulas import functions_spelled_out
 from ..leaves import scale_node
-from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
+from ..nodes import ONE, ZERO, Node, Varies, operation, static, substituted, total, walk
 from ..operations import CERTAIN
-from ..own import has_no_mean, is_personal, read_now
+from ..own import NOW, has_no_mean, is_personal, read_now
 from ..plan_parts import end_of, factor_of, product_of
 from ..program import EVERYONE, Course, nodes_in
 from ..survey.slots import Slot, transitions_of
@@ -65,13 +66,18 @@ def plan_agents(
     exits.sort(key=lambda each: each.name)
     life.sort(key=lambda index: flows.flows[index].name)
     is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in courses)
-    _follow_functions_of_counts(context, (*exits, *planner.routes, *(flows.flows[index] for index in life)))
+    routes = planner.routes
+    if spelled := functions_spelled_out(_held_functions((*exits, *routes))):
+        exits, routes = [substituted(each, spelled) for each in exits], substituted(routes, spelled)
+    if _held_functions((*exits, *routes, *(flows.flows[index] for index in life))):
+        context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
+        context.inner.follows(_HELD_IN_A_STAY)
     broods = tuple(brood_of(flows, each) for each in births)
     orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
     return AgentPlan(
         _seeds(context, courses) if scenario.branching else context.agents,
         context.total_pop,
-        planner.routes,
+        routes,
         tuple(exits),
         tuple(life),
         tuple(readouts.reports),
@@ -89,12 +95,10 @@ def plan_agents(
     )
 
 
-def _follow_functions_of_counts(context: Context, parts: tuple[object, ...]) -> None:
+def _held_functions(parts: tuple[object, ...]) -> list[Node]:
     """The kernel follows arithmetic on the counts, but JAX works out any other function of them, between its calls."""
     read = walk(nodes_in(parts), lambda x: x.op not in ("own", "trait") and (is_personal(x) or is_native(x)))
-    if any(x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x) for x in read):
-        context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
-        context.inner.follows(_HELD_IN_A_STAY)
+    return [x for x in read if x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x)]
 
 
 def _evictions(
@@ -224,15 +228,42 @@ class _Planner:
 
     def _refuse_race(self, variant: Variant) -> None:
         """An agent remembers only its soonest dwell time, so it cannot start one again and keep another running."""
-        for other in self.flows.variants:
-            is_beside = (other.compiler.course, other.source) == (variant.compiler.course, variant.source)
-            if is_beside and other.dwell and other.compiler.slot != variant.compiler.slot:
-                is_apart = other.branch and variant.branch
-                if not is_apart and other.compiler.slot not in self.context.memoryless:
-                    raise CapabilityError(
-                        f"Agents cannot start {variant.label} again, after ss.stay, while the dwell time of "
-                        f"{other.label} runs on. Give one of them a rate, or use a compartmental solver."
-                    )
+        for other in self._rivals(variant):
+            if other.compiler.slot not in self.context.memoryless:
+                raise CapabilityError(
+                    f"Agents cannot start {variant.label} again, after ss.stay, while the dwell time of "
+                    f"{other.label} runs on. Give one of them a rate, or use a compartmental solver."
+                )
+
+    def _rivals(self, variant: Variant) -> list[Variant]:
+        """The other dwell times that run beside this one."""
+        return [
+            x
+            for x in self.flows.variants
+            if (x.compiler.course, x.source) == (variant.compiler.course, variant.source)
+            and x.dwell is not None
+            and x.compiler.slot != variant.compiler.slot
+            and not (x.is_scripted or (x.branch and variant.branch))
+        ]
+
+    def _changing_mean(self, variant: Variant) -> Node | None:
+        """The mean of a dwell time that is not exponential, if it must be followed as it changes.
+
+        One that reads an age, a clock or an attribute is that of the moment of entry, as is one whose progress is read.
+        """
+        compiler, context = variant.compiler, self.context
+        if (
+            variant.dwell is None
+            or compiler.slot in context.memoryless
+            or context.scenario.step_of(compiler.disease) == "wholestep"
+            or (compiler.course, variant.source) in context.progressing
+            or not self._can_change(variant, [*nodes_in(length_law(compiler, variant.dwell, variant.stages))])
+        ):
+            return None
+        mean = compiler.value(Mean(variant.dwell))
+        read = read_now(mean)
+        is_at_entry = any(x is NOW or x.op == "mother" for x in read) or (has_no_mean(mean) and not _is_modified(mean))
+        return mean if self._can_change(variant, [mean]) and not is_at_entry else None
 
     def _after_dwell(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
         assert variant.dwell is not None
@@ -248,6 +279,7 @@ class _Planner:
         if (compiler.course, variant.source) in self.context.progressing and not self._can_change(variant, [who]):
             can_change = False
         is_rate = can_change or variant.extra is not ZERO or any(end.state == SAME for end in plain.ends)
+        is_rate = is_rate or any(self._changing_mean(each) is not None for each in self._rivals(variant))
         if is_rate and compiler.slot in self.context.memoryless:
             # An exponential dwell time is a rate, which follows what it depends on.
             extra = ZERO if variant.extra is ZERO else variant.extra * moving
@@ -257,7 +289,18 @@ class _Planner:
                 f"Agents draw the {compiler.slot} on entry, so who=, when= or a modifier cannot follow them. Give a "
                 "rate, or modify the dwell time's own parameter."
             )
-        if can_change and not has_no_mean(*nodes_in(law)):
+        if (mean := self._changing_mean(variant)) is not None:
+            rivals = [x for x in self._rivals(variant) if x.compiler.slot not in self.context.memoryless]
+            if not rivals:
+                pace = Factor(ONE, operation("divide", who, mean), str(compiler.slot))
+                return replace(plain, dwell=replace(law, scale=law.scale.share_of(mean)), pace=pace)
+            refuse(
+                CapabilityError(
+                    f"The {compiler.slot} changes while it runs, and agents cannot follow that while the dwell time of "
+                    f"{rivals[0].label} races it. Give one of them a rate, or use a compartmental solver."
+                )
+            )
+        if can_change and (not has_no_mean(*nodes_in(law)) or _is_modified(*nodes_in(law))):
             self.context.remarks.caution(
                 f"agents keep the {compiler.slot} that they drew on entry, if it changes later"
             )
@@ -339,6 +382,10 @@ class _Planner:
         return [
             Contagion(route, course, susceptibility, tuple(x.values()), is_scripted) for course, x in sources.items()
         ]
+
+
+def _is_modified(*nodes: Node) -> bool:
+    return any(each.op == "intervention" for node in nodes for each in read_now(node))
 
 
 def _has_traits(node: Node) -> bool:

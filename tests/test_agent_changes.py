@@ -1,0 +1,102 @@
+"""What changes for an agent between time points is followed: a spike in a hazard, the mean of a stay, a count."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import starsim_jax as ss
+
+A, B, S, I, R = ss.states("A B S I R")
+AGENTS = 10_000
+
+
+def is_binomial(count, agents, chance):
+    return np.all(abs(np.asarray(count) - agents * chance) <= 4 * np.sqrt(agents * chance * (1 - chance)))
+
+
+SPIKES = dict(
+    hump=lambda t: 0.01 + 4 * jnp.exp(-(((t - 2.2) / 0.1) ** 2)),
+    window=lambda t: 0.01 + jnp.where((t > 1.2) & (t < 1.22), 40 * t, 0.0),
+    crest=lambda t: 0.01 + 50 * jnp.maximum(jnp.cos(t - 2.2) - 0.97, 0.0) / (1 + t),
+    trough=lambda t: 0.01 + 2 / (1 + jnp.abs(10 * (t - 4.8)) ** 4),
+    hill=lambda t: 0.2 * t**8 / (1 + t**8),
+    slow_start=lambda t: 0.1 * jnp.log1p(t),
+)
+
+
+def escaping(rate):
+    t = np.linspace(0, 7, 70_001)
+    return np.exp(-integrate.trapezoid(np.asarray(rate(t)), t))
+
+
+def test_a_spike_in_a_rate_that_follows_a_clock_is_not_missed():
+    modules = []
+    for name, rate in SPIKES.items():
+        A, B = ss.states("A B")
+        modules.append(ss.Disease(A >> B @ ss.apply(rate, A.time_in), name=name))
+    results = ss.Sim(modules, n_agents=AGENTS, dt=7, stop=7, solver="abm").run().results
+    for name, rate in SPIKES.items():
+        assert is_binomial(results[name].A[-1], AGENTS, escaping(rate)), name
+
+
+@pytest.mark.parametrize("name", ["window", "hill"])
+def test_nor_is_one_in_a_susceptibility(name):
+    def rate(t):
+        return SPIKES[name](t) - 0.01 * (name == "window")
+
+    steady = ss.Disease(S >> R @ 2 * ss.apply(rate, S.time_in) * I, I, init=dict(I=0.5))
+    found = ss.Sim(steady, n_agents=4000, dt=7, stop=7, solver="abm").run().results["S"].values[-1]
+    assert is_binomial(found, 2000, escaping(rate))
+
+
+def test_a_stay_is_served_at_the_pace_of_its_present_mean():
+    """It runs at twice the pace from day 3 to day 5, so days 7 and 14 are days 9 and 16 of it. Deaths race it."""
+    stay = ss.par(ss.gamma(mean=10, shape=3), name="stay")
+    disease = ss.Disease(ss.Transition(A, B, dur=stay), ss.Transition(A, R, dur=50.0))
+    faster = ss.modify(stay, 0.5, when=ss.schedule(start=3, stop=5))
+    found = ss.Sim(disease, interventions=faster, n_agents=AGENTS, dt=7, stop=14, solver="abm").run().results["A"]
+    assert is_binomial(found.values[1:], AGENTS, stats.gamma(3, scale=10 / 3).sf([9, 16]) * np.exp([-0.14, -0.28]))
+
+
+def still_ill():
+    """After a week, if care starts at the rate 0.3 and takes the mean stay from 20 to 4."""
+    left = stats.gamma(3, scale=1 / 3).sf
+    treated = integrate.quad(lambda t: 0.3 * np.exp(-0.3 * t) * left(t / 20 + (7 - t) / 4), 0, 7)[0]
+    return treated + np.exp(-2.1) * left(7 / 20)
+
+
+def test_and_at_that_of_the_agents_present_group():
+    stay = ss.Disease(ss.Transition(A, B, dur=ss.gamma(mean=ss.by(care=[20, 4]), shape=3)))
+    treat = ss.transfer(dict(care=("none", "some")), rate=0.3)
+    sim = ss.Sim([stay, treat], stratify=dict(care=dict(none=AGENTS, some=0)), dt=7, stop=7, solver="abm")
+    assert is_binomial(sim.run().results["A"].values[-1], AGENTS, still_ill())
+
+
+def test_and_from_the_moment_that_a_modifier_applies_to_an_agent():
+    stay, start = ss.par(ss.gamma(mean=20, shape=3), name="stay"), ss.Transition(S, I, rate=0.3)
+    modules = [ss.Disease(ss.Transition(A, B, dur=stay), name="ill"), ss.Disease(start, name="care")]
+    sim = ss.Sim(
+        modules, interventions=ss.modify(stay, 0.2, who=start.ever), n_agents=AGENTS, dt=7, stop=7, solver="abm"
+    )
+    assert is_binomial(sim.run().results.ill.A[-1], AGENTS, still_ill())
+
+
+def test_a_changing_stay_cannot_race_another_that_is_drawn():
+    changing = ss.gamma(mean=ss.timeseries([0, 9], [10, 5]), shape=3)
+    disease = ss.Disease(ss.Transition(A, B, dur=changing), ss.Transition(A, R, dur=ss.gamma(mean=9, shape=2)))
+    with pytest.raises(ss.CapabilityError, match="changes while it runs"):
+        ss.Sim(disease, n_agents=10, solver="abm").init()
+
+
+def test_a_function_of_the_counts_is_followed_at_any_swept_rate():
+    """An SI is logistic. Here its odds grow by a factor of 30 in one step."""
+    disease = ss.Disease(S >> I @ ss.par(0.1, name="rate") * ss.apply(jnp.abs, I.frac), init=dict(I=0.05))
+    model = ss.Sim(disease, n_agents=100_000, dt=0.07, stop=0.07, solver="abm").model
+    found = model({"rate": 50.0})["I"].values[-1]
+    assert abs(np.log(found / (100_000 - found)) - np.log(0.05 / 0.95) - 3.5) < 4 * np.sqrt(1 / 5000 + 1 / 35_000)
+
+
+def test_a_chance_of_one_along_a_tie_needs_whole_steps():
+    with pytest.raises(ss.SolverError, match=r"chance of 1.*wholestep"):
+        ss.Sim(ss.SIR(beta=ss.probperday(1)), networks=ss.StaticNet(), n_agents=100).run()
