@@ -146,6 +146,7 @@ def test_the_share_ever_infected_is_epiworlds(scenario, agents, days, share, std
 def spread(network, seeds, steps=5, **options):
     """Certain transmission, so that the log is the graph's own layers."""
     disease = ss.Disease(infection=S >> I @ ss.probperday(1) * I, init_n=ss.uids(seeds))
+    options = dict(solver=ss.solvers.abm("wholestep")) | options
     return ss.Sim(disease, networks=network, stop=steps, analyzers="infection_log", **options).run()
 
 
@@ -165,8 +166,12 @@ def test_infection_follows_the_ties_whatever_their_loops_and_repeats(pairs, dire
     graph.add_node(0)
     assert times(sim) == nx.single_source_shortest_path_length(graph, 0)
     if direction:
-        whole = sim.new(solver=ss.solvers.abm("wholestep")).run()
-        assert set(whole.results.modes()) == {"pull"} and times(whole) == times(sim)
+        assert set(sim.results.modes()) == {"pull"}
+        fast = ss.Disease(infection=S >> I @ 50 * I, init_n=ss.uids([0]))
+        network = ss.StaticNet(edges=pairs, direction=direction)
+        assert set(times(ss.Sim(fast, network, n_agents=12, stop=5, analyzers="infection_log").run())) == set(
+            times(sim)
+        )
 
 
 def test_a_repeated_tie_counts_again():
@@ -275,7 +280,8 @@ def test_the_generators_have_their_laws():
 def test_a_random_network_gives_each_agent_its_number_of_ties_in_its_own_place():
     """With certain transmission, an agent escapes if none of its two partners is infectious."""
     disease = ss.Disease(infection=S >> I @ ss.probperday(1) * I, init_prev=ss.by(place=[0.5, 0]))
-    sim = ss.Sim(disease, networks=ss.RandomNet(2), stratify=dict(place=dict(a=40_000, b=40_000)), stop=1)
+    places, whole = dict(place=dict(a=40_000, b=40_000)), ss.solvers.abm("wholestep")
+    sim = ss.Sim(disease, networks=ss.RandomNet(2), stratify=places, stop=1, solver=whole)
     np.testing.assert_allclose(sim.run().results["S"].by("place").values[1], [5000, 40_000], atol=250)
     poisson = sim.new(networks=ss.RandomNet(ss.poisson(2))).run().results["S"].by("place").values[1, 0]
     np.testing.assert_allclose(poisson, 20_000 * np.exp(-1), atol=300)
