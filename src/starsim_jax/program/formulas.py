@@ -107,8 +107,8 @@ def _is_elementwise(jaxpr: Any) -> bool:
     return True
 
 
-def with_functions_spelled_out(program: Program) -> Program:
-    """The program, with each traced function of the counts in elementary operations, where it needs no others."""
+def functions_spelled_out(roots: Iterable[Node]) -> dict[Node, Node]:
+    """Each traced function of the counts in elementary operations, where it needs no others."""
     spelled: dict[Node, Node] = {}
 
     def spell(nodes: Iterable[Node]) -> None:
@@ -122,7 +122,12 @@ def with_functions_spelled_out(program: Program) -> Program:
                 with contextlib.suppress(CapabilityError):
                     spelled[node] = _translated(call.data.jaxpr, (), args, "")[node.data]
 
-    spell(program.movers)
+    spell(roots)
+    return spelled
+
+
+def with_functions_spelled_out(program: Program) -> Program:
+    spelled = functions_spelled_out(program.movers)
     return substituted(program, spelled) if spelled else program
 
 
