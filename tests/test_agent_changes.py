@@ -100,3 +100,12 @@ def test_a_function_of_the_counts_is_followed_at_any_swept_rate():
 def test_a_chance_of_one_along_a_tie_needs_whole_steps():
     with pytest.raises(ss.SolverError, match=r"chance of 1.*wholestep"):
         ss.Sim(ss.SIR(beta=ss.probperday(1)), networks=ss.StaticNet(), n_agents=100).run()
+
+
+def test_a_child_follows_its_mother_from_the_moment_that_she_changes():
+    """Each mother in I has one child, who follows her within about a twentieth of a day."""
+    bearing = ss.Transition(S, R, rate=0.5)
+    mothers = ss.Disease(bearing, R >> I @ 0.3, ss.birth(when=bearing), name="mothers")
+    children = ss.Disease(A >> B @ 20 * ss.mother(I), name="children")
+    results = ss.Sim([mothers, children], n_agents=2000, dt=2, stop=2, solver="abm").run().results
+    assert 0.85 * results.mothers.I[-1] < results.children.B[-1] <= results.mothers.I[-1] > 200

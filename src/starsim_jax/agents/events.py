@@ -14,6 +14,7 @@ from . import layout
 from .attending import attend, note_change, watch_everyone
 from .births import give_birth
 from .contacts import allow_for_agent, bound_susceptibility, infected_by, is_target, note_cell, tie_weight
+from .families import touch_children
 from .foresight import CACHED, look_ahead
 from .formulas import personal
 from .hazards import MOST_EVENTS, bound_hazards, queue_everyone, wind
@@ -128,6 +129,7 @@ def _rewind(world: Any, agent: int, old_group: int) -> None:
     plan = plan_of(world)
     wind(world, agent)
     note_change(world, agent)
+    touch_children(world, agent)
     for i in range(size_of(world, plan.unbounded)):
         allow_for_agent(world, contagion_at(world, item(world, plan.unbounded, i)), agent)
     for i in range(size_of(world, plan.pools) if plan.is_open else 0):
@@ -315,7 +317,7 @@ def take_events(world: Any) -> None:
             _take_arrival(world)
         for agent in range(made, agents_made(world)):
             _rewind(world, agent, group_of(world, agent))
-        if world.is_touched:
+        while world.is_touched:
             _rewind_touched(world)
         if is_interrupted():
             fail(world, layout.BAD_VALUE)

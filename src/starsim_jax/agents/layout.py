@@ -50,7 +50,7 @@ PLAN = _record(
     transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
     heap_room most_bins bins_in sizes_in inner events_in started_in touched_in arrivals_in is_attended prompts
-    crossings wakings changed_in attended_in woken_in foreseen_in"""
+    crossings wakings changed_in attended_in woken_in foreseen_in family_at"""
 )
 DISEASE = _record(
     """hash hash_ index states blocks contagions sources targets seeding codes_at dues_at exits_at pending_in moves_in

@@ -286,6 +286,7 @@ class _Writer(EventWriter):
             columns=self._list(self.columns.values()),
             age=NONE if plan.keeping.born is None else self.columns[plan.keeping.born.data],
             mothers_at=self._column(MOTHERS) if MOTHERS.data in self.columns else NONE,
+            family_at=self.kept("family", capacity, True) if self.reads_mothers and self.has_events else NONE,
             zeros_in=self.scratch("zeros", layout.AT_ONCE / 2, True),
             exposures_in=self.scratch("exposures", len(self.program.courses)),
             saved_at=self.kept("saved", self.groups * len(self.counters), True),

@@ -87,7 +87,7 @@ class Writer:
         self.columns: dict[str, int] = {}
         self.formulas: dict[tuple[Node, str], int] = {}
         self.labels: list[str] = []
-        self.longest = 0
+        self.longest, self.reads_mothers = 0, False
         self.checked: dict[Any, tuple[int, int]] = {}
         self.queues: list[int] = []
 
@@ -210,6 +210,7 @@ class Writer:
             operands = [self._row(node.args[0], of_mother, rows), self._matrix(table), table.shape[0]]
         elif op == "mother":
             self._column(MOTHERS)
+            self.reads_mothers = True
             op, operands = "where", [self._row(each, True, rows) for each in (_HAS_MOTHER, node.args[0], ZERO)]
         else:
             op, operands = op.removesuffix("_in_group"), [self._row(arg, of_mother, rows) for arg in node.args]
