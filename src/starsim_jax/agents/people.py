@@ -9,6 +9,7 @@ from ..native import generator
 from ..native.machine import called, compiled, floats, ints, octets, words
 from ..native.registers import by_shares
 from . import layout
+from .families import add_child
 from .formulas import ceiling, personal
 from .laws import poisson, shuffled, stamp, stamp_all
 from .layout import AGENTS_MADE, NONE, NOWHERE
@@ -298,6 +299,7 @@ def new_agent(world: Any, group: int, passed: float, mother: int) -> int:
         octets(kept(world, disease_at(world, item(world, plan.diseases, i)).codes_at))[agent] = NOWHERE
     now, world.now = world.now, world.now if world.is_exact else world.step + 0.5
     _begin_life(world, agent, passed, mother)
+    add_child(world, mother, agent)
     world.now = now
     return agent
 
