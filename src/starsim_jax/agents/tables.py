@@ -175,7 +175,9 @@ class _Writer(EventWriter):
             targets=self._block_list({block for exit, _, _ in tied for block in self._targets(exit)}),
             seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
             gate=self._formula(
-                next((x.gate for x in plan.exits if x.course == index and x.gate is not ONE), ONE), "start"
+                next((x.gate for x in plan.exits if x.course == index and x.gate is not ONE), ONE)
+                * course.seeding.is_free,
+                "start",
             ),
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * is_whole),
