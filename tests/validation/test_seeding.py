@@ -149,3 +149,14 @@ def test_strains_that_share_a_later_state_keep_their_seeds():
     start = starts(ss.Sim(disease, total_pop=100), 50)
     assert (start("sir_a.I") == 1).all()
     assert (start("sir_b.I") == 1).all()
+
+
+@pytest.mark.parametrize(("infected", "shared"), [(2, 2), (40, 60)])
+def test_strains_keep_their_seeds_in_a_state_that_they_share(infected, shared):
+    strains, seeds = ss.Strains("a b", shared=[R]), dict(I=infected, R=shared)
+    disease = ss.Disease(S >> I @ 0.1 * I, I >> R @ 0.1, strains=strains, init_n=seeds)
+    start = starts(ss.Sim(disease, total_pop=100), 50)
+    for state, count in seeds.items():
+        np.testing.assert_array_equal(start(f"sir.{state}"), count)
+        for strain in "ab":
+            np.testing.assert_array_equal(start(f"sir_{strain}.{state}"), count / 2)

@@ -71,8 +71,17 @@ def starts(context: Context) -> list[Start]:
         sizes = context.sizes(course) if is_plain else total(own[: len(disease.people)])
         axes = tuple(axis for axis in groups.axes[course] if any(axis in each for each in owned))
         kept = [x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == course)]
-        found.append(Start(sizes, tuple(own), chances[course], Seeding(axes, tuple(kept))))
+        is_free = strains.unseeded(compilers[course]) if _seeds_shared_state(compilers[course]) else ONE
+        found.append(Start(sizes, tuple(own), chances[course], Seeding(axes, tuple(kept), is_free)))
     return found
+
+
+def _seeds_shared_state(compiler: Compiler) -> bool:
+    """Entering a state that strains share ends the others' courses, so their seeds are then in different people."""
+    disease = compiler.disease
+    owners = {x.owner for x in compiler.context.slots if x.module == disease.name and x.role in SEEDINGS}
+    states = (_seeded_state(compiler, Slot(disease.name, owner, "init")) for owner in owners if disease.shared_states)
+    return not set(states).isdisjoint(disease.shared_states)
 
 
 def imported_once(context: Context, service: Service, people: Node) -> Node:
@@ -195,7 +204,7 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     amounts = [_amount(replace(compiler, strain=strain), state, sizes) for strain in range(len(shares))]
     parts = [amount.people * (ONE if is_given else share) for amount, share in zip(amounts, shares, strict=True)]
     if axis is None:
-        if state not in disease.shared_states and not strains.strains_of(compiler).immunity:
+        if not _seeds_shared_state(compiler) and not strains.strains_of(compiler).immunity:
             context.remarks.caution(
                 f"the strains of {disease.family} are seeded independently, so some people start with two"
             )
@@ -229,9 +238,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
         context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
-    # A state that strains share is entered one agent at a time, so that nobody starts in it twice.
-    is_claimed = not seeded.keys().isdisjoint(disease.shared_states)
-    personal = {x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x]) or (x.people and is_claimed)}
+    personal = {x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x])}
     if disease.states[0] in personal:
         raise ValueError(
             f"Everyone else starts in {disease.states[0].name}, so leave it out of the start of {disease.name}."

@@ -134,6 +134,14 @@ def unprotected_by_others(compiler: Compiler) -> Node:
     return factor
 
 
+def unseeded(compiler: Compiler) -> Node:
+    """1 unless another strain has the person infected, or in a state that they share."""
+    factor = unclaimed(compiler)
+    for course in others_of(compiler):
+        factor *= ONE - _in_any(compiler, course, compiler.context.infections[course].infected)
+    return factor
+
+
 def unclaimed(compiler: Compiler) -> Node:
     """1 unless another strain has the person in a state that they share."""
     factor = ONE
