@@ -91,7 +91,12 @@ def _of_solver(sim: Sim) -> Iterator[str]:
     scenario, solver = sim.lowered.scenario, named_solver(sim.pars.solver)
     if sim.lowered.program.agents:
         if any(scenario.step_of(each) != "wholestep" for each in scenario.diseases):
-            yield "A new run moves agents in continuous time, with no lag from the step, and draws other numbers."
+            yield (
+                "A new run moves agents in continuous time, with no lag from the step, and draws other numbers. Any "
+                "chance of 1 along a tie now needs step='wholestep'."
+            )
+            if getattr(scenario.pregnancy, "fetal_agents", False):
+                yield "A new run has each fetus born within a week of its delivery, and not a step after it."
         plan = sim.lowered.program.agents
         if "wholestep" in plan.steps and plan.life:
             yield "A new run draws deaths and transfers from the start of each whole step."
