@@ -32,7 +32,7 @@ def inner_steps_for(context: Context, program: Program) -> int:
         return 1
     stay = functools.cache(functools.partial(shortest_stay, program, context.number))
     day = 1 / DAYS_IN[context.timeline.unit]
-    if program.nodes("python"):
+    if program.nodes("python") and inner.accuracy != "tolerance":
         inner.follows(_FOR_HELD[inner.accuracy])
     if inner.accuracy == "contract" and _has_moving_tallies(program):
         inner.follows(_FOR_TALLIES)
