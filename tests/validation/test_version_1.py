@@ -16,7 +16,7 @@ SAID = {
     "binomial": ["by binomial takes leaps"],
     "tau_scenarios": ["by tau takes leaps"],
     "agents": ["continuous time"],
-    "treatment": ["each event's own time", "several steps"],
+    "treatment": ["each event's own time"],
     "infants": ["passes through a routine's"],
     "strict_aging": ["raises: cannot run"],
     "pregnancy": ["fixed delay"],
