@@ -65,7 +65,7 @@ def _refuse_two_lengths(compiler: Compiler, network: Partnerships, found: Partne
     mean, *sides = map(compiler.context.number, (found.mean, *found.sides))
     if len(sides) != 2 or mean is None or sides[0] is None or sides[1] is None:
         return
-    one, other = (np.broadcast_arrays(mean, side) for side in sides)
+    one, other = (np.broadcast_arrays(mean, side) for side in (sides[0], sides[1]))
     first, second = one[0][one[1] > 0], other[0][other[1] > 0]
     if first.size and second.size and not np.isclose(first[:, None], np.unique(second)).any():
         problem = f"dur of {network.name} has a mean of {first[0]:g} on one side and {second[0]:g} on the other"
