@@ -279,6 +279,24 @@ def fit_by_particles():
     return sim.fit(likelihood=ss.nbinom(n=10), method="pmcmc", particles=20, chains=2, warmup=10, draws=5)
 
 
+@case
+def loose_arguments():
+    return ss.Sim(ss.SIR(), aging=None, stratify=dict(risk=dict(a=[100], b=[200])), stop=3).run()
+
+
+@case
+def too_large_with_cohorts():
+    groups = dict(age=list(range(0, 80, 5)), place=[f"p{i}" for i in range(50)])
+    span = dict(start=2020, stop=2030, dt=ss.days(1))
+    return ss.Sim(ss.SEIR(), people=ss.People(100_000), solver="ode", stratify=groups, **span)
+
+
+@case
+def dwell_time_that_needs_agents():
+    disease = ss.SIR(dur_inf=ss.binom(n=ss.by(age=[4, 8]), p=0.2))
+    return ss.Sim(disease, stratify=dict(age=[0, 15]), stop=5).run()
+
+
 if __name__ == "__main__":
     ss.options.verbose = 0
     warnings.simplefilter("ignore")

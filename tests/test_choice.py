@@ -181,8 +181,9 @@ def test_rk4_takes_enough_substeps_that_nothing_changes_by_a_quarter_in_one():
     assert sim_of(solver=ss.solvers.ode("rk4"), dt=7).init().solver.substeps == 6
 
 
-def test_agents_note_a_large_step_and_events_do_not():
-    (note,) = sim_of(solver="abm", dt=7).init().notes
+def test_agents_note_a_large_step_only_if_they_take_it_whole():
+    assert sim_of(solver="abm", networks=ss.MixingPool(), dt=7).init().notes == []
+    (note,) = sim_of(solver=ss.solvers.abm("wholestep"), dt=7).init().notes
     assert note.startswith("rate * dt is large for infection (2.1)") and "sim.check_dt()" in note
     assert sim_of(solver=ss.solvers.abm("events"), networks=ss.MixingPool(), dt=7).init().notes == []
 
@@ -198,7 +199,8 @@ def test_describe_gives_each_reason_and_what_auto_would_choose():
         'module: partner_notification: "partner_notification" traces contacts, which only a network of agents keeps',
     ]
     text = sim.new(solver="binomial", interventions=ss.vaccinate(ss.Vaccine(), when=3)).describe()
-    assert f"'auto' would choose abm: {lasting}" in text and "for deliveries, with 1 substeps in the first" in text
+    assert f"'auto' would choose abm: {lasting}" in text
+    assert "for deliveries, with substeps that follow the rates" in text
 
 
 def test_describe_gives_the_chance_over_a_partnership_in_each_direction():

@@ -9,7 +9,7 @@ from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax.model import families
-from starsim_jax.program.phase_types import Bank, components, mixture_in, reach_of
+from starsim_jax.program.phase_types import AIM, Bank, components, mixture_in, reach_of
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ class Erlangs:
 def test_a_mixture_keeps_the_mean_and_the_growth_rate_at_any_shape(ratio, R0, stride):
     cells = [CELLS[first::stride] for first in range(stride)]
     banks = [
-        Bank(tuple(mixture_in(families.LogNormal, x, ("infectious",)) for x in each), each[0], stride, CELLS)
+        Bank(tuple(mixture_in(families.LogNormal, x, ("infectious",), AIM) for x in each), each[0], stride, CELLS)
         for each in cells
     ]
     shares, paces, stages = np.concatenate([components(bank, np.array(ratio)).reshape(3, -1) for bank in banks], 1)

@@ -536,3 +536,11 @@ def test_a_file_can_neither_unpickle_nor_call_nor_read_other_files(path, tmp_pat
         ss.save(path, models.chain())
         with pytest.raises(ValueError, match=message):
             ss.load(rewritten(path, change, **members))
+
+
+def test_a_sim_whose_dwell_time_sends_it_to_agents_is_saved_as_agents(path, recwarn):
+    disease = ss.SIR(dur_inf=ss.binom(n=ss.by(age=[4, 8]), p=0.2))
+    ss.save(path, sim := ss.Sim(disease, stratify=dict(age=[0, 15]), stop=5).run())
+    loaded = ss.load(path)
+    assert loaded.solver.name == "abm" and not recwarn.list
+    np.testing.assert_array_equal(loaded.results.I.values, sim.results.I.values)

@@ -7,10 +7,11 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 _WAIVED: ContextVar[list[Exception] | None] = ContextVar("waived refusals", default=None)
+_EARLIER: ContextVar[Literal["opened", "run"] | None] = ContextVar("use of earlier work", default=None)
 # The attribute in which a declaration from a saved file keeps the errors that were waived when it was made.
 WAIVED = "_waived"
 
@@ -54,6 +55,21 @@ def waiving() -> Iterator[list[Exception]]:
         yield waived
     finally:
         _WAIVED.reset(token)
+
+
+@contextlib.contextmanager
+def using_earlier_work(use: Literal["opened", "run"] | None) -> Iterator[None]:
+    """Say that an earlier release's work is being opened or run; or, with None, that this is no such work."""
+    token = _EARLIER.set(use)
+    try:
+        yield
+    finally:
+        _EARLIER.reset(token)
+
+
+def use_of_earlier_work() -> Literal["opened", "run"] | None:
+    """For refusals that today's work meets too, and which must be waived only for an earlier release's."""
+    return _EARLIER.get()
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:

@@ -203,8 +203,8 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         people or (People() if needs_sexes else None),
     )
     has_age_groups = any(x.dimension.is_age for x in (*splits, *(x for y in diseases for x in y.splits)))
-    if arguments.aging not in (True, False, "cohorts"):
-        raise ValueError(f'aging= is True, False or "cohorts", not {arguments.aging!r}.')
+    if arguments.aging not in (True, False, None, "cohorts"):
+        refuse(ValueError(f'aging= is True, False or "cohorts", not {arguments.aging!r}.'))
     aging = arguments.aging or ("cohorts" if people is not None and has_age_groups else False)
     n_agents = None if arguments.n_agents is None else whole_number(arguments.n_agents, "n_agents=")
     scenario = Scenario(

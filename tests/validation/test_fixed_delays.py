@@ -160,3 +160,16 @@ def test_a_date_keeps_its_time_where_nobody_recovers(date):
     disease = ss.Disease(S >> I @ 0.5 * I, init_n=0)
     results = ss.Sim(disease, interventions=ss.seed(1, when=date), total_pop=1e12, dt=7, stop=14).run().results
     assert results.I[-1] == pytest.approx(np.exp(0.5 * (14 - date)), rel=0.5 * 7 / 2000)
+
+
+def test_a_rate_never_reads_a_negative_count_after_a_fixed_delay():
+    """Fewer than 500 are ever in C, so the limit on beds never binds."""
+    S, I, H, C, R = ss.states("S I H C R")
+
+    def in_care(discharge):
+        disease = ss.Disease(S >> I @ 0.5 * I, I >> H @ 0.2, H >> C @ ss.constant(2), discharge, init_n=dict(I=100))
+        return ss.Sim(disease, stop=8).run().results.C.values
+
+    limited = in_care(C >> R @ 0.1 * ss.apply(lambda n: jax.numpy.minimum(1, 500 / n), C.n))
+    np.testing.assert_allclose(limited, in_care(C >> R @ 0.1), rtol=1e-4)
+    assert 200 < limited[-1] < 500

@@ -166,6 +166,7 @@ def read_split(name: str, given: Any, others: Iterable[str] = ()) -> Split:
         weights = as_floats([weight for _, weight in given.items()])
     except (TypeError, ValueError):
         raise TypeError(f"The shares or sizes of {name} must be numbers.") from None
+    weights = weights.ravel() if weights.size == len(dimension) else weights
     if weights.ndim > 1:
         raise ValueError(f"Each level of {name} has one share or size. For sizes by several dimensions, give a table.")
     known = known_value(weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import checked_options
+from ..errors import checked_options, refuse
 from .bins import read_bins
 from .expressions import Expr, as_expr
 from .timeline import is_date
@@ -131,7 +131,7 @@ def by(*table: Any, **values: Any) -> Expr:
 def timeseries(times: Any, values: Any, step: bool = False) -> Expr:
     """`values` at `times` (numbers, dates or parameters), joined by straight lines or, with `step`, held."""
     if isinstance(step, str):
-        raise TypeError(f"step= of ss.timeseries is True, to hold each value, or False; not {step!r}.")
+        refuse(TypeError(f"step= of ss.timeseries is True, to hold each value, or False; not {step!r}."))
     return TimeSeries(as_list(times), as_list(values), bool(step))
 
 

@@ -6,11 +6,12 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value
+from ..arrays import Value, clipped_at_zero
 from .leaves import count_node, flow_node
 from .nodes import Known, Node, evaluate, operation
 from .operations import OPERATIONS
@@ -229,8 +230,8 @@ def course_change(
         if flow.source == EVERYONE:
             slope -= rate * people
             slope = slope if flow.dest is None else slope + _regrouped(course, flow, rate, people, known)
-            fastest += jnp.max(rate)
-    return slope, fastest
+    of_everyone = sum_of(rate for flow, rate in flows if flow.source == EVERYONE)
+    return slope, fastest if of_everyone is None else fastest + jnp.max(of_everyone)
 
 
 def flows_in(program: Program, course: int) -> list[Flow]:
@@ -240,7 +241,9 @@ def flows_in(program: Program, course: int) -> list[Flow]:
 def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
     """How the counts are changing. The states' counts and the flows are added to `known`."""
     blocks = list(map(blocks_of, program.courses, counts))
-    known |= as_counts(program, list(map(by_state, program.courses, blocks)))
+    people = list(map(by_state, program.courses, blocks))
+    # The correction to a conveyor's release can start an empty state below zero, which no rate should read.
+    known |= as_counts(program, jax.tree.map(clipped_at_zero, people) if program.has_conveyors else people)
     add_flows(program, known, counts, blocks)
     changes = (
         course_change(program.courses[i], flows_in(program, i), known, x, blocks[i]) for i, x in enumerate(counts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Value
-from ..errors import CapabilityError
+from ..errors import CapabilityError, refuse, use_of_earlier_work
 from ..model.expressions import Expr
 from ..model.parameters import Par
 from ..model.scenario import Scenario
@@ -243,6 +243,16 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
 
 
 def _refuse_too_large(program: Program) -> None:
+    try:
+        _require_room(program)
+    except MemoryError as error:
+        # Opening a file makes no run, and its model may have been smaller when it was saved.
+        if use_of_earlier_work() != "opened":
+            raise
+        refuse(error)
+
+
+def _require_room(program: Program) -> None:
     counts = program.compartments
     require_memory(_WORKING_COPIES * counts, f"A model of {counts:,} compartments", "Use fewer groups or stages")
     per_step, rows = numbers_per_step(program), rows_held(program)

@@ -2,9 +2,10 @@
 
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
-from ..errors import WAIVED, CapabilityError, refuse, waiving
+from ..errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, using_earlier_work, waiving
 from ..inference.fit import Fit
 from ..inference.projection import DRAWS_TO_RUN
 from ..multisim import MultiSim
@@ -64,10 +65,14 @@ class EndedFit(Fit):
         vars(self).update(vars(fit), state=None)
         self._refusals = waived
 
+    def _as_it_was(self) -> AbstractContextManager[None]:
+        history = history_of(self)
+        return using_earlier_work(use_of_earlier_work() or ("run" if history and history.is_earlier else None))
+
     @property
     def sim(self) -> Any:
         """The sim at `pars`, run."""
-        with waiving():
+        with waiving(), self._as_it_was():
             sim = self._found.sim
         if self._refusals:
             vars(sim)[WAIVED] = self._refusals
@@ -77,7 +82,7 @@ class EndedFit(Fit):
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:
         """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
-        with waiving() as errors:
+        with waiving() as errors, self._as_it_was():
             projection = super().project(stop, draws, interventions, conditioned)
         known = set(map(str, self._refusals))
         for error in (error for error in errors if interventions is not None and str(error) not in known):

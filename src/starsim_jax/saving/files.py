@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..ensembles.digests import digest
-from ..errors import CapabilityError, waiving
+from ..errors import CapabilityError, use_of_earlier_work, using_earlier_work, waiving
 from ..inference.fit import Fit
 from ..multisim import MultiSim
 from ..sim import Sim
@@ -46,10 +46,11 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
     for sim in sims:
         # Only a sim that came from a file may be saved though it is refused, and that is lowered already.
         _ = sim.lowered
-    with waiving():
+    past = history_of(x)
+    with waiving(), using_earlier_work("opened" if past and past.is_earlier else None):
         saved = _KINDS[kind][1](writer, x)
         _require_faithful(writer)
-    history = {"history": past._asdict()} if (past := history_of(x)) else {}
+    history = {"history": past._asdict()} if past else {}
     manifest = {"written by": __version__, "holds": kind, **history, **saved, "objects": writer.records}
     write_archive(path, manifest, writer.arrays)
 
@@ -62,7 +63,7 @@ def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     """
     manifest, arrays, is_edited = read_archive(path)
     try:
-        with waiving() as refusals:
+        with waiving() as refusals, using_earlier_work("opened" if _is_earlier(manifest) else None):
             work, history, changed = _read(path, manifest, arrays, code)
     except Exception as error:
         if is_edited:
@@ -83,6 +84,10 @@ def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     return work
 
 
+def _is_earlier(manifest: dict[str, Any]) -> bool:
+    return manifest.get("version") == 1 or bool(manifest.get("history", {}).get("is_earlier"))
+
+
 def _read(
     path: Any, manifest: dict[str, Any], arrays: dict[str, np.ndarray], code: Any
 ) -> tuple[Any, History, list[str]]:
@@ -92,7 +97,7 @@ def _read(
         with noting_misreadings(is_first) as misread:
             manifest, in_records = migrated(manifest, arrays)
             records = manifest["objects"]
-            reader = Reader(records, arrays, Supplied(path, records, code), is_first or history.is_earlier)
+            reader = Reader(records, arrays, Supplied(path, records, code), use_of_earlier_work() is not None)
             work = _KINDS[manifest["holds"]][2](reader, manifest)
     except MismatchError as error:
         raise ValueError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import CapabilityError, refuse
+from ...errors import CapabilityError, refuse, use_of_earlier_work
 from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
@@ -115,10 +115,9 @@ def _close_enough(shape: Shape, obstacle: str) -> Clock | list[Component]:
 
 def _require_agents(compiler: Compiler, text: str) -> None:
     instead = "ask for Erlang stages by name, with stages="
-    try:
-        refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))
-    except CapabilityError:
-        raise NeedsAgentsError(Reason(f"dwell time: {compiler.slot.owner}", text, instead)) from None
+    if use_of_earlier_work() is None:
+        raise NeedsAgentsError(Reason(f"dwell time: {compiler.slot.owner}", text, instead))
+    refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))
 
 
 def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock:
