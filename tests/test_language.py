@@ -354,19 +354,22 @@ def test_seasons_follow_the_calendar(peak):
     assert np.ptp(results["season"]) == pytest.approx(2, rel=1e-3)
 
 
+HIGH = dict(high=ss.par(0.3))
+
+
 @pytest.mark.parametrize(
-    "rate",
+    ("rate", "values"),
     [
-        lambda t: jnp.where(t > 10, 0.1, 0.3) * I,
-        lambda t: (0.1 if t > 10 else 0.3) * I,
-        lambda sim: (0.1 if sim.t >= 10 else 0.3) * sim.sir.I.frac,
-        lambda self, t: self.pars.high * self.I if t < 10 else self.pars.high / 3 * self.I.n / 1e4,
-        lambda self, sim: jnp.where(sim.t < 10, self.pars.high, 0.1) * self.I.n / sim.people.n,
-        (lambda self, t: float(self.pars.high) if t < 10 and self.S.n > 0 else 0.1) * I,
+        (lambda t: jnp.where(t > 10, 0.1, 0.3) * I, {}),
+        (lambda t: (0.1 if t > 10 else 0.3) * I, {}),
+        (lambda sim: (0.1 if sim.t >= 10 else 0.3) * sim.sir.I.frac, {}),
+        (lambda self, t: self.pars.high * self.I if t < 10 else self.pars.high / 3 * self.I.n / 1e4, HIGH),
+        (lambda self, sim: jnp.where(sim.t < 10, self.pars.high, 0.1) * self.I.n / sim.people.n, HIGH),
+        ((lambda self, t: float(self.pars.high) if t < 10 and self.S.n > 0 else 0.1) * I, HIGH),
     ],
 )
-def test_functions_as_rates(rate):
-    results = run(infection=S >> I @ rate, recovery=I >> R @ 0.1, high=ss.par(0.3), init_n=dict(I=100))
+def test_functions_as_rates(rate, values):
+    results = run(infection=S >> I @ rate, recovery=I >> R @ 0.1, init_n=dict(I=100), **values)
     assert_within_contract(results["I"], sir(lambda t: 0.3 if t < 10 else 0.1, 0.1, results.t, breaks=[10])[1])
 
 

@@ -30,19 +30,25 @@ class Watch(ss.Analyzer):
 
 
 @pytest.mark.parametrize(
-    "network",
-    [ss.StaticNet(edges=PAIRS, direction="reverse"), ss.RandomNet(3), ss.DegreeNet(3, dur=4)],
-    ids=lambda network: network.name,
+    ("network", "step"),
+    [
+        (ss.StaticNet(edges=PAIRS, direction="reverse"), "midstep"),
+        (ss.RandomNet(3), "midstep"),
+        (ss.DegreeNet(3, dur=1e6), "midstep"),
+        # Watch sees the ties at time points, which by default may have changed by the time of the event.
+        (ss.DegreeNet(3, dur=4), "wholestep"),
+    ],
+    ids=lambda each: getattr(each, "name", each),
 )
-def test_exactly_the_contacts_are_traced_after_the_delay(network):
+def test_exactly_the_contacts_are_traced_after_the_delay(network, step):
     onset = S >> I @ 0.02
     tracing = ss.Delivery(when=ss.on(onset, delay=2), trace=network, name="tracing")
     disease = ss.Disease(onset=onset, name="illness")
-    watch = (
-        ss.Sim(disease, networks=network, n_agents=600, interventions=tracing, analyzers=Watch(), stop=12).run().watch
-    )
+    options = dict(interventions=tracing, analyzers=Watch(), solver=ss.solvers.abm(step=step))
+    watch = ss.Sim(disease, networks=network, n_agents=600, stop=12, **options).run().watch
     assert sum(map(len, watch.traced)) > 100
-    for contacts, traced in zip(watch.contacts, watch.traced[2:], strict=False):
+    # In whole steps, the delay runs from the end of the event's step.
+    for contacts, traced in zip(watch.contacts, watch.traced[2 + (step == "wholestep") :], strict=False):
         np.testing.assert_array_equal(contacts, traced)
 
 

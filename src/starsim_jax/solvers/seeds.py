@@ -76,7 +76,9 @@ def _at_least_one(sums: Value, scale: Value) -> Value:
     """Infected agents in each cell that they were given for: at least one for a whole person, and one in all."""
     xp = namespace(sums, scale)
     sums = xp.where(sums * scale > 1 - NUDGE, xp.maximum(sums, 1), sums)
-    return xp.where(sums.sum() < 1, share_of(sums, sums.sum()), sums)
+    total = sums.sum()
+    # The reciprocal of a tiny total would overflow.
+    return sums / xp.where((total > 0) & (total < 1), total, 1.0)
 
 
 def _raised(course: Course, people: Sequence[Value], scale: Value) -> list[Value]:
