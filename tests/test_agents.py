@@ -18,6 +18,7 @@ def runs(sim, count, **options):
     return ss.parallel(sim, count, **options).results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [ss.SIR, ss.SIS, ss.SEIR])
 def test_library_models_agree_with_the_ode_and_gillespie(model):
     sim = ss.Sim(model(), total_pop=50_000, stop=120, dt=0.1)
@@ -59,6 +60,7 @@ def everything(**options):
     )
 
 
+@pytest.mark.slow
 def test_every_feature_agrees_with_the_ode_in_every_group():
     expected, found = everything().run().results, runs(everything(solver="abm"), 8)
     for name in expected:
@@ -70,6 +72,7 @@ def test_every_feature_agrees_with_the_ode_in_every_group():
     np.testing.assert_array_equal(sum(found[f"flu.{x}"].values for x in "SEIAHR"), 50_000 + net.cumsum(1))
 
 
+@pytest.mark.slow
 def test_a_key_gives_the_same_run_however_it_is_made():
     sim = everything(total_pop=3000, stop=8, dt=1, analyzers="infection_log", rand_seed=3)
     whole, many, model = sim.run().results, ss.parallel(sim, 4), sim.model
@@ -177,6 +180,7 @@ def test_agents_grow_older_a_year_each_year_and_ids_are_never_used_again():
     assert ids.tolist() == list(range(10, 10 + len(ids))) and len(ids) > 5000
 
 
+@pytest.mark.slow
 def test_room_is_made_for_births_and_the_log_without_changing_the_run():
     def sim(**options):
         births = ss.birth(rate=ss.timeseries([0, 1], [0, 0.05], step=True))
@@ -216,6 +220,7 @@ def test_agents_stand_for_people():
     assert "0.1 infected agents, who are rounded to 1" in sim.new(pars=dict(init_n=5)).init().notes[1]
 
 
+@pytest.mark.slow
 def test_functions_of_counts_and_noise():
     def sim(behaviour, **options):
         S, I, R = ss.states("S I R")

@@ -167,6 +167,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error, action, message",
     [pytest.param(error, *fault, id=fault[1]) for error, faults in FAULTS.items() for fault in faults],

@@ -17,6 +17,7 @@ def test_the_ode_grows_at_the_rate_that_the_generation_interval_gives():
     assert sim.branching.size == pytest.approx(sum(sim.results[name].values[-1] for name in "EIR"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver, dt", [("gillespie", 2), ("tau", 2), ("binomial", 0.25), ("abm", 0.25)])
 @pytest.mark.optimised
 def test_the_chance_of_extinction_is_the_fixed_point_of_the_offspring_law(solver, dt):
@@ -129,6 +130,7 @@ def isolating(deliveries):
     return ss.Sim(disease, interventions=[delivery, isolation], branching=True, until=25, stop=60)
 
 
+@pytest.mark.slow
 def test_a_late_result_reaches_only_the_cases_who_were_tested_and_R0_is_that_before_isolation():
     def tested(onset):
         test = ss.screen(ss.Diagnostic(1, result_delay=1), when=ss.on(onset), coverage=0.5)

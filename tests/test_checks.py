@@ -32,6 +32,7 @@ def profile_exactly(rate):
     return stats.poisson.logpmf(COUNTS, shape * COUNTS.sum() / shape.sum()).sum()
 
 
+@pytest.mark.slow
 def test_a_profile_and_laplace_agree_with_poisson_regression():
     fit = decay().fit(likelihood=ss.poisson())
     profile, rate, share = fit.profile("rate"), fit.pars["rate"], fit.pars["share"]
@@ -54,6 +55,7 @@ def test_a_profile_and_laplace_agree_with_poisson_regression():
         fit.profile("rate", [1, 3])
 
 
+@pytest.mark.slow
 def test_laplace_and_a_profile_show_what_the_data_cannot_tell_apart():
     tested = ss.par(0.7, bounds=[0, 1], prior=ss.beta_dist(mean=0.8, std=0.05), name="tested")
     fit = decay(tested * ss.par(0.5, bounds=[0, 1], name="positive")).fit(likelihood=ss.poisson())
@@ -62,6 +64,7 @@ def test_laplace_and_a_profile_show_what_the_data_cannot_tell_apart():
     assert fit.profile("tested").interval()[1] == 1
 
 
+@pytest.mark.slow
 def test_a_best_point_on_a_bound_has_its_whole_profile_and_no_standard_deviation():
     fit = decay(pars=dict(rate=ss.par(0.2, bounds=[0.05, 0.3]))).fit(likelihood=ss.poisson(), starts=1)
     low = optimize.brentq(lambda x: profile_exactly(0.3) - profile_exactly(x) - 1.9207, 0.05, 0.3)
@@ -130,6 +133,7 @@ def test_synthetic_data_keep_the_gaps_columns_and_periods_of_the_real_ones():
     )
 
 
+@pytest.mark.slow
 def test_nuts_ranks_are_uniform():
     ranks = ss.fit.calibration_ranks(decay(), ss.poisson(), replicates=100, ranks=5, chains=1, warmup=100, draws=60)
     assert all(stats.chisquare(np.bincount(ranks[name], minlength=5)).pvalue > 0.01 for name in ("rate", "share"))
@@ -152,6 +156,7 @@ def interrupt_after(monkeypatch):
     return arm
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
 @pytest.mark.parametrize(
     ("solver", "settings"),
@@ -182,6 +187,7 @@ def test_an_interrupted_sampler_returns_its_draws_and_goes_on_to_the_same_ones(i
         assert is_within((exported["posterior_predictive"]["seen"].values - means).ravel(), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
 def test_fits_of_other_data_from_other_starts_compile_nothing_and_leave_nothing_behind(compilations):
     def fitted(counts, start):

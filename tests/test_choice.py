@@ -118,6 +118,7 @@ def test_people_with_a_number_of_agents_choose_agents_and_few_are_not_warned_abo
     assert isinstance(sim.solver, ss.solvers.abm) and sim.notes == []
 
 
+@pytest.mark.slow
 def test_the_notes_on_stages_are_the_same_under_every_compartmental_solver():
     def notes(dwell, solver, **stages):
         return sim_of(dict(recovery=ss.Transition(I, R, dur=dwell, **stages)), solver=solver).init().notes

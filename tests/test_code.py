@@ -42,6 +42,7 @@ class CodedSIR(ss.Disease):
         self.fall_ill(cases)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network", [ss.StaticNet(n_contacts=8), ss.RandomNet(7), ss.MixingPool(7)], ids=lambda x: x.name
 )
@@ -66,6 +67,7 @@ class Prevalence(ss.Analyzer):
         self.results.seen[self.ti], self.results.people[self.ti] = self.sim.sir.I.n, self.sim.people.n
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "gillespie", "abm"])
 def test_watching_or_pausing_a_run_leaves_it_the_same(solver):
     sir = ss.SIR(beta=0.1, dur_inf=ss.gamma(6, 3), p_death=0.1)
@@ -188,6 +190,7 @@ def test_functions_of_uids_and_of_each_agents_age():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "binomial", "abm"])
 def test_a_diseases_own_transmit(solver):
     class Saturating(ss.Disease):
@@ -247,6 +250,7 @@ def test_bad_uids_never_reach_the_kernel_and_errors_say_where_and_when():
     assert traceback.extract_tb(raised.tb)[-1].name == "divide"
 
 
+@pytest.mark.slow
 def test_a_run_with_code_gets_more_room_and_newborns_their_defaults():
     class Marks(ss.Module):
         def __init__(self):

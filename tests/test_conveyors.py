@@ -77,6 +77,7 @@ def test_each_exit_waits_for_its_own_minimum_stay():
     assert 4 * results.X_to_B.values[-1] == pytest.approx(waited * 0.75, rel=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt, tolerance", [(1, 0.0002), (0.25, 0.0001)])
 def test_exact_dwells_are_the_erlang_form_of_a_gamma(dt, tolerance):
     sim = ss.Sim(ss.SIR(beta=0.25, dur_inf=ss.gamma(mean=10, std=5)), stop=120, dt=dt)
@@ -84,6 +85,7 @@ def test_exact_dwells_are_the_erlang_form_of_a_gamma(dt, tolerance):
     assert 0 < abs(exact - erlang).max() / erlang.max() < tolerance
 
 
+@pytest.mark.slow
 def test_exact_dwells_give_the_renewal_equation_and_its_derivatives():
     """The growth rate of a branching process solves 1 = beta * the Laplace transform of the survival function."""
 

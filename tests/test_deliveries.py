@@ -18,6 +18,7 @@ def close(wanted, share=2e-4):
     return pytest.approx(wanted, abs=share * np.max(wanted))
 
 
+@pytest.mark.slow
 def test_a_treatment_on_infection_is_part_of_the_flows_and_of_Rt():
     disease = ss.Disease(infection=S >> I @ I, recovery=I >> R @ (1 / 3), R0=1.8, init_n=20)
     cure = ss.treat(ss.Treatment(cure=0.5), when=ss.on(disease.infection), coverage=0.6)
@@ -39,6 +40,7 @@ def test_a_treatment_on_infection_is_part_of_the_flows_and_of_Rt():
     assert slope == pytest.approx((by_hand(0.601)[0, -1] - by_hand(0.599)[0, -1]) / 0.002, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_chain_of_deliveries_shares_a_capacity_by_priority():
     """Onset, from the last of two stages, sets off a test, and its result a treatment with room for the old first."""
     disease = ss.Disease(S >> E @ 0.02, onset=ss.Transition(E, I, dur=ss.erlang(2, 4)), recovery=I >> R @ 0.1)
@@ -61,6 +63,7 @@ def test_a_chain_of_deliveries_shares_a_capacity_by_priority():
     assert results.cured.by("age").cum().values == close(wanted[:, 8:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aging", [True, "cohorts"])
 def test_a_routine_reaches_all_who_pass_through_an_age_within_a_step(aging):
     is_due = (ss.person.age >= 0.75) & (ss.person.age < 1)

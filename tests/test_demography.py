@@ -66,6 +66,7 @@ def assert_conserved(results):
     np.testing.assert_allclose(results.births.values, results.delivery.values, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt", [1 / 52, 1 / 4])
 def test_pregnancy_as_compartments_is_within_3_percent_of_agents(dt):
     agents, groups = (pregnancy_sim(dt, solver, burnin=False) for solver in ("auto", "ode"))
@@ -79,6 +80,7 @@ def test_pregnancy_as_compartments_is_within_3_percent_of_agents(dt):
     )
 
 
+@pytest.mark.slow
 def test_a_burn_in_starts_pregnancies_at_every_stage():
     agents, *others = (pregnancy_sim(1 / 12, solver).results for solver in ("auto", "ode", "binomial"))
     for results in others:
@@ -96,6 +98,7 @@ def test_a_burn_in_starts_pregnancies_at_every_stage():
         assert losses[0] / sum(losses) == pytest.approx(early, abs=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["abm", "gillespie"])
 def test_children_are_born_into_another_modules_state(solver):
     pregnancy, M = ss.Pregnancy(200), ss.State("M")
@@ -153,6 +156,7 @@ def test_fetuses_are_agents_who_meet_only_their_mothers():
         sim.new(solver="ode")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dt", "fetal_agents"), [(1 / 52, True), (5, False)])
 def test_every_delivery_has_its_child(dt, fetal_agents):
     pregnancy = ss.Pregnancy(300, fetal_agents=fetal_agents)

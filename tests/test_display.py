@@ -54,6 +54,7 @@ CARDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", CARDS)
 def test_a_card_is_short_and_escaped_and_compiles_nothing(shell, compilations, source):
     shell.show(f"value = {source}")

@@ -30,6 +30,7 @@ def test_what_could_not_be_used_as_given_is_refused(declare, message):
         declare()
 
 
+@pytest.mark.slow
 def test_every_band_of_a_table_of_fertility_is_used_unless_the_ages_are_given():
     def pregnant_at_start(**ages):
         pregnancy = ss.Pregnancy(dict(age=[10, 15, 50, 55], value=[20, 100, 10, 0]), ss.years(0.5), **ages)

@@ -25,6 +25,7 @@ def agree(a, b):
     return (abs(a.mean(0) - b.mean(0)) < 4 * np.sqrt(a.var(0) / len(a) + b.var(0) / len(b))).all()
 
 
+@pytest.mark.slow
 def test_in_a_pool_the_peak_and_the_size_are_gillespies_at_any_step():
     sir = ss.Disease(S >> I @ 0.3 * I, I >> R @ 0.1, init_n=20)
     sim = ss.Sim(sir, networks=ss.MixingPool(), total_pop=1000, stop=140, dt=7, solver=EVENTS)

@@ -31,6 +31,7 @@ def slopes_of(function, values, step=1e-5):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compile")
 def test_a_pass_matches_the_forward_algorithm():
     parts, filtered_means, smoothed_means = household_exactly()
@@ -48,6 +49,7 @@ def test_a_pass_matches_the_forward_algorithm():
     assert is_within((passes.paths["recovery"].values[..., 15] + np.expm1(-0.3) * infectious[..., 14]).ravel(), 0)
 
 
+@pytest.mark.slow
 def test_the_gradient_matches_the_forward_algorithm_from_one_infected():
     exact = slopes_of(lambda **values: household_exactly(**values)[0].sum(), START)
     particle_filter = ss.fit.ParticleFilter(*household(), particles=2000)
@@ -59,6 +61,7 @@ def test_the_gradient_matches_the_forward_algorithm_from_one_infected():
     assert forgetful.std() < slopes[:, 0].std() and not is_within(forgetful, exact[0])
 
 
+@pytest.mark.slow
 def test_a_gradient_by_many_numbers_and_a_networks_weights():
     class Rate(eqx.Module):
         logs: jax.Array
@@ -86,6 +89,7 @@ def test_a_gradient_by_many_numbers_and_a_networks_weights():
     assert is_within(jax.vmap(jax.grad(at), (None, 0))(rate.logs, KEYS).sum(1), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(substeps=1), "tau", "gillespie"], ids=str)
 @pytest.mark.usefixtures("quick_compile")
 def test_noisy_arrivals_counted_exactly_are_negative_binomial(solver):
@@ -119,6 +123,7 @@ def test_london_measles_has_the_published_likelihood(shared_data):
     assert ss.fit.ParticleFilter(sim, likelihood, particles=5000)() == pytest.approx(-3802, abs=4)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compile")
 def test_the_filter_reads_groups_periods_ratios_and_delays_as_a_whole_run_does():
     S, I, R = ss.states("S I R")
@@ -147,6 +152,7 @@ def test_the_filter_reads_groups_periods_ratios_and_delays_as_a_whole_run_does()
     np.testing.assert_allclose(filtered.means["I"], np.asarray(results["I"].by("age"))[days], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run():
     def working_bytes(weeks):
         data = dict(t=7 * np.arange(1, weeks + 1), infection=np.full(weeks, 50))

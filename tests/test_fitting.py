@@ -30,6 +30,7 @@ def school():
         return sim.fit(likelihood=likelihood, method="nuts")
 
 
+@pytest.mark.slow
 def test_the_boarding_school_posterior(school):
     """Against quadrature, within four Monte Carlo standard errors."""
     samples = school.samples | {"R0": school.samples["beta"] / school.samples["gamma"]}
@@ -147,6 +148,7 @@ def test_priors_are_truncated_to_the_bounds(prior, bounds, reference):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["lbfgs", "adam", optax.lbfgs(), optax.adabelief(optax.cosine_decay_schedule(0.1, 1000))]
 )
@@ -156,6 +158,7 @@ def test_optimisers_recover_known_values_without_a_likelihood(method):
     assert fit.pars == pytest.approx({"beta": 0.3, "dur_inf": 10}, rel=1e-3) and fit.loss < 1e-3
 
 
+@pytest.mark.slow
 def test_a_fit_that_went_nowhere_or_to_a_bound_says_so():
     sim = ss.Sim(ss.SIR(beta=ss.par(0.1, bounds=[0, 0.2])), data={"t": DAYS, "I": sir(0.3, 0.1, [0, *DAYS])[1][1:]})
     with pytest.warns(ss.FitWarning, match="stopped short"):
@@ -182,6 +185,7 @@ def test_several_starts_escape_a_flat_region():
     assert sim.fit(likelihood=ss.normal(std=20)).pars["beta"] == pytest.approx(0.3, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_vectors_are_fitted_element_by_element():
     def sim(susceptibility, betas, **options):
         disease = ss.SIR(beta=ss.timeseries([0, 15, 30], betas), rel_sus=ss.by(age=[1, susceptibility]))
@@ -195,6 +199,7 @@ def test_vectors_are_fitted_element_by_element():
     assert list(fit.summarize().index) == ["beta[0]", "beta[1]", "beta[2]", "adults"]
 
 
+@pytest.mark.slow
 def test_a_hierarchy_matches_its_gaussian_posterior():
     """Arrivals are linear in their rate, so with normal priors and errors the posterior is known."""
     mean = ss.par(50, prior=ss.normal(50, 5), name="mean")
@@ -212,6 +217,7 @@ def test_a_hierarchy_matches_its_gaussian_posterior():
     np.testing.assert_allclose(table.sd, sd, rtol=4 / np.sqrt(table.ess.min()))
 
 
+@pytest.mark.slow
 def test_a_random_walk_is_recovered_and_projected():
     betas = np.array([0.3, 0.36, 0.2, 0.25])
     cases = -np.diff(sir(lambda t: betas[int(t // 7)], 0.1, np.arange(29), 1e6, 1e4, breaks=[7, 14, 21])[0])
@@ -251,6 +257,7 @@ def test_bad_chains_get_a_plain_warning(capsys):
     assert all(words in printed.out for words in ("Warning: The chains disagree", "effective sample size", "diverged"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
 def test_draws_depend_on_the_seed_and_not_on_the_threads(monkeypatch):
     sim, likelihood = demo.boarding_school()

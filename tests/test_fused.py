@@ -47,6 +47,7 @@ def seasonal_seir(solver):
     return ss.Sim(disease, total_pop=50_000, stop=12, solver=solver).model
 
 
+@pytest.mark.slow
 def test_an_ode_sweep_by_age_has_the_scans_values_and_failures():
     mixing = dict(networks=ss.contacts(age=[[2, 1], [0.5, 1]]), stratify=dict(age=[0, 15]))
     model = ss.Sim(ss.SIR(beta=0.3), stop=40, **mixing).model
@@ -56,6 +57,7 @@ def test_an_ode_sweep_by_age_has_the_scans_values_and_failures():
         np.testing.assert_allclose(fused[name].by("age").values, plain[name].by("age").values, rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_tangents_are_carried_whichever_of_grad_and_vmap_is_outside():
     model, values = seasonal_seir("ode"), dict(beta=BETAS[:5], dur_inf=np.arange(2.0, 7), init_prev=np.full(5, 0.01))
 
@@ -69,6 +71,7 @@ def test_tangents_are_carried_whichever_of_grad_and_vmap_is_outside():
     jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-8), fused, plain)
 
 
+@pytest.mark.slow
 @needs_triton
 @pytest.mark.parametrize("solver", ["binomial", "tau"])
 def test_random_runs_have_the_same_counts(solver):
@@ -78,6 +81,7 @@ def test_random_runs_have_the_same_counts(solver):
     assert np.isnan(fused[-1]).all() and np.isfinite(fused[:-1]).all()
 
 
+@pytest.mark.slow
 def test_the_filter_and_its_gradient_are_the_same_with_noise():
     flu = ss.SIR(beta=ss.par(0.5, name="beta") * ss.noise(ss.par(0.3, name="std")), init_n=5)
     data = dict(t=[1, 3, 6], infection=[2, 7, 25])

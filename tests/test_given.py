@@ -97,6 +97,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call, message", REFUSED)
 def test_what_would_be_ignored_is_refused(call, message):
     with pytest.raises((ValueError, TypeError), match=message):

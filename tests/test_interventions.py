@@ -110,6 +110,7 @@ def test_a_leaky_vaccine_wanes_and_is_given_only_to_those_without_it():
     assert np.count_nonzero(results.vaccinate.reached.values) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
 def test_doses_never_pass_capacity_and_go_by_priority(solver):
     limit = ss.capacity(ss.timeseries([0, 5], [333.4, 700], step=True), priority=[dict(age=65), ss.person.age < 15])
@@ -146,6 +147,7 @@ def test_a_test_sets_off_a_treatment_and_is_remembered():
     assert results.I.values[-1] == pytest.approx(2000 - np.sum(np.asarray(results.cured)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["gillespie", "abm"])
 def test_seeds_are_whole_people_and_scenarios_share_their_luck_until_they_differ(solver):
     base = ss.Sim(ss.SIR(), stratify=AGES, stop=30, solver=solver)
@@ -156,6 +158,7 @@ def test_seeds_are_whole_people_and_scenarios_share_their_luck_until_they_differ
     assert (runs["later"].results.seed.reached.by("age").cum().values[:, -1] == np.array([0, 0, 5])).all()
 
 
+@pytest.mark.slow
 def test_gradients_in_coverage_efficacy_capacity_and_a_modifiers_size_and_dates():
     disease = ss.SEIR(beta=0.4, dur_exp=ss.constant(3))
     window = ss.schedule(start=ss.par(10.3, name="start"), stop=ss.par(ss.weeks(4.1), name="stop"))
@@ -212,6 +215,7 @@ def test_a_trigger_has_no_silent_gradient():
     assert (np.asarray(results.active) == np.maximum.accumulate(results.infection.values > 100)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "abm"])
 def test_a_delivery_reads_its_values_at_its_own_time_and_its_span_pro_rata(solver):
     rising = ss.timeseries([0, 7, 14], [0, 0, 1])
@@ -229,6 +233,7 @@ def test_a_delivery_reads_its_values_at_its_own_time_and_its_span_pro_rata(solve
     assert results.rounds.reached.values.sum() == pytest.approx(60)
 
 
+@pytest.mark.slow
 def test_diseases_that_share_their_states_are_told_apart_by_name():
     class Flu(ss.Disease):
         infection, recovery = S >> I @ 0.3 * I, I >> R @ 0.1

@@ -25,6 +25,7 @@ def names(disease, **options):
     return {name.split(".")[-1] for name in ss.Sim(disease, **options).model.pars} - {"total_pop"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "exit",
     [
@@ -357,6 +358,7 @@ def test_seasons_follow_the_calendar(peak):
 HIGH = dict(high=ss.par(0.3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "values"),
     [
@@ -399,6 +401,7 @@ def flow_of(delay_cdf, weight=1.0):
     return lambda times: weight * np.array([total(t) if t else 0 for t in np.asarray(times)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt", [1, 7])
 @pytest.mark.parametrize(
     "delay, cdf",

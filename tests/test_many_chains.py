@@ -32,6 +32,7 @@ def assert_is_the_school_posterior(samples):
         assert abs(squares.mean() - sd**2) < 4 * squares.std() / np.sqrt(diagnostics.effective_size(squares))
 
 
+@pytest.mark.slow
 def test_chees_finds_the_boarding_school_posterior_and_says_how(capsys):
     sim, likelihood = demo.boarding_school(verbose=1)
     fit = sim.fit(likelihood=likelihood, method="chees", chains=64, warmup=200)
@@ -81,6 +82,7 @@ def on_four_devices():
     print(json.dumps([found, {name: each.tolist() for name, each in fit.samples.items()}]))
 
 
+@pytest.mark.slow
 def test_particles_and_chains_are_shared_between_devices():
     settings = dict(JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
     command = [sys.executable, "-c", "import test_many_chains as t; t.on_four_devices()"]

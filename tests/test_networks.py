@@ -51,6 +51,7 @@ def test_who_is_infected_and_by_whom_on_a_small_graph(law, transmission):
     assert not exact.fits(infectors, law_of(weights, 0.3, LAWS[law == LAWS[0]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", LAWS)
 def test_certain_contacts_many_likely_ones_and_a_hub(law):
     certain = stars([1, 0, 1], 4000, 1.0, law)
@@ -90,6 +91,7 @@ def sirs(networks, solver, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("law", "is_even"), [("independent", True), ("single", True), ("single", False)])
 def test_push_pull_and_auto_give_the_same_run_and_the_same_log(law, is_even, monkeypatch):
     rng = np.random.default_rng(0)
@@ -123,6 +125,7 @@ def test_auto_follows_the_sums_of_the_degrees():
     assert sim.results.modes().tolist() == expected.tolist() and len(set(expected)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "agents", "days", "share", "std"),
     [

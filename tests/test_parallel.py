@@ -26,6 +26,7 @@ def scenarios():
     return ss.parallel(dict(base=sim(), masks=sim(pars=dict(beta=0.38))), 200, verbose=0)
 
 
+@pytest.mark.slow
 def test_a_sweep_equals_its_single_runs_under_any_solver():
     betas = np.linspace(0.2, 0.6, 5)
     for solver in ("ode", "gillespie"):
@@ -42,6 +43,7 @@ def test_a_sweep_equals_its_single_runs_under_any_solver():
     assert [text.get_text() for text in swept.plot("I").axes[0].get_legend().texts][-1] == "beta = 0.6, rate = 0.3"
 
 
+@pytest.mark.slow
 def test_keep_holds_only_what_is_asked_for(scenarios):
     whole = scenarios["base"]
     named = ss.parallel(sim(), 200, keep=["I"])
@@ -91,6 +93,7 @@ def test_imported_infections_count_towards_an_outbreak():
     assert runs.extinction().chance > 0 and runs.extinction(below=50).chance == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [4, 5000])
 def test_a_keep_function_sees_the_present_values_of_its_variables_and_compiles_only_if_they_change(size, compilations):
     levels = np.full(size, 1e9)
@@ -158,6 +161,7 @@ def test_too_much_is_refused_before_it_starts():
         ss.expectation(sim().model, lambda r: r["I"].values[-1], n_runs=10**9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
@@ -188,6 +192,7 @@ def test_it_prints_the_solver_once_and_a_progress_bar(capsys):
     assert printed.out.count("solver: binomial") == 1 and "400/400" in printed.err
 
 
+@pytest.mark.slow
 def test_check_dt_measures_the_error_of_a_large_step(capsys):
     def peak(dt):
         s, i, peaks = 0.99, 0.01, []

@@ -74,6 +74,7 @@ def test_a_network_can_give_each_ties_chance():
     np.testing.assert_allclose(found, (1 - (1 - np.array([0.02, 0.005])) ** 12) / 2, atol=0.015)
 
 
+@pytest.mark.slow
 def test_the_partner_change_model_has_its_closed_form_and_is_close_for_short_partnerships():
     sis = ss.Disease(S >> I @ ss.peract(0.004) * I, I >> S @ 0.1, init_prev=0.05)
     network = ss.SexualNet(dur=0.1, acts=60, n_contacts=0.9)
@@ -88,6 +89,7 @@ def test_the_partner_change_model_has_its_closed_form_and_is_close_for_short_par
             sim.new(networks=network, people=ss.People()).init()
 
 
+@pytest.mark.slow
 def test_overlapping_pools_are_exact_for_groups_and_follow_each_agents_age():
     young, everyone = ss.person.age < 20, ss.person.age >= 0
     pools = ss.MixingPools([[4, 1], [0, 2]], source=dict(young=young, everyone=everyone))

@@ -28,6 +28,7 @@ def test_every_section_on_samplers_is_run_here():
     assert headings == {"Your own sampler", "BlackJAX", "NumPyro", "Many regions"}
 
 
+@pytest.mark.slow
 def test_a_neural_rate_recovers_a_known_curve(quick_compile):
     page, days = run_page(DOCS / "neural-rates.md"), np.arange(61)
 
@@ -99,6 +100,7 @@ def regional_posterior(cases, sizes):
     )
 
 
+@pytest.mark.slow
 def test_regions_are_partly_pooled():
     page = run_sampler("Many regions")
     exact, samples = regional_posterior(page["cases"], page["sizes"]), page["samples"] | dict(spread=page["spread"])
@@ -114,6 +116,7 @@ def test_regions_are_partly_pooled():
     assert np.mean(samples["beta"][:, 1]) < unpooled - 4 * std / np.sqrt(100)
 
 
+@pytest.mark.slow
 def test_the_log_density_in_a_blackjax_loop(quick_compile):
     page = run_sampler("BlackJAX")
     assert not page["divergent"].any()
@@ -122,6 +125,7 @@ def test_the_log_density_in_a_blackjax_loop(quick_compile):
         assert_posterior(np.ravel(page["samples"][name]), *exact, effective=1000)
 
 
+@pytest.mark.slow
 def test_the_model_in_a_numpyro_program(quick_compile):
     numpyro = pytest.importorskip("numpyro")
     page = run_sampler("NumPyro")

@@ -35,6 +35,7 @@ def infectious(mobility):
     return ss.Sim(disease, mobility, stratify=PLACES, stop=80).run().results.I.by("place").values
 
 
+@pytest.mark.slow
 def test_every_way_to_give_commuting_is_the_same_lagrangian_model(tmp_path):
     labelled = pd.DataFrame(SHARES, list("abc"), list("abc")).loc[list("cab"), list("bca")]
     (path := tmp_path / "commuters.csv").write_text(
@@ -67,6 +68,7 @@ def test_sparse_coupling_holds_nothing_as_large_as_the_square_of_the_places():
     assert f"{count}x{count}" not in jax.jit(sim.model).lower().as_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "tau", "gillespie", "abm"])
 def test_migrants_follow_the_markov_chain_of_their_rates(solver):
     rates, start = 0.2 * SHARES, np.array([6000.0, 0, 1000])
@@ -104,6 +106,7 @@ def test_a_register_that_moves_too_many_is_refused_before_or_during_the_run():
         ss.Sim([ss.SIR(), ss.death(rate=0.01)], moves, stratify=PLACES).run()
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.lists(st.floats(0, 2), min_size=9, max_size=9), st.floats(0, 1), st.integers(0, 99))
 def test_people_are_conserved_through_every_kind_of_move(rates, coverage, key):
@@ -141,6 +144,7 @@ def test_people_take_a_level_as_they_come_to_meet_who():
     assert people[-1, 1] / people[-1, 1].sum() == pytest.approx([0.9, 0.1, 0], abs=0.005)
 
 
+@pytest.mark.slow
 def test_a_binned_trait_keeps_its_variation():
     """With gamma susceptibility of shape k, the share that escapes is its Laplace transform at R0 * z."""
     disease = ss.SIR(beta=0.3, rel_sus=ss.gamma(mean=1, shape=2), init_prev=1e-6)
@@ -214,6 +218,7 @@ def test_commuters_are_shares_unless_people_or_the_title_of_their_column_says():
         ss.geo.Mobility(ends | {"people": [20, 5]}, kind="migrate")
 
 
+@pytest.mark.slow
 def test_a_large_dense_coupling_has_the_gradient_of_finite_differences():
     x, y = np.random.default_rng(0).uniform(size=(2, 120))
     disease = ss.SIR(init_n=ss.by(place=np.eye(120)[0] * 50))

@@ -38,6 +38,7 @@ def campaign():
     return ss.vaccinate(ss.Vaccine(EFFICACY), when=[DAY], coverage=ss.by(age=COVERAGE))
 
 
+@pytest.mark.slow
 def test_a_projection_is_plotted_in_the_datas_groups_though_a_vaccine_adds_more(fit, campaign):
     projection = fit.project(stop=42, interventions=campaign)
     *compared, extra = projection.plot("I", by="vaccine").axes

@@ -51,6 +51,7 @@ def build(members, options):
     return declare(members, options).model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm"])
 def test_people_are_conserved_nothing_is_negative_and_saving_changes_nothing(solver, tmp_path):
     @seed(solver)
@@ -76,6 +77,7 @@ def test_people_are_conserved_nothing_is_negative_and_saving_changes_nothing(sol
     holds()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "abm"])
 def test_a_loop_of_sims_compiles_once_and_keeps_nothing(solver, compilations):
     def run(seeds):
@@ -90,6 +92,7 @@ def test_a_loop_of_sims_compiles_once_and_keeps_nothing(solver, compilations):
     assert later[:2] == settled[:2] and later[2] - settled[2] < 30
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(models(), st.randoms())
 def test_the_order_of_declaration_does_not_matter(model, random):
@@ -102,6 +105,7 @@ def test_the_order_of_declaration_does_not_matter(model, random):
         np.testing.assert_allclose(first[name], second[name], atol=1e-7 * float(first["S"][0]))
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(models())
 def test_forward_and_reverse_derivatives_agree(model):

@@ -47,6 +47,7 @@ def chain_expectation():
     return jax.jit(lambda start: jax.lax.map(lambda key: jax.value_and_grad(mean)(0.4, start, key), KEYS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("people", "seeds", "mean", "slope"), CHAINS)
 def test_expectation_has_the_exact_derivative(chain_expectation, people, seeds, mean, slope):
     means, slopes = chain_expectation(dict(total_pop=float(people), init_n=float(seeds)))
@@ -70,6 +71,7 @@ def test_the_pathwise_gradient_is_close_or_refused():
         slopes(0.4, 100.0, 10.0, keys).block_until_ready()
 
 
+@pytest.mark.slow
 def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing():
     def slope(sim, name="beta", key=0):
         return jax.grad(lambda x: sim.model({name: x}, key)["infection"].values.sum())(sim.model.pars[f"sis.{name}"])
@@ -88,6 +90,7 @@ def test_the_guard_sees_small_places_small_endemics_and_infection_from_nothing()
         slope(endemic, key=many.rand_keys[many.results.argmin()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(64), "tau"])
 def test_at_large_counts_the_pathwise_gradient_is_the_odes(solver):
     """By every parameter at once, which is reverse mode; and by one, which is forward."""
@@ -126,6 +129,7 @@ def test_gillespie_has_the_exact_derivative_of_a_small_sirs_law():
         jax.grad(lambda beta: ever_infected(model({"beta": beta})))(0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "binomial", "tau", "gillespie"])
 def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
     """With this many people the mean is the ODE's, so its gradient is too."""
@@ -161,6 +165,7 @@ def test_expectation_differentiates_mixing_branches_stages_and_outcomes(solver):
         assert error.max() < 0.2 * abs(slope).max(), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.optimised
 def test_expectation_differentiates_noise_and_a_whole_series(solver):
@@ -195,6 +200,7 @@ def test_second_derivatives_are_right_or_refused():
         jax.hessian(none_left(sim.new(solver="gillespie").model))(0.3, KEYS[0])
 
 
+@pytest.mark.slow
 def test_causality_leaves_out_the_draws_that_come_after():
     short, long = (sir(WHOLE, stop) for stop in (3, 60))
     slopes = [
@@ -204,6 +210,7 @@ def test_causality_leaves_out_the_draws_that_come_after():
     np.testing.assert_allclose(*slopes, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_value_is_the_mean_of_the_same_runs():
     sim = ss.Sim(ss.SIR(), total_pop=300, stop=20, solver=WHOLE, rand_seed=4)
     mean = ss.expectation(sim.model, lambda r: dict(I=r["I"], root=jnp.sqrt(r["R"].values).sum()), n_runs=7)
@@ -244,6 +251,7 @@ def test_a_draws_pathwise_derivative_is_that_of_its_mean_and_spread():
     assert exact.is_within(slopes, np.diff(second)[0] / 2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [WHOLE, "gillespie"])
 def test_a_gradient_outside_jit_and_vmap_is_the_same(solver):
     model = sir(solver, stop=5)
@@ -256,6 +264,7 @@ def test_a_gradient_outside_jit_and_vmap_is_the_same(solver):
     np.testing.assert_allclose(outside, jax.jit(jax.vmap(jax.grad(mean), (None, 0)))(0.4, KEYS[:3]).sum(), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_branch_of_no_share_has_its_gradient():
     A, B, C, D = ss.states("A B C D")
     share = ss.par(0.0, name="share")
@@ -267,6 +276,7 @@ def test_a_branch_of_no_share_has_its_gradient():
     assert found == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_contact_that_is_zero_has_no_gradient():
     places = dict(stratify=dict(place=dict(a=0.5, b=0.5)), networks=ss.contacts(place=np.eye(2)), stop=20, solver=WHOLE)
     both, one = (ss.Sim(ss.SIR(init_n=ss.by(place=[500, x])), **places).model for x in (500, 0))

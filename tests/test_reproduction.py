@@ -11,6 +11,7 @@ import starsim_jax as ss
 S, E, I, A, R, V = ss.states("S E I A R V")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "members, expected",
     [
@@ -88,6 +89,7 @@ def test_the_uk_contact_matrix(shared_data):
     assert sim.new(networks=parts).model.R0() == pytest.approx(seir.R0(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_declared_R0_scales_transmission_and_has_a_gradient():
     matrix, groups = np.array([[5.0, 1], [1, 2]]), dict(age={0: 5e3, 20: 5e3})
     model = ss.Sim(ss.SIR(R0=2.5), networks=ss.contacts(matrix), stratify=groups, stop=30).model

@@ -63,6 +63,7 @@ def test_a_reservoir_stays_a_real_number_however_large_or_fast(solver):
     assert (results.S.values == 93).all()
 
 
+@pytest.mark.slow
 def test_library_models_keep_their_background_beside_any_starting_values():
     def start(disease, *states):
         results = ss.Sim(disease, total_pop=1000, stop=1).run().results

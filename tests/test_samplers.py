@@ -87,6 +87,7 @@ def test_gamma_draws_fit_and_match_the_portable_ones(shape):
     assert np.isclose(values, others, rtol=1e-9, atol=1e-300).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_a_draw_is_the_exact_quantile_far_into_both_tails(quantiles):
     rng = np.random.default_rng(0)
     p = np.where(rng.random(60_000) < 0.5, rng.random(60_000), 10 ** rng.uniform(-9, 0, 60_000))

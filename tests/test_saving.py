@@ -74,6 +74,7 @@ def rewritten(path, change=None, **members):
     return path
 
 
+@pytest.mark.slow
 def test_every_kind_of_declaration_comes_back_from_today_and_from_version_1(again):
     declared = models.declared()
     with pytest.warns(UserWarning, match="from an earlier starsim-jax"):
@@ -201,6 +202,7 @@ def test_a_fit_comes_back_with_its_table_and_its_sim(again, fit):
     assert_same_results(loaded.sim.results, fit.sim.results)
 
 
+@pytest.mark.slow
 def test_chains_go_on_from_a_file_as_they_would_have(again):
     with pytest.warns(ss.FitWarning):
         fit = models.school().fit(likelihood=ss.poisson(), method="nuts", chains=2, warmup=20, draws=10)

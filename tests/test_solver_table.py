@@ -100,6 +100,7 @@ def test_each_row_has_an_example():
     assert list(table_under("solvers.md", "Features by solver")) == list(EXAMPLES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", EXAMPLES)
 def test_the_row_says_what_each_solver_does(feature):
     arguments = dict(modules=sir(), total_pop=100, stop=10) | EXAMPLES[feature]()

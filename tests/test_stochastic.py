@@ -47,6 +47,7 @@ def test_gillespie_passes_the_discrete_stochastic_test_suite(shared_data, case, 
     assert (abs(np.sqrt(count / 2) * (((values - mean) ** 2).mean(0) / sd**2 - 1)) > 5).sum() <= 2
 
 
+@pytest.mark.slow
 @each_solver
 def test_a_small_sir_has_its_exact_final_sizes(solver):
     sim = ss.Sim(sir(init_n=2), total_pop=30, stop=400, dt=100, solver=solver)
@@ -65,6 +66,7 @@ def test_the_chain_binomial_has_its_exact_law(solver, recovery):
     )
 
 
+@pytest.mark.slow
 @each_solver
 def test_a_single_seed_dies_out_early_with_the_chance_one_over_R0(solver):
     sim = ss.Sim(sir(init_n=1), total_pop=1e6, stop=35, dt=5, solver=solver)
@@ -72,6 +74,7 @@ def test_a_single_seed_dies_out_early_with_the_chance_one_over_R0(solver):
     assert low < 0.5 < high and high - low < 0.04
 
 
+@pytest.mark.slow
 @each_solver
 @pytest.mark.parametrize("model", [ss.SIR, ss.SIS, ss.SEIR])
 def test_library_models_agree_with_the_ode(model, solver):
@@ -112,6 +115,7 @@ def everything(**options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "tolerance"),
     [(ss.solvers.binomial(20), 0.03), ("binomial", 0.015), ("tau", 0.015), ("gillespie", 0.015)],
@@ -189,6 +193,7 @@ def test_noise_under_the_ode_is_refused_or_noted():
         ss.Sim(sir(shown=ss.noise(0.1) * ss.seasonal(1, 0.1)), solver="tau").run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [ss.solvers.binomial(8), "binomial", "tau", "gillespie"])
 def test_functions_of_the_counts_run_under_every_solver(solver):
     def sim(behaviour, **options):
@@ -205,6 +210,7 @@ def test_functions_of_the_counts_run_under_every_solver(solver):
         assert any("held" in note for note in found.notes) == is_held or solver != "gillespie"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["tau", "gillespie"])
 def test_places_that_affect_each_other_and_diseases_that_share_people(solver):
     S, I, R = ss.states("S I R")
@@ -247,6 +253,7 @@ def test_a_delayed_outcome_reports_each_event_once(solver):
     np.testing.assert_allclose(results["late"].values.sum(1), results["move"].values.sum(1), atol=1e-9)
 
 
+@pytest.mark.slow
 @each_solver
 def test_a_key_gives_the_same_run_however_it_is_made(solver, monkeypatch):
     sim = everything(solver=solver, total_pop=2000, stop=8, rand_seed=5)
@@ -265,6 +272,7 @@ def test_a_key_gives_the_same_run_however_it_is_made(solver, monkeypatch):
     np.testing.assert_array_equal(pieces, alone[1:])
 
 
+@pytest.mark.slow
 @each_solver
 def test_draws_do_not_depend_on_declaration_order_or_on_other_diseases(solver):
     S, I, R, D = ss.states("S I R D")
@@ -289,6 +297,7 @@ def test_scenarios_are_the_same_until_they_differ(solver):
     assert cut[30] < 0.7 * base[30]
 
 
+@pytest.mark.slow
 @each_solver
 @given(
     st.lists(st.floats(0, 50), min_size=3, max_size=3).filter(lambda sizes: max(sizes) > 1),
@@ -323,6 +332,7 @@ def test_rounding_keeps_the_population_and_the_seeds():
     assert "0.2 infected people, who are rounded to 1" in ss.Sim(ss.SIR(init_prev=2e-5), solver=WHOLE).init().notes[0]
 
 
+@pytest.mark.slow
 @each_solver
 def test_bad_rates_give_no_numbers(solver):
     model = ss.Sim(ss.SIR(), total_pop=1000, stop=10, solver=solver).model
@@ -419,6 +429,7 @@ def test_rounding_favours_no_level():
     assert (seeds.sum(1) == 1).all() and abs(seeds.sum(0) - 100).max() < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "binomial", "gillespie", "abm", "joint"])
 def test_those_who_stay_after_a_dwell_time_keep_their_branch_and_their_other_clocks(solver):
     """Nobody ever leaves by `again`, so its branch lasts until the clock that it races."""
@@ -454,6 +465,7 @@ def test_a_value_in_time_is_read_at_the_middle_of_each_substep_or_quarter(solver
     assert results["A"].values[-1] / 1e6 == pytest.approx(np.exp(-hazard), abs=0.002)
 
 
+@pytest.mark.slow
 @each_solver
 @pytest.mark.parametrize("dt", [7, 70])
 def test_jumps_are_landed_on_and_smooth_values_followed_at_any_step(solver, dt):
@@ -473,6 +485,7 @@ def test_jumps_are_landed_on_and_smooth_values_followed_at_any_step(solver, dt):
     assert results["pulse"].values.sum() == 3e5 - results["A"].values[-1]
 
 
+@pytest.mark.slow
 def test_births_on_a_schedule_are_poisson():
     sim = ss.Sim([sir(), ss.birth(n=6, when=[2])], total_pop=10, stop=4, solver="gillespie")
     births = runs(sim, 2000, keep="births")["births"].values

@@ -23,6 +23,7 @@ def household_fit():
     return sim.fit(likelihood=likelihood, method="pmcmc", draws=2500)
 
 
+@pytest.mark.slow
 def test_pmcmc_matches_quadrature(household_fit):
     (x, x_weights), (y, y_weights) = np.polynomial.legendre.leggauss(20), np.polynomial.legendre.leggauss(10)
     betas, gammas = np.meshgrid(2 + 2 * x, 0.525 + 0.475 * y, indexing="ij")
@@ -38,6 +39,7 @@ def test_pmcmc_matches_quadrature(household_fit):
     assert abs(household_fit.log_likelihood - exact) < 4 * household_fit.log_likelihood_error
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compile")
 def test_a_posteriors_forecast_follows_the_data_and_only_later_interventions(household_fit):
     free, held = (household_fit.project(stop=20, draws=200, conditioned=each).results for each in (False, True))
@@ -90,6 +92,7 @@ def decay_exactly(rate):
     return stats.binom.logpmf([33, 19, 13, 8], [50, 33, 19, 13], np.exp(-rate)).sum()
 
 
+@pytest.mark.slow
 def test_gradient_steps_a_profile_and_laplace_agree_with_the_exact_likelihood():
     fit = decay().fit(likelihood=ss.exact, method="adam", particles=2000, steps=100)
     best = np.log(115 / 73)
@@ -138,6 +141,7 @@ def test_a_fit_names_the_observation_that_nothing_explains(method):
         decay([33, 19, 21, 8]).fit(likelihood=ss.exact, method=method, particles=500)
 
 
+@pytest.mark.slow
 def test_pmcmc_ranks_are_uniform():
     sim = decay(total_pop=20, counts=(1, 1, 1), pars=dict(rate=ss.par(0.5, prior=ss.gamma(mean=0.5, std=0.25))))
     settings = dict(chains=1, warmup=60, draws=120, particles=30)

@@ -9,6 +9,7 @@ import starsim_jax as ss
 BETA = np.array([0.3, 0.45])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["ode", "gillespie"])
 def test_independent_strains_each_equal_their_run_alone(solver):
     strains = ss.Strains("a b", shared=[], fractions=dict(a=0.75, b=0.25))
@@ -134,6 +135,7 @@ def test_agents_with_any_strain_are_counted():
     assert 500 <= ss.Sim(disease, networks=network, n_agents=1000, stop=40).run().results["sir.R"].values[-1] <= 520
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "network"), [("gillespie", None), ("abm", None), ("abm", ss.StaticNet())])
 def test_a_vaccines_efficacy_by_strain_multiplies_each_strains_force_of_infection(solver, network):
     disease = ss.SEIR(beta=0.1 if network else 1, dur_exp=1e9, dur_inf=1e9, strains="a b", init_prev=0.02)

@@ -64,6 +64,7 @@ def test_each_index_case_gives_a_contact_its_own_chance_however_many_ties_they_h
     assert reached == pytest.approx(5000 * (1 - 0.7**3), abs=4 * 34)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [ss.StaticNet(n_contacts=10), ss.RandomNet(10)], ids=lambda network: network.name)
 def test_no_tracing_is_a_coverage_of_zero_and_tracing_helps(network):
     disease = ss.library.Outbreak()

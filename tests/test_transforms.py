@@ -47,6 +47,7 @@ def assert_gradients(function, x, rtol):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["beta", "dur", "rate", "init_n", "contacts", "p", "delay", "delay_std", "total_pop"])
 def test_gradient_in_each_kind_of_value(name):
     model = rich_sim().model
@@ -54,6 +55,7 @@ def test_gradient_in_each_kind_of_value(name):
     assert_gradients(lambda x: score(model({name: x})), start, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dt", [1, 7])
 def test_the_adjoint_and_forward_mode_at_ordinary_and_extreme_values(dt):
     model = ss.Sim(ss.SEIR(), stop=70, dt=dt).model
@@ -94,6 +96,7 @@ def test_gradient_in_a_date_of_change(when):
     assert jax.grad(final)(model.pars)["sir.lockdown"] == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_gradients_are_finite_with_an_empty_group():
     model = rich_sim(sizes=(2e4, 0, 2e4)).model
     gradient = eqx.filter_grad(lambda each: score(each()))(model)
@@ -114,6 +117,7 @@ def test_gradients_are_finite_with_nobody_infected():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["beta", "dur_inf"], ["beta", "dur_exp", "dur_inf", "init_prev"]], ids=len)
 def test_hessian(names):
     model = ss.Sim(ss.SEIR(), stop=40).model
@@ -132,6 +136,7 @@ def test_hessian(names):
             jax.jacrev(gradient)(x)
 
 
+@pytest.mark.slow
 def test_grad_and_vmap_in_either_order():
     model = rich_sim().model
     matrices = CONTACTS * np.array([0.8, 1, 1.3])[:, None, None]
@@ -146,6 +151,7 @@ def test_grad_and_vmap_in_either_order():
     assert inner[1][2] == pytest.approx(central_difference(lambda r: one(matrices[2], r), 0.2), rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [dict(integrator="rk4", substeps=2), dict(integrator="tsit5")], ids=str)
 def test_gradients_of_the_other_integrators(options):
     def gradient(solver, pars):
@@ -156,6 +162,7 @@ def test_gradients_of_the_other_integrators(options):
         assert gradient(ss.solvers.ode(**options), pars) == pytest.approx(gradient("ode", pars), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_long_runs_are_checkpointed_and_give_the_same_gradient(monkeypatch):
     model = ss.Sim(ss.SEIR(dur_exp=ss.erlang(40, 5)), stop=2030, dt=0.5).model
 
@@ -171,6 +178,7 @@ def test_long_runs_are_checkpointed_and_give_the_same_gradient(monkeypatch):
     assert chunked_bytes < plain_bytes / 3
 
 
+@pytest.mark.slow
 def test_building_the_sim_inside_transformed_functions():
     def peak(x):
         disease = ss.Disease(
@@ -236,6 +244,7 @@ def test_functions_that_differ_only_in_their_derivative_are_told_apart():
     assert slope(2.0) == pytest.approx(2 * slope(1.0))
 
 
+@pytest.mark.slow
 def test_continuous_library_functions_have_a_gradient():
     beta = ss.apply(lambda x: 0.3 * (1 + jax.nn.elu(-x)) * jnp.interp(x, np.array([0, 1]), np.array([1, 0.5])), I.frac)
     model = ss.Sim(ss.Disease(S >> I @ beta * I, I >> R @ 0.1, init_n=100), stop=20).model
@@ -253,6 +262,7 @@ def test_the_model_itself_can_be_jitted():
     np.testing.assert_allclose(jax.jit(model)({"beta": 1.0})["I"], model({"beta": 1.0})["I"], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_stiff_integrator_has_gradients_where_its_trial_steps_diverge():
     def slope(solver):
         model = ss.Sim(ss.SIR(dur_inf=2, init_n=1), stop=14, solver=solver).model
@@ -293,6 +303,7 @@ def test_tree_at_and_with_pars_make_the_same_model():
     assert model.pars["sir.beta"] == 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pieces", [[60], [7, 53], [1] * 60], ids=len)
 def test_advancing_in_pieces_is_the_whole_run(pieces):
     model = rich_sim().model
@@ -306,6 +317,7 @@ def test_advancing_in_pieces_is_the_whole_run(pieces):
     assert parts[-1].t[-1] == 60 and not model.advance(state, pieces[-1])[1].ok
 
 
+@pytest.mark.slow
 def test_gradient_through_a_scan_of_advance():
     model = ss.Sim(ss.SIR(), stop=28).model
 
@@ -331,6 +343,7 @@ def test_sim_gradient():
     np.testing.assert_allclose([by_name["dur_inf"][20], by_function["dur_inf"]], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "disease, name",
     [
@@ -355,6 +368,7 @@ def test_a_gradient_that_would_be_a_silent_zero_raises(disease, name):
         jax.grad(lambda x: model({name: x}).sir.I.values[-1])(model.pars[f"sir.{name}"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [(9, 9), (70, 70)], ids=str)
 def test_models_too_large_for_one_kernel_still_run(groups):
     """Matrix products and long sums are what XLA cannot put in one kernel."""
@@ -373,6 +387,7 @@ def run_script(script, **environment):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_gradients_under_sharding():
     script = """
 import jax, numpy as np, starsim_jax as ss
@@ -389,6 +404,7 @@ for names in (["beta"], ["beta", "dur_exp", "dur_inf", "init_prev"]):
     run_script(script, XLA_FLAGS="--xla_force_host_platform_device_count=4")
 
 
+@pytest.mark.slow
 def test_float32_when_the_user_asks_for_it():
     script = """
 import jax, starsim_jax as ss
