@@ -109,3 +109,36 @@ def test_a_child_follows_its_mother_from_the_moment_that_she_changes():
     children = ss.Disease(A >> B @ 20 * ss.mother(I), name="children")
     results = ss.Sim([mothers, children], n_agents=2000, dt=2, stop=2, solver="abm").run().results
     assert 0.85 * results.mothers.I[-1] < results.children.B[-1] <= results.mothers.I[-1] > 200
+
+
+def test_those_who_enter_an_empty_place_transmit_there_at_once():
+    """Too few move to set off a recount. Half of them are infectious, and only those in the camp can be infected."""
+    disease = ss.Disease(S >> R @ 1.0 * I, R >> I @ 0.0, init=dict(I=0.5), rel_sus=ss.by(place=[0, 1]))
+    moving = ss.transfer(dict(place=("city", "camp")), rate=0.002 / 7)
+    sim = ss.Sim([disease, moving], stratify=dict(place=dict(city=200_000, camp=0)), dt=7, stop=7, solver="abm")
+    expected = 200 * (1 + np.expm1(-3.5) / 3.5)
+    assert abs(sim.run().results["R"].values[-1] - expected) < 4 * np.sqrt(expected)
+
+
+@pytest.mark.parametrize("shape", [None, 3])
+def test_progress_cannot_be_read_of_a_stay_that_changes(shape):
+    mean = ss.timeseries([0, 9], [10, 5])
+    stay = ss.Transition(I, R, dur=ss.gamma(mean=mean, shape=shape) if shape else mean)
+    with pytest.raises(ss.CapabilityError, match=r"Read I\.time_in instead"):
+        ss.Sim(ss.Disease(S >> I @ 0.3 * I.progress * I, stay), n_agents=10).init()
+    ss.Sim(ss.Disease(S >> I @ 0.3 * I.time_in * I, stay), n_agents=10).init()
+
+
+@pytest.mark.parametrize("is_dwell", [False, True])
+def test_a_held_function_of_the_counts_fails_a_run_that_is_too_fast_for_it(is_dwell):
+    speed = ss.par(1.0, name="speed")
+    share = ss.apply(lambda x: jnp.interp(x, np.array([0.0, 1.0]), np.array([0.0, 1.0])), I.frac)
+    ending = dict(dur=ss.gamma(mean=32 / speed, shape=2)) if is_dwell else dict(rate=speed / 32)
+    disease = ss.Disease(S >> I @ speed / 16 * share, ss.Transition(I, R, **ending), init=dict(I=0.05))
+    sim = ss.Sim(disease, n_agents=40_000, stop=4, solver="abm")
+    assert sim.model({"speed": 3.0}).ok and not sim.model({"speed": 30.0}).ok
+    if not is_dwell:
+        # A sweep is known beforehand, so it gets finer steps. Runs differ by about 1.5%.
+        found = ss.parallel(sim, pars={"speed": np.array([1.0, 30.0])}).results["R"].values[-1, ..., -1]
+        expected = sim.new(pars={"speed": 30.0}, solver="ode").run().results["R"].values[-1]
+        np.testing.assert_allclose(found, expected, rtol=0.06)

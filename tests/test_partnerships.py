@@ -135,7 +135,37 @@ def test_ties_shorter_than_a_step_keep_their_number():
     for length in (0.2, 1.5):
         np.testing.assert_allclose(sim.model({"dur": length}).partners.values, 0.5, atol=0.025)
     by_tie = ss.modify("si.S_to_I", multiply=0.5, frac=lambda net: 1, network="sexualnet")
-    assert "under 20 steps" in sim.new(interventions=by_tie).init().notes[0] and not sim.notes
+    with pytest.raises(ss.CapabilityError, match=r"under 20 steps.*at most 0\.075"):
+        sim.new(interventions=by_tie).init()
+    whole = sim.new(interventions=by_tie, solver=ss.solvers.abm(step="wholestep")).init()
+    assert any("under 20 steps" in note for note in whole.notes) and not sim.notes
+    assert not any("under 20 steps" in note for note in sim.new(interventions=by_tie, dt=0.05).init().notes)
+
+
+def with_risks(network, **options):
+    disease = ss.Disease(S >> I @ ss.peract(0.1) * I, partners=1.0 * ss.person.n_partners)
+    return ss.Sim(disease, networks=network, stratify=dict(risk=dict(a=0.5, b=0.5)), n_agents=8000, stop=60, **options)
+
+
+def test_lengths_by_group_need_partners_who_are_matched_by_it():
+    lengths = ss.by(risk=[5, 40])
+    for options in ({}, dict(match="risk", assortativity=0.5)):
+        with pytest.raises(ss.CapabilityError, match="a tie has one length"):
+            with_risks(ss.SexualNet(dur=lengths, **options)).init()
+    with pytest.raises(ss.CapabilityError, match="a tie has one length"):
+        with_risks(ss.SexualNet(dur=5 + ss.person.age), people=ss.People()).init()
+    sim = with_risks(ss.SexualNet(dur=lengths, n_contacts=0.5, concurrency=True, match="risk")).run()
+    # Each group has a Poisson number of ties, with a mean of 1,000.
+    np.testing.assert_allclose(sim.results.partners.by("risk").values[-1], 0.5, rtol=4 / np.sqrt(1000))
+
+
+def test_one_partner_who_is_replaced_at_once_needs_lengths_that_differ():
+    fixed = dict(dur=ss.constant(20), acts=1)
+    for network in (ss.DegreeNet(1, **fixed), ss.SexualNet(n_contacts=1, **fixed)):
+        with pytest.raises(ss.CapabilityError, match="Give dur a spread"):
+            with_risks(network).init()
+    for network in (ss.DegreeNet(2, **fixed), ss.SexualNet(n_contacts=0.9, **fixed)):
+        with_risks(network).init()
 
 
 def test_a_change_in_acts_reaches_partnerships_that_have_begun():

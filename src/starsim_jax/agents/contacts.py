@@ -13,7 +13,7 @@ from ..native import generator
 from ..native.machine import as_word, compiled, floats, inlined, ints, leading_zeros, octets, words
 from .formulas import ceiling, has_ceiling, personal, work_out_many
 from .intervals import SLACK, largest_between
-from .layout import AT_ONCE, NONE, PARTNERS, POOL
+from .layout import AT_ONCE, BY_CONTACT, NONE, PARTNERS, POOL
 from .memory import (
     agents_made,
     block_at,
@@ -24,6 +24,7 @@ from .memory import (
     disease_at,
     exit_at,
     group_of,
+    hazard_at,
     is_alive,
     item,
     kept,
@@ -216,6 +217,28 @@ def note_cell(world: Any, contact: Any, agent: int) -> None:
     if homes[agent] != NONE and is_alive(world, agent) and homes[agent] != _cell_of(world, contact, agent):
         homes[agent], _roster(world, contact, 2)[header[_MOVERS]] = NONE, agent
         header[_MOVERS] += 1
+
+
+@compiled
+def _had_no_agents(world: Any, group: int) -> bool:
+    hazards = plan_of(world).hazards
+    for i in range(size_of(world, hazards)):
+        hazard = hazard_at(world, item(world, hazards, i))
+        if hazard.kind >= BY_CONTACT and contagion_at(world, hazard.cause).kind == POOL:
+            contagion = contagion_at(world, hazard.cause)
+            cell = item(world, contact_at(world, contagion.contact).cell_of, group)
+            if not contagion.spawns and not _row(world, link_at(world, hazard.link), _AGENTS)[cell]:
+                return True
+    return False
+
+
+@inlined
+def is_uncounted(world: Any, contact: Any, agent: int) -> bool:
+    """Whether an agent is in a cell that was empty when it was last counted."""
+    group = group_of(world, agent)
+    if contact.people == NONE and cell_sums(world, contact, 0)[item(world, contact.cell_of, group)] > 0:
+        return False
+    return is_alive(world, agent) and _had_no_agents(world, group)
 
 
 @compiled

@@ -13,7 +13,15 @@ from ..native.machine import as_word, called, compiled, floats, inlined, ints, i
 from . import layout
 from .attending import attend, note_change, watch_everyone
 from .births import give_birth
-from .contacts import allow_for_agent, bound_susceptibility, infected_by, is_target, note_cell, tie_weight
+from .contacts import (
+    allow_for_agent,
+    bound_susceptibility,
+    infected_by,
+    is_target,
+    is_uncounted,
+    note_cell,
+    tie_weight,
+)
 from .families import touch_children
 from .foresight import CACHED, look_ahead
 from .formulas import personal
@@ -133,7 +141,11 @@ def _rewind(world: Any, agent: int, old_group: int) -> None:
     for i in range(size_of(world, plan.unbounded)):
         allow_for_agent(world, contagion_at(world, item(world, plan.unbounded, i)), agent)
     for i in range(size_of(world, plan.pools) if plan.is_open else 0):
-        note_cell(world, contact_at(world, item(world, plan.pools, i)), agent)
+        contact = contact_at(world, item(world, plan.pools, i))
+        note_cell(world, contact, agent)
+        if is_uncounted(world, contact, agent):
+            # Nobody there can meet anyone until they are counted, so this stands for a whole turnover.
+            world.counted = -agents_made(world)
     has_turned = (world.changes + agents_made(world) - world.counted) * _TURNOVER > agents_made(world)
     if (
         (has_turned and size_of(world, plan.pools))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import CapabilityError, refuse
+from ...model import families
 from ...model.partnerships import Lasting, MaternalNet, Partnerships
 from .. import agent_plan
 from ..building.mothers import maternal_tie
@@ -17,6 +18,7 @@ from ..nodes import ONE, Node, Varies, operation, static
 from ..own import is_personal
 from ..plan_parts import factor_of
 
+# Where partners change only between steps, a tie's mean length must be this many of them.
 _FEWEST_STEPS = 20
 
 
@@ -32,6 +34,62 @@ def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
             f"and not with net_beta(). Modify the network instead: ss.modify({network.name!r}, multiply=, who=)."
         )
     return (replace(law, scale=ONE), law.scale) if is_changing[0] else (law, ONE)
+
+
+def _refuse_unmatched_lengths(compiler: Compiler, network: Partnerships, partners: Partnering, match: Node) -> None:
+    """A tie has one length, so people have their own mean number of partners only if they meet those who share it."""
+    groups, matched = compiler.context.groups, compiler.context.number(partners.matched)
+    is_matched = matched is None or matched.min() >= 1
+    if is_matched and is_personal(match) and partners.axis is None:
+        return
+    alike = [axis for axis, size in enumerate(match.shape) if size > 1] if partners.axis is None else [partners.axis]
+    differing = [axis for axis in groups.within_place if partners.mean.shape[axis : axis + 1] > (1,)]
+    if any(not is_matched or axis not in alike for axis in differing) or (
+        is_personal(partners.mean) and not is_matched
+    ):
+        refuse(
+            CapabilityError(
+                f"dur of {network.name} differs between people who can be partners, but a tie has one length, so they "
+                "would not have their n_contacts. Give match= what it differs by, with no assortativity= below 1; or "
+                "give each kind of partnership a network of its own, with one dur."
+            )
+        )
+
+
+def _refuse_lockstep(compiler: Compiler, network: Partnerships, partners: Partnering, number: Node) -> None:
+    """With one place each, always filled for one length, people only ever meet those whose ties end with their own."""
+    context, timeline = compiler.context, compiler.context.timeline
+    if partners.duration.family is not families.Constant or network.most not in (None, 1):
+        return
+    wanted, length = None if is_personal(number) else context.number(number), context.number(partners.mean)
+    if wanted is None or length is None or length.min() >= timeline.steps * timeline.dt:
+        return
+    if 0 < wanted.max() <= 1 if network.most is None else wanted[wanted > 0].min(initial=1) == wanted.max() == 1:
+        refuse(
+            CapabilityError(
+                f"In {network.name}, people replace their one partner at once, after a constant dur, so they could "
+                "meet only those whose ties end at the same instant. Give dur a spread, as in ss.gamma(mean=, "
+                "shape=20), or use ss.SexualNet with n_contacts below 1."
+            )
+        )
+
+
+def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: Partnering, is_exact: bool) -> None:
+    """Code gives each tie its chance for a whole step, so partners then change only between steps."""
+    context, shortest = compiler.context, compiler.context.number(partners.mean)
+    own = context.modified.get(network, ())
+    is_scripted = network.has_own_beta or any(
+        x.frac_by_tie and (network.name in x.networks or any(x is y for y in own)) for x in context.scenario.modifiers
+    )
+    if not is_scripted or shortest is None or shortest.min() >= _FEWEST_STEPS * context.timeline.dt * (1 - 1e-6):
+        return
+    problem = (
+        f"ties of {network.name} last under {_FEWEST_STEPS} steps, but your code gives each its chance for a whole "
+        f"step, so partners change only between steps; use a dt of at most {shortest.min() / _FEWEST_STEPS:g}"
+    )
+    if is_exact:
+        refuse(CapabilityError(f"The {problem}, or solver=ss.solvers.abm(step='wholestep') to take steps as written."))
+    context.remarks.caution(f"the {problem}")
 
 
 def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> tuple[agent_plan.Lasting, Node]:
@@ -64,13 +122,11 @@ def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> 
         problem = f"n_contacts of {network.name} has a mean of {typical.max():g}, but people can have {network.most:g}"
         refuse(ValueError(f"{problem} at a time. Raise concurrency=."))
     each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
-    shortest = context.number(partners.mean)
-    is_scripted = network.has_own_beta or any(x.frac_by_tie for x in context.scenario.modifiers)
-    if is_scripted and shortest is not None and shortest.min() < _FEWEST_STEPS * context.timeline.dt:
-        context.remarks.caution(
-            f"the ties of {network.name} last under {_FEWEST_STEPS} steps, but your code gives each its chance for a "
-            "whole step, so partners change only between steps; use a smaller dt"
-        )
+    is_exact = any(context.scenario.step_of(each) != "wholestep" for each in context.scenario.diseases)
+    _refuse_unmatched_lengths(compiler, network, partners, match)
+    if is_exact:
+        _refuse_lockstep(compiler, network, partners, number.given())
+    _check_scripted_steps(compiler, network, partners, is_exact)
     drawn, changing = _acts(acts, network)
     found = agent_plan.Lasting(
         partners_column(network.name),

@@ -12,7 +12,6 @@ from ...model.analyzers import Uids
 from ...model.expressions import Expr, linear_terms
 from ...model.networks import StaticNet
 from ...model.transitions import State, States
-from ...model.units import DAYS_IN
 from ..agent_plan import AGAIN, GONE, SAME, AgentPlan, Contagion, End, Exit, Factor, Source
 from ..building.births import Delivering, brood_of
 from ..building.flows import FlowBuilder
@@ -34,11 +33,9 @@ from ..own import NOW, has_no_mean, is_personal, read_now
 from ..plan_parts import end_of, factor_of, product_of
 from ..program import EVERYONE, Course, nodes_in
 from ..survey.slots import Slot, transitions_of
+from .held_counts import hold_briefly
 from .keeping import keeping_of
 from .route_plans import plan_routes
-
-# How long a function of the counts is held: at most these days, and a part of an infectious stay.
-_HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
 
 
 def plan_agents(
@@ -70,8 +67,7 @@ def plan_agents(
     if spelled := functions_spelled_out(_held_functions((*exits, *routes))):
         exits, routes = [substituted(each, spelled) for each in exits], substituted(routes, spelled)
     if _held_functions((*exits, *routes, *(flows.flows[index] for index in life))):
-        context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
-        context.inner.follows(_HELD_IN_A_STAY)
+        hold_briefly(flows, courses)
     broods = tuple(brood_of(flows, each) for each in births)
     orders = tuple(orders_of(context, course) for course in range(len(courses)) if scenario.code)
     return AgentPlan(
@@ -249,14 +245,18 @@ class _Planner:
     def _changing_mean(self, variant: Variant) -> Node | None:
         """The mean of a dwell time that is not exponential, if it must be followed as it changes.
 
-        One that reads an age, a clock or an attribute is that of the moment of entry, as is one whose progress is read.
+        One that reads an age, a clock or an attribute is that of the moment of entry.
         """
+        compiler, context = variant.compiler, self.context
+        if compiler.slot in context.memoryless or (compiler.course, variant.source) in context.progressing:
+            return None
+        return self._mean_if_changing(variant)
+
+    def _mean_if_changing(self, variant: Variant) -> Node | None:
         compiler, context = variant.compiler, self.context
         if (
             variant.dwell is None
-            or compiler.slot in context.memoryless
             or context.scenario.step_of(compiler.disease) == "wholestep"
-            or (compiler.course, variant.source) in context.progressing
             or not self._can_change(variant, [*nodes_in(length_law(compiler, variant.dwell, variant.stages))])
         ):
             return None
@@ -278,6 +278,14 @@ class _Planner:
             law = replace(law, scale=law.scale * operation("where", share, ONE - share + half, ONE))
         if (compiler.course, variant.source) in self.context.progressing and not self._can_change(variant, [who]):
             can_change = False
+            if self._mean_if_changing(variant) is not None:
+                name = compiler.disease.states[variant.source or 0].name
+                refuse(
+                    CapabilityError(
+                        f"The {compiler.slot} changes while it runs, but {name}.progress needs a length that is fixed "
+                        f"on entry. Read {name}.time_in instead, or split {name} into states that follow each other."
+                    )
+                )
         is_rate = can_change or variant.extra is not ZERO or any(end.state == SAME for end in plain.ends)
         is_rate = is_rate or any(self._changing_mean(each) is not None for each in self._rivals(variant))
         if is_rate and compiler.slot in self.context.memoryless:

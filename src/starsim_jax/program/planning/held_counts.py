@@ -1,0 +1,53 @@
+"""How long agents hold a function of the counts that their kernel cannot work out."""
+
+import math
+from collections.abc import Iterator
+
+from ...errors import use_of_earlier_work
+from ...model.units import DAYS_IN
+from ..building.flows import FlowBuilder
+from ..nodes import ONE, Node, Varies, static
+from ..own import is_personal
+from ..program import EVERYONE, Check, Course
+
+# It is held for at most these days, and this part of the declared infectious stay.
+_HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
+# Other values of the parameters may make that stay this many times shorter; or this many, if they have bounds.
+_LEEWAY, _MOST_BOUNDED = 4, 256
+
+
+def _exit_rates(flows: FlowBuilder, courses: tuple[Course, ...]) -> Iterator[Node]:
+    """One over the mean of each way out of an infectious state."""
+    for flow in flows.flows:
+        is_exit = flow.timing == "hazard" and flow.clock is None and flow.dest != EVERYONE
+        if is_exit and flow.source in courses[flow.course].infectious:
+            yield flow.rate
+    for course in courses:
+        for clock in (x for block in course.blocks if block.state in course.infectious for x in block.clocks):
+            yield ONE / clock.conveyor.mean if clock.conveyor else clock.pace / static(float(clock.stages))
+
+
+def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
+    """Ask for short inner steps, and fail any run whose parameters make an infectious stay too short for them."""
+    context = flows.context
+    context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
+    context.inner.follows(_HELD_IN_A_STAY)
+    if not context.inner.is_allowed or use_of_earlier_work():
+        return
+    fewest = _HELD_IN_A_STAY / _LEEWAY
+    for rate in _exit_rates(flows, courses):
+        if rate.varies > Varies.NEVER or is_personal(rate) or (declared := context.number(rate)) is None:
+            continue
+        usual = float(declared.max())
+        if not (declared.min() >= 0 and usual < math.inf):
+            continue
+        fastest = max((float(each.max()) for each in context.at_bounds(rate)), default=usual)
+        if usual < fastest <= _MOST_BOUNDED * usual:
+            context.inner.at_most(1 / (fewest * fastest))
+        problem = (
+            "People leave an infectious state at the rate {}, too fast for the steps in which this model's agents "
+            "follow a function of the counts. Declare such a value, with sim.new(pars=...), or give it bounds."
+        )
+        check = Check(rate, 0.0, 1.001 * max(1 / (fewest * context.timeline.dt), _LEEWAY * usual), problem)
+        context.require(check.value, check.problem, check.low, check.high)
+        context.inner.limits.append(check)
