@@ -101,7 +101,12 @@ def test_a_capacity_on_an_event_is_filled_at_its_own_pace(solver):
     disease = ss.Disease(S >> E @ 0.02, onset=ss.Transition(E, I, dur=ss.erlang(2, 0.5)), recovery=I >> R @ 5.0)
     cure = ss.Delivery(I >> R, when=ss.on(disease.onset), capacity=200)
     sim = ss.Sim(disease, interventions=cure, total_pop=20_000, stop=14, dt=7, solver=solver)
-    assert exact.is_within(ss.parallel(sim, n_runs=30).results.reached.values[:, -1], 1400)
+    if solver != "abm":
+        with pytest.raises(ss.CapabilityError, match="only on average"):
+            sim.run()
+        sim = sim.new(solver=ss.solvers.binomial(substeps=1), dt=0.25, stop=14)
+    reached = np.asarray(ss.parallel(sim, n_runs=30).results.reached.values)
+    assert (reached[:, np.asarray(sim.model.program.timeline.points) > 7].sum(1) == 1400).all()
 
 
 def test_a_queue_of_agents_with_room_to_spare_serves_each_at_once():

@@ -1,20 +1,27 @@
-"""A sweep's values are known before it runs, so its conveyors can be built for all of them."""
+"""A sweep's values are known before it runs, so its conveyors and inner steps can be built for all of them."""
 
 from typing import Any
 
 import numpy as np
 
 from ..model.parameters import Par
+from ..model.timeline import ON_POINT
 from ..program.nodes import walk
 from .batching import read_sweep
 
 
 def covering(sim: Any, pars: Any) -> Any:
-    """The sim; or, if the sweep takes a dwell time beyond what its conveyor can follow, a copy with bounds for it."""
+    """The sim; or, if the sweep takes a delay beyond what the sim's steps can follow, a copy with bounds for it."""
     context, bounded = sim.lowered.context, dict[str, Any]()
-    if not context.inner.limits or not hasattr(pars, "items") or sim.lowered.python_parts:
+    if not (context.inner.limits or context.inner.landed) or not hasattr(pars, "items") or sim.lowered.python_parts:
         return sim
     sweep = read_sweep(sim.declared_model, pars)
+    for lengths in context.inner.landed if context.inner.is_allowed else ():
+        for node in (node for node in walk([lengths]) if node.op == "par" and node.data in sweep):
+            swept = np.unique(sweep[node.data][np.isfinite(sweep[node.data])])
+            tried = (context.number(lengths, {node: np.full(node.shape, value)}) for value in swept)
+            if any(x is not None and not _is_whole(x / context.timeline.dt) for x in tried):
+                bounded[node.data] = _ends(swept, context.parameters[node.data].value)
     for check in context.inner.limits:
         nodes = [node for node in walk([check.value]) if node.op == "par" and node.data in sweep]
         ends = {node: _ends(sweep[node.data], context.parameters[node.data].value) for node in nodes}
@@ -26,6 +33,10 @@ def covering(sim: Any, pars: Any) -> Any:
             bounded |= {node.data: both for node, both in ends.items()}
     changes = {name: Par(context.parameters[name].value, bounds=both) for name, both in bounded.items()}
     return sim.new(pars=changes) if changes else sim
+
+
+def _is_whole(steps: np.ndarray) -> bool:
+    return bool((abs(steps - steps.round()) <= ON_POINT).all())
 
 
 def _ends(swept: np.ndarray, declared: Any) -> tuple[Any, Any]:

@@ -39,6 +39,7 @@ class InnerSteps:
         dates: Times that should be inner time points.
         preferred: Times that are made time points if that costs little.
         limits: The checks that hold a conveyor's dwell time to what its slots can follow.
+        landed: The fixed delays of drawn outcomes, whose declared lengths are made whole steps.
     """
 
     timeline: Timeline
@@ -48,6 +49,7 @@ class InnerSteps:
     dates: list[np.ndarray] = field(default_factory=list)
     preferred: list[np.ndarray] = field(default_factory=list)
     limits: list[Check] = field(default_factory=list)
+    landed: list[Node] = field(default_factory=list)
 
     @property
     def is_allowed(self) -> bool:

@@ -26,6 +26,7 @@ from .building.population import (
     add_common_flows,
     share_population,
 )
+from .building.promptness import hiding_Rt
 from .building.readouts import ReadoutBuilder
 from .building.refining import inner_steps_for
 from .building.scripts import opening_pulse, transmission_pulses
@@ -190,6 +191,7 @@ def _program(context: Context) -> Program:
         litters,
         updates,
         _hiding_R0(context, bool(updates)),
+        hiding_Rt(context, deliveries),
     )
 
 

@@ -398,6 +398,8 @@ class Program:
     updates: tuple[tuple[int, int, Node], ...] = ()
     # What keeps the flows from giving a reproduction number, if anything does.
     hides_R0: str = ""
+    # The same for Rt alone, which includes deliveries.
+    hides_Rt: str = ""
     inner: Program | None = None
 
     @property

@@ -234,6 +234,11 @@ def _Rt(results: Results, index: int) -> tuple[tuple[Value, ...], tuple[Value, .
     if results.t.ndim > 1:
         return jax.lax.map(lambda run: _Rt(run, index), results)
     program = results.program
+    if program.hides_Rt and not program.hides_R0:
+        raise CapabilityError(
+            f"Rt cannot be worked out, since {program.hides_Rt}. Count whom each case infects, with the infection "
+            "log of agents; or deliver on an event with no wait, under a solver with its default steps."
+        )
     if any(flow.course == index and flow.infects and flow.block is not None for flow in program.flows):
         raise CapabilityError(
             "Rt needs the number susceptible in each branch, which results do not keep. Declare the branches of "

@@ -109,7 +109,8 @@ def _limit_timing_noise(context: Context, lengths: Node | None, std: Node, kept:
     if not 1 < steps < math.inf:
         return
     values = context.at_bounds(lengths) if lengths else []
-    if len(values) == 1:
+    if lengths and len(values) == 1:
+        inner.landed.append(lengths)
         inner.lands_on(inner.timeline.start + values[0])
     elif lengths or ((spread := context.number(std)) is not None and spread.min() < inner.timeline.dt / 2):
         inner.at_most(inner.timeline.dt / steps)

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from ...errors import CapabilityError, refuse
 from ...model.deliveries import Result, Seeds
-from ...model.products import Treatment
+from ...model.products import Treatment, Vaccine
 from ...model.schedules import On, Schedule, has_rounds
 from ...model.timeline import ON_POINT
 from ...model.units import DAYS_IN
@@ -16,6 +17,8 @@ from ..compiling.compiler import Compiler
 from ..compiling.context import Context
 from ..compiling.timing import at_step_start, by_step, step_shares
 from ..nodes import ONE, TIME, Node, evaluate, static, walk
+from ..own import has_no_mean
+from ..program import Pulse
 from ..survey.additions import Service
 
 Follows = Literal["", "event", "entry"]
@@ -85,6 +88,25 @@ def follows_of(context: Context, service: Service) -> Follows:
     return "" if is_ranked and context.scenario.as_agents else "event"
 
 
+def hiding_Rt(context: Context, pulses: tuple[Pulse, ...]) -> str:
+    """What a case is given that cannot be put in the flows, from which Rt is worked out; or nothing."""
+    for service in context.groups.services:
+        delivery = service.delivery
+        is_on_event = isinstance(delivery.when, On)
+        if not (is_on_event or service.is_routine) or rounds_before(context, service):
+            continue
+        if service.is_summoned or getattr(delivery.product, "result_delay", None) is not None:
+            return f"{service.label} follows each agent, by a delay, a queue, tracing or a value of their own"
+        # Those who hold a vaccine are counted, whenever they were given it.
+        if isinstance(delivery.product, Vaccine | Seeds):
+            continue
+        if not follows_of(context, service):
+            return f"{service.label} is made at the end of a step, and not as each person becomes due"
+        if any(has_no_mean(*x.chances) for x in pulses if x.name.rpartition(".")[0] == service.label):
+            return f"{service.label} goes by a value of each agent's own"
+    return ""
+
+
 def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth: np.ndarray) -> tuple[Node, int]:
     """A capacity per unit time as the room that each step brings, and the steps for which unused room lasts.
 
@@ -111,6 +133,15 @@ def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth:
         context.inner.at_most(short_step(context))
         period = max(math.floor(short_step(context) / timeline.dt + ON_POINT), 1)
         worth = worth * period * (np.arange(timeline.steps) % period == 0)
+    elif context.scenario.is_random:
+        # Random flows keep to a rate only on average, and a pulse on a short step would waste most of a small room.
+        refuse(
+            CapabilityError(
+                f"{service.label} has a capacity and follows an event, and a random run in compartments would keep to "
+                'that only on average. Use solver="abm" or "ode"; or ss.solvers.binomial(substeps=1), which '
+                "delivers at the end of each step."
+            )
+        )
     return capacity * static(timeline.dt) * (ONE if (worth == 1).all() else by_step(compiler, worth)), period
 
 
