@@ -28,6 +28,7 @@ OTHERS: Workloads = {
     "F-london": workloads.london,
     "chains": workloads.many_chains,
     "cores": workloads.cores,
+    "D": workloads.defaults,
     "G": workloads.events,
     "N": workloads.networks,
     "agents": workloads.agents,

@@ -36,6 +36,8 @@ EVENT_TARGETS = {
     "G-mix, 20 groups": (["mixing", "20"], 10),
     "G-mix, 100 groups": (["mixing", "100"], 30),
 }
+# Each is a default solver, the people, and the most time as a multiple of first-order steps'.
+DEFAULTS = [("binomial", 10**4, 3), ("abm", 10**4, 2), ("abm", 10**5, 2), ("abm", 10**6, 2)]
 # Each is a scenario, its agents, its days, the runs that are timed, and the target.
 NETWORKS = [
     ("A", 10**4, 100, 200, 4),
@@ -187,6 +189,14 @@ def binomial() -> Iterator[Row]:
     figures = sides("binomial_ours.py", "binomial_jax.py", 1e-3)
     cells = [f"{each['ms']:.0f} ms ({each['cores']:.1f})" for each in figures]
     yield row("S-16", cells, [each["ms"] / figures[0]["ms"] for each in figures[1:]], BINOMIAL_TARGET)
+
+
+def defaults() -> Iterator[Row]:
+    for solver, people, most in DEFAULTS:
+        figures = output("defaults_ours.py", solver, str(people))
+        cells = [f"{shown(figures[each]['ms'])} ms ({figures[each]['cores']:.1f})" for each in ("default", "plain")]
+        ratio = figures["default"]["ms"] / figures["plain"]["ms"]
+        yield [f"D-{solver}, {people:,}", *cells, "", f"{ratio:.1f}x the time", "", f"at most {most}x"], ratio <= most
 
 
 def events() -> Iterator[Row]:

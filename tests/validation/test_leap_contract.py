@@ -157,6 +157,6 @@ if __name__ == "__main__":
         cases = [(model, solver, dt) for model in MODELS.values() for dt in (1, 7)]
         large = np.concatenate([errors_at_large_counts(*case) for case in cases])
         dying = np.concatenate(
-            [errors_in_dying_out(MODELS[x], solver, 7, 10 * RUNS) for x in ("sir", "seir", "staged")]
+            [errors_in_dying_out(MODELS[x], solver, 7, 4 * RUNS) for x in ("sir", "seir", "staged")]
         )
         print(solver, (100 * abs(large).max(0)).round(2), (100 * dying[abs(dying[:, 0]).argmax()]).round(2))

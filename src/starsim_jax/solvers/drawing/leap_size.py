@@ -10,12 +10,12 @@ from jax import lax
 
 from ...arrays import Value, share_of
 from ...program.clock import at_times
-from ...program.dynamics import add_flows, blocks_of, over_stages, state_counts, sum_of
+from ...program.dynamics import add_flows, blocks_of, course_change, over_stages, state_counts, sum_of
 from ...program.nodes import Known, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Cases, Flow, Program
 from ...program.ways import ways_by_kind
 from ..base import Counts
-from ..between_steps.tallies import tallied_flows
+from ..between_steps.tallies import tallied_flows, with_tallies
 from .feedback import amount_in, by_place, drawn_flows, moves_per_person, people_in
 from .held import middles, parts_of_step, varies_smoothly
 from .large_steps import A_CERTAINTY, exit_rates
@@ -32,6 +32,8 @@ _TURNOVER_OF_RATIONED = 0.1
 _MOST_REFINEMENT = 256
 # A rate that jumps at some count has no slope there, so the leaps that it may ask of a step are capped.
 _MOST_AT_A_THRESHOLD = 2**14
+# The share of a step over which a slope is taken.
+_MOMENT = 1e-3
 # Over a leap, a value in time may be this far off its mean at the middle, and change by this share.
 _MIDPOINT_ERROR, _MOST_CHANGE = 5e-4, 0.25
 
@@ -67,8 +69,24 @@ def _infections_per_case(
     by_group += one_case * ((infected < 1) & (amount_in(program, known, arriving) > 0))
     trial = held | state_counts(program, counts) | dict.fromkeys(cases.carriers, by_group)
     add_flows(program, trial, counts)
-    infections = amount_in(program, trial, (i for i, flow in arriving.items() if _is_nonlinear(flow)))
-    return infections / jnp.maximum(infected, 1), infected >= 1
+    nonlinear, cases_now = [i for i, flow in arriving.items() if _is_nonlinear(flow)], jnp.maximum(infected, 1)
+    per_case = amount_in(program, trial, nonlinear) / cases_now
+    if program.has_tallies:
+        # While a reservoir fills, infections are few but gather pace: at the square of the rate of growth.
+        moment = _MOMENT * program.timeline.dt
+        later = held | state_counts(program, soon := _with_tallies_after(program, known, counts, moment))
+        add_flows(program, later, soon)
+        rise = (amount_in(program, later, nonlinear) - amount_in(program, known, nonlinear)) / moment
+        per_case = jnp.maximum(per_case, jnp.sqrt(abs(rise) / cases_now))
+    return per_case, infected >= 1
+
+
+def _with_tallies_after(program: Program, known: Known, counts: Counts, moment: float) -> list[Value]:
+    tallies = {}
+    for index, course in enumerate(program.courses):
+        if flows := [program.flows[i] for i in tallied_flows(program, index)]:
+            tallies[index] = counts[index] + moment * course_change(course, flows, known, counts[index])[0]
+    return with_tallies(program, counts, tallies)
 
 
 def leaps_per_step(program: Program, held: Known, counts: Counts, stretch: Value) -> Value:
