@@ -153,10 +153,10 @@ def test_the_grid_would_catch_substeps_drawn_at_their_starting_rates():
 
 if __name__ == "__main__":
     ss.options.verbose = 0
-    for solver in ("binomial", "tau"):
+    for solver, runs in dict(binomial=4 * RUNS, tau=RUNS).items():
         cases = [(model, solver, dt) for model in MODELS.values() for dt in (1, 7)]
         large = np.concatenate([errors_at_large_counts(*case) for case in cases])
         dying = np.concatenate(
-            [errors_in_dying_out(MODELS[x], solver, 7, 4 * RUNS) for x in ("sir", "seir", "staged")]
+            [errors_in_dying_out(MODELS[x], solver, 7, runs) for x in ("sir", "seir", "staged")]
         )
         print(solver, (100 * abs(large).max(0)).round(2), (100 * dying[abs(dying[:, 0]).argmax()]).round(2))
