@@ -35,7 +35,8 @@ class Partners(ss.SexualNetwork):
         people = self.sim.people
         adult = people.age >= 15
         men, women = (adult & people.male).uids, (adult & people.female).uids
-        count = int(min(len(men), len(women)) * (1 if is_start else DT / 2))
+        # As many form as have ended, by death too, and as the newly adult need.
+        count = max(min(len(men), len(women)) - len(self.edges.p1), 0)
         steps = steps_of(RNG.exponential(2, count)) + 0.5 * is_start
         p1, p2 = (ss.uids(RNG.choice(side, count)[steps > 0]) for side in (men, women))
         self.append(p1=p1, p2=p2, beta=np.ones(len(p1)), dur=steps[steps > 0], acts=np.full(len(p1), 80))
