@@ -156,7 +156,5 @@ if __name__ == "__main__":
     for solver, runs in dict(binomial=4 * RUNS, tau=RUNS).items():
         cases = [(model, solver, dt) for model in MODELS.values() for dt in (1, 7)]
         large = np.concatenate([errors_at_large_counts(*case) for case in cases])
-        dying = np.concatenate(
-            [errors_in_dying_out(MODELS[x], solver, 7, runs) for x in ("sir", "seir", "staged")]
-        )
+        dying = np.concatenate([errors_in_dying_out(MODELS[x], solver, 7, runs) for x in ("sir", "seir", "staged")])
         print(solver, (100 * abs(large).max(0)).round(2), (100 * dying[abs(dying[:, 0]).argmax()]).round(2))
