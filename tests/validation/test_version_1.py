@@ -17,7 +17,7 @@ SAID = {
     "tau_scenarios": ["by tau takes leaps"],
     "agents": ["continuous time"],
     "treatment": ["each event's own time"],
-    "infants": ["passes through a routine's"],
+    "infants": ["pass through a routine's"],
     "strict_aging": ["raises: cannot run"],
     "pregnancy": ["fixed delay"],
     "fertility_table": ["by cohorts", "fixed delay"],
@@ -201,3 +201,9 @@ def test_an_edit_to_a_parameter_shows_without_a_checksum(tmp_path):
         manifest["objects"] = json.loads(json.dumps(manifest["objects"]).replace("0.45", "0.9"))
 
     assert "was edited" in opened(rewritten_as_version_1("binomial", edit, tmp_path / "old.ssj"))[1][0]
+
+
+def test_the_sim_of_an_earlier_fit_can_be_saved(tmp_path):
+    sim = opened("fit_of_a_dwell_time_by_group")[0].sim
+    ss.save(tmp_path / "sim.ssj", sim)
+    np.testing.assert_array_equal(opened(tmp_path / "sim.ssj")[0].results.I.values, sim.results.I.values)

@@ -40,6 +40,7 @@ def differences(work: Any, sims: Sequence[Sim], misread: Sequence[str], known: S
     has_places = any(each.is_place for sim in sims for each in sim.lowered.program.dimensions)
     others = [
         *[_RT] * has_places,
+        *(f"Rt now raises, since {why}." for sim in sims if (why := sim.lowered.program.hides_Rt)),
         *(line for sim in sims for line in _of_dimensions(sim)),
         *(_of_fit(work, bool(in_runs)) if isinstance(work, Fit) else ()),
     ]
@@ -153,10 +154,8 @@ def _of_times(sim: Sim) -> Iterator[str]:
 def _of_deliveries(sim: Sim) -> Iterator[str]:
     scenario, program = sim.lowered.scenario, sim.lowered.program
     if any(each.follows for each in (*program.pulses, *program.stepped.pulses)):
-        yield (
-            "A new run delivers at each event's own time, and to everyone who passes through a routine's who=. Rt "
-            "includes those deliveries."
-        )
+        on_Rt = "" if program.hides_Rt else " Rt includes those deliveries."
+        yield f"A new run delivers at each event's own time, and to all who pass through a routine's who=.{on_Rt}"
     if accuracy_of(scenario) != "written" and any(x.capacity and not has_rounds(x.when) for x in scenario.deliveries):
         yield "A new run spreads a capacity, or seeds, per unit time evenly through each step."
 

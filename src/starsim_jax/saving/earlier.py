@@ -76,6 +76,8 @@ class EndedFit(Fit):
             sim = self._found.sim
         if self._refusals:
             vars(sim)[WAIVED] = self._refusals
+        if history := history_of(self):
+            keep_history(sim, history)
         return sim
 
     def project(

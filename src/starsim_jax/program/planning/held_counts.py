@@ -32,7 +32,7 @@ def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
     context = flows.context
     context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
     context.inner.follows(_HELD_IN_A_STAY)
-    if not context.inner.is_allowed or use_of_earlier_work():
+    if not context.inner.is_allowed or use_of_earlier_work() == "run":
         return
     fewest = _HELD_IN_A_STAY / _LEEWAY
     for rate in _exit_rates(flows, courses):
@@ -46,7 +46,8 @@ def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
             context.inner.at_most(1 / (fewest * fastest))
         problem = (
             "People leave an infectious state at the rate {}, too fast for the steps in which this model's agents "
-            "follow a function of the counts. Declare such a value, with sim.new(pars=...), or give it bounds."
+            "follow a function of the counts. Declare such a value, with sim.new(pars=...), or give it bounds within "
+            f"{_MOST_BOUNDED} times of the declared one."
         )
         check = Check(rate, 0.0, 1.001 * max(1 / (fewest * context.timeline.dt), _LEEWAY * usual), problem)
         context.require(check.value, check.problem, check.low, check.high)
