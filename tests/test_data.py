@@ -6,7 +6,7 @@ import pytest
 from reference import sir
 
 import starsim_jax as ss
-from starsim_jax.results.alignment import align
+from starsim_jax.io.alignment import align
 
 CLEAN = "date,I\n2020-03-12,1200.5\n2020-03-13,\n2020-03-14,7\n"
 

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import starsim_jax as ss
-from starsim_jax.model.bands import lower_bounds
+from starsim_jax.io.alignment import align
+from starsim_jax.io.tables.bands import lower_bounds
 from starsim_jax.model.dimensions import read_split
-from starsim_jax.results.alignment import align
 
 AGES = dict(age={0: 2e3, 15: 6e3, 65: 2e3})
 MARCH = [dt.date(2020, 3, day) for day in (8, 15)]

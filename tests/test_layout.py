@@ -16,8 +16,8 @@ ROOT = Path(ss.__file__).parent
 # Each part imports only from those before it. A new one fails the first test until it has a place here.
 ORDER = [
     *("version", "errors", "settings", "atomic", "forks", "devices", "arrays", "interrupts", "display", "keys"),
-    *("fused", "native", "workers"),
-    *("model", "geo", "program", "agents", "solvers", "choosing", "results"),
+    *("fused", "native", "workers", "calls", "io.tables"),
+    *("model", "geo", "program", "agents", "solvers", "choosing", "results", "io"),
     *("guards", "simulator", "sensitivities", "live", "jitting", "ensembles", "inference", "fit"),
     *("sim_arguments", "sim", "multisim", "library", "saving", "__init__", "demo", "__main__"),
 ]
@@ -87,8 +87,12 @@ def is_under(name, prefixes):
     return any(f"{name}.".startswith(f"{prefix}.") for prefix in prefixes)
 
 
+def part_of(name):
+    return max((part for part in ORDER if is_under(name, [part])), key=len)
+
+
 def place(name):
-    return ORDER.index(name.partition(".")[0])
+    return ORDER.index(part_of(name))
 
 
 def step_of_lowering(name):
@@ -100,7 +104,7 @@ def step_of_lowering(name):
 @pytest.mark.parametrize(
     "line",
     [
-        "import starsim_jax.model.tables as tables",
+        "import starsim_jax.model.disease as disease",
         "from starsim_jax import model",
         "from starsim_jax.model.disease import OPTIONS",
         "from .. import model",
@@ -117,7 +121,7 @@ def test_every_form_of_import_is_seen(line):
 
 
 def test_every_part_has_a_place():
-    assert {module.partition(".")[0] for module in SOURCES} == set(ORDER)
+    assert set(map(part_of, SOURCES)) == set(ORDER)
 
 
 def test_each_part_imports_only_those_before_it():

@@ -4,6 +4,8 @@ from . import fit, geo, library, solvers
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
+from .io.simdata import SimData
+from .io.tables import table
 from .jitting import jit
 from .library import SEIR, SIR, SIS
 from .model.analyzers import uids
@@ -41,7 +43,6 @@ from .model.people import Births, Deaths, People
 from .model.products import Diagnostic, Treatment, Vaccine
 from .model.schedules import on, schedule, trigger
 from .model.strains import Strains, immunity
-from .model.tables import table
 from .model.transitions import State, Transition, dead, outside, states, stay, unborn
 from .model.units import (
     days,
@@ -66,7 +67,6 @@ from .multisim import MultiSim, parallel
 from .native.loading import compile
 from .program.disease import Disease
 from .program.pregnancy import Pregnancy
-from .results.data import SimData
 from .results.results import Results
 from .results.series import Series
 from .saving.files import load, save

@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from .arrays import is_traced
+from .calls import remembered
 from .choosing import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
 from .devices import on_cpu
 from .display import Card, Displayed, labelled, not_echoed, printed
@@ -28,11 +29,12 @@ from .inference.fit import Fit, fit_sim
 from .inference.preparing import FitArguments, log_density
 from .inference.projection import DRAWS_TO_RUN, Projection
 from .inference.target import aligned_for
+from .io.alignment import align
+from .io.simdata import SimData
 from .keys import checked_seed, key_words
 from .live.run import Run
 from .live.starting import resumed, run_to, step_at
 from .live.views import LiveSim
-from .model.calls import remembered
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
@@ -45,12 +47,11 @@ from .program.notes import Plan, Remarks
 from .program.reproduction import at_start, with_declared_R0
 from .program.survey.user_code import with_snapshot
 from .program.ties import built_ties
-from .results.alignment import Aligned, align
 from .results.commentary import opening_lines, small_count_notes, summary
-from .results.data import SimData
 from .results.exporting import ToCsv, results_dataset
 from .results.frames import guarded_frame
 from .results.infection_log import InfectionLog
+from .results.observed import Aligned
 from .results.outbreak import Outbreak
 from .results.overview import span
 from .results.plots import plot_results

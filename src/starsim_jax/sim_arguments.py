@@ -8,6 +8,7 @@ from typing import Any
 
 from .choosing import named_solver
 from .errors import CapabilityError, refuse, require_name, whole_number
+from .io.simdata import SimData
 from .model.analyzers import read_analyzers
 from .model.census import populated
 from .model.deliveries import Delivery
@@ -24,7 +25,6 @@ from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
 from .model.transitions import State
 from .program.disease import Disease
-from .results.data import SimData
 from .results.results import Results
 from .solvers.abm import abm
 

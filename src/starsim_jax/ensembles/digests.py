@@ -14,9 +14,9 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from ..calls import CALL
 from ..errors import CapabilityError
 from ..fused.lanes import opened
-from ..model.calls import CALL
 from ..model.modules import Code
 from ..model.reads import PACKAGE, is_users
 from ..model.transitions import State

@@ -14,9 +14,9 @@ from ..display import Card, Displayed, not_echoed
 from ..errors import unknown
 from ..program.names import is_among
 from ..results import overview
-from ..results.alignment import Aligned
 from ..results.differences import Differences
 from ..results.exporting import ToCsv, by_scenario, shared_dimensions
+from ..results.observed import Aligned
 from ..results.plots import plot_scenarios
 from ..results.results import OK, Results
 from .jobs import Runs

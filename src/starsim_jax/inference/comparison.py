@@ -14,6 +14,7 @@ import numpy as np
 from ..arrays import Value, share_of
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
+from ..io.simdata import SimData
 from ..keys import random_keys
 from ..model import families
 from ..model.distributions import Column, Distribution
@@ -23,8 +24,7 @@ from ..model.parameters import Par
 from ..model.varying import By
 from ..program.nodes import walk
 from ..program.program import Readout
-from ..results.alignment import Aligned
-from ..results.data import SimData
+from ..results.observed import Aligned
 from .arguments import laid_out, value_of
 from .space import Space
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from ..errors import CapabilityError, refuse, unknown
+from ..io.alignment import align
+from ..io.simdata import SimData
 from ..model.distributions import Distribution
 from ..model.likelihoods import Exact
 from ..model.likelihoods import likelihood as own_likelihood
@@ -17,8 +19,7 @@ from ..program.names import resolve, short_names
 from ..program.nodes import Node, evaluate, walk
 from ..program.program import Program, Readout
 from ..program.rescaling import restated_R0
-from ..results.alignment import Aligned, align
-from ..results.data import SimData
+from ..results.observed import Aligned
 from ..results.results import Results
 from ..simulator import Model
 from .arguments import parameters_in

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..io.tables import Table, folded, is_total, option, read_table
+from ..io.tables.bands import lower_bounds, standard_title
 from ..settings import require_memory
-from .bands import lower_bounds, standard_title
 from .dimensions import sex_of
 from .expressions import Expr, Number
-from .tables import Table, folded, is_total, option, read_table
 
 # The names that the UN's World Population Prospects and the Human Mortality Database give their columns.
 _KEYS = {"time": "year"}

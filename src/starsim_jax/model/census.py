@@ -9,10 +9,10 @@ import numpy as np
 
 from ..arrays import known_value, share_of
 from ..errors import refuse
+from ..io.tables import option
 from .dimensions import Dimension, Split
 from .people import People
 from .populations import is_by, is_population, read_cells, read_population
-from .tables import option
 
 _MOST_SWEEPS, _CLOSE = 2000, 1e-10
 # Tables that no population fits to within this share of it contradict each other.

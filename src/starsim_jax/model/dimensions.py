@@ -11,11 +11,11 @@ import numpy as np
 
 from ..arrays import Value, as_floats, known_value
 from ..errors import unknown
-from .bands import band_of, is_range, lower_bounds
+from ..io.tables import Table
+from ..io.tables.bands import band_of, is_range, lower_bounds
 from .conditions import InState, as_condition
 from .expressions import Expr
 from .populations import Sizes, already_read, is_population, read_population
-from .tables import Table
 
 PLACES = ("place", "patch")
 NONE = "none"

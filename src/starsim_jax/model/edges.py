@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import unknown
+from ..io.tables import Source, Table, are_names, is_missing, is_table, option, read_table, words
 from .reciprocal import is_listed_both_ways, listed_once
-from .tables import Source, Table, are_names, is_missing, is_table, option, read_table, words
 
 MOST_AGENTS = 2**31 - 2
 _ENDS = (

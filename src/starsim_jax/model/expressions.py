@@ -14,8 +14,8 @@ from typing import Any, ClassVar, NoReturn, Self
 import jax.numpy as jnp
 
 from ..arrays import Value, as_floats
+from ..calls import as_call
 from ..errors import refuse
-from .calls import as_call
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 

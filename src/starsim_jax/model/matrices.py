@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .bands import band_of, is_range, refuse_date
-from .tables import Table, folded, is_total, option, read_table, words
+from ..io.tables import Table, folded, is_total, option, read_table, words
+from ..io.tables.bands import band_of, is_range, refuse_date
 
 _ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b")
 _NUMBERED = re.compile(r"(?:[vx]|col(?:umn)? ?)?(\d+)(?:\.0)?", re.IGNORECASE)

@@ -7,15 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..calls import remembered
 from ..errors import checked_options, refuse
-from .bands import band_of, lower_bounds
-from .calls import remembered
+from ..io.tables import OPTIONS, is_table, option
+from ..io.tables.bands import band_of, lower_bounds
 from .conditions import as_condition
 from .dimensions import Dimension
 from .expressions import Expr, as_expr, labels_of
 from .matrices import positions, read_matrix
 from .populations import Sizes, sizes_by_age
-from .tables import OPTIONS, is_table, option
 from .transitions import require_rate
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..calls import remembered
 from ..errors import refuse, unknown, whole_number
+from ..io.tables import Table, check_options, folded, is_table, option, read_table
 from ..settings import require_memory
-from .calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
 from .matrices import read_matrix
-from .tables import Table, check_options, folded, is_table, option, read_table
 from .transitions import Event
 
 KINDS = ("commute", "migrate")

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..arrays import known_value
+from ..calls import remembered
 from ..errors import checked_options, refuse, whole_number
+from ..io.tables import OPTIONS, is_table, option
 from .bins import Bins, read_bins
-from .calls import remembered
 from .demography import birth, death
 from .dimensions import Split, read_split, sex_of
 from .expressions import Expr, Number, as_expr
 from .histories import attr
 from .parameters import Named, Par, par
 from .populations import already_read, is_population, sizes_by_age
-from .tables import OPTIONS, is_table, option
 from .units import DAYS_IN, Quantity, peryear, time_power
 from .varying import By, TimeSeries
 

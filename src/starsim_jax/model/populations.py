@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .bands import band_of, is_range, lower_bounds, refuse_date, standard_title
-from .tables import Table, is_table, is_total, option, read_table, table, words
+from ..io.tables import Table, is_table, is_total, option, read_table, table, words
+from ..io.tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
 
 _SIZE = re.compile(r"(total |resident )?(population|pop)( \w+)*|(people|persons|size|count|number|n|value|share)( .*)?")
 _SEX = re.compile("(fe)?males?|(wo)?men|[mf]")

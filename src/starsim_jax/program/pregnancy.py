@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from ..calls import remembered
 from ..errors import CapabilityError, checked_options, refuse
 from ..model.bins import Bins, read_bins
-from ..model.calls import remembered
 from ..model.conditions import person
 from ..model.deliveries import update
 from ..model.demography import birth

@@ -11,7 +11,7 @@ import numpy as np
 from ..display import shown_once
 from ..model.timeline import Timeline
 from ..program.names import is_among, short_names
-from .alignment import Aligned
+from .observed import Aligned
 from .results import Results
 from .series import Series
 

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import library, solvers
+from ..io import tables
+from ..io.simdata import SimData
 from ..library import respiratory
 from ..model import (
     analyzers,
@@ -37,14 +39,12 @@ from ..model import (
     products,
     schedules,
     strains,
-    tables,
     transitions,
     units,
     varying,
 )
 from ..program.disease import Disease
 from ..program.pregnancy import Pregnancy
-from ..results.data import SimData
 from ..sim import Sim
 
 

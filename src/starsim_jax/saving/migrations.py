@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..io.tables.cells import ONCE_MISREAD
 from ..model.reciprocal import is_listed_both_ways
-from ..model.tables.cells import ONCE_MISREAD
 from .values import ValueReader
 
 _BOTH_WAYS = "A tie that is listed both ways counted twice, and a new run counts it once."

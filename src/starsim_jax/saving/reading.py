@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..calls import IS_LOADING
 from ..errors import WAIVED, refuse, waiving
 from ..inference.methods.choice import STATE_TYPES
-from ..model.calls import IS_LOADING
 from ..model.deliveries import Delivery
 from ..model.modules import BoolState, FloatArr
 from ..model.reads import Reads, is_own, wrapped_by

@@ -10,16 +10,16 @@ from typing import Any
 
 import equinox as eqx
 
+from ..calls import CALL
 from ..errors import WAIVED
 from ..inference.methods.choice import STATE_TYPES
-from ..model.calls import CALL
+from ..io.tables import Table
 from ..model.deliveries import Result
 from ..model.disease import OPTIONS
 from ..model.edges import Edges
 from ..model.modules import Code
 from ..model.reads import Reads, class_members, is_own, is_own_object, wrapped_by
 from ..model.rebinding import definition_of, own_bases
-from ..model.tables import Table
 from ..model.transitions import State, Transition
 from ..program.disease import Disease
 from ..program.pregnancy import Pregnancy

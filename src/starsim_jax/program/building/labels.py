@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 from ...errors import refuse
+from ...io.tables import folded, option
 from ...model.bins import Bins
 from ...model.dimensions import Dimension
 from ...model.expressions import Number, labels_of
 from ...model.parameters import Par
 from ...model.strains import STRAIN
-from ...model.tables import folded, option
 from ..compiling.context import Context
 from ..survey.slots import gather_slots
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import refuse
+from ...io.tables import folded, option
 from ...model.dimensions import Dimension
 from ...model.mobility import Mobility, Pairs, gravity, register
-from ...model.tables import folded, option
 from ...model.timeline import ON_POINT, date_of_year
 from ...model.units import DAYS_IN, time_power
 from ...settings import require_memory

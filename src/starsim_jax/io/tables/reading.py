@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ...calls import IS_LOADING, stand_in
 from ...errors import unknown
-from ..calls import IS_LOADING, stand_in
 from .cells import Stored, as_cell, decimal_mark, folded, is_missing
 from .contents import Table
 from .layout import Row, find_table

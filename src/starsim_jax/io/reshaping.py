@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..model.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
-from ..model.tables import Table, is_missing, is_total, option
+from .tables import Table, is_missing, is_total, option
+from .tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
 
 ALL = "all"
 _BREAK = re.compile(r"[\s_:,(]+")

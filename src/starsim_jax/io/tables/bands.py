@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .tables import option, words
+from .cells import words
+from .options import option
 
 _N = r"(\d+(?:[.,]\d+)?)"
 _FILLER = re.compile(r"(?<![a-z])(aged?|ages|years?|yrs?|y|old)(?![a-z])")

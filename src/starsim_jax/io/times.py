@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.tables import Table, words
+from .tables import Table, words
 
 _WEEK = r"(week|wk)"
 _TITLES = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..errors import Wrapped
+from .errors import Wrapped
 
 # For the declaration being made, what is to be kept in place of some of its arguments, by their ids.
 _STAND_INS: ContextVar[dict[int, tuple[Any, Any]] | None] = ContextVar("stand_ins", default=None)

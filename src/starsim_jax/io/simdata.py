@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..calls import remembered
 from ..display import Card, Displayed, listed
-from ..model.bands import band_of, standard_title
-from ..model.calls import remembered
-from ..model.tables import Table, check_options, folded, is_total, read_table
 from ..model.timeline import Timeline, date_of_year
 from ..model.units import DAYS_IN
-from .frames import guarded_frame
+from ..results.frames import guarded_frame
 from .reshaping import in_long_form, in_wider_bands, one_band, split_title
+from .tables import Table, check_options, folded, is_total, read_table
+from .tables.bands import band_of, standard_title
 from .times import KINDS, is_other_date, kind_of, read_times, time_columns
 
 if TYPE_CHECKING:
