@@ -13,7 +13,7 @@ CLEAN = "date,I\n2020-03-12,1200.5\n2020-03-13,\n2020-03-14,7\n"
 
 def aligned(data, **options):
     sim = ss.Sim(ss.SIR(), data=data, **{"stop": 60, **options})
-    (first, *_) = align(sim.data, sim.lowered.program)
+    (first, *_) = align(sim.data.tables, sim.lowered.program)
     return first.observed, sim.model()
 
 
@@ -58,7 +58,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, text, mess
     "text, message",
     [
         (CLEAN + "2020-03-14,8\n", "row 5.*repeats"),
-        (CLEAN + "2020-03-15,<5\n", "row 5.*'<5' is not a number"),
+        (CLEAN + "2020-03-15,>5\n", "row 5.*'>5' is not a number"),
         (CLEAN + "2020-03-15,1,200\n", "row 5 has more cells"),
         (CLEAN + "March 2020,3\n", "row 5.*as a date"),
         ("date,I\n13/03/2020,1\n03/14/2020,2\n", "row 3.*as a date"),
@@ -101,13 +101,15 @@ def test_contact_matrices_from_files(tmp_path, text):
         ([7, 14, 21], [0, 7, 14]),
         ([10, 17, 31, 38], [3, 10, 24, 31]),
         ([3, 10, 12, 23], [0, 3, 10, 12]),
+        ([30, 37, 39, 50], [30, 37, 39]),
         ([10.5, 13, 15.5], [8, 10.5, 13]),
     ],
-    ids=["regular", "a gap", "irregular", "between steps"],
+    ids=["regular", "a gap", "irregular", "irregular and late", "between steps"],
 )
 def test_a_flow_is_summed_over_the_period_of_each_row(times, starts):
     observed, results = aligned({"t": times, "infection": np.ones(len(times))})
-    expected = [-np.diff(sir(0.3, 0.1, [-1e-12, a, b])[0])[-1] for a, b in zip(starts, times, strict=True)]
+    periods = zip(starts, times[-len(starts) :], strict=True)
+    expected = [-np.diff(sir(0.3, 0.1, [-1e-12, a, b])[0])[-1] for a, b in periods]
     np.testing.assert_allclose(observed.expected(results), expected, rtol=1e-4)
 
 
@@ -188,5 +190,5 @@ def test_data_as_they_were_read():
 def test_a_sims_own_table_is_data_and_sets_the_stop():
     frame = ss.Sim(ss.SIR(), start="2020-01-01", stop=20).to_df()
     sim = ss.Sim(ss.SIR(), start="2020-01-01", data=frame).run()
-    for each in align(sim.data, sim.lowered.program):
+    for each in align(sim.data.tables, sim.lowered.program):
         np.testing.assert_allclose(each.observed.expected(sim.results), each.observed.values, rtol=1e-12)

@@ -64,7 +64,7 @@ def seen(programs):
     """Each observation as (first day, last day, value), with the days counted so that 2 March 2020 is 1."""
 
     def read(source, sim="plain", **options):
-        first = align(ss.SimData(source, **options), programs[sim])[0]
+        first = align([ss.SimData(source, **options)], programs[sim])[0]
         return list(zip(first.starts + 1, first.observed.times, first.observed.values, strict=True))
 
     return read
@@ -114,7 +114,7 @@ def test_weeks_months_and_years_by_the_calendar(seen):
     for month in ("2021-02", "Feb 2021", "2021M02", "2021-02-01"):
         assert seen({"month": [month], "infection": [1]})[0][:2] == days("2021-02-01", "2021-02-28")
     sim = ss.Sim(ss.SIR(), start=2000, data=dict(year=[2000, 2001], infection=[1, 1], I=[1, 1]))
-    flow, state = align(sim.data, sim.lowered.program)
+    flow, state = align(sim.data.tables, sim.lowered.program)
     assert (flow.starts.tolist(), flow.observed.times.tolist()) == ([2000, 2001], [2001, 2002])
     assert state.observed.times.tolist() == [2000, 2001]
     with pytest.raises(ValueError, match="51 could be a week of the year"):
@@ -133,7 +133,7 @@ def test_weeks_months_and_years_by_the_calendar(seen):
         ("date,infection\n43898,5\n", "row 2.*spreadsheet's number"),
         ("date,I\n2020-12-03,1\n13/03/2020,1\n14/03/2020,1\n", "row 2.*day and month swapped"),
         ("date,I\n2020-03-08,2\n2020-03-08,3\n", "row 3.*of row 2.*repeated='sum'"),
-        ("date,I\n2020-03-08,<5\n", "row 2.*replace={'<5': None}"),
+        ("date,I\n2020-03-08,*\n", r"row 2.*replace={'\*': None}.*such as '<5'"),
         ("date,I\n2020-03-08,-\n", "row 2.*replace={'-': None}"),
         ("date,I\n2020-03-08,5\nProvisional\n", "row 3.*last_row=2"),
         ('date,I,note\n2020-03-08,5,"so\n2020-03-09,6,\n', "row 2.*never closed"),
@@ -180,7 +180,7 @@ def test_groups_that_are_places_missing_or_misread(seen, file):
     for text, message in [
         ("date,0-4,5-14,15+\n{},1,2,3\n", r"ages=\[0, 15, 65\]"),
         ("date,0-14,15+,Total\n{},10,20,130\n2020-03-15,,5,140\n", "row 2, column 'Total' is 130.*add to 30"),
-        ("date,0-14,15+\n{},1,<5\n", "row 2, column '15\\+': '<5'"),
+        ("date,0-14,15+\n{},1,x\n", "row 2, column '15\\+': 'x'"),
         ("date,0-4,05-Sep,Oct-14,15+\n{},1,2,3,4\n", "'05-Sep' looks like a band of age that Excel turned into a date"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -235,11 +235,17 @@ def test_too_large_a_file_is_refused_unread(tmp_path, file, monkeypatch):
             ss.SimData(path)
 
 
-def test_text_that_is_not_utf8_needs_its_encoding(tmp_path):
-    (path := tmp_path / "towns.csv").write_text("place,population\nZürich,400\nGenève,200\n", encoding="cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_in_the_usual_encodings(tmp_path, encoding):
+    (path := tmp_path / "towns.csv").write_text("place,population\nZürich,400\nÎle Ste-Hélène,200\n", encoding=encoding)
+    assert read_split("place", path).dimension.levels == ("Zürich", "Île Ste-Hélène")
+
+
+def test_other_encodings_are_named(tmp_path):
+    (path := tmp_path / "towns.csv").write_text("place,population\nPlzeň,400\nŤapešovo,200\n", encoding="cp1250")
     with pytest.raises(ValueError, match=r"ss.table\(..., encoding="):
         read_split("place", path)
-    assert read_split("place", ss.table(path, encoding="cp1252")).dimension.levels == ("Zürich", "Genève")
+    assert read_split("place", ss.table(path, encoding="cp1250")).dimension.levels == ("Plzeň", "Ťapešovo")
 
 
 @pytest.mark.parametrize(
@@ -324,7 +330,7 @@ def test_copies_and_saved_sims_do_not_need_the_files(tmp_path):
     again = ss.load(tmp_path / "sim.ssj")
     assert [split.weights.tolist() for split in again.scenario.splits] == [[300, 700], [600, 400]]
     assert again.scenario.networks[0].contacts.value.tolist() == [[4, 3], [2, 1.125]]
-    assert again.data.table.rows == [["2020-W10", "0-14", "1"], ["2020-W10", "15+", "2"]]
+    assert again.data.to_df().to_numpy().tolist() == [["2020-W10", "0-14", 1], ["2020-W10", "15+", 2]]
 
 
 def test_a_labelled_matrix_is_aligned_or_refused(file):
@@ -426,12 +432,12 @@ def test_any_spelling_gives_the_same_table_or_asks(
     for _ in range(3):
         try:
             data = ss.SimData(path, **options)
-            read = data.table.numbers(data.column("I"))
+            read = data.table.numbers(data.table.column("I"))
             break
         except ValueError as error:
             (asked,) = (name for name in answers if f"Say which with ss.table(..., {name}=" in str(error))
             options[asked] = answers[asked]
-    assert data.dates(None) == dates
+    assert data.dates(None).tolist() == dates
     np.testing.assert_array_equal(read, np.array(list(values.values()), float))
 
 

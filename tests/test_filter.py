@@ -115,7 +115,9 @@ def test_eyam_is_unbiased_and_its_paths_pass_through_the_data(shared_data):
     ratios = np.exp(passes.log_likelihood + 40.5458)
     assert is_within(ratios, 1, errors=3) and ratios.std() / 10 < 0.15
     paths = passes.paths["S"].values[np.isfinite(passes.log_likelihood)]
-    assert (paths[..., [0, 1, 2, 3, 4, 5, 6, 8]] == sim.data.table.numbers(1)).all() and np.ptp(paths[..., 7]) > 0
+    assert (paths[..., [0, 1, 2, 3, 4, 5, 6, 8]] == sim.data.to_df().iloc[:, 1].to_numpy()).all() and np.ptp(
+        paths[..., 7]
+    ) > 0
 
 
 def test_london_measles_has_the_published_likelihood(shared_data):

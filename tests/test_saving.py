@@ -368,7 +368,7 @@ def test_frames_of_periods_intervals_and_decimals_need_no_code(again):
     sim = ss.Sim(ss.SIR(), contacts, stratify=dict(age=[0, 15]), start="2024-01-01", data=data)
     loaded = again(sim)
     assert_same_model(loaded, sim)
-    assert (loaded.data.table.rows, loaded.data.period) == (sim.data.table.rows, 1)
+    assert loaded.data.to_df().equals(sim.data.to_df()) and loaded.data.tables[0].period == 1
 
 
 def test_a_solver_of_diffrax_needs_no_code(again):
@@ -507,8 +507,8 @@ def test_files_that_are_newer_foreign_or_huge_are_refused(path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match=r"Loading .* over the limit"):
         patch.setattr(ss.options, "max_memory", 1e6)
         ss.load(rewritten(path, padding=bytes(2 * 10**6)))
-    with pytest.raises(ValueError, match=r"format version 3, .* Upgrade"):
-        ss.load(rewritten(path, lambda manifest: manifest.update(version=3)))
+    with pytest.raises(ValueError, match=r"format version 4, .* Upgrade"):
+        ss.load(rewritten(path, lambda manifest: manifest.update(version=4)))
     path.write_bytes(pickle.dumps([1]))
     with pytest.raises(ValueError, match=r"was not written by ss\.save"):
         ss.load(path)

@@ -30,7 +30,7 @@ from .inference.preparing import FitArguments, log_density
 from .inference.projection import DRAWS_TO_RUN, Projection
 from .inference.target import aligned_for
 from .io.alignment import align
-from .io.simdata import SimData
+from .io.dataset import Dataset, read_tables
 from .keys import checked_seed, key_words
 from .live.run import Run
 from .live.starting import resumed, run_to, step_at
@@ -119,7 +119,7 @@ class Sim(ToCsv, Displayed):
         refuse_options(stratify)
         rand_seed = checked_seed(rand_seed)
         modules, pars = listed(modules) + listed(diseases), dict(pars or {})
-        data = data if data is None or isinstance(data, SimData) else SimData(data)
+        data = None if data is None else read_tables(data)
         total_pop = already_read(total_pop, None)
         if isinstance(stratify, Mapping):
             stratify = {name: already_read(levels, name) for name, levels in stratify.items()}
@@ -127,7 +127,6 @@ class Sim(ToCsv, Displayed):
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
         refuse_waived(part for argument in vars(self.pars).values() for part in listed(argument))
         self.scenario = with_snapshot(scenario_of(self.pars, self))
-        self.data = data
         self.solver: Solver | None = None
         self.notes: list[str] = []
         self._lowered: Lowered | None = None
@@ -157,7 +156,7 @@ class Sim(ToCsv, Displayed):
             "By": [split.dimension.name for split in scenario.splits],
             "Networks": [network.name for network in scenario.networks],
             "Interventions": list(scenario.names.values()),
-            "Data": self.data.table.header if self.data else [],
+            "Data": [title for each in self.pars.data or () for title in each.table.header],
         }
         when = span(scenario.timeline, scenario.timeline.start, scenario.timeline.stop)
         return Card(title, [when, *labelled(parts)], notes=self.notes)
@@ -252,6 +251,8 @@ class Sim(ToCsv, Displayed):
         if self.pars.approximations == "error":
             refuse_approximations(self.pars.solver, lowered.program, self._remarks)
         self.comparisons()
+        for note in self.data.notes if self.data else ():
+            self._remarks.caution(note)
         for text in lowered.remarks.warnings:
             warnings.warn(text, stacklevel=2)
         ties = jax.tree.map(
@@ -260,9 +261,14 @@ class Sim(ToCsv, Displayed):
         self.notes = [note.text for note in self._remarks.notes]
         return dataclasses.replace(model, solver=self.solver, ties=ties)
 
+    @property
+    def data(self) -> Dataset | None:
+        """The sim's data, which print what was read from each table."""
+        return None if self.pars.data is None else Dataset(self.pars.data, lambda: self.lowered.program)
+
     def comparisons(self) -> list[Aligned]:
         """The data against the results. A likelihood given later may yet claim a column, so extras wait until then."""
-        return [] if self.data is None else align(self.data, self.lowered.program, reserved=None)
+        return [] if self.data is None else align(self.data.tables, self.lowered.program, reserved=None)
 
     @property
     def declared_model(self) -> Model:

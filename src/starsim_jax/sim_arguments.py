@@ -52,7 +52,7 @@ class Arguments:
     burn_in: Any
     branching: bool
     until: Any
-    data: SimData | None
+    data: tuple[SimData, ...] | None
     pars: Mapping[str, Any]
     approximations: str | None
     rand_seed: int
@@ -184,7 +184,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     start, stop, data = arguments.start, arguments.stop, arguments.data
     timeline = Timeline.build(start, stop, arguments.dt, arguments.unit)
     if stop is None and data is not None:
-        last = max(data.last_time(timeline), timeline.start + timeline.dt)
+        last = max(*(each.last_time(timeline) for each in data), timeline.start + timeline.dt)
         timeline = Timeline.build(start, last, arguments.dt, timeline.unit, reach_stop=True)
 
     def of_kind(kind: Any) -> tuple[Any, ...]:

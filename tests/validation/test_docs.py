@@ -88,5 +88,5 @@ def test_the_swiss_fit(shared_data):
     Rt = dict(zip(results.dates[0].astype("datetime64[D]").astype(str), np.median(results["Rt"], 0), strict=True))
     assert Rt["2020-03-01"] > 3 and 0.5 < Rt["2020-04-10"] < 0.7
     assert fit.pars["weekday"][0] / fit.pars["weekday"].mean() == pytest.approx(2 / 3, abs=0.05)
-    reported = sim.data.table.numbers(sim.data.column("report_dt")).sum()
+    reported = sim.data.to_df()["report_dt"].sum()
     assert float(results["reports"].values.sum(1).mean()) == pytest.approx(reported, rel=0.05)

@@ -14,7 +14,6 @@ import numpy as np
 from ..arrays import Value, share_of
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
-from ..io.simdata import SimData
 from ..keys import random_keys
 from ..model import families
 from ..model.distributions import Column, Distribution
@@ -59,11 +58,12 @@ class Comparison:
     readout: Readout
     likelihood: Likelihood | None
     weight: float
-    data: SimData
     space: Space
 
     def check_data(self) -> None:
         observed = self.aligned.observed.values
+        if (widths := self.aligned.observed.widths) is not None:
+            self._refuse(widths > 0, "or more, as it is suppressed. Say what it stands for with replace=")
         if self.likelihood is None:
             if not observed.any():
                 raise ValueError(
@@ -95,7 +95,7 @@ class Comparison:
 
     def cell(self, index: int) -> str:
         """Where an observation is in the data, and what it is."""
-        place = self.data.table.where(self.aligned.rows[index], self.aligned.column)
+        place = self.aligned.where(index)
         if any(total == index for total, _ in self.aligned.taken):
             place += ", less its parts,"
         return f"{place} holds {self.aligned.observed.values[index]:g}"
@@ -103,10 +103,10 @@ class Comparison:
     def _column(self, name: str) -> np.ndarray:
         for total, _ in self.aligned.taken[:1]:
             raise ValueError(
-                f"{self.data.table.where(self.aligned.rows[total], self.aligned.column)} is a total beside some of its "
+                f"{self.aligned.where(total)} is a total beside some of its "
                 f"parts, and {name!r} cannot be shared out between them. Fill in the other parts, or leave it empty."
             )
-        return self.data.table.numbers(self.data.column(name))[self.aligned.rows]
+        return self.aligned.beside(name)
 
     def _by_observation(self, dimensions: tuple[str, ...], values: Value) -> Value:
         """Values by level, for each observation: their mean over the groups that it covers."""
@@ -116,7 +116,7 @@ class Comparison:
             raise ValueError(f"The likelihood of {self.readout.name} is by {dimensions[0]}, but its data are not.")
         placed = laid_out(values, dimensions, [each.name for each in own])
         flat = jnp.broadcast_to(placed, [len(each) for each in own]).ravel()
-        return (flat @ observed.membership / observed.membership.sum(0))[observed.group]
+        return (observed.membership.summed(flat) / observed.membership.sizes)[observed.group]
 
     def arguments(self, values: Mapping[str, Value]) -> dict[str, Value]:
         def read(part: Par | Column | By, levels: Value) -> Value:

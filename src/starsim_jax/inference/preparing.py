@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..devices import on_first
+from ..io.dataset import summaries
 from ..program.building.rescaled import cancelled_parameters
 from .density import LogDensity
 from .methods.base import Method
@@ -44,6 +45,9 @@ def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepa
     sim, posterior, notes = posterior_of(
         sim, given.pars, given.likelihood, given.weights, quietly=quietly, only_named=given.only_named
     )
+    if sim.verbose and not quietly:
+        for line in summaries([each.aligned for each in posterior.comparisons], sim.lowered.program):
+            print(f"  data: {line}")
     make = functools.partial(method_for(sim, posterior, given.method), **given.settings)
     require_unknowns(posterior)
     devices, reason = devices_for(sim, posterior, make, given.devices)

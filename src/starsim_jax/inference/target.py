@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import CapabilityError, refuse, unknown
 from ..io.alignment import align
-from ..io.simdata import SimData
+from ..io.dataset import Dataset
 from ..model.distributions import Distribution
 from ..model.likelihoods import Exact
 from ..model.likelihoods import likelihood as own_likelihood
@@ -34,9 +34,10 @@ _KEEP_WHOLE = ("add", "subtract", "multiply", "sum", "reshape")
 class Fittable(Protocol):
     """What fitting needs of a sim."""
 
-    data: SimData | None
     pars: Any
 
+    @property
+    def data(self) -> Dataset | None: ...
     @property
     def lowered(self) -> Lowered: ...
     @property
@@ -85,10 +86,10 @@ def model_overrides(lowered: Lowered, chosen: Mapping[str, Par | None] | None) -
     return overrides
 
 
-def _by_result(given: Mapping[str, Any], lowered: Lowered, data: SimData, what: str) -> dict[str, Any]:
+def _by_result(given: Mapping[str, Any], lowered: Lowered, data: Dataset, what: str) -> dict[str, Any]:
     """A dict by result, or by the data column that stands for one, as a dict by the result's full name."""
     results = [readout.full_name for readout in lowered.program.readouts]
-    aliases = {data.table.header[column]: result for result, column in data.aliases.items()}
+    aliases = {each.table.header[column]: result for each in data.tables for result, column in each.aliases.items()}
     own = {*results, *short_names(results).values()}
     return {resolve(key if key in own else aliases.get(key, key), results, what): value for key, value in given.items()}
 
@@ -102,7 +103,7 @@ def declared_likelihoods(lowered: Lowered) -> dict[str, Any]:
     }
 
 
-def _likelihoods(lowered: Lowered, data: SimData, given: Any) -> tuple[dict[str, Likelihood], Likelihood | None]:
+def _likelihoods(lowered: Lowered, data: Dataset, given: Any) -> tuple[dict[str, Likelihood], Likelihood | None]:
     """The likelihoods by result, and the one for every other."""
     named = declared_likelihoods(lowered)
     if given is not None and not isinstance(given, Mapping):
@@ -111,10 +112,12 @@ def _likelihoods(lowered: Lowered, data: SimData, given: Any) -> tuple[dict[str,
     return {result: as_likelihood(each, result) for result, each in named.items()}, None
 
 
-def aligned_for(lowered: Lowered, data: SimData, likelihood: Any = None) -> list[Aligned]:
+def aligned_for(lowered: Lowered, data: Dataset, likelihood: Any = None) -> list[Aligned]:
     """The data against the results. A column that is neither a result nor a likelihood's argument is an error."""
     named, general = _likelihoods(lowered, data, likelihood)
-    return align(data, lowered.program, [x for each in (*named.values(), general) if each for x in columns_in(each)])
+    return align(
+        data.tables, lowered.program, [x for each in (*named.values(), general) if each for x in columns_in(each)]
+    )
 
 
 def posterior_of(
@@ -271,7 +274,7 @@ def _compared(
         {each.full_name: each for each in lowered.program.readouts},
     )
     comparisons = [
-        Comparison(aligned[result], readouts[result], each, weights.get(result, 1.0), data, space)
+        Comparison(aligned[result], readouts[result], each, weights.get(result, 1.0), space)
         for result, each in used.items()
         if weights.get(result, 1.0)
     ]

@@ -1,16 +1,20 @@
-"""Data by group, brought to one row for each time and group."""
+"""Data with a column for each group or each time, brought to one row for each time and group."""
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .tables import Table, is_missing, is_total, option
+import numpy as np
+
+from .tables import CellType, Table, TypedColumn, is_total, numbered, option
 from .tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
+from .tables.cells import label_of
+from .times import is_time
 
 ALL = "all"
 _BREAK = re.compile(r"[\s_:,(]+")
+_YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
 
 
 def split_title(title: str) -> tuple[str, str] | None:
@@ -27,7 +31,7 @@ def split_title(title: str) -> tuple[str, str] | None:
 def in_long_form(table: Table, times: Sequence[int], named: Sequence[int], result: str | None, by: str | None) -> Table:
     """The table with a row for each group, if it has a column for each. `named` are the columns that aliases name."""
     header = table.header
-    labels = [i for i, title in enumerate(header) if standard_title(title) or not table.has_numbers(i)]
+    labels = [i for i, title in enumerate(header) if standard_title(title) or not table.has_counts(i)]
     free = [i for i, title in enumerate(header) if title and i not in times and not standard_title(title)]
     if by not in (None, "age"):
         if result is None:
@@ -66,53 +70,107 @@ def _by_age(table: Table, columns: list[int], result: str | None, is_asked: bool
     return {i: (spellings[x.casefold()], group) for i, (x, group) in parts.items() if x.casefold() in spellings}
 
 
-def in_wider_bands(table: Table, keys: Sequence[tuple[Any, ...]], values: list[int], age: int, ages: Any) -> Table:
+def with_times_down(table: Table, result: str | None) -> Table | None:
+    """With a row for each time, if the table has a column for each. Without `result`, its rows name the series."""
+    header = table.header
+    times, by = [i for i, title in enumerate(header) if is_time(title)], "date"
+    if len(times) < 2:
+        times, by = [i for i, title in enumerate(header) if _YEAR.fullmatch(title)], "year"
+    if len(times) < 2:
+        return None
+    first_row = table.first_row or TypedColumn.of_values(header)
+    cells = first_row.cells[first_row.codes]
+    keys = [i for i in range(len(header)) if i not in times]
+    # Where two rows were joined into a title, its own cell is not all of it.
+    stamps = {i: cells[i] if label_of(cells[i]) == header[i] else header[i] for i in times}
+    long = table.stacked({i: (result or "value", stamps[i]) for i in times}, by, keys)
+    if result:
+        return long
+    if len(keys) != 1 or table.has_numbers(keys[0]) or len(table.levels(keys[0])) < len(table):
+        raise ValueError(
+            f"{table.name} has a column for each time, from {header[times[0]]!r}. Say what its cells count, with "
+            "ss.SimData(..., result=name)."
+        )
+    series = [np.arange(row, len(long), len(table)) for row in range(len(table))]
+    columns = [long.columns[1].taken(series[0]), *(long.columns[2].taken(rows) for rows in series)]
+    names = [by, *table.labels(keys[0])]
+    origins = [[header[i], *(f"{header[i]}, {name}" for name in names[1:])] for i in times]
+    lines = np.full(len(times), table.header_line or 1)
+    return replace(long, header=names, columns=columns, lines=lines, origins=origins, layers=np.arange(len(times)))
+
+
+def in_wider_bands(
+    table: Table, times: np.ndarray, keys: np.ndarray, values: list[int], age: int, ages: Sequence[float]
+) -> Table:
     """Bands of age summed into those that start at `ages`. A sum is missing if any of its parts is.
 
-    `keys` start with the time and tell the rows apart in all but age, and `values` are the columns to sum.
+    `times` number the rows' times, `keys` tell the rows apart in all but age, and `values` are the columns to sum.
     """
-    cells, bounds = table.text(age), sorted(ages)
-    banded = [row for row, cell in enumerate(cells) if not is_total(cell)]
-    found, _ = lower_bounds([cells[row] for row in banded], lambda index: table.where(banded[index], age))
+    firsts, codes = numbered(table.columns[age].grouped(str))
+    cells, bounds = [table.label(row, age) for row in firsts], sorted(ages)
+    banded = [index for index, cell in enumerate(cells) if not is_total(cell)]
+    found, _ = lower_bounds([cells[i] for i in banded], lambda index: table.where(firsts[banded[index]], age))
     if not found or not set(bounds) <= set(found) or min(found) < bounds[0]:
         raise ValueError(
             f"{table.name} has bands from the ages {sorted(set(found))}, which do not fit into ages={bounds}. Each "
             "group must start where a band does."
         )
-    lows = dict(zip(banded, found, strict=True))
-    table.merged([(key, lows.get(row)) for row, key in enumerate(keys)], values, "time and age")
+    lows = np.full(len(cells), -np.inf)
+    lows[banded] = found
+    table.merged(numbered(keys, lows[codes])[1], values, "time and age")
     ends = [f"-{high:g}" for high in bounds[1:]] + ["+"]
-    wider = {low: [f"{x:g}{end}" for x, end in zip(bounds, ends, strict=True) if x <= low][-1] for low in set(found)}
-    labels = [wider[lows[row]] if row in lows else ALL for row in range(len(cells))]
-    groups = list(zip(keys, labels, strict=True))
-    sizes, widths = Counter(groups), Counter([*wider.values(), ALL])
-    at_times = Counter((key[0], label) for key, label in groups)
-    for row, (key, label) in enumerate(groups):
-        if sizes[key, label] < widths[label] and at_times[key[0], label] % widths[label] == 0:
+    labels = [ALL, *(f"{low:g}{end}" for low, end in zip(bounds, ends, strict=True))]
+    wider = np.searchsorted(bounds, lows, "right")[codes]
+    widths = np.bincount(np.searchsorted(bounds, [-np.inf, *set(found)], "right"))[wider]
+    (heads, groups), at_times = numbered(keys, wider), numbered(times, wider)[1]
+    is_whole = np.bincount(groups)[groups] == widths
+    for row in np.flatnonzero(~is_whole & (np.bincount(at_times)[at_times] % widths == 0))[:1]:
+        # Whole sets of bands at this time are split between groups, by a column that is no dimension.
+        if len(numbered(lows[codes][at_times == at_times[row]])[0]) == widths[row]:
             raise ValueError(
                 f"{table.where(row, age)} cannot be added to the other bands of its time, which differ from it in "
                 f"another column. Leave out any column of notes with {option('drop=[title]')}."
             )
+    summed = replace(table.with_cells(age, TypedColumn.of_values(labels).taken(wider)), repeated="sum")
+    summed = summed.merged(groups, values, "")
     for column in values:
-        table.numbers(column)
-    summed = replace(table.with_text(age, labels), repeated="sum", origins=None).merged(groups, values, "")
-    is_whole = [size == widths[label] for (_, label), size in sizes.items()]
-    for column in values:
-        summed = summed.with_text(column, (x if y else "" for x, y in zip(summed.text(column), is_whole, strict=True)))
-    return summed
+        least, most = (np.where(is_whole[heads], each, np.nan) for each in summed.bounds(column))
+        summed = summed.with_cells(column, TypedColumn.of_numbers(least, most))
+    return _with_sums_named(summed, table, wider, heads)
 
 
-def one_band(table: Table, times: Sequence[Hashable], age: int) -> Table:
-    """Without the column of age, where its one band is everyone. Totals are kept only of what has no bands."""
-    others = [column for column in range(len(table.header)) if column != age]
-    labels = [column for column in others if not table.has_numbers(column)]
-    keys = [(time, *(row[i] for i in labels)) for time, row in zip(times, table.rows, strict=True)]
-    bands = table.with_rows(row for row, cells in enumerate(table.rows) if cells[age] != ALL)
-    totals = {key: cells for key, cells in zip(keys, table.rows, strict=True) if cells[age] == ALL}
-    own = [key for key, cells in zip(keys, table.rows, strict=True) if cells[age] != ALL]
-    for column in (column for column in others if all(map(is_missing, bands.text(column)))):
-        bands = bands.with_text(column, (totals[key][column] if key in totals else "" for key in own))
-    return bands.with_columns(others)
+def _with_sums_named(summed: Table, table: Table, wider: np.ndarray, heads: np.ndarray) -> Table:
+    """Where the bands were columns, a sum is known by the titles of the first and the last."""
+    if table.origins is None or table.layers is None:
+        return summed
+    origins = []
+    for band in range(wider.max() + 1):
+        first, *_, last = (
+            table.origins[layer] for layer in 2 * (np.unique(table.layers[wider == band]).tolist() or [0])
+        )
+        origins.append([a if a == b else f"{a} + ... + {b}" for a, b in zip(first, last, strict=True)])
+    is_by_band = len(np.unique(table.layers)) == len(numbered(table.layers, wider)[0])
+    return replace(summed, origins=origins, layers=wider[heads]) if is_by_band else summed
+
+
+def one_band(table: Table, keys: np.ndarray, age: int) -> Table:
+    """Without the column of age, where its one band is everyone. Totals are kept only of what has no bands.
+
+    `keys` tell the rows apart in all but age.
+    """
+    is_total_row = table.columns[age].meets(ALL.__eq__)
+    bands, totals = table.with_rows(~is_total_row), np.full(keys.max() + 1, -1)
+    totals[keys[is_total_row]] = np.flatnonzero(is_total_row)
+    blank = TypedColumn.of_numbers(np.array([np.nan]))
+    for column, cells in enumerate(bands.columns):
+        if (cells.types == CellType.MISSING).all():
+            own = TypedColumn.joined([table.columns[column], blank]).taken(totals[keys[~is_total_row]])
+            bands = bands.with_cells(column, own)
+            if bands.origins is not None:
+                title = table.titles_of(column)[0]
+                origins = [[*titles[:column], title, *titles[column + 1 :]] for titles in bands.origins]
+                bands = replace(bands, origins=origins)
+    return bands.with_columns(column for column in range(len(table.header)) if column != age)
 
 
 def advice_on_groups(title: str, levels: dict[str, list[str]]) -> str | None:

@@ -2,134 +2,241 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..calls import remembered
 from ..display import Card, Displayed, listed
-from ..model.timeline import Timeline, date_of_year
+from ..errors import refuse, unknown
+from ..model.timeline import Timeline, date_of_year, is_date
 from ..model.units import DAYS_IN
 from ..results.frames import guarded_frame
-from .reshaping import in_long_form, in_wider_bands, one_band, split_title
-from .tables import Table, check_options, folded, is_total, read_table
+from .reshaping import in_long_form, in_wider_bands, one_band, split_title, with_times_down
+from .running_totals import CORRECTIONS
+from .tables import CellType, Table, check_options, folded, is_total, numbered, read_table
 from .tables.bands import band_of, standard_title
-from .times import KINDS, is_other_date, kind_of, read_times, time_columns
+from .tables.dates import DAY
+from .times import KINDS, holds_dates, is_other_date, kind_of, read_times, time_columns
+from .vintages import as_time, is_vintage_title, rows_as_of, shown
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LAST = {"day": 31, "week": 52, "month": 12}
 
 
 def _is_title(cell: str) -> bool:
     return bool(kind_of(cell) or is_other_date(cell) or standard_title(cell) or split_title(cell))
 
 
-def _wraps(values: list[float], kind: str) -> bool:
-    """Whether the numbers seem to pass the end of a year, as in weeks 51, 52, 1, 2."""
-    last = 52 if kind == "week" else 12
-    return {1, last} <= set(values) and max(values) <= last + 1 and len(set(values)) < last
+def _wraps(values: np.ndarray, kind: str) -> bool:
+    """Whether the numbers seem to pass the end of a year or a month, as in weeks 51, 52, 1, 2."""
+    last, distinct = _LAST[kind], set(values.tolist())
+    if kind == "day":
+        is_in_turn = np.isin(np.diff(values), (0, 1, -27, -28, -29, -30)).all() and values[0] != 1
+        return bool(is_in_turn and values.max() <= last and values.min() == 1 and len(distinct) < 28)
+    return {1, last} <= distinct and values.max() <= last + 1 and len(distinct) < last
 
 
 class SimData(Displayed):
-    """Data to plot and fit: a CSV, TSV or Excel file, a data frame or a dict of columns.
+    """A table of data to plot and fit, with how to read it.
 
-    The time column is `date`, `week ending`, `week starting`, `week`, `month`, `year`, `t`, `time` or `day`. The others
-    match results by name or through `aliases=dict(result='column')`, or are dimensions; with `ignore_extra`, the rest
-    are left out. An alias may also name the time or a dimension. `period` is the length of time that each value of a
-    flow counts, or a dict of them by column.
+    One column is the time: `date`, `week ending`, `week starting`, `week`, `month`, `year`, `t`, `time` or `day`. The
+    others match results by name, or are dimensions.
 
-    Where there is a column for each group, `result` is what they count, and `by` their dimension, if it is not age.
-    `ages` are the lower bounds of wider bands into which the data's are summed. Other options are those of `ss.table`.
+    Args:
+        source: A file's path, a data frame, a dict of columns, or an `ss.table` of one.
+        aliases: The column for a result, a dimension or a kind of time, by title or by position from 0.
+        ignore_extra: Whether to leave out the columns that match nothing.
+        period: The length of time that each value of a flow counts, or 'since previous'; or a dict of them by column.
+        result: What the cells count, where there is a column for each group or for each time.
+        by: The dimension that has a column for each group, if it is not age.
+        ages: The lower bounds of wider bands, into which the data's are summed.
+        cumulative: Whether flows are given as running totals: True, False, or the columns that are. By default their
+            titles say.
+        corrections: What a fall in a running total means. 'earlier' takes it off the counts before it, 'later' off
+            those after it, and 'missing' leaves out that period.
+        as_of: The day on which the table was current. It picks the rows of an `as_of` column; by default, the latest.
+        start: The first time to use.
+        stop: The last time to use.
+        **read_options: Those of `ss.table`.
     """
 
     @remembered
     def __init__(
         self,
         source: Any,
-        aliases: Mapping[str, str] | None = None,
+        aliases: Mapping[str, str | int] | None = None,
         ignore_extra: bool = False,
         period: Any = None,
         result: str | None = None,
         by: str | None = None,
         ages: Sequence[float] | None = None,
+        cumulative: bool | str | Sequence[str] | None = None,
+        corrections: str | None = None,
+        as_of: Any = None,
+        start: Any = None,
+        stop: Any = None,
         **read_options: Any,
     ) -> None:
         check_options(read_options, SimData, "ss.SimData")
-        self._titles, self.ignore_extra = dict(aliases or {}), ignore_extra
+        if corrections not in (None, *CORRECTIONS):
+            raise ValueError(unknown("value of corrections=", corrections, CORRECTIONS))
+        if not isinstance(cumulative, bool | str | list | tuple | set | None):
+            raise TypeError(f"cumulative= is True, False, or the columns that are running totals, not {cumulative!r}.")
+        self.ignore_extra, self.corrections, self.start, self.stop = ignore_extra, corrections, start, stop
+        self.cumulative = [cumulative] if isinstance(cumulative, str) else cumulative
+        self.as_of = None if as_of is None else as_time(as_of, "as_of")
         # A frame of synthetic data remembers the periods of the data that it stands in for.
         self.period = getattr(source, "attrs", {}).get("period") if period is None else period
-        named = {folded(title) for title in self._titles.values()}
-        table = read_table(source, read_options, lambda x: folded(x) in named or _is_title(x))
-        columns = {folded(title): column for column, title in enumerate(table.header)}
-        # An alias may also name what is a column only once the table is in long form.
-        known = {name: columns[folded(title)] for name, title in self._titles.items() if folded(title) in columns}
-        clock = {kind: table.column(title) for kind, title in self._titles.items() if kind in KINDS}
-        times = [column for _, column in time_columns(table, known | clock)]
-        is_sum = [any(is_total(row[column]) for column in times) for row in table.rows]
-        table = table.with_rows(row for row, is_left_out in enumerate(is_sum) if not is_left_out)
-        if not table.rows:
-            raise ValueError(f"{table.name} has no rows.")
-        self._take(in_long_form(table, times, list(known.values()), result, by))
+        # Rows that were left out, for a sim to tell of.
+        self.notes: list[str] = []
         # The titles of the columns whose values were added up or averaged.
         self.combined: list[str] = []
-        if table.repeated:
-            keys, values = self._keys()
-            self._take(self.table.merged(keys, values, "time"))
+        named = {folded(title) for title in (aliases or {}).values() if isinstance(title, str)}
+        table = read_table(source, read_options, lambda x: folded(x) in named or _is_title(x))
+        self._take(self._in_long_form(self._with_aliases(table, aliases or {}), result, by))
+        self._pick_vintage()
+        if self.table.repeated:
+            keys, self.combined = self._keys(), [self.table.header[column] for column in self._value_columns()]
+            self._take(self.table.merged(keys, self._value_columns(), "time"), self.times.are_instants)
         if ages is not None:
             self._widen(ages)
 
-    def _columns(self, table: Table) -> dict[str, int]:
-        return {name: table.column(title) for name, title in self._titles.items()}
+    def _with_aliases(self, table: Table, aliases: Mapping[str, Any]) -> Table:
+        """Note each alias by its title, which outlasts any reshaping. A column that has none is given one."""
+        self._titles, header = {}, list(table.header)
+        for name, title in aliases.items():
+            if not isinstance(title, str):
+                column = table.column(title)
+                title = header[column] = header[column] or f"column {title}"
+            self._titles[name] = title
+        return replace(table, header=header)
 
-    def _take(self, table: Table) -> None:
+    def _in_long_form(self, table: Table, result: str | None, by: str | None) -> Table:
+        columns = {folded(title): column for column, title in enumerate(table.header)}
+        # An alias may also name what is a column only once the table is in long form.
+        known = {name: columns[folded(title)] for name, title in self._titles.items() if folded(title) in columns}
+        if not time_columns(table, known) and (long := with_times_down(table, result)) is not None:
+            if by is not None and by not in self._titles and standard_title(by) not in map(standard_title, long.header):
+                raise ValueError(f"{table.name} has a row for each group. Name their column: aliases=dict({by}=title).")
+            return long
+        known |= {kind: table.column(title) for kind, title in self._titles.items() if kind in KINDS}
+        times = [column for _, column in time_columns(table, known | self._vintage(table, known))]
+        for column in (column for column in times if table.columns[column].has(CellType.TEXT)):
+            table = table.with_rows(~table.columns[column].meets(is_total))
+        if not len(table):
+            raise ValueError(f"{table.name} has no rows.")
+        fixed = [*times, *self._vintage(table, known).values()]
+        return in_long_form(table, fixed, list(known.values()), result, by)
+
+    def _vintage(self, table: Table, aliases: Mapping[str, int]) -> dict[str, int]:
+        """The column of vintages, as an alias, unless it is all that tells the time."""
+        if "as_of" in aliases:
+            return {"as_of": aliases["as_of"]}
+        for column, title in enumerate(table.header):
+            is_dated = is_vintage_title(title) and (holds_dates(table, column) or folded(title) == "as of")
+            if is_dated and column not in aliases.values() and time_columns(table, {**aliases, "as_of": column}):
+                return {"as_of": column}
+        return {}
+
+    def _take(self, table: Table, are_instants: bool | None = None) -> None:
+        """Make this the table, and find its times. `are_instants` is for one whose hours are already understood."""
         for title in filter(None, table.header):
             table.column(title)
-        self.table, aliases = table, self._columns(table)
+        aliases = {name: table.column(title) for name, title in self._titles.items()}
+        aliases |= self._vintage(table, aliases)
+        self.table, self.times = table, read_times(table, aliases)
         self.time_columns = [column for _, column in time_columns(table, aliases)]
-        self._times = read_times(table, aliases)
         self.aliases = {name: column for name, column in aliases.items() if name not in KINDS}
+        if self.times.kind == "date" and self.times.before is None:
+            self.times = replace(self.times, are_instants=self._has_hours() if are_instants is None else are_instants)
 
-    def _keys(self, without: int | None = None) -> tuple[list[Any], list[int]]:
-        """What tells each row from the others, and the columns of values."""
-        table, named = self.table, {column for name, column in self.aliases.items() if standard_title(name)}
-        rest = [i for i, title in enumerate(table.header) if title and i not in (*self.time_columns, without)]
-        values = [i for i in rest if table.has_numbers(i) and i not in named and not standard_title(table.header[i])]
-        self.combined = [table.header[column] for column in values]
-        labels = ([band_of(x) or folded(x) for x in table.text(i)] for i in rest if i not in values)
-        return list(zip(self._times.values, *labels, strict=True)), values
+    def _has_hours(self) -> bool:
+        """Whether some group has several time stamps in a day."""
+        stamps, days = self.times.values, self.times.days
+        if (stamps == days).all():
+            return False
+        labels = self._labels()
+        exact = numbered(stamps, *labels)[1]
+        if self.table.repeated and np.bincount(exact).min() == 1:
+            # Rows that are to be combined were each stamped when it was sent.
+            return False
+        return exact.max() > numbered(days, *labels)[1].max()
+
+    def _value_columns(self) -> list[int]:
+        table = self.table
+        named = {column for name, column in self.aliases.items() if standard_title(name) or name == "as_of"}
+        rest = [i for i, title in enumerate(table.header) if title and i not in (*self.time_columns, *named)]
+        return [i for i in rest if table.has_counts(i) and not standard_title(table.header[i])]
+
+    def _labels(self, without: int | None = None) -> list[np.ndarray]:
+        """The group of each row, by each column that is neither a time nor a value."""
+        table, others = self.table, (*self.time_columns, *self._value_columns(), without)
+        columns = [table.columns[i] for i, title in enumerate(table.header) if title and i not in others]
+        return [column.grouped(lambda label: band_of(label) or folded(label)) for column in columns]
+
+    def _keys(self, without: int | None = None) -> np.ndarray:
+        """A number for each row, which is the same for those of one time and group."""
+        return numbered(*self.times.keys, *self._labels(without))[1]
+
+    def _pick_vintage(self) -> None:
+        table, column = self.table, self.aliases.get("as_of")
+        if column is not None:
+            rows, latest = rows_as_of(table, column, self._keys(without=column), self._value_columns(), self.as_of)
+            self._titles.pop("as_of", None)
+            self.as_of = latest if self.as_of is None else self.as_of
+            self._take(table.with_rows(rows).with_columns(i for i in range(len(table.header)) if i != column))
+        elif self.as_of is not None:
+            if is_date(self.as_of) != (self.times.kind == "date"):
+                raise ValueError(f"as_of= must be a {'number' if is_date(self.as_of) else 'date'}, as the data's are.")
+            firsts = self.times.days if self.times.before is None else self.times.before + DAY
+            for row in np.flatnonzero(firsts > self.as_of)[:1]:
+                raise ValueError(
+                    f"{table.where(row, self.time_columns[0])} is after as_of={shown(self.as_of)!r}, so the table was "
+                    "not current then, and it has no column as_of to say what was. To end it there, give stop=."
+                )
 
     def _widen(self, ages: Sequence[float]) -> None:
         if (age := self.dimension_columns(["age"]).get("age")) is None:
             raise ValueError(f"ages= was given, but {self.table.name} has no ages among {self.table.header}.")
-        table = in_wider_bands(self.table, *self._keys(without=age), age, ages)
+        values, are_instants = self._value_columns(), self.times.are_instants
+        self.combined, times = [self.table.header[column] for column in values], numbered(*self.times.keys)[1]
+        self._take(in_wider_bands(self.table, times, self._keys(without=age), values, age, ages), are_instants)
         if len(ages) == 1:
             # The sim may have no ages.
-            table = one_band(table, read_times(table, self._columns(table)).values, age)
+            table = one_band(self.table, self._keys(without=age), age)
             self._titles.pop("age", None)
-        self._take(table)
+            self._take(table, are_instants)
 
     def __repr__(self) -> str:
-        return f"SimData({self.table.name}: {len(self.table.rows)} rows of {listed(self.table.header)})"
+        return f"SimData({self.table.name}: {len(self.table):,} rows of {listed(self.table.header)})"
 
     def _card(self) -> Card:
-        table, count = self.table, len(self.table.rows)
+        table, count = self.table, len(self.table)
         ends = sorted({*range(count)[:3], *range(count)[-3:]})
-        rows = {str(row + 1): dict(zip(table.header, table.rows[row], strict=True)) for row in ends}
-        return Card(f"{count:,} rows of {table.name}", ["The first three and the last three" * (count > 6)], rows)
+        rows = {str(row + 1): dict(zip(table.header, table.row(row), strict=True)) for row in ends}
+        facts = ["The first three and the last three" * (count > 6)]
+        return Card(f"{count:,} rows of {table.name}", facts, rows, self.notes)
 
     def to_df(self) -> pd.DataFrame:
-        """The table as it was read, with a row for each time and group."""
+        """The table as it was read, with a row for each time and group. A suppressed count is a `pandas.Interval`."""
         import pandas as pd
 
-        table = self.table
-        titled = [(i, title) for i, title in enumerate(table.header) if title]
-        columns = {title: table.numbers(i) if table.is_numbers(i) else table.text(i) for i, title in titled}
+        table, columns, values = self.table, {}, self._value_columns()
+        for column, (title, cells) in enumerate(zip(table.header, table.columns, strict=True)):
+            if title and table.is_numbers(column):
+                columns[title] = table.numbers(column)
+            elif column in values and not cells.has(CellType.TEXT, CellType.DATE):
+                columns[title] = (bounds := table.bounds(column))[0].astype(object)
+                for row in np.flatnonzero(bounds[1] > bounds[0]):
+                    columns[title][row] = pd.Interval(bounds[0][row], bounds[1][row], "both")
+            elif title:
+                columns[title] = np.array(table.labels(column), object)
         return guarded_frame(pd.DataFrame(columns))
-
-    def column(self, title: str) -> int:
-        return self.table.column(title)
 
     def dimension_columns(self, names: Collection[str]) -> dict[str, int]:
         """The column of each of these dimensions that the data are by."""
@@ -142,48 +249,85 @@ class SimData(Displayed):
                 found |= {name: columns[0]} if columns else {}
         return found
 
-    def dates(self, timeline: Timeline) -> list[dt.datetime] | None:
-        kind, values = self._times.kind, self._times.values
-        if kind == "date":
-            return values
-        return list(map(date_of_year, values)) if kind == "year" and timeline.origin else None
+    def dates(self, timeline: Timeline) -> np.ndarray | None:
+        """Each row's time as a sim writes it, for which a date is the end of that day."""
+        times = self.times
+        if times.kind == "year" and timeline.origin:
+            return _of_years(times.values)
+        if times.kind != "date":
+            return None
+        if (times.values == times.days).all() and not times.are_instants:
+            return times.values
+        if times.before is None and self._is_on_clock_of(timeline):
+            return times.values
+        return self._shifted(times.values, timeline) if times.are_instants else times.days
+
+    def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
+        """The hours of a date lead up to the time that it stands for, unless the sim itself starts at an hour."""
+        return instants if _starts_at_an_hour(timeline) else instants - DAY
+
+    def _is_on_clock_of(self, timeline: Timeline) -> bool:
+        """Whether the stamps are the sim's own: it starts at an hour, or they are beside its `t`, as in `to_df()`."""
+        table = self.table
+        counts = [i for i in self.time_columns if kind_of(table.header[i]) == "t" and table.is_numbers(i)]
+        if _starts_at_an_hour(timeline) or not (counts and timeline.origin):
+            return _starts_at_an_hour(timeline)
+        return bool((abs(timeline.dates(table.numbers(counts[0])) - self.times.values) <= np.timedelta64(1, "s")).all())
 
     def on_axis(self, timeline: Timeline) -> np.ndarray:
         """Each row's time on a sim's axis."""
-        if dates := self.dates(timeline):
+        if (dates := self.dates(timeline)) is not None:
             return self._of_dates(dates, timeline)
-        kind, values = self._times.kind, self._times.values
-        if kind in ("week", "month") and kind not in self._titles and (timeline.origin or _wraps(values, kind)):
+        kind, values = self.times.kind, self.times.values
+        if kind in _LAST and kind not in self._titles and ((timeline.origin and kind != "day") or _wraps(values, kind)):
             column = next(i for i in self.time_columns if kind_of(self.table.header[i]) == kind)
-            raise ValueError(
-                f"{self.table.where(0, column)}: {values[0]:g} could be a {kind} of the year, or count from the sim's "
-                f"start. Add a column year or, if they count from the start, give "
-                f"ss.SimData(..., aliases=dict({kind}={self.table.header[column]!r}))."
+            whole, lacking = ("month", "columns year and month") if kind == "day" else ("year", "a column year")
+            refuse(
+                ValueError(
+                    f"{self.table.where(0, column)}: {values[0]:g} could be a {kind} of the {whole}, or count from the "
+                    f"sim's start. Add {lacking} or, if they count from the start, give "
+                    f"ss.SimData(..., aliases=dict({kind}={self.table.header[column]!r}))."
+                )
             )
-        return np.array(values) * (DAYS_IN.get(kind, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
+        return values * (DAYS_IN.get(kind, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
 
     def stated_periods(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray] | None:
-        """Where each row's week, month or calendar year begins and ends, if the time column names one."""
-        kind, values = self._times.kind, self._times.values
-        if self._times.before:
-            return self._of_dates(self._times.before, timeline), self.on_axis(timeline)
-        if kind != "year" or self.period is not None or not all(year >= 1000 and year % 1 == 0 for year in values):
+        """Where each row's period begins and ends, if the time column names a week, a month, a year or a range."""
+        times = self.times
+        if times.before is not None:
+            before = self._shifted(times.before, timeline) if times.are_instants else times.before
+            return self._of_dates(before, timeline), self.on_axis(timeline)
+        if times.kind != "year" or self.period is not None or ((times.values < 1000) | (times.values % 1 > 0)).any():
             return None
         if not timeline.origin:
             return self.on_axis(timeline), self.on_axis(timeline) + timeline.year
-        return self.on_axis(timeline), self._of_dates([date_of_year(year + 1) for year in values], timeline)
+        return self.on_axis(timeline), self._of_dates(_of_years(times.values + 1), timeline)
 
-    def period_column(self) -> dict[str, list[Any]]:
-        """A time column that names the same weeks, months or years as these data do."""
-        values, before = self._times.values, self._times.before
-        if before is None:
-            return {"year": values}
-        return {"week_ending" if (values[0] - before[0]).days == 7 else "month": values}
+    def window(self, timeline: Timeline) -> tuple[float, float]:
+        """The first and the last time to use, on a sim's axis."""
+        first, last = -np.inf, np.inf
+        if self.start is not None:
+            # All the hours of the first date are wanted.
+            hours = self.times.are_instants and is_date(self.start) and not _starts_at_an_hour(timeline)
+            first = timeline.time_of(self.start, "start= of the data") - hours / DAYS_IN[timeline.unit]
+        if self.stop is not None:
+            last = timeline.time_of(self.stop, "stop= of the data")
+        return first, last
 
     def last_time(self, timeline: Timeline) -> float:
         """The time up to which a sim must run."""
-        return float((self.stated_periods(timeline) or [self.on_axis(timeline)])[-1].max())
+        ends, last = (self.stated_periods(timeline) or [self.on_axis(timeline)])[-1], self.window(timeline)[1]
+        return float(ends[self.on_axis(timeline) <= last + 1e-9].max(initial=timeline.start))
 
-    def _of_dates(self, dates: list[dt.datetime], timeline: Timeline) -> np.ndarray:
-        times = {date: timeline.time_of(date, self.table.name) for date in dict.fromkeys(dates)}
-        return np.array([times[date] for date in dates])
+    def _of_dates(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
+        distinct, codes = np.unique(dates, return_inverse=True)
+        return np.array([timeline.time_of(date, self.table.name) for date in distinct.tolist()])[codes]
+
+
+def _of_years(years: np.ndarray) -> np.ndarray:
+    distinct, codes = np.unique(years, return_inverse=True)
+    return np.array(list(map(date_of_year, distinct.tolist())), "datetime64[us]")[codes]
+
+
+def _starts_at_an_hour(timeline: Timeline) -> bool:
+    return timeline.origin is not None and any(timeline.origin.timetuple()[3:6])

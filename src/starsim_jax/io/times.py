@@ -1,14 +1,19 @@
-"""The time of each row of data: a date, a number, or a week or month that the row counts."""
+"""The time of each row of data: a date, a number, or a week, month or other period that the row counts."""
 
 import datetime as dt
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from .tables import Table, words
+import numpy as np
+
+from ..errors import refuse
+from .tables import CellType, Table, marks, numbered, words
+from .tables.dates import DAY, MONTHS, is_date
 
 _WEEK = r"(week|wk)"
+_EDGE = r"((period|reporting period|interval) ?)?({0})( ?date)?|date ?({0})|({0}) of (the )?period"
 _TITLES = {
     "date": "date",
     "year": "((iso|mmwr|epi|calendar) ?)?year",
@@ -21,27 +26,54 @@ _TITLES = {
     "mmwr_week": rf"(mmwr|cdc) ?(year ?)?{_WEEK}( (no|number))?",
     "week": rf"((year|epi|epidemiological|calendar|report|reporting) ?)?{_WEEK}( ?(no|num|number|of year))?",
     "month": "(year ?)?month",
+    "quarter": "(year ?)?quarter",
+    "first_day": _EDGE.format("start|begin|from|first day"),
+    "last_day": _EDGE.format("end|to|last day"),
 }
 KINDS = tuple(_TITLES)
 _WEEKS = ("week_ending", "week_starting", "iso_week", "mmwr_week", "week")
+_EDGES = ("first_day", "last_day")
+# Columns that agencies add beside a date, for sorting and for pivot tables.
+_CALENDAR = {"year", "quarter", "month", "week", "day"}
 _YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
 _WEEK_YEAR = re.compile(r"(?P<w>w|wk|week)? ?(?P<week>\d\d?)[-_/., ]+(?P<year>\d{4})", re.IGNORECASE)
 # Under the title year, 2010-11 is a season.
-_YEAR_MONTH = re.compile(r"\d{4}-\d\d|[^\W\d]+ \d{4}")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY = dt.timedelta(days=1)
+_YEAR_MONTH = re.compile(rf"\d{{4}}-\d\d|({'|'.join(MONTHS)})\.?[ -]\d{{4}}", re.IGNORECASE)
+_QUARTER = re.compile(r"(?:(\d{4})[-_/ ]?)?q([1-4])(?:[-_/ ]+(\d{4}))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Times:
-    """`values` are dates or numbers. For a week or a month, they are its last day, and `before` the day before it.
+    """Each row's time. A date stands for the end of its day, as a flow dated then is the total over that day.
 
-    A date stands for the end of its day, as a flow dated then is the total over that day.
+    Attributes:
+        kind: 'date', or the kind of column whose numbers they are.
+        values: Numbers, or `datetime64`. For a period that the table names, its last day.
+        before: For such a period, the day before its first.
+        are_instants: Whether they are readings of a clock, on which the end of a date is the next one's midnight.
     """
 
     kind: str
-    values: list[Any]
-    before: list[dt.datetime] | None = None
+    values: np.ndarray
+    before: np.ndarray | None = None
+    are_instants: bool = False
+
+    def taken(self, rows: np.ndarray) -> "Times":
+        return replace(self, values=self.values[rows], before=None if self.before is None else self.before[rows])
+
+    @property
+    def days(self) -> np.ndarray:
+        """The dates without their hours. Numbers are as they were."""
+        return _midnight(self.values) if self.kind == "date" else self.values
+
+    @property
+    def keys(self) -> list[np.ndarray]:
+        """What tells one time from another."""
+        return [self.values if self.are_instants else self.days, *([] if self.before is None else [self.before])]
+
+
+def _midnight(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("datetime64[D]").astype(dates.dtype)
 
 
 def kind_of(title: str) -> str | None:
@@ -50,7 +82,20 @@ def kind_of(title: str) -> str | None:
 
 def is_other_date(title: str) -> bool:
     """Such as 'Report date'. A 'start date' begins a period of unknown length."""
-    return "date" in (parts := words(title).split()) and not {"start", "begin", "from"} & set(parts)
+    parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split()
+    return bool({"date", "datetime", "timestamp"} & set(parts)) and not {"start", "begin", "from"} & set(parts)
+
+
+def is_time(label: str) -> bool:
+    """Whether a label is a date, a range of them, or a week, month or quarter with its year."""
+    is_quarter = (match := _QUARTER.fullmatch(label)) and (match[1] or match[3])
+    return bool(is_date(label) or _has_week(label) or _YEAR_MONTH.fullmatch(label) or is_quarter)
+
+
+def holds_dates(table: Table, column: int) -> bool:
+    cells = table.columns[column]
+    entries = np.flatnonzero(cells.types != CellType.MISSING)[:20]
+    return 2 * sum(cells.types[i] == CellType.DATE or is_date(cells.label(i)) for i in entries) > len(entries)
 
 
 def time_columns(table: Table, aliases: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -59,106 +104,196 @@ def time_columns(table: Table, aliases: Mapping[str, int]) -> list[tuple[str, in
     found = [(kind, aliases[kind]) for kind in KINDS if kind in aliases]
     # A title that says which end of the week it is outranks an alias that only says it is the date.
     found = [(own if x == "date" and (own := kind_of(header[i]) or x) in _WEEKS[:4] else x, i) for x, i in found]
-    free = [index for index in range(len(header)) if index not in aliases.values()]
-    found += [(kind, index) for kind in KINDS for index in free if kind_of(header[index]) == kind]
-    dates = [("date", index) for index in free if is_other_date(header[index]) and not kind_of(header[index])]
-    if len(dates) == 1 and not {kind for kind, _ in found} - {"year", "month", "week"}:
-        found += dates
-    if not found:
-        raise ValueError(
-            f"{table.name} has no time column among {', '.join(header)}. Call one date, week ending, week starting, "
-            "week, month, year, day or time, or name it with ss.SimData(..., aliases=dict(date=column))."
-        )
+    is_named, free = bool(found), [index for index in range(len(header)) if index not in aliases.values()]
+    kinds = {index: kind_of(header[index]) for index in free}
+    edges = [(x, i) for x in _EDGES for i in free if kinds[i] == x and holds_dates(table, i)]
+    if sorted(kind for kind, _ in (*found, *edges) if kind in _EDGES) == list(_EDGES):
+        found += edges
+    found += [(kind, index) for kind in KINDS for index in free if kinds[index] == kind and kind not in _EDGES]
+    # A column of times of day tells no time without a date.
+    given = {kind for kind, index in found if kind != "time" or not _holds_hours(table, index)}
+    if given <= _CALENDAR and not is_named:
+        others = [i for i in free if kinds[i] in (None, "last_day")]
+        found += [("date", index) for index in _other_dates(table, others, [index for _, index in found])]
     return found
+
+
+def _holds_hours(table: Table, column: int) -> bool:
+    return all(re.fullmatch(r"\d\d?:\d\d(:\d\d)?|", label) for label in table.levels(column))
+
+
+def _other_dates(table: Table, free: list[int], calendar: list[int]) -> list[int]:
+    """The real dates, which beat any numbers of days or months, unless they are one date for the whole table."""
+    is_constant = all(len(table.levels(column)) < 2 for column in calendar)
+    free = [column for column in free if not calendar or is_constant or len(table.levels(column)) > 1]
+    if titled := [column for column in free if is_other_date(table.header[column])]:
+        return titled
+    for column in (column for column in free if holds_dates(table, column)):
+        # Under a title of unknown meaning, a weekly date could be at either end of its week.
+        is_range = table.ranges(column) is not None
+        if is_range or (np.diff(np.unique(_midnight(table.dates(column)))) == DAY).any():
+            return [column]
+        if any(kind_of(table.header[each]) == "day" for each in calendar):
+            title = table.header[column]
+            refuse(
+                ValueError(
+                    f"{table.name} has dates under {title!r}, and a column of days too. Say which is its time: "
+                    f"ss.SimData(..., aliases=dict(date={title!r})), or week_starting={title!r}, or day=column."
+                )
+            )
+    return []
 
 
 def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
     found = time_columns(table, aliases)
+    if not found:
+        raise ValueError(
+            f"{table.name} has no time column among {', '.join(table.header)}. Call one date, week ending, week "
+            "starting, week, month, year, day or time, or name it with ss.SimData(..., aliases=dict(date=column))."
+        )
+    firsts, codes = numbered(*(table.columns[column].codes for _, column in found))
+    # A million rows have a few thousand times.
+    return _distinct_times(table.with_rows(firsts), found, list(aliases.values())).taken(codes)
+
+
+def _distinct_times(table: Table, found: list[tuple[str, int]], named: list[int]) -> Times:
     columns = dict(reversed(found))
-    kind = found[0][0] if found[0][1] in aliases.values() else _finest(table, columns)
+    kind = found[0][0] if found[0][1] in named else _finest(table, columns)
     column = columns[kind]
-    if len(rivals := [table.header[i] for x, i in found if x == kind]) > 1 and column not in aliases.values():
+    if len(rivals := [table.header[i] for x, i in found if x == kind]) > 1 and column not in named:
         raise ValueError(
             f"{table.name} has the columns {' and '.join(map(repr, rivals))}, and either could be its time. Say which "
             f"with ss.SimData(..., aliases=dict({kind}={rivals[0]!r}))."
         )
     table.require_filled(column, "Every row needs a time.")
-    cells = table.text(column)
+    cells = table.labels(column)
+    if kind in _EDGES:
+        return _between_columns(table, columns)
+    if (ranges := table.ranges(column)) is not None:
+        return _ranges(table, column, *ranges)
     if kind in ("week_ending", "week_starting"):
-        return _weeks([date + 6 * _DAY * (kind == "week_starting") for date in table.dates(column)])
-    if kind in _WEEKS or _has_weeks(cells):
+        return _weeks(_midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
+    if kind in _WEEKS or _has_week(cells[0]):
         return _numbered_weeks(table, kind, column, columns.get("year"))
+    if kind == "quarter" or _QUARTER.fullmatch(cells[0]):
+        return _quarters(table, column, columns.get("year"))
     if kind == "month" and table.is_numbers(column) and "year" not in columns and max(map(len, cells)) < 4:
-        return Times(kind, table.numbers(column).tolist())
+        return Times(kind, table.numbers(column))
     if kind == "month" or (kind != "year" and all(map(_YEAR_MONTH.fullmatch, cells))):
         return _months(table, column, columns.get("year"))
-    if kind == "day" and {"year", "month"} <= set(columns) and table.is_numbers(column):
-        years, months = table.within(columns["year"], 1, 9999), table.text(columns["month"])
-        days = table.numbers(column)
-        dates = _each(table, column, "a day", lambda i: dt.datetime(int(years[i]), _month(months[i]), int(days[i])))
-        return Times("date", dates)
-    if kind == "date" or not table.is_number(cells[0]):
-        return Times("date", table.dates(column))
-    return Times(kind, table.numbers(column, may_be_empty=False).tolist())
+    if kind == "day" and "month" in columns and table.is_numbers(column):
+        return _days_of_months(table, column, columns, is_named=column in named)
+    if kind == "date" or not marks(cells[0]):
+        return _dates(table, column, columns)
+    return Times(kind, table.numbers(column, may_be_empty=False))
 
 
 def _finest(table: Table, columns: Mapping[str, int]) -> str:
     """The kind of column that tells the rows apart best, and says most of which days they count."""
+    finer = next((table.labels(columns[each]) for each in ("date", "day") if each in columns), None)
+
+    def tells_apart(cells: list[Any]) -> bool:
+        return len(set(zip(finer or cells, cells, strict=True))) == len(set(cells))
+
+    if "last_day" in columns and tells_apart(table.labels(columns["last_day"])):
+        return "last_day"
     for kind in (kind for kind in _WEEKS if kind in columns):
-        cells = table.text(columns[kind])
-        is_clear = kind in _WEEKS[:2] or _has_weeks(cells) or (kind != "week" and "year" in columns)
-        finer = next((table.text(columns[each]) for each in ("date", "day") if each in columns), cells)
-        if is_clear and len(set(zip(finer, cells, strict=True))) == len(set(cells)):
+        cells = table.labels(columns[kind])
+        if (kind in _WEEKS[:2] or _has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
             return kind
-    dated = ["day"] * ("month" in columns) + ["iso_week", "mmwr_week", "week", "month", "year"]
+    dated = ["day"] * ("month" in columns) + ["iso_week", "mmwr_week", "week", "month", "quarter", "year"]
     return next(kind for kind in ("date", *dated * ("year" in columns), *KINDS) if kind in columns)
 
 
-def _has_weeks(cells: list[str]) -> bool:
-    match = _YEAR_WEEK.fullmatch(cells[0]) or _WEEK_YEAR.fullmatch(cells[0])
+def _has_week(cell: str) -> bool:
+    match = _YEAR_WEEK.fullmatch(cell) or _WEEK_YEAR.fullmatch(cell)
     return bool(match and match["w"])
 
 
-def _each(table: Table, column: int, what: str, read: Callable[[int], dt.datetime]) -> list[dt.datetime]:
+def _each(table: Table, column: int, what: str, read: Callable[[int], dt.datetime]) -> np.ndarray:
     dates = []
-    for row in range(len(table.rows)):
+    for row in range(len(table)):
         try:
             dates.append(read(row))
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, KeyError):
             raise ValueError(
-                f"{table.where(row, column)}: cannot read {table.rows[row][column]!r} as {what}. Correct it."
+                f"{table.where(row, column)}: cannot read {table.label(row, column)!r} as {what}. Correct it."
                 f"{table.note_advice(row)}"
             ) from None
-    return dates
+    return np.array(dates, "datetime64[us]")
 
 
-def _weeks(last_days: list[dt.datetime]) -> Times:
-    return Times("date", last_days, [date - 7 * _DAY for date in last_days])
+def _dates(table: Table, column: int, columns: Mapping[str, int]) -> Times:
+    dates = table.dates(column)
+    if "time" in columns and _holds_hours(table, columns["time"]):
+        clocks = ([*map(int, filter(None, label.split(":"))), 0, 0, 0] for label in table.labels(columns["time"]))
+        dates = dates + np.array([3600 * x[0] + 60 * x[1] + x[2] for x in clocks], "timedelta64[s]")
+    is_firsts = (dates == dates.astype("datetime64[M]")).all() and len(set(dates)) > 1
+    for kind, months in (("month", 1), ("quarter", 3)):
+        # Beside a column of months, the first of a month stands for all of it.
+        if is_firsts and kind in columns:
+            return _calendar_months(dates, months)
+    return Times("date", dates)
+
+
+def _between_columns(table: Table, columns: Mapping[str, int]) -> Times:
+    if not set(_EDGES) <= set(columns):
+        raise ValueError(f"{table.name} needs both first_day and last_day in aliases=, or neither.")
+    for kind in _EDGES:
+        table.require_filled(columns[kind], "Every row needs both ends of its period.")
+    firsts, lasts = (table.dates(columns[kind]) for kind in _EDGES)
+    for row in np.flatnonzero(firsts > lasts)[:1]:
+        raise ValueError(f"{table.where(row, columns['last_day'])} is before its period begins. Correct it.")
+    # A period that ends at 23:59 is of whole days too.
+    is_days = (firsts == _midnight(firsts)).all()
+    return _ranges(table, columns["last_day"], firsts, _midnight(lasts) + DAY if is_days else lasts)
+
+
+def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> Times:
+    """From the instants at which periods begin and end."""
+    if (starts != _midnight(starts)).any() or (ends != _midnight(ends)).any():
+        return Times("date", ends, starts, are_instants=True)
+    is_long = ends - starts > DAY
+    is_shared = is_long & np.isin(ends - DAY, starts[is_long]) & ~np.isin(ends, starts)
+    for row in np.flatnonzero(is_shared)[:1]:
+        raise ValueError(
+            f"{table.where(row, column)}: this period ends on the day on which another begins, so it is not clear "
+            "which counts that day. Write each period's first and last days."
+        )
+    return Times("date", ends - DAY, starts - DAY)
+
+
+def _weeks(last_days: np.ndarray) -> Times:
+    return Times("date", last_days, last_days - 7 * DAY)
 
 
 def _numbered_weeks(table: Table, kind: str, column: int, year: int | None) -> Times:
-    cells, title = table.text(column), table.header[column]
-    settle = f"Say which with ss.SimData(..., aliases=dict({{}}={title!r})) or {{}}={title!r}."
+    cells, title = table.labels(column), table.header[column]
     numbers = [re.fullmatch(r"(?:w|wk|week)? ?(\d{1,3})", cell, re.IGNORECASE) for cell in cells]
     if numbers[0] and year is None:
         if kind != "week":
             raise ValueError(f"{table.where(0, column)}: {cells[0]!r} needs its year. Add a column, or write 2020-W05.")
-        counts = table.with_text(column, (x[1] if x else cell for x, cell in zip(numbers, cells, strict=True)))
-        return Times("week", counts.numbers(column).tolist())
+        counts = [float(x[1]) for x in numbers if x]
+        return Times("week", np.array(counts) if len(counts) == len(cells) else table.numbers(column))
     if numbers[0] and year is not None:
         table.require_filled(year)
-        cells = [f"{x}-{y[1] if y else '?'}" for x, y in zip(table.text(year), numbers, strict=True)]
+        cells = [f"{x}-{y[1] if y else '?'}" for x, y in zip(table.labels(year), numbers, strict=True)]
     matches = [_YEAR_WEEK.fullmatch(cell) or _WEEK_YEAR.fullmatch(cell) for cell in cells]
     if not matches[0] and kind == "week":
         raise ValueError(
             f"{table.where(0, column)}: {cells[0]!r} could be the week's first day or its last. "
-            + settle.format("week_starting", "week_ending")
+            + _settle(title, "week_starting", "week_ending")
         )
-    if kind not in ("iso_week", "mmwr_week") and not (matches[0] and (matches[0]["w"] or "").lower() == "w"):
-        raise ValueError(
-            f"{table.where(0, column)}: {table.rows[0][column]!r} could be an ISO week, from Monday, or an MMWR week, "
-            f"from Sunday. {settle.format('iso_week', 'mmwr_week')}"
+    if kind not in ("iso_week", "mmwr_week"):
+        error = ValueError(
+            f"{table.where(0, column)}: {table.label(0, column)!r} could be an ISO week, from Monday, or an MMWR week, "
+            f"from Sunday. {_settle(title, 'iso_week', 'mmwr_week')}"
         )
+        if not (matches[0] and (matches[0]["w"] or "").lower() == "w"):
+            raise error
+        # The W is ISO's notation, but agencies write their epidemiological weeks with it too.
+        if words(title).startswith("epi"):
+            refuse(error)
 
     def last_day(row: int) -> dt.datetime:
         if not (match := matches[row]):
@@ -166,24 +301,33 @@ def _numbered_weeks(table: Table, kind: str, column: int, year: int | None) -> T
         year, week = int(match["year"]), int(match["week"])
         # In both systems, week 1 is the one with 4 January in it, and a week's year is that of its fourth day.
         january = dt.datetime(year, 1, 4)
-        first = january + (7 * (week - 1) - (january.weekday() + (kind == "mmwr_week")) % 7) * _DAY
-        if (first + 3 * _DAY).year != year:
+        first = january + dt.timedelta(7 * (week - 1) - (january.weekday() + (kind == "mmwr_week")) % 7)
+        if (first + dt.timedelta(3)).year != year:
             raise ValueError
-        return first + 6 * _DAY
+        return first + dt.timedelta(6)
 
     return _weeks(_each(table, column, "a week of its year, like 2020-W05", last_day))
 
 
+def _settle(title: str, kind: str, other: str) -> str:
+    return f"Say which with ss.SimData(..., aliases=dict({kind}={title!r})) or {other}={title!r}."
+
+
 def _month(cell: str) -> int:
-    return int(cell) if cell.isdecimal() else _MONTHS.index(cell[:3].lower()) + 1
+    return int(cell) if cell.isdecimal() else MONTHS[cell[:3].lower()]
+
+
+def _calendar_months(firsts: np.ndarray, count: int = 1) -> Times:
+    months = firsts.astype("datetime64[M]")
+    return Times("date", (months + count).astype(firsts.dtype) - DAY, months.astype(firsts.dtype) - DAY)
 
 
 def _months(table: Table, column: int, year: int | None) -> Times:
-    cells = table.text(column)
+    cells = table.labels(column)
 
     def first_day(row: int) -> dt.datetime:
         parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=^\d{4})M?(?=\d\d$)", "-", cells[row]))
-        parts += [table.rows[row][year]] if year is not None and len(parts) == 1 else []
+        parts += [table.label(row, year)] if year is not None and len(parts) == 1 else []
         month, whole = sorted(parts, key=lambda part: part.isdecimal() and len(part) == 4)
         if len(whole) != 4:
             raise ValueError
@@ -191,7 +335,36 @@ def _months(table: Table, column: int, year: int | None) -> Times:
 
     # A spreadsheet keeps a month as its first day.
     if len(re.findall(r"\d+|[^\W\d]+", cells[0])) > 2 and "M" not in cells[0][4:5]:
-        firsts = [dt.datetime(date.year, date.month, 1) for date in table.dates(column)]
-    else:
-        firsts = _each(table, column, "a month, like 2020-03", first_day)
-    return Times("date", [(x + 31 * _DAY).replace(day=1) - _DAY for x in firsts], [x - _DAY for x in firsts])
+        return _calendar_months(table.dates(column))
+    return _calendar_months(_each(table, column, "a month, like 2020-03", first_day))
+
+
+def _quarters(table: Table, column: int, year: int | None) -> Times:
+    def first_day(row: int) -> dt.datetime:
+        cell = table.label(row, column)
+        match = _QUARTER.fullmatch(f"q{cell}" if cell.isdecimal() else cell)
+        if not match or not (whole := match[1] or match[3] or (year is not None and table.label(row, year))):
+            raise ValueError
+        return dt.datetime(int(whole), 3 * int(match[2]) - 2, 1)
+
+    return _calendar_months(_each(table, column, "a quarter of its year, like 2020Q1", first_day), 3)
+
+
+def _days_of_months(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> Times:
+    days, months = table.numbers(column), table.labels(columns["month"])
+    if "year" in columns:
+        years = table.within(columns["year"], 1, 9999)
+        dates = _each(table, column, "a day", lambda i: dt.datetime(int(years[i]), _month(months[i]), int(days[i])))
+        return Times("date", dates)
+    if all(map(_YEAR_MONTH.fullmatch, months)) and not is_named and days.max() <= 31:
+        before = _months(table, columns["month"], None).before
+        return Times("date", before + days.astype(int) * DAY)  # type: ignore[operator]
+    if not is_named and days.max() <= 31:
+        refuse(
+            ValueError(
+                f"{table.where(0, column)}: {days[0]:g} could be a day of the month beside it, whose year is not "
+                "given. Add a column year or, if the days count from the sim's start, give "
+                f"ss.SimData(..., aliases=dict(day={table.header[column]!r}))."
+            )
+        )
+    return Times("day", days)

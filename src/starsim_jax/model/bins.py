@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..io.tables import Table, folded, is_total, option, read_table
+from ..io.tables import Table, folded, is_total, marks, option, read_table
 from ..io.tables.bands import lower_bounds, standard_title
 from ..settings import require_memory
 from .dimensions import sex_of
@@ -38,12 +38,12 @@ def _name(title: str) -> str:
 
 def _labels(table: Table, column: int, name: str) -> tuple[list[Any], float | None]:
     """Each row's label or lower bound, and where the last band ends."""
-    cells = table.text(column)
+    cells = table.labels(column)
     if name in ("age", "year") or "" in cells:
         table.require_filled(column, f"Every row needs its {name}.")
     if name == "age" or (name == "year" and not table.is_numbers(column)):
         return lower_bounds(cells, lambda row: table.where(row, column))
-    if all(map(table.is_number, cells)):
+    if all(map(marks, cells)):
         return table.numbers(column).tolist(), None
     return [sex_of(cell) or folded(cell) for cell in cells] if name == "sex" else cells, None
 
@@ -53,14 +53,14 @@ def read_bins(source: Any, **options: Any) -> Bins:
     table = read_table(source, options, lambda cell: _name(cell) in (*_VALUES, "age", "sex", "year"))
     names = list(map(_name, table.header))
     found = [i for i, name in enumerate(names) if name in _VALUES]
-    if len(found) != 1 or not table.rows:
+    if len(found) != 1 or not len(table):
         raise ValueError(
             f"{table.name} needs some rows, and one column of values, named {', '.join(_VALUES[:-1])} or "
             f"{_VALUES[-1]}. Its columns are {', '.join(table.header)}. Rename one with "
             f"{option('replace={title: new title}')}, or keep some with columns=."
         )
-    used = [i for i, name in enumerate(names) if name and i != found[0] and any(table.text(i))]
-    used = used or [i for i in range(len(names)) if i != found[0] and any(table.text(i))]
+    used = [i for i, name in enumerate(names) if name and i != found[0] and any(table.labels(i))]
+    used = used or [i for i in range(len(names)) if i != found[0] and any(table.labels(i))]
     table = table.without_totals(i for i in used if standard_title(names[i]))
     table.numbers(found[0], may_be_empty=False)
     columns, end = dict[str, list[Any]](), None
@@ -75,7 +75,7 @@ def read_bins(source: Any, **options: Any) -> Bins:
     shape = tuple(map(len, keys.values()))
     require_memory(float(np.prod(shape, dtype=float)), f"{table.name}, by {' and '.join(keys)},", "Keep fewer columns")
     grid, places = np.full(shape, np.nan), [{label: i for i, label in enumerate(each)} for each in keys.values()]
-    indices = [tuple(x[columns[y][row]] for x, y in zip(places, keys, strict=True)) for row in range(len(table.rows))]
+    indices = [tuple(x[columns[y][row]] for x, y in zip(places, keys, strict=True)) for row in range(len(table))]
     values = table.merged(indices, found, " and ".join(keys) or "bin").numbers(found[0])
     for index, value in zip(dict.fromkeys(indices), values, strict=True):
         grid[index] = value
@@ -84,5 +84,5 @@ def read_bins(source: Any, **options: Any) -> Bins:
         raise ValueError(
             f"{table.name} has no row for {missing}. It needs one for each combination of {', '.join(keys)}."
         )
-    constant = tuple((names[i], table.rows[0][i]) for i in used if names[i] not in keys)
+    constant = tuple((names[i], table.label(0, i)) for i in used if names[i] not in keys)
     return Bins(tuple(keys.items()), Number(grid), names[found[0]], end, constant)

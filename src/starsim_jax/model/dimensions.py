@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -87,6 +87,17 @@ class Dimension:
             if low in bounds and high is not None and high > low:
                 return list(range(bounds.index(low), bounds.index(high)))
         raise ValueError(unknown(f"level of {self.name}", label, self.levels))
+
+    def matcher(self) -> Callable[[Any], list[int]]:
+        """`matching`, for many labels among many levels."""
+        positions = {_folded(level): index for index, level in reversed(list(enumerate(self.levels)))}
+        positions |= {(level,): index for index, level in enumerate(self.levels)}
+
+        def matching(label: Any) -> list[int]:
+            index = positions.get((label,), positions.get(_folded(label)))
+            return self.matching(label) if index is None else [index]
+
+        return matching
 
     def is_split_at(self, age: float) -> bool:
         return self.is_age and age not in self.levels and age > self.levels[0]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import unknown
-from ..io.tables import Source, Table, are_names, is_missing, is_table, option, read_table, words
+from ..io.tables import Source, Table, are_names, is_missing, is_table, marks, option, read_table, words
 from .reciprocal import is_listed_both_ways, listed_once
 
 MOST_AGENTS = 2**31 - 2
@@ -196,7 +196,7 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
     if table.repeated not in (None, "sum"):
         raise ValueError(f"A repeated tie counts again, so repeated={table.repeated!r} does not apply to {label}.")
     ends, titles = _end_columns(table.header), _titles(table.header)
-    is_doubtful = ends is None or are_names(table.header, ends, table.rows)
+    is_doubtful = ends is None or are_names(table.header, ends, map(table.row, range(len(table))))
     if is_doubtful and table.header_line and not _has_header(table, is_known=ends is not None):
         table, ends, titles = table.without_header(), None, [""] * len(titles)
     weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
@@ -220,7 +220,7 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
             "is. Name them in that order, and say which infects the other with direction=."
         )
     _refuse_unread_columns(table, (*ends, weight), weights is None, is_directed)
-    if table.header_line and not table.rows:
+    if table.header_line and not len(table):
         raise ValueError(f"{table.name} has a header but no ties.")
     for end in ends:
         table.require_filled(end)
@@ -231,8 +231,8 @@ def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, opti
         for x in frame
         if len(frame) and str(x).strip() in (table.header[end] for end in ends)
     )
-    cells = [row[end] for row in table.rows for end in ends]
-    if is_text or labels or not all(map(table.is_number, set(cells))):
+    cells = [cell for pair in zip(*map(table.labels, ends), strict=True) for cell in pair]
+    if is_text or labels or not all(map(marks, set(cells))):
         if not labels and table.header_line:
             _refuse_slips(table, ends, cells)
         return _named(cells, is_directed, strengths)
@@ -257,7 +257,7 @@ def _refuse_unread_columns(table: Table, read: tuple[int | None, ...], guesses: 
         # pandas writes its index with no title, and reads that back as "Unnamed: 0".
         if column in read or not title or title.startswith("Unnamed: "):
             continue
-        (name,), cells = _titles([title]), {cell.casefold() for cell in table.text(column) if not is_missing(cell)}
+        (name,), cells = _titles([title]), {cell.casefold() for cell in table.labels(column) if not is_missing(cell)}
         has, others = f"{table.name} has the column {title!r}", option("columns=[...]")
         if name in _TIMES and len(cells) > 1:
             raise ValueError(
@@ -293,7 +293,7 @@ def _refuse_slips(table: Table, ends: tuple[int, ...], cells: list[str]) -> None
             "give labels=True."
         )
 
-    names = [cell for cell in cells if not table.is_number(cell)]
+    names = [cell for cell in cells if not marks(cell)]
     if 10 * len(names) <= len(cells):
         refuse(names[0], "is not a number, as the other ids are")
     spellings: dict[str, str] = {}
@@ -307,11 +307,11 @@ def _has_header(table: Table, is_known: bool) -> bool:
 
     One that `is_known` as titles, such as node1 and node2, may be either though they come up again.
     """
-    if any(table.is_number(title) for title in table.header):
+    if any(marks(title) for title in table.header):
         return False
-    if table.rows and any(map(table.is_numbers, range(len(table.header)))):
+    if len(table) and any(map(table.is_numbers, range(len(table.header)))):
         return True
-    if not is_known and set(table.header[:2]) & {cell for row in table.rows for cell in row[:2]}:
+    if not is_known and set(table.header[:2]) & {*table.levels(0), *table.levels(1)}:
         return False
     raise ValueError(
         f"The first row of {table.name}, {table.header}, could be titles or a tie. Put source,target above the ties."

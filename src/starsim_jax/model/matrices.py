@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..io.tables import Table, folded, is_total, option, read_table, words
+from ..io.tables import Table, TypedColumn, folded, is_total, marks, option, read_table, words
 from ..io.tables.bands import band_of, is_range, refuse_date
 
 _ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b")
@@ -29,36 +29,41 @@ def read_matrix(
     """The table may have a header, a first column of labels, both or neither. Rows are put in the columns' order."""
     table = read_table(source, options, keep_index=True)
     roles = [bool(_ROW_GROUP.search(words(title))) for title in table.header]
-    if roles in ([True, False, False], [False, True, False]) and len(table.rows) > 3:
+    if roles in ([True, False, False], [False, True, False]) and len(table) > 3:
         return _from_pairs(table)
     if table.repeated:
         raise ValueError(f"repeated= was given, but the {name} is square, with one row for each group.")
     labels, size = None, len(table.header)
-    is_bare = all(table.is_number(title) or not (title or has_diagonal) for title in table.header)
-    if table.header_line and size == len(table.rows) + 1 and is_bare:
+    is_bare = all(marks(title) or not (title or has_diagonal) for title in table.header)
+    if table.header_line and size == len(table) + 1 and is_bare:
         table = table.without_header()
-    elif not (table.has_positional_header and size == len(table.rows)):
+    elif not (table.has_positional_header and size == len(table)):
         table, labels = _labelled(table, name)
-    first = len(table.header) - len(table.rows)
+    first = len(table.header) - len(table)
     if not has_diagonal:
-        table = replace(table, rows=[[*x[:i], "0", *x[i + 1 :]] for i, x in enumerate(table.rows, first)])
+        zero, rows = TypedColumn.of_values([0]), np.arange(len(table))
+        columns = [
+            TypedColumn.joined([cells, zero]).taken(np.where(rows == column - first, -1, rows))
+            for column, cells in enumerate(table.columns)
+        ]
+        table = replace(table, columns=columns)
     return np.column_stack([table.within(column) for column in range(first, len(table.header))]), labels
 
 
 def _labelled(table: Table, name: str) -> tuple[Table, tuple[str, ...]]:
     table = table.without_totals([0])
     table = table.with_columns(i for i, title in enumerate(table.header) if i == 0 or not is_total(title))
-    first = len(table.header) - len(table.rows)
-    if first not in (0, 1) or not table.rows or (first == 0 and not table.has_numbers(0)):
+    first = len(table.header) - len(table)
+    if first not in (0, 1) or not len(table) or (first == 0 and not table.has_numbers(0)):
         advice = f" Leave others out with {option('drop=[...]')}" + ", skiprows= or last_row=" * bool(table.header_line)
         raise ValueError(
-            f"The {name} has {len(table.rows)} rows under the {len(table.header)} columns {table.header} in "
+            f"The {name} has {len(table)} rows under the {len(table.header)} columns {table.header} in "
             f"{table.name}. It must be square, apart from a header and a first column of labels.{advice}."
         )
-    if first and table.is_numbers(0) and not table.has_numbers(last := len(table.rows)):
+    if first and table.is_numbers(0) and not table.has_numbers(last := len(table)):
         table = table.with_columns([last, *range(last)])
     columns = table.header[first:]
-    rows = table.text(0) if first else columns
+    rows = table.labels(0) if first else columns
     if any(map(is_range, (*rows, *columns))):
         for index, (row, column) in enumerate(zip(rows, columns, strict=True)):
             refuse_date(column, f"The header of {table.name}")
@@ -81,9 +86,9 @@ def _from_pairs(table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
     """From a row for each entry: the group of the person who reports, that of the contact, and the value."""
     ends = (0, 1) if _ROW_GROUP.search(words(table.header[0])) else (1, 0)
     table = table.without_totals(ends)
-    pairs = [tuple(_lower_bound(row[end]) for end in ends) for row in table.rows]
+    pairs = list(zip(*(map(_lower_bound, table.labels(end)) for end in ends), strict=True))
     values = dict(zip(dict.fromkeys(pairs), table.merged(pairs, [2], "two groups").within(2), strict=True))
-    labels = {_lower_bound(cell): cell for end in ends for cell in table.text(end)}
+    labels = {_lower_bound(cell): cell for end in ends for cell in table.labels(end)}
     for row, column in (pair for pair in itertools.product(labels, repeat=2) if pair not in values):
         raise ValueError(f"{table.name} has no row for {labels[row]!r} with {labels[column]!r}. Add one, even of 0.")
     return np.array([[values[row, column] for column in labels] for row in labels]), tuple(labels.values())

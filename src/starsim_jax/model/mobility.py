@@ -8,7 +8,7 @@ import numpy as np
 
 from ..calls import remembered
 from ..errors import refuse, unknown, whole_number
-from ..io.tables import Table, check_options, folded, is_table, option, read_table
+from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table
 from ..settings import require_memory
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
@@ -63,7 +63,7 @@ def _read(source: Any, options: dict[str, Any], keep_index: bool = False) -> Tab
 
 def _refuse_others(table: Table, used: Container[int | None], meaning: str) -> None:
     """Another column would say who moves, or when. A first one with no title is a frame's index."""
-    others = [x for i, x in enumerate(table.header) if i not in used and any(table.text(i)) and (x or i)]
+    others = [x for i, x in enumerate(table.header) if i not in used and any(table.labels(i)) and (x or i)]
     if others:
         refuse(
             ValueError(
@@ -149,7 +149,7 @@ class Mobility:
         if _column(table, "from") is None or _column(table, "to") is None:
             matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}", has_diagonal=False)
             return matrix
-        if not table.rows:
+        if not len(table):
             raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
         ends = [_required(table, role) for role in ("from", "to")]
         others = [i for i in range(len(table.header)) if i not in ends]
@@ -165,11 +165,11 @@ class Mobility:
                 "each origin's size, and call the column 'rate'; or, for dated moves, use ss.geo.register."
             )
         table = table.without_totals(ends)
-        for end in (end for end in ends if "" in table.text(end)):
+        for end in (end for end in ends if "" in table.labels(end)):
             table.require_filled(end)
         table.within(column)
-        table = table.merged([tuple(folded(row[end]) for end in ends) for row in table.rows], [column], "two places")
-        self.pairs = Pairs(table.text(ends[0]), table.text(ends[1]))
+        table = table.merged(numbered(*(table.columns[end].grouped(folded) for end in ends))[1], [column], "two places")
+        self.pairs = Pairs(table.labels(ends[0]), table.labels(ends[1]))
         return table.within(column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
 
 
@@ -220,7 +220,7 @@ class gravity(Mobility):
 
     def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool | None]:
         table = _read(source, read, keep_index=True)
-        is_square = len(table.header) - len(table.rows) in (0, 1) or not any(
+        is_square = len(table.header) - len(table) in (0, 1) or not any(
             _column(table, role) is not None for role in _COLUMNS
         )
         if is_square and all(_column(table, role) is None for role in ("latitude", "longitude", "x", "y")):
@@ -228,10 +228,10 @@ class gravity(Mobility):
             return distances, None
         if (names := _column(table, "place")) is not None:
             table = table.without_totals([names])
-            self.labels = tuple(table.text(names))
+            self.labels = tuple(table.labels(names))
         for column in (i for i, title in enumerate(table.header) if folded(title) in _SIZES and table.is_numbers(i)):
             self.sizes = table.header[column], table.numbers(column)
-        self.other_labels = tuple(tuple(table.text(i)) for i in range(len(table.header)) if not table.is_numbers(i))
+        self.other_labels = tuple(tuple(table.labels(i)) for i in range(len(table.header)) if not table.is_numbers(i))
         if _column(table, "latitude") is None and _column(table, "x") is not None:
             return np.stack([table.within(_required(table, x), -np.inf) for x in ("x", "y")], 1), False
         north, east = (
@@ -276,9 +276,9 @@ class register(Event):
             _required(rows, "n")
         _refuse_others(rows, [time, count, *self.ends], f"{name} takes people at random, whatever their state or group")
         # Numbers under the title date are dates if they could be 20200316, or a spreadsheet's numbers for them.
-        is_dates = folded(rows.header[time]) == "date" and all(len(cell) > 4 for cell in rows.text(time))
-        self.times = rows.numbers(time) if rows.is_numbers(time) and not is_dates else rows.dates(time)
+        is_dates = folded(rows.header[time]) == "date" and all(len(cell) > 4 for cell in rows.labels(time))
+        self.times = rows.numbers(time) if rows.is_numbers(time) and not is_dates else rows.dates(time).tolist()
         self.time_name = folded(rows.header[time])
-        self.numbers = np.ones(len(rows.rows)) if count is None else rows.within(count)
+        self.numbers = np.ones(len(rows)) if count is None else rows.within(count)
         for row in np.flatnonzero(self.numbers % 1)[:1]:
             raise ValueError(f"{rows.where(row, count or 0)}: a move takes whole people, not {self.numbers[row]:g}.")

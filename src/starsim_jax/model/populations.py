@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..io.tables import Table, is_table, is_total, option, read_table, table, words
+from ..io.tables import Table, is_table, is_total, marks, option, read_table, table, words
 from ..io.tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
 
 _SIZE = re.compile(r"(total |resident )?(population|pop)( \w+)*|(people|persons|size|count|number|n|value|share)( .*)?")
@@ -83,7 +83,7 @@ def _columns_for(found: Table, dimension: str, levels: Sequence[Any]) -> list[in
     if titled := [i for i, title in enumerate(found.header) if wanted == (standard_title(title) or words(title))]:
         return titled[:1]
     is_level = is_range if dimension == "age" else lambda cell: cell.casefold() in names
-    return [i for i in range(len(found.header)) if any(map(is_level, set(found.text(i))))]
+    return [i for i in range(len(found.header)) if any(map(is_level, set(found.labels(i))))]
 
 
 def _columns_of(found: Table, dimensions: Mapping[str, Sequence[Any]]) -> dict[str, int]:
@@ -92,7 +92,7 @@ def _columns_of(found: Table, dimensions: Mapping[str, Sequence[Any]]) -> dict[s
     for name in (name for name, columns in candidates.items() if len(columns) > 1):
         # A code beside a name, say. The column with the most of the levels is meant.
         levels = {str(level).casefold() for level in dimensions[name]}
-        candidates[name].sort(key=lambda column: -len(levels.intersection(map(str.casefold, found.text(column)))))
+        candidates[name].sort(key=lambda column: -len(levels.intersection(map(str.casefold, found.labels(column)))))
     # A title decides between two dimensions with the same labels, such as low and high.
     titled = {name: columns[0] for name in dimensions if (columns := _columns_for(found, name, ()))}
     firsts = {name: x[0] for name, x in candidates.items() if x and name not in titled and x[0] not in titled.values()}
@@ -106,11 +106,11 @@ def is_by(source: Any, dimension: str, levels: Mapping[str, Sequence[Any]]) -> b
 
 def _without_totals(found: Table, keys: list[int], sizes: list[int]) -> Table:
     # The total of a table by several dimensions is often named in one of their columns only.
-    labels = [[cell for cell in row if cell] for row in zip(*map(found.text, keys), strict=True)]
+    labels = [[cell for cell in row if cell] for row in zip(*map(found.labels, keys), strict=True)]
     parts = [row for row, cells in enumerate(labels) if not (0 < len(cells) < len(keys) and all(map(is_total, cells)))]
     found = found.with_rows(parts) if 0 < len(parts) < len(labels) else found
     for key in keys:
-        if "" in found.text(key):
+        if "" in found.labels(key):
             found.require_filled(key)
     texts = [i for i in range(len(found.header)) if i not in (*keys, *sizes) and not found.has_numbers(i)]
     return found.without_totals([*keys, *texts])
@@ -141,11 +141,11 @@ def read_cells(source: Any, dimensions: Mapping[str, Sequence[Any]]) -> Cells:
     keys = _keys(found, columns.values())
     sizes = _size_columns(found, keys)
     found = _without_totals(found, keys, sizes)
-    rows = list(zip(*map(found.text, keys), strict=True))
+    rows = list(zip(*map(found.labels, keys), strict=True))
     found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
     labels = {name: _levels(found, column, False)[0] for name, column in columns.items()}
     # Ages that are names, such as child and adult, are a dimension like any other.
-    has_ages = "age" in columns and all(map(band_of, set(found.text(columns["age"]))))
+    has_ages = "age" in columns and all(map(band_of, set(found.labels(columns["age"]))))
     ages, end = _levels(found, columns["age"], True) if has_ages else ([], None)
     return Cells(found.name, labels, ages, end, np.sum([found.within(column) for column in sizes], 0))
 
@@ -180,7 +180,7 @@ def read_population(source: Any, dimension: str | None, others: Mapping[str, Seq
     levels, end = _levels(found, labels, is_age)
     for column in sizes:
         found.within(column)
-    rows = list(zip(levels, *map(found.text, keys[1:]), strict=True))
+    rows = list(zip(levels, *map(found.labels, keys[1:]), strict=True))
     found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
     values = sum(found.within(column) for column in sizes)
     if len(keys) == 1 and not found.repeated:
@@ -198,7 +198,7 @@ def _is_size(title: str) -> bool:
 def _in_long_form(found: Table, dimension: str | None) -> Table:
     """A header of bands becomes a column. A first row that is a band and its size is no header."""
     header = found.header
-    if len(header) == 2 and found.is_number(header[1]) and found.header_line:
+    if len(header) == 2 and marks(header[1]) and found.header_line:
         if band_of(header[0]):
             return replace(found.without_header(), header=[dimension or "age", "population"])
         first = words(header[0])
@@ -207,7 +207,7 @@ def _in_long_form(found: Table, dimension: str | None) -> Table:
                 f"The first row of {found.name}, {header}, could be titles or a size. Put {dimension or 'place'},"
                 "population above the sizes."
             )
-    if not found.rows:
+    if not len(found):
         raise ValueError(f"{found.name} has no rows.")
     if not any(map(is_range, header)):
         return found
@@ -231,7 +231,7 @@ def _label_column(found: Table, dimension: str | None) -> int:
     for choice in (
         named[:1],
         [i for i, title in enumerate(header) if standard_title(title)][: dimension is None],
-        [i for i in others if any(map(is_range, found.text(i)))] if dimension == "age" else texts,
+        [i for i in others if any(map(is_range, found.labels(i)))] if dimension == "age" else texts,
         [i for i in texts if _NAME.fullmatch(words(header[i]))] if dimension != "age" else [],
         [0] if len(header) == 2 and 0 in others else [],
     ):
@@ -263,7 +263,7 @@ def _size_columns(found: Table, keys: list[int]) -> list[int]:
 
 
 def _levels(found: Table, column: int, is_age: bool) -> tuple[list[Any], float | None]:
-    cells = found.text(column)
+    cells = found.labels(column)
     if is_age:
         lows, end = lower_bounds(cells, lambda row: found.where(row, column))
         return [low if low % 1 else int(low) for low in lows], end
@@ -276,7 +276,7 @@ def _levels(found: Table, column: int, is_age: bool) -> tuple[list[Any], float |
 
 def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> None:
     """A total that the other rows do not add to is the sign of a subtotal among them, or of a row that is lacking."""
-    rows = [row for row, cell in enumerate(whole.text(labels)) if is_total(cell)]
+    rows = [row for row, cell in enumerate(whole.labels(labels)) if is_total(cell)]
     totals = whole.with_rows(rows)
     if len(rows) != 1 or not all(totals.has_numbers(column) for column in sizes):
         return
@@ -284,14 +284,14 @@ def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> N
     if abs(parts - total) > _ROUNDING * total:
         raise ValueError(
             f"{totals.where(0, sizes[0])} gives a total of {total:,.10g}, but the other rows add to {parts:,.10g}. "
-            f"Leave out any subtotal, or the total itself, with {option(f'drop=[{totals.rows[0][labels]!r}]')}."
+            f"Leave out any subtotal, or the total itself, with {option(f'drop=[{totals.label(0, labels)!r}]')}."
         )
 
 
 def _in_people(found: Table, column: int, values: Any) -> np.ndarray:
     """With the unit that the column's title gives, or else the table's. Percentages become shares."""
     title = found.header[column]
-    if re.search("%|per ?cent", title, re.IGNORECASE) or all(cell.endswith("%") for cell in found.text(column)):
+    if re.search("%|per ?cent", title, re.IGNORECASE) or all(cell.endswith("%") for cell in found.labels(column)):
         if not any(abs(values.sum() - whole) <= _ROUNDING * whole for whole in (1, 100)):
             raise ValueError(f"The percentages in {found.name}, column {title!r}, do not add to 100.")
         return values / values.sum()

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from ..errors import refuse
+from ..io.tables import is_table
 from .dimensions import PLACES, Split
 
 # What other libraries call the sizes of a dimension's levels, and their names.
@@ -29,7 +30,7 @@ _YEARS = (1800, 2200)
 
 
 def _is_list(given: Any) -> bool:
-    return hasattr(given, "__len__") and not (isinstance(given, str) or hasattr(given, "items"))
+    return not is_table(given) and hasattr(given, "__len__") and not (isinstance(given, str) or hasattr(given, "items"))
 
 
 def _describes(name: str, given: Any, levels: Any) -> bool:

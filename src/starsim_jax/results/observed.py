@@ -2,30 +2,66 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
+from ..io.tables import Table
 from ..model.timeline import ON_POINT, Timeline
 from . import sampling
 from .results import Results
+
+# Up to this many entries, a product with a matrix is faster than picking and adding.
+_MOST_DENSE = 4096
+
+
+class Membership(eqx.Module):
+    """Which of the model's groups, flattened, make up each of the data's: a pair in `cells` and `groups` for each."""
+
+    cells: Value
+    groups: Value
+    sizes: Value
+    matrix: Value
+    n_cells: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, members: Sequence[np.ndarray], n_cells: int) -> Membership:
+        sizes = np.array([len(each) for each in members])
+        cells, groups, matrix = np.concatenate(members), np.repeat(np.arange(len(members)), sizes), None
+        if n_cells * len(members) <= _MOST_DENSE:
+            matrix = np.zeros((n_cells, len(members)))
+            matrix[cells, groups] = 1
+        return cls(cells, groups, sizes, matrix, n_cells)
+
+    def summed(self, flat: Value) -> Value:
+        """Values whose last axis is of the model's groups, added up into the data's."""
+        if self.matrix is not None:
+            return flat @ self.matrix
+        picked = jnp.asarray(flat)[..., self.cells]
+        if len(self.cells) == len(self.sizes):
+            return picked
+        return jnp.zeros((*flat.shape[:-1], len(self.sizes)), picked.dtype).at[..., self.groups].add(picked)
 
 
 class Observed(eqx.Module):
     """The observations of one result. Each is of one of the groups that `membership` makes, over one period.
 
+    A suppressed count lies from its value to that plus its entry in `widths`, which is None if there is no such count.
     `dimensions` are those that the result had. Any that it gains, as a projection does from a vaccine, are summed.
     """
 
     values: Value
+    widths: Value
     times: Value
     group: Value
     period: Value
     sampler: sampling.Sampler
-    membership: Value
+    membership: Membership | None
     result: str = eqx.field(static=True)
     dimensions: tuple[str, ...] = eqx.field(static=True)
 
@@ -35,7 +71,7 @@ class Observed(eqx.Module):
 
     def in_groups(self, flat: Value) -> Value:
         """Values whose last axis is of the result's own groups, summed into the data's."""
-        return flat.sum(-1, keepdims=True) if self.membership is None else flat @ self.membership
+        return flat.sum(-1, keepdims=True) if self.membership is None else self.membership.summed(flat)
 
     def _grouped(self, series: Any) -> Value:
         gained = tuple(i for i, x in enumerate(series.dimensions, series.t.ndim) if x.name not in self.dimensions)
@@ -51,21 +87,60 @@ class Observed(eqx.Module):
         return self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]
 
 
+class SourceColumn(NamedTuple):
+    """A column that observations came from.
+
+    Attributes:
+        table: Its table, with a row for each time and group.
+        column: Its position there.
+        by: The dimensions that the table is by.
+        is_running: Whether the observations are the differences of its cells.
+        remarks: What a user should know of how it was read.
+    """
+
+    table: Table
+    column: int
+    by: tuple[str, ...]
+    is_running: bool
+    remarks: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """One column of the data against its result. `rows` are the table's rows that hold the observations.
+    """The data of one result, in order of group and then of time.
 
-    `unused` counts the totals that were left out although a part of them is missing. `taken` pairs each total that
-    stands for its missing parts alone with the observations that were subtracted from it.
+    Attributes:
+        observed: The observations.
+        sources: The columns that hold them, one from each table that has this result.
+        source: Each observation's position in `sources`.
+        rows: Each observation's row in its table.
+        labels: The name of each of the data's groups.
+        starts: When each observation's period begins.
+        unused: How many totals were left out although a part of them is missing.
+        taken: Each total that stands for its missing parts alone, paired with each observation taken from it.
     """
 
     observed: Observed
-    column: int
+    sources: tuple[SourceColumn, ...]
+    source: np.ndarray
     rows: np.ndarray
     labels: list[str]
     starts: np.ndarray
     unused: int = 0
     taken: tuple[tuple[int, int], ...] = ()
+
+    def where(self, index: int) -> str:
+        """The cell that holds an observation."""
+        source = self.sources[self.source[index]]
+        return source.table.where(self.rows[index], source.column)
+
+    def beside(self, title: str) -> np.ndarray:
+        """The number in another column of each observation's row."""
+        numbers = np.empty(len(self.rows))
+        for index, (table, *_) in enumerate(self.sources):
+            is_own = self.source == index
+            numbers[is_own] = table.numbers(table.column(title))[self.rows[is_own]]
+        return numbers
 
     def as_cells(self, observations: np.ndarray) -> np.ndarray:
         """What the table's rows would hold, for these values of the observations."""
@@ -77,30 +152,31 @@ class Aligned:
     def continued(self, timeline: Timeline, kind: str) -> Aligned:
         """These observations, and after them each group's last one repeated, at its spacing, up to `stop`."""
         observed = self.observed
-        sources, shifts = list(range(len(self.rows))), [0.0] * len(self.rows)
+        copied, shifts = list(range(len(self.rows))), [0.0] * len(self.rows)
         for group in np.unique(observed.group):
             *earlier, last = np.flatnonzero(observed.group == group).tolist()
             end = observed.times[last]
             spacing = end - (self.starts[last] if kind == "flow" else observed.times[earlier[-1]] if earlier else end)
             spacing = max(spacing, timeline.dt)
             later = spacing * np.arange(1, (timeline.stop - end) / spacing + ON_POINT)
-            sources, shifts = sources + [last] * len(later), shifts + later.tolist()
-        starts, times = self.starts[sources] + shifts, observed.times[sources] + shifts
-        values, groups, periods = (
-            observed.values[sources],
-            observed.group[sources],
-            sampled_periods(timeline, kind, starts, times),
+            copied, shifts = copied + [last] * len(later), shifts + later.tolist()
+        starts, times = self.starts[copied] + shifts, observed.times[copied] + shifts
+        period, sampler = sampled_periods(timeline, kind, starts, times)
+        widths = None if observed.widths is None else observed.widths[copied]
+        values, groups = observed.values[copied], observed.group[copied]
+        longer = replace(
+            observed, values=values, widths=widths, times=times, group=groups, period=period, sampler=sampler
         )
-        longer = Observed(values, times, groups, *periods, observed.membership, observed.result, observed.dimensions)
-        return Aligned(longer, self.column, self.rows[sources], self.labels, starts)
+        return Aligned(longer, self.sources, self.source[copied], self.rows[copied], self.labels, starts)
 
 
 def sampled_periods(
     timeline: Timeline, kind: str, starts: np.ndarray, ends: np.ndarray
 ) -> tuple[Value, sampling.Sampler]:
     """Which of the distinct periods each observation is of, and how to read a series over them."""
-    spans = np.clip(np.column_stack([starts, ends]), timeline.start, timeline.stop)
-    periods, period = np.unique(spans, axis=0, return_inverse=True)
+    starts, ends = (np.clip(each, timeline.start, timeline.stop) for each in (starts, ends))
+    # As complex numbers, pairs sort many times faster than rows do.
+    periods, period = np.unique(starts + 1j * ends, return_inverse=True)
     if kind == "flow":
-        return period.ravel(), sampling.over_periods(timeline.points, *periods.T)
-    return period.ravel(), sampling.at_times(timeline.points, periods[:, 1])
+        return period, sampling.over_periods(timeline.points, periods.real, periods.imag)
+    return period, sampling.at_times(timeline.points, periods.imag)

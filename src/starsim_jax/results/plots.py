@@ -11,6 +11,7 @@ import numpy as np
 from ..display import shown_once
 from ..model.timeline import Timeline
 from ..program.names import is_among, short_names
+from ..program.program import Program
 from .observed import Aligned
 from .results import Results
 from .series import Series
@@ -65,14 +66,18 @@ def finish(axes: Any, timeline: Timeline, title: str) -> None:
         axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
 
 
+def per_period(timeline: Timeline, periods: Any) -> str:
+    length = np.median(periods)
+    if not np.allclose(periods, length):
+        return "per period"
+    return f"per {timeline.unit}" if np.isclose(length, 1) else f"per {length:.3g} {timeline.unit}s"
+
+
 def unit_label(results: Results, series: Series, periods: Any) -> str:
     """What a series counts, where that is known. A flow is drawn as its totals over `periods`."""
     program = results.program
     if series.kind == "flow" and series.formula is None:
-        length, unit = np.median(periods), program.timeline.unit
-        if not np.allclose(periods, length):
-            return "per period"
-        return f"per {unit}" if np.isclose(length, 1) else f"per {length:.3g} {unit}s"
+        return per_period(program.timeline, periods)
     people = {f"{x.name}.{state}" for x in program.courses for i, state in enumerate(x.states) if i not in x.things}
     return "people" if series.name in people else ""
 
@@ -122,8 +127,34 @@ def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, t
 def groups_of(aligned: Aligned) -> list[int]:
     """The groups that have data, with any total last."""
     observed = aligned.observed
-    groups = np.unique(observed.group).tolist()
-    return groups if observed.membership is None else sorted(groups, key=lambda x: observed.membership[:, x].all())
+    groups, membership = np.unique(observed.group).tolist(), observed.membership
+    return groups if membership is None else sorted(groups, key=lambda x: membership.sizes[x] == membership.n_cells)
+
+
+def plot_data(data: Sequence[Aligned], program: Program) -> Figure:
+    """A panel for each series, with no model. A suppressed count is a bar between its bounds."""
+    figure, axes = panels(len(data))
+    timeline, kinds = program.timeline, {each.full_name: each.kind for each in program.readouts}
+    for panel, aligned in zip(axes, data, strict=True):
+        observed, groups = aligned.observed, groups_of(aligned)
+        x, is_few = x_values(timeline, observed.times), len(groups) <= MOST_COLOURS
+        if is_few:
+            for group in groups:
+                own = observed.group == group
+                panel.plot(x[own], observed.values[own], ".-", ms=4, lw=0.7, label=as_text(aligned.labels[group]))
+        else:
+            # One line with breaks is drawn far sooner than thousands.
+            breaks = np.flatnonzero(np.diff(observed.group)) + 1
+            y = np.insert(observed.values, breaks, np.nan)
+            panel.plot(np.insert(x, breaks, x[breaks]), y, ".-", ms=1, lw=0.4, alpha=0.5, color=COLOUR)
+        if observed.widths is not None:
+            own = observed.widths > 0
+            panel.vlines(x[own], observed.values[own], (observed.values + observed.widths)[own], color="grey", lw=2)
+        if kinds[observed.result] == "flow":
+            panel.set_ylabel(per_period(timeline, observed.times - aligned.starts))
+        name = short_names(kinds)[observed.result]
+        finish(panel, timeline, name if is_few else f"{name}, {len(groups):,} groups")
+    return figure
 
 
 def draw_series(axes: Any, results: Results, series: Series, by: str | None = None, *style: str) -> None:

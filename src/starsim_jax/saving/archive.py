@@ -15,7 +15,7 @@ import numpy as np
 from ..atomic import atomically
 from ..settings import require_memory
 
-FORMAT, VERSION, MANIFEST = "starsim-jax", 2, "manifest.json"
+FORMAT, VERSION, MANIFEST = "starsim-jax", 3, "manifest.json"
 # Bytes held for each byte of JSON, once it is Python objects.
 _EXPANSION = 30
 

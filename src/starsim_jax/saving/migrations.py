@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..io.tables.cells import ONCE_MISREAD
+from ..io.tables import Table, TypedColumn, numbered
+from ..io.tables.contents import ONCE_MISREAD
 from ..model.reciprocal import is_listed_both_ways
 from .values import ValueReader
 
+TEXT_TABLE = "table of text"
 _BOTH_WAYS = "A tie that is listed both ways counted twice, and a new run counts it once."
 
 
 def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[str]]:
     """The manifest in the present version, and what only its records show that a new run will do otherwise."""
+    for record in manifest["objects"] if manifest["version"] < 3 else ():
+        record["kind"] = TEXT_TABLE if record["kind"] == "Table" else record["kind"]
     if manifest["version"] > 1:
         return manifest, []
     records, changes = manifest["objects"], []
@@ -34,6 +38,16 @@ def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tupl
                 elif is_listed_both_ways(np.reshape(ValueReader(arrays).read(edges["pairs"]), (-1, 2))):
                     changes.append(_BOTH_WAYS)
     return manifest, changes
+
+
+def table_of_text(name: str, header: list[str], rows: list[list[str]], lines: list[int], **others: Any) -> Table:
+    """A table as the first two versions held it, with every cell as text."""
+    others.pop("origins", None)
+    decimal, columns = others.get("decimal", "."), []
+    for cells in ([row[column] for row in rows] for column in range(len(header))):
+        firsts, codes = numbered(cells)
+        columns.append(TypedColumn.of_cells([cells[row] for row in firsts], decimal).taken(codes).with_zeros_noted())
+    return Table(name, header, columns, np.array(lines, int), first_row=TypedColumn.of_cells(header, decimal), **others)
 
 
 def _edges(keywords: dict[str, Any], records: list[Any]) -> Iterator[dict[str, Any]]:

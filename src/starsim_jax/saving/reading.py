@@ -16,11 +16,12 @@ from ..model.reads import Reads, is_own, wrapped_by
 from ..model.rebinding import class_with, compiler_of, unbound
 from .code import fingerprint, with_weights
 from .kinds import CALLED, PIECES, constants, diffrax_solver
+from .migrations import TEXT_TABLE, table_of_text
 from .values import ValueReader
 from .writing import Record, Writer, initializer
 
 _CALLABLES: dict[str, Any] = dict(partial=functools.partial, method=types.MethodType, property=property)
-_CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod)
+_CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod) | {TEXT_TABLE: table_of_text}
 
 
 class Reader(ValueReader):

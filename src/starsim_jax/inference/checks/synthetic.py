@@ -11,8 +11,11 @@ import numpy as np
 
 from ...devices import on_first
 from ...errors import whole_number
+from ...io.periods import SINCE_PREVIOUS
+from ...io.simdata import SimData
 from ...keys import checked_seed, key_words, random_keys
 from ...model.timeline import ON_POINT
+from ...model.units import unit_name
 from ...program.names import resolve, short_names
 from ...results.frames import guarded_frame
 from ...results.plots import x_values
@@ -49,27 +52,32 @@ def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by:
     import pandas as pd
 
     if sim.data is None or any(each is not None for each in (results, every, by)):
-        sim = sim.new(data=_blank(sim, likelihood, results, every, by))
+        period = SINCE_PREVIOUS if isinstance(every, str) and unit_name(every) in ("month", "year") else None
+        sim = sim.new(data=SimData(_blank(sim, likelihood, results, every, by), period=period))
     sim, posterior, _ = posterior_of(sim, (), likelihood, None, checks_data=False)
-    data, program = sim.data, posterior.model.program
-    assert data is not None
+    assert sim.data is not None
+    (data,), program = sim.data.tables, posterior.model.program
     times = x_values(program.timeline, data.on_axis(program.timeline))
     columns: dict[str, Any] = {"date" if program.timeline.origin else "t": times}
     if data.stated_periods(program.timeline):
-        columns = data.period_column()
+        before, last = data.times.before, data.times.values
+        columns = {"year": last} if before is None else {"first_day": before + np.timedelta64(1, "D"), "last_day": last}
     groups = data.dimension_columns([dimension.name for dimension in program.dimensions])
-    columns |= {name: data.table.text(column) for name, column in groups.items()}
-    short, periods = short_names(each.full_name for each in program.readouts), {}
+    columns |= {name: data.table.labels(column) for name, column in groups.items()}
+    short, periods = short_names(each.full_name for each in program.readouts), dict[str, Any]()
     drawn = _simulated(sim, posterior, {}, key_words(seed)[None], np.random.default_rng(seed))
     for each, (observations,) in zip(posterior.comparisons, drawn, strict=True):
         name = short[each.readout.full_name]
         columns[name] = np.full(len(times), np.nan)
         columns[name][each.aligned.rows] = each.aligned.as_cells(observations)
         columns |= {
-            x: data.table.numbers(data.column(x)) for x in (columns_in(each.likelihood) if each.likelihood else ())
+            x: data.table.numbers(data.table.column(x))
+            for x in (columns_in(each.likelihood) if each.likelihood else ())
         }
         lengths = each.aligned.observed.times - each.aligned.starts
-        if data.period is not None and lengths.min() > 0 and np.ptp(lengths) < ON_POINT:
+        if data.period == SINCE_PREVIOUS:
+            periods[name] = SINCE_PREVIOUS
+        elif data.period is not None and lengths.min() > 0 and np.ptp(lengths) < ON_POINT:
             periods[name] = float(lengths[0])
     frame = guarded_frame(pd.DataFrame(columns))
     frame.attrs |= {"period": periods} if periods else {}

@@ -1,6 +1,7 @@
-"""The one reader of tables: a text file or a workbook as people save it, or a data frame."""
+"""The one reader of tables: a text file or a workbook as people save it, an archive, Parquet, or a data frame."""
 
-from .cells import folded, is_missing, is_total, words
+from .cells import CellType, DateRange, folded, is_missing, is_total, marks, words
+from .columns import TypedColumn, numbered
 from .contents import KEEP_ONE, Table
 from .layout import are_names
 from .options import OPTIONS, Source, option, table
@@ -9,14 +10,19 @@ from .reading import check_options, is_table, read_table
 __all__ = [
     "KEEP_ONE",
     "OPTIONS",
+    "CellType",
+    "DateRange",
     "Source",
     "Table",
+    "TypedColumn",
     "are_names",
     "check_options",
     "folded",
     "is_missing",
     "is_table",
     "is_total",
+    "marks",
+    "numbered",
     "option",
     "read_table",
     "table",

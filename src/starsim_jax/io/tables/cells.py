@@ -1,22 +1,25 @@
-"""One cell of text: a title, a missing value, a total or a number."""
+"""One cell: a title, a missing value, a total, a number or a suppressed count."""
 
 import datetime as dt
+import decimal
+import enum
+import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
-from contextvars import ContextVar
+from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 UNCALCULATED = "(a formula with no saved value)"
-# While a file of format version 1 is opened, the numbers to which its release added a zero that changed them.
-ONCE_MISREAD: ContextVar[list[str] | None] = ContextVar("once misread", default=None)
 # A dash is not among these, because official statistics use it for zero.
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a", "."}
 _TOTAL = re.compile(r"(grand |sub ?)?totals?( \w+)?|sum|overall|all( ages| persons| people)?|both( sexes)?|persons")
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+_SUPPRESSED = re.compile(r"(?:(?P<below><|less than|fewer than)|<=|\u2264) ?(?P<limit>[1-9]\d{0,2})", re.IGNORECASE)
+# Most fractions, which cannot be mistaken for thousands.
+_FRACTION = re.compile(r"\d+\.(\d\d?|\d{4,})")
 # Invisible marks are left out, and full-width letters and digits become ordinary ones.
 _PLAIN = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060")) | {x: x - 0xFEE0 for x in range(0xFF01, 0xFF5F)}
 
@@ -30,27 +33,69 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
-class Stored(str):
-    """A fraction that was stored as a number, so that its point is a decimal point whatever the text around it has."""
+class CellType(enum.IntEnum):
+    MISSING = 0
+    NUMBER = 1
+    # Digits that the table's decimal mark does not settle, or does not fit.
+    UNCLEAR = 2
+    # A count that is known only within bounds. Written as <5, it may also be a band of age.
+    SUPPRESSED = 3
+    DATE = 4
+    TEXT = 5
 
-    def written(self, decimal: str | None) -> str:
-        if decimal is None and len(marks(self)) > 1:
-            if (misread := ONCE_MISREAD.get()) is not None and float(f"{self}0") != float(self):
-                misread.append(str(self))
-            # A fourth decimal tells 1.234 from a thousand and more.
-            return re.sub(r"\.\d+", r"\g<0>0", self)
-        return str(self).replace(".", decimal or ".")
+
+@dataclass(frozen=True)
+class DateRange:
+    """A period of pandas: its first day and its last or, if it is not of whole days, the instants at its ends."""
+
+    first: dt.datetime
+    last: dt.datetime
+    is_days: bool = True
 
 
-def as_cell(value: Any) -> str:
-    """Any value of a workbook, a data frame or an option, as text."""
+Cell = str | int | float | dt.datetime | DateRange
+
+
+def as_cell(value: Any) -> Cell:
+    """Any value of a file, a data frame or an option, as the plain value that it stands for. Missing is ''."""
     if isinstance(value, str):
         is_plain = value.isascii() and value.isprintable()
         return " ".join((value if is_plain else unicodedata.normalize("NFC", value.translate(_PLAIN))).split())
-    if isinstance(value, dt.date | np.datetime64):
-        return re.sub(r"[T ]00:00(:00(\.0+)?)?$", "", str(value))
-    text = "" if value is None else str(value).removesuffix(".0")
-    return Stored(text) if "." in text else text
+    if isinstance(value, bool | np.bool_ | np.timedelta64):
+        return str(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real | decimal.Decimal):
+        return "" if math.isnan(value) else float(value)
+    if value is None or str(value) in ("NaT", "<NA>"):
+        return ""
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, dt.date):
+        # The clock on the wall is kept, and its zone left out.
+        return dt.datetime(*value.timetuple()[:6], getattr(value, "microsecond", 0))
+    if hasattr(value, "end_time"):
+        return _date_range(value.start_time, value.end_time.ceil("s"), "left")
+    if isinstance(getattr(value, "right", None), dt.date):
+        return _date_range(value.left, value.right, value.closed)
+    return value if isinstance(value, DateRange) else as_cell(str(value))
+
+
+def _date_range(left: dt.datetime, right: dt.datetime, closed: str) -> DateRange:
+    first, last = (dt.datetime(*each.timetuple()[:6]) for each in (left, right))
+    if first.time() != dt.time() or last.time() != dt.time():
+        return DateRange(first, last, is_days=False)
+    day = dt.timedelta(days=1)
+    return DateRange(first + day * (closed in ("right", "neither")), last - day * (closed in ("left", "neither")))
+
+
+def label_of(cell: Any) -> str:
+    """A cell as a name: for a title, a group or a message."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, DateRange):
+        return f"{label_of(cell.first)} to {label_of(cell.last)}"
+    return str(cell).removesuffix(" 00:00:00" if isinstance(cell, dt.datetime) else ".0")
 
 
 def folded(name: str) -> str:
@@ -77,20 +122,37 @@ def _tidy(cell: str) -> str:
 
 
 def marks(cell: str) -> str:
-    """The decimal marks under which a cell is a number."""
+    """The decimal marks under which text is a number."""
     if cell.isdecimal():
         return ".,"
+    if _FRACTION.fullmatch(cell):
+        return "."
     tidy = _tidy(cell)
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(tidy))
 
 
-def to_float(cell: str, decimal: str) -> float:
-    plain = _tidy(cell).replace("," if decimal == "." else ".", "").replace(decimal, ".")
-    return float(plain[:-1]) / 100 if plain.endswith("%") else float(plain)
+def readings(cell: str, decimal: str | None) -> set[float]:
+    """The numbers that text could be, under a decimal mark or under either."""
+    found = set()
+    for mark in (mark for mark in marks(cell) if decimal in (None, mark)):
+        plain = _tidy(cell).replace("," if mark == "." else ".", "").replace(mark, ".")
+        found.add(float(plain[:-1]) / 100 if plain.endswith("%") else float(plain))
+    return found
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the cells need which can be read in only one way."""
-    written = (cell for cell in cells if ("," in cell or "." in cell) and not isinstance(cell, Stored))
-    votes = Counter(map(marks, written))
-    return None if votes["."] == votes[","] else max(".,", key=votes.__getitem__)
+def typed(cell: Cell, decimal: str | None) -> tuple[CellType, float]:
+    """A cell's type, and its number: for a suppressed count, the most that it could be."""
+    if isinstance(cell, dt.datetime | DateRange):
+        return CellType.DATE, math.nan
+    if not isinstance(cell, str) or cell.isdecimal() or (decimal != "," and _FRACTION.fullmatch(cell)):
+        found = {float(cell)}
+    elif is_missing(cell):
+        return CellType.MISSING, math.nan
+    elif match := _SUPPRESSED.fullmatch(cell):
+        return CellType.SUPPRESSED, int(match["limit"]) - bool(match["below"])
+    elif not marks(cell):
+        return CellType.TEXT, math.nan
+    else:
+        found = readings(cell, decimal)
+    is_clear = len(found) == 1 and math.isfinite(number := found.pop())
+    return (CellType.NUMBER, number) if is_clear else (CellType.UNCLEAR, math.nan)

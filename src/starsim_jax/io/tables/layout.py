@@ -1,52 +1,69 @@
 """Where in a file's rows the table is: under any titles, and above any notes."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ...settings import require_memory
+import numpy as np
+
 from .cells import is_missing, is_total, marks
-from .contents import Table
+from .dates import is_date
+from .grid import Grid, Row
 from .options import option
 
-# Bytes held for each byte of a file, and for each cell, once they are Python's strings and lists.
-_FOR_A_BYTE, _FOR_A_CELL = 100, 160
 _MOST_TITLES = 50
 _LEAD_IN = re.compile(r"[^\W\d][\w ]{1,24}:(\s|$)|(foot)?notes?$|sources?$", re.IGNORECASE)
 _NUMERALS = re.compile(r"\d+")
 _FOOTNOTE = re.compile(r"[*#\u2020\u2021\u00a9\u00b9\u00b2\u00b3]|\[[\w ]+\]|\(\w\)|\w[.)]\s")
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+class Layout(NamedTuple):
+    """Where a table is in a grid. `top` is the header's row, or None if there is none."""
 
-    @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
-
-    @property
-    def span(self) -> int:
-        """The number of cells up to the last that is filled."""
-        return max(index for index, cell in enumerate(self.cells, 1) if cell)
+    top: int | None
+    header: list[str]
+    body: np.ndarray
+    caption: str
 
 
-def require_room(size: int, name: str) -> None:
-    what = f"Reading {name} at {size / 1e6:,.3g} MB"
-    require_memory(size * _FOR_A_BYTE / 8, what, "Save only the rows and columns needed")
-
-
-def require_cells(count: int, name: str) -> None:
-    require_memory(count * _FOR_A_CELL / 8, f"Reading {name} with {count:,} cells", "Delete what is outside the table")
-
-
-def find_table(rows: list[Row], name: str, is_title: Callable[[str], bool] | None, is_list: bool) -> Table:
+def find_table(
+    grid: Grid, name: str, is_title: Callable[[str], bool] | None, is_list: bool, has_header: bool = True
+) -> Layout:
     """`is_title` knows some titles that the header may have. The rows of a list need hold no number."""
-    wide = [index for index, row in enumerate(rows[: 10 * _MOST_TITLES]) if len(row.filled) > 1]
-    if not wide:
+    rows = [grid[index] for index in range(min(len(grid), 10 * _MOST_TITLES))]
+    wide = [index for index, row in enumerate(rows) if len(row.filled) > 1]
+    if not wide and not (is_list and is_title and any(is_title(row.filled[0]) for row in rows)):
         raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
-    top = _known_header(rows, wide, is_title, is_list) if is_title else None
+    if not has_header:
+        body = np.arange(wide[0] if wide else 0, len(grid))
+        return Layout(None, [], body[: _end(grid, body, is_list)], "")
+    if not wide:
+        assert is_title is not None
+        top = max(index for index, row in enumerate(rows[:_MOST_TITLES]) if not index or is_title(row.filled[0]))
+    else:
+        top = _header_row(rows, wide, name, is_title, is_list)
+    header, body = rows[top].cells, np.arange(top + 1, len(grid))
+    if not (is_list or any(map(marks, header[:1]))):
+        # Files that were joined repeat the header.
+        body = body[(grid.codes[top + 1 :] != grid.codes[top]).any(1)]
+    if top and rows[top - 1].line == rows[top].line - 1:
+        header = _joined(rows[top - 1], header)
+    body = body[: _end(grid, body, is_list)]
+    for row in body[grid.codes[body, len(header) :].any(1)][:1]:
+        raise ValueError(
+            f"{name}, row {grid.lines[row]} has more cells than the {len(header)} of the header, in row "
+            f"{rows[top].line}. Check its separators or, if the header is further down, give {option('skiprows=...')}."
+        )
+    return Layout(top, header, body, " ".join(cell for row in rows[:top] for cell in row.filled))
+
+
+def _header_row(
+    rows: list[Row], wide: list[int], name: str, is_title: Callable[[str], bool] | None, is_list: bool
+) -> int:
+    top = None if is_list else _row_of_dates(rows, wide)
+    top = _known_header(rows, wide, is_title, is_list) if is_title and top is None else top
     top = (wide[0] if is_list else _above_numbers(rows, wide)) if top is None else top
     for row in rows[:top]:
         if len(row.filled) > 1 and all(cell[0].isdigit() for cell in row.filled):
@@ -54,23 +71,17 @@ def find_table(rows: list[Row], name: str, is_title: Callable[[str], bool] | Non
                 f"{name}, row {row.line}, holds data above what seems to be the header, in row {rows[top].line}. Say "
                 f"where the table is with {option(f'skiprows={rows[top].line - 1}')} or last_row={rows[top].line - 1}."
             )
-    header, body = rows[top].cells, rows[top + 1 :]
-    # Files that were joined repeat the header.
-    body = body if any(map(marks, header[:1])) or is_list else [row for row in body if row.cells != header]
-    if top and rows[top - 1].line == rows[top].line - 1:
-        header = _joined(rows[top - 1], header)
-    body = body[: _end(body, is_list)]
-    width = len(header)
-    require_cells(width * len(body), name)
-    for row in (row for row in body if any(row.cells[width:])):
-        raise ValueError(
-            f"{name}, row {row.line} has more cells than the {width} of the header, in row {rows[top].line}. Check its "
-            f"separators or, if the header is further down, give {option('skiprows=...')}."
-        )
-    cells = [row.cells if len(row.cells) == width else (row.cells + [""] * width)[:width] for row in body]
-    caption = " ".join(cell for row in rows[:top] for cell in row.filled)
-    table = Table(name, header, cells, [row.line for row in body], header_line=rows[top].line, caption=caption)
-    return table.with_columns(i for i, title in enumerate(header) if title or any(row[i] for row in cells))
+    return top
+
+
+def _row_of_dates(rows: list[Row], wide: list[int]) -> int | None:
+    """A row that ends in several dates, over one that has numbers there."""
+    for index, below in itertools.pairwise(wide[:_MOST_TITLES]):
+        span = rows[index].span
+        under = rows[below].cells[span - 2 : span]
+        if span > 2 and all(map(is_date, rows[index].cells[span - 2 : span])) and under and all(map(marks, under)):
+            return index
+    return None
 
 
 def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bool], is_list: bool) -> int | None:
@@ -128,15 +139,15 @@ def _joined(above: Row, header: list[str]) -> list[str]:
     return joined
 
 
-def _end(body: list[Row], is_list: bool) -> int:
+def _end(grid: Grid, body: np.ndarray, is_list: bool) -> int:
     """How many rows come before the notes. Where it is not clear, a row is data, and is refused if it is wrong."""
     end = len(body)
-    while end > 1 and _may_be_note(body[end - 1], body[0], is_list):
+    while end > 1 and _may_be_note(grid[body[end - 1]], grid[body[0]], is_list):
         end -= 1
     for index in range(end, len(body)):
-        row, text = body[index], " ".join(body[index].filled)
-        length, is_apart = len(text.split()), row.line > body[index - 1].line + 1
-        is_marked = _LEAD_IN.match(text) or _FOOTNOTE.match(text)
+        row = grid[body[index]]
+        text, is_apart = " ".join(row.filled), row.line > grid.lines[body[index - 1]] + 1
+        length, is_marked = len(text.split()), _LEAD_IN.match(text) or _FOOTNOTE.match(text)
         is_prose = (length > 5 and len(row.filled) == 1) or (length > 2 and (len(row.cells) == 1 or text.endswith(".")))
         if is_marked or is_prose or (is_apart and length > 1):
             return index
@@ -146,7 +157,7 @@ def _end(body: list[Row], is_list: bool) -> int:
 def _may_be_note(row: Row, first: Row, is_list: bool) -> bool:
     cells = row.filled
     if len(cells) == 1:
-        return not is_missing(cells[0]) and any(map(str.isalpha, cells[0]))
+        return not (is_missing(cells[0]) or is_date(cells[0])) and any(map(str.isalpha, cells[0]))
     if _LEAD_IN.match(cells[0]) and not _LEAD_IN.match(first.filled[0]):
         return True
     is_numbered = len(cells) == 2 and len(cells[0]) < 4 and len(cells[1].split()) > 3

@@ -18,7 +18,10 @@ class Source:
     sep: str | None = None
     decimal: str | None = None
     dayfirst: bool | None = None
-    encoding: str = "utf-8-sig"
+    date_format: str | None = None
+    encoding: str | None = None
+    member: str | None = None
+    header: Any = True
     skiprows: int = 0
     last_row: int | None = None
     columns: Any = None
@@ -33,6 +36,11 @@ class Source:
             ("sep", self.sep is None or (isinstance(self.sep, str) and len(self.sep) == 1), "one character"),
             ("decimal", self.decimal in (None, ".", ","), "'.' or ','"),
             ("dayfirst", self.dayfirst in (None, True, False), "True or False"),
+            ("date_format", "%" in str(self.date_format or "%"), "a format such as '%y-%m-%d'"),
+            ("date_format", None in (self.date_format, self.dayfirst), "left out where dayfirst= is given"),
+            ("encoding", isinstance(self.encoding, str | None), "the name of one, such as 'cp1250'"),
+            ("member", isinstance(self.member, str | None), "the name of a file in the .zip"),
+            ("header", isinstance(self.header, bool | list | tuple), "False, or the titles for a file that has none"),
             ("skiprows", isinstance(self.skiprows, int) and self.skiprows >= 0, "the number of rows above the header"),
             ("last_row", isinstance(self.last_row, int | None), "the number of the table's last row"),
             ("where", isinstance(self.where, Mapping), "a dict of values by column"),
@@ -49,13 +57,19 @@ OPTIONS = tuple(each.name for each in fields(Source)[1:])
 def table(source: Any, **options: Any) -> Source:
     """A file, a data frame or a dict of columns, with options for reading it. It goes wherever a table does.
 
-    - `sheet`: a workbook's sheet, by name or by position from 0.
-    - `sep`, `decimal`, `dayfirst`, `encoding`: how cells, numbers, dates and text are written.
-    - `skiprows`, `last_row`: how many rows are above the header, and the number of the table's last row.
-    - `columns`: the columns to keep. `where`: the rows to keep, as `dict(region="North")`.
-    - `drop`: labels whose rows and columns are left out, as `["Unknown"]`.
-    - `replace`: what to read in place of a cell or a title, as `{"<5": None}`. None is a missing value.
-    - `repeated`: 'sum', 'mean', 'first' or 'last', for rows of the same time and group.
+    Args:
+        source: A path, a data frame or a dict of columns.
+        **options: Any of these.
+
+            - `sheet`: a workbook's sheet, by name or by position from 0. `member`: the file to read in a .zip.
+            - `sep`, `decimal`, `dayfirst`, `date_format`, `encoding`: how cells, numbers, dates and text are written.
+            - `skiprows`, `last_row`: how many rows are above the header, and the number of the table's last row.
+            - `header`: False for a file that has none, or the titles to give it.
+            - `columns`: the columns to keep, by title or by position from 0.
+            - `where`: the rows to keep, as `dict(region="North")`.
+            - `drop`: labels whose rows and columns are left out, as `["Unknown"]`; or rows alone, as `dict(sex=0)`.
+            - `replace`: what to read in place of a cell or a title, as `{"*": "<5"}`. None is a missing value.
+            - `repeated`: 'sum', 'mean', 'first' or 'last', for rows of the same time and group.
     """
     for name in (name for name in options if name not in OPTIONS):
         raise TypeError(unknown("option for reading a table", name, OPTIONS))

@@ -1,8 +1,9 @@
-"""From any source to a `Table`, with the options applied."""
+"""From any source to a `Table`. This is where each cell gets its type."""
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,25 @@ import numpy as np
 
 from ...calls import IS_LOADING, stand_in
 from ...errors import unknown
-from .cells import Stored, as_cell, decimal_mark, folded, is_missing
+from .archives import unpacked
+from .cells import Cell, CellType, as_cell, label_of, marks
+from .columns import TypedColumn
 from .contents import Table
-from .layout import Row, find_table
-from .options import OPTIONS, Source, listed, table
-from .text_files import text_rows
-from .workbooks import SUFFIXES, workbook_rows
+from .frames import distinct_values, frame_columns, parquet_frame
+from .grid import Grid
+from .layout import Layout, find_table
+from .limits import require_cells
+from .options import OPTIONS, Source, option, table
+from .selecting import selected
+from .text_files import text_grid
+from .workbooks import SUFFIXES, workbook_grid
+
+_OF_LAYOUT = ("sheet", "skiprows", "last_row", "header")
 
 
 def is_table(given: Any) -> bool:
     """A dict may be a table too, but some calls give it another meaning."""
-    return isinstance(given, str | os.PathLike | Source | Table) or hasattr(given, "columns")
+    return isinstance(given, str | os.PathLike | Source) or hasattr(given, "columns")
 
 
 def read_table(
@@ -38,7 +47,19 @@ def read_table(
     source = table(given, **(options or {}))
     if isinstance(source.data, Table):
         return source.data
-    found = _selected(_read(source, is_title, is_list, keep_index), source)
+    if isinstance(source.data, str | os.PathLike):
+        found = _of_file(source, is_title, is_list, keep_index)
+    else:
+        _refuse(source, "the data are not a file", *_OF_LAYOUT, "member")
+        found = _of_frame(source.data, "the data", source, keep_index)
+    is_filled = np.zeros(len(found), bool)
+    for column in found.columns:
+        is_filled |= ~column.are(CellType.MISSING)
+    columns = [column.with_zeros_noted() for column in found.columns]
+    found = replace(
+        found, columns=columns, dayfirst=source.dayfirst, date_format=source.date_format, repeated=source.repeated
+    )
+    found = selected(found.with_rows(is_filled), source)
     # A saved file is not to hold the rows and columns that were left out.
     if isinstance(given, str | os.PathLike | Source) or source.where or source.drop or source.columns is not None:
         stand_in(given, found)
@@ -52,99 +73,98 @@ def check_options(options: Mapping[str, Any], owner: type, title: str) -> None:
         raise TypeError(unknown(f"option of {title}", name, known))
 
 
-def _read(source: Source, is_title: Callable[[str], bool] | None, is_list: bool, keep_index: bool) -> Table:
-    usual = None
-    if isinstance(source.data, str | os.PathLike):
-        if IS_LOADING.get():
-            raise ValueError(f"The saved file names another file, {source.data}, where it should hold that table.")
-        path = Path(source.data).expanduser()
-        if path.suffix.lower() in SUFFIXES:
-            (rows, name), sep = workbook_rows(path, source), None
-        else:
-            _refuse(source, f"{path.name} is not a workbook", "sheet")
-            (rows, sep), name = text_rows(path, source), path.name
-        rows = [Row(row.line, _replaced(row.cells, source)) for row in rows] if source.replace else rows
-        found = find_table([row for row in rows if any(row.cells)], name, is_title, is_list)
-        # Where commas part the cells, they are seldom decimal marks too.
-        usual = "." if sep in (",", " ") else None
-        for row in (row for row, cells in enumerate(found.rows) if sep == " " and not all(cells)):
-            raise ValueError(f"{name}, row {found.lines[row]}, lacks a cell, and spaces do not show which. Write NA.")
-    else:
-        _refuse(source, "the data are not a file", "sheet", "skiprows", "last_row")
-        found = _from_memory(source, keep_index)
-    found = found.with_rows(row for row, cells in enumerate(found.rows) if not all(map(is_missing, cells)))
-    decimal = source.decimal or decimal_mark(cell for row in (found.header, *found.rows) for cell in row) or usual
-    header, *body = (
-        [cell.written(decimal) if isinstance(cell, Stored) else cell for cell in row]
-        for row in (found.header, *found.rows)
-    )
-    return replace(found, header=header, rows=body, decimal=decimal, dayfirst=source.dayfirst, repeated=source.repeated)
-
-
 def _refuse(source: Source, reason: str, *options: str) -> None:
     for name in (name for name in options if getattr(source, name) != getattr(Source, name)):
         raise ValueError(f"{name}= was given, but {reason}.")
 
 
-def _replaced(cells: list[str], source: Source) -> list[str]:
-    if not source.replace:
-        return cells
-    new = {as_cell(old): as_cell(value) for old, value in source.replace.items()}
-    return [new.get(cell, cell) for cell in cells]
+def _replacing(source: Source) -> Callable[[Cell], Cell]:
+    new = {label_of(as_cell(old)): as_cell(value) for old, value in source.replace.items()}
+    return lambda cell: new.get(label_of(cell), cell) if new else cell
 
 
-def _selected(found: Table, source: Source) -> Table:
-    """The rows and columns that `where`, `drop` and `columns` keep."""
-
-    def spellings(values: Any) -> set[str]:
-        return {folded(as_cell(value)) for value in listed(values)}
-
-    settled = []
-    for title, values in source.where.items():
-        column, wanted = found.column(title), spellings(values)
-        cells = found.text(column)
-        for value in sorted(wanted - set(map(folded, cells)))[:1]:
-            raise ValueError(unknown(f"value in the column {title!r} of {found.name}:", value, cells))
-        found = found.with_rows(row for row, cell in enumerate(cells) if folded(cell) in wanted)
-        settled += [column] * (len(wanted) == 1)
-    dropped, titles = spellings(source.drop), list(map(folded, found.header))
-    # A title labels rows only as a matrix has it, in the first column. Elsewhere, 2019 may be a count.
-    labels = dropped - set(titles)
-    if dropped:
-        rows = ([folded(cell) for cell in cells] for cells in found.rows)
-        found = found.with_rows(i for i, x in enumerate(rows) if x[0] not in dropped and labels.isdisjoint(x))
-    kept = [column for column, title in enumerate(titles) if column not in settled and title not in dropped]
-    if source.columns is not None:
-        kept = [found.column(as_cell(title)) for title in listed(source.columns)]
-    if source.repeated:
-        # Rows that a column called totals must not be added to their parts once it is gone.
-        found = found.without_totals(set(range(len(titles))) - set(kept))
-    return found.with_columns(kept)
+def _decimal_mark(counted: Iterable[tuple[Cell, int]]) -> str | None:
+    """The mark that most of the cells need which can be read in only one way."""
+    votes: Counter[str] = Counter()
+    for cell, count in counted:
+        if count and isinstance(cell, str) and ("," in cell or "." in cell):
+            votes[marks(cell)] += count
+    return None if votes["."] == votes[","] else max(".,", key=votes.__getitem__)
 
 
-def _from_memory(source: Source, keep_index: bool) -> Table:
-    data = source.data
-    header, columns = (list(data), list(data.values())) if isinstance(data, Mapping) else _of_frame(data, keep_index)
-    if any(np.ndim(column) != 1 or len(column) != len(columns[0]) for column in columns):
-        raise ValueError(f"The columns {header} must be lists of one length.")
-    # A list that mixes text and numbers would become all text in an array.
-    values = (column if isinstance(column, list | tuple) else np.asarray(column) for column in columns)
-    rows = [_replaced(list(map(as_cell, row)), source) for row in zip(*values, strict=True)]
-    is_positional = all(type(title) is int for title in header) and header == list(range(len(header)))
-    titles = _replaced(list(map(as_cell, header)), source)
-    return Table("the data", titles, rows, list(range(1, len(rows) + 1)), has_positional_header=is_positional)
+def _of_file(source: Source, is_title: Callable[[str], bool] | None, is_list: bool, keep_index: bool) -> Table:
+    if IS_LOADING.get():
+        raise ValueError(f"The saved file names another file, {source.data}, where it should hold that table.")
+    contents, name, suffix = unpacked(Path(source.data).expanduser(), source.member)
+    if suffix in (".parquet", ".pq"):
+        _refuse(source, f"{name} is a Parquet file", *_OF_LAYOUT, "sep", "encoding")
+        return _of_frame(parquet_frame(contents, name), name, source, keep_index)
+    if suffix in SUFFIXES:
+        (grid, name), sep = workbook_grid(contents, name, suffix, source), None
+    else:
+        _refuse(source, f"{name} is not a workbook", "sheet")
+        grid, sep = text_grid(contents, name, source)
+    grid = grid.mapped(_replacing(source)) if source.replace else grid
+    layout = find_table(grid, name, is_title, is_list, has_header=source.header is True)
+    # Where commas part the cells, they are seldom decimal marks too.
+    found = _of_grid(grid, layout, name, source, "." if sep in (",", " ") else None)
+    if sep == " ":
+        for row in np.flatnonzero(~grid.codes[layout.body][:, found.positions].all(1))[:1]:
+            raise ValueError(f"{name}, row {found.lines[row]}, lacks a cell, and spaces do not show which. Write NA.")
+    return found
 
 
-def _of_frame(source: Any, keep_index: bool) -> tuple[list[Any], list[Any]]:
-    """A data frame's titles and columns. Its index is a column if it has a name or dates, or with `keep_index`."""
-    import pandas as pd
+def _of_grid(grid: Grid, layout: Layout, name: str, source: Source, usual_mark: str | None) -> Table:
+    top, header, body, caption = layout
+    codes = grid.codes[body]
+    if top is None:
+        width = int(np.flatnonzero(codes.any(0)).max()) + 1
+        header = [label_of(as_cell(title)) for title in source.header or range(width)]
+        if len(header) != width:
+            raise ValueError(f"{name} has {width} columns, but {option('header=[...]')} has {len(header)} titles.")
+    counts = np.bincount(np.append(codes, grid.codes[top or 0] * (top is not None)), minlength=len(grid.cells))
+    decimal = source.decimal or _decimal_mark(zip(grid.cells, counts.tolist(), strict=True)) or usual_mark
+    cells = TypedColumn.of_cells(grid.cells, decimal)
+    kept = [i for i, title in enumerate(header) if title or codes[:, i].any()]
+    return Table(
+        name,
+        [header[i] for i in kept],
+        [cells.taken(codes[:, i]) for i in kept],
+        grid.lines[body],
+        decimal,
+        has_positional_header=source.header is False,
+        header_line=0 if top is None else int(grid.lines[top]),
+        caption=caption,
+        first_row=None if top is None else cells.taken(grid.codes[top, kept]),
+        positions=kept,
+    )
 
-    if not isinstance(source, pd.DataFrame | pd.Series):
-        raise TypeError(f"Expected a file's path, a data frame or a dict of columns, not {type(source).__name__}.")
-    frame = pd.DataFrame(source)
-    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
-        frame = frame.rename_axis("date")
-    has_labels = keep_index and not isinstance(frame.index, pd.RangeIndex)
-    if has_labels or any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    return frame.columns.tolist(), [column for _, column in frame.items()]
+
+def _of_frame(data: Any, name: str, source: Source, keep_index: bool) -> Table:
+    (titles, given), replaced = frame_columns(data, keep_index), _replacing(source)
+    count = len(given[0]) if given else 0
+    require_cells(count * len(given), name)
+    columns: list[TypedColumn | None] = [None] * len(given)
+    others: dict[int, tuple[Sequence[Cell], np.ndarray]] = {}
+    for index, column in enumerate(given):
+        dtype = getattr(column, "dtype", None)
+        if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and not source.replace:
+            columns[index] = TypedColumn.of_numbers(np.asarray(column))
+        else:
+            values, codes = distinct_values(column)
+            others[index] = [replaced(as_cell(value)) for value in values], codes
+    first_row = [replaced(as_cell(title)) for title in titles]
+    counted = (pair for cells, codes in others.values() for pair in zip(cells, np.bincount(codes), strict=True))
+    decimal = source.decimal or _decimal_mark(counted)
+    for index, (cells, codes) in others.items():
+        columns[index] = replace(TypedColumn.of_cells(cells, decimal), codes=codes)
+    return Table(
+        name,
+        list(map(label_of, first_row)),
+        [column for column in columns if column is not None],
+        np.arange(1, count + 1),
+        decimal,
+        has_positional_header=all(type(title) is int for title in titles) and titles == list(range(len(titles))),
+        first_row=TypedColumn.of_cells(first_row, decimal),
+        positions=list(range(len(titles))),
+    )

@@ -1,67 +1,78 @@
-"""The rows of a CSV, TSV or other text file."""
+"""The cells of a CSV, TSV or other text file."""
 
+import contextlib
 import csv
 import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
-from .cells import as_cell
-from .layout import Row, require_room
+import numpy as np
+
+from .grid import Grid
 from .options import Source, option
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Rows enough to tell the separator by.
 _SAMPLE = 500
 # A name, or a spreadsheet's error, may start with a hash too.
-_COMMENT = re.compile(r"#+\s")
+_COMMENT = re.compile(r"\s*#+\s+\S")
 _END = "\x1a"
 
 
-def text_rows(path: Path, source: Source) -> tuple[list[Row], str]:
+def text_grid(contents: bytes, name: str, source: Source) -> tuple[Grid, str]:
     """The rows that hold anything, and the separator."""
-    require_room(path.stat().st_size, path.name)
-    try:
-        text = path.read_text(encoding=source.encoding)
-    except UnicodeError:
-        raise ValueError(
-            f"{path.name} is not {source.encoding.removesuffix('-sig')} text. Save it as 'CSV UTF-8', or give "
-            f"{option('encoding=...')}: Excel on Windows writes 'cp1252' for CSV, and 'utf-16' for Unicode text."
-        ) from None
+    # A quote that is never closed swallows the rest of the file, and so this last line.
+    text = io.StringIO(f"{_decoded(contents, name, source.encoding)}\n{_END}", newline=None)
     sep = source.sep or _separator(text, source)
-    rows = []
+    return Grid.of_rows(_split(text, sep, source, name), name), sep
+
+
+def _decoded(contents: bytes, name: str, encoding: str | None) -> str:
+    import charset_normalizer
+
+    if encoding is not None:
+        try:
+            return contents.decode(encoding)
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(f"{name} cannot be read with encoding={encoding!r}: {error}.") from None
+    # A table is no prose, so it is not to be turned down for looking unlike any.
+    found = charset_normalizer.from_bytes(contents, cp_isolation=_ENCODINGS, threshold=np.inf).best()
+    if found is None or "\0" in str(found):
+        raise ValueError(
+            f"{name} is not text in UTF-8, UTF-16 or cp1252. Save it as 'CSV UTF-8', or give {option('encoding=...')}."
+        )
+    return str(found)
+
+
+def _split(text: io.StringIO, sep: str, source: Source, name: str = "") -> Iterator[tuple[int, list[str]]]:
+    text.seek(0)
+    reader, line = csv.reader(text, delimiter=sep, skipinitialspace=True), 1
     try:
-        # A quote that is never closed swallows the rest of the file, and so this last line.
-        for row in _split(f"{text}\n{_END}", sep, source):
-            if _END in row.cells[-1] and row.cells != [_END]:
-                raise ValueError(f"{path.name}, row {row.line}, opens a quote that is never closed.")
-            rows += [row] * (row.cells != [_END])
+        for cells in reader:
+            if source.last_row is not None and line > source.last_row:
+                return
+            if cells and cells[-1].endswith(_END):
+                if cells != [_END]:
+                    raise ValueError(f"{name}, row {line}, opens a quote that is never closed.")
+            elif line > source.skiprows and any(cells):
+                is_comment = "#" in cells[0] and _COMMENT.match(f"{cells[0]} x" if sep == " " else cells[0])
+                if not is_comment:
+                    yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"{path.name}, after row {rows[-1].line if rows else 0}: {error}. Check its quotes.") from None
-    return rows, sep
+        raise ValueError(f"{name}, from row {line}: {error}. Check its quotes.") from None
 
 
-def _split(text: str, sep: str, source: Source) -> Iterator[Row]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True), 1
-    for written in reader:
-        cells = list(map(as_cell, written))
-        is_comment = cells and _COMMENT.match(f"{cells[0]} " if sep == " " else cells[0])
-        if source.last_row is not None and line > source.last_row:
-            return
-        if line > source.skiprows and any(cells) and not is_comment:
-            yield Row(line, cells)
-        line = reader.line_num + 1
-
-
-def _separator(text: str, source: Source) -> str:
+def _separator(text: io.StringIO, source: Source) -> str:
     """The one that splits most rows into the same number of cells. Spaces must do so twice as well as any other."""
 
     def fit(sep: str) -> float:
-        try:
-            widths = Counter(len(row.cells) for row in itertools.islice(_split(text, sep, source), _SAMPLE))
-        except csv.Error:
-            return 0
+        widths: Counter[int] = Counter()
+        with contextlib.suppress(ValueError):
+            for _, cells in itertools.islice(_split(text, sep, source), _SAMPLE):
+                widths[len(cells)] += 1
         return max((n for width, n in widths.items() if width > 1), default=0) / (2 if sep == " " else 1)
 
     return max("\t;|, ", key=fit)

@@ -216,7 +216,7 @@ def moves_of(context: Context, moves: register) -> Node:
     """For the step in hand, a row for each move in order: from, to and how many. Spare rows move nobody."""
     timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
     origins, destinations = (
-        _positions(places, table.text(column), lambda row, column=column: table.where(row, column))
+        _positions(places, table.labels(column), lambda row, column=column: table.where(row, column))
         for column in moves.ends
     )
     times = moves.times
