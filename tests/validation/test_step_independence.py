@@ -354,3 +354,15 @@ def test_the_binomial_grows_as_a_fixed_infectious_period_does_when_that_is_swept
         infectious = model(dict(beta=beta, dur=delay)).I.values
         wanted = beta + special.lambertw(-beta * delay * np.exp(-beta * delay)).real / delay
         assert np.log(infectious[3] / infectious[2]) / 7 == pytest.approx(wanted, rel=0.01)
+
+
+@pytest.mark.parametrize("dt", [7, 1, 0.25])
+def test_until_stops_at_the_first_check_after_its_count_is_passed(dt):
+    """The count passes 1,000 on day 9.21, and nobody recovers. The run up to the stop is the same at any `dt`."""
+    S, I = ss.states("S I")
+    disease = ss.Disease(S >> I @ 0.5 * I, init_n=10)
+    sim = ss.Sim(disease, total_pop=1e12, until=I.n > 1000, stop=14, dt=dt, branching=True, solver="ode").run()
+    gap = min(dt, 1)
+    assert sim.branching.stopped_at == pytest.approx(gap * np.ceil(np.log(100) / 0.5 / gap))
+    right = 10 * np.exp(0.5 * np.minimum(np.arange(0, 14 + dt / 2, dt), sim.branching.stopped_at))
+    np.testing.assert_allclose(sim.results.I.values, right, rtol=1e-4)

@@ -16,6 +16,7 @@ from ..inner_steps import shortest_stay
 from ..nodes import TIME, Node, walk
 from ..program import EVERYONE, Delay, Program
 from ..weighted_flows import weighted_flows
+from .promptness import short_step
 
 # Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
 _FOR_HELD = {"tolerance": 100, "contract": 20, "written": 0}
@@ -44,6 +45,9 @@ def inner_steps_for(context: Context, program: Program) -> int:
     if program.until or weighted or is_delayed:
         # What reads the run step by step does so daily, unless the epidemic is slow.
         inner.at_most(stay() / 100 if stay() > 100 * day else day)
+    if program.until:
+        # An epidemic may be fast though its cases last long, or never end.
+        inner.at_most(short_step(context))
     if is_delayed:
         inner.at_most(stay() / 2)
     for node in walk(weighted):
