@@ -19,7 +19,7 @@ def fatal(name):
     return ss.Disease(**flows, init_prev=start, name=name)
 
 
-def by_hand(times, people):
+def by_hand(times, people, births=BIRTHS):
     """The people in each pair of states."""
 
     def slope(_, flat):
@@ -27,7 +27,7 @@ def by_hand(times, people):
         for own, into, (beta, recovery, dying, _) in zip((counts, counts.T), (change, change.T), RATES.values()):  # noqa: B905
             infection = beta * own[1].sum() / own.sum() * own[0]
             into += [-infection, infection - (recovery + dying) * own[1], recovery * own[1]]
-        change[0, 0] += BIRTHS * counts.sum()
+        change[0, 0] += births * counts.sum()
         return change.ravel()
 
     start = people * np.outer(*([1 - x[3], x[3], 0] for x in RATES.values()))
@@ -45,6 +45,13 @@ def test_under_the_ode_those_who_die_of_one_disease_leave_their_own_state_of_the
     for name, right in by_hand(np.arange(101.0), 1e4).items():
         np.testing.assert_allclose(sim.results[name].values, right, atol=1e-4 * right.max())
     assert not sim.results["a.I"].dimensions
+
+
+def test_without_newcomers_the_ode_is_exact_with_the_diseases_apart():
+    sim = ss.Sim([fatal("a"), fatal("b")], stop=100, total_pop=1e4, approximations="error").run()
+    assert not sim.notes and not sim.lowered.joint
+    for name, right in by_hand(np.arange(101.0), 1e4, births=0).items():
+        np.testing.assert_allclose(sim.results[name].values, right, atol=1e-4 * right.max())
 
 
 @pytest.mark.parametrize("solver", ["binomial", "gillespie"])
@@ -103,3 +110,28 @@ def test_diseases_that_cannot_be_tracked_jointly_are_refused_unless_that_is_allo
     with pytest.raises(ss.CapabilityError, match="cannot keep one population for a and b"):
         sim.init()
     assert any("agree on average" in note for note in sim.new(approximations="allow").init().notes)
+
+
+@pytest.mark.parametrize("solver", ["auto", "ode"])
+def test_an_ode_removes_people_in_proportion_only_if_that_is_allowed(solver):
+    def delayed(name):
+        S, I = ss.states("S I")
+        return ss.Disease(S >> I @ 0.3 * I, I >> ss.dead @ ss.constant(5), name=name)
+
+    sim = ss.Sim([delayed("a"), delayed("b"), ss.birth(rate=0.01)], stop=10, solver=solver)
+    with pytest.raises(ss.CapabilityError, match="cannot keep one population for a and b"):
+        sim.init()
+    assert any("in proportion" in note for note in sim.new(approximations="allow").init().notes)
+
+
+def test_a_death_at_the_end_of_a_fixed_delay_leaves_both_diseases():
+    """Each person is infected at the rate 0.1 by each disease, and dies of it 5 days later."""
+
+    def delayed(name):
+        S, I = ss.states("S I")
+        return ss.Disease(S >> I @ 0.1, I >> ss.dead @ ss.constant(5), name=name)
+
+    results = ss.Sim([delayed("a"), delayed("b")], stop=20, total_pop=1e4).run().results
+    days = np.arange(21.0)
+    right = 1e4 * np.exp(-0.1 * days) * np.exp(-0.1 * np.maximum(days - 5, 0))
+    np.testing.assert_allclose(results["a.S"].values, right, atol=1e-4 * right.max())

@@ -157,10 +157,12 @@ def share_population(flows: FlowBuilder) -> None:
             if flow.source is None:
                 copy = Flow(other, None, 0, flows.spread(other, amount, ONE, index in flows.births))
             flows.add(replace(copy, name=f"{name}.{flow.name}", is_common=True))
-            context.remarks.approximate(
-                f"the diseases share one population but are not tracked jointly, so the people that {name} adds or "
-                "removes enter the others' first state, or leave their states in proportion"
-            )
+            # Two diseases are left apart only where that is exact or allowed: see `sharing.py`.
+            if not (diseases[flow.course].is_disease and diseases[other].is_disease):
+                context.remarks.approximate(
+                    f"the diseases share one population but are not tracked jointly, so the people that {name} adds "
+                    "or removes enter the others' first state, or leave their states in proportion"
+                )
 
 
 def add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
