@@ -85,26 +85,23 @@ def test_delays_run_from_each_event_and_contacts_are_traced_at_it(dt):
         assert stats.binomtest(int(results[name].values.sum()), count, chance).pvalue > 1e-3, name
 
 
-@pytest.mark.parametrize("dt", [7, 0.25])
-def test_agents_share_each_days_room_as_they_come(dt):
+@pytest.mark.parametrize(("solver", "dt"), [("abm", 7), ("abm", 0.25), ("gillespie", 7), ("gillespie", 0.25)])
+def test_people_share_each_days_room_as_they_come(solver, dt):
     """Cases come at 3 a day and are soon over. There is room for 2 a day."""
     onset = ss.outside >> I @ 3.0
     cure = ss.Delivery(I >> R, when=ss.on(onset), capacity=2)
     disease = ss.Disease(S, onset, recovery=I >> R @ 50.0)
-    sim = ss.Sim(disease, interventions=cure, total_pop=10, stop=70, dt=dt, solver="abm")
+    sim = ss.Sim(disease, interventions=cure, total_pop=10, stop=70, dt=dt, solver=solver)
     assert exact.is_within(totals(sim, 200, "reached")[0], 70 * stats.poisson.sf([0, 1], 3).sum())
 
 
-@pytest.mark.parametrize("solver", RANDOM)
+@pytest.mark.parametrize("solver", [*RANDOM, ss.solvers.binomial(substeps=1), ss.solvers.binomial(substeps=14)])
 def test_a_capacity_on_an_event_is_filled_at_its_own_pace(solver):
     """Onsets, from the end of a staged dwell time, are more than 200 a day from the first hours to the last."""
     disease = ss.Disease(S >> E @ 0.02, onset=ss.Transition(E, I, dur=ss.erlang(2, 0.5)), recovery=I >> R @ 5.0)
     cure = ss.Delivery(I >> R, when=ss.on(disease.onset), capacity=200)
-    sim = ss.Sim(disease, interventions=cure, total_pop=20_000, stop=14, dt=7, solver=solver)
-    if solver != "abm":
-        with pytest.raises(ss.CapabilityError, match="only on average"):
-            sim.run()
-        sim = sim.new(solver=ss.solvers.binomial(substeps=1), dt=0.25, stop=14)
+    dt = 0.25 if solver == ss.solvers.binomial(substeps=1) else 7
+    sim = ss.Sim(disease, interventions=cure, total_pop=20_000, stop=14, dt=dt, solver=solver)
     reached = np.asarray(ss.parallel(sim, n_runs=30).results.reached.values)
     assert (reached[:, np.asarray(sim.model.program.timeline.points) > 7].sum(1) == 1400).all()
 

@@ -57,7 +57,23 @@ def test_a_rate_that_saturates_fills_what_it_should(form, solver):
     taken, exact = runs(sim, "H", 1000)[:, -1], mean_in_beds(FREE[form])
     assert not sim.init().notes
     assert abs(taken.mean() - exact) < 4 * taken.std() / np.sqrt(1000) + 0.01 * exact * (solver != "gillespie")
-    assert taken.max() == 10 or solver != "gillespie"
+    assert taken.max() == 10
+
+
+def test_groups_that_share_a_limit_do_not_pass_it_together():
+    """The old come three times as fast, and so take three quarters of the beds."""
+    W, H = ss.states("W H")
+    admission = W >> H @ ss.by(age={0: 0.1, 65: 0.3}) * ss.apply(lambda n: 1.0 * (n < 12), H.n)
+    sim = ss.Sim(ss.Disease(admission), stratify=dict(age={0: 1e6, 65: 1e6}), stop=1, solver="binomial")
+    taken = np.asarray(ss.parallel(sim, n_runs=300).results["H"].by("age").values)[:, -1]
+    assert (taken.sum(1) == 12).all() and is_within(taken[:, 1], 9)
+
+
+def test_arrivals_stop_at_a_limit_on_the_whole_population():
+    S, I = ss.states("S I")
+    arrival = ss.outside >> S @ ss.apply(lambda s, i: 500.0 * (s + i < 10_200), S.n, I.n)
+    sim = ss.Sim(ss.Disease(arrival=arrival, onset=S >> I @ 0.01), total_pop=10_000, stop=2, solver="binomial")
+    assert (runs(sim, "arrival", 20).sum(1) == 200).all()
 
 
 def smooth(n, rate):

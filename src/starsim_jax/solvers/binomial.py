@@ -17,6 +17,7 @@ from ..program.program import Program
 from ..program.ways import ways_of
 from ..settings import options
 from .base import Start
+from .between_steps.rooms import Rationing, Rooms
 from .drawing.adaptive import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
 from .drawing.held import at_moment, jumps_within
 from .drawing.large_steps import SMALL_CHANGE, remark_on_large_steps
@@ -33,6 +34,7 @@ class Passing(NamedTuple):
     jumped: Jumped
     tails: dict[int, tuple[Value, Value]]
     log_chance: Value
+    rooms: Rooms
 
 
 @dataclass(frozen=True, init=False)
@@ -77,11 +79,15 @@ class binomial(Leaping):
     def _substep(self, step: Step, tally: Tally, part: Value, substeps: Value) -> Tally:
         program, length, dice = step.program, step.program.timeline.dt / substeps, step.dice(part)
         known = step.with_counts(at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts)
-        jumps = [self._moves(step, index, known, counts, length, dice) for index, counts in enumerate(tally.counts)]
+        rationing = Rationing(program, tally.rooms)
+        jumps = [self._moves(step, i, known, counts, length, dice, rationing) for i, counts in enumerate(tally.counts)]
+        tally = tally._replace(rooms=rationing.rooms)
         # The due leave evenly over the substeps, as the ODE's do, having been exposed to their state's other exits.
         return step.released(step.after(tally, known, jumps, dice, length), known, 1 / (substeps - part), part, length)
 
-    def _moves(self, step: Step, index: int, known: Known, counts: Value, length: Value, dice: Dice) -> Jumped:
+    def _moves(
+        self, step: Step, index: int, known: Known, counts: Value, length: Value, dice: Dice, rationing: Rationing
+    ) -> Jumped:
         """A person's moves come at the total rate out of their block. They stop at the first that leaves it.
 
         Their number is Poisson, except in a source of infection, where it is its mean rounded at random: people
@@ -92,7 +98,8 @@ class binomial(Leaping):
         is_linear = [self.substeps != 1 and block.state in course.infectious for block in course.blocks]
         laws = [Leaving.in_proportion if each else Leaving.exponentially for each in is_linear]
         leaving = {i: laws[i](mean, length) for i, mean in enumerate(means)}
-        jumped = jump(program, index, known, dict(enumerate(blocks_of(course, counts))), leaving, dice, length)
+        people = dict(enumerate(blocks_of(course, counts)))
+        jumped = jump(program, index, known, people, leaving, dice, length, revisions=[rationing])
         if not jumped.onward:
             return jumped
 
@@ -103,12 +110,14 @@ class binomial(Leaping):
                 tails[i], chance = (further, exactly * means[i] / (now.turn + 1)), share_of(further, tail)
                 leaving[i] = Leaving(share_of(chance * length, means[i]), chance)
             dice_now = Dice(dice.mode, dice.stream._replace(turn=now.turn))
-            more = jump(program, index, dict(known), now.jumped.onward, leaving, dice_now)
+            later = Rationing(program, now.rooms)
+            more = jump(program, index, dict(known), now.jumped.onward, leaving, dice_now, revisions=[later])
             rest, events = (
                 {key: value + new[key] if key in new else value for key, value in old.items()}
                 for old, new in ((now.jumped.rest, more.rest), (now.jumped.events, more.events))
             )
-            return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, now.log_chance + dice_now.log_chance)
+            log_chance = now.log_chance + dice_now.log_chance
+            return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, log_chance, later.rooms)
 
         def is_going(now: Passing) -> Value:
             is_moving = [
@@ -121,10 +130,11 @@ class binomial(Leaping):
         end = step.repeat(
             is_going,
             again,
-            Passing(jnp.ones((), int), jumped._replace(stayed=None), tails, jnp.zeros(())),
+            Passing(jnp.ones((), int), jumped._replace(stayed=None), tails, jnp.zeros(()), rationing.rooms),
             *_nesting(most),
         )
         dice.log_chance += end.log_chance
+        rationing.rooms = dict(end.rooms)
         return end.jumped
 
     def plan(self, program: Program, start: Start) -> Plan:

@@ -18,9 +18,11 @@ from ..program.leaves import count_node, flow_node
 from ..program.nodes import Known, Varies, walk
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
+from ..program.rations import Ration, rations_of
 from ..settings import options
 from .base import Advanced, Start
 from .between_steps.conveyors import RELEASE_TURN, released, releases_in
+from .between_steps.rooms import Rooms, by_limit
 from .between_steps.tallies import drifted, tallied_flows, with_tallies
 from .drawing.held import (
     QUARTERS,
@@ -38,6 +40,7 @@ from .drawing.stochastic import RandomState, Stochastic, failure_by_number, fail
 from .kernel_calls.assembly import Assembly, assemble
 from .kernel_calls.coefficients import tables_of
 from .kernel_calls.event_calls import Call, Taken, take_events
+from .kernel_calls.rationed import room_node
 from .kernel_calls.slots import Slots, equal_slots, slots_of
 
 _NO_PATH = (
@@ -96,12 +99,15 @@ class gillespie(Stochastic):
         slots = slots_of(program, known, first, steps, parts)
         has_fine_records = is_held or varies_within(program, program.counters)
         records = slots if has_fine_records else equal_slots(program, first, steps, 1)
-        counts, columns, events = list(state.counts), {}, state.events
+        counts, columns, events, rooms = list(state.counts), {}, state.events, dict(state.rooms or {})
         failure, log_chance = failure_of(program, state.counts), of_noise.at[0].add(state.log_chance)
         for assembly in assemble(program):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
             span = _Span(program, assembly, self.mode, known, noise, state, first, slots)
-            taken = span.by_slots(allowed, forward) if _is_by_slots(program, assembly) else span.whole(allowed, records)
+            # The kernel forgets the places taken whenever it ends a record.
+            is_by_slots = _is_by_slots(program, assembly) or (has_fine_records and bool(span.rations))
+            taken = span.by_slots(allowed, forward) if is_by_slots else span.whole(allowed, records)
+            rooms |= span.rooms_after(rooms, [series.sum(0) for series in taken.series] if span.rations else [])
             for index, each in zip(assembly.courses, taken.counts, strict=True):
                 counts[index] = each
             for name, series in zip(span.outputs, taken.series, strict=True):
@@ -126,7 +132,7 @@ class gillespie(Stochastic):
             ]
             failure = jnp.where(failure == 0, failure_by_number(jnp.stack(peaks).max()), failure)
         totals = _totals(program, known, columns, state_counts(program, state.counts), records)
-        state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events)
+        state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events, rooms or None)
         return Advanced(state, people, totals, failure, log_chance if self.mode is Mode.SCORED else None)
 
     def explain(self, failure: int) -> str:
@@ -164,6 +170,18 @@ class _Span:
     def outputs(self) -> list[Any]:
         return [*self.assembly.outputs, *_beside_events(self.program, self.assembly)]
 
+    @property
+    def rations(self) -> dict[int, Ration]:
+        return {i: x for i, x in rations_of(self.program).items() if x.course in self.assembly.courses}
+
+    def rooms_after(self, rooms: Rooms, totals: list[Value]) -> Rooms:
+        """What is left of its rations' rooms, after these totals of its outputs."""
+        events = dict(zip(self.outputs, totals, strict=False))
+        return {i: rooms[i] - by_limit(self.program, x, map(events.get, x.served)) for i, x in self.rations.items()}
+
+    def _room_leaves(self, rooms: Rooms) -> Known:
+        return {room_node(i, x): rooms[i].reshape(x.has_room.shape) for i, x in self.rations.items()}
+
     def _columns(self) -> Known:
         columns = at_times(self.program, self.known, self.slots.middle)
         return columns | {node: draws[self.slots.step] for node, draws in self.noise.items()}
@@ -184,7 +202,8 @@ class _Span:
         is_recorded = True if records is slots else namespace(slots.last).take(slots.last, slots.step) == number
         call = Call(self.program, self.assembly, len(number), len(records.step))
         marks = self.first + slots.step, 0, is_recorded, slots.length
-        return self._take(call, marks, allowed, self.known, self._columns(), self.state.counts)
+        leaves = self.known | self._room_leaves(self.state.rooms or {})
+        return self._take(call, marks, allowed, leaves, self._columns(), self.state.counts)
 
     def _slot(self, slot: Slots, leaves: Known, own: list[Value], allowed: Value, forward: bool) -> Taken:
         """Those due off a conveyor leave at the middle of the step. Events see the tallied at the slot's middle."""
@@ -219,16 +238,18 @@ class _Span:
         columns, state = self._columns(), self.state
 
         def one_slot(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, allowed, failure), (slot, now) = carry, row
-            leaves = self.known | dict(zip(columns, now, strict=True))
+            (counts, allowed, failure, rooms), (slot, now) = carry, row
+            leaves = self.known | dict(zip(columns, now, strict=True)) | self._room_leaves(rooms)
             taken = self._slot(slot, leaves, counts, jnp.where(failure == 0, allowed, 0.0), forward)
-            carry = (taken.counts, allowed - taken.events, jnp.where(failure == 0, taken.failure, failure))
+            failure = jnp.where(failure == 0, taken.failure, failure)
+            carry = (taken.counts, allowed - taken.events, failure, self.rooms_after(rooms, taken.series))
             return carry, (taken.series, taken.log_chance)
 
         rows = (self.slots._replace(last=None), list(map(jnp.asarray, columns.values())))
-        start = ([state.counts[index] for index in self.assembly.courses], allowed, jnp.zeros(()))
+        rooms = {number: room for number, room in (state.rooms or {}).items() if number in self.rations}
+        start = ([state.counts[index] for index in self.assembly.courses], allowed, jnp.zeros(()), rooms)
         start = varying_like(start, (state, list(self.known.values())))
-        (counts, left, failure), (series, log_chance) = lax.scan(one_slot, start, rows)
+        (counts, left, failure, _), (series, log_chance) = lax.scan(one_slot, start, rows)
         return Taken(counts, series, allowed - left, failure, log_chance)
 
 

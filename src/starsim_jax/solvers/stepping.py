@@ -13,17 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value, varying_like
+from ..arrays import Value, not_negative, varying_like
 from ..native.tape import OVERDRAWN
 from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.leaves import CASES, counter_node
 from ..program.nodes import Known, Varies, evaluate, walk
 from ..program.program import Program, nodes_in
+from ..program.rations import rations_of
 from .base import BEFORE_START, Advanced, Solver, earliest
 from .between_steps.conveyors import boarded, held_back, let_go, turned
 from .between_steps.litters import born
 from .between_steps.midway import spread_midway
 from .between_steps.pulses import limit_of, pulsed, registered
+from .between_steps.rooms import Rooms, by_limit, waiting
 from .between_steps.tallies import drifted, with_tallies
 from .drawing.held import at_moment, counted
 from .drawing.moves import Dice
@@ -39,6 +41,7 @@ class Watch(NamedTuple):
         stopped: The number of the time point at which the run stopped, or -1.
         totals: With inner steps, the totals so far in the declared step of the counters that are watched.
         updates: With inner steps, the counts that `ss.update` will set at the end of the declared step.
+        rooms: By the number of a ration's pulse, the places that are unused so far in its period.
     """
 
     credits: tuple[Value, ...] = ()
@@ -47,6 +50,7 @@ class Watch(NamedTuple):
     stopped: Value = None
     totals: Mapping[int, Value] | None = None
     updates: tuple[Value, ...] = ()
+    rooms: Rooms | None = None
 
 
 class Stepped(NamedTuple):
@@ -126,6 +130,7 @@ def watched_from(solver: Solver, program: Program, known: Known, state: Any) -> 
     leaves = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
     credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
     watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
+    watch = watch._replace(rooms={number: credits[number] for number in rations_of(program)} or None)
     if program.until is not None:
         watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
@@ -164,8 +169,9 @@ class _Step:
         self.thrown += [] if dice is None else [dice]
         return dice
 
-    def deliver(self, credits: tuple[Value, ...]) -> tuple[Value, ...]:
-        program, after = self.program, list(credits)
+    def deliver(self, watch: Watch) -> Watch:
+        program, credits, rooms = self.program, list(watch.credits), dict(watch.rooms or {})
+        rations = rations_of(program)
         for number, pulse in enumerate(program.pulses):
             course = program.courses[pulse.course]
             # Agents take their pulses in their own code.
@@ -173,10 +179,27 @@ class _Step:
             # A summons calls agents, and so nobody on the uninfected side of a branching process.
             if states is None or (states and pulse.summons is None):
                 dice, counts = self._dice(f"{course.name} {pulse.name}"), self.counts[pulse.course]
-                limit, after[number] = limit_of(pulse, self.now, credits[number], dice)
+                limit, credits[number] = limit_of(pulse, self.now, credits[number], dice)
+                if number in rations:
+                    limit = not_negative(limit + rooms[number] * (self.index % pulse.period > 0))
                 self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, limit, dice, states)
                 self.events |= events
-        return tuple(after)
+                if number in rations:
+                    rooms[number] = limit - by_limit(program, rations[number], events.values())
+        return watch._replace(credits=tuple(credits), rooms=rooms or None)
+
+    def rooms_for_arrivals(self, watch: Watch) -> Rooms:
+        """What the pulses have left. A queue is served between two steps, and what it will not need is free now."""
+        program, rooms = self.program, dict(watch.rooms or {})
+        for number, ration in rations_of(program).items():
+            if ration.follows == "entry":
+                if ration.period > 1:
+                    dice = self.solver.dice(self.state, self.index, ration.name)
+                    following = at_moment(program, self.known, self.index + 1, 0.5)
+                    coming = limit_of(ration, following, watch.credits[number], dice)[0]
+                    rooms[number] += coming * (self.index % ration.period == 0)
+                rooms[number] -= waiting(program, ration, self.now, self.counts[ration.course])
+        return {number: not_negative(room) for number, room in rooms.items()}
 
     def board(self) -> None:
         self.counts = [
@@ -308,13 +331,17 @@ def _advance(
             step.board()
         else:
             is_short = step.move()
-        credits, updates = step.deliver(before.watch.credits), step.updates(before.watch.updates)
+        watch, updates = step.deliver(before.watch), step.updates(before.watch.updates)
         if not step.is_as_written:
             step.board()
         is_running = True if program.until is None else before.watch.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(each if program.until is None else each * is_running for each in step.for_solver(forward))
-        taken = solver.advance(program, now, before.own._replace(counts=counts), index, 1, forward)
+        own, rooms = before.own._replace(counts=counts), step.rooms_for_arrivals(watch)
+        taken = solver.advance(program, now, own._replace(rooms=rooms) if rooms else own, index, 1, forward)
+        if watch.rooms:
+            watch = watch._replace(rooms={i: x - rooms[i] + taken.state.rooms[i] for i, x in watch.rooms.items()})
+            taken = taken._replace(state=taken.state._replace(rooms=None))
         step.finish(taken.state.counts, updates, forward)
         if step.is_as_written:
             is_short = step.move()
@@ -324,7 +351,7 @@ def _advance(
         totals = step.give_birth(totals)
         failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
-        watch = before.watch._replace(credits=credits, updates=updates if before.watch.updates else ())
+        watch = watch._replace(updates=updates if before.watch.updates else ())
         watch = _watched(program, now, watch, step.counts, totals, index + 1)
         after = Stepped(taken.state._replace(counts=tuple(step.counts)), watch)
         outputs = totals, failure, log_chance, jax.tree.map(lambda each: each[0], taken.lateness)

@@ -21,12 +21,13 @@ from ..leaves import count_node, flow_node
 from ..nodes import ONE, ZERO, Node, evaluate, leaf, operation, static, substituted, total, walk
 from ..own import has_no_mean
 from ..program import EVERYONE, Flow, Program, Pulse, Shift
+from ..rations import Arrivals, Ration
 from ..survey.additions import MissingError, Needs
 from .support import Support, after_shift, moved_by
 
 # More parts of one flow would take too long to compile, and more paths too long to follow and merge.
 _MOST_PARTS, _MOST_PATHS = 32, 1024
-# Arrivals skip a queue while this share of its capacity is spare, and ever fewer of them do as it fills.
+# Under the ODE, arrivals skip a queue while this share of its capacity is spare, and ever fewer of them do as it fills.
 _SPARE = 0.1
 
 
@@ -40,6 +41,7 @@ class _Path(NamedTuple):
         share: Their share of the flow, by the group that they started in.
         taken: Each flow of a pulse that they took, with the shift before it.
         met: The pulses that they have had their chance of.
+        rationed: Each of those whose room is counted, with how many flows they had taken before it.
     """
 
     state: int | None
@@ -48,6 +50,7 @@ class _Path(NamedTuple):
     share: Node = ONE
     taken: tuple[tuple[int, Shift], ...] = ()
     met: frozenset[int] = frozenset()
+    rationed: tuple[tuple[int, int], ...] = ()
 
 
 class _Taking(NamedTuple):
@@ -118,6 +121,12 @@ class _Splitter:
         self.prompt = {i: x for i, x in self.pulses.items() if x.follows and x.summons is None}
         # For each pulse with a capacity, and each state, the share of those who come to it that it serves at once.
         self.served: dict[int, list[Node]] = {}
+        # Whole people are all served until a capacity's room is gone, so the solver counts it.
+        self.rooms = {
+            i: leaf("has room", i, x.limit.shape)
+            for i, x in self.prompt.items()
+            if x.limit is not None and context.scenario.is_random and not is_for_R0
+        }
         self.demands: dict[int, list[_Demand]] = defaultdict(list)
         self.gauges: dict[Flow, int] = {}
         self.is_complete, self.is_crowded = True, False
@@ -189,6 +198,12 @@ class _Splitter:
             is_tallied = path.state in course.tallied
             if is_tallied and any(end.dest not in (None, EVERYONE, *course.tallied) for end in ends):
                 return False
+        if number in self.rooms:
+            # A place is counted as a whole person takes it, under the limit of the group that they set out from.
+            is_amount = course.tallies(flow) or (flow.source == EVERYONE and course.tallied != course.things)
+            limits = self.rooms[number].shape
+            if is_amount or any(limits[axis : axis + 1] > (1,) for axis, _ in path.shift):
+                return False
         is_in_order = not any(self.pulses[other].limit for other in path.met if other > number)
         return pulse.limit is None or (flow.timing == "hazard" and is_in_order)
 
@@ -237,11 +252,15 @@ class _Splitter:
         """Those whom a pulse passes over, and then those who take each of its flows."""
         pulse, chance = self.pulses[number], self.support.simplified(chance)
         assert path.state is not None
-        if pulse.limit is not None:
+        rationed = path.rationed
+        if number in self.rooms:
+            chance *= self.rooms[number]
+            rationed += ((number, len(path.taken)),)
+        elif pulse.limit is not None:
             self.demands[number].append(_Demand(index, origin, path, chance))
             served = self.served[number][path.state] if number in self.served else leaf("served", number)
             chance *= after_shift(served, path.shift)
-        branches = [path._replace(share=path.share * (ONE - chance))]
+        branches = [path._replace(share=path.share * (ONE - chance), rationed=rationed)]
         for position, end in ((i, self.flows[i]) for i in pulse.flows):
             if end.source in (path.state, EVERYONE):
                 is_moved = end.dest != EVERYONE
@@ -253,6 +272,7 @@ class _Splitter:
                         path.share * chance * after_shift(end.rate, path.shift),
                         (*path.taken, (position, path.shift)),
                         path.met,
+                        rationed,
                     )
                 )
         branches = [x for x in branches if self.support(self.flows[index].rate * x.share).any()]
@@ -389,10 +409,35 @@ class _Splitter:
             people = total(node for (each, _), node in zip(parts, nodes, strict=True) if each == source)
             yield from ((x.position, x.shift, people, x.share) for x in self.takings[index, source])
 
+    def _arrivals(self, number: int, parts: Iterable[tuple[int, int | None, _Path]]) -> Iterator[Arrivals]:
+        """The ways of coming to a ration, among one flow's parts, each with its position and its source."""
+        ways = defaultdict[object, list[tuple[int, bool, Node]]](list)
+        # Up to this ration a way's parts have a factor in common, which must not be 0. Later ones have room at first.
+        rooms = {x: static(np.full(x.shape, 0.5 if i <= number else 1.0)) for i, x in self.rooms.items()}
+        for position, source, path in parts:
+            if (before := dict(path.rationed).get(number)) is not None:
+                is_served = any(flow in self.pulses[number].flows for flow, _ in path.taken[before : before + 1])
+                ways[source, path.taken[:before]].append((position, is_served, substituted(path.share, rooms)))
+        for way in ways.values():
+            others = {position: weight for position, is_served, weight in way if not is_served}
+            if served := tuple(position for position, is_served, _ in way if is_served):
+                yield Arrivals(served, tuple(others), tuple(others.values()))
+
+    def _rationed(self, number: int, pulse: Pulse, arrivals: list[Arrivals]) -> Pulse:
+        """A queue is served between each two steps if they pair up, and so its room lasts for both."""
+        if number not in self.rooms or (pulse.follows == "entry" and not arrivals):
+            return pulse
+        is_paired = pulse.follows == "entry" and self.context.timeline.inner % 2 == 0
+        # Its data keeps it apart from every other node that is 1.
+        has_room = operation("multiply", static(np.ones(self.rooms[number].shape)), ONE, data=self.rooms[number].data)
+        pulse = replace(pulse, period=2) if is_paired else pulse
+        return Ration(**vars(pulse), has_room=has_room, arrivals=tuple(arrivals))
+
     def program_with_parts(self) -> Program:
         program, amounts = self.program, defaultdict[tuple[int, Shift], list[tuple[Node, Node]]](list)
         is_on = operation("intervention", ONE, data="deliveries") if self.is_for_R0 else ONE
         added, wholes = defaultdict[int, list[int]](list), dict[Node, Node]()
+        arrivals = defaultdict[int, list[Arrivals]](list)
         for index, parts in self._all_parts().items():
             flow, shape = self.flows[index], program.courses[self.flows[index].course].shape
             made = [(replace(flow, rate=flow.rate * (ONE - is_on)), _Path(None, None, ()))] * self.is_for_R0
@@ -406,6 +451,9 @@ class _Splitter:
             self.flows += [part for part, _ in made[1:]]
             nodes = [flow_node(position, shape) for position in (index, *added[index])]
             wholes[nodes[0]] = total(nodes)
+            for number in self.rooms:
+                placed = zip((index, *added[index]), parts, strict=True)
+                arrivals[number] += self._arrivals(number, ((position, *part) for position, part in placed))
             for position, shift, people, share in self._counted(index, parts, nodes[-len(parts) :]):
                 # No result is by the marks of who is due or has been asked.
                 amounts[position, _without(shift, self.due | self.offers)].append((people, share))
@@ -415,12 +463,14 @@ class _Splitter:
             taking = total(people * substituted(share, wholes) for people, share in terms)
             totals[node] = totals.get(node, node) + moved_by(taking, shift)
         pulses = tuple(replace(x, flows=tuple(j for i in x.flows for j in (i, *added[i]))) for x in program.pulses)
+        pulses = tuple(self._rationed(i, x, arrivals[i]) for i, x in enumerate(pulses))
+        totals |= {self.rooms[i]: x.has_room for i, x in enumerate(pulses) if isinstance(x, Ration)}
         is_waited_for = not self.is_complete or self._misses_arrivals()
         needs = self.context.groups.needs
         wanted = Needs(short_steps=is_waited_for, shortest_steps=self.is_crowded)
         if not self.is_for_R0 and needs | wanted != needs:
             raise MissingError(wanted)
-        if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0):
+        if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0 or self.rooms):
             # Nobody is left due at a time point, so the solver need not stop there.
             pulses = ()
         flows, counters = substituted((tuple(self.flows), program.counters), totals)

@@ -129,19 +129,17 @@ def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth:
             context.inner.lands_on(np.array(timeline.start + timeline.declared.dt / 2))
             if timeline.inner % 2 == 0:
                 capacity, worth = at_step_start(timeline, capacity), _at_middles(worth)
-    elif as_agents:
+    elif as_agents or context.scenario.is_random:
+        if not as_agents and delivery.capacity and delivery.capacity.priority is not None:
+            refuse(
+                CapabilityError(
+                    f"{service.label} follows an event, so a random run in compartments serves people as they come, "
+                    'and cannot put them in order. Leave out priority=, or use solver="abm" or "ode".'
+                )
+            )
         context.inner.at_most(short_step(context))
         period = max(math.floor(short_step(context) / timeline.dt + ON_POINT), 1)
         worth = worth * period * (np.arange(timeline.steps) % period == 0)
-    elif context.scenario.is_random:
-        # Random flows keep to a rate only on average, and a pulse on a short step would waste most of a small room.
-        refuse(
-            CapabilityError(
-                f"{service.label} has a capacity and follows an event, and a random run in compartments would keep to "
-                'that only on average. Use solver="abm" or "ode"; or ss.solvers.binomial(substeps=1), which '
-                "delivers at the end of each step."
-            )
-        )
     return capacity * static(timeline.dt) * (ONE if (worth == 1).all() else by_step(compiler, worth)), period
 
 

@@ -20,7 +20,7 @@ from ..drawing.moves import Dice, Jumped, Mode, in_rows, landed, rate_of, record
 from ..drawing.rounding import with_slope_of
 
 # Each turn of `_chosen` ends it with a chance of about a third, once few are left to choose.
-_MOST_TURNS = 256
+MOST_TURNS = 256
 _WHOLE_LIMIT = "ss.expectation has no derivative in a capacity or a number of seeds, which are whole people."
 
 
@@ -42,7 +42,7 @@ def _chosen(dice: Dice, people: Value, wanted: Value, total: Callable[[Value], V
         return turn + 1, left, taken, wanted - total(drawn) * is_kept
 
     start = varying_like((1, people, people * spread(is_all), wanted * ~is_all), (people, wanted, dice.stream.key))
-    return lax.while_loop(lambda now: (now[3] > 0).any() & (now[0] < _MOST_TURNS), narrow, start)[2]
+    return lax.while_loop(lambda now: (now[3] > 0).any() & (now[0] < MOST_TURNS), narrow, start)[2]
 
 
 def _as_drawn(dice: Dice, whole: Value, expected: Value) -> Value:
@@ -64,7 +64,7 @@ def limit_of(pulse: Pulse, known: Known, credit: Value, dice: Dice | None) -> tu
     return with_slope_of(whole, limit), rest if pulse.rounding == "paced" else credit
 
 
-def _within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, dice: Dice | None) -> Value:
+def within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, dice: Dice | None) -> Value:
     """Each tier takes what those above it leave, and shares that pro rata."""
     size = len(limit) * tiers
 
@@ -102,7 +102,7 @@ def pulsed(
     if pulse.limit is not None:
         cells, tiers, _ = cells_of(course, pulse)
         by_row = cells[np.repeat([block.state for block in blocks.values()], sizes)]
-        reached = _within_limit(by_row, tiers, limit, reached, dice)
+        reached = within_limit(by_row, tiers, limit, reached, dice)
     for (position, block), part in zip(blocks.items(), jnp.split(reached, np.cumsum(sizes)[:-1]), strict=True):
         flows = {i: program.flows[i] for i in pulse.flows if position in acts_on(program.flows[i], course)}
         shares = [in_rows(course, rate_of(program, flow.rate, known), block.stages) for flow in flows.values()]
@@ -129,7 +129,7 @@ def registered(
         here = people[origin] * is_people
         moved = here * jnp.minimum(share_of(number, here.sum()), 1)
         if dice is not None:
-            own = Dice(dice.mode, dice.stream._replace(turn=position * _MOST_TURNS))
+            own = Dice(dice.mode, dice.stream._replace(turn=position * MOST_TURNS))
             whole = _chosen(own, here.reshape(len(here), -1), number[None], lambda x: x.sum()[None], lambda x: x[0])
             moved = _as_drawn(dice, whole.reshape(here.shape), moved)
         people, sent = people.at[origin].add(-moved).at[destination].add(moved), sent.at[origin].add(moved.sum(0))

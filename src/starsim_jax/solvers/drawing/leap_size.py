@@ -26,8 +26,6 @@ MOST_INFECTIONS, MOST_TURNOVER = 0.15, 0.3
 _IN_A_DELAY = 24
 # A nonlinear exit from a state that infects is right only to first order for the last few people in it.
 _TURNOVER_OF_FEW, _FEW = 0.02, 10
-# A capacity's share of a dwell time's end is read before the last of a leap's arrivals, and so needs a shorter one.
-_TURNOVER_OF_RATIONED = 0.1
 # What does not drive an epidemic may shorten a leap by this factor at most. It is then late by half of such a leap.
 _MOST_REFINEMENT = 256
 # A rate that jumps at some count has no slope there, so the leaps that it may ask of a step are capped.
@@ -111,8 +109,6 @@ def leaps_per_step(program: Program, held: Known, counts: Counts, stretch: Value
         for block, people, ways in zip(course.blocks, blocks_of(course, counts[index]), nonlinear, strict=True):
             people, turnover = over_stages(course, people), evaluate(next(totals), known) / MOST_TURNOVER
             others.append(turnover * (people > 0) if ways else turnover)
-            if any(x.is_gauge and (x.course, x.source) == (index, block.state) for x in program.flows):
-                others.append(turnover * (people > 0) * MOST_TURNOVER / _TURNOVER_OF_RATIONED)
             if block.state in course.infectious:
                 driving.append(turnover * (people > 0))
                 if block.conveyor is not None:

@@ -20,6 +20,7 @@ from ...program.reproduction import at_start
 from .. import stepping
 from ..base import Advanced, Counts
 from ..between_steps.conveyors import RELEASE_TURN, released, releases_in
+from ..between_steps.rooms import Rooms
 from ..between_steps.tallies import drifted, with_tallies
 from ..loops import repeated, scan_in_lanes, unrolling
 from .gradient_faults import pathwise_faults
@@ -29,12 +30,13 @@ from .stochastic import RandomState, Stochastic, failure_of
 
 
 class Tally(NamedTuple):
-    """The counts and, so far in this step, each counter's total and the log chance of the draws."""
+    """The counts and the room under each capacity; and, so far in this step, the totals and the draws' log chance."""
 
     counts: Counts
     totals: tuple[Value, ...]
     log_chance: Value
     failure: Value
+    rooms: Rooms
 
 
 # Where this is 1, one infected person in each group passes nothing on.
@@ -75,7 +77,7 @@ class Step:
         totals = tuple(map(jnp.add, tally.totals, counted(self.program, known, events, length)))
         failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
         counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, tally.counts, strict=True))
-        return Tally(counts, totals, tally.log_chance + dice.log_chance, failure)
+        return Tally(counts, totals, tally.log_chance + dice.log_chance, failure, tally.rooms)
 
     def after(self, tally: Tally, known: Known, jumps: list[Jumped], dice: Dice, length: Value) -> Tally:
         """The tally after a leap."""
@@ -117,24 +119,25 @@ class Leaping(Stochastic):
         template = Step(program, known, state.key, 0, self.mode, forward)
 
         def one_step(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, failure), (index, draws) = carry, row
+            (counts, failure, rooms), (index, draws) = carry, row
             step = replace(template, index=index, known=known | dict(zip(noise, draws, strict=True)))
-            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure))
-            return (tally.counts, tally.failure), (
+            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure, rooms))
+            return (tally.counts, tally.failure, tally.rooms), (
                 people_by_state(program, tally.counts),
                 tally.totals,
                 tally.log_chance,
             )
 
         rows = (first + np.arange(steps), list(noise.values()))
-        start = varying_like((state.counts, failure_of(program, state.counts)), (state, list(known.values())))
-        (counts, failure), (people, totals, log_chance) = (
+        start = (state.counts, failure_of(program, state.counts), dict(state.rooms or {}))
+        start = varying_like(start, (state, list(known.values())))
+        (counts, failure, rooms), (people, totals, log_chance) = (
             scan_in_lanes(one_step, start, rows, unrolling() if self.has_no_loops(program) else 1)
             if forward
             else lax.scan(jax.checkpoint(one_step, prevent_cse=False), start, rows)
         )
         log_chance = (log_chance + of_noise).at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
-        state = state._replace(counts=counts, log_chance=jnp.zeros_like(state.log_chance))
+        state = state._replace(counts=counts, log_chance=jnp.zeros_like(state.log_chance), rooms=rooms or None)
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
 
     def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:

@@ -2,9 +2,9 @@
 
 import enum
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,12 @@ class Dice:
             k * jnp.log(jnp.where(k > 0, p, 1.0)) + (n - k) * jnp.log1p(-jnp.where(n > k, p, 0.0))
         ).sum()
         return k
+
+
+# The people who take each flow in a round of draws, by the block that they leave (None for an inflow) and the flow.
+Moves: TypeAlias = dict[tuple[int | None, int], Value]
+# From a disease's number, the values that a round was drawn at, its moves and its dice: the moves that are made.
+Revision: TypeAlias = Callable[[int, Known, Moves, Dice], Moves]
 
 
 class Leaving(NamedTuple):
@@ -128,10 +134,11 @@ def jump(
     dice: Dice,
     inflow_time: Value = None,
     ways: Ways | None = None,
+    revisions: Sequence[Revision] = (),
 ) -> Jumped:
     """One move, at most, for each of the people in these blocks, by any of `ways`: by default, all that there are.
 
-    With `inflow_time`, that long's arrivals too.
+    With `inflow_time`, that long's arrivals too. Each of the `revisions` may then undo or divert some moves.
     """
     course, ways = program.courses[index], ways or ways_of(program, index)
 
@@ -155,20 +162,30 @@ def jump(
     taken = draws.multinomials(dice.binomial, splits)
     stayed = dict(people)
     jumped = Jumped(dict(people), {}, {}, stayed)
-    for block, moves in zip(people, taken, strict=False):
-        for way, moved in zip(ways.exits[block], moves, strict=True):
+    moves: Moves = {}
+    for block, by_way in zip(people, taken, strict=False):
+        for way, moved in zip(ways.exits[block], by_way, strict=True):
             moved = moved.reshape(people[block].shape)
-            stayed[block] -= moved
             if way.flow is None:
+                stayed[block] -= moved
                 jumped.rest[block] -= moved
                 jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock or 0)])
-                continue
-            record(program, known, jumped, block, way.flow, moved)
-            if (spread := program.flows[way.flow].spread) is not None:
-                jumped.rest[block] += _scattered(course, spread, way.name, known, moved, dice) - moved
+            else:
+                moves[block, way.flow] = moved
     for way, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
         assert way.flow is not None
-        jumped.events[way.flow] = arrived.reshape(course.shape)
+        moves[None, way.flow] = arrived.reshape(course.shape)
+    for revised in revisions:
+        moves = revised(index, known, moves, dice)
+    for (source, flow), moved in moves.items():
+        if source is None:
+            jumped.events[flow] = moved
+            continue
+        stayed[source] -= moved
+        record(program, known, jumped, source, flow, moved)
+        if (spread := program.flows[flow].spread) is not None:
+            name = next(way.name for way in ways.exits[source] if way.flow == flow)
+            jumped.rest[source] += _scattered(course, spread, name, known, moved, dice) - moved
     return jumped
 
 

@@ -1,6 +1,6 @@
 """What the stochastic solvers share: whole people at the start, their state, and the ways that a run can fail."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -37,12 +37,14 @@ class RandomState(NamedTuple):
     """The counts of each disease, shaped (compartments, *groups), and the run's key.
 
     `log_chance` is that of draws not yet reported, and `events` the number taken one at a time so far.
+    Within a step, `rooms` has the places left under each capacity, by the number of its pulse.
     """
 
     counts: tuple[Value, ...]
     key: Value
     log_chance: Value
     events: Value
+    rooms: Mapping[int, Value] | None = None
 
 
 def failure_of(program: Program, counts: Sequence[Value]) -> Value:

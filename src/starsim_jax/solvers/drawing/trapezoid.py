@@ -18,9 +18,11 @@ from ...program.nodes import Known, Node, Varies, evaluate
 from ...program.program import EVERYONE, Program
 from ...program.ways import ways_by_kind
 from ..base import Counts
+from ..between_steps.rooms import Rationing, Rooms
 from ..between_steps.tallies import drifted, with_tallies
 from .leaping import Step, Tally
-from .moves import Dice, Leaving, jump, landed, rate_by_stage
+from .moves import Dice, Leaving, Revision, jump, landed, rate_by_stage
+from .thresholds import Thresholds
 
 
 class Round(NamedTuple):
@@ -54,8 +56,8 @@ def _is_aside(program: Program, index: int, state: int) -> bool:
 class _Leap:
     """The rounds of one leap, with their events and the log chance of their draws."""
 
-    def __init__(self, step: Step, number: Value) -> None:
-        self.step, self.number = step, number
+    def __init__(self, step: Step, held: Known, number: Value, rooms: Rooms) -> None:
+        self.step, self.held, self.number, self.rationing = step, held, number, Rationing(step.program, rooms)
         self.events, self.thrown = dict[int, Value](), list[Dice]()
 
     def round(
@@ -71,6 +73,7 @@ class _Leap:
         program, dice = self.step.program, self.step.dice(self.number, len(self.thrown))
         self.thrown.append(dice)
         after, arrived = [], []
+        revisions: list[Revision] = [Thresholds(program, self.held, counts), self.rationing]
         for index, course in enumerate(program.courses):
             ways, people = ways_by_kind(program, index, is_nonlinear), blocks_of(course, counts[index])
             exposed = blocks_of(course, times[index]) if jnp.ndim(times[index]) else [times[index]] * len(people)
@@ -78,7 +81,7 @@ class _Leap:
             means = [0.0 if rate is None else rate * time for rate, time in zip(rates, exposed, strict=True)]
             chosen = [laws.aside if _is_aside(program, index, x.state) else laws.in_chain for x in course.blocks]
             leaving = {i: law(means[i], exposed[i]) for i, law in enumerate(chosen)}
-            jumped = jump(program, index, known, dict(enumerate(people)), leaving, dice, inflow_time, ways)
+            jumped = jump(program, index, known, dict(enumerate(people)), leaving, dice, inflow_time, ways, revisions)
             assert jumped.stayed is not None
             after.append(landed(program, index, known, jumped, dice))
             arrived.append(after[-1] - stacked(course, list(jumped.stayed.values())))
@@ -106,7 +109,7 @@ def _extrapolated(program: Program, now: Known, after: Known, before: Known) -> 
 
 def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) -> Tally:
     """The tally after leap `number` of a step. `held` has the values in time at the leap's middle."""
-    program, start, rounds = step.program, tally.counts, _Leap(step, number)
+    program, start, rounds = step.program, tally.counts, _Leap(step, held, number, tally.rooms)
     wholes, halves = (length,) * len(start), (length / 2,) * len(start)
 
     opening = step.with_counts(held, start)
@@ -130,4 +133,6 @@ def leap(step: Step, tally: Tally, held: Known, number: Value, length: Value) ->
     dice.log_chance = sum_of(each.log_chance for each in rounds.thrown)
     counts = with_tallies(program, last.counts, tallies)
     known = step.with_counts(held, tuple((x + y) / 2 for x, y in zip(start, counts, strict=True)))
-    return step.tallied(tally, known, counts, rounds.events | amounts, dice, length)
+    return step.tallied(
+        tally._replace(rooms=rounds.rationing.rooms), known, counts, rounds.events | amounts, dice, length
+    )

@@ -12,7 +12,6 @@ import numpy as np
 from ...native import tape
 from ...native.tape import NONE
 from ...program.circuit import (
-    Circuit,
     Coefficient,
     Instruction,
     IntegerTable,
@@ -29,7 +28,9 @@ from ...program.dynamics import at_new_levels, shifted_groups, spread_groups
 from ...program.formulas import with_functions_spelled_out
 from ...program.nodes import ZERO, Node, Varies, operation, static, total, walk
 from ...program.program import EVERYONE, Block, Program
+from ...program.rations import rations_of
 from ...program.ways import Way, ways_of
+from .rationed import CountingCircuit, with_rooms_counted
 
 
 class Channel(NamedTuple):
@@ -73,7 +74,7 @@ class Assembly:
 @functools.lru_cache(maxsize=64)
 def assemble(program: Program) -> list[Assembly]:
     """Diseases that do not read each other run apart, so that adding one changes no draw of another."""
-    program, sets = with_functions_spelled_out(program), list[set[int]]()
+    program, sets = with_rooms_counted(with_functions_spelled_out(program)), list[set[int]]()
     for course in range(len(program.courses)):
         nodes = list(walk(program.movers_of(course), lambda node: node.varies == Varies.WITH_COUNTS))
         joined = {course, *(x.data[0] for x in nodes if x.op == "count")}
@@ -107,7 +108,7 @@ def _skipped_rows(block: Block, axis: int) -> Node:
 class _Assembler:
     def __init__(self, program: Program, courses: list[int]) -> None:
         self.program, self.courses = program, courses
-        self.circuit = Circuit(program, _separate_places(program, courses))
+        self.circuit = CountingCircuit(program, _separate_places(program, courses))
         self.rows = [(i, row) for i in courses for row in range(program.courses[i].compartments)]
         self.first_row = {course: self.rows.index((course, 0)) for course in courses}
         self.table = IntegerTable()
@@ -174,12 +175,13 @@ class _Assembler:
             for i in self.courses
             for state in range(len(program.courses[i].states))
         }
-        counters = {x.flow: Register(self._shape(x.course)) for x in channels if x.flow is not None}
+        counters = {x.flow: circuit.counter(x.flow) for x in channels if x.flow is not None}
         outputs |= {
             node.data: counters[node.data]
             for node in walk(program.counters)
             if node.op == "flow" and node.data in counters
         }
+        outputs |= {x: counters[x] for ration in rations_of(program).values() for x in ration.served if x in counters}
         uncounted = Register((max(each.size for each in compartments),))
         sections = [
             circuit.loaded,
@@ -274,6 +276,8 @@ class _Assembler:
             for pool, register in self.circuit.pools.items()
             if pool.course == channel.course and pool.rows & touched and not (stays and touched <= pool.rows)
         }
+        if channel.flow is not None:
+            is_local[self.circuit.counter(channel.flow)] = True
         for instruction in self.circuit.instructions:
             if changed := [is_local[each] for each in instruction.inputs if each in is_local]:
                 is_one = all(changed) and instruction.op != tape.GATHER
