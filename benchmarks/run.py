@@ -33,6 +33,7 @@ OTHERS: Workloads = {
     "N": workloads.networks,
     "agents": workloads.agents,
     "N-memory": workloads.network_memory,
+    "rows": workloads.table_rows,
     "loop": workloads.many_sims,
 }
 ON_GPU: Workloads = {"GPU": workloads.gpu, "GPU-school": workloads.gpu_school}

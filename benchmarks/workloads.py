@@ -52,6 +52,8 @@ NETWORKS = [
 # The most that 260 places may take, as a multiple of 26; and a gradient, as a multiple of a run.
 PLACE_TARGETS, PLACE_MEGABYTES = {"run": 12, "run's memory": 12, "first run": 1.5, "gradient": 6}, 1000
 MEGABYTES = {10**6: 150, 10**7: 2000}
+# The places and the days of 100,000 rows and of a million, which may take this multiple of the time and the memory.
+TABLES, TABLE_TARGET = {"1,000 places": [(1000, 100), (1000, 1000)], "10,000 places": [(1000, 100), (10_000, 100)]}, 12
 # What the last 900 sims of a loop may add to its peak memory.
 FLAT_MEGABYTES = 10
 # The cells, and whether the target is met.
@@ -241,6 +243,14 @@ def network_memory() -> Iterator[Row]:
                 [f"Memory, {agents:,} agents, above {name}", f"{used:.0f} MB", "", "", "", "", f"{most} MB"],
                 used <= most,
             )
+
+
+def table_rows() -> Iterator[Row]:
+    for what, sizes in TABLES.items():
+        small, large = (output("table_rows.py", *map(str, each)) for each in sizes)
+        ratios = [large[name] / small[name] for name in ("seconds", "megabytes")]
+        ours = f"{large['seconds']:.1f} s and {large['megabytes']:.0f} MB: {ratios[0]:.1f}x and {ratios[1]:.1f}x"
+        yield [f"A million rows, {what}", ours, "", "", "", "", f"{TABLE_TARGET}x"], max(ratios) <= TABLE_TARGET
 
 
 def importing() -> Iterator[Row]:

@@ -6,15 +6,10 @@ Riou, Statistics in Medicine (2021).
 
 import sys
 
-import pandas as pd
-
 import starsim_jax as ss
 
 
 def build(path: str) -> ss.Sim:
-    # Nothing was reported before 24 February, whatever the number infected.
-    reports = pd.read_csv(path).query("date >= '2020-02-24'")
-
     S, E, I, R = ss.states("S E I R")
     beta = ss.random_walk(
         start=ss.par(1.0, prior=ss.lognormal(mean=1, std=0.5), name="beta_start"),
@@ -40,7 +35,8 @@ def build(path: str) -> ss.Sim:
         ),
         init_n=ss.par(10, prior=ss.lognormal(mean=20, std=40), name="seeds"),
     )
-    data = ss.SimData(reports, aliases={"reports": "report_dt"}, ignore_extra=True)
+    # Nothing was reported before 24 February, whatever the number infected.
+    data = ss.SimData(path, aliases={"reports": "report_dt"}, ignore_extra=True, start="2020-02-24")
     # The start is a Sunday, so weekday[0] scales the reports dated Monday.
     return ss.Sim(covid, total_pop=8.57e6, start="2020-02-09", unit="day", data=data)
 

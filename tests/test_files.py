@@ -3,13 +3,14 @@
 import csv
 import datetime as dt
 import io
+import unicodedata
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import starsim_jax as ss
@@ -239,6 +240,15 @@ def test_too_large_a_file_is_refused_unread(tmp_path, file, monkeypatch):
 def test_text_in_the_usual_encodings(tmp_path, encoding):
     (path := tmp_path / "towns.csv").write_text("place,population\nZürich,400\nÎle Ste-Hélène,200\n", encoding=encoding)
     assert read_split("place", path).dimension.levels == ("Zürich", "Île Ste-Hélène")
+
+
+@given(
+    st.text(st.characters(min_codepoint=0xC0, max_codepoint=0x9FA5, categories=["Lo", "Ll"]), min_size=1, max_size=9)
+)
+@example("\u7624\u62ec\u79f0\u8be7" * 2)
+def test_utf8_is_never_taken_for_another_encoding(tmp_path_factory, name):
+    (path := tmp_path_factory.getbasetemp() / "name.csv").write_text(f"place,population\n{name},4\n", encoding="utf-8")
+    assert read_split("place", path).dimension.levels == (unicodedata.normalize("NFC", name),)
 
 
 def test_other_encodings_are_named(tmp_path):

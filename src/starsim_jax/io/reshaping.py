@@ -1,5 +1,6 @@
 """Data with a column for each group or each time, brought to one row for each time and group."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 from .tables import CellType, Table, TypedColumn, is_total, numbered, option
 from .tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
 from .tables.cells import label_of
+from .tables.limits import require_cells
 from .times import is_time
 
 ALL = "all"
@@ -77,12 +79,17 @@ def with_times_down(table: Table, result: str | None) -> Table | None:
     if len(times) < 2:
         times, by = [i for i, title in enumerate(header) if _YEAR.fullmatch(title)], "year"
     if len(times) < 2:
+        for first, _ in itertools.pairwise(title for title in header if re.fullmatch(r"[34]\d{4}", title)):
+            raise ValueError(
+                f"The header of {table.name}: {first} looks like a spreadsheet's number for a date. Format the row as "
+                "dates."
+            )
         return None
     first_row = table.first_row or TypedColumn.of_values(header)
-    cells = first_row.cells[first_row.codes]
+    titles = first_row.cells[first_row.codes]
     keys = [i for i in range(len(header)) if i not in times]
     # Where two rows were joined into a title, its own cell is not all of it.
-    stamps = {i: cells[i] if label_of(cells[i]) == header[i] else header[i] for i in times}
+    stamps = {i: titles[i] if label_of(titles[i]) == header[i] else header[i] for i in times}
     long = table.stacked({i: (result or "value", stamps[i]) for i in times}, by, keys)
     if result:
         return long
@@ -91,12 +98,13 @@ def with_times_down(table: Table, result: str | None) -> Table | None:
             f"{table.name} has a column for each time, from {header[times[0]]!r}. Say what its cells count, with "
             "ss.SimData(..., result=name)."
         )
-    series = [np.arange(row, len(long), len(table)) for row in range(len(table))]
-    columns = [long.columns[1].taken(series[0]), *(long.columns[2].taken(rows) for rows in series)]
-    names = [by, *table.labels(keys[0])]
-    origins = [[header[i], *(f"{header[i]}, {name}" for name in names[1:])] for i in times]
-    lines = np.full(len(times), table.header_line or 1)
-    return replace(long, header=names, columns=columns, lines=lines, origins=origins, layers=np.arange(len(times)))
+    require_cells(len(long) * len(table), table.name)
+    # Each series keeps its own rows, which are empty in the others, so that messages name the right cell.
+    names, own = table.labels(keys[0]), np.tile(np.arange(len(table)), len(times))
+    cells = TypedColumn.joined([long.columns[2], TypedColumn.of_values([None])])
+    columns = [cells.taken(np.where(own == row, np.arange(len(long)), -1)) for row in range(len(table))]
+    origins = [[header[i]] * (1 + len(names)) for i in times]
+    return replace(long, header=[by, *names], columns=[long.columns[1], *columns], origins=origins)
 
 
 def in_wider_bands(

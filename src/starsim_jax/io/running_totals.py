@@ -1,6 +1,5 @@
 """Running totals: telling them from counts, and taking their differences."""
 
-import math
 import re
 from collections.abc import Iterable
 
@@ -18,8 +17,8 @@ _DENIED = re.compile(r"\b(non|not|de) ?cumul")
 _LEAST_ROWS, _LEAST_RISES = 20, 5
 # Real counts scatter by this share of their mean, or more, however large they are.
 _SCATTER = 0.1
-# So few falls must have less than this chance.
-_DOUBT = 0.01
+# The chance of so few falls must be under this. It is overstated, as a rise makes a fall likelier next.
+_DOUBT = 0.025
 
 
 def _spaced(title: str) -> str:
@@ -37,6 +36,8 @@ def quantity_in(title: str) -> str:
 
 def surprising_falls(series: Iterable[np.ndarray]) -> tuple[int, float] | None:
     """If series rise as only running totals do: how often they fall, and how often counts of their size would."""
+    from scipy import special
+
     falls, expected = 0, 0.0
     for values in series:
         steps = np.diff(values)
@@ -50,37 +51,26 @@ def surprising_falls(series: Iterable[np.ndarray]) -> tuple[int, float] | None:
         variances = 2 * (means * is_counted + (_SCATTER * means * (not is_early)) ** 2)
         is_noisy = variances > 0
         scores = (rises[is_noisy] + is_counted / 2) / np.sqrt(variances[is_noisy])
-        falls, expected = falls + int((steps < 0).sum()), expected + _upper_tails(scores).sum()
-    if 5 * falls >= expected:
-        return None
-    from scipy import special
-
-    return (falls, expected) if special.pdtr(falls, expected) < _DOUBT else None
-
-
-def _upper_tails(scores: np.ndarray) -> np.ndarray:
-    from scipy import special
-
-    return special.ndtr(-scores)
+        falls, expected = falls + int((steps < 0).sum()), expected + special.ndtr(-scores).sum()
+    return (falls, expected) if 5 * falls < expected and special.pdtr(falls, expected) < _DOUBT else None
 
 
 def _is_early_growth(values: np.ndarray) -> bool:
-    """Whether a series grows exponentially through its middle half. A running total's growth soon slows."""
+    """Whether a series grows exponentially for three quarters of its length. A running total's growth soon slows."""
     quarter = (len(values) - 1) // 4
-    first, middle, last = (values[i * quarter - 1 : i * quarter + 2].mean() + 0.5 for i in (1, 2, 3))
-    earlier, later = math.log(middle / first), math.log(last / middle)
-    return later >= 0.7 * earlier and later >= 0.015 * quarter and last - middle > 1.05 * (middle - first)
+    levels = np.array([values[max(i * quarter - 1, 0) : i * quarter + 2].mean() for i in range(4)]) + 0.5
+    (opening, earlier, later), (_, rise, next_rise) = np.diff(np.log(levels)), np.diff(levels)
+    # An outbreak may open steeply too, as its first cases come through.
+    least_gain = 1.05 if opening <= 2 * later else 1.8
+    return bool(later >= 0.7 * earlier and later >= 0.015 * quarter and next_rise > least_gain * rise)
 
 
 def _is_smooth(values: np.ndarray) -> bool:
-    """Whether a series has no noise but rounding, as a model's output has none.
-
-    Counting noise in the steps gives their fifth differences 252 times their variance. Rounding gives 77.
-    """
-    steps = np.convolve(abs(np.diff(values)), np.ones(6) / 6, "valid")
-    if (values % 1).any():
-        return bool(np.median(abs(np.diff(values, 6)) / (steps + 1e-300)) < 0.05)
-    return bool(np.median(abs(np.diff(values, 6)) / np.sqrt(77 * 4 + 252 * steps / 16)) < 0.67)
+    """Whether a series has no noise but rounding, as a model's output has none."""
+    steps, roughness = np.convolve(abs(np.diff(values)), np.ones(6) / 6, "valid"), abs(np.diff(values, 6))
+    # Rounding moves a sixth difference by at most 32. Counting noise in the steps gives it 16 times their deviation.
+    allowed = 0.05 * steps if (values % 1).any() else 32 + 3 * np.sqrt(steps)
+    return bool((roughness <= allowed).mean() >= 0.75)
 
 
 def differences(totals: np.ndarray, corrections: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ _SUPPRESSED = re.compile(r"(?:(?P<below><|less than|fewer than)|<=|\u2264) ?(?P<
 # Most fractions, which cannot be mistaken for thousands.
 _FRACTION = re.compile(r"\d+\.(\d\d?|\d{4,})")
 # Invisible marks are left out, and full-width letters and digits become ordinary ones.
-_PLAIN = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060")) | {x: x - 0xFEE0 for x in range(0xFF01, 0xFF5F)}
+_PLAIN = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060")) | {x: x - 0xFEE0 for x in range(0xFF01, 0xFF5F)}
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:

@@ -55,7 +55,7 @@ def _split(text: str) -> tuple[list[str], float]:
 
 def is_date(label: str) -> bool:
     """Whether a label has the form of a date, or of a range of them. Bare digits do not."""
-    fields = _split(_TO.split(label)[-1])[0] if not label.isdecimal() else []
+    fields = [] if label.isdecimal() else ends[1] if (ends := _ends(label)) else _split(label)[0]
     sizes = sorted(len(field) for field in fields if field.isdecimal() or field[0] == "M")
     return len(fields) == len(sizes) == 3 and sizes[2] in (2, 3, 4) and not re.fullmatch(r"\d+(\D\d{3})+", label)
 

@@ -37,9 +37,10 @@ def _decoded(contents: bytes, name: str, encoding: str | None) -> str:
             return contents.decode(encoding)
         except (UnicodeError, LookupError) as error:
             raise ValueError(f"{name} cannot be read with encoding={encoding!r}: {error}.") from None
-    # A table is no prose, so it is not to be turned down for looking unlike any.
-    found = charset_normalizer.from_bytes(contents, cp_isolation=_ENCODINGS, threshold=np.inf).best()
-    if found is None or "\0" in str(found):
+    # A table is no prose, so how much it looks like any is no guide. The strictest encoding that fits is taken.
+    matches = charset_normalizer.from_bytes(contents, cp_isolation=_ENCODINGS, threshold=np.inf)
+    found = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if found is None or 10 * str(found).count("\0") > len(contents):
         raise ValueError(
             f"{name} is not text in UTF-8, UTF-16 or cp1252. Save it as 'CSV UTF-8', or give {option('encoding=...')}."
         )
