@@ -1,32 +1,21 @@
 """Ties as users give them: an array, a table, a sparse matrix or a NetworkX graph."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import unknown
-from ..io.tables import Source, Table, are_names, is_missing, is_table, marks, option, read_table, words
+from ..io import tables
+from ..io.tables import CellType, Source, Table, is_missing, is_table
+from .contact_logs import summed
 from .reciprocal import is_listed_both_ways, listed_once
+from .tie_tables import read_ties, unread_numbers
 
 MOST_AGENTS = 2**31 - 2
-_ENDS = (
-    ("source", "target"),
-    ("from", "to"),
-    ("p1", "p2"),
-    ("i", "j"),
-    ("u", "v"),
-    ("src", "dst"),
-    ("ego", "alter"),
-    ("node1", "node2"),
-    ("id1", "id2"),
-)
-_WEIGHTS = ("weight", "weights", "w")
-_TIMES = ("t", "time", "timestamp", "date", "datetime", "day", "week", "start", "end", "stop", "onset", "terminus")
-# How a column of Gephi's, or one of flags, says that a tie is undirected, and that it is directed.
-_WAYS = ({"undirected", "false"}, {"directed", "true"})
+_SEVERAL_IDS = re.compile(r"\d+( \d+)+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +48,12 @@ def _as_listed(source: Any, weights: Any, directed: bool | None, labels: bool, o
     if labels and hasattr(source, "tocoo"):
         raise ValueError(f"The matrix of {label} numbers its agents, so it has no labels. Leave out labels=.")
     weights = None if weights is True else weights
+    if is_table(source):
+        return _from_table(tables.table(source, **options), weights, directed, labels, label)
     if hasattr(source, "tocoo"):
         edges = _from_matrix(source, directed, label)
     elif hasattr(source, "nodes") and hasattr(source, "is_directed"):
         edges = _from_graph(source, weights, directed, labels, label)
-    elif is_table(source):
-        edges = _from_table(source, weights, bool(directed), labels, options, label)
     else:
         edges = _from_array(source, bool(directed), labels, label)
     if isinstance(weights, str) and edges.weights is None:
@@ -113,11 +102,11 @@ def _ids(pairs: np.ndarray, label: str, where: Callable[[int], str] | None = Non
     return np.array(pairs, np.int32, order="C")
 
 
-def _named(ends: list[Any], is_directed: bool, weights: Any) -> Edges:
-    """Names are numbered in sorted order, so that the order of the ties changes no run."""
+def _in_order(ends: list[Any]) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The names, and each end's position among them. They are sorted, so that the order of the ties changes no run."""
     names = tuple(sorted(set(ends), key=lambda name: (str(type(name)), name if isinstance(name, int) else str(name))))
     position = {name: index for index, name in enumerate(names)}
-    return Edges(np.array([position[end] for end in ends], np.int32).reshape(-1, 2), weights, is_directed, names)
+    return names, np.fromiter(map(position.__getitem__, ends), np.int32, len(ends))
 
 
 def _from_array(source: Any, is_directed: bool, labels: bool, label: str) -> Edges:
@@ -133,11 +122,13 @@ def _from_array(source: Any, is_directed: bool, labels: bool, label: str) -> Edg
         )
     if pairs.dtype.kind in "UO" or labels:
         ends = pairs.ravel().tolist()
-        for index in (index for index, end in enumerate(ends) if is_missing(str(end))):
-            raise ValueError(f"Tie {index // 2} of {label} has a missing end. Fill it in, or take it out.")
-        if labels or all(isinstance(end, str) for end in ends):
-            return _named(ends, is_directed, None)
-        if not all(isinstance(end, int | float) for end in ends):
+        distinct = dict.fromkeys(ends)
+        for end in (end for end in distinct if is_missing(str(end))):
+            raise ValueError(f"Tie {ends.index(end) // 2} of {label} has a missing end. Fill it in, or take it out.")
+        if labels or all(isinstance(end, str) for end in distinct):
+            names, positions = _in_order(ends)
+            return Edges(positions.reshape(-1, 2), None, is_directed, names)
+        if not all(isinstance(end, int | float) for end in distinct):
             raise ValueError(f"The ties of {label} must be all ids or all names.")
         pairs = pairs.astype(float)
     return Edges(_ids(pairs, label), None, is_directed)
@@ -177,142 +168,64 @@ def _from_graph(graph: Any, given: Any, directed: bool | None, labels: bool, lab
         raise ValueError(f"The tie between {a!r} and {b!r} in the graph of {label} has no {attribute!r}. Give it one.")
     if given is None and weights is None:
         for title in (x for _, _, data in graph.edges(data=True) for x in data if isinstance(data[x], Real)):
-            raise _unread_numbers(f"The graph of {label}", title)
+            raise unread_numbers(f"The graph of {label}", title)
     is_directed = graph.is_directed() and directed is not False
     return Edges(pairs, weights, is_directed, None if is_numbered else tuple(nodes), len(nodes))
 
 
-def _titles(header: Iterable[str]) -> list[str]:
-    return [words(title).replace(" ", "") for title in header]
+def _from_table(source: Source, given: Any, directed: bool | None, labels: bool, label: str) -> Edges:
+    table, ends, weight, times, is_directed = read_ties(source, given, directed, label)
+    weights = table.within(weight) if weight is not None else None if given is False else given
+    weights = _checked_weights(weights, len(table), label)
+    first, second = (table.columns[end] for end in ends)
+    is_frame_of_text = hasattr(source.data, "iloc") and any(
+        isinstance(cell, str) for column in (first, second) for cell in column.cells[column.codes[:1]]
+    )
+    is_file = bool(table.header_line) or source.header is not True
+    if is_file and table.has_positional_header:
+        _refuse_mixed_separators(table, ends)
+    if labels or is_frame_of_text or not all(map(table.is_numbers, ends)):
+        if is_file and not labels:
+            _refuse_slips(table, ends)
+        names, positions = _in_order(first.labels + second.labels)
+        pairs = np.column_stack([positions[first.codes], positions[len(first.cells) + second.codes]])
+    else:
+        names, ids = None, np.column_stack([table.numbers(end) for end in ends])
+        pairs = _ids(ids, label, lambda row: f"{table.name}, row {table.lines[row]},")
+    if table.repeated:
+        pairs, weights = summed(pairs, weights, times, is_directed, names, label)
+    return Edges(pairs, _checked_weights(weights, len(pairs), label), is_directed, names)
 
 
-def _end_columns(header: list[str]) -> tuple[int, ...] | None:
-    titles = _titles(header)
-    return next((tuple(map(titles.index, pair)) for pair in _ENDS if set(pair) <= set(titles)), None)
-
-
-def _from_table(source: Any, weights: Any, is_directed: bool, labels: bool, options: Any, label: str) -> Edges:
-    table = read_table(source, options, lambda cell: any(_titles([cell])[0] in pair for pair in _ENDS), is_list=True)
-    if table.repeated not in (None, "sum"):
-        raise ValueError(f"A repeated tie counts again, so repeated={table.repeated!r} does not apply to {label}.")
-    ends, titles = _end_columns(table.header), _titles(table.header)
-    is_doubtful = ends is None or are_names(table.header, ends, map(table.row, range(len(table))))
-    if is_doubtful and table.header_line and not _has_header(table, is_known=ends is not None):
-        table, ends, titles = table.without_header(), None, [""] * len(titles)
-    weight = next((titles.index(title) for title in _WEIGHTS if title in titles), None)
-    if isinstance(weights, str):
-        if _titles([weights])[0] not in titles:
-            raise ValueError(unknown(f"column of {table.name}:", weights, table.header))
-        weight = titles.index(_titles([weights])[0])
-    elif len(titles) == 3 and (not any(titles) or table.has_positional_header):
-        weight = 2
-    elif len(titles) == 3 and weight is None and ends in (None, (0, 1)) and _has_chosen_columns(source, options):
-        weight = 2 if table.has_numbers(2) else None
-    if ends is None and (len(titles), weight) not in ((2, None), (3, 2)):
-        raise ValueError(
-            f"{table.name} has the columns {table.header}, and it is not clear which hold the ties. Name the two ends "
-            f"and any weights, in that order, with {option('columns=[...]')}; or call them source, target and weight."
-        )
-    ends, weight = ends or (0, 1), weight if weights is None or isinstance(weights, str) else None
-    if is_directed and ends[0] > ends[1] and _has_chosen_columns(source, options):
-        raise ValueError(
-            f"columns= puts {table.header[ends[1]]!r} first in {label}, but by their titles {table.header[ends[0]]!r} "
-            "is. Name them in that order, and say which infects the other with direction=."
-        )
-    _refuse_unread_columns(table, (*ends, weight), weights is None, is_directed)
-    if table.header_line and not len(table):
-        raise ValueError(f"{table.name} has a header but no ties.")
+def _refuse_mixed_separators(table: Table, ends: tuple[int, ...]) -> None:
     for end in ends:
-        table.require_filled(end)
-    strengths = None if weight is None else table.within(weight)
-    frame = source.data if isinstance(source, Source) else source
-    is_text = hasattr(frame, "iloc") and any(
-        isinstance(frame[x].iloc[0], str)
-        for x in frame
-        if len(frame) and str(x).strip() in (table.header[end] for end in ends)
-    )
-    cells = [cell for pair in zip(*map(table.labels, ends), strict=True) for cell in pair]
-    if is_text or labels or not all(map(marks, set(cells))):
-        if not labels and table.header_line:
-            _refuse_slips(table, ends, cells)
-        return _named(cells, is_directed, strengths)
-    ids = np.column_stack([table.numbers(end) for end in ends])
-    return Edges(_ids(ids, label, lambda row: f"{table.name}, row {table.lines[row]},"), strengths, is_directed)
-
-
-def _has_chosen_columns(source: Any, options: Any) -> bool:
-    return options.get("columns", source.columns if isinstance(source, Source) else None) is not None
-
-
-def _unread_numbers(whose: str, title: Any) -> ValueError:
-    return ValueError(
-        f"{whose} has numbers under {title!r}, which may be the ties' weights. Give weights={title!r}, or "
-        "weights=False for ties that are all alike."
-    )
-
-
-def _refuse_unread_columns(table: Table, read: tuple[int | None, ...], guesses: bool, is_directed: bool) -> None:
-    """Notes may be passed over, but not a column that would make it another network. `guesses` is about weights."""
-    for column, title in enumerate(table.header):
-        # pandas writes its index with no title, and reads that back as "Unnamed: 0".
-        if column in read or not title or title.startswith("Unnamed: "):
-            continue
-        (name,), cells = _titles([title]), {cell.casefold() for cell in table.labels(column) if not is_missing(cell)}
-        has, others = f"{table.name} has the column {title!r}", option("columns=[...]")
-        if name in _TIMES and len(cells) > 1:
+        if any(isinstance(cell, str) and _SEVERAL_IDS.fullmatch(cell) for cell in table.columns[end].cells[:20]):
+            row = int(table.columns[end].meets(_SEVERAL_IDS.fullmatch).argmax())
             raise ValueError(
-                f"{has}, but every tie of a static network stands for the whole run, and one that is repeated counts "
-                f"again. Choose one time with {option(f'where={{{title!r}: ...}}')}, or name the others in {others}."
-            )
-        if name in ("type", "directed") and cells & _WAYS[not is_directed]:
-            raise ValueError(
-                f"{has}, by which some ties are {'un' * is_directed}directed. A network is directed if it is given "
-                f"direction=. Read each kind as a network of its own, with {option(f'where={{{title!r}: ...}}')}."
-            )
-        if (
-            guesses
-            and name not in (*_TIMES, "directed", "id")
-            and table.has_numbers(column)
-            and table.is_numbers(column)
-        ):
-            if read[-1] is None:
-                raise _unread_numbers(table.name, title)
-            raise ValueError(
-                f"{has}, of numbers, beside the weights in {table.header[read[-1]]!r}. A tie has only a weight, so "
-                f"say which that is: weights={table.header[read[-1]]!r}."
+                f"{table.where(row, end)}: {table.label(row, end)!r} looks like several columns. Part them all with "
+                "one separator or, if it is one id, give header=['i', 'j', ...]."
             )
 
 
-def _refuse_slips(table: Table, ends: tuple[int, ...], cells: list[str]) -> None:
+def _refuse_slips(table: Table, ends: tuple[int, ...]) -> None:
     """A slip in typing an id or a name would add an agent, and take a tie from another."""
+    columns = [table.columns[end] for end in ends]
 
-    def refuse(cell: str, problem: str) -> NoReturn:
-        row, end = divmod(cells.index(cell), 2)
+    def refuse(index: int, problem: str) -> NoReturn:
+        row, end = divmod(int(index), 2)
         raise ValueError(
-            f"{table.where(row, ends[end])}: {cell!r} {problem}. Correct it or, to take every name as it is written, "
-            "give labels=True."
+            f"{table.where(row, ends[end])}: {table.label(row, ends[end])!r} {problem}. Correct it or, to take every "
+            "name as it is written, give labels=True."
         )
 
-    names = [cell for cell in cells if not marks(cell)]
-    if 10 * len(names) <= len(cells):
-        refuse(names[0], "is not a number, as the other ids are")
+    is_name = np.column_stack([~column.are(CellType.NUMBER, CellType.UNCLEAR) for column in columns]).ravel()
+    if 10 * is_name.sum() <= len(is_name):
+        refuse(int(is_name.argmax()), "is not a number, as the other ids are")
+    names = columns[0].labels + columns[1].labels
+    entries = np.column_stack([columns[0].codes, len(columns[0].cells) + columns[1].codes]).ravel()
+    firsts = np.sort(np.unique(entries, return_index=True)[1])
     spellings: dict[str, str] = {}
-    for name in names:
+    for index in firsts[is_name[firsts]].tolist():
+        name = names[entries[index]]
         if (first := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
-            refuse(name, f"is nearly the same name as {first!r}")
-
-
-def _has_header(table: Table, is_known: bool) -> bool:
-    """A first row of names is a tie if one of them comes up again, and titles if the rest are numbers.
-
-    One that `is_known` as titles, such as node1 and node2, may be either though they come up again.
-    """
-    if any(marks(title) for title in table.header):
-        return False
-    if len(table) and any(map(table.is_numbers, range(len(table.header)))):
-        return True
-    if not is_known and set(table.header[:2]) & {*table.levels(0), *table.levels(1)}:
-        return False
-    raise ValueError(
-        f"The first row of {table.name}, {table.header}, could be titles or a tie. Put source,target above the ties."
-    )
+            refuse(index, f"is nearly the same name as {first!r}")

@@ -1,5 +1,6 @@
 """Movement between places: commuting, migration, gravity models and dated registers."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..calls import remembered
 from ..errors import refuse, unknown, whole_number
-from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table
+from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table, words
 from ..settings import require_memory
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
@@ -17,17 +18,26 @@ from .transitions import Event
 
 KINDS = ("commute", "migrate")
 EARTH_RADIUS_KM = 6371.0088
+# A word of a title that marks its column as the origins or as the destinations, as in origin_id and geoid_d.
+_ENDS = (
+    {"from", "origin", "origins", "orig", "ori", "o", "source", "src", "home", "h", "residence", "res"},
+    {"to", "destination", "destinations", "dest", "des", "d", "target", "dst", "work", "w", "workplace"},
+)
+_PLAIN_ENDS = ("from", "origin", "source", "src", "to", "destination", "dest", "target", "dst")
 _COLUMNS = {
     "time": ("date", "time", "t", "day", "year"),
-    "from": ("from", "origin", "source", "src"),
-    "to": ("to", "destination", "dest", "target", "dst"),
-    "n": ("n", "number", "count", "people", "share", "rate", "value", "flow", "weight"),
-    "place": ("place", "patch", "name", "town", "id"),
+    "n": (
+        *("n", "number", "count", "people", "share", "rate", "value", "flow", "weight"),
+        *("amount", "flows", "trips", "commuters", "workers", "animals"),
+    ),
+    "place": ("place", "patch", "name", "town", "id", "code", "fips", "geoid"),
     "latitude": ("latitude", "lat"),
     "longitude": ("longitude", "lon", "long", "lng"),
     "x": ("x",),
     "y": ("y",),
 }
+_POSITIONS = ("latitude", "longitude", "x", "y")
+_NAMING_ENDS = "Call them from and to, with " + option("replace={title: 'from', ...}") + ", or header= if it has none."
 _SIZES = ("population", "pop", "size", "sizes", "people", "residents", "inhabitants", "n", "mass", "weight")
 _IS_PEOPLE = dict.fromkeys(("n", "number", "count", "people"), True) | {"share": False}
 
@@ -52,19 +62,56 @@ def _required(table: Table, role: str) -> int:
     return column
 
 
+def _as_end(title: str) -> tuple[int, frozenset[str]] | None:
+    """Which end a title names, 0 or 1, and its other words."""
+    found = set(words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split())
+    ends = [end for end, marks in enumerate(_ENDS) if found & marks]
+    # The position or the size of an end is not its name.
+    is_name = found.isdisjoint((*_SIZES, *(x for role in _POSITIONS for x in _COLUMNS[role])))
+    return (ends[0], frozenset(found - _ENDS[ends[0]])) if len(ends) == 1 and is_name else None
+
+
+def _end_columns(table: Table) -> list[int] | None:
+    """The columns of origins and of destinations. Among several, they are those whose titles are most alike."""
+    found = [(column, *end) for column, title in enumerate(table.header) if (end := _as_end(title))]
+    pairs = [(len(x ^ y), [i, j]) for i, first, x in found for j, second, y in found if first < second]
+    best = [ends for unlike, ends in pairs if unlike == min(pairs)[0]]
+    best.sort(key=lambda ends: sum(folded(table.header[i]) not in _PLAIN_ENDS for i in ends))
+    if len(best) > 1:
+        first, second = ([table.header[i] for i in ends] for ends in best[:2])
+        refuse(
+            ValueError(
+                f"The origins and destinations of {table.name} could be {first} or {second}. Keep one pair, with "
+                f"{option(f'drop={[x for x in second if x not in first]}')} or columns=."
+            )
+        )
+    return best[0] if best else None
+
+
+def _places(table: Table, ends: list[int]) -> "Pairs":
+    first, second = (table.columns[end] for end in ends)
+    return Pairs(first.codes, len(first.cells) + second.codes, labels=(*first.labels, *second.labels))
+
+
 def _read(source: Any, options: dict[str, Any], keep_index: bool = False) -> Table:
     """A list whose rows may hold nothing but names."""
 
     def is_title(cell: str) -> bool:
-        return any(folded(cell) in names for names in _COLUMNS.values())
+        is_end = (end := _as_end(cell)) is not None and len(end[1]) < 4
+        return is_end or any(folded(cell) in names for names in _COLUMNS.values())
 
     return read_table(source, options, is_title, is_list=True, keep_index=keep_index)
 
 
-def _refuse_others(table: Table, used: Container[int | None], meaning: str) -> None:
-    """Another column would say who moves, or when. A first one with no title is a frame's index."""
-    others = [x for i, x in enumerate(table.header) if i not in used and any(table.labels(i)) and (x or i)]
-    if others:
+def _unread(table: Table, used: Container[int | None]) -> list[int]:
+    """The other columns that hold anything. A first one with no title is a frame's index."""
+    titled = (i for i, title in enumerate(table.header) if title not in ("", "Unnamed: 0") or i)
+    return [i for i in titled if i not in used and any(table.columns[i].labels)]
+
+
+def refuse_columns(table: Table, columns: list[int], meaning: str) -> None:
+    """Another column would say who moves, or when."""
+    if others := [table.header[i] for i in columns]:
         refuse(
             ValueError(
                 f"{table.name} has the column {others[0]!r}, which would be ignored: {meaning}. If it does not matter, "
@@ -84,11 +131,12 @@ def _is_table(source: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """The entries of a sparse matrix: origins and destinations as labels, or as positions among `size` places."""
+    """The entries of a sparse matrix: origins and destinations as positions among `labels`, or among `size` places."""
 
-    origins: Any
-    destinations: Any
+    origins: np.ndarray
+    destinations: np.ndarray
     size: int | None = None
+    labels: tuple[str, ...] = ()
 
 
 class Mobility:
@@ -97,15 +145,17 @@ class Mobility:
     For `kind='commute'`, an entry is the share of a place's residents who commute there (or, with `people`, their
     number), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
     at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
-    from, to and a value. The last two stay sparse. Other options are those of `ss.table`.
+    from, to (or such as origin_id and dest_id) and a value. The last two stay sparse. Other options are those of
+    `ss.table`.
     """
 
     labels: tuple[Any, ...] | None = None
     pairs: Pairs | None = None
     # Whether the entries are numbers of people, where `people=` or a column's title says.
     is_people: bool | None = None
-    # A table's other columns, any of which may name its places.
+    # The columns of a table of positions that may name its places: of names, and of numbers that may be codes.
     other_labels: tuple[tuple[str, ...], ...] = ()
+    other_codes: tuple[tuple[str, ...], ...] = ()
 
     @remembered
     def __init__(
@@ -146,17 +196,17 @@ class Mobility:
 
     def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray:
         table = _read(source, read)
-        if _column(table, "from") is None or _column(table, "to") is None:
-            matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}", has_diagonal=False)
-            return matrix
+        # The places of a matrix may be called home and work.
+        is_matrix = len(table.header) - len(table) in (0, 1) and all(map(table.is_numbers, range(1, len(table.header))))
+        is_matrix = is_matrix and not any(folded(title) in (*_PLAIN_ENDS[4:], *_COLUMNS["n"]) for title in table.header)
+        if is_matrix or (ends := _end_columns(table)) is None:
+            return self._from_matrix(source, read, table)
         if not len(table):
             raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
-        ends = [_required(table, role) for role in ("from", "to")]
-        others = [i for i in range(len(table.header)) if i not in ends]
+        others = _unread(table, ends)
         column = others[0] if len(others) == 1 else _required(table, "n")
-        _refuse_others(
-            table, [*ends, column], f"each row of {self.name} holds for all of a place's people, at all times"
-        )
+        meaning = f"each row of {self.name} holds for all of a place's people, at all times"
+        refuse_columns(table, _unread(table, [*ends, column]), meaning)
         if self.is_people is None:
             self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
         if self.is_people and self.kind == "migrate":
@@ -165,12 +215,23 @@ class Mobility:
                 "each origin's size, and call the column 'rate'; or, for dated moves, use ss.geo.register."
             )
         table = table.without_totals(ends)
-        for end in (end for end in ends if "" in table.labels(end)):
+        for end in (end for end in ends if "" in table.levels(end)):
             table.require_filled(end)
         table.within(column)
         table = table.merged(numbered(*(table.columns[end].grouped(folded) for end in ends))[1], [column], "two places")
-        self.pairs = Pairs(table.labels(ends[0]), table.labels(ends[1]))
+        self.pairs = _places(table, ends)
         return table.within(column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
+
+    def _from_matrix(self, source: Any, read: dict[str, Any], as_list: Table) -> np.ndarray:
+        try:
+            matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}", has_diagonal=False)
+        except ValueError as error:
+            if len(as_list) <= len(as_list.header):
+                raise
+            raise ValueError(
+                f"{error} If it is a list, its origins and destinations were not found. {_NAMING_ENDS}"
+            ) from None
+        return matrix
 
 
 class gravity(Mobility):
@@ -220,18 +281,25 @@ class gravity(Mobility):
 
     def _points(self, source: Any, read: dict[str, Any]) -> tuple[np.ndarray, bool | None]:
         table = _read(source, read, keep_index=True)
-        is_square = len(table.header) - len(table) in (0, 1) or not any(
-            _column(table, role) is not None for role in _COLUMNS
-        )
-        if is_square and all(_column(table, role) is None for role in ("latitude", "longitude", "x", "y")):
+        titles = list(map(folded, table.header))
+        positions = [_column(table, role) for role in _POSITIONS]
+        is_known = any(title in names for names in _COLUMNS.values() for title in titles)
+        if positions == [None] * 4 and (len(table.header) - len(table) in (0, 1) or not is_known):
             distances, self.labels = read_matrix(source, read, f"distances of {self.name}", has_diagonal=False)
             return distances, None
-        if (names := _column(table, "place")) is not None:
-            table = table.without_totals([names])
-            self.labels = tuple(table.labels(names))
-        for column in (i for i, title in enumerate(table.header) if folded(title) in _SIZES and table.is_numbers(i)):
+        names = [titles.index(title) for title in _COLUMNS["place"] if title in titles]
+        table = table.without_totals(names)
+        self.labels = tuple(table.labels(names[0])) if names else None
+        sizes = [i for i, title in enumerate(titles) if title in _SIZES and table.is_numbers(i)]
+        for column in sizes:
             self.sizes = table.header[column], table.numbers(column)
-        self.other_labels = tuple(tuple(table.labels(i)) for i in range(len(table.header)) if not table.is_numbers(i))
+        others = [i for i in range(len(titles)) if i not in (*names, *positions, *sizes)]
+        self.other_labels = tuple(
+            tuple(table.labels(i)) for i in names + others if i in names or not table.is_numbers(i)
+        )
+        # An index with no title counts the rows, whatever places they are.
+        codes = (i for i in others if table.is_numbers(i) and titles[i] not in ("", "unnamed: 0"))
+        self.other_codes = tuple(tuple(table.labels(i)) for i in codes)
         if _column(table, "latitude") is None and _column(table, "x") is not None:
             return np.stack([table.within(_required(table, x), -np.inf) for x in ("x", "y")], 1), False
         north, east = (
@@ -266,19 +334,25 @@ class register(Event):
         check_options(read, register, "ss.geo.register")
         rows = _read(table, read)
         time, count = _required(rows, "time"), _column(rows, "n")
-        self.ends = [_required(rows, role) for role in ("from", "to")]
-        rows = rows.without_totals([time, *self.ends])
+        if (ends := _end_columns(rows)) is None:
+            raise ValueError(
+                f"{rows.name} needs columns of origins and destinations. It has {rows.header}. {_NAMING_ENDS}"
+            )
+        rows = rows.without_totals([time, *ends])
         rows.require_filled(time)
         if rows.repeated not in (None, "sum"):
             raise ValueError(f"Every row of {rows.name} is a move, so repeated={rows.repeated!r} does not apply.")
-        self.name, self.table = name, rows
-        if count is None and len(rows.header) > 3:
+        self.name, self.table, self.ends = name, rows, ends
+        others = _unread(rows, [time, count, *ends])
+        if count is None and others:
             _required(rows, "n")
-        _refuse_others(rows, [time, count, *self.ends], f"{name} takes people at random, whatever their state or group")
+        refuse_columns(rows, others, f"{name} takes people at random, whatever their state or group")
+        # `times` are the distinct ones, and `time_codes` each row's position among them.
+        firsts, self.time_codes = numbered(rows.columns[time].codes)
+        distinct, self.time_name = rows.with_rows(firsts), folded(rows.header[time])
         # Numbers under the title date are dates if they could be 20200316, or a spreadsheet's numbers for them.
-        is_dates = folded(rows.header[time]) == "date" and all(len(cell) > 4 for cell in rows.labels(time))
-        self.times = rows.numbers(time) if rows.is_numbers(time) and not is_dates else rows.dates(time).tolist()
-        self.time_name = folded(rows.header[time])
+        is_dates = self.time_name == "date" and all(len(cell) > 4 for cell in rows.levels(time))
+        self.times = distinct.numbers(time) if rows.is_numbers(time) and not is_dates else distinct.dates(time).tolist()
         self.numbers = np.ones(len(rows)) if count is None else rows.within(count)
         for row in np.flatnonzero(self.numbers % 1)[:1]:
             raise ValueError(f"{rows.where(row, count or 0)}: a move takes whole people, not {self.numbers[row]:g}.")

@@ -44,7 +44,8 @@ class StaticNet(Network):
     Args:
         graph, edges: An array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX graph.
             A loop is left out. An undirected tie that is listed both ways is one tie, and one that is repeated the
-            same way round counts again.
+            same way round counts again. With `repeated='sum'`, a table or a log of contacts has one tie for each pair,
+            weighted by its number of rows or the sum of their weights.
         n_contacts: With no ties given, the mean degree of an Erdos-Renyi graph that is drawn.
         directed: False takes a directed graph, or half of a matrix, as undirected. True needs `direction`.
         weights: A number for each tie, the name of a column or an attribute, or False for none.

@@ -25,9 +25,17 @@ def is_listed_both_ways(pairs: np.ndarray) -> bool:
     return bool(np.any(keys[1:] ^ keys[:-1] == 1))
 
 
-def listed_once(pairs: np.ndarray, weights: np.ndarray | None, names: Sequence[Any] | None, label: str) -> np.ndarray:
-    """Which rows to keep: for each two agents, those of the way round that has more, so that true repeats stay."""
-    _, firsts, pair = np.unique(pair_keys(pairs, is_directed=False), return_index=True, return_inverse=True)
+def listed_once(
+    pairs: np.ndarray, weights: np.ndarray | None, names: Sequence[Any] | None, label: str, times: Any = None
+) -> np.ndarray:
+    """Which rows to keep: for each two agents, those of the way round that has more, so that true repeats stay.
+
+    With a number for each row's time, that holds at each time.
+    """
+    keys = pair_keys(pairs, is_directed=False)
+    if times is not None:
+        keys = np.unique(keys, return_inverse=True)[1] * (times.max(initial=0) + 1) + times
+    _, firsts, pair = np.unique(keys, return_index=True, return_inverse=True)
     is_back = pairs[:, 0] > pairs[:, 1]
     rows = [np.bincount(pair, is_back == way) for way in (False, True)]
     if weights is not None:

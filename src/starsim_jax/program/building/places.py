@@ -1,12 +1,13 @@
 """Coupling between places: who commutes or migrates where, and the moves of a register."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import refuse
-from ...io.tables import folded, option
+from ...io.tables import Table, folded, option
 from ...model.dimensions import Dimension
 from ...model.mobility import Mobility, Pairs, gravity, register
 from ...model.timeline import ON_POINT, date_of_year
@@ -67,35 +68,64 @@ def _place_axis(context: Context, name: str) -> tuple[int, Dimension]:
     return context.groups.places[0], context.groups.dimensions[context.groups.places[0]]
 
 
-def _positions(places: Dimension, labels: Any, where: Any) -> np.ndarray:
+def _positions(places: Dimension, labels: Sequence[Any], where: Callable[[int], str]) -> np.ndarray:
     """The level that each label names. `where(i)` says where a label that names none came from."""
-    exact = {str(level): index for index, level in enumerate(places.levels)}
-    for row, label in enumerate(labels):
+    exact, matching = {str(level): index for index, level in enumerate(places.levels)}, places.matcher()
+    for entry, label in enumerate(labels):
         if label not in exact:
             try:
-                exact[label] = places.index(label)
+                (exact[label],) = matching(label)
             except ValueError as error:
-                raise ValueError(f"{where(row)}: {error}") from None
+                raise ValueError(f"{where(entry)}: {error}") from None
     return np.array([exact[label] for label in labels], np.int32)
+
+
+def _places_in(table: Table, column: int, places: Dimension) -> np.ndarray:
+    """The level that each row names."""
+    cells = table.columns[column]
+    found = _positions(places, cells.labels, lambda entry: table.where(int((cells.codes == entry).argmax()), column))
+    return found[cells.codes]
+
+
+def _as_code(label: Any) -> str:
+    """A name in any letter case, or a code with or without its leading zeros."""
+    name = folded(str(label))
+    return name.lstrip("0") or "0" if name.isdecimal() else name
 
 
 def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
     """The level of each of the matrix's rows."""
     if size != len(places):
         raise ValueError(f"{mobility.name} is over {size} places, but the sim has {len(places)}.")
-    labels = mobility.labels
-    if labels is None and mobility.other_labels:
-        # The column that names the most places is the one meant, so that a misspelt name is still caught.
-        known = {folded(str(level)) for level in places.levels}
-        labels = max(mobility.other_labels, key=lambda column: len(known.intersection(map(folded, column))))
-        labels = labels if known.intersection(map(folded, labels)) else None
+    known = set(map(_as_code, places.levels))
+
+    def named(column: Sequence[Any] | None) -> int:
+        return len(known.intersection(map(_as_code, column or ())))
+
+    # The column that names the most places is the one meant, so that a misspelt name is still caught. Other numbers
+    # may equal a few codes by chance.
+    columns = (*mobility.other_labels, *(x for x in mobility.other_codes if 2 * named(x) > size))
+    labels = max((mobility.labels, *columns), key=named)
     is_counting = labels and [str(x) for x in labels] in ([str(i + first) for i in range(size)] for first in (0, 1))
-    if labels is None or (is_counting and not places.is_numeric):
+    if labels is None or (is_counting and not places.is_numeric and named(labels) < size):
         return np.arange(size, dtype=np.int32)
     order = _positions(places, labels, lambda _: mobility.name)
     if len(set(order)) < size:
         raise ValueError(f"{mobility.name} names a place twice.")
     return order
+
+
+def _refuse_respelt(mobility: Mobility, places: Dimension, origins: np.ndarray, destinations: np.ndarray) -> None:
+    """Rows that were told apart as they were read, such as those of 01001 and 1001, may be of the same places."""
+    keys = np.sort(origins.astype(np.int64) * len(places) + destinations)
+    for key in keys[1:][keys[1:] == keys[:-1]][:1]:
+        origin, destination = (places.levels[x] for x in divmod(int(key), len(places)))
+        refuse(
+            ValueError(
+                f"{mobility.name} has two rows from {origin} to {destination}, in which a place is spelt differently. "
+                f"Keep one, or spell them alike and give {option('repeated=' + repr('sum'))}."
+            )
+        )
 
 
 def _laid_out(mobility: Mobility, axis: int, places: Dimension, values: Node) -> Coupling:
@@ -108,11 +138,13 @@ def _laid_out(mobility: Mobility, axis: int, places: Dimension, values: Node) ->
         for side in (0, 1) if rows != tuple(sorted(rows)) else ():
             values = operation("at_levels", values, data=(side, rows))
         return Coupling(axis, values * static(1 - np.eye(len(places))))
-    ends = (pairs.origins, pairs.destinations)
     if pairs.size is None:
-        origins, destinations = (_positions(places, each, lambda _: mobility.name) for each in ends)
+        levels = _positions(places, pairs.labels, lambda _: mobility.name)
     else:
-        origins, destinations = (_order(mobility, places, pairs.size)[each] for each in ends)
+        levels = _order(mobility, places, pairs.size)
+    origins, destinations = levels[pairs.origins], levels[pairs.destinations]
+    if pairs.size is None:
+        _refuse_respelt(mobility, places, origins, destinations)
     links = Links(origins.tobytes(), destinations.tobytes())
     return Coupling(axis, values.reshape((-1,)) * static(1.0 * (origins != destinations)), links)
 
@@ -215,10 +247,7 @@ def migration(mobility: Mobility, compiler: Compiler) -> Flow:
 def moves_of(context: Context, moves: register) -> Node:
     """For the step in hand, a row for each move in order: from, to and how many. Spare rows move nobody."""
     timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
-    origins, destinations = (
-        _positions(places, table.labels(column), lambda row, column=column: table.where(row, column))
-        for column in moves.ends
-    )
+    origins, destinations = (_places_in(table, column, places) for column in moves.ends)
     times = moves.times
     if isinstance(times, np.ndarray) and moves.time_name == "year" and timeline.origin:
         times = list(map(date_of_year, times))
@@ -226,9 +255,10 @@ def moves_of(context: Context, moves: register) -> Node:
         times = times * (DAYS_IN[moves.time_name] / DAYS_IN[timeline.unit])
     else:
         times = timeline.times_of(times, table.name)
+    times = np.asarray(times)[moves.time_codes]
     steps = np.floor((times - timeline.start) / timeline.dt + ON_POINT)
     if context.inner.is_allowed:
-        context.inner.lands_on(times)
+        context.inner.lands_on(np.unique(times))
         steps = np.where(steps < 0, steps, nearest_points(timeline, times))
     is_inside = (steps >= 0) & (steps < timeline.steps)
     if not is_inside.any():
@@ -254,13 +284,14 @@ def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np
     known = context.number(context.total_pop * context.weights[axis])
     if known is None or context.has_turnover or sum(isinstance(x, register) for x in context.scenario.mobility) > 1:
         return
-    sizes, places = known.ravel().tolist(), context.groups.dimensions[axis].levels
-    for row, (origin, destination, number) in zip(rows, listed.astype(int).tolist(), strict=True):
-        if number > sizes[origin] + 1e-6:
-            raise ValueError(
-                f"{moves.table.name}, row {moves.table.lines[row]}: {moves.name} moves {number:,} from "
-                f"{places[origin]}, "
-                f"which then holds only {sizes[origin]:,.6g}."
-            )
-        sizes[origin] -= number
-        sizes[destination] += number
+    # Each move is a loss and then a gain. These are put in order of place, and added up within each.
+    ends, changes = listed[:, :2].astype(int).ravel(), (listed[:, 2:3] * [-1, 1]).ravel()
+    order = np.argsort(ends, kind="stable")
+    totals, left = np.append(0, np.cumsum(changes[order])), np.empty(len(ends))
+    left[order] = known.ravel()[ends[order]] + (totals[1:] - totals[np.searchsorted(ends[order], ends[order])])
+    for move in np.flatnonzero(left[::2] < -1e-6)[:1]:
+        number, place = int(listed[move, 2]), context.groups.dimensions[axis].levels[ends[2 * move]]
+        raise ValueError(
+            f"{moves.table.name}, row {moves.table.lines[rows[move]]}: {moves.name} moves {number:,} from {place}, "
+            f"which then holds only {left[2 * move] + number:,.6g}."
+        )
