@@ -4,6 +4,7 @@ from . import fit, geo, library, solvers
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fit import Fit
+from .io.linelist import linelist
 from .io.simdata import SimData
 from .io.tables import table
 from .jitting import jit
@@ -144,6 +145,7 @@ __all__ = [
     "jit",
     "library",
     "likelihood",
+    "linelist",
     "load",
     "lognormal",
     "modify",

@@ -18,6 +18,7 @@ from ..results import plots
 from ..results.frames import guarded_frame
 from ..results.observed import Aligned
 from .alignment import align
+from .linelist import linelist
 from .simdata import SimData
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ _MOST_NAMES = 4
 def read_tables(given: Any) -> tuple[SimData, ...]:
     """What `data=` takes: one table, a list of them, or another sim's data."""
     if isinstance(given, Dataset):
-        stand_in(given, given.tables)
-        return given.tables
+        stand_in(given, given.given)
+        return given.given
     if isinstance(given, list | tuple):
         if not given:
             raise ValueError("data= was given an empty list. Give it tables, or leave it out.")
@@ -117,11 +118,16 @@ class Dataset(Displayed):
     """A sim's data. It prints a line for each series: its source column, span, period, groups and total.
 
     Attributes:
-        tables: Each table, as an `ss.SimData`.
+        given: Each table, as an `ss.SimData`.
     """
 
-    tables: tuple[SimData, ...]
+    given: tuple[SimData, ...]
     _program: Callable[[], Program]
+
+    @property
+    def tables(self) -> tuple[SimData, ...]:
+        """Each table, with a line list counted in the sim's own groups."""
+        return tuple(x.in_groups_of(self._program()) if isinstance(x, linelist) else x for x in self.given)
 
     def _aligned(self) -> list[Aligned]:
         return align(self.tables, self._program(), reserved=None)
@@ -145,7 +151,7 @@ class Dataset(Displayed):
         try:
             aligned = self._aligned()
         except ValueError as error:
-            return "\n".join([*map(repr, self.tables), f"These do not line up with the sim. {error}"])
+            return "\n".join([*map(repr, self.given), f"These do not line up with the sim. {error}"])
         lines = [*map(str, summaries(aligned, self._program())), *self._unused(aligned)]
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import library, solvers
-from ..io import tables
+from ..io import cases, tables
+from ..io.linelist import linelist
 from ..io.simdata import SimData
 from ..library import respiratory
 from ..model import (
@@ -54,7 +55,7 @@ def _by_name(*classes: type) -> dict[str, Any]:
 
 # Saved as the public call that made them.
 CALLED = _by_name(
-    *(Sim, SimData, Disease, Pregnancy, transitions.State, transitions.Transition, outcomes.outcome),
+    *(Sim, SimData, linelist, Disease, Pregnancy, transitions.State, transitions.Transition, outcomes.outcome),
     *(each for each in map(vars(library).get, library.__all__) if isinstance(each, type)),
     *(demography.birth, demography.death, demography.transfer, people.People, people.Births, people.Deaths),
     *(mixing.MixingPool, mixing.MixingPools, mixing.RandomNet, mixing.contacts, networks.StaticNet),
@@ -74,7 +75,7 @@ PIECES = _by_name(
     *(varying.RandomWalk, varying.Noise, bins.Bins, partnerships.PerAct, analyzers.Uids),
     *(conditions.Comparison, conditions.Compared, conditions.Joined, conditions.Not, conditions.Holds),
     *(conditions.InState, conditions.Ever, conditions.Coordinate, conditions.Matched),
-    *(tables.Table, tables.TypedColumn, tables.DateRange),
+    *(tables.Table, tables.TypedColumn, tables.DateRange, cases.Cases, cases.CaseGroups),
     *(histories.TimeIn, histories.Since, histories.Times, histories.Mother),
     *(schedules.Schedule, schedules.On, schedules.Trigger, dimensions.Dimension, dimensions.Split, edges.Edges),
     *(solvers.ode, solvers.binomial, solvers.tau, solvers.gillespie, solvers.abm),
