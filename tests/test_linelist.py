@@ -182,6 +182,9 @@ MANY = [f"2014-05-{day:02}" for day in range(1, 31)]
         (TWO | dict(age=[3, 4]), dict(by="age", ages=[0, 14]), "do not fit the sim's groups"),
         (TWO | dict(district=["Bo", "Konno"]), dict(by="district"), "row 2.*Did you mean 'Kono'"),
         (TWO | dict(died=["yes", "no"]), dict(by="died"), "not clearly one of the sim's dimensions"),
+        (TWO | dict(age=[None, None]), dict(by="age"), "gives no case a group"),
+        (dict(day=[30, 1], month=[5, 6]), {}, "row 1.*day of the month"),
+        (dict(date=[18, 20], of=["May", "May"]), {}, "no dates of cases"),
         (TWO | dict(cases=[1, 12]), {}, "row 2.*several cases"),
         (TWO, dict(ages=[0, 15]), "by= has no ages"),
         (TWO, dict(as_of="2020-12-20"), "row 2.*after as_of=.*reported="),
@@ -201,6 +204,13 @@ def test_what_is_unclear_is_refused(source, options, message):
     stratify = dict(age=[0, 15, 65], place=PLACES, vaccinated=["yes", "no"])
     with pytest.raises(ValueError, match=message):
         sim_of(ss.linelist(source, **{"result": "infection"} | options), stratify).comparisons()
+
+
+def test_the_first_case_is_not_taken_for_a_header(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("2014-05-18,Bo\n2014-05-20,Bo\n2014-05-20,Kono\n")
+    with pytest.raises(ValueError, match=r"row 1, has the date '2014-05-18'.*header="):
+        ss.linelist(path)
+    assert ss.linelist(path, header=["onset", "district"]).to_df().cases.tolist() == [1, 0, 2]
 
 
 def test_a_grid_that_is_too_large_is_refused_by_its_rows():

@@ -81,6 +81,11 @@ def levels_of(
             f"{table.where(row, 0)}: {unknown(f'level of {name}', label, labels)} Correct it, or give "
             f"{option(f'replace={{{label!r}: level}}')}, with None if it is not known, or drop=[{label!r}]."
         )
+    if dimension is not None and len(codes) and (codes == _BLANK).all():
+        raise ValueError(
+            f"{table.name}, column {table.header[0]!r}, gives no case a group, so every count would be 0. Leave it out "
+            "of by=."
+        )
     is_wanted = _wanted(cases.table, groups, labels, placer)
     if dimension is not None and not is_wanted.all():
         notes.append(
@@ -145,7 +150,7 @@ def _age_spans(cells: TypedColumn, bounds: Sequence[float]) -> tuple[np.ndarray,
     lows = np.where(is_blank, np.nan, np.where(is_number, cells.least, -np.inf))
     # Where all are whole, 0 is any age under 1.
     highs = lows + (not (cells.least[is_number] % 1).any())
-    bands = {entry: band_of(cells.label(entry)) for entry in np.flatnonzero(~is_number & ~is_blank)}
+    bands = {entry: band_of(cells.label(entry)) for entry in np.flatnonzero(~is_number & ~is_blank).tolist()}
     starts = {band.low for band in bands.values() if band and band.high is not None and not band.is_over}
     # Bands are written 15-20 if one ends at the number that another starts at.
     slack = not any(x and x.high in starts and x.high != x.low and not x.is_exact for x in bands.values())

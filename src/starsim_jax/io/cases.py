@@ -10,6 +10,7 @@ import numpy as np
 from .tables import CellType, Source, Table, TypedColumn, folded, option, read_table, words
 from .tables.bands import standard_title
 from .tables.cells import as_cell, label_of
+from .tables.dates import is_date
 from .tables.options import listed
 from .tables.selecting import selected
 from .times import holds_dates, is_other_date, kind_of
@@ -74,6 +75,11 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
     whole = read_table(replace(source, where={}, drop=None, columns=None), None, is_title, is_list=True)
     # Files that were joined repeat the header.
     whole = whole.with_rows(~_repeats_header(whole))
+    for title in filter(is_date, whole.header if whole.header_line else ()):
+        raise ValueError(
+            f"{whole.name}, row {whole.header_line}, has the date {title!r}, so it seems to be a case and not the "
+            f"header. Add a header, or give {option('header=[title, ...]')}."
+        )
     chosen = selected(whole, source)
     if not len(chosen):
         raise ValueError(f"{whole.name} has no rows{' that where= and drop= keep' * bool(len(whole))}.")
@@ -83,6 +89,7 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
         raise ValueError(
             f"date= and reported= are both {whole.header[dates]!r}. To count by the date of report, give date= alone."
         )
+    _refuse_days_of_months(chosen, whole, dates)
     columns = [whole.column(title) for _, title in wanted]
     used = [dates, *([] if reports is None else [reports]), *columns]
     for column in (column for column in columns if used.count(column) > 1):
@@ -118,13 +125,26 @@ def _repeats_header(table: Table) -> np.ndarray:
 def _date_column(chosen: Table, whole: Table, reports: int | None) -> int:
     taken = None if reports is None else whole.header[reports]
     free = {i: x for i, x in enumerate(chosen.header) if x != taken and not re.search(r"birth|\bdob\b", words(x))}
-    found = [title for column, title in free.items() if is_other_date(title) or holds_dates(chosen, column)]
+    found = [
+        title
+        for column, title in free.items()
+        if holds_dates(chosen, column) or (is_other_date(title) and (chosen.columns[column].least >= _MOST_DAYS).any())
+    ]
     found = found or [title for title in free.values() if kind_of(title) == "day"]
     if len(found) != 1:
         has = f"dates under {' and '.join(map(repr, found))}" if found else f"no dates of cases among {chosen.header}"
         example = repr(found[0]) if found else "column"
         raise ValueError(f"{whole.name} has {has}. Say which column to count by: ss.linelist(..., date={example}).")
     return whole.column(found[0])
+
+
+def _refuse_days_of_months(chosen: Table, whole: Table, dates: int) -> None:
+    if whole.is_numbers(dates) and not (whole.columns[dates].least > 31).any():
+        for title in (title for title in chosen.header if "month" in words(title).split() and not is_age_title(title)):
+            raise ValueError(
+                f"{whole.where(0, dates)} could be a day of the month under {title!r}. Write each date in one cell or, "
+                f"if the days count from the sim's start, give {option(f'drop=[{title!r}]')}."
+            )
 
 
 def _refuse_counts(table: Table, used: list[str]) -> None:
