@@ -210,6 +210,48 @@ def test_a_rare_winner_of_a_race_has_its_share():
     assert ss.Sim(disease, stop=60).run().results["D"].values[-1] / 1e4 == pytest.approx(wanted, rel=0.01)
 
 
+def chance_of_winning(own, *others):
+    return integrate.quad(lambda t: own.pdf(t) * np.prod([x.sf(t) for x in others]), 0, 80, points=[10, 20])[0]
+
+
+def dead_of(model, pars=None):
+    return model(pars)["D"].values[-1] / 1e4
+
+
+def test_a_rare_winner_of_a_race_of_mixtures_has_its_share_at_other_values_too():
+    """The mixtures alone would have 0.84% die, and not 0.80%."""
+    fatal = ss.lognormal(ss.par(20.0, name="fatal"), 6.7)
+    model = ss.Sim(ss.Disease(I >> R @ ss.lognormal(7, 2), I >> D @ fatal, init=dict(I=1.0)), stop=50).model
+    for mean in (20.0, 21.5):
+        wanted = chance_of_winning(lognormal(mean, 6.7), lognormal(7, 2))
+        assert dead_of(model, {"fatal": mean}) == pytest.approx(wanted, rel=0.005)
+
+
+def test_a_race_of_erlang_stages_has_its_shares_and_their_gradient_as_a_winner_becomes_rare():
+    """The stages are close enough for the even race that is declared."""
+    mean = ss.par(6.0, name="mean")
+    laws = [I >> R @ ss.lognormal(6, 1.5), I >> D @ ss.lognormal(mean, mean / 4)]
+    model = ss.Sim(ss.Disease(*laws, init=dict(I=1.0)), stop=30).model
+
+    def wanted(mean):
+        return chance_of_winning(lognormal(mean, mean / 4), lognormal(6, 1.5))
+
+    found = jax.jit(lambda x: jax.jvp(lambda x: dead_of(model, {"mean": x}), (x,), (1.0,)))
+    for x in (6.0, 15.0, 22.0):
+        np.testing.assert_allclose(found(x), [wanted(x), (wanted(x + 0.01) - wanted(x - 0.01)) / 0.02], rtol=0.01)
+
+
+def test_a_rare_exit_from_every_branch_has_its_share():
+    disease = ss.Disease(
+        mild=ss.Transition(I, R, dur=ss.gamma(mean=5, shape=6), p=0.7),
+        severe=ss.Transition(I, R, dur=ss.gamma(mean=8, shape=6), p=0.3),
+        death=I >> D @ ss.lognormal(20, 6.7),
+        init=dict(I=1.0),
+    )
+    each = [chance_of_winning(lognormal(20, 6.7), stats.gamma(6, scale=mean / 6)) for mean in (5, 8)]
+    assert dead_of(ss.Sim(disease, stop=50).model) == pytest.approx(np.dot([0.7, 0.3], each), rel=0.005)
+
+
 def stay_of(*laws, hazard=0.0):
     times = np.arange(0.0005, 400, 0.001)
     return 0.001 * (np.exp(-hazard * times) * np.prod([law.sf(times) for law in laws], 0)).sum()

@@ -32,6 +32,7 @@ from .mixtures import Component
 from .races import Racer, misjudged, wide_race, with_races
 from .routes import Route, lower_routes
 from .variants import Variant, variants_of
+from .winners import with_true_winners
 
 # A mixture multiplies the blocks of its state, so it joins a race of no more than this many.
 _MOST_RACED = 12
@@ -182,6 +183,7 @@ class FlowBuilder:
             if each.dwell is not None and not each.is_scripted:
                 obstacle = _obstacle(each, exits, dwells)
                 dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, obstacle, each in by_tails)
+        dwells = dwells if is_agent else with_true_winners(self.context, exits, dwells)
         is_infected = state in self.context.infections[course].infected
         if dwells and is_agent and is_infected and (race := wide_race(exits, dwells)):
             self.races.append(race)

@@ -40,7 +40,7 @@ class Racer(NamedTuple):
     speed: Node = ONE
 
 
-def _erlang(mean: Node, stages: Node) -> Racer:
+def erlang_racer(mean: Node, stages: Node) -> Racer:
     return Racer(families.Gamma, ("mean", "shape"), (mean, stages), ONE, mean, stages)
 
 
@@ -51,32 +51,38 @@ def _racers(exits: Sequence[Variant]) -> dict[Variant, Racer]:
         assert each.dwell is not None
         compiler, (law, scale) = each.compiler, scaled_distribution(each.compiler, each.dwell)
         if law is None and (each.stages or 1) > 1:
-            found[each] = _erlang(scale, static(float(each.stages or 1)))
+            found[each] = erlang_racer(scale, static(float(each.stages or 1)))
         elif law is not None and law.family is not families.Exponential:
             mean, ratio = scale * compiler.moment(law, "mean"), compiler.moment(law, "stages")
             found[each] = Racer(with_cdf(law.family), law.names, tuple(compiler.arguments(law)), scale, mean, ratio)
     return found
 
 
-def _fields(racers: Mapping[Variant, Racer]) -> list[list[Variant]]:
+def fields_of(racers: Mapping[Variant, Racer]) -> list[list[Variant]]:
     """Those that race each other: a branch meets every exit that is not one."""
     common = [each for each in racers if not each.branch]
     return [[*common, each] for each in racers if each.branch] or [common]
 
 
+def shortest_mean(racers: Sequence[Racer]) -> Node:
+    return functools.reduce(lambda a, b: operation("minimum", a, b), (each.mean for each in racers))
+
+
+def survival(racer: Racer, times: Node, unit: Node) -> Node:
+    """The share that lasts beyond each of these multiples of `unit`."""
+    limits = times * (unit * racer.speed / racer.scale)
+    shape = np.broadcast_shapes(limits.shape, () if racer.family is families.Choice else total(racer.args).shape)
+    beyond = operation("beyond", limits, *racer.args, data=(racer.family, racer.names), shape=shape)
+    # A negative time ends as soon as the clock runs.
+    return operation("where", limits, beyond, ONE)
+
+
 def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, list[Node]]:
     """The mean stay, and each one's chance of ending it, where a constant hazard races too."""
-    unit = functools.reduce(lambda a, b: operation("minimum", a, b), (each.mean for each in racers))
+    unit = shortest_mean(racers)
 
     def down(values: np.ndarray) -> Node:
         return static(values.reshape((_RUNS, _IN_RUN) + (1,) * rank))
-
-    def lasting(racer: Racer, times: np.ndarray) -> Node:
-        limits = down(times) * (unit * racer.speed / racer.scale)
-        shape = np.broadcast_shapes(limits.shape, () if racer.family is families.Choice else total(racer.args).shape)
-        beyond = operation("beyond", limits, *racer.args, data=(racer.family, racer.names), shape=shape)
-        # A negative time ends as soon as the clock runs.
-        return operation("where", limits, beyond, ONE)
 
     def surviving(masses: Node) -> Node:
         if hazard is not ZERO:
@@ -84,7 +90,7 @@ def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, li
             masses = masses.sum([1]) * operation("exp", ZERO - hazard * (unit * operation("not_negative", centres)))
         return masses.sum([0, 1]).reshape(masses.shape[2:])
 
-    ends = [(lasting(each, _TIMES[:-1]), lasting(each, _TIMES[1:])) for each in racers]
+    ends = [(survival(each, down(_TIMES[:-1]), unit), survival(each, down(_TIMES[1:]), unit)) for each in racers]
     during = [(before + after) * static(0.5) for before, after in ends]
     wins = [
         surviving(functools.reduce(operator.mul, during[:i] + during[i + 1 :], before - after))
@@ -93,25 +99,31 @@ def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, li
     return unit * surviving(functools.reduce(operator.mul, during, down(np.diff(_TIMES)))), wins
 
 
-def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
-    """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
+def laws_and_stages(context: Context, exits: Sequence[Variant]) -> tuple[dict[Variant, Racer], dict[Variant, Racer]]:
+    """A state's dwell times, if there are several; and the Erlang stages of those for which they are not exact."""
     if sum(each.dwell is not None for each in exits) < 2 or context.scenario.exact_dwells:
-        return set()
-    true, staged, found = _racers(exits), {}, set[Variant]()
+        return {}, {}
+    true, staged = _racers(exits), {}
     for each, racer in true.items():
         if each.stages:
-            true[each] = _erlang(racer.mean, static(float(each.stages)))
+            true[each] = erlang_racer(racer.mean, static(float(each.stages)))
         elif racer.family not in (families.Constant, families.Erlang):
             ratio = context.number(racer.ratio)
             if ratio is None or racer.family is not families.Gamma or not np.allclose(ratio, whole_stages(ratio)):
-                staged[each] = racer if ratio is None else _erlang(racer.mean, static(whole_stages(ratio)))
+                staged[each] = racer if ratio is None else erlang_racer(racer.mean, static(whole_stages(ratio)))
+    return true, staged
+
+
+def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
+    """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
+    (true, staged), found = laws_and_stages(context, exits), set[Variant]()
 
     def shares(laws: Mapping[Variant, Racer], field: list[Variant]) -> np.ndarray | None:
         # Exits for different groups never meet. One that is only timed may meet any other.
         racers = [laws[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
         return context.number(operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1]))
 
-    for field in (each for each in _fields(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
+    for field in (each for each in fields_of(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
         wanted, made = shares(true, field), shares(true | staged, field)
         if wanted is None or made is None or np.any(abs(made - wanted) > _RELATIVE * wanted + _ABSOLUTE):
             found |= staged.keys() & field
@@ -122,7 +134,7 @@ def wide_race(exits: Sequence[Variant], clocks: Mapping[Variant, object]) -> dic
     """For agents: a state's dwell times, if one is wide and is raced or modified. Otherwise their own stages serve."""
     racers, context = _racers(exits), exits[0].compiler.context
     is_modified = any(x.factor is not ONE and isinstance(y := clocks[x], Clock) and y.conveyor for x in racers)
-    if not (is_modified or any(len(each) > 1 for each in _fields(racers))):
+    if not (is_modified or any(len(each) > 1 for each in fields_of(racers))):
         return {}
     if any(x.extra is not ZERO or any(end.dest == STAY for end in x.ends) for x in racers):
         return {}
