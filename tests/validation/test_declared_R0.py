@@ -66,7 +66,7 @@ def test_equal_contacts_and_other_durations_are_taken():
     for changes in (dict(networks=ss.MixingPool(n_contacts=10)), dict(diseases=ss.SIR(R0=3, dur_inf=4))):
         assert base.new(**changes).model.R0() == pytest.approx(3)
     assert base.new(diseases=ss.SIR(R0=3, dur_inf=ss.gamma(mean=4, shape=2))).model.R0() == pytest.approx(3)
-    assert base.new(diseases=ss.SIR(R0=2, rel_sus=0.2)).model.R0() == pytest.approx(2)
+    assert base.new(diseases=ss.SIR(R0=2, rel_sus=1)).model.R0() == pytest.approx(2)
     slopes = base.gradient(lambda results: results.R.values[-1])
     assert abs(slopes["n_contacts"]) < 1e-9 * slopes["R0"]
 
@@ -78,8 +78,8 @@ def test_equal_contacts_and_other_durations_are_taken():
         lambda: pooled(ss.par(10, bounds=(1, 20))).new(pars=dict(n_contacts=2)).init(),
         lambda: pooled(ss.par(10, bounds=(1, 20))).model({"n_contacts": 2}),
         lambda: pooled().new(pars=dict(n_contacts=ss.par(2, bounds=(1, 20)))).init(),
-        lambda: pooled().new(diseases=ss.SIR(R0=3, rel_sus=0.2)),
-        lambda: pooled().new(diseases=ss.SIR(R0=3, rel_sus=0.2, dur_inf=50)),
+        lambda: pooled().new(diseases=ss.SIR(R0=3, rel_sus=0.2)).init(),
+        lambda: pooled().new(diseases=ss.SIR(R0=3, rel_sus=0.2, dur_inf=50)).init(),
         lambda: leaky(vaccinated=5e3).new(pars=dict(leak=0.1)).init(),
         lambda: by_function().new(pars=dict(base=0.1)).init(),
         lambda: jax.jit(lambda model, x: model({"beta": x}))(lockdown().model, 0.1),
@@ -91,6 +91,32 @@ def test_equal_contacts_and_other_durations_are_taken():
 def test_a_change_that_would_be_undone_is_refused(call):
     with pytest.raises(ValueError, match=UNDONE):
         call()
+
+
+HALVED = ss.State("I", rel_trans=0.5)
+
+
+@pytest.mark.parametrize(
+    "disease",
+    [
+        ss.SIR(R0=3, rel_sus=0.2),
+        ss.SEIR(R0=3, rel_trans=1 - ss.par(0.3, name="masks")),
+        ss.Disease(S >> HALVED @ 0.3 * HALVED, HALVED >> R @ 0.1, R0=3),
+    ],
+)
+def test_a_factor_on_everyone_is_refused(disease):
+    with pytest.raises(ValueError, match="changes nothing, since R0="):
+        ss.Sim(disease).init()
+
+
+def test_a_factor_that_is_relative_to_something_is_taken():
+    def recovered(factor):
+        exposed = ss.State("V", rel_sus=factor)
+        infections = (state >> I @ 0.3 * I for state in (S, exposed))
+        disease = ss.Disease(*infections, S >> exposed @ 0.1, I >> R @ 0.1, R0=3, init_n=10)
+        return ss.Sim(disease, stop=60).run().results.R[-1]
+
+    assert recovered(0.2) < 0.5 * recovered(1.0)
 
 
 FREE = ss.par(0.5, bounds=(0.1, 20))

@@ -32,6 +32,7 @@ from .building.refining import inner_steps_for
 from .building.scripts import opening_pulse, transmission_pulses
 from .building.sharing import needs_of_one_population, remark_on_separate_people
 from .building.unused import (
+    refuse_cancelled_factors,
     refuse_idle_modifiers,
     refuse_stray_noise,
     refuse_undone_overrides,
@@ -126,6 +127,7 @@ def _lowered(context: Context, program: Program) -> Lowered:
     refuse_unread_values(context, program)
     refuse_stray_noise(program)
     refuse_idle_modifiers(context, program)
+    refuse_cancelled_factors(context, program)
     program = _interned(_with_inner(context, program))
     _refuse_too_large(program.stepped)
     check_declared_values(program.stepped, context.known())

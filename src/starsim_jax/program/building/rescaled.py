@@ -1,6 +1,6 @@
 """Which parameters set the level of transmission, and so are cancelled by a disease's `R0=`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...model.expressions import ONE, Expr, NonLinearError, factors, linear_terms
 from ...model.transitions import Count, States
@@ -81,8 +81,15 @@ def cancelled_parameters(program: Program, names: Iterable[str]) -> Iterator[tup
     parameters = {each.name: each for each in program.parameters}
     for name in names:
         scaled = [index for index, course in enumerate(program.courses) if name in course.rescaled]
-        for power in (1, -1) if scaled and not parameters[name].shape else ():
-            known: dict[Node, int | None] = {parameters[name].node: power, **{scale_node(x): -1 for x in scaled}}
-            parts = (program.courses, program.flows, program.pulses, program.counters, program.outcomes)
-            if all(_degree(node, known) == 0 for node in nodes_in((*parts, program.readouts))):
-                yield name, program.courses[scaled[0]].family
+        if scaled and not parameters[name].shape and is_cancelled(program, parameters[name].node, scaled):
+            yield name, program.courses[scaled[0]].family
+
+
+def is_cancelled(program: Program, factor: Node, scaled: Sequence[int]) -> bool:
+    """Whether the `R0=` of these courses takes away all the effect of a number."""
+    parts = (program.courses, program.flows, program.pulses, program.counters, program.outcomes, program.readouts)
+    for power in (1, -1):
+        known: dict[Node, int | None] = {factor: power, **{scale_node(x): -1 for x in scaled}}
+        if all(_degree(node, known) == 0 for node in nodes_in(parts)):
+            return True
+    return False

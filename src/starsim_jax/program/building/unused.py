@@ -1,7 +1,10 @@
 """Refusing what was declared but would change nothing."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from ...arrays import known_value
 from ...errors import refuse, unknown
 from ...model.disease import OPTIONS
 from ...model.distributions import Distribution
@@ -11,12 +14,15 @@ from ...model.parameters import Par, fitted_to
 from ...model.transitions import States
 from ...model.varying import By
 from ..compiling.context import Context
+from ..leaves import parameter_node
 from ..names import resolve_parameter
 from ..nodes import walk
 from ..program import Program, nodes_in
 from ..rescaling import refuse_undone
 from ..survey.slots import Slot, transitions_of
+from ..survey.targets import FACTORS
 from .labels import refuse_one_level, refuse_shuffled
+from .rescaled import is_cancelled
 
 
 def refuse_unused(context: Context) -> None:
@@ -72,6 +78,39 @@ def refuse_undone_overrides(context: Context, program: Program) -> None:
     )
     before = values | {name: fitted_to(np.shape(values[name]), declared[name].value, name) for name in given}
     refuse_undone(program, before, tuple(context.constants.values()), {name: values[name] for name in given})
+
+
+def refuse_cancelled_factors(context: Context, program: Program) -> None:
+    """`R0=` takes away a `rel_sus` or a `rel_trans` that is the same for all who catch or pass on the disease."""
+
+    def named_in(exprs: Iterable[Expr]) -> set[str]:
+        return {context.names[x] for expr in exprs for x in expr.walk() if x in context.names}  # type: ignore[index]
+
+    # Python may read or set them.
+    if context.supplies or context.scenario.code or all(course.R0 is None for course in program.courses):
+        return
+    declared = {parameter_node(name, ()): x.value for x, name in context.names.items() if not np.shape(x.value)}
+    elsewhere = named_in(expr for slot, expr in context.slots.items() if slot.role not in FACTORS)
+    for slot, expr in ((slot, expr) for slot, expr in context.slots.items() if slot.role in FACTORS):
+        own, names = program.courses[context.scenario.course_of(slot.module)], named_in([expr]) - elsewhere
+        scaled = [index for index, course in enumerate(program.courses) if course.R0 and course.family == own.family]
+        is_fitted = any(context.parameters[name].is_fitted for name in names)
+        for node in walk(flow.rate for flow in program.flows if flow.infects and flow.course in scaled):
+            read = set() if node.shape or node.varies else {x.data for x in walk([node]) if x.op == "par"}
+            if read and read <= names and is_cancelled(program, node, scaled):
+                # A factor of 1 is meant to do nothing. One given in `pars=` is judged as a change.
+                known = {x: value for x, y in declared.items() if (value := known_value(y)) is not None}
+                if is_fitted or context.number(node, known) != 1:
+                    refuse(ValueError(_cancelled(slot, own.family, is_fitted)))
+                break
+
+
+def _cancelled(slot: Slot, disease: str, is_fitted: bool) -> str:
+    return (
+        f"{slot.role} of {slot.owner or disease} changes nothing{', and cannot be fitted' * is_fitted}, since R0= of "
+        f"{disease} would scale transmission back to the same R0. Leave one of them out. To change transmission after "
+        f"R0= is set, use ss.modify('{disease}.{slot.role}', multiply=)."
+    )
 
 
 def _read_by_fits(context: Context) -> list[Expr]:
