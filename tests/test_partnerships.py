@@ -168,6 +168,29 @@ def test_one_partner_who_is_replaced_at_once_needs_lengths_that_differ():
         with_risks(network).init()
 
 
+@pytest.mark.parametrize(
+    ("network", "fine", "wrong", "problem"),
+    [
+        (lambda x: ss.SexualNet(dur=ss.by(risk=[5, 40]), match="risk", assortativity=x), 1.0, 0.5, "one length"),
+        (lambda x: ss.SexualNet(dur=ss.constant(20), n_contacts=x), 0.9, 1.0, "Give dur a spread"),
+        (lambda x: ss.DegreeNet(x, dur=ss.constant(20), acts=1), 2.0, 1.0, "Give dur a spread"),
+        (lambda x: ss.DegreeNet(1, dur=ss.constant(x), acts=1), 100.0, 20.0, "Give dur a spread"),
+        (lambda x: ss.SexualNet(n_contacts=ss.gamma(mean=x, shape=50)), 0.5, 2.0, "Raise concurrency="),
+    ],
+)
+@pytest.mark.slow
+def test_values_that_could_not_be_declared_fail_their_run(network, fine, wrong, problem):
+    model = with_risks(network(ss.par(fine, name="x"))).model
+    assert model().ok and problem in model.problem(int(model({"x": wrong}).status))
+
+
+@pytest.mark.slow
+def test_two_sides_cannot_be_given_two_lengths_later():
+    network = ss.SexualNet(dur=ss.by(sex=[ss.par(30.0, name="x"), 30]))
+    model = ss.Sim(ss.Disease(S >> I @ ss.peract(0.1) * I), networks=network, stop=5, solver="ode").model
+    assert model().ok and "one length" in model.problem(int(model({"x": 60.0}).status))
+
+
 def test_a_change_in_acts_reaches_partnerships_that_have_begun():
     halving = ss.modify("sexualnet.acts", multiply=0, when=ss.schedule(start=0.5))
     np.testing.assert_allclose(couples(interventions=halving), 1 - np.array([0.98, 0.995]) ** 25, atol=0.025)

@@ -352,8 +352,8 @@ class Check:
     problem: str
 
     def message(self, value: str) -> str:
-        before, _, after = self.problem.rpartition("{}")
-        return before + value + after
+        before, place, after = self.problem.rpartition("{}")
+        return before + value + after if place else after
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """Who wants lasting ties, and the partner-change model that stands for those in compartments."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import refuse
 from ...model import families
 from ...model.conditions import Coordinate
 from ...model.partnerships import Lasting, Partnerships
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import TINY
 from ..compiling.histories import has_ages
-from ..nodes import ONE, ZERO, Node, operation, total
-from ..own import NOW, is_personal
+from ..nodes import ONE, ZERO, Node, operation, static, total
+from ..own import NOW, at_least, is_personal
 from ..program import Delay
 from ..survey.reasons import network_reason
 from .dwells import scaled_distribution
@@ -62,14 +62,19 @@ def _sides(compiler: Compiler, network: Partnerships) -> tuple[Node, ...]:
 
 def _refuse_two_lengths(compiler: Compiler, network: Partnerships, found: Partnering) -> None:
     """A tie has one length, so the two sides cannot both have their number if their lengths have none in common."""
-    mean, *sides = map(compiler.context.number, (found.mean, *found.sides))
-    if len(sides) != 2 or mean is None or sides[0] is None or sides[1] is None:
+    mean = found.mean
+    if len(found.sides) != 2 or (size := math.prod(mean.shape)) == 1:
         return
-    one, other = (np.broadcast_arrays(mean, side) for side in (sides[0], sides[1]))
-    first, second = one[0][one[1] > 0], other[0][other[1] > 0]
-    if first.size and second.size and not np.isclose(first[:, None], np.unique(second)).any():
-        problem = f"dur of {network.name} has a mean of {first[0]:g} on one side and {second[0]:g} on the other"
-        refuse(ValueError(f"{problem}, but a partnership has one length. Give both sides the same."))
+    others = [axis for axis, length in enumerate(mean.shape) if length == 1]
+    first, second = (
+        operation("where", side.sum(others) + ZERO * mean, ONE, ZERO).reshape(shape)
+        for side, shape in zip(found.sides, ((size, 1), (size,)), strict=True)
+    )
+    pairs, own, theirs, close = first * second, mean.reshape((size, 1)), mean.reshape((size,)), static(1 + 1e-5)
+    alike = pairs * at_least(own * close, theirs) * at_least(theirs * close, own)
+    problem = f"dur of {network.name} has a mean on one side that nobody on the other has"
+    error = ValueError(f"{problem}, but a partnership has one length. Give both sides the same.")
+    compiler.context.refuse_where(operation("largest", pairs) - operation("largest", alike), error)
 
 
 def partnering(compiler: Compiler, network: Lasting) -> Partnering:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from ...arrays import Value, is_traced, known_value, namespace
+from ...errors import refuse, use_of_earlier_work
 from ...model.expressions import Expr
 from ...model.histories import attr
 from ...model.parameters import Par, fitted_to, plain_value
@@ -267,6 +268,15 @@ class Context:
             return
         if value.op != "static" or not np.all((evaluate(value, {}) >= low) & (evaluate(value, {}) <= high)):
             self.checks.setdefault((value, low, high), Check(value, low, high, problem))
+
+    def refuse_where(self, is_wrong: Node, error: Exception) -> None:
+        """Refuse the declared values if they make `is_wrong` 1 anywhere, and fail any run whose own values do."""
+        declared, use = self.number(is_wrong), use_of_earlier_work()
+        if declared is not None and (declared > 0).any():
+            refuse(error)
+        # What changes is checked through the run as the sim is built, which would keep an earlier file from opening.
+        elif use is None or (use == "opened" and not is_wrong.varies):
+            self.require(is_wrong, str(error), high=0.5)
 
     def require_not_negative(self, value: Node, slot: Slot) -> None:
         """Check a rate, by its coefficients where that is enough, since those are checked before the run."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import CapabilityError, refuse
+from ...errors import CapabilityError
 from ...model import families
 from ...model.partnerships import Lasting, MaternalNet, Partnerships
 from .. import agent_plan
@@ -14,8 +14,8 @@ from ..building.partnerships import Partnering, role_of
 from ..building.personal import length_law
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.histories import partners_column
-from ..nodes import ONE, Node, Varies, operation, static
-from ..own import is_personal
+from ..nodes import ONE, ZERO, Node, Varies, operation, static
+from ..own import at_least, equal, is_personal
 from ..plan_parts import factor_of
 
 # Where partners change only between steps, a tie's mean length must be this many of them.
@@ -38,40 +38,38 @@ def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
 
 def _refuse_unmatched_lengths(compiler: Compiler, network: Partnerships, partners: Partnering, match: Node) -> None:
     """A tie has one length, so people have their own mean number of partners only if they meet those who share it."""
-    groups, matched = compiler.context.groups, compiler.context.number(partners.matched)
-    is_matched = matched is None or matched.min() >= 1
-    if is_matched and is_personal(match) and partners.axis is None:
-        return
+    groups = compiler.context.groups
     alike = [axis for axis, size in enumerate(match.shape) if size > 1] if partners.axis is None else [partners.axis]
     differing = [axis for axis in groups.within_place if partners.mean.shape[axis : axis + 1] > (1,)]
-    if any(not is_matched or axis not in alike for axis in differing) or (
-        is_personal(partners.mean) and not is_matched
-    ):
-        refuse(
-            CapabilityError(
-                f"dur of {network.name} differs between people who can be partners, but a tie has one length, so they "
-                "would not have their n_contacts. Give match= what it differs by, with no assortativity= below 1; or "
-                "give each kind of partnership a network of its own, with one dur."
-            )
-        )
+    if not (differing or is_personal(partners.mean)):
+        return
+    can_match = (is_personal(match) and partners.axis is None) or all(axis in alike for axis in differing)
+    error = CapabilityError(
+        f"dur of {network.name} differs between people who can be partners, but a tie has one length, so they "
+        "would not have their n_contacts. Give match= what it differs by, with no assortativity= below 1; or "
+        "give each kind of partnership a network of its own, with one dur."
+    )
+    compiler.context.refuse_where(ONE - at_least(partners.matched, ONE) if can_match else ONE, error)
 
 
 def _refuse_lockstep(compiler: Compiler, network: Partnerships, partners: Partnering, number: Node) -> None:
     """With one place each, always filled for one length, people only ever meet those whose ties end with their own."""
     context, timeline = compiler.context, compiler.context.timeline
-    if partners.duration.family is not families.Constant or network.most not in (None, 1):
+    if partners.duration.family is not families.Constant or network.most not in (None, 1) or is_personal(number):
         return
-    wanted, length = None if is_personal(number) else context.number(number), context.number(partners.mean)
-    if wanted is None or length is None or length.min() >= timeline.steps * timeline.dt:
-        return
-    if 0 < wanted.max() <= 1 if network.most is None else wanted[wanted > 0].min(initial=1) == wanted.max() == 1:
-        refuse(
-            CapabilityError(
-                f"In {network.name}, people replace their one partner at once, after a constant dur, so they could "
-                "meet only those whose ties end at the same instant. Give dur a spread, as in ss.gamma(mean=, "
-                "shape=20), or use ss.SexualNet with n_contacts below 1."
-            )
-        )
+    most = operation("largest", number)
+    if network.most is None:
+        is_full = operation("where", most, at_least(ONE, most), ZERO)
+    else:
+        has_room = operation("where", number, ONE - at_least(number, ONE), ZERO)
+        is_full = equal(most, ONE) * (ONE - operation("largest", has_room))
+    is_short = ONE - at_least(partners.mean, static(timeline.declared.steps * timeline.declared.dt))
+    error = CapabilityError(
+        f"In {network.name}, people replace their one partner at once, after a constant dur, so they could "
+        "meet only those whose ties end at the same instant. Give dur a spread, as in ss.gamma(mean=, "
+        "shape=20), or use ss.SexualNet with n_contacts below 1."
+    )
+    context.refuse_where(is_full * is_short, error)
 
 
 def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: Partnering, is_exact: bool) -> None:
@@ -81,15 +79,22 @@ def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: P
     is_scripted = network.has_own_beta or any(
         x.frac_by_tie and (network.name in x.networks or any(x is y for y in own)) for x in context.scenario.modifiers
     )
-    if not is_scripted or shortest is None or shortest.min() >= _FEWEST_STEPS * context.timeline.dt * (1 - 1e-6):
+    if not is_scripted:
         return
+    least = _FEWEST_STEPS * context.timeline.dt * (1 - 1e-6)
+    is_short = shortest is not None and shortest.min() < least
+    remedy = (
+        f"a dt of at most {shortest.min() / _FEWEST_STEPS:g}" if shortest is not None and is_short else "a smaller dt"
+    )
     problem = (
         f"ties of {network.name} last under {_FEWEST_STEPS} steps, but your code gives each its chance for a whole "
-        f"step, so partners change only between steps; use a dt of at most {shortest.min() / _FEWEST_STEPS:g}"
+        f"step, so partners change only between steps; use {remedy}"
     )
     if is_exact:
-        refuse(CapabilityError(f"The {problem}, or solver=ss.solvers.abm(step='wholestep') to take steps as written."))
-    context.remarks.caution(f"the {problem}")
+        error = CapabilityError(f"The {problem}, or solver=ss.solvers.abm(step='wholestep') to take steps as written.")
+        context.refuse_where(ONE - at_least(partners.mean, static(least)), error)
+    if is_short:
+        context.remarks.caution(f"the {problem}")
 
 
 def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> tuple[agent_plan.Lasting, Node]:
@@ -117,10 +122,11 @@ def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> 
         match = matching.value(matching.expr)
     if partners.matched.shape or is_personal(partners.matched):
         raise CapabilityError(f"assortativity= of {network.name} must be the same for everyone.")
-    typical = context.number(number.value(Mean(number.expr)))
-    if typical is not None and network.most is not None and typical.max() > network.most:
-        problem = f"n_contacts of {network.name} has a mean of {typical.max():g}, but people can have {network.most:g}"
-        refuse(ValueError(f"{problem} at a time. Raise concurrency=."))
+    typical = context.number(wanted := number.value(Mean(number.expr)))
+    if network.most is not None and math.isfinite(network.most):
+        mean = "that is higher" if typical is None or typical.max() <= network.most else f"of {typical.max():g}"
+        problem = f"n_contacts of {network.name} has a mean {mean}, but people can have {network.most:g} at a time."
+        context.refuse_where(ONE - at_least(most, wanted), ValueError(f"{problem} Raise concurrency=."))
     each = 2.0 ** math.ceil(math.log2(max(1.0 if typical is None else float(np.nan_to_num(typical).max()), 1.0)))
     is_exact = any(context.scenario.step_of(each) != "wholestep" for each in context.scenario.diseases)
     _refuse_unmatched_lengths(compiler, network, partners, match)
