@@ -142,3 +142,15 @@ def test_a_held_function_of_the_counts_fails_a_run_that_is_too_fast_for_it(is_dw
         found = ss.parallel(sim, pars={"speed": np.array([1.0, 30.0])}).results["R"].values[-1, ..., -1]
         expected = sim.new(pars={"speed": 30.0}, solver="ode").run().results["R"].values[-1]
         np.testing.assert_allclose(found, expected, rtol=0.06)
+
+
+@pytest.mark.slow
+def test_a_held_function_of_the_counts_follows_fast_infection_with_no_recovery():
+    caution = ss.apply(lambda x: jnp.interp(x, np.array([0.0, 0.5]), np.array([1.0, 0.2])), I.frac)
+    disease = ss.Disease(S >> I @ ss.par(0.02, name="beta") * caution * I, init=dict(I=0.02))
+    sim = ss.Sim(disease, n_agents=200_000, stop=7, dt=7, solver="abm")
+    assert sim.model({"beta": 0.1}).ok and "can grow" in sim.model.problem(int(sim.model({"beta": 1.0}).status))
+    wanted = float(sim.new(pars={"beta": 1.0}, solver="ode").run().results.I[-1])
+    # Runs differ by about 0.4%.
+    for results in (sim.new(pars={"beta": 1.0}).run().results, ss.parallel(sim, pars={"beta": [1.0]}).results):
+        np.testing.assert_allclose(results.I.values[..., -1], wanted, rtol=0.02)

@@ -1,8 +1,9 @@
-"""Rt, balanced contacts and swept delays are right, or raise."""
+"""Rt, balanced contacts, swept delays and dates are right, or raise."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import integrate
 
 import starsim_jax as ss
 
@@ -60,3 +61,39 @@ def test_a_delay_swept_to_a_fraction_of_a_step_keeps_the_variance_of_its_counts(
         error = 4 * np.sqrt(2 / counts.size)
         assert counts.mean() == pytest.approx(50, abs=4 * np.sqrt(50 / counts.size))
         assert 1 - error < counts.var() / 50 < 1.1 + error
+
+
+def arrivals(delay, weight=1.0):
+    arrival = ss.outside >> I @ 50.0
+    disease = ss.Disease(S, arrival=arrival, reports=ss.outcome(ss.par(weight, name="p") * arrival, delay=delay))
+    return ss.Sim(disease, total_pop=10, stop=25, solver="gillespie")
+
+
+def test_a_delay_that_is_too_sharp_for_the_steps_fails_its_run():
+    fixed = arrivals(ss.par(2.0, name="lag")).model
+    assert fixed({"lag": 3.0}).ok and fixed({"lag": 2.5, "p": 0.1}).ok
+    assert "too sharp" in fixed.problem(int(fixed({"lag": 2.5}).status))
+    assert arrivals(ss.par(2.0, bounds=(1, 3), name="lag")).model({"lag": 2.5}).ok
+    assert not arrivals(2.5, weight=0.05).model({"p": 1.0}).ok
+    spread = arrivals(ss.lognormal(2.5, ss.par(1.0, name="std")))
+    assert not spread.model({"std": 0.05}).ok
+    counts = np.asarray(ss.parallel(spread, pars=dict(std=[0.05]), n_runs=400).results.reports.values)[..., 5:]
+    error = 4 * np.sqrt(2 / counts.size)
+    assert 1 - error < counts.var() / 50 < 1.1 + error
+
+
+@pytest.mark.parametrize("R0", [None, 15.0])
+def test_dates_that_no_step_fits_do_not_move_a_fast_epidemic(R0):
+    """The campaign ends an epidemic that grows by 14% in a hundredth of the infectious stay."""
+    date, others = 1.624, np.arange(2, 14) + 0.5 * np.random.default_rng(0).random(12)
+    options = dict(R0=R0) if R0 else dict(beta=3.0)
+    dose = ss.Vaccine(efficacy=1.0)
+    campaign = ss.vaccinate(dose, when=ss.schedule(at=[date, *others]), coverage=1.0)
+    sir = ss.SIR(dur_inf=5, init_n=1e5, **options)
+    results = ss.Sim(sir, interventions=campaign, total_pop=1e9, stop=14, solver="binomial").run().results
+
+    def change(_, y):
+        return [-3 * y[0] * y[1], (3 * y[0] - 0.2) * y[1]]
+
+    left = integrate.solve_ivp(change, [0, date], [1 - 1e-4, 1e-4], rtol=1e-10, atol=1e-14).y[0, -1]
+    assert 1e9 - results.S[-1] == pytest.approx(1e9 * (1 - left), rel=0.01)

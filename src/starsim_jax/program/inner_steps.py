@@ -20,8 +20,10 @@ MOST_STEPS = 500_000
 _DATE_ERROR = {"tolerance": 1 / 2000, "contract": 1 / 200}
 # And by this share of a step, for an epidemic that is fast though nobody recovers.
 _STEP_ERROR = {"tolerance": 1 / 2000, "contract": 1 / 20}
-# Dates that no grid fits get this many steps in that stay, and in a declared step.
-_PER_STAY, _PER_STEP = 50, 20
+# And by this share of the time in which it grows by a factor of e, since a campaign's outcome moves by as much.
+_GROWTH_ERROR = 1 / 200
+# Dates that no grid fits get this many steps in that stay, in that time, and in a declared step.
+_PER_STAY, _PER_GROWTH, _PER_STEP = 50, 100, 20
 # The ODE takes more for them, up to this many steps times compartments in a run.
 _MOST_WORK = 20_000_000
 _FEW_DATES = 16
@@ -81,10 +83,11 @@ class InnerSteps:
         """Ask for the same, if a step at most four times as fine does it."""
         self.preferred.append(np.ravel(times))
 
-    def count(self, stay: Callable[[], float], size: float = 1.0) -> int:
+    def count(self, stay: Callable[[], float], size: float = 1.0, growth: Callable[[], float] = float) -> int:
         """The fewest inner steps that meet every request.
 
-        `stay` gives the shortest infectious stay, and `size` is the cost of a step, in compartments.
+        `stay` gives the shortest infectious stay, and `growth` the fastest growth rate. `size` is the cost of a step,
+        in compartments.
         """
         if not self.is_allowed:
             return 1
@@ -100,18 +103,22 @@ class InnerSteps:
         for count in range(least, min(_PER_STEP, self.most) + 1):
             if _largest_move(dates, count) <= ON_POINT:
                 return count
+        folds = growth() * dt if len(dates) else 0.0
         allowed = min(_DATE_ERROR[self.accuracy] * shortest / dt, _STEP_ERROR[self.accuracy])
+        allowed = min(allowed, _GROWTH_ERROR / folds) if folds else allowed
+        needed = max(least, _PER_STEP, _PER_STAY * dt / shortest, _PER_GROWTH * folds)
         affordable = _MOST_WORK / size / self.timeline.steps if self.accuracy == "tolerance" else 0.0
-        most = math.ceil(min(max(least, _PER_STEP, _PER_STAY * dt / shortest, min(1 / allowed, affordable)), self.most))
+        most = math.ceil(min(max(needed, min(1 / allowed, affordable)), self.most))
         few = dates[:: len(dates) // _FEW_DATES + 1]
         fitting = (n for n in range(least, most) if all(_largest_move(x, n) <= allowed for x in (few, dates)))
         return next(fitting, most)
 
-    def excess_move(self, count: int, stay: Callable[[], float]) -> float:
+    def excess_move(self, count: int, stay: Callable[[], float], growth: Callable[[], float]) -> float:
         """The furthest that so many inner steps move a date, if that is more than the solver's accuracy allows."""
         moved = _largest_move(self._fractions(self.dates), count) * self.timeline.dt
         share = _DATE_ERROR["tolerance"] if self.accuracy == "tolerance" else 1 / _PER_STAY
-        return moved if moved and moved > share * stay() + ON_POINT * self.timeline.dt else 0.0
+        beyond = moved - ON_POINT * self.timeline.dt
+        return moved if beyond > 0 and (beyond > share * stay() or beyond * growth() > 1 / _PER_GROWTH) else 0.0
 
     def _fractions(self, times: list[np.ndarray]) -> np.ndarray:
         """How far into its step each time of the run is, for those that are between time points."""

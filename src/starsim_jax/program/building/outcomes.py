@@ -1,5 +1,6 @@
 """Outcomes: counted flows that are weighted, delayed, scaled and perhaps held."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -21,7 +22,7 @@ from ..fixed_delays import is_discrete
 from ..leaves import counter_node, drawn_node, outcome_node
 from ..legendre import legendre_terms
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
-from ..program import EVERYONE, Delay, Flow, Outcome, Readout
+from ..program import EVERYONE, Check, Delay, Flow, Outcome, Readout
 from ..survey.slots import Slot
 from ..thinning import Drawing, Thinning, fraction_of
 from .dwells import scaled_distribution
@@ -31,6 +32,7 @@ from .readouts import ReadoutBuilder
 # A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
 _LAGS = 512
 _LOST = 1e-6
+# Inner steps are chosen for this extra variance in a count, relative to its mean. Other values may give twice that.
 _MOST_EXTRA_VARIANCE = 0.05
 
 
@@ -53,7 +55,7 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
         _add_drawn(readouts, compiler, name, terms)
         return
     rate = total(weight * events for weight, events in terms)
-    kept = _most_kept(context, weight_of.values()) if is_drawn and scenario.is_random else 0.0
+    kept = _most_kept(weight_of.values()) if is_drawn and scenario.is_random else ZERO
     delay = _delay(compiler.at(name, "delay"), families.Constant, kept)
     stay = _delay(compiler.at(name, "dur"), families.Exponential, kept)
     if delay or stay:
@@ -94,26 +96,48 @@ def _lengths(values: Node, scale: Node) -> Node:
     return values.reshape((math.prod(values.shape), 1)) * scale.reshape((math.prod(scale.shape),))
 
 
-def _most_kept(context: Context, weights: Iterable[Node]) -> float:
-    found = (None if weight.varies else context.at_bounds(weight) for weight in weights)
-    return min(max(max(float(x.max()) for x in each) if each else 1.0 for each in found), 1.0)
+def _most_kept(weights: Iterable[Node]) -> Node:
+    largest = (ONE if weight.varies else operation("largest", weight) for weight in weights)
+    return operation("minimum", functools.reduce(functools.partial(operation, "maximum"), largest), ONE)
 
 
-def _limit_timing_noise(context: Context, lengths: Node | None, std: Node, kept: float) -> None:
+def _limit_timing_noise(context: Context, lengths: Node | None, std: Node, kept: Node) -> None:
     """A drawn delay gives each event a time within its step afresh, which repeats the noise of their true times.
 
     That adds up to `kept / 2` to the variance of one step's count, relative to its mean. It adds nothing for fixed
     `lengths` that are whole steps, and little for a delay that is wider than a step.
     """
-    inner, steps = context.inner, kept / 2 / _MOST_EXTRA_VARIANCE
+    inner, steps = context.inner, max(map(float, context.at_bounds(kept)), default=1.0) / 2 / _MOST_EXTRA_VARIANCE
     if not 1 < steps < math.inf:
         return
     values = context.at_bounds(lengths) if lengths else []
     if lengths and len(values) == 1:
         inner.landed.append(lengths)
         inner.lands_on(inner.timeline.start + values[0])
-    elif lengths or ((spread := context.number(std)) is not None and spread.min() < inner.timeline.dt / 2):
+    elif lengths or not (spreads := context.at_bounds(std)) or any(x.min() < inner.timeline.dt / 2 for x in spreads):
         inner.at_most(inner.timeline.dt / steps)
+
+
+def _require_little_noise(compiler: Compiler, lengths: Node | None, std: Node, kept: Node) -> None:
+    """Fail a run whose values add more of that noise than its inner steps were chosen for."""
+    context, timeline, most = compiler.context, compiler.context.timeline, 2 * _MOST_EXTRA_VARIANCE
+    if kept is ZERO or not context.inner.is_allowed or 0.5 / timeline.inner <= most:
+        return
+    if lengths:
+        part = fraction_of(lengths / static(timeline.dt))
+        extra = static(2.0) * part * (ONE - part)
+    else:
+        extra = static(0.5) * operation("at_least", static(0.499 * timeline.dt), std)
+    extra = operation("largest", extra) * kept / static(float(timeline.inner))
+    if (declared := context.number(extra)) is None or not np.isfinite(declared):
+        return
+    problem = (
+        f"At these values, the {compiler.slot} is too sharp for the model's steps: it would add a share of {{}} to the "
+        "variance of each count. Give the outcome's parameters bounds, or declare the values, with sim.new(pars=...)."
+    )
+    check = Check(extra, 0.0, 1.001 * max(most, float(declared)), problem)
+    context.require(check.value, check.problem, check.low, check.high)
+    context.inner.limits.append(check)
 
 
 def _is_tallied(context: Context, flow: Flow) -> bool:
@@ -161,7 +185,7 @@ def _scale(compiler: Compiler, is_averaged: bool) -> Node:
     return scale
 
 
-def _delay(compiler: Compiler, family: type[families.Family], kept: float) -> Delay | None:
+def _delay(compiler: Compiler, family: type[families.Family], kept: Node) -> Delay | None:
     """`kept` is the largest share of the events that each draw a length of their own."""
     if compiler.expr is None:
         return None
@@ -186,7 +210,9 @@ def _delay(compiler: Compiler, family: type[families.Family], kept: float) -> De
     problem = f"The {compiler.slot} is {{}}. It must be a finite length of time, {least}."
     context.require(args[0] * scale if is_discrete else mean, problem, low=0.0 if is_discrete else TINY)
     std = operation("power", variance, static(0.5))
-    _limit_timing_noise(context, _lengths(args[0], scale) if is_discrete else None, std, kept)
+    lengths = _lengths(args[0], scale) if is_discrete else None
+    _limit_timing_noise(context, lengths, std, kept)
+    _require_little_noise(compiler, lengths, std, kept)
     lags = timeline.steps + 1
     reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
     if lags > _LAGS and reach and np.isfinite(reach).all():

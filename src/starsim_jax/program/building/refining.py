@@ -12,6 +12,7 @@ from ...model.units import DAYS_IN
 from ..clock import step_index
 from ..compiling.context import Context
 from ..fixed_delays import is_discrete
+from ..growth import fastest_growth, growth_rates
 from ..inner_steps import shortest_stay
 from ..nodes import TIME, Node, walk
 from ..program import EVERYONE, Delay, Program
@@ -32,6 +33,7 @@ def inner_steps_for(context: Context, program: Program) -> int:
     if not inner.is_allowed:
         return 1
     stay = functools.cache(functools.partial(shortest_stay, program, context.number))
+    growth = functools.cache(functools.partial(_fastest_growth, context, program))
     day = 1 / DAYS_IN[context.timeline.unit]
     if program.nodes("python") and inner.accuracy != "tolerance":
         inner.follows(_FOR_HELD[inner.accuracy])
@@ -58,12 +60,19 @@ def inner_steps_for(context: Context, program: Program) -> int:
     for length in (*_for_outcomes(context, program), *_for_litters(context, program, day)):
         inner.at_most(length)
     # Each further step would also be a slot of every conveyor.
-    count = inner.count(stay, math.inf if program.has_conveyors else program.compartments)
-    if count <= context.timeline.inner and (moved := inner.excess_move(context.timeline.inner, stay)):
+    count = inner.count(stay, math.inf if program.has_conveyors else program.compartments, growth)
+    if count <= context.timeline.inner and (moved := inner.excess_move(context.timeline.inner, stay, growth)):
         context.remarks.approximate(
             f"no affordable step fits all the dates, so some are moved by up to {moved / day:.2g} days"
         )
     return count
+
+
+def _fastest_growth(context: Context, program: Program) -> float:
+    """Transmission that is certain, or that no step could follow, sets no pace."""
+    span = context.timeline.start, context.timeline.stop
+    rates = (fastest_growth(x, context.number, *span) for x in growth_rates(program.flows, program.courses))
+    return max((x for x in rates if x and x * context.inner.finest < 1), default=0.0)
 
 
 def _has_moving_tallies(program: Program) -> bool:

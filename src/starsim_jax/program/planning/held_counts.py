@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from ...errors import use_of_earlier_work
 from ...model.units import DAYS_IN
 from ..building.flows import FlowBuilder
-from ..nodes import ONE, Node, Varies, static
+from ..compiling.context import Context
+from ..growth import fastest_growth, growth_rates
+from ..nodes import ONE, Node, Varies, static, walk
 from ..own import is_personal
 from ..program import EVERYONE, Check, Course
 
@@ -14,6 +16,7 @@ from ..program import EVERYONE, Check, Course
 _HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
 # Other values of the parameters may make that stay this many times shorter; or this many, if they have bounds.
 _LEEWAY, _MOST_BOUNDED = 4, 256
+_GIVEN = ("par", "constant", "static", "time", "switch")
 
 
 def _exit_rates(flows: FlowBuilder, courses: tuple[Course, ...]) -> Iterator[Node]:
@@ -28,7 +31,7 @@ def _exit_rates(flows: FlowBuilder, courses: tuple[Course, ...]) -> Iterator[Nod
 
 
 def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
-    """Ask for short inner steps, and fail any run whose parameters make an infectious stay too short for them."""
+    """Ask for short inner steps, and fail any run whose parameters make an epidemic too fast for them."""
     context = flows.context
     context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
     context.inner.follows(_HELD_IN_A_STAY)
@@ -52,3 +55,27 @@ def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
         check = Check(rate, 0.0, 1.001 * max(1 / (fewest * context.timeline.dt), _LEEWAY * usual), problem)
         context.require(check.value, check.problem, check.low, check.high)
         context.inner.limits.append(check)
+    for growth in growth_rates(flows.flows, courses):
+        _follow_growth(context, growth)
+
+
+def _follow_growth(context: Context, growth: Node) -> None:
+    """A function that is held while an epidemic grows by a factor of e moves the peak by about 0.5%."""
+    usual = fastest_growth(growth, context.number, context.timeline.start, context.timeline.stop)
+    # Transmission that is certain has no pace to follow.
+    if usual is not None and usual * context.inner.finest > 1:
+        return
+    # Nor has a rate that reads more of the run than its counts, or that has no value with so few infected.
+    leaves = [x for x in walk([growth]) if not x.args]
+    if usual is None and not (any(map(context.is_traced, leaves)) and all(x.op in _GIVEN for x in leaves)):
+        return
+    if usual:
+        fastest = max(map(float, context.at_bounds(growth)), default=usual)
+        context.inner.at_most(1 / max(_LEEWAY * usual, fastest if fastest <= _MOST_BOUNDED * usual else 0.0))
+    problem = (
+        "Infections can grow at the rate {}, too fast for the steps in which this model's agents follow a function of "
+        "the counts. Use a smaller dt; or declare such values, with sim.new(pars=...), or give them bounds."
+    )
+    check = Check(growth, 0.0, 1.001 * max(1 / context.timeline.dt, _LEEWAY * (usual or 0.0)), problem)
+    context.require(check.value, check.problem, check.low, check.high)
+    context.inner.limits.append(check)
