@@ -54,7 +54,7 @@ REFUSED = [
     (lambda: ss.SIR().stratify(age=[0, 20], n_people=[200, 500]), SIZES),
     (lambda: ss.SIR().stratify(age=[0, 20], prozent=[25, 75]), SIZES),
     (lambda: ss.SIR().stratify(age=[0, 20], teile=[3, 1]), SIZES),
-    (lambda: ss.geo.register(MOVES | {"states": ["R"]}), "the column 'states', which would be ignored"),
+    (lambda: by_place(networks=ss.geo.register(MOVES | {"breed": ["x"]})).init(), "'breed', which would be ignored"),
     (lambda: ss.geo.Mobility(LINKS | {"age": [0, 15]}), "the column 'age', which would be ignored"),
     (lambda: ss.geo.Mobility([[0, 0.1], [0.1, 0]], drop=["a"]), "drop= is for reading a table"),
     (lambda: ss.geo.gravity([[0, 1], [1, 0]], sheet=2), "sheet= is for reading a table"),

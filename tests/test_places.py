@@ -106,6 +106,53 @@ def test_a_register_that_moves_too_many_is_refused_before_or_during_the_run():
         ss.Sim([ss.SIR(), ss.death(rate=0.01)], moves, stratify=PLACES).run()
 
 
+def moving(**columns):
+    size = len(columns["n"])
+    return ss.geo.register({"t": [1] * size, "from": ["a"] * size, "to": ["b"] * size} | columns)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["ode", "binomial", "tau", "gillespie", "abm", ss.solvers.abm("wholestep")], ids=str)
+def test_a_register_takes_people_in_the_state_and_at_the_level_that_a_row_names(solver):
+    def run(moves):
+        disease = ss.Disease(
+            S >> I @ 0, I >> R @ ss.erlang(2, 1e9), init_n=dict(I=ss.by(place=[40, 0]), R=ss.by(place=[20, 0]))
+        )
+        groups = dict(risk=dict(low=0.5, high=0.5), place=dict(a=400, b=100), age={0: 0.5, 15: 0.25, 65: 0.25})
+        return ss.Sim(disease, moves, stratify=groups, stop=3, solver=solver).run().results
+
+    columns = dict(State=["R", "i", "S", "S"], age=[None, None, "15+", "0-14"], risk=[None, None, "high", None])
+    results = run(moving(n=[20, 15, 30, 7], **columns))
+    assert np.array([results[x].by("place").values[-1] for x in "SIR"]) == pytest.approx(
+        np.array([[303, 137], [25, 15], [0, 20]]), abs=1e-4
+    )
+    gained = np.diff(results.S.by("place", "risk", "age").values[np.array([0, -1]), 1], axis=0)[0]
+    assert (gained[:, 0].sum(), gained[0, 1:].sum(), gained[1, 1:].sum()) == pytest.approx((7, 0, 30))
+    with pytest.raises(ss.SolverError, match="moved more people than a place then held"):
+        run(moving(n=[21, 15, 30, 7], **columns))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["ode", "binomial", "abm"])
+def test_those_whom_a_register_takes_by_state_bring_their_other_diseases(solver):
+    """Half have the other disease, whatever their state in the one that is named."""
+    named, other = (
+        ss.SIR(beta=0, dur_inf=1e9, init_prev=ss.by(place=[share, 0]), name=name)
+        for name, share in (("mumps", 0.2), ("flu", 0.5))
+    )
+    options = dict(stratify=dict(place=dict(a=4000, b=10)), stop=2, solver=solver)
+    results = ss.Sim([other, named], moving(n=[600], state=["mumps.I"]), **options).run().results
+    assert results.mumps.I.by("place").values[-1, 1] == pytest.approx(600)
+    assert results.flu.I.by("place").values[-1, 1] == pytest.approx(300, abs=1e-3 if solver == "ode" else 4 * 150**0.5)
+    for states, message in (
+        (["I", "I"], "row 1.*could be flu.I or mumps.I"),
+        (["flu.I", "Ohio"], "row 2.*Unknown state 'Ohio'"),
+        (["flu.I", "mumps.I"], "row 2.*another disease"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            ss.Sim([other, named], moving(n=[1, 1], state=states), **options).init()
+
+
 @pytest.mark.slow
 @settings(max_examples=8)
 @given(st.lists(st.floats(0, 2), min_size=9, max_size=9), st.floats(0, 1), st.integers(0, 99))

@@ -119,7 +119,7 @@ CALENDAR = _record("room size_at entries_at")
 LITTER = _record("hash hash_ called_at number number_at inflow weights place_of nursing")
 CENSUS = _record("formula output")
 # A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
-TRANSPORT = _record("hash hash_ moves count counter places stride")
+TRANSPORT = _record("hash hash_ moves count counter places stride disease takes states")
 AGING = _record("older widths uppers")
 REPORT = _record("hash hash_ delay stay scale output due_at level_at")
 # In continuous time: an exit, a link's contacts, or a life event, which is its `cause`. The `bound` on its rate is for

@@ -210,40 +210,49 @@ def pass_pulse(world: Any, offset: int) -> bool:
     return pass_pulse_among(world, offset, NONE, 0)
 
 
+@inlined
+def _may_move(world: Any, transport: Any, disease: Any, kind: int, state: int, group: int) -> bool:
+    if transport.takes == NONE:
+        return True
+    in_place = group // (transport.stride * transport.places) * transport.stride + group % transport.stride
+    row = kind * size_of(world, disease.states) + state
+    return item(world, transport.takes, row * (plan_of(world).groups // transport.places) + in_place) != 0
+
+
 @compiled
-def _agents_in(world: Any, transport: Any, disease: Any, place: int) -> float:
+def _agents_in(world: Any, transport: Any, disease: Any, place: int, kind: int) -> float:
     plan, present = plan_of(world), 0.0
     for i in range(size_of(world, disease.states)):
         counts = floats(kept(world, plan.counts_at + state_at(world, item(world, disease.states, i)).counts))
         for first in range(place * transport.stride, plan.groups, transport.places * transport.stride):
             for group in range(first, first + transport.stride):
-                present += counts[group]
+                if _may_move(world, transport, disease, kind, i, group):
+                    present += counts[group]
     return present
 
 
 @compiled
 def pass_register(world: Any, offset: int) -> None:
-    """Each mover is found by trying agents at random until one is in the place."""
+    """Each mover is found by trying agents at random until one is in the place, and of the row's kind."""
     transport, made = transport_at(world, offset), words(world.kept)[AGENTS_MADE]
-    disease = disease_at(world, item(world, plan_of(world).diseases, 0))
+    disease = disease_at(world, transport.disease)
     for row in range(transport.count):
         origin, destination = value(world, transport.moves, row), value(world, transport.moves, transport.count + row)
         number = value(world, transport.moves, 2 * transport.count + row) / world.scale
         if not (number > 0 and 0 <= origin < transport.places and 0 <= destination < transport.places):
             continue
-        seed, present = (
-            child(seed_of(world, offset, world.step), row),
-            _agents_in(world, transport, disease, int(origin)),
-        )
+        kind = 0 if transport.takes == NONE else int(value(world, transport.moves, 3 * transport.count + row))
+        seed = child(seed_of(world, offset, world.step), row)
+        present = _agents_in(world, transport, disease, int(origin), kind)
         if number >= present + 1 - 1e-9:
             fail(world, OVERDRAWN)
         left, tries = min(rounded(number, uniform(seed, -1)), int(present)), 0
         while left > 0:
             agent, tries = int(uniform(seed, tries) * made), tries + 1
-            group = group_of(world, agent)
-            if code_of(world, disease, agent) != NOWHERE and group // transport.stride % transport.places == int(
-                origin
-            ):
+            group, code = group_of(world, agent), code_of(world, disease, agent)
+            if code == NOWHERE or group // transport.stride % transport.places != int(origin):
+                continue
+            if _may_move(world, transport, disease, kind, item(world, transport.states, code), group):
                 count_event(world, end_at(world, transport.counter), agent, group, child(child(seed, -2), agent))
                 regroup(world, agent, group + (int(destination) - int(origin)) * transport.stride)
                 left -= 1

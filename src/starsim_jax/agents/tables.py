@@ -12,7 +12,7 @@ from ..program.agent_plan import GONE, End, Exit
 from ..program.circuit import Coefficient, state_pool
 from ..program.dynamics import spread_groups
 from ..program.leaves import census_node, drawn_node
-from ..program.nodes import ONE, Node, Varies, operation, static
+from ..program.nodes import ONE, Node, Varies, evaluate, operation, static
 from ..program.own import MOTHERS, ORDER
 from ..program.plan_parts import factor_of
 from ..program.program import Program, Register
@@ -66,8 +66,16 @@ def tables_for(program: Program, settings: Settings) -> Tables:
 
 class _Writer(EventWriter):
     def _transport(self, register: Register) -> int:
+        index, takes = self.order[0], NONE
+        if register.takes is not None:
+            index, marked = self.program.flows[register.flow].course, np.asarray(evaluate(register.takes, {}))
+            shape = [1 if axis == register.axis else size for axis, size in enumerate(self.shape)]
+            takes = self._list(np.broadcast_to(marked, (*marked.shape[:2], *shape)).ravel().tolist())
         return self._record(
             layout.TRANSPORT,
+            disease=self._place("disease", index),
+            takes=takes,
+            states=self._list(block.state for block in self.program.courses[index].blocks),
             name=self.program.flows[register.flow].name,
             moves=self.circuit.matrix(register.moves).offset,
             count=register.moves.shape[0],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..calls import remembered
-from ..errors import refuse, unknown, whole_number
+from ..errors import refuse, unknown, use_of_earlier_work, whole_number
 from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table, words
 from ..settings import require_memory
 from .conditions import as_condition
@@ -323,8 +323,13 @@ class gravity(Mobility):
 class register(Event):
     """Dated moves between places: a table with the columns date (or time), from, to and n.
 
-    Each takes `n` people at random, or one without that column, at the end of the step that its date is in. Other
-    options are those of `ss.table`.
+    Each row takes `n` people at random, or one without that column. With a column `state`, or one named for a dimension
+    of the sim, it takes them from those in that state or at that level.
+
+    Args:
+        table: A file, a data frame or a dict of columns.
+        name: The name of the result that counts the moves.
+        **read: The options of `ss.table`.
     """
 
     name: str
@@ -343,10 +348,11 @@ class register(Event):
         if rows.repeated not in (None, "sum"):
             raise ValueError(f"Every row of {rows.name} is a move, so repeated={rows.repeated!r} does not apply.")
         self.name, self.table, self.ends = name, rows, ends
-        others = _unread(rows, [time, count, *ends])
-        if count is None and others:
-            _required(rows, "n")
-        refuse_columns(rows, others, f"{name} takes people at random, whatever their state or group")
+        # The columns that say who moves. Only the sim knows whether they can.
+        self.others = _unread(rows, [time, count, *ends])
+        if use_of_earlier_work() == "opened":
+            refuse_columns(rows, self.others, f"as it was saved, {name} takes people whatever their state or group")
+            self.others = []
         # `times` are the distinct ones, and `time_codes` each row's position among them.
         firsts, self.time_codes = numbered(rows.columns[time].codes)
         distinct, self.time_name = rows.with_rows(firsts), folded(rows.header[time])

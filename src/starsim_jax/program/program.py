@@ -264,11 +264,15 @@ class Litter:
 
 @dataclass(frozen=True)
 class Register:
-    """At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many."""
+    """At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many.
+
+    With `takes`, a row also has a kind, and takes only the people whom `takes[kind]` marks, by state and group.
+    """
 
     flow: int
     axis: int
     moves: Node
+    takes: Node | None = None
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,10 @@ class Model(eqx.Module, Displayed):
         if status == PAST_STOP:
             return "The run was advanced past the sim's stop."
         if PAST_STOP - status == OVERDRAWN:
-            return "A register moved more people than a place then held. Check its numbers, and the order of its rows."
+            return (
+                "A register moved more people than a place then held, in any state or group that its row names. Check "
+                "its numbers, and the order of its rows."
+            )
         return self.solver.explain_in(self.program.stepped, PAST_STOP - status)
 
     def known(self, overrides: Mapping[str, Value] | None = None) -> Known:

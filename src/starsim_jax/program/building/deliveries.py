@@ -27,6 +27,7 @@ from .ends import UNMOVED, End, all_to
 from .flows import FlowBuilder
 from .following import check_reach, refuse_after_death, require_agents_for, traced_networks
 from .initial import imported_once
+from .movers import movers_of
 from .personal import length_law, refuse_personal
 from .places import moves_of
 from .products import Effects
@@ -136,12 +137,16 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
 def add_registers(flows: FlowBuilder) -> tuple[Register, ...]:
     context, groups, found = flows.context, flows.context.groups, []
     for each in context.scenario.registers:
-        moves, courses = moves_of(context, each), groups.acting(range(len(groups.axes)))
+        movers = movers_of(context, each)
+        moves, courses = moves_of(context, each, movers and movers.kinds), groups.acting(range(len(groups.axes)))
+        if movers and movers.course is not None and context.scenario.as_agents:
+            courses = [movers.course]
         courses = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in courses]
         flows.declare(("", each.name), courses[0])
         for course in courses:
             flow = Flow(course, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
-            found.append(Register(flows.add(flow, [("", each.name)] * (course == courses[0])), groups.places[0], moves))
+            index = flows.add(flow, [("", each.name)] * (course == courses[0]))
+            found.append(Register(index, groups.places[0], moves, movers and movers.takes(context, course)))
     return tuple(found)
 
 

@@ -244,8 +244,8 @@ def migration(mobility: Mobility, compiler: Compiler) -> Flow:
     )
 
 
-def moves_of(context: Context, moves: register) -> Node:
-    """For the step in hand, a row for each move in order: from, to and how many. Spare rows move nobody."""
+def moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> Node:
+    """For the step in hand, a row for each move in order: from, to, how many, and any kind. Spare rows move nobody."""
     timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
     origins, destinations = (_places_in(table, column, places) for column in moves.ends)
     times = moves.times
@@ -268,13 +268,13 @@ def moves_of(context: Context, moves: register) -> Node:
         context.remarks.caution(f"{(~is_inside).sum():,} moves of {moves.name} are dated outside the run, and left out")
     rows = np.flatnonzero(is_inside & (origins != destinations))
     rows = rows[np.argsort(times[rows], kind="stable")]
-    listed = np.stack([origins, destinations, moves.numbers], 1)[rows]
+    listed = np.stack([origins, destinations, moves.numbers, *([] if kinds is None else [kinds])], 1)[rows]
     _refuse_overdrawing(context, moves, axis, listed, rows)
     counts = np.bincount(steps[rows].astype(int), minlength=timeline.steps)
     require_memory(
         12 * timeline.steps * counts.max(), f"{moves.name}, with {counts.max():,} moves in a step,", "Use a smaller dt"
     )
-    by_step = np.zeros((timeline.steps, max(counts.max(), 1), 3))
+    by_step = np.zeros((timeline.steps, max(counts.max(), 1), listed.shape[1]))
     by_step[np.arange(by_step.shape[1]) < counts[:, None]] = listed
     return take(context.constant(by_step, moves), step_index(timeline))
 

@@ -122,11 +122,14 @@ def registered(
     course = program.courses[program.flows[register.flow].course]
     is_people, by_place = ~course.rows_in(course.things), jnp.moveaxis(counts, register.axis + 1, 0)
     is_people = np.broadcast_to(is_people.reshape((-1,) + (1,) * (by_place.ndim - 2)), by_place.shape[1:])
+    if register.takes is not None:
+        states = np.repeat([block.state for block in course.blocks], [block.size for block in course.blocks])
+        takes = jnp.squeeze(jnp.asarray(evaluate(register.takes, known))[:, states], register.axis + 2)
 
     def move(carry: Any, row: Any) -> tuple[Any, None]:
-        (people, sent, is_short), (position, (origin, destination, number)) = carry, row
+        (people, sent, is_short), (position, (origin, destination, number, *kind)) = carry, row
         origin, destination = origin.astype(int), destination.astype(int)
-        here = people[origin] * is_people
+        here = people[origin] * (is_people & takes[kind[0].astype(int)] if kind else is_people)
         moved = here * jnp.minimum(share_of(number, here.sum()), 1)
         if dice is not None:
             own = Dice(dice.mode, dice.stream._replace(turn=position * MOST_TURNS))
