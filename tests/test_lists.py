@@ -120,6 +120,8 @@ def test_the_comments_of_snap_and_konect_are_heeded(file):
         ("%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n2 1\n3 2\n", {}, "mmread"),
         ("1 2\t5\n2 3\t7\n", {}, "row 1.*several columns"),
         ("08:00,3,7\n08:20,3,9\n", dict(header=False), "could be a log"),
+        ("time,i,j\ns,-,-\n20,3,7\n", dict(repeated="sum"), "row 2.*names nobody"),
+        ("time,i\n20,3\n", {}, "not clear which"),
         ("20,ann,bo\n40,ann,cy\n", {}, "could be a log"),
         ("i,j,start,end\n0,1,0,60\n0,1,80,100\n", dict(repeated="sum"), "may differ in length"),
     ],

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..io.tables import Table, numbered
+from ..io.tables import Table
 from .reciprocal import listed_once, pair_keys
 
 # No weight is as large as a Unix time, or a date written 20200316.
@@ -39,22 +39,23 @@ def may_start_with_times(table: Table) -> bool:
     first, second, third = (_values(table, column) for column in range(3))
     as_ties, as_log = _overlap(first, second), _overlap(second, third)
     # A list has a tie once. In a log, someone meets two people at one time, or the time happens to be their id.
-    is_simple = (first != second).all() and len(numbered(first, second)[0]) == len(table)
-    if as_ties > max(2 * as_log, 0.1) and (is_simple or third.min() <= 1):
+    odd = (first == second).sum() + len(table) - _count(table, 0, 1)
+    if as_ties > max(2 * as_log, 0.1) and (not odd or (third.min() <= 1 and odd <= max(len(table) / 10, 1))):
         return False
-    if not is_simple:
+    if odd:
         return True
     ids = np.union1d(first, second)
-    is_triangle = (first < second).all() and (as_ties >= 0.5 or (ids[0] <= 1 and (np.diff(ids) == 1).all()))
+    is_numbering = ids[0] <= 1 and (np.diff(ids) == 1).all()
+    is_triangle = (first < second).all() and (is_numbering or as_ties >= np.clip(2 / len(table), 0.15, 0.5))
     is_unlike_a_log = (second == third).any() or min((np.diff(first) > 0).sum(), (np.diff(first) < 0).sum()) > 0
     return not (is_triangle or as_ties >= 0.9 or (is_unlike_a_log and as_ties >= min(as_log, 0.5)))
 
 
 def may_end_with_times(table: Table) -> bool:
     """Whether three untitled columns could be `i j time`: the numbers are too large, or pairs recur as they change."""
-    third, ends = _values(table, 2), [table.columns[end].codes for end in (0, 1)]
-    pairs = len(numbered(*ends)[0])
-    recurring, steps = len(numbered(*ends, third)[0]) - pairs, np.diff(third)
+    third = _values(table, 2)
+    pairs, steps = _count(table, 0, 1), np.diff(third)
+    recurring = 0 if pairs == len(table) else _count(table, 0, 1, 2) - pairs
     is_rising = (steps > 0).sum() > 1 + 4 * (steps < 0).sum()
     return bool(third.min() >= _LEAST_STAMP or (recurring and is_rising) or recurring > max(pairs / 4, 2))
 
@@ -62,6 +63,24 @@ def may_end_with_times(table: Table) -> bool:
 def _values(table: Table, column: int) -> np.ndarray:
     """With NaN for any cell that is not a number, which is refused by its row once the columns are known."""
     return table.columns[column].least[table.columns[column].codes]
+
+
+def distinct_rows(table: Table, *columns: int) -> np.ndarray:
+    """A number for each row, from 0, which is the same where these columns are."""
+    found = np.zeros(len(table), int)
+    for column in columns:
+        cells = table.columns[column]
+        own = (
+            cells.grouped(str)
+            if np.isnan(cells.least).any()
+            else np.unique(cells.least, return_inverse=True)[1][cells.codes]
+        )
+        found = np.unique(found * len(cells.cells) + own, return_inverse=True)[1] if found.any() else own
+    return found
+
+
+def _count(table: Table, *columns: int) -> int:
+    return int(distinct_rows(table, *columns).max()) + 1
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> float:

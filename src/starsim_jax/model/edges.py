@@ -227,5 +227,7 @@ def _refuse_slips(table: Table, ends: tuple[int, ...]) -> None:
     spellings: dict[str, str] = {}
     for index in firsts[is_name[firsts]].tolist():
         name = names[entries[index]]
+        if name in ("-", "\u2013", "\u2014", "?"):
+            refuse(index, "names nobody")
         if (first := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
             refuse(index, f"is nearly the same name as {first!r}")

@@ -12,10 +12,10 @@ import numpy as np
 from ..calls import IS_LOADING
 from ..errors import unknown
 from ..io import tables
-from ..io.tables import Source, Table, are_names, is_missing, marks, numbered, option, read_table, words
+from ..io.tables import Source, Table, are_names, is_missing, marks, option, read_table, words
 from ..io.tables.archives import unpacked
 from ..io.tables.options import listed
-from .contact_logs import may_end_with_times, may_start_with_times
+from .contact_logs import distinct_rows, may_end_with_times, may_start_with_times
 
 _ENDS = (
     *(("source", "target"), ("from", "to"), ("p1", "p2"), ("i", "j"), ("u", "v"), ("src", "dst"), ("ego", "alter")),
@@ -56,7 +56,7 @@ def read_ties(source: Source, weights: Any, directed: bool | None, label: str) -
         weight = titles.index(_titles([weights])[0])
     times = [i for i, title in enumerate(titles) if title in (*_TIMES, *_LAST_TIMES) and i != weight]
     others = [i for i in range(len(titles)) if i not in times and (table.header[i] or source.header is True)]
-    if len(others) < 2:
+    if len(others) < 2 and titles[:2] in (["start", "end"], ["start", "stop"]):
         times, others = [], list(range(len(titles)))
     ends, is_chosen = _end_columns(titles), source.columns is not None
     if len(others) == 3 and weight is None and ends in (None, tuple(others[:2])):
@@ -216,7 +216,7 @@ def _times(table: Table, columns: list[int], counts_rows: bool) -> np.ndarray | 
                 f"{table.name} has the column {title!r}, so its contacts may differ in length. Add their lengths as a "
                 "column weight, or give weights=False to count each row as one."
             )
-    return numbered(*(table.columns[column].codes for column in columns))[1] if columns else None
+    return distinct_rows(table, *columns) if columns else None
 
 
 def _refuse_unread_columns(table: Table, read: tuple[int | None, ...], guesses: bool, is_directed: bool) -> None:

@@ -96,7 +96,8 @@ def _as_code(label: Any) -> str:
 def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
     """The level of each of the matrix's rows."""
     if size != len(places):
-        raise ValueError(f"{mobility.name} is over {size} places, but the sim has {len(places)}.")
+        advice = " If its first row and column are codes, put a title in their corner." * (size == len(places) + 1)
+        raise ValueError(f"{mobility.name} is over {size} places, but the sim has {len(places)}.{advice}")
     known = set(map(_as_code, places.levels))
 
     def named(column: Sequence[Any] | None) -> int:
