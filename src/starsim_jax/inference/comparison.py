@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, share_of
+from ..arrays import Value, not_negative, share_of
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
+from ..io.tables import option
 from ..keys import random_keys
 from ..model import families
 from ..model.distributions import Column, Distribution
@@ -25,6 +26,7 @@ from ..program.nodes import walk
 from ..program.program import Readout
 from ..results.observed import Aligned
 from .arguments import laid_out, value_of
+from .censoring import coarsened, log_chance_between
 from .space import Space
 
 Likelihood = Distribution | likelihood | Exact
@@ -52,6 +54,13 @@ def columns_in(given: Likelihood) -> list[str]:
     return [part.name for argument in given.arguments.values() for part in argument.walk() if isinstance(part, Column)]
 
 
+def _distance(least: Value, widths: Value, modelled: Value) -> Value:
+    """From each observation, or from the nearer end of its interval."""
+    if widths is None:
+        return abs(modelled - least)
+    return not_negative(abs(modelled - least - widths / 2) - widths / 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     aligned: Aligned
@@ -61,20 +70,24 @@ class Comparison:
     space: Space
 
     def check_data(self) -> None:
-        observed = self.aligned.observed.values
-        if (widths := self.aligned.observed.widths) is not None:
-            self._refuse(widths > 0, "or more, as it is suppressed. Say what it stands for with replace=")
+        observed, most = self.aligned.observed.values, self.aligned.observed.most
         if self.likelihood is None:
-            if not observed.any():
+            if not most.any():
                 raise ValueError(
                     f"The data for {self.readout.name} are all zero, so the error has no scale. Give a likelihood."
                 )
             return
         for name in columns_in(self.likelihood):
             self._refuse(np.isnan(self._column(name)), f"has no {name!r} beside it, which its likelihood needs")
-        is_not_count = (observed < 0) | (abs(observed - np.round(observed)) > 1e-9)
+        if not (self.likelihood.family.is_count if isinstance(self.likelihood, Distribution) else self._is_exact):
+            self._refuse(
+                most > observed,
+                "a suppressed count, which only ss.poisson, ss.nbinom, ss.binom and ss.exact can take. Use one of "
+                f"those, or say what such cells stand for with {option('replace={cell: number}')}",
+            )
+        is_not_count = (observed < 0) | (abs(observed - np.round(observed)) + abs(most - np.round(most)) > 2e-9)
         advice = "whole counts. Correct it, leave it empty, or use ss.normal"
-        if isinstance(self.likelihood, Exact):
+        if self._is_exact:
             self._refuse(is_not_count, f"but ss.exact is for {advice}")
         if not isinstance(self.likelihood, Distribution):
             return
@@ -89,6 +102,10 @@ class Comparison:
             trials = self.arguments(self.space.declared).get("n", 1.0)
             self._refuse(observed > np.asarray(trials), f"{opening} counts up to its n")
 
+    @property
+    def _is_exact(self) -> bool:
+        return isinstance(self.likelihood, Exact)
+
     def _refuse(self, is_bad: np.ndarray, problem: str) -> None:
         if is_bad.any():
             raise ValueError(f"{self.cell(int(is_bad.argmax()))}, {problem}.")
@@ -98,7 +115,8 @@ class Comparison:
         place = self.aligned.where(index)
         if any(total == index for total, _ in self.aligned.taken):
             place += ", less its parts,"
-        return f"{place} holds {self.aligned.observed.values[index]:g}"
+        least, most = self.aligned.observed.values[index], self.aligned.observed.most[index]
+        return f"{place} holds {least:g}{f' to {most:g}' * bool(most > least)}"
 
     def _column(self, name: str) -> np.ndarray:
         for total, _ in self.aligned.taken[:1]:
@@ -139,28 +157,44 @@ class Comparison:
         readout = self.readout
         return is_binomial and (readout.formula is not None or any(node.op == "call" for node in walk(readout.parts)))
 
-    def distribution(self, expected: Value, arguments: Mapping[str, Value]) -> families.Family:
+    def _with_model(self, expected: Value, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """The distribution's arguments, with the one that the model gives."""
         assert isinstance(self.likelihood, Distribution)
         family = self.likelihood.family
         if not issubclass(family, families.Binomial):
-            return family(mean=expected, **arguments)  # type: ignore[call-arg]
-        return family(p=expected if self.is_chance else share_of(expected, arguments.get("n", 1.0)), **arguments)
+            return dict(mean=expected, **arguments)
+        return dict(p=expected if self.is_chance else share_of(expected, arguments.get("n", 1.0)), **arguments)
 
-    def pointwise(self, observed: Value, expected: Value, arguments: Mapping[str, Value]) -> Value:
-        """Each observation's log-likelihood or, without one, minus its part of the error."""
+    def pointwise(self, observed: Value, expected: Value, arguments: Mapping[str, Value], index: Value = None) -> Value:
+        """Each observation's log-likelihood or, without one, minus its part of the error.
+
+        For a suppressed count, `observed` is the least that it could be. With `index`, it is that observation alone.
+        """
+        widths = every = self.aligned.observed.widths
+        if every is not None and index is not None:
+            widths = jnp.asarray(every)[index]
         if self.likelihood is None:
             return -self.errors(observed, expected)
         if isinstance(self.likelihood, Exact):
-            return jnp.where(abs(expected - observed) < 1e-3, 0.0, -jnp.inf)
+            return jnp.where(_distance(observed, widths, expected) < 1e-3, 0.0, -jnp.inf)
         if isinstance(self.likelihood, Distribution):
-            return self.distribution(expected, arguments).logpdf(observed)
+            family, arguments = self.likelihood.family, self._with_model(expected, arguments)
+            if widths is None:
+                return family(**arguments).logpdf(observed)
+            least, most = jnp.round(observed), jnp.round(observed + widths)
+            return log_chance_between(family, arguments, least, most, round(every.max()))
         return jnp.asarray(self.likelihood.logpdf(observed, expected, **arguments))
 
-    @staticmethod
-    def errors(observed: Value, modelled: Value) -> Value:
+    def errors(self, observed: Value, modelled: Value) -> Value:
         """Each observation's part of the mean absolute error over the data's mean."""
-        scale = abs(observed).sum()
-        return abs(modelled - observed) / (scale + (scale == 0))
+        widths = self.aligned.observed.widths
+        scale = abs(observed if widths is None else observed + widths / 2).sum()
+        return _distance(observed, widths, modelled) / (scale + (scale == 0))
+
+    def as_observed(self, drawn: np.ndarray) -> np.ndarray:
+        """Simulated observations, each known only as closely as the real one in its cell."""
+        observed = self.aligned.observed
+        return drawn if observed.widths is None else coarsened(drawn, observed.values, observed.widths)
 
     @property
     def can_draw(self) -> bool:
@@ -174,7 +208,7 @@ class Comparison:
         """Observations as they might have been. `expected` and each of `values` have a leading axis of runs."""
         if isinstance(self.likelihood, Distribution):
             arguments = jax.device_get(self._arguments_by_run(dict(values), expected))
-            return self.distribution(expected, arguments).sample(rng, expected.shape)
+            return self.likelihood.family(**self._with_model(expected, arguments)).sample(rng, expected.shape)
         if isinstance(self.likelihood, likelihood):
             return np.asarray(self._own_draws(random_keys(rng, len(expected)), expected, dict(values)))
         return expected

@@ -89,9 +89,20 @@ def model_overrides(lowered: Lowered, chosen: Mapping[str, Par | None] | None) -
 def _by_result(given: Mapping[str, Any], lowered: Lowered, data: Dataset, what: str) -> dict[str, Any]:
     """A dict by result, or by the data column that stands for one, as a dict by the result's full name."""
     results = [readout.full_name for readout in lowered.program.readouts]
-    aliases = {each.table.header[column]: result for each in data.tables for result, column in each.aliases.items()}
-    own = {*results, *short_names(results).values()}
-    return {resolve(key if key in own else aliases.get(key, key), results, what): value for key, value in given.items()}
+    own, titled = {*results, *short_names(results).values()}, dict[str, dict[str, None]]()
+    for each in align(data.tables, lowered.program, None) if given.keys() - own else ():
+        for table, column, *_ in each.sources:
+            for title in {table.header[column], *table.titles_of(column)} - own:
+                titled.setdefault(title, {})[each.observed.result] = None
+    keys: dict[str, str] = {}
+    for key in given:
+        *others, result = titled.get(key) or [resolve(key, results, what)]
+        if others:
+            refuse(ValueError(f"{key!r} is the title of the data of {others[0]} and of {result}. Name the result."))
+        if result in keys and given[keys[result]] is not given[key]:
+            refuse(ValueError(f"{keys[result]!r} and {key!r} are both {result}, which is one series. Give only one."))
+        keys[result] = key
+    return {result: given[key] for result, key in keys.items()}
 
 
 def declared_likelihoods(lowered: Lowered) -> dict[str, Any]:

@@ -38,6 +38,15 @@ class Family:
     def cdf(self, x: Value) -> Value:
         self._lacks("distribution function here")
 
+    @property
+    def mode(self) -> Value:
+        """The likeliest count."""
+        self._lacks("likeliest count")
+
+    def odds_of_next(self, count: Value) -> tuple[Value, Value]:
+        """Two numbers in the ratio of the chance of `count + 1` to that of `count`."""
+        self._lacks("chances of counts")
+
     def from_normal(self, z: Value) -> Value:
         """The quantile at a standard normal's `z`, where that has a closed form."""
         self._lacks("closed-form quantile")
@@ -249,6 +258,13 @@ class Poisson(Family):
             return _log_poisson(x, self.mean, self.mean - x)
         return _xlogy(x, self.mean) - self.mean - special.gammaln(x + 1)
 
+    @property
+    def mode(self) -> Value:
+        return jnp.floor(self.mean)
+
+    def odds_of_next(self, count: Value) -> tuple[Value, Value]:
+        return self.mean, count + 1
+
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.poisson(self.mean, shape)
 
@@ -273,6 +289,13 @@ class NegativeBinomial(Family):
         rising = jnp.where(is_large, series, direct)
         return rising - special.gammaln(x + 1) + _xlogy(x, self.mean) - (n + x) * jnp.log1p(self.mean / n)
 
+    @property
+    def mode(self) -> Value:
+        return jnp.floor(self.mean * jnp.maximum(1 - 1 / self.n, 0))
+
+    def odds_of_next(self, count: Value) -> tuple[Value, Value]:
+        return self.mean / (self.n + self.mean) * (self.n + count), count + 1
+
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.poisson(rng.gamma(self.n, self.mean / self.n, shape))
 
@@ -290,6 +313,13 @@ class Binomial(Family):
             return jnp.where(self.p <= 1, logs, -jnp.inf)
         ways = special.gammaln(self.n + 1) - special.gammaln(x + 1) - special.gammaln(self.n - x + 1)
         return jnp.where(self.p <= 1, ways + _xlogy(x, self.p) + _xlogy(self.n - x, 1 - self.p), -jnp.inf)
+
+    @property
+    def mode(self) -> Value:
+        return jnp.floor(jnp.minimum((self.n + 1) * self.p, self.n))
+
+    def odds_of_next(self, count: Value) -> tuple[Value, Value]:
+        return self.p * jnp.where(count + 1 <= self.n, self.n - count, 0.0), (1 - self.p) * (count + 1)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.binomial(np.round(self.n).astype(int), np.minimum(self.p, 1), shape)

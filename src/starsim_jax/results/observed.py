@@ -65,6 +65,11 @@ class Observed(eqx.Module):
     result: str = eqx.field(static=True)
     dimensions: tuple[str, ...] = eqx.field(static=True)
 
+    @property
+    def most(self) -> Value:
+        """The most that each observation could be."""
+        return self.values if self.widths is None else self.values + self.widths
+
     def by_group(self, results: Results) -> Value:
         """The result at every time point, with the data's groups as its last axis."""
         return self._grouped(results[self.result])

@@ -112,16 +112,21 @@ def draw_expected(axes: Any, results: Results, aligned: Aligned, group: int, *st
     axes.set_ylabel(unit_label(results, series, lengths))
 
 
-def draw_data(axes: Any, timeline: Timeline, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
-    mine = aligned.observed.group == group
-    axes.plot(x_values(timeline, aligned.observed.times[mine]), data[mine], "o", color="black", ms=3.5, label="data")
+def draw_data(axes: Any, timeline: Timeline, aligned: Aligned, group: int, title: str, trials: Any = 1.0) -> None:
+    """One group's observations, each over its `trials`. A suppressed count is a bar between its bounds."""
+    observed = aligned.observed
+    x, least, most = x_values(timeline, observed.times), observed.values / trials, observed.most / trials
+    mine, is_suppressed = observed.group == group, observed.most > observed.values
+    axes.plot(x[mine & ~is_suppressed], least[mine & ~is_suppressed], "o", color="black", ms=3.5, label="data")
+    if (bars := mine & is_suppressed).any():
+        axes.vlines(x[bars], least[bars], most[bars], color="black", lw=2, label="suppressed")
     finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
 
 
-def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, data: np.ndarray) -> None:
+def draw_comparison(axes: Any, results: Results, aligned: Aligned, group: int, title: str, trials: Any = 1.0) -> None:
     """One group's data over the model."""
     draw_expected(axes, results, aligned, group)
-    draw_data(axes, results.program.timeline, aligned, group, title, data)
+    draw_data(axes, results.program.timeline, aligned, group, title, trials)
 
 
 def groups_of(aligned: Aligned) -> list[int]:
@@ -149,7 +154,7 @@ def plot_data(data: Sequence[Aligned], program: Program) -> Figure:
             panel.plot(np.insert(x, breaks, x[breaks]), y, ".-", ms=1, lw=0.4, alpha=0.5, color=COLOUR)
         if observed.widths is not None:
             own = observed.widths > 0
-            panel.vlines(x[own], observed.values[own], (observed.values + observed.widths)[own], color="grey", lw=2)
+            panel.vlines(x[own], observed.values[own], observed.most[own], color="grey", lw=2)
         if kinds[observed.result] == "flow":
             panel.set_ylabel(per_period(timeline, observed.times - aligned.starts))
         name = short_names(kinds)[observed.result]
@@ -186,7 +191,7 @@ def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, b
             continue
         title = short_names(results.keys())[series.name]
         for group in groups_of(aligned):
-            draw_comparison(axes.pop(0), results, aligned, group, title, aligned.observed.values)
+            draw_comparison(axes.pop(0), results, aligned, group, title)
     return figure
 
 
@@ -228,7 +233,7 @@ def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], na
         if (aligned := compared.get(example(name).name)) is not None:
             for results, style in having(name):
                 draw_expected(panel, results, aligned, part, *style)
-            draw_data(panel, first.program.timeline, aligned, part, name, aligned.observed.values)
+            draw_data(panel, first.program.timeline, aligned, part, name)
             continue
         level = {} if by is None else {by: example(name).dimension(by).levels[part]}
         for results, style in having(name):

@@ -51,9 +51,12 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
     program, values = posterior.model.program, posterior.transformed(outcome.x)[0]
     lead, numbers = ("chain", "draw"), {"chain": np.arange(chains), "draw": np.arange(draws)}
     short, cells, observed = short_names(each.full_name for each in program.readouts), {}, {}
+    bounds: dict[str, Any] = {}
     for each, data in zip(posterior.comparisons, posterior.evidence.observed, strict=True):
         name, own = short[each.readout.full_name], each.aligned.observed
-        observed[name] = (axis := f"{name}_observation", data)
+        observed[name] = (axis := f"{name}_observation", np.where(own.most > own.values, np.nan, data))
+        if own.widths is not None:
+            bounds |= {f"{name}_least": (axis, own.values), f"{name}_most": (axis, own.most)}
         cells[f"{name}_time"] = (axis, x_values(program.timeline, own.times))
         if own.membership is not None:
             cells[f"{name}_group"] = (axis, np.array(each.aligned.labels)[own.group])
@@ -62,6 +65,8 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
         "observed_data": xarray.Dataset(observed, cells),
         "sample_stats": xarray.Dataset({x: (lead, outcome.stats[x]) for x in _STATS if x in outcome.stats}, numbers),
     }
+    if bounds:
+        groups["constant_data"] = xarray.Dataset(bounds, cells)
     for group, columns in _by_observation(method, outcome, list(observed), values).items():
         arrays = {name: ((*lead, observed[name][0]), x.reshape(chains, draws, -1)) for name, x in columns.items()}
         groups[group] = xarray.Dataset(arrays, numbers | cells)

@@ -63,12 +63,12 @@ def plot_fit(
         # A chance is drawn against the share of trials that succeeded.
         trials = onward.arguments(comparison.space.declared).get("n", 1.0) if comparison.is_chance else 1.0
         trials = np.where(np.asarray(trials) > 0, trials, np.nan)
-        data = (observed.values / trials)[: len(aligned.rows)]
+        real_trials = np.broadcast_to(trials, observed.values.shape)[: len(aligned.rows)]
         for group in plots.groups_of(aligned):
             panel, mine = axes.pop(0), observed.group == group
             if draws is not None:
                 _draw_predictive(panel, plots.x_values(timeline, observed.times[mine]), (draws / trials)[:, mine])
-            plots.draw_comparison(panel, results, aligned, group, short[observed.result], data)
+            plots.draw_comparison(panel, results, aligned, group, short[observed.result], real_trials)
     for panel, series in zip(axes, extra, strict=True):
         plots.draw_series(panel, results, series, by)
     return figure

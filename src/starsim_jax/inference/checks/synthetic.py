@@ -14,14 +14,11 @@ from ...errors import whole_number
 from ...io.periods import SINCE_PREVIOUS
 from ...io.simdata import SimData
 from ...keys import checked_seed, key_words, random_keys
-from ...model.timeline import ON_POINT
 from ...model.units import unit_name
-from ...program.names import resolve, short_names
+from ...program.names import resolve
 from ...results.frames import guarded_frame
-from ...results.plots import x_values
 from ...results.series import whole_periods
 from ...workers import workers
-from ..comparison import columns_in
 from ..methods.base import worked
 from ..methods.choice import SAMPLERS, check_name, method_for
 from ..methods.placing import devices_for
@@ -31,6 +28,7 @@ from ..projection import Projection, free_runs
 from ..runs import expected_runner
 from ..space import Space
 from ..target import Fittable, declared_likelihoods, parameters_in_code, posterior_of, require_unknowns, with_chosen
+from .synthetic_tables import frames_like, time_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,40 +46,18 @@ def _simulated(
     return [each.draw(x, values, rng) for each, x in zip(posterior.comparisons, runs.results, strict=True)]
 
 
-def synthetic_data(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any, seed: int) -> pd.DataFrame:
-    import pandas as pd
-
+def synthetic_data(
+    sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any, seed: int
+) -> pd.DataFrame | list[pd.DataFrame]:
     if sim.data is None or any(each is not None for each in (results, every, by)):
         period = SINCE_PREVIOUS if isinstance(every, str) and unit_name(every) in ("month", "year") else None
-        sim = sim.new(data=SimData(_blank(sim, likelihood, results, every, by), period=period))
+        sim = sim.new(data=SimData(_blank(sim, likelihood, results, every, by), period=period, cumulative=False))
     sim, posterior, _ = posterior_of(sim, (), likelihood, None, checks_data=False)
     assert sim.data is not None
-    (data,), program = sim.data.tables, posterior.model.program
-    times = x_values(program.timeline, data.on_axis(program.timeline))
-    columns: dict[str, Any] = {"date" if program.timeline.origin else "t": times}
-    if data.stated_periods(program.timeline):
-        before, last = data.times.before, data.times.values
-        columns = {"year": last} if before is None else {"first_day": before + np.timedelta64(1, "D"), "last_day": last}
-    groups = data.dimension_columns([dimension.name for dimension in program.dimensions])
-    columns |= {name: data.table.labels(column) for name, column in groups.items()}
-    short, periods = short_names(each.full_name for each in program.readouts), dict[str, Any]()
     drawn = _simulated(sim, posterior, {}, key_words(seed)[None], np.random.default_rng(seed))
-    for each, (observations,) in zip(posterior.comparisons, drawn, strict=True):
-        name = short[each.readout.full_name]
-        columns[name] = np.full(len(times), np.nan)
-        columns[name][each.aligned.rows] = each.aligned.as_cells(observations)
-        columns |= {
-            x: data.table.numbers(data.table.column(x))
-            for x in (columns_in(each.likelihood) if each.likelihood else ())
-        }
-        lengths = each.aligned.observed.times - each.aligned.starts
-        if data.period == SINCE_PREVIOUS:
-            periods[name] = SINCE_PREVIOUS
-        elif data.period is not None and lengths.min() > 0 and np.ptp(lengths) < ON_POINT:
-            periods[name] = float(lengths[0])
-    frame = guarded_frame(pd.DataFrame(columns))
-    frame.attrs |= {"period": periods} if periods else {}
-    return frame
+    series = [(each, values) for each, (values,) in zip(posterior.comparisons, drawn, strict=True)]
+    frames = [frame for data in sim.data.tables for frame in frames_like(data, posterior.model.program, series)]
+    return frames if len(frames) > 1 or len(sim.data.tables) > 1 else frames[0]
 
 
 def _blank(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any) -> dict[str, Any]:
@@ -96,9 +72,9 @@ def _blank(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any) ->
     dimensions = {dimension.name: dimension for dimension in program.dimensions}
     by = [resolve(name, dimensions, "dimension") for name in ([by] if isinstance(by, str) else by or ())]
     times = timeline.points[1:] if every is None else whole_periods(timeline, every)
-    rows = list(itertools.product(x_values(timeline, times), *(dimensions[name].levels for name in by)))
-    columns = dict(zip(["date" if timeline.origin else "t", *by], map(list, zip(*rows, strict=True)), strict=True))
-    return columns | {name: np.ones(len(rows)) for name in names}
+    times, *levels = zip(*itertools.product(times, *(dimensions[name].levels for name in by)), strict=True)
+    columns = time_columns(timeline, np.array(times)) | dict(zip(by, map(list, levels), strict=True))
+    return columns | {name: np.ones(len(times)) for name in names}
 
 
 def prior_predictive(sim: Fittable, pars: Any, likelihood: Any, draws: int, seed: int) -> Projection:
@@ -142,6 +118,7 @@ def calibration_ranks(
     rng, rows = np.random.default_rng(checked_seed(rand_seed)), []
     truths = from_priors(posterior.space, rng, replicates)
     data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
+    data = [each.as_observed(drawn) for each, drawn in zip(posterior.comparisons, data, strict=True)]
     with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as team:
         for truth, *observed in zip(truths, *data, strict=True):
             sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)))

@@ -62,12 +62,12 @@ def one_at_a_time(
     own = {name: jnp.asarray(x)[indices] for name, x in arguments.items() if np.shape(x) == observed.shape}
     shared = {name: x for name, x in arguments.items() if name not in own}
 
-    def one(observed: Value, expected: Value, own: dict[str, Value], is_used: Value) -> Value:
+    def one(index: Value, observed: Value, expected: Value, own: dict[str, Value], is_used: Value) -> Value:
         inputs = expected[None], shared | {name: x[None] for name, x in own.items()}
         inputs = jax.tree.map(lambda x: jnp.where(is_used, x, lax.stop_gradient(x)), inputs)
-        return comparison.pointwise(observed[None], *inputs).sum()
+        return comparison.pointwise(observed[None], *inputs, index).sum()
 
-    return jax.vmap(one)(jnp.asarray(observed)[indices], expected, own, is_used)
+    return jax.vmap(one)(indices, jnp.asarray(observed)[indices], expected, own, is_used)
 
 
 def log_likelihoods(
