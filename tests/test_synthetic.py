@@ -110,7 +110,7 @@ def test_a_columns_title_stands_for_its_result_in_any_table():
     sim = two_tables()
     density = sim.log_density(likelihood=ss.poisson(), weights=dict(beds=2, Infection=3))
     assert {each.readout.name: each.weight for each in density.comparisons} == dict(infection=3, I=2, R=1)
-    with pytest.raises(ValueError, match="'count' is the title of the data of .*infection and of .*R"):
+    with pytest.raises(ValueError, match=r"'count' is the title of the data of .*infection and of .*R"):
         sim.log_density(likelihood=dict(count=ss.poisson()))
     with pytest.raises(ValueError, match="'beds' and 'I' are both"):
         sim.log_density(likelihood=ss.poisson(), weights=dict(beds=2, I=3))

@@ -72,9 +72,9 @@ def _blank(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any) ->
     dimensions = {dimension.name: dimension for dimension in program.dimensions}
     by = [resolve(name, dimensions, "dimension") for name in ([by] if isinstance(by, str) else by or ())]
     times = timeline.points[1:] if every is None else whole_periods(timeline, every)
-    times, *levels = zip(*itertools.product(times, *(dimensions[name].levels for name in by)), strict=True)
-    columns = time_columns(timeline, np.array(times)) | dict(zip(by, map(list, levels), strict=True))
-    return columns | {name: np.ones(len(times)) for name in names}
+    ends, *levels = zip(*itertools.product(times, *(dimensions[name].levels for name in by)), strict=True)
+    columns = time_columns(timeline, np.array(ends)) | dict(zip(by, map(list, levels), strict=True))
+    return columns | {name: np.ones(len(ends)) for name in names}
 
 
 def prior_predictive(sim: Fittable, pars: Any, likelihood: Any, draws: int, seed: int) -> Projection:

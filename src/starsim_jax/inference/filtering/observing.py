@@ -64,8 +64,8 @@ def one_at_a_time(
 
     def one(index: Value, observed: Value, expected: Value, own: dict[str, Value], is_used: Value) -> Value:
         inputs = expected[None], shared | {name: x[None] for name, x in own.items()}
-        inputs = jax.tree.map(lambda x: jnp.where(is_used, x, lax.stop_gradient(x)), inputs)
-        return comparison.pointwise(observed[None], *inputs, index).sum()
+        means, arguments = jax.tree.map(lambda x: jnp.where(is_used, x, lax.stop_gradient(x)), inputs)
+        return comparison.pointwise(observed[None], means, arguments, index).sum()
 
     return jax.vmap(one)(indices, jnp.asarray(observed)[indices], expected, own, is_used)
 
