@@ -190,7 +190,7 @@ class ColumnReader:
         elif self.period or not is_stated:
             times, firsts = np.unique(every.ends, return_index=True)
             dates = self.data.dates(self.timeline)
-            spacing = Spacing(self.timeline, times, None if dates is None else dates[every.rows[firsts]])
+            spacing = self.data.spacing(self.timeline, times, None if dates is None else dates[every.rows[firsts]])
             for own in every.by_group():
                 every.starts[own] = self._spaced(spacing, every[own], is_wanted)
         return every[~np.isnan(every.least) & is_wanted[every.rows]]

@@ -14,6 +14,7 @@ from ..errors import refuse, unknown
 from ..model.timeline import Timeline, date_of_year, is_date
 from ..model.units import DAYS_IN
 from ..results.frames import guarded_frame
+from .periods import Spacing
 from .reshaping import in_long_form, in_wider_bands, one_band, split_title, with_times_down
 from .running_totals import CORRECTIONS
 from .tables import CellType, Table, check_options, folded, is_total, numbered, read_table
@@ -64,6 +65,8 @@ class SimData(Displayed):
         stop: The last time to use.
         **read_options: Those of `ss.table`.
     """
+
+    spacing = Spacing
 
     @remembered
     def __init__(

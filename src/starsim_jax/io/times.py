@@ -89,7 +89,7 @@ def is_other_date(title: str) -> bool:
 def is_time(label: str) -> bool:
     """Whether a label is a date, a range of them, or a week, month or quarter with its year."""
     is_quarter = (match := _QUARTER.fullmatch(label)) and (match[1] or match[3])
-    return bool(is_date(label) or _has_week(label) or _YEAR_MONTH.fullmatch(label) or is_quarter)
+    return bool(is_date(label) or has_week(label) or _YEAR_MONTH.fullmatch(label) or is_quarter)
 
 
 def holds_dates(table: Table, column: int) -> bool:
@@ -153,12 +153,13 @@ def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
         )
     firsts, codes = numbered(*(table.columns[column].codes for _, column in found))
     # A million rows have a few thousand times.
-    return _distinct_times(table.with_rows(firsts), found, list(aliases.values())).taken(codes)
+    return times_in(table.with_rows(firsts), found, list(aliases.values())).taken(codes)
 
 
-def _distinct_times(table: Table, found: list[tuple[str, int]], named: list[int]) -> Times:
+def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Times:
+    """From the columns that `time_columns` found. `named` are those that have an alias."""
     columns = dict(reversed(found))
-    kind = found[0][0] if found[0][1] in named else _finest(table, columns)
+    kind = found[0][0] if found[0][1] in named else finest_kind(table, columns)
     column = columns[kind]
     if len(rivals := [table.header[i] for x, i in found if x == kind]) > 1 and column not in named:
         raise ValueError(
@@ -173,7 +174,7 @@ def _distinct_times(table: Table, found: list[tuple[str, int]], named: list[int]
         return _ranges(table, column, *ranges)
     if kind in ("week_ending", "week_starting"):
         return _weeks(_midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
-    if kind in _WEEKS or _has_week(cells[0]):
+    if kind in _WEEKS or has_week(cells[0]):
         return _numbered_weeks(table, kind, column, columns.get("year"))
     if kind == "quarter" or _QUARTER.fullmatch(cells[0]):
         return _quarters(table, column, columns.get("year"))
@@ -188,7 +189,7 @@ def _distinct_times(table: Table, found: list[tuple[str, int]], named: list[int]
     return Times(kind, table.numbers(column, may_be_empty=False))
 
 
-def _finest(table: Table, columns: Mapping[str, int]) -> str:
+def finest_kind(table: Table, columns: Mapping[str, int]) -> str:
     """The kind of column that tells the rows apart best, and says most of which days they count."""
     finer = next((table.labels(columns[each]) for each in ("date", "day") if each in columns), None)
 
@@ -199,13 +200,13 @@ def _finest(table: Table, columns: Mapping[str, int]) -> str:
         return "last_day"
     for kind in (kind for kind in _WEEKS if kind in columns):
         cells = table.labels(columns[kind])
-        if (kind in _WEEKS[:2] or _has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
+        if (kind in _WEEKS[:2] or has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
             return kind
     dated = ["day"] * ("month" in columns) + ["iso_week", "mmwr_week", "week", "month", "quarter", "year"]
     return next(kind for kind in ("date", *dated * ("year" in columns), *KINDS) if kind in columns)
 
 
-def _has_week(cell: str) -> bool:
+def has_week(cell: str) -> bool:
     match = _YEAR_WEEK.fullmatch(cell) or _WEEK_YEAR.fullmatch(cell)
     return bool(match and match["w"])
 

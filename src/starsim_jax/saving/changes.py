@@ -22,6 +22,7 @@ from ..program.survey.accuracy import accuracy_of
 from ..sim import Sim
 from ..solvers import binomial, gillespie, tau
 
+ENDED = "Its projections are new runs at the values that it found, and it cannot be resumed."
 _RT = "Rt is now the mean of each place's own value, weighted by the infected, and not the eigenvalue."
 # In the notes on seeds at the start, and on those that `ss.seed` brings in.
 _SMALL_SEEDS = ("who are rounded to", "fewer people than an agent")
@@ -72,7 +73,7 @@ def _of_fit(fit: Fit, has_changed: bool) -> Iterator[str]:
     if has_priors and not (posterior.has_likelihood or fit.samples) and fit.arguments.settings.get("priors", True):
         yield "Its priors were ignored, for want of a likelihood, and a new fit raises."
     if has_changed:
-        yield "Its projections are new runs at the values that it found, and it cannot be resumed."
+        yield ENDED
     if has_changed and "key" in fit._found.outcome.stats and not fit.particles:
         yield "Its draws' keys no longer give the runs that matched the data, so its projections are not conditioned."
 

@@ -11,6 +11,8 @@ from ..inference.projection import DRAWS_TO_RUN
 from ..multisim import MultiSim
 from ..sim import Sim
 
+UNCONDITIONED = "It was fitted to other numbers than its data now give, so its projections are not conditioned on them."
+
 
 class History(NamedTuple):
     """What loading says of some work, and says again if the same results are saved anew.
@@ -84,6 +86,8 @@ class EndedFit(Fit):
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:
         """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
+        if conditioned is None and (history := history_of(self)) and UNCONDITIONED in history.differences:
+            conditioned = False
         with waiving() as errors, self._as_it_was():
             projection = super().project(stop, draws, interventions, conditioned)
         known = set(map(str, self._refusals))

@@ -14,10 +14,11 @@ from ..multisim import MultiSim
 from ..sim import Sim
 from ..version import __version__
 from .archive import damaged, read_archive, write_archive
-from .changes import differences
-from .earlier import EndedFit, History, history_of, keep_history
+from .changes import ENDED, differences
+from .earlier import UNCONDITIONED, EndedFit, History, history_of, keep_history
 from .migrations import migrated, noting_misreadings
 from .reading import Reader, Rehearsal
+from .rereading import KEPT
 from .series import MismatchError
 from .supplying import AS_GIVEN, Supplied
 from .work import read_fit, read_multisim, read_sim, sims_of, write_fit, write_multisim, write_sim
@@ -105,11 +106,17 @@ def _read(
         ) from None
     except (LookupError, RecursionError) as error:
         raise damaged(path, repr(error)) from error
+    of_data, lines, alters_runs = list(dict.fromkeys(reader.rereadings)), list[str](), False
     if is_first:
-        lines, alters_runs = differences(work, sims_of(work), misread, in_records)
+        lines, alters_runs = differences(work, sims_of(work), misread, [*of_data, *in_records])
         history = History(True, lines, _has_other_values(work))
-        if alters_runs and type(work) is Fit:
-            work = EndedFit(work, [])
+    elif of_data:
+        lines, alters_runs = [*history.differences, *of_data, *[ENDED] * isinstance(work, Fit)], True
+    if of_data not in ([], [KEPT]) and isinstance(work, Fit) and work.particles:
+        lines.append(UNCONDITIONED)
+    history = history._replace(differences=list(dict.fromkeys(lines)) or history.differences)
+    if alters_runs and type(work) is Fit:
+        work = EndedFit(work, [])
     return work, history, reader.changed
 
 

@@ -12,13 +12,15 @@ from ..model.reciprocal import is_listed_both_ways
 from .values import ValueReader
 
 TEXT_TABLE = "table of text"
+# Marks the record of data that are read by the rules of versions 1 and 2. It holds what today's rules refuse them for.
+READ_EARLIER = "read as in version 2"
 _BOTH_WAYS = "A tie that is listed both ways counted twice, and a new run counts it once."
 
 
 def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[str]]:
     """The manifest in the present version, and what only its records show that a new run will do otherwise."""
-    for record in manifest["objects"] if manifest["version"] < 3 else ():
-        record["kind"] = TEXT_TABLE if record["kind"] == "Table" else record["kind"]
+    if manifest["version"] < 3:
+        _mark_tables(manifest["objects"])
     if manifest["version"] > 1:
         return manifest, []
     records, changes = manifest["objects"], []
@@ -38,6 +40,20 @@ def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tupl
                 elif is_listed_both_ways(np.reshape(ValueReader(arrays).read(edges["pairs"]), (-1, 2))):
                     changes.append(_BOTH_WAYS)
     return manifest, changes
+
+
+def _mark_tables(records: list[Any]) -> None:
+    """Tables were of text, and a sim's data were read by other rules."""
+    for keywords in [record["keywords"] for record in records if record["kind"] == "Sim"]:
+        data = keywords.get("data")
+        if data is not None and not ("object" in data and records[data["object"]]["kind"] == "SimData"):
+            keywords["data"] = {"object": len(records)}
+            records.append({"kind": "SimData", "keywords": {"source": data}})
+    for record in records:
+        if record["kind"] == "Table":
+            record["kind"] = TEXT_TABLE
+        elif record["kind"] == "SimData":
+            record[READ_EARLIER] = []
 
 
 def table_of_text(name: str, header: list[str], rows: list[list[str]], lines: list[int], **others: Any) -> Table:

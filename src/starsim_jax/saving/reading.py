@@ -15,8 +15,9 @@ from ..model.modules import BoolState, FloatArr
 from ..model.reads import Reads, is_own, wrapped_by
 from ..model.rebinding import class_with, compiler_of, unbound
 from .code import fingerprint, with_weights
+from .earlier_data import EarlierData
 from .kinds import CALLED, PIECES, constants, diffrax_solver
-from .migrations import TEXT_TABLE, table_of_text
+from .migrations import READ_EARLIER, TEXT_TABLE, table_of_text
 from .values import ValueReader
 from .writing import Record, Writer, initializer
 
@@ -27,6 +28,7 @@ _CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod) | {TEXT_T
 class Reader(ValueReader):
     """`supply` gives the user's object for the number of a record of code. `changed` names what differs from the
     file's and cannot be put back. `is_earlier` says that an earlier release made the work.
+    `rereadings` says what is now read otherwise in its data.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class Reader(ValueReader):
         self._records, self._supply, self.is_earlier = records, supply, is_earlier
         self._made: dict[int, Any] = {}
         self.changed: list[str] = []
+        self.rereadings: list[str] = []
         self._waived: dict[int, list[Exception]] = {}
         # Code may read the very declaration that holds it, so what it reads is filled in afterwards.
         self._unfilled: list[tuple[Callable[[dict[str, Any]], None], Record]] = []
@@ -111,6 +114,10 @@ class Reader(ValueReader):
             made: Any = object.__new__(own)
             self._unfilled.append((vars(made).update, record["attributes"]))
             return made
+        if READ_EARLIER in record:
+            for message in record[READ_EARLIER]:
+                refuse(ValueError(message))
+            return EarlierData(*self.read(record.get("args", [])), **self.fields(record["keywords"]))
         if kind in CALLED:
             return self._declaration(number, record)
         return (_CALLABLES | PIECES)[kind](

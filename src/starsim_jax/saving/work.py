@@ -23,6 +23,7 @@ from ..results.results import OK, Results
 from ..sim import Sim
 from .earlier import EndedFit, lowered_again
 from .reading import Reader
+from .rereading import reread
 from .series import MismatchError, read_results, write_results
 from .supplying import MissingCodeError
 from .values import NotPlainError, ValueWriter
@@ -65,8 +66,14 @@ def _collected(declared: Any, ran: Any) -> dict[str, Any]:
     return kept
 
 
+def _sim_of(reader: Reader, saved: Record, is_run: bool) -> Sim:
+    sim = lowered_again(reader.whole(saved["sim"]), is_run=False)
+    reader.rereadings += reread(sim)
+    return lowered_again(sim, is_run) if is_run else sim
+
+
 def read_sim(reader: Reader, saved: Record) -> Sim:
-    sim = lowered_again(reader.whole(saved["sim"]), is_run="results" in saved)
+    sim = _sim_of(reader, saved, is_run="results" in saved)
     if "results" not in saved:
         return sim
     results, modules = read_results(reader, saved["results"], sim.declared_model, reader.is_earlier), {}
@@ -134,7 +141,7 @@ class _Missing(Unsupplied):
 
 def read_multisim(reader: Reader, saved: Record) -> MultiSim:
     scenarios = {reader.read(each["name"]): each for each in saved["scenarios"]}
-    sims = {name: lowered_again(reader.whole(each["sim"]), "runs" in each) for name, each in scenarios.items()}
+    sims = {name: _sim_of(reader, each, "runs" in each) for name, each in scenarios.items()}
     msim = MultiSim(sims.get(None, sims), keep=_if_supplied(reader, saved["keep"]), **reader.fields(saved["keywords"]))
     for name, each in scenarios.items():
         if runs := each.get("runs"):
@@ -176,6 +183,7 @@ def read_fit(reader: Reader, saved: Record) -> Fit:
     method = _if_supplied(reader, saved["method"])
     arguments = FitArguments(**given, method=method, seed=saved["seed"], devices=None, settings=settings)
     state, values = _understood(reader, saved["state"]), reader.fields(saved["values"])
+    reader.rereadings += reread(sim, lambda: prepared(sim.new(), arguments, quietly=True))
     with waiving() as errors:
         # Its own sim is not marked as refused, since whatever is asked of the fit runs that.
         own = sim.new() if WAIVED in vars(sim) else sim

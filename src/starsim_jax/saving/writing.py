@@ -26,7 +26,9 @@ from ..program.pregnancy import Pregnancy
 from ..sim import Sim
 from ..sim_arguments import listed
 from .code import fingerprint, name_of, outline, weights_of
+from .earlier_data import EarlierData
 from .kinds import CALLED, PIECES, constants, diffrax_solver, fields_of, kind_of
+from .migrations import READ_EARLIER
 from .values import NotPlainError, ValueWriter
 
 Record = dict[str, Any]
@@ -169,6 +171,8 @@ class Writer(ValueWriter):
             args, keywords = _by_keyword(CALLED[kind], call.args, call.keywords)
             owner = repr(value) if isinstance(value, Transition) else f"ss.{kind}"
             record |= ({"args": self.write(args)} if args else {}) | self._named(keywords, owner)
+        if isinstance(value, EarlierData):
+            record[READ_EARLIER] = list(map(str, vars(value).get(WAIVED, ())))
         if isinstance(value, State):
             record["order"] = value.order
         if isinstance(value, Disease) and value.splits:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import unknown
+from ...errors import refuse, unknown, use_of_earlier_work
 from .cells import UNCALCULATED, CellType, as_cell, folded, is_total, label_of, marks, readings
 from .columns import TypedColumn, numbered
 from .dates import BadDateError, read_dates, read_ranges
+from .lenient_dates import lenient_dates
 from .options import option
 
 # While a file of format version 1 is opened, the sums to which its release added a zero.
@@ -167,8 +168,14 @@ class Table:
 
     def dates(self, column: int) -> np.ndarray:
         """A column as `datetime64`, with NaT for a missing value."""
-        with self._dating(column) as (cells, codes):
-            return read_dates(cells, self.dayfirst, self.date_format)[codes]
+        try:
+            with self._dating(column) as (cells, codes):
+                return read_dates(cells, self.dayfirst, self.date_format)[codes]
+        except ValueError as error:
+            if not use_of_earlier_work():
+                raise
+            refuse(error)
+            return lenient_dates(self.labels(column), self.dayfirst)
 
     def ranges(self, column: int) -> tuple[np.ndarray, np.ndarray] | None:
         """If a column holds ranges of dates: the instants at which each begins and ends."""
