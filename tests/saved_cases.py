@@ -297,6 +297,65 @@ def dwell_time_that_needs_agents():
     return ss.Sim(disease, stratify=dict(age=[0, 15]), stop=5).run()
 
 
+TOTALS = ss.SimData(dict(day=[7, 14, 21], cumulative=[440, 1950, 4770]), aliases=dict(infection="cumulative"))
+DATED = dict(start="2020-03-01")
+
+
+@case
+def fit_to_running_totals():
+    return best_point(ss.Sim(ss.SIR(beta=bounded()), data=TOTALS))
+
+
+@case
+def fit_to_running_totals_by_particles():
+    sim = ss.Sim(ss.SIR(beta=bounded()), data=TOTALS, solver="gillespie")
+    return sim.fit(likelihood=ss.nbinom(n=10), method="pmcmc", particles=20, chains=2, warmup=10, draws=5)
+
+
+@case
+def fit_to_irregular_rows_by_abc():
+    sim = ss.Sim(ss.SIR(beta=bounded()), data=dict(day=[10, 13, 18, 20], infection=[900, 700, 1900, 900]))
+    return sim.fit(method="abc", draws=10, max_runs=40)
+
+
+@case
+def fit_to_totals_that_fall():
+    table = dict(day=[7, 14, 21], cumulative=[440, 1950, 1900])
+    return best_point(ss.Sim(ss.SIR(beta=bounded()), data=ss.SimData(table, aliases=dict(infection="cumulative"))))
+
+
+@case
+def fit_of_a_walk_to_time_stamps():
+    stamps = dict(date=pd.date_range("2020-03-03 09:00", periods=4), infection=[40, 55, 80, 110])
+    walk = ss.random_walk(bounded(), 0.1, every=1, name="w")
+    return best_point(ss.Sim(ss.SIR(beta=walk), data=pd.DataFrame(stamps), **DATED))
+
+
+@case
+def weekly_periods():
+    weeks = pd.DataFrame(dict(date=pd.period_range("2020-03-16", periods=2, freq="W"), infection=[440, 1510]))
+    return ss.Sim(ss.SIR(), data=weeks, **DATED).run()
+
+
+@case
+def day_beside_date():
+    table = {"Day": [9, 10], "Report date": ["09/03/2020", "10/03/2020"], "infection": [4, 6]}
+    sim = ss.Sim(ss.SIR(), data=ss.SimData(ss.table(table, dayfirst=True), ignore_extra=True), **DATED)
+    return ss.parallel(dict(small=sim, large=sim.new(total_pop=2e4)))
+
+
+@case
+def periods_that_share_a_day():
+    table = {"start date": ["2020-03-01", "2020-03-08"], "end date": ["2020-03-08", "2020-03-15"], "infection": [4, 6]}
+    return ss.Sim(ss.SIR(), data=ss.SimData(table, ignore_extra=True), **DATED).run()
+
+
+@case
+def register_with_a_short_year():
+    moves = ss.geo.register({"date": ["13-03-20"], "from": ["b"], "to": ["a"], "n": [500]})
+    return ss.Sim(ss.SIR(), stratify=TOWNS, networks=moves, stop=14, **DATED).run()
+
+
 if __name__ == "__main__":
     ss.options.verbose = 0
     warnings.simplefilter("ignore")

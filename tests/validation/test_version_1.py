@@ -58,6 +58,15 @@ SAID = {
     "fit_of_a_dwell_time_by_group": ["mixture of stages", "cannot be resumed"],
     "fit_of_agents": ["continuous time", "cannot be resumed", "not conditioned"],
     "fit_by_particles": ["by binomial takes leaps", "cannot be resumed"],
+    "fit_to_running_totals": ["'cumulative' holds running totals", "cannot be resumed"],
+    "fit_to_running_totals_by_particles": ["holds running totals", "cannot be resumed", "not conditioned on them"],
+    "fit_to_irregular_rows_by_abc": ["first period of its data", "cannot be resumed"],
+    "fit_to_totals_that_fall": ["kept as they were read", "cannot be resumed", "the running total falls"],
+    "fit_of_a_walk_to_time_stamps": ["time stamps", "cannot be resumed"],
+    "weekly_periods": ["kept as they were read", "they end after the sim does"],
+    "day_beside_date": ["now also read from 'Report date'"],
+    "periods_that_share_a_day": ["kept as they were read", "ends on the day on which another begins"],
+    "register_with_a_short_year": ["at their dates", "Rt is now", "could have the year first or last"],
 }
 
 
@@ -150,6 +159,39 @@ def test_a_new_run_takes_the_right_default():
     assert opened("census")[0].new().run().results["S"].by("place", "age").values[0, 0].tolist() == [9500, 500]
     with pytest.raises(ss.CapabilityError, match="cannot be resumed"):
         opened("fit_of_summed_ages")[0].resume()
+
+
+def observations(sim):
+    (each,) = sim.comparisons()
+    return each.starts.tolist(), each.observed.times.tolist(), each.observed.values.tolist()
+
+
+def test_data_are_read_as_today_and_their_fit_cannot_go_on():
+    fit = opened("fit_to_running_totals")[0]
+    assert observations(fit.sim.new()) == ([7, 14], [14, 21], [1510, 2820])
+    with pytest.raises(ss.CapabilityError, match="cannot be resumed"):
+        fit.resume()
+    # The sim keeps the stop that its data gave it, and so the walk its steps.
+    sim = opened("fit_of_a_walk_to_time_stamps")[0].sim
+    assert observations(sim)[1] == [2, 3, 4, 5] and sim.results.t[-1] == 6
+
+
+def test_data_that_are_refused_today_stay_as_they_were_read_until_they_are_given_anew():
+    sim = opened("periods_that_share_a_day")[0]
+    assert observations(sim) == ([0, 7], [7, 14], [4, 6])
+    for anew in (sim.run, sim.new, lambda: ss.Sim(ss.SIR(), data=sim.data)):
+        with pytest.raises(ValueError, match="ends on the day on which another begins"):
+            anew()
+    weekly = opened("weekly_periods")[0]
+    assert observations(weekly.new(data=weekly.data.to_df())) == ([14, 21], [21, 28], [440, 1510])
+
+
+def test_version_2_has_its_data_read_again_too(tmp_path):
+    def as_version_2(manifest):
+        manifest["version"] = 2
+
+    fit, said = opened(rewritten_as_version_1("fit_to_running_totals", as_version_2, tmp_path / "second.ssj"))
+    assert said[-2:] == opened("fit_to_running_totals")[1] and fit.state is None
 
 
 def test_what_is_refused_today_cannot_be_run_anew_until_it_is_replaced():

@@ -42,6 +42,10 @@ def _wraps(values: np.ndarray, kind: str) -> bool:
     return {1, last} <= distinct and values.max() <= last + 1 and len(distinct) < last
 
 
+def _numbers_vintages(table: Table, column: int) -> bool:
+    return folded(table.header[column]) == "as of" and table.is_numbers(column)
+
+
 class SimData(Displayed):
     """A table of data to plot and fit, with how to read it.
 
@@ -141,7 +145,7 @@ class SimData(Displayed):
         if "as_of" in aliases:
             return {"as_of": aliases["as_of"]}
         for column, title in enumerate(table.header):
-            is_dated = is_vintage_title(title) and (holds_dates(table, column) or folded(title) == "as of")
+            is_dated = is_vintage_title(title) and (holds_dates(table, column) or _numbers_vintages(table, column))
             if is_dated and column not in aliases.values() and time_columns(table, {**aliases, "as_of": column}):
                 return {"as_of": column}
         return {}
@@ -257,13 +261,24 @@ class SimData(Displayed):
         times = self.times
         if times.kind == "year" and timeline.origin:
             return _of_years(times.values)
-        if times.kind != "date":
+        if times.kind != "date" or self._days_beside_dates(timeline) is not None:
             return None
         if (times.values == times.days).all() and not times.are_instants:
             return times.values
         if times.before is None and self._is_on_clock_of(timeline):
             return times.values
         return self._shifted(times.values, timeline) if times.are_instants else times.days
+
+    def _days_beside_dates(self, timeline: Timeline) -> np.ndarray | None:
+        """For a sim that has no dates, a column of days that keeps step with the table's."""
+        table, times = self.table, self.times
+        if times.kind != "date" or times.before is not None or timeline.origin or timeline.unit == "year":
+            return None
+        kinds = {kind_of(table.header[column]): column for column in self.time_columns}
+        if "day" not in kinds or "month" in kinds or not table.is_numbers(kinds["day"]):
+            return None
+        days = table.numbers(kinds["day"])
+        return days if np.ptp((times.days - times.days[0]) / DAY - days) == 0 else None
 
     def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
         """The hours of a date lead up to the time that it stands for, unless the sim itself starts at an hour."""
@@ -282,6 +297,8 @@ class SimData(Displayed):
         if (dates := self.dates(timeline)) is not None:
             return self._of_dates(dates, timeline)
         kind, values = self.times.kind, self.times.values
+        if (days := self._days_beside_dates(timeline)) is not None:
+            kind, values = "day", days
         if kind in _LAST and kind not in self._titles and ((timeline.origin and kind != "day") or _wraps(values, kind)):
             column = next(i for i in self.time_columns if kind_of(self.table.header[i]) == kind)
             whole, lacking = ("month", "columns year and month") if kind == "day" else ("year", "a column year")

@@ -126,9 +126,10 @@ def _other_dates(table: Table, free: list[int], calendar: list[int]) -> list[int
     """The real dates, which beat any numbers of days or months, unless they are one date for the whole table."""
     is_constant = all(len(table.levels(column)) < 2 for column in calendar)
     free = [column for column in free if not calendar or is_constant or len(table.levels(column)) > 1]
-    if titled := [column for column in free if is_other_date(table.header[column])]:
+    titled = [column for column in free if is_other_date(table.header[column])]
+    if titled := [column for column in titled if not calendar or _dates_the_rows(table, column, calendar)]:
         return titled
-    for column in (column for column in free if holds_dates(table, column)):
+    for column in (x for x in free if holds_dates(table, x) and _dates_the_rows(table, x, calendar)):
         # Under a title of unknown meaning, a weekly date could be at either end of its week.
         is_range = table.ranges(column) is not None
         if is_range or (np.diff(np.unique(_midnight(table.dates(column)))) == DAY).any():
@@ -142,6 +143,25 @@ def _other_dates(table: Table, free: list[int], calendar: list[int]) -> list[int
                 )
             )
     return []
+
+
+def _dates_the_rows(table: Table, column: int, calendar: list[int]) -> bool:
+    """Whether a column could be the rows' own dates, and not those of a note or an update, or 'Cases to date'."""
+    cells, kinds = table.columns[column], {kind_of(table.header[each]): each for each in calendar}
+    is_filled = ~cells.are(CellType.MISSING)
+    is_counts = table.is_numbers(column) and not all(len(label) in (0, 5, 8) for label in cells.labels)
+    if is_counts or 2 * is_filled.sum() <= len(table):
+        return False
+    if "day" in kinds:
+        dates = cells.codes[is_filled]
+        return len(numbered(dates, table.columns[kinds["day"]].codes[is_filled])[0]) == len(np.unique(dates))
+    if "year" not in kinds or not table.is_numbers(kinds["year"]):
+        return True
+    # A season or a fiscal year runs into the next.
+    written = [re.search(r"(?<!\d)(19|20)\d\d(?!\d)", label) for label in cells.labels]
+    years = np.array([float(match[0]) if match else np.nan for match in written])[cells.codes]
+    beside = table.columns[kinds["year"]].least[table.columns[kinds["year"]].codes]
+    return 2 * ((beside >= 1000) & (abs(years - beside) >= 2)).sum() < len(table)
 
 
 def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
@@ -171,7 +191,7 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ti
     if kind in _EDGES:
         return _between_columns(table, columns)
     if (ranges := table.ranges(column)) is not None:
-        return _ranges(table, column, *ranges)
+        return _of_periods(table, kind, column, *ranges)
     if kind in ("week_ending", "week_starting"):
         return _weeks(_midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
     if kind in _WEEKS or has_week(cells[0]):
@@ -180,7 +200,7 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ti
         return _quarters(table, column, columns.get("year"))
     if kind == "month" and table.is_numbers(column) and "year" not in columns and max(map(len, cells)) < 4:
         return Times(kind, table.numbers(column))
-    if kind == "month" or (kind != "year" and all(map(_YEAR_MONTH.fullmatch, cells))):
+    if kind == "month" or (kind != "year" and all(map(_is_month, cells))):
         return _months(table, column, columns.get("year"))
     if kind == "day" and "month" in columns and table.is_numbers(column):
         return _days_of_months(table, column, columns, is_named=column in named)
@@ -264,6 +284,16 @@ def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> 
     return Times("date", ends - DAY, starts - DAY)
 
 
+def _of_periods(table: Table, kind: str, column: int, starts: np.ndarray, ends: np.ndarray) -> Times:
+    """Periods of one day are only dates, and those of a year under that title only years."""
+    years = starts.astype("datetime64[Y]")
+    if kind == "year" and (starts == years).all() and (ends == years + 1).all():
+        return Times(kind, years.astype(int) + 1970.0)
+    if (starts == _midnight(starts)).all() and (ends - starts == DAY).all():
+        return Times("date", starts)
+    return _ranges(table, column, starts, ends)
+
+
 def _weeks(last_days: np.ndarray) -> Times:
     return Times("date", last_days, last_days - 7 * DAY)
 
@@ -312,6 +342,11 @@ def _numbered_weeks(table: Table, kind: str, column: int, year: int | None) -> T
 
 def _settle(title: str, kind: str, other: str) -> str:
     return f"Say which with ss.SimData(..., aliases=dict({kind}={title!r})) or {other}={title!r}."
+
+
+def _is_month(cell: str) -> bool:
+    """Three letters name a month in many languages."""
+    return bool(_YEAR_MONTH.fullmatch(cell) or (re.fullmatch(r"[^\W\d]+ \d{4}", cell) and cell[:3].lower() in MONTHS))
 
 
 def _month(cell: str) -> int:

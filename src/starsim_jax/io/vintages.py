@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..model.timeline import as_datetime, is_date
-from .tables import Table, numbered, words
+from .tables import CellType, Table, numbered, words
 
 _TITLE = re.compile(r"(data |date )?as ?(of|at)( date)?|(vintage|issue|version|snapshot)( date)?")
 
@@ -41,6 +41,9 @@ def rows_as_of(table: Table, column: int, keys: np.ndarray, values: list[int], a
         values: Its columns of figures.
         as_of: The day, as `as_time` gives it, or None.
     """
+    if as_of is None and keys.max() + 1 == len(table) and table.columns[column].has(CellType.MISSING):
+        # With one row for each figure, there is nothing to choose.
+        return np.ones(len(table), bool), None
     table.require_filled(column, "Every row needs its vintage.")
     is_numbered = table.is_numbers(column) and not is_date(as_of)
     vintages = table.numbers(column) if is_numbered else table.dates(column)

@@ -21,12 +21,13 @@ KEPT = (
 )
 _RUNNING = "Its data's {} holds running totals, which were taken for counts, and their differences are now used."
 _VINTAGES = "Its data's column of vintages was ignored, and now only the latest figures are used."
-_OTHER_COLUMNS = "Its data's times were read from {}, and are now read from {}."
+_OTHER_COLUMNS = "Its data's times were read from {} alone, and are now also read from {}."
+_DAYS = "Its data's days were counted from the sim's start, and are now those of the months beside them."
 _HOURS = "Its data's time stamps were taken to follow the end of their dates, and now count within them."
 _RANGES = "Its data's times were read as single dates, and now as the whole weeks, months or ranges that they name."
 _OTHER_DATES = "Its data's dates had been misread, so that {} is now {}."
-_FIRST = "The first of its data's irregular periods began at the sim's start, and is now shorter or left out."
-_SPACING = "Its data's spacing changes, and the later or earlier values now count the longer time between them."
+_FIRST = "The first period of its data, or of a group, began at the sim's start, and is now shorter or left out."
+_SPACING = "Its data's spacing changes, and the values that are further apart now count all the time between them."
 _OTHERWISE = "Its data are now lined up otherwise with its results, as sim.data shows."
 
 
@@ -53,8 +54,11 @@ def reread(sim: Sim, check: Callable[[], object] = lambda: None) -> list[str]:
         try:
             _give(sim, data := SimData(*call.args, **call.keywords))
             lines = list(_changes(earlier, data, then, sim.comparisons() if then else []))
-            with waiving():
-                _ = lines and check()
+            if errors and before[0].stop is None and data.last_time(program.timeline) > program.timeline.stop:
+                errors.insert(0, ValueError(" ".join([*lines, "So they end after the sim does."])))
+            if lines and not errors:
+                with waiving():
+                    check()
         except ValueError as error:
             errors.append(error)
     if not errors:
@@ -99,20 +103,20 @@ def _is_same(old: Aligned | None, new: Aligned) -> bool:
 
 def _of_times(earlier: SimData, data: SimData) -> Iterator[str]:
     old, new = earlier.times, data.times
-    titles = [sorted(repr(each.table.header[i]) for i in each.time_columns) for each in (earlier, data)]
+    titles, present = ([repr(each.table.header[i]) for i in each.time_columns] for each in (earlier, data))
     is_by_row = old.kind == new.kind == "date" and len(old.values) == len(new.values)
-    if data.as_of is not None and len(data.table) < len(earlier.table):
+    if data.as_of is not None and (len(data.table) < len(earlier.table) or data.table.repeated):
         yield _VINTAGES
-    elif titles[0] != titles[1]:
-        yield _OTHER_COLUMNS.format(*map(" and ".join, titles))
+    elif added := [title for title in present if title not in titles]:
+        yield _OTHER_COLUMNS.format(" and ".join(titles), " and ".join(added))
     elif old.before is None and new.before is not None:
         yield _RANGES
     elif is_by_row and len(rows := np.flatnonzero(old.days != new.days)):
         yield _OTHER_DATES.format(*(each.values[rows[0]].astype("datetime64[D]") for each in (old, new)))
     elif old.are_instants or new.are_instants:
         yield _HOURS
-    elif old.kind != new.kind:
-        yield _OTHERWISE
+    elif (old.kind, new.kind) == ("day", "date"):
+        yield _DAYS
 
 
 def _of_periods(old: Aligned, new: Aligned) -> Iterator[str]:

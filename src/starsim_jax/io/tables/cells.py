@@ -70,7 +70,8 @@ def as_cell(value: Any) -> Cell:
     if value is None or str(value) in ("NaT", "<NA>"):
         return ""
     if isinstance(value, np.datetime64):
-        return value.astype("datetime64[us]").item()
+        # A month or a year is not its first day.
+        return str(value) if np.datetime_data(value.dtype)[0] in ("M", "Y") else value.astype("datetime64[us]").item()
     if isinstance(value, dt.date):
         # The clock on the wall is kept, and its zone left out.
         return dt.datetime(*value.timetuple()[:6], getattr(value, "microsecond", 0))

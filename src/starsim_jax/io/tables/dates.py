@@ -1,5 +1,6 @@
 """A column of dates or of ranges of dates, in the usual spellings. One order of day, month and year serves it all."""
 
+import contextlib
 import datetime as dt
 import re
 from collections.abc import Sequence
@@ -15,10 +16,14 @@ _INSTANT = "datetime64[us]"
 _NAMES = "january february march april may june july august september october november december"
 MONTHS = {name[:size]: number for number, name in enumerate(_NAMES.split(), 1) for size in (3, 4, 9)}
 _CLOCK = re.compile(
-    r"(?:(?<=\d)t|,? )(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|[a-z]{3,4}|[+-]\d\d(?::?\d\d)?)?$"
+    r"(?:(?<=\d)t|,? (?:at )?|^)(\d\d?)(?:[:h](\d\d)(?::(\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m\b))(?: ?([ap])\.?m\.?)?"
+    # Any zone, by its name or its offset.
+    rf"(?: ?(?!{'|'.join(MONTHS)})[a-z]{{1,4}}\b| ?[+-]\d\d?(?::?\d\d)?){{0,2}}(?=[ ,]|$)"
 )
+# The rarer forms of ISO 8601: a day of a numbered week, and hours with no colon.
+_ISO = re.compile(r"\d{4}-w\d\d-\d|\d{8}t\d{2,6}z?|\d{4}-\d\d-\d\d[t ]\d\d")
 # R puts an X before a title that starts with a digit.
-_FILLER = re.compile(r"^x(?=\d)|\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b")
+_FILLER = re.compile(r"^x(?=\d)|\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b|'(?=\d\d$)")
 _FIELDS = re.compile(r"[\s.,/-]*(\d+|[a-z]+)[\s.,/-]*")
 _TO = re.compile(r" (?:-|to|through) | ?[\u2013\u2014~] ?|(?<=\d{4}-\d\d-\d\d)/")
 # Formats of a date's fields, where M marks a month that was named. The first group can be read in only one way.
@@ -41,11 +46,15 @@ class BadDateError(ValueError):
 def _split(text: str) -> tuple[list[str], float]:
     """A date's fields, and its time of day in seconds. Text that has anything else in it has no fields."""
     text, seconds = text.casefold(), 0.0
+    if _ISO.fullmatch(text):
+        with contextlib.suppress(ValueError):
+            text = str(dt.datetime.fromisoformat(text.upper()))
     if clock := _CLOCK.search(text):
-        hours = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
-        if hours > 24 or int(clock[2]) > 59:
+        hours, minutes = int(clock[1]) % 12 + 12 * (clock[4] == "p") if clock[4] else int(clock[1]), int(clock[2] or 0)
+        if hours > 24 or minutes > 59:
             return [], 0.0
-        text, seconds = text[: clock.start()], 3600 * hours + 60 * int(clock[2]) + float(clock[3] or 0)
+        seconds = 3600 * hours + 60 * minutes + float((clock[3] or "0").replace(",", "."))
+        text = text[: clock.start()] + text[clock.end() :]
     text = _FILLER.sub("", text)
     if len(text) == 8 and text.isdecimal():
         return [text[:4], text[4:6], text[6:]], seconds

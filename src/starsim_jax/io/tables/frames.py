@@ -43,10 +43,25 @@ def distinct_values(column: Any) -> tuple[list[Any], np.ndarray]:
         keys = [x if isinstance(x, str) else (type(x), x if getattr(x, "__hash__", None) else id(x)) for x in column]
         codes = np.array([positions.setdefault(key, len(positions)) for key in keys], int)
         return list(dict(zip(keys, column, strict=True)).values()), codes
+    if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+        # As a series, months and years would become their first days.
+        values, codes = np.unique(column, return_inverse=True)
+        return list(values), codes
     import pandas as pd
 
     codes, values = pd.factorize(column if hasattr(column, "iloc") else pd.Series(column), use_na_sentinel=False)
     return list(values), codes
+
+
+def as_written(numbers: np.ndarray) -> np.ndarray:
+    """Single precision holds the year 2020.1 a quarter of an hour early, so its fractions keep only seven figures."""
+    if numbers.dtype != np.float32:
+        return numbers
+    with np.errstate(all="ignore"):
+        wide = numbers.astype(float)
+        scale = 10.0 ** (6 - np.floor(np.log10(abs(wide))))
+        rounded = np.round(wide * scale) / scale
+        return np.where((wide % 1 != 0) & (rounded.astype(np.float32) == numbers), rounded, wide)
 
 
 def parquet_frame(contents: bytes, name: str) -> Any:

@@ -16,7 +16,7 @@ from .archives import unpacked
 from .cells import Cell, CellType, as_cell, label_of, marks
 from .columns import TypedColumn
 from .contents import Table
-from .frames import distinct_values, frame_columns, parquet_frame
+from .frames import as_written, distinct_values, frame_columns, parquet_frame
 from .grid import Grid
 from .layout import Layout, find_table
 from .limits import require_cells
@@ -149,7 +149,7 @@ def _of_frame(data: Any, name: str, source: Source, keep_index: bool) -> Table:
     for index, column in enumerate(given):
         dtype = getattr(column, "dtype", None)
         if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and not source.replace:
-            columns[index] = TypedColumn.of_numbers(np.asarray(column))
+            columns[index] = TypedColumn.of_numbers(as_written(np.asarray(column)))
         else:
             values, codes = distinct_values(column)
             others[index] = [replaced(as_cell(value)) for value in values], codes
