@@ -38,7 +38,11 @@ def either(t):
     return 0.5 * (E or I).frac
 
 
-CODE = [pulse, branch, either]
+def cautious(share):
+    return jnp.interp(share, np.array([0.0, 0.5]), np.array([1.0, 0.2]))
+
+
+CODE = [pulse, branch, either, cautious]
 
 
 def bounded(value=0.5):
@@ -354,6 +358,16 @@ def periods_that_share_a_day():
 def register_with_a_short_year():
     moves = ss.geo.register({"date": ["13-03-20"], "from": ["b"], "to": ["a"], "n": [500]})
     return ss.Sim(ss.SIR(), stratify=TOWNS, networks=moves, stop=14, **DATED).run()
+
+
+@case
+def fit_of_agents_with_a_function_of_counts():
+    caution, recovery = ss.apply(cautious, I.frac), ss.par(0.2, name="gamma")
+    disease = ss.Disease(
+        infection=S >> I @ ss.par(0.5, bounds=[0, 2], name="beta") * I * caution, recovery=I >> R @ recovery, init_n=10
+    )
+    sim = ss.Sim(disease, n_agents=200, data=dict(day=[3, 6], infection=[20, 45]))
+    return sim.fit(method="abc", draws=10, max_runs=40)
 
 
 if __name__ == "__main__":

@@ -60,9 +60,10 @@ SAID = {
     "fit_by_particles": ["by binomial takes leaps", "cannot be resumed"],
     "fit_to_running_totals": ["'cumulative' holds running totals", "cannot be resumed"],
     "fit_to_running_totals_by_particles": ["holds running totals", "cannot be resumed", "not conditioned on them"],
-    "fit_to_irregular_rows_by_abc": ["first period of its data", "cannot be resumed"],
+    "fit_to_irregular_rows_by_abc": ["first period of its data", "cannot be resumed", "not conditioned"],
     "fit_to_totals_that_fall": ["kept as they were read", "cannot be resumed", "the running total falls"],
     "fit_of_a_walk_to_time_stamps": ["time stamps", "cannot be resumed"],
+    "fit_of_agents_with_a_function_of_counts": ["continuous time", "cannot be resumed", "not conditioned"],
     "weekly_periods": ["kept as they were read", "they end after the sim does"],
     "day_beside_date": ["now also read from 'Report date'"],
     "periods_that_share_a_day": ["kept as they were read", "ends on the day on which another begins"],
@@ -245,7 +246,11 @@ def test_an_edit_to_a_parameter_shows_without_a_checksum(tmp_path):
     assert "was edited" in opened(rewritten_as_version_1("binomial", edit, tmp_path / "old.ssj"))[1][0]
 
 
-def test_the_sim_of_an_earlier_fit_can_be_saved(tmp_path):
-    sim = opened("fit_of_a_dwell_time_by_group")[0].sim
-    ss.save(tmp_path / "sim.ssj", sim)
-    np.testing.assert_array_equal(opened(tmp_path / "sim.ssj")[0].results.I.values, sim.results.I.values)
+@pytest.mark.parametrize("name", ["fit_of_a_dwell_time_by_group", "fit_of_agents_with_a_function_of_counts"])
+def test_the_sim_of_an_earlier_fit_can_be_saved_and_loses_its_history_when_run_again(name, tmp_path):
+    sim = opened(name)[0].sim
+    for is_rerun in (False, True):
+        ss.save(tmp_path / "sim.ssj", sim.run() if is_rerun else sim)
+        again, said = opened(tmp_path / "sim.ssj")
+        np.testing.assert_array_equal(again.results.I.values, sim.results.I.values)
+        assert bool(said) != is_rerun

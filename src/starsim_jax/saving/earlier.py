@@ -1,5 +1,6 @@
 """Work that an earlier release made, which may be read and projected even where it could not be made today."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -71,11 +72,14 @@ class EndedFit(Fit):
         history = history_of(self)
         return using_earlier_work(use_of_earlier_work() or ("run" if history and history.is_earlier else None))
 
-    @property
-    def sim(self) -> Any:
+    @functools.cached_property
+    def sim(self) -> Any:  # type: ignore[override]
         """The sim at `pars`, run."""
         with waiving(), self._as_it_was():
-            sim = self._found.sim
+            ran = self._found.sim
+            # It is lowered as a loaded sim is, so that a new run has all of today's checks.
+            with using_earlier_work(use_of_earlier_work() and "opened"):
+                sim = ran.new()._restore(ran.results, ran.notes, {})
         if self._refusals:
             vars(sim)[WAIVED] = self._refusals
         if history := history_of(self):
