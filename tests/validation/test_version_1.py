@@ -63,7 +63,12 @@ SAID = {
     "fit_to_irregular_rows_by_abc": ["first period of its data", "cannot be resumed", "not conditioned"],
     "fit_to_totals_that_fall": ["kept as they were read", "cannot be resumed", "the running total falls"],
     "fit_of_a_walk_to_time_stamps": ["time stamps", "cannot be resumed"],
-    "fit_of_agents_with_a_function_of_counts": ["continuous time", "cannot be resumed", "not conditioned"],
+    "fit_of_agents_with_a_function_of_counts": [
+        "continuous time",
+        "several steps",
+        "cannot be resumed",
+        "not conditioned",
+    ],
     "weekly_periods": ["kept as they were read", "they end after the sim does"],
     "day_beside_date": ["now also read from 'Report date'"],
     "periods_that_share_a_day": ["kept as they were read", "ends on the day on which another begins"],

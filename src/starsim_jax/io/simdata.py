@@ -272,10 +272,10 @@ class SimData(Displayed):
     def _days_beside_dates(self, timeline: Timeline) -> np.ndarray | None:
         """For a sim that has no dates, a column of days that keeps step with the table's."""
         table, times = self.table, self.times
-        if times.kind != "date" or times.before is not None or timeline.origin or timeline.unit == "year":
-            return None
         kinds = {kind_of(table.header[column]): column for column in self.time_columns}
         if "day" not in kinds or "month" in kinds or not table.is_numbers(kinds["day"]):
+            return None
+        if times.kind != "date" or times.before is not None or timeline.origin or timeline.unit == "year":
             return None
         days = table.numbers(kinds["day"])
         return days if np.ptp((times.days - times.days[0]) / DAY - days) == 0 else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def reread(sim: Sim, check: Callable[[], object] = lambda: None) -> list[str]:
 
 def _give(sim: Sim, data: SimData) -> None:
     """Where the data had set the sim's stop, it stays, since results and random walks have that length."""
-    call, pars, timeline, stop = vars(sim)[CALL], sim.pars, sim.scenario.timeline, {}
+    call, pars, timeline, stop = vars(sim)[CALL], sim.pars, sim.scenario.timeline, dict[str, Any]()
     axis = Timeline.build(pars.start, None, pars.dt, pars.unit)
     if pars.stop is None and pars.data and pars.data[0].last_time(axis) != data.last_time(axis):
         stop["stop"] = timeline.span
