@@ -1,19 +1,26 @@
 """Tables of values by bins of age, by sex, by year, or by any other property: life tables, and the like."""
 
+import itertools
+import math
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..io.tables import Table, folded, is_total, marks, option, read_table
-from ..io.tables.bands import lower_bounds, standard_title
-from ..settings import require_memory
-from .dimensions import sex_of
+from ..errors import use_of_earlier_work
+from ..io.tables import CellType, Table, folded, is_total, marks, numbered, option, read_table, words
+from ..io.tables.bands import is_range, lower_bounds, refuse_codes, standard_title
+from ..io.tables.coded_totals import without_coded_totals
+from ..io.tables.keys import Key
+from .dimensions import PLACES, sex_of
 from .expressions import Expr, Number
 
 # The names that the UN's World Population Prospects and the Human Mortality Database give their columns.
 _KEYS = {"time": "year"}
 _VALUES = ("value", "mx", "qx", "asfr", "cbr", "cdr", "rate", "population")
+_ALWAYS_AXES = ("age", "sex", "year", *PLACES)
+_CODE = re.compile(r"(code|id|order|notes?)$|^iso")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +28,7 @@ class Bins(Expr):
     """`values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins.
 
     `end` is the age at which the last band ends, if it was written with one. `constant` has the name and the cell of
-    each column that is the same throughout.
+    each column that is the same throughout. `unused` are the other columns that are no axis.
     """
 
     keys: tuple[tuple[str, tuple[Any, ...]], ...]
@@ -29,6 +36,7 @@ class Bins(Expr):
     column: str
     end: float | None = None
     constant: tuple[tuple[str, str], ...] = ()
+    unused: tuple[str, ...] = ()
 
 
 def _name(title: str) -> str:
@@ -36,20 +44,88 @@ def _name(title: str) -> str:
     return _KEYS.get(name) or (usual if (usual := standard_title(name)) in ("age", "sex") else name)
 
 
-def _labels(table: Table, column: int, name: str) -> tuple[list[Any], float | None]:
-    """Each row's label or lower bound, and where the last band ends."""
-    cells = table.labels(column)
+class _Axis(NamedTuple):
+    """A column's labels or lower bounds in rising order, each row's position among them, and the last band's end."""
+
+    labels: tuple[Any, ...]
+    codes: np.ndarray
+    end: float | None
+
+
+def _axis(table: Table, column: int, name: str) -> _Axis:
+    firsts, codes = numbered(table.columns[column].codes)
+    cells, end = [table.label(row, column) for row in firsts], None
+    labels: list[Any]
     if name in ("age", "year") or "" in cells:
         table.require_filled(column, f"Every row needs its {name}.")
+    if name == "age":
+        refuse_codes(table.header[column], list(dict.fromkeys(cells)), table.where(0, column))
     if name == "age" or (name == "year" and not table.is_numbers(column)):
-        return lower_bounds(cells, lambda row: table.where(row, column))
-    if all(map(marks, cells)):
-        return table.numbers(column).tolist(), None
-    return [sex_of(cell) or folded(cell) for cell in cells] if name == "sex" else cells, None
+        labels, end = lower_bounds(cells, lambda index: table.where(firsts[index], column))
+    elif all(map(marks, cells)):
+        labels = table.numbers(column)[firsts].tolist()
+    else:
+        labels = [sex_of(cell) or folded(cell) for cell in cells] if name == "sex" else cells
+    places = {label: index for index, label in enumerate(sorted(set(labels)))}
+    return _Axis(tuple(places), np.array([places[label] for label in labels])[codes], end)
+
+
+def _usual_axes(table: Table, names: list[str], used: list[int]) -> list[int]:
+    """The columns of age, sex, year and place. Of two that say the same, the one with bands, which tell their end."""
+    axes = []
+    for name in _ALWAYS_AXES:
+        columns = [i for i in used if names[i] == name]
+        keys = [Key.of(table.columns[i]) for i in columns]
+        if not all(a.determines(b) for a, b in itertools.permutations(keys, 2)):
+            titles = " and ".join(table.header[i] for i in columns)
+            raise ValueError(
+                f"{table.name} has two columns for {name}, {titles}, which differ. Leave one out, with "
+                f"{option('drop=[title]')}."
+            )
+        axes += sorted(columns, key=lambda i: (not any(map(is_range, table.levels(i))), not table.is_numbers(i)))[:1]
+    return axes
+
+
+def _other_axes(table: Table, usual: list[int], others: list[int]) -> list[int]:
+    """As few more columns as tell the rows apart, each crossed with the rest. A code, a note or a count is not."""
+    base = Key.joint((Key.of(table.columns[i]) for i in usual), len(table))
+    keys = {i: Key.of(table.columns[i]) for i in others if base.count < len(table)}
+
+    def rank(i: int) -> tuple[Any, ...]:
+        cells = table.columns[i]
+        return (
+            keys[i].count,
+            cells.has(CellType.MISSING),
+            bool(_CODE.search(words(table.header[i]))),
+            table.is_numbers(i),
+        )
+
+    chosen, rows = list[int](), base.count
+    # A column that lacks a few combinations is an axis too, so that they are asked for.
+    for least in (1.0,) if table.repeated else (1.0, 0.51):
+        for column in sorted(keys, key=rank):
+            if rows == len(table):
+                break
+            # A country takes the place of its continent.
+            rest = [i for i in chosen if not keys[column].determines(keys[i])]
+            before = Key.joint([base, *(keys[i] for i in rest)], len(table))
+            after = before.by(keys[column]).count
+            if after > rows and after >= least * before.count * keys[column].count:
+                chosen, rows = [*rest, column], after
+    return chosen
+
+
+def _end_by_span(table: Table, axis: _Axis) -> float | None:
+    """Where the last band ends, in a table that gives their widths as the UN does. An open band has -1."""
+    for column, title in enumerate(table.header):
+        if words(title) == "agegrpspan" and table.is_numbers(column) and not use_of_earlier_work():
+            span = float(table.numbers(column)[axis.codes.argmax()])
+            return axis.labels[-1] + span if span > 0 else None
+    return None
 
 
 def read_bins(source: Any, **options: Any) -> Bins:
-    """A table with one row for each combination of its keys, and one column of values."""
+    """A table with one row for each combination of its keys, and one column of values. Others are not read."""
     table = read_table(source, options, lambda cell: _name(cell) in (*_VALUES, "age", "sex", "year"))
     names = list(map(_name, table.header))
     found = [i for i, name in enumerate(names) if name in _VALUES]
@@ -59,30 +135,46 @@ def read_bins(source: Any, **options: Any) -> Bins:
             f"{_VALUES[-1]}. Its columns are {', '.join(table.header)}. Rename one with "
             f"{option('replace={title: new title}')}, or keep some with columns=."
         )
-    used = [i for i, name in enumerate(names) if name and i != found[0] and any(table.labels(i))]
-    used = used or [i for i in range(len(names)) if i != found[0] and any(table.labels(i))]
+    filled = [
+        i for i, cells in enumerate(table.columns) if i != found[0] and any(map(cells.label, range(len(cells.cells))))
+    ]
+    used = [i for i in filled if names[i]] or filled
     table = table.without_totals(i for i in used if standard_title(names[i]))
-    table.numbers(found[0], may_be_empty=False)
-    columns, end = dict[str, list[Any]](), None
-    for column in used:
-        if (name := names[column]) in columns:
-            raise ValueError(f"{table.name} has two columns for {name}. Keep one, with {option('columns=[...]')}.")
-        columns[name], last = _labels(table, column, name)
-        end = last if name == "age" else end
+    is_counts = not (table.numbers(found[0], may_be_empty=False) % 1).any()
+    usual = _usual_axes(table, names, used)
+    others = [i for i in used if names[i] not in _ALWAYS_AXES]
+    columns = sorted([*usual, *_other_axes(table, usual, others)])
+    if table.repeated in ("sum", "mean"):
+        table = without_coded_totals(table.without_totals(set(others) - set(columns)), found, columns)
+    # A total that stays is no group of the sim's, and is refused there.
+    table = without_coded_totals(table, found, otherwise=None) if is_counts else table
+    axes = {names[i]: _axis(table, i, names[i]) for i in columns}
+    if len(axes) < len(columns):
+        raise ValueError(f"{table.name} has two columns of one name. Keep one, with {option('columns=[...]')}.")
     # A column that is the same throughout, such as the country, says nothing.
-    keys = {name: tuple(sorted(set(labels))) for name, labels in columns.items()}
-    keys = {x: y for x, y in keys.items() if len(y) > 1 or x == "age" or (x == "sex" and not is_total(str(y[0])))}
-    shape = tuple(map(len, keys.values()))
-    require_memory(float(np.prod(shape, dtype=float)), f"{table.name}, by {' and '.join(keys)},", "Keep fewer columns")
-    grid, places = np.full(shape, np.nan), [{label: i for i, label in enumerate(each)} for each in keys.values()]
-    indices = [tuple(x[columns[y][row]] for x, y in zip(places, keys, strict=True)) for row in range(len(table))]
-    values = table.merged(indices, found, " and ".join(keys) or "bin").numbers(found[0])
-    for index, value in zip(dict.fromkeys(indices), values, strict=True):
-        grid[index] = value
-    for index in np.argwhere(np.isnan(grid))[:1]:
-        missing = ", ".join(f"{name} {labels[i]}" for (name, labels), i in zip(keys.items(), index, strict=True))
+    axes = {
+        name: axis
+        for name, axis in axes.items()
+        if len(axis.labels) > 1 or name == "age" or (name == "sex" and not is_total(str(axis.labels[0])))
+    }
+    end = (axes["age"].end or _end_by_span(table, axes["age"])) if "age" in axes else None
+    rest = [i for i in used if names[i] not in axes]
+    constant = {i: (names[i], table.label(0, i)) for i in rest if Key.of(table.columns[i]).count == 1}
+    unused = tuple(names[i] for i in rest if i not in constant)
+    keys = tuple((name, axis.labels) for name, axis in axes.items())
+    return Bins(keys, Number(_grid(table, axes, found[0])), names[found[0]], end, tuple(constant.values()), unused)
+
+
+def _grid(table: Table, axes: dict[str, _Axis], column: int) -> np.ndarray:
+    firsts, rows = numbered(np.zeros(len(table), int), *(axis.codes for axis in axes.values()))
+    values = table.merged(rows, [column], " and ".join(axes) or "bin").numbers(column)
+    indices, shape = [axis.codes[firsts] for axis in axes.values()], [len(axis.labels) for axis in axes.values()]
+    if len(firsts) < math.prod(shape):
+        given = set(zip(*(each.tolist() for each in indices), strict=True))
+        index = next(each for each in itertools.product(*map(range, shape)) if each not in given)
+        missing = ", ".join(f"{name} {axis.labels[i]}" for (name, axis), i in zip(axes.items(), index, strict=True))
         raise ValueError(
-            f"{table.name} has no row for {missing}. It needs one for each combination of {', '.join(keys)}."
+            f"{table.name} has no row for {missing}. It needs one for each combination of {', '.join(axes)}. Add it, "
+            f"or choose rows with {option('where={column: value}')}."
         )
-    constant = tuple((names[i], table.label(0, i)) for i in used if names[i] not in keys)
-    return Bins(tuple(keys.items()), Number(grid), names[found[0]], end, constant)
+    return (values[np.lexsort(indices[::-1])] if axes else values).reshape(shape)

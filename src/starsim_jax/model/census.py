@@ -12,7 +12,7 @@ from ..errors import refuse
 from ..io.tables import option
 from .dimensions import Dimension, Split
 from .people import People
-from .populations import is_by, is_population, read_cells, read_population
+from .populations import Levels, is_by, is_population, read_cells, read_population
 
 _MOST_SWEEPS, _CLOSE = 2000, 1e-10
 # Tables that no population fits to within this share of it contradict each other.
@@ -96,30 +96,31 @@ def _in_age_groups(edges: np.ndarray, dimension: Dimension) -> np.ndarray:
     return np.diff(np.clip((bounds - edges[:-1, None]) / np.diff(edges)[:, None], 0, 1))
 
 
-def _positions(dimension: Dimension, labels: list[Any], title: str) -> list[int] | None:
-    """The level of each label; or None if they are all one, such as a country, which says nothing of the levels."""
-    if len(set(labels)) == 1:
+def _positions(dimension: Dimension, labels: Levels, title: str) -> np.ndarray | None:
+    """The level of each row; or None if they are all one, such as a country, which says nothing of the levels."""
+    if len(labels.levels) == 1:
         return None
     try:
-        found = {label: dimension.index(label) for label in dict.fromkeys(labels)}
-        for level in (x for i, x in enumerate(dimension.levels) if i not in found.values()):
-            raise ValueError(f"It has no row for {level!r}.")
+        found = dimension.indices(labels.levels)
+        for index in sorted(set(range(len(dimension))) - set(found))[:1]:
+            raise ValueError(f"It has no row for {dimension.levels[index]!r}.")
     except ValueError as error:
         advice = f"Correct it, or leave the column out, with {option('columns=[...], repeated=' + repr('sum'))}."
         refuse(ValueError(f"The population in {title} is by {dimension.name}, but not as the sim is. {error} {advice}"))
         return None
-    return [found[label] for label in labels]
+    return np.array(found)[labels.codes]
 
 
 def _tabulated(source: Any, dimensions: Sequence[Dimension]) -> _Table:
     others = [each for each in dimensions if not each.is_age]
     cells = read_cells(source, {"age": ()} | {each.name: each.levels for each in others})
     found = {x.name: _positions(x, cells.labels[x.name], cells.title) for x in others if x.name in cells.labels}
-    rows = {name: positions for name, positions in found.items() if positions}
-    lows, bands = np.unique(cells.ages or [0.0] * len(cells.sizes), return_inverse=True)
+    rows = {name: positions for name, positions in found.items() if positions is not None}
+    own = cells.ages or Levels([0.0], np.zeros(len(cells.sizes), int))
+    lows, bands = np.unique(own.levels, return_inverse=True)
     sizes, names = np.zeros((*(len(x) for x in others if x.name in rows), len(lows))), tuple(rows)
-    np.add.at(sizes, tuple(map(np.array, (*rows.values(), bands))), cells.sizes)
-    edges = np.append(lows, cells.end) if cells.end else Dimension("age", tuple(lows)).edges
+    np.add.at(sizes, (*rows.values(), bands[own.codes]), cells.sizes)
+    edges = np.append(lows, own.end) if own.end else Dimension("age", tuple(lows)).edges
     ages = Ages(edges, names, sizes) if cells.ages else None
     for age in (each for each in dimensions if each.is_age and ages and each.levels[0] <= lows[0]):
         return _Table(cells.title, (*names, "age"), sizes @ _in_age_groups(edges, age), ages)
@@ -177,7 +178,7 @@ def _from_total(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split, ...
         found = read_population(given, dimension.name, levels)
         sizes = found.within(dimension.levels, "the sim's groups") if dimension.is_age else found.by_level
         weights = np.zeros(len(dimension))
-        np.add.at(weights, rows := [dimension.index(label) for label in sizes], list(sizes.values()))
+        np.add.at(weights, rows := dimension.indices(sizes), list(sizes.values()))
         for index in sorted(set(range(len(dimension))) - set(rows))[:1]:
             raise ValueError(f"total_pop= has no row for the {dimension.name} {dimension.levels[index]!r}.")
         return replace(split, weights=weights, is_guessed=False, census=found if dimension.is_age else None)

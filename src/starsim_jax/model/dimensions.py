@@ -11,8 +11,8 @@ import numpy as np
 
 from ..arrays import Value, as_floats, known_value
 from ..errors import unknown
-from ..io.tables import Table
-from ..io.tables.bands import band_of, is_range, lower_bounds
+from ..io.tables import Table, option
+from ..io.tables.bands import band_of, is_range, lower_bounds, sex_in
 from .conditions import InState, as_condition
 from .expressions import Expr
 from .populations import Sizes, already_read, is_population, read_population
@@ -21,7 +21,6 @@ PLACES = ("place", "patch")
 NONE = "none"
 # Where no sizes are given, ages are taken as uniform up to this one.
 OLDEST = 80.0
-_SEXES = {"female": ("f", "woman", "women"), "male": ("m", "man", "men")}
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,16 @@ class Dimension:
                 high = next((end for end in ends if end in bounds), math.inf if ends[0] > self.edges[-1] else None)
             if low in bounds and high is not None and high > low:
                 return list(range(bounds.index(low), bounds.index(high)))
-        raise ValueError(unknown(f"level of {self.name}", label, self.levels))
+        advice = ""
+        if self.name == "sex" and isinstance(_folded(label), float) and not self.is_numeric:
+            codes = option("replace={title: {code: 'male', code: 'female'}}")
+            advice = f" Sources differ in their codes for the sexes, so say which is which, with {codes}."
+        raise ValueError(unknown(f"level of {self.name}", label, self.levels) + advice)
+
+    def indices(self, labels: Iterable[Any]) -> list[int]:
+        """`index`, for many labels among many levels."""
+        matching = self.matcher()
+        return [found[0] if len(found := matching(label)) == 1 else self.index(label) for label in labels]
 
     def matcher(self) -> Callable[[Any], list[int]]:
         """`matching`, for many labels among many levels."""
@@ -116,7 +124,7 @@ class Dimension:
 
 def sex_of(label: Any) -> str:
     """'female' or 'male' for the usual spellings, and otherwise ''."""
-    return next((sex for sex, words in _SEXES.items() if _folded(label) in (sex, f"{sex}s", *words)), "")
+    return sex_in(str(label))
 
 
 def _folded(label: Any) -> Any:

@@ -1,26 +1,15 @@
 """A square matrix from a table, with the labels of its groups."""
 
-import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..io.tables import Table, TypedColumn, folded, is_total, marks, option, read_table, words
-from ..io.tables.bands import band_of, is_range, refuse_date
+from ..io.tables import Table, TypedColumn, folded, is_total, marks, numbered, option, read_table, words
+from ..io.tables.bands import band_of, is_range, positions, refuse_date
 
 _ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b")
-_NUMBERED = re.compile(r"(?:[vx]|col(?:umn)? ?)?(\d+)(?:\.0)?", re.IGNORECASE)
-
-
-def positions(labels: Sequence[Any]) -> list[int] | None:
-    """For labels that only count from 0 or 1, in any order, such as V1 and V2: the position that each names."""
-    numbers = [int(match[1]) for label in labels if (match := _NUMBERED.fullmatch(str(label)))]
-    first = min(numbers, default=0)
-    is_counting = first < 2 and sorted(numbers) == list(range(first, first + len(labels)))
-    return [number - first for number in numbers] if is_counting else None
 
 
 def read_matrix(
@@ -71,7 +60,8 @@ def _labelled(table: Table, name: str) -> tuple[Table, tuple[str, ...]]:
     for key in (folded, _lower_bound):
         across, down = list(map(key, columns)), list(map(key, rows))
         if set(across) == set(down) and len(set(down)) == len(down):
-            return table.with_rows(map(down.index, across)), tuple(columns)
+            row_of = {label: row for row, label in enumerate(down)}
+            return table.with_rows(row_of[label] for label in across), tuple(columns)
     for labels, others in ((rows, columns), (columns, rows)):
         if positions(others) == list(range(len(others))) and len(set(map(folded, labels))) == len(labels):
             return table, tuple(labels)
@@ -86,12 +76,17 @@ def _from_pairs(table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
     """From a row for each entry: the group of the person who reports, that of the contact, and the value."""
     ends = (0, 1) if _ROW_GROUP.search(words(table.header[0])) else (1, 0)
     table = table.without_totals(ends)
-    pairs = list(zip(*(map(_lower_bound, table.labels(end)) for end in ends), strict=True))
-    values = dict(zip(dict.fromkeys(pairs), table.merged(pairs, [2], "two groups").within(2), strict=True))
-    labels = {_lower_bound(cell): cell for end in ends for cell in table.labels(end)}
-    for row, column in (pair for pair in itertools.product(labels, repeat=2) if pair not in values):
+    for end in ends:
+        table.require_filled(end)
+    cells = TypedColumn.joined([table.columns[end] for end in ends])
+    firsts, groups = numbered(cells.grouped(_lower_bound))
+    labels, size = tuple(cells.label(cells.codes[row]) for row in firsts), len(firsts)
+    entries = groups[: len(table)] * size + groups[len(table) :]
+    values, given = table.merged(entries, [2], "two groups").within(2), entries[numbered(entries)[0]]
+    if len(given) < size**2:
+        row, column = divmod(int(np.setdiff1d(np.arange(len(given) + 1), given)[0]), size)
         raise ValueError(f"{table.name} has no row for {labels[row]!r} with {labels[column]!r}. Add one, even of 0.")
-    return np.array([[values[row, column] for column in labels] for row in labels]), tuple(labels.values())
+    return values[np.argsort(given)].reshape(size, size), labels
 
 
 def _lower_bound(label: str) -> Any:

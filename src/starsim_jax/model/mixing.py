@@ -10,11 +10,11 @@ from typing import Any
 from ..calls import remembered
 from ..errors import checked_options, refuse
 from ..io.tables import OPTIONS, is_table, option
-from ..io.tables.bands import band_of, lower_bounds
+from ..io.tables.bands import band_of, lower_bounds, only_count, positions
 from .conditions import as_condition
 from .dimensions import Dimension
 from .expressions import Expr, as_expr, labels_of
-from .matrices import positions, read_matrix
+from .matrices import read_matrix
 from .populations import Sizes, sizes_by_age
 from .transitions import require_rate
 
@@ -135,6 +135,13 @@ class contacts(Network):
         numbered = labels and positions(labels)
         if labels is None or (numbered and ages is None and len(labels) == groups):
             return ages
+        if only_count(labels) and (ages is None or len(ages) != len(labels)):
+            refuse(
+                ValueError(
+                    f"{label} has the labels {labels[0]!r} to {labels[-1]!r}, which only count, so they do not say "
+                    f"which ages its rows are. Give the {len(labels)} lower bounds, in order, in ages=."
+                )
+            )
         if numbered and ages is not None and len(ages) == len(labels):
             bounds = [bound for bound, _ in ages.items()] if hasattr(ages, "items") else list(ages)
             lows = [bounds[position] for position in numbered]

@@ -7,18 +7,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..io.tables import Table, is_table, is_total, marks, option, read_table, table, words
-from ..io.tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
+from ..errors import use_of_earlier_work
+from ..io.tables import Table, is_table, is_total, marks, numbered, option, read_table, table, words
+from ..io.tables.bands import (
+    band_of,
+    is_range,
+    lower_bounds,
+    only_count,
+    people_in,
+    refuse_codes,
+    sex_in,
+    standard_title,
+    who_in,
+)
+from ..io.tables.coded_totals import without_coded_totals
+from ..io.tables.keys import Key
+from .age_columns import ROUNDING, with_ages_down
 
 _SIZE = re.compile(r"(total |resident )?(population|pop)( \w+)*|(people|persons|size|count|number|n|value|share)( .*)?")
-_SEX = re.compile("(fe)?males?|(wo)?men|[mf]")
+# The titles of the US census, the UN and SDMX.
+_ESTIMATE = re.compile(r"pop(ulation|est[a-z]*)? ?\d*|pop ?total|tot ?pop|obs value")
 _NAME = re.compile(r"(\w+ )?name|region|area|town|city|district|county|state|province|country|location|group|level")
 _UNITS = (
     (re.compile(r"(\(|\bin )thousands?\b|[('\u2019]000s?\b|\b000s\b|\(x ?1,?000\)", re.IGNORECASE), 1e3),
     (re.compile(r"(\(|\bin )millions?\b", re.IGNORECASE), 1e6),
 )
-# A total may differ from the sum of its parts by this share, for rounding.
-_ROUNDING = 0.01
+# The UN's World Population Prospects are in thousands, to three places, and do not say so.
+_OF_THE_UN = ("PopTotal", "PopMale", "PopFemale")
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ def is_population(given: Any) -> bool:
     """A word with no dot or slash in it was meant as a level, and not as a file."""
     if isinstance(given, Mapping):
         is_columns = len(given) > 1 and all(isinstance(x, str) and np.ndim(y) == 1 for x, y in given.items())
-        return is_columns and any(_is_size(title) or is_range(title) or _SEX.fullmatch(words(title)) for title in given)
+        return is_columns and any(_is_size(title) or people_in(title) or _sex_of(title) for title in given)
     return is_table(given) and not (isinstance(given, str) and given.replace(" ", "").isalnum())
 
 
@@ -70,7 +85,8 @@ def _read(source: Any, dimension: str | None) -> Table:
 def _as_written(source: Any, dimension: str | None) -> Table:
     def is_title(cell: str) -> bool:
         is_label = standard_title(cell) or words(cell) == dimension or _NAME.fullmatch(words(cell))
-        return bool(is_label or _is_size(cell) or is_range(cell))
+        is_count = _is_size(cell) or _ESTIMATE.fullmatch(words(cell)) or is_range(cell)
+        return bool(is_label or is_count or (cell[0].isalpha() and people_in(cell)))
 
     data = table(source).data
     is_indexed = getattr(data, "ndim", 0) == 1 or len(getattr(data, "columns", "")) == 1
@@ -83,7 +99,9 @@ def _columns_for(found: Table, dimension: str, levels: Sequence[Any]) -> list[in
     if titled := [i for i, title in enumerate(found.header) if wanted == (standard_title(title) or words(title))]:
         return titled[:1]
     is_level = is_range if dimension == "age" else lambda cell: cell.casefold() in names
-    return [i for i in range(len(found.header)) if any(map(is_level, set(found.labels(i))))]
+    columns = range(len(found.header) if names or dimension == "age" else 0)
+    has_numerals = any(map(marks, names))
+    return [i for i in columns if (has_numerals or not found.is_numbers(i)) and any(map(is_level, found.levels(i)))]
 
 
 def _columns_of(found: Table, dimensions: Mapping[str, Sequence[Any]]) -> dict[str, int]:
@@ -92,7 +110,7 @@ def _columns_of(found: Table, dimensions: Mapping[str, Sequence[Any]]) -> dict[s
     for name in (name for name, columns in candidates.items() if len(columns) > 1):
         # A code beside a name, say. The column with the most of the levels is meant.
         levels = {str(level).casefold() for level in dimensions[name]}
-        candidates[name].sort(key=lambda column: -len(levels.intersection(map(str.casefold, found.labels(column)))))
+        candidates[name].sort(key=lambda column: -len(levels.intersection(map(str.casefold, found.levels(column)))))
     # A title decides between two dimensions with the same labels, such as low and high.
     titled = {name: columns[0] for name in dimensions if (columns := _columns_for(found, name, ()))}
     firsts = {name: x[0] for name, x in candidates.items() if x and name not in titled and x[0] not in titled.values()}
@@ -104,29 +122,54 @@ def is_by(source: Any, dimension: str, levels: Mapping[str, Sequence[Any]]) -> b
     return dimension in _columns_of(_read(source, None), levels)
 
 
-def _without_totals(found: Table, keys: list[int], sizes: list[int]) -> Table:
-    # The total of a table by several dimensions is often named in one of their columns only.
-    labels = [[cell for cell in row if cell] for row in zip(*map(found.labels, keys), strict=True)]
-    parts = [row for row, cells in enumerate(labels) if not (0 < len(cells) < len(keys) and all(map(is_total, cells)))]
-    found = found.with_rows(parts) if 0 < len(parts) < len(labels) else found
-    for key in keys:
-        if "" in found.labels(key):
-            found.require_filled(key)
-    texts = [i for i in range(len(found.header)) if i not in (*keys, *sizes) and not found.has_numbers(i)]
-    return found.without_totals([*keys, *texts])
+def _without_totals(found: Table, keys: list[int], sizes: list[int], named: Mapping[int, Sequence[Any]]) -> Table:
+    """Without the rows that are called totals, or that add up as they do. `named` are the sim's levels, by column."""
+    is_blank = np.array([found.columns[key].meets("".__eq__) for key in keys])
+    if is_blank.any():
+        # The total of a table by several dimensions is often named in one of their columns only.
+        is_named = np.array([found.columns[key].meets(is_total) for key in keys])
+        is_part = ~(is_blank.any(0) & is_named.any(0) & (is_blank | is_named).all(0))
+        found = found.with_rows(is_part) if is_part.any() else found
+    for key in (key for key in keys if "" in found.levels(key)):
+        found.require_filled(key)
+    others = [i for i in range(len(found.header)) if i not in (*keys, *sizes)]
+    found = found.without_totals([*keys, *(i for i in others if not found.has_numbers(i))])
+    kept = [i for i in keys if _are_plain_ages(found, i)] + others * (found.repeated not in ("sum", "mean"))
+    otherwise = "If it is a group like the others, list their names in stratify=, and give the table as total_pop=."
+    return without_coded_totals(found, sizes, kept, named, otherwise)
+
+
+def _are_plain_ages(found: Table, column: int) -> bool:
+    """Whether a column has ages, none of which could be a code for all of them."""
+    if standard_title(found.header[column]) != "age":
+        return False
+    labels = found.levels(column)
+    bands = list(map(band_of, labels))
+    lows = {band.low for band in bands if band and (band.high is not None or band.low < 99)}
+    return len(lows) == len(labels) and not only_count(labels)
 
 
 def _keys(found: Table, columns: Iterable[int]) -> list[int]:
     return list(dict.fromkeys([*columns, *(i for i, title in enumerate(found.header) if standard_title(title))]))
 
 
+class Levels(NamedTuple):
+    """A column's distinct `levels`, in the rows' order, and each row's position among them.
+
+    Those of age are lower bounds, and `end` is where the last band ends, if it says.
+    """
+
+    levels: list[Any]
+    codes: np.ndarray
+    end: float | None = None
+
+
 class Cells(NamedTuple):
-    """A table's rows: each one's `labels` by dimension, its lower bound of age if there are `ages`, and its size."""
+    """A table's rows: their `labels` by dimension, their `ages` if those are bands, and their sizes."""
 
     title: str
-    labels: dict[str, list[Any]]
-    ages: list[float]
-    end: float | None
+    labels: dict[str, Levels]
+    ages: Levels | None
     sizes: np.ndarray
 
 
@@ -137,29 +180,45 @@ def read_cells(source: Any, dimensions: Mapping[str, Sequence[Any]]) -> Cells:
     if "sex" in dimensions and "sex" not in columns and (by_sex := _with_sexes(found, _keys(found, columns.values()))):
         found, columns = by_sex, _columns_of(by_sex, dimensions)
     if not columns:
-        return Cells(found.name, {}, [], None, np.ones(1))
+        return Cells(found.name, {}, None, np.ones(1))
     keys = _keys(found, columns.values())
     sizes = _size_columns(found, keys)
-    found = _without_totals(found, keys, sizes)
-    rows = list(zip(*map(found.labels, keys), strict=True))
-    found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
-    labels = {name: _levels(found, column, False)[0] for name, column in columns.items()}
+    found = _without_totals(found, keys, sizes, {column: dimensions[name] for name, column in columns.items()})
+    found = _merged(found, keys, sizes)
+    labels = {name: _levels(found, column, False) for name, column in columns.items()}
     # Ages that are names, such as child and adult, are a dimension like any other.
-    has_ages = "age" in columns and all(map(band_of, set(found.labels(columns["age"]))))
-    ages, end = _levels(found, columns["age"], True) if has_ages else ([], None)
-    return Cells(found.name, labels, ages, end, np.sum([found.within(column) for column in sizes], 0))
+    has_ages = "age" in columns and all(map(band_of, found.levels(columns["age"])))
+    ages = _levels(found, columns["age"], True) if has_ages else None
+    return Cells(found.name, labels, ages, np.sum([found.within(column) for column in sizes], 0))
+
+
+def _merged(found: Table, keys: list[int], sizes: list[int], first: Levels | None = None) -> Table:
+    """With one row for each combination of the keys. `first` says which labels of the first are one level."""
+    codes = [found.columns[key].grouped(str) for key in keys]
+    rows = Key.joint(map(Key.numbering, [first.codes, *codes[1:]] if first else codes), len(found))
+    if rows.count == len(found):
+        return found
+    return found.merged(rows.codes, sizes, " and ".join(found.header[key] or "label" for key in keys))
+
+
+def _sex_of(title: str) -> str:
+    """The sex that a column of people is of, as in 'Males' or 'PopFemale'; or else ''."""
+    return sex_in(who_in(title) or "")
 
 
 def _with_sexes(found: Table, keys: list[int]) -> Table | None:
     """With a row for each sex, if the table has a column of people for each."""
-    sexes = [i for i, title in enumerate(found.header) if i not in keys and _SEX.fullmatch(words(title))]
-    if len(sexes) != 2 or not all(map(found.is_numbers, sexes)):
+    sexes = [i for i, title in enumerate(found.header) if i not in keys and _sex_of(title)]
+    if sorted(_sex_of(found.header[i]) for i in sexes) != ["female", "male"] or not all(map(found.is_numbers, sexes)):
         return None
     both, everyone = (sum(np.nansum(found.numbers(i)) for i in x) for x in (sexes, _size_columns(found, keys)))
-    if abs(both - everyone) > _ROUNDING * everyone:
+    if abs(both - everyone) > ROUNDING * everyone:
         return None
-    others = [i for i in range(len(found.header)) if i in keys or not found.has_numbers(i)]
-    return found.stacked({i: ("population", words(found.header[i])) for i in sexes}, "sex", others)
+    others = [i for i, title in enumerate(found.header) if i in keys or not (found.has_numbers(i) and who_in(title))]
+    others = [i for i in others if i in keys or i not in _size_columns(found, keys)]
+    # A title that is only a sex is a level as the sim may spell it.
+    labels = {i: words(x) if sex_in(words(x)) else _sex_of(x) for i, x in enumerate(found.header) if i in sexes}
+    return found.stacked({i: ("population", label) for i, label in labels.items()}, "sex", others)
 
 
 def read_population(source: Any, dimension: str | None, others: Mapping[str, Sequence[Any]] | None = None) -> Sizes:
@@ -176,19 +235,16 @@ def read_population(source: Any, dimension: str | None, others: Mapping[str, Seq
     is_age = dimension == "age" or (dimension is None and standard_title(found.header[labels]) == "age")
     keys = _keys(found, [labels, *columns.values()])
     sizes = _size_columns(found, keys)
-    whole, found = found, _without_totals(found, keys, sizes)
-    levels, end = _levels(found, labels, is_age)
+    named = {column: (others or {})[name] for name, column in columns.items()}
+    whole, found = found, _without_totals(found, keys, sizes, named)
     for column in sizes:
         found.within(column)
-    rows = list(zip(levels, *map(found.labels, keys[1:]), strict=True))
-    found = found.merged(rows, sizes, " and ".join(found.header[key] or "label" for key in keys))
-    values = sum(found.within(column) for column in sizes)
+    found = _merged(found, keys, sizes, _levels(found, labels, is_age))
+    (levels, codes, end), values = _levels(found, labels, is_age), sum(found.within(column) for column in sizes)
     if len(keys) == 1 and not found.repeated:
         _check_total(whole, labels, sizes, float(np.sum(values)))
-    by_level = dict.fromkeys(sorted(levels) if is_age else levels, 0.0)
-    for (level, *_), value in zip(dict.fromkeys(rows), _in_people(found, sizes[0], values), strict=True):
-        by_level[level] += float(value)
-    return Sizes(by_level, end)
+    by_level = zip(levels, np.bincount(codes, _in_people(found, sizes[0], values)).tolist(), strict=True)
+    return Sizes(dict(sorted(by_level) if is_age else by_level), end)
 
 
 def _is_size(title: str) -> bool:
@@ -209,18 +265,7 @@ def _in_long_form(found: Table, dimension: str | None) -> Table:
             )
     if not len(found):
         raise ValueError(f"{found.name} has no rows.")
-    if not any(map(is_range, header)):
-        return found
-    for title in header:
-        refuse_date(title, f"The header of {found.name}")
-    parts = {i: ("population", title) for i, title in enumerate(header) if band_of(title)}
-    keys = [i for i, title in enumerate(header) if i not in parts and not _is_size(title)]
-    for key in (key for key in keys if key > min(parts) and found.has_numbers(key)):
-        raise ValueError(
-            f"{found.name} has the column {header[key]!r} among its bands of age. Correct it, or leave it out with "
-            f"{option(f'drop=[{header[key]!r}]')}."
-        )
-    return found.stacked(parts, "age", keys)
+    return with_ages_down(found, [i for i, title in enumerate(header) if _is_size(title)])
 
 
 def _label_column(found: Table, dimension: str | None) -> int:
@@ -231,8 +276,9 @@ def _label_column(found: Table, dimension: str | None) -> int:
     for choice in (
         named[:1],
         [i for i, title in enumerate(header) if standard_title(title)][: dimension is None],
-        [i for i in others if any(map(is_range, found.labels(i)))] if dimension == "age" else texts,
+        [i for i in texts if any(map(is_range, found.levels(i)))] if dimension == "age" else texts,
         [i for i in texts if _NAME.fullmatch(words(header[i]))] if dimension != "age" else [],
+        [i for i in texts if words(header[i]) == "name"] if dimension != "age" else [],
         [0] if len(header) == 2 and 0 in others else [],
     ):
         if len(choice) == 1:
@@ -249,39 +295,47 @@ def _size_columns(found: Table, keys: list[int]) -> list[int]:
     header = found.header
     columns = [i for i, title in enumerate(header) if i not in keys and found.has_numbers(i) and title]
     named = [i for i in columns if _is_size(header[i])]
-    sexes = [i for i in columns if _SEX.fullmatch(words(header[i]))]
-    for choice in ([i for i in named if words(header[i]) == "population" or is_total(header[i])], named, columns):
+    sexes = [i for i in columns if _sex_of(header[i])]
+    plain = [i for i in named if words(header[i]) == "population" or (is_total(header[i]) and i not in sexes)]
+    estimates = [i for i in columns if _ESTIMATE.fullmatch(words(header[i]))]
+    for choice in (plain, named, estimates, columns):
         if len(choice) == 1:
             return choice
-    if len(sexes) == 2:
+    if sorted(_sex_of(header[i]) for i in sexes) == ["female", "male"]:
         return sexes
-    example = [header[keys[0]], header[(named or columns or [-1])[-1]]]
+    example = [header[i] for i in (*keys, (named or estimates or columns or [-1])[-1])]
     raise ValueError(
         f"{found.name} has the columns {header}, and it is not clear which holds the sizes. Call it population, or "
-        f"keep two with {option(f'columns={example}')}."
+        f"keep one with {option(f'columns={example}')}."
     )
 
 
-def _levels(found: Table, column: int, is_age: bool) -> tuple[list[Any], float | None]:
-    cells = found.labels(column)
+def _levels(found: Table, column: int, is_age: bool) -> Levels:
+    rows = Key.numbering(found.columns[column].grouped(str)).in_order()
+    cells, end = [found.label(row, column) for row in rows.firsts], None
+    levels: list[Any]
     if is_age:
-        lows, end = lower_bounds(cells, lambda row: found.where(row, column))
-        return [low if low % 1 else int(low) for low in lows], end
-    if all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in cells):
-        return list(map(int, cells)), None
-    # Labels match in any letter case, so two spellings are one level.
-    spellings = {cell.casefold(): cell for cell in reversed(cells)}
-    return [spellings[cell.casefold()] for cell in cells], None
+        refuse_codes(found.header[column], cells, found.where(0, column))
+        lows, end = lower_bounds(cells, lambda index: found.where(rows.firsts[index], column))
+        levels = [low if low % 1 else int(low) for low in lows]
+    elif all(re.fullmatch(r"0|[1-9]\d*", cell) for cell in cells):
+        levels = list(map(int, cells))
+    else:
+        # Labels match in any letter case, so two spellings are one level.
+        spellings = {cell.casefold(): cell for cell in reversed(cells)}
+        levels = [spellings[cell.casefold()] for cell in cells]
+    firsts, codes = numbered(levels)
+    return Levels([levels[index] for index in firsts], codes[rows.codes], end)
 
 
 def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> None:
     """A total that the other rows do not add to is the sign of a subtotal among them, or of a row that is lacking."""
-    rows = [row for row, cell in enumerate(whole.labels(labels)) if is_total(cell)]
+    rows = np.flatnonzero(whole.columns[labels].meets(is_total))
     totals = whole.with_rows(rows)
     if len(rows) != 1 or not all(totals.has_numbers(column) for column in sizes):
         return
     total = sum(totals.numbers(column)[0] for column in sizes)
-    if abs(parts - total) > _ROUNDING * total:
+    if abs(parts - total) > ROUNDING * total:
         raise ValueError(
             f"{totals.where(0, sizes[0])} gives a total of {total:,.10g}, but the other rows add to {parts:,.10g}. "
             f"Leave out any subtotal, or the total itself, with {option(f'drop=[{totals.label(0, labels)!r}]')}."
@@ -290,9 +344,11 @@ def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> N
 
 def _in_people(found: Table, column: int, values: Any) -> np.ndarray:
     """With the unit that the column's title gives, or else the table's. Percentages become shares."""
-    title = found.header[column]
-    if re.search("%|per ?cent", title, re.IGNORECASE) or all(cell.endswith("%") for cell in found.labels(column)):
-        if not any(abs(values.sum() - whole) <= _ROUNDING * whole for whole in (1, 100)):
+    title, cells = found.header[column], found.columns[column].cells
+    if re.search("%|per ?cent", title, re.IGNORECASE) or all(str(cell).endswith("%") for cell in cells):
+        if not any(abs(values.sum() - whole) <= ROUNDING * whole for whole in (1, 100)):
             raise ValueError(f"The percentages in {found.name}, column {title!r}, do not add to 100.")
         return values / values.sum()
+    if title in _OF_THE_UN and (values % 1).any() and not use_of_earlier_work():
+        return values * 1e3
     return values * next((x for text in (title, found.caption) for pattern, x in _UNITS if pattern.search(text)), 1)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ...errors import refuse
 from .cells import words
 from .options import option
 
@@ -18,6 +19,14 @@ _TITLES = {
     "sex": re.compile("sex|gender"),
     "place": re.compile("place|patch"),
 }
+# A number from this one up is a code or a year.
+NO_AGE = 150
+# Ages that go up by one from 0 and stop short of this one may be positions.
+_FEWEST_YEARS = 30
+_NUMBERED = re.compile(r"(?P<prefix>[vx]|col(?:umn)? ?)?(?P<number>\d+)(?:\.0)?", re.IGNORECASE)
+_SEXES = {"female": re.compile("females?|wom[ae]n|f"), "male": re.compile("males?|m[ae]n|m")}
+_WHO = r"(?:pop(?:ulation)?|persons|people|tot(?:al)?|both|all|(?:fe)?males?|(?:wo)?men|[mfnt](?![a-z]))"
+_AROUND_A_BAND = re.compile(rf"((?:{_WHO}[ _.:,]*)*)(.+?)((?:[ _.,(]+{_WHO}\)?)*)")
 
 
 class Band(NamedTuple):
@@ -41,9 +50,9 @@ _FORMS: tuple[tuple[str, Callable[..., Band]], ...] = (
     (r"\[([\d.]+), ?([\d.]+)\)", lambda low, high: Band(low, high, is_exact=True)),
     (r"\[([\d.]+), ?([\d.]+)\]", Band),
     (rf"\[?{_N}[ _]?(?:\+|plus|(?:and|or|&) (?:over|older|above|more)|, ?inf[\])])", lambda low: Band(low, math.inf)),
-    (rf"(?:>=|\u2265) ?{_N}", lambda low: Band(low, math.inf)),
+    (rf"(?:>=|\u2265|ge) ?{_N}", lambda low: Band(low, math.inf)),
     (rf"(?:>|over|above)[ _]?{_N}", lambda low: Band(low, math.inf, is_over=True)),
-    (rf"(?:<|under|less than|below)[ _]?{_N}", lambda high: Band(0.0, high, is_exact=True)),
+    (rf"(?:<|under|less than|below|lt)[ _]?{_N}", lambda high: Band(0.0, high, is_exact=True)),
     (rf"(?:<=|\u2264) ?{_N}", lambda high: Band(0.0, high + 1, is_exact=True)),
     (rf"{_N} (?:and|or) (?:under|younger)", lambda high: Band(0.0, high + 1, is_exact=True)),
 )
@@ -69,6 +78,57 @@ def is_range(label: Any) -> bool:
     return band is not None and band.high is not None
 
 
+def sex_in(label: str) -> str:
+    """'female' or 'male' for the usual spellings, and otherwise ''."""
+    return next((sex for sex, pattern in _SEXES.items() if pattern.fullmatch(label.strip().casefold())), "")
+
+
+def who_in(title: str) -> str | None:
+    """For a title that only says who is counted, such as 'PopMale': their sex, or else 'population'."""
+    if not re.fullmatch(rf"({_WHO} ?)*", text := words(title)):
+        return None
+    return next(filter(None, map(sex_in, re.findall(_WHO, text))), "population")
+
+
+def people_in(title: str) -> tuple[str, str] | None:
+    """A title such as 'age5', 'pop_0_4' or 'Males 90+' as who is counted, and their band of age."""
+    for text in (title, title.casefold()):
+        before, label, after = "", text, ""
+        if not band_of(text) and (match := _AROUND_A_BAND.fullmatch(text)):
+            before, label, after = match.groups()
+        if (band := band_of(label)) and band.low < NO_AGE:
+            return who_in(f"{before} {after}") or "population", label
+    return None
+
+
+def positions(labels: Sequence[Any]) -> list[int] | None:
+    """For labels that only count from 0 or 1, in any order, such as V1 and V2: the position that each names."""
+    numbers = [int(match["number"]) for label in labels if (match := _NUMBERED.fullmatch(str(label)))]
+    first = min(numbers, default=0)
+    is_counting = first < 2 and sorted(numbers) == list(range(first, first + len(labels)))
+    return [number - first for number in numbers] if is_counting else None
+
+
+def only_count(labels: Sequence[Any]) -> bool:
+    """Whether labels count, and are not a lifetime's single years of age from 0."""
+    if len(labels) < 2 or positions(labels) is None:
+        return False
+    return len(labels) < _FEWEST_YEARS or not any(band_of(label) == Band(0) for label in labels)
+
+
+def refuse_codes(title: str, labels: Sequence[str], where: str) -> None:
+    """Under a title such as AGEGRP, the numbers 1 to 18 stand for bands, and are not years."""
+    is_grouped = re.search("group|grp|band|class|range|cat", words(title)) and "start" not in words(title)
+    if only_count(labels) and (not labels[0][0].isdigit() or (is_grouped and len(labels) < _FEWEST_YEARS)):
+        first = min(labels, key=lambda label: (len(label), label))
+        refuse(
+            ValueError(
+                f"{where}: the labels from {first!r} only count, so they do not say which ages they are. Give each "
+                f"one's band, with {option(f'replace={{{title!r}: {{{first!r}: band, ...}}}}')}."
+            )
+        )
+
+
 def refuse_date(label: Any, where: str) -> None:
     if _DATE.fullmatch(str(label)) or re.fullmatch(r"[34]\d{4}", str(label)):
         raise ValueError(
@@ -89,6 +149,14 @@ def lower_bounds(labels: Sequence[Any], where: Callable[[int], str]) -> tuple[li
                     f"it out with {option(f'drop=[{label!r}]')}."
                 )
             bands[label] = band
+    youngest = min((band.low for band in bands.values()), default=0)
+    for label in (label for label, band in bands.items() if band.low >= NO_AGE > youngest):
+        refuse(
+            ValueError(
+                f"{where(list(labels).index(label))}: {label!r} is no age. If it is a code for a total, or for an "
+                f"unknown age, leave it out with {option(f'drop=[{label!r}]')}."
+            )
+        )
     starts = {band.low for band in bands.values() if not band.is_over}
     ends = {band.high for band in bands.values() if not band.is_exact}
     # Bands are written 15-20 if one ends at the number that another starts at.

@@ -1,33 +1,23 @@
 """The rows and columns that `where=`, `drop=` and `columns=` keep."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import refuse, unknown
-from .bands import standard_title
-from .cells import CellType, as_cell, folded, label_of, typed, words
+from .cells import CellType, as_cell, folded, label_of, typed
+from .coded_totals import without_coded_totals
+from .columns import TypedColumn
 from .contents import Table
+from .keys import codes_in, has_labels
 from .options import Source, listed, option
-
-# Titles under which numbers name a time or a group, and count nothing.
-_KEY = re.compile(
-    r"(\w+ )?(year|quarter|month|week|day|date|time|t|season|period|code|id|fips|level|group|region|state|county|"
-    r"district|area|from|to|source|target|origin|destination)|(iso|mmwr|epi)(year|week)"
-)
-
-
-def has_labels(table: Table, column: int) -> bool:
-    """Whether a column names times or groups, going by its title or else by most of its cells."""
-    title, types = table.header[column], table.columns[column].types
-    if standard_title(title) or _KEY.fullmatch(words(title)) or not (title or column):
-        return True
-    return 2 * np.isin(types, (CellType.TEXT, CellType.DATE)).sum() >= (types != CellType.MISSING).sum()
 
 
 def selected(table: Table, source: Source) -> Table:
+    for title, codes in source.replace.items():
+        table = _decoded(table, title, codes) if isinstance(codes, Mapping) else table
     settled = []
     for title, values in source.where.items():
         column = table.column(title)
@@ -50,7 +40,32 @@ def selected(table: Table, source: Source) -> Table:
     if source.repeated:
         # Rows that a column called totals must not be added to their parts once it is gone.
         table = table.without_totals(set(range(len(titles))) - set(kept))
+        if source.repeated in ("sum", "mean") and len({*kept, *settled}) < len(titles):
+            table = _without_sums(table, kept, source)
     return table.with_columns(kept)
+
+
+def _decoded(table: Table, title: Any, codes: Mapping[Any, Any]) -> Table:
+    """With new values in one column, for `replace={title: {old: new}}`."""
+    # The title itself was replaced along with all the other cells.
+    if (changed := label_of(as_cell(codes))) in table.header:
+        index = table.header.index(changed)
+        table = replace(table, header=[*table.header[:index], label_of(as_cell(title)), *table.header[index + 1 :]])
+    column = table.column(title)
+    old, rows = table.columns[column], np.arange(len(table))
+    for index, code in enumerate(codes):
+        rows[_matching(table, column, code)] = len(table) + index
+    new = TypedColumn.of_cells(list(map(as_cell, codes.values())), table.decimal)
+    return table.with_cells(column, TypedColumn.joined([old, new]).taken(rows).with_zeros_noted())
+
+
+def _without_sums(table: Table, kept: list[int], source: Source) -> Table:
+    """Without the totals that the columns about to go have under a code or a name."""
+    counts = [i for i in kept if len(table) and table.has_counts(i) and not has_labels(table, i)]
+    values = [i for i in counts if not codes_in(table.columns[i])] or counts
+    named = {table.column(title): listed(labels) for title, labels in source.where.items()}
+    otherwise = "If it is a group like the others, list them all in where=."
+    return without_coded_totals(table, values, set(kept) - set(values), named, otherwise)
 
 
 def _matching(table: Table, column: int, value: Any) -> np.ndarray:
