@@ -241,6 +241,24 @@ def test_a_total_of_case_data_beside_gaps_and_exceptions():
         combined(table.drop([1, 2, 3]))
 
 
+def test_a_column_of_codes_that_is_ignored_has_its_total_left_out():
+    counts = np.random.default_rng(7).poisson(60, (3, 20))
+    data = ss.SimData(cases(with_total(counts, 0)), repeated="sum", ignore_extra=True)
+    assert data.to_df().infection.astype(float).tolist() == counts.sum(0).tolist()
+
+
+def test_one_wrong_cell_does_not_hide_a_total():
+    table = cases(with_total(np.random.default_rng(6).poisson(60, (3, 20)), 0))
+    table.loc[1, "infection"] += 500
+    with pytest.raises(ValueError, match="'0' seems to be a total of 3 others"):
+        combined(table)
+
+
+def test_a_row_of_totals_under_a_table_by_bins():
+    table = ss.by(dict(country=["Aland", "Aland", "Total"], age=["0-14", "15+", None], value=[4, 6, 10]))
+    assert table.values.value.tolist() == [4, 6]
+
+
 def test_seeds_by_a_table_leave_out_its_total():
     seeds = ss.by(dict(age=[0, 15, 999], value=[4, 6, 10]))
     assert seeds.keys == (("age", (0, 15)),) and seeds.values.value.tolist() == [4, 6]

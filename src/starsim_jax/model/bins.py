@@ -140,6 +140,11 @@ def read_bins(source: Any, **options: Any) -> Bins:
     ]
     used = [i for i in filled if names[i]] or filled
     table = table.without_totals(i for i in used if standard_title(names[i]))
+    is_blank = np.array([table.columns[i].are(CellType.MISSING) for i in used if names[i] in _ALWAYS_AXES])
+    if is_blank.any():
+        # A row of totals may be named in any column.
+        is_named = np.any([table.columns[i].meets(is_total) for i in used], 0)
+        table = table.with_rows(~(is_named & is_blank.any(0)) | is_named.all())
     is_counts = not (table.numbers(found[0], may_be_empty=False) % 1).any()
     usual = _usual_axes(table, names, used)
     others = [i for i in used if names[i] not in _ALWAYS_AXES]

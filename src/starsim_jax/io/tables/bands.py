@@ -19,8 +19,8 @@ _TITLES = {
     "sex": re.compile("sex|gender"),
     "place": re.compile("place|patch"),
 }
-# A number from this one up is a code or a year.
-NO_AGE = 150
+# A title from the first of these up is no age, and a label from the second is a code, such as 999.
+_NO_AGE, _CODE = 150, 500
 # Ages that go up by one from 0 and stop short of this one may be positions.
 _FEWEST_YEARS = 30
 _NUMBERED = re.compile(r"(?P<prefix>[vx]|col(?:umn)? ?)?(?P<number>\d+)(?:\.0)?", re.IGNORECASE)
@@ -96,7 +96,7 @@ def people_in(title: str) -> tuple[str, str] | None:
         before, label, after = "", text, ""
         if not band_of(text) and (match := _AROUND_A_BAND.fullmatch(text)):
             before, label, after = match.groups()
-        if (band := band_of(label)) and band.low < NO_AGE:
+        if (band := band_of(label)) and band.low < _NO_AGE:
             return who_in(f"{before} {after}") or "population", label
     return None
 
@@ -150,7 +150,7 @@ def lower_bounds(labels: Sequence[Any], where: Callable[[int], str]) -> tuple[li
                 )
             bands[label] = band
     youngest = min((band.low for band in bands.values()), default=0)
-    for label in (label for label, band in bands.items() if band.low >= NO_AGE > youngest):
+    for label in (label for label, band in bands.items() if band.low >= _CODE > youngest):
         refuse(
             ValueError(
                 f"{where(list(labels).index(label))}: {label!r} is no age. If it is a code for a total, or for an "

@@ -143,8 +143,15 @@ def _search(table: Table, column: int, levels: Key, cells: Key, values: Sequence
     for columns in (values, *([each] for each in values[:_MOST_ALONE] if len(values) > 1)):
         counts = _counts(table, levels, cells, columns)
         odds = _odds(table, column, levels, int(levels.firsts[counts.sizes.argmax()]))
-        if (finding := find_sums(counts, groupings, odds)).chance < SUSPECT:
-            return [_Found(finding, column, levels, cells, columns, counts.unit)]
+        # A wrong or absent row spoils its own cell, and must not hide what the others show.
+        shares = 0 if len(counts.slack) < 4 or columns is not values else 2 if len(counts.slack) < 16 else 4
+        for part, trials in [
+            (counts, 1),
+            *((counts.within(slice(i, None, shares)), 4 * shares) for i in range(shares)),
+        ]:
+            finding = find_sums(part, groupings, odds)
+            if (chance := finding.chance * trials) < SUSPECT:
+                return [_Found(finding._replace(chance=chance), column, levels, cells, columns, counts.unit)]
     return []
 
 

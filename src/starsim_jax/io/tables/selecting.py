@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import refuse, unknown
+from .bands import standard_title
 from .cells import CellType, as_cell, folded, label_of, typed
 from .coded_totals import without_coded_totals
 from .columns import TypedColumn
 from .contents import Table
-from .keys import codes_in, has_labels
+from .keys import codes_in, has_labels, is_time
 from .options import Source, listed, option
 
 
@@ -40,8 +41,8 @@ def selected(table: Table, source: Source) -> Table:
     if source.repeated:
         # Rows that a column called totals must not be added to their parts once it is gone.
         table = table.without_totals(set(range(len(titles))) - set(kept))
-        if source.repeated in ("sum", "mean") and len({*kept, *settled}) < len(titles):
-            table = _without_sums(table, kept, source)
+        if source.repeated in ("sum", "mean") and len(table):
+            table = _without_sums(table, kept, len({*kept, *settled}) < len(titles), source)
     return table.with_columns(kept)
 
 
@@ -59,13 +60,17 @@ def _decoded(table: Table, title: Any, codes: Mapping[Any, Any]) -> Table:
     return table.with_cells(column, TypedColumn.joined([old, new]).taken(rows).with_zeros_noted())
 
 
-def _without_sums(table: Table, kept: list[int], source: Source) -> Table:
-    """Without the totals that the columns about to go have under a code or a name."""
-    counts = [i for i in kept if len(table) and table.has_counts(i) and not has_labels(table, i)]
+def _without_sums(table: Table, kept: list[int], has_dropped: bool, source: Source) -> Table:
+    """Without the totals under a code or a name in the columns that go, and in those of codes, which are added over."""
+    counts = [i for i in kept if table.has_counts(i) and not has_labels(table, i)]
     values = [i for i in counts if not codes_in(table.columns[i])] or counts
+    numbers = (i for i in kept if i not in values and table.is_numbers(i) and not standard_title(table.header[i]))
+    codes = [i for i in numbers if codes_in(table.columns[i]) and not is_time(table, i)]
+    if not (has_dropped or codes):
+        return table
     named = {table.column(title): listed(labels) for title, labels in source.where.items()}
     otherwise = "If it is a group like the others, list them all in where=."
-    return without_coded_totals(table, values, set(kept) - set(values), named, otherwise)
+    return without_coded_totals(table, values, set(kept) - {*values, *codes}, named, otherwise)
 
 
 def _matching(table: Table, column: int, value: Any) -> np.ndarray:

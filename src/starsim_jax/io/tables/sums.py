@@ -57,6 +57,9 @@ class Counts:
         counts //= common
         return cls(counts, slack * scale / common, common / scale, np.maximum(counts.sum(1), 0))
 
+    def within(self, cells: slice) -> "Counts":
+        return Counts(self.counts[:, cells], self.slack[cells], self.unit, np.maximum(self.counts[:, cells].sum(1), 0))
+
     def chance(self, total: int, parts: Sequence[int] | np.ndarray, times: int = 1) -> float:
         """That these parts add to a total, or to so many `times` it, as closely as they do. Infinite if they do not."""
         whole, each = self.counts[total] * times, self.counts[parts]
