@@ -175,11 +175,13 @@ def _adds_up(table: Table, found: _Found, rows: np.ndarray) -> bool:
 
     sizes = in_cells(np.ones(len(table)), rows)
     is_given = in_cells(np.ones(len(table)), is_root) > 0
+    wrong = []
     for least, more in (_bounds(table, column) for column in found.values):
         gaps = abs(in_cells(least, is_root) - in_cells(least, is_left))
-        if (is_given & (gaps > sizes * found.unit / 2 + in_cells(more, rows))).any():
-            return False
-    return True
+        wrong.append((is_given & (gaps > sizes * found.unit / 2 + in_cells(more, rows))).sum())
+    # Among a few columns, one that mostly does not add up is no count: a rate, say. Many are times or ages.
+    counted = [each for each in wrong if 2 * each <= is_given.sum() or len(wrong) > _MOST_KINDS]
+    return bool(counted) and not any(counted)
 
 
 def _named(table: Table, found: _Found, named: Mapping[int, Iterable[Any]]) -> list[bool]:
