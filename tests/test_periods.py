@@ -34,6 +34,8 @@ def test_a_year_that_could_be_first_or_last():
     assert yearly == [dt.datetime(2018, 12, 31), dt.datetime(2019, 12, 31)]
     months = pd.date_range("2005-01-01", periods=180, freq="MS") + pd.Timedelta(days=14)
     assert (ss.SimData(dict(date=months.strftime("%d/%m/%y"), I=np.ones(180))).times.values == months).all()
+    with pytest.raises(ValueError, match=r"row 1.*date_format='%Q' cannot be used"):
+        ends(march, date_format="%Q")
     with pytest.raises(ValueError, match=r"row 2.*'2020-03-02' does not fit date_format"):
         ends(["02/03/2020", "2020-03-02"], date_format="%d/%m/%Y")
 
@@ -96,6 +98,8 @@ def test_a_real_date_beats_days_and_months(title):
         (dict(Month=["April"] * 2, Day=[20, 21]), "day of the month beside it.*column year"),
         (dict(Day=[31, 1]), "could be a day of the month"),
         (dict(epiweek=["2020W10", "2020W11"]), "ISO week.*MMWR.*iso_week='epiweek'"),
+        (dict(week=["2020-S21", "2020-S22"]), "ISO week.*MMWR"),
+        (dict(epiweek=[11, 12], date=["2020-03-09", "2020-03-16"]), "first day of the week beside it.*week_starting"),
         (dict(date=["2020-05-01", "2020-06-01"]), "first of a month.*month=column"),
     ],
 )
@@ -150,8 +154,60 @@ def test_mondays_that_hold_their_weekends_raise_a_question():
         }
 
 
-def test_a_rolling_sum_needs_its_length():
-    rows = dict(day=[8, 9], newCasesRollingSum=[4, 9])
-    with pytest.raises(ValueError, match="period=7"):
+@pytest.mark.parametrize("title", ["newCasesRollingSum", "weekly_admissions", "cases_7_day_sum", "Cases (7-day total)"])
+def test_a_rolling_sum_needs_its_length(title):
+    rows = {"day": [8, 9], title: [4, 9]}
+    with pytest.raises(ValueError, match=r"period=ss.days\(7\)"):
         periods(rows, aliases=dict(infection=1))
-    assert periods(rows, aliases=dict(infection=1), period=7) == [(1, 8, 4), (2, 9, 9)]
+    assert periods(rows, aliases=dict(infection=1), period={1: 7}) == [(1, 8, 4), (2, 9, 9)]
+    assert periods(rows | dict(day=[13, 20]), aliases=dict(infection=1)) == WEEKS
+
+
+def test_weekly_reports_among_daily_zeros():
+    counts = [3, 0, 4] + [0] * 6 + [30] + [0] * 6 + [40] + [0] * 6 + [20]
+    rows = dict(day=range(1, 25), infection=counts)
+    assert periods(rows) == [(0, 1, 3), (1, 2, 0), (2, 3, 4), (3, 10, 30), (10, 17, 40), (17, 24, 20)]
+    assert periods(rows | dict(infection=np.cumsum(counts)), cumulative=True) == periods(rows)[1:]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Start date,infection\n2020-03-08,4\n2020-03-15,9\n",
+        "Week commencing,2020-03-08,2020-03-15\ninfection,4,9\n",
+        "Week ended,14-Mar-20,21-Mar-20\ninfection,4,9\n",
+        ",w/c 08/03/2020,w/c 15/03/2020\ninfection,4,9\n",
+        "Cases by week starting\n\nSeries,2020-03-08,2020-03-15\ninfection,4,9\n",
+        ",infection\n2020-03-14,4\n2020-03-21,9\n",
+        "Year,MMWR week,date_updated,infection\n2020,11,2020-05-01,4\n2020,12,2020-05-02,9\n",
+    ],
+)
+def test_weeks_are_not_moved(tmp_path, text):
+    (path := tmp_path / "weeks.csv").write_text(text)
+    assert periods(path, ignore_extra=True) == WEEKS
+
+
+def test_weeks_of_pandas_are_not_moved():
+    daily = pd.Series([4] + [0] * 12 + [9], pd.date_range("2020-03-08", periods=14), name="infection")
+    with pytest.raises(ValueError, match=r"resample.*first_day='date'"):
+        periods(daily.resample("7D").sum())
+    assert periods(daily.resample("7D").sum(), aliases=dict(first_day="date")) == WEEKS
+    assert periods(daily.resample("W-SAT").sum()) == WEEKS
+    assert periods(daily.groupby(daily.index.date).sum()) == periods(daily)
+    across = pd.DataFrame([[4, 9]], columns=pd.Index(daily.index[::7], name="week_starting"))
+    assert periods(across, result="infection") == WEEKS
+
+
+def test_periods_that_share_days_are_refused():
+    firsts, lasts = ["2020-04-01", "2020-04-05"], ["2020-04-30", "2020-04-11"]
+    rows = {"Start Date": firsts, "End Date": lasts, "Group": ["By Month", "By Week"], "infection": [40, 9]}
+    with pytest.raises(ValueError, match=r"row 1.*some of the same days as row 2.*where={'Group': value}"):
+        periods(rows, ignore_extra=True)
+
+
+def test_months_on_an_axis_of_years():
+    sim = ss.Sim(ss.SIR(), start=2020, dt=1 / 12, data=dict(month=["Jan-20", "Dec-20"], infection=[4, 9]))
+    (found,) = sim.comparisons()
+    np.testing.assert_allclose(
+        [found.starts, found.observed.times], 2020 + np.array([[0, 335], [31, 366]]) / 366, 1e-12
+    )

@@ -71,7 +71,7 @@ def test_a_state_that_nobody_leaves_is_compared_with_the_totals_themselves():
 
 def test_a_heading_that_says_cumulative_raises_a_question(tmp_path):
     (path := tmp_path / "cases.csv").write_text("Cumulative cases by day\n\nday,infection\n1,5\n2,9\n3,20\n")
-    with pytest.raises(ValueError, match=r"under a heading.*cumulative=\['infection'\]"):
+    with pytest.raises(ValueError, match=r"under a heading.*cumulative={'infection': True}"):
         periods(path)
 
 
@@ -90,7 +90,7 @@ def test_untitled_running_totals_are_noticed():
             # The shortest and the sparsest are too little to be sure of.
             least = 16 if means.sum() < 500 else 20
             assert sum(surprising_falls([run]) is not None for run in runs) >= least, (means[:3], size)
-    with pytest.raises(ValueError, match=r"'infection'.*keeps rising, with 0 falls.*cumulative=False"):
+    with pytest.raises(ValueError, match=r"'infection'.*keeps rising, with 0 falls.*or False"):
         periods(dict(day=np.arange(1, 41), infection=rng.poisson(20, 40).cumsum()))
     corrected = rng.poisson(500, 150).cumsum() - 2000 * (np.arange(150) > 70)
     assert surprising_falls([corrected.astype(float)])[0] == 1
@@ -116,3 +116,31 @@ def test_a_fit_to_running_totals_finds_the_rate(capsys):
     assert (
         "data: infection: 'Cumulative cases' in the data; 15 to 40; daily; everyone; total" in capsys.readouterr().out
     )
+
+
+def test_saying_it_of_one_column_leaves_the_others_to_be_judged():
+    totals = np.random.default_rng(0).poisson(20, (2, 40)).cumsum(1)
+    rows = dict(day=np.arange(1, 41), infection=totals[0], recovery=totals[1])
+    with pytest.raises(ValueError, match=r"'recovery'.*cumulative={'recovery': True}"):
+        periods(rows, cumulative=[1])
+    assert len(periods(rows, cumulative=dict(infection=True, recovery=False))) == 39
+    with pytest.raises(ValueError, match="could be a running total"):
+        periods(rows, start=30)
+
+
+def test_what_is_said_of_the_whole_table_raises_a_question(tmp_path):
+    (path := tmp_path / "wide.csv").write_text("Cumulative cases,2020-03-02,2020-03-03\nNorth,5,9\n")
+    rows = dict(day=[1, 2], metric=["cumCases"] * 2, infection=[5, 9])
+    for source, options in (
+        (path, dict(result="infection", ignore_extra=True)),
+        (rows, dict(where=dict(metric="cumCases"))),
+    ):
+        with pytest.raises(ValueError, match="could be a running total"):
+            periods(source, **options)
+
+
+def test_a_group_that_joins_or_leaves_a_sum_adds_no_count():
+    totals = dict(a=[10, 20, 30, 40, 50, 60], b=[None, 2, 3, 4, 5, 6], c=[None, None, None, 900, 905, None])
+    rows = [(day, name, n) for name, each in totals.items() for day, n in enumerate(each, 1) if n]
+    table = dict(zip(["day", "state", "infection"], map(list, zip(*rows, strict=True)), strict=True))
+    assert periods(table, drop="state", repeated="sum", cumulative=True) == [(1, 2, 12), (2, 3, 11), (4, 5, 16)]

@@ -90,6 +90,7 @@ def test_a_rising_series_is_marked_as_no_running_total():
     assert made.attrs == dict(cumulative=False)
     with pytest.raises(ValueError, match="running total"):
         sim.new(data=dict(t=made.t, leaving=made.leaving)).run()
+    assert len(sim.new(data=made).comparisons()[0].rows) == 100
 
 
 def two_tables(**changes):

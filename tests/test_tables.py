@@ -167,10 +167,21 @@ def test_columns_by_position_and_files_with_no_header(tmp_path):
     (path := tmp_path / "bare.csv").write_text("North,2020-03-02,4\nNorth,2020-03-03,9\nSouth,2020-03-02,1\n")
     assert periods(path, header=False, where={0: "North"}, aliases=dict(date=1, infection=2)) == DAILY
     assert periods(path, header=["place", "date", "infection"], where=dict(place="North")) == DAILY
+    with pytest.raises(ValueError, match=r"row 1, has a date where a title should be.*header=False"):
+        periods(path, aliases=dict(date=1, infection=2))
     with pytest.raises(ValueError, match=r"has 3 columns, but .*header=.* has 2 titles"):
         periods(path, header=["date", "infection"])
     path.write_text("Area,When,Ill,Note\nNorth,2020-03-02,4,x\nNorth,2020-03-03,9,y\n")
     assert periods(path, columns=[1, 2], aliases=dict(date=1, infection=2)) == DAILY
+
+
+def test_codes_are_not_summed_and_a_long_form_has_a_limit(monkeypatch):
+    rows = dict(day=[1, 1, 1], dep=["01", "01", "2A"], infection=[1, 2, 4])
+    assert ss.SimData(rows, repeated="sum").to_df().infection.tolist() == [3, 4]
+    dates = {f"{day:%Y-%m-%d}": [1] for day in pd.date_range("2020-03-02", periods=400)}
+    monkeypatch.setattr(ss.options, "max_memory", 2e7)
+    with pytest.raises(MemoryError, match="in long form"):
+        ss.SimData({f"note {i}": ["x"] for i in range(400)} | dates, result="infection")
 
 
 def test_times_across_the_top(tmp_path):
@@ -193,6 +204,8 @@ def test_drop_matches_labels_and_not_counts():
     assert ss.SimData(rows, drop=dict(ward=8)).to_df().day.tolist() == [1, 1, 2]
     with pytest.raises(ValueError, match=r"row 4, column 'ward': 8 could be a count.*drop={'ward': 8}"):
         ss.SimData(rows, drop=8)
+    with pytest.raises(ValueError, match=r"'Unknwn'.*Did you mean 'Unknown'"):
+        ss.SimData(dict(day=[1], age=["Unknown"], I=[1]), drop="Unknwn")
 
 
 def test_the_bounds_of_suppressed_counts():
@@ -251,8 +264,11 @@ def test_vintages():
     changes = dict(issue=issued, date=days, infection=[3, 4, 7, 9, 1])
     assert periods(changes, as_of="2020-03-05") == [(0, 1, 4), (1, 2, 7)]
     assert periods(changes) == [*DAILY, (2, 3, 1)]
+    assert periods(changes | dict(infection=[4, 4, 9, 9, 1])) == [*DAILY, (2, 3, 1)]
+    assert periods(changes | dict(issue=[int(day.replace("-", "")) for day in issued]), as_of="2020-03-05")[1][2] == 7
     # Published afresh, the last vintage has withdrawn the first day.
-    assert periods(dict(as_of=issued, date=days, infection=[4, 4, 9, 9, 1])) == [(1, 2, 9), (2, 3, 1)]
+    whole = dict(as_of=[11] * 10 + [12] * 10, day=[*range(1, 11), *range(2, 12)], infection=[1] * 10 + [2] * 10)
+    assert periods(whole) == [(day - 1, day, 2) for day in range(2, 12)]
     with pytest.raises(ValueError, match=r"earliest vintage, 2020-03-03, so nothing was known on 2020-03-02"):
         periods(changes, as_of="2020-03-02")
     with pytest.raises(ValueError, match=r"row 2.*is after as_of='2020-03-02'.*stop="):

@@ -475,8 +475,8 @@ class Sim(ToCsv, Displayed):
         every: Any = None,
         by: Any = None,
         rand_seed: int | None = None,
-    ) -> pd.DataFrame:
-        """A run at the declared values, observed through `likelihood`, as a frame for `data=`.
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """A run at the declared values, observed through `likelihood`: a frame for `data=`, or one for each table.
 
         It has the cells of the sim's own data. Or it has `results`, by default those with a likelihood, at `every`
         period or step, `by` any dimensions.

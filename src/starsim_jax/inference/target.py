@@ -261,6 +261,7 @@ def _compared(
             refuse(ValueError(f"{result} has a weight but no likelihood, so it would be left out. Give it one."))
         notes = [f"{result} has data but no likelihood, so it is left out" for result, each in used.items() if not each]
         used = {result: each for result, each in used.items() if each}
+    notes += data.notes
     notes += [
         f"totals of {result} are left out where their other parts hold most of them, which would count those twice "
         f"({count} of them); to fit the rest, give the difference in place of the missing part"

@@ -83,7 +83,7 @@ def _refuse_unused_options(data: SimData, readers: list[ColumnReader], readouts:
     for name in data.period if isinstance(data.period, Mapping) else ():
         if folded(str(name)) not in map(folded, known) and _result_named(str(name), readouts) is None:
             table.column(name)
-    for name in () if isinstance(data.cumulative, bool | None) else data.cumulative:
+    for name in data.cumulative if isinstance(data.cumulative, Mapping) else ():
         if folded(str(name)) not in map(folded, known):
             raise ValueError(unknown(f"series of {table.name} in cumulative=:", name, known[2:]))
     if data.cumulative is True and all(reader.readout.kind != "flow" for reader in readers):

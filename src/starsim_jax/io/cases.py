@@ -13,7 +13,7 @@ from .tables.cells import as_cell, label_of
 from .tables.dates import is_date
 from .tables.options import listed
 from .tables.selecting import selected
-from .times import holds_dates, is_other_date, kind_of
+from .time_columns import holds_dates, is_other_date, kind_of
 
 _UNKNOWN = re.compile(r"unknown|unk|missing|unspecified|not (known|stated|recorded|reported|available)|[-?]+")
 _COUNTS = re.compile(r"n|counts?|freq(uency)?|(n |new |number of )?(cases|deaths)|case counts?")

@@ -1,6 +1,7 @@
 """The period that each row of a flow's data counts, going by the rows' spacing."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..errors import refuse
 from ..model.timeline import Timeline
+from .tables import words
 from .tables.dates import DAY
 
 SINCE_PREVIOUS = "since previous"
@@ -101,6 +103,28 @@ class Spacing:
                     f"column)), or quarter=column, or a column year; or period={SINCE_PREVIOUS!r}."
                 )
             )
+
+
+def days_in_title(title: str) -> int | None:
+    """The days that a title says each value is a total over, as '7-day total' does."""
+    spaced = words(re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=\d)(?=[A-Za-z])", " ", title))
+    if re.search(r"\b(average|avg|mean|ma|smoothed|within|daily)\b", spaced):
+        return None
+    if match := re.search(r"\b(\d|1[0-4]) (days?|d)\b", spaced):
+        return int(match[1])
+    return 14 if "biweekly" in spaced else 7 if re.search(r"\b(weekly|(rolling|moving) (sum|total))", spaced) else None
+
+
+def weekly_reports(
+    starts: np.ndarray, ends: np.ndarray, groups: np.ndarray, values: np.ndarray, day: float
+) -> np.ndarray:
+    """The positions of values that follow six days of 0, for three weeks running, and are too large for chance."""
+    filled = np.flatnonzero(values != 0)
+    rows = filled[np.diff(filled, prepend=-1) >= 7]
+    rows = rows[(groups[rows - 6] == groups[rows]) & np.isclose(ends[rows] - starts[rows - 6], 7 * day)]
+    runs = np.cumsum(np.diff(rows, prepend=-99) != 7)
+    sizes, totals = np.bincount(runs), np.bincount(runs, values[rows])
+    return rows[((sizes >= 3) & (totals >= 5 * sizes))[runs]]
 
 
 def _regular_starts(ends: np.ndarray) -> np.ndarray | None:

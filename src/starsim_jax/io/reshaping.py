@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .tables import CellType, Table, TypedColumn, is_total, numbered, option
-from .tables.bands import band_of, is_range, lower_bounds, refuse_date, standard_title
+from .tables import CellType, Table, TypedColumn, is_total, numbered, option, words
+from .tables.bands import band_of, is_range, lower_bounds, refuse_codes, refuse_date, standard_title
 from .tables.cells import label_of
 from .tables.limits import require_cells
+from .time_columns import kind_of
 from .times import is_time
 
 ALL = "all"
 _BREAK = re.compile(r"[\s_:,(]+")
+_WEEK_EDGES = ("week_ending", "week_starting")
 _YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
 
 
@@ -72,25 +74,54 @@ def _by_age(table: Table, columns: list[int], result: str | None, is_asked: bool
     return {i: (spellings[x.casefold()], group) for i, (x, group) in parts.items() if x.casefold() in spellings}
 
 
+def _time_in(title: str) -> tuple[str, str] | None:
+    """'w/c 02/03/2020' as its kind of week and its date. A bare time is of the kind 'date'."""
+    if is_time(title):
+        return "date", title
+    match = re.fullmatch(r"(\D+) (\d.*)", title)
+    return (kind, match[2]) if match and (kind := kind_of(match[1])) in _WEEK_EDGES and is_time(match[2]) else None
+
+
+def has_times_across(table: Table) -> bool:
+    return sum(_time_in(title) is not None for title in table.header) > 1
+
+
+def _kind_of_times(table: Table, found: dict[int, tuple[str, str]], keys: list[int]) -> str:
+    """What the times across the top are, by their own titles, the corner beside them or the words above."""
+    named = [kind for kind, _ in found.values()] + [kind_of(table.header[key]) for key in keys]
+    phrases = re.findall(r"\b(?:w[ce]\b|w [ce]\b|week \w+|(?:iso|mmwr|epi) ?week)", words(table.caption))
+    named += [kind_of(table.caption), *map(kind_of, phrases)]
+    if re.search(r"\bepi ?week", words(" ".join([table.caption, *(table.header[key] for key in keys)]))):
+        return "epiweek"
+    return next((kind for kind in named if kind in (*_WEEK_EDGES, "week", "mmwr_week", "month", "first_day")), "date")
+
+
 def with_times_down(table: Table, result: str | None) -> Table | None:
     """With a row for each time, if the table has a column for each. Without `result`, its rows name the series."""
     header = table.header
-    times, by = [i for i, title in enumerate(header) if is_time(title)], "date"
-    if len(times) < 2:
-        times, by = [i for i, title in enumerate(header) if _YEAR.fullmatch(title)], "year"
-    if len(times) < 2:
+    found = {i: time for i, title in enumerate(header) if (time := _time_in(title))}
+    if len(found) < 2:
+        found = {i: ("year", title) for i, title in enumerate(header) if _YEAR.fullmatch(title)}
+    if len(found) < 2:
         for first, _ in itertools.pairwise(title for title in header if re.fullmatch(r"[34]\d{4}", title)):
             raise ValueError(
                 f"The header of {table.name}: {first} looks like a spreadsheet's number for a date. Format the row as "
                 "dates."
             )
         return None
+    times, keys = list(found), [i for i in range(len(header)) if i not in found]
+    by = "year" if found[times[0]][0] == "year" else _kind_of_times(table, found, keys)
     first_row = table.first_row or TypedColumn.of_values(header)
     titles = first_row.cells[first_row.codes]
-    keys = [i for i in range(len(header)) if i not in times]
-    # Where two rows were joined into a title, its own cell is not all of it.
-    stamps = {i: titles[i] if label_of(titles[i]) == header[i] else header[i] for i in times}
-    long = table.stacked({i: (result or "value", stamps[i]) for i in times}, by, keys)
+    # Where a title is more than its time, its own cell will not serve.
+    stamps = {i: titles[i] if label_of(titles[i]) == time else time for i, (_, time) in found.items()}
+    # The corner may say what the times are, or what the cells count, and not what is under it.
+    renamed = list(header)
+    for key in (key for key in keys if kind_of(header[key]) or not header[key]):
+        renamed[key] = "age" if any(map(is_range, table.levels(key))) else "group"
+    caption = " ".join([table.caption, *(header[key] for key in keys)])
+    long = replace(table, header=renamed, caption=caption)
+    long = long.stacked({i: (result or "value", stamps[i]) for i in times}, by, keys)
     if result:
         return long
     if len(keys) != 1 or table.has_numbers(keys[0]) or len(table.levels(keys[0])) < len(table):
@@ -117,6 +148,7 @@ def in_wider_bands(
     firsts, codes = numbered(table.columns[age].grouped(str))
     cells, bounds = [table.label(row, age) for row in firsts], sorted(ages)
     banded = [index for index, cell in enumerate(cells) if not is_total(cell)]
+    refuse_codes(table.header[age], [cells[i] for i in banded], table.where(0, age))
     found, _ = lower_bounds([cells[i] for i in banded], lambda index: table.where(firsts[banded[index]], age))
     if not found or not set(bounds) <= set(found) or min(found) < bounds[0]:
         raise ValueError(

@@ -9,7 +9,8 @@ from .tables import words
 
 CORRECTIONS = ("earlier", "later", "missing")
 _TITLE = re.compile(
-    r"\b(n?cumul\w*|cum|cml|accumulat\w+|a[ck]umula\w+|kumul\w+|running (total|sum|count)s?|"
+    r"\b(n?cumul\w*|cum(sum|cases?|deaths?|(inc|inf|conf|hosp|adm|pos|test)\w*)?|cml|"
+    r"accumulat\w+|a[ck]umula\w+|kumul\w+|running (total|sum|count)s?|"
     r"(total )?(to date|so far)|ytd)\b"
 )
 _DENIED = re.compile(r"\b(non|not|de) ?cumul")

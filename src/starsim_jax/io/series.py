@@ -1,25 +1,22 @@
 """One column of data as a series: the period, the group and the value of each observation."""
 
 import functools
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import refuse
 from ..model.timeline import ON_POINT, Timeline
-from ..model.units import in_unit
+from ..model.units import DAYS_IN, in_unit
 from ..program.nodes import walk
 from ..program.program import EVERYONE, Program, Readout
-from .periods import SINCE_PREVIOUS, Spacing
+from .periods import SINCE_PREVIOUS, Spacing, days_in_title, weekly_reports
 from .running_totals import differences, says_cumulative, surprising_falls
 from .simdata import SimData
-from .tables import KEEP_ONE, folded, option, words
+from .tables import KEEP_ONE, folded, option
 from .vintages import shown
-
-_ROLLING = re.compile(r"\b(rolling|moving) ?(\d+ days? )?(sum|total)|\b(last|past|previous) \d+ days\b")
 
 
 @dataclass(frozen=True)
@@ -97,28 +94,39 @@ class ColumnReader:
         self._refuse_repeats(found[is_wanted[found.rows]])
         if data.as_of is not None:
             self.remarks.append(f"as of {shown(data.as_of)}")
-        if self._is_said_to_run():
+        if self._is_said_to_run:
             if is_flow:
                 found = self._differences(found, is_wanted)
             else:
                 self.require_accumulating()
         elif is_flow:
+            if self._is_said_to_run is None:
+                # A few rows of a running total may pass for counts, and all of them for a wave's.
+                for judged in (found, found[is_wanted[found.rows]])[: 1 + (not is_wanted.all())]:
+                    self._refuse_running(judged)
             found = self._in_periods(every, is_wanted, is_stated=stated is not None)
-            self._refuse_running(found)
+            if self.period is None:
+                (self._refuse_nested if stated else self._refuse_longer)(found)
         found = found[is_wanted[found.rows]]
+        if is_flow and self.period is None:
+            found = self._with_weeks_whole(found)
         self._refuse_outside(found)
         found = self._from_start(found) if is_flow else found
         self.count = len(found)
         return found
 
+    def _differing(self, first: int, second: int) -> str | None:
+        """The title of a column of labels in which two rows differ."""
+        table = self.data.table
+        others = (i for i in range(len(table.header)) if i not in self.data.time_columns and not table.has_counts(i))
+        return next((table.header[i] for i in others if table.label(first, i) != table.label(second, i)), None)
+
     def _refuse_repeats(self, found: Readings) -> None:
         table = self.data.table
         for index in np.flatnonzero((np.diff(found.ends) == 0) & (np.diff(found.groups) == 0))[:1]:
             first, row = found.rows[index : index + 2]
-            cells = enumerate(zip(table.header, table.row(first), table.row(row), strict=True))
-            others = [(i, title) for i, (title, a, b) in cells if title and a != b and i not in self.data.time_columns]
             advice = KEEP_ONE
-            for title in [title for column, title in others if not table.has_counts(column)][:1]:
+            if title := self._differing(first, row):
                 advice = (
                     f"The rows differ in {title!r}. Make that a dimension of the sim, choose rows with "
                     f"{option(f'where={{{title!r}: value}}')}, or add them up with drop=[{title!r}] and repeated='sum'."
@@ -177,14 +185,6 @@ class ColumnReader:
 
     def _in_periods(self, every: Readings, is_wanted: np.ndarray, is_stated: bool) -> Readings:
         """The filled rows, each with the start of its period."""
-        if self.period is None:
-            for title in (x for x in self.names[2:] if _ROLLING.search(words(re.sub(r"(?=[A-Z][a-z])", " ", x)))):
-                refuse(
-                    ValueError(
-                        f"The column {title!r} of {self.data.table.name} seems to count more days than lie between "
-                        "its rows. Say how many: ss.SimData(..., period=7)."
-                    )
-                )
         if self.period not in (None, SINCE_PREVIOUS):
             every.starts[:] = every.ends - self.period
         elif self.period or not is_stated:
@@ -194,6 +194,50 @@ class ColumnReader:
             for own in every.by_group():
                 every.starts[own] = self._spaced(spacing, every[own], is_wanted)
         return every[~np.isnan(every.least) & is_wanted[every.rows]]
+
+    def _refuse_nested(self, found: Readings) -> None:
+        """Refuse weeks beside the months that they are in. Periods of one length may roll."""
+        lengths, table = found.ends - found.starts, self.data.table
+        is_shared = (np.diff(found.groups) == 0) & (found.starts[1:] < found.ends[:-1] - self.slack)
+        for index in np.flatnonzero(is_shared & (abs(np.diff(lengths)) > self.slack))[:1]:
+            first, row = found.rows[index : index + 2]
+            title = self._differing(first, row) or "column"
+            refuse(
+                ValueError(
+                    f"{self.where(row)} counts some of the same days as row {table.lines[first]}. Keep the rows of one "
+                    f"kind of period, with {option(f'where={{{title!r}: value}}')}."
+                )
+            )
+
+    def _refuse_longer(self, found: Readings) -> None:
+        """Refuse periods that only the spacing gave, where a title or a frame's index speaks of others."""
+        data, days = self.data, (found.ends - found.starts) * DAYS_IN[self.timeline.unit]
+        if data.table.is_resampled and not data.has_alias("date"):
+            title = data.table.header[data.time_columns[0]]
+            refuse(
+                ValueError(
+                    f"The times of {data.table.name} could begin their periods, as those of pandas' resample do, or "
+                    f"end them. Say which: ss.SimData(..., aliases=dict(first_day={title!r})) or date={title!r}."
+                )
+            )
+        for title in self.names[2:] if (days > 0).any() else ():
+            if (length := days_in_title(title)) and length > 1.5 * np.nanmedian(days):
+                refuse(
+                    ValueError(
+                        f"The column {title!r} of {data.table.name} seems to count more days than lie between its "
+                        f"rows. Say how many: ss.SimData(..., period=ss.days({length}))."
+                    )
+                )
+
+    def _with_weeks_whole(self, found: Readings) -> Readings:
+        """A weekly report that stands after six daily zeros, as the total of all seven."""
+        day = 1 / DAYS_IN[self.timeline.unit]
+        reports = weekly_reports(found.starts, found.ends, found.groups, found.most, day)
+        if not len(reports):
+            return found
+        self.remarks.append(f"{len(reports):,} values after six days of 0 read as their weeks' totals")
+        found.starts[reports] = found.starts[reports - 6]
+        return found[np.delete(np.arange(len(found)), reports[:, None] - np.arange(1, 7))]
 
     def _spaced(self, spacing: Spacing, own: Readings, is_wanted: np.ndarray) -> np.ndarray:
         """The starts of one group's periods."""
@@ -213,14 +257,15 @@ class ColumnReader:
         starts[near] = spacing.starts(ends, values, lambda index: self.where(rows[index]))[codes]
         return starts
 
-    def _is_said_to_run(self) -> bool:
-        """Whether `cumulative=` or the title calls the column a running total."""
+    @functools.cached_property
+    def _is_said_to_run(self) -> bool | None:
+        """Whether `cumulative=`, or else the title, calls the column a running total. None if neither says."""
         given = self.data.cumulative
         if isinstance(given, bool):
             return given and self.readout.kind == "flow"
-        if given is not None and not set(map(folded, self.names)).isdisjoint(folded(str(name)) for name in given):
-            return True
-        return given is None and any(map(says_cumulative, self.names[2:]))
+        for name in (name for name in given or () if folded(name) in map(folded, self.names)):
+            return bool(given[name])
+        return any(map(says_cumulative, self.names[2:])) or None
 
     def require_accumulating(self) -> None:
         """Running totals are compared with a state as they stand, which is right only if nobody leaves it."""
@@ -254,6 +299,7 @@ class ColumnReader:
                 f"{self.where(found.rows[index])} is a suppressed running total, so the counts on both sides of it are "
                 f"not known. Leave it out with {option('replace={cell: None}')}, and they are counted together."
             )
+        found, is_joined = self._without_newcomers(found)
         falls = np.flatnonzero((np.diff(found.least) < 0) & (np.diff(found.groups) == 0))
         for index in falls[:1] if self.data.corrections is None else ():
             refuse(
@@ -265,8 +311,9 @@ class ColumnReader:
                 )
             )
         parts = [found[:0]]
-        for own in (found[part] for part in found.by_group()):
+        for own, is_known in ((found[part], ~is_joined[part]) for part in found.by_group()):
             before, after, counts = differences(own.least, self.data.corrections)
+            before, after, counts = (each[is_known[after]] for each in (before, after, counts))
             later = own[after]
             parts.append(Readings(later.source, later.rows, later.groups, own.ends[before], later.ends, counts, counts))
         base = sum(found.least[part.start] for part in found.by_group())
@@ -284,9 +331,29 @@ class ColumnReader:
             )
         return Readings.joined(parts)
 
+    def _without_newcomers(self, found: Readings) -> tuple[Readings, np.ndarray]:
+        """Sums of running totals without the steps that a part makes by joining or leaving, and where those were.
+
+        Such a step is let be if it is no larger than counts beside it, as a place's first few cases are not.
+        """
+        is_joined = np.zeros(len(found), bool)
+        if self.data.rows_summed is None:
+            return found, is_joined
+        times, sizes = self.data.rows_summed
+        sizes, totals = sizes[np.searchsorted(times, self.data.times.keys[0][found.rows])], found.least.copy()
+        for own in found.by_group():
+            steps, is_changed = np.diff(totals[own]), np.diff(sizes[own]) != 0
+            usual = np.pad(np.where(is_changed, 0, steps), 3)
+            nearby = np.max([usual[shift : shift + len(steps)] for shift in range(7)], 0)
+            is_joined[own][1:] = is_changed & ((steps < 0) | (steps > 2 * nearby + 10))
+            totals[own][1:] -= np.cumsum(steps * is_joined[own][1:])
+        if is_joined.any():
+            self.remarks.append(f"{is_joined.sum():,} left out, where a summed group joins or leaves")
+        return replace(found, least=totals, most=totals), is_joined
+
     def _refuse_running(self, found: Readings) -> None:
         """Refuse a flow that nothing calls a running total, but that looks like one."""
-        if self.data.cumulative is not None or len(found) < 3:
+        if len(found) < 2:
             return
         series, table = [found.most[part] for part in found.by_group()], self.data.table
         never_falls = all((np.diff(values) >= 0).all() for values in series) and np.ptp(found.most) > 0
@@ -301,6 +368,7 @@ class ColumnReader:
         refuse(
             ValueError(
                 f"The column {title!r} of {table.name} {reason}, so it could be a running total. Say which: "
-                f"ss.SimData(..., cumulative=[{title!r}]), or cumulative=False."
+                f"ss.SimData(..., cumulative={{{title!r}: True}}) or False. "
+                "cumulative=True says it of every flow."
             )
         )

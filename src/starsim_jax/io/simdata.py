@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,13 @@ from ..model.timeline import Timeline, date_of_year, is_date
 from ..model.units import DAYS_IN
 from ..results.frames import guarded_frame
 from .periods import Spacing
-from .reshaping import in_long_form, in_wider_bands, one_band, split_title, with_times_down
+from .reshaping import has_times_across, in_long_form, in_wider_bands, one_band, split_title, with_times_down
 from .running_totals import CORRECTIONS
 from .tables import CellType, Table, check_options, folded, is_total, numbered, read_table
 from .tables.bands import band_of, standard_title
 from .tables.dates import DAY
-from .times import KINDS, holds_dates, is_other_date, kind_of, read_times, time_columns
+from .time_columns import KINDS, holds_dates, is_other_date, kind_of, time_columns
+from .times import read_times
 from .vintages import as_time, is_vintage_title, rows_as_of, shown
 
 if TYPE_CHECKING:
@@ -43,7 +45,23 @@ def _wraps(values: np.ndarray, kind: str) -> bool:
 
 
 def _numbers_vintages(table: Table, column: int) -> bool:
-    return folded(table.header[column]) == "as of" and table.is_numbers(column)
+    """Such as the issues 202004 and 20200402."""
+    is_dated = all(re.fullmatch(r"(19|20)\d\d(\d\d){1,2}", label) for label in table.levels(column))
+    return table.is_numbers(column) and (is_dated or folded(table.header[column]) == "as of")
+
+
+def _holds_codes(table: Table, column: int) -> bool:
+    """Whether a column's numbers name groups: by its title, or as 01 and 2A do."""
+    cells = table.columns[column]
+    has_zeros = any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells.cells[:500])
+    return has_zeros or bool(standard_title(table.header[column]))
+
+
+def _by_title(option: Any, table: Table) -> Any:
+    """An option that may be a dict by column, with titles in place of any positions."""
+    if not isinstance(option, Mapping):
+        return option
+    return {x if isinstance(x, str) else table.header[table.column(x)]: value for x, value in option.items()}
 
 
 class SimData(Displayed):
@@ -60,8 +78,8 @@ class SimData(Displayed):
         result: What the cells count, where there is a column for each group or for each time.
         by: The dimension that has a column for each group, if it is not age.
         ages: The lower bounds of wider bands, into which the data's are summed.
-        cumulative: Whether flows are given as running totals: True, False, or the columns that are. By default their
-            titles say.
+        cumulative: Whether flows are given as running totals: True, False, the columns that are, or a dict of
+            True or False by column. Where it does not say, their titles do.
         corrections: What a fall in a running total means. 'earlier' takes it off the counts before it, 'later' off
             those after it, and 'missing' leaves out that period.
         as_of: The day on which the table was current. It picks the rows of an `as_of` column; by default, the latest.
@@ -71,6 +89,8 @@ class SimData(Displayed):
     """
 
     spacing = Spacing
+    # Each time, and how many of the file's rows it had, if `repeated=` added them up.
+    rows_summed: tuple[np.ndarray, np.ndarray] | None = None
 
     @remembered
     def __init__(
@@ -82,7 +102,7 @@ class SimData(Displayed):
         result: str | None = None,
         by: str | None = None,
         ages: Sequence[float] | None = None,
-        cumulative: bool | str | Sequence[str] | None = None,
+        cumulative: bool | str | Sequence[str | int] | Mapping[str | int, bool] | None = None,
         corrections: str | None = None,
         as_of: Any = None,
         start: Any = None,
@@ -92,21 +112,26 @@ class SimData(Displayed):
         check_options(read_options, SimData, "ss.SimData")
         if corrections not in (None, *CORRECTIONS):
             raise ValueError(unknown("value of corrections=", corrections, CORRECTIONS))
-        if not isinstance(cumulative, bool | str | list | tuple | set | None):
+        if not isinstance(cumulative, bool | str | list | tuple | set | Mapping | None):
             raise TypeError(f"cumulative= is True, False, or the columns that are running totals, not {cumulative!r}.")
         self.ignore_extra, self.corrections, self.start, self.stop = ignore_extra, corrections, start, stop
-        self.cumulative = [cumulative] if isinstance(cumulative, str) else cumulative
         self.as_of = None if as_of is None else as_time(as_of, "as_of")
-        # A frame of synthetic data remembers the periods of the data that it stands in for.
-        self.period = getattr(source, "attrs", {}).get("period") if period is None else period
+        # A frame of synthetic data remembers how the data that it stands in for were read.
+        period = getattr(source, "attrs", {}).get("period") if period is None else period
+        cumulative = getattr(source, "attrs", {}).get("cumulative") if cumulative is None else cumulative
+        if not isinstance(cumulative, bool | Mapping | None):
+            cumulative = dict.fromkeys([cumulative] if isinstance(cumulative, str) else cumulative, True)
         # Rows that were left out, for a sim to tell of.
         self.notes: list[str] = []
         # The titles of the columns whose values were added up or averaged.
         self.combined: list[str] = []
         named = {folded(title) for title in (aliases or {}).values() if isinstance(title, str)}
         table = read_table(source, read_options, lambda x: folded(x) in named or _is_title(x))
+        self.period, self.cumulative = _by_title(period, table), _by_title(cumulative, table)
         self._take(self._in_long_form(self._with_aliases(table, aliases or {}), result, by))
         self._pick_vintage()
+        if self.table.repeated == "sum":
+            self.rows_summed = np.unique(self.times.keys[0], return_counts=True)
         if self.table.repeated:
             keys, self.combined = self._keys(), [self.table.header[column] for column in self._value_columns()]
             self._take(self.table.merged(keys, self._value_columns(), "time"), self.times.are_instants)
@@ -127,7 +152,8 @@ class SimData(Displayed):
         columns = {folded(title): column for column, title in enumerate(table.header)}
         # An alias may also name what is a column only once the table is in long form.
         known = {name: columns[folded(title)] for name, title in self._titles.items() if folded(title) in columns}
-        if not time_columns(table, known) and (long := with_times_down(table, result)) is not None:
+        is_down = any(not has_times_across(table) or holds_dates(table, i) for _, i in time_columns(table, known))
+        if not is_down and (long := with_times_down(table, result)) is not None:
             if by is not None and by not in self._titles and standard_title(by) not in map(standard_title, long.header):
                 raise ValueError(f"{table.name} has a row for each group. Name their column: aliases=dict({by}=title).")
             return long
@@ -178,7 +204,7 @@ class SimData(Displayed):
         table = self.table
         named = {column for name, column in self.aliases.items() if standard_title(name) or name == "as_of"}
         rest = [i for i, title in enumerate(table.header) if title and i not in (*self.time_columns, *named)]
-        return [i for i in rest if table.has_counts(i) and not standard_title(table.header[i])]
+        return [i for i in rest if table.has_counts(i) and not _holds_codes(table, i)]
 
     def _labels(self, without: int | None = None) -> list[np.ndarray]:
         """The group of each row, by each column that is neither a time nor a value."""
@@ -193,7 +219,7 @@ class SimData(Displayed):
     def _pick_vintage(self) -> None:
         table, column = self.table, self.aliases.get("as_of")
         if column is not None:
-            rows, latest = rows_as_of(table, column, self._keys(without=column), self._value_columns(), self.as_of)
+            rows, latest = rows_as_of(table, column, self._keys(without=column), self.times.values, self.as_of)
             self._titles.pop("as_of", None)
             self.as_of = latest if self.as_of is None else self.as_of
             self._take(table.with_rows(rows).with_columns(i for i in range(len(table.header)) if i != column))
@@ -244,6 +270,9 @@ class SimData(Displayed):
             elif title:
                 columns[title] = np.array(table.labels(column), object)
         return guarded_frame(pd.DataFrame(columns))
+
+    def has_alias(self, name: str) -> bool:
+        return name in self._titles
 
     def dimension_columns(self, names: Collection[str]) -> dict[str, int]:
         """The column of each of these dimensions that the data are by."""
@@ -316,6 +345,8 @@ class SimData(Displayed):
         times = self.times
         if times.before is not None:
             before = self._shifted(times.before, timeline) if times.are_instants else times.before
+            if not (timeline.origin or times.are_instants):
+                return self._end_of_day(before, timeline), self._end_of_day(times.values, timeline)
             return self._of_dates(before, timeline), self.on_axis(timeline)
         if times.kind != "year" or self.period is not None or ((times.values < 1000) | (times.values % 1 > 0)).any():
             return None
@@ -338,6 +369,10 @@ class SimData(Displayed):
         """The time up to which a sim must run."""
         ends, last = (self.stated_periods(timeline) or [self.on_axis(timeline)])[-1], self.window(timeline)[1]
         return float(ends[self.on_axis(timeline) <= last + 1e-9].max(initial=timeline.start))
+
+    def _end_of_day(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
+        """On an axis of years, where 2020 is the first instant of 1 January."""
+        return self._of_dates(dates + DAY, timeline)
 
     def _of_dates(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
         distinct, codes = np.unique(dates, return_inverse=True)

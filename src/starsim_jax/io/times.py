@@ -9,34 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import refuse
-from .tables import CellType, Table, marks, numbered, words
-from .tables.dates import DAY, MONTHS, is_date
+from .tables import Table, marks, numbered, option, words
+from .tables.dates import DAY, MONTHS, is_date, midnight
+from .time_columns import EDGES, KINDS, WEEKS, holds_hours, time_columns
 
-_WEEK = r"(week|wk)"
-_EDGE = r"((period|reporting period|interval) ?)?({0})( ?date)?|date ?({0})|({0}) of (the )?period"
-_TITLES = {
-    "date": "date",
-    "year": "((iso|mmwr|epi|calendar) ?)?year",
-    "t": "t",
-    "time": "time",
-    "day": "day",
-    "week_ending": rf"(?!weekend$)(.* )?{_WEEK} ?end(ing|ed)?( ?date)?( .*)?|w e|end of (the )?week|week to",
-    "week_starting": rf"(.* )?{_WEEK} ?(start(ing)?|begin(ning)?|commencing)( ?date)?( .*)?|w c|start of week|week of",
-    "iso_week": rf"(year ?)?iso ?(year ?)?{_WEEK}( (no|number))?|year ?week iso",
-    "mmwr_week": rf"(mmwr|cdc) ?(year ?)?{_WEEK}( (no|number))?",
-    "week": rf"((year|epi|epidemiological|calendar|report|reporting) ?)?{_WEEK}( ?(no|num|number|of year))?",
-    "month": "(year ?)?month",
-    "quarter": "(year ?)?quarter",
-    "first_day": _EDGE.format("start|begin|from|first day"),
-    "last_day": _EDGE.format("end|to|last day"),
-}
-KINDS = tuple(_TITLES)
-_WEEKS = ("week_ending", "week_starting", "iso_week", "mmwr_week", "week")
-_EDGES = ("first_day", "last_day")
-# Columns that agencies add beside a date, for sorting and for pivot tables.
-_CALENDAR = {"year", "quarter", "month", "week", "day"}
-_YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
-_WEEK_YEAR = re.compile(r"(?P<w>w|wk|week)? ?(?P<week>\d\d?)[-_/., ]+(?P<year>\d{4})", re.IGNORECASE)
+_YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week|s|se|kw)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
+_WEEK_YEAR = re.compile(r"(?P<w>w|wk|week|se|kw)? ?(?P<week>\d\d?)[-_/., ]+(?P<year>\d{4})", re.IGNORECASE)
 # Under the title year, 2010-11 is a season.
 _YEAR_MONTH = re.compile(rf"\d{{4}}-\d\d|({'|'.join(MONTHS)})\.?[ -]\d{{4}}", re.IGNORECASE)
 _QUARTER = re.compile(r"(?:(\d{4})[-_/ ]?)?q([1-4])(?:[-_/ ]+(\d{4}))?", re.IGNORECASE)
@@ -64,26 +42,12 @@ class Times:
     @property
     def days(self) -> np.ndarray:
         """The dates without their hours. Numbers are as they were."""
-        return _midnight(self.values) if self.kind == "date" else self.values
+        return midnight(self.values) if self.kind == "date" else self.values
 
     @property
     def keys(self) -> list[np.ndarray]:
         """What tells one time from another."""
         return [self.values if self.are_instants else self.days, *([] if self.before is None else [self.before])]
-
-
-def _midnight(dates: np.ndarray) -> np.ndarray:
-    return dates.astype("datetime64[D]").astype(dates.dtype)
-
-
-def kind_of(title: str) -> str | None:
-    return next((kind for kind, pattern in _TITLES.items() if re.fullmatch(pattern, words(title))), None)
-
-
-def is_other_date(title: str) -> bool:
-    """Such as 'Report date'. A 'start date' begins a period of unknown length."""
-    parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split()
-    return bool({"date", "datetime", "timestamp"} & set(parts)) and not {"start", "begin", "from"} & set(parts)
 
 
 def is_time(label: str) -> bool:
@@ -92,84 +56,13 @@ def is_time(label: str) -> bool:
     return bool(is_date(label) or has_week(label) or _YEAR_MONTH.fullmatch(label) or is_quarter)
 
 
-def holds_dates(table: Table, column: int) -> bool:
-    cells = table.columns[column]
-    entries = np.flatnonzero(cells.types != CellType.MISSING)[:20]
-    return 2 * sum(cells.types[i] == CellType.DATE or is_date(cells.label(i)) for i in entries) > len(entries)
-
-
-def time_columns(table: Table, aliases: Mapping[str, int]) -> list[tuple[str, int]]:
-    """Every column that tells the time, with its kind. Those that an alias names come first."""
-    header = table.header
-    found = [(kind, aliases[kind]) for kind in KINDS if kind in aliases]
-    # A title that says which end of the week it is outranks an alias that only says it is the date.
-    found = [(own if x == "date" and (own := kind_of(header[i]) or x) in _WEEKS[:4] else x, i) for x, i in found]
-    is_named, free = bool(found), [index for index in range(len(header)) if index not in aliases.values()]
-    kinds = {index: kind_of(header[index]) for index in free}
-    edges = [(x, i) for x in _EDGES for i in free if kinds[i] == x and holds_dates(table, i)]
-    if sorted(kind for kind, _ in (*found, *edges) if kind in _EDGES) == list(_EDGES):
-        found += edges
-    found += [(kind, index) for kind in KINDS for index in free if kinds[index] == kind and kind not in _EDGES]
-    # A column of times of day tells no time without a date.
-    given = {kind for kind, index in found if kind != "time" or not _holds_hours(table, index)}
-    if given <= _CALENDAR and not is_named:
-        others = [i for i in free if kinds[i] in (None, "last_day")]
-        found += [("date", index) for index in _other_dates(table, others, [index for _, index in found])]
-    return found
-
-
-def _holds_hours(table: Table, column: int) -> bool:
-    return all(re.fullmatch(r"\d\d?:\d\d(:\d\d)?|", label) for label in table.levels(column))
-
-
-def _other_dates(table: Table, free: list[int], calendar: list[int]) -> list[int]:
-    """The real dates, which beat any numbers of days or months, unless they are one date for the whole table."""
-    is_constant = all(len(table.levels(column)) < 2 for column in calendar)
-    free = [column for column in free if not calendar or is_constant or len(table.levels(column)) > 1]
-    titled = [column for column in free if is_other_date(table.header[column])]
-    if titled := [column for column in titled if not calendar or _dates_the_rows(table, column, calendar)]:
-        return titled
-    for column in (x for x in free if holds_dates(table, x) and _dates_the_rows(table, x, calendar)):
-        # Under a title of unknown meaning, a weekly date could be at either end of its week.
-        is_range = table.ranges(column) is not None
-        if is_range or (np.diff(np.unique(_midnight(table.dates(column)))) == DAY).any():
-            return [column]
-        if any(kind_of(table.header[each]) == "day" for each in calendar):
-            title = table.header[column]
-            refuse(
-                ValueError(
-                    f"{table.name} has dates under {title!r}, and a column of days too. Say which is its time: "
-                    f"ss.SimData(..., aliases=dict(date={title!r})), or week_starting={title!r}, or day=column."
-                )
-            )
-    return []
-
-
-def _dates_the_rows(table: Table, column: int, calendar: list[int]) -> bool:
-    """Whether a column could be the rows' own dates, and not those of a note or an update, or 'Cases to date'."""
-    cells, kinds = table.columns[column], {kind_of(table.header[each]): each for each in calendar}
-    is_filled = ~cells.are(CellType.MISSING)
-    is_counts = table.is_numbers(column) and not all(len(label) in (0, 5, 8) for label in cells.labels)
-    if is_counts or 2 * is_filled.sum() <= len(table):
-        return False
-    if "day" in kinds:
-        dates = cells.codes[is_filled]
-        return len(numbered(dates, table.columns[kinds["day"]].codes[is_filled])[0]) == len(np.unique(dates))
-    if "year" not in kinds or not table.is_numbers(kinds["year"]):
-        return True
-    # A season or a fiscal year runs into the next.
-    written = [re.search(r"(?<!\d)(19|20)\d\d(?!\d)", label) for label in cells.labels]
-    years = np.array([float(match[0]) if match else np.nan for match in written])[cells.codes]
-    beside = table.columns[kinds["year"]].least[table.columns[kinds["year"]].codes]
-    return 2 * ((beside >= 1000) & (abs(years - beside) >= 2)).sum() < len(table)
-
-
 def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
     found = time_columns(table, aliases)
     if not found:
         raise ValueError(
             f"{table.name} has no time column among {', '.join(table.header)}. Call one date, week ending, week "
-            "starting, week, month, year, day or time, or name it with ss.SimData(..., aliases=dict(date=column))."
+            "starting, week, month, year, day or time; or name it with ss.SimData(..., aliases=dict(date=column)), "
+            "with first_day in place of date if each row's period begins then."
         )
     firsts, codes = numbered(*(table.columns[column].codes for _, column in found))
     # A million rows have a few thousand times.
@@ -186,15 +79,20 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ti
             f"{table.name} has the columns {' and '.join(map(repr, rivals))}, and either could be its time. Say which "
             f"with ss.SimData(..., aliases=dict({kind}={rivals[0]!r}))."
         )
+    if table.header_line and is_date(table.header[column]) and table.origins is None:
+        raise ValueError(
+            f"{table.name}, row {table.header_line}, has a date where a title should be. If the file has no header, "
+            f"give {option('header=False')}."
+        )
     table.require_filled(column, "Every row needs a time.")
     cells = table.labels(column)
-    if kind in _EDGES:
+    if kind in EDGES:
         return _between_columns(table, columns)
     if (ranges := table.ranges(column)) is not None:
         return _of_periods(table, kind, column, *ranges)
     if kind in ("week_ending", "week_starting"):
-        return _weeks(_midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
-    if kind in _WEEKS or has_week(cells[0]):
+        return _weeks(midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
+    if kind in WEEKS or has_week(cells[0]):
         return _numbered_weeks(table, kind, column, columns.get("year"))
     if kind == "quarter" or _QUARTER.fullmatch(cells[0]):
         return _quarters(table, column, columns.get("year"))
@@ -205,7 +103,7 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ti
     if kind == "day" and "month" in columns and table.is_numbers(column):
         return _days_of_months(table, column, columns, is_named=column in named)
     if kind == "date" or not marks(cells[0]):
-        return _dates(table, column, columns)
+        return _dates(table, column, columns, is_named=column in named)
     return Times(kind, table.numbers(column, may_be_empty=False))
 
 
@@ -216,11 +114,13 @@ def finest_kind(table: Table, columns: Mapping[str, int]) -> str:
     def tells_apart(cells: list[Any]) -> bool:
         return len(set(zip(finer or cells, cells, strict=True))) == len(set(cells))
 
+    if set(columns) == {"first_day"}:
+        return "first_day"
     if "last_day" in columns and tells_apart(table.labels(columns["last_day"])):
         return "last_day"
-    for kind in (kind for kind in _WEEKS if kind in columns):
+    for kind in (kind for kind in WEEKS if kind in columns):
         cells = table.labels(columns[kind])
-        if (kind in _WEEKS[:2] or has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
+        if (kind in WEEKS[:2] or has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
             return kind
     dated = ["day"] * ("month" in columns) + ["iso_week", "mmwr_week", "week", "month", "quarter", "year"]
     return next(kind for kind in ("date", *dated * ("year" in columns), *KINDS) if kind in columns)
@@ -244,9 +144,9 @@ def _each(table: Table, column: int, what: str, read: Callable[[int], dt.datetim
     return np.array(dates, "datetime64[us]")
 
 
-def _dates(table: Table, column: int, columns: Mapping[str, int]) -> Times:
+def _dates(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> Times:
     dates = table.dates(column)
-    if "time" in columns and _holds_hours(table, columns["time"]):
+    if "time" in columns and holds_hours(table, columns["time"]):
         clocks = ([*map(int, filter(None, label.split(":"))), 0, 0, 0] for label in table.labels(columns["time"]))
         dates = dates + np.array([3600 * x[0] + 60 * x[1] + x[2] for x in clocks], "timedelta64[s]")
     is_firsts = (dates == dates.astype("datetime64[M]")).all() and len(set(dates)) > 1
@@ -254,25 +154,60 @@ def _dates(table: Table, column: int, columns: Mapping[str, int]) -> Times:
         # Beside a column of months, the first of a month stands for all of it.
         if is_firsts and kind in columns:
             return _calendar_months(dates, months)
+    for week in [columns[kind] for kind in WEEKS[2:] if kind in columns][: not is_named]:
+        _refuse_first_days(table, column, dates, week)
     return Times("date", dates)
 
 
+def _refuse_first_days(table: Table, column: int, dates: np.ndarray, week: int) -> None:
+    """Refuse weekly dates that could open the weeks numbered beside them."""
+    weekdays = {date.weekday() for date in dates.tolist()}
+    if len(set(dates)) < 2 or weekdays not in ({0}, {6}) or not table.is_numbers(week):
+        return
+    # A week's fourth day is in the week of that number in both systems, or nearly.
+    own = np.array([(date + dt.timedelta(3)).isocalendar().week for date in dates.tolist()])
+    if 2 * (abs(own - table.numbers(week) % 100) <= (weekdays == {6})).sum() > len(own):
+        refuse(
+            ValueError(
+                f"{table.where(0, column)}: {table.label(0, column)!r} could be the first day of the week beside it, "
+                f"or its last. {_settle(table.header[column], 'week_starting', 'week_ending')}"
+            )
+        )
+
+
 def _between_columns(table: Table, columns: Mapping[str, int]) -> Times:
-    if not set(_EDGES) <= set(columns):
-        raise ValueError(f"{table.name} needs both first_day and last_day in aliases=, or neither.")
-    for kind in _EDGES:
+    if "first_day" not in columns:
+        return Times("date", table.dates(columns["last_day"]))
+    if "last_day" not in columns:
+        return _from_first_days(table, columns["first_day"])
+    for kind in EDGES:
         table.require_filled(columns[kind], "Every row needs both ends of its period.")
-    firsts, lasts = (table.dates(columns[kind]) for kind in _EDGES)
+    firsts, lasts = (table.dates(columns[kind]) for kind in EDGES)
     for row in np.flatnonzero(firsts > lasts)[:1]:
         raise ValueError(f"{table.where(row, columns['last_day'])} is before its period begins. Correct it.")
     # A period that ends at 23:59 is of whole days too.
-    is_days = (firsts == _midnight(firsts)).all()
-    return _ranges(table, columns["last_day"], firsts, _midnight(lasts) + DAY if is_days else lasts)
+    is_days = (firsts == midnight(firsts)).all()
+    return _ranges(table, columns["last_day"], firsts, midnight(lasts) + DAY if is_days else lasts)
+
+
+def _from_first_days(table: Table, column: int) -> Times:
+    """Periods that begin on their dates, and are as long as the dates' regular spacing."""
+    firsts = midnight(table.dates(column))
+    distinct = np.unique(firsts)
+    is_months = len(distinct) > 1 and (distinct == distinct.astype("datetime64[M]")).all()
+    gaps = np.diff(distinct.astype("datetime64[M]" if is_months else "datetime64[D]")).astype(int)
+    if not len(gaps) or (gaps % gaps.min()).any() or 2 * (gaps == gaps.min()).sum() < len(gaps):
+        raise ValueError(
+            f"{table.where(0, column)} begins a period, but the rows are not regular enough to show how long it is. "
+            f"Add a column end date, or give ss.SimData(..., aliases=dict(week_starting={table.header[column]!r}))."
+        )
+    length = int(gaps.min())
+    return _calendar_months(firsts, length) if is_months else Times("date", firsts + (length - 1) * DAY, firsts - DAY)
 
 
 def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> Times:
     """From the instants at which periods begin and end."""
-    if (starts != _midnight(starts)).any() or (ends != _midnight(ends)).any():
+    if (starts != midnight(starts)).any() or (ends != midnight(ends)).any():
         return Times("date", ends, starts, are_instants=True)
     is_long = ends - starts > DAY
     is_shared = is_long & np.isin(ends - DAY, starts[is_long]) & ~np.isin(ends, starts)
@@ -289,7 +224,7 @@ def _of_periods(table: Table, kind: str, column: int, starts: np.ndarray, ends: 
     years = starts.astype("datetime64[Y]")
     if kind == "year" and (starts == years).all() and (ends == years + 1).all():
         return Times(kind, years.astype(int) + 1970.0)
-    if (starts == _midnight(starts)).all() and (ends - starts == DAY).all():
+    if (starts == midnight(starts)).all() and (ends - starts == DAY).all():
         return Times("date", starts)
     return _ranges(table, column, starts, ends)
 
@@ -364,13 +299,16 @@ def _months(table: Table, column: int, year: int | None) -> Times:
     def first_day(row: int) -> dt.datetime:
         parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=^\d{4})M?(?=\d\d$)", "-", cells[row]))
         parts += [table.label(row, year)] if year is not None and len(parts) == 1 else []
+        if len(parts) == 2 and parts[0].isalpha() and len(parts[1]) == 2:
+            # As a spreadsheet shows a month: Jan-20.
+            parts[1] = str(2000 + int(parts[1]) - 100 * (2000 + int(parts[1]) > dt.date.today().year + 10))
         month, whole = sorted(parts, key=lambda part: part.isdecimal() and len(part) == 4)
         if len(whole) != 4:
             raise ValueError
         return dt.datetime(int(whole), _month(month), 1)
 
     # A spreadsheet keeps a month as its first day.
-    if len(re.findall(r"\d+|[^\W\d]+", cells[0])) > 2 and "M" not in cells[0][4:5]:
+    if table.date_format or (len(re.findall(r"\d+|[^\W\d]+", cells[0])) > 2 and "M" not in cells[0][4:5]):
         return _calendar_months(table.dates(column))
     return _calendar_months(_each(table, column, "a month, like 2020-03", first_day))
 

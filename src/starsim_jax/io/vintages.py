@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..model.timeline import as_datetime, is_date
-from .tables import CellType, Table, numbered, words
+from .tables import CellType, Table, words
 
 _TITLE = re.compile(r"(data |date )?as ?(of|at)( date)?|(vintage|issue|version|snapshot)( date)?")
+_RESTATED = 0.9
 
 
 def is_vintage_title(title: str) -> bool:
@@ -28,29 +29,40 @@ def shown(time: Any) -> str:
     return str(time.astype("datetime64[s]")).removesuffix("T00:00:00") if is_date(time) else f"{time:g}"
 
 
-def rows_as_of(table: Table, column: int, keys: np.ndarray, values: list[int], as_of: Any) -> tuple[np.ndarray, Any]:
+def _is_published_whole(vintages: np.ndarray, keys: np.ndarray, times: np.ndarray, latest: Any) -> bool:
+    """Whether vintages restate nearly all of the one before, and the latest does too, or else begins a new season."""
+    distinct, ranks = np.unique(vintages, return_inverse=True)
+    rank, pairs = int(np.searchsorted(distinct, latest)), keys * (len(distinct) + 1) + ranks
+    if not rank:
+        return True
+    shares = (np.bincount(ranks, np.isin(pairs + 1, pairs)) / np.bincount(ranks))[:-1]
+    is_new_season = not shares[rank - 1] and len(np.unique(times[ranks == rank])) > 2
+    return bool(np.median(shares) >= _RESTATED and (shares[rank - 1] >= _RESTATED or is_new_season))
+
+
+def rows_as_of(table: Table, column: int, keys: np.ndarray, times: np.ndarray, as_of: Any) -> tuple[np.ndarray, Any]:
     """Which rows were current on a day, or at the last; and the vintage that was then the latest.
 
-    Where each vintage is the table published afresh, those are the rows of that one. Where a vintage holds only what
-    changed, they are each figure's latest.
+    Those are each figure's latest or, where each vintage is the table published afresh, the rows of that one.
 
     Args:
         table: The table.
         column: Its column of vintages.
         keys: What each row is a figure of.
-        values: Its columns of figures.
+        times: Each row's own time.
         as_of: The day, as `as_time` gives it, or None.
     """
     if as_of is None and keys.max() + 1 == len(table) and table.columns[column].has(CellType.MISSING):
         # With one row for each figure, there is nothing to choose.
         return np.ones(len(table), bool), None
     table.require_filled(column, "Every row needs its vintage.")
-    is_numbered = table.is_numbers(column) and not is_date(as_of)
+    is_numbered = table.is_numbers(column) and not (is_date(as_of) and {*map(len, table.levels(column))} == {8})
     vintages = table.numbers(column) if is_numbered else table.dates(column)
     is_known = np.ones(len(table), bool)
     if as_of is not None:
         if is_date(as_of) == is_numbered:
-            raise ValueError(f"{table.where(0, column)} is a date, so as_of= must be one too.")
+            kind = "number" if is_numbered else "date"
+            raise ValueError(f"{table.where(0, column)} is a {kind}, so as_of= must be one too.")
         # What was published during a day was known by its end.
         is_known = (vintages if is_numbered else vintages.astype("datetime64[D]")) <= as_of
     if not is_known.any():
@@ -58,10 +70,8 @@ def rows_as_of(table: Table, column: int, keys: np.ndarray, values: list[int], a
             f"{table.where(int(vintages.argmin()), column)} is the earliest vintage, {shown(vintages.min())}, so "
             f"nothing was known on {shown(as_of)}. Give a later as_of=."
         )
-    latest, order = vintages[is_known].max(), np.lexsort((vintages, keys))
-    is_reissued = (keys[order][1:] == keys[order][:-1]) & (vintages[order][1:] != vintages[order][:-1])
-    figures = numbered(keys, *(table.columns[i].most[table.columns[i].codes] for i in values))[1][order]
-    if 10 * (is_reissued & (figures[1:] == figures[:-1])).sum() > is_reissued.sum():
+    latest = vintages[is_known].max()
+    if _is_published_whole(vintages, keys, times, latest):
         return vintages == latest, latest
     newest = np.full(keys.max() + 1, vintages.min())
     np.maximum.at(newest, keys[is_known], vintages[is_known])

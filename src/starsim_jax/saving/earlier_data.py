@@ -15,7 +15,8 @@ from ..io.simdata import SimData
 from ..io.tables import Table, folded, is_total, marks, words
 from ..io.tables.dates import DAY
 from ..io.tables.lenient_dates import lenient_dates
-from ..io.times import KINDS, Times, finest_kind, has_week, kind_of, times_in
+from ..io.time_columns import KINDS, kind_of
+from ..io.times import Times, finest_kind, has_week, times_in
 from ..model.timeline import Timeline
 
 _KINDS = tuple(kind for kind in KINDS if kind not in ("quarter", "first_day", "last_day"))
@@ -63,6 +64,9 @@ class EarlierData(SimData):
 
     def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
         return instants
+
+    def _end_of_day(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
+        return self._of_dates(dates, timeline)
 
     def on_axis(self, timeline: Timeline) -> np.ndarray:
         with waiving():

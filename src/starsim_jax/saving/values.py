@@ -135,11 +135,9 @@ class ValueWriter:
         if _is_pandas(value, "Series"):
             return {"series": self.write([value.to_numpy(), value.index, value.name])}
         if _is_pandas(value, "DataFrame"):
-            # Synthetic data have their periods in `attrs`.
-            columns, attrs = [x.to_numpy() for _, x in value.items()], {"period": value.attrs.get("period")}
-            return {
-                "frame": self.write([columns, value.index, value.columns, attrs if "period" in value.attrs else {}])
-            }
+            # Synthetic data say in `attrs` how they are to be read.
+            attrs = {name: value.attrs[name] for name in ("period", "cumulative") if name in value.attrs}
+            return {"frame": self.write([[x.to_numpy() for _, x in value.items()], value.index, value.columns, attrs])}
         if _is_pandas(value, "Interval"):
             return {"interval": self.write([value.left, value.right, value.closed])}
         if _is_pandas(value, "Period"):

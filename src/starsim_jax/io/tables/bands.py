@@ -49,6 +49,11 @@ _FORMS: tuple[tuple[str, Callable[..., Band]], ...] = (
     (rf"\[?{_N} ?(?:[-_\u2010-\u2015\u2212]|to) ?{_N}[\])]?", Band),
     (r"\[([\d.]+), ?([\d.]+)\)", lambda low, high: Band(low, high, is_exact=True)),
     (r"\[([\d.]+), ?([\d.]+)\]", Band),
+    # pandas' cut, of whole years.
+    (r"\((-?[\d.]+), ?([\d.]+|inf)\]", lambda low, high: Band(max(math.floor(low) + 1.0, 0.0), high)),
+    # The Robert Koch Institute's.
+    (r"a(\d\d)-a(\d\d)", Band),
+    (r"a(\d\d)\+", lambda low: Band(low, math.inf)),
     (rf"\[?{_N}[ _]?(?:\+|plus|(?:and|or|&) (?:over|older|above|more)|, ?inf[\])])", lambda low: Band(low, math.inf)),
     (rf"(?:>=|\u2265|ge) ?{_N}", lambda low: Band(low, math.inf)),
     (rf"(?:>|over|above)[ _]?{_N}", lambda low: Band(low, math.inf, is_over=True)),

@@ -14,6 +14,7 @@ from .cells import UNCALCULATED, CellType, as_cell, folded, is_total, label_of, 
 from .columns import TypedColumn, numbered
 from .dates import BadDateError, read_dates, read_ranges
 from .lenient_dates import lenient_dates
+from .limits import require_cells
 from .options import option
 
 # While a file of format version 1 is opened, the sums to which its release added a zero.
@@ -38,7 +39,8 @@ class Table:
         dayfirst, date_format, repeated: The options of `ss.table`.
         has_positional_header: Whether the titles are only the columns' positions.
         header_line: The header's number in the file, or 0 if it was not read from one.
-        caption: The text above the header.
+        caption: What is said of the whole table: the text above the header, and the labels that `where=` chose.
+        is_resampled: Whether its times are a frame's index of bins, other than days, that pandas names by their starts.
         first_row: The header's own cells, which may turn out to be data.
         positions: Each column's position in the file, from 0.
         origins: Once columns have been stacked, the former titles of each layer of rows.
@@ -56,6 +58,7 @@ class Table:
     has_positional_header: bool = False
     header_line: int = 0
     caption: str = ""
+    is_resampled: bool = False
     first_row: TypedColumn | None = None
     positions: list[int] | None = None
     origins: list[list[str]] | None = None
@@ -78,6 +81,8 @@ class Table:
     def column(self, title: Any) -> int:
         """A column by its title or else, given a whole number, by its position in the file."""
         cell = as_cell(title)
+        if isinstance(cell, int) and cell in (self.positions or ()) and self._is_header_data:
+            return (self.positions or []).index(cell)
         found = [i for i, each in enumerate(self.header) if each == label_of(cell)]
         found = found or [i for i, each in enumerate(self.header) if folded(each) == folded(label_of(cell))]
         if len(found) > 1:
@@ -87,6 +92,11 @@ class Table:
         if not found:
             raise ValueError(unknown(f"column of {self.name}:", title, self.header))
         return found[0]
+
+    @property
+    def _is_header_data(self) -> bool:
+        """Whether the file's first row is all numbers, and so has no titles to go by."""
+        return bool(self.header_line) and all(map(marks, self.header))
 
     def label(self, row: int, column: int) -> str:
         return self.columns[column].label(self.columns[column].codes[row])
@@ -248,6 +258,7 @@ class Table:
                 by_group[group].append(layer := {})
             layer[quantity] = column
         groups, layers = zip(*((group, x) for group, each in by_group.items() for x in each), strict=True)
+        require_cells(len(layers) * len(self) * (len(keys) + 1 + len(quantities)), f"{self.name}, in long form,")
         in_layer, rows = np.divmod(np.arange(len(layers) * len(self)), max(len(self), 1))
         blank = TypedColumn.of_numbers(np.full(len(self), np.nan))
         columns = [self.columns[key].taken(rows) for key in keys] + [TypedColumn.of_values(groups).taken(in_layer)]

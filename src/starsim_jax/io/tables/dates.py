@@ -43,6 +43,10 @@ class BadDateError(ValueError):
         self.index = int(index)
 
 
+def midnight(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("datetime64[D]").astype(dates.dtype)
+
+
 def _split(text: str) -> tuple[list[str], float]:
     """A date's fields, and its time of day in seconds. Text that has anything else in it has no fields."""
     text, seconds = text.casefold(), 0.0
@@ -82,7 +86,7 @@ def read_dates(cells: Sequence[Any], dayfirst: bool | None, date_format: str | N
             days = _days(fields, labels, dayfirst)
             dates[rows] = days + (np.array(seconds) * 1e6).round().astype("timedelta64[us]")
         else:
-            dates[rows] = _parsed(labels, [date_format])
+            dates[rows] = _by_format(labels, date_format)
             for index in np.flatnonzero(np.isnat(dates[rows]))[:1]:
                 raise BadDateError(index, f"{labels[index]!r} does not fit date_format={date_format!r}. Correct it.")
     except BadDateError as error:
@@ -92,6 +96,16 @@ def read_dates(cells: Sequence[Any], dayfirst: bool | None, date_format: str | N
         is_text[rows] = [len(each[0]) < 4 for each in fields]
         _refuse_swapped(dates, is_text, cells)
     return dates
+
+
+def _by_format(labels: list[str], date_format: str) -> np.ndarray:
+    # The clock on the wall is kept, so an offset may change within the column.
+    if date_format.endswith("%z"):
+        labels, date_format = [re.sub(r"(Z|[+-]\d\d:?\d\d)$", "", label) for label in labels], date_format[:-2]
+    try:
+        return _parsed(labels, [date_format])
+    except (ValueError, re.error) as error:
+        raise BadDateError(0, f"date_format={date_format!r} cannot be used: {error}") from None
 
 
 def _parsed(texts: Sequence[str], formats: Sequence[str]) -> np.ndarray:

@@ -21,7 +21,7 @@ def frame_columns(data: Any, keep_index: bool) -> tuple[list[Any], list[Any]]:
     if not isinstance(data, pd.DataFrame | pd.Series):
         raise TypeError(f"Expected a file's path, a data frame or a dict of columns, not {type(data).__name__}.")
     frame = pd.DataFrame(data)
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+    if frame.index.inferred_type in ("datetime64", "datetime", "date", "period") and frame.index.name is None:
         frame = frame.rename_axis("date")
     has_labels = keep_index and not isinstance(frame.index, pd.RangeIndex)
     if has_labels or any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -29,6 +29,16 @@ def frame_columns(data: Any, keep_index: bool) -> tuple[list[Any], list[Any]]:
     # A header in several rows is one of tuples.
     titles = [" ".join(map(str, x)).strip() if isinstance(x, tuple) else x for x in frame.columns.tolist()]
     return titles, [column for _, column in frame.items()]
+
+
+def is_resampled(data: Any) -> bool:
+    """Whether a frame is indexed by bins such as `resample('7D')` makes, which are named by their starts."""
+    if not hasattr(data, "iloc"):
+        return False
+    import pandas as pd
+
+    levels = (x for x in getattr(data.index, "levels", [data.index]) if isinstance(x, pd.DatetimeIndex))
+    return any(isinstance(x.freq, pd.offsets.Day | pd.offsets.Tick) and x.freqstr not in ("D", "24h") for x in levels)
 
 
 def _is_flat(column: Any) -> bool:

@@ -62,6 +62,12 @@ def find_table(
 def _header_row(
     rows: list[Row], wide: list[int], name: str, is_title: Callable[[str], bool] | None, is_list: bool
 ) -> int:
+    first = rows[wide[0]]
+    if wide[0] and len(first.cells) == 2 and marks(first.cells[1]) and not marks(first.cells[0]):
+        # pandas writes a series with nothing over its index.
+        above = rows[wide[0] - 1]
+        if above.line == first.line - 1 and len(above.cells) == 2 and not above.cells[0]:
+            return wide[0] - 1
     top = None if is_list else _row_of_dates(rows, wide)
     top = _known_header(rows, wide, is_title, is_list) if is_title and top is None else top
     top = (wide[0] if is_list else _above_numbers(rows, wide)) if top is None else top

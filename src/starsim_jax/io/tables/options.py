@@ -68,7 +68,8 @@ def table(source: Any, **options: Any) -> Source:
             - `columns`: the columns to keep, by title or by position from 0.
             - `where`: the rows to keep, as `dict(region="North")`.
             - `drop`: labels whose rows and columns are left out, as `["Unknown"]`; or rows alone, as `dict(sex=0)`.
-            - `replace`: what to read in place of a cell or a title, as `{"*": "<5"}`. None is a missing value.
+            - `replace`: what to read in place of a cell or a title, as `{"*": "<5"}`; or in one column, as
+              `dict(sex={1: "male"})`. None is a missing value.
             - `repeated`: 'sum', 'mean', 'first' or 'last', for rows of the same time and group.
     """
     for name in (name for name in options if name not in OPTIONS):

@@ -16,7 +16,7 @@ from .archives import unpacked
 from .cells import Cell, CellType, as_cell, label_of, marks
 from .columns import TypedColumn
 from .contents import Table
-from .frames import as_written, distinct_values, frame_columns, parquet_frame
+from .frames import as_written, distinct_values, frame_columns, is_resampled, parquet_frame
 from .grid import Grid
 from .layout import Layout, find_table
 from .limits import require_cells
@@ -56,9 +56,9 @@ def read_table(
     for column in found.columns:
         is_filled |= ~column.are(CellType.MISSING)
     columns = [column.with_zeros_noted() for column in found.columns]
-    found = replace(
-        found, columns=columns, dayfirst=source.dayfirst, date_format=source.date_format, repeated=source.repeated
-    )
+    caption = " ".join([found.caption, *(x for x in source.where.values() if isinstance(x, str))]).strip()
+    found = replace(found, dayfirst=source.dayfirst, date_format=source.date_format, repeated=source.repeated)
+    found = replace(found, columns=columns, caption=caption)
     found = selected(found.with_rows(is_filled), source)
     # A saved file is not to hold the rows and columns that were left out.
     if isinstance(given, str | os.PathLike | Source) or source.where or source.drop or source.columns is not None:
@@ -79,7 +79,11 @@ def _refuse(source: Source, reason: str, *options: str) -> None:
 
 
 def _replacing(source: Source) -> Callable[[Cell], Cell]:
-    new = {label_of(as_cell(old)): as_cell(value) for old, value in source.replace.items()}
+    new = {
+        label_of(as_cell(old)): as_cell(value)
+        for old, value in source.replace.items()
+        if not isinstance(value, Mapping)
+    }
     return lambda cell: new.get(label_of(cell), cell) if new else cell
 
 
@@ -165,6 +169,8 @@ def _of_frame(data: Any, name: str, source: Source, keep_index: bool) -> Table:
         np.arange(1, count + 1),
         decimal,
         has_positional_header=all(type(title) is int for title in titles) and titles == list(range(len(titles))),
+        caption=str(getattr(getattr(data, "columns", None), "name", None) or ""),
+        is_resampled=is_resampled(data),
         first_row=TypedColumn.of_cells(first_row, decimal),
         positions=list(range(len(titles))),
     )

@@ -1,7 +1,8 @@
 """The rows and columns that `where=`, `drop=` and `columns=` keep."""
 
+import difflib
+import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,6 @@ def selected(table: Table, source: Source) -> Table:
 
 def _decoded(table: Table, title: Any, codes: Mapping[Any, Any]) -> Table:
     """With new values in one column, for `replace={title: {old: new}}`."""
-    # The title itself was replaced along with all the other cells.
-    if (changed := label_of(as_cell(codes))) in table.header:
-        index = table.header.index(changed)
-        table = replace(table, header=[*table.header[:index], label_of(as_cell(title)), *table.header[index + 1 :]])
     column = table.column(title)
     old, rows = table.columns[column], np.arange(len(table))
     for index, code in enumerate(codes):
@@ -85,6 +82,14 @@ def _matching(table: Table, column: int, value: Any) -> np.ndarray:
     )
 
 
+def _refuse_misspelt(table: Table, name: str) -> None:
+    """A label may be absent from one week's file, but one that is nearly there is a slip."""
+    texts = (table.levels(i)[:2000] for i, cells in enumerate(table.columns) if cells.has(CellType.TEXT))
+    known = {folded(label): label for labels in (table.header, *texts) for label in labels}
+    for near in difflib.get_close_matches(folded(name), known, 1, cutoff=0.9) if not re.search(r"\d", name) else ():
+        refuse(ValueError(f"drop= names {name!r}, which {table.name} does not have. Did you mean {known[near]!r}?"))
+
+
 def _labelled(table: Table, value: Any, is_title: bool) -> np.ndarray:
     """The rows that have a label. What looks like a count is a label only in a column of labels."""
     is_count = typed(as_cell(value), ".")[0] in (CellType.NUMBER, CellType.UNCLEAR, CellType.SUPPRESSED)
@@ -100,4 +105,6 @@ def _labelled(table: Table, value: Any, is_title: bool) -> np.ndarray:
                 f"labels. If it is one, give {option(f'drop={{{table.header[column]!r}: {value!r}}}')}."
             )
         )
+    if not (found or is_title or is_count):
+        _refuse_misspelt(table, label_of(as_cell(value)))
     return np.any([*labelled.values(), np.zeros(len(table), bool)], 0)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .dates import is_date
 from .grid import Grid
 from .options import Source, option
 
@@ -76,4 +77,7 @@ def _separator(text: io.StringIO, source: Source) -> str:
                 widths[len(cells)] += 1
         return max((n for width, n in widths.items() if width > 1), default=0) / (2 if sep == " " else 1)
 
-    return max("\t;|, ", key=fit)
+    sep = max("\t;|, ", key=fit)
+    rows = [" ".join(cells) for _, cells in itertools.islice(_split(text, sep, source), 1, 4)] if sep == " " else []
+    # One column of dates such as 18 May 2014 is not three.
+    return "\t" if rows and all(is_date(row) and any(map(str.isalpha, row)) for row in rows) else sep
