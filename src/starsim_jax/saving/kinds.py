@@ -1,4 +1,7 @@
-"""All that a file can name. Loading looks names up here, and never imports or calls anything else."""
+"""All that a file can name. Loading looks names up here, and never imports or calls anything else.
+
+The keys are the tags that files hold. They never change, even if a class is renamed or moved.
+"""
 
 import functools
 import inspect
@@ -48,38 +51,124 @@ from ..program.disease import Disease
 from ..program.pregnancy import Pregnancy
 from ..sim import Sim
 
-
-def _by_name(*classes: type) -> dict[str, Any]:
-    return {each.__name__: each for each in classes}
-
-
 # Saved as the public call that made them.
-CALLED = _by_name(
-    *(Sim, SimData, linelist, Disease, Pregnancy, transitions.State, transitions.Transition, outcomes.outcome),
-    *(each for each in map(vars(library).get, library.__all__) if isinstance(each, type)),
-    *(demography.birth, demography.death, demography.transfer, people.People, people.Births, people.Deaths),
-    *(mixing.MixingPool, mixing.MixingPools, mixing.RandomNet, mixing.contacts, networks.StaticNet),
-    *(partnerships.DegreeNet, partnerships.SexualNet, partnerships.MaternalNet),
-    *(mobility.Mobility, mobility.gravity, mobility.register, modifiers.modify),
-    *(deliveries.Delivery, deliveries.vaccinate, deliveries.screen, deliveries.treat, deliveries.seed),
-    *(deliveries.update, deliveries.capacity, products.Vaccine, products.Diagnostic, products.Treatment),
-    *(histories.attr, strains.Strains, strains.immunity, likelihoods.likelihood),
-    *(modules.Module, modules.Connector, modules.Intervention, modules.Analyzer),
-)
+CALLED: dict[str, Any] = {
+    "Sim": Sim,
+    "SimData": SimData,
+    "linelist": linelist,
+    "Disease": Disease,
+    "Pregnancy": Pregnancy,
+    "State": transitions.State,
+    "Transition": transitions.Transition,
+    "outcome": outcomes.outcome,
+    "SIR": library.SIR,
+    "SIS": library.SIS,
+    "SEIR": library.SEIR,
+    "Cholera": library.Cholera,
+    "HIV": library.HIV,
+    "Malaria": library.Malaria,
+    "Measles": library.Measles,
+    "Outbreak": library.Outbreak,
+    "Respiratory": library.Respiratory,
+    "TwoStrains": library.TwoStrains,
+    "birth": demography.birth,
+    "death": demography.death,
+    "transfer": demography.transfer,
+    "People": people.People,
+    "Births": people.Births,
+    "Deaths": people.Deaths,
+    "MixingPool": mixing.MixingPool,
+    "MixingPools": mixing.MixingPools,
+    "RandomNet": mixing.RandomNet,
+    "contacts": mixing.contacts,
+    "StaticNet": networks.StaticNet,
+    "DegreeNet": partnerships.DegreeNet,
+    "SexualNet": partnerships.SexualNet,
+    "MaternalNet": partnerships.MaternalNet,
+    "Mobility": mobility.Mobility,
+    "gravity": mobility.gravity,
+    "register": mobility.register,
+    "modify": modifiers.modify,
+    "Delivery": deliveries.Delivery,
+    "vaccinate": deliveries.vaccinate,
+    "screen": deliveries.screen,
+    "treat": deliveries.treat,
+    "seed": deliveries.seed,
+    "update": deliveries.update,
+    "capacity": deliveries.capacity,
+    "Vaccine": products.Vaccine,
+    "Diagnostic": products.Diagnostic,
+    "Treatment": products.Treatment,
+    "attr": histories.attr,
+    "Strains": strains.Strains,
+    "immunity": strains.immunity,
+    "likelihood": likelihoods.likelihood,
+    "Module": modules.Module,
+    "Connector": modules.Connector,
+    "Intervention": modules.Intervention,
+    "Analyzer": modules.Analyzer,
+}
 # What operators and small functions build. Each has an attribute for every argument of its constructor.
-PIECES = _by_name(
-    *(expressions.Number, expressions.Op, expressions.ByNetwork, expressions.Function, expressions.Apply),
-    *(parameters.Par, parameters.Named, units.Quantity, units.Unit, distributions.Distribution, distributions.Column),
-    *(transitions.States, transitions.Count, transitions.Arrow, transitions.AnyOf, disease.Shares, disease.Reference),
-    *(varying.Stack, varying.By, varying.Date, varying.TimeSeries, varying.Seasonal, varying.Periodic),
-    *(varying.RandomWalk, varying.Noise, bins.Bins, partnerships.PerAct, analyzers.Uids),
-    *(conditions.Comparison, conditions.Compared, conditions.Joined, conditions.Not, conditions.Holds),
-    *(conditions.InState, conditions.Ever, conditions.Coordinate, conditions.Matched),
-    *(tables.Table, tables.TypedColumn, tables.DateRange, cases.Cases, cases.CaseGroups),
-    *(histories.TimeIn, histories.Since, histories.Times, histories.Mother),
-    *(schedules.Schedule, schedules.On, schedules.Trigger, dimensions.Dimension, dimensions.Split, edges.Edges),
-    *(solvers.ode, solvers.binomial, solvers.tau, solvers.gillespie, solvers.abm),
-)
+PIECES: dict[str, Any] = {
+    "Number": expressions.Number,
+    "Op": expressions.Op,
+    "ByNetwork": expressions.ByNetwork,
+    "Function": expressions.Function,
+    "Apply": expressions.Apply,
+    "Par": parameters.Par,
+    "Named": parameters.Named,
+    "Quantity": units.Quantity,
+    "Unit": units.Unit,
+    "Distribution": distributions.Distribution,
+    "Column": distributions.Column,
+    "States": transitions.States,
+    "Count": transitions.Count,
+    "Arrow": transitions.Arrow,
+    "AnyOf": transitions.AnyOf,
+    "Shares": disease.Shares,
+    "Reference": disease.Reference,
+    "Stack": varying.Stack,
+    "By": varying.By,
+    "Date": varying.Date,
+    "TimeSeries": varying.TimeSeries,
+    "Seasonal": varying.Seasonal,
+    "Periodic": varying.Periodic,
+    "RandomWalk": varying.RandomWalk,
+    "Noise": varying.Noise,
+    "Bins": bins.Bins,
+    "PerAct": partnerships.PerAct,
+    "Uids": analyzers.Uids,
+    "Comparison": conditions.Comparison,
+    "Compared": conditions.Compared,
+    "Joined": conditions.Joined,
+    "Not": conditions.Not,
+    "Holds": conditions.Holds,
+    "InState": conditions.InState,
+    "Ever": conditions.Ever,
+    "Coordinate": conditions.Coordinate,
+    "Matched": conditions.Matched,
+    "Table": tables.Table,
+    "TypedColumn": tables.TypedColumn,
+    "DateRange": tables.DateRange,
+    "Cases": cases.Cases,
+    "CaseGroups": cases.CaseGroups,
+    "TimeIn": histories.TimeIn,
+    "Since": histories.Since,
+    "Times": histories.Times,
+    "Mother": histories.Mother,
+    "Schedule": schedules.Schedule,
+    "On": schedules.On,
+    "Trigger": schedules.Trigger,
+    "Dimension": dimensions.Dimension,
+    "Split": dimensions.Split,
+    "Edges": edges.Edges,
+    "ode": solvers.ode,
+    "binomial": solvers.binomial,
+    "tau": solvers.tau,
+    "gillespie": solvers.gillespie,
+    "abm": solvers.abm,
+}
+_TAGS = {kind: tag for tag, kind in (CALLED | PIECES).items()}
 _ARRAY_FUNCTIONS = ("where", "clip", "interp", "sum", "prod", "mean", "min", "max", "dot", "round", "cumsum", "abs")
 _OPERATORS = ("lt", "le", "gt", "ge", "eq", "ne", "add", "sub", "mul", "truediv", "pow", "neg")
 
@@ -121,7 +210,7 @@ def diffrax_solver(name: str) -> Any:
 
 
 def kind_of(value: Any) -> str | None:
-    """For a user's subclass, the library's class that it extends."""
-    if PIECES.get(type(value).__name__) is type(value):
-        return type(value).__name__
-    return next((each.__name__ for each in type(value).__mro__ if CALLED.get(each.__name__) is each), None)
+    """The tag of a value's class or, for a user's subclass, of the library's class that it extends."""
+    if (tag := _TAGS.get(type(value))) in PIECES:
+        return tag
+    return next((tag for tag in map(_TAGS.get, type(value).__mro__) if tag in CALLED), None)

@@ -23,15 +23,27 @@ _FOR_ANY: dict[str, Any] = {"search": Search, "abc": ABC}
 _FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES} | _FOR_ANY
 _FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
 SAMPLERS = [name for name in METHODS if (_FOR_ODE | _FOR_FILTER)[name].gives_draws]
-# The named tuples that the methods' states are made of, by names such as 'nuts.Chain'.
+# The named tuples that the methods' states are made of. Saved fits hold these tags and the tuples' fields, so
+# neither may change.
 STATE_TYPES: dict[str, type] = {
-    f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}": kind
-    for kind in (
-        *(base.Outcome, optimisers.Optimum, optimisers.Descents, optimisers.Stepping, search.Searching),
-        *(chains.Sampling, nuts.Chain, nuts.Averaging, chees.Ensemble, pmcmc.Chain, pmcmc.Proposal),
-        *(iterated.Climb, swarm.Swarm, ascent.Ascent, estimates.Estimate),
-        *(abc_smc.Evolving, abc_smc.Generation, abc_smc.Kept),
-    )
+    "base.Outcome": base.Outcome,
+    "optimisers.Optimum": optimisers.Optimum,
+    "optimisers.Descents": optimisers.Descents,
+    "optimisers.Stepping": optimisers.Stepping,
+    "search.Searching": search.Searching,
+    "chains.Sampling": chains.Sampling,
+    "nuts.Chain": nuts.Chain,
+    "nuts.Averaging": nuts.Averaging,
+    "chees.Ensemble": chees.Ensemble,
+    "pmcmc.Chain": pmcmc.Chain,
+    "pmcmc.Proposal": pmcmc.Proposal,
+    "iterated.Climb": iterated.Climb,
+    "swarm.Swarm": swarm.Swarm,
+    "ascent.Ascent": ascent.Ascent,
+    "estimates.Estimate": estimates.Estimate,
+    "abc_smc.Evolving": abc_smc.Evolving,
+    "abc_smc.Generation": abc_smc.Generation,
+    "abc_smc.Kept": abc_smc.Kept,
 }
 
 
