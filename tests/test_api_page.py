@@ -15,8 +15,8 @@ CLASSES = dict(sim=ss.Sim, model=ss.Model, results=ss.Results, series=ss.Series,
 # These have no underscore because other parts of the library use them. They are not for users.
 INTERNAL = dict(
     sim="comparisons declared_model lowered run_quietly scenario solver_lines with_expected_outcomes",
-    model="at_same_R0 known known_from program raise_unless_ok seed seeded solver stoppable ties undrawn "
-    "with_more_room",
+    model="at_same_R0 env known_from program raise_unless_ok seed seeded solver stoppable ties undrawn "
+    "with_more_capacity",
     fit="arguments declared heading state",
     msim="arguments runs",
     results="arrays constants overview_card program records",

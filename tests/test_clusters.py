@@ -174,7 +174,7 @@ def test_a_process_pool_takes_the_callers_settings_functions_and_need_for_room(m
         demographics=ss.death(1e-3),
     )
     # A log too short for most runs.
-    solver = agents.init().solver._with_room(agents.model.program.stepped, 30, 16)
+    solver = agents.init().solver._with_capacity(agents.model.program.stepped, 30, 16)
     object.__setattr__(agents.model, "solver", solver)
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         there = ss.parallel(agents, 3, executor=pool, keep=["I", "infection_log"])

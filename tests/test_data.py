@@ -172,7 +172,7 @@ def test_a_total_does_not_count_its_parts_twice(capsys):
     data = ss.SimData(parts | {"Total": [9, 64, 90]}, result="infection")
     sir = ss.SIR(beta=ss.par(0.3, bounds=[0, 1]))
     sim = ss.Sim(sir, stratify=dict(age={0: 0.2, 15: 0.5, 65: 0.3}), data=data, verbose=1)
-    (observed,) = sim.log_density(likelihood=ss.poisson()).evidence.observed
+    (observed,) = sim.log_density(likelihood=ss.poisson()).observations.observed
     assert sorted(observed) == [1, 3, 9, 15, 20, 40, 90 - 9 - 15]
     assert sim.comparisons()[0].as_cells(observed).max() == 90
     assert "would count those twice (2 of them)" in capsys.readouterr().out

@@ -28,7 +28,7 @@ def cuts(each):
 
 
 def rate_at(each, time):
-    known = each.context.known()
+    known = each.context.env()
     known |= {node: column[0] for node, column in at_times(each.program, known, np.array([time])).items()}
     return float(evaluate(each.program.flows[0].rate, known))
 

@@ -69,7 +69,7 @@ def test_poisson_draws_fit(mean):
 @pytest.mark.parametrize("n", [3, 1e10])
 def test_multinomial_draws_fit(n):
     chances = np.array([0.2, 0.0, 0.45, 0.35])
-    split = draws.Split(jnp.full((1, SIZE), float(n)), "abcd", list(chances), 0.0)
+    split = draws.Multinomial(jnp.full((1, SIZE), float(n)), "abcd", list(chances), 0.0)
     values = np.concatenate(draws.multinomials(lambda *args: draws.binomial(STREAM, *args), [split])[0])
     assert (values.sum(0) == n).all() and not values[1].any()
     assert all(fit_chance(values[i], stats.binom(int(n), chances[i])) > 1e-4 for i in (0, 2, 3))

@@ -25,7 +25,7 @@ from starsim_jax.ensembles.digests import digest
 from starsim_jax.model.expressions import Expr, Function
 from starsim_jax.saving import kinds
 from starsim_jax.saving.archive import read_archive, write_archive
-from starsim_jax.saving.writing import Writer
+from starsim_jax.saving.writing import RecordWriter
 
 VERSION_1 = Path(__file__).parent / "saved" / "version_1"
 
@@ -95,12 +95,28 @@ def test_every_class_that_can_be_declared_has_a_kind():
     assert {x.__name__ for x in concrete} - {*kinds.CALLED, *kinds.PIECES} == {"Result"}
 
 
+def test_a_file_names_a_class_by_its_tag_whatever_it_is_called(path):
+    ss.save(path, models.decay())
+    ss.Transition.__name__ = "Renamed"
+    try:
+        ss.save(renamed := path.with_name("renamed.ssj"), models.decay())
+    finally:
+        ss.Transition.__name__ = "Transition"
+    assert_same_model(ss.load(renamed), ss.load(path))
+
+
+def test_the_librarys_classes_hash_as_they_did_in_version_1():
+    """A file holds hashes of what the user's code reads, and loading warns if they differ."""
+    classes = [ss.Sim, ss.Disease, ss.Pregnancy, ss.Model, ss.State, ss.Module, ss.SimData, ss.SIR, ss.solvers.ode]
+    assert digest([*classes, type(ss.BoolState("x")), type(ss.options), ss.jit])[:16] == "0c55e6dd858c6b78"
+
+
 def test_declarations_are_shown_as_their_calls():
     disease = ss.SIR()
     assert repr(ss.RandomNet(8, name="work")) == "RandomNet(8, name='work')"
     assert repr(ss.modify(disease.pars.beta, multiply=models.fading)) == "modify(sir.beta, multiply=fading)"
     assert repr(ss.contacts(np.ones((16, 16)))) == "contacts(<ndarray of shape (16, 16)>)"
-    writer = Writer()
+    writer = RecordWriter()
     writer.write(list(models.declared().values()))
     shown = [repr(x) for _, x in writer._numbers.values() if kinds.kind_of(x) in kinds.CALLED]
     shown += map(repr, (disease.pars, disease.I.frac, disease.S | disease.I, disease.I.time_in, ss.person))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import starsim_jax as ss
-from starsim_jax.program.checks import initial_known
+from starsim_jax.program.checks import initial_env
 from starsim_jax.program.clock import at_time
 from starsim_jax.program.nodes import evaluate
 
@@ -18,8 +18,8 @@ def sir(beta, **members):
 
 def rate_at_start(sim, event):
     """The hazard of an event's first flow."""
-    program, known = sim.lowered.program, sim.lowered.context.known()
-    known = initial_known(program, known) | at_time(program, known, np.array(0.0))
+    program, known = sim.lowered.program, sim.lowered.context.env()
+    known = initial_env(program, known) | at_time(program, known, np.array(0.0))
     return np.squeeze(evaluate(next(flow.rate for flow in program.flows if flow.event == event), known))
 
 
@@ -80,7 +80,7 @@ def test_a_derived_result_can_read_a_vaccination():
     campaign = ss.vaccinate(ss.Vaccine(), when=1, coverage=0.5)
     lowered = ss.Sim(ss.SIR(doses=2 * campaign), interventions=campaign).lowered
     (reached,), (doses,) = (x.parts for x in lowered.program.readouts if x.name in ("reached", "doses"))
-    assert evaluate(doses, lowered.context.known() | {reached: np.array([7.0, 0.0])}).tolist() == [14.0, 0.0]
+    assert evaluate(doses, lowered.context.env() | {reached: np.array([7.0, 0.0])}).tolist() == [14.0, 0.0]
 
 
 def test_a_delivery_refuses_two_moves_out_of_one_state():

@@ -64,13 +64,13 @@ def nan_unless(ok: Value, values: Value) -> Value:
 
 
 @jax.custom_jvp
-def slope_of(value: Value) -> Value:
+def tangent_of(value: Value) -> Value:
     """Zero, with the derivatives of `value`, which under `jit` is not worked out unless they are."""
     # Plain zeros would not be batched under `vmap`, as their derivatives are. XLA drops the branch that is not taken.
     return jax.lax.select(False, value, jnp.zeros_like(value))
 
 
-slope_of.defjvp(lambda primals, tangents: (slope_of(*primals), tangents[0]))
+tangent_of.defjvp(lambda primals, tangents: (tangent_of(*primals), tangents[0]))
 
 
 def without_gradient(reason: str) -> Callable[[Value], Value]:

@@ -84,12 +84,12 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
         return solver, "requested, by events" if isinstance(solver, abm) and solver.step == "events" else "requested"
     for reason in (each for each in remarks.needs_agents if each.instead):
         text = f"{_sentence(reason.text)},\n     and a compartmental run has no individuals"
-        raise _refusal(given, program.courses, text, f"use solver='abm', or {reason.instead}")
+        raise _refusal(given, program.diseases, text, f"use solver='abm', or {reason.instead}")
     if solver:
         return solver, "requested"
     if program.nodes("noise"):
         options = "use solver='binomial', 'tau' or 'gillespie'; or solver='ode', which takes the noise at its mean"
-        raise _refusal(given, program.courses, "It has ss.noise, and 'auto' never picks a stochastic solver", options)
+        raise _refusal(given, program.diseases, "It has ss.noise, and 'auto' never picks a stochastic solver", options)
     return ode(), _WHY_ODE
 
 
@@ -111,4 +111,4 @@ def refuse_approximations(given: Any, program: Program, remarks: Remarks) -> Non
     if refused := [note.text for note in remarks.notes if note.is_approximation]:
         exact = "use solver='abm'" if remarks.needs_agents and not program.agents else "declare a form that is exact"
         options = f"leave out approximations=, or {exact}{', such as ss.erlang' if remarks.inexact else ''}"
-        refuse(_refusal(given, program.courses, f"approximations='error' refuses this: {'; '.join(refused)}", options))
+        refuse(_refusal(given, program.diseases, f"approximations='error' refuses this: {'; '.join(refused)}", options))

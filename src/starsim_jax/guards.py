@@ -30,17 +30,17 @@ def _identity(model: Any, key: Value) -> Any:
 
 @functools.partial(_identity.defjvp, symbolic_zeros=True)
 def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    (model, key), (slopes, _) = primals, tangents
+    (model, key), (output_tangents, _) = primals, tangents
     program = model.program
     # Outcomes are drawn under a gradient only where the draws are scored.
     drawn = program.outcomes if getattr(model.solver, "mode", None) is Mode.SCORED else ()
     chances = tuple(
         outcome.drawing.chances for i, outcome in enumerate(drawn) if outcome.drawing and i not in model.undrawn
     )
-    read = set(walk(nodes_in((program.courses, program.flows, program.pulses, chances))))
-    leaves = program.bind(slopes.pars, slopes.constants)
+    read = set(walk(nodes_in((program.diseases, program.flows, program.pulses, chances))))
+    leaves = program.bind(output_tangents.pars, output_tangents.constants)
     moving = tuple(
-        x for x, slope in leaves.items() if x in read and x.op != "scale" and not isinstance(slope, SymbolicZero)
+        x for x, tangent in leaves.items() if x in read and x.op != "scale" and not isinstance(tangent, SymbolicZero)
     )
     sound = jnp.ones(())
     for reason, is_faulty in _faults(jax.lax.stop_gradient(model), key, moving).items() if moving else ():
@@ -48,12 +48,14 @@ def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
             sound = eqx.error_if(sound, is_faulty, reason)
         elif known:
             raise CapabilityError(reason)
-    return model, jax.tree.map(lambda x: x if isinstance(x, SymbolicZero) else x * sound.astype(x.dtype), slopes)
+    return model, jax.tree.map(
+        lambda x: x if isinstance(x, SymbolicZero) else x * sound.astype(x.dtype), output_tangents
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]:
-    def known(shift: Value) -> Any:
+    def env(shift: Value) -> Any:
         """Each number moves at a pace of its own, so that no two cancel."""
         leaves = model.program.bind(model.pars, model.constants)
         for index, node in enumerate(moving):
@@ -64,4 +66,4 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
     program = model.program.stepped
     outcomes = (replace(x, drawing=None) if i in model.undrawn else x for i, x in enumerate(program.outcomes))
     program = replace(program, outcomes=tuple(outcomes)) if model.undrawn else program
-    return model.solver.gradient_faults(program, known, key)
+    return model.solver.gradient_faults(program, env, key)

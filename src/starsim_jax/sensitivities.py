@@ -43,5 +43,9 @@ def gradient(
         # Outside jit, a refusal is a plain exception.
         jax.jvp(lambda values: guarded(*model.at_same_R0(values).seeded(None)).pars, (start,), (start,))
     outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
-    slopes = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
-    return {short: np.asarray(slopes[name])[()] for name, short in short_names(model.pars).items() if name in slopes}
+    derivatives = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
+    return {
+        short: np.asarray(derivatives[name])[()]
+        for name, short in short_names(model.pars).items()
+        if name in derivatives
+    }

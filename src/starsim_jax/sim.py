@@ -42,7 +42,7 @@ from .model.stratifying import refuse_options
 from .program.describing.description import describe_model, describe_plan, layout
 from .program.disease import Disease
 from .program.lowering import Lowered
-from .program.nodes import Known
+from .program.nodes import Environment
 from .program.notes import Plan, Remarks
 from .program.reproduction import at_start, with_declared_R0
 from .program.survey.user_code import with_snapshot
@@ -246,7 +246,7 @@ class Sim(ToCsv, Displayed):
             self.pars.rand_seed if solver.is_random or lowered.python_parts else 0,
         )
         start = functools.cache(functools.partial(_at_start, model))
-        self.solver, self._remarks = solver.settled(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
+        self.solver, self._remarks = solver.resolve(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
         self.solver.remark(lowered.program.stepped, start, self._remarks)
         if self.pars.approximations == "error":
             refuse_approximations(self.pars.solver, lowered.program, self._remarks)
@@ -355,7 +355,7 @@ class Sim(ToCsv, Displayed):
                 )
         else:
             self._run, results = None, self.model()
-            while larger := self.model.with_more_room(results.status):
+            while larger := self.model.with_more_capacity(results.status):
                 self._model, self.solver, results = larger, larger.solver, larger()
             self.model.raise_unless_ok(results.status)
         self._results = results
@@ -510,7 +510,7 @@ class Sim(ToCsv, Displayed):
         return fit_sim(self, FitArguments(pars, likelihood, weights, method, self._seed(rand_seed), devices, settings))
 
 
-def _at_start(model: Model) -> Known | None:
+def _at_start(model: Model) -> Environment | None:
     """The values at the start as they were declared, in NumPy where that will do, or None if any is traced."""
     if _holds_tracers(model):
         return None

@@ -91,7 +91,7 @@ from starsim_jax.native import loading
 
 def loaded():
     loading._c_function.cache_clear()
-    return loading._c_function(loading.Source("native.threads"), "helper").cache_hits
+    return loading._c_function(loading.KernelSource("native.threads"), "helper").cache_hits
 
 loading._register()
 print(loaded())

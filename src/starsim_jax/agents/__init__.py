@@ -4,7 +4,7 @@
 step's start and only proposes moves; the earliest proposal for each agent is then applied.
 """
 
-from ..native.loading import FUNCTIONS, KERNELS, Source
+from ..native.loading import FUNCTIONS, KERNELS, KernelSource
 
-KERNELS["agents"] = Source("agents.steps", "agents' steps", "40-60")
-FUNCTIONS["pair_stubs"] = Source("agents.random_ties", "network builders", "1-3")
+KERNELS["agents"] = KernelSource("agents.steps", "agents' steps", "40-60")
+FUNCTIONS["pair_stubs"] = KernelSource("agents.random_ties", "network builders", "1-3")

@@ -12,6 +12,7 @@ from .memory import (
     agents_made,
     calendar_at,
     fail,
+    follow_up_at,
     group_of,
     is_alive,
     item,
@@ -22,7 +23,6 @@ from .memory import (
     remove_member,
     scratch,
     size_of,
-    summons_at,
 )
 from .moves import MOST_TURNS
 from .pulses import pass_pulse_among
@@ -98,8 +98,10 @@ def _next_booking(world: Any) -> float:
     plan, soonest = plan_of(world), first_booking(world, calendar_at(world, plan_of(world).wakings))
     for i in range(size_of(world, plan.prompts)):
         pulse = pulse_at(world, item(world, plan.prompts, i))
-        if pulse.summons != NONE:
-            soonest = min(soonest, first_booking(world, calendar_at(world, summons_at(world, pulse.summons).calendar)))
+        if pulse.follow_up != NONE:
+            soonest = min(
+                soonest, first_booking(world, calendar_at(world, follow_up_at(world, pulse.follow_up).calendar))
+            )
     return soonest if soonest < world.step + 1 - ON_TIME else math.inf
 
 
@@ -108,9 +110,9 @@ def _leave_to_next_step(world: Any) -> None:
     """What is due on a time point is made as the next step starts. But contacts are those of this step's ties."""
     pulses = plan_of(world).pulses
     for i in range(size_of(world, pulses)):
-        summons = pulse_at(world, item(world, pulses, i)).summons
-        if summons != NONE and calendar_at(world, summons_at(world, summons).calendar).room:
-            book_called(world, summons, True)
+        follow_up = pulse_at(world, item(world, pulses, i)).follow_up
+        if follow_up != NONE and calendar_at(world, follow_up_at(world, follow_up).calendar).capacity:
+            book_called(world, follow_up, True)
 
 
 @compiled
@@ -123,12 +125,12 @@ def attend(world: Any) -> None:
     for turn in range(MOST_TURNS):
         count, has_reached = _list_changed(world), False
         for i in range(size_of(world, plan.prompts)):
-            if count or pulse_at(world, item(world, plan.prompts, i)).summons != NONE:
+            if count or pulse_at(world, item(world, plan.prompts, i)).follow_up != NONE:
                 has_reached |= pass_pulse_among(world, item(world, plan.prompts, i), count, turn)
         for i in range(size_of(world, plan.pulses)):
             pulse = pulse_at(world, item(world, plan.pulses, i))
-            if pulse.summons != NONE and not pulse.is_prompt:
-                book_called(world, pulse.summons, True)
+            if pulse.follow_up != NONE and not pulse.is_prompt:
+                book_called(world, pulse.follow_up, True)
         for i in range(count if size_of(world, plan.crossings) else 0):
             _watch(world, ints(scratch(world, plan.attended_in))[i])
         if not has_reached:

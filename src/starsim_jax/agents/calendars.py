@@ -27,7 +27,7 @@ def _rise(world: Any, calendar: Any, place: int, time: float, agent: int) -> Non
 @compiled
 def book(world: Any, calendar: Any, time: float, agent: int) -> None:
     size = words(kept(world, calendar.size_at))
-    if size[0] >= calendar.room:
+    if size[0] >= calendar.capacity:
         fail(world, CROWDED)
         return
     size[0] += 1

@@ -39,7 +39,7 @@ from .memory import (
 )
 from .moves import put
 from .neighbours import neighbour, next_tie, span_of, weight_of
-from .people import has_room, new_agent
+from .people import has_capacity, new_agent
 from .pools import cell_sums, count_people
 
 # A link's rows, by cell: the largest hazard of one contact, that summed over the cell, and the agents in it.
@@ -281,7 +281,7 @@ def _spawn(world: Any, contagion: Any, link: Any, cell: int, seed: Any) -> int:
     for group in range(plan_of(world).groups):
         if left >= 0 and item(world, cell_of, group) == cell and _hazard_on(world, contagion, link, group) > 0:
             chosen, left = group, left - _hazard_on(world, contagion, link, group)
-    if chosen == NONE or not has_room(world, 1.0):
+    if chosen == NONE or not has_capacity(world, 1.0):
         return NONE
     agent = new_agent(world, chosen, uniform(seed, 1), NONE)
     put(world, target_disease(world, contagion), agent, block_at(world, item(world, contagion.targets, 0)).code)

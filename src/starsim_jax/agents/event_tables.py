@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..program.agent_plan import Brood, End, Summons
+from ..program.agent_plan import AgentBirths, AgentDestination, FollowUp
 from ..program.circuit import cells_of
 from ..program.dynamics import acts_on, shifted_groups
 from ..program.leaves import flow_node
@@ -24,7 +24,7 @@ class EventWriter(RouteWriter):
     def _called(self, name: str) -> int:
         return self.kept(("called", name), self.set_words, True)
 
-    def _end(self, end: End, label: str) -> int:
+    def _end(self, end: AgentDestination, label: str) -> int:
         reports = [
             each
             for index, report in enumerate(self.plan.reports)
@@ -32,8 +32,8 @@ class EventWriter(RouteWriter):
             if flow == end.flow
             for each in (self._place("report", index), *self._factor("weight", factor_of(report.name, weight)).values())
         ]
-        stamps = [self._stamp(stamp) for flow, stamp in self.plan.keeping.stamps if flow == end.flow]
-        calls = [self._called(name) for flow, name in self.plan.keeping.calls if flow == end.flow]
+        stamps = [self._stamp(stamp) for flow, stamp in self.plan.agent_columns.stamps if flow == end.flow]
+        calls = [self._called(name) for flow, name in self.plan.agent_columns.calls if flow == end.flow]
         flow = None if end.flow is None else self.program.flows[end.flow]
         lists = dict(reports=reports, stamps=stamps, calls=calls)
         return self._record(
@@ -52,11 +52,13 @@ class EventWriter(RouteWriter):
     @property
     def _is_attended(self) -> bool:
         """Whether agents are booked and delivered to at their own times, within a step."""
-        return "wholestep" not in self.plan.steps and any(x.follows or x.summons for x in self.program.pulses)
+        return "wholestep" not in self.plan.steps and any(x.follows or x.follow_up for x in self.program.pulses)
 
-    def _calendar(self, key: Any, room: int) -> int:
-        size, words = self.kept((key, "size"), 1, True), (room + 1) * layout.ENTRY.itemsize / 8
-        return self._record(layout.CALENDAR, room=room, size_at=size, entries_at=self.kept((key, "entries"), words))
+    def _calendar(self, key: Any, capacity: int) -> int:
+        size, words = self.kept((key, "size"), 1, True), (capacity + 1) * layout.ENTRY.itemsize / 8
+        return self._record(
+            layout.CALENDAR, capacity=capacity, size_at=size, entries_at=self.kept((key, "entries"), words)
+        )
 
     def _write_prompts(self) -> dict[str, int]:
         """The pulses that are made within a step, and the comparisons in their conditions that time alone changes."""
@@ -67,7 +69,7 @@ class EventWriter(RouteWriter):
             for node in walk(conditions, lambda node: node.op not in ("own", "trait", "mother"))
             if node.op in ("at_least", "bin", "mother") and NOW in read_now(node)
         ]
-        follows_changes = any(x.summons is None for x in prompts)
+        follows_changes = any(x.follow_up is None for x in prompts)
         return dict(
             is_attended=self._is_attended,
             prompts=self._list([self._pulse(pulse, is_live=True) for pulse in prompts]),
@@ -78,35 +80,35 @@ class EventWriter(RouteWriter):
             woken_in=self.scratch("woken", capacity * bool(crossings), True),
         )
 
-    def _summons(self, summons: Summons, is_prompt: bool) -> int:
-        key, capacity = ("summons", summons.name), self.settings.capacity
-        is_late = any(x.lasting for x in self.plan.routes if x.name in summons.traced)
-        is_late |= summons.delay is not None or (self._is_attended and not is_prompt)
-        room = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if summons.traced else 1)
+    def _follow_up(self, follow_up: FollowUp, is_prompt: bool) -> int:
+        key, capacity = ("summons", follow_up.name), self.settings.capacity
+        is_late = any(x.partnerships for x in self.plan.routes if x.name in follow_up.traced)
+        is_late |= follow_up.delay is not None or (self._is_attended and not is_prompt)
+        allowance = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if follow_up.traced else 1)
         return self._record(
-            layout.SUMMONS,
-            name=f"summons to {summons.name}",
-            called_at=self._called(summons.name),
+            layout.FOLLOW_UP,
+            name=f"summons to {follow_up.name}",
+            called_at=self._called(follow_up.name),
             routes=self._list(
-                self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.name in summons.traced
+                self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.name in follow_up.traced
             ),
-            delay=self._law(summons.delay),
-            calendar=self._calendar(key, room),
+            delay=self._distribution(follow_up.delay),
+            calendar=self._calendar(key, allowance),
             due_in=self.scratch("due", self.set_words, True),
             met_in=self.scratch("met", self.set_words, True),
             times_in=self.scratch("times", capacity / 2),
         )
 
     def _limits(self, pulse: Pulse) -> dict[str, int]:
-        course = self.program.courses[pulse.course]
+        disease = self.program.diseases[pulse.disease_index]
         assert pulse.limit is not None
-        cells, tiers, pools = cells_of(course, pulse)
+        cells, tiers, pools = cells_of(disease, pulse)
         label = f"priority of {pulse.name.rstrip('.')}"
-        ranks = [self._formula(pulse.ranks[block.state], label) for block in course.blocks if pulse.ranks]
+        ranks = [self._formula(pulse.ranks[block.state], label) for block in disease.blocks if pulse.ranks]
         return dict(
             limit=self._value(pulse.limit),
             rounding=layout.ROUNDINGS.index(pulse.rounding),
-            cells=self._list(cells[[block.state for block in course.blocks]].ravel()),
+            cells=self._list(cells[[block.state for block in disease.blocks]].ravel()),
             tiers=tiers,
             pools=self._list(pools),
             sums_in=self.scratch(("pulse", pulse.name), 2 * tiers * len(pools)),
@@ -118,50 +120,54 @@ class EventWriter(RouteWriter):
 
     def _reaching(self, pulse: Pulse, ends: list[list[int]], infects: bool) -> int:
         """`ends` are by block."""
-        course, label = self.program.courses[pulse.course], f"chance of {pulse.name.rstrip('.')}"
-        chances = [ZERO if block.state in course.tallied else pulse.chances[block.state] for block in course.blocks]
+        disease, label = self.program.diseases[pulse.disease_index], f"chance of {pulse.name.rstrip('.')}"
+        chances = [
+            ZERO if block.state in disease.continuous else pulse.chances[block.state] for block in disease.blocks
+        ]
         factors = [self._factor("chance", factor_of(label, chance)) for chance in chances]
         return self._record(
             layout.PULSE,
             name=pulse.name,
-            disease=self._place("disease", pulse.course),
+            disease=self._place("disease", pulse.disease_index),
             chances=self._list(NONE if x is ZERO else y["chance"] for x, y in zip(chances, factors, strict=True)),
             chances_own=self._list(each["chance_own"] for each in factors),
             ends=self._list(map(self._list, ends)),
             infects=infects,
-            summons=NONE if pulse.summons is None else self._summons(pulse.summons, bool(pulse.follows)),
+            follow_up=NONE if pulse.follow_up is None else self._follow_up(pulse.follow_up, bool(pulse.follows)),
             is_prompt=bool(pulse.follows),
             **({"sums_in": 0} if pulse.limit is None else self._limits(pulse)),
         )
 
     def _pulse(self, pulse: Pulse, is_live: bool = False) -> int:
-        course, flows = self.program.courses[pulse.course], {i: self.program.flows[i] for i in pulse.flows}
+        disease, flows = self.program.diseases[pulse.disease_index], {i: self.program.flows[i] for i in pulse.flows}
         if is_live:
             chances, shares = pulse.live[: len(pulse.chances)], pulse.live[len(pulse.chances) :]
             flows = {i: replace(flows[i], rate=share) for i, share in zip(flows, shares, strict=True)}
             pulse = replace(pulse, chances=chances)
         ends = {i: self._end(end_of(flow, flow.rate, i), flow.event) for i, flow in flows.items()}
         by_block = [
-            [ends[i] for i, x in flows.items() if code in acts_on(x, course)] for code in range(len(course.blocks))
+            [ends[i] for i, x in flows.items() if code in acts_on(x, disease)] for code in range(len(disease.blocks))
         ]
-        infects = any(x.dest in course.infected and x.source not in course.infected for x in flows.values())
+        infects = any(x.dest in disease.infected and x.source not in disease.infected for x in flows.values())
         return self._reaching(pulse, by_block, infects)
 
     def _orders(self, index: int) -> int:
-        course = self.program.courses[index]
-        ends = [[self._end(end, course.name) for end in each] for each in self.plan.orders[index]]
-        pulse = Pulse(orders_name(course.name), index, (ONE,) * len(course.states), ())
-        return self._reaching(replace(pulse, summons=Summons(pulse.name)), [ends[x.state] for x in course.blocks], True)
+        disease = self.program.diseases[index]
+        ends = [[self._end(end, disease.name) for end in each] for each in self.plan.orders[index]]
+        pulse = Pulse(orders_name(disease.name), index, (ONE,) * len(disease.states), ())
+        return self._reaching(
+            replace(pulse, follow_up=FollowUp(pulse.name)), [ends[x.state] for x in disease.blocks], True
+        )
 
-    def _brood(self, brood: Brood, inflow: int) -> int:
+    def _births(self, birth: AgentBirths, inflow: int) -> int:
         return self._record(
-            layout.LITTER,
-            name=brood.name,
-            called_at=self._called(brood.name),
-            number=self._formula(brood.number.own, brood.number.label),
-            number_at=self._column(brood.number.own),
+            layout.BIRTHS,
+            name=birth.name,
+            called_at=self._called(birth.name),
+            number=self._formula(birth.number.own, birth.number.label),
+            number_at=self._column(birth.number.own),
             inflow=inflow,
-            weights=self._value(brood.weights),
+            weights=self._value(birth.weights),
             place_of=self._list(self._cells()),
             nursing=self._list(
                 self._place("contact", i) for i, x in enumerate(self.plan.routes) if x.kind == "maternal"

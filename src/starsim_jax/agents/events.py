@@ -53,7 +53,7 @@ from .memory import (
     value,
 )
 from .moves import follow
-from .people import arrive, grow_up, has_room, have_life_event
+from .people import arrive, grow_up, has_capacity, have_life_event
 from .queue import dequeue, event_of, first_time, forget_events
 from .random_ties import give_stubs
 from .rates import has_drifted, load_row, work_out_rates
@@ -103,7 +103,7 @@ def _take_arrival(world: Any) -> None:
     for group in range(plan.groups):
         if left >= 0 and value(world, inflow.rate, group) > 0:
             chosen, left = group, left - value(world, inflow.rate, group)
-    if has_room(world, 1.0):
+    if has_capacity(world, 1.0):
         arrive(world, inflow, chosen, NONE, seed)
     _time_arrivals(world)
 
@@ -175,8 +175,8 @@ def _sound_alarm(world: Any) -> None:
     """Do what events have called for, and is due by now."""
     plan, world.alarm = plan_of(world), math.inf
     renew_due_ties(world)
-    for i in range(size_of(world, plan.litters) * plan.is_midstep):
-        give_birth(world, item(world, plan.litters, i))
+    for i in range(size_of(world, plan.births) * plan.is_midstep):
+        give_birth(world, item(world, plan.births, i))
     if plan.is_attended:
         attend(world)
 

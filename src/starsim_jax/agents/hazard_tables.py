@@ -11,7 +11,7 @@ from ..program.plan_parts import factor_of
 from ..program.program import nodes_in
 from . import layout
 from .layout import NONE
-from .writing import Writer
+from .writing import TableWriter
 
 
 def _parts(node: Node) -> Iterator[Node]:
@@ -31,7 +31,7 @@ def is_unbounded(factor: Factor) -> bool:
     return factor.own is not ONE and upper_bound(elementary(factor.own, factor.label)) is None
 
 
-class HazardWriter(Writer):
+class HazardWriter(TableWriter):
     def _start_again(self) -> None:
         super()._start_again()
         self.hazards: dict[int, list[tuple[int, int]]] = {}
@@ -73,7 +73,7 @@ class HazardWriter(Writer):
         self._hazard(
             exit.name,
             self._targets(exit),
-            self._value(rate.value, self._counts(exit.course, exit.source or 0)),
+            self._value(rate.value, self._counts(exit.disease_index, exit.source or 0)),
             rate,
             bool(rate.value.varies),
             kind=layout.BY_SCRIPT if exit.is_scripted else layout.BY_RATE,
@@ -81,8 +81,8 @@ class HazardWriter(Writer):
         )
 
     def _contact_hazards(self, number: int, exit: Exit, contagion: Contagion) -> None:
-        contact, key = self.plan.routes[contagion.route], (number, contagion.route, contagion.course)
-        origin, is_pool = self.program.courses[contagion.course], contact.kind == "pool"
+        contact, key = self.plan.routes[contagion.route], (number, contagion.route, contagion.disease_index)
+        origin, is_pool = self.program.diseases[contagion.disease_index], contact.kind == "pool"
         varies = self._watch(contagion.susceptibility) or (is_pool and self.is_open)
         if is_unbounded(contagion.susceptibility):
             self.unbounded.append(self._place("contagion", key))
@@ -97,7 +97,7 @@ class HazardWriter(Writer):
             ]
             self._hazard(
                 f"{exit.name} by {contact.name}{contact.part} from {origin.name}.{origin.states[source.state]}",
-                [(contagion.course, code) for code in self._blocks(contagion.course, source.state)],
+                [(contagion.disease_index, code) for code in self._blocks(contagion.disease_index, source.state)],
                 self._spare("contacts", key, source.state),
                 Factor(ONE, own, label),
                 varies or any(each.varies for each in values),
@@ -109,7 +109,7 @@ class HazardWriter(Writer):
     def _write_hazards(self) -> dict[str, int]:
         """Returns the plan's fields for them."""
         for number, exit in enumerate(self.plan.exits):
-            if exit.source is not None and exit.rate and self.plan.steps[exit.course] != "wholestep":
+            if exit.source is not None and exit.rate and self.plan.steps[exit.disease_index] != "wholestep":
                 self._exit_hazard(number, exit, exit.rate)
             if exit.pace:
                 self._watch(exit.pace)

@@ -76,7 +76,7 @@ _FEW = 4.0
 # A fixed stay that ends on a time point is over by then, whatever the rounding.
 _ON_TIME = 1e-9
 # The room for an own factor to follow the values that it reads, and how far those move before it is read again.
-_OWN_ROOM, _DRIFT = 1.1, 0.02
+_OWN_HEADROOM, _DRIFT = 1.1, 0.02
 _INSTANT = 1e-7
 # A rate that varies is given this much room to rise before everyone is queued again.
 _HEADROOM = 1.25
@@ -113,10 +113,10 @@ def _set_bounds(world: Any) -> None:
     plan, values = plan_of(world), floats(world.values)
     for i in range(size_of(world, plan.hazards)):
         hazard = hazard_at(world, item(world, plan.hazards, i))
-        room = world.dt * (_HEADROOM if hazard.varies else 1 + 1e-9)
+        headroom = world.dt * (_HEADROOM if hazard.varies else 1 + 1e-9)
         for group in range(plan.groups):
             rate = values[hazard.rate + group]
-            values[hazard.bound + group] = rate * room if 0 < rate < math.inf else 0.0
+            values[hazard.bound + group] = rate * headroom if 0 < rate < math.inf else 0.0
     for i in range(0, size_of(world, plan.watched), 2):
         for group in range(plan.groups):
             values[item(world, plan.watched, i + 1) + group] = value(world, item(world, plan.watched, i), group)
@@ -134,8 +134,8 @@ def _offer(world: Any, wait: float, time: float, cause: int, height: float, seed
 def _offer_date(world: Any, time: float, cause: int, disease: int, agent: int) -> None:
     """Diseases that are due at the same instant take their turns at random."""
     if time <= world.step + 1 + _ON_TIME:
-        has_rivals = disease != NONE and size_of(world, plan_of(world).diseases) > 1
-        turn = uniform(child(seed_of(world, disease, world.step), -2), agent) if has_rivals else 0.0
+        has_competitors = disease != NONE and size_of(world, plan_of(world).diseases) > 1
+        turn = uniform(child(seed_of(world, disease, world.step), -2), agent) if has_competitors else 0.0
         _offer(world, turn, min(max(time, world.now), world.step + 1.0), cause, 0.0, disease)
 
 
@@ -148,11 +148,11 @@ def _largest_own(world: Any, hazard: Any, agent: int, group: int, start: float, 
 @called
 def _own_bound(world: Any, hazard: Any, agent: int, group: int, bound: float) -> float:
     """A bound on an agent's own factor: to the step's end or, if it is about to leap, to a time at which it waits."""
-    room = _OWN_ROOM if hazard.varies else 1.0
+    headroom = _OWN_HEADROOM if hazard.varies else 1.0
     if hazard.is_timed and has_ceiling(world, hazard.own) and bound * ceiling(world, hazard.own, group) < _MANY / 2:
-        return ceiling(world, hazard.own, group) * room
+        return ceiling(world, hazard.own, group) * headroom
     if not hazard.is_timed:
-        return personal(world, hazard.own, agent, group) * room
+        return personal(world, hazard.own, agent, group) * headroom
     now, left, first = world.now, world.step + 1 - world.now, work_out(world, hazard.own, agent, group)
     start = now
     if not 0 <= first < math.inf:
@@ -165,7 +165,7 @@ def _own_bound(world: Any, hazard: Any, agent: int, group: int, bound: float) ->
         most = max(first, _largest_own(world, hazard, agent, group, start, now + span) if span > _INSTANT else 0.0)
     if span < left:
         _offer_date(world, world.now + max(span, 2 * _INSTANT), WAITS, NONE, agent)
-    return most * room * (_HEADROOM if hazard.varies else 1.0)
+    return most * headroom * (_HEADROOM if hazard.varies else 1.0)
 
 
 @inlined
@@ -177,7 +177,7 @@ def _offer_points(world: Any, offset: int, agent: int, group: int, ticks: int) -
         return
     if hazard.kind == BY_TIE:
         weight = tie_weight(world, hazard, agent)
-    if size_of(world, hazard.own) and u < bound * weight * ceiling(world, hazard.own, group) * _OWN_ROOM:
+    if size_of(world, hazard.own) and u < bound * weight * ceiling(world, hazard.own, group) * _OWN_HEADROOM:
         bound *= _own_bound(world, hazard, agent, group, bound * weight)
     elif size_of(world, hazard.own):
         return
@@ -255,7 +255,7 @@ def _wake_under(world: Any, hazard: Any) -> None:
     plan, largest, seed = plan_of(world), 0.0, seed_for(world, hazard)
     woken = scratch(world, plan.touched_in)
     for group in range(plan.groups):
-        most = ceiling(world, hazard.own, group) * _OWN_ROOM if size_of(world, hazard.own) else 1.0
+        most = ceiling(world, hazard.own, group) * _OWN_HEADROOM if size_of(world, hazard.own) else 1.0
         largest = max(largest, value(world, hazard.bound, group) * most)
     if not largest:
         return

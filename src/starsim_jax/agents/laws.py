@@ -11,7 +11,19 @@ from ..native.machine import as_word, called, compiled, floats, inlined
 from ..native.samplers import binomial_quantile, gamma_draw, normal_quantile
 from .formulas import quickly, refuse, work_out
 from .layout import NONE
-from .memory import child, exponential, group_of, item, kept, law_at, seed_of, size_of, stamp_at, uniform, value
+from .memory import (
+    child,
+    distribution_at,
+    exponential,
+    group_of,
+    item,
+    kept,
+    seed_of,
+    size_of,
+    stamp_at,
+    uniform,
+    value,
+)
 
 CONSTANT, NORMAL, LOGNORMAL, GAMMA, WEIBULL, UNIFORM, BETA, POISSON, NBINOM, BINOM, CHOICE = range(11)
 _ROUNDS, _LEAST_BITS = 6, 8
@@ -43,36 +55,36 @@ def _standard(family: int, a: float, b: float, seed: Any) -> float:
 
 
 @called
-def draw(world: Any, law_offset: int, agent: int, group: int, seed: Any) -> float:
+def draw(world: Any, distribution_offset: int, agent: int, group: int, seed: Any) -> float:
     """Perhaps infinite. Unless the law is signed, a draw below zero, as of a normal, is taken as zero."""
-    law = law_at(world, law_offset)
-    if law.family == CHOICE:
+    dist = distribution_at(world, distribution_offset)
+    if dist.family == CHOICE:
         left, index = uniform(seed, 0), 0
-        while index < law.count - 1 and left >= value(world, law.first, 2 * index + 1):
-            left, index = left - value(world, law.first, 2 * index + 1), index + 1
-        drawn = value(world, law.first, 2 * index)
+        while index < dist.count - 1 and left >= value(world, dist.first, 2 * index + 1):
+            left, index = left - value(world, dist.first, 2 * index + 1), index + 1
+        drawn = value(world, dist.first, 2 * index)
     else:
-        first, second = quickly(world, law.first, agent, group), quickly(world, law.second, agent, group)
-        drawn = _standard(law.family, first, second, seed)
-    scale = quickly(world, law.scale, agent, group)
+        first, second = quickly(world, dist.first, agent, group), quickly(world, dist.second, agent, group)
+        drawn = _standard(dist.family, first, second, seed)
+    scale = quickly(world, dist.scale, agent, group)
     if math.isnan(drawn) or not scale >= 0:
-        refuse(world, law.scale)
+        refuse(world, dist.scale)
         return 0.0
-    return math.inf if scale == math.inf else (drawn if law.is_signed else max(drawn, 0.0)) * scale
+    return math.inf if scale == math.inf else (drawn if dist.is_signed else max(drawn, 0.0)) * scale
 
 
 @called
 def stamp(world: Any, offset: int, agent: int, step: int) -> None:
     """Set an agent's entry in a column."""
     record, group = stamp_at(world, offset), group_of(world, agent)
-    if record.law == NONE:
+    if record.dist == NONE:
         entry = work_out(world, record.formula, agent, group)
     else:
         seed = child(seed_of(world, offset, step), agent)
         if world.is_exact and step >= 0:
             # It may be drawn more than once in a step.
             seed = child(seed, -1 - int((world.now - step) * 2.0**52))
-        entry = draw(world, record.law, agent, group, seed)
+        entry = draw(world, record.dist, agent, group, seed)
     if math.isnan(entry):
         refuse(world, record.formula)
     floats(kept(world, record.values_at))[agent] = entry

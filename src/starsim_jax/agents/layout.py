@@ -30,7 +30,7 @@ STEPS = ("wholestep", "midstep", "events")
 WHOLESTEP = 0
 TRANSMISSIONS = ("auto", "push", "pull")
 AUTO, PUSH, PULL = range(3)
-BAD_VALUE, TOO_FAST, NO_ROOM, LOG_FULL = 1, 2, 4, 5
+BAD_VALUE, TOO_FAST, OVER_CAPACITY, LOG_FULL = 1, 2, 4, 5
 # From the last on, a failure is the number of a formula whose value was out of range.
 CROWDED, TOO_MANY_EVENTS, BAD_FORMULA = 20, 21, 22
 # The ties that are tried together.
@@ -47,9 +47,9 @@ PLAN = _record(
     """hash hash_ agents capacity groups steps registers ones ones_end code instructions fills checked counters
     counters_end diseases columns life inflows reports queues undirected states kept_words scratch_words zeroed_at
     zeroed_in counts_at groups_at leaves_at members_in batch_in aging log_rows is_single is_midstep transmission pulses
-    transports is_shuffled age mothers_at openings orders litters lasting recalled censuses saved_at stack_in
+    transports is_shuffled age mothers_at openings orders births partnerships recalled censuses saved_at stack_in
     willing_in keys_in exposures_in zeros_in has_events is_open hazards life_hazards watched unbounded pools heap_in
-    heap_room most_bins bins_in sizes_in inner events_in started_in touched_in arrivals_in is_attended prompts
+    heap_capacity most_bins bins_in sizes_in inner events_in started_in touched_in arrivals_in is_attended prompts
     crossings wakings changed_in attended_in woken_in foreseen_in family_at"""
 )
 DISEASE = _record(
@@ -75,13 +75,13 @@ LINK = _record("blocks beta beta_own factor factor_own strength ties_at bounds_i
 # `ties` lists those who can infect each agent, and `outward` those whom each can infect.
 CONTACT = _record(
     """hash hash_ kind ties outward is_weighted has_repeats contacts contacts_own source source_own matrix levels cells
-    cell_of law is_lasting built_at order_at ends_at position_at starts_at sums_in people lasting
+    cell_of dist is_lasting built_at order_at ends_at position_at starts_at sums_in people partnerships
     roster_in header_in"""
 )
 # A network of lasting ties. `sides` lists a register and a formula for each: the partners that its people want.
-LASTING = _record(
-    """sides most is_limited duration mean is_memoryless acts match matched lasts room first_at partners_at ties_at
-    header_at wants_in stubs_in sums_in cells_in bands is_ranked sought_at former_at turnover_at"""
+PARTNERSHIPS = _record(
+    """sides most is_limited duration mean is_memoryless acts match matched lasts capacity first_at partners_at ties_at
+    header_at demand_in stubs_in sums_in cells_in bands is_ranked sought_at former_at turnover_at"""
 )
 SIDE_WORDS = 10
 # In ends of ties: those `held` after a renewal, those that have since `lapsed` or were `lost` early, and those that
@@ -99,24 +99,24 @@ TIE = np.dtype([("agents", "i4", 2), ("after", "i4", 2), ("until", "f8"), ("acts
 # `groups` lists the group that it leads to from each, and `taken` the one in which it is reported.
 END = _record("share share_own state counter reports groups taken stamps calls")
 # Its numbers are formulas, except for a choice, whose `first` is a register of `count` values and chances.
-LAW = _record("family first second scale count is_signed")
+DISTRIBUTION = _record("family first second scale count is_signed")
 # Sets one agent's entry in a column, to a draw or to a formula.
-STAMP = _record("hash hash_ law formula values_at")
+STAMP = _record("hash hash_ dist formula values_at")
 # Deaths or transfers, counted by the end at `counter`. `groups` lists where each group goes; it is NONE for death.
 # With a choice of `width` groups, it has a row for each: where its `shares` start, and then those groups.
 LIFE = _record("hash hash_ rate rate_own counter groups changes_age shares width chosen_in")
 # `chances`, `ranks` and `ends` are by block, and `cells` by block and group. `pools` lists a group with each limit.
 PULSE = _record(
-    """hash hash_ disease chances chances_own ends infects limit rounding cells tiers pools sums_in credits_at summons
+    """hash hash_ disease chances chances_own ends infects limit rounding cells tiers pools sums_in credits_at follow_up
     ranks joined is_prompt period"""
 )
 ROUNDINGS = ("down", "paced", "random")
 # Those `called_at` by an event, or their contacts along `routes`, are due for a pulse after a `delay`.
-SUMMONS = _record("hash hash_ called_at routes delay calendar due_in times_in met_in")
-CALENDAR = _record("room size_at entries_at")
+FOLLOW_UP = _record("hash hash_ called_at routes delay calendar due_in times_in met_in")
+CALENDAR = _record("capacity size_at entries_at")
 # The mothers `called_at` each have `number` children by the `inflow`, in a group of their own place, by `weights`.
 # That formula reads the column `number_at`, which is then cleared.
-LITTER = _record("hash hash_ called_at number number_at inflow weights place_of nursing")
+BIRTHS = _record("hash hash_ called_at number number_at inflow weights place_of nursing")
 CENSUS = _record("formula output")
 # A register. Its `moves` are `count` origins, then destinations, then numbers. Places lie `stride` groups apart.
 TRANSPORT = _record("hash hash_ moves count counter places stride disease takes states")

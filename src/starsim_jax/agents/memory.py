@@ -38,9 +38,11 @@ def _reader(fields: np.dtype) -> Any:
 world_at, plan_at, _stay_at = map(record_of, (layout.WORLD, layout.PLAN, layout.STAY))
 disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
 contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
-law_at, stamp_at, life_at, lasting_at = map(_reader, (layout.LAW, layout.STAMP, layout.LIFE, layout.LASTING))
+distribution_at, stamp_at, life_at, partnerships_at = map(
+    _reader, (layout.DISTRIBUTION, layout.STAMP, layout.LIFE, layout.PARTNERSHIPS)
+)
 hazard_at, calendar_at = map(_reader, (layout.HAZARD, layout.CALENDAR))
-summons_at, litter_at, census_at = map(_reader, (layout.SUMMONS, layout.LITTER, layout.CENSUS))
+follow_up_at, births_at, census_at = map(_reader, (layout.FOLLOW_UP, layout.BIRTHS, layout.CENSUS))
 aging_at, report_at, pulse_at, transport_at = map(
     _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..native.machine import compiled, floats, inlined, ints
 from .layout import NONE, PARTNERS, RANDOM
-from .memory import lasting_at, plan_of
+from .memory import partnerships_at, plan_of
 from .moves import network_part
 from .partners import acts_along, far_agent, first_end, next_end
 from .random_ties import partner, stubs_of
@@ -25,7 +25,7 @@ def span_of(world: Any, contact: Any, lists: int, agent: int) -> tuple[int, int]
 def next_tie(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int:
     """After NONE comes the first."""
     if contact.kind >= PARTNERS:
-        network = lasting_at(world, contact.lasting)
+        network = partnerships_at(world, contact.partnerships)
         return first_end(world, network, agent) if tie == NONE else next_end(world, network, tie)
     first, stop = span_of(world, contact, lists, agent)
     tie = first if tie == NONE else tie + 1
@@ -36,7 +36,7 @@ def next_tie(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int:
 def neighbour(world: Any, contact: Any, lists: int, agent: int, tie: int) -> int:
     """The agent at the other end, or NONE."""
     if contact.kind >= PARTNERS:
-        return far_agent(world, lasting_at(world, contact.lasting), tie)
+        return far_agent(world, partnerships_at(world, contact.partnerships), tie)
     if contact.kind != RANDOM:
         return ints(network_part(world, lists, 1))[tie]
     other = partner(world, contact, tie)

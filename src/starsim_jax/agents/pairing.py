@@ -1,4 +1,4 @@
-"""Forming lasting ties: stubs for those who want partners, and pairs of stubs."""
+"""Forming partnerships: stubs for those who want partners, and pairs of stubs."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ from .memory import (
     fail,
     group_of,
     kept,
-    lasting_at,
+    partnerships_at,
     scratch,
     seed_of,
     size_of,
@@ -93,7 +93,7 @@ def _add_stub(world: Any, network: Any, side: Any, agent: int) -> None:
 @compiled
 def _give_stubs(world: Any, network: Any, agent: int, cell: int, seed: Any) -> None:
     side = side_of(world, network, cell)
-    while side[POINT] < side[PASSED] and floats(scratch(world, network.wants_in))[agent]:
+    while side[POINT] < side[PASSED] and floats(scratch(world, network.demand_in))[agent]:
         _add_stub(world, network, side, agent)
         _next_point(world, network, cell, seed)
 
@@ -101,7 +101,7 @@ def _give_stubs(world: Any, network: Any, agent: int, cell: int, seed: Any) -> N
 @compiled
 def _fill_places(world: Any, network: Any, agent: int, side: Any, seed: Any) -> None:
     """Each free place takes a stub with its share of those that are left, which makes them a simple random sample."""
-    want, u = abs(floats(scratch(world, network.wants_in))[agent]), uniform(seed, agent)
+    want, u = abs(floats(scratch(world, network.demand_in))[agent]), uniform(seed, agent)
     rest = side[WANTED] - side[PASSED]
     side[PASSED] += want
     if u * (rest - want) >= want * side[LEFT]:
@@ -121,10 +121,14 @@ def _fill_places(world: Any, network: Any, agent: int, side: Any, seed: Any) -> 
 @compiled
 def _give_in_one_place(world: Any, network: Any, seed: Any) -> None:
     """The usual case, with the running sums held in registers."""
-    wants, one, other = floats(scratch(world, network.wants_in)), side_of(world, network, 0), side_of(world, network, 1)
+    demand, one, other = (
+        floats(scratch(world, network.demand_in)),
+        side_of(world, network, 0),
+        side_of(world, network, 1),
+    )
     above, below = 0.0, 0.0
     for agent in range(agents_made(world)):
-        want = wants[agent]
+        want = demand[agent]
         above, below = above + (want if want > 0 else 0.0), below - (want if want < 0 else 0.0)
         if (one[POINT] < above) & (want > 0) | (other[POINT] < below) & (want < 0):
             one[PASSED], other[PASSED] = above, below
@@ -186,20 +190,20 @@ def _take_stubs(world: Any, contact: Any, network: Any, seed: Any) -> None:
     while pool < pools_of(contact, network):
         stubs = _share_out(world, network, pool, stubs, seed)
         pool += _pools_together(world, network, pool)
-    wants, cells = floats(scratch(world, network.wants_in)), ints(scratch(world, network.cells_in))
-    if stubs > 2 * network.room:
+    demand, cells = floats(scratch(world, network.demand_in)), ints(scratch(world, network.cells_in))
+    if stubs > 2 * network.capacity:
         fail(world, CROWDED)
     elif network.is_limited:
         for agent in range(agents_made(world)):
-            if wants[agent]:
-                cell = cells[agent] if pools_of(contact, network) > 1 else wants[agent] < 0
+            if demand[agent]:
+                cell = cells[agent] if pools_of(contact, network) > 1 else demand[agent] < 0
                 _fill_places(world, network, agent, side_of(world, network, cell), child(seed, -3))
     elif pools_of(contact, network) == 1:
         _give_in_one_place(world, network, seed)
     else:
         for agent in range(agents_made(world)):
             side = side_of(world, network, cells[agent])
-            side[PASSED] += abs(wants[agent])
+            side[PASSED] += abs(demand[agent])
             if side[POINT] < side[PASSED]:
                 _give_stubs(world, network, agent, cells[agent], seed)
 
@@ -238,7 +242,7 @@ def renew_ties(world: Any, offset: int) -> None:
     """End the ties that are over, and form new ones: within a step, at its end, or at the start as step -1."""
     contact = contact_at(world, offset)
     seed = child(seed_of(world, offset, world.step), int((world.now - world.step) * 2**30))
-    network = lasting_at(world, contact.lasting)
+    network = partnerships_at(world, contact.partnerships)
     end_ties(world, network)
     if contact.kind == MATERNAL:
         return

@@ -15,11 +15,11 @@ from .memory import (
     group_of,
     item,
     kept,
-    lasting_at,
     link_at,
     listed,
     members_of,
     next_members,
+    partnerships_at,
     plan_of,
     size_of,
     uniform,
@@ -59,7 +59,7 @@ def far_agent(world: Any, network: Any, end: int) -> int:
 def join(world: Any, network: Any, one: int, other: int, until: float, acts: float) -> None:
     header = words(kept(world, network.header_at))
     number = header[_FREE] - 1 if header[_FREE] else header[USED]
-    if number >= network.room:
+    if number >= network.capacity:
         fail(world, CROWDED)
         return
     tie = tie_of(world, network, 2 * number)
@@ -124,7 +124,7 @@ def acts_along(world: Any, contact: Any, ties_at: int, end: int) -> float:
     """The acts per unit time by which the agent at this end can infect the other. A child cannot infect its mother."""
     if contact.kind == MATERNAL and end & 1:
         return 0.0
-    acts = tie_of(world, lasting_at(world, contact.lasting), end).acts
+    acts = tie_of(world, partnerships_at(world, contact.partnerships), end).acts
     return acts if ties_at == NONE else acts * floats(kept(world, ties_at))[end]
 
 
@@ -136,7 +136,7 @@ def _fetch_ties(world: Any, network: Any, agent: int) -> None:
 @compiled
 def spread(world: Any, race: Race) -> None:
     contagion, contact = race.contagion, contact_at(world, race.contagion.contact)
-    network, is_target = lasting_at(world, contact.lasting), ints(world.table + 4 * contagion.is_target)
+    network, is_target = partnerships_at(world, contact.partnerships), ints(world.table + 4 * contagion.is_target)
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):

@@ -282,9 +282,9 @@ def grow_older(world: Any) -> None:
 
 
 @compiled
-def has_room(world: Any, count: float) -> bool:
+def has_capacity(world: Any, count: float) -> bool:
     if not count <= plan_of(world).capacity - words(world.kept)[AGENTS_MADE]:
-        fail(world, layout.NO_ROOM)
+        fail(world, layout.OVER_CAPACITY)
     return not world.failure
 
 
@@ -335,7 +335,7 @@ def bring_in(world: Any, offset: int) -> None:
     for group in range(plan.groups):
         mean = max(value(world, inflow.rate, group), 0.0) * world.dt / world.scale
         count = poisson(mean, uniform(child(seed, group), -1))
-        if not has_room(world, count):
+        if not has_capacity(world, count):
             return
         for i in range(int(count)):
             arrive(world, inflow, group, NONE, child(child(seed, group), i))

@@ -35,7 +35,7 @@ from .memory import (
     value,
 )
 from .moves import propose, put
-from .people import has_room, new_agent
+from .people import has_capacity, new_agent
 
 
 @inlined
@@ -148,7 +148,7 @@ def _spawn(world: Any, race: Race, contact: Any, means: Any) -> None:
     code = block_at(world, item(world, race.contagion.targets, 0)).code
     for group in range(plan_of(world).groups):
         count = poisson(means[group], uniform(child(race.seed, group), -1))
-        if not has_room(world, count):
+        if not has_capacity(world, count):
             return
         for i in range(int(count)):
             own = child(child(race.seed, group), i)

@@ -18,6 +18,7 @@ from .memory import (
     disease_at,
     end_at,
     fail,
+    follow_up_at,
     group_of,
     item,
     kept,
@@ -30,14 +31,13 @@ from .memory import (
     seed_of,
     size_of,
     state_at,
-    summons_at,
     transport_at,
     uniform,
     value,
 )
 from .moves import count_event, end_of, enter, log_infection, regroup, remove, schedule, touch
 from .sorting import keys_of, sort_by_keys
-from .summons import seed_now, summon
+from .summons import call_follow_ups, seed_now
 
 _PACED, _RANDOM = ROUNDINGS.index("paced"), ROUNDINGS.index("random")
 
@@ -55,7 +55,7 @@ def _reaches_anyone(world: Any, pulse: Any, disease: Any) -> bool:
 
 @inlined
 def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, times: int, seed: Any) -> bool:
-    """Someone summoned several `times` in one step has a chance for each."""
+    """Someone called up several `times` in one step has a chance for each."""
     code = code_of(world, disease, agent)
     if code == NOWHERE or item(world, pulse.chances, code) == NONE:
         return False
@@ -71,21 +71,21 @@ def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, times: int, se
 
 @compiled
 def _list_willing(world: Any, pulse: Any, disease: Any, among: int, seed: Any) -> int:
-    """Of those summoned; or else of the first `among` agents who are attended to, or with NONE of everyone."""
+    """Of those followed up; or else of the first `among` agents who are attended to, or with NONE of everyone."""
     willing, count, position = ints(scratch(world, plan_of(world).willing_in)), 0, 0
-    if pulse.summons == NONE and among != NONE:
+    if pulse.follow_up == NONE and among != NONE:
         for i in range(among):
             willing[count] = agent = ints(scratch(world, plan_of(world).attended_in))[i]
             count += _is_willing(world, pulse, disease, agent, 1, seed)
         return count
-    if pulse.summons == NONE:
+    if pulse.follow_up == NONE:
         for agent in range(words(world.kept)[AGENTS_MADE] if _reaches_anyone(world, pulse, disease) else 0):
             willing[count] = agent
             count += _is_willing(world, pulse, disease, agent, 1, seed)
         return count
-    summon(world, pulse.summons)
-    summons = summons_at(world, pulse.summons)
-    due, times = scratch(world, summons.due_in), ints(scratch(world, summons.times_in))
+    call_follow_ups(world, pulse.follow_up)
+    follow_up = follow_up_at(world, pulse.follow_up)
+    due, times = scratch(world, follow_up.due_in), ints(scratch(world, follow_up.times_in))
     while True:
         found, position = next_members(world, due, due, position)
         if not found:
@@ -126,16 +126,16 @@ def _credit(world: Any, pulse: Any, pool: int) -> Any:
 
 
 @compiled
-def _renew_room(world: Any, pulse: Any, seed: Any) -> None:
+def _renew_capacity(world: Any, pulse: Any, seed: Any) -> None:
     for pool in range(size_of(world, pulse.pools)):
         limit, credit = (
             value(world, pulse.limit, item(world, pulse.pools, pool)) / world.scale,
             _credit(world, pulse, pool),
         )
         limit = min(limit, 2.0**31) + (uniform(seed, -1 - pool) if pulse.rounding == _RANDOM else credit[0])
-        room = math.floor(limit + 1e-9)
-        credit[0] = (limit - room) * (pulse.rounding == _PACED or (pulse.rounding != _RANDOM and world.scale > 1))
-        credit[1] = room + credit[1] * (world.step % pulse.period > 0)
+        capacity = math.floor(limit + 1e-9)
+        credit[0] = (limit - capacity) * (pulse.rounding == _PACED or (pulse.rounding != _RANDOM and world.scale > 1))
+        credit[1] = capacity + credit[1] * (world.step % pulse.period > 0)
 
 
 @compiled
@@ -182,7 +182,7 @@ def pass_pulse_among(world: Any, offset: int, among: int, turn: int) -> bool:
     disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))
     count = _list_willing(world, pulse, disease, among, seed)
     if pulse.limit != NONE and among == NONE and (pulse.is_prompt or _reaches_anyone(world, pulse, disease)):
-        _renew_room(world, pulse, seed)
+        _renew_capacity(world, pulse, seed)
     if pulse.limit != NONE and count:
         _allot(world, pulse, disease, count)
     if pulse.ranks != NONE:

@@ -104,7 +104,7 @@ def _sift_up(world: Any, place: int, time: float, agent: int) -> None:
 @inlined
 def _push(world: Any, time: float, agent: int) -> None:
     """A full heap is largely stale entries, so the queue is made again."""
-    if world.queued < plan_of(world).heap_room:
+    if world.queued < plan_of(world).heap_capacity:
         world.queued += 1
         _sift_up(world, world.queued, time, agent)
     else:

@@ -68,8 +68,8 @@ def give_stubs(world: Any, offset: int) -> None:
         agent = order[position]
         group, own = group_of(world, agent), child(seed, agent)
         degree = max(value(world, contact.contacts, group), 0.0) * personal(world, contact.contacts_own, agent, group)
-        if contact.law != NONE:
-            degree *= draw(world, contact.law, agent, group, child(own, 1))
+        if contact.dist != NONE:
+            degree *= draw(world, contact.dist, agent, group, child(own, 1))
         is_lasting &= degree == math.floor(degree)
         ends[position + 1] = ends[position] + rounded(min(degree, made) if degree > 0 else 0.0, uniform(own, 0))
     built[STUBBED], built[_IS_LASTING] = made, is_lasting

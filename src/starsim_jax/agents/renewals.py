@@ -10,7 +10,7 @@ from typing import Any
 from ..native.machine import compiled
 from .formulas import ceiling
 from .layout import BY_TIE, MATERNAL, NONE, TOO_FAST
-from .memory import contact_at, contagion_at, fail, hazard_at, item, lasting_at, link_at, plan_of, size_of, value
+from .memory import contact_at, contagion_at, fail, hazard_at, item, link_at, partnerships_at, plan_of, size_of, value
 from .pairing import renew_ties
 from .turnover import turnover_of
 
@@ -39,13 +39,13 @@ def _parts(world: Any, offset: int, turnover: Any) -> float:
 @compiled
 def renew_due_ties(world: Any) -> None:
     """Renew each network that is due now, and set the alarm for the next. The step's end has a renewal of its own."""
-    lasting = plan_of(world).lasting
-    for i in range(size_of(world, lasting)):
-        offset = item(world, lasting, i)
+    partnerships = plan_of(world).partnerships
+    for i in range(size_of(world, partnerships)):
+        offset = item(world, partnerships, i)
         contact = contact_at(world, offset)
         if contact.kind == MATERNAL:
             continue
-        turnover = turnover_of(world, lasting_at(world, contact.lasting))
+        turnover = turnover_of(world, partnerships_at(world, contact.partnerships))
         if world.now == world.step:
             turnover.parts = _parts(world, offset, turnover)
         done = math.floor((turnover.renewed - world.step) * turnover.parts + 0.5)

@@ -1,4 +1,4 @@
-"""The moves of coupled strains. Each agent makes its own in order of time, since one may protect it from the next."""
+"""Competition between strains. Each agent makes its moves in order of time, since one may protect it from the next."""
 
 import math
 from typing import Any
@@ -69,7 +69,7 @@ def _settle(world: Any, agent: int, step: int) -> None:
 
 
 @compiled
-def apply_rival_moves(world: Any, step: int) -> None:
+def apply_competing_moves(world: Any, step: int) -> None:
     diseases = plan_of(world).diseases
     for i in range(size_of(world, diseases)):
         disease, position = disease_at(world, item(world, diseases, i)), 0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from ..program.nodes import Known, evaluate
+from ..program.nodes import Environment, evaluate
 from ..program.own import has_no_mean
 from ..program.program import EVERYONE, Program
 
@@ -25,25 +25,25 @@ def _coarse(number: float) -> int:
     return math.ceil(number / unit) * unit
 
 
-def agents_needed(program: Program, start: Callable[[], Known | None]) -> int:
+def agents_needed(program: Program, start: Callable[[], Environment | None]) -> int:
     """Everyone who will ever live, if births and deaths go on at their starting rates a person, and a quarter more."""
     plan = program.agents
     assert plan is not None
     if program.is_branching:
         return _coarse(_FIRST_CASES + 4 * plan.agents)
     inflows = [exit.rate.value for exit in plan.exits if exit.source is None and exit.rate]
-    if not inflows and not plan.broods:
+    if not inflows and not plan.births:
         return plan.agents
-    if (known := start()) is None:
+    if (env := start()) is None:
         return 2 * plan.agents
-    known, shape = dict(known), program.courses[0].shape
+    env, shape = dict(env), program.diseases[0].shape
     deaths = [x.rate for i in plan.life if (x := program.flows[i]).source == EVERYONE and x.dest is None]
     with jax.ensure_compile_time_eval():
-        arriving = sum(np.broadcast_to(evaluate(x, known), shape).sum() for x in inflows) / float(
-            evaluate(plan.total_pop, known)
+        arriving = sum(np.broadcast_to(evaluate(x, env), shape).sum() for x in inflows) / float(
+            evaluate(plan.total_pop, env)
         )
-        arriving += _CRUDE_BIRTHS / program.timeline.year * len(plan.broods)
-        dying = sum(np.min(evaluate(rate, known)) for rate in deaths if not has_no_mean(rate))
+        arriving += _CRUDE_BIRTHS / program.timeline.year * len(plan.births)
+        dying = sum(np.min(evaluate(rate, env)) for rate in deaths if not has_no_mean(rate))
     span = program.timeline.steps * program.timeline.dt
     born = plan.agents * min(arriving * span * math.exp(min(max(arriving - dying, 0) * span / 2, 2)), _MOST_GROWTH)
     return _coarse(plan.agents + 1.25 * born + 6 * math.sqrt(born) + 16)
@@ -54,9 +54,9 @@ def log_rows_needed(program: Program, agents: int) -> int:
     if program.is_branching:
         return agents
     rows = 0
-    for index, course in enumerate(program.courses):
-        flows = [flow for flow in program.flows if flow.course == index]
-        sources = {flow.source for flow in flows if flow.dest in course.infected and flow.source is not None}
-        can_return = any(flow.dest in sources - course.infected and flow.source is not None for flow in flows)
+    for index, disease in enumerate(program.diseases):
+        flows = [flow for flow in program.flows if flow.disease_index == index]
+        sources = {flow.source for flow in flows if flow.dest in disease.infected and flow.source is not None}
+        can_return = any(flow.dest in sources - disease.infected and flow.source is not None for flow in flows)
         rows += agents * (_INFECTIONS_EACH if can_return else 1)
     return rows

@@ -46,7 +46,7 @@ from .pools import mix
 from .pulses import pass_pulse, pass_register
 from .random_ties import give_stubs, meet
 from .rates import load_row, work_out_rates
-from .rivals import apply_rival_moves
+from .rivals import apply_competing_moves
 from .summons import trace_ahead
 from .ties import pull, push
 
@@ -144,9 +144,9 @@ def _keep_stubs(world: Any) -> None:
 
 @compiled
 def _renew_all_ties(world: Any) -> None:
-    lasting = plan_of(world).lasting
-    for i in range(0 if world.failure else size_of(world, lasting)):
-        renew_ties(world, item(world, lasting, i))
+    partnerships = plan_of(world).partnerships
+    for i in range(0 if world.failure else size_of(world, partnerships)):
+        renew_ties(world, item(world, partnerships, i))
 
 
 @compiled
@@ -192,7 +192,7 @@ def _take_diseases(world: Any, modes: Any, row: int) -> None:
         load_row(world, row)
         work_out_rates(world, floats(kept(world, plan.counts_at)))
     world.now = world.step + 1.0
-    apply_rival_moves(world, world.step)
+    apply_competing_moves(world, world.step)
     for i in range(diseases):
         if disease_at(world, item(world, plan.diseases, i)).step == WHOLESTEP:
             apply_moves(world, item(world, plan.diseases, i), world.step)
@@ -227,15 +227,15 @@ def _step(world: Any, modes: Any, row: int) -> None:
     _take_diseases(world, modes, row)
     if not plan.is_midstep:
         _take_demography(world)
-    for i in range(size_of(world, plan.litters)):
-        give_birth(world, item(world, plan.litters, i))
+    for i in range(size_of(world, plan.births)):
+        give_birth(world, item(world, plan.births, i))
     if plan.aging != NONE and not plan.is_midstep:
         grow_older(world)
     if not plan.is_midstep:
         _pass_registers(world)
     for i in range(size_of(world, plan.pulses)):
-        if pulse_at(world, item(world, plan.pulses, i)).summons != NONE:
-            trace_ahead(world, pulse_at(world, item(world, plan.pulses, i)).summons)
+        if pulse_at(world, item(world, plan.pulses, i)).follow_up != NONE:
+            trace_ahead(world, pulse_at(world, item(world, plan.pulses, i)).follow_up)
     _renew_all_ties(world)
     for i in range(size_of(world, plan.reports)):
         _read_report(world, item(world, plan.reports, i))

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import CapabilityError
-from ..program.agent_plan import GONE, End, Exit
+from ..program.agent_plan import GONE, AgentDestination, Exit
 from ..program.circuit import Coefficient, state_pool
 from ..program.dynamics import spread_groups
 from ..program.leaves import census_node, drawn_node
 from ..program.nodes import ONE, Node, Varies, evaluate, operation, static
 from ..program.own import MOTHERS, ORDER
 from ..program.plan_parts import factor_of
-from ..program.program import Program, Register
+from ..program.program import MovementRecords, Program
 from . import layout
 from .event_tables import EventWriter
 from .layout import NONE, NOWHERE
@@ -65,54 +65,54 @@ def tables_for(program: Program, settings: Settings) -> Tables:
 
 
 class _Writer(EventWriter):
-    def _transport(self, register: Register) -> int:
+    def _transport(self, register: MovementRecords) -> int:
         index, takes = self.order[0], NONE
         if register.takes is not None:
-            index, marked = self.program.flows[register.flow].course, np.asarray(evaluate(register.takes, {}))
+            index, marked = self.program.flows[register.flow].disease_index, np.asarray(evaluate(register.takes, {}))
             shape = [1 if axis == register.axis else size for axis, size in enumerate(self.shape)]
             takes = self._list(np.broadcast_to(marked, (*marked.shape[:2], *shape)).ravel().tolist())
         return self._record(
             layout.TRANSPORT,
             disease=self._place("disease", index),
             takes=takes,
-            states=self._list(block.state for block in self.program.courses[index].blocks),
+            states=self._list(block.state for block in self.program.diseases[index].blocks),
             name=self.program.flows[register.flow].name,
             moves=self.circuit.matrix(register.moves).offset,
             count=register.moves.shape[0],
-            counter=self._end(End(ONE, GONE, register.flow), ""),
+            counter=self._end(AgentDestination(ONE, GONE, register.flow), ""),
             places=self.shape[register.axis],
             stride=math.prod(self.shape[register.axis + 1 :]),
         )
 
     def _exit(self, number: int, exit: Exit) -> int:
-        exposed = None if exit.source is None else self._counts(exit.course, exit.source)
+        exposed = None if exit.source is None else self._counts(exit.disease_index, exit.source)
         return self._record(
             layout.EXIT,
             ("exit", number),
             exit.name,
             exit=self._place("exit", number),
             number=number,
-            disease=self._place("disease", exit.course),
+            disease=self._place("disease", exit.disease_index),
             ends=self._list([self._end(end, exit.name) for end in exit.ends]),
             **(self._factor("rate", exit.rate, exposed) if exit.rate else {}),
-            dwell=self._law(exit.dwell),
+            dwell=self._distribution(exit.dwell),
             infects=exit.infects,
             is_birth=exit.is_birth,
             gate=self._formula(exit.gate, exit.name),
         )
 
     def _block(self, index: int, code: int, swept: set[tuple[int, int]]) -> int:
-        course = self.program.courses[index]
-        block = course.blocks[code]
+        disease = self.program.diseases[index]
+        block = disease.blocks[code]
         exits = [(i, x) for i, x in enumerate(self.plan.exits) if (index, code) in self._targets(x)]
         rates, dwells = [(i, x.rate) for i, x in exits if x.rate], [i for i, x in exits if x.dwell]
         return self._record(
             layout.BLOCK,
             ("block", index, code),
-            f"{course.name}.{course.states[block.state]} {block.branch}",
+            f"{disease.name}.{disease.states[block.state]} {block.branch}",
             code=code,
             counts=self._counts(index, block.state),
-            **self._factor("share", factor_of(f"branches out of {course.states[block.state]}", block.share or ONE)),
+            **self._factor("share", factor_of(f"branches out of {disease.states[block.state]}", block.share or ONE)),
             set_at=self.kept(("set", index, code), self.set_words, True) if exits or (index, code) in swept else NONE,
             degrees_at=self.kept(("degrees", index, code), 1, True),
             rates=self._list(self._place("exit", i) for i, _ in rates),
@@ -120,46 +120,48 @@ class _Writer(EventWriter):
             total=self._spare("total", index, code),
             is_raced=bool(dwells) or any(x.contagions for _, x in exits),
             is_personal=any(rate.own is not ONE for _, rate in rates),
-            is_infected=block.state in course.infected,
+            is_infected=block.state in disease.infected,
             hazards=self._list(offset for offset, blocks in self.hazards.items() if (index, code) in blocks),
             pace=next((self._formula(x.pace.own, x.pace.label) for _, x in exits if x.pace), NONE),
         )
 
-    def _on_entry(self, course: int, state: int) -> dict[str, int]:
-        stamps = [self._stamp(stamp) for *where, stamp in self.plan.keeping.entries if where == [course, state]]
+    def _on_entry(self, disease_index: int, state: int) -> dict[str, int]:
+        stamps = [
+            self._stamp(stamp) for *where, stamp in self.plan.agent_columns.entries if where == [disease_index, state]
+        ]
         ends = [
             self._place("disease", i)
             for *where, others in self.plan.evictions
-            if where == [course, state]
+            if where == [disease_index, state]
             for i in others
         ]
         is_needed = stamps or ends or (self.plan.evictions and not state)
         return dict(stamps=self._list(stamps), ends=self._list(ends)) if is_needed else {}
 
     def _disease(self, index: int) -> int:
-        course, capacity, plan = self.program.courses[index], self.settings.capacity, self.plan
-        if len(course.blocks) > NOWHERE:
+        disease, capacity, plan = self.program.diseases[index], self.settings.capacity, self.plan
+        if len(disease.blocks) > NOWHERE:
             raise CapabilityError(
-                f"As agents, a disease can have {NOWHERE} states and branches, not {len(course.blocks)}."
+                f"As agents, a disease can have {NOWHERE} states and branches, not {len(disease.blocks)}."
             )
         swept = {block for exit in plan.exits for each in exit.contagions for block in self._sources(each)}
-        swept |= {(index, i) for state in course.infectious for i in self._blocks(index, state)}
-        blocks = [self._block(index, code, swept) for code in range(len(course.blocks))]
+        swept |= {(index, i) for state in disease.infectious for i in self._blocks(index, state)}
+        blocks = [self._block(index, code, swept) for code in range(len(disease.blocks))]
         chosen = {state: agents for each, state, agents in plan.chosen if each == index}
         states = [
             self._record(
                 layout.STATE,
                 counts=self._counts(index, state),
                 blocks=self._list(
-                    blocks[i] for i in sorted(self._blocks(index, state), key=lambda i: course.blocks[i].branch)
+                    blocks[i] for i in sorted(self._blocks(index, state), key=lambda i: disease.blocks[i].branch)
                 ),
                 chosen=self._list(chosen.get(state, ())),
-                is_infected=state in course.infected,
+                is_infected=state in disease.infected,
                 **self._on_entry(index, state),
             )
-            for state in range(len(course.states))
+            for state in range(len(disease.states))
         ]
-        own = [(i, x, each) for i, x in enumerate(plan.exits) if x.course == index for each in x.contagions]
+        own = [(i, x, each) for i, x in enumerate(plan.exits) if x.disease_index == index for each in x.contagions]
         own.sort(key=lambda item: (item[0], plan.routes[item[2].route].name))
         contagions = [self._contagion(*each) for each in own]
         tied = [
@@ -169,32 +171,34 @@ class _Writer(EventWriter):
         ]
         self.queues += [offset for _, _, offset in tied]
         is_whole = plan.steps[index] == "wholestep"
-        dues = capacity / 2 * any(x.dwell for x in plan.exits if x.course == index)
-        others = [state for state in range(1, len(course.states)) if state not in chosen]
+        dues = capacity / 2 * any(x.dwell for x in plan.exits if x.disease_index == index)
+        others = [state for state in range(1, len(disease.states)) if state not in chosen]
         return self._record(
             layout.DISEASE,
             ("disease", index),
-            course.name,
+            disease.name,
             index=index,
             states=self._list(states),
             blocks=self._list(blocks),
             contagions=self._list(contagions),
             sources=self._block_list({block for _, each, _ in tied for block in self._sources(each)}),
             targets=self._block_list({block for exit, _, _ in tied for block in self._targets(exit)}),
-            seeding=self._list(sorted(others, key=lambda state: state not in course.infected)),
+            seeding=self._list(sorted(others, key=lambda state: state not in disease.infected)),
             gate=self._formula(
-                next((x.gate for x in plan.exits if x.course == index and x.gate is not ONE), ONE)
-                * course.seeding.is_free,
+                next((x.gate for x in plan.exits if x.disease_index == index and x.gate is not ONE), ONE)
+                * disease.seeding.is_free,
                 "start",
             ),
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * is_whole),
-            paces_at=self.kept(("paces", index), 2 * capacity * any(x.pace for x in plan.exits if x.course == index)),
+            paces_at=self.kept(
+                ("paces", index), 2 * capacity * any(x.pace for x in plan.exits if x.disease_index == index)
+            ),
             stay_bytes=(stay_bytes := layout.STAY.itemsize if dues else 4),
             stays_at=self.kept(("stays", index), capacity * stay_bytes / 8 * (not is_whole), True),
             is_coupled=is_whole and index in plan.coupled,
             step=layout.STEPS.index(plan.steps[index]),
-            lengths_at=NONE if (lengths := plan.keeping.dwells[index]) is None else self._column(lengths),
+            lengths_at=NONE if (lengths := plan.agent_columns.dwells[index]) is None else self._column(lengths),
             exits_at=self.kept(("exits", index), dues * is_whole),
             pending_in=self.scratch(("pending", index), self.set_words, True),
             moves_in=self.scratch(("moves", index), 2 * capacity),
@@ -207,7 +211,7 @@ class _Writer(EventWriter):
             ("life", index),
             name=flow.name,
             **self._factor("rate", factor_of(f"rate of {flow.event}", flow.rate)),
-            counter=self._end(End(ONE, GONE, index), ""),
+            counter=self._end(AgentDestination(ONE, GONE, index), ""),
             groups=self._list(spread_groups(self.shape, flow).ravel())
             if flow.spread
             else self._groups(flow.shift if flow.dest else ()),
@@ -233,8 +237,8 @@ class _Writer(EventWriter):
             layout.REPORT,
             ("report", index),
             report.name,
-            delay=self._law(report.delay),
-            stay=self._law(report.stay),
+            delay=self._distribution(report.delay),
+            stay=self._distribution(report.stay),
             scale=self._value(report.scale),
             output=self._counter(drawn_node(index, self.shape)),
             due_at=self.kept(("due", index), (steps + 1) * self.groups, True),
@@ -249,40 +253,42 @@ class _Writer(EventWriter):
         """For each count that a rate reads, its register and the states that it adds up."""
         fills = []
         for pool, register in self.circuit.pools.items():
-            states = range(len(self.program.courses[pool.course].states))
-            inside = [x for x in states if state_pool(self.program, pool.course, x).rows <= pool.rows]
-            fills.append(self._list([register.offset, *(self._counts(pool.course, state) for state in inside)]))
+            states = range(len(self.program.diseases[pool.disease_index].states))
+            inside = [x for x in states if state_pool(self.program, pool.disease_index, x).rows <= pool.rows]
+            fills.append(self._list([register.offset, *(self._counts(pool.disease_index, state) for state in inside)]))
         return self._list(fills)
 
     def write(self) -> np.ndarray:
         plan, settings, capacity = self.plan, self.settings, self.settings.capacity
         self._start_again()
         self._array([self._place("plan")])
-        for column in (*plan.keeping.columns, *filter(None, [plan.keeping.born])):
+        for column in (*plan.agent_columns.columns, *filter(None, [plan.agent_columns.born])):
             self._column(column)
         for index, contact in enumerate(plan.routes):
             self._contact(index, contact)
         exits = [self._exit(number, exit) for number, exit in enumerate(plan.exits)]
-        inflows = [self._exit(len(exits) + number, brood.inflow) for number, brood in enumerate(plan.broods)]
+        inflows = [self._exit(len(exits) + number, birth.inflow) for number, birth in enumerate(plan.births)]
         pulses, contacts = self.program.pulses, [(self._place("contact", i), x) for i, x in enumerate(plan.routes)]
-        traced = {name for pulse in pulses if pulse.summons for name in pulse.summons.traced}
-        is_scripted = ORDER in plan.keeping.columns
+        traced = {name for pulse in pulses if pulse.follow_up for name in pulse.follow_up.traced}
+        is_scripted = ORDER in plan.agent_columns.columns
         lists = dict(
             **self._write_hazards(),
             **self._write_prompts(),
             pools=self._list(offset for offset, x in contacts if x.kind == "pool"),
             openings=self._list([self._pulse(pulse) for pulse in pulses if pulse.is_opening]),
             orders=self._list([self._orders(index) for index in range(len(plan.orders))]),
-            litters=self._list(list(map(self._brood, plan.broods, inflows))),
+            births=self._list(list(map(self._births, plan.births, inflows))),
             censuses=self._list([self._census(index) for index in range(len(plan.censuses))]),
-            lasting=self._list(offset for offset, x in sorted(contacts, key=lambda each: each[1].name) if x.lasting),
+            partnerships=self._list(
+                offset for offset, x in sorted(contacts, key=lambda each: each[1].name) if x.partnerships
+            ),
             recalled=self._list(
                 offset for offset, x in contacts if x.kind == "random" and (is_scripted or x.name in traced)
             ),
             diseases=self._list([self._disease(index) for index in self.order]),
             life=self._list([self._life(index) for index in plan.life]),
             pulses=self._list([self._pulse(pulse) for pulse in pulses if not pulse.is_opening]),
-            transports=self._list([self._transport(register) for register in self.program.registers]),
+            transports=self._list([self._transport(register) for register in self.program.movements]),
             aging=self._aging() if plan.ages else NONE,
             reports=self._list([self._report(index) for index in range(len(plan.reports))]),
             inflows=self._list(offset for offset, exit in zip(exits, plan.exits, strict=True) if exit.source is None),
@@ -294,19 +300,19 @@ class _Writer(EventWriter):
             "aging",
             **lists,
             columns=self._list(self.columns.values()),
-            age=NONE if plan.keeping.born is None else self.columns[plan.keeping.born.data],
+            age=NONE if plan.agent_columns.born is None else self.columns[plan.agent_columns.born.data],
             mothers_at=self._column(MOTHERS) if MOTHERS.data in self.columns else NONE,
             family_at=self.kept("family", capacity, True) if self.reads_mothers and self.has_events else NONE,
             zeros_in=self.scratch("zeros", layout.AT_ONCE / 2, True),
-            exposures_in=self.scratch("exposures", len(self.program.courses)),
+            exposures_in=self.scratch("exposures", len(self.program.diseases)),
             saved_at=self.kept("saved", self.groups * len(self.counters), True),
             stack_in=self.scratch("stack", layout.AT_ONCE * (self.longest + 1)),
             willing_in=self.scratch("willing", (capacity / 2 + 1) * bool(pulses or plan.orders)),
             keys_in=self.scratch("keys", 3 * capacity * any(x.ranks for x in pulses)),
             has_events=self.has_events,
             is_open=self.is_open,
-            heap_room=(heap_room := min(3 * capacity // 2 + 64, 2**31 - 1) * self.has_events),
-            heap_in=self.scratch("heap", (heap_room + 2) * layout.ENTRY.itemsize / 8),
+            heap_capacity=(heap_capacity := min(3 * capacity // 2 + 64, 2**31 - 1) * self.has_events),
+            heap_in=self.scratch("heap", (heap_capacity + 2) * layout.ENTRY.itemsize / 8),
             most_bins=(most_bins := capacity // 16 + 1),
             bins_in=self.scratch("bins", (most_bins + 1) * layout.BIN_WORDS / 2 * self.has_events),
             sizes_in=self.scratch("sizes of bins", most_bins / 8),

@@ -37,7 +37,7 @@ _BY_SOURCE = np.uint64(0xBB67AE8584CAA73B)
 _AHEAD, _LOW_HALF = 8, 2**32 - 1
 
 
-class Network(NamedTuple):
+class TieBatch(NamedTuple):
     """A network's lists, and a batch of ties from a source to a target: each one's number, under its list's owner."""
 
     starts: Any
@@ -47,14 +47,14 @@ class Network(NamedTuple):
 
 
 @inlined
-def _network(world: Any, race: Race) -> Network:
+def _network(world: Any, race: Race) -> TieBatch:
     contact, batch = contact_at(world, race.contagion.contact), words(scratch(world, plan_of(world).batch_in))
     starts, neighbours = ints(network_part(world, contact.ties, 0)), ints(network_part(world, contact.ties, 1))
-    return Network(starts, neighbours, network_part(world, contact.ties, 2) if contact.is_weighted else 0, batch)
+    return TieBatch(starts, neighbours, network_part(world, contact.ties, 2) if contact.is_weighted else 0, batch)
 
 
 @inlined
-def _bits(race: Race, network: Network, entry: int, is_pushed: bool, has_repeats: bool) -> tuple[int, int, Any]:
+def _bits(race: Race, network: TieBatch, entry: int, is_pushed: bool, has_repeats: bool) -> tuple[int, int, Any]:
     """A tie's source, target and draw. That is by its two ends and by which repeat it is, so either end finds it."""
     owner, tie = entry >> 32, entry & _LOW_HALF
     other, repeat = network.neighbours[tie], 0
@@ -66,7 +66,7 @@ def _bits(race: Race, network: Network, entry: int, is_pushed: bool, has_repeats
 
 @inlined
 def _shortlist(
-    race: Race, network: Network, count: int, limit: Any, is_pushed: bool, is_single: bool, has_repeats: bool
+    race: Race, network: TieBatch, count: int, limit: Any, is_pushed: bool, is_single: bool, has_repeats: bool
 ) -> int:
     """Keep, without a branch, the ties whose draw could transmit."""
     left = 0
@@ -78,7 +78,7 @@ def _shortlist(
 
 
 @compiled
-def _try_batch(world: Any, race: Race, network: Network, count: int, strongest: float, is_pushed: bool) -> None:
+def _try_batch(world: Any, race: Race, network: TieBatch, count: int, strongest: float, is_pushed: bool) -> None:
     contagion, limit = race.contagion, threshold(strongest * LOG_2 if race.is_single else strongest)
     has_repeats, link_of = (
         contact_at(world, contagion.contact).has_repeats != 0,

@@ -37,15 +37,15 @@ def note_cut(world: Any, network: Any, agent: int, is_alive: bool) -> None:
 
 
 @compiled_with(fastmath={"reassoc"})
-def note_seekers(world: Any, network: Any, wants: Any, first: int, count: int) -> None:
-    """Count who has begun or ceased to seek partners. `wants` are their mean numbers, negative on the second side."""
+def note_seekers(world: Any, network: Any, demand: Any, first: int, count: int) -> None:
+    """Count who has begun or ceased to seek partners. `demand` are their mean numbers, negative on the second side."""
     sought, had = floats(kept(world, network.sought_at + first)), floats(kept(world, network.partners_at + first))
     changes = 0
     for k in range(count):
-        changes += (abs(wants[k]) != sought[k]) & ((wants[k] != 0) | (sought[k] != PAUSED))
+        changes += (abs(demand[k]) != sought[k]) & ((demand[k] != 0) | (sought[k] != PAUSED))
     turnover = turnover_of(world, network)
     for k in range(count if changes else 0):
-        new, old = abs(wants[k]), sought[k]
+        new, old = abs(demand[k]), sought[k]
         if old == NEVER:
             turnover.joined, sought[k] = turnover.joined + new, new
         elif old < 0:

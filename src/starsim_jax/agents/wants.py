@@ -49,7 +49,7 @@ def _unless(is_left_out: bool, x: float) -> float:
 @compiled
 def _note_means(world: Any, network: Any, first: int, count: int) -> None:
     """The mean number of partners that some agents seek: negative on the second side."""
-    wants, spare = floats(scratch(world, network.wants_in + first)), floats(scratch(world, plan_of(world).batch_in))
+    demand, spare = floats(scratch(world, network.demand_in + first)), floats(scratch(world, plan_of(world).batch_in))
     codes = octets(kept(world, disease_at(world, item(world, plan_of(world).diseases, 0)).codes_at) + first)
     groups, has_sides = _groups_from(world, first), size_of(world, network.sides) > 2
     by_first, formula = floats(world.values + 8 * item(world, network.sides, 0)), item(world, network.sides, 1)
@@ -63,7 +63,7 @@ def _note_means(world: Any, network: Any, first: int, count: int) -> None:
     is_good, sign = True, -1.0 if has_sides else 0.0
     for k in range(count):
         one, other = by_first[groups[k]] * firsts[k], by_second[groups[k]] * seconds[k]
-        wants[k] = _unless(codes[k] == NOWHERE, one + sign * other)
+        demand[k] = _unless(codes[k] == NOWHERE, one + sign * other)
         is_good &= (codes[k] == NOWHERE) | (one >= 0) & (other >= 0) & (one + other < math.inf)
     if not is_good:
         refuse(world, formula)
@@ -79,13 +79,13 @@ def _share_ending(world: Any, network: Any, mean: float) -> float:
 
 
 @compiled
-def _note_wants(world: Any, network: Any, first: int, count: int, factor: float, extra: float) -> float:
+def _note_demand(world: Any, network: Any, first: int, count: int, factor: float, extra: float) -> float:
     """Turn some agents' mean numbers into the new partners that would keep them. Returns the ends that should lapse,
     where lengths differ between agents.
 
     With a limit, each free place is filled with the chance that keeps the right share of them taken.
     """
-    wants, shares = floats(scratch(world, network.wants_in + first)), floats(scratch(world, plan_of(world).batch_in))
+    demand, shares = floats(scratch(world, network.demand_in + first)), floats(scratch(world, plan_of(world).batch_in))
     mean, lapsing, turnover = shared_value(world, network.mean), 0.0, turnover_of(world, network)
     if mean > 0:
         share = factor * _share_ending(world, network, mean) + extra
@@ -94,35 +94,35 @@ def _note_wants(world: Any, network: Any, first: int, count: int, factor: float,
     else:
         lengths = work_out_many(world, network.mean, first, count)
         for k in range(count):
-            if wants[k] and not lengths[k] > 0:
+            if demand[k] and not lengths[k] > 0:
                 refuse(world, item(world, network.sides, 1))
-            ending = _share_ending(world, network, lengths[k]) if wants[k] else 0.0
-            shares[k], lapsing = factor * ending + extra, lapsing + abs(wants[k]) * ending
-            pace = world.dt / lengths[k] if wants[k] else 0.0
+            ending = _share_ending(world, network, lengths[k]) if demand[k] else 0.0
+            shares[k], lapsing = factor * ending + extra, lapsing + abs(demand[k]) * ending
+            pace = world.dt / lengths[k] if demand[k] else 0.0
             turnover.forming, turnover.pace = (
-                turnover.forming + abs(wants[k]) * pace,
-                turnover.pace + abs(wants[k]) * pace**2,
+                turnover.forming + abs(demand[k]) * pace,
+                turnover.pace + abs(demand[k]) * pace**2,
             )
     if not network.is_limited:
         for k in range(count):
-            wants[k] *= shares[k]
+            demand[k] *= shares[k]
         return lapsing
     most, had = work_out_many(world, network.most, first, count), floats(kept(world, network.partners_at + first))
     chances = 0.0
     for k in range(count):
-        taken, share = min(abs(wants[k]) / (most[k] + 1e-300), 1.0), min(shares[k], 1.0)
+        taken, share = min(abs(demand[k]) / (most[k] + 1e-300), 1.0), min(shares[k], 1.0)
         chance = 1.0 if taken == 1 else taken * share / (1 - taken + taken * share)
-        wants[k] = math.copysign(max(most[k] - had[k], 0.0) * chance, wants[k]) if wants[k] else 0.0
-        chances += abs(wants[k]) * chance
+        demand[k] = math.copysign(max(most[k] - had[k], 0.0) * chance, demand[k]) if demand[k] else 0.0
+        chances += abs(demand[k]) * chance
     turnover.chance += chances
     return lapsing
 
 
 @compiled_with(fastmath={"reassoc"})
-def _sums_by_sign(wants: Any, count: int) -> tuple[float, float]:
+def _sums_by_sign(demand: Any, count: int) -> tuple[float, float]:
     above = below = 0.0
     for k in range(count):
-        above, below = above + (wants[k] if wants[k] > 0 else 0.0), below - (wants[k] if wants[k] < 0 else 0.0)
+        above, below = above + (demand[k] if demand[k] > 0 else 0.0), below - (demand[k] if demand[k] < 0 else 0.0)
     return above, below
 
 
@@ -150,15 +150,15 @@ def _span(world: Any, network: Any) -> tuple[float, float]:
 
 @compiled
 def _choose_pools(world: Any, contact: Any, network: Any, seed: Any) -> None:
-    wants, cells = floats(scratch(world, network.wants_in)), ints(scratch(world, network.cells_in))
+    demand, cells = floats(scratch(world, network.demand_in)), ints(scratch(world, network.cells_in))
     places, (low, width) = ints(world.table + 4 * (contact.cell_of + 1)), _span(world, network)
     matched = value(world, network.matched, 0) if network.bands else 0.0
     for first in range(0, 0 if world.failure else agents_made(world), AT_ONCE):
         count, groups = min(AT_ONCE, agents_made(world) - first), _groups_from(world, first)
         values = work_out_many(world, network.match, first, count)
         for k in range(count):
-            agent, want, seeks = first + k, abs(wants[first + k]), is_seeking(world, network, first + k)
-            at_random = alike = 2 * (places[groups[k]] * (network.bands + 1) + network.bands) + (wants[agent] < 0)
+            agent, want, seeks = first + k, abs(demand[first + k]), is_seeking(world, network, first + k)
+            at_random = alike = 2 * (places[groups[k]] * (network.bands + 1) + network.bands) + (demand[agent] < 0)
             if network.bands and seeks:
                 alike -= 2 * (network.bands - max(min(int((values[k] - low) / width), network.bands - 1), 0))
             cells[agent] = alike if seeks and matched and uniform(seed, agent) < matched else at_random
@@ -176,10 +176,10 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
         side[WANTED] = side[EXPECTED] = side[SEEKERS] = 0.0
     one = other = lapsing = 0.0
     for first in range(0, agents_made(world), AT_ONCE):
-        count, wants = min(AT_ONCE, agents_made(world) - first), floats(scratch(world, network.wants_in + first))
+        count, demand = min(AT_ONCE, agents_made(world) - first), floats(scratch(world, network.demand_in + first))
         _note_means(world, network, first, count)
-        note_seekers(world, network, wants, first, count)
-        above, below = _sums_by_sign(wants, count)
+        note_seekers(world, network, demand, first, count)
+        above, below = _sums_by_sign(demand, count)
         one, other = one + above, other + below
     if world.failure:
         return
@@ -189,8 +189,8 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
     turnover.chance = turnover.forming = turnover.pace = 0.0
     for first in range(0, agents_made(world), AT_ONCE):
         count = min(AT_ONCE, agents_made(world) - first)
-        lapsing += _note_wants(world, network, first, count, factor, extra)
-        sums = _sums_by_sign(floats(scratch(world, network.wants_in + first)), count)
+        lapsing += _note_demand(world, network, first, count, factor, extra)
+        sums = _sums_by_sign(floats(scratch(world, network.demand_in + first)), count)
         wanted += sums[0] + sums[1]
         if pools_of(contact, network) == 1:
             for half in range(2):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..native.generator import address
-from ..program.agent_plan import GONE, Contagion, Exit, Factor, Law, Stamp
+from ..program.agent_plan import GONE, AgentDistribution, Contagion, Exit, Factor, Stamp
 from ..program.circuit import Circuit, IntegerTable, Register, lay_out
 from ..program.formulas import elementary, upper_bound
 from ..program.nodes import ONE, ZERO, Node, Varies, leaf
 from ..program.own import MOTHERS, column_name, is_personal
-from ..program.plan_parts import law_of
+from ..program.plan_parts import distribution_of
 from ..program.program import Program
 from . import layout
 from .layout import NONE
@@ -54,18 +54,18 @@ class _Memory:
         self.size = end
 
 
-class Writer:
+class TableWriter:
     def __init__(self, program: Program, settings: Settings) -> None:
         assert program.agents is not None
         self.program, self.plan, self.settings = program, program.agents, settings
-        self.shape = program.courses[0].shape
+        self.shape = program.diseases[0].shape
         self.groups, self.circuit = math.prod(self.shape), Circuit(program, None)
         self.kept, self.scratch = _Memory(layout.HEADER_WORDS), _Memory(len(self.plan.routes))
         self.counters: dict[Node, Register] = {}
         self.spare: dict[Any, Register] = {}
         self.registers: dict[Node, Register] = {}
         self.ends = [0] * 4
-        self.first_state = np.cumsum([0, *(len(course.states) for course in program.courses)])
+        self.first_state = np.cumsum([0, *(len(disease.states) for disease in program.diseases)])
         self.set_words = 65 * -(-settings.capacity // 4096)
         plan = self.plan
         self.has_events = settings.is_midstep or any(step != "wholestep" for step in plan.steps)
@@ -74,11 +74,11 @@ class Writer:
             plan.life
             or plan.ages
             or plan.orders
-            or plan.broods
+            or plan.births
             or any(flow.shift or flow.timing == "pulse" for flow in program.flows)
             or any(x.source is None or x.spawns or any(y.state == GONE or y.shift for y in x.ends) for x in plan.exits)
         )
-        self.order = sorted(range(len(program.courses)), key=lambda index: program.courses[index].name)
+        self.order = sorted(range(len(program.diseases)), key=lambda index: program.diseases[index].name)
         # Records refer to each other in circles, so each is written where it was the time before.
         self.places: dict[Any, int] = {}
 
@@ -133,24 +133,24 @@ class Writer:
     def _counter(self, node: Node) -> int:
         return self.counters.setdefault(node, Register(self.shape)).offset
 
-    def _counts(self, course: int, state: int) -> int:
-        return int(self.first_state[course] + state) * self.groups
+    def _counts(self, disease_index: int, state: int) -> int:
+        return int(self.first_state[disease_index] + state) * self.groups
 
     def _matrix(self, node: Node) -> int:
         return self.circuit.matrix(node.reshape((math.prod(node.shape), 1))).offset
 
-    def _law(self, law: Law | None) -> int:
-        if law is None:
+    def _distribution(self, dist: AgentDistribution | None) -> int:
+        if dist is None:
             return NONE
-        is_choice = law.family == "choice"
+        is_choice = dist.family == "choice"
         return self._record(
-            layout.LAW,
-            family=layout.FAMILIES.index(law.family),
-            first=self.circuit.matrix(law.first).offset if is_choice else self._formula(law.first, law.label),
-            second=self._formula(law.second, law.label),
-            scale=self._formula(law.scale, law.label),
-            count=law.first.shape[1] if is_choice else 0,
-            is_signed=law.is_signed,
+            layout.DISTRIBUTION,
+            family=layout.FAMILIES.index(dist.family),
+            first=self.circuit.matrix(dist.first).offset if is_choice else self._formula(dist.first, dist.label),
+            second=self._formula(dist.second, dist.label),
+            scale=self._formula(dist.scale, dist.label),
+            count=dist.first.shape[1] if is_choice else 0,
+            is_signed=dist.is_signed,
         )
 
     def _factor(self, field: str, factor: Factor, exposed: int | None = None) -> dict[str, int]:
@@ -170,7 +170,7 @@ class Writer:
         return self._record(
             layout.STAMP,
             name=name,
-            law=self._law(law_of(node)) if stamp.value is None else NONE,
+            dist=self._distribution(distribution_of(node)) if stamp.value is None else NONE,
             formula=self._formula(stamp.value or ONE, stamp.label or name),
             values_at=self.kept(("column", name), self.settings.capacity) if is_start else self._column(node),
         )
@@ -201,9 +201,9 @@ class Writer:
         elif op in ("own", "trait"):
             op, operands = "column", [self._column(node)]
         elif op == "in_state":
-            course, states = node.data
-            codes = [code for state in states for code in self._blocks(course, state)]
-            at = self.kept(("codes", course), self.settings.capacity / 8)
+            disease_index, states = node.data
+            codes = [code for state in states for code in self._blocks(disease_index, state)]
+            at = self.kept(("codes", disease_index), self.settings.capacity / 8)
             operands = [at, self._array(np.isin(np.arange(layout.NOWHERE + 1), codes))]
         elif op in ("bin", "look_up"):
             op, table = "bin" if op == "bin" else "gather", node.args[1]
@@ -217,15 +217,19 @@ class Writer:
         rows[node, of_mother] = [layout.OPERATIONS.index(op), *operands, *[0] * (3 - len(operands)), of_mother]
         return len(rows) - 1
 
-    def _blocks(self, course: int, state: int | None, branch: str = "") -> list[int]:
-        blocks = self.program.courses[course].blocks
+    def _blocks(self, disease_index: int, state: int | None, branch: str = "") -> list[int]:
+        blocks = self.program.diseases[disease_index].blocks
         return [i for i, block in enumerate(blocks) if block.state == state and branch in ("", block.branch)]
 
     def _block_list(self, blocks: Iterable[tuple[int, int]]) -> int:
         return self._list(self._place("block", *each) for each in blocks)
 
     def _sources(self, contagion: Contagion) -> list[tuple[int, int]]:
-        return [(contagion.course, i) for x in contagion.sources for i in self._blocks(contagion.course, x.state)]
+        return [
+            (contagion.disease_index, i)
+            for x in contagion.sources
+            for i in self._blocks(contagion.disease_index, x.state)
+        ]
 
     def _targets(self, exit: Exit) -> list[tuple[int, int]]:
-        return [(exit.course, i) for i in self._blocks(exit.course, exit.source, exit.branch)]
+        return [(exit.disease_index, i) for i in self._blocks(exit.disease_index, exit.source, exit.branch)]

@@ -169,7 +169,7 @@ class Job(BaseJob):
                 raise
             self._replace(batcher, batcher.model, self._halved(batcher.size, error))
             return None
-        if larger := batcher.model.with_more_room(outputs[1]):
+        if larger := batcher.model.with_more_capacity(outputs[1]):
             size = self._size_for(larger, dataclasses.replace(self.placement, batch_size=None))
             self._replace(batcher, larger, min(size, batcher.size))
             return None
@@ -194,12 +194,12 @@ class Job(BaseJob):
             if self._batcher is batcher:
                 self._batcher = _Batcher(self, model, size)
 
-    def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
         if self.placement.uses_threads:
-            team.map(make, spans)
+            workers.map(make, spans)
         else:
             # Not in this thread, which must stay free to hear Ctrl-C.
-            team.map(lambda each: list(map(make, each)), [spans])
+            workers.map(lambda each: list(map(make, each)), [spans])
 
     def own_parts(self) -> dict[str, Any]:
         if not callable(self.keep):

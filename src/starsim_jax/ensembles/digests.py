@@ -25,6 +25,19 @@ from ..program.nodes import Node
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+# Saved files hold digests, so what a user's code can reach keeps the module and the name that it was released with.
+_RELEASED_AS = {
+    "Disease": ("program.disease", "Disease"),
+    "Fit": ("inference.fit", "Fit"),
+    "Model": ("simulator.model", "Model"),
+    "Options": ("settings", "Options"),
+    "Pregnancy": ("program.pregnancy", "Pregnancy"),
+    "SimData": ("results.data", "SimData"),
+    "StateDefinition": ("model.modules", "Column"),
+    "Table": ("model.tables.contents", "Table"),
+    "jit": ("jitting", "jit"),
+    "table": ("model.tables.options", "table"),
+}
 
 
 def digest(value: Any) -> str:
@@ -124,9 +137,17 @@ def _is_incidental(owner: Any, name: str) -> bool:
     )
 
 
+def _library_name(code: Any) -> list[Any]:
+    """The module and the name of a class or a function that is not the user's."""
+    if str(code.__module__).partition(".")[0] == PACKAGE and code.__qualname__ in _RELEASED_AS:
+        module, name = _RELEASED_AS[code.__qualname__]
+        return [f"{PACKAGE}.{module}", name]
+    return [code.__module__, code.__qualname__]
+
+
 def _class_parts(kind: type) -> list[Any]:
     if not is_users(kind.__module__):
-        return [kind.__module__, kind.__qualname__]
+        return _library_name(kind)
     members = {
         name: member
         for name, member in sorted(vars(kind).items())
@@ -139,7 +160,7 @@ def _class_parts(kind: type) -> list[Any]:
 def _function_parts(function: types.FunctionType) -> list[Any]:
     is_own = is_users(function.__globals__.get("__name__"))
     if not (is_own or is_users(function.__module__) or "<" in function.__qualname__):
-        return [function.__module__, function.__qualname__]
+        return _library_name(function)
     held: list[Any] = [function.__defaults__, function.__kwdefaults__, *map(_contents, function.__closure__ or ())]
     if not is_own:
         return [function.__code__.co_qualname, *held]

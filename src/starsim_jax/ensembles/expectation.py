@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from ..arrays import Value, is_traced, nan_unless, slope_of
+from ..arrays import Value, is_traced, nan_unless, tangent_of
 from ..devices import on_cpu
 from ..errors import whole_number
 from ..guards import guarded
@@ -73,7 +73,7 @@ def expectation(
 
     values = nan_unless(results.ok[:, None], jax.vmap(flat)(results))
     if is_traced(log_chances):
-        values += slope_of(_score_terms(flat, results, values, log_chances))
+        values += tangent_of(_score_terms(flat, results, values, log_chances))
     return rebuilders[0](values[:n_runs].mean(0))
 
 
@@ -91,7 +91,7 @@ def _is_drawn(program: Program, node: Node, undrawn: frozenset[int]) -> bool:
     """Whether a result is made of the draws alone, with no parameter between them and it."""
     if node.op == "sum":
         return _is_drawn(program, node.args[0], undrawn)
-    if node.op == "counter" and not program.has_tallies:
+    if node.op == "counter" and not program.has_continuous_counts:
         return all(
             each.op in ("flow", "add", "sum", "multiply", "static") for each in walk([program.counters[node.data]])
         )
@@ -131,14 +131,16 @@ def _score_terms(flat: Callable[[Results], Value], results: Results, values: Val
         if not is_causal:
             return rest * weights[own, -1:]
         means = [each[other].mean(0) for each in series]
-        slopes = jax.jacrev(lambda x: flat(dataclasses.replace(example, arrays=jax.tree.unflatten(structure, x))))(
+        derivatives = jax.jacrev(lambda x: flat(dataclasses.replace(example, arrays=jax.tree.unflatten(structure, x))))(
             means
         )
         terms = rest * weights[own, -1:]
-        for slope, each, mean in zip(slopes, series, means, strict=True):
-            slope = jnp.nan_to_num(lax.stop_gradient(slope), posinf=0.0, neginf=0.0).reshape(len(slope), -1)
+        for derivative, each, mean in zip(derivatives, series, means, strict=True):
+            derivative = jnp.nan_to_num(lax.stop_gradient(derivative), posinf=0.0, neginf=0.0).reshape(
+                len(derivative), -1
+            )
             later = (weights[own, -1:] - weights[own]).reshape(weights[own].shape + (1,) * (each.ndim - 2))
-            terms -= ((each[own] - mean) * later).reshape(len(terms), -1) @ slope.T
+            terms -= ((each[own] - mean) * later).reshape(len(terms), -1) @ derivative.T
         return terms
 
     even, odd = np.s_[::2], np.s_[1::2]

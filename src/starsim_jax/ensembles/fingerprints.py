@@ -24,8 +24,8 @@ def structure_of(model: Model) -> Fingerprint:
 def _of_job(job: BaseJob) -> Fingerprint:
     model, solver = job.model, job.model.solver.with_current_limits()
     parts = {
-        # More room changes no run.
-        "the solver or its limits": (solver.name, {x: y for x, y in sorted(vars(solver).items()) if x != "room"}),
+        # More capacity changes no run.
+        "the solver or its limits": (solver.name, {x: y for x, y in sorted(vars(solver).items()) if x != "capacity"}),
         **{f"the value of {name}": value for name, value in model.pars.items()},
         "the model's other numbers (sizes, contacts, series)": model.constants,
         "rand_seed": (model.seed, job.keys),

@@ -77,24 +77,24 @@ class BaseJob(ABC):
         """The runs, once all have been gathered."""
 
     @abstractmethod
-    def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
         """Call `make` for each span, on as many of the team's threads as suit this job."""
 
     @abstractmethod
     def own_parts(self) -> dict[str, Any]:
         """By name, what decides the results besides the model, the sweep and the keys."""
 
-    def run_here(self, team: Workers, spans: Iterable[range], take: Callable[[Batch], None]) -> None:
+    def run_here(self, workers: Workers, spans: Iterable[range], take: Callable[[Batch], None]) -> None:
         def make(runs: range) -> None:
-            team.tick()
+            workers.tick()
             for batch in self.batches(runs):
                 # After Ctrl-C this raises, so that runs that were cut short are not taken for failures.
-                team.tick(len(batch.runs))
+                workers.tick(len(batch.runs))
                 take(batch)
 
-        self.share_out(team, make, spans)
+        self.share_out(workers, make, spans)
 
-    def run(self, team: Workers) -> Runs:
+    def run(self, workers: Workers) -> Runs:
         gathered = Gathered(self.count)
-        self.run_here(team, list(gathered.missing(self.size)), gathered.add)
+        self.run_here(workers, list(gathered.missing(self.size)), gathered.add)
         return self.assembled(gathered)

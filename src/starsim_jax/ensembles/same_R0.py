@@ -10,7 +10,7 @@ from ..errors import CapabilityError
 from ..program.lowering import Lowered
 from ..program.names import is_among
 from ..program.nodes import ONE
-from ..program.program import Course
+from ..program.program import DiseaseLayout
 from ..program.rescaling import R0_parameters, differs, refuse_rescaling, refuse_undone_points, transmission_level
 
 
@@ -53,20 +53,20 @@ def _settings(lowered: Lowered) -> dict[int, list[Any]]:
     """For each disease with `R0=`, what another sim's must share to be a scenario of it, and not another model."""
     program, timeline = lowered.program, lowered.scenario.timeline
 
-    def setting(course: Course) -> list[Any]:
-        nodes = course.healthy.sum(range(program.added)), course.R0 or ONE
+    def setting(disease: DiseaseLayout) -> list[Any]:
+        nodes = disease.healthy.sum(range(program.added)), disease.R0 or ONE
         numbers = (np.asarray(lowered.context.number(node)).ravel().tolist() for node in nodes)
         # Without networks, beta is not per contact, so there is no level of it to keep.
         frame = program.dimensions[program.added :], timeline.start, timeline.unit, bool(lowered.scenario.networks)
-        return [course.name, course.states, *frame, *numbers]
+        return [disease.name, disease.states, *frame, *numbers]
 
-    return {index: setting(x) for index, x in enumerate(program.courses) if x.R0 and not program.hides_R0}
+    return {index: setting(x) for index, x in enumerate(program.diseases) if x.R0 and not program.hides_R0}
 
 
 def _rescaled(a: Lowered, b: Lowered, stated: list[str]) -> Iterator[str]:
     """The diseases that transmit otherwise in two sims, and get another factor for it, unless R0 is `stated`."""
     for (i, setting), (j, other) in itertools.product(_settings(a).items(), _settings(b).items()):
-        mine, theirs = a.program.courses[i], b.program.courses[j]
+        mine, theirs = a.program.diseases[i], b.program.diseases[j]
         if setting != other or any(is_among(name, R0_parameters(mine) + R0_parameters(theirs)) for name in stated):
             continue
         own = {*mine.rescaled, *theirs.rescaled}

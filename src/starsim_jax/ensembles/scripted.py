@@ -94,7 +94,7 @@ class ScriptedJob(BaseJob):
         self._solver, results = finished_run(self.lowered, model, keys[0], own)
         return results
 
-    def share_out(self, team: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
         for span in spans:
             make(span)
 

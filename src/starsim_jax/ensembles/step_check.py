@@ -31,7 +31,7 @@ def _figures(every: int, results: Results) -> dict[tuple[str, str], Any]:
         elif series.kind == "state":
             values = series.values[::every]
             figures[short, "peak"], figures[short, "final"] = values.max(), values[-1]
-            if any(full == f"{x.name}.{x.states[state]}" for x in results.program.courses for state in x.infected):
+            if any(full == f"{x.name}.{x.states[state]}" for x in results.program.diseases for state in x.infected):
                 figures[short, "peak time"] = (results.t[::every] - results.t[0])[jnp.argmax(values)]
     return figures
 
@@ -41,8 +41,8 @@ def compare_steps(coarse: Model, fine: Model, n_runs: int, verbose: bool) -> pd.
 
     every = fine.program.timeline.steps // coarse.program.timeline.steps
     jobs = [Job(model, n_runs, {}, functools.partial(_figures, step)) for model, step in ((coarse, 1), (fine, every))]
-    with workers("check_dt", 2 * n_runs, verbose and n_runs > 1, threads_for(jobs)) as team:
-        runs = [job.run(team) for job in jobs]
+    with workers("check_dt", 2 * n_runs, verbose and n_runs > 1, threads_for(jobs)) as pool:
+        runs = [job.run(pool) for job in jobs]
     for each in runs:
         each.model.raise_unless_ok(each.status)
     before, after = (pd.DataFrame(each.results) for each in runs)

@@ -92,7 +92,7 @@ def quantile_frame(runs: Runs, q: Any, names: Any, by: str | None) -> Any:
         if timeline.origin
         else pd.Index(timeline.points, name="t")
     )
-    if isinstance(names, str) and names in (course.name for course in results.program.courses):
+    if isinstance(names, str) and names in (disease.name for disease in results.program.diseases):
         names = [name for name in results if name.startswith(f"{names}.")]
 
     def frame(series: Series) -> pd.DataFrame:

@@ -54,8 +54,8 @@ class Sweep:
             # Processes make every batch together, so one that any of them lacks is made again.
             gathered.is_done[:] = job.placement.on_each_host(gathered.is_done).all(0)
         spans = [job.to_confirm(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
-        with workers("", None, False, self.threads) as team:
-            self._make(spans, self._confirm, team)
+        with workers("", None, False, self.threads) as pool:
+            self._make(spans, self._confirm, pool)
 
     def _confirm(self, index: int, batch: Batch) -> None:
         self.gathered[index].confirm(batch)
@@ -69,21 +69,21 @@ class Sweep:
         if self.checkpoint is not None:
             self.checkpoint.save(index, batch)
 
-    def _make(self, spans: Sequence[list[range]], take: Callable[[int, Batch], None], team: Workers) -> None:
+    def _make(self, spans: Sequence[list[range]], take: Callable[[int, Batch], None], workers: Workers) -> None:
         """Each job's spans of runs, here or on the executor."""
         if self.executor is None:
             for index, job in enumerate(self.jobs):
-                job.run_here(team, spans[index], functools.partial(take, index))
+                job.run_here(workers, spans[index], functools.partial(take, index))
         elif tasks := [(index, runs) for index, each in enumerate(spans) for runs in each]:
             with contextlib.closing(batches_from(self.executor, self.requests, self.jobs, tasks)) as batches:
                 for index, batch in batches:
                     take(index, batch)
-                    team.tick(len(batch.runs))
+                    workers.tick(len(batch.runs))
 
     def run(self, verbose: bool) -> list[Runs]:
         spans = [list(each.missing(job.size)) for job, each in zip(self.jobs, self.gathered, strict=True)]
-        with workers("runs", sum(job.count for job in self.jobs) - self.done, verbose, self.threads) as team:
-            self._make(spans, self._take, team)
+        with workers("runs", sum(job.count for job in self.jobs) - self.done, verbose, self.threads) as pool:
+            self._make(spans, self._take, pool)
         return [job.assembled(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
 
 

@@ -17,7 +17,7 @@ from ..settings import options
 from . import memory
 from .lanes import Lanes, constants_of, flattened, opened, scan_layout, shaped
 from .layouts import Registers, array_of
-from .registers import WIDTH, Emitter, Load, Source, UnfusableError, realised, spread
+from .registers import WIDTH, Emitter, KernelInput, Load, UnfusableError, realised, spread
 
 NAME = "fused_run"
 # Past this many operations, a kernel takes longer to compile than it is likely to save.
@@ -91,7 +91,7 @@ def _fused_scan(equation: Any, values: list[Value], is_mapped: list[bool], lanes
     def kernel(lane: Value, *refs: Any) -> None:
         zero, machine = spread(np.int32(0)), Lanes(Emitter(MOST_OPERATIONS))
         sources = {
-            index: Source(ref, avals[index].dtype, *((lanes, lane) if is_mapped[index] else (1, zero)))
+            index: KernelInput(ref, avals[index].dtype, *((lanes, lane) if is_mapped[index] else (1, zero)))
             for index, ref in zip(passed, refs, strict=False)
         }
 

@@ -23,7 +23,7 @@ class UnfusableError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class KernelInput:
     """An input of the kernel, laid flat: a row of `stride` numbers for each element, of which a lane reads `lane`."""
 
     ref: Any
@@ -40,7 +40,7 @@ class Source:
 class Load:
     """An element of an input. It is read where it is used, so that a table takes no registers."""
 
-    source: Source
+    source: KernelInput
     row: int
 
 

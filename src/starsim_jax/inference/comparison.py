@@ -62,7 +62,7 @@ def _distance(least: Value, widths: Value, modelled: Value) -> Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class DataComparison:
     aligned: Aligned
     readout: Readout
     likelihood: Likelihood | None

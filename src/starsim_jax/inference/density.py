@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Value
 from ..display import listed
 from ..results.results import Results
-from .posterior import Evidence, Posterior
+from .posterior import Observations, Posterior
 
 
 class LogDensity(Posterior):
@@ -22,24 +22,24 @@ class LogDensity(Posterior):
         return f"LogDensity({listed(self.names)})"
 
     def __call__(self, x: Value) -> Value:
-        return self.at(x, self.evidence)
+        return self.at(x, self.observations)
 
-    def at(self, x: Value, evidence: Evidence) -> Value:
-        return sum(self.once("terms", lambda: jax.jit(self.terms))(x, evidence), jnp.zeros(()))
+    def at(self, x: Value, observations: Observations) -> Value:
+        return sum(self.once("terms", lambda: jax.jit(self.terms))(x, observations), jnp.zeros(()))
 
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()
 
-    def likelihood_of_run(self, values: Mapping[str, Value], evidence: Evidence) -> Value:
-        return self.log_likelihood(values, evidence, self.expected_in(self.run(values)))
+    def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:
+        return self.log_likelihood(values, observations, self.expected_in(self.run(values)))
 
-    def terms(self, x: Value, evidence: Evidence | None = None) -> tuple[Value, Value, Value]:
+    def terms(self, x: Value, observations: Observations | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""
         if x.shape != (self.space.size,):
             raise ValueError(f"The vector must have the shape of .initial, ({self.space.size},), not {x.shape}.")
-        (values, log_prior, log_jacobian), evidence = self.space.transform(x), evidence or self.evidence
+        (values, log_prior, log_jacobian), observations = self.space.transform(x), observations or self.observations
         log_prior = jnp.where(jnp.isnan(log_prior), -jnp.inf, log_prior)
-        return self.likelihood_of_run(values, evidence), log_prior, log_jacobian
+        return self.likelihood_of_run(values, observations), log_prior, log_jacobian
 
     def why_impossible(self) -> str:
         """What makes the density zero, or its gradient infinite, at the declared values."""
@@ -47,7 +47,7 @@ class LogDensity(Posterior):
         results = self.run(values)
         if not results.ok:
             return self.model.problem(int(results.status))
-        parts = self.pointwise(values, self.evidence, self.expected_in(results))
+        parts = self.pointwise(values, self.observations, self.expected_in(results))
         for each, part in zip(self.comparisons, parts, strict=True):
             observed = each.aligned.observed
             if part.shape == observed.values.shape and not np.isfinite(part).all():

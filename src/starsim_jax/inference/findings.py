@@ -12,7 +12,7 @@ from ..keys import random_keys
 from ..program.rescaling import restated_R0
 from .density import LogDensity
 from .filtering.passes import Filter
-from .methods.base import Method, Outcome, team_for
+from .methods.base import Method, MethodResult, workers_for
 from .methods.choice import has_filter, refusal
 from .methods.estimates import estimate, usual_particles
 from .methods.iterated import PASSES
@@ -23,7 +23,7 @@ from .target import parameters_in_code
 class Findings:
     """By full name, `samples` are the draws, or None; and `values` are their means, or the best point."""
 
-    def __init__(self, method: Method, outcome: Outcome) -> None:
+    def __init__(self, method: Method, outcome: MethodResult) -> None:
         self.method, self.outcome, self.posterior = method, outcome, method.posterior
         found = self.posterior.transformed(outcome.x)[0]
         found = {name: found[name] for name in self.posterior.space.fitted}
@@ -77,13 +77,13 @@ class Findings:
     @functools.cached_property
     def log_likelihood(self) -> tuple[float, float]:
         """At `values`, without weights; and its Monte Carlo standard error."""
-        posterior, evidence = self.posterior, self.posterior.evidence.unweighted()
+        posterior, observations = self.posterior, self.posterior.observations.unweighted()
         with on_first(posterior.devices):
-            if (sieve := self.filter("A log-likelihood")) is None:
+            if (particle_filter := self.filter("A log-likelihood")) is None:
                 assert isinstance(posterior, LogDensity)
-                return float(posterior.jit(posterior.likelihood_of_run)(self.values, evidence)), 0.0
-            if self.outcome.log_likelihood and (posterior.evidence.weights == 1).all():
+                return float(posterior.jit(posterior.likelihood_of_run)(self.values, observations)), 0.0
+            if self.outcome.log_likelihood and (posterior.observations.weights == 1).all():
                 return self.outcome.log_likelihood
-            with team_for(posterior) as team:
-                found = estimate(sieve, self.x, evidence, random_keys(self.method.rng(), PASSES), team)
+            with workers_for(posterior) as workers:
+                found = estimate(particle_filter, self.x, observations, random_keys(self.method.rng(), PASSES), workers)
         return found.value, found.error

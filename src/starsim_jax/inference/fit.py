@@ -22,7 +22,7 @@ from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
 from .findings import Findings
 from .forecasts import forecasts
-from .methods.base import worked
+from .methods.base import run_method
 from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
@@ -46,7 +46,7 @@ def fit_sim(sim: Fittable, arguments: FitArguments) -> Fit:
 
 
 def _fitted(sim: Fittable, arguments: FitArguments, ready: Prepared, state: Any) -> Fit:
-    state, is_finished = worked(ready.method, state, sim.verbose)
+    state, is_finished = run_method(ready.method, state, sim.verbose)
     fit = Fit(sim, arguments, state, not is_finished)
     fit._prepared = ready
     for note in fit._notes_on_outcome if sim.verbose else ():

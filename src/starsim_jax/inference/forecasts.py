@@ -17,7 +17,7 @@ from ..simulator import run_size
 from .density import LogDensity
 from .filtering.passes import Filter
 from .findings import Findings
-from .methods.base import team_for
+from .methods.base import workers_for
 from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
 from .scenario_priors import ScenarioPriors
 from .target import Fittable, posterior_of
@@ -72,11 +72,11 @@ def _forecast(
     keys = random_keys(rng, len(next(iter(values.values())))) if keys is None or not conditioned else keys
     if fitted is None:
         return Projection(free_runs(sim, longer, keys), posterior, values, method.seed, drawn)
-    sieve = _filter_for(sim, fitted) if changes else fitted
+    particle_filter = _filter_for(sim, fitted) if changes else fitted
     paths = 1 if found.samples else math.ceil(count / len(keys))
     if "interventions" in changes:
-        _require_same_past(fitted, values, sieve, longer, keys, paths)
-    results, sources = _filtered_runs(sim, sieve, longer, keys, paths)
+        _require_same_past(fitted, values, particle_filter, longer, keys, paths)
+    results, sources = _filtered_runs(sim, particle_filter, longer, keys, paths)
     results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
     values, drawn = ({name: each[sources] for name, each in own.items()} for own in (values, drawn))
     return Projection(results, posterior, values, method.seed, drawn)
@@ -97,25 +97,25 @@ def _filter_for(sim: Fittable, fitted: Filter) -> Filter:
 
 
 def _filtered_runs(
-    sim: Fittable, sieve: Filter, values: Values, keys: np.ndarray, paths: int
+    sim: Fittable, particle_filter: Filter, values: Values, keys: np.ndarray, paths: int
 ) -> tuple[Results, np.ndarray]:
     """Runs that agree with the data, `paths` from a pass for each of the values and keys; and the pass of each."""
-    evidence, count = sieve.posterior.evidence, len(keys) * paths
+    observations, count = particle_filter.posterior.observations, len(keys) * paths
     require_memory(2 * count * run_size(sim.model), f"{count:,} runs", "Ask for fewer, with draws=")
-    run = sieve.compiled(paths)
+    run = particle_filter.compiled(paths)
 
     def one(index: int) -> tuple[Any, str | None]:
         own = {name: each[index] for name, each in values.items()}
         for key in (keys[index], *random_keys(np.random.default_rng(keys[index]), _ATTEMPTS - 1)):
-            team.tick()
-            filtered = jax.device_get(interruptibly(run, sieve.model, own, evidence, key, 1.0))
-            if (problem := sieve.problem(filtered)) is None:
+            workers.tick()
+            filtered = jax.device_get(interruptibly(run, particle_filter.model, own, observations, key, 1.0))
+            if (problem := particle_filter.problem(filtered)) is None:
                 break
-        team.tick(1)
+        workers.tick(1)
         return filtered.paths, problem
 
-    with team_for(sieve.posterior, "paths", len(keys), sim.verbose) as team:
-        passes, problems = zip(*team.map(one, range(len(keys))), strict=True)
+    with workers_for(particle_filter.posterior, "paths", len(keys), sim.verbose) as workers:
+        passes, problems = zip(*workers.map(one, range(len(keys))), strict=True)
     sound, problem = [index for index, each in enumerate(problems) if each is None], next(filter(None, problems), None)
     if not sound:
         raise SolverError(f"No pass of the filter gave a path. {problem}")
@@ -133,14 +133,14 @@ def _filtered_runs(
 
 
 def _require_same_past(
-    fitted: Filter, values: Values, sieve: Filter, longer: Values, keys: np.ndarray, paths: int
+    fitted: Filter, values: Values, particle_filter: Filter, longer: Values, keys: np.ndarray, paths: int
 ) -> None:
     """Paths of a model that differs while there are data would be pulled back to what really happened."""
     # The longer filter is compiled with its `paths` anyway.
-    sides = (fitted.compiled(0), fitted.model, values), (sieve.compiled(paths), sieve.model, longer)
+    sides = (fitted.compiled(0), fitted.model, values), (particle_filter.compiled(paths), particle_filter.model, longer)
     for index, key in enumerate(keys[:_COMPARED]):
         before, after = (
-            run(model, {name: x[index] for name, x in own.items()}, fitted.posterior.evidence, key, 1.0)
+            run(model, {name: x[index] for name, x in own.items()}, fitted.posterior.observations, key, 1.0)
             for run, model, own in sides
         )
         if not np.allclose(before.parts, after.parts, rtol=1e-5, atol=1e-5):

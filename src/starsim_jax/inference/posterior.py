@@ -15,11 +15,11 @@ from ..ensembles.executables import SharedJit
 from ..program.names import resolve, short_names
 from ..results.results import Results
 from ..simulator import Model
-from .comparison import Comparison
+from .comparison import DataComparison
 from .space import Space
 
 
-class Evidence(NamedTuple):
+class Observations(NamedTuple):
     """For each comparison, its observations and its weight. Compiled code takes these as arguments.
 
     The values that are not fitted are compiled in, which makes a gradient faster.
@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     observed: tuple[Value, ...]
     weights: Value
 
-    def unweighted(self) -> "Evidence":
+    def unweighted(self) -> "Observations":
         return self._replace(weights=np.ones_like(self.weights))
 
 
@@ -39,13 +39,13 @@ class Posterior:
     """
 
     def __init__(
-        self, model: Model, space: Space, comparisons: list[Comparison], asked: tuple[Any, Any] = (None, None)
+        self, model: Model, space: Space, comparisons: list[DataComparison], asked: tuple[Any, Any] = (None, None)
     ) -> None:
         self.model, self.space, self.comparisons, self.asked = model, space, comparisons, asked
         self.short = short_names(space.pars)
         with jax.ensure_compile_time_eval():
             self.initial = jnp.asarray(space.unconstrain({}))
-        self.evidence = Evidence(
+        self.observations = Observations(
             tuple(each.aligned.observed.values for each in comparisons),
             np.array([each.weight for each in comparisons], float),
         )
@@ -79,7 +79,7 @@ class Posterior:
     def given(self, observed: Sequence[np.ndarray]) -> Self:
         """The posterior for other values in the same cells of the data."""
         other = copy.copy(self)
-        other.evidence = self.evidence._replace(observed=tuple(np.asarray(each, float) for each in observed))
+        other.observations = self.observations._replace(observed=tuple(np.asarray(each, float) for each in observed))
         return other
 
     @property
@@ -132,16 +132,21 @@ class Posterior:
         values = {resolve(name, self.space.fitted, "fitted parameter"): value for name, value in pars.items()}
         return jnp.asarray(self.space.unconstrain(values))
 
-    def pointwise(self, values: Mapping[str, Value], evidence: Evidence, expected: Sequence[Value]) -> list[Value]:
+    def pointwise(
+        self, values: Mapping[str, Value], observations: Observations, expected: Sequence[Value]
+    ) -> list[Value]:
         """Each observation's log-likelihood, given the model's `expected` value for it."""
         every = self.space.declared | dict(values)
-        columns = zip(self.comparisons, evidence.observed, expected, strict=True)
+        columns = zip(self.comparisons, observations.observed, expected, strict=True)
         return [each.pointwise(observed, means, each.arguments(every)) for each, observed, means in columns]
 
-    def log_likelihood(self, values: Mapping[str, Value], evidence: Evidence, expected: Sequence[Value]) -> Value:
+    def log_likelihood(
+        self, values: Mapping[str, Value], observations: Observations, expected: Sequence[Value]
+    ) -> Value:
         """Their weighted sum, or minus infinity if that is NaN."""
         total = sum(
-            evidence.weights[i] * part.sum() for i, part in enumerate(self.pointwise(values, evidence, expected))
+            observations.weights[i] * part.sum()
+            for i, part in enumerate(self.pointwise(values, observations, expected))
         )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)
 

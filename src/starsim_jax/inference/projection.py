@@ -129,8 +129,8 @@ def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | 
 def free_runs(sim: Fittable, values: Values, keys: np.ndarray) -> Results:
     """A run from the start for each of the values and keys."""
     require_memory(2 * len(keys) * run_size(sim.declared_model), f"{len(keys):,} runs", "Ask for fewer, with draws=")
-    with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as team:
-        results = Runner(sim)(values, keys, team).results
+    with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as pool:
+        results = Runner(sim)(values, keys, pool).results
     warn_of_failures(sim, results)
     return results
 

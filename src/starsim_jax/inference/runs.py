@@ -24,13 +24,13 @@ class Runner:
         # The last job, by the shapes that it is for. A search makes thousands alike.
         self._last: dict[Hashable, Job] = {}
 
-    def __call__(self, values: Mapping[str, np.ndarray], keys: np.ndarray, team: Workers) -> Runs:
+    def __call__(self, values: Mapping[str, np.ndarray], keys: np.ndarray, workers: Workers) -> Runs:
         """`values` are by full name, and those that the sim does not read are passed over."""
         code = parameters_in_code(self.sim)
         sweep = {name: np.asarray(each) for name, each in values.items() if name in self.model.pars or name in code}
         job = self._job(sweep, keys)
         threads_for([job])
-        runs = job.run(team)
+        runs = job.run(workers)
         # It may have been given more room.
         self.model = runs.model
         return runs

@@ -23,7 +23,7 @@ from ..results.observed import Aligned
 from ..results.results import Results
 from ..simulator import Model
 from .arguments import parameters_in
-from .comparison import Comparison, Likelihood, as_likelihood, columns_in
+from .comparison import DataComparison, Likelihood, as_likelihood, columns_in
 from .density import LogDensity
 from .posterior import Posterior
 from .space import Space
@@ -163,7 +163,7 @@ def posterior_of(
     return sim, (LogDensity if is_plain else Posterior)(model, space, comparisons, (likelihood, weights)), notes
 
 
-def _outcomes_with_noise(program: Program, comparisons: list[Comparison]) -> frozenset[str]:
+def _outcomes_with_noise(program: Program, comparisons: list[DataComparison]) -> frozenset[str]:
     """The outcomes that are compared through a likelihood, unless one is `ss.exact`, which needs them drawn."""
 
     def read_under(kind: Any) -> frozenset[str]:
@@ -223,10 +223,10 @@ def _require_whole(model: Model, readout: Readout) -> None:
 def _is_whole(program: Program, node: Node) -> bool:
     match node.op:
         case "count":
-            return node.data[1] not in program.courses[node.data[0]].tallied
+            return node.data[1] not in program.diseases[node.data[0]].continuous
         case "flow":
             flow = program.flows[node.data]
-            return not program.courses[flow.course].tallies(flow)
+            return not program.diseases[flow.disease_index].is_continuous(flow)
         case "static":
             return not np.any(evaluate(node, {}) % 1)
         case "counter":
@@ -238,7 +238,7 @@ def _is_whole(program: Program, node: Node) -> bool:
 
 def _compared(
     sim: Fittable, chosen: Any, likelihood: Any, weights: Any, only_named: bool
-) -> tuple[Space, list[Comparison], list[str]]:
+) -> tuple[Space, list[DataComparison], list[str]]:
     """The parameters, the comparisons, and notes on what they leave out."""
     lowered, data = sim.lowered, sim.data
     if data is None:
@@ -286,7 +286,7 @@ def _compared(
         {each.full_name: each for each in lowered.program.readouts},
     )
     comparisons = [
-        Comparison(aligned[result], readouts[result], each, weights.get(result, 1.0), space)
+        DataComparison(aligned[result], readouts[result], each, weights.get(result, 1.0), space)
         for result, each in used.items()
         if weights.get(result, 1.0)
     ]

@@ -270,10 +270,14 @@ class ColumnReader:
     def require_accumulating(self) -> None:
         """Running totals are compared with a state as they stand, which is right only if nobody leaves it."""
         counts = {node.data for node in walk(self.readout.parts) if node.op == "count"}
-        for course, state in counts if len(counts) == 1 else ():
-            leaving = (x for x in self.program.flows if (x.course, x.source) == (course, state) and not x.is_common)
+        for disease_index, state in counts if len(counts) == 1 else ():
+            leaving = (
+                x
+                for x in self.program.flows
+                if (x.disease_index, x.source) == (disease_index, state) and not x.is_common
+            )
             is_left = any(flow.dest not in (state, EVERYONE) and not flow.is_gauge for flow in leaving)
-            if is_left and self.readout.name == self.program.courses[course].states[state]:
+            if is_left and self.readout.name == self.program.diseases[disease_index].states[state]:
                 refuse(
                     ValueError(
                         f"{self.where(0)} is a running total, but {self.readout.name} is the number in a "

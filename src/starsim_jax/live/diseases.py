@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 
-def _factor_array(run: Run, course: int, role: str) -> Any:
+def _factor_array(run: Run, disease_index: int, role: str) -> Any:
     """A disease's `rel_sus` or `rel_trans`, before any modifier."""
 
     def declared() -> Any:
@@ -35,9 +35,9 @@ def _factor_array(run: Run, course: int, role: str) -> Any:
             own = replace(compiler, is_modified=False)
             return own.at("", role).given() * own.at(own.standing.name, role).given()
 
-        return run.values.by_state(course, build)
+        return run.values.by_state(disease_index, build)
 
-    node, memory = scripted_factor(run.context, course, role), run.memory
+    node, memory = scripted_factor(run.context, disease_index, role), run.memory
     if memory is None:
         return ByGroup.of(declared())
     is_kept = ("column", node.data) in memory.offsets
@@ -66,7 +66,7 @@ def _assigning(read: Callable[[], Any]) -> property:
     return property(lambda _: read(), write)
 
 
-def live_disease(run: Run, disease: DiseaseDeclaration, course: int | None, memo: dict[int, Any]) -> Any:
+def live_disease(run: Run, disease: DiseaseDeclaration, disease_index: int | None, memo: dict[int, Any]) -> Any:
     """A copy of a disease, with its own methods, whose members are the run's."""
     live, members = copy.copy(disease), dict[str, Any]()
     vars(live).update({name: copy.deepcopy(x, memo) for name, x in vars(disease).items() if name != "_scenario"})
@@ -75,18 +75,18 @@ def live_disease(run: Run, disease: DiseaseDeclaration, course: int | None, memo
     members["pars"] = live_parameters(run, own, live._defined("pars"))
     for name, event in (disease.events | disease.updates).items():
         members[name] = LiveEvent(run, event, name)
-    if course is not None:
+    if disease_index is not None:
         for state in disease.states:
             kind = Members if run.memory and state.people else Counts
-            members[state.name] = _assigning(functools.partial(kind, run, course, (state,)))
+            members[state.name] = _assigning(functools.partial(kind, run, disease_index, (state,)))
         for name, value in disease.values.items():
             read = (
                 functools.partial(attribute_array, run, value)
                 if isinstance(value, attr) and run.memory
-                else functools.partial(run.values.of, value, course)
+                else functools.partial(run.values.of, value, disease_index)
             )
             members[name] = _assigning(read)
-        members |= {role: _assigning(functools.partial(_factor_array, run, course, role)) for role in FACTORS}
+        members |= {role: _assigning(functools.partial(_factor_array, run, disease_index, role)) for role in FACTORS}
 
     def assign(self: Any, name: str, value: Any) -> None:
         if name in list(members["pars"]) and name not in FACTORS and not isinstance(disease.values.get(name), attr):

@@ -22,33 +22,33 @@ def quantiles(distribution: Distribution, args: list[Any], u: np.ndarray) -> np.
     from scipy import special
 
     with np.errstate(all="ignore"):
-        law = distribution.family.of(distribution.names, args)
-        if isinstance(law, families.Bernoulli):
-            draws = np.where((law.p >= 0) & (law.p <= 1), u < law.p, np.nan)
-        elif isinstance(law, families.Choice):
-            draws = law.values[np.minimum(np.searchsorted(np.cumsum(law.p), u), len(law.p) - 1)]
-        elif isinstance(law, families.Gamma):
-            draws = special.gammaincinv(law.shape, u) * law.scale
-        elif isinstance(law, families.Beta):
-            draws = special.betaincinv(law.a, law.b, u)
-        elif isinstance(law, families.Weibull):
-            draws = law.scale * (-np.log1p(-u)) ** (1 / law.shape)
-        elif isinstance(law, families.Uniform | families.Constant):
-            draws = getattr(law, "low", law.mean) + getattr(law, "width", 0.0) * u
+        dist = distribution.family.of(distribution.names, args)
+        if isinstance(dist, families.Bernoulli):
+            draws = np.where((dist.p >= 0) & (dist.p <= 1), u < dist.p, np.nan)
+        elif isinstance(dist, families.Choice):
+            draws = dist.values[np.minimum(np.searchsorted(np.cumsum(dist.p), u), len(dist.p) - 1)]
+        elif isinstance(dist, families.Gamma):
+            draws = special.gammaincinv(dist.shape, u) * dist.scale
+        elif isinstance(dist, families.Beta):
+            draws = special.betaincinv(dist.a, dist.b, u)
+        elif isinstance(dist, families.Weibull):
+            draws = dist.scale * (-np.log1p(-u)) ** (1 / dist.shape)
+        elif isinstance(dist, families.Uniform | families.Constant):
+            draws = getattr(dist, "low", dist.mean) + getattr(dist, "width", 0.0) * u
         else:
-            draws = _count_quantiles(law, u) if law.is_count else law.from_normal(special.ndtri(u))
+            draws = _count_quantiles(dist, u) if dist.is_count else dist.from_normal(special.ndtri(u))
     if np.isnan(draws).any():
         raise ValueError(
-            f"The arguments of ss.{law.name} are NaN or out of range, for some of those that it is drawn for."
+            f"The arguments of ss.{dist.name} are NaN or out of range, for some of those that it is drawn for."
         )
-    return draws.astype(bool) if isinstance(law, families.Bernoulli) else draws
+    return draws.astype(bool) if isinstance(dist, families.Bernoulli) else draws
 
 
-def _count_quantiles(law: Any, u: np.ndarray) -> np.ndarray:
+def _count_quantiles(dist: Any, u: np.ndarray) -> np.ndarray:
     from scipy import stats
 
-    if isinstance(law, families.Poisson):
-        return stats.poisson.ppf(u, law.mean)
-    if isinstance(law, families.Binomial):
-        return stats.binom.ppf(u, law.n, law.p)
-    return stats.nbinom.ppf(u, law.n, law.n / (law.n + law.mean))
+    if isinstance(dist, families.Poisson):
+        return stats.poisson.ppf(u, dist.mean)
+    if isinstance(dist, families.Binomial):
+        return stats.binom.ppf(u, dist.n, dist.p)
+    return stats.nbinom.ppf(u, dist.n, dist.n / (dist.n + dist.mean))

@@ -24,7 +24,7 @@ class Memory:
     def __init__(self, program: Program, tables: Tables, capacity: int, scale: float) -> None:
         self.program, self.offsets, self.capacity, self.scale = program, tables.offsets, capacity, scale
         self.words = np.zeros(tables.kept_words + 1, np.int64)
-        self.shape = program.courses[0].shape
+        self.shape = program.diseases[0].shape
 
     @property
     def address(self) -> np.ndarray:
@@ -60,14 +60,19 @@ class Memory:
             return np.broadcast_to(np.reshape(by_group, ()), self.made)
         return np.broadcast_to(by_group, self.shape).ravel()[self.groups]
 
-    def in_states(self, course: int, states: Any) -> np.ndarray:
+    def in_states(self, disease_index: int, states: Any) -> np.ndarray:
         wanted = np.zeros(layout.NOWHERE + 1, bool)
-        wanted[[code for code, block in enumerate(self.program.courses[course].blocks) if block.state in states]] = True
-        return read_only(wanted[self.part(("codes", course), np.uint8, self.made)])
+        wanted[
+            [code for code, block in enumerate(self.program.diseases[disease_index].blocks) if block.state in states]
+        ] = True
+        return read_only(wanted[self.part(("codes", disease_index), np.uint8, self.made)])
 
-    def counts(self, course: int, state: int) -> np.ndarray:
+    def counts(self, disease_index: int, state: int) -> np.ndarray:
         """The people in a state, by group."""
-        before, size = sum(len(each.states) for each in self.program.courses[:course]) + state, math.prod(self.shape)
+        before, size = (
+            sum(len(each.states) for each in self.program.diseases[:disease_index]) + state,
+            math.prod(self.shape),
+        )
         return self.part("counts", float, (before + 1) * size)[-size:].reshape(self.shape) * self.scale
 
     def column(self, node: Node) -> np.ndarray:
@@ -79,11 +84,11 @@ class Memory:
             )
         return self.part(("column", name), float, self.made)
 
-    def order(self, course: int, uids: np.ndarray, state: int) -> None:
+    def order(self, disease_index: int, uids: np.ndarray, state: int) -> None:
         """Have the kernel's next call move these agents, who must be alive."""
         self.column(ORDER)[uids] = state
         blocks = -(-self.capacity // _BLOCK)
-        bits = self.part(("called", orders_name(self.program.courses[course].name)), np.int64, 65 * blocks)
+        bits = self.part(("called", orders_name(self.program.diseases[disease_index].name)), np.int64, 65 * blocks)
         np.bitwise_or.at(bits, uids >> 12, 1 << (uids >> 6 & 63))
         np.bitwise_or.at(bits, blocks + (uids >> 6), 1 << (uids & 63))
 

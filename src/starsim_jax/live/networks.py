@@ -13,7 +13,7 @@ from ..arrays import share_of
 from ..errors import CapabilityError
 from ..model.mixing import Network
 from ..native.loading import callable_from_python
-from ..program.agent_plan import Contact
+from ..program.agent_plan import ContactRoute
 from ..program.building.routes import Route, lower_routes
 from ..program.compiling.modifiers import on_network
 from ..program.compiling.timing import while_on
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Edges:
+class LiveEdges:
     """The ties between the living. `acts` are those expected in a step; where there are none, it is the step's length.
 
     In a directed or a maternal network, `p1` can infect `p2` but not the reverse. `numbers` are the kernel's own.
@@ -69,12 +69,12 @@ def _random_pairs(memory: Memory, index: int, places: int) -> tuple[np.ndarray, 
     return owners[stubs], owners[partners[stubs]]
 
 
-def edges_of(run: Run, index: int, contact: Contact) -> Edges:
+def edges_of(run: Run, index: int, contact: ContactRoute) -> LiveEdges:
     """A random network's are those of the step that has just ended."""
     memory, weight, acts = run.agents("A network's ties"), np.ones(()), np.ones(())
     if contact.kind == "pool":
         raise CapabilityError(f"{contact.name} gives each person a hazard, and keeps no record of who met whom.")
-    if contact.lasting:
+    if contact.partnerships:
         ties = memory.part(("ties", index), layout.TIE, int(memory.part(("header", index), np.int64, 1)[0]))
         (p1, p2), acts = ties["agents"].T, ties["acts"]
     elif contact.kind == "random":
@@ -90,7 +90,7 @@ def edges_of(run: Run, index: int, contact: Contact) -> Edges:
         read_only(np.broadcast_to(each, p1.shape)[numbers])
         for each in (p1.astype(np.int64), p2.astype(np.int64), weight, acts * run.dt)
     ]
-    return Edges(*arrays, numbers, contact.kind in ("directed", "maternal"), memory)  # type: ignore[call-arg,arg-type]
+    return LiveEdges(*arrays, numbers, contact.kind in ("directed", "maternal"), memory)  # type: ignore[call-arg,arg-type]
 
 
 def live_network(run: Run, network: Network) -> Any:
@@ -103,7 +103,7 @@ def live_network(run: Run, network: Network) -> Any:
     return live
 
 
-def _one_for_each(given: Any, edges: Edges, what: str) -> np.ndarray:
+def _one_for_each(given: Any, edges: LiveEdges, what: str) -> np.ndarray:
     shares = np.asarray(given, float)
     if shares.shape not in ((), (len(edges),)) or not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(f"{what} must give a number from 0 to 1 for each of the {len(edges):,} ties in .edges.")
@@ -137,13 +137,13 @@ def supply_tie_factors(run: Run) -> None:
     for number, exit in enumerate(plan.exits if plan and memory else ()):
         for contagion in (each for each in exit.contagions if each.is_scripted):
             assert plan is not None and memory is not None
-            name, disease = plan.routes[contagion.route].name, run.context.scenario.diseases[exit.course]
+            name, disease = plan.routes[contagion.route].name, run.context.scenario.diseases[exit.disease_index]
             live = run.sim.networks[name]
             modifiers = run.context.by_tie.get((name, disease.family, exit.transition), {})
             for source in contagion.sources:
                 hazard, key = (
                     by_uid(memory, run.values.of_node(source.beta.value)),
-                    ("factors", number, contagion.route, contagion.course, source.state),
+                    ("factors", number, contagion.route, contagion.disease_index, source.state),
                 )
                 factors = memory.part(key, float, 2 * int(live.edges.numbers.max(initial=-1)) + 2)
                 for way, (_, targets) in enumerate(live.edges.ways):

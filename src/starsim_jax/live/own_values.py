@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..model.distributions import Distribution
-from ..model.modules import Analyzer, Code, Column, Names
+from ..model.modules import Analyzer, Code, Names, StateDefinition
 from .arrays import AgentArray
 from .memory import Memory
 
@@ -53,7 +53,7 @@ class OwnValues:
             with self.run.calling(f"the default of {self.module.name}.{name}", self.module):
                 self.arrays[name][uids] = self._default(column, uids)
 
-    def _default(self, column: Column, uids: np.ndarray) -> Any:
+    def _default(self, column: StateDefinition, uids: np.ndarray) -> Any:
         if isinstance(column.default, Distribution):
             return self.run.draws(column.default, uids)
         if callable(column.default):

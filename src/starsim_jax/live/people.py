@@ -37,7 +37,7 @@ def attribute_array(run: Run, attribute: attr) -> Any:
     return AgentArray(memory, read, write, name)
 
 
-class People:
+class LivePeople:
     """`n` is the people alive. As agents, there is an array for `alive`, `age`, each dimension and each attribute."""
 
     def __init__(self, run: Run) -> None:

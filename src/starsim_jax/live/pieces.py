@@ -9,7 +9,7 @@ import numpy as np
 from ..agents import layout
 from ..model.timeline import ON_POINT
 from ..results.results import OK, Results
-from ..simulator import Model, RunState, advance_state, first_state, results_at_start, settled_state
+from ..simulator import Model, RunState, advance_state, first_state, resolved_state, results_at_start
 from ..solvers import stepping
 from ..solvers.abm import abm, scale_of
 from .memory import Memory
@@ -35,7 +35,7 @@ class Pieces:
             return
         self.state = first_state(self.model, key)
         if self.memory and isinstance(model.solver, abm):
-            log = np.full((model.solver.room[1], len(layout.LOG)), -1, np.int32)
+            log = np.full((model.solver.capacity[1], len(layout.LOG)), -1, np.int32)
             own = self.state.solver.own._replace(kept=self.memory.address, log=log)
             self.state = dataclasses.replace(self.state, solver=self.state.solver._replace(own=own))
         self.note_start()
@@ -53,7 +53,7 @@ class Pieces:
         if not isinstance(solver, abm):
             return None
         self.model = dataclasses.replace(self.model, solver=solver.hosted())
-        return Memory(program, solver.tables(program), solver.room[0], float(scale_of(program, self.model.known())))
+        return Memory(program, solver.tables(program), solver.capacity[0], float(scale_of(program, self.model.env())))
 
     def _take(self, state: RunState) -> None:
         self.state, status = state, int(state.status)
@@ -65,7 +65,7 @@ class Pieces:
     def settle(self, stage: int = layout.SEEDED) -> None:
         """Have the kernel reach a stage, and carry out any orders."""
         assert self.state is not None
-        self._take(settled_state(self.model, self.state, stage))
+        self._take(resolved_state(self.model, self.state, stage))
 
     def note_start(self) -> None:
         if self.state is not None:

@@ -54,7 +54,7 @@ class Run:
         self.lowered, self.context, self.key, scenario = lowered, lowered.context, key, lowered.context.scenario
         self.timeline, self._start = model.program.stepped.timeline.declared, model.program.stepped.timeline.start
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
-        self.pieces = Pieces(model, key, not self.context.supplies, bool(acts_in_burn_in))
+        self.pieces = Pieces(model, key, not self.context.host_callbacks, bool(acts_in_burn_in))
         self.memory, self.values = self.pieces.memory, Values(self)
         self.sim = LiveSim(self)
         # The module whose code is running, the draws made in this step, and agents taken out of a state by False.
@@ -221,14 +221,14 @@ class Run:
         if self.is_finished:
             raise RuntimeError(f"The run has reached its stop, so it is too late to {what}.")
 
-    def move(self, course: int, uids: np.ndarray, state: int) -> None:
+    def move(self, disease_index: int, uids: np.ndarray, state: int) -> None:
         """Send living agents to a state, or out of the sim."""
         memory, plan = self.agents("Moving agents"), self.model.program.agents
         if not plan.orders:
             raise CapabilityError("Agents can be moved from Python only in a sim with code. Add any ss.Module.")
         self.begin_edit("move agents")
         if len(uids):
-            memory.order(course, uids, state)
+            memory.order(disease_index, uids, state)
             self.pieces.settle()
             self.values.refresh()
 
@@ -254,29 +254,29 @@ class Run:
             )
 
     def value_of(self, expr: Expr) -> Any:
-        return self.values.of(expr, self._course_of(self.acting))
+        return self.values.of(expr, self._disease_index_of(self.acting))
 
-    def _course_of(self, module: Any) -> int:
-        return self.context.scenario.course_of(None if module is None else module.name)
+    def _disease_index_of(self, module: Any) -> int:
+        return self.context.scenario.disease_index_of(None if module is None else module.name)
 
     def current_value(self, module: Code, value: Any) -> Any:
-        course = self._course_of(module)
+        disease_index = self._disease_index_of(module)
         if not isinstance(value, str):
-            return self.values.of(value, course)
+            return self.values.of(value, disease_index)
         if value in module._defined("pars"):
-            return self.values.of(module._defined("pars")[value], course)
-        if value in FACTORS and self.context.scenario.diseases[course].name == module.name:
-            return self.values.by_state(course, functools.partial(self._factor, value))
+            return self.values.of(module._defined("pars")[value], disease_index)
+        if value in FACTORS and self.context.scenario.diseases[disease_index].name == module.name:
+            return self.values.by_state(disease_index, functools.partial(self._factor, value))
         names = {name: par for par, name in self.context.names.items()}
         own = f"{getattr(module, 'family', module.name)}.{value}"
-        return self.values.of(names[own if own in names else resolve(value, names, "parameter")], course)
+        return self.values.of(names[own if own in names else resolve(value, names, "parameter")], disease_index)
 
     def _factor(self, role: str, compiler: Any) -> Any:
-        state, written = compiler.standing, scripted_factor(self.context, compiler.course, role)
+        state, written = compiler.standing, scripted_factor(self.context, compiler.disease_index, role)
         node = (
             susceptibility(compiler, state, True)
             if role == "rel_sus"
-            else transmissibility(compiler, compiler.course, state, ONE)
+            else transmissibility(compiler, compiler.disease_index, state, ONE)
         )
         return node * written if self.memory and ("column", written.data) in self.memory.offsets else node
 

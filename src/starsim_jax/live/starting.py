@@ -28,7 +28,7 @@ def run_to(
             run.advance_to(step)
             return model, run, OK
         except RunFailedError as error:
-            if (larger := model.with_more_room(np.array(error.status))) is None:
+            if (larger := model.with_more_capacity(np.array(error.status))) is None:
                 return model, run, error.status
             model = larger
 

@@ -27,19 +27,19 @@ class _Counted:
     """The counts of some states of one disease."""
 
     _run: Run
-    _course: int
+    _disease_index: int
     members: tuple[State, ...]
 
     @property
     def _indices(self) -> list[int]:
-        return list(map(self._run.context.scenario.diseases[self._course].states.index, self.members))
+        return list(map(self._run.context.scenario.diseases[self._disease_index].states.index, self.members))
 
     @property
     def by_group(self) -> Any:
-        return _plain(sum(self._run.values.counts(self._course, state) for state in self._indices))  # type: ignore[arg-type]
+        return _plain(sum(self._run.values.counts(self._disease_index, state) for state in self._indices))  # type: ignore[arg-type]
 
     def _in_place(self, states: Any) -> np.ndarray:
-        counts = np.sum([self._run.values.counts(self._course, state) for state in states], 0)
+        counts = np.sum([self._run.values.counts(self._disease_index, state) for state in states], 0)
         return counts.sum(self._run.context.groups.within_place, keepdims=True)
 
     @property
@@ -53,20 +53,20 @@ class _Counted:
 
     @property
     def frac(self) -> Any:
-        everyone = self._in_place(range(len(self._run.context.scenario.diseases[self._course].people)))
+        everyone = self._in_place(range(len(self._run.context.scenario.diseases[self._disease_index].people)))
         return _plain(np.asarray(share_of(self._in_place(self._indices), everyone)))
 
 
 class Counts(_Counted):
     """States that are not agents."""
 
-    def __init__(self, run: Run, course: int, members: tuple[State, ...]) -> None:
-        self._run, self._course, self.members = run, course, members
+    def __init__(self, run: Run, disease_index: int, members: tuple[State, ...]) -> None:
+        self._run, self._disease_index, self.members = run, disease_index, members
 
     def __or__(self, other: Any) -> Counts:
-        if not isinstance(other, Counts) or other._course != self._course:
+        if not isinstance(other, Counts) or other._disease_index != self._disease_index:
             self._refuse()
-        return Counts(self._run, self._course, tuple(dict.fromkeys(self.members + other.members)))
+        return Counts(self._run, self._disease_index, tuple(dict.fromkeys(self.members + other.members)))
 
     def _refuse(self, *_: Any, what: str = "[...]", **__: Any) -> Any:
         name = self.members[0].name
@@ -87,25 +87,30 @@ class Counts(_Counted):
 class Members(_Counted, AgentArray):
     """Whether each agent is in some states. Setting one state to True moves agents there, from any other."""
 
-    def __init__(self, run: Run, course: int, members: tuple[State, ...]) -> None:
-        self._run, self._course, self.members, memory = run, course, members, run.agents("A state's agents")
-        read = functools.partial(memory.in_states, course, self._indices)
+    def __init__(self, run: Run, disease_index: int, members: tuple[State, ...]) -> None:
+        self._run, self._disease_index, self.members, memory = (
+            run,
+            disease_index,
+            members,
+            run.agents("A state's agents"),
+        )
+        read = functools.partial(memory.in_states, disease_index, self._indices)
         super().__init__(memory, read, self._move if len(members) == 1 else None, " | ".join(map(str, members)))
 
     def _move(self, uids: np.ndarray, values: Any) -> None:
         uids = living_uids(self._memory, uids)
         wanted, is_in = np.broadcast_to(np.asarray(values, bool), uids.shape), self.raw[uids]
         self._run.leaving.append((self, uids[~wanted & is_in]))
-        self._run.move(self._course, uids[wanted & ~is_in], self._indices[0])
+        self._run.move(self._disease_index, uids[wanted & ~is_in], self._indices[0])
 
     def __or__(self, other: Any) -> Any:
-        if isinstance(other, Members) and other._course == self._course:
-            return Members(self._run, self._course, tuple(dict.fromkeys(self.members + other.members)))
+        if isinstance(other, Members) and other._disease_index == self._disease_index:
+            return Members(self._run, self._disease_index, tuple(dict.fromkeys(self.members + other.members)))
         return super().__or__(other)
 
     def _clock(self, kind: Any) -> AgentArray:
-        owner = self._run.context.scenario.diseases[self._course].name
-        return self._run.values.of(TimeIn(self.members, kind, owner), self._course)
+        owner = self._run.context.scenario.diseases[self._disease_index].name
+        return self._run.values.of(TimeIn(self.members, kind, owner), self._disease_index)
 
     time_in = property(functools.partial(_clock, kind="state"))
     time = property(functools.partial(_clock, kind="set"))

@@ -10,7 +10,7 @@ from ..arrays import share_of
 from ..errors import CapabilityError
 from ..model.analyzers import Uids
 from ..model.expressions import Expr
-from ..program.compiling.context import Supply
+from ..program.compiling.context import HostCallback
 from ..program.compiling.views import no_agents
 from ..program.survey.slots import SEEDINGS
 from .arrays import AgentArray, as_uids, by_uid, living_uids
@@ -41,7 +41,7 @@ def _as_mask(memory: Memory, uids: np.ndarray) -> np.ndarray:
     return mask
 
 
-def _for_agents(memory: Memory, each: Supply, value: Any) -> np.ndarray:
+def _for_agents(memory: Memory, each: HostCallback, value: Any) -> np.ndarray:
     if each.slot.role.split()[0] in _CONDITIONS and _is_uids(value) and not _is_zeros_and_ones(memory, value):
         return _as_mask(memory, as_uids(memory, value))
     is_by_group = (
@@ -55,11 +55,11 @@ def _for_agents(memory: Memory, each: Supply, value: Any) -> np.ndarray:
     return values
 
 
-def _transmitted(run: Run, each: Supply) -> np.ndarray:
+def _transmitted(run: Run, each: HostCallback) -> np.ndarray:
     """By agent or by group. A number for several groups is shared between them, as their susceptible are."""
-    disease, memory = run.context.scenario.diseases[each.course], run.memory
+    disease, memory = run.context.scenario.diseases[each.disease_index], run.memory
     live, state = run.modules[disease.name], disease.states.index(disease.events[each.slot.owner].source)  # type: ignore[union-attr]
-    given, at_risk = live.transmit(getattr(live, each.slot.owner)), run.values.counts(each.course, state)
+    given, at_risk = live.transmit(getattr(live, each.slot.owner)), run.values.counts(each.disease_index, state)
     if given is None:
         raise ValueError("It returned nothing. Give the uids of those infected or, as compartments, their number.")
     if isinstance(given, AgentArray) or _is_uids(given):
@@ -82,7 +82,7 @@ def supply(run: Run, is_start: bool) -> None:
         dict(zip(run.model.program.constants, run.model.constants, strict=True)),
         run.sim.networks.keys(),
     )
-    for each in run.context.supplies:
+    for each in run.context.host_callbacks:
         if is_start != (each.slot.role in SEEDINGS) and not (
             is_start and (each.slot.module in networks or each.slot.role == "value")
         ):
@@ -95,7 +95,9 @@ def supply(run: Run, is_start: bool) -> None:
             if value is None:
                 raise ValueError("It returned nothing.")
             value = (
-                run.values.of(value, each.course) if isinstance(value, Expr) and not isinstance(value, Uids) else value
+                run.values.of(value, each.disease_index)
+                if isinstance(value, Expr) and not isinstance(value, Uids)
+                else value
             )
             if run.memory and each.node.op == "own":
                 run.memory.column(each.node)[:] = _for_agents(run.memory, each, value)

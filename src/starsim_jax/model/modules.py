@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..errors import unknown
 
 
-class Column(NamedTuple):
+class StateDefinition(NamedTuple):
     """A value for each agent, as `define_states` takes it."""
 
     name: str
@@ -14,14 +14,14 @@ class Column(NamedTuple):
     kind: type
 
 
-def BoolState(name: str, default: Any = False) -> Column:
+def BoolState(name: str, default: Any = False) -> StateDefinition:
     """Whether each agent is in a state. The number who are is a result."""
-    return Column(name, default, bool)
+    return StateDefinition(name, default, bool)
 
 
-def FloatArr(name: str, default: Any = float("nan")) -> Column:
+def FloatArr(name: str, default: Any = float("nan")) -> StateDefinition:
     """A number for each agent."""
-    return Column(name, default, float)
+    return StateDefinition(name, default, float)
 
 
 class Names:
@@ -88,7 +88,7 @@ class Code:
         if "sim" in vars(self):
             raise RuntimeError(f"{self.name} must call define_states() in its __init__, before the solver is chosen.")
         named = [
-            Column(
+            StateDefinition(
                 name,
                 x,
                 bool
@@ -98,7 +98,7 @@ class Code:
             for name, x in defaults.items()
         ]
         for column in (*columns, *named):
-            if not isinstance(column, Column):
+            if not isinstance(column, StateDefinition):
                 raise TypeError(f"define_states() takes ss.BoolState(name) and ss.FloatArr(name), not {column!r}.")
             if hasattr(type(self), column.name) or column.name in (
                 *vars(self),

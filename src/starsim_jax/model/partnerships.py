@@ -34,7 +34,7 @@ def peract(p: Any = None, m2f: Any = None, f2m: Any = None) -> Expr:
     return PerAct(chances)
 
 
-class Lasting(Network):
+class DynamicNetwork(Network):
     """A network whose ties each agent keeps. A subclass may give each tie's chance in a step, by `net_beta`."""
 
     has_ties = True
@@ -45,14 +45,14 @@ class Lasting(Network):
 
     @property
     def has_own_beta(self) -> bool:
-        return type(self).net_beta is not Lasting.net_beta
+        return type(self).net_beta is not DynamicNetwork.net_beta
 
     def net_beta(self, disease_beta: Any) -> Any:
         """The chance of infection over one step along each of `self.edges`, from the chance in one act."""
         return 1 - (1 - disease_beta) ** self.edges.acts  # type: ignore[attr-defined]
 
 
-class Partnerships(Lasting):
+class Partnerships(DynamicNetwork):
     """What `ss.DegreeNet` and `ss.SexualNet` share. `most` is the limit on partners at a time, if it is one number."""
 
     sides: tuple[Expr, ...] = ()
@@ -138,7 +138,7 @@ class SexualNet(Partnerships):
         return super().roles | {"debut": self.adults}
 
 
-class MaternalNet(Lasting):
+class MaternalNet(DynamicNetwork):
     """Each mother can infect her child: before its birth, if fetuses are agents, and then while she breastfeeds it.
 
     `stage` keeps one of 'prenatal' and 'postnatal'. `beta` is the hazard per unit time.

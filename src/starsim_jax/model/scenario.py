@@ -114,7 +114,7 @@ class Scenario:
         """The module of pregnancy, if there is one."""
         return next((each for each in self.diseases if hasattr(type(each), "is_pregnancy")), None)
 
-    def course_of(self, module: str | None) -> int:
+    def disease_index_of(self, module: str | None) -> int:
         """The number of the disease with this name. Any other module's values are worked out in the first."""
         return next((index for index, disease in enumerate(self.diseases) if disease.name == module), 0)
 

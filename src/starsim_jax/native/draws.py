@@ -69,7 +69,7 @@ def _with_quantile_held(primals: Any, tangents: Any) -> tuple[Value, Value]:
     return draws, tangents[2] * jnp.where(draws > 0, lax.random_gamma_grad(primals[2], draws), 0.0)
 
 
-class Split(NamedTuple):
+class Multinomial(NamedTuple):
     """`n` people, shaped (rows, columns), each of whom takes one of the options, or none with the chance `staying`.
 
     Each option has a name and a chance. The chances and `staying` add to 1, or are in proportion to those that do.
@@ -84,11 +84,11 @@ class Split(NamedTuple):
 Binomial = Callable[[Value, Value, Value], Value]
 
 
-def poisson_split(mean: Value, name: str) -> Split:
-    return Split(jnp.full(mean.shape, POISSON_TRIALS), [name], [mean / POISSON_TRIALS], None)
+def poisson_split(mean: Value, name: str) -> Multinomial:
+    return Multinomial(jnp.full(mean.shape, POISSON_TRIALS), [name], [mean / POISSON_TRIALS], None)
 
 
-def multinomials(draw: Binomial, splits: Sequence[Split]) -> list[list[Value]]:
+def multinomials(draw: Binomial, splits: Sequence[Multinomial]) -> list[list[Value]]:
     """How many take each option. `draw(rows, n, p)` is called once for all the first options, and so on."""
     left, taken = [split.n for split in splits], [[] for _ in splits]  # type: ignore[var-annotated]
     chances = list(map(_given_none_before, splits))
@@ -104,7 +104,7 @@ def multinomials(draw: Binomial, splits: Sequence[Split]) -> list[list[Value]]:
     return taken
 
 
-def _given_none_before(split: Split) -> list[Value]:
+def _given_none_before(split: Multinomial) -> list[Value]:
     """Summing from the end makes the last chance exactly 1 where nobody stays."""
     if split.staying is None:
         return list(split.chances)

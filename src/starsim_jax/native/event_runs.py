@@ -7,7 +7,7 @@ import numpy as np
 
 from . import generator, tape
 from .bridge import argument, lane_of, length, result
-from .events import Engine, Progress, add_people, cross, next_uniform, total_propensity
+from .events import EventProgress, GillespieEngine, add_people, cross, next_uniform, total_propensity
 from .machine import compiled, floats, inlined, ints, pair
 from .registers import Machine, load, refresh
 from .tape import COPY
@@ -35,7 +35,7 @@ class Task(NamedTuple):
 
 
 @inlined
-def _record(engine: Engine, task: Task, series: Any, unit: int, record: int) -> None:
+def _record(engine: GillespieEngine, task: Task, series: Any, unit: int, record: int) -> None:
     v, outputs = engine.machine.values, task.outputs
     for at in range(0, task.output_count * COPY, COPY):
         position = (
@@ -52,7 +52,7 @@ def _record(engine: Engine, task: Task, series: Any, unit: int, record: int) -> 
 
 
 @compiled
-def _place_people(engine: Engine, counts: Any, first: int, size: int) -> None:
+def _place_people(engine: GillespieEngine, counts: Any, first: int, size: int) -> None:
     """Clear the registers, and add the people in each compartment to every register that counts them."""
     v, table, header = engine.machine.values, engine.machine.table, engine.header
     for i in range(header[tape.REGISTERS]):
@@ -73,13 +73,15 @@ def _integers(frame: int, index: int, lane: int) -> Any:
 
 
 @compiled
-def _engine(frame: int, lane: int) -> Engine:
+def _engine(frame: int, lane: int) -> GillespieEngine:
     header, scratch = _integers(frame, HEADER, lane), lane_of(result(frame, SCRATCH), lane, 8)
     code, table = _integers(frame, CODE, lane), _integers(frame, TABLE, lane)
     machine = Machine(floats(scratch), code, table, floats(lane_of(argument(frame, LIMITS), lane, 8))[tape.SLACK])
-    channels, slopes = argument(frame, CHANNELS), floats(scratch + 8 * header[tape.REGISTERS])
+    channels, derivatives = argument(frame, CHANNELS), floats(scratch + 8 * header[tape.REGISTERS])
     is_scored = _integers(frame, SETTINGS, lane)[tape.IS_SCORED] != 0
-    return Engine(machine, header, _integers(frame, CHANNELS, lane), length(channels, 1), slopes, is_scored)
+    return GillespieEngine(
+        machine, header, _integers(frame, CHANNELS, lane), length(channels, 1), derivatives, is_scored
+    )
 
 
 @compiled
@@ -101,7 +103,7 @@ def _task(frame: int, lane: int) -> Task:
 
 
 @compiled
-def _run_unit(engine: Engine, task: Task, unit: int, series: Any, progress: Progress) -> Progress:
+def _run_unit(engine: GillespieEngine, task: Task, unit: int, series: Any, progress: EventProgress) -> EventProgress:
     """One unit, through all the slots. After a failure nothing more happens, but every output is still written."""
     v, header, marks, seed = engine.machine.values, engine.header, task.marks, progress.state
     step, record, in_tile, loaded = -1, 0, unit % task.settings[tape.TILE], header[tape.LOADED]
@@ -118,15 +120,15 @@ def _run_unit(engine: Engine, task: Task, unit: int, series: Any, progress: Prog
             refresh(engine.machine, header[tape.FULL_TAPE])
             is_idle = False
         for i in range(header[tape.REGISTERS] * engine.is_scored):
-            engine.slopes[i] = 0.0
+            engine.derivatives[i] = 0.0
         if (not is_idle or engine.is_scored) and not progress.failure:
             if not is_seeded:
                 state, u = next_uniform(generator.child(seed, np.uint64(4 * step + (marks[at + tape.PART] << 40))))
-                progress, is_seeded = Progress(state, -math.log(u), progress.allowed, 0), True
+                progress, is_seeded = EventProgress(state, -math.log(u), progress.allowed, 0), True
             before, progress = progress.allowed, cross(engine, progress, task.lengths[slot])
             is_idle = progress.allowed == before and total_propensity(engine) == 0
         for i in range(loaded * engine.is_scored):
-            task.scores[(slot * task.units + unit) * loaded + i] = engine.slopes[i]
+            task.scores[(slot * task.units + unit) * loaded + i] = engine.derivatives[i]
         if marks[at + tape.IS_RECORDED]:
             _record(engine, task, series, in_tile, record)
             record += 1
@@ -149,7 +151,7 @@ def gillespie_kernel(frame: int, first: int, stop: int) -> int:
             series = lane_of(tiles, lane, 8) + 8 * (unit // task.settings[tape.TILE]) * length(tiles, 2) * length(
                 tiles, 3
             )
-            start = Progress(generator.child(seed, np.uint64(unit)), 0.0, allowed, failure)
+            start = EventProgress(generator.child(seed, np.uint64(unit)), 0.0, allowed, failure)
             _, _, allowed, failure = _run_unit(engine, task, unit, floats(series), start)
             for i in range(size):
                 new_counts[unit * size + i] = engine.machine.values[engine.header[tape.LOADED] + i]

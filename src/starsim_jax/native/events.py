@@ -13,16 +13,16 @@ from .tape import CHANNEL, NONE
 _EVENTS_BETWEEN_LOOKS = 1 << 14
 
 
-class Engine(NamedTuple):
+class GillespieEngine(NamedTuple):
     machine: Machine
     header: Any
     channels: Any
     channel_count: int
-    slopes: Any
+    derivatives: Any
     is_scored: bool
 
 
-class Progress(NamedTuple):
+class EventProgress(NamedTuple):
     """The generator's state, the hazard that must build up before the next event, and the events still allowed."""
 
     state: Any
@@ -38,7 +38,7 @@ def next_uniform(state: Any) -> tuple[Any, float]:
 
 
 @inlined
-def total_propensity(engine: Engine) -> float:
+def total_propensity(engine: GillespieEngine) -> float:
     v, totals = engine.machine.values, engine.header[tape.TOTALS]
     total = v[totals]
     for k in range(1, engine.channel_count):
@@ -63,7 +63,7 @@ def add_people(machine: Machine, start: int, stop: int, group: int, change: floa
 
 
 @compiled
-def _move(engine: Engine, at: int, group: int, fraction: float) -> int:
+def _move(engine: GillespieEngine, at: int, group: int, fraction: float) -> int:
     """Move the person who is `fraction` of the way through those at risk. Returns the group that they end in."""
     v, table, channel, members = (
         engine.machine.values,
@@ -87,7 +87,7 @@ def _move(engine: Engine, at: int, group: int, fraction: float) -> int:
         shares = channel[at + tape.SHARES] + table[row]
         choice = by_shares(v, shares, channel[at + tape.WIDTH], position - np.floor(position))
         if engine.is_scored:
-            engine.slopes[shares + choice] += 1 / v[shares + choice]
+            engine.derivatives[shares + choice] += 1 / v[shares + choice]
         group = table[row + 1 + choice]
     elif channel[at + tape.SHIFT] != NONE:
         group = table[channel[at + tape.SHIFT] + group]
@@ -98,7 +98,7 @@ def _move(engine: Engine, at: int, group: int, fraction: float) -> int:
 
 
 @inlined
-def _happen(engine: Engine, target: float, wait: float) -> None:
+def _happen(engine: GillespieEngine, target: float, wait: float) -> None:
     """Take the event that `target` falls on among the propensities."""
     machine, v, channel = engine.machine, engine.machine.values, engine.channels
     index, target = _pick(v, engine.header[tape.TOTALS], engine.channel_count, target)
@@ -109,7 +109,7 @@ def _happen(engine: Engine, target: float, wait: float) -> None:
         if group < channel[at + tape.GROUPS]:
             chosen = channel[at + tape.PROPENSITIES] + group
     if engine.is_scored:
-        add_score(machine, engine.header[tape.FULL_TAPE], engine.slopes, wait, chosen)
+        add_score(machine, engine.header[tape.FULL_TAPE], engine.derivatives, wait, chosen)
     if chosen == NONE:
         refresh(machine, engine.header[tape.FULL_TAPE])
         return
@@ -125,24 +125,24 @@ def _happen(engine: Engine, target: float, wait: float) -> None:
 
 
 @compiled
-def _update_too(engine: Engine, at: int, group: int) -> None:
+def _update_too(engine: GillespieEngine, at: int, group: int) -> None:
     run(engine.machine, engine.channels[at + tape.FIRST_UPDATE], engine.channels[at + tape.LAST_UPDATE], group)
 
 
 @compiled
-def cross(engine: Engine, progress: Progress, left: float) -> Progress:
+def cross(engine: GillespieEngine, progress: EventProgress, left: float) -> EventProgress:
     """Take the events in a time of `left`. The hazard carries over, so cutting time into slots changes no draw."""
     state, hazard, allowed, _ = progress
     while True:
         total = total_propensity(engine)
         if not hazard < total * left:
             if engine.is_scored:
-                add_score(engine.machine, engine.header[tape.FULL_TAPE], engine.slopes, left, NONE)
-            return Progress(state, hazard - total * left, allowed, tape.BAD_RATE if math.isnan(total) else 0)
+                add_score(engine.machine, engine.header[tape.FULL_TAPE], engine.derivatives, left, NONE)
+            return EventProgress(state, hazard - total * left, allowed, tape.BAD_RATE if math.isnan(total) else 0)
         if allowed % _EVENTS_BETWEEN_LOOKS == 0 and (allowed <= 0 or is_interrupted()):
-            return Progress(state, hazard, allowed, tape.TOO_MANY_EVENTS)
+            return EventProgress(state, hazard, allowed, tape.TOO_MANY_EVENTS)
         if total == math.inf:
-            return Progress(state, hazard, allowed, tape.BAD_RATE)
+            return EventProgress(state, hazard, allowed, tape.BAD_RATE)
         wait = hazard / total
         left -= wait
         allowed -= 1

@@ -32,7 +32,7 @@ _REFUSAL_ARGS = (ctypes.c_int64 * 4)(28, 0, ctypes.addressof(_REFUSAL), header.F
 _LOADING = threading.Lock()
 
 
-class Source(NamedTuple):
+class KernelSource(NamedTuple):
     """A function's module within the package. A user is told of its `part` and `seconds` as it compiles."""
 
     module: str
@@ -42,11 +42,11 @@ class Source(NamedTuple):
 
 # What XLA calls, in the order of their numbers; and what Python calls. A part with code of its own adds it here.
 KERNELS = {
-    "binomial": Source("native.samplers"),
-    "gamma": Source("native.samplers"),
-    "gillespie": Source("native.event_runs"),
+    "binomial": KernelSource("native.samplers"),
+    "gamma": KernelSource("native.samplers"),
+    "gillespie": KernelSource("native.event_runs"),
 }
-FUNCTIONS = {"neighbour_lists": Source("native.graphs", "network builders", "1-3")}
+FUNCTIONS = {"neighbour_lists": KernelSource("native.graphs", "network builders", "1-3")}
 
 
 def compile() -> None:
@@ -84,8 +84,8 @@ def _register() -> None:
     if os.name == "posix":
         shared.WORDS[shared.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
     binding.add_symbol(shared.SYMBOL, ctypes.addressof(shared.WORDS))
-    shared.WORDS[shared.HELPER] = _c_function(Source("native.threads"), "helper").address
-    handler = ctypes.c_void_p(_c_function(Source("native.bridge"), "handler").address)
+    shared.WORDS[shared.HELPER] = _c_function(KernelSource("native.threads"), "helper").address
+    handler = ctypes.c_void_p(_c_function(KernelSource("native.bridge"), "handler").address)
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
 
 
@@ -139,7 +139,7 @@ class CacheFiles(NamedTuple):
 
 
 @functools.cache
-def _c_function(source: Source, name: str) -> Any:
+def _c_function(source: KernelSource, name: str) -> Any:
     import numba
     from numba.core import event
     from numba.core.caching import FunctionCache

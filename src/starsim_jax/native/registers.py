@@ -136,7 +136,7 @@ def refresh(machine: Machine, instructions: int) -> None:
 
 
 @compiled
-def _slopes(op: int, a: float, b: float, out: float) -> tuple[float, float]:
+def _derivatives(op: int, a: float, b: float, out: float) -> tuple[float, float]:
     if op == tape.MULTIPLY:
         return b, a
     if op == tape.ADD or op == tape.SUBTRACT:
@@ -157,8 +157,8 @@ def _slopes(op: int, a: float, b: float, out: float) -> tuple[float, float]:
 
 
 @compiled
-def add_score(machine: Machine, instructions: int, slopes: Any, wait: float, chosen: int) -> None:
-    """Add to `slopes` those of `log(propensity in the register chosen) - wait * all the propensities`."""
+def add_score(machine: Machine, instructions: int, derivatives: Any, wait: float, chosen: int) -> None:
+    """Add to `derivatives` those of `log(propensity in the register chosen) - wait * all the propensities`."""
     v, code, table = machine.values, machine.code, machine.table
     for at in range((instructions - 1) * INSTRUCTION, -1, -INSTRUCTION):
         op, out, a, b, c, extra = (
@@ -173,24 +173,24 @@ def add_score(machine: Machine, instructions: int, slopes: Any, wait: float, cho
         for i in range(size):
             if op == tape.RATE or op == tape.RATES:
                 if v[c + i] > 0:
-                    slope = ((1 / v[chosen] if out + i == chosen else 0.0) - wait) * v[c + i]
-                    slopes[a + i] += slope * v[b + i]
-                    slopes[b + i] += slope * v[a + i]
+                    derivative = ((1 / v[chosen] if out + i == chosen else 0.0) - wait) * v[c + i]
+                    derivatives[a + i] += derivative * v[b + i]
+                    derivatives[b + i] += derivative * v[a + i]
             elif op == tape.SUM:
-                slopes[a + i] += slopes[out + table[extra + i]]
+                derivatives[a + i] += derivatives[out + table[extra + i]]
             elif op == tape.MIX:
                 level = i % extra
                 for j in range(extra):
-                    slopes[a + i] += slopes[out + i - level + j] * v[b + level * extra + j]
-                    slopes[b + level * extra + j] += slopes[out + i - level + j] * v[a + i]
+                    derivatives[a + i] += derivatives[out + i - level + j] * v[b + level * extra + j]
+                    derivatives[b + level * extra + j] += derivatives[out + i - level + j] * v[a + i]
             elif op == tape.GATHER:
-                slopes[a + table[extra + i]] += slopes[out + i]
-            elif slopes[out + i] != 0:
-                by_a, by_b = _slopes(op, v[a + i], v[b + i], v[out + i])
-                slopes[a + i] += slopes[out + i] * by_a
-                slopes[b + i] += slopes[out + i] * by_b
+                derivatives[a + table[extra + i]] += derivatives[out + i]
+            elif derivatives[out + i] != 0:
+                by_a, by_b = _derivatives(op, v[a + i], v[b + i], v[out + i])
+                derivatives[a + i] += derivatives[out + i] * by_a
+                derivatives[b + i] += derivatives[out + i] * by_b
         for i in range(size):
-            slopes[out + (table[extra + i] if op == tape.SUM else i)] = 0.0
+            derivatives[out + (table[extra + i] if op == tape.SUM else i)] = 0.0
 
 
 @inlined

@@ -11,7 +11,7 @@ GONE, SAME, AGAIN = -1, -2, -3
 
 
 @dataclass(frozen=True)
-class Law:
+class AgentDistribution:
     """`scale` times a draw from the family of this name, whose two numbers `agents/laws.py` lists."""
 
     family: str
@@ -41,16 +41,16 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Summons:
+class FollowUp:
     """Those whom an end calls by this `name`, or their contacts in the `traced` networks, are due after a `delay`."""
 
     name: str
-    delay: Law | None = None
+    delay: AgentDistribution | None = None
     traced: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Lasting:
+class PartnershipPlan:
     """Ties that last. Those on each of one or two `sides` want that many partners, and can have `most`.
 
     The share `matched` are alike in `match`: a rank, or one of some `levels`. A tie ends after its `duration`, or
@@ -62,21 +62,21 @@ class Lasting:
     lasts: Factor
     sides: tuple[Factor, ...] = ()
     most: Node = ONE
-    duration: Law | None = None
+    duration: AgentDistribution | None = None
     mean: Node = ONE
-    acts: Law | None = None
+    acts: AgentDistribution | None = None
     match: Node = ONE
     matched: Node = ZERO
     levels: int = 0
 
 
 @dataclass(frozen=True)
-class Contact:
+class ContactRoute:
     """A route. A pool's hazard is `contacts` times the infectious share among `source`, mixed by `matrix`.
 
-    A random network gives each agent `contacts` ties, or a draw from `law`. A static one is number `ties` of the sim's.
-    In a branching process, the `people` who are met are not agents. `outward` is the number of a directed network's
-    lists turned round, if they are needed. `part` tells apart the routes of one network.
+    A random network gives each agent `contacts` ties, or a draw from `dist`. A static one is number `ties` of the
+    sim's. In a branching process, the `people` who are met are not agents. `outward` is the number of a directed
+    network's lists turned round, if they are needed. `part` tells apart the routes of one network.
     """
 
     name: str
@@ -85,18 +85,18 @@ class Contact:
     source: Factor
     axes: tuple[int, ...] = ()
     matrix: Node | None = None
-    law: Law | None = None
+    dist: AgentDistribution | None = None
     ties: int = 0
     is_weighted: bool = False
     has_repeats: bool = False
     people: Node | None = None
     outward: int | None = None
-    lasting: Lasting | None = None
+    partnerships: PartnershipPlan | None = None
     part: str = ""
 
 
 @dataclass(frozen=True)
-class Source:
+class InfectionSource:
     """The agents in one state transmit at `beta`, which is by the target's group but has their own factor."""
 
     state: int
@@ -106,20 +106,20 @@ class Source:
 
 @dataclass(frozen=True)
 class Contagion:
-    """Transmission along one route from the `sources`, which are states of the disease `course`.
+    """Transmission along one route from the `sources`, which are states of the disease `disease_index`.
 
     If it `is_scripted`, Python supplies a factor for each tie.
     """
 
     route: int
-    course: int
+    disease_index: int
     susceptibility: Factor
-    sources: tuple[Source, ...]
+    sources: tuple[InfectionSource, ...]
     is_scripted: bool = False
 
 
 @dataclass(frozen=True)
-class End:
+class AgentDestination:
     """A share of those who take an exit go to `state`, and are counted in `flow`."""
 
     share: Node
@@ -137,13 +137,13 @@ class Exit:
     """
 
     name: str
-    course: int
+    disease_index: int
     source: int | None
     branch: str
-    ends: tuple[End, ...]
+    ends: tuple[AgentDestination, ...]
     rate: Factor | None = None
     contagions: tuple[Contagion, ...] = ()
-    dwell: Law | None = None
+    dwell: AgentDistribution | None = None
     infects: bool = False
     is_birth: bool = False
     spawns: bool = False
@@ -157,7 +157,7 @@ class Exit:
 
 
 @dataclass(frozen=True)
-class Brood:
+class AgentBirths:
     """Those whom an end calls by `name` each have `number` children, by the exit `inflow`, grouped by `weights`."""
 
     name: str
@@ -167,7 +167,7 @@ class Brood:
 
 
 @dataclass(frozen=True)
-class Keeping:
+class AgentColumns:
     """What keeps agents' columns up: `stamps` and `calls` by flow, and `entries` by disease and state.
 
     `columns` are kept whether or not anything declared reads them. `dwells` has the column, if any, of each disease's
@@ -188,8 +188,8 @@ class Report:
 
     name: str
     flows: tuple[tuple[int, Node], ...]
-    delay: Law | None
-    stay: Law | None
+    delay: AgentDistribution | None
+    stay: AgentDistribution | None
     scale: Node
 
 
@@ -204,7 +204,7 @@ class AgentPlan:
 
     agents: int
     total_pop: Node
-    routes: tuple[Contact, ...]
+    routes: tuple[ContactRoute, ...]
     exits: tuple[Exit, ...]
     life: tuple[int, ...]
     reports: tuple[Report, ...]
@@ -213,13 +213,13 @@ class AgentPlan:
     has_log: bool
     is_shuffled: bool
     steps: tuple[str, ...]
-    keeping: Keeping
-    broods: tuple[Brood, ...] = ()
+    agent_columns: AgentColumns
+    births: tuple[AgentBirths, ...] = ()
     censuses: tuple[Factor, ...] = ()
     evictions: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
     coupled: tuple[int, ...] = ()
-    orders: tuple[tuple[tuple[End, ...], ...], ...] = ()
+    orders: tuple[tuple[tuple[AgentDestination, ...], ...], ...] = ()
 
     def is_continuous(self, exit: Exit, contagion: Contagion) -> bool:
         """Whether neither the disease that is caught, nor the one that it is caught from, takes whole steps."""
-        return "wholestep" not in (self.steps[exit.course], self.steps[contagion.course])
+        return "wholestep" not in (self.steps[exit.disease_index], self.steps[contagion.disease_index])

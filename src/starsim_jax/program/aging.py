@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..arrays import Value
-from .program import Course, Flow, Program
+from .program import DiseaseLayout, Flow, Program
 
 AGING, BIRTH_COHORT = "aging", "birth_cohort"
 # A width is halved so often that the fastest stage barely acts in what is left.
@@ -39,7 +39,9 @@ def _integrals(exponent: Value) -> tuple[Value, Value, Value]:
     return jax.lax.scan(doubled, start, length=_HALVINGS)[0]
 
 
-def time_by_age(program: Program, course: Course, rows: np.ndarray, decay: Value, aging: Value, cases: Value) -> Value:
+def time_by_age(
+    program: Program, disease: DiseaseLayout, rows: np.ndarray, decay: Value, aging: Value, cases: Value
+) -> Value:
     """The time spent in each infected compartment (rows) by each kind of new case (columns).
 
     `decay` is the matrix V of the compartments in `rows`, and `aging` their generator at the constant rate.
@@ -47,9 +49,9 @@ def time_by_age(program: Program, course: Course, rows: np.ndarray, decay: Value
     axis = _age_axis(program)
     assert axis is not None
     widths = np.diff(np.array(program.dimensions[axis].levels, float)) * program.timeline.year
-    positions = np.arange(len(decay)).reshape(len(rows), *course.shape)
-    is_thing = course.rows_in(course.things).ravel()[rows]
-    by_age = np.moveaxis(positions[~is_thing], 1 + axis, 0).reshape(len(widths) + 1, -1)
+    positions = np.arange(len(decay)).reshape(len(rows), *disease.shape)
+    is_environmental = disease.rows_in(disease.environmental).ravel()[rows]
+    by_age = np.moveaxis(positions[~is_environmental], 1 + axis, 0).reshape(len(widths) + 1, -1)
     within, new = decay[by_age[:, :, None], by_age[:, None]], cases[by_age]
     # A birthday can bring a delivery, and so another compartment.
     onward = aging[by_age[1:, :, None], by_age[:-1, None]] * widths[:, None, None]
@@ -61,8 +63,12 @@ def time_by_age(program: Program, course: Course, rows: np.ndarray, decay: Value
 
     oldest, times = jax.lax.scan(crossed, jnp.zeros_like(new[0]), (widths, within[:-1], new[:-1], onward))
     times = jnp.concatenate([times, jnp.linalg.solve(within[-1], oldest + new[-1])[None]])
-    spent, things = jnp.zeros_like(cases).at[by_age].set(times), positions[is_thing].ravel()
-    if not len(things):
+    spent, environmental = jnp.zeros_like(cases).at[by_age].set(times), positions[is_environmental].ravel()
+    if not len(environmental):
         return spent
     # What is not people does not age, and is fed by those who do.
-    return spent.at[things].set(jnp.linalg.solve(decay[np.ix_(things, things)], cases[things] - decay[things] @ spent))
+    return spent.at[environmental].set(
+        jnp.linalg.solve(
+            decay[np.ix_(environmental, environmental)], cases[environmental] - decay[environmental] @ spent
+        )
+    )

@@ -1,4 +1,4 @@
-"""The rates of some diseases as a circuit of registers, which native code can work out (see `native/tape.py`)."""
+"""The rates of some diseases as a circuit of registers, for native code to work out (see `native/tape.py`)."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from ..native import tape
 from .dynamics import acts_on
 from .nodes import ONE, Node, Varies, evaluate, operation, static, walk
 from .operations import SAME_WITHIN
-from .program import Course, Flow, Program, Pulse
+from .program import DiseaseLayout, Flow, Program, Pulse
 
 Shape = tuple[int, ...]
 _ELEMENTWISE = {
@@ -38,7 +38,7 @@ _TRANSPARENT = ("carrier", "cycle", "beside", "refuse_gradient")
 class Pool(NamedTuple):
     """The people in some compartments of one disease."""
 
-    course: int
+    disease_index: int
     rows: frozenset[int]
 
 
@@ -117,23 +117,23 @@ def projection(wide: Shape, narrow: Shape) -> np.ndarray:
     return np.broadcast_to(np.arange(math.prod(narrow)).reshape(narrow), wide).ravel()
 
 
-def cells_of(course: Course, pulse: Pulse) -> tuple[np.ndarray, int, np.ndarray]:
+def cells_of(disease: DiseaseLayout, pulse: Pulse) -> tuple[np.ndarray, int, np.ndarray]:
     """The cell of each state and group, by its limit and tier; the tiers of a limit; and a group of each limit."""
     assert pulse.limit is not None and pulse.tiers is not None
-    tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(course.states), *course.shape)).astype(int)
-    pools, count = projection(course.shape, pulse.limit.shape), int(tiers.max()) + 1
+    tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(disease.states), *disease.shape)).astype(int)
+    pools, count = projection(disease.shape, pulse.limit.shape), int(tiers.max()) + 1
     return pools * count + tiers.reshape(len(tiers), -1), count, np.unique(pools, return_index=True)[1]
 
 
-def rows_of(program: Program, course: int, block: int, stages: np.ndarray | None = None) -> frozenset[int]:
-    rows = program.courses[course].rows[block]
+def rows_of(program: Program, disease_index: int, block: int, stages: np.ndarray | None = None) -> frozenset[int]:
+    rows = program.diseases[disease_index].rows[block]
     every = np.arange(rows.start, rows.stop)
     return frozenset((every if stages is None else every[stages.ravel()]).tolist())
 
 
-def state_pool(program: Program, course: int, state: int) -> Pool:
-    blocks = [i for i, block in enumerate(program.courses[course].blocks) if block.state == state]
-    return Pool(course, frozenset().union(*(rows_of(program, course, block) for block in blocks)))
+def state_pool(program: Program, disease_index: int, state: int) -> Pool:
+    blocks = [i for i, block in enumerate(program.diseases[disease_index].blocks) if block.state == state]
+    return Pool(disease_index, frozenset().union(*(rows_of(program, disease_index, block) for block in blocks)))
 
 
 @dataclass
@@ -172,7 +172,7 @@ class Circuit:
         return tuple(1 if axis == self.place else size for axis, size in enumerate(shape))
 
     def pool(self, pool: Pool) -> Register:
-        return self.pools.setdefault(pool, Register(self.within(self.program.courses[pool.course].shape)))
+        return self.pools.setdefault(pool, Register(self.within(self.program.diseases[pool.disease_index].shape)))
 
     def coefficient(self, node: Node, shape: Shape) -> Register:
         if node is ONE:
@@ -200,15 +200,19 @@ class Circuit:
         if node.op in _TRANSPARENT:
             return self._as_pool(node.args[0])
         a, b = map(self._as_pool, node.args) if node.op == "add" else (None, None)
-        return Pool(a.course, a.rows | b.rows) if a and b and a.course == b.course and not a.rows & b.rows else None
+        return (
+            Pool(a.disease_index, a.rows | b.rows)
+            if a and b and a.disease_index == b.disease_index and not a.rows & b.rows
+            else None
+        )
 
     def _at_risk(self, flow: Flow) -> Pool:
-        course = self.program.courses[flow.course]
+        disease = self.program.diseases[flow.disease_index]
         rows: frozenset[int] = frozenset()
-        for block in acts_on(flow, course):
-            last = None if flow.clock is None else course.blocks[block].is_at(flow.clock, flow.stage)
-            rows |= rows_of(self.program, flow.course, block, last)
-        return Pool(flow.course, rows)
+        for block in acts_on(flow, disease):
+            last = None if flow.chain is None else disease.blocks[block].is_at(flow.chain, flow.stage)
+            rows |= rows_of(self.program, flow.disease_index, block, last)
+        return Pool(flow.disease_index, rows)
 
     def _factors(self, node: Node) -> list[Node | Pool]:
         if not is_native(node):

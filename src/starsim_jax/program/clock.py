@@ -5,7 +5,7 @@ import numpy as np
 
 from ..arrays import Value, namespace
 from ..model.timeline import ON_POINT, Timeline
-from .nodes import ONE, TIME, Known, Node, evaluate, operation, piece, static
+from .nodes import ONE, TIME, Environment, Node, evaluate, operation, piece, static
 from .program import Program
 
 # Up to this many comparisons, counting the times passed is faster than searching for them.
@@ -19,15 +19,15 @@ def passed(knots: Value, times: Value) -> Value:
     return jnp.searchsorted(knots, times, "right", method=method)
 
 
-def at_times(program: Program, known: Known, times: Value) -> Known:
+def at_times(program: Program, env: Environment, times: Value) -> Environment:
     """The time, and the piece that each series is in, from each of `times` on."""
     just_after = times + ON_POINT * program.timeline.dt
-    return {TIME: times} | {node: passed(evaluate(node.args[0], known), just_after) for node in program.nodes("piece")}
+    return {TIME: times} | {node: passed(evaluate(node.args[0], env), just_after) for node in program.nodes("piece")}
 
 
-def at_time(program: Program, known: Known, time: Value) -> Known:
+def at_time(program: Program, env: Environment, time: Value) -> Environment:
     times = namespace(time).reshape(time, 1)
-    return {node: column[0] for node, column in at_times(program, known, times).items()}
+    return {node: column[0] for node, column in at_times(program, env, times).items()}
 
 
 def step_index(timeline: Timeline) -> Node:

@@ -87,13 +87,13 @@ class Disease(DiseaseDeclaration, Displayed):
     def equations(self) -> str:
         """Print, and return, the ODE system of one group, with parameters by name."""
         self._require_declared("equations")
-        lowered, courses = self._lowered(may_branch=True)
-        return printed(equations(lowered, courses[0]))
+        lowered, diseases = self._lowered(may_branch=True)
+        return printed(equations(lowered, diseases[0]))
 
     def diagram(self) -> "Figure":
         """A picture of the states, the transitions between them, and what drives infection."""
-        lowered, courses = self._lowered(needs_compartments=False)
-        return draw_diagram(lowered, courses[0])
+        lowered, diseases = self._lowered(needs_compartments=False)
+        return draw_diagram(lowered, diseases[0])
 
     def R0(self) -> Any:
         """The basic reproduction number, with the mixing of the sim that the disease was last put in, if any.
@@ -101,8 +101,8 @@ class Disease(DiseaseDeclaration, Displayed):
         With strains, it is the largest of theirs.
         """
         self._require_declared("R0")
-        lowered, courses = self._lowered()
-        values = [starting_numbers(lowered.program, index, lowered.values, lowered.constants)[0] for index in courses]
+        lowered, diseases = self._lowered()
+        values = [starting_numbers(lowered.program, index, lowered.values, lowered.constants)[0] for index in diseases]
         value = functools.reduce(jnp.maximum, values)
         if not is_traced(value) and math.isnan(value := float(value)):
             raise ValueError(
@@ -115,6 +115,6 @@ class Disease(DiseaseDeclaration, Displayed):
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def starting_numbers(program: Program, index: int, pars: dict[str, Value], constants: tuple[Value, ...]) -> Value:
     """R0, and the reproduction number at the start."""
-    known = with_declared_R0(program, program.bind(pars, constants))
-    now = reproduction_number(program, index, at_start(program, dict(known)))
-    return basic_reproduction_number(program, index, known), now
+    env = with_declared_R0(program, program.bind(pars, constants))
+    now = reproduction_number(program, index, at_start(program, dict(env)))
+    return basic_reproduction_number(program, index, env), now

@@ -13,15 +13,15 @@ from jax import lax
 
 from ..arrays import Value, clipped_at_zero
 from .leaves import count_node, flow_node
-from .nodes import Known, Node, evaluate, operation
+from .nodes import Environment, Node, evaluate, operation
 from .operations import OPERATIONS
-from .program import EVERYONE, Block, Course, Flow, Program, Shift
+from .program import EVERYONE, Block, DiseaseLayout, Flow, Program, Shift
 
 
 class Change(NamedTuple):
-    """For each disease, the slope of its counts, and a bound on the hazard of leaving any one compartment."""
+    """For each disease, the derivative of its counts, and a bound on the hazard of leaving any one compartment."""
 
-    slopes: tuple[Value, ...]
+    derivatives: tuple[Value, ...]
     fastest: tuple[Value, ...]
 
 
@@ -31,71 +31,71 @@ def sum_of(values: Iterable[Value]) -> Value:
     return functools.reduce(operator.add, present) if present else None
 
 
-def blocks_of(course: Course, counts: Value) -> list[Value]:
+def blocks_of(disease: DiseaseLayout, counts: Value) -> list[Value]:
     """The counts of each block, with the shape (*stages, *groups)."""
     # The transpose of a split is a concatenation, where that of slices is a sum of padded copies.
-    parts = lax.split(counts, [rows.stop - rows.start for rows in course.rows])
-    return [part.reshape(block.stages + course.shape) for block, part in zip(course.blocks, parts, strict=True)]
+    parts = lax.split(counts, [rows.stop - rows.start for rows in disease.rows])
+    return [part.reshape(block.stages + disease.shape) for block, part in zip(disease.blocks, parts, strict=True)]
 
 
-def stacked(course: Course, blocks: Sequence[Value]) -> Value:
+def stacked(disease: DiseaseLayout, blocks: Sequence[Value]) -> Value:
     """The inverse of `blocks_of`. None stands for zeros."""
     rows = [
-        jnp.broadcast_to(0.0 if value is None else value, block.stages + course.shape).reshape((-1, *course.shape))
-        for block, value in zip(course.blocks, blocks, strict=True)
+        jnp.broadcast_to(0.0 if value is None else value, block.stages + disease.shape).reshape((-1, *disease.shape))
+        for block, value in zip(disease.blocks, blocks, strict=True)
     ]
     return jnp.concatenate(rows).astype(float)
 
 
-def over_stages(course: Course, value: Value) -> Value:
-    return value.sum(tuple(range(value.ndim - len(course.shape)))) if value.ndim > len(course.shape) else value
+def over_stages(disease: DiseaseLayout, value: Value) -> Value:
+    return value.sum(tuple(range(value.ndim - len(disease.shape)))) if value.ndim > len(disease.shape) else value
 
 
-def by_state(course: Course, blocks: Sequence[Value]) -> list[Value]:
+def by_state(disease: DiseaseLayout, blocks: Sequence[Value]) -> list[Value]:
     return [
         sum_of(
-            over_stages(course, value) for block, value in zip(course.blocks, blocks, strict=True) if block.state == i
+            over_stages(disease, value) for block, value in zip(disease.blocks, blocks, strict=True) if block.state == i
         )
-        for i in range(len(course.states))
+        for i in range(len(disease.states))
     ]
 
 
 def people_by_state(program: Program, counts: Sequence[Value]) -> tuple[tuple[Value, ...], ...]:
-    return tuple(tuple(by_state(x, blocks_of(x, each))) for x, each in zip(program.courses, counts, strict=True))
+    return tuple(tuple(by_state(x, blocks_of(x, each))) for x, each in zip(program.diseases, counts, strict=True))
 
 
-def as_counts(program: Program, people: Sequence[Sequence[Value]]) -> Known:
+def as_counts(program: Program, people: Sequence[Sequence[Value]]) -> Environment:
     """Values for each disease and state, by the node of that state's count."""
     return {
-        count_node(index, state, course.shape): value
-        for index, course in enumerate(program.courses)
+        count_node(index, state, disease.shape): value
+        for index, disease in enumerate(program.diseases)
         for state, value in enumerate(people[index])
     }
 
 
-def state_counts(program: Program, counts: Sequence[Value]) -> Known:
+def state_counts(program: Program, counts: Sequence[Value]) -> Environment:
     return as_counts(program, people_by_state(program, counts))
 
 
-def entering(course: Course, block: Block, people: Value, known: Known) -> Value:
+def entering(disease: DiseaseLayout, block: Block, people: Value, env: Environment) -> Value:
     """People who enter a state, in the compartments of one of its blocks."""
     if people is None:
         return None
     if block.share is not None:
-        people = people * evaluate(block.share, known)
-    for axis in range(len(block.clocks)):
-        people = people * first_stage(course, block, axis, known)
+        people = people * evaluate(block.share, env)
+    for axis in range(len(block.chains)):
+        people = people * first_stage(disease, block, axis, env)
     return people
 
 
-def first_stage(course: Course, block: Block, axis: int, known: Known) -> Value:
+def first_stage(disease: DiseaseLayout, block: Block, axis: int, env: Environment) -> Value:
     """Where people start one of a block's dwell times, shaped to multiply its counts."""
-    clock = block.clocks[axis]
-    stage = np.arange(clock.stages).reshape((-1,) + (1,) * (len(block.clocks) + len(course.shape) - axis - 1))
-    if clock.weights is None:
-        return stage == (0 if clock.first is None else evaluate(clock.first, known))
-    groups = clock.weights.shape[1:]
-    return evaluate(clock.weights, known).reshape(stage.shape[: stage.ndim - len(groups)] + groups)
+    chain = block.chains[axis]
+    stage = np.arange(chain.stages).reshape((-1,) + (1,) * (len(block.chains) + len(disease.shape) - axis - 1))
+    if chain.weights is None:
+        return stage == (0 if chain.first is None else evaluate(chain.first, env))
+    groups = chain.weights.shape[1:]
+    return evaluate(chain.weights, env).reshape(stage.shape[: stage.ndim - len(groups)] + groups)
 
 
 def moved_up(value: Value, axis: int, steps: int = 1) -> Value:
@@ -103,10 +103,10 @@ def moved_up(value: Value, axis: int, steps: int = 1) -> Value:
     return lax.pad(value, jnp.zeros((), value.dtype), padding)
 
 
-def shifted(course: Course, flow: Flow, people: Value) -> Value:
+def shifted(disease: DiseaseLayout, flow: Flow, people: Value) -> Value:
     """People, whose last axes are the groups, after a flow's moves between levels."""
     for axis, levels in flow.shift:
-        axis, targets = axis - len(course.shape), np.array(levels)
+        axis, targets = axis - len(disease.shape), np.array(levels)
         along = np.arange(len(levels)).reshape((-1,) + (1,) * (-axis - 1))
         moves = targets.reshape(along.shape) - along
         if len(set(levels)) <= len(set(moves.flat)):
@@ -147,111 +147,115 @@ def spread_groups(shape: tuple[int, ...], flow: Flow) -> np.ndarray:
     return np.concatenate([places * targets.shape[1], dests], 1)
 
 
-def _regrouped(course: Course, flow: Flow, rate: Value, people: Value, known: Known) -> Value:
+def _regrouped(disease: DiseaseLayout, flow: Flow, rate: Value, people: Value, env: Environment) -> Value:
     """The people per unit time who arrive in each group, by a flow that keeps them in their compartment."""
     if (spread := flow.spread) is None:
-        return shifted(course, flow, rate * people)
-    weights, leaving = evaluate(spread.arriving, known), evaluate(spread.factor, known) * people
+        return shifted(disease, flow, rate * people)
+    weights, leaving = evaluate(spread.arriving, env), evaluate(spread.factor, env) * people
     if spread.links is None:
         return OPERATIONS["contract"]((spread.axis + 1,), weights, leaving)
     return OPERATIONS["couple"]((spread.axis + 1, spread.links), weights, leaving)
 
 
-def acts_on(flow: Flow, course: Course) -> list[int]:
+def acts_on(flow: Flow, disease: DiseaseLayout) -> list[int]:
     """The blocks that a flow takes people from."""
-    sources = set(range(len(course.states))) - course.things if flow.source == EVERYONE else {flow.source}
-    return [i for i, block in enumerate(course.blocks) if block.state in sources and flow.block in (None, i)]
+    sources = set(range(len(disease.states))) - disease.environmental if flow.source == EVERYONE else {flow.source}
+    return [i for i, block in enumerate(disease.blocks) if block.state in sources and flow.block in (None, i)]
 
 
-def amount_of(course: Course, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
+def amount_of(disease: DiseaseLayout, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
     """The people per unit time in a flow, by group."""
     if flow.source is None:
-        return jnp.broadcast_to(rate, course.shape)
-    sources = [blocks[i] for i in acts_on(flow, course)]
-    if flow.clock is not None:
-        sources = [lax.index_in_dim(source, flow.stage, flow.clock, keepdims=False) for source in sources]
-    return rate * sum_of(over_stages(course, source) for source in sources)
+        return jnp.broadcast_to(rate, disease.shape)
+    sources = [blocks[i] for i in acts_on(flow, disease)]
+    if flow.chain is not None:
+        sources = [lax.index_in_dim(source, flow.stage, flow.chain, keepdims=False) for source in sources]
+    return rate * sum_of(over_stages(disease, source) for source in sources)
 
 
-def add_flows(program: Program, known: Known, counts: Sequence[Value], blocks: Any = None) -> None:
-    """Put the people per unit time in each flow into `known`, which must hold the states' counts.
+def add_flows(program: Program, env: Environment, counts: Sequence[Value], blocks: Any = None) -> None:
+    """Put the people per unit time in each flow into `env`, which must hold the states' counts.
 
     A caller that has the counts' `blocks` passes them, so that a reverse derivative joins them only once.
     """
-    blocks = blocks or list(map(blocks_of, program.courses, counts))
+    blocks = blocks or list(map(blocks_of, program.diseases, counts))
     # Any rate may read a gauge, and a flow that one disease shares with another reads the first's own.
     for index, flow in sorted(enumerate(program.flows), key=lambda item: (not item[1].is_gauge, item[1].is_common)):
-        course = program.courses[flow.course]
-        known[flow_node(index, course.shape)] = (
-            jnp.zeros(course.shape)
+        disease = program.diseases[flow.disease_index]
+        env[flow_node(index, disease.shape)] = (
+            jnp.zeros(disease.shape)
             if flow.timing == "pulse" and not flow.is_gauge
-            else amount_of(course, flow, evaluate(flow.rate, known), blocks[flow.course])
+            else amount_of(disease, flow, evaluate(flow.rate, env), blocks[flow.disease_index])
         )
 
 
-def _block_change(course: Course, index: int, flows: list[tuple[Flow, Value]], people: Value, known: Known) -> Any:
-    """A block's slope apart from arrivals, and its hazard of leaving."""
-    block = course.blocks[index]
-    paces = {axis: evaluate(clock.pace, known) for axis, clock in enumerate(block.clocks) if not clock.conveyor}
-    own = [(flow, rate) for flow, rate in flows if flow.source == block.state and index in acts_on(flow, course)]
-    hazard = sum_of([*(rate for flow, rate in own if flow.clock is None), *paces.values()])
-    gains = [pace * moved_up(people, axis) for axis, pace in paces.items()]
+def _block_change(
+    disease: DiseaseLayout, index: int, flows: list[tuple[Flow, Value]], people: Value, env: Environment
+) -> Any:
+    """A block's derivative apart from arrivals, and its hazard of leaving."""
+    block = disease.blocks[index]
+    stage_rates = {
+        axis: evaluate(chain.stage_rate, env) for axis, chain in enumerate(block.chains) if not chain.conveyor
+    }
+    own = [(flow, rate) for flow, rate in flows if flow.source == block.state and index in acts_on(flow, disease)]
+    hazard = sum_of([*(rate for flow, rate in own if flow.chain is None), *stage_rates.values()])
+    gains = [stage_rate * moved_up(people, axis) for axis, stage_rate in stage_rates.items()]
     for flow, rate in (each for each in own if each[0].dest == EVERYONE):
-        if flow.clock is None:
-            gains.append(shifted(course, flow, rate * people))
+        if flow.chain is None:
+            gains.append(shifted(disease, flow, rate * people))
         else:
-            ending = lax.index_in_dim(people, flow.stage, flow.clock)
-            gains.append(rate * ending * first_stage(course, block, flow.clock, known))
+            ending = lax.index_in_dim(people, flow.stage, flow.chain)
+            gains.append(rate * ending * first_stage(disease, block, flow.chain, env))
     for flow, rate in (each for each in own if each[0].timing != "hazard"):
-        assert flow.clock is not None
-        stages = np.arange(people.shape[flow.clock]).reshape((-1,) + (1,) * (people.ndim - flow.clock - 1))
+        assert flow.chain is not None
+        stages = np.arange(people.shape[flow.chain]).reshape((-1,) + (1,) * (people.ndim - flow.chain - 1))
         debited = stages == (len(stages) - 1 if flow.timing == "release" else 0)
-        gains.append(-rate * lax.index_in_dim(people, flow.stage, flow.clock) * debited)
+        gains.append(-rate * lax.index_in_dim(people, flow.stage, flow.chain) * debited)
     return sum_of([*gains, None if hazard is None else -(hazard * people)]), hazard
 
 
-def course_change(
-    course: Course, own: Iterable[Flow], known: Known, counts: Value, blocks: Any = None
+def disease_change(
+    disease: DiseaseLayout, own: Iterable[Flow], env: Environment, counts: Value, blocks: Any = None
 ) -> tuple[Value, Value]:
-    """The slope of a disease's counts by some of its flows, and the fastest hazard. At fixed rates, it is affine."""
-    blocks = blocks or blocks_of(course, counts)
-    flows = [(flow, evaluate(flow.rate, known)) for flow in own if flow.timing != "pulse"]
+    """The change in a disease's counts by some of its flows, and the fastest hazard. At fixed rates, it is affine."""
+    blocks = blocks or blocks_of(disease, counts)
+    flows = [(flow, evaluate(flow.rate, env)) for flow in own if flow.timing != "pulse"]
     arrivals = [
-        sum_of(shifted(course, x, amount_of(course, x, rate, blocks)) for x, rate in flows if x.dest == state)
-        for state in range(len(course.states))
+        sum_of(shifted(disease, x, amount_of(disease, x, rate, blocks)) for x, rate in flows if x.dest == state)
+        for state in range(len(disease.states))
     ]
-    changes = [_block_change(course, i, flows, people, known) for i, people in enumerate(blocks)]
-    gains = [entering(course, block, arrivals[block.state], known) for block in course.blocks]
-    slope = stacked(course, [sum_of([gain, own]) for gain, (own, _) in zip(gains, changes, strict=True)])
+    changes = [_block_change(disease, i, flows, people, env) for i, people in enumerate(blocks)]
+    gains = [entering(disease, block, arrivals[block.state], env) for block in disease.blocks]
+    derivative = stacked(disease, [sum_of([gain, own]) for gain, (own, _) in zip(gains, changes, strict=True)])
     hazards: list[Value] = [jnp.max(hazard) for _, hazard in changes if hazard is not None]
     fastest = functools.reduce(jnp.maximum, hazards or [0.0])
-    people = counts * ~course.rows_in(course.things) if course.things else counts
+    people = counts * ~disease.rows_in(disease.environmental) if disease.environmental else counts
     for flow, rate in flows:
         if flow.source == EVERYONE:
-            slope -= rate * people
-            slope = slope if flow.dest is None else slope + _regrouped(course, flow, rate, people, known)
+            derivative -= rate * people
+            derivative = derivative if flow.dest is None else derivative + _regrouped(disease, flow, rate, people, env)
     of_everyone = sum_of(rate for flow, rate in flows if flow.source == EVERYONE)
-    return slope, fastest if of_everyone is None else fastest + jnp.max(of_everyone)
+    return derivative, fastest if of_everyone is None else fastest + jnp.max(of_everyone)
 
 
-def flows_in(program: Program, course: int) -> list[Flow]:
-    return [flow for flow in program.flows if flow.course == course]
+def flows_in(program: Program, disease_index: int) -> list[Flow]:
+    return [flow for flow in program.flows if flow.disease_index == disease_index]
 
 
-def change(program: Program, known: Known, counts: Sequence[Value]) -> Change:
-    """How the counts are changing. The states' counts and the flows are added to `known`."""
-    blocks = list(map(blocks_of, program.courses, counts))
-    people = list(map(by_state, program.courses, blocks))
+def change(program: Program, env: Environment, counts: Sequence[Value]) -> Change:
+    """How the counts are changing. The states' counts and the flows are added to `env`."""
+    blocks = list(map(blocks_of, program.diseases, counts))
+    people = list(map(by_state, program.diseases, blocks))
     # The correction to a conveyor's release can start an empty state below zero, which no rate should read.
-    known |= as_counts(program, jax.tree.map(clipped_at_zero, people) if program.has_conveyors else people)
-    add_flows(program, known, counts, blocks)
+    env |= as_counts(program, jax.tree.map(clipped_at_zero, people) if program.has_conveyors else people)
+    add_flows(program, env, counts, blocks)
     changes = (
-        course_change(program.courses[i], flows_in(program, i), known, x, blocks[i]) for i, x in enumerate(counts)
+        disease_change(program.diseases[i], flows_in(program, i), env, x, blocks[i]) for i, x in enumerate(counts)
     )
-    slopes, fastest = zip(*changes, strict=True)
-    return Change(slopes, fastest)
+    derivatives, fastest = zip(*changes, strict=True)
+    return Change(derivatives, fastest)
 
 
-def placed(course: Course, people: Sequence[Value], known: Known) -> Value:
+def placed(disease: DiseaseLayout, people: Sequence[Value], env: Environment) -> Value:
     """The counts of a disease whose people, given by state, have all just entered it."""
-    return stacked(course, [entering(course, block, people[block.state], known) for block in course.blocks])
+    return stacked(disease, [entering(disease, block, people[block.state], env) for block in disease.blocks])

@@ -10,7 +10,7 @@ from jax import lax
 from ..arrays import Value
 from ..model import families
 from ..model.timeline import ON_POINT
-from .nodes import Known, evaluate
+from .nodes import Environment, evaluate
 from .program import Delay, Outcome
 
 # Each value of a delay, in any group, is one more segment in every step.
@@ -37,16 +37,16 @@ def cuts_steps(outcome: Outcome) -> bool:
     return math.prod(values + scale if is_list else np.broadcast_shapes(values, scale)) <= _MOST_CUTS
 
 
-def family_of(delay: Delay, known: Known) -> families.Family:
-    return delay.family.of(delay.names, (evaluate(arg, known) for arg in delay.args))
+def family_of(delay: Delay, env: Environment) -> families.Family:
+    return delay.family.of(delay.names, (evaluate(arg, env) for arg in delay.args))
 
 
-def lengths_of(delay: Delay, known: Known, dt: float, rank: int) -> Lengths:
-    family = family_of(delay, known)
+def lengths_of(delay: Delay, env: Environment, dt: float, rank: int) -> Lengths:
+    family = family_of(delay, env)
     times, chances = jnp.asarray(family.mean)[None], jnp.ones(1)
     if isinstance(family, families.Choice):
         times, chances = family.values, family.p
-    steps = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) * evaluate(delay.scale, known) / dt
+    steps = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) * evaluate(delay.scale, env) / dt
     whole = jnp.floor(steps + ON_POINT)
     # A length within rounding of whole steps is put on them, and keeps its derivative.
     fraction = steps - whole - lax.stop_gradient(jnp.minimum(steps - whole, 0))

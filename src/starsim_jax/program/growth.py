@@ -8,7 +8,7 @@ import numpy as np
 from .dynamics import acts_on
 from .leaves import count_node
 from .nodes import ONE, TIME, ZERO, Node, Varies, operation, static, substituted, total, walk
-from .program import EVERYONE, Course, Flow
+from .program import EVERYONE, DiseaseLayout, Flow
 
 # The share of people in each state but the first. It is not zero, since a user's function may divide by a count.
 _FEW = 1e-6
@@ -16,22 +16,22 @@ _FEW = 1e-6
 _SAMPLES = 48
 
 
-def growth_rates(flows: Sequence[Flow], courses: Sequence[Course]) -> Iterator[Node]:
+def growth_rates(flows: Sequence[Flow], diseases: Sequence[DiseaseLayout]) -> Iterator[Node]:
     """For each way of catching a disease from people, the growth rate in its fastest group, with all susceptible.
 
     These are the rates of an SEIR with exponential stays, which need no next-generation matrix.
     """
-    for index, course in enumerate(courses):
-        own = [x for x in flows if x.course == index and x.timing == "hazard" and x.dest != EVERYONE]
-        infections = [x for x in own if x.infects and x.source not in course.things]
-        infectious = sorted(course.infectious - course.things)
-        recovery = _slowest([_exit_rate(own, course, state) for state in infectious])
+    for index, disease in enumerate(diseases):
+        own = [x for x in flows if x.disease_index == index and x.timing == "hazard" and x.dest != EVERYONE]
+        infections = [x for x in own if x.infects and x.source not in disease.environmental]
+        infectious = sorted(disease.infectious - disease.environmental)
+        recovery = _slowest([_exit_rate(own, disease, state) for state in infectious])
         for key in dict.fromkeys((x.source, x.block) for x in infections if x.source is not None or x.spares_source):
             alike = [x for x in infections if (x.source, x.block) == key]
-            hazard = total(x.rate.share_of(course.healthy) if x.spares_source else x.rate for x in alike)
-            is_latent = all(x.dest is not None and x.dest not in course.infectious for x in alike)
-            onsets = [_exit_rate(own, course, x.dest or 0) for x in alike if is_latent]
-            betas = [course.R0 * recovery] if course.R0 else [_beta(hazard, courses, index, x) for x in infectious]
+            hazard = total(x.rate.share_of(disease.healthy) if x.spares_source else x.rate for x in alike)
+            is_latent = all(x.dest is not None and x.dest not in disease.infectious for x in alike)
+            onsets = [_exit_rate(own, disease, x.dest or 0) for x in alike if is_latent]
+            betas = [disease.R0 * recovery] if disease.R0 else [_beta(hazard, diseases, index, x) for x in infectious]
             for beta in betas:
                 excess = operation("not_negative", beta - recovery)
                 if onsets and ZERO not in onsets:
@@ -54,12 +54,12 @@ def _slowest(rates: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(operation, "minimum"), rates) if rates else ZERO
 
 
-def _exit_rate(flows: Sequence[Flow], course: Course, state: int) -> Node:
+def _exit_rate(flows: Sequence[Flow], disease: DiseaseLayout, state: int) -> Node:
     """One over the mean stay in a state, by those of its exits that do not change; ZERO if it has none."""
     shares, stays = [], []
-    for position, block in ((i, x) for i, x in enumerate(course.blocks) if x.state == state):
-        rates = [x.rate for x in flows if x.clock is None and position in acts_on(x, course)]
-        rates += [ONE / x.conveyor.mean if x.conveyor else x.pace / static(float(x.stages)) for x in block.clocks]
+    for position, block in ((i, x) for i, x in enumerate(disease.blocks) if x.state == state):
+        rates = [x.rate for x in flows if x.chain is None and position in acts_on(x, disease)]
+        rates += [ONE / x.conveyor.mean if x.conveyor else x.stage_rate / static(float(x.stages)) for x in block.chains]
         if not (rates := [operation("largest", x) for x in rates if x.varies == Varies.NEVER]):
             return ZERO
         shares.append(ONE if block.share is None or block.share.varies else operation("largest", block.share))
@@ -67,15 +67,17 @@ def _exit_rate(flows: Sequence[Flow], course: Course, state: int) -> Node:
     return total(shares).share_of(total(stays))
 
 
-def _beta(hazard: Node, courses: Sequence[Course], index: int, state: int) -> Node:
+def _beta(hazard: Node, diseases: Sequence[DiseaseLayout], index: int, state: int) -> Node:
     """What the hazard gains for the share of every group that is added to one state."""
     counts = {}
-    for i, course in enumerate(courses):
-        everyone = course.healthy + static(np.zeros(course.shape))
-        for each, initial in enumerate(course.initial):
+    for i, disease in enumerate(diseases):
+        everyone = disease.healthy + static(np.zeros(disease.shape))
+        for each, initial in enumerate(disease.initial):
             people = everyone * static(_FEW if each else 1.0)
-            counts[count_node(i, each, course.shape)] = initial + ZERO * everyone if each in course.things else people
-    added = count_node(index, state, courses[index].shape)
+            counts[count_node(i, each, disease.shape)] = (
+                initial + ZERO * everyone if each in disease.environmental else people
+            )
+    added = count_node(index, state, diseases[index].shape)
     more = counts | {added: counts[added] * static(2.0)}
     return operation("largest", _at(hazard, more) - _at(hazard, counts)) / static(_FEW)
 

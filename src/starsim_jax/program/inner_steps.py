@@ -157,14 +157,15 @@ def _exit_rates(program: Program, kind: str | None, number: Callable[[Node], np.
         value = number(node)
         return 0.0 if value is None else float(np.nan_to_num(value, posinf=0.0).max())
 
-    for index, course in enumerate(program.courses):
-        exits = [x for x in program.flows if x.course == index and x.timing == "hazard" and x.dest != EVERYONE]
-        for state in range(len(course.states)) if kind is None else getattr(course, kind):
+    for index, disease in enumerate(program.diseases):
+        exits = [x for x in program.flows if x.disease_index == index and x.timing == "hazard" and x.dest != EVERYONE]
+        for state in range(len(disease.states)) if kind is None else getattr(disease, kind):
             stays = []
-            for position, block in ((i, x) for i, x in enumerate(course.blocks) if x.state == state):
-                rate = sum(largest(x.rate) for x in exits if x.clock is None and position in acts_on(x, course))
+            for position, block in ((i, x) for i, x in enumerate(disease.blocks) if x.state == state):
+                rate = sum(largest(x.rate) for x in exits if x.chain is None and position in acts_on(x, disease))
                 rate += sum(
-                    largest(ONE / x.conveyor.mean) if x.conveyor else largest(x.pace) / x.stages for x in block.clocks
+                    largest(ONE / x.conveyor.mean) if x.conveyor else largest(x.stage_rate) / x.stages
+                    for x in block.chains
                 )
                 stays.append((1.0 if block.share is None else largest(block.share) or 1.0, rate))
             if stays and all(rate for _, rate in stays):

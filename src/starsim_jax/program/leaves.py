@@ -11,8 +11,8 @@ def parameter_node(name: str, shape: tuple[int, ...]) -> Node:
     return leaf("par", name, shape)
 
 
-def count_node(course: int, state: int, shape: tuple[int, ...]) -> Node:
-    return leaf("count", (course, state), shape, Varies.WITH_COUNTS)
+def count_node(disease_index: int, state: int, shape: tuple[int, ...]) -> Node:
+    return leaf("count", (disease_index, state), shape, Varies.WITH_COUNTS)
 
 
 def flow_node(flow: int, shape: tuple[int, ...]) -> Node:
@@ -43,9 +43,9 @@ def outcome_node(outcome: int, shape: tuple[int, ...]) -> Node:
     return leaf("outcome", outcome, shape, Varies.WITH_COUNTS)
 
 
-def scale_node(course: int) -> Node:
+def scale_node(disease_index: int) -> Node:
     """The factor on transmission that gives a disease the R0 it declares."""
-    return leaf("scale", course)
+    return leaf("scale", disease_index)
 
 
 def slot_node(index: int) -> Node:

@@ -52,13 +52,13 @@ def _large_product(matrix: Value, vector: Value) -> Value:
 
 
 @functools.partial(_large_product.defjvp, symbolic_zeros=True)
-def _large_slope(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tuple[Value, Value]:
+def _large_jvp(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tuple[Value, Value]:
     """The gradient in the matrix is an outer product, in which XLA would work out each vector again for each entry."""
     (matrix, vector), (of_matrix, of_vector) = values, tangents
-    slopes = [] if isinstance(of_vector, SymbolicZero) else [matrix @ of_vector]
+    output_tangents = [] if isinstance(of_vector, SymbolicZero) else [matrix @ of_vector]
     if not isinstance(of_matrix, SymbolicZero):
-        slopes.append(_stored.bind(of_matrix @ _stored.bind(jnp.asarray(vector))))
-    return matrix @ vector, sum(slopes[1:], slopes[0])
+        output_tangents.append(_stored.bind(of_matrix @ _stored.bind(jnp.asarray(vector))))
+    return matrix @ vector, sum(output_tangents[1:], output_tangents[0])
 
 
 def product(data: tuple[int, Links], weights: Value, values: Value) -> Value:

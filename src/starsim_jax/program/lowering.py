@@ -13,9 +13,9 @@ from ..model.scenario import Scenario
 from ..model.transitions import State
 from ..settings import require_memory
 from .building.at_events import deliver_at_events, with_deliveries_for_R0
-from .building.births import add_births, litter_of
+from .building.births import add_births, group_births
 from .building.cohorts import with_cohorts
-from .building.courses import cases_of, course_of, update_of
+from .building.courses import cases_of, layout_of, update_of
 from .building.deliveries import add_pulses, add_registers
 from .building.derived import add_derived, add_walks
 from .building.flows import FlowBuilder
@@ -81,7 +81,7 @@ class Lowered:
         """What Python must do between steps."""
         context, scenario = self.context, self.scenario
         parts = [f"the module {module.name}" for module in scenario.code]
-        parts += [f"the function in the {each.slot}" for each in context.supplies if each.function]
+        parts += [f"the function in the {each.slot}" for each in context.host_callbacks if each.function]
         parts += [f"frac= of {scenario.names[each]}" for modifiers in context.by_tie.values() for each in modifiers]
         parts += [f"net_beta() of {x.name}" for x in scenario.networks if x.has_own_beta]
         return list(dict.fromkeys(parts))
@@ -130,7 +130,7 @@ def _lowered(context: Context, program: Program) -> Lowered:
     refuse_cancelled_factors(context, program)
     program = _interned(_with_inner(context, program))
     _refuse_too_large(program.stepped)
-    check_declared_values(program.stepped, context.known())
+    check_declared_values(program.stepped, context.env())
     refuse_undone_overrides(context, program)
     return Lowered(
         scenario,
@@ -149,35 +149,37 @@ def _lowered(context: Context, program: Program) -> Lowered:
 
 def _program(context: Context) -> Program:
     scenario, flows = context.scenario, FlowBuilder(context)
-    for course, disease in enumerate(scenario.diseases):
+    for disease_index, disease in enumerate(scenario.diseases):
         for name, transition in transitions_of(disease).items():
             ends = (end for end in (transition.source, *transition.dests) if isinstance(end, State))
-            flows.declare((disease.name, name), course, ends)
-    blocks = [flows.add_disease(course) for course in range(len(scenario.diseases))]
+            flows.declare((disease.name, name), disease_index, ends)
+    blocks = [flows.add_disease(disease_index) for disease_index in range(len(scenario.diseases))]
     begun = starts(context)
     if not scenario.as_agents and not scenario.branching:
         share_population(flows)
     after_events = add_common_flows(flows)
-    openings = [opening_pulse(flows, course, start.chances) for course, start in enumerate(begun) if start.chances]
+    openings = [
+        opening_pulse(flows, disease_index, start.chances) for disease_index, start in enumerate(begun) if start.chances
+    ]
     # transmit() gives numbers for the groups as they stand, so it goes before any delivery moves people.
     deliveries = add_pulses(flows)
     once = on_declared_points(context.timeline)
     transmissions = (replace(x, limit=x.limit and x.limit * once) for x in transmission_pulses(flows))
     pulses, registers = (*openings, *transmissions, *deliveries), add_registers(flows)
     births = [add_births(flows, *each) for each in after_events]
-    courses = tuple(course_of(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
+    diseases = tuple(layout_of(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)
-    switches, until = switches_of(readouts), until_of(readouts, courses)
+    switches, until = switches_of(readouts), until_of(readouts, diseases)
     updates = tuple(update_of(context, slot) for slot in context.slots if slot.role == "update")
-    litters = () if scenario.as_agents else tuple(litter_of(readouts, flows, each) for each in births)
-    plan = plan_agents(flows, courses, readouts, births) if scenario.as_agents else None
+    childbirths = () if scenario.as_agents else tuple(group_births(readouts, flows, each) for each in births)
+    plan = plan_agents(flows, diseases, readouts, births) if scenario.as_agents else None
     return Program(
         context.timeline,
         context.groups.dimensions,
         tuple(Parameter(name, np.shape(par.value), par.unit) for name, par in context.parameters.items()),
         tuple(context.constants),
-        courses,
-        flows.finished(courses),
+        diseases,
+        flows.finished(diseases),
         tuple(readouts.counters),
         tuple(readouts.outcomes),
         tuple(readouts.readouts),
@@ -188,9 +190,11 @@ def _program(context: Context) -> Program:
         registers,
         switches,
         until,
-        tuple(cases_of(context, index) for index in sorted({flow.course for flow in flows.flows if flow.infects})),
+        tuple(
+            cases_of(context, index) for index in sorted({flow.disease_index for flow in flows.flows if flow.infects})
+        ),
         scenario.branching,
-        litters,
+        childbirths,
         updates,
         _hiding_R0(context, bool(updates)),
         hiding_Rt(context, deliveries),
@@ -200,7 +204,7 @@ def _program(context: Context) -> Program:
 def _hiding_R0(context: Context, has_updates: bool) -> str:
     if has_updates:
         return "ss.update sets a count"
-    is_scripted = context.by_tie or any(each.node.op != "own" or not each.function for each in context.supplies)
+    is_scripted = context.by_tie or any(each.node.op != "own" or not each.function for each in context.host_callbacks)
     return "Python gives some rates as the run goes" if is_scripted else ""
 
 
@@ -209,7 +213,7 @@ def _with_inner(context: Context, program: Program) -> Program:
         raise CapabilityError("A branching process cannot track diseases jointly. Run each alone.")
     declared = for_reproduction(program) if program.has_conveyors else program
     if program.agents is not None and program.has_conveyors:
-        program = without_conveyors(program, keeping_tallied=True)
+        program = without_conveyors(program, keeping_continuous=True)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
     stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
     stepped = with_cohorts(stepped, context) if COHORT in context.groups.added else stepped
@@ -229,7 +233,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
     context, diseases, readouts = flows.context, flows.context.scenario.diseases, ReadoutBuilder(flows)
     compilers = [Compiler(context, i, Slot(disease.name, "", "")) for i, disease in enumerate(diseases)]
     for compiler in compilers:
-        readouts.add_states(compiler.course)
+        readouts.add_states(compiler.disease_index)
     declared = [(disease.name, name) for disease in diseases for name in disease.events]
     for key in dict.fromkeys([*declared, *flows.counted_in]):
         readouts.add_event(key, flows.counted_in[key][0])
@@ -238,7 +242,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
             add_outcome(readouts, compiler, name)
     for slot, expr in context.slots.items():
         if slot.role == "value":
-            add_derived(readouts, Compiler(context, context.scenario.course_of(slot.module), slot), expr)
+            add_derived(readouts, Compiler(context, context.scenario.disease_index_of(slot.module), slot), expr)
     for compiler in compilers:
         add_walks(readouts, compiler)
     for family in dict.fromkeys(disease.family for disease in diseases if disease.strain is not None):

@@ -18,7 +18,7 @@ from ..model.timeline import ON_POINT
 # Times from e^-14 to e^9 means, evenly in their logarithm, where the trapezoid rule converges very fast.
 _MEANS = np.exp(np.linspace(-14, 9, 600))
 # The stages that stand for a conveyor in R0, and how many of them pass in its mean.
-MATCHED_STAGES, MATCHED_PACE = 10, 4.0
+MATCHED_STAGES, MATCHED_STAGE_RATE = 10, 4.0
 
 
 class _Poisson(families.Poisson):
@@ -78,10 +78,10 @@ def exact_leaving(data: tuple[Any, tuple[str, ...], int, int], step: Value, *arg
     Rounding, and arriving and leaving anywhere in a step, add a quarter of a squared step to the variance. Moving an
     eighth of the difference between neighbouring slots to the fuller one takes that away again.
     """
-    stayed, law = _down(np.arange(data[2] + 1), data[3]), _family(data, args)
-    left = 1 - law.cdf(_down(np.arange(data[2] + 2) + 0.5, data[3]) * step)
+    stayed, dist = _down(np.arange(data[2] + 1), data[3]), _family(data, args)
+    left = 1 - dist.cdf(_down(np.arange(data[2] + 2) + 0.5, data[3]) * step)
     shares, left = -jnp.diff(left, axis=0, prepend=1.0), left[:-1]
-    if law.name != "choice":
+    if dist.name != "choice":
         most = jnp.maximum(jnp.minimum(shares[:-1], shares[1:]), 0) / 3
         left += jnp.clip((shares[1:] - shares[:-1]) / 8, -most, most)
     before = jnp.concatenate([jnp.ones_like(left[:1]), left[:-1]])
@@ -104,56 +104,58 @@ def mean_stay(data: tuple[Any, tuple[str, ...], int], hazard: Value, mean: Value
     if data[0].name == "constant":
         cut = hazard * mean
         return mean * jnp.where(cut < 1e-8, 1 - cut / 2, -jnp.expm1(-cut) / jnp.where(cut < 1e-8, 1.0, cut))
-    law, times = _family(data, args), _down(_MEANS, data[2]) * mean
-    weights = times * (1 - law.cdf(times / scale))
-    if not _is_bounded(law):
+    dist, times = _family(data, args), _down(_MEANS, data[2]) * mean
+    weights = times * (1 - dist.cdf(times / scale))
+    if not _is_bounded(dist):
         # A negative time is taken as none.
-        mean = mean + (times * law.cdf(-times / scale)).sum(0) * math.log(_MEANS[1] / _MEANS[0])
+        mean = mean + (times * dist.cdf(-times / scale)).sum(0) * math.log(_MEANS[1] / _MEANS[0])
     return mean * (weights * jnp.exp(-hazard * times)).sum(0) / weights.sum(0)
 
 
 def matched_weights(data: tuple[Any, tuple[str, ...], int], mean: Value, scale: Value, *args: Value) -> Value:
     """Weights on the stages of an Erlang chain, with which its mean stay under any hazard is the dwell time's.
 
-    With u = pace / (pace + hazard), the chain's is u / pace times a polynomial in u, whose coefficient j is the weight
+    With u = rate / (rate + hazard), the chain's is u / rate times a polynomial in u, whose coefficient j is the weight
     that passes more than j stages. Matching at Chebyshev points is good to about 1e-4 for a shape of 2 or more.
     """
-    points, pace = (1 - np.cos(np.linspace(0, np.pi, MATCHED_STAGES))) / 2, MATCHED_PACE / mean
-    stays = jax.vmap(lambda u: mean_stay(data, pace * (1 / u - 1), mean, scale, *args) * pace / u)(points[1:])
+    points, stage_rate = (1 - np.cos(np.linspace(0, np.pi, MATCHED_STAGES))) / 2, MATCHED_STAGE_RATE / mean
+    stays = jax.vmap(lambda u: mean_stay(data, stage_rate * (1 / u - 1), mean, scale, *args) * stage_rate / u)(
+        points[1:]
+    )
     values = jnp.concatenate([jnp.ones_like(stays[:1]), stays])
     passing = jnp.tensordot(np.linalg.inv(np.vander(points)), values, 1)
     weights = jnp.diff(passing, axis=0, prepend=0.0)
     return weights.reshape(weights.shape + (1,) * (data[2] + 1 - weights.ndim))
 
 
-def _is_bounded(law: Any) -> bool:
-    return not (isinstance(law.support[0], float) and math.isinf(law.support[0]))
+def _is_bounded(dist: Any) -> bool:
+    return not (isinstance(dist.support[0], float) and math.isinf(dist.support[0]))
 
 
 def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> Value:
     """The share below, between and above some cuts; and the mean within each of those bins."""
-    law, cuts = _family(data, args), np.array(data[2], float)
-    lowest = jnp.minimum(law.support[0] if _is_bounded(law) else law.mean - 10 * jnp.sqrt(law.variance), cuts[0])
+    dist, cuts = _family(data, args), np.array(data[2], float)
+    lowest = jnp.minimum(dist.support[0] if _is_bounded(dist) else dist.mean - 10 * jnp.sqrt(dist.variance), cuts[0])
     edges, (offsets, weights) = jnp.append(lowest, cuts), leggauss(64)
-    below, widths = law.cdf(edges), jnp.diff(edges)
-    areas = widths * (law.cdf(edges[:-1, None] + widths[:, None] * (offsets + 1) / 2) @ weights) / 2
+    below, widths = dist.cdf(edges), jnp.diff(edges)
+    areas = widths * (dist.cdf(edges[:-1, None] + widths[:, None] * (offsets + 1) / 2) @ weights) / 2
     parts, shares = jnp.diff(edges * below) - areas, jnp.diff(jnp.append(below, 1.0))
     is_empty = shares < 1e-12
-    means = jnp.append(parts, law.mean - parts.sum()) / jnp.where(is_empty, 1.0, shares)
+    means = jnp.append(parts, dist.mean - parts.sum()) / jnp.where(is_empty, 1.0, shares)
     return jnp.stack([shares, jnp.where(is_empty, jnp.maximum(edges, 0), means)])
 
 
 def escape(data: tuple[Any, tuple[str, ...]], hazard: Value, *args: Value) -> Value:
     """The chance of escaping a hazard for a time that has this distribution: its Laplace transform."""
-    law = _family(data, args)
-    if law.name == "constant":
-        return jnp.exp(-hazard * law.mean)
-    if law.name in ("expon", "gamma", "erlang"):
-        return jnp.exp(-law.shape * jnp.log1p(hazard * law.scale))
-    rank = len(np.broadcast_shapes(*map(np.shape, (hazard, law.mean))))
-    if law.name == "choice":
-        times, weights = law.values.reshape((-1,) + (1,) * rank), law.p.reshape((-1,) + (1,) * rank)
+    dist = _family(data, args)
+    if dist.name == "constant":
+        return jnp.exp(-hazard * dist.mean)
+    if dist.name in ("expon", "gamma", "erlang"):
+        return jnp.exp(-dist.shape * jnp.log1p(hazard * dist.scale))
+    rank = len(np.broadcast_shapes(*map(np.shape, (hazard, dist.mean))))
+    if dist.name == "choice":
+        times, weights = dist.values.reshape((-1,) + (1,) * rank), dist.p.reshape((-1,) + (1,) * rank)
     else:
         normals, weights = (_down(each, rank) for each in hermegauss(48))
-        times, weights = jnp.maximum(law.from_normal(normals), 0.0), weights / weights.sum()
+        times, weights = jnp.maximum(dist.from_normal(normals), 0.0), weights / weights.sum()
     return (weights * jnp.exp(-hazard * times)).sum(0)

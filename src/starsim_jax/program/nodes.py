@@ -82,7 +82,7 @@ class Node:
 
 
 _INTERNED: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
-Known: TypeAlias = dict[Node, Value]
+Environment: TypeAlias = dict[Node, Value]
 
 
 def leaf(op: str, data: Hashable = None, shape: tuple[int, ...] = (), varies: Varies = Varies.NEVER) -> Node:
@@ -120,11 +120,11 @@ ZERO, ONE = static(0.0), static(1.0)
 TIME = leaf("time", varies=Varies.SMOOTHLY)
 
 
-def evaluate(node: Node, known: Known) -> Value:
-    """The value of a node, given those of its leaves. Whatever is worked out on the way is added to `known`."""
-    if node not in known:
-        known[node] = OPERATIONS[node.op](node.data, *(evaluate(arg, known) for arg in node.args))
-    return known[node]
+def evaluate(node: Node, env: Environment) -> Value:
+    """The value of a node, given those of its leaves. Whatever is worked out on the way is added to `env`."""
+    if node not in env:
+        env[node] = OPERATIONS[node.op](node.data, *(evaluate(arg, env) for arg in node.args))
+    return env[node]
 
 
 def walk(roots: Iterable[Node], descend: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
@@ -159,12 +159,12 @@ def slower_parts(roots: Iterable[Node], than: Varies) -> tuple[Node, ...]:
     return tuple(node for node in walk(roots, lambda node: node.varies >= than) if node.varies < than)
 
 
-def tabulate(nodes: Any, known: Known, columns: Known) -> Any:
+def tabulate(nodes: Any, env: Environment, columns: Environment) -> Any:
     """A pytree of nodes, evaluated at each row of `columns`, whose values have time as their first axis."""
     leaves = list(columns)
 
     def at_one_time(*row: Value) -> Any:
-        now = known | dict(zip(leaves, row, strict=True))
+        now = env | dict(zip(leaves, row, strict=True))
         return jax.tree.map(lambda node: evaluate(node, now), nodes)
 
     return jax.vmap(at_one_time)(*map(jnp.asarray, columns.values()))

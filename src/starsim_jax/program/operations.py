@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Value, namespace, not_negative, share_of, without_gradient
 from ..errors import CapabilityError
 from . import links, masses, phase_types
-from .race_paces import race_paces
+from .race_paces import race_stage_rates
 
 CERTAIN = 1e30
 OF_ONE_AGENT = ("own", "now", "in_state", "mother", "passed_in_group", "born_to")
@@ -142,7 +142,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "matched_weights": masses.matched_weights,
     "bins": masses.bins,
     "components": phase_types.components,
-    "race_paces": race_paces,
+    "race_stage_rates": race_stage_rates,
     "passed": lambda _, knots, time: (knots <= time).sum(),
     "stack": _stack,
     "take": _take,

@@ -23,8 +23,8 @@ def column_name(node: Node) -> str:
     return node.data if node.op == "own" else node.data[2]
 
 
-def in_state(course: int, states: frozenset[int]) -> Node:
-    return leaf("in_state", (course, states), varies=Varies.WITH_COUNTS)
+def in_state(disease_index: int, states: frozenset[int]) -> Node:
+    return leaf("in_state", (disease_index, states), varies=Varies.WITH_COUNTS)
 
 
 def of_mother(node: Node) -> Node:

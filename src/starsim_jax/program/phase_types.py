@@ -58,30 +58,30 @@ class Mixture(NamedTuple):
     error: float
 
 
-def atoms_of(law: Any) -> Atoms:
+def atoms_of(dist: Any) -> Atoms:
     from scipy import special
 
-    if isinstance(law, families.Choice):
-        return Atoms(law.values / law.mean, law.p)
-    if law.is_count:
-        counts = np.arange(math.ceil(law.mean + 12 * math.sqrt(law.variance) + 20) + 1)
+    if isinstance(dist, families.Choice):
+        return Atoms(dist.values / dist.mean, dist.p)
+    if dist.is_count:
+        counts = np.arange(math.ceil(dist.mean + 12 * math.sqrt(dist.variance) + 20) + 1)
         # Poisson, binomial and negative binomial chances all follow Panjer's recursion.
-        dispersion = law.variance / law.mean
-        steps = np.maximum(law.mean + (dispersion - 1) * counts[:-1], 1e-300) / (dispersion * counts[1:])
+        dispersion = dist.variance / dist.mean
+        steps = np.maximum(dist.mean + (dispersion - 1) * counts[:-1], 1e-300) / (dispersion * counts[1:])
         logs = np.append(0, np.cumsum(np.log(steps)))
-        return Atoms(counts / law.mean, special.softmax(logs))
+        return Atoms(counts / dist.mean, special.softmax(logs))
     below, above = special.ndtr(_SCORES), special.ndtr(-_SCORES)
-    if isinstance(law, families.Gamma):
-        times = law.scale * special.gammainccinv(law.shape, above)
-    elif isinstance(law, families.Weibull):
-        times = law.scale * (-special.log_ndtr(-_SCORES)) ** (1 / law.shape)
-    elif isinstance(law, families.Uniform):
-        times = law.low + law.width * below
-    elif isinstance(law, families.Beta):
-        times = special.betaincinv(law.a, law.b, below)
+    if isinstance(dist, families.Gamma):
+        times = dist.scale * special.gammainccinv(dist.shape, above)
+    elif isinstance(dist, families.Weibull):
+        times = dist.scale * (-special.log_ndtr(-_SCORES)) ** (1 / dist.shape)
+    elif isinstance(dist, families.Uniform):
+        times = dist.low + dist.width * below
+    elif isinstance(dist, families.Beta):
+        times = special.betaincinv(dist.a, dist.b, below)
     else:
-        times = law.from_normal(_SCORES)
-    return Atoms(times / law.mean, special.softmax(-(_SCORES**2) / 2))
+        times = dist.from_normal(_SCORES)
+    return Atoms(times / dist.mean, special.softmax(-(_SCORES**2) / 2))
 
 
 def with_ratio(family: Any, ratio: float) -> Atoms:
@@ -146,19 +146,19 @@ def _components(terms: Value, mean: Value, powers: Value, is_used: Value = True)
 class _Target:
     """Distributions at even points across a cell, with each misfit of a transform weighted by the error it causes."""
 
-    def __init__(self, laws: Sequence[Atoms], roles: Sequence[Role]) -> None:
-        self.laws, self.roles, points = laws, roles, np.linspace(-1, 1, len(laws))
-        self.powers = points[:, None] ** np.arange(min(len(laws), 3))
-        self.mean = np.linalg.lstsq(self.powers, np.array([law.mean for law in laws]), rcond=None)[0]
+    def __init__(self, dists: Sequence[Atoms], roles: Sequence[Role]) -> None:
+        self.dists, self.roles, points = dists, roles, np.linspace(-1, 1, len(dists))
+        self.powers = points[:, None] ** np.arange(min(len(dists), 3))
+        self.mean = np.linalg.lstsq(self.powers, np.array([dist.mean for dist in dists]), rcond=None)[0]
         self.s = np.concatenate([_GROWING, _TURNING])
-        self.values = np.array([law.transform(self.s) for law in laws])
+        self.values = np.array([dist.transform(self.s) for dist in dists])
         value, s = np.maximum(self.values[:, : len(_GROWING)].real, 1e-12), _GROWING
-        slope = (value - np.array([law.transform(s * 1.001) for law in laws])) / 1e-3
+        slope = (value - np.array([dist.transform(s * 1.001) for dist in dists])) / 1e-3
         # A misfit moves each growth rate by this much. It matters where that is the growth rate of an R0 in range.
         effects = {"infectious": 1 / (1 - value - slope), "latent": 1 / (slope + value * s / (s + 1 / AFTER_LATENCY))}
         R0s = {role: 1 / infectiousness(value, s, role) for role in roles}
         growing = np.max([effects[x] * np.clip(np.minimum(5 * (y - 1), 15 / y), 0, 1) ** 2 for x, y in R0s.items()], 0)
-        turning = np.broadcast_to(1 / (1 + abs(_TURNING) / 4), (len(laws), len(_TURNING)))
+        turning = np.broadcast_to(1 / (1 + abs(_TURNING) / 4), (len(dists), len(_TURNING)))
         self.weights = 100 * np.concatenate([growing, turning], 1)
 
     def fitted(self, stages: np.ndarray, terms: np.ndarray, thrift: float) -> tuple[np.ndarray, np.ndarray]:
@@ -189,29 +189,30 @@ class _Target:
     def error(self, stages: np.ndarray, terms: np.ndarray) -> float:
         mixtures = zip(*_components(terms, self.mean, self.powers), strict=True)
         pairs = [
-            (law.transform, functools.partial(_mixed, stages, *x)) for law, x in zip(self.laws, mixtures, strict=True)
+            (dist.transform, functools.partial(_mixed, stages, *x))
+            for dist, x in zip(self.dists, mixtures, strict=True)
         ]
         return float(np.nan_to_num(abs(errors(pairs, self.roles)).max(), nan=np.inf))
 
 
-def _start(law: Atoms, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _start(dist: Atoms, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A component for each slice of the distribution, cut so that neither tail is left out."""
-    order = np.argsort(law.times)
-    times, chances = np.maximum(law.times[order], 0), law.chances[order]
-    levels = np.append(0, np.cumsum(chances * (1 + times / law.mean)) / 2)
+    order = np.argsort(dist.times)
+    times, chances = np.maximum(dist.times[order], 0), dist.chances[order]
+    levels = np.append(0, np.cumsum(chances * (1 + times / dist.mean)) / 2)
     edges = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
     shares, parts = (np.diff(np.interp(edges, levels, np.append(0, np.cumsum(x)))) for x in (chances, chances * times))
-    ratio = law.mean**2 / (chances @ (times - law.mean) ** 2)
-    terms = np.log([shares, np.maximum(parts / shares, 0.01 * law.mean)])[..., None]
+    ratio = dist.mean**2 / (chances @ (times - dist.mean) ** 2)
+    terms = np.log([shares, np.maximum(parts / shares, 0.01 * dist.mean)])[..., None]
     return 1.2 + ratio * np.linspace(1, 2, count), terms
 
 
-def closest(laws: Sequence[Atoms], roles: Sequence[Role], most_stages: int, aim: float) -> Mixture:
+def closest(dists: Sequence[Atoms], roles: Sequence[Role], most_stages: int, aim: float) -> Mixture:
     """The mixture of the fewest components that meets the aim for all these; or else the closest that was found."""
-    middle, whole, found = _Target([laws[len(laws) // 2]], roles), _Target(laws, roles), []
+    middle, whole, found = _Target([dists[len(dists) // 2]], roles), _Target(dists, roles), []
     with np.errstate(all="ignore"):
         for count in range(2, _MOST_COMPONENTS + 1):
-            stages, terms = _start(middle.laws[0], count)
+            stages, terms = _start(middle.dists[0], count)
             # A narrow law alone would draw the components into one, which could not then follow its neighbours.
             if stages[0] < _MANY_STAGES:
                 stages, terms = middle.fitted(stages, terms, _THRIFT)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..errors import CapabilityError
 from ..model import families
-from .agent_plan import GONE, SAME, End, Factor, Law
+from .agent_plan import GONE, SAME, AgentDestination, AgentDistribution, Factor
 from .nodes import ONE, ZERO, Node, Varies, operation
 from .own import has_no_mean, is_personal, read_now
 from .program import EVERYONE, Flow
@@ -24,17 +24,19 @@ _DRAWN_AS: dict[type, tuple[str, str, str]] = {
 }
 
 
-def family_law(family: type, names: tuple[str, ...], args: tuple[Node, ...], scale: Node, label: str) -> Law:
+def family_distribution(
+    family: type, names: tuple[str, ...], args: tuple[Node, ...], scale: Node, label: str
+) -> AgentDistribution:
     if family is families.Choice:
-        return Law("choice", operation("stack", *args), ZERO, scale, label)
+        return AgentDistribution("choice", operation("stack", *args), ZERO, scale, label)
     name, *numbers = next(_DRAWN_AS[each] for each in family.__mro__ if each in _DRAWN_AS)
     first, second = (operation("moment", *args, data=(family, names, each)) for each in numbers)
-    return Law(name, first, second, scale, label)
+    return AgentDistribution(name, first, second, scale, label)
 
 
-def law_of(trait: Node) -> Law:
+def distribution_of(trait: Node) -> AgentDistribution:
     family, names, name, is_signed = trait.data
-    return replace(family_law(family, names, trait.args[1:], ONE, name), is_signed=is_signed)
+    return replace(family_distribution(family, names, trait.args[1:], ONE, name), is_signed=is_signed)
 
 
 def product_of(node: Node) -> list[Node]:
@@ -57,5 +59,5 @@ def factor_of(slot: object, node: Node) -> Factor:
     return Factor(value, own, str(slot))
 
 
-def end_of(flow: Flow, share: Node, index: int) -> End:
-    return End(share, GONE if flow.dest is None else SAME if flow.dest == EVERYONE else flow.dest, index)
+def end_of(flow: Flow, share: Node, index: int) -> AgentDestination:
+    return AgentDestination(share, GONE if flow.dest is None else SAME if flow.dest == EVERYONE else flow.dest, index)

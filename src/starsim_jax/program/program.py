@@ -17,11 +17,11 @@ from ..arrays import Value
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
-from .agent_plan import AgentPlan, Summons
+from .agent_plan import AgentPlan, FollowUp
 from .leaves import parameter_node, scale_node
 from .links import Links
 from .names import resolve
-from .nodes import Known, Node, walk
+from .nodes import Environment, Node, walk
 from .seeding import Seeding
 from .thinning import Drawing
 
@@ -51,21 +51,22 @@ class Conveyor:
     """
 
     leaving: Node
-    law: Delay
+    dist: Delay
     mean: Node
     at_once: Node | None = None
 
 
 @dataclass(frozen=True)
-class Clock:
-    """The stages of one dwell time. People enter at the stage `first`, and move on at `pace` or with a `conveyor`.
+class ErlangChain:
+    """The stages of one dwell time. People enter at the stage `first`, and move on at `stage_rate` or with a
+    `conveyor`.
 
     For R0 alone, they may instead enter every stage, with `weights` of either sign.
     """
 
     name: str
     stages: int
-    pace: Node
+    stage_rate: Node
     first: Node | None = None
     conveyor: Conveyor | None = None
     weights: Node | None = None
@@ -76,39 +77,39 @@ class Block:
     """The compartments of one state, or of one of its branches: an axis of stages for each dwell that races in it."""
 
     state: int
-    clocks: tuple[Clock, ...] = ()
+    chains: tuple[ErlangChain, ...] = ()
     share: Node | None = None
     branch: str = ""
 
     @property
     def conveyor_axis(self) -> int | None:
-        """Which of its clocks is a conveyor. At most one is."""
-        return next((axis for axis, clock in enumerate(self.clocks) if clock.conveyor), None)
+        """Which of its chains is a conveyor. At most one is."""
+        return next((axis for axis, chain in enumerate(self.chains) if chain.conveyor), None)
 
     @property
     def conveyor(self) -> Conveyor | None:
-        return next((clock.conveyor for clock in self.clocks if clock.conveyor), None)
+        return next((chain.conveyor for chain in self.chains if chain.conveyor), None)
 
     @property
     def stages(self) -> tuple[int, ...]:
-        return tuple(clock.stages for clock in self.clocks)
+        return tuple(chain.stages for chain in self.chains)
 
     @property
     def size(self) -> int:
         return math.prod(self.stages)
 
-    def is_at(self, clock: int, stage: int = -1) -> np.ndarray:
+    def is_at(self, chain: int, stage: int = -1) -> np.ndarray:
         """Which compartments are in one stage of one of the dwell times, by default the last."""
-        return np.indices(self.stages)[clock] == stage % self.stages[clock]
+        return np.indices(self.stages)[chain] == stage % self.stages[chain]
 
 
 @dataclass(frozen=True)
-class Course:
+class DiseaseLayout:
     """One disease's compartments. Its counts are an array of shape (compartments, *shape).
 
     `infectious` are the states of people that its infections read, and `infections` the results that count new cases.
-    `sizes` are the groups at the start, and `healthy` the same with everyone in the first state. `things` are the
-    states that are not people, which lie in the first group of each place. No solver draws the `tallied`.
+    `sizes` are the groups at the start, and `healthy` the same with everyone in the first state. `environmental` are
+    the states that are not people, which lie in the first group of each place. No solver draws the `continuous` states.
     """
 
     name: str
@@ -123,8 +124,8 @@ class Course:
     healthy: Node
     R0: Node | None = None
     infections: tuple[tuple[str, str], ...] = ()
-    things: frozenset[int] = frozenset()
-    tallied: frozenset[int] = frozenset()
+    environmental: frozenset[int] = frozenset()
+    continuous: frozenset[int] = frozenset()
     family: str = ""
     is_disease: bool = True
     # The states whose people start spread over their dwell time.
@@ -138,9 +139,9 @@ class Course:
         is_in = np.repeat([block.state in states for block in self.blocks], [block.size for block in self.blocks])
         return is_in.reshape((-1,) + (1,) * len(self.shape))
 
-    def tallies(self, flow: Flow) -> bool:
-        """Whether a flow is wholly among the tallied."""
-        return flow.state in self.tallied and not flow.spares_source
+    def is_continuous(self, flow: Flow) -> bool:
+        """Whether a flow is wholly among the continuous states."""
+        return flow.state in self.continuous and not flow.spares_source
 
     @property
     def rows(self) -> list[slice]:
@@ -154,7 +155,7 @@ class Course:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Migration:
     """Where movers go along the `axis` of places: `factor` times the matrix `arriving`, whose rows are destinations.
 
     For draws, `shares` holds the same by origin, for the places in `targets`.
@@ -174,25 +175,25 @@ class Flow:
 
     `source` and `dest` are states, None for outside the population, or `EVERYONE`: as a source every state of people,
     and as a destination the compartment that they are in. A flow acts on every block of its source, or on `block`
-    alone; with a `clock` it takes people from the end of that dwell. `shift` and `spread` move them between groups, and
+    alone; with a `chain` it takes people from the end of that dwell. `shift` and `spread` move them between groups, and
     results count them at the levels in `taken`. `name` is its event's, followed by ' to ' and its destination.
 
     By its `timing`, it is a hazard; a conveyor's release, or its early exit from the first slot; or a part of a pulse
     or a register, whose `rate` is a share. Every disease has its own copy of a flow that `is_common`.
     """
 
-    course: int
+    disease_index: int
     source: int | None
     dest: int | None
     rate: Node
     block: int | None = None
-    clock: int | None = None
+    chain: int | None = None
     shift: Shift = ()
     infects: bool = False
     name: str = ""
     timing: Literal["hazard", "release", "early", "pulse"] = "hazard"
     taken: Shift = ()
-    spread: Spread | None = None
+    spread: Migration | None = None
     is_common: bool = False
     # In a branching process, an infection that leaves its source as it was.
     spares_source: bool = False
@@ -210,7 +211,7 @@ class Flow:
 
     @property
     def stage(self) -> int:
-        """The stage of its clock that sets how many it takes."""
+        """The stage of its chain that sets how many it takes."""
         return {"release": -2, "early": 0}.get(self.timing, -1)
 
 
@@ -221,7 +222,7 @@ class Pulse:
     No more than `limit` are, in each of its groups, with the lowest `tiers` first. A limit is rounded down; or up at
     random; or, if it is paced, so that its running total is rounded down.
 
-    For agents, it may go only to those that a `summons` makes due. Under a limit, those with the highest of their
+    For agents, it may go only to those that a `follow_up` makes due. Under a limit, those with the highest of their
     state's `ranks` come first, and then those who `joined` the queue earliest. One that `is_opening` seeds the run.
 
     One that `follows` an event, or a person's entry into its condition, is made at that moment too, as far as its
@@ -230,13 +231,13 @@ class Pulse:
     """
 
     name: str
-    course: int
+    disease_index: int
     chances: tuple[Node, ...]
     flows: tuple[int, ...]
     limit: Node | None = None
     tiers: Node | None = None
     rounding: Literal["down", "paced", "random"] = "down"
-    summons: Summons | None = None
+    follow_up: FollowUp | None = None
     ranks: tuple[Node, ...] = ()
     joined: Node | None = None
     is_opening: bool = False
@@ -247,7 +248,7 @@ class Pulse:
 
 
 @dataclass(frozen=True)
-class Litter:
+class GroupBirths:
     """At the end of a step, the `mothers` in each group, which read its counters, have `each` children apiece.
 
     In every disease they take groups by its `weights`, which need no draw along the `certain` axes, and then one of
@@ -263,7 +264,7 @@ class Litter:
 
 
 @dataclass(frozen=True)
-class Register:
+class MovementRecords:
     """At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many.
 
     With `takes`, a row also has a kind, and takes only the people whom `takes[kind]` marks, by state and group.
@@ -276,7 +277,7 @@ class Register:
 
 
 @dataclass(frozen=True)
-class Switch:
+class TriggerSwitch:
     """The leaf `node` is 1 from a time point at which `count` is above `on`, until one at which it is below `off`."""
 
     node: Node
@@ -383,7 +384,7 @@ class Program:
     dimensions: tuple[Dimension, ...]
     parameters: tuple[Parameter, ...]
     constants: tuple[Node, ...]
-    courses: tuple[Course, ...]
+    diseases: tuple[DiseaseLayout, ...]
     flows: tuple[Flow, ...]
     counters: tuple[Node, ...]
     outcomes: tuple[Outcome, ...]
@@ -392,12 +393,12 @@ class Program:
     agents: AgentPlan | None = None
     added: int = 0
     pulses: tuple[Pulse, ...] = ()
-    registers: tuple[Register, ...] = ()
-    switches: tuple[Switch, ...] = ()
+    movements: tuple[MovementRecords, ...] = ()
+    switches: tuple[TriggerSwitch, ...] = ()
     until: Until | None = None
     cases: tuple[Cases, ...] = ()
     is_branching: bool = False
-    litters: tuple[Litter, ...] = ()
+    births: tuple[GroupBirths, ...] = ()
     # The value that each (disease, state that is not people) is set to in every step.
     updates: tuple[tuple[int, int, Node], ...] = ()
     # What keeps the flows from giving a reproduction number, if anything does.
@@ -413,21 +414,21 @@ class Program:
     @property
     def compartments(self) -> int:
         """Those of every disease, in every group."""
-        return sum(math.prod(course.shape) * course.compartments for course in self.courses)
+        return sum(math.prod(disease.shape) * disease.compartments for disease in self.diseases)
 
     @property
     def has_conveyors(self) -> bool:
-        return any(block.conveyor is not None for course in self.courses for block in course.blocks)
+        return any(block.conveyor is not None for disease in self.diseases for block in disease.blocks)
 
     @property
-    def has_tallies(self) -> bool:
-        return any(course.tallied for course in self.courses)
+    def has_continuous_counts(self) -> bool:
+        return any(disease.continuous for disease in self.diseases)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __repr__(self) -> str:
-        return f"Program({', '.join(course.name for course in self.courses)}: {len(self.flows)} flows)"
+        return f"Program({', '.join(disease.name for disease in self.diseases)}: {len(self.flows)} flows)"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -440,10 +441,10 @@ class Program:
     def _nodes(self) -> tuple[Node, ...]:
         return tuple(walk(nodes_in(self)))
 
-    def course_named(self, disease: str | None) -> int:
+    def disease_named(self, disease: str | None) -> int:
         """The number of a disease, which need not be named if it is the only one."""
-        names = [course.name for course in self.courses]
-        meant = [course.name for course in self.courses if course.is_disease] or names
+        names = [layout.name for layout in self.diseases]
+        meant = [layout.name for layout in self.diseases if layout.is_disease] or names
         if disease is None and len(meant) > 1:
             raise ValueError(f"Say which disease, with disease=: {' or '.join(map(repr, meant))}.")
         return names.index(resolve(disease or meant[0], names, "disease"))
@@ -454,12 +455,12 @@ class Program:
     @functools.cached_property
     def movers(self) -> tuple[Node, ...]:
         """The rates and shares that move people within a step."""
-        return tuple(node for index in range(len(self.courses)) for node in self.movers_of(index))
+        return tuple(node for index in range(len(self.diseases)) for node in self.movers_of(index))
 
-    def movers_of(self, course: int) -> list[Node]:
-        blocks = self.courses[course].blocks
-        stages = [(block.share, *((clock.pace, clock.first) for clock in block.clocks)) for block in blocks]
-        flows = [flow for flow in self.flows if flow.course == course and flow.timing != "pulse"]
+    def movers_of(self, disease_index: int) -> list[Node]:
+        blocks = self.diseases[disease_index].blocks
+        stages = [(block.share, *((chain.stage_rate, chain.first) for chain in block.chains)) for block in blocks]
+        flows = [flow for flow in self.flows if flow.disease_index == disease_index and flow.timing != "pulse"]
         return list(nodes_in((*stages, *flows)))
 
     @property
@@ -467,12 +468,12 @@ class Program:
         """Everything that a solver evaluates as it steps."""
         return self.movers + self.counters
 
-    def bind(self, pars: Mapping[str, Value], constants: Sequence[Value]) -> Known:
+    def bind(self, pars: Mapping[str, Value], constants: Sequence[Value]) -> Environment:
         """The leaves for these values. Any scale that `R0=` sets starts at 1, and any switch at 0."""
-        known: Known = {parameter.node: pars[parameter.name] for parameter in self.parameters}
-        known |= dict(zip(self.constants, constants, strict=True))
-        known |= {switch.node: np.zeros(switch.node.shape) for switch in self.switches}
-        return known | {scale_node(index): 1.0 for index in range(len(self.courses))}
+        env: Environment = {parameter.node: pars[parameter.name] for parameter in self.parameters}
+        env |= dict(zip(self.constants, constants, strict=True))
+        env |= {switch.node: np.zeros(switch.node.shape) for switch in self.switches}
+        return env | {scale_node(index): 1.0 for index in range(len(self.diseases))}
 
 
 def nodes_in(structure: Any) -> Iterator[Node]:

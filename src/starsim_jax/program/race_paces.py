@@ -1,4 +1,4 @@
-"""Newton's method for the paces at which stand-ins win a race as often as the dwell times that they stand for."""
+"""Newton's method for the stage rates at which stand-ins win a race as often as the dwell times that they stand for."""
 
 import functools
 import math
@@ -37,7 +37,7 @@ def _chances(own: Value, rivals: Value) -> Value:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def race_paces(data: tuple[int | None, float], curves: Value) -> Value:
+def race_stage_rates(data: tuple[int | None, float], curves: Value) -> Value:
     """The change in each racer's log pace; and last, the error that is left, as a share of what is allowed.
 
     Args:

@@ -26,12 +26,12 @@ class Ration(Pulse):
     """A pulse whose unused room goes to those who arrive within the step, for as long as it lasts.
 
     Attributes:
-        has_room: A factor in the rates of the parts, by the groups that share a limit. It is 1 as it stands, so a
+        has_capacity: A factor in the rates of the parts, by the groups that share a limit. It is 1 as it stands, so a
             solver must replace it, or turn away those for whom there was no room.
         arrivals: All the ways of coming to it.
     """
 
-    has_room: Node
+    has_capacity: Node
     arrivals: tuple[Arrivals, ...]
 
     @property
@@ -41,7 +41,7 @@ class Ration(Pulse):
 
     def shared_axes(self, rank: int) -> tuple[int, ...]:
         """The axes of the groups along which people share one limit."""
-        return tuple(axis for axis in range(rank) if self.has_room.shape[axis : axis + 1] <= (1,))
+        return tuple(axis for axis in range(rank) if self.has_capacity.shape[axis : axis + 1] <= (1,))
 
 
 def rations_of(program: Program) -> dict[int, Ration]:

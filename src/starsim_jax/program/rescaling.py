@@ -12,22 +12,22 @@ from ..arrays import Value, known_value
 from ..errors import refuse
 from .leaves import scale_node
 from .nodes import walk
-from .program import Course, Program
+from .program import DiseaseLayout, Program
 from .reproduction import disease_free, infected_rows, next_generation, with_declared_R0
 
 # What stands for a traced number. It leaves no group empty and no factor at zero, so it hides no dependence.
 _ANY = 0.5
 
 
-def R0_parameters(course: Course) -> list[str]:
+def R0_parameters(disease: DiseaseLayout) -> list[str]:
     """The full names of the parameters in a disease's `R0=`."""
-    return [node.data for node in walk([course.R0] if course.R0 else []) if node.op == "par"]
+    return [node.data for node in walk([disease.R0] if disease.R0 else []) if node.op == "par"]
 
 
 def restated_R0(program: Program, names: Collection[str]) -> list[str]:
     """The parameters to give beside these, so that each `R0=` holds at their new values."""
-    affected = (course for course in program.courses if any(name in names for name in course.rescaled))
-    return [name for course in affected for name in R0_parameters(course) if name not in names]
+    affected = (disease for disease in program.diseases if any(name in names for name in disease.rescaled))
+    return [name for disease in affected for name in R0_parameters(disease) if name not in names]
 
 
 def refuse_rescaling(disease: str, change: str) -> None:
@@ -60,8 +60,8 @@ def _now(function: Any, static: tuple[Any, ...], *values: Any) -> Any:
 @functools.partial(jax.jit, static_argnums=0)
 def _scales(program: Program, pars: dict[str, Value], constants: Sequence[Value], points: dict[str, Value]) -> Value:
     def at(point: dict[str, Value]) -> Value:
-        known = with_declared_R0(program, program.bind(pars | point, constants))
-        return jnp.stack([known[scale_node(index)] for index in range(len(program.courses))])
+        env = with_declared_R0(program, program.bind(pars | point, constants))
+        return jnp.stack([env[scale_node(index)] for index in range(len(program.diseases))])
 
     return jax.lax.map(at, points)
 
@@ -77,25 +77,25 @@ def refuse_undone_points(
 
     `points` has them by full name, with a row for each set of values.
     """
-    for index, course in enumerate(program.courses):
-        names = [name for name in course.rescaled if name in points]
-        if not names or program.hides_R0 or not points.keys().isdisjoint(R0_parameters(course)):
+    for index, disease in enumerate(program.diseases):
+        names = [name for name in disease.rescaled if name in points]
+        if not names or program.hides_R0 or not points.keys().isdisjoint(R0_parameters(disease)):
             continue
         # Every parameter has rows, so that one compiled program serves whichever are given. The first is as it was.
-        rows = {x: np.repeat(_numbers(pars[x])[None], 1 + len(points[names[0]]), 0) for x in course.rescaled}
+        rows = {x: np.repeat(_numbers(pars[x])[None], 1 + len(points[names[0]]), 0) for x in disease.rescaled}
         for name in names:
             np.moveaxis(rows[name], 0, -1)[..., 1:] = np.moveaxis(points[name], 0, -1)
         if changed := [name for name in names if differs(rows[name].astype(np.float32), rows[name][0]).any()]:
             scales = _now(_scales, (program,), dict(pars), tuple(constants), rows)[:, index]
             if differs(scales, scales[0]).any():
-                refuse_rescaling(course.family, f"{' or '.join(changed)} {change}")
+                refuse_rescaling(disease.family, f"{' or '.join(changed)} {change}")
 
 
 def refuse_undone(
     program: Program, pars: Mapping[str, Value], constants: Sequence[Value], given: Mapping[str, Value]
 ) -> None:
     """The same for one set of values. A traced one may be anything, so it is refused if the factor depends on it."""
-    rescaled = {name for course in program.courses for name in course.rescaled}
+    rescaled = {name for disease in program.diseases for name in disease.rescaled}
     if rescaled.isdisjoint(given):
         return
     traced = [x for x, value in given.items() if x in rescaled and value is not pars[x] and known_value(value) is None]
@@ -118,10 +118,10 @@ def transmission_level(
 
     The rates leave out stages and the library's own dimensions, so those of two programs can be compared.
     """
-    course = program.courses[index]
+    disease = program.diseases[index]
     scale, rates = _now(_level, (program, index), dict(pars), tuple(constants))
-    states = np.repeat([x.state for x in course.blocks], [x.size for x in course.blocks])[infected_rows(course)]
-    groups = int(np.prod(course.shape[program.added :]))
-    added = int(np.prod(course.shape)) // groups
+    states = np.repeat([x.state for x in disease.blocks], [x.size for x in disease.blocks])[infected_rows(disease)]
+    groups = int(np.prod(disease.shape[program.added :]))
+    added = int(np.prod(disease.shape)) // groups
     rates = rates.reshape(-1, groups, len(states), added, groups).sum(0).max(2)
     return scale, rates[:, np.unique(states, return_index=True)[1]]

@@ -6,7 +6,7 @@ from .nodes import ONE, Node
 
 
 @dataclass(frozen=True)
-class Seeds:
+class SeedTotals:
     """People at the start whose number is kept, rounded, while their groups are drawn.
 
     Attributes:
@@ -32,5 +32,5 @@ class Seeding:
     """
 
     axes: tuple[int, ...] = ()
-    seeds: tuple[Seeds, ...] = ()
+    seeds: tuple[SeedTotals, ...] = ()
     is_free: Node = ONE

@@ -1,4 +1,4 @@
-"""A program as the ways in which one person can move, which is how the stochastic solvers see it."""
+"""A program as reactions, the moves open to one person, which is how the stochastic solvers see it."""
 
 import functools
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from .nodes import Node, Varies, total
 from .program import Program
 
 
-class Way(NamedTuple):
-    """A move at `rate`: along a `flow`, or with none to the next stage of the dwell on the axis `clock`.
+class Reaction(NamedTuple):
+    """A move at `rate`: along a `flow`, or with none to the next stage of the dwell on the axis `chain`.
 
     `stages` marks the stages of the block that it is open to, and is None if that is all of them.
     """
@@ -19,62 +19,68 @@ class Way(NamedTuple):
     name: str
     rate: Node
     flow: int | None
-    clock: int | None = None
+    chain: int | None = None
     stages: np.ndarray | None = None
 
 
-class Ways(NamedTuple):
-    """For one disease: the name of each block, the ways out of it and their total rate; and the inflows.
+class Reactions(NamedTuple):
+    """For one disease: the name of each block, the reactions out of it and their total rate; and the inflows.
 
-    Conveyors, pulses and the flows of the tallied are not among them.
+    Conveyors, pulses and the flows of continuous states are not among them.
     Names say what is drawn and lists are in their order, so that the order of declaration changes no draw.
     """
 
     names: list[str]
-    exits: list[list[Way]]
+    exits: list[list[Reaction]]
     totals: list[Node]
-    inflows: list[Way]
+    inflows: list[Reaction]
 
 
 @functools.lru_cache(maxsize=64)
-def ways_of(program: Program, index: int) -> Ways:
-    course = program.courses[index]
-    flows = [(i, x) for i, x in enumerate(program.flows) if x.course == index and x.timing == "hazard"]
-    flows = sorted(((i, x) for i, x in flows if not course.tallies(x)), key=lambda item: item[1].name)
-    ways = Ways([], [], [], [Way(f"{course.name}: {x.name}", x.rate, i) for i, x in flows if x.source is None])
-    for position, block in enumerate(course.blocks):
-        name = f"{course.name}.{course.states[block.state]} {block.branch}"
+def reactions_of(program: Program, index: int) -> Reactions:
+    disease = program.diseases[index]
+    flows = [(i, x) for i, x in enumerate(program.flows) if x.disease_index == index and x.timing == "hazard"]
+    flows = sorted(((i, x) for i, x in flows if not disease.is_continuous(x)), key=lambda item: item[1].name)
+    reactions = Reactions(
+        [], [], [], [Reaction(f"{disease.name}: {x.name}", x.rate, i) for i, x in flows if x.source is None]
+    )
+    for position, block in enumerate(disease.blocks):
+        name = f"{disease.name}.{disease.states[block.state]} {block.branch}"
         exits = [
-            Way(
+            Reaction(
                 f"{name}: {flow.name}",
                 flow.rate,
                 i,
-                flow.clock,
-                None if flow.clock is None else block.is_at(flow.clock),
+                flow.chain,
+                None if flow.chain is None else block.is_at(flow.chain),
             )
             for i, flow in flows
-            if position in acts_on(flow, course)
+            if position in acts_on(flow, disease)
         ]
         # Everyone's own exits come first, so that adding demography leaves their draws as they were.
-        exits.sort(key=lambda way: way.flow is not None and program.flows[way.flow].source != block.state)
+        exits.sort(
+            key=lambda reaction: reaction.flow is not None and program.flows[reaction.flow].source != block.state
+        )
         onward = [
-            Way(f"{name}: stage of {clock.name}", clock.pace, None, axis, ~block.is_at(axis))
-            for axis, clock in sorted(enumerate(block.clocks), key=lambda item: item[1].name)
-            if not clock.conveyor and block.state not in course.tallied
+            Reaction(f"{name}: stage of {chain.name}", chain.stage_rate, None, axis, ~block.is_at(axis))
+            for axis, chain in sorted(enumerate(block.chains), key=lambda item: item[1].name)
+            if not chain.conveyor and block.state not in disease.continuous
         ]
-        ways.names.append(name)
-        ways.exits.append(onward + exits)
-        ways.totals.append(total(way.rate for way in onward + exits if way.flow is None or way.clock is None))
-    return ways
+        reactions.names.append(name)
+        reactions.exits.append(onward + exits)
+        reactions.totals.append(
+            total(reaction.rate for reaction in onward + exits if reaction.flow is None or reaction.chain is None)
+        )
+    return reactions
 
 
 @functools.lru_cache(maxsize=128)
-def ways_by_kind(program: Program, index: int, is_nonlinear: bool) -> Ways:
-    """Only the ways whose rates read the counts, as infection's does, or only the others. `totals` are of all."""
-    ways = ways_of(program, index)
+def reactions_by_kind(program: Program, index: int, is_nonlinear: bool) -> Reactions:
+    """Only the reactions whose rates read the counts, as infection's does, or only the others. `totals` are of all."""
+    reactions = reactions_of(program, index)
 
-    def chosen(among: list[Way]) -> list[Way]:
-        is_open = (way for way in among if way.stages is None or way.stages.any())
-        return [way for way in is_open if (way.rate.varies == Varies.WITH_COUNTS) == is_nonlinear]
+    def chosen(among: list[Reaction]) -> list[Reaction]:
+        is_open = (reaction for reaction in among if reaction.stages is None or reaction.stages.any())
+        return [reaction for reaction in is_open if (reaction.rate.varies == Varies.WITH_COUNTS) == is_nonlinear]
 
-    return ways._replace(exits=list(map(chosen, ways.exits)), inflows=chosen(ways.inflows))
+    return reactions._replace(exits=list(map(chosen, reactions.exits)), inflows=chosen(reactions.inflows))

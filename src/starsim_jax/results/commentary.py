@@ -28,16 +28,17 @@ def _count(number: float) -> str:
 
 
 def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
-    for index, (course, infection) in enumerate(zip(lowered.program.courses, lowered.infections, strict=True)):
+    for index, (disease, infection) in enumerate(zip(lowered.program.diseases, lowered.infections, strict=True)):
         if not infection.transitions:
             continue
-        infectious = _people(results, course.name, [state.name for state in infection.infectious])[0]
+        infectious = _people(results, disease.name, [state.name for state in infection.infectious])[0]
         latent = (
-            _people(results, course.name, [course.states[i] for i in course.infected - course.things])[0] - infectious
+            _people(results, disease.name, [disease.states[i] for i in disease.infected - disease.environmental])[0]
+            - infectious
         )
         seeds = f"{_count(infectious)} infectious" + (f" and {_count(latent)} more infected" if latent > 1e-9 else "")
-        if matrix_size(course) > _QUICK_R0 or results.program.hides_R0:
-            yield f"{course.name}: {seeds} at the start"
+        if matrix_size(disease) > _QUICK_R0 or results.program.hides_R0:
+            yield f"{disease.name}: {seeds} at the start"
             continue
         R0, now = map(float, starting_numbers(lowered.program, index, results.pars, results.constants))
         # An eigenvalue of zero is found only to within rounding.
@@ -46,29 +47,31 @@ def opening_lines(lowered: Lowered, results: Results) -> Iterator[str]:
         if abs(now - R0) > (0.01 + 1e-9) * R0:
             transitions = transitions_of(lowered.scenario.diseases[index])
             sources = {transitions[name].source for name in infection.transitions} - infection.infected
-            susceptible = _people(results, course.name, [state.name for state in sources if state.people])[0]
+            susceptible = _people(results, disease.name, [state.name for state in sources if state.people])[0]
             share = (
                 susceptible
-                / _people(results, course.name, [x.name for x in lowered.scenario.diseases[index].people])[0]
+                / _people(results, disease.name, [x.name for x in lowered.scenario.diseases[index].people])[0]
             )
             number += f" (R = {now:.3g} at the start, with {100 * share:.3g}% susceptible)"
-        yield f"{course.name}: {number}, with {seeds} at the start"
+        yield f"{disease.name}: {number}, with {seeds} at the start"
 
 
 def small_count_notes(results: Results) -> Iterator[str]:
     timeline = results.program.timeline
-    for course in (course for course in results.program.courses if course.infected):
-        infected = _people(results, course.name, [course.states[state] for state in course.infected - course.things])
+    for disease in (disease for disease in results.program.diseases if disease.infected):
+        infected = _people(
+            results, disease.name, [disease.states[state] for state in disease.infected - disease.environmental]
+        )
         if 0 < infected[0] < FEW_INFECTED * (1 - 1e-9):
             yield (
-                f"{course.name} starts with only {_count(infected[0])} infected, so it could die out by chance, "
+                f"{disease.name} starts with only {_count(infected[0])} infected, so it could die out by chance, "
                 "which the ODE leaves out; solver='gillespie' would show how often"
             )
         above = np.flatnonzero(infected >= 1 - 1e-9)
         if len(above) and len(above) <= above[-1] - above[0]:
             lowest = above[0] + infected[above[0] : above[-1]].argmin()
             yield (
-                f"the number infected with {course.name} falls to {infected[lowest]:.2g} at "
+                f"the number infected with {disease.name} falls to {infected[lowest]:.2g} at "
                 f"{timeline.label(timeline.points[lowest])} and rises again; in a stochastic model it would die out"
             )
 

@@ -17,7 +17,7 @@ from ..arrays import Value, share_of
 from ..model import families
 from ..program.fixed_delays import family_of, is_discrete, lengths_of
 from ..program.legendre import legendre_terms
-from ..program.nodes import Known, evaluate
+from ..program.nodes import Environment, evaluate
 from ..program.program import Delay
 
 # Steps convolved at once, as one product of matrices.
@@ -61,14 +61,14 @@ def _lags(delay: Delay, rank: int) -> np.ndarray:
     return np.arange(delay.lags).reshape((-1, 1) + (1,) * rank)
 
 
-def _kernel(delay: Delay, known: Known, dt: float, rank: int, overlaps: np.ndarray) -> Value:
+def _kernel(delay: Delay, env: Environment, dt: float, rank: int, overlaps: np.ndarray) -> Value:
     """Weights shaped (lag, moment in, moment out, *groups)."""
     lags = _lags(delay, rank)
     if is_discrete(delay):
-        whole, fractions, chances = lengths_of(delay, known, dt, rank)
+        whole, fractions, chances = lengths_of(delay, env, dt, rank)
         masses = chances * (lags == whole)
     else:
-        family, step = family_of(delay, known), dt / evaluate(delay.scale, known)
+        family, step = family_of(delay, env), dt / evaluate(delay.scale, env)
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
         fractions, weights = _quadrature(family, step, rank, 8 + len(overlaps) // 2)
         masses, overlaps = -weights * family.cdf((lags + fractions) * step), legendre.legder(overlaps, scl=2)
@@ -82,21 +82,21 @@ def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Value:
     return jnp.zeros((delay.lags - 1, moments, *shape))
 
 
-def landings(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> Value:
+def landings(delay: Delay, env: Environment, dt: float, flow: Value, pending: Value) -> Value:
     """What each moment of `flow` adds to each of `pending` after each lag, shaped (lag, in, out, *groups)."""
-    return _kernel(delay, known, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
+    return _kernel(delay, env, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
 
 
-def delayed(delay: Delay, known: Known, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
+def delayed(delay: Delay, env: Environment, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
     """The delayed moments for the steps of `flow`, (steps, moments, *groups), and those then still to come."""
-    return _arrivals(flow, landings(delay, known, dt, flow, pending), pending)
+    return _arrivals(flow, landings(delay, env, dt, flow, pending), pending)
 
 
 def delayed_exactly(
-    delay: Delay, known: Known, dt: float, totals: Value, lateness: Value, pending: Value
+    delay: Delay, env: Environment, dt: float, totals: Value, lateness: Value, pending: Value
 ) -> tuple[Value, Value]:
     """The same for a fixed delay, from each step's total and its lateness, which is (steps, values, *groups)."""
-    whole, fraction, chance = lengths_of(delay, known, dt, totals.ndim - 1)
+    whole, fraction, chance = lengths_of(delay, env, dt, totals.ndim - 1)
     lags = _lags(delay, totals.ndim - 1)
     carried = chance * (1.0 * (lags == whole + 1) - (lags == whole))
     evenly = (chance * (lags == whole) + fraction * carried).sum(1, keepdims=True)
@@ -104,14 +104,14 @@ def delayed_exactly(
     return _arrivals(jnp.concatenate([totals[:, None], lateness], 1), kernel[:, :, None], pending)
 
 
-def error_of(delay: Delay, known: Known, dt: float, flow: Value) -> Value:
+def error_of(delay: Delay, env: Environment, dt: float, flow: Value) -> Value:
     """About the most that the moments left out of `flow` could add to a step's delayed total, over all the groups.
 
     The next two are guessed from how fast the last that were counted fall off.
     """
     count = flow.shape[1]
-    known = {node: jax.lax.stop_gradient(evaluate(node, known)) for node in (*delay.args, delay.scale)}
-    weights = jnp.abs(_kernel(delay, known, dt, flow.ndim - 2, _overlaps(count + 2)[:, :, count:, :1]))[:, :, 0]
+    env = {node: jax.lax.stop_gradient(evaluate(node, env)) for node in (*delay.args, delay.scale)}
+    weights = jnp.abs(_kernel(delay, env, dt, flow.ndim - 2, _overlaps(count + 2)[:, :, count:, :1]))[:, :, 0]
     moments = jnp.abs(jax.lax.stop_gradient(flow[:, -4:]))
     largest = moments.max(0)
     ratio = jnp.minimum(share_of(largest[2:], largest[:2]).max(0), 1)

@@ -40,7 +40,7 @@ class Differences(Results):
 
     def in_baseline(self, name: str) -> str:
         """The same result, or the one of that name in the baseline's only disease, if it is called otherwise."""
-        mine, theirs = self.program.courses, self.baseline.program.courses
+        mine, theirs = self.program.diseases, self.baseline.program.diseases
         module, _, short = name.partition(".")
         return f"{theirs[0].name}.{short}" if len(mine) == len(theirs) == 1 and module == mine[0].name else name
 

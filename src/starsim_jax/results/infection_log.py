@@ -36,8 +36,8 @@ class InfectionLog(Displayed):
         rows = self._rows[self._rows[..., LOG.index("target")] >= 0]
         diseases, is_seed = rows[:, LOG.index("disease")], rows[:, LOG.index("step")] < 0
         counts = {
-            course.name: {"seeds": is_seed[diseases == index].sum(), "later": (~is_seed)[diseases == index].sum()}
-            for index, course in enumerate(self._program.courses)
+            disease.name: {"seeds": is_seed[diseases == index].sum(), "later": (~is_seed)[diseases == index].sum()}
+            for index, disease in enumerate(self._program.diseases)
         }
         runs = f" in {np.prod(self._rows.shape[:-2]):,} runs" * (self._rows.ndim > 2)
         return Card(f"Log of {len(rows):,} infections{runs}", ["See to_df(), offspring() and plot()"], counts)
@@ -50,7 +50,7 @@ class InfectionLog(Displayed):
         rows = self._rows.reshape((-1, *self._rows.shape[-2:]))
         runs, positions = np.nonzero(rows[..., LOG.index("target")] >= 0)
         columns = dict(zip(LOG, rows[runs, positions].astype(np.int64).T, strict=True), run=runs)
-        epidemic = (runs * len(self._program.courses) + columns["disease"]) * (columns["target"].max(initial=0) + 1)
+        epidemic = (runs * len(self._program.diseases) + columns["disease"]) * (columns["target"].max(initial=0) + 1)
         assert self._program.agents is not None
         # Events are logged in the order that they happen, and a case can infect within its own step.
         is_exact = (np.array(self._program.agents.steps) != "wholestep")[columns["disease"]]
@@ -85,13 +85,13 @@ class InfectionLog(Displayed):
         def labelled(codes: np.ndarray, labels: list[str]) -> Any:
             return pd.Categorical(np.array(labels, object)[codes])
 
-        exits = [*program.agents.exits, *(brood.inflow for brood in program.agents.broods)]
+        exits = [*program.agents.exits, *(birth.inflow for birth in program.agents.births)]
         routes = [*(route.name for route in program.agents.routes), "seed", "none"]
         frame = pd.DataFrame({"run": columns["run"]} if self._rows.ndim > 2 else {})
         frame["t"] = timeline.points[columns["step"] + 1]
         if timeline.origin:
             frame["date"] = timeline.dates(frame["t"])
-        frame["disease"] = labelled(columns["disease"], [course.name for course in program.courses])
+        frame["disease"] = labelled(columns["disease"], [disease.name for disease in program.diseases])
         frame["source"], frame["target"] = self._agents(columns["source"]), self._agents(columns["target"])
         frame["route"] = labelled(np.where(columns["step"] < 0, -2, columns["route"]), routes)
         frame["transition"] = labelled(columns["transition"], [*(x.name.partition(".")[2] for x in exits), "seed"])
@@ -108,7 +108,7 @@ class InfectionLog(Displayed):
         )
 
     def _of_disease(self, disease: str | None) -> np.ndarray:
-        return self._columns()["disease"] == self._program.course_named(disease)
+        return self._columns()["disease"] == self._program.disease_named(disease)
 
     def offspring(self, disease: str | None = None) -> pd.Series:
         """The number of cases that infected 0, 1, 2, ... others. Those still infectious at the stop are counted too."""

@@ -60,7 +60,7 @@ class Observed(eqx.Module):
     times: Value
     group: Value
     period: Value
-    sampler: sampling.Sampler
+    sampler: sampling.Interpolator
     membership: Membership | None
     result: str = eqx.field(static=True)
     dimensions: tuple[str, ...] = eqx.field(static=True)
@@ -177,7 +177,7 @@ class Aligned:
 
 def sampled_periods(
     timeline: Timeline, kind: str, starts: np.ndarray, ends: np.ndarray
-) -> tuple[Value, sampling.Sampler]:
+) -> tuple[Value, sampling.Interpolator]:
     """Which of the distinct periods each observation is of, and how to read a series over them."""
     starts, ends = (np.clip(each, timeline.start, timeline.stop) for each in (starts, ends))
     # As complex numbers, pairs sort many times faster than rows do.

@@ -30,13 +30,13 @@ class Fate(NamedTuple):
 
 def fates_of(results: Results) -> dict[str, Fate]:
     fates = {}
-    for course in (course for course in results.program.courses if course.infected):
-        counts = {state: results[f"{course.name}.{course.states[state]}"].values for state in course.infected}
-        is_left = sum(x > (_TRACE if state in course.things else 0) for state, x in counts.items()) > 0
-        fates[course.name] = Fate(
+    for disease in (disease for disease in results.program.diseases if disease.infected):
+        counts = {state: results[f"{disease.name}.{disease.states[state]}"].values for state in disease.infected}
+        is_left = sum(x > (_TRACE if state in disease.environmental else 0) for state, x in counts.items()) > 0
+        fates[disease.name] = Fate(
             jnp.where(is_left, np.arange(len(results.t)) + 1, 0).max(),
-            jnp.asarray(sum(results[".".join(filter(None, key))].values.sum() for key in course.infections), float),
-            jnp.asarray(sum(counts[state][0] for state in course.infected - course.things), float),
+            jnp.asarray(sum(results[".".join(filter(None, key))].values.sum() for key in disease.infections), float),
+            jnp.asarray(sum(counts[state][0] for state in disease.infected - disease.environmental), float),
             results.records.get("stopped", jnp.asarray(jnp.nan)),
         )
     return fates

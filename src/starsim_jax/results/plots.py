@@ -78,7 +78,9 @@ def unit_label(results: Results, series: Series, periods: Any) -> str:
     program = results.program
     if series.kind == "flow" and series.formula is None:
         return per_period(program.timeline, periods)
-    people = {f"{x.name}.{state}" for x in program.courses for i, state in enumerate(x.states) if i not in x.things}
+    people = {
+        f"{x.name}.{state}" for x in program.diseases for i, state in enumerate(x.states) if i not in x.environmental
+    }
     return "people" if series.name in people else ""
 
 
@@ -176,7 +178,7 @@ def draw_series(axes: Any, results: Results, series: Series, by: str | None = No
     if series.name.endswith(".Rt") and series.name not in short:
         axes.axhline(1, color="grey", lw=0.8, ls="--")
     axes.set_ylabel(unit_label(results, series, timeline.dt))
-    finish(axes, timeline, short.get(series.name, series.name if len(results.program.courses) > 1 else "Rt"))
+    finish(axes, timeline, short.get(series.name, series.name if len(results.program.diseases) > 1 else "Rt"))
 
 
 def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, by: str | None = None) -> Figure:

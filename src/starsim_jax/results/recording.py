@@ -6,26 +6,26 @@ import numpy as np
 
 from ..arrays import Value
 from ..program.clock import at_times
-from ..program.nodes import Known, Node, tabulate
+from ..program.nodes import Environment, Node, tabulate
 from ..program.program import Program
 from ..program.weighted_flows import weighted_flows
 
 
-def weighted_totals(program: Program, known: Known, first: Value, steps: int, columns: Known) -> Known:
+def weighted_totals(program: Program, env: Environment, first: Value, steps: int, columns: Environment) -> Environment:
     """The columns of the flows that results weigh by a value in time, read in the middle of each inner step."""
     timeline = program.timeline
     nodes = weighted_flows(program) if timeline.inner > 1 else []
     if not nodes:
         return {}
-    clock = at_times(program, known, timeline.start + timeline.dt * (first + np.arange(steps) + 0.5))
-    return dict(zip(nodes, tabulate(nodes, known, columns | clock), strict=True))
+    clock = at_times(program, env, timeline.start + timeline.dt * (first + np.arange(steps) + 0.5))
+    return dict(zip(nodes, tabulate(nodes, env, columns | clock), strict=True))
 
 
 def summed_by_step(column: Value, inner: int) -> Value:
     return column if inner == 1 or column is None else column.reshape((-1, inner, *column.shape[1:])).sum(1)
 
 
-def by_declared_step(program: Program, columns: Known, flows: Iterable[Node]) -> Known:
+def by_declared_step(program: Program, columns: Environment, flows: Iterable[Node]) -> Environment:
     """A row for each declared step, from one for each inner step. `flows` are the counters and the outcomes."""
     inner = program.timeline.inner
     if inner == 1:

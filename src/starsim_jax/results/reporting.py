@@ -9,7 +9,7 @@ from jax import lax
 from ..arrays import Value, clipped_at_zero
 from ..program.clock import at_times
 from ..program.leaves import counter_node, outcome_node
-from ..program.nodes import ONE, Known, tabulate
+from ..program.nodes import ONE, Environment, tabulate
 from ..program.program import Outcome, Program
 from ..program.thinning import Thinning
 from ..solvers.base import Advanced
@@ -43,12 +43,12 @@ def nothing_pending(outcome: Outcome) -> Pending:
 
 def counted(
     program: Program,
-    known: Known,
+    env: Environment,
     advanced: Advanced,
     pending: Any,
-    now: Known,
+    now: Environment,
     draws: Mapping[int, OutcomeDraws | None],
-) -> tuple[Known, tuple[Pending, ...], Value]:
+) -> tuple[Environment, tuple[Pending, ...], Value]:
     """The columns of the counters and the outcomes over some steps, and what is pending after them.
 
     Also whether some flow changed too fast within a step for its delay to be applied within the ODE's tolerance.
@@ -61,51 +61,51 @@ def counted(
         flow, node = jnp.stack([totals[counter] for counter in outcome.moments], 1), outcome_node(index, outcome.shape)
         drawing, own = outcome.drawing, draws.get(index)
         if drawing and own:
-            kept = (_kept(own, f"{outcome.name} {i}", x, known, columns) for i, x in enumerate(drawing.terms))
-            values, later = _drawn(outcome, known, dt, with_total(flow, sum(kept)), before, own)
+            kept = (_kept(own, f"{outcome.name} {i}", x, env, columns) for i, x in enumerate(drawing.terms))
+            values, later = _drawn(outcome, env, dt, with_total(flow, sum(kept)), before, own)
         else:
-            values, later, is_off = _expected(outcome, known, dt, flow, before, lateness.get(index))
+            values, later, is_off = _expected(outcome, env, dt, flow, before, lateness.get(index))
             is_coarse |= is_off
         if drawing and drawing.scale is not ONE and own:
-            values = _kept(own, f"{outcome.name} scale", Thinning.of(node, drawing.scale), known, now | {node: values})
+            values = _kept(own, f"{outcome.name} scale", Thinning.of(node, drawing.scale), env, now | {node: values})
         elif drawing and drawing.scale is not ONE:
-            values = tabulate(node * drawing.scale, known, now | {node: values})
+            values = tabulate(node * drawing.scale, env, now | {node: values})
         columns[node] = clipped_at_zero(values)
         after.append(later)
     return columns, tuple(after), is_coarse
 
 
-def _kept(draws: OutcomeDraws, name: str, events: Thinning, known: Known, columns: Known) -> Value:
-    return draws.kept(name, *tabulate((events.certain, events.chances, events.squares), known, columns))
+def _kept(draws: OutcomeDraws, name: str, events: Thinning, env: Environment, columns: Environment) -> Value:
+    return draws.kept(name, *tabulate((events.certain, events.chances, events.squares), env, columns))
 
 
 def _drawn(
-    outcome: Outcome, known: Known, dt: float, flow: Value, before: Pending, draws: OutcomeDraws
+    outcome: Outcome, env: Environment, dt: float, flow: Value, before: Pending, draws: OutcomeDraws
 ) -> tuple[Value, Pending]:
     arrivals, departures, present, peak = before
     if outcome.delay:
-        flow, arrivals = draws.delayed(f"{outcome.name} delay", outcome.delay, known, dt, flow, arrivals)
+        flow, arrivals = draws.delayed(f"{outcome.name} delay", outcome.delay, env, dt, flow, arrivals)
     values = flow[:, 0]
     if outcome.stay:
-        leaving, departures = draws.delayed(f"{outcome.name} dur", outcome.stay, known, dt, flow, departures)
+        leaving, departures = draws.delayed(f"{outcome.name} dur", outcome.stay, env, dt, flow, departures)
         values = present + jnp.cumsum(values - leaving[:, 0], 0)
         present = values[-1]
     return values, Pending(arrivals, departures, present, peak)
 
 
 def _expected(
-    outcome: Outcome, known: Known, dt: float, flow: Value, before: Pending, lateness: Value
+    outcome: Outcome, env: Environment, dt: float, flow: Value, before: Pending, lateness: Value
 ) -> tuple[Value, Pending, Value]:
     (arrivals, departures, present, peak), errors = before, []
     if outcome.delay and lateness is not None:
-        flow, arrivals = delayed_exactly(outcome.delay, known, dt, flow[:, 0], lateness, arrivals)
+        flow, arrivals = delayed_exactly(outcome.delay, env, dt, flow[:, 0], lateness, arrivals)
     elif outcome.delay:
-        errors.append(error_of(outcome.delay, known, dt, flow))
-        flow, arrivals = delayed(outcome.delay, known, dt, flow, arrivals)
+        errors.append(error_of(outcome.delay, env, dt, flow))
+        flow, arrivals = delayed(outcome.delay, env, dt, flow, arrivals)
     values = flow[:, 0]
     if outcome.stay:
-        errors.append(error_of(outcome.stay, known, dt, flow))
-        leaving, departures = delayed(outcome.stay, known, dt, flow, departures)
+        errors.append(error_of(outcome.stay, env, dt, flow))
+        leaving, departures = delayed(outcome.stay, env, dt, flow, departures)
         values = present + jnp.cumsum(values - leaving[:, 0], 0)
         present = values[-1]
     if errors:
@@ -114,14 +114,14 @@ def _expected(
     return values, Pending(arrivals, departures, present, peak), bool(errors) and sum(errors) > _TOLERANCE * peak
 
 
-def read_out(program: Program, known: Known, times: Value, columns: Known) -> dict[str, Any]:
+def read_out(program: Program, env: Environment, times: Value, columns: Environment) -> dict[str, Any]:
     """Each result's (parts, factors). A value that multiplies a flow is taken at the middle of the step."""
     arrays = {}
     for is_flow in (False, True):
         readouts = [readout for readout in program.readouts if (readout.kind == "flow") == is_flow]
-        clock = at_times(program, known, times - program.timeline.declared.dt / 2 * is_flow)
+        clock = at_times(program, env, times - program.timeline.declared.dt / 2 * is_flow)
         nodes = [(readout.parts, readout.factors) for readout in readouts]
-        values = tabulate(nodes, known, columns | clock)
+        values = tabulate(nodes, env, columns | clock)
         for readout, (parts, factors) in zip(readouts, values, strict=True):
             shape = (len(times), *(len(program.dimensions[axis]) for axis in readout.axes))
             arrays[readout.full_name] = (tuple(part.reshape(shape) for part in parts), factors)

@@ -19,7 +19,7 @@ from ..errors import CapabilityError, SolverError, unknown
 from ..program.clock import at_times
 from ..program.leaves import count_node, slot_node
 from ..program.names import resolve, short_names
-from ..program.nodes import Known, Node, operation, static
+from ..program.nodes import Environment, Node, operation, static
 from ..program.program import Program
 from ..program.reproduction import matrix_size, next_generation, with_declared_R0
 from . import overview
@@ -93,7 +93,7 @@ class Results(eqx.Module, Displayed, ToCsv):
 
     def modes(self, disease: str | None = None) -> np.ndarray:
         """For each step of a run of agents, 'push' or 'pull'; or '' if no static network spreads the disease."""
-        index = self.program.course_named(disease)
+        index = self.program.disease_named(disease)
         return np.array(["", *TRANSMISSIONS[1:]])[np.asarray(self._record("modes", "They need agents"))[..., index]]
 
     def keys(self) -> list[str]:
@@ -105,16 +105,16 @@ class Results(eqx.Module, Displayed, ToCsv):
 
     def __getitem__(self, name: str) -> Series:
         program = self.program
-        courses = [course.name for course in program.courses]
+        diseases = [disease.name for disease in program.diseases]
         if name and any(name == readout.module for readout in program.readouts):
             return DiseaseResults(self, name)  # type: ignore[return-value]
         readouts = {readout.full_name: readout for readout in program.readouts}
-        name = resolve(name, [*readouts, *(f"{course}.Rt" for course in courses)], "result", UnknownResultError)
-        needed = [name] if name in readouts else [f"{x.name}.{state}" for x in program.courses for state in x.states]
+        name = resolve(name, [*readouts, *(f"{disease}.Rt" for disease in diseases)], "result", UnknownResultError)
+        needed = [name] if name in readouts else [f"{x.name}.{state}" for x in program.diseases for state in x.states]
         if missing := [each for each in needed if each not in self.arrays]:
             raise UnknownResultError(f"{name} is not available, since keep= left out {', '.join(missing)}.")
         if name not in readouts:
-            parts, factors = _Rt(self, courses.index(name.partition(".")[0]))
+            parts, factors = _Rt(self, diseases.index(name.partition(".")[0]))
             places = tuple(dimension for dimension in program.dimensions if dimension.is_place)
             formula = _mean_over_places(len(places[0])) if places else None
             return Series(self.t, parts, factors, name, "value", program.timeline, places, formula)
@@ -202,7 +202,7 @@ class DiseaseResults(Displayed):
             raise AttributeError(str(error)) from None
 
 
-def standing_columns(program: Program, arrays: dict[str, Any]) -> Known:
+def standing_columns(program: Program, arrays: dict[str, Any]) -> Environment:
     """The counts and the switches at each time in some results. Along a dimension that is not shown, all are first."""
     columns, axes = {}, {each.full_name: each.axes for each in program.readouts}
 
@@ -210,11 +210,11 @@ def standing_columns(program: Program, arrays: dict[str, Any]) -> Known:
         shape = (len(x) if axis in axes[name] else 1 for axis, x in enumerate(program.dimensions))
         return arrays[name][0][0].reshape((-1, *shape))
 
-    for each, course in enumerate(program.courses):
-        for state, name in enumerate(course.states):
-            counts = in_groups(f"{course.name}.{name}")
-            padding = [(0, whole - part) for whole, part in zip(course.shape, counts.shape[1:], strict=True)]
-            columns[count_node(each, state, course.shape)] = namespace(counts).pad(counts, [(0, 0), *padding])
+    for each, disease in enumerate(program.diseases):
+        for state, name in enumerate(disease.states):
+            counts = in_groups(f"{disease.name}.{name}")
+            padding = [(0, whole - part) for whole, part in zip(disease.shape, counts.shape[1:], strict=True)]
+            columns[count_node(each, state, disease.shape)] = namespace(counts).pad(counts, [(0, 0), *padding])
     for switch in program.switches:
         module, owner = switch.node.data
         columns[switch.node] = in_groups(f"{module}.{owner}{'_' * bool(owner)}active").reshape((-1, *switch.node.shape))
@@ -239,31 +239,31 @@ def _Rt(results: Results, index: int) -> tuple[tuple[Value, ...], tuple[Value, .
             f"Rt cannot be worked out, since {program.hides_Rt}. Count whom each case infects, with the infection "
             "log of agents; or deliver on an event with no wait, under a solver with its default steps."
         )
-    if any(flow.course == index and flow.infects and flow.block is not None for flow in program.flows):
+    if any(flow.disease_index == index and flow.infects and flow.block is not None for flow in program.flows):
         raise CapabilityError(
             "Rt needs the number susceptible in each branch, which results do not keep. Declare the branches of "
             "the susceptible state as states, or as a dimension."
         )
-    known = with_declared_R0(program, program.bind(results.pars, results.constants))
-    columns = at_times(program, known, results.t) | standing_columns(program, results.arrays)
+    env = with_declared_R0(program, program.bind(results.pars, results.constants))
+    columns = at_times(program, env, results.t) | standing_columns(program, results.arrays)
 
-    course = program.courses[index]
+    disease = program.diseases[index]
     axis = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
 
     def at_one_time(row: list[Value]) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
-        now = known | dict(zip(columns, row, strict=True))
+        now = env | dict(zip(columns, row, strict=True))
         generation = next_generation(program, index, dict(now))
         if axis is None:
             return (generation.eigenvalue(),), ()
-        cases = (now[count_node(index, state, course.shape)] for state in course.infected - course.things)
-        infected = jnp.moveaxis(sum(cases, jnp.zeros(course.shape)), axis, 0).reshape(course.shape[axis], -1).sum(1)
+        cases = (now[count_node(index, state, disease.shape)] for state in disease.infected - disease.environmental)
+        infected = jnp.moveaxis(sum(cases, jnp.zeros(disease.shape)), axis, 0).reshape(disease.shape[axis], -1).sum(1)
         # Squared, a count below this would underflow in a gradient.
         infected = jnp.where(infected > jnp.finfo(infected.dtype).tiny ** 0.5, infected, 0.0)
-        numbers = generation.by_place(course.shape, axis)
+        numbers = generation.by_place(disease.shape, axis)
         return (infected * numbers, infected, numbers, jnp.ones_like(numbers)), (generation.eigenvalue(),)
 
     # Enough times at once to be quick, and few enough that their matrices stay within about 100 MB.
-    batch = max(1, 3_000_000 // max(matrix_size(course), 1) ** 2)
+    batch = max(1, 3_000_000 // max(matrix_size(disease), 1) ** 2)
     if batch >= len(results.t):
         return jax.vmap(at_one_time)(list(columns.values()))
     return jax.lax.map(at_one_time, list(map(jnp.asarray, columns.values())))

@@ -9,7 +9,7 @@ from ..arrays import Value
 from ..model.timeline import ON_POINT
 
 
-class Sampler(NamedTuple):
+class Interpolator(NamedTuple):
     """For each reading, the points that it sums and their weights."""
 
     indices: Value
@@ -21,21 +21,21 @@ class Sampler(NamedTuple):
         return (taken * self.weights.reshape(self.weights.shape + (1,) * (values.ndim - axis - 1))).sum(axis + 1)
 
 
-def at_times(points: np.ndarray, times: np.ndarray) -> Sampler:
+def at_times(points: np.ndarray, times: np.ndarray) -> Interpolator:
     nearest = np.clip(np.searchsorted((points[1:] + points[:-1]) / 2, times), 0, len(points) - 1)
     is_on_point = abs(points[nearest] - times) <= ON_POINT * np.diff(points).min(initial=1.0)
     if is_on_point.all():
-        return Sampler(nearest[:, None], np.ones((len(times), 1)))
+        return Interpolator(nearest[:, None], np.ones((len(times), 1)))
     times, order = np.where(is_on_point, points[nearest], times), min(4, len(points))
     indices = np.clip(np.searchsorted(points, times) - 2, 0, len(points) - order)[:, None] + np.arange(order)
     weights = np.ones(indices.shape)
     for i, j in np.ndindex(order, order):
         if i != j:
             weights[:, i] *= (times - points[indices[:, j]]) / (points[indices[:, i]] - points[indices[:, j]])
-    return Sampler(indices, weights)
+    return Interpolator(indices, weights)
 
 
-def over_periods(points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Sampler:
+def over_periods(points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Interpolator:
     """Totals of a flow. Its running total is interpolated, but never formed, so that small totals keep their digits."""
     lower, upper = at_times(points, starts), at_times(points, ends)
     first = np.minimum(lower.indices[:, 0], upper.indices[:, 0]) + 1
@@ -45,4 +45,4 @@ def over_periods(points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Sa
         (each.weights[:, None, :] * (each.indices[:, None, :] >= indices[:, :, None])).sum(-1)
         for each in (lower, upper)
     )
-    return Sampler(np.minimum(indices, len(points) - 1), above - below)
+    return Interpolator(np.minimum(indices, len(points) - 1), above - below)

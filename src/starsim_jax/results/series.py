@@ -66,9 +66,9 @@ class Series(eqx.Module, Displayed):
         parts = [reduce(part) for part in self.parts]
         if self.formula is None:
             return parts[0]
-        known = {slot_node(i): part for i, part in enumerate(parts)}
-        known |= {slot_node(-1 - i): x.reshape(x.shape + (1,) * new_axes) for i, x in enumerate(self.factors)}
-        return evaluate(self.formula, known)
+        env = {slot_node(i): part for i, part in enumerate(parts)}
+        env |= {slot_node(-1 - i): x.reshape(x.shape + (1,) * new_axes) for i, x in enumerate(self.factors)}
+        return evaluate(self.formula, env)
 
     def _axis(self, name: str) -> int:
         names = [dimension.name for dimension in self.dimensions]
@@ -138,12 +138,12 @@ class Series(eqx.Module, Displayed):
         )
         return self.sampled(sampler, ends)
 
-    def sampled(self, sampler: sampling.Sampler, t: Value) -> Series:
+    def sampled(self, sampler: sampling.Interpolator, t: Value) -> Series:
         axis = self.t.ndim - 1
         # Over a period, a count or a factor is averaged. A period of no length reads the start.
         lengths = sampler.weights.sum(1, keepdims=True)
         is_empty = lengths == 0
-        mean = sampling.Sampler(
+        mean = sampling.Interpolator(
             sampler.indices * ~is_empty, (sampler.weights + is_empty) / (lengths + is_empty * sampler.weights.shape[1])
         )
         levels = self.levels or (False,) * len(self.parts)

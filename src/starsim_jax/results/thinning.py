@@ -10,7 +10,7 @@ from jax import lax
 
 from ..arrays import Value, share_of, varying_like
 from ..native import draws
-from ..program.nodes import Known
+from ..program.nodes import Environment
 from ..program.program import Delay
 from ..solvers.drawing.moves import Mode
 from ..solvers.loops import repeated
@@ -24,24 +24,24 @@ class OutcomeDraws:
     """The draws of outcomes in some steps. Each is addressed by its step, so a run in pieces equals the whole.
 
     Args:
-        dice: The solver's draws, for a step and a name.
+        sampler: The solver's draws, for a step and a name.
         steps: The number of each step.
         forward: Whether no reverse derivative will be asked for.
     """
 
-    def __init__(self, dice: Callable[[Value, str], Any], steps: Value, forward: bool) -> None:
-        self.dice, self.steps, self.forward = dice, jnp.asarray(steps), forward
+    def __init__(self, sampler: Callable[[Value, str], Any], steps: Value, forward: bool) -> None:
+        self.sampler, self.steps, self.forward = sampler, jnp.asarray(steps), forward
         self.log_chance = jnp.zeros(len(steps))
 
     def _binomial(self, name: str, n: Value, p: Value, turn: Value = 0) -> tuple[Value, Value]:
         """Draws for `n`, which is shaped (steps, *groups), and each step's log chance."""
-        dice, p = self.dice(0, name), jnp.clip(p, 0, 1)
+        sampler, p = self.sampler(0, name), jnp.clip(p, 0, 1)
         # A row for each step, in one call, is quicker than a call for each.
         rows = jnp.stack([self.steps, jnp.zeros_like(self.steps)], 1).astype(jnp.uint32)
         trials, chances = n.reshape(len(n), -1), jnp.broadcast_to(p, n.shape).reshape(len(n), -1)
         trials = lax.stop_gradient(trials)
-        k = draws.binomial(dice.stream._replace(turn=turn), rows, trials, lax.stop_gradient(chances))
-        if dice.mode is not Mode.SCORED:
+        k = draws.binomial(sampler.stream._replace(turn=turn), rows, trials, lax.stop_gradient(chances))
+        if sampler.mode is not Mode.SCORED:
             return k.reshape(n.shape), jnp.zeros(len(n))
         of_kept, of_rest = jnp.log(jnp.where(k > 0, chances, 1.0)), jnp.log1p(-jnp.where(trials > k, chances, 0.0))
         return k.reshape(n.shape), (k * of_kept + (trials - k) * of_rest).sum(1)
@@ -63,11 +63,11 @@ class OutcomeDraws:
         return whole + drawn
 
     def delayed(
-        self, name: str, delay: Delay, known: Known, dt: float, flow: Value, pending: Value
+        self, name: str, delay: Delay, env: Environment, dt: float, flow: Value, pending: Value
     ) -> tuple[Value, Value]:
         """As `delays.delayed`, with a delay drawn for each event: one lag after another, while any are left."""
         steps, moments, *shape = flow.shape
-        kernel = landings(delay, known, dt, flow, pending)
+        kernel = landings(delay, env, dt, flow, pending)
         everyone = jnp.eye(moments, 1).reshape((moments,) + (1,) * len(shape))
         waiting = everyone - (jnp.cumsum(kernel[:, :, 0], 0) - kernel[:, :, 0])
         timing = share_of(flow, flow[:, :1])

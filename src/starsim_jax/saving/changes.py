@@ -129,9 +129,9 @@ def _of_stays(sim: Sim) -> Iterator[str]:
     if lowered.scenario.cohorts and not lowered.program.agents:
         yield "A new run ages people by cohorts, and not at a constant rate, and applies any p_maternal_death."
     plan = lowered.program.agents
-    if plan and any(each.R0 is not None for each in lowered.program.courses) and any(x.dwell for x in plan.exits):
+    if plan and any(each.R0 is not None for each in lowered.program.diseases) and any(x.dwell for x in plan.exits):
         yield "A new run takes R0= from each dwell time's own distribution, where other exits race it."
-    if (plan or lowered.scenario.cohorts) and lowered.scenario.aging and any(x.R0 for x in lowered.program.courses):
+    if (plan or lowered.scenario.cohorts) and lowered.scenario.aging and any(x.R0 for x in lowered.program.diseases):
         yield "A new run takes R0= from cases who leave an age group at its upper age, and not at a constant rate."
     if plan and any(x.pace for x in plan.exits):
         yield "A new run serves the rest of a dwell time at a new pace when its mean changes."
@@ -145,7 +145,7 @@ def _of_times(sim: Sim) -> Iterator[str]:
         yield "A new run takes several steps within each dt, so that dates and delays keep their own time."
     if accuracy_of(scenario) == "written":
         return
-    if program.registers:
+    if program.movements:
         yield "A new run makes a register's moves at their dates, and not at the end of their steps."
     births = [*scenario.demography, *(x for each in scenario.diseases for x in each.events.values())]
     if any(isinstance(each, birth) and has_rounds(each.when) for each in births):

@@ -17,12 +17,12 @@ from .archive import damaged, read_archive, write_archive
 from .changes import ENDED, differences
 from .earlier import UNCONDITIONED, EndedFit, History, history_of, keep_history
 from .migrations import migrated, noting_misreadings
-from .reading import Reader, Rehearsal
+from .reading import RecordReader, Rehearsal
 from .rereading import KEPT
 from .series import MismatchError
 from .supplying import AS_GIVEN, Supplied
 from .work import read_fit, read_multisim, read_sim, sims_of, write_fit, write_multisim, write_sim
-from .writing import Writer
+from .writing import RecordWriter
 
 _KINDS: dict[str, tuple[type, Any, Any]] = {
     "Sim": (Sim, write_sim, read_sim),
@@ -42,7 +42,7 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
             f"ss.save takes a path, and then a sim, a MultiSim or a fit; not {type(path).__name__} and "
             f"{type(x).__name__}. For results alone, use to_csv() or to_xarray()."
         )
-    writer = Writer()
+    writer = RecordWriter()
     writer.note_owners(sims := sims_of(x))
     for sim in sims:
         # Only a sim that came from a file may be saved though it is refused, and that is lowered already.
@@ -98,7 +98,7 @@ def _read(
         with noting_misreadings(is_first) as misread:
             manifest, in_records = migrated(manifest, arrays)
             records = manifest["objects"]
-            reader = Reader(records, arrays, Supplied(path, records, code), use_of_earlier_work() is not None)
+            reader = RecordReader(records, arrays, Supplied(path, records, code), use_of_earlier_work() is not None)
             work = _KINDS[manifest["holds"]][2](reader, manifest)
     except MismatchError as error:
         raise ValueError(
@@ -130,7 +130,7 @@ def _has_other_values(work: Any) -> bool:
     )
 
 
-def _require_faithful(writer: Writer) -> None:
+def _require_faithful(writer: RecordWriter) -> None:
     """Make each sim again now, while the user still has it, so that no file opens as another model."""
     reader = Rehearsal(writer)
     for sim, saved in writer.sims:

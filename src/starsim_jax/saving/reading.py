@@ -19,13 +19,13 @@ from .earlier_data import EarlierData
 from .kinds import CALLED, PIECES, constants, diffrax_solver
 from .migrations import READ_EARLIER, TEXT_TABLE, table_of_text
 from .values import ValueReader
-from .writing import Record, Writer, initializer
+from .writing import Record, RecordWriter, initializer
 
 _CALLABLES: dict[str, Any] = dict(partial=functools.partial, method=types.MethodType, property=property)
 _CALLABLES |= dict(staticmethod=staticmethod, classmethod=classmethod) | {TEXT_TABLE: table_of_text}
 
 
-class Reader(ValueReader):
+class RecordReader(ValueReader):
     """`supply` gives the user's object for the number of a record of code. `changed` names what differs from the
     file's and cannot be put back. `is_earlier` says that an earlier release made the work.
     `rereadings` says what is now read otherwise in its data.
@@ -60,7 +60,7 @@ class Reader(ValueReader):
             raise
         return value
 
-    def copied(self, saved: Any, writer: Writer, numbers: dict[int, int]) -> Any:
+    def copied(self, saved: Any, writer: RecordWriter, numbers: dict[int, int]) -> Any:
         """What could not be made for want of its code, written to another file as it stands in this one."""
         match saved:
             case {"object": int(number)} if number in self._made:
@@ -181,10 +181,10 @@ class Reader(ValueReader):
         return given
 
 
-class Rehearsal(Reader):
+class Rehearsal(RecordReader):
     """Reads what has just been written, with the very code that it was written from."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: RecordWriter) -> None:
         super().__init__(writer.records, writer.arrays, writer.code.__getitem__)
 
 

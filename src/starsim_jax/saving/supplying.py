@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .code import outline
-from .writing import Record, Writer
+from .writing import Record, RecordWriter
 
 AS_GIVEN = "Saved results are as they were, but Rt, projections and new runs use what you gave."
 
@@ -27,7 +27,7 @@ class Supplied:
         self._wanted = {number: x for number, x in enumerate(records) if x["kind"] == "code"}
         self._named = dict(code) if isinstance(code, Mapping) else {}
         # Writing it out finds the functions within a sim, a class or a closure.
-        finder = Writer()
+        finder = RecordWriter()
         finder.write(list(code.values()) if isinstance(code, Mapping) else code)
         self._offered = {finder.records[number]["name"]: each for number, each in finder.code.items()}
         self._warned: set[str] = set()

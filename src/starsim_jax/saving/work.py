@@ -11,7 +11,7 @@ from ..ensembles.same_R0 import refuse_undone_scenarios
 from ..errors import WAIVED, CapabilityError, refuse, waiving
 from ..inference.findings import Findings
 from ..inference.fit import Fit
-from ..inference.methods.base import Outcome
+from ..inference.methods.base import MethodResult
 from ..inference.posterior import Posterior
 from ..inference.preparing import FitArguments, prepared
 from ..live.arrays import AgentArray
@@ -22,12 +22,12 @@ from ..results.outbreak import Fate
 from ..results.results import OK, Results
 from ..sim import Sim
 from .earlier import EndedFit, lowered_again
-from .reading import Reader
+from .reading import RecordReader
 from .rereading import reread
 from .series import MismatchError, read_results, write_results
 from .supplying import MissingCodeError
 from .values import NotPlainError, ValueWriter
-from .writing import Record, Unsupplied, Writer, own_attributes
+from .writing import Record, RecordWriter, Unsupplied, own_attributes
 
 
 def sims_of(work: Any) -> list[Any]:
@@ -36,7 +36,7 @@ def sims_of(work: Any) -> list[Any]:
     return [work.declared if isinstance(work, Fit) else work]
 
 
-def write_sim(writer: Writer, sim: Sim) -> Record:
+def write_sim(writer: RecordWriter, sim: Sim) -> Record:
     saved = {"sim": writer.sim(sim)}
     if sim._paused:
         raise CapabilityError(
@@ -66,13 +66,13 @@ def _collected(declared: Any, ran: Any) -> dict[str, Any]:
     return kept
 
 
-def _sim_of(reader: Reader, saved: Record, is_run: bool) -> Sim:
+def _sim_of(reader: RecordReader, saved: Record, is_run: bool) -> Sim:
     sim = lowered_again(reader.whole(saved["sim"]), is_run=False)
     reader.rereadings += reread(sim)
     return lowered_again(sim, is_run) if is_run else sim
 
 
-def read_sim(reader: Reader, saved: Record) -> Sim:
+def read_sim(reader: RecordReader, saved: Record) -> Sim:
     sim = _sim_of(reader, saved, is_run="results" in saved)
     if "results" not in saved:
         return sim
@@ -85,7 +85,7 @@ def read_sim(reader: Reader, saved: Record) -> Sim:
     return sim._restore(results, saved["notes"], modules)
 
 
-def write_multisim(writer: Writer, msim: MultiSim) -> Record:
+def write_multisim(writer: RecordWriter, msim: MultiSim) -> Record:
     if any(isinstance(runs.results, Differences) for runs in msim.runs.values()):
         raise CapabilityError(
             "Differences cannot be saved. Save the MultiSim that they are from, and call diff() again."
@@ -102,7 +102,7 @@ def write_multisim(writer: Writer, msim: MultiSim) -> Record:
     }
 
 
-def _write_runs(writer: Writer, runs: Runs) -> Record:
+def _write_runs(writer: RecordWriter, runs: Runs) -> Record:
     failed = np.flatnonzero(runs.status != OK).tolist()
     return {
         **(
@@ -116,7 +116,7 @@ def _write_runs(writer: Writer, runs: Runs) -> Record:
     }
 
 
-def _if_supplied(reader: Reader, saved: Any) -> Any:
+def _if_supplied(reader: RecordReader, saved: Any) -> Any:
     """Code that only further work needs. If it was not passed, what is missing is said when it is called."""
     try:
         return reader.whole(saved)
@@ -127,10 +127,10 @@ def _if_supplied(reader: Reader, saved: Any) -> Any:
 class _Missing(Unsupplied):
     """Stands in for a function, or for an optax optimiser."""
 
-    def __init__(self, message: str, reader: Reader, saved: Any) -> None:
+    def __init__(self, message: str, reader: RecordReader, saved: Any) -> None:
         self.message, self._reader, self._saved = message, reader, saved
 
-    def written(self, writer: Writer) -> Any:
+    def written(self, writer: RecordWriter) -> Any:
         return self._reader.copied(self._saved, writer, {})
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
@@ -139,7 +139,7 @@ class _Missing(Unsupplied):
     init = update = __call__
 
 
-def read_multisim(reader: Reader, saved: Record) -> MultiSim:
+def read_multisim(reader: RecordReader, saved: Record) -> MultiSim:
     scenarios = {reader.read(each["name"]): each for each in saved["scenarios"]}
     sims = {name: _sim_of(reader, each, "runs" in each) for name, each in scenarios.items()}
     msim = MultiSim(sims.get(None, sims), keep=_if_supplied(reader, saved["keep"]), **reader.fields(saved["keywords"]))
@@ -159,7 +159,7 @@ def read_multisim(reader: Reader, saved: Record) -> MultiSim:
     return msim
 
 
-def write_fit(writer: Writer, fit: Fit) -> Record:
+def write_fit(writer: RecordWriter, fit: Fit) -> Record:
     given = fit.arguments
     return {
         "sim": writer.sim(*sims_of(fit)),
@@ -176,7 +176,7 @@ def write_fit(writer: Writer, fit: Fit) -> Record:
     }
 
 
-def read_fit(reader: Reader, saved: Record) -> Fit:
+def read_fit(reader: RecordReader, saved: Record) -> Fit:
     sim = lowered_again(reader.whole(saved["sim"]), is_run=False)
     given = {name: reader.whole(x) for name, x in saved["keywords"].items()}
     settings = {name: _if_supplied(reader, x) for name, x in saved["settings"].items()}
@@ -195,7 +195,9 @@ def read_fit(reader: Reader, saved: Record) -> Fit:
     for error in errors:
         refuse(error)
     method = ready.method
-    outcome = Outcome(**reader.fields({name: x for name, x in saved["outcome"].items() if name in Outcome._fields}))
+    outcome = MethodResult(
+        **reader.fields({name: x for name, x in saved["outcome"].items() if name in MethodResult._fields})
+    )
     if not _gives(method.posterior, outcome.x, values):
         # The values are what was found. The vector, and the state that holds it, are only how a version writes them.
         outcome = outcome._replace(x=_vectors(method.posterior, values, outcome.x.shape[:-1]), covariance=None)
@@ -210,7 +212,7 @@ def _fitted_names(posterior: Posterior) -> set[str]:
     return {posterior.short[name] for name in posterior.space.fitted}
 
 
-def _understood(reader: Reader, state: Any) -> Any:
+def _understood(reader: RecordReader, state: Any) -> Any:
     try:
         return reader.read(state)
     except (KeyError, TypeError):

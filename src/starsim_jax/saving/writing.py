@@ -40,7 +40,7 @@ class Unsupplied(ABC):
     """Stands in for code that only further work needs, and that was not passed to `ss.load`."""
 
     @abstractmethod
-    def written(self, writer: "Writer") -> Any:
+    def written(self, writer: "RecordWriter") -> Any:
         """Its records, copied from the file that it came from."""
 
 
@@ -73,7 +73,7 @@ def own_attributes(declaration: Any) -> dict[str, Any]:
     }
 
 
-class Writer(ValueWriter):
+class RecordWriter(ValueWriter):
     """An object is written once, and then referred to by its place in `records`, since a model knows its parts by
     identity. `code` holds the user's objects that loading will ask for, by the same numbers.
     """

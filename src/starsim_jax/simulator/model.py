@@ -27,7 +27,7 @@ from ..native.shared import interruptibly
 from ..native.tape import OVERDRAWN
 from ..program.leaves import STOP_FLAG, ties_node
 from ..program.names import resolve_parameter, short_names
-from ..program.nodes import Known
+from ..program.nodes import Environment
 from ..program.program import Parameter, Program
 from ..program.reproduction import basic_reproduction_number, with_declared_R0
 from ..program.rescaling import refuse_undone
@@ -62,7 +62,7 @@ class Model(eqx.Module, Displayed):
 
     @property
     def _title(self) -> str:
-        return f"{listed([course.name for course in self.program.courses])}, by {self.solver}"
+        return f"{listed([disease.name for disease in self.program.diseases])}, by {self.solver}"
 
     def _card(self) -> Card:
         timeline, units = self.program.timeline, {each.name: each.unit for each in self.program.parameters}
@@ -137,7 +137,7 @@ class Model(eqx.Module, Displayed):
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
         """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
         refuse_fork()
-        return _R0(self if pars is None else self.with_pars(pars), self.program.course_named(disease))
+        return _R0(self if pars is None else self.with_pars(pars), self.program.disease_named(disease))
 
     def problem(self, status: int) -> str:
         """In words, why results with this `status` are not `ok`."""
@@ -152,15 +152,15 @@ class Model(eqx.Module, Displayed):
             )
         return self.solver.explain_in(self.program.stepped, PAST_STOP - status)
 
-    def known(self, overrides: Mapping[str, Value] | None = None) -> Known:
+    def env(self, overrides: Mapping[str, Value] | None = None) -> Environment:
         """The values of the program's leaves."""
         return self.known_from(self.program.bind({**self.pars, **(overrides or {})}, self.constants))
 
-    def known_from(self, leaves: Known) -> Known:
-        known = self.solver.adjusted(self.program.stepped, with_declared_R0(self.program, leaves))
-        return known | {ties_node(index): ties for index, ties in enumerate(self.ties)}
+    def known_from(self, leaves: Environment) -> Environment:
+        env = self.solver.adjusted(self.program.stepped, with_declared_R0(self.program, leaves))
+        return env | {ties_node(index): ties for index, ties in enumerate(self.ties)}
 
-    def with_more_room(self, status: Value) -> Model | None:
+    def with_more_capacity(self, status: Value) -> Model | None:
         """A copy that has room for what these runs failed for want of, if there is such a thing."""
         known = known_value(status)
         for failure in () if known is None else np.unique(PAST_STOP - known[known < PAST_STOP]):
@@ -181,9 +181,9 @@ def by_full_name(
     """Values as a user gives them, in their parameters' units and shapes. `find` gives the full name for a name."""
     if pars is not None and not isinstance(pars, Mapping):
         raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
-    known, values = {parameter.name: parameter for parameter in parameters}, {}
+    env, values = {parameter.name: parameter for parameter in parameters}, {}
     for name, given in (pars or {}).items():
-        parameter = known[find(name, known)]
+        parameter = env[find(name, env)]
         if parameter.name in values:
             raise ValueError(f"{parameter.name} is given twice, under two names.")
         values[parameter.name] = fitted_to(parameter.shape, plain_value(given, parameter.unit, name), name)
@@ -211,12 +211,12 @@ def as_leaf(value: Value) -> Array:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _R0(model: Model, index: int) -> Array:
-    return basic_reproduction_number(model.program, index, model.known())
+    return basic_reproduction_number(model.program, index, model.env())
 
 
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
-    state = unstarted(model, pars, model.known(pars), key)
+    state = unstarted(model, pars, model.env(pars), key)
     state = dataclasses.replace(state, solver=resumable(model, state.solver))
     if burn_in := model.program.stepped.timeline.declared.unrecorded:
         return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
@@ -226,9 +226,9 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
 def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
     def run(inputs: tuple[Model, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
         model, key, flag = inputs
-        known, steps = model.known(), model.program.stepped.timeline.declared.steps
-        known |= {} if flag is None else {STOP_FLAG: flag}
-        return take_steps(model, known, unstarted(model, {}, known, key), 0, steps, forward, is_pathwise)[1:]
+        env, steps = model.env(), model.program.stepped.timeline.declared.steps
+        env |= {} if flag is None else {STOP_FLAG: flag}
+        return take_steps(model, env, unstarted(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
 
     return differentiable(model, run, (model, key, flag))
 

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 
 from ..arrays import Value
 from ..model.timeline import Accuracy
-from ..program.nodes import Known
+from ..program.nodes import Environment
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from .drawing.moves import Dice
+from .drawing.moves import Sampler
 
 Counts = tuple[Value, ...]
 # The values at the start, or None if they are traced.
-Start = Callable[[], Known | None]
+Start = Callable[[], Environment | None]
 # The draws made before the first step take the number of a step that no run reaches.
 BEFORE_START = 2**31 - 1
 
@@ -81,7 +81,7 @@ class Solver(ABC):
             return "written"
         return "contract" if self.is_random else "tolerance" if self.has_tolerance else "written"
 
-    def settled(self, program: Program, start: Start) -> Self:
+    def resolve(self, program: Program, start: Start) -> Self:
         """This solver, with any option fixed that follows from the values at the `start`."""
         return self
 
@@ -125,24 +125,26 @@ class Solver(ABC):
         """The personal values that are results, added up by group."""
         return ()
 
-    def dice(self, state: Any, step: Value, name: str) -> Dice | None:
+    def sampler(self, state: Any, step: Value, name: str) -> Sampler | None:
         """The draws of something done between steps, or None if it is done to expected values."""
         return None
 
-    def adjusted(self, program: Program, known: Known) -> Known:
+    def adjusted(self, program: Program, env: Environment) -> Environment:
         """The values of the program's leaves, as this solver uses them."""
-        return known
+        return env
 
-    def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
-        """Each reason that a gradient could be wrong, and whether it holds. `known(x)` moves the values by `x`."""
+    def gradient_faults(self, program: Program, env: Callable[[Value], Environment], key: Value) -> dict[str, Value]:
+        """Each reason that a gradient could be wrong, and whether it holds. `env(x)` moves the values by `x`."""
         return {}
 
     @abstractmethod
-    def init(self, program: Program, known: Known, key: Value) -> Any:
-        """The state at the start: a pytree with a `counts` field. `known` holds each state's initial count."""
+    def init(self, program: Program, env: Environment, key: Value) -> Any:
+        """The state at the start: a pytree with a `counts` field. `env` holds each state's initial count."""
 
     @abstractmethod
-    def advance(self, program: Program, known: Known, state: Any, first: Value, steps: int, forward: bool) -> Advanced:
+    def advance(
+        self, program: Program, env: Environment, state: Any, first: Value, steps: int, forward: bool
+    ) -> Advanced:
         """Take `steps` steps from step number `first`. With `forward`, no reverse derivative will be asked for."""
 
     def explain_in(self, program: Program, failure: int) -> str:

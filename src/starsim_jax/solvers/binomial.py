@@ -11,18 +11,18 @@ from equinox.internal import unvmap_any
 from ..arrays import Value, share_of
 from ..errors import checked_options, whole_number
 from ..program.dynamics import blocks_of
-from ..program.nodes import Known
+from ..program.nodes import Environment
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from ..program.ways import ways_of
+from ..program.ways import reactions_of
 from ..settings import options
 from .base import Start
-from .between_steps.rooms import Rationing, Rooms
+from .between_steps.rooms import CapacityLeft, Rationing
 from .drawing.adaptive import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
 from .drawing.held import at_moment, jumps_within
 from .drawing.large_steps import SMALL_CHANGE, remark_on_large_steps
 from .drawing.leaping import Leaping, Step, Tally
-from .drawing.moves import Dice, Jumped, Leaving, Mode, jump, rate_of
+from .drawing.moves import Jumped, Leaving, Mode, Sampler, jump, rate_of
 
 MOST_SUBSTEPS = 100_000
 
@@ -34,7 +34,7 @@ class Passing(NamedTuple):
     jumped: Jumped
     tails: dict[int, tuple[Value, Value]]
     log_chance: Value
-    rooms: Rooms
+    capacity_left: CapacityLeft
 
 
 @dataclass(frozen=True, init=False)
@@ -60,8 +60,8 @@ class binomial(Leaping):
 
     def has_no_loops(self, program: Program) -> bool:
         # Unless they are kernels of their own, the samplers are loops.
-        has_stages = any(block.clocks for course in program.courses for block in course.blocks)
-        return self.substeps == 1 and bool(options.fused) and not (has_stages or program.has_tallies)
+        has_stages = any(block.chains for disease in program.diseases for block in disease.blocks)
+        return self.substeps == 1 and bool(options.fused) and not (has_stages or program.has_continuous_counts)
 
     def cross(self, step: Step, tally: Tally) -> Tally:
         if (substeps := self.substeps) is None:
@@ -77,29 +77,36 @@ class binomial(Leaping):
         )[1]
 
     def _substep(self, step: Step, tally: Tally, part: Value, substeps: Value) -> Tally:
-        program, length, dice = step.program, step.program.timeline.dt / substeps, step.dice(part)
-        known = step.with_counts(at_moment(program, step.known, step.index, (part + 0.5) / substeps), tally.counts)
-        rationing = Rationing(program, tally.rooms)
-        jumps = [self._moves(step, i, known, counts, length, dice, rationing) for i, counts in enumerate(tally.counts)]
-        tally = tally._replace(rooms=rationing.rooms)
+        program, length, sampler = step.program, step.program.timeline.dt / substeps, step.sampler(part)
+        env = step.with_counts(at_moment(program, step.env, step.index, (part + 0.5) / substeps), tally.counts)
+        rationing = Rationing(program, tally.capacity_left)
+        jumps = [self._moves(step, i, env, counts, length, sampler, rationing) for i, counts in enumerate(tally.counts)]
+        tally = tally._replace(capacity_left=rationing.capacity_left)
         # The due leave evenly over the substeps, as the ODE's do, having been exposed to their state's other exits.
-        return step.released(step.after(tally, known, jumps, dice, length), known, 1 / (substeps - part), part, length)
+        return step.released(step.after(tally, env, jumps, sampler, length), env, 1 / (substeps - part), part, length)
 
     def _moves(
-        self, step: Step, index: int, known: Known, counts: Value, length: Value, dice: Dice, rationing: Rationing
+        self,
+        step: Step,
+        index: int,
+        env: Environment,
+        counts: Value,
+        length: Value,
+        sampler: Sampler,
+        rationing: Rationing,
     ) -> Jumped:
         """A person's moves come at the total rate out of their block. They stop at the first that leaves it.
 
         Their number is Poisson, except in a source of infection, where it is its mean rounded at random: people
         there transmit for whole substeps, and this makes their mean stay the declared one.
         """
-        program, course = step.program, step.program.courses[index]
-        means = [rate_of(program, total, known) * length for total in ways_of(program, index).totals]
-        is_linear = [self.substeps != 1 and block.state in course.infectious for block in course.blocks]
+        program, disease = step.program, step.program.diseases[index]
+        means = [rate_of(program, total, env) * length for total in reactions_of(program, index).totals]
+        is_linear = [self.substeps != 1 and block.state in disease.infectious for block in disease.blocks]
         laws = [Leaving.in_proportion if each else Leaving.exponentially for each in is_linear]
         leaving = {i: laws[i](mean, length) for i, mean in enumerate(means)}
-        people = dict(enumerate(blocks_of(course, counts)))
-        jumped = jump(program, index, known, people, leaving, dice, length, revisions=[rationing])
+        people = dict(enumerate(blocks_of(disease, counts)))
+        jumped = jump(program, index, env, people, leaving, sampler, length, revisions=[rationing])
         if not jumped.onward:
             return jumped
 
@@ -109,15 +116,15 @@ class binomial(Leaping):
                 further = jnp.clip(means[i] - now.turn, 0, 1) if is_linear[i] else jnp.clip(tail - exactly, 0, tail)
                 tails[i], chance = (further, exactly * means[i] / (now.turn + 1)), share_of(further, tail)
                 leaving[i] = Leaving(share_of(chance * length, means[i]), chance)
-            dice_now = Dice(dice.mode, dice.stream._replace(turn=now.turn))
-            later = Rationing(program, now.rooms)
-            more = jump(program, index, dict(known), now.jumped.onward, leaving, dice_now, revisions=[later])
+            sampler_now = Sampler(sampler.mode, sampler.stream._replace(turn=now.turn))
+            later = Rationing(program, now.capacity_left)
+            more = jump(program, index, dict(env), now.jumped.onward, leaving, sampler_now, revisions=[later])
             rest, events = (
                 {key: value + new[key] if key in new else value for key, value in old.items()}
                 for old, new in ((now.jumped.rest, more.rest), (now.jumped.events, more.events))
             )
-            log_chance = now.log_chance + dice_now.log_chance
-            return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, log_chance, later.rooms)
+            log_chance = now.log_chance + sampler_now.log_chance
+            return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, log_chance, later.capacity_left)
 
         def is_going(now: Passing) -> Value:
             is_moving = [
@@ -126,15 +133,15 @@ class binomial(Leaping):
             return unvmap_any(functools.reduce(jnp.logical_or, is_moving))
 
         tails = {i: (leaving[i].chance, means[i] * jnp.exp(-means[i])) for i in jumped.onward}
-        most = max(sum(x.stages - 1 for x in course.blocks[i].clocks if not x.conveyor) for i in jumped.onward)
+        most = max(sum(x.stages - 1 for x in disease.blocks[i].chains if not x.conveyor) for i in jumped.onward)
         end = step.repeat(
             is_going,
             again,
-            Passing(jnp.ones((), int), jumped._replace(stayed=None), tails, jnp.zeros(()), rationing.rooms),
+            Passing(jnp.ones((), int), jumped._replace(stayed=None), tails, jnp.zeros(()), rationing.capacity_left),
             *_nesting(most),
         )
-        dice.log_chance += end.log_chance
-        rationing.rooms = dict(end.rooms)
+        sampler.log_chance += end.log_chance
+        rationing.capacity_left = dict(end.capacity_left)
         return end.jumped
 
     def plan(self, program: Program, start: Start) -> Plan:
@@ -149,8 +156,8 @@ class binomial(Leaping):
             return
         if jumps_within(program, program.rates, self.substeps):
             remarks.approximate("a value changes between time points, and is read at the middle of each substep")
-        if (known := start()) is not None:
-            remark_on_large_steps(program, known, self.substeps, SMALL_CHANGE, remarks)
+        if (env := start()) is not None:
+            remark_on_large_steps(program, env, self.substeps, SMALL_CHANGE, remarks)
 
     def explain(self, failure: int) -> str:
         return TOO_FAST_MESSAGE if failure == TOO_FAST else super().explain(failure)

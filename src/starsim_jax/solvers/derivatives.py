@@ -84,11 +84,11 @@ def _jacobian(function: Flat, values: Sequence[Value], moving: list[int]) -> tup
         return [x if jnp.issubdtype(x.dtype, jnp.floating) else None for x in jax.tree.leaves(outputs)], outputs
 
     def column(direction: Value) -> tuple[Any, list[Value]]:
-        _, slopes, outputs = jax.jvp(floats, (start,), (direction,), has_aux=True)
-        return outputs, slopes
+        _, tangents, outputs = jax.jvp(floats, (start,), (direction,), has_aux=True)
+        return outputs, tangents
 
     if start.size == 1:
-        outputs, slopes = column(jnp.ones_like(start))
-        return outputs, jax.tree.map(lambda slope: slope[None], slopes)
+        outputs, tangents = column(jnp.ones_like(start))
+        return outputs, jax.tree.map(lambda tangent: tangent[None], tangents)
     outputs, columns = jax.vmap(column)(varying_like(jnp.eye(start.size, dtype=start.dtype), start))
     return jax.tree.map(lambda output: output[0], outputs), columns

@@ -15,15 +15,15 @@ from ..native.draws import Stream
 from ..program.clock import at_times
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.leaves import count_node, flow_node
-from ..program.nodes import Known, Varies, walk
+from ..program.nodes import Environment, Varies, walk
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..program.rations import Ration, rations_of
 from ..settings import options
 from .base import Advanced, Start
 from .between_steps.conveyors import RELEASE_TURN, released, releases_in
-from .between_steps.rooms import Rooms, by_limit
-from .between_steps.tallies import drifted, tallied_flows, with_tallies
+from .between_steps.rooms import CapacityLeft, by_limit
+from .between_steps.tallies import continuous_flows, drifted, with_continuous
 from .drawing.held import (
     QUARTERS,
     counted,
@@ -35,12 +35,12 @@ from .drawing.held import (
     with_constants,
     with_tame_moments,
 )
-from .drawing.moves import Dice, Mode
+from .drawing.moves import Mode, Sampler
 from .drawing.stochastic import RandomState, Stochastic, failure_by_number, failure_of
 from .kernel_calls.assembly import Assembly, assemble
 from .kernel_calls.coefficients import tables_of
-from .kernel_calls.event_calls import Call, Taken, take_events
-from .kernel_calls.rationed import room_node
+from .kernel_calls.event_calls import GillespieCall, Taken, take_events
+from .kernel_calls.rationed import capacity_node
 from .kernel_calls.slots import Slots, equal_slots, slots_of
 
 _NO_PATH = (
@@ -72,7 +72,7 @@ class gillespie(Stochastic):
         parts = parts_of_step(program.timeline)
         length = f"{program.timeline.dt / parts:g} {program.timeline.unit}s"
         part = f"{'a quarter' if parts == QUARTERS else f'1/{parts}'} of a step ({length})"
-        if program.has_tallies:
+        if program.has_continuous_counts:
             remarks.approximate(f"people see the states that are not people held for {part}, at its middle")
         if varies_smoothly(program.movers):
             remarks.approximate(f"values that vary in time are held for {part}, at its middle")
@@ -90,25 +90,27 @@ class gillespie(Stochastic):
         return Plan(f"{'each part of a step' if is_held else 'the whole run'} in one native call", places)
 
     def advance(
-        self, program: Program, known: Known, state: RandomState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
-        known = with_constants(program, known)
-        noise, of_noise = noise_columns(program, known, state.key, first, steps, self.mode is Mode.SCORED)
+        env = with_constants(program, env)
+        noise, of_noise = noise_columns(program, env, state.key, first, steps, self.mode is Mode.SCORED)
         is_held = _weighs_by_counts(program) or any(_is_by_slots(program, each) for each in assemble(program))
         parts = parts_of_step(program.timeline) if is_held or varies_smoothly(program.rates) else 1
-        slots = slots_of(program, known, first, steps, parts)
+        slots = slots_of(program, env, first, steps, parts)
         has_fine_records = is_held or varies_within(program, program.counters)
         records = slots if has_fine_records else equal_slots(program, first, steps, 1)
-        counts, columns, events, rooms = list(state.counts), {}, state.events, dict(state.rooms or {})
+        counts, columns, events, capacity_left = list(state.counts), {}, state.events, dict(state.capacity_left or {})
         failure, log_chance = failure_of(program, state.counts), of_noise.at[0].add(state.log_chance)
         for assembly in assemble(program):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
-            span = _Span(program, assembly, self.mode, known, noise, state, first, slots)
+            span = _Span(program, assembly, self.mode, env, noise, state, first, slots)
             # The kernel forgets the places taken whenever it ends a record.
             is_by_slots = _is_by_slots(program, assembly) or (has_fine_records and bool(span.rations))
             taken = span.by_slots(allowed, forward) if is_by_slots else span.whole(allowed, records)
-            rooms |= span.rooms_after(rooms, [series.sum(0) for series in taken.series] if span.rations else [])
-            for index, each in zip(assembly.courses, taken.counts, strict=True):
+            capacity_left |= span.capacity_after(
+                capacity_left, [series.sum(0) for series in taken.series] if span.rations else []
+            )
+            for index, each in zip(assembly.diseases, taken.counts, strict=True):
                 counts[index] = each
             for name, series in zip(span.outputs, taken.series, strict=True):
                 shape = series.shape[1:]
@@ -119,20 +121,20 @@ class gillespie(Stochastic):
             log_chance += slots.by_step(taken.log_chance)
         ends = records.last if has_fine_records else slice(None)
         people = tuple(
-            tuple(columns[count_node(index, x, course.shape)][ends] for x in range(len(course.states)))
-            for index, course in enumerate(program.courses)
+            tuple(columns[count_node(index, x, disease.shape)][ends] for x in range(len(disease.states)))
+            for index, disease in enumerate(program.diseases)
         )
         failure = jnp.where(failure == 0, failure_of(program, counts), failure)
         if jnp.result_type(float) == jnp.float32:
             peaks = [
                 x.max()
-                for course, each in zip(program.courses, people, strict=True)
+                for disease, each in zip(program.diseases, people, strict=True)
                 for i, x in enumerate(each)
-                if i not in course.things
+                if i not in disease.environmental
             ]
             failure = jnp.where(failure == 0, failure_by_number(jnp.stack(peaks).max()), failure)
-        totals = _totals(program, known, columns, state_counts(program, state.counts), records)
-        state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events, rooms or None)
+        totals = _totals(program, env, columns, state_counts(program, state.counts), records)
+        state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events, capacity_left or None)
         return Advanced(state, people, totals, failure, log_chance if self.mode is Mode.SCORED else None)
 
     def explain(self, failure: int) -> str:
@@ -146,7 +148,7 @@ class gillespie(Stochastic):
 
 def _beside_events(program: Program, assembly: Assembly) -> list[int]:
     """The flows that are taken between native calls."""
-    return [i for index in assembly.courses for i in (*releases_in(program, index), *tallied_flows(program, index))]
+    return [i for index in assembly.diseases for i in (*releases_in(program, index), *continuous_flows(program, index))]
 
 
 def _is_by_slots(program: Program, assembly: Assembly) -> bool:
@@ -160,8 +162,8 @@ class _Span:
     program: Program
     assembly: Assembly
     mode: Mode
-    known: Known
-    noise: Known
+    env: Environment
+    noise: Environment
     state: RandomState
     first: Value
     slots: Slots
@@ -172,25 +174,29 @@ class _Span:
 
     @property
     def rations(self) -> dict[int, Ration]:
-        return {i: x for i, x in rations_of(self.program).items() if x.course in self.assembly.courses}
+        return {i: x for i, x in rations_of(self.program).items() if x.disease_index in self.assembly.diseases}
 
-    def rooms_after(self, rooms: Rooms, totals: list[Value]) -> Rooms:
-        """What is left of its rations' rooms, after these totals of its outputs."""
+    def capacity_after(self, capacity_left: CapacityLeft, totals: list[Value]) -> CapacityLeft:
+        """What is left of its rations' capacity, after these totals of its outputs."""
         events = dict(zip(self.outputs, totals, strict=False))
-        return {i: rooms[i] - by_limit(self.program, x, map(events.get, x.served)) for i, x in self.rations.items()}
+        return {
+            i: capacity_left[i] - by_limit(self.program, x, map(events.get, x.served)) for i, x in self.rations.items()
+        }
 
-    def _room_leaves(self, rooms: Rooms) -> Known:
-        return {room_node(i, x): rooms[i].reshape(x.has_room.shape) for i, x in self.rations.items()}
+    def _capacity_leaves(self, capacity_left: CapacityLeft) -> Environment:
+        return {capacity_node(i, x): capacity_left[i].reshape(x.has_capacity.shape) for i, x in self.rations.items()}
 
-    def _columns(self) -> Known:
-        columns = at_times(self.program, self.known, self.slots.middle)
+    def _columns(self) -> Environment:
+        columns = at_times(self.program, self.env, self.slots.middle)
         return columns | {node: draws[self.slots.step] for node, draws in self.noise.items()}
 
-    def _take(self, call: Call, slots: Any, allowed: Value, leaves: Known, times: Known, everyone: Any) -> Taken:
+    def _take(
+        self, call: GillespieCall, slots: Any, allowed: Value, leaves: Environment, times: Environment, everyone: Any
+    ) -> Taken:
         """`slots` are the step, the part, whether it ends a record, and the length, of each."""
         assembly, (*marks, lengths) = self.assembly, jnp.broadcast_arrays(*map(jnp.atleast_1d, slots))
         guard = without_gradient(_NO_PATH) if self.mode is Mode.SAMPLED else lambda value: value
-        counts = [lax.stop_gradient(guard(everyone[index])) for index in assembly.courses]
+        counts = [lax.stop_gradient(guard(everyone[index])) for index in assembly.diseases]
         tables = list(map(guard, tables_of(assembly.coefficients, assembly.place, leaves, times)))
         slots = jnp.stack([each.astype(jnp.int32) for each in marks], 1), lengths.astype(float)
         taken = take_events(call, self.state.key, slots, allowed, tables, counts)
@@ -200,55 +206,65 @@ class _Span:
         """In one call, with a row of results for each of the `records`: the slots themselves, or the steps."""
         slots, number = self.slots, np.arange(len(self.slots.step))
         is_recorded = True if records is slots else namespace(slots.last).take(slots.last, slots.step) == number
-        call = Call(self.program, self.assembly, len(number), len(records.step))
+        call = GillespieCall(self.program, self.assembly, len(number), len(records.step))
         marks = self.first + slots.step, 0, is_recorded, slots.length
-        leaves = self.known | self._room_leaves(self.state.rooms or {})
+        leaves = self.env | self._capacity_leaves(self.state.capacity_left or {})
         return self._take(call, marks, allowed, leaves, self._columns(), self.state.counts)
 
-    def _slot(self, slot: Slots, leaves: Known, own: list[Value], allowed: Value, forward: bool) -> Taken:
-        """Those due off a conveyor leave at the middle of the step. Events see the tallied at the slot's middle."""
-        program, courses, events, step = self.program, self.assembly.courses, dict[int, Value](), self.first + slot.step
-        everyone = [dict(zip(courses, own, strict=True)).get(i, x) for i, x in enumerate(self.state.counts)]
-        dice = Dice(self.mode, Stream(self.state.key, step, slot.part, RELEASE_TURN))
+    def _slot(self, slot: Slots, leaves: Environment, own: list[Value], allowed: Value, forward: bool) -> Taken:
+        """Those due off a conveyor leave at the middle of the step.
+
+        Events see continuous counts at the slot's middle.
+        """
+        program, diseases, events, step = (
+            self.program,
+            self.assembly.diseases,
+            dict[int, Value](),
+            self.first + slot.step,
+        )
+        everyone = [dict(zip(diseases, own, strict=True)).get(i, x) for i, x in enumerate(self.state.counts)]
+        sampler = Sampler(self.mode, Stream(self.state.key, step, slot.part, RELEASE_TURN))
         is_due = (slot.middle > middles(program, step, 1)[0]) & (slot.length > 0)
-        for index in (index for index in courses if releases_in(program, index)):
+        for index in (index for index in diseases if releases_in(program, index)):
             now = leaves | state_counts(program, everyone)
-            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, dice)
+            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, sampler)
             events |= left
-        tallies, before = drifted(program, courses, leaves, everyone, slot.length / 2, forward)
-        everyone = with_tallies(program, everyone, tallies)
+        continuous_counts, before = drifted(program, diseases, leaves, everyone, slot.length / 2, forward)
+        everyone = with_continuous(program, everyone, continuous_counts)
         now = leaves | state_counts(program, everyone)
         add_flows(program, now, everyone)
-        call, marks = Call(program, self.assembly, 1, 1), (step, slot.part, True, slot.length)
+        call, marks = GillespieCall(program, self.assembly, 1, 1), (step, slot.part, True, slot.length)
         taken = self._take(call, marks, allowed, now, {}, everyone)
-        after = [dict(zip(courses, taken.counts, strict=True)).get(i, x) for i, x in enumerate(everyone)]
-        tallies, since = drifted(
-            program, courses, leaves, with_tallies(program, after, tallies), slot.length / 2, forward
+        after = [dict(zip(diseases, taken.counts, strict=True)).get(i, x) for i, x in enumerate(everyone)]
+        continuous_counts, since = drifted(
+            program, diseases, leaves, with_continuous(program, after, continuous_counts), slot.length / 2, forward
         )
-        after = with_tallies(program, after, tallies)
+        after = with_continuous(program, after, continuous_counts)
         found = dict(zip(self.assembly.outputs, (each[0] for each in taken.series), strict=True))
         found |= events | jax.tree.map(jnp.add, before, since)
         people = people_by_state(program, after)
         series = [people[name[0]][name[1]] if isinstance(name, tuple) else found[name] for name in self.outputs]
-        counts = [after[index] for index in courses]
-        return Taken(counts, series, taken.events, taken.failure, taken.log_chance[0] + dice.log_chance)
+        counts = [after[index] for index in diseases]
+        return Taken(counts, series, taken.events, taken.failure, taken.log_chance[0] + sampler.log_chance)
 
     def by_slots(self, allowed: Value, forward: bool) -> Taken:
         """In a call for each slot, with a row of results for each."""
         columns, state = self._columns(), self.state
 
         def one_slot(carry: Any, row: Any) -> tuple[Any, Any]:
-            (counts, allowed, failure, rooms), (slot, now) = carry, row
-            leaves = self.known | dict(zip(columns, now, strict=True)) | self._room_leaves(rooms)
+            (counts, allowed, failure, capacity_left), (slot, now) = carry, row
+            leaves = self.env | dict(zip(columns, now, strict=True)) | self._capacity_leaves(capacity_left)
             taken = self._slot(slot, leaves, counts, jnp.where(failure == 0, allowed, 0.0), forward)
             failure = jnp.where(failure == 0, taken.failure, failure)
-            carry = (taken.counts, allowed - taken.events, failure, self.rooms_after(rooms, taken.series))
+            carry = (taken.counts, allowed - taken.events, failure, self.capacity_after(capacity_left, taken.series))
             return carry, (taken.series, taken.log_chance)
 
         rows = (self.slots._replace(last=None), list(map(jnp.asarray, columns.values())))
-        rooms = {number: room for number, room in (state.rooms or {}).items() if number in self.rations}
-        start = ([state.counts[index] for index in self.assembly.courses], allowed, jnp.zeros(()), rooms)
-        start = varying_like(start, (state, list(self.known.values())))
+        capacity_left = {
+            number: capacity for number, capacity in (state.capacity_left or {}).items() if number in self.rations
+        }
+        start = ([state.counts[index] for index in self.assembly.diseases], allowed, jnp.zeros(()), capacity_left)
+        start = varying_like(start, (state, list(self.env.values())))
         (counts, left, failure, _), (series, log_chance) = lax.scan(one_slot, start, rows)
         return Taken(counts, series, allowed - left, failure, log_chance)
 
@@ -257,13 +273,13 @@ def _weighs_by_counts(program: Program) -> bool:
     return any(node.op == "count" for node in walk(program.counters, lambda node: node.varies == Varies.WITH_COUNTS))
 
 
-def _totals(program: Program, known: Known, columns: Known, start: Known, records: Slots) -> Any:
+def _totals(program: Program, env: Environment, columns: Environment, start: Environment, records: Slots) -> Any:
     """Each counter's total in each step, from the events in each record, at the mean of its first and last counts."""
     columns = columns | {x: (jnp.concatenate([y[None], columns[x][:-1]]) + columns[x]) / 2 for x, y in start.items()}
-    columns |= at_times(program, known, records.middle)
+    columns |= at_times(program, env, records.middle)
 
     def one_record(length: Value, *row: Value) -> tuple[Value, ...]:
-        now = known | dict(zip(columns, row, strict=True))
+        now = env | dict(zip(columns, row, strict=True))
         return counted(program, now, {x.data: now[x] for x in columns if x.op == "flow"}, length)
 
     totals = jax.vmap(one_record)(*map(jnp.asarray, (records.length, *columns.values())))

@@ -14,7 +14,7 @@ from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
 from ..program.fixed_delays import cuts_steps, lengths_of
 from ..program.leaves import count_node
-from ..program.nodes import Known, Varies
+from ..program.nodes import Environment, Varies
 from ..program.notes import Remarks
 from ..program.program import Program
 from .base import Advanced, Counts, Solver, Start
@@ -84,15 +84,15 @@ class ode(Solver):
     def has_tolerance(self) -> bool:
         return self.integrator not in FIXED
 
-    def settled(self, program: Program, start: Start) -> Self:
+    def resolve(self, program: Program, start: Start) -> Self:
         if self.integrator not in FIXED or self.substeps is not None:
             return self
         if self.integrator == "euler":
             return replace(self, substeps=1)
         with jax.ensure_compile_time_eval():
-            if (known := start()) is None:
+            if (env := start()) is None:
                 raise ValueError("'rk4' cannot choose its substeps from traced values. Give substeps=.")
-            return replace(self, substeps=_quarter_rule(program, known, self.init(program, known, None).counts))
+            return replace(self, substeps=_quarter_rule(program, env, self.init(program, env, None).counts))
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
         for node in program.nodes("noise"):
@@ -100,26 +100,24 @@ class ode(Solver):
                 f"the noise in the {node.data} is replaced by its mean, 1; a stochastic solver draws it"
             )
 
-    def init(self, program: Program, known: Known, key: Value) -> OdeState:
+    def init(self, program: Program, env: Environment, key: Value) -> OdeState:
         counts = tuple(
-            placed(
-                course, [known[count_node(index, state, course.shape)] for state in range(len(course.states))], known
-            )
-            for index, course in enumerate(program.courses)
+            placed(disease, [env[count_node(index, state, disease.shape)] for state in range(len(disease.states))], env)
+            for index, disease in enumerate(program.diseases)
         )
         return OdeState(counts, jnp.asarray(program.timeline.dt, float))
 
     def advance(
-        self, program: Program, known: Known, state: OdeState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: OdeState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         cutting = {index: outcome for index, outcome in enumerate(program.outcomes) if cuts_steps(outcome)}
         tails = [
-            lengths_of(x.delay, dict(known), program.timeline.dt, len(x.shape)).fraction
+            lengths_of(x.delay, dict(env), program.timeline.dt, len(x.shape)).fraction
             for x in cutting.values()
             if x.delay
         ]
-        system, segments = System(program), find_segments(program, known, first, steps, tails)
-        solution = self._solve(system, system.problem(known, state.counts, state.step, segments), forward)
+        system, segments = System(program), find_segments(program, env, first, steps, tails)
+        solution = self._solve(system, system.problem(env, state.counts, state.step, segments), forward)
         states, totals, lateness = solution.states, solution.totals, {}
         if (cuts := segments.cuts) is not None:
             by_step = functools.partial(
@@ -171,11 +169,11 @@ class ode(Solver):
         )
 
 
-def _quarter_rule(program: Program, known: Known, counts: Counts) -> int:
+def _quarter_rule(program: Program, env: Environment, counts: Counts) -> int:
     """Enough substeps that, at the start, no compartment turns over or grows by more than a quarter in one."""
     fastest = 0.0
-    for people, slope, hazard in zip(counts, *change(program, dict(known), counts), strict=True):
-        people, slope, hazard = map(np.asarray, (people, slope, hazard))
+    for people, derivative, hazard in zip(counts, *change(program, dict(env), counts), strict=True):
+        people, derivative, hazard = map(np.asarray, (people, derivative, hazard))
         is_filled = people > 1e-9 * people.sum()
-        fastest = max(fastest, float(hazard), (slope[is_filled] / people[is_filled]).max())
+        fastest = max(fastest, float(hazard), (derivative[is_filled] / people[is_filled]).max())
     return max(math.ceil(4 * fastest * program.timeline.dt - 1e-9), 1)

@@ -13,11 +13,11 @@ from jax import lax
 from ..arrays import Value, namespace, share_of
 from ..errors import refuse
 from ..program.leaves import count_node
-from ..program.nodes import ZERO, Known, evaluate
+from ..program.nodes import ZERO, Environment, evaluate
 from ..program.notes import Remarks
-from ..program.program import Course, Program
-from ..program.seeding import Seeds
-from .drawing.rounding import NUDGE, rounded, with_slope_of
+from ..program.program import DiseaseLayout, Program
+from ..program.seeding import SeedTotals
+from .drawing.rounding import NUDGE, rounded, with_tangent_of
 
 
 class _Part(NamedTuple):
@@ -65,7 +65,7 @@ def _summed_to(people: Value, by: Sequence[int]) -> Value:
     return people.sum(tuple(axis for axis in range(people.ndim) if axis not in by), keepdims=True)
 
 
-def _of(seeds: Seeds, people: Sequence[Value]) -> Value:
+def _of(seeds: SeedTotals, people: Sequence[Value]) -> Value:
     """By group, the people whom `seeds` are."""
     if seeds.axis is None:
         return people[seeds.level]
@@ -81,16 +81,16 @@ def _at_least_one(sums: Value, scale: Value) -> Value:
     return sums / xp.where((total > 0) & (total < 1), total, 1.0)
 
 
-def _raised(course: Course, people: Sequence[Value], scale: Value) -> list[Value]:
+def _raised(disease: DiseaseLayout, people: Sequence[Value], scale: Value) -> list[Value]:
     """The people in each state, with seeds that are too few to be an agent scaled up."""
     people = list(people)
-    for seeds in (each for each in course.seeding.seeds if each.are_infected):
+    for seeds in (each for each in disease.seeding.seeds if each.are_infected):
         sums = _summed_to(_of(seeds, people), seeds.by)
         factor = share_of(_at_least_one(sums, scale), sums)
         if seeds.axis is None:
             people[seeds.level] = people[seeds.level] * factor
         else:
-            is_level = np.indices(course.shape, sparse=True)[seeds.axis] == seeds.level
+            is_level = np.indices(disease.shape, sparse=True)[seeds.axis] == seeds.level
             people = [each * jnp.where(is_level, factor, 1.0) for each in people]
     return people
 
@@ -124,30 +124,30 @@ def _placed(part: _Part, weights: Value, totals: Value, added: int, key: Value) 
     return rows.reshape(wanted.shape).transpose(np.argsort(order))
 
 
-def _shared_out(room: Value, parts: Sequence[_Part], others: Value, added: int, key: Value) -> list[Value]:
-    """Whole people for each of the parts in turn, from the `room` in each group, and last those left for `others`."""
+def _shared_out(spare: Value, parts: Sequence[_Part], others: Value, added: int, key: Value) -> list[Value]:
+    """Whole people for each of the parts in turn, from the `spare` in each group, and last those left for `others`."""
     taken = []
     for position, part in enumerate(parts):
         rest = sum((each.people for each in parts[position + 1 :]), others)
         is_alone = rest <= NUDGE * jnp.minimum(part.people, 1)
-        left = jnp.maximum(part.totals - _summed_to(room * is_alone, part.by), 0)
-        drawn = _placed(part, ~is_alone * room * share_of(part.people, part.people + rest), left, added, key)
-        taken.append(jnp.where(is_alone, room, jnp.minimum(drawn, room)))
-        room = room - taken[-1]
-    return [*taken, room]
+        left = jnp.maximum(part.totals - _summed_to(spare * is_alone, part.by), 0)
+        drawn = _placed(part, ~is_alone * spare * share_of(part.people, part.people + rest), left, added, key)
+        taken.append(jnp.where(is_alone, spare, jnp.minimum(drawn, spare)))
+        spare = spare - taken[-1]
+    return [*taken, spare]
 
 
-def _drawn_sizes(program: Program, course: Course, sizes: Value, everyone: Value, key: Value) -> Value:
+def _drawn_sizes(program: Program, disease: DiseaseLayout, sizes: Value, everyone: Value, key: Value) -> Value:
     """Whole groups, whose levels of the dimensions that go with states are drawn, one dimension after another.
 
     `everyone` is their fractional `sizes`, with the seeds raised.
     """
-    axes, given = course.seeding.axes, tuple(sorted({axis for x in course.seeding.seeds for axis in x.by}))
+    axes, given = disease.seeding.axes, tuple(sorted({axis for x in disease.seeding.seeds for axis in x.by}))
     sizes = rounded(sizes.sum(axes, keepdims=True), program.added)
     for position, axis in enumerate(axes):
         name, later = program.dimensions[axis].name, axes[position + 1 :]
-        levels = jnp.split(everyone.sum(later, keepdims=True), course.shape[axis], axis)
-        seeds = {x.level: x for x in course.seeding.seeds if x.axis == axis and x.level}
+        levels = jnp.split(everyone.sum(later, keepdims=True), disease.shape[axis], axis)
+        seeds = {x.level: x for x in disease.seeding.seeds if x.axis == axis and x.level}
         seeded = sorted(seeds, key=lambda level: (not seeds[level].are_infected, level))
         unseeded = [level for level in range(1, len(levels)) if level not in seeds]
         parts = [_counted(f"{name} level {x}", levels[x], seeds[x].by, key) for x in seeded]
@@ -159,72 +159,76 @@ def _drawn_sizes(program: Program, course: Course, sizes: Value, everyone: Value
     return sizes
 
 
-def whole_sizes(program: Program, known: Known, scale: Value = 1.0) -> Known:
+def whole_sizes(program: Program, env: Environment, scale: Value = 1.0) -> Environment:
     """The sizes of the groups, as whole agents of `scale` people each. Those that go with states wait to be drawn."""
-    sizes = (course.sizes for course in program.courses if not course.seeding.axes)
-    return {node: rounded(evaluate(node, dict(known)) / scale, program.added) * scale for node in sizes}
+    sizes = (disease.sizes for disease in program.diseases if not disease.seeding.axes)
+    return {node: rounded(evaluate(node, dict(env)) / scale, program.added) * scale for node in sizes}
 
 
-def _fractional(program: Program, known: Known, index: int, scale: Value) -> list[Value]:
+def _fractional(program: Program, env: Environment, index: int, scale: Value) -> list[Value]:
     """The agents in each state at the start, by group. Those who are only counted are left out."""
-    course = program.courses[index]
-    counts = (known[count_node(index, state, course.shape)] for state in range(len(course.states)))
-    return [x * (state not in course.tallied) / scale for state, x in enumerate(counts)]
+    disease = program.diseases[index]
+    counts = (env[count_node(index, state, disease.shape)] for state in range(len(disease.states)))
+    return [x * (state not in disease.continuous) / scale for state, x in enumerate(counts)]
 
 
-def whole_start(program: Program, known: Known, key: Value, scale: Value = 1.0) -> list[list[Value]]:
+def whole_start(program: Program, env: Environment, key: Value, scale: Value = 1.0) -> list[list[Value]]:
     """For each disease, the whole people in each state and group, with the derivative of the fractional ones.
 
     Args:
         program: The program.
-        known: Each state's count at the start, and the whole size of each group.
+        env: Each state's count at the start, and the whole size of each group.
         key: The words of the run's key, or None for a start that does not depend on luck.
         scale: The people that each agent stands for.
     """
-    fractional = [_fractional(program, known, index, scale) for index in range(len(program.courses))]
+    fractional = [_fractional(program, env, index, scale) for index in range(len(program.diseases))]
     people, scale = lax.stop_gradient((jax.tree.map(jnp.asarray, fractional), scale))
-    raised, found = [_raised(course, x, scale) for course, x in zip(program.courses, people, strict=True)], []
-    for index, course in enumerate(program.courses):
-        by = {seeds.level: seeds.by for seeds in course.seeding.seeds if seeds.axis is None}
-        states = [i for i, x in enumerate(course.initial) if x is not ZERO and i not in course.tallied]
-        states.sort(key=lambda state: (state not in course.infected, state == 0, state))
-        parts = [_counted(f"{course.name} {course.states[x]}", raised[index][x], by.get(x, ()), key) for x in states]
+    raised, found = [_raised(disease, x, scale) for disease, x in zip(program.diseases, people, strict=True)], []
+    for index, disease in enumerate(program.diseases):
+        by = {seeds.level: seeds.by for seeds in disease.seeding.seeds if seeds.axis is None}
+        states = [i for i, x in enumerate(disease.initial) if x is not ZERO and i not in disease.continuous]
+        states.sort(key=lambda state: (state not in disease.infected, state == 0, state))
+        parts = [_counted(f"{disease.name} {disease.states[x]}", raised[index][x], by.get(x, ()), key) for x in states]
         if program.is_branching and program.agents is not None:
             taken = [_placed(part, part.people, part.totals, program.added, key) for part in parts]
         else:
-            if not course.seeding.axes:
-                sizes = jnp.round(lax.stop_gradient(evaluate(course.sizes, known)) / scale)
+            if not disease.seeding.axes:
+                sizes = jnp.round(lax.stop_gradient(evaluate(disease.sizes, env)) / scale)
             elif program.agents is None:
-                sizes = _drawn_sizes(program, course, sum(people[index]), sum(raised[index]), key)
+                sizes = _drawn_sizes(program, disease, sum(people[index]), sum(raised[index]), key)
             elif not index:
                 # An agent has one group for all of its diseases, each of which has raised its own seeds.
                 everyone = jnp.stack([sum(each) for each in raised]).max(0)
-                sizes = _drawn_sizes(program, course, sum(people[0]), everyone, key)
-            taken = _shared_out(jnp.broadcast_to(sizes, course.shape), parts[:-1], parts[-1].people, program.added, key)
+                sizes = _drawn_sizes(program, disease, sum(people[0]), everyone, key)
+            taken = _shared_out(
+                jnp.broadcast_to(sizes, disease.shape), parts[:-1], parts[-1].people, program.added, key
+            )
         whole = dict(zip(states, taken, strict=True))
-        found.append([with_slope_of(whole.get(i, jnp.zeros(course.shape)), x) for i, x in enumerate(fractional[index])])
+        found.append(
+            [with_tangent_of(whole.get(i, jnp.zeros(disease.shape)), x) for i, x in enumerate(fractional[index])]
+        )
     return found
 
 
-def remark_on_seeds(program: Program, known: Known, remarks: Remarks, scale: float, whom: str) -> None:
+def remark_on_seeds(program: Program, env: Environment, remarks: Remarks, scale: float, whom: str) -> None:
     """Say if rounding changes the seeds by over 1%, and refuse those with no room. Each of `whom` is `scale` people."""
-    for index, course in enumerate(program.courses):
-        people = [np.asarray(each) for each in _fractional(program, known, index, scale)]
-        sizes = np.sum(people, 0).sum(course.seeding.axes, keepdims=True)
-        has_room = sizes > 0
-        if not program.is_branching and (has_room & (sizes < 1)).any():
+    for index, disease in enumerate(program.diseases):
+        people = [np.asarray(each) for each in _fractional(program, env, index, scale)]
+        sizes = np.sum(people, 0).sum(disease.seeding.axes, keepdims=True)
+        has_capacity = sizes > 0
+        if not program.is_branching and (has_capacity & (sizes < 1)).any():
             with jax.ensure_compile_time_eval():
-                has_room = np.asarray(rounded(sizes, program.added)) > 0
+                has_capacity = np.asarray(rounded(sizes, program.added)) > 0
         given, whole = dict[str, float](), dict[str, int]()
         # A disease that is tracked within another's groups has no states of its own.
-        counted = {"", *(each.name for each in program.courses)}
+        counted = {"", *(each.name for each in program.diseases)}
         for seeds in (
-            x for x in course.seeding.seeds if x.are_infected and (x.axis is None or x.disease not in counted)
+            x for x in disease.seeding.seeds if x.are_infected and (x.axis is None or x.disease not in counted)
         ):
             name, own = seeds.disease, _of(seeds, people)
             sums = _summed_to(own, seeds.by)
             wanted = _at_least_one(sums, scale)
-            is_lost = _summed_to(own * has_room, seeds.by) == 0
+            is_lost = _summed_to(own * has_capacity, seeds.by) == 0
             if (is_lost & (wanted >= 1)).any() or (is_lost.all() and sums.any()):
                 refuse(
                     ValueError(

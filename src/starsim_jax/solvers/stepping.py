@@ -17,7 +17,7 @@ from ..arrays import Value, not_negative, varying_like
 from ..native.tape import OVERDRAWN
 from ..program.dynamics import people_by_state, placed, state_counts
 from ..program.leaves import CASES, counter_node
-from ..program.nodes import Known, Varies, evaluate, walk
+from ..program.nodes import Environment, Varies, evaluate, walk
 from ..program.program import Program, nodes_in
 from ..program.rations import rations_of
 from .base import BEFORE_START, Advanced, Solver, earliest
@@ -25,10 +25,10 @@ from .between_steps.conveyors import boarded, held_back, let_go, turned
 from .between_steps.litters import born
 from .between_steps.midway import spread_midway
 from .between_steps.pulses import limit_of, pulsed, registered
-from .between_steps.rooms import Rooms, by_limit, waiting
-from .between_steps.tallies import drifted, with_tallies
+from .between_steps.rooms import CapacityLeft, by_limit, waiting
+from .between_steps.tallies import drifted, with_continuous
 from .drawing.held import at_moment, counted
-from .drawing.moves import Dice
+from .drawing.moves import Sampler
 
 
 class Watch(NamedTuple):
@@ -41,7 +41,7 @@ class Watch(NamedTuple):
         stopped: The number of the time point at which the run stopped, or -1.
         totals: With inner steps, the totals so far in the declared step of the counters that are watched.
         updates: With inner steps, the counts that `ss.update` will set at the end of the declared step.
-        rooms: By the number of a ration's pulse, the places that are unused so far in its period.
+        capacity_left: By the number of a ration's pulse, the places that are unused so far in its period.
     """
 
     credits: tuple[Value, ...] = ()
@@ -50,7 +50,7 @@ class Watch(NamedTuple):
     stopped: Value = None
     totals: Mapping[int, Value] | None = None
     updates: tuple[Value, ...] = ()
-    rooms: Rooms | None = None
+    capacity_left: CapacityLeft | None = None
 
 
 class Stepped(NamedTuple):
@@ -69,24 +69,24 @@ def reasons_to_step(solver: Solver, program: Program) -> list[str]:
     reasons = {
         "conveyors": program.has_conveyors,
         "deliveries": program.pulses and not solver.has_agents,
-        "a register": program.registers and not solver.has_agents,
-        "counts that are not agents": program.has_tallies and solver.has_agents,
-        "births after an event": program.litters,
+        "a register": program.movements and not solver.has_agents,
+        "counts that are not agents": program.has_continuous_counts and solver.has_agents,
+        "births after an event": program.births,
         "a trigger": program.switches,
         "until=": program.until,
     }
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def _switched(program: Program, watch: Watch) -> Known:
+def _switched(program: Program, watch: Watch) -> Environment:
     return dict(zip((switch.node for switch in program.switches), watch.switches, strict=True))
 
 
-def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: Any, point: Value) -> Watch:
+def _watched(program: Program, env: Environment, watch: Watch, counts: Any, totals: Any, point: Value) -> Watch:
     """What is seen at a time point, after a step with these totals. Triggers and flows are read at declared ones."""
     if not program.switches and program.until is None:
         return watch
-    moment, is_declared = at_moment(program, known, point, 0.0), program.timeline.is_declared(point)
+    moment, is_declared = at_moment(program, env, point, 0.0), program.timeline.is_declared(point)
     now = moment | state_counts(program, counts)
     now |= {counter_node(index, total.shape): total for index, total in enumerate(totals)}
     seen = dict(now)
@@ -111,26 +111,26 @@ def _watched(program: Program, known: Known, watch: Watch, counts: Any, totals: 
     return watch._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, watch.stopped))
 
 
-def start(solver: Solver, program: Program, known: Known, key: Value) -> Stepped:
-    """`known` holds each state's initial count."""
-    state = solver.init(program, known, key)
+def start(solver: Solver, program: Program, env: Environment, key: Value) -> Stepped:
+    """`env` holds each state's initial count."""
+    state = solver.init(program, env, key)
     if not reasons_to_step(solver, program):
         return Stepped(state, Watch())
-    if not solver.has_agents and any(course.midway for course in program.courses):
-        is_whole = solver.dice(state, BEFORE_START, "midway") is not None
-        counts = (spread_midway(program, i, dict(known), x, is_whole) for i, x in enumerate(state.counts))
+    if not solver.has_agents and any(disease.midway for disease in program.diseases):
+        is_whole = solver.sampler(state, BEFORE_START, "midway") is not None
+        counts = (spread_midway(program, i, dict(env), x, is_whole) for i, x in enumerate(state.counts))
         state = state._replace(counts=tuple(counts))
-    return watched_from(solver, program, known, state if solver.is_hosted else solver.resumable(program, state))
+    return watched_from(solver, program, env, state if solver.is_hosted else solver.resumable(program, state))
 
 
-def watched_from(solver: Solver, program: Program, known: Known, state: Any) -> Stepped:
+def watched_from(solver: Solver, program: Program, env: Environment, state: Any) -> Stepped:
     """The solver's state at the start, with what is seen there."""
     if not reasons_to_step(solver, program):
         return Stepped(state, Watch())
-    leaves = {node: value for node, value in known.items() if node.varies == Varies.NEVER}
+    leaves = {node: value for node, value in env.items() if node.varies == Varies.NEVER}
     credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
     watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
-    watch = watch._replace(rooms={number: credits[number] for number in rations_of(program)} or None)
+    watch = watch._replace(capacity_left={number: credits[number] for number in rations_of(program)} or None)
     if program.until is not None:
         watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
@@ -143,70 +143,73 @@ def watched_from(solver: Solver, program: Program, known: Known, state: Any) -> 
     return Stepped(state, _watched(program, leaves, watch, state.counts, totals, jnp.array(0)))
 
 
-def _with_constants(program: Program, known: Known) -> Known:
+def _with_constants(program: Program, env: Environment) -> Environment:
     """What no step changes is worked out once."""
-    known, switches = dict(known), {switch.node for switch in program.switches}
+    env, switches = dict(env), {switch.node for switch in program.switches}
     for node in walk(
-        nodes_in((program.rates, program.pulses, *(x.blocks for x in program.courses))), lambda x: x not in known
+        nodes_in((program.rates, program.pulses, *(x.blocks for x in program.diseases))), lambda x: x not in env
     ):
         if node.varies == Varies.NEVER and node.op != "call" and switches.isdisjoint(walk([node])):
-            evaluate(node, known)
-    return known
+            evaluate(node, env)
+    return env
 
 
 class _Step:
     """One step, with what comes before and after it."""
 
-    def __init__(self, solver: Solver, program: Program, known: Known, state: Any, index: Value) -> None:
+    def __init__(self, solver: Solver, program: Program, env: Environment, state: Any, index: Value) -> None:
         self.solver, self.program, self.state, self.index = solver, program, state, index
-        self.known, self.now = known, at_moment(program, known, index, 0.5) | state_counts(program, state.counts)
-        self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Dice]()
+        self.env, self.now = env, at_moment(program, env, index, 0.5) | state_counts(program, state.counts)
+        self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Sampler]()
         self.is_as_written = solver.accuracy == "written"
         self.holds_back = solver.accuracy == "tolerance" and program.has_conveyors
 
-    def _dice(self, name: str) -> Dice | None:
-        dice = self.solver.dice(self.state, self.index, name)
-        self.thrown += [] if dice is None else [dice]
-        return dice
+    def _sampler(self, name: str) -> Sampler | None:
+        sampler = self.solver.sampler(self.state, self.index, name)
+        self.thrown += [] if sampler is None else [sampler]
+        return sampler
 
     def deliver(self, watch: Watch) -> Watch:
-        program, credits, rooms = self.program, list(watch.credits), dict(watch.rooms or {})
+        program, credits, capacity_left = self.program, list(watch.credits), dict(watch.capacity_left or {})
         rations = rations_of(program)
         for number, pulse in enumerate(program.pulses):
-            course = program.courses[pulse.course]
+            disease = program.diseases[pulse.disease_index]
             # Agents take their pulses in their own code.
-            states = course.tallied - course.things if self.solver.has_agents else None
-            # A summons calls agents, and so nobody on the uninfected side of a branching process.
-            if states is None or (states and pulse.summons is None):
-                dice, counts = self._dice(f"{course.name} {pulse.name}"), self.counts[pulse.course]
-                limit, credits[number] = limit_of(pulse, self.now, credits[number], dice)
+            states = disease.continuous - disease.environmental if self.solver.has_agents else None
+            # A follow-up calls agents, and so nobody on the uninfected side of a branching process.
+            if states is None or (states and pulse.follow_up is None):
+                sampler, counts = self._sampler(f"{disease.name} {pulse.name}"), self.counts[pulse.disease_index]
+                limit, credits[number] = limit_of(pulse, self.now, credits[number], sampler)
                 if number in rations:
-                    limit = not_negative(limit + rooms[number] * (self.index % pulse.period > 0))
-                self.counts[pulse.course], events = pulsed(program, pulse, self.now, counts, limit, dice, states)
+                    limit = not_negative(limit + capacity_left[number] * (self.index % pulse.period > 0))
+                self.counts[pulse.disease_index], events = pulsed(
+                    program, pulse, self.now, counts, limit, sampler, states
+                )
                 self.events |= events
                 if number in rations:
-                    rooms[number] = limit - by_limit(program, rations[number], events.values())
-        return watch._replace(credits=tuple(credits), rooms=rooms or None)
+                    capacity_left[number] = limit - by_limit(program, rations[number], events.values())
+        return watch._replace(credits=tuple(credits), capacity_left=capacity_left or None)
 
-    def rooms_for_arrivals(self, watch: Watch) -> Rooms:
+    def capacity_for_arrivals(self, watch: Watch) -> CapacityLeft:
         """What the pulses have left. A queue is served between two steps, and what it will not need is free now."""
-        program, rooms = self.program, dict(watch.rooms or {})
+        program, capacity_left = self.program, dict(watch.capacity_left or {})
         for number, ration in rations_of(program).items():
             if ration.follows == "entry":
                 if ration.period > 1:
-                    dice = self.solver.dice(self.state, self.index, ration.name)
-                    following = at_moment(program, self.known, self.index + 1, 0.5)
-                    coming = limit_of(ration, following, watch.credits[number], dice)[0]
-                    rooms[number] += coming * (self.index % ration.period == 0)
-                rooms[number] -= waiting(program, ration, self.now, self.counts[ration.course])
-        return {number: not_negative(room) for number, room in rooms.items()}
+                    sampler = self.solver.sampler(self.state, self.index, ration.name)
+                    following = at_moment(program, self.env, self.index + 1, 0.5)
+                    coming = limit_of(ration, following, watch.credits[number], sampler)[0]
+                    capacity_left[number] += coming * (self.index % ration.period == 0)
+                capacity_left[number] -= waiting(program, ration, self.now, self.counts[ration.disease_index])
+        return {number: not_negative(capacity) for number, capacity in capacity_left.items()}
 
     def board(self) -> None:
         self.counts = [
-            boarded(course, self.now, x) for course, x in zip(self.program.courses, self.counts, strict=True)
+            boarded(disease_index, self.now, x)
+            for disease_index, x in zip(self.program.diseases, self.counts, strict=True)
         ]
 
-    def _convey(self, move: Callable[[Program, int, Known, Value], tuple[Value, dict[int, Value]]]) -> None:
+    def _convey(self, move: Callable[[Program, int, Environment, Value], tuple[Value, dict[int, Value]]]) -> None:
         for index, counts in enumerate(self.counts):
             self.counts[index], left = move(self.program, index, self.now, counts)
             self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
@@ -216,11 +219,11 @@ class _Step:
         program, inner, found = self.program, self.program.timeline.inner, []
         now = self.now
         if inner > 1 and program.updates:
-            now = at_moment(program, self.known, self.index, inner / 2) | state_counts(program, self.state.counts)
+            now = at_moment(program, self.env, self.index, inner / 2) | state_counts(program, self.state.counts)
         for index, state, node in program.updates:
-            course = program.courses[index]
+            disease = program.diseases[index]
             found.append(
-                placed(course, [evaluate(node, now) if i == state else None for i in range(len(course.states))], now)
+                placed(disease, [evaluate(node, now) if i == state else None for i in range(len(disease.states))], now)
             )
         if inner == 1:
             return tuple(found)
@@ -229,14 +232,14 @@ class _Step:
         )
 
     def for_solver(self, forward: bool) -> list[Value]:
-        """The counts to step from. Agents hold the tallied for a step, so they are given those of its middle."""
+        """The counts to step from. Agents hold continuous counts for a step, so they are given those of its middle."""
         program = self.program
         if self.holds_back:
             self._convey(held_back)
         if not self.solver.has_agents or self.is_as_written:
             return self.counts
         halfway = drifted(program, range(len(self.counts)), self.now, self.counts, program.timeline.dt / 2, forward)[0]
-        return with_tallies(program, self.counts, halfway)
+        return with_continuous(program, self.counts, halfway)
 
     def finish(self, after: Any, updates: tuple[Value, ...], forward: bool) -> None:
         """Go on from the counts that the solver reached."""
@@ -247,42 +250,50 @@ class _Step:
         if self.solver.has_agents:
             if not self.is_as_written:
                 mean = [(old + new) / 2 for old, new in zip(before, after, strict=True)]
-                before = with_tallies(program, mean, {i: x for i, x in enumerate(before) if program.courses[i].tallied})
-            tallies, amounts = drifted(program, range(len(before)), self.now, before, program.timeline.dt, forward)
-            self.counts, self.events = with_tallies(program, after, tallies), self.events | amounts
+                before = with_continuous(
+                    program, mean, {i: x for i, x in enumerate(before) if program.diseases[i].continuous}
+                )
+            continuous_counts, amounts = drifted(
+                program, range(len(before)), self.now, before, program.timeline.dt, forward
+            )
+            self.counts, self.events = with_continuous(program, after, continuous_counts), self.events | amounts
         is_last = program.timeline.is_declared(self.index + 1)
         for (index, state, _), value in zip(program.updates, updates, strict=True):
-            is_set = program.courses[index].rows_in([state]) & is_last
+            is_set = program.diseases[index].rows_in([state]) & is_last
             self.counts[index] = jnp.where(is_set, value, self.counts[index])
         if program.has_conveyors:
-            self._convey(functools.partial(turned, dice=self._dice("conveyors")))
+            self._convey(functools.partial(turned, sampler=self._sampler("conveyors")))
 
     def move(self) -> Value:
         """Make the moves of the registers. Returns whether one moved more than a place held."""
         program, is_short = self.program, jnp.array(False)
-        for register in () if self.solver.has_agents else program.registers:
+        for register in () if self.solver.has_agents else program.movements:
             flow = program.flows[register.flow]
-            dice = self._dice(f"{program.courses[flow.course].name} {flow.name}")
-            moved = registered(program, register, self.now, self.counts[flow.course], dice)
-            self.counts[flow.course], self.events[register.flow], is_short = moved[0], moved[1], is_short | moved[2]
+            sampler = self._sampler(f"{program.diseases[flow.disease_index].name} {flow.name}")
+            moved = registered(program, register, self.now, self.counts[flow.disease_index], sampler)
+            self.counts[flow.disease_index], self.events[register.flow], is_short = (
+                moved[0],
+                moved[1],
+                is_short | moved[2],
+            )
         return is_short
 
     def give_birth(self, totals: tuple[Value, ...]) -> tuple[Value, ...]:
         """Add the children of the step's events, and return its totals with them counted."""
         program = self.program
-        for litter in program.litters:
+        for birth in program.births:
             now = self.now | {counter_node(index, total.shape): total for index, total in enumerate(totals)}
-            self.counts, events = born(program, litter, now, self.counts, self._dice(litter.name))
+            self.counts, events = born(program, birth, now, self.counts, self._sampler(birth.name))
             totals = tuple(map(jnp.add, totals, counted(program, self.now, events, program.timeline.dt)))
         return totals
 
 
 def advance(
-    solver: Solver, program: Program, known: Known, state: Stepped, first: Value, steps: int, forward: bool
+    solver: Solver, program: Program, env: Environment, state: Stepped, first: Value, steps: int, forward: bool
 ) -> Advanced:
     """Take `steps` steps from step number `first`. In those before step 0, the states stand and nothing flows."""
     if not program.timeline.skipped or (isinstance(first, int) and first >= 0):
-        return _advance(solver, program, known, state, first, steps, forward)
+        return _advance(solver, program, env, state, first, steps, forward)
 
     def waited(state: Stepped, like: Advanced, rows: int) -> Advanced:
         still = jax.tree.map(
@@ -292,7 +303,7 @@ def advance(
         return still._replace(counts=counts)
 
     if isinstance(first, int):
-        taken = _advance(solver, program, known, state, 0, steps + first, forward)
+        taken = _advance(solver, program, env, state, 0, steps + first, forward)
         parts = waited(state, taken, -first), taken._replace(state=None, failure=None)
         return jax.tree.map(lambda *rows: jnp.concatenate(rows), *parts)._replace(
             state=taken.state, failure=taken.failure
@@ -300,7 +311,7 @@ def advance(
 
     def one_step(state: Stepped, index: Value) -> tuple[Stepped, Advanced]:
         def take(state: Stepped) -> Advanced:
-            return _advance(solver, program, known, state, index, 1, forward)
+            return _advance(solver, program, env, state, index, 1, forward)
 
         def wait(state: Stepped) -> Advanced:
             like = jax.eval_shape(take, state)
@@ -309,22 +320,22 @@ def advance(
         taken = lax.cond(index >= 0, take, wait, state)
         return taken.state, taken._replace(state=None, failure=taken.failure[None])
 
-    state, rows = lax.scan(one_step, varying_like(state, (state, list(known.values()))), first + np.arange(steps))
+    state, rows = lax.scan(one_step, varying_like(state, (state, list(env.values()))), first + np.arange(steps))
     rows = jax.tree.map(lambda each: each[:, 0], rows)
     return rows._replace(state=state, failure=earliest(rows.failure))
 
 
 def _advance(
-    solver: Solver, program: Program, known: Known, state: Stepped, first: Value, steps: int, forward: bool
+    solver: Solver, program: Program, env: Environment, state: Stepped, first: Value, steps: int, forward: bool
 ) -> Advanced:
     """Once a run has stopped, its states stand and nothing flows."""
     if not reasons_to_step(solver, program):
-        advanced = solver.advance(program, known, state.own, first, steps, forward)
+        advanced = solver.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.watch))
-    known = _with_constants(program, known)
+    env = _with_constants(program, env)
 
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
-        now = known | _switched(program, before.watch)
+        now = env | _switched(program, before.watch)
         step = _Step(solver, program, now, before.own, index)
         # Where the steps are as written, those whom a delivery moves arrive within the step, and registers end it.
         if step.is_as_written:
@@ -337,11 +348,17 @@ def _advance(
         is_running = True if program.until is None else before.watch.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(each if program.until is None else each * is_running for each in step.for_solver(forward))
-        own, rooms = before.own._replace(counts=counts), step.rooms_for_arrivals(watch)
-        taken = solver.advance(program, now, own._replace(rooms=rooms) if rooms else own, index, 1, forward)
-        if watch.rooms:
-            watch = watch._replace(rooms={i: x - rooms[i] + taken.state.rooms[i] for i, x in watch.rooms.items()})
-            taken = taken._replace(state=taken.state._replace(rooms=None))
+        own, capacity_left = before.own._replace(counts=counts), step.capacity_for_arrivals(watch)
+        taken = solver.advance(
+            program, now, own._replace(capacity_left=capacity_left) if capacity_left else own, index, 1, forward
+        )
+        if watch.capacity_left:
+            watch = watch._replace(
+                capacity_left={
+                    i: x - capacity_left[i] + taken.state.capacity_left[i] for i, x in watch.capacity_left.items()
+                }
+            )
+            taken = taken._replace(state=taken.state._replace(capacity_left=None))
         step.finish(taken.state.counts, updates, forward)
         if step.is_as_written:
             is_short = step.move()
@@ -360,7 +377,7 @@ def _advance(
             outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
         return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, solver.census(after.own))
 
-    state = varying_like(state, (state, list(known.values())))
+    state = varying_like(state, (state, list(env.values())))
     state, rows = lax.scan(one_step, state, first + np.arange(steps))
     people, totals, failures, log_chance, lateness, switches, census = rows
     return Advanced(state, people, totals, earliest(failures), log_chance, switches, census, lateness)

@@ -12,7 +12,7 @@ from ...results.frames import guarded_frame
 from ...results.plots import x_values
 from ...settings import require_memory
 from ..density import LogDensity
-from ..methods.base import Method, Outcome, team_for
+from ..methods.base import Method, MethodResult, workers_for
 from ..posterior import Posterior
 from ..runs import expected_runner
 
@@ -40,7 +40,7 @@ def to_xarray(posterior: Posterior, x: np.ndarray) -> Any:
     return exporting.xarray().Dataset(parameters, lead | levels)
 
 
-def to_arviz(method: Method, outcome: Outcome) -> Any:
+def to_arviz(method: Method, outcome: MethodResult) -> Any:
     try:
         import arviz
         import xarray
@@ -52,7 +52,7 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
     lead, numbers = ("chain", "draw"), {"chain": np.arange(chains), "draw": np.arange(draws)}
     short, cells, observed = short_names(each.full_name for each in program.readouts), {}, {}
     bounds: dict[str, Any] = {}
-    for each, data in zip(posterior.comparisons, posterior.evidence.observed, strict=True):
+    for each, data in zip(posterior.comparisons, posterior.observations.observed, strict=True):
         name, own = short[each.readout.full_name], each.aligned.observed
         observed[name] = (axis := f"{name}_observation", np.where(own.most > own.values, np.nan, data))
         if own.widths is not None:
@@ -74,19 +74,21 @@ def to_arviz(method: Method, outcome: Outcome) -> Any:
     return arviz.InferenceData(**groups) if is_old else xarray.DataTree.from_dict(groups)
 
 
-def _by_observation(method: Method, outcome: Outcome, names: list[str], values: Any) -> dict[str, dict[str, Any]]:
+def _by_observation(method: Method, outcome: MethodResult, names: list[str], values: Any) -> dict[str, dict[str, Any]]:
     """The log-likelihoods that the filter kept; or an ODE's, with data drawn from the posterior."""
     posterior, count = method.posterior, outcome.x[..., 0].size
     if "pointwise" in outcome.stats:
         # With weights, those are not log-likelihoods.
-        return {"log_likelihood": outcome.stats["pointwise"]} if (posterior.evidence.weights == 1).all() else {}
+        return {"log_likelihood": outcome.stats["pointwise"]} if (posterior.observations.weights == 1).all() else {}
     if not (isinstance(posterior, LogDensity) and posterior.has_likelihood):
         return {}
-    require_memory(4 * count * sum(map(len, posterior.evidence.observed)), "The log-likelihoods", "Take fewer draws")
+    require_memory(
+        4 * count * sum(map(len, posterior.observations.observed)), "The log-likelihoods", "Take fewer draws"
+    )
     values, rng = {name: each.reshape(count, *each.shape[2:]) for name, each in values.items()}, method.rng()
-    with team_for(posterior) as team:
-        expected = expected_runner(method.sim, posterior)(values, random_keys(rng, count), team).results
-    logs = posterior.jit(jax.vmap(posterior.pointwise, (0, None, 0)))(values, posterior.evidence, expected)
+    with workers_for(posterior) as workers:
+        expected = expected_runner(method.sim, posterior)(values, random_keys(rng, count), workers).results
+    logs = posterior.jit(jax.vmap(posterior.pointwise, (0, None, 0)))(values, posterior.observations, expected)
     columns = list(zip(names, posterior.comparisons, expected, jax.device_get(logs), strict=True))
     return {
         # A user's likelihood that gives one total has no pointwise terms.

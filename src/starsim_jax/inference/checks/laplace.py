@@ -16,10 +16,10 @@ from ...results.frames import guarded_frame
 from ...settings import require_memory
 from ..density import LogDensity
 from ..findings import Findings
-from ..methods.base import team_for
+from ..methods.base import workers_for
 from ..methods.losses import loss_of, numpy_loss
 from ..methods.optimisers import descend
-from ..posterior import Evidence, Posterior
+from ..posterior import Observations, Posterior
 from .surface import fitted_surface
 
 if TYPE_CHECKING:
@@ -109,20 +109,25 @@ class Laplace(Displayed):
 
 
 def laplace(found: Findings) -> Laplace:
-    method, posterior, x, sieve = found.method, found.posterior, found.x, found.filter("A Laplace approximation")
+    method, posterior, x, particle_filter = (
+        found.method,
+        found.posterior,
+        found.x,
+        found.filter("A Laplace approximation"),
+    )
     covariance, dtype = found.outcome.covariance, posterior.initial.dtype
     require_memory(8 * len(x) ** 2, f"The curvature in {len(x):,} numbers", "Fit fewer")
-    with team_for(posterior, "Laplace", None, method.sim.verbose and sieve is not None) as team:
-        if sieve is None:
+    with workers_for(posterior, "Laplace", None, method.sim.verbose and particle_filter is not None) as workers:
+        if particle_filter is None:
             assert isinstance(posterior, LogDensity)
-            x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), team, "L-BFGS-B", 2000).x
+            x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), workers, "L-BFGS-B", 2000).x
             hessian = jax.hessian(loss_of(posterior, method.priors))
-            curvature = posterior.jit(hessian)(x.astype(dtype), posterior.evidence)
+            curvature = posterior.jit(hessian)(x.astype(dtype), posterior.observations)
             information = _information(posterior, x.astype(dtype))
         else:
             log_prior = jax.hessian(lambda point: posterior.space.transform(point)[1] * method.priors)
             prior = -np.asarray(posterior.jit(log_prior)(x.astype(dtype)))
-            information = fitted_surface(sieve, posterior.evidence, x, covariance, method.rng(), team)
+            information = fitted_surface(particle_filter, posterior.observations, x, covariance, method.rng(), workers)
             curvature = information + prior
     if not (np.isfinite(curvature).all() and np.isfinite(information).all()):
         raise ValueError(
@@ -141,16 +146,16 @@ def _information(density: LogDensity, x: Value) -> Value:
         values = density.space.transform(point)[0]
         return values, density.expected_in(density.run(values))
 
-    def curvature(point: Value, evidence: Evidence) -> Value:
-        centre, slopes = outputs(point), jax.jacfwd(outputs)(point)
+    def curvature(point: Value, observations: Observations) -> Value:
+        centre, derivatives = outputs(point), jax.jacfwd(outputs)(point)
 
         def loss(step: Value) -> Value:
-            values, expected = jax.tree.map(lambda value, slope: value + slope @ step, centre, slopes)
-            return -density.log_likelihood(values, evidence, expected)
+            values, expected = jax.tree.map(lambda value, derivative: value + derivative @ step, centre, derivatives)
+            return -density.log_likelihood(values, observations, expected)
 
         return jax.hessian(loss)(jnp.zeros_like(point))
 
-    return density.jit(curvature)(x, density.evidence)
+    return density.jit(curvature)(x, density.observations)
 
 
 def _on_bounds(posterior: Posterior, x: np.ndarray, information: np.ndarray) -> np.ndarray:

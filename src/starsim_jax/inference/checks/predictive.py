@@ -10,7 +10,7 @@ import numpy as np
 from ...program.names import short_names
 from ...results import plots
 from ...results.results import Results
-from ..comparison import Comparison
+from ..comparison import DataComparison
 from ..posterior import Posterior
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _FEW_POINTS = 8
 
 
 def predictive_draws(
-    comparison: Comparison, results: Results, values: dict[str, np.ndarray], rng: np.random.Generator
+    comparison: DataComparison, results: Results, values: dict[str, np.ndarray], rng: np.random.Generator
 ) -> np.ndarray | None:
     """Observations as they might have been, shaped (replicates, observations)."""
     if not comparison.can_draw:

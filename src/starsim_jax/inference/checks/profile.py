@@ -18,9 +18,9 @@ from ...workers import Workers
 from ..density import LogDensity
 from ..filtering.passes import Filter
 from ..findings import Findings
-from ..methods.base import Method, team_for
+from ..methods.base import Method, workers_for
 from ..methods.estimates import UnexplainedError
-from ..methods.iterated import Climb, IteratedFiltering
+from ..methods.iterated import IteratedFiltering, MaximisationState
 from ..methods.losses import numpy_loss
 from ..methods.optimisers import descend
 from ..methods.swarm import FIRST_REACH
@@ -120,7 +120,7 @@ class Profile:
 
 
 def profile(found: Findings, name: str, values: Any, priors: bool, settings: Any) -> Profile:
-    method, posterior, sieve = found.method, found.posterior, found.filter("A profile likelihood")
+    method, posterior, particle_filter = found.method, found.posterior, found.filter("A profile likelihood")
     covariance = found.outcome.covariance
     name = posterior.short.get(name, name)
     if name not in posterior.names:
@@ -130,23 +130,23 @@ def profile(found: Findings, name: str, values: Any, priors: bool, settings: Any
     if own.is_standardised:
         raise CapabilityError(f"{name} is one of a hierarchy, and moves with its prior's parameters. Profile those.")
     targets = None if values is None else _unconstrained(own, index, name, values)
-    if sieve is None and settings:
+    if particle_filter is None and settings:
         raise TypeError(f"{next(iter(settings))}= is for the profile of a stochastic sim.")
     if not priors and any(each.is_latent for each in posterior.space.unknowns):
         # Without their priors, a walk's steps and a hierarchy's members would take up any value of the others.
         method, priors = copy.copy(method), True
         method.posterior = posterior.once("latent priors", posterior.with_latent_priors)
-    with team_for(posterior, f"profile of {name}", None, method.sim.verbose) as team:
+    with workers_for(posterior, f"profile of {name}", None, method.sim.verbose) as workers:
         summit = (
-            _exact_summit(method, index, priors, team)
-            if sieve is None
-            else _noisy_summit(method, sieve, index, priors, settings, team)
+            _exact_summit(method, index, priors, workers)
+            if particle_filter is None
+            else _noisy_summit(method, particle_filter, index, priors, settings, workers)
         )
         best = summit(np.asarray(found.x, float), False)
         if targets is None:
             step = 0.05 if covariance is None else 1.2 * np.sqrt(covariance[index, index])
             points = [*_marched(summit, best, index, -step)[::-1], best, *_marched(summit, best, index, step)]
-            points = _filled_in(summit, points, index, sieve is not None)
+            points = _filled_in(summit, points, index, particle_filter is not None)
         else:
             points = _visited(summit, best, index, targets)
     if short := sum(not point.is_converged for point in points):
@@ -207,7 +207,7 @@ def _filled_in(summit: Summit, points: list[Point], index: int, is_noisy: bool) 
     return points
 
 
-def _exact_summit(method: Method, index: int, priors: bool, team: Workers) -> Summit:
+def _exact_summit(method: Method, index: int, priors: bool, workers: Workers) -> Summit:
     assert isinstance(method.posterior, LogDensity)
     loss = numpy_loss(method.posterior, priors)
 
@@ -216,23 +216,27 @@ def _exact_summit(method: Method, index: int, priors: bool, team: Workers) -> Su
             value, gradient = loss(x)
             return value, np.where(is_held & (np.arange(len(x)) == index), 0.0, gradient)
 
-        team.tick(1)
+        workers.tick(1)
         if loss(start)[0] == np.inf:
             return Point(start, -np.inf)
-        optimum = descend(held, start, team, "L-BFGS-B", 2000)
+        optimum = descend(held, start, workers, "L-BFGS-B", 2000)
         return Point(optimum.x, -optimum.loss, optimum.converged)
 
     return summit
 
 
-def _noisy_summit(method: Method, sieve: Filter, index: int, priors: bool, settings: Any, team: Workers) -> Summit:
-    settings = dict(particles=sieve.count, iterations=15, steps=25, priors=priors) | settings
+def _noisy_summit(
+    method: Method, particle_filter: Filter, index: int, priors: bool, settings: Any, workers: Workers
+) -> Summit:
+    settings = dict(particles=particle_filter.count, iterations=15, steps=25, priors=priors) | settings
     climbing, attempts = IteratedFiltering(method.sim, method.posterior, method.seed, **settings), itertools.count(1000)
 
     def summit(start: np.ndarray, is_held: bool) -> Point:
-        climb = Climb(start, (np.arange(len(start)) != index) | (not is_held), FIRST_REACH / 2, next(attempts))
+        climb = MaximisationState(
+            start, (np.arange(len(start)) != index) | (not is_held), FIRST_REACH / 2, next(attempts)
+        )
         try:
-            *_, last = climbing.states(climb, team)
+            *_, last = climbing.states(climb, workers)
         except UnexplainedError:
             return Point(start, -np.inf)
         outcome = climbing.outcome(last)

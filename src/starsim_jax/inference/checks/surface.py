@@ -6,7 +6,7 @@ from ...keys import random_keys
 from ...workers import Workers
 from ..filtering.passes import Filter
 from ..methods.estimates import passed
-from ..posterior import Evidence
+from ..posterior import Observations
 
 _ROUNDS, _LEAST_POINTS = 4, 60
 # How far the log-likelihood should fall over the points, at least; and the furthest that they go.
@@ -14,12 +14,12 @@ _FALL, _WIDEST = 2.0, 1.0
 
 
 def fitted_surface(
-    sieve: Filter,
-    evidence: Evidence,
+    particle_filter: Filter,
+    observations: Observations,
     x: np.ndarray,
     covariance: np.ndarray | None,
     rng: np.random.Generator,
-    team: Workers,
+    workers: Workers,
 ) -> np.ndarray:
     """Minus the Hessian of a quadratic fitted to passes around `x`. Each round spreads them as the last one found."""
     size = len(x)
@@ -27,8 +27,8 @@ def fitted_surface(
     rows, columns = np.triu_indices(size)
 
     def height(point: np.ndarray, key: np.ndarray) -> float:
-        team.tick(1)
-        return float(passed(sieve, point, evidence, key)[0].log_likelihood)
+        workers.tick(1)
+        return float(passed(particle_filter, point, observations, key)[0].log_likelihood)
 
     for number in range(_ROUNDS):
         count = max(_LEAST_POINTS, 2 * (len(rows) + size + 1)) * (3 if number == _ROUNDS - 1 else 1)
@@ -36,7 +36,7 @@ def fitted_surface(
         # On a sphere and at its centre, in opposite pairs, so that the skew does not pass for curvature.
         z *= (np.arange(len(z)) % 5 > 0)[:, None] / np.linalg.norm(z, axis=1, keepdims=True)
         z = np.concatenate([z, -z])
-        heights = np.array(team.map(height, x + z @ root.T, random_keys(rng, len(z))))
+        heights = np.array(workers.map(height, x + z @ root.T, random_keys(rng, len(z))))
         if (is_finite := np.isfinite(heights)).mean() < 0.8:
             root, information = root / 2, np.full((size, size), np.nan)
             continue

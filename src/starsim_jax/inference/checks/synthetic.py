@@ -19,7 +19,7 @@ from ...program.names import resolve
 from ...results.frames import guarded_frame
 from ...results.series import whole_periods
 from ...workers import workers
-from ..methods.base import worked
+from ..methods.base import run_method
 from ..methods.choice import SAMPLERS, check_name, method_for
 from ..methods.placing import devices_for
 from ..posterior import Posterior
@@ -40,8 +40,8 @@ def _simulated(
     """For each comparison, the observations of a run for each key."""
     for each in posterior.comparisons:
         each.require_sampler("To simulate data,")
-    with workers("", None, False) as team:
-        runs = expected_runner(sim, posterior)(values, keys, team)
+    with workers("", None, False) as pool:
+        runs = expected_runner(sim, posterior)(values, keys, pool)
     runs.model.raise_unless_ok(runs.status)
     return [each.draw(x, values, rng) for each, x in zip(posterior.comparisons, runs.results, strict=True)]
 
@@ -119,10 +119,10 @@ def calibration_ranks(
     truths = from_priors(posterior.space, rng, replicates)
     data = _simulated(sim, posterior, posterior.transformed(truths)[0], random_keys(rng, replicates), rng)
     data = [each.as_observed(drawn) for each, drawn in zip(posterior.comparisons, data, strict=True)]
-    with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as team:
+    with on_first(posterior.devices), workers("replicates", replicates, sim.verbose) as pool:
         for truth, *observed in zip(truths, *data, strict=True):
             sampler = make(sim, posterior.given(observed), int(rng.integers(2**32)))
-            state, is_finished = worked(sampler, None, False)
+            state, is_finished = run_method(sampler, None, False)
             if not is_finished:
                 raise KeyboardInterrupt
             x = sampler.outcome(state).x.reshape(-1, len(truth))
@@ -131,5 +131,5 @@ def calibration_ranks(
                 posterior.columns(truth),
             )
             rows.append({name: int((each < true[name]).sum()) for name, each in draws.items()})
-            team.tick(1)
+            pool.tick(1)
     return guarded_frame(pd.DataFrame(rows))

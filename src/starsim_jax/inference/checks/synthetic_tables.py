@@ -17,7 +17,7 @@ from ...model.timeline import ON_POINT, Timeline
 from ...program.names import short_names
 from ...program.program import Program
 from ...results.frames import guarded_frame
-from ..comparison import Comparison, columns_in
+from ..comparison import DataComparison, columns_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Cells(NamedTuple):
     """One result's simulated cells in one table: the row, the period and the value of each."""
 
-    comparison: Comparison
+    comparison: DataComparison
     rows: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
@@ -61,7 +61,9 @@ def _period_columns(firsts: np.ndarray, lasts: np.ndarray) -> dict[str, Any]:
     return {"first_day": firsts, "last_day": lasts}
 
 
-def frames_like(data: SimData, program: Program, series: Sequence[tuple[Comparison, np.ndarray]]) -> list[pd.DataFrame]:
+def frames_like(
+    data: SimData, program: Program, series: Sequence[tuple[DataComparison, np.ndarray]]
+) -> list[pd.DataFrame]:
     """A frame in place of one table, with these values for the observations that came from it.
 
     There are several only if no one table can state its periods, and none if nothing came from it.

@@ -12,25 +12,25 @@ from ...arrays import Value
 from ...ensembles.executables import SharedJit
 from ...model.likelihoods import likelihood
 from ...results.results import Results
-from ..comparison import Comparison
+from ..comparison import DataComparison
 from .timetable import Reading
 
 
-def _summed(comparison: Comparison, results: Results, since: int = 0) -> Any:
+def _summed(comparison: DataComparison, results: Results, since: int = 0) -> Any:
     """The sums over time of a result's parts, in the data's groups, and of its factors; and the number of times."""
     series, observed = results[comparison.readout.full_name], comparison.aligned.observed
     parts = [observed.in_groups(part[since:].sum(0).ravel()) for part in series.parts]
     return parts, [each[since:].sum(0) for each in series.factors], jnp.asarray(len(series.t[since:]), float)
 
 
-def no_totals(comparison: Comparison, results: Results, reading: Reading) -> Any:
+def no_totals(comparison: DataComparison, results: Results, reading: Reading) -> Any:
     """A flow's running totals before any step. A state needs none."""
     if comparison.readout.kind != "flow":
         return None
     return jax.tree.map(lambda sums: jnp.zeros((reading.restarts.size, *sums.shape)), _summed(comparison, results))
 
 
-def expected_at(comparison: Comparison, results: Results, reading: Reading, totals: Any) -> tuple[Any, Value]:
+def expected_at(comparison: DataComparison, results: Results, reading: Reading, totals: Any) -> tuple[Any, Value]:
     """The totals with these results in them, and the model's value for each of the observations at the stop."""
     series = results[comparison.readout.full_name]
     groups = jnp.asarray(comparison.aligned.observed.group)[reading.observations]
@@ -51,7 +51,7 @@ def expected_at(comparison: Comparison, results: Results, reading: Reading, tota
 
 
 def one_at_a_time(
-    comparison: Comparison,
+    comparison: DataComparison,
     indices: Value,
     observed: Value,
     expected: Value,
@@ -71,7 +71,7 @@ def one_at_a_time(
 
 
 def log_likelihoods(
-    comparison: Comparison,
+    comparison: DataComparison,
     reading: Reading,
     observed: Value,
     expected: Value,
@@ -87,7 +87,7 @@ def log_likelihoods(
     return jnp.where(is_used, values if forward else one_at_a_time(comparison, *inputs, is_used), otherwise)
 
 
-def require_separable(comparison: Comparison, arguments: dict[str, Value]) -> None:
+def require_separable(comparison: DataComparison, arguments: dict[str, Value]) -> None:
     """A user's likelihood must be a sum over observations, since the filter meets them one time after another."""
     observed = comparison.aligned.observed.values
     indices = np.arange(len(observed))

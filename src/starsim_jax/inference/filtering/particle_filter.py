@@ -111,7 +111,7 @@ class ParticleFilter:
         if paths not in self._passes:
             # Not held by the filter, which its traces lead back to: see `fresh_jit`.
             self._passes[paths] = posterior.jit(functools.partial(self._filter.run, paths=paths))
-        arguments = guarded(scoring(model), key), others, posterior.evidence, key, self.discount
+        arguments = guarded(scoring(model), key), others, posterior.observations, key, self.discount
         with on_first(posterior.devices):
             return interruptibly(self._passes[paths], *arguments)
 

@@ -26,10 +26,10 @@ from ...simulator import Model, run_size
 from ...solvers.derivatives import with_best_derivative
 from ...solvers.drawing.moves import Mode
 from ...solvers.drawing.stochastic import Stochastic
-from ..posterior import Evidence, Posterior
+from ..posterior import Observations, Posterior
 from .observing import require_separable
 from .paths import replayed
-from .sweep import Setting, Stop, Sweep
+from .sweep import FilterPass, Setting, Stop
 from .timetable import timetable
 
 # Up to this many numbers, each particle carries its own derivatives, and memory does not grow with the run's length.
@@ -99,12 +99,12 @@ class Filter:
         return posterior.once(("filter", particles), lambda: cls(posterior, particles))
 
     def at(
-        self, x: Value, evidence: Evidence, key: Value, discount: Value = 1.0, held: Container[str] = ()
+        self, x: Value, observations: Observations, key: Value, discount: Value = 1.0, held: Container[str] = ()
     ) -> tuple[Filtered, Value, Value]:
         """The pass at an unconstrained vector, its log prior and its log Jacobian. The `held` have no derivative."""
         values, log_prior, log_jacobian = self.posterior.space.transform(x)
         values = {name: jax.lax.stop_gradient(value) if name in held else value for name, value in values.items()}
-        filtered = self.run(*self.split(self.model, values), evidence, key, discount)
+        filtered = self.run(*self.split(self.model, values), observations, key, discount)
         return filtered, jnp.where(jnp.isnan(log_prior), -jnp.inf, log_prior), log_jacobian
 
     def split(self, model: Model, values: Mapping[str, Value]) -> tuple[Model, dict[str, Value]]:
@@ -116,13 +116,19 @@ class Filter:
         """`run`, with so many paths."""
         return self.posterior.jit(functools.partial(self.run, paths=paths), ("pass", self.count, paths))
 
-    def _brief(self, x: Value, evidence: Evidence, key: Value) -> tuple[Filtered, Value, Value]:
+    def _brief(self, x: Value, observations: Observations, key: Value) -> tuple[Filtered, Value, Value]:
         """`at`, with only what a method reads."""
-        filtered, *others = self.at(x, evidence, key)
+        filtered, *others = self.at(x, observations, key)
         return dataclasses.replace(filtered, times=None, parts=None, effective_particles=None, means={}), *others  # type: ignore[arg-type, return-value]
 
     def run(
-        self, model: Model, values: Mapping[str, Value], evidence: Evidence, key: Value, discount: Value, paths: int = 0
+        self,
+        model: Model,
+        values: Mapping[str, Value],
+        observations: Observations,
+        key: Value,
+        discount: Value,
+        paths: int = 0,
     ) -> Filtered:
         stops = len(self.timetable.is_observed)
         if paths:
@@ -132,19 +138,19 @@ class Filter:
             if not forward:
                 what = f"A gradient by more than {MOST_FORWARD} numbers, with {self.count:,} particles,"
                 require_memory(self.count * (stops * self._state + _COPIES * self._numbers), what, "Use fewer")
-            model, values, evidence, key, discount = inputs
+            model, values, observations, key, discount = inputs
             setting = Setting.of(self.posterior, model, values)
-            found = Sweep(
-                self.posterior, self.timetable, self.count, lambda _: setting, evidence, key, discount, forward
+            found = FilterPass(
+                self.posterior, self.timetable, self.count, lambda _: setting, observations, key, discount, forward
             ).run()[1]
             filtered = self._gathered(found)
             if not paths:
                 return filtered
             is_sound = filtered.log_likelihood > -jnp.inf
-            runs = replayed(setting, self.timetable.length, found.parents, key, paths, is_sound)
+            runs = replayed(setting, self.timetable.length, found.ancestors, key, paths, is_sound)
             return dataclasses.replace(filtered, paths=runs)
 
-        return with_best_derivative(run, (model, dict(values), evidence, key, discount), MOST_FORWARD)
+        return with_best_derivative(run, (model, dict(values), observations, key, discount), MOST_FORWARD)
 
     def _gathered(self, found: Stop) -> Filtered:
         posterior, is_observed, program = self.posterior, self.timetable.is_observed, self.model.program

@@ -20,11 +20,11 @@ from ...solvers import stepping
 from .sweep import PATHS, Setting, slot_keys, with_key
 
 
-def replayed(setting: Setting, length: int, parents: Value, key: Value, count: int, is_sound: Value) -> Results:
-    """`count` paths, from the `parents` chosen at each stop. They are NaN unless the pass `is_sound`."""
-    stops, particles = parents.shape
+def replayed(setting: Setting, length: int, ancestors: Value, key: Value, count: int, is_sound: Value) -> Results:
+    """`count` paths, from the `ancestors` chosen at each stop. They are NaN unless the pass `is_sound`."""
+    stops, particles = ancestors.shape
     last = jax.random.choice(jax.random.wrap_key_data(derived_key(key, PATHS)), particles, (count,), count > particles)
-    _, slots = lax.scan(lambda slot, row: (row[slot], row[slot]), last.astype(parents.dtype), parents, reverse=True)
+    _, slots = lax.scan(lambda slot, row: (row[slot], row[slot]), last.astype(ancestors.dtype), ancestors, reverse=True)
     # After the data, each path has a key of its own.
     slots = jnp.concatenate([slots, particles + jnp.arange(count, dtype=slots.dtype)[None]])
     keys, steps = slot_keys(key, particles + count), np.arange(setting.model.program.stepped.timeline.declared.steps)
@@ -35,10 +35,10 @@ def replayed(setting: Setting, length: int, parents: Value, key: Value, count: i
 
 def _path(setting: Setting, first_key: Value, keys: Value) -> Results:
     model, program = setting.model, setting.model.program
-    burn_in, state = program.stepped.timeline.declared.unrecorded, unstarted(model, {}, setting.known, first_key)
+    burn_in, state = program.stepped.timeline.declared.unrecorded, unstarted(model, {}, setting.env, first_key)
 
     def step(state: RunState, row: Any) -> tuple[RunState, Any]:
-        state, results, _ = take_steps(model, setting.known, with_key(state, row[1]), row[0], 1, True)
+        state, results, _ = take_steps(model, setting.env, with_key(state, row[1]), row[0], 1, True)
         return state, jax.tree.map(lambda each: each[0], results.arrays)
 
     start = results_at_start(model, state)[1]

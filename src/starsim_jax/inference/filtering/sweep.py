@@ -11,36 +11,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...arrays import Value, slope_of
+from ...arrays import Value, tangent_of
 from ...devices import on_every, split_between
 from ...fused.choice import is_accelerated
 from ...keys import derived_key, replicate_keys
 from ...program.dynamics import state_counts
-from ...program.nodes import Known, evaluate
+from ...program.nodes import Environment, evaluate
 from ...program.program import Program
 from ...results.results import OK, Results
 from ...simulator import Model, RunState, results_at_start, take_steps, unstarted
-from ..posterior import Evidence, Posterior
+from ..posterior import Observations, Posterior
 from .observing import expected_at, log_likelihoods, no_totals
 from .timetable import Reading, Timetable
 from .weights import log_sum, systematic, taken
 
 # What a pass's key is split into.
-SLOTS, RESAMPLING, WANDERING, PATHS = range(4)
+SLOTS, RESAMPLING, PERTURBATION, PATHS = range(4)
 
 
 class Setting(NamedTuple):
     """A model at some values, the leaves of its program, and the arguments of each likelihood."""
 
     model: Model
-    known: Known
+    env: Environment
     arguments: list[dict[str, Value]]
 
     @classmethod
     def of(cls, posterior: Posterior, model: Model, values: Mapping[str, Value]) -> "Setting":
         model = model.at_same_R0(posterior.of_model(values))
         every = posterior.space.declared | model.pars | dict(values)
-        return cls(model, model.known(), [each.arguments(every) for each in posterior.comparisons])
+        return cls(model, model.env(), [each.arguments(every) for each in posterior.comparisons])
 
 
 class Particle(NamedTuple):
@@ -55,7 +55,7 @@ class Particle(NamedTuple):
     x: Value
 
 
-class Wandering(NamedTuple):
+class Perturbation(NamedTuple):
     """For iterated filtering: the particles' parameters, the size of their steps, and a log prior for each stop."""
 
     x: Value
@@ -75,7 +75,7 @@ class Stop(NamedTuple):
     is_undefined: Value
     effective: Value
     means: Any
-    parents: Value
+    ancestors: Value
     moments: Any
     status: Value
 
@@ -89,18 +89,18 @@ def slot_keys(key: Value, count: int) -> Value:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep:
+class FilterPass:
     """`setting(x)` is that of a particle. With `forward`, no reverse derivative will be asked for."""
 
     posterior: Posterior
     timetable: Timetable
     count: int
     setting: Callable[[Value], Setting]
-    evidence: Evidence
+    observations: Observations
     key: Value
     discount: Value = 1.0
     forward: bool = True
-    wandering: Wandering | None = None
+    perturbation: Perturbation | None = None
 
     def run(self) -> tuple[Particle, Stop]:
         """The particles after the last stop, and what was found at every stop."""
@@ -109,7 +109,7 @@ class Sweep:
         rows = (np.arange(len(timetable.is_observed)), timetable.is_observed, timetable.readings)
         first = jax.tree.map(lambda column: column[0], rows)
         particles, logs = each_particle(lambda x, key: self._started(x, key, first[2]))(
-            self.wandering and self.wandering.x, keys
+            self.perturbation and self.perturbation.x, keys
         )
         particles, opening = (self._observed if first[1] else self._passed)(particles, logs, 0)
 
@@ -132,13 +132,13 @@ class Sweep:
     def _started(self, x: Value, key: Value, readings: tuple[Reading, ...]) -> tuple[Particle, Value]:
         setting = self.setting(x)
         model, program = setting.model, setting.model.program
-        state = unstarted(model, {}, setting.known, key)
+        state = unstarted(model, {}, setting.env, key)
         arrays = results_at_start(model, state)[1]
         results = Results(program.timeline.points[:1], state.status, arrays, {}, (), program)  # type: ignore[arg-type]
         totals = [no_totals(x, results, y) for x, y in zip(self.posterior.comparisons, readings, strict=True)]
         own = state.solver.own
         state = dataclasses.replace(state, solver=state.solver._replace(own=own._replace(log_chance=jnp.zeros(()))))
-        particle = Particle(with_key(state, None), tuple(totals), slope_of(own.log_chance), x)
+        particle = Particle(with_key(state, None), tuple(totals), tangent_of(own.log_chance), x)
         return self._read(setting, particle, results, readings)
 
     def _advanced(
@@ -146,39 +146,39 @@ class Sweep:
     ) -> tuple[Particle, Value]:
         setting, length = self.setting(particle.x), self.timetable.length
         state, results, log_chance = take_steps(
-            setting.model, setting.known, with_key(particle.state, key), (stop - 1) * length, length, self.forward
+            setting.model, setting.env, with_key(particle.state, key), (stop - 1) * length, length, self.forward
         )
-        particle = particle._replace(state=with_key(state, None), score=particle.score + slope_of(log_chance.sum()))
+        particle = particle._replace(state=with_key(state, None), score=particle.score + tangent_of(log_chance.sum()))
         return self._read(setting, particle, results, readings)
 
     def _read(
         self, setting: Setting, particle: Particle, results: Results, readings: tuple[Reading, ...]
     ) -> tuple[Particle, Value]:
         """The particle with these results in its totals, and the log-likelihood of each observation at the stop."""
-        totals, logs, evidence = [], [], self.evidence
+        totals, logs, observations = [], [], self.observations
         for index, (each, reading) in enumerate(zip(self.posterior.comparisons, readings, strict=True)):
             total, expected = expected_at(each, results, reading, particle.totals[index])
             totals.append(total)
             own = log_likelihoods(
-                each, reading, evidence.observed[index], expected, setting.arguments[index], self.forward
+                each, reading, observations.observed[index], expected, setting.arguments[index], self.forward
             )
-            logs.append(evidence.weights[index] * own)
+            logs.append(observations.weights[index] * own)
         return particle._replace(totals=tuple(totals)), jnp.concatenate(logs)
 
     def _passed(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, Stop]:
         """A stop with no data."""
         stopped = jax.eval_shape(self._observed, particles, logs, stop)[1]
         nothing = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), stopped)
-        parents = jnp.arange(self.count, dtype=jnp.int32)
-        return particles, nothing._replace(parents=parents, status=jnp.full_like(nothing.status, OK))
+        ancestors = jnp.arange(self.count, dtype=jnp.int32)
+        return particles, nothing._replace(ancestors=ancestors, status=jnp.full_like(nothing.status, OK))
 
     def _observed(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, Stop]:
         status = particles.state.status
         is_ok = (status == OK)[:, None]
         is_undefined, logs = (jnp.isnan(logs) & is_ok).any(0), jnp.where(is_ok & ~jnp.isnan(logs), logs, -jnp.inf)
         before = particles.score
-        if self.wandering:
-            before += jax.vmap(self.wandering.log_prior)(particles.x)
+        if self.perturbation:
+            before += jax.vmap(self.perturbation.log_prior)(particles.x)
         after = before + logs.sum(1)
         # Dividing by the weights as they were takes out the part of the score whose mean is known to be zero.
         start, total = log_sum(before), log_sum(after)
@@ -189,32 +189,32 @@ class Sweep:
         after = jnp.where(is_possible, after, before)
         weights = jnp.exp(after - jnp.where(is_possible, total, start))
         fixed, key = lax.stop_gradient(weights), jax.random.wrap_key_data(derived_key(self.key, RESAMPLING, stop))
-        parents = systematic(fixed, jax.random.uniform(key, dtype=fixed.dtype))
+        ancestors = systematic(fixed, jax.random.uniform(key, dtype=fixed.dtype))
         people = jax.vmap(functools.partial(_states, self.posterior.model.program))(particles.state.counts)
-        particles = taken(particles._replace(score=self.discount * slope_of(after)), parents)
+        particles = taken(particles._replace(score=self.discount * tangent_of(after)), ancestors)
         found = Stop(
             total - start,
             pointwise,
             is_undefined,
             jnp.where(is_possible, 1 / (fixed**2).sum(), 0.0),
             jax.tree.map(lambda counts: jnp.tensordot(weights, counts, 1), people),
-            parents,
-            self.wandering and (particles.x.mean(0), jnp.atleast_2d(jnp.cov(particles.x.T, bias=True))),
+            ancestors,
+            self.perturbation and (particles.x.mean(0), jnp.atleast_2d(jnp.cov(particles.x.T, bias=True))),
             status[jnp.argmax(status != OK)],
         )
         return self._wandered(particles, stop), found
 
     def _wandered(self, particles: Particle, stop: Value) -> Particle:
-        if self.wandering is None:
+        if self.perturbation is None:
             return particles
-        key = jax.random.wrap_key_data(derived_key(self.key, WANDERING, stop))
+        key = jax.random.wrap_key_data(derived_key(self.key, PERTURBATION, stop))
         # Uniform steps, of variance 1, cost less than normal ones.
         steps = jax.random.uniform(key, particles.x.shape, jnp.float32, -math.sqrt(3), math.sqrt(3))
         is_last = stop == len(self.timetable.is_observed) - 1
-        return particles._replace(x=particles.x + jnp.where(is_last, 0.0, self.wandering.steps) * steps)
+        return particles._replace(x=particles.x + jnp.where(is_last, 0.0, self.perturbation.steps) * steps)
 
 
 def _states(program: Program, counts: tuple[Value, ...]) -> dict[str, Value]:
     """The results that are plain counts."""
-    known, names = state_counts(program.stepped, counts), {f"{x.name}.{y}" for x in program.courses for y in x.states}
-    return {x.full_name: evaluate(x.parts[0], known) for x in program.stepped.readouts if x.full_name in names}
+    env, names = state_counts(program.stepped, counts), {f"{x.name}.{y}" for x in program.diseases for y in x.states}
+    return {x.full_name: evaluate(x.parts[0], env) for x in program.stepped.readouts if x.full_name in names}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.timeline import ON_POINT, Timeline
-from ..comparison import Comparison
+from ..comparison import DataComparison
 
 # Each particle holds its results for this many steps at most.
 _LONGEST_SPAN = 32
@@ -36,7 +36,7 @@ class Timetable(NamedTuple):
         return self.length * np.arange(len(self.is_observed))
 
 
-def timetable(timeline: Timeline, comparisons: list[Comparison]) -> Timetable:
+def timetable(timeline: Timeline, comparisons: list[DataComparison]) -> Timetable:
     """`timeline` includes any burn-in."""
     periods = [_periods(timeline, each) for each in comparisons]
     common = math.gcd(*np.unique(np.concatenate(periods)).tolist()) or 1
@@ -46,7 +46,7 @@ def timetable(timeline: Timeline, comparisons: list[Comparison]) -> Timetable:
     return Timetable(length, np.any([each.is_real.any(1) for each in readings], 0), readings)
 
 
-def _periods(timeline: Timeline, comparison: Comparison) -> np.ndarray:
+def _periods(timeline: Timeline, comparison: DataComparison) -> np.ndarray:
     """The time points at which each observation begins and ends, which are the same for a state."""
     aligned = comparison.aligned
     times = np.column_stack([aligned.starts, aligned.observed.times])

@@ -1,4 +1,4 @@
-"""Weighing particles and resampling them, with weights whose derivatives make a score estimate."""
+"""Systematic resampling of particles, with weights whose derivatives make a score estimate."""
 
 from typing import Any
 
@@ -26,5 +26,5 @@ def systematic(weights: Value, uniform: Value) -> Value:
     return lax.cummax(starts.max(jnp.arange(count, dtype=jnp.int32), mode="drop"))
 
 
-def taken(particles: Any, parents: Value) -> Any:
-    return jax.tree.map(lambda each: each.at[parents].get(mode="promise_in_bounds"), particles)
+def taken(particles: Any, ancestors: Value) -> Any:
+    return jax.tree.map(lambda each: each.at[ancestors].get(mode="promise_in_bounds"), particles)

@@ -19,7 +19,7 @@ from ..posterior import Posterior
 from ..prior_draws import from_priors
 from ..runs import expected_runner
 from ..target import Fittable
-from .base import Method, Outcome
+from .base import Method, MethodResult
 
 # Runs in a batch. One size is used throughout, so that it is compiled once.
 _BATCH, _SCRIPTED_BATCH = 512, 32
@@ -28,22 +28,22 @@ _SETTLED = 0.1
 _LEAST_EFFECTIVE = 100
 
 
-class Kept(NamedTuple):
+class Accepted(NamedTuple):
     x: np.ndarray
     keys: np.ndarray
     distances: np.ndarray
 
-    def joined(self, other: "Kept") -> "Kept":
-        return Kept(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, other: "Accepted") -> "Accepted":
+        return Accepted(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def only(self, which: np.ndarray | slice) -> "Kept":
-        return Kept(*(column[which] for column in self))
+    def only(self, which: np.ndarray | slice) -> "Accepted":
+        return Accepted(*(column[which] for column in self))
 
 
 class Generation(NamedTuple):
     """`change` is the most that a parameter's mean or spread changed, for the last generation's spread."""
 
-    kept: Kept
+    kept: Accepted
     weights: np.ndarray
     tolerance: float
     change: float = np.inf
@@ -58,11 +58,11 @@ class Generation(NamedTuple):
         return float(1 / (self.weights**2).sum())
 
 
-class Evolving(NamedTuple):
+class ABCState(NamedTuple):
     """`growing` are those kept so far for the next generation. Of the `runs` made, `failures` failed."""
 
     generations: tuple[Generation, ...]
-    growing: Kept
+    growing: Accepted
     runs: int
     allowed: int
     least_generations: int = 0
@@ -99,20 +99,20 @@ class ABC(Method):
     def work_for_gpu(self) -> str:
         return "many runs at once"
 
-    def heading(self, outcome: Outcome) -> str:
+    def heading(self, outcome: MethodResult) -> str:
         return (
             f"ABC: {outcome.x.shape[1]} draws, within a mean absolute error over the data's mean of {outcome.loss:.4g}"
         )
 
-    def work_left(self, state: Evolving | None) -> int:
+    def work_left(self, state: ABCState | None) -> int:
         return self.max_runs if state is None else state.allowed - state.runs
 
-    def states(self, state: Evolving | None, team: Workers) -> Iterator[Evolving]:
-        nobody = Kept(np.empty((0, self.posterior.space.size)), np.empty((0, 2), np.uint32), np.empty(0))
-        state = state or Evolving((), nobody, 0, self.max_runs)
+    def states(self, state: ABCState | None, workers: Workers) -> Iterator[ABCState]:
+        nobody = Accepted(np.empty((0, self.posterior.space.size)), np.empty((0, 2), np.uint32), np.empty(0))
+        state = state or ABCState((), nobody, 0, self.max_runs)
         while state.runs < state.allowed and not self._is_done(state):
             last = state.generations[-1] if state.generations else None
-            state, tolerance = self._grown(state, last, team), self._next_tolerance(last)
+            state, tolerance = self._grown(state, last, workers), self._next_tolerance(last)
             if len(state.growing.x) >= self.draws:
                 new = self._generation(state.growing.only(slice(self.draws)), tolerance, last)
                 state = state._replace(generations=(*state.generations, new), growing=nobody)
@@ -123,7 +123,7 @@ class ABC(Method):
                 f"Fewer than {self.draws} of {state.runs:,} runs from the priors succeeded. {state.failure}"
             )
 
-    def _is_done(self, state: Evolving) -> bool:
+    def _is_done(self, state: ABCState) -> bool:
         if len(state.generations) <= state.least_generations:
             return False
         if state.generations[-1].tolerance <= (self.tolerance or 0):
@@ -133,7 +133,7 @@ class ABC(Method):
 
     def _is_close(self, generation: Generation) -> bool:
         """Early generations can change little too, while most runs are alike in dying out."""
-        return bool(generation.tolerance < 0.5 * self.posterior.evidence.weights.sum())
+        return bool(generation.tolerance < 0.5 * self.posterior.observations.weights.sum())
 
     def _next_tolerance(self, last: Generation | None) -> float:
         if last is None:
@@ -147,7 +147,7 @@ class ABC(Method):
     def _root(self, last: Generation) -> np.ndarray:
         return np.linalg.cholesky(last.moments[1] + 1e-12 * np.eye(self.posterior.space.size))
 
-    def _grown(self, state: Evolving, last: Generation | None, team: Workers) -> Evolving:
+    def _grown(self, state: ABCState, last: Generation | None, workers: Workers) -> ABCState:
         """The state after one more batch."""
         posterior, rng = self.posterior, self.rng(state.runs)
         if last is None:
@@ -156,12 +156,12 @@ class ABC(Method):
             x = rng.choice(last.kept.x, self.batch, p=last.weights)
             x += rng.standard_normal(x.shape) @ self._root(last).T
         values, keys = posterior.transformed(x)[0], random_keys(rng, self.batch)
-        runs = self.runner(values, keys, team)
+        runs = self.runner(values, keys, workers)
         is_ok, distances = runs.status == OK, np.zeros(self.batch)
         for index, each in enumerate(posterior.comparisons):
             simulated = each.draw(np.where(is_ok[:, None], runs.results[index], 0.5), values, rng)
-            distances += each.weight * each.errors(posterior.evidence.observed[index], simulated).sum(1)
-        close = Kept(x, keys, distances).only(
+            distances += each.weight * each.errors(posterior.observations.observed[index], simulated).sum(1)
+        close = Accepted(x, keys, distances).only(
             is_ok & np.isfinite(distances) & (distances <= self._next_tolerance(last))
         )
         return state._replace(
@@ -171,7 +171,7 @@ class ABC(Method):
             failure=state.failure if is_ok.all() else runs.model.problem(int(runs.status[is_ok.argmin()])),
         )
 
-    def _generation(self, kept: Kept, tolerance: float, last: Generation | None) -> Generation:
+    def _generation(self, kept: Accepted, tolerance: float, last: Generation | None) -> Generation:
         from scipy.spatial.distance import cdist
         from scipy.special import logsumexp, softmax
 
@@ -185,7 +185,7 @@ class ABC(Method):
         std, old_std = np.sqrt(np.diag(covariance)), np.sqrt(np.diag(old_covariance))
         return new._replace(change=float((np.maximum(old_std - std, abs(mean - old_mean) / 2) / old_std).max()))
 
-    def outcome(self, state: Evolving) -> Outcome:
+    def outcome(self, state: ABCState) -> MethodResult:
         last, problems = state.generations[-1], []
         count = len(state.generations)
         summary = f"{count} generations and {state.runs:,} runs brought the tolerance to {last.tolerance:.3g}"
@@ -212,9 +212,9 @@ class ABC(Method):
         kept = last.kept.only(rng.permutation(np.asarray(systematic(last.weights, rng.random()))))
         stats = dict(key=kept.keys[None], distance=kept.distances[None])
         mixing = {name: {"ess": last.effective} for name in self.posterior.names}
-        return Outcome(kept.x[None], tuple(problems), (summary,), last.tolerance, stats, mixing=mixing)
+        return MethodResult(kept.x[None], tuple(problems), (summary,), last.tolerance, stats, mixing=mixing)
 
-    def onward(self, state: Evolving, draws: int | None) -> Evolving:
+    def onward(self, state: ABCState, draws: int | None) -> ABCState:
         if draws is not None:
             raise TypeError("ABC goes on to a smaller tolerance, with as many draws as before. Leave out draws=.")
         return state._replace(allowed=state.runs + self.max_runs, least_generations=len(state.generations))

@@ -11,7 +11,7 @@ from ...guards import guarded
 from ...native.shared import interruptibly
 from ...workers import Workers
 from ..filtering.passes import Filter
-from ..posterior import Evidence, Posterior
+from ..posterior import Observations, Posterior
 from .swarm import starting_parameters
 
 
@@ -40,16 +40,23 @@ class Ascent(NamedTuple):
 class Ascending:
     """The people at the start are whole, so the parameters that set them are `held`."""
 
-    def __init__(self, sieve: Filter, posterior: Posterior, optimiser: Any, priors: bool, discount: float) -> None:
-        self.sieve, self.posterior, self.optimiser, self.discount = sieve, posterior, optimiser, discount
+    def __init__(
+        self, particle_filter: Filter, posterior: Posterior, optimiser: Any, priors: bool, discount: float
+    ) -> None:
+        self.particle_filter, self.posterior, self.optimiser, self.discount = (
+            particle_filter,
+            posterior,
+            optimiser,
+            discount,
+        )
         self.held = frozenset(starting_parameters(posterior)[0])
-        both = jax.value_and_grad(functools.partial(_objective, sieve, priors, self.held))
-        self._gradient = posterior.jit(both, ("ascent", sieve.count, priors))
+        both = jax.value_and_grad(functools.partial(_objective, particle_filter, priors, self.held))
+        self._gradient = posterior.jit(both, ("ascent", particle_filter.count, priors))
         self._update = posterior.jit(optimiser.update)
 
     def at(self, x: np.ndarray, covariance: np.ndarray, is_free: np.ndarray) -> Ascent:
         """The start of an ascent. Raises `CapabilityError` where the gradient would be wrong."""
-        model, values = self.sieve.model, self.posterior.of_model(self.posterior.transformed(x)[0])
+        model, values = self.particle_filter.model, self.posterior.of_model(self.posterior.transformed(x)[0])
         model, moving = model.at_same_R0(values), {x: y for x, y in values.items() if x not in self.held}
         jax.jvp(lambda each: guarded(model.at_same_R0(each), np.zeros(2, np.uint32)).pars, (moving,), (moving,))
         is_free = is_free & ~self.posterior.space.mask(self.held)
@@ -61,12 +68,12 @@ class Ascending:
     def slope(self, ascent: Ascent, key: np.ndarray) -> np.ndarray | None:
         """The gradient in `z`, or None where no particle explains the data."""
         x = (ascent.origin + ascent.root @ ascent.z).astype(ascent.z.dtype)
-        value, slope = jax.device_get(interruptibly(self._gradient, x, self.posterior.evidence, key, self.discount))
+        value, slope = jax.device_get(interruptibly(self._gradient, x, self.posterior.observations, key, self.discount))
         return (slope @ ascent.root).astype(x.dtype) if np.isfinite(value) and np.isfinite(slope).all() else None
 
-    def would_gain(self, ascent: Ascent, steps: int, keys: np.ndarray, team: Workers) -> bool:
+    def would_gain(self, ascent: Ascent, steps: int, keys: np.ndarray, workers: Workers) -> bool:
         """Whether the gradient points anywhere, or is steady enough for the steps to settle within the swarm."""
-        slopes = [each for each in team.map(functools.partial(self.slope, ascent), keys) if each is not None]
+        slopes = [each for each in workers.map(functools.partial(self.slope, ascent), keys) if each is not None]
         if len(slopes) < 3:
             return False
         mean, variance = np.mean(slopes, 0), np.var(slopes, 0, ddof=1)
@@ -84,7 +91,13 @@ class Ascending:
 
 
 def _objective(
-    sieve: Filter, priors: bool, held: frozenset[str], x: Value, evidence: Evidence, key: Value, discount: Value
+    particle_filter: Filter,
+    priors: bool,
+    held: frozenset[str],
+    x: Value,
+    observations: Observations,
+    key: Value,
+    discount: Value,
 ) -> Value:
-    filtered, log_prior, _ = sieve.at(x, evidence, key, discount, held)
+    filtered, log_prior, _ = particle_filter.at(x, observations, key, discount, held)
     return filtered.log_likelihood + (log_prior if priors else 0.0)

@@ -13,7 +13,7 @@ from ..posterior import Posterior
 from ..target import Fittable
 
 
-class Outcome(NamedTuple):
+class MethodResult(NamedTuple):
     """`x` is the best point, or draws shaped (chains, draws, size), of which `stats` has more for each.
 
     `log_likelihood` is an estimate and its standard error, and `covariance` a rough one of `x`, where a method that
@@ -55,7 +55,7 @@ class Method(ABC):
     def require_conditioning(self) -> None:  # noqa: B027
         """Raise if the runs at its values cannot be made to agree with the data."""
 
-    def heading(self, outcome: Outcome) -> str:
+    def heading(self, outcome: MethodResult) -> str:
         return f"Best point by {self.name}"
 
     @abstractmethod
@@ -63,11 +63,11 @@ class Method(ABC):
         """For the progress bar."""
 
     @abstractmethod
-    def states(self, state: Any, team: Workers) -> Iterator[Any]:
+    def states(self, state: Any, workers: Workers) -> Iterator[Any]:
         """Each state after this one, or from the beginning if it is None, up to the last."""
 
     @abstractmethod
-    def outcome(self, state: Any) -> Outcome:
+    def outcome(self, state: Any) -> MethodResult:
         """What a state has found, without further runs."""
 
     @abstractmethod
@@ -75,19 +75,19 @@ class Method(ABC):
         """A finished state, with more to do."""
 
 
-def team_for(
+def workers_for(
     posterior: Posterior, label: str = "", total: int | None = None, verbose: bool = False
 ) -> AbstractContextManager[Workers]:
     """Several devices must meet their work in one order, and so take it from one thread."""
     return workers(label, total, verbose, 1 if len(posterior.devices) > 1 else None)
 
 
-def worked(method: Method, state: Any, verbose: bool) -> tuple[Any, bool]:
+def run_method(method: Method, state: Any, verbose: bool) -> tuple[Any, bool]:
     """The last state reached, and whether the work is finished. Ctrl-C ends it early, unless nothing is yet found."""
     latest = state
     try:
-        with team_for(method.posterior, method.label, method.work_left(state), verbose) as team:
-            for latest in method.states(state, team):  # noqa: B007
+        with workers_for(method.posterior, method.label, method.work_left(state), verbose) as workers:
+            for latest in method.states(state, workers):  # noqa: B007
                 pass
     except KeyboardInterrupt:
         if latest is None:

@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import whole_number
 from ...settings import require_memory
 from ...workers import Workers
-from .base import Method, Outcome
+from .base import Method, MethodResult
 from .diagnostics import MANY_CHAINS
 
 # The most iterations in a round, and about how long it may keep Ctrl-C and the progress bar waiting.
@@ -20,7 +20,7 @@ LONGEST_ROUND, _PATIENCE = 250, 0.25
 Draws = dict[str, Any]
 
 
-class Sampling(NamedTuple):
+class MCMCState(NamedTuple):
     """`tuning` is what the chains share, and `rounds` the draws of the present `stage`, the last of which is kept."""
 
     chains: list[Any]
@@ -66,26 +66,26 @@ class Chains(Method):
         require_memory(4 * self.chains * draws * self._numbers + 8 * size**2, what, "Take fewer draws")
 
     @abstractmethod
-    def begun(self, team: Workers) -> tuple[list[Any], Any]:
+    def init(self, workers: Workers) -> tuple[list[Any], Any]:
         """The chains at their starts, and their first tuning."""
 
     @abstractmethod
-    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, team: Workers) -> tuple[Any, Draws]:
+    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
         """Take `count` iterations. How they are split must not change the draws."""
 
     @abstractmethod
-    def retuned(self, state: Sampling) -> Sampling:
+    def retuned(self, state: MCMCState) -> MCMCState:
         """The state at the end of a window, having learnt from its draws."""
 
-    def settled(self, state: Sampling) -> Sampling:
+    def after_warmup(self, state: MCMCState) -> MCMCState:
         """The state at the end of warm-up."""
         return state
 
     @abstractmethod
-    def judged(self, state: Sampling, draws: Draws) -> Outcome:
+    def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
         """The outcome of at least one kept draw."""
 
-    def heading(self, outcome: Outcome) -> str:
+    def heading(self, outcome: MethodResult) -> str:
         (chains, draws, _), stats = outcome.x.shape, outcome.stats
         divergences = int(np.sum(stats.get("diverging", 0)))
         moves = f"{stats['accepted'].mean():.0%} accepted" if "accepted" in stats else f"{divergences} divergences"
@@ -93,45 +93,45 @@ class Chains(Method):
             chains >= MANY_CHAINS
         )
 
-    def work_left(self, state: Sampling | None) -> int:
+    def work_left(self, state: MCMCState | None) -> int:
         stage, wanted, taken = (state.stage, state.wanted, state.taken) if state else (0, self.wanted, 0)
         return self.chains * (sum(length for length, _ in self.windows[stage:]) + wanted - taken)
 
-    def states(self, state: Sampling | None, team: Workers) -> Iterator[Sampling]:
+    def states(self, state: MCMCState | None, workers: Workers) -> Iterator[MCMCState]:
         if state is None:
-            team.bar.set_description(f"{self.label} (starting)")
-            yield (state := Sampling(*self.begun(team), self.wanted))
-            team.bar.set_description(self.label, refresh=False)
-            team.bar.reset()
+            workers.bar.set_description(f"{self.label} (starting)")
+            yield (state := MCMCState(*self.init(workers), self.wanted))
+            workers.bar.set_description(self.label, refresh=False)
+            workers.bar.reset()
         count = 1
         while (is_warming := state.stage < len(self.windows)) or state.taken < state.wanted:
             length, estimates = self.windows[state.stage] if is_warming else (state.wanted, False)
             if state.taken == length:
                 state = (self.retuned(state) if estimates else state)._replace(stage=state.stage + 1, rounds=())
-                state = self.settled(state) if state.stage == len(self.windows) else state
+                state = self.after_warmup(state) if state.stage == len(self.windows) else state
                 continue
             # Processes on several hosts must all take the same rounds, whatever their clocks say.
             began, now = time.perf_counter(), min(count if jax.process_count() == 1 else 25, length - state.taken)
-            yield (state := self._round(state, now, is_warming, team))
-            team.tick(now * self.chains)
+            yield (state := self._round(state, now, is_warming, workers))
+            workers.tick(now * self.chains)
             count = int(
                 np.clip(now * _PATIENCE / (time.perf_counter() - began + 1e-9), 1, min(8 * count, LONGEST_ROUND))
             )
 
-    def _round(self, state: Sampling, count: int, is_warming: bool, team: Workers) -> Sampling:
-        taken = team.map(lambda chain: self.advanced(chain, state.tuning, count, is_warming, team), state.chains)
+    def _round(self, state: MCMCState, count: int, is_warming: bool, workers: Workers) -> MCMCState:
+        taken = workers.map(lambda chain: self.advanced(chain, state.tuning, count, is_warming, workers), state.chains)
         draws = (
             taken[0][1] if self.is_vectorised else jax.tree.map(lambda *x: np.stack(x), *(each for _, each in taken))
         )
         return state._replace(chains=[chain for chain, _ in taken], rounds=(*state.rounds, draws))
 
-    def outcome(self, state: Sampling) -> Outcome:
+    def outcome(self, state: MCMCState) -> MethodResult:
         if state.stage == len(self.windows) and state.rounds:
-            return self.judged(state, state.draws)
+            return self.diagnose(state, state.draws)
         problem = "The chains were still warming up, so the only draws are where they stand."
-        return Outcome(np.vstack([chain.x for chain in state.chains])[:, None], (problem,))
+        return MethodResult(np.vstack([chain.x for chain in state.chains])[:, None], (problem,))
 
-    def onward(self, state: Sampling, draws: int | None) -> Sampling:
+    def onward(self, state: MCMCState, draws: int | None) -> MCMCState:
         wanted = (state.taken if state.stage == len(self.windows) else 0) + whole_number(
             self.wanted if draws is None else draws, "draws="
         )

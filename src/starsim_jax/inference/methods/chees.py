@@ -15,9 +15,9 @@ from ...arrays import Value
 from ...devices import on_every, split_between
 from ...errors import checked_options, whole_number
 from ..density import LogDensity
-from ..posterior import Evidence
+from ..posterior import Observations
 from ..target import Fittable
-from .chains import LONGEST_ROUND, Draws, Sampling
+from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS
 from .hamiltonian import Hamiltonian
 
@@ -62,9 +62,9 @@ class ChEES(Hamiltonian):
         self.most_leapfrogs = whole_number(max_leapfrogs, "max_leapfrogs=")
 
     def _trajectory(
-        self, evidence: Evidence, root: Value, now: Ensemble, momentum: Value, step: Value, count: Value
+        self, observations: Observations, root: Value, now: Ensemble, momentum: Value, step: Value, count: Value
     ) -> Any:
-        both = split_between(self.posterior.devices, jax.value_and_grad(lambda x: self.posterior.at(x, evidence)))
+        both = split_between(self.posterior.devices, jax.value_and_grad(lambda x: self.posterior.at(x, observations)))
 
         def leapfrog(_: Value, state: Any) -> Any:
             x, momentum, _, gradient = state
@@ -77,13 +77,13 @@ class ChEES(Hamiltonian):
 
         return lax.fori_loop(0, count, leapfrog, (now.x, momentum, now.log_density, now.gradient))
 
-    def _one(self, evidence: Evidence, whitening: Any, adapt: Value, now: Ensemble) -> tuple[Ensemble, Draws]:
+    def _one(self, observations: Observations, whitening: Any, adapt: Value, now: Ensemble) -> tuple[Ensemble, Draws]:
         (root, inverse), key = whitening, jax.random.fold_in(jax.random.wrap_key_data(now.key), now.iteration)
         step, longest = jnp.exp(jnp.where(adapt, now.logs, now.mean_logs))
         jitter, (first, second) = (now.jitter + _GOLDEN) % 1, jax.random.split(key)
         count = jnp.clip(jnp.ceil(jitter * longest / step), 1, self.most_leapfrogs).astype(int)
         momentum = jax.random.normal(first, now.x.shape, now.x.dtype)
-        x, last, log_density, gradient = self._trajectory(evidence, root, now, momentum, step, count)
+        x, last, log_density, gradient = self._trajectory(observations, root, now, momentum, step, count)
         gain = log_density - now.log_density - (last**2 - momentum**2).sum(1) / 2
         is_divergent = ~(gain > -_DIVERGENT)
         chance = jnp.where(is_divergent, 0.0, jnp.exp(jnp.minimum(gain, 0)))
@@ -107,9 +107,9 @@ class ChEES(Hamiltonian):
         now = Ensemble(*moved, *learnt, jitter, now.key, now.iteration + 1)  # type: ignore[call-arg]
         return now, dict(x=now.x, diverging=is_divergent, n_steps=jnp.full(self.chains, count))
 
-    def iterate(self, evidence: Evidence, chain: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
+    def iterate(self, observations: Observations, chain: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
         def one(index: Value, carry: tuple[Ensemble, Draws]) -> tuple[Ensemble, Draws]:
-            now, row = self._one(evidence, whitening, adapt, carry[0])
+            now, row = self._one(observations, whitening, adapt, carry[0])
             return now, jax.tree.map(lambda column, values: column.at[:, index].set(values), carry[1], row)
 
         rows = (self.chains, LONGEST_ROUND)
@@ -122,5 +122,5 @@ class ChEES(Hamiltonian):
         logs = np.log([0.3, 2.0]).astype(self.dtype)
         return Ensemble(x, x[:, 0], x, logs, logs, zero, zero, np.zeros(2, np.uint32), np.int32(0))
 
-    def retuned(self, state: Sampling) -> Sampling:
+    def retuned(self, state: MCMCState) -> MCMCState:
         return state._replace(tuning=self.rewhitened(state))

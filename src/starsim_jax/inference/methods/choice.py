@@ -16,34 +16,34 @@ from .iterated import GradientAscent, IteratedFiltering
 from .nuts import NUTS
 from .optimisers import LBFGS, Optax
 from .pmcmc import PMCMC
-from .search import Search
+from .search import NelderMead
 
 METHODS = ("lbfgs", "adam", "nuts", "chees", "if2", "pmcmc", "search", "abc")
-_FOR_ANY: dict[str, Any] = {"search": Search, "abc": ABC}
+_FOR_ANY: dict[str, Any] = {"search": NelderMead, "abc": ABC}
 _FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES} | _FOR_ANY
 _FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
 SAMPLERS = [name for name in METHODS if (_FOR_ODE | _FOR_FILTER)[name].gives_draws]
 # The named tuples that the methods' states are made of. Saved fits hold these tags and the tuples' fields, so
 # neither may change.
 STATE_TYPES: dict[str, type] = {
-    "base.Outcome": base.Outcome,
+    "base.Outcome": base.MethodResult,
     "optimisers.Optimum": optimisers.Optimum,
-    "optimisers.Descents": optimisers.Descents,
-    "optimisers.Stepping": optimisers.Stepping,
-    "search.Searching": search.Searching,
-    "chains.Sampling": chains.Sampling,
-    "nuts.Chain": nuts.Chain,
-    "nuts.Averaging": nuts.Averaging,
+    "optimisers.Descents": optimisers.LBFGSState,
+    "optimisers.Stepping": optimisers.OptaxState,
+    "search.Searching": search.NelderMeadState,
+    "chains.Sampling": chains.MCMCState,
+    "nuts.Chain": nuts.NUTSChain,
+    "nuts.Averaging": nuts.DualAveraging,
     "chees.Ensemble": chees.Ensemble,
-    "pmcmc.Chain": pmcmc.Chain,
+    "pmcmc.Chain": pmcmc.ParticleChain,
     "pmcmc.Proposal": pmcmc.Proposal,
-    "iterated.Climb": iterated.Climb,
-    "swarm.Swarm": swarm.Swarm,
+    "iterated.Climb": iterated.MaximisationState,
+    "swarm.Swarm": swarm.IF2State,
     "ascent.Ascent": ascent.Ascent,
     "estimates.Estimate": estimates.Estimate,
-    "abc_smc.Evolving": abc_smc.Evolving,
+    "abc_smc.Evolving": abc_smc.ABCState,
     "abc_smc.Generation": abc_smc.Generation,
-    "abc_smc.Kept": abc_smc.Kept,
+    "abc_smc.Kept": abc_smc.Accepted,
 }
 
 

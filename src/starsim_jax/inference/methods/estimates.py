@@ -9,16 +9,20 @@ from ...model.likelihoods import Exact
 from ...native.shared import interruptibly
 from ...workers import Workers
 from ..filtering.passes import Filter, Filtered
-from ..posterior import Evidence, Posterior
+from ..posterior import Observations, Posterior
 
 # A GPU pays from this many compartments times steps, in a pass of all the particles.
 _LARGE_PASS = 2_000_000
 
 
-def work_in_pass(sieve: Filter) -> str | None:
+def work_in_pass(particle_filter: Filter) -> str | None:
     """See `Method.work_for_gpu`."""
-    program = sieve.model.program.stepped
-    return "many runs at once" if sieve.count * program.compartments * program.timeline.steps >= _LARGE_PASS else None
+    program = particle_filter.model.program.stepped
+    return (
+        "many runs at once"
+        if particle_filter.count * program.compartments * program.timeline.steps >= _LARGE_PASS
+        else None
+    )
 
 
 def usual_particles(posterior: Posterior, otherwise: int) -> int:
@@ -60,19 +64,24 @@ class Estimate(NamedTuple):
             raise UnexplainedError(f"The fit found no values at which the data are possible. {self.problem}")
 
 
-def passed(sieve: Filter, x: np.ndarray, evidence: Evidence, key: np.ndarray) -> tuple[Filtered, float, float]:
+def passed(
+    particle_filter: Filter, x: np.ndarray, observations: Observations, key: np.ndarray
+) -> tuple[Filtered, float, float]:
     """One pass, its log prior and its log Jacobian."""
     return jax.tree.map(
-        np.asarray, interruptibly(sieve.brief, np.asarray(x, sieve.posterior.initial.dtype), evidence, key)
+        np.asarray,
+        interruptibly(particle_filter.brief, np.asarray(x, particle_filter.posterior.initial.dtype), observations, key),
     )
 
 
-def estimate(sieve: Filter, x: np.ndarray, evidence: Evidence, keys: np.ndarray, team: Workers) -> Estimate:
+def estimate(
+    particle_filter: Filter, x: np.ndarray, observations: Observations, keys: np.ndarray, workers: Workers
+) -> Estimate:
     def one(key: np.ndarray) -> tuple[Filtered, float, float]:
-        team.tick()
-        return passed(sieve, x, evidence, key)
+        workers.tick()
+        return passed(particle_filter, x, observations, key)
 
-    passes = team.map(one, keys)
-    problem = next(filter(None, (sieve.problem(filtered) for filtered, _, _ in passes)), None)
+    passes = workers.map(one, keys)
+    problem = next(filter(None, (particle_filter.problem(filtered) for filtered, _, _ in passes)), None)
     logs = np.array([each.log_likelihood for each, _, _ in passes], float)
     return Estimate(logs, float(passes[0][1]), problem)

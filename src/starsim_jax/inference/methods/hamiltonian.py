@@ -19,9 +19,9 @@ from ...interrupts import result_of
 from ...keys import random_keys
 from ...workers import Workers
 from ..density import LogDensity
-from ..posterior import Evidence
-from .base import Outcome
-from .chains import Chains, Draws, Sampling
+from ..posterior import Observations
+from .base import MethodResult
+from .chains import Chains, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
 from .losses import Loss, numpy_loss
 from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
@@ -43,13 +43,15 @@ def _root_at(mode: Optimum) -> np.ndarray:
 
 
 def _starts(
-    density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, team: Workers
+    density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, workers: Workers
 ) -> tuple[list[Any], Any]:
     optima = [
-        descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, max(count, USUAL_STARTS), rng)
+        descend(loss, x, workers, "BFGS", 300) for x in starting_points(density, loss, max(count, USUAL_STARTS), rng)
     ]
     if are_several_modes(optima):
-        optima += [descend(loss, x, team, "BFGS", 300) for x in starting_points(density, loss, FURTHER_STARTS, rng)[1:]]
+        optima += [
+            descend(loss, x, workers, "BFGS", 300) for x in starting_points(density, loss, FURTHER_STARTS, rng)[1:]
+        ]
     best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
     root = _root_at(best)
     # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
@@ -84,14 +86,16 @@ class Hamiltonian(Chains):
             raise ValueError(f"target_accept= must be between 0 and 1, not {target_accept}.")
         self.target, self.dtype = target_accept, density.initial.dtype
         is_one = len(density.devices) == 1
-        self.evidence = jax.device_put(density.evidence) if is_one else density.evidence
+        self.observations = jax.device_put(density.observations) if is_one else density.observations
 
     @abstractmethod
     def blank(self) -> Any:
         """All the chains as one named tuple, with their first tuning but no `x`, `log_density`, `gradient` or `key`."""
 
     @abstractmethod
-    def iterate(self, evidence: Evidence, chain: Any, whitening: Any, count: Value, adapt: Value) -> tuple[Any, Draws]:
+    def iterate(
+        self, observations: Observations, chain: Any, whitening: Any, count: Value, adapt: Value
+    ) -> tuple[Any, Draws]:
         """Under `jit`, `count` iterations. The draws have room for the longest round."""
 
     def split(self, every: Any) -> list[Any]:
@@ -103,44 +107,44 @@ class Hamiltonian(Chains):
     def work_for_gpu(self) -> str | None:
         return f"{self.chains:,} chains at once" if self.chains >= MANY_CHAINS else None
 
-    def states(self, state: Sampling | None, team: Workers) -> Iterator[Sampling]:
+    def states(self, state: MCMCState | None, workers: Workers) -> Iterator[MCMCState]:
         def compiling() -> Any:
             """On another core, while the modes are found."""
-            example = self.evidence, self.split(self.blank())[0], self.whitening(np.eye(self.posterior.space.size))
-            return team.pool.submit(self.posterior.jit(self.iterate).compiler(*example, 0, True))
+            example = self.observations, self.split(self.blank())[0], self.whitening(np.eye(self.posterior.space.size))
+            return workers.pool.submit(self.posterior.jit(self.iterate).compiler(*example, 0, True))
 
         self._sampler = self.posterior.once((self.name, self.most_leapfrogs, self.target, self.chains), compiling)
-        return super().states(state, team)
+        return super().states(state, workers)
 
-    def begun(self, team: Workers) -> tuple[list[Any], Any]:
+    def init(self, workers: Workers) -> tuple[list[Any], Any]:
         rng, blank = np.random.default_rng(self.seed), self.blank()
-        (x, log_density, gradient), whitening = self.starts(rng, team)
+        (x, log_density, gradient), whitening = self.starts(rng, workers)
         result_of(self._sampler)
         keys = random_keys(rng, *blank.key.shape[:-1])
         return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), whitening
 
-    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, team: Workers) -> tuple[Any, Draws]:
-        chain, draws = jax.device_get(self._sampler.result()(self.evidence, chain, tuning, count, is_warming))
+    def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
+        chain, draws = jax.device_get(self._sampler.result()(self.observations, chain, tuning, count, is_warming))
         return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in draws.items()}
 
     def whitening(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype)
 
-    def starts(self, rng: np.random.Generator, team: Workers) -> tuple[tuple[np.ndarray, ...], Any]:
+    def starts(self, rng: np.random.Generator, workers: Workers) -> tuple[tuple[np.ndarray, ...], Any]:
         """Each chain's position, log density and gradient, and the first whitening."""
         groups = superchain_of(self.chains)
         # One run at a time is quicker on the CPU, if the model is small enough for there to be many chains.
         with on_cpu(self.chains >= MANY_CHAINS):
             loss = numpy_loss(self.posterior, priors=True, jacobian=True)
-            points, root = _starts(self.posterior, loss, groups[-1] + 1, rng, team)
+            points, root = _starts(self.posterior, loss, groups[-1] + 1, rng, workers)
             losses, gradients = map(np.array, zip(*map(loss, points), strict=True))
         starts = tuple(each[groups].astype(self.dtype) for each in (np.array(points), -losses, -gradients))
         return starts, self.whitening(root)
 
-    def rewhitened(self, state: Sampling) -> tuple[np.ndarray, np.ndarray]:
+    def rewhitened(self, state: MCMCState) -> tuple[np.ndarray, np.ndarray]:
         return self.whitening(_rewhitened(state.tuning[0].astype(float), state.draws["x"].astype(float)))
 
-    def judged(self, state: Sampling, draws: Draws) -> Outcome:
+    def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
         x, total = draws.pop("x"), draws["diverging"].size
         problems = mixing_problems(x, mixing := mixing_of(self.posterior, x))
         if divergences := int(draws["diverging"].sum()):
@@ -150,4 +154,4 @@ class Hamiltonian(Chains):
             )
         if (cut_short := int((draws["n_steps"] >= self.most_leapfrogs).sum())) > total / 10:
             problems.append(f"{cut_short} of {total} draws stopped at {self.too_long}")
-        return Outcome(x, tuple(problems), stats=draws, mixing=mixing)
+        return MethodResult(x, tuple(problems), stats=draws, mixing=mixing)

@@ -14,10 +14,10 @@ from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..target import Fittable
 from .ascent import Ascending, Ascent
-from .base import Method, Outcome
+from .base import Method, MethodResult
 from .estimates import Estimate, estimate, usual_particles, work_in_pass
 from .optimisers import optax_optimiser
-from .swarm import FIRST_REACH, Swarm, Swarming, reach_at
+from .swarm import FIRST_REACH, IF2, IF2State, reach_at
 
 PASSES, _PILOT_PASSES = 8, 6
 # After each round of this many iterations, the swarm's centre is tried with fixed parameters, in this many passes.
@@ -31,7 +31,7 @@ _PROBES, _REAL_GAIN = (1.5, 5.0), 0.5
 _STARTS, _SWARMS, _PILOT, _STEPS, _VERDICT = range(5)
 
 
-class Climb(NamedTuple):
+class MaximisationState(NamedTuple):
     """Only the `is_free` elements move, over the first pass as far as `reach`, and over any no further than `furthest`.
 
     `centres` and `covariances` are the swarm's after each pass, and `best` the highest point yet tried.
@@ -42,13 +42,13 @@ class Climb(NamedTuple):
     reach: float = FIRST_REACH
     attempt: int = 0
     furthest: float = np.inf
-    swarms: tuple[Swarm, ...] = ()
+    swarms: tuple[IF2State, ...] = ()
     centres: tuple[np.ndarray, ...] = ()
     covariances: tuple[np.ndarray, ...] = ()
     best: tuple[np.ndarray, Estimate] | None = None
     ascent: Ascent | None = None
     notes: tuple[str, ...] = ()
-    verdict: Outcome | None = None
+    verdict: MethodResult | None = None
 
     @property
     def centre(self) -> np.ndarray:
@@ -79,7 +79,9 @@ class IteratedFiltering(Method):
         priors: bool = True,
     ) -> None:
         super().__init__(sim, posterior, seed)
-        self.sieve = Filter.of(posterior, usual_particles(posterior, 2000) if particles is None else particles)
+        self.particle_filter = Filter.of(
+            posterior, usual_particles(posterior, 2000) if particles is None else particles
+        )
         self.iterations, self.steps = (
             whole_number(iterations, "iterations=", least=0),
             whole_number(steps, "steps=", least=0),
@@ -89,12 +91,12 @@ class IteratedFiltering(Method):
             raise ValueError("iterations= and steps= are both 0, so there is nothing to do.")
         if optimiser != "adam" and not hasattr(optimiser, "update"):
             raise TypeError(f"optimiser= takes 'adam' or an optax optimiser, not {optimiser!r}.")
-        is_long = self.sieve.timetable.is_observed.sum() > _MANY_TIMES
+        is_long = self.particle_filter.timetable.is_observed.sum() > _MANY_TIMES
         discount = checked_discount((_DISCOUNT if is_long else 1) if discount is None else discount)
         optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.4 if self.iterations else 0.1)
-        self.ascending = Ascending(self.sieve, posterior, optimiser, priors, discount)
+        self.ascending = Ascending(self.particle_filter, posterior, optimiser, priors, discount)
         if self.iterations:
-            self.swarming = Swarming(self.sieve, posterior, priors)
+            self.if2 = IF2(self.particle_filter, posterior, priors)
         elif held := self.ascending.held:
             raise CapabilityError(
                 f"{', '.join(posterior.short[name] for name in sorted(held))} set the people at the start, who are "
@@ -102,28 +104,30 @@ class IteratedFiltering(Method):
             )
 
     def work_for_gpu(self) -> str | None:
-        return work_in_pass(self.sieve)
+        return work_in_pass(self.particle_filter)
 
-    def work_left(self, state: Climb | None) -> int:
+    def work_left(self, state: MaximisationState | None) -> int:
         done = 0 if state is None else len(state.centres) + (state.ascent.done if state.ascent else 0)
         return self.iterations + self.steps - done
 
-    def states(self, state: Climb | None, team: Workers) -> Iterator[Climb]:
-        state = state or Climb(np.asarray(self.posterior.initial, float), np.ones(self.posterior.space.size, bool))
+    def states(self, state: MaximisationState | None, workers: Workers) -> Iterator[MaximisationState]:
+        state = state or MaximisationState(
+            np.asarray(self.posterior.initial, float), np.ones(self.posterior.space.size, bool)
+        )
         while len(state.centres) < self.iterations:
-            yield (state := self._swarmed(state, team))
-            team.tick(1)
+            yield (state := self._swarmed(state, workers))
+            workers.tick(1)
         if state.best and state.best[1].value == -np.inf:
-            self._estimate(state, state.centre, team).require_explained()
+            self._estimate(state, state.centre, workers).require_explained()
         if self.steps and state.ascent is None and not state.notes:
-            state = self._at_foot(state, team)
+            state = self._at_foot(state, workers)
         while state.ascent and state.ascent.done < self.steps:
             key = random_keys(self.rng(_STEPS, state.attempt, state.ascent.done))
             yield (state := state._replace(ascent=self.ascending.stepped(state.ascent, key)))
-            team.tick(1)
-        yield state._replace(verdict=self._judged(state, team))
+            workers.tick(1)
+        yield state._replace(verdict=self._diagnose(state, workers))
 
-    def _at_foot(self, state: Climb, team: Workers) -> Climb:
+    def _at_foot(self, state: MaximisationState, workers: Workers) -> MaximisationState:
         """Ready for the gradient steps, or with a note on why iterated filtering's point stands."""
         if not (state.is_free & ~self.posterior.space.mask(self.ascending.held)).any():
             return state
@@ -131,7 +135,7 @@ class IteratedFiltering(Method):
         try:
             ascent = self.ascending.at(state.centre, state.covariance, state.is_free)
             keys = random_keys(self.rng(_PILOT, state.attempt), _PILOT_PASSES)
-            if not self.iterations or self.ascending.would_gain(ascent, self.steps, keys, team):
+            if not self.iterations or self.ascending.would_gain(ascent, self.steps, keys, workers):
                 return state._replace(ascent=ascent)
         except CapabilityError as error:
             if not self.iterations:
@@ -139,31 +143,31 @@ class IteratedFiltering(Method):
             reason = str(error)
         return state._replace(notes=(f"no gradient steps followed iterated filtering. {reason}",))
 
-    def _swarmed(self, state: Climb, team: Workers) -> Climb:
+    def _swarmed(self, state: MaximisationState, workers: Workers) -> MaximisationState:
         """One more pass. Swarms from several starts race for the first round."""
         swarms, done = state.swarms, len(state.centres)
         if not swarms:
             scattered = scatter(self.posterior.space, self.rng(_STARTS), (self.starts - 1) * (state.attempt == 0))
-            swarms = tuple(map(self.swarming.at, [state.start, *scattered]))
-            state = state._replace(best=(state.start, self._estimate(state, state.start, team, _ROUND_PASSES)))
+            swarms = tuple(map(self.if2.at, [state.start, *scattered]))
+            state = state._replace(best=(state.start, self._estimate(state, state.start, workers, _ROUND_PASSES)))
         reach = min(reach_at(done, self.iterations, state.reach), state.furthest)
 
-        def passed(index: int, swarm: Swarm) -> Swarm:
-            return self.swarming.passed(swarm, reach, state.is_free, self.rng(_SWARMS, state.attempt, done, index))
+        def passed(index: int, swarm: IF2State) -> IF2State:
+            return self.if2.passed(swarm, reach, state.is_free, self.rng(_SWARMS, state.attempt, done, index))
 
-        swarms = tuple(team.map(passed, range(len(swarms)), swarms))
+        swarms = tuple(workers.map(passed, range(len(swarms)), swarms))
         state = state._replace(swarms=swarms, furthest=0.975 * state.furthest)
         if (done + 1) % _ROUND == 0 or done + 1 == self.iterations:
-            state = self._reviewed(state, reach, team)
+            state = self._reviewed(state, reach, workers)
         leader = state.swarms[0]
         return state._replace(
             centres=(*state.centres, leader.centre), covariances=(*state.covariances, leader.covariance)
         )
 
-    def _reviewed(self, state: Climb, reach: float, team: Workers) -> Climb:
+    def _reviewed(self, state: MaximisationState, reach: float, workers: Workers) -> MaximisationState:
         """Wandering parameters can follow data that no fixed ones would, and so drift downhill."""
         assert state.best is not None
-        tried = [(swarm, self._estimate(state, swarm.centre, team, _ROUND_PASSES)) for swarm in state.swarms]
+        tried = [(swarm, self._estimate(state, swarm.centre, workers, _ROUND_PASSES)) for swarm in state.swarms]
         (swarm, found), (x, best) = max(tried, key=lambda each: (self._height(each[1]), each[0].merit)), state.best
         if self._gain(found, best, 2) > _REAL_LOSS:
             back = swarm._replace(x=np.tile(x, (len(swarm.x), 1)), centre=x)
@@ -172,9 +176,9 @@ class IteratedFiltering(Method):
             swarms=(swarm,), best=state.best if self._height(best) > self._height(found) else (swarm.centre, found)
         )
 
-    def _estimate(self, state: Climb, x: np.ndarray, team: Workers, passes: int = PASSES) -> Estimate:
+    def _estimate(self, state: MaximisationState, x: np.ndarray, workers: Workers, passes: int = PASSES) -> Estimate:
         keys = random_keys(self.rng(_VERDICT, state.attempt, len(state.centres), passes), passes)
-        return estimate(self.sieve, x, self.posterior.evidence, keys, team)
+        return estimate(self.particle_filter, x, self.posterior.observations, keys, workers)
 
     def _height(self, found: Estimate) -> float:
         return found.value + (found.log_prior if self.priors else 0.0)
@@ -186,21 +190,21 @@ class IteratedFiltering(Method):
         error = min(found.spread, other.spread, _MOST_SPREAD) * np.sqrt(1 / len(found.logs) + 1 / len(other.logs))
         return self._height(other) - self._height(found) - errors * error
 
-    def _judged(self, state: Climb, team: Workers) -> Outcome:
+    def _diagnose(self, state: MaximisationState, workers: Workers) -> MethodResult:
         """The most refined point stands, unless an earlier one is clearly higher."""
         points = [*([state.ascent.x] if state.ascent else []), *([state.centre, state.best[0]] if state.best else [])]
-        x, found = points[0], self._estimate(state, points[0], team)
+        x, found = points[0], self._estimate(state, points[0], workers)
         for point in points[1:]:
-            if self._gain(found, other := self._estimate(state, point, team), 2) > 0:
+            if self._gain(found, other := self._estimate(state, point, workers), 2) > 0:
                 x, found = point, other
         found.require_explained()
-        problems = [self._too_noisy(found), self._still_rising(state, x, found, team)]
-        return Outcome(
+        problems = [self._too_noisy(found), self._still_rising(state, x, found, workers)]
+        return MethodResult(
             x,
             tuple(filter(None, problems)),
             state.notes,
             -self._height(found),
-            particles=self.sieve.count,
+            particles=self.particle_filter.count,
             log_likelihood=(found.value, found.error),
             covariance=state.covariance if state.centres else None,
         )
@@ -212,17 +216,17 @@ class IteratedFiltering(Method):
             return None
         return (
             f"The log-likelihood varies by {found.spread:.1f} between passes, too much to find its maximum. Raise "
-            f"particles= above {self.sieve.count:,}, or check whether the model can follow the data."
+            f"particles= above {self.particle_filter.count:,}, or check whether the model can follow the data."
         )
 
-    def _still_rising(self, state: Climb, x: np.ndarray, found: Estimate, team: Workers) -> str | None:
+    def _still_rising(self, state: MaximisationState, x: np.ndarray, found: Estimate, workers: Workers) -> str | None:
         """Small steps stop moving wherever they are, so the likelihood is tried further along the way they went."""
         earlier = state.centres[len(state.centres) // 2] if state.centres else state.start
         ways = [x - earlier, *([state.ascent.uphill] if state.ascent else [])]
         inverse = np.linalg.pinv(state.covariance if state.centres else np.eye(len(x)) / 100, hermitian=True)
         for way in (way / length for way in ways if (length := np.sqrt(way @ inverse @ way)) > 0):
             for distance in _PROBES:
-                other = self._estimate(state, x + distance * way, team)
+                other = self._estimate(state, x + distance * way, workers)
                 if self._gain(found, other, 3) > _REAL_GAIN:
                     return (
                         f"The search stopped short: the log-likelihood is {self._gain(found, other, 0):.1f} higher "
@@ -232,11 +236,13 @@ class IteratedFiltering(Method):
                     break
         return None
 
-    def outcome(self, state: Climb) -> Outcome:
-        return state.verdict or Outcome(state.ascent.x if state.ascent else state.centre, particles=self.sieve.count)
+    def outcome(self, state: MaximisationState) -> MethodResult:
+        return state.verdict or MethodResult(
+            state.ascent.x if state.ascent else state.centre, particles=self.particle_filter.count
+        )
 
-    def onward(self, state: Climb, draws: int | None) -> Climb:
-        return Climb(self.outcome(state).x, state.is_free, FIRST_REACH / 2, state.attempt + 1)
+    def onward(self, state: MaximisationState, draws: int | None) -> MaximisationState:
+        return MaximisationState(self.outcome(state).x, state.is_free, FIRST_REACH / 2, state.attempt + 1)
 
 
 class GradientAscent(IteratedFiltering):

@@ -13,14 +13,14 @@ from ...errors import checked_options, whole_number
 from ...fused.choice import is_accelerated
 from ...solvers.loops import one_loop
 from ..density import LogDensity
-from ..posterior import Evidence
+from ..posterior import Observations
 from ..target import Fittable
-from .chains import LONGEST_ROUND, Draws, Sampling
+from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS
 from .hamiltonian import Hamiltonian
 
 
-class Averaging(NamedTuple):
+class DualAveraging(NamedTuple):
     """The state of dual averaging, with the fields of BlackJAX's."""
 
     log_step_size: Value
@@ -30,13 +30,13 @@ class Averaging(NamedTuple):
     mu: Value
 
 
-class Chain(NamedTuple):
+class NUTSChain(NamedTuple):
     """A chain in unconstrained coordinates."""
 
     x: Value
     log_density: Value
     gradient: Value
-    tuning: Averaging
+    tuning: DualAveraging
     key: Value
     iteration: Value
 
@@ -45,8 +45,8 @@ def _iterate(
     density: LogDensity,
     depth: int,
     target: float,
-    evidence: Evidence,
-    chain: Chain,
+    observations: Observations,
+    chain: NUTSChain,
     whitening: Any,
     count: Value,
     adapt: Value,
@@ -57,20 +57,20 @@ def _iterate(
 
     (root, inverse), kernel, tune = whitening, nuts.build_kernel(), dual_averaging_adaptation(target)[1]
 
-    def one(index: Value, carry: tuple[Chain, Draws]) -> tuple[Chain, Draws]:
+    def one(index: Value, carry: tuple[NUTSChain, Draws]) -> tuple[NUTSChain, Draws]:
         chain, draws = carry
         key = jax.random.fold_in(jax.random.wrap_key_data(chain.key), chain.iteration)
         step = jnp.exp(jnp.where(adapt, chain.tuning.log_step_size, chain.tuning.log_step_size_avg))
         state = hmc.HMCState(jnp.zeros_like(chain.x), chain.log_density, chain.gradient @ root)
         state, info = kernel(
-            key, state, lambda z: density.at(chain.x + root @ z, evidence), step, jnp.ones_like(chain.x), depth
+            key, state, lambda z: density.at(chain.x + root @ z, observations), step, jnp.ones_like(chain.x), depth
         )
-        tuned = Averaging(*tune(chain.tuning, info.acceptance_rate))
+        tuned = DualAveraging(*tune(chain.tuning, info.acceptance_rate))
         tuning = jax.tree.map(lambda new, old: jnp.where(adapt, new, old), tuned, chain.tuning)
         x = chain.x + root @ state.position
         row = dict(x=x, diverging=info.is_divergent, n_steps=info.num_integration_steps)
         draws = jax.tree.map(lambda column, value: column.at[index].set(value), draws, row)
-        return Chain(
+        return NUTSChain(
             x, state.logdensity, state.logdensity_grad @ inverse, tuning, chain.key, chain.iteration + 1
         ), draws
 
@@ -79,9 +79,9 @@ def _iterate(
     return jax.lax.fori_loop(0, count, one, (chain, empty))
 
 
-def _fresh_tuning(steps: np.ndarray) -> Averaging:
+def _fresh_tuning(steps: np.ndarray) -> DualAveraging:
     logs = np.log(steps)
-    return Averaging(logs, logs, np.ones_like(logs, np.int32), 0 * logs, np.log(10 * steps))
+    return DualAveraging(logs, logs, np.ones_like(logs, np.int32), 0 * logs, np.log(10 * steps))
 
 
 class NUTS(Hamiltonian):
@@ -106,27 +106,27 @@ class NUTS(Hamiltonian):
         self.depth = whole_number(max_depth, "max_depth=")
         self.most_leapfrogs, self.is_vectorised = 2**self.depth - 1, is_accelerated() or len(density.devices) > 1
 
-    def iterate(self, evidence: Evidence, chain: Chain, whitening: Any, count: Value, adapt: Value) -> Any:
+    def iterate(self, observations: Observations, chain: NUTSChain, whitening: Any, count: Value, adapt: Value) -> Any:
         shared = whitening, count, adapt
         iterate, devices = functools.partial(_iterate, self.posterior, self.depth, self.target), self.posterior.devices
         if not self.is_vectorised:
-            return one_loop(iterate, evidence, chain, *shared)
-        return on_every(devices, split_between(devices, lambda own: iterate(evidence, own, *shared))(chain))
+            return one_loop(iterate, observations, chain, *shared)
+        return on_every(devices, split_between(devices, lambda own: iterate(observations, own, *shared))(chain))
 
-    def _joined(self, chains: list[Chain]) -> Chain:
+    def _joined(self, chains: list[NUTSChain]) -> NUTSChain:
         return chains[0] if self.is_vectorised else jax.tree.map(lambda *each: np.stack(each), *chains)
 
-    def blank(self) -> Chain:
+    def blank(self) -> NUTSChain:
         count, x = self.chains, np.zeros((self.chains, self.posterior.space.size), self.dtype)
         tuning = _fresh_tuning(np.full(count, 0.5, self.dtype))
-        return Chain(x, x[:, 0], x, tuning, np.zeros((count, 2), np.uint32), np.zeros(count, np.int32))
+        return NUTSChain(x, x[:, 0], x, tuning, np.zeros((count, 2), np.uint32), np.zeros(count, np.int32))
 
-    def settled(self, state: Sampling) -> Sampling:
+    def after_warmup(self, state: MCMCState) -> MCMCState:
         """Many chains share one step size, since all wait for the one with the shortest."""
         every = self._joined(state.chains)
         logs = every.tuning.log_step_size_avg
         steps = np.exp(np.full_like(logs, np.median(logs)) if self.chains >= MANY_CHAINS else logs)
         return state._replace(chains=self.split(every._replace(tuning=_fresh_tuning(steps))))
 
-    def retuned(self, state: Sampling) -> Sampling:
-        return self.settled(state)._replace(tuning=self.rewhitened(state))
+    def retuned(self, state: MCMCState) -> MCMCState:
+        return self.after_warmup(state)._replace(tuning=self.rewhitened(state))

@@ -11,10 +11,10 @@ from ...arrays import Value
 from ...errors import CapabilityError, checked_options, whole_number
 from ...workers import Workers
 from ..density import LogDensity
-from ..posterior import Evidence
+from ..posterior import Observations
 from ..prior_draws import scatter
 from ..target import Fittable
-from .base import Method, Outcome
+from .base import Method, MethodResult
 from .losses import Loss, loss_of, numpy_loss
 
 STOPPED_SHORT = "The optimiser stopped short of the best point. Go on with fit.resume(), or use another method."
@@ -47,14 +47,14 @@ def are_several_modes(optima: Sequence[Optimum]) -> bool:
     return bool(np.ptp([each.loss for each in optima]) > 0.5)
 
 
-def descend(loss: Loss, start: np.ndarray, team: Workers, method: str, steps: int) -> Optimum:
+def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps: int) -> Optimum:
     from scipy.optimize import minimize
 
     best = Optimum(start, loss(start)[0], False)
 
     def guarded(x: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
-        team.tick()
+        workers.tick()
         value, gradient = loss(x)
         if value < best.loss:
             best = Optimum(x.copy(), value, False)
@@ -87,7 +87,7 @@ class Optimiser(Method):
             raise CapabilityError("An optimiser makes one run at a time, so it takes one device. Use devices=1.")
 
 
-class Descents(NamedTuple):
+class LBFGSState(NamedTuple):
     starts: list[np.ndarray]
     optima: tuple[Optimum, ...] = ()
 
@@ -114,27 +114,29 @@ class LBFGS(Optimiser):
             priors,
         )
 
-    def work_left(self, state: Descents | None) -> int:
+    def work_left(self, state: LBFGSState | None) -> int:
         return self.starts if state is None else len(state.starts)
 
-    def states(self, state: Descents | None, team: Workers) -> Iterator[Descents]:
+    def states(self, state: LBFGSState | None, workers: Workers) -> Iterator[LBFGSState]:
         loss = numpy_loss(self.posterior, self.priors)
-        state = state or Descents(starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed)))
+        state = state or LBFGSState(
+            starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed))
+        )
         while state.starts:
-            optimum = descend(loss, state.starts[0], team, "L-BFGS-B", self.steps)
-            state = Descents(state.starts[1:], (*state.optima, optimum))
+            optimum = descend(loss, state.starts[0], workers, "L-BFGS-B", self.steps)
+            state = LBFGSState(state.starts[1:], (*state.optima, optimum))
             if self.may_add and len(state.optima) == self.starts and are_several_modes(state.optima):
                 state = state._replace(starts=starting_points(self.posterior, loss, FURTHER_STARTS, self.rng())[1:])
-                team.bar.total += len(state.starts)
+                workers.bar.total += len(state.starts)
             yield state
-            team.tick(1)
+            workers.tick(1)
 
-    def outcome(self, state: Descents) -> Outcome:
+    def outcome(self, state: LBFGSState) -> MethodResult:
         best = min(state.optima, key=lambda optimum: optimum.loss)
         is_confirmed = any(x.converged and x.loss <= best.loss + 1e-6 * (abs(best.loss) + 1) for x in state.optima)
-        return Outcome(best.x, () if is_confirmed else (STOPPED_SHORT,), loss=best.loss)
+        return MethodResult(best.x, () if is_confirmed else (STOPPED_SHORT,), loss=best.loss)
 
-    def onward(self, state: Descents, draws: int | None) -> Descents:
+    def onward(self, state: LBFGSState, draws: int | None) -> LBFGSState:
         return state._replace(starts=[self.outcome(state).x])
 
 
@@ -159,7 +161,7 @@ def optax_optimiser(given: Any, learning_rate: float | None, steps: int, usual_r
     return optax.GradientTransformationExtraArgs(lambda x: jax.device_get(jax.tree.leaves(given.init(x))), update)  # type: ignore[arg-type]
 
 
-class Stepping(NamedTuple):
+class OptaxState(NamedTuple):
     """`gain` is what a few steps of L-BFGS found to be left, at the end."""
 
     x: Value
@@ -191,12 +193,12 @@ class Optax(Optimiser):
         self.optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.1)
         self._run = density.jit(self._steps)
 
-    def _steps(self, carry: Any, count: Value, evidence: Evidence) -> Any:
-        return jax.lax.fori_loop(0, count, lambda _, carry: self._step(carry, evidence), carry)
+    def _steps(self, carry: Any, count: Value, observations: Observations) -> Any:
+        return jax.lax.fori_loop(0, count, lambda _, carry: self._step(carry, observations), carry)
 
-    def _step(self, carry: Any, evidence: Evidence) -> Any:
+    def _step(self, carry: Any, observations: Observations) -> Any:
         def loss(x: Value) -> Value:
-            return loss_of(self.posterior, self.priors)(x, evidence)
+            return loss_of(self.posterior, self.priors)(x, observations)
 
         x, inner, best, least = carry
         value, gradient = jax.value_and_grad(loss)(x)
@@ -206,28 +208,30 @@ class Optax(Optimiser):
         moved = jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), (x + updates, following), ((x + best) / 2, inner))
         return *moved, jnp.where(value < least, x, best), jnp.fmin(value, least)
 
-    def _from(self, x: Value) -> Stepping:
-        return Stepping(*jax.tree.map(np.array, (x, self.optimiser.init(x), x, jnp.array(np.inf, x.dtype))))
+    def _from(self, x: Value) -> OptaxState:
+        return OptaxState(*jax.tree.map(np.array, (x, self.optimiser.init(x), x, jnp.array(np.inf, x.dtype))))
 
-    def work_left(self, state: Stepping | None) -> int:
+    def work_left(self, state: OptaxState | None) -> int:
         return self.steps - (state.done if state else 0)
 
-    def states(self, state: Stepping | None, team: Workers) -> Iterator[Stepping]:
+    def states(self, state: OptaxState | None, workers: Workers) -> Iterator[OptaxState]:
         state = state or self._from(self.posterior.initial)
         while count := min(_CHUNK, self.steps - state.done):
-            x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count, self.posterior.evidence))
+            x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count, self.posterior.observations))
             if not np.isfinite(least):
                 raise ValueError(f"The fit cannot start at the declared values. {self.posterior.why_impossible()}")
-            yield (state := Stepping(x, inner, best, least, state.done + count))
-            team.tick(count)
+            yield (state := OptaxState(x, inner, best, least, state.done + count))
+            workers.tick(count)
         # Having stopped moving proves nothing, so a few steps of L-BFGS look for what was left.
-        better = descend(numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), team, "L-BFGS-B", 20)
+        better = descend(
+            numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), workers, "L-BFGS-B", 20
+        )
         yield state._replace(gain=float(state.least) - better.loss)
 
-    def outcome(self, state: Stepping) -> Outcome:
+    def outcome(self, state: OptaxState) -> MethodResult:
         least = float(state.least)
         is_converged = state.gain is None or state.gain <= 1e-3 * min(abs(least) + 1, 100)
-        return Outcome(np.asarray(state.best, float), () if is_converged else (STOPPED_SHORT,), loss=least)
+        return MethodResult(np.asarray(state.best, float), () if is_converged else (STOPPED_SHORT,), loss=least)
 
-    def onward(self, state: Stepping, draws: int | None) -> Stepping:
+    def onward(self, state: OptaxState, draws: int | None) -> OptaxState:
         return self._from(state.best)._replace(least=state.least)

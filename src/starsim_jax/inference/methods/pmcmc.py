@@ -18,11 +18,11 @@ from ..filtering.passes import Filter
 from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..target import Fittable
-from .base import Outcome
-from .chains import Chains, Draws, Sampling
+from .base import MethodResult
+from .chains import Chains, Draws, MCMCState
 from .diagnostics import mixing_of, mixing_problems
 from .estimates import Estimate, UnexplainedError, estimate, passed, usual_particles, work_in_pass
-from .swarm import Swarm, Swarming, reach_at
+from .swarm import IF2, IF2State, reach_at
 
 # The standard deviation of the log-likelihood that makes the best use of time (Doucet and others, 2015), and
 # the range in which other numbers of particles would gain little.
@@ -32,7 +32,7 @@ _ITERATIONS, _PASSES, _FREEDOM = 15, 30, 5
 _STARTS, _SWARMS, _SPREAD, _FIRST, _STEPS = range(5)
 
 
-class Chain(NamedTuple):
+class ParticleChain(NamedTuple):
     """`found` is the accepted pass, whose estimate is kept and never made again."""
 
     x: np.ndarray
@@ -85,39 +85,41 @@ class PMCMC(Chains):
     ) -> None:
         super().__init__(sim, posterior, seed)
         self.is_choosing = particles is None
-        self.sieve = Filter.of(posterior, usual_particles(posterior, 800) if particles is None else particles)
-        self.set_lengths(chains, draws, warmup, posterior.space.size + 4 + sum(map(len, posterior.evidence.observed)))
+        self.particle_filter = Filter.of(posterior, usual_particles(posterior, 800) if particles is None else particles)
+        self.set_lengths(
+            chains, draws, warmup, posterior.space.size + 4 + sum(map(len, posterior.observations.observed))
+        )
 
     def work_for_gpu(self) -> str | None:
-        return work_in_pass(self.sieve)
+        return work_in_pass(self.particle_filter)
 
-    def begun(self, team: Workers) -> tuple[list[Chain], Proposal]:
-        space, swarming = self.posterior.space, Swarming(self.sieve, self.posterior, priors=True, jacobian=True)
+    def init(self, workers: Workers) -> tuple[list[ParticleChain], Proposal]:
+        space, if2 = self.posterior.space, IF2(self.particle_filter, self.posterior, priors=True, jacobian=True)
 
-        def settled(number: int, x: np.ndarray) -> Swarm:
-            swarm = swarming.at(x)
+        def settled(number: int, x: np.ndarray) -> IF2State:
+            swarm = if2.at(x)
             for done in range(_ITERATIONS):
-                team.tick()
+                workers.tick()
                 rng = self.rng(_SWARMS, number, done)
-                swarm = swarming.passed(swarm, reach_at(done, 2 * _ITERATIONS), np.ones(space.size, bool), rng)
+                swarm = if2.passed(swarm, reach_at(done, 2 * _ITERATIONS), np.ones(space.size, bool), rng)
             return swarm
 
         points = [np.asarray(self.posterior.initial, float), *scatter(space, self.rng(_STARTS), self.chains - 1)]
-        swarms = team.map(settled, range(self.chains), points)
+        swarms = workers.map(settled, range(self.chains), points)
         best = max(swarms, key=lambda swarm: swarm.merit)
-        particles, found = self._counted(best.centre, team)
+        particles, found = self._counted(best.centre, workers)
         root = np.linalg.cholesky(best.covariance + 1e-10 * np.eye(space.size))
         proposal = Proposal(best.centre, root, particles, found.spread)
         # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
         least = (best.merit[0], best.merit[1] - 10 - space.size)
         centres = [(swarm if swarm.merit >= least else best).centre for swarm in swarms]
-        return [self._first(number, x, proposal, team) for number, x in enumerate(centres)], proposal
+        return [self._first(number, x, proposal, workers) for number, x in enumerate(centres)], proposal
 
-    def _counted(self, x: np.ndarray, team: Workers) -> tuple[int, Estimate]:
+    def _counted(self, x: np.ndarray, workers: Workers) -> tuple[int, Estimate]:
         """The number of particles, and the passes at `x` with that many."""
-        count, keys, may_fall = self.sieve.count, random_keys(self.rng(_SPREAD), _PASSES), True
+        count, keys, may_fall = self.particle_filter.count, random_keys(self.rng(_SPREAD), _PASSES), True
         while True:
-            found = estimate(Filter.of(self.posterior, count), x, self.posterior.evidence, keys, team)
+            found = estimate(Filter.of(self.posterior, count), x, self.posterior.observations, keys, workers)
             spread = np.inf if np.isinf(found.logs).mean() > 0.2 else found.spread
             devices = len(self.posterior.devices)
             better = -(-min(advised(count, spread), _MOST_CHOSEN) // devices) * devices
@@ -128,31 +130,31 @@ class PMCMC(Chains):
         found.require_explained()
         return count, found
 
-    def _first(self, number: int, centre: np.ndarray, proposal: Proposal, team: Workers) -> Chain:
+    def _first(self, number: int, centre: np.ndarray, proposal: Proposal, workers: Workers) -> ParticleChain:
         rng = self.rng(_FIRST, number)
         for attempt in range(1000):
-            team.tick()
+            workers.tick()
             offset = 0.8**attempt * proposal.root @ rng.standard_normal(len(centre))
             x = (centre if attempt < 10 else proposal.centre) + offset
             log_density, found = self._tried(x, proposal, rng)
             if np.isfinite(log_density):
-                return Chain(x, log_density, found, number)
+                return ParticleChain(x, log_density, found, number)
         raise UnexplainedError("The chains cannot start, since almost no pass explains the data. Raise particles=.")
 
     def _tried(self, x: np.ndarray, proposal: Proposal, rng: np.random.Generator) -> tuple[float, dict[str, Any]]:
-        sieve, key = Filter.of(self.posterior, proposal.particles), random_keys(rng)
-        filtered, log_prior, log_jacobian = passed(sieve, x, self.posterior.evidence, key)
+        particle_filter, key = Filter.of(self.posterior, proposal.particles), random_keys(rng)
+        filtered, log_prior, log_jacobian = passed(particle_filter, x, self.posterior.observations, key)
         if filtered.log_likelihood == -np.inf and filtered.status == OK and not filtered.ok:
-            raise ValueError(sieve.problem(filtered))
+            raise ValueError(particle_filter.problem(filtered))
         found = dict(key=key, pointwise=filtered.pointwise, status=filtered.status)
         return float(filtered.log_likelihood + log_prior + log_jacobian), found
 
     def advanced(
-        self, chain: Chain, tuning: Proposal, count: int, is_warming: bool, team: Workers
-    ) -> tuple[Chain, Draws]:
+        self, chain: ParticleChain, tuning: Proposal, count: int, is_warming: bool, workers: Workers
+    ) -> tuple[ParticleChain, Draws]:
         rows = []
         for _ in range(count):
-            team.tick()
+            workers.tick()
             rng = self.rng(_STEPS, chain.number, chain.iteration)
             x, log_ratio = tuning.drawn(chain.x, rng)
             log_density, found = self._tried(x, tuning, rng)
@@ -162,7 +164,7 @@ class PMCMC(Chains):
             rows.append(chain.found | dict(x=chain.x, accepted=is_accepted, status=found["status"]))
         return chain, jax.tree.map(lambda *column: np.stack(column), *rows)
 
-    def retuned(self, state: Sampling) -> Sampling:
+    def retuned(self, state: MCMCState) -> MCMCState:
         """The draws count for as much as they moved. If they hardly did, the steps were too long."""
         draws, old, size = state.draws, state.tuning, self.posterior.space.size
         x, moves = draws["x"].reshape(-1, size), draws["accepted"].sum()
@@ -170,7 +172,7 @@ class PMCMC(Chains):
         covariance = trust * np.atleast_2d(np.cov(x.T)) + (1 - trust) * before
         return state._replace(tuning=old._replace(centre=x.mean(0), root=np.linalg.cholesky(covariance)))
 
-    def judged(self, state: Sampling, draws: Draws) -> Outcome:
+    def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
         x, statuses, (_, root, particles, spread) = draws.pop("x"), draws.pop("status"), state.tuning
         problems = mixing_problems(x, mixing := mixing_of(self.posterior, x))
         advice = f"with {particles:,} particles, the log-likelihood varies by {spread:.2f} between passes"
@@ -183,6 +185,6 @@ class PMCMC(Chains):
                 f"{len(failed)} of {statuses.size} proposals were refused because a run failed, so the posterior may "
                 f"be cut short. {self.posterior.model.problem(int(failed[0]))}"
             )
-        return Outcome(
+        return MethodResult(
             x, tuple(problems), (advice,), stats=draws, particles=particles, covariance=root @ root.T, mixing=mixing
         )

@@ -15,7 +15,7 @@ from ..posterior import Posterior
 from ..prior_draws import scatter
 from ..runs import expected_runner
 from ..target import Fittable
-from .base import Method, Outcome
+from .base import Method, MethodResult
 
 _SCREENED = 12
 # The simplex's size as it starts and as it ends, in unconstrained units.
@@ -23,7 +23,7 @@ _FIRST_SIZE, _LAST_SIZE = 0.4, 0.01
 _SEEDS, _FRESH_SEEDS, _POINTS = range(3)
 
 
-class Searching(NamedTuple):
+class NelderMeadState(NamedTuple):
     """`tried` is how many points have been, of `allowed`. `fresh` is the loss at `x` on other seeds."""
 
     x: np.ndarray
@@ -35,7 +35,7 @@ class Searching(NamedTuple):
     failure: str | None = None
 
 
-class Search(Method):
+class NelderMead(Method):
     name, label, takes_gradients = "search", "search", False
 
     @checked_options("the 'search' method")
@@ -68,32 +68,32 @@ class Search(Method):
                 "A search's runs are free from the start. For runs that agree with the data, use method='abc'."
             )
 
-    def loss(self, x: np.ndarray, keys: np.ndarray, team: Workers) -> tuple[float, str | None]:
+    def loss(self, x: np.ndarray, keys: np.ndarray, workers: Workers) -> tuple[float, str | None]:
         """The loss, and why it is infinite if a run failed."""
         values, log_prior, _ = self.posterior.transformed(x)
         runs = self.runner(
-            {name: np.broadcast_to(each, (len(keys), *each.shape)) for name, each in values.items()}, keys, team
+            {name: np.broadcast_to(each, (len(keys), *each.shape)) for name, each in values.items()}, keys, workers
         )
         if len(failed := runs.status[runs.status != OK]):
             return np.inf, runs.model.problem(int(failed[0]))
-        merits = np.asarray(self._merits(values, self.posterior.evidence, runs.results), float)
+        merits = np.asarray(self._merits(values, self.posterior.observations, runs.results), float)
         if self.posterior.has_likelihood:
             return float(np.log(len(keys)) - np.logaddexp.reduce(merits) - (log_prior if self.priors else 0)), None
         # Runs that die out, or take off late, say little about the parameters, and would outweigh those that do not.
         return float(-np.sort(merits)[-((len(keys) + 3) // 4) :].mean()), None
 
-    def work_left(self, state: Searching | None) -> int:
+    def work_left(self, state: NelderMeadState | None) -> int:
         return self.n_runs * (self.steps if state is None else state.allowed - state.tried)
 
-    def states(self, state: Searching | None, team: Workers) -> Iterator[Searching]:
+    def states(self, state: NelderMeadState | None, workers: Workers) -> Iterator[NelderMeadState]:
         from scipy.optimize import minimize
 
         keys, size = random_keys(self.rng(_SEEDS), self.n_runs), self.posterior.space.size
-        best = state or Searching(np.asarray(self.posterior.initial, float), np.inf, 0, self.steps)
+        best = state or NelderMeadState(np.asarray(self.posterior.initial, float), np.inf, 0, self.steps)
 
         def tried(x: np.ndarray) -> float:
             nonlocal best
-            loss, failure = self.loss(x, keys, team)
+            loss, failure = self.loss(x, keys, workers)
             best = best._replace(tried=best.tried + 1, failure=best.failure or failure)
             best = best._replace(x=x.copy(), loss=loss) if loss < best.loss else best
             return min(loss, 1e300)
@@ -105,7 +105,7 @@ class Search(Method):
         ):
             tried(x)
         if best.loss == np.inf:
-            raise ValueError(f"The search cannot start. {best.failure or self._impossible(keys, team)}")
+            raise ValueError(f"The search cannot start. {best.failure or self._impossible(keys, workers)}")
         yield best
         # The runs' own noise makes hollows, in which one simplex can be caught. So it restarts while that gains.
         while not best.is_settled and best.tried < best.allowed:
@@ -125,12 +125,12 @@ class Search(Method):
                 raise
             gain = (before.loss - best.loss) / (0.5 if self.posterior.has_likelihood else 0.03 * before.loss + 1e-12)
             yield (best := best._replace(is_settled=bool(is_done and gain < 1)))
-        yield best._replace(fresh=self.loss(best.x, random_keys(self.rng(_FRESH_SEEDS), self.n_runs), team)[0])
+        yield best._replace(fresh=self.loss(best.x, random_keys(self.rng(_FRESH_SEEDS), self.n_runs), workers)[0])
 
-    def _impossible(self, keys: np.ndarray, team: Workers) -> str:
+    def _impossible(self, keys: np.ndarray, workers: Workers) -> str:
         """Which observation none of the runs at the declared values can explain."""
         posterior, declared = self.posterior, self.posterior.space.declared
-        for each, expected in zip(posterior.comparisons, self.runner({}, keys, team).results, strict=True):
+        for each, expected in zip(posterior.comparisons, self.runner({}, keys, workers).results, strict=True):
             observed = each.aligned.observed
             logs = np.stack([each.pointwise(observed.values, one, each.arguments(declared)) for one in expected])
             is_possible = np.isfinite(np.cumsum(logs.reshape(len(keys), -1), 1)).any(0)
@@ -142,10 +142,10 @@ class Search(Method):
                 )
         return "No run explains all the series at once. Raise n_runs=, or leave out likelihood=."
 
-    def outcome(self, state: Searching) -> Outcome:
+    def outcome(self, state: NelderMeadState) -> MethodResult:
         problems, notes = [], []
         if state.fresh is None:
-            return Outcome(state.x, loss=state.loss)
+            return MethodResult(state.x, loss=state.loss)
         if not state.is_settled:
             problems.append(f"The search was still gaining after {state.tried} points. Go on with fit.resume().")
         # The search picks the point that suits its own seeds, which flatters it.
@@ -158,7 +158,7 @@ class Search(Method):
             )
         if state.failure:
             notes.append(f"the search passed over values at which a run failed. {state.failure}")
-        return Outcome(state.x, tuple(problems), tuple(notes), state.fresh)
+        return MethodResult(state.x, tuple(problems), tuple(notes), state.fresh)
 
-    def onward(self, state: Searching, draws: int | None) -> Searching:
-        return Searching(state.x, state.loss, state.tried, state.tried + self.steps)
+    def onward(self, state: NelderMeadState, draws: int | None) -> NelderMeadState:
+        return NelderMeadState(state.x, state.loss, state.tried, state.tried + self.steps)

@@ -118,11 +118,11 @@ class _Splitter:
     def __init__(self, context: Context, program: Program, is_for_R0: bool) -> None:
         self.context, self.program, self.is_for_R0, self.support = context, program, is_for_R0, Support()
         self.flows, self.pulses = list(program.flows), dict(enumerate(program.pulses))
-        self.prompt = {i: x for i, x in self.pulses.items() if x.follows and x.summons is None}
+        self.prompt = {i: x for i, x in self.pulses.items() if x.follows and x.follow_up is None}
         # For each pulse with a capacity, and each state, the share of those who come to it that it serves at once.
         self.served: dict[int, list[Node]] = {}
         # Whole people are all served until a capacity's room is gone, so the solver counts it.
-        self.rooms = {
+        self.capacity_left = {
             i: leaf("has room", i, x.limit.shape)
             for i, x in self.prompt.items()
             if x.limit is not None and context.scenario.is_random and not is_for_R0
@@ -138,32 +138,32 @@ class _Splitter:
             x for pulse in self.prompt.values() for x in (*pulse.chances, *(self.flows[i].rate for i in pulse.flows))
         )
         self.is_constant = not any(node.varies for node in read)
-        self.occupied = [self._occupied(course) for course in range(len(program.courses))]
+        self.occupied = [self._occupied(disease_index) for disease_index in range(len(program.diseases))]
         # The pulse of each flow that has one. Such a flow is split only by earlier pulses: later ones have their turn.
-        self.pulse_of = {flow: i for i, x in self.pulses.items() if x.summons is None for flow in x.flows}
+        self.pulse_of = {flow: i for i, x in self.pulses.items() if x.follow_up is None for flow in x.flows}
 
     def _occupied(self, index: int) -> list[np.ndarray]:
         """For each state, the groups that people can stay in, as far as the deliveries' own dimensions decide it."""
-        course, added = self.program.courses[index], self.context.groups.added
+        disease, added = self.program.diseases[index], self.context.groups.added
         own = [
             axis
             for key, axis in added.items()
             if isinstance(key, Vaccine) or (isinstance(key, tuple) and key[0] in ("offer", "due", "ever"))
         ]
-        others = tuple(axis for axis in range(len(course.shape)) if axis not in own)
+        others = tuple(axis for axis in range(len(disease.shape)) if axis not in own)
         chances = {i: total(pulse.chances) for pulse in self.pulses.values() for i in pulse.flows}
         moves = [
-            (self.support(flow.rate * chances.get(i, ONE)) != 0, shifted_groups(course.shape, flow.shift))
+            (self.support(flow.rate * chances.get(i, ONE)) != 0, shifted_groups(disease.shape, flow.shift))
             for i, flow in enumerate(self.flows)
-            if flow.course == index and any(axis in own for axis, _ in flow.shift)
+            if flow.disease_index == index and any(axis in own for axis, _ in flow.shift)
         ]
-        reached, before = (np.indices(course.shape)[own] == 0).all(0), -1
+        reached, before = (np.indices(disease.shape)[own] == 0).all(0), -1
         while before < (before := reached.sum()):
             for is_open, targets in moves:
-                arrived = np.bincount(targets, (reached & is_open).ravel(), reached.size).reshape(course.shape)
+                arrived = np.bincount(targets, (reached & is_open).ravel(), reached.size).reshape(disease.shape)
                 reached = reached | arrived.any(others, keepdims=True)
-        found = [reached] * len(course.states)
-        for pulse in (x for x in self.prompt.values() if x.course == index and x.limit is None):
+        found = [reached] * len(disease.states)
+        for pulse in (x for x in self.prompt.values() if x.disease_index == index and x.limit is None):
             found = [cells & (self.support(chance) != 1) for cells, chance in zip(found, pulse.chances, strict=True)]
         return found
 
@@ -187,21 +187,23 @@ class _Splitter:
 
     def _can_fold(self, index: int, number: int, path: _Path) -> bool:
         flow, pulse = self.flows[index], self.pulses[number]
-        course, ends = self.program.courses[flow.course], [self.flows[i] for i in pulse.flows]
+        disease, ends = self.program.diseases[flow.disease_index], [self.flows[i] for i in pulse.flows]
         is_begun = any(_delivery(self.pulses[other]) == _delivery(pulse) for other in path.met)
         if has_no_mean(*pulse.chances, *(end.rate for end in ends)) or (
             len(path.met) >= self.most_met and not is_begun
         ):
             return False
         # In a branching process, the uninfected are amounts, and a case is a whole person.
-        if flow.source == EVERYONE or flow.state in course.tallied:
-            is_tallied = path.state in course.tallied
-            if is_tallied and any(end.dest not in (None, EVERYONE, *course.tallied) for end in ends):
+        if flow.source == EVERYONE or flow.state in disease.continuous:
+            is_continuous = path.state in disease.continuous
+            if is_continuous and any(end.dest not in (None, EVERYONE, *disease.continuous) for end in ends):
                 return False
-        if number in self.rooms:
+        if number in self.capacity_left:
             # A place is counted as a whole person takes it, under the limit of the group that they set out from.
-            is_amount = course.tallies(flow) or (flow.source == EVERYONE and course.tallied != course.things)
-            limits = self.rooms[number].shape
+            is_amount = disease.is_continuous(flow) or (
+                flow.source == EVERYONE and disease.continuous != disease.environmental
+            )
+            limits = self.capacity_left[number].shape
             if is_amount or any(limits[axis : axis + 1] > (1,) for axis, _ in path.shift):
                 return False
         is_in_order = not any(self.pulses[other].limit for other in path.met if other > number)
@@ -213,10 +215,10 @@ class _Splitter:
         cells = support(flow.rate * path.share) != 0
         own, again = self.pulse_of.get(index, len(self.pulses)), dict[int, np.ndarray]()
         if origin is not None:
-            is_there = self.occupied[flow.course][origin]
+            is_there = self.occupied[flow.disease_index][origin]
             cells = cells & (support(self.pulses[own].chances[origin]) != 0 if own in self.pulses else is_there)
         for number, pulse in self.prompt.items():
-            if path.state is None or pulse.course != flow.course or number > own:
+            if path.state is None or pulse.disease_index != flow.disease_index or number > own:
                 continue
             chance = after_shift(pulse.chances[path.state], path.shift)
             before = support(ZERO if origin is None or number == own else pulse.chances[origin])
@@ -253,8 +255,8 @@ class _Splitter:
         pulse, chance = self.pulses[number], self.support.simplified(chance)
         assert path.state is not None
         rationed = path.rationed
-        if number in self.rooms:
-            chance *= self.rooms[number]
+        if number in self.capacity_left:
+            chance *= self.capacity_left[number]
             rationed += ((number, len(path.taken)),)
         elif pulse.limit is not None:
             self.demands[number].append(_Demand(index, origin, path, chance))
@@ -298,16 +300,16 @@ class _Splitter:
             paths = self._merged(every, ONE) if self._is_divisible(index) else every
             if len(every) < _MOST_PATHS and len(paths) <= _MOST_PARTS:
                 break
-            self.is_crowded |= start.state in self.program.courses[flow.course].infected
+            self.is_crowded |= start.state in self.program.diseases[flow.disease_index].infected
         return paths
 
     def _parts(self, index: int) -> list[tuple[int | None, _Path]]:
         """The source of each part of a flow, and its path; or nothing, if no delivery follows the flow."""
-        flow, course = self.flows[index], self.program.courses[self.flows[index].course]
+        flow, disease = self.flows[index], self.program.diseases[self.flows[index].disease_index]
         is_movable = flow.timing != "pulse" or index in self.pulse_of
         if flow.dest is None or flow.spread or not is_movable:
             return []
-        people = [state for state in range(len(course.states)) if state not in course.things]
+        people = [state for state in range(len(disease.states)) if state not in disease.environmental]
         found = {x: self._outcomes(index, x) for x in (people if flow.source == EVERYONE else [flow.source])}
         if not any(path.taken for paths in found.values() for path in paths):
             return []
@@ -329,30 +331,30 @@ class _Splitter:
 
     def _amount(self, flow: Flow, origin: int | None) -> Node:
         """The people per unit time who take a flow from one state, before it is split."""
-        course = self.program.courses[flow.course]
+        disease = self.program.diseases[flow.disease_index]
         if origin is None:
-            return flow.rate * static(np.ones(course.shape))
-        people = count_node(flow.course, origin, course.shape)
-        if flow.block is None and flow.clock is None:
+            return flow.rate * static(np.ones(disease.shape))
+        people = count_node(flow.disease_index, origin, disease.shape)
+        if flow.block is None and flow.chain is None:
             return flow.rate * people
         if self.is_for_R0:
             # Results keep no stages, so people are taken to be spread evenly over them.
-            block = course.blocks[acts_on(flow, course)[0]]
+            block = disease.blocks[acts_on(flow, disease)[0]]
             people *= ONE if flow.block is None else block.share or ONE
-            return flow.rate * people * static(1.0 if flow.clock is None else 1 / block.stages[flow.clock])
+            return flow.rate * people * static(1.0 if flow.chain is None else 1 / block.stages[flow.chain])
         gauge = Flow(
-            flow.course, origin, None, ONE, flow.block, flow.clock, name=".gauge", timing="pulse", is_gauge=True
+            flow.disease_index, origin, None, ONE, flow.block, flow.chain, name=".gauge", timing="pulse", is_gauge=True
         )
         if gauge not in self.gauges:
             self.gauges[gauge] = len(self.flows)
             self.flows.append(gauge)
-        return flow.rate * flow_node(self.gauges[gauge], course.shape)
+        return flow.rate * flow_node(self.gauges[gauge], disease.shape)
 
     def _served(self, pulse: Pulse, demands: list[_Demand]) -> list[Node]:
         """For each state, the share of those who come to a pulse for whom its capacity has room at that moment."""
         assert pulse.capacity is not None and pulse.tiers is not None
-        course, per_step = self.program.courses[pulse.course], static(1 / self.context.timeline.dt)
-        within = [axis for axis in range(len(course.shape)) if pulse.capacity.shape[axis : axis + 1] <= (1,)]
+        disease, per_step = self.program.diseases[pulse.disease_index], static(1 / self.context.timeline.dt)
+        within = [axis for axis in range(len(disease.shape)) if pulse.capacity.shape[axis : axis + 1] <= (1,)]
 
         def demand(masks: list[Node]) -> Node:
             found = ZERO
@@ -363,40 +365,42 @@ class _Splitter:
             # In the next-generation matrix, one more case does not change how full it is.
             return substituted(found, {x: x.args[0] for x in walk([found]) if x.op == "carrier" and self.is_for_R0})
 
-        def share(room: Node, wanted: Node) -> Node:
-            room = operation("maximum", room, ZERO)
-            return room.share_of(operation("maximum", room, wanted))
+        def share(capacity: Node, wanted: Node) -> Node:
+            capacity = operation("maximum", capacity, ZERO)
+            return capacity.share_of(operation("maximum", capacity, wanted))
 
-        room, states = pulse.capacity, range(len(course.states))
+        capacity, states = pulse.capacity, range(len(disease.states))
         if pulse.follows == "entry":
             # The queue comes first, and is served at each step.
             counts = (
-                x * count_node(pulse.course, i, course.shape) for i, x in enumerate(pulse.chances) if x is not ZERO
+                x * count_node(pulse.disease_index, i, disease.shape)
+                for i, x in enumerate(pulse.chances)
+                if x is not ZERO
             )
             load = demand([ONE for _ in states]) + total(counts).sum(within) * per_step
-            return [share(room - load, room * static(_SPARE)) for _ in states]
-        tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(states), *course.shape))
+            return [share(capacity - load, capacity * static(_SPARE)) for _ in states]
+        tiers = np.broadcast_to(evaluate(pulse.tiers, {}), (len(states), *disease.shape))
         served = [ZERO for _ in states]
         for tier in np.unique(tiers):
             masks = [self.support.simplified(static(1.0 * (each == tier))) for each in tiers]
             wanted = demand(masks)
-            served = [so_far + mask * share(room, wanted) for so_far, mask in zip(served, masks, strict=True)]
-            room -= wanted
+            served = [so_far + mask * share(capacity, wanted) for so_far, mask in zip(served, masks, strict=True)]
+            capacity -= wanted
         return served
 
     def _name(self, flow: Flow, source: int | None, path: _Path) -> str:
-        states = self.program.courses[flow.course].states
+        states = self.program.diseases[flow.disease_index].states
         labels = [] if source == flow.source else [states[source or 0]]
         labels += [self.flows[position].name for position, _ in path.taken]
         return f"{flow.name}{', ' if ' to ' in flow.name else ' to '}{', '.join(labels)}"
 
     def _misses_arrivals(self) -> bool:
-        """Whether people can become due by being born in a litter, or by a move to a place that is drawn."""
+        """Whether people can become due by being born after an event, or by a move to a place that is drawn."""
         program = self.program
-        places = {x.axis for x in program.registers} | {x.spread.axis for x in program.flows if x.spread}
+        places = {x.axis for x in program.movements} | {x.spread.axis for x in program.flows if x.spread}
         chances = [x for pulse in self.prompt.values() if pulse.follows == "entry" for x in pulse.chances]
         is_by_place = any(x.shape and x.shape[axis] > 1 for x in chances for axis in places)
-        return is_by_place or bool(program.litters and self.prompt)
+        return is_by_place or bool(program.births and self.prompt)
 
     def _counted(
         self, index: int, parts: list[tuple[int | None, _Path]], nodes: list[Node]
@@ -413,11 +417,13 @@ class _Splitter:
         """The ways of coming to a ration, among one flow's parts, each with its position and its source."""
         ways = defaultdict[object, list[tuple[int, bool, Node]]](list)
         # Up to this ration a way's parts have a factor in common, which must not be 0. Later ones have room at first.
-        rooms = {x: static(np.full(x.shape, 0.5 if i <= number else 1.0)) for i, x in self.rooms.items()}
+        capacity_left = {
+            x: static(np.full(x.shape, 0.5 if i <= number else 1.0)) for i, x in self.capacity_left.items()
+        }
         for position, source, path in parts:
             if (before := dict(path.rationed).get(number)) is not None:
                 is_served = any(flow in self.pulses[number].flows for flow, _ in path.taken[before : before + 1])
-                ways[source, path.taken[:before]].append((position, is_served, substituted(path.share, rooms)))
+                ways[source, path.taken[:before]].append((position, is_served, substituted(path.share, capacity_left)))
         for way in ways.values():
             others = {position: weight for position, is_served, weight in way if not is_served}
             if served := tuple(position for position, is_served, _ in way if is_served):
@@ -425,13 +431,15 @@ class _Splitter:
 
     def _rationed(self, number: int, pulse: Pulse, arrivals: list[Arrivals]) -> Pulse:
         """A queue is served between each two steps if they pair up, and so its room lasts for both."""
-        if number not in self.rooms or (pulse.follows == "entry" and not arrivals):
+        if number not in self.capacity_left or (pulse.follows == "entry" and not arrivals):
             return pulse
         is_paired = pulse.follows == "entry" and self.context.timeline.inner % 2 == 0
         # Its data keeps it apart from every other node that is 1.
-        has_room = operation("multiply", static(np.ones(self.rooms[number].shape)), ONE, data=self.rooms[number].data)
+        has_capacity = operation(
+            "multiply", static(np.ones(self.capacity_left[number].shape)), ONE, data=self.capacity_left[number].data
+        )
         pulse = replace(pulse, period=2) if is_paired else pulse
-        return Ration(**vars(pulse), has_room=has_room, arrivals=tuple(arrivals))
+        return Ration(**vars(pulse), has_capacity=has_capacity, arrivals=tuple(arrivals))
 
     def program_with_parts(self) -> Program:
         program, amounts = self.program, defaultdict[tuple[int, Shift], list[tuple[Node, Node]]](list)
@@ -439,7 +447,7 @@ class _Splitter:
         added, wholes = defaultdict[int, list[int]](list), dict[Node, Node]()
         arrivals = defaultdict[int, list[Arrivals]](list)
         for index, parts in self._all_parts().items():
-            flow, shape = self.flows[index], program.courses[self.flows[index].course].shape
+            flow, shape = self.flows[index], program.diseases[self.flows[index].disease_index].shape
             made = [(replace(flow, rate=flow.rate * (ONE - is_on)), _Path(None, None, ()))] * self.is_for_R0
             for source, path in parts:
                 part = replace(flow, source=source, dest=path.dest, rate=flow.rate * path.share * is_on)
@@ -451,7 +459,7 @@ class _Splitter:
             self.flows += [part for part, _ in made[1:]]
             nodes = [flow_node(position, shape) for position in (index, *added[index])]
             wholes[nodes[0]] = total(nodes)
-            for number in self.rooms:
+            for number in self.capacity_left:
                 placed = zip((index, *added[index]), parts, strict=True)
                 arrivals[number] += self._arrivals(number, ((position, *part) for position, part in placed))
             for position, shift, people, share in self._counted(index, parts, nodes[-len(parts) :]):
@@ -459,18 +467,18 @@ class _Splitter:
                 amounts[position, _without(shift, self.due | self.offers)].append((people, share))
         totals = dict(wholes)
         for (position, shift), terms in amounts.items():
-            node = flow_node(position, program.courses[self.flows[position].course].shape)
+            node = flow_node(position, program.diseases[self.flows[position].disease_index].shape)
             taking = total(people * substituted(share, wholes) for people, share in terms)
             totals[node] = totals.get(node, node) + moved_by(taking, shift)
         pulses = tuple(replace(x, flows=tuple(j for i in x.flows for j in (i, *added[i]))) for x in program.pulses)
         pulses = tuple(self._rationed(i, x, arrivals[i]) for i, x in enumerate(pulses))
-        totals |= {self.rooms[i]: x.has_room for i, x in enumerate(pulses) if isinstance(x, Ration)}
+        totals |= {self.capacity_left[i]: x.has_capacity for i, x in enumerate(pulses) if isinstance(x, Ration)}
         is_waited_for = not self.is_complete or self._misses_arrivals()
         needs = self.context.groups.needs
         wanted = Needs(short_steps=is_waited_for, shortest_steps=self.is_crowded)
         if not self.is_for_R0 and needs | wanted != needs:
             raise MissingError(wanted)
-        if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0 or self.rooms):
+        if all(x.follows == "event" for x in pulses) and not (is_waited_for or self.is_for_R0 or self.capacity_left):
             # Nobody is left due at a time point, so the solver need not stop there.
             pulses = ()
         flows, counters = substituted((tuple(self.flows), program.counters), totals)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from ...errors import CapabilityError
 from ...model.demography import birth
 from .. import agent_plan
-from ..agent_plan import Brood, Exit, Stamp
+from ..agent_plan import AgentBirths, Exit, Stamp
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, total
 from ..own import column
 from ..plan_parts import factor_of
-from ..program import Flow, Litter
+from ..program import Flow, GroupBirths
 from ..survey.slots import Slot
-from .ends import End, Key, entering, marked
+from .ends import Destination, Key, entering, marked
 from .flows import FlowBuilder
 from .mothers import fetal_ages
 from .personal import refuse_personal
@@ -41,27 +41,29 @@ def add_births(flows: FlowBuilder, event: birth, slot: Slot, key: Key) -> Delive
     if len(event.cause.parts) > 1:
         context.require_agents(f"module: {key[1]}", f"{key[1]} follow any of several events", "give a birth for each")
     cause = flows.counted_in[flows.keys_of(event.cause.parts[0])[0]][0]
-    home = cause if event.into is None else context.course_of(event.into, cause, slot)
+    home = cause if event.into is None else context.disease_index_of(event.into, cause, slot)
     flows.declare(key, home)
     made, weights = {}, {}
     # Diseases tracked jointly have one array of counts, which stands where their host does.
     joint = groups.needs.joint
     kept = [x for x in range(len(scenario.diseases)) if x not in joint or x == groups.host]
-    for course in [home] if scenario.as_agents else [home if {x, home} <= joint else x for x in kept]:
-        compiler = Compiler(context, course, slot)
-        dest = event.into if course == home and event.into else compiler.disease.states[0]
-        ends = entering(compiler, marked(compiler, End(ONE, None, dest.name), event, key), dest)
+    for disease_index in [home] if scenario.as_agents else [home if {x, home} <= joint else x for x in kept]:
+        compiler = Compiler(context, disease_index, slot)
+        dest = event.into if disease_index == home and event.into else compiler.disease.states[0]
+        ends = entering(compiler, marked(compiler, Destination(ONE, None, dest.name), event, key), dest)
         refuse_personal(f"state that {key[1]} enter", *(end.share for end in ends))
-        flow = Flow(course, None, None, ONE, name=".".join(key), timing="pulse")
-        made[course] = tuple(flows.add_end(flow, end, course == home) for end in ends)
+        flow = Flow(disease_index, None, None, ONE, name=".".join(key), timing="pulse")
+        made[disease_index] = tuple(flows.add_end(flow, end, disease_index == home) for end in ends)
         everywhere = (
-            groups.along(groups.places[0], [1.0] * context.shape(course)[groups.places[0]]) if groups.places else ONE
+            groups.along(groups.places[0], [1.0] * context.shape(disease_index)[groups.places[0]])
+            if groups.places
+            else ONE
         )
-        weights[course] = flows.spread(course, everywhere, ONE, is_birth=True)
+        weights[disease_index] = flows.spread(disease_index, everywhere, ONE, is_birth=True)
     return Delivering(event, Compiler(context, cause, slot, reads_agents=True), made, weights)
 
 
-def litter_of(readouts: ReadoutBuilder, flows: FlowBuilder, births: Delivering) -> Litter:
+def group_births(readouts: ReadoutBuilder, flows: FlowBuilder, births: Delivering) -> GroupBirths:
     """For compartments."""
     compiler, groups = births.compiler, flows.context.groups
     mothers = total(readouts.reported[key] for key in flows.keys_of(births.event.cause))
@@ -69,26 +71,26 @@ def litter_of(readouts: ReadoutBuilder, flows: FlowBuilder, births: Delivering) 
         x for x, each in enumerate(groups.dimensions) if each.is_age or x < len(groups.added) or x in groups.tied
     ]
     each = compiler.given() * compiler.at(compiler.slot.owner, "who").who()
-    return Litter(
+    return GroupBirths(
         births.name, mothers, each, tuple(births.weights.values()), tuple(certain), tuple(births.flows.values())
     )
 
 
-def brood_of(flows: FlowBuilder, births: Delivering) -> Brood:
+def agent_births(flows: FlowBuilder, births: Delivering) -> AgentBirths:
     """For agents. The number is noted at the event, while the mother is still in the state that it takes her from.
 
     It adds up over a step, which may be long enough to hold two such events.
     """
     compiler, name = births.compiler, births.name
-    ((course, made),) = births.flows.items()
+    ((disease_index, made),) = births.flows.items()
     number, each = column(f"{name} number", ZERO), compiler.given() * compiler.at(compiler.slot.owner, "who").who()
     flows.stamps.append((births.event.cause, Stamp(number, number + each, str(compiler.slot))))
     flows.calls.append((births.event.cause, name))
     flows.stamps += fetal_ages(compiler, births.event)
-    ends = tuple(agent_plan.End(flows.flows[i].rate, flows.flows[i].dest or 0, i) for i in made)
-    return Brood(
+    ends = tuple(agent_plan.AgentDestination(flows.flows[i].rate, flows.flows[i].dest or 0, i) for i in made)
+    return AgentBirths(
         name,
         factor_of(compiler.slot, number),
-        Exit(name, course, None, "", ends, is_birth=True),
-        births.weights[course],
+        Exit(name, disease_index, None, "", ends, is_birth=True),
+        births.weights[disease_index],
     )

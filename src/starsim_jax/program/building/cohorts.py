@@ -17,7 +17,7 @@ from ..aging import AGING
 from ..compiling.context import Context
 from ..leaves import count_node, flow_node
 from ..nodes import ONE, TIME, ZERO, Node, evaluate, operation, piece, static, substituted, walk
-from ..program import Course, Flow, Program
+from ..program import DiseaseLayout, Flow, Program
 from ..survey.additions import COHORT
 
 # A factor of 1 that marks an inflow as births, who join the newest cohort. Other arrivals are of any age in a group.
@@ -143,48 +143,49 @@ def with_cohorts(program: Program, context: Context) -> Program:
             f"ages are followed to within {cohorts.span / year:.2g} years, which is coarse for an age group of "
             f"{cohorts.widths.min() * cohorts.span / year:.2g} years"
         )
-    if program.litters:
+    if program.births:
         # Children are added at the end of a step, all to one cohort.
         context.inner.at_most(cohorts.span / 2)
     first, evenly, newest = cohorts.at_level(0), cohorts.evenly(), cohorts.newest()
     at_start = static(evaluate(evenly, {TIME: np.array(cohorts.start)}))
-    aging = {index for index, course in enumerate(program.courses) if age in course.axes}
+    aging = {index for index, disease in enumerate(program.diseases) if age in disease.axes}
 
-    def widened(course: Course) -> Course:
+    def widened(disease: DiseaseLayout) -> DiseaseLayout:
         initial = (
-            x if x is ZERO else x * (first if i in course.things else at_start) for i, x in enumerate(course.initial)
+            x if x is ZERO else x * (first if i in disease.environmental else at_start)
+            for i, x in enumerate(disease.initial)
         )
-        shape = tuple(cohorts.size if each == axis else size for each, size in enumerate(course.shape))
-        axes = tuple(sorted({*course.axes, axis}))
-        return replace(course, shape=shape, axes=axes, sizes=course.sizes * at_start, initial=tuple(initial))
+        shape = tuple(cohorts.size if each == axis else size for each, size in enumerate(disease.shape))
+        axes = tuple(sorted({*disease.axes, axis}))
+        return replace(disease, shape=shape, axes=axes, sizes=disease.sizes * at_start, initial=tuple(initial))
 
-    courses = tuple(widened(x) if i in aging else x for i, x in enumerate(program.courses))
+    diseases = tuple(widened(x) if i in aging else x for i, x in enumerate(program.diseases))
     flows, replacements = list(program.flows), dict[Node, Node]()
     for index in aging:
-        old, new = program.courses[index].shape, courses[index].shape
-        for state in range(len(courses[index].states)):
+        old, new = program.diseases[index].shape, diseases[index].shape
+        for state in range(len(diseases[index].states)):
             replacements[count_node(index, state, old)] = count_node(index, state, new).sum([axis])
-        for number, flow in ((i, x) for i, x in enumerate(program.flows) if x.course == index):
+        for number, flow in ((i, x) for i, x in enumerate(program.flows) if x.disease_index == index):
             replacements[flow_node(number, old)] = flow_node(number, new).sum([axis])
             if flow.name == AGING and flow.is_common:
                 flows[number], *others = cohorts.aged(flow)
                 flows += others
-            elif flow.source is None and not any(number in x for each in program.litters for x in each.flows):
+            elif flow.source is None and not any(number in x for each in program.births for x in each.flows):
                 is_born = NEWBORN in walk([flow.rate])
-                shares = first if flow.dest in courses[index].things else newest if is_born else evenly
+                shares = first if flow.dest in diseases[index].environmental else newest if is_born else evenly
                 flows[number] = replace(flow, rate=flow.rate * shares)
-    litters = (
+    births = (
         replace(each, weights=tuple(x * newest if i in aging else x for i, x in enumerate(each.weights)))
-        for each in program.litters
+        for each in program.births
     )
     divided = replace(
         program,
         dimensions=tuple(
             Dimension(x.name, tuple(range(cohorts.size))) if i == axis else x for i, x in enumerate(program.dimensions)
         ),
-        courses=courses,
+        diseases=diseases,
         flows=tuple(flows),
-        litters=tuple(litters),
+        births=tuple(births),
         updates=tuple((i, state, x * first if i in aging else x) for i, state, x in program.updates),
     )
     return substituted(divided, replacements)

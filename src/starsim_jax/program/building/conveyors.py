@@ -11,7 +11,7 @@ from ...model.units import DAYS_IN
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, Varies, operation, static, total
 from ..notes import NeedsAgentsError, Reason
-from ..program import Check, Clock, Conveyor, Delay
+from ..program import Check, Conveyor, Delay, ErlangChain
 
 # The share of a distribution that may lie beyond the last slot, and the room that is left for it to grow into.
 _LOST, _SPARE = 1e-6, 1.5
@@ -31,7 +31,7 @@ _MOST_BOUNDED = 32
 _MOST_TRACED = 2048
 
 
-def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock | None:
+def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> ErlangChain | None:
     """The dwell time's conveyor, or None if it is to be Erlang stages."""
     context, name, family = compiler.context, compiler.slot.owner, distribution.family
     is_fixed = family is families.Constant
@@ -40,20 +40,20 @@ def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, me
     if family.cdf is families.Family.cdf:
         context.remarks.caution(f"ss.{family.name} has no distribution function here, so {name} is not taken as it is")
         return None
-    law = Delay(family, distribution.names, compiler.arguments(distribution), scale, 0)
+    dist = Delay(family, distribution.names, compiler.arguments(distribution), scale, 0)
     problem = None
-    if max(node.varies for node in (scale, *law.args)) > Varies.NEVER:
+    if max(node.varies for node in (scale, *dist.args)) > Varies.NEVER:
         problem = "changes during the run"
-    elif compiler.course in context.groups.needs.joint - {context.groups.host}:
+    elif compiler.disease_index in context.groups.needs.joint - {context.groups.host}:
         problem = "is in one of two diseases, tracked jointly, that both have conveyors or reservoirs"
     if problem:
         text = f"the {compiler.slot} is taken in whole steps, but {problem}"
         raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
-    return (_fixed if is_fixed else _exact)(compiler, law, mean)
+    return (_fixed if is_fixed else _exact)(compiler, dist, mean)
 
 
-def _clock(compiler: Compiler, conveyor: Conveyor) -> Clock:
-    return Clock(compiler.slot.owner, conveyor.leaving.shape[0] + 2, ZERO, conveyor=conveyor)
+def _chain(compiler: Compiler, conveyor: Conveyor) -> ErlangChain:
+    return ErlangChain(compiler.slot.owner, conveyor.leaving.shape[0] + 2, ZERO, conveyor=conveyor)
 
 
 def _by_slot(compiler: Compiler, slots: int, mean: Node) -> tuple[int, ...]:
@@ -88,7 +88,7 @@ def _limit(compiler: Compiler, check: Check) -> None:
     compiler.context.inner.limits.append(check)
 
 
-def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
+def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain | None:
     context, timeline, slot, inner = compiler.context, compiler.context.timeline, compiler.slot, compiler.context.inner
     steps, declared = mean * static(1 / timeline.dt), context.number(mean)
     if declared is not None and 0 < declared.min() < inner.finest * (1 - ON_POINT):
@@ -96,7 +96,7 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
             text = f"the {slot} is taken in whole steps, but is shorter than one in some groups"
             raise NeedsAgentsError(Reason(f"dwell time: {slot.owner}", text, "use a smaller dt"))
         context.remarks.approximate(f"the {slot} is shorter than a step, so it is taken as exponential (mean kept)")
-        return Clock(slot.owner, 1, ONE / mean)
+        return ErlangChain(slot.owner, 1, ONE / mean)
     per_delay = _STEPS_PER_DELAY[inner.accuracy]
     # Nothing grows within a pregnancy, and its slots are multiplied by the cohorts of ages.
     low = _ask_for_steps(compiler, mean, per_delay if compiler.disease.is_disease else min(per_delay, _FEWEST_STEPS))
@@ -116,7 +116,7 @@ def _fixed(compiler: Compiler, law: Delay, mean: Node) -> Clock | None:
     leaving = operation(
         "fixed_leaving", steps, data=(slots, context.groups.rank), shape=_by_slot(compiler, slots, mean)
     )
-    return _clock(compiler, Conveyor(leaving, law, mean))
+    return _chain(compiler, Conveyor(leaving, dist, mean))
 
 
 def _room(compiler: Compiler, mean: Node, declared: np.ndarray | None) -> int:
@@ -130,18 +130,23 @@ def _room(compiler: Compiler, mean: Node, declared: np.ndarray | None) -> int:
     return min(math.ceil(min(point, 2 * longest) / timeline.dt - ON_POINT), timeline.steps + 2)
 
 
-def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
-    context, timeline, slot, data = compiler.context, compiler.context.timeline, compiler.slot, (law.family, law.names)
-    rank, step = context.groups.rank, static(timeline.dt) / law.scale
+def _exact(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
+    context, timeline, slot, data = (
+        compiler.context,
+        compiler.context.timeline,
+        compiler.slot,
+        (dist.family, dist.names),
+    )
+    rank, step = context.groups.rank, static(timeline.dt) / dist.scale
     low, declared = _ask_for_steps(compiler, mean, _STEPS_PER_SPREAD_DELAY), context.number(mean)
     if context.inner.is_allowed and timeline.inner < context.inner.most:
         problem = f"The {slot} has a mean of {{}}, but the model was built for {low:g} {timeline.unit}s or more. "
         _limit(compiler, Check(mean, low * (1 - ON_POINT), math.inf, problem + "Give its parameters bounds."))
-    by_group = (ONE if law.family is families.Choice else total(law.args)) + mean
+    by_group = (ONE if dist.family is families.Choice else total(dist.args)) + mean
 
     def beyond(steps: np.ndarray) -> Node:
         shape = np.broadcast_shapes(steps.shape, by_group.shape)
-        return operation("beyond", static(steps) * step, *law.args, data=data, shape=shape)
+        return operation("beyond", static(steps) * step, *dist.args, data=data, shape=shape)
 
     # Where many stay for far less than the mean, the steps are halved until few are gone within one.
     for length in () if declared is None else declared.min() / _STEPS_PER_SPREAD_DELAY / 2 ** np.arange(_MOST_HALVINGS):
@@ -158,9 +163,9 @@ def _exact(compiler: Compiler, law: Delay, mean: Node) -> Clock:
             compiler, Check(beyond(np.array(float(slots))), -_LOST, 10 * _LOST, problem + "Give its parameters bounds.")
         )
     shape = _by_slot(compiler, slots + 1, by_group)
-    chances = operation("exact_leaving", step, *law.args, data=(*data, slots, rank), shape=shape)
+    chances = operation("exact_leaving", step, *dist.args, data=(*data, slots, rank), shape=shape)
     at_once = operation("take", chances, ZERO, data=0)
     problem = f"A share of {{}} of the {slot} is shorter than half a step. Use a smaller dt, or Erlang stages."
     context.require(at_once, problem, -_LOST, _MOST_AT_ONCE)
     leaving = operation("select", chances, data=tuple(range(1, slots + 1)))
-    return _clock(compiler, Conveyor(leaving, law, mean, at_once))
+    return _chain(compiler, Conveyor(leaving, dist, mean, at_once))

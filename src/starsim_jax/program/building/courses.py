@@ -1,4 +1,4 @@
-"""Each disease's `Course`, and what the solvers watch or set in it."""
+"""Each disease's `DiseaseLayout`, and what the solvers watch or set in it."""
 
 from ...model.strains import STRAIN
 from ..compiling.compiler import Compiler
@@ -6,14 +6,14 @@ from ..compiling.context import Context
 from ..leaves import scale_node
 from ..nodes import Node, Varies, walk
 from ..own import is_personal
-from ..program import EVERYONE, Block, Cases, Course
+from ..program import EVERYONE, Block, Cases, DiseaseLayout
 from ..survey.slots import Slot, transitions_of
 from .flows import FlowBuilder
 from .initial import Start
 from .rescaled import rescaled_parameters
 
 
-def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: Start) -> Course:
+def layout_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: Start) -> DiseaseLayout:
     context, disease, infection = flows.context, flows.context.scenario.diseases[index], flows.context.infections[index]
     compiler = Compiler(context, index, Slot(disease.name, "", "R0"))
     R0 = compiler.given() if compiler.expr else None
@@ -24,16 +24,19 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
         context.require(scale_node(index), problem)
     onward = {name: each.source for name, each in transitions_of(disease).items() if each.is_instant}
     infected = frozenset(map(disease.states.index, infection.infected - set(onward.values())))
-    things = frozenset(range(len(disease.people), len(disease.states)))
+    environmental = frozenset(range(len(disease.people), len(disease.states)))
     new_cases = {
         i
         for i, x in enumerate(flows.flows)
-        if x.course == index and x.dest in infected - things and x.source not in infected and x.source != EVERYONE
+        if x.disease_index == index
+        and x.dest in infected - environmental
+        and x.source not in infected
+        and x.source != EVERYONE
     }
     keys = [
         key for key, node in flows.counted.items() if any(x.op == "flow" and x.data in new_cases for x in walk([node]))
     ]
-    return Course(
+    return DiseaseLayout(
         disease.name,
         tuple(state.name for state in disease.states),
         context.shape(index),
@@ -46,8 +49,8 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
         context.sizes(index),
         R0,
         tuple(key for key in keys if key[1] not in onward),
-        things,
-        frozenset(map(disease.states.index, context.tallied(index))),
+        environmental,
+        frozenset(map(disease.states.index, context.continuous(index))),
         disease.family,
         disease.is_disease,
         frozenset(map(disease.states.index, disease.midway)),
@@ -56,20 +59,26 @@ def course_of(flows: FlowBuilder, index: int, blocks: tuple[Block, ...], start: 
     )
 
 
-def cases_of(context: Context, course: int) -> Cases:
+def cases_of(context: Context, disease_index: int) -> Cases:
     infected = [
-        state for state in context.scenario.diseases[course].people if state in context.infections[course].infected
+        state
+        for state in context.scenario.diseases[disease_index].people
+        if state in context.infections[disease_index].infected
     ]
-    carriers = (x for x in walk([context.counts(course, infected, is_carrier=True)]) if x.op == "carrier")
-    alike = [axis for key, axis in context.groups.added.items() if key != (STRAIN, course)]
-    return Cases(context.counts(course, infected).sum(alike), tuple(carriers))
+    carriers = (x for x in walk([context.counts(disease_index, infected, is_carrier=True)]) if x.op == "carrier")
+    alike = [axis for key, axis in context.groups.added.items() if key != (STRAIN, disease_index)]
+    return Cases(context.counts(disease_index, infected).sum(alike), tuple(carriers))
 
 
 def update_of(context: Context, slot: Slot) -> tuple[int, int, Node]:
-    course = context.scenario.course_of(slot.module)
-    compiler = Compiler(context, course, slot)
+    disease_index = context.scenario.disease_index_of(slot.module)
+    compiler = Compiler(context, disease_index, slot)
     value, groups = compiler.given(), context.groups
     if is_personal(value) or any(size > 1 and axis not in groups.places for axis, size in enumerate(value.shape)):
         raise ValueError(f"{slot.owner} is not people, so ss.update can give it only a value for each place.")
     state = compiler.disease.states.index(compiler.disease.state(slot.owner, "ss.update"))
-    return course, state, value * context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
+    return (
+        disease_index,
+        state,
+        value * context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places),
+    )

@@ -12,7 +12,7 @@ from ...model.products import Treatment
 from ...model.schedules import On, Schedule, has_rounds
 from ...model.transitions import State
 from ...model.units import time_power
-from ..agent_plan import Law, Stamp, Summons
+from ..agent_plan import AgentDistribution, FollowUp, Stamp
 from ..clock import on_declared_points
 from ..compiling.compiler import Compiler
 from ..compiling.conditions import both, other_than
@@ -20,15 +20,15 @@ from ..compiling.sizes import holders
 from ..compiling.timing import at_step_start, by_step, step_shares, while_on
 from ..nodes import ONE, ZERO, Node, operation, static, total, walk
 from ..own import NOT_YET, NOW, at_least, column, is_personal
-from ..program import EVERYONE, Flow, Pulse, Register
+from ..program import EVERYONE, Flow, MovementRecords, Pulse
 from ..survey.additions import CLOSED, OPEN, WAITING, Service
 from ..survey.slots import Slot, limit_role
-from .ends import UNMOVED, End, all_to
+from .ends import UNMOVED, Destination, all_to
 from .flows import FlowBuilder
 from .following import check_reach, refuse_after_death, require_agents_for, traced_networks
 from .initial import imported_once
 from .movers import movers_of
-from .personal import length_law, refuse_personal
+from .personal import duration_distribution, refuse_personal
 from .places import moves_of
 from .products import Effects
 from .promptness import (
@@ -56,8 +56,8 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
             add(other, (*waiting, other))
         if service not in done:
             done.append(service)
-            for rank, course in enumerate(groups.acting(_courses(flows, service))):
-                pulses.extend(_Builder(flows, service, course, is_counted=not rank).pulses())
+            for rank, disease_index in enumerate(groups.acting(_diseases(flows, service))):
+                pulses.extend(_Builder(flows, service, disease_index, is_counted=not rank).pulses())
 
     for service in groups.services:
         add(service, (service,))
@@ -68,27 +68,27 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
     return tuple(pulses)
 
 
-def _courses(flows: FlowBuilder, service: Service) -> list[int]:
+def _diseases(flows: FlowBuilder, service: Service) -> list[int]:
     groups, product = flows.context.groups, service.delivery.product
     if any(not isinstance(move.destination, State) for move in service.delivery.moves):
         groups.require_joint(range(len(groups.axes)))
     if not isinstance(product, dict):
-        return list(service.courses)
-    moved = {groups.axis_in(service.courses[0], name) for name in product}
-    having = [course for course, axes in enumerate(groups.axes) if moved <= set(axes)]
-    if not set(having) & set(service.courses):
+        return list(service.diseases)
+    moved = {groups.axis_in(service.diseases[0], name) for name in product}
+    having = [disease_index for disease_index, axes in enumerate(groups.axes) if moved <= set(axes)]
+    if not set(having) & set(service.diseases):
         raise ValueError(f"{service.label} moves people along a dimension that its disease does not have.")
-    if not set(having) <= set(service.courses):
+    if not set(having) <= set(service.diseases):
         groups.require_joint(having)
-    return [course for course in service.courses if course in having]
+    return [disease_index for disease_index in service.diseases if disease_index in having]
 
 
 def pulse_of(
     flows: FlowBuilder,
-    course: int,
+    disease_index: int,
     name: str,
     chances: ByState,
-    ends: dict[State, list[End]],
+    ends: dict[State, list[Destination]],
     is_counted: bool = False,
     follows: Follows = "",
 ) -> Pulse:
@@ -97,17 +97,19 @@ def pulse_of(
     def held(nodes: Any) -> Any:
         return nodes if follows else at_step_start(flows.context.timeline, nodes)
 
-    disease, reached = flows.context.scenario.diseases[course], [x for x in chances if chances[x] is not ZERO]
+    disease, reached = flows.context.scenario.diseases[disease_index], [x for x in chances if chances[x] is not ZERO]
     sources = {disease.states.index(state): ends[state] for state in reached}
     if reached and all(ends[x] == ends[reached[0]] and all(end.dest == EVERYONE for end in ends[x]) for x in reached):
         sources = {EVERYONE: ends[reached[0]]}
-    flow = Flow(course, None, None, ONE, name=name, timing="pulse")
+    flow = Flow(disease_index, None, None, ONE, name=name, timing="pulse")
     made = [
         flows.add_end(replace(flow, source=source), end._replace(share=held(end.share)), is_counted)
         for source, each in sources.items()
         for end in each
     ]
-    return Pulse(name, course, held(tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made), follows=follows)
+    return Pulse(
+        name, disease_index, held(tuple(chances.get(x, ZERO) for x in disease.states)), tuple(made), follows=follows
+    )
 
 
 def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
@@ -126,42 +128,50 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
             UNMOVED._replace(share=share, label=str(level)).then(all_to(context, axis, i))
             for i, (level, share) in enumerate(zip(dimension.levels, [*taking, ONE - who], strict=True))
         ]
-        for course in groups.acting(course for course, axes in enumerate(groups.axes) if axis in axes):
-            people = context.scenario.diseases[course].people
+        for disease_index in groups.acting(
+            disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes
+        ):
+            people = context.scenario.diseases[disease_index].people
             chances = dict.fromkeys(people, who * none + (ONE - who) * (ONE - none))
             by_state = dict.fromkeys(people, ends)
-            pulses.append(pulse_of(flows, course, f".{dimension.name}", chances, by_state, follows=follows))
+            pulses.append(pulse_of(flows, disease_index, f".{dimension.name}", chances, by_state, follows=follows))
     return pulses
 
 
-def add_registers(flows: FlowBuilder) -> tuple[Register, ...]:
+def add_registers(flows: FlowBuilder) -> tuple[MovementRecords, ...]:
     context, groups, found = flows.context, flows.context.groups, []
     for each in context.scenario.registers:
         movers = movers_of(context, each)
-        moves, courses = moves_of(context, each, movers and movers.kinds), groups.acting(range(len(groups.axes)))
-        if movers and movers.course is not None and context.scenario.as_agents:
-            courses = [movers.course]
-        courses = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in courses]
-        flows.declare(("", each.name), courses[0])
-        for course in courses:
-            flow = Flow(course, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
-            index = flows.add(flow, [("", each.name)] * (course == courses[0]))
-            found.append(Register(index, groups.places[0], moves, movers and movers.takes(context, course)))
+        moves, diseases = moves_of(context, each, movers and movers.kinds), groups.acting(range(len(groups.axes)))
+        if movers and movers.disease_index is not None and context.scenario.as_agents:
+            diseases = [movers.disease_index]
+        diseases = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in diseases]
+        flows.declare(("", each.name), diseases[0])
+        for disease_index in diseases:
+            flow = Flow(disease_index, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
+            index = flows.add(flow, [("", each.name)] * (disease_index == diseases[0]))
+            found.append(
+                MovementRecords(index, groups.places[0], moves, movers and movers.takes(context, disease_index))
+            )
     return tuple(found)
 
 
 class _Builder:
     """The pulses of one delivery in one disease."""
 
-    def __init__(self, flows: FlowBuilder, service: Service, course: int, is_counted: bool) -> None:
+    def __init__(self, flows: FlowBuilder, service: Service, disease_index: int, is_counted: bool) -> None:
         self.flows, self.service, self.is_counted = flows, service, is_counted
         self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
         require_agents_for(self.context, service)
         refuse_after_death(service)
         self.follows = follows_of(self.context, service)
         # What is for agents alone reads other diseases' states from them, and so adds no groups.
-        is_own = service.is_summoned or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
-        self.compiler = Compiler(self.context, course, Slot(service.module, service.owner, "who"), reads_agents=is_own)
+        is_own = (
+            service.needs_follow_up or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
+        )
+        self.compiler = Compiler(
+            self.context, disease_index, Slot(service.module, service.owner, "who"), reads_agents=is_own
+        )
         self.joined = column(f"{service.label} joined", NOT_YET)
         self.effects, self.people = Effects(self.compiler, service), self.compiler.disease.people
         when = self.delivery.when
@@ -174,9 +184,11 @@ class _Builder:
         if isinstance(self.delivery.product, Assignment) and not (isinstance(when, On) or has_rounds(when)):
             self.now *= on_declared_points(self.context.timeline)
 
-    def _pulse(self, name: str, chances: ByState, ends: dict[State, list[End]], is_counted: bool = False) -> Pulse:
+    def _pulse(
+        self, name: str, chances: ByState, ends: dict[State, list[Destination]], is_counted: bool = False
+    ) -> Pulse:
         name = f"{self.service.label}.{name}"
-        return pulse_of(self.flows, self.compiler.course, name, chances, ends, is_counted, self.follows)
+        return pulse_of(self.flows, self.compiler.disease_index, name, chances, ends, is_counted, self.follows)
 
     def _at(self, role: str, state: State | None = None) -> Compiler:
         return replace(self.compiler.at(self.service.owner, role), standing=state)
@@ -198,44 +210,50 @@ class _Builder:
     def pulses(self) -> list[Pulse]:
         return [*self._reaching(), *self._following()]
 
-    def _delay(self, compiler: Compiler) -> Law | None:
-        return None if compiler.expr is None else length_law(compiler, compiler.expr, is_fixed=True)
+    def _delay(self, compiler: Compiler) -> AgentDistribution | None:
+        return None if compiler.expr is None else duration_distribution(compiler, compiler.expr, is_fixed=True)
 
     def _following(self) -> Iterator[Pulse]:
         """What comes to those who were reached: a late result, the end of a dose, or a cure of each disease."""
         product, label, scenario = self.delivery.product, self.service.label, self.context.scenario
 
-        def after(name: str, course: int, ends: dict[State, list[End]], delay: Law | None = None) -> Pulse:
+        def after(
+            name: str, disease_index: int, ends: dict[State, list[Destination]], delay: AgentDistribution | None = None
+        ) -> Pulse:
             chances = {state: ONE if each else ZERO for state, each in ends.items()}
             follows: Follows = "event" if is_prompt(self.context) else ""
-            pulse = pulse_of(self.flows, course, f"{label}.{name}", chances, ends, True, follows)
-            return replace(pulse, summons=Summons(pulse.name, delay))
+            pulse = pulse_of(self.flows, disease_index, f"{label}.{name}", chances, ends, True, follows)
+            return replace(pulse, follow_up=FollowUp(pulse.name, delay))
 
         if getattr(product, "result_delay", None) is not None:
             later = Effects(self.compiler, self.service, is_follow_up=True)
             for name in self.delivery.results:
                 ends = dict.fromkeys(self.people, later.result(self.compiler, name))
-                yield after(name, self.compiler.course, ends, self._delay(self._at("result_delay")))
+                yield after(name, self.compiler.disease_index, ends, self._delay(self._at("result_delay")))
         if getattr(product, "is_timed", False):
             lost = UNMOVED.then(all_to(self.context, self.groups.added[product], 0))
             delay = self._delay(self.compiler.at("", "waning", scenario.vaccines[product]))
-            yield after("waning", self.compiler.course, {state: [lost] for state in self.people}, delay)
+            yield after("waning", self.compiler.disease_index, {state: [lost] for state in self.people}, delay)
         if self.effects.is_for_several and (self.delivery.moves or isinstance(product, Treatment)):
-            for course in self.service.courses:
-                own = replace(self.compiler, course=course)
+            for disease_index in self.service.diseases:
+                own = replace(self.compiler, disease_index=disease_index)
                 later = Effects(own, self.service, is_follow_up=True)
-                yield after(str(course), course, {x: later.ends(replace(own, standing=x)) for x in own.disease.people})
+                yield after(
+                    str(disease_index),
+                    disease_index,
+                    {x: later.ends(replace(own, standing=x)) for x in own.disease.people},
+                )
 
-    def _summons(self) -> Summons | None:
+    def _follow_up(self) -> FollowUp | None:
         when, name = self.delivery.when, f"{self.service.label}."
-        if not self.service.is_summoned:
+        if not self.service.needs_follow_up:
             return None
         assert isinstance(when, On)
         self.flows.calls.append((when.event, name))
-        return Summons(name, self._delay(self._at("delay")), traced_networks(self.context, self.service))
+        return FollowUp(name, self._delay(self._at("delay")), traced_networks(self.context, self.service))
 
     def _queued(
-        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
+        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[Destination]]
     ) -> list[Pulse]:
         """Those who agree join the queue, and leave it when they are reached or cease to meet `who`."""
         is_waiting = ONE - at_least(self.joined, NOT_YET)
@@ -251,7 +269,7 @@ class _Builder:
         )
         served = {x: [end._replace(stamps=(*end.stamps, leaving)) for end in each] for x, each in ends.items()}
         main = self._main({x: both(eligible[x], is_waiting) for x in self.people}, served)
-        return [lapsed, replace(asked, summons=self._summons()), main]
+        return [lapsed, replace(asked, follow_up=self._follow_up()), main]
 
     def _reaching(self) -> list[Pulse]:
         service, when, groups = self.service, self.delivery.when, self.groups
@@ -278,36 +296,36 @@ class _Builder:
             return []
         if service.is_queued and not service.is_routine:
             return self._queued(wanted, eligible, coverage, ends)
-        if isinstance(when, On) and not service.is_summoned:
+        if isinstance(when, On) and not service.needs_follow_up:
             axis = groups.added["due", service.event]
             due = groups.one_hot(axis, 1)
             main = self._main({x: both(eligible[x], due * coverage[x]) for x in self.people}, ends)
             return [main, self._level_pulse("past", self._each(due), axis, {0: self._each(ONE)})]
         if not service.is_routine:
             main = self._main({x: both(eligible[x], coverage[x]) for x in self.people}, ends)
-            return [replace(main, summons=self._summons())]
+            return [replace(main, follow_up=self._follow_up())]
         return self._routine(wanted, eligible, coverage, ends)
 
     @property
     def _is_paced(self) -> bool:
         return is_prompt(self.context) and not has_rounds(self.delivery.when)
 
-    def _seed_at_a_rate(self, eligible: ByState, ends: dict[State, list[End]]) -> None:
+    def _seed_at_a_rate(self, eligible: ByState, ends: dict[State, list[Destination]]) -> None:
         """So many in a unit of time are a hazard, which the eligible share."""
-        context, course, wanted = self.context, self.compiler.course, self._capacity()
+        context, disease_index, wanted = self.context, self.compiler.disease_index, self._capacity()
         within = [axis for axis in range(context.groups.rank) if not wanted.shape or wanted.shape[axis] == 1]
         states = [state for state in self.people if eligible[state] is not ZERO]
-        people = total(eligible[state] * context.counts(course, [state]) for state in states).sum(within)
+        people = total(eligible[state] * context.counts(disease_index, [state]) for state in states).sum(within)
         # The last few are not taken infinitely fast.
         hazard = wanted.share_of(operation("maximum", people, wanted * static(short_step(context))))
         for state in states:
             source = self.compiler.disease.states.index(state)
-            flow = Flow(course, source, None, hazard * eligible[state], name=f"{self.service.label}.")
+            flow = Flow(disease_index, source, None, hazard * eligible[state], name=f"{self.service.label}.")
             for end in ends[state]:
                 self.flows.add_end(flow, end, self.is_counted)
 
     def _routine(
-        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[End]]
+        self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[Destination]]
     ) -> list[Pulse]:
         """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
         axis = self.groups.added["offer", self.service.event]
@@ -356,16 +374,19 @@ class _Builder:
             }
         return [*pulses, self._main(asked, ends)]
 
-    def _declare(self, states: list[State], ends: dict[State, list[End]]) -> None:
+    def _declare(self, states: list[State], ends: dict[State, list[Destination]]) -> None:
         if self.is_counted:
-            course, every = self.compiler.course, self.compiler.disease.states
+            disease_index, every = self.compiler.disease_index, self.compiler.disease.states
             dests = [every[end.dest] for x in states for end in ends[x] if end.taken and end.dest is not None]
-            axes = {*self.groups.shown(course, states), *(self.groups.shown(course, dests) if dests else ())}
+            axes = {
+                *self.groups.shown(disease_index, states),
+                *(self.groups.shown(disease_index, dests) if dests else ()),
+            }
             for key in (self.effects.key, *((self.effects.key[0], name) for name in self.delivery.results)):
-                self.flows.declare(key, course)
-                self.flows.counted_in[key] = course, tuple(sorted(axes))
+                self.flows.declare(key, disease_index)
+                self.flows.counted_in[key] = disease_index, tuple(sorted(axes))
 
-    def _main(self, chances: ByState, ends: dict[State, list[End]]) -> Pulse:
+    def _main(self, chances: ByState, ends: dict[State, list[Destination]]) -> Pulse:
         if self._at("who").expr is not None:
             problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
             for state in self.people:
@@ -395,10 +416,10 @@ class _Builder:
             limit = imported_once(self.context, self.service, limit) if rounding == "random" else limit
             limit = at_step_start(timeline, limit)
         else:
-            room, period = limit_in_a_step(self.compiler, self.service, limit, self.worth)
+            capacity, period = limit_in_a_step(self.compiler, self.service, limit, self.worth)
             # While it is off, no part of a person is carried over.
             is_on = ONE if self.now.shape or isinstance(self.delivery.when, Schedule) else self.now
-            limit, pulse = room * at_step_start(timeline, is_on), replace(pulse, capacity=limit, period=period)
+            limit, pulse = capacity * at_step_start(timeline, is_on), replace(pulse, capacity=limit, period=period)
         priorities = [self._at("priority", state) for state in self.compiler.disease.states]
         ranks = tuple(x.value(x.expr) if x.expr is not None and x.standing in self.people else ZERO for x in priorities)
         pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.service.is_queued else None)
@@ -408,7 +429,7 @@ class _Builder:
 
     def _tiers(self, priorities: tuple[Node, ...]) -> Node:
         """For each state and group, how many priorities are above its own."""
-        shape, ranks = self.context.shape(self.compiler.course), []
+        shape, ranks = self.context.shape(self.compiler.disease_index), []
         for node in priorities:
             known = self.context.number(node)
             is_fixed = not node.varies and not any(each.op == "par" for each in walk([node]))

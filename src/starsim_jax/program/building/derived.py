@@ -11,7 +11,7 @@ from ...model.transitions import Count, Event, States
 from ...model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from ..compiling.compiler import Compiled, Compiler, Population
 from ..compiling.in_time import Time
-from ..compiling.tracing import Call
+from ..compiling.tracing import TracedCall
 from ..leaves import slot_node
 from ..nodes import Node, operation, total
 from ..program import Readout
@@ -44,11 +44,11 @@ def add_derived(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> Non
     if not expr.holds(_READINGS) and (expr.holds((Distribution, ByNetwork)) or not expr.holds(_IN_TIME)):
         return
     if readouts.context.scenario.branching:
-        uninfected = readouts.context.infections[compiler.course].uninfected
+        uninfected = readouts.context.infections[compiler.disease_index].uninfected
         expr = without_cases(expr, tuple(state for state in compiler.disease.people if state in uninfected))
     parts: list[Node] = []
     factors: list[Node] = []
-    if any(isinstance(part, Call | Apply) and part.holds(_READINGS) for part in expr.walk()):
+    if any(isinstance(part, TracedCall | Apply) and part.holds(_READINGS) for part in expr.walk()):
         node = replace(compiler, reader=lambda part: _overall(readouts, compiler, part)).value(expr)
         if node.shape:
             raise ValueError(f"{compiler.slot} is a function of the whole population, so it must give one number.")
@@ -70,9 +70,11 @@ def _add_personal(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> N
     if context.scenario.as_agents and not context.scenario.branching:
         summed = readouts.census(replace(compiler, reads_agents=True).value(expr), str(compiler.slot))
     else:
-        summed = total(replace(compiler, standing=x).value(expr) * context.counts(compiler.course, [x]) for x in people)
+        summed = total(
+            replace(compiler, standing=x).value(expr) * context.counts(compiler.disease_index, [x]) for x in people
+        )
         refuse_personal(f"result {name} of a branching process", summed)
-    axes, population = context.groups.shown(compiler.course, people), context.population(compiler.course)
+    axes, population = context.groups.shown(compiler.disease_index, people), context.population(compiler.disease_index)
     if isinstance(expr, Condition):
         readouts.add(Readout(module, name, "state", axes, (summed,)))
     else:
@@ -82,10 +84,12 @@ def _add_personal(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> N
 
 def _by_group(readouts: ReadoutBuilder, compiler: Compiler, reading: Expr) -> Node:
     if isinstance(reading, Population):
-        return readouts.context.population(compiler.course)
+        return readouts.context.population(compiler.disease_index)
     if isinstance(reading, States | Count):
-        courses = [readouts.context.course_of(state, compiler.course, compiler.slot) for state in reading.members]
-        counts = map(readouts.context.counts, courses, ([state] for state in reading.members))
+        diseases = [
+            readouts.context.disease_index_of(state, compiler.disease_index, compiler.slot) for state in reading.members
+        ]
+        counts = map(readouts.context.counts, diseases, ([state] for state in reading.members))
         return total(readouts.in_groups(count, compiler) for count in counts)
     return readouts.in_groups(readouts.reported[readouts.key(reading, compiler)], compiler)
 
@@ -96,7 +100,7 @@ def _overall(readouts: ReadoutBuilder, compiler: Compiler, reading: Expr) -> Nod
     axes = range(readouts.context.groups.rank)
     node = _by_group(readouts, compiler, reading).sum(axes).reshape(())
     if isinstance(reading, Count) and reading.kind == "frac":
-        return node.share_of(readouts.context.population(compiler.course).sum(axes).reshape(()))
+        return node.share_of(readouts.context.population(compiler.disease_index).sum(axes).reshape(()))
     return node
 
 
@@ -107,7 +111,7 @@ def _formula(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr, parts: li
         parts.append(node)
         return slot_node(len(parts) - 1)
 
-    population = readouts.context.population(compiler.course)
+    population = readouts.context.population(compiler.disease_index)
     is_total = isinstance(expr, Count) and expr.kind == "total"
     if is_total or not expr.holds(_READINGS):
         node = _overall(readouts, compiler, expr) or compiler.value(expr)

@@ -12,10 +12,10 @@ from ...model.expressions import Expr, factors, product
 from ...model.units import Quantity, time_power
 from ..compiling.compiler import Compiled, Compiler
 from ..compiling.context import TINY
-from ..masses import MATCHED_PACE, MATCHED_STAGES, with_cdf
+from ..masses import MATCHED_STAGE_RATE, MATCHED_STAGES, with_cdf
 from ..nodes import ONE, Node, Varies, operation, static
 from ..notes import NeedsAgentsError, Reason
-from ..program import Clock, Conveyor, Delay
+from ..program import Conveyor, Delay, ErlangChain
 from ..renewal import GROWTH, PEAK
 from ..survey.slots import transitions_of
 from .conveyors import conveyor_for
@@ -65,7 +65,7 @@ def _in_own_unit(compiler: Compiler, count: Distribution) -> tuple[Distribution,
 
 def lower_dwell(
     compiler: Compiler, expr: Expr, stages: int | None, obstacle: str = "", needs_tails: bool = False
-) -> Clock | list[Component]:
+) -> ErlangChain | list[Component]:
     """A dwell time's stages, or those of each component of a mixture. An `obstacle` says why it cannot be a mixture.
 
     One that `needs_tails` is in a race whose winners Erlang stages would get wrong.
@@ -76,11 +76,11 @@ def lower_dwell(
     compiler.context.require(mean, problem, low=TINY)
     if not stages and (distribution is None or distribution.family is families.Exponential):
         compiler.context.memoryless.add(compiler.slot)
-    if distribution is not None and compiler.context.is_agent(compiler.course, compiler.standing):
+    if distribution is not None and compiler.context.is_agent(compiler.disease_index, compiler.standing):
         return _for_reproduction(compiler, distribution, scale, mean)
     if distribution is None:
         compiler.context.stages[compiler.slot[:2]] = stages or 1
-        return Clock(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
+        return ErlangChain(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
     if not stages and (conveyor := conveyor_for(compiler, distribution, scale, mean)):
         compiler.context.stages[compiler.slot[:2]] = 0 if conveyor.conveyor else 1
         return conveyor
@@ -88,11 +88,11 @@ def lower_dwell(
     if stages:
         compiler.context.stages[compiler.slot[:2]] = stages
         _report(compiler, distribution, mean, ratio, stages)
-        return Clock(compiler.slot.owner, stages, static(float(stages)) / mean)
+        return ErlangChain(compiler.slot.owner, stages, static(float(stages)) / mean)
     return _close_enough(Shape(compiler, distribution, ratio, mean, needs_tails), obstacle)
 
 
-def _close_enough(shape: Shape, obstacle: str) -> Clock | list[Component]:
+def _close_enough(shape: Shape, obstacle: str) -> ErlangChain | list[Component]:
     compiler, declared = shape.compiler, shape.declared
     context, slot, name = compiler.context, compiler.slot, compiler.slot.owner
     if shape.ratio.varies > Varies.NEVER:
@@ -120,28 +120,30 @@ def _require_agents(compiler: Compiler, text: str) -> None:
     refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))
 
 
-def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> Clock:
-    """Agents draw a dwell time as it is. Its clock serves only their R0, in which it matters if exits compete."""
+def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> ErlangChain:
+    """Agents draw a dwell time as it is. Its chain serves only their R0, in which it matters if exits compete."""
     ratio = (
         None
         if distribution.family is families.Constant
         else compiler.context.number(_stage_ratio(compiler, distribution))
     )
     stages = _STAGES_FOR_R0 if ratio is None else min(int(whole_stages(ratio).max()), _STAGES_FOR_R0)
-    law = Delay(with_cdf(distribution.family), distribution.names, compiler.arguments(distribution), scale, 0)
+    dist = Delay(with_cdf(distribution.family), distribution.names, compiler.arguments(distribution), scale, 0)
     is_exact = distribution.family is families.Erlang and ratio is not None and np.all(ratio == stages)
     is_whole = distribution.family is families.Constant or (not is_exact and _shapes_R0(compiler, distribution.family))
-    conveyor = Conveyor(ONE, law, mean) if is_whole else None
-    return Clock(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
+    conveyor = Conveyor(ONE, dist, mean) if is_whole else None
+    return ErlangChain(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
 
 
-def matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> Clock:
+def matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> ErlangChain:
     """For R0, stages entered with weights of either sign, which stand for a dwell time that is modified or raced."""
-    law, rank = conveyor.law, compiler.context.groups.rank
+    dist, rank = conveyor.dist, compiler.context.groups.rank
     shape = (MATCHED_STAGES, *np.broadcast_shapes(conveyor.mean.shape, (1,) * rank))
-    data = (law.family, law.names, rank)
-    weights = operation("matched_weights", conveyor.mean, law.scale, *law.args, data=data, shape=shape)
-    return Clock(compiler.slot.owner, MATCHED_STAGES, factor * static(MATCHED_PACE) / conveyor.mean, weights=weights)
+    data = (dist.family, dist.names, rank)
+    weights = operation("matched_weights", conveyor.mean, dist.scale, *dist.args, data=data, shape=shape)
+    return ErlangChain(
+        compiler.slot.owner, MATCHED_STAGES, factor * static(MATCHED_STAGE_RATE) / conveyor.mean, weights=weights
+    )
 
 
 def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
@@ -150,7 +152,7 @@ def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
     if family is families.Exponential:
         return False
     is_cut_short = compiler.context.has_turnover or (len(exits) > 1 and any(each.branch is None for each in exits))
-    is_infected = compiler.standing in compiler.context.infections[compiler.course].infected
+    is_infected = compiler.standing in compiler.context.infections[compiler.disease_index].infected
     return is_infected and (is_cut_short or family is families.Normal)
 
 

@@ -22,10 +22,10 @@ Levels = dict[int, tuple[int, ...]]
 STAY = -2
 
 
-class End(NamedTuple):
+class Destination(NamedTuple):
     """The `share` of an event that goes to `dest`, as a flow names it. It is counted under each of `keys`.
 
-    For an agent, it sets `stamps`, and `calls` the summons and broods of those names.
+    For an agent, it sets `stamps`, and `calls` the follow-ups and births of those names.
     """
 
     share: Node
@@ -37,14 +37,14 @@ class End(NamedTuple):
     stamps: tuple[Stamp, ...] = ()
     calls: tuple[str, ...] = ()
 
-    def then(self, levels: Levels) -> "End":
+    def then(self, levels: Levels) -> "Destination":
         shift = dict(self.shift)
         for axis, later in levels.items():
             shift[axis] = tuple(later[level] for level in shift.get(axis, range(len(later))))
         return self._replace(shift=tuple(sorted(shift.items())))
 
 
-UNMOVED = End(ONE, EVERYONE, "")
+UNMOVED = Destination(ONE, EVERYONE, "")
 
 
 def all_to(context: Context, axis: int, level: int) -> Levels:
@@ -60,7 +60,7 @@ def levels_after(compiler: Compiler, move: Mapping[str, Any], increment: Iterabl
     """Each entry of `move` is the new level, or (old, new)."""
     context, groups, levels = compiler.context, compiler.context.groups, Levels()
     for name, given in move.items():
-        dimension = groups.dimensions[axis := groups.axis_in(compiler.course, name)]
+        dimension = groups.dimensions[axis := groups.axis_in(compiler.disease_index, name)]
         if not isinstance(given, tuple | list):
             levels |= all_to(context, axis, dimension.index(given))
         elif len(given) != 2:
@@ -72,7 +72,7 @@ def levels_after(compiler: Compiler, move: Mapping[str, Any], increment: Iterabl
             old, new = map(dimension.index, given)
             levels[axis] = tuple(new if level == old else level for level in range(len(dimension)))
     for name in increment:
-        levels |= one_up(context, groups.axis_in(compiler.course, name))
+        levels |= one_up(context, groups.axis_in(compiler.disease_index, name))
     return levels
 
 
@@ -84,9 +84,9 @@ def is_moved(context: Context, levels: Levels) -> Node:
     return ONE - staying
 
 
-def marked(compiler: Compiler, end: End, event: Event, key: Key) -> End:
+def marked(compiler: Compiler, end: Destination, event: Event, key: Key) -> Destination:
     """The end, counted as this event, and remembered by whatever asks who has had it."""
-    for axis in compiler.context.groups.marked_by(event, compiler.course):
+    for axis in compiler.context.groups.marked_by(event, compiler.disease_index):
         end = end.then(all_to(compiler.context, axis, 1))
     return end._replace(keys=(*end.keys, key))
 
@@ -112,17 +112,19 @@ def _shares(compiler: Compiler, transition: Transition) -> list[Node]:
 
 
 def transition_ends(
-    compiler: Compiler, transition: Transition, before: End, passed: tuple[State, ...] = ()
-) -> list[End]:
+    compiler: Compiler, transition: Transition, before: Destination, passed: tuple[State, ...] = ()
+) -> list[Destination]:
     """The ends of a transition from the compiler's `standing`, for people who have come as far as `before`."""
     groups, name = compiler.context.groups, compiler.slot.owner
     levels = levels_after(compiler, transition.move, transition.increment)
     for axis in levels:
-        lacking = [x for x in transition.dests if isinstance(x, State) and groups.lacks(compiler.course, x, axis)]
-        if lacking or axis not in groups.axes[compiler.course]:
+        lacking = [
+            x for x in transition.dests if isinstance(x, State) and groups.lacks(compiler.disease_index, x, axis)
+        ]
+        if lacking or axis not in groups.axes[compiler.disease_index]:
             whose = lacking[0].name if lacking else compiler.disease.name
             raise ValueError(f"{name} moves people along {groups.dimensions[axis].name}, which {whose} does not have.")
-        groups.require_joint(course for course, axes in enumerate(groups.axes) if axis in axes)
+        groups.require_joint(disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes)
     ends = []
     for dest, share in zip(transition.dests, _shares(compiler, transition), strict=True):
         end = before._replace(share=before.share * at_new_levels(share, before.shift), label=f"{before.label}{dest}")
@@ -135,33 +137,38 @@ def transition_ends(
     return ends
 
 
-def entering(compiler: Compiler, end: End, dest: Any, passed: tuple[State, ...] = ()) -> list[End]:
+def entering(compiler: Compiler, end: Destination, dest: Any, passed: tuple[State, ...] = ()) -> list[Destination]:
     """People go from the compiler's `standing` into `dest`. They take up and drop levels, and may pass straight on."""
-    context, groups, course, source = compiler.context, compiler.context.groups, compiler.course, compiler.standing
+    context, groups, disease_index, source = (
+        compiler.context,
+        compiler.context.groups,
+        compiler.disease_index,
+        compiler.standing,
+    )
     if dest is stay or dest in passed:
         raise ValueError(f"People would pass through {passed[-1].name} for ever, since dur=0 leads them back to it.")
     if not isinstance(dest, State):
         return [end._replace(dest=None)]
     ends = [end._replace(dest=compiler.disease.states.index(dest))]
-    for key, level in ((("stay", course, source), 0), (("mirror", course), ends[0].dest or 0)):
+    for key, level in ((("stay", disease_index, source), 0), (("mirror", disease_index), ends[0].dest or 0)):
         if key in groups.added and dest.people:
             ends = [ends[0].then(all_to(context, groups.added[key], level))]
-    for axis in (axis for axis, (owner, _) in groups.tied.items() if owner == course and dest.people):
-        had = source is not None and not groups.lacks(course, source, axis)
-        if groups.lacks(course, dest, axis):
+    for axis in (axis for axis, (owner, _) in groups.tied.items() if owner == disease_index and dest.people):
+        had = source is not None and not groups.lacks(disease_index, source, axis)
+        if groups.lacks(disease_index, dest, axis):
             ends = [each.then(all_to(context, axis, 0)) for each in ends] if had else ends
         elif not had:
             ends = [part for each in ends for part in _taking(compiler, each, axis)]
     return [last for each in ends for last in _passing(replace(compiler, standing=dest), each, passed)]
 
 
-def _taking(compiler: Compiler, end: End, axis: int) -> Iterator[End]:
+def _taking(compiler: Compiler, end: Destination, axis: int) -> Iterator[Destination]:
     """A level for each, by the dimension's shares, unless the event has chosen it."""
     context, dimension = compiler.context, compiler.context.groups.dimensions[axis]
     if (chosen := dict(end.shift).get(axis)) is not None:
         yield end._replace(taken=tuple((dict(end.taken) | all_to(context, axis, chosen[0])).items()))
         return
-    is_strain = axis == context.groups.added.get((STRAIN, compiler.course))
+    is_strain = axis == context.groups.added.get((STRAIN, compiler.disease_index))
     weights = None if is_strain else context.taking[axis].reshape((-1,))
     shares = (
         [operation("take", weights, ONE, data=i - 1) for i in range(len(dimension))]
@@ -173,7 +180,7 @@ def _taking(compiler: Compiler, end: End, axis: int) -> Iterator[End]:
         yield from _taking(compiler, part.then(all_to(context, axis, level)), axis)
 
 
-def _passing(compiler: Compiler, end: End, passed: tuple[State, ...]) -> list[End]:
+def _passing(compiler: Compiler, end: Destination, passed: tuple[State, ...]) -> list[Destination]:
     state = compiler.standing
     assert state is not None
     exits = {name: each for name, each in transitions_of(compiler.disease).items() if each.source is state}

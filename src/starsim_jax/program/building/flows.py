@@ -21,12 +21,12 @@ from ..compiling.sizes import arriving_by_census
 from ..leaves import flow_node, scale_node
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..notes import NeedsAgentsError, Reason
-from ..program import EVERYONE, Block, Clock, Course, Flow
+from ..program import EVERYONE, Block, DiseaseLayout, ErlangChain, Flow
 from ..survey.additions import COHORT, owners_of
 from ..survey.slots import Slot
 from .cohorts import NEWBORN
 from .dwells import lower_dwell, matched_stages
-from .ends import STAY, End, Key, normalised
+from .ends import STAY, Destination, Key, normalised
 from .hazards import hazard
 from .mixtures import Component
 from .races import Racer, misjudged, wide_race, with_races
@@ -61,30 +61,30 @@ class FlowBuilder:
         # For agents: the races whose hazards wait until every other exit is known.
         self.races: list[dict[Variant, Racer]] = []
 
-    def finished(self, courses: tuple[Course, ...]) -> tuple[Flow, ...]:
-        return with_races(self.flows, courses, self.races, self.variants)
+    def finished(self, diseases: tuple[DiseaseLayout, ...]) -> tuple[Flow, ...]:
+        return with_races(self.flows, diseases, self.races, self.variants)
 
-    def declare(self, key: Key, course: int, states: Iterable[State] | None = None) -> None:
+    def declare(self, key: Key, disease_index: int, states: Iterable[State] | None = None) -> None:
         """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
         groups = self.context.groups
-        axes = groups.shown(course, self.context.scenario.diseases[course].people)
+        axes = groups.shown(disease_index, self.context.scenario.diseases[disease_index].people)
         if states is not None:
-            axes = tuple(sorted({axis for state in states for axis in groups.shown(course, [state])}))
-        self.counted[key], self.counted_in[key] = ZERO, (course, axes)
+            axes = tuple(sorted({axis for state in states for axis in groups.shown(disease_index, [state])}))
+        self.counted[key], self.counted_in[key] = ZERO, (disease_index, axes)
 
     def add(self, flow: Flow, keys: Iterable[Key] = ()) -> int:
-        amount = flow_node(len(self.flows), self.context.shape(flow.course))
+        amount = flow_node(len(self.flows), self.context.shape(flow.disease_index))
         for axis, levels in flow.taken:
             amount = amount.sum([axis]) * self.context.groups.one_hot(axis, levels[0])
         for key in keys:
             self.counted[key] += amount
         # Random draws are addressed by name.
-        while any((other.course, other.name) == (flow.course, flow.name) for other in self.flows):
+        while any((other.disease_index, other.name) == (flow.disease_index, flow.name) for other in self.flows):
             flow = replace(flow, name=f"{flow.name}'")
         self.flows.append(self._without_depletion(flow) if self.context.scenario.branching else flow)
         return len(self.flows) - 1
 
-    def add_end(self, flow: Flow, end: End, is_counted: bool = True) -> int:
+    def add_end(self, flow: Flow, end: Destination, is_counted: bool = True) -> int:
         name = f"{flow.name} to {end.label}" if end.label else flow.name
         part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
         self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
@@ -109,23 +109,25 @@ class FlowBuilder:
 
     def _without_depletion(self, flow: Flow) -> Flow:
         """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
-        context, disease = self.context, self.context.scenario.diseases[flow.course]
+        context, disease = self.context, self.context.scenario.diseases[flow.disease_index]
         if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
             return flow
         source, dest = disease.states[flow.source or 0], disease.states[flow.dest or 0]
-        uninfected = context.infections[flow.course].uninfected
+        uninfected = context.infections[flow.disease_index].uninfected
         if source not in uninfected and dest in uninfected:
             context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
             return replace(flow, dest=None, shift=())
         if source not in uninfected or dest in uninfected or flow.timing == "pulse":
             return flow
-        if flow.block is not None or flow.clock is not None:
+        if flow.block is not None or flow.chain is not None:
             raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
-        return replace(flow, source=None, rate=flow.rate * context.counts(flow.course, [source]), spares_source=True)
+        return replace(
+            flow, source=None, rate=flow.rate * context.counts(flow.disease_index, [source]), spares_source=True
+        )
 
-    def add_disease(self, course: int) -> tuple[Block, ...]:
-        disease = self.context.scenario.diseases[course]
-        compiler = Compiler(self.context, course, Slot(disease.name, "", ""))
+    def add_disease(self, disease_index: int) -> tuple[Block, ...]:
+        disease = self.context.scenario.diseases[disease_index]
+        compiler = Compiler(self.context, disease_index, Slot(disease.name, "", ""))
         variants = variants_of(compiler)
         is_met = any(each.rate and each.rate.holds(States) for each in variants)
         routes = lower_routes(compiler) if is_met else []
@@ -142,14 +144,14 @@ class FlowBuilder:
         for end in variant.ends:
             is_staying = end.dest == STAY
             made.append(None if is_staying else self.add_end(flow, end))
-            if is_staying and flow.clock is not None:
-                # With a clock, a flow to EVERYONE starts that dwell time again, and keeps the branch and any others.
+            if is_staying and flow.chain is not None:
+                # With a chain, a flow to EVERYONE starts that dwell time again, and keeps the branch and any others.
                 self.add_end(flow, end._replace(dest=EVERYONE))
         self.variants.setdefault(variant, made)
 
     def _add_inflow(self, variant: Variant, routes: list[Route]) -> None:
         compiler, first = variant.compiler, len(self.flows)
-        infected, dests = self.context.infections[compiler.course].infected, [x.dest or 0 for x in variant.ends]
+        infected, dests = self.context.infections[compiler.disease_index].infected, [x.dest or 0 for x in variant.ends]
         # An inflow of the infected that grows with their number, such as infected births, is transmission too.
         assert variant.rate is not None
         read = {state for part in variant.rate.walk() if isinstance(part, States | Count) for state in part.members}
@@ -161,13 +163,15 @@ class FlowBuilder:
         rate = hazard(carrying, variant.rate, routes if is_people else [Route("")], ONE)
         factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
         if is_people:
-            rate = self.spread(compiler.course, rate, who, variant.is_birth) * factor
+            rate = self.spread(compiler.disease_index, rate, who, variant.is_birth) * factor
             rate += (
-                ZERO if variant.extra is ZERO else self.spread(compiler.course, variant.extra, who, variant.is_birth)
+                ZERO
+                if variant.extra is ZERO
+                else self.spread(compiler.disease_index, variant.extra, who, variant.is_birth)
             )
         else:
-            rate = self._spread_things(compiler.course, _by_place(variant, rate * factor + variant.extra))
-        self._add_variant(variant, Flow(compiler.course, None, None, rate, infects=infects, name=variant.label))
+            rate = self._spread_environmental(compiler.disease_index, _by_place(variant, rate * factor + variant.extra))
+        self._add_variant(variant, Flow(compiler.disease_index, None, None, rate, infects=infects, name=variant.label))
         self.births.update(range(first, len(self.flows)) if variant.is_birth else ())
 
     def _add_state(
@@ -175,19 +179,19 @@ class FlowBuilder:
     ) -> list[Block]:
         """A state has a block for each branch, and within that for each component of every dwell time's mixture."""
         branches = [each for each in exits if each.branch]
-        dwells: dict[Variant, Clock | list[Component]] = {}
-        course = exits[0].compiler.course if exits else 0
-        is_agent = self.context.is_agent(course, state)
+        dwells: dict[Variant, ErlangChain | list[Component]] = {}
+        disease_index = exits[0].compiler.disease_index if exits else 0
+        is_agent = self.context.is_agent(disease_index, state)
         by_tails = set() if is_agent else misjudged(self.context, exits)
         for each in exits:
             if each.dwell is not None and not each.is_scripted:
                 obstacle = _obstacle(each, exits, dwells)
                 dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, obstacle, each in by_tails)
         dwells = dwells if is_agent else with_true_winners(self.context, exits, dwells)
-        is_infected = state in self.context.infections[course].infected
+        is_infected = state in self.context.infections[disease_index].infected
         if dwells and is_agent and is_infected and (race := wide_race(exits, dwells)):
             self.races.append(race)
-            dwells |= {each: Clock(each.compiler.slot.owner, 1, ONE / racer.mean) for each, racer in race.items()}
+            dwells |= {each: ErlangChain(each.compiler.slot.owner, 1, ONE / racer.mean) for each, racer in race.items()}
         mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
         taken_branches: list[Variant | None] = [*branches] or [None]
         parts = [
@@ -196,87 +200,91 @@ class FlowBuilder:
             for mixed in [[each for each in mixtures if not each.branch or each is branch]]
             for chosen in itertools.product(*(mixtures[each] for each in mixed))
         ]
-        clocks: list[list[Clock]] = [[] for _ in parts]
-        # Exits from every block come first, so that their clocks have one position in all of them.
+        chains: list[list[ErlangChain]] = [[] for _ in parts]
+        # Exits from every block come first, so that their chains have one position in all of them.
         for variant in sorted(exits, key=lambda each: (each in mixtures, bool(each.branch))):
-            flow = Flow(variant.compiler.course, index, None, ZERO, infects=variant.infects, name=variant.label)
+            flow = Flow(variant.compiler.disease_index, index, None, ZERO, infects=variant.infects, name=variant.label)
             if not variant.branch and variant not in mixtures:
-                added = self._add_exit(variant, flow, dwells.get(variant), clocks[0], routes)
-                clocks = [each + added for each in clocks]
+                added = self._add_exit(variant, flow, dwells.get(variant), chains[0], routes)
+                chains = [each + added for each in chains]
                 continue
             # Those who stay draw their component again, as they would on entering the state.
             ends = [x._replace(dest=index) if x.dest == STAY and variant in mixtures else x for x in variant.ends]
             for position, (branch, chosen) in enumerate(parts):
                 if not variant.branch or variant is branch:
-                    clock = chosen[variant].clock if variant in chosen else dwells.get(variant)
+                    chain = chosen[variant].chain if variant in chosen else dwells.get(variant)
                     taken = replace(variant, ends=ends) if variant in mixtures else variant
                     own = replace(flow, block=first + position)
-                    clocks[position] += self._add_exit(taken, own, clock, clocks[position], routes)
+                    chains[position] += self._add_exit(taken, own, chain, chains[position], routes)
         given = [each.compiler.at(each.branch, "p").given() for each in branches]
         what = f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})"
         shares = dict(zip(branches, normalised(self.context, given, what), strict=True)) if branches else {}
         blocks = []
-        for (branch, chosen), each_clocks in zip(parts, clocks, strict=True):
+        for (branch, chosen), each_chains in zip(parts, chains, strict=True):
             factors = ([shares[branch]] if branch else []) + [each.share for each in chosen.values()]
             name = " ".join(([branch.branch] if branch else []) + [each.name for each in chosen.values()])
             share = functools.reduce(operator.mul, factors) if factors else None
-            blocks.append(Block(index, tuple(each_clocks), share, name))
+            blocks.append(Block(index, tuple(each_chains), share, name))
         return blocks
 
     def _add_exit(
-        self, variant: Variant, flow: Flow, clock: Any, others: list[Clock], routes: list[Route]
-    ) -> list[Clock]:
-        """Add the flows of one way out of a state. Returns its clock, if it has stages."""
-        if clock is None:
+        self, variant: Variant, flow: Flow, chain: Any, others: list[ErlangChain], routes: list[Route]
+    ) -> list[ErlangChain]:
+        """Add the flows of one way out of a state. Returns its chain, if it has stages."""
+        if chain is None:
             rate = ZERO if variant.is_scripted else _hazard(variant, routes)
         else:
-            rate = clock.pace * variant.factor
-            if clock.stages > 1 or clock.conveyor:
-                return [self._add_staged(variant, replace(flow, clock=len(others)), replace(clock, pace=rate), others)]
+            rate = chain.stage_rate * variant.factor
+            if chain.stages > 1 or chain.conveyor:
+                return [
+                    self._add_staged(variant, replace(flow, chain=len(others)), replace(chain, stage_rate=rate), others)
+                ]
         if variant.extra is not ZERO:
             self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
         is_people = variant.compiler.disease.states[flow.state].people
         self._add_variant(variant, replace(flow, rate=rate if is_people else _by_place(variant, rate)))
         return []
 
-    def _add_staged(self, variant: Variant, flow: Flow, clock: Clock, others: list[Clock]) -> Clock:
-        name, conveyor, per_step = variant.label, clock.conveyor, static(1 / self.context.timeline.dt)
+    def _add_staged(self, variant: Variant, flow: Flow, chain: ErlangChain, others: list[ErlangChain]) -> ErlangChain:
+        name, conveyor, per_step = variant.label, chain.conveyor, static(1 / self.context.timeline.dt)
         if variant.extra is not ZERO:
             raise CapabilityError(f"{name} has a dwell time with stages, so a modifier can only multiply its speed.")
         is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
         if conveyor and (is_gated or any(other.conveyor for other in others)):
-            if not self.context.is_agent(flow.course, variant.compiler.standing):
+            if not self.context.is_agent(flow.disease_index, variant.compiler.standing):
                 problem = "is modified or timed" if is_gated else "races another such"
                 text = f"{name} is taken in whole steps, but {problem}"
                 raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
             # For agents, only R0 reads these stages.
-            clock, conveyor = matched_stages(variant.compiler, conveyor, variant.factor), None
+            chain, conveyor = matched_stages(variant.compiler, conveyor, variant.factor), None
         if conveyor is None:
-            self._add_variant(variant, replace(flow, rate=clock.pace))
-            return replace(clock, conveyor=None)
+            self._add_variant(variant, replace(flow, rate=chain.stage_rate))
+            return replace(chain, conveyor=None)
         self._add_variant(variant, replace(flow, rate=variant.factor * per_step, timing="release"))
         if conveyor.at_once is not None:
             early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
             self._add_variant(variant, replace(flow, rate=variant.factor * early * per_step, timing="early"))
-        return replace(clock, pace=ZERO)
+        return replace(chain, stage_rate=ZERO)
 
-    def spread(self, course: int, rate: Node, who: Node, is_birth: bool) -> Node:
+    def spread(self, disease_index: int, rate: Node, who: Node, is_birth: bool) -> Node:
         """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
         context, groups, shape = self.context, self.context.groups, _shape_without_noise(rate)
         axes = [
-            x for x in groups.axes[course] if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
+            x
+            for x in groups.axes[disease_index]
+            if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
         ]
-        weights = who * arriving_by_census(context, course, is_birth)
+        weights = who * arriving_by_census(context, disease_index, is_birth)
         weights *= NEWBORN if is_birth and COHORT in groups.added else ONE
         for axis in axes:
             weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
         return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
 
-    def _spread_things(self, course: int, rate: Node) -> Node:
+    def _spread_environmental(self, disease_index: int, rate: Node) -> Node:
         groups, shape = self.context.groups, _shape_without_noise(rate)
         for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
             rate *= self.context.weights[axis]
-        return rate * self.context.first_group(axis for axis in groups.axes[course] if axis not in groups.places)
+        return rate * self.context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places)
 
 
 def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any]) -> str:
@@ -289,7 +297,7 @@ def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any
     if has_more and any(end.dest == STAY for end in variant.ends):
         return "a mixture of them cannot start again with ss.stay while a branch or another dwell time goes on"
     racing = [x for each, x in earlier.items() if isinstance(x, list) and not (each.branch and variant.branch)]
-    size = math.prod(sum(each.clock.stages for each in mixture) for mixture in racing)
+    size = math.prod(sum(each.chain.stages for each in mixture) for mixture in racing)
     if math.prod(map(len, racing)) > _MOST_RACED or (len(racing) > 1 and size > _MOST_COMPARTMENTS):
         return "it races too many others for a mixture of them"
     return ""
@@ -300,8 +308,8 @@ def _hazard(variant: Variant, routes: list[Route]) -> Node:
     assert variant.rate is not None
     if not variant.infects:
         return hazard(compiler, variant.rate, routes, ONE, variant.factor)
-    scale = scale_node(compiler.course) if compiler.at("", "R0").expr else ONE
-    infected = compiler.context.infections[compiler.course].infected
+    scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
+    infected = compiler.context.infections[compiler.disease_index].infected
     return hazard(compiler.transmitting(infected), variant.rate, routes, scale, variant.factor)
 
 

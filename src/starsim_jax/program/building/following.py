@@ -1,4 +1,4 @@
-"""Deliveries that follow each person's own history, and so need agents."""
+"""Follow-ups and contact tracing: deliveries that go by each person's own history, and so need agents."""
 
 from ...errors import CapabilityError, refuse, unknown
 from ...model.deliveries import Assignment, Result, Seeds
@@ -77,7 +77,11 @@ def check_reach(flows: FlowBuilder, service: Service, states: list[State]) -> No
         return
     if isinstance(when, On) and not any(_befalls_uninfected(flows, each) for each in when.event.parts):
         return
-    if service.is_summoned or getattr(product, "result_delay", None) is not None or getattr(product, "is_timed", False):
+    if (
+        service.needs_follow_up
+        or getattr(product, "result_delay", None) is not None
+        or getattr(product, "is_timed", False)
+    ):
         _refuse_following_uninfected(f'"{service.label}" reaches them, and keeps a time for each person')
     if not isinstance(product, Seeds):
         flows.reaching_uninfected.add(service.event)

@@ -1,4 +1,4 @@
-"""How the bare states in a rate become a hazard, through the routes."""
+"""The force of infection: how the bare states in a rate become a hazard, through the routes."""
 
 import functools
 import math
@@ -83,7 +83,7 @@ def scaled_transmission(compiler: Compiler, rate: Node, scale: Node) -> Node:
     """`scale` on the terms that transmit, and not on an importation added to them."""
     if rate.op == "add":
         return total(scaled_transmission(compiler, term, scale) for term in rate.args)
-    infected = set(walk([compiler.context.counts(compiler.course, compiler.carriers)]))
+    infected = set(walk([compiler.context.counts(compiler.disease_index, compiler.carriers)]))
     return rate * scale if any(node.op == "carrier" and node.args[0] in infected for node in walk([rate])) else rate
 
 
@@ -108,10 +108,10 @@ def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], part
     for weight, states in terms:
         beta = functools.reduce(operator.mul, weight_factors(compiler, weight), receptiveness(compiler) * factor)
         for state in states.members:
-            course = context.course_of(state, compiler.course, compiler.slot)
-            count = context.counts(course, [state], True)
-            for members, sent in _alike_sources(compiler, transmissibility(compiler, course, state, weight)):
-                met = new_partners(compiler, partners, members * count, context.population(course))
+            disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot)
+            count = context.counts(disease_index, [state], True)
+            for members, sent in _alike_sources(compiler, transmissibility(compiler, disease_index, state, weight)):
+                met = new_partners(compiler, partners, members * count, context.population(disease_index))
                 chance = chance_over_partnership(partners, beta * sent)
                 parts.append(chance * met)
                 _describe_chance(compiler, state, chance)
@@ -155,15 +155,17 @@ def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route)
         for node in weight_factors(compiler, weight):
             inside, outside = (inside, outside * node) if node.shape else (inside * node, outside)
         for state in states.members:
-            course = context.course_of(state, compiler.course, compiler.slot)
-            if course != compiler.course and not set(route.axes) <= set(context.groups.shared):
+            disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot)
+            if disease_index != compiler.disease_index and not set(route.axes) <= set(context.groups.shared):
                 raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
-            count = context.counts(course, [state], is_carrier=True)
-            key = (outside, course)
-            mixed[key] = mixed.get(key, ZERO) + inside * transmissibility(compiler, course, state, weight) * count
+            count = context.counts(disease_index, [state], is_carrier=True)
+            key = (outside, disease_index)
+            mixed[key] = (
+                mixed.get(key, ZERO) + inside * transmissibility(compiler, disease_index, state, weight) * count
+            )
     result = total(
-        outside * route.contacts * _met(compiler, route, people, context.population(course))
-        for (outside, course), people in mixed.items()
+        outside * route.contacts * _met(compiler, route, people, context.population(disease_index))
+        for (outside, disease_index), people in mixed.items()
     )
     return result * receptiveness(compiler)
 
@@ -187,9 +189,9 @@ def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node
 def _is_infectors(compiler: Compiler, part: Expr) -> bool:
     """What an agent carries is the infector's, but for a clock of the uninfected state that the target is in."""
     carried = [each for each in part.walk() if isinstance(each, Binned | Carried)]
-    infected = compiler.context.infections[compiler.course].infected
-    clocks = [x for x in carried if isinstance(x, TimeIn) and not any(state in infected for state in x.members)]
-    targets = [x for x in clocks if any(state is compiler.standing for state in x.members)]
+    infected = compiler.context.infections[compiler.disease_index].infected
+    chains = [x for x in carried if isinstance(x, TimeIn) and not any(state in infected for state in x.members)]
+    targets = [x for x in chains if any(state is compiler.standing for state in x.members)]
     if targets and len(targets) < len(carried):
         refuse(
             CapabilityError(
@@ -219,11 +221,11 @@ def receptiveness(compiler: Compiler) -> Node:
     return on_route(compiler, compiler.network or "", _event(compiler))
 
 
-def transmissibility(compiler: Compiler, course: int, state: State, weight: Expr) -> Node:
+def transmissibility(compiler: Compiler, disease_index: int, state: State, weight: Expr) -> Node:
     """The factor on what those in a state pass on, along the compiler's network."""
-    context, name = compiler.context, compiler.context.scenario.diseases[course].name
-    strain = compiler.strain if course == compiler.course else None
-    owner = replace(compiler, course=course, standing=state, strain=strain).at("", "rel_trans", name)
+    context, name = compiler.context, compiler.context.scenario.diseases[disease_index].name
+    strain = compiler.strain if disease_index == compiler.disease_index else None
+    owner = replace(compiler, disease_index=disease_index, standing=state, strain=strain).at("", "rel_trans", name)
     value = modified(owner, ("rel_trans", name), owner.given() * owner.at(state.name, "rel_trans").given())
     if ("rel_trans", name) in context.modified:
         context.require_not_negative(value, owner.slot)

@@ -20,7 +20,7 @@ from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE, TINY, Context
 from ..nodes import ONE, TIME, ZERO, Node, Varies, evaluate, operation, static, total, walk
 from ..own import has_no_mean
-from ..seeding import Seeding, Seeds
+from ..seeding import Seeding, SeedTotals
 from ..survey.additions import Service
 from ..survey.slots import SEEDINGS, Slot, transitions_of
 
@@ -59,20 +59,24 @@ def starts(context: Context) -> list[Start]:
         total(each[: len(x.people)]).share_of(base) for each, x, base in zip(counts, diseases, bases, strict=True)
     ]
     found = []
-    for course, disease in enumerate(diseases):
+    for disease_index, disease in enumerate(diseases):
         others = ONE
-        for other in (i for i, axes in enumerate(owned) if i != course and axes & set(groups.axes[course])):
+        for other in (
+            i for i, axes in enumerate(owned) if i != disease_index and axes & set(groups.axes[disease_index])
+        ):
             others *= levels[other]
         own = [
             x * others if state.people and x is not ZERO else x
-            for x, state in zip(counts[course], disease.states, strict=True)
+            for x, state in zip(counts[disease_index], disease.states, strict=True)
         ]
-        is_plain = others is ONE and not owned[course]
-        sizes = context.sizes(course) if is_plain else total(own[: len(disease.people)])
-        axes = tuple(axis for axis in groups.axes[course] if any(axis in each for each in owned))
-        kept = [x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == course)]
-        is_free = strains.unseeded(compilers[course]) if _seeds_shared_state(compilers[course]) else ONE
-        found.append(Start(sizes, tuple(own), chances[course], Seeding(axes, tuple(kept), is_free)))
+        is_plain = others is ONE and not owned[disease_index]
+        sizes = context.sizes(disease_index) if is_plain else total(own[: len(disease.people)])
+        axes = tuple(axis for axis in groups.axes[disease_index] if any(axis in each for each in owned))
+        kept = [
+            x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == disease_index)
+        ]
+        is_free = strains.unseeded(compilers[disease_index]) if _seeds_shared_state(compilers[disease_index]) else ONE
+        found.append(Start(sizes, tuple(own), chances[disease_index], Seeding(axes, tuple(kept), is_free)))
     return found
 
 
@@ -99,7 +103,7 @@ def imported_once(context: Context, service: Service, people: Node) -> Node:
 
 
 def _seeded_state(compiler: Compiler, slot: Slot) -> State:
-    disease, infectious = compiler.disease, compiler.context.infections[compiler.course].infectious
+    disease, infectious = compiler.disease, compiler.context.infections[compiler.disease_index].infectious
     if not slot.owner and not infectious:
         raise ValueError(
             f"{disease.name} has {slot.role}=, but no infection, so it is not clear which state to seed. "
@@ -145,7 +149,7 @@ def _amount(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     elif value.varies > Varies.NEVER:
         raise ValueError(f"The {slot} cannot depend on time or on counts.")
     if not state.people:
-        within = [axis for axis in context.groups.axes[compiler.course] if axis not in context.groups.places]
+        within = [axis for axis in context.groups.axes[compiler.disease_index] if axis not in context.groups.places]
         if any(size > 1 and axis in within for axis, size in enumerate(value.shape)):
             raise ValueError(f"{state.name} is not people, so the {slot} can differ only by place.")
         sizes = sizes.sum(within) * context.first_group(within)
@@ -167,14 +171,14 @@ def _spread(compiler: Compiler, expr: Expr | None, value: Node, sizes: Node, wit
         by = set.intersection(*({axis, *part.by} for part in parts))
         return _Amount(total(part.people for part in parts), tuple(sorted(by)))
     given = {axis for each in (value, within) for axis, size in enumerate(each.shape) if size > 1}
-    room = sizes.sum(set(range(len(sizes.shape))) - given)
+    spare = sizes.sum(set(range(len(sizes.shape))) - given)
     for axis, is_shared in _shared_rows(value):
-        room = operation("contract", static(is_shared), room, data=(axis,), shape=room.shape)
+        spare = operation("contract", static(is_shared), spare, data=(axis,), shape=spare.shape)
         given.discard(axis)
-    lost = context.number(value * within * (ONE - room.share_of(room)))
+    lost = context.number(value * within * (ONE - spare.share_of(spare)))
     if lost is not None and (lost > SHARE_TOLERANCE).any():
         refuse(ValueError(f"The {compiler.slot} puts {lost.max():g} people in a group that has nobody in it."))
-    return _Amount(value * within * sizes.share_of(room), tuple(sorted(given)))
+    return _Amount(value * within * sizes.share_of(spare), tuple(sorted(given)))
 
 
 def _shared_rows(value: Node) -> Iterator[tuple[int, np.ndarray]]:
@@ -192,7 +196,9 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     """Seeds are split between the strains, unless they are given by strain."""
     context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
     is_split = disease.strains and (
-        state in context.infections[compiler.course].infected if axis is None else state in context.groups.tied[axis][1]
+        state in context.infections[compiler.disease_index].infected
+        if axis is None
+        else state in context.groups.tied[axis][1]
     )
     if not is_split and state not in disease.shared_states:
         return _amount(compiler, state, sizes)
@@ -213,18 +219,18 @@ def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
     return _Amount(people, tuple(sorted({axis, *amounts[0].by})) if is_given else amounts[0].by)
 
 
-def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[Seeds]:
+def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[SeedTotals]:
     """What rounding keeps of a state's start: in the state, and in the dimensions that go with it."""
     context, disease = compiler.context, compiler.disease
-    index, is_infected = disease.states.index(state), state in context.infections[compiler.course].infected
-    yield Seeds(None, index, by, is_infected, disease.name)
-    if (mirror := context.groups.added.get(("mirror", compiler.course))) is not None:
-        yield Seeds(mirror, index, by, is_infected, disease.name)
+    index, is_infected = disease.states.index(state), state in context.infections[compiler.disease_index].infected
+    yield SeedTotals(None, index, by, is_infected, disease.name)
+    if (mirror := context.groups.added.get(("mirror", compiler.disease_index))) is not None:
+        yield SeedTotals(mirror, index, by, is_infected, disease.name)
     if (axis := strains.strain_axis(compiler)) in by and is_infected:
-        yield from (Seeds(axis, strain, by, True) for strain in range(1, len(strains.strains_of(compiler).names)))
+        yield from (SeedTotals(axis, strain, by, True) for strain in range(1, len(strains.strains_of(compiler).names)))
 
 
-def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node], list[Seeds]]:
+def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node], list[SeedTotals]]:
     context, disease = compiler.context, compiler.disease
     seeded: dict[State, Node] = {}
     roles, given_by = [], {}
@@ -235,7 +241,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
             )
         seeded[state], given_by[state] = _by_strain(compiler.at(slot.owner, slot.role), state, sizes)
         roles += [slot.role] if state.people else []
-        context.seeded[compiler.course, disease.states.index(state)] = context.slots[slot]
+        context.seeded[compiler.disease_index, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
     personal = {x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x])}
@@ -283,11 +289,11 @@ def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], s
 def _levels(compiler: Compiler, state: State) -> Node:
     """How those who start in a state lie along the dimensions that go with states. A strain is already chosen."""
     context, groups, shares = compiler.context, compiler.context.groups, ONE
-    for axis in (axis for axis, (course, _) in groups.tied.items() if course == compiler.course):
-        if groups.lacks(compiler.course, state, axis):
+    for axis in (axis for axis, (disease_index, _) in groups.tied.items() if disease_index == compiler.disease_index):
+        if groups.lacks(compiler.disease_index, state, axis):
             shares *= groups.one_hot(axis, 0)
         elif axis != strains.strain_axis(compiler):
             shares *= context.taking[axis]
-    if (mirror := groups.added.get(("mirror", compiler.course))) is not None:
+    if (mirror := groups.added.get(("mirror", compiler.disease_index))) is not None:
         shares *= groups.one_hot(mirror, compiler.disease.states.index(state))
     return shares

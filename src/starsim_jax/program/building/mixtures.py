@@ -15,7 +15,7 @@ from .. import phase_types
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, ZERO, Node, operation, static, walk
 from ..phase_types import Bank
-from ..program import Clock, Program
+from ..program import ErlangChain, Program
 from ..renewal import ROLES, Role, errors
 from ..survey.slots import transitions_of
 
@@ -33,11 +33,11 @@ class TooFarError(Exception):
 
 
 class Component(NamedTuple):
-    """The `share` of people whose dwell time is the stages of `clock`."""
+    """The `share` of people whose dwell time is the stages of `chain`."""
 
     name: str
     share: Node
-    clock: Clock
+    chain: ErlangChain
 
 
 def whole_stages(ratio: np.ndarray) -> np.ndarray:
@@ -71,14 +71,14 @@ class Shape:
         self.shaping = [node for node in self.variables if self._changes_shape(node)]
         self.is_fitted = any(map(self._is_fitted, self.shaping))
         # The stages of a disease tracked within another's groups are levels, which people cannot skip.
-        self.is_guest = self.compiler.course in context.groups.needs.joint - {context.groups.host}
+        self.is_guest = self.compiler.disease_index in context.groups.needs.joint - {context.groups.host}
 
     def _changes_shape(self, variable: Node) -> bool:
         """Not so for the mean of `ss.lognormal(mean, 0.3 * mean)`, which only stretches it."""
         context = self.compiler.context
         if self.declared is None or self.family is None:
             return True
-        value = context.known()[variable]
+        value = context.env()[variable]
         others = (context.number(self.ratio, {variable: value + x * (value + (value == 0))}) for x in (-0.5, 0.01, 1))
         return not all(each is not None and np.allclose(each, self.declared, rtol=_SAME) for each in others)
 
@@ -93,7 +93,7 @@ class Shape:
     @functools.cached_property
     def roles(self) -> tuple[Role, ...]:
         """The last infectious period is judged as one. Any other dwell time must serve as a latent period too."""
-        compiler, infection = self.compiler, self.compiler.context.infections[self.compiler.course]
+        compiler, infection = self.compiler, self.compiler.context.infections[self.compiler.disease_index]
         exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
         is_racing = sum(bool(x.dur and x.branch is None and dwell_distribution(x.dur)) for x in exits) > 1
         is_last = all(infection.infected.isdisjoint(each.dests) for each in exits)
@@ -102,10 +102,10 @@ class Shape:
     @functools.cached_property
     def allowed(self) -> float:
         """Its share of the contract, which the dwell times of an infection divide between them."""
-        infected = self.compiler.context.infections[self.compiler.course].infected
+        infected = self.compiler.context.infections[self.compiler.disease_index].infected
         transitions = transitions_of(self.compiler.disease).values()
-        laws = [(x.source, dwell_distribution(x.dur)) for x in transitions if x.dur is not None and not x.stages]
-        inexact = {source for source, law in laws if law is not None and law.family not in _EXACT}
+        dists = [(x.source, dwell_distribution(x.dur)) for x in transitions if x.dur is not None and not x.stages]
+        inexact = {source for source, dist in dists if dist is not None and dist.family not in _EXACT}
         return 1 / max(len(inexact & infected), 1) if self.compiler.standing in infected else 1.0
 
     def _is_exact(self) -> bool:
@@ -176,18 +176,18 @@ class Shape:
                     node - static(declared), problem, -_SAME * abs(declared).max(), _SAME * abs(declared).max()
                 )
 
-    def erlang(self, name: str) -> Clock:
+    def erlang(self, name: str) -> ErlangChain:
         """As many stages as match the variance. Where parameters lower that number, people skip the first stages."""
         context, slot, most = self.compiler.context, self.compiler.slot, int(self.stages.max())
         if not self.variables and self.stages.min() == most:
-            return Clock(name, most, static(float(most)) / self.mean)
+            return ErlangChain(name, most, static(float(most)) / self.mean)
         needed = self._without_gradient(operation("maximum", operation("round", self.ratio), ONE))
         advice = "Give its parameters bounds that cover these values, or fix the number with stages=."
         problem = f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {most}. "
         context.require(needed, problem + advice, low=most * self.is_guest, high=most)
         if self.variables and self.declared is not None and self.suits_erlang() and np.all(self.declared > 0):
             self._require_close(needed, advice)
-        return Clock(name, most, needed / self.mean, None if self.is_guest else static(float(most)) - needed)
+        return ErlangChain(name, most, needed / self.mean, None if self.is_guest else static(float(most)) - needed)
 
     def _require_close(self, needed: Node, advice: str) -> None:
         if self.family is None:
@@ -212,11 +212,15 @@ class Shape:
         name, found = self.compiler.slot.owner, list[Component]()
         for bank in banks:
             table, width = operation("components", ratio, data=bank), len(bank.capacity)
-            for index, room in enumerate(bank.capacity):
-                share, pace, stages = (operation("take", table, ZERO, data=index + row * width) for row in range(3))
-                is_full = not bank.ranges and bank.stages[:, index].min() == room
-                clock = Clock(name, room, pace / self.mean, None if is_full else static(float(room)) - stages)
-                found.append(Component(f"({name} {len(found) + 1})", share, clock))
+            for index, capacity in enumerate(bank.capacity):
+                share, stage_rate, stages = (
+                    operation("take", table, ZERO, data=index + row * width) for row in range(3)
+                )
+                is_full = not bank.ranges and bank.stages[:, index].min() == capacity
+                chain = ErlangChain(
+                    name, capacity, stage_rate / self.mean, None if is_full else static(float(capacity)) - stages
+                )
+                found.append(Component(f"({name} {len(found) + 1})", share, chain))
         return found
 
     def _is_close(self, mixture: phase_types.Mixture) -> bool:

@@ -20,24 +20,24 @@ class Movers(NamedTuple):
 
     Attributes:
         kinds: Each row's kind.
-        course: The disease whose states are named, if any is.
+        disease_index: The disease whose states are named, if any is.
         states: Each kind's state in that disease, or -1 for any.
         groups: Which groups each kind is in, shaped (kinds, *groups), with one place.
     """
 
     kinds: np.ndarray
-    course: int | None
+    disease_index: int | None
     states: np.ndarray
     groups: np.ndarray
 
-    def takes(self, context: Context, course: int) -> Node:
+    def takes(self, context: Context, disease_index: int) -> Node:
         """Who is of each kind, by the states and the groups of one disease."""
         groups, states = context.groups, self.states.reshape((-1,) + (1,) * self.groups.ndim)
-        count = len(context.scenario.diseases[course].states)
-        if self.course in (None, course):
+        count = len(context.scenario.diseases[disease_index].states)
+        if self.disease_index in (None, disease_index):
             own = np.arange(count).reshape((-1,) + (1,) * groups.rank)
         else:
-            axis = groups.mirror_axis(self.course or 0, course)
+            axis = groups.mirror_axis(self.disease_index or 0, disease_index)
             own = np.arange(len(groups.dimensions[axis])).reshape(groups.shape([axis]))
         takes = ((states == own) | (states < 0)) & self.groups[:, None]
         return static(np.broadcast_to(takes, (len(takes), count, *takes.shape[2:])))
@@ -70,8 +70,8 @@ def movers_of(context: Context, moves: register) -> Movers | None:
     is_in = np.ones((len(table), *shape), bool)
     for column, axis in axes.items():
         is_in &= _levels(context, table, column, axis).reshape((len(table), *groups.shape([axis])))
-    course, states = _states(context, table, of_states[0]) if of_states else (None, np.full(len(table), -1))
-    return Movers(kinds, course, states, is_in)
+    disease_index, states = _states(context, table, of_states[0]) if of_states else (None, np.full(len(table), -1))
+    return Movers(kinds, disease_index, states, is_in)
 
 
 def _levels(context: Context, table: Table, column: int, axis: int) -> np.ndarray:
@@ -88,29 +88,29 @@ def _levels(context: Context, table: Table, column: int, axis: int) -> np.ndarra
 
 def _states(context: Context, table: Table, column: int) -> tuple[int | None, np.ndarray]:
     """The disease, and each row's state in it."""
-    known = {
-        f"{disease.name}.{state.name}": (course, disease.states.index(state))
-        for course, disease in enumerate(context.scenario.diseases)
+    env = {
+        f"{disease.name}.{state.name}": (disease_index, disease.states.index(state))
+        for disease_index, disease in enumerate(context.scenario.diseases)
         for state in disease.people
     }
     owner, states = None, np.full(len(table), -1)
     for row, label in enumerate(table.labels(column)):
         if not label:
             continue
-        found = [name for name in known if label in (name, name.rpartition(".")[2])]
-        found = found or [name for name in known if folded(label) in map(folded, (name, name.rpartition(".")[2]))]
+        found = [name for name in env if label in (name, name.rpartition(".")[2])]
+        found = found or [name for name in env if folded(label) in map(folded, (name, name.rpartition(".")[2]))]
         where = table.where(row, column)
         if not found:
             leaving = option(f"drop=[{table.header[column]!r}]")
-            raise ValueError(f"{where}: {unknown('state', label, known)} To move people in any state, give {leaving}.")
+            raise ValueError(f"{where}: {unknown('state', label, env)} To move people in any state, give {leaving}.")
         if len(found) > 1:
             which = option(f"replace={{{label!r}: {found[0]!r}}}")
             raise ValueError(f"{where}: {label!r} could be {' or '.join(found)}. Say which, with {which}.")
-        course, states[row] = known[found[0]]
-        if owner not in (None, course):
+        disease_index, states[row] = env[found[0]]
+        if owner not in (None, disease_index):
             raise ValueError(
                 f"{where}: {label!r} is of another disease than the states above it. Give each disease's rows as a "
                 "register of their own, with where= and name=."
             )
-        owner = course
+        owner = disease_index
     return owner, states

@@ -26,7 +26,7 @@ from ..program import EVERYONE, Check, Delay, Flow, Outcome, Readout
 from ..survey.slots import Slot
 from ..thinning import Drawing, Thinning, fraction_of
 from .dwells import scaled_distribution
-from .personal import length_law, refuse_personal
+from .personal import duration_distribution, refuse_personal
 from .readouts import ReadoutBuilder
 
 # A delay reaches back over the whole run if that has at most this many steps, and otherwise at least this far.
@@ -38,7 +38,7 @@ _MOST_EXTRA_VARIANCE = 0.05
 
 def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None:
     context, flows = readouts.context, compiler.at(name, "flows")
-    shape, timeline, scenario = context.shape(compiler.course), context.timeline, context.scenario
+    shape, timeline, scenario = context.shape(compiler.disease_index), context.timeline, context.scenario
     assert flows.expr is not None
     # A transition that is named twice has one weight, so that each of its events is drawn once.
     weight_of: dict[Node, Node] = {}
@@ -49,7 +49,7 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
     terms = [(weight, counted) for counted, weight in weight_of.items()]
     readouts.axes[compiler.slot.module, name] = readouts.shown(flows, flows.expr)
     events = [readouts.flows[x.data] for x in walk(weight_of) if x.op == "flow"]
-    is_whole = not any(_is_tallied(context, flow) for flow in events)
+    is_whole = not any(_is_continuous(context, flow) for flow in events)
     is_drawn = is_whole and f"{compiler.slot.module}.{name}" not in scenario.expected_outcomes
     if is_drawn and scenario.as_agents:
         _add_drawn(readouts, compiler, name, terms)
@@ -140,16 +140,16 @@ def _require_little_noise(compiler: Compiler, lengths: Node | None, std: Node, k
     context.inner.limits.append(check)
 
 
-def _is_tallied(context: Context, flow: Flow) -> bool:
+def _is_continuous(context: Context, flow: Flow) -> bool:
     """Whether any of a flow is of counts that are not agents."""
-    states, tallied = context.scenario.diseases[flow.course].states, context.tallied(flow.course)
-    return any(state.people for state in tallied) if flow.state == EVERYONE else states[flow.state] in tallied
+    states, continuous = context.scenario.diseases[flow.disease_index].states, context.continuous(flow.disease_index)
+    return any(state.people for state in continuous) if flow.state == EVERYONE else states[flow.state] in continuous
 
 
 def _add_drawn(readouts: ReadoutBuilder, compiler: Compiler, name: str, terms: list[tuple[Node, Node]]) -> None:
-    shape, scale = readouts.context.shape(compiler.course), compiler.at(name, "scale").given()
+    shape, scale = readouts.context.shape(compiler.disease_index), compiler.at(name, "scale").given()
     delay, stay = (
-        length_law(slot, slot.expr, is_fixed=slot.slot.role == "delay") if slot.expr else None
+        duration_distribution(slot, slot.expr, is_fixed=slot.slot.role == "delay") if slot.expr else None
         for slot in (compiler.at(name, "delay"), compiler.at(name, "dur"))
     )
     refuse_personal(f"scale of the outcome {name}", scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...model import families
 from ...model.conditions import Coordinate
-from ...model.partnerships import Lasting, Partnerships
+from ...model.partnerships import DynamicNetwork, Partnerships
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.context import TINY
 from ..compiling.histories import has_ages
@@ -35,7 +35,7 @@ class Partnering:
     is_by_group: bool = True
 
 
-def role_of(compiler: Compiler, network: Lasting, role: str) -> Compiler:
+def role_of(compiler: Compiler, network: DynamicNetwork, role: str) -> Compiler:
     return replace(compiler.at("", role, network.name), standing=None, strain=None, reads_agents=True)
 
 
@@ -77,17 +77,22 @@ def _refuse_two_lengths(compiler: Compiler, network: Partnerships, found: Partne
     compiler.context.refuse_where(operation("largest", pairs) - operation("largest", alike), error)
 
 
-def partnering(compiler: Compiler, network: Lasting) -> Partnering:
+def partnering(compiler: Compiler, network: DynamicNetwork) -> Partnering:
     context = compiler.context
     if not isinstance(network, Partnerships):
         return Partnering((), Delay(families.Constant, ("mean",), (ONE,), ONE, 0), ONE, is_by_group=False)
-    lasting, acts, matching = (role_of(compiler, network, role) for role in ("dur", "acts", "match"))
-    assert lasting.expr is not None
-    (law, scale), mean = scaled_distribution(lasting, lasting.expr), lasting.value(Mean(lasting.expr))
-    context.require(mean, f"The {lasting.slot} has a mean of {{}}. It must be a positive length of time.", low=TINY)
+    partnerships, acts, matching = (role_of(compiler, network, role) for role in ("dur", "acts", "match"))
+    assert partnerships.expr is not None
+    (dist, scale), mean = (
+        scaled_distribution(partnerships, partnerships.expr),
+        partnerships.value(Mean(partnerships.expr)),
+    )
+    context.require(
+        mean, f"The {partnerships.slot} has a mean of {{}}. It must be a positive length of time.", low=TINY
+    )
     duration = Delay(families.Exponential, ("mean",), (ONE,), scale, 0)
-    if law is not None:
-        duration = Delay(law.family, law.names, lasting.arguments(law), scale, 0)
+    if dist is not None:
+        duration = Delay(dist.family, dist.names, partnerships.arguments(dist), scale, 0)
     rate = ONE if acts.expr is None else acts.value(Mean(acts.expr))
     context.require_not_negative(rate, acts.slot)
     found = Partnering(_sides(compiler, network), duration, mean, rate)
@@ -117,9 +122,9 @@ def partnering(compiler: Compiler, network: Lasting) -> Partnering:
 
 def chance_over_partnership(partners: Partnering, hazard: Node) -> Node:
     """From the hazard in one act."""
-    law, exposure = partners.duration, hazard * partners.acts * partners.duration.scale
-    shape = np.broadcast_shapes(exposure.shape, *(() if law.family is families.Choice else x.shape for x in law.args))
-    return ONE - operation("escape", exposure, *law.args, data=(law.family, law.names), shape=shape)
+    dist, exposure = partners.duration, hazard * partners.acts * partners.duration.scale
+    shape = np.broadcast_shapes(exposure.shape, *(() if dist.family is families.Choice else x.shape for x in dist.args))
+    return ONE - operation("escape", exposure, *dist.args, data=(dist.family, dist.names), shape=shape)
 
 
 def new_partners(compiler: Compiler, partners: Partnering, people: Node, everyone: Node) -> Node:

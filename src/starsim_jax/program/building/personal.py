@@ -2,24 +2,26 @@
 
 from ...errors import CapabilityError
 from ...model.expressions import Expr
-from ..agent_plan import Law
+from ..agent_plan import AgentDistribution
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, Node, static
 from ..own import is_personal
-from ..plan_parts import family_law
+from ..plan_parts import family_distribution
 from ..survey.slots import Slot
 from .dwells import scaled_distribution
 
 
-def length_law(compiler: Compiler, expr: Expr, stages: int | None = None, is_fixed: bool = False) -> Law:
+def duration_distribution(
+    compiler: Compiler, expr: Expr, stages: int | None = None, is_fixed: bool = False
+) -> AgentDistribution:
     """A length of time. A plain number is an exponential's mean, or an Erlang's with `stages`, unless `is_fixed`."""
     (distribution, scale), label = scaled_distribution(compiler, expr), str(compiler.slot)
     if distribution is None:
         compiler.context.require_not_negative(scale, compiler.slot)
         if is_fixed or not stages:
-            return Law("constant" if is_fixed else "weibull", ONE, ONE, scale, label)
-        return Law("gamma", static(float(stages)), static(1 / stages), scale, label)
-    return family_law(distribution.family, distribution.names, compiler.arguments(distribution), scale, label)
+            return AgentDistribution("constant" if is_fixed else "weibull", ONE, ONE, scale, label)
+        return AgentDistribution("gamma", static(float(stages)), static(1 / stages), scale, label)
+    return family_distribution(distribution.family, distribution.names, compiler.arguments(distribution), scale, label)
 
 
 def refuse_personal(slot: Slot | str, *nodes: Node) -> None:

@@ -21,7 +21,7 @@ from ..compiling.modifiers import modified
 from ..inner_steps import nearest_points
 from ..links import Links
 from ..nodes import ONE, Node, operation, static
-from ..program import EVERYONE, Flow, Spread
+from ..program import EVERYONE, Flow, Migration
 
 # Sizes may have been rounded by this share of themselves.
 _SIZE_TOLERANCE = 0.01
@@ -232,11 +232,11 @@ def migration(mobility: Mobility, compiler: Compiler) -> Flow:
         entries[is_used] = order
         shares, targets = operation("gather", shares, static(entries)) * static(1.0 * is_used), destinations[entries]
     arriving = coupling.transposed
-    spread = Spread(
+    spread = Migration(
         coupling.axis, factor, arriving.weights, arriving.links, static(targets), shares.share_of(shares.sum([1]))
     )
     return Flow(
-        compiler.course,
+        compiler.disease_index,
         EVERYONE,
         EVERYONE,
         factor * coupling.row_sums(context),

@@ -21,7 +21,7 @@ from ..nodes import ONE, Node, static
 from ..program import EVERYONE, Flow
 from ..survey.slots import Slot
 from .dwells import scaled_distribution
-from .ends import End, Key, Levels, all_to, is_moved, levels_after, marked, one_up
+from .ends import Destination, Key, Levels, all_to, is_moved, levels_after, marked, one_up
 from .flows import FlowBuilder
 from .mothers import is_born
 from .places import migration
@@ -30,34 +30,34 @@ from .places import migration
 def _add_common(
     flows: FlowBuilder,
     slot: Slot,
-    courses: Iterable[int],
+    diseases: Iterable[int],
     make: Callable[[Compiler], Flow],
     key: Key | None = None,
     event: Event | None = None,
 ) -> None:
     """Add a flow to each of these diseases. It is counted in one: that of its key if it can be, or else the first."""
-    context, groups, courses = flows.context, flows.context.groups, list(courses)
-    home = next((i for i in courses if key and context.scenario.diseases[i].name == key[0]), courses[0])
+    context, groups, diseases = flows.context, flows.context.groups, list(diseases)
+    home = next((i for i in diseases if key and context.scenario.diseases[i].name == key[0]), diseases[0])
     home = groups.host if groups.host is not None and home in groups.needs.joint else home
     if key is not None:
         flows.declare(key, home)
-    for course in courses:
-        compiler = Compiler(context, course, slot)
+    for disease_index in diseases:
+        compiler = Compiler(context, disease_index, slot)
         flow = replace(make(compiler), is_common=True)
-        end = End(ONE, flow.dest, "", (key,) if key and not event else (), flow.shift)
-        index = flows.add_end(flow, marked(compiler, end, event, key) if event and key else end, course == home)
-        flows.common += [index] if course == home else []
+        end = Destination(ONE, flow.dest, "", (key,) if key and not event else (), flow.shift)
+        index = flows.add_end(flow, marked(compiler, end, event, key) if event and key else end, disease_index == home)
+        flows.common += [index] if disease_index == home else []
 
 
 def _shift(compiler: Compiler, rate: Node, levels: Levels, name: str) -> Flow:
-    return Flow(compiler.course, EVERYONE, EVERYONE, rate, shift=tuple(levels.items()), name=name)
+    return Flow(compiler.disease_index, EVERYONE, EVERYONE, rate, shift=tuple(levels.items()), name=name)
 
 
 def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) -> None:
     context, groups, name = flows.context, flows.context.groups, ".".join(key)
     moved = set(map(groups.axis, event.moves)) if isinstance(event, transfer) else set()
-    courses = [i for i, axes in enumerate(groups.axes) if moved <= set(axes)]
-    if not courses or key[0] not in ("", *(context.scenario.diseases[i].name for i in courses)):
+    diseases = [i for i, axes in enumerate(groups.axes) if moved <= set(axes)]
+    if not diseases or key[0] not in ("", *(context.scenario.diseases[i].name for i in diseases)):
         raise ValueError(f"{key[1]} moves people along a dimension that its disease does not have.")
 
     def make(compiler: Compiler) -> Flow:
@@ -70,21 +70,27 @@ def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key)
         if event in context.modified:
             context.require_not_negative(rate, slot)
         if isinstance(event, death):
-            return Flow(compiler.course, EVERYONE, None, rate * is_born(compiler), name=name)
+            return Flow(compiler.disease_index, EVERYONE, None, rate * is_born(compiler), name=name)
         if isinstance(event, birth):
             if has_rounds(event.when):
                 _require_plain_number(compiler)
                 rate *= static(1 / context.timeline.dt)
             if not event.is_total:
-                rate = (rate * is_born(compiler) * context.population(compiler.course)).sum(groups.within_place)
-            return Flow(compiler.course, None, 0, flows.spread(compiler.course, rate, ONE, is_birth=True), name=name)
+                rate = (rate * is_born(compiler) * context.population(compiler.disease_index)).sum(groups.within_place)
+            return Flow(
+                compiler.disease_index,
+                None,
+                0,
+                flows.spread(compiler.disease_index, rate, ONE, is_birth=True),
+                name=name,
+            )
         assert isinstance(event, transfer)
         levels = levels_after(compiler, event.moves)
         for axis, after in levels.items():
             rate *= is_moved(context, {axis: after}) * holding(compiler, axis)
         return _shift(compiler, rate, levels, name)
 
-    _add_common(flows, slot, courses, make, key, event)
+    _add_common(flows, slot, diseases, make, key, event)
 
 
 def _require_plain_number(compiler: Compiler) -> None:
@@ -107,15 +113,15 @@ def _add_aging(flows: FlowBuilder) -> None:
             'with aging="cohorts" they leave when they reach its upper age'
         )
     rate = groups.along(axis, 1 / (np.diff([*groups.dimensions[axis].levels, np.inf]) * context.timeline.year))
-    for course in (course for course, axes in enumerate(groups.axes) if axis in axes):
+    for disease_index in (disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes):
         shift = tuple(one_up(context, axis).items())
-        flows.add(Flow(course, EVERYONE, EVERYONE, rate, shift=shift, name=AGING, is_common=True))
+        flows.add(Flow(disease_index, EVERYONE, EVERYONE, rate, shift=shift, name=AGING, is_common=True))
 
 
 def _add_migration(flows: FlowBuilder) -> None:
     for each in (each for each in flows.context.scenario.flows_between_places if each.kind == "migrate"):
-        courses = range(len(flows.context.groups.axes))
-        _add_common(flows, Slot(each.name, "", "matrix"), courses, functools.partial(migration, each), ("", each.name))
+        diseases = range(len(flows.context.groups.axes))
+        _add_common(flows, Slot(each.name, "", "matrix"), diseases, functools.partial(migration, each), ("", each.name))
 
 
 def _add_waning(flows: FlowBuilder) -> None:
@@ -123,8 +129,8 @@ def _add_waning(flows: FlowBuilder) -> None:
     for vaccine, name in context.scenario.vaccines.items():
         if vaccine.waning is not None and not vaccine.is_timed:
             axis = groups.added[vaccine]
-            courses = [course for course, axes in enumerate(groups.axes) if axis in axes]
-            _add_common(flows, Slot(name, "", "waning"), courses, functools.partial(_waning, axis))
+            diseases = [disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes]
+            _add_common(flows, Slot(name, "", "waning"), diseases, functools.partial(_waning, axis))
 
 
 def _waning(axis: int, compiler: Compiler) -> Flow:
@@ -147,18 +153,21 @@ def share_population(flows: FlowBuilder) -> None:
     """The diseases are in the same people, so whoever one adds or removes, the others gain or lose too."""
     context, groups, diseases = flows.context, flows.context.groups, flows.context.scenario.diseases
     for index, flow in list(enumerate(flows.flows)):
-        if None not in (flow.source, flow.dest) or not diseases[flow.course].states[flow.state].people:
+        if None not in (flow.source, flow.dest) or not diseases[flow.disease_index].states[flow.state].people:
             continue
-        own_axes = sorted(set(groups.axes[flow.course]) - set(groups.shared))
-        amount, name = flow_node(index, context.shape(flow.course)).sum(own_axes), diseases[flow.course].name
-        together = groups.needs.joint if flow.course in groups.needs.joint else {flow.course}
+        own_axes = sorted(set(groups.axes[flow.disease_index]) - set(groups.shared))
+        amount, name = (
+            flow_node(index, context.shape(flow.disease_index)).sum(own_axes),
+            diseases[flow.disease_index].name,
+        )
+        together = groups.needs.joint if flow.disease_index in groups.needs.joint else {flow.disease_index}
         for other in (other for other in range(len(diseases)) if other not in together):
-            copy = Flow(other, EVERYONE, None, amount.share_of(context.population(flow.course).sum(own_axes)))
+            copy = Flow(other, EVERYONE, None, amount.share_of(context.population(flow.disease_index).sum(own_axes)))
             if flow.source is None:
                 copy = Flow(other, None, 0, flows.spread(other, amount, ONE, index in flows.births))
             flows.add(replace(copy, name=f"{name}.{flow.name}", is_common=True))
             # Two diseases are left apart only where that is exact or allowed: see `sharing.py`.
-            if not (diseases[flow.course].is_disease and diseases[other].is_disease):
+            if not (diseases[flow.disease_index].is_disease and diseases[other].is_disease):
                 context.remarks.approximate(
                     f"the diseases share one population but are not tracked jointly, so the people that {name} adds "
                     "or removes enter the others' first state, or leave their states in proportion"

@@ -1,4 +1,4 @@
-"""What a delivery's product does to the people that it reaches."""
+"""What a vaccine, a test or a treatment does to the people that a delivery reaches."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,7 +18,7 @@ from ..own import in_state, read_now
 from ..program import EVERYONE
 from ..survey.additions import Service
 from ..survey.slots import state_dests, transitions_of
-from .ends import UNMOVED, End, Key, all_to, entering, is_moved, levels_after, marked
+from .ends import UNMOVED, Destination, Key, all_to, entering, is_moved, levels_after, marked
 
 
 class Effects:
@@ -29,7 +29,7 @@ class Effects:
         self.is_follow_up = is_follow_up
         self.service, self.delivery, self.disease = service, service.delivery, compiler.disease
         self.context, self.groups = compiler.context, compiler.context.groups
-        self.infection = self.context.infections[compiler.course]
+        self.infection = self.context.infections[compiler.disease_index]
         self.key: Key = (service.module, service.owner or "reached")
 
     def can_take(self, compiler: Compiler) -> Node:
@@ -46,7 +46,7 @@ class Effects:
             gate = both(gate, holding(compiler, axis))
         return gate
 
-    def _counted(self, compiler: Compiler, end: End, result: str | None = None) -> End:
+    def _counted(self, compiler: Compiler, end: Destination, result: str | None = None) -> Destination:
         end = end if self.is_follow_up else marked(compiler, end, self.service.event, self.key)
         if result is None:
             return end
@@ -54,7 +54,7 @@ class Effects:
             return end._replace(calls=(f"{self.service.label}.{result}",))
         return marked(compiler, end, self.delivery.results[result], (self.key[0], result))
 
-    def result(self, compiler: Compiler, name: str) -> list[End]:
+    def result(self, compiler: Compiler, name: str) -> list[Destination]:
         return [self._counted(compiler, UNMOVED, name)]
 
     @property
@@ -64,12 +64,12 @@ class Effects:
     def in_any(self, states: Iterable[State] | None = None) -> Node:
         """Of a delivery for several diseases: 1 for the agents in these states of any, by default the infected."""
         found = ZERO
-        for course in self.service.courses:
+        for disease_index in self.service.diseases:
             every, wanted = (
-                self.context.scenario.diseases[course].states,
-                states or self.context.infections[course].infected,
+                self.context.scenario.diseases[disease_index].states,
+                states or self.context.infections[disease_index].infected,
             )
-            found = either(found, in_state(course, frozenset(i for i, x in enumerate(every) if x in wanted)))
+            found = either(found, in_state(disease_index, frozenset(i for i, x in enumerate(every) if x in wanted)))
         return found
 
     def _assigned(self, compiler: Compiler, product: Assignment) -> tuple[Stamp, ...]:
@@ -79,12 +79,12 @@ class Effects:
         drawn = [Stamp(each, None, "") for each in read_now(value) if each.op == "trait"]
         return (*drawn, Stamp(target, value, f"new value in {self.service.label}"))
 
-    def _split(self, compiler: Compiler, share: Node, results: Iterable[tuple[str, str | None]]) -> list[End]:
+    def _split(self, compiler: Compiler, share: Node, results: Iterable[tuple[str, str | None]]) -> list[Destination]:
         """Those reached, as the share with the first label and result, and the rest with the second."""
         pairs = zip((share, ONE - share), results, strict=True)
-        return [self._counted(compiler, End(part, EVERYONE, label), result) for part, (label, result) in pairs]
+        return [self._counted(compiler, Destination(part, EVERYONE, label), result) for part, (label, result) in pairs]
 
-    def ends(self, compiler: Compiler) -> list[End]:
+    def ends(self, compiler: Compiler) -> list[Destination]:
         """What becomes of those in one state who are reached. There is nothing for a state that it cannot apply to."""
         product, state = self.delivery.product, compiler.standing
         reached = self._counted(compiler, UNMOVED._replace(label="reached"))
@@ -93,7 +93,11 @@ class Effects:
         if isinstance(product, Assignment):
             return [reached._replace(stamps=self._assigned(compiler, product))]
         if self.is_for_several and not self.is_follow_up and (self.delivery.moves or isinstance(product, Treatment)):
-            return [reached._replace(calls=tuple(f"{self.service.label}.{course}" for course in self.service.courses))]
+            return [
+                reached._replace(
+                    calls=tuple(f"{self.service.label}.{disease_index}" for disease_index in self.service.diseases)
+                )
+            ]
         if isinstance(product, Vaccine):
             waning = (f"{self.service.label}.waning",) * product.is_timed
             axis, name = self.groups.added[product], self.context.scenario.vaccines[product]
@@ -152,7 +156,7 @@ class Effects:
         sources = {transitions[name].source for name in self.infection.transitions} & self.infection.uninfected
         return sources or {self.disease.states[0]}
 
-    def _seeded(self, compiler: Compiler, end: End, seeds: Seeds) -> list[End]:
+    def _seeded(self, compiler: Compiler, end: Destination, seeds: Seeds) -> list[Destination]:
         disease, axis = compiler.disease, strains.strain_axis(compiler)
         if seeds.state is None and not self.infection.infectious:
             raise ValueError(f"{disease.name} has no infection, so say which state {self.service.label} fills: state=.")

@@ -95,7 +95,7 @@ def hiding_Rt(context: Context, pulses: tuple[Pulse, ...]) -> str:
         is_on_event = isinstance(delivery.when, On)
         if not (is_on_event or service.is_routine) or rounds_before(context, service):
             continue
-        if service.is_summoned or getattr(delivery.product, "result_delay", None) is not None:
+        if service.needs_follow_up or getattr(delivery.product, "result_delay", None) is not None:
             return f"{service.label} follows each agent, by a delay, a queue, tracing or a value of their own"
         # Those who hold a vaccine are counted, whenever they were given it.
         if isinstance(delivery.product, Vaccine | Seeds):

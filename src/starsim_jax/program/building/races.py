@@ -13,7 +13,7 @@ from ..compiling.context import Context
 from ..dynamics import acts_on
 from ..masses import with_cdf
 from ..nodes import ONE, ZERO, Node, operation, static, total
-from ..program import EVERYONE, Clock, Course, Flow
+from ..program import EVERYONE, DiseaseLayout, ErlangChain, Flow
 from .dwells import scaled_distribution
 from .ends import STAY
 from .mixtures import whole_stages
@@ -22,7 +22,7 @@ from .variants import Variant
 # Times in the shortest mean, evenly in their logarithm. A constant hazard acts at the centre of each run of them.
 _RUNS, _IN_RUN = 250, 16
 _TIMES = np.append(0, np.geomspace(1e-5, 1e3, _RUNS * _IN_RUN))
-# Below this mean^2 / variance, a few stages of one pace cannot stand for a dwell time in a race.
+# Below this mean^2 / variance, a few stages of one rate cannot stand for a dwell time in a race.
 _WIDE = 2
 # The error allowed in a chance of winning: a share of itself, and a share of everyone.
 _RELATIVE, _ABSOLUTE = 0.01, 2e-4
@@ -49,12 +49,12 @@ def _racers(exits: Sequence[Variant]) -> dict[Variant, Racer]:
     found = {}
     for each in (each for each in exits if each.dwell is not None and not each.is_scripted):
         assert each.dwell is not None
-        compiler, (law, scale) = each.compiler, scaled_distribution(each.compiler, each.dwell)
-        if law is None and (each.stages or 1) > 1:
+        compiler, (dist, scale) = each.compiler, scaled_distribution(each.compiler, each.dwell)
+        if dist is None and (each.stages or 1) > 1:
             found[each] = erlang_racer(scale, static(float(each.stages or 1)))
-        elif law is not None and law.family is not families.Exponential:
-            mean, ratio = scale * compiler.moment(law, "mean"), compiler.moment(law, "stages")
-            found[each] = Racer(with_cdf(law.family), law.names, tuple(compiler.arguments(law)), scale, mean, ratio)
+        elif dist is not None and dist.family is not families.Exponential:
+            mean, ratio = scale * compiler.moment(dist, "mean"), compiler.moment(dist, "stages")
+            found[each] = Racer(with_cdf(dist.family), dist.names, tuple(compiler.arguments(dist)), scale, mean, ratio)
     return found
 
 
@@ -99,7 +99,7 @@ def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, li
     return unit * surviving(functools.reduce(operator.mul, during, down(np.diff(_TIMES)))), wins
 
 
-def laws_and_stages(context: Context, exits: Sequence[Variant]) -> tuple[dict[Variant, Racer], dict[Variant, Racer]]:
+def dists_and_stages(context: Context, exits: Sequence[Variant]) -> tuple[dict[Variant, Racer], dict[Variant, Racer]]:
     """A state's dwell times, if there are several; and the Erlang stages of those for which they are not exact."""
     if sum(each.dwell is not None for each in exits) < 2 or context.scenario.exact_dwells:
         return {}, {}
@@ -116,11 +116,11 @@ def laws_and_stages(context: Context, exits: Sequence[Variant]) -> tuple[dict[Va
 
 def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
     """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
-    (true, staged), found = laws_and_stages(context, exits), set[Variant]()
+    (true, staged), found = dists_and_stages(context, exits), set[Variant]()
 
-    def shares(laws: Mapping[Variant, Racer], field: list[Variant]) -> np.ndarray | None:
+    def shares(dists: Mapping[Variant, Racer], field: list[Variant]) -> np.ndarray | None:
         # Exits for different groups never meet. One that is only timed may meet any other.
-        racers = [laws[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
+        racers = [dists[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
         return context.number(operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1]))
 
     for field in (each for each in fields_of(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
@@ -130,10 +130,10 @@ def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
     return found
 
 
-def wide_race(exits: Sequence[Variant], clocks: Mapping[Variant, object]) -> dict[Variant, Racer]:
+def wide_race(exits: Sequence[Variant], chains: Mapping[Variant, object]) -> dict[Variant, Racer]:
     """For agents: a state's dwell times, if one is wide and is raced or modified. Otherwise their own stages serve."""
     racers, context = _racers(exits), exits[0].compiler.context
-    is_modified = any(x.factor is not ONE and isinstance(y := clocks[x], Clock) and y.conveyor for x in racers)
+    is_modified = any(x.factor is not ONE and isinstance(y := chains[x], ErlangChain) and y.conveyor for x in racers)
     if not (is_modified or any(len(each) > 1 for each in fields_of(racers))):
         return {}
     if any(x.extra is not ZERO or any(end.dest == STAY for end in x.ends) for x in racers):
@@ -145,7 +145,7 @@ def wide_race(exits: Sequence[Variant], clocks: Mapping[Variant, object]) -> dic
 
 def with_races(
     flows: Sequence[Flow],
-    courses: Sequence[Course],
+    diseases: Sequence[DiseaseLayout],
     races: Sequence[Mapping[Variant, Racer]],
     made: Mapping[Variant, Sequence[int | None]],
 ) -> tuple[Flow, ...]:
@@ -153,21 +153,21 @@ def with_races(
     result = list(flows)
     for race in races:
         own = {i: (x, end) for x in race for i, end in zip(made[x], x.ends, strict=True) if i is not None}
-        index = next(iter(race)).compiler.course
-        course, parts = courses[index], {i: list[Flow]() for i in own}
+        index = next(iter(race)).compiler.disease_index
+        disease, parts = diseases[index], {i: list[Flow]() for i in own}
         exits = [
             flow
             for i, flow in enumerate(flows)
-            if i not in own and flow.course == index and flow.timing == "hazard" and flow.dest != EVERYONE
+            if i not in own and flow.disease_index == index and flow.timing == "hazard" and flow.dest != EVERYONE
         ]
-        for block in sorted({block for i in own for block in acts_on(flows[i], course)}):
-            inside = [i for i in own if block in acts_on(flows[i], course)]
+        for block in sorted({block for i in own for block in acts_on(flows[i], disease)}):
+            inside = [i for i in own if block in acts_on(flows[i], disease)]
             field = list(dict.fromkeys(own[i][0] for i in inside))
-            hazard = total(flow.rate for flow in exits if block in acts_on(flow, course))
-            stay, wins = _outcome([race[each] for each in field], hazard, len(course.shape))
+            hazard = total(flow.rate for flow in exits if block in acts_on(flow, disease))
+            stay, wins = _outcome([race[each] for each in field], hazard, len(disease.shape))
             for i in inside:
                 rate = wins[field.index(own[i][0])] / stay * own[i][1].share
-                is_split = len(acts_on(flows[i], course)) > 1
+                is_split = len(acts_on(flows[i], disease)) > 1
                 parts[i].append(replace(flows[i], rate=rate, block=block if is_split else flows[i].block))
         for i, (first, *others) in parts.items():
             result[i] = first

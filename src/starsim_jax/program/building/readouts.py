@@ -39,8 +39,8 @@ class ReadoutBuilder:
             self.counters.append(rate)
         return self.counters.index(rate)
 
-    def add_event(self, key: tuple[str, str], course: int) -> None:
-        shape = self.context.shape(course)
+    def add_event(self, key: tuple[str, str], disease_index: int) -> None:
+        shape = self.context.shape(disease_index)
         node = self.reported[key] = counter_node(self.counter(self.counted[key], shape), shape)
         self.add(Readout(*key, "flow", self.axes[key], (node,)))
 
@@ -49,28 +49,30 @@ class ReadoutBuilder:
         others = [axis for axis in range(self.context.groups.rank) if axis not in readout.axes]
         self.readouts.append(replace(readout, parts=tuple(part.sum(others) for part in readout.parts)))
 
-    def add_states(self, course: int) -> None:
-        disease, groups = self.context.scenario.diseases[course], self.context.groups
+    def add_states(self, disease_index: int) -> None:
+        disease, groups = self.context.scenario.diseases[disease_index], self.context.groups
         for state in disease.states:
-            counts = self.context.counts(course, [state])
-            self.add(Readout(disease.name, state.name, "state", groups.shown(course, [state]), (counts,)))
+            counts = self.context.counts(disease_index, [state])
+            self.add(Readout(disease.name, state.name, "state", groups.shown(disease_index, [state]), (counts,)))
 
-    def add_family(self, name: str, courses: list[int]) -> None:
+    def add_family(self, name: str, diseases: list[int]) -> None:
         """Over independent strains, a state counts those who are in it with any, and events add up."""
         context, groups = self.context, self.context.groups
-        members = [context.scenario.diseases[i] for i in courses]
+        members = [context.scenario.diseases[i] for i in diseases]
         axes = tuple(
-            axis for axis in groups.shown(courses[0], members[0].people) if all(axis in groups.axes[i] for i in courses)
+            axis
+            for axis in groups.shown(diseases[0], members[0].people)
+            if all(axis in groups.axes[i] for i in diseases)
         )
         others = [axis for axis in range(groups.rank) if axis not in axes]
         for index, state in enumerate(members[0].people):
             if self.context.scenario.as_agents and not self.context.scenario.branching:
-                self.add(Readout(name, state.name, "state", axes, (self._in_any_course(courses, index, name),)))
+                self.add(Readout(name, state.name, "state", axes, (self._in_any_disease(diseases, index, name),)))
                 continue
-            everyone, without = context.population(courses[0]).sum(others), ONE
-            for course in courses:
-                without *= ONE - context.counts(course, [state]).sum(others).share_of(
-                    context.population(course).sum(others)
+            everyone, without = context.population(diseases[0]).sum(others), ONE
+            for disease_index in diseases:
+                without *= ONE - context.counts(disease_index, [state]).sum(others).share_of(
+                    context.population(disease_index).sum(others)
                 )
             self.add(Readout(name, state.name, "state", axes, ((ONE - without) * everyone,)))
         for event in (*members[-1].events, *members[-1].outcomes):
@@ -82,24 +84,28 @@ class ReadoutBuilder:
         self.censuses.append(Factor(ONE, value, label))
         return census_node(len(self.censuses) - 1, self.context.shape(0))
 
-    def _in_any_course(self, courses: list[int], state: int, name: str) -> Node:
+    def _in_any_disease(self, diseases: list[int], state: int, name: str) -> Node:
         """Someone in a state that strains share is in no other, though their other courses wait in the first."""
-        disease = self.context.scenario.diseases[courses[0]]
+        disease = self.context.scenario.diseases[diseases[0]]
         shared = frozenset(map(disease.states.index, disease.shared_states))
         found, claimed = (
-            functools.reduce(either, (in_state(i, x) for i in courses)) for x in (frozenset([state]), shared)
+            functools.reduce(either, (in_state(i, x) for i in diseases)) for x in (frozenset([state]), shared)
         )
         return self.census(found * (ONE - claimed) if shared and not state else found, name)
 
     def shown(self, compiler: Compiler, expr: Expr, is_sum: bool = True) -> tuple[int, ...]:
         """The dimensions that everything in a result has. A ratio has only those that everyone has."""
-        groups, course = self.context.groups, compiler.course
+        groups, disease_index = self.context.groups, compiler.disease_index
         states = [x for part in expr.walk() if isinstance(part, States | Count) for x in part.members]
-        axes = set(groups.shown(course, [x for x in states if x in compiler.disease.states]))
-        axes &= set(groups.shown(course, () if is_sum else compiler.disease.people))
+        axes = set(groups.shown(disease_index, [x for x in states if x in compiler.disease.states]))
+        axes &= set(groups.shown(disease_index, () if is_sum else compiler.disease.people))
         for part in (part for part in expr.walk() if isinstance(part, Event | outcome)):
             axes &= set(self.axes[self.key(part, compiler)])
-        theirs = [self.context.course_of(x, course, compiler.slot) for x in states if x not in compiler.disease.states]
+        theirs = [
+            self.context.disease_index_of(x, disease_index, compiler.slot)
+            for x in states
+            if x not in compiler.disease.states
+        ]
         own_only = {
             axis
             for axis in (*range(len(groups.added)), *groups.tied)
@@ -110,7 +116,7 @@ class ReadoutBuilder:
     def key(self, member: Expr, compiler: Compiler) -> tuple[str, str]:
         """Where a transition or an outcome was declared: in the reader's own disease, if it is there."""
         scenario = self.context.scenario
-        for disease in (scenario.diseases[compiler.course], *scenario.diseases):
+        for disease in (scenario.diseases[compiler.disease_index], *scenario.diseases):
             for name, each in (*disease.events.items(), *disease.outcomes.items()):
                 if each is member:
                     return disease.name, name
@@ -126,11 +132,11 @@ class ReadoutBuilder:
     def in_groups(self, node: Node, compiler: Compiler) -> Node:
         """Another disease's count, in the groups of this one."""
         groups = self.context.groups
-        own = groups.axes[compiler.course]
+        own = groups.axes[compiler.disease_index]
         node = node.sum(axis for axis in range(groups.rank) if axis not in own)
         added = [axis for axis in own if axis < len(groups.added) or axis in groups.tied]
         node *= self.context.first_group(axis for axis in added if node.shape and node.shape[axis] == 1)
-        if node is not ZERO and node.shape != self.context.shape(compiler.course):
+        if node is not ZERO and node.shape != self.context.shape(compiler.disease_index):
             raise ValueError(f"The {compiler.slot} reads another disease, which lacks one of this one's dimensions.")
         return node
 

@@ -21,7 +21,7 @@ from .promptness import short_step
 
 # Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
 _FOR_HELD = {"tolerance": 100, "contract": 20, "written": 0}
-_FOR_TALLIES = 8
+_FOR_CONTINUOUS = 8
 # Steps in an outcome's delay, or in the time between a mother's births, where events are put anywhere in a step.
 _PER_DELAY = {"tolerance": 64, "contract": 16, "written": 0}
 _PER_BIRTH = {"tolerance": 500, "contract": 100, "written": 0}
@@ -37,8 +37,8 @@ def inner_steps_for(context: Context, program: Program) -> int:
     day = 1 / DAYS_IN[context.timeline.unit]
     if program.nodes("python") and inner.accuracy != "tolerance":
         inner.follows(_FOR_HELD[inner.accuracy])
-    if inner.accuracy == "contract" and _has_moving_tallies(program):
-        inner.follows(_FOR_TALLIES)
+    if inner.accuracy == "contract" and _has_continuous_change(program):
+        inner.follows(_FOR_CONTINUOUS)
     # The scale of an outcome that is drawn thins its reports, and so is no factor of a result.
     weighted = weighted_flows(program) + [
         x.drawing.scale for x in program.outcomes if x.drawing and x.drawing.scale.varies
@@ -57,7 +57,7 @@ def inner_steps_for(context: Context, program: Program) -> int:
             inner.at_most(context.timeline.year / 100)
         elif node.op == "piece" and (times := context.number(node.args[0])) is not None:
             inner.lands_on(times)
-    for length in (*_for_outcomes(context, program), *_for_litters(context, program, day)):
+    for length in (*_for_outcomes(context, program), *_for_births(context, program, day)):
         inner.at_most(length)
     # Each further step would also be a slot of every conveyor.
     count = inner.count(stay, math.inf if program.has_conveyors else program.compartments, growth)
@@ -71,13 +71,13 @@ def inner_steps_for(context: Context, program: Program) -> int:
 def _fastest_growth(context: Context, program: Program) -> float:
     """Transmission that is certain, or that no step could follow, sets no pace."""
     span = context.timeline.start, context.timeline.stop
-    rates = (fastest_growth(x, context.number, *span) for x in growth_rates(program.flows, program.courses))
+    rates = (fastest_growth(x, context.number, *span) for x in growth_rates(program.flows, program.diseases))
     return max((x for x in rates if x and x * context.inner.finest < 1), default=0.0)
 
 
-def _has_moving_tallies(program: Program) -> bool:
+def _has_continuous_change(program: Program) -> bool:
     flows = (flow for flow in program.flows if flow.timing != "pulse" and not flow.spares_source)
-    return any(flow.source != EVERYONE and program.courses[flow.course].tallies(flow) for flow in flows)
+    return any(flow.source != EVERYONE and program.diseases[flow.disease_index].is_continuous(flow) for flow in flows)
 
 
 def _flows_in(nodes: Iterable[Node]) -> list[int]:
@@ -104,8 +104,8 @@ def _moments(context: Context, delay: Delay) -> tuple[np.ndarray, np.ndarray] | 
     if scale is None or any(arg is None for arg in args):
         return None
     with jax.ensure_compile_time_eval():
-        law = delay.family.of(delay.names, args)
-        return np.asarray(law.mean) * scale, np.sqrt(np.asarray(law.variance)) * scale
+        dist = delay.family.of(delay.names, args)
+        return np.asarray(dist.mean) * scale, np.sqrt(np.asarray(dist.variance)) * scale
 
 
 def _for_outcomes(context: Context, program: Program) -> Iterator[float]:
@@ -125,13 +125,13 @@ def _for_outcomes(context: Context, program: Program) -> Iterator[float]:
                 yield float(max(np.minimum(*moments).min(), moments[0].min() / 16)) / 4
 
 
-def _for_litters(context: Context, program: Program, day: float) -> Iterator[float]:
+def _for_births(context: Context, program: Program, day: float) -> Iterator[float]:
     """Children are added at the end of the step in which they are born."""
-    for litter in program.litters:
+    for birth in program.births:
         yield 7 * day
-        counters = (program.counters[node.data] for node in walk([litter.mothers]) if node.op == "counter")
+        counters = (program.counters[node.data] for node in walk([birth.mothers]) if node.op == "counter")
         for flow in (program.flows[index] for index in _flows_in(counters)):
-            rate = context.number(flow.rate) if flow.timing == "hazard" and flow.clock is None else None
+            rate = context.number(flow.rate) if flow.timing == "hazard" and flow.chain is None else None
             if rate is not None and 0 < rate.max() < math.inf:
                 yield 1 / float(rate.max()) / _PER_BIRTH[context.inner.accuracy]
             elif flow.timing == "hazard":

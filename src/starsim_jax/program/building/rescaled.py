@@ -37,10 +37,10 @@ def _parameters(structure: tuple[object, ...]) -> set[str]:
     return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}
 
 
-def rescaled_parameters(flows: FlowBuilder, course: int, blocks: tuple[Block, ...]) -> tuple[str, ...]:
-    """`Course.rescaled`: what the infections read, less what describes a case's course. R0 is meant to absorb that."""
-    context, disease = flows.context, flows.context.scenario.diseases[course]
-    infection, networks = context.infections[course], [x.name for x in context.scenario.networks]
+def rescaled_parameters(flows: FlowBuilder, disease_index: int, blocks: tuple[Block, ...]) -> tuple[str, ...]:
+    """What the infections read, less what describes a case's course. R0 is meant to absorb that."""
+    context, disease = flows.context, flows.context.scenario.diseases[disease_index]
+    infection, networks = context.infections[disease_index], [x.name for x in context.scenario.networks]
     rates = {Slot(disease.name, each, "rate") for each in infection.transitions}
     contacts = {slot for x in networks for slot in (Slot("", "", x), Slot(x, "", "n_contacts"))}
     whole = contacts | {Slot(disease.name, "", role) for role in FACTORS}
@@ -52,7 +52,10 @@ def rescaled_parameters(flows: FlowBuilder, course: int, blocks: tuple[Block, ..
     levels = named_in(y for slot, x in slots if slot in rates | whole for y in (_betas(x) if slot in rates else [x]))
     # What a function reads may be in no slot.
     others = named_in(expr for slot, expr in slots if slot.role != "value") - levels
-    own, infected = [x for x in flows.flows if x.course == course], set(map(disease.states.index, infection.infected))
+    own, infected = (
+        [x for x in flows.flows if x.disease_index == disease_index],
+        set(map(disease.states.index, infection.infected)),
+    )
     progress = (
         *(x for x in own if x.source in infected and not x.infects),
         *(x for x in blocks if x.state in infected),
@@ -80,14 +83,14 @@ def cancelled_parameters(program: Program, names: Iterable[str]) -> Iterator[tup
     """Each of these numbers that `R0=` cancels wherever it is read, so that it has no effect; and its disease."""
     parameters = {each.name: each for each in program.parameters}
     for name in names:
-        scaled = [index for index, course in enumerate(program.courses) if name in course.rescaled]
+        scaled = [index for index, disease in enumerate(program.diseases) if name in disease.rescaled]
         if scaled and not parameters[name].shape and is_cancelled(program, parameters[name].node, scaled):
-            yield name, program.courses[scaled[0]].family
+            yield name, program.diseases[scaled[0]].family
 
 
 def is_cancelled(program: Program, factor: Node, scaled: Sequence[int]) -> bool:
     """Whether the `R0=` of these courses takes away all the effect of a number."""
-    parts = (program.courses, program.flows, program.pulses, program.counters, program.outcomes, program.readouts)
+    parts = (program.diseases, program.flows, program.pulses, program.counters, program.outcomes, program.readouts)
     for power in (1, -1):
         known: dict[Node, int | None] = {factor: power, **{scale_node(x): -1 for x in scaled}}
         if all(_degree(node, known) == 0 for node in nodes_in(parts)):

@@ -12,7 +12,7 @@ from ...errors import CapabilityError, refuse
 from ...model.dimensions import Dimension
 from ...model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from ...model.networks import StaticNet
-from ...model.partnerships import Lasting
+from ...model.partnerships import DynamicNetwork
 from ..compiling.compiler import Compiler
 from ..compiling.context import SHARE_TOLERANCE
 from ..nodes import ONE, ZERO, Node, operation, static, total
@@ -52,7 +52,7 @@ def lower_routes(compiler: Compiler) -> list[Route]:
             routes.append(_static(compiler, network))
         elif isinstance(network, MixingPools):
             routes += _pools(compiler.at("", "n_contacts", network.name), network)
-        elif isinstance(network, Lasting):
+        elif isinstance(network, DynamicNetwork):
             routes.append(Route(network.name, partners=partnering(compiler, network)))
         elif isinstance(network, contacts):
             routes.append(_matrix(compiler.at("", network.name, ""), network))
@@ -138,7 +138,7 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
         merged = _merged_by_age(compiler, matrix, network.bands(label), Dimension("age", (0,)), label)
         return Route(network.name, contacts=merged.reshape(()))
     axes = tuple(map(groups.axis, network.over([each.name for each in groups.dimensions[len(groups.added) :]])))
-    if not set(axes) <= set(groups.axes[compiler.course]):
+    if not set(axes) <= set(groups.axes[compiler.disease_index]):
         raise ValueError(f"{label} is over a dimension that only one disease has. Declare it on the sim.")
     matrix = _aligned(compiler, matrix, network, [groups.dimensions[axis] for axis in axes], label)
     count = math.prod(groups.shape(axes))
@@ -150,7 +150,7 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
         )
     if network.reciprocal:
         _refuse_unlike_places(compiler, axes, label)
-    sizes = context.sizes(compiler.course).sum(x for x in range(groups.rank) if x not in axes)
+    sizes = context.sizes(compiler.disease_index).sum(x for x in range(groups.rank) if x not in axes)
     order = np.arange(count).reshape(groups.shape(sorted(axes))).transpose(*axes, *set(range(groups.rank)) - set(axes))
     sizes = operation("select", _flat(sizes / sizes.sum(axes)), data=tuple(order.ravel().tolist()))
     return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
@@ -159,10 +159,10 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
 def _refuse_unlike_places(compiler: Compiler, axes: tuple[int, ...], label: str) -> None:
     """People meet within their place, and one matrix is balanced in all only if their groups are in like shares."""
     context, groups = compiler.context, compiler.context.groups
-    if not set(groups.places) - set(axes) or context.association(compiler.course) is ONE:
+    if not set(groups.places) - set(axes) or context.association(compiler.disease_index) is ONE:
         return
     others = (x for x in range(groups.rank) if x not in (*axes, *groups.places))
-    if (cells := context.number(context.sizes(compiler.course).sum(others))) is None:
+    if (cells := context.number(context.sizes(compiler.disease_index).sum(others))) is None:
         return
     in_place, overall = cells.sum(axes, keepdims=True), cells.sum(tuple(groups.places), keepdims=True)
     if (abs(cells - in_place * overall / (cells.sum() or 1)) > _ALIKE * in_place).any():
@@ -233,9 +233,9 @@ def _balanced(compiler: Compiler, matrix: Node, sizes: Node, network: contacts) 
     meetings = matrix * sizes
     if network.reciprocal:
         return (meetings + operation("transpose", meetings)).share_of(sizes) * static(0.5)
-    known, people = compiler.context.number(matrix), compiler.context.number(sizes)
-    if known is not None and people is not None and known.any():
-        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (known * people, known.T * people))
+    env, people = compiler.context.number(matrix), compiler.context.number(sizes)
+    if env is not None and people is not None and env.any():
+        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (env * people, env.T * people))
         if imbalance > 3 * _IMBALANCE or (imbalance > _IMBALANCE and imbalance > 1.5 * transposed):
             compiler.context.remarks.caution(
                 f"{imbalance:.0%} of the contacts in the matrix {network.name!r} are not returned; check that row i "

@@ -17,17 +17,23 @@ from ..own import ORDER, column, equal
 from ..program import Pulse
 from ..survey.slots import Slot
 from .deliveries import pulse_of
-from .ends import End, entering
+from .ends import Destination, entering
 from .flows import FlowBuilder
 from .variants import Variant
 
 
-def opening_pulse(flows: FlowBuilder, course: int, chances: dict[State, Node]) -> Pulse:
-    disease, chance = flows.context.scenario.diseases[course], total(chances.values())
-    compiler = Compiler(flows.context, course, Slot(disease.name, "", "init"), standing=disease.states[0])
+def opening_pulse(flows: FlowBuilder, disease_index: int, chances: dict[State, Node]) -> Pulse:
+    disease, chance = flows.context.scenario.diseases[disease_index], total(chances.values())
+    compiler = Compiler(flows.context, disease_index, Slot(disease.name, "", "init"), standing=disease.states[0])
     shares = {state: ONE if len(chances) == 1 else each.share_of(chance) for state, each in chances.items()}
-    ends = [end for state, share in shares.items() for end in entering(compiler, End(share, None, state.name), state)]
-    pulse = pulse_of(flows, course, f"start of {disease.name}", {disease.states[0]: chance}, {disease.states[0]: ends})
+    ends = [
+        end
+        for state, share in shares.items()
+        for end in entering(compiler, Destination(share, None, state.name), state)
+    ]
+    pulse = pulse_of(
+        flows, disease_index, f"start of {disease.name}", {disease.states[0]: chance}, {disease.states[0]: ends}
+    )
     return replace(pulse, is_opening=True)
 
 
@@ -39,7 +45,7 @@ def transmitted(variant: Variant) -> Node:
             f"{compiler.disease.family} has strains, so its transmit() could not say which it passes on."
         )
     return supplied(
-        compiler, None, compiler.context.scenario.as_agents, np.zeros(compiler.context.shape(compiler.course))
+        compiler, None, compiler.context.scenario.as_agents, np.zeros(compiler.context.shape(compiler.disease_index))
     )
 
 
@@ -57,30 +63,32 @@ def transmission_pulses(flows: FlowBuilder) -> list[Pulse]:
             )
             assert compiler.standing is not None
             ends = {compiler.standing: variant.ends}
-            pulse = pulse_of(flows, compiler.course, f"{name}.", {compiler.standing: ONE}, ends, is_counted=True)
-            tiers = static(np.zeros((len(compiler.disease.states), *context.shape(compiler.course)), int))
+            pulse = pulse_of(flows, compiler.disease_index, f"{name}.", {compiler.standing: ONE}, ends, is_counted=True)
+            tiers = static(np.zeros((len(compiler.disease.states), *context.shape(compiler.disease_index)), int))
             pulses.append(replace(pulse, limit=transmitted(variant), tiers=tiers, rounding="random"))
     return pulses
 
 
-def orders_of(context: Context, course: int) -> tuple[tuple[agent_plan.End, ...], ...]:
+def orders_of(context: Context, disease_index: int) -> tuple[tuple[agent_plan.AgentDestination, ...], ...]:
     """For each state, the ends that take an agent to the state in its `ORDER`, or out of the sim."""
-    disease, found = context.scenario.diseases[course], []
+    disease, found = context.scenario.diseases[disease_index], []
     for source in disease.states:
-        compiler = Compiler(context, course, Slot(disease.name, "", ""), standing=source, reads_agents=True)
-        ends = [agent_plan.End(equal(ORDER, static(float(GONE))), GONE, None)]
+        compiler = Compiler(context, disease_index, Slot(disease.name, "", ""), standing=source, reads_agents=True)
+        ends = [agent_plan.AgentDestination(equal(ORDER, static(float(GONE))), GONE, None)]
         for index, dest in enumerate(disease.people if source.people else ()):
-            for end in entering(compiler, End(equal(ORDER, static(float(index))), None, ""), dest):
-                ends.append(agent_plan.End(end.share, GONE if end.dest is None else end.dest, None, end.shift))
+            for end in entering(compiler, Destination(equal(ORDER, static(float(index))), None, ""), dest):
+                ends.append(
+                    agent_plan.AgentDestination(end.share, GONE if end.dest is None else end.dest, None, end.shift)
+                )
         found.append(tuple(ends))
     return tuple(found)
 
 
-def scripted_factor(context: Context, course: int, role: str) -> Node:
+def scripted_factor(context: Context, disease_index: int, role: str) -> Node:
     """What code has done to each agent's `rel_sus` or `rel_trans`. Analyzers only read, so they cost nothing here."""
     may_write = any(not isinstance(module, Analyzer) for module in context.scenario.code)
     return (
-        column(f"{context.scenario.diseases[course].name} {role}", ONE)
+        column(f"{context.scenario.diseases[disease_index].name} {role}", ONE)
         if may_write and not context.scenario.branching
         else ONE
     )

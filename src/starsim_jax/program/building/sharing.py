@@ -8,13 +8,18 @@ from ..survey.additions import Needs
 
 
 def _adds_or_removes(program: Program, flow: Flow) -> bool:
-    is_people = flow.state == EVERYONE or flow.state not in program.courses[flow.course].things
+    is_people = flow.state == EVERYONE or flow.state not in program.diseases[flow.disease_index].environmental
     return is_people and None in (flow.source, flow.dest)
 
 
 def _regroups(context: Context, flow: Flow) -> bool:
     """Whether it moves people along a dimension that another disease has too."""
-    others = {axis for course, axes in enumerate(context.groups.axes) if course != flow.course for axis in axes}
+    others = {
+        axis
+        for disease_index, axes in enumerate(context.groups.axes)
+        if disease_index != flow.disease_index
+        for axis in axes
+    }
     return flow.spread is not None or any(axis in others for axis, _ in flow.shift)
 
 
@@ -28,7 +33,7 @@ def _stay_independent(context: Context, program: Program) -> bool:
         # Those who leave are matched only by the dimensions that every disease has.
         return False
     has_newcomers = any(x.source is None and _adds_or_removes(program, x) for x in program.flows)
-    return not (has_newcomers or program.registers or any(_regroups(context, x) for x in program.flows))
+    return not (has_newcomers or program.movements or any(_regroups(context, x) for x in program.flows))
 
 
 def needs_of_one_population(context: Context, program: Program) -> Needs | None:
@@ -39,12 +44,14 @@ def needs_of_one_population(context: Context, program: Program) -> Needs | None:
     """
     scenario, needs = context.scenario, context.groups.needs
     if scenario.is_random:
-        together = frozenset(range(len(program.courses)))
+        together = frozenset(range(len(program.diseases)))
         is_open = any(_adds_or_removes(program, flow) or _regroups(context, flow) for flow in program.flows)
-        is_open |= bool(program.registers) and len(context.groups.shared) > 1
+        is_open |= bool(program.movements) and len(context.groups.shared) > 1
     else:
-        together = frozenset(index for index, course in enumerate(program.courses) if course.is_disease)
-        is_open = any(x.course in together and not x.is_common and _adds_or_removes(program, x) for x in program.flows)
+        together = frozenset(index for index, disease in enumerate(program.diseases) if disease.is_disease)
+        is_open = any(
+            x.disease_index in together and not x.is_common and _adds_or_removes(program, x) for x in program.flows
+        )
         is_open &= not _stay_independent(context, program)
     if scenario.as_agents or scenario.branching or not is_open or len(together) < 2 or together <= needs.joint:
         return None

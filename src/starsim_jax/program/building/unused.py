@@ -87,20 +87,22 @@ def refuse_cancelled_factors(context: Context, program: Program) -> None:
         return {context.names[x] for expr in exprs for x in expr.walk() if x in context.names}  # type: ignore[index]
 
     # Python may read or set them.
-    if context.supplies or context.scenario.code or all(course.R0 is None for course in program.courses):
+    if context.host_callbacks or context.scenario.code or all(disease.R0 is None for disease in program.diseases):
         return
     declared = {parameter_node(name, ()): x.value for x, name in context.names.items() if not np.shape(x.value)}
     elsewhere = named_in(expr for slot, expr in context.slots.items() if slot.role not in FACTORS)
     for slot, expr in ((slot, expr) for slot, expr in context.slots.items() if slot.role in FACTORS):
-        own, names = program.courses[context.scenario.course_of(slot.module)], named_in([expr]) - elsewhere
-        scaled = [index for index, course in enumerate(program.courses) if course.R0 and course.family == own.family]
+        own, names = program.diseases[context.scenario.disease_index_of(slot.module)], named_in([expr]) - elsewhere
+        scaled = [
+            index for index, disease in enumerate(program.diseases) if disease.R0 and disease.family == own.family
+        ]
         is_fitted = any(context.parameters[name].is_fitted for name in names)
-        for node in walk(flow.rate for flow in program.flows if flow.infects and flow.course in scaled):
+        for node in walk(flow.rate for flow in program.flows if flow.infects and flow.disease_index in scaled):
             read = set() if node.shape or node.varies else {x.data for x in walk([node]) if x.op == "par"}
             if read and read <= names and is_cancelled(program, node, scaled):
                 # A factor of 1 is meant to do nothing. One given in `pars=` is judged as a change.
-                known = {x: value for x, y in declared.items() if (value := known_value(y)) is not None}
-                if is_fitted or context.number(node, known) != 1:
+                env = {x: value for x, y in declared.items() if (value := known_value(y)) is not None}
+                if is_fitted or context.number(node, env) != 1:
                     refuse(ValueError(_cancelled(slot, own.family, is_fitted)))
                 break
 
@@ -130,7 +132,7 @@ def refuse_unread_values(context: Context, program: Program) -> None:
     read = {node.data for node in program.nodes("par")}
     for disease in context.scenario.diseases:
         # Python may read any of them.
-        for name in () if context.supplies or context.scenario.code else disease.loose_numbers:
+        for name in () if context.host_callbacks or context.scenario.code else disease.loose_numbers:
             value = context.slots[Slot(disease.name, name, "value")]
             if not any(context.names.get(part) in read for part in value.walk()):  # type: ignore[call-overload]
                 raise TypeError(
@@ -138,7 +140,7 @@ def refuse_unread_values(context: Context, program: Program) -> None:
                     f"to read as self.pars.{name}, but none does."
                 )
     reported = {(each.module, each.name) for each in program.readouts}
-    for slot, value in () if context.supplies or context.scenario.code else context.slots.items():
+    for slot, value in () if context.host_callbacks or context.scenario.code else context.slots.items():
         if slot.role == "value" and slot[:2] not in reported and isinstance(value, ByNetwork | By | Distribution | Par):
             own = {context.names.get(part) for part in value.walk() if isinstance(part, Par)}
             others = [expr for other, expr in context.slots.items() if other.role != "value"] + _read_by_fits(context)

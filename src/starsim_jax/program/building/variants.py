@@ -23,7 +23,7 @@ from ..own import within
 from ..program import EVERYONE
 from ..survey.additions import stays_of
 from ..survey.slots import transitions_of
-from .ends import STAY, End, all_to, is_moved, levels_after, marked, one_up, transition_ends
+from .ends import STAY, Destination, all_to, is_moved, levels_after, marked, one_up, transition_ends
 
 # The table of a vaccine's fading, where Python must work it out.
 _CELLS_IN_DAY, _MOST_CELLS = 32, 65_536
@@ -35,7 +35,7 @@ class Variant:
 
     label: str
     compiler: Compiler
-    ends: list[End]
+    ends: list[Destination]
     rate: Expr | None = None
     dwell: Expr | None = None
     stages: int | None = None
@@ -67,9 +67,11 @@ def variants_of(compiler: Compiler) -> list[Variant]:
     return found + [variant for state in disease.states for variant in _waiting(replace(compiler, standing=state))]
 
 
-def _variant(compiler: Compiler, transition: Transition, label: str, ends: list[End], gate: Node = ONE) -> Variant:
+def _variant(
+    compiler: Compiler, transition: Transition, label: str, ends: list[Destination], gate: Node = ONE
+) -> Variant:
     context, name, source = compiler.context, compiler.slot.owner, compiler.standing
-    infection = context.infections[compiler.course]
+    infection = context.infections[compiler.disease_index]
     who = compiler.at(name, "who").who() * while_on(compiler, transition.when) * gate * _has_waited(compiler)
     if source is compiler.disease.states[0]:
         who *= strains.unclaimed(compiler)
@@ -103,7 +105,7 @@ def susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
     if ("rel_sus", compiler.disease.name) in context.modified:
         context.require_not_negative(value, compiler.at("", "rel_sus").slot)
     for vaccine, name in context.scenario.vaccines.items():
-        if any(x.delivery.product is vaccine and compiler.course in x.courses for x in groups.services):
+        if any(x.delivery.product is vaccine and compiler.disease_index in x.diseases for x in groups.services):
             efficacy = compiler.at("", "efficacy", name).share() if vaccine.leaky else ONE
             efficacy *= _left_of(compiler, vaccine, name) if vaccine.fading else ONE
             value *= ONE - efficacy * groups.one_hot(groups.added[vaccine], 1)
@@ -134,9 +136,9 @@ def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
     name, declared, axis = compiler.slot.owner, compiler.disease.strains, strains.strain_axis(compiler)
     if transition.per_strain and not declared:
         raise ValueError(f"{name} has per_strain=True, but {compiler.disease.name} has no strains=.")
-    is_infection = name in compiler.context.infections[compiler.course].transitions
+    is_infection = name in compiler.context.infections[compiler.disease_index].transitions
     if declared is None or axis is None or not (is_infection or (transition.per_strain and declared.max_strains > 1)):
-        yield _variant(compiler, transition, name, transition_ends(compiler, transition, End(ONE, None, "")))
+        yield _variant(compiler, transition, name, transition_ends(compiler, transition, Destination(ONE, None, "")))
         if is_infection and compiler.disease.is_coupled and transition.source is compiler.disease.states[0]:
             yield from _reinfections(compiler, transition)
         return
@@ -151,21 +153,21 @@ def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
         for immunity in declared.immunity if transition.source is compiler.disease.states[0] else ():
             gate = strains.unprotected(own.at(immunity.due_to[0].name, "protection"))
             for state in (compiler.disease.state(each, "immunity=") for each in immunity.due_to):
-                if compiler.context.groups.lacks(compiler.course, state, axis):
+                if compiler.context.groups.lacks(compiler.disease_index, state, axis):
                     raise ValueError(f"Immunity is due to {state.name}, but those in it need never have had a strain.")
                 yield _infection(replace(own, standing=state), transition, f"{label} in {state.name}", axis, gate)
 
 
 def _reinfections(compiler: Compiler, transition: Transition) -> Iterator[Variant]:
     """A strain with a course of its own infects again those whom it left partly protected."""
-    disease, infected = compiler.disease, compiler.context.infections[compiler.course].infected
+    disease, infected = compiler.disease, compiler.context.infections[compiler.disease_index].infected
     for immunity in strains.strains_of(compiler).immunity:
         for state in (x for x in immunity.due_to if x not in infected and x not in disease.shared_states):
             own, gate = (
                 replace(compiler, standing=state),
                 strains.unprotected_by(compiler, immunity, disease.strain or 0),
             )
-            ends = transition_ends(own, transition, End(ONE, None, ""))
+            ends = transition_ends(own, transition, Destination(ONE, None, ""))
             label = f"{compiler.slot.owner} in {state.name}"
             yield _variant(own, transition, label, ends, gate * strains.unclaimed(compiler))
 
@@ -174,8 +176,8 @@ def _infection(compiler: Compiler, transition: Transition, label: str, axis: int
     """Someone already infected gains the strain if they have room, or has theirs replaced if there is room for one."""
     context, declared, strain = compiler.context, strains.strains_of(compiler), compiler.strain or 0
     levels = all_to(context, axis, strain)
-    start = End(ONE, EVERYONE, f"{compiler.standing}", taken=tuple(levels.items()))
-    if compiler.standing not in context.infections[compiler.course].infected:
+    start = Destination(ONE, EVERYONE, f"{compiler.standing}", taken=tuple(levels.items()))
+    if compiler.standing not in context.infections[compiler.disease_index].infected:
         ends = transition_ends(compiler, transition, start._replace(label="").then(levels))
         return _variant(compiler, transition, label, ends, gate)
     if declared.max_strains > 1:
@@ -191,7 +193,7 @@ def _infection(compiler: Compiler, transition: Transition, label: str, axis: int
 def _clearance(compiler: Compiler, transition: Transition, label: str, axis: int) -> Variant:
     """One of the strains carried is lost. Only the last takes a person on to the next state."""
     context, sets, strain = compiler.context, strains.strains_of(compiler).sets, compiler.strain or 0
-    infected = context.infections[compiler.course].infected
+    infected = context.infections[compiler.disease_index].infected
     has_stages = transition.stages or (transition.dur and transition.dur.holds(Distribution))
     if has_stages or transition.source not in infected or not infected.isdisjoint(transition.dests):
         raise CapabilityError(
@@ -200,7 +202,7 @@ def _clearance(compiler: Compiler, transition: Transition, label: str, axis: int
         )
     alone, ends = context.groups.one_hot(axis, strain), []
     without = {axis: tuple(sets.index(x - {strain} or x) for x in sets)}
-    start = End(ONE, None, "", taken=tuple(all_to(context, axis, strain).items()))
+    start = Destination(ONE, None, "", taken=tuple(all_to(context, axis, strain).items()))
     for end in transition_ends(compiler, transition, start):
         if end.dest in (None, STAY):
             ends.append(end)
@@ -214,7 +216,7 @@ def _clearance(compiler: Compiler, transition: Transition, label: str, axis: int
 
 def _has_waited(compiler: Compiler) -> Node:
     groups, state = compiler.context.groups, compiler.standing
-    if state is None or (axis := groups.added.get(("stay", compiler.course, state))) is None:
+    if state is None or (axis := groups.added.get(("stay", compiler.disease_index, state))) is None:
         return ONE
     stays = stays_of(compiler.disease, state, compiler.context.timeline.unit)
     rank = next((i for i, names in enumerate(stays) if compiler.slot.owner in names), None)
@@ -224,7 +226,7 @@ def _has_waited(compiler: Compiler) -> Node:
 def _waiting(compiler: Compiler) -> Iterator[Variant]:
     """A minimum stay is a fixed delay, after which a person enters the state again with one more stay served."""
     context, state = compiler.context, compiler.standing
-    if state is None or (axis := context.groups.added.get(("stay", compiler.course, state))) is None:
+    if state is None or (axis := context.groups.added.get(("stay", compiler.disease_index, state))) is None:
         return
     stays = stays_of(compiler.disease, state, context.timeline.unit)
     for name, each in transitions_of(compiler.disease).items():
@@ -248,7 +250,7 @@ def _waiting(compiler: Compiler) -> Iterator[Variant]:
         if len(gaps) == 1
         else total(x * context.groups.one_hot(axis, i) for i, x in enumerate([*gaps, gaps[0]]))
     )
-    end = End(ONE, compiler.disease.states.index(state), state.name).then(one_up(context, axis))
+    end = Destination(ONE, compiler.disease.states.index(state), state.name).then(one_up(context, axis))
     yield Variant(
         f"minimum stay in {state.name}",
         compiler.at(stays[0][0], "min_stay"),

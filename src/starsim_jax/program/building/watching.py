@@ -9,7 +9,7 @@ from ..compiling.compiler import Compiled, Compiler
 from ..compiling.timing import watched
 from ..leaves import CASES, count_node
 from ..nodes import Node, static, substituted, total, walk
-from ..program import Course, Readout, Switch, Until
+from ..program import DiseaseLayout, Readout, TriggerSwitch, Until
 from ..survey.slots import Slot
 from .readouts import ReadoutBuilder
 
@@ -30,7 +30,7 @@ def _with_events(readouts: ReadoutBuilder, node: Node, slot: Slot) -> Node:
     return substituted(node, replacements)
 
 
-def switches_of(readouts: ReadoutBuilder) -> tuple[Switch, ...]:
+def switches_of(readouts: ReadoutBuilder) -> tuple[TriggerSwitch, ...]:
     """Each is a result too, named `active`."""
     groups, switches = readouts.context.groups, []
     for slot, switch in readouts.context.switches.items():
@@ -41,7 +41,7 @@ def switches_of(readouts: ReadoutBuilder) -> tuple[Switch, ...]:
     return tuple(switches)
 
 
-def until_of(readouts: ReadoutBuilder, courses: tuple[Course, ...]) -> Until | None:
+def until_of(readouts: ReadoutBuilder, diseases: tuple[DiseaseLayout, ...]) -> Until | None:
     """A number stops the run at that many cases, seeds included; and a condition once it holds in any place."""
     context = readouts.context
     compiler, everywhere = Compiler(context, 0, Slot("", "", "until")), range(context.groups.rank)
@@ -54,9 +54,9 @@ def until_of(readouts: ReadoutBuilder, courses: tuple[Course, ...]) -> Until | N
         context.require(compiler.value(expr), "until= is {}. As a number of cases, it must be 1 or more.", low=1.0)
         expr = Compiled(CASES) - expr + Number(1e-9)
     infected = total(
-        count_node(index, state, course.shape).sum(everywhere)
-        for index, course in enumerate(courses)
-        for state in course.infected - course.things
+        count_node(index, state, disease.shape).sum(everywhere)
+        for index, disease in enumerate(diseases)
+        for state in disease.infected - disease.environmental
     )
-    infections = total(readouts.reported[key].sum(everywhere) for course in courses for key in course.infections)
+    infections = total(readouts.reported[key].sum(everywhere) for disease in diseases for key in disease.infections)
     return Until(_with_events(readouts, watched(compiler, expr), compiler.slot), infected, infections)

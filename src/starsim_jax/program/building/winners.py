@@ -1,4 +1,4 @@
-"""Small changes to the paces of racing stages, which give each dwell time its true chance of winning.
+"""Small changes to the rates of racing stages, which give each dwell time its true chance of winning.
 
 A rare winner comes from the tails, where stages are least like the distribution. Its chance is also very sensitive to
 its pace, so a change of under 1% in that makes up for several percent.
@@ -14,20 +14,20 @@ from ...model import families
 from ..compiling.context import Context
 from ..nodes import ONE, ZERO, Node, operation, static, total, walk
 from ..notes import NeedsAgentsError, Reason
-from ..program import Clock
+from ..program import ErlangChain
 from ..race_paces import TIMES
 from .mixtures import Component
-from .races import Racer, erlang_racer, fields_of, laws_and_stages, shortest_mean, survival
+from .races import Racer, dists_and_stages, erlang_racer, fields_of, shortest_mean, survival
 from .variants import Variant
 
-Dwell = Clock | list[Component]
+Dwell = ErlangChain | list[Component]
 # The most that a log pace is changed; and the same if a modifier will change the race from the one that was tested.
 _MOST_CHANGE, _MOST_IF_TIMED = 0.5, 0.02
 
 
 def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[Variant, Dwell]) -> dict[Variant, Dwell]:
     """The stages of one state's dwell times, at the paces that make their races end as the distributions' would."""
-    true, inexact = laws_and_stages(context, exits)
+    true, inexact = dists_and_stages(context, exits)
     fields = [x for x in fields_of(true) if len(x) > 1 and not inexact.keys().isdisjoint(x)]
     found = [_changes(context, {x: true[x] for x in field}, dwells) for field in fields]
     found = [each for each in found if each]
@@ -46,8 +46,8 @@ def _mean(nodes: Sequence[Node]) -> Node:
 
 def _faster(dwell: Dwell, factor: Node) -> Dwell:
     if isinstance(dwell, list):
-        return [each._replace(clock=replace(each.clock, pace=each.clock.pace * factor)) for each in dwell]
-    return replace(dwell, pace=dwell.pace * factor)
+        return [each._replace(chain=replace(each.chain, stage_rate=each.chain.stage_rate * factor)) for each in dwell]
+    return replace(dwell, stage_rate=dwell.stage_rate * factor)
 
 
 def _is_timed(node: Node) -> bool:
@@ -55,7 +55,7 @@ def _is_timed(node: Node) -> bool:
 
 
 def _is_conveyor(dwell: Dwell) -> bool:
-    return isinstance(dwell, Clock) and dwell.conveyor is not None
+    return isinstance(dwell, ErlangChain) and dwell.conveyor is not None
 
 
 def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell]) -> dict[Variant, Node]:
@@ -71,23 +71,23 @@ def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[V
         dwell, racer = dwells[variant], racers[variant]
         if _is_conveyor(dwell):
             return survival(racer, times, unit)
-        chains = [(x.share, x.clock) for x in dwell] if isinstance(dwell, list) else [(ONE, dwell)]
+        chains = [(x.share, x.chain) for x in dwell] if isinstance(dwell, list) else [(ONE, dwell)]
         return total(share * survival(_racer(x)._replace(speed=racer.speed), times, unit) for share, x in chains)
 
     curves = operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
     fixed = next((i for i, x in enumerate(racers) if _is_conveyor(dwells[x])), None)
     groups = curves.shape[2:] if np.prod(curves.shape[2:]) > 1 else ()
     data = fixed, _MOST_IF_TIMED if is_timed else _MOST_CHANGE
-    table = operation("race_paces", curves, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
+    table = operation("race_stage_rates", curves, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
     *changes, error = (operation("take", table, ZERO, data=i).reshape(groups) for i in range(len(racers) + 1))
     if not is_timed:
         _require_close(context, list(racers), error)
     return {x: change for x, change in zip(racers, changes, strict=True) if not _is_conveyor(dwells[x])}
 
 
-def _racer(clock: Clock) -> Racer:
-    stages = static(float(clock.stages)) - (clock.first or ZERO)
-    racer = erlang_racer(stages / clock.pace, stages)
+def _racer(chain: ErlangChain) -> Racer:
+    stages = static(float(chain.stages)) - (chain.first or ZERO)
+    racer = erlang_racer(stages / chain.stage_rate, stages)
     return racer._replace(family=families.Exponential, names=("mean",), args=(racer.mean,)) if stages is ONE else racer
 
 

@@ -61,7 +61,7 @@ class Compiler:
     """
 
     context: Context
-    course: int
+    disease_index: int
     slot: Slot
     carriers: frozenset[State] = frozenset()
     network: str | None = None
@@ -78,7 +78,7 @@ class Compiler:
 
     @property
     def disease(self) -> DiseaseDeclaration:
-        return self.context.scenario.diseases[self.course]
+        return self.context.scenario.diseases[self.disease_index]
 
     @property
     def expr(self) -> Expr | None:
@@ -121,7 +121,7 @@ class Compiler:
 
     def for_groups(self, node: Node) -> Node:
         groups = self.context.groups
-        axes, shape = groups.declared_axes(self.course), self.context.shape(self.course)
+        axes, shape = groups.declared_axes(self.disease_index), self.context.shape(self.disease_index)
         if math.prod(node.shape) == 1:
             return node.reshape(())
         if len(node.shape) == len(shape) and all(n in (1, m) for n, m in zip(node.shape, shape, strict=True)):
@@ -133,11 +133,13 @@ class Compiler:
         ):
             # A level that another disease keeps, such as its vaccine.
             added = [axis for axis in range(len(groups.added)) if node.shape[axis] > shape[axis]]
-            groups.require_joint([self.course, *(i for i, own in enumerate(groups.axes) if set(own) & set(added))])
+            groups.require_joint(
+                [self.disease_index, *(i for i, own in enumerate(groups.axes) if set(own) & set(added))]
+            )
         levels = ", ".join(f"{len(groups.dimensions[axis])} of {groups.dimensions[axis].name}" for axis in axes)
         raise ValueError(
             f"The {self.slot} has the shape {node.shape}, which does not match the groups of "
-            f"{self.context.scenario.diseases[self.course].name} ({levels or 'it has none'}). "
+            f"{self.context.scenario.diseases[self.disease_index].name} ({levels or 'it has none'}). "
             "Give values by group as ss.by(age=[...]), and values in time as ss.timeseries(times, values)."
         )
 
@@ -170,7 +172,7 @@ class Compiler:
             case Count():
                 return self._count(expr)
             case Population():
-                return self.context.population(self.course).sum(self.context.groups.within_place)
+                return self.context.population(self.disease_index).sum(self.context.groups.within_place)
             case Stack(levels):
                 return operation("stack", *map(self.value, levels))
             case By():
@@ -187,7 +189,7 @@ class Compiler:
                 return conditions.coordinates(self, name)
             case Apply(function, args):
                 return tracing.applied(self.context, self.slot, function, self._arguments_of(args))
-            case tracing.Call():
+            case tracing.TracedCall():
                 return expr.node(self.context, self.slot, self._arguments_of(expr.args))
             case Uids(agents) if self.slot.role in SEEDINGS:
                 reason = Reason(
@@ -246,7 +248,7 @@ class Compiler:
 
     def _own_axis(self, name: str) -> int:
         groups = self.context.groups
-        if self.standing is not None and groups.lacks(self.course, self.standing, groups.axis(name)):
+        if self.standing is not None and groups.lacks(self.disease_index, self.standing, groups.axis(name)):
             raise ValueError(f"The {self.slot} differs by {name}, which the state {self.standing.name} does not have.")
         return groups.axis(name)
 
@@ -282,8 +284,10 @@ class Compiler:
         return bool(self.context.scenario.branching and self.context.infections and self.slot.role != "value")
 
     def _uninfected(self, count: Count) -> list[State]:
-        courses = (self.context.course_of(state, self.course, self.slot, count.owner) for state in count.members)
-        return [x for x, i in zip(count.members, courses, strict=True) if x in self.context.infections[i].uninfected]
+        diseases = (
+            self.context.disease_index_of(state, self.disease_index, self.slot, count.owner) for state in count.members
+        )
+        return [x for x, i in zip(count.members, diseases, strict=True) if x in self.context.infections[i].uninfected]
 
     def _without_cases(self, expr: Expr, is_divisor: bool) -> Expr:
         """A population that is added up, less its terms that are cases. Only a divisor may weigh its terms."""
@@ -313,14 +317,14 @@ class Compiler:
         groups, result = self.context.groups, ZERO
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
         for state in (self._is_branching and self._uninfected(count)) or count.members:
-            course = self.context.course_of(state, self.course, self.slot, count.owner)
+            disease_index = self.context.disease_index_of(state, self.disease_index, self.slot, count.owner)
             if count.kind == "frac" and not state.people:
                 raise ValueError(
                     f"The {self.slot} reads {state.name}.frac, a share of people, but {state.name} is not people. "
                     f"Divide counts instead: {state.name}.n / (...).n."
                 )
-            is_carrier = course == self.course and bool(self.carriers)
-            node = self.context.counts(course, [state], is_carrier)
+            is_carrier = disease_index == self.disease_index and bool(self.carriers)
+            node = self.context.counts(disease_index, [state], is_carrier)
             result += (node * strains.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
         return result.share_of(self.array(Population())) if count.kind == "frac" else result
 

@@ -61,7 +61,7 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
                 either, (_in_state(compiler, state, condition.owner) for state in condition.members)
             )
         case Ever():
-            return groups.one_hot(groups.ever_axis(condition.event, compiler.course), 1)
+            return groups.one_hot(groups.ever_axis(condition.event, compiler.disease_index), 1)
         case Holds(value):
             return compiler.value(value)
         case Joined(symbol, left, right):
@@ -71,16 +71,16 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
 
 def _in_state(compiler: Compiler, state: State, owner: str | None) -> Node:
     context = compiler.context
-    course = context.course_of(state, compiler.course, compiler.slot, owner)
+    disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot, owner)
     if not state.people:
         raise ValueError(f"The {compiler.slot} asks who is in {state.name}, which is not people.")
-    if course == compiler.course and compiler.standing is not None:
+    if disease_index == compiler.disease_index and compiler.standing is not None:
         return ONE if state is compiler.standing else ZERO
-    disease = context.scenario.diseases[course]
+    disease = context.scenario.diseases[disease_index]
     if context.scenario.as_agents and (compiler.reads_agents or disease.is_coupled):
-        return in_state(course, frozenset([disease.states.index(state)]))
-    axis = context.groups.mirror_axis(course, compiler.course)
-    return context.groups.one_hot(axis, context.scenario.diseases[course].states.index(state))
+        return in_state(disease_index, frozenset([disease.states.index(state)]))
+    axis = context.groups.mirror_axis(disease_index, compiler.disease_index)
+    return context.groups.one_hot(axis, context.scenario.diseases[disease_index].states.index(state))
 
 
 def _of_own_value(compiler: Compiler, condition: Comparison) -> Node | None:
@@ -115,7 +115,7 @@ def _comparison(compiler: Compiler, condition: Comparison) -> Node:
         meets = strains.among(compiler, condition.level)
         if not meets.shape:
             return meets
-        axis = groups.axis_in(compiler.course, STRAIN)
+        axis = groups.axis_in(compiler.disease_index, STRAIN)
     else:
         axis = groups.axis(condition.dimension)
         meets = groups.along(axis, groups.dimensions[axis].meets(condition.symbol, condition.level))
@@ -130,8 +130,8 @@ def holding(compiler: Compiler, axis: int) -> Node:
     """1 for those who have a level of this dimension."""
     if axis not in compiler.context.groups.tied:
         return ONE
-    course, states = compiler.context.groups.tied[axis]
-    disease = compiler.context.scenario.diseases[course]
+    disease_index, states = compiler.context.groups.tied[axis]
+    disease = compiler.context.scenario.diseases[disease_index]
     return compile_condition(compiler, InState(tuple(x for x in disease.states if x in states), disease.name))
 
 

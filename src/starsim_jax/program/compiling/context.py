@@ -21,13 +21,13 @@ from ...model.transitions import Event, State, Transition, stay
 from ..agent_plan import Stamp
 from ..inner_steps import InnerSteps
 from ..leaves import count_node, parameter_node
-from ..nodes import ONE, TIME, ZERO, Known, Node, Varies, evaluate, leaf, operation, walk
+from ..nodes import ONE, TIME, ZERO, Environment, Node, Varies, evaluate, leaf, operation, walk
 from ..notes import NeedsAgentsError, Reason, Remarks
 from ..own import has_no_mean
-from ..program import Check, Switch
+from ..program import Check, TriggerSwitch
 from ..survey.accuracy import accuracy_of
 from ..survey.additions import Needs
-from ..survey.groups import Groups, declared_population
+from ..survey.groups import SimGroups, declared_population
 from ..survey.implied_units import implied_units
 from ..survey.infection import Infection
 from ..survey.naming import STANDARD_STEP, free_name, full_name, name_parameters
@@ -53,11 +53,11 @@ _KEEPS_SIGN = {
 }
 
 
-class Supply(NamedTuple):
+class HostCallback(NamedTuple):
     """A value that Python gives before each step: a column of the agents, or a constant of the model."""
 
     slot: Slot
-    course: int
+    disease_index: int
     function: Any
     node: Node
 
@@ -78,7 +78,7 @@ class Context:
         whole = scenario.timeline.with_burn_in(scenario.burn_in)
         self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
         self.reads = declared.snapshot
-        self.groups = Groups(scenario, needs)
+        self.groups = SimGroups(scenario, needs)
         self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         self.parameters: dict[str, Par] = {}
         self.constants: dict[Node, Value] = {}
@@ -106,7 +106,7 @@ class Context:
         self.progressing: set[tuple[int, int]] = set()
         self.age: Node | None = None
         self.reads_mothers = False
-        self.supplies: list[Supply] = []
+        self.host_callbacks: list[HostCallback] = []
         # The slots whose functions are pytrees of arrays, such as neural networks.
         self.weighted_slots: list[Slot] = []
         # The modifiers with a share for each tie, by (network, disease, transition).
@@ -114,7 +114,7 @@ class Context:
         for text in scenario.approximated:
             self.remarks.approximate(text)
         self.noises: dict[Expr, Node] = {}
-        self.switches: dict[Slot, Switch] = {}
+        self.switches: dict[Slot, TriggerSwitch] = {}
         self._constant_of: dict[Any, Node] = {}
         self._units = implied_units(self.slots, self.timeline.unit)
         for par in self.names:
@@ -191,53 +191,57 @@ class Context:
             self._constant_of[source] = node
         return self._constant_of[source]
 
-    def shape(self, course: int) -> tuple[int, ...]:
-        return self.groups.shape(self.groups.axes[course])
+    def shape(self, disease_index: int) -> tuple[int, ...]:
+        return self.groups.shape(self.groups.axes[disease_index])
 
-    def sizes(self, course: int) -> Node:
+    def sizes(self, disease_index: int) -> Node:
         """The people in each group at the start."""
         sizes = self.total_pop.reshape((1,) * self.groups.rank)
-        for axis in self.groups.axes[course]:
+        for axis in self.groups.axes[disease_index]:
             sizes = sizes * self.weights[axis]
-        return sizes * self.association(course)
+        return sizes * self.association(disease_index)
 
-    def association(self, course: int, is_birth: bool = False) -> Node:
+    def association(self, disease_index: int, is_birth: bool = False) -> Node:
         """The factor on the product of the dimensions' weights that gives each cell its share of a census."""
-        own, census = self.groups.declared_axes(course), self.scenario.census
+        own, census = self.groups.declared_axes(disease_index), self.scenario.census
         names = tuple(x.name if axis in own else None for axis, x in enumerate(self.groups.dimensions))
         ratio = census.association(names, is_birth) if census else None
         return ONE if ratio is None else self.constant(ratio, (names, is_birth))
 
-    def tallied(self, course: int) -> list[State]:
+    def continuous(self, disease_index: int) -> list[State]:
         """The states that are real numbers under every solver. A branching process has agents only for its cases."""
         is_branching = self.infections and self.scenario.branching and self.scenario.as_agents
-        uninfected = self.infections[course].uninfected if is_branching else ()
-        return [state for state in self.scenario.diseases[course].states if not state.people or state in uninfected]
+        uninfected = self.infections[disease_index].uninfected if is_branching else ()
+        return [
+            state for state in self.scenario.diseases[disease_index].states if not state.people or state in uninfected
+        ]
 
-    def is_agent(self, course: int, state: State | None) -> bool:
-        return self.scenario.as_agents and state not in self.tallied(course)
+    def is_agent(self, disease_index: int, state: State | None) -> bool:
+        return self.scenario.as_agents and state not in self.continuous(disease_index)
 
-    def counts(self, course: int, members: Iterable[State], is_carrier: bool = False) -> Node:
+    def counts(self, disease_index: int, members: Iterable[State], is_carrier: bool = False) -> Node:
         """With `is_carrier`, they are marked for the next-generation matrix."""
-        states, tallied, result = self.scenario.diseases[course].states, self.tallied(course), ZERO
+        states, continuous, result = self.scenario.diseases[disease_index].states, self.continuous(disease_index), ZERO
         for state in members:
-            node = count_node(course, states.index(state), self.shape(course))
+            node = count_node(disease_index, states.index(state), self.shape(disease_index))
             node = operation("carrier", node) if is_carrier else node
-            result += operation("amount", node) if state in tallied else node
+            result += operation("amount", node) if state in continuous else node
         return result
 
-    def population(self, course: int) -> Node:
+    def population(self, disease_index: int) -> Node:
         """The people in each group now. Where nobody comes, goes or moves, solvers need not add them up."""
-        people = self.scenario.diseases[course].people
+        people = self.scenario.diseases[disease_index].people
         if self.scenario.branching and self.infections:
-            return self.counts(course, [state for state in people if state in self.infections[course].uninfected])
-        return self.sizes(course) if self.is_closed else self.counts(course, people)
+            return self.counts(
+                disease_index, [state for state in people if state in self.infections[disease_index].uninfected]
+            )
+        return self.sizes(disease_index) if self.is_closed else self.counts(disease_index, people)
 
     def first_group(self, axes: Iterable[int]) -> Node:
         """1 at the first level of all these dimensions."""
         return functools.reduce(operator.mul, (self.groups.one_hot(axis, 0) for axis in axes), ONE)
 
-    def course_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
+    def disease_index_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
         """A state that several diseases have is the reader's own, or that of the `owner` named."""
         names = [disease.name for disease in self.scenario.diseases]
         owners = [index for index, disease in enumerate(self.scenario.diseases) if state in disease.states]
@@ -292,7 +296,7 @@ class Context:
     def _leaf_value(self, node: Node) -> Value:
         return self.parameters[node.data].value if node.op == "par" else self.constants.get(node)
 
-    def known(self, changes: Mapping[Node, Any] | None = None) -> Known:
+    def env(self, changes: Mapping[Node, Any] | None = None) -> Environment:
         """The leaves whose numbers are known now, which under `jit` is not all of them."""
         leaves = [parameter_node(name, np.shape(par.value)) for name, par in self.parameters.items()]
         values = {node: known_value(self._leaf_value(node)) for node in (*leaves, *self.constants)}
@@ -300,15 +304,15 @@ class Context:
 
     def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
         """A node's value at the start, or None if it depends on a tracer or on the counts."""
-        known = {TIME: np.array(self.timeline.given_start)} | self.known(changes)
+        env = {TIME: np.array(self.timeline.given_start)} | self.env(changes)
         nodes = list(walk([node]))
-        if has_no_mean(node) or any(not each.args and each.op != "static" and each not in known for each in nodes):
+        if has_no_mean(node) or any(not each.args and each.op != "static" and each not in env for each in nodes):
             return None
         with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
             for each in nodes:
                 if each.op == "piece":
-                    known[each] = np.searchsorted(evaluate(each.args[0], known), self.timeline.given_start, "right")
-            return np.asarray(evaluate(node, known))
+                    env[each] = np.searchsorted(evaluate(each.args[0], env), self.timeline.given_start, "right")
+            return np.asarray(evaluate(node, env))
 
     def at_bounds(self, node: Node) -> list[np.ndarray]:
         """A node's value with its fitted parameters at each corner of their bounds."""

@@ -28,7 +28,7 @@ from .compiler import Compiled, Compiler
 from .jumps import is_read_at_points
 from .plain_python import at_points, called_back, in_pieces, in_pieces_for_each_run
 from .supplies import refuse_held_modules, supplied
-from .tracing import UNTRACEABLE, Call, trace
+from .tracing import UNTRACEABLE, TracedCall, trace
 from .views import View
 
 
@@ -97,10 +97,10 @@ def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
     if has_no_mean(node):
         return {state for part in expr.walk() if isinstance(part, Count) for state in part.members}, set()
     node = substituted(node, {x: operation("passed", x.args[0], TIME) for x in walk([node]) if x.op == "piece"})
-    known, leaves = context.known(), [each for each in walk([node]) if not each.args]
-    values = {x: np.full(x.shape, 0.5) for x in leaves if x.op in ("par", "constant") and x not in known}
-    values |= {x: np.where(known[x] == 0, 0.5, known[x]) for x in leaves if x.op == "par" and x in known}
-    states = context.scenario.diseases[compiler.course].states
+    env, leaves = context.env(), [each for each in walk([node]) if not each.args]
+    values = {x: np.full(x.shape, 0.5) for x in leaves if x.op in ("par", "constant") and x not in env}
+    values |= {x: np.where(env[x] == 0, 0.5, env[x]) for x in leaves if x.op == "par" and x in env}
+    states = context.scenario.diseases[compiler.disease_index].states
 
     def with_some_in(state: int, time: float) -> np.ndarray:
         counts = {
@@ -111,7 +111,7 @@ def directions(compiler: Compiler, expr: Expr) -> tuple[set[State], set[State]]:
     rising, falling = set(), set()
     for time in np.linspace(context.timeline.start, context.timeline.stop, 5) if TIME in leaves else [0.0]:
         before = with_some_in(0, time)
-        for index in {x.data[1] for x in leaves if x.op == "count" and x.data[0] == compiler.course} - {0}:
+        for index in {x.data[1] for x in leaves if x.op == "count" and x.data[0] == compiler.disease_index} - {0}:
             change, noise = with_some_in(index, time) - before, 1e-12 * abs(before)
             rising |= {states[index]} if (change > noise).any() else set()
             falling |= {states[index]} if (change < -noise).any() else set()
@@ -147,4 +147,4 @@ def _traced(compiler: Compiler, view: View) -> Expr:
     function, constants, result = without_draws(attempt, drawn, view.function, view.slot)
     nodes, args = list(map(compiler.context.constant, constants)), tuple(inputs[i] for i in function.used)
     numbers, calls = _numbers(result, is_traced), dict[Any, Node]()
-    return _substituted(result, {x: Call(function, nodes, args, i, calls) for i, x in enumerate(numbers)})
+    return _substituted(result, {x: TracedCall(function, nodes, args, i, calls) for i, x in enumerate(numbers)})

@@ -69,47 +69,49 @@ def compare(symbol: str, a: Node, b: Node) -> Node:
     return reached if symbol.endswith("=") else ONE - reached
 
 
-def entry_time(context: Context, course: int) -> Node:
-    disease = context.scenario.diseases[course]
+def entry_time(context: Context, disease_index: int) -> Node:
+    disease = context.scenario.diseases[disease_index]
     entered = column(f"{disease.name} entered", NOW)
     for state in disease.people:
-        context.on_entry[course, disease.states.index(state), entered] = Stamp(entered, NOW, "")
+        context.on_entry[disease_index, disease.states.index(state), entered] = Stamp(entered, NOW, "")
     return entered
 
 
-def dwell_lengths(context: Context, course: int) -> Node:
+def dwell_lengths(context: Context, disease_index: int) -> Node:
     """In steps, each agent's present dwell time."""
-    return column(f"{context.scenario.diseases[course].name} dwell", ONE)
+    return column(f"{context.scenario.diseases[disease_index].name} dwell", ONE)
 
 
 def _time_in(compiler: Compiler, clock: TimeIn) -> Node:
     context, slot = compiler.context, compiler.slot
-    courses = {context.course_of(state, compiler.course, slot, clock.owner) for state in clock.members}
-    if len(courses) > 1 or not all(state.people for state in clock.members):
+    diseases = {context.disease_index_of(state, compiler.disease_index, slot, clock.owner) for state in clock.members}
+    if len(diseases) > 1 or not all(state.people for state in clock.members):
         raise ValueError(f"The {slot} has a clock, which must be of states of people in one disease.")
-    disease = context.scenario.diseases[course := courses.pop()]
+    disease = context.scenario.diseases[disease_index := diseases.pop()]
     states = frozenset(map(disease.states.index, clock.members))
-    is_inside = in_state(course, states)
+    is_inside = in_state(disease_index, states)
     if clock.kind == "set":
         entered = column(f"{disease.name} entered {sorted(states)}", NOW)
         for state in states:
-            context.on_entry[course, state, entered] = Stamp(entered, operation("where", is_inside, entered, NOW), "")
+            context.on_entry[disease_index, state, entered] = Stamp(
+                entered, operation("where", is_inside, entered, NOW), ""
+            )
     else:
-        entered = entry_time(context, course)
+        entered = entry_time(context, disease_index)
     steps = operation("maximum", NOW - entered, ZERO)
     if clock.kind != "progress":
         return is_inside * steps * static(context.timeline.dt)
-    context.progressing.update((course, state) for state in states)
-    length = operation("maximum", dwell_lengths(context, course), static(1e-12))
+    context.progressing.update((disease_index, state) for state in states)
+    length = operation("maximum", dwell_lengths(context, disease_index), static(1e-12))
     return is_inside * operation("minimum", operation("divide", steps, length), ONE)
 
 
 def history_column(context: Context, event: Event, kind: str) -> Node:
     """`kind` is 'times', or the 'last' or 'first' time."""
     if (event, kind) not in context.histories:
-        name, courses = owners_of(context.scenario, context.groups.services, event)
+        name, diseases = owners_of(context.scenario, context.groups.services, event)
         kept = column(
-            f"{context.scenario.diseases[courses[0]].family} {name} {kind}", ZERO if kind == "times" else NEVER
+            f"{context.scenario.diseases[diseases[0]].family} {name} {kind}", ZERO if kind == "times" else NEVER
         )
         first = operation("where", at_least(NEVER, kept), NOW, kept)
         context.histories[event, kind] = Stamp(kept, {"times": kept + ONE, "last": NOW, "first": first}[kind], "")
@@ -136,9 +138,11 @@ def attribute(compiler: Compiler, expr: attr) -> Node:
     if any(isinstance(x.product, Assignment) and x.product.target is expr for x in scenario.deliveries):
         context.require_agents(f"attribute: {slot.owner}", f"each person has their own {slot.owner}", "stratify by it")
     if expr not in context.attribute_columns:
-        own = type(compiler)(context, scenario.course_of(slot.module), slot, is_modified=False, reads_agents=True)
+        own = type(compiler)(
+            context, scenario.disease_index_of(slot.module), slot, is_modified=False, reads_agents=True
+        )
         start = own.value(context.slots[slot])
-        supplied = {each.node for each in context.supplies}
+        supplied = {each.node for each in context.host_callbacks}
         reads = (x for x in walk([start], lambda x: x.op not in ("own", "mother")))
         if any(node.op == "in_state" or node in supplied for node in reads):
             raise CapabilityError(

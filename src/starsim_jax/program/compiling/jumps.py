@@ -62,7 +62,7 @@ def resolution(timeline: Timeline) -> float:
 
 
 @dataclass(frozen=True)
-class Search:
+class JumpSearch:
     """For the values of `parts`: the start, and then `capacity + 1` times of change, padded with one after the stop.
 
     `arguments` are the function's, or None where no switch reads one. Unless the last time is padding, some are lost.
@@ -89,21 +89,21 @@ class Search:
 
     def switches(self, values: tuple[Value, ...], time: Value) -> tuple[Switches, list[Value]]:
         """The function's switches at a time, and the piece that each series among its arguments is in."""
-        known = dict(zip(self.parts, values, strict=True)) | {TIME: time}
-        pieces = [x for x in walk(filter(None, self.arguments), lambda x: x not in known) if x.op == "piece"]
-        known |= {node: (known[node.args[0]] <= time).sum() for node in pieces}
+        env = dict(zip(self.parts, values, strict=True)) | {TIME: time}
+        pieces = [x for x in walk(filter(None, self.arguments), lambda x: x not in env) if x.op == "piece"]
+        env |= {node: (env[node.args[0]] <= time).sum() for node in pieces}
         operands = [
             Operand(None)
             if node is None
             else Operand(
-                jnp.asarray(evaluate(node, known), var.aval.dtype),
+                jnp.asarray(evaluate(node, env), var.aval.dtype),
                 frozenset([index]),
                 node.varies == Varies.SMOOTHLY,
                 node is TIME or node.varies < Varies.SMOOTHLY,
             )
             for index, (node, var) in enumerate(zip(self.arguments, self.function.jaxpr.invars, strict=True))
         ]
-        return Switches(self.function.jaxpr, operands, self.least), [known[node] for node in pieces]
+        return Switches(self.function.jaxpr, operands, self.least), [env[node] for node in pieces]
 
     def survey(self) -> Switches:
         """The switches, for their kinds and shapes alone."""
@@ -124,7 +124,7 @@ class _Bracket(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _crossings(search: Search, *given: Value) -> Value:
+def _crossings(search: JumpSearch, *given: Value) -> Value:
     timeline, values, gap = search.timeline, lax.stop_gradient(given), resolution(search.timeline)
     end, span = timeline.stop - gap, timeline.stop - timeline.start
     stride = span if search.is_linear else _SECTIONS * min(span / _CELLS, timeline.dt / 2)
@@ -174,7 +174,7 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
         return lambda arg: arg
     # A delayed outcome's scale is read once a step, for which a bend does not matter.
     is_scale = slot.role == "scale" and any(slot._replace(role=x) in context.slots for x in ("delay", "dur"))
-    search = Search(function, arguments, Kind.JUMP if is_scale else Kind.SWELL, context.timeline)
+    search = JumpSearch(function, arguments, Kind.JUMP if is_scale else Kind.SWELL, context.timeline)
     is_moving = {i for i, x in enumerate(arguments) if x and (slot in context.weighted_slots or _can_move(context, x))}
     if (survey := search.survey()).hidden:
         refuse(
@@ -228,7 +228,7 @@ def _can_move(context: Context, node: Node) -> bool:
     return any(x.op == "par" or context.is_traced(x) for x in walk([node]))
 
 
-def _declared_times(context: Context, slot: Slot, search: Search) -> np.ndarray | None:
+def _declared_times(context: Context, slot: Slot, search: JumpSearch) -> np.ndarray | None:
     """The times of change at the declared values, or None if those are traced."""
     for capacity in (1024, MOST_JUMPS):
         if (times := context.number(replace(search, capacity=capacity).node)) is None:
@@ -258,7 +258,7 @@ def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node]:
     return take(static(starts + margin), index), take(static(ends - margin), index)
 
 
-def _hold_fixed(context: Context, slot: Slot, search: Search, operands: list[Operand]) -> None:
+def _hold_fixed(context: Context, slot: Slot, search: JumpSearch, operands: list[Operand]) -> None:
     """The numbers that set the times are among `model.constants`, where a change would leave the times behind."""
     problem = (
         f"The change in a number that sets when the function in the {slot} jumps is {{}}. Those times were fixed with "
@@ -269,7 +269,7 @@ def _hold_fixed(context: Context, slot: Slot, search: Search, operands: list[Ope
             context.require(node - static(value), problem, high=0.0)
 
 
-def _capacity(context: Context, search: Search, survey: Switches, times: np.ndarray | None) -> int:
+def _capacity(context: Context, search: JumpSearch, survey: Switches, times: np.ndarray | None) -> int:
     """Room for the times of change at other values than the declared."""
     cuts = [x for x in survey.found if x.kind > Kind.TURN]
     once_each = 2 * sum(math.prod(x.state.shape) for x in cuts)
@@ -290,7 +290,7 @@ def moving_pieces(context: Context, slot: Slot, times: Node, gap: Node) -> tuple
 
 
 def moving_piece(context: Context, slot: Slot, times: Node) -> Node:
-    """The piece's number, for times as a `Search` gives them."""
+    """The piece's number, for times as a `JumpSearch` gives them."""
     capacity = times.shape[0] - 2
     problem = (
         f"At these values, the function in the {slot} jumps more often than the {capacity} times that room was made "
@@ -302,13 +302,13 @@ def moving_piece(context: Context, slot: Slot, times: Node) -> Node:
 
 def _refuse_traced_instants(context: Context, slot: Slot, function: Traced, args: list[Node], times: Any) -> None:
     call = operation("call", *args, data=function, shape=())
-    known = {x: np.ones(x.shape) for x in walk(args) if not x.args and x.op != "static"} | context.known()
+    env = {x: np.ones(x.shape) for x in walk(args) if not x.args and x.op != "static"} | context.env()
     pieces = [x for x in walk(args) if x.op == "piece"]
 
     def values(moments: np.ndarray) -> np.ndarray:
         with jax.ensure_compile_time_eval():
-            passed = {x: np.searchsorted(evaluate(x.args[0], dict(known)), moments, "right") for x in pieces}
-            outputs = tabulate(call, known, passed | {TIME: moments})
+            passed = {x: np.searchsorted(evaluate(x.args[0], dict(env)), moments, "right") for x in pieces}
+            outputs = tabulate(call, env, passed | {TIME: moments})
         return np.concatenate([np.asarray(x, float).reshape(len(moments), -1) for x in outputs], 1)
 
     if not is_personal(call):

@@ -89,7 +89,7 @@ def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr 
             context.by_tie.setdefault((route, *event), {})[modifier] = while_on(own, modifier.when)
         # A parameter has been modified for the target already.
         of_beta = [each for each in of_beta if not each.frac_by_tie and _is_by_person(compiler, each, network)]
-    one_way = of(("rel_sus" if sent is None else "rel_trans", scenario.diseases[compiler.course].name))
+    one_way = of(("rel_sus" if sent is None else "rel_trans", scenario.diseases[compiler.disease_index].name))
     return _on_contacts(compiler, both_ways, network, sent is not None, [*of_beta, *one_way])
 
 

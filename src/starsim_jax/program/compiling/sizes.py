@@ -34,8 +34,8 @@ def read_weights(context: Context) -> None:
 def holders(context: Context, axis: int) -> Node:
     """The groups that have a dimension with `who=`."""
     groups, name = context.groups, context.groups.dimensions[axis].name
-    course = next(course for course, axes in enumerate(groups.axes) if axis in axes)
-    who = Compiler(context, course, Slot("", name, "who")).who()
+    disease_index = next(disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes)
+    who = Compiler(context, disease_index, Slot("", name, "who")).who()
     read = {each for each, size in enumerate(who.shape) if size > 1}
     if who.varies > Varies.NEVER or any(
         each < len(groups.added) or groups.splits[each].who is not None for each in read
@@ -46,9 +46,9 @@ def holders(context: Context, axis: int) -> Node:
     return who
 
 
-def arriving_by_census(context: Context, course: int, is_birth: bool) -> Node:
+def arriving_by_census(context: Context, disease_index: int, is_birth: bool) -> Node:
     """The factor on the weights of the groups that newcomers join. If only empty cells are open, they join those."""
-    association = context.association(course, is_birth)
+    association = context.association(disease_index, is_birth)
     return ONE if association is ONE else association + static(1e-30)
 
 
@@ -71,8 +71,8 @@ def _binned(context: Context, axis: int) -> Node | None:
     """A dimension named for a trait holds its bins, by their lower bounds; or its values, if it has no distribution."""
     groups, split = context.groups, context.groups.splits[axis]
     name, weights = split.dimension.name, None
-    for course, disease in enumerate(context.scenario.diseases):
-        if axis not in groups.axes[course] or not split.dimension.is_numeric:
+    for disease_index, disease in enumerate(context.scenario.diseases):
+        if axis not in groups.axes[disease_index] or not split.dimension.is_numeric:
             continue
         traits = {
             part: slot
@@ -92,7 +92,7 @@ def _binned(context: Context, axis: int) -> Node | None:
                 f"The dimension {name} bins one distribution, by a list of two or more rising lower bounds."
             )
         for trait, slot in traits.items():
-            weights = _bin(Compiler(context, course, slot), trait, axis)
+            weights = _bin(Compiler(context, disease_index, slot), trait, axis)
         if not traits and name in FACTORS and (disease.splits.count(split) or split in context.scenario.splits):
             slot = Slot(disease.name, "", name)
             context.slots[slot] = context.slots[slot] * Coordinate(name) if slot in context.slots else Coordinate(name)

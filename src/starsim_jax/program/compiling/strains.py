@@ -24,7 +24,7 @@ def strains_of(compiler: Compiler) -> Strains:
 
 
 def strain_axis(compiler: Compiler) -> int | None:
-    return compiler.context.groups.added.get((STRAIN, compiler.course))
+    return compiler.context.groups.added.get((STRAIN, compiler.disease_index))
 
 
 def _current(compiler: Compiler) -> int | None:
@@ -32,7 +32,7 @@ def _current(compiler: Compiler) -> int | None:
 
 
 def _by_set(compiler: Compiler, values: Iterable[float]) -> Node:
-    return compiler.context.groups.along(compiler.context.groups.added[STRAIN, compiler.course], values)
+    return compiler.context.groups.along(compiler.context.groups.added[STRAIN, compiler.disease_index], values)
 
 
 def _item(values: Node, index: int) -> Node:
@@ -44,7 +44,7 @@ def by_strain(compiler: Compiler, values: Node) -> Node:
     if (strain := _current(compiler)) is not None:
         return _item(values, strain)
     groups, state, sets = compiler.context.groups, compiler.standing, strains_of(compiler).sets
-    if state is not None and groups.lacks(compiler.course, state, groups.added[STRAIN, compiler.course]):
+    if state is not None and groups.lacks(compiler.disease_index, state, groups.added[STRAIN, compiler.disease_index]):
         raise ValueError(f"The {compiler.slot} differs by strain, but those in {state.name} carry none.")
     return total(
         _item(values, i) * _by_set(compiler, ((i in x) / len(x) for x in sets)) for i in range(values.shape[0])
@@ -120,31 +120,33 @@ def others_of(compiler: Compiler) -> list[int]:
     return [i for i, x in enumerate(diseases) if own.is_coupled and x.family == own.family and x is not own]
 
 
-def _in_any(compiler: Compiler, course: int, states: Iterable[State]) -> Node:
+def _in_any(compiler: Compiler, disease_index: int, states: Iterable[State]) -> Node:
     disease = compiler.disease
-    return in_state(course, frozenset(disease.states.index(disease.state(x, "ss.Strains")) for x in states))
+    return in_state(disease_index, frozenset(disease.states.index(disease.state(x, "ss.Strains")) for x in states))
 
 
 def unprotected_by_others(compiler: Compiler) -> Node:
     factor = ONE
-    for course in others_of(compiler):
+    for disease_index in others_of(compiler):
         for source in strains_of(compiler).immunity:
-            protection = ONE - unprotected_by(compiler, source, compiler.context.scenario.diseases[course].strain or 0)
-            factor *= ONE - protection * _in_any(compiler, course, source.due_to)
+            protection = ONE - unprotected_by(
+                compiler, source, compiler.context.scenario.diseases[disease_index].strain or 0
+            )
+            factor *= ONE - protection * _in_any(compiler, disease_index, source.due_to)
     return factor
 
 
 def unseeded(compiler: Compiler) -> Node:
     """1 unless another strain has the person infected, or in a state that they share."""
     factor = unclaimed(compiler)
-    for course in others_of(compiler):
-        factor *= ONE - _in_any(compiler, course, compiler.context.infections[course].infected)
+    for disease_index in others_of(compiler):
+        factor *= ONE - _in_any(compiler, disease_index, compiler.context.infections[disease_index].infected)
     return factor
 
 
 def unclaimed(compiler: Compiler) -> Node:
     """1 unless another strain has the person in a state that they share."""
     factor = ONE
-    for course in others_of(compiler) if compiler.disease.shared_states else ():
-        factor *= ONE - _in_any(compiler, course, compiler.disease.shared_states)
+    for disease_index in others_of(compiler) if compiler.disease.shared_states else ():
+        factor *= ONE - _in_any(compiler, disease_index, compiler.disease.shared_states)
     return factor

@@ -11,14 +11,14 @@ from ..nodes import ZERO, Node, operation
 from ..own import column
 from ..survey.slots import Slot
 from .compiler import Compiler
-from .context import Supply
+from .context import HostCallback
 
 
 def supplied(compiler: Compiler, function: Any, is_by_agent: bool, start: Any = 1.0) -> Node:
     context = compiler.context
-    name = f"{compiler.slot} {len(context.supplies)}"
+    name = f"{compiler.slot} {len(context.host_callbacks)}"
     node = column(name, ZERO) if is_by_agent else context.constant(np.asarray(start, float))
-    context.supplies.append(Supply(compiler.slot, compiler.course, function, node))
+    context.host_callbacks.append(HostCallback(compiler.slot, compiler.disease_index, function, node))
     return node if is_by_agent else operation("beside", node, step_index(context.timeline))
 
 

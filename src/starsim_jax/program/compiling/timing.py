@@ -22,7 +22,7 @@ from ...model.varying import Stack
 from ..clock import step_index
 from ..inner_steps import nearest_points
 from ..nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, total, walk
-from ..program import Switch, nodes_in
+from ..program import TriggerSwitch, nodes_in
 from .in_time import compile_times, take
 
 if TYPE_CHECKING:
@@ -197,7 +197,7 @@ def watched(compiler: Compiler, expr: Expr) -> Node:
                 "declare what it counts as a state."
             )
         if isinstance(part, Event):
-            return leaf("happened", (part, compiler.course), groups.shape(groups.places), Varies.WITH_COUNTS)
+            return leaf("happened", (part, compiler.disease_index), groups.shape(groups.places), Varies.WITH_COUNTS)
         if not isinstance(part, States):
             return None
         by_disease = (x for x in part.condition_of_states.walk() if isinstance(x, InState))
@@ -222,5 +222,5 @@ def _switch(compiler: Compiler, count: Node, on: Node, off: Node | None) -> Node
     shape = np.broadcast_shapes(count.shape, on.shape, (off or on).shape)
     if any(size > 1 and axis not in context.groups.places for axis, size in enumerate(shape)):
         raise ValueError(f"when= of {compiler.slot.place} must hold for everyone, or by place. Give the rest as who=.")
-    switch = context.switches.setdefault(slot, Switch(leaf("switch", slot[:2], shape), count, on, off))
+    switch = context.switches.setdefault(slot, TriggerSwitch(leaf("switch", slot[:2], shape), count, on, off))
     return operation("beside", switch.node, step_index(context.timeline))

@@ -102,7 +102,7 @@ def trace(
 
 
 @dataclass(frozen=True, eq=False)
-class Call(Expr):
+class TracedCall(Expr):
     """One output of a traced function, whose `args` are the inputs that it uses."""
 
     function: Traced

@@ -21,7 +21,7 @@ from ...model.units import Quantity
 from ..building.dwells import MIXED
 from ..compiling.compiler import Compiled
 from ..compiling.sizes import Binned
-from ..compiling.tracing import Call
+from ..compiling.tracing import TracedCall
 from ..lowering import Lowered
 from ..notes import Plan
 from ..survey.groups import declared_splits
@@ -57,13 +57,13 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     yield from (("mobility", _mobility(each)) for each in scenario.mobility)
     for event in scenario.demography:
         yield "demography", f"{event.name} ({type(event).__name__})"
-    for index in range(len(program.courses)):
+    for index in range(len(program.diseases)):
         yield from ((scenario.diseases[index].name, line) for line in _disease(lowered, index))
     yield from (("interventions", f"{name}: {_intervention(each, lowered)}") for each, name in scenario.names.items())
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())
-    for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, Call, Compiled))):
+    for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, TracedCall, Compiled))):
         if not lowered.slots[slot].holds(Binned):
-            is_supplied = any(each.slot == slot for each in lowered.context.supplies)
+            is_supplied = any(each.slot == slot for each in lowered.context.host_callbacks)
             how = (
                 "called from Python"
                 if is_supplied
@@ -179,15 +179,15 @@ def _timing(lowered: Lowered, index: int, name: str, transition: Transition) -> 
 
 def _disease(lowered: Lowered, index: int) -> Iterator[str]:
     disease, program = lowered.scenario.diseases[index], lowered.program
-    course = next(
-        (x for x in program.stepped.courses if x.name == disease.name and not lowered.joint), program.courses[index]
+    layout = next(
+        (x for x in program.stepped.diseases if x.name == disease.name and not lowered.joint), program.diseases[index]
     )
-    infected = ", ".join(course.states[state] for state in sorted(course.infected)) or "none"
-    size = f"{course.compartments} compartments in each of {math.prod(course.shape)} groups"
+    infected = ", ".join(layout.states[state] for state in sorted(layout.infected)) or "none"
+    size = f"{layout.compartments} compartments in each of {math.prod(layout.shape)} groups"
     size = f"{plan.agents:,} agents" if (plan := program.agents) else size
-    yield f"states {', '.join(course.states)} (infected: {infected}); {size.replace(' in each of 1 groups', '')}"
-    if course.things:
-        yield f"not people: {', '.join(course.states[state] for state in sorted(course.things))}"
+    yield f"states {', '.join(layout.states)} (infected: {infected}); {size.replace(' in each of 1 groups', '')}"
+    if layout.environmental:
+        yield f"not people: {', '.join(layout.states[state] for state in sorted(layout.environmental))}"
     yield from _strains(disease)
     for name, event in disease.events.items():
         if not isinstance(event, Transition):

@@ -48,7 +48,7 @@ def _positions(states: tuple[State, ...], edges: list[Edge]) -> dict[State, np.n
     return positions
 
 
-def _course(edge: Edge, edges: list[Edge], positions: dict[State, np.ndarray]) -> tuple[Any, Any, float]:
+def _disease_index(edge: Edge, edges: list[Edge], positions: dict[State, np.ndarray]) -> tuple[Any, Any, float]:
     """Where an arrow starts and ends, and how far it bends to keep clear of states and of other arrows."""
     source, dest = edge
     if source not in positions:
@@ -76,7 +76,9 @@ def draw_diagram(lowered: Lowered, index: int) -> Figure:
     edges = list(labels)
     positions = _positions(disease.states, edges)
     points = np.array(list(positions.values()))
-    margin = np.array([1.0, 1.15 + 0.12 * np.ptp(points[:, 0]) * any(_course(x, edges, positions)[2] for x in edges)])
+    margin = np.array(
+        [1.0, 1.15 + 0.12 * np.ptp(points[:, 0]) * any(_disease_index(x, edges, positions)[2] for x in edges)]
+    )
     low, high = points.min(0) - margin, points.max(0) + margin
     figure = plt.figure(figsize=tuple(high - low))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(low[0], high[0]), ylim=(low[1], high[1]))
@@ -91,7 +93,7 @@ def draw_diagram(lowered: Lowered, index: int) -> Figure:
         )
         axes.text(x, y, state.name, size=13, zorder=3, **words)
     for edge, names in labels.items():
-        start, end, bend = _course(edge, edges, positions)
+        start, end, bend = _disease_index(edge, edges, positions)
         if edge[0] is edge[1]:
             start, end, bend = start + np.array([0.15, 0.2]), end + np.array([-0.15, 0.2]), 1.6
         arrow: dict[str, Any] = dict(

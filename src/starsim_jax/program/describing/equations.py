@@ -17,7 +17,7 @@ from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, T
 from ..building.dwells import MIXED
 from ..compiling.in_time import Time
 from ..compiling.sizes import Binned
-from ..compiling.tracing import Call
+from ..compiling.tracing import TracedCall
 from ..lowering import Lowered
 from ..program import Block
 from ..survey.slots import Slot, share_role, transitions_of
@@ -28,7 +28,7 @@ _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
 class _Writer:
     def __init__(self, lowered: Lowered, index: int) -> None:
         scenario = lowered.scenario
-        self.lowered, self.disease, self.course = lowered, scenario.diseases[index], lowered.program.courses[index]
+        self.lowered, self.disease, self.layout = lowered, scenario.diseases[index], lowered.program.diseases[index]
         self.infections, self.networks = lowered.infections[index].transitions, scenario.networks
         self.gains: dict[Any, list[str]] = {state: [] for state in self.disease.states}
         self.terms: dict[str, list[str]] = {}
@@ -95,7 +95,7 @@ class _Writer:
             case Joined() | Not():
                 words = [self.text(child) for child in expr.children()]
                 return (f"({f' {expr.symbol} '.join(words)})" if isinstance(expr, Joined) else f"~{words[0]}"), 4
-            case Apply(args=args) | Call(args=args):
+            case Apply(args=args) | TracedCall(args=args):
                 name = getattr(expr.function, "__name__", "f")
                 return f"{name if name.isidentifier() else 'f'}({', '.join(map(self.text, args))})", 4
         return ("t" if isinstance(expr, Time) else "f(t)"), 4
@@ -178,9 +178,9 @@ class _Writer:
 
     def write_block(self, block: Block, label: str, exits: dict[str, Transition]) -> str:
         """Add the exits of one block's compartments, and return the name of the first."""
-        staged = [clock.name for clock in block.clocks if clock.weights is None]
+        staged = [chain.name for chain in block.chains if chain.weights is None]
         staged = [name for name in staged if self.lowered.stages[self.disease.name, name] != MIXED]
-        clocks = {name: axis for axis, name in enumerate(staged)}
+        chains = {name: axis for axis, name in enumerate(staged)}
         # Stages that people skip at the declared values are left out.
         shape = tuple(self.lowered.stages[self.disease.name, name] for name in staged)
 
@@ -189,9 +189,9 @@ class _Writer:
 
         for stage in np.ndindex(shape):
             self.terms.setdefault(named(stage), [])
-            self.of_people += [] if block.state in self.course.things else [named(stage)]
+            self.of_people += [] if block.state in self.layout.environmental else [named(stage)]
             for name, transition in exits.items():
-                axis = clocks.get(name)
+                axis = chains.get(name)
                 flow = self.flow(name, transition, named(stage), 1 if axis is None else shape[axis])
                 is_spared = transition.source in self.spared and name in self.infections
                 self.terms[named(stage)] += [] if is_spared else [f"-{flow}"]
@@ -215,7 +215,7 @@ class _Writer:
             for branch in branches or [""]:
                 # The components of a mixture are written as one.
                 block = next(
-                    x for x in self.course.blocks if (x.state, x.branch.partition("(")[0].strip()) == (index, branch)
+                    x for x in self.layout.blocks if (x.state, x.branch.partition("(")[0].strip()) == (index, branch)
                 )
                 own = {name: each for name, each in exits.items() if name == branch or name not in branches}
                 first = self.write_block(block, "_".join(filter(None, (state.name, branch))), own)

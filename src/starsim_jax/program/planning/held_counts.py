@@ -10,7 +10,7 @@ from ..compiling.context import Context
 from ..growth import fastest_growth, growth_rates
 from ..nodes import ONE, Node, Varies, static, walk
 from ..own import is_personal
-from ..program import EVERYONE, Check, Course
+from ..program import EVERYONE, Check, DiseaseLayout
 
 # It is held for at most these days, and this part of the declared infectious stay.
 _HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
@@ -19,18 +19,18 @@ _LEEWAY, _MOST_BOUNDED = 4, 256
 _GIVEN = ("par", "constant", "static", "time", "switch")
 
 
-def _exit_rates(flows: FlowBuilder, courses: tuple[Course, ...]) -> Iterator[Node]:
+def _exit_rates(flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...]) -> Iterator[Node]:
     """One over the mean of each way out of an infectious state."""
     for flow in flows.flows:
-        is_exit = flow.timing == "hazard" and flow.clock is None and flow.dest != EVERYONE
-        if is_exit and flow.source in courses[flow.course].infectious:
+        is_exit = flow.timing == "hazard" and flow.chain is None and flow.dest != EVERYONE
+        if is_exit and flow.source in diseases[flow.disease_index].infectious:
             yield flow.rate
-    for course in courses:
-        for clock in (x for block in course.blocks if block.state in course.infectious for x in block.clocks):
-            yield ONE / clock.conveyor.mean if clock.conveyor else clock.pace / static(float(clock.stages))
+    for disease in diseases:
+        for chain in (x for block in disease.blocks if block.state in disease.infectious for x in block.chains):
+            yield ONE / chain.conveyor.mean if chain.conveyor else chain.stage_rate / static(float(chain.stages))
 
 
-def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
+def hold_briefly(flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...]) -> None:
     """Ask for short inner steps, and fail any run whose parameters make an epidemic too fast for them."""
     context = flows.context
     context.inner.at_most(_HELD_DAYS / DAYS_IN[context.timeline.unit])
@@ -38,7 +38,7 @@ def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
     if not context.inner.is_allowed or use_of_earlier_work() == "run":
         return
     fewest = _HELD_IN_A_STAY / _LEEWAY
-    for rate in _exit_rates(flows, courses):
+    for rate in _exit_rates(flows, diseases):
         if rate.varies > Varies.NEVER or is_personal(rate) or (declared := context.number(rate)) is None:
             continue
         usual = float(declared.max())
@@ -55,7 +55,7 @@ def hold_briefly(flows: FlowBuilder, courses: tuple[Course, ...]) -> None:
         check = Check(rate, 0.0, 1.001 * max(1 / (fewest * context.timeline.dt), _LEEWAY * usual), problem)
         context.require(check.value, check.problem, check.low, check.high)
         context.inner.limits.append(check)
-    for growth in growth_rates(flows.flows, courses):
+    for growth in growth_rates(flows.flows, diseases):
         _follow_growth(context, growth)
 
 

@@ -2,7 +2,7 @@
 
 from ...errors import CapabilityError
 from ...model.transitions import Event
-from ..agent_plan import Exit, Keeping
+from ..agent_plan import AgentColumns, Exit
 from ..building.flows import FlowBuilder
 from ..building.following import check_histories
 from ..compiling.compiler import Compiler
@@ -23,34 +23,34 @@ def _for_python(context: Context) -> list[Node]:
         history_column(context, event, "times"), history_column(context, event, "last")
     if has_ages(context):
         exact_age(context)
-    entered = [entry_time(context, course) for course in range(len(scenario.diseases))]
+    entered = [entry_time(context, disease_index) for disease_index in range(len(scenario.diseases))]
     return [ORDER, *entered, *(attribute(compiler, each) for each in context.attributes)]
 
 
-def keeping_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> Keeping:
+def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> AgentColumns:
     context, scenario = flows.context, flows.context.scenario
     columns = [MOTHERS] * (has_mothers or context.reads_mothers)
-    columns += [each.node for each in context.supplies if each.node.op == "own"]
-    if scenario.code or context.supplies or context.by_tie or any(x.has_own_beta for x in scenario.networks):
+    columns += [each.node for each in context.host_callbacks if each.node.op == "own"]
+    if scenario.code or context.host_callbacks or context.by_tie or any(x.has_own_beta for x in scenario.networks):
         columns += _for_python(context)
     if scenario.aging and (
         (scenario.people and scenario.people.has_ages) or (scenario.census and scenario.census.ages)
     ):
         # Agents then leave an age group when their own age says.
         exact_age(context)
-    for course, state in context.progressing:
-        if not any((x.course, x.source) == (course, state) and x.dwell for x in exits):
-            name = scenario.diseases[course].states[state].name
+    for disease_index, state in context.progressing:
+        if not any((x.disease_index, x.source) == (disease_index, state) and x.dwell for x in exits):
+            name = scenario.diseases[disease_index].states[state].name
             raise CapabilityError(
                 f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
             )
     check_histories(flows)
     stamps = [*flows.stamps, *((event, stamp) for (event, _), stamp in context.histories.items())]
-    timed = {course for course, _ in context.progressing}
-    return Keeping(
+    timed = {disease_index for disease_index, _ in context.progressing}
+    return AgentColumns(
         tuple((flow, stamp) for cause, stamp in stamps for flow in flows.flows_of(cause)),
         tuple((flow, name) for cause, name in flows.calls for flow in flows.flows_of(cause)),
-        tuple((course, state, stamp) for (course, state, _), stamp in context.on_entry.items()),
+        tuple((disease_index, state, stamp) for (disease_index, state, _), stamp in context.on_entry.items()),
         tuple(columns),
         tuple(dwell_lengths(context, i) if i in timed else None for i in range(len(scenario.diseases))),
         context.age,

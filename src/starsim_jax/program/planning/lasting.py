@@ -1,4 +1,4 @@
-"""Lasting ties as agents keep them."""
+"""Partnerships as agents keep them."""
 
 import math
 from dataclasses import replace
@@ -7,11 +7,11 @@ import numpy as np
 
 from ...errors import CapabilityError
 from ...model import families
-from ...model.partnerships import Lasting, MaternalNet, Partnerships
+from ...model.partnerships import DynamicNetwork, MaternalNet, Partnerships
 from .. import agent_plan
 from ..building.mothers import maternal_tie
 from ..building.partnerships import Partnering, role_of
-from ..building.personal import length_law
+from ..building.personal import duration_distribution
 from ..compiling.compiler import Compiler, Mean
 from ..compiling.histories import partners_column
 from ..nodes import ONE, ZERO, Node, Varies, operation, static
@@ -22,18 +22,18 @@ from ..plan_parts import factor_of
 _FEWEST_STEPS = 20
 
 
-def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.Law, Node]:
+def _acts(acts: Compiler, network: Partnerships) -> tuple[agent_plan.AgentDistribution, Node]:
     """What each tie draws as it forms, and the factor on all ties that changes in time."""
     if acts.expr is None:
-        return agent_plan.Law("constant", ONE, ONE, ONE, ""), ONE
-    law = length_law(acts, acts.expr, is_fixed=True)
-    is_changing = [not is_personal(x) and x.varies > Varies.NEVER for x in (law.scale, law.first, law.second)]
-    if any(is_changing[1:]) or (is_changing[0] and (law.scale.shape or network.has_own_beta)):
+        return agent_plan.AgentDistribution("constant", ONE, ONE, ONE, ""), ONE
+    dist = duration_distribution(acts, acts.expr, is_fixed=True)
+    is_changing = [not is_personal(x) and x.varies > Varies.NEVER for x in (dist.scale, dist.first, dist.second)]
+    if any(is_changing[1:]) or (is_changing[0] and (dist.scale.shape or network.has_own_beta)):
         raise CapabilityError(
             f"Each tie keeps the {acts.slot} that it drew, so they can change in time only by one factor for everyone, "
             f"and not with net_beta(). Modify the network instead: ss.modify({network.name!r}, multiply=, who=)."
         )
-    return (replace(law, scale=ONE), law.scale) if is_changing[0] else (law, ONE)
+    return (replace(dist, scale=ONE), dist.scale) if is_changing[0] else (dist, ONE)
 
 
 def _refuse_unmatched_lengths(compiler: Compiler, network: Partnerships, partners: Partnering, match: Node) -> None:
@@ -61,8 +61,8 @@ def _refuse_lockstep(compiler: Compiler, network: Partnerships, partners: Partne
     if network.most is None:
         is_full = operation("where", most, at_least(ONE, most), ZERO)
     else:
-        has_room = operation("where", number, ONE - at_least(number, ONE), ZERO)
-        is_full = equal(most, ONE) * (ONE - operation("largest", has_room))
+        has_capacity = operation("where", number, ONE - at_least(number, ONE), ZERO)
+        is_full = equal(most, ONE) * (ONE - operation("largest", has_capacity))
     is_short = ONE - at_least(partners.mean, static(timeline.declared.steps * timeline.declared.dt))
     error = CapabilityError(
         f"In {network.name}, people replace their one partner at once, after a constant dur, so they could "
@@ -97,18 +97,20 @@ def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: P
         context.remarks.caution(f"the {problem}")
 
 
-def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> tuple[agent_plan.Lasting, Node]:
+def partnership_plan(
+    compiler: Compiler, network: DynamicNetwork, partners: Partnering
+) -> tuple[agent_plan.PartnershipPlan, Node]:
     """The network, and the factor on the hazard of those whom it can infect."""
     if isinstance(network, MaternalNet):
         own = role_of(compiler, network, "who")
         lasts, can_infect = maternal_tie(own, network)
-        return agent_plan.Lasting(partners_column(network.name), 1.0, factor_of(own.slot, lasts)), can_infect
+        return agent_plan.PartnershipPlan(partners_column(network.name), 1.0, factor_of(own.slot, lasts)), can_infect
     assert isinstance(network, Partnerships)
     context, sides = compiler.context, partners.sides
-    number, lasting, acts, matching = (
+    number, partnerships, acts, matching = (
         role_of(compiler, network, role) for role in ("n_contacts", "dur", "acts", "match")
     )
-    assert lasting.expr is not None and number.expr is not None
+    assert partnerships.expr is not None and number.expr is not None
     most = static(float(network.most or 0))
     if network.most is None:
         # Each agent rounds its number once, and keeps every place filled.
@@ -134,14 +136,14 @@ def lasting_ties(compiler: Compiler, network: Lasting, partners: Partnering) -> 
         _refuse_lockstep(compiler, network, partners, number.given())
     _check_scripted_steps(compiler, network, partners, is_exact)
     drawn, changing = _acts(acts, network)
-    found = agent_plan.Lasting(
+    found = agent_plan.PartnershipPlan(
         partners_column(network.name),
         # Twice the room that is needed, so that a larger n_contacts fits in the same model.
         1.1 * each,
         factor_of(number.slot, ONE),
         tuple(factor_of(number.slot, side) for side in sides),
         most,
-        length_law(lasting, lasting.expr),
+        duration_distribution(partnerships, partnerships.expr),
         partners.mean,
         drawn,
         match,

@@ -6,31 +6,31 @@ from typing import Any
 from ...errors import CapabilityError
 from ...model.mixing import RandomNet
 from ...model.networks import StaticNet
-from ...model.partnerships import Lasting, MaternalNet
-from ..agent_plan import Contact, Factor
+from ...model.partnerships import DynamicNetwork, MaternalNet
+from ..agent_plan import ContactRoute, Factor
 from ..building.mothers import is_born
 from ..building.personal import refuse_personal
 from ..building.routes import Route
 from ..compiling.compiler import Compiler
 from ..nodes import ONE, Node
-from ..plan_parts import factor_of, law_of, product_of
-from .lasting import lasting_ties
+from ..plan_parts import distribution_of, factor_of, product_of
+from .lasting import partnership_plan
 
 
-def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[Contact, ...], list[Node]]:
+def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[ContactRoute, ...], list[Node]]:
     """Each route, and the factor that it puts on each agent's hazard, such as its number of contacts in a pool."""
     context, networks = compiler.context, {x.name: x for x in compiler.context.scenario.networks}
     static = [network for network in networks.values() if isinstance(network, StaticNet)]
-    contacts, receiving, one = list[Contact](), [], Factor(ONE)
+    contacts, receiving, one = list[ContactRoute](), [], Factor(ONE)
     for route in routes:
         slot, network, factor = f"n_contacts of {route.name}", networks.get(route.name), ONE
-        contact = Contact(route.name or "homogeneous", "pool", one, one, route.axes, route.matrix, part=route.part)
+        contact = ContactRoute(route.name or "homogeneous", "pool", one, one, route.axes, route.matrix, part=route.part)
         if isinstance(network, StaticNet):
             contact = _static(compiler, contact, network, static, sum(x.outward is not None for x in contacts))
-        elif isinstance(network, Lasting) and route.partners:
-            lasting, factor = lasting_ties(compiler, network, route.partners)
+        elif isinstance(network, DynamicNetwork) and route.partners:
+            partnerships, factor = partnership_plan(compiler, network, route.partners)
             contact = replace(
-                contact, kind="maternal" if isinstance(network, MaternalNet) else "partners", lasting=lasting
+                contact, kind="maternal" if isinstance(network, MaternalNet) else "partners", partnerships=partnerships
             )
             factor *= ONE if isinstance(network, MaternalNet) else is_born(compiler)
         elif isinstance(network, RandomNet):
@@ -47,7 +47,9 @@ def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[Contact,
     return tuple(contacts), receiving
 
 
-def _static(compiler: Compiler, contact: Contact, network: StaticNet, static: list[StaticNet], turned: int) -> Contact:
+def _static(
+    compiler: Compiler, contact: ContactRoute, network: StaticNet, static: list[StaticNet], turned: int
+) -> ContactRoute:
     scenario = compiler.context.scenario
     if compiler.context.groups.places:
         raise CapabilityError(
@@ -68,11 +70,13 @@ def _static(compiler: Compiler, contact: Contact, network: StaticNet, static: li
     )
 
 
-def _random(contact: Contact, slot: str, degree: Node) -> Contact:
+def _random(contact: ContactRoute, slot: str, degree: Node) -> ContactRoute:
     """A distribution here is drawn again each step."""
     drawn, rest = [part for part in product_of(degree) if part.op == "trait"], ONE
     if len(drawn) > 1:
         raise CapabilityError(f"The {slot} can hold one distribution.")
     for part in (part for part in product_of(degree) if part not in drawn):
         rest *= part
-    return replace(contact, kind="random", contacts=factor_of(slot, rest), law=law_of(drawn[0]) if drawn else None)
+    return replace(
+        contact, kind="random", contacts=factor_of(slot, rest), dist=distribution_of(drawn[0]) if drawn else None
+    )

@@ -76,7 +76,7 @@ class Service(NamedTuple):
     event: Event
     module: str
     owner: str
-    courses: tuple[int, ...]
+    diseases: tuple[int, ...]
 
     @property
     def label(self) -> str:
@@ -92,7 +92,7 @@ class Service(NamedTuple):
         return bool(self.delivery.capacity and self.delivery.capacity.queue)
 
     @property
-    def is_summoned(self) -> bool:
+    def needs_follow_up(self) -> bool:
         """Whether agents are called to it one by one. Otherwise, being due after an event is a dimension."""
         when, delivery = self.delivery.when, self.delivery
         return isinstance(when, On) and (
@@ -106,15 +106,15 @@ class Service(NamedTuple):
 
 def services_of(scenario: Scenario) -> list[Service]:
     services = [
-        Service(as_delivery(transition), transition, disease.name, name, (course,))
-        for course, disease in enumerate(scenario.diseases)
+        Service(as_delivery(transition), transition, disease.name, name, (disease_index,))
+        for disease_index, disease in enumerate(scenario.diseases)
         for name, transition in transitions_of(disease).items()
         if transition.is_pulse
     ]
-    return services + [Service(x, x, scenario.names[x], "", _courses(scenario, x)) for x in scenario.deliveries]
+    return services + [Service(x, x, scenario.names[x], "", _diseases(scenario, x)) for x in scenario.deliveries]
 
 
-def _courses(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
+def _diseases(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
     name, product, diseases = scenario.names[delivery], delivery.product, dict(enumerate(scenario.diseases))
     for wanted in set(delivery.diseases) - {each for x in scenario.diseases for each in (x.name, x.family)}:
         raise ValueError(unknown(f"disease of {name}:", wanted, (x.name for x in scenario.diseases)))
@@ -152,7 +152,7 @@ def owners_of(scenario: Scenario, services: Iterable[Service], event: Event) -> 
     """An event's name, and the diseases whose flows make it."""
     for service in services:
         if service.event is (event.delivery if isinstance(event, Result) else event):
-            return (service.owner or service.module) + (f"_{event.name}" * isinstance(event, Result)), service.courses
+            return (service.owner or service.module) + (f"_{event.name}" * isinstance(event, Result)), service.diseases
     found = {i: name for i, x in enumerate(scenario.diseases) for name, each in x.events.items() if each is event}
     if not found and event not in scenario.demography:
         raise ValueError(f"The event {event!r} is not in the sim. Give the same object to ss.Disease or to ss.Sim.")
@@ -186,53 +186,53 @@ def stays_of(disease: DiseaseDeclaration, state: State, unit: str) -> list[list[
 def host_of(scenario: Scenario, needs: Needs) -> int | None:
     """Of the diseases tracked jointly, the one that holds the counts. Only it can have conveyors or reservoirs."""
 
-    def claim(course: int) -> tuple[bool, bool, str]:
-        disease = scenario.diseases[course]
+    def claim(disease_index: int) -> tuple[bool, bool, str]:
+        disease = scenario.diseases[disease_index]
         transitions = transitions_of(disease).values()
         laws = [
             x.family.name for each in transitions if each.dur for x in each.dur.walk() if isinstance(x, Distribution)
         ]
         has_conveyor = "constant" in laws or any(x.min_stay for x in transitions) or (scenario.exact_dwells and laws)
-        return not has_conveyor and disease.people == disease.states, course in needs.mirrors, disease.name
+        return not has_conveyor and disease.people == disease.states, disease_index in needs.mirrors, disease.name
 
     return min(needs.joint, key=claim, default=None)
 
 
 def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iterator[Addition]:
     guests = needs.joint - {host_of(scenario, needs)}
-    for course, disease in enumerate(scenario.diseases):
-        own = (course,)
+    for disease_index, disease in enumerate(scenario.diseases):
+        own = (disease_index,)
         if disease.strains and not disease.has_members:
             levels = tuple("+".join(disease.strains.names[i] for i in sorted(x)) for x in disease.strains.sets)
-            is_first = not any(each.strains and not each.has_members for each in scenario.diseases[:course])
-            yield Addition((STRAIN, course), STRAIN if is_first else f"{disease.name}_{STRAIN}", levels, own)
-        if course in needs.mirrors | guests:
-            levels, is_shown = tuple(x.name for x in disease.people), course not in needs.unseen - needs.mirrors
-            yield Addition(("mirror", course), disease.name, levels, own, is_shown)
-        if course in guests:
-            yield Addition(("stage", course), f"{disease.name}_stage", ("1",), (), is_shown=False)
+            is_first = not any(each.strains and not each.has_members for each in scenario.diseases[:disease_index])
+            yield Addition((STRAIN, disease_index), STRAIN if is_first else f"{disease.name}_{STRAIN}", levels, own)
+        if disease_index in needs.mirrors | guests:
+            levels, is_shown = tuple(x.name for x in disease.people), disease_index not in needs.unseen - needs.mirrors
+            yield Addition(("mirror", disease_index), disease.name, levels, own, is_shown)
+        if disease_index in guests:
+            yield Addition(("stage", disease_index), f"{disease.name}_stage", ("1",), (), is_shown=False)
         for state in disease.states:
             if count := len(stays_of(disease, state, scenario.timeline.unit)):
                 if not state.people:
                     raise CapabilityError(f"{state.name} is not people, so it has no min_stay=. Use a state before it.")
                 levels = tuple(map(str, range(count + 1)))
-                yield Addition(("stay", course, state), f"{state.name}_stays_served", levels, own)
+                yield Addition(("stay", disease_index, state), f"{state.name}_stays_served", levels, own)
     if scenario.cohorts and not scenario.as_agents:
         yield Addition(COHORT, "birth_cohort", ("1",), (), is_shown=False)
     for vaccine, name in scenario.vaccines.items():
-        owners = {service.courses for service in services if service.delivery.product is vaccine}
+        owners = {service.diseases for service in services if service.delivery.product is vaccine}
         if len(owners) > 1:
             raise ValueError(f"The {name} is delivered against different diseases. Make an ss.Vaccine for each.")
         yield Addition(vaccine, name, vaccine.levels, owners.pop())
     for event in needs.evers:
-        name, courses = owners_of(scenario, services, event)
-        yield Addition(("ever", event), f"{name}_ever", ("no", "yes"), courses)
+        name, diseases = owners_of(scenario, services, event)
+        yield Addition(("ever", event), f"{name}_ever", ("no", "yes"), diseases)
     for service in services:
         delivery, name = service.delivery, service.owner or service.module
-        if isinstance(delivery.when, On) and not service.is_summoned:
-            yield Addition(("due", service.event), f"{name}_due", ("no", "yes"), service.courses, is_shown=False)
+        if isinstance(delivery.when, On) and not service.needs_follow_up:
+            yield Addition(("due", service.event), f"{name}_due", ("no", "yes"), service.diseases, is_shown=False)
         elif service.is_routine:
             levels = ("open", "closed", "waiting")[
                 : 3 if service.is_queued or (delivery.capacity and delivery.coverage is not None) else 2
             ]
-            yield Addition(("offer", service.event), f"{name}_offer", levels, service.courses, is_shown=False)
+            yield Addition(("offer", service.event), f"{name}_offer", levels, service.diseases, is_shown=False)

@@ -24,7 +24,7 @@ MOST_JOINT_COMPARTMENTS = 4096
 _WORKING_ARRAYS = 100
 
 
-class Groups:
+class SimGroups:
     """The added dimensions come first, so that adding one leaves the number of every other group, and so its draws.
 
     `tied` holds, for each dimension that only some states have, its disease and those states. Everyone else is kept
@@ -34,7 +34,7 @@ class Groups:
     def __init__(self, scenario: Scenario, needs: Needs) -> None:
         self.scenario, self.needs, self.services = scenario, needs, services_of(scenario)
         self.host, declared = host_of(scenario, needs), declared_splits(scenario)
-        self.refuse_too_many_joint(len(scenario.diseases[course].people) for course in needs.joint)
+        self.refuse_too_many_joint(len(scenario.diseases[disease_index].people) for disease_index in needs.joint)
         added = sorted(additions(scenario, needs, self.services), key=lambda each: each.name)
         names = [split.dimension.name for split in declared]
         for position, each in enumerate(added):
@@ -48,12 +48,14 @@ class Groups:
         self.dimensions, self.rank = tuple(split.dimension for split in self.splits), len(self.splits)
         self.tied = {i: self._owner(x) for i, x in enumerate(self.splits) if x.states is not None}
         owners = [set(each.owners) for each in added] + [self._owners(axis) for axis in range(len(added), self.rank)]
-        courses = range(len(scenario.diseases))
+        diseases = range(len(scenario.diseases))
         # An agent has a level of every dimension, whichever disease declared it.
-        together = set(courses) if scenario.as_agents else needs.joint
+        together = set(diseases) if scenario.as_agents else needs.joint
         owners = [each | together if each & together else each for each in owners]
-        self.axes = [tuple(axis for axis, each in enumerate(owners) if course in each) for course in courses]
-        self.shared = tuple(axis for axis, each in enumerate(owners) if len(each) == len(courses))
+        self.axes = [
+            tuple(axis for axis, each in enumerate(owners) if disease_index in each) for disease_index in diseases
+        ]
+        self.shared = tuple(axis for axis, each in enumerate(owners) if len(each) == len(diseases))
         self.places = tuple(axis for axis, dimension in enumerate(self.dimensions) if dimension.is_place)
         self.within_place = tuple(axis for axis in range(self.rank) if axis not in self.places)
         if len(self.places) > 1 or not set(self.places) <= set(self.shared):
@@ -61,12 +63,16 @@ class Groups:
         count = max(math.prod(self.shape(axes)) for axes in self.axes)
         require_memory(_WORKING_ARRAYS * count, f"A model of {count:,} groups", "Use fewer dimensions or levels")
         for service in self.services:
-            if isinstance(service.delivery.when, On) and not service.is_summoned:
-                self._require_shared_history(service.delivery.when.event, service.courses)
+            if isinstance(service.delivery.when, On) and not service.needs_follow_up:
+                self._require_shared_history(service.delivery.when.event, service.diseases)
 
     def _owner(self, split: Split) -> tuple[int, frozenset[State]]:
         states = frozenset(split.states or ())
-        found = [course for course, disease in enumerate(self.scenario.diseases) if states <= set(disease.people)]
+        found = [
+            disease_index
+            for disease_index, disease in enumerate(self.scenario.diseases)
+            if states <= set(disease.people)
+        ]
         if len(found) != 1:
             raise ValueError(f"states= of {split.dimension.name} must be states of people in one disease of the sim.")
         return found[0], states
@@ -84,7 +90,7 @@ class Groups:
 
     def refuse_too_many_joint(self, sizes: Iterable[int]) -> None:
         if (count := math.prod(sizes)) > MOST_JOINT_COMPARTMENTS:
-            names = ", ".join(self.scenario.diseases[course].name for course in sorted(self.needs.joint))
+            names = ", ".join(self.scenario.diseases[disease_index].name for disease_index in sorted(self.needs.joint))
             text = f"tracking {names} jointly takes {count:,} compartments, of at most {MOST_JOINT_COMPARTMENTS:,}"
             raise NeedsAgentsError(Reason(f"diseases: {names}", text, "use fewer states or stages"))
 
@@ -95,12 +101,16 @@ class Groups:
             raise ValueError(unknown("dimension", name, shown) + f" Add it with stratify=dict({name}=[...]).")
         return names.index(name)
 
-    def axis_in(self, course: int, name: str) -> int:
+    def axis_in(self, disease_index: int, name: str) -> int:
         """Each disease calls its own strains `strain`."""
-        return self.added[STRAIN, course] if name == STRAIN and (STRAIN, course) in self.added else self.axis(name)
+        return (
+            self.added[STRAIN, disease_index]
+            if name == STRAIN and (STRAIN, disease_index) in self.added
+            else self.axis(name)
+        )
 
-    def declared_axes(self, course: int) -> tuple[int, ...]:
-        return tuple(axis for axis in self.axes[course] if axis >= len(self.added))
+    def declared_axes(self, disease_index: int) -> tuple[int, ...]:
+        return tuple(axis for axis in self.axes[disease_index] if axis >= len(self.added))
 
     def shape(self, axes: Sequence[int]) -> tuple[int, ...]:
         return tuple(len(dimension) if axis in axes else 1 for axis, dimension in enumerate(self.dimensions))
@@ -112,35 +122,37 @@ class Groups:
     def one_hot(self, axis: int, level: int) -> Node:
         return self.along(axis, np.arange(len(self.dimensions[axis])) == level)
 
-    def lacks(self, course: int, state: State, axis: int) -> bool:
+    def lacks(self, disease_index: int, state: State, axis: int) -> bool:
         if not state.people:
             return axis not in self.places
-        return axis in self.tied and self.tied[axis][0] == course and state not in self.tied[axis][1]
+        return axis in self.tied and self.tied[axis][0] == disease_index and state not in self.tied[axis][1]
 
-    def shown(self, course: int, states: Iterable[State]) -> tuple[int, ...]:
+    def shown(self, disease_index: int, states: Iterable[State]) -> tuple[int, ...]:
         """The dimensions of a result that reads all these states."""
         states = list(states)
         return tuple(
-            x for x in self.axes[course] if x not in self.hidden and not any(self.lacks(course, y, x) for y in states)
+            x
+            for x in self.axes[disease_index]
+            if x not in self.hidden and not any(self.lacks(disease_index, y, x) for y in states)
         )
 
-    def require_joint(self, courses: Iterable[int]) -> None:
-        wanted = frozenset(courses)
+    def require_joint(self, diseases: Iterable[int]) -> None:
+        wanted = frozenset(diseases)
         if len(wanted) > 1 and not self.scenario.as_agents and not wanted <= self.needs.joint:
             raise MissingError(Needs(joint=wanted))
 
-    def acting(self, courses: Iterable[int]) -> list[int]:
+    def acting(self, diseases: Iterable[int]) -> list[int]:
         """Of these diseases, one for each set of counts that is kept."""
         together = range(len(self.axes)) if self.scenario.as_agents else self.needs.joint
-        courses = list(courses)
-        return [x for x in courses if x not in together or x == next(y for y in courses if y in together)]
+        diseases = list(diseases)
+        return [x for x in diseases if x not in together or x == next(y for y in diseases if y in together)]
 
-    def mirror_axis(self, course: int, reader: int) -> int:
+    def mirror_axis(self, disease_index: int, reader: int) -> int:
         """The dimension that holds each person's state of a disease."""
-        if course not in self.needs.mirrors:
-            raise MissingError(Needs(mirrors=frozenset([course])))
-        self.require_joint([course, reader])
-        return self.added["mirror", course]
+        if disease_index not in self.needs.mirrors:
+            raise MissingError(Needs(mirrors=frozenset([disease_index])))
+        self.require_joint([disease_index, reader])
+        return self.added["mirror", disease_index]
 
     def _require_shared_history(self, event: Event, readers: Iterable[int]) -> None:
         owners = owners_of(self.scenario, self.services, event)[1]
@@ -153,11 +165,11 @@ class Groups:
             raise MissingError(Needs(evers=(event,)))
         return self.added["ever", event]
 
-    def marked_by(self, event: Event, course: int) -> list[int]:
+    def marked_by(self, event: Event, disease_index: int) -> list[int]:
         """The dimensions in which an event takes people to the second level."""
         waiting = [x.event for x in self.services if isinstance(x.delivery.when, On) and x.delivery.when.event is event]
         axes = [self.added.get(key) for key in (("ever", event), *(("due", each) for each in waiting))]
-        return [axis for axis in axes if axis is not None and axis in self.axes[course]]
+        return [axis for axis in axes if axis is not None and axis in self.axes[disease_index]]
 
 
 def declared_splits(scenario: Scenario) -> list[Split]:

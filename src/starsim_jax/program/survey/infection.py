@@ -62,7 +62,7 @@ def _edges_of(transitions: Iterable[Transition]) -> list[tuple[Any, Any]]:
 def _passages(
     disease: DiseaseDeclaration, slots: Mapping[Slot, Expr], probe: Probe | None
 ) -> dict[str, tuple[set[State], set[State]]]:
-    """For each transition that people's counts drive among things, those people and the states that it leads to."""
+    """For each environmental transition that people's counts drive, those people and the states that it leads to."""
     among = {name: x for name, x in transitions_of(disease).items() if any(not y.people for y in state_dests(x))}
     passages = {}
     for name, transition in among.items():
@@ -94,11 +94,11 @@ def find_infection(
     marked = {state for state in disease.states if state.infected}
     cleared = {state for state in disease.states if state.infected is False}
     reads = {name: (_drivers(rate, probe) & set(disease.states)) - cleared for name, rate in rates.items()}
-    things = {name: {state for state in read if not state.people} for name, read in reads.items()}
+    environmental = {name: {state for state in read if not state.people} for name, read in reads.items()}
     # Whoever fills a reservoir or infects a vector drives what that drives.
     for name, read in reads.items():
-        read -= things[name]
-        read.update(*(people - cleared for people, reached in passages.values() if reached & things[name]))
+        read -= environmental[name]
+        read.update(*(people - cleared for people, reached in passages.values() if reached & environmental[name]))
     by_contact = {name for name, rate in rates.items() if rate.holds(States)}
 
     def spreading(avoided: set[str]) -> dict[str, set[State]]:
@@ -135,7 +135,7 @@ def find_infection(
             del infections[name]
     infectious = set().union(*infections.values())
     infected, names = on_the_way(infections) | marked, set(infections)
-    biting = set().union(*(things[name] for name in infections))
+    biting = set().union(*(environmental[name] for name in infections))
     backwards = [(end, start) for start, end in _edges(transitions.values())]
     for name, (people, reached) in passages.items():
         if people & infectious and reached & biting:

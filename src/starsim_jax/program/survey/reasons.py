@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...model.mixing import Network
-from ...model.partnerships import Lasting, Partnerships
+from ...model.partnerships import DynamicNetwork, Partnerships
 from ...model.people import Births, Deaths
 from ...model.scenario import Scenario
 from ..notes import Reason
@@ -13,7 +13,7 @@ def network_reason(network: Network) -> Reason:
     part, kind = f"network: {network.name}", type(network).__name__
     if isinstance(network, Partnerships) and not network.has_own_beta:
         return Reason(part, f'"{network.name}" ({kind}) has lasting partnerships, which agents follow exactly')
-    if isinstance(network, Lasting):
+    if isinstance(network, DynamicNetwork):
         does = "has its own net_beta()" if network.has_own_beta else "links mothers and children"
         return _refused(part, f'"{network.name}" ({kind}) {does}', "leave it out")
     return Reason(part, f"{kind} is an individual-level network")

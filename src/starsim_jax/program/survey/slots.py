@@ -9,7 +9,7 @@ from ...model.expressions import Expr, as_expr
 from ...model.histories import attr
 from ...model.mixing import MixingPool, MixingPools, contacts
 from ...model.modifiers import CHANGES
-from ...model.partnerships import Lasting
+from ...model.partnerships import DynamicNetwork
 from ...model.scenario import Scenario
 from ...model.schedules import On, Schedule, Trigger, When
 from ...model.transitions import State, Transition
@@ -111,7 +111,7 @@ def _other_parts(scenario: Scenario) -> Iterator[tuple[str, dict[str, Any]]]:
     for network in scenario.networks:
         if isinstance(network, MixingPool):
             yield network.name, {"n_contacts": network.contacts} | _roles(network, "source", "target")
-        elif isinstance(network, Lasting):
+        elif isinstance(network, DynamicNetwork):
             yield network.name, network.roles
         elif isinstance(network, MixingPools):
             yield network.name, {"n_contacts": network.contacts}

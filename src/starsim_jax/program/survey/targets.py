@@ -10,7 +10,7 @@ from ...model.mixing import Network
 from ...model.mobility import Mobility
 from ...model.modifiers import modify
 from ...model.parameters import Named, Par
-from ...model.partnerships import Lasting
+from ...model.partnerships import DynamicNetwork
 from ...model.scenario import Scenario
 from ...model.transitions import Transition
 from ...model.units import Quantity
@@ -103,7 +103,7 @@ def modifiers_by_target(
             if isinstance(key, Par) and len(modifier.targets) > 1 and _is_initial(key, slots):
                 refuse(ValueError(f"{name} would not change {names[key]}, which holds before any intervention."))
             routes = [x for x in scenario.networks if x is key or x.name in modifier.networks]
-            if modifier.frac_by_tie and not (routes and all(isinstance(each, Lasting) for each in routes)):
+            if modifier.frac_by_tie and not (routes and all(isinstance(each, DynamicNetwork) for each in routes)):
                 raise CapabilityError(
                     f"{name} has a frac= for each tie, which needs a network of lasting ties, such as ss.SexualNet, as "
                     "its target or its network=."

@@ -20,7 +20,7 @@ TOO_FAST_MESSAGE = (
 )
 
 
-class Progress(NamedTuple):
+class LeapProgress(NamedTuple):
     """Partway through a step, in shares of it.
 
     Attributes:
@@ -41,34 +41,32 @@ class Progress(NamedTuple):
 def cross_in_leaps(step: Step, tally: Tally, fineness: float) -> Tally:
     """The tally at the end of a step, in `fineness` times as many leaps as the accuracy contract needs."""
     program, dt = step.program, step.program.timeline.dt
-    for_time = leaps_to_follow_time(program, step.known, step.index)
+    for_time = leaps_to_follow_time(program, step.env, step.index)
 
-    def released(now: Progress, up_to: Value) -> Tally:
+    def released(now: LeapProgress, up_to: Value) -> Tally:
         """The due leave evenly over the step, each at the nearest end of a leap."""
         if not program.has_conveyors:
             return now.tally
-        known = at_moment(program, step.known, step.index, 0.5) | state_counts(program, now.tally.counts)
-        return step.released(now.tally, known, (up_to - now.released) / (1 - now.released), now.taken, dt)
+        env = at_moment(program, step.env, step.index, 0.5) | state_counts(program, now.tally.counts)
+        return step.released(now.tally, env, (up_to - now.released) / (1 - now.released), now.taken, dt)
 
-    def one_leap(now: Progress) -> Progress:
-        end = next_change(program, step.known, step.index, now.done)
+    def one_leap(now: LeapProgress) -> LeapProgress:
+        end = next_change(program, step.env, step.index, now.done)
         left = end - now.done
-        ahead = at_moment(
-            program, step.known, step.index, now.done + jnp.minimum(left, 1 / jnp.maximum(for_time, 1)) / 2
-        )
+        ahead = at_moment(program, step.env, step.index, now.done + jnp.minimum(left, 1 / jnp.maximum(for_time, 1)) / 2)
         needed = fineness * jnp.maximum(leaps_per_step(program, ahead, now.tally.counts, end - now.jumped), for_time)
         # Equal parts of what is left, so that a small change in a parameter leaves the leaps as they were.
         leaps = jnp.maximum(jnp.ceil(needed * left - 1e-3), 1)
         middle = now.done + left / leaps / 2
-        held = at_moment(program, step.known, step.index, middle)
+        held = at_moment(program, step.env, step.index, middle)
         after = leap(step, released(now, middle), held, now.taken, dt * left / leaps)
         done, jumped = jnp.where(leaps == 1, end, now.done + left / leaps), jnp.where(leaps == 1, end, now.jumped)
-        return Progress(now.taken + 1, done, jumped, middle, after)
+        return LeapProgress(now.taken + 1, done, jumped, middle, after)
 
     end = step.repeat(
         lambda now: (now.done < 1) & (now.taken < MOST_LEAPS) & (now.tally.failure == 0),
         one_leap,
-        Progress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), tally),
+        LeapProgress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), tally),
         _BASE,
         _DEPTH,
     )

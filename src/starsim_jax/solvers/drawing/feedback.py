@@ -10,8 +10,8 @@ import numpy as np
 from ...arrays import Value, share_of
 from ...program.dynamics import add_flows, state_counts
 from ...program.leaves import flow_node
-from ...program.nodes import Known, Node, Varies, walk
-from ...program.program import Course, Flow, Program
+from ...program.nodes import Environment, Node, Varies, walk
+from ...program.program import DiseaseLayout, Flow, Program
 from ..base import Counts
 
 _LINEAR = ("add", "multiply", "sum", "reshape", "contract", "couple", "carrier", "beside", "cycle", "count")
@@ -24,19 +24,19 @@ def by_place(program: Program, value: Value) -> Value:
     return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
 
 
-def people_in(course: Course, counts: Value) -> Value:
-    return (counts * ~course.rows_in(course.things)).sum(0)
+def people_in(disease: DiseaseLayout, counts: Value) -> Value:
+    return (counts * ~disease.rows_in(disease.environmental)).sum(0)
 
 
 def drawn_flows(program: Program) -> dict[int, Flow]:
     flows = enumerate(program.flows)
-    return {i: x for i, x in flows if x.timing == "hazard" and not program.courses[x.course].tallies(x)}
+    return {i: x for i, x in flows if x.timing == "hazard" and not program.diseases[x.disease_index].is_continuous(x)}
 
 
-def amount_in(program: Program, known: Known, flows: Iterable[int]) -> Value:
+def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Value:
     """The people per unit time in some flows, by place."""
-    nodes = (flow_node(i, program.courses[program.flows[i].course].shape) for i in flows)
-    return sum((by_place(program, known[node]) for node in nodes), 0.0)
+    nodes = (flow_node(i, program.diseases[program.flows[i].disease_index].shape) for i in flows)
+    return sum((by_place(program, env[node]) for node in nodes), 0.0)
 
 
 def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:
@@ -50,7 +50,9 @@ def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:
 @functools.lru_cache(maxsize=64)
 def _feedbacks(program: Program) -> dict[Node, list[int]]:
     """The counts that rates read other than as the population or as plain transmission, and the flows that do."""
-    people = [{(i, x) for x in range(len(c.states)) if x not in c.things} for i, c in enumerate(program.courses)]
+    people = [
+        {(i, x) for x in range(len(c.states)) if x not in c.environmental} for i, c in enumerate(program.diseases)
+    ]
     carriers, found = {x for cases in program.cases for x in cases.carriers}, dict[Node, list[int]]()
 
     def is_part(node: Node) -> bool:
@@ -60,32 +62,36 @@ def _feedbacks(program: Program) -> dict[Node, list[int]]:
         outer = list(walk([flow.rate], lambda node: is_part(node) and node not in carriers))
         curved = (node for node in outer if node.op not in _LINEAR)
         for node in dict.fromkeys((*outer, *walk(curved, is_part))):
-            if node.op == "count" and node.data[1] not in program.courses[node.data[0]].tallied:
+            if node.op == "count" and node.data[1] not in program.diseases[node.data[0]].continuous:
                 found.setdefault(node, []).append(i)
     return found
 
 
-def _secants(program: Program, held: Known, known: Known, counts: Counts, length: Value, count: Node) -> Value:
+def _secants(
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Value, count: Node
+) -> Value:
     flows = _feedbacks(program)[count]
-    people, there = people_in(program.courses[count.data[0]], counts[count.data[0]]), by_place(program, known[count])
+    people, there = people_in(program.diseases[count.data[0]], counts[count.data[0]]), by_place(program, env[count])
     everyone = by_place(program, people)
-    one = jnp.where(there > 0, share_of(known[count], there), share_of(people, everyone))
+    one = jnp.where(there > 0, share_of(env[count], there), share_of(people, everyone))
     nearest = jnp.maximum(there * _LEAST_SHARE, 1)
-    farthest = nearest + 4 * (1 + jnp.nan_to_num(amount_in(program, known, flows), posinf=0.0) * length)
+    farthest = nearest + 4 * (1 + jnp.nan_to_num(amount_in(program, env, flows), posinf=0.0) * length)
 
     def secant(sign: Value, rung: Value) -> Value:
         nudge = jnp.round(nearest * (farthest / nearest) ** rung)
         nudge = jnp.minimum(nudge, jnp.where(sign > 0, everyone - there, there))
-        trial = held | state_counts(program, counts) | {count: known[count] + sign * nudge * one}
+        trial = held | state_counts(program, counts) | {count: env[count] + sign * nudge * one}
         add_flows(program, trial, counts)
-        return share_of(sum(abs(amount_in(program, trial, [i]) - amount_in(program, known, [i])) for i in flows), nudge)
+        return share_of(sum(abs(amount_in(program, trial, [i]) - amount_in(program, env, [i])) for i in flows), nudge)
 
     return jax.vmap(secant)(np.repeat([1, -1], _RUNGS), np.tile(np.linspace(0, 1, _RUNGS), 2))
 
 
-def moves_per_person(program: Program, held: Known, known: Known, counts: Counts, length: Value) -> list[Value]:
+def moves_per_person(
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Value
+) -> list[Value]:
     """The moves per unit time that each person more or fewer in a state would add or take away, by place.
 
     A threshold shows in no derivative, so these are secants, out to beyond where a leap of this `length` could reach.
     """
-    return [_secants(program, held, known, counts, length, count) for count in _feedbacks(program)]
+    return [_secants(program, held, env, counts, length, count) for count in _feedbacks(program)]

@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 
 from ...arrays import Value
-from ...program.checks import initial_known
+from ...program.checks import initial_env
 from ...program.clock import at_times
 from ...program.dynamics import as_counts
 from ...program.leaves import count_node
-from ...program.nodes import ONE, Known, Node, evaluate, tabulate
+from ...program.nodes import ONE, Environment, Node, evaluate, tabulate
 from ...program.program import Program
 from .held import middles
 
@@ -40,35 +40,37 @@ _FROM_ZERO = (
 )
 
 
-def score_faults(program: Program, known: Callable[[Value], Known]) -> dict[str, Value]:
-    shares = [block.share for course in program.courses for block in course.blocks if block.share]
+def score_faults(program: Program, env: Callable[[Value], Environment]) -> dict[str, Value]:
+    shares = [block.share for disease in program.diseases for block in disease.blocks if block.share]
     chances = [chance for pulse in program.pulses for chance in pulse.chances]
-    clocks = [clock for course in program.courses for block in course.blocks for clock in block.clocks]
-    chances += [clock.conveyor.leaving for clock in clocks if clock.conveyor]
+    chains = [chain for disease in program.diseases for block in disease.blocks for chain in block.chains]
+    chances += [chain.conveyor.leaving for chain in chains if chain.conveyor]
     shares += [x for outcome in program.outcomes if outcome.drawing for x in outcome.drawing.chances]
     shares += [*chances, *(ONE - chance for chance in chances), *(x.spread.shares for x in program.flows if x.spread)]
-    return {_FROM_ZERO: _leaves_zero(program, known, [*shares, *(flow.rate for flow in program.flows)])}
+    return {_FROM_ZERO: _leaves_zero(program, env, [*shares, *(flow.rate for flow in program.flows)])}
 
 
 def pathwise_faults(
-    program: Program, known: Callable[[Value], Known], infected: Callable[[Known, bool, Value], list[Value]]
+    program: Program, env: Callable[[Value], Environment], infected: Callable[[Environment, bool, Value], list[Value]]
 ) -> dict[str, Value]:
-    """`infected(known, is_expected, muted)` is their path. The expected one makes refusals independent of luck."""
-    paths = jax.vmap(functools.partial(infected, known(0.0), True))(jnp.arange(2.0))
+    """`infected(env, is_expected, muted)` is their path. The expected one makes refusals independent of luck."""
+    paths = jax.vmap(functools.partial(infected, env(0.0), True))(jnp.arange(2.0))
     most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
     within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
 
     def has_ghosts() -> Value:
         """In a run that dies out while infection could spread, the derivative of the absent infected keeps growing."""
-        runs, slopes = jax.jvp(functools.partial(infected, known(0.0), False), (jnp.zeros(()),), (jnp.ones(()),))
-        pairs = [(run.sum(within_place), slope.sum(within_place)) for run, slope in zip(runs, slopes, strict=True)]
-        return jnp.stack([((run == 0) & (abs(slope) > _MOST_GHOSTS)).any() for run, slope in pairs]).any()
+        runs, tangents = jax.jvp(functools.partial(infected, env(0.0), False), (jnp.zeros(()),), (jnp.ones(()),))
+        pairs = [
+            (run.sum(within_place), tangent.sum(within_place)) for run, tangent in zip(runs, tangents, strict=True)
+        ]
+        return jnp.stack([((run == 0) & (abs(tangent) > _MOST_GHOSTS)).any() for run, tangent in pairs]).any()
 
     return {
         _TOO_FEW: lax.cond(
             (most > _SAFE_INFLUENCE) & (most <= MOST_INFLUENCE), has_ghosts, lambda: most > MOST_INFLUENCE
         ),
-        _FROM_NOBODY: _starts_to_move(lambda shift: [each.sum(0) for each in infected(known(shift), True, None)]),
+        _FROM_NOBODY: _starts_to_move(lambda shift: [each.sum(0) for each in infected(env(shift), True, None)]),
     }
 
 
@@ -84,44 +86,46 @@ def influence(plain: Value, muted: Value) -> Value:
 
 def _starts_to_move(function: Callable[[Value], list[Value]]) -> Value:
     """Whether any output is zero at 0, and has a slope there."""
-    values, slopes = jax.jvp(function, (jnp.zeros(()),), (jnp.ones(()),))
-    return jnp.any(jnp.array([((x == 0) & (abs(slope) > 0)).any() for x, slope in zip(values, slopes, strict=True)]))
+    values, tangents = jax.jvp(function, (jnp.zeros(()),), (jnp.ones(()),))
+    return jnp.any(
+        jnp.array([((x == 0) & (abs(tangent) > 0)).any() for x, tangent in zip(values, tangents, strict=True)])
+    )
 
 
-def _leaves_zero(program: Program, known: Callable[[Value], Known], nodes: Sequence[Node]) -> Value:
+def _leaves_zero(program: Program, env: Callable[[Value], Environment], nodes: Sequence[Node]) -> Value:
     """Whether one of these is zero but rising with the values, at counts that a run might have.
 
     It is tried at the starting counts, with everyone in each state in turn, and with only each group infected.
     """
     times = middles(program, 0, program.timeline.steps)
-    states = max(len(course.states) for course in program.courses)
-    groups = max(math.prod(course.shape) for course in program.courses)
+    states = max(len(disease.states) for disease in program.diseases)
+    groups = max(math.prod(disease.shape) for disease in program.diseases)
 
-    def is_leaving(times: Value, counts: Callable[[Known, int, int, Value], Value], pattern: Value) -> Value:
+    def is_leaving(times: Value, counts: Callable[[Environment, int, int, Value], Value], pattern: Value) -> Value:
         def values(shift: Value) -> list[Value]:
-            leaves = known(shift)
-            start = {node: lax.stop_gradient(x) for node, x in initial_known(program, dict(leaves)).items()}
+            leaves = env(shift)
+            start = {node: lax.stop_gradient(x) for node, x in initial_env(program, dict(leaves)).items()}
             people = [
                 [counts(start, i, x, pattern) for x in range(len(each.states))]
-                for i, each in enumerate(program.courses)
+                for i, each in enumerate(program.diseases)
             ]
             flows = {node: jnp.ones(node.shape) for node in program.nodes("flow")}
             return tabulate(list(nodes), leaves | flows | as_counts(program, people), at_times(program, leaves, times))
 
         return _starts_to_move(values)
 
-    def all_in_one_state(start: Known, index: int, state: int, pattern: Value) -> Value:
-        course = program.courses[index]
+    def all_in_one_state(start: Environment, index: int, state: int, pattern: Value) -> Value:
+        disease = program.diseases[index]
         return jnp.where(
             pattern < 0,
-            start[count_node(index, state, course.shape)],
-            evaluate(course.sizes, start) * (pattern == state),
+            start[count_node(index, state, disease.shape)],
+            evaluate(disease.sizes, start) * (pattern == state),
         )
 
-    def one_group_infected(start: Known, index: int, state: int, pattern: Value) -> Value:
-        course = program.courses[index]
-        is_here = np.arange(math.prod(course.shape)).reshape(course.shape) == pattern
-        return evaluate(course.sizes, start) * (is_here | (state not in course.infected)) / len(course.states)
+    def one_group_infected(start: Environment, index: int, state: int, pattern: Value) -> Value:
+        disease = program.diseases[index]
+        is_here = np.arange(math.prod(disease.shape)).reshape(disease.shape) == pattern
+        return evaluate(disease.sizes, start) * (is_here | (state not in disease.infected)) / len(disease.states)
 
     by_state = lax.map(functools.partial(is_leaving, times, all_in_one_state), np.arange(-1, states)).any()
     if groups == 1:

@@ -13,7 +13,7 @@ from ...arrays import Value, without_gradient
 from ...model.timeline import ON_POINT, Timeline
 from ...native import draws
 from ...program.clock import at_time, at_times, passed, step_index
-from ...program.nodes import TIME, Known, Node, Varies, evaluate, slower_parts, tabulate, walk
+from ...program.nodes import TIME, Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
 
 QUARTERS = 4
@@ -57,11 +57,11 @@ def varies_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> bo
     return varies_smoothly(nodes) or jumps_within(program, nodes, parts)
 
 
-def next_change(program: Program, known: Known, step: Value, fraction: Value) -> Value:
+def next_change(program: Program, env: Environment, step: Value, fraction: Value) -> Value:
     """The fraction of a step at which any value next jumps or bends, after this one; or 1."""
     timeline, soonest = program.timeline, jnp.ones(())
     for node in (x for x in _changing(program.rates) if x.op == "piece" and jumps_within(program, [x])):
-        times = (lax.stop_gradient(evaluate(node.args[0], dict(known))) - timeline.start) / timeline.dt
+        times = (lax.stop_gradient(evaluate(node.args[0], dict(env))) - timeline.start) / timeline.dt
         later = jnp.append(times, jnp.inf)[passed(times, step + fraction + ON_POINT)] - step
         soonest = jnp.minimum(soonest, jnp.where(later < 1 - ON_POINT, later, 1.0))
     return soonest
@@ -72,32 +72,32 @@ def middles(program: Program, first: Value, steps: int, parts: int = 1) -> Value
     return program.timeline.start + program.timeline.dt * (first + (np.arange(steps * parts) + 0.5) / parts)
 
 
-def with_constants(program: Program, known: Known) -> Known:
-    """`known`, with what never changes worked out, so that loops need not."""
-    known = dict(known)
+def with_constants(program: Program, env: Environment) -> Environment:
+    """`env`, with what never changes worked out, so that loops need not."""
+    env = dict(env)
     for node in (node for node in walk(program.rates) if node.op == "jumps"):
-        without_gradient(_DATE_OF_CHANGE)(evaluate(node, known))
+        without_gradient(_DATE_OF_CHANGE)(evaluate(node, env))
     for node in slower_parts(program.rates, Varies.IN_STEPS):
-        evaluate(node, known)
-    return known
+        evaluate(node, env)
+    return env
 
 
-def at_moment(program: Program, known: Known, step: Value, fraction: Value) -> Known:
-    """`known`, at a fraction of the way through a step."""
+def at_moment(program: Program, env: Environment, step: Value, fraction: Value) -> Environment:
+    """`env`, at a fraction of the way through a step."""
     timeline = program.timeline
     time = jnp.asarray(timeline.start + timeline.dt * (step + fraction), float)
-    return known | at_time(program, dict(known), time) | {step_index(timeline): step}
+    return env | at_time(program, dict(env), time) | {step_index(timeline): step}
 
 
 def noise_columns(
-    program: Program, known: Known, key: Value, first: Value, steps: int, is_scored: bool = False
-) -> tuple[Known, Value]:
+    program: Program, env: Environment, key: Value, first: Value, steps: int, is_scored: bool = False
+) -> tuple[Environment, Value]:
     """The draws of each `ss.noise` in these steps. If `is_scored`, only each step's log chance has a derivative."""
     columns, log_chance = {}, jnp.zeros(steps)
     # Noise is declared by the step, so all the inner steps of one have the same draw.
     timeline, indices = program.timeline.declared, program.timeline.declared_step(first + np.arange(steps))
     for node in program.nodes("noise"):
-        std = tabulate(node.args[0], known, at_times(program, known, timeline.start + timeline.dt * (indices + 0.5)))
+        std = tabulate(node.args[0], env, at_times(program, env, timeline.start + timeline.dt * (indices + 0.5)))
         variance = jnp.reshape(std**2 / timeline.dt, (steps, 1, math.prod(node.shape)))
         is_quiet = variance < _LEAST_VARIANCE
         variance = jnp.where(is_quiet, 1.0, variance)
@@ -118,14 +118,14 @@ def _log_density_of_noise(values: Value, shape: Value) -> Value:
     return shape * (logs - values + jnp.log(shape)) - lax.lgamma(shape)
 
 
-def counted(program: Program, known: Known, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:
-    """Each counter's total for some `events` by flow, spread evenly over `length` about the time in `known`."""
-    known = {node: value for node, value in known.items() if node.varies < Varies.SMOOTHLY or not node.args}
-    known |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}
+def counted(program: Program, env: Environment, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:
+    """Each counter's total for some `events` by flow, spread evenly over `length` about the time in `env`."""
+    env = {node: value for node, value in env.items() if node.varies < Varies.SMOOTHLY or not node.args}
+    env |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}
     if TIME not in _changing(program.counters):
-        return tuple(evaluate(counter, known) for counter in program.counters)
+        return tuple(evaluate(counter, env) for counter in program.counters)
     offsets, weights = leggauss(max([2, *(len(outcome.moments) // 2 for outcome in program.outcomes)]))
-    values = tabulate(program.counters, known, {TIME: known[TIME] + offsets * length / 2})
+    values = tabulate(program.counters, env, {TIME: env[TIME] + offsets * length / 2})
     is_smooth = [TIME in _changing([counter]) for counter in program.counters]
     return tuple(
         (x * weights.reshape((-1,) + (1,) * (x.ndim - 1))).sum(0) / 2 if smooth else x[0]

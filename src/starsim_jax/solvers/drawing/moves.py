@@ -12,11 +12,11 @@ from jax import lax
 
 from ...arrays import Value
 from ...native import draws
-from ...native.draws import Split, Stream
+from ...native.draws import Multinomial, Stream
 from ...program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
-from ...program.nodes import Known, Node, evaluate
-from ...program.program import EVERYONE, Course, Program, Spread
-from ...program.ways import Way, Ways, ways_of
+from ...program.nodes import Environment, Node, evaluate
+from ...program.program import EVERYONE, DiseaseLayout, Migration, Program
+from ...program.ways import Reaction, Reactions, reactions_of
 
 
 class Mode(enum.Enum):
@@ -27,7 +27,7 @@ class Mode(enum.Enum):
     EXPECTED = enum.auto()
 
 
-class Dice:
+class Sampler:
     """The draws of one moment."""
 
     def __init__(self, mode: Mode, stream: Stream) -> None:
@@ -53,8 +53,8 @@ class Dice:
 
 # The people who take each flow in a round of draws, by the block that they leave (None for an inflow) and the flow.
 Moves: TypeAlias = dict[tuple[int | None, int], Value]
-# From a disease's number, the values that a round was drawn at, its moves and its dice: the moves that are made.
-Revision: TypeAlias = Callable[[int, Known, Moves, Dice], Moves]
+# From a disease's number, the values that a round was drawn at, its moves and its sampler: the moves that are made.
+Revision: TypeAlias = Callable[[int, Environment, Moves, Sampler], Moves]
 
 
 class Leaving(NamedTuple):
@@ -109,155 +109,163 @@ def rounding_slack(program: Program) -> float:
     return max(1e-9, 10 * float(jnp.finfo(float).eps)) / program.timeline.dt
 
 
-def rate_of(program: Program, node: Node, known: Known) -> Value:
+def rate_of(program: Program, node: Node, env: Environment) -> Value:
     """A negative rate becomes NaN, which ends the run if anyone is exposed to it."""
-    rate = evaluate(node, known)
+    rate = evaluate(node, env)
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
 
 
-def rate_by_stage(program: Program, index: int, way: Way, known: Known) -> Value:
+def rate_by_stage(program: Program, index: int, reaction: Reaction, env: Environment) -> Value:
     """A way's rate, which is 0 in the stages that it is not open to."""
-    rate, groups = rate_of(program, way.rate, known), program.courses[index].shape
-    return rate if way.stages is None else rate * way.stages.reshape(way.stages.shape + (1,) * len(groups))
+    rate, groups = rate_of(program, reaction.rate, env), program.diseases[index].shape
+    return (
+        rate if reaction.stages is None else rate * reaction.stages.reshape(reaction.stages.shape + (1,) * len(groups))
+    )
 
 
-def in_rows(course: Course, value: Value, stages: tuple[int, ...] = ()) -> Value:
-    return jnp.broadcast_to(value, stages + course.shape).reshape((-1, math.prod(course.shape)))
+def in_rows(disease: DiseaseLayout, value: Value, stages: tuple[int, ...] = ()) -> Value:
+    return jnp.broadcast_to(value, stages + disease.shape).reshape((-1, math.prod(disease.shape)))
 
 
 def jump(
     program: Program,
     index: int,
-    known: Known,
+    env: Environment,
     people: Mapping[int, Value],
     leaving: Mapping[int, Leaving],
-    dice: Dice,
+    sampler: Sampler,
     inflow_time: Value = None,
-    ways: Ways | None = None,
+    reactions: Reactions | None = None,
     revisions: Sequence[Revision] = (),
 ) -> Jumped:
-    """One move, at most, for each of the people in these blocks, by any of `ways`: by default, all that there are.
+    """One move, at most, for each of the people in these blocks, by any of `reactions`: by default, all that there are.
 
     With `inflow_time`, that long's arrivals too. Each of the `revisions` may then undo or divert some moves.
     """
-    course, ways = program.courses[index], ways or ways_of(program, index)
+    disease, reactions = program.diseases[index], reactions or reactions_of(program, index)
 
-    def chance(block: int, way: Way) -> Value:
-        value = rate_by_stage(program, index, way, known) * leaving[block].per_rate
-        return in_rows(course, value, course.blocks[block].stages)
+    def chance(block: int, reaction: Reaction) -> Value:
+        value = rate_by_stage(program, index, reaction, env) * leaving[block].per_rate
+        return in_rows(disease, value, disease.blocks[block].stages)
 
     splits = [
-        Split(
-            in_rows(course, count, course.blocks[block].stages),
-            [way.name for way in ways.exits[block]],
-            [chance(block, way) for way in ways.exits[block]],
-            in_rows(course, 1 - leaving[block].chance, course.blocks[block].stages),
+        Multinomial(
+            in_rows(disease, count, disease.blocks[block].stages),
+            [reaction.name for reaction in reactions.exits[block]],
+            [chance(block, reaction) for reaction in reactions.exits[block]],
+            in_rows(disease, 1 - leaving[block].chance, disease.blocks[block].stages),
         )
         for block, count in people.items()
     ]
-    inflows = [] if inflow_time is None else ways.inflows
+    inflows = [] if inflow_time is None else reactions.inflows
     splits += [
-        draws.poisson_split(in_rows(course, rate_of(program, x.rate, known) * inflow_time), x.name) for x in inflows
+        draws.poisson_split(in_rows(disease, rate_of(program, x.rate, env) * inflow_time), x.name) for x in inflows
     ]
-    taken = draws.multinomials(dice.binomial, splits)
+    taken = draws.multinomials(sampler.binomial, splits)
     stayed = dict(people)
     jumped = Jumped(dict(people), {}, {}, stayed)
     moves: Moves = {}
-    for block, by_way in zip(people, taken, strict=False):
-        for way, moved in zip(ways.exits[block], by_way, strict=True):
+    for block, by_reaction in zip(people, taken, strict=False):
+        for reaction, moved in zip(reactions.exits[block], by_reaction, strict=True):
             moved = moved.reshape(people[block].shape)
-            if way.flow is None:
+            if reaction.flow is None:
                 stayed[block] -= moved
                 jumped.rest[block] -= moved
-                jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, way.clock or 0)])
+                jumped.onward[block] = sum_of([jumped.onward.get(block), moved_up(moved, reaction.chain or 0)])
             else:
-                moves[block, way.flow] = moved
-    for way, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
-        assert way.flow is not None
-        moves[None, way.flow] = arrived.reshape(course.shape)
+                moves[block, reaction.flow] = moved
+    for reaction, (arrived,) in zip(inflows, taken[len(people) :], strict=True):
+        assert reaction.flow is not None
+        moves[None, reaction.flow] = arrived.reshape(disease.shape)
     for revised in revisions:
-        moves = revised(index, known, moves, dice)
+        moves = revised(index, env, moves, sampler)
     for (source, flow), moved in moves.items():
         if source is None:
             jumped.events[flow] = moved
             continue
         stayed[source] -= moved
-        record(program, known, jumped, source, flow, moved)
+        record(program, env, jumped, source, flow, moved)
         if (spread := program.flows[flow].spread) is not None:
-            name = next(way.name for way in ways.exits[source] if way.flow == flow)
-            jumped.rest[source] += _scattered(course, spread, name, known, moved, dice) - moved
+            name = next(reaction.name for reaction in reactions.exits[source] if reaction.flow == flow)
+            jumped.rest[source] += _scattered(disease, spread, name, env, moved, sampler) - moved
     return jumped
 
 
-def record(program: Program, known: Known, jumped: Jumped, block: int, index: int, moved: Value) -> None:
+def record(program: Program, env: Environment, jumped: Jumped, block: int, index: int, moved: Value) -> None:
     """Note that these people of a block have taken a flow."""
     flow = program.flows[index]
-    course = program.courses[flow.course]
-    jumped.events[index] = sum_of([jumped.events.get(index), over_stages(course, moved)])
+    disease = program.diseases[flow.disease_index]
+    jumped.events[index] = sum_of([jumped.events.get(index), over_stages(disease, moved)])
     jumped.rest[block] -= moved
-    if flow.dest == EVERYONE and flow.clock is not None:
-        again = first_stage(course, course.blocks[block], flow.clock, known)
-        jumped.rest[block] += moved.sum(flow.clock, keepdims=True) * again
+    if flow.dest == EVERYONE and flow.chain is not None:
+        again = first_stage(disease, disease.blocks[block], flow.chain, env)
+        jumped.rest[block] += moved.sum(flow.chain, keepdims=True) * again
     elif flow.dest == EVERYONE:
-        jumped.rest[block] += shifted(course, flow, moved)
+        jumped.rest[block] += shifted(disease, flow, moved)
 
 
-def _scattered(course: Course, spread: Spread, name: str, known: Known, movers: Value, dice: Dice) -> Value:
+def _scattered(
+    disease: DiseaseLayout, spread: Migration, name: str, env: Environment, movers: Value, sampler: Sampler
+) -> Value:
     """Movers by the place that they go to. Each draw halves the destinations, so few are needed one after another."""
-    shares, targets = evaluate(spread.shares, known), evaluate(spread.targets, known)
+    shares, targets = evaluate(spread.shares, env), evaluate(spread.targets, env)
     places, width = targets.shape
     depth = (width - 1).bit_length()
     shares = jnp.pad(shares, ((0, 0), (0, 2**depth - width)))
-    people = jnp.moveaxis(movers.reshape((-1, *course.shape)), spread.axis + 1, -1)[..., None]
+    people = jnp.moveaxis(movers.reshape((-1, *disease.shape)), spread.axis + 1, -1)[..., None]
     for level in range(depth):
         halves = shares.reshape(places, 2**level, 2, -1).sum(-1)
         both = halves.sum(-1)
-        first = dice.named(f"{name} {level}", people, halves[..., 0] / jnp.where(both > 0, both, 1.0))
+        first = sampler.named(f"{name} {level}", people, halves[..., 0] / jnp.where(both > 0, both, 1.0))
         people = jnp.stack([first, people - first], -1).reshape((*people.shape[:-1], -1))
     going = jnp.moveaxis(people[..., :width].reshape((*people.shape[:-2], -1)), -1, 0)
     return jnp.moveaxis(jax.ops.segment_sum(going, targets.ravel(), places), 0, spread.axis + 1).reshape(movers.shape)
 
 
-def entered(program: Program, index: int, known: Known, people: Sequence[Value], dice: Dice | None) -> list[Value]:
+def entered(
+    program: Program, index: int, env: Environment, people: Sequence[Value], sampler: Sampler | None
+) -> list[Value]:
     """By block, the people who enter each state, each of whom draws a branch. None stands for nobody."""
-    course, names = program.courses[index], ways_of(program, index).names
-    if dice is None:
-        return [entering(course, block, people[block.state], known) for block in course.blocks]
-    arrivals = [people[block.state] for block in course.blocks]
+    disease, names = program.diseases[index], reactions_of(program, index).names
+    if sampler is None:
+        return [entering(disease, block, people[block.state], env) for block in disease.blocks]
+    arrivals = [people[block.state] for block in disease.blocks]
     branches = [
         sorted(
-            (i for i, block in enumerate(course.blocks) if block.state == state and block.share), key=names.__getitem__
+            (i for i, block in enumerate(disease.blocks) if block.state == state and block.share), key=names.__getitem__
         )
         for state, count in enumerate(people)
         if count is not None
     ]
     branches = [each for each in branches if each]
     splits = [
-        Split(
-            in_rows(course, arrivals[blocks[0]]),
+        Multinomial(
+            in_rows(disease, arrivals[blocks[0]]),
             [f"{names[i]} entry" for i in blocks],
-            [in_rows(course, rate_of(program, course.blocks[i].share, known)) for i in blocks],  # type: ignore[arg-type]
+            [in_rows(disease, rate_of(program, disease.blocks[i].share, env)) for i in blocks],  # type: ignore[arg-type]
             0.0,
         )
         for blocks in branches
     ]
-    for blocks, split, taken in zip(branches, splits, draws.multinomials(dice.binomial, splits), strict=True):
+    for blocks, split, taken in zip(branches, splits, draws.multinomials(sampler.binomial, splits), strict=True):
         for rank, (block, count) in enumerate(zip(blocks, taken, strict=True)):
-            if dice.mode is not Mode.SCORED:
+            if sampler.mode is not Mode.SCORED:
                 # Where no share is left to divide by, this adds nobody, but carries the derivative in the share.
                 count += jnp.where(sum(split.chances[rank:]) == 0, split.n * split.chances[rank], 0.0)
-            arrivals[block] = count.reshape(course.shape)
+            arrivals[block] = count.reshape(disease.shape)
     return [
-        entering(course, replace(block, share=None), x, known) for block, x in zip(course.blocks, arrivals, strict=True)
+        entering(disease, replace(block, share=None), x, env) for block, x in zip(disease.blocks, arrivals, strict=True)
     ]
 
 
-def landed(program: Program, index: int, known: Known, jumped: Jumped, dice: Dice | None) -> Value:
+def landed(program: Program, index: int, env: Environment, jumped: Jumped, sampler: Sampler | None) -> Value:
     """A disease's counts, once those who left a state have entered their next."""
-    course = program.courses[index]
+    disease = program.diseases[index]
     arrivals = [
-        sum_of(shifted(course, program.flows[i], x) for i, x in jumped.events.items() if program.flows[i].dest == state)
-        for state in range(len(course.states))
+        sum_of(
+            shifted(disease, program.flows[i], x) for i, x in jumped.events.items() if program.flows[i].dest == state
+        )
+        for state in range(len(disease.states))
     ]
-    new = entered(program, index, known, arrivals, dice)
-    return stacked(course, [sum_of([jumped.rest[i], jumped.onward.get(i), each]) for i, each in enumerate(new)])
+    new = entered(program, index, env, arrivals, sampler)
+    return stacked(disease, [sum_of([jumped.rest[i], jumped.onward.get(i), each]) for i, each in enumerate(new)])

@@ -9,14 +9,14 @@ from jax import lax
 from ...arrays import Value, share_of
 from ...native.generator import scrambled
 from ...program.leaves import count_node
-from ...program.nodes import Known
+from ...program.nodes import Environment
 from ...program.program import Program
 
 # Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
 NUDGE = 1e-6
 
 
-def with_slope_of(whole: Value, fractional: Value) -> Value:
+def with_tangent_of(whole: Value, fractional: Value) -> Value:
     """`whole`, with the derivative of `fractional`."""
     return lax.stop_gradient(whole) + (fractional - lax.stop_gradient(fractional))
 
@@ -35,16 +35,18 @@ def rounded(people: Value, added: int) -> Value:
         # Declared groups are rounded first, so that dividing them, as by cohorts of birth, changes none of their sizes.
         so_far = jnp.cumsum(lax.stop_gradient(people).reshape((-1, *shape[added:])), 0)
         whole = jnp.floor(share_of(so_far, so_far[-1]) * rounded(so_far[-1], 0) + 0.5 + NUDGE)
-        return with_slope_of(jnp.diff(whole, axis=0, prepend=0.0).reshape(shape), people)
+        return with_tangent_of(jnp.diff(whole, axis=0, prepend=0.0).reshape(shape), people)
     order = _order(shape, added)
     flat = jnp.ravel(lax.stop_gradient(people))[order]
     floors = jnp.floor(flat + NUDGE)
     carried = jnp.floor(jnp.cumsum(jnp.maximum(flat - floors, 0)) + 0.5 + NUDGE)
-    return with_slope_of(
+    return with_tangent_of(
         (floors + jnp.diff(carried, prepend=0.0))[np.argsort(order)].reshape(jnp.shape(people)), people
     )
 
 
-def infected_people(program: Program, known: Known, index: int) -> float:
-    course = program.courses[index]
-    return sum(float(np.sum(known[count_node(index, x, course.shape)])) for x in course.infected - course.things)
+def infected_people(program: Program, env: Environment, index: int) -> float:
+    disease = program.diseases[index]
+    return sum(
+        float(np.sum(env[count_node(index, x, disease.shape)])) for x in disease.infected - disease.environmental
+    )

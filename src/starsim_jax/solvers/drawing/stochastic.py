@@ -12,14 +12,14 @@ from ...native.generator import address
 from ...native.tape import BAD_RATE
 from ...program.dynamics import stacked, sum_of
 from ...program.leaves import count_node
-from ...program.nodes import Known
+from ...program.nodes import Environment
 from ...program.notes import Remarks
 from ...program.program import Program
 from ..base import BEFORE_START, Solver, Start
 from ..between_steps.tallies import MOST_TURNOVER
 from ..seeds import remark_on_seeds, whole_sizes, whole_start
 from .gradient_faults import score_faults
-from .moves import Dice, Mode, entered
+from .moves import Mode, Sampler, entered
 
 TOO_MANY_PEOPLE = 3
 BAD_RATE_MESSAGE = (
@@ -37,21 +37,21 @@ class RandomState(NamedTuple):
     """The counts of each disease, shaped (compartments, *groups), and the run's key.
 
     `log_chance` is that of draws not yet reported, and `events` the number taken one at a time so far.
-    Within a step, `rooms` has the places left under each capacity, by the number of its pulse.
+    Within a step, `capacity_left` has the places left under each capacity, by the number of its pulse.
     """
 
     counts: tuple[Value, ...]
     key: Value
     log_chance: Value
     events: Value
-    rooms: Mapping[int, Value] | None = None
+    capacity_left: Mapping[int, Value] | None = None
 
 
 def failure_of(program: Program, counts: Sequence[Value]) -> Value:
     """A sampler given a bad rate returns NaN. Past the last whole number that a float holds, people would be lost."""
     people = [
-        x * ~course.rows_in(course.things) if course.things else x
-        for course, x in zip(program.courses, counts, strict=True)
+        x * ~disease.rows_in(disease.environmental) if disease.environmental else x
+        for disease, x in zip(program.diseases, counts, strict=True)
     ]
     return failure_by_number(jnp.stack([each.sum() for each in people]).max())
 
@@ -70,34 +70,36 @@ class Stochastic(Solver):
         return self._changed(mode=mode)
 
     def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        if (known := start()) is not None:
-            remark_on_seeds(program, known, remarks, 1.0, "people")
+        if (env := start()) is not None:
+            remark_on_seeds(program, env, remarks, 1.0, "people")
 
-    def dice(self, state: RandomState, step: Value, name: str) -> Dice | None:
+    def sampler(self, state: RandomState, step: Value, name: str) -> Sampler | None:
         part = address(name)[0] | np.uint32(2**31)
-        return None if self.mode is Mode.EXPECTED else Dice(self.mode, Stream(state.key, step, part))
+        return None if self.mode is Mode.EXPECTED else Sampler(self.mode, Stream(state.key, step, part))
 
-    def adjusted(self, program: Program, known: Known) -> Known:
-        return known | whole_sizes(program, known)
+    def adjusted(self, program: Program, env: Environment) -> Environment:
+        return env | whole_sizes(program, env)
 
-    def gradient_faults(self, program: Program, known: Callable[[Value], Known], key: Value) -> dict[str, Value]:
-        return score_faults(program, known) if self.mode is Mode.SCORED else {}
+    def gradient_faults(self, program: Program, env: Callable[[Value], Environment], key: Value) -> dict[str, Value]:
+        return score_faults(program, env) if self.mode is Mode.SCORED else {}
 
-    def init(self, program: Program, known: Known, key: Value) -> RandomState:
-        dice, counts = Dice(self.mode, Stream(key, BEFORE_START)), []
-        start = whole_start(program, known, None if self.mode is Mode.EXPECTED else key)
-        for index, (course, whole) in enumerate(zip(program.courses, start, strict=True)):
-            people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
+    def init(self, program: Program, env: Environment, key: Value) -> RandomState:
+        sampler, counts = Sampler(self.mode, Stream(key, BEFORE_START)), []
+        start = whole_start(program, env, None if self.mode is Mode.EXPECTED else key)
+        for index, (disease, whole) in enumerate(zip(program.diseases, start, strict=True)):
+            people = [env[count_node(index, state, disease.shape)] for state in range(len(disease.states))]
             if self.mode is Mode.SCORED:
-                whole = [x if i in course.things else without_gradient(_WHOLE_START)(x) for i, x in enumerate(whole)]
+                whole = [
+                    x if i in disease.environmental else without_gradient(_WHOLE_START)(x) for i, x in enumerate(whole)
+                ]
             drawn = entered(
-                program, index, known, [None if i in course.things else x for i, x in enumerate(whole)], dice
+                program, index, env, [None if i in disease.environmental else x for i, x in enumerate(whole)], sampler
             )
-            things = entered(
-                program, index, known, [x if i in course.things else None for i, x in enumerate(people)], None
+            environmental = entered(
+                program, index, env, [x if i in disease.environmental else None for i, x in enumerate(people)], None
             )
-            counts.append(stacked(course, list(map(sum_of, zip(drawn, things, strict=True)))))
-        return RandomState(tuple(counts), key, dice.log_chance, jnp.zeros(()))
+            counts.append(stacked(disease, list(map(sum_of, zip(drawn, environmental, strict=True)))))
+        return RandomState(tuple(counts), key, sampler.log_chance, jnp.zeros(()))
 
     def explain(self, failure: int) -> str:
         return explain_too_many() if failure == TOO_MANY_PEOPLE else BAD_RATE_MESSAGE

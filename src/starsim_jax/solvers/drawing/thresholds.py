@@ -14,11 +14,11 @@ from ...arrays import Value, varying_like
 from ...native import draws
 from ...program.dynamics import add_flows, over_stages, shifted, state_counts
 from ...program.leaves import count_node
-from ...program.nodes import Known, Varies, evaluate, walk
+from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import EVERYONE, Flow, Program
 from ..base import Counts
 from .feedback import drawn_flows
-from .moves import Dice, Mode, Moves
+from .moves import Mode, Moves, Sampler
 
 # Operations that are not 0 unless an argument is, so that a rate made of them has no limit but an empty state.
 _NO_LIMIT = {"add", "multiply", "divide", "inverse", "power", "power_of_count", "exp", "sum", "reshape", "contract"}
@@ -29,7 +29,7 @@ _FIRST_TURN, _TURNS = 2**31, 2**24
 
 def _limits_itself(flow: Flow) -> bool:
     limits = (x for x in walk([flow.rate]) if x.varies == Varies.WITH_COUNTS and x.args and x.op not in _NO_LIMIT)
-    read = {node.data[1] for node in walk(limits) if node.op == "count" and node.data[0] == flow.course}
+    read = {node.data[1] for node in walk(limits) if node.op == "count" and node.data[0] == flow.disease_index}
     return bool(read) and (flow.source == EVERYONE or not read.isdisjoint((flow.source, flow.dest)))
 
 
@@ -89,14 +89,14 @@ class Thresholds:
     """
 
     program: Program
-    held: Known
+    held: Environment
     counts: Counts
 
-    def __call__(self, index: int, known: Known, moves: Moves, dice: Dice) -> Moves:
+    def __call__(self, index: int, env: Environment, moves: Moves, sampler: Sampler) -> Moves:
         keys = [key for key in moves if key[1] in _self_limiting(self.program)]
-        if not keys or dice.mode is Mode.EXPECTED:
+        if not keys or sampler.mode is Mode.EXPECTED:
             return moves
-        shape, drawn = self.program.courses[index].shape, {key: lax.stop_gradient(x) for key, x in moves.items()}
+        shape, drawn = self.program.diseases[index].shape, {key: lax.stop_gradient(x) for key, x in moves.items()}
         rows = [drawn[key].reshape(-1, math.prod(shape)) for key in keys]
         every, ends = jnp.concatenate(rows), np.cumsum(list(map(len, rows)))[:-1]
 
@@ -111,21 +111,21 @@ class Thresholds:
             return jnp.concatenate(list(found))
 
         doubtful = jnp.where(is_open(every), 0.0, every)
-        stream = dice.stream._replace(turn=np.uint32(_FIRST_TURN + dice.stream.turn * _TURNS))
+        stream = sampler.stream._replace(turn=np.uint32(_FIRST_TURN + sampler.stream.turn * _TURNS))
         made = _in_time(doubtful, lambda some: is_open(every - doubtful + some), stream)
         return moves | {key: moves[key] - late for key, late in by_key(doubtful - made).items()}
 
-    def _after(self, index: int, moves: Moves) -> Known:
+    def _after(self, index: int, moves: Moves) -> Environment:
         """The values that rates read, after these moves of one disease."""
-        program, course = self.program, self.program.courses[index]
-        known = self.held | state_counts(program, lax.stop_gradient(self.counts))
-        states = [count_node(index, state, course.shape) for state in range(len(course.states))]
+        program, disease = self.program, self.program.diseases[index]
+        env = self.held | state_counts(program, lax.stop_gradient(self.counts))
+        states = [count_node(index, state, disease.shape) for state in range(len(disease.states))]
         for (block, position), moved in moves.items():
-            flow, people = program.flows[position], over_stages(course, moved)
-            source = None if block is None else course.blocks[block].state
+            flow, people = program.flows[position], over_stages(disease, moved)
+            source = None if block is None else disease.blocks[block].state
             if source is not None:
-                known[states[source]] -= people
+                env[states[source]] -= people
             if (dest := source if flow.dest == EVERYONE else flow.dest) is not None:
-                known[states[dest]] += shifted(course, flow, people)
-        add_flows(program, known, self.counts)
-        return known
+                env[states[dest]] += shifted(disease, flow, people)
+        add_flows(program, env, self.counts)
+        return env

@@ -20,7 +20,7 @@ from ...arrays import Value
 from ...interrupts import is_stopped
 from ..base import Counts
 from .sliding import Slide, has_strayed, slide
-from .system import Problem, Segment, Slopes, Solution, System
+from .system import Derivatives, Problem, Segment, Solution, System
 
 MOST_ATTEMPTS = 4096
 
@@ -64,13 +64,13 @@ _INTERPOLANT = _interpolant()
 
 
 class Curves(NamedTuple):
-    """A step's slopes at each stage, from which any point in it is interpolated."""
+    """A step's derivatives at each stage, from which any point in it is interpolated."""
 
     counts: tuple[Counts, ...]
     counters: tuple[Value, ...]
 
 
-class Step(NamedTuple):
+class RungeKuttaStep(NamedTuple):
     """Where a step ends, what it adds to the counters, and its curves, if it may span several segments."""
 
     counts: Counts
@@ -78,7 +78,7 @@ class Step(NamedTuple):
     curves: Curves | None
 
 
-class Progress(NamedTuple):
+class IntegratorState(NamedTuple):
     """The integrator, `ahead` segments past the start of the current one, after a step that spanned `span`."""
 
     counts: Counts
@@ -107,29 +107,29 @@ def like(pattern: Any, tree: Any) -> Any:
     return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
 
 
-def _combination(weights: Sequence[Value], slopes: Sequence[Value]) -> Value:
-    return functools.reduce(operator.add, map(operator.mul, weights, slopes))
+def _combination(weights: Sequence[Value], derivatives: Sequence[Value]) -> Value:
+    return functools.reduce(operator.add, map(operator.mul, weights, derivatives))
 
 
 def take_step(
     system: System, fixed: Any, segment: Segment, counts: Counts, at: Value, span: Value
-) -> tuple[Step, Value]:
+) -> tuple[RungeKuttaStep, Value]:
     """One step of `span` segments from `at`, and its error over the tolerance."""
     length = span * segment.length
     slides: list[Slide] = []
 
-    def slopes(at: Value, counts: Counts) -> Slopes:
+    def derivatives(at: Value, counts: Counts) -> Derivatives:
         if not system.called_back:
-            return system.slopes(fixed, segment, at, counts)
+            return system.derivatives(fixed, segment, at, counts)
         slides.append(slide(system, fixed, segment, at, counts, span))
-        return slides[-1].slopes
+        return slides[-1].derivatives
 
-    stages = [slopes(at, counts)]
+    stages = [derivatives(at, counts)]
     for weights, time in zip(_STAGES, _TIMES, strict=True):
         ends = jax.tree.map(
             lambda y, *k, w=weights: y + length * _combination(w, k), counts, *(s.counts for s in stages)
         )
-        stages.append(slopes(at + time * span, ends))
+        stages.append(derivatives(at + time * span, ends))
     gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
     curves = None
     if segment.reach is not None:
@@ -145,7 +145,7 @@ def take_step(
         turnover = length * stages[0].fastest[index] * jnp.where(size.min() == 0, 1 / 0.6, 1 / 3.0)
         # A second reader keeps XLA from fusing the division into the reduction, which it would not vectorise.
         errors += [ratios.max(), ratios.ravel()[0], turnover**4]
-    return Step(ends, gains, curves), functools.reduce(jnp.maximum, errors)
+    return RungeKuttaStep(ends, gains, curves), functools.reduce(jnp.maximum, errors)
 
 
 def _tolerance(system: System, error: Value) -> float:
@@ -155,7 +155,7 @@ def _tolerance(system: System, error: Value) -> float:
     return 1e-7 if system.may_jump else 1e-5
 
 
-def attempt(system: System, fixed: Any, segment: Segment, progress: Progress) -> tuple[Progress, Value]:
+def attempt(system: System, fixed: Any, segment: Segment, progress: IntegratorState) -> tuple[IntegratorState, Value]:
     """Try the next step. Returns the progress, which is unchanged but for its proposal if not, and whether it held."""
     length, left = lax.stop_gradient(segment.length), 1 - progress.ahead
     wanted = jnp.minimum(progress.proposal, system.longest) / length
@@ -177,7 +177,7 @@ def attempt(system: System, fixed: Any, segment: Segment, progress: Progress) ->
         ),
         (progress.counts, progress.totals, progress.ahead),
     )
-    return Progress(counts, totals, step.curves, ahead, span, proposal), held
+    return IntegratorState(counts, totals, step.curves, ahead, span, proposal), held
 
 
 def read(system: System, counts: Counts, totals: Any, curves: Any, record: Record) -> tuple[Any, Any, Any]:
@@ -191,23 +191,23 @@ def read(system: System, counts: Counts, totals: Any, curves: Any, record: Recor
     return states, jax.tree.map(operator.add, totals, since), jax.tree.map(operator.neg, since)
 
 
-def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> Progress:
+def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> IntegratorState:
     totals, curves = system.zero_totals(), None
     if segment.reach is not None:
         counters = tuple(jnp.zeros((len(_ERROR), *total.shape)) for total in totals)
         curves = Curves((jax.tree.map(jnp.zeros_like, counts),) * len(_ERROR), counters)
-    return Progress(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
+    return IntegratorState(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
 
 
 def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
-    def cross(carry: tuple[Progress, Value], segment: Segment) -> tuple[Any, Any]:
+    def cross(carry: tuple[IntegratorState, Value], segment: Segment) -> tuple[Any, Any]:
         before, ok = carry
 
-        def again(state: tuple[Progress, Value, Value]) -> tuple[Progress, Value, Value]:
+        def again(state: tuple[IntegratorState, Value, Value]) -> tuple[IntegratorState, Value, Value]:
             progress, held = attempt(system, problem.fixed, segment, state[0])
             return progress, state[1] + 1, state[2] + held
 
-        def is_going(state: tuple[Progress, Value, Value]) -> Value:
+        def is_going(state: tuple[IntegratorState, Value, Value]) -> Value:
             is_due = (state[0].ahead < 1) & (state[1] < limit)
             flag = problem.stop_flag
             return is_due if flag is None else is_due & ~is_stopped(flag, state[1] + segment.start)

@@ -14,7 +14,7 @@ from jax import lax
 
 from ...arrays import Value
 from ..base import Counts
-from .adaptive import MOST_ATTEMPTS, Record, Step, attempt, like, read, starting, take_step
+from .adaptive import MOST_ATTEMPTS, Record, RungeKuttaStep, attempt, like, read, starting, take_step
 from .system import Problem, Segment, Solution, System
 
 WINDOW = 32
@@ -80,13 +80,13 @@ def _replay(
 def _through_step(
     system: System, fixed: Any, segment: Segment, totals: Any, entry: Tape, after: Sensitivity
 ) -> Sensitivity:
-    def step(counts: Counts, moving_fixed: Any, moving_segment: Any) -> Step:
+    def step(counts: Counts, moving_fixed: Any, moving_segment: Any) -> RungeKuttaStep:
         values = eqx.combine(moving_fixed, fixed), eqx.combine(moving_segment, segment)
         taken = take_step(system, *values, counts, entry.at, entry.span)[0]
-        return like(Step(after.counts, totals, after.curves), taken)
+        return like(RungeKuttaStep(after.counts, totals, after.curves), taken)
 
     _, pull = jax.vjp(step, entry.counts, like(after.fixed, fixed), like(after.segment, segment))
-    counts, of_fixed, of_segment = pull(Step(after.counts, totals, after.curves))
+    counts, of_fixed, of_segment = pull(RungeKuttaStep(after.counts, totals, after.curves))
     return Sensitivity(counts, _zeros(after.curves), _add(after.fixed, of_fixed), _add(after.segment, of_segment))
 
 

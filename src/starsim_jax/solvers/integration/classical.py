@@ -15,7 +15,7 @@ from ..loops import unrolling
 from .adaptive import MOST_ATTEMPTS, like
 from .system import Problem, Segment, Solution, System
 
-# (slope of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)
+# (derivative of (counts, totals) by segment lengths, their values at the start, is this for reverse mode) -> (end, ok)
 Crossing = Callable[[Callable[[Value, Any], Any], Any, bool], tuple[Any, Value]]
 # A count this far below zero, as a share of everyone, means that the steps are too long to be stable.
 _UNSTABLE = 1e-6
@@ -23,11 +23,13 @@ _UNSTABLE = 1e-6
 
 def integrate(system: System, crossing: Crossing, is_reverse: bool, problem: Problem) -> tuple[Solution, None]:
     def cross(carry: Any, segment: Segment) -> tuple[Any, Any]:
-        def slope(at: Value, values: Any) -> Any:
-            return jax.tree.map(lambda k: k * segment.length, system.slopes(problem.fixed, segment, at, values[0])[:2])
+        def derivative(at: Value, values: Any) -> Any:
+            return jax.tree.map(
+                lambda k: k * segment.length, system.derivatives(problem.fixed, segment, at, values[0])[:2]
+            )
 
         def crossed() -> tuple[Any, Value]:
-            return crossing(slope, start, is_reverse)
+            return crossing(derivative, start, is_reverse)
 
         start = carry[0], system.zero_totals()
         if problem.stop_flag is None:
@@ -57,20 +59,22 @@ def pull_back(
     return jax.vjp(solve, wanted)[1](cotangent)[0]
 
 
-def _moved(values: Any, length: Value, slope: Any) -> Any:
-    return jax.tree.map(lambda y, k: y + length * k, values, slope)
+def _moved(values: Any, length: Value, derivative: Any) -> Any:
+    return jax.tree.map(lambda y, k: y + length * k, values, derivative)
 
 
-def fixed_steps(name: str, substeps: int, slope: Callable[[Value, Any], Any], start: Any, _: bool) -> tuple[Any, Value]:
+def fixed_steps(
+    name: str, substeps: int, derivative: Callable[[Value, Any], Any], start: Any, _: bool
+) -> tuple[Any, Value]:
     h = 1 / substeps
 
     def substep(values: Any, at: Value) -> tuple[Any, None]:
-        k1 = slope(at, values)
+        k1 = derivative(at, values)
         if name == "euler":
             return _moved(values, h, k1), None
-        k2 = slope(at + h / 2, _moved(values, h / 2, k1))
-        k3 = slope(at + h / 2, _moved(values, h / 2, k2))
-        k4 = slope(at + h, _moved(values, h, k3))
+        k2 = derivative(at + h / 2, _moved(values, h / 2, k1))
+        k3 = derivative(at + h / 2, _moved(values, h / 2, k2))
+        k4 = derivative(at + h, _moved(values, h, k3))
         return _moved(values, h / 6, jax.tree.map(lambda a, b, c, d: a + 2 * (b + c) + d, k1, k2, k3, k4)), None
 
     return lax.scan(substep, start, h * jnp.arange(substeps, dtype=float))[0], jnp.array(True)
@@ -88,7 +92,7 @@ def through_diffrax(method: Any, rtol: float, atol: float) -> Crossing:
     return functools.partial(_diffrax_crossing, solver, diffrax.PIDController(rtol, atol))
 
 
-def _diffrax_crossing(solver: Any, controller: Any, slope: Any, start: Any, is_reverse: bool) -> tuple[Any, Value]:
+def _diffrax_crossing(solver: Any, controller: Any, derivative: Any, start: Any, is_reverse: bool) -> tuple[Any, Value]:
     import diffrax
 
     # Unlike the default adjoint, this one also has forward derivatives, which a Hessian takes.
@@ -99,7 +103,7 @@ def _diffrax_crossing(solver: Any, controller: Any, slope: Any, start: Any, is_r
         # An implicit method's trial step may diverge, and its derivative raises if the Jacobian there is not finite.
         return jnp.where(jnp.abs(values) < most, values, 0.0)
 
-    term = diffrax.ODETerm(lambda at, values, _: slope(at, jax.tree.map(bounded, values)))
+    term = diffrax.ODETerm(lambda at, values, _: derivative(at, jax.tree.map(bounded, values)))
     solution = diffrax.diffeqsolve(
         term,
         solver,

@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import Value, namespace
 from ...model.timeline import ON_POINT
 from ...program.clock import passed
-from ...program.nodes import Known, Node, evaluate, walk
+from ...program.nodes import Environment, Node, evaluate, walk
 from ...program.program import Program
 
 
@@ -30,16 +30,16 @@ class Segments(NamedTuple):
     start: Value
     length: Value
     reach: Value | None
-    pieces: Known
+    pieces: Environment
     cuts: Cuts | None
 
 
-def find_segments(program: Program, known: Known, first: Value, steps: int, tails: list[Value]) -> Segments:
+def find_segments(program: Program, env: Environment, first: Value, steps: int, tails: list[Value]) -> Segments:
     """Every step is also cut before its end by each share in `tails`, which are arrays of any shape."""
     timeline = program.timeline
     pieces = [node for node in walk(program.rates) if node.op == "piece"]
     moving = [node for node in pieces if node.args[0].op != "static"]
-    fixed = {node: evaluate(node.args[0], known) for node in pieces if node not in moving}
+    fixed = {node: evaluate(node.args[0], env) for node in pieces if node not in moving}
     knots = np.unique(np.concatenate([np.empty(0), *fixed.values()]))
     knots = knots[(knots > timeline.start) & (knots < timeline.stop)]
     is_on_point = np.isin(knots, timeline.points)
@@ -47,7 +47,7 @@ def find_segments(program: Program, known: Known, first: Value, steps: int, tail
     if moving or tails or not is_on_point.all():
         late = [points[1:] - timeline.dt * each[..., None] for each in tails]
         nearby = _nearby(program, knots[~is_on_point], points)
-        start, length, passing, cuts = _cut(points, nearby, moving, late, known)
+        start, length, passing, cuts = _cut(points, nearby, moving, late, env)
         reach = None
     else:
         start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
@@ -79,14 +79,14 @@ def _nearby(program: Program, knots: np.ndarray, points: Value) -> Value:
 
 
 def _cut(
-    points: Value, fixed: Value, moving: list[Node], late: list[Value], known: Known
-) -> tuple[Value, Value, Known, Cuts]:
+    points: Value, fixed: Value, moving: list[Node], late: list[Value], env: Environment
+) -> tuple[Value, Value, Environment, Cuts]:
     """Segments between all the times in order. Their lengths carry the derivative in a date of change, or a delay.
 
     Times outside the points give segments of no length. Ties keep their order, which decides what has passed: the
     `late` times, whose last axis is the steps, come before the point that ends their step.
     """
-    groups = [*late, points, fixed, *(evaluate(node.args[0], known) for node in moving)]
+    groups = [*late, points, fixed, *(evaluate(node.args[0], env) for node in moving)]
     times = jnp.concatenate([jnp.asarray(group, float).ravel() for group in groups])
     order = jnp.argsort(jax.lax.stop_gradient(times), stable=True)
     ranks = jnp.split(jnp.argsort(order), np.cumsum([np.size(group) for group in groups[:-1]]))

@@ -10,7 +10,7 @@ from ...arrays import Value
 from ...program.dynamics import change, people_by_state
 from ...program.fixed_delays import cuts_steps
 from ...program.leaves import STOP_FLAG
-from ...program.nodes import TIME, Known, Varies, evaluate, slower_parts, tabulate, walk
+from ...program.nodes import TIME, Environment, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
 from ...program.reproduction import infected_rows
 from ..base import Counts
@@ -46,7 +46,7 @@ class Solution(NamedTuple):
     totals: tuple[Value, ...]
 
 
-class Slopes(NamedTuple):
+class Derivatives(NamedTuple):
     counts: Counts
     counters: tuple[Value, ...]
     fastest: tuple[Value, ...]
@@ -80,14 +80,14 @@ class System:
             # The error is not controlled in a flow's moments, and the higher ones need short steps.
             self.longest = min(self.longest, 1.001 * program.timeline.dt / (2 * moments))
 
-    def problem(self, known: Known, counts: Counts, step: Value, segments: Segments) -> Problem:
-        held = tabulate(self.held, known, segments.pieces) if self.held else ()
+    def problem(self, env: Environment, counts: Counts, step: Value, segments: Segments) -> Problem:
+        held = tabulate(self.held, env, segments.pieces) if self.held else ()
         reach = None if self.may_jump_in_time else segments.reach
-        fixed = tuple(evaluate(node, known) for node in self.fixed)
+        fixed = tuple(evaluate(node, env) for node in self.fixed)
         stacked = Segment(segments.start, segments.length, reach, tuple(held))
-        return Problem(counts, step, fixed, stacked, known.get(STOP_FLAG))
+        return Problem(counts, step, fixed, stacked, env.get(STOP_FLAG))
 
-    def _known(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Known:
+    def _env(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Environment:
         time = segment.start + at * segment.length
         if self.may_jump_in_time:
             # Staying just inside the segment puts `t > 30` and `t >= 30` on the right side of its ends.
@@ -97,19 +97,19 @@ class System:
 
     def answers(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Value:
         """What the Python that is `called_back` gives, in one row."""
-        change(self.program, known := self._known(fixed, segment, at), counts)
-        return jnp.concatenate([jnp.ravel(evaluate(node, known)) for node in self.called_back])
+        change(self.program, env := self._env(fixed, segment, at), counts)
+        return jnp.concatenate([jnp.ravel(evaluate(node, env)) for node in self.called_back])
 
-    def slopes(
+    def derivatives(
         self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts, answers: Value = None
-    ) -> Slopes:
+    ) -> Derivatives:
         """The rates of change per unit time, at `at` segment lengths from the segment's start."""
-        known = self._known(fixed, segment, at)
+        env = self._env(fixed, segment, at)
         if answers is not None:
             parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
-            known |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
-        slopes, fastest = change(self.program, known, counts)
-        return Slopes(slopes, tuple(evaluate(counter, known) for counter in self.program.counters), fastest)
+            env |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
+        derivatives, fastest = change(self.program, env, counts)
+        return Derivatives(derivatives, tuple(evaluate(counter, env) for counter in self.program.counters), fastest)
 
     def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
         return people_by_state(self.program, counts)
@@ -119,12 +119,12 @@ class System:
 
     def error_scales(self, sizes: Counts) -> Counts:
         scales = []
-        for course, size in zip(self.program.courses, sizes, strict=True):
-            rows = infected_rows(course)
-            is_infected = np.isin(np.arange(len(size)), rows).reshape((-1,) + (1,) * len(course.shape))
+        for disease, size in zip(self.program.diseases, sizes, strict=True):
+            rows = infected_rows(disease)
+            is_infected = np.isin(np.arange(len(size)), rows).reshape((-1,) + (1,) * len(disease.shape))
             # The added dimensions' levels often start empty, so they share their floors.
             added = tuple(range(1 + self.program.added))
-            people = size * ~course.rows_in(course.things) if course.things else size
+            people = size * ~disease.rows_in(disease.environmental) if disease.environmental else size
             infected = (people * is_infected).sum(added, keepdims=True)
             floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
             if infected.size > 1:

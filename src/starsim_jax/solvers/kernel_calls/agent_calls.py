@@ -16,8 +16,8 @@ from ...program.agent_plan import AgentPlan
 from ...program.clock import at_times
 from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import census_node, count_node, ties_node
-from ...program.nodes import Known, evaluate
-from ...program.program import Course, Program
+from ...program.nodes import Environment, evaluate
+from ...program.program import DiseaseLayout, Program
 from ..base import Advanced, earliest
 from ..drawing.held import counted, middles, noise_columns
 from ..drawing.moves import rounding_slack
@@ -47,7 +47,7 @@ class AgentState(NamedTuple):
     growth: tuple[Value, ...] = ()
 
 
-class Engine(NamedTuple):
+class AgentEngine(NamedTuple):
     """What is fixed about the calls of one run."""
 
     program: Program
@@ -56,44 +56,43 @@ class Engine(NamedTuple):
     kappa: float
 
 
-def unmade(program: Program, known: Known, key: Value) -> AgentState:
+def unmade(program: Program, env: Environment, key: Value) -> AgentState:
     """The state at the start, in whole agents, before the kernel has made them."""
-    scale, counts = scale_of(program, known), []
-    for index, agents in enumerate(whole_start(program, known, key, scale)):
-        course = program.courses[index]
-        people = [known[count_node(index, state, course.shape)] for state in range(len(course.states))]
-        tallied = [each if state in course.tallied else None for state, each in enumerate(people)]
-        tallies = placed(course, tallied, known) if course.tallied else None
-        counts.append(_as_compartments(course, [each * scale for each in agents], tallies))
-    modes = jnp.zeros((program.timeline.steps, len(program.courses)), jnp.int32)
+    scale, counts = scale_of(program, env), []
+    for index, agents in enumerate(whole_start(program, env, key, scale)):
+        disease = program.diseases[index]
+        people = [env[count_node(index, state, disease.shape)] for state in range(len(disease.states))]
+        continuous = [each if state in disease.continuous else None for state, each in enumerate(people)]
+        continuous_counts = placed(disease, continuous, env) if disease.continuous else None
+        counts.append(_as_compartments(disease, [each * scale for each in agents], continuous_counts))
+    modes = jnp.zeros((program.timeline.steps, len(program.diseases)), jnp.int32)
     state = AgentState(tuple(counts), key, jnp.zeros(0, jnp.int32), jnp.zeros((0, len(layout.LOG)), jnp.int32), modes)
-    return state._replace(census=(jnp.zeros(program.courses[0].shape),) * len(plan_of(program).censuses))
+    return state._replace(census=(jnp.zeros(program.diseases[0].shape),) * len(plan_of(program).censuses))
 
 
-def advance_agents(engine: Engine, known: Known, state: AgentState, first: Value, steps: int) -> Advanced:
-    known, program, tables = dict(known), engine.program, engine.tables
+def advance_agents(engine: AgentEngine, env: Environment, state: AgentState, first: Value, steps: int) -> Advanced:
+    env, program, tables = dict(env), engine.program, engine.tables
     columns = (
-        at_times(program, known, middles(program, first, steps))
-        | noise_columns(program, known, state.key, first, steps)[0]
+        at_times(program, env, middles(program, first, steps)) | noise_columns(program, env, state.key, first, steps)[0]
     )
     if tables.holds_counts:
 
         def one_step(state: AgentState, row: Any) -> tuple[AgentState, Any]:
-            now, own = known | state_counts(program, _at_middle(program, state)), [each[None] for each in row[1:]]
+            now, own = env | state_counts(program, _at_middle(program, state)), [each[None] for each in row[1:]]
             after, series, failure = call_agents(engine, now, dict(zip(columns, own, strict=True)), state, row[0], 1)
             state = after._replace(growth=tuple(map(jnp.subtract, after.counts, state.counts))[: len(state.growth)])
             return state, (series[0], failure)
 
         rows = (first + np.arange(steps), *map(jnp.asarray, columns.values()))
-        state, (series, failures) = lax.scan(one_step, varying_like(state, (state, list(known.values()))), rows)
+        state, (series, failures) = lax.scan(one_step, varying_like(state, (state, list(env.values()))), rows)
         failure = earliest(failures)
     else:
-        state, series, failure = call_agents(engine, known, columns, state, first, steps)
+        state, series, failure = call_agents(engine, env, columns, state, first, steps)
     people, others = _split(program, series)
 
     def totals_of(*row: Value) -> tuple[Value, ...]:
-        now = known | dict(zip((*tables.columns, *columns), row, strict=True))
-        now |= state_counts(program, state.counts) if program.has_tallies else {}
+        now = env | dict(zip((*tables.columns, *columns), row, strict=True))
+        now |= state_counts(program, state.counts) if program.has_continuous_counts else {}
         return counted(program, now, {x.data: now[x] for x in tables.columns if x.op == "flow"}, program.timeline.dt)
 
     totals = jax.vmap(totals_of)(*others, *map(jnp.asarray, columns.values()))
@@ -106,15 +105,15 @@ def _at_middle(program: Program, state: AgentState) -> tuple[Value, ...]:
     if not state.growth:
         return state.counts
     return tuple(
-        jnp.where(course.rows_in(course.tallied), now, now + jnp.clip(growth, -now, now) / 2)
-        for course, now, growth in zip(program.courses, state.counts, state.growth, strict=True)
+        jnp.where(disease.rows_in(disease.continuous), now, now + jnp.clip(growth, -now, now) / 2)
+        for disease, now, growth in zip(program.diseases, state.counts, state.growth, strict=True)
     )
 
 
 def call_agents(
-    engine: Engine,
-    known: Known,
-    columns: Known,
+    engine: AgentEngine,
+    env: Environment,
+    columns: Environment,
     state: AgentState,
     first: Value,
     steps: int,
@@ -123,18 +122,18 @@ def call_agents(
     program = engine.program
     tables, plan, guard = engine.tables, plan_of(program), without_gradient(_NO_GRADIENT)
     has_slots = columns and tables.has_events
-    columns, slot_ends = with_slots(program, known, columns, first, steps) if has_slots else (columns, jnp.zeros(0))
-    coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, known, columns))
-    scale, groups = guard(scale_of(program, known)), math.prod(program.courses[0].shape)
-    before = zip(program.courses, people_by_state(program, state.counts), strict=True)
+    columns, slot_ends = with_slots(program, env, columns, first, steps) if has_slots else (columns, jnp.zeros(0))
+    coefficients, loads = packed(tables.coefficients, tables_of(tables.coefficients, None, env, columns))
+    scale, groups = guard(scale_of(program, env)), math.prod(program.diseases[0].shape)
+    before = zip(program.diseases, people_by_state(program, state.counts), strict=True)
     people = jnp.concatenate(
-        [jnp.zeros(groups) if i in x.tallied else y.ravel() for x, each in before for i, y in enumerate(each)]
+        [jnp.zeros(groups) if i in x.continuous else y.ravel() for x, each in before for i, y in enumerate(each)]
     )
     outputs = (
         jax.ShapeDtypeStruct((steps, people.size + groups * len(tables.columns)), people.dtype),
         *(
             jax.ShapeDtypeStruct(shape, jnp.int32)
-            for shape in ((steps, len(program.courses)), (1,), state.kept.shape, (engine.log_rows, len(layout.LOG)))
+            for shape in ((steps, len(program.diseases)), (1,), state.kept.shape, (engine.log_rows, len(layout.LOG)))
         ),
     )
     static = [each for each in plan.routes if each.kind in ("undirected", "directed")]
@@ -150,11 +149,11 @@ def call_agents(
         state.kept,
         state.log,
         slot_ends,
-        *(part for index in networks for part in known[ties_node(index)]),
+        *(part for index in networks for part in env[ties_node(index)]),
     )
     by_state, others = _split(program, series)
-    ends, census = zip(program.courses, by_state, state.counts, strict=True), _censuses(program, tables, others)
-    counts = tuple(_as_compartments(course, [x[-1] for x in each], old) for course, each, old in ends)
+    ends, census = zip(program.diseases, by_state, state.counts, strict=True), _censuses(program, tables, others)
+    counts = tuple(_as_compartments(disease_index, [x[-1] for x in each], old) for disease_index, each, old in ends)
     modes = lax.dynamic_update_slice_in_dim(state.modes, modes[: len(state.modes)], first, 0)
     return (
         AgentState(counts, state.key, kept, log, modes, tuple(x[-1] for x in census), state.growth),
@@ -169,29 +168,35 @@ def plan_of(program: Program) -> AgentPlan:
 
 
 def _censuses(program: Program, tables: Tables, columns: list[Value]) -> tuple[Value, ...]:
-    nodes = (census_node(index, program.courses[0].shape) for index in range(len(plan_of(program).censuses)))
+    nodes = (census_node(index, program.diseases[0].shape) for index in range(len(plan_of(program).censuses)))
     return tuple(columns[tables.columns.index(node)] for node in nodes)
 
 
-def scale_of(program: Program, known: Known) -> Value:
+def scale_of(program: Program, env: Environment) -> Value:
     """The people that each agent stands for. A population that is within rounding of the agents is taken as them."""
     plan = plan_of(program)
     if program.is_branching:
         return jnp.ones(())
-    people = evaluate(plan.total_pop, known)
+    people = evaluate(plan.total_pop, env)
     return jnp.where(abs(people - plan.agents) <= 0.5, 1.0, people / plan.agents)
 
 
-def _as_compartments(course: Course, people: list[Value], tallies: Value) -> Value:
+def _as_compartments(disease: DiseaseLayout, people: list[Value], continuous_counts: Value) -> Value:
     """Agents have no stages, so each state's people stand in its first compartment."""
-    rows = [jnp.zeros(course.shape)] * course.compartments
+    rows = [jnp.zeros(disease.shape)] * disease.compartments
     for state, count in enumerate(people):
-        rows[next(x.start for block, x in zip(course.blocks, course.rows, strict=True) if block.state == state)] = count
-    return jnp.where(course.rows_in(course.tallied), tallies, jnp.stack(rows)) if course.tallied else jnp.stack(rows)
+        rows[next(x.start for block, x in zip(disease.blocks, disease.rows, strict=True) if block.state == state)] = (
+            count
+        )
+    return (
+        jnp.where(disease.rows_in(disease.continuous), continuous_counts, jnp.stack(rows))
+        if disease.continuous
+        else jnp.stack(rows)
+    )
 
 
 def _split(program: Program, series: Value) -> tuple[Any, list[Value]]:
     """The kernel's rows, as each disease's states and then the other columns."""
-    shape = program.courses[0].shape
+    shape = program.diseases[0].shape
     columns = iter(jnp.unstack(series.reshape((len(series), -1, *shape)), axis=1))
-    return tuple(tuple(next(columns) for _ in course.states) for course in program.courses), list(columns)
+    return tuple(tuple(next(columns) for _ in disease.states) for disease in program.diseases), list(columns)

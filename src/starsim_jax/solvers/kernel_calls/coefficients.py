@@ -8,7 +8,7 @@ import numpy as np
 from ...arrays import Value
 from ...native import tape
 from ...program.circuit import Coefficient
-from ...program.nodes import Known, evaluate, tabulate
+from ...program.nodes import Environment, evaluate, tabulate
 
 
 def by_unit(values: Value, place: int | None) -> Value:
@@ -17,11 +17,13 @@ def by_unit(values: Value, place: int | None) -> Value:
     return values.reshape((*values.shape[:2], -1))
 
 
-def tables_of(coefficients: Sequence[Coefficient], place: int | None, known: Known, columns: Known) -> list[Value]:
+def tables_of(
+    coefficients: Sequence[Coefficient], place: int | None, env: Environment, columns: Environment
+) -> list[Value]:
     """Each coefficient at the rows of `columns`, or once, shaped (slots or 1, units or 1, size)."""
     tables = []
     for node, shape, _, _ in coefficients:
-        values = tabulate(node, known, columns) if node.varies and columns else jnp.asarray(evaluate(node, known))[None]
+        values = tabulate(node, env, columns) if node.varies and columns else jnp.asarray(evaluate(node, env))[None]
         if shape is None:
             tables.append(jnp.swapaxes(values, 1, 2).reshape(len(values), 1, -1).astype(float))
             continue

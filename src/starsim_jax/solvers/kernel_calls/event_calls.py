@@ -23,7 +23,7 @@ _FIRST_ONLY = "Under solver='gillespie', only first derivatives can be taken. Us
 
 
 @dataclass(frozen=True)
-class Call:
+class GillespieCall:
     """What is fixed about one native call: `slots` spans of constant coefficients, of which `records` end a row."""
 
     program: Program
@@ -56,7 +56,7 @@ class Taken(NamedTuple):
     log_chance: Value
 
 
-def _outputs(call: Call) -> np.ndarray:
+def _outputs(call: GillespieCall) -> np.ndarray:
     registers = list(call.assembly.outputs.values())
     starts = call.tile * np.cumsum([0, *(each.size for each in registers)])
     return np.array(
@@ -64,18 +64,20 @@ def _outputs(call: Call) -> np.ndarray:
     )
 
 
-def _series(call: Call, tiles: Value) -> list[Value]:
+def _series(call: GillespieCall, tiles: Value) -> list[Value]:
     """From (tiles, records, every output of a tile's units) to an array of (records, *groups) for each output."""
     program, series = call.program, []
     parts = jnp.split(tiles, _outputs(call)[1:, tape.POSITION], 2)
     for (name, register), part in zip(call.assembly.outputs.items(), parts, strict=True):
-        course = program.courses[name[0] if isinstance(name, tuple) else program.flows[name].course]
+        disease = program.diseases[name[0] if isinstance(name, tuple) else program.flows[name].disease_index]
         values = jnp.swapaxes(part, 0, 1).reshape(part.shape[1], -1)[:, : call.units * register.size]
-        series.append(call.by_group(values, course.shape))
+        series.append(call.by_group(values, disease.shape))
     return series
 
 
-def _native(call: Call, is_scored: bool, key: Value, slots: Any, allowed: Value, tables: Any, counts: Any) -> Any:
+def _native(
+    call: GillespieCall, is_scored: bool, key: Value, slots: Any, allowed: Value, tables: Any, counts: Any
+) -> Any:
     program, assembly, units, outputs = call.program, call.assembly, call.units, _outputs(call)
     rows = [jnp.swapaxes(by_unit(each, assembly.place), 0, 1) for each in counts]
     people = jnp.concatenate([each.reshape(units, -1) for each in rows], 1)
@@ -88,7 +90,7 @@ def _native(call: Call, is_scored: bool, key: Value, slots: Any, allowed: Value,
     kernel = Kernel("gillespie", tuple(jax.ShapeDtypeStruct(shape, people.dtype) for shape in shapes))
     after, series, (events, failure), _, scores = kernel(
         key,
-        address(" ".join(program.courses[index].name for index in assembly.courses)),
+        address(" ".join(program.diseases[index].name for index in assembly.diseases)),
         np.array([is_scored, call.tile], np.int32),
         jnp.array([allowed, rounding_slack(program)], float),
         *slots,
@@ -106,7 +108,7 @@ def _native(call: Call, is_scored: bool, key: Value, slots: Any, allowed: Value,
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def take_events(call: Call, *args: Any) -> Taken:
+def take_events(call: GillespieCall, *args: Any) -> Taken:
     """The events, from the key, the slots' marks and lengths, the events allowed, the coefficients and the counts.
 
     Only their log chance has a derivative, which the kernel works out if it is asked for.
@@ -115,9 +117,9 @@ def take_events(call: Call, *args: Any) -> Taken:
 
 
 @take_events.defjvp
-def _scored(call: Call, primals: Any, tangents: Any) -> tuple[Taken, Taken]:
+def _scored(call: GillespieCall, primals: Any, tangents: Any) -> tuple[Taken, Taken]:
     taken, scores = _native(call, True, *jax.tree.map(without_gradient(_FIRST_ONLY), primals))
-    slope = jnp.zeros(call.slots)
+    output_tangent = jnp.zeros(call.slots)
     for each, tangent in zip(call.assembly.coefficients, tangents[3], strict=True):
-        slope += (scores[..., each.register : each.register + each.size] * tangent).sum((1, 2))
-    return taken, jax.tree.map(jnp.zeros_like, taken)._replace(log_chance=slope)
+        output_tangent += (scores[..., each.register : each.register + each.size] * tangent).sum((1, 2))
+    return taken, jax.tree.map(jnp.zeros_like, taken)._replace(log_chance=output_tangent)

@@ -15,19 +15,19 @@ class _Took(NamedTuple):
     flow: int
 
 
-def room_node(number: int, ration: Ration) -> Node:
+def capacity_node(number: int, ration: Ration) -> Node:
     """The places that are left as a native call begins."""
-    return leaf("room", number, ration.has_room.shape)
+    return leaf("room", number, ration.has_capacity.shape)
 
 
-def with_rooms_counted(program: Program) -> Program:
+def with_capacity_counted(program: Program) -> Program:
     """The program, with each ration open only until its room is taken."""
     found = dict[Node, Node]()
     for number, ration in rations_of(program).items():
-        shape = program.courses[ration.course].shape
-        taken = total(leaf("count", (ration.course, _Took(x)), shape, Varies.WITH_COUNTS) for x in ration.served)
-        left = room_node(number, ration) - taken.sum(ration.shared_axes(len(shape)))
-        found[ration.has_room] = operation("at_least", left, ONE)
+        shape = program.diseases[ration.disease_index].shape
+        taken = total(leaf("count", (ration.disease_index, _Took(x)), shape, Varies.WITH_COUNTS) for x in ration.served)
+        left = capacity_node(number, ration) - taken.sum(ration.shared_axes(len(shape)))
+        found[ration.has_capacity] = operation("at_least", left, ONE)
 
     def counting(node: Node) -> Node:
         """Unlike `substituted`, this marks all that reads a room as varying with the counts."""
@@ -48,8 +48,8 @@ class CountingCircuit(Circuit):
     counters: dict[int, Register] = field(default_factory=dict)
 
     def counter(self, flow: int) -> Register:
-        course = self.program.courses[self.program.flows[flow].course]
-        return self.counters.setdefault(flow, Register(self.within(course.shape)))
+        disease = self.program.diseases[self.program.flows[flow].disease_index]
+        return self.counters.setdefault(flow, Register(self.within(disease.shape)))
 
     def _as_pool(self, node: Node) -> Pool | None:
         return None if _is_of_events(node) else super()._as_pool(node)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from ...arrays import Value
-from ...program.nodes import Known
+from ...program.nodes import Environment
 from ...program.program import Program
 from ..drawing.held import jumps_within, middles
 from ..integration.segments import find_segments
@@ -44,10 +44,10 @@ def equal_slots(program: Program, first: Value, steps: int, parts: int) -> Slots
     return Slots(middles(program, first, steps, parts), length, step, part, np.flatnonzero(part == parts - 1))
 
 
-def slots_of(program: Program, known: Known, first: Value, steps: int, parts: int) -> Slots:
+def slots_of(program: Program, env: Environment, first: Value, steps: int, parts: int) -> Slots:
     if not jumps_within(program, program.rates, parts):
         return equal_slots(program, first, steps, parts)
-    segments = find_segments(program, dict(known), first, steps, [np.arange(1, parts) / parts])
+    segments = find_segments(program, dict(env), first, steps, [np.arange(1, parts) / parts])
     assert segments.cuts is not None
     start, length = lax.stop_gradient((segments.start, segments.length))
     step, last = segments.cuts.step, segments.cuts.last

@@ -44,10 +44,10 @@ def _batch(args: Sequence[Value], axes: Sequence[int | None], *, loop: Loop, kee
         pulled = _each_lane(one, ([values[index] for index in mapped], record, cotangents), values)
         return [each if index in mapped else each.sum(0) for index, each in zip(moving, pulled, strict=True)]
 
-    def transpose(operands: Sequence[Value], slopes: Sequence[Value]) -> list[Value]:
+    def transpose(operands: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
         assert loop.transpose is not None
         known = [None if ad.is_undefined_primal(operand) else operand for operand in operands]
-        pulled = jax.vmap(loop.transpose, (in_axes, 0))(known, slopes)
+        pulled = jax.vmap(loop.transpose, (in_axes, 0))(known, tangents)
         return [each if each is None or index in mapped else each.sum(0) for index, each in enumerate(pulled)]
 
     in_axes = [None if axis is None else 0 for axis in axes]

@@ -25,28 +25,28 @@ def _jvp(args: Sequence[Value], tangents: Sequence[Value], *, loop: Loop, keep: 
             return [outputs[index] for index in floats], outputs
 
         start, directions = tuple(values[index] for index in moving), values[len(values) - len(moving) :]
-        _, slopes, outputs = jax.jvp(of_moving, start, directions, has_aux=True)
-        return [*outputs, *slopes]
+        _, output_tangents, outputs = jax.jvp(of_moving, start, directions, has_aux=True)
+        return [*outputs, *output_tangents]
 
     size = len(loop.outputs)
     if loop.lane is not None and is_accelerated():
         both = _jvp_by_lane(loop, moving, args, directions)
-        outputs, slopes = both[:size], both[size:]
+        outputs, output_tangents = both[:size], both[size:]
     elif loop.is_forward:
         shapes = shapes_of([*args, *directions])
         both = Loop(with_tangents, shapes, is_forward=True, tangents=len(moving), values=size)(*args, *directions)
-        outputs, slopes = both[:size], both[size:]
+        outputs, output_tangents = both[:size], both[size:]
     else:
         outputs = loop(*args)
         operands = [*args, *outputs[size - loop.record() :], *directions]
-        slopes = Loop(
+        output_tangents = Loop(
             lambda *values: with_tangents(*values)[size:],
             shapes_of(operands),
             transpose=functools.partial(_pull_back, loop, moving) if loop.pullback else None,
             known_outputs=tuple(loop.outputs[index] for index in floats),
         )(*operands)
     zeros = [ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
-    return kept(outputs, keep), kept(replaced(zeros, floats, slopes), keep)
+    return kept(outputs, keep), kept(replaced(zeros, floats, output_tangents), keep)
 
 
 def _jvp_by_lane(loop: Loop, moving: list[int], args: Sequence[Value], directions: Sequence[Value]) -> list[Value]:
@@ -56,8 +56,8 @@ def _jvp_by_lane(loop: Loop, moving: list[int], args: Sequence[Value], direction
 
     def function(values: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
         every = replaced([ad.Zero(jax.typeof(each).to_tangent_aval()) for each in values], moving, tangents)
-        outputs, slopes = _jvp(values, every, loop=lane, keep=(True,) * len(lane.outputs))
-        return [*outputs, *(slopes[index] for index in float_indices(lane.outputs))]
+        outputs, output_tangents = _jvp(values, every, loop=lane, keep=(True,) * len(lane.outputs))
+        return [*outputs, *(output_tangents[index] for index in float_indices(lane.outputs))]
 
     for mapped in reversed(loop.mapped):
         axes = [0 if index in mapped else None for index in range(len(args))]
@@ -65,11 +65,11 @@ def _jvp_by_lane(loop: Loop, moving: list[int], args: Sequence[Value], direction
     return function(list(args), list(directions))
 
 
-def _pull_back(loop: Loop, moving: list[int], operands: Sequence[Value], slopes: Sequence[Value]) -> list[Value]:
+def _pull_back(loop: Loop, moving: list[int], operands: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
     pullback = loop.pullback
     assert pullback is not None
     count, solved = len(loop.inputs), len(loop.outputs) - loop.record()
-    cotangents = replaced([None] * len(loop.outputs), float_indices(loop.outputs), slopes)
+    cotangents = replaced([None] * len(loop.outputs), float_indices(loop.outputs), tangents)
     if any(cotangent is not None for cotangent in cotangents[solved:]):
         raise _reverse_over_reverse()
     args, record = list(operands[:count]), list(operands[count : count + loop.record()])
@@ -81,10 +81,10 @@ def _transpose(cotangents: Sequence[Value], *operands: Value, loop: Loop, keep: 
     if loop.transpose is None:
         raise _reverse_over_reverse()
     given = iter(None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents)
-    slopes = [next(given) if is_kept else None for is_kept in keep]
-    if all(slope is None for slope in slopes):
+    tangents = [next(given) if is_kept else None for is_kept in keep]
+    if all(tangent is None for tangent in tangents):
         return [None] * len(operands)
-    pulled = loop.transpose(operands, slopes)
+    pulled = loop.transpose(operands, tangents)
     return [each if ad.is_undefined_primal(operand) else None for each, operand in zip(pulled, operands, strict=True)]
 
 
