@@ -13,16 +13,25 @@ import starsim_jax as ss
 
 ROOT = Path(ss.__file__).parent
 
-# Each part imports only from those before it. A new one fails the first test until it has a place here.
+# A part is the modules under some dotted prefixes, of which the longest that fits counts. Each imports only from itself
+# and those before it. A new package fails the first test until it has a place here.
 ORDER = [
-    *("version", "errors", "settings", "atomic", "forks", "devices", "arrays", "interrupts", "display", "keys"),
-    *("fused", "native", "workers", "calls", "io.tables"),
-    *("model", "geo", "program", "agents", "solvers", "choosing", "results", "io"),
-    *("guards", "simulator", "sensitivities", "live", "jitting", "ensembles", "inference", "fit"),
-    *("sim_arguments", "sim", "multisim", "library", "saving", "__init__", "demo", "__main__"),
+    *(["version"], ["errors"], ["options"], ["io.atomic", "io.display", "io.csv_frames"]),
+    *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"]),
+    *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
+    [
+        *("lowering.context", "lowering.inner_steps", "lowering.preparation"),
+        *("lowering.expressions", "lowering.user_functions", "lowering.features.strains"),
+        *("lowering.population.group_sizes", "lowering.population.starting_ages"),
+    ],
+    *(["lowering"], ["lowering.agent_plans"], ["lowering.pipeline"], ["lowering.descriptions"]),
+    *(["lowering.public_disease"], ["lowering.features.pregnancy"]),
+    *(["agents"], ["solvers"], ["solvers.solver_choice"], ["results", "io.exporting"], ["io"]),
+    *(["solvers.gradient_guards"], ["solvers.model", "solvers.run_state"], ["solvers.sensitivities"]),
+    *(["agents.scripting"], ["ensembles"], ["inference"], ["fit"], ["sim_arguments"], ["sim"], ["multisim"]),
+    *(["library"], ["io.saving"], ["__init__"], ["demo"], ["__main__"]),
 ]
-# The same within program/. Its other files are the program and its evaluation, and come before all of these.
-LOWERING = ["survey", "compiling", "building", "planning", "lowering", "ties", "describing", "disease", "pregnancy"]
+PLACES = {prefix: number for number, part in enumerate(ORDER) for prefix in part}
 # What a program holds of model/: plain values and mathematics, which declare nothing.
 PLAIN = {"model.dimensions.Dimension", "model.families", "model.timeline", "model.units.Unit"}
 HEAVY = {"arviz", "blackjax", "dask", "diffrax", "llvmlite", "matplotlib", "networkx", "numba", "optax", "pandas"}
@@ -73,7 +82,7 @@ def imports_of(module):
 def own_name(imported):
     """The name within our package, or None for another's. What is no module of ours comes from `__init__`."""
     package, _, name = imported.partition(".")
-    return None if package != ss.__name__ else name if name.partition(".")[0] in ORDER else "__init__"
+    return None if package != ss.__name__ else name if name.partition(".")[0] in PLACES else "__init__"
 
 
 def edges(*prefixes):
@@ -88,17 +97,11 @@ def is_under(name, prefixes):
 
 
 def part_of(name):
-    return max((part for part in ORDER if is_under(name, [part])), key=len)
+    return max((part for part in PLACES if is_under(name, [part])), key=len)
 
 
 def place(name):
-    return ORDER.index(part_of(name))
-
-
-def step_of_lowering(name):
-    """-1 for the program itself."""
-    step = name.split(".")[1]
-    return LOWERING.index(step) if step in LOWERING else -1
+    return PLACES[part_of(name)]
 
 
 @pytest.mark.parametrize(
@@ -116,32 +119,26 @@ def step_of_lowering(name):
     ],
 )
 def test_every_form_of_import_is_seen(line):
-    (found,) = imports_in(line, "native.call")
+    (found,) = imports_in(line, "solvers.base")
     assert is_under(own_name(found.name), ["model"])
 
 
 def test_every_part_has_a_place():
-    assert set(map(part_of, SOURCES)) == set(ORDER)
+    assert set(map(part_of, SOURCES)) == set(PLACES)
 
 
 def test_each_part_imports_only_those_before_it():
     assert not [(module, name) for module, name in edges() if place(name) > place(module)]
 
 
-def test_each_step_of_lowering_imports_only_those_before_it():
-    within = [(module, name) for module, name in edges("program") if is_under(name, ["program"])]
-    assert not [(module, name) for module, name in within if step_of_lowering(name) > step_of_lowering(module)]
-
-
-def test_native_code_knows_nothing_of_models():
-    assert not [(module, name) for module, name in edges("native", "fused") if place(name) >= place("model")]
+def test_the_backend_knows_nothing_of_models():
+    assert not [(module, name) for module, name in edges("backend") if place(name) >= place("model")]
 
 
 def test_a_solver_never_sees_a_declaration():
     """Nor does the program that it runs, so none reaches it that way."""
-    program = [module for module in SOURCES if is_under(module, ["program"]) and step_of_lowering(module) < 0]
-    declaring = ["model", *(f"program.{step}" for step in LOWERING)]
-    seen = [(module, name) for module, name in edges("solvers", "agents", *program) if is_under(name, declaring)]
+    running = [(module, name) for module, name in edges() if part_of(module) in ("program", "agents", "solvers")]
+    seen = [(module, name) for module, name in running if is_under(name, ["model", "lowering"])]
     assert not [(module, name) for module, name in seen if not is_under(name, PLAIN)]
 
 
@@ -153,6 +150,17 @@ def test_ready_made_models_use_public_names_only():
         assert getattr(ss, name) is getattr(importlib.import_module(f"{ss.__name__}.{module}"), name)
 
 
+def test_every_file_that_the_manual_names_exists():
+    top = Path(__file__).parents[1]
+    files = [
+        *SOURCES.values(),
+        *(x for name in ("tests", "benchmarks", "examples") for x in (top / name).rglob("*.py")),
+    ]
+    pages = [top / "README.md", top / "CONTRIBUTING.md", *(top / "docs").glob("*.md")]
+    named = {x for page in pages for x in re.findall(r"`([\w/]+\.py)\b", page.read_text(encoding="utf-8"))}
+    assert named and not [x for x in named if not any(file.as_posix().endswith(f"/{x}") for file in files)]
+
+
 def test_importing_the_package_imports_no_heavy_library():
     reached, heavy = ["__init__"], []
     for module in reached:
@@ -161,5 +169,5 @@ def test_importing_the_package_imports_no_heavy_library():
             parts = (own_name(name) or "").split(".")
             above = [".".join(parts[:count] + end) for count in range(len(parts) + 1) for end in ([], ["__init__"])]
             reached += [each for each in above if each in SOURCES and each not in reached]
-    assert "solvers.abm" in reached and "agents.steps" not in reached
+    assert "solvers.abm" in reached and "agents.agent_kernel" not in reached
     assert not heavy

@@ -1,14 +1,18 @@
 """Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
 
 from . import fit, geo, library, solvers
+from .agents.scripting.jit import jit
+from .backend.native.loading import compile
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
-from .inference.fit import Fit
+from .inference.fitting import Fit
 from .io.linelist import linelist
+from .io.saving.save_load import load, save
 from .io.simdata import SimData
 from .io.tables import table
-from .jitting import jit
 from .library import SEIR, SIR, SIS
+from .lowering.features.pregnancy import Pregnancy
+from .lowering.public_disease import Disease
 from .model.analyzers import uids
 from .model.conditions import person
 from .model.deliveries import Delivery, capacity, screen, seed, treat, update, vaccinate
@@ -65,15 +69,11 @@ from .model.units import (
 )
 from .model.varying import by, noise, periodic, random_walk, seasonal, timeseries
 from .multisim import MultiSim, parallel
-from .native.loading import compile
-from .program.disease import Disease
-from .program.pregnancy import Pregnancy
+from .options import options
 from .results.results import Results
 from .results.series import Series
-from .saving.files import load, save
-from .settings import options
 from .sim import Sim
-from .simulator import Model
+from .solvers.model import Model
 from .version import __version__ as __version__
 
 __all__ = [

@@ -4,7 +4,7 @@ from .inference.checks.laplace import Laplace
 from .inference.checks.profile import Profile
 from .inference.checks.synthetic import calibration_ranks
 from .inference.filtering.particle_filter import ParticleFilter
-from .inference.filtering.passes import Filtered
+from .inference.filtering.posterior_filter import Filtered
 from .inference.projection import Projection, Projections
 
 __all__ = ["Filtered", "Laplace", "ParticleFilter", "Profile", "Projection", "Projections", "calibration_ranks"]

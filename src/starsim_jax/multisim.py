@@ -10,18 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from .display import Card, number
-from .ensembles.branching import Branching
+from .ensembles.branching_runs import Branching
 from .ensembles.jobs import Runs
 from .ensembles.requests import SweepArguments
 from .ensembles.scenarios import Scenarios
-from .ensembles.summaries import (
-    Chance,
-    at_each_point,
-    extinction,
-)
+from .ensembles.summaries import Chance, at_each_point, extinction
 from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, whole_number
+from .io.display import Card, number
 from .program.names import short_names
 from .results.results import OK, Results
 from .sim import Sim

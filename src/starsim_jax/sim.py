@@ -14,54 +14,53 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from .arrays import is_traced
-from .calls import remembered
-from .choosing import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
-from .devices import on_cpu
-from .display import Card, Displayed, labelled, not_echoed, printed
+from .agents.scripting.live_sim import LiveSim
+from .agents.scripting.pausing import resumed, run_to, step_at
+from .agents.scripting.run import Run
+from .backend.arrays import is_traced
+from .backend.devices import on_cpu
+from .backend.random_keys import checked_seed, key_words
 from .ensembles.placement import where_it_runs
 from .ensembles.same_R0 import refuse_undone_changes
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, refuse_waived, unknown, whole_number
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
-from .inference.fit import Fit, fit_sim
+from .inference.fit_target import aligned_for
+from .inference.fitting import Fit, fit_sim
 from .inference.preparing import FitArguments, log_density
 from .inference.projection import DRAWS_TO_RUN, Projection
-from .inference.target import aligned_for
 from .io.alignment import align
+from .io.csv_frames import guarded_frame
 from .io.dataset import Dataset, read_tables
-from .keys import checked_seed, key_words
-from .live.run import Run
-from .live.starting import resumed, run_to, step_at
-from .live.views import LiveSim
+from .io.display import Card, Displayed, labelled, not_echoed, printed
+from .io.exporting import ToCsv, results_dataset
+from .io.remembered_calls import remembered
+from .lowering.descriptions.description import describe_model, describe_plan, layout
+from .lowering.pipeline import Lowered, built_ties
+from .lowering.public_disease import Disease
+from .lowering.survey.code_snapshot import with_snapshot
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
 from .model.stratifying import refuse_options
-from .program.describing.description import describe_model, describe_plan, layout
-from .program.disease import Disease
-from .program.lowering import Lowered
+from .options import options
 from .program.nodes import Environment
 from .program.notes import Plan, Remarks
-from .program.reproduction import at_start, with_declared_R0
-from .program.survey.user_code import with_snapshot
-from .program.ties import built_ties
+from .program.reproduction.next_generation import at_start, with_declared_R0
 from .results.commentary import opening_lines, small_count_notes, summary
-from .results.exporting import ToCsv, results_dataset
-from .results.frames import guarded_frame
 from .results.infection_log import InfectionLog
 from .results.observed import Aligned
-from .results.outbreak import Outbreak
+from .results.outbreak_size import Outbreak
 from .results.overview import span
 from .results.plots import plot_results
 from .results.results import OK, Results
-from .sensitivities import gradient
-from .settings import options
 from .sim_arguments import Arguments, listed, scenario_of
-from .simulator import Model, as_leaf
 from .solvers.base import Solver
-from .solvers.stepping import reasons_to_step
+from .solvers.between_steps.stepping import reasons_to_step
+from .solvers.model import Model, as_leaf
+from .solvers.sensitivities import gradient
+from .solvers.solver_choice import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
 
 if TYPE_CHECKING:
     import pandas as pd

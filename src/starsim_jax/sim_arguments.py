@@ -6,9 +6,9 @@ import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .choosing import named_solver
 from .errors import CapabilityError, refuse, require_name, whole_number
 from .io.simdata import SimData
+from .lowering.public_disease import Disease
 from .model.analyzers import read_analyzers
 from .model.census import populated
 from .model.deliveries import Delivery
@@ -24,9 +24,9 @@ from .model.products import Diagnostic, Treatment, Vaccine
 from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
 from .model.transitions import State
-from .program.disease import Disease
 from .results.results import Results
 from .solvers.abm import abm
+from .solvers.solver_choice import named_solver
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import starsim_jax as ss
-from starsim_jax.program import holding
+from starsim_jax.program import held_steps
 
 S, E, I, R = ss.states("S E I R")
 N = 1e6
@@ -95,12 +95,12 @@ def test_a_run_recorded_in_parts_is_the_same(solver, monkeypatch):
         disease = ss.Disease(infection=infection, recovery=I >> R @ ss.constant(3), cases=cases, init_n=50)
         model = ss.Sim(disease, dt=7, stop=stop, burn_in=3, solver=solver).model
         results = model()
-        held = holding.steps_held(model.program.stepped, 6)
+        held = held_steps.steps_held(model.program.stepped, 6)
         return held, np.array([results.I.values, results.infection.values, results.cases.values])[:, :6]
 
     # Another stop makes another program, which is traced afresh.
     held, whole = run(35)
-    monkeypatch.setattr(holding, "MOST_HELD", 1)
+    monkeypatch.setattr(held_steps, "MOST_HELD", 1)
     assert held == 6 and (parts := run(42))[0] == 1
     assert parts[1] == pytest.approx(whole, rel=1e-8)
 

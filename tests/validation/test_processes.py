@@ -87,11 +87,11 @@ def test_a_damaged_cache_is_rebuilt_and_a_full_one_is_done_without(tmp_path):
     process = start(
         """
 import os, pathlib, resource, signal
-from starsim_jax.native import loading
+from starsim_jax.backend.native import loading
 
 def loaded():
     loading._c_function.cache_clear()
-    return loading._c_function(loading.KernelSource("native.threads"), "helper").cache_hits
+    return loading._c_function(loading.KernelSource("backend.native.threads"), "helper").cache_hits
 
 loading._register()
 print(loaded())

@@ -9,7 +9,7 @@ import pytest
 from saved_cases import CASES, CODE, FOLDER
 
 import starsim_jax as ss
-from starsim_jax.saving.archive import read_archive, write_archive
+from starsim_jax.io.saving.archive import read_archive, write_archive
 
 # For each file, words of every line that loading says.
 SAID = {

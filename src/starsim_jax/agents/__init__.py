@@ -1,10 +1,13 @@
-"""The agent engine. `tables.py` turns a program into the records of `layout.py`, and the rest is the kernel, in Numba.
+"""The agent engine: a kernel in Numba, which reads a program as the records of `layout.py` that `tables/` writes.
 
-`steps.py` is the loop. `events.py` takes a step in continuous time. In whole steps, every sweep reads the state at the
-step's start and only proposes moves; the earliest proposal for each agent is then applied.
+`agent_kernel.py` is the loop, and `continuous_time/` takes a step event by event. In whole steps, every sweep reads the
+state at the step's start and only proposes moves; the earliest proposal for each agent is then applied. `scripting/`
+runs modules written as code.
 """
 
-from ..native.loading import FUNCTIONS, KERNELS, KernelSource
+from ..backend.native.loading import FUNCTIONS, KERNELS, KernelSource
 
-KERNELS["agents"] = KernelSource("agents.steps", "agents' steps", "40-60")
-FUNCTIONS["pair_stubs"] = KernelSource("agents.random_ties", "network builders", "1-3")
+KERNELS["agents"] = KernelSource("agents.agent_kernel", "agents' steps", "40-60", "agents", ("scripting",))
+FUNCTIONS["pair_stubs"] = KernelSource(
+    "agents.transmission.random_networks", "network builders", "1-3", "agents", ("scripting",)
+)

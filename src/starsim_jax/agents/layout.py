@@ -1,9 +1,9 @@
 """The records that describe a model to the kernel, all in one table of 32-bit integers.
 
-A field holds a number, a register (see `native/tape.py`), or where another record or a list starts in the table. A
-list starts with its length. A field ending in `_own` is a formula for one agent (see `formulas.py`), which multiplies
-the register before it. A field ending in `_at` is an offset, in 8-byte words, into the memory that lasts between
-calls, and one ending in `_in` into that which does not. Every record with a name begins with its hash.
+A field holds a number, a register (see `backend/native/tape.py`), or where another record or a list starts in the
+table. A list starts with its length. A field ending in `_own` is a formula for one agent (see `interpreter.py`), which
+multiplies the register before it. A field ending in `_at` is an offset, in 8-byte words, into the memory that lasts
+between calls, and one ending in `_in` into that which does not. Every record with a name begins with its hash.
 """
 
 import numpy as np

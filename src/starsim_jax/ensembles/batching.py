@@ -11,21 +11,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..arrays import Value
-from ..devices import is_out_of_memory, on_every, on_first, put_on, split_between
-from ..interrupts import stop_flag
+from ..backend.arrays import Value
+from ..backend.devices import is_out_of_memory, on_every, on_first, put_on, split_between
+from ..backend.interrupts import stop_flag
+from ..backend.workers import Workers
 from ..model.parameters import plain_value
 from ..model.units import Quantity
-from ..program.holding import rows_held
+from ..options import options, require_memory
+from ..program.held_steps import rows_held
 from ..program.names import resolve_parameter
 from ..results.results import Results
-from ..settings import options, require_memory
-from ..simulator import Model, run_size
-from ..workers import Workers
+from ..solvers.model import Model, run_size
 from .executables import compiler, fresh_jit
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
-from .keeping import Keep, kept_of
+from .keep import Keep, kept_of
 from .placement import Placement, placed
 
 # A run holds about this many copies of its results while it works.

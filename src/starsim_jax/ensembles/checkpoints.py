@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import UNFINISHED, atomically
+from ..io.atomic import UNFINISHED, atomically
 from .digests import digest
 from .fingerprints import Fingerprint, differences
 from .gathering import Batch

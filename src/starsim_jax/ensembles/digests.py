@@ -14,13 +14,13 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from ..calls import CALL
+from ..backend.fused.lanes import opened
 from ..errors import CapabilityError
-from ..fused.lanes import opened
+from ..io.remembered_calls import CALL
+from ..lowering.user_functions.jaxpr_nodes import Traced
 from ..model.modules import Code
-from ..model.reads import PACKAGE, is_users
 from ..model.transitions import State
-from ..program.compiling.tracing import Traced
+from ..model.user_code.variables import PACKAGE, is_users
 from ..program.nodes import Node
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))

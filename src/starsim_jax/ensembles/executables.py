@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from ..devices import default_device
+from ..backend.devices import default_device
 
 # The executables held for later calls. A fit has about five.
 _MOST_HELD = 64

@@ -18,10 +18,10 @@ from typing import Any
 
 import jax
 
+from ..backend.interrupts import next_in
+from ..backend.native.shared import kernels_stopped
 from ..errors import CapabilityError
-from ..interrupts import next_in
-from ..native.shared import kernels_stopped
-from ..settings import options
+from ..options import options
 from .gathering import Batch
 from .jobs import BaseJob
 from .placement import refuse_accelerator

@@ -11,20 +11,20 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from ..arrays import Value, is_traced, nan_unless, tangent_of
-from ..devices import on_cpu
+from ..backend.arrays import Value, is_traced, nan_unless, tangent_of
+from ..backend.devices import on_cpu
+from ..backend.native.shared import interruptibly
+from ..backend.random_keys import replicate_keys
 from ..errors import whole_number
-from ..guards import guarded
-from ..keys import replicate_keys
-from ..native.shared import interruptibly
+from ..options import require_memory
 from ..program.nodes import Node, walk
 from ..program.program import Program
 from ..results.results import Results
 from ..results.series import as_arrays
-from ..settings import require_memory
-from ..simulator import Model, run_size, scored_runs
-from ..solvers.drawing.moves import Mode
-from ..solvers.drawing.stochastic import Stochastic
+from ..solvers.gradient_guards import guarded
+from ..solvers.model import Model, run_size, scored_runs
+from ..solvers.stochastic.random_moves import Mode
+from ..solvers.stochastic.random_solver import Stochastic
 from .linearity import linear_outcomes
 
 # A function with so many outputs that its Jacobian would pass this size gets baselines, but not causality.

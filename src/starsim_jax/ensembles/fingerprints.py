@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..simulator import Model
+from ..solvers.model import Model
 from ..version import __version__
 from .digests import digest
 from .jobs import BaseJob

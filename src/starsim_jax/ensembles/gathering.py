@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..settings import require_memory
+from ..options import require_memory
 
 
 class Batch(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..arrays import Value
-from ..keys import key_words, replicate_keys
-from ..results.outbreak import Fate
-from ..simulator import Model
-from ..workers import Workers
+from ..backend.arrays import Value
+from ..backend.random_keys import key_words, replicate_keys
+from ..backend.workers import Workers
+from ..results.outbreak_size import Fate
+from ..solvers.model import Model
 from .gathering import Batch, Gathered
 from .placement import Placement
 

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..devices import default_device, free_memory, named, read_devices
+from ..backend.devices import default_device, free_memory, named, read_devices
+from ..backend.fused.availability import obstacle
+from ..backend.fused.kernel import why_not_fused
 from ..errors import CapabilityError
-from ..fused.choice import obstacle
-from ..fused.kernel import why_not_fused
-from ..settings import options, require_memory
-from ..simulator import Model
+from ..options import options, require_memory
 from ..solvers.base import Solver
+from ..solvers.model import Model
 
 # The numbers that one batch may hold on a CPU. It also bounds the time that Ctrl-C waits for an ODE batch.
 _BATCH_NUMBERS = 3 * 2**21

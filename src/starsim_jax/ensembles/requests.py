@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..simulator import Model
+from ..solvers.model import Model
 from .batching import Job, read_sweep
 from .jobs import BaseJob
-from .keeping import read_keep
+from .keep import read_keep
 from .placement import placed
 from .scripted import ScriptedJob
 

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 
 from ..errors import CapabilityError
-from ..program.lowering import Lowered
+from ..lowering.pipeline import Lowered
 from ..program.names import is_among
 from ..program.nodes import ONE
 from ..program.program import DiseaseLayout
-from ..program.rescaling import R0_parameters, differs, refuse_rescaling, refuse_undone_points, transmission_level
+from ..program.reproduction.rescaling import (
+    R0_parameters,
+    differs,
+    refuse_rescaling,
+    refuse_undone_points,
+    transmission_level,
+)
 
 
 def _declares_R0(sim: Any) -> bool:

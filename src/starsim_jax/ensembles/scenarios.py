@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 import numpy as np
 
-from ..display import Card, Displayed, not_echoed
 from ..errors import unknown
+from ..io.display import Card, Displayed, not_echoed
+from ..io.exporting import ToCsv, by_scenario, shared_dimensions
 from ..program.names import is_among
 from ..results import overview
 from ..results.differences import Differences
-from ..results.exporting import ToCsv, by_scenario, shared_dimensions
 from ..results.observed import Aligned
 from ..results.plots import plot_scenarios
 from ..results.results import OK, Results

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..agents.scripting.pausing import finished_run
+from ..agents.scripting.run import EDITED
+from ..backend.workers import Workers
 from ..errors import CapabilityError, SolverError
-from ..live.run import EDITED
-from ..live.starting import finished_run
+from ..lowering.pipeline import Lowered
 from ..model.modules import code_parameters
-from ..program.lowering import Lowered
 from ..results.results import Results
-from ..simulator import Model, run_size
-from ..workers import Workers
+from ..solvers.model import Model, run_size
 from .batching import read_sweep, require_equal_lengths
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
-from .keeping import kept_of, read_keep
+from .keep import kept_of, read_keep
 from .placement import Placement, placed
 
 # The status of a run whose code raised. No solver has so many ways to fail.

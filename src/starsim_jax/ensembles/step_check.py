@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
+from ..backend.workers import workers
 from ..program.names import short_names
 from ..results.results import Results
-from ..simulator import Model
-from ..workers import workers
+from ..solvers.model import Model
 from .batching import Job, threads_for
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from ..errors import CapabilityError
+from ..io.csv_frames import guarded_frame
+from ..io.exporting import results_dataset, xarray
 from ..model.timeline import ON_POINT
 from ..program.names import resolve, short_names
 from ..results.differences import Differences
-from ..results.exporting import results_dataset, xarray
-from ..results.frames import guarded_frame
 from ..results.results import OK, Results
 from ..results.series import Series
 from .jobs import Runs

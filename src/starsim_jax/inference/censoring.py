@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..arrays import Value, share_of
+from ..backend.arrays import Value, share_of
 from ..model.families import Family
 
 # Terms added on each side between tests for the end. Intervals no wider than `_UNROLLED` need no loop.

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value, not_negative, share_of
+from ..backend.arrays import Value, not_negative, share_of
+from ..backend.random_keys import random_keys
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
 from ..io.tables import option
-from ..keys import random_keys
 from ..model import families
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Expr
@@ -25,9 +25,9 @@ from ..model.varying import By
 from ..program.nodes import walk
 from ..program.program import Readout
 from ..results.observed import Aligned
-from .arguments import laid_out, value_of
 from .censoring import coarsened, log_chance_between
-from .space import Space
+from .parameter_space import Space
+from .prior_arguments import laid_out, value_of
 
 Likelihood = Distribution | likelihood | Exact
 

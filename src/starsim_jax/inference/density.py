@@ -1,13 +1,13 @@
 """The log posterior of a sim that is not random, as a pure function of an unconstrained vector."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
-from ..display import listed
+from ..backend.arrays import Value
+from ..io.display import listed
 from ..results.results import Results
 from .posterior import Observations, Posterior
 
@@ -58,3 +58,29 @@ class LogDensity(Posterior):
                     "and the likelihood's other arguments."
                 )
         return "A prior, a likelihood or its gradient is not finite there."
+
+
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def loss_of(density: LogDensity, priors: bool, jacobian: bool = False) -> Callable[[Value, Observations], Value]:
+    """Minus the log posterior. Without the Jacobian, the best point does not depend on the bounds."""
+
+    def loss(x: Value, observations: Observations) -> Value:
+        fit, log_prior, log_jacobian = density.terms(x, observations)
+        return -(fit + (log_prior if priors and density.has_likelihood else 0) + (log_jacobian if jacobian else 0))
+
+    return loss
+
+
+def numpy_loss(density: LogDensity, priors: bool, jacobian: bool = False) -> Loss:
+    """The loss and its gradient, compiled once. Where either is not finite, the loss is infinite."""
+    example, observations = density.initial, jax.device_put(density.observations)
+    both = jax.value_and_grad(loss_of(density, priors, jacobian))
+    compiled = density.once(("loss", priors, jacobian), lambda: density.jit(both).compiler(example, observations)())
+
+    def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = (np.asarray(each, float) for each in compiled(np.asarray(x, example.dtype), observations))
+        return (float(value), gradient) if np.isfinite(value) and np.isfinite(gradient).all() else (np.inf, 0 * x)
+
+    return evaluate

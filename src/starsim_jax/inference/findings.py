@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import on_first
-from ..keys import random_keys
-from ..program.rescaling import restated_R0
+from ..backend.devices import on_first
+from ..backend.random_keys import random_keys
+from ..program.reproduction.rescaling import restated_R0
 from .density import LogDensity
-from .filtering.passes import Filter
-from .methods.base import Method, MethodResult, workers_for
+from .filtering.posterior_filter import Filter
+from .fit_target import parameters_in_code
 from .methods.choice import has_filter, refusal
 from .methods.estimates import estimate, usual_particles
-from .methods.iterated import PASSES
+from .methods.iterated_filtering import PASSES
+from .methods.method_base import Method, MethodResult, workers_for
 from .projection import Values
-from .target import parameters_in_code
 
 
 class Findings:

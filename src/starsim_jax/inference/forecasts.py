@@ -8,19 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..backend.native.shared import interruptibly
+from ..backend.random_keys import random_keys
 from ..errors import CapabilityError, FitWarning, SolverError
-from ..keys import random_keys
-from ..native.shared import interruptibly
+from ..options import require_memory
 from ..results.results import Results
-from ..settings import require_memory
-from ..simulator import run_size
+from ..solvers.model import run_size
 from .density import LogDensity
-from .filtering.passes import Filter
+from .filtering.posterior_filter import Filter
 from .findings import Findings
-from .methods.base import workers_for
+from .fit_target import Fittable, posterior_of
+from .methods.method_base import workers_for
 from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
 from .scenario_priors import ScenarioPriors
-from .target import Fittable, posterior_of
 
 # The paths at a best point come from several passes, since those of one share their early ancestors.
 _PASSES_FOR_PATHS = 10

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
-from ..devices import default_device
+from ..backend.arrays import Value
+from ..backend.devices import default_device
 from ..ensembles.executables import SharedJit
 from ..program.names import resolve, short_names
 from ..results.results import Results
-from ..simulator import Model
+from ..solvers.model import Model
 from .comparison import DataComparison
-from .space import Space
+from .parameter_space import Space
 
 
 class Observations(NamedTuple):

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..devices import on_first
+from ..backend.devices import on_first
 from ..io.dataset import summaries
-from ..program.building.rescaled import cancelled_parameters
+from ..lowering.transitions.R0_parameters import cancelled_parameters
 from .density import LogDensity
-from .methods.base import Method
+from .fit_target import Fittable, posterior_of, require_unknowns
 from .methods.choice import check_name, method_for, refusal
+from .methods.method_base import Method
 from .methods.placing import devices_for
-from .target import Fittable, posterior_of, require_unknowns
 
 
 class FitArguments(NamedTuple):

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from ..ensembles.executables import SharedJit
-from .arguments import parameters_in
-from .space import Space, Unknown
+from .parameter_space import Space, Unknown
+from .prior_arguments import parameters_in
 
 _MOST_REDRAWS = 10_000
 

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from ..display import Card, Displayed
+from ..backend.workers import workers
 from ..ensembles.jobs import Runs
 from ..ensembles.scenarios import Scenarios
 from ..errors import FitWarning
+from ..io.display import Card, Displayed
+from ..io.exporting import ToCsv, results_dataset
+from ..lowering.survey.parameter_names import STANDARD_STEP
+from ..options import require_memory
 from ..program.names import short_names
-from ..program.survey.naming import STANDARD_STEP
-from ..results.exporting import ToCsv, results_dataset
 from ..results.plots import plot_results
 from ..results.results import Results
-from ..settings import require_memory
-from ..simulator import run_size
-from ..workers import workers
+from ..solvers.model import run_size
 from .checks.predictive import plot_fit
+from .fit_target import Fittable
 from .posterior import Posterior
-from .runs import Runner
-from .target import Fittable
+from .runner import Runner
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from .fit_target import Fittable, parameters_in_code
+from .parameter_space import Space, Unknown
 from .prior_draws import from_prior
 from .projection import Values
-from .space import Space, Unknown
-from .target import Fittable, parameters_in_code
 
 
 class ScenarioPriors:

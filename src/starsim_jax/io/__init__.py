@@ -1,1 +1,1 @@
-"""Tables in: files and frames as typed columns, and case data lined up with a sim's results."""
+"""Tables and case data in; exported results and saved files out."""

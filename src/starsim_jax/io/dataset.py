@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..calls import stand_in
-from ..display import Card, Displayed, number
 from ..model.timeline import Timeline
 from ..model.units import DAYS_IN
 from ..program.names import short_names
 from ..program.program import Program
 from ..results import plots
-from ..results.frames import guarded_frame
 from ..results.observed import Aligned
 from .alignment import align
+from .csv_frames import guarded_frame
+from .display import Card, Displayed, number
 from .linelist import linelist
+from .remembered_calls import stand_in
 from .simdata import SimData
 
 if TYPE_CHECKING:

@@ -10,19 +10,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..calls import remembered, stand_in
-from ..display import Card, listed
 from ..errors import unknown
 from ..model.dimensions import Dimension
 from ..model.timeline import ON_POINT, Timeline, is_date
 from ..model.units import DAYS_IN, in_unit
+from ..options import require_memory
 from ..program.names import resolve
 from ..program.program import Program
-from ..results.frames import guarded_frame
-from ..settings import require_memory
 from .case_levels import Levels, dimension_for, is_age, levels_of
 from .cases import Cases, days_in, read_cases
+from .csv_frames import guarded_frame
+from .display import Card, listed
 from .periods import SINCE_PREVIOUS
+from .remembered_calls import remembered, stand_in
 from .simdata import SimData
 from .tables import Table, TypedColumn, check_options, numbered, table, words
 from .vintages import as_time

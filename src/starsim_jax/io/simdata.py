@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..calls import remembered
-from ..display import Card, Displayed, listed
 from ..errors import refuse, unknown
 from ..model.timeline import Timeline, date_of_year, is_date
 from ..model.units import DAYS_IN
-from ..results.frames import guarded_frame
+from .csv_frames import guarded_frame
+from .display import Card, Displayed, listed
 from .periods import Spacing
+from .remembered_calls import remembered
 from .reshaping import has_times_across, in_long_form, in_wider_bands, one_band, split_title, with_times_down
 from .running_totals import CORRECTIONS
 from .tables import CellType, Table, check_options, folded, is_total, numbered, read_table

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.parameters import par
 from ..model.transitions import State, Transition, outside, states
 from ..model.units import days, perday
-from ..program.disease import Disease
 from .options import completed
 
 

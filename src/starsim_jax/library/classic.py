@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.parameters import par
 from ..model.transitions import State, Transition, dead, states
-from ..program.disease import Disease
 from .options import BETA, checked_beta, completed
 
 

@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.conditions import person
 from ..model.deliveries import Delivery, screen
 from ..model.distributions import gamma
@@ -13,7 +14,6 @@ from ..model.products import Diagnostic
 from ..model.schedules import on, schedule
 from ..model.transitions import State, Transition, dead
 from ..model.units import freqperyear, months, peryear, years
-from ..program.disease import Disease
 from ..sim import Sim
 from .options import completed
 

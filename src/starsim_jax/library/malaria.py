@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.distributions import constant
 from ..model.parameters import par
 from ..model.transitions import Transition, dead, outside, states
 from ..model.units import days, perday
-from ..program.disease import Disease
 from .options import completed
 
 

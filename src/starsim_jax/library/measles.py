@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.demography import birth, death
 from ..model.parameters import par
 from ..model.transitions import Transition, states
 from ..model.units import days, perday, peryear
 from ..model.varying import seasonal
-from ..program.disease import Disease
 from .options import completed
 
 _IMMUNE = 0.94

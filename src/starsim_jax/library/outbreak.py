@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.deliveries import Delivery, screen
 from ..model.distributions import gamma, lognormal
 from ..model.modifiers import modify
@@ -11,7 +12,6 @@ from ..model.products import Diagnostic
 from ..model.schedules import on
 from ..model.transitions import Transition, states
 from ..model.units import days, perday
-from ..program.disease import Disease
 from ..sim import Sim
 from .options import completed
 

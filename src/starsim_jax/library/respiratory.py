@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..lowering.public_disease import Disease
 from ..model.distributions import erlang
 from ..model.parameters import par
 from ..model.transitions import Transition, dead, states
 from ..model.units import days
-from ..program.disease import Disease
 from .options import completed
 
 AGES = MappingProxyType({0: 0.23, 20: 0.33, 45: 0.25, 65: 0.19})

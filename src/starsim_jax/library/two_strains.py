@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from ..lowering.public_disease import Disease
 from ..model.parameters import par
 from ..model.strains import Strains, immunity
 from ..model.transitions import Transition, states
 from ..model.units import days, perday
 from ..model.varying import by
-from ..program.disease import Disease
 from .options import completed
 
 _CROSS_IMMUNITY, _VARIANT_SHARE = 0.7, 0.05

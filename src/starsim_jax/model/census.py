@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import known_value, share_of
+from ..backend.arrays import known_value, share_of
 from ..errors import refuse
 from ..io.tables import option
 from .dimensions import Dimension, Split

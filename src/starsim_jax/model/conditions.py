@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any
 
 from .expressions import IS_IN_FUNCTION, Expr, as_expr, refuse_truth
-from .running import current_run
+from .user_code.current_run import current_run
 
 
 class Condition(Expr):

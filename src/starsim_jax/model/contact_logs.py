@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..io.tables import Table
-from .reciprocal import listed_once, pair_keys
+from .reciprocal_ties import listed_once, pair_keys
 
 # No weight is as large as a Unix time, or a date written 20200316.
 _LEAST_STAMP = 1e7

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..calls import remembered
 from ..errors import CapabilityError, checked_options, refuse, unknown
+from ..io.remembered_calls import remembered
 from .conditions import as_condition
 from .expressions import Expr, Number, as_expr, optional_expr
 from .histories import attr

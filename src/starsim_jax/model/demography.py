@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options, refuse
+from ..io.remembered_calls import remembered
 from .conditions import as_condition
 from .expressions import as_expr
 from .schedules import On, as_span, as_when, has_rounds

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, as_floats, known_value
+from ..backend.arrays import Value, as_floats, known_value
 from ..errors import unknown
 from ..io.tables import Table, option
 from ..io.tables.bands import band_of, is_range, lower_bounds, sex_in

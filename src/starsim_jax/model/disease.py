@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
-from ..calls import remembered
 from ..errors import CapabilityError, require_name, unknown
+from ..io.remembered_calls import remembered
 from .conditions import Condition, Personal
 from .deliveries import update
 from .demography import Demography

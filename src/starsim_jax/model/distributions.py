@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import known_value
+from ..backend.arrays import known_value
 from ..errors import checked_options, refuse, whole_number
 from . import families
 from .expressions import Expr, Number, as_expr
-from .running import current_run
 from .units import Quantity, time_power
+from .user_code.current_run import current_run
 
 # The arguments that set where a distribution lies, and so carry its unit.
 LOCATIONS = ("mean", "scale", "low", "high", "values")

@@ -11,7 +11,7 @@ import numpy as np
 from ..io import tables
 from ..io.tables import CellType, Source, Table, is_missing, is_table
 from .contact_logs import summed
-from .reciprocal import is_listed_both_ways, listed_once
+from .reciprocal_ties import is_listed_both_ways, listed_once
 from .tie_tables import read_ties, unread_numbers
 
 MOST_AGENTS = 2**31 - 2

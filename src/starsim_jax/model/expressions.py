@@ -13,9 +13,9 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import jax.numpy as jnp
 
-from ..arrays import Value, as_floats
-from ..calls import as_call
+from ..backend.arrays import Value, as_floats
 from ..errors import refuse
+from ..io.remembered_calls import as_call
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from ..arrays import Value, namespace
+from ..backend.arrays import Value, namespace
 
 
 class Family:

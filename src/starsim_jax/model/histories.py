@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..calls import remembered
 from ..errors import checked_options
+from ..io.remembered_calls import remembered
 from .conditions import Condition, Holds, Personal, as_condition
 from .expressions import Expr, as_expr
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..calls import remembered
+from ..io.remembered_calls import remembered
 from .distributions import argument_expr
 
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options, refuse
+from ..io.remembered_calls import remembered
 from ..io.tables import OPTIONS, is_table, option
 from ..io.tables.bands import band_of, lower_bounds, only_count, positions
 from .conditions import as_condition

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..calls import remembered
 from ..errors import refuse, unknown, use_of_earlier_work, whole_number
+from ..io.remembered_calls import remembered
 from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table, words
-from ..settings import require_memory
+from ..options import require_memory
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
 from .matrices import read_matrix

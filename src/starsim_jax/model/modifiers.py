@@ -3,8 +3,8 @@
 import inspect
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options
+from ..io.remembered_calls import remembered
 from .conditions import as_condition
 from .deliveries import names_of
 from .expressions import optional_expr

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calls import remembered, stand_in
+from ..backend.native.loading import callable_from_python
 from ..errors import refuse, unknown, whole_number
+from ..io.remembered_calls import remembered, stand_in
 from ..io.tables import check_options
-from ..native.loading import callable_from_python
-from ..settings import require_memory
+from ..options import require_memory
 from .edges import Edges, read_edges
 from .expressions import ONE
 from .mixing import Network
-from .reciprocal import pair_keys
+from .reciprocal_ties import pair_keys
 
 GENERATORS = ("erdos_renyi", "small_world")
 DIRECTIONS = ("forward", "reverse")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options
+from ..io.remembered_calls import remembered
 from .expressions import Expr, NonLinearError, as_expr, linear_terms, optional_expr
 from .transitions import Event
 from .units import time_power

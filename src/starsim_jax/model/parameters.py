@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, known_value, namespace
+from ..backend.arrays import Value, known_value, namespace
 from ..errors import checked_options, require_name
 from .distributions import Distribution
 from .expressions import Expr, Number, as_expr

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options, unknown, whole_number
+from ..io.remembered_calls import remembered
 from .conditions import Coordinate, as_condition, person
 from .distributions import uniform
 from .expressions import ONE, Expr, as_expr, optional_expr

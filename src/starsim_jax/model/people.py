@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import known_value
-from ..calls import remembered
+from ..backend.arrays import known_value
 from ..errors import checked_options, refuse, whole_number
+from ..io.remembered_calls import remembered
 from ..io.tables import OPTIONS, is_table, option
 from .bins import Bins, read_bins
 from .demography import birth, death

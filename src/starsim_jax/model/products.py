@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options, refuse
+from ..io.remembered_calls import remembered
 from .expressions import as_expr, optional_expr
 from .transitions import Arrow, States, dwell_distribution
 

@@ -20,8 +20,8 @@ from .modules import Code
 from .networks import Nodes, nodes_of
 from .people import People
 from .products import Vaccine
-from .snapshot import Snapshot
 from .timeline import Accuracy, Timeline
+from .user_code.snapshot import Snapshot
 
 Intervention = modify | Delivery
 

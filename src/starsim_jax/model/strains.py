@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..calls import remembered
 from ..errors import checked_options, unknown, whole_number
+from ..io.remembered_calls import remembered
 from .expressions import Expr, as_expr
 from .transitions import State, States
 from .varying import as_list

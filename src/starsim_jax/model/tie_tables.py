@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calls import IS_LOADING
 from ..errors import unknown
 from ..io import tables
+from ..io.remembered_calls import IS_LOADING
 from ..io.tables import Source, Table, are_names, is_missing, marks, option, read_table, words
 from ..io.tables.archives import unpacked
 from ..io.tables.options import listed

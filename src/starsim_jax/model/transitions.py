@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import known_value
-from ..calls import remembered
+from ..backend.arrays import known_value
 from ..errors import checked_options, require_name, whole_number
+from ..io.remembered_calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr, refuse_truth

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..arrays import Value, namespace
+from ..backend.arrays import Value, namespace
 from ..errors import unknown
 from .expressions import Expr, Number, Op, as_expr
 

@@ -1,1 +1,1 @@
-"""Lowering: from declarations to the one flat program that every solver runs."""
+"""The one flat program that every solver runs: its rate graph, its dynamics and its reproduction numbers."""

@@ -12,7 +12,7 @@ GONE, SAME, AGAIN = -1, -2, -3
 
 @dataclass(frozen=True)
 class AgentDistribution:
-    """`scale` times a draw from the family of this name, whose two numbers `agents/laws.py` lists."""
+    """`scale` times a draw from the family of this name, whose two numbers `agents/agent_draws.py` lists."""
 
     family: str
     first: Node

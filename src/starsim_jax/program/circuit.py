@@ -1,4 +1,4 @@
-"""The rates of some diseases as a circuit of registers, for native code to work out (see `native/tape.py`)."""
+"""The rates of some diseases as a circuit of registers, for native code to work out (see `backend/native/tape.py`)."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..native import tape
+from ..backend.native import tape
 from .dynamics import acts_on
 from .nodes import ONE, Node, Varies, evaluate, operation, static, walk
 from .operations import SAME_WITHIN
@@ -71,7 +71,7 @@ class IntegerTable:
 
 
 class Instruction(NamedTuple):
-    """`extra` is a register, a number or a list, as `tape.py` says for each operation."""
+    """`extra` is a register, a number or a list, as `backend/native/tape.py` says for each operation."""
 
     op: int
     out: Register

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value, clipped_at_zero
+from ..backend.arrays import Value, clipped_at_zero
 from .leaves import count_node, flow_node
 from .nodes import Environment, Node, evaluate, operation
 from .operations import OPERATIONS

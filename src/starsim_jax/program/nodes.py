@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from .operations import OPERATIONS
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, namespace, not_negative, share_of, without_gradient
+from ..backend.arrays import Value, namespace, not_negative, share_of, without_gradient
 from ..errors import CapabilityError
-from . import links, masses, phase_types
-from .race_paces import race_stage_rates
+from . import sparse_matrices
+from .dwell_times import masses, phase_types
+from .dwell_times.race_stage_rates import race_stage_rates
 
 CERTAIN = 1e30
 OF_ONE_AGENT = ("own", "now", "in_state", "mother", "passed_in_group", "born_to")
@@ -56,7 +57,7 @@ def _contract(axes: tuple[int, ...], matrix: Value, shares: Value) -> Value:
     """A contact matrix times the shares, over the groups along `axes`."""
     xp = namespace(matrix, shares)
     if shares.size == len(matrix) and list(axes) == sorted(axes):
-        return links.dense_product(matrix, shares.reshape(-1)).reshape(shares.shape)
+        return sparse_matrices.dense_product(matrix, shares.reshape(-1)).reshape(shares.shape)
     moved = xp.moveaxis(shares, axes, range(len(axes)))
     return xp.moveaxis((matrix @ moved.reshape(len(matrix), -1)).reshape(moved.shape), range(len(axes)), axes)
 
@@ -134,7 +135,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "select": lambda indices, a: a[np.array(indices)],
     "gather": lambda _, a, indices: a[indices.astype(int)],
     "at_levels": lambda data, a: namespace(a).take(a, np.array(data[1]), data[0]),
-    "couple": links.product,
+    "couple": sparse_matrices.product,
     "fixed_leaving": masses.fixed_leaving,
     "exact_leaving": masses.exact_leaving,
     "hazard_within_step": masses.hazard_within_step,

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ..errors import CapabilityError
 from ..model import families
+from .agent_nodes import has_no_mean, is_personal, read_now
 from .agent_plan import GONE, SAME, AgentDestination, AgentDistribution, Factor
 from .nodes import ONE, ZERO, Node, Varies, operation
-from .own import has_no_mean, is_personal, read_now
 from .program import EVERYONE, Flow
 
 # Each family's name in the agents' code, and the attributes that are its two numbers.

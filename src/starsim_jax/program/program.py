@@ -13,16 +13,16 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from ..model.dimensions import Dimension
 from ..model.timeline import Timeline
 from ..model.units import Unit
 from .agent_plan import AgentPlan, FollowUp
 from .leaves import parameter_node, scale_node
-from .links import Links
 from .names import resolve
 from .nodes import Environment, Node, walk
 from .seeding import Seeding
+from .sparse_matrices import Links
 from .thinning import Drawing
 
 EVERYONE = -1

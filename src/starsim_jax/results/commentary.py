@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..program.disease import starting_numbers
-from ..program.lowering import Lowered
+from ..lowering.pipeline import Lowered
+from ..lowering.public_disease import starting_numbers
+from ..lowering.survey.slots import transitions_of
 from ..program.names import short_names
-from ..program.reproduction import matrix_size
-from ..program.survey.slots import transitions_of
+from ..program.reproduction.next_generation import matrix_size
 from .results import Results
 
 # With fewer infected than this, an outbreak at R0 = 1.5 dies out by chance more than 1 time in 60.

@@ -13,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..arrays import Value, share_of
+from ..backend.arrays import Value, share_of
 from ..model import families
-from ..program.fixed_delays import family_of, is_discrete, lengths_of
-from ..program.legendre import legendre_terms
 from ..program.nodes import Environment, evaluate
+from ..program.outcome_timing import family_of, is_discrete, legendre_terms, lengths_of
 from ..program.program import Delay
 
 # Steps convolved at once, as one product of matrices.

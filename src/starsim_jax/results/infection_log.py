@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..agents.layout import LOG
-from ..display import Card, Displayed
+from ..io.csv_frames import guarded_frame
+from ..io.display import Card, Displayed
 from ..program.program import Program
-from .frames import guarded_frame
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from ..io.tables import Table
 from ..model.timeline import ON_POINT, Timeline
 from . import sampling

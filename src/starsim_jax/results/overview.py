@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from ..display import Spark, listed
+from ..io.display import Spark, listed
 from ..model.timeline import Timeline
 from ..program.names import short_names
 from ..program.program import Program

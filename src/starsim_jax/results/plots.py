@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..display import shown_once
+from ..io.display import shown_once
 from ..model.timeline import Timeline
 from ..program.names import is_among, short_names
 from ..program.program import Program

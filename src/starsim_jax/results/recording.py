@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..arrays import Value
-from ..program.clock import at_times
+from ..backend.arrays import Value
 from ..program.nodes import Environment, Node, tabulate
+from ..program.outcome_timing import weighted_flows
 from ..program.program import Program
-from ..program.weighted_flows import weighted_flows
+from ..program.time_leaves import at_times
 
 
 def weighted_totals(program: Program, env: Environment, first: Value, steps: int, columns: Environment) -> Environment:

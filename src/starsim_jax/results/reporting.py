@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from ..arrays import Value, clipped_at_zero
-from ..program.clock import at_times
+from ..backend.arrays import Value, clipped_at_zero
 from ..program.leaves import counter_node, outcome_node
 from ..program.nodes import ONE, Environment, tabulate
 from ..program.program import Outcome, Program
 from ..program.thinning import Thinning
+from ..program.time_leaves import at_times
 from ..solvers.base import Advanced
 from .delays import delayed, delayed_exactly, error_of, no_pending
-from .thinning import OutcomeDraws, with_total
+from .outcome_draws import OutcomeDraws, with_total
 
 # Of a series' peak. The estimate of a delay's error is about twice the truth, which the ODE holds to 1e-4.
 _TOLERANCE = 2e-4

@@ -13,18 +13,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..agents.layout import TRANSMISSIONS
-from ..arrays import Value, namespace
-from ..display import Card, Displayed, listed
+from ..backend.arrays import Value, namespace
 from ..errors import CapabilityError, SolverError, unknown
-from ..program.clock import at_times
+from ..io.csv_frames import guarded_frame
+from ..io.display import Card, Displayed, listed
+from ..io.exporting import ToCsv, results_dataset
 from ..program.leaves import count_node, slot_node
 from ..program.names import resolve, short_names
 from ..program.nodes import Environment, Node, operation, static
 from ..program.program import Program
-from ..program.reproduction import matrix_size, next_generation, with_declared_R0
+from ..program.reproduction.next_generation import matrix_size, next_generation, with_declared_R0
+from ..program.time_leaves import at_times
 from . import overview
-from .exporting import ToCsv, results_dataset
-from .frames import guarded_frame
 from .infection_log import InfectionLog
 from .series import Series
 

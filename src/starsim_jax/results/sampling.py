@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from ..model.timeline import ON_POINT
 
 

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..arrays import Value, known_value, not_negative
-from ..display import Card, Displayed
+from ..backend.arrays import Value, known_value, not_negative
 from ..errors import unknown
+from ..io.display import Card, Displayed
 from ..model.dimensions import Dimension
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import DAYS_IN, in_unit, unit_name

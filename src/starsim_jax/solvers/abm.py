@@ -9,23 +9,23 @@ import numpy as np
 from jax import lax
 
 from ..agents import layout
-from ..agents.room import MOST_CASES, agents_needed, log_rows_needed
-from ..agents.tables import Tables, tables_for
-from ..agents.writing import Settings
-from ..arrays import Value
+from ..agents.tables.capacity import MOST_CASES, agents_needed, log_rows_needed
+from ..agents.tables.plan_tables import Tables, tables_for
+from ..agents.tables.table_writer import Settings
+from ..backend.arrays import Value
 from ..errors import CapabilityError, checked_options, unknown, whole_number
-from ..program.clock import at_time
+from ..options import require_memory
 from ..program.dynamics import state_counts
 from ..program.nodes import Environment, evaluate
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from ..settings import require_memory
+from ..program.time_leaves import at_time
 from .base import Advanced, Solver, Start
-from .drawing.held import jumps_within, middles
-from .drawing.large_steps import FAST_GROWTH, remark_on_large_steps
-from .drawing.stochastic import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many
 from .kernel_calls.agent_calls import AgentEngine, AgentState, advance_agents, call_agents, plan_of, scale_of, unmade
-from .seeds import remark_on_seeds, whole_sizes
+from .stochastic.held_values import jumps_within, middles
+from .stochastic.large_steps import FAST_GROWTH, remark_on_large_steps
+from .stochastic.random_solver import BAD_RATE_MESSAGE, TOO_MANY_PEOPLE, explain_too_many
+from .stochastic.whole_start import remark_on_seeds, whole_sizes
 
 LAWS = ("independent", "single")
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 
-from ..arrays import Value
+from ..backend.arrays import Value
 from ..model.timeline import Accuracy
 from ..program.nodes import Environment
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from .drawing.moves import Sampler
+from .stochastic.random_moves import Sampler
 
 Counts = tuple[Value, ...]
 # The values at the start, or None if they are traced.

@@ -8,21 +8,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from equinox.internal import unvmap_any
 
-from ..arrays import Value, share_of
+from ..backend.arrays import Value, share_of
 from ..errors import checked_options, whole_number
+from ..options import options
 from ..program.dynamics import blocks_of
 from ..program.nodes import Environment
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from ..program.ways import reactions_of
-from ..settings import options
+from ..program.reactions import reactions_of
 from .base import Start
-from .between_steps.rooms import CapacityLeft, Rationing
-from .drawing.adaptive import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
-from .drawing.held import at_moment, jumps_within
-from .drawing.large_steps import SMALL_CHANGE, remark_on_large_steps
-from .drawing.leaping import Leaping, Step, Tally
-from .drawing.moves import Jumped, Leaving, Mode, Sampler, jump, rate_of
+from .between_steps.capacity_limits import CapacityLeft, Rationing
+from .stochastic.adaptive_leaps import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
+from .stochastic.held_values import at_moment, jumps_within
+from .stochastic.large_steps import SMALL_CHANGE, remark_on_large_steps
+from .stochastic.leaping import Leaping, Step, Tally
+from .stochastic.random_moves import Jumped, Leaving, Mode, Sampler, jump, rate_of
 
 MOST_SUBSTEPS = 100_000
 

@@ -8,23 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..arrays import Value, namespace, varying_like, without_gradient
+from ..backend.arrays import Value, namespace, varying_like, without_gradient
+from ..backend.native import tape
+from ..backend.native.draws import Stream
 from ..errors import checked_options
-from ..native import tape
-from ..native.draws import Stream
-from ..program.clock import at_times
+from ..options import options
+from ..program.capacities import Ration, rations_of
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.leaves import count_node, flow_node
 from ..program.nodes import Environment, Varies, walk
 from ..program.notes import Plan, Remarks
 from ..program.program import Program
-from ..program.rations import Ration, rations_of
-from ..settings import options
+from ..program.time_leaves import at_times
 from .base import Advanced, Start
-from .between_steps.conveyors import RELEASE_TURN, released, releases_in
-from .between_steps.rooms import CapacityLeft, by_limit
-from .between_steps.tallies import continuous_flows, drifted, with_continuous
-from .drawing.held import (
+from .between_steps.capacity_limits import CapacityLeft, by_limit
+from .between_steps.continuous_counts import continuous_flows, drifted, with_continuous
+from .between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
+from .kernel_calls.coefficients import tables_of
+from .kernel_calls.gillespie_calls import GillespieCall, Taken, take_events
+from .kernel_calls.gillespie_capacities import capacity_node
+from .kernel_calls.gillespie_tables import Assembly, assemble
+from .kernel_calls.time_slots import Slots, equal_slots, slots_of
+from .stochastic.held_values import (
     QUARTERS,
     counted,
     middles,
@@ -35,13 +40,8 @@ from .drawing.held import (
     with_constants,
     with_tame_moments,
 )
-from .drawing.moves import Mode, Sampler
-from .drawing.stochastic import RandomState, Stochastic, failure_by_number, failure_of
-from .kernel_calls.assembly import Assembly, assemble
-from .kernel_calls.coefficients import tables_of
-from .kernel_calls.event_calls import GillespieCall, Taken, take_events
-from .kernel_calls.rationed import capacity_node
-from .kernel_calls.slots import Slots, equal_slots, slots_of
+from .stochastic.random_moves import Mode, Sampler
+from .stochastic.random_solver import RandomState, Stochastic, failure_by_number, failure_of
 
 _NO_PATH = (
     "A run of exact events has no derivative. Use ss.expectation(model, fn, pars, key=key), whose gradient is "

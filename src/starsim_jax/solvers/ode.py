@@ -9,19 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..arrays import Value
+from ..backend.arrays import Value
+from ..backend.loops import one_loop, reversible_loop
 from ..errors import checked_options, unknown, whole_number
 from ..program.dynamics import change, placed
-from ..program.fixed_delays import cuts_steps, lengths_of
 from ..program.leaves import count_node
 from ..program.nodes import Environment, Varies
 from ..program.notes import Remarks
+from ..program.outcome_timing import cuts_steps, lengths_of
 from ..program.program import Program
 from .base import Advanced, Counts, Solver, Start
-from .integration import adaptive, adjoint, classical
-from .integration.segments import find_segments
-from .integration.system import Problem, Solution, System
-from .loops import one_loop, reversible_loop
+from .integrators import adjoint, runge_kutta, tsit5
+from .integrators.ode_system import Problem, Solution, System
+from .integrators.segments import find_segments
 
 FIXED = ("rk4", "euler")
 DWELLS = ("erlang", "exact")
@@ -130,14 +130,14 @@ class ode(Solver):
         return Advanced(state, states, totals, jnp.where(solution.ok, 0, 1), lateness=lateness)
 
     def _solve(self, system: System, problem: Problem, forward: bool) -> Solution:
-        integrate: Any = functools.partial(adaptive.integrate, system)
+        integrate: Any = functools.partial(tsit5.integrate, system)
         pull_back: Any = functools.partial(adjoint.pull_back, system)
         if self.integrator is not None:
-            crossing: Any = functools.partial(classical.fixed_steps, self.integrator, self.substeps or 1)
+            crossing: Any = functools.partial(runge_kutta.fixed_steps, self.integrator, self.substeps or 1)
             if self.rtol is not None and self.atol is not None:
-                crossing = classical.through_diffrax(self.integrator, self.rtol, self.atol)
-            integrate = functools.partial(classical.integrate, system, crossing, False)
-            pull_back = functools.partial(classical.pull_back, system, crossing)
+                crossing = runge_kutta.through_diffrax(self.integrator, self.rtol, self.atol)
+            integrate = functools.partial(runge_kutta.integrate, system, crossing, False)
+            pull_back = functools.partial(runge_kutta.pull_back, system, crossing)
         if forward:
             return one_loop(lambda each: integrate(each)[0], problem)
         return reversible_loop(integrate, pull_back, problem)
@@ -164,9 +164,7 @@ class ode(Solver):
             )
         remedy = "Check that the rates stay finite, and in the sim's unit. Otherwise use a smaller dt"
         stiff = "" if self.integrator == "stiff" else ", or solver=ss.solvers.ode(integrator='stiff')"
-        return (
-            f"The ODE could not meet its tolerance in {adaptive.MOST_ATTEMPTS} substeps of one step. {remedy}{stiff}."
-        )
+        return f"The ODE could not meet its tolerance in {tsit5.MOST_ATTEMPTS} substeps of one step. {remedy}{stiff}."
 
 
 def _quarter_rule(program: Program, env: Environment, counts: Counts) -> int:

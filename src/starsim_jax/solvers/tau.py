@@ -6,9 +6,9 @@ from ..errors import checked_options
 from ..program.notes import Plan
 from ..program.program import Program
 from .base import Start
-from .drawing.adaptive import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
-from .drawing.leaping import Leaping, Step, Tally
-from .drawing.moves import Mode
+from .stochastic.adaptive_leaps import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
+from .stochastic.leaping import Leaping, Step, Tally
+from .stochastic.random_moves import Mode
 
 
 @dataclass(frozen=True, init=False)

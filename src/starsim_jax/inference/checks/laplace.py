@@ -9,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value
-from ...display import Card, Displayed, listed, not_echoed
+from ...backend.arrays import Value
 from ...errors import FitWarning
-from ...results.frames import guarded_frame
-from ...settings import require_memory
-from ..density import LogDensity
+from ...io.csv_frames import guarded_frame
+from ...io.display import Card, Displayed, listed, not_echoed
+from ...options import require_memory
+from ..density import LogDensity, loss_of, numpy_loss
 from ..findings import Findings
-from ..methods.base import workers_for
-from ..methods.losses import loss_of, numpy_loss
+from ..methods.method_base import workers_for
 from ..methods.optimisers import descend
 from ..posterior import Observations, Posterior
 from .surface import fitted_surface

@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...display import number
+from ...backend.workers import Workers
 from ...errors import CapabilityError, FitWarning, unknown
+from ...io.csv_frames import guarded_frame
+from ...io.display import number
 from ...results import plots
-from ...results.frames import guarded_frame
-from ...workers import Workers
-from ..density import LogDensity
-from ..filtering.passes import Filter
+from ..density import LogDensity, numpy_loss
+from ..filtering.posterior_filter import Filter
 from ..findings import Findings
-from ..methods.base import Method, workers_for
 from ..methods.estimates import UnexplainedError
-from ..methods.iterated import IteratedFiltering, MaximisationState
-from ..methods.losses import numpy_loss
+from ..methods.if2 import FIRST_REACH
+from ..methods.iterated_filtering import IteratedFiltering, MaximisationState
+from ..methods.method_base import Method, workers_for
 from ..methods.optimisers import descend
-from ..methods.swarm import FIRST_REACH
-from ..space import Unknown
+from ..parameter_space import Unknown
 
 if TYPE_CHECKING:
     import pandas as pd

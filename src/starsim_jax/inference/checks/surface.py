@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...keys import random_keys
-from ...workers import Workers
-from ..filtering.passes import Filter
+from ...backend.random_keys import random_keys
+from ...backend.workers import Workers
+from ..filtering.posterior_filter import Filter
 from ..methods.estimates import passed
 from ..posterior import Observations
 

@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...devices import on_first
+from ...backend.devices import on_first
+from ...backend.random_keys import checked_seed, key_words, random_keys
+from ...backend.workers import workers
 from ...errors import whole_number
+from ...io.csv_frames import guarded_frame
 from ...io.periods import SINCE_PREVIOUS
 from ...io.simdata import SimData
-from ...keys import checked_seed, key_words, random_keys
 from ...model.units import unit_name
 from ...program.names import resolve
-from ...results.frames import guarded_frame
 from ...results.series import whole_periods
-from ...workers import workers
-from ..methods.base import run_method
+from ..fit_target import Fittable, declared_likelihoods, parameters_in_code, posterior_of, require_unknowns, with_chosen
 from ..methods.choice import SAMPLERS, check_name, method_for
+from ..methods.method_base import run_method
 from ..methods.placing import devices_for
+from ..parameter_space import Space
 from ..posterior import Posterior
 from ..prior_draws import from_priors
 from ..projection import Projection, free_runs
-from ..runs import expected_runner
-from ..space import Space
-from ..target import Fittable, declared_likelihoods, parameters_in_code, posterior_of, require_unknowns, with_chosen
+from ..runner import expected_runner
 from .synthetic_tables import frames_like, time_columns
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...io.csv_frames import guarded_frame
 from ...io.periods import SINCE_PREVIOUS
 from ...io.series import ColumnReader
 from ...io.simdata import SimData
@@ -16,7 +17,6 @@ from ...io.tables.dates import DAY
 from ...model.timeline import ON_POINT, Timeline
 from ...program.names import short_names
 from ...program.program import Program
-from ...results.frames import guarded_frame
 from ..comparison import DataComparison, columns_in
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...arrays import Value
+from ...backend.arrays import Value
 from ...ensembles.executables import SharedJit
 from ...model.likelihoods import likelihood
 from ...results.results import Results

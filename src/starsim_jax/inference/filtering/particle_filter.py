@@ -9,20 +9,20 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from ...arrays import Value, is_traced, known_value
-from ...devices import on_first
+from ...backend.arrays import Value, is_traced, known_value
+from ...backend.devices import on_first
+from ...backend.native.shared import interruptibly
+from ...backend.random_keys import key_words
 from ...ensembles.placement import placed
 from ...errors import SolverError, checked_options, whole_number
-from ...guards import guarded
-from ...keys import key_words
-from ...native.shared import interruptibly
 from ...program.names import resolve
 from ...program.program import Parameter
 from ...results.results import Results
-from ...simulator import Model, by_full_name
+from ...solvers.gradient_guards import guarded
+from ...solvers.model import Model, by_full_name
+from ..fit_target import Fittable, posterior_of
 from ..projection import with_longer_walks
-from ..target import Fittable, posterior_of
-from .passes import Filter, Filtered, scoring
+from .posterior_filter import Filter, Filtered, scoring
 
 
 def checked_discount(discount: float) -> float:

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...backend.random_keys import random_keys
+from ...backend.workers import Workers
 from ...errors import checked_options, whole_number
-from ...keys import random_keys
+from ...options import require_memory
 from ...results.results import OK
-from ...settings import require_memory
-from ...workers import Workers
-from ..filtering.weights import systematic
+from ..filtering.resampling import systematic
+from ..fit_target import Fittable
 from ..posterior import Posterior
 from ..prior_draws import from_priors
-from ..runs import expected_runner
-from ..target import Fittable
-from .base import Method, MethodResult
+from ..runner import expected_runner
+from .method_base import Method, MethodResult
 
 # Runs in a batch. One size is used throughout, so that it is compiled once.
 _BATCH, _SCRIPTED_BATCH = 512, 32

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ...backend.workers import Workers
 from ...errors import whole_number
-from ...settings import require_memory
-from ...workers import Workers
-from .base import Method, MethodResult
+from ...options import require_memory
 from .diagnostics import MANY_CHAINS
+from .method_base import Method, MethodResult
 
 # The most iterations in a round, and about how long it may keep Ctrl-C and the progress bar waiting.
 LONGEST_ROUND, _PATIENCE = 250, 0.25

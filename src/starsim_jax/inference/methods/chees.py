@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...arrays import Value
-from ...devices import on_every, split_between
+from ...backend.arrays import Value
+from ...backend.devices import on_every, split_between
 from ...errors import checked_options, whole_number
 from ..density import LogDensity
+from ..fit_target import Fittable
 from ..posterior import Observations
-from ..target import Fittable
 from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS
 from .hamiltonian import Hamiltonian

@@ -6,17 +6,30 @@ from typing import Any
 
 from ...errors import CapabilityError, unknown
 from ..density import LogDensity
+from ..fit_target import Fittable
 from ..posterior import Posterior
-from ..target import Fittable
-from . import abc_smc, ascent, base, chains, chees, estimates, iterated, nuts, optimisers, pmcmc, search, swarm
+from . import (
+    abc_smc,
+    chains,
+    chees,
+    estimates,
+    gradient_ascent,
+    if2,
+    iterated_filtering,
+    method_base,
+    nelder_mead,
+    nuts,
+    optimisers,
+    pmcmc,
+)
 from .abc_smc import ABC
-from .base import Method
 from .chees import ChEES
-from .iterated import GradientAscent, IteratedFiltering
+from .iterated_filtering import GradientAscent, IteratedFiltering
+from .method_base import Method
+from .nelder_mead import NelderMead
 from .nuts import NUTS
 from .optimisers import LBFGS, Optax
 from .pmcmc import PMCMC
-from .search import NelderMead
 
 METHODS = ("lbfgs", "adam", "nuts", "chees", "if2", "pmcmc", "search", "abc")
 _FOR_ANY: dict[str, Any] = {"search": NelderMead, "abc": ABC}
@@ -26,20 +39,20 @@ SAMPLERS = [name for name in METHODS if (_FOR_ODE | _FOR_FILTER)[name].gives_dra
 # The named tuples that the methods' states are made of. Saved fits hold these tags and the tuples' fields, so
 # neither may change.
 STATE_TYPES: dict[str, type] = {
-    "base.Outcome": base.MethodResult,
+    "base.Outcome": method_base.MethodResult,
     "optimisers.Optimum": optimisers.Optimum,
     "optimisers.Descents": optimisers.LBFGSState,
     "optimisers.Stepping": optimisers.OptaxState,
-    "search.Searching": search.NelderMeadState,
+    "search.Searching": nelder_mead.NelderMeadState,
     "chains.Sampling": chains.MCMCState,
     "nuts.Chain": nuts.NUTSChain,
     "nuts.Averaging": nuts.DualAveraging,
     "chees.Ensemble": chees.Ensemble,
     "pmcmc.Chain": pmcmc.ParticleChain,
     "pmcmc.Proposal": pmcmc.Proposal,
-    "iterated.Climb": iterated.MaximisationState,
-    "swarm.Swarm": swarm.IF2State,
-    "ascent.Ascent": ascent.Ascent,
+    "iterated.Climb": iterated_filtering.MaximisationState,
+    "swarm.Swarm": if2.IF2State,
+    "ascent.Ascent": gradient_ascent.Ascent,
     "estimates.Estimate": estimates.Estimate,
     "abc_smc.Evolving": abc_smc.ABCState,
     "abc_smc.Generation": abc_smc.Generation,

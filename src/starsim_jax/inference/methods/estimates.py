@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ...backend.native.shared import interruptibly
+from ...backend.workers import Workers
 from ...model.likelihoods import Exact
-from ...native.shared import interruptibly
-from ...workers import Workers
-from ..filtering.passes import Filter, Filtered
+from ..filtering.posterior_filter import Filter, Filtered
 from ..posterior import Observations, Posterior
 
 # A GPU pays from this many compartments times steps, in a pass of all the particles.

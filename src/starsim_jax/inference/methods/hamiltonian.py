@@ -13,17 +13,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...arrays import Value
-from ...devices import on_cpu, require_even
-from ...interrupts import result_of
-from ...keys import random_keys
-from ...workers import Workers
-from ..density import LogDensity
+from ...backend.arrays import Value
+from ...backend.devices import on_cpu, require_even
+from ...backend.interrupts import result_of
+from ...backend.random_keys import random_keys
+from ...backend.workers import Workers
+from ..density import LogDensity, Loss, numpy_loss
 from ..posterior import Observations
-from .base import MethodResult
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
-from .losses import Loss, numpy_loss
+from .method_base import MethodResult
 from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
 
 

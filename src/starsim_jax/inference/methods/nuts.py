@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value
-from ...devices import on_every, split_between
+from ...backend.arrays import Value
+from ...backend.devices import on_every, split_between
+from ...backend.fused.availability import is_accelerated
+from ...backend.loops import one_loop
 from ...errors import checked_options, whole_number
-from ...fused.choice import is_accelerated
-from ...solvers.loops import one_loop
 from ..density import LogDensity
+from ..fit_target import Fittable
 from ..posterior import Observations
-from ..target import Fittable
 from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS
 from .hamiltonian import Hamiltonian

@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value
+from ...backend.arrays import Value
+from ...backend.workers import Workers
 from ...errors import CapabilityError, checked_options, whole_number
-from ...workers import Workers
-from ..density import LogDensity
+from ..density import LogDensity, Loss, loss_of, numpy_loss
+from ..fit_target import Fittable
 from ..posterior import Observations
 from ..prior_draws import scatter
-from ..target import Fittable
-from .base import Method, MethodResult
-from .losses import Loss, loss_of, numpy_loss
+from .method_base import Method, MethodResult
 
 STOPPED_SHORT = "The optimiser stopped short of the best point. Go on with fit.resume(), or use another method."
 # Points tried for each start, of which the best are kept.

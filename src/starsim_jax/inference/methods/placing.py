@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 
-from ...devices import default_device, named, on_cpu
+from ...backend.devices import default_device, named, on_cpu
 from ...ensembles.placement import placed
-from ...solvers.derivatives import most_forward
+from ...solvers.forward_or_reverse import most_forward
 from ..density import LogDensity
+from ..fit_target import Fittable
 from ..posterior import Posterior
-from ..target import Fittable
-from .base import Method
+from .method_base import Method
 
 # A GPU takes about as long for one run as for thousands, and several times as long as one core. So it pays with many
 # runs at once, or with this many compartments in one.

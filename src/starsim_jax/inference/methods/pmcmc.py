@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ...backend.random_keys import random_keys
+from ...backend.workers import Workers
 from ...errors import checked_options
-from ...keys import random_keys
 from ...results.results import OK
-from ...workers import Workers
-from ..filtering.passes import Filter
+from ..filtering.posterior_filter import Filter
+from ..fit_target import Fittable
 from ..posterior import Posterior
 from ..prior_draws import scatter
-from ..target import Fittable
-from .base import MethodResult
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import mixing_of, mixing_problems
 from .estimates import Estimate, UnexplainedError, estimate, passed, usual_particles, work_in_pass
-from .swarm import IF2, IF2State, reach_at
+from .if2 import IF2, IF2State, reach_at
+from .method_base import MethodResult
 
 # The standard deviation of the log-likelihood that makes the best use of time (Doucet and others, 2015), and
 # the range in which other numbers of particles would gain little.

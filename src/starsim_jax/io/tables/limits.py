@@ -1,6 +1,6 @@
 """How large a table may be."""
 
-from ...settings import options, require_memory
+from ...options import options, require_memory
 
 # Bytes held at worst, for each byte of a file and for each cell, from reading to lining up with a sim.
 _FOR_A_BYTE, _FOR_A_CELL = 50, 160

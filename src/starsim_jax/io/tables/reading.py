@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...calls import IS_LOADING, stand_in
 from ...errors import unknown
+from ..remembered_calls import IS_LOADING, stand_in
 from .archives import unpacked
 from .cells import Cell, CellType, as_cell, label_of, marks
 from .columns import TypedColumn

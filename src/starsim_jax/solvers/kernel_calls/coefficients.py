@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from ...arrays import Value
-from ...native import tape
+from ...backend.arrays import Value
+from ...backend.native import tape
 from ...program.circuit import Coefficient
 from ...program.nodes import Environment, evaluate, tabulate
 

@@ -1,0 +1,249 @@
+"""Reading the table, and the sets of agents, in the kernel."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..backend.native import generator
+from ..backend.native.intrinsics import (
+    as_word,
+    bits_set,
+    compiled,
+    floats,
+    inlined,
+    ints,
+    lowest_bit,
+    octets,
+    pair,
+    record_of,
+    words,
+)
+from . import layout
+
+# A set is a bit for each agent, after a bit for each word of those. A block of agents is one word of the first kind.
+BLOCK_OF_AGENTS = 4096
+
+
+def _reader(fields: np.dtype) -> Any:
+    at = record_of(fields)
+
+    @inlined
+    def read(world: Any, offset: int) -> Any:
+        return at(world.table + 4 * offset)
+
+    return read
+
+
+world_at, plan_at, _stay_at = map(record_of, (layout.WORLD, layout.PLAN, layout.STAY))
+disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
+contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
+distribution_at, stamp_at, life_at, partnerships_at = map(
+    _reader, (layout.DISTRIBUTION, layout.STAMP, layout.LIFE, layout.PARTNERSHIPS)
+)
+hazard_at, calendar_at = map(_reader, (layout.HAZARD, layout.CALENDAR))
+follow_up_at, births_at, census_at = map(_reader, (layout.FOLLOW_UP, layout.BIRTHS, layout.CENSUS))
+aging_at, report_at, pulse_at, transport_at = map(
+    _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)
+)
+
+
+@inlined
+def plan_of(world: Any) -> Any:
+    return plan_at(world.plan)
+
+
+@inlined
+def size_of(world: Any, items: int) -> int:
+    return ints(world.table)[items]
+
+
+@inlined
+def item(world: Any, items: int, index: int) -> int:
+    return ints(world.table)[items + 1 + index]
+
+
+@inlined
+def kept(world: Any, offset: int) -> int:
+    return world.kept + 8 * offset
+
+
+@inlined
+def scratch(world: Any, offset: int) -> int:
+    return world.scratch + 8 * offset
+
+
+@inlined
+def value(world: Any, register: int, group: int) -> float:
+    return floats(world.values)[register + group]
+
+
+@inlined
+def group_of(world: Any, agent: int) -> int:
+    plan = plan_of(world)
+    return ints(kept(world, plan.groups_at))[agent] if plan.groups > 1 else 0
+
+
+@inlined
+def code_of(world: Any, disease: Any, agent: int) -> int:
+    """Which of a disease's blocks an agent is in."""
+    return octets(kept(world, disease.codes_at))[agent]
+
+
+@inlined
+def stay_address(world: Any, disease: Any, agent: int) -> int:
+    return kept(world, disease.stays_at) + disease.stay_bytes * as_word(agent)
+
+
+@inlined
+def stay_of(world: Any, disease: Any, agent: int) -> Any:
+    return _stay_at(stay_address(world, disease, agent))
+
+
+@inlined
+def is_alive(world: Any, agent: int) -> bool:
+    return code_of(world, disease_at(world, item(world, plan_of(world).diseases, 0)), agent) != layout.NOWHERE
+
+
+@inlined
+def agents_made(world: Any) -> int:
+    return words(world.kept)[layout.AGENTS_MADE]
+
+
+@inlined
+def child(seed: Any, index: int) -> Any:
+    return generator.child(seed, np.uint64(index))
+
+
+@inlined
+def uniform(seed: Any, index: int) -> float:
+    return generator.uniform(child(seed, index))
+
+
+@inlined
+def exponential(u: float) -> float:
+    """At least `u`, which spares most draws the logarithm."""
+    return -math.log(1 - u)
+
+
+@inlined
+def threshold(chance: float) -> Any:
+    """A uniform below `chance` comes from bits whose top 52 are below this."""
+    return np.uint64(min(chance, 1.0) * 2.0**52 + 1) if chance > 0 else np.uint64(0)
+
+
+@inlined
+def top_bits(bits: Any) -> Any:
+    return bits >> np.uint64(12)
+
+
+@compiled
+def seed_of(world: Any, record: int, step: int) -> Any:
+    """The seed of a named record's draws in a step; -1 is before the first."""
+    return generator.child(child(np.uint64(world.seed), step + 1), pair(world.table + 4 * record, 0))
+
+
+@compiled
+def fail(world: Any, failure: int) -> None:
+    if not world.failure:
+        world.failure = failure
+
+
+@inlined
+def blocks_in_set(world: Any) -> int:
+    return (plan_of(world).capacity + BLOCK_OF_AGENTS - 1) // BLOCK_OF_AGENTS
+
+
+@inlined
+def add_member(world: Any, members: int, agent: int) -> None:
+    bits = words(members)
+    bits[agent >> 12] |= 1 << ((agent >> 6) & 63)
+    bits[blocks_in_set(world) + (agent >> 6)] |= 1 << (agent & 63)
+
+
+@inlined
+def remove_member(world: Any, members: int, agent: int) -> None:
+    bits, word = words(members), blocks_in_set(world) + (agent >> 6)
+    bits[word] &= ~(1 << (agent & 63))
+    bits[agent >> 12] &= ~((bits[word] == 0) << ((agent >> 6) & 63))
+
+
+@inlined
+def has_member(world: Any, members: int, agent: int) -> bool:
+    return (words(members)[blocks_in_set(world) + (agent >> 6)] >> (agent & 63)) & 1 != 0
+
+
+@compiled
+def clear_set(world: Any, members: int) -> None:
+    for i in range(65 * blocks_in_set(world)):
+        words(members)[i] = 0
+
+
+@compiled
+def count_members(world: Any, members: int) -> int:
+    bits, blocks, count = words(members), blocks_in_set(world), 0
+    for position in range(blocks):
+        for word in range(64 * position, 64 * position + 64 * (bits[position] != 0)):
+            count += bits_set(bits[blocks + word])
+    return count
+
+
+@compiled
+def fill_set(world: Any, members: int, count: int) -> None:
+    """Add the agents up to `count`."""
+    for i in range(count >> 6):
+        words(members)[blocks_in_set(world) + i] = -1
+    for i in range(count >> 12):
+        words(members)[i] = -1
+    for agent in range(count >> 12 << 12, count):
+        add_member(world, members, agent)
+
+
+@inlined
+def members_of(world: Any, blocks: int, index: int) -> int:
+    """The set of the agents in one of a list of blocks."""
+    return kept(world, block_at(world, item(world, blocks, index)).set_at)
+
+
+@inlined
+def listed(world: Any) -> Any:
+    """The agents that `next_members` last found."""
+    return ints(scratch(world, plan_of(world).members_in))
+
+
+@compiled
+def next_members(world: Any, members: int, among: int, position: int) -> tuple[int, int]:
+    """List some more of the agents in both sets, in rising order. Returns how many, and the position to go on from."""
+    bits, others, found, blocks, count = words(members), words(among), listed(world), blocks_in_set(world), 0
+    while position < blocks and count < BLOCK_OF_AGENTS:
+        occupied = bits[position] & others[position]
+        while occupied:
+            word = (position << 6) + lowest_bit(occupied)
+            agents = bits[blocks + word] & others[blocks + word]
+            occupied &= occupied - 1
+            end = count + bits_set(agents)
+            while count < end:
+                # Writing a few too many is quicker than a branch that goes either way.
+                for i in range(4):
+                    found[count + i] = (word << 6) + lowest_bit(agents)
+                    agents &= agents - 1
+                count += 4
+            count = end
+        position += 1
+    return count, position
+
+
+@compiled
+def shortlist(world: Any, count: int, seed: Any, chance: float) -> int:
+    """Of the agents listed, keep those whose uniform may be below `chance`, without a branch. Returns how many."""
+    agents, limit, left = listed(world), threshold(chance), 0
+    for i in range(count if limit else 0):
+        agents[left] = agent = agents[i]
+        left += top_bits(child(seed, agent)) < limit
+    return left
+
+
+@inlined
+def time_within(u: float, hazard: float) -> float:
+    """The share of a step after which an event with this hazard over it happens; 1 or more if it does not."""
+    return exponential(u) / hazard if u < hazard else 1.0

@@ -1,0 +1,1 @@
+"""Deliveries to agents: vaccines, tests and treatments, with follow-ups and contact tracing."""

@@ -1,0 +1,1 @@
+"""Agents' births, deaths, aging and moves between groups."""

@@ -1,0 +1,1 @@
+"""Transmission between agents, in pools and on networks."""

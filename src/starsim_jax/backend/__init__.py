@@ -1,0 +1,1 @@
+"""What runs the arithmetic: arrays, devices, loops, and compiled kernels. It knows nothing of models."""

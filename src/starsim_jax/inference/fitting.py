@@ -1,0 +1,259 @@
+"""`sim.fit()`, and the fit that it returns."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from ..backend.devices import on_first
+from ..errors import FitWarning, Wrapped, checked_options
+from ..io.csv_frames import guarded_frame
+from ..io.display import Card, Displayed, not_echoed
+from ..io.exporting import write_csv
+from ..model.distributions import whole_number
+from . import report
+from .checks.fit_export import to_arviz, to_df, to_xarray
+from .checks.laplace import Laplace, laplace
+from .checks.profile import Profile, profile
+from .findings import Findings
+from .fit_target import Fittable
+from .forecasts import forecasts
+from .methods.method_base import run_method
+from .methods.placing import plan
+from .preparing import FitArguments, Prepared, prepared, refuse_unused
+from .projection import DRAWS_TO_RUN, Projections
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+INTERRUPTED = "The fit was interrupted, and this is what it had so far. Go on with fit.resume()."
+
+
+def fit_sim(sim: Fittable, arguments: FitArguments) -> Fit:
+    method, reason, _, notes = ready = prepared(sim, arguments)
+    refuse_unused(method, arguments)
+    with on_first(method.posterior.devices):
+        for line in (plan(method, reason), *(f"  note: {note}" for note in notes)) if sim.verbose else ():
+            print(line)
+        return _fitted(sim, arguments, ready, None)
+
+
+def _fitted(sim: Fittable, arguments: FitArguments, ready: Prepared, state: Any) -> Fit:
+    state, is_finished = run_method(ready.method, state, sim.verbose)
+    fit = Fit(sim, arguments, state, not is_finished)
+    fit._prepared = ready
+    for note in fit._notes_on_outcome if sim.verbose else ():
+        print(f"  note: {note}")
+    for problem in fit.problems:
+        warnings.warn(problem, FitWarning, stacklevel=4)
+    return fit
+
+
+def _on_own_devices(function: Wrapped) -> Wrapped:
+    @functools.wraps(function)
+    def placed(fit: Fit, *args: Any, **options: Any) -> Any:
+        with on_first(fit._prepared.method.posterior.devices):
+            return function(fit, *args, **options)
+
+    return cast(Wrapped, placed)
+
+
+class Fit(Displayed):
+    """What a method found.
+
+    A fit is the `declared` sim, the `arguments` of its `fit()`, the method's last `state`, and whether it was
+    `interrupted`. All else is worked out from those on first use. A state holds only arrays, plain values, and the
+    named tuples of `methods.choice.STATE_TYPES`.
+    """
+
+    def __init__(self, declared: Fittable, arguments: FitArguments, state: Any, interrupted: bool) -> None:
+        self.declared, self.arguments, self.state, self.interrupted = declared, arguments, state, interrupted
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={value:.4g}" if np.ndim(value) == 0 else f"{name}=[...]" for name, value in self.pars.items())
+        return f"Fit({self.method}: {', '.join(shown)})"
+
+    def _card(self) -> Card:
+        # The whole heading of a best point has its log-likelihood, which takes a run.
+        return Card(self._found.method.heading(self._found.outcome), (), self.table, self.notes, self.problems)
+
+    @functools.cached_property
+    def _prepared(self) -> Prepared:
+        return prepared(self.declared, self.arguments, quietly=True)
+
+    @functools.cached_property
+    @_on_own_devices
+    def _found(self) -> Findings:
+        method = self._prepared.method
+        return Findings(method, method.outcome(self.state))
+
+    def _by_short_name(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {self._found.posterior.short[name]: each for name, each in values.items()}
+
+    @property
+    def method(self) -> str:
+        return self._prepared.method.name
+
+    @functools.cached_property
+    def pars(self) -> dict[str, Any]:
+        """The best point, or the posterior mean."""
+        return self._by_short_name(self._found.values)
+
+    @functools.cached_property
+    def samples(self) -> dict[str, np.ndarray] | None:
+        """The draws, shaped (chains, draws, ...), or None for a best point."""
+        return self._found.samples and self._by_short_name(self._found.samples)
+
+    @property
+    def model_pars(self) -> dict[str, Any]:
+        """Those of `pars` that are the model's own, by full name, for `sim.model(...)` and `sim.new(pars=...)`."""
+        return self._found.model_values
+
+    @property
+    def sim(self) -> Any:
+        """The sim at `pars`, run."""
+        return self._found.sim
+
+    @property
+    def loss(self) -> float | None:
+        """What an optimiser minimised."""
+        return self._found.outcome.loss
+
+    @property
+    def particles(self) -> int | None:
+        return self._found.outcome.particles
+
+    @property
+    def divergences(self) -> int:
+        return int(np.sum(self._found.outcome.stats.get("diverging", 0)))
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood at `pars`, without weights. For a stochastic sim, it is from several passes."""
+        return self._found.log_likelihood[0]
+
+    @property
+    def log_likelihood_error(self) -> float:
+        """Its Monte Carlo standard error."""
+        return self._found.log_likelihood[1]
+
+    @property
+    def problems(self) -> list[str]:
+        """The reasons not to trust the fit."""
+        return [INTERRUPTED] * self.interrupted + list(self._found.outcome.problems)
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._prepared.notes_on_data, *self._prepared.notes_on_weights, *self._notes_on_outcome]
+
+    @property
+    def _notes_on_outcome(self) -> list[str]:
+        return [*self._found.outcome.notes, *([] if self.samples else report.notes_on_point(self._found))]
+
+    @functools.cached_property
+    def table(self) -> dict[str, dict[str, float]]:
+        """A row for each fitted number."""
+        return report.table(self._found)
+
+    @property
+    def heading(self) -> str:
+        """In one line, the method and how well it did."""
+        return report.heading(self._found)
+
+    def summarize(self) -> pd.DataFrame:
+        """Print, and return, the estimates; for a posterior, with R-hat and the effective sample size."""
+        import pandas as pd
+
+        frame = guarded_frame(pd.DataFrame.from_dict(self.table, orient="index"))
+        print(self.heading)
+        formats = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
+        print(frame.to_string(float_format=lambda value: f"{value:.4g}", formatters=formats))
+        for note in self.notes:
+            print(f"Note: {note}")
+        for problem in self.problems:
+            print(f"Warning: {problem}")
+        has_divergences = "diverging" in self._found.outcome.stats
+        return not_echoed(frame.assign(divergences=self.divergences) if has_divergences else frame)
+
+    @_on_own_devices
+    def resume(self, draws: int | None = None) -> Fit:
+        """A new fit that finishes an interrupted one, or goes further: for as long again, or by `draws` a chain."""
+        if draws is not None and self.samples is None:
+            raise TypeError(f"A fit by {self.method} has no draws. Leave out draws=, to go on from its best point.")
+        is_unfinished = self.interrupted and draws is None
+        state = self.state if is_unfinished else self._prepared.method.onward(self.state, draws)
+        return _fitted(self.declared, self.arguments, self._prepared, state)
+
+    @checked_options("fit.project")
+    @_on_own_devices
+    def project(
+        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
+    ) -> Any:
+        """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws`.
+
+        It returns a `Projection`. Given a dict of scenarios, as in `interventions=dict(baseline=None, vaccine=...)`,
+        it returns `Projections`, which can plot them together and take their differences draw by draw.
+
+        A stochastic fit's runs are `conditioned` on the data where its method can do that, and otherwise free from
+        the start. Each draw's random walks go on by steps from their prior. At the best point they stand still.
+
+        A parameter of the `interventions` that has a prior, or two bounds, is drawn anew for each run. There are then
+        `draws` runs at a best point too.
+        """
+        count = whole_number(draws, "draws=")
+        if not isinstance(interventions, Mapping):
+            return forecasts(self._found, stop, count, [interventions], conditioned)[0]
+        if not interventions or None in interventions:
+            raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
+        projections = forecasts(self._found, stop, count, list(interventions.values()), conditioned)
+        return Projections(dict(zip(interventions, projections, strict=True)))
+
+    def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
+        """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
+        return self.project(conditioned=conditioned).plot(results)
+
+    @_on_own_devices
+    def profile(self, name: str, values: Any = None, priors: bool = False, **settings: Any) -> Profile:
+        """The highest log-likelihood at each of the `values` of one parameter; by default, past its 95% interval.
+
+        The priors of random walks and hierarchies are part of the model, and always count. With `priors`, the others
+        do too. For a stochastic sim, `settings` are those of method='if2'.
+        """
+        return profile(self._found, name, values, priors, settings)
+
+    @_on_own_devices
+    def laplace(self) -> Laplace:
+        """A normal approximation about the best point. It warns of parameters that the data cannot tell apart."""
+        return laplace(self._found)
+
+    def to_df(self) -> pd.DataFrame:
+        """A column for each fitted number, and a row for each draw, or one for the best point."""
+        return to_df(self._found.posterior, self._found.outcome.x)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_df()` to a file. Names that a spreadsheet would run as formulas get a leading apostrophe."""
+        write_csv(self.to_df(), path)
+
+    def to_xarray(self) -> xr.Dataset:
+        """Each fitted parameter by chain, draw and its own dimensions."""
+        return to_xarray(self._found.posterior, self._found.outcome.x)
+
+    @_on_own_devices
+    def to_arviz(self) -> Any:
+        """The draws, the data and each observation's log-likelihood, for ArviZ."""
+        if self.samples is None:
+            raise ValueError(
+                f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'chees', 'pmcmc' or 'abc'."
+            )
+        return to_arviz(self._found.method, self._found.outcome)

@@ -1,0 +1,96 @@
+"""What every method of fitting implements. Its state is immutable, so a fit can stop anywhere and go on later."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ...backend.random_keys import checked_seed
+from ...backend.workers import Workers, workers
+from ..fit_target import Fittable
+from ..posterior import Posterior
+
+
+class MethodResult(NamedTuple):
+    """`x` is the best point, or draws shaped (chains, draws, size), of which `stats` has more for each.
+
+    `log_likelihood` is an estimate and its standard error, and `covariance` a rough one of `x`, where a method that
+    uses the filter has them. `mixing` has the effective size of each fitted number's draws, and any R-hat.
+    """
+
+    x: np.ndarray
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    loss: float | None = None
+    stats: Mapping[str, Any] = {}
+    particles: int | None = None
+    log_likelihood: tuple[float, float] | None = None
+    covariance: np.ndarray | None = None
+    mixing: Mapping[str, dict[str, float]] = {}
+
+
+class Method(ABC):
+    name: str
+    label: ClassVar[str]
+    # Whether the best point is the posterior's, and not the likelihood's.
+    priors = True
+    gives_draws: ClassVar[bool] = False
+    takes_gradients: ClassVar[bool] = True
+    # How near to a bound, for its distance at the start, a best point counts as on it. A noisy search only comes near.
+    nearness: ClassVar[float] = 1e-2
+
+    def __init__(self, sim: Fittable, posterior: Posterior, seed: int) -> None:
+        self.sim, self.posterior, self.seed = sim, posterior, checked_seed(seed)
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """Addressed by what it is for, so that pauses and threads change no draw."""
+        return np.random.default_rng([self.seed, len(purpose), *purpose])
+
+    def work_for_gpu(self) -> str | None:
+        """In words, the runs that it makes at once, if they are enough to make up for a GPU's slow start."""
+        return None
+
+    def require_conditioning(self) -> None:  # noqa: B027
+        """Raise if the runs at its values cannot be made to agree with the data."""
+
+    def heading(self, outcome: MethodResult) -> str:
+        return f"Best point by {self.name}"
+
+    @abstractmethod
+    def work_left(self, state: Any) -> int | None:
+        """For the progress bar."""
+
+    @abstractmethod
+    def states(self, state: Any, workers: Workers) -> Iterator[Any]:
+        """Each state after this one, or from the beginning if it is None, up to the last."""
+
+    @abstractmethod
+    def outcome(self, state: Any) -> MethodResult:
+        """What a state has found, without further runs."""
+
+    @abstractmethod
+    def onward(self, state: Any, draws: int | None) -> Any:
+        """A finished state, with more to do."""
+
+
+def workers_for(
+    posterior: Posterior, label: str = "", total: int | None = None, verbose: bool = False
+) -> AbstractContextManager[Workers]:
+    """Several devices must meet their work in one order, and so take it from one thread."""
+    return workers(label, total, verbose, 1 if len(posterior.devices) > 1 else None)
+
+
+def run_method(method: Method, state: Any, verbose: bool) -> tuple[Any, bool]:
+    """The last state reached, and whether the work is finished. Ctrl-C ends it early, unless nothing is yet found."""
+    latest = state
+    try:
+        with workers_for(method.posterior, method.label, method.work_left(state), verbose) as workers:
+            for latest in method.states(state, workers):  # noqa: B007
+                pass
+    except KeyboardInterrupt:
+        if latest is None:
+            raise
+        return latest, False
+    return latest, True

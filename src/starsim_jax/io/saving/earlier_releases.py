@@ -1,0 +1,106 @@
+"""Work that an earlier release made, which may be read and projected even where it could not be made today."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, NoReturn
+
+from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, using_earlier_work, waiving
+from ...inference.fitting import Fit
+from ...inference.projection import DRAWS_TO_RUN
+from ...multisim import MultiSim
+from ...sim import Sim
+
+UNCONDITIONED = "It was fitted to other numbers than its data now give, so its projections are not conditioned on them."
+
+
+class History(NamedTuple):
+    """What loading says of some work, and says again if the same results are saved anew.
+
+    Attributes:
+        is_earlier: Whether the release of format version 1 made it.
+        differences: A sentence for each way in which a new run would differ.
+        is_edited: Whether its file was changed by another program.
+    """
+
+    is_earlier: bool = False
+    differences: Sequence[str] = ()
+    is_edited: bool = False
+
+
+# For each piece of work, its history and the results that it came with.
+_HISTORIES = weakref.WeakKeyDictionary[Any, tuple[History, list[Any]]]()
+
+
+def _results_of(work: Any) -> list[Any]:
+    if isinstance(work, MultiSim):
+        return [each.results for each in work.runs.values()]
+    return [work._results] if isinstance(work, Sim) else []
+
+
+def keep_history(work: Any, history: History) -> None:
+    if any(history):
+        _HISTORIES[work] = history, _results_of(work)
+
+
+def history_of(work: Any) -> History | None:
+    """None once it has been run again."""
+    history, results = _HISTORIES.get(work, (None, []))
+    return history if list(map(id, results)) == list(map(id, _results_of(work))) else None
+
+
+def lowered_again(sim: Sim, is_run: bool) -> Sim:
+    """A loaded sim, lowered while refusals are waived, and marked so that a new run raises them."""
+    with waiving() as errors:
+        _ = sim.init() if is_run else sim.lowered
+    if errors:
+        vars(sim)[WAIVED] = list(dict.fromkeys([*vars(sim).get(WAIVED, ()), *errors]))
+    for error in errors:
+        refuse(error)
+    return sim
+
+
+class EndedFit(Fit):
+    """A fit whose method or model has changed since it was saved. It has all that was found, but cannot go on."""
+
+    def __init__(self, fit: Fit, waived: list[Exception]) -> None:
+        vars(self).update(vars(fit), state=None)
+        self._refusals = waived
+
+    def _as_it_was(self) -> AbstractContextManager[None]:
+        history = history_of(self)
+        return using_earlier_work(use_of_earlier_work() or ("run" if history and history.is_earlier else None))
+
+    @functools.cached_property
+    def sim(self) -> Any:  # type: ignore[override]
+        """The sim at `pars`, run."""
+        with waiving(), self._as_it_was():
+            ran = self._found.sim
+            # It is lowered as a loaded sim is, so that a new run has all of today's checks.
+            with using_earlier_work(use_of_earlier_work() and "opened"):
+                sim = ran.new()._restore(ran.results, ran.notes, {})
+        if self._refusals:
+            vars(sim)[WAIVED] = self._refusals
+        if history := history_of(self):
+            keep_history(sim, history)
+        return sim
+
+    def project(
+        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
+    ) -> Any:
+        """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
+        if conditioned is None and (history := history_of(self)) and UNCONDITIONED in history.differences:
+            conditioned = False
+        with waiving() as errors, self._as_it_was():
+            projection = super().project(stop, draws, interventions, conditioned)
+        known = set(map(str, self._refusals))
+        for error in (error for error in errors if interventions is not None and str(error) not in known):
+            raise error
+        return projection
+
+    def resume(self, draws: int | None = None) -> NoReturn:
+        raise CapabilityError(
+            f"This fit was saved by a version of starsim-jax whose {self.method} kept another state, or whose model "
+            "or data were otherwise, so it cannot be resumed. Start one from where it ended: fit.sim.fit(...)."
+        )

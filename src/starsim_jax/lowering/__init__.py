@@ -1,0 +1,1 @@
+"""From declarations to a program. `pipeline.py` takes the steps in order."""

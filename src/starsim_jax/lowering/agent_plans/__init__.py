@@ -1,0 +1,1 @@
+"""The `AgentPlan`: each transition, route and partnership as one agent meets it."""

@@ -1,0 +1,465 @@
+"""Lowering a scenario's transitions for agents."""
+
+import functools
+import math
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import CapabilityError, refuse, unknown
+from ...model.analyzers import Uids
+from ...model.expressions import Expr, linear_terms
+from ...model.networks import StaticNet
+from ...model.transitions import State, States
+from ...program.agent_formulas import functions_spelled_out
+from ...program.agent_nodes import NOW, has_no_mean, is_personal, read_now
+from ...program.agent_plan import (
+    AGAIN,
+    GONE,
+    SAME,
+    AgentDestination,
+    AgentPlan,
+    Contagion,
+    Exit,
+    Factor,
+    InfectionSource,
+)
+from ...program.circuit import is_native
+from ...program.leaves import scale_node
+from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, substituted, total, walk
+from ...program.operations import CERTAIN
+from ...program.plan_parts import end_of, factor_of, product_of
+from ...program.program import EVERYONE, DiseaseLayout, nodes_in
+from ..context import Context
+from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
+from ..expressions.compiler import Compiler, Mean
+from ..features.childbirth import Delivering, agent_births
+from ..features.scripted_modules import orders_of, scripted_factor, transmitted
+from ..features.strains import others_of, unprotected_by_others
+from ..readouts.readout_builder import ReadoutBuilder
+from ..survey.slots import Slot, transitions_of
+from ..transitions.contact_routes import lower_routes
+from ..transitions.flows import FlowBuilder
+from ..transitions.force_of_infection import (
+    hazard,
+    receptiveness,
+    scaled_transmission,
+    transmissibility,
+    weight_factors,
+)
+from ..transitions.variants import Variant
+from .agent_columns import agent_columns_of
+from .held_counts import hold_briefly
+from .route_plans import plan_routes
+
+
+def plan_agents(
+    flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...], readouts: ReadoutBuilder, births: list[Delivering]
+) -> AgentPlan:
+    context, scenario = flows.context, flows.context.scenario
+    planner = _Planner(flows, Compiler(context, 0, Slot(scenario.diseases[0].name, "", "")))
+    exits = [exit for variant in flows.variants for exit in planner.exits(variant)]
+    life = []
+    for index in flows.common:
+        flow = flows.flows[index]
+        if flow.source == EVERYONE:
+            life.append(index)
+        elif not scenario.branching:
+            exits.append(
+                Exit(
+                    flow.name,
+                    flow.disease_index,
+                    None,
+                    "",
+                    (AgentDestination(ONE, 0, index),),
+                    Factor(flow.rate),
+                    is_birth=True,
+                )
+            )
+            refuse_personal(f"rate of {flow.event}", flow.rate)
+    for flow in (flow for flow in flows.flows if diseases[flow.disease_index].is_continuous(flow)):
+        refuse_personal(flow.event, flow.rate)
+    if (births or any(each.source is None for each in exits)) and any(
+        isinstance(each, StaticNet) for each in scenario.networks
+    ):
+        context.remarks.caution("agents who arrive during the run have no ties in a StaticNet")
+    exits.sort(key=lambda each: each.name)
+    life.sort(key=lambda index: flows.flows[index].name)
+    is_shuffled = any(x.sizes is not x.healthy or math.prod(x.shape[len(context.groups.added) :]) > 1 for x in diseases)
+    routes = planner.routes
+    if spelled := functions_spelled_out(_held_functions((*exits, *routes))):
+        exits, routes = [substituted(each, spelled) for each in exits], substituted(routes, spelled)
+    if _held_functions((*exits, *routes, *(flows.flows[index] for index in life))):
+        hold_briefly(flows, diseases)
+    childbirths = tuple(agent_births(flows, each) for each in births)
+    orders = tuple(orders_of(context, disease_index) for disease_index in range(len(diseases)) if scenario.code)
+    return AgentPlan(
+        _seeds(context, diseases) if scenario.branching else context.agents,
+        context.total_pop,
+        routes,
+        tuple(exits),
+        tuple(life),
+        tuple(readouts.reports),
+        _chosen(context, is_shuffled),
+        scenario.aging,
+        bool(scenario.analyzers) or scenario.branching,
+        is_shuffled,
+        tuple(map(scenario.step_of, scenario.diseases)),
+        agent_columns_of(flows, exits, has_mothers=bool(childbirths)),
+        childbirths,
+        tuple(readouts.censuses),
+        _evictions(context, diseases, exits),
+        tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
+        orders,
+    )
+
+
+def _held_functions(parts: tuple[object, ...]) -> list[Node]:
+    """The kernel follows arithmetic on the counts, but JAX works out any other function of them, between its calls."""
+    read = walk(nodes_in(parts), lambda x: x.op not in ("own", "trait") and (is_personal(x) or is_native(x)))
+    return [x for x in read if x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x)]
+
+
+def _evictions(
+    context: Context, diseases: tuple[DiseaseLayout, ...], exits: list[Exit]
+) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    found = []
+    for index, disease in enumerate(context.scenario.diseases):
+        if not disease.shared_states:
+            continue
+        has_levels = any(disease_index == index for disease_index, _ in context.groups.tied.values()) or any(
+            x.min_stay for x in transitions_of(disease).values()
+        )
+        if (
+            has_levels
+            or diseases[index].blocks[0].share
+            or any(x.dwell and (x.disease_index, x.source) == (index, 0) for x in exits)
+        ):
+            raise CapabilityError(
+                f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
+                "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
+                "first state."
+            )
+        others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
+        found += [(index, disease.states.index(state), others) for state in disease.shared_states]
+    return tuple(found)
+
+
+def _seeds(context: Context, diseases: tuple[DiseaseLayout, ...]) -> int:
+    """The agents that a branching process starts with."""
+    scenario, disease = context.scenario, diseases[0]
+    has_ties = any(each.has_ties for each in scenario.networks)
+    has_several = len(diseases) > 1 or scenario.diseases[0].strains
+    if has_ties or has_several or scenario.registers or scenario.n_agents or scenario.code:
+        raise CapabilityError(
+            "A branching process of agents takes one disease, with no strains, network of ties, register, code or "
+            "n_agents=. "
+            "Use an ss.MixingPool, or solver='gillespie'."
+        )
+    seeds = total(
+        x.sum(range(len(disease.shape))) for state, x in enumerate(disease.initial) if state not in disease.continuous
+    )
+    if (number := context.number(seeds)) is None:
+        raise ValueError("A branching process of agents cannot start from a traced number of cases.")
+    agents = math.floor(float(np.nan_to_num(number).sum()) + 0.5 + 1e-6)
+    problem = f"The run starts with {{}} cases, but its agents were made for {agents}. Use sim.new(pars=...)."
+    context.require(seeds, problem, agents - 0.5 - 1e-6, agents + 0.5 - 2e-6)
+    return agents
+
+
+class _Planner:
+    def __init__(self, flows: FlowBuilder, compiler: Compiler) -> None:
+        self.context, self.flows, self.lowered_routes = flows.context, flows, lower_routes(compiler)
+        self.routes, self.contacts = plan_routes(compiler, self.lowered_routes)
+
+    def _can_change(self, variant: Variant, nodes: list[Node]) -> bool:
+        """Whether any of these can change for someone who stays in the variant's source."""
+        moves = [x for x in self.flows.flows if x.dest == EVERYONE or x.disease_index != variant.compiler.disease_index]
+        axes = {axis for flow in moves for axis, _ in flow.shift}
+        axes.update(
+            self.context.groups.places if any(x.spread or (x.timing == "pulse" and not x.shift) for x in moves) else ()
+        )
+        return any(
+            node.varies > Varies.NEVER or any(node.shape[axis : axis + 1] > (1,) for axis in axes) for node in nodes
+        )
+
+    def exits(self, variant: Variant) -> list[Exit]:
+        compiler, made = variant.compiler, [self.flows.flows[i] for i in self.flows.variants[variant] if i is not None]
+        states, continuous = compiler.disease.states, self.context.continuous(compiler.disease_index)
+        is_spawned = variant.source is not None and any(flow.source is None for flow in made)
+        inside = made[0].dest if made and (is_spawned or variant.source is None) else variant.source
+        if states[inside or 0] in continuous:
+            return []
+        infected = self.context.infections[compiler.disease_index].infected
+        is_new_case = compiler.standing not in infected and any(
+            x.dest not in (None, EVERYONE) and states[x.dest or 0] in infected for x in made
+        )
+        ends, moving = self._ends(variant)
+        name = f"{compiler.disease.name}.{variant.label}"
+        plain = Exit(
+            name,
+            compiler.disease_index,
+            variant.source,
+            variant.branch,
+            ends,
+            infects=is_new_case or variant.infects,
+            transition=compiler.slot.owner,
+            gate=unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
+        )
+        if variant.source is None:
+            rate = total(flow.rate for flow in made)
+            refuse_personal(f"inflow {variant.label}", rate, *(end.share for end in ends))
+            return [replace(plain, rate=Factor(rate), is_birth=variant.is_birth)]
+        if variant.is_scripted:
+            return [
+                replace(plain, rate=factor_of(compiler.slot, transmitted(variant) * static(CERTAIN)), is_scripted=True)
+            ]
+        if variant.dwell is not None:
+            return [self._after_dwell(variant, plain, moving)]
+        if not is_spawned:
+            return [self._at_rate(variant, plain, moving)]
+        if any(flow.source is not None for flow in made):
+            raise CapabilityError(f"In a branching process of agents, every end of {variant.label} must be a case.")
+        exit = self._at_rate(
+            variant, plain, moving * self.context.counts(compiler.disease_index, [states[variant.source]])
+        )
+        if is_personal(*nodes_in((exit.rate, *(each.susceptibility for each in exit.contagions)))):
+            raise CapabilityError(
+                f"The uninfected of a branching process are not agents. Bin the trait in {variant.label}."
+            )
+        imported = [replace(plain, name=f"{name} ", source=None, rate=exit.rate)] if exit.rate else []
+        return [*imported, replace(exit, rate=None, spawns=True)]
+
+    def _ends(self, variant: Variant) -> tuple[tuple[AgentDestination, ...], Node]:
+        """Where an exit leads, and the share of its rate that moves anyone.
+
+        Those who stay simply thin a rate, or an exponential dwell time. After any other dwell, they start again.
+        """
+        ends = []
+        for end, flow in zip(variant.ends, self.flows.variants[variant], strict=True):
+            if flow is not None:
+                ends.append(end_of(self.flows.flows[flow], end.share, flow))
+            elif variant.source is not None and variant.dwell and variant.compiler.slot not in self.context.memoryless:
+                self._refuse_race(variant)
+                ends.append(AgentDestination(end.share, AGAIN, None))
+        if len(ends) == len(variant.ends):
+            return tuple(ends), ONE
+        moving = total(end.share for end in ends)
+        return tuple(replace(end, share=end.share.share_of(moving)) for end in ends) or (
+            AgentDestination(ONE, GONE, None),
+        ), moving
+
+    def _refuse_race(self, variant: Variant) -> None:
+        """An agent remembers only its soonest dwell time, so it cannot start one again and keep another running."""
+        for other in self._competing(variant):
+            if other.compiler.slot not in self.context.memoryless:
+                raise CapabilityError(
+                    f"Agents cannot start {variant.label} again, after ss.stay, while the dwell time of "
+                    f"{other.label} runs on. Give one of them a rate, or use a compartmental solver."
+                )
+
+    def _competing(self, variant: Variant) -> list[Variant]:
+        """The other dwell times that run beside this one."""
+        return [
+            x
+            for x in self.flows.variants
+            if (x.compiler.disease_index, x.source) == (variant.compiler.disease_index, variant.source)
+            and x.dwell is not None
+            and x.compiler.slot != variant.compiler.slot
+            and not (x.is_scripted or (x.branch and variant.branch))
+        ]
+
+    def _changing_mean(self, variant: Variant) -> Node | None:
+        """The mean of a dwell time that is not exponential, if it must be followed as it changes.
+
+        One that reads an age, a clock or an attribute is that of the moment of entry.
+        """
+        compiler, context = variant.compiler, self.context
+        if compiler.slot in context.memoryless or (compiler.disease_index, variant.source) in context.progressing:
+            return None
+        return self._mean_if_changing(variant)
+
+    def _mean_if_changing(self, variant: Variant) -> Node | None:
+        compiler, context = variant.compiler, self.context
+        if (
+            variant.dwell is None
+            or context.scenario.step_of(compiler.disease) == "wholestep"
+            or not self._can_change(
+                variant, [*nodes_in(duration_distribution(compiler, variant.dwell, variant.stages))]
+            )
+        ):
+            return None
+        mean = compiler.value(Mean(variant.dwell))
+        read = read_now(mean)
+        is_at_entry = any(x is NOW or x.op == "mother" for x in read) or (has_no_mean(mean) and not _is_modified(mean))
+        return mean if self._can_change(variant, [mean]) and not is_at_entry else None
+
+    def _after_dwell(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
+        assert variant.dwell is not None
+        compiler, who = variant.compiler, variant.factor * moving
+        dist = duration_distribution(compiler, variant.dwell, variant.stages)
+        can_change = self._can_change(variant, [*nodes_in(dist), who])
+        if (served := compiler.at(str(compiler.standing), "midway")).expr is not None:
+            share, half = served.value(served.expr), ZERO
+            if self.context.scenario.step_of(compiler.disease) == "wholestep":
+                # The start is half a step after the middle of the step that seeds count as entering in.
+                half = static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell))
+            dist = replace(dist, scale=dist.scale * operation("where", share, ONE - share + half, ONE))
+        if (compiler.disease_index, variant.source) in self.context.progressing and not self._can_change(
+            variant, [who]
+        ):
+            can_change = False
+            if self._mean_if_changing(variant) is not None:
+                name = compiler.disease.states[variant.source or 0].name
+                refuse(
+                    CapabilityError(
+                        f"The {compiler.slot} changes while it runs, but {name}.progress needs a length that is fixed "
+                        f"on entry. Read {name}.time_in instead, or split {name} into states that follow each other."
+                    )
+                )
+        is_rate = can_change or variant.extra is not ZERO or any(end.state == SAME for end in plain.ends)
+        is_rate = is_rate or any(self._changing_mean(each) is not None for each in self._competing(variant))
+        if is_rate and compiler.slot in self.context.memoryless:
+            # An exponential dwell time is a rate, which follows what it depends on.
+            extra = ZERO if variant.extra is ZERO else variant.extra * moving
+            return replace(plain, rate=factor_of(compiler.slot, who / (dist.scale * dist.second) + extra))
+        if self._can_change(variant, [who]) or variant.extra is not ZERO:
+            raise CapabilityError(
+                f"Agents draw the {compiler.slot} on entry, so who=, when= or a modifier cannot follow them. Give a "
+                "rate, or modify the dwell time's own parameter."
+            )
+        if (mean := self._changing_mean(variant)) is not None:
+            competing = [x for x in self._competing(variant) if x.compiler.slot not in self.context.memoryless]
+            if not competing:
+                pace = Factor(ONE, operation("divide", who, mean), str(compiler.slot))
+                return replace(plain, dwell=replace(dist, scale=dist.scale.share_of(mean)), pace=pace)
+            refuse(
+                CapabilityError(
+                    f"The {compiler.slot} changes while it runs, and agents cannot follow that while the dwell time of "
+                    f"{competing[0].label} races it. Give one of them a rate, or use a compartmental solver."
+                )
+            )
+        if can_change and (not has_no_mean(*nodes_in(dist)) or _is_modified(*nodes_in(dist))):
+            self.context.remarks.caution(
+                f"agents keep the {compiler.slot} that they drew on entry, if it changes later"
+            )
+        return replace(plain, dwell=replace(dist, scale=dist.scale / who))
+
+    def _at_rate(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
+        assert variant.rate is not None
+        compiler, who, scale = variant.compiler, variant.factor * moving, ONE
+        terms = linear_terms(variant.rate, States) if variant.rate.holds(States) else [(variant.rate, None)]
+        if variant.infects:
+            scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
+            compiler = compiler.transmitting(self.context.infections[compiler.disease_index].infected)
+        others = total(scaled_transmission(compiler, compiler.value(x), scale) for x, states in terms if states is None)
+        by_contact = [(weight, states) for weight, states in terms if states is not None]
+        if by_contact and self.lowered_routes[0].commuting:
+            others, by_contact = self._commuted(compiler, variant.rate, scale), []
+        if plain.infects and _reads_counts(others) and _has_traits(others):
+            raise CapabilityError(
+                f"The {compiler.slot} has a distribution but no bare state, so it is not clear whose it is. Write "
+                "beta * I for the infector's, or put it in rel_sus= for the target's."
+            )
+        contagions = [
+            contagion
+            for index in range(len(self.routes) if by_contact else 0)
+            for contagion in self._contagions(compiler.transmitting(frozenset()), by_contact, index, who, scale)
+        ]
+        who *= scripted_factor(self.context, compiler.disease_index, "rel_sus") if variant.infects else ONE
+        rate = (others if others is ZERO else others * who) + (
+            ZERO if variant.extra is ZERO else variant.extra * moving
+        )
+        factor = None if rate is ZERO else factor_of(compiler.slot, rate)
+        return replace(plain, rate=factor, contagions=tuple(contagions))
+
+    def _commuted(self, compiler: Compiler, rate: Expr, scale: Node) -> Node:
+        """With commuting, infection is a hazard for each group, and no one agent's doing."""
+        node = hazard(compiler, rate, self.lowered_routes, scale)
+        if is_personal(node) or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
+            raise CapabilityError(
+                "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
+                "network of ties, the infection log and any value of an agent's own. Use kind='migrate', or "
+                "ss.contacts(place=matrix)."
+            )
+        return node
+
+    def _contagions(
+        self, compiler: Compiler, terms: list[tuple[Expr, States]], route: int, who: Node, scale: Node
+    ) -> list[Contagion]:
+        context, slot = self.context, compiler.slot
+        compiler = replace(compiler, network=self.lowered_routes[route].name)
+        sources: dict[int, dict[State, InfectionSource]] = {}
+        received = set()
+        for weight, states in terms:
+            # A trait is the infector's. What else is personal, such as a table by age, goes by the target as groups do.
+            parts = product_of(functools.reduce(operator.mul, weight_factors(compiler, weight), scale))
+            targets = [part for part in parts if has_no_mean(part)]
+            beta = factor_of(slot, functools.reduce(operator.mul, [x for x in parts if x not in targets], ONE))
+            received.add(functools.reduce(operator.mul, targets, ONE))
+            if len(received) > 1 or any(map(_has_traits, targets)):
+                raise CapabilityError(
+                    f"The terms of the {slot} differ by the target's own values in different ways, or mix them with a "
+                    "distribution. Put what is the target's in rel_sus, and what is the infector's in rel_trans."
+                )
+            for state in states.members:
+                disease_index = context.disease_index_of(state, compiler.disease_index, slot)
+                sent = factor_of(
+                    slot,
+                    transmissibility(compiler, disease_index, state, weight)
+                    * scripted_factor(context, disease_index, "rel_trans"),
+                )
+                source = InfectionSource(context.scenario.diseases[disease_index].states.index(state), beta, sent)
+                if earlier := sources.setdefault(disease_index, {}).get(state):
+                    if (earlier.beta.own, earlier.transmissibility) != (beta.own, sent):
+                        raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
+                    source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
+                sources[disease_index][state] = source
+        who *= scripted_factor(context, compiler.disease_index, "rel_sus")
+        susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
+        has_own_beta = any(x.has_own_beta for x in context.scenario.networks if x.name == compiler.network)
+        is_scripted = has_own_beta or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
+        return [
+            Contagion(route, disease_index, susceptibility, tuple(x.values()), is_scripted)
+            for disease_index, x in sources.items()
+        ]
+
+
+def _is_modified(*nodes: Node) -> bool:
+    return any(each.op == "intervention" for node in nodes for each in read_now(node))
+
+
+def _has_traits(node: Node) -> bool:
+    return any(each.op == "trait" for each in read_now(node))
+
+
+def _reads_counts(node: Node) -> bool:
+    return any(each.op == "count" for each in read_now(node))
+
+
+def _chosen(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    chosen: list[tuple[int, int, tuple[int, ...]]] = []
+    ids = context.scenario.nodes.ids
+    for (disease_index, state), expr in context.seeded.items():
+        if not expr.holds(Uids):
+            continue
+        disease = context.scenario.diseases[disease_index]
+        if not isinstance(expr, Uids) or is_shuffled or disease.shared_states or context.scenario.branching:
+            raise CapabilityError(
+                "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
+            )
+        if state == 0:
+            raise ValueError(f"Everyone else starts in {disease.states[0].name}, so give ss.uids to the other states.")
+        for agent in expr.agents:
+            if ids is not None and agent not in ids:
+                raise ValueError(unknown("node in ss.uids:", agent, ids))
+            if ids is None and not (isinstance(agent, int | np.integer) and 0 <= agent < context.agents):
+                raise ValueError(
+                    f"ss.uids has {agent!r}. Agents' ids are whole numbers from 0 to {context.agents - 1:,}."
+                )
+        agents = tuple(sorted(ids[agent] if ids else int(agent) for agent in expr.agents))
+        if any(other == disease_index and not set(agents).isdisjoint(earlier) for other, _, earlier in chosen):
+            raise ValueError(f"ss.uids puts one agent in two states of {disease.name}.")
+        chosen.append((disease_index, state, agents))
+    return tuple(chosen)

@@ -1,0 +1,333 @@
+"""What the steps of lowering share: the scenario, its parameters and constants, and the checks on them."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..backend.arrays import Value, is_traced, known_value, namespace
+from ..errors import refuse, use_of_earlier_work
+from ..model.expressions import Expr
+from ..model.histories import attr
+from ..model.parameters import Par, fitted_to, plain_value
+from ..model.scenario import Scenario
+from ..model.strains import STRAIN
+from ..model.transitions import Event, State, Transition, stay
+from ..program.agent_nodes import has_no_mean
+from ..program.agent_plan import Stamp
+from ..program.leaves import count_node, parameter_node
+from ..program.nodes import ONE, TIME, ZERO, Environment, Node, Varies, evaluate, leaf, operation, walk
+from ..program.notes import NeedsAgentsError, Reason, Remarks
+from ..program.program import Check, TriggerSwitch
+from .inner_steps import InnerSteps, accuracy_of
+from .survey.added_dimensions import Needs
+from .survey.agent_reasons import plain_reasons
+from .survey.implied_units import implied_units
+from .survey.infection_graph import Infection
+from .survey.modifier_targets import modifiers_by_target
+from .survey.parameter_names import STANDARD_STEP, free_name, full_name, name_parameters
+from .survey.sim_groups import SimGroups, declared_population
+from .survey.slots import Slot, attributes_of, gather_slots
+
+TINY = 1e-300
+# Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
+SHARE_TOLERANCE = 1e-6
+# Operations that cannot turn values of zero or more into a negative one.
+_KEEPS_SIGN = {
+    "multiply",
+    "divide",
+    "inverse",
+    "sum",
+    "reshape",
+    "carrier",
+    "amount",
+    "count",
+    "flow",
+    "power_of_count",
+}
+
+
+class HostCallback(NamedTuple):
+    """A value that Python gives before each step: a column of the agents, or a constant of the model."""
+
+    slot: Slot
+    disease_index: int
+    function: Any
+    node: Node
+
+
+class Context:
+    def __init__(self, declared: Scenario, needs: Needs, inner: int = 1) -> None:
+        for reason in (each for each in plain_reasons(declared) if each.refusal and not declared.as_agents):
+            raise NeedsAgentsError(reason)
+        slots, self.names, self.named = name_parameters(declared, gather_slots(declared, declared_population(declared)))
+        members = tuple(member for disease in declared.diseases for member in disease.side_by_side())
+        self.scenario = scenario = declared if members == declared.diseases else replace(declared, diseases=members)
+        # Strains with courses of their own share their parameters.
+        self.slots = {
+            slot._replace(module=name): expr
+            for slot, expr in slots.items()
+            for name in [x.name for x in members if x.family == slot.module] or [slot.module]
+        }
+        whole = scenario.timeline.with_burn_in(scenario.burn_in)
+        self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
+        self.reads = declared.snapshot
+        self.groups = SimGroups(scenario, needs)
+        self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
+        self.parameters: dict[str, Par] = {}
+        self.constants: dict[Node, Value] = {}
+        self.checks: dict[tuple[Node, float, float], Check] = {}
+        # For each (disease, transition) with a dwell time, its Erlang stages at the declared values; 0 for a conveyor.
+        self.stages: dict[tuple[str, str], int] = {}
+        # What each (disease, state) starts with, the dwell times that are exponential, and each distribution's name.
+        self.seeded: dict[tuple[int, int], Expr] = {}
+        self.memoryless: set[Slot] = set()
+        self.traits: dict[Expr, str] = {}
+        self.agents = 0
+        # What agents carry, and what keeps it up: by event and kind, and by (disease, state, column).
+        self.attributes = {
+            each: next(
+                x
+                for x in self.slots
+                if x[1:] == slot[1:]
+                and x.module in (slot.module, *(y.name for y in members if y.family == slot.module))
+            )
+            for each, slot in attributes_of(declared).items()
+        }
+        self.attribute_columns: dict[attr, Node] = {}
+        self.histories: dict[tuple[Event, str], Stamp] = {}
+        self.on_entry: dict[tuple[int, int, Node], Stamp] = {}
+        self.progressing: set[tuple[int, int]] = set()
+        self.age: Node | None = None
+        self.reads_mothers = False
+        self.host_callbacks: list[HostCallback] = []
+        # The slots whose functions are pytrees of arrays, such as neural networks.
+        self.weighted_slots: list[Slot] = []
+        # The modifiers with a share for each tie, by (network, disease, transition).
+        self.by_tie: dict[tuple[str, str, str], dict[Any, Node]] = {}
+        for text in scenario.approximated:
+            self.remarks.approximate(text)
+        self.noises: dict[Expr, Node] = {}
+        self.switches: dict[Slot, TriggerSwitch] = {}
+        self._constant_of: dict[Any, Node] = {}
+        self._units = implied_units(self.slots, self.timeline.unit)
+        for par in self.names:
+            self.parameter(par, Slot("", "", ""))
+        self.modified = modifiers_by_target(scenario, self.slots, self.names)
+        # The share of people at each level at the start and, if only some states have it, as they enter those.
+        self.weights: list[Node] = []
+        self.taking: dict[int, Node] = {}
+        self.total_pop = ONE
+        self.infections: tuple[Infection, ...] = ()
+        events = [event for disease in members for event in disease.events.values()]
+        others = (
+            scenario.aging,
+            scenario.demography,
+            self.groups.services,
+            scenario.branching,
+            scenario.as_agents and scenario.code,
+        )
+        is_migrating = any(each.kind == "migrate" for each in scenario.flows_between_places)
+        self.has_turnover = bool(any(others) or is_migrating or any(map(_is_open, events)))
+        self.is_closed = not (self.has_turnover or scenario.registers or self.groups.added or self.groups.tied)
+
+    def parameter(self, par: Par, slot: Slot) -> Node:
+        """The node of a parameter. One that only a function's result holds is first met, and named, here."""
+        if par not in self.names:
+            wanted = full_name(slot.module, par.name or slot.role)
+            if par.name and wanted in self.names.values():
+                raise ValueError(f"Two different parameters are named {wanted!r}. Make it once, outside the function.")
+            self.names[par] = free_name(wanted, self.names)
+        name = self.names[par]
+        if name not in self.parameters:
+            declared = self._by_level(par, name).replace(unit=par.unit or self._units.get(par))
+            self.parameters[name] = self._overridden(declared, name)
+        return parameter_node(name, np.shape(self.parameters[name].value))
+
+    def _by_level(self, par: Par, name: str) -> Par:
+        if not par.by:
+            return par
+        strains = [x.strains for x in self.scenario.diseases if x.strains and par.by == (STRAIN,)]
+        strains.sort(
+            key=lambda each: all(
+                x.strains is not each or x.family != name.partition(".")[0] for x in self.scenario.diseases
+            )
+        )
+        shape = (
+            (len(strains[0].names),)
+            if strains
+            else tuple(len(self.groups.dimensions[self.groups.axis(x)]) for x in par.by)
+        )
+        return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
+
+    def _overridden(self, par: Par, name: str) -> Par:
+        overrides = self.scenario.overrides
+        given = overrides.get(name, overrides.get(name.partition(".")[2]))
+        if isinstance(given, Par):
+            # The value is set below, where a walk's can be of another length.
+            par, given = par.redeclared(given.replace(value=par.value), name), given.value
+        if given is not None:
+            value = plain_value(given, par.unit, name)
+            if par.prior is STANDARD_STEP and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
+                # A walk fitted to a run of another length stays where it ended.
+                value = namespace(value).concatenate([value, par.value])[: len(par.value)]
+            par = par.replace(value=fitted_to(np.shape(par.value), value, name))
+        par.check_start(name)
+        return par
+
+    def constant(self, value: Value, source: Any = None) -> Node:
+        """A node for a value that is not a parameter. It is a leaf of the model, so changing it compiles nothing."""
+        if source not in self._constant_of:
+            node = leaf("constant", len(self.constants), np.shape(value))
+            self.constants[node] = value
+            if source is None:
+                return node
+            self._constant_of[source] = node
+        return self._constant_of[source]
+
+    def shape(self, disease_index: int) -> tuple[int, ...]:
+        return self.groups.shape(self.groups.axes[disease_index])
+
+    def sizes(self, disease_index: int) -> Node:
+        """The people in each group at the start."""
+        sizes = self.total_pop.reshape((1,) * self.groups.rank)
+        for axis in self.groups.axes[disease_index]:
+            sizes = sizes * self.weights[axis]
+        return sizes * self.association(disease_index)
+
+    def association(self, disease_index: int, is_birth: bool = False) -> Node:
+        """The factor on the product of the dimensions' weights that gives each cell its share of a census."""
+        own, census = self.groups.declared_axes(disease_index), self.scenario.census
+        names = tuple(x.name if axis in own else None for axis, x in enumerate(self.groups.dimensions))
+        ratio = census.association(names, is_birth) if census else None
+        return ONE if ratio is None else self.constant(ratio, (names, is_birth))
+
+    def continuous(self, disease_index: int) -> list[State]:
+        """The states that are real numbers under every solver. A branching process has agents only for its cases."""
+        is_branching = self.infections and self.scenario.branching and self.scenario.as_agents
+        uninfected = self.infections[disease_index].uninfected if is_branching else ()
+        return [
+            state for state in self.scenario.diseases[disease_index].states if not state.people or state in uninfected
+        ]
+
+    def is_agent(self, disease_index: int, state: State | None) -> bool:
+        return self.scenario.as_agents and state not in self.continuous(disease_index)
+
+    def counts(self, disease_index: int, members: Iterable[State], is_carrier: bool = False) -> Node:
+        """With `is_carrier`, they are marked for the next-generation matrix."""
+        states, continuous, result = self.scenario.diseases[disease_index].states, self.continuous(disease_index), ZERO
+        for state in members:
+            node = count_node(disease_index, states.index(state), self.shape(disease_index))
+            node = operation("carrier", node) if is_carrier else node
+            result += operation("amount", node) if state in continuous else node
+        return result
+
+    def population(self, disease_index: int) -> Node:
+        """The people in each group now. Where nobody comes, goes or moves, solvers need not add them up."""
+        people = self.scenario.diseases[disease_index].people
+        if self.scenario.branching and self.infections:
+            return self.counts(
+                disease_index, [state for state in people if state in self.infections[disease_index].uninfected]
+            )
+        return self.sizes(disease_index) if self.is_closed else self.counts(disease_index, people)
+
+    def first_group(self, axes: Iterable[int]) -> Node:
+        """1 at the first level of all these dimensions."""
+        return functools.reduce(operator.mul, (self.groups.one_hot(axis, 0) for axis in axes), ONE)
+
+    def disease_index_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
+        """A state that several diseases have is the reader's own, or that of the `owner` named."""
+        names = [disease.name for disease in self.scenario.diseases]
+        owners = [index for index, disease in enumerate(self.scenario.diseases) if state in disease.states]
+        if owner is not None or len(owners) == 1:
+            return owners[0] if owner is None else names.index(owner)
+        if preferred in owners and slot.module in names:
+            return preferred
+        if owners and slot.module not in names:
+            raise ValueError(
+                f"The {slot} reads the state {state.name}, which {' and '.join(names[i] for i in owners)} share. Say "
+                f"whose, with a function: lambda sim: sim.{names[owners[0]]}.{state.name}."
+            )
+        known = ", ".join(each.name for each in self.scenario.diseases[preferred].states)
+        problem = "several other diseases have" if owners else "no transition enters or leaves"
+        raise ValueError(
+            f"The {slot} reads the state {state.name}, which {problem}. The disease's own states are {known}; "
+            "a state made by another call of ss.states() is a different state."
+        )
+
+    def require_agents(self, part: str, text: str, instead: str) -> None:
+        """Note a reason for agents that no approximation can remove."""
+        if not self.scenario.as_agents:
+            raise NeedsAgentsError(Reason(part, text, instead))
+        self.remarks.need_agents(Reason(part, text, instead))
+
+    def require(self, value: Node, problem: str, low: float = 0.0, high: float = math.inf) -> None:
+        if has_no_mean(value):
+            return
+        if value.op != "static" or not np.all((evaluate(value, {}) >= low) & (evaluate(value, {}) <= high)):
+            self.checks.setdefault((value, low, high), Check(value, low, high, problem))
+
+    def refuse_where(self, is_wrong: Node, error: Exception) -> None:
+        """Refuse the declared values if they make `is_wrong` 1 anywhere, and fail any run whose own values do."""
+        declared, use = self.number(is_wrong), use_of_earlier_work()
+        if declared is not None and (declared > 0).any():
+            refuse(error)
+        # What changes is checked through the run as the sim is built, which would keep an earlier file from opening.
+        elif use is None or (use == "opened" and not is_wrong.varies):
+            self.require(is_wrong, str(error), high=0.5)
+
+    def require_not_negative(self, value: Node, slot: Slot) -> None:
+        """Check a rate, by its coefficients where that is enough, since those are checked before the run."""
+        if value.varies == Varies.WITH_COUNTS and value.op in _KEEPS_SIGN:
+            for arg in value.args[:1] if value.op == "power_of_count" else value.args:
+                self.require_not_negative(arg, slot)
+        elif not all(node.op in ("add", "count", "carrier", "amount") for node in walk([value])):
+            self.require(value, f"The {slot} is {{}}. It must be a finite number, zero or more.")
+
+    def is_traced(self, node: Node) -> bool:
+        return is_traced(self._leaf_value(node))
+
+    def _leaf_value(self, node: Node) -> Value:
+        return self.parameters[node.data].value if node.op == "par" else self.constants.get(node)
+
+    def env(self, changes: Mapping[Node, Any] | None = None) -> Environment:
+        """The leaves whose numbers are known now, which under `jit` is not all of them."""
+        leaves = [parameter_node(name, np.shape(par.value)) for name, par in self.parameters.items()]
+        values = {node: known_value(self._leaf_value(node)) for node in (*leaves, *self.constants)}
+        return {node: value for node, value in values.items() if value is not None} | dict(changes or {})
+
+    def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
+        """A node's value at the start, or None if it depends on a tracer or on the counts."""
+        env = {TIME: np.array(self.timeline.given_start)} | self.env(changes)
+        nodes = list(walk([node]))
+        if has_no_mean(node) or any(not each.args and each.op != "static" and each not in env for each in nodes):
+            return None
+        with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+            for each in nodes:
+                if each.op == "piece":
+                    env[each] = np.searchsorted(evaluate(each.args[0], env), self.timeline.given_start, "right")
+            return np.asarray(evaluate(node, env))
+
+    def at_bounds(self, node: Node) -> list[np.ndarray]:
+        """A node's value with its fitted parameters at each corner of their bounds."""
+        corners: list[dict[Node, Any]] = [{}]
+        for each in walk([node]):
+            if each.op == "par" and self.parameters[each.data].is_fitted and len(corners) < 64:
+                low, high = self.parameters[each.data].bounds or (TINY, math.inf)
+                ends = [np.broadcast_to(np.clip(end, -1e30, 1e30), each.shape) for end in (low, high)]
+                corners = [corner | {each: end} for corner in corners for end in ends]
+        return [value for corner in corners if (value := self.number(node, corner)) is not None]
+
+
+def _is_open(event: Any) -> bool:
+    """Whether an event changes how many people a group has."""
+    if not isinstance(event, Transition) or event.move or event.increment:
+        return True
+    ends = (event.source, *event.dests)
+    is_of_people = any(isinstance(end, State) and end.people for end in ends)
+    return is_of_people and any(not isinstance(end, State) and end is not stay for end in ends)

@@ -1,0 +1,1 @@
+"""Deliveries: whom they reach and when, their follow-ups, and their triggers."""

@@ -1,0 +1,104 @@
+"""Small changes to the rates of racing stages, which give each dwell time its true chance of winning.
+
+A rare winner comes from the tails, where stages are least like the distribution. Its chance is also very sensitive to
+its pace, so a change of under 1% in that makes up for several percent.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import CapabilityError, refuse, use_of_earlier_work
+from ...model import families
+from ...program.dwell_times.race_stage_rates import TIMES
+from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
+from ...program.notes import NeedsAgentsError, Reason
+from ...program.program import ErlangChain
+from ..context import Context
+from ..transitions.variants import Variant
+from .competing_dwells import Racer, dists_and_stages, erlang_racer, fields_of, shortest_mean, survival
+from .erlang_mixtures import Component
+
+Dwell = ErlangChain | list[Component]
+# The most that a log pace is changed; and the same if a modifier will change the race from the one that was tested.
+_MOST_CHANGE, _MOST_IF_TIMED = 0.5, 0.02
+
+
+def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[Variant, Dwell]) -> dict[Variant, Dwell]:
+    """The stages of one state's dwell times, at the paces that make their races end as the distributions' would."""
+    true, inexact = dists_and_stages(context, exits)
+    fields = [x for x in fields_of(true) if len(x) > 1 and not inexact.keys().isdisjoint(x)]
+    found = [_changes(context, {x: true[x] for x in field}, dwells) for field in fields]
+    found = [each for each in found if each]
+    changes: dict[Variant, Node] = {}
+    for own in found:
+        # Only ratios of paces matter, so each branch follows the one change that the exits common to all can have.
+        common = {x: _mean([each[x] for each in found]) for x in own if not x.branch}
+        offset = _mean([common[x] - own[x] for x in common]) if len(found) > 1 else ZERO
+        changes |= common | {x: change + offset for x, change in own.items() if x.branch}
+    return dwells | {x: _faster(dwells[x], operation("exp", change)) for x, change in changes.items()}
+
+
+def _mean(nodes: Sequence[Node]) -> Node:
+    return total(nodes) / static(float(len(nodes)))
+
+
+def _faster(dwell: Dwell, factor: Node) -> Dwell:
+    if isinstance(dwell, list):
+        return [each._replace(chain=replace(each.chain, stage_rate=each.chain.stage_rate * factor)) for each in dwell]
+    return replace(dwell, stage_rate=dwell.stage_rate * factor)
+
+
+def _is_timed(node: Node) -> bool:
+    return bool(node.varies) or any(each.op in ("switch", "python") for each in walk([node]))
+
+
+def _is_conveyor(dwell: Dwell) -> bool:
+    return isinstance(dwell, ErlangChain) and dwell.conveyor is not None
+
+
+def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell]) -> dict[Variant, Node]:
+    """The change in the log pace of each that has stages."""
+    if any(_is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
+        return {}
+    is_timed = any(_is_timed(each.factor) for each in field)
+    racers = {x: racer._replace(speed=ONE if _is_timed(x.factor) else x.factor) for x, racer in field.items()}
+    times = static(TIMES.reshape((-1,) + (1,) * context.groups.rank))
+    unit = shortest_mean(list(racers.values()))
+
+    def staged(variant: Variant) -> Node:
+        dwell, racer = dwells[variant], racers[variant]
+        if _is_conveyor(dwell):
+            return survival(racer, times, unit)
+        chains = [(x.share, x.chain) for x in dwell] if isinstance(dwell, list) else [(ONE, dwell)]
+        return total(share * survival(_racer(x)._replace(speed=racer.speed), times, unit) for share, x in chains)
+
+    curves = operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
+    fixed = next((i for i, x in enumerate(racers) if _is_conveyor(dwells[x])), None)
+    groups = curves.shape[2:] if np.prod(curves.shape[2:]) > 1 else ()
+    data = fixed, _MOST_IF_TIMED if is_timed else _MOST_CHANGE
+    table = operation("race_stage_rates", curves, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
+    *changes, error = (operation("take", table, ZERO, data=i).reshape(groups) for i in range(len(racers) + 1))
+    if not is_timed:
+        _require_close(context, list(racers), error)
+    return {x: change for x, change in zip(racers, changes, strict=True) if not _is_conveyor(dwells[x])}
+
+
+def _racer(chain: ErlangChain) -> Racer:
+    stages = static(float(chain.stages)) - (chain.first or ZERO)
+    racer = erlang_racer(stages / chain.stage_rate, stages)
+    return racer._replace(family=families.Exponential, names=("mean",), args=(racer.mean,)) if stages is ONE else racer
+
+
+def _require_close(context: Context, field: Sequence[Variant], error: Node) -> None:
+    names = " and ".join(each.label for each in field)
+    text, instead = f"Stages cannot give {names} their chances in their race", "ask for them by name, with stages="
+    declared = context.number(error)
+    if declared is None or not declared.max() > 1:
+        problem = f"{text} at these values, by {{}} times the error allowed. Use solver='abm', or {instead}."
+        context.require(error, problem, high=1.0)
+    elif use_of_earlier_work() is None:
+        raise NeedsAgentsError(Reason(f"dwell time: {field[0].compiler.slot.owner}", text, instead))
+    else:
+        refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))

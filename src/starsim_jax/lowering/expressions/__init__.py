@@ -1,0 +1,1 @@
+"""A user's expressions, conditions, modifiers and schedules, as nodes."""

@@ -1,0 +1,1 @@
+"""Features that a model may leave out, such as strains, places and pregnancy."""

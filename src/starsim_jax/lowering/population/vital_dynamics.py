@@ -1,0 +1,192 @@
+"""Flows that act on people whatever their disease: births, deaths, transfers, aging, migration and waning."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ...model.demography import Demography, birth, death, transfer
+from ...model.schedules import has_rounds
+from ...model.transitions import Event
+from ...model.units import Unit, time_power
+from ...program.leaves import flow_node
+from ...program.nodes import ONE, Node, static
+from ...program.program import EVERYONE, Flow
+from ...program.reproduction.time_by_age import AGING
+from ..context import TINY
+from ..dwell_times.erlang_stages import scaled_distribution
+from ..expressions.compiler import Compiler
+from ..expressions.condition_nodes import holding
+from ..expressions.modifier_nodes import modified
+from ..expressions.schedule_nodes import while_on
+from ..features.mothers import is_born
+from ..features.places import migration
+from ..survey.slots import Slot
+from ..transitions.destinations import Destination, Key, Levels, all_to, is_moved, levels_after, marked, one_up
+from ..transitions.flows import FlowBuilder
+
+
+def _add_common(
+    flows: FlowBuilder,
+    slot: Slot,
+    diseases: Iterable[int],
+    make: Callable[[Compiler], Flow],
+    key: Key | None = None,
+    event: Event | None = None,
+) -> None:
+    """Add a flow to each of these diseases. It is counted in one: that of its key if it can be, or else the first."""
+    context, groups, diseases = flows.context, flows.context.groups, list(diseases)
+    home = next((i for i in diseases if key and context.scenario.diseases[i].name == key[0]), diseases[0])
+    home = groups.host if groups.host is not None and home in groups.needs.joint else home
+    if key is not None:
+        flows.declare(key, home)
+    for disease_index in diseases:
+        compiler = Compiler(context, disease_index, slot)
+        flow = replace(make(compiler), is_common=True)
+        end = Destination(ONE, flow.dest, "", (key,) if key and not event else (), flow.shift)
+        index = flows.add_end(flow, marked(compiler, end, event, key) if event and key else end, disease_index == home)
+        flows.common += [index] if disease_index == home else []
+
+
+def _shift(compiler: Compiler, rate: Node, levels: Levels, name: str) -> Flow:
+    return Flow(compiler.disease_index, EVERYONE, EVERYONE, rate, shift=tuple(levels.items()), name=name)
+
+
+def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key) -> None:
+    context, groups, name = flows.context, flows.context.groups, ".".join(key)
+    moved = set(map(groups.axis, event.moves)) if isinstance(event, transfer) else set()
+    diseases = [i for i, axes in enumerate(groups.axes) if moved <= set(axes)]
+    if not diseases or key[0] not in ("", *(context.scenario.diseases[i].name for i in diseases)):
+        raise ValueError(f"{key[1]} moves people along a dimension that its disease does not have.")
+
+    def make(compiler: Compiler) -> Flow:
+        who = compiler.at(slot.owner, "who").who()
+        rate = (
+            modified(compiler, event, compiler.given(), Unit("rate", context.timeline.unit))
+            * who
+            * while_on(compiler, event.when)
+        )
+        if event in context.modified:
+            context.require_not_negative(rate, slot)
+        if isinstance(event, death):
+            return Flow(compiler.disease_index, EVERYONE, None, rate * is_born(compiler), name=name)
+        if isinstance(event, birth):
+            if has_rounds(event.when):
+                _require_plain_number(compiler)
+                rate *= static(1 / context.timeline.dt)
+            if not event.is_total:
+                rate = (rate * is_born(compiler) * context.population(compiler.disease_index)).sum(groups.within_place)
+            return Flow(
+                compiler.disease_index,
+                None,
+                0,
+                flows.spread(compiler.disease_index, rate, ONE, is_birth=True),
+                name=name,
+            )
+        assert isinstance(event, transfer)
+        levels = levels_after(compiler, event.moves)
+        for axis, after in levels.items():
+            rate *= is_moved(context, {axis: after}) * holding(compiler, axis)
+        return _shift(compiler, rate, levels, name)
+
+    _add_common(flows, slot, diseases, make, key, event)
+
+
+def _require_plain_number(compiler: Compiler) -> None:
+    if compiler.expr is not None and time_power(compiler.expr):
+        raise ValueError(f"The {compiler.slot} is a number of people in each round, so it has no unit.")
+
+
+def _add_aging(flows: FlowBuilder) -> None:
+    """People leave each age group at the rate that keeps them in it for its width, on average.
+
+    Agents have their own ages instead, `with_cohorts` gives compartments theirs, and `time_by_age` does so for R0.
+    """
+    context, groups = flows.context, flows.context.groups
+    axis = groups.axis("age")
+    if not groups.dimensions[axis].is_age:
+        raise ValueError("aging= needs age groups given by their lower bounds in years: age=[0, 15, 65].")
+    if not (context.scenario.cohorts or context.scenario.as_agents) and len(groups.dimensions[axis]) > 1:
+        context.remarks.approximate(
+            "aging=True moves people up at one over their group's width, whatever their age; "
+            'with aging="cohorts" they leave when they reach its upper age'
+        )
+    rate = groups.along(axis, 1 / (np.diff([*groups.dimensions[axis].levels, np.inf]) * context.timeline.year))
+    for disease_index in (disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes):
+        shift = tuple(one_up(context, axis).items())
+        flows.add(Flow(disease_index, EVERYONE, EVERYONE, rate, shift=shift, name=AGING, is_common=True))
+
+
+def _add_migration(flows: FlowBuilder) -> None:
+    for each in (each for each in flows.context.scenario.flows_between_places if each.kind == "migrate"):
+        diseases = range(len(flows.context.groups.axes))
+        _add_common(flows, Slot(each.name, "", "matrix"), diseases, functools.partial(migration, each), ("", each.name))
+
+
+def _add_waning(flows: FlowBuilder) -> None:
+    context, groups = flows.context, flows.context.groups
+    for vaccine, name in context.scenario.vaccines.items():
+        if vaccine.waning is not None and not vaccine.is_timed:
+            axis = groups.added[vaccine]
+            diseases = [disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes]
+            _add_common(flows, Slot(name, "", "waning"), diseases, functools.partial(_waning, axis))
+
+
+def _waning(axis: int, compiler: Compiler) -> Flow:
+    context = compiler.context
+    assert compiler.expr is not None
+    if time_power(compiler.expr) < 0:
+        rate = compiler.given()
+    else:
+        distribution, mean = scaled_distribution(compiler, compiler.expr)
+        mean *= ONE if distribution is None else compiler.moment(distribution, "mean")
+        context.require(
+            mean, f"The {compiler.slot} is {{}}. It must be a positive length of time, or a rate.", low=TINY
+        )
+        rate = ONE / mean
+    levels = all_to(context, axis, 0)
+    return _shift(compiler, rate * is_moved(context, levels), levels, f"{compiler.slot.module}.waning")
+
+
+def share_population(flows: FlowBuilder) -> None:
+    """The diseases are in the same people, so whoever one adds or removes, the others gain or lose too."""
+    context, groups, diseases = flows.context, flows.context.groups, flows.context.scenario.diseases
+    for index, flow in list(enumerate(flows.flows)):
+        if None not in (flow.source, flow.dest) or not diseases[flow.disease_index].states[flow.state].people:
+            continue
+        own_axes = sorted(set(groups.axes[flow.disease_index]) - set(groups.shared))
+        amount, name = (
+            flow_node(index, context.shape(flow.disease_index)).sum(own_axes),
+            diseases[flow.disease_index].name,
+        )
+        together = groups.needs.joint if flow.disease_index in groups.needs.joint else {flow.disease_index}
+        for other in (other for other in range(len(diseases)) if other not in together):
+            copy = Flow(other, EVERYONE, None, amount.share_of(context.population(flow.disease_index).sum(own_axes)))
+            if flow.source is None:
+                copy = Flow(other, None, 0, flows.spread(other, amount, ONE, index in flows.births))
+            flows.add(replace(copy, name=f"{name}.{flow.name}", is_common=True))
+            # Two diseases are left apart only where that is exact or allowed: see `shared_people.py`.
+            if not (diseases[flow.disease_index].is_disease and diseases[other].is_disease):
+                context.remarks.approximate(
+                    f"the diseases share one population but are not tracked jointly, so the people that {name} adds "
+                    "or removes enter the others' first state, or leave their states in proportion"
+                )
+
+
+def add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
+    """Returns the births that follow an event, which wait until every event has its flows."""
+    scenario, after_events = flows.context.scenario, []
+    members = [
+        (x, Slot(y.name, name, "rate"), (y.name, name)) for y in scenario.diseases for name, x in y.events.items()
+    ]
+    for event, slot, key in (*members, *((x, Slot(x.name, "", "rate"), ("", x.name)) for x in scenario.demography)):
+        if isinstance(event, birth) and event.cause is not None:
+            after_events.append((event, slot, key))
+        elif isinstance(event, Demography):
+            _add_demography(flows, event, slot, key)
+    if scenario.aging:
+        _add_aging(flows)
+    _add_migration(flows)
+    _add_waning(flows)
+    return after_events

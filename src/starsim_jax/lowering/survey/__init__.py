@@ -1,0 +1,1 @@
+"""What a scenario declares, read before any node is made."""

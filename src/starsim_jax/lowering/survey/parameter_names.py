@@ -1,0 +1,314 @@
+"""Turning inline numbers into parameters, and giving every parameter its name."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...backend.arrays import as_floats, namespace
+from ...model.bins import Bins
+from ...model.conditions import Comparison, Coordinate
+from ...model.disease import is_result
+from ...model.distributions import LOCATIONS, Distribution, normal
+from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
+from ...model.parameters import Named, Par, read_bounds
+from ...model.partnerships import PerAct
+from ...model.scenario import Scenario
+from ...model.timeline import ON_POINT
+from ...model.transitions import Count, Event, States
+from ...model.units import Quantity, in_unit
+from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ...options import require_memory
+from .infection_graph import find_infection
+from .sim_groups import declared_splits
+from .slots import SEEDINGS, Slot, transitions_of
+
+# Values whose own numbers are parameters wherever they stand, with the word that names them beside another.
+STRUCTURED: dict[type, str] = {
+    By: "by",
+    TimeSeries: "series",
+    Seasonal: "seasonal",
+    Periodic: "periodic",
+    RandomWalk: "walk",
+    ByNetwork: "by_network",
+    Distribution: "mean",
+    PerAct: "per_act",
+}
+
+# Roles whose inline numbers stay constants.
+_STRUCTURAL = (
+    "who",
+    "source",
+    "target",
+    "start",
+    "stop",
+    "when",
+    "count",
+    "until",
+    "debut",
+    "match",
+    "midway",
+    "new",
+    "update",
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The name that a parameter wants. Unless the user chose it, the owner's name is added where two clash."""
+
+    name: str
+    is_chosen: bool = False
+    bounds: Any = None
+    prior: Distribution | None = None
+
+    def part(self, word: str) -> "Claim":
+        return Claim(f"{self.name}_{word}", self.is_chosen)
+
+    def require_no_bounds(self) -> None:
+        if self.bounds is not None or self.prior is not None:
+            raise ValueError(f"{self.name} has bounds or a prior, but no number of its own to fit.")
+
+
+def name_parameters(
+    scenario: Scenario, slots: Mapping[Slot, Expr]
+) -> tuple[dict[Slot, Expr], dict[Par, str], dict[Expr, Expr]]:
+    """The slots with parameters for their inline numbers, each parameter's full name, and what each value became."""
+    namer, named = _Namer(scenario), {}
+    transmissions = set()
+    for disease in scenario.diseases:
+        infection = find_infection(disease, slots, scenario.deliveries)
+        for name, transition in transitions_of(disease).items():
+            if name in infection.transitions or (transition.rate and transition.rate.holds(States)):
+                transmissions.add(Slot(disease.name, name, "rate"))
+    for slot, expr in slots.items():
+        has_R0 = Slot(slot.module, "", "R0") in slots
+        named[slot] = namer.name_slot(slot, expr, slot in transmissions, has_R0)
+    became = {key[1]: made for key, made in namer.made.items() if isinstance(key, tuple) and isinstance(key[0], str)}
+    return named, namer.full_names(), became
+
+
+class _Namer:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.timeline, self.exact_dwells = scenario.timeline, scenario.exact_dwells
+        self.keywords = {
+            value: name
+            for disease in scenario.diseases
+            for name, value in disease.values.items()
+            if not is_result(value)
+        }
+        self.claims: dict[Par, tuple[Slot, Claim]] = {}
+        self.made: dict[Hashable, Expr] = {}
+        self.slot = Slot("", "", "")
+
+    def name_slot(self, slot: Slot, expr: Expr, is_transmission: bool, has_R0: bool) -> Expr:
+        self.slot = slot
+        name = (
+            "beta"
+            if is_transmission
+            else {"flows": "p", "value": slot.owner, "initial": slot.owner}.get(slot.role, slot.role)
+        )
+        if slot.owner and slot.role in (*SEEDINGS, "rel_sus", "rel_trans"):
+            name = f"{name}_{slot.owner}"
+        if slot.role == "priority":
+            return expr
+        if slot.role.split()[0] in _STRUCTURAL or (slot.role == "value" and is_result(expr)):
+            return self._within(expr, Claim(name))
+        if is_transmission and has_R0:
+            # R0 sets the scale, so a number here would be a parameter with no effect.
+            return self._product(expr, Claim(name), keep_numbers=True)
+        return self._claim(expr, Claim(name))
+
+    def full_names(self) -> dict[Par, str]:
+        wanted = Counter((slot.module, claim.name) for slot, claim in self.claims.values())
+        names: dict[Par, str] = {}
+        for par, (slot, claim) in sorted(self.claims.items(), key=lambda item: not item[1][1].is_chosen):
+            clashes = wanted[slot.module, claim.name] > 1 and not claim.is_chosen and slot.owner
+            name = full_name(slot.module, f"{claim.name}_{slot.owner}" if clashes else claim.name)
+            if claim.is_chosen and name in names.values():
+                raise ValueError(f"Two different parameters are named {name!r}. Use one in both places, or rename one.")
+            names[par] = free_name(name, names)
+        return {par: names[par] for par in self.claims}
+
+    def _claim(self, expr: Expr, claim: Claim) -> Expr:
+        """`expr`, with its main number a parameter. A value used twice in a module gives one parameter."""
+        key = (self.slot.module, expr)
+        if key not in self.made:
+            if expr in self.keywords:
+                claim = replace(claim, name=self.keywords[expr], is_chosen=True)
+            self.made[key] = self._convert(expr, claim)
+        return self.made[key]
+
+    def _convert(self, expr: Expr, claim: Claim) -> Expr:
+        match expr:
+            case Par():
+                claim.require_no_bounds()
+                self.claims.setdefault(expr, (self.slot, Claim(expr.name, True) if expr.name else claim))
+                return expr
+            case Named(value, name, bounds, prior):
+                return self._claim(value, Claim(name or claim.name, claim.is_chosen or bool(name), bounds, prior))
+            case Number(value):
+                return self._new(value, None, claim)
+            case Quantity(Number(value), unit):
+                return self._new(value, unit, claim)
+            case Quantity(value):
+                return replace(expr, value=self._claim(value, claim))
+            case By(values=values) | Periodic(values=values):
+                return replace(expr, values=self._claim(values, claim))
+            case TimeSeries(times, values):
+                return replace(expr, times=self._within(times, claim.part("time")), values=self._claim(values, claim))
+            case Stack(levels):
+                return self._stack(levels, claim)
+            case Seasonal(mean, amplitude, peak):
+                mean, amplitude = self._claim(mean, claim), self._claim(amplitude, claim.part("amplitude"))
+                return Seasonal(mean, amplitude, self._claim(peak, claim.part("peak")))
+            case Noise(std):
+                # Diseases that share a noise share its draws.
+                return self.made.get(expr) or self.made.setdefault(expr, Noise(self._claim(std, claim)))
+            case RandomWalk():
+                return self._walk(expr, replace(claim, name=expr.name, is_chosen=True) if expr.name else claim)
+            case ByNetwork(names, values):
+                parts = (replace(claim, name=f"{claim.name}_{name}") for name in names)
+                return ByNetwork(names, tuple(map(self._claim, values, parts)))
+            case Distribution():
+                return self._distribution(expr, claim)
+            case PerAct(levels):
+                ways = [claim] if len(levels) == 1 else [claim.part("m2f"), claim.part("f2m")]
+                return PerAct(tuple(map(self._claim, levels, ways)))
+        return self._product(expr, claim)
+
+    def _new(self, value: Any, unit: Any, claim: Claim) -> Par:
+        par = Par(value, None, unit, read_bounds(claim.bounds, unit, claim.name), claim.prior)
+        self.claims[par] = (self.slot, claim)
+        return par
+
+    def _stack(self, levels: tuple[Expr, ...], claim: Claim) -> Expr:
+        numbers = [item.value for item in levels if isinstance(item, Quantity) and isinstance(item.value, Number)]
+        units = {item.unit for item in levels if isinstance(item, Quantity)}
+        if len(numbers) == len(levels) and len(units) == 1:
+            return self._new(as_floats([number.value for number in numbers]), units.pop(), claim)
+        return Stack(tuple(self._claim(x, replace(claim, name=f"{claim.name}_{i}")) for i, x in enumerate(levels)))
+
+    def _walk(self, walk: RandomWalk, claim: Claim) -> Expr:
+        every = in_unit(walk.every, self.timeline.unit, "every= of ss.random_walk")
+        if not every > 0:
+            raise ValueError(f"every= of ss.random_walk must be a positive length of time, not {every:g}.")
+        count = max(math.ceil(self.timeline.steps * self.timeline.dt / every - ON_POINT) - 1, 1)
+        places = self._places_of(walk)
+        require_memory(100 * math.prod((count, *places)), f"A random walk of {count:,} steps", "Make every= longer")
+        start, std = self._claim(walk.start, claim), self._claim(walk.std, claim.part("std"))
+        steps = self._new(
+            as_floats(np.zeros((count, *places))), None, replace(claim.part("steps"), prior=STANDARD_STEP)
+        )
+        return replace(walk, start=start, std=std, every=Number(every), steps=steps)
+
+    def _places_of(self, walk: RandomWalk) -> tuple[int, ...]:
+        """The number of places, if each has a walk of its own."""
+        dimensions = [split.dimension for split in declared_splits(self.scenario)]
+        for axis, places in enumerate(dimensions):
+            if places.is_place and not walk.shared:
+                shape = tuple(map(len, dimensions))
+                if any(_differs_along(each, places.name, shape, axis) for each in (walk.start, walk.std)):
+                    return (len(places),)
+        return ()
+
+    def _distribution(self, distribution: Distribution, claim: Claim) -> Expr:
+        if "mean" not in distribution.names and (claim.bounds is not None or claim.prior is not None):
+            raise ValueError(
+                f"{claim.name} has bounds or a prior, but its distribution is not given by a mean. Put ss.par on the "
+                "argument to fit: ss.gamma(shape=2, scale=ss.par(3, bounds=[1, 10]))."
+            )
+        # Elsewhere, the spread at most picks a whole number of stages.
+        args, is_whole = [], self.slot.role == "delay" or (self.slot.role == "dur" and self.exact_dwells)
+        for name, arg in distribution.arguments.items():
+            is_parameter = name in LOCATIONS or (is_whole and name != "p")
+            convert = self._claim if is_parameter and distribution.family.name != "choice" else self._within
+            args.append(convert(arg, claim if name == "mean" else claim.part(name)))
+        return replace(distribution, args=tuple(args))
+
+    def _product(self, expr: Expr, claim: Claim, keep_numbers: bool = False) -> Expr:
+        if isinstance(expr, Op) and expr.symbol == "+":
+            reading = [side for side in (expr.left, expr.right) if side.holds((States, Count, Event))]
+            if len(reading) == 1 and not keep_numbers:
+                return expr.map_children(lambda side: (self._claim if side in reading else self._within)(side, claim))
+        parts = factors(expr)
+        if len(parts) == 1 and parts[0][0] is expr:
+            return self._within_children(expr, claim)
+        is_taken = any(self._given_name(part) in ("", claim.name) for part, _ in parts)
+        numbers = [(part, power) for part, power in parts if isinstance(part, Number)]
+        quantity = next((part for part, _ in parts if isinstance(part, Quantity) and part not in self.keywords), None)
+        structured = next((part for part, _ in parts if type(part) in STRUCTURED and part not in self.keywords), None)
+        if is_taken or keep_numbers:
+            main = next((part for part, _ in parts if self._given_name(part) == ""), None if is_taken else structured)
+        elif quantity is None and numbers:
+            main = self._merged(numbers)
+            parts = [(main, 1), *(part for part in parts if part not in numbers)]
+        else:
+            main = quantity or structured
+        if main is None:
+            claim.require_no_bounds()
+        if isinstance(main, Quantity) and main.unit.kind == "duration" and claim == Claim("rate"):
+            claim = Claim("dur")
+        return product([((self._claim if part is main else self._within)(part, claim), power) for part, power in parts])
+
+    def _given_name(self, expr: Expr) -> str | None:
+        """A parameter's own name, '' if it has none yet, and None for anything else."""
+        if isinstance(expr, Par | Named):
+            return expr.name or self.keywords.get(expr) or (None if expr in self.claims else "")
+        return self.keywords.get(expr)
+
+    def _merged(self, numbers: list[tuple[Any, int]]) -> Expr:
+        if len(numbers) == 1 and numbers[0][1] == 1:
+            return numbers[0][0]
+        values = [namespace(number.value).power(number.value, float(power)) for number, power in numbers]
+        return self.made.setdefault(tuple(numbers), Number(functools.reduce(lambda a, b: a * b, values)))
+
+    def _within(self, expr: Expr, claim: Claim) -> Expr:
+        """`expr`, in which plain numbers stay constants."""
+        if isinstance(expr, Par | Named) or expr in self.keywords:
+            return self._claim(expr, Claim(claim.name))
+        if isinstance(expr, Noise):
+            return self._claim(expr, Claim(f"{claim.name}_noise"))
+        if type(expr) in STRUCTURED:
+            word = f"by_{expr.dimension}" if isinstance(expr, By) else STRUCTURED[type(expr)]
+            return self._claim(expr, Claim(f"{claim.name}_{word}"))
+        return self._within_children(expr, claim)
+
+    def _within_children(self, expr: Expr, claim: Claim) -> Expr:
+        claim.require_no_bounds()
+        return expr.map_children(lambda child: self._within(child, Claim(claim.name)))
+
+
+def _differs_along(expr: Expr, name: str, shape: tuple[int, ...], axis: int) -> bool:
+    """Whether a value is given by one dimension: by its `name`, or as an array along its `axis` of the groups."""
+    match expr:
+        case Par(by=by) if by:
+            return name in by
+        case Par(value=value) | Number(value):
+            return np.ndim(value) == len(shape) and np.shape(value)[axis] == shape[axis] > 1
+        case Bins(keys):
+            return name in dict(keys)
+        case By(dimension) | Coordinate(dimension) | Comparison(dimension) if dimension == name:
+            return True
+        case By(values=values) | TimeSeries(values=values) | Periodic(values=values) if not values.holds(Stack):
+            # The first axis of a list is its own.
+            return _differs_along(values, name, (0, *shape), axis + 1)
+    return any(_differs_along(child, name, shape, axis) for child in expr.children())
+
+
+# The prior of a random walk's steps. Projection finds the walks by it.
+STANDARD_STEP = normal(0.0, 1.0)
+
+
+def full_name(module: str, name: str) -> str:
+    return f"{module}.{name}" if module else name
+
+
+def free_name(name: str, names: Mapping[Par, str]) -> str:
+    taken = set(names.values())
+    return next(each for i in range(1, len(taken) + 2) if (each := name if i == 1 else f"{name}_{i}") not in taken)

@@ -1,0 +1,1 @@
+"""Transitions as compartments and flows, with their force of infection."""

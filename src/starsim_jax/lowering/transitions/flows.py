@@ -1,0 +1,340 @@
+"""Transitions as blocks of compartments and the flows between them."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import CapabilityError
+from ...model.deliveries import Result
+from ...model.distributions import Distribution
+from ...model.transitions import Count, Event, State, States
+from ...program.agent_plan import Stamp
+from ...program.leaves import flow_node, scale_node
+from ...program.nodes import ONE, ZERO, Node, operation, static, walk
+from ...program.notes import NeedsAgentsError, Reason
+from ...program.program import EVERYONE, Block, DiseaseLayout, ErlangChain, Flow
+from ..context import Context
+from ..dwell_times.competing_dwells import Racer, misjudged, wide_race, with_races
+from ..dwell_times.erlang_mixtures import Component
+from ..dwell_times.erlang_stages import lower_dwell, matched_stages
+from ..dwell_times.race_winners import with_true_winners
+from ..expressions.compiler import Compiler
+from ..population.cohort_aging import NEWBORN
+from ..population.group_sizes import arriving_by_census
+from ..survey.added_dimensions import COHORT, owners_of
+from ..survey.slots import Slot
+from .contact_routes import Route, lower_routes
+from .destinations import STAY, Destination, Key, normalised
+from .force_of_infection import hazard
+from .variants import Variant, variants_of
+
+# A mixture multiplies the blocks of its state, so it joins a race of no more than this many.
+_MOST_RACED = 12
+# Nor does it join two others that have more compartments than this between them.
+_MOST_COMPARTMENTS = 400
+
+
+class FlowBuilder:
+    """Collects the flows of a sim. `counted` holds, for each event, the node of the people per unit time in it."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.flows: list[Flow] = []
+        self.births: set[int] = set()
+        self.counted: dict[Key, Node] = {}
+        # The disease that each event is counted in, and the dimensions that its result has.
+        self.counted_in: dict[Key, tuple[int, tuple[int, ...]]] = {}
+        # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
+        self.variants: dict[Variant, list[int | None]] = {}
+        self.common: list[int] = []
+        # For agents: what each flow, or each flow of an event, stamps and calls.
+        self.stamps: list[tuple[int | Event, Stamp]] = []
+        self.calls: list[tuple[int | Event, str]] = []
+        # For a branching process of agents: the deliveries that can reach the uninfected, who are only counted.
+        self.reaching_uninfected: set[Event] = set()
+        # For agents: the races whose hazards wait until every other exit is known.
+        self.races: list[dict[Variant, Racer]] = []
+
+    def finished(self, diseases: tuple[DiseaseLayout, ...]) -> tuple[Flow, ...]:
+        return with_races(self.flows, diseases, self.races, self.variants)
+
+    def declare(self, key: Key, disease_index: int, states: Iterable[State] | None = None) -> None:
+        """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
+        groups = self.context.groups
+        axes = groups.shown(disease_index, self.context.scenario.diseases[disease_index].people)
+        if states is not None:
+            axes = tuple(sorted({axis for state in states for axis in groups.shown(disease_index, [state])}))
+        self.counted[key], self.counted_in[key] = ZERO, (disease_index, axes)
+
+    def add(self, flow: Flow, keys: Iterable[Key] = ()) -> int:
+        amount = flow_node(len(self.flows), self.context.shape(flow.disease_index))
+        for axis, levels in flow.taken:
+            amount = amount.sum([axis]) * self.context.groups.one_hot(axis, levels[0])
+        for key in keys:
+            self.counted[key] += amount
+        # Random draws are addressed by name.
+        while any((other.disease_index, other.name) == (flow.disease_index, flow.name) for other in self.flows):
+            flow = replace(flow, name=f"{flow.name}'")
+        self.flows.append(self._without_depletion(flow) if self.context.scenario.branching else flow)
+        return len(self.flows) - 1
+
+    def add_end(self, flow: Flow, end: Destination, is_counted: bool = True) -> int:
+        name = f"{flow.name} to {end.label}" if end.label else flow.name
+        part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
+        self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
+        self.calls += [(len(self.flows), name) for name in end.calls]
+        return self.add(part, end.keys if is_counted else ())
+
+    def keys_of(self, event: Event) -> list[Key]:
+        """Where an event is counted: once for each strain with a course of its own."""
+        scenario, delivery = self.context.scenario, event.delivery if isinstance(event, Result) else event
+        name = owners_of(scenario, self.context.groups.services, event)[0]
+        if delivery in scenario.names:
+            return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
+        return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [
+            ("", name)
+        ]
+
+    def flows_of(self, cause: int | Event) -> list[int]:
+        if isinstance(cause, int):
+            return [cause]
+        counted = [self.counted[key] for event in cause.parts for key in self.keys_of(event)]
+        return [node.data for node in walk(counted) if node.op == "flow"]
+
+    def _without_depletion(self, flow: Flow) -> Flow:
+        """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
+        context, disease = self.context, self.context.scenario.diseases[flow.disease_index]
+        if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
+            return flow
+        source, dest = disease.states[flow.source or 0], disease.states[flow.dest or 0]
+        uninfected = context.infections[flow.disease_index].uninfected
+        if source not in uninfected and dest in uninfected:
+            context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
+            return replace(flow, dest=None, shift=())
+        if source not in uninfected or dest in uninfected or flow.timing == "pulse":
+            return flow
+        if flow.block is not None or flow.chain is not None:
+            raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
+        return replace(
+            flow, source=None, rate=flow.rate * context.counts(flow.disease_index, [source]), spares_source=True
+        )
+
+    def add_disease(self, disease_index: int) -> tuple[Block, ...]:
+        disease = self.context.scenario.diseases[disease_index]
+        compiler = Compiler(self.context, disease_index, Slot(disease.name, "", ""))
+        variants = variants_of(compiler)
+        is_met = any(each.rate and each.rate.holds(States) for each in variants)
+        routes = lower_routes(compiler) if is_met else []
+        blocks: list[Block] = []
+        for index, state in enumerate(disease.states):
+            exits = [each for each in variants if each.source == index]
+            blocks += self._add_state(state, index, exits, len(blocks), routes if state.people else [Route("")])
+        for variant in (each for each in variants if each.source is None):
+            self._add_inflow(variant, routes)
+        return tuple(blocks)
+
+    def _add_variant(self, variant: Variant, flow: Flow) -> None:
+        made: list[int | None] = []
+        for end in variant.ends:
+            is_staying = end.dest == STAY
+            made.append(None if is_staying else self.add_end(flow, end))
+            if is_staying and flow.chain is not None:
+                # With a chain, a flow to EVERYONE starts that dwell time again, and keeps the branch and any others.
+                self.add_end(flow, end._replace(dest=EVERYONE))
+        self.variants.setdefault(variant, made)
+
+    def _add_inflow(self, variant: Variant, routes: list[Route]) -> None:
+        compiler, first = variant.compiler, len(self.flows)
+        infected, dests = self.context.infections[compiler.disease_index].infected, [x.dest or 0 for x in variant.ends]
+        # An inflow of the infected that grows with their number, such as infected births, is transmission too.
+        assert variant.rate is not None
+        read = {state for part in variant.rate.walk() if isinstance(part, States | Count) for state in part.members}
+        infects = bool(infected & read and infected.intersection(compiler.disease.states[dest] for dest in dests))
+        is_people = compiler.disease.states[dests[0]].people
+        if infects and is_people and compiler.at("", "R0").expr:
+            raise CapabilityError(f"R0= cannot scale a disease whose inflow {variant.label} also transmits. Give beta.")
+        carrying = compiler.transmitting(infected if infects else frozenset())
+        rate = hazard(carrying, variant.rate, routes if is_people else [Route("")], ONE)
+        factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
+        if is_people:
+            rate = self.spread(compiler.disease_index, rate, who, variant.is_birth) * factor
+            rate += (
+                ZERO
+                if variant.extra is ZERO
+                else self.spread(compiler.disease_index, variant.extra, who, variant.is_birth)
+            )
+        else:
+            rate = self._spread_environmental(compiler.disease_index, _by_place(variant, rate * factor + variant.extra))
+        self._add_variant(variant, Flow(compiler.disease_index, None, None, rate, infects=infects, name=variant.label))
+        self.births.update(range(first, len(self.flows)) if variant.is_birth else ())
+
+    def _add_state(
+        self, state: State, index: int, exits: list[Variant], first: int, routes: list[Route]
+    ) -> list[Block]:
+        """A state has a block for each branch, and within that for each component of every dwell time's mixture."""
+        branches = [each for each in exits if each.branch]
+        dwells: dict[Variant, ErlangChain | list[Component]] = {}
+        disease_index = exits[0].compiler.disease_index if exits else 0
+        is_agent = self.context.is_agent(disease_index, state)
+        by_tails = set() if is_agent else misjudged(self.context, exits)
+        for each in exits:
+            if each.dwell is not None and not each.is_scripted:
+                obstacle = _obstacle(each, exits, dwells)
+                dwells[each] = lower_dwell(each.compiler, each.dwell, each.stages, obstacle, each in by_tails)
+        dwells = dwells if is_agent else with_true_winners(self.context, exits, dwells)
+        is_infected = state in self.context.infections[disease_index].infected
+        if dwells and is_agent and is_infected and (race := wide_race(exits, dwells)):
+            self.races.append(race)
+            dwells |= {each: ErlangChain(each.compiler.slot.owner, 1, ONE / racer.mean) for each, racer in race.items()}
+        mixtures = {each: dwell for each, dwell in dwells.items() if isinstance(dwell, list)}
+        taken_branches: list[Variant | None] = [*branches] or [None]
+        parts = [
+            (branch, dict(zip(mixed, chosen, strict=True)))
+            for branch in taken_branches
+            for mixed in [[each for each in mixtures if not each.branch or each is branch]]
+            for chosen in itertools.product(*(mixtures[each] for each in mixed))
+        ]
+        chains: list[list[ErlangChain]] = [[] for _ in parts]
+        # Exits from every block come first, so that their chains have one position in all of them.
+        for variant in sorted(exits, key=lambda each: (each in mixtures, bool(each.branch))):
+            flow = Flow(variant.compiler.disease_index, index, None, ZERO, infects=variant.infects, name=variant.label)
+            if not variant.branch and variant not in mixtures:
+                added = self._add_exit(variant, flow, dwells.get(variant), chains[0], routes)
+                chains = [each + added for each in chains]
+                continue
+            # Those who stay draw their component again, as they would on entering the state.
+            ends = [x._replace(dest=index) if x.dest == STAY and variant in mixtures else x for x in variant.ends]
+            for position, (branch, chosen) in enumerate(parts):
+                if not variant.branch or variant is branch:
+                    chain = chosen[variant].chain if variant in chosen else dwells.get(variant)
+                    taken = replace(variant, ends=ends) if variant in mixtures else variant
+                    own = replace(flow, block=first + position)
+                    chains[position] += self._add_exit(taken, own, chain, chains[position], routes)
+        given = [each.compiler.at(each.branch, "p").given() for each in branches]
+        what = f"the branches out of {state.name} ({', '.join(each.branch for each in branches)})"
+        shares = dict(zip(branches, normalised(self.context, given, what), strict=True)) if branches else {}
+        blocks = []
+        for (branch, chosen), each_chains in zip(parts, chains, strict=True):
+            factors = ([shares[branch]] if branch else []) + [each.share for each in chosen.values()]
+            name = " ".join(([branch.branch] if branch else []) + [each.name for each in chosen.values()])
+            share = functools.reduce(operator.mul, factors) if factors else None
+            blocks.append(Block(index, tuple(each_chains), share, name))
+        return blocks
+
+    def _add_exit(
+        self, variant: Variant, flow: Flow, chain: Any, others: list[ErlangChain], routes: list[Route]
+    ) -> list[ErlangChain]:
+        """Add the flows of one way out of a state. Returns its chain, if it has stages."""
+        if chain is None:
+            rate = ZERO if variant.is_scripted else _hazard(variant, routes)
+        else:
+            rate = chain.stage_rate * variant.factor
+            if chain.stages > 1 or chain.conveyor:
+                return [
+                    self._add_staged(variant, replace(flow, chain=len(others)), replace(chain, stage_rate=rate), others)
+                ]
+        if variant.extra is not ZERO:
+            self.context.require_not_negative(rate := rate + variant.extra, variant.compiler.slot)
+        is_people = variant.compiler.disease.states[flow.state].people
+        self._add_variant(variant, replace(flow, rate=rate if is_people else _by_place(variant, rate)))
+        return []
+
+    def _add_staged(self, variant: Variant, flow: Flow, chain: ErlangChain, others: list[ErlangChain]) -> ErlangChain:
+        name, conveyor, per_step = variant.label, chain.conveyor, static(1 / self.context.timeline.dt)
+        if variant.extra is not ZERO:
+            raise CapabilityError(f"{name} has a dwell time with stages, so a modifier can only multiply its speed.")
+        is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
+        if conveyor and (is_gated or any(other.conveyor for other in others)):
+            if not self.context.is_agent(flow.disease_index, variant.compiler.standing):
+                problem = "is modified or timed" if is_gated else "races another such"
+                text = f"{name} is taken in whole steps, but {problem}"
+                raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
+            # For agents, only R0 reads these stages.
+            chain, conveyor = matched_stages(variant.compiler, conveyor, variant.factor), None
+        if conveyor is None:
+            self._add_variant(variant, replace(flow, rate=chain.stage_rate))
+            return replace(chain, conveyor=None)
+        self._add_variant(variant, replace(flow, rate=variant.factor * per_step, timing="release"))
+        if conveyor.at_once is not None:
+            early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
+            self._add_variant(variant, replace(flow, rate=variant.factor * early * per_step, timing="early"))
+        return replace(chain, stage_rate=ZERO)
+
+    def spread(self, disease_index: int, rate: Node, who: Node, is_birth: bool) -> Node:
+        """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
+        context, groups, shape = self.context, self.context.groups, _shape_without_noise(rate)
+        axes = [
+            x
+            for x in groups.axes[disease_index]
+            if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
+        ]
+        weights = who * arriving_by_census(context, disease_index, is_birth)
+        weights *= NEWBORN if is_birth and COHORT in groups.added else ONE
+        for axis in axes:
+            weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
+        return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
+
+    def _spread_environmental(self, disease_index: int, rate: Node) -> Node:
+        groups, shape = self.context.groups, _shape_without_noise(rate)
+        for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
+            rate *= self.context.weights[axis]
+        return rate * self.context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places)
+
+
+def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any]) -> str:
+    """Why a dwell time cannot be a mixture, if it cannot."""
+    if variant.extra is not ZERO:
+        return "a modifier adds to its rate, which a mixture of them does not have"
+    has_more = variant.branch or any(
+        x.branch or x.stages or (x.dwell and x.dwell.holds(Distribution)) for x in exits if x is not variant
+    )
+    if has_more and any(end.dest == STAY for end in variant.ends):
+        return "a mixture of them cannot start again with ss.stay while a branch or another dwell time goes on"
+    racing = [x for each, x in earlier.items() if isinstance(x, list) and not (each.branch and variant.branch)]
+    size = math.prod(sum(each.chain.stages for each in mixture) for mixture in racing)
+    if math.prod(map(len, racing)) > _MOST_RACED or (len(racing) > 1 and size > _MOST_COMPARTMENTS):
+        return "it races too many others for a mixture of them"
+    return ""
+
+
+def _hazard(variant: Variant, routes: list[Route]) -> Node:
+    compiler = variant.compiler
+    assert variant.rate is not None
+    if not variant.infects:
+        return hazard(compiler, variant.rate, routes, ONE, variant.factor)
+    scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
+    infected = compiler.context.infections[compiler.disease_index].infected
+    return hazard(compiler.transmitting(infected), variant.rate, routes, scale, variant.factor)
+
+
+def _by_place(variant: Variant, rate: Node) -> Node:
+    groups = variant.compiler.context.groups
+    for axis in (axis for axis, size in enumerate(rate.shape) if size > 1 and axis not in groups.places):
+        raise ValueError(
+            f"{variant.label} is not of people, so its rate cannot differ by {groups.dimensions[axis].name}. To weigh "
+            "the people whom it reads, use a bare state, with rel_trans."
+        )
+    return rate
+
+
+def _shape_without_noise(rate: Node) -> tuple[int, ...]:
+    """Each place draws its own noise, which does not make a total into a value for each place."""
+    noise = next((node for node in walk([rate]) if node.op == "noise" and node.shape), None)
+    if noise is None or noise is rate:
+        return rate.shape if noise is None else ()
+    shapes, declared = [arg.shape for arg in rate.args], list(map(_shape_without_noise, rate.args))
+    if list(map(math.prod, shapes)) == list(map(math.prod, declared)):
+        return rate.shape
+    is_in_line = rate.op not in ("call", "python") and all(len(x) in (0, len(rate.shape)) for x in shapes)
+    if not (is_in_line and rate.shape == np.broadcast_shapes(*shapes)):
+        raise CapabilityError(
+            f"The ss.noise in the {noise.data} passes through a function or a list, so it is not clear whether the "
+            "inflow is a total or a value for each group. Multiply by the noise outside the function."
+        )
+    return np.broadcast_shapes(*declared)

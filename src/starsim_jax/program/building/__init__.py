@@ -1,1 +1,0 @@
-"""The third step of lowering: the blocks, flows, pulses and results that every solver shares."""

@@ -1,0 +1,85 @@
+"""When a result's events fall within a step: fixed delays, Legendre moments, and weights that change in time.
+
+The ODE reports a delay that takes only a few values exactly, by cutting each step where they fall.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..backend.arrays import Value
+from ..model import families
+from ..model.timeline import ON_POINT
+from .nodes import Environment, Node, Varies, evaluate, walk
+from .program import Delay, Outcome, Program
+
+# Each value of a delay, in any group, is one more segment in every step.
+_MOST_CUTS = 16
+
+
+class Lengths(NamedTuple):
+    """Each value of a delay, as whole steps and a fraction of one, and its chance. All are shaped (values, *groups)."""
+
+    whole: Value
+    fraction: Value
+    chance: Value
+
+
+def is_discrete(delay: Delay) -> bool:
+    return delay.family in (families.Constant, families.Choice)
+
+
+def cuts_steps(outcome: Outcome) -> bool:
+    if outcome.delay is None or outcome.stay is not None or not is_discrete(outcome.delay):
+        return False
+    values, scale = outcome.delay.args[0].shape, outcome.delay.scale.shape
+    is_list = outcome.delay.family is families.Choice
+    return math.prod(values + scale if is_list else np.broadcast_shapes(values, scale)) <= _MOST_CUTS
+
+
+def family_of(delay: Delay, env: Environment) -> families.Family:
+    return delay.family.of(delay.names, (evaluate(arg, env) for arg in delay.args))
+
+
+def lengths_of(delay: Delay, env: Environment, dt: float, rank: int) -> Lengths:
+    family = family_of(delay, env)
+    times, chances = jnp.asarray(family.mean)[None], jnp.ones(1)
+    if isinstance(family, families.Choice):
+        times, chances = family.values, family.p
+    steps = times.reshape(times.shape + (1,) * (rank + 1 - times.ndim)) * evaluate(delay.scale, env) / dt
+    whole = jnp.floor(steps + ON_POINT)
+    # A length within rounding of whole steps is put on them, and keeps its derivative.
+    fraction = steps - whole - lax.stop_gradient(jnp.minimum(steps - whole, 0))
+    return Lengths(whole, fraction, chances.reshape((-1,) + (1,) * rank))
+
+
+def legendre_terms(phase: Any, count: int, number: Callable[[float], Any] = float) -> list[Any]:
+    """The first Legendre polynomials on 0 to 1, by Bonnet's recursion: of an array or, with `static`, of a node."""
+    centred = phase * number(2.0) - number(1.0)
+    terms = [number(1.0), centred]
+    for k in range(1, count - 1):
+        terms.append(centred * terms[k] * number((2 * k + 1) / (k + 1)) - terms[k - 1] * number(k / (k + 1)))
+    return terms
+
+
+def weighted_flows(program: Program) -> list[Node]:
+    """The largest such parts. Each is linear in the flows, so its total over a step is that of the step's pieces."""
+
+    @functools.cache
+    def is_linear(node: Node) -> bool:
+        if node.op in ("counter", "outcome"):
+            return node.op == "counter" or not program.outcomes[node.data].is_level
+        if node.op in ("add", "subtract", "sum", "reshape"):
+            return all(map(is_linear, node.args))
+        reading = [arg for arg in node.args if arg.varies == Varies.WITH_COUNTS]
+        is_factor = node.op == "multiply" or (node.op in ("divide", "beside") and reading == [node.args[0]])
+        return is_factor and len(reading) == 1 and is_linear(reading[0])
+
+    parts = (part for readout in program.readouts if readout.kind == "flow" for part in readout.parts)
+    largest = filter(is_linear, walk(parts, lambda node: not is_linear(node)))
+    return [x for x in largest if any(Varies.NEVER < part.varies < Varies.WITH_COUNTS for part in walk([x]))]

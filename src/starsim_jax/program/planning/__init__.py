@@ -1,1 +1,0 @@
-"""The last step of lowering, for agents alone: the `AgentPlan`."""

@@ -1,1 +1,0 @@
-"""The first step of lowering: what a scenario declares, read before any node is made."""

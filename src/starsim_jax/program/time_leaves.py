@@ -1,0 +1,42 @@
+"""The leaves that depend on time, at many times at once."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..backend.arrays import Value, namespace
+from ..model.timeline import ON_POINT, Timeline
+from .nodes import ONE, TIME, Environment, Node, evaluate, operation, piece, static
+from .program import Program
+
+# Up to this many comparisons, counting the times passed is faster than searching for them.
+_COMPARISONS = 100_000
+
+
+def passed(knots: Value, times: Value) -> Value:
+    if namespace(knots, times) is np:
+        return np.searchsorted(knots, times, "right")
+    method = "compare_all" if knots.size * times.size <= _COMPARISONS else "scan"
+    return jnp.searchsorted(knots, times, "right", method=method)
+
+
+def at_times(program: Program, env: Environment, times: Value) -> Environment:
+    """The time, and the piece that each series is in, from each of `times` on."""
+    just_after = times + ON_POINT * program.timeline.dt
+    return {TIME: times} | {node: passed(evaluate(node.args[0], env), just_after) for node in program.nodes("piece")}
+
+
+def at_time(program: Program, env: Environment, time: Value) -> Environment:
+    times = namespace(time).reshape(time, 1)
+    return {node: column[0] for node, column in at_times(program, env, times).items()}
+
+
+def step_index(timeline: Timeline) -> Node:
+    return piece(static(timeline.points[1:-1]))
+
+
+def on_declared_points(timeline: Timeline) -> Node:
+    """1 in the first inner step of each declared step, and 0 in the others."""
+    if timeline.inner == 1:
+        return ONE
+    is_first = 1.0 * timeline.is_declared(np.arange(timeline.steps))
+    return operation("take", static(is_first), step_index(timeline), data=0)

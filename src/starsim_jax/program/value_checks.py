@@ -1,0 +1,97 @@
+"""Checking values: with a message as a sim is built, and as a flag inside a traced run."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..backend.arrays import Value, namespace
+from .leaves import count_node
+from .nodes import Environment, Node, Varies, evaluate, tabulate, walk
+from .program import Check, Program
+from .time_leaves import at_time, at_times
+
+# A rate that reads counts may dip this far below its limit, against its own peak, by the solver's error alone.
+_SLACK = 1e-4
+
+
+def _holds(check: Check, value: Value, slack: Value = 0.0) -> Value:
+    # A limit too small for the precision in use still has to exclude zero.
+    above = value > 0 if 0 < check.low < 1e-30 else value >= check.low - slack
+    return namespace(value).isfinite(value) & above & (value <= check.high)
+
+
+def _moments(program: Program, first: Value, steps: int) -> Value:
+    """The times at which values that change are checked: both ends and the middle of each step."""
+    timeline = program.timeline
+    return timeline.start + timeline.dt * (first + np.append(np.arange(2 * steps) / 2, steps - 1e-3))
+
+
+def initial_env(program: Program, env: Environment) -> Environment:
+    """`env`, with the counts at the start."""
+    counts = {}
+    for index, disease in enumerate(program.diseases):
+        for state, node in enumerate(disease.initial):
+            value = evaluate(node, env)
+            counts[count_node(index, state, disease.shape)] = namespace(value).broadcast_to(value, disease.shape)
+    return env | counts
+
+
+def check_declared_values(program: Program, env: Environment) -> None:
+    """Raise for the first check that fails. Those that read a tracer are left to the run."""
+    env = env | dict.fromkeys(program.nodes("scale"), 1.0) | {x.node: np.zeros(x.node.shape) for x in program.switches}
+
+    def is_known(node: Node) -> bool:
+        return all(each.args or each.op == "static" or each in env for each in walk([node]))
+
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        if all(is_known(node) for disease in program.diseases for node in disease.initial):
+            env = initial_env(program, env)
+        times = None
+        if all(is_known(node.args[0]) for node in program.nodes("piece")):
+            env |= at_time(program, env, np.array(program.timeline.start))
+            times = at_times(program, env, _moments(program, 0, program.timeline.steps))
+        fixed = {node: value for node, value in env.items() if node.varies == Varies.NEVER}
+        for check in sorted(program.checks, key=lambda check: check.value.varies):
+            if not is_known(check.value):
+                continue
+            if times and Varies.NEVER < check.value.varies < Varies.WITH_COUNTS:
+                counts = {node: value for node, value in env.items() if node.op == "count"}
+                values = np.asarray(tabulate(check.value, fixed | counts, times))
+            else:
+                values = np.asarray(evaluate(check.value, env))[None]
+            _raise_unless_held(program, check, values, env)
+
+
+def _raise_unless_held(program: Program, check: Check, values: np.ndarray, env: Environment) -> None:
+    is_failed = ~_holds(check, values)
+    if not is_failed.any():
+        return
+    excess = np.nan_to_num(np.maximum(check.low - values, values - check.high), nan=np.inf)
+    worst = np.unravel_index(np.where(is_failed, excess, -np.inf).argmax(), values.shape)
+    value = f"{values[worst]:g}"
+    if len(values) > 1:
+        value += f" at {program.timeline.label(_moments(program, 0, program.timeline.steps)[worst[0]])}"
+    parameters = [node for node in walk([check.value]) if node.op == "par"]
+    listing = ", ".join(node.data + ("" if node.shape else f" = {env[node]:g}") for node in parameters)
+    raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))
+
+
+def first_failure(program: Program, env: Environment, first: Value, steps: int, counts: Environment) -> Value:
+    """The number of the first check that fails over these steps, or -1. `counts` has those at each step's end."""
+    timeline = program.timeline
+    moments = at_times(program, env, _moments(program, first, steps))
+    ends = timeline.start + timeline.dt * (first + np.arange(1, steps + 1) - 1e-3)
+    failure = jnp.array(-1)
+    for index, check in reversed(list(enumerate(program.checks))):
+        node = check.value
+        slack: Value = 0.0
+        reads_run = any(each in counts for each in walk([node]))
+        if node.varies == Varies.NEVER and not reads_run:
+            value = evaluate(node, env)
+        elif not reads_run:
+            value = tabulate(node, env, moments)
+        else:
+            value = tabulate(node, env, at_times(program, env, ends) | counts)
+            slack = _SLACK * jnp.abs(value).max()
+        failure = jnp.where(jnp.all(_holds(check, value, slack)), failure, index)
+    return failure

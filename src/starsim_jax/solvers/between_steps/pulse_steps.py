@@ -1,0 +1,161 @@
+"""Moves made at once, between steps: deliveries, and the rows of a register.
+
+Without a sampler, they are expected values.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...backend.arrays import Value, not_negative, share_of, varying_like, without_gradient
+from ...backend.native import draws
+from ...program.circuit import cells_of
+from ...program.dynamics import acts_on, blocks_of
+from ...program.nodes import ONE, ZERO, Environment, evaluate
+from ...program.program import MovementRecords, Program, Pulse
+from ...program.reactions import reactions_of
+from ..stochastic.random_moves import Jumped, Mode, Sampler, in_rows, landed, rate_of, record
+from ..stochastic.rounding import with_tangent_of
+
+# Each turn of `_chosen` ends it with a chance of about a third, once few are left to choose.
+MOST_TURNS = 256
+_WHOLE_LIMIT = "ss.expectation has no derivative in a capacity or a number of seeds, which are whole people."
+
+
+def _chosen(sampler: Sampler, people: Value, wanted: Value, total: Callable[[Value], Value], spread: Any) -> Value:
+    """`wanted` of the people in each cell, at random without replacement. `total` sums by cell, and `spread` undoes it.
+
+    Everyone is drawn with the same chance. Too few are all kept, and the rest are chosen from the others; too many
+    are chosen from. By symmetry, every set of that size is as likely.
+    """
+    people, wanted = lax.stop_gradient((people, wanted))
+    rows, is_all = draws.addresses([f"chosen {row}" for row in range(len(people))]), wanted >= total(people)
+
+    def narrow(now: Any) -> Any:
+        turn, left, taken, wanted = now
+        chance = jnp.broadcast_to(spread(wanted / jnp.maximum(total(left), 1)), left.shape)
+        drawn = draws.binomial(sampler.stream._replace(turn=sampler.stream.turn + turn), rows, left, chance)
+        is_kept = total(drawn) <= wanted
+        left, taken = jnp.where(spread(is_kept), left - drawn, drawn), taken + drawn * spread(is_kept)
+        return turn + 1, left, taken, wanted - total(drawn) * is_kept
+
+    start = varying_like((1, people, people * spread(is_all), wanted * ~is_all), (people, wanted, sampler.stream.key))
+    return lax.while_loop(lambda now: (now[3] > 0).any() & (now[0] < MOST_TURNS), narrow, start)[2]
+
+
+def _as_drawn(sampler: Sampler, whole: Value, expected: Value) -> Value:
+    return whole if sampler.mode is Mode.SCORED else with_tangent_of(whole, expected)
+
+
+def limit_of(pulse: Pulse, env: Environment, credit: Value, sampler: Sampler | None) -> tuple[Value, Value]:
+    """This step's limit in each of its groups, and the part of a person that a paced one carries to the next."""
+    if pulse.limit is None:
+        return None, None
+    limit = jnp.ravel(evaluate(pulse.limit, env)).astype(float)
+    if sampler is None:
+        return limit, credit
+    limit = without_gradient(_WHOLE_LIMIT)(limit) if sampler.mode is Mode.SCORED else limit
+    whole = jnp.floor(limit + credit + 1e-9)
+    rest = lax.stop_gradient(not_negative(limit + credit - whole))
+    if pulse.rounding == "random":
+        whole += draws.binomial(sampler.stream, draws.addresses(["limit"]), jnp.ones_like(rest)[None], rest[None])[0]
+    return with_tangent_of(whole, limit), rest if pulse.rounding == "paced" else credit
+
+
+def within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, sampler: Sampler | None) -> Value:
+    """Each tier takes what those above it leave, and shares that pro rata."""
+    size = len(limit) * tiers
+
+    def total(people: Value) -> Value:
+        return people.sum()[None] if size == 1 else jax.ops.segment_sum(people.ravel(), cells.ravel(), size)
+
+    def spread(values: Value) -> Value:
+        return values[0] if size == 1 else values[cells]
+
+    wanting = total(willing).reshape(-1, tiers)
+    capacity = not_negative(limit[:, None] - (jnp.cumsum(wanting, 1) - wanting))
+    expected = willing * spread(
+        jnp.where((capacity >= wanting) & (capacity > 0), 1.0, share_of(capacity, wanting)).ravel()
+    )
+    return (
+        expected
+        if sampler is None
+        else _as_drawn(sampler, _chosen(sampler, willing, capacity.ravel(), total, spread), expected)
+    )
+
+
+def pulsed(
+    program: Program,
+    pulse: Pulse,
+    env: Environment,
+    counts: Value,
+    limit: Value,
+    sampler: Sampler | None,
+    states: Any = None,
+) -> tuple[Value, dict[int, Value]]:
+    """A disease's counts after a pulse, in all its states or only `states`; and how many took each flow."""
+    disease, names = program.diseases[pulse.disease_index], reactions_of(program, pulse.disease_index).names
+    jumped = Jumped(dict(enumerate(blocks_of(disease, counts))), {}, {})
+    blocks = {
+        i: x
+        for i, x in enumerate(disease.blocks)
+        if pulse.chances[x.state] is not ZERO and x.state in (states or [x.state])
+    }
+    if not blocks:
+        return counts, {}
+    people = jnp.concatenate([in_rows(disease, jumped.rest[i], x.stages) for i, x in blocks.items()])
+    chances = jnp.concatenate(
+        [in_rows(disease, rate_of(program, pulse.chances[x.state], env), x.stages) for x in blocks.values()]
+    )
+    reached = (
+        people * chances if sampler is None else sampler.named("willing", people, jnp.where(chances > 1, 1.0, chances))
+    )
+    sizes = [math.prod(block.stages) for block in blocks.values()]
+    if pulse.limit is not None:
+        cells, tiers, _ = cells_of(disease, pulse)
+        by_row = cells[np.repeat([block.state for block in blocks.values()], sizes)]
+        reached = within_limit(by_row, tiers, limit, reached, sampler)
+    for (position, block), part in zip(blocks.items(), jnp.split(reached, np.cumsum(sizes)[:-1]), strict=True):
+        flows = {i: program.flows[i] for i in pulse.flows if position in acts_on(program.flows[i], disease)}
+        shares = [in_rows(disease, rate_of(program, flow.rate, env), block.stages) for flow in flows.values()]
+        moved = [part * share for share in shares]
+        if sampler is not None and any(flow.rate is not ONE for flow in flows.values()):
+            labels = [f"{names[position]}: {flow.name}" for flow in flows.values()]
+            moved = draws.multinomials(sampler.binomial, [draws.Multinomial(part, labels, shares, 0.0)])[0]
+        for flow, taking in zip(flows, moved, strict=True):
+            record(program, env, jumped, position, flow, taking.reshape(block.stages + disease.shape))
+    return landed(program, pulse.disease_index, env, jumped, sampler), jumped.events
+
+
+def registered(
+    program: Program, register: MovementRecords, env: Environment, counts: Value, sampler: Sampler | None
+) -> tuple[Value, Value, Value]:
+    """A disease's counts after a step's moves, how many left each group, and whether a place held too few."""
+    disease = program.diseases[program.flows[register.flow].disease_index]
+    is_people, by_place = ~disease.rows_in(disease.environmental), jnp.moveaxis(counts, register.axis + 1, 0)
+    is_people = np.broadcast_to(is_people.reshape((-1,) + (1,) * (by_place.ndim - 2)), by_place.shape[1:])
+    if register.takes is not None:
+        states = np.repeat([block.state for block in disease.blocks], [block.size for block in disease.blocks])
+        takes = jnp.squeeze(jnp.asarray(evaluate(register.takes, env))[:, states], register.axis + 2)
+
+    def move(carry: Any, row: Any) -> tuple[Any, None]:
+        (people, sent, is_short), (position, (origin, destination, number, *kind)) = carry, row
+        origin, destination = origin.astype(int), destination.astype(int)
+        here = people[origin] * (is_people & takes[kind[0].astype(int)] if kind else is_people)
+        moved = here * jnp.minimum(share_of(number, here.sum()), 1)
+        if sampler is not None:
+            own = Sampler(sampler.mode, sampler.stream._replace(turn=position * MOST_TURNS))
+            whole = _chosen(own, here.reshape(len(here), -1), number[None], lambda x: x.sum()[None], lambda x: x[0])
+            moved = _as_drawn(sampler, whole.reshape(here.shape), moved)
+        people, sent = people.at[origin].add(-moved).at[destination].add(moved), sent.at[origin].add(moved.sum(0))
+        return (people, sent, is_short | (number > here.sum() * (1 + 1e-9) + 1e-6)), None
+
+    moves = evaluate(register.moves, env)
+    start = varying_like((by_place, jnp.zeros_like(by_place[:, 0]), jnp.array(False)), (counts, moves))
+    (people, sent, is_short), _ = lax.scan(move, start, (jnp.arange(len(moves)), moves))
+    return jnp.moveaxis(people, 0, register.axis + 1), jnp.moveaxis(sent, 0, register.axis), is_short

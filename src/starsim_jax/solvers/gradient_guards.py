@@ -1,0 +1,69 @@
+"""Refusing a gradient that would be wrong, at the moment that it is asked for."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from ..backend.arrays import Value, is_traced, known_value
+from ..errors import CapabilityError
+from ..program.nodes import walk
+from ..program.program import nodes_in
+from .stochastic.random_moves import Mode
+
+
+def guarded(model: Any, key: Value) -> Any:
+    """The same model. Differentiating through it raises if its solver finds fault with the gradient."""
+    has_faults = model.program.agents is None and any(map(is_traced, (*model.pars.values(), *model.constants)))
+    return _identity(model, key) if has_faults else model
+
+
+@jax.custom_jvp
+def _identity(model: Any, key: Value) -> Any:
+    return model
+
+
+@functools.partial(_identity.defjvp, symbolic_zeros=True)
+def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (model, key), (output_tangents, _) = primals, tangents
+    program = model.program
+    # Outcomes are drawn under a gradient only where the draws are scored.
+    drawn = program.outcomes if getattr(model.solver, "mode", None) is Mode.SCORED else ()
+    chances = tuple(
+        outcome.drawing.chances for i, outcome in enumerate(drawn) if outcome.drawing and i not in model.undrawn
+    )
+    read = set(walk(nodes_in((program.diseases, program.flows, program.pulses, chances))))
+    leaves = program.bind(output_tangents.pars, output_tangents.constants)
+    moving = tuple(
+        x for x, tangent in leaves.items() if x in read and x.op != "scale" and not isinstance(tangent, SymbolicZero)
+    )
+    sound = jnp.ones(())
+    for reason, is_faulty in _faults(jax.lax.stop_gradient(model), key, moving).items() if moving else ():
+        if (known := known_value(is_faulty)) is None:
+            sound = eqx.error_if(sound, is_faulty, reason)
+        elif known:
+            raise CapabilityError(reason)
+    return model, jax.tree.map(
+        lambda x: x if isinstance(x, SymbolicZero) else x * sound.astype(x.dtype), output_tangents
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]:
+    def env(shift: Value) -> Any:
+        """Each number moves at a pace of its own, so that no two cancel."""
+        leaves = model.program.bind(model.pars, model.constants)
+        for index, node in enumerate(moving):
+            paces = 2 + np.cos(index + np.arange(leaves[node].size) / 7).reshape(leaves[node].shape)
+            leaves[node] = leaves[node] + shift * paces
+        return model.known_from(leaves)
+
+    program = model.program.stepped
+    outcomes = (replace(x, drawing=None) if i in model.undrawn else x for i, x in enumerate(program.outcomes))
+    program = replace(program, outcomes=tuple(outcomes)) if model.undrawn else program
+    return model.solver.gradient_faults(program, env, key)

@@ -1,0 +1,134 @@
+"""A program as a system of differential equations, in the form that the integrators take."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ...backend.arrays import Value
+from ...program.dynamics import change, people_by_state
+from ...program.leaves import STOP_FLAG
+from ...program.nodes import TIME, Environment, Varies, evaluate, slower_parts, tabulate, walk
+from ...program.outcome_timing import cuts_steps
+from ...program.program import Program
+from ...program.reproduction.next_generation import infected_rows
+from ..base import Counts
+from .segments import Segments
+
+
+class Segment(NamedTuple):
+    """One segment, or all of them stacked. `held` are the coefficients that are constant within it."""
+
+    start: Value
+    length: Value
+    reach: Value | None
+    held: tuple[Value, ...]
+
+
+class Problem(NamedTuple):
+    """`step` is the length of step to try first, and `fixed` the coefficients that never change."""
+
+    counts: Counts
+    step: Value
+    fixed: tuple[Value, ...]
+    segments: Segment
+    stop_flag: Value = None
+
+
+class Solution(NamedTuple):
+    """The state at the end and, for each segment, the people in each state and each counter's total."""
+
+    counts: Counts
+    step: Value
+    ok: Value
+    states: tuple[tuple[Value, ...], ...]
+    totals: tuple[Value, ...]
+
+
+class Derivatives(NamedTuple):
+    counts: Counts
+    counters: tuple[Value, ...]
+    fastest: tuple[Value, ...]
+
+
+# A compartment's error is held to the tolerance times: its own size, plus these shares of the infected in its group,
+# of the infected anywhere and, unless it is infected itself, of its group's people. A purely relative test fails
+# on compartments that start empty, and a fixed floor is wrong in the troughs between epidemics.
+_OF_GROUP_INFECTED, _OF_ALL_INFECTED, _OF_GROUP = 1e-5, 1e-14, 1e-12
+
+# The uninfected are many beside the flows that drain and fill them, which must be right for their own size too.
+_OF_UNINFECTED = 0.1
+
+
+class System:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        ahead = slower_parts(program.rates, Varies.SMOOTHLY)
+        literals = [node for node in ahead if node.op == "static" and not node.shape]
+        self.fixed = [node for node in ahead if node.varies == Varies.NEVER and node not in literals]
+        self.held = [node for node in ahead if node.varies == Varies.IN_STEPS]
+        nodes = list(walk(program.rates, lambda node: node.varies >= Varies.SMOOTHLY))
+        calls = [node for node in nodes if node.op == "call" and node.varies >= Varies.SMOOTHLY]
+        # A user's function may jump as the counts change, where no cut can be made ahead.
+        self.may_jump = bool(calls)
+        self.may_jump_in_time = TIME in walk(calls)
+        self.called_back = [node for node in nodes if node.op == "python" and node.varies == Varies.WITH_COUNTS]
+        # Steps of at most a month cannot pass over a season.
+        self.longest = program.timeline.year / 12 if any(node.op == "cos" for node in nodes) else math.inf
+        if (moments := max((len(x.moments) for x in program.outcomes if not cuts_steps(x)), default=1)) > 4:
+            # The error is not controlled in a flow's moments, and the higher ones need short steps.
+            self.longest = min(self.longest, 1.001 * program.timeline.dt / (2 * moments))
+
+    def problem(self, env: Environment, counts: Counts, step: Value, segments: Segments) -> Problem:
+        held = tabulate(self.held, env, segments.pieces) if self.held else ()
+        reach = None if self.may_jump_in_time else segments.reach
+        fixed = tuple(evaluate(node, env) for node in self.fixed)
+        stacked = Segment(segments.start, segments.length, reach, tuple(held))
+        return Problem(counts, step, fixed, stacked, env.get(STOP_FLAG))
+
+    def _env(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Environment:
+        time = segment.start + at * segment.length
+        if self.may_jump_in_time:
+            # Staying just inside the segment puts `t > 30` and `t >= 30` on the right side of its ends.
+            margin = 8 * jnp.finfo(time.dtype).eps * (jnp.abs(time) + self.program.timeline.dt)
+            time += jnp.where(at < 0.5, margin, -margin)
+        return dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
+
+    def answers(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Value:
+        """What the Python that is `called_back` gives, in one row."""
+        change(self.program, env := self._env(fixed, segment, at), counts)
+        return jnp.concatenate([jnp.ravel(evaluate(node, env)) for node in self.called_back])
+
+    def derivatives(
+        self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts, answers: Value = None
+    ) -> Derivatives:
+        """The rates of change per unit time, at `at` segment lengths from the segment's start."""
+        env = self._env(fixed, segment, at)
+        if answers is not None:
+            parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
+            env |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
+        derivatives, fastest = change(self.program, env, counts)
+        return Derivatives(derivatives, tuple(evaluate(counter, env) for counter in self.program.counters), fastest)
+
+    def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
+        return people_by_state(self.program, counts)
+
+    def zero_totals(self) -> tuple[Value, ...]:
+        return tuple(jnp.zeros(counter.shape) for counter in self.program.counters)
+
+    def error_scales(self, sizes: Counts) -> Counts:
+        scales = []
+        for disease, size in zip(self.program.diseases, sizes, strict=True):
+            rows = infected_rows(disease)
+            is_infected = np.isin(np.arange(len(size)), rows).reshape((-1,) + (1,) * len(disease.shape))
+            # The added dimensions' levels often start empty, so they share their floors.
+            added = tuple(range(1 + self.program.added))
+            people = size * ~disease.rows_in(disease.environmental) if disease.environmental else size
+            infected = (people * is_infected).sum(added, keepdims=True)
+            floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
+            if infected.size > 1:
+                floor += _OF_ALL_INFECTED * infected.sum()
+            own = size * np.where(is_infected, 1.0, _OF_UNINFECTED)
+            scales.append(own + floor + _OF_GROUP * people.sum(added, keepdims=True) * ~is_infected)
+        return tuple(scales)

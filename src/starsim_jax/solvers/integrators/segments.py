@@ -1,0 +1,102 @@
+"""The stretches of time over which every rate is smooth: the steps, cut again wherever a value jumps or bends."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...backend.arrays import Value, namespace
+from ...model.timeline import ON_POINT
+from ...program.nodes import Environment, Node, evaluate, walk
+from ...program.program import Program
+from ...program.time_leaves import passed
+
+
+class Cuts(NamedTuple):
+    """Where steps were cut: the step that each segment is in, and the segment that ends each step.
+
+    `is_late` says, for each of the `tails` that were asked for, whether each segment is in that last share of its step.
+    """
+
+    step: Value
+    last: Value
+    is_late: list[Value]
+
+
+class Segments(NamedTuple):
+    """`reach` is how many segments, from each on, a solver may cross at once; None if always one."""
+
+    start: Value
+    length: Value
+    reach: Value | None
+    pieces: Environment
+    cuts: Cuts | None
+
+
+def find_segments(program: Program, env: Environment, first: Value, steps: int, tails: list[Value]) -> Segments:
+    """Every step is also cut before its end by each share in `tails`, which are arrays of any shape."""
+    timeline = program.timeline
+    pieces = [node for node in walk(program.rates) if node.op == "piece"]
+    moving = [node for node in pieces if node.args[0].op != "static"]
+    fixed = {node: evaluate(node.args[0], env) for node in pieces if node not in moving}
+    knots = np.unique(np.concatenate([np.empty(0), *fixed.values()]))
+    knots = knots[(knots > timeline.start) & (knots < timeline.stop)]
+    is_on_point = np.isin(knots, timeline.points)
+    points = timeline.start + timeline.dt * (first + np.arange(steps + 1))
+    if moving or tails or not is_on_point.all():
+        late = [points[1:] - timeline.dt * each[..., None] for each in tails]
+        nearby = _nearby(program, knots[~is_on_point], points)
+        start, length, passing, cuts = _cut(points, nearby, moving, late, env)
+        reach = None
+    else:
+        start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
+        reach = _reach(np.searchsorted(timeline.points, knots), timeline.steps, first, steps)
+    inside = start + namespace(length).maximum(length, ON_POINT * timeline.dt) / 2
+    return Segments(
+        start, length, reach, passing | {node: passed(times, inside) for node, times in fixed.items()}, cuts
+    )
+
+
+def _reach(knots: np.ndarray, total: int, first: Value, steps: int) -> Value | None:
+    ends = np.append(knots, total)
+    to_next = ends[np.searchsorted(ends, np.arange(total), "right")] - np.arange(total)
+    if steps == 1 or to_next.max() == 1:
+        return None
+    index = np.arange(steps)
+    if isinstance(first, int):
+        return np.minimum(to_next[np.minimum(first + index, total - 1)], steps - index).astype(float)
+    return jnp.minimum(jnp.take(to_next, first + index, mode="clip"), steps - index).astype(float)
+
+
+def _nearby(program: Program, knots: np.ndarray, points: Value) -> Value:
+    """As few of the fixed knots as are sure to include all those between the points."""
+    in_step = np.bincount(np.searchsorted(program.timeline.points, knots), minlength=1).max()
+    count = min(len(knots), int(in_step) * (len(points) - 1))
+    if count == len(knots):
+        return knots
+    return jax.lax.dynamic_slice_in_dim(jnp.asarray(knots), jnp.sum(knots < points[0]), count)
+
+
+def _cut(
+    points: Value, fixed: Value, moving: list[Node], late: list[Value], env: Environment
+) -> tuple[Value, Value, Environment, Cuts]:
+    """Segments between all the times in order. Their lengths carry the derivative in a date of change, or a delay.
+
+    Times outside the points give segments of no length. Ties keep their order, which decides what has passed: the
+    `late` times, whose last axis is the steps, come before the point that ends their step.
+    """
+    groups = [*late, points, fixed, *(evaluate(node.args[0], env) for node in moving)]
+    times = jnp.concatenate([jnp.asarray(group, float).ravel() for group in groups])
+    order = jnp.argsort(jax.lax.stop_gradient(times), stable=True)
+    ranks = jnp.split(jnp.argsort(order), np.cumsum([np.size(group) for group in groups[:-1]]))
+    owner = jnp.asarray(np.repeat(np.arange(len(groups)) - len(late), [np.size(group) for group in groups]))[order]
+    points_passed = jnp.cumsum(owner == 0)
+    ends = jnp.where(points_passed == 0, points[0], jnp.where(points_passed == len(points), points[-1], times[order]))
+    passing = {node: jnp.cumsum(owner == index + 2)[:-1] for index, node in enumerate(moving)}
+    step = jnp.clip(points_passed[:-1] - 1, 0, len(points) - 2)
+    is_late = [
+        jnp.moveaxis(rank.reshape(each.shape)[..., step] <= np.arange(len(step)), -1, 0)
+        for rank, each in zip(ranks, late, strict=False)
+    ]
+    return ends[:-1], jnp.diff(ends), passing, Cuts(step, ranks[len(late)][1:] - 1, is_late)

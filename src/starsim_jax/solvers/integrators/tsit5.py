@@ -1,0 +1,237 @@
+"""The default integrator: error-controlled Tsitouras 5(4) steps inside a scan over the segments.
+
+A step covers a whole number of segments, or an equal part of what is left of one. So small changes in the
+parameters leave the steps as they were, and the run's gradient is the derivative of the very numbers it returns.
+Where a step covers several segments, the results between its ends come from the method's own interpolant.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.polynomial import Polynomial
+
+from ...backend.arrays import Value
+from ...backend.interrupts import is_stopped
+from ..base import Counts
+from .ode_system import Derivatives, Problem, Segment, Solution, System
+from .sliding import Slide, has_strayed, slide
+
+MOST_ATTEMPTS = 4096
+
+# Tsitouras, Computers and Mathematics with Applications 62 (2011): the stages, the error, and the interpolant.
+_STAGES = (
+    (0.161,),
+    (-0.008480655492356989, 0.335480655492357),
+    (2.8971530571054935, -6.359448489975075, 4.3622954328695815),
+    (5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525),
+    (5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401, -0.028269050394068383),
+    (0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081, 2.324710524099774),
+)
+_TIMES = (0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0)
+_ERROR = (
+    -0.00178001105222577714,
+    -0.0008164344596567469,
+    0.007880878010261995,
+    -0.1447110071732629,
+    0.5823571654525552,
+    -0.45808210592918697,
+    1 / 66,
+)
+
+
+def _interpolant() -> np.ndarray:
+    """Each stage's weight in the solution at `u` steps from a step's end, as coefficients of u, u^2, u^3 and u^4."""
+    t = Polynomial([1.0, 1.0])
+    weights = (
+        -1.0530884977290216 * t * (t - 1.3299890189751412) * (t**2 - 1.4364028541716351 * t + 0.7139816917074209),
+        0.1017 * t**2 * (t**2 - 2.1966568338249754 * t + 1.2949852507374631),
+        2.490627285651252793 * t**2 * (t**2 - 2.38535645472061657 * t + 1.57803468208092486),
+        -16.54810288924490272 * (t - 1.21712927295533244) * (t - 0.61620406037800089) * t**2,
+        47.37952196281928122 * (t - 1.203071208372362603) * (t - 0.658047292653547382) * t**2,
+        -34.87065786149660974 * (t - 1.2) * (t - 2 / 3) * t**2,
+        2.5 * (t - 1) * (t - 0.6) * t**2,
+    )
+    return np.array([weight.coef[1:] for weight in weights])
+
+
+_INTERPOLANT = _interpolant()
+
+
+class Curves(NamedTuple):
+    """A step's derivatives at each stage, from which any point in it is interpolated."""
+
+    counts: tuple[Counts, ...]
+    counters: tuple[Value, ...]
+
+
+class RungeKuttaStep(NamedTuple):
+    """Where a step ends, what it adds to the counters, and its curves, if it may span several segments."""
+
+    counts: Counts
+    gains: tuple[Value, ...]
+    curves: Curves | None
+
+
+class IntegratorState(NamedTuple):
+    """The integrator, `ahead` segments past the start of the current one, after a step that spanned `span`."""
+
+    counts: Counts
+    totals: tuple[Value, ...]
+    curves: Curves | None
+    ahead: Value
+    span: Value
+    proposal: Value
+
+
+class Record(NamedTuple):
+    """What the adjoint needs of each segment: how it began, and how many steps began in it.
+
+    Its end lies `back` steps (zero or less) from the end of a step that spanned `span` segments.
+    """
+
+    counts: Counts
+    proposal: Value
+    steps: Value
+    span: Value
+    back: Value
+
+
+def like(pattern: Any, tree: Any) -> Any:
+    """`tree`, with None wherever `pattern` has it."""
+    return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
+
+
+def _combination(weights: Sequence[Value], derivatives: Sequence[Value]) -> Value:
+    return functools.reduce(operator.add, map(operator.mul, weights, derivatives))
+
+
+def take_step(
+    system: System, fixed: Any, segment: Segment, counts: Counts, at: Value, span: Value
+) -> tuple[RungeKuttaStep, Value]:
+    """One step of `span` segments from `at`, and its error over the tolerance."""
+    length = span * segment.length
+    slides: list[Slide] = []
+
+    def derivatives(at: Value, counts: Counts) -> Derivatives:
+        if not system.called_back:
+            return system.derivatives(fixed, segment, at, counts)
+        slides.append(slide(system, fixed, segment, at, counts, span))
+        return slides[-1].derivatives
+
+    stages = [derivatives(at, counts)]
+    for weights, time in zip(_STAGES, _TIMES, strict=True):
+        ends = jax.tree.map(
+            lambda y, *k, w=weights: y + length * _combination(w, k), counts, *(s.counts for s in stages)
+        )
+        stages.append(derivatives(at + time * span, ends))
+    gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
+    curves = None
+    if segment.reach is not None:
+        counters = jax.tree.map(lambda *k: jnp.stack(k), *(stage.counters for stage in stages))
+        curves = Curves(tuple(stage.counts for stage in stages), counters)
+    before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
+    sizes = tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True))
+    errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
+    for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
+        error = jnp.abs(length * _combination(_ERROR, [stage.counts[index] for stage in stages]))
+        ratios = error / (_tolerance(system, error) * scale)
+        # An empty compartment, or one at rest, shows no error, but its derivatives still need steps it can follow.
+        turnover = length * stages[0].fastest[index] * jnp.where(size.min() == 0, 1 / 0.6, 1 / 3.0)
+        # A second reader keeps XLA from fusing the division into the reduction, which it would not vectorise.
+        errors += [ratios.max(), ratios.ravel()[0], turnover**4]
+    return RungeKuttaStep(ends, gains, curves), functools.reduce(jnp.maximum, errors)
+
+
+def _tolerance(system: System, error: Value) -> float:
+    if error.dtype != jnp.float64:
+        return 1e-5
+    # The estimate can miss the error at a jump by a factor of 50.
+    return 1e-7 if system.may_jump else 1e-5
+
+
+def attempt(system: System, fixed: Any, segment: Segment, progress: IntegratorState) -> tuple[IntegratorState, Value]:
+    """Try the next step. Returns the progress, which is unchanged but for its proposal if not, and whether it held."""
+    length, left = lax.stop_gradient(segment.length), 1 - progress.ahead
+    wanted = jnp.minimum(progress.proposal, system.longest) / length
+    parts = jnp.maximum(jnp.ceil(left / wanted), 1)
+    span = left / parts
+    if segment.reach is not None:
+        span = jnp.where((left == 1) & (wanted >= 2), jnp.minimum(jnp.floor(wanted), segment.reach), span)
+    step, error = take_step(system, fixed, segment, progress.counts, progress.ahead, span)
+    held = error <= 1
+    # NaN fails both comparisons, and so shortens the step.
+    factor = jnp.where(error < 1e4, jnp.minimum(0.85 * lax.rsqrt(jnp.sqrt(error + 1e-30)), 5), 0.1)
+    proposal = jnp.maximum(span * length * factor, jnp.where(factor == 5, progress.proposal, 0))
+    counts, totals, ahead = jax.tree.map(
+        lambda new, old: jnp.where(held, new, old),
+        (
+            step.counts,
+            tuple(map(operator.add, progress.totals, step.gains)),
+            jnp.where((parts == 1) & (span <= 1), 1.0, progress.ahead + span),
+        ),
+        (progress.counts, progress.totals, progress.ahead),
+    )
+    return IntegratorState(counts, totals, step.curves, ahead, span, proposal), held
+
+
+def read(system: System, counts: Counts, totals: Any, curves: Any, record: Record) -> tuple[Any, Any, Any]:
+    """The states and totals at a segment's end, and the totals from there to the integrator."""
+    if curves is None:
+        return system.states(counts), totals, jax.tree.map(jnp.zeros_like, totals)
+    back, length = record.back, record.span * system.program.timeline.dt
+    weights = [length * back * (c[0] + back * (c[1] + back * (c[2] + back * c[3]))) for c in _INTERPOLANT]
+    states = system.states(jax.tree.map(lambda y, *k: y + _combination(weights, k), counts, *curves.counts))
+    since = jax.tree.map(lambda k: _combination(weights, list(k)), curves.counters)
+    return states, jax.tree.map(operator.add, totals, since), jax.tree.map(operator.neg, since)
+
+
+def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> IntegratorState:
+    totals, curves = system.zero_totals(), None
+    if segment.reach is not None:
+        counters = tuple(jnp.zeros((len(_ERROR), *total.shape)) for total in totals)
+        curves = Curves((jax.tree.map(jnp.zeros_like, counts),) * len(_ERROR), counters)
+    return IntegratorState(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
+
+
+def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
+    def cross(carry: tuple[IntegratorState, Value], segment: Segment) -> tuple[Any, Any]:
+        before, ok = carry
+
+        def again(state: tuple[IntegratorState, Value, Value]) -> tuple[IntegratorState, Value, Value]:
+            progress, held = attempt(system, problem.fixed, segment, state[0])
+            return progress, state[1] + 1, state[2] + held
+
+        def is_going(state: tuple[IntegratorState, Value, Value]) -> Value:
+            is_due = (state[0].ahead < 1) & (state[1] < limit)
+            flag = problem.stop_flag
+            return is_due if flag is None else is_due & ~is_stopped(flag, state[1] + segment.start)
+
+        limit = jnp.where(ok, MOST_ATTEMPTS, 0)
+        # Counters go round the inner loop, not through it, so that XLA can drop those that nobody reads.
+        start = before._replace(totals=system.zero_totals())
+        if before.curves is not None:
+            start = start._replace(
+                curves=before.curves._replace(counters=jax.tree.map(jnp.zeros_like, before.curves.counters))
+            )
+        progress, _, steps = lax.while_loop(is_going, again, (start, 0, 0))
+        progress = progress._replace(totals=jax.tree.map(operator.add, before.totals, progress.totals))
+        if before.curves is not None and progress.curves is not None:
+            latest = jax.tree.map(
+                functools.partial(jnp.where, steps > 0), progress.curves.counters, before.curves.counters
+            )
+            progress = progress._replace(curves=progress.curves._replace(counters=latest))
+        ok &= progress.ahead >= 1
+        back = (1 - progress.ahead) / progress.span
+        record = Record(before.counts, before.proposal, jnp.where(ok, steps, 0), progress.span, back)
+        states, totals, since = read(system, progress.counts, progress.totals, progress.curves, record)
+        return (progress._replace(totals=since, ahead=progress.ahead - 1), ok), (states, totals, record)
+
+    start = starting(system, problem.segments, problem.counts, lax.stop_gradient(problem.step))
+    (end, ok), (states, totals, record) = lax.scan(cross, (start, jnp.array(True)), problem.segments)
+    return Solution(end.counts, end.proposal, ok, states, totals), record

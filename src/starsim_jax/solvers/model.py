@@ -1,0 +1,252 @@
+"""`sim.model`: a whole simulation as a pytree, and as a pure function of its values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ..backend.arrays import Value, is_traced, known_value
+from ..backend.devices import on_cpu, refuse_fork
+from ..backend.interrupts import stop_flag
+from ..backend.native.shared import interruptibly
+from ..backend.native.tape import OVERDRAWN
+from ..backend.random_keys import key_words
+from ..errors import SolverError, whole_number
+from ..io.display import Card, Displayed, listed
+from ..model.parameters import fitted_to, plain_value
+from ..model.timeline import Timeline
+from ..program.leaves import STOP_FLAG, ties_node
+from ..program.names import resolve_parameter, short_names
+from ..program.nodes import Environment
+from ..program.program import Parameter, Program
+from ..program.reproduction.next_generation import basic_reproduction_number, with_declared_R0
+from ..program.reproduction.rescaling import refuse_undone
+from ..results.overview import groups, has_numbers, span
+from ..results.results import OK, PAST_STOP, Results
+from .base import Solver
+from .gradient_guards import guarded
+from .run_state import RunState, advance_state, differentiable, resumable, take_steps, unstarted
+
+
+class Model(eqx.Module, Displayed):
+    """A simulation as a pytree: `model(pars)` runs it, and `jit`, `vmap` and `grad` apply.
+
+    `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
+    and the weights of a neural network. The program and the solver are static, as is the `seed` that a stochastic
+    model uses if it is given no key. `ties` holds the static networks of a model of agents. `undrawn` are the
+    outcomes that are expected values under a gradient even where the draws are scored.
+    """
+
+    pars: dict[str, Array]
+    constants: tuple[Array, ...]
+    program: Program = eqx.field(static=True)
+    solver: Solver = eqx.field(static=True)
+    seed: int = eqx.field(static=True, default=0)
+    ties: tuple[Any, ...] = ()
+    undrawn: frozenset[int] = eqx.field(static=True, default=frozenset())
+
+    # By identity, so that `jax.jit(model)` works.
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"Model({self._title}: {listed(list(short_names(self.pars).values()))})"
+
+    @property
+    def _title(self) -> str:
+        return f"{listed([disease.name for disease in self.program.diseases])}, by {self.solver}"
+
+    def _card(self) -> Card:
+        timeline, units = self.program.timeline, {each.name: each.unit for each in self.program.parameters}
+        rows = {
+            name: {"value": np.asarray(value) if has_numbers(value) else "not known", "unit": str(units[name] or "")}
+            for name, value in self.pars.items()
+        }
+        facts = [span(timeline, timeline.start, timeline.stop), groups(self.program)]
+        return Card(f"Model of {self._title}", facts, rows)
+
+    def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
+        """The results from `start` to `stop`, with `pars` in place of the model's own values."""
+        model = self if pars is None else self.with_pars(pars)
+        return model.stoppable(None, key, None if self.solver.is_random else stop_flag())
+
+    def stoppable(self, pars: Mapping[str, Any] | None, key: Value, flag: Value) -> Results:
+        """The same, with a flag from `stop_flag()` or None, by which Ctrl-C ends an ODE's run. `R0=` holds."""
+        model, program, solver = self if pars is None else self.at_same_R0(pars), self.program, self.solver
+        if solver.is_random:
+            key, solver = key_words(self.seed if key is None else key), solver.with_current_limits()
+            model = guarded(model, key)
+            with on_cpu(solver.is_native):
+                results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
+        else:
+            arguments = program, solver, model.pars, model.constants, model.ties, None, flag
+            results = _run_parts(*arguments) if flag is None else interruptibly(_run_parts, *arguments)
+        # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
+        t = _points(program.timeline, jax.dtypes.canonicalize_dtype(float))
+        vars(results).update(t=t, pars=model.pars, constants=model.constants)
+        return results
+
+    def seeded(self, key: Value) -> tuple[Model, Value]:
+        """The model without its seed, so that a new one compiles nothing, and the words of the key that a run uses."""
+        if not self.solver.is_random:
+            return self, None
+        model = dataclasses.replace(self, seed=0, solver=self.solver.with_current_limits())
+        return model, key_words(self.seed if key is None else key)
+
+    def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
+        """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
+        return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
+
+    def at_same_R0(self, pars: Mapping[str, Any] | None) -> Model:
+        """As `with_pars`, for values at which any `R0=` is meant to hold, such as a fit's."""
+        values = by_full_name(pars, self.program.parameters, resolve_parameter)
+        return dataclasses.replace(self, pars=self.pars | values) if values else self
+
+    def _by_full_name(self, pars: Mapping[str, Any] | None) -> dict[str, Value]:
+        values = by_full_name(pars, self.program.parameters, resolve_parameter)
+        refuse_undone(self.program, self.pars, self.constants, values)
+        return values
+
+    def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
+        """The state at `start`, for `advance`."""
+        model, key = self.seeded(key)
+        with on_cpu(self.solver.is_native):
+            return _init_jitted(model, self._by_full_name(pars), key)
+
+    def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
+        """The state `steps` steps on, and the results at the end of each of them."""
+        refuse_fork()
+        steps = whole_number(steps, "steps")
+        if state.made_for != self.solver.state_layout(self.program):
+            raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
+        if not self.solver.is_random:
+            return advance_state(self, state, steps)
+        model = guarded(*dataclasses.replace(self, pars=self.pars | state.pars).seeded(state.solver.own.key))
+        with on_cpu(self.solver.is_native):
+            after, results = interruptibly(advance_state, model, dataclasses.replace(state, pars={}), steps)
+        return dataclasses.replace(after, pars=state.pars), results
+
+    def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
+        """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
+        refuse_fork()
+        return _R0(self if pars is None else self.with_pars(pars), self.program.disease_named(disease))
+
+    def problem(self, status: int) -> str:
+        """In words, why results with this `status` are not `ok`."""
+        if status >= 0:
+            return self.program.checks[status].message("out of range")
+        if status == PAST_STOP:
+            return "The run was advanced past the sim's stop."
+        if PAST_STOP - status == OVERDRAWN:
+            return (
+                "A register moved more people than a place then held, in any state or group that its row names. Check "
+                "its numbers, and the order of its rows."
+            )
+        return self.solver.explain_in(self.program.stepped, PAST_STOP - status)
+
+    def env(self, overrides: Mapping[str, Value] | None = None) -> Environment:
+        """The values of the program's leaves."""
+        return self.known_from(self.program.bind({**self.pars, **(overrides or {})}, self.constants))
+
+    def known_from(self, leaves: Environment) -> Environment:
+        env = self.solver.adjusted(self.program.stepped, with_declared_R0(self.program, leaves))
+        return env | {ties_node(index): ties for index, ties in enumerate(self.ties)}
+
+    def with_more_capacity(self, status: Value) -> Model | None:
+        """A copy that has room for what these runs failed for want of, if there is such a thing."""
+        known = known_value(status)
+        for failure in () if known is None else np.unique(PAST_STOP - known[known < PAST_STOP]):
+            if solver := self.solver.enlarged(self.program.stepped, int(failure)):
+                return dataclasses.replace(self, solver=solver)
+        return None
+
+    def raise_unless_ok(self, status: Value) -> None:
+        """Raise for the first of these statuses that is a failure, unless they are traced."""
+        known = known_value(status)
+        for failure in () if known is None else known[known != OK][:1]:
+            raise SolverError(self.problem(int(failure)))
+
+
+def by_full_name(
+    pars: Mapping[str, Any] | None, parameters: Iterable[Parameter], find: Callable[[str, Iterable[str]], str]
+) -> dict[str, Value]:
+    """Values as a user gives them, in their parameters' units and shapes. `find` gives the full name for a name."""
+    if pars is not None and not isinstance(pars, Mapping):
+        raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
+    env, values = {parameter.name: parameter for parameter in parameters}, {}
+    for name, given in (pars or {}).items():
+        parameter = env[find(name, env)]
+        if parameter.name in values:
+            raise ValueError(f"{parameter.name} is given twice, under two names.")
+        values[parameter.name] = fitted_to(parameter.shape, plain_value(given, parameter.unit, name), name)
+    return values
+
+
+def run_size(model: Model) -> int:
+    """About how many numbers the results of one run hold."""
+    program = model.program
+    groups = [
+        math.prod(len(program.dimensions[axis]) for axis in each.axes) * len(each.parts) for each in program.readouts
+    ]
+    return (program.timeline.steps + 1) * (sum(groups) + 1) + sum(
+        map(np.size, jax.tree.leaves((model.pars, model.constants)))
+    )
+
+
+def as_leaf(value: Value) -> Array:
+    """A value as a JAX array. It stays concrete even inside a transformed function."""
+    if is_traced(value):
+        return value
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.asarray(value))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _R0(model: Model, index: int) -> Array:
+    return basic_reproduction_number(model.program, index, model.env())
+
+
+@jax.jit
+def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
+    state = unstarted(model, pars, model.env(pars), key)
+    state = dataclasses.replace(state, solver=resumable(model, state.solver))
+    if burn_in := model.program.stepped.timeline.declared.unrecorded:
+        return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
+    return state
+
+
+def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
+        model, key, flag = inputs
+        env, steps = model.env(), model.program.stepped.timeline.declared.steps
+        env |= {} if flag is None else {STOP_FLAG: flag}
+        return take_steps(model, env, unstarted(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
+
+    return differentiable(model, run, (model, key, flag))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_parts(
+    program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value, flag: Value = None
+) -> Any:
+    """Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes."""
+    results = _run(Model(pars, constants, program, solver, 0, ties), key, flag)[0]
+    return dataclasses.replace(results, t=None, pars={}, constants=())  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _points(timeline: Timeline, dtype: Any) -> Array:
+    return as_leaf(timeline.points.astype(dtype))
+
+
+@jax.jit
+def scored_runs(model: Model, keys: Value) -> tuple[Results, Value]:
+    """A run for each key, and the log chance of each step's draws, for a solver that is scoring them."""
+    return jax.vmap(_run, (None, 0))(model, keys)

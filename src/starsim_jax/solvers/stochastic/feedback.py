@@ -1,0 +1,97 @@
+"""How steeply flows answer to the counts, apart from plain transmission: beds that fill, or another disease."""
+
+import functools
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...backend.arrays import Value, share_of
+from ...program.dynamics import add_flows, state_counts
+from ...program.leaves import flow_node
+from ...program.nodes import Environment, Node, Varies, walk
+from ...program.program import DiseaseLayout, Flow, Program
+from ..base import Counts
+
+_LINEAR = ("add", "multiply", "sum", "reshape", "contract", "couple", "carrier", "beside", "cycle", "count")
+# Secants are taken over this many distances, from one person or this share of a count upwards.
+_RUNGS, _LEAST_SHARE = 6, 1e-3
+
+
+def by_place(program: Program, value: Value) -> Value:
+    axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
+    return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
+
+
+def people_in(disease: DiseaseLayout, counts: Value) -> Value:
+    return (counts * ~disease.rows_in(disease.environmental)).sum(0)
+
+
+def drawn_flows(program: Program) -> dict[int, Flow]:
+    flows = enumerate(program.flows)
+    return {i: x for i, x in flows if x.timing == "hazard" and not program.diseases[x.disease_index].is_continuous(x)}
+
+
+def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Value:
+    """The people per unit time in some flows, by place."""
+    nodes = (flow_node(i, program.diseases[program.flows[i].disease_index].shape) for i in flows)
+    return sum((by_place(program, env[node]) for node in nodes), 0.0)
+
+
+def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:
+    """The diseases and states that a node adds up, if that is all that it does."""
+    if node.op == "count":
+        return frozenset([node.data])
+    parts = [_states_in_sum(arg) for arg in node.args] if node.op in ("add", "carrier", "amount") else [None]
+    return None if None in parts else frozenset().union(*filter(None, parts))
+
+
+@functools.lru_cache(maxsize=64)
+def _feedbacks(program: Program) -> dict[Node, list[int]]:
+    """The counts that rates read other than as the population or as plain transmission, and the flows that do."""
+    people = [
+        {(i, x) for x in range(len(c.states)) if x not in c.environmental} for i, c in enumerate(program.diseases)
+    ]
+    carriers, found = {x for cases in program.cases for x in cases.carriers}, dict[Node, list[int]]()
+
+    def is_part(node: Node) -> bool:
+        return node.varies == Varies.WITH_COUNTS and _states_in_sum(node) not in people
+
+    for i, flow in drawn_flows(program).items():
+        outer = list(walk([flow.rate], lambda node: is_part(node) and node not in carriers))
+        curved = (node for node in outer if node.op not in _LINEAR)
+        for node in dict.fromkeys((*outer, *walk(curved, is_part))):
+            if node.op == "count" and node.data[1] not in program.diseases[node.data[0]].continuous:
+                found.setdefault(node, []).append(i)
+    return found
+
+
+def _secants(
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Value, count: Node
+) -> Value:
+    flows = _feedbacks(program)[count]
+    people, there = people_in(program.diseases[count.data[0]], counts[count.data[0]]), by_place(program, env[count])
+    everyone = by_place(program, people)
+    one = jnp.where(there > 0, share_of(env[count], there), share_of(people, everyone))
+    nearest = jnp.maximum(there * _LEAST_SHARE, 1)
+    farthest = nearest + 4 * (1 + jnp.nan_to_num(amount_in(program, env, flows), posinf=0.0) * length)
+
+    def secant(sign: Value, rung: Value) -> Value:
+        nudge = jnp.round(nearest * (farthest / nearest) ** rung)
+        nudge = jnp.minimum(nudge, jnp.where(sign > 0, everyone - there, there))
+        trial = held | state_counts(program, counts) | {count: env[count] + sign * nudge * one}
+        add_flows(program, trial, counts)
+        return share_of(sum(abs(amount_in(program, trial, [i]) - amount_in(program, env, [i])) for i in flows), nudge)
+
+    return jax.vmap(secant)(np.repeat([1, -1], _RUNGS), np.tile(np.linspace(0, 1, _RUNGS), 2))
+
+
+def moves_per_person(
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Value
+) -> list[Value]:
+    """The moves per unit time that each person more or fewer in a state would add or take away, by place.
+
+    A threshold shows in no derivative, so these are secants, out to beyond where a leap of this `length` could reach.
+    """
+    return [_secants(program, held, env, counts, length, count) for count in _feedbacks(program)]

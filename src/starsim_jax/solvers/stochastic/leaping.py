@@ -1,0 +1,159 @@
+"""The scan over steps that the chain binomial and tau leaps share."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...backend.arrays import Value, varying_like
+from ...backend.loops import repeated, scan_in_lanes, unrolling
+from ...backend.native.draws import Stream
+from ...program.dynamics import add_flows, as_counts, people_by_state, state_counts
+from ...program.nodes import Environment, evaluate, leaf, tabulate
+from ...program.program import Program
+from ...program.reproduction.next_generation import at_start
+from ..base import Advanced, Counts
+from ..between_steps import stepping
+from ..between_steps.capacity_limits import CapacityLeft
+from ..between_steps.continuous_counts import drifted, with_continuous
+from ..between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
+from .gradient_faults import pathwise_faults
+from .held_values import counted, noise_columns, with_constants, with_tame_moments
+from .random_moves import Jumped, Mode, Sampler, landed
+from .random_solver import RandomState, Stochastic, failure_of
+
+
+class Tally(NamedTuple):
+    """The counts and the room under each capacity; and, so far in this step, the totals and the draws' log chance."""
+
+    counts: Counts
+    totals: tuple[Value, ...]
+    log_chance: Value
+    failure: Value
+    capacity_left: CapacityLeft
+
+
+# Where this is 1, one infected person in each group passes nothing on.
+MUTED = leaf("muted")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Step number `index` of a run."""
+
+    program: Program
+    env: Environment
+    key: Value
+    index: Value
+    mode: Mode
+    forward: bool
+
+    def sampler(self, part: Value, turn: Value = 0) -> Sampler:
+        return Sampler(self.mode, Stream(self.key, self.index, part, turn))
+
+    def repeat(
+        self, is_going: Callable[[Any], Value], advance: Callable[[Any], Any], start: Any, base: int, depth: int
+    ) -> Any:
+        start = varying_like(start, (start, self.key, list(self.env.values())))
+        return repeated(is_going, advance, start, self.forward, base, depth)
+
+    def with_counts(self, env: Environment, counts: Counts) -> Environment:
+        """`env`, with the counts and the flows that rates may read."""
+        program, env = self.program, env | state_counts(self.program, counts)
+        for cases in program.cases if MUTED in env else ():
+            passed_on = 1 - env[MUTED] / jnp.maximum(evaluate(cases.infected, env), 1)
+            env |= {carrier: evaluate(carrier.args[0], env) * passed_on for carrier in cases.carriers}
+        add_flows(program, env, counts)
+        return env
+
+    def continuous(
+        self, tally: Tally, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Value
+    ) -> Tally:
+        """A run that fails keeps the counts at which it did, for the checks to explain."""
+        totals = tuple(map(jnp.add, tally.totals, counted(self.program, env, events, length)))
+        failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
+        counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, tally.counts, strict=True))
+        return Tally(counts, totals, tally.log_chance + sampler.log_chance, failure, tally.capacity_left)
+
+    def after(self, tally: Tally, env: Environment, jumps: list[Jumped], sampler: Sampler, length: Value) -> Tally:
+        """The tally after a leap."""
+        program = self.program
+        counts = [landed(program, index, env, jumped, sampler) for index, jumped in enumerate(jumps)]
+        continuous_counts, events = drifted(program, range(len(counts)), env, tally.counts, length, self.forward)
+        events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
+        return self.continuous(tally, env, with_continuous(program, counts, continuous_counts), events, sampler, length)
+
+    def released(self, tally: Tally, env: Environment, share: Value, part: Value, length: Value) -> Tally:
+        """The tally after those due off a conveyor have left, each with the chance `share`."""
+        program, sampler = self.program, self.sampler(part, RELEASE_TURN)
+        counts, events = list(tally.counts), dict[int, Value]()
+        for index in (index for index in range(len(counts)) if releases_in(program, index)):
+            counts[index], taken = released(program, index, env, counts[index], share, sampler)
+            events |= taken
+        return self.continuous(tally, env, counts, events, sampler, length) if events else tally
+
+
+class Leaping(Stochastic):
+    """A solver that moves many people at once."""
+
+    most_forward = 8
+
+    def has_no_loops(self, program: Program) -> bool:
+        """Whether a step is the same few operations each time."""
+        return False
+
+    @abstractmethod
+    def cross(self, step: Step, tally: Tally) -> Tally:
+        """Take one step."""
+
+    def advance(
+        self, program: Program, env: Environment, state: RandomState, first: Value, steps: int, forward: bool
+    ) -> Advanced:
+        env = with_constants(program, env)
+        noise, of_noise = noise_columns(program, env, state.key, first, steps, self.mode is Mode.SCORED)
+        nothing = tuple(jnp.zeros(counter.shape) for counter in program.counters)
+        template = Step(program, env, state.key, 0, self.mode, forward)
+
+        def one_step(carry: Any, row: Any) -> tuple[Any, Any]:
+            (counts, failure, capacity_left), (index, draws) = carry, row
+            step = replace(template, index=index, env=env | dict(zip(noise, draws, strict=True)))
+            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure, capacity_left))
+            return (tally.counts, tally.failure, tally.capacity_left), (
+                people_by_state(program, tally.counts),
+                tally.totals,
+                tally.log_chance,
+            )
+
+        rows = (first + np.arange(steps), list(noise.values()))
+        start = (state.counts, failure_of(program, state.counts), dict(state.capacity_left or {}))
+        start = varying_like(start, (state, list(env.values())))
+        (counts, failure, capacity_left), (people, totals, log_chance) = (
+            scan_in_lanes(one_step, start, rows, unrolling() if self.has_no_loops(program) else 1)
+            if forward
+            else lax.scan(jax.checkpoint(one_step, prevent_cse=False), start, rows)
+        )
+        log_chance = (log_chance + of_noise).at[0].add(state.log_chance) if self.mode is Mode.SCORED else None
+        state = state._replace(
+            counts=counts, log_chance=jnp.zeros_like(state.log_chance), capacity_left=capacity_left or None
+        )
+        return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
+
+    def gradient_faults(self, program: Program, env: Callable[[Value], Environment], key: Value) -> dict[str, Value]:
+        if self.mode is not Mode.SAMPLED or not program.cases:
+            return super().gradient_faults(program, env, key)
+        return pathwise_faults(program, env, functools.partial(self._infected, program, key))
+
+    def _infected(self, program: Program, key: Value, env: Environment, is_expected: bool, muted: Value) -> list[Value]:
+        """For each disease, the infected by time and group: on the expected path, or in the run."""
+        solver = self.in_mode(Mode.EXPECTED) if is_expected else self
+        env = env if muted is None else env | {MUTED: muted}
+        state = stepping.start(solver, program, at_start(program, dict(env)), key)
+        people = stepping.advance(solver, program, env, state, 0, program.timeline.steps, True).counts
+        rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
+        return tabulate([cases.infected for cases in program.cases], {}, as_counts(program, rows))
