@@ -25,7 +25,7 @@ ORDER = [
         *("lowering.population.group_sizes", "lowering.population.starting_ages"),
     ],
     *(["lowering"], ["lowering.agent_plans"], ["lowering.pipeline"], ["lowering.descriptions"]),
-    *(["lowering.public_disease"], ["lowering.features.pregnancy"]),
+    *(["lowering.public_disease"], ["lowering.public_pregnancy"]),
     *(["agents"], ["solvers"], ["solvers.solver_choice"], ["results", "io.exporting"], ["io"]),
     *(["solvers.gradient_guards"], ["solvers.model", "solvers.run_state"], ["solvers.sensitivities"]),
     *(["agents.scripting"], ["ensembles"], ["inference"], ["fit"], ["sim_arguments"], ["sim"], ["multisim"]),
@@ -140,6 +140,15 @@ def test_a_solver_never_sees_a_declaration():
     running = [(module, name) for module, name in edges() if part_of(module) in ("program", "agents", "solvers")]
     seen = [(module, name) for module, name in running if is_under(name, ["model", "lowering"])]
     assert not [(module, name) for module, name in seen if not is_under(name, PLAIN)]
+
+
+def test_nothing_outside_lowering_reaches_into_its_context():
+    """Neither by importing it, nor as an attribute of what is lowered or of a compiler."""
+    outside = [module for module in SOURCES if not is_under(module, ["lowering"])]
+    assert not [(module, name) for module, name in edges(*outside) if is_under(name, ["lowering.context"])]
+    for module in outside:
+        nodes = ast.walk(ast.parse(SOURCES[module].read_text(encoding="utf-8")))
+        assert not {x.attr for x in nodes if isinstance(x, ast.Attribute)} & {"context", "_context"}, module
 
 
 def test_ready_made_models_use_public_names_only():

@@ -11,8 +11,8 @@ from .io.saving.save_load import load, save
 from .io.simdata import SimData
 from .io.tables import table
 from .library import SEIR, SIR, SIS
-from .lowering.features.pregnancy import Pregnancy
 from .lowering.public_disease import Disease
+from .lowering.public_pregnancy import Pregnancy
 from .model.analyzers import uids
 from .model.conditions import person
 from .model.deliveries import Delivery, capacity, screen, seed, treat, update, vaccinate

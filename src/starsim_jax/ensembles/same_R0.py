@@ -61,7 +61,7 @@ def _settings(lowered: Lowered) -> dict[int, list[Any]]:
 
     def setting(disease: DiseaseLayout) -> list[Any]:
         nodes = disease.healthy.sum(range(program.added)), disease.R0 or ONE
-        numbers = (np.asarray(lowered.context.number(node)).ravel().tolist() for node in nodes)
+        numbers = (np.asarray(lowered.number(node)).ravel().tolist() for node in nodes)
         # Without networks, beta is not per contact, so there is no level of it to keep.
         frame = program.dimensions[program.added :], timeline.start, timeline.unit, bool(lowered.scenario.networks)
         return [disease.name, disease.states, *frame, *numbers]

@@ -104,26 +104,26 @@ def _refuse_overwriting(jobs: Sequence[BaseJob]) -> None:
 
 def covering(sim: Any, pars: Any) -> Any:
     """The sim; or, if the sweep takes a delay beyond what the sim's steps can follow, a copy with bounds for it."""
-    context, bounded = sim.lowered.context, dict[str, Any]()
-    if not (context.inner.limits or context.inner.landed) or not hasattr(pars, "items") or sim.lowered.python_parts:
+    lowered, bounded = sim.lowered, dict[str, Any]()
+    if not (lowered.dwell_limits or lowered.whole_delays) or not hasattr(pars, "items") or lowered.python_parts:
         return sim
     sweep = read_sweep(sim.declared_model, pars)
-    for lengths in context.inner.landed if context.inner.is_allowed else ():
+    for lengths in lowered.whole_delays:
         for node in (node for node in walk([lengths]) if node.op == "par" and node.data in sweep):
             swept = np.unique(sweep[node.data][np.isfinite(sweep[node.data])])
-            tried = (context.number(lengths, {node: np.full(node.shape, value)}) for value in swept)
-            if any(x is not None and not _is_whole(x / context.timeline.dt) for x in tried):
-                bounded[node.data] = _ends(swept, context.parameters[node.data].value)
-    for check in context.inner.limits:
+            tried = (lowered.number(lengths, {node: np.full(node.shape, value)}) for value in swept)
+            if any(x is not None and not _is_whole(x / lowered.program.stepped.timeline.dt) for x in tried):
+                bounded[node.data] = _ends(swept, lowered.parameters[node.data].value)
+    for check in lowered.dwell_limits:
         nodes = [node for node in walk([check.value]) if node.op == "par" and node.data in sweep]
-        ends = {node: _ends(sweep[node.data], context.parameters[node.data].value) for node in nodes}
+        ends = {node: _ends(sweep[node.data], lowered.parameters[node.data].value) for node in nodes}
         corners: list[dict[Any, Any]] = [{}]
         for node, both in ends.items():
             corners = [corner | {node: np.full(node.shape, end)} for corner in corners for end in both]
-        values = (context.number(check.value, corner) for corner in corners)
+        values = (lowered.number(check.value, corner) for corner in corners)
         if any(x is not None and (x.min() < check.low or x.max() > check.high) for x in values):
             bounded |= {node.data: both for node, both in ends.items()}
-    changes = {name: Par(context.parameters[name].value, bounds=both) for name, both in bounded.items()}
+    changes = {name: Par(lowered.parameters[name].value, bounds=both) for name, both in bounded.items()}
     return sim.new(pars=changes) if changes else sim
 
 

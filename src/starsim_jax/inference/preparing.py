@@ -53,7 +53,7 @@ def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepa
     devices, reason = devices_for(sim, posterior, make, given.devices)
     untrained = [
         f"the weights of the function in the {slot} are not fitted; train them with optax (docs/neural-rates.md)"
-        for slot in dict.fromkeys(sim.lowered.context.weighted_slots)
+        for slot in sim.lowered.weighted_slots
     ]
     with on_first(devices):
         return Prepared(make(sim, posterior.on(devices), given.seed), reason, notes, untrained)

@@ -1,11 +1,11 @@
-"""What the steps of lowering share: the scenario, its parameters and constants, and the checks on them."""
+"""What the steps of lowering share as they work: the parameters and constants so far, and the checks on them."""
 
+import copy
 import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,9 +15,8 @@ from ..errors import refuse, use_of_earlier_work
 from ..model.expressions import Expr
 from ..model.histories import attr
 from ..model.parameters import Par, fitted_to, plain_value
-from ..model.scenario import Scenario
 from ..model.strains import STRAIN
-from ..model.transitions import Event, State, Transition, stay
+from ..model.transitions import Event, State
 from ..program.agent_nodes import has_no_mean
 from ..program.agent_plan import Stamp
 from ..program.leaves import count_node, parameter_node
@@ -27,12 +26,11 @@ from ..program.program import Check, TriggerSwitch
 from .inner_steps import InnerSteps, accuracy_of
 from .survey.added_dimensions import Needs
 from .survey.agent_reasons import plain_reasons
-from .survey.implied_units import implied_units
+from .survey.findings import Survey
 from .survey.infection_graph import Infection
-from .survey.modifier_targets import modifiers_by_target
-from .survey.parameter_names import STANDARD_STEP, free_name, full_name, name_parameters
-from .survey.sim_groups import SimGroups, declared_population
-from .survey.slots import Slot, attributes_of, gather_slots
+from .survey.parameter_names import STANDARD_STEP, free_name, full_name
+from .survey.sim_groups import SimGroups
+from .survey.slots import HostCallback, Slot
 
 TINY = 1e-300
 # Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
@@ -52,89 +50,71 @@ _KEEPS_SIGN = {
 }
 
 
-class HostCallback(NamedTuple):
-    """A value that Python gives before each step: a column of the agents, or a constant of the model."""
-
-    slot: Slot
-    disease_index: int
-    function: Any
-    node: Node
-
-
 class Context:
-    def __init__(self, declared: Scenario, needs: Needs, inner: int = 1) -> None:
-        for reason in (each for each in plain_reasons(declared) if each.refusal and not declared.as_agents):
-            raise NeedsAgentsError(reason)
-        slots, self.names, self.named = name_parameters(declared, gather_slots(declared, declared_population(declared)))
-        members = tuple(member for disease in declared.diseases for member in disease.side_by_side())
-        self.scenario = scenario = declared if members == declared.diseases else replace(declared, diseases=members)
-        # Strains with courses of their own share their parameters.
-        self.slots = {
-            slot._replace(module=name): expr
-            for slot, expr in slots.items()
-            for name in [x.name for x in members if x.family == slot.module] or [slot.module]
-        }
+    """The working state of one attempt at lowering. Nothing outside `lowering/` sees it.
+
+    Args:
+        survey: What the scenario declares.
+        needs: The dimensions that earlier attempts found to be missing.
+        inner: The inner steps in each declared step.
+    """
+
+    def __init__(self, survey: Survey, needs: Needs, inner: int = 1) -> None:
+        self.survey, self.scenario = survey, (scenario := survey.scenario)
+        # Functions in the slots are expanded into expressions, which may bring further parameters.
+        self.slots, self.names = dict(survey.slots), dict(survey.names)
         whole = scenario.timeline.with_burn_in(scenario.burn_in)
         self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
-        self.reads = declared.snapshot
         self.groups = SimGroups(scenario, needs)
         self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
+        for text in scenario.approximated:
+            self.remarks.approximate(text)
+
+        # The leaves of the program, and the checks on them.
         self.parameters: dict[str, Par] = {}
         self.constants: dict[Node, Value] = {}
+        self._constant_of: dict[Any, Node] = {}
         self.checks: dict[tuple[Node, float, float], Check] = {}
+        self.noises: dict[Expr, Node] = {}
+        self.switches: dict[Slot, TriggerSwitch] = {}
+        for par in self.names:
+            self.parameter(par, Slot("", "", ""))
+
+        # What `prepare` works out. `weights` are the shares of people at each level of each dimension at the start.
+        # If only some states have a dimension, `taking` are the shares as people enter those.
+        self.total_pop, self.agents = ONE, 0
+        self.weights: list[Node] = []
+        self.taking: dict[int, Node] = {}
+        self.infections: tuple[Infection, ...] = ()
+        self.is_closed = not (survey.has_turnover or scenario.registers or self.groups.added or self.groups.tied)
+
         # For each (disease, transition) with a dwell time, its Erlang stages at the declared values; 0 for a conveyor.
         self.stages: dict[tuple[str, str], int] = {}
         # What each (disease, state) starts with, the dwell times that are exponential, and each distribution's name.
         self.seeded: dict[tuple[int, int], Expr] = {}
         self.memoryless: set[Slot] = set()
         self.traits: dict[Expr, str] = {}
-        self.agents = 0
+
         # What agents carry, and what keeps it up: by event and kind, and by (disease, state, column).
-        self.attributes = {
-            each: next(
-                x
-                for x in self.slots
-                if x[1:] == slot[1:]
-                and x.module in (slot.module, *(y.name for y in members if y.family == slot.module))
-            )
-            for each, slot in attributes_of(declared).items()
-        }
         self.attribute_columns: dict[attr, Node] = {}
         self.histories: dict[tuple[Event, str], Stamp] = {}
         self.on_entry: dict[tuple[int, int, Node], Stamp] = {}
         self.progressing: set[tuple[int, int]] = set()
         self.age: Node | None = None
         self.reads_mothers = False
+
+        # What users' code gives. `weighted_slots` hold functions that are pytrees of arrays, such as neural networks.
         self.host_callbacks: list[HostCallback] = []
-        # The slots whose functions are pytrees of arrays, such as neural networks.
         self.weighted_slots: list[Slot] = []
         # The modifiers with a share for each tie, by (network, disease, transition).
         self.by_tie: dict[tuple[str, str, str], dict[Any, Node]] = {}
-        for text in scenario.approximated:
-            self.remarks.approximate(text)
-        self.noises: dict[Expr, Node] = {}
-        self.switches: dict[Slot, TriggerSwitch] = {}
-        self._constant_of: dict[Any, Node] = {}
-        self._units = implied_units(self.slots, self.timeline.unit)
-        for par in self.names:
-            self.parameter(par, Slot("", "", ""))
-        self.modified = modifiers_by_target(scenario, self.slots, self.names)
-        # The share of people at each level at the start and, if only some states have it, as they enter those.
-        self.weights: list[Node] = []
-        self.taking: dict[int, Node] = {}
-        self.total_pop = ONE
-        self.infections: tuple[Infection, ...] = ()
-        events = [event for disease in members for event in disease.events.values()]
-        others = (
-            scenario.aging,
-            scenario.demography,
-            self.groups.services,
-            scenario.branching,
-            scenario.as_agents and scenario.code,
-        )
-        is_migrating = any(each.kind == "migrate" for each in scenario.flows_between_places)
-        self.has_turnover = bool(any(others) or is_migrating or any(map(_is_open, events)))
-        self.is_closed = not (self.has_turnover or scenario.registers or self.groups.added or self.groups.tied)
+
+    def fork(self) -> "Context":
+        """A copy, to which compiling can add while this stays as it is."""
+        forked = copy.copy(self)
+        vars(forked).update({name: copy.copy(x) for name, x in vars(self).items() if isinstance(x, dict | list | set)})
+        forked.remarks = Remarks(self.scenario.as_agents)
+        return forked
 
     def parameter(self, par: Par, slot: Slot) -> Node:
         """The node of a parameter. One that only a function's result holds is first met, and named, here."""
@@ -145,7 +125,7 @@ class Context:
             self.names[par] = free_name(wanted, self.names)
         name = self.names[par]
         if name not in self.parameters:
-            declared = self._by_level(par, name).replace(unit=par.unit or self._units.get(par))
+            declared = self._by_level(par, name).replace(unit=par.unit or self.survey.units.get(par))
             self.parameters[name] = self._overridden(declared, name)
         return parameter_node(name, np.shape(self.parameters[name].value))
 
@@ -322,12 +302,3 @@ class Context:
                 ends = [np.broadcast_to(np.clip(end, -1e30, 1e30), each.shape) for end in (low, high)]
                 corners = [corner | {each: end} for corner in corners for end in ends]
         return [value for corner in corners if (value := self.number(node, corner)) is not None]
-
-
-def _is_open(event: Any) -> bool:
-    """Whether an event changes how many people a group has."""
-    if not isinstance(event, Transition) or event.move or event.increment:
-        return True
-    ends = (event.source, *event.dests)
-    is_of_people = any(isinstance(end, State) and end.people for end in ends)
-    return is_of_people and any(not isinstance(end, State) and end is not stay for end in ends)

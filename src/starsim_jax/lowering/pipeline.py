@@ -1,13 +1,17 @@
 """From a scenario to its program, its values and its static networks."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..backend.arrays import Value
 from ..errors import CapabilityError, refuse, use_of_earlier_work
 from ..model.expressions import Expr
+from ..model.histories import attr
+from ..model.modifiers import modify
 from ..model.networks import StaticNet, Ties, turned_round
 from ..model.parameters import Par
 from ..model.scenario import Scenario
@@ -16,8 +20,9 @@ from ..options import require_memory
 from ..program.dwell_times.delay_lanes import with_lanes
 from ..program.held_steps import numbers_per_step, rows_held
 from ..program.names import resolve_parameter
+from ..program.nodes import Environment, Node
 from ..program.notes import NeedsAgentsError, Remarks
-from ..program.program import Parameter, Program
+from ..program.program import Check, Parameter, Program
 from ..program.time_leaves import on_declared_points
 from ..program.value_checks import check_declared_values
 from .agent_plans.planner import plan_agents
@@ -41,8 +46,10 @@ from .readouts.delayed_outcomes import add_outcome
 from .readouts.derived_results import add_derived, add_walks
 from .readouts.readout_builder import ReadoutBuilder
 from .survey.added_dimensions import COHORT, MissingError, Needs
+from .survey.findings import Survey, survey_of
 from .survey.infection_graph import Infection
-from .survey.slots import Slot, transitions_of
+from .survey.sim_groups import SimGroups
+from .survey.slots import HostCallback, Slot, transitions_of
 from .transitions.disease_layouts import cases_of, layout_of, update_of
 from .transitions.flows import FlowBuilder
 from .unused_input import (
@@ -60,27 +67,65 @@ _WORKING_COPIES = 100
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """A program, the values that it was declared with, and what is needed to describe and fit it."""
+    """A program, the values that it was declared with, and what is needed to describe, save, fit and script it.
 
-    scenario: Scenario
+    Attributes:
+        survey: What the scenario declares.
+        program: What solvers run.
+        parameters: Each parameter by its full name, with any override.
+        constants: The values of `program.constants`.
+        names: The full name of each declared parameter.
+        slots: The expression in each slot, with functions expanded.
+        groups: The dimensions, and which of them each disease has.
+        infections: Each disease's infected and infectious states.
+        stages: The Erlang stages of each (disease, transition) with a dwell time; 0 for a conveyor.
+        memoryless: The slots of the dwell times that are exponential.
+        remarks: The notes, approximations and reasons for agents.
+        dwell_limits: The checks that hold each dwell time to what its conveyor can follow.
+        whole_delays: The fixed delays of drawn outcomes, whose declared lengths were made whole inner steps.
+        attribute_columns: The agents' column for each `ss.attr` that is read.
+        has_ages: Whether agents keep their ages.
+        host_callbacks: The values that Python gives before each step.
+        by_tie: The modifiers with a share for each tie, and when each is on, by (network, disease, transition).
+        weighted_slots: The slots whose functions are pytrees of arrays, such as neural networks.
+    """
+
+    survey: Survey
     program: Program
     parameters: dict[str, Par]
     constants: tuple[Value, ...]
     names: dict[Par, str]
     slots: dict[Slot, Expr]
+    groups: SimGroups
     infections: tuple[Infection, ...]
     stages: dict[tuple[str, str], int]
+    memoryless: frozenset[Slot]
     remarks: Remarks
-    joint: tuple[int, ...]
-    context: Context
+    dwell_limits: tuple[Check, ...]
+    whole_delays: tuple[Node, ...]
+    attribute_columns: Mapping[attr, Node]
+    has_ages: bool
+    host_callbacks: tuple[HostCallback, ...]
+    by_tie: Mapping[tuple[str, str, str], Mapping[modify, Node]]
+    weighted_slots: tuple[Slot, ...]
+    _context: Context
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.survey.scenario
+
+    @property
+    def joint(self) -> tuple[int, ...]:
+        """The diseases that are tracked jointly."""
+        return tuple(sorted(self.groups.needs.joint))
 
     @property
     def python_parts(self) -> list[str]:
         """What Python must do between steps."""
-        context, scenario = self.context, self.scenario
+        scenario = self.scenario
         parts = [f"the module {module.name}" for module in scenario.code]
-        parts += [f"the function in the {each.slot}" for each in context.host_callbacks if each.function]
-        parts += [f"frac= of {scenario.names[each]}" for modifiers in context.by_tie.values() for each in modifiers]
+        parts += [f"the function in the {each.slot}" for each in self.host_callbacks if each.function]
+        parts += [f"frac= of {scenario.names[each]}" for modifiers in self.by_tie.values() for each in modifiers]
         parts += [f"net_beta() of {x.name}" for x in scenario.networks if x.has_own_beta]
         return list(dict.fromkeys(parts))
 
@@ -88,24 +133,44 @@ class Lowered:
     def values(self) -> dict[str, Value]:
         return {name: par.value for name, par in self.parameters.items()}
 
+    def env(self) -> Environment:
+        """The declared parameters and constants, but for any that are traced."""
+        return self._context.env()
+
+    def number(self, node: Node, changes: Mapping[Node, Any] | None = None) -> np.ndarray | None:
+        """A node's value at the start, or None if it depends on a tracer or on the counts."""
+        return self._context.number(node, changes)
+
+    def compiler(self, disease_index: int = 0) -> Compiler:
+        """A compiler for the expressions that code evaluates during a run. It changes nothing here."""
+        slot = Slot(self.scenario.diseases[disease_index].name, "", "value in code")
+        return Compiler(self._context.fork(), disease_index, slot, reads_agents=True)
+
+    def leaves_added_by(self, compiler: Compiler) -> Environment:
+        """The constants and parameters that such a compiler has met, and that the program lacks."""
+        context = compiler.context
+        added = {node: np.asarray(x) for node, x in context.constants.items() if node not in self._context.constants}
+        return added | {x: y for x, y in context.env().items() if x.op == "par" and x.data not in self.parameters}
+
 
 def lower(scenario: Scenario) -> Lowered:
     steps = scenario.timeline.with_burn_in(scenario.burn_in).steps
     require_memory(10 * steps, f"A run of {steps:,} steps", "Use a larger dt or an earlier stop")
-    lowered = _with_needs(scenario, Needs())
-    if needs := needs_of_one_population(lowered.context, lowered.program):
+    survey = survey_of(scenario)
+    lowered = _with_needs(survey, Needs())
+    if needs := needs_of_one_population(lowered._context, lowered.program):
         try:
-            return _with_needs(scenario, needs)
+            return _with_needs(survey, needs)
         except (NeedsAgentsError, CapabilityError, MemoryError) as error:
-            remark_on_separate_people(lowered.context, error)
+            remark_on_separate_people(lowered._context, error)
     return lowered
 
 
-def _with_needs(scenario: Scenario, needs: Needs) -> Lowered:
+def _with_needs(survey: Survey, needs: Needs) -> Lowered:
     inner = 1
     while True:
         try:
-            context = Context(scenario, needs, inner)
+            context = Context(survey, needs, inner)
             prepare(context)
             refuse_unused(context)
             program = _program(context)
@@ -131,17 +196,25 @@ def _lowered(context: Context, program: Program) -> Lowered:
     check_declared_values(program.stepped, context.env())
     refuse_undone_overrides(context, program)
     return Lowered(
-        scenario,
-        program,
-        context.parameters,
-        tuple(context.constants.values()),
-        context.names,
-        context.slots,
-        context.infections,
-        context.stages,
-        context.remarks,
-        tuple(sorted(context.groups.needs.joint)),
-        context,
+        survey=context.survey,
+        program=program,
+        parameters=context.parameters,
+        constants=tuple(context.constants.values()),
+        names=context.names,
+        slots=context.slots,
+        groups=context.groups,
+        infections=context.infections,
+        stages=context.stages,
+        memoryless=frozenset(context.memoryless),
+        remarks=context.remarks,
+        dwell_limits=tuple(context.inner.limits),
+        whole_delays=tuple(context.inner.landed if context.inner.is_allowed else ()),
+        attribute_columns=context.attribute_columns,
+        has_ages=context.age is not None,
+        host_callbacks=tuple(context.host_callbacks),
+        by_tie=context.by_tie,
+        weighted_slots=tuple(dict.fromkeys(context.weighted_slots)),
+        _context=context,
     )
 
 

@@ -57,7 +57,7 @@ def refuse_idle_modifiers(context: Context, program: Program) -> None:
     acting = {node.data for node in program.nodes("intervention")}
     acting |= {context.scenario.names[each] for modifiers in context.by_tie.values() for each in modifiers}
     for network in context.scenario.networks if context.scenario.code else ():
-        acting |= {context.scenario.names[each] for each in context.modified.get(network, ())}
+        acting |= {context.scenario.names[each] for each in context.survey.modified.get(network, ())}
     for name in (
         name for each, name in context.scenario.names.items() if isinstance(each, modify) and name not in acting
     ):

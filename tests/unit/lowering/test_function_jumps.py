@@ -24,11 +24,11 @@ def lowered(rate, **options):
 
 
 def cuts(each):
-    return np.concatenate([each.context.number(node.args[0]) for node in each.program.nodes("piece")])
+    return np.concatenate([each.number(node.args[0]) for node in each.program.nodes("piece")])
 
 
 def rate_at(each, time):
-    known = each.context.env()
+    known = each.env()
     known |= {node: column[0] for node, column in at_times(each.program, known, np.array([time])).items()}
     return float(evaluate(each.program.flows[0].rate, known))
 

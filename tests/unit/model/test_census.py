@@ -28,7 +28,7 @@ def at_start(sim, state="S", course=0):
     """From the lowered program, so that nothing is compiled."""
     lowered = sim.lowered
     own = lowered.program.diseases[course]
-    value = evaluate(own.initial[own.states.index(state)], lowered.context.env())
+    value = evaluate(own.initial[own.states.index(state)], lowered.env())
     return np.squeeze(np.broadcast_to(value, own.shape))
 
 
@@ -113,7 +113,7 @@ def test_the_newborn_are_like_the_youngest_of_their_place_and_other_arrivals_lik
     disease = ss.Disease(infection=S >> I @ 0.1 * I, arrival=ss.outside >> S @ 20.0, init_n=0)
     dimensions = dict(place=PLACES, age=[0, 15], risk=["low", "high"])
     lowered = ss.Sim([disease, ss.birth(n=20)], stratify=dimensions, total_pop=table).lowered
-    arrivals, births = (evaluate(x.rate, lowered.context.env()) for x in lowered.program.flows if x.source is None)
+    arrivals, births = (evaluate(x.rate, lowered.env()) for x in lowered.program.flows if x.source is None)
     np.testing.assert_allclose(arrivals, cells / 100, atol=1e-12)
     np.testing.assert_allclose(births, [[[4.5, 0.5], [0, 0]], [[0, 15], [0, 0]]], atol=1e-12)
 

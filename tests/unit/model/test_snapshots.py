@@ -25,7 +25,7 @@ def leaving(rate, **options):
 
 
 def rate_of(sim, flow=0):
-    return float(np.squeeze(sim.lowered.context.number(sim.lowered.program.flows[flow].rate)))
+    return float(np.squeeze(sim.lowered.number(sim.lowered.program.flows[flow].rate)))
 
 
 def ways_to_read():

@@ -18,7 +18,7 @@ def sir(beta, **members):
 
 def rate_at_start(sim, event):
     """The hazard of an event's first flow."""
-    program, known = sim.lowered.program, sim.lowered.context.env()
+    program, known = sim.lowered.program, sim.lowered.env()
     known = initial_env(program, known) | at_time(program, known, np.array(0.0))
     return np.squeeze(evaluate(next(flow.rate for flow in program.flows if flow.event == event), known))
 
@@ -80,7 +80,7 @@ def test_a_derived_result_can_read_a_vaccination():
     campaign = ss.vaccinate(ss.Vaccine(), when=1, coverage=0.5)
     lowered = ss.Sim(ss.SIR(doses=2 * campaign), interventions=campaign).lowered
     (reached,), (doses,) = (x.parts for x in lowered.program.readouts if x.name in ("reached", "doses"))
-    assert evaluate(doses, lowered.context.env() | {reached: np.array([7.0, 0.0])}).tolist() == [14.0, 0.0]
+    assert evaluate(doses, lowered.env() | {reached: np.array([7.0, 0.0])}).tolist() == [14.0, 0.0]
 
 
 def test_a_delivery_refuses_two_moves_out_of_one_state():
@@ -132,7 +132,7 @@ def test_a_pickled_sim_declares_the_same_program():
 def test_a_poisson_number_of_days_is_whole_days_in_any_unit(unit, days_in_unit):
     lowered = ss.Sim(ss.SIR(dur_inf=ss.poisson(ss.days(5))), n_agents=10, unit=unit).lowered
     (law,) = (exit.dwell for exit in lowered.program.agents.exits if exit.dwell)
-    mean, scale = (lowered.context.number(node) for node in (law.first, law.scale))
+    mean, scale = (lowered.number(node) for node in (law.first, law.scale))
     assert (law.family, mean, scale * days_in_unit) == ("poisson", pytest.approx(5), pytest.approx(1))
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from ...backend.arrays import share_of
 from ...errors import CapabilityError
-from ...lowering.context import HostCallback
-from ...lowering.survey.slots import SEEDINGS
+from ...lowering.survey.slots import SEEDINGS, HostCallback
 from ...lowering.user_functions.function_views import no_agents
 from ...model.analyzers import Uids
 from ...model.expressions import Expr
@@ -57,7 +56,7 @@ def _for_agents(memory: Memory, each: HostCallback, value: Any) -> np.ndarray:
 
 def _transmitted(run: Run, each: HostCallback) -> np.ndarray:
     """By agent or by group. A number for several groups is shared between them, as their susceptible are."""
-    disease, memory = run.context.scenario.diseases[each.disease_index], run.memory
+    disease, memory = run.scenario.diseases[each.disease_index], run.memory
     live, state = run.modules[disease.name], disease.states.index(disease.events[each.slot.owner].source)  # type: ignore[union-attr]
     given, at_risk = live.transmit(getattr(live, each.slot.owner)), run.values.counts(each.disease_index, state)
     if given is None:
@@ -82,7 +81,7 @@ def supply(run: Run, is_start: bool) -> None:
         dict(zip(run.model.program.constants, run.model.constants, strict=True)),
         run.sim.networks.keys(),
     )
-    for each in run.context.host_callbacks:
+    for each in run.lowered.host_callbacks:
         if is_start != (each.slot.role in SEEDINGS) and not (
             is_start and (each.slot.module in networks or each.slot.role == "value")
         ):

@@ -37,7 +37,7 @@ def _factor_array(run: Run, disease_index: int, role: str) -> Any:
 
         return run.values.by_state(disease_index, build)
 
-    node, memory = scripted_factor(run.context, disease_index, role), run.memory
+    node, memory = scripted_factor(run.scenario, disease_index, role), run.memory
     if memory is None:
         return ByGroup.of(declared())
     is_kept = ("column", node.data) in memory.offsets

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +111,7 @@ def _one_for_each(given: Any, edges: LiveEdges, what: str) -> np.ndarray:
     return shares
 
 
-def _tie_factors(run: Run, live: Any, hazard: np.ndarray, way: int, modifiers: dict[Any, Any]) -> np.ndarray:
+def _tie_factors(run: Run, live: Any, hazard: np.ndarray, way: int, modifiers: Mapping[Any, Any]) -> np.ndarray:
     """For one direction: the factor on each tie's hazard from `net_beta()` and `frac=`. `hazard` is that of one act."""
     memory, edges, factors = live.edges.memory, live.edges, np.ones(len(live.edges))
     if live.has_own_beta:
@@ -118,7 +119,7 @@ def _tie_factors(run: Run, live: Any, hazard: np.ndarray, way: int, modifiers: d
             chances = _one_for_each(run.as_made(type(live).net_beta)(live, -np.expm1(-hazard)), edges, "net_beta()")
         factors = np.asarray(share_of(OPERATIONS["hazard_of_chance"](None, chances), hazard * edges.acts))
     for modifier, is_on in modifiers.items():
-        name = run.context.scenario.names[modifier]
+        name = run.scenario.names[modifier]
         with run.calling(f"frac= of {name}"):
             shares = _one_for_each(run.call_function(modifier.frac_by_tie, None, net=live), edges, "frac=")
         change = by_uid(memory, run.values.of(modifier.multiply, is_modified=False)) - 1
@@ -137,9 +138,9 @@ def supply_tie_factors(run: Run) -> None:
     for number, exit in enumerate(plan.exits if plan and memory else ()):
         for contagion in (each for each in exit.contagions if each.is_scripted):
             assert plan is not None and memory is not None
-            name, disease = plan.routes[contagion.route].name, run.context.scenario.diseases[exit.disease_index]
+            name, disease = plan.routes[contagion.route].name, run.scenario.diseases[exit.disease_index]
             live = run.sim.networks[name]
-            modifiers = run.context.by_tie.get((name, disease.family, exit.transition), {})
+            modifiers = run.lowered.by_tie.get((name, disease.family, exit.transition), {})
             for source in contagion.sources:
                 hazard, key = (
                     by_uid(memory, run.values.of_node(source.beta.value)),
@@ -167,8 +168,8 @@ def _in_pool(run: Run, route: Route, sending: np.ndarray, read: Any) -> np.ndarr
 
 def infection_hazards(run: Run, beta: Any, sending: np.ndarray) -> np.ndarray:
     """The hazard over a step that each agent is under, from those who send, over every route."""
-    memory, compiler = run.agents("infect()"), run.values.compiler()
-    networks, hazards = {x.name: x for x in compiler.context.scenario.networks}, np.zeros(memory.made)
+    memory, compiler = run.agents("infect()"), run.lowered.compiler()
+    networks, hazards = {x.name: x for x in run.scenario.networks}, np.zeros(memory.made)
     plan = run.model.program.agents
     assert plan is not None
 
@@ -187,8 +188,8 @@ def infection_hazards(run: Run, beta: Any, sending: np.ndarray) -> np.ndarray:
             continue
         live = run.sim.networks[route.name]
         modifiers = {
-            x: while_on(compiler.at("", "multiply", compiler.context.scenario.names[x]), x.when)
-            for x in compiler.context.modified.get(network, ())
+            x: while_on(compiler.at("", "multiply", run.scenario.names[x]), x.when)
+            for x in run.lowered.survey.modified.get(network, ())
             if x.frac_by_tie
         }
         for way, (sources, targets) in enumerate(live.edges.ways):

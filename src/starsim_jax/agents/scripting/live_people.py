@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 
 def attribute_array(run: Run, attribute: attr) -> Any:
-    memory, name = run.agents("An ss.attr"), run.context.attributes[attribute].owner
-    read = functools.partial(memory.column, run.context.attribute_columns.get(attribute) or column(name, ZERO))
+    memory, name = run.agents("An ss.attr"), run.lowered.survey.attributes[attribute].owner
+    read = functools.partial(memory.column, run.lowered.attribute_columns.get(attribute) or column(name, ZERO))
 
     def write(uids: np.ndarray, values: Any) -> None:
         run.begin_edit(f"set {name}")
@@ -55,19 +55,19 @@ class LivePeople:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        run, memory, context = self._run, self._run.memory, self._run.context
+        run, memory, lowered = self._run, self._run.memory, self._run.lowered
         if name == "n":
-            return Counts(run, 0, context.scenario.diseases[0].people).n
-        if name in ("female", "male") and any(each.name == "sex" for each in context.groups.dimensions):
+            return Counts(run, 0, lowered.scenario.diseases[0].people).n
+        if name in ("female", "male") and any(each.name == "sex" for each in lowered.groups.dimensions):
             return self._by_level("sex", np.vectorize(lambda level: sex_of(level) == name))
-        is_exact = name == "age" and memory and context.scenario.people
-        if not is_exact and any(each.name == name for each in context.groups.dimensions):
+        is_exact = name == "age" and memory and lowered.scenario.people
+        if not is_exact and any(each.name == name for each in lowered.groups.dimensions):
             return self._by_level(name, np.asarray)
         if memory is None:
             raise CapabilityError(no_such_people(name))
-        if name == "age" and context.age is None:
+        if name == "age" and not lowered.has_ages:
             raise CapabilityError("people.age was asked for, but the sim has no ages. Give it people=ss.People(ages=).")
-        found = [each for each, slot in context.attributes.items() if slot.owner == name]
+        found = [each for each, slot in lowered.survey.attributes.items() if slot.owner == name]
         members: dict[str, Callable[[], Any]] = {
             "uids": lambda: memory.living,
             "alive": lambda: AgentArray(memory, lambda: memory.is_alive, name="people.alive"),
@@ -81,13 +81,13 @@ class LivePeople:
             names = [
                 *members,
                 "n",
-                *(x.name for x in context.groups.dimensions),
-                *(x.owner for x in context.attributes.values()),
+                *(x.name for x in lowered.groups.dimensions),
+                *(x.owner for x in lowered.survey.attributes.values()),
             ]
             raise AttributeError(unknown("property of people:", name, names))
         return members[name]()
 
     def _by_level(self, name: str, of_levels: Callable[[np.ndarray], np.ndarray]) -> Any:
-        groups, memory = self._run.context.groups, self._run.memory
+        groups, memory = self._run.lowered.groups, self._run.memory
         values = of_levels(groups.dimensions[groups.axis(name)].coordinates).reshape(groups.shape([groups.axis(name)]))
         return AgentArray(memory, lambda: memory.by_agent(values), name=f"people.{name}") if memory else values

@@ -22,7 +22,7 @@ class LiveSim:
     """A running sim. Its modules, diseases, deliveries and networks are attributes, by name."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self.people, scenario = run, LivePeople(run), run.context.scenario
+        self._run, self.people, scenario = run, LivePeople(run), run.scenario
         self.pars = live_parameters(run, {short: full for full, short in short_names(run.model.pars).items()}, {})
         self.networks = Lazy("network", {x.name: functools.partial(live_network, run, x) for x in scenario.networks})
         self._deliveries = {scenario.names[x]: LiveEvent(run, x, scenario.names[x]) for x in scenario.deliveries}

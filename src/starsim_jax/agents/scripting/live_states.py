@@ -32,7 +32,7 @@ class _Counted:
 
     @property
     def _indices(self) -> list[int]:
-        return list(map(self._run.context.scenario.diseases[self._disease_index].states.index, self.members))
+        return list(map(self._run.scenario.diseases[self._disease_index].states.index, self.members))
 
     @property
     def by_group(self) -> Any:
@@ -40,7 +40,7 @@ class _Counted:
 
     def _in_place(self, states: Any) -> np.ndarray:
         counts = np.sum([self._run.values.counts(self._disease_index, state) for state in states], 0)
-        return counts.sum(self._run.context.groups.within_place, keepdims=True)
+        return counts.sum(self._run.lowered.groups.within_place, keepdims=True)
 
     @property
     def n(self) -> Any:
@@ -53,7 +53,7 @@ class _Counted:
 
     @property
     def frac(self) -> Any:
-        everyone = self._in_place(range(len(self._run.context.scenario.diseases[self._disease_index].people)))
+        everyone = self._in_place(range(len(self._run.scenario.diseases[self._disease_index].people)))
         return _plain(np.asarray(share_of(self._in_place(self._indices), everyone)))
 
 
@@ -109,7 +109,7 @@ class Members(_Counted, AgentArray):
         return super().__or__(other)
 
     def _clock(self, kind: Any) -> AgentArray:
-        owner = self._run.context.scenario.diseases[self._disease_index].name
+        owner = self._run.scenario.diseases[self._disease_index].name
         return self._run.values.of(TimeIn(self.members, kind, owner), self._disease_index)
 
     time_in = property(functools.partial(_clock, kind="state"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +13,6 @@ from ...backend.arrays import share_of
 from ...errors import CapabilityError
 from ...lowering.expressions.compiler import Compiler
 from ...lowering.survey.added_dimensions import MissingError
-from ...lowering.survey.slots import Slot
 from ...lowering.user_functions.expansion import expand_functions
 from ...lowering.user_functions.function_views import no_agents
 from ...model.conditions import Condition
@@ -68,26 +66,10 @@ class Values:
     def counts(self, disease_index: int, state: int) -> np.ndarray:
         return self.now[count_node(disease_index, state, self.program.diseases[disease_index].shape)]
 
-    def compiler(self, disease_index: int = 0, role: str = "value in code") -> Compiler:
-        """Compiling adds to its context, so it is given a copy."""
-        context = copy.copy(self.run.context)
-        vars(context).update(
-            {name: copy.copy(x) for name, x in vars(context).items() if isinstance(x, dict | list | set)}
-        )
-        context.remarks = type(context.remarks)(context.scenario.as_agents)
-        return Compiler(
-            context, disease_index, Slot(context.scenario.diseases[disease_index].name, "", role), reads_agents=True
-        )
-
-    def _env(self, compiler: Compiler) -> Environment:
-        context, declared = compiler.context, self.run.context
-        added = {node: np.asarray(x) for node, x in context.constants.items() if node not in declared.constants}
-        added |= {x: y for x, y in context.env().items() if x.op == "par" and x.data not in declared.parameters}
-        return self.now | added
-
     def of_node(self, node: Node, compiler: Compiler | None = None) -> Any:
         """A number, if it is the same for everyone. Otherwise an array by agent or, in compartments, by group."""
-        env, memory = dict(self.now) if compiler is None else self._env(compiler), self.run.memory
+        env = self.now | ({} if compiler is None else self.run.lowered.leaves_added_by(compiler))
+        memory = self.run.memory
         for piece in (x for x in walk([node]) if x.op == "piece" and x not in env):
             env[piece] = np.searchsorted(evaluate(piece.args[0], env), self.run.t + ON_POINT * self.run.dt, "right")
         with np.errstate(all="ignore"):
@@ -125,7 +107,7 @@ class Values:
 
     def by_state(self, disease_index: int, build: Callable[[Compiler], Node]) -> Any:
         """A value that may depend on a person's state. In compartments, it is the mean over each group's people."""
-        compiler, memory = self.compiler(disease_index), self.run.memory
+        compiler, memory = self.run.lowered.compiler(disease_index), self.run.memory
         try:
             nodes = [build(replace(compiler, standing=state)) for state in compiler.disease.people]
         except (NeedsAgentsError, MissingError):
@@ -143,7 +125,8 @@ class Values:
 
     def _as_declared(self, expr: Expr) -> Expr:
         """In a sim, a declared value's numbers are parameters, and its distributions the traits that agents hold."""
-        return self.run.context.named[expr] if expr in self.run.context.named else expr.map_children(self._as_declared)
+        named = self.run.lowered.survey.named
+        return named[expr] if expr in named else expr.map_children(self._as_declared)
 
     def of(self, given: Any, disease_index: int = 0, network: str | None = None, is_modified: bool = True) -> Any:
         """Any value that a slot takes. As agents, a condition gives an array of True and False."""

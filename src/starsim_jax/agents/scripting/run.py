@@ -51,10 +51,10 @@ class Run:
     """`pars` overrides the parameters of the modules written as code. `modules` holds the run's copy of each."""
 
     def __init__(self, lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> None:
-        self.lowered, self.context, self.key, scenario = lowered, lowered.context, key, lowered.context.scenario
+        self.lowered, self.scenario, self.key = lowered, (scenario := lowered.scenario), key
         self.timeline, self._start = model.program.stepped.timeline.declared, model.program.stepped.timeline.start
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
-        self.pieces = Pieces(model, key, not self.context.host_callbacks, bool(acts_in_burn_in))
+        self.pieces = Pieces(model, key, not self.lowered.host_callbacks, bool(acts_in_burn_in))
         self.memory, self.values = self.pieces.memory, Values(self)
         self.sim = LiveSim(self)
         # The module whose code is running, the draws made in this step, and agents taken out of a state by False.
@@ -66,7 +66,7 @@ class Run:
         self._copy_modules(pars)
 
     def _copy_modules(self, pars: Mapping[str, Any]) -> None:
-        scenario = self.context.scenario
+        scenario = self.scenario
         memo = scenario.snapshot.replacements(scenario.code)
         self.modules = {x.name: live_disease(self, x, i, memo) for i, x in enumerate(scenario.diseases)}
         for module in (each for each in scenario.code if each.name not in self.modules):
@@ -153,7 +153,7 @@ class Run:
     def as_made(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of the user's, with the variables that it had when the sim was made."""
         if id(function) not in self._functions:
-            self._functions[id(function)] = function, self.context.reads.as_made(function)
+            self._functions[id(function)] = function, self.scenario.snapshot.as_made(function)
         return self._functions[id(function)][1]
 
     def call_function(self, function: Callable[..., Any], module: Any, **others: Any) -> Any:
@@ -243,11 +243,11 @@ class Run:
 
     def _refuse_drawn_rate(self, name: str) -> None:
         """In compartments, and under a modifier, a new mean of an exponential stay holds at once for everyone."""
-        context, plan = self.context, self.model.program.agents
+        lowered, plan = self.lowered, self.model.program.agents
         laws = [exit.dwell for exit in plan.exits if exit.dwell] if plan and self.step else []
         is_drawn = any(node.op == "par" and node.data == name for node in walk(nodes_in(tuple(laws))))
-        means = (part for slot in context.memoryless for part in context.slots[slot].walk())
-        if is_drawn and any(context.names.get(part) == name for part in means if isinstance(part, Par)):
+        means = (part for slot in lowered.memoryless for part in lowered.slots[slot].walk())
+        if is_drawn and any(lowered.names.get(part) == name for part in means if isinstance(part, Par)):
             raise CapabilityError(
                 f"Agents have already drawn their stays from {name}, so setting it would not reach them. Give that "
                 "transition a rate instead of dur=, or change it with ss.modify."
@@ -257,7 +257,7 @@ class Run:
         return self.values.of(expr, self._disease_index_of(self.acting))
 
     def _disease_index_of(self, module: Any) -> int:
-        return self.context.scenario.disease_index_of(None if module is None else module.name)
+        return self.scenario.disease_index_of(None if module is None else module.name)
 
     def current_value(self, module: Code, value: Any) -> Any:
         disease_index = self._disease_index_of(module)
@@ -265,14 +265,14 @@ class Run:
             return self.values.of(value, disease_index)
         if value in module._defined("pars"):
             return self.values.of(module._defined("pars")[value], disease_index)
-        if value in FACTORS and self.context.scenario.diseases[disease_index].name == module.name:
+        if value in FACTORS and self.scenario.diseases[disease_index].name == module.name:
             return self.values.by_state(disease_index, functools.partial(self._factor, value))
-        names = {name: par for par, name in self.context.names.items()}
+        names = {name: par for par, name in self.lowered.names.items()}
         own = f"{getattr(module, 'family', module.name)}.{value}"
         return self.values.of(names[own if own in names else resolve(value, names, "parameter")], disease_index)
 
     def _factor(self, role: str, compiler: Any) -> Any:
-        state, written = compiler.standing, scripted_factor(self.context, compiler.disease_index, role)
+        state, written = compiler.standing, scripted_factor(self.scenario, compiler.disease_index, role)
         node = (
             susceptibility(compiler, state, True)
             if role == "rel_sus"

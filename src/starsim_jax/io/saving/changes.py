@@ -114,7 +114,7 @@ def _of_networks(sim: Sim) -> Iterator[str]:
     lowered = sim.lowered
     if lowered.program.agents and any(isinstance(each, Partnerships) for each in lowered.scenario.networks):
         yield "A new run draws partners at random, from a steady start, and keeps their mean number through deaths."
-    for target, modifiers in lowered.context.modified.items():
+    for target, modifiers in lowered.survey.modified.items():
         on_contacts = (
             each for each in modifiers if each.who is None and (each.networks or isinstance(target, Network))
         )
@@ -169,12 +169,12 @@ def _of_people(sim: Sim) -> Iterator[str]:
     has_own_ages = scenario.people and scenario.people.has_ages
     if scenario.as_agents and census and census.ages and (census.ages.names or not has_own_ages):
         yield "A new run draws agents' ages from the bands of its population's table."
-    numbers = (expr for slot, expr in lowered.context.slots.items() if slot.role == "init_n")
+    numbers = (expr for slot, expr in lowered.slots.items() if slot.role == "init_n")
     if lowered.program.dimensions and any(each.holds((Bins, Stack)) for each in numbers):
         yield "A new run shares a number in init_n= between the groups that it covers, and does not give it to each."
-    if lowered.context.groups.needs.unseen:
+    if lowered.groups.needs.unseen:
         yield "A new run tracks its diseases jointly, so that they are in the same people."
-    if scenario.branching and any(slot.role == "value" for slot in lowered.context.slots):
+    if scenario.branching and any(slot.role == "value" for slot in lowered.slots):
         yield "A new run leaves the cases out of any derived result that adds up a branching process's population."
     if any(each.is_coupled for each in scenario.diseases):
         yield "A new run seeds each strain only in those whom no other protects."

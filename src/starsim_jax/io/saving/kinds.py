@@ -14,8 +14,8 @@ import numpy as np
 
 from ... import library, solvers
 from ...library import respiratory
-from ...lowering.features.pregnancy import Pregnancy
 from ...lowering.public_disease import Disease
+from ...lowering.public_pregnancy import Pregnancy
 from ...model import (
     analyzers,
     bins,

@@ -12,8 +12,8 @@ import equinox as eqx
 
 from ...errors import WAIVED
 from ...inference.methods.choice import STATE_TYPES
-from ...lowering.features.pregnancy import Pregnancy
 from ...lowering.public_disease import Disease
+from ...lowering.public_pregnancy import Pregnancy
 from ...model.deliveries import Result
 from ...model.disease import OPTIONS
 from ...model.edges import Edges
@@ -95,7 +95,7 @@ class RecordWriter(ValueWriter):
 
     def sim(self, sim: Sim) -> Any:
         """A sim, with the values that its code read when it was made."""
-        if (reads := sim.lowered.context.reads) or self._reads:
+        if (reads := sim.lowered.scenario.snapshot) or self._reads:
             # Another scenario may have read other values through the same function.
             self._numbers = {key: x for key, x in self._numbers.items() if isinstance(x[1], Edges | Table)}
         self._reads = reads

@@ -24,7 +24,7 @@ def _for_python(context: Context) -> list[Node]:
     if has_ages(context):
         exact_age(context)
     entered = [entry_time(context, disease_index) for disease_index in range(len(scenario.diseases))]
-    return [ORDER, *entered, *(attribute(compiler, each) for each in context.attributes)]
+    return [ORDER, *entered, *(attribute(compiler, each) for each in context.survey.attributes)]
 
 
 def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> AgentColumns:

@@ -75,7 +75,7 @@ def _refuse_lockstep(compiler: Compiler, network: Partnerships, partners: Partne
 def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: Partnering, is_exact: bool) -> None:
     """Code gives each tie its chance for a whole step, so partners then change only between steps."""
     context, shortest = compiler.context, compiler.context.number(partners.mean)
-    own = context.modified.get(network, ())
+    own = context.survey.modified.get(network, ())
     is_scripted = network.has_own_beta or any(
         x.frac_by_tie and (network.name in x.networks or any(x is y for y in own)) for x in context.scenario.modifiers
     )

@@ -367,7 +367,7 @@ class _Planner:
             for index in range(len(self.routes) if by_contact else 0)
             for contagion in self._contagions(compiler.transmitting(frozenset()), by_contact, index, who, scale)
         ]
-        who *= scripted_factor(self.context, compiler.disease_index, "rel_sus") if variant.infects else ONE
+        who *= scripted_factor(self.context.scenario, compiler.disease_index, "rel_sus") if variant.infects else ONE
         rate = (others if others is ZERO else others * who) + (
             ZERO if variant.extra is ZERO else variant.extra * moving
         )
@@ -408,7 +408,7 @@ class _Planner:
                 sent = factor_of(
                     slot,
                     transmissibility(compiler, disease_index, state, weight)
-                    * scripted_factor(context, disease_index, "rel_trans"),
+                    * scripted_factor(context.scenario, disease_index, "rel_trans"),
                 )
                 source = InfectionSource(context.scenario.diseases[disease_index].states.index(state), beta, sent)
                 if earlier := sources.setdefault(disease_index, {}).get(state):
@@ -416,7 +416,7 @@ class _Planner:
                         raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
                     source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
                 sources[disease_index][state] = source
-        who *= scripted_factor(context, compiler.disease_index, "rel_sus")
+        who *= scripted_factor(context.scenario, compiler.disease_index, "rel_sus")
         susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
         has_own_beta = any(x.has_own_beta for x in context.scenario.networks if x.name == compiler.network)
         is_scripted = has_own_beta or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie

@@ -63,7 +63,7 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
     yield from (("parameters", _parameter(name, par)) for name, par in lowered.parameters.items())
     for slot in (slot for slot, expr in lowered.slots.items() if expr.holds((Apply, TracedCall, Compiled))):
         if not lowered.slots[slot].holds(Binned):
-            is_supplied = any(each.slot == slot for each in lowered.context.host_callbacks)
+            is_supplied = any(each.slot == slot for each in lowered.host_callbacks)
             how = (
                 "called from Python"
                 if is_supplied
@@ -135,7 +135,7 @@ def _intervention(each: Any, lowered: Lowered) -> str:
     if isinstance(each, seed):
         return f"infects people {_when(each.when)}{who}"
     if isinstance(each, update):
-        target = each.product.target if each.is_of_count else lowered.context.attributes[each.product.target].owner
+        target = each.product.target if each.is_of_count else lowered.survey.attributes[each.product.target].owner
         return f"sets {target} {'every step' if each.when is None else _when(each.when)}{who}"
     who += "" if each.traced is None else f", among the contacts in {' and '.join(each.traced) or 'every network'}"
     moves = ", ".join(f"{move.source} -> {move.destination}" for move in each.moves)

@@ -151,7 +151,9 @@ def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
     exits = [each for each in transitions_of(compiler.disease).values() if each.source is compiler.standing]
     if family is families.Exponential:
         return False
-    is_cut_short = compiler.context.has_turnover or (len(exits) > 1 and any(each.branch is None for each in exits))
+    is_cut_short = compiler.context.survey.has_turnover or (
+        len(exits) > 1 and any(each.branch is None for each in exits)
+    )
     is_infected = compiler.standing in compiler.context.infections[compiler.disease_index].infected
     return is_infected and (is_cut_short or family is families.Normal)
 

@@ -211,10 +211,10 @@ class Compiler:
 
     def _modified_parameter(self, expr: Expr) -> Par | None:
         """Whatever the modifiers, a run starts as it was declared."""
-        if not (self.context.modified and self.is_modified) or self.slot.role in (*SEEDINGS, "R0", "total_pop"):
+        if not (self.context.survey.modified and self.is_modified) or self.slot.role in (*SEEDINGS, "R0", "total_pop"):
             return None
         par = main_parameter(expr)
-        return par if par in self.context.modified and par is not self.exempt else None
+        return par if par in self.context.survey.modified and par is not self.exempt else None
 
     def argument(self, expr: Expr) -> Node:
         """What a user's function is given: a count is a plain number unless there are places."""

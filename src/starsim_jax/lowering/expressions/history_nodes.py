@@ -132,9 +132,9 @@ def _history(context: Context, expr: Since | Times) -> Node:
 def attribute(compiler: Compiler, expr: attr) -> Node:
     """Under a compartmental solver, one that never changes is its start, with any distribution at its mean."""
     context, scenario = compiler.context, compiler.context.scenario
-    if expr not in context.attributes:
+    if expr not in context.survey.attributes:
         raise ValueError(f"The {compiler.slot} reads an ss.attr that is not in the sim. Make it a member of a disease.")
-    slot = context.attributes[expr]
+    slot = context.survey.attributes[expr]
     if any(isinstance(x.product, Assignment) and x.product.target is expr for x in scenario.deliveries):
         context.require_agents(f"attribute: {slot.owner}", f"each person has their own {slot.owner}", "stratify by it")
     if expr not in context.attribute_columns:
@@ -189,7 +189,7 @@ def own_property(compiler: Compiler, name: str) -> Node | None:
         instead = f"stratify by it, with sim.stratify({name}=[...])"
         context.require_agents(f"value: {slot}", f"the {slot} reads each person's {name}", instead)
         return exact_age(context) if name == "age" else total(map(partners_column, networks))
-    found = [each for each, own in context.attributes.items() if own.owner == name]
+    found = [each for each, own in context.survey.attributes.items() if own.owner == name]
     if len(found) > 1:
         raise ValueError(f"The {slot} reads person.{name}, but several attributes have that name. Give the ss.attr.")
     return attribute(compiler, found[0]) if found else None
@@ -218,7 +218,7 @@ def _bin_of(compiler: Compiler, name: str, labels: tuple) -> Node:
                 f"the table in the {slot} starts in {labels[0]:g}; its first values are held before"
             )
         return piece(static(times[1:]))
-    known = [*(x.name for x in groups.dimensions), *(x.owner for x in context.attributes.values())]
+    known = [*(x.name for x in groups.dimensions), *(x.owner for x in context.survey.attributes.values())]
     name = next((each for each in known if each.casefold() == name), name)
     dimension = next((x for x in groups.dimensions if x.name == name), None)
     if dimension is not None and not (dimension.is_numeric and isinstance(labels[0], float)):

@@ -55,7 +55,7 @@ def _change(
 
 def change_of(compiler: Compiler, target: Hashable, unit: Unit | None = None) -> tuple[Node, Node]:
     """What the modifiers of a target do to it. Those on one network are left to `on_route`, except for a parameter."""
-    modifiers = compiler.context.modified.get(target, ()) if compiler.is_modified else ()
+    modifiers = compiler.context.survey.modified.get(target, ()) if compiler.is_modified else ()
     network = compiler.network if isinstance(target, Par) else None
     return _change(
         compiler,
@@ -73,14 +73,14 @@ def modified(compiler: Compiler, target: Hashable, value: Node, unit: Unit | Non
 def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr | None = None) -> Node:
     """The factor on a person's contacts on a route: as the target of `event`, or as a source of weight `sent`."""
     context, scenario = compiler.context, compiler.context.scenario
-    if not context.modified:
+    if not context.survey.modified:
         return ONE
 
     def of(target: Hashable) -> list[modify]:
-        return [each for each in context.modified.get(target, ()) if route in each.networks]
+        return [each for each in context.survey.modified.get(target, ()) if route in each.networks]
 
     network = next((each for each in scenario.networks if each.name == route), None)
-    both_ways = [*context.modified.get(network, ()), *of(event)]
+    both_ways = [*context.survey.modified.get(network, ()), *of(event)]
     of_beta = []
     if sent is not None:
         of_beta = [each for part in sent.walk() if isinstance(part, Par) for each in of(part) if each not in both_ways]
@@ -95,7 +95,7 @@ def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr 
 
 def on_network(compiler: Compiler, network: Network | None, is_source: bool) -> Node:
     """The factor on a person's contacts from the modifiers of a network itself."""
-    return _on_contacts(compiler, compiler.context.modified.get(network, ()), network, is_source)
+    return _on_contacts(compiler, compiler.context.survey.modified.get(network, ()), network, is_source)
 
 
 def _on_contacts(

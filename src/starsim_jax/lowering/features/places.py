@@ -283,7 +283,11 @@ def moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> Nod
 def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np.ndarray, rows: np.ndarray) -> None:
     """Where nothing else changes the sizes of places, the row at fault is known before the run."""
     known = context.number(context.total_pop * context.weights[axis])
-    if known is None or context.has_turnover or sum(isinstance(x, register) for x in context.scenario.mobility) > 1:
+    if (
+        known is None
+        or context.survey.has_turnover
+        or sum(isinstance(x, register) for x in context.scenario.mobility) > 1
+    ):
         return
     # Each move is a loss and then a gain. These are put in order of place, and added up within each.
     ends, changes = listed[:, :2].astype(int).ravel(), (listed[:, 2:3] * [-1, 1]).ravel()

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import CapabilityError
 from ...model.modules import Analyzer
+from ...model.scenario import Scenario
 from ...model.transitions import State
 from ...program import agent_plan
 from ...program.agent_nodes import ORDER, column, equal
@@ -84,11 +85,9 @@ def orders_of(context: Context, disease_index: int) -> tuple[tuple[agent_plan.Ag
     return tuple(found)
 
 
-def scripted_factor(context: Context, disease_index: int, role: str) -> Node:
+def scripted_factor(scenario: Scenario, disease_index: int, role: str) -> Node:
     """What code has done to each agent's `rel_sus` or `rel_trans`. Analyzers only read, so they cost nothing here."""
-    may_write = any(not isinstance(module, Analyzer) for module in context.scenario.code)
+    may_write = any(not isinstance(module, Analyzer) for module in scenario.code)
     return (
-        column(f"{context.scenario.diseases[disease_index].name} {role}", ONE)
-        if may_write and not context.scenario.branching
-        else ONE
+        column(f"{scenario.diseases[disease_index].name} {role}", ONE) if may_write and not scenario.branching else ONE
     )

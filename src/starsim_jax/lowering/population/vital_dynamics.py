@@ -67,7 +67,7 @@ def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key)
             * who
             * while_on(compiler, event.when)
         )
-        if event in context.modified:
+        if event in context.survey.modified:
             context.require_not_negative(rate, slot)
         if isinstance(event, death):
             return Flow(compiler.disease_index, EVERYONE, None, rate * is_born(compiler), name=name)

@@ -14,6 +14,7 @@ from ...model.scenario import Scenario
 from ...model.schedules import On, Schedule, Trigger, When
 from ...model.transitions import State, Transition
 from ...model.varying import as_time
+from ...program.nodes import Node
 
 SEEDINGS = ("init_prev", "init_n", "init")
 
@@ -32,6 +33,15 @@ class Slot(NamedTuple):
     def __str__(self) -> str:
         place = self.place
         return place if self.role in ("value", "initial") else f"{self.role} of {place}" if place else self.role
+
+
+class HostCallback(NamedTuple):
+    """A slot whose value Python gives before each step: a column of the agents, or a constant of the model."""
+
+    slot: Slot
+    disease_index: int
+    function: Any
+    node: Node
 
 
 def share_role(transition: Transition, index: int) -> str:

@@ -52,7 +52,7 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node, fac
             f"The {compiler.slot} is per unit time, and so are the contacts that it multiplies. With contacts per "
             "unit time, give beta as a plain number: it is per contact, or give ss.peract."
         )
-    modifiers = compiler.context.modified.items()
+    modifiers = compiler.context.survey.modified.items()
     if not rate.holds(ByNetwork) and not any(
         isinstance(key, Network) or x.networks for key, each in modifiers for x in each
     ):
@@ -227,7 +227,7 @@ def transmissibility(compiler: Compiler, disease_index: int, state: State, weigh
     strain = compiler.strain if disease_index == compiler.disease_index else None
     owner = replace(compiler, disease_index=disease_index, standing=state, strain=strain).at("", "rel_trans", name)
     value = modified(owner, ("rel_trans", name), owner.given() * owner.at(state.name, "rel_trans").given())
-    if ("rel_trans", name) in context.modified:
+    if ("rel_trans", name) in context.survey.modified:
         context.require_not_negative(value, owner.slot)
     value *= on_route(owner, compiler.network or "", _event(compiler), weight) * strains.carrying(owner)
     return functools.reduce(operator.mul, weight_factors(compiler, weight, of_source=True), value)

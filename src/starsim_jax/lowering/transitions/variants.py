@@ -102,7 +102,7 @@ def susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
     context, groups = compiler.context, compiler.context.groups
     value = compiler.at("", "rel_sus").given() * compiler.at(source.name, "rel_sus").given() if infects else ONE
     value = modified(compiler, ("rel_sus", compiler.disease.name), value)
-    if ("rel_sus", compiler.disease.name) in context.modified:
+    if ("rel_sus", compiler.disease.name) in context.survey.modified:
         context.require_not_negative(value, compiler.at("", "rel_sus").slot)
     for vaccine, name in context.scenario.vaccines.items():
         if any(x.delivery.product is vaccine and compiler.disease_index in x.diseases for x in groups.services):
@@ -119,7 +119,7 @@ def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
     context.require_agents(f"module: {name}", text, "give waning= as a mean time")
     doses = AnyOf(tuple(x.event for x in context.groups.services if x.delivery.product is vaccine))
     since = apply(jnp.minimum, doses.since, (timeline.steps + 1) * timeline.dt)
-    fading = context.reads.as_made(vaccine.fading)
+    fading = context.scenario.snapshot.as_made(vaccine.fading)
     try:
         left = own.value(as_expr(fading(since)))
     except TypeError:

@@ -36,7 +36,7 @@ def expand_functions(compiler: Compiler, expr: Expr) -> Expr:
     if not isinstance(expr, Function):
         return expr.map_children(lambda child: expand_functions(compiler, child)) if expr.holds(Function) else expr
     context, slot = compiler.context, compiler.slot
-    refuse_held_modules(context.reads.as_made(expr.function), slot, context.scenario.code)
+    refuse_held_modules(context.scenario.snapshot.as_made(expr.function), slot, context.scenario.code)
     if any(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(expr.function)):
         context.weighted_slots.append(slot)
     view = View(expr.function, context, slot)

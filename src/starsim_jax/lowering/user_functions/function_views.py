@@ -105,8 +105,8 @@ class View:
     """Calls the function in one slot. `inputs` is everything that it could read."""
 
     def __init__(self, function: Callable[..., Any], context: Context, slot: Slot) -> None:
-        self.declared_function, self._snapshot, self.slot = function, context.reads, slot
-        self.function, self.timeline = context.reads.as_made(function), context.timeline
+        self.declared_function, self._snapshot, self.slot = function, context.scenario.snapshot, slot
+        self.function, self.timeline = context.scenario.snapshot.as_made(function), context.timeline
         self.arguments = arguments_of(function, slot)
         self.families = {disease.name: disease.family for disease in context.scenario.diseases}
         self.states = {disease.name: disease.states for disease in context.scenario.diseases}

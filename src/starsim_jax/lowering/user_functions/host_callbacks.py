@@ -9,9 +9,8 @@ from ...model.modules import Code, Module
 from ...program.agent_nodes import column
 from ...program.nodes import ZERO, Node, operation
 from ...program.time_leaves import step_index
-from ..context import HostCallback
 from ..expressions.compiler import Compiler
-from ..survey.slots import Slot
+from ..survey.slots import HostCallback, Slot
 
 
 def supplied(compiler: Compiler, function: Any, is_by_agent: bool, start: Any = 1.0) -> Node:

@@ -152,7 +152,7 @@ def _traced_again(name: str, shapes: tuple[tuple[int, ...], ...]) -> Traced:
 def applied(context: Context, slot: Slot, function: Callable[..., Any], args: list[Node]) -> Node:
     """The node of `ss.apply(function, *args)`."""
     try:
-        made, shapes = context.reads.as_made(function), tuple(arg.shape for arg in args)
+        made, shapes = context.scenario.snapshot.as_made(function), tuple(arg.shape for arg in args)
         traced, constants = without_draws(lambda: _trace_applied(made, shapes), lambda each: each[1], made, slot)
     except jax.errors.JAXTypeError as error:
         raise CapabilityError(

@@ -8,22 +8,22 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...errors import CapabilityError, checked_options, refuse
-from ...io.remembered_calls import remembered
-from ...model.bins import Bins, read_bins
-from ...model.conditions import person
-from ...model.deliveries import update
-from ...model.demography import birth
-from ...model.distributions import constant, uniform
-from ...model.expressions import Expr, Number, apply, as_expr
-from ...model.histories import attr, mother
-from ...model.parameters import par
-from ...model.people import is_bins, named_unless_chosen, yearly_rate
-from ...model.schedules import EVERY_STEP, on
-from ...model.transitions import State, Transition, dead, dwell_distribution, states
-from ...model.units import weeks, years
-from ..expressions.compiler import Mean
-from ..public_disease import Disease
+from ..errors import CapabilityError, checked_options, refuse
+from ..io.remembered_calls import remembered
+from ..model.bins import Bins, read_bins
+from ..model.conditions import person
+from ..model.deliveries import update
+from ..model.demography import birth
+from ..model.distributions import constant, uniform
+from ..model.expressions import Expr, Number, apply, as_expr
+from ..model.histories import attr, mother
+from ..model.parameters import par
+from ..model.people import is_bins, named_unless_chosen, yearly_rate
+from ..model.schedules import EVERY_STEP, on
+from ..model.transitions import State, Transition, dead, dwell_distribution, states
+from ..model.units import weeks, years
+from .expressions.compiler import Mean
+from .public_disease import Disease
 
 _LEFT_OUT = (
     "pregnancy is taken as compartments, with no fetuses, links between mothers and children, or breastfeeding; and "
