@@ -27,15 +27,30 @@ if TYPE_CHECKING:
 
 
 class MultiSim(Scenarios):
-    """`n_runs` replicates of a sim, or of each of a dict of scenarios, at each point of the sweep in `pars`.
+    """Many runs: replicates of a sim, or of several scenarios, at each point of a sweep. `ss.parallel` also runs it.
 
-    Replicate i has the same key in every scenario and at every point, so they share their luck until they differ.
-    `keep` names the results to hold, or is a JAX function that reduces each run's results to what is wanted.
+    Replicate i has the same random key in every scenario and at every point, so runs are paired until they differ.
+    `msim["base"]` is one scenario. `devices`, `batch_size` and `executor` do not change the runs.
 
-    The runs are made `batch_size` at a time, shared between `devices` or handed to an `executor`, none of which
-    changes them. `checkpoint` is a folder where finished batches are saved, and from which the same call resumes.
+    Args:
+        sims: A sim, or a dict or list of scenarios.
+        n_runs: The number of replicates of each scenario at each point.
+        pars: A sweep: arrays of equal length by parameter. Point i takes the i-th value of each.
+        keep: The names of the results to hold, or a JAX function that reduces one run's results to what is wanted.
+        verbose: 0 prints nothing. By default, as the sims say.
+        devices: 'cpu', 'gpu', 'all', a count, or some of `jax.devices()`. By default, JAX's default device.
+        batch_size: The number of runs made at once. By default, what fits in 50 MB on a CPU, or in half of an
+            accelerator's free memory.
+        executor: A `concurrent.futures` executor or a Dask `Client` to make the batches. It is left open.
+        checkpoint: A folder where finished batches are saved, and from which the same call resumes.
 
-    It holds only its `sims`, its other `arguments`, and each scenario's finished `runs`. A lone sim's name is None.
+    Attributes:
+        sims: Each scenario's sim, by name. A lone sim's name is None.
+        verbose: Whether it prints its solver, notes and progress.
+
+    Examples:
+        >>> ss.MultiSim(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20).run()
+        MultiSim(20 runs)
     """
 
     _EXAMPLE = "ss.parallel(dict(base=sim, vaccine=other), ...)"
@@ -91,10 +106,23 @@ class MultiSim(Scenarios):
 
     @property
     def n_runs(self) -> int:
+        """The number of replicates of each scenario at each point."""
         return self.arguments.n_runs
 
     def run(self) -> Self:
-        """Make the runs. One that fails has `ok` false and NaN for results, with a warning; if all do, this raises."""
+        """Make the runs. One that fails has `ok` false and NaN for results, with a warning.
+
+        Returns:
+            This MultiSim, which now has `results`.
+
+        Raises:
+            SolverError: If every run fails.
+
+        Examples:
+            >>> msim = ss.MultiSim(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20).run()
+            >>> msim.results["I"].values.shape
+            (20, 101)
+        """
         sweep = Sweep(self.sims, self.arguments)
         for line in self._opening_lines(sweep.done) if self.verbose else ():
             print(line)
@@ -152,20 +180,46 @@ class MultiSim(Scenarios):
     def extinction(
         self, disease: str | None = None, before: Any = None, below: float | None = None, level: float = 0.95
     ) -> Any:
-        """The share of runs in which nobody is infected from `before` on (by default, at the stop), with its interval.
+        """The chance that an infection dies out, as the share of the runs in which it does.
 
-        `below` counts only the runs with fewer infections than that, which is the chance of dying out early.
+        Args:
+            disease: The name of the disease, if there are several.
+            before: The time from which nobody must be infected. By default, the sim's `stop`.
+            below: Counts only the runs with fewer infections than this, for the chance of dying out early.
+            level: The confidence level of the interval, which is Wilson's.
+
+        Returns:
+            The `chance`, with its `low` and `high`. For scenarios, a dict of those; in a sweep with replicates,
+                each has a value for each point.
+
+        Examples:
+            >>> sim = ss.Sim(ss.SIR(beta=0.2, init_n=1), solver="gillespie")
+            >>> chance, low, high = ss.parallel(sim, n_runs=1000).extinction(below=50)
+            >>> round(chance, 1)  # 1 / R0
+            0.5
         """
         chances: list[Chance] = [extinction(runs, disease, before, below, level) for runs in self._finished.values()]
         return self._each(chances)
 
     @property
     def branching(self) -> Any:
-        """The runs' sizes and outcomes, the chance of extinction and, as agents, the offspring's `R` and `k`."""
+        """The outbreaks' `sizes`, `outcomes` and chance of `extinction` and, as agents, the offspring's `R` and `k`."""
         return self._each([Branching(runs) for runs in self._finished.values()])
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
-        """Each result's median and 90% band over the runs, in a colour for each scenario and point of a sweep."""
+        """Plot each result's median and 90% band over the runs, in a colour for each scenario and point of a sweep.
+
+        Args:
+            results: The name of a result, or a list of them. By default, all.
+            by: A dimension whose levels are shown apart.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)
+            >>> figure = msim.plot("I")
+        """
         if not isinstance(self._first.results, Results):
             raise ValueError("keep= was a function, so there are no series to plot. Plot msim.results yourself.")
         bands = {name: runs.results for name, runs in self._finished.items()}
@@ -180,5 +234,21 @@ class MultiSim(Scenarios):
 
 
 def parallel(sims: Any, n_runs: int = 1, pars: Any = None, keep: Any = None, **options: Any) -> MultiSim:
-    """Run replicates, scenarios or a sweep on all the cores. The arguments are those of `ss.MultiSim`."""
+    """Run replicates, scenarios or a sweep, on all the cores.
+
+    Args:
+        sims: A sim, or a dict or list of scenarios.
+        n_runs: The number of replicates of each scenario at each point.
+        pars: A sweep: arrays of equal length by parameter. Point i takes the i-th value of each.
+        keep: The names of the results to hold, or a JAX function that reduces one run's results to what is wanted.
+        **options: `verbose`, `devices`, `batch_size`, `executor` and `checkpoint`, as in `ss.MultiSim`.
+
+    Returns:
+        The finished runs.
+
+    Examples:
+        >>> sweep = ss.parallel(ss.Sim(ss.SIR()), pars=dict(beta=[0.2, 0.3]), keep=lambda run: run["I"].values.max())
+        >>> sweep.results.round(-2).tolist()
+        [1600.0, 3000.0]
+    """
     return MultiSim(sims, n_runs, pars, keep, **options).run()

@@ -15,7 +15,11 @@ if not jax.config.jax_enable_x64 and jax.config.jax_default_matmul_precision is 
 
 @dataclass(slots=True)
 class Options:
-    """`ss.options`: defaults that every sim and fit reads."""
+    """Settings for the whole process, which every sim and fit reads.
+
+    Examples:
+        >>> ss.options.verbose = 0
+    """
 
     verbose: int = 1
     """0 hides everything that a run or a fit prints."""

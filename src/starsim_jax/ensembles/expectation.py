@@ -40,9 +40,25 @@ def expectation(
     key: Value = None,
     n_runs: int = 1000,
 ) -> Any:
-    """The mean of `fn(results)` over `n_runs` runs. Its gradient is unbiased, at any count and for any `fn`.
+    """The mean of a function of the results over random runs. Its gradient is unbiased, at any count and for any `fn`.
 
-    `fn` returns a number, an array or a pytree of them. The runs are those of `ss.parallel` with the same seed.
+    The runs are those of `ss.parallel` with the same seed.
+
+    Args:
+        model: A `sim.model`.
+        fn: A JAX function of one run's results, which returns a number, an array or a pytree of them.
+        pars: Values by name, in place of the model's own.
+        key: A JAX key or a whole number. By default, the sim's `rand_seed`.
+        n_runs: The number of runs.
+
+    Returns:
+        The mean, in the shape of what `fn` returns.
+
+    Examples:
+        >>> model = ss.Sim(ss.SIR(beta=0.2, init_n=1), solver="gillespie").model
+        >>> chance = ss.expectation(model, lambda run: run["infection"].values.sum() > 50)
+        >>> round(float(chance), 1)  # 1 - 1 / R0
+        0.5
     """
     if not isinstance(model, Model):
         raise TypeError(f"ss.expectation takes a model, such as sim.model, not {type(model).__name__}.")

@@ -76,6 +76,7 @@ class Scenarios(ToCsv, Displayed):
 
     @property
     def ok(self) -> Any:
+        """Whether each run can be trusted; for scenarios, a dict of those."""
         return self._each([runs.status == OK for runs in self._finished.values()])
 
     @property
@@ -84,7 +85,21 @@ class Scenarios(ToCsv, Displayed):
         return sum(int((runs.status != OK).sum()) for runs in self._finished.values())
 
     def diff(self, scenario: Any = None, baseline: Any = None) -> Self:
-        """Run by run, a scenario, or each of them, less the `baseline`, which is by default the first."""
+        """The differences between scenarios, run by run.
+
+        Args:
+            scenario: The name of the scenario to compare. By default, each but the baseline.
+            baseline: The name of the scenario to subtract. By default, the first of the others.
+
+        Returns:
+            An object of this kind whose results are the differences. Infections averted are negative.
+
+        Examples:
+            >>> base = ss.Sim(ss.SIR(), solver="gillespie")
+            >>> msim = ss.parallel(dict(base=base, masks=base.new(pars=dict(beta=0.2))), n_runs=20)
+            >>> bool(msim.diff().results["infection"].values.sum(1).mean() < 0)
+            True
+        """
         if len(self._names) < 2:
             raise ValueError(f"diff() compares scenarios. Run some: {self._EXAMPLE}.")
         baseline = next(name for name in self._names if name != scenario) if baseline is None else baseline
@@ -125,10 +140,21 @@ class Scenarios(ToCsv, Displayed):
         return [name for name in names if is_among(name, runs.results) or not is_among(name, every)]
 
     def quantiles(self, q: Any = (0.05, 0.5, 0.95), results: Any = None, by: str | None = None) -> Any:
-        """Quantiles over the runs, as a frame with a row for each time and a column for each result and quantile.
+        """Quantiles over the runs, at each time.
 
-        With `by`, there is a row for each time and level of that dimension.
-        With a function for `keep`, it is what that returned, with the quantiles in place of the runs.
+        Args:
+            q: The quantiles, between 0 and 1.
+            results: The name of a result, or a list of them. By default, all.
+            by: A dimension whose levels get rows of their own.
+
+        Returns:
+            A data frame with a row for each time and level, and a column for each result and quantile. With a
+                function for `keep`, it is what that returned, with the quantiles in place of the runs.
+
+        Examples:
+            >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)
+            >>> msim.quantiles([0.25, 0.75], "I").shape
+            (101, 2)
         """
         if isinstance(q, str) or (isinstance(q, list | tuple) and q and isinstance(q[0], str)):
             q, results = (0.05, 0.5, 0.95) if results is None else results, q
@@ -136,9 +162,19 @@ class Scenarios(ToCsv, Displayed):
         return self._joined(tables, axis=1) if isinstance(self._first.results, Results) else self._each(tables)
 
     def summarize(self, results: str | Sequence[str] | None = None) -> pd.DataFrame:
-        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total.
+        """Print the mean, its error and quantiles over the runs of each result's peak, last value and total.
 
-        `results` names those wanted. A scenario that lacks one has no rows for it.
+        Args:
+            results: The name of a result, or a list of them. A scenario that lacks one has no rows for it.
+
+        Returns:
+            The printed table.
+
+        Examples:
+            >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)
+            >>> table = msim.summarize("I")
+                      mean   error      5%  median    95%
+            I peak ...
         """
         wanted = {name: self._own(runs, results) for name, runs in self._finished.items()}
         having = [name for name in wanted if wanted[name] != []] or list(wanted)
@@ -149,12 +185,33 @@ class Scenarios(ToCsv, Displayed):
         return not_echoed(frame)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
-        """A row for each scenario, run and time, with the sweep's values."""
+        """Every run's results as a data frame.
+
+        Args:
+            by: A dimension, or a list of them, whose levels get rows of their own. Other dimensions are summed.
+
+        Returns:
+            A row for each scenario, run, time and level, with the sweep's values, and a column for each series.
+
+        Examples:
+            >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)
+            >>> len(msim.to_df())
+            2020
+        """
         frame = self._joined([runs_frame(runs, by) for runs in self._finished.values()])
         return frame if None in self._names else frame.reset_index("scenario").reset_index(drop=True)
 
     def to_xarray(self) -> xr.Dataset:
-        """The results by scenario, run, time and the dimensions that every scenario has, with the sweep's values."""
+        """Every run's results as an xarray dataset.
+
+        Returns:
+            Each series by scenario, run, time and the dimensions that every scenario has, with the sweep's values.
+
+        Examples:
+            >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)
+            >>> msim.to_xarray()["I"].dims
+            ('run', 't')
+        """
         scenarios = [runs.results for runs in self._finished.values()]
         by = shared_dimensions(scenarios) if isinstance(self._first.results, Results) else None
         datasets = {name: runs_dataset(runs, by) for name, runs in self._finished.items()}

@@ -66,11 +66,16 @@ def _on_own_devices(function: Wrapped) -> Wrapped:
 
 
 class Fit(Displayed):
-    """What a method found.
+    """What `sim.fit()` returns: the estimates, their diagnostics, and projections from them.
 
-    A fit is the `declared` sim, the `arguments` of its `fit()`, the method's last `state`, and whether it was
-    `interrupted`. All else is worked out from those on first use. A state holds only arrays, plain values, and the
-    named tuples of `methods.choice.STATE_TYPES`.
+    Attributes:
+        interrupted: Whether Ctrl-C stopped it. `resume()` then finishes it.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+        >>> fit.method, fit.converged
+        ('lbfgs', True)
     """
 
     def __init__(self, declared: Fittable, arguments: FitArguments, state: Any, interrupted: bool) -> None:
@@ -99,11 +104,12 @@ class Fit(Displayed):
 
     @property
     def method(self) -> str:
+        """The name of the method that made the fit."""
         return self._prepared.method.name
 
     @functools.cached_property
     def pars(self) -> dict[str, Any]:
-        """The best point, or the posterior mean."""
+        """The best point, or the posterior mean, by name."""
         return self._by_short_name(self._found.values)
 
     @functools.cached_property
@@ -128,10 +134,12 @@ class Fit(Displayed):
 
     @property
     def particles(self) -> int | None:
+        """The number of particles in the filter, or None for a method that has none."""
         return self._found.outcome.particles
 
     @property
     def divergences(self) -> int:
+        """The number of draws whose Hamiltonian trajectory diverged."""
         return int(np.sum(self._found.outcome.stats.get("diverging", 0)))
 
     @property
@@ -141,7 +149,7 @@ class Fit(Displayed):
 
     @property
     def log_likelihood_error(self) -> float:
-        """Its Monte Carlo standard error."""
+        """The Monte Carlo standard error of `log_likelihood`."""
         return self._found.log_likelihood[1]
 
     @property
@@ -151,10 +159,12 @@ class Fit(Displayed):
 
     @property
     def converged(self) -> bool:
+        """Whether the fit can be trusted: that is, whether it has no `problems`."""
         return not self.problems
 
     @property
     def notes(self) -> list[str]:
+        """What else to know, such as series that were left out, and parameters that ended on a bound."""
         return [*self._prepared.notes_on_data, *self._prepared.notes_on_weights, *self._notes_on_outcome]
 
     @property
@@ -163,7 +173,7 @@ class Fit(Displayed):
 
     @functools.cached_property
     def table(self) -> dict[str, dict[str, float]]:
-        """A row for each fitted number."""
+        """The estimates of `summarize()` as a dict, with a row for each fitted number."""
         return report.table(self._found)
 
     @property
@@ -172,7 +182,19 @@ class Fit(Displayed):
         return report.heading(self._found)
 
     def summarize(self) -> pd.DataFrame:
-        """Print, and return, the estimates; for a posterior, with R-hat and the effective sample size."""
+        """Print the estimates, notes and problems; for a posterior, with R-hat and the effective sample size.
+
+        Returns:
+            The printed table, with a row for each fitted number.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> table = fit.summarize()
+            Best point by lbfgs: log-likelihood -18.9...
+                  value
+            beta  0.307
+        """
         import pandas as pd
 
         frame = guarded_frame(pd.DataFrame.from_dict(self.table, orient="index"))
@@ -188,7 +210,20 @@ class Fit(Displayed):
 
     @_on_own_devices
     def resume(self, draws: int | None = None) -> Fit:
-        """A new fit that finishes an interrupted one, or goes further: for as long again, or by `draws` a chain."""
+        """Finish an interrupted fit, or take a finished one further.
+
+        Args:
+            draws: The number of draws to add to each chain. By default, a finished fit goes on for as long again.
+
+        Returns:
+            A new fit. This one is unchanged.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.resume().converged
+            True
+        """
         if draws is not None and self.samples is None:
             raise TypeError(f"A fit by {self.method} has no draws. Leave out draws=, to go on from its best point.")
         is_unfinished = self.interrupted and draws is None
@@ -200,16 +235,26 @@ class Fit(Displayed):
     def project(
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:
-        """Run the fitted model to `stop`, with any further `interventions`: at the best point, or for `draws`.
+        """Run the fitted model from the start into the future, under one scenario or several.
 
-        It returns a `Projection`. Given a dict of scenarios, as in `interventions=dict(baseline=None, vaccine=...)`,
-        it returns `Projections`, which can plot them together and take their differences draw by draw.
+        Each draw's random walks go on by steps from their prior. At the best point they stand still.
 
-        A stochastic fit's runs are `conditioned` on the data where its method can do that, and otherwise free from
-        the start. Each draw's random walks go on by steps from their prior. At the best point they stand still.
+        Args:
+            stop: The time to run to. By default, the sim's own.
+            draws: The number of runs. The best point of an ODE has only one, unless an intervention has a prior.
+            interventions: Further interventions, or a dict of them by scenario: `dict(baseline=None, masks=masks)`.
+                A parameter of theirs that has a prior, or two bounds, is drawn anew for each run.
+            conditioned: Whether a stochastic fit's runs agree with the data before they go on freely. By default
+                they do where the method allows it. With False, they are free from the start.
 
-        A parameter of the `interventions` that has a prior, or two bounds, is drawn anew for each run. There are then
-        `draws` runs at a best point too.
+        Returns:
+            An `ss.fit.Projection`; or, for a dict of scenarios, `ss.fit.Projections`.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.project(stop=100).results["I"].values.shape
+            (101,)
         """
         count = whole_number(draws, "draws=")
         if not isinstance(interventions, Mapping):
@@ -220,38 +265,114 @@ class Fit(Displayed):
         return Projections(dict(zip(interventions, projections, strict=True)))
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
-        """Plot the data over the fitted model and its 90% predictive band, then any other `results`, such as 'Rt'."""
+        """Plot the data over the fitted model and its 90% predictive band.
+
+        Args:
+            results: Other results to plot after those, such as 'Rt'.
+            conditioned: As in `fit.project`.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> figure = fit.plot("I")
+        """
         return self.project(conditioned=conditioned).plot(results)
 
     @_on_own_devices
     def profile(self, name: str, values: Any = None, priors: bool = False, **settings: Any) -> Profile:
-        """The highest log-likelihood at each of the `values` of one parameter; by default, past its 95% interval.
+        """A profile likelihood: one number is held at each of some values, and the rest are fitted again.
 
-        The priors of random walks and hierarchies are part of the model, and always count. With `priors`, the others
-        do too. For a stochastic sim, `settings` are those of method='if2'.
+        Args:
+            name: The fitted number to hold.
+            values: The values to hold it at. By default they go out until the log-likelihood has fallen by 4.
+            priors: Whether the priors count. Those of random walks and hierarchies are part of the model, and
+                always do.
+            **settings: For a stochastic sim, those of `method='if2'`.
+
+        Returns:
+            The highest log-likelihood at each value, from which `interval()` gives a confidence interval.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> low, high = fit.profile("beta").interval()
+            >>> bool(low < fit.pars["beta"] < high)
+            True
         """
         return profile(self._found, name, values, priors, settings)
 
     @_on_own_devices
     def laplace(self) -> Laplace:
-        """A normal approximation about the best point. It warns of parameters that the data cannot tell apart."""
+        """A normal approximation about the best point. It warns of parameters that the data cannot tell apart.
+
+        Returns:
+            The standard deviations and correlations.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> round(float(fit.laplace().std["beta"]), 3)
+            0.002
+        """
         return laplace(self._found)
 
     def to_df(self) -> pd.DataFrame:
-        """A column for each fitted number, and a row for each draw, or one for the best point."""
+        """The draws, or the best point, as a data frame.
+
+        Returns:
+            A column for each fitted number, and a row for each draw, or one for the best point.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.to_df()["beta"].round(2).tolist()
+            [0.31]
+        """
         return to_df(self._found.posterior, self._found.outcome.x)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_df()` to a file. Names that a spreadsheet would run as formulas get a leading apostrophe."""
+        """Write `to_df()` to a CSV file. Names that a spreadsheet would run as formulas get a leading apostrophe.
+
+        Args:
+            path: The file to write.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.to_csv("estimates.csv")
+        """
         write_csv(self.to_df(), path)
 
     def to_xarray(self) -> xr.Dataset:
-        """Each fitted parameter by chain, draw and its own dimensions."""
+        """The draws, or the best point, as an xarray dataset.
+
+        Returns:
+            Each fitted parameter by its own dimensions and, for a posterior, by chain and draw.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> round(float(fit.to_xarray()["beta"]), 2)
+            0.31
+        """
         return to_xarray(self._found.posterior, self._found.outcome.x)
 
     @_on_own_devices
     def to_arviz(self) -> Any:
-        """The draws, the data and each observation's log-likelihood, for ArviZ."""
+        """A posterior in the form that ArviZ takes, for `arviz.loo` and its plots. It needs the extra `arviz`.
+
+        Returns:
+            The draws, the sampler's statistics, the data and each observation's log-likelihood.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(dict(beta=[0, 2]), ss.poisson(), method="nuts")
+            >>> fit.to_arviz().posterior["beta"].shape
+            (4, 1000)
+        """
         if self.samples is None:
             raise ValueError(
                 f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'chees', 'pmcmc' or 'abc'."

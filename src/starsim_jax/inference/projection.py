@@ -36,7 +36,18 @@ Values = dict[str, np.ndarray]
 
 
 class Projection(ToCsv, Displayed):
-    """`results` for one run or, with a leading axis, for many. `pars` holds the values that each run took."""
+    """Runs at a fit's values, or at the priors': what `fit.project()` and `sim.prior_predictive()` return.
+
+    Attributes:
+        results: The results of one run or, with a leading axis, of many.
+        pars: The values that each run took, by name.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+        >>> float(fit.project(stop=100).results.t[-1])
+        100.0
+    """
 
     def __init__(
         self, results: Results, posterior: Posterior, values: Values, seed: int, drawn: Values | None = None
@@ -54,7 +65,20 @@ class Projection(ToCsv, Displayed):
         return self.results.overview_card("Projection")
 
     def plot(self, results: str | Sequence[str] = (), by: str | None = None) -> Figure:
-        """Plot the data over the model and its 90% predictive band, then any other `results`, `by` a dimension."""
+        """Plot the data over the model and its 90% predictive band.
+
+        Args:
+            results: Other results to plot after those.
+            by: A dimension whose levels are shown apart.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> figure = fit.project(stop=100).plot("I")
+        """
         others = [results] if isinstance(results, str) else list(results)
         if not self._posterior.comparisons:
             return plot_results(self.results, [], others or None, by)
@@ -63,25 +87,86 @@ class Projection(ToCsv, Displayed):
         return plot_fit(self._posterior, self.results, self._values, others, by, np.random.default_rng(self._seed))
 
     def summarize(self) -> pd.DataFrame:
-        """Print, and return, the mean and quantiles over the runs of each result's peak, last value and total."""
+        """Print the mean and quantiles over the runs of each result's peak, last value and total.
+
+        Returns:
+            The printed table.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> table = fit.project(stop=100).summarize()
+                               mean  error       5%   median      95%
+            S         peak     9900 ...
+        """
         return Projections({None: self}).summarize()
 
     def quantiles(self, q: Any = (0.05, 0.5, 0.95), results: Any = None, by: str | None = None) -> pd.DataFrame:
-        """Quantiles over the runs: a row for each time and level of `by`, and a column for each result and quantile."""
+        """Quantiles over the runs, at each time.
+
+        Args:
+            q: The quantiles, between 0 and 1.
+            results: The name of a result, or a list of them. By default, all.
+            by: A dimension whose levels get rows of their own.
+
+        Returns:
+            A row for each time and level, and a column for each result and quantile.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.project(stop=100).quantiles(results="I").shape
+            (101, 3)
+        """
         return Projections({None: self}).quantiles(q, results, by)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
+        """The results as a data frame.
+
+        Args:
+            by: A dimension, or a list of them, whose levels get rows of their own. Other dimensions are summed.
+
+        Returns:
+            A row for each run, time and level, and a column for each series.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> len(fit.project(stop=100).to_df())
+            101
+        """
         return self.results.to_df(by)
 
     def to_xarray(self) -> xr.Dataset:
+        """The results as an xarray dataset.
+
+        Returns:
+            Each series by run, time and its own dimensions.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.project(stop=100).to_xarray()["I"].dims
+            ('t',)
+        """
         return results_dataset(self.results)
 
 
 class Projections(Scenarios):
     """A fit's projections under several scenarios, which are read and compared as a MultiSim's are.
 
-    Run i of each has the same draw, whose values are in `pars`. At the best point of an ODE there is one run, unless
-    a scenario has a prior.
+    Run i of each has the same draw. At the best point of an ODE there is one run, unless a scenario has a prior.
+
+    Attributes:
+        pars: The values that each run took, by name.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+        >>> masks = ss.modify("beta", multiply=0.7, when=ss.schedule(start=14))
+        >>> future = fit.project(stop=100, interventions=dict(baseline=None, masks=masks))
+        >>> bool(future.diff().results["infection"].values.sum() < 0)
+        True
     """
 
     _EXAMPLE = "fit.project(interventions=dict(baseline=None, vaccine=campaign))"
@@ -107,7 +192,21 @@ class Projections(Scenarios):
         return self._card_of_series([])
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
-        """Each scenario's median and 90% band: by default, of the results that were fitted, under their data."""
+        """Plot each scenario's median and 90% band, under the data. The bands leave out the likelihood's noise.
+
+        Args:
+            results: The name of a result, or a list of them. By default, those that were fitted.
+            by: A dimension whose levels are shown apart.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> masks = ss.modify("beta", multiply=0.7, when=ss.schedule(start=14))
+            >>> figure = fit.project(stop=100, interventions=dict(baseline=None, masks=masks)).plot()
+        """
         bands, comparisons = {name: runs.results for name, runs in self.runs.items()}, self._posterior.comparisons
         short = short_names(self._first.results.keys())
         fitted = [short[each.aligned.observed.result] for each in comparisons]

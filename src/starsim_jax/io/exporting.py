@@ -31,7 +31,15 @@ class ToCsv:
     """For anything with a `to_df`."""
 
     def to_csv(self, path: str | os.PathLike[str], by: str | list[str] | None = None) -> None:
-        """Write `to_df()` to a file. Names that a spreadsheet would run as formulas get a leading apostrophe."""
+        """Write `to_df()` to a CSV file. Names that a spreadsheet would run as formulas get a leading apostrophe.
+
+        Args:
+            path: The file to write.
+            by: A dimension, or a list of them, whose levels get rows of their own. Other dimensions are summed.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).run().to_csv("results.csv")
+        """
         write_csv(self.to_df() if by is None else self.to_df(by), path)  # type: ignore[attr-defined]
 
 

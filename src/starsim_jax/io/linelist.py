@@ -61,6 +61,10 @@ class linelist(SimData):
 
     Attributes:
         notes: What was left out, and why.
+
+    Examples:
+        >>> cases = ss.linelist(dict(onset=["2014-05-18", "2014-05-20", "2014-05-20"]), "infection")
+        >>> sim = ss.Sim(ss.SIR(), start="2014-05-04", data=cases)
     """
 
     @remembered
@@ -303,7 +307,15 @@ class linelist(SimData):
         return columns | {self._result: counts.ravel()}
 
     def to_df(self) -> pd.DataFrame:
-        """The counts, with a row for each period and group. Those of `sim.data` are in the sim's groups."""
+        """The counts as a data frame.
+
+        Returns:
+            A row for each period and group. Those of `sim.data` are in the sim's groups.
+
+        Examples:
+            >>> ss.linelist(dict(onset=["2014-05-18", "2014-05-20", "2014-05-20"])).to_df()["cases"].tolist()
+            [1, 0, 2]
+        """
         import pandas as pd
 
         return guarded_frame(pd.DataFrame(self._columns()))

@@ -86,6 +86,12 @@ class SimData(Displayed):
         start: The first time to use.
         stop: The last time to use.
         **read_options: Those of `ss.table`.
+
+    Examples:
+        >>> table = {"Week ending": ["2020-04-04", "2020-04-11"], "Confirmed": [31, 44]}
+        >>> data = ss.SimData(table, aliases=dict(infection="Confirmed"))
+        >>> print(ss.Sim(ss.SIR(), start="2020-03-01", data=data).data)
+        infection: 'Confirmed' in the data; 2020-03-29 to 2020-04-11; weekly; everyone; total 75
     """
 
     spacing = Spacing
@@ -256,7 +262,15 @@ class SimData(Displayed):
         return Card(f"{count:,} rows of {table.name}", facts, rows, self.notes)
 
     def to_df(self) -> pd.DataFrame:
-        """The table as it was read, with a row for each time and group. A suppressed count is a `pandas.Interval`."""
+        """The table as it was read.
+
+        Returns:
+            A row for each time and group. A suppressed count is a `pandas.Interval`.
+
+        Examples:
+            >>> ss.SimData(dict(day=[7, 14], cases=[31, 44])).to_df().shape
+            (2, 2)
+        """
         import pandas as pd
 
         table, columns, values = self.table, {}, self._value_columns()

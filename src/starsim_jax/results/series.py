@@ -24,9 +24,19 @@ from . import overview, sampling
 
 
 class Series(eqx.Module, Displayed):
-    """A result over time. `values` is summed over groups, except along the dimensions chosen with `by`.
+    """One result over time. `np.asarray(series)` is its `values`.
 
-    A ratio, such as a prevalence, keeps its `parts` apart, and is worked out after they are summed.
+    A ratio, such as a prevalence, is worked out after its numerator and denominator are summed over groups.
+
+    Attributes:
+        t: The time points.
+        name: The full name, such as 'sir.I'.
+        kind: 'state', which is read at each time; 'flow', which is a total over each step; or 'value', such as Rt.
+
+    Examples:
+        >>> series = ss.Sim(ss.SIR()).run().results["infection"]
+        >>> series.name, series.kind, series.values.shape
+        ('sir.infection', 'flow', (101,))
     """
 
     t: Float[Array, "*runs time"]
@@ -56,6 +66,7 @@ class Series(eqx.Module, Displayed):
 
     @property
     def values(self) -> Float[Array, "*runs time ..."]:
+        """An array with time first, or after any axis of runs. Groups are summed, but for those chosen with `by`."""
         shown, start = [self._axis(name) for name in self.shown], self.t.ndim
         hidden = tuple(axis for axis in range(start, start + len(self.dimensions)) if axis not in shown)
         order = [*range(start), *(start + sorted(shown).index(axis) for axis in shown)]
@@ -80,11 +91,35 @@ class Series(eqx.Module, Displayed):
         return self.dimensions[self._axis(name) - self.t.ndim]
 
     def by(self, *names: str) -> Series:
-        """The same series, whose `values` have an axis for each of these dimensions, after time."""
+        """The same series, with the levels of some dimensions kept apart.
+
+        Args:
+            *names: The dimensions.
+
+        Returns:
+            A series whose `values` have an axis for each of them, after time.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR(), stratify=dict(age={0: 2000, 15: 8000})).run().results
+            >>> results["I"].by("age").values.shape
+            (101, 2)
+        """
         return dataclasses.replace(self, shown=tuple(dict.fromkeys(self.dimension(name).name for name in names)))
 
     def select(self, **levels: Any) -> Series:
-        """Some groups only: `select(age=15)`, `select(age='15-64')` or `select(risk=['low', 'mid'])`."""
+        """The series for some groups only.
+
+        Args:
+            **levels: A level, a band or a list, by dimension: `age=15`, `age='15-64'` or `risk=['low', 'mid']`.
+
+        Returns:
+            A series of those groups.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR(), stratify=dict(age={0: 2000, 15: 8000})).run().results
+            >>> round(float(results["I"].select(age="15+").values[0]))
+            80
+        """
         series = self
         for name, wanted in levels.items():
             axis, dimension = series._axis(name), series.dimension(name)
@@ -108,7 +143,16 @@ class Series(eqx.Module, Displayed):
         )
 
     def cum(self) -> Series:
-        """The running total."""
+        """The running total of the series.
+
+        Returns:
+            A series whose value at each time is the sum of those up to it.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR()).run().results
+            >>> round(float(results["infection"].cum().values[-1]), -2)
+            9300.0
+        """
         plain = self._plain()
         return dataclasses.replace(plain, parts=(jnp.cumsum(plain.parts[0], self.t.ndim - 1),), kind="state")
 
@@ -123,10 +167,18 @@ class Series(eqx.Module, Displayed):
         return self.timeline.points
 
     def resample(self, period: Any) -> Series:
-        """A flow's totals over, or a state's values at the end of, each 'week', 'month', 'year' or other period.
+        """The series by longer periods: a flow's total over each, or a state's value at its end.
 
-        Like any series it starts at `start`, and the last period may be cut short by `stop`. With dates, months and
-        years are those of the calendar.
+        Args:
+            period: 'week', 'month', 'year' or a length of time. With dates, months and years are the calendar's.
+
+        Returns:
+            A series that starts at `start`, like any other. Its last period may be cut short by `stop`.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR()).run().results
+            >>> results["infection"].resample("week").t[:3].tolist()
+            [0.0, 7.0, 14.0]
         """
         points = self.times
         if points[0] != self.timeline.start:

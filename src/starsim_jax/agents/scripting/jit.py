@@ -12,10 +12,27 @@ from .agent_arrays import AgentArray
 
 
 def jit(function: Callable[..., Any] | None = None, *, nopython: bool = True) -> Any:
-    """Compile a function with Numba or, when it is given JAX arrays, trace it with JAX.
+    """Compile a loop of your own with Numba or, when it is given JAX arrays, trace it with JAX.
 
     An agents' array is passed as its `raw` entries, which are indexed by uid. An index out of range is an error, as in
-    Python. A function that Numba cannot compile raises or, with `nopython=False`, runs as it is written.
+    Python.
+
+    Args:
+        function: The function. Without it, this returns a decorator: `@ss.jit(nopython=False)`.
+        nopython: Whether a function that Numba cannot compile raises. With False, it runs as it is written.
+
+    Returns:
+        A function with the same arguments, which is compiled on its first call.
+
+    Examples:
+        >>> @ss.jit
+        ... def pairs(n):
+        ...     total = 0
+        ...     for i in range(n):
+        ...         total += i
+        ...     return total
+        >>> pairs(100)
+        4950
     """
     if function is None:
         return functools.partial(jit, nopython=nopython)

@@ -55,7 +55,13 @@ FUNCTIONS = {"neighbour_lists": KernelSource("backend.native.neighbour_lists", "
 
 
 def compile() -> None:
-    """Compile all the native code now, into the cache on disk, so that no run has to."""
+    """Compile the stochastic solvers and agents now, into the cache on disk, so that no run has to.
+
+    It takes about a minute, once, and serves every model.
+
+    Examples:
+        >>> ss.compile()
+    """
     for name in KERNELS:
         load(name)
     for name in FUNCTIONS:

@@ -33,9 +33,19 @@ _LEAST_LOADING = 0.25
 
 
 class Laplace(Displayed):
-    """`pars` is the best point, and `std` each value's standard deviation.
+    """A normal approximation about a fit's best point: what `fit.laplace()` returns.
 
-    `undetermined` lists the sets of parameters that the data cannot tell apart, and `problems` says so in words.
+    Attributes:
+        pars: The best point, by name.
+        std: Each value's standard deviation. It is NaN on or near a bound.
+        undetermined: The sets of parameters that the data cannot tell apart.
+        problems: The reasons not to trust the approximation, in words.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+        >>> fit.laplace().undetermined
+        []
     """
 
     def __init__(self, posterior: Posterior, x: np.ndarray, curvature: np.ndarray, information: np.ndarray) -> None:
@@ -76,12 +86,14 @@ class Laplace(Displayed):
 
     @property
     def covariance(self) -> pd.DataFrame:
+        """The covariance of the fitted numbers, as a data frame."""
         import pandas as pd
 
         return guarded_frame(pd.DataFrame(self._covariance, self._posterior.names, self._posterior.names))
 
     @property
     def correlation(self) -> pd.DataFrame:
+        """The correlation of the fitted numbers, as a data frame."""
         std = np.sqrt(np.diag(self._covariance))
         return self.covariance / np.outer(std, std)
 
@@ -89,11 +101,36 @@ class Laplace(Displayed):
         return self._x + np.random.default_rng(seed).standard_normal((draws, len(self._x))) @ self._root.T
 
     def sample(self, draws: int = 1000, rand_seed: int = 1) -> dict[str, np.ndarray]:
-        """Draws by name. They are normal on the unconstrained scale, so they keep within the bounds."""
+        """Draws from the approximation. They are normal on the unconstrained scale, so they keep within the bounds.
+
+        Args:
+            draws: The number of draws.
+            rand_seed: Their seed.
+
+        Returns:
+            The draws, by name.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.laplace().sample(100)["beta"].shape
+            (100,)
+        """
         return self._posterior.constrain(self._points(draws, rand_seed))
 
     def summarize(self) -> pd.DataFrame:
-        """Print, and return, the best point with its standard deviations and 90% intervals."""
+        """Print the best point, with its standard deviations and 90% intervals.
+
+        Returns:
+            The printed table.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> table = fit.laplace().summarize()
+                  value       sd     5%    95%
+            beta  0.307 0.0015...
+        """
         import pandas as pd
 
         best, draws = (self._posterior.columns(x) for x in (self._x, self._points(20_000, 0)))

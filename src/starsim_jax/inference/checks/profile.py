@@ -47,7 +47,19 @@ Summit = Callable[[np.ndarray, bool], Point]
 
 
 class Profile:
-    """The highest `log_likelihood` at each of a parameter's `values`. `pars` has every fitted number at each."""
+    """A profile likelihood: what `fit.profile()` returns.
+
+    Attributes:
+        values: The values at which the parameter was held.
+        log_likelihood: The highest log-likelihood at each.
+        pars: Every fitted number at each, by name.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+        >>> fit.profile("beta", values=[0.3, 0.35, 0.4]).log_likelihood.shape
+        (3,)
+    """
 
     def __init__(
         self, method: Method, name: str, unknown: Unknown, index: int, best: Point, points: list[Point]
@@ -96,19 +108,55 @@ class Profile:
         return curve.max() - chi2.ppf(level, 1) / 2 - 2 * np.median(errors)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The confidence interval. An end that the profile does not reach is the parameter's bound, or infinite."""
+        """The parameter's confidence interval.
+
+        Args:
+            level: The confidence level.
+
+        Returns:
+            Its low and high ends. An end that the profile does not reach is the parameter's bound, or infinite.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> [round(end, 3) for end in fit.profile("beta").interval(0.95)]
+            [0.304, 0.31]
+        """
         values, curve = self._curve()
         is_inside = curve >= self._cut(curve, level)
         low, high = values[is_inside][[0, -1]].tolist()
         return self._limits[0] if is_inside[0] else low, self._limits[1] if is_inside[-1] else high
 
     def to_df(self) -> pd.DataFrame:
+        """The profile as a data frame.
+
+        Returns:
+            A row for each value, with its log-likelihood and every fitted number.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> list(fit.profile("beta").to_df().columns)
+            ['beta', 'log_likelihood']
+        """
         import pandas as pd
 
         return guarded_frame(pd.DataFrame({self.name: self.values, "log_likelihood": self.log_likelihood} | self.pars))
 
     def plot(self, level: float = 0.95) -> Figure:
-        """The points, the curve through them, and the cut-off of the interval."""
+        """Plot the points, the curve through them, and the cut-off of the interval.
+
+        Args:
+            level: The confidence level of the cut-off.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> figure = fit.profile("beta").plot()
+        """
         (figure, (axes,)), (values, curve) = plots.panels(1), self._curve()
         axes.plot(values, curve, color=plots.COLOUR)
         axes.plot(self.values, self.log_likelihood, "o", color="black", ms=3.5)

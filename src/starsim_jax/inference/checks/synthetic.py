@@ -98,10 +98,28 @@ def calibration_ranks(
     rand_seed: int = 1,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Simulation-based calibration (Talts and others, 2018): a row for each replicate, a column for each number.
+    """Test a sampler on your model, by simulation-based calibration (Talts and others, 2018).
 
     Each replicate draws values from the priors, simulates the cells of the sim's data, fits those, and counts how many
     of `ranks - 1` evenly spaced draws lie below the truth. If the sampler is right, the counts are uniform.
+
+    Args:
+        sim: A sim with data, and with priors or bounds on the parameters to test.
+        likelihood: As in `sim.fit`.
+        method: 'nuts', 'chees', 'pmcmc' or 'abc'.
+        replicates: The number of data sets to simulate and fit.
+        ranks: The number of ranks that the truth can take.
+        rand_seed: The seed of all the draws.
+        **settings: The method's own, as in `sim.fit`.
+
+    Returns:
+        The ranks, with a row for each replicate and a column for each fitted number.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+        >>> sim = ss.Sim(ss.SIR(beta=ss.par(0.3, bounds=[0.2, 0.5])), data=data)
+        >>> ss.fit.calibration_ranks(sim, ss.poisson(), replicates=3, chains=1, warmup=100, draws=100).shape
+        (3, 1)
     """
     import pandas as pd
 

@@ -34,9 +34,21 @@ def checked_discount(discount: float) -> float:
 class ParticleFilter:
     """The log-likelihood of a stochastic sim's data, as a pure function: `jit`, `vmap` and `grad` apply.
 
-    Its exponential is an unbiased estimate of the likelihood. With a `discount` of 1, its gradient tends to the true
-    one as the particles grow. A smaller one forgets a path's past at that rate for each observed time, which trades
-    bias for variance in a long series. The particles are shared between `devices`.
+    Args:
+        sim: A sim with data, whose solver is 'binomial', 'tau' or 'gillespie'.
+        likelihood: As in `sim.fit`.
+        particles: The number of runs that are carried through the data together.
+        discount: With 1, the gradient tends to the true one as the particles grow. A smaller one forgets a path's past
+            at that rate for each observed time, which trades bias for variance in a long series.
+        weights: As in `sim.fit`.
+        devices: The devices that share the particles, as in `ss.MultiSim`.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+        >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+        >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+        >>> bool(particle_filter({"beta": 0.5}) > particle_filter({"beta": 0.2}))
+        True
     """
 
     @checked_options("ss.fit.ParticleFilter")
@@ -64,9 +76,22 @@ class ParticleFilter:
         return f"ParticleFilter({self.particles:,} particles, {self._filter.timetable.is_observed.sum()} times)"
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None, model: Model | None = None) -> Array:
-        """The log-likelihood at `pars`, which may be the model's or the likelihood's.
+        """Estimate the log-likelihood by one pass of the filter.
 
-        `model` is `sim.model` with other values, such as a network's weights.
+        Args:
+            pars: Values by name, which may be the model's or the likelihood's.
+            key: A JAX key or a whole number. By default, the sim's `rand_seed`.
+            model: `sim.model` with other values, such as a network's weights.
+
+        Returns:
+            The estimate, whose exponential is unbiased. It is minus infinity if no particle explains an observation.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+            >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+            >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+            >>> bool(-20 < particle_filter({"beta": 0.5}, key=0) < 0)
+            True
         """
         if not any(map(is_traced, jax.tree.leaves((pars, key, model, self.model)))):
             return self.run(pars, key, model=model).log_likelihood
@@ -75,7 +100,27 @@ class ParticleFilter:
     def run(
         self, pars: Mapping[str, Any] | None = None, key: Value = None, paths: int = 0, model: Model | None = None
     ) -> Filtered:
-        """All that a pass finds, with any `paths`. Outside `jit`, raises if a run fails or the paths do not exist."""
+        """Make one pass of the filter, and return all that it finds.
+
+        Args:
+            pars: Values by name, which may be the model's or the likelihood's.
+            key: A JAX key or a whole number. By default, the sim's `rand_seed`.
+            paths: The number of whole runs to draw, given all the data.
+            model: `sim.model` with other values, such as a network's weights.
+
+        Returns:
+            The log-likelihood and its parts, the states' means, and any paths.
+
+        Raises:
+            SolverError: Outside `jit`, if a run fails or the paths do not exist.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+            >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+            >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+            >>> particle_filter.run({"beta": 0.5}).times.tolist()
+            [7.0, 14.0, 21.0]
+        """
         filtered = self._traced(pars, key, model, whole_number(paths, "paths=", least=0))
         if known_value(filtered.log_likelihood) is not None and (paths or not filtered.ok):
             if problem := self.problem(filtered):
@@ -84,13 +129,44 @@ class ParticleFilter:
         return filtered
 
     def problem(self, filtered: Filtered) -> str | None:
-        """Why a pass's log-likelihood is minus infinity, with the date and the series; or None if it is not."""
+        """Why a pass's log-likelihood is minus infinity.
+
+        Args:
+            filtered: What `run()` returned.
+
+        Returns:
+            The reason, with the date and the series; or None if there is no problem.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+            >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+            >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+            >>> particle_filter.problem(particle_filter.run({"beta": 0.5})) is None
+            True
+        """
         return self._filter.problem(jax.lax.stop_gradient(filtered))
 
     def forecast(
         self, stop: Any, pars: Mapping[str, Any] | None = None, key: Value = None, paths: int = 400
     ) -> Results:
-        """Runs that agree with the data, and then go on freely to `stop`. A random walk stays where it ended."""
+        """Runs that agree with the data, and then go on freely. A random walk stays where it ended.
+
+        Args:
+            stop: The time to run to.
+            pars: Values by name, which may be the model's or the likelihood's.
+            key: A JAX key or a whole number. By default, the sim's `rand_seed`.
+            paths: The number of runs.
+
+        Returns:
+            Results with a leading axis of runs.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+            >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+            >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+            >>> particle_filter.forecast(42, {"beta": 0.5}, paths=10)["I"].values.shape
+            (10, 43)
+        """
         longer = ParticleFilter(self.sim.new(stop=stop), **self._settings)
         values = {name: np.asarray(value)[None] for name, value in self._by_full_name(pars).items()}
         values = {name: each[0] for name, each in with_longer_walks(longer.sim, values, None).items()}

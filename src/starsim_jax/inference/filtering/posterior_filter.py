@@ -39,10 +39,23 @@ _COPIES = 6
 
 
 class Filtered(eqx.Module):
-    """One pass of the filter. `parts`, `effective_particles` and `means` have a row for each of `times`.
+    """One pass of the particle filter: what `ParticleFilter.run()` returns.
 
-    `pointwise` splits the parts further, by series and observation. `means` holds each state's mean by group, given
-    the data up to each time. `paths` are results with a leading axis of runs, given all the data.
+    Attributes:
+        log_likelihood: The estimate, whose exponential is unbiased.
+        times: The observed times.
+        parts: Each time's part of the log-likelihood.
+        effective_particles: The effective number of particles at each time.
+        pointwise: The parts split further, by series and observation.
+        means: Each state's mean by group at each time, given the data up to then.
+        paths: Results with a leading axis of runs, given all the data; or None if none were asked for.
+
+    Examples:
+        >>> data = dict(day=[7, 14, 21], infection=[17, 55, 20])
+        >>> sim = ss.Sim(ss.SIR(init_n=2), total_pop=100, solver="gillespie", data=data)
+        >>> particle_filter = ss.fit.ParticleFilter(sim, ss.poisson(), particles=200)
+        >>> particle_filter.run({"beta": 0.5}).parts.shape
+        (3,)
     """
 
     log_likelihood: Float[Array, ""]

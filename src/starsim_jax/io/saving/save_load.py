@@ -35,6 +35,13 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
     """Write a sim with its results and notes, a MultiSim or a fit to one file, which `ss.load` opens.
 
     The file holds the model's tables and networks, but not your own functions and classes.
+
+    Args:
+        path: The file to write. A crash leaves any old one whole.
+        x: The sim, MultiSim or fit.
+
+    Examples:
+        >>> ss.save("baseline.ssj", ss.Sim(ss.SIR()).run())
     """
     kind = next((name for name, (each, _, _) in _KINDS.items() if isinstance(x, each)), None)
     if kind is None or not isinstance(path, str | os.PathLike):
@@ -59,8 +66,20 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
 def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     """Open what `ss.save` wrote. Nothing in the file is run.
 
-    `code` is a list of the functions and classes of your own that the model used, or a sim that was made with them.
     It warns if the file has been edited, and of whatever a new run would do otherwise than the saved one did.
+
+    Args:
+        path: The file to read.
+        code: The functions and classes of your own that the model used, as a list or a dict by name; or a sim that was
+            made with them.
+
+    Returns:
+        The sim, MultiSim or fit, with its results.
+
+    Examples:
+        >>> ss.save("baseline.ssj", ss.Sim(ss.SIR()).run())
+        >>> ss.load("baseline.ssj").results["I"].values.shape
+        (101,)
     """
     manifest, arrays, is_edited = read_archive(path)
     try:

@@ -71,6 +71,14 @@ def table(source: Any, **options: Any) -> Source:
             - `replace`: what to read in place of a cell or a title, as `{"*": "<5"}`; or in one column, as
               `dict(sex={1: "male"})`. None is a missing value.
             - `repeated`: 'sum', 'mean', 'first' or 'last', for rows of the same time and group.
+
+    Returns:
+        The source with its options. Nothing is read until a call takes it.
+
+    Examples:
+        >>> rows = dict(day=[7, 7, 14, 14], region=["North", "South", "North", "South"], cases=[3, 5, 8, 9])
+        >>> ss.SimData(ss.table(rows, where=dict(region="North"))).to_df()["cases"].tolist()
+        [3.0, 8.0]
     """
     for name in (name for name in options if name not in OPTIONS):
         raise TypeError(unknown("option for reading a table", name, OPTIONS))
