@@ -18,6 +18,8 @@ _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "#n/a
 _TOTAL = re.compile(r"(grand |sub ?)?totals?( \w+)?|sum|overall|all( ages| persons| people)?|both( sexes)?|persons")
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _SUPPRESSED = re.compile(r"(?:(?P<below><|less than|fewer than)|<=|\u2264) ?(?P<limit>[1-9]\d{0,2})", re.IGNORECASE)
+# As `to_df()` writes a suppressed count.
+_INTERVAL = re.compile(r"\[(?P<least>\d+)\.0, (?P<most>\d+)\.0\]")
 # Most fractions, which cannot be mistaken for thousands.
 _FRACTION = re.compile(r"\d+\.(\d\d?|\d{4,})")
 # Invisible marks are left out, and full-width letters and digits become ordinary ones.
@@ -132,6 +134,16 @@ def marks(cell: str) -> str:
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(tidy))
 
 
+def is_count(cell: str) -> bool:
+    """Whether text is a number or a suppressed count."""
+    return bool(marks(cell) or _SUPPRESSED.fullmatch(cell) or _INTERVAL.fullmatch(cell))
+
+
+def least_suppressed(cell: Any) -> int:
+    """The least that a suppressed count could be, going by its text alone."""
+    return int(match["least"]) if (match := _INTERVAL.fullmatch(cell)) else 0
+
+
 def readings(cell: str, decimal: str | None) -> set[float]:
     """The numbers that text could be, under a decimal mark or under either."""
     found = set()
@@ -151,6 +163,8 @@ def typed(cell: Cell, decimal: str | None) -> tuple[CellType, float]:
         return CellType.MISSING, math.nan
     elif match := _SUPPRESSED.fullmatch(cell):
         return CellType.SUPPRESSED, int(match["limit"]) - bool(match["below"])
+    elif (match := _INTERVAL.fullmatch(cell)) and int(match["least"]) < int(match["most"]):
+        return CellType.SUPPRESSED, int(match["most"])
     elif not marks(cell):
         return CellType.TEXT, math.nan
     else:

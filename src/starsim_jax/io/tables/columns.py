@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .cells import Cell, CellType, as_cell, label_of, typed
+from .cells import Cell, CellType, as_cell, label_of, least_suppressed, typed
 
 
 def numbered(*keys: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +49,8 @@ class TypedColumn:
         """With a row for each cell."""
         found = np.fromiter((typed(cell, decimal) for cell in cells), "i1,f8", len(cells))
         types, most = found["f0"].copy(), found["f1"].copy()
-        least = np.where(types == CellType.SUPPRESSED, 0.0, most)
+        least, suppressed = most.copy(), np.flatnonzero(types == CellType.SUPPRESSED)
+        least[suppressed] = [least_suppressed(cells[index]) for index in suppressed.tolist()]
         return cls(np.fromiter(cells, object, len(cells)), types, least, most, np.arange(len(cells)))
 
     @classmethod

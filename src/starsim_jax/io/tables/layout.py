@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import is_missing, is_total, marks
+from .cells import is_count, is_missing, is_total, marks
 from .dates import is_date
 from .grid import Grid, Row
 from .options import option
@@ -63,7 +63,7 @@ def _header_row(
     rows: list[Row], wide: list[int], name: str, is_title: Callable[[str], bool] | None, is_list: bool
 ) -> int:
     first = rows[wide[0]]
-    if wide[0] and len(first.cells) == 2 and marks(first.cells[1]) and not marks(first.cells[0]):
+    if wide[0] and len(first.cells) == 2 and is_count(first.cells[1]) and not marks(first.cells[0]):
         # pandas writes a series with nothing over its index.
         above = rows[wide[0] - 1]
         if above.line == first.line - 1 and len(above.cells) == 2 and not above.cells[0]:
@@ -85,7 +85,7 @@ def _row_of_dates(rows: list[Row], wide: list[int]) -> int | None:
     for index, below in itertools.pairwise(wide[:_MOST_TITLES]):
         span = rows[index].span
         under = rows[below].cells[span - 2 : span]
-        if span > 2 and all(map(is_date, rows[index].cells[span - 2 : span])) and under and all(map(marks, under)):
+        if span > 2 and all(map(is_date, rows[index].cells[span - 2 : span])) and under and all(map(is_count, under)):
             return index
     return None
 
@@ -101,7 +101,11 @@ def _known_header(rows: list[Row], wide: list[int], is_title: Callable[[str], bo
     def is_header(row: Row) -> bool:
         first, *_, last = row.filled
         # A label may look like a title, but then its row ends in a number.
-        is_data = marks(last) and (first[0].isdigit() or is_total(first) or not is_title(first))
+        is_data = bool(marks(last)) and (first[0].isdigit() or is_total(first) or not is_title(first))
+        # As a title, <5 never follows a time, and is repeated only along with other bands.
+        later = [cell for cell in row.filled[1:] if is_title(cell)]
+        is_data |= all(map(is_count, later)) and len(set(later)) < len(later)
+        is_data |= is_count(last) and (first[0].isdigit() or is_date(first))
         if sum(map(is_title, row.filled)) < 1 + is_list or is_data:
             return False
         titles = [column for column, cell in enumerate(row.cells) if cell and is_title(cell)]
@@ -119,7 +123,10 @@ def are_names(cells: list[str], columns: Sequence[int], rows: Iterable[list[str]
 
 def _above_numbers(rows: list[Row], wide: list[int]) -> int:
     """The row above the first that is mostly numbers, if it is as wide; or that row itself."""
-    numbers = {i: [bool(marks(cell)) for cell in rows[i].filled if cell != "-" and not is_missing(cell)] for i in wide}
+    cells = {i: [cell for cell in rows[i].filled if cell != "-" and not is_missing(cell)] for i in wide}
+    # Alone among titles, <5 is a band of age.
+    is_label = {i: len([*filter(is_count, cells[i])]) < 2 and not rows[i].filled[0][0].isdigit() for i in wide}
+    numbers = {i: [bool(marks(cell) if is_label[i] else is_count(cell)) for cell in cells[i]] for i in wide}
     numeric = [i for i in wide if any(numbers[i]) and 2 * sum(numbers[i]) >= len(numbers[i])]
     if not numeric:
         return wide[0]
