@@ -15,6 +15,8 @@ from .tables import CellType, Table, TypedColumn, folded, option, words
 from .tables.bands import band_of, refuse_date, standard_title
 
 _OLDEST = 120
+# Cases with no group are left out with a note, up to this share or this number.
+_MOST_BLANK, _FEW = 0.25, 5
 _BLANK, _UNMATCHED = -1, -2
 _INFANT = re.compile(r"(\d+(?:\.\d+)?) ?(m|mos?|mths?|months?|w|wks?|weeks?|d|days?)( old)?")
 _UNITS = {"m": "month", "w": "week", "d": "day"}
@@ -81,10 +83,18 @@ def levels_of(
             f"{table.where(row, 0)}: {unknown(f'level of {name}', label, labels)} Correct it, or give "
             f"{option(f'replace={{{label!r}: level}}')}, with None if it is not known, or drop=[{label!r}]."
         )
-    if dimension is not None and len(codes) and (codes == _BLANK).all():
+    is_blank = codes == _BLANK
+    if dimension is not None and len(codes) and is_blank.all():
         raise ValueError(
             f"{table.name}, column {table.header[0]!r}, gives no case a group, so every count would be 0. Leave it out "
             "of by=."
+        )
+    if dimension is not None and is_blank.sum() > max(_MOST_BLANK * len(codes), _FEW):
+        blanks = {table.header[0]: [cells.label(entry) or None for entry in np.unique(cells.codes[is_blank])]}
+        raise ValueError(
+            f"{table.where(int(is_blank.argmax()), 0)} gives no group, as for {is_blank.mean():.0%} of the cases, so "
+            "the groups' counts would be too low by that much. Leave the column out of by= or, if the model allows for "
+            f"cases that are not counted, give {option(f'drop={blanks}')}."
         )
     is_wanted = _wanted(cases.table, groups, labels, placer)
     if dimension is not None and not is_wanted.all():

@@ -104,6 +104,8 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
         drop = source.drop
         if isinstance(drop, Mapping):
             drop = [x for title, values in drop.items() if whole.column(title) == column for x in listed(values)]
+        else:
+            drop = [x for x in listed(drop) if not _is_elsewhere(whole, column, x)]
         emptied = _emptied(whole.columns[column], is_kept, is_age and not is_chosen)
         groups.append(CaseGroups(used.index(column), name, is_chosen, TypedColumn.of_cells(_cells(drop)), emptied))
     table = replace(whole.with_columns(used).with_rows(is_kept), caption="", first_row=None)
@@ -112,6 +114,13 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
 
 def _cells(values: Any) -> list[Any]:
     return [as_cell(value) for value in listed(values)]
+
+
+def _is_elsewhere(table: Table, column: int, value: Any) -> bool:
+    """Whether a label is in other columns only, as a person's name is."""
+    label = folded(label_of(as_cell(value)))
+    found = [i for i, cells in enumerate(table.columns) if label in map(folded, cells.labels)]
+    return bool(found) and column not in found
 
 
 def _repeats_header(table: Table) -> np.ndarray:

@@ -25,6 +25,7 @@ from .periods import SINCE_PREVIOUS
 from .remembered_calls import remembered, stand_in
 from .simdata import SimData
 from .tables import Table, TypedColumn, check_options, numbered, table, words
+from .tables.options import OPTIONS
 from .vintages import as_time
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 # A few cases are mistyped if they are further from the rest than this many days, and than the rest's own span.
 _FAR, _LEAST_CASES = 180, 20
 _LONGEST = 100 * 365
+# A day's count is taken as whole once this share of its cases is reported.
+_COMPLETE = 0.95
 # Floats held for each count, from counting to lining up with a sim.
 _FOR_A_COUNT = 100
 # By each sim's dimensions. Kept apart from the list, so that using it leaves its fingerprint as it was.
@@ -56,7 +59,8 @@ class linelist(SimData):
         as_of: The day on which the list was current. With `reported`, the cases reported later are left out.
         ages: The lower bounds of the groups of age. By default, the sim's own.
         start: The first day to count. By default, that of the first case.
-        stop: The last day to count. By default `as_of`, or else that of the last case.
+        stop: The last day to count. By default `as_of`, or else that of the last case; and then, with `reported`, the
+            periods that are still incomplete are not compared with a sim.
         **read_options: Those of `ss.table`.
 
     Attributes:
@@ -66,6 +70,9 @@ class linelist(SimData):
         >>> cases = ss.linelist(dict(onset=["2014-05-18", "2014-05-20", "2014-05-20"]), "infection")
         >>> sim = ss.Sim(ss.SIR(), start="2014-05-04", data=cases)
     """
+
+    # A saved file is to hold nothing else of the people, such as the names of those who were dropped.
+    spent_options = OPTIONS
 
     @remembered
     def __init__(
@@ -86,11 +93,7 @@ class linelist(SimData):
         if not (isinstance(result, str) and result):
             raise TypeError(f"result= is the name of the flow that the cases are counts of, not {result!r}.")
         cases = source if isinstance(source, Cases) else read_cases(table(source, **read_options), date, reported, by)
-        # A saved file is to hold nothing else of the people, such as the names of those who were dropped.
         stand_in(source, cases)
-        for name in ("where", "drop"):
-            if not isinstance(read_options.get(name), str | int | float):
-                stand_in(read_options.get(name), {})
         self._cases, self._result, self._ages = cases, result, _checked_ages(ages, cases)
         self._days, is_dated = days_in(cases.table, cases.date)
         if is_dated is None:
@@ -98,13 +101,14 @@ class linelist(SimData):
         self._is_dated, self._notes_on_days = is_dated, list[str]()
         first, last, known_on = self._day(start, "start"), self._day(stop, "stop"), self._day(as_of, "as_of")
         is_known = self._known(known_on) & (self._days >= (-np.inf if first is None else first))
+        is_stop_chosen = last is not None and (known_on is None or last <= known_on)
         last = min((day for day in (last, known_on) if day is not None), default=None)
         self._is_known, self._is_counted = is_known, is_known & (self._days <= (np.inf if last is None else last))
         first, last = self._span(first, last)
         self._require_room(last - first + 1, "days")
         self._firsts = _first_days(every, first, last, is_dated)
         self._lasts = np.append(self._firsts[1:] - 1, last)
-        self._note_incomplete()
+        self._last_compared = self._before_incomplete(is_stop_chosen)
         self._dimensions: tuple[Dimension | None, ...] = (None,) * len(cases.groups)
         # The groups are a sim's, so until there is one the table has only the sums.
         sums = self._table([], self._counts([]))
@@ -203,17 +207,31 @@ class linelist(SimData):
             "Correct any wrong date, give start=, stop=, a longer every= or fewer columns in by=",
         )
 
-    def _note_incomplete(self) -> None:
+    def _before_incomplete(self, is_stop_chosen: bool) -> float:
+        """The last day to compare with a sim. Counts that are still growing would make a rise look like a fall."""
         if self._delays is None or self._known_on is None:
-            return
-        delays = self._delays[self._is_known & (self._delays >= 0)]
-        usual = int(np.quantile(delays, 0.9, method="lower")) if len(delays) else 0
-        if self._lasts[-1] > self._known_on - usual:
-            self._notes_on_days.append(
-                f"the counts of {self._cases.table.name} after {self._shown(self._known_on - usual)} are incomplete, "
-                f"as a tenth of the cases known took {usual} day{'s' * (usual > 1)} or more to be reported; "
-                "stop= leaves them out"
-            )
+            return math.inf
+        rows = self._is_known & (self._delays >= 0)
+        wait = _days_until_complete(self._delays[rows], self._known_on - self._days[rows])
+        if self._lasts[-1] <= (complete := self._known_on - wait):
+            return math.inf
+        outcome = "stop= keeps them in" if is_stop_chosen else "they are not compared with a sim, unless stop= is given"
+        self._notes_on_days.append(
+            f"the counts of {self._cases.table.name} after {self._shown(complete)} are incomplete, as it takes {wait} "
+            f"day{'s' * (wait > 1)} for {_COMPLETE:.0%} of the cases to be reported; {outcome}"
+        )
+        return math.inf if is_stop_chosen else complete
+
+    def _time_of(self, day: float, timeline: Timeline) -> float:
+        if self._is_dated:
+            return timeline.time_of(self._written(np.array(day))[()], self._cases.table.name)
+        return day / DAYS_IN[timeline.unit]
+
+    def window(self, timeline: Timeline) -> tuple[float, float]:
+        return -math.inf, math.inf if self._last_compared == math.inf else self._time_of(self._last_compared, timeline)
+
+    def last_time(self, timeline: Timeline) -> float:
+        return max(self._time_of(self._lasts[-1], timeline), timeline.start)
 
     def _levels(self, rows: np.ndarray) -> list[Levels]:
         pairs = zip(self._cases.groups, self._dimensions, strict=True)
@@ -262,6 +280,12 @@ class linelist(SimData):
                 "outcome or another count over time."
             )
         self._refuse_outside(program.timeline)
+        if self._lasts[0] > self._last_compared:
+            raise ValueError(
+                f"All the counts of {cases.table.name} are incomplete, as those after "
+                f"{self._shown(self._last_compared)} are still being reported. Give ss.linelist a shorter every= or a "
+                "later as_of=; or, to compare them as they stand, stop=."
+            )
         dimensions = tuple(dimension_for(cases.table, groups, program.dimensions) for groups in cases.groups)
         for dimension in (each for each in dimensions if dimensions.count(each) > 1):
             raise ValueError(f"Two columns in by= of {cases.table.name} are the sim's {dimension.name}. Keep one.")
@@ -276,14 +300,10 @@ class linelist(SimData):
         return known[dimensions]
 
     def _refuse_outside(self, timeline: Timeline) -> None:
-        name, day = self._cases.table.name, 1 / DAYS_IN[timeline.unit]
-        first, last = self._firsts[0], self._lasts[-1]
+        name, first, last = self._cases.table.name, self._firsts[0], self._lasts[-1]
         # A flow is 0 at the start by definition, so a 0 there says nothing.
         is_idle = first == self._lasts[0] and not (self._days[self._is_counted] == first).any()
-        begins, ends = (
-            timeline.time_of(self._written(np.array(x))[()], name) if self._is_dated else x * day
-            for x in (first - 1 + is_idle, last)
-        )
+        begins, ends = self._time_of(first - 1 + is_idle, timeline), self._time_of(last, timeline)
         if begins < timeline.start - 1e3 * ON_POINT * timeline.dt:
             raise ValueError(
                 f"The counts of {name} begin with {self._shown(first)}, and a sim starts at the end of a day. Start it "
@@ -368,6 +388,19 @@ def _checked_ages(ages: Sequence[float] | None, cases: Cases) -> list[float] | N
     if not any(is_age(cases.table, groups) for groups in cases.groups):
         raise ValueError("ages= was given, but by= has no ages. Name their column: by=dict(age=column).")
     return bounds.tolist()
+
+
+def _days_until_complete(delays: np.ndarray, longest: np.ndarray) -> int:
+    """The delay by which nearly all cases are reported. `longest` is the most that each case's could have been.
+
+    Long delays are missed among recent cases, so this is the product-limit estimate for right-truncated data.
+    """
+    distinct, counts = np.unique(delays, return_counts=True)
+    at_risk = counts.cumsum() - np.searchsorted(np.sort(longest), distinct)
+    # A long delay among the first two or three cases says little of the rest.
+    shares = 1 - counts / np.maximum(at_risk, min(_LEAST_CASES, len(delays)))
+    reported = np.append(np.cumprod(shares[:0:-1])[::-1], 1.0)
+    return int(distinct[(reported >= _COMPLETE).argmax()]) if len(delays) else 0
 
 
 def _first_days(every: Any, first: int, last: int, is_dated: bool) -> np.ndarray:

@@ -31,7 +31,7 @@ class Call(NamedTuple):
 def remembered(init: Wrapped) -> Wrapped:
     """Make an `__init__` keep its call. Where one of these calls another, the outer is kept.
 
-    A class with no `__repr__` of its own is shown as that call.
+    A class with no `__repr__` of its own is shown as that call. Keywords among its `spent_options` are not kept.
     """
 
     @functools.wraps(init)
@@ -45,7 +45,8 @@ def remembered(init: Wrapped) -> Wrapped:
         if outer is not None:
             outer |= stand_ins
         made = frozenset(vars(self)) - before
-        vars(self)[CALL] = Call(_snapshot(args, stand_ins), _snapshot(keywords, stand_ins), made)
+        kept = {name: x for name, x in keywords.items() if name not in getattr(type(self), "spent_options", ())}
+        vars(self)[CALL] = Call(_snapshot(args, stand_ins), _snapshot(kept, stand_ins), made)
 
     remembering.is_remembered = True  # type: ignore[attr-defined]
     return cast(Wrapped, _Installer(remembering))

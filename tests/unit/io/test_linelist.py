@@ -150,9 +150,59 @@ def test_only_what_was_known_is_counted():
     assert then.delays[["delay", "max_delay", "count"]].to_numpy().tolist() == [[2, 4, 1], [1, 1, 1]]
     assert "with no 'report' (row 2): left out" in then.notes[0]
     assert "with 'report' before 'onset' (row 3): counted" in then.notes[1]
-    assert "after 2020-12-25 are incomplete" in then.notes[2]
+    assert "after 2020-12-24 are incomplete" in then.notes[2]
     now = ss.linelist(source, reported="report")
     assert (now.to_df().cases.sum(), now.delays["count"].sum()) == (6, 3)
+
+
+def growing_list():
+    """Cases that grow by a tenth a day, of which 95% are reported within 13 days and 90% within 10."""
+    rng, days = np.random.default_rng(1), np.arange(1, 51)
+    onset = np.repeat(days, rng.poisson(20 * np.exp(0.1 * days)))
+    return dict(onset=onset, report=onset + rng.geometric(0.2, len(onset)) - 1)
+
+
+def test_counts_that_are_still_being_reported_are_not_compared():
+    source = growing_list()
+    sim = sim_of(cases(source, date="onset", reported="report", as_of=50), start=0)
+    (aligned,) = sim.comparisons()
+    # The delays that were seen by then would give 9 days.
+    assert abs(50 - aligned.observed.times[-1] - 13) <= 1
+    final = np.bincount(source["onset"])[aligned.observed.times.astype(int)]
+    assert (aligned.observed.values[-5:] / final[-5:] > 0.92).all()
+    assert sim.data.to_df().infection.sum() == (source["report"] <= 50).sum()
+    assert sim.lowered.program.timeline.stop == 50
+
+
+@pytest.mark.parametrize(("stop", "is_kept"), [(50, True), (60, False)])
+def test_a_stop_keeps_incomplete_counts_unless_it_is_after_as_of(stop, is_kept):
+    (aligned,) = sim_of(
+        cases(growing_list(), date="onset", reported="report", as_of=50, stop=stop), start=0
+    ).comparisons()
+    assert (aligned.observed.times[-1] == 50) == is_kept
+
+
+def test_a_list_with_no_complete_period_is_refused():
+    with pytest.raises(ValueError, match=r"All the counts .* are incomplete.*stop="):
+        totals(sim_of(cases(growing_list(), date="onset", reported="report", as_of=50, every=60), start=0))
+
+
+def test_many_cases_with_no_group_are_refused():
+    source = dict(onset=dates(*range(20)), district=["Bo", "Kono", None, "unknown"] * 5)
+    with pytest.raises(ValueError, match=r"row 3.*50% of the cases.*drop=\{'district': \[None, 'unknown'\]\}"):
+        totals(sim_of(cases(source, by="district"), dict(place=PLACES)))
+    data = cases(source, by="district", drop={"district": [None, "unknown"]})
+    assert totals(sim_of(data, dict(place=PLACES))) == {"Bo": 5, "Kono": 5, "Kenema": 0}
+
+
+@pytest.mark.parametrize("options", [dict(drop="Yolanda"), dict(drop=["Yolanda"]), dict(replace={"Yolanda": None})])
+def test_no_option_puts_a_name_into_a_saved_file(tmp_path, options):
+    source = dict(onset=dates(1, 2, 3), district=["Bo", "Bo", "Kono"], name=["Zebedee", "Yolanda", "Xerxes"])
+    sim = sim_of(cases(source, by="district", **options), dict(place=PLACES))
+    ss.save(saved := tmp_path / "sim.zip", sim)
+    with zipfile.ZipFile(saved) as archive:
+        assert b"Yolanda" not in b"".join(map(archive.read, archive.namelist())).replace(b"\0", b"")
+    assert totals(ss.load(saved)) == {"Bo": 1 + ("replace" in options), "Kono": 1, "Kenema": 0}
 
 
 def test_rising_counts_are_not_running_totals_and_go_beside_other_tables():
