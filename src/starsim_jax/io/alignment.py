@@ -1,11 +1,12 @@
 """Lining tables of data up with a run's results."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import unknown
+from ..errors import WAIVED, unknown, waiving
 from ..program.names import resolve
 from ..program.program import Program, Readout
 from ..results.observed import Aligned, Membership, Observed, SourceColumn, sampled_periods
@@ -30,7 +31,9 @@ def align(tables: Sequence[SimData], program: Program, reserved: Sequence[str] |
     by_table, by_result = [_matches(data, program, reserved) for data in tables], dict[str, list[Match]]()
     for match in (match for matches in by_table for match in matches):
         by_result.setdefault(match.reader.readout.full_name, []).append(match)
-    aligned = [each for matches in by_result.values() if (each := _aligned(matches, program))]
+    # An earlier file's data that are now refused are still shown as they were read. The sim refuses new work.
+    with waiving() if any(WAIVED in vars(data) for data in tables) else contextlib.nullcontext():
+        aligned = [each for matches in by_result.values() if (each := _aligned(matches, program))]
     for data, matches in zip(tables, by_table, strict=True):
         is_running = any(match.reader.is_running for match in matches)
         if not any(match.reader.count for match in matches):

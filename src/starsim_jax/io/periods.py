@@ -117,14 +117,31 @@ def days_in_title(title: str) -> int | None:
 
 def weekly_reports(
     starts: np.ndarray, ends: np.ndarray, groups: np.ndarray, values: np.ndarray, day: float
-) -> np.ndarray:
-    """The positions of values that follow six days of 0, for three weeks running, and are too large for chance."""
-    filled = np.flatnonzero(values != 0)
-    rows = filled[np.diff(filled, prepend=-1) >= 7]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of weekly reports among daily zeros, and of the days of a week that a series has only a part of.
+
+    A value that follows six days of 0 for three weeks running, and is too large for chance, shows the day of the
+    reports. That holds for as long, before and after, as the other days are 0.
+    """
+    filled = np.append(0, np.cumsum(values != 0))
+    rows = np.flatnonzero(filled[6:-1] == filled[:-7]) + 6
     rows = rows[(groups[rows - 6] == groups[rows]) & np.isclose(ends[rows] - starts[rows - 6], 7 * day)]
-    runs = np.cumsum(np.diff(rows, prepend=-99) != 7)
-    sizes, totals = np.bincount(runs), np.bincount(runs, values[rows])
-    return rows[((sizes >= 3) & (totals >= 5 * sizes))[runs]]
+    rows = rows[np.argsort(rows % 7, kind="stable")]
+    is_first = (np.diff(rows, prepend=-99) != 7) | (np.diff(groups[rows], prepend=-1) != 0)
+    is_first[1:] |= ~np.isclose(np.diff(ends[rows]), 7 * day)
+    chains, runs = np.cumsum(is_first), np.cumsum(is_first | (values[rows] == 0))
+    sizes, totals = np.bincount(runs, values[rows] != 0), np.bincount(runs, values[rows])
+    reports = np.sort(rows[np.isin(chains, chains[((sizes >= 3) & (totals >= 5 * sizes))[runs]])])
+    firsts, stops = (np.searchsorted(groups, groups[reports], side) for side in ("left", "right"))
+    # The first report may count days before the series, and the last zeros await the next.
+    is_opening = (reports - firsts < 13) & (filled[np.maximum(reports - 7, firsts)] == filled[firsts])
+    is_opening &= 3 * values[reports - 7] > values[reports]
+    is_closing = (stops - reports <= 7) & (filled[stops] == filled[reports + 1])
+    parts = [
+        *map(np.arange, firsts[is_opening], reports[is_opening] - 6),
+        *map(np.arange, reports[is_closing] + 1, stops[is_closing]),
+    ]
+    return reports, np.concatenate([reports[:0], *parts])
 
 
 def _regular_starts(ends: np.ndarray) -> np.ndarray | None:

@@ -11,6 +11,7 @@ import numpy as np
 from .tables import CellType, Table, TypedColumn, is_total, numbered, option, words
 from .tables.bands import band_of, is_range, lower_bounds, refuse_codes, refuse_date, standard_title
 from .tables.cells import label_of
+from .tables.dates import DAY, BadDateError, read_dates
 from .tables.limits import require_cells
 from .time_columns import kind_of
 from .times import is_time
@@ -89,11 +90,23 @@ def has_times_across(table: Table) -> bool:
 def _kind_of_times(table: Table, found: dict[int, tuple[str, str]], keys: list[int]) -> str:
     """What the times across the top are, by their own titles, the corner beside them or the words above."""
     named = [kind for kind, _ in found.values()] + [kind_of(table.header[key]) for key in keys]
+    if _are_within_weeks(table, [time for _, time in found.values()]):
+        # Such words as 'for the week ending 8 March' then speak of the whole table.
+        return next((kind for kind in named if kind in (*_WEEK_EDGES, "first_day")), "date")
     phrases = re.findall(r"\b(?:w[ce]\b|w [ce]\b|week \w+|(?:iso|mmwr|epi) ?week)", words(table.caption))
     named += [kind_of(table.caption), *map(kind_of, phrases)]
     if re.search(r"\bepi ?week", words(" ".join([table.caption, *(table.header[key] for key in keys)]))):
         return "epiweek"
     return next((kind for kind in named if kind in (*_WEEK_EDGES, "week", "mmwr_week", "month", "first_day")), "date")
+
+
+def _are_within_weeks(table: Table, times: list[str]) -> bool:
+    """Whether some of the times are dates less than a week apart."""
+    try:
+        dates = read_dates(times, table.dayfirst, table.date_format)
+    except BadDateError:
+        return False
+    return bool((np.diff(np.unique(dates)) < 7 * DAY).any())
 
 
 def with_times_down(table: Table, result: str | None) -> Table | None:

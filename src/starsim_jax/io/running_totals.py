@@ -20,6 +20,8 @@ _LEAST_ROWS, _LEAST_RISES = 20, 5
 _SCATTER = 0.1
 # The chance of so few falls must be under this. It is overstated, as a rise makes a fall likelier next.
 _DOUBT = 0.025
+# A place may have this many cases on its first day.
+_FEW = 10
 
 
 def _spaced(title: str) -> str:
@@ -72,6 +74,25 @@ def _is_smooth(values: np.ndarray) -> bool:
     # Rounding moves a sixth difference by at most 32. Counting noise in the steps gives it 16 times their deviation.
     allowed = 0.05 * steps if (values % 1).any() else 32 + 3 * np.sqrt(steps)
     return bool((roughness <= allowed).mean() >= 0.75)
+
+
+def are_backlogs(steps: np.ndarray, joins: np.ndarray, smallest: np.ndarray) -> np.ndarray:
+    """Which steps in a sum of running totals are made by parts that join or leave, and not by a few first cases.
+
+    Args:
+        steps: The sum's differences.
+        joins: How many more parts it has after each.
+        smallest: The least of the parts' totals after each, which one that joins must bring at least.
+    """
+    if len(steps) < 2:
+        return joins != 0
+    around = np.arange(len(steps))[:, None] + np.array([-3, -2, -1, 1, 2, 3], int)
+    is_inside, around = (around >= 0) & (around < len(steps)), around.clip(0, len(steps) - 1)
+    steady = np.where(is_inside & (joins[around] == 0), steps[around], 0).max(1)
+    # Among hundreds of counties, some have their first case on every day.
+    middle = np.nanmedian(np.where(is_inside, steps[around], np.nan), 1)
+    is_large = steps > 2 * np.maximum(steady, middle) + _FEW
+    return (joins != 0) & ((steps < 0) | is_large | ((joins > 0) & (smallest > 2 * steady + _FEW)))
 
 
 def differences(totals: np.ndarray, corrections: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

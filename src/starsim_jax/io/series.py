@@ -13,7 +13,7 @@ from ..model.units import DAYS_IN, in_unit
 from ..program.nodes import walk
 from ..program.program import EVERYONE, Program, Readout
 from .periods import SINCE_PREVIOUS, Spacing, days_in_title, weekly_reports
-from .running_totals import differences, says_cumulative, surprising_falls
+from .running_totals import are_backlogs, differences, says_cumulative, surprising_falls
 from .simdata import SimData
 from .tables import KEEP_ONE, folded, option
 from .vintages import shown
@@ -108,7 +108,7 @@ class ColumnReader:
             if self.period is None:
                 (self._refuse_nested if stated else self._refuse_longer)(found)
         found = found[is_wanted[found.rows]]
-        if is_flow and self.period is None:
+        if is_flow and self.period is None and data.may_report_weekly and self.readout.formula is None:
             found = self._with_weeks_whole(found)
         self._refuse_outside(found)
         found = self._from_start(found) if is_flow else found
@@ -232,12 +232,14 @@ class ColumnReader:
     def _with_weeks_whole(self, found: Readings) -> Readings:
         """A weekly report that stands after six daily zeros, as the total of all seven."""
         day = 1 / DAYS_IN[self.timeline.unit]
-        reports = weekly_reports(found.starts, found.ends, found.groups, found.most, day)
+        reports, partial = weekly_reports(found.starts, found.ends, found.groups, found.most, day)
         if not len(reports):
             return found
         self.remarks.append(f"{len(reports):,} values after six days of 0 read as their weeks' totals")
+        if len(partial):
+            self.remarks.append(f"{len(partial):,} day{'s' * (len(partial) > 1)} of partial weeks left out")
         found.starts[reports] = found.starts[reports - 6]
-        return found[np.delete(np.arange(len(found)), reports[:, None] - np.arange(1, 7))]
+        return found[np.delete(np.arange(len(found)), np.append(reports[:, None] - np.arange(1, 7), partial))]
 
     def _spaced(self, spacing: Spacing, own: Readings, is_wanted: np.ndarray) -> np.ndarray:
         """The starts of one group's periods."""
@@ -336,20 +338,16 @@ class ColumnReader:
         return Readings.joined(parts)
 
     def _without_newcomers(self, found: Readings) -> tuple[Readings, np.ndarray]:
-        """Sums of running totals without the steps that a part makes by joining or leaving, and where those were.
-
-        Such a step is let be if it is no larger than counts beside it, as a place's first few cases are not.
-        """
+        """Sums of running totals without the steps that a part makes by joining or leaving, and where those were."""
         is_joined = np.zeros(len(found), bool)
         if self.data.rows_summed is None:
             return found, is_joined
-        times, sizes = self.data.rows_summed
-        sizes, totals = sizes[np.searchsorted(times, self.data.times.keys[0][found.rows])], found.least.copy()
+        times, sizes, smallest = self.data.rows_summed
+        at, totals = np.searchsorted(times, self.data.times.keys[0][found.rows]), found.least.copy()
+        sizes, least = sizes[at], smallest[self.data.table.header[self.column]][at]
         for own in found.by_group():
-            steps, is_changed = np.diff(totals[own]), np.diff(sizes[own]) != 0
-            usual = np.pad(np.where(is_changed, 0, steps), 3)
-            nearby = np.max([usual[shift : shift + len(steps)] for shift in range(7)], 0)
-            is_joined[own][1:] = is_changed & ((steps < 0) | (steps > 2 * nearby + 10))
+            steps = np.diff(totals[own])
+            is_joined[own][1:] = are_backlogs(steps, np.diff(sizes[own]), least[own][1:])
             totals[own][1:] -= np.cumsum(steps * is_joined[own][1:])
         if is_joined.any():
             self.remarks.append(f"{is_joined.sum():,} left out, where a summed group joins or leaves")

@@ -50,13 +50,6 @@ def _numbers_vintages(table: Table, column: int) -> bool:
     return table.is_numbers(column) and (is_dated or folded(table.header[column]) == "as of")
 
 
-def _holds_codes(table: Table, column: int) -> bool:
-    """Whether a column's numbers name groups: by its title, or as 01 and 2A do."""
-    cells = table.columns[column]
-    has_zeros = any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells.cells[:500])
-    return has_zeros or bool(standard_title(table.header[column]))
-
-
 def _by_title(option: Any, table: Table) -> Any:
     """An option that may be a dict by column, with titles in place of any positions."""
     if not isinstance(option, Mapping):
@@ -95,8 +88,10 @@ class SimData(Displayed):
     """
 
     spacing = Spacing
-    # Each time, and how many of the file's rows it had, if `repeated=` added them up.
-    rows_summed: tuple[np.ndarray, np.ndarray] | None = None
+    # Whether a value among daily zeros may be the total of a week.
+    may_report_weekly = True
+    # If `repeated=` added rows up: each time, how many rows it had, and by title the least of their values.
+    rows_summed: tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]] | None = None
 
     @remembered
     def __init__(
@@ -137,12 +132,19 @@ class SimData(Displayed):
         self._take(self._in_long_form(self._with_aliases(table, aliases or {}), result, by))
         self._pick_vintage()
         if self.table.repeated == "sum":
-            self.rows_summed = np.unique(self.times.keys[0], return_counts=True)
+            self._note_summed()
         if self.table.repeated:
             keys, self.combined = self._keys(), [self.table.header[column] for column in self._value_columns()]
             self._take(self.table.merged(keys, self._value_columns(), "time"), self.times.are_instants)
         if ages is not None:
             self._widen(ages)
+
+    def _note_summed(self) -> None:
+        times, codes, sizes = np.unique(self.times.keys[0], return_inverse=True, return_counts=True)
+        smallest = {title: np.full(len(times), np.inf) for title in self.table.header}
+        for title, cells in zip(self.table.header, self.table.columns, strict=True):
+            np.fmin.at(smallest[title], codes, cells.least[cells.codes])
+        self.rows_summed = times, sizes, smallest
 
     def _with_aliases(self, table: Table, aliases: Mapping[str, Any]) -> Table:
         """Note each alias by its title, which outlasts any reshaping. A column that has none is given one."""
@@ -210,7 +212,13 @@ class SimData(Displayed):
         table = self.table
         named = {column for name, column in self.aliases.items() if standard_title(name) or name == "as_of"}
         rest = [i for i, title in enumerate(table.header) if title and i not in (*self.time_columns, *named)]
-        return [i for i in rest if table.has_counts(i) and not _holds_codes(table, i)]
+        return [i for i in rest if table.has_counts(i) and not self._holds_codes(i)]
+
+    def _holds_codes(self, column: int) -> bool:
+        """Whether a column's numbers name groups: by its title, or as 01 and 02 do."""
+        cells = self.table.columns[column].cells[:500]
+        has_zeros = any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells)
+        return has_zeros or bool(standard_title(self.table.header[column]))
 
     def _labels(self, without: int | None = None) -> list[np.ndarray]:
         """The group of each row, by each column that is neither a time nor a value."""

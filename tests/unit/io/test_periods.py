@@ -211,3 +211,17 @@ def test_months_on_an_axis_of_years():
     np.testing.assert_allclose(
         [found.starts, found.observed.times], 2020 + np.array([[0, 335], [31, 366]]) / 366, 1e-12
     )
+
+
+def test_weekly_reports_go_on_through_small_weeks_and_leave_out_partial_ones():
+    counts, reports = np.zeros(63), [40, 50, 60, 70, 0, 2, 0, 1, 9]
+    counts[3::7] = reports
+    expected = [(4 + 7 * week, 11 + 7 * week, count) for week, count in enumerate(reports[1:])]
+    assert periods(dict(day=range(1, 64), infection=counts)) == expected
+
+
+@pytest.mark.parametrize("caption", ["Daily cases for the week ending 27 March 2020", "Cases in MMWR week 13"])
+def test_a_heading_does_not_make_weeks_of_days(tmp_path, caption):
+    text = "result,2020-03-25,2020-03-26,2020-03-27\ninfection,4,9,2\n"
+    (path := tmp_path / "cases.csv").write_text(f"{caption}\n\n{text}")
+    assert periods(path) == [(23, 24, 4), (24, 25, 9), (25, 26, 2)]

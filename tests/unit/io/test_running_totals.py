@@ -144,3 +144,16 @@ def test_a_group_that_joins_or_leaves_a_sum_adds_no_count():
     rows = [(day, name, n) for name, each in totals.items() for day, n in enumerate(each, 1) if n]
     table = dict(zip(["day", "state", "infection"], map(list, zip(*rows, strict=True)), strict=True))
     assert periods(table, drop="state", repeated="sum", cumulative=True) == [(1, 2, 12), (2, 3, 11), (4, 5, 16)]
+
+
+def summed(first_total, days=30):
+    """A place joins on every day, and each then has 3 cases a day."""
+    rows = [(day, f"p{k}", first_total + 3 * (day - k)) for k in range(1, days) for day in range(k, days)]
+    table = dict(zip(["day", "county", "infection"], map(list, zip(*rows, strict=True)), strict=True))
+    return periods(table, drop="county", repeated="sum", cumulative=True)
+
+
+def test_first_cases_on_every_day_are_counted_and_backlogs_are_not():
+    assert summed(1) == [(day, day + 1, 3 * day + 1) for day in range(1, 29)]
+    with pytest.raises(ValueError, match="holds no values"):
+        summed(1000)

@@ -14,6 +14,7 @@ from ..remembered_calls import remembered
 from ..reshaping import in_long_form
 from ..simdata import SimData
 from ..tables import Table, folded, is_total, marks, words
+from ..tables.bands import standard_title
 from ..tables.dates import DAY
 from ..tables.lenient_dates import lenient_dates
 from ..time_columns import KINDS, kind_of
@@ -39,6 +40,7 @@ class EarlierData(SimData):
     """It knows no running totals, vintages, quarters or ranges, and takes time stamps as they stand."""
 
     spacing = _Spacing
+    may_report_weekly = False
 
     @remembered
     def __init__(self, source: Any, **options: Any) -> None:
@@ -61,6 +63,9 @@ class EarlierData(SimData):
         self.aliases = {name: column for name, column in aliases.items() if name not in _KINDS}
         times = _times(table, found, list(aliases.values()))
         self.times = replace(times, are_instants=bool((times.values != times.days).any()))
+
+    def _holds_codes(self, column: int) -> bool:
+        return bool(standard_title(self.table.header[column]))
 
     def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
         return instants

@@ -29,6 +29,7 @@ _RANGES = "Its data's times were read as single dates, and now as the whole week
 _OTHER_DATES = "Its data's dates had been misread, so that {} is now {}."
 _FIRST = "The first period of its data, or of a group, began at the sim's start, and is now shorter or left out."
 _SPACING = "Its data's spacing changes, and the values that are further apart now count all the time between them."
+_WEEKLY = "Its data's values that follow six days of 0 were taken for one day's, and now count their weeks."
 _OTHERWISE = "Its data are now lined up otherwise with its results, as sim.data shows."
 
 
@@ -124,7 +125,9 @@ def _of_periods(old: Aligned, new: Aligned) -> Iterator[str]:
     starts = dict(zip(new.rows.tolist(), new.starts.tolist(), strict=True))
     is_moved = ~np.isclose(old.starts, [starts.get(row, np.nan) for row in old.rows.tolist()], rtol=0)
     is_first = np.diff(old.observed.group, prepend=-1) != 0
-    if (is_moved & ~is_first).any():
+    if any("six days of 0" in remark for remark in new.sources[0].remarks):
+        yield _WEEKLY
+    elif (is_moved & ~is_first).any():
         yield _SPACING
     elif is_moved.any():
         yield _FIRST
