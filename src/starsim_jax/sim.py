@@ -54,13 +54,16 @@ from .results.observed import Aligned
 from .results.outbreak_size import Outbreak
 from .results.overview import span
 from .results.plots import plot_results
-from .results.results import OK, Results
+from .results.results import Results
 from .sim_arguments import Arguments, listed, scenario_of
+from .solvers.abm import working_numbers
 from .solvers.base import Solver
 from .solvers.between_steps.stepping import reasons_to_step
 from .solvers.model import Model, as_leaf
 from .solvers.sensitivities import gradient
 from .solvers.solver_choice import choose_solver, describe_choice, lower_for, named_solver, refuse_approximations
+from .solvers.solver_notes import add_notes, execution_plan, opening_line
+from .solvers.status import OK
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -246,7 +249,7 @@ class Sim(ToCsv, Displayed):
         )
         start = functools.cache(functools.partial(_at_start, model))
         self.solver, self._remarks = solver.resolve(lowered.program.stepped, start), copy.deepcopy(lowered.remarks)
-        self.solver.remark(lowered.program.stepped, start, self._remarks)
+        add_notes(self.solver, lowered.program.stepped, start, self._remarks)
         if self.pars.approximations == "error":
             refuse_approximations(self.pars.solver, lowered.program, self._remarks)
         self.comparisons()
@@ -255,7 +258,7 @@ class Sim(ToCsv, Displayed):
         for text in lowered.remarks.warnings:
             warnings.warn(text, stacklevel=2)
         ties = jax.tree.map(
-            as_leaf, built_ties(lowered, self.solver.working_numbers(lowered.program.stepped), self._remarks)
+            as_leaf, built_ties(lowered, working_numbers(self.solver, lowered.program.stepped), self._remarks)
         )
         self.notes = [note.text for note in self._remarks.notes]
         return dataclasses.replace(model, solver=self.solver, ties=ties)
@@ -306,7 +309,7 @@ class Sim(ToCsv, Displayed):
             vars(self).update(vars(self.new(until=until)))
             until = None
         model, paused = self.declared_model, self._paused
-        timeline, opening = model.program.stepped.timeline.declared, model.solver.opening(model.program)
+        timeline, opening = model.program.stepped.timeline.declared, opening_line(model.program)
         last = None if until is None else step_at(timeline, until, paused.t if paused else timeline.given_start)
         if self.data is not None:
             aligned_for(self.lowered, self.data)
@@ -396,7 +399,7 @@ class Sim(ToCsv, Displayed):
             lowered, solver = self.init().lowered, self.declared_model.solver
             reason = f"guessed: {self._reason}" if self.pars.solver == "auto" else self._reason
             rows, notes = [("solver", f"{self.solver!s:<38} [{reason}]")], self.notes
-            plan = solver.plan(lowered.program.stepped, functools.partial(_at_start, self.declared_model))
+            plan = execution_plan(solver, lowered.program.stepped)
             between_steps = reasons_to_step(solver, lowered.program.stepped)
             device = [("device", where_it_runs(self.declared_model, bool(lowered.python_parts)))]
         except CapabilityError as error:

@@ -30,7 +30,8 @@ STEPS = ("wholestep", "midstep", "events")
 WHOLESTEP = 0
 TRANSMISSIONS = ("auto", "push", "pull")
 AUTO, PUSH, PULL = range(3)
-BAD_VALUE, TOO_FAST, OVER_CAPACITY, LOG_FULL = 1, 2, 4, 5
+# The ways to fail, which `solvers/status.py` explains. BAD_VALUE is its BAD_RATE.
+BAD_VALUE, OVER_CAPACITY, LOG_FULL, TOO_FAST = 1, 4, 5, 8
 # From the last on, a failure is the number of a formula whose value was out of range.
 CROWDED, TOO_MANY_EVENTS, BAD_FORMULA = 20, 21, 22
 # The ties that are tried together.

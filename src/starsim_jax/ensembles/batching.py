@@ -21,6 +21,7 @@ from ..options import options, require_memory
 from ..program.held_steps import rows_held
 from ..program.names import resolve_parameter
 from ..results.results import Results
+from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
 from .executables import compiler, fresh_jit
 from .gathering import Batch, Gathered
@@ -115,7 +116,7 @@ class _Batcher:
 def _working_numbers(model: Model) -> int:
     program = model.program.stepped
     held = run_size(model) * rows_held(program) // program.timeline.declared.steps
-    return _COPIES * held + model.solver.working_numbers(program)
+    return _COPIES * held + working_numbers(model.solver, program)
 
 
 class Job(BaseJob):

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..solvers.gillespie import with_current_limits
 from ..solvers.model import Model
 from ..version import __version__
 from .digests import digest
@@ -22,7 +23,7 @@ def structure_of(model: Model) -> Fingerprint:
 
 
 def _of_job(job: BaseJob) -> Fingerprint:
-    model, solver = job.model, job.model.solver.with_current_limits()
+    model, solver = job.model, with_current_limits(job.model.solver)
     parts = {
         # More capacity changes no run.
         "the solver or its limits": (solver.name, {x: y for x, y in sorted(vars(solver).items()) if x != "capacity"}),

@@ -16,15 +16,14 @@ from ..errors import CapabilityError, SolverError
 from ..lowering.pipeline import Lowered
 from ..model.modules import code_parameters
 from ..results.results import Results
+from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
+from ..solvers.status import Status
 from .batching import read_sweep, require_equal_lengths
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import kept_of, read_keep
 from .placement import Placement, placed
-
-# The status of a run whose code raised. No solver has so many ways to fail.
-RAISED = -1000
 
 
 class _Layout(NamedTuple):
@@ -61,7 +60,7 @@ class ScriptedJob(BaseJob):
         super().__init__(model, replicates, sweep | own_sweep, keys, placement or placed(model.solver, has_code=True))
         self._own_names, self._solver, self._lock = set(own_sweep), model.solver, threading.Lock()
         self._first_error: Exception | None = None
-        self.working = model.solver.working_numbers(model.program.stepped) + run_size(model)
+        self.working = working_numbers(model.solver, model.program.stepped) + run_size(model)
         self.numbers = self.count * (run_size(model) if keep is None else model.program.timeline.steps + 1)
         self.size = self.placement.batch_size or self.placement.size_for(self.count, self.working, is_slow=True)
 
@@ -112,7 +111,7 @@ class ScriptedJob(BaseJob):
             # From another process, only the description of an error arrives.
             raise self._first_error or SolverError(f"The code of every run raised. In run 0: {gathered.errors[0]}")
         (kept, status, fates), values, is_edited = jax.tree.unflatten(gathered.layout.tree, gathered.finished())
-        status[list(gathered.errors)] = RAISED
+        status[list(gathered.errors)] = Status.CODE_RAISED
         model = dataclasses.replace(self.model, solver=self._solver)
         if not callable(self.keep):
             hides_R0 = model.program.hides_R0 or EDITED * bool(is_edited.any())

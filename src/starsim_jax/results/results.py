@@ -24,6 +24,7 @@ from ..program.nodes import Environment, Node, operation, static
 from ..program.program import Program
 from ..program.reproduction.next_generation import matrix_size, next_generation, with_declared_R0
 from ..program.time_leaves import at_times
+from ..solvers.status import OK
 from . import overview
 from .infection_log import InfectionLog
 from .series import Series
@@ -31,9 +32,6 @@ from .series import Series
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
-
-# Below these, a status is PAST_STOP less the solver's own number for its failure.
-OK, PAST_STOP = -1, -2
 
 
 class Results(eqx.Module, Displayed, ToCsv):

@@ -10,17 +10,15 @@ from equinox.internal import unvmap_any
 
 from ..backend.arrays import Value, share_of
 from ..errors import checked_options, whole_number
+from ..model.timeline import Accuracy
 from ..options import options
 from ..program.dynamics import blocks_of
 from ..program.nodes import Environment
-from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..program.reactions import reactions_of
-from .base import Start
 from .between_steps.capacity_limits import CapacityLeft, Rationing
-from .stochastic.adaptive_leaps import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
-from .stochastic.held_values import at_moment, jumps_within
-from .stochastic.large_steps import SMALL_CHANGE, remark_on_large_steps
+from .stochastic.adaptive_leaps import cross_in_leaps
+from .stochastic.held_values import at_moment
 from .stochastic.leaping import Leaping, Step, Tally
 from .stochastic.random_moves import Jumped, Leaving, Mode, Sampler, jump, rate_of
 
@@ -57,6 +55,10 @@ class binomial(Leaping):
         if substeps and substeps > MOST_SUBSTEPS:
             raise ValueError(f"substeps= can be at most {MOST_SUBSTEPS:,}. For exact times, use 'gillespie'.")
         vars(self).update(substeps=substeps, mode=Mode.SAMPLED)
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return "written" if self.substeps else "contract"
 
     def has_no_loops(self, program: Program) -> bool:
         # Unless they are kernels of their own, the samplers are loops.
@@ -143,24 +145,6 @@ class binomial(Leaping):
         sampler.log_chance += end.log_chance
         rationing.capacity_left = dict(end.capacity_left)
         return end.jumped
-
-    def plan(self, program: Program, start: Start) -> Plan:
-        substeps = f"{self.substeps} substeps a step" if self.substeps else "substeps that follow the rates"
-        return Plan(
-            "the whole run in one compiled scan", "in whole steps" if self.substeps == 1 else f"with {substeps}"
-        )
-
-    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        super().remark(program, start, remarks)
-        if self.substeps is None:
-            return
-        if jumps_within(program, program.rates, self.substeps):
-            remarks.approximate("a value changes between time points, and is read at the middle of each substep")
-        if (env := start()) is not None:
-            remark_on_large_steps(program, env, self.substeps, SMALL_CHANGE, remarks)
-
-    def explain(self, failure: int) -> str:
-        return TOO_FAST_MESSAGE if failure == TOO_FAST else super().explain(failure)
 
 
 def _nesting(turns: int) -> tuple[int, int]:

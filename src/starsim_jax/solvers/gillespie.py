@@ -1,7 +1,7 @@
 """The exact solver: JAX works out the coefficients, and one native call takes every event of the run."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 from jax import lax
 
 from ..backend.arrays import Value, namespace, varying_like, without_gradient
-from ..backend.native import tape
 from ..backend.native.draws import Stream
 from ..errors import checked_options
 from ..options import options
@@ -17,10 +16,9 @@ from ..program.capacities import Ration, rations_of
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.leaves import count_node, flow_node
 from ..program.nodes import Environment, Varies, walk
-from ..program.notes import Plan, Remarks
 from ..program.program import Program
 from ..program.time_leaves import at_times
-from .base import Advanced, Start
+from .base import Advanced, Solver
 from .between_steps.capacity_limits import CapacityLeft, by_limit
 from .between_steps.continuous_counts import continuous_flows, drifted, with_continuous
 from .between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
@@ -30,7 +28,6 @@ from .kernel_calls.gillespie_capacities import capacity_node
 from .kernel_calls.gillespie_tables import Assembly, assemble
 from .kernel_calls.time_slots import Slots, equal_slots, slots_of
 from .stochastic.held_values import (
-    QUARTERS,
     counted,
     middles,
     noise_columns,
@@ -64,37 +61,12 @@ class gillespie(Stochastic):
     def __init__(self) -> None:
         vars(self).update(mode=Mode.SAMPLED, most_events=float(options.max_events))
 
-    def with_current_limits(self) -> Self:
-        return type(self)().in_mode(self.mode)
-
-    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        super().remark(program, start, remarks)
-        parts = parts_of_step(program.timeline)
-        length = f"{program.timeline.dt / parts:g} {program.timeline.unit}s"
-        part = f"{'a quarter' if parts == QUARTERS else f'1/{parts}'} of a step ({length})"
-        if program.has_continuous_counts:
-            remarks.approximate(f"people see the states that are not people held for {part}, at its middle")
-        if varies_smoothly(program.movers):
-            remarks.approximate(f"values that vary in time are held for {part}, at its middle")
-        held = [x.node for each in assemble(program) for x in each.coefficients if x.node.op != "amount"]
-        if any(node.varies == Varies.WITH_COUNTS for node in held) or _weighs_by_counts(program):
-            remarks.approximate(
-                f"a function of the counts is held for {part}; in a rate, one that JAX can trace would be exact if "
-                "it used only arithmetic, comparisons, exp, log, cos, tanh, minimum, maximum and where"
-            )
-
-    def plan(self, program: Program, start: Start) -> Plan:
-        assemblies = assemble(program)
-        places = "place by place" if all(each.place is not None for each in assemblies) else ""
-        is_held = any(_is_by_slots(program, each) for each in assemblies)
-        return Plan(f"{'each part of a step' if is_held else 'the whole run'} in one native call", places)
-
     def advance(
         self, program: Program, env: Environment, state: RandomState, first: Value, steps: int, forward: bool
     ) -> Advanced:
         env = with_constants(program, env)
         noise, of_noise = noise_columns(program, env, state.key, first, steps, self.mode is Mode.SCORED)
-        is_held = _weighs_by_counts(program) or any(_is_by_slots(program, each) for each in assemble(program))
+        is_held = weighs_by_counts(program) or any(is_by_slots(program, each) for each in assemble(program))
         parts = parts_of_step(program.timeline) if is_held or varies_smoothly(program.rates) else 1
         slots = slots_of(program, env, first, steps, parts)
         has_fine_records = is_held or varies_within(program, program.counters)
@@ -105,8 +77,8 @@ class gillespie(Stochastic):
             allowed = jnp.where(failure == 0, self.most_events - events, 0.0)
             span = _Span(program, assembly, self.mode, env, noise, state, first, slots)
             # The kernel forgets the places taken whenever it ends a record.
-            is_by_slots = _is_by_slots(program, assembly) or (has_fine_records and bool(span.rations))
-            taken = span.by_slots(allowed, forward) if is_by_slots else span.whole(allowed, records)
+            in_slots = is_by_slots(program, assembly) or (has_fine_records and bool(span.rations))
+            taken = span.by_slots(allowed, forward) if in_slots else span.whole(allowed, records)
             capacity_left |= span.capacity_after(
                 capacity_left, [series.sum(0) for series in taken.series] if span.rations else []
             )
@@ -137,13 +109,10 @@ class gillespie(Stochastic):
         state = RandomState(tuple(counts), state.key, jnp.zeros_like(state.log_chance), events, capacity_left or None)
         return Advanced(state, people, totals, failure, log_chance if self.mode is Mode.SCORED else None)
 
-    def explain(self, failure: int) -> str:
-        if failure != tape.TOO_MANY_EVENTS:
-            return super().explain(failure)
-        return (
-            f"The run stopped at {options.max_events:,.0f} events. Use solver='tau', which is close to exact at a cost "
-            "that does not grow with them, or raise ss.options.max_events."
-        )
+
+def with_current_limits(solver: Solver) -> Solver:
+    """The solver, with any limit that it takes from `ss.options` as that now stands."""
+    return gillespie().in_mode(solver.mode) if isinstance(solver, gillespie) else solver
 
 
 def _beside_events(program: Program, assembly: Assembly) -> list[int]:
@@ -151,7 +120,8 @@ def _beside_events(program: Program, assembly: Assembly) -> list[int]:
     return [i for index in assembly.diseases for i in (*releases_in(program, index), *continuous_flows(program, index))]
 
 
-def _is_by_slots(program: Program, assembly: Assembly) -> bool:
+def is_by_slots(program: Program, assembly: Assembly) -> bool:
+    """Whether each part of a step needs a native call of its own."""
     return assembly.holds_counts or bool(_beside_events(program, assembly))
 
 
@@ -269,7 +239,7 @@ class _Span:
         return Taken(counts, series, allowed - left, failure, log_chance)
 
 
-def _weighs_by_counts(program: Program) -> bool:
+def weighs_by_counts(program: Program) -> bool:
     return any(node.op == "count" for node in walk(program.counters, lambda node: node.varies == Varies.WITH_COUNTS))
 
 

@@ -12,9 +12,15 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..backend.arrays import Value, is_traced, known_value
 from ..errors import CapabilityError
-from ..program.nodes import walk
-from ..program.program import nodes_in
+from ..program.dynamics import as_counts, people_by_state
+from ..program.nodes import Environment, tabulate, walk
+from ..program.program import Program, nodes_in
+from ..program.reproduction.next_generation import at_start
+from .between_steps import stepping
+from .stochastic.gradient_faults import pathwise_faults, score_faults
+from .stochastic.leaping import MUTED, Leaping
 from .stochastic.random_moves import Mode
+from .stochastic.random_solver import Stochastic
 
 
 def guarded(model: Any, key: Value) -> Any:
@@ -55,6 +61,8 @@ def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]:
+    """Each reason that a gradient in the `moving` leaves could be wrong, and whether it holds."""
+
     def env(shift: Value) -> Any:
         """Each number moves at a pace of its own, so that no two cancel."""
         leaves = model.program.bind(model.pars, model.constants)
@@ -66,4 +74,21 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
     program = model.program.stepped
     outcomes = (replace(x, drawing=None) if i in model.undrawn else x for i, x in enumerate(program.outcomes))
     program = replace(program, outcomes=tuple(outcomes)) if model.undrawn else program
-    return model.solver.gradient_faults(program, env, key)
+    solver = model.solver
+    if isinstance(solver, Stochastic) and solver.mode is Mode.SCORED:
+        return score_faults(program, env)
+    if isinstance(solver, Leaping) and solver.mode is Mode.SAMPLED and program.cases:
+        return pathwise_faults(program, env, functools.partial(_infected, solver, program, key))
+    return {}
+
+
+def _infected(
+    solver: Leaping, program: Program, key: Value, env: Environment, is_expected: bool, muted: Value
+) -> list[Value]:
+    """For each disease, the infected by time and group: on the expected path, or in the run."""
+    solver = solver.in_mode(Mode.EXPECTED) if is_expected else solver
+    env = env if muted is None else env | {MUTED: muted}
+    state = stepping.start(solver, program, at_start(program, dict(env)), key)
+    people = stepping.advance(solver, program, env, state, 0, program.timeline.steps, True).counts
+    rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
+    return tabulate([cases.infected for cases in program.cases], {}, as_counts(program, rows))

@@ -17,7 +17,6 @@ from ..backend.arrays import Value, is_traced, known_value
 from ..backend.devices import on_cpu, refuse_fork
 from ..backend.interrupts import stop_flag
 from ..backend.native.shared import interruptibly
-from ..backend.native.tape import OVERDRAWN
 from ..backend.random_keys import key_words
 from ..errors import SolverError, whole_number
 from ..io.display import Card, Displayed, listed
@@ -30,10 +29,14 @@ from ..program.program import Parameter, Program
 from ..program.reproduction.next_generation import basic_reproduction_number, with_declared_R0
 from ..program.reproduction.rescaling import refuse_undone
 from ..results.overview import groups, has_numbers, span
-from ..results.results import OK, PAST_STOP, Results
+from ..results.results import Results
+from .abm import enlarged
 from .base import Solver
+from .gillespie import with_current_limits
 from .gradient_guards import guarded
-from .run_state import RunState, advance_state, differentiable, resumable, take_steps, unstarted
+from .run_state import RunState, advance_state, differentiable, state_layout, take_steps, unstarted, with_lasting_agents
+from .solver_notes import explain
+from .status import OK
 
 
 class Model(eqx.Module, Displayed):
@@ -81,7 +84,7 @@ class Model(eqx.Module, Displayed):
         """The same, with a flag from `stop_flag()` or None, by which Ctrl-C ends an ODE's run. `R0=` holds."""
         model, program, solver = self if pars is None else self.at_same_R0(pars), self.program, self.solver
         if solver.is_random:
-            key, solver = key_words(self.seed if key is None else key), solver.with_current_limits()
+            key, solver = key_words(self.seed if key is None else key), with_current_limits(solver)
             model = guarded(model, key)
             with on_cpu(solver.is_native):
                 results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
@@ -97,7 +100,7 @@ class Model(eqx.Module, Displayed):
         """The model without its seed, so that a new one compiles nothing, and the words of the key that a run uses."""
         if not self.solver.is_random:
             return self, None
-        model = dataclasses.replace(self, seed=0, solver=self.solver.with_current_limits())
+        model = dataclasses.replace(self, seed=0, solver=with_current_limits(self.solver))
         return model, key_words(self.seed if key is None else key)
 
     def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
@@ -124,7 +127,7 @@ class Model(eqx.Module, Displayed):
         """The state `steps` steps on, and the results at the end of each of them."""
         refuse_fork()
         steps = whole_number(steps, "steps")
-        if state.made_for != self.solver.state_layout(self.program):
+        if state.made_for != state_layout(self):
             raise ValueError("This state is from the init() of another model. Only the values of the two may differ.")
         if not self.solver.is_random:
             return advance_state(self, state, steps)
@@ -142,14 +145,7 @@ class Model(eqx.Module, Displayed):
         """In words, why results with this `status` are not `ok`."""
         if status >= 0:
             return self.program.checks[status].message("out of range")
-        if status == PAST_STOP:
-            return "The run was advanced past the sim's stop."
-        if PAST_STOP - status == OVERDRAWN:
-            return (
-                "A register moved more people than a place then held, in any state or group that its row names. Check "
-                "its numbers, and the order of its rows."
-            )
-        return self.solver.explain_in(self.program.stepped, PAST_STOP - status)
+        return explain(status, self.solver, self.program.stepped)
 
     def env(self, overrides: Mapping[str, Value] | None = None) -> Environment:
         """The values of the program's leaves."""
@@ -162,8 +158,8 @@ class Model(eqx.Module, Displayed):
     def with_more_capacity(self, status: Value) -> Model | None:
         """A copy that has room for what these runs failed for want of, if there is such a thing."""
         known = known_value(status)
-        for failure in () if known is None else np.unique(PAST_STOP - known[known < PAST_STOP]):
-            if solver := self.solver.enlarged(self.program.stepped, int(failure)):
+        for each in () if known is None else np.unique(known[known < OK])[::-1]:
+            if solver := enlarged(self.solver, self.program.stepped, int(each)):
                 return dataclasses.replace(self, solver=solver)
         return None
 
@@ -216,7 +212,7 @@ def _R0(model: Model, index: int) -> Array:
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     state = unstarted(model, pars, model.env(pars), key)
-    state = dataclasses.replace(state, solver=resumable(model, state.solver))
+    state = dataclasses.replace(state, solver=with_lasting_agents(model, state.solver))
     if burn_in := model.program.stepped.timeline.declared.unrecorded:
         return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
     return state

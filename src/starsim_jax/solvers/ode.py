@@ -12,21 +12,21 @@ import numpy as np
 from ..backend.arrays import Value
 from ..backend.loops import one_loop, reversible_loop
 from ..errors import checked_options, unknown, whole_number
+from ..model.timeline import Accuracy
 from ..program.dynamics import change, placed
 from ..program.leaves import count_node
-from ..program.nodes import Environment, Varies
-from ..program.notes import Remarks
+from ..program.nodes import Environment
 from ..program.outcome_timing import cuts_steps, lengths_of
 from ..program.program import Program
 from .base import Advanced, Counts, Solver, Start
 from .integrators import adjoint, runge_kutta, tsit5
 from .integrators.ode_system import Problem, Solution, System
 from .integrators.segments import find_segments
+from .status import Status
 
 FIXED = ("rk4", "euler")
 DWELLS = ("erlang", "exact")
 DIFFRAX = ("dopri5", "tsit5", "stiff")
-COARSE_DELAY = 2
 
 
 class OdeState(NamedTuple):
@@ -81,8 +81,8 @@ class ode(Solver):
         vars(self).update(integrator=integrator, substeps=substeps, rtol=rtol, atol=atol, dwells=dwells)
 
     @property
-    def has_tolerance(self) -> bool:
-        return self.integrator not in FIXED
+    def accuracy(self) -> Accuracy:
+        return "written" if self.integrator in FIXED else "tolerance"
 
     def resolve(self, program: Program, start: Start) -> Self:
         if self.integrator not in FIXED or self.substeps is not None:
@@ -93,12 +93,6 @@ class ode(Solver):
             if (env := start()) is None:
                 raise ValueError("'rk4' cannot choose its substeps from traced values. Give substeps=.")
             return replace(self, substeps=_quarter_rule(program, env, self.init(program, env, None).counts))
-
-    def remark(self, program: Program, start: Start, remarks: Remarks) -> None:
-        for node in program.nodes("noise"):
-            remarks.approximate(
-                f"the noise in the {node.data} is replaced by its mean, 1; a stochastic solver draws it"
-            )
 
     def init(self, program: Program, env: Environment, key: Value) -> OdeState:
         counts = tuple(
@@ -127,7 +121,8 @@ class ode(Solver):
                 lateness[index] = by_step(totals[outcome.moments[0]][:, None] * (is_late - tail))
             states, totals = jax.tree.map(lambda values: values[cuts.last], states), tuple(map(by_step, totals))
         state = OdeState(solution.counts, jax.lax.stop_gradient(solution.step))
-        return Advanced(state, states, totals, jnp.where(solution.ok, 0, 1), lateness=lateness)
+        status = Status.UNSTABLE if self.integrator in FIXED else Status.TOLERANCE_NOT_MET
+        return Advanced(state, states, totals, jnp.where(solution.ok, 0, status.failure), lateness=lateness)
 
     def _solve(self, system: System, problem: Problem, forward: bool) -> Solution:
         integrate: Any = functools.partial(tsit5.integrate, system)
@@ -142,36 +137,12 @@ class ode(Solver):
             return one_loop(lambda each: integrate(each)[0], problem)
         return reversible_loop(integrate, pull_back, problem)
 
-    def explain_in(self, program: Program, failure: int) -> str:
-        if failure == COARSE_DELAY or not any(x.varies == Varies.WITH_COUNTS for x in program.nodes("call")):
-            return self.explain(failure)
-        return (
-            f"{self.explain(failure)} A function that switches on a count may also be switching without end, as its "
-            "own effect takes the count back. Branch with Python's if, which the default integrator follows, or "
-            "declare it as ss.modify(..., when=ss.trigger(...))."
-        )
-
-    def explain(self, failure: int) -> str:
-        if failure == COARSE_DELAY:
-            return (
-                "An outcome's events rise and fall too fast within one step for its delay or dur to be applied to "
-                "1e-4 of its peak. Use a smaller dt, and resample the results if need be."
-            )
-        if self.integrator in FIXED:
-            return (
-                f"{self.integrator!r} with substeps={self.substeps} is unstable for these rates: counts went negative "
-                "or infinite. Give more substeps, or leave out integrator= so that the steps are chosen for you."
-            )
-        remedy = "Check that the rates stay finite, and in the sim's unit. Otherwise use a smaller dt"
-        stiff = "" if self.integrator == "stiff" else ", or solver=ss.solvers.ode(integrator='stiff')"
-        return f"The ODE could not meet its tolerance in {tsit5.MOST_ATTEMPTS} substeps of one step. {remedy}{stiff}."
-
 
 def _quarter_rule(program: Program, env: Environment, counts: Counts) -> int:
     """Enough substeps that, at the start, no compartment turns over or grows by more than a quarter in one."""
     fastest = 0.0
-    for people, derivative, hazard in zip(counts, *change(program, dict(env), counts), strict=True):
-        people, derivative, hazard = map(np.asarray, (people, derivative, hazard))
+    for arrays in zip(counts, *change(program, dict(env), counts), strict=True):
+        people, derivative, hazard = map(np.asarray, arrays)
         is_filled = people > 1e-9 * people.sum()
         fastest = max(fastest, float(hazard), (derivative[is_filled] / people[is_filled]).max())
     return max(math.ceil(4 * fastest * program.timeline.dt - 1e-9), 1)

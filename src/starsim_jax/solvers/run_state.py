@@ -27,13 +27,14 @@ from ..results.outcome_draws import OutcomeDraws
 from ..results.overview import has_numbers
 from ..results.recording import by_declared_step, summed_by_step, weighted_totals
 from ..results.reporting import Pending, counted, nothing_pending, read_out
-from ..results.results import OK, PAST_STOP, Results
-from .abm import abm
-from .base import Advanced
+from ..results.results import Results
+from .abm import abm, resumable
+from .base import Advanced, earliest
 from .between_steps import stepping
 from .forward_or_reverse import most_forward, with_best_derivative
-from .ode import COARSE_DELAY
+from .status import OK, PAST_STOP, Status, status_of
 from .stochastic.held_values import middles
+from .stochastic.random_solver import sampler_between_steps
 
 if TYPE_CHECKING:
     from .model import Model
@@ -63,13 +64,17 @@ class RunState(eqx.Module):
         return self.solver.counts
 
 
+def state_layout(model: Model) -> Any:
+    """Models can share a state only if this is equal. Native code would read past the end of another's."""
+    solver = model.solver
+    return solver.name, model.program if solver.is_random else None, getattr(solver, "capacity", None)
+
+
 def unstarted(model: Model, pars: dict[str, Value], env: Environment, key: Value) -> RunState:
     """The state before the first step, which is that of any burn-in."""
     solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, env), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
-    return RunState(
-        jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, model.solver.state_layout(model.program)
-    )
+    return RunState(jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, state_layout(model))
 
 
 @jax.jit
@@ -88,7 +93,7 @@ def resolved_state(model: Model, state: RunState, stage: Value) -> RunState:
     }
     step = jnp.maximum(state.step * program.timeline.inner + program.timeline.unrecorded, 0)
     own, failure = solver.settle(program, env, state.solver.own, step, stage)
-    status = jnp.where(failure > 0, PAST_STOP - failure, state.status)
+    status = jnp.where(failure > 0, status_of(failure), state.status)
     return dataclasses.replace(state, solver=state.solver._replace(own=own), status=status)
 
 
@@ -100,13 +105,13 @@ def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str,
     start = state_counts(program, solver.counts)
     start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
     start |= dict(zip((switch.node for switch in program.switches), solver.watch.switches, strict=True))
-    start |= {census_node(i, x.shape): x for i, x in enumerate(model.solver.census(solver.own))}
+    start |= {census_node(i, x.shape): x for i, x in enumerate(solver.census)}
     columns = {node: jnp.asarray(value)[None] for node, value in start.items()}
     return dataclasses.replace(state, solver=solver), read_out(program, env, program.timeline.points[:1], columns)
 
 
-def resumable(model: Model, state: stepping.Stepped) -> stepping.Stepped:
-    return state._replace(own=model.solver.resumable(model.program.stepped, state.own))
+def with_lasting_agents(model: Model, state: stepping.Stepped) -> stepping.Stepped:
+    return state._replace(own=resumable(model.solver, model.program.stepped, state.own))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -130,7 +135,7 @@ def take_steps(
     after, (levels, flows, log_chance) = _in_parts(model, env, state, first, steps, forward, is_pathwise)
     columns, indices, status = levels | flows, first + np.arange(1, steps + 1), after.status
     if isinstance(first, int):
-        switches, at_first = [switch.node for switch in program.switches], model.solver.census(state.solver.own)
+        switches, at_first = [switch.node for switch in program.switches], state.solver.census
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows}
         start |= dict(zip(switches, state.solver.watch.switches, strict=True))
@@ -180,9 +185,9 @@ def _recorded(
     if draws and log_chance is not None:
         log_chance += summed_by_step(draws.log_chance, inner)
     failure = advanced.failure
-    if model.solver.has_tolerance and program.outcomes:
-        failure = jnp.where((failure == 0) & is_coarse, COARSE_DELAY, failure)
-    status = jnp.where((status == OK) & (failure > 0), PAST_STOP - failure, status)
+    if model.solver.accuracy == "tolerance" and program.outcomes:
+        failure = jnp.where((failure == 0) & is_coarse, Status.COARSE_DELAY.failure, failure)
+    status = jnp.where((status == OK) & (failure > 0), status_of(failure), status)
     status = jnp.where(first + steps > program.timeline.declared.steps, PAST_STOP, status)
     status = jnp.where(state.status == OK, status, state.status).astype(int)
     flows |= weighted_totals(program, dict(env), begun, steps * inner, counts | flows | held)
@@ -214,7 +219,8 @@ def _in_parts(
 
 
 def _outcome_draws(model: Model, state: RunState, first: Value, steps: int, forward: bool) -> OutcomeDraws:
-    return OutcomeDraws(functools.partial(model.solver.sampler, state.solver.own), first + np.arange(steps), forward)
+    sampler = functools.partial(sampler_between_steps, model.solver, state.solver.own)
+    return OutcomeDraws(sampler, first + np.arange(steps), forward)
 
 
 def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
@@ -236,7 +242,7 @@ def _in_chunks(model: Model, env: Environment, state: Any, first: Value, steps: 
     if length == steps:
         state, outputs = chunk(steps, state, first)
     else:
-        state = resumable(model, state)
+        state = with_lasting_agents(model, state)
         each, state = functools.partial(chunk, length), varying_like(state, (state, list(env.values())))
         starts = first + length * jnp.arange(steps // length)
         state, outputs = jax.lax.scan(jax.checkpoint(each, prevent_cse=False), state, starts)
@@ -244,4 +250,4 @@ def _in_chunks(model: Model, env: Environment, state: Any, first: Value, steps: 
         if rest := steps % length:
             state, last = chunk(rest, state, first + steps - rest)
             outputs = jax.tree.map(lambda *values: jnp.concatenate(values), outputs, last)
-    return outputs._replace(state=state, failure=outputs.failure[jnp.argmax(outputs.failure > 0)])
+    return outputs._replace(state=state, failure=earliest(outputs.failure))

@@ -3,10 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..errors import checked_options
-from ..program.notes import Plan
-from ..program.program import Program
-from .base import Start
-from .stochastic.adaptive_leaps import TOO_FAST, TOO_FAST_MESSAGE, cross_in_leaps
+from .stochastic.adaptive_leaps import cross_in_leaps
 from .stochastic.leaping import Leaping, Step, Tally
 from .stochastic.random_moves import Mode
 
@@ -25,11 +22,5 @@ class tau(Leaping):
     def __init__(self) -> None:
         vars(self).update(mode=Mode.SAMPLED)
 
-    def plan(self, program: Program, start: Start) -> Plan:
-        return Plan("the whole run in one compiled scan", "with leaps that choose their own size")
-
     def cross(self, step: Step, tally: Tally) -> Tally:
         return cross_in_leaps(step, tally, 2.0)
-
-    def explain(self, failure: int) -> str:
-        return TOO_FAST_MESSAGE if failure == TOO_FAST else super().explain(failure)

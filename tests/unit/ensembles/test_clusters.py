@@ -22,6 +22,7 @@ from starsim_jax.ensembles import batching, placement
 from starsim_jax.ensembles.checkpoints import Checkpoint
 from starsim_jax.ensembles.gathering import Batch, Gathered
 from starsim_jax.ensembles.scripted import ScriptedJob
+from starsim_jax.solvers.abm import with_capacity
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* runs failed")
 S, I, R = ss.states("S I R")
@@ -174,7 +175,7 @@ def test_a_process_pool_takes_the_callers_settings_functions_and_need_for_room(m
         demographics=ss.death(1e-3),
     )
     # A log too short for most runs.
-    solver = agents.init().solver._with_capacity(agents.model.program.stepped, 30, 16)
+    solver = with_capacity(agents.init().solver, agents.model.program.stepped, 30, 16)
     object.__setattr__(agents.model, "solver", solver)
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         there = ss.parallel(agents, 3, executor=pool, keep=["I", "infection_log"])

@@ -43,7 +43,7 @@ SLOT = 3
 IS_SCORED, TILE = range(2)
 # The limits.
 EVENTS_LEFT, SLACK = range(2)
-# The ways to fail.
-BAD_RATE, TOO_MANY_EVENTS = 1, 2
+# The ways to fail, which `solvers/status.py` explains.
+BAD_RATE, TOO_MANY_EVENTS = 1, 7
 # Under any solver: a register moved more people than a place held.
 OVERDRAWN = 6

@@ -11,6 +11,7 @@ from ...model.dimensions import Dimension
 from ...program.program import Readout
 from ...results.results import Results
 from ...solvers.model import Model
+from ...solvers.status import renumbered
 from .plain_values import ValueReader, ValueWriter
 
 
@@ -60,6 +61,7 @@ def read_results(reader: ValueReader, saved: dict[str, Any], model: Model, is_ea
     """With `is_earlier`, an earlier release made them, and any series that the model now gives otherwise is kept."""
     series = {name: reader.fields(each) for name, each in saved["series"].items()}
     t, status, pars, records = (reader.read(saved[name]) for name in ("t", "status", "pars", "records"))
+    status = renumbered(status, model.solver)
     added = (Readout(*name.split(".", 1), x["kind"], (), ()) for name, x in series.items() if x["from code"])  # type: ignore[call-arg]
     readouts = (*model.program.readouts, *added)
     program = dataclasses.replace(model.program, readouts=readouts, hides_R0=saved["no R0 because"])

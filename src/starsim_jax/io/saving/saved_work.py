@@ -19,8 +19,9 @@ from ...model.modules import Names
 from ...multisim import MultiSim
 from ...results.differences import Differences
 from ...results.outbreak_size import Fate
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...sim import Sim
+from ...solvers.status import OK, renumbered
 from .earlier_releases import EndedFit, lowered_again
 from .plain_values import NotPlainError, ValueWriter
 from .record_reader import RecordReader
@@ -153,7 +154,9 @@ def read_multisim(reader: RecordReader, saved: Record) -> MultiSim:
                 else reader.whole(runs["kept"])
             )
             fates = {disease: Fate(**reader.fields(fate)) for disease, fate in runs["fates"].items()}
-            msim.runs[name] = Runs(model, results, status, fates, pars, keys, msim.n_runs, problems)
+            msim.runs[name] = Runs(
+                model, results, renumbered(status, model.solver), fates, pars, keys, msim.n_runs, problems
+            )
     if reader.is_earlier and msim.runs:
         refuse_undone_scenarios(sims, next(iter(msim.runs.values())).pars)
     return msim

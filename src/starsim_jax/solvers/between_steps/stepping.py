@@ -14,15 +14,17 @@ import numpy as np
 from jax import lax
 
 from ...backend.arrays import Value, not_negative, varying_like
-from ...backend.native.tape import OVERDRAWN
 from ...program.capacities import rations_of
 from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import CASES, counter_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import Program, nodes_in
+from ..abm import abm, agent_records, resumable
 from ..base import BEFORE_START, Advanced, Solver, earliest
+from ..status import Status
 from ..stochastic.held_values import at_moment, counted
 from ..stochastic.random_moves import Sampler
+from ..stochastic.random_solver import sampler_between_steps
 from .birth_steps import born
 from .capacity_limits import CapacityLeft, by_limit, waiting
 from .continuous_counts import drifted, with_continuous
@@ -62,6 +64,11 @@ class Stepped(NamedTuple):
     @property
     def counts(self) -> tuple[Value, ...]:
         return self.own.counts
+
+    @property
+    def census(self) -> tuple[Value, ...]:
+        """The personal values that are results, added up by group. Only agents have any."""
+        return getattr(self.own, "census", ())
 
 
 def reasons_to_step(solver: Solver, program: Program) -> list[str]:
@@ -117,10 +124,11 @@ def start(solver: Solver, program: Program, env: Environment, key: Value) -> Ste
     if not reasons_to_step(solver, program):
         return Stepped(state, Watch())
     if not solver.has_agents and any(disease.midway for disease in program.diseases):
-        is_whole = solver.sampler(state, BEFORE_START, "midway") is not None
+        is_whole = sampler_between_steps(solver, state, BEFORE_START, "midway") is not None
         counts = (spread_midway(program, i, dict(env), x, is_whole) for i, x in enumerate(state.counts))
         state = state._replace(counts=tuple(counts))
-    return watched_from(solver, program, env, state if solver.is_hosted else solver.resumable(program, state))
+    is_hosted = isinstance(solver, abm) and solver.is_hosted
+    return watched_from(solver, program, env, state if is_hosted else resumable(solver, program, state))
 
 
 def watched_from(solver: Solver, program: Program, env: Environment, state: Any) -> Stepped:
@@ -165,7 +173,7 @@ class _Step:
         self.holds_back = solver.accuracy == "tolerance" and program.has_conveyors
 
     def _sampler(self, name: str) -> Sampler | None:
-        sampler = self.solver.sampler(self.state, self.index, name)
+        sampler = sampler_between_steps(self.solver, self.state, self.index, name)
         self.thrown += [] if sampler is None else [sampler]
         return sampler
 
@@ -196,7 +204,7 @@ class _Step:
         for number, ration in rations_of(program).items():
             if ration.follows == "entry":
                 if ration.period > 1:
-                    sampler = self.solver.sampler(self.state, self.index, ration.name)
+                    sampler = sampler_between_steps(self.solver, self.state, self.index, ration.name)
                     following = at_moment(program, self.env, self.index + 1, 0.5)
                     coming = limit_of(ration, following, watch.credits[number], sampler)[0]
                     capacity_left[number] += coming * (self.index % ration.period == 0)
@@ -366,7 +374,7 @@ def _advance(
         if step.events:
             totals = tuple(map(jnp.add, totals, counted(program, step.now, step.events, program.timeline.dt)))
         totals = step.give_birth(totals)
-        failure = jnp.where((taken.failure == 0) & is_short, OVERDRAWN, taken.failure)
+        failure = jnp.where((taken.failure == 0) & is_short, Status.OVERDRAWN.failure, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
         watch = watch._replace(updates=updates if before.watch.updates else ())
         watch = _watched(program, now, watch, step.counts, totals, index + 1)
@@ -375,7 +383,7 @@ def _advance(
         if program.until is not None:
             after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
             outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
-        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, solver.census(after.own))
+        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, after.census)
 
     state = varying_like(state, (state, list(env.values())))
     state, rows = lax.scan(one_step, state, first + np.arange(steps))
@@ -386,7 +394,7 @@ def _advance(
 def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:
     """What the run has recorded so far, besides its series."""
     timeline, stopped = program.timeline, state.watch.stopped
-    own = solver.records(program, state.own)
+    own = agent_records(solver, program, state.own)
     return (
         own
         if stopped is None

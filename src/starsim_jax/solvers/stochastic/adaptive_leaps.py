@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from ...backend.arrays import Value
 from ...program.dynamics import state_counts
+from ..status import Status
 from .held_values import at_moment, next_change
 from .leap_size import leaps_per_step, leaps_to_follow_time
 from .leaping import Step, Tally
@@ -13,11 +14,6 @@ from .trapezoid import leap
 
 _BASE, _DEPTH = 16, 4
 MOST_LEAPS = _BASE**_DEPTH
-TOO_FAST = 2
-TOO_FAST_MESSAGE = (
-    f"One step took more than {MOST_LEAPS:,} leaps, since infection spreads or ends very fast against it. Check the "
-    "rates' unit, or use a smaller dt or solver='gillespie'."
-)
 
 
 class LeapProgress(NamedTuple):
@@ -71,4 +67,5 @@ def cross_in_leaps(step: Step, tally: Tally, fineness: float) -> Tally:
         _DEPTH,
     )
     tally = released(end, 1.0)
-    return tally._replace(failure=jnp.where((tally.failure == 0) & (end.done < 1), TOO_FAST, tally.failure))
+    is_unfinished = (tally.failure == 0) & (end.done < 1)
+    return tally._replace(failure=jnp.where(is_unfinished, Status.TOO_MANY_LEAPS.failure, tally.failure))

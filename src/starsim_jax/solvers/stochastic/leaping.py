@@ -1,6 +1,5 @@
 """The scan over steps that the chain binomial and tau leaps share."""
 
-import functools
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,16 +13,13 @@ from jax import lax
 from ...backend.arrays import Value, varying_like
 from ...backend.loops import repeated, scan_in_lanes, unrolling
 from ...backend.native.draws import Stream
-from ...program.dynamics import add_flows, as_counts, people_by_state, state_counts
-from ...program.nodes import Environment, evaluate, leaf, tabulate
+from ...program.dynamics import add_flows, people_by_state, state_counts
+from ...program.nodes import Environment, evaluate, leaf
 from ...program.program import Program
-from ...program.reproduction.next_generation import at_start
 from ..base import Advanced, Counts
-from ..between_steps import stepping
 from ..between_steps.capacity_limits import CapacityLeft
 from ..between_steps.continuous_counts import drifted, with_continuous
 from ..between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
-from .gradient_faults import pathwise_faults
 from .held_values import counted, noise_columns, with_constants, with_tame_moments
 from .random_moves import Jumped, Mode, Sampler, landed
 from .random_solver import RandomState, Stochastic, failure_of
@@ -143,17 +139,3 @@ class Leaping(Stochastic):
             counts=counts, log_chance=jnp.zeros_like(state.log_chance), capacity_left=capacity_left or None
         )
         return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
-
-    def gradient_faults(self, program: Program, env: Callable[[Value], Environment], key: Value) -> dict[str, Value]:
-        if self.mode is not Mode.SAMPLED or not program.cases:
-            return super().gradient_faults(program, env, key)
-        return pathwise_faults(program, env, functools.partial(self._infected, program, key))
-
-    def _infected(self, program: Program, key: Value, env: Environment, is_expected: bool, muted: Value) -> list[Value]:
-        """For each disease, the infected by time and group: on the expected path, or in the run."""
-        solver = self.in_mode(Mode.EXPECTED) if is_expected else self
-        env = env if muted is None else env | {MUTED: muted}
-        state = stepping.start(solver, program, at_start(program, dict(env)), key)
-        people = stepping.advance(solver, program, env, state, 0, program.timeline.steps, True).counts
-        rows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), people_by_state(program, state.counts), people)
-        return tabulate([cases.infected for cases in program.cases], {}, as_counts(program, rows))
