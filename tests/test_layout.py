@@ -21,7 +21,12 @@ ORDER = [
     *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
     [
         *("lowering.context", "lowering.inner_steps", "lowering.preparation"),
-        *("lowering.expressions", "lowering.user_functions", "lowering.features.strains"),
+        *(
+            "lowering.expressions",
+            "lowering.user_functions",
+            "lowering.features.strains",
+            "lowering.features.branching",
+        ),
         *("lowering.population.group_sizes", "lowering.population.starting_ages"),
     ],
     *(["lowering"], ["lowering.agent_plans"], ["lowering.pipeline"], ["lowering.descriptions"]),

@@ -32,6 +32,7 @@ from .deliveries.delivery_timing import hiding_Rt
 from .deliveries.pulses import add_pulses, add_registers
 from .deliveries.triggers import switches_of, until_of
 from .expressions.compiler import Compiler
+from .features import branching
 from .features.childbirth import add_births, group_births
 from .features.conveyors import for_reproduction, without_conveyors
 from .features.scripted_modules import opening_pulse, transmission_pulses
@@ -237,6 +238,8 @@ def _program(context: Context) -> Program:
     once = on_declared_points(context.timeline)
     transmissions = (replace(x, limit=x.limit and x.limit * once) for x in transmission_pulses(flows))
     pulses, registers = (*openings, *transmissions, *deliveries), add_registers(flows)
+    if scenario.branching:
+        flows.flows = branching.without_depletion(context, flows.flows, [key[1] for _, _, key in after_events])
     births = [add_births(flows, *each) for each in after_events]
     diseases = tuple(layout_of(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)
@@ -244,7 +247,7 @@ def _program(context: Context) -> Program:
     updates = tuple(update_of(context, slot) for slot in context.slots if slot.role == "update")
     childbirths = () if scenario.as_agents else tuple(group_births(readouts, flows, each) for each in births)
     plan = plan_agents(flows, diseases, readouts, births) if scenario.as_agents else None
-    return Program(
+    program = Program(
         context.timeline,
         context.groups.dimensions,
         tuple(Parameter(name, np.shape(par.value), par.unit) for name, par in context.parameters.items()),
@@ -270,6 +273,7 @@ def _program(context: Context) -> Program:
         _hiding_R0(context, bool(updates)),
         hiding_Rt(context, deliveries),
     )
+    return branching.with_cases_as_agents(program, context) if scenario.branching else program
 
 
 def _hiding_R0(context: Context, has_updates: bool) -> str:
@@ -280,8 +284,6 @@ def _hiding_R0(context: Context, has_updates: bool) -> str:
 
 
 def _with_inner(context: Context, program: Program) -> Program:
-    if context.groups.needs.joint and context.scenario.branching:
-        raise CapabilityError("A branching process cannot track diseases jointly. Run each alone.")
     declared = for_reproduction(program) if program.has_conveyors else program
     if program.agents is not None and program.has_conveyors:
         program = without_conveyors(program, keeping_continuous=True)

@@ -6,9 +6,9 @@ from ...program.agent_nodes import MOTHERS, ORDER
 from ...program.agent_plan import AgentColumns, Exit
 from ...program.nodes import Node
 from ..context import Context
-from ..deliveries.follow_ups import check_histories
 from ..expressions.compiler import Compiler
 from ..expressions.history_nodes import attribute, dwell_lengths, entry_time, exact_age, has_ages, history_column
+from ..features import branching
 from ..survey.slots import Slot
 from ..transitions.flows import FlowBuilder
 
@@ -44,7 +44,7 @@ def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -
             raise CapabilityError(
                 f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
             )
-    check_histories(flows)
+    branching.check_histories(context, flows.reaching_uninfected)
     stamps = [*flows.stamps, *((event, stamp) for (event, _), stamp in context.histories.items())]
     timed = {disease_index for disease_index, _ in context.progressing}
     return AgentColumns(

@@ -34,6 +34,7 @@ from ...program.program import EVERYONE, DiseaseLayout, nodes_in
 from ..context import Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
+from ..features import branching
 from ..features.childbirth import Delivering, agent_births
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
 from ..features.strains import others_of, unprotected_by_others
@@ -65,7 +66,7 @@ def plan_agents(
         flow = flows.flows[index]
         if flow.source == EVERYONE:
             life.append(index)
-        elif not scenario.branching:
+        elif not diseases[flow.disease_index].is_continuous(flow):
             exits.append(
                 Exit(
                     flow.name,
@@ -95,7 +96,7 @@ def plan_agents(
     childbirths = tuple(agent_births(flows, each) for each in births)
     orders = tuple(orders_of(context, disease_index) for disease_index in range(len(diseases)) if scenario.code)
     return AgentPlan(
-        _seeds(context, diseases) if scenario.branching else context.agents,
+        context.agents,
         context.total_pop,
         routes,
         tuple(exits),
@@ -103,7 +104,7 @@ def plan_agents(
         tuple(readouts.reports),
         _chosen(context, is_shuffled),
         scenario.aging,
-        bool(scenario.analyzers) or scenario.branching,
+        bool(scenario.analyzers),
         is_shuffled,
         tuple(map(scenario.step_of, scenario.diseases)),
         agent_columns_of(flows, exits, has_mothers=bool(childbirths)),
@@ -146,28 +147,6 @@ def _evictions(
     return tuple(found)
 
 
-def _seeds(context: Context, diseases: tuple[DiseaseLayout, ...]) -> int:
-    """The agents that a branching process starts with."""
-    scenario, disease = context.scenario, diseases[0]
-    has_ties = any(each.has_ties for each in scenario.networks)
-    has_several = len(diseases) > 1 or scenario.diseases[0].strains
-    if has_ties or has_several or scenario.registers or scenario.n_agents or scenario.code:
-        raise CapabilityError(
-            "A branching process of agents takes one disease, with no strains, network of ties, register, code or "
-            "n_agents=. "
-            "Use an ss.MixingPool, or solver='gillespie'."
-        )
-    seeds = total(
-        x.sum(range(len(disease.shape))) for state, x in enumerate(disease.initial) if state not in disease.continuous
-    )
-    if (number := context.number(seeds)) is None:
-        raise ValueError("A branching process of agents cannot start from a traced number of cases.")
-    agents = math.floor(float(np.nan_to_num(number).sum()) + 0.5 + 1e-6)
-    problem = f"The run starts with {{}} cases, but its agents were made for {agents}. Use sim.new(pars=...)."
-    context.require(seeds, problem, agents - 0.5 - 1e-6, agents + 0.5 - 2e-6)
-    return agents
-
-
 class _Planner:
     def __init__(self, flows: FlowBuilder, compiler: Compiler) -> None:
         self.context, self.flows, self.lowered_routes = flows.context, flows, lower_routes(compiler)
@@ -187,7 +166,7 @@ class _Planner:
     def exits(self, variant: Variant) -> list[Exit]:
         compiler, made = variant.compiler, [self.flows.flows[i] for i in self.flows.variants[variant] if i is not None]
         states, continuous = compiler.disease.states, self.context.continuous(compiler.disease_index)
-        is_spawned = variant.source is not None and any(flow.source is None for flow in made)
+        is_spawned = any(flow.spares_source for flow in made)
         inside = made[0].dest if made and (is_spawned or variant.source is None) else variant.source
         if states[inside or 0] in continuous:
             return []
@@ -219,17 +198,8 @@ class _Planner:
             return [self._after_dwell(variant, plain, moving)]
         if not is_spawned:
             return [self._at_rate(variant, plain, moving)]
-        if any(flow.source is not None for flow in made):
-            raise CapabilityError(f"In a branching process of agents, every end of {variant.label} must be a case.")
-        exit = self._at_rate(
-            variant, plain, moving * self.context.counts(compiler.disease_index, [states[variant.source]])
-        )
-        if is_personal(*nodes_in((exit.rate, *(each.susceptibility for each in exit.contagions)))):
-            raise CapabilityError(
-                f"The uninfected of a branching process are not agents. Bin the trait in {variant.label}."
-            )
-        imported = [replace(plain, name=f"{name} ", source=None, rate=exit.rate)] if exit.rate else []
-        return [*imported, replace(exit, rate=None, spawns=True)]
+        uninfected = self.context.counts(compiler.disease_index, [states[variant.source]])
+        return branching.spawning(self._at_rate(variant, plain, moving * uninfected), made, variant.label)
 
     def _ends(self, variant: Variant) -> tuple[tuple[AgentDestination, ...], Node]:
         """Where an exit leads, and the share of its rate that moves anyone.

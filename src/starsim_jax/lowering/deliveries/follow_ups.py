@@ -1,13 +1,12 @@
 """Follow-ups and contact tracing: deliveries that go by each person's own history, and so need agents."""
 
 from ...errors import CapabilityError, refuse, unknown
-from ...model.deliveries import Assignment, Result, Seeds
+from ...model.deliveries import Assignment
 from ...model.demography import death
 from ...model.schedules import On
 from ...model.transitions import Event, State, Transition
 from ..context import Context
-from ..survey.added_dimensions import Service, owners_of
-from ..transitions.flows import FlowBuilder
+from ..survey.added_dimensions import Service
 
 
 def require_agents_for(context: Context, service: Service) -> None:
@@ -47,53 +46,6 @@ def refuse_after_death(service: Service) -> None:
                 "Give trace= for their contacts, or count them with ss.outcome."
             )
         )
-
-
-def _befalls_uninfected(flows: FlowBuilder, event: Event) -> bool:
-    """Whether, in a branching process of agents, it can happen to someone who does not thereby become a case."""
-    context, cause = flows.context, event.delivery if isinstance(event, Result) else event
-    if any(service.event is cause for service in context.groups.services):
-        return cause in flows.reaching_uninfected
-    if not isinstance(cause, Transition):
-        return True
-    uninfected = context.infections[0].uninfected
-    is_from_them = cause.source in uninfected or not isinstance(cause.source, State)
-    return is_from_them and any(dest in uninfected for dest in cause.dests)
-
-
-def _refuse_following_uninfected(what: str) -> None:
-    raise CapabilityError(
-        f"The uninfected of a branching process are not agents, so nothing can follow each of them, but {what}. "
-        "Keep it to the cases, with who=, or leave out branching=."
-    )
-
-
-def check_reach(flows: FlowBuilder, service: Service, states: list[State]) -> None:
-    """Note a delivery to these states that reaches the uninfected, and refuse it if it must know them one by one."""
-    context, product, when = flows.context, service.delivery.product, service.delivery.when
-    if not (context.scenario.branching and context.scenario.as_agents):
-        return
-    if not context.infections[0].uninfected & set(states):
-        return
-    if isinstance(when, On) and not any(_befalls_uninfected(flows, each) for each in when.event.parts):
-        return
-    if (
-        service.needs_follow_up
-        or getattr(product, "result_delay", None) is not None
-        or getattr(product, "is_timed", False)
-    ):
-        _refuse_following_uninfected(f'"{service.label}" reaches them, and keeps a time for each person')
-    if not isinstance(product, Seeds):
-        flows.reaching_uninfected.add(service.event)
-
-
-def check_histories(flows: FlowBuilder) -> None:
-    """A new case is a new agent, who would have forgotten what happened to them before."""
-    context = flows.context
-    for event, _ in context.histories if context.scenario.branching else ():
-        if _befalls_uninfected(flows, event):
-            name = owners_of(context.scenario, context.groups.services, event)[0]
-            _refuse_following_uninfected(f'.since or .n_times is read of "{name}", which can happen to them')
 
 
 def traced_networks(context: Context, service: Service) -> tuple[str, ...]:

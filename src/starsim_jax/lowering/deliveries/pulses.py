@@ -21,6 +21,7 @@ from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, other_than
 from ..expressions.schedule_nodes import at_step_start, by_step, step_shares, while_on
+from ..features import branching
 from ..features.places import moves_of
 from ..features.register_movers import movers_of
 from ..features.vaccines_and_treatments import Effects
@@ -40,7 +41,7 @@ from .delivery_timing import (
     request_shortest_steps,
     short_step,
 )
-from .follow_ups import check_reach, refuse_after_death, require_agents_for, traced_networks
+from .follow_ups import refuse_after_death, require_agents_for, traced_networks
 
 ByState = dict[State, Node]
 
@@ -281,7 +282,7 @@ class _Builder:
         if all(node is ZERO for node in wanted.values()):
             raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
         reached = [state for state in self.people if wanted[state] is not ZERO]
-        check_reach(self.flows, service, reached)
+        branching.check_reach(self.context, service, reached, self.flows.reaching_uninfected)
         self._declare(reached, ends)
         eligible = {
             x: node if node is ZERO else node * self.effects.can_take(self._at("who", x)) * self.now
@@ -406,10 +407,6 @@ class _Builder:
 
     def _limited(self, pulse: Pulse) -> Pulse:
         limit, is_round = self._capacity(), has_rounds(self.delivery.when)
-        if self.context.scenario.as_agents and self.context.scenario.branching:
-            raise CapabilityError(
-                f"A branching process of agents cannot run {self.service.label}, which counts its people."
-            )
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
         timeline = self.context.timeline
         if is_round:

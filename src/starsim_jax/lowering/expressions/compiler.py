@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import CapabilityError, unknown
+from ...errors import unknown
 from ...model import expressions
 from ...model.analyzers import Uids
 from ...model.conditions import Comparison, Condition, Coordinate
 from ...model.dimensions import Dimension
 from ...model.disease import DiseaseDeclaration
 from ...model.distributions import Column, Distribution
-from ...model.expressions import Apply, ByNetwork, Expr, NonLinearError, Number, Op, linear_terms
+from ...model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ...model.parameters import Named, Par
 from ...model.partnerships import PerAct
 from ...model.strains import STRAIN
@@ -26,7 +26,7 @@ from ...program.agent_nodes import within
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, walk
 from ...program.notes import Reason
 from ..context import TINY, Context
-from ..features import strains
+from ..features import branching, strains
 from ..survey.modifier_targets import main_parameter
 from ..survey.slots import SEEDINGS, Slot
 from ..user_functions import jaxpr_nodes
@@ -222,10 +222,9 @@ class Compiler:
         return node.reshape(()) if math.prod(node.shape) == 1 and expr.holds((Count, Population)) else node
 
     def _arithmetic(self, expr: Op, operand: Callable[[Expr], Node]) -> Node:
-        if self._is_branching and (people := self._without_cases(expr, is_divisor=False)) is not expr:
+        if (people := branching.arithmetic_without_cases(self, expr)) is not expr:
             return operand(people)
-        is_divided = self._is_branching and expr.symbol == "/"
-        left, right = operand(expr.left), operand(self._without_cases(expr.right, True) if is_divided else expr.right)
+        left, right = operand(expr.left), operand(expr.right)
         try:
             np.broadcast_shapes(left.shape, right.shape)
         except ValueError:
@@ -280,45 +279,14 @@ class Compiler:
         is_female = self.value(Comparison("sex", "in", ("female",)))
         return is_female * to_women + (ONE - is_female) * to_men[0]
 
-    @property
-    def _is_branching(self) -> bool:
-        """In a branching process, the cases are nothing beside the uninfected, in any population that is added up."""
-        return bool(self.context.scenario.branching and self.context.infections and self.slot.role != "value")
-
-    def _uninfected(self, count: Count) -> list[State]:
-        diseases = (
-            self.context.disease_index_of(state, self.disease_index, self.slot, count.owner) for state in count.members
-        )
-        return [x for x, i in zip(count.members, diseases, strict=True) if x in self.context.infections[i].uninfected]
-
-    def _without_cases(self, expr: Expr, is_divisor: bool) -> Expr:
-        """A population that is added up, less its terms that are cases. Only a divisor may weigh its terms."""
-        try:
-            terms = linear_terms(expr, Count)
-        except NonLinearError:
-            return expr
-        kept = [(weight, count) for weight, count in terms if count is None or self._uninfected(count)]
-        is_population = is_divisor or all(weight is expressions.ONE for weight, _ in terms)
-        if not is_population or len(kept) == len(terms) or all(count is None for _, count in kept):
-            return expr
-        first, *rest = (weight if count is None else weight * count for weight, count in kept)
-        return sum(rest, first)
-
     def _arguments_of(self, args: tuple[Expr, ...]) -> list[Node]:
-        if self._is_branching and self.slot.role == "rate":
-            sides = {bool(self._uninfected(arg)) for arg in args if isinstance(arg, Count)}
-            if len(sides) > 1:
-                raise CapabilityError(
-                    f"The function in the {self.slot} reads both the uninfected and the cases, so in a branching "
-                    "process it could add up a population that grows with the cases. Use sim.people.n for the "
-                    "population, or write the rate as arithmetic on states, outside a function."
-                )
+        branching.refuse_hidden_population(self, args)
         return list(map(self.argument, args))
 
     def _count(self, count: Count) -> Node:
         groups, result = self.context.groups, ZERO
         axes = range(groups.rank) if count.kind == "total" else groups.within_place
-        for state in (self._is_branching and self._uninfected(count)) or count.members:
+        for state in branching.counted_states(self, count):
             disease_index = self.context.disease_index_of(state, self.disease_index, self.slot, count.owner)
             if count.kind == "frac" and not state.people:
                 raise ValueError(

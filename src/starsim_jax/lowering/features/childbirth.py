@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from ...errors import CapabilityError
 from ...model.demography import birth
 from ...program import agent_plan
 from ...program.agent_nodes import column
@@ -35,8 +34,6 @@ class Delivering:
 
 def add_births(flows: FlowBuilder, event: birth, slot: Slot, key: Key) -> Delivering:
     context, scenario, groups = flows.context, flows.context.scenario, flows.context.groups
-    if scenario.branching:
-        raise CapabilityError(f"A branching process has no births after an event, such as {key[1]}.")
     assert event.cause is not None
     if len(event.cause.parts) > 1:
         context.require_agents(f"module: {key[1]}", f"{key[1]} follow any of several events", "give a birth for each")

@@ -88,6 +88,4 @@ def orders_of(context: Context, disease_index: int) -> tuple[tuple[agent_plan.Ag
 def scripted_factor(scenario: Scenario, disease_index: int, role: str) -> Node:
     """What code has done to each agent's `rel_sus` or `rel_trans`. Analyzers only read, so they cost nothing here."""
     may_write = any(not isinstance(module, Analyzer) for module in scenario.code)
-    return (
-        column(f"{scenario.diseases[disease_index].name} {role}", ONE) if may_write and not scenario.branching else ONE
-    )
+    return column(f"{scenario.diseases[disease_index].name} {role}", ONE) if may_write else ONE

@@ -15,7 +15,7 @@ from ...program.program import Readout
 from ..dwell_times.agent_dwells import refuse_personal
 from ..expressions.compiler import Compiled, Compiler, Population
 from ..expressions.time_nodes import Time
-from ..features.branching import without_cases
+from ..features import branching
 from ..user_functions.jaxpr_nodes import TracedCall
 from .readout_builder import ReadoutBuilder
 
@@ -43,9 +43,7 @@ def add_derived(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> Non
         return
     if not expr.holds(_READINGS) and (expr.holds((Distribution, ByNetwork)) or not expr.holds(_IN_TIME)):
         return
-    if readouts.context.scenario.branching:
-        uninfected = readouts.context.infections[compiler.disease_index].uninfected
-        expr = without_cases(expr, tuple(state for state in compiler.disease.people if state in uninfected))
+    expr = branching.result_without_cases(compiler, expr)
     parts: list[Node] = []
     factors: list[Node] = []
     if any(isinstance(part, TracedCall | Apply) and part.holds(_READINGS) for part in expr.walk()):

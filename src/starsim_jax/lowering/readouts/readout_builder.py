@@ -66,7 +66,7 @@ class ReadoutBuilder:
         )
         others = [axis for axis in range(groups.rank) if axis not in axes]
         for index, state in enumerate(members[0].people):
-            if self.context.scenario.as_agents and not self.context.scenario.branching:
+            if context.scenario.as_agents:
                 self.add(Readout(name, state.name, "state", axes, (self._in_any_disease(diseases, index, name),)))
                 continue
             everyone, without = context.population(diseases[0]).sum(others), ONE

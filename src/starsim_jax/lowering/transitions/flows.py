@@ -81,7 +81,7 @@ class FlowBuilder:
         # Random draws are addressed by name.
         while any((other.disease_index, other.name) == (flow.disease_index, flow.name) for other in self.flows):
             flow = replace(flow, name=f"{flow.name}'")
-        self.flows.append(self._without_depletion(flow) if self.context.scenario.branching else flow)
+        self.flows.append(flow)
         return len(self.flows) - 1
 
     def add_end(self, flow: Flow, end: Destination, is_counted: bool = True) -> int:
@@ -106,24 +106,6 @@ class FlowBuilder:
             return [cause]
         counted = [self.counted[key] for event in cause.parts for key in self.keys_of(event)]
         return [node.data for node in walk(counted) if node.op == "flow"]
-
-    def _without_depletion(self, flow: Flow) -> Flow:
-        """In a branching process, infection takes nobody from the uninfected side, and nobody returns to it."""
-        context, disease = self.context, self.context.scenario.diseases[flow.disease_index]
-        if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
-            return flow
-        source, dest = disease.states[flow.source or 0], disease.states[flow.dest or 0]
-        uninfected = context.infections[flow.disease_index].uninfected
-        if source not in uninfected and dest in uninfected:
-            context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
-            return replace(flow, dest=None, shift=())
-        if source not in uninfected or dest in uninfected or flow.timing == "pulse":
-            return flow
-        if flow.block is not None or flow.chain is not None:
-            raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
-        return replace(
-            flow, source=None, rate=flow.rate * context.counts(flow.disease_index, [source]), spares_source=True
-        )
 
     def add_disease(self, disease_index: int) -> tuple[Block, ...]:
         disease = self.context.scenario.diseases[disease_index]
