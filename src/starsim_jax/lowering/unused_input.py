@@ -19,6 +19,7 @@ from ..program.nodes import walk
 from ..program.program import Program, nodes_in
 from ..program.reproduction.rescaling import refuse_undone
 from .context import Context
+from .features import vaccines
 from .misplaced_labels import refuse_one_level, refuse_shuffled
 from .survey.modifier_targets import FACTORS
 from .survey.slots import Slot, transitions_of
@@ -37,11 +38,12 @@ def refuse_unused(context: Context) -> None:
             "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
             "I.n and I.frac are used exactly as written, without contacts."
         )
-    for disease, infection in zip(context.scenario.diseases, context.infections, strict=True):
+    for index, (disease, infection) in enumerate(zip(context.scenario.diseases, context.infections, strict=True)):
+        modules = {disease.name, *vaccines.against(context, index).values()}
         sources = {transitions_of(disease)[name].source for name in infection.transitions}
         sources |= {state for each in (disease.strains.immunity if disease.strains else ()) for state in each.due_to}
         for module, owner, role in context.slots:
-            if module != disease.name or role not in ("rel_sus", "rel_trans", "R0"):
+            if module not in modules or role not in ("rel_sus", "rel_trans", "R0"):
                 continue
             states = {disease.state(owner, role)} if owner else set(disease.states)
             if role == "rel_trans" and not states & met:

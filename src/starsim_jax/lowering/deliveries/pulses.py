@@ -21,10 +21,9 @@ from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, other_than
 from ..expressions.schedule_nodes import at_step_start, by_step, step_shares, while_on
-from ..features import branching
+from ..features import branching, vaccines
 from ..features.places import moves_of
 from ..features.register_movers import movers_of
-from ..features.vaccines_and_treatments import Effects
 from ..population.group_sizes import holders
 from ..population.initial_conditions import imported_once
 from ..survey.added_dimensions import CLOSED, OPEN, WAITING, Service
@@ -42,6 +41,7 @@ from .delivery_timing import (
     short_step,
 )
 from .follow_ups import refuse_after_death, require_agents_for, traced_networks
+from .product_effects import Effects
 
 ByState = dict[State, Node]
 
@@ -216,7 +216,7 @@ class _Builder:
 
     def _following(self) -> Iterator[Pulse]:
         """What comes to those who were reached: a late result, the end of a dose, or a cure of each disease."""
-        product, label, scenario = self.delivery.product, self.service.label, self.context.scenario
+        product, label = self.delivery.product, self.service.label
 
         def after(
             name: str, disease_index: int, ends: dict[State, list[Destination]], delay: AgentDistribution | None = None
@@ -231,10 +231,9 @@ class _Builder:
             for name in self.delivery.results:
                 ends = dict.fromkeys(self.people, later.result(self.compiler, name))
                 yield after(name, self.compiler.disease_index, ends, self._delay(self._at("result_delay")))
-        if getattr(product, "is_timed", False):
-            lost = UNMOVED.then(all_to(self.context, self.groups.added[product], 0))
-            delay = self._delay(self.compiler.at("", "waning", scenario.vaccines[product]))
-            yield after("waning", self.compiler.disease_index, {state: [lost] for state in self.people}, delay)
+        if loss := vaccines.timed_loss(self.compiler, product):
+            lasting, lost = loss
+            yield after("waning", self.compiler.disease_index, {x: [lost] for x in self.people}, self._delay(lasting))
         if self.effects.is_for_several and (self.delivery.moves or isinstance(product, Treatment)):
             for disease_index in self.service.diseases:
                 own = replace(self.compiler, disease_index=disease_index)

@@ -14,16 +14,15 @@ from ...program.leaves import flow_node
 from ...program.nodes import ONE, Node, static
 from ...program.program import EVERYONE, Flow
 from ...program.reproduction.time_by_age import AGING
-from ..context import TINY
-from ..dwell_times.erlang_stages import scaled_distribution
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import holding
 from ..expressions.modifier_nodes import modified
 from ..expressions.schedule_nodes import while_on
+from ..features import vaccines
 from ..features.mothers import is_born
 from ..features.places import migration
 from ..survey.slots import Slot
-from ..transitions.destinations import Destination, Key, Levels, all_to, is_moved, levels_after, marked, one_up
+from ..transitions.destinations import Destination, Key, Levels, is_moved, levels_after, marked, one_up
 from ..transitions.flows import FlowBuilder
 
 
@@ -124,31 +123,6 @@ def _add_migration(flows: FlowBuilder) -> None:
         _add_common(flows, Slot(each.name, "", "matrix"), diseases, functools.partial(migration, each), ("", each.name))
 
 
-def _add_waning(flows: FlowBuilder) -> None:
-    context, groups = flows.context, flows.context.groups
-    for vaccine, name in context.scenario.vaccines.items():
-        if vaccine.waning is not None and not vaccine.is_timed:
-            axis = groups.added[vaccine]
-            diseases = [disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes]
-            _add_common(flows, Slot(name, "", "waning"), diseases, functools.partial(_waning, axis))
-
-
-def _waning(axis: int, compiler: Compiler) -> Flow:
-    context = compiler.context
-    assert compiler.expr is not None
-    if time_power(compiler.expr) < 0:
-        rate = compiler.given()
-    else:
-        distribution, mean = scaled_distribution(compiler, compiler.expr)
-        mean *= ONE if distribution is None else compiler.moment(distribution, "mean")
-        context.require(
-            mean, f"The {compiler.slot} is {{}}. It must be a positive length of time, or a rate.", low=TINY
-        )
-        rate = ONE / mean
-    levels = all_to(context, axis, 0)
-    return _shift(compiler, rate * is_moved(context, levels), levels, f"{compiler.slot.module}.waning")
-
-
 def share_population(flows: FlowBuilder) -> None:
     """The diseases are in the same people, so whoever one adds or removes, the others gain or lose too."""
     context, groups, diseases = flows.context, flows.context.groups, flows.context.scenario.diseases
@@ -188,5 +162,6 @@ def add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
     if scenario.aging:
         _add_aging(flows)
     _add_migration(flows)
-    _add_waning(flows)
+    for slot, diseases, make in vaccines.waning_flows(flows.context):
+        _add_common(flows, slot, diseases, make)
     return after_events

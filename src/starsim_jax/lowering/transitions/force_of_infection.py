@@ -19,7 +19,7 @@ from ...program.agent_nodes import NOW
 from ...program.nodes import ONE, ZERO, Node, operation, total, walk
 from ..expressions.compiler import Compiler
 from ..expressions.modifier_nodes import modified, on_route
-from ..features import strains
+from ..features import strains, vaccines
 from ..features.partner_change import Partnering, chance_over_partnership, new_partners
 from ..population.group_sizes import Binned
 from .contact_routes import Route
@@ -229,5 +229,6 @@ def transmissibility(compiler: Compiler, disease_index: int, state: State, weigh
     value = modified(owner, ("rel_trans", name), owner.given() * owner.at(state.name, "rel_trans").given())
     if ("rel_trans", name) in context.survey.modified:
         context.require_not_negative(value, owner.slot)
+    value = vaccines.with_effects(owner, "rel_trans", value)
     value *= on_route(owner, compiler.network or "", _event(compiler), weight) * strains.carrying(owner)
     return functools.reduce(operator.mul, weight_factors(compiler, weight, of_source=True), value)

@@ -3,30 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
-import numpy as np
-
-from ...backend.arrays import as_floats
 from ...errors import CapabilityError
 from ...model import families
 from ...model.distributions import Distribution
-from ...model.expressions import Expr, apply, as_expr
-from ...model.products import Vaccine
-from ...model.transitions import AnyOf, State, Transition, unborn
+from ...model.expressions import Expr
+from ...model.transitions import State, Transition, unborn
 from ...model.units import Unit
-from ...program.agent_nodes import within
-from ...program.nodes import ONE, ZERO, Node, operation, static, total
+from ...program.nodes import ONE, ZERO, Node, total
 from ...program.program import EVERYONE
 from ..expressions.compiler import Compiled, Compiler
 from ..expressions.modifier_nodes import change_of, modified
 from ..expressions.schedule_nodes import while_on
-from ..features import strains
+from ..features import strains, vaccines
 from ..survey.added_dimensions import stays_of
 from ..survey.slots import transitions_of
 from .destinations import STAY, Destination, all_to, is_moved, levels_after, marked, one_up, transition_ends
-
-# The table of a vaccine's fading, where Python must work it out.
-_CELLS_IN_DAY, _MOST_CELLS = 32, 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,37 +90,12 @@ def _variant(
 
 def susceptibility(compiler: Compiler, source: State, infects: bool) -> Node:
     """Vaccines and modifiers act on importation too."""
-    context, groups = compiler.context, compiler.context.groups
+    context = compiler.context
     value = compiler.at("", "rel_sus").given() * compiler.at(source.name, "rel_sus").given() if infects else ONE
     value = modified(compiler, ("rel_sus", compiler.disease.name), value)
     if ("rel_sus", compiler.disease.name) in context.survey.modified:
         context.require_not_negative(value, compiler.at("", "rel_sus").slot)
-    for vaccine, name in context.scenario.vaccines.items():
-        if any(x.delivery.product is vaccine and compiler.disease_index in x.diseases for x in groups.services):
-            efficacy = compiler.at("", "efficacy", name).share() if vaccine.leaky else ONE
-            efficacy *= _left_of(compiler, vaccine, name) if vaccine.fading else ONE
-            value *= ONE - efficacy * groups.one_hot(groups.added[vaccine], 1)
-    return value
-
-
-def _left_of(compiler: Compiler, vaccine: Vaccine, name: str) -> Node:
-    """The share of a vaccine's efficacy that is left. A function that cannot take a symbol is tabulated finely."""
-    context, timeline, own = compiler.context, compiler.context.timeline, compiler.at("", "waning", name)
-    text = f"the {name} fades with the time since each dose"
-    context.require_agents(f"module: {name}", text, "give waning= as a mean time")
-    doses = AnyOf(tuple(x.event for x in context.groups.services if x.delivery.product is vaccine))
-    since = apply(jnp.minimum, doses.since, (timeline.steps + 1) * timeline.dt)
-    fading = context.scenario.snapshot.as_made(vaccine.fading)
-    try:
-        left = own.value(as_expr(fading(since)))
-    except TypeError:
-        longest = (timeline.steps + 1) * timeline.dt
-        cell = min(max(timeline.year / 365.25 / _CELLS_IN_DAY, longest / _MOST_CELLS), timeline.dt / 2)
-        shares = as_floats([fading(time) for time in (cell * (np.arange(longest // cell + 2) + 0.5)).tolist()])
-        left = operation(
-            "look_up", operation("floor", own.value(since) * static(1 / cell)), context.constant(shares, vaccine)
-        )
-    return within(left, 0.0, 1.0)
+    return vaccines.with_effects(compiler, "rel_sus", value)
 
 
 def _by_strain(compiler: Compiler, transition: Transition) -> Iterator[Variant]:

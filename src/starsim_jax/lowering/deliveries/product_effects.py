@@ -15,10 +15,10 @@ from ...program.program import EVERYONE
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, either, holding
 from ..expressions.history_nodes import attribute
+from ..features import strains, vaccines
 from ..survey.added_dimensions import Service
 from ..survey.slots import state_dests, transitions_of
 from ..transitions.destinations import UNMOVED, Destination, Key, all_to, entering, is_moved, levels_after, marked
-from . import strains
 
 
 class Effects:
@@ -35,8 +35,7 @@ class Effects:
     def can_take(self, compiler: Compiler) -> Node:
         product = self.delivery.product
         if isinstance(product, Vaccine):
-            # One that fades is never lost, so a new dose takes the place of the last.
-            return ONE if product.fading else self.groups.one_hot(self.groups.added[product], 0)
+            return vaccines.can_take(self.context, product)
         if not isinstance(product, dict):
             is_moving = self.delivery.moves or isinstance(product, Seeds)
             return strains.unclaimed(compiler) if is_moving and compiler.standing is self.disease.states[0] else ONE
@@ -99,16 +98,7 @@ class Effects:
                 )
             ]
         if isinstance(product, Vaccine):
-            waning = (f"{self.service.label}.waning",) * product.is_timed
-            axis, name = self.groups.added[product], self.context.scenario.vaccines[product]
-            if product.leaky:
-                return [reached._replace(calls=waning).then(all_to(self.context, axis, 1))]
-            ends = self._split(
-                compiler, compiler.at("", "efficacy", name).share(), ((x, None) for x in product.levels[1:])
-            )
-            return [
-                end._replace(calls=waning).then(all_to(self.context, axis, level)) for level, end in enumerate(ends, 1)
-            ]
+            return vaccines.dosed(compiler, self.service, reached)
         if isinstance(product, Diagnostic):
             if not (product.detects or self.infection.infected):
                 raise ValueError(f"{compiler.disease.name} has no infected states, so say what the test detects=.")
