@@ -24,7 +24,6 @@ ORDER = [
         *(
             "lowering.expressions",
             "lowering.user_functions",
-            "lowering.features.strains",
             "lowering.features.branching",
         ),
         *("lowering.population.group_sizes", "lowering.population.starting_ages"),

@@ -34,12 +34,11 @@ from ...program.program import EVERYONE, DiseaseLayout, nodes_in
 from ..context import Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
-from ..features import branching
+from ..features import branching, strains
 from ..features.childbirth import Delivering, agent_births
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
-from ..features.strains import others_of, unprotected_by_others
 from ..readouts.readout_builder import ReadoutBuilder
-from ..survey.slots import Slot, transitions_of
+from ..survey.slots import Slot
 from ..transitions.contact_routes import lower_routes
 from ..transitions.flows import FlowBuilder
 from ..transitions.force_of_infection import (
@@ -110,7 +109,7 @@ def plan_agents(
         agent_columns_of(flows, exits, has_mothers=bool(childbirths)),
         childbirths,
         tuple(readouts.censuses),
-        _evictions(context, diseases, exits),
+        strains.evictions(context, diseases, exits),
         tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
         orders,
     )
@@ -120,31 +119,6 @@ def _held_functions(parts: tuple[object, ...]) -> list[Node]:
     """The kernel follows arithmetic on the counts, but JAX works out any other function of them, between its calls."""
     read = walk(nodes_in(parts), lambda x: x.op not in ("own", "trait") and (is_personal(x) or is_native(x)))
     return [x for x in read if x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x)]
-
-
-def _evictions(
-    context: Context, diseases: tuple[DiseaseLayout, ...], exits: list[Exit]
-) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
-    found = []
-    for index, disease in enumerate(context.scenario.diseases):
-        if not disease.shared_states:
-            continue
-        has_levels = any(disease_index == index for disease_index, _ in context.groups.tied.values()) or any(
-            x.min_stay for x in transitions_of(disease).values()
-        )
-        if (
-            has_levels
-            or diseases[index].blocks[0].share
-            or any(x.dwell and (x.disease_index, x.source) == (index, 0) for x in exits)
-        ):
-            raise CapabilityError(
-                f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
-                "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
-                "first state."
-            )
-        others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
-        found += [(index, disease.states.index(state), others) for state in disease.shared_states]
-    return tuple(found)
 
 
 class _Planner:
@@ -184,7 +158,7 @@ class _Planner:
             ends,
             infects=is_new_case or variant.infects,
             transition=compiler.slot.owner,
-            gate=unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
+            gate=strains.unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
         )
         if variant.source is None:
             rate = total(flow.rate for flow in made)

@@ -15,6 +15,7 @@ from ...program.program import EVERYONE
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, either, holding
 from ..expressions.history_nodes import attribute
+from ..expressions.strain_nodes import index_of, strain_axis
 from ..features import strains, vaccines
 from ..survey.added_dimensions import Service
 from ..survey.slots import state_dests, transitions_of
@@ -147,12 +148,12 @@ class Effects:
         return sources or {self.disease.states[0]}
 
     def _seeded(self, compiler: Compiler, end: Destination, seeds: Seeds) -> list[Destination]:
-        disease, axis = compiler.disease, strains.strain_axis(compiler)
+        disease, axis = compiler.disease, strain_axis(compiler)
         if seeds.state is None and not self.infection.infectious:
             raise ValueError(f"{disease.name} has no infection, so say which state {self.service.label} fills: state=.")
         dest = self.infection.infectious[0] if seeds.state is None else disease.state(seeds.state, "ss.seed")
         if not dest.people or (seeds.strain is not None and not disease.strains):
             raise ValueError(f"{self.service.label} must seed a state of people, and a strain that {disease.name} has.")
         if seeds.strain is not None and axis is not None:
-            end = end.then(all_to(self.context, axis, strains.index_of(compiler, seeds.strain)))
+            end = end.then(all_to(self.context, axis, index_of(compiler, seeds.strain)))
         return entering(compiler, end._replace(label=dest.name), dest)

@@ -26,11 +26,11 @@ from ...program.agent_nodes import within
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, walk
 from ...program.notes import Reason
 from ..context import TINY, Context
-from ..features import branching, strains
+from ..features import branching
 from ..survey.modifier_targets import main_parameter
 from ..survey.slots import SEEDINGS, Slot
 from ..user_functions import jaxpr_nodes
-from . import condition_nodes, history_nodes, modifier_nodes, time_nodes
+from . import condition_nodes, history_nodes, modifier_nodes, strain_nodes, time_nodes
 
 
 class Population(Expr):
@@ -238,7 +238,7 @@ class Compiler:
     def _parameter(self, par: Par) -> Node:
         node, groups = self.context.parameter(par, self.slot), self.context.groups
         if par.by == (STRAIN,) and self.disease.strains:
-            node = strains.by_strain(self, node)
+            node = strain_nodes.by_strain(self, node)
         elif par.by:
             axes = [self._own_axis(name) for name in par.by]
             if axes != sorted(axes):
@@ -295,7 +295,7 @@ class Compiler:
                 )
             is_carrier = disease_index == self.disease_index and bool(self.carriers)
             node = self.context.counts(disease_index, [state], is_carrier)
-            result += (node * strains.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
+            result += (node * strain_nodes.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
         return result.share_of(self.array(Population())) if count.kind == "frac" else result
 
     def _by(self, by: By) -> Node:
@@ -313,7 +313,11 @@ class Compiler:
             )
         if by.labels is not None:
             values = operation("select", values, data=tuple(np.argsort(order).tolist()))
-        return strains.by_strain(self, values) if axis is None else operation("along", values, data=(axis, groups.rank))
+        return (
+            strain_nodes.by_strain(self, values)
+            if axis is None
+            else operation("along", values, data=(axis, groups.rank))
+        )
 
     def _for_network(self, values: ByNetwork) -> Node:
         networks = [network.name for network in self.context.scenario.networks]

@@ -15,8 +15,7 @@ from ...model.transitions import State, States
 from ...model.units import Quantity, in_unit
 from ...program.agent_nodes import at_least, in_state
 from ...program.nodes import ONE, ZERO, Node, leaf, operation, static
-from ..features import strains
-from . import history_nodes
+from . import history_nodes, strain_nodes
 
 if TYPE_CHECKING:
     from .compiler import Compiler
@@ -113,7 +112,7 @@ def _comparison(compiler: Compiler, condition: Comparison) -> Node:
     if (own := _of_own_value(compiler, condition)) is not None:
         return own
     if condition.dimension == STRAIN and compiler.disease.strains and condition.symbol == "in":
-        meets = strains.among(compiler, condition.level)
+        meets = strain_nodes.among(compiler, condition.level)
         if not meets.shape:
             return meets
         axis = groups.axis_in(compiler.disease_index, STRAIN)
@@ -123,7 +122,7 @@ def _comparison(compiler: Compiler, condition: Comparison) -> Node:
     if axis not in groups.tied:
         return meets
     has_level = holding(compiler, axis)
-    is_infection = compiler.strain is not None and axis == strains.strain_axis(compiler)
+    is_infection = compiler.strain is not None and axis == strain_nodes.strain_axis(compiler)
     return NO_STRAIN if is_infection and has_level is ZERO else both(has_level, meets)
 
 

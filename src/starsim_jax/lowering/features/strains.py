@@ -1,88 +1,127 @@
-"""Values by strain. Where strains share their states, a person's level of `strain` is the set that they carry."""
+"""Strains: infection by each, cross-immunity between them, and their seeds.
 
-from __future__ import annotations
+Strains that share their states are a dimension, whose level is the set that a person carries. Those with courses of
+their own are diseases side by side. `expressions/strain_nodes.py` compiles the values that differ by strain.
+"""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import unknown
-from ...model.strains import STRAIN, Strains, immunity
-from ...model.transitions import State
+from ...errors import CapabilityError
+from ...model.distributions import Distribution
+from ...model.strains import STRAIN, immunity
+from ...model.transitions import State, Transition
 from ...program.agent_nodes import in_state
-from ...program.nodes import ONE, ZERO, Node, operation, static, total
-from ..context import TINY
+from ...program.agent_plan import Exit
+from ...program.nodes import ONE, Node, operation, static, total
+from ...program.program import EVERYONE, DiseaseLayout
+from ...program.seeding import SeedTotals
+from ..context import Context
+from ..expressions.compiler import Compiler
+from ..expressions.strain_nodes import by_set, carrying, fractions, item, strain_axis, strains_of
+from ..survey.slots import Slot, transitions_of
+from ..transitions.destinations import STAY, Destination, all_to, is_moved, marked, transition_ends
 
-if TYPE_CHECKING:
-    from ..expressions.compiler import Compiler
-
-
-def strains_of(compiler: Compiler) -> Strains:
-    assert compiler.disease.strains is not None
-    return compiler.disease.strains
-
-
-def strain_axis(compiler: Compiler) -> int | None:
-    return compiler.context.groups.added.get((STRAIN, compiler.disease_index))
+# A number of people, and the axes by which it was given.
+Amount = tuple[Node, tuple[int, ...]]
 
 
-def _current(compiler: Compiler) -> int | None:
-    return compiler.disease.strain if compiler.strain is None else compiler.strain
+class Way(NamedTuple):
+    """One way to take a transition. The compiler has its source and strain, and `gate` multiplies its hazard."""
+
+    compiler: Compiler
+    label: str
+    ends: list[Destination]
+    gate: Node = ONE
 
 
-def _by_set(compiler: Compiler, values: Iterable[float]) -> Node:
-    return compiler.context.groups.along(compiler.context.groups.added[STRAIN, compiler.disease_index], values)
+def ways_of(compiler: Compiler, transition: Transition) -> Iterator[Way]:
+    """A transition once for each strain that takes it apart, and each immune state that it escapes; or just once."""
+    name, declared, axis = compiler.slot.owner, compiler.disease.strains, strain_axis(compiler)
+    if transition.per_strain and not declared:
+        raise ValueError(f"{name} has per_strain=True, but {compiler.disease.name} has no strains=.")
+    is_infection = name in compiler.context.infections[compiler.disease_index].transitions
+    if declared is None or axis is None or not (is_infection or (transition.per_strain and declared.max_strains > 1)):
+        yield Way(compiler, name, transition_ends(compiler, transition, Destination(ONE, None, "")))
+        if is_infection and compiler.disease.is_coupled and transition.source is compiler.disease.states[0]:
+            yield from _reinfections(compiler, transition)
+        return
+    if transition.branch is not None:
+        raise CapabilityError(f"{name} happens to each strain apart, so it cannot be a branch with p=. Split its end.")
+    for strain, strain_name in enumerate(declared.names):
+        own, label = replace(compiler, strain=strain), f"{name} ({strain_name})"
+        if not is_infection:
+            yield _clearance(own, transition, label, axis)
+            continue
+        yield _infection(own, transition, label, axis)
+        for source in declared.immunity if transition.source is compiler.disease.states[0] else ():
+            gate = _unprotected(own.at(source.due_to[0].name, "protection"))
+            for state in (compiler.disease.state(each, "immunity=") for each in source.due_to):
+                if compiler.context.groups.lacks(compiler.disease_index, state, axis):
+                    raise ValueError(f"Immunity is due to {state.name}, but those in it need never have had a strain.")
+                yield _infection(replace(own, standing=state), transition, f"{label} in {state.name}", axis, gate)
 
 
-def _item(values: Node, index: int) -> Node:
-    return operation("take", values, ZERO, data=index)
+def _reinfections(compiler: Compiler, transition: Transition) -> Iterator[Way]:
+    """A strain with a course of its own infects again those whom it left partly protected."""
+    disease, infected = compiler.disease, compiler.context.infections[compiler.disease_index].infected
+    for source in strains_of(compiler).immunity:
+        for state in (x for x in source.due_to if x not in infected and x not in disease.shared_states):
+            own, gate = (
+                replace(compiler, standing=state),
+                _unprotected_by(compiler, source, disease.strain or 0),
+            )
+            ends = transition_ends(own, transition, Destination(ONE, None, ""))
+            label = f"{compiler.slot.owner} in {state.name}"
+            yield Way(own, label, ends, gate * unclaimed(compiler))
 
 
-def by_strain(compiler: Compiler, values: Node) -> Node:
-    """From a list by strain: that of the strain in question, or else the mean over those that each level carries."""
-    if (strain := _current(compiler)) is not None:
-        return _item(values, strain)
-    groups, state, sets = compiler.context.groups, compiler.standing, strains_of(compiler).sets
-    if state is not None and groups.lacks(compiler.disease_index, state, groups.added[STRAIN, compiler.disease_index]):
-        raise ValueError(f"The {compiler.slot} differs by strain, but those in {state.name} carry none.")
-    return total(
-        _item(values, i) * _by_set(compiler, ((i in x) / len(x) for x in sets)) for i in range(values.shape[0])
-    )
+def _infection(compiler: Compiler, transition: Transition, label: str, axis: int, gate: Node = ONE) -> Way:
+    """Someone already infected gains the strain if they have room, or has theirs replaced if there is room for one."""
+    context, declared, strain = compiler.context, strains_of(compiler), compiler.strain or 0
+    levels = all_to(context, axis, strain)
+    start = Destination(ONE, EVERYONE, f"{compiler.standing}", taken=tuple(levels.items()))
+    if compiler.standing not in context.infections[compiler.disease_index].infected:
+        ends = transition_ends(compiler, transition, start._replace(label="").then(levels))
+        return Way(compiler, label, ends, gate)
+    if declared.max_strains > 1:
+        sets = declared.sets
+        levels = {axis: tuple(sets.index(x | {strain} if len(x) < declared.max_strains else x) for x in sets)}
+    if compiler.standing is transition.source:
+        ends = transition_ends(compiler, transition, start._replace(label="").then(levels))
+    else:
+        ends = [marked(compiler, start.then(levels), transition, (compiler.disease.name, compiler.slot.owner))]
+    return Way(compiler, label, ends, gate * is_moved(context, levels))
 
 
-def carrying(compiler: Compiler) -> Node:
-    """The levels that carry the strain in question."""
-    if compiler.strain is None or strain_axis(compiler) is None:
-        return ONE
-    return _by_set(compiler, (compiler.strain in each for each in strains_of(compiler).sets))
+def _clearance(compiler: Compiler, transition: Transition, label: str, axis: int) -> Way:
+    """One of the strains carried is lost. Only the last takes a person on to the next state."""
+    context, sets, strain = compiler.context, strains_of(compiler).sets, compiler.strain or 0
+    infected = context.infections[compiler.disease_index].infected
+    has_stages = transition.stages or (transition.dur and transition.dur.holds(Distribution))
+    if has_stages or transition.source not in infected or not infected.isdisjoint(transition.dests):
+        raise CapabilityError(
+            f"per_strain=True clears each strain apart, so {compiler.slot.owner} must end an infection, at a rate or "
+            "after an exponential dwell time."
+        )
+    alone, ends = context.groups.one_hot(axis, strain), []
+    without = {axis: tuple(sets.index(x - {strain} or x) for x in sets)}
+    start = Destination(ONE, None, "", taken=tuple(all_to(context, axis, strain).items()))
+    for end in transition_ends(compiler, transition, start):
+        if end.dest in (None, STAY):
+            ends.append(end)
+            continue
+        kept = start._replace(share=end.share * (ONE - alone), dest=EVERYONE, label=f"{end.label} in part").then(
+            without
+        )
+        ends += [end._replace(share=end.share * alone), marked(compiler, kept, transition, end.keys[0])]
+    return Way(compiler, label, ends, carrying(compiler))
 
 
-def index_of(compiler: Compiler, name: str) -> int:
-    if name not in (names := strains_of(compiler).names):
-        raise ValueError(unknown(f"strain in the {compiler.slot}:", name, names))
-    return names.index(name)
-
-
-def among(compiler: Compiler, names: Iterable[str]) -> Node:
-    """Which levels carry one of these; or, for a strain with a course of its own, whether it is one."""
-    wanted = {index_of(compiler, name) for name in names}
-    if (strain := compiler.disease.strain) is not None:
-        return ONE if strain in wanted else ZERO
-    return _by_set(compiler, (bool(wanted & each) for each in strains_of(compiler).sets))
-
-
-def fractions(compiler: Compiler) -> list[Node]:
-    """Each strain's share of the seeds."""
-    own, count = compiler.at("", "fractions", compiler.disease.name), len(strains_of(compiler).names)
-    if own.expr is None:
-        return [static(1 / count)] * count
-    values = own.array(own.expr)
-    if values.shape != (count,):
-        raise ValueError(f"The {own.slot} must be a list of {count} numbers, one for each strain.")
-    own.context.require_not_negative(values, own.slot)
-    own.context.require(values.sum([0]), f"The {own.slot} add to {{}}. Some must be positive.", low=TINY)
-    return [_item(values / values.sum([0]), index) for index in range(count)]
+# Cross-immunity, and the states that strains with courses of their own share.
 
 
 def _protection(compiler: Compiler) -> Node:
@@ -95,26 +134,26 @@ def _protection(compiler: Compiler) -> Node:
     return protection if protection.shape else protection * static(1 - np.eye(count)) + static(np.eye(count))
 
 
-def unprotected(compiler: Compiler) -> Node:
+def _unprotected(compiler: Compiler) -> Node:
     """By level, the factor on the hazard of the strain in question. The compiler's slot holds the protection."""
     assert compiler.strain is not None
     strains, against, factor = (
         strains_of(compiler),
-        _item(operation("transpose", _protection(compiler)), compiler.strain),
+        item(operation("transpose", _protection(compiler)), compiler.strain),
         ONE,
     )
     for strain in range(len(strains.names)):
-        factor *= ONE - _item(against, strain) * _by_set(compiler, (strain in each for each in strains.sets))
+        factor *= ONE - item(against, strain) * by_set(compiler, (strain in each for each in strains.sets))
     return factor
 
 
-def unprotected_by(compiler: Compiler, source: immunity, strain: int) -> Node:
+def _unprotected_by(compiler: Compiler, source: immunity, strain: int) -> Node:
     """For a strain with a course of its own, the factor on its hazard that this immunity from `strain` leaves."""
     matrix = _protection(compiler.at(source.due_to[0].name, "protection", compiler.disease.name))
-    return ONE - _item(_item(matrix, strain), compiler.disease.strain or 0)
+    return ONE - item(item(matrix, strain), compiler.disease.strain or 0)
 
 
-def others_of(compiler: Compiler) -> list[int]:
+def _others_of(compiler: Compiler) -> list[int]:
     """The other strains that this one's course is coupled to."""
     diseases, own = compiler.context.scenario.diseases, compiler.disease
     return [i for i, x in enumerate(diseases) if own.is_coupled and x.family == own.family and x is not own]
@@ -126,20 +165,23 @@ def _in_any(compiler: Compiler, disease_index: int, states: Iterable[State]) -> 
 
 
 def unprotected_by_others(compiler: Compiler) -> Node:
+    """The factor on a strain's hazard that is left by immunity from the courses of the others."""
     factor = ONE
-    for disease_index in others_of(compiler):
+    for disease_index in _others_of(compiler):
         for source in strains_of(compiler).immunity:
-            protection = ONE - unprotected_by(
+            protection = ONE - _unprotected_by(
                 compiler, source, compiler.context.scenario.diseases[disease_index].strain or 0
             )
             factor *= ONE - protection * _in_any(compiler, disease_index, source.due_to)
     return factor
 
 
-def unseeded(compiler: Compiler) -> Node:
-    """1 unless another strain has the person infected, or in a state that they share."""
+def unseeded(compiler: Compiler, seeded: Iterable[State]) -> Node:
+    """Who can start in the `seeded` states: if one is shared, those whom no other strain has infected or claimed."""
+    if not _is_any_shared(compiler, seeded):
+        return ONE
     factor = unclaimed(compiler)
-    for disease_index in others_of(compiler):
+    for disease_index in _others_of(compiler):
         factor *= ONE - _in_any(compiler, disease_index, compiler.context.infections[disease_index].infected)
     return factor
 
@@ -147,6 +189,77 @@ def unseeded(compiler: Compiler) -> Node:
 def unclaimed(compiler: Compiler) -> Node:
     """1 unless another strain has the person in a state that they share."""
     factor = ONE
-    for disease_index in others_of(compiler) if compiler.disease.shared_states else ():
+    for disease_index in _others_of(compiler) if compiler.disease.shared_states else ():
         factor *= ONE - _in_any(compiler, disease_index, compiler.disease.shared_states)
     return factor
+
+
+def evictions(
+    context: Context, diseases: tuple[DiseaseLayout, ...], exits: list[Exit]
+) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    """For agents: each (disease, state) that strains share, and the others, whose courses end as it is entered."""
+    found = []
+    for index, disease in enumerate(context.scenario.diseases):
+        if not disease.shared_states:
+            continue
+        has_levels = any(disease_index == index for disease_index, _ in context.groups.tied.values()) or any(
+            x.min_stay for x in transitions_of(disease).values()
+        )
+        if (
+            has_levels
+            or diseases[index].blocks[0].share
+            or any(x.dwell and (x.disease_index, x.source) == (index, 0) for x in exits)
+        ):
+            raise CapabilityError(
+                f"The strains of {disease.family} share a state, which sends their other courses back to the first. "
+                "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
+                "first state."
+            )
+        others = tuple(_others_of(Compiler(context, index, Slot(disease.name, "", ""))))
+        found += [(index, disease.states.index(state), others) for state in disease.shared_states]
+    return tuple(found)
+
+
+# Seeds.
+
+
+def split_seeds(
+    compiler: Compiler, state: State, amount_of: Callable[[Compiler], Amount], seeded: Iterable[State]
+) -> Amount:
+    """Those who start in one of the `seeded` states, split between the strains unless they are given by strain."""
+    context, disease, axis = compiler.context, compiler.disease, strain_axis(compiler)
+    is_split = disease.strains and (
+        state in context.infections[compiler.disease_index].infected
+        if axis is None
+        else state in context.groups.tied[axis][1]
+    )
+    if not is_split and state not in disease.shared_states:
+        return amount_of(compiler)
+    assert compiler.expr is not None
+    is_given = any(
+        getattr(x, "dimension", None) == STRAIN or getattr(x, "by", None) == (STRAIN,) for x in compiler.expr.walk()
+    )
+    shares = fractions(compiler)
+    amounts = [amount_of(replace(compiler, strain=strain)) for strain in range(len(shares))]
+    parts = [people * (ONE if is_given else share) for (people, _), share in zip(amounts, shares, strict=True)]
+    by = amounts[0][1]
+    if axis is None:
+        if not _is_any_shared(compiler, seeded) and not strains_of(compiler).immunity:
+            context.remarks.caution(
+                f"the strains of {disease.family} are seeded independently, so some people start with two"
+            )
+        return parts[disease.strain or 0], by
+    people = total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
+    return people, tuple(sorted({axis, *by})) if is_given else by
+
+
+def _is_any_shared(compiler: Compiler, seeded: Iterable[State]) -> bool:
+    """Entering a state that strains share ends the others' courses, so their seeds are then in different people."""
+    shared = compiler.disease.shared_states
+    return bool(shared) and not set(seeded).isdisjoint(shared)
+
+
+def seed_totals(compiler: Compiler, by: tuple[int, ...]) -> Iterator[SeedTotals]:
+    """Rounding keeps the number of each strain's cases, if they were given `by` strain."""
+    if (axis := strain_axis(compiler)) in by:
+        yield from (SeedTotals(axis, strain, by, True) for strain in range(1, len(strains_of(compiler).names)))

@@ -1,7 +1,7 @@
 """Who starts in each state."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ...program.nodes import ONE, TIME, ZERO, Node, Varies, evaluate, operation,
 from ...program.seeding import Seeding, SeedTotals
 from ..context import SHARE_TOLERANCE, TINY, Context
 from ..expressions.compiler import Compiler
+from ..expressions.strain_nodes import strain_axis
 from ..features import strains
 from ..survey.added_dimensions import Service
 from ..survey.slots import SEEDINGS, Slot, transitions_of
@@ -75,17 +76,14 @@ def starts(context: Context) -> list[Start]:
         kept = [
             x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == disease_index)
         ]
-        is_free = strains.unseeded(compilers[disease_index]) if _seeds_shared_state(compilers[disease_index]) else ONE
+        is_free = strains.unseeded(compilers[disease_index], _seeded_states(compilers[disease_index]))
         found.append(Start(sizes, tuple(own), chances[disease_index], Seeding(axes, tuple(kept), is_free)))
     return found
 
 
-def _seeds_shared_state(compiler: Compiler) -> bool:
-    """Entering a state that strains share ends the others' courses, so their seeds are then in different people."""
-    disease = compiler.disease
-    owners = {x.owner for x in compiler.context.slots if x.module == disease.name and x.role in SEEDINGS}
-    states = (_seeded_state(compiler, Slot(disease.name, owner, "init")) for owner in owners if disease.shared_states)
-    return not set(states).isdisjoint(disease.shared_states)
+def _seeded_states(compiler: Compiler) -> Iterator[State]:
+    slots = (x for x in compiler.context.slots if x.module == compiler.disease.name and x.role in SEEDINGS)
+    return (_seeded_state(compiler, slot) for slot in slots)
 
 
 def imported_once(context: Context, service: Service, people: Node) -> Node:
@@ -192,33 +190,6 @@ def _shared_rows(value: Node) -> Iterator[tuple[int, np.ndarray]]:
                     yield axis, 1.0 * (first[:, None] == first)
 
 
-def _by_strain(compiler: Compiler, state: State, sizes: Node) -> _Amount:
-    """Seeds are split between the strains, unless they are given by strain."""
-    context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
-    is_split = disease.strains and (
-        state in context.infections[compiler.disease_index].infected
-        if axis is None
-        else state in context.groups.tied[axis][1]
-    )
-    if not is_split and state not in disease.shared_states:
-        return _amount(compiler, state, sizes)
-    assert compiler.expr is not None
-    is_given = any(
-        getattr(x, "dimension", None) == STRAIN or getattr(x, "by", None) == (STRAIN,) for x in compiler.expr.walk()
-    )
-    shares = strains.fractions(compiler)
-    amounts = [_amount(replace(compiler, strain=strain), state, sizes) for strain in range(len(shares))]
-    parts = [amount.people * (ONE if is_given else share) for amount, share in zip(amounts, shares, strict=True)]
-    if axis is None:
-        if not _seeds_shared_state(compiler) and not strains.strains_of(compiler).immunity:
-            context.remarks.caution(
-                f"the strains of {disease.family} are seeded independently, so some people start with two"
-            )
-        return _Amount(parts[disease.strain or 0], amounts[0].by)
-    people = total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
-    return _Amount(people, tuple(sorted({axis, *amounts[0].by})) if is_given else amounts[0].by)
-
-
 def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[SeedTotals]:
     """What rounding keeps of a state's start: in the state, and in the dimensions that go with it."""
     context, disease = compiler.context, compiler.disease
@@ -226,8 +197,7 @@ def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[Se
     yield SeedTotals(None, index, by, is_infected, disease.name)
     if (mirror := context.groups.added.get(("mirror", compiler.disease_index))) is not None:
         yield SeedTotals(mirror, index, by, is_infected, disease.name)
-    if (axis := strains.strain_axis(compiler)) in by and is_infected:
-        yield from (SeedTotals(axis, strain, by, True) for strain in range(1, len(strains.strains_of(compiler).names)))
+    yield from strains.seed_totals(compiler, by) if is_infected else ()
 
 
 def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node], list[SeedTotals]]:
@@ -239,7 +209,8 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
             raise ValueError(
                 f"{disease.name} gives the start of {state.name} twice. Keep one of {', '.join(SEEDINGS)}."
             )
-        seeded[state], given_by[state] = _by_strain(compiler.at(slot.owner, slot.role), state, sizes)
+        own, amount_of = compiler.at(slot.owner, slot.role), functools.partial(_amount, state=state, sizes=sizes)
+        seeded[state], given_by[state] = strains.split_seeds(own, state, amount_of, _seeded_states(compiler))
         roles += [slot.role] if state.people else []
         context.seeded[compiler.disease_index, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
@@ -261,7 +232,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
 
 
 def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], sizes: Node) -> dict[State, Node]:
-    context, disease, axis = compiler.context, compiler.disease, strains.strain_axis(compiler)
+    context, disease, axis = compiler.context, compiler.disease, strain_axis(compiler)
     given, first = total(x.sum([] if axis is None else [axis]) for x in seeded.values()), disease.states[0]
     if any(isinstance(disease.options[role], Shares) for role in SEEDINGS):
         if len(set(roles)) > 1:
@@ -292,7 +263,7 @@ def _levels(compiler: Compiler, state: State) -> Node:
     for axis in (axis for axis, (disease_index, _) in groups.tied.items() if disease_index == compiler.disease_index):
         if groups.lacks(compiler.disease_index, state, axis):
             shares *= groups.one_hot(axis, 0)
-        elif axis != strains.strain_axis(compiler):
+        elif axis != strain_axis(compiler):
             shares *= context.taking[axis]
     if (mirror := groups.added.get(("mirror", compiler.disease_index))) is not None:
         shares *= groups.one_hot(mirror, compiler.disease.states.index(state))

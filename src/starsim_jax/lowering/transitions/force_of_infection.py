@@ -19,7 +19,8 @@ from ...program.agent_nodes import NOW
 from ...program.nodes import ONE, ZERO, Node, operation, total, walk
 from ..expressions.compiler import Compiler
 from ..expressions.modifier_nodes import modified, on_route
-from ..features import strains, vaccines
+from ..expressions.strain_nodes import carrying
+from ..features import vaccines
 from ..features.partner_change import Partnering, chance_over_partnership, new_partners
 from ..population.group_sizes import Binned
 from .contact_routes import Route
@@ -230,5 +231,5 @@ def transmissibility(compiler: Compiler, disease_index: int, state: State, weigh
     if ("rel_trans", name) in context.survey.modified:
         context.require_not_negative(value, owner.slot)
     value = vaccines.with_effects(owner, "rel_trans", value)
-    value *= on_route(owner, compiler.network or "", _event(compiler), weight) * strains.carrying(owner)
+    value *= on_route(owner, compiler.network or "", _event(compiler), weight) * carrying(owner)
     return functools.reduce(operator.mul, weight_factors(compiler, weight, of_source=True), value)
