@@ -9,9 +9,8 @@ import numpy as np
 
 from ...errors import CapabilityError, refuse, unknown
 from ...model.analyzers import Uids
-from ...model.expressions import Expr, linear_terms
 from ...model.networks import StaticNet
-from ...model.transitions import State, States
+from ...model.transitions import State
 from ...program.agent_formulas import functions_spelled_out
 from ...program.agent_nodes import NOW, has_no_mean, is_personal, read_now
 from ...program.agent_plan import (
@@ -26,7 +25,6 @@ from ...program.agent_plan import (
     InfectionSource,
 )
 from ...program.circuit import is_native
-from ...program.leaves import scale_node
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, substituted, total, walk
 from ...program.operations import CERTAIN
 from ...program.plan_parts import end_of, factor_of, product_of
@@ -41,13 +39,7 @@ from ..readouts.readout_builder import ReadoutBuilder
 from ..survey.slots import Slot
 from ..transitions.contact_routes import lower_routes
 from ..transitions.flows import FlowBuilder
-from ..transitions.force_of_infection import (
-    hazard,
-    receptiveness,
-    scaled_transmission,
-    transmissibility,
-    weight_factors,
-)
+from ..transitions.force_of_infection import ForceOfInfection, Transmission, hazard
 from ..transitions.variants import Variant
 from .agent_columns import agent_columns_of
 from .held_counts import hold_briefly
@@ -123,8 +115,8 @@ def _held_functions(parts: tuple[object, ...]) -> list[Node]:
 
 class _Planner:
     def __init__(self, flows: FlowBuilder, compiler: Compiler) -> None:
-        self.context, self.flows, self.lowered_routes = flows.context, flows, lower_routes(compiler)
-        self.routes, self.contacts = plan_routes(compiler, self.lowered_routes)
+        self.context, self.flows = flows.context, flows
+        self.routes, self.contacts = plan_routes(compiler, lower_routes(compiler))
 
     def _can_change(self, variant: Variant, nodes: list[Node]) -> bool:
         """Whether any of these can change for someone who stays in the variant's source."""
@@ -291,26 +283,16 @@ class _Planner:
         return replace(plain, dwell=replace(dist, scale=dist.scale / who))
 
     def _at_rate(self, variant: Variant, plain: Exit, moving: Node) -> Exit:
-        assert variant.rate is not None
-        compiler, who, scale = variant.compiler, variant.factor * moving, ONE
-        terms = linear_terms(variant.rate, States) if variant.rate.holds(States) else [(variant.rate, None)]
-        if variant.infects:
-            scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
-            compiler = compiler.transmitting(self.context.infections[compiler.disease_index].infected)
-        others = total(scaled_transmission(compiler, compiler.value(x), scale) for x, states in terms if states is None)
-        by_contact = [(weight, states) for weight, states in terms if states is not None]
-        if by_contact and self.lowered_routes[0].commuting:
-            others, by_contact = self._commuted(compiler, variant.rate, scale), []
+        compiler, force, who = variant.compiler, self.flows.forces[variant], variant.factor * moving
+        others, transmissions = force.background, force.transmissions
+        if any(each.route.commuting for each in transmissions):
+            others, transmissions = self._commuted(force), ()
         if plain.infects and _reads_counts(others) and _has_traits(others):
             raise CapabilityError(
                 f"The {compiler.slot} has a distribution but no bare state, so it is not clear whose it is. Write "
                 "beta * I for the infector's, or put it in rel_sus= for the target's."
             )
-        contagions = [
-            contagion
-            for index in range(len(self.routes) if by_contact else 0)
-            for contagion in self._contagions(compiler.transmitting(frozenset()), by_contact, index, who, scale)
-        ]
+        contagions = [x for route, each in enumerate(transmissions) for x in self._contagions(force, each, route, who)]
         who *= scripted_factor(self.context.scenario, compiler.disease_index, "rel_sus") if variant.infects else ONE
         rate = (others if others is ZERO else others * who) + (
             ZERO if variant.extra is ZERO else variant.extra * moving
@@ -318,9 +300,9 @@ class _Planner:
         factor = None if rate is ZERO else factor_of(compiler.slot, rate)
         return replace(plain, rate=factor, contagions=tuple(contagions))
 
-    def _commuted(self, compiler: Compiler, rate: Expr, scale: Node) -> Node:
+    def _commuted(self, force: ForceOfInfection) -> Node:
         """With commuting, infection is a hazard for each group, and no one agent's doing."""
-        node = hazard(compiler, rate, self.lowered_routes, scale)
+        node = hazard(force)
         if is_personal(node) or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
             raise CapabilityError(
                 "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
@@ -330,15 +312,15 @@ class _Planner:
         return node
 
     def _contagions(
-        self, compiler: Compiler, terms: list[tuple[Expr, States]], route: int, who: Node, scale: Node
+        self, force: ForceOfInfection, transmission: Transmission, route: int, who: Node
     ) -> list[Contagion]:
-        context, slot = self.context, compiler.slot
-        compiler = replace(compiler, network=self.lowered_routes[route].name)
+        """One for each disease whose states are sources on this route."""
+        context, compiler, slot, network = self.context, force.compiler, force.compiler.slot, transmission.route.name
         sources: dict[int, dict[State, InfectionSource]] = {}
         received = set()
-        for weight, states in terms:
+        for disease_index, state, factors, transmissibility in transmission.sources:
             # A trait is the infector's. What else is personal, such as a table by age, goes by the target as groups do.
-            parts = product_of(functools.reduce(operator.mul, weight_factors(compiler, weight), scale))
+            parts = product_of(functools.reduce(operator.mul, factors, force.scale))
             targets = [part for part in parts if has_no_mean(part)]
             beta = factor_of(slot, functools.reduce(operator.mul, [x for x in parts if x not in targets], ONE))
             received.add(functools.reduce(operator.mul, targets, ONE))
@@ -347,23 +329,17 @@ class _Planner:
                     f"The terms of the {slot} differ by the target's own values in different ways, or mix them with a "
                     "distribution. Put what is the target's in rel_sus, and what is the infector's in rel_trans."
                 )
-            for state in states.members:
-                disease_index = context.disease_index_of(state, compiler.disease_index, slot)
-                sent = factor_of(
-                    slot,
-                    transmissibility(compiler, disease_index, state, weight)
-                    * scripted_factor(context.scenario, disease_index, "rel_trans"),
-                )
-                source = InfectionSource(context.scenario.diseases[disease_index].states.index(state), beta, sent)
-                if earlier := sources.setdefault(disease_index, {}).get(state):
-                    if (earlier.beta.own, earlier.transmissibility) != (beta.own, sent):
-                        raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
-                    source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
-                sources[disease_index][state] = source
+            sent = factor_of(slot, transmissibility * scripted_factor(context.scenario, disease_index, "rel_trans"))
+            source = InfectionSource(context.scenario.diseases[disease_index].states.index(state), beta, sent)
+            if earlier := sources.setdefault(disease_index, {}).get(state):
+                if (earlier.beta.own, earlier.transmissibility) != (beta.own, sent):
+                    raise CapabilityError(f"The {slot} reads {state.name} twice, with different distributions.")
+                source = replace(source, beta=replace(beta, value=earlier.beta.value + beta.value))
+            sources[disease_index][state] = source
         who *= scripted_factor(context.scenario, compiler.disease_index, "rel_sus")
-        susceptibility = factor_of(slot, who * self.contacts[route] * receptiveness(compiler) * received.pop())
-        has_own_beta = any(x.has_own_beta for x in context.scenario.networks if x.name == compiler.network)
-        is_scripted = has_own_beta or (compiler.network, compiler.disease.family, slot.owner) in context.by_tie
+        susceptibility = factor_of(slot, who * self.contacts[route] * transmission.susceptibility * received.pop())
+        has_own_beta = any(x.has_own_beta for x in context.scenario.networks if x.name == network)
+        is_scripted = has_own_beta or (network, compiler.disease.family, slot.owner) in context.by_tie
         return [
             Contagion(route, disease_index, susceptibility, tuple(x.values()), is_scripted)
             for disease_index, x in sources.items()

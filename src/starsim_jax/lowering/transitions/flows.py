@@ -31,7 +31,7 @@ from ..survey.added_dimensions import COHORT, owners_of
 from ..survey.slots import Slot
 from .contact_routes import Route, lower_routes
 from .destinations import STAY, Destination, Key, normalised
-from .force_of_infection import hazard
+from .force_of_infection import ForceOfInfection, force_of_infection, hazard
 from .variants import Variant, variants_of
 
 # A mixture multiplies the blocks of its state, so it joins a race of no more than this many.
@@ -53,6 +53,8 @@ class FlowBuilder:
         # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
         self.variants: dict[Variant, list[int | None]] = {}
         self.common: list[int] = []
+        # For agents: the rate of each exit that has one, in its parts.
+        self.forces: dict[Variant, ForceOfInfection] = {}
         # For agents: what each flow, or each flow of an event, stamps and calls.
         self.stamps: list[tuple[int | Event, Stamp]] = []
         self.calls: list[tuple[int | Event, str]] = []
@@ -142,7 +144,7 @@ class FlowBuilder:
         if infects and is_people and compiler.at("", "R0").expr:
             raise CapabilityError(f"R0= cannot scale a disease whose inflow {variant.label} also transmits. Give beta.")
         carrying = compiler.transmitting(infected if infects else frozenset())
-        rate = hazard(carrying, variant.rate, routes if is_people else [Route("")], ONE)
+        rate = hazard(force_of_infection(carrying, variant.rate, routes if is_people else [Route("")]))
         factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
         if is_people:
             rate = self.spread(compiler.disease_index, rate, who, variant.is_birth) * factor
@@ -213,8 +215,11 @@ class FlowBuilder:
         self, variant: Variant, flow: Flow, chain: Any, others: list[ErlangChain], routes: list[Route]
     ) -> list[ErlangChain]:
         """Add the flows of one way out of a state. Returns its chain, if it has stages."""
-        if chain is None:
-            rate = ZERO if variant.is_scripted else _hazard(variant, routes)
+        if chain is None and variant.is_scripted:
+            rate = ZERO
+        elif chain is None:
+            self.forces[variant] = _force(variant, routes)
+            rate = hazard(self.forces[variant], variant.factor)
         else:
             rate = chain.stage_rate * variant.factor
             if chain.stages > 1 or chain.conveyor:
@@ -285,14 +290,14 @@ def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any
     return ""
 
 
-def _hazard(variant: Variant, routes: list[Route]) -> Node:
+def _force(variant: Variant, routes: list[Route]) -> ForceOfInfection:
     compiler = variant.compiler
     assert variant.rate is not None
     if not variant.infects:
-        return hazard(compiler, variant.rate, routes, ONE, variant.factor)
+        return force_of_infection(compiler, variant.rate, routes)
     scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
     infected = compiler.context.infections[compiler.disease_index].infected
-    return hazard(compiler.transmitting(infected), variant.rate, routes, scale, variant.factor)
+    return force_of_infection(compiler.transmitting(infected), variant.rate, routes, scale)
 
 
 def _by_place(variant: Variant, rate: Node) -> Node:

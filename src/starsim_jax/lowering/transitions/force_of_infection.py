@@ -1,11 +1,14 @@
-"""The force of infection: how the bare states in a rate become a hazard, through the routes."""
+"""The force of infection: whom a rate reads as bare states, by which routes, and with what beta and susceptibility.
+
+`force_of_infection` works that out once. `hazard` makes a flow's rate from it, and the planner agents' contagions.
+"""
 
 import functools
 import math
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,11 +31,49 @@ from .contact_routes import Route
 _MOST_KINDS = 64
 
 
-def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node, factor: Node = ONE) -> Node:
-    """A transition's rate, with each bare state read through every route.
+class Source(NamedTuple):
+    """A bare state in a rate.
 
-    `scale` multiplies the transmission, and `factor` all of it; in a partnership, that is the hazard of each act.
+    Attributes:
+        disease_index: The disease whose state it is.
+        state: The state.
+        beta: The factors of its weight that are the same for everyone, or go by the target.
+        transmissibility: The factor that goes by the infector.
     """
+
+    disease_index: int
+    state: State
+    beta: tuple[Node, ...]
+    transmissibility: Node
+
+
+class Transmission(NamedTuple):
+    """Infection by one route. `susceptibility` is what modifiers leave of the target's contacts on it."""
+
+    route: Route
+    sources: tuple[Source, ...]
+    susceptibility: Node
+
+
+class ForceOfInfection(NamedTuple):
+    """A transition's rate, in its parts.
+
+    Attributes:
+        compiler: That of the rate's slot.
+        transmissions: One for each route, or none if the rate has no bare state.
+        background: The terms with no bare state, such as importation. Any that read the infected are already scaled.
+        scale: The factor on transmission that `R0=` sets.
+        is_by_network: Whether sources or susceptibility may differ between the routes.
+    """
+
+    compiler: Compiler
+    transmissions: tuple[Transmission, ...]
+    background: Node
+    scale: Node = ONE
+    is_by_network: bool = False
+
+
+def force_of_infection(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node = ONE) -> ForceOfInfection:
     try:
         terms = linear_terms(rate, States)
     except NonLinearError:
@@ -42,9 +83,9 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node, fac
             "write beta * I, not beta * S * I. For other forms, use I.frac or I.n."
         ) from None
     if all(states is None for _, states in terms):
-        return scaled_transmission(compiler, _checked(compiler, rate), scale) * factor
-    others = total(
-        scaled_transmission(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None
+        return ForceOfInfection(compiler, (), _scaled_transmission(compiler, _checked(compiler, rate), scale))
+    background = total(
+        _scaled_transmission(compiler, _checked(compiler, weight), scale) for weight, states in terms if states is None
     )
     by_contact = [(weight, states) for weight, states in terms if states is not None]
     timed = [network.name for network in compiler.context.scenario.networks if time_power(network.contacts)]
@@ -53,25 +94,40 @@ def hazard(compiler: Compiler, rate: Expr, routes: list[Route], scale: Node, fac
             f"The {compiler.slot} is per unit time, and so are the contacts that it multiplies. With contacts per "
             "unit time, give beta as a plain number: it is per contact, or give ss.peract."
         )
-    modifiers = compiler.context.survey.modified.items()
-    if not rate.holds(ByNetwork) and not any(
-        isinstance(key, Network) or x.networks for key, each in modifiers for x in each
-    ):
-        routes = _combined(routes)
     for state in (state for _, states in by_contact for state in states.members if not state.people):
         raise ValueError(
             f"The {compiler.slot} has {state.name} bare, but nobody meets it, as it is not people. Write "
             f"{state.name}.n."
         )
-    plain = compiler.transmitting(frozenset())
     if scale is not ONE and any(route.partners for route in routes):
         raise CapabilityError(
             f"R0= cannot scale the {compiler.slot}, as a partnership's chance is not in proportion to beta."
         )
-    each = [(replace(plain, network=route.name), route) for route in routes]
-    mixed = total(_through(own, by_contact, route) for own, route in each if not route.partners)
-    paired = total(_through_partners(own, by_contact, route.partners, factor) for own, route in each if route.partners)
-    return (mixed * scale + others) * factor + paired
+    plain, modifiers = compiler.transmitting(frozenset()), compiler.context.survey.modified.items()
+    transmissions = tuple(_transmission(replace(plain, network=route.name), by_contact, route) for route in routes)
+    is_modified = any(isinstance(key, Network) or x.networks for key, each in modifiers for x in each)
+    return ForceOfInfection(plain, transmissions, background, scale, is_modified or rate.holds(ByNetwork))
+
+
+def _transmission(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route) -> Transmission:
+    sources = []
+    for weight, states in terms:
+        beta = tuple(_weight_factors(compiler, weight))
+        for state in states.members:
+            owner = compiler.context.disease_index_of(state, compiler.disease_index, compiler.slot)
+            sources.append(Source(owner, state, beta, transmissibility(compiler, owner, state, weight)))
+    return Transmission(route, tuple(sources), on_route(compiler, route.name, _event(compiler)))
+
+
+def hazard(force: ForceOfInfection, factor: Node = ONE) -> Node:
+    """The rate for a person in each group. `factor` multiplies it or, in a partnership, the hazard of each act."""
+    if not force.transmissions:
+        return force.background * factor
+    transmissions = force.transmissions if force.is_by_network else _combined(force.transmissions)
+    each = [(replace(force.compiler, network=x.route.name), x) for x in transmissions]
+    mixed = total(_through(own, x) for own, x in each if not x.route.partners)
+    paired = total(_through_partners(own, x, x.route.partners, factor) for own, x in each if x.route.partners)
+    return (mixed * force.scale + force.background) * factor + paired
 
 
 def _on_network(expr: Expr, network: str) -> Expr:
@@ -80,10 +136,10 @@ def _on_network(expr: Expr, network: str) -> Expr:
     return expr.map_children(lambda child: _on_network(child, network)) if expr.holds(ByNetwork) else expr
 
 
-def scaled_transmission(compiler: Compiler, rate: Node, scale: Node) -> Node:
+def _scaled_transmission(compiler: Compiler, rate: Node, scale: Node) -> Node:
     """`scale` on the terms that transmit, and not on an importation added to them."""
     if rate.op == "add":
-        return total(scaled_transmission(compiler, term, scale) for term in rate.args)
+        return total(_scaled_transmission(compiler, term, scale) for term in rate.args)
     infected = set(walk([compiler.context.counts(compiler.disease_index, compiler.carriers)]))
     return rate * scale if any(node.op == "carrier" and node.args[0] in infected for node in walk([rate])) else rate
 
@@ -94,28 +150,27 @@ def _checked(compiler: Compiler, expr: Expr) -> Node:
     return node
 
 
-def _combined(routes: list[Route]) -> list[Route]:
+def _combined(transmissions: tuple[Transmission, ...]) -> tuple[Transmission, ...]:
     """Matrices over the same dimensions, added up so that the solver multiplies by one."""
-    merged: dict[Any, Route] = {}
-    for route in routes:
-        first = merged.setdefault(route.axes if route.matrix else route.name + route.part, route)
-        if first is not route and first.matrix and route.matrix:
-            merged[route.axes] = replace(first, matrix=first.matrix + route.matrix)
-    return list(merged.values())
+    merged: dict[Any, Transmission] = {}
+    for each in transmissions:
+        route = each.route
+        first = merged.setdefault(route.axes if route.matrix else route.name + route.part, each)
+        if first is not each and first.route.matrix and route.matrix:
+            merged[route.axes] = first._replace(route=replace(first.route, matrix=first.route.matrix + route.matrix))
+    return tuple(merged.values())
 
 
-def _through_partners(compiler: Compiler, terms: list[tuple[Expr, States]], partners: Partnering, factor: Node) -> Node:
+def _through_partners(compiler: Compiler, transmission: Transmission, partners: Partnering, factor: Node) -> Node:
     context, parts = compiler.context, []
-    for weight, states in terms:
-        beta = functools.reduce(operator.mul, weight_factors(compiler, weight), receptiveness(compiler) * factor)
-        for state in states.members:
-            disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot)
-            count = context.counts(disease_index, [state], True)
-            for members, sent in _alike_sources(compiler, transmissibility(compiler, disease_index, state, weight)):
-                met = new_partners(compiler, partners, members * count, context.population(disease_index))
-                chance = chance_over_partnership(partners, beta * sent)
-                parts.append(chance * met)
-                _describe_chance(compiler, state, chance)
+    for source in transmission.sources:
+        beta = functools.reduce(operator.mul, source.beta, transmission.susceptibility * factor)
+        count = context.counts(source.disease_index, [source.state], is_carrier=True)
+        for members, sent in _alike_sources(compiler, source.transmissibility):
+            met = new_partners(compiler, partners, members * count, context.population(source.disease_index))
+            chance = chance_over_partnership(partners, beta * sent)
+            parts.append(chance * met)
+            _describe_chance(compiler, source.state, chance)
     return total(parts)
 
 
@@ -147,28 +202,23 @@ def _alike_sources(compiler: Compiler, sent: Node) -> Iterator[tuple[Node, Node]
         yield members, (members * sent).sum(axes) if axes else sent
 
 
-def _through(compiler: Compiler, terms: list[tuple[Expr, States]], route: Route) -> Node:
-    context = compiler.context
+def _through(compiler: Compiler, transmission: Transmission) -> Node:
+    context, route = compiler.context, transmission.route
     # A weight that is the same for everyone can go inside the mixing, where terms then share one multiplication.
     mixed: dict[tuple[Node, int], Node] = {}
-    for weight, states in terms:
+    for disease_index, state, beta, sent in transmission.sources:
+        if disease_index != compiler.disease_index and not set(route.axes) <= set(context.groups.shared):
+            raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
         inside = outside = ONE
-        for node in weight_factors(compiler, weight):
+        for node in beta:
             inside, outside = (inside, outside * node) if node.shape else (inside * node, outside)
-        for state in states.members:
-            disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot)
-            if disease_index != compiler.disease_index and not set(route.axes) <= set(context.groups.shared):
-                raise ValueError(f"The {compiler.slot} reads {state.name} over a dimension that its disease lacks.")
-            count = context.counts(disease_index, [state], is_carrier=True)
-            key = (outside, disease_index)
-            mixed[key] = (
-                mixed.get(key, ZERO) + inside * transmissibility(compiler, disease_index, state, weight) * count
-            )
+        count = context.counts(disease_index, [state], is_carrier=True)
+        mixed[outside, disease_index] = mixed.get((outside, disease_index), ZERO) + inside * sent * count
     result = total(
         outside * route.contacts * _met(compiler, route, people, context.population(disease_index))
         for (outside, disease_index), people in mixed.items()
     )
-    return result * receptiveness(compiler)
+    return result * transmission.susceptibility
 
 
 def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node:
@@ -203,7 +253,7 @@ def _is_infectors(compiler: Compiler, part: Expr) -> bool:
     return len(targets) < len(carried)
 
 
-def weight_factors(compiler: Compiler, weight: Expr, of_source: bool = False) -> list[Node]:
+def _weight_factors(compiler: Compiler, weight: Expr, of_source: bool = False) -> list[Node]:
     """The factors of a bare state's weight that go by the target's group, or those that go by the source's."""
     parts = [
         (_checked(compiler, part), power)
@@ -217,11 +267,6 @@ def _event(compiler: Compiler) -> tuple[str, str]:
     return compiler.disease.family, compiler.slot.owner
 
 
-def receptiveness(compiler: Compiler) -> Node:
-    """What modifiers leave of the target's contacts on the compiler's network."""
-    return on_route(compiler, compiler.network or "", _event(compiler))
-
-
 def transmissibility(compiler: Compiler, disease_index: int, state: State, weight: Expr) -> Node:
     """The factor on what those in a state pass on, along the compiler's network."""
     context, name = compiler.context, compiler.context.scenario.diseases[disease_index].name
@@ -232,4 +277,4 @@ def transmissibility(compiler: Compiler, disease_index: int, state: State, weigh
         context.require_not_negative(value, owner.slot)
     value = vaccines.with_effects(owner, "rel_trans", value)
     value *= on_route(owner, compiler.network or "", _event(compiler), weight) * carrying(owner)
-    return functools.reduce(operator.mul, weight_factors(compiler, weight, of_source=True), value)
+    return functools.reduce(operator.mul, _weight_factors(compiler, weight, of_source=True), value)
