@@ -17,20 +17,23 @@ if not jax.config.jax_enable_x64 and jax.config.jax_default_matmul_precision is 
 class Options:
     """Settings for the whole process, which every sim and fit reads.
 
+    Attributes:
+        verbose: 0 hides everything that a run or a fit prints. By default, 1.
+        num_threads: How many chains or runs are worked on at once. By default, one for each core.
+        max_events: A run of `gillespie` stops after this many events. By default, 1e9.
+        max_memory: A model or a run estimated to need more bytes than this is refused. By default, 8e9.
+        fused: Whether a GPU runs small models as one kernel; by default, not. 'interpret' runs that kernel's code on
+            any device, slowly.
+
     Examples:
         >>> ss.options.verbose = 0
     """
 
     verbose: int = 1
-    """0 hides everything that a run or a fit prints."""
     num_threads: int | None = None
-    """How many chains or runs are worked on at once; by default, one for each core."""
     max_events: float = 1e9
-    """A run of `gillespie` stops after this many events."""
     max_memory: float = 8e9
-    """A model or a run estimated to need more bytes than this is refused."""
     fused: bool | str = False
-    """Whether a GPU runs small models as one kernel. 'interpret' runs that kernel's code on any device, slowly."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "fused" and value not in (True, False, "interpret"):

@@ -74,14 +74,49 @@ _NOT_TRACING = get_opaque_trace_state()
 
 
 class Sim(ToCsv, Displayed):
-    """Diseases in a population, over a span of time.
+    """A simulation: diseases in a population, over a span of time.
 
-    `modules` is a disease or a list of them, with any births, deaths and transfers. `start` and `stop` are numbers
-    or dates, and bare numbers everywhere are in `unit`. `pars` overrides parameters by name. `approximations` is
-    None to note each approximation, 'allow' to make them quietly, or 'error' to refuse them.
+    Args:
+        modules: A disease or a list of them, with any births, deaths, transfers and modules written as code.
+        networks: Who meets whom, and who moves: contact matrices, pools, networks of agents, or movement between
+            places. By default everyone mixes evenly.
+        diseases: More diseases, which are added to `modules`.
+        people: An `ss.People`, which gives agents an age and a sex.
+        total_pop: The size of the population, or a table of its groups' sizes. By default, the sum of the sizes in
+            `stratify`; with no sizes, agents or graph to go by, 10,000.
+        n_agents: The number of agents, each of which stands for `total_pop / n_agents` people.
+        start: The first time, as a number or a date.
+        stop: The last time. By default, that of the data, or else 100 units after `start`.
+        dt: The time between recorded results; by default, one unit. By default solvers take finer steps inside it.
+        unit: The unit of every bare time and rate: 'day', 'week', 'month' or 'year'. By default 'year' if `start`
+            is a number of 1,000 or more, and otherwise 'day'.
+        solver: 'ode', 'binomial', 'tau', 'gillespie', 'abm', or one of `ss.solvers` with its options. 'auto' is the
+            ODE, unless the model needs agents.
+        stratify: The levels of each dimension, with or without their sizes: `dict(age={0: 2e4, 15: 8e4})`.
+        aging: True moves people between age groups at a constant rate, and 'cohorts' follows their ages.
+        demographics: Births, deaths and pregnancy.
+        analyzers: Modules that only read the run, or 'infection_log' to record who infected whom.
+        interventions: Modifiers, deliveries, and `ss.Intervention` modules.
+        connectors: Modifiers or `ss.Connector` modules by which one disease affects another.
+        burn_in: A length of time that is run before `start`, and not recorded.
+        branching: Whether to run a branching process, in which infection does not use up the susceptible.
+        until: Stops the run at this number of cases, or once a condition such as `I.n > 100` holds.
+        data: Observations to plot and fit: a file's path, a data frame, a dict of columns, an `ss.SimData`, an
+            `ss.linelist`, or a list of them.
+        pars: Values that override the model's parameters, by name.
+        approximations: None prints a note for each approximation, 'allow' makes them quietly, and 'error' refuses them.
+        rand_seed: The seed of a stochastic run.
+        verbose: 0 prints nothing. By default, `ss.options.verbose`.
 
-    `burn_in` is run before `start`, unrecorded. With `branching`, infection uses nobody up. `until` stops the run at
-    a number of cases, or once a condition on counts holds.
+    Attributes:
+        pars: The arguments that the sim was made with.
+        solver: The solver, once `init()` or `run()` has chosen it.
+        notes: What was approximated or assumed.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(beta=0.3, dur_inf=10), total_pop=10_000, stop=100).run()
+        >>> round(float(sim.results["I"].values.max()), -2)
+        3000.0
     """
 
     @remembered
@@ -177,12 +212,24 @@ class Sim(ToCsv, Displayed):
 
     @property
     def diseases(self) -> dict[str, Disease]:
-        """Each disease by name, with this sim's mixing for its `R0()` and `equations()`."""
+        """Each disease by name, with this sim's mixing for its `R0()` and `equations()`. `sim.sir` is one of them."""
         coded = [each for each in self.scenario.code if isinstance(each, Disease) and not each.states]
         return {each.name: each.in_scenario(self.scenario) for each in (*self.scenario.diseases, *coded)}  # type: ignore[attr-defined]
 
     def new(self, **changes: Any) -> Sim:
-        """A fresh copy, with any of the arguments changed. `pars` adds to the overrides that the sim has."""
+        """A fresh copy of the sim, not yet run, with any arguments changed.
+
+        Args:
+            **changes: Arguments of `ss.Sim`. `pars` adds to the overrides that the sim has; the others replace its own.
+
+        Returns:
+            The new sim. This one is unchanged.
+
+        Examples:
+            >>> faster = ss.Sim(ss.SIR()).new(pars=dict(beta=0.5))
+            >>> round(float(faster.model.R0()), 2)
+            5.0
+        """
         arguments, given = dict(vars(self.pars)), dict(changes)
         if changes.get("pars"):
             is_replaced = {name.rpartition(".")[2] for name in changes["pars"] if "." not in name}
@@ -199,7 +246,20 @@ class Sim(ToCsv, Displayed):
         return sim
 
     def stratify(self, **dimensions: Any) -> Self:
-        """Add dimensions to this sim, for everyone or only for `states` or `who`. It is then to be run again."""
+        """Add dimensions, such as age, to this sim. It is then to be run again.
+
+        Args:
+            **dimensions: The levels of each dimension, as in `ss.Sim(stratify=)`. With `states` or `who` among them,
+                only those states or people are divided.
+
+        Returns:
+            This sim.
+
+        Examples:
+            >>> sim = ss.Sim(ss.SIR()).stratify(age={0: 2000, 15: 8000}).run()
+            >>> sim.results["I"].by("age").values.shape
+            (101, 2)
+        """
         refuse_options(dimensions)
         splits = read_splits(self.pars.stratify) + read_splits(dimensions)
         arguments: dict[str, Any] = vars(self.pars) | {"stratify": {split.dimension.name: split for split in splits}}
@@ -220,6 +280,7 @@ class Sim(ToCsv, Displayed):
 
     @property
     def verbose(self) -> bool:
+        """Whether the sim prints its solver, notes and progress."""
         return bool(options.verbose if self.pars.verbose is None else self.pars.verbose)
 
     @property
@@ -229,7 +290,15 @@ class Sim(ToCsv, Displayed):
         return self._lowered
 
     def init(self) -> Self:
-        """Check the model, lower it and choose the solver."""
+        """Check the model and choose its solver, without running it.
+
+        Returns:
+            This sim.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).init().solver.name
+            'ode'
+        """
         refuse_waived([self])
         if self._model is None:
             lowered = self.lowered
@@ -265,7 +334,7 @@ class Sim(ToCsv, Displayed):
 
     @property
     def data(self) -> Dataset | None:
-        """The sim's data, which print what was read from each table."""
+        """The sim's data, or None. Printed, they say what was read; they have `plot()`, `to_df()` and `tables`."""
         return None if self.pars.data is None else Dataset(self.pars.data, lambda: self.lowered.program)
 
     def comparisons(self) -> list[Aligned]:
@@ -281,7 +350,7 @@ class Sim(ToCsv, Displayed):
 
     @property
     def model(self) -> Model:
-        """The simulation as a pytree and a pure function, for `jit`, `vmap` and `grad`."""
+        """The simulation as an `ss.Model`: a pytree and a pure function, for `jit`, `vmap` and `grad`."""
         if parts := self.lowered.python_parts:
             raise CapabilityError(
                 f"This sim is stepped from Python, for {' and '.join(parts)}, so it is not a pure function for JAX to "
@@ -298,12 +367,24 @@ class Sim(ToCsv, Displayed):
 
     @property
     def people(self) -> Any:
+        """The people of a run that is paused, or that had code, as its modules see them: `sim.people.n`."""
         return self.live.people
 
     def run(self, until: Any = None) -> Self:
-        """Run from `start`, or on from a pause, to `stop`. Raises if the answer could not be trusted.
+        """Run the sim from `start`, or on from a pause, to `stop`.
 
-        `until` is a time to pause at, or a condition to stop at.
+        Args:
+            until: A time to pause at, or a condition on counts to stop at.
+
+        Returns:
+            This sim, which now has `results`.
+
+        Raises:
+            SolverError: If the answer could not be trusted.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).run().results["I"].values.shape
+            (101,)
         """
         if isinstance(until, Condition) or callable(until):
             vars(self).update(vars(self.new(until=until)))
@@ -378,13 +459,14 @@ class Sim(ToCsv, Displayed):
 
     @property
     def results(self) -> Results:
+        """The `ss.Results` of the run."""
         if self._results is None:
             raise RuntimeError("The sim has no results yet. Call sim.run() first.")
         return self._results
 
     @property
     def infection_log(self) -> InfectionLog:
-        """Who infected whom, for a sim with analyzers='infection_log'."""
+        """Who infected whom, with `analyzers='infection_log'`. It has `to_df()`, `offspring()` and `plot()`."""
         ids = self.scenario.nodes.ids
         return self.results.infection_log.named(None if ids is None else list(ids))
 
@@ -394,7 +476,15 @@ class Sim(ToCsv, Displayed):
         return Outbreak.of(self.results)
 
     def describe(self) -> str:
-        """Print, and return, what the model is, how it would be run, and why."""
+        """Print what the model is, how it would be run, and why.
+
+        Returns:
+            The text that was printed.
+
+        Examples:
+            >>> text = ss.Sim(ss.SIR()).describe()
+            solver...ode...
+        """
         try:
             lowered, solver = self.init().lowered, self.declared_model.solver
             reason = f"guessed: {self._reason}" if self.pars.solver == "auto" else self._reason
@@ -415,11 +505,31 @@ class Sim(ToCsv, Displayed):
         return (self.run() if self._results is None else self).results
 
     def plot(self, results: str | Sequence[str] | None = None, by: str | None = None) -> Figure:
-        """Plot some results, or all, with the data drawn over them; or with a line for each level of `by`."""
+        """Plot results over time, with any data drawn over them. The sim is run first if need be.
+
+        Args:
+            results: The name of a result, or a list of them. By default, all.
+            by: A dimension, for a line for each of its levels.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> figure = ss.Sim(ss.SIR()).plot(["I", "infection"])
+        """
         return plot_results(self._run_results(), self.comparisons(), results, by)
 
     def summarize(self) -> pd.DataFrame:
-        """Print, and return, each result's peak, its last value and, for a flow, its total."""
+        """Print each result's peak, its last value and, for a flow, its total. The sim is run first if need be.
+
+        Returns:
+            The printed table, with a row for each result.
+
+        Examples:
+            >>> table = ss.Sim(ss.SIR()).summarize()
+                         peak  peak_time    final   total
+            S            9900          0  591...
+        """
         import pandas as pd
 
         frame = guarded_frame(pd.DataFrame.from_dict(summary(self._run_results()), orient="index"))
@@ -427,21 +537,63 @@ class Sim(ToCsv, Displayed):
         return not_echoed(frame)
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
-        """The results as a data frame: a row for each time and each level of `by`, and a column for each series."""
+        """The results as a data frame. The sim is run first if need be.
+
+        Args:
+            by: A dimension, or a list of them, whose levels get rows of their own. Other dimensions are summed.
+
+        Returns:
+            A row for each time and level, and a column for each series.
+
+        Examples:
+            >>> list(ss.Sim(ss.SIR()).to_df().columns)
+            ['t', 'S', 'I', 'R', 'infection', 'recovery']
+        """
         return self._run_results().to_df(by)
 
     def to_xarray(self) -> xr.Dataset:
-        """The results as a dataset, each by time and by its own dimensions."""
+        """The results as an xarray dataset. The sim is run first if need be.
+
+        Returns:
+            Each series, by time and by its own dimensions.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).to_xarray()["I"].dims
+            ('t',)
+        """
         return results_dataset(self._run_results())
 
     def gradient(self, of: str | Callable[[Results], Any], pars: Sequence[str] | None = None) -> dict[str, Any]:
-        """The derivative of a result at every time, or of a function of the results, by each parameter."""
+        """The sensitivity of a result to each parameter.
+
+        Args:
+            of: The name of a result, or a JAX function of the results.
+            pars: The names of the parameters. By default, all.
+
+        Returns:
+            The derivative by each parameter, by name. For a named result, it has a value for each time.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).gradient("I", pars=["beta"])["beta"].shape
+            (101,)
+        """
         return gradient(self.model, of, pars, lambda changed: self.new(pars=changed).model)
 
     def check_dt(self, n_runs: int = 200, factor: int = 10) -> pd.DataFrame:
-        """Print, and return, how far the main figures are from those at a step `factor` times finer.
+        """Print how far each peak, last value and total moves when the sim is run at a finer step.
 
-        A stochastic sim is run `n_runs` times at each step, and `error` is the standard error of the `change`.
+        Args:
+            n_runs: How many times a stochastic sim is run at each step.
+            factor: How many times finer the step is.
+
+        Returns:
+            A row for each figure, with its relative `change`. For a stochastic sim, `error` is the standard error
+            of that.
+
+        Examples:
+            >>> table = ss.Sim(ss.SIR()).check_dt(factor=2)
+            >>> bool(table["change"].abs().max() < 0.01)
+            True
         """
         timeline, solver = self.scenario.timeline, self.model.solver
         runs, factor = (
@@ -457,7 +609,24 @@ class Sim(ToCsv, Displayed):
         return not_echoed(frame) if self.verbose else frame
 
     def log_density(self, likelihood: Any = None, pars: Any = None, weights: Any = None) -> LogDensity:
-        """The log posterior as a pure function of an unconstrained vector, for BlackJAX or optax."""
+        """The log posterior of an ODE as a pure function, for BlackJAX or optax.
+
+        Args:
+            likelihood: As in `sim.fit`.
+            pars: As in `sim.fit`.
+            weights: As in `sim.fit`.
+
+        Returns:
+            A function of a vector of unconstrained values, which includes the Jacobian. Its `initial` is the vector
+            of the declared values, and `constrain(x)` gives the parameters by name.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> density = ss.Sim(ss.SIR(), data=data).log_density(ss.poisson(), pars=dict(beta=[0, 2]))
+            >>> log_posterior = density(density.initial)
+            >>> round(float(density.constrain(density.initial)["beta"]), 2)
+            0.3
+        """
         return log_density(self, pars, likelihood, weights)
 
     def with_expected_outcomes(self, names: frozenset[str]) -> Sim:
@@ -478,10 +647,23 @@ class Sim(ToCsv, Displayed):
         by: Any = None,
         rand_seed: int | None = None,
     ) -> pd.DataFrame | list[pd.DataFrame]:
-        """A run at the declared values, observed through `likelihood`: a frame for `data=`, or one for each table.
+        """Made-up data: a run at the declared values, with a likelihood's noise.
 
-        It has the cells of the sim's own data. Or it has `results`, by default those with a likelihood, at `every`
-        period or step, `by` any dimensions.
+        By default they have the periods and groups of the sim's own data, gaps included.
+
+        Args:
+            likelihood: How the results are observed, as in `sim.fit`.
+            results: The results to observe. Without data, by default those that have a likelihood.
+            every: The period of an observation, such as 'week'. Without data, by default one step.
+            by: The dimensions whose levels are observed apart.
+            rand_seed: The seed of the run and its noise. By default, the sim's.
+
+        Returns:
+            A data frame for `data=`; or a list of them, if the sim's data are several tables.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).to_synthetic_data(dict(infection=ss.poisson()), every="week").shape
+            (14, 2)
         """
         return synthetic_data(self, likelihood, results, every, by, self._seed(rand_seed))
 
@@ -489,7 +671,23 @@ class Sim(ToCsv, Displayed):
     def prior_predictive(
         self, pars: Any = None, likelihood: Any = None, draws: int = DRAWS_TO_RUN, rand_seed: int | None = None
     ) -> Projection:
-        """Runs at values drawn from the priors. Its `plot()` shows whether they could give the data."""
+        """Runs at values drawn from the priors, to see whether they could give the data.
+
+        Args:
+            pars: The parameters to draw, as in `sim.fit`.
+            likelihood: As in `sim.fit`. Its noise is in the plotted band.
+            draws: The number of runs.
+            rand_seed: The seed of the draws. By default, the sim's.
+
+        Returns:
+            The runs, whose `plot()` shows the data over the band that they could have fallen in.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> prior = ss.Sim(ss.SIR(), data=data).prior_predictive(dict(beta=[0, 2]), ss.poisson(), draws=50)
+            >>> prior.pars["beta"].shape
+            (50,)
+        """
         return prior_predictive(self, pars, likelihood, draws, self._seed(rand_seed))
 
     def fit(
@@ -502,12 +700,37 @@ class Sim(ToCsv, Displayed):
         devices: Any = None,
         **settings: Any,
     ) -> Fit:
-        """Fit the parameters that have bounds or a prior, or those in `pars` and `likelihood`. The sim is unchanged.
+        """Fit parameters to the sim's data. The sim is unchanged.
 
-        `likelihood` is a distribution, or a dict of them by result; with none, the mean absolute error over the
-        data's mean is minimised. By default the `method` finds the best point: 'lbfgs' for an ODE, 'if2' for a
-        stochastic sim, and 'search' for agents. The posterior is from 'nuts', 'pmcmc' and 'abc', in the same order.
-        Unless `devices` are given, the fit goes to a GPU only where it has enough work for one.
+        | The sim runs as | The best point (the first is the default) | The posterior |
+        |---|---|---|
+        | An ODE | 'lbfgs', 'adam' or an optax optimiser | 'nuts', 'chees' |
+        | `binomial`, `tau`, `gillespie` | 'if2', 'adam' or an optax optimiser | 'pmcmc' |
+        | Agents, or with code | 'search' | 'abc' |
+
+        'search' and 'abc' work under every solver.
+
+        Args:
+            pars: The model's parameters to fit: their names, or a dict of bounds or priors by name. By default, all
+                that have bounds or a prior. Those of `likelihood` are fitted in any case.
+            likelihood: A distribution such as `ss.poisson()`, whose mean is the model's value; or a dict of them by
+                result, which leaves other series out. With none, here or in the model, the mean absolute error
+                over the data's mean is minimised.
+            weights: A factor for each series' part of the log-likelihood, by result.
+            method: One of those in the table.
+            rand_seed: The seed of the method's draws. By default, the sim's.
+            devices: As in `ss.MultiSim`. By default a fit goes to a GPU only where it has enough work for one.
+            **settings: The method's own, such as `chains`, `warmup` and `draws` for 'nuts', or `particles` for
+                'if2'. The manual's pages on fitting list them all.
+
+        Returns:
+            The estimates and their diagnostics. A reason not to trust them is also given as a `FitWarning`.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> round(float(fit.pars["beta"]), 2)
+            0.31
         """
         return fit_sim(self, FitArguments(pars, likelihood, weights, method, self._seed(rand_seed), devices, settings))
 

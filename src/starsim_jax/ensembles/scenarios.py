@@ -149,7 +149,7 @@ class Scenarios(ToCsv, Displayed):
 
         Returns:
             A data frame with a row for each time and level, and a column for each result and quantile. With a
-                function for `keep`, it is what that returned, with the quantiles in place of the runs.
+            function for `keep`, it is what that returned, with the quantiles in place of the runs.
 
         Examples:
             >>> msim = ss.parallel(ss.Sim(ss.SIR(), solver="gillespie"), n_runs=20)

@@ -35,10 +35,20 @@ if TYPE_CHECKING:
 
 
 class Results(eqx.Module, Displayed, ToCsv):
-    """The series of a run, as `results.sir.I`, `results['sir.I']` or `results['I']`. A pytree.
+    """The time series of a run: one for each state, transition, outcome and derived result. It is a JAX pytree.
 
-    A state is read at each time in `t`, and a flow is the total over the step that ends there. Where `ok` is false
-    every value is NaN, and `status` is the number of the program's check that failed, or a negative code.
+    `results.sir.I`, `results['sir.I']` and `results['I']` are the same `ss.Series`. A state is read at each time in
+    `t`, and a flow is the total over the step that ends there. The results of many runs have a leading axis of runs.
+
+    Attributes:
+        t: The time points.
+        status: Why a run is not `ok`, as a number that `model.problem` puts in words.
+        pars: The values that it was run at, by full name.
+
+    Examples:
+        >>> results = ss.Sim(ss.SIR()).run().results
+        >>> round(float(results.sir.I.values[0]))
+        100
     """
 
     t: Float[Array, "*runs time"]
@@ -69,10 +79,12 @@ class Results(eqx.Module, Displayed, ToCsv):
 
     @property
     def ok(self) -> Bool[Array, "*runs"]:
+        """Whether the run can be trusted. If not, every value is NaN."""
         return self.status == OK
 
     @property
     def dates(self) -> np.ndarray:
+        """The time points as dates, for a sim whose `start` is one."""
         if self.program.timeline.origin is None:
             raise ValueError("The results have no dates, since the sim's start is a number. Use results.t.")
         return self.program.timeline.dates(self.t)
@@ -90,12 +102,33 @@ class Results(eqx.Module, Displayed, ToCsv):
         return InfectionLog(self._record("infection_log", "They need analyzers='infection_log'"), self.program.stepped)
 
     def modes(self, disease: str | None = None) -> np.ndarray:
-        """For each step of a run of agents, 'push' or 'pull'; or '' if no static network spreads the disease."""
+        """How each step of a run of agents drew its infections: from the infectious, or from the susceptible.
+
+        Args:
+            disease: The name of the disease, if there are several.
+
+        Returns:
+            For each step, 'push' or 'pull'; or '' if no static network spreads the disease.
+
+        Examples:
+            >>> solver = ss.solvers.abm(step="wholestep", transmission="push")
+            >>> sim = ss.Sim(ss.SIR(beta=0.03), ss.StaticNet(n_contacts=10), n_agents=1000, solver=solver).run()
+            >>> str(sim.results.modes()[1])
+            'push'
+        """
         index = self.program.disease_named(disease)
         return np.array(["", *TRANSMISSIONS[1:]])[np.asarray(self._record("modes", "They need agents"))[..., index]]
 
     def keys(self) -> list[str]:
-        """The full name of each series. Each disease's `Rt` is left out, as it is worked out on request."""
+        """The names of the series.
+
+        Returns:
+            Each full name. Each disease's `Rt` is left out, as it is worked out on request.
+
+        Examples:
+            >>> ss.Sim(ss.SIR()).run().results.keys()
+            ['sir.S', 'sir.I', 'sir.R', 'sir.infection', 'sir.recovery']
+        """
         return [readout.full_name for readout in self.program.readouts if readout.full_name in self.arrays]
 
     def __iter__(self) -> Iterator[str]:
@@ -132,7 +165,19 @@ class Results(eqx.Module, Displayed, ToCsv):
             raise AttributeError(str(error)) from None
 
     def to_df(self, by: str | list[str] | None = None) -> pd.DataFrame:
-        """A row for each time (and run, and level of the dimensions in `by`), and a column for each series."""
+        """The results as a data frame.
+
+        Args:
+            by: A dimension, or a list of them, whose levels get rows of their own. Other dimensions are summed.
+
+        Returns:
+            A row for each run, time and level, and a column for each series that has those dimensions.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR(), stratify=dict(age={0: 2000, 15: 8000})).run().results
+            >>> len(results.to_df(by="age"))
+            202
+        """
         import pandas as pd
 
         by = [by] if isinstance(by, str) else list(by or ())
@@ -158,7 +203,16 @@ class Results(eqx.Module, Displayed, ToCsv):
         return guarded_frame(frame)
 
     def to_xarray(self) -> xr.Dataset:
-        """Each series by run, time and its own dimensions."""
+        """The results as an xarray dataset.
+
+        Returns:
+            Each series by run, time and its own dimensions.
+
+        Examples:
+            >>> results = ss.Sim(ss.SIR(), stratify=dict(age={0: 2000, 15: 8000})).run().results
+            >>> results.to_xarray()["I"].dims
+            ('t', 'age')
+        """
         return results_dataset(self)
 
 

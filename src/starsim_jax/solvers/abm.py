@@ -32,16 +32,23 @@ LAWS = ("independent", "single")
 
 @dataclass(frozen=True, init=False)
 class abm(Solver):
-    """Agents, in continuous time or in whole steps.
+    """The agent-based solver, in continuous time or in whole steps.
 
-    Under `step='midstep'`, each event has its exact time within its step; 'events' is the same, but refuses the options
-    for steps. Under 'wholestep', every draw reads the state at the step's start.
-    `infection` is the law for several infectious contacts: 'independent', or 'single', which is epiworld's and is drawn
-    once a step. For what is drawn once a step on a static network, `transmission` is 'push', 'pull' or 'auto', which
-    pushes while the ties of the infectious are at most `kappa` times those of the susceptible; all give the same run.
+    Args:
+        step: Under 'midstep', each event has its exact time within its step. 'events' is the same, but refuses
+            `transmission` and `infection`. Under 'wholestep', every draw reads the state at the step's start.
+        transmission: For what is drawn once a step on a static network, 'push' goes through the ties of the
+            infectious, 'pull' through those of the susceptible, and 'auto' chooses. All give the same run.
+        kappa: 'auto' pushes while the ties of the infectious are at most this many times those of the susceptible.
+        infection: The law for several infectious contacts. Under 'independent', each tie transmits by itself.
+            'single' is epiworld's, which is drawn once a step, and in which at most one does.
+        max_agents: The capacity for everyone who ever lives. By default it is estimated, and `sim.run()` and
+            `ss.parallel` enlarge it if need be.
+        max_log: The capacity of the infection log, likewise.
 
-    `max_agents` is room for everyone who ever lives, and `max_log` for the infection log. By default they are
-    estimated, and `sim.run()` and `ss.parallel` enlarge them if need be.
+    Examples:
+        >>> solver = ss.solvers.abm(step="wholestep", transmission="push")
+        >>> sim = ss.Sim(ss.SIR(beta=0.03), ss.StaticNet(n_contacts=10), n_agents=1000, solver=solver).run()
     """
 
     name = "abm"

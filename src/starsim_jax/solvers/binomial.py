@@ -37,12 +37,15 @@ class Passing(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class binomial(Leaping):
-    """A chain binomial.
+    """The chain-binomial solver: in each substep, the number who leave a state is a binomial draw.
 
     Args:
         substeps: By default, each step takes as many second-order substeps as the accuracy contract needs. A number
             asks for that many equal ones, each drawn at the rates at its start. 1 is the discrete-time model as
             written: whole steps, with every exit at `1 - exp(-rate * dt)`.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(), solver=ss.solvers.binomial(substeps=1)).run()
     """
 
     name = "binomial"

@@ -48,7 +48,13 @@ _NO_PATH = (
 
 @dataclass(frozen=True, init=False)
 class gillespie(Stochastic):
-    """Every event, one at a time and in continuous time. A run stops after `ss.options.max_events` of them."""
+    """Gillespie's exact solver: every event, one at a time and in continuous time.
+
+    A run stops after `ss.options.max_events` of them.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(), solver=ss.solvers.gillespie()).run()
+    """
 
     name = "gillespie"
     is_native, has_adjoint = True, False

@@ -40,12 +40,18 @@ from .status import OK
 
 
 class Model(eqx.Module, Displayed):
-    """A simulation as a pytree: `model(pars)` runs it, and `jit`, `vmap` and `grad` apply.
+    """A simulation as a JAX pytree and a pure function: what `sim.model` is. `jit`, `vmap` and `grad` apply.
 
-    `pars` holds the parameters by full name, and `constants` the model's other numbers, such as the sizes of groups
-    and the weights of a neural network. The program and the solver are static, as is the `seed` that a stochastic
-    model uses if it is given no key. `ties` holds the static networks of a model of agents. `undrawn` are the
-    outcomes that are expected values under a gradient even where the draws are scored.
+    Attributes:
+        pars: The parameters, by full name.
+        constants: The model's other numbers, such as the sizes of groups and the weights of a neural network.
+
+    Examples:
+        >>> import jax
+        >>> model = ss.Sim(ss.SIR()).model
+        >>> slope = jax.grad(lambda beta: model.R0({"beta": beta}))(0.3)
+        >>> round(float(slope), 2)
+        10.0
     """
 
     pars: dict[str, Array]
@@ -76,7 +82,20 @@ class Model(eqx.Module, Displayed):
         return Card(f"Model of {self._title}", facts, rows)
 
     def __call__(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> Results:
-        """The results from `start` to `stop`, with `pars` in place of the model's own values."""
+        """Run the model from `start` to `stop`.
+
+        Args:
+            pars: Values by name, in place of the model's own.
+            key: For a stochastic model, a JAX key or a whole number. By default, the sim's `rand_seed`.
+
+        Returns:
+            The results. A run that fails does not raise, but has `ok` false and NaN for every value.
+
+        Examples:
+            >>> model = ss.Sim(ss.SIR()).model
+            >>> round(float(model({"beta": 0.2})["I"].values.max()), -2)
+            1600.0
+        """
         model = self if pars is None else self.with_pars(pars)
         return model.stoppable(None, key, None if self.solver.is_random else stop_flag())
 
@@ -104,7 +123,19 @@ class Model(eqx.Module, Displayed):
         return model, key_words(self.seed if key is None else key)
 
     def with_pars(self, pars: Mapping[str, Any] | None) -> Model:
-        """A copy with other values, given by name: 'beta', or 'sir.beta' where two modules have one."""
+        """A copy of the model with other values. It needs no new compiling.
+
+        Args:
+            pars: Values by name: 'beta', or 'sir.beta' where two modules have one.
+
+        Returns:
+            The copy. This model is unchanged.
+
+        Examples:
+            >>> model = ss.Sim(ss.SIR()).model
+            >>> float(model.with_pars({"beta": 0.5}).pars["sir.beta"])
+            0.5
+        """
         return dataclasses.replace(self, pars=self.pars | self._by_full_name(pars)) if pars else self
 
     def at_same_R0(self, pars: Mapping[str, Any] | None) -> Model:
@@ -118,13 +149,39 @@ class Model(eqx.Module, Displayed):
         return values
 
     def init(self, pars: Mapping[str, Any] | None = None, key: Value = None) -> RunState:
-        """The state at `start`, for `advance`."""
+        """The state of a run at `start`, to be taken on in pieces by `advance`.
+
+        Args:
+            pars: Values by name. They stay with the state, and stand in for the model's.
+            key: For a stochastic model, a JAX key or a whole number. By default, the sim's `rand_seed`.
+
+        Returns:
+            The state, which is a pytree.
+
+        Examples:
+            >>> model = ss.Sim(ss.SIR()).model
+            >>> state = model.init({"dur_inf": 8})
+        """
         model, key = self.seeded(key)
         with on_cpu(self.solver.is_native):
             return _init_jitted(model, self._by_full_name(pars), key)
 
     def advance(self, state: RunState, steps: int = 1) -> tuple[RunState, Results]:
-        """The state `steps` steps on, and the results at the end of each of them."""
+        """Take a run on by some steps.
+
+        Args:
+            state: What `init` or an earlier `advance` returned.
+            steps: The number of steps of `dt`.
+
+        Returns:
+            The later state, and the results at the end of each of those steps.
+
+        Examples:
+            >>> model = ss.Sim(ss.SIR()).model
+            >>> state, results = model.advance(model.init(), 3)
+            >>> results.t.tolist()
+            [1.0, 2.0, 3.0]
+        """
         refuse_fork()
         steps = whole_number(steps, "steps")
         if state.made_for != state_layout(self):
@@ -137,12 +194,36 @@ class Model(eqx.Module, Displayed):
         return dataclasses.replace(after, pars=state.pars), results
 
     def R0(self, pars: Mapping[str, Any] | None = None, disease: str | None = None) -> Array:
-        """The basic reproduction number, from the next-generation matrix; NaN where it is not defined."""
+        """The basic reproduction number, from the next-generation matrix. It has a gradient.
+
+        Args:
+            pars: Values by name, in place of the model's own.
+            disease: The name of the disease, if there are several.
+
+        Returns:
+            R0, or NaN where it is not defined.
+
+        Examples:
+            >>> round(float(ss.Sim(ss.SIR(beta=0.3, dur_inf=10)).model.R0()), 2)
+            3.0
+        """
         refuse_fork()
         return _R0(self if pars is None else self.with_pars(pars), self.program.disease_named(disease))
 
     def problem(self, status: int) -> str:
-        """In words, why results with this `status` are not `ok`."""
+        """Why a run is not `ok`.
+
+        Args:
+            status: The `status` of its results.
+
+        Returns:
+            The reason, in words.
+
+        Examples:
+            >>> model = ss.Sim(ss.SIR()).model
+            >>> model.problem(int(model({"beta": -1}).status))
+            'The rate of sir.infection is out of range. It must be a finite number, zero or more.'
+        """
         if status >= 0:
             return self.program.checks[status].message("out of range")
         return explain(status, self.solver, self.program.stepped)

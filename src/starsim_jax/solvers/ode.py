@@ -38,12 +38,19 @@ class OdeState(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class ode(Solver):
-    """Ordinary differential equations.
+    """The solver of ordinary differential equations: the deterministic model, which never dies out.
 
-    By default the steps are chosen during the run, to keep every series within 1e-4 of its peak. `integrator` may
-    instead be 'rk4' or 'euler', with `substeps` in each step; or 'dopri5', 'tsit5', 'stiff' or a diffrax solver,
-    with `rtol` and `atol` (in people). With `dwells='exact'`, a dwell time is taken as it is, in whole steps, and
-    not as Erlang stages.
+    Args:
+        integrator: By default, steps are chosen during the run to keep every series within 1e-4 of its peak. 'rk4' and
+            'euler' take fixed steps. 'dopri5', 'tsit5', 'stiff' and any adaptive diffrax solver run through diffrax.
+        substeps: The number of fixed steps in each `dt`. By default 1 for 'euler'; for 'rk4', enough that at the
+            start nothing changes by a quarter in one. Given alone, it means 'rk4'.
+        rtol: The relative tolerance of a diffrax integrator; by default, 1e-8.
+        atol: Its absolute tolerance, in people; by default, 1e-10.
+        dwells: 'erlang' makes each dwell time of Erlang stages, and 'exact' takes its distribution as it is.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(), solver=ss.solvers.ode("rk4", substeps=4)).run()
     """
 
     name = "ode"

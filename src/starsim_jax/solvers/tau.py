@@ -10,9 +10,12 @@ from .stochastic.random_moves import Mode
 
 @dataclass(frozen=True, init=False)
 class tau(Leaping):
-    """Tau leaps: close to the exact solver, at a cost that does not grow with the number of events.
+    """The tau-leaping solver: close to exact, at a cost that does not grow with the number of events.
 
-    They are half as long as the default binomial's substeps, and so have a quarter of its error.
+    Its leaps are half as long as the default binomial's substeps, and so have a quarter of their error.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(), solver=ss.solvers.tau()).run()
     """
 
     name = "tau"
