@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..io.tables import Table, TypedColumn, folded, is_total, marks, numbered, option, read_table, words
+from ..errors import refuse
+from ..io.tables import CellType, Table, TypedColumn, folded, is_total, marks, numbered, option, read_table, words
 from ..io.tables.bands import band_of, is_range, positions, refuse_date
+from ..io.tables.coded_totals import margin_of
 
 _ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b")
 
@@ -17,19 +19,20 @@ def read_matrix(
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """The table may have a header, a first column of labels, both or neither. Rows are put in the columns' order."""
     table = read_table(source, options, keep_index=True)
-    roles = [bool(_ROW_GROUP.search(words(title))) for title in table.header]
-    if roles in ([True, False, False], [False, True, False]) and len(table) > 3:
-        return _from_pairs(table)
+    if pairs := _as_pairs(table):
+        return _from_pairs(pairs)
     if table.repeated:
         raise ValueError(f"repeated= was given, but the {name} is square, with one row for each group.")
     labels, size = None, len(table.header)
     is_bare = all(marks(title) or not (title or has_diagonal) for title in table.header)
-    if table.header_line and size == len(table) + 1 and is_bare:
+    if table.header_line and size == len(table) + 1 and is_bare and not _has_codes(table):
         table = table.without_header()
     elif not (table.has_positional_header and size == len(table)):
         table, labels = _labelled(table, name)
     first = len(table.header) - len(table)
     if not has_diagonal:
+        if labels:
+            _refuse_margins(table, labels)
         zero, rows = TypedColumn.of_values([0]), np.arange(len(table))
         columns = [
             TypedColumn.joined([cells, zero]).taken(np.where(rows == column - first, -1, rows))
@@ -37,6 +40,52 @@ def read_matrix(
         ]
         table = replace(table, columns=columns)
     return np.column_stack([table.within(column) for column in range(first, len(table.header))]), labels
+
+
+def _as_pairs(table: Table) -> Table | None:
+    """The three columns of a table with a row for each entry, if it is one. A country's name may be beside them."""
+    is_long = len(table) > max(len(table.header) + 1, 3)
+    varying = [i for i in range(len(table.header)) if table.has_numbers(i) or len(table.levels(i)) > 1]
+    for columns in (range(len(table.header)), varying) if len(table) > 3 else ():
+        roles = [bool(_ROW_GROUP.search(words(table.header[i]))) for i in columns]
+        if roles in ([True, False, False], [False, True, False]):
+            return table.with_columns(columns)
+    if is_long and len(varying) > 3 and any(roles):
+        raise ValueError(
+            f"{table.name} seems to have a row for each entry, which takes three columns: two groups and a value. It "
+            f"has {table.header}. Choose the rows of one matrix with {option('where={column: value}')}, and any three "
+            "columns with columns=."
+        )
+    return None
+
+
+def _has_codes(table: Table) -> bool:
+    """Whether an empty corner has codes beside and under it, and is not the start of an empty diagonal."""
+    codes = table.header[1:]
+    if table.header[0] or not all(map(str.isdecimal, codes)):
+        return False
+    if sorted(set(map(int, codes))) != sorted(table.columns[0].least[table.columns[0].codes]):
+        return False
+    # Distances are alike down and across too.
+    is_empty = all(cells.are(CellType.MISSING)[row] for row, cells in enumerate(table.columns[1:]))
+    return not is_empty or any(len(code) > 1 and code[0] == "0" for code in codes)
+
+
+def _refuse_margins(table: Table, labels: tuple[str, ...]) -> None:
+    values = np.nan_to_num([cells.least[cells.codes] for cells in table.columns[-len(labels) :]]).ravel()
+    across, down = np.divmod(np.arange(len(values)), len(labels))
+    for levels, cells in ((down, across), (across, down)):
+        if (entry := margin_of(levels, cells, values)) is not None:
+            refuse_margin(table.name, label := labels[levels[entry]], [label])
+
+
+def refuse_margin(where: str, label: str, drop: Any) -> None:
+    refuse(
+        ValueError(
+            f"{where}: the entries of {label!r} are the sums of all the others, so it is a total, which would count "
+            f"twice. Leave it out with {option(f'drop={drop!r}')}."
+        )
+    )
 
 
 def _labelled(table: Table, name: str) -> tuple[Table, tuple[str, ...]]:

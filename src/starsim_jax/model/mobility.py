@@ -10,11 +10,15 @@ import numpy as np
 from ..errors import refuse, unknown, use_of_earlier_work, whole_number
 from ..io.remembered_calls import remembered
 from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table, words
+from ..io.tables.coded_totals import margin_of
+from ..io.tables.keys import Key
 from ..options import require_memory
 from .conditions import as_condition
 from .expressions import Expr, as_expr, optional_expr
-from .matrices import read_matrix
+from .matrices import read_matrix, refuse_margin
+from .populations import unit_of
 from .transitions import Event
+from .units import DAYS_IN, Quantity, Unit
 
 KINDS = ("commute", "migrate")
 EARTH_RADIUS_KM = 6371.0088
@@ -40,6 +44,11 @@ _POSITIONS = ("latitude", "longitude", "x", "y")
 _NAMING_ENDS = "Call them from and to, with " + option("replace={title: 'from', ...}") + ", or header= if it has none."
 _SIZES = ("population", "pop", "size", "sizes", "people", "residents", "inhabitants", "n", "mass", "weight")
 _IS_PEOPLE = dict.fromkeys(("n", "number", "count", "people"), True) | {"share": False}
+_NO_FLOW = re.compile(r"(distance|dist|km|miles|duration|travel time|minutes|cost)( .*)?|year|month|week|day|date|time")
+_PERCENT = re.compile(r"%|\bper ?cent|\bpct\b")
+_PERIOD = re.compile(rf"\bper (?:.* )?({'|'.join(DAYS_IN)})\b|\b(annual|daily|weekly|monthly|yearly)\b")
+_PERIODS = dict(annual="year", daily="day", weekly="week", monthly="month", yearly="year")
+_PER = re.compile(r"\bper (1(?: ?0)+|thousand|million)\b")
 
 
 def _column(table: Table, role: str) -> int | None:
@@ -112,12 +121,35 @@ def _unread(table: Table, used: Container[int | None]) -> list[int]:
 def refuse_columns(table: Table, columns: list[int], meaning: str) -> None:
     """Another column would say who moves, or when."""
     if others := [table.header[i] for i in columns]:
+        numbers = [table.header[i] for i in columns if table.is_numbers(i) and _column(table, "n") is None]
         refuse(
             ValueError(
                 f"{table.name} has the column {others[0]!r}, which would be ignored: {meaning}. If it does not matter, "
                 f"leave it out with {option(f'drop={others!r}')}; or keep the rows of one value, with where=."
+                + "".join(f" If {x!r} is how many move, give replace={{{x!r}: 'n'}}." for x in numbers[:1])
             )
         )
+
+
+def _refuse_margins(table: Table, ends: list[int], values: np.ndarray) -> None:
+    origins, destinations = (Key.of(table.columns[end]).codes for end in ends)
+    for end, levels, cells in zip(ends, (origins, destinations), (destinations, origins), strict=True):
+        if (row := margin_of(levels, cells, values)) is not None:
+            label = table.label(row, end)
+            refuse_margin(table.where(row, end), label, {table.header[i]: label for i in ends})
+
+
+def _factor_in_title(table: Table, column: int) -> float:
+    """What a title makes of its numbers: more than 1 for thousands of people, and less for percentages or rates."""
+    title = table.header[column].replace("_", " ").casefold()
+    if use_of_earlier_work():
+        return 1.0
+    if per := _PER.search(words(title)):
+        return 1 / {"thousand": 1e3, "million": 1e6}[per[1]] if per[1].isalpha() else 1 / int(per[1].replace(" ", ""))
+    if _PERCENT.search(title):
+        # A cell such as 12% is a share already.
+        return 1.0 if any(str(cell).endswith("%") for cell in table.columns[column or -1].cells) else 0.01
+    return unit_of(table, column)
 
 
 def _refuse_options(read: dict[str, Any], name: str) -> None:
@@ -194,7 +226,7 @@ class Mobility:
         self.kind, self.name = kind, name or {"commute": "commuting", "migrate": "migration"}[kind]
         self.away, self.who = optional_expr(away), None if who is None else as_condition(who)
 
-    def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray:
+    def _from_table(self, source: Any, read: dict[str, Any]) -> np.ndarray | Expr:
         table = _read(source, read)
         # The places of a matrix may be called home and work.
         is_matrix = len(table.header) - len(table) in (0, 1) and all(map(table.is_numbers, range(1, len(table.header))))
@@ -207,8 +239,17 @@ class Mobility:
         column = others[0] if len(others) == 1 else _required(table, "n")
         meaning = f"each row of {self.name} holds for all of a place's people, at all times"
         refuse_columns(table, _unread(table, [*ends, column]), meaning)
+        title = table.header[column]
+        if _NO_FLOW.fullmatch(words(title)):
+            refuse(
+                ValueError(
+                    f"{table.name} has only {title!r} beside its places, which does not seem to say how many move. If "
+                    f"it does, give {option(f'replace={{{title!r}: ' + repr('value') + '}')}."
+                )
+            )
+        factor = self._factor(table, column)
         if self.is_people is None:
-            self.is_people = _IS_PEOPLE.get(folded(table.header[column]))
+            self.is_people = _IS_PEOPLE.get(folded(title))
         if self.is_people and self.kind == "migrate":
             raise ValueError(
                 f"{table.name} has the column {table.header[column]!r}, but migration is a rate per person. Divide by "
@@ -220,9 +261,28 @@ class Mobility:
         table.within(column)
         table = table.merged(numbered(*(table.columns[end].grouped(folded) for end in ends))[1], [column], "two places")
         self.pairs = _places(table, ends)
-        return table.within(column, most=1 if self.is_people is False and self.kind == "commute" else np.inf)
+        values = table.within(column, most=1 / factor if self.is_people is False and self.kind == "commute" else np.inf)
+        _refuse_margins(table, ends, values)
+        return self._with_period(values * factor, title)
 
-    def _from_matrix(self, source: Any, read: dict[str, Any], as_list: Table) -> np.ndarray:
+    def _with_period(self, values: np.ndarray, title: str) -> np.ndarray | Expr:
+        """A rate of migration is per the period that its title names, and otherwise per the sim's unit."""
+        if self.kind == "migrate" and (found := _PERIOD.search(words(title))) and not use_of_earlier_work():
+            return Quantity(as_expr(values), Unit("rate", found[1] or _PERIODS[found[2]]))
+        return values
+
+    def _factor(self, table: Table, column: int) -> float:
+        """The factor that a column's title gives, which also says whether it counts people."""
+        factor = _factor_in_title(table, column)
+        if factor != 1 and (self.is_people == (factor < 1) or (factor > 1 and self.kind == "migrate")):
+            given, wanted = ("numbers of people", "shares or rates")[:: 1 if factor > 1 else -1]
+            raise ValueError(
+                f"By its titles, {table.name} holds {given}, but {self.name} takes {wanted}, as kind= and people= say."
+            )
+        self.is_people = self.is_people if factor == 1 else factor > 1
+        return factor
+
+    def _from_matrix(self, source: Any, read: dict[str, Any], as_list: Table) -> np.ndarray | Expr:
         try:
             matrix, self.labels = read_matrix(source, read, f"matrix of {self.name}", has_diagonal=False)
         except ValueError as error:
@@ -231,7 +291,8 @@ class Mobility:
             raise ValueError(
                 f"{error} If it is a list, its origins and destinations were not found. {_NAMING_ENDS}"
             ) from None
-        return matrix
+        # The corner of a square, or the text above it, may give its unit.
+        return self._with_period(matrix * self._factor(as_list, 0), as_list.header[0])
 
 
 class gravity(Mobility):
@@ -297,6 +358,9 @@ class gravity(Mobility):
         self.other_labels = tuple(
             tuple(table.labels(i)) for i in names + others if i in names or not table.is_numbers(i)
         )
+        if not (names or use_of_earlier_work()):
+            # Text that differs in every row names the places, so it must name the sim's.
+            self.labels = next((x for x in self.other_labels if len(set(x)) == len(x)), None)
         # An index with no title counts the rows, whatever places they are.
         codes = (i for i in others if table.is_numbers(i) and titles[i] not in ("", "unnamed: 0"))
         self.other_codes = tuple(tuple(table.labels(i)) for i in codes)

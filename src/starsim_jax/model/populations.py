@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import use_of_earlier_work
+from ..errors import refuse, use_of_earlier_work
 from ..io.tables import Table, is_table, is_total, marks, numbered, option, read_table, table, words
 from ..io.tables.bands import (
     band_of,
@@ -21,7 +21,7 @@ from ..io.tables.bands import (
     who_in,
 )
 from ..io.tables.coded_totals import without_coded_totals
-from ..io.tables.keys import Key
+from ..io.tables.keys import Key, codes_in, has_labels, is_time
 from .age_columns import ROUNDING, with_ages_down
 
 _SIZE = re.compile(r"(total |resident )?(population|pop)( \w+)*|(people|persons|size|count|number|n|value|share)( .*)?")
@@ -32,6 +32,14 @@ _UNITS = (
     (re.compile(r"(\(|\bin )thousands?\b|[('\u2019]000s?\b|\b000s\b|\(x ?1,?000\)", re.IGNORECASE), 1e3),
     (re.compile(r"(\(|\bin )millions?\b", re.IGNORECASE), 1e6),
 )
+# As a column's own title has them, or Eurostat's column of units.
+_BARE_UNITS = (
+    (re.compile(r"\b(?<!per )(thousands|thousand(?=$| people| persons)|ths|1 ?000s)\b"), 1e3),
+    (re.compile(r"\b(?<!per )(millions|million(?=$| people| persons)|mio)\b"), 1e6),
+)
+_NOT_PEOPLE = re.compile(r"\b(density|change|growth|rank|rate|median|km2?|sq|hectares|lat(itude)?|lon(gitude)?)\b")
+_HOMES = re.compile(r"\bof (households|dwellings|homes|families)\b")
+_YEAR = re.compile(r"(census |reference )?(year|date|time( period)?)")
 # The UN's World Population Prospects are in thousands, to three places, and do not say so.
 _OF_THE_UN = ("PopTotal", "PopMale", "PopFemale")
 
@@ -134,9 +142,32 @@ def _without_totals(found: Table, keys: list[int], sizes: list[int], named: Mapp
         found.require_filled(key)
     others = [i for i in range(len(found.header)) if i not in (*keys, *sizes)]
     found = found.without_totals([*keys, *(i for i in others if not found.has_numbers(i))])
-    kept = [i for i in keys if _are_plain_ages(found, i)] + others * (found.repeated not in ("sum", "mean"))
+    if found.repeated == "sum":
+        _refuse_adding_years(found, others, sizes)
+    elif found.repeated != "mean":
+        found = _merged(found, keys, sizes)
+    kept = [i for i in keys if _are_plain_ages(found, i)]
     otherwise = "If it is a group like the others, list their names in stratify=, and give the table as total_pop=."
     return without_coded_totals(found, sizes, kept, named, otherwise)
+
+
+def _label_columns(found: Table, sizes: list[int]) -> list[int]:
+    columns = (i for i in range(len(found.header)) if i not in sizes)
+    return [i for i in columns if has_labels(found, i) or codes_in(found.columns[i])]
+
+
+def _refuse_adding_years(found: Table, others: list[int], sizes: list[int]) -> None:
+    """The same people are there each year."""
+    for column in (i for i in others if _YEAR.fullmatch(words(found.header[i]))):
+        groups = (Key.of(found.columns[i]) for i in _label_columns(found, sizes) if not is_time(found, i))
+        if not Key.joint(groups, len(found)).determines(Key.of(found.columns[column])):
+            choice = option(f"where={{{found.header[column]!r}: {found.label(len(found) - 1, column)!r}}}")
+            refuse(
+                ValueError(
+                    f"{found.name} has the same groups at several times, in the column {found.header[column]!r}, and "
+                    f"repeated='sum' would count their people once for each. Choose one, as with {choice}."
+                )
+            )
 
 
 def _are_plain_ages(found: Table, column: int) -> bool:
@@ -198,7 +229,13 @@ def _merged(found: Table, keys: list[int], sizes: list[int], first: Levels | Non
     rows = Key.joint(map(Key.numbering, [first.codes, *codes[1:]] if first else codes), len(found))
     if rows.count == len(found):
         return found
-    return found.merged(rows.codes, sizes, " and ".join(found.header[key] or "label" for key in keys))
+    try:
+        return found.merged(rows.codes, sizes, " and ".join(found.header[key] or "label" for key in keys))
+    except ValueError as error:
+        others = (i for i in _label_columns(found, sizes) if i not in keys and not found.repeated)
+        if titles := [repr(found.header[i]) for i in others if not rows.determines(Key.of(found.columns[i]))]:
+            raise ValueError(f"{error} Such rows differ in {', '.join(titles[:6])}.") from None
+        raise
 
 
 def _sex_of(title: str) -> str:
@@ -300,6 +337,14 @@ def _size_columns(found: Table, keys: list[int]) -> list[int]:
     estimates = [i for i in columns if _ESTIMATE.fullmatch(words(header[i]))]
     for choice in (plain, named, estimates, columns):
         if len(choice) == 1:
+            title = header[choice[0]]
+            if _NOT_PEOPLE.search(words(title)) or (len(columns) > 1 and _HOMES.search(words(title))):
+                refuse(
+                    ValueError(
+                        f"{found.name} has the columns {header}, and {title!r} does not seem to count people. Say "
+                        f"which does, with {option('replace={title: ' + repr('population') + '}')}."
+                    )
+                )
             return choice
     if sorted(_sex_of(header[i]) for i in sexes) == ["female", "male"]:
         return sexes
@@ -351,4 +396,27 @@ def _in_people(found: Table, column: int, values: Any) -> np.ndarray:
         return values / values.sum()
     if title in _OF_THE_UN and (values % 1).any() and not use_of_earlier_work():
         return values * 1e3
-    return values * next((x for text in (title, found.caption) for pattern, x in _UNITS if pattern.search(text)), 1)
+    return values * unit_of(found, column)
+
+
+def unit_of(found: Table, column: int) -> float:
+    """How many people a 1 in a column stands for, by its title, the text above the table, or a column of units."""
+    title = found.header[column]
+    units = [x for text in (title, found.caption) for pattern, x in _UNITS if pattern.search(text)]
+    if units or use_of_earlier_work():
+        return units[0] if units else 1.0
+    for other, name in enumerate(map(words, found.header)):
+        if name in ("unit", "units", "unit mult", "unit multiplier"):
+            first, *rest = found.levels(other)
+            # A unit may also be a ward or a herd.
+            if rest and ("mult" in name or any(x.search(words(y)) for x, _ in _BARE_UNITS for y in (first, *rest))):
+                raise ValueError(
+                    f"{found.name} has several units in the column {found.header[other]!r}. Choose one, as with "
+                    f"{option(f'where={{{found.header[other]!r}: {first!r}}}')}, or leave the column out with drop=."
+                )
+            if "mult" in name and first.isdecimal():
+                return 10.0 ** int(first)
+            title = f"{title} {first}"
+    # A unit that where= chose is in the caption.
+    title += " ths" * bool(re.search(r"\bTHS(_PER)?\b", found.caption))
+    return next((x for pattern, x in _BARE_UNITS if pattern.search(words(title))), 1.0)

@@ -262,3 +262,44 @@ def test_a_row_of_totals_under_a_table_by_bins():
 def test_seeds_by_a_table_leave_out_its_total():
     seeds = ss.by(dict(age=[0, 15, 999], value=[4, 6, 10]))
     assert seeds.keys == (("age", (0, 15)),) and seeds.values.value.tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("rule", [None, "first", "sum"])
+def test_codes_and_other_counts_beside_the_names_hide_no_total(rule):
+    table = pd.DataFrame(nested(KINGDOM), columns=["Name", "All ages"])
+    table = table.assign(Code=[f"E{i:02}" for i in table.index], Males=table["All ages"] // 2)
+    assert places(table, repeated=rule) == leaves(KINGDOM)
+    by_age = with_total(PEOPLE[:, 0, 0], 1)
+    counties = dict(place=np.repeat(STATES, 7), AGEGRP=np.tile(range(7), 4), TOT_POP=by_age.ravel())
+    found = places(counties | dict(WA_MALE=by_age.ravel() // 3), repeated=rule)
+    assert found == dict(zip(STATES, by_age[:, 0], strict=True))
+
+
+def test_a_small_census_in_thousands_shows_its_total_by_its_many_cells():
+    for seed in range(10):
+        sizes = np.random.default_rng(seed).uniform(1, 9, (12, 18))
+        table = pd.DataFrame(with_total(sizes, 0).round() * 1000, columns=[f"age{5 * i}" for i in range(18)])
+        assert list(places(table.assign(place=list("Xabcdefghijkl")))) == list("abcdefghijkl")
+
+
+def test_a_population_is_not_added_over_its_years():
+    table = dict(place=list("abab"), YEAR=[1, 1, 2, 2], population=[1234, 5678, 1250, 5700])
+    with pytest.raises(ValueError, match="Such rows differ in 'YEAR'"):
+        places(table)
+    with pytest.raises(ValueError, match=r"once for each.*where=\{'YEAR': '2'\}"):
+        places(table, repeated="sum")
+    assert places(table, repeated="sum", where=dict(YEAR="2")) == dict(a=1250, b=5700)
+    assert places(table, repeated="mean") == dict(a=1242, b=5689)
+    # Each town was counted once, in a year of its own.
+    assert places(table | dict(town=list("wxyz")), repeated="sum") == dict(a=2484, b=11378)
+
+
+def test_the_margins_of_flows_are_refused_under_any_name():
+    flows, names = np.random.default_rng(8).integers(200, 9000, (3, 3)), ["UK", "a", "b", "c"]
+    square = pd.DataFrame(with_total(with_total(flows, 0), 1), names, names)
+    listed = square.stack().rename_axis(["from", "to"]).reset_index(name="n")
+    for table in (square, listed, listed[listed["from"] != "UK"], listed[listed["to"] != "UK"]):
+        with pytest.raises(ValueError, match=r"'UK' are the sums of all the others.*drop="):
+            ss.geo.Mobility(table)
+    assert ss.geo.Mobility(square, drop=["UK"]).values.value.tolist() == (flows * (1 - np.eye(3))).tolist()
+    assert ss.geo.Mobility(listed, drop={"from": "UK", "to": "UK"}).values.value.tolist() == flows.ravel().tolist()

@@ -143,3 +143,50 @@ def test_a_dimension_that_is_no_axis_is_refused():
     ss.Sim(ss.SIR(rel_sus=table), stratify=dict(age=[0, 15])).init()
     with pytest.raises(ValueError, match="no row for each risk"):
         ss.Sim(ss.SIR(rel_sus=table), stratify=dict(age=[0, 15], risk=["low", "high"])).init()
+
+
+@pytest.mark.parametrize(
+    ("titles", "cell", "options", "factor"),
+    [
+        ("note,Population (1000s)", "x", {}, 1e3),
+        ("note,pop_thousands", "x", {}, 1e3),
+        ('note,"Population, millions"', "x", {}, 1e6),
+        ("note,Population of Thousand Oaks", "x", {}, 1),
+        ("unit,OBS_VALUE", "THS_PER", {}, 1e3),
+        ("unit,OBS_VALUE", "THS_PER", dict(where=dict(unit="THS_PER")), 1e3),
+        ("unit,OBS_VALUE", "NR", {}, 1),
+        ("UNIT_MULT,OBS_VALUE", "3", {}, 1e3),
+    ],
+)
+def test_the_unit_of_sizes_is_read_wherever_it_is_written(file, titles, cell, options, factor):
+    path = file(f"age,{titles}\n0-14,{cell},12.5\n15+,{cell},50\n")
+    assert by_age(path, **options) == {0: 12.5 * factor, 15: 50 * factor}
+
+
+def test_sizes_in_several_units_are_refused(file):
+    with pytest.raises(ValueError, match="several units in the column 'UNIT_MULT'"):
+        by_age(file("age,UNIT_MULT,OBS_VALUE\n0-14,0,12500\n15+,3,50\n"))
+
+
+@pytest.mark.parametrize("title", ["Population density", "Population change", "Number of households"])
+def test_another_measure_is_not_taken_for_the_people(file, title):
+    path = file(f"place,Residents,{title}\na,12345,120\nb,54321,500\n")
+    with pytest.raises(ValueError, match=f"'{title}' does not seem to count people.*replace="):
+        read_population(path, "place")
+    assert read_population(ss.table(path, replace=dict(Residents="population")), "place").by_level["a"] == 12345
+
+
+def test_contacts_with_a_row_for_each_entry_of_several_matrices(file):
+    cells = [(place, a, b) for place in ("home", "work") for a in ("0 to 4", "5+") for b in ("0 to 4", "5+")]
+    rows = "".join(f"KEN,{','.join(cell)},{value}\n" for value, cell in enumerate(cells))
+    path = file(f"iso3c,location_contact,age_contactor,age_cotactee,mean_number_of_contacts\n{rows}")
+    with pytest.raises(ValueError, match=r"a row for each entry.*where="):
+        ss.contacts(path)
+    assert ss.contacts(path, where=dict(location_contact="work")).contacts.value.tolist() == [[4, 5], [6, 7]]
+
+
+def test_rates_of_several_countries_ask_for_one():
+    table = dict(Location=["Aland", "Aland", "Dalia", "Dalia"], age=[0, 15] * 2, value=[0.1, 0.2, 0.3, 0.4])
+    with pytest.raises(ValueError, match=r"where=\{'location': value\}"):
+        ss.Sim(ss.SIR(init_prev=ss.by(table)), stratify=dict(age=[0, 15])).init()
+    assert ss.by(table, where={"location": "Dalia"}).values.value.tolist() == [0.3, 0.4]

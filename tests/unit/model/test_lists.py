@@ -187,3 +187,63 @@ def test_unclear_ends_are_refused_and_a_matrix_may_have_places_called_home_and_w
     with pytest.raises(ValueError, match="Call them from and to"):
         ss.geo.Mobility(file([("here", "there", "n"), *FLOWS, *FLOWS], ","))
     assert ss.geo.Mobility(file(",home,work\nhome,0,0.5\nwork,0.25,0\n")).labels == ("home", "work")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "matrix"),
+    [
+        (",01001,01003\n01003,0.2,\n01001,,0.1\n", ("01001", "01003"), [[0, 0.1], [0.2, 0]]),
+        (",1001,1003\n1001,0,0.1\n1003,0.2,0\n", ("1001", "1003"), [[0, 0.1], [0.2, 0]]),
+        (",1001,1003\n1003,0.2,\n1001,,0.1\n", ("1001", "1003"), [[0, 0.1], [0.2, 0]]),
+        (",0,1\n0,0,0.1\n1,0.2,0\n", ("0", "1"), [[0, 0.1], [0.2, 0]]),
+        (",5,6\n5,,7\n6,7,\n", None, [[0, 5, 6], [5, 0, 7], [6, 7, 0]]),
+    ],
+)
+def test_an_empty_corner_has_codes_beside_it_unless_it_starts_an_empty_diagonal(file, text, labels, matrix):
+    mobility = ss.geo.Mobility(file(text))
+    assert (mobility.labels, mobility.values.value.tolist()) == (labels, matrix)
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "is_people"),
+    [
+        ("from,to,percent\na,b,0.5\n", 0.005, False),
+        ("from,to,Commuters (%)\na,b,50\n", 0.5, False),
+        ("from,to,Commuters (%)\na,b,50%\n", 0.5, None),
+        ('from,to,"Commuters per 1,000"\na,b,50\n', 0.05, False),
+        ("from,to,Commuters (thousands)\na,b,0.5\n", 500, True),
+        ("Commuters (thousands)\n\n,a,b\na,0,0.5\nb,0,0\n", 500, True),
+        ("%,a,b\na,0,0.5\nb,0,0\n", 0.005, False),
+        ("Thousand Oaks,b\n0,0.5\n0,0\n", 0.5, None),
+    ],
+)
+def test_flows_are_in_the_unit_of_their_title(file, text, value, is_people):
+    mobility = ss.geo.Mobility(file(text))
+    assert (mobility.values.value.max(), mobility.is_people) == (pytest.approx(value), is_people)
+
+
+@pytest.mark.slow
+def test_migration_is_per_the_period_of_its_title():
+    def by(title, value):
+        return infected(ss.geo.Mobility({"from": ["01001"], "to": ["01003"], title: [value]}, kind="migrate"))
+
+    for title, value in (("rate per week", 0.7), ("annual rate", 36.525), ("moves per 1000 per day", 100)):
+        assert by(title, value) == pytest.approx(by("rate", 0.1), rel=1e-5)
+
+
+def test_a_column_that_is_no_flow_is_refused(file):
+    with pytest.raises(ValueError, match=r"only 'distance_km'.*replace="):
+        ss.geo.Mobility(file("from,to,distance_km\na,b,0.5\n"))
+    with pytest.raises(ValueError, match="holds shares or rates, but commuting takes numbers of people"):
+        ss.geo.Mobility(file("from,to,percent\na,b,5\n"), people=True)
+    register = ss.geo.register(file("day,from,to,head\n1,01001,01003,4\n"))
+    with pytest.raises(ValueError, match=r"replace=\{'head': 'n'\}"):
+        infected(register)
+
+
+def test_positions_whose_names_are_not_the_sims_are_refused():
+    table = dict(city=["C town", "A town", "B town"], x=[3, 0, 1], y=[0, 0, 0])
+    with pytest.raises(ValueError, match=r"must name the sim's places.*drop=.*'C town'"):
+        infected(ss.geo.gravity(table), "abc")
+    assert ss.geo.gravity(table, drop=["city"]).labels is None
+    assert ss.geo.gravity(table | dict(city=list("uuv"))).labels is None

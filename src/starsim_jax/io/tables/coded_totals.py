@@ -76,6 +76,19 @@ def without_coded_totals(
     return table.with_rows(is_kept)
 
 
+def margin_of(levels: np.ndarray, cells: np.ndarray, values: np.ndarray) -> int | None:
+    """Among the entries of a matrix, by their rows and columns: one in a row that is certainly the sum of the rest."""
+    sizes = np.bincount(levels, values)
+    if len(sizes) < 3:
+        return None
+    own = np.flatnonzero(levels == (top := int(sizes.argmax())))
+    columns = []
+    for cell in cells[own[np.argsort(-values[own])[:_CELLS]]]:
+        columns.append(np.bincount(levels[cells == cell], values[cells == cell], len(sizes)))
+    counts = Counts.of(np.column_stack(columns), np.zeros(len(columns)))
+    return int(own[0]) if counts.chance(top, np.delete(np.arange(len(sizes)), top)) < CERTAIN else None
+
+
 def _keys(table: Table, values: Sequence[int], kept: Collection[int]) -> tuple[dict[int, Key], Key]:
     """Enough columns to tell the rows apart, and what those that are not added over tell together."""
     keys: dict[int, Key] = {}
@@ -218,8 +231,12 @@ def _question(table: Table, found: _Found, otherwise: str, is_named: bool) -> st
     for i in sorted((i for i in kinds if 2 * kinds[i].max() > len(firsts)), key=lambda i: -kinds[i].max())[:1]:
         kind = table.label(int((own[i].codes == kinds[i].argmax()).argmax()), i)
         advice += f", or keep one kind of row, with where={{{table.header[i]!r}: {kind!r}}}"
+    if is_named:
+        advice += (
+            f". Do not list it as a group; or keep only the groups, with where={{{table.header[column]!r}: [...]}}"
+        )
     some = ", ".join(repr(table.label(firsts[level], column)) for level in parts[:3]) + ", ..." * (len(parts) > 3)
     return (
         f"{table.where(int(firsts[totals[0]]), column)}: {labels[0]!r} seems to be a total of {len(parts)} others "
-        f"({some}), which would count twice. {advice}.{' Do not list it as a group.' * is_named} {otherwise}"
+        f"({some}), which would count twice. {advice}. {otherwise}"
     ).strip()

@@ -18,6 +18,8 @@ _OF_ALL_OTHERS = 0.2
 # A total may hold this share more or less than its parts, for people of no known group.
 _NEARLY = 0.01
 _MOST_DEPTH = 12
+# Among this many cells, rounding can be told from a true difference.
+_MANY_CELLS = 6
 # The most levels among which every set is tried; and every set of up to four, and of up to three.
 _MOST_FOR_SUBSETS, _MOST_FOR_FOUR, _MOST_FOR_THREE = 16, 80, 600
 _DENOMINATORS = np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 100])[:, None, None]
@@ -65,7 +67,10 @@ class Counts:
         whole, each = self.counts[total] * times, self.counts[parts]
         gaps = abs(each.sum(0) - whole)
         beyond = np.maximum(gaps - self.slack, 0)
-        if (beyond > (len(each) + times) / 2).any() or beyond.sum() > _NEARLY * whole.sum():
+        # Over many cells, the errors of rounding cancel.
+        net = abs((beyond * np.sign(each.sum(0) - whole)).sum()) - math.sqrt(len(whole) * (len(each) + times))
+        is_far = (net if len(whole) >= _MANY_CELLS else beyond.sum()) > _NEARLY * whole.sum()
+        if is_far or (beyond > (len(each) + times) / 2).any():
             return math.inf
         cells = np.flatnonzero(((each > 0).sum(0) > 1) & (whole > 0))
         if not len(cells):

@@ -110,7 +110,10 @@ def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
     is_counting = labels and [str(x) for x in labels] in ([str(i + first) for i in range(size)] for first in (0, 1))
     if labels is None or (is_counting and not places.is_numeric and named(labels) < size):
         return np.arange(size, dtype=np.int32)
-    order = _positions(places, labels, lambda _: mobility.name)
+    advice = f"must name the sim's places, or be in their order with no names, as {option('drop=[title]')} leaves it"
+    order = _positions(
+        places, labels, lambda _: f"{mobility.name} {advice}" if mobility.other_labels else mobility.name
+    )
     if len(set(order)) < size:
         raise ValueError(f"{mobility.name} names a place twice.")
     return order

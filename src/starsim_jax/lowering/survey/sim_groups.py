@@ -98,7 +98,10 @@ class SimGroups:
         names = [dimension.name for dimension in self.dimensions]
         if name not in names:
             shown = [each for axis, each in enumerate(names) if axis not in self.hidden]
-            raise ValueError(unknown("dimension", name, shown) + f" Add it with stratify=dict({name}=[...]).")
+            raise ValueError(
+                f"{unknown('dimension', name, shown)} Add it with stratify=dict({name}=[...]). If it is a table's "
+                f"column, you can instead choose the rows of one value, with ss.table(..., where={{{name!r}: value}})."
+            )
         return names.index(name)
 
     def axis_in(self, disease_index: int, name: str) -> int:
