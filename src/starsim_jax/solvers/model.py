@@ -58,8 +58,11 @@ class Model(eqx.Module, Displayed):
     constants: tuple[Array, ...]
     program: Program = eqx.field(static=True)
     solver: Solver = eqx.field(static=True)
+    # For a stochastic run that is given no key.
     seed: int = eqx.field(static=True, default=0)
+    # The static networks of a model of agents.
     ties: tuple[Any, ...] = ()
+    # The outcomes that are expected values under a gradient, even where the draws are scored.
     undrawn: frozenset[int] = eqx.field(static=True, default=frozenset())
 
     # By identity, so that `jax.jit(model)` works.
