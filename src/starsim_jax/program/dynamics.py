@@ -64,6 +64,17 @@ def people_by_state(program: Program, counts: Sequence[Value]) -> tuple[tuple[Va
     return tuple(tuple(by_state(x, blocks_of(x, each))) for x, each in zip(program.diseases, counts, strict=True))
 
 
+def people_in(disease: DiseaseLayout, counts: Value) -> Value:
+    """The people in each group, without the states that are not people."""
+    return (counts * ~disease.rows_in(disease.environmental)).sum(0)
+
+
+def by_place(program: Program, value: Value) -> Value:
+    """A value summed over every dimension but places. The summed axes stay, with length 1."""
+    axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
+    return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
+
+
 def as_counts(program: Program, people: Sequence[Sequence[Value]]) -> Environment:
     """Values for each disease and state, by the node of that state's count."""
     return {
@@ -187,6 +198,12 @@ def add_flows(program: Program, env: Environment, counts: Sequence[Value], block
             if flow.timing == "pulse" and not flow.is_gauge
             else amount_of(disease, flow, evaluate(flow.rate, env), blocks[flow.disease_index])
         )
+
+
+def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Value:
+    """The people per unit time in some flows, by place. `add_flows` must have put them in `env`."""
+    nodes = (flow_node(i, program.diseases[program.flows[i].disease_index].shape) for i in flows)
+    return sum((by_place(program, env[node]) for node in nodes), 0.0)
 
 
 def _block_change(

@@ -7,7 +7,7 @@ import numpy as np
 
 from .dynamics import acts_on
 from .nodes import Node, Varies, total
-from .program import Program
+from .program import Flow, Program
 
 
 class Reaction(NamedTuple):
@@ -36,11 +36,17 @@ class Reactions(NamedTuple):
     inflows: list[Reaction]
 
 
+def drawn_flows(program: Program) -> dict[int, Flow]:
+    """By index, the flows that move whole people at a hazard, and so are drawn."""
+    flows = enumerate(program.flows)
+    return {i: x for i, x in flows if x.timing == "hazard" and not program.diseases[x.disease_index].is_continuous(x)}
+
+
 @functools.lru_cache(maxsize=64)
 def reactions_of(program: Program, index: int) -> Reactions:
     disease = program.diseases[index]
-    flows = [(i, x) for i, x in enumerate(program.flows) if x.disease_index == index and x.timing == "hazard"]
-    flows = sorted(((i, x) for i, x in flows if not disease.is_continuous(x)), key=lambda item: item[1].name)
+    own = ((i, x) for i, x in drawn_flows(program).items() if x.disease_index == index)
+    flows = sorted(own, key=lambda item: item[1].name)
     reactions = Reactions(
         [], [], [], [Reaction(f"{disease.name}: {x.name}", x.rate, i) for i, x in flows if x.source is None]
     )

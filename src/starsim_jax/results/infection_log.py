@@ -11,6 +11,7 @@ from ..agents.layout import LOG
 from ..io.csv_frames import guarded_frame
 from ..io.display import Card, Displayed
 from ..program.program import Program
+from .panels import COLOUR, finish, panels, x_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,8 +121,6 @@ class InfectionLog(Displayed):
     def plot(self, disease: str | None = None) -> Figure:
         """The tree of transmission over time (of the first run, if there are several), and the offspring."""
         from matplotlib.collections import LineCollection
-
-        from .plots import COLOUR, finish, panels, x_values
 
         columns, timeline = self._columns(), self._program.timeline.declared
         cases = np.flatnonzero(self._of_disease(disease) & (columns["run"] == 0))

@@ -2,68 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..io.display import shown_once
 from ..model.timeline import Timeline
 from ..program.names import is_among, short_names
 from ..program.program import Program
 from .observed import Aligned
+from .panels import COLOUR, as_text, finish, panels, x_values
 from .results import Results
 from .series import Series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-COLOUR = "#1f6fb2"
-MOST_PANELS, MOST_COLOURS = 48, 10
-
-
-def panels(count: int) -> tuple[Figure, list[Any]]:
-    import matplotlib.pyplot as plt
-
-    if count > MOST_PANELS:
-        raise ValueError(f"That would be {count} panels, and a figure holds {MOST_PANELS}. Name the results to plot.")
-    columns = min(count, 2 if count == 4 else 3 if count <= 12 else 4)
-    rows = math.ceil(count / columns)
-    size = (7.5, 4.2) if count == 1 else (4.6 * columns, 3.1 * rows)
-    figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
-    for unused in axes.flat[count:]:
-        unused.remove()
-    return shown_once(figure), list(axes.flat[:count])
-
-
-def as_text(label: str) -> str:
-    """A user's name, safe from matplotlib's reading of dollar signs as mathematics."""
-    return label.replace("$", r"\$")
-
-
-def x_values(timeline: Timeline, times: Any) -> np.ndarray:
-    return timeline.dates(times) if timeline.origin else np.asarray(times)
-
-
-def finish(axes: Any, timeline: Timeline, title: str) -> None:
-    import matplotlib.dates
-
-    axes.set_title(as_text(title), loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.autoscale(axis="y")
-    axes.set_ylim(bottom=min(axes.dataLim.y0, 0))
-    if timeline.origin:
-        locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
-        formatter = matplotlib.dates.ConciseDateFormatter(locator)
-        # Each day has its month. By default only the last tick's is named, which misleads where they span two.
-        formatter.formats[2] = formatter.zero_formats[2] = "%d %b"
-        formatter.offset_formats[2] = "%Y"
-        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
-    else:
-        axes.set_xlabel(timeline.unit)
-    if len(axes.get_legend_handles_labels()[1]) > 1:
-        axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
+MOST_COLOURS = 10
 
 
 def per_period(timeline: Timeline, periods: Any) -> str:

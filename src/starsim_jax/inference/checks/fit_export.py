@@ -10,7 +10,7 @@ from ...io import exporting
 from ...io.csv_frames import guarded_frame
 from ...options import require_memory
 from ...program.names import short_names
-from ...results.plots import x_values
+from ...results.panels import x_values
 from ..density import LogDensity
 from ..methods.method_base import Method, MethodResult, workers_for
 from ..posterior import Posterior

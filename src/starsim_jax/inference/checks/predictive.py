@@ -9,6 +9,7 @@ import numpy as np
 
 from ...program.names import short_names
 from ...results import plots
+from ...results.panels import COLOUR, panels, x_values
 from ...results.results import Results
 from ..comparison import DataComparison
 from ..posterior import Posterior
@@ -42,7 +43,7 @@ def _draw_predictive(axes: Any, x: np.ndarray, draws: np.ndarray) -> None:
     if len(x) > _FEW_POINTS:
         plots.draw_band(axes, x, draws, label, 0.15)
     else:
-        axes.vlines(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=plots.COLOUR, alpha=0.3, lw=6, label=label)
+        axes.vlines(x, *np.nanquantile(draws, [0.05, 0.95], axis=0), color=COLOUR, alpha=0.3, lw=6, label=label)
 
 
 def plot_fit(
@@ -55,7 +56,7 @@ def plot_fit(
 ) -> Figure:
     timeline, short = results.program.timeline, short_names(results.keys())
     extra = [results[name] for name in others]
-    figure, axes = plots.panels(sum(len(plots.groups_of(each.aligned)) for each in posterior.comparisons) + len(extra))
+    figure, axes = panels(sum(len(plots.groups_of(each.aligned)) for each in posterior.comparisons) + len(extra))
     for comparison in posterior.comparisons:
         aligned = comparison.aligned
         onward = replace(comparison, aligned=aligned.continued(timeline, comparison.readout.kind))
@@ -67,7 +68,7 @@ def plot_fit(
         for group in plots.groups_of(aligned):
             panel, mine = axes.pop(0), observed.group == group
             if draws is not None:
-                _draw_predictive(panel, plots.x_values(timeline, observed.times[mine]), (draws / trials)[:, mine])
+                _draw_predictive(panel, x_values(timeline, observed.times[mine]), (draws / trials)[:, mine])
             plots.draw_comparison(panel, results, aligned, group, short[observed.result], real_trials)
     for panel, series in zip(axes, extra, strict=True):
         plots.draw_series(panel, results, series, by)

@@ -14,7 +14,7 @@ from ...backend.workers import Workers
 from ...errors import CapabilityError, FitWarning, unknown
 from ...io.csv_frames import guarded_frame
 from ...io.display import number
-from ...results import plots
+from ...results.panels import COLOUR, as_text, panels
 from ..density import LogDensity, numpy_loss
 from ..filtering.posterior_filter import Filter
 from ..findings import Findings
@@ -157,11 +157,11 @@ class Profile:
             >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
             >>> figure = fit.profile("beta").plot()
         """
-        (figure, (axes,)), (values, curve) = plots.panels(1), self._curve()
-        axes.plot(values, curve, color=plots.COLOUR)
+        (figure, (axes,)), (values, curve) = panels(1), self._curve()
+        axes.plot(values, curve, color=COLOUR)
         axes.plot(self.values, self.log_likelihood, "o", color="black", ms=3.5)
         axes.axhline(self._cut(curve, level), color="grey", lw=0.8, ls="--")
-        axes.set(xlabel=plots.as_text(self.name), ylabel="profile log-likelihood")
+        axes.set(xlabel=as_text(self.name), ylabel="profile log-likelihood")
         axes.spines[["top", "right"]].set_visible(False)
         return figure
 

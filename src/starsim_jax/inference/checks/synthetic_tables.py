@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Cells(NamedTuple):
+class SimulatedCells(NamedTuple):
     """One result's simulated cells in one table: the row, the period and the value of each."""
 
     comparison: DataComparison
@@ -32,11 +32,13 @@ class Cells(NamedTuple):
     ends: np.ndarray
     values: np.ndarray
 
-    def only(self, chosen: np.ndarray) -> Cells:
-        return Cells(self.comparison, self.rows[chosen], self.starts[chosen], self.ends[chosen], self.values[chosen])
+    def only(self, chosen: np.ndarray) -> SimulatedCells:
+        return SimulatedCells(
+            self.comparison, self.rows[chosen], self.starts[chosen], self.ends[chosen], self.values[chosen]
+        )
 
 
-class Layout(NamedTuple):
+class FrameLayout(NamedTuple):
     """A frame's columns of time, the real row that each of its rows is like, and its rows for each result's cells."""
 
     times: dict[str, Any]
@@ -73,7 +75,9 @@ def frames_like(
         aligned = comparison.aligned
         own = np.isin(aligned.source, [i for i, each in enumerate(aligned.sources) if each.table is data.table])
         if own.any():
-            cells = Cells(comparison, aligned.rows, aligned.starts, aligned.observed.times, aligned.as_cells(values))
+            cells = SimulatedCells(
+                comparison, aligned.rows, aligned.starts, aligned.observed.times, aligned.as_cells(values)
+            )
             columns.append(cells.only(own))
     return Writer(data, program).frames(columns) if columns else []
 
@@ -93,7 +97,7 @@ class Writer:
     def slack(self) -> float:
         return 1e3 * ON_POINT * self.timeline.dt
 
-    def frames(self, columns: list[Cells]) -> list[pd.DataFrame]:
+    def frames(self, columns: list[SimulatedCells]) -> list[pd.DataFrame]:
         lengths = {self._title(x): self._period(x) for x in columns if x.comparison.readout.kind == "flow"}
         for layout in self._layouts(columns):
             frame = self._frame(layout, columns)
@@ -104,20 +108,20 @@ class Writer:
                     return [frame]
         return [frame for cells in columns for frame in self._by_length(cells)]
 
-    def _by_length(self, cells: Cells) -> Iterator[pd.DataFrame]:
+    def _by_length(self, cells: SimulatedCells) -> Iterator[pd.DataFrame]:
         kinds = numbered(np.round((cells.ends - cells.starts) / self.slack))[1]
         for own in (cells.only(kinds == kind) for kind in np.unique(kinds)):
             frame = self._frame(
-                Layout(time_columns(self.timeline, own.ends), own.rows, [np.arange(len(own.rows))]), [own]
+                FrameLayout(time_columns(self.timeline, own.ends), own.rows, [np.arange(len(own.rows))]), [own]
             )
             is_flow = own.comparison.readout.kind == "flow"
             frame.attrs = {"cumulative": False} | ({"period": self._period(own)} if is_flow else {})
             yield frame
 
-    def _title(self, cells: Cells) -> str:
+    def _title(self, cells: SimulatedCells) -> str:
         return short_names(each.full_name for each in self.program.readouts)[cells.comparison.readout.full_name]
 
-    def _period(self, cells: Cells) -> float | str:
+    def _period(self, cells: SimulatedCells) -> float | str:
         lengths = cells.ends - cells.starts
         return float(lengths[0]) if np.ptp(lengths) <= self.slack else SINCE_PREVIOUS
 
@@ -128,7 +132,7 @@ class Writer:
         table = self.data.table
         return numbered(np.zeros(len(table), int), *(table.columns[i].codes for i in self._dimensions().values()))[1]
 
-    def _layouts(self, columns: list[Cells]) -> Iterator[Layout]:
+    def _layouts(self, columns: list[SimulatedCells]) -> Iterator[FrameLayout]:
         """From the likest to the real table to the most explicit."""
         data, timeline, groups = self.data, self.timeline, self._groups()
         times, (first, last) = data.on_axis(timeline), data.window(timeline)
@@ -136,8 +140,8 @@ class Writer:
         places, stated = [np.searchsorted(rows, cells.rows) for cells in columns], data.times.taken(rows)
         if data.stated_periods(timeline) and not stated.are_instants:
             before, lasts = stated.before, stated.values
-            yield Layout({"year": lasts} if before is None else _period_columns(before + DAY, lasts), rows, places)
-        yield Layout(time_columns(timeline, times[rows]), rows, places)
+            yield FrameLayout({"year": lasts} if before is None else _period_columns(before + DAY, lasts), rows, places)
+        yield FrameLayout(time_columns(timeline, times[rows]), rows, places)
 
         # An empty row marks where a group's first period begins.
         flows = [cells for cells in columns if cells.comparison.readout.kind == "flow"]
@@ -146,7 +150,7 @@ class Writer:
         ends = np.concatenate([times[rows], *(cells.starts for cells in openings)])
         kept = np.union1d(np.arange(len(rows)), numbered(np.round(ends / self.slack), groups[like])[0])
         kept = kept[np.argsort(ends[kept], kind="stable")]
-        yield Layout(time_columns(timeline, ends[kept]), like[kept], [np.argsort(kept)[each] for each in places])
+        yield FrameLayout(time_columns(timeline, ends[kept]), like[kept], [np.argsort(kept)[each] for each in places])
 
         if timeline.origin:
             like, ends = (np.concatenate([getattr(x, name) for x in columns]) for name in ("rows", "ends"))
@@ -154,9 +158,9 @@ class Writer:
             firsts = np.minimum(before + DAY, lasts)
             _, kept, codes = np.unique(np.column_stack([lasts.view(int), firsts.view(int), like]), True, True, axis=0)
             places = np.split(codes.ravel(), np.cumsum([len(cells.rows) for cells in columns])[:-1])
-            yield Layout(_period_columns(firsts[kept], lasts[kept]), like[kept], places)
+            yield FrameLayout(_period_columns(firsts[kept], lasts[kept]), like[kept], places)
 
-    def _frame(self, layout: Layout, columns: list[Cells]) -> pd.DataFrame:
+    def _frame(self, layout: FrameLayout, columns: list[SimulatedCells]) -> pd.DataFrame:
         import pandas as pd
 
         table, rows = self.data.table, layout.rows
@@ -168,7 +172,9 @@ class Writer:
             found |= {x: table.numbers(table.column(x))[rows] for x in (columns_in(likelihood) if likelihood else ())}
         return guarded_frame(pd.DataFrame(found))
 
-    def _reads_back(self, frame: pd.DataFrame, options: dict[str, Any], layout: Layout, columns: list[Cells]) -> bool:
+    def _reads_back(
+        self, frame: pd.DataFrame, options: dict[str, Any], layout: FrameLayout, columns: list[SimulatedCells]
+    ) -> bool:
         groups = self._groups()[layout.rows]
         try:
             data = SimData(frame, **options)

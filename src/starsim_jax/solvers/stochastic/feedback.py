@@ -1,42 +1,21 @@
 """How steeply flows answer to the counts, apart from plain transmission: beds that fill, or another disease."""
 
 import functools
-from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ...backend.arrays import Value, share_of
-from ...program.dynamics import add_flows, state_counts
-from ...program.leaves import flow_node
+from ...program.dynamics import add_flows, amount_in, by_place, people_in, state_counts
 from ...program.nodes import Environment, Node, Varies, walk
-from ...program.program import DiseaseLayout, Flow, Program
+from ...program.program import Program
+from ...program.reactions import drawn_flows
 from ..base import Counts
 
 _LINEAR = ("add", "multiply", "sum", "reshape", "contract", "couple", "carrier", "beside", "cycle", "count")
 # Secants are taken over this many distances, from one person or this share of a count upwards.
 _RUNGS, _LEAST_SHARE = 6, 1e-3
-
-
-def by_place(program: Program, value: Value) -> Value:
-    axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
-    return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
-
-
-def people_in(disease: DiseaseLayout, counts: Value) -> Value:
-    return (counts * ~disease.rows_in(disease.environmental)).sum(0)
-
-
-def drawn_flows(program: Program) -> dict[int, Flow]:
-    flows = enumerate(program.flows)
-    return {i: x for i, x in flows if x.timing == "hazard" and not program.diseases[x.disease_index].is_continuous(x)}
-
-
-def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Value:
-    """The people per unit time in some flows, by place."""
-    nodes = (flow_node(i, program.diseases[program.flows[i].disease_index].shape) for i in flows)
-    return sum((by_place(program, env[node]) for node in nodes), 0.0)
 
 
 def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:

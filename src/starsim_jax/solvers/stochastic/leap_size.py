@@ -9,14 +9,24 @@ import numpy as np
 from jax import lax
 
 from ...backend.arrays import Value, share_of
-from ...program.dynamics import add_flows, blocks_of, disease_change, over_stages, state_counts, sum_of
+from ...program.dynamics import (
+    add_flows,
+    amount_in,
+    blocks_of,
+    by_place,
+    disease_change,
+    over_stages,
+    people_in,
+    state_counts,
+    sum_of,
+)
 from ...program.nodes import Environment, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Cases, Flow, Program
-from ...program.reactions import reactions_by_kind
+from ...program.reactions import drawn_flows, reactions_by_kind
 from ...program.time_leaves import at_times
 from ..base import Counts
 from ..between_steps.continuous_counts import continuous_flows, with_continuous
-from .feedback import amount_in, by_place, drawn_flows, moves_per_person, people_in
+from .feedback import moves_per_person
 from .held_values import middles, parts_of_step, varies_smoothly
 from .large_steps import A_CERTAINTY, exit_rates
 

@@ -16,8 +16,8 @@ from ...program.dynamics import add_flows, over_stages, shifted, state_counts
 from ...program.leaves import count_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import EVERYONE, Flow, Program
+from ...program.reactions import drawn_flows
 from ..base import Counts
-from .feedback import drawn_flows
 from .random_moves import Mode, Moves, Sampler
 
 # Operations that are not 0 unless an argument is, so that a rate made of them has no limit but an empty state.
