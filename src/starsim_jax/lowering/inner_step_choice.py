@@ -16,14 +16,13 @@ from ..program.program import EVERYONE, Delay, Program
 from ..program.time_leaves import step_index
 from .context import Context
 from .deliveries.delivery_timing import short_step
-from .inner_steps import shortest_stay
+from .features import pregnancy
+from .inner_steps import STEPS_FOR_HELD, shortest_stay
 
-# Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
-_FOR_HELD = {"tolerance": 100, "contract": 20, "written": 0}
+# Steps in the shortest infectious stay, where a reservoir changes beside whole people.
 _FOR_CONTINUOUS = 8
-# Steps in an outcome's delay, or in the time between a mother's births, where events are put anywhere in a step.
+# Steps in an outcome's delay, where events are put anywhere in a step.
 _PER_DELAY = {"tolerance": 64, "contract": 16, "written": 0}
-_PER_BIRTH = {"tolerance": 500, "contract": 100, "written": 0}
 
 
 def inner_steps_for(context: Context, program: Program) -> int:
@@ -35,7 +34,7 @@ def inner_steps_for(context: Context, program: Program) -> int:
     growth = functools.cache(functools.partial(_fastest_growth, context, program))
     day = 1 / DAYS_IN[context.timeline.unit]
     if program.nodes("python") and inner.accuracy != "tolerance":
-        inner.follows(_FOR_HELD[inner.accuracy])
+        inner.follows(STEPS_FOR_HELD[inner.accuracy])
     if inner.accuracy == "contract" and _has_continuous_change(program):
         inner.follows(_FOR_CONTINUOUS)
     # The scale of an outcome that is drawn thins its reports, and so is no factor of a result.
@@ -56,8 +55,9 @@ def inner_steps_for(context: Context, program: Program) -> int:
             inner.at_most(context.timeline.year / 100)
         elif node.op == "piece" and (times := context.number(node.args[0])) is not None:
             inner.lands_on(times)
-    for length in (*_for_outcomes(context, program), *_for_births(context, program, day)):
+    for length in _for_outcomes(context, program):
         inner.at_most(length)
+    pregnancy.request_steps(context, program)
     # Each further step would also be a slot of every conveyor.
     count = inner.count(stay, math.inf if program.has_conveyors else program.compartments, growth)
     if count <= context.timeline.inner and (moved := inner.excess_move(context.timeline.inner, stay, growth)):
@@ -122,16 +122,3 @@ def _for_outcomes(context: Context, program: Program) -> Iterator[float]:
                 yield float(moments[0].min()) / _PER_DELAY[context.inner.accuracy]
             if has_jumps and not is_discrete(delay):
                 yield float(max(np.minimum(*moments).min(), moments[0].min() / 16)) / 4
-
-
-def _for_births(context: Context, program: Program, day: float) -> Iterator[float]:
-    """Children are added at the end of the step in which they are born."""
-    for birth in program.births:
-        yield 7 * day
-        counters = (program.counters[node.data] for node in walk([birth.mothers]) if node.op == "counter")
-        for flow in (program.flows[index] for index in _flows_in(counters)):
-            rate = context.number(flow.rate) if flow.timing == "hazard" and flow.chain is None else None
-            if rate is not None and 0 < rate.max() < math.inf:
-                yield 1 / float(rate.max()) / _PER_BIRTH[context.inner.accuracy]
-            elif flow.timing == "hazard":
-                context.inner.follows(_FOR_HELD[context.inner.accuracy])

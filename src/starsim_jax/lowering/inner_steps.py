@@ -17,6 +17,8 @@ from ..program.nodes import ONE, Node
 from ..program.program import EVERYONE, Check, Program
 
 MOST_STEPS = 500_000
+# Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
+STEPS_FOR_HELD = {"tolerance": 100, "contract": 20, "written": 0}
 # A date may be moved by this share of the shortest infectious stay, in which an epidemic grows a few times at most.
 _DATE_ERROR = {"tolerance": 1 / 2000, "contract": 1 / 200}
 # And by this share of a step, for an epidemic that is fast though nobody recovers.

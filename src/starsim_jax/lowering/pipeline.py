@@ -17,7 +17,6 @@ from ..model.parameters import Par
 from ..model.scenario import Scenario
 from ..model.transitions import State
 from ..options import require_memory
-from ..program.dwell_times.delay_lanes import with_lanes
 from ..program.held_steps import numbers_per_step, rows_held
 from ..program.names import resolve_parameter
 from ..program.nodes import Environment, Node
@@ -29,12 +28,10 @@ from .agent_plans.planner import plan_agents
 from .context import Context
 from .deliveries.at_events import deliver_at_events, with_deliveries_for_R0
 from .deliveries.delivery_timing import hiding_Rt
-from .deliveries.pulses import add_pulses, add_registers
+from .deliveries.pulses import add_pulses
 from .deliveries.triggers import switches_of, until_of
 from .expressions.compiler import Compiler
-from .features import branching
-from .features.childbirth import add_births, group_births
-from .features.conveyors import for_reproduction, without_conveyors
+from .features import branching, conveyors, places, pregnancy
 from .features.scripted_modules import opening_pulse, transmission_pulses
 from .inner_step_choice import inner_steps_for
 from .population.cohort_aging import with_cohorts
@@ -237,15 +234,17 @@ def _program(context: Context) -> Program:
     deliveries = add_pulses(flows)
     once = on_declared_points(context.timeline)
     transmissions = (replace(x, limit=x.limit and x.limit * once) for x in transmission_pulses(flows))
-    pulses, registers = (*openings, *transmissions, *deliveries), add_registers(flows)
+    pulses, registers = (*openings, *transmissions, *deliveries), places.add_registers(flows)
     if scenario.branching:
         flows.flows = branching.without_depletion(context, flows.flows, [key[1] for _, _, key in after_events])
-    births = [add_births(flows, *each) for each in after_events]
+    births = [pregnancy.add_births(flows, *each) for each in after_events]
     diseases = tuple(layout_of(flows, index, *each) for index, each in enumerate(zip(blocks, begun, strict=True)))
     readouts = _readouts(flows)
     switches, until = switches_of(readouts), until_of(readouts, diseases)
     updates = tuple(update_of(context, slot) for slot in context.slots if slot.role == "update")
-    childbirths = () if scenario.as_agents else tuple(group_births(readouts, flows, each) for each in births)
+    childbirths = (
+        () if scenario.as_agents else tuple(pregnancy.group_births(flows, each, readouts.reported) for each in births)
+    )
     plan = plan_agents(flows, diseases, readouts, births) if scenario.as_agents else None
     program = Program(
         context.timeline,
@@ -284,11 +283,9 @@ def _hiding_R0(context: Context, has_updates: bool) -> str:
 
 
 def _with_inner(context: Context, program: Program) -> Program:
-    declared = for_reproduction(program) if program.has_conveyors else program
-    if program.agents is not None and program.has_conveyors:
-        program = without_conveyors(program, keeping_continuous=True)
+    declared = conveyors.for_reproduction(program)
     stepped = tracked_jointly(program, context.groups) if context.groups.needs.joint else program
-    stepped = with_lanes(stepped) if stepped.has_conveyors else stepped
+    stepped = conveyors.for_solvers(stepped)
     stepped = with_cohorts(stepped, context) if COHORT in context.groups.added else stepped
     declared, stepped = with_deliveries_for_R0(context, declared), deliver_at_events(context, stepped)
     if declared == stepped and context.timeline == context.scenario.timeline:

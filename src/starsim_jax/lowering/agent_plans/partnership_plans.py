@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import CapabilityError
 from ...model import families
-from ...model.partnerships import DynamicNetwork, MaternalNet, Partnerships
+from ...model.partnerships import Partnerships
 from ...program import agent_plan
 from ...program.agent_nodes import at_least, equal, is_personal
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static
@@ -15,7 +15,6 @@ from ...program.plan_parts import factor_of
 from ..dwell_times.agent_dwells import duration_distribution
 from ..expressions.compiler import Compiler, Mean
 from ..expressions.history_nodes import partners_column
-from ..features.mothers import maternal_tie
 from ..features.partner_change import Partnering, role_of
 
 # Where partners change only between steps, a tie's mean length must be this many of them.
@@ -98,14 +97,9 @@ def _check_scripted_steps(compiler: Compiler, network: Partnerships, partners: P
 
 
 def partnership_plan(
-    compiler: Compiler, network: DynamicNetwork, partners: Partnering
+    compiler: Compiler, network: Partnerships, partners: Partnering
 ) -> tuple[agent_plan.PartnershipPlan, Node]:
     """The network, and the factor on the hazard of those whom it can infect."""
-    if isinstance(network, MaternalNet):
-        own = role_of(compiler, network, "who")
-        lasts, can_infect = maternal_tie(own, network)
-        return agent_plan.PartnershipPlan(partners_column(network.name), 1.0, factor_of(own.slot, lasts)), can_infect
-    assert isinstance(network, Partnerships)
     context, sides = compiler.context, partners.sides
     number, partnerships, acts, matching = (
         role_of(compiler, network, role) for role in ("n_contacts", "dur", "acts", "match")

@@ -33,7 +33,7 @@ from ..context import Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
 from ..features import branching, strains
-from ..features.childbirth import Delivering, agent_births
+from ..features.pregnancy import BirthFlows, agent_births
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
 from ..readouts.readout_builder import ReadoutBuilder
 from ..survey.slots import Slot
@@ -47,7 +47,7 @@ from .route_plans import plan_routes
 
 
 def plan_agents(
-    flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...], readouts: ReadoutBuilder, births: list[Delivering]
+    flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...], readouts: ReadoutBuilder, births: list[BirthFlows]
 ) -> AgentPlan:
     context, scenario = flows.context, flows.context.scenario
     planner = _Planner(flows, Compiler(context, 0, Slot(scenario.diseases[0].name, "", "")))

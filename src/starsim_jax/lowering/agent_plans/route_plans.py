@@ -6,13 +6,13 @@ from typing import Any
 from ...errors import CapabilityError
 from ...model.mixing import RandomNet
 from ...model.networks import StaticNet
-from ...model.partnerships import DynamicNetwork, MaternalNet
+from ...model.partnerships import MaternalNet, Partnerships
 from ...program.agent_plan import ContactRoute, Factor
 from ...program.nodes import ONE, Node
 from ...program.plan_parts import distribution_of, factor_of, product_of
 from ..dwell_times.agent_dwells import refuse_personal
 from ..expressions.compiler import Compiler
-from ..features.mothers import is_born
+from ..features import pregnancy
 from ..transitions.contact_routes import Route
 from .partnership_plans import partnership_plan
 
@@ -27,12 +27,12 @@ def plan_routes(compiler: Compiler, routes: list[Route]) -> tuple[tuple[ContactR
         contact = ContactRoute(route.name or "homogeneous", "pool", one, one, route.axes, route.matrix, part=route.part)
         if isinstance(network, StaticNet):
             contact = _static(compiler, contact, network, static, sum(x.outward is not None for x in contacts))
-        elif isinstance(network, DynamicNetwork) and route.partners:
+        elif isinstance(network, MaternalNet):
+            contact, factor = pregnancy.maternal_route(compiler, network, contact)
+        elif isinstance(network, Partnerships) and route.partners:
             partnerships, factor = partnership_plan(compiler, network, route.partners)
-            contact = replace(
-                contact, kind="maternal" if isinstance(network, MaternalNet) else "partners", partnerships=partnerships
-            )
-            factor *= ONE if isinstance(network, MaternalNet) else is_born(compiler)
+            contact = replace(contact, kind="partners", partnerships=partnerships)
+            factor *= pregnancy.is_born(compiler)
         elif isinstance(network, RandomNet):
             contact = _random(contact, slot, route.contacts)
         else:

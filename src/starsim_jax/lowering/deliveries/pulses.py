@@ -1,4 +1,4 @@
-"""Deliveries and registers as pulses: moves made at once. `at_events.py` then puts those that it can in the flows."""
+"""Deliveries as pulses: moves made at once. `at_events.py` then puts those that it can in the flows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,15 +15,13 @@ from ...model.units import time_power
 from ...program.agent_nodes import NOT_YET, NOW, at_least, column, is_personal
 from ...program.agent_plan import AgentDistribution, FollowUp, Stamp
 from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
-from ...program.program import EVERYONE, Flow, MovementRecords, Pulse
+from ...program.program import EVERYONE, Flow, Pulse
 from ...program.time_leaves import on_declared_points
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, other_than
 from ..expressions.schedule_nodes import at_step_start, by_step, step_shares, while_on
 from ..features import branching, vaccines
-from ..features.places import moves_of
-from ..features.register_movers import movers_of
 from ..population.group_sizes import holders
 from ..population.initial_conditions import imported_once
 from ..survey.added_dimensions import CLOSED, OPEN, WAITING, Service
@@ -137,24 +135,6 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
             by_state = dict.fromkeys(people, ends)
             pulses.append(pulse_of(flows, disease_index, f".{dimension.name}", chances, by_state, follows=follows))
     return pulses
-
-
-def add_registers(flows: FlowBuilder) -> tuple[MovementRecords, ...]:
-    context, groups, found = flows.context, flows.context.groups, []
-    for each in context.scenario.registers:
-        movers = movers_of(context, each)
-        moves, diseases = moves_of(context, each, movers and movers.kinds), groups.acting(range(len(groups.axes)))
-        if movers and movers.disease_index is not None and context.scenario.as_agents:
-            diseases = [movers.disease_index]
-        diseases = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in diseases]
-        flows.declare(("", each.name), diseases[0])
-        for disease_index in diseases:
-            flow = Flow(disease_index, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
-            index = flows.add(flow, [("", each.name)] * (disease_index == diseases[0]))
-            found.append(
-                MovementRecords(index, groups.places[0], moves, movers and movers.takes(context, disease_index))
-            )
-    return tuple(found)
 
 
 class _Builder:

@@ -10,14 +10,14 @@ from ...model import expressions, families
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
 from ...model.units import Quantity, time_power
-from ...program.dwell_times.masses import MATCHED_STAGE_RATE, MATCHED_STAGES, with_cdf
+from ...program.dwell_times.masses import with_cdf
 from ...program.dwell_times.renewal_equation import GROWTH, PEAK
-from ...program.nodes import ONE, Node, Varies, operation, static
+from ...program.nodes import ONE, Node, Varies, static
 from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import Conveyor, Delay, ErlangChain
 from ..context import TINY
 from ..expressions.compiler import Compiled, Compiler
-from ..features.conveyors import conveyor_for
+from ..features import conveyors
 from ..survey.slots import transitions_of
 from .erlang_mixtures import Component, Shape, TooFarError, whole_stages
 
@@ -81,9 +81,8 @@ def lower_dwell(
     if distribution is None:
         compiler.context.stages[compiler.slot[:2]] = stages or 1
         return ErlangChain(compiler.slot.owner, stages or 1, static(float(stages or 1)) / mean)
-    if not stages and (conveyor := conveyor_for(compiler, distribution, scale, mean)):
-        compiler.context.stages[compiler.slot[:2]] = 0 if conveyor.conveyor else 1
-        return conveyor
+    if not stages and (chain := conveyors.chain_for(compiler, distribution, scale, mean)):
+        return chain
     ratio = _stage_ratio(compiler, distribution)
     if stages:
         compiler.context.stages[compiler.slot[:2]] = stages
@@ -133,17 +132,6 @@ def _for_reproduction(compiler: Compiler, distribution: Distribution, scale: Nod
     is_whole = distribution.family is families.Constant or (not is_exact and _shapes_R0(compiler, distribution.family))
     conveyor = Conveyor(ONE, dist, mean) if is_whole else None
     return ErlangChain(compiler.slot.owner, stages, static(float(stages)) / mean, conveyor=conveyor)
-
-
-def matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> ErlangChain:
-    """For R0, stages entered with weights of either sign, which stand for a dwell time that is modified or raced."""
-    dist, rank = conveyor.dist, compiler.context.groups.rank
-    shape = (MATCHED_STAGES, *np.broadcast_shapes(conveyor.mean.shape, (1,) * rank))
-    data = (dist.family, dist.names, rank)
-    weights = operation("matched_weights", conveyor.mean, dist.scale, *dist.args, data=data, shape=shape)
-    return ErlangChain(
-        compiler.slot.owner, MATCHED_STAGES, factor * static(MATCHED_STAGE_RATE) / conveyor.mean, weights=weights
-    )
 
 
 def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:

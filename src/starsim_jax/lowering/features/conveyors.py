@@ -1,6 +1,7 @@
 """Dwell times as conveyors of whole steps: fixed delays, and any distribution under `dwells='exact'`.
 
-For the next-generation matrix, they are turned back into hazards and stages.
+`chain_for` makes a dwell time's conveyor, and `exit_flows` the flows off its end. Two passes follow: `for_solvers`
+gives the program that is stepped, and `for_reproduction` turns conveyors back into hazards and stages, for R0.
 """
 
 import math
@@ -14,7 +15,7 @@ from ...model.timeline import ON_POINT
 from ...model.units import DAYS_IN
 from ...program.dwell_times.masses import MATCHED_STAGE_RATE, MATCHED_STAGES
 from ...program.dynamics import acts_on
-from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total
+from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import EVERYONE, Block, Check, Conveyor, Delay, DiseaseLayout, ErlangChain, Flow, Program
 from ..expressions.compiler import Compiler
@@ -37,7 +38,7 @@ _MOST_BOUNDED = 32
 _MOST_TRACED = 2048
 
 
-def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> ErlangChain | None:
+def chain_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> ErlangChain | None:
     """The dwell time's conveyor, or None if it is to be Erlang stages."""
     context, name, family = compiler.context, compiler.slot.owner, distribution.family
     is_fixed = family is families.Constant
@@ -55,7 +56,9 @@ def conveyor_for(compiler: Compiler, distribution: Distribution, scale: Node, me
     if problem:
         text = f"the {compiler.slot} is taken in whole steps, but {problem}"
         raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
-    return (_fixed if is_fixed else _exact)(compiler, dist, mean)
+    chain = (_fixed if is_fixed else _exact)(compiler, dist, mean)
+    context.stages[compiler.slot[:2]] = 0 if chain.conveyor else 1
+    return chain
 
 
 def _chain(compiler: Compiler, conveyor: Conveyor) -> ErlangChain:
@@ -94,7 +97,7 @@ def _limit(compiler: Compiler, check: Check) -> None:
     compiler.context.inner.limits.append(check)
 
 
-def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain | None:
+def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
     context, timeline, slot, inner = compiler.context, compiler.context.timeline, compiler.slot, compiler.context.inner
     steps, declared = mean * static(1 / timeline.dt), context.number(mean)
     if declared is not None and 0 < declared.min() < inner.finest * (1 - ON_POINT):
@@ -177,8 +180,81 @@ def _exact(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
     return _chain(compiler, Conveyor(leaving, dist, mean, at_once))
 
 
+def exit_flows(
+    compiler: Compiler, flow: Flow, chain: ErlangChain, factor: Node, others: list[ErlangChain]
+) -> tuple[ErlangChain, list[Flow]]:
+    """A conveyor's chain as its block holds it, and the flows of those who leave by it.
+
+    `flow` names the exit, `factor` is what modifies it, and `others` are the chains that it races.
+    """
+    conveyor = chain.conveyor
+    assert conveyor is not None
+    is_gated = factor.varies or any(x.op == "intervention" for x in walk([factor]))
+    if is_gated or any(other.conveyor for other in others):
+        if not compiler.context.is_agent(flow.disease_index, compiler.standing):
+            problem = "is modified or timed" if is_gated else "races another such"
+            text = f"{flow.name} is taken in whole steps, but {problem}"
+            raise NeedsAgentsError(Reason(f"dwell time: {flow.name}", text, "give it Erlang stages, with stages="))
+        # For agents, only R0 reads these stages.
+        chain = _matched_stages(compiler, conveyor, factor)
+        return chain, [replace(flow, rate=chain.stage_rate)]
+    per_step = static(1 / compiler.context.timeline.dt)
+    flows = [replace(flow, rate=factor * per_step, timing="release")]
+    if conveyor.at_once is not None:
+        early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
+        flows.append(replace(flow, rate=factor * early * per_step, timing="early"))
+    return replace(chain, stage_rate=ZERO), flows
+
+
+def _matched_stages(compiler: Compiler, conveyor: Conveyor, factor: Node) -> ErlangChain:
+    """For R0, stages entered with weights of either sign, which stand for a dwell time that is modified or raced."""
+    dist, rank = conveyor.dist, compiler.context.groups.rank
+    shape = (MATCHED_STAGES, *np.broadcast_shapes(conveyor.mean.shape, (1,) * rank))
+    data = (dist.family, dist.names, rank)
+    weights = operation("matched_weights", conveyor.mean, dist.scale, *dist.args, data=data, shape=shape)
+    return ErlangChain(
+        compiler.slot.owner, MATCHED_STAGES, factor * static(MATCHED_STAGE_RATE) / conveyor.mean, weights=weights
+    )
+
+
+def for_solvers(program: Program) -> Program:
+    """The conveyors that solvers step. Agents draw their own dwell times, so only their reservoirs keep any."""
+    if program.agents is not None and program.has_conveyors:
+        program = _without_conveyors(program, keeping_continuous=True)
+    return _with_lanes(program) if program.has_conveyors else program
+
+
+def _with_lanes(program: Program) -> Program:
+    """A second lane on a fixed delay, for those who enter it at a time point and so must leave it at one.
+
+    Everyone else arrives and leaves somewhere within a step. Seeds, and those whom a delivery moves, arrive at once.
+    """
+    diseases = list(program.diseases)
+    for index, disease in enumerate(diseases):
+        flows = [flow for flow in program.flows if flow.disease_index == index]
+        entered = {state for state, count in enumerate(disease.initial) if count is not ZERO}
+        entered |= {flow.dest for flow in flows if flow.timing == "pulse" and flow.dest is not None}
+        fixed = {i for i, x in enumerate(disease.blocks) if x.conveyor and x.conveyor.at_once is None}
+        # Those who start midway through a delay are spread over its first lane.
+        fixed = {i for i in fixed if disease.blocks[i].state not in disease.midway}
+        for _ in fixed:
+            laned = {i for i in fixed if disease.blocks[i].state in entered}
+            releases = (x for x in flows if x.timing == "release" and laned.intersection(acts_on(x, disease)))
+            entered |= {flow.dest for flow in releases if flow.dest is not None}
+        blocks = (_laned(x) if i in fixed and x.state in entered else x for i, x in enumerate(disease.blocks))
+        diseases[index] = replace(disease, blocks=tuple(blocks))
+    return replace(program, diseases=tuple(diseases))
+
+
+def _laned(block: Block) -> Block:
+    chains = (replace(x, stages=x.stages + x.conveyor.leaving.shape[0]) if x.conveyor else x for x in block.chains)
+    return replace(block, chains=tuple(chains))
+
+
 def for_reproduction(program: Program) -> Program:
     """One hazard stands for a conveyor, unless the infected on it also change group or race a staged dwell time."""
+    if not program.has_conveyors:
+        return program
     flows, diseases = list(program.flows), []
     for index, disease in enumerate(program.diseases):
         moves = [x for x in flows if x.disease_index == index and x.dest == EVERYONE and x.timing == "hazard"]
@@ -204,7 +280,7 @@ def for_reproduction(program: Program) -> Program:
             for block in disease.blocks
         )
         diseases.append(replace(disease, blocks=tuple(blocks)))
-    return without_conveyors(replace(program, diseases=tuple(diseases), flows=tuple(flows)))
+    return _without_conveyors(replace(program, diseases=tuple(diseases), flows=tuple(flows)))
 
 
 def _of_distribution(
@@ -222,7 +298,7 @@ def _staged(disease: DiseaseLayout, chain: ErlangChain, stage_rate: Node) -> Erl
     return ErlangChain(chain.name, MATCHED_STAGES, stage_rate, weights=weights)
 
 
-def without_conveyors(program: Program, keeping_continuous: bool = False) -> Program:
+def _without_conveyors(program: Program, keeping_continuous: bool = False) -> Program:
     """Each conveyor as the hazard that leaves the same share to its state's other exits, and the same stay."""
 
     def plain(disease: DiseaseLayout, block: Block) -> Block:

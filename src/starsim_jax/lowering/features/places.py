@@ -1,20 +1,26 @@
-"""Coupling between places: who commutes or migrates where, and the moves of a register."""
+"""People who go between places.
 
+`commuting_of` mixes the contacts of places, `add_migration` moves people at a rate, and `add_registers` makes the dated
+moves of a register. Otherwise a place is a dimension like any other, within which people meet.
+"""
+
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import refuse
-from ...io.tables import Table, folded, option
+from ...errors import CapabilityError, refuse, unknown
+from ...io.tables import Table, folded, numbered, option
+from ...io.tables.bands import standard_title
 from ...model.dimensions import Dimension
-from ...model.mobility import Mobility, Pairs, gravity, register
+from ...model.mobility import Mobility, Pairs, gravity, refuse_columns, register
 from ...model.timeline import ON_POINT, date_of_year
 from ...model.units import DAYS_IN, time_power
 from ...options import require_memory
-from ...program.nodes import ONE, Node, operation, static
-from ...program.program import EVERYONE, Flow, Migration
+from ...program.nodes import ONE, Node, operation, static, total
+from ...program.program import EVERYONE, Flow, Migration, MovementRecords
 from ...program.sparse_matrices import Links
 from ...program.time_leaves import step_index
 from ..context import SHARE_TOLERANCE, Context
@@ -22,9 +28,13 @@ from ..expressions.compiler import Compiler
 from ..expressions.modifier_nodes import modified
 from ..expressions.time_nodes import take
 from ..inner_steps import nearest_points
+from ..survey.slots import Slot
+from ..transitions.flow_collector import FlowCollector
 
 # Sizes may have been rounded by this share of themselves.
 _SIZE_TOLERANCE = 0.01
+# The titles under which a register names the state of those whom it moves.
+_STATES = ("state", "states", "compartment", "status")
 
 
 @dataclass(frozen=True)
@@ -189,7 +199,7 @@ def _refuse_other_sizes(context: Context, model: gravity, axis: int, places: Dim
         )
 
 
-def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]:
+def _coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]:
     """The matrix, and the factor on it in each group."""
     compiler = compiler.at("", "matrix", mobility.name)
     context, (axis, places) = compiler.context, _place_axis(compiler.context, mobility.name)
@@ -218,8 +228,60 @@ def coupling_of(compiler: Compiler, mobility: Mobility) -> tuple[Coupling, Node]
     return coupling, factor
 
 
-def migration(mobility: Mobility, compiler: Compiler) -> Flow:
-    context, (coupling, factor) = compiler.context, coupling_of(compiler, mobility)
+@dataclass(frozen=True)
+class Commuting:
+    """Where people make their contacts. It is false if everyone stays at home.
+
+    Attributes:
+        trips: Each matrix of commuting, and the factor on it in each group.
+        at_home: The share of each group's contacts that are in its own place.
+    """
+
+    trips: tuple[tuple[Coupling, Node], ...]
+    at_home: Node
+
+    def __bool__(self) -> bool:
+        return bool(self.trips)
+
+    def present(self, counts: Node, pooled: list[int]) -> Node:
+        """Of these residents, those who are met in each place, visitors included, added up over the `pooled` axes."""
+        visitors = (coupling.transposed.times((counts * away).sum(pooled)) for coupling, away in self.trips)
+        return (counts * self.at_home).sum(pooled) + total(visitors)
+
+    def averaged(self, values: Node) -> Node:
+        """For each group's residents, the mean of a value by place over where they make their contacts."""
+        return self.at_home * values + total(away * coupling.times(values) for coupling, away in self.trips)
+
+
+NO_COMMUTING = Commuting((), ONE)
+
+
+def commuting_of(compiler: Compiler, mixed: set[int], has_partners: bool) -> Commuting:
+    """The sim's commuting, given the axes that its contact matrices mix, and whether it has lasting ties."""
+    context = compiler.context
+    trips = tuple(_coupling_of(compiler, x) for x in context.scenario.flows_between_places if x.kind == "commute")
+    if not trips:
+        return NO_COMMUTING
+    away = total(coupling.row_sums(context) * factor for coupling, factor in trips)
+    problem = "Commuters make {} times their contacts away from home. They can make at most all of them there."
+    context.require(away, problem, high=1 + SHARE_TOLERANCE)
+    if mixed.intersection(context.groups.places):
+        raise ValueError(
+            "A contact matrix over places and commuting would both say who meets whom between them. Keep one."
+        )
+    if has_partners:
+        raise CapabilityError("Lasting ties are within a place, so they cannot be used with commuting.")
+    return Commuting(trips, ONE - away)
+
+
+def add_migration(flows: FlowCollector) -> None:
+    for each in (each for each in flows.context.scenario.flows_between_places if each.kind == "migrate"):
+        diseases, make = range(len(flows.context.groups.axes)), functools.partial(_migration, each)
+        flows.add_common(Slot(each.name, "", "matrix"), diseases, make, ("", each.name))
+
+
+def _migration(mobility: Mobility, compiler: Compiler) -> Flow:
+    context, (coupling, factor) = compiler.context, _coupling_of(compiler, mobility)
     size = len(context.groups.dimensions[coupling.axis])
     shares, targets = coupling.weights, np.broadcast_to(np.arange(size), (size, size))
     if coupling.links is not None:
@@ -248,7 +310,26 @@ def migration(mobility: Mobility, compiler: Compiler) -> Flow:
     )
 
 
-def moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> Node:
+def add_registers(flows: FlowCollector) -> tuple[MovementRecords, ...]:
+    """Each register's moves, with a flow in each disease that keeps counts of its own."""
+    context, groups, found = flows.context, flows.context.groups, []
+    for each in context.scenario.registers:
+        movers = _movers_of(context, each)
+        moves, diseases = _moves_of(context, each, movers and movers.kinds), groups.acting(range(len(groups.axes)))
+        if movers and movers.disease_index is not None and context.scenario.as_agents:
+            diseases = [movers.disease_index]
+        diseases = [groups.host if groups.host is not None and x in groups.needs.joint else x for x in diseases]
+        flows.declare(("", each.name), diseases[0])
+        for disease_index in diseases:
+            flow = Flow(disease_index, EVERYONE, EVERYONE, ONE, name=f".{each.name}", timing="pulse")
+            index = flows.add(flow, [("", each.name)] * (disease_index == diseases[0]))
+            found.append(
+                MovementRecords(index, groups.places[0], moves, movers and movers.takes(context, disease_index))
+            )
+    return tuple(found)
+
+
+def _moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> Node:
     """For the step in hand, a row for each move in order: from, to, how many, and any kind. Spare rows move nobody."""
     timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
     origins, destinations = (_places_in(table, column, places) for column in moves.ends)
@@ -303,3 +384,104 @@ def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np
             f"{moves.table.name}, row {moves.table.lines[rows[move]]}: {moves.name} moves {number:,} from {place}, "
             f"which then holds only {left[2 * move] + number:,.6g}."
         )
+
+
+class Movers(NamedTuple):
+    """The kinds of people that a register names.
+
+    Attributes:
+        kinds: Each row's kind.
+        disease_index: The disease whose states are named, if any is.
+        states: Each kind's state in that disease, or -1 for any.
+        groups: Which groups each kind is in, shaped (kinds, *groups), with one place.
+    """
+
+    kinds: np.ndarray
+    disease_index: int | None
+    states: np.ndarray
+    groups: np.ndarray
+
+    def takes(self, context: Context, disease_index: int) -> Node:
+        """Who is of each kind, by the states and the groups of one disease."""
+        groups, states = context.groups, self.states.reshape((-1,) + (1,) * self.groups.ndim)
+        count = len(context.scenario.diseases[disease_index].states)
+        if self.disease_index in (None, disease_index):
+            own = np.arange(count).reshape((-1,) + (1,) * groups.rank)
+        else:
+            axis = groups.mirror_axis(self.disease_index or 0, disease_index)
+            own = np.arange(len(groups.dimensions[axis])).reshape(groups.shape([axis]))
+        takes = ((states == own) | (states < 0)) & self.groups[:, None]
+        return static(np.broadcast_to(takes, (len(takes), count, *takes.shape[2:])))
+
+
+def _movers_of(context: Context, moves: register) -> Movers | None:
+    """None if every row takes anyone. An empty cell does so too."""
+    table, groups = moves.table, context.groups
+    # Strains and the other dimensions that lowering adds are not everyone's to have.
+    names = {
+        folded(groups.dimensions[axis].name): axis
+        for axis in groups.shared
+        if axis >= len(groups.added) and axis not in (*groups.places, *groups.tied)
+    }
+    titles = {column: folded(table.header[column]) for column in moves.others}
+    found = {column: names.get(title, names.get(standard_title(title) or "")) for column, title in titles.items()}
+    axes = {column: axis for column, axis in found.items() if axis is not None}
+    of_states = [column for column, title in titles.items() if title in _STATES and column not in axes][:1]
+    refuse_columns(
+        table,
+        [column for column in moves.others if column not in (*axes, *of_states)],
+        f"beside its time, its places and n, a row of {moves.name} can name only a state"
+        + "".join(f" or a level of {name}" for name in names),
+    )
+    if not axes and not of_states:
+        return None
+    firsts, kinds = numbered(*(table.columns[column].codes for column in (*axes, *of_states)))
+    table, shape = table.with_rows(firsts), groups.shape(list(axes.values()))
+    require_memory(len(table) * float(np.prod(shape)), f"{moves.name}, with {len(table):,} kinds of row,", "Use fewer")
+    is_in = np.ones((len(table), *shape), bool)
+    for column, axis in axes.items():
+        is_in &= _levels(context, table, column, axis).reshape((len(table), *groups.shape([axis])))
+    disease_index, states = _states(context, table, of_states[0]) if of_states else (None, np.full(len(table), -1))
+    return Movers(kinds, disease_index, states, is_in)
+
+
+def _levels(context: Context, table: Table, column: int, axis: int) -> np.ndarray:
+    """For each row, the levels that it names."""
+    cells, dimension = table.columns[column], context.groups.dimensions[axis]
+    is_named, matching = np.zeros((len(cells.cells), len(dimension)), bool), dimension.matcher()
+    for entry, label in enumerate(cells.labels):
+        try:
+            is_named[entry, matching(label) if label else slice(None)] = True
+        except ValueError as error:
+            raise ValueError(f"{table.where(int((cells.codes == entry).argmax()), column)}: {error}") from None
+    return is_named[cells.codes]
+
+
+def _states(context: Context, table: Table, column: int) -> tuple[int | None, np.ndarray]:
+    """The disease, and each row's state in it."""
+    env = {
+        f"{disease.name}.{state.name}": (disease_index, disease.states.index(state))
+        for disease_index, disease in enumerate(context.scenario.diseases)
+        for state in disease.people
+    }
+    owner, states = None, np.full(len(table), -1)
+    for row, label in enumerate(table.labels(column)):
+        if not label:
+            continue
+        found = [name for name in env if label in (name, name.rpartition(".")[2])]
+        found = found or [name for name in env if folded(label) in map(folded, (name, name.rpartition(".")[2]))]
+        where = table.where(row, column)
+        if not found:
+            leaving = option(f"drop=[{table.header[column]!r}]")
+            raise ValueError(f"{where}: {unknown('state', label, env)} To move people in any state, give {leaving}.")
+        if len(found) > 1:
+            which = option(f"replace={{{label!r}: {found[0]!r}}}")
+            raise ValueError(f"{where}: {label!r} could be {' or '.join(found)}. Say which, with {which}.")
+        disease_index, states[row] = env[found[0]]
+        if owner not in (None, disease_index):
+            raise ValueError(
+                f"{where}: {label!r} is of another disease than the states above it. Give each disease's rows as a "
+                "register of their own, with where= and name=."
+            )
+        owner = disease_index
+    return owner, states

@@ -1,14 +1,11 @@
 """Flows that act on people whatever their disease: births, deaths, transfers, aging, migration and waning."""
 
-import functools
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ...model.demography import Demography, birth, death, transfer
 from ...model.schedules import has_rounds
-from ...model.transitions import Event
 from ...model.units import Unit, time_power
 from ...program.leaves import flow_node
 from ...program.nodes import ONE, Node, static
@@ -18,34 +15,10 @@ from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import holding
 from ..expressions.modifier_nodes import modified
 from ..expressions.schedule_nodes import while_on
-from ..features import vaccines
-from ..features.mothers import is_born
-from ..features.places import migration
+from ..features import places, pregnancy, vaccines
 from ..survey.slots import Slot
-from ..transitions.destinations import Destination, Key, Levels, is_moved, levels_after, marked, one_up
+from ..transitions.destinations import Key, Levels, is_moved, levels_after, one_up
 from ..transitions.flows import FlowBuilder
-
-
-def _add_common(
-    flows: FlowBuilder,
-    slot: Slot,
-    diseases: Iterable[int],
-    make: Callable[[Compiler], Flow],
-    key: Key | None = None,
-    event: Event | None = None,
-) -> None:
-    """Add a flow to each of these diseases. It is counted in one: that of its key if it can be, or else the first."""
-    context, groups, diseases = flows.context, flows.context.groups, list(diseases)
-    home = next((i for i in diseases if key and context.scenario.diseases[i].name == key[0]), diseases[0])
-    home = groups.host if groups.host is not None and home in groups.needs.joint else home
-    if key is not None:
-        flows.declare(key, home)
-    for disease_index in diseases:
-        compiler = Compiler(context, disease_index, slot)
-        flow = replace(make(compiler), is_common=True)
-        end = Destination(ONE, flow.dest, "", (key,) if key and not event else (), flow.shift)
-        index = flows.add_end(flow, marked(compiler, end, event, key) if event and key else end, disease_index == home)
-        flows.common += [index] if disease_index == home else []
 
 
 def _shift(compiler: Compiler, rate: Node, levels: Levels, name: str) -> Flow:
@@ -69,13 +42,15 @@ def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key)
         if event in context.survey.modified:
             context.require_not_negative(rate, slot)
         if isinstance(event, death):
-            return Flow(compiler.disease_index, EVERYONE, None, rate * is_born(compiler), name=name)
+            return Flow(compiler.disease_index, EVERYONE, None, rate * pregnancy.is_born(compiler), name=name)
         if isinstance(event, birth):
             if has_rounds(event.when):
                 _require_plain_number(compiler)
                 rate *= static(1 / context.timeline.dt)
             if not event.is_total:
-                rate = (rate * is_born(compiler) * context.population(compiler.disease_index)).sum(groups.within_place)
+                rate = (rate * pregnancy.is_born(compiler) * context.population(compiler.disease_index)).sum(
+                    groups.within_place
+                )
             return Flow(
                 compiler.disease_index,
                 None,
@@ -89,7 +64,7 @@ def _add_demography(flows: FlowBuilder, event: Demography, slot: Slot, key: Key)
             rate *= is_moved(context, {axis: after}) * holding(compiler, axis)
         return _shift(compiler, rate, levels, name)
 
-    _add_common(flows, slot, diseases, make, key, event)
+    flows.add_common(slot, diseases, make, key, event)
 
 
 def _require_plain_number(compiler: Compiler) -> None:
@@ -115,12 +90,6 @@ def _add_aging(flows: FlowBuilder) -> None:
     for disease_index in (disease_index for disease_index, axes in enumerate(groups.axes) if axis in axes):
         shift = tuple(one_up(context, axis).items())
         flows.add(Flow(disease_index, EVERYONE, EVERYONE, rate, shift=shift, name=AGING, is_common=True))
-
-
-def _add_migration(flows: FlowBuilder) -> None:
-    for each in (each for each in flows.context.scenario.flows_between_places if each.kind == "migrate"):
-        diseases = range(len(flows.context.groups.axes))
-        _add_common(flows, Slot(each.name, "", "matrix"), diseases, functools.partial(migration, each), ("", each.name))
 
 
 def share_population(flows: FlowBuilder) -> None:
@@ -161,7 +130,7 @@ def add_common_flows(flows: FlowBuilder) -> list[tuple[birth, Slot, Key]]:
             _add_demography(flows, event, slot, key)
     if scenario.aging:
         _add_aging(flows)
-    _add_migration(flows)
+    places.add_migration(flows)
     for slot, diseases, make in vaccines.waning_flows(flows.context):
-        _add_common(flows, slot, diseases, make)
+        flows.add_common(slot, diseases, make)
     return after_events

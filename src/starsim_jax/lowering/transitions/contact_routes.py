@@ -14,11 +14,9 @@ from ...model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from ...model.networks import StaticNet
 from ...model.partnerships import DynamicNetwork
 from ...program.nodes import ONE, ZERO, Node, operation, static, total
-from ..context import SHARE_TOLERANCE
 from ..expressions.compiler import Compiler
-from ..features.mothers import is_born
+from ..features import places, pregnancy
 from ..features.partner_change import Partnering, partnering
-from ..features.places import Coupling, coupling_of
 from ..survey.agent_reasons import network_reason
 
 # The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
@@ -36,8 +34,7 @@ class Route:
     matrix: Node | None = None
     contacts: Node = ONE
     source: Node = ONE
-    # Each matrix of commuting, and the factor on it in each group.
-    commuting: tuple[tuple[Coupling, Node], ...] = ()
+    commuting: places.Commuting = places.NO_COMMUTING
     partners: Partnering | None = None
     # What tells apart the routes of one network.
     part: str = ""
@@ -56,14 +53,9 @@ def lower_routes(compiler: Compiler) -> list[Route]:
             routes.append(Route(network.name, partners=partnering(compiler, network)))
         elif isinstance(network, contacts):
             routes.append(_matrix(compiler.at("", network.name, ""), network))
-    commuting = _commuting(compiler)
-    if commuting and any(set(route.axes) & set(compiler.context.groups.places) for route in routes):
-        raise ValueError(
-            "A contact matrix over places and commuting would both say who meets whom between them. Keep one."
-        )
-    if commuting and any(route.partners for route in routes):
-        raise CapabilityError("Lasting ties are within a place, so they cannot be used with commuting.")
-    born = is_born(compiler)
+    mixed = {axis for route in routes for axis in route.axes}
+    commuting = places.commuting_of(compiler, mixed, has_partners=any(route.partners for route in routes))
+    born = pregnancy.is_born(compiler)
     return [
         replace(x, commuting=commuting, contacts=x.contacts * born, source=x.source * born)
         for x in routes or [Route("")]
@@ -88,14 +80,6 @@ def _pools(compiler: Compiler, pools: MixingPools) -> list[Route]:
             Route(pools.name, contacts=met, source=compiler.at("", f"source {j + 1}").who(), part=f" {j + 1}")
         )
     return routes
-
-
-def _commuting(compiler: Compiler) -> tuple[tuple[Coupling, Node], ...]:
-    context = compiler.context
-    found = tuple(coupling_of(compiler, x) for x in context.scenario.flows_between_places if x.kind == "commute")
-    problem = "Commuters make {} times their contacts away from home. They can make at most all of them there."
-    context.require(total(x.row_sums(context) * away for x, away in found), problem, high=1 + SHARE_TOLERANCE)
-    return found
 
 
 def _pool(compiler: Compiler, pool: MixingPool) -> Route:

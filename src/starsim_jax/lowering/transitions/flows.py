@@ -4,33 +4,26 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ...errors import CapabilityError
-from ...model.deliveries import Result
 from ...model.distributions import Distribution
 from ...model.transitions import Count, Event, State, States
-from ...program.agent_plan import Stamp
-from ...program.leaves import flow_node, scale_node
-from ...program.nodes import ONE, ZERO, Node, operation, static, walk
-from ...program.notes import NeedsAgentsError, Reason
+from ...program.leaves import scale_node
+from ...program.nodes import ONE, ZERO, Node
 from ...program.program import EVERYONE, Block, DiseaseLayout, ErlangChain, Flow
 from ..context import Context
 from ..dwell_times.competing_dwells import Racer, misjudged, wide_race, with_races
 from ..dwell_times.erlang_mixtures import Component
-from ..dwell_times.erlang_stages import lower_dwell, matched_stages
+from ..dwell_times.erlang_stages import lower_dwell
 from ..dwell_times.race_winners import with_true_winners
 from ..expressions.compiler import Compiler
-from ..population.cohort_aging import NEWBORN
-from ..population.group_sizes import arriving_by_census
-from ..survey.added_dimensions import COHORT, owners_of
+from ..features import conveyors
 from ..survey.slots import Slot
 from .contact_routes import Route, lower_routes
-from .destinations import STAY, Destination, Key, normalised
+from .destinations import STAY, normalised
+from .flow_collector import FlowCollector
 from .force_of_infection import ForceOfInfection, force_of_infection, hazard
 from .variants import Variant, variants_of
 
@@ -40,24 +33,15 @@ _MOST_RACED = 12
 _MOST_COMPARTMENTS = 400
 
 
-class FlowBuilder:
-    """Collects the flows of a sim. `counted` holds, for each event, the node of the people per unit time in it."""
+class FlowBuilder(FlowCollector):
+    """Adds the flows of each disease's transitions, and lays its states out in blocks."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.flows: list[Flow] = []
-        self.births: set[int] = set()
-        self.counted: dict[Key, Node] = {}
-        # The disease that each event is counted in, and the dimensions that its result has.
-        self.counted_in: dict[Key, tuple[int, tuple[int, ...]]] = {}
-        # For agents: the flow of each end of each transition, if it has one; and one copy of each common flow.
+        super().__init__(context)
+        # For agents: the flow of each end of each transition, if it has one.
         self.variants: dict[Variant, list[int | None]] = {}
-        self.common: list[int] = []
         # For agents: the rate of each exit that has one, in its parts.
         self.forces: dict[Variant, ForceOfInfection] = {}
-        # For agents: what each flow, or each flow of an event, stamps and calls.
-        self.stamps: list[tuple[int | Event, Stamp]] = []
-        self.calls: list[tuple[int | Event, str]] = []
         # For a branching process of agents: the deliveries that can reach the uninfected, who are only counted.
         self.reaching_uninfected: set[Event] = set()
         # For agents: the races whose hazards wait until every other exit is known.
@@ -65,49 +49,6 @@ class FlowBuilder:
 
     def finished(self, diseases: tuple[DiseaseLayout, ...]) -> tuple[Flow, ...]:
         return with_races(self.flows, diseases, self.races, self.variants)
-
-    def declare(self, key: Key, disease_index: int, states: Iterable[State] | None = None) -> None:
-        """An event's result has the dimensions that any of these states has; by default, those that everyone has."""
-        groups = self.context.groups
-        axes = groups.shown(disease_index, self.context.scenario.diseases[disease_index].people)
-        if states is not None:
-            axes = tuple(sorted({axis for state in states for axis in groups.shown(disease_index, [state])}))
-        self.counted[key], self.counted_in[key] = ZERO, (disease_index, axes)
-
-    def add(self, flow: Flow, keys: Iterable[Key] = ()) -> int:
-        amount = flow_node(len(self.flows), self.context.shape(flow.disease_index))
-        for axis, levels in flow.taken:
-            amount = amount.sum([axis]) * self.context.groups.one_hot(axis, levels[0])
-        for key in keys:
-            self.counted[key] += amount
-        # Random draws are addressed by name.
-        while any((other.disease_index, other.name) == (flow.disease_index, flow.name) for other in self.flows):
-            flow = replace(flow, name=f"{flow.name}'")
-        self.flows.append(flow)
-        return len(self.flows) - 1
-
-    def add_end(self, flow: Flow, end: Destination, is_counted: bool = True) -> int:
-        name = f"{flow.name} to {end.label}" if end.label else flow.name
-        part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
-        self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
-        self.calls += [(len(self.flows), name) for name in end.calls]
-        return self.add(part, end.keys if is_counted else ())
-
-    def keys_of(self, event: Event) -> list[Key]:
-        """Where an event is counted: once for each strain with a course of its own."""
-        scenario, delivery = self.context.scenario, event.delivery if isinstance(event, Result) else event
-        name = owners_of(scenario, self.context.groups.services, event)[0]
-        if delivery in scenario.names:
-            return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
-        return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [
-            ("", name)
-        ]
-
-    def flows_of(self, cause: int | Event) -> list[int]:
-        if isinstance(cause, int):
-            return [cause]
-        counted = [self.counted[key] for event in cause.parts for key in self.keys_of(event)]
-        return [node.data for node in walk(counted) if node.op == "flow"]
 
     def add_disease(self, disease_index: int) -> tuple[Block, ...]:
         disease = self.context.scenario.diseases[disease_index]
@@ -154,7 +95,7 @@ class FlowBuilder:
                 else self.spread(compiler.disease_index, variant.extra, who, variant.is_birth)
             )
         else:
-            rate = self._spread_environmental(compiler.disease_index, _by_place(variant, rate * factor + variant.extra))
+            rate = self.spread_environmental(compiler.disease_index, _by_place(variant, rate * factor + variant.extra))
         self._add_variant(variant, Flow(compiler.disease_index, None, None, rate, infects=infects, name=variant.label))
         self.births.update(range(first, len(self.flows)) if variant.is_birth else ())
 
@@ -233,45 +174,16 @@ class FlowBuilder:
         return []
 
     def _add_staged(self, variant: Variant, flow: Flow, chain: ErlangChain, others: list[ErlangChain]) -> ErlangChain:
-        name, conveyor, per_step = variant.label, chain.conveyor, static(1 / self.context.timeline.dt)
         if variant.extra is not ZERO:
-            raise CapabilityError(f"{name} has a dwell time with stages, so a modifier can only multiply its speed.")
-        is_gated = variant.factor.varies or any(x.op == "intervention" for x in walk([variant.factor]))
-        if conveyor and (is_gated or any(other.conveyor for other in others)):
-            if not self.context.is_agent(flow.disease_index, variant.compiler.standing):
-                problem = "is modified or timed" if is_gated else "races another such"
-                text = f"{name} is taken in whole steps, but {problem}"
-                raise NeedsAgentsError(Reason(f"dwell time: {name}", text, "give it Erlang stages, with stages="))
-            # For agents, only R0 reads these stages.
-            chain, conveyor = matched_stages(variant.compiler, conveyor, variant.factor), None
-        if conveyor is None:
-            self._add_variant(variant, replace(flow, rate=chain.stage_rate))
-            return replace(chain, conveyor=None)
-        self._add_variant(variant, replace(flow, rate=variant.factor * per_step, timing="release"))
-        if conveyor.at_once is not None:
-            early = operation("hazard_within_step", conveyor.at_once, shape=conveyor.at_once.shape)
-            self._add_variant(variant, replace(flow, rate=variant.factor * early * per_step, timing="early"))
-        return replace(chain, stage_rate=ZERO)
-
-    def spread(self, disease_index: int, rate: Node, who: Node, is_birth: bool) -> Node:
-        """A total inflow, shared out as the population is along each dimension that the rate is not given by."""
-        context, groups, shape = self.context, self.context.groups, _shape_without_noise(rate)
-        axes = [
-            x
-            for x in groups.axes[disease_index]
-            if not shape or shape[x] == 1 or x < len(groups.added) or x in groups.tied
-        ]
-        weights = who * arriving_by_census(context, disease_index, is_birth)
-        weights *= NEWBORN if is_birth and COHORT in groups.added else ONE
-        for axis in axes:
-            weights *= groups.one_hot(axis, 0) if is_birth and groups.dimensions[axis].is_age else context.weights[axis]
-        return rate * (weights if weights is ONE else weights.share_of(weights.sum(axes)))
-
-    def _spread_environmental(self, disease_index: int, rate: Node) -> Node:
-        groups, shape = self.context.groups, _shape_without_noise(rate)
-        for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
-            rate *= self.context.weights[axis]
-        return rate * self.context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places)
+            raise CapabilityError(
+                f"{variant.label} has a dwell time with stages, so a modifier can only multiply its speed."
+            )
+        exits = [replace(flow, rate=chain.stage_rate)]
+        if chain.conveyor:
+            chain, exits = conveyors.exit_flows(variant.compiler, flow, chain, variant.factor, others)
+        for each in exits:
+            self._add_variant(variant, each)
+        return chain
 
 
 def _obstacle(variant: Variant, exits: list[Variant], earlier: dict[Variant, Any]) -> str:
@@ -308,20 +220,3 @@ def _by_place(variant: Variant, rate: Node) -> Node:
             "the people whom it reads, use a bare state, with rel_trans."
         )
     return rate
-
-
-def _shape_without_noise(rate: Node) -> tuple[int, ...]:
-    """Each place draws its own noise, which does not make a total into a value for each place."""
-    noise = next((node for node in walk([rate]) if node.op == "noise" and node.shape), None)
-    if noise is None or noise is rate:
-        return rate.shape if noise is None else ()
-    shapes, declared = [arg.shape for arg in rate.args], list(map(_shape_without_noise, rate.args))
-    if list(map(math.prod, shapes)) == list(map(math.prod, declared)):
-        return rate.shape
-    is_in_line = rate.op not in ("call", "python") and all(len(x) in (0, len(rate.shape)) for x in shapes)
-    if not (is_in_line and rate.shape == np.broadcast_shapes(*shapes)):
-        raise CapabilityError(
-            f"The ss.noise in the {noise.data} passes through a function or a list, so it is not clear whether the "
-            "inflow is a total or a value for each group. Multiply by the noise outside the function."
-        )
-    return np.broadcast_shapes(*declared)

@@ -223,18 +223,12 @@ def _through(compiler: Compiler, transmission: Transmission) -> Node:
 
 def _met(compiler: Compiler, route: Route, people: Node, everyone: Node) -> Node:
     """The share of one's contacts who are among `people`. Commuters also meet those present elsewhere."""
-    context = compiler.context
-    pooled = [axis for axis in context.groups.within_place if axis not in route.axes]
-    at_home = ONE - total(coupling.row_sums(context) * away for coupling, away in route.commuting)
-
-    def present(counts: Node) -> Node:
-        counts *= route.source
-        visitors = (coupling.transposed.times((counts * away).sum(pooled)) for coupling, away in route.commuting)
-        return (counts * at_home).sum(pooled) + total(visitors)
-
-    share = present(people).share_of(present(everyone))
-    met = operation("contract", route.matrix, share, data=route.axes) if route.matrix else share
-    return at_home * met + total(away * coupling.times(met) for coupling, away in route.commuting)
+    pooled = [axis for axis in compiler.context.groups.within_place if axis not in route.axes]
+    among, met = (route.commuting.present(counts * route.source, pooled) for counts in (people, everyone))
+    share = among.share_of(met)
+    return route.commuting.averaged(
+        operation("contract", route.matrix, share, data=route.axes) if route.matrix else share
+    )
 
 
 def _is_infectors(compiler: Compiler, part: Expr) -> bool:
