@@ -10,19 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
 from ..backend.arrays import Value, clipped_at_zero
 from .leaves import count_node, flow_node
 from .nodes import Environment, Node, evaluate, operation
 from .operations import OPERATIONS
 from .program import EVERYONE, Block, DiseaseLayout, Flow, Program, Shift
+from .shapes import ByCompartment, ByGroup, ByStage
 
 
 class Change(NamedTuple):
     """For each disease, the derivative of its counts, and a bound on the hazard of leaving any one compartment."""
 
-    derivatives: tuple[Value, ...]
-    fastest: tuple[Value, ...]
+    derivatives: tuple[ByCompartment, ...]
+    fastest: tuple[Float[Array, ""], ...]
 
 
 def sum_of(values: Iterable[Value]) -> Value:
@@ -31,14 +33,14 @@ def sum_of(values: Iterable[Value]) -> Value:
     return functools.reduce(operator.add, present) if present else None
 
 
-def blocks_of(disease: DiseaseLayout, counts: Value) -> list[Value]:
+def blocks_of(disease: DiseaseLayout, counts: ByCompartment) -> list[ByStage]:
     """The counts of each block, with the shape (*stages, *groups)."""
     # The transpose of a split is a concatenation, where that of slices is a sum of padded copies.
     parts = lax.split(counts, [rows.stop - rows.start for rows in disease.rows])
     return [part.reshape(block.stages + disease.shape) for block, part in zip(disease.blocks, parts, strict=True)]
 
 
-def stacked(disease: DiseaseLayout, blocks: Sequence[Value]) -> Value:
+def stacked(disease: DiseaseLayout, blocks: Sequence[ByStage | None]) -> ByCompartment:
     """The inverse of `blocks_of`. None stands for zeros."""
     rows = [
         jnp.broadcast_to(0.0 if value is None else value, block.stages + disease.shape).reshape((-1, *disease.shape))
@@ -47,11 +49,13 @@ def stacked(disease: DiseaseLayout, blocks: Sequence[Value]) -> Value:
     return jnp.concatenate(rows).astype(float)
 
 
-def over_stages(disease: DiseaseLayout, value: Value) -> Value:
+def over_stages(disease: DiseaseLayout, value: ByStage) -> ByGroup:
+    """A block's people, summed over its stages."""
     return value.sum(tuple(range(value.ndim - len(disease.shape)))) if value.ndim > len(disease.shape) else value
 
 
-def by_state(disease: DiseaseLayout, blocks: Sequence[Value]) -> list[Value]:
+def by_state(disease: DiseaseLayout, blocks: Sequence[ByStage]) -> list[ByGroup]:
+    """The people in each state, from those in each block."""
     return [
         sum_of(
             over_stages(disease, value) for block, value in zip(disease.blocks, blocks, strict=True) if block.state == i
@@ -60,16 +64,17 @@ def by_state(disease: DiseaseLayout, blocks: Sequence[Value]) -> list[Value]:
     ]
 
 
-def people_by_state(program: Program, counts: Sequence[Value]) -> tuple[tuple[Value, ...], ...]:
+def people_by_state(program: Program, counts: Sequence[ByCompartment]) -> tuple[tuple[ByGroup, ...], ...]:
+    """For each disease, the people in each of its states."""
     return tuple(tuple(by_state(x, blocks_of(x, each))) for x, each in zip(program.diseases, counts, strict=True))
 
 
-def people_in(disease: DiseaseLayout, counts: Value) -> Value:
+def people_in(disease: DiseaseLayout, counts: ByCompartment) -> ByGroup:
     """The people in each group, without the states that are not people."""
     return (counts * ~disease.rows_in(disease.environmental)).sum(0)
 
 
-def by_place(program: Program, value: Value) -> Value:
+def by_place(program: Program, value: ByGroup) -> ByGroup:
     """A value summed over every dimension but places. The summed axes stay, with length 1."""
     axes = tuple(axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
     return jnp.sum(value, axes, keepdims=True) if jnp.ndim(value) else value
@@ -84,7 +89,8 @@ def as_counts(program: Program, people: Sequence[Sequence[Value]]) -> Environmen
     }
 
 
-def state_counts(program: Program, counts: Sequence[Value]) -> Environment:
+def state_counts(program: Program, counts: Sequence[ByCompartment]) -> Environment:
+    """The people in each state, by the node of its count."""
     return as_counts(program, people_by_state(program, counts))
 
 
@@ -99,7 +105,7 @@ def entering(disease: DiseaseLayout, block: Block, people: Value, env: Environme
     return people
 
 
-def first_stage(disease: DiseaseLayout, block: Block, axis: int, env: Environment) -> Value:
+def first_stage(disease: DiseaseLayout, block: Block, axis: int, env: Environment) -> ByStage:
     """Where people start one of a block's dwell times, shaped to multiply its counts."""
     chain = block.chains[axis]
     stage = np.arange(chain.stages).reshape((-1,) + (1,) * (len(block.chains) + len(disease.shape) - axis - 1))
@@ -174,7 +180,7 @@ def acts_on(flow: Flow, disease: DiseaseLayout) -> list[int]:
     return [i for i, block in enumerate(disease.blocks) if block.state in sources and flow.block in (None, i)]
 
 
-def amount_of(disease: DiseaseLayout, flow: Flow, rate: Value, blocks: Sequence[Value]) -> Value:
+def amount_of(disease: DiseaseLayout, flow: Flow, rate: ByGroup, blocks: Sequence[ByStage]) -> ByGroup:
     """The people per unit time in a flow, by group."""
     if flow.source is None:
         return jnp.broadcast_to(rate, disease.shape)
@@ -184,7 +190,7 @@ def amount_of(disease: DiseaseLayout, flow: Flow, rate: Value, blocks: Sequence[
     return rate * sum_of(over_stages(disease, source) for source in sources)
 
 
-def add_flows(program: Program, env: Environment, counts: Sequence[Value], blocks: Any = None) -> None:
+def add_flows(program: Program, env: Environment, counts: Sequence[ByCompartment], blocks: Any = None) -> None:
     """Put the people per unit time in each flow into `env`, which must hold the states' counts.
 
     A caller that has the counts' `blocks` passes them, so that a reverse derivative joins them only once.
@@ -200,14 +206,14 @@ def add_flows(program: Program, env: Environment, counts: Sequence[Value], block
         )
 
 
-def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Value:
+def amount_in(program: Program, env: Environment, flows: Iterable[int]) -> Float[Value, "*groups"]:
     """The people per unit time in some flows, by place. `add_flows` must have put them in `env`."""
     nodes = (flow_node(i, program.diseases[program.flows[i].disease_index].shape) for i in flows)
     return sum((by_place(program, env[node]) for node in nodes), 0.0)
 
 
 def _block_change(
-    disease: DiseaseLayout, index: int, flows: list[tuple[Flow, Value]], people: Value, env: Environment
+    disease: DiseaseLayout, index: int, flows: list[tuple[Flow, ByGroup]], people: ByStage, env: Environment
 ) -> Any:
     """A block's derivative apart from arrivals, and its hazard of leaving."""
     block = disease.blocks[index]
@@ -232,8 +238,8 @@ def _block_change(
 
 
 def disease_change(
-    disease: DiseaseLayout, own: Iterable[Flow], env: Environment, counts: Value, blocks: Any = None
-) -> tuple[Value, Value]:
+    disease: DiseaseLayout, own: Iterable[Flow], env: Environment, counts: ByCompartment, blocks: Any = None
+) -> tuple[ByCompartment, Float[Value, ""]]:
     """The change in a disease's counts by some of its flows, and the fastest hazard. At fixed rates, it is affine."""
     blocks = blocks or blocks_of(disease, counts)
     flows = [(flow, evaluate(flow.rate, env)) for flow in own if flow.timing != "pulse"]
@@ -259,7 +265,7 @@ def flows_in(program: Program, disease_index: int) -> list[Flow]:
     return [flow for flow in program.flows if flow.disease_index == disease_index]
 
 
-def change(program: Program, env: Environment, counts: Sequence[Value]) -> Change:
+def change(program: Program, env: Environment, counts: Sequence[ByCompartment]) -> Change:
     """How the counts are changing. The states' counts and the flows are added to `env`."""
     blocks = list(map(blocks_of, program.diseases, counts))
     people = list(map(by_state, program.diseases, blocks))
@@ -273,6 +279,6 @@ def change(program: Program, env: Environment, counts: Sequence[Value]) -> Chang
     return Change(derivatives, fastest)
 
 
-def placed(disease: DiseaseLayout, people: Sequence[Value], env: Environment) -> Value:
+def placed(disease: DiseaseLayout, people: Sequence[ByGroup | None], env: Environment) -> ByCompartment:
     """The counts of a disease whose people, given by state, have all just entered it."""
     return stacked(disease, [entering(disease, block, people[block.state], env) for block in disease.blocks])

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
-from ..backend.arrays import Value
 from ..model import families
 from ..model.timeline import ON_POINT
 from .nodes import Environment, Node, Varies, evaluate, walk
@@ -25,9 +25,9 @@ _MOST_CUTS = 16
 class Lengths(NamedTuple):
     """Each value of a delay, as whole steps and a fraction of one, and its chance. All are shaped (values, *groups)."""
 
-    whole: Value
-    fraction: Value
-    chance: Value
+    whole: Float[Array, "values *groups"]
+    fraction: Float[Array, "values *groups"]
+    chance: Float[Array, "values *groups"]
 
 
 def is_discrete(delay: Delay) -> bool:

@@ -11,6 +11,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
 from ..backend.arrays import Value, share_of
@@ -18,6 +19,7 @@ from ..model import families
 from ..program.nodes import Environment, evaluate
 from ..program.outcome_timing import family_of, is_discrete, legendre_terms, lengths_of
 from ..program.program import Delay
+from ..program.shapes import ByStep, Moments
 
 # Steps convolved at once, as one product of matrices.
 _BLOCK = 16
@@ -41,7 +43,9 @@ def _overlaps(moments: int) -> np.ndarray:
     return np.tensordot(np.linalg.inv(legendre.legvander(nodes, 2 * moments - 1)), values, 1)
 
 
-def _quadrature(family: families.Family, step: Value, rank: int, points: int) -> tuple[Value, Value]:
+def _quadrature(
+    family: families.Family, step: Value, rank: int, points: int
+) -> tuple[Float[Array, "nodes *groups"], Float[Array, "nodes *groups"]]:
     """Nodes and weights within a step, in four panels, cut so that even a very narrow delay has two to itself."""
     spread = 6 * jnp.sqrt(family.variance)
     ends = family.support if isinstance(family, families.Uniform) else (family.mean - spread, family.mean + spread)
@@ -60,8 +64,10 @@ def _lags(delay: Delay, rank: int) -> np.ndarray:
     return np.arange(delay.lags).reshape((-1, 1) + (1,) * rank)
 
 
-def _kernel(delay: Delay, env: Environment, dt: float, rank: int, overlaps: np.ndarray) -> Value:
-    """Weights shaped (lag, moment in, moment out, *groups)."""
+def _kernel(
+    delay: Delay, env: Environment, dt: float, rank: int, overlaps: np.ndarray
+) -> Float[Array, "lags moments moments_out *groups"]:
+    """The weights of the convolution."""
     lags = _lags(delay, rank)
     if is_discrete(delay):
         whole, fractions, chances = lengths_of(delay, env, dt, rank)
@@ -77,24 +83,33 @@ def _kernel(delay: Delay, env: Environment, dt: float, rank: int, overlaps: np.n
     return landings[0] + jnp.concatenate([jnp.zeros_like(landings[1][:1]), landings[1][:-1]])
 
 
-def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Value:
+def no_pending(delay: Delay, moments: int, shape: tuple[int, ...]) -> Float[Array, "lags moments *groups"]:
     return jnp.zeros((delay.lags - 1, moments, *shape))
 
 
-def landings(delay: Delay, env: Environment, dt: float, flow: Value, pending: Value) -> Value:
-    """What each moment of `flow` adds to each of `pending` after each lag, shaped (lag, in, out, *groups)."""
+def landings(
+    delay: Delay, env: Environment, dt: float, flow: Moments, pending: Float[Array, "lags moments *groups"]
+) -> Float[Array, "lags moments moments_out *groups"]:
+    """What each moment of `flow` adds to each of `pending` after each lag."""
     return _kernel(delay, env, dt, flow.ndim - 2, _overlaps(flow.shape[1])[..., : pending.shape[1]])
 
 
-def delayed(delay: Delay, env: Environment, dt: float, flow: Value, pending: Value) -> tuple[Value, Value]:
-    """The delayed moments for the steps of `flow`, (steps, moments, *groups), and those then still to come."""
+def delayed(
+    delay: Delay, env: Environment, dt: float, flow: Moments, pending: Float[Array, "lags moments *groups"]
+) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
+    """The delayed moments for the steps of `flow`, and those then still to come."""
     return _arrivals(flow, landings(delay, env, dt, flow, pending), pending)
 
 
 def delayed_exactly(
-    delay: Delay, env: Environment, dt: float, totals: Value, lateness: Value, pending: Value
-) -> tuple[Value, Value]:
-    """The same for a fixed delay, from each step's total and its lateness, which is (steps, values, *groups)."""
+    delay: Delay,
+    env: Environment,
+    dt: float,
+    totals: ByStep,
+    lateness: Float[Array, "steps values *groups"],
+    pending: Float[Array, "lags moments *groups"],
+) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
+    """The same for a fixed delay, from each step's total and its lateness."""
     whole, fraction, chance = lengths_of(delay, env, dt, totals.ndim - 1)
     lags = _lags(delay, totals.ndim - 1)
     carried = chance * (1.0 * (lags == whole + 1) - (lags == whole))
@@ -103,7 +118,7 @@ def delayed_exactly(
     return _arrivals(jnp.concatenate([totals[:, None], lateness], 1), kernel[:, :, None], pending)
 
 
-def error_of(delay: Delay, env: Environment, dt: float, flow: Value) -> Value:
+def error_of(delay: Delay, env: Environment, dt: float, flow: Moments) -> Float[Array, ""]:
     """About the most that the moments left out of `flow` could add to a step's delayed total, over all the groups.
 
     The next two are guessed from how fast the last that were counted fall off.
@@ -118,7 +133,11 @@ def error_of(delay: Delay, env: Environment, dt: float, flow: Value) -> Value:
     return (ratio * jnp.minimum(weights.sum(0) * largest[2:], weights.max(0) * moments[:, 2:].sum(0))).sum()
 
 
-def _arrivals(flow: Value, kernel: Value, pending: Value) -> tuple[Value, Value]:
+def _arrivals(
+    flow: Moments,
+    kernel: Float[Array, "lags moments moments_out *groups"],
+    pending: Float[Array, "lags moments *groups"],
+) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
     steps, shape, moments = len(flow), flow.shape[2:], pending.shape[1]
     kernel = jnp.broadcast_to(kernel, kernel.shape[:3] + shape).reshape((*kernel.shape[:3], -1))
     arrivals = jax.vmap(_convolved, -1, -1)(flow.reshape((*flow.shape[:2], -1)), kernel).reshape((-1, moments, *shape))
@@ -126,8 +145,10 @@ def _arrivals(flow: Value, kernel: Value, pending: Value) -> tuple[Value, Value]
     return arrivals[:steps], arrivals[steps:]
 
 
-def _convolved(flow: Value, kernel: Value) -> Value:
-    """The full convolution over time of (steps, in) with (lags, in, out)."""
+def _convolved(
+    flow: Float[Array, "steps moments"], kernel: Float[Array, "lags moments moments_out"]
+) -> Float[Array, "landing moments_out"]:
+    """The full convolution over time."""
     steps, lags = len(flow), len(kernel)
     block = min(_BLOCK, steps)
     blocks, width = -(-steps // block), -(-(lags + block - 1) // block) * block

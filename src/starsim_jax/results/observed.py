@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ..backend.arrays import Value
 from ..io.tables import Table
@@ -38,7 +39,7 @@ class Membership(eqx.Module):
             matrix[cells, groups] = 1
         return cls(cells, groups, sizes, matrix, n_cells)
 
-    def summed(self, flat: Value) -> Value:
+    def summed(self, flat: Float[Array, "*lead cells"]) -> Float[Array, "*lead groups"]:
         """Values whose last axis is of the model's groups, added up into the data's."""
         if self.matrix is not None:
             return flat @ self.matrix
@@ -70,11 +71,11 @@ class Observed(eqx.Module):
         """The most that each observation could be."""
         return self.values if self.widths is None else self.values + self.widths
 
-    def by_group(self, results: Results) -> Value:
+    def by_group(self, results: Results) -> Float[Array, "*runs time groups"]:
         """The result at every time point, with the data's groups as its last axis."""
         return self._grouped(results[self.result])
 
-    def in_groups(self, flat: Value) -> Value:
+    def in_groups(self, flat: Float[Array, "*lead cells"]) -> Float[Array, "*lead groups"]:
         """Values whose last axis is of the result's own groups, summed into the data's."""
         return flat.sum(-1, keepdims=True) if self.membership is None else self.membership.summed(flat)
 
@@ -86,7 +87,7 @@ class Observed(eqx.Module):
 
         return series.combined(grouped, 1)
 
-    def expected(self, results: Results) -> Value:
+    def expected(self, results: Results) -> Float[Array, "*runs observations"]:
         """The model's value for each observation."""
         periods = np.arange(len(self.sampler.indices))
         return self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
-from ..backend.arrays import Value
 from .results import Results
 
 if TYPE_CHECKING:
@@ -20,12 +20,19 @@ _TRACE = 0.01
 
 
 class Fate(NamedTuple):
-    """The time points up to the last with anyone infected, the new and the first cases, and when it was stopped."""
+    """What became of one disease in a run.
 
-    lasted: Value
-    infections: Value
-    seeds: Value
-    stopped: Value
+    Attributes:
+        lasted: The number of time points up to the last with anyone infected.
+        infections: The new cases.
+        seeds: The cases at the start.
+        stopped: When `until=` stopped the run, or NaN.
+    """
+
+    lasted: Int[Array, "*runs"]
+    infections: Float[Array, "*runs"]
+    seeds: Float[Array, "*runs"]
+    stopped: Float[Array, "*runs"]
 
 
 def fates_of(results: Results) -> dict[str, Fate]:

@@ -7,12 +7,14 @@ from typing import Any
 import jax.numpy as jnp
 from equinox.internal import unvmap_any, unvmap_max
 from jax import lax
+from jaxtyping import Array, Float
 
 from ..backend.arrays import Value, share_of, varying_like
 from ..backend.loops import repeated
 from ..backend.native import draws
 from ..program.nodes import Environment
 from ..program.program import Delay
+from ..program.shapes import ByStep, Moments
 from ..solvers.stochastic.random_moves import Mode
 from .delays import landings
 
@@ -33,7 +35,7 @@ class OutcomeDraws:
         self.sampler, self.steps, self.forward = sampler, jnp.asarray(steps), forward
         self.log_chance = jnp.zeros(len(steps))
 
-    def _binomial(self, name: str, n: Value, p: Value, turn: Value = 0) -> tuple[Value, Value]:
+    def _binomial(self, name: str, n: ByStep, p: Value, turn: Value = 0) -> tuple[ByStep, Float[Array, " steps"]]:
         """Draws for `n`, which is shaped (steps, *groups), and each step's log chance."""
         sampler, p = self.sampler(0, name), jnp.clip(p, 0, 1)
         # A row for each step, in one call, is quicker than a call for each.
@@ -46,7 +48,7 @@ class OutcomeDraws:
         of_kept, of_rest = jnp.log(jnp.where(k > 0, chances, 1.0)), jnp.log1p(-jnp.where(trials > k, chances, 0.0))
         return k.reshape(n.shape), (k * of_kept + (trials - k) * of_rest).sum(1)
 
-    def kept(self, name: str, certain: Value, chances: Value, squares: Value) -> Value:
+    def kept(self, name: str, certain: ByStep, chances: ByStep, squares: ByStep) -> ByStep:
         """How many count, from the sums of a `Thinning`.
 
         They are the binomial with the right mean and, to within one trial, variance. That is the exact law if the
@@ -63,8 +65,14 @@ class OutcomeDraws:
         return whole + drawn
 
     def delayed(
-        self, name: str, delay: Delay, env: Environment, dt: float, flow: Value, pending: Value
-    ) -> tuple[Value, Value]:
+        self,
+        name: str,
+        delay: Delay,
+        env: Environment,
+        dt: float,
+        flow: Moments,
+        pending: Float[Array, "lags moments *groups"],
+    ) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
         """As `delays.delayed`, with a delay drawn for each event: one lag after another, while any are left."""
         steps, moments, *shape = flow.shape
         kernel = landings(delay, env, dt, flow, pending)
@@ -96,7 +104,7 @@ class OutcomeDraws:
         return landed[:steps], landed[steps:]
 
 
-def with_total(flow: Value, total: Value) -> Value:
+def with_total(flow: Moments, total: Float[Value, "steps *groups"]) -> Moments:
     """The moments of `total` events that are spread over each step as those of `flow` are."""
     timing = jnp.clip(share_of(flow[:, 1:], flow[:, :1]), -1, 1)
     return jnp.concatenate([total[:, None], total[:, None] * timing], 1)

@@ -8,10 +8,13 @@ from ..backend.arrays import Value
 from ..program.nodes import Environment, Node, tabulate
 from ..program.outcome_timing import weighted_flows
 from ..program.program import Program
+from ..program.shapes import StepNumber
 from ..program.time_leaves import at_times
 
 
-def weighted_totals(program: Program, env: Environment, first: Value, steps: int, columns: Environment) -> Environment:
+def weighted_totals(
+    program: Program, env: Environment, first: StepNumber, steps: int, columns: Environment
+) -> Environment:
     """The columns of the flows that results weigh by a value in time, read in the middle of each inner step."""
     timeline = program.timeline
     nodes = weighted_flows(program) if timeline.inner > 1 else []

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float
 
 from ..backend.arrays import Value, clipped_at_zero
 from ..program.leaves import counter_node, outcome_node
 from ..program.nodes import ONE, Environment, tabulate
 from ..program.program import Outcome, Program
+from ..program.shapes import ByStep, Moments
 from ..program.thinning import Thinning
 from ..program.time_leaves import at_times
 from ..solvers.base import Advanced
@@ -21,9 +23,13 @@ _TOLERANCE = 2e-4
 
 
 class Pending(NamedTuple):
-    """An outcome's events still to be reported, those still to end, how many are in it now, and its peak so far.
+    """What a delayed outcome carries from one call to the next. Each is None where the outcome has no need of it.
 
-    Each is None where the outcome has no need of it.
+    Attributes:
+        arrivals: The events still to be reported, shaped (lags, moments, *groups).
+        departures: Those whose stay is still to end, shaped likewise.
+        present: How many of each group are in it now.
+        peak: Its peak so far, against which its error is judged.
     """
 
     arrivals: Value
@@ -75,13 +81,13 @@ def counted(
     return columns, tuple(after), is_coarse
 
 
-def _kept(draws: OutcomeDraws, name: str, events: Thinning, env: Environment, columns: Environment) -> Value:
+def _kept(draws: OutcomeDraws, name: str, events: Thinning, env: Environment, columns: Environment) -> ByStep:
     return draws.kept(name, *tabulate((events.certain, events.chances, events.squares), env, columns))
 
 
 def _drawn(
-    outcome: Outcome, env: Environment, dt: float, flow: Value, before: Pending, draws: OutcomeDraws
-) -> tuple[Value, Pending]:
+    outcome: Outcome, env: Environment, dt: float, flow: Moments, before: Pending, draws: OutcomeDraws
+) -> tuple[ByStep, Pending]:
     arrivals, departures, present, peak = before
     if outcome.delay:
         flow, arrivals = draws.delayed(f"{outcome.name} delay", outcome.delay, env, dt, flow, arrivals)
@@ -94,8 +100,13 @@ def _drawn(
 
 
 def _expected(
-    outcome: Outcome, env: Environment, dt: float, flow: Value, before: Pending, lateness: Value
-) -> tuple[Value, Pending, Value]:
+    outcome: Outcome,
+    env: Environment,
+    dt: float,
+    flow: Moments,
+    before: Pending,
+    lateness: Float[Array, "steps values *groups"] | None,
+) -> tuple[ByStep, Pending, Value]:
     (arrivals, departures, present, peak), errors = before, []
     if outcome.delay and lateness is not None:
         flow, arrivals = delayed_exactly(outcome.delay, env, dt, flow[:, 0], lateness, arrivals)

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from ..backend.arrays import Value
 from ..model.timeline import ON_POINT
 
 
 class Interpolator(NamedTuple):
-    """For each reading, the points that it sums and their weights."""
+    """A linear reading of a series: for each reading, the time points that it sums and their weights."""
 
-    indices: Value
-    weights: Value
+    indices: Int[Value, "readings points"]
+    weights: Float[Value, "readings points"]
 
     def __call__(self, values: Value, axis: int) -> Value:
         """The readings, in place of the time axis of `values`."""

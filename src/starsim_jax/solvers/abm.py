@@ -20,6 +20,7 @@ from ..options import require_memory
 from ..program.dynamics import state_counts
 from ..program.nodes import Environment
 from ..program.program import Program
+from ..program.shapes import Key, StepNumber
 from ..program.time_leaves import at_time
 from .base import Advanced, Solver, Start, with_fields
 from .kernel_calls.agent_calls import AgentEngine, AgentState, advance_agents, call_agents, plan_of, scale_of, unmade
@@ -129,7 +130,7 @@ class abm(Solver):
         sizes = whole_sizes(program, env, scale_of(program, dict(env)))
         return env | {node: value for node, value in sizes.items() if node.shape}
 
-    def init(self, program: Program, env: Environment, key: Value) -> AgentState:
+    def init(self, program: Program, env: Environment, key: Key) -> AgentState:
         state, plan = unmade(program, env, key), plan_of(program)
         if self.tables(program).holds_counts and program.timeline.inner > 1:
             state = state._replace(growth=tuple(map(jnp.zeros_like, state.counts)))
@@ -147,7 +148,7 @@ class abm(Solver):
         return after._replace(modes=state.modes), failure
 
     def advance(
-        self, program: Program, env: Environment, state: AgentState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: AgentState, first: StepNumber, steps: int, forward: bool
     ) -> Advanced:
         return advance_agents(self._engine(program), env, state, first, steps)
 

@@ -9,20 +9,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int
 
 from ..model.timeline import Accuracy
 from ..program.nodes import Environment
 from ..program.program import Program
+from ..program.shapes import ByCompartment, ByStep, Key, StepNumber
 
 # For each disease, the people in each compartment and group.
-Counts: TypeAlias = tuple[Float[Array, "compartments *groups"], ...]
-# For each of several quantities, a row for each step.
-ByStep: TypeAlias = tuple[Float[Array, "steps *groups"], ...]
-# The words of a run's random key.
-Key: TypeAlias = UInt32[Array, "2"]
-# The number of a step. It is a Python int only for a whole run.
-StepNumber: TypeAlias = int | Int[Array, ""]
+Counts: TypeAlias = tuple[ByCompartment, ...]
 # The values at the start, or None if they are traced.
 Start = Callable[[], Environment | None]
 # The draws made before the first step take the number of a step that no run reaches.
@@ -45,13 +40,13 @@ class Advanced(NamedTuple):
     """
 
     state: Any
-    counts: tuple[ByStep, ...]
-    totals: ByStep
+    counts: tuple[tuple[ByStep, ...], ...]
+    totals: tuple[ByStep, ...]
     failure: Any
     log_chance: Float[Array, " steps"] | None = None
-    switches: ByStep = ()
-    census: ByStep = ()
-    lateness: Mapping[int, Float[Array, "steps *groups"]] | None = None
+    switches: tuple[ByStep, ...] = ()
+    census: tuple[ByStep, ...] = ()
+    lateness: Mapping[int, ByStep] | None = None
 
 
 class Solver(ABC):

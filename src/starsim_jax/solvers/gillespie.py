@@ -17,6 +17,7 @@ from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.leaves import count_node, flow_node
 from ..program.nodes import Environment, Varies, walk
 from ..program.program import Program
+from ..program.shapes import ByCompartment, ByGroup, StepNumber
 from ..program.time_leaves import at_times
 from .base import Advanced, Solver
 from .between_steps.capacity_limits import CapacityLeft, by_limit
@@ -68,7 +69,7 @@ class gillespie(Stochastic):
         vars(self).update(mode=Mode.SAMPLED, most_events=float(options.max_events))
 
     def advance(
-        self, program: Program, env: Environment, state: RandomState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: RandomState, first: StepNumber, steps: int, forward: bool
     ) -> Advanced:
         env = with_constants(program, env)
         noise, of_noise = noise_columns(program, env, state.key, first, steps, self.mode is Mode.SCORED)
@@ -152,7 +153,7 @@ class _Span:
     def rations(self) -> dict[int, Ration]:
         return {i: x for i, x in rations_of(self.program).items() if x.disease_index in self.assembly.diseases}
 
-    def capacity_after(self, capacity_left: CapacityLeft, totals: list[Value]) -> CapacityLeft:
+    def capacity_after(self, capacity_left: CapacityLeft, totals: list[ByGroup]) -> CapacityLeft:
         """What is left of its rations' capacity, after these totals of its outputs."""
         events = dict(zip(self.outputs, totals, strict=False))
         return {
@@ -187,7 +188,7 @@ class _Span:
         leaves = self.env | self._capacity_leaves(self.state.capacity_left or {})
         return self._take(call, marks, allowed, leaves, self._columns(), self.state.counts)
 
-    def _slot(self, slot: Slots, leaves: Environment, own: list[Value], allowed: Value, forward: bool) -> Taken:
+    def _slot(self, slot: Slots, leaves: Environment, own: list[ByCompartment], allowed: Value, forward: bool) -> Taken:
         """Those due off a conveyor leave at the middle of the step.
 
         Events see continuous counts at the slot's middle.

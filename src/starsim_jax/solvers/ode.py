@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from ..backend.arrays import Value
 from ..backend.loops import one_loop, reversible_loop
 from ..errors import checked_options, unknown, whole_number
 from ..model.timeline import Accuracy
@@ -18,6 +18,7 @@ from ..program.leaves import count_node
 from ..program.nodes import Environment
 from ..program.outcome_timing import cuts_steps, lengths_of
 from ..program.program import Program
+from ..program.shapes import Key, StepNumber
 from .base import Advanced, Counts, Solver, Start
 from .integrators import adjoint, runge_kutta, tsit5
 from .integrators.ode_system import Problem, Solution, System
@@ -30,10 +31,10 @@ DIFFRAX = ("dopri5", "tsit5", "stiff")
 
 
 class OdeState(NamedTuple):
-    """The counts of each disease, shaped (compartments, *groups), and the length of step to try next."""
+    """The state of an ODE's run: each disease's counts, and the length of step to try next."""
 
     counts: Counts
-    step: Value
+    step: Float[Array, ""]
 
 
 @dataclass(frozen=True, init=False)
@@ -101,7 +102,7 @@ class ode(Solver):
                 raise ValueError("'rk4' cannot choose its substeps from traced values. Give substeps=.")
             return replace(self, substeps=_quarter_rule(program, env, self.init(program, env, None).counts))
 
-    def init(self, program: Program, env: Environment, key: Value) -> OdeState:
+    def init(self, program: Program, env: Environment, key: Key | None) -> OdeState:
         counts = tuple(
             placed(disease, [env[count_node(index, state, disease.shape)] for state in range(len(disease.states))], env)
             for index, disease in enumerate(program.diseases)
@@ -109,7 +110,7 @@ class ode(Solver):
         return OdeState(counts, jnp.asarray(program.timeline.dt, float))
 
     def advance(
-        self, program: Program, env: Environment, state: OdeState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: OdeState, first: StepNumber, steps: int, forward: bool
     ) -> Advanced:
         cutting = {index: outcome for index, outcome in enumerate(program.outcomes) if cuts_steps(outcome)}
         tails = [

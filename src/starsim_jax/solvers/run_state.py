@@ -21,6 +21,7 @@ from ..program.held_steps import steps_held
 from ..program.leaves import census_node, outcome_node
 from ..program.nodes import Environment, Node
 from ..program.reproduction.next_generation import at_start
+from ..program.shapes import StepNumber
 from ..program.time_leaves import at_times
 from ..program.value_checks import first_failure
 from ..results.outcome_draws import OutcomeDraws
@@ -125,7 +126,13 @@ def advance_state(model: Model, state: RunState, steps: int) -> tuple[RunState, 
 
 
 def take_steps(
-    model: Model, env: Environment, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool = False
+    model: Model,
+    env: Environment,
+    state: RunState,
+    first: StepNumber,
+    steps: int,
+    forward: bool,
+    is_pathwise: bool = False,
 ) -> tuple[RunState, Results, Value]:
     """Advance and report. A whole run, whose `first` is the Python 0, also reports its start, after any burn-in.
 
@@ -164,7 +171,7 @@ def take_steps(
 
 
 def _recorded(
-    model: Model, env: Environment, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool
+    model: Model, env: Environment, state: RunState, first: StepNumber, steps: int, forward: bool, is_pathwise: bool
 ) -> tuple[RunState, _Rows]:
     """Some declared steps, all of whose inner ones are held at once."""
     program = model.program.stepped
@@ -196,7 +203,7 @@ def _recorded(
 
 
 def _in_parts(
-    model: Model, env: Environment, state: RunState, first: Value, steps: int, forward: bool, is_pathwise: bool
+    model: Model, env: Environment, state: RunState, first: StepNumber, steps: int, forward: bool, is_pathwise: bool
 ) -> tuple[RunState, _Rows]:
     """The same, a part at a time if the inner steps are too many to hold."""
     length = steps_held(model.program.stepped, steps)
@@ -218,7 +225,7 @@ def _in_parts(
     return state, (levels, flows, log_chance)
 
 
-def _outcome_draws(model: Model, state: RunState, first: Value, steps: int, forward: bool) -> OutcomeDraws:
+def _outcome_draws(model: Model, state: RunState, first: StepNumber, steps: int, forward: bool) -> OutcomeDraws:
     sampler = functools.partial(sampler_between_steps, model.solver, state.solver.own)
     return OutcomeDraws(sampler, first + np.arange(steps), forward)
 
@@ -229,7 +236,7 @@ def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
     return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 
 
-def _in_chunks(model: Model, env: Environment, state: Any, first: Value, steps: int, forward: bool) -> Advanced:
+def _in_chunks(model: Model, env: Environment, state: Any, first: StepNumber, steps: int, forward: bool) -> Advanced:
     """The solver's steps. A long run is differentiated a chunk at a time."""
     program = model.program.stepped
     is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy import special
+from jaxtyping import Array, Float
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 
 from ...backend.arrays import Value
 from ...model import families
 from ...model.timeline import ON_POINT
+from ..shapes import ByGroup
 
 # Times from e^-14 to e^9 means, evenly in their logarithm, where the trapezoid rule converges very fast.
 _MEANS = np.exp(np.linspace(-14, 9, 600))
@@ -63,7 +65,7 @@ def _down(values: np.ndarray, rank: int) -> np.ndarray:
     return values.reshape((-1,) + (1,) * rank)
 
 
-def fixed_leaving(data: tuple[int, int], steps: Value) -> Value:
+def fixed_leaving(data: tuple[int, int], steps: ByGroup) -> Float[Array, "slots *groups"]:
     """The chance of being due after 1, 2, ... steps, for those not due before. A fraction is rounded at random."""
     slots, rank = data
     whole = jnp.floor(steps + ON_POINT)
@@ -72,7 +74,9 @@ def fixed_leaving(data: tuple[int, int], steps: Value) -> Value:
     return jnp.where(stayed == slots, 1.0, jnp.where(stayed == whole, 1 - extra, 1.0 * (stayed > whole)))
 
 
-def exact_leaving(data: tuple[Any, tuple[str, ...], int, int], step: Value, *args: Value) -> Value:
+def exact_leaving(
+    data: tuple[Any, tuple[str, ...], int, int], step: Value, *args: Value
+) -> Float[Array, "slots *groups"]:
     """The same for a distribution rounded to the nearest step, from 0 steps on.
 
     Rounding, and arriving and leaving anywhere in a step, add a quarter of a squared step to the variance. Moving an
@@ -112,7 +116,9 @@ def mean_stay(data: tuple[Any, tuple[str, ...], int], hazard: Value, mean: Value
     return mean * (weights * jnp.exp(-hazard * times)).sum(0) / weights.sum(0)
 
 
-def matched_weights(data: tuple[Any, tuple[str, ...], int], mean: Value, scale: Value, *args: Value) -> Value:
+def matched_weights(
+    data: tuple[Any, tuple[str, ...], int], mean: Value, scale: Value, *args: Value
+) -> Float[Array, "stages *groups"]:
     """Weights on the stages of an Erlang chain, with which its mean stay under any hazard is the dwell time's.
 
     With u = rate / (rate + hazard), the chain's is u / rate times a polynomial in u, whose coefficient j is the weight
@@ -132,7 +138,7 @@ def _is_bounded(dist: Any) -> bool:
     return not (isinstance(dist.support[0], float) and math.isinf(dist.support[0]))
 
 
-def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> Value:
+def bins(data: tuple[Any, tuple[str, ...], tuple[float, ...]], *args: Value) -> Float[Array, "2 bins"]:
     """The share below, between and above some cuts; and the mean within each of those bins."""
     dist, cuts = _family(data, args), np.array(data[2], float)
     lowest = jnp.minimum(dist.support[0] if _is_bounded(dist) else dist.mean - 10 * jnp.sqrt(dist.variance), cuts[0])

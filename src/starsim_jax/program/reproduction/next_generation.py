@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value, share_of
 from ...errors import CapabilityError
@@ -15,6 +16,7 @@ from ..dynamics import add_flows, blocks_of, by_state, disease_change, flows_in,
 from ..leaves import count_node, scale_node
 from ..nodes import ONE, Environment, Varies, evaluate, operation
 from ..program import DiseaseLayout, Flow, Program
+from ..shapes import ByCompartment, ByGroup
 from ..time_leaves import at_time
 from ..value_checks import initial_env
 from .time_by_age import aging_by_birthday, time_by_age
@@ -37,7 +39,7 @@ def matrix_size(disease: DiseaseLayout) -> int:
     return len(infected_rows(disease)) * math.prod(disease.shape)
 
 
-def spectral_radius(matrix: Value) -> Value:
+def spectral_radius(matrix: Float[Array, "kinds kinds"]) -> Float[Array, ""]:
     """The dominant eigenvalue of a matrix with no negative entry; unlike `eigvals`, it has every derivative."""
     if len(matrix) == 1:
         return matrix[0, 0]
@@ -54,14 +56,15 @@ def spectral_radius(matrix: Value) -> Value:
 
 
 class NextGeneration(NamedTuple):
-    """The cases of each kind (rows) that one of each kind (columns) causes. A kind is a first state and a group.
+    """A next-generation matrix: the cases of each kind (rows) that one of each kind (columns) causes.
 
-    `rates` has the cases of each kind that one person in each infected compartment causes in a unit of time.
+    A kind is a first state and a group. `rates` has the cases of each kind that one person in each infected
+    compartment causes in a unit of time.
     """
 
-    matrix: Value
+    matrix: Float[Array, "kinds kinds"]
     is_linear: Value
-    rates: Value
+    rates: Float[Array, "kinds infected"]
 
     def where_defined(self, numbers: Value) -> Value:
         return jnp.where(jnp.isfinite(numbers) & self.is_linear, numbers, jnp.nan)
@@ -69,7 +72,7 @@ class NextGeneration(NamedTuple):
     def eigenvalue(self) -> Value:
         return self.where_defined(spectral_radius(self.matrix))
 
-    def by_place(self, shape: tuple[int, ...], axis: int) -> Value:
+    def by_place(self, shape: tuple[int, ...], axis: int) -> Float[Array, " places"]:
         """What one case in each place causes, wherever that is. `axis` is that of places in the groups' `shape`.
 
         Cases elsewhere count as if they were in the place itself, and the eigenvalue of what is left weighs its kinds.
@@ -110,10 +113,10 @@ def next_generation(program: Program, index: int, env: Environment) -> NextGener
     held = _with_flows(program, env)
     spread, first = np.eye(disease.compartments)[:, rows], count_node(index, 0, disease.shape)
 
-    def counts_of(infected: Value) -> Value:
+    def counts_of(infected: Float[Array, " infected"]) -> ByCompartment:
         return jnp.tensordot(spread, infected.reshape((len(rows), *disease.shape)), 1)
 
-    def caused(flows: list[Flow], infected: Value) -> list[Value]:
+    def caused(flows: list[Flow], infected: Float[Array, " infected"]) -> list[ByGroup]:
         """By state, the people per unit time whom these flows bring there."""
         carried = by_state(disease, blocks_of(disease, counts_of(infected)))
         trial = _held_fixed(env)
@@ -134,20 +137,20 @@ def next_generation(program: Program, index: int, env: Environment) -> NextGener
             by_entry[flow.dest] += shifted(disease, flow, evaluate(flow.rate, trial) * at_risk)
         return by_entry
 
-    def new_cases(infected: Value) -> Value:
+    def new_cases(infected: Float[Array, " infected"]) -> Float[Array, " kinds"]:
         return jnp.stack(
             [cases for state, cases in enumerate(caused(infections, infected)) if state in entries]
         ).ravel()
 
     aging = aging_by_birthday(program, own)
 
-    def progress(infected: Value) -> Value:
+    def progress(infected: Float[Array, " infected"]) -> Float[Array, " infected"]:
         derivative = disease_change(disease, [x for x in own if x not in aging], held, counts_of(infected))[0]
         return (derivative + placed(disease, caused(shedding, infected), held) if shedding else derivative)[
             rows
         ].ravel()
 
-    def arrive(cases: Value) -> Value:
+    def arrive(cases: Float[Array, " kinds"]) -> Float[Array, " infected"]:
         by_entry = dict(zip(entries, cases.reshape((len(entries), *disease.shape)), strict=True))
         return placed(disease, [by_entry.get(state) for state in range(len(disease.states))], held)[rows].ravel()
 

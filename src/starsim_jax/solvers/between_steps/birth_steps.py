@@ -9,6 +9,7 @@ from ...backend.arrays import Value, share_of
 from ...program.dynamics import blocks_of
 from ...program.nodes import Environment, evaluate
 from ...program.program import GroupBirths, Program
+from ...program.shapes import ByCompartment, ByGroup
 from ..stochastic.random_moves import Jumped, Sampler, landed
 
 
@@ -23,8 +24,8 @@ def _split(name: str, people: Value, shares: Sequence[Value], sampler: Sampler |
 
 
 def born(
-    program: Program, birth: GroupBirths, env: Environment, counts: Sequence[Value], sampler: Sampler | None
-) -> tuple[list[Value], dict[int, Value]]:
+    program: Program, birth: GroupBirths, env: Environment, counts: Sequence[ByCompartment], sampler: Sampler | None
+) -> tuple[list[ByCompartment], dict[int, ByGroup]]:
     """Each disease's counts with the children added, and how many took each flow. `env` has the step's counters."""
     mothers, each = jnp.broadcast_arrays(evaluate(birth.mothers, env), evaluate(birth.each, env))
     whole = lax.stop_gradient(jnp.floor(each))

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value, not_negative, share_of
 from ...backend.native import draws
@@ -13,6 +14,7 @@ from ...program.circuit import projection
 from ...program.dynamics import blocks_of, by_state, sum_of
 from ...program.nodes import ZERO, Environment, evaluate
 from ...program.program import Program
+from ...program.shapes import ByCompartment, ByStage
 from ..stochastic.random_moves import Mode, Moves, Sampler
 from .pulse_steps import MOST_TURNS, within_limit
 
@@ -22,13 +24,13 @@ CapacityLeft: TypeAlias = Mapping[int, Value]
 _FIRST_TURN = 2**29
 
 
-def by_limit(program: Program, ration: Ration, people: Iterable[Value]) -> Value:
+def by_limit(program: Program, ration: Ration, people: Iterable[Value]) -> Float[Array, " limits"]:
     """The total of some people by group, under each of a ration's limits."""
     shape = program.diseases[ration.disease_index].shape
     return sum(people, jnp.zeros(shape)).sum(ration.shared_axes(len(shape))).ravel()
 
 
-def waiting(program: Program, ration: Ration, env: Environment, counts: Value) -> Value:
+def waiting(program: Program, ration: Ration, env: Environment, counts: ByCompartment) -> Float[Array, " limits"]:
     """Those in its queue, under each limit."""
     disease = program.diseases[ration.disease_index]
     states = zip(ration.chances, by_state(disease, blocks_of(disease, counts)), strict=True)
@@ -72,8 +74,8 @@ class Rationing:
 
 
 def _shared_out(
-    block: int | None, arrivals: Arrivals, env: Environment, people: Value, sampler: Sampler
-) -> list[Value]:
+    block: int | None, arrivals: Arrivals, env: Environment, people: ByStage, sampler: Sampler
+) -> list[ByStage]:
     """Those who were turned away, by what later deliveries do to them."""
     if len(arrivals.others) == 1:
         return [people]

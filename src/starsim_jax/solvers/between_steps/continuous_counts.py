@@ -13,6 +13,7 @@ from ...backend.loops import repeated
 from ...program.dynamics import amount_of, blocks_of, disease_change, state_counts
 from ...program.nodes import Environment, Varies, evaluate
 from ...program.program import EVERYONE, Program
+from ...program.shapes import ByCompartment, ByGroup
 from ..integrators.runge_kutta import fixed_steps
 
 _BASE, _DEPTH = 8, 4
@@ -31,7 +32,9 @@ def continuous_flows(program: Program, index: int) -> list[int]:
     ]
 
 
-def with_continuous(program: Program, counts: Sequence[Value], continuous_counts: dict[int, Value]) -> list[Value]:
+def with_continuous(
+    program: Program, counts: Sequence[ByCompartment], continuous_counts: dict[int, ByCompartment]
+) -> list[ByCompartment]:
     """The counts of each disease, with the continuous ones taken from `continuous_counts`."""
     return [
         jnp.where(disease.rows_in(disease.continuous), continuous_counts[i], counts[i])
@@ -42,8 +45,13 @@ def with_continuous(program: Program, counts: Sequence[Value], continuous_counts
 
 
 def drifted(
-    program: Program, diseases: Iterable[int], env: Environment, counts: Sequence[Value], length: Value, forward: bool
-) -> tuple[dict[int, Value], dict[int, Value]]:
+    program: Program,
+    diseases: Iterable[int],
+    env: Environment,
+    counts: Sequence[ByCompartment],
+    length: Value,
+    forward: bool,
+) -> tuple[dict[int, ByCompartment], dict[int, ByGroup]]:
     """The continuous counts of these diseases after a time of `length`, and the total of each of their flows.
 
     NaN if too fast.

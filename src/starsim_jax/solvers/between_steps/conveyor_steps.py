@@ -12,6 +12,7 @@ from ...program.dynamics import acts_on, blocks_of, stacked
 from ...program.nodes import Environment, evaluate
 from ...program.program import Block, Conveyor, DiseaseLayout, Program
 from ...program.reactions import reactions_of
+from ...program.shapes import ByCompartment, ByGroup
 from ..stochastic.random_moves import Jumped, Sampler, in_rows, landed, rate_of, record
 
 # The draws of a release take a turn that no others reach.
@@ -31,7 +32,7 @@ def _leaving(block: Block, conveyor: Conveyor, env: Environment) -> Value:
     return chance.reshape(chance.shape[:1] + (1,) * (len(block.chains) - 1) + chance.shape[1:])
 
 
-def boarded(disease: DiseaseLayout, env: Environment, counts: Value) -> Value:
+def boarded(disease: DiseaseLayout, env: Environment, counts: ByCompartment) -> ByCompartment:
     """A disease's counts at the start of a step, with those who entered a conveyor at that time point in place.
 
     They are the only ones in its first slot. In a fixed delay they take the second lane. In any other dwell time half
@@ -56,8 +57,8 @@ def boarded(disease: DiseaseLayout, env: Environment, counts: Value) -> Value:
 
 
 def turned(
-    program: Program, index: int, env: Environment, counts: Value, sampler: Sampler | None
-) -> tuple[Value, dict[int, Value]]:
+    program: Program, index: int, env: Environment, counts: ByCompartment, sampler: Sampler | None
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts, one slot on; and how many took each flow as they came to the end of a second lane."""
     disease, blocks, events = program.diseases[index], blocks_of(program.diseases[index], counts), dict[int, Value]()
     laned = []
@@ -82,7 +83,9 @@ def turned(
     return counts, events
 
 
-def held_back(program: Program, index: int, env: Environment, counts: Value) -> tuple[Value, dict[int, Value]]:
+def held_back(
+    program: Program, index: int, env: Environment, counts: ByCompartment
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts for an ODE to step from, and the people, fewer than none, who took each flow to make them.
 
     Two errors of a fixed delay go as the rise from the due to those who are due next, and both are taken away here.
@@ -111,7 +114,9 @@ def held_back(program: Program, index: int, env: Environment, counts: Value) -> 
     return stacked(disease_index, blocks) + extra + moved, events
 
 
-def let_go(program: Program, index: int, env: Environment, counts: Value) -> tuple[Value, dict[int, Value]]:
+def let_go(
+    program: Program, index: int, env: Environment, counts: ByCompartment
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """The same at the end of that step, as those who were held back leave."""
     disease, blocks = program.diseases[index], blocks_of(program.diseases[index], counts)
     if not (fixed := _fixed(disease)):
@@ -139,8 +144,8 @@ def _releases(program: Program, index: int) -> list[int]:
 
 
 def released(
-    program: Program, index: int, env: Environment, counts: Value, share: Value, sampler: Sampler
-) -> tuple[Value, dict[int, Value]]:
+    program: Program, index: int, env: Environment, counts: ByCompartment, share: Value, sampler: Sampler
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
     disease = program.diseases[index]
     blocks = [position for position, block, *_ in _conveyors(disease) if block.state not in disease.continuous]
@@ -151,12 +156,12 @@ def _leave(
     program: Program,
     index: int,
     env: Environment,
-    counts: Value,
+    counts: ByCompartment,
     blocks: list[int],
     stage: int,
     share: Value,
     sampler: Sampler | None,
-) -> tuple[Value, dict[int, Value]]:
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """Those in one stage of the conveyors of some blocks leave by their releases, each with the chance `share`."""
     disease, names = program.diseases[index], reactions_of(program, index).names
     jumped = Jumped(dict(enumerate(blocks_of(disease, counts))), {}, {})

@@ -3,14 +3,16 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
-from ...backend.arrays import Value, share_of
+from ...backend.arrays import share_of
 from ...program.dynamics import acts_on
 from ...program.nodes import ONE, Environment, evaluate, total
 from ...program.program import Program
+from ...program.shapes import ByCompartment
 
 
-def _time_spent(program: Program, index: int, position: int, env: Environment) -> Value:
+def _time_spent(program: Program, index: int, position: int, env: Environment) -> Float[Array, "stages *groups"]:
     """How long someone who enters a state spends in each stage of one of its blocks; on a conveyor, in steps."""
     disease = program.diseases[index]
     block = disease.blocks[position]
@@ -36,7 +38,9 @@ def _time_spent(program: Program, index: int, position: int, env: Environment) -
     return share * jnp.concatenate([0 * due, slots, due, 0 * due])
 
 
-def spread_midway(program: Program, index: int, env: Environment, counts: Value, is_whole: bool) -> Value:
+def spread_midway(
+    program: Program, index: int, env: Environment, counts: ByCompartment, is_whole: bool
+) -> ByCompartment:
     """A disease's counts, with those in its `midway` states over their stages as a steady inflow would leave them."""
     disease = program.diseases[index]
     for state in disease.midway:

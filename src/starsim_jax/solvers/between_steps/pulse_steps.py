@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from ...backend.arrays import Value, not_negative, share_of, varying_like, without_gradient
 from ...backend.native import draws
@@ -19,6 +20,7 @@ from ...program.dynamics import acts_on, blocks_of
 from ...program.nodes import ONE, ZERO, Environment, evaluate
 from ...program.program import MovementRecords, Program, Pulse
 from ...program.reactions import reactions_of
+from ...program.shapes import ByCompartment, ByGroup
 from ..stochastic.random_moves import Jumped, Mode, Sampler, in_rows, landed, rate_of, record
 from ..stochastic.rounding import with_tangent_of
 
@@ -67,7 +69,13 @@ def limit_of(pulse: Pulse, env: Environment, credit: Value, sampler: Sampler | N
     return with_tangent_of(whole, limit), rest if pulse.rounding == "paced" else credit
 
 
-def within_limit(cells: np.ndarray, tiers: int, limit: Value, willing: Value, sampler: Sampler | None) -> Value:
+def within_limit(
+    cells: np.ndarray,
+    tiers: int,
+    limit: Float[Array, " limits"],
+    willing: Float[Array, "rows cells"],
+    sampler: Sampler | None,
+) -> Float[Array, "rows cells"]:
     """Each tier takes what those above it leave, and shares that pro rata."""
     size = len(limit) * tiers
 
@@ -93,11 +101,11 @@ def pulsed(
     program: Program,
     pulse: Pulse,
     env: Environment,
-    counts: Value,
+    counts: ByCompartment,
     limit: Value,
     sampler: Sampler | None,
     states: Any = None,
-) -> tuple[Value, dict[int, Value]]:
+) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts after a pulse, in all its states or only `states`; and how many took each flow."""
     disease, names = program.diseases[pulse.disease_index], reactions_of(program, pulse.disease_index).names
     jumped = Jumped(dict(enumerate(blocks_of(disease, counts))), {}, {})
@@ -133,8 +141,8 @@ def pulsed(
 
 
 def registered(
-    program: Program, register: MovementRecords, env: Environment, counts: Value, sampler: Sampler | None
-) -> tuple[Value, Value, Value]:
+    program: Program, register: MovementRecords, env: Environment, counts: ByCompartment, sampler: Sampler | None
+) -> tuple[ByCompartment, ByGroup, Bool[Array, ""]]:
     """A disease's counts after a step's moves, how many left each group, and whether a place held too few."""
     disease = program.diseases[program.flows[register.flow].disease_index]
     is_people, by_place = ~disease.rows_in(disease.environmental), jnp.moveaxis(counts, register.axis + 1, 0)

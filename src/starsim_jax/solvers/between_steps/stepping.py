@@ -19,6 +19,7 @@ from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import CASES, counter_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import Program, nodes_in
+from ...program.shapes import ByCompartment, ByGroup, Key, StepNumber
 from ..abm import abm, agent_records, resumable
 from ..base import BEFORE_START, Advanced, Solver, earliest
 from ..status import Status
@@ -62,11 +63,11 @@ class Stepped(NamedTuple):
     watch: Watch
 
     @property
-    def counts(self) -> tuple[Value, ...]:
+    def counts(self) -> tuple[ByCompartment, ...]:
         return self.own.counts
 
     @property
-    def census(self) -> tuple[Value, ...]:
+    def census(self) -> tuple[ByGroup, ...]:
         """The personal values that are results, added up by group. Only agents have any."""
         return getattr(self.own, "census", ())
 
@@ -118,7 +119,7 @@ def _watched(program: Program, env: Environment, watch: Watch, counts: Any, tota
     return watch._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, watch.stopped))
 
 
-def start(solver: Solver, program: Program, env: Environment, key: Value) -> Stepped:
+def start(solver: Solver, program: Program, env: Environment, key: Key) -> Stepped:
     """`env` holds each state's initial count."""
     state = solver.init(program, env, key)
     if not reasons_to_step(solver, program):
@@ -239,7 +240,7 @@ class _Step:
             jnp.where(program.timeline.is_declared(self.index), new, old) for new, old in zip(found, held, strict=True)
         )
 
-    def for_solver(self, forward: bool) -> list[Value]:
+    def for_solver(self, forward: bool) -> list[ByCompartment]:
         """The counts to step from. Agents hold continuous counts for a step, so they are given those of its middle."""
         program = self.program
         if self.holds_back:
@@ -286,7 +287,7 @@ class _Step:
             )
         return is_short
 
-    def give_birth(self, totals: tuple[Value, ...]) -> tuple[Value, ...]:
+    def give_birth(self, totals: tuple[ByGroup, ...]) -> tuple[ByGroup, ...]:
         """Add the children of the step's events, and return its totals with them counted."""
         program = self.program
         for birth in program.births:
@@ -297,7 +298,7 @@ class _Step:
 
 
 def advance(
-    solver: Solver, program: Program, env: Environment, state: Stepped, first: Value, steps: int, forward: bool
+    solver: Solver, program: Program, env: Environment, state: Stepped, first: StepNumber, steps: int, forward: bool
 ) -> Advanced:
     """Take `steps` steps from step number `first`. In those before step 0, the states stand and nothing flows."""
     if not program.timeline.skipped or (isinstance(first, int) and first >= 0):
@@ -334,7 +335,7 @@ def advance(
 
 
 def _advance(
-    solver: Solver, program: Program, env: Environment, state: Stepped, first: Value, steps: int, forward: bool
+    solver: Solver, program: Program, env: Environment, state: Stepped, first: StepNumber, steps: int, forward: bool
 ) -> Advanced:
     """Once a run has stopped, its states stand and nothing flows."""
     if not reasons_to_step(solver, program):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from ...backend.arrays import Value
 from ...program.dynamics import change, people_by_state
@@ -13,6 +14,7 @@ from ...program.nodes import TIME, Environment, Varies, evaluate, slower_parts, 
 from ...program.outcome_timing import cuts_steps
 from ...program.program import Program
 from ...program.reproduction.next_generation import infected_rows
+from ...program.shapes import ByGroup
 from ..base import Counts
 from .segments import Segments
 
@@ -20,14 +22,14 @@ from .segments import Segments
 class Segment(NamedTuple):
     """One segment, or all of them stacked. `held` are the coefficients that are constant within it."""
 
-    start: Value
-    length: Value
-    reach: Value | None
+    start: Float[Value, "*segments"]
+    length: Float[Value, "*segments"]
+    reach: Float[Value, "*segments"] | None
     held: tuple[Value, ...]
 
 
 class Problem(NamedTuple):
-    """`step` is the length of step to try first, and `fixed` the coefficients that never change."""
+    """An initial value problem. `step` is the length to try first, and `fixed` the coefficients that never change."""
 
     counts: Counts
     step: Value
@@ -40,16 +42,18 @@ class Solution(NamedTuple):
     """The state at the end and, for each segment, the people in each state and each counter's total."""
 
     counts: Counts
-    step: Value
-    ok: Value
-    states: tuple[tuple[Value, ...], ...]
-    totals: tuple[Value, ...]
+    step: Float[Array, ""]
+    ok: Bool[Array, ""]
+    states: tuple[tuple[Float[Array, "segments *groups"], ...], ...]
+    totals: tuple[Float[Array, "segments *groups"], ...]
 
 
 class Derivatives(NamedTuple):
+    """The right-hand side of the ODE: the derivatives of the counts and counters, and each disease's fastest hazard."""
+
     counts: Counts
-    counters: tuple[Value, ...]
-    fastest: tuple[Value, ...]
+    counters: tuple[ByGroup, ...]
+    fastest: tuple[Float[Array, ""], ...]
 
 
 # A compartment's error is held to the tolerance times: its own size, plus these shares of the infected in its group,
@@ -62,6 +66,8 @@ _OF_UNINFECTED = 0.1
 
 
 class System:
+    """The differential equations of a program, with its coefficients sorted by how fast they change."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         ahead = slower_parts(program.rates, Varies.SMOOTHLY)
@@ -111,10 +117,10 @@ class System:
         derivatives, fastest = change(self.program, env, counts)
         return Derivatives(derivatives, tuple(evaluate(counter, env) for counter in self.program.counters), fastest)
 
-    def states(self, counts: Counts) -> tuple[tuple[Value, ...], ...]:
+    def states(self, counts: Counts) -> tuple[tuple[ByGroup, ...], ...]:
         return people_by_state(self.program, counts)
 
-    def zero_totals(self) -> tuple[Value, ...]:
+    def zero_totals(self) -> tuple[ByGroup, ...]:
         return tuple(jnp.zeros(counter.shape) for counter in self.program.counters)
 
     def error_scales(self, sizes: Counts) -> Counts:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from ...backend.arrays import Value, namespace
 from ...model.timeline import ON_POINT
 from ...program.nodes import Environment, Node, evaluate, walk
 from ...program.program import Program
+from ...program.shapes import StepNumber
 from ...program.time_leaves import passed
 
 
@@ -19,22 +21,30 @@ class Cuts(NamedTuple):
     `is_late` says, for each of the `tails` that were asked for, whether each segment is in that last share of its step.
     """
 
-    step: Value
-    last: Value
-    is_late: list[Value]
+    step: Int[Array, " segments"]
+    last: Int[Array, " steps"]
+    is_late: list[Bool[Array, "segments *tail"]]
 
 
 class Segments(NamedTuple):
-    """`reach` is how many segments, from each on, a solver may cross at once; None if always one."""
+    """The stretches of time that an integrator crosses, in order.
 
-    start: Value
-    length: Value
-    reach: Value | None
+    Attributes:
+        start: When each begins.
+        length: Its length, which may be zero.
+        reach: How many segments, from each on, may be crossed in one step; None if always one.
+        pieces: The piece that each series is in, in each.
+        cuts: How they make up the steps; None if each is a whole step.
+    """
+
+    start: Float[Value, " segments"]
+    length: Float[Value, " segments"]
+    reach: Float[Value, " segments"] | None
     pieces: Environment
     cuts: Cuts | None
 
 
-def find_segments(program: Program, env: Environment, first: Value, steps: int, tails: list[Value]) -> Segments:
+def find_segments(program: Program, env: Environment, first: StepNumber, steps: int, tails: list[Value]) -> Segments:
     """Every step is also cut before its end by each share in `tails`, which are arrays of any shape."""
     timeline = program.timeline
     pieces = [node for node in walk(program.rates) if node.op == "piece"]

@@ -14,10 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 from numpy.polynomial import Polynomial
 
 from ...backend.arrays import Value
 from ...backend.interrupts import is_stopped
+from ...program.shapes import ByGroup
 from ..base import Counts
 from .ode_system import Derivatives, Problem, Segment, Solution, System
 from .sliding import Slide, has_strayed, slide
@@ -67,14 +69,14 @@ class Curves(NamedTuple):
     """A step's derivatives at each stage, from which any point in it is interpolated."""
 
     counts: tuple[Counts, ...]
-    counters: tuple[Value, ...]
+    counters: tuple[Float[Array, "7 *groups"], ...]
 
 
 class RungeKuttaStep(NamedTuple):
     """Where a step ends, what it adds to the counters, and its curves, if it may span several segments."""
 
     counts: Counts
-    gains: tuple[Value, ...]
+    gains: tuple[ByGroup, ...]
     curves: Curves | None
 
 
@@ -82,11 +84,11 @@ class IntegratorState(NamedTuple):
     """The integrator, `ahead` segments past the start of the current one, after a step that spanned `span`."""
 
     counts: Counts
-    totals: tuple[Value, ...]
+    totals: tuple[ByGroup, ...]
     curves: Curves | None
-    ahead: Value
-    span: Value
-    proposal: Value
+    ahead: Float[Array, ""]
+    span: Float[Array, ""]
+    proposal: Float[Array, ""]
 
 
 class Record(NamedTuple):

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...agents import layout
 from ...agents.tables.plan_tables import Tables
@@ -19,6 +20,7 @@ from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import census_node, count_node, ties_node
 from ...program.nodes import TIME, Environment, Node, Varies, evaluate, walk
 from ...program.program import DiseaseLayout, Program, nodes_in
+from ...program.shapes import ByCompartment, ByGroup, ByStep, Key, StepNumber
 from ...program.time_leaves import at_times
 from ..base import Advanced, earliest
 from ..stochastic.held_values import counted, middles, noise_columns
@@ -34,18 +36,25 @@ _NO_GRADIENT = (
 
 
 class AgentState(NamedTuple):
-    """`kept` is the kernel's memory of each agent. Empty, the agents last for one call only.
+    """The state of a run of agents.
 
-    `growth` is the change in the counts over the last step, where a function of them needs it.
+    Attributes:
+        counts: Each disease's people, with each state's in its first compartment.
+        key: The run's key.
+        kept: The kernel's memory of each agent. If it is empty, the agents last for one call only.
+        log: The infection log, whose unused rows are -1.
+        modes: Whether each step pushed or pulled.
+        census: The personal values that are results, added up.
+        growth: The change in the counts over the last step, where a function of them needs it.
     """
 
-    counts: tuple[Value, ...]
-    key: Value
-    kept: Value
-    log: Value
-    modes: Value
-    census: tuple[Value, ...] = ()
-    growth: tuple[Value, ...] = ()
+    counts: tuple[ByCompartment, ...]
+    key: Key
+    kept: Int[Array, " words"]
+    log: Int[Array, "infections columns"]
+    modes: Int[Array, "steps diseases"]
+    census: tuple[ByGroup, ...] = ()
+    growth: tuple[ByCompartment, ...] = ()
 
 
 class AgentEngine(NamedTuple):
@@ -57,7 +66,7 @@ class AgentEngine(NamedTuple):
     kappa: float
 
 
-def unmade(program: Program, env: Environment, key: Value) -> AgentState:
+def unmade(program: Program, env: Environment, key: Key) -> AgentState:
     """The state at the start, in whole agents, before the kernel has made them."""
     scale, counts = scale_of(program, env), []
     for index, agents in enumerate(whole_start(program, env, key, scale)):
@@ -71,7 +80,7 @@ def unmade(program: Program, env: Environment, key: Value) -> AgentState:
     return state._replace(census=(jnp.zeros(program.diseases[0].shape),) * len(plan_of(program).censuses))
 
 
-def advance_agents(engine: AgentEngine, env: Environment, state: AgentState, first: Value, steps: int) -> Advanced:
+def advance_agents(engine: AgentEngine, env: Environment, state: AgentState, first: StepNumber, steps: int) -> Advanced:
     env, program, tables = dict(env), engine.program, engine.tables
     columns = (
         at_times(program, env, middles(program, first, steps)) | noise_columns(program, env, state.key, first, steps)[0]
@@ -101,7 +110,7 @@ def advance_agents(engine: AgentEngine, env: Environment, state: AgentState, fir
     return Advanced(state, people, totals, failure, census=_censuses(program, tables, others))
 
 
-def _at_middle(program: Program, state: AgentState) -> tuple[Value, ...]:
+def _at_middle(program: Program, state: AgentState) -> tuple[ByCompartment, ...]:
     """The counts that are expected half a step on, for a function that is held through the step."""
     if not state.growth:
         return state.counts
@@ -168,7 +177,7 @@ def plan_of(program: Program) -> AgentPlan:
     return program.agents
 
 
-def _censuses(program: Program, tables: Tables, columns: list[Value]) -> tuple[Value, ...]:
+def _censuses(program: Program, tables: Tables, columns: list[ByStep]) -> tuple[ByStep, ...]:
     nodes = (census_node(index, program.diseases[0].shape) for index in range(len(plan_of(program).censuses)))
     return tuple(columns[tables.columns.index(node)] for node in nodes)
 
@@ -196,7 +205,7 @@ def _as_compartments(disease: DiseaseLayout, people: list[Value], continuous_cou
     )
 
 
-def _split(program: Program, series: Value) -> tuple[Any, list[Value]]:
+def _split(program: Program, series: Float[Array, "steps columns"]) -> tuple[Any, list[ByStep]]:
     """The kernel's rows, as each disease's states and then the other columns."""
     shape = program.diseases[0].shape
     columns = iter(jnp.unstack(series.reshape((len(series), -1, *shape)), axis=1))
@@ -227,8 +236,8 @@ def _changes(program: Program) -> tuple[int, np.ndarray, list[Node]]:
 
 
 def with_slots(
-    program: Program, env: Environment, columns: Environment, first: Value, steps: int
-) -> tuple[Environment, Value]:
+    program: Program, env: Environment, columns: Environment, first: StepNumber, steps: int
+) -> tuple[Environment, Float[Array, " slots"]]:
     """`columns`, which have a row for each step, and after those a row for each slot; and the slots' ends, in steps."""
     timeline, (parts, fixed, moving) = program.timeline, _changes(program)
     if parts == 1 and not len(fixed) and not moving:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from ...backend.arrays import Value
 from ...backend.native import tape
 from ...program.circuit import Coefficient
 from ...program.nodes import Environment, evaluate, tabulate
 
 
-def by_unit(values: Value, place: int | None) -> Value:
+def by_unit(values: Float[Array, "rows *groups"], place: int | None) -> Float[Array, "rows #units size"]:
     """From (any, *groups) to (any, units or 1, groups within a unit)."""
     values = values[:, None] if place is None else jnp.moveaxis(values, place + 1, 1)
     return values.reshape((*values.shape[:2], -1))
@@ -19,7 +19,7 @@ def by_unit(values: Value, place: int | None) -> Value:
 
 def tables_of(
     coefficients: Sequence[Coefficient], place: int | None, env: Environment, columns: Environment
-) -> list[Value]:
+) -> list[Float[Array, "#slots #units size"]]:
     """Each coefficient at the rows of `columns`, or once, shaped (slots or 1, units or 1, size)."""
     tables = []
     for node, shape, _, _ in coefficients:
@@ -32,7 +32,9 @@ def tables_of(
     return tables
 
 
-def packed(coefficients: Sequence[Coefficient], tables: Sequence[Value]) -> tuple[Value, np.ndarray]:
+def packed(
+    coefficients: Sequence[Coefficient], tables: Sequence[Float[Array, "#slots #units size"]]
+) -> tuple[Float[Array, " numbers"], np.ndarray]:
     """The tables end to end, and the copies that load them into their registers."""
     starts = np.cumsum([0, *(table.size for table in tables)])
     if starts[-1] >= 2**31:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value, without_gradient
 from ...backend.native import tape
@@ -15,6 +16,7 @@ from ...backend.native.call import Kernel
 from ...backend.native.generator import address
 from ...options import require_memory
 from ...program.program import Program
+from ...program.shapes import ByCompartment
 from ..stochastic.random_moves import rounding_slack
 from .coefficients import by_unit, packed
 from .gillespie_tables import Assembly
@@ -47,13 +49,21 @@ class GillespieCall:
 
 
 class Taken(NamedTuple):
-    """`series` holds, for each record, the people in each (disease, state) and the events in each flow."""
+    """What a call of the exact solver's kernel returns.
 
-    counts: list[Value]
-    series: list[Value]
-    events: Value
-    failure: Value
-    log_chance: Value
+    Attributes:
+        counts: Each disease's counts at the end.
+        series: For each record, the people in each (disease, state) and the events in each flow.
+        events: How many events were taken.
+        failure: 0, or why it stopped early.
+        log_chance: The log probability of each slot's events, of which only the derivative means anything.
+    """
+
+    counts: list[ByCompartment]
+    series: list[Float[Array, "records *groups"]]
+    events: Float[Array, ""]
+    failure: Float[Array, ""]
+    log_chance: Float[Array, " slots"]
 
 
 def _outputs(call: GillespieCall) -> np.ndarray:

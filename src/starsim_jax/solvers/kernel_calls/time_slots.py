@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value
 from ...program.nodes import Environment
 from ...program.program import Program
+from ...program.shapes import StepNumber
 from ..integrators.segments import find_segments
 from ..stochastic.held_values import jumps_within, middles
 
@@ -25,26 +27,26 @@ class Slots(NamedTuple):
         last: For each step, the slot that ends it.
     """
 
-    middle: Value
-    length: Value
-    step: Value
-    part: Value
-    last: Value
+    middle: Float[Value, " slots"]
+    length: Float[Value, " slots"]
+    step: Int[Value, " slots"]
+    part: Int[Value, " slots"]
+    last: Int[Value, " steps"]
 
-    def by_step(self, values: Value) -> Value:
+    def by_step(self, values: Float[Array, "slots *rest"]) -> Float[Array, "steps *rest"]:
         """The sum over each step's slots, which are the first axis."""
         if isinstance(self.step, np.ndarray):
             return values.reshape((len(self.last), -1, *values.shape[1:])).sum(1)
         return jax.ops.segment_sum(values, self.step, len(self.last), indices_are_sorted=True)
 
 
-def equal_slots(program: Program, first: Value, steps: int, parts: int) -> Slots:
+def equal_slots(program: Program, first: StepNumber, steps: int, parts: int) -> Slots:
     step, part = np.divmod(np.arange(steps * parts), parts)
     length = np.full(steps * parts, program.timeline.dt / parts)
     return Slots(middles(program, first, steps, parts), length, step, part, np.flatnonzero(part == parts - 1))
 
 
-def slots_of(program: Program, env: Environment, first: Value, steps: int, parts: int) -> Slots:
+def slots_of(program: Program, env: Environment, first: StepNumber, steps: int, parts: int) -> Slots:
     if not jumps_within(program, program.rates, parts):
         return equal_slots(program, first, steps, parts)
     segments = find_segments(program, dict(env), first, steps, [np.arange(1, parts) / parts])

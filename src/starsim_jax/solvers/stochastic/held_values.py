@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 from numpy.polynomial.legendre import leggauss
 
 from ...backend.arrays import Value, without_gradient
@@ -14,6 +15,7 @@ from ...backend.native import draws
 from ...model.timeline import ON_POINT, Timeline
 from ...program.nodes import TIME, Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
+from ...program.shapes import ByGroup, ByStep, Key, StepNumber
 from ...program.time_leaves import at_time, at_times, passed, step_index
 
 QUARTERS = 4
@@ -90,8 +92,8 @@ def at_moment(program: Program, env: Environment, step: Value, fraction: Value) 
 
 
 def noise_columns(
-    program: Program, env: Environment, key: Value, first: Value, steps: int, is_scored: bool = False
-) -> tuple[Environment, Value]:
+    program: Program, env: Environment, key: Key, first: StepNumber, steps: int, is_scored: bool = False
+) -> tuple[Environment, Float[Array, " steps"]]:
     """The draws of each `ss.noise` in these steps. If `is_scored`, only each step's log chance has a derivative."""
     columns, log_chance = {}, jnp.zeros(steps)
     # Noise is declared by the step, so all the inner steps of one have the same draw.
@@ -118,7 +120,7 @@ def _log_density_of_noise(values: Value, shape: Value) -> Value:
     return shape * (logs - values + jnp.log(shape)) - lax.lgamma(shape)
 
 
-def counted(program: Program, env: Environment, events: Mapping[int, Value], length: Value) -> tuple[Value, ...]:
+def counted(program: Program, env: Environment, events: Mapping[int, ByGroup], length: Value) -> tuple[ByGroup, ...]:
     """Each counter's total for some `events` by flow, spread evenly over `length` about the time in `env`."""
     env = {node: value for node, value in env.items() if node.varies < Varies.SMOOTHLY or not node.args}
     env |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}
@@ -133,7 +135,7 @@ def counted(program: Program, env: Environment, events: Mapping[int, Value], len
     )
 
 
-def with_tame_moments(program: Program, totals: tuple[Value, ...]) -> tuple[Value, ...]:
+def with_tame_moments(program: Program, totals: tuple[ByStep, ...]) -> tuple[ByStep, ...]:
     """A few events in one step have moments that no positive polynomial has, so a delay would make negative reports.
 
     Shrinking the higher moments until the polynomial is sure to be positive keeps each step's total.

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value, varying_like
 from ...backend.loops import repeated, scan_in_lanes, unrolling
@@ -16,6 +17,7 @@ from ...backend.native.draws import Stream
 from ...program.dynamics import add_flows, people_by_state, state_counts
 from ...program.nodes import Environment, evaluate, leaf
 from ...program.program import Program
+from ...program.shapes import ByGroup, StepNumber
 from ..base import Advanced, Counts
 from ..between_steps.capacity_limits import CapacityLeft
 from ..between_steps.continuous_counts import drifted, with_continuous
@@ -26,12 +28,20 @@ from .random_solver import RandomState, Stochastic, failure_of
 
 
 class Tally(NamedTuple):
-    """The counts and the room under each capacity; and, so far in this step, the totals and the draws' log chance."""
+    """A step in progress.
+
+    Attributes:
+        counts: Each disease's counts now.
+        totals: Each counter's total so far in the step.
+        log_chance: The log probability of its draws so far.
+        failure: 0, or why the run has stopped.
+        capacity_left: The places left under each capacity.
+    """
 
     counts: Counts
-    totals: tuple[Value, ...]
-    log_chance: Value
-    failure: Value
+    totals: tuple[ByGroup, ...]
+    log_chance: Float[Array, ""]
+    failure: Int[Array, ""]
     capacity_left: CapacityLeft
 
 
@@ -71,7 +81,7 @@ class Step:
     def continuous(
         self, tally: Tally, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Value
     ) -> Tally:
-        """A run that fails keeps the counts at which it did, for the checks to explain."""
+        """The tally with these counts and events. A failed run keeps its last counts, for the checks to explain."""
         totals = tuple(map(jnp.add, tally.totals, counted(self.program, env, events, length)))
         failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
         counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, tally.counts, strict=True))
@@ -109,7 +119,7 @@ class Leaping(Stochastic):
         """Take one step."""
 
     def advance(
-        self, program: Program, env: Environment, state: RandomState, first: Value, steps: int, forward: bool
+        self, program: Program, env: Environment, state: RandomState, first: StepNumber, steps: int, forward: bool
     ) -> Advanced:
         env = with_constants(program, env)
         noise, of_noise = noise_columns(program, env, state.key, first, steps, self.mode is Mode.SCORED)

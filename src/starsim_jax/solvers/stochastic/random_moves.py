@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value
 from ...backend.native import draws
@@ -17,6 +18,7 @@ from ...program.dynamics import entering, first_stage, moved_up, over_stages, sh
 from ...program.nodes import Environment, Node, evaluate
 from ...program.program import EVERYONE, DiseaseLayout, Migration, Program
 from ...program.reactions import Reaction, Reactions, reactions_of
+from ...program.shapes import ByCompartment, ByGroup, ByStage
 
 
 class Mode(enum.Enum):
@@ -33,12 +35,14 @@ class Sampler:
     def __init__(self, mode: Mode, stream: Stream) -> None:
         self.mode, self.stream, self.log_chance = mode, stream, jnp.zeros(())
 
-    def named(self, name: str, n: Value, p: Value) -> Value:
+    def named(self, name: str, n: Float[Array, "rows *rest"], p: Value) -> Float[Array, "rows *rest"]:
         """A binomial draw for each of `n`, which is shaped (rows, ...)."""
         rows, p = draws.addresses([f"{name} {row}" for row in range(len(n))]), jnp.broadcast_to(p, n.shape)
         return self.binomial(rows, n.reshape(len(n), -1), p.reshape(len(n), -1)).reshape(n.shape)
 
-    def binomial(self, rows: Value, n: Value, p: Value) -> Value:
+    def binomial(
+        self, rows: Value, n: Float[Array, "rows cells"], p: Float[Array, "rows cells"]
+    ) -> Float[Array, "rows cells"]:
         if self.mode is Mode.EXPECTED:
             return jnp.where(n == 0, 0.0, n * p)
         if self.mode is Mode.SAMPLED:
@@ -58,7 +62,7 @@ Revision: TypeAlias = Callable[[int, Environment, Moves, Sampler], Moves]
 
 
 class Leaving(NamedTuple):
-    """A person's chance of taking a way out is `per_rate` times its rate, and of taking any is `chance`."""
+    """How people leave a block: by each reaction with `per_rate` times its rate, by any with `chance`."""
 
     per_rate: Value
     chance: Value
@@ -98,10 +102,10 @@ class Jumped(NamedTuple):
         stayed: By block, those who made no move at all.
     """
 
-    rest: dict[int, Value]
-    onward: dict[int, Value]
-    events: dict[int, Value]
-    stayed: dict[int, Value] | None = None
+    rest: dict[int, ByStage]
+    onward: dict[int, ByStage]
+    events: dict[int, ByGroup]
+    stayed: dict[int, ByStage] | None = None
 
 
 def rounding_slack(program: Program) -> float:
@@ -115,15 +119,15 @@ def rate_of(program: Program, node: Node, env: Environment) -> Value:
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
 
 
-def rate_by_stage(program: Program, index: int, reaction: Reaction, env: Environment) -> Value:
-    """A way's rate, which is 0 in the stages that it is not open to."""
+def rate_by_stage(program: Program, index: int, reaction: Reaction, env: Environment) -> ByStage:
+    """A reaction's rate, which is 0 in the stages that it is not open to."""
     rate, groups = rate_of(program, reaction.rate, env), program.diseases[index].shape
     return (
         rate if reaction.stages is None else rate * reaction.stages.reshape(reaction.stages.shape + (1,) * len(groups))
     )
 
 
-def in_rows(disease: DiseaseLayout, value: Value, stages: tuple[int, ...] = ()) -> Value:
+def in_rows(disease: DiseaseLayout, value: Value, stages: tuple[int, ...] = ()) -> Float[Array, "stages cells"]:
     return jnp.broadcast_to(value, stages + disease.shape).reshape((-1, math.prod(disease.shape)))
 
 
@@ -131,7 +135,7 @@ def jump(
     program: Program,
     index: int,
     env: Environment,
-    people: Mapping[int, Value],
+    people: Mapping[int, ByStage],
     leaving: Mapping[int, Leaving],
     sampler: Sampler,
     inflow_time: Value = None,
@@ -191,7 +195,7 @@ def jump(
     return jumped
 
 
-def record(program: Program, env: Environment, jumped: Jumped, block: int, index: int, moved: Value) -> None:
+def record(program: Program, env: Environment, jumped: Jumped, block: int, index: int, moved: ByStage) -> None:
     """Note that these people of a block have taken a flow."""
     flow = program.flows[index]
     disease = program.diseases[flow.disease_index]
@@ -205,8 +209,8 @@ def record(program: Program, env: Environment, jumped: Jumped, block: int, index
 
 
 def _scattered(
-    disease: DiseaseLayout, spread: Migration, name: str, env: Environment, movers: Value, sampler: Sampler
-) -> Value:
+    disease: DiseaseLayout, spread: Migration, name: str, env: Environment, movers: ByStage, sampler: Sampler
+) -> ByStage:
     """Movers by the place that they go to. Each draw halves the destinations, so few are needed one after another."""
     shares, targets = evaluate(spread.shares, env), evaluate(spread.targets, env)
     places, width = targets.shape
@@ -223,7 +227,7 @@ def _scattered(
 
 
 def entered(
-    program: Program, index: int, env: Environment, people: Sequence[Value], sampler: Sampler | None
+    program: Program, index: int, env: Environment, people: Sequence[ByGroup | None], sampler: Sampler | None
 ) -> list[Value]:
     """By block, the people who enter each state, each of whom draws a branch. None stands for nobody."""
     disease, names = program.diseases[index], reactions_of(program, index).names
@@ -258,7 +262,7 @@ def entered(
     ]
 
 
-def landed(program: Program, index: int, env: Environment, jumped: Jumped, sampler: Sampler | None) -> Value:
+def landed(program: Program, index: int, env: Environment, jumped: Jumped, sampler: Sampler | None) -> ByCompartment:
     """A disease's counts, once those who left a state have entered their next."""
     disease = program.diseases[index]
     arrivals = [

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value, without_gradient
 from ...backend.native.draws import Stream
@@ -13,6 +14,7 @@ from ...program.dynamics import stacked, sum_of
 from ...program.leaves import count_node
 from ...program.nodes import Environment
 from ...program.program import Program
+from ...program.shapes import ByCompartment, Key
 from ..base import BEFORE_START, Solver, with_fields
 from ..status import Status
 from .random_moves import Mode, Sampler, entered
@@ -25,21 +27,28 @@ _WHOLE_START = (
 
 
 class RandomState(NamedTuple):
-    """The counts of each disease, shaped (compartments, *groups), and the run's key.
+    """The state of a stochastic run in compartments.
 
-    `log_chance` is that of draws not yet reported, and `events` the number taken one at a time so far.
-    Within a step, `capacity_left` has the places left under each capacity, by the number of its pulse.
+    Attributes:
+        counts: Each disease's counts.
+        key: The run's key.
+        log_chance: The log probability of the draws that are not yet reported.
+        events: How many events have been taken one at a time.
+        capacity_left: Within a step, the places left under each capacity, by the number of its pulse.
     """
 
-    counts: tuple[Value, ...]
-    key: Value
-    log_chance: Value
-    events: Value
-    capacity_left: Mapping[int, Value] | None = None
+    counts: tuple[ByCompartment, ...]
+    key: Key
+    log_chance: Float[Array, ""]
+    events: Float[Array, ""]
+    capacity_left: Mapping[int, Float[Array, " limits"]] | None = None
 
 
-def failure_of(program: Program, counts: Sequence[Value]) -> Value:
-    """A sampler given a bad rate returns NaN. Past the last whole number that a float holds, people would be lost."""
+def failure_of(program: Program, counts: Sequence[ByCompartment]) -> Int[Array, ""]:
+    """0, or the failure that these counts show.
+
+    A sampler given a bad rate returns NaN. Past the last whole number that a float holds, people would be lost.
+    """
     people = [
         x * ~disease.rows_in(disease.environmental) if disease.environmental else x
         for disease, x in zip(program.diseases, counts, strict=True)
@@ -67,7 +76,7 @@ class Stochastic(Solver):
     def adjusted(self, program: Program, env: Environment) -> Environment:
         return env | whole_sizes(program, env)
 
-    def init(self, program: Program, env: Environment, key: Value) -> RandomState:
+    def init(self, program: Program, env: Environment, key: Key) -> RandomState:
         sampler, counts = Sampler(self.mode, Stream(key, BEFORE_START)), []
         start = whole_start(program, env, None if self.mode is Mode.EXPECTED else key)
         for index, (disease, whole) in enumerate(zip(program.diseases, start, strict=True)):
