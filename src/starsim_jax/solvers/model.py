@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from ..backend.arrays import Value, is_traced, known_value
+from ..backend.arrays import Value, as_floats, is_traced, known_value
 from ..backend.devices import on_cpu, refuse_fork
 from ..backend.interrupts import stop_flag
 from ..backend.native.shared import interruptibly
@@ -265,7 +265,9 @@ def by_full_name(
         parameter = env[find(name, env)]
         if parameter.name in values:
             raise ValueError(f"{parameter.name} is given twice, under two names.")
-        values[parameter.name] = fitted_to(parameter.shape, plain_value(given, parameter.unit, name), name)
+        # A tracer, such as a fit's or a sweep's value, is a plain number in its parameter's unit, and no declaration.
+        value = as_floats(given) if is_traced(given) else plain_value(given, parameter.unit, name)
+        values[parameter.name] = fitted_to(parameter.shape, value, name)
     return values
 
 

@@ -13,6 +13,7 @@ import pytest
 from reference import central_difference, sir
 
 import starsim_jax as ss
+from starsim_jax.model import parameters
 from starsim_jax.solvers import run_state as run_steps
 
 S, E, I, R = ss.states("S E I R")
@@ -413,3 +414,17 @@ peak, slopes = jax.value_and_grad(lambda pars: model(pars).sir.I.values.max())(m
 assert peak.dtype == "float32" and abs(peak / 3036.28 - 1) < 1e-4 and abs(slopes["total_pop"] / 0.303628 - 1) < 1e-3
 """
     run_script(script, JAX_ENABLE_X64="0")
+
+
+def test_a_traced_value_is_not_read_as_a_declaration(monkeypatch):
+    model = ss.Sim(ss.Disease(infection=S >> I @ 0.3 * I, recovery=I >> R @ 0.1, init_n=1), stop=2).model
+
+    def beta(value):
+        return model.with_pars({"beta": value}).pars["sir.beta"]
+
+    # A traced number with a unit is still converted.
+    assert jax.grad(lambda x: beta(ss.perweek(x)))(0.7) == pytest.approx(1 / 7)
+    monkeypatch.setattr(parameters, "as_expr", lambda value: pytest.fail(f"{value} was parsed"))
+    assert jax.grad(beta)(0.5) == 1
+    betas = jax.vmap(beta)(np.arange(2))
+    assert betas.dtype == model.pars["sir.beta"].dtype and betas.tolist() == [0, 1]
