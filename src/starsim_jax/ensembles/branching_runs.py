@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from ..errors import CapabilityError
-from ..results.results import OK, Results
+from ..results.results import Results
+from ..solvers.status import OK
 from .jobs import Runs
 from .summaries import Chance, extinction
 

@@ -18,7 +18,8 @@ from ..results import overview
 from ..results.differences import Differences
 from ..results.observed import Aligned
 from ..results.plots import plot_scenarios
-from ..results.results import OK, Results
+from ..results.results import Results
+from ..solvers.status import OK
 from .jobs import Runs
 from .summaries import figures_frame, quantile_frame, runs_dataset, runs_frame
 

@@ -16,8 +16,9 @@ from ..io.exporting import results_dataset, xarray
 from ..model.timeline import ON_POINT
 from ..program.names import resolve, short_names
 from ..results.differences import Differences
-from ..results.results import OK, Results
+from ..results.results import Results
 from ..results.series import Series
+from ..solvers.status import OK
 from .jobs import Runs
 
 if TYPE_CHECKING:

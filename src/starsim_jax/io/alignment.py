@@ -10,10 +10,10 @@ from ..errors import WAIVED, unknown, waiving
 from ..program.names import resolve
 from ..program.program import Program, Readout
 from ..results.observed import Aligned, Membership, Observed, SourceColumn, sampled_periods
+from .column_reader import ColumnReader, Readings
 from .groups import Groups, groups_in
 from .reshaping import advice_on_groups
 from .running_totals import quantity_in, says_cumulative
-from .series import ColumnReader, Readings
 from .simdata import SimData
 from .tables import folded
 from .totals import overlaps, without_repeats

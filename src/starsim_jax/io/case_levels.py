@@ -24,7 +24,7 @@ _UNITS = {"m": "month", "w": "week", "d": "day"}
 Placer = Callable[[TypedColumn], np.ndarray]
 
 
-class Levels(NamedTuple):
+class CaseLevels(NamedTuple):
     """The groups by one column. `codes` has each case's position among `labels`, or -1 if it has no group."""
 
     name: str
@@ -62,7 +62,7 @@ def dimension_for(table: Table, groups: CaseGroups, dimensions: Sequence[Dimensi
 
 def levels_of(
     cases: Cases, groups: CaseGroups, rows: np.ndarray, dimension: Dimension | None, ages: Sequence[float] | None
-) -> Levels:
+) -> CaseLevels:
     """For the cases in `rows`. Without a dimension, the levels are those that the cases have, or `ages`."""
     table = cases.table.with_columns([groups.column]).with_rows(rows)
     cells, name = table.columns[0], dimension.name if dimension else groups.dimension or table.header[0]
@@ -103,7 +103,7 @@ def levels_of(
             "the others are not compared"
         )
     positions = np.append(np.cumsum(is_wanted) - 1, _BLANK)
-    return Levels(name, [x for x, is_in in zip(labels, is_wanted, strict=True) if is_in], positions[codes], notes)
+    return CaseLevels(name, [x for x, is_in in zip(labels, is_wanted, strict=True) if is_in], positions[codes], notes)
 
 
 def _wanted(table: Table, groups: CaseGroups, labels: list[str], placer: Placer) -> np.ndarray:

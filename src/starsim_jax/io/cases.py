@@ -11,8 +11,8 @@ from .tables import CellType, Source, Table, TypedColumn, folded, option, read_t
 from .tables.bands import standard_title
 from .tables.cells import as_cell, label_of
 from .tables.dates import is_date
-from .tables.options import listed
 from .tables.selecting import selected
+from .tables.sources import items_in
 from .time_columns import holds_dates, is_other_date, kind_of
 
 _UNKNOWN = re.compile(r"unknown|unk|missing|unspecified|not (known|stated|recorded|reported|available)|[-?]+")
@@ -65,7 +65,7 @@ def blank_entries(cells: TypedColumn) -> np.ndarray:
 def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
     if source.repeated:
         raise ValueError("repeated= is for tables of counts. In a line list, every row is a case.")
-    wanted = list(by.items()) if isinstance(by, Mapping) else [(None, title) for title in listed(by)]
+    wanted = list(by.items()) if isinstance(by, Mapping) else [(None, title) for title in items_in(by)]
     named = {folded(x) for x in (date, reported, *source.where, *(x for _, x in wanted)) if isinstance(x, str)}
 
     def is_title(cell: str) -> bool:
@@ -103,9 +103,9 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
         is_chosen = column in map(whole.column, source.where)
         drop = source.drop
         if isinstance(drop, Mapping):
-            drop = [x for title, values in drop.items() if whole.column(title) == column for x in listed(values)]
+            drop = [x for title, values in drop.items() if whole.column(title) == column for x in items_in(values)]
         else:
-            drop = [x for x in listed(drop) if not _is_elsewhere(whole, column, x)]
+            drop = [x for x in items_in(drop) if not _is_elsewhere(whole, column, x)]
         emptied = _emptied(whole.columns[column], is_kept, is_age and not is_chosen)
         groups.append(CaseGroups(used.index(column), name, is_chosen, TypedColumn.of_cells(_cells(drop)), emptied))
     table = replace(whole.with_columns(used).with_rows(is_kept), caption="", first_row=None)
@@ -113,7 +113,7 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
 
 
 def _cells(values: Any) -> list[Any]:
-    return [as_cell(value) for value in listed(values)]
+    return [as_cell(value) for value in items_in(values)]
 
 
 def _is_elsewhere(table: Table, column: int, value: Any) -> bool:

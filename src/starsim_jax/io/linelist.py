@@ -17,7 +17,7 @@ from ..model.units import DAYS_IN, in_unit
 from ..options import require_memory
 from ..program.names import resolve
 from ..program.program import Program
-from .case_levels import Levels, dimension_for, is_age, levels_of
+from .case_levels import CaseLevels, dimension_for, is_age, levels_of
 from .cases import Cases, days_in, read_cases
 from .csv_frames import guarded_frame
 from .display import Card, listed
@@ -25,7 +25,7 @@ from .periods import SINCE_PREVIOUS
 from .remembered_calls import remembered, stand_in
 from .simdata import SimData
 from .tables import Table, TypedColumn, check_options, numbered, table, words
-from .tables.options import OPTIONS
+from .tables.sources import OPTIONS
 from .vintages import as_time
 
 if TYPE_CHECKING:
@@ -233,11 +233,11 @@ class linelist(SimData):
     def last_time(self, timeline: Timeline) -> float:
         return max(self._time_of(self._lasts[-1], timeline), timeline.start)
 
-    def _levels(self, rows: np.ndarray) -> list[Levels]:
+    def _levels(self, rows: np.ndarray) -> list[CaseLevels]:
         pairs = zip(self._cases.groups, self._dimensions, strict=True)
         return [levels_of(self._cases, groups, rows, dimension, self._ages) for groups, dimension in pairs]
 
-    def _notes(self, levels: list[Levels]) -> list[str]:
+    def _notes(self, levels: list[CaseLevels]) -> list[str]:
         notes = list(self._notes_on_days)
         for groups, each in zip(self._cases.groups, levels, strict=True):
             is_blank = self._is_counted.copy()
@@ -246,7 +246,7 @@ class linelist(SimData):
             notes += each.notes
         return notes
 
-    def _counts(self, levels: list[Levels]) -> np.ndarray:
+    def _counts(self, levels: list[CaseLevels]) -> np.ndarray:
         """With an axis for the periods, and one for each column of groups."""
         shape = (len(self._firsts), *(len(each.labels) for each in levels))
         self._require_room(math.prod(shape), "periods and groups")
@@ -255,7 +255,7 @@ class linelist(SimData):
         cells = np.ravel_multi_index(tuple(codes[:, (codes >= 0).all(0)]), shape) if all(shape) else periods[:0]
         return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
 
-    def _table(self, levels: list[Levels], counts: np.ndarray) -> Table:
+    def _table(self, levels: list[CaseLevels], counts: np.ndarray) -> Table:
         times = {"first_day": self._firsts, "last_day": self._lasts}
         if not self._is_dated:
             # An empty row marks where the first period begins.

@@ -21,7 +21,7 @@ _QUARTER = re.compile(r"(?:(\d{4})[-_/ ]?)?q([1-4])(?:[-_/ ]+(\d{4}))?", re.IGNO
 
 
 @dataclass(frozen=True)
-class Times:
+class RowTimes:
     """Each row's time. A date stands for the end of its day, as a flow dated then is the total over that day.
 
     Attributes:
@@ -36,7 +36,7 @@ class Times:
     before: np.ndarray | None = None
     are_instants: bool = False
 
-    def taken(self, rows: np.ndarray) -> "Times":
+    def taken(self, rows: np.ndarray) -> "RowTimes":
         return replace(self, values=self.values[rows], before=None if self.before is None else self.before[rows])
 
     @property
@@ -56,7 +56,7 @@ def is_time(label: str) -> bool:
     return bool(is_date(label) or has_week(label) or _YEAR_MONTH.fullmatch(label) or is_quarter)
 
 
-def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
+def read_times(table: Table, aliases: Mapping[str, int]) -> RowTimes:
     found = time_columns(table, aliases)
     if not found:
         raise ValueError(
@@ -69,7 +69,7 @@ def read_times(table: Table, aliases: Mapping[str, int]) -> Times:
     return times_in(table.with_rows(firsts), found, list(aliases.values())).taken(codes)
 
 
-def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Times:
+def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> RowTimes:
     """From the columns that `time_columns` found. `named` are those that have an alias."""
     columns = dict(reversed(found))
     kind = found[0][0] if found[0][1] in named else finest_kind(table, columns)
@@ -97,14 +97,14 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ti
     if kind == "quarter" or _QUARTER.fullmatch(cells[0]):
         return _quarters(table, column, columns.get("year"))
     if kind == "month" and table.is_numbers(column) and "year" not in columns and max(map(len, cells)) < 4:
-        return Times(kind, table.numbers(column))
+        return RowTimes(kind, table.numbers(column))
     if kind == "month" or (kind != "year" and all(map(_is_month, cells))):
         return _months(table, column, columns.get("year"))
     if kind == "day" and "month" in columns and table.is_numbers(column):
         return _days_of_months(table, column, columns, is_named=column in named)
     if kind == "date" or not marks(cells[0]):
         return _dates(table, column, columns, is_named=column in named)
-    return Times(kind, table.numbers(column, may_be_empty=False))
+    return RowTimes(kind, table.numbers(column, may_be_empty=False))
 
 
 def finest_kind(table: Table, columns: Mapping[str, int]) -> str:
@@ -144,7 +144,7 @@ def _each(table: Table, column: int, what: str, read: Callable[[int], dt.datetim
     return np.array(dates, "datetime64[us]")
 
 
-def _dates(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> Times:
+def _dates(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> RowTimes:
     dates = table.dates(column)
     if "time" in columns and holds_hours(table, columns["time"]):
         clocks = ([*map(int, filter(None, label.split(":"))), 0, 0, 0] for label in table.labels(columns["time"]))
@@ -156,7 +156,7 @@ def _dates(table: Table, column: int, columns: Mapping[str, int], is_named: bool
             return _calendar_months(dates, months)
     for week in [columns[kind] for kind in WEEKS[2:] if kind in columns][: not is_named]:
         _refuse_first_days(table, column, dates, week)
-    return Times("date", dates)
+    return RowTimes("date", dates)
 
 
 def _refuse_first_days(table: Table, column: int, dates: np.ndarray, week: int) -> None:
@@ -175,9 +175,9 @@ def _refuse_first_days(table: Table, column: int, dates: np.ndarray, week: int) 
         )
 
 
-def _between_columns(table: Table, columns: Mapping[str, int]) -> Times:
+def _between_columns(table: Table, columns: Mapping[str, int]) -> RowTimes:
     if "first_day" not in columns:
-        return Times("date", table.dates(columns["last_day"]))
+        return RowTimes("date", table.dates(columns["last_day"]))
     if "last_day" not in columns:
         return _from_first_days(table, columns["first_day"])
     for kind in EDGES:
@@ -190,7 +190,7 @@ def _between_columns(table: Table, columns: Mapping[str, int]) -> Times:
     return _ranges(table, columns["last_day"], firsts, midnight(lasts) + DAY if is_days else lasts)
 
 
-def _from_first_days(table: Table, column: int) -> Times:
+def _from_first_days(table: Table, column: int) -> RowTimes:
     """Periods that begin on their dates, and are as long as the dates' regular spacing."""
     firsts = midnight(table.dates(column))
     distinct = np.unique(firsts)
@@ -202,13 +202,15 @@ def _from_first_days(table: Table, column: int) -> Times:
             f"Add a column end date, or give ss.SimData(..., aliases=dict(week_starting={table.header[column]!r}))."
         )
     length = int(gaps.min())
-    return _calendar_months(firsts, length) if is_months else Times("date", firsts + (length - 1) * DAY, firsts - DAY)
+    return (
+        _calendar_months(firsts, length) if is_months else RowTimes("date", firsts + (length - 1) * DAY, firsts - DAY)
+    )
 
 
-def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> Times:
+def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> RowTimes:
     """From the instants at which periods begin and end."""
     if (starts != midnight(starts)).any() or (ends != midnight(ends)).any():
-        return Times("date", ends, starts, are_instants=True)
+        return RowTimes("date", ends, starts, are_instants=True)
     is_long = ends - starts > DAY
     is_shared = is_long & np.isin(ends - DAY, starts[is_long]) & ~np.isin(ends, starts)
     for row in np.flatnonzero(is_shared)[:1]:
@@ -216,31 +218,31 @@ def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> 
             f"{table.where(row, column)}: this period ends on the day on which another begins, so it is not clear "
             "which counts that day. Write each period's first and last days."
         )
-    return Times("date", ends - DAY, starts - DAY)
+    return RowTimes("date", ends - DAY, starts - DAY)
 
 
-def _of_periods(table: Table, kind: str, column: int, starts: np.ndarray, ends: np.ndarray) -> Times:
+def _of_periods(table: Table, kind: str, column: int, starts: np.ndarray, ends: np.ndarray) -> RowTimes:
     """Periods of one day are only dates, and those of a year under that title only years."""
     years = starts.astype("datetime64[Y]")
     if kind == "year" and (starts == years).all() and (ends == years + 1).all():
-        return Times(kind, years.astype(int) + 1970.0)
+        return RowTimes(kind, years.astype(int) + 1970.0)
     if (starts == midnight(starts)).all() and (ends - starts == DAY).all():
-        return Times("date", starts)
+        return RowTimes("date", starts)
     return _ranges(table, column, starts, ends)
 
 
-def _weeks(last_days: np.ndarray) -> Times:
-    return Times("date", last_days, last_days - 7 * DAY)
+def _weeks(last_days: np.ndarray) -> RowTimes:
+    return RowTimes("date", last_days, last_days - 7 * DAY)
 
 
-def _numbered_weeks(table: Table, kind: str, column: int, year: int | None) -> Times:
+def _numbered_weeks(table: Table, kind: str, column: int, year: int | None) -> RowTimes:
     cells, title = table.labels(column), table.header[column]
     numbers = [re.fullmatch(r"(?:w|wk|week)? ?(\d{1,3})", cell, re.IGNORECASE) for cell in cells]
     if numbers[0] and year is None:
         if kind != "week":
             raise ValueError(f"{table.where(0, column)}: {cells[0]!r} needs its year. Add a column, or write 2020-W05.")
         counts = [float(x[1]) for x in numbers if x]
-        return Times("week", np.array(counts) if len(counts) == len(cells) else table.numbers(column))
+        return RowTimes("week", np.array(counts) if len(counts) == len(cells) else table.numbers(column))
     if numbers[0] and year is not None:
         table.require_filled(year)
         cells = [f"{x}-{y[1] if y else '?'}" for x, y in zip(table.labels(year), numbers, strict=True)]
@@ -288,12 +290,12 @@ def _month(cell: str) -> int:
     return int(cell) if cell.isdecimal() else MONTHS[cell[:3].lower()]
 
 
-def _calendar_months(firsts: np.ndarray, count: int = 1) -> Times:
+def _calendar_months(firsts: np.ndarray, count: int = 1) -> RowTimes:
     months = firsts.astype("datetime64[M]")
-    return Times("date", (months + count).astype(firsts.dtype) - DAY, months.astype(firsts.dtype) - DAY)
+    return RowTimes("date", (months + count).astype(firsts.dtype) - DAY, months.astype(firsts.dtype) - DAY)
 
 
-def _months(table: Table, column: int, year: int | None) -> Times:
+def _months(table: Table, column: int, year: int | None) -> RowTimes:
     cells = table.labels(column)
 
     def first_day(row: int) -> dt.datetime:
@@ -313,7 +315,7 @@ def _months(table: Table, column: int, year: int | None) -> Times:
     return _calendar_months(_each(table, column, "a month, like 2020-03", first_day))
 
 
-def _quarters(table: Table, column: int, year: int | None) -> Times:
+def _quarters(table: Table, column: int, year: int | None) -> RowTimes:
     def first_day(row: int) -> dt.datetime:
         cell = table.label(row, column)
         match = _QUARTER.fullmatch(f"q{cell}" if cell.isdecimal() else cell)
@@ -324,12 +326,12 @@ def _quarters(table: Table, column: int, year: int | None) -> Times:
     return _calendar_months(_each(table, column, "a quarter of its year, like 2020Q1", first_day), 3)
 
 
-def _days_of_months(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> Times:
+def _days_of_months(table: Table, column: int, columns: Mapping[str, int], is_named: bool) -> RowTimes:
     days, months = table.numbers(column), table.labels(columns["month"])
     if "year" in columns:
         years = table.within(columns["year"], 1, 9999)
         dates = _each(table, column, "a day", lambda i: dt.datetime(int(years[i]), _month(months[i]), int(days[i])))
-        return Times("date", dates)
+        return RowTimes("date", dates)
     if all(map(_YEAR_MONTH.fullmatch, months)) and not is_named and days.max() <= 31:
         before = _months(table, columns["month"], None).before
         return Times("date", before + days.astype(int) * DAY)  # type: ignore[operator]
@@ -341,4 +343,4 @@ def _days_of_months(table: Table, column: int, columns: Mapping[str, int], is_na
                 f"ss.SimData(..., aliases=dict(day={table.header[column]!r}))."
             )
         )
-    return Times("day", days)
+    return RowTimes("day", days)

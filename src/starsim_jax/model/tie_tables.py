@@ -14,7 +14,7 @@ from ..io import tables
 from ..io.remembered_calls import IS_LOADING
 from ..io.tables import Source, Table, are_names, is_missing, marks, option, read_table, words
 from ..io.tables.archives import unpacked
-from ..io.tables.options import listed
+from ..io.tables.sources import items_in
 from .contact_logs import distinct_rows, may_end_with_times, may_start_with_times
 
 _ENDS = (
@@ -118,8 +118,8 @@ def _comments(source: Source) -> list[str]:
 def _titled(source: Source, comments: list[str]) -> tuple[Table, list[str]]:
     """The table and its titles, which are empty if it has none."""
     # A first row of ids must not be taken for the titles that columns= names.
-    by_position = [x for x in listed(source.columns) if isinstance(x, int | np.integer)]
-    by_position = by_position if len(by_position) == len(listed(source.columns)) else []
+    by_position = [x for x in items_in(source.columns) if isinstance(x, int | np.integer)]
+    by_position = by_position if len(by_position) == len(items_in(source.columns)) else []
     options = dict(skiprows=source.skiprows + len(comments), columns=None if by_position else source.columns)
     known = {title for pair in _ENDS for title in pair}
     table = read_table(tables.table(source, **options), None, lambda cell: _titles([cell])[0] in known, is_list=True)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ...io.column_reader import ColumnReader
 from ...io.csv_frames import guarded_frame
 from ...io.periods import SINCE_PREVIOUS
-from ...io.series import ColumnReader
 from ...io.simdata import SimData
 from ...io.tables import numbered
 from ...io.tables.dates import DAY

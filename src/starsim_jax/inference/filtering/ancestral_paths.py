@@ -14,9 +14,10 @@ from jax import lax
 
 from ...backend.arrays import Value, nan_unless
 from ...backend.random_keys import derived_key
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.between_steps import stepping
 from ...solvers.run_state import RunState, results_at_start, take_steps, unstarted
+from ...solvers.status import OK
 from .filter_pass import PATHS, Setting, slot_keys, with_key
 
 

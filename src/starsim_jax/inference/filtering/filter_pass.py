@@ -18,9 +18,10 @@ from ...backend.random_keys import derived_key, replicate_keys
 from ...program.dynamics import state_counts
 from ...program.nodes import Environment, evaluate
 from ...program.program import Program
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.model import Model
 from ...solvers.run_state import RunState, results_at_start, take_steps, unstarted
+from ...solvers.status import OK
 from ..posterior import Observations, Posterior
 from .observing import expected_at, log_likelihoods, no_totals
 from .resampling import log_sum, systematic, taken

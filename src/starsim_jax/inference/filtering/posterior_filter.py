@@ -21,9 +21,10 @@ from ...model.likelihoods import likelihood
 from ...options import require_memory
 from ...program.names import short_names
 from ...results.overview import has_numbers
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.forward_or_reverse import with_best_derivative
 from ...solvers.model import Model, run_size
+from ...solvers.status import OK
 from ...solvers.stochastic.random_moves import Mode
 from ...solvers.stochastic.random_solver import Stochastic
 from ..posterior import Observations, Posterior

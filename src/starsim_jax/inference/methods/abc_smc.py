@@ -13,7 +13,7 @@ from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
 from ...errors import checked_options, whole_number
 from ...options import require_memory
-from ...results.results import OK
+from ...solvers.status import OK
 from ..filtering.resampling import systematic
 from ..fit_target import Fittable
 from ..posterior import Posterior

@@ -10,7 +10,7 @@ from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
 from ...errors import CapabilityError, checked_options, whole_number
 from ...model.likelihoods import Exact
-from ...results.results import OK
+from ...solvers.status import OK
 from ..fit_target import Fittable
 from ..posterior import Posterior
 from ..prior_draws import scatter

@@ -13,7 +13,7 @@ import numpy as np
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
 from ...errors import checked_options
-from ...results.results import OK
+from ...solvers.status import OK
 from ..filtering.posterior_filter import Filter
 from ..fit_target import Fittable
 from ..posterior import Posterior

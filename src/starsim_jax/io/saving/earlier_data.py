@@ -18,7 +18,7 @@ from ..tables.bands import standard_title
 from ..tables.dates import DAY
 from ..tables.lenient_dates import lenient_dates
 from ..time_columns import KINDS, kind_of
-from ..times import Times, finest_kind, has_week, times_in
+from ..times import RowTimes, finest_kind, has_week, times_in
 
 _KINDS = tuple(kind for kind in KINDS if kind not in ("quarter", "first_day", "last_day"))
 _WEEK_EDGES = ("week_ending", "week_starting")
@@ -118,18 +118,18 @@ def _time_columns(table: Table, aliases: Mapping[str, int]) -> list[tuple[str, i
     return found
 
 
-def _times(table: Table, found: list[tuple[str, int]], named: list[int]) -> Times:
+def _times(table: Table, found: list[tuple[str, int]], named: list[int]) -> RowTimes:
     columns = dict(reversed(found))
     kind = found[0][0] if found[0][1] in named else finest_kind(table, columns)
     cells = table.labels(columns[kind])
     if kind in _WEEK_EDGES:
         ends = lenient_dates(cells, table.dayfirst) + 6 * DAY * (kind == "week_starting")
-        return Times("date", ends, ends - 7 * DAY)
+        return RowTimes("date", ends, ends - 7 * DAY)
     if kind in ("date", "year", "t", "time", "day") and not has_week(cells[0]):
         if kind != "year" and all(map(_YEAR_MONTH.fullmatch, cells)):
             return times_in(table, [("month", columns[kind])], [columns[kind]])
         if kind == "date" or not marks(cells[0]):
-            return Times("date", lenient_dates(cells, table.dayfirst))
+            return RowTimes("date", lenient_dates(cells, table.dayfirst))
         if kind == "day" and not {"year", "month"} <= set(columns):
-            return Times(kind, table.numbers(columns[kind]))
+            return RowTimes(kind, table.numbers(columns[kind]))
     return times_in(table, found, named)

@@ -3,9 +3,9 @@
 from .cells import CellType, DateRange, folded, is_missing, is_total, marks, words
 from .columns import TypedColumn, numbered
 from .contents import KEEP_ONE, Table
-from .layout import are_names
-from .options import OPTIONS, Source, option, table
 from .reading import check_options, is_table, read_table
+from .sources import OPTIONS, Source, option, table
+from .table_bounds import are_names
 
 __all__ = [
     "KEEP_ONE",

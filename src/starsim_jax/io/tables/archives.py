@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from ...errors import unknown
 from .limits import most_bytes, require_room
-from .options import option
+from .sources import option
 
 
 def unpacked(path: Path, member: str | None) -> tuple[bytes, str, str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...errors import refuse
 from .cells import words
-from .options import option
+from .sources import option
 
 _N = r"(\d+(?:[.,]\d+)?)"
 _FILLER = re.compile(r"(?<![a-z])(aged?|ages|years?|yrs?|y|old)(?![a-z])")

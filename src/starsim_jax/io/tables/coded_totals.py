@@ -11,7 +11,7 @@ from .bands import sex_in, standard_title
 from .cells import CellType, folded, words
 from .contents import Table
 from .keys import Key, codes_in, has_labels, is_time
-from .options import option
+from .sources import option
 from .sums import CERTAIN, SUSPECT, Counts, Finding, find_sums
 
 # Totals are looked for in this many of the largest cells, and then checked in all.

@@ -15,7 +15,7 @@ from .columns import TypedColumn, numbered
 from .dates import BadDateError, read_dates, read_ranges
 from .lenient_dates import lenient_dates
 from .limits import require_cells
-from .options import option
+from .sources import option
 
 # While a file of format version 1 is opened, the sums to which its release added a zero.
 ONCE_MISREAD: ContextVar[list[str] | None] = ContextVar("once misread", default=None)

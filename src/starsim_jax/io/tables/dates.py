@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .cells import DateRange, label_of
-from .options import option
+from .sources import option
 
 DAY = np.timedelta64(1, "D")
 _INSTANT = "datetime64[us]"

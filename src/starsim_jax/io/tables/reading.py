@@ -18,10 +18,10 @@ from .columns import TypedColumn
 from .contents import Table
 from .frames import as_written, distinct_values, frame_columns, is_resampled, parquet_frame
 from .grid import Grid
-from .layout import Layout, find_table
 from .limits import require_cells
-from .options import OPTIONS, Source, option, table
 from .selecting import selected
+from .sources import OPTIONS, Source, option, table
+from .table_bounds import TableBounds, find_table
 from .text_files import text_grid
 from .workbooks import SUFFIXES, workbook_grid
 
@@ -109,17 +109,17 @@ def _of_file(source: Source, is_title: Callable[[str], bool] | None, is_list: bo
         _refuse(source, f"{name} is not a workbook", "sheet")
         grid, sep = text_grid(contents, name, source)
     grid = grid.mapped(_replacing(source)) if source.replace else grid
-    layout = find_table(grid, name, is_title, is_list, has_header=source.header is True)
+    bounds = find_table(grid, name, is_title, is_list, has_header=source.header is True)
     # Where commas part the cells, they are seldom decimal marks too.
-    found = _of_grid(grid, layout, name, source, "." if sep in (",", " ") else None)
+    found = _of_grid(grid, bounds, name, source, "." if sep in (",", " ") else None)
     if sep == " ":
-        for row in np.flatnonzero(~grid.codes[layout.body][:, found.positions].all(1))[:1]:
+        for row in np.flatnonzero(~grid.codes[bounds.body][:, found.positions].all(1))[:1]:
             raise ValueError(f"{name}, row {found.lines[row]}, lacks a cell, and spaces do not show which. Write NA.")
     return found
 
 
-def _of_grid(grid: Grid, layout: Layout, name: str, source: Source, usual_mark: str | None) -> Table:
-    top, header, body, caption = layout
+def _of_grid(grid: Grid, bounds: TableBounds, name: str, source: Source, usual_mark: str | None) -> Table:
+    top, header, body, caption = bounds
     codes = grid.codes[body]
     if top is None:
         width = int(np.flatnonzero(codes.any(0)).max()) + 1

@@ -14,7 +14,7 @@ from .coded_totals import without_coded_totals
 from .columns import TypedColumn
 from .contents import Table
 from .keys import codes_in, has_labels, is_time
-from .options import Source, listed, option
+from .sources import Source, items_in, option
 
 
 def selected(table: Table, source: Source) -> Table:
@@ -23,22 +23,22 @@ def selected(table: Table, source: Source) -> Table:
     settled = []
     for title, values in source.where.items():
         column = table.column(title)
-        found = [_matching(table, column, value) for value in listed(values)]
-        for value in (value for value, rows in zip(listed(values), found, strict=True) if not rows.any()):
+        found = [_matching(table, column, value) for value in items_in(values)]
+        for value in (value for value, rows in zip(items_in(values), found, strict=True) if not rows.any()):
             raise ValueError(unknown(f"value in the column {title!r} of {table.name}:", value, table.levels(column)))
         table = table.with_rows(np.any([*found, np.zeros(len(table), bool)], 0))
         settled += [column] * (len(found) == 1)
     titles, dropped = list(map(folded, table.header)), set()
     if isinstance(source.drop, Mapping):
-        for title, value in ((title, x) for title, values in source.drop.items() for x in listed(values)):
+        for title, value in ((title, x) for title, values in source.drop.items() for x in items_in(values)):
             table = table.with_rows(~_matching(table, table.column(title), value))
     else:
-        for value in listed(source.drop):
+        for value in items_in(source.drop):
             dropped.add(name := folded(label_of(as_cell(value))))
             table = table.with_rows(~_labelled(table, value, is_title=name in titles))
     kept = [column for column, title in enumerate(titles) if column not in settled and title not in dropped]
     if source.columns is not None:
-        kept = [table.column(title) for title in listed(source.columns)]
+        kept = [table.column(title) for title in items_in(source.columns)]
     if source.repeated:
         # Rows that a column called totals must not be added to their parts once it is gone.
         table = table.without_totals(set(range(len(titles))) - set(kept))
@@ -65,7 +65,7 @@ def _without_sums(table: Table, kept: list[int], has_dropped: bool, source: Sour
     codes = [i for i in numbers if codes_in(table.columns[i]) and not is_time(table, i)]
     if not (has_dropped or codes):
         return table
-    named = {table.column(title): listed(labels) for title, labels in source.where.items()}
+    named = {table.column(title): items_in(labels) for title, labels in source.where.items()}
     otherwise = "If it is a group like the others, list them all in where=."
     return without_coded_totals(table, values, set(kept) - {*values, *codes}, named, otherwise)
 

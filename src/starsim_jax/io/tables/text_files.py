@@ -12,7 +12,7 @@ import numpy as np
 
 from .dates import is_date
 from .grid import Grid
-from .options import Source, option
+from .sources import Source, option
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Rows enough to tell the separator by.

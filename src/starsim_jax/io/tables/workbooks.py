@@ -12,7 +12,7 @@ from ...errors import unknown
 from .cells import UNCALCULATED, folded, label_of
 from .grid import Grid
 from .limits import require_cells, require_room
-from .options import Source, option
+from .sources import Source, option
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

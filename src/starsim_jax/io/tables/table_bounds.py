@@ -11,7 +11,7 @@ import numpy as np
 from .cells import is_count, is_missing, is_total, marks
 from .dates import is_date
 from .grid import Grid, Row
-from .options import option
+from .sources import option
 
 _MOST_TITLES = 50
 _LEAD_IN = re.compile(r"[^\W\d][\w ]{1,24}:(\s|$)|(foot)?notes?$|sources?$", re.IGNORECASE)
@@ -19,7 +19,7 @@ _NUMERALS = re.compile(r"\d+")
 _FOOTNOTE = re.compile(r"[*#\u2020\u2021\u00a9\u00b9\u00b2\u00b3]|\[[\w ]+\]|\(\w\)|\w[.)]\s")
 
 
-class Layout(NamedTuple):
+class TableBounds(NamedTuple):
     """Where a table is in a grid. `top` is the header's row, or None if there is none."""
 
     top: int | None
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 def find_table(
     grid: Grid, name: str, is_title: Callable[[str], bool] | None, is_list: bool, has_header: bool = True
-) -> Layout:
+) -> TableBounds:
     """`is_title` knows some titles that the header may have. The rows of a list need hold no number."""
     rows = [grid[index] for index in range(min(len(grid), 10 * _MOST_TITLES))]
     wide = [index for index, row in enumerate(rows) if len(row.filled) > 1]
@@ -38,7 +38,7 @@ def find_table(
         raise ValueError(f"{name} holds no table: it needs a header, and rows of at least two cells under it.")
     if not has_header:
         body = np.arange(wide[0] if wide else 0, len(grid))
-        return Layout(None, [], body[: _end(grid, body, is_list)], "")
+        return TableBounds(None, [], body[: _end(grid, body, is_list)], "")
     if not wide:
         assert is_title is not None
         top = max(index for index, row in enumerate(rows[:_MOST_TITLES]) if not index or is_title(row.filled[0]))
@@ -56,7 +56,7 @@ def find_table(
             f"{name}, row {grid.lines[row]} has more cells than the {len(header)} of the header, in row "
             f"{rows[top].line}. Check its separators or, if the header is further down, give {option('skiprows=...')}."
         )
-    return Layout(top, header, body, " ".join(cell for row in rows[:top] for cell in row.filled))
+    return TableBounds(top, header, body, " ".join(cell for row in rows[:top] for cell in row.filled))
 
 
 def _header_row(

@@ -90,6 +90,7 @@ def option(setting: str) -> str:
     return f"ss.table(..., {setting})"
 
 
-def listed(given: Any) -> list[Any]:
+def items_in(given: Any) -> list[Any]:
+    """The items of an option that takes none, one, or any collection of them."""
     is_several = hasattr(given, "__iter__") and not isinstance(given, str)
     return [] if given is None else list(given) if is_several else [given]
