@@ -334,7 +334,7 @@ def _days_of_months(table: Table, column: int, columns: Mapping[str, int], is_na
         return RowTimes("date", dates)
     if all(map(_YEAR_MONTH.fullmatch, months)) and not is_named and days.max() <= 31:
         before = _months(table, columns["month"], None).before
-        return Times("date", before + days.astype(int) * DAY)  # type: ignore[operator]
+        return RowTimes("date", before + days.astype(int) * DAY)  # type: ignore[operator]
     if not is_named and days.max() <= 31:
         refuse(
             ValueError(
