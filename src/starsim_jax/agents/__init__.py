@@ -1,4 +1,4 @@
-"""The agent engine: a kernel in Numba, which reads a program as the records of `layout.py` that `tables/` writes.
+"""The agent engine: a kernel in Numba, which reads a program as the `records.py` that `tables/` writes.
 
 `agent_kernel.py` is the loop, and `continuous_time/` takes a step event by event. In whole steps, every sweep reads the
 state at the step's start and only proposes moves; the earliest proposal for each agent is then applied. `scripting/`

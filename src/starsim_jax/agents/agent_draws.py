@@ -18,8 +18,8 @@ from .agent_memory import (
     kept,
     seed_of,
     size_of,
-    stamp_at,
     uniform,
+    update_at,
     value,
 )
 from .interpreter import quickly, refuse, work_out
@@ -74,9 +74,9 @@ def draw(world: Any, distribution_offset: int, agent: int, group: int, seed: Any
 
 
 @called
-def stamp(world: Any, offset: int, agent: int, step: int) -> None:
+def update_column(world: Any, offset: int, agent: int, step: int) -> None:
     """Set an agent's entry in a column."""
-    record, group = stamp_at(world, offset), group_of(world, agent)
+    record, group = update_at(world, offset), group_of(world, agent)
     if record.dist == NONE:
         entry = work_out(world, record.formula, agent, group)
     else:
@@ -91,9 +91,9 @@ def stamp(world: Any, offset: int, agent: int, step: int) -> None:
 
 
 @inlined
-def stamp_all(world: Any, stamps: int, agent: int, step: int) -> None:
-    for i in range(size_of(world, stamps)):
-        stamp(world, item(world, stamps, i), agent, step)
+def update_columns(world: Any, updates: int, agent: int, step: int) -> None:
+    for i in range(size_of(world, updates)):
+        update_column(world, item(world, updates, i), agent, step)
 
 
 @inlined

@@ -8,7 +8,7 @@ from ..backend.native import generator
 from ..backend.native.bridge import argument, lane_of, length, result
 from ..backend.native.intrinsics import as_word, compiled, floats, ints, is_interrupted, keep_alive, pair, words
 from ..backend.native.samplers import binomial_quantile
-from . import layout
+from . import layout, records
 from .agent_memory import (
     agents_made,
     block_at,
@@ -50,7 +50,7 @@ from .transmission.random_networks import give_stubs, meet
 from .transmission.static_networks import pull, push
 from .whole_step_exits import propose_exits
 
-_WORLD_WORDS, _LOG_WIDTH = layout.WORLD.itemsize // 8, len(layout.LOG)
+_WORLD_WORDS, _LOG_WIDTH = records.World.dtype.itemsize // 8, len(layout.LOG)
 
 
 @compiled

@@ -19,14 +19,15 @@ from ..backend.native.intrinsics import (
     record_of,
     words,
 )
-from . import layout
+from . import layout, records
 
 # A set is a bit for each agent, after a bit for each word of those. A block of agents is one word of the first kind.
 BLOCK_OF_AGENTS = 4096
 
 
-def _reader(fields: np.dtype) -> Any:
-    at = record_of(fields)
+def _reader(record: type[records.Record]) -> Any:
+    """A function that gives the record at an offset in the table."""
+    at = record_of(record.dtype)
 
     @inlined
     def read(world: Any, offset: int) -> Any:
@@ -35,17 +36,14 @@ def _reader(fields: np.dtype) -> Any:
     return read
 
 
-world_at, plan_at, _stay_at = map(record_of, (layout.WORLD, layout.PLAN, layout.STAY))
-disease_at, state_at, block_at, exit_at = map(_reader, (layout.DISEASE, layout.STATE, layout.BLOCK, layout.EXIT))
-contagion_at, link_at, contact_at, end_at = map(_reader, (layout.CONTAGION, layout.LINK, layout.CONTACT, layout.END))
-distribution_at, stamp_at, life_at, partnerships_at = map(
-    _reader, (layout.DISTRIBUTION, layout.STAMP, layout.LIFE, layout.PARTNERSHIPS)
-)
-hazard_at, calendar_at = map(_reader, (layout.HAZARD, layout.CALENDAR))
-follow_up_at, births_at, census_at = map(_reader, (layout.FOLLOW_UP, layout.BIRTHS, layout.CENSUS))
-aging_at, report_at, pulse_at, transport_at = map(
-    _reader, (layout.AGING, layout.REPORT, layout.PULSE, layout.TRANSPORT)
-)
+world_at, plan_at, _stay_at = (record_of(each.dtype) for each in (records.World, records.Plan, records.Stay))
+disease_at, state_at, block_at, exit_at = map(_reader, (records.Disease, records.State, records.Block, records.Exit))
+contagion_at, link_at, contact_at = map(_reader, (records.Contagion, records.Link, records.Contact))
+end_at, distribution_at, update_at = map(_reader, (records.Destination, records.Distribution, records.ColumnUpdate))
+life_at, partnerships_at, hazard_at = map(_reader, (records.LifeEvent, records.Partnerships, records.Hazard))
+follow_up_at, calendar_at, births_at = map(_reader, (records.FollowUp, records.Calendar, records.Births))
+aging_at, report_at, census_at = map(_reader, (records.Aging, records.Report, records.Census))
+pulse_at, transport_at = map(_reader, (records.Pulse, records.Transport))
 
 
 @inlined

@@ -6,8 +6,8 @@ from typing import Any
 from ..backend.native.bridge import argument, lane_of
 from ..backend.native.intrinsics import called, compiled, floats, inlined, ints, octets, words
 from ..program.agent_plan import AGAIN, GONE, SAME
-from . import layout
-from .agent_draws import draw, rounded, stamp_all
+from . import layout, records
+from .agent_draws import draw, rounded, update_columns
 from .agent_memory import (
     add_member,
     block_at,
@@ -37,7 +37,7 @@ from .agent_memory import (
 )
 from .interpreter import personal
 from .layout import LOG, NONE, NOWHERE, WHOLESTEP
-from .varying_dwells import start_pace
+from .varying_dwells import start_varying_dwell
 
 # In a whole step, a move that keeps its state may be followed by another, up to this many times.
 MOST_TURNS = 1000
@@ -140,7 +140,9 @@ def _by_share(world: Any, items: int, field: int, agent: int, group: int, seed: 
     return chosen
 
 
-_BLOCK_SHARE, _END_SHARE = (record.names.index("share") for record in (layout.BLOCK, layout.END))  # type: ignore[union-attr]
+_BLOCK_SHARE, _END_SHARE = (
+    list(record.__dataclass_fields__).index("share") for record in (records.Block, records.Destination)
+)
 
 
 @inlined
@@ -150,11 +152,11 @@ def end_of(world: Any, ends: int, agent: int, group: int, seed: Any) -> Any:
 
 @compiled
 def _on_entry(world: Any, state: Any, agent: int) -> None:
-    stamp_all(world, state.stamps, agent, world.step)
+    update_columns(world, state.updates, agent, world.step)
     for i in range(size_of(world, state.ends)):
         other = disease_at(world, item(world, state.ends, i))
         first = state_at(world, item(world, other.states, 0))
-        stamp_all(world, first.stamps, agent, world.step)
+        update_columns(world, first.updates, agent, world.step)
         put(world, other, agent, block_at(world, item(world, first.blocks, 0)).code)
         remove_member(world, scratch(world, other.pending_in), agent)
 
@@ -164,7 +166,7 @@ def enter(world: Any, disease: Any, agent: int, state: int, seed: Any) -> Any:
     """Put an agent in a state, in a branch drawn for it, which is returned."""
     record = state_at(world, item(world, disease.states, state))
     block = block_at(world, _by_share(world, record.blocks, _BLOCK_SHARE, agent, group_of(world, agent), seed))
-    if record.stamps != NONE:
+    if record.updates != NONE:
         _on_entry(world, record, agent)
     put(world, disease, agent, block.code)
     return block
@@ -211,8 +213,8 @@ def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: 
     else:
         stay = stay_of(world, disease, agent)
         stay.exit, stay.due = exit, world.now + steps
-        if block.pace != NONE:
-            start_pace(world, disease, block, agent, steps)
+        if block.progress_rate != NONE:
+            start_varying_dwell(world, disease, block, agent, steps)
     if disease.lengths_at != NONE:
         floats(kept(world, disease.lengths_at))[agent] = steps
 
@@ -242,7 +244,7 @@ def _remember(world: Any, end: Any, agent: int, group: int, seed: Any) -> None:
         weight = value(world, item(world, end.reports, i + 1), group)
         weight *= personal(world, item(world, end.reports, i + 2), agent, group)
         _report(world, item(world, end.reports, i), weight, agent, group, seed)
-    stamp_all(world, end.stamps, agent, world.step)
+    update_columns(world, end.updates, agent, world.step)
     for i in range(size_of(world, end.calls)):
         add_member(world, kept(world, item(world, end.calls, i)), agent)
         world.alarm = world.now

@@ -1,19 +1,27 @@
-"""Values that differ from one agent to the next, worked out by a small interpreter. `layout.py` has the format."""
+"""The formulas of values that differ from one agent to the next, run on the register machine's arithmetic.
+
+`layout.py` has their format.
+"""
 
 import math
 from typing import Any
 
-import numpy as np
-
+from ..backend.native.arithmetic import operate_on_all
 from ..backend.native.intrinsics import called, compiled, floats, inlined, ints, octets
-from ..program.operations import SAME_WITHIN
-from .agent_memory import fail, group_of, kept, plan_of, scratch, size_of, value
-from .layout import AT_ONCE, BAD_FORMULA, FORMULA_HEAD, FORMULA_ROW, NONE, OPERATIONS
-
-VALUE, COLUMN, NOW, IN_STATE, PASSED, BORN_TO, HAS_MOTHER, BIN, GATHER, WHERE = range(10)
-MULTIPLY, SUBTRACT, ADD, AT_LEAST, DIVIDE, MAXIMUM, MINIMUM, POWER, EXP, LOG, FLOOR, TANH, COS = range(
-    10, len(OPERATIONS)
+from ..backend.native.opcodes import (
+    BIN,
+    COLUMN,
+    FIRST_ELEMENTWISE,
+    HAS_MOTHER,
+    IN_STATE,
+    LOOK_UP,
+    NOW,
+    PASSED,
+    SAME_WITHIN,
+    VALUE,
 )
+from .agent_memory import fail, group_of, kept, plan_of, scratch, size_of, value
+from .layout import AT_ONCE, BAD_FORMULA, FORMULA_HEAD, FORMULA_ROW, NONE
 
 
 @inlined
@@ -25,54 +33,6 @@ def bin_of(world: Any, edges: int, count: int, x: float) -> float:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if value(world, edges, middle) <= x else (low, middle)
     return math.nan if math.isnan(x) else float(low)
-
-
-@inlined
-def rare_operation(op: int, x: float, y: float) -> float:
-    if op == POWER:
-        return x**y
-    if op in (EXP, LOG):
-        return math.exp(x) if op == EXP else math.log(x)
-    return np.floor(x) if op == FLOOR else math.tanh(x) if op == TANH else math.cos(x)
-
-
-@inlined
-def product(x: float, y: float) -> float:
-    """A condition that fails must beat the infinite time since an event that never happened."""
-    return 0.0 if (x == 0) | (y == 0) else x * y
-
-
-@inlined
-def is_at_least(x: float, y: float) -> bool:
-    return (x >= y) | (x >= y - SAME_WITHIN * abs(y))
-
-
-@inlined
-def _arithmetic(op: int, out: Any, xs: Any, ys: Any, count: int) -> None:
-    """Each operation has a loop of its own, with no branch in it, so that several agents are taken at once."""
-    if op == MULTIPLY:
-        for k in range(count):
-            out[k] = product(xs[k], ys[k])
-    elif op in (SUBTRACT, ADD):
-        sign = 1.0 if op == ADD else -1.0
-        for k in range(count):
-            out[k] = xs[k] + sign * ys[k]
-    elif op == AT_LEAST:
-        for k in range(count):
-            x, y = xs[k], ys[k]
-            out[k] = 1.0 if is_at_least(x, y) else 0.0 if x < y else math.nan
-    elif op == DIVIDE:
-        for k in range(count):
-            out[k] = xs[k] / ys[k]
-    elif op == MAXIMUM:
-        for k in range(count):
-            out[k] = np.maximum(xs[k], ys[k])
-    elif op == MINIMUM:
-        for k in range(count):
-            out[k] = np.minimum(xs[k], ys[k])
-    else:
-        for k in range(count):
-            out[k] = rare_operation(op, xs[k], ys[k])
 
 
 @compiled
@@ -106,9 +66,9 @@ def _work_out(world: Any, formula: int, first: int, count: int, group: int, widt
     for index in range(size_of(world, formula)):
         row = ints(world.table + 4 * (formula + FORMULA_HEAD + FORMULA_ROW * index))
         op, a, b, c, out = row[0], row[1], row[2], row[3], floats(stack + 8 * width * index)
-        xs, ys = floats(stack + 8 * width * a), floats(stack + 8 * width * b)
-        if op >= MULTIPLY:
-            _arithmetic(op, out, xs, ys, count)
+        xs = floats(stack + 8 * width * a)
+        if op >= FIRST_ELEMENTWISE:
+            operate_on_all(op, out, xs, floats(stack + 8 * width * b), floats(stack + 8 * width * c), count)
         elif op == NOW or (op == VALUE and (b or width == 1) and not row[4]):
             x = world.now if op == NOW else values[a + group]
             for k in range(0 if is_repeat else count):
@@ -117,13 +77,10 @@ def _work_out(world: Any, formula: int, first: int, count: int, group: int, widt
             column = floats(kept(world, a) + 8 * first)
             for k in range(count):
                 out[k] = column[k]
-        elif op == WHERE:
-            for k in range(count):
-                out[k] = math.nan if math.isnan(xs[k]) else ys[k] if xs[k] else floats(stack + 8 * width * c)[k]
         elif op == BIN:
             for k in range(count):
                 out[k] = bin_of(world, b, c, xs[k])
-        elif op == GATHER:
+        elif op == LOOK_UP:
             for k in range(count):
                 out[k] = values[b + int(xs[k])] if 0 <= xs[k] < c else math.nan
         else:

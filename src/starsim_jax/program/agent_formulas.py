@@ -12,15 +12,10 @@ import numpy as np
 from jax.extend import core
 
 from ..errors import CapabilityError
-from .agent_nodes import at_least, equal, is_personal, of_mother
+from .agent_nodes import at_least, equal, is_personal, less, of_mother
 from .dynamics import at_new_levels
 from .nodes import ONE, ZERO, Node, Varies, operation, static, substituted, walk
-from .operations import OPERATIONS
 from .program import Program
-
-_SAME_NAME = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "at_least", "where")
-_SAME_NAME += ("exp", "log", "floor", "tanh", "cos", "bin", "look_up")  # type: ignore[assignment]
-_MARKERS = ("carrier", "cycle", "beside", "refuse_gradient", "intervention", "reshape")
 
 
 def _named(op: str) -> Callable[..., Node]:
@@ -55,8 +50,8 @@ _PRIMITIVES: dict[str, Callable[..., Node]] = {
     "logistic": lambda x: operation("divide", ONE, ONE + operation("exp", ZERO - x)),
     "ge": at_least,
     "le": lambda x, y: at_least(y, x),
-    "lt": lambda x, y: ONE - at_least(x, y),
-    "gt": lambda x, y: ONE - at_least(y, x),
+    "lt": less,
+    "gt": lambda x, y: less(y, x),
     "eq": equal,
     "ne": lambda x, y: ONE - equal(x, y),
     "select_n": lambda which, no, yes: operation("where", which, yes, no),
@@ -134,35 +129,38 @@ def with_functions_spelled_out(program: Program) -> Program:
 def _at_levels(node: Node, shift: Any) -> Node:
     if not is_personal(node):
         return at_new_levels(node, shift)
-    if node.op in ("bin", "look_up"):
+    if node.operation.reads_table:
         return operation(node.op, _at_levels(node.args[0], shift), node.args[1])
-    return operation(node.op, *(_at_levels(arg, shift) for arg in node.args)) if node.op in _SAME_NAME else node
+    if node.operation.is_elementwise:
+        return operation(node.op, *(_at_levels(arg, shift) for arg in node.args))
+    return node
 
 
 @functools.lru_cache(maxsize=4096)
 def elementary(node: Node, label: str) -> Node:
-    """`label` names the value in an error."""
-    if node.op in ("own", "trait") or not node.args or not is_personal(node):
+    """A personal value in operations that have opcodes, each in its form for agents. `label` names it in an error."""
+    if node.operation.is_column or not node.args or not is_personal(node):
         return node
-    if node.op in _MARKERS:
+    if node.operation.is_marker or node.op in ("intervention", "reshape"):
         return elementary(node.args[0], label)
     if node.op == "output":
         call = node.args[0]
-        return _translated(call.data.jaxpr, (), [elementary(arg, label) for arg in call.args], label)[node.data]
+        outputs = _translated(call.data.jaxpr, (), [elementary(arg, label) for arg in call.args], label)
+        return elementary(outputs[node.data], label)
     args = [elementary(arg, label) for arg in node.args]
-    if node.op in (*_SAME_NAME, "power_of_count"):
-        return operation(node.op.removesuffix("_of_count"), *args)
+    if node.operation.opcode is not None:
+        return operation(node.operation.for_agents or node.op, *args)
     if node.op == "mother":
         return of_mother(args[0])
     if node.op == "at_levels":
         return _at_levels(args[0], (node.data,))
-    if node.op not in ("inverse", "log1p", "not_negative", "hazard_of_chance", "moment"):
+    if not node.operation.is_elementwise:
         raise CapabilityError(
             f"The {label} has a value that differs by agent inside a series, a list or a sum. Multiply by it outside."
         )
     number = jax.ShapeDtypeStruct((), jnp.result_type(float))
-    closed = jax.make_jaxpr(functools.partial(OPERATIONS[node.op], node.data))(*[number] * len(args))
-    return _translated(closed.jaxpr, closed.consts, args, label)[0]
+    closed = jax.make_jaxpr(functools.partial(node.operation.evaluate, node.data))(*[number] * len(args))
+    return elementary(_translated(closed.jaxpr, closed.consts, args, label)[0], label)
 
 
 def upper_bound(node: Node) -> Node | None:
@@ -171,10 +169,10 @@ def upper_bound(node: Node) -> Node | None:
         return ONE
     if node.op == "look_up":
         return operation("largest", node.args[1])
-    if node.op == "multiply":
+    if _is_multiplication(node):
         bounds = [upper_bound(arg) for arg in node.args]
         return None if bounds[0] is None or bounds[1] is None else bounds[0] * bounds[1]
-    if node.op == "add" and node.args[1].op == "multiply":
+    if node.op == "add" and _is_multiplication(node.args[1]):
         # A modifier's factor, for those who meet its condition, and 1 for the rest.
         weight, factor = node.args[1].args
         if node.args[0] is ONE - weight and _is_chance(weight) and not is_personal(factor):
@@ -182,8 +180,12 @@ def upper_bound(node: Node) -> Node | None:
     return None
 
 
+def _is_multiplication(node: Node) -> bool:
+    return node.operation.is_product and node.operation.is_elementwise
+
+
 def _is_chance(node: Node) -> bool:
     if node.op == "subtract":
         return node.args[0] is ONE and _is_chance(node.args[1])
-    joins = ("multiply", "maximum", "minimum", "mother")
-    return node.op in ("at_least", "in_state") or (node.op in joins and all(map(_is_chance, node.args)))
+    is_join = _is_multiplication(node) or node.op in ("maximum", "minimum", "mother")
+    return node.operation.is_comparison or (is_join and all(map(_is_chance, node.args)))

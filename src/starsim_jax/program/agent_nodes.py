@@ -1,7 +1,6 @@
 """Nodes for what one agent has. Only the agents' code can work them out, and JAX refuses to."""
 
 from .nodes import ONE, ZERO, Node, Varies, leaf, operation, static, walk
-from .operations import OF_ONE_AGENT
 
 # The time in steps. An agent that is being made is some way through its age group, and was born to another or to -1.
 NOW, PASSED, BORN_TO = (leaf(op, varies=Varies.WITH_COUNTS) for op in ("now", "passed_in_group", "born_to"))
@@ -32,21 +31,26 @@ def of_mother(node: Node) -> Node:
 
 
 def has_no_mean(*nodes: Node) -> bool:
-    return any(node.op in OF_ONE_AGENT for node in walk(nodes))
+    return any(node.operation.is_of_one_agent for node in walk(nodes))
 
 
 def is_personal(*nodes: Node) -> bool:
     """A trait differs between agents too, but stands for a group at its mean."""
-    return any(node.op in OF_ONE_AGENT or node.op == "trait" for node in walk(nodes))
+    return any(node.operation.is_of_one_agent or node.operation.is_column for node in walk(nodes))
 
 
 def read_now(node: Node) -> list[Node]:
     """What a value reads when it is worked out, leaving out what its columns and traits began from."""
-    return list(walk([node], lambda each: each.op not in ("own", "trait")))
+    return list(walk([node], lambda each: not each.operation.is_column))
 
 
 def at_least(a: Node, b: Node) -> Node:
     return operation("at_least", a, b)
+
+
+def less(a: Node, b: Node) -> Node:
+    """For a group, NaN is not less than anything. For an agent, the answer is then NaN, as that of `at_least` is."""
+    return ONE - at_least(a, b) if is_personal(a, b) else operation("less", a, b)
 
 
 def equal(a: Node, b: Node) -> Node:

@@ -8,31 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.native import tape
+from ..backend.native import opcodes, tape
 from .dynamics import acts_on
-from .nodes import ONE, Node, Varies, evaluate, operation, static, walk
-from .operations import SAME_WITHIN
+from .nodes import ONE, Node, Varies, evaluate, walk
 from .program import DiseaseLayout, Flow, Program, Pulse
 
 Shape = tuple[int, ...]
-_ELEMENTWISE = {
-    "add": tape.ADD,
-    "subtract": tape.SUBTRACT,
-    "divide": tape.DIVIDE,
-    "inverse": tape.INVERSE,
-    "power": tape.POWER,
-    "power_of_count": tape.POWER,
-    "maximum": tape.MAXIMUM,
-    "minimum": tape.MINIMUM,
-    "at_least": tape.AT_LEAST,
-    "exp": tape.EXP,
-    "log": tape.LOG,
-    "cos": tape.COS,
-    "tanh": tape.TANH,
-    "floor": tape.FLOOR,
-}
-_BRANCHES = (tape.ONLY_IF, tape.UNLESS)
-_TRANSPARENT = ("carrier", "cycle", "beside", "refuse_gradient")
 
 
 class Pool(NamedTuple):
@@ -71,7 +52,7 @@ class IntegerTable:
 
 
 class Instruction(NamedTuple):
-    """`extra` is a register, a number or a list, as `backend/native/tape.py` says for each operation."""
+    """`extra` is a register, a number or a list, as `backend/native/opcodes.py` says for each operation."""
 
     op: int
     out: Register
@@ -81,7 +62,7 @@ class Instruction(NamedTuple):
     def encoded(self, table: IntegerTable, event_shape: Shape | None = None) -> list[int]:
         """As the kernel reads it: for every element or, after an event among groups of `event_shape`, for one."""
         op, out, inputs, extra = self
-        over = inputs[0] if op == tape.SUM else out
+        over = inputs[0] if op == opcodes.SUM else out
         mapping = tape.NONE if event_shape is None else table.add(projection(event_shape, over.shape))
         extra = extra.offset if isinstance(extra, Register) else table.add(extra) if np.ndim(extra) else extra
         return [op, out.offset, inputs[0].offset, inputs[1].offset, inputs[-1].offset, over.size, mapping, extra]
@@ -104,7 +85,7 @@ def is_native(node: Node) -> bool:
         return node.args[0].varies < Varies.WITH_COUNTS
     if node.op == "reshape":
         return math.prod(node.shape) == 1
-    return node.op in (*_ELEMENTWISE, *_TRANSPARENT, "multiply", "sum", "count", "flow", "where")
+    return node.operation.is_native_arithmetic or node.operation.is_marker or node.op in ("sum", "count", "flow")
 
 
 def native_parts(nodes: Any) -> list[Node]:
@@ -184,20 +165,21 @@ class Circuit:
         key = (op, shape, inputs, np.asarray(extra).tobytes())
         if key not in self._made:
             self._made[key] = Register(shape)
-            seen = (Register(inputs[0].shape),) if op in (tape.SUM, tape.MIX) else ()
-            self.instructions.append(Instruction(op, self._made[key], (inputs[0], inputs[-1], *seen), extra))
+            seen = (Register(inputs[0].shape),) if op in (opcodes.SUM, opcodes.MIX) else ()
+            operands = inputs if len(inputs) > 1 else inputs * 2
+            self.instructions.append(Instruction(op, self._made[key], (*operands, *seen), extra))
         return self._made[key]
 
     def _widened(self, register: Register, shape: Shape) -> Register:
         if register.shape == shape:
             return register
-        return self._emit(tape.GATHER, shape, register, extra=projection(shape, register.shape))
+        return self._emit(opcodes.GATHER, shape, register, extra=projection(shape, register.shape))
 
     def _as_pool(self, node: Node) -> Pool | None:
         """A sum of whole states is one count, which an event between two of them leaves as it is."""
         if node.op == "count":
             return state_pool(self.program, *node.data)
-        if node.op in _TRANSPARENT:
+        if node.operation.is_marker:
             return self._as_pool(node.args[0])
         a, b = map(self._as_pool, node.args) if node.op == "add" else (None, None)
         return (
@@ -217,7 +199,7 @@ class Circuit:
     def _factors(self, node: Node) -> list[Node | Pool]:
         if not is_native(node):
             return [node]
-        if node.op in (*_TRANSPARENT, "reshape"):
+        if node.operation.is_marker or node.op == "reshape":
             return self._factors(node.args[0])
         if node.op == "multiply":
             return [factor for arg in node.args for factor in self._factors(arg)]
@@ -243,7 +225,7 @@ class Circuit:
     def _product(self, registers: list[Register], shape: Shape) -> Register:
         def times(a: Register, b: Register) -> Register:
             both = np.broadcast_shapes(a.shape, b.shape)
-            return self._emit(tape.MULTIPLY, both, self._widened(a, both), self._widened(b, both))
+            return self._emit(opcodes.MULTIPLY, both, self._widened(a, both), self._widened(b, both))
 
         return self._widened(functools.reduce(times, registers), shape) if registers else self.coefficient(ONE, shape)
 
@@ -259,23 +241,13 @@ class Circuit:
         shape = self.within(node.shape)
         if node.op == "sum":
             terms = self.value(node.args[0], self.within(node.args[0].shape))
-            return self._emit(tape.SUM, shape, terms, extra=projection(terms.shape, shape))
+            return self._emit(opcodes.SUM, shape, terms, extra=projection(terms.shape, shape))
         if node.op == "contract":
             return self._mixed(node, shape)
         if node.op == "couple":
             return self._coupled(node, shape)
-        if node.op == "at_least":
-            return self._at_least(node.args[0], node.args[1], shape)
-        values = [self.value(arg, shape) for arg in node.args]
-        if node.op == "where":
-            either = [self._emit(op, shape, values[0], x) for op, x in zip(_BRANCHES, values[1:], strict=True)]
-            return self._emit(tape.ADD, shape, *either)
-        return self._emit(_ELEMENTWISE[node.op], shape, *values)
-
-    def _at_least(self, a: Node, b: Node, shape: Shape) -> Register:
-        """With the same allowance for rounding as the operation has in JAX."""
-        lowered = operation("minimum", b * static(1 - SAME_WITHIN), b * static(1 + SAME_WITHIN))
-        return self._emit(tape.AT_LEAST, shape, self.value(a, shape), self.value(lowered, shape))
+        assert node.operation.opcode is not None
+        return self._emit(node.operation.opcode, shape, *(self.value(arg, shape) for arg in node.args))
 
     def _coupled(self, node: Node, shape: Shape) -> Register:
         """A sparse product, as a term for each link and each group within a place."""
@@ -283,18 +255,18 @@ class Circuit:
         rows, columns = links.arrays
         groups = np.moveaxis(projection(shape, shape).reshape(shape), axis, 0).reshape(shape[axis], -1)
         terms = (len(rows), groups.shape[1])
-        values = self._emit(tape.GATHER, terms, self.value(node.args[1], shape), extra=groups[columns].ravel())
-        products = self._emit(tape.MULTIPLY, terms, values, self._widened(weights, terms))
-        return self._emit(tape.SUM, shape, products, extra=groups[rows].ravel())
+        values = self._emit(opcodes.GATHER, terms, self.value(node.args[1], shape), extra=groups[columns].ravel())
+        products = self._emit(opcodes.MULTIPLY, terms, values, self._widened(weights, terms))
+        return self._emit(opcodes.SUM, shape, products, extra=groups[rows].ravel())
 
     def _mixed(self, node: Node, shape: Shape) -> Register:
         matrix, shares = node.args[0], self.value(node.args[1], shape)
         order = np.moveaxis(projection(shape, shape).reshape(shape), node.data, range(-len(node.data), 0)).ravel()
         is_in_order = (np.diff(order) == 1).all()
-        shares = shares if is_in_order else self._emit(tape.GATHER, shape, shares, extra=order)
+        shares = shares if is_in_order else self._emit(opcodes.GATHER, shape, shares, extra=order)
         columns = self.matrix(matrix)
-        met = self._emit(tape.MIX, shape, shares, columns, extra=matrix.shape[0])
-        return met if is_in_order else self._emit(tape.GATHER, shape, met, extra=np.argsort(order))
+        met = self._emit(opcodes.MIX, shape, shares, columns, extra=matrix.shape[0])
+        return met if is_in_order else self._emit(opcodes.GATHER, shape, met, extra=np.argsort(order))
 
 
 def lay_out(sections: list[list[Register]]) -> list[int]:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..backend.arrays import Value
-from .operations import OPERATIONS
+from .operations import LEAF, OPERATIONS, Operation
 
 
 class Varies(enum.IntEnum):
@@ -52,6 +52,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, self.args or [self.data]))})"
+
+    @property
+    def operation(self) -> Operation:
+        """Its entry in the table of operations."""
+        return OPERATIONS.get(self.op, LEAF)
 
     def __add__(self, other: Node) -> Node:
         return other if self is ZERO else self if other is ZERO else operation("add", self, other)
@@ -123,7 +128,7 @@ TIME = leaf("time", varies=Varies.SMOOTHLY)
 def evaluate(node: Node, env: Environment) -> Value:
     """The value of a node, given those of its leaves. Whatever is worked out on the way is added to `env`."""
     if node not in env:
-        env[node] = OPERATIONS[node.op](node.data, *(evaluate(arg, env) for arg in node.args))
+        env[node] = OPERATIONS[node.op].evaluate(node.data, *(evaluate(arg, env) for arg in node.args))
     return env[node]
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from ...backend.native.intrinsics import compiled, inlined, ints, octets, record_of
 from ..agent_memory import add_member, clear_set, has_member, plan_of, scratch
-from ..layout import BIN_WORDS, ENTRY, NEXT_EVENT
+from ..layout import BIN_WORDS
+from ..records import Entry, NextEvent
 
-_event_at, _entry_at = record_of(NEXT_EVENT), record_of(ENTRY)
-_EVENT_BYTES, _ENTRY_BYTES, _BIN_BYTES = NEXT_EVENT.itemsize, ENTRY.itemsize, 4 * BIN_WORDS
+_event_at, _entry_at = record_of(NextEvent.dtype), record_of(Entry.dtype)
+_EVENT_BYTES, _ENTRY_BYTES, _BIN_BYTES = NextEvent.dtype.itemsize, Entry.dtype.itemsize, 4 * BIN_WORDS
 _EVENTS_A_BIN = 3
 
 

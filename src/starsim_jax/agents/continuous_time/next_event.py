@@ -62,7 +62,7 @@ from ..layout import (
 )
 from ..transmission.contact_events import tie_weight, weigh_contacts
 from ..transmission.neighbours import span_of
-from ..varying_dwells import keep_pace
+from ..varying_dwells import reschedule_dwell
 from .event_queue import empty_queue, enqueue, event_of, has_started, start_event
 from .interval_bounds import largest_between
 from .prefetch import CACHED, fetch_agent
@@ -75,10 +75,10 @@ _MANY = 16.0
 _FEW = 4.0
 # A fixed stay that ends on a time point is over by then, whatever the rounding.
 _ON_TIME = 1e-9
-# The room for an own factor to follow the values that it reads, and how far those move before it is read again.
+# The margin for an own factor to follow the values that it reads, and how far those move before it is read again.
 _OWN_HEADROOM, _DRIFT = 1.1, 0.02
 _INSTANT = 1e-7
-# A rate that varies is given this much room to rise before everyone is queued again.
+# A rate that varies is given this margin to rise by before everyone is queued again.
 _HEADROOM = 1.25
 # An agent's memory is asked for this many agents before it is queued.
 _AHEAD = 8
@@ -219,8 +219,8 @@ def wind(world: Any, agent: int) -> None:
                 continue
             block = block_at(world, item(world, disease.blocks, code_of(world, disease, agent)))
             hazards = block.hazards
-            if block.pace != NONE:
-                keep_pace(world, disease, block, agent)
+            if block.progress_rate != NONE:
+                reschedule_dwell(world, disease, block, agent)
             if size_of(world, block.dwells):
                 _offer_date(world, stay_of(world, disease, agent).due, DWELL_ENDS, offset, agent)
             if world.has_proposals and has_member(world, scratch(world, disease.pending_in), agent):
@@ -298,14 +298,14 @@ def _wake_due(world: Any, members: int, offset: int) -> None:
 
 
 @compiled
-def _keep_paces(world: Any, disease: Any, block: Any) -> None:
+def _reschedule_dwells(world: Any, disease: Any, block: Any) -> None:
     members, position = kept(world, block.set_at), 0
     while True:
         count, position = next_members(world, members, members, position)
         if not count:
             return
         for k in range(count):
-            keep_pace(world, disease, block, listed(world)[k])
+            reschedule_dwell(world, disease, block, listed(world)[k])
 
 
 @compiled
@@ -322,8 +322,8 @@ def queue_everyone(world: Any) -> None:
         disease = disease_at(world, item(world, plan.diseases, i))
         for code in range(0 if disease.step == WHOLESTEP else size_of(world, disease.blocks)):
             block = block_at(world, item(world, disease.blocks, code))
-            if block.pace != NONE:
-                _keep_paces(world, disease, block)
+            if block.progress_rate != NONE:
+                _reschedule_dwells(world, disease, block)
             if size_of(world, block.dwells):
                 _wake_due(world, kept(world, block.set_at), item(world, plan.diseases, i))
         if world.has_proposals and disease.step != WHOLESTEP:

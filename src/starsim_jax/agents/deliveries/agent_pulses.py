@@ -120,7 +120,7 @@ def _cell(world: Any, pulse: Any, disease: Any, agent: int) -> int:
 
 @inlined
 def _credit(world: Any, pulse: Any, pool: int) -> Any:
-    """The part of an agent that a limit carries to the next step, and the room that it has left."""
+    """The part of an agent that a limit carries to the next step, and the capacity that it has left."""
     return floats(kept(world, pulse.credits_at + 2 * pool))
 
 
@@ -139,7 +139,7 @@ def _renew_capacity(world: Any, pulse: Any, seed: Any) -> None:
 
 @compiled
 def _allot(world: Any, pulse: Any, disease: Any, count: int) -> None:
-    """For each tier of each limit, count the willing, and beside them how many there is room for."""
+    """For each tier of each limit, count the willing, and beside them how many its capacity allows."""
     sums = floats(scratch(world, pulse.sums_in))
     for i in range(2 * pulse.tiers * size_of(world, pulse.pools)):
         sums[i] = 0.0
@@ -175,7 +175,7 @@ def _reach(world: Any, pulse: Any, disease: Any, agent: int, seed: Any) -> None:
 
 @called
 def pass_pulse_among(world: Any, offset: int, among: int, turn: int) -> bool:
-    """Returns whether it reached anyone. Under a limit, equals are taken with the chance room / left."""
+    """Returns whether it reached anyone. Under a limit, equals are taken with the chance capacity / left."""
     pulse, seed, has_reached = pulse_at(world, offset), seed_now(world, offset), False
     seed = seed if among == NONE else child(child(seed, -1), turn)
     disease, sums = disease_at(world, pulse.disease), floats(scratch(world, pulse.sums_in))

@@ -5,9 +5,10 @@ from typing import Any
 
 from ...backend.native.intrinsics import compiled, inlined, record_of, words
 from ..agent_memory import fail, kept
-from ..layout import CROWDED, ENTRY
+from ..layout import CROWDED
+from ..records import Entry
 
-_entry_at, _ENTRY_BYTES = record_of(ENTRY), ENTRY.itemsize
+_entry_at, _ENTRY_BYTES = record_of(Entry.dtype), Entry.dtype.itemsize
 
 
 @inlined

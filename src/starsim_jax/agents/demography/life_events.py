@@ -9,7 +9,7 @@ from ...backend.native import generator
 from ...backend.native.intrinsics import called, compiled, floats, inlined, ints, octets, words
 from ...backend.native.register_machine import by_shares
 from .. import layout
-from ..agent_draws import poisson, shuffled, stamp, stamp_all
+from ..agent_draws import poisson, shuffled, update_column, update_columns
 from ..agent_memory import (
     add_member,
     aging_at,
@@ -33,11 +33,11 @@ from ..agent_memory import (
     scratch,
     seed_of,
     size_of,
-    stamp_at,
     state_at,
     threshold,
     top_bits,
     uniform,
+    update_at,
     value,
 )
 from ..agent_moves import count_event, end_of, enter, log_infection, regroup, remove, schedule, touch
@@ -55,14 +55,14 @@ def _start_age_group(world: Any, agent: int, time: float, passed: float) -> None
     if plan.age == NONE:
         leaves[agent] = time + value(world, aging.widths, group) / world.dt * (1 - passed)
     else:
-        born = floats(kept(world, stamp_at(world, plan.age).values_at))[agent]
+        born = floats(kept(world, update_at(world, plan.age).values_at))[agent]
         leaves[agent] = born + value(world, aging.uppers, group) / world.dt
 
 
 @compiled
 def _begin_life(world: Any, agent: int, passed: float, mother: int) -> None:
     plan, world.passed, world.born_to = plan_of(world), passed, mother
-    stamp_all(world, plan.columns, agent, _BEFORE)
+    update_columns(world, plan.columns, agent, _BEFORE)
     if plan.aging != NONE:
         _start_age_group(world, agent, world.now, passed)
 
@@ -193,7 +193,7 @@ def populate(world: Any, start: Any) -> None:
 def _change_age(world: Any, agent: int, passed: float) -> None:
     plan, world.passed = plan_of(world), passed
     if plan.age != NONE:
-        stamp(world, plan.age, agent, _BEFORE)
+        update_column(world, plan.age, agent, _BEFORE)
     if plan.aging != NONE:
         _start_age_group(world, agent, world.now, passed)
 

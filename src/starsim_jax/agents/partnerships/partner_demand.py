@@ -88,10 +88,10 @@ def _note_demand(world: Any, network: Any, first: int, count: int, factor: float
                 refuse(world, item(world, network.sides, 1))
             ending = _share_ending(world, network, lengths[k]) if demand[k] else 0.0
             shares[k], lapsing = factor * ending + extra, lapsing + abs(demand[k]) * ending
-            pace = world.dt / lengths[k] if demand[k] else 0.0
-            turnover.forming, turnover.pace = (
-                turnover.forming + abs(demand[k]) * pace,
-                turnover.pace + abs(demand[k]) * pace**2,
+            dissolution_rate = world.dt / lengths[k] if demand[k] else 0.0
+            turnover.forming, turnover.dissolution_rate = (
+                turnover.forming + abs(demand[k]) * dissolution_rate,
+                turnover.dissolution_rate + abs(demand[k]) * dissolution_rate**2,
             )
     if not network.is_limited:
         for k in range(count):
@@ -176,7 +176,7 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
     possible = 2 * min(one, other) if size_of(world, network.sides) > 2 else one
     factor, extra = settle(world, network, one + other, possible)
     turnover, wanted = turnover_of(world, network), 0.0
-    turnover.chance = turnover.forming = turnover.pace = 0.0
+    turnover.chance = turnover.forming = turnover.dissolution_rate = 0.0
     for first in range(0, agents_made(world), AT_ONCE):
         count = min(AT_ONCE, agents_made(world) - first)
         lapsing += _note_demand(world, network, first, count, factor, extra)
@@ -189,7 +189,9 @@ def survey(world: Any, contact: Any, network: Any, seed: Any) -> None:
     mean = shared_value(world, network.mean)
     ending = _share_ending(world, network, mean) if mean > 0 else lapsing / (one + other + 1e-300)
     turnover.ending, turnover.chance = ending if world.step >= 0 else 0.0, turnover.chance / (wanted + 1e-300)
-    turnover.pace = world.dt / mean * (one > 0) if mean > 0 else turnover.pace / (turnover.forming + 1e-300)
+    turnover.dissolution_rate = (
+        world.dt / mean * (one > 0) if mean > 0 else turnover.dissolution_rate / (turnover.forming + 1e-300)
+    )
     if pools_of(contact, network) == 1:
         side_of(world, network, 0)[SEEKERS] = agents_made(world)
     elif not world.failure:

@@ -40,8 +40,9 @@ def _parts(world: Any, offset: int, turnover: Any) -> float:
                 return 1.0
             for group in range(plan.groups):
                 strongest = max(strongest, value(world, hazard.rate, group) * ceiling(world, hazard.own, group))
-    for_hazard = math.sqrt(turnover.pace * min(strongest * turnover.acts * world.dt, 1e100) / (12 * _TOLERANCE))
-    parts = max(turnover.pace / _LONGEST, min(turnover.pace / (2 * _TOLERANCE), for_hazard), 1.0)
+    rate = turnover.dissolution_rate
+    for_hazard = math.sqrt(rate * min(strongest * turnover.acts * world.dt, 1e100) / (12 * _TOLERANCE))
+    parts = max(rate / _LONGEST, min(rate / (2 * _TOLERANCE), for_hazard), 1.0)
     if parts > _MOST:
         fail(world, TOO_FAST)
     return float(math.ceil(min(parts, _MOST) - 1e-9))

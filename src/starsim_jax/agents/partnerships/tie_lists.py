@@ -23,7 +23,8 @@ from ..agent_memory import (
 )
 from ..agent_moves import touch
 from ..interpreter import personal
-from ..layout import CROWDED, MATERNAL, NONE, NOWHERE, TIE
+from ..layout import CROWDED, MATERNAL, NONE, NOWHERE
+from ..records import Tie
 from ..transmission.infection_laws import Race, may_infect, strength_of, try_tie
 from .turnover import note_cut, turnover_of
 
@@ -31,7 +32,7 @@ from .turnover import note_cut, turnover_of
 USED, _FREE = range(2)
 # How many agents ahead memory is asked for.
 AHEAD = 8
-_TIE_BYTES, _tie_at = TIE.itemsize, record_of(TIE)
+_TIE_BYTES, _tie_at = Tie.dtype.itemsize, record_of(Tie.dtype)
 
 
 @inlined

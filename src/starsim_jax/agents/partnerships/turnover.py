@@ -8,14 +8,14 @@ from typing import Any
 
 from ...backend.native.intrinsics import compiled, compiled_with, floats, inlined, record_of
 from ..agent_memory import kept
-from ..layout import TURNOVER
+from ..records import Turnover
 
 # For each agent, `sought_at` holds the mean number of partners that it seeks, or one of these. Only its first entry
 # and exit count, since a pause in seeking is meant to cost it partners.
 NEVER, PAUSED, RESUMED = 0.0, -1.0, -2.0
 # The rate at which ties end by themselves is averaged over this share of their mean length.
 _MEMORY = 0.1
-_turnover_at = record_of(TURNOVER)
+_turnover_at = record_of(Turnover.dtype)
 
 
 @inlined

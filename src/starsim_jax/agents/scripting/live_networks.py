@@ -19,7 +19,7 @@ from ...model.mixing import Network
 from ...program.agent_plan import ContactRoute
 from ...program.nodes import evaluate
 from ...program.operations import OPERATIONS
-from .. import layout
+from .. import records
 from .agent_arrays import as_uids, by_uid
 from .lent_memory import Memory, read_only
 
@@ -76,7 +76,7 @@ def edges_of(run: Run, index: int, contact: ContactRoute) -> LiveEdges:
     if contact.kind == "pool":
         raise CapabilityError(f"{contact.name} gives each person a hazard, and keeps no record of who met whom.")
     if contact.partnerships:
-        ties = memory.part(("ties", index), layout.TIE, int(memory.part(("header", index), np.int64, 1)[0]))
+        ties = memory.part(("ties", index), records.Tie.dtype, int(memory.part(("header", index), np.int64, 1)[0]))
         (p1, p2), acts = ties["agents"].T, ties["acts"]
     elif contact.kind == "random":
         if not memory.part(("built", index), np.int64, 4).any() or not run.lowered.python_parts:

@@ -24,7 +24,6 @@ from ...program.agent_nodes import MOTHERS, is_personal
 from ...program.leaves import count_node
 from ...program.nodes import Environment, Node, evaluate, walk
 from ...program.notes import NeedsAgentsError
-from ...program.operations import OPERATIONS
 from ...program.time_leaves import at_time
 from ...results.results import standing_columns
 from .agent_arrays import AgentArray, by_uid
@@ -84,15 +83,15 @@ class Values:
             return done[node]
         if not is_personal(node):
             value = memory.by_agent(np.asarray(evaluate(node, env)))
-        elif node.op in ("own", "trait"):
+        elif node.operation.is_column:
             value = memory.column(node)
         elif node.op == "now":
             # The kernel's clock counts inner steps.
             value = memory.by_agent(float(max(self.program.stepped.timeline.inner_step(self.run.step), 0)))
         elif node.op == "in_state":
             value = 1.0 * memory.in_states(*node.data)
-        elif node.op in ("bin", "look_up"):
-            value = OPERATIONS[node.op](
+        elif node.operation.reads_table:
+            value = node.operation(
                 None, self._by_agent(node.args[0], env, done), np.asarray(evaluate(node.args[1], env))
             )
         else:
@@ -101,8 +100,7 @@ class Values:
                 mothers = memory.column(MOTHERS).astype(int) if ("column", MOTHERS.data) in memory.offsets else -1
                 value = np.where(mothers >= 0, args[0][mothers], 0.0)
             else:
-                value = OPERATIONS[node.op](None, *args)
-                value = np.where((args[0] == 0) | (args[1] == 0), 0.0, value) if node.op == "multiply" else value
+                value = node.operation(None, *args)
         return done.setdefault(node, value)
 
     def by_state(self, disease_index: int, build: Callable[[Compiler], Node]) -> Any:

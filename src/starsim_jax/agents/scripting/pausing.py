@@ -1,4 +1,4 @@
-"""Taking a run up to a step, and again with more room if it runs out."""
+"""Taking a run up to a step, and again with more capacity if it runs out."""
 
 import dataclasses
 import math
@@ -34,7 +34,7 @@ def run_to(
 
 
 def finished_run(lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> tuple[Solver, Results]:
-    """The solver, which may have more room, and the results, which are NaN if the run failed."""
+    """The solver, which may have more capacity, and the results, which are NaN if the run failed."""
     model, run, status = run_to(lowered, model, key, pars, model.program.stepped.timeline.declared.steps)
     if status == OK:
         return model.solver, run.results()
@@ -49,7 +49,7 @@ def resumed(run: Run, step: int) -> tuple[Run | None, int]:
     try:
         run.advance_to(step)
     except RunFailedError as error:
-        # Starting again with more room would lose whatever was done by hand during the pause.
+        # Starting again with more capacity would lose whatever was done by hand during the pause.
         return None, error.status if run.code or run.is_edited else OK
     return run, OK
 

@@ -1,4 +1,4 @@
-"""How many agents, and rows of the infection log, to make room for. A native call's outputs have fixed shapes."""
+"""The capacity of a run: its most agents, and rows of the infection log. A native call's outputs have fixed shapes."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from ...program.agent_nodes import has_no_mean
 from ...program.nodes import Environment, evaluate
 from ...program.program import EVERYONE, Program
 
-# A population that grows without limit gets room for this many times its start, and more only once it needs it.
+# A population that grows without limit gets a capacity of this many times its start, and more only once it needs it.
 _MOST_GROWTH = 50
 _INFECTIONS_EACH = 4
 # Births after an event are guessed at this many a year for each person.
 _CRUDE_BIRTHS = 0.025
-# A branching process starts with room for the first of these many cases, and is enlarged up to the second.
+# A branching process starts with capacity for the first of these many cases, and is enlarged up to the second.
 _FIRST_CASES, MOST_CASES = 2**10, 2**22
 
 

@@ -12,11 +12,11 @@ from ...program.leaves import flow_node
 from ...program.nodes import ONE, ZERO, Node, walk
 from ...program.plan_parts import end_of, factor_of
 from ...program.program import Pulse, Shift
-from .. import layout
+from .. import layout, records
 from ..layout import NONE
 from .route_tables import RouteWriter
 
-# The room for traced contacts who wait for a delivery, for each agent.
+# How many traced contacts can wait for a delivery, for each agent.
 _CONTACTS_WAITING = 8
 
 
@@ -35,9 +35,9 @@ class EventWriter(RouteWriter):
         stamps = [self._stamp(stamp) for flow, stamp in self.plan.agent_columns.stamps if flow == end.flow]
         calls = [self._called(name) for flow, name in self.plan.agent_columns.calls if flow == end.flow]
         flow = None if end.flow is None else self.program.flows[end.flow]
-        lists = dict(reports=reports, stamps=stamps, calls=calls)
+        lists = dict(reports=reports, updates=stamps, calls=calls)
         return self._record(
-            layout.END,
+            records.Destination,
             **self._factor("share", factor_of(f"shares of {label}", end.share)),
             state=end.state,
             counter=NONE if end.flow is None else self._counter(flow_node(end.flow, self.shape)),
@@ -55,9 +55,9 @@ class EventWriter(RouteWriter):
         return "wholestep" not in self.plan.steps and any(x.follows or x.follow_up for x in self.program.pulses)
 
     def _calendar(self, key: Any, capacity: int) -> int:
-        size, words = self.kept((key, "size"), 1, True), (capacity + 1) * layout.ENTRY.itemsize / 8
+        size, words = self.kept((key, "size"), 1, True), (capacity + 1) * records.Entry.dtype.itemsize / 8
         return self._record(
-            layout.CALENDAR, capacity=capacity, size_at=size, entries_at=self.kept((key, "entries"), words)
+            records.Calendar, capacity=capacity, size_at=size, entries_at=self.kept((key, "entries"), words)
         )
 
     def _write_prompts(self) -> dict[str, int]:
@@ -66,7 +66,7 @@ class EventWriter(RouteWriter):
         conditions = (node for x in prompts if x.follows == "entry" for node in x.live[: len(x.chances)])
         crossings = [
             node
-            for node in walk(conditions, lambda node: node.op not in ("own", "trait", "mother"))
+            for node in walk(conditions, lambda node: not node.operation.is_column and node.op != "mother")
             if node.op in ("at_least", "bin", "mother") and NOW in read_now(node)
         ]
         follows_changes = any(x.follow_up is None for x in prompts)
@@ -86,7 +86,7 @@ class EventWriter(RouteWriter):
         is_late |= follow_up.delay is not None or (self._is_attended and not is_prompt)
         allowance = (capacity + 64) * self.settings.spare * is_late * (_CONTACTS_WAITING if follow_up.traced else 1)
         return self._record(
-            layout.FOLLOW_UP,
+            records.FollowUp,
             name=f"summons to {follow_up.name}",
             called_at=self._called(follow_up.name),
             routes=self._list(
@@ -126,7 +126,7 @@ class EventWriter(RouteWriter):
         ]
         factors = [self._factor("chance", factor_of(label, chance)) for chance in chances]
         return self._record(
-            layout.PULSE,
+            records.Pulse,
             name=pulse.name,
             disease=self._place("disease", pulse.disease_index),
             chances=self._list(NONE if x is ZERO else y["chance"] for x, y in zip(chances, factors, strict=True)),
@@ -161,7 +161,7 @@ class EventWriter(RouteWriter):
 
     def _births(self, birth: AgentBirths, inflow: int) -> int:
         return self._record(
-            layout.BIRTHS,
+            records.Births,
             name=birth.name,
             called_at=self._called(birth.name),
             number=self._formula(birth.number.own, birth.number.label),

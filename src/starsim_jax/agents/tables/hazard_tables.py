@@ -9,7 +9,7 @@ from ...program.agent_plan import Contagion, Exit, Factor
 from ...program.nodes import ONE, Node
 from ...program.plan_parts import factor_of
 from ...program.program import nodes_in
-from .. import layout
+from .. import layout, records
 from ..layout import NONE
 from .table_writer import TableWriter
 
@@ -17,8 +17,8 @@ from .table_writer import TableWriter
 def _parts(node: Node) -> Iterator[Node]:
     """What an elementary formula reads as it is worked out, down to the values by group."""
     yield node
-    if is_personal(node) and node.op not in ("own", "trait"):
-        for arg in node.args[:1] if node.op in ("bin", "look_up") else node.args:
+    if is_personal(node) and not node.operation.is_column:
+        for arg in node.args[:1] if node.operation.reads_table else node.args:
             yield from _parts(arg)
 
 
@@ -55,7 +55,7 @@ class HazardWriter(TableWriter):
     ) -> int:
         """One that applies to everyone has no `blocks`."""
         offset = self._record(
-            layout.HAZARD,
+            records.Hazard,
             name=name,
             blocks=self._block_list(blocks) if blocks else NONE,
             rate=rate,

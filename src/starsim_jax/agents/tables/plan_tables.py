@@ -16,7 +16,7 @@ from ...program.leaves import census_node, drawn_node
 from ...program.nodes import ONE, Node, Varies, evaluate, operation, static
 from ...program.plan_parts import factor_of
 from ...program.program import MovementRecords, Program
-from .. import layout
+from .. import layout, records
 from ..layout import NONE, NOWHERE
 from .event_tables import EventWriter
 from .table_writer import Settings
@@ -72,7 +72,7 @@ class _Writer(EventWriter):
             shape = [1 if axis == register.axis else size for axis, size in enumerate(self.shape)]
             takes = self._list(np.broadcast_to(marked, (*marked.shape[:2], *shape)).ravel().tolist())
         return self._record(
-            layout.TRANSPORT,
+            records.Transport,
             disease=self._place("disease", index),
             takes=takes,
             states=self._list(block.state for block in self.program.diseases[index].blocks),
@@ -87,7 +87,7 @@ class _Writer(EventWriter):
     def _exit(self, number: int, exit: Exit) -> int:
         exposed = None if exit.source is None else self._counts(exit.disease_index, exit.source)
         return self._record(
-            layout.EXIT,
+            records.Exit,
             ("exit", number),
             exit.name,
             exit=self._place("exit", number),
@@ -107,7 +107,7 @@ class _Writer(EventWriter):
         exits = [(i, x) for i, x in enumerate(self.plan.exits) if (index, code) in self._targets(x)]
         rates, dwells = [(i, x.rate) for i, x in exits if x.rate], [i for i, x in exits if x.dwell]
         return self._record(
-            layout.BLOCK,
+            records.Block,
             ("block", index, code),
             f"{disease.name}.{disease.states[block.state]} {block.branch}",
             code=code,
@@ -122,7 +122,7 @@ class _Writer(EventWriter):
             is_personal=any(rate.own is not ONE for _, rate in rates),
             is_infected=block.state in disease.infected,
             hazards=self._list(offset for offset, blocks in self.hazards.items() if (index, code) in blocks),
-            pace=next((self._formula(x.pace.own, x.pace.label) for _, x in exits if x.pace), NONE),
+            progress_rate=next((self._formula(x.pace.own, x.pace.label) for _, x in exits if x.pace), NONE),
         )
 
     def _on_entry(self, disease_index: int, state: int) -> dict[str, int]:
@@ -136,7 +136,7 @@ class _Writer(EventWriter):
             for i in others
         ]
         is_needed = stamps or ends or (self.plan.evictions and not state)
-        return dict(stamps=self._list(stamps), ends=self._list(ends)) if is_needed else {}
+        return dict(updates=self._list(stamps), ends=self._list(ends)) if is_needed else {}
 
     def _disease(self, index: int) -> int:
         disease, capacity, plan = self.program.diseases[index], self.settings.capacity, self.plan
@@ -150,7 +150,7 @@ class _Writer(EventWriter):
         chosen = {state: agents for each, state, agents in plan.chosen if each == index}
         states = [
             self._record(
-                layout.STATE,
+                records.State,
                 counts=self._counts(index, state),
                 blocks=self._list(
                     blocks[i] for i in sorted(self._blocks(index, state), key=lambda i: disease.blocks[i].branch)
@@ -174,7 +174,7 @@ class _Writer(EventWriter):
         dues = capacity / 2 * any(x.dwell for x in plan.exits if x.disease_index == index)
         others = [state for state in range(1, len(disease.states)) if state not in chosen]
         return self._record(
-            layout.DISEASE,
+            records.Disease,
             ("disease", index),
             disease.name,
             index=index,
@@ -191,10 +191,10 @@ class _Writer(EventWriter):
             ),
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * is_whole),
-            paces_at=self.kept(
-                ("paces", index), 2 * capacity * any(x.pace for x in plan.exits if x.disease_index == index)
+            remaining_at=self.kept(
+                ("remaining", index), 2 * capacity * any(x.pace for x in plan.exits if x.disease_index == index)
             ),
-            stay_bytes=(stay_bytes := layout.STAY.itemsize if dues else 4),
+            stay_bytes=(stay_bytes := records.Stay.dtype.itemsize if dues else 4),
             stays_at=self.kept(("stays", index), capacity * stay_bytes / 8 * (not is_whole), True),
             is_coupled=is_whole and index in plan.coupled,
             step=layout.STEPS.index(plan.steps[index]),
@@ -207,7 +207,7 @@ class _Writer(EventWriter):
     def _life(self, index: int) -> int:
         flow = self.program.flows[index]
         return self._record(
-            layout.LIFE,
+            records.LifeEvent,
             ("life", index),
             name=flow.name,
             **self._factor("rate", factor_of(f"rate of {flow.event}", flow.rate)),
@@ -229,12 +229,12 @@ class _Writer(EventWriter):
             self._value(static((years * self.program.timeline.year)[np.indices(self.shape)[axis]]), is_checked=False)
             for years in (np.diff([*levels, np.inf]), np.array([*levels[1:], np.inf]))
         )
-        return self._record(layout.AGING, older=self._groups(flow.shift), widths=widths, uppers=uppers)
+        return self._record(records.Aging, older=self._groups(flow.shift), widths=widths, uppers=uppers)
 
     def _report(self, index: int) -> int:
         report, steps = self.plan.reports[index], self.program.timeline.steps
         return self._record(
-            layout.REPORT,
+            records.Report,
             ("report", index),
             report.name,
             delay=self._distribution(report.delay),
@@ -247,7 +247,7 @@ class _Writer(EventWriter):
 
     def _census(self, index: int) -> int:
         census, output = self.plan.censuses[index], self._counter(census_node(index, self.shape))
-        return self._record(layout.CENSUS, formula=self._formula(census.own, census.label), output=output)
+        return self._record(records.Census, formula=self._formula(census.own, census.label), output=output)
 
     def _fills(self) -> int:
         """For each count that a rate reads, its register and the states that it adds up."""
@@ -295,7 +295,7 @@ class _Writer(EventWriter):
             undirected=self._list(each.ties for each in plan.routes if each.kind == "undirected"),
         )
         self._record(
-            layout.PLAN,
+            records.Plan,
             ("plan",),
             "aging",
             **lists,
@@ -312,12 +312,12 @@ class _Writer(EventWriter):
             has_events=self.has_events,
             is_open=self.is_open,
             heap_capacity=(heap_capacity := min(3 * capacity // 2 + 64, 2**31 - 1) * self.has_events),
-            heap_in=self.scratch("heap", (heap_capacity + 2) * layout.ENTRY.itemsize / 8),
+            heap_in=self.scratch("heap", (heap_capacity + 2) * records.Entry.dtype.itemsize / 8),
             most_bins=(most_bins := capacity // 16 + 1),
             bins_in=self.scratch("bins", (most_bins + 1) * layout.BIN_WORDS / 2 * self.has_events),
             sizes_in=self.scratch("sizes of bins", most_bins / 8),
             inner=self.program.timeline.inner,
-            events_in=self.scratch("events", (capacity + 1) * self.has_events * layout.NEXT_EVENT.itemsize / 8),
+            events_in=self.scratch("events", (capacity + 1) * self.has_events * records.NextEvent.dtype.itemsize / 8),
             started_in=self.scratch("started", self.set_words * self.has_events, True),
             touched_in=self.scratch("touched", self.set_words * self.has_events, True),
             foreseen_in=self.scratch("foreseen", layout.FORESEEN / 2),

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...program.agent_plan import ContactRoute, Contagion, Exit, PartnershipPlan
 from ...program.nodes import ONE, ZERO, static
-from .. import layout
+from .. import layout, records
 from ..layout import NONE, NOWHERE
 from .hazard_tables import HazardWriter, is_timed
 
@@ -30,7 +30,7 @@ class RouteWriter(HazardWriter):
             # A narrow band in a small population would give people the same few partners again.
             bands = min(max(self.plan.agents // (100 * cells), 8), 128)
         return self._record(
-            layout.PARTNERSHIPS,
+            records.Partnerships,
             sides=self._list(x for side in partnerships.sides for x in self._factor("side", side).values()),
             most=self._formula(partnerships.most, label),
             is_limited=is_limited,
@@ -44,11 +44,11 @@ class RouteWriter(HazardWriter):
             capacity=allowance,
             first_at=self.kept(("first", index), capacity / 2, True),
             partners_at=self._column(partnerships.partners),
-            ties_at=self.kept(("ties", index), allowance * layout.TIE.itemsize / 8),
+            ties_at=self.kept(("ties", index), allowance * records.Tie.dtype.itemsize / 8),
             header_at=self.kept(("header", index), 2, True),
             sought_at=self.kept(("sought", index), capacity * bool(partnerships.sides), True),
             former_at=self.kept(("former", index), capacity / 2 * (is_limited and bool(partnerships.sides)), True),
-            turnover_at=self.kept(("turnover", index), layout.TURNOVER.itemsize / 8, True),
+            turnover_at=self.kept(("turnover", index), records.Turnover.dtype.itemsize / 8, True),
             demand_in=self.scratch("wants", capacity),
             stubs_in=self.scratch(("stubs", index), allowance + 1),
             sums_in=self.scratch(("sides", index), 2 * layout.SIDE_WORDS * cells * (bands + 1)),
@@ -97,7 +97,7 @@ class RouteWriter(HazardWriter):
                 roster_in=self.scratch(("roster", index), (3 * self.settings.capacity + cells + 3) / 2),
                 header_in=self.scratch(("roster header", index), 4, True),
             )
-        return self._record(layout.CONTACT, ("contact", index), contact.name + contact.part, **values)
+        return self._record(records.Contact, ("contact", index), contact.name + contact.part, **values)
 
     def _contagion(self, number: int, exit: Exit, contagion: Contagion) -> int:
         contact, key = self.plan.routes[contagion.route], (number, contagion.route, contagion.disease_index)
@@ -106,7 +106,7 @@ class RouteWriter(HazardWriter):
         for source in sorted(contagion.sources, key=lambda each: each.state):
             blocks = self._blocks(contagion.disease_index, source.state)
             link_of[blocks] = link = self._record(
-                layout.LINK,
+                records.Link,
                 ("link", key, source.state),
                 blocks=self._block_list((contagion.disease_index, i) for i in blocks),
                 **self._factor("beta", source.beta),
@@ -125,7 +125,7 @@ class RouteWriter(HazardWriter):
         has_traits = any(factor.own is not ONE for factor in factors)
         queue_words = self.set_words * (contact.kind == "undirected")
         return self._record(
-            layout.CONTAGION,
+            records.Contagion,
             ("contagion", key),
             f"{exit.name} by {contact.name}{contact.part} from {self.program.diseases[contagion.disease_index].name}",
             exit=self._place("exit", number),

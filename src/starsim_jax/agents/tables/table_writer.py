@@ -1,11 +1,13 @@
 """Writing records, lists and registers into the kernel's table, and handing out its memory."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...backend.native import opcodes
 from ...backend.native.generator import address
 from ...program.agent_formulas import elementary, upper_bound
 from ...program.agent_nodes import MOTHERS, column_name, is_personal
@@ -14,7 +16,7 @@ from ...program.circuit import Circuit, IntegerTable, Register, lay_out
 from ...program.nodes import ONE, ZERO, Node, Varies, leaf
 from ...program.plan_parts import distribution_of
 from ...program.program import Program
-from .. import layout
+from .. import layout, records
 from ..layout import NONE
 
 _HAS_MOTHER = leaf("has_mother", varies=Varies.WITH_COUNTS)
@@ -23,7 +25,7 @@ _HAS_MOTHER = leaf("has_mother", varies=Varies.WITH_COUNTS)
 class Settings(NamedTuple):
     """The solver's options that shape the table. `capacity` is the agents ever made, and `log_rows` may be 0.
 
-    `spare` multiplies the room for lasting ties, and for deliveries that are waited for.
+    `spare` multiplies the capacity for lasting ties, and for deliveries that are waited for.
     """
 
     capacity: int
@@ -109,11 +111,11 @@ class TableWriter:
         self.table.items += np.ravel(items).astype(int).tolist()
         return start
 
-    def _record(self, fields: np.dtype, key: Any = None, name: Any = None, **values: Any) -> int:
+    def _record(self, record_type: type[records.Record], key: Any = None, name: Any = None, **values: Any) -> int:
         if name is not None:
             values["hash"], values["hash_"] = address(name).view(np.int32)
-        assert fields.names is not None and set(values) <= set(fields.names)
-        self.places[key] = self._array([values.get(field, NONE) for field in fields.names])
+        record = record_type(**{field.name: NONE for field in dataclasses.fields(record_type)} | values)
+        self.places[key] = self._array(list(vars(record).values()))
         return self.places[key]
 
     def _place(self, *key: Any) -> int:
@@ -144,7 +146,7 @@ class TableWriter:
             return NONE
         is_choice = dist.family == "choice"
         return self._record(
-            layout.DISTRIBUTION,
+            records.Distribution,
             family=layout.FAMILIES.index(dist.family),
             first=self.circuit.matrix(dist.first).offset if is_choice else self._formula(dist.first, dist.label),
             second=self._formula(dist.second, dist.label),
@@ -168,7 +170,7 @@ class TableWriter:
         node = stamp.column
         name = column_name(node)
         return self._record(
-            layout.STAMP,
+            records.ColumnUpdate,
             name=name,
             dist=self._distribution(distribution_of(node)) if stamp.value is None else NONE,
             formula=self._formula(stamp.value or ONE, stamp.label or name),
@@ -195,26 +197,26 @@ class TableWriter:
         """The row that works a node out, after those that it reads."""
         if (node, of_mother) in rows:
             return list(rows).index((node, of_mother))
-        op, operands = node.op, list[int]()
-        if not is_personal(node) and node is not _HAS_MOTHER:
-            op, operands = "value", [self._value(node, is_checked=False), math.prod(node.shape) == 1]
-        elif op in ("own", "trait"):
-            op, operands = "column", [self._column(node)]
-        elif op == "in_state":
+        opcode, operands = node.operation.opcode, list[int]()
+        if not is_personal(node):
+            opcode, operands = opcodes.VALUE, [self._value(node, is_checked=False), math.prod(node.shape) == 1]
+        elif node.operation.is_column:
+            operands = [self._column(node)]
+        elif node.op == "in_state":
             disease_index, states = node.data
             codes = [code for state in states for code in self._blocks(disease_index, state)]
             at = self.kept(("codes", disease_index), self.settings.capacity / 8)
             operands = [at, self._array(np.isin(np.arange(layout.NOWHERE + 1), codes))]
-        elif op in ("bin", "look_up"):
-            op, table = "bin" if op == "bin" else "gather", node.args[1]
-            operands = [self._row(node.args[0], of_mother, rows), self._matrix(table), table.shape[0]]
-        elif op == "mother":
+        elif node.operation.reads_table:
+            operands = [self._row(node.args[0], of_mother, rows), self._matrix(node.args[1]), node.args[1].shape[0]]
+        elif node.op == "mother":
             self._column(MOTHERS)
             self.reads_mothers = True
-            op, operands = "where", [self._row(each, True, rows) for each in (_HAS_MOTHER, node.args[0], ZERO)]
+            opcode, operands = opcodes.STRICT_WHERE, [self._row(x, True, rows) for x in (_HAS_MOTHER, *node.args, ZERO)]
         else:
-            op, operands = op.removesuffix("_in_group"), [self._row(arg, of_mother, rows) for arg in node.args]
-        rows[node, of_mother] = [layout.OPERATIONS.index(op), *operands, *[0] * (3 - len(operands)), of_mother]
+            operands = [self._row(arg, of_mother, rows) for arg in node.args]
+        assert opcode is not None
+        rows[node, of_mother] = [opcode, *operands, *[0] * (3 - len(operands)), of_mother]
         return len(rows) - 1
 
     def _blocks(self, disease_index: int, state: int | None, branch: str = "") -> list[int]:

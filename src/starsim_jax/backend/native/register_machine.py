@@ -1,11 +1,10 @@
-"""Running the instructions of `tape.py`, forwards for the propensities and backwards for their derivatives."""
+"""The register machine: it runs a tape forwards for the values by group, and backwards for their derivatives."""
 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from . import tape
+from . import opcodes, tape
+from .arithmetic import operate, partial_derivatives
 from .intrinsics import compiled, compiled_with, inlined
 from .tape import EXTRA, INSTRUCTION, MAP, NONE, OP, OUT, SIZE, A, B, C
 
@@ -39,26 +38,6 @@ def by_shares(v: Any, first: int, count: int, left: float) -> int:
     return chosen
 
 
-@compiled
-def _power(base: float, exponent: float) -> float:
-    return 0.0**exponent if base < 0 and exponent % 1 != 0 else base**exponent
-
-
-@compiled
-def _function(op: int, a: float, b: float) -> float:
-    if op == tape.POWER:
-        return _power(a, b)
-    if op == tape.MAXIMUM or op == tape.MINIMUM:
-        return a if math.isnan(a) or (a >= b if op == tape.MAXIMUM else a <= b) else b
-    if op == tape.AT_LEAST:
-        return 1.0 * (a >= b)
-    if op == tape.ONLY_IF or op == tape.UNLESS:
-        return b if (a != 0) == (op == tape.ONLY_IF) else 0.0
-    if op == tape.EXP or op == tape.LOG:
-        return math.exp(a) if op == tape.EXP else math.log(a)
-    return math.cos(a) if op == tape.COS else math.tanh(a) if op == tape.TANH else np.floor(a)
-
-
 @compiled_with(fastmath={"reassoc"})
 def _all_rates(v: Any, out: int, a: int, b: int, c: int, size: int, slack: float) -> float:
     total = 0.0
@@ -80,26 +59,21 @@ def _elements(machine: Machine, at: int, start: int, stop: int) -> None:
     v, code, table = machine.values, machine.code, machine.table
     op, out, a, b, c, extra = code[at + OP], code[at + OUT], code[at + A], code[at + B], code[at + C], code[at + EXTRA]
     for i in range(start, stop):
-        if op == tape.MULTIPLY:
+        if op == opcodes.MULTIPLY:
             v[out + i] = v[a + i] * v[b + i]
-        elif op == tape.GATHER:
+        elif op == opcodes.GATHER:
             v[out + i] = v[a + table[extra + i]]
-        elif op == tape.SUM or op == tape.MIX:
+        elif op == opcodes.SUM or op == opcodes.MIX:
             change, v[c + i] = v[a + i] - v[c + i], v[a + i]
-            if op == tape.SUM:
+            if op == opcodes.SUM:
                 v[out + table[extra + i]] += change
             elif change != 0:
                 _mix(v, out, b, extra, i, change)
-        elif op == tape.ADD:
-            v[out + i] = v[a + i] + v[b + i]
-        elif op == tape.INVERSE:
-            v[out + i] = 1 / v[a + i] if v[a + i] != 0 else 0.0
-        elif op == tape.SUBTRACT:
-            v[out + i] = v[a + i] - v[b + i]
-        elif op == tape.DIVIDE:
-            v[out + i] = v[a + i] / v[b + i]
+        elif op == opcodes.POWER and -machine.slack < v[a + i] < 0:
+            # Adding up changes can leave a sum that is really zero just below it.
+            v[out + i] = operate(opcodes.POWER_OF_COUNT, v[a + i], v[b + i], 0.0)
         else:
-            v[out + i] = _function(op, v[a + i], v[b + i])
+            v[out + i] = operate(op, v[a + i], v[b + i], v[c + i])
 
 
 @inlined
@@ -108,16 +82,16 @@ def run(machine: Machine, first: int, last: int, group: int) -> None:
     v, code = machine.values, machine.code
     for at in range(first * INSTRUCTION, last * INSTRUCTION, INSTRUCTION):
         op, out, a, b, c = code[at + OP], code[at + OUT], code[at + A], code[at + B], code[at + C]
-        if op == tape.RATE:
+        if op == opcodes.RATE:
             v[out] = _propensity(v[a] * v[b], v[c], machine.slack)
         elif code[at + MAP] != NONE:
             i = machine.table[code[at + MAP] + group]
-            if op == tape.RATES:
+            if op == opcodes.RATES:
                 old, v[out + i] = v[out + i], _propensity(v[a + i] * v[b + i], v[c + i], machine.slack)
                 v[code[at + EXTRA]] += v[out + i] - old
             else:
                 _elements(machine, at, i, i + 1)
-        elif op == tape.RATES:
+        elif op == opcodes.RATES:
             v[code[at + EXTRA]] = _all_rates(v, out, a, b, c, code[at + SIZE], machine.slack)
         else:
             _elements(machine, at, 0, code[at + SIZE])
@@ -128,32 +102,11 @@ def refresh(machine: Machine, instructions: int) -> None:
     """Work out every register afresh, which also clears the rounding error that adding up changes leaves."""
     v, code = machine.values, machine.code
     for at in range(0, instructions * INSTRUCTION, INSTRUCTION):
-        if code[at + OP] == tape.SUM or code[at + OP] == tape.MIX:
+        if code[at + OP] == opcodes.SUM or code[at + OP] == opcodes.MIX:
             for i in range(code[at + SIZE]):
                 v[code[at + C] + i] = 0.0
-                v[code[at + OUT] + (machine.table[code[at + EXTRA] + i] if code[at + OP] == tape.SUM else i)] = 0.0
+                v[code[at + OUT] + (machine.table[code[at + EXTRA] + i] if code[at + OP] == opcodes.SUM else i)] = 0.0
     run(machine, 0, instructions, 0)
-
-
-@compiled
-def _derivatives(op: int, a: float, b: float, out: float) -> tuple[float, float]:
-    if op == tape.MULTIPLY:
-        return b, a
-    if op == tape.ADD or op == tape.SUBTRACT:
-        return 1.0, 1.0 if op == tape.ADD else -1.0
-    if op == tape.INVERSE:
-        return -out * out, 0.0
-    if op == tape.DIVIDE:
-        return 1 / b, -out / b
-    if op == tape.POWER:
-        return (b * out / a, out * math.log(a) if a > 0 else 0.0) if a != 0 else (1.0 * (b == 1), 0.0)
-    if op == tape.MAXIMUM or op == tape.MINIMUM:
-        return 1.0 * (out == a), 1.0 * (out != a)
-    if op == tape.ONLY_IF or op == tape.UNLESS:
-        return 0.0, 1.0 * ((a != 0) == (op == tape.ONLY_IF))
-    if op == tape.EXP or op == tape.LOG:
-        return out if op == tape.EXP else 1 / a, 0.0
-    return -math.sin(a) if op == tape.COS else 1 - out * out if op == tape.TANH else 0.0, 0.0
 
 
 @compiled
@@ -171,26 +124,27 @@ def add_score(machine: Machine, instructions: int, derivatives: Any, wait: float
         )
         size = code[at + SIZE]
         for i in range(size):
-            if op == tape.RATE or op == tape.RATES:
+            if op == opcodes.RATE or op == opcodes.RATES:
                 if v[c + i] > 0:
                     derivative = ((1 / v[chosen] if out + i == chosen else 0.0) - wait) * v[c + i]
                     derivatives[a + i] += derivative * v[b + i]
                     derivatives[b + i] += derivative * v[a + i]
-            elif op == tape.SUM:
+            elif op == opcodes.SUM:
                 derivatives[a + i] += derivatives[out + table[extra + i]]
-            elif op == tape.MIX:
+            elif op == opcodes.MIX:
                 level = i % extra
                 for j in range(extra):
                     derivatives[a + i] += derivatives[out + i - level + j] * v[b + level * extra + j]
                     derivatives[b + level * extra + j] += derivatives[out + i - level + j] * v[a + i]
-            elif op == tape.GATHER:
+            elif op == opcodes.GATHER:
                 derivatives[a + table[extra + i]] += derivatives[out + i]
             elif derivatives[out + i] != 0:
-                by_a, by_b = _derivatives(op, v[a + i], v[b + i], v[out + i])
+                by_a, by_b, by_c = partial_derivatives(op, v[a + i], v[b + i], v[out + i])
                 derivatives[a + i] += derivatives[out + i] * by_a
                 derivatives[b + i] += derivatives[out + i] * by_b
+                derivatives[c + i] += derivatives[out + i] * by_c
         for i in range(size):
-            derivatives[out + (table[extra + i] if op == tape.SUM else i)] = 0.0
+            derivatives[out + (table[extra + i] if op == opcodes.SUM else i)] = 0.0
 
 
 @inlined

@@ -5,18 +5,11 @@ a run of floats with one for each group that it varies by. A tape of instruction
 the counts, and each channel, a kind of event, has a shorter tape of only what its events change.
 """
 
-# An instruction. OUT, A, B and C are registers. It works on all SIZE elements, or with a MAP, a list in the table,
-# on just the one that the event's group maps to.
+# An instruction. OP is one of `opcodes.py`, and OUT, A, B and C are registers. It works on all SIZE elements, or with
+# a MAP, a list in the table, on just the one that the event's group maps to.
 OP, OUT, A, B, C, SIZE, MAP, EXTRA = range(8)
 INSTRUCTION = 8
 NONE = -1
-
-# RATES: OUT = A * B * C, where C counts the people at risk; their sum is kept in the register EXTRA. RATE is for one.
-# SUM: adds A into OUT, by the list EXTRA. MIX: OUT = the matrix B, by columns of length EXTRA, times A. Both keep in C
-# the A that they last saw, and add only the change. GATHER: OUT = A, by the list EXTRA.
-RATE, RATES, SUM, MIX, GATHER, MULTIPLY, ADD, SUBTRACT, DIVIDE, INVERSE, POWER, MAXIMUM = range(12)
-# What users' functions need besides. ONLY_IF is B where A is not 0, and UNLESS where it is; each is otherwise 0.
-MINIMUM, AT_LEAST, ONLY_IF, UNLESS, EXP, LOG, COS, TANH, FLOOR = range(12, 21)
 
 # A channel. It takes a person from one of its ROWS compartments, which are listed at SOURCES, to the compartment DEST,
 # plus the one that they left if IS_RELATIVE, plus the register ENTRY; and to the group in the list SHIFT. If all of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backend.native import tape
+from ...backend.native import opcodes, tape
 from ...backend.native.tape import NONE
 from ...program.agent_formulas import with_functions_spelled_out
 from ...program.capacities import rations_of
@@ -213,7 +213,9 @@ class _Assembler:
         header = np.zeros(9)
         header[[tape.LOADED, tape.COUNTERS, tape.TOTALS, tape.ONES, tape.ONES_END, tape.REGISTERS]] = ends
         header[[tape.FULL_TAPE, tape.MEMBERS]] = len(circuit.instructions), members
-        header[tape.IS_INCREMENTAL] = any(x.op in (tape.SUM, tape.MIX, tape.RATES) for x in circuit.instructions)
+        header[tape.IS_INCREMENTAL] = any(
+            x.op in (opcodes.SUM, opcodes.MIX, opcodes.RATES) for x in circuit.instructions
+        )
         tables = (np.asarray(each, np.int32) for each in (header, code, records, self.table.items))
         return Assembly(tuple(self.diseases), circuit.place, circuit.supplied(), outputs, *tables)
 
@@ -228,7 +230,7 @@ class _Assembler:
         is_one = math.prod(shape) == 1
         summed.shape = (1,) * len(shape)
         instruction = Instruction(
-            tape.RATE if is_one else tape.RATES, summed if is_one else Register(shape), inputs, summed
+            opcodes.RATE if is_one else opcodes.RATES, summed if is_one else Register(shape), inputs, summed
         )
         circuit.instructions.append(instruction)
         return instruction
@@ -286,6 +288,6 @@ class _Assembler:
             is_local[self.circuit.counter(channel.flow)] = True
         for instruction in self.circuit.instructions:
             if changed := [is_local[each] for each in instruction.inputs if each in is_local]:
-                is_one = all(changed) and instruction.op != tape.GATHER
+                is_one = all(changed) and instruction.op != opcodes.GATHER
                 yield instruction.encoded(self.table, self._shape(channel.disease_index) if is_one else None)
-                is_local[instruction.out] = is_one and instruction.op != tape.MIX
+                is_local[instruction.out] = is_one and instruction.op != opcodes.MIX
