@@ -16,7 +16,7 @@ ROOT = Path(ss.__file__).parent
 # A part is the modules under some dotted prefixes, of which the longest that fits counts. Each imports only from itself
 # and those before it. A new package fails the first test until it has a place here.
 ORDER = [
-    *(["version"], ["errors"], ["options"], ["io.atomic", "io.display", "io.csv_frames"]),
+    *(["version"], ["hints"], ["errors"], ["options"], ["io.atomic", "io.display", "io.csv_frames"]),
     *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"]),
     *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
     [
@@ -32,7 +32,7 @@ ORDER = [
     *(["lowering.public_disease"], ["lowering.public_pregnancy"]),
     *(["agents"], ["solvers"], ["solvers.solver_choice"], ["results", "io.exporting"], ["io"]),
     *(["solvers.gradient_guards"], ["solvers.model", "solvers.run_state"], ["solvers.sensitivities"]),
-    *(["agents.scripting"], ["ensembles"], ["inference"], ["fit"], ["sim_arguments"], ["sim"], ["multisim"]),
+    *(["agents.scripting"], ["ensembles"], ["inference"], ["fit"], ["sim_arguments"], ["multisim"], ["sim"]),
     *(["library"], ["io.saving"], ["__init__"], ["demo"], ["__main__"]),
 ]
 PLACES = {prefix: number for number, part in enumerate(ORDER) for prefix in part}

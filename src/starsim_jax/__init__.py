@@ -1,5 +1,8 @@
 """Declare an epidemic model once, then simulate, differentiate and fit it with JAX."""
 
+import typing as _typing
+
+from . import errors as _errors
 from . import fit, geo, library, solvers
 from .agents.scripting.jit import jit
 from .backend.native.loading import compile
@@ -60,6 +63,7 @@ from .model.units import (
     permonth,
     perweek,
     peryear,
+    prob,
     probperday,
     probpermonth,
     probperweek,
@@ -168,6 +172,7 @@ __all__ = [
     "perweek",
     "peryear",
     "poisson",
+    "prob",
     "probperday",
     "probpermonth",
     "probperweek",
@@ -196,3 +201,9 @@ __all__ = [
     "weibull",
     "years",
 ]
+
+# Type checkers would take it to mean that every name exists.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise AttributeError(_errors.no_such_name(name, __all__))

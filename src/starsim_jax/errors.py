@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from numbers import Real
 from typing import Any, Literal, TypeVar, cast
 
+from .hints import name_hint, option_hint
+
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
 _WAIVED: ContextVar[list[Exception] | None] = ContextVar("waived refusals", default=None)
 _EARLIER: ContextVar[Literal["opened", "run"] | None] = ContextVar("use of earlier work", default=None)
@@ -83,6 +85,20 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     return f"Unknown {kind} {name!r}.{guess} " + (f"Choose from: {listing}." if names else "There are none.")
 
 
+def unknown_option(owner: str, name: str, known: Iterable[str]) -> str:
+    """The message for a keyword that a call lacks. Another library's word for something is no misspelling."""
+    known = list(known)
+    if hint := option_hint(owner, name, known):
+        return f"Unknown option of {owner} {name!r}. {hint} Choose from: {', '.join(known)}."
+    return unknown(f"option of {owner}", name, known)
+
+
+def no_such_name(name: str, known: Iterable[str]) -> str:
+    """The message for `ss.name`, where there is none."""
+    nearest = " or ".join(f"ss.{each}" for each in difflib.get_close_matches(name, list(known), cutoff=0.8))
+    return f"starsim_jax has no {name!r}. {name_hint(name) or (nearest and f'Did you mean {nearest}?')}".strip()
+
+
 def checked_options(owner: str) -> Callable[[Wrapped], Wrapped]:
     """Make a function answer a misspelt keyword with the nearest names."""
 
@@ -93,7 +109,7 @@ def checked_options(owner: str) -> Callable[[Wrapped], Wrapped]:
         @functools.wraps(function)
         def checked(*args: Any, **options: Any) -> Any:
             for name in (name for name in options if name not in known):
-                raise TypeError(unknown(f"option of {owner}", name, known))
+                raise TypeError(unknown_option(owner, name, known))
             return function(*args, **options)
 
         return cast(Wrapped, checked)

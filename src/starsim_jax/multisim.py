@@ -20,10 +20,14 @@ from .errors import SolverError, checked_options, whole_number
 from .io.display import Card, number
 from .program.names import short_names
 from .results.results import OK, Results
-from .sim import Sim
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _is_sim(given: Any) -> bool:
+    """`Sim` imports this module, for `run(n_runs=)`, so it is known here by what it has."""
+    return hasattr(type(given), "declared_model")
 
 
 class MultiSim(Scenarios):
@@ -70,10 +74,10 @@ class MultiSim(Scenarios):
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         is_several = isinstance(sims, Mapping | list | tuple)
-        self.sims: dict[Any, Sim] = (
+        self.sims: dict[Any, Any] = (
             dict(sims.items() if isinstance(sims, Mapping) else enumerate(sims)) if is_several else {None: sims}
         )
-        if not self.sims or isinstance(n_runs, Sim) or not all(isinstance(sim, Sim) for sim in self.sims.values()):
+        if not self.sims or _is_sim(n_runs) or not all(map(_is_sim, self.sims.values())):
             raise TypeError(
                 "ss.parallel takes a sim, or scenarios by name: ss.parallel(dict(base=sim, vaccine=other))."
             )

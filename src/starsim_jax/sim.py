@@ -8,7 +8,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ from .ensembles.placement import where_it_runs
 from .ensembles.same_R0 import refuse_undone_changes
 from .ensembles.step_check import compare_steps, verdict
 from .errors import CapabilityError, checked_options, refuse_waived, unknown, whole_number
+from .hints import option_hint
 from .inference.checks.synthetic import prior_predictive, synthetic_data
 from .inference.density import LogDensity
 from .inference.fit_target import aligned_for
@@ -44,6 +45,7 @@ from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
 from .model.stratifying import refuse_options
+from .multisim import MultiSim
 from .options import options
 from .program.nodes import Environment
 from .program.notes import Plan, Remarks
@@ -207,6 +209,8 @@ class Sim(ToCsv, Displayed):
             if isinstance(getattr(type(self), name, None), property):
                 # An AttributeError from inside a property lands here, where its cause would be lost.
                 return getattr(type(self), name).fget(self)
+            if hint := option_hint("sim", name, ()):
+                raise AttributeError(f"The sim has no {name!r}. {hint}")
             raise AttributeError(unknown("attribute of the sim", name, [x for x in dir(self) if x[0] != "_"]))
         return self.diseases[name]
 
@@ -370,14 +374,22 @@ class Sim(ToCsv, Displayed):
         """The people of a run that is paused, or that had code, as its modules see them: `sim.people.n`."""
         return self.live.people
 
-    def run(self, until: Any = None) -> Self:
+    @overload
+    def run(self, until: Any = None, n_runs: None = None) -> Self: ...
+
+    @overload
+    def run(self, until: Any = None, *, n_runs: int) -> MultiSim: ...
+
+    @checked_options("sim.run")
+    def run(self, until: Any = None, n_runs: int | None = None) -> Self | MultiSim:
         """Run the sim from `start`, or on from a pause, to `stop`.
 
         Args:
             until: A time to pause at, or a condition on counts to stop at.
+            n_runs: A number of replicates. The call is then `ss.parallel(sim, n_runs)`, and leaves this sim as it was.
 
         Returns:
-            This sim, which now has `results`.
+            This sim, which now has `results`; or, with `n_runs`, an `ss.MultiSim`.
 
         Raises:
             SolverError: If the answer could not be trusted.
@@ -386,6 +398,10 @@ class Sim(ToCsv, Displayed):
             >>> ss.Sim(ss.SIR()).run().results["I"].values.shape
             (101,)
         """
+        if n_runs is not None:
+            if until is not None or self._paused:
+                raise ValueError("Many runs cannot pause or resume. To stop each at a count, give until= to ss.Sim.")
+            return MultiSim(self, n_runs).run()
         if isinstance(until, Condition) or callable(until):
             vars(self).update(vars(self.new(until=until)))
             until = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import unknown
+from ..errors import unknown_option
 from ..model.disease import OPTIONS, Shares, is_result
 from ..model.expressions import Number, as_expr
 from ..model.units import Quantity
@@ -25,6 +25,10 @@ def checked_beta(beta: Any, options: Mapping[str, Any]) -> Any:
     return beta
 
 
+def _is_result(value: Any) -> bool:
+    return not isinstance(value, str) and is_result(as_expr(value))
+
+
 def completed(
     model: type, options: dict[str, Any], background: dict[str, Any] | None = None, **start: Any
 ) -> dict[str, Any]:
@@ -35,8 +39,8 @@ def completed(
     """
     known = [*list(inspect.signature(model).parameters)[:-1], *OPTIONS]
     for name, value in options.items():
-        if name not in known and value is not None and not callable(value) and not is_result(as_expr(value)):
-            raise TypeError(unknown(f"option of ss.{model.__name__}", name, known))
+        if name not in known and value is not None and not callable(value) and not _is_result(value):
+            raise TypeError(unknown_option(f"ss.{model.__name__}", name, known))
     init = options.get("init")
     is_seeded = (
         options.keys() & {"init_prev", "init_n"} or isinstance(init, Shares) or set(map(str, init or ())) - _NOT_CASES

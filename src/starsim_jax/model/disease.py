@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
-from ..errors import CapabilityError, require_name, unknown
+from ..errors import CapabilityError, require_name, unknown, unknown_option
 from ..io.remembered_calls import remembered
 from .conditions import Condition, Personal
 from .deliveries import update
-from .demography import Demography
+from .demography import Demography, birth
 from .dimensions import Split, read_splits
 from .expressions import Expr, Number, Target, as_expr
 from .modules import Code
@@ -20,7 +20,7 @@ from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
 from .stratifying import is_discarded, refuse_options
-from .transitions import Arrow, Boundary, Count, Event, State, States, Transition
+from .transitions import Arrow, Boundary, Count, Event, FromEach, State, States, Transition, unborn
 from .units import Quantity
 
 OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans", "strains", "solver")
@@ -34,7 +34,21 @@ class Shares:
 
 
 def shares(**weights: Any) -> Shares:
-    """Initial shares by state, normalised to add to 1, so that each can be fitted freely."""
+    """Give the states' starting shares as weights, which are normalised to add to 1.
+
+    Each weight can then be fitted freely.
+
+    Args:
+        **weights: A number or a parameter for each state, by the state's name.
+
+    Returns:
+        A value for `init=` of a disease.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(init=ss.shares(S=6, I=1, R=3)), total_pop=1000, stop=1, verbose=0).run()
+        >>> round(float(sim.results["R"].values[0]))
+        300
+    """
     return Shares(weights)
 
 
@@ -106,6 +120,7 @@ class DiseaseDeclaration(Code):
         for name, member in given.items():
             self._add(name, member)
         self.states = self._find_states()
+        self.events = {name: self._as_inflow(event) for name, event in self.events.items()}
         self.name = (
             self.options["name"] or ("".join(state.name for state in self.states) or type(self).__name__).lower()
         )
@@ -170,6 +185,11 @@ class DiseaseDeclaration(Code):
         }
 
     @property
+    def from_each(self) -> dict[str, FromEach]:
+        """Its transitions out of several states, whose parts are among its `events`."""
+        return {name: value for name, value in self.values.items() if isinstance(value, FromEach)}
+
+    @property
     def people(self) -> tuple[State, ...]:
         return tuple(state for state in self.states if state.people)
 
@@ -203,9 +223,24 @@ class DiseaseDeclaration(Code):
         raise ValueError(unknown(f"state in {where} of {self.name}:", name, [state.name for state in self.states]))
 
     def stratify(self, **dimensions: Any) -> Self:
-        """A copy with dimensions that only this disease has: everyone in it, or only its `states`, or only `who`.
+        """Make a copy with dimensions that only this disease has.
 
         The disease itself is not changed, so a call whose result is not kept raises.
+
+        Args:
+            **dimensions: Each dimension's levels, as a list, or as a dict with their sizes or shares. `age` takes lower
+                bounds in years. `rel_sus`, `rel_trans` or `beta` takes the lower bounds of bins for the distribution
+                given as that. Two keywords are not dimensions: `states=` gives the new ones only to some states, and
+                `who=` only to some people.
+
+        Returns:
+            The copy.
+
+        Examples:
+            >>> sir = ss.SIR(dur_inf=ss.by(severity=[5, 15]))
+            >>> sir = sir.stratify(severity=dict(mild=0.9, severe=0.1), states=sir.I)
+            >>> round(sir.R0(), 2)
+            1.8
         """
         refuse_options(dimensions)
         changed = copy.copy(self)
@@ -245,6 +280,11 @@ class DiseaseDeclaration(Code):
             if member in self.events.values():
                 raise ValueError(f"The transition {name!r} is in the disease twice.")
             self.events[name] = member
+        elif isinstance(member, FromEach):
+            # A saved disease lists the parts before their whole.
+            for part in (part for part in member.events if part not in self.events.values()):
+                self._add(f"{name}_{part.source.name}", part)
+            self.values[name] = member
         elif isinstance(member, update):
             self.updates[name] = member
         elif isinstance(member, outcome):
@@ -254,14 +294,26 @@ class DiseaseDeclaration(Code):
             if isinstance(member.value if isinstance(member, Quantity) else as_expr(member), Number):
                 self.loose_numbers.append(name)
 
+    def _as_inflow(self, event: Transition | Demography) -> Transition | Demography:
+        """Births enter the first state, so those into another are an inflow from `ss.unborn`."""
+        if not isinstance(event, birth) or event.cause is not None or event.into in (None, self.states[0]):
+            return event
+        if not event.is_same_for_all or self.options["strains"] is not None:
+            raise ValueError(
+                f"Births into {event.into}, which is not the first state, take one rate for everyone, with no who=, "
+                f"rounds or strains. Write the total instead: ss.unborn >> {event.into} @ births."
+            )
+        rate = event.rate if event.is_total else event.rate * States(self.people).n
+        return Transition(unborn, event.into, rate=rate, when=event.when)
+
     def _value(self, name: str, member: Any) -> Expr:
         is_plain = not isinstance(member, Expr) and not callable(member)
         if is_plain and difflib.get_close_matches(name, OPTIONS, cutoff=0.75):
-            raise TypeError(unknown("option of ss.Disease", name, OPTIONS))
+            raise TypeError(unknown_option("ss.Disease", name, OPTIONS))
         try:
             expr = as_expr(member)
         except TypeError:
-            raise TypeError(unknown("option of ss.Disease", name, OPTIONS)) from None
+            raise TypeError(unknown_option("ss.Disease", name, OPTIONS)) from None
         if expr.holds(Event) and expr.holds(States):
             raise ValueError(f"{name} multiplies a transition by a state. Drop the brackets: S >> I @ beta * I.")
         return Par(expr.value, name, labels=expr.labels) if isinstance(expr, Number) else expr
@@ -269,6 +321,7 @@ class DiseaseDeclaration(Code):
     def _find_states(self) -> tuple[State, ...]:
         transitions = [event for event in self.events.values() if isinstance(event, Transition)]
         ends = [end for transition in transitions for end in (transition.source, *transition.dests)]
+        ends += [event.into for event in self.events.values() if isinstance(event, birth) and event.cause is None]
         found = {end for end in ends + self._listed if isinstance(end, State)}
         if not found and type(self).step is not Code.step and not (self.outcomes or self.values):
             return ()

@@ -45,11 +45,27 @@ class Distribution(Expr):
         return tuple(arg for name, arg in self.arguments.items() if name in LOCATIONS)
 
     def rvs(self, uids: Any) -> np.ndarray:
-        """In a module's code, a draw for each of these agents; or, given a number, that many draws."""
+        """Draw from the distribution, in a module's code.
+
+        Draws are keyed by the module, the distribution's name, the step and the agent, so scenarios stay paired.
+
+        Args:
+            uids: The agents to draw for; or one whole number, for that many draws.
+
+        Returns:
+            An array with a value for each.
+        """
         return current_run("A draw from a distribution").draws(self, uids)
 
     def filter(self, uids: Any) -> np.ndarray:
-        """In a module's code, those of these agents whom an `ss.bernoulli` picks."""
+        """Pick agents with the chance of an `ss.bernoulli`, in a module's code.
+
+        Args:
+            uids: The agents to pick from.
+
+        Returns:
+            The uids of those who were picked.
+        """
         if self.family is not families.Bernoulli:
             raise TypeError(
                 f"filter() picks agents with a chance, so it needs ss.bernoulli, not ss.{self.family.name}."
@@ -104,25 +120,83 @@ def _declare(family: type[families.Family], **given: Any) -> Distribution:
 
 @checked_options("ss.normal")
 def normal(mean: Any = None, std: Any = None) -> Distribution:
-    """A normal distribution."""
+    """Give a normal distribution.
+
+    Like every distribution here, it serves as a dwell time, a delay, a prior or a likelihood. Each argument may be a
+    number or a parameter and, in a likelihood, the name of a column of the data.
+
+    Args:
+        mean: The mean. Leave it out of a likelihood, where it is the model's value.
+        std: The standard deviation.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> R0 = ss.par(2.5, prior=ss.normal(mean=2.5, std=0.5))
+        >>> round(ss.SIR(R0=R0).R0(), 2)
+        2.5
+    """
     return _declare(families.Normal, mean=mean, std=std)
 
 
 @checked_options("ss.lognormal")
 def lognormal(mean: Any = None, std: Any = None) -> Distribution:
-    """A lognormal, by its own mean and standard deviation, not those of its logarithm."""
+    """Give a lognormal distribution, by its own mean and standard deviation.
+
+    If its logarithm has the mean `mu` and the standard deviation `sigma`, then `mean` is `exp(mu + sigma**2 / 2)` and
+    `std` is `mean * sqrt(exp(sigma**2) - 1)`.
+
+    Args:
+        mean: The mean, which is not that of its logarithm. Leave it out of a likelihood.
+        std: The standard deviation, which is not that of its logarithm.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.lognormal(mean=ss.days(6), std=ss.days(2))).R0(), 2)
+        1.8
+    """
     return _declare(families.LogNormal, mean=mean, std=std)
 
 
 @checked_options("ss.expon")
 def expon(mean: Any = None) -> Distribution:
-    """An exponential distribution."""
+    """Give an exponential distribution.
+
+    As a dwell time, it is what a plain number means.
+
+    Args:
+        mean: The mean, which is one over the rate.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.expon(mean=5)).R0(), 2)
+        1.5
+    """
     return _declare(families.Exponential, mean=mean)
 
 
 @checked_options("ss.gamma")
 def gamma(mean: Any = None, std: Any = None, shape: Any = None, scale: Any = None) -> Distribution:
-    """A gamma, by `mean` and `std`, `mean` and `shape`, or `shape` and `scale`."""
+    """Give a gamma distribution, by `mean` and `std`, `mean` and `shape`, or `shape` and `scale`.
+
+    Args:
+        mean: The mean, `shape * scale`. Leave it out of a likelihood.
+        std: The standard deviation, `sqrt(shape) * scale`.
+        shape: The shape, which has no unit. As a dwell time, a whole one is exact in compartments.
+        scale: The scale, which is one over the rate.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.gamma(shape=2, scale=ss.days(3))).R0(), 2)
+        1.8
+    """
     if (std is not None and (shape is not None or scale is not None)) or (scale is not None and mean is not None):
         raise ValueError("ss.gamma takes mean= and std=, mean= and shape=, or shape= and scale=.")
     if scale is not None:
@@ -132,42 +206,136 @@ def gamma(mean: Any = None, std: Any = None, shape: Any = None, scale: Any = Non
 
 @checked_options("ss.erlang")
 def erlang(stages: int, mean: Any = None) -> Distribution:
-    """The sum of `stages` equal exponentials."""
+    """Give an Erlang distribution: the sum of several equal exponentials.
+
+    As a dwell time, it is exact in compartments.
+
+    Args:
+        stages: The number of exponentials.
+        mean: The mean of their sum.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.erlang(3, mean=6)).R0(), 2)
+        1.8
+    """
     return _declare(families.Erlang, mean=mean, shape=whole_number(stages, "stages= of ss.erlang"))
 
 
 @checked_options("ss.weibull")
 def weibull(shape: Any = None, scale: Any = None) -> Distribution:
-    """A Weibull distribution."""
+    """Give a Weibull distribution, whose mean is `scale * gamma(1 + 1 / shape)`.
+
+    Args:
+        shape: The shape, which has no unit. Above 1, the hazard rises with time.
+        scale: The scale.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.weibull(shape=1.4, scale=ss.days(8))).R0(), 2)
+        2.19
+    """
     return _declare(families.Weibull, shape=shape, scale=scale)
 
 
 @checked_options("ss.uniform")
 def uniform(low: Any = 0.0, high: Any = 1.0) -> Distribution:
-    """A uniform distribution."""
+    """Give a uniform distribution.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> beta = ss.par(0.3, prior=ss.uniform(0.1, 0.5))
+        >>> float(ss.Sim(ss.SIR(beta=beta)).model.pars["sir.beta"])
+        0.3
+    """
     return _declare(families.Uniform, low=low, high=high)
 
 
 @checked_options("ss.beta_dist")
 def beta_dist(mean: Any = None, std: Any = None) -> Distribution:
-    """A beta distribution, by its mean and standard deviation."""
+    """Give a beta distribution, by its mean and standard deviation.
+
+    Args:
+        mean: The mean, between 0 and 1. For the shapes `a` and `b`, it is `a / (a + b)`.
+        std: The standard deviation, whose square must be below `mean * (1 - mean)`.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> p_death = ss.par(0.02, prior=ss.beta_dist(mean=0.02, std=0.01))
+        >>> float(ss.Sim(ss.SIR(p_death=p_death)).model.pars["sir.p_death"])
+        0.02
+    """
     if isinstance(mean, int | float) and isinstance(std, int | float) and not std**2 < mean * (1 - mean):
         raise ValueError(f"ss.beta_dist needs a mean between 0 and 1 and std^2 below mean * (1 - mean): {mean}, {std}.")
     return _declare(families.Beta, mean=mean, std=std)
 
 
+@checked_options("ss.constant")
 def constant(value: Any) -> Distribution:
-    """Exactly this value, for everyone."""
+    """Give a distribution that is exactly one value.
+
+    As a dwell time it is a fixed delay, where a plain number would be the mean of an exponential.
+
+    Args:
+        value: The value.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.constant(5)).R0(), 2)
+        1.5
+    """
     return _declare(families.Constant, mean=value)
 
 
+@checked_options("ss.bernoulli")
 def bernoulli(p: Any = None) -> Distribution:
-    """1 with chance `p`, otherwise 0."""
+    """Give a Bernoulli distribution: 1 with the chance `p`, and otherwise 0.
+
+    In a module's code, its `filter(uids)` picks agents with that chance.
+
+    Args:
+        p: The chance, from 0 to 1.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> people = ss.People(1000, smokes=ss.bernoulli(0.2))
+        >>> list(people.attributes)
+        ['smokes']
+    """
     return _declare(families.Bernoulli, p=p)
 
 
+@checked_options("ss.choice")
 def choice(values: Any, p: Any = None) -> Distribution:
-    """One of `values` (or of 0 to `values` - 1), with chances `p` or equal ones."""
+    """Give a distribution over some values.
+
+    Args:
+        values: The values; or a whole number `n`, for 0 to `n - 1`.
+        p: The chance of each, which add to 1. By default they are equal.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> round(ss.SIR(beta=0.3, dur_inf=ss.choice([4, 5, 6], p=[0.25, 0.5, 0.25])).R0(), 2)
+        1.5
+    """
     values = np.arange(values) if isinstance(values, int) else np.asarray(values)
     p = np.full(len(values), 1 / len(values)) if p is None else np.asarray(p, dtype=float)
     if p.shape != values.shape or (p < 0).any() or abs(p.sum() - 1) > 1e-6:
@@ -177,17 +345,54 @@ def choice(values: Any, p: Any = None) -> Distribution:
 
 @checked_options("ss.poisson")
 def poisson(mean: Any = None) -> Distribution:
-    """A Poisson count."""
+    """Give a Poisson distribution of counts.
+
+    Args:
+        mean: The mean. Leave it out of a likelihood, where it is the model's value.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> S, I = ss.states("S I")
+        >>> infection = S >> I @ 0.3 * I
+        >>> ss.Disease(infection=infection, cases=ss.outcome(infection, likelihood=ss.poisson())).cases.likelihood
+        ss.poisson()
+    """
     return _declare(families.Poisson, mean=mean)
 
 
 @checked_options("ss.nbinom")
 def nbinom(n: Any = None, mean: Any = None) -> Distribution:
-    """A negative binomial count, with variance `mean + mean^2 / n`."""
+    """Give a negative binomial distribution of counts, whose variance is `mean + mean**2 / n`.
+
+    Args:
+        n: The size, also called `k`. The smaller it is, the more the counts are dispersed.
+        mean: The mean. Leave it out of a likelihood, where it is the model's value.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> ss.nbinom(n=ss.par(10, bounds=[1, 1000]))  # A likelihood whose size is fitted
+        ss.nbinom(n=...)
+    """
     return _declare(families.NegativeBinomial, mean=mean, n=n)
 
 
 @checked_options("ss.binom")
 def binom(n: Any = None, p: Any = None) -> Distribution:
-    """Successes in `n` trials. As a likelihood, `n` may name a data column."""
+    """Give a binomial distribution: the successes in `n` trials.
+
+    Args:
+        n: The number of trials. In a likelihood, it may name a column of the data.
+        p: The chance of success. Leave it out of a likelihood, where it is the model's value.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> ss.binom(n="tested")  # A likelihood for the positives in a survey
+        ss.binom(n=...)
+    """
     return _declare(families.Binomial, n=n, p=p)

@@ -10,21 +10,37 @@ from .deliveries import names_of
 from .expressions import optional_expr
 from .histories import Since
 from .schedules import On, as_span, as_when
+from .transitions import FromEach
 
 CHANGES = ("set", "add", "multiply")
 
 
 class modify:
-    """Change `target`, for those in `who`, while `when` holds, and on one `network` or all.
+    """An intervention that changes a value, for some people or some time.
 
-    The target is a parameter (`sir.pars.beta`), a transition, `sir.rel_sus`, `sir.rel_trans`, a network, or a list of
-    them. A transition's rate is what changes, so `multiply=2` halves a dwell time. Where several modifiers meet,
-    values are set first, then added to, then multiplied.
+    Give one of `multiply`, `add` and `set`. Where several modifiers meet, values are set first, then added to, then
+    multiplied. `R0` and the initial values are those before any of them.
 
-    On a network, `who` cuts those people's contacts in both directions, and so does a factor that differs by group.
+    Args:
+        target: A parameter (`sir.pars.beta`), a transition, `sir.rel_sus`, `sir.rel_trans`, a network or a mobility;
+            its name; or a list of these. A transition's rate is what changes, so `multiply=2` halves a dwell time.
+        multiply: A factor. On a network, one that differs by group acts at both ends of a contact.
+        add: An amount to add. A bare number is in the target's unit.
+        set: A new value. A bare number is in the target's unit.
+        who: A condition on the people to whom the change applies. On a network, their contacts are cut in both
+            directions. The default is everyone.
+        when: A span, as an `ss.schedule`, an `ss.trigger` or a condition; or an event, from which it lasts for that
+            person. The default is always.
+        network: The network, or a list of them, on which it acts. The default is all.
+        name: The name before its parameters', as in `masks.multiply`. The defaults are `modify`, `modify_2` and so on.
+        frac: The share of contacts or acts that `multiply` applies to, by default all. On a network of lasting
+            partnerships, it may be a function of `net` that gives a share for each of `net.edges`.
 
-    `frac` is the share of contacts or acts that a multiplier applies to. On a network of lasting partnerships, it may
-    be a function of `net` that gives a share for each of `net.edges`.
+    Examples:
+        >>> sir = ss.SIR(beta=0.3, dur_inf=10)
+        >>> masks = ss.modify(sir.pars.beta, multiply=0.5, when=ss.schedule(start=30, stop=60), name="masks")
+        >>> float(ss.Sim(sir, interventions=masks).model.pars["masks.multiply"])
+        0.5
     """
 
     default_name = "modify"
@@ -43,7 +59,9 @@ class modify:
         name: str | None = None,
         frac: Any = None,
     ) -> None:
-        self.targets, self.name = tuple(target) if isinstance(target, list | tuple) else (target,), name
+        targets = target if isinstance(target, list | tuple) else [target]
+        self.targets: tuple[Any, ...] = tuple(x for y in targets for x in (y.parts if isinstance(y, FromEach) else [y]))
+        self.name = name
         self.multiply, self.add, self.set = map(optional_expr, (multiply, add, set))
         changes = [change for change in CHANGES if getattr(self, change) is not None]
         if len(changes) != 1 or not self.targets:

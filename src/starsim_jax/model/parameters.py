@@ -25,9 +25,10 @@ class Par(Expr):
         prior: Distribution | None = None,
         by: tuple[str, ...] = (),
         labels: tuple[tuple[str, ...], ...] = (),
+        doc: str | None = None,
     ) -> None:
         self.value, self.name, self.unit, self.bounds, self.prior, self.by = value, name, unit, bounds, prior, by
-        self.labels = labels
+        self.labels, self.doc = labels, doc
 
     def __repr__(self) -> str:
         return f"ss.par({self.value}, name={self.name!r})"
@@ -43,9 +44,10 @@ class Par(Expr):
         """This with the value, bounds and prior of `new`. If `new` has no value, what it lacks is kept."""
         if new.unit not in (None, self.unit) or new.by not in ((), self.by):
             raise ValueError(f"The new {name} has another unit or by= than the model's. Declare those in the model.")
+        kept = self.replace(doc=new.doc or self.doc)
         if new.value is None:
-            return self.replace(bounds=new.bounds or self.bounds, prior=new.prior or self.prior)
-        return self.replace(value=fitted_to(np.shape(self.value), new.value, name), bounds=new.bounds, prior=new.prior)
+            return kept.replace(bounds=new.bounds or self.bounds, prior=new.prior or self.prior)
+        return kept.replace(value=fitted_to(np.shape(self.value), new.value, name), bounds=new.bounds, prior=new.prior)
 
     def check_start(self, name: str) -> None:
         value = known_value(self.value)
@@ -72,6 +74,7 @@ class Named(Expr):
     name: str | None
     bounds: Any = None
     prior: Distribution | None = None
+    doc: str | None = None
 
     @property
     def levels(self) -> tuple[Expr, ...]:
@@ -118,24 +121,47 @@ def read_bounds(bounds: Any, unit: Unit | None, name: str) -> tuple[Value, Value
 
 
 @checked_options("ss.par")
-def par(value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name: str | None = None) -> Any:
-    """A named parameter. With `bounds` or a `prior` it is fitted; `by` gives it one value for each level.
+def par(
+    value: Any, bounds: Any = None, prior: Any = None, by: Any = None, name: str | None = None, doc: str | None = None
+) -> Any:
+    """Declare a named parameter, which can be overridden, swept, differentiated and fitted.
 
-    It keeps the unit of its value: `ss.par(ss.weeks(2), bounds=[1, 4])` is in weeks throughout.
+    A fit estimates those that have bounds or a prior. A parameter keeps the unit of its value, so `ss.par(ss.weeks(2),
+    bounds=[1, 4])` is in weeks throughout.
+
+    Args:
+        value: A number or an array, with or without a unit, at which a fit starts. For a time series, a distribution or
+            the like, the parameter is its values or its mean.
+        bounds: `[low, high]`, in the value's unit. None at either end is no bound.
+        prior: A distribution.
+        by: A dimension, or a list of them, for each of whose levels it has a value.
+        name: Its name. By default it takes its keyword in `ss.Disease`, or the name of its slot, such as `beta` or
+            `dur`.
+        doc: What it is, in words, which `sim.describe()` shows.
+
+    Returns:
+        A value for any slot, which takes arithmetic.
+
+    Examples:
+        >>> beta = ss.par(0.3, bounds=[0, 2], name="spread", doc="Infections per case per day")
+        >>> sorted(ss.Sim(ss.SIR(beta=beta)).model.pars)
+        ['sir.dur_inf', 'sir.init_prev', 'sir.spread', 'total_pop']
     """
     label = name or "a parameter"
     if name is not None:
         require_name(name, "A parameter's")
     if prior is not None and not isinstance(prior, Distribution):
         raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {prior!r}.")
+    if not isinstance(doc, str | None):
+        raise TypeError(f"doc= of {label} is text that says what it is, not {doc!r}.")
     expr, unit = as_expr(value), None
     if isinstance(expr, Quantity) and isinstance(expr.value, Number):
         unit, expr = expr.unit, expr.value
     if not isinstance(expr, Number):
         if by is not None:
             raise ValueError(f"by= of {label} needs a number or an array as the value.")
-        return Named(expr, name, bounds, prior)
+        return Named(expr, name, bounds, prior, doc)
     dimensions = (by,) if isinstance(by, str) else tuple(by or ())
-    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions, expr.labels)
+    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions, expr.labels, doc)
     result.check_start(label)
     return result

@@ -34,9 +34,19 @@ class Vaccine:
 
 
 class Diagnostic:
-    """A test that finds `sensitivity` of those in the states that it `detects`, by default the infected.
+    """A test, which `ss.screen` delivers.
 
-    Its result is that of the day of the test, and comes `result_delay` later.
+    Args:
+        sensitivity: The share of those in the states that it detects who test positive.
+        specificity: The share of everyone else who test negative.
+        detects: The states that it detects, such as `E | I`. The default is the infected ones.
+        result_delay: The time until the result is known, as a length or a distribution. The result is that of the day
+            of the test. A delay needs agents; by default there is none.
+
+    Examples:
+        >>> test = ss.screen(ss.Diagnostic(sensitivity=0.9, specificity=0.99), when=ss.schedule(every=7), coverage=0.2)
+        >>> test.positive
+        screen.positive
     """
 
     @remembered
@@ -52,9 +62,17 @@ class Diagnostic:
 
 
 class Treatment:
-    """Cures the share `cure` of the infected, who go where recovery leads.
+    """A cure, which `ss.treat` delivers.
 
-    `cure` may instead be the moves that it makes, such as `I >> R`, with `efficacy` as the share.
+    Args:
+        cure: The share of the infected whom it cures, by default all, who go where recovery leads. Or the moves that it
+            makes, such as `I >> R` or a list of them.
+        efficacy: The share who make those moves. The default is all.
+
+    Examples:
+        >>> sir = ss.SIR()
+        >>> ss.treat(ss.Treatment(cure=sir.I >> sir.R, efficacy=0.8), when=ss.schedule(every=7)).cured
+        treat.cured
     """
 
     @remembered
@@ -76,4 +94,6 @@ def as_flag(given: Any, what: str) -> bool:
 def as_moves(given: Any) -> tuple[Arrow, ...]:
     """The moves such as `S >> V` in a value, or none if it is something else."""
     items = tuple(given) if isinstance(given, list | tuple) else (given,)
-    return items if all(isinstance(item, Arrow) for item in items) else ()
+    if not all(isinstance(item, Arrow) for item in items):
+        return ()
+    return tuple(Arrow(state, x.destination) for x in items for state in getattr(x.source, "members", [x.source]))

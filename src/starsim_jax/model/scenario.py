@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import require_name
 from .census import Census
 from .deliveries import Delivery, update
-from .demography import Demography
+from .demography import Demography, birth
 from .dimensions import Split
 from .disease import DiseaseDeclaration
 from .expressions import Expr
@@ -70,6 +70,9 @@ class Scenario:
             raise ValueError("A sim needs a disease: ss.Sim(ss.SIR()), or one made with ss.Disease.")
         if len(set(self.interventions)) < len(self.interventions):
             raise ValueError("An intervention is in the sim twice. Give it once.")
+        for event in (x for x in self.demography if isinstance(x, birth) and x.cause is None and x.into is not None):
+            if not any(event.into is disease.states[0] for disease in self.diseases):
+                raise ValueError(f"A sim's births enter the first state. Put those into {event.into} in its disease.")
         parts: Any = (
             *self.diseases,
             *self.networks,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -36,11 +37,25 @@ class Endpoint:
         return Target(self, value)
 
     def __rshift__(self, target: Any) -> Any:
-        return Arrow(self, target.destination) @ target.value if isinstance(target, Target) else Arrow(self, target)
+        return _arrow(self, target)
+
+
+def _arrow(source: Any, target: Any) -> Any:
+    return Arrow(source, target.destination) @ target.value if isinstance(target, Target) else Arrow(source, target)
 
 
 class Boundary(Endpoint):
-    """Outside the population: where inflows come from and outflows go."""
+    """An end of a transition that is not a state.
+
+    `ss.unborn` is where births come from, and they enter the youngest age group. `ss.outside` is where immigrants come
+    from and emigrants go, and `ss.dead` is where deaths go. The rate of an inflow is a total per unit time. `ss.stay`
+    is no move, as one destination of a split.
+
+    Examples:
+        >>> S, I = ss.states("S I")
+        >>> ss.unborn >> S @ 10, I >> ss.dead @ 0.01
+        (unborn >> S, I >> dead)
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -66,6 +81,8 @@ class States(Expr):
         return True
 
     def __or__(self, other: Any) -> Any:
+        if isinstance(other, Arrow | Transition):
+            raise TypeError("`>>` binds more tightly than `|`, so put the states in brackets: (I | A) >> R @ rate.")
         if not isinstance(other, States):
             return self.condition_of_states | other
         return States(tuple(dict.fromkeys(self.members + other.members)))
@@ -101,7 +118,10 @@ class States(Expr):
         return self.condition_of_states.uids
 
     def __rshift__(self, target: Any) -> Any:
-        raise TypeError("A transition starts from one state. Write one for each, or use ss.death(rate=) for them all.")
+        return _arrow(self, target)
+
+    def __matmul__(self, value: Any) -> Target:
+        raise TypeError("A transition ends in one state, or splits by shares: ss.Transition(E, {I: 0.6, A: None}).")
 
     @property
     def n(self) -> Count:
@@ -128,9 +148,26 @@ class Count(Expr):
 
 
 class State(Endpoint, States):
-    """A compartment of people. `rel_sus` and `rel_trans` scale how readily they catch and pass on infection.
+    """A compartment of a disease.
 
-    With `people=False` it is a plain count in each place, such as of bacteria or mosquitoes.
+    Bare in a rate, a state is the share of one's contacts who are in it, so `beta * I` is the force of infection. `I.n`
+    is the number in one's own place, `I.frac` the share there, and `I.total` the number over all places. `E | I` is a
+    set of states, and a state or a set serves as a condition in `who=`. For agents, `I.time_in` is the time in the
+    state, `(E | I).time` the time in the set, and `I.progress` the share of the dwell time that has passed.
+
+    Args:
+        name: Its name in the results. It has no dot.
+        people: False makes it a plain count in each place, such as of bacteria or mosquitoes, which is left out of the
+            population. By default it is people.
+        rel_sus: A factor on how readily those in it catch infection. The default is 1.
+        rel_trans: A factor on how readily those in it pass infection on. The default is 1.
+        infected: Whether it counts as infected. By default it does if it lies on the way from an infection to a state
+            that the infection's rate reads.
+
+    Examples:
+        >>> S, I, R = ss.State("S"), ss.State("I", rel_trans=0.5), ss.State("R")
+        >>> round(ss.Disease(S >> I @ 0.4 * I, I >> R @ 0.1).R0(), 2)
+        2.0
     """
 
     _made = itertools.count()
@@ -154,8 +191,26 @@ class State(Endpoint, States):
         self.members = (self,)
 
 
+@checked_options("ss.states")
 def states(names: Any, people: bool | None = None) -> tuple[State, ...]:
-    """Several states at once: `S, I, R = ss.states('S I R')`. Everyone starts in the first."""
+    """Make several states at once.
+
+    Everyone who is not placed elsewhere starts in the state that was made first.
+
+    Args:
+        names: One string, with spaces or commas between the names, or a list of them.
+        people: False makes each a plain count in each place, such as of mosquitoes. By default they are people.
+
+    Returns:
+        A tuple with an `ss.State` for each name.
+
+    Examples:
+        >>> ss.states("S I R")
+        (S, I, R)
+    """
+    if not isinstance(names, Iterable) or isinstance(people, str):
+        given = f"{names!r}, {people!r}" if isinstance(people, str) else repr(names)
+        raise TypeError(f"ss.states takes their names, in one string or a list: ss.states('S E I R'); not {given}.")
     names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
     return tuple(State(name, people) for name in names)
 
@@ -170,6 +225,9 @@ class Arrow:
     def __bool__(self) -> bool:
         refuse_truth("A transition", "Give several as a list")
         return True
+
+    def __rshift__(self, _: Any) -> NoReturn:
+        raise TypeError("A transition is one move. Give each its own rate: S >> I @ beta * I, I >> R @ gamma.")
 
     def __matmul__(self, value: Any) -> Transition:
         expr = as_expr(value)
@@ -240,14 +298,76 @@ class AnyOf(Event):
         return as_condition([event.ever for event in self.events])
 
 
+class FromEach(AnyOf):
+    """A transition out of several states, `(I | A) >> R @ rate`, held as one transition out of each."""
+
+    events: tuple[Transition, ...]
+
+    def __init__(self, events: tuple[Transition, ...], name: str | None = None) -> None:
+        self.events, self.name = events, name
+
+    @property
+    def default_name(self) -> str:
+        return "_".join([*(each.source.name for each in self.events[:-1]), self.events[-1].default_name])
+
+
+def _from_each(source: States, *args: Any, **options: Any) -> FromEach:
+    first = Transition(source.members[0], *args, **options)
+    # They hold the same expressions, so that an inline number is one parameter.
+    shared = {x: getattr(first, x) for x in ("rate", "dur", "stages", "min_stay", "who", "when", "move", "increment")}
+    dests = dict(zip(first.dests, first.shares, strict=True))
+    if len(dests) < len(first.dests):
+        raise ValueError(f"{first} has one destination twice. Give it once, with the sum of its shares.")
+    made = (Transition(x, dests, p=first.branch, per_strain=first.per_strain, **shared) for x in source.members)
+    return FromEach(tuple(made), first.name)
+
+
+def with_summed_parts(expr: Expr) -> Expr:
+    """An expression in which each transition out of several states is the sum of its parts' counts."""
+    if isinstance(expr, FromEach):
+        return functools.reduce(operator.add, expr.events)
+    return expr.map_children(with_summed_parts) if expr.holds(FromEach) else expr
+
+
 class Transition(Event):
-    """A move from `source` to `dest`, at a hazard `rate` or after a dwell time `dur`.
+    """A move of people from one state to another, at a rate or after a dwell time.
 
-    `dest` may be a list with shares `p`, or a dict of shares in which None is the rest. Transitions out of one state
-    that each have a single `p` are branches, chosen on entry. With `dur=0`, people pass straight through.
+    `S >> I @ x` is short for it: `x` is the dwell time if it is a duration or a distribution, and otherwise the rate.
+    In arithmetic, a transition stands for its count. Its `.ever` is the people to whom it has happened and, for agents,
+    `.n_times` is how often and `.since` how long ago.
 
-    It acts only on those who have been in the state for `min_stay`. It also takes them to the levels in `move`, and
-    up one level of the dimension `increment`. With rounds or an event as `when`, and no rate, `p` of them move then.
+    Args:
+        source: A state; or `ss.unborn` or `ss.outside`, for an inflow. A set such as `I | A` makes one transition out
+            of each, with the same parameters. Each has its own result, such as `recovery_I`, and `recovery` is their
+            sum. A move from one of those states to another starts the dwell time again.
+        dest: A state, `ss.dead` or `ss.outside`. For a split on leaving, a dict of shares in which None is the rest, or
+            a list with the shares in `p`. `ss.stay` in a split is no move.
+        rate: The hazard for one person, per unit time. For an inflow it is the total.
+        dur: The dwell time, in place of `rate`: a distribution, or the mean of an exponential. With 0, people pass
+            straight through.
+        p: The shares of a list of destinations. With one destination, it is the share who take this branch, which is
+            chosen as they enter `source`. With rounds or an event as `when`, and no rate, it is the share who move
+            then.
+        stages: The number of Erlang stages for `dur`. By default they are chosen to fit its distribution.
+        min_stay: The time that a person must have spent in `source` before it acts on them.
+        who: A condition on the people to whom it can happen. The default is everyone.
+        when: The span in which it acts, as an `ss.schedule`, an `ss.trigger` or a condition; or, with no rate, rounds
+            or an event. The default is always.
+        name: Its name in the results, unless its keyword in `ss.Disease` gives one. The default is such as `S_to_I`.
+        move: The level that it takes people to, by dimension: `dict(risk="high")`, or `dict(risk=("low", "high"))` for
+            those at one level only.
+        increment: A dimension in which it takes people up one level. They stop at the last.
+        per_strain: Whether it clears each strain that a person carries apart, so that only the last takes them to
+            `dest`.
+
+    Examples:
+        >>> S, I, A, R = ss.states("S I A R")
+        >>> disease = ss.Disease(
+        ...     infection=ss.Transition(S, {I: 0.6, A: None}, rate=0.5 * (I + 0.5 * A)),
+        ...     recovery=(I | A) >> R @ ss.days(5),
+        ... )
+        >>> round(disease.R0(), 2)
+        2.0
     """
 
     @remembered
@@ -288,6 +408,10 @@ class Transition(Event):
             as_span(self.when, f"The rate of {self}", "For a share that moves at once, give p= and no rate.")
             self._check_timing()
 
+    def __new__(cls, source: Any = None, *args: Any, **options: Any) -> Any:
+        is_several = cls is Transition and isinstance(source, States) and not isinstance(source, State)
+        return _from_each(source, *args, **options) if is_several else super().__new__(cls)
+
     def __repr__(self) -> str:
         return self.name or f"{self.source} >> {' | '.join(map(str, self.dests))}"
 
@@ -298,7 +422,7 @@ class Transition(Event):
     def _check_ends(self) -> None:
         for end in (self.source, *self.dests):
             if not isinstance(end, Endpoint):
-                raise TypeError(f"A transition runs between single states made by ss.states(), not {end!r}.")
+                raise TypeError(f"A transition runs between states made by ss.states(), and ends in one, not {end!r}.")
         if self.source in (dead, stay) or unborn in self.dests:
             raise ValueError(f"{self}: people come from ss.unborn or ss.outside, and go to ss.dead or ss.outside.")
         if isinstance(self.source, Boundary) and not all(isinstance(dest, State) for dest in self.dests):
@@ -330,6 +454,10 @@ class Transition(Event):
             raise ValueError(f"{self} has a rate where a duration belongs. Give it as rate=, or give dur=1 / rate.")
         if isinstance(self.source, Boundary) and (self.dur is not None or self.branch is not None):
             raise ValueError(f"{self} is an inflow, so it takes a rate: a total per unit time.")
+
+
+# Python would otherwise show the arguments of __new__ as those of the class.
+Transition.__new__.__wrapped__ = Transition.__init__  # type: ignore[attr-defined]
 
 
 def _is_zero(dur: Expr) -> bool:

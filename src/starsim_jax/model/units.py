@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..backend.arrays import Value, namespace
-from ..errors import unknown
+from ..errors import checked_options, unknown
 from .expressions import Expr, Number, Op, as_expr
 
 DAYS_IN = {"day": 1.0, "week": 7.0, "month": 365.25 / 12, "year": 365.25}
 Kind = Literal["duration", "rate", "chance"]
+# The period of a chance that was given none.
+STEP = "step"
+NO_PERIOD = "ss.prob(p) has no period of its own. Give it one, as in ss.probperday(p) or ss.prob(p, ss.weeks(1))."
 
 
 def unit_name(unit: object) -> str:
@@ -31,6 +34,8 @@ class Unit:
 
     def factor(self, period: str) -> float:
         """What takes a duration or a hazard in this unit to one in `period`."""
+        if STEP in (self.period, period):
+            raise ValueError(NO_PERIOD)
         ratio = DAYS_IN[self.period] / DAYS_IN[period]
         return ratio if self.kind == "duration" else 1 / ratio
 
@@ -59,14 +64,62 @@ class Quantity(Expr):
         return self * other
 
 
+_DOCS = {
+    "duration": """Give a length of time in {period}s.
+
+    A year is 365.25 days, and a month a twelfth of that. A parameter keeps the unit that it was declared in.
+
+    Args:
+        value: The number of {period}s: a number, an array, a parameter or a distribution.
+
+    Returns:
+        A duration, for any slot. After `@`, it is a dwell time.
+
+    Examples:
+        >>> ss.Sim(ss.SIR(dur_inf=ss.{period}s(2))).model.pars["sir.dur_inf"].item()  # In {period}s
+        2.0
+    """,
+    "rate": """Give a hazard per {period}; or, as `ss.freqper{period}`, an expected count in a {period}.
+
+    A parameter keeps the unit that it was declared in.
+
+    Args:
+        value: The rate: a number, an array, a parameter or a distribution.
+
+    Returns:
+        A rate, for any slot.
+
+    Examples:
+        >>> ss.Sim(ss.SIR(beta=ss.per{period}(0.5))).model.pars["sir.beta"].item()  # Per {period}
+        0.5
+    """,
+    "chance": """Give the chance that something happens within a {period}.
+
+    It stands for the hazard `-log(1 - value)` per {period}, which is what a factor or a modifier multiplies.
+
+    Args:
+        value: The chance, from 0 to 1: a number, an array or a parameter. Only agents in whole steps take 1.
+
+    Returns:
+        A rate, for any slot.
+
+    Examples:
+        >>> ss.Sim(ss.SIR(beta=ss.probper{period}(0.5))).model.pars["sir.beta"].item()  # Still a chance
+        0.5
+    """,
+}
+
+
 def _maker(kind: Kind, period: str) -> Callable[..., Quantity]:
+    """Make the function that gives a value this unit, with its docstring."""
+
     def make(value: Any = 1.0) -> Quantity:
         expr = as_expr(value)
         if time_power(expr):
             raise ValueError(f"The value given in {Unit(kind, period)} already has a unit. Give a plain number.")
         return Quantity(expr, Unit(kind, period))
 
-    make.__doc__ = f"A value in the unit '{Unit(kind, period)}'."
+    make.__doc__ = _DOCS[kind].format(period=period)
     return make
 
 
@@ -75,6 +128,41 @@ perday, perweek, permonth, peryear = (_maker("rate", period) for period in DAYS_
 probperday, probperweek, probpermonth, probperyear = (_maker("chance", period) for period in DAYS_IN)
 # An expected count per period converts between units exactly as a hazard does.
 freqperday, freqperweek, freqpermonth, freqperyear = perday, perweek, permonth, peryear
+
+
+@checked_options("ss.prob")
+def prob(value: Any, unit: Any = None) -> Expr:
+    """Give a chance, in a period or by itself.
+
+    With no period, it is a plain share where it is the whole of a `p=`, a `coverage=` or the like. In a rate it is then
+    the chance in one step, as in Starsim, and the sim's `dt` must be one `unit`. Any other use raises.
+
+    Args:
+        value: The chance, from 0 to 1. In a rate, it stands for the hazard `-log(1 - value)` per period.
+        unit: The period: `"day"`, `"week"`, `"month"` or `"year"`, or a length such as `ss.days(10)`.
+
+    Returns:
+        A value for a rate or, with no period, for a share.
+
+    Examples:
+        >>> S, I, R = ss.states("S I R")
+        >>> round(ss.Disease(S >> I @ 0.3 * I, I >> R @ ss.prob(0.5, ss.days(7))).R0(), 2)  # 0.3 * 7 / log(2)
+        3.03
+    """
+    if unit is None or isinstance(unit, str):
+        return _maker("chance", STEP if unit is None else unit_name(unit))(value)
+    if not (isinstance(unit, Quantity) and unit.unit.kind == "duration" and isinstance(unit.value, Number)):
+        raise TypeError(f"unit= of ss.prob is a period, such as 'year' or ss.days(7), not {unit!r}.")
+    length = in_unit(unit, unit.unit.period, "unit= of ss.prob")
+    if not length > 0:
+        raise ValueError(f"unit= of ss.prob must be a positive length of time, not {length:g}.")
+    chance = prob(value, unit.unit.period)
+    return chance if length == 1 else chance / length
+
+
+def is_bare_chance(expr: Expr | None) -> bool:
+    """Whether a value is `ss.prob(p)` by itself, or a parameter declared as that."""
+    return getattr(expr, "unit", None) == Unit("chance", STEP)
 
 
 def time_power(expr: Expr) -> int:

@@ -1,6 +1,7 @@
 """Values that differ between groups or change in time."""
 
 import datetime as dt
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,10 +111,23 @@ def as_list(values: Any) -> Expr:
 
 
 def by(*table: Any, **values: Any) -> Expr:
-    """A value for each level of a dimension: `ss.by(age=[0.5, 1, 2])` or `ss.by(risk=dict(low=1, high=3))`.
+    """Give a value for each level of a dimension, or a table of values by bins.
 
-    Or a table by bins: a dict of columns, a data frame or a file, with a column `value` and one for each property
-    that it is by. Numbers in those are lower bounds: `ss.by(dict(age=[0, 15], value=[0, 0.1]))`.
+    Args:
+        *table: A dict of columns, a data frame or a file. It has a column `value`, and one for each of `age`, `sex`,
+            `year` or a dimension, in which numbers are lower bounds. A table whose bins split the sim's groups needs
+            agents.
+        **values: With no table, one dimension by its name, with a list in the order of its levels or a dict by level.
+            With a table, the options of `ss.table`.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> sir = ss.SIR(beta=0.3, dur_inf=10, rel_sus=ss.by(age=[0.5, 1]))
+        >>> round(ss.Sim(sir, stratify=dict(age={0: 2000, 15: 8000})).sir.R0(), 2)
+        2.7
+        >>> risk = ss.by(dict(age=["0-14", "15-64", "65+"], value=[0.01, 0.05, 0.2]))
     """
     if table:
         return read_bins(*table, **values)
@@ -128,34 +142,97 @@ def by(*table: Any, **values: Any) -> Expr:
 
 
 @checked_options("ss.timeseries")
-def timeseries(times: Any, values: Any, step: bool = False) -> Expr:
-    """`values` at `times` (numbers, dates or parameters), joined by straight lines or, with `step`, held."""
+def timeseries(times: Any, values: Any = None, step: bool = False) -> Expr:
+    """Give a value that changes in time, from its values at some times.
+
+    The first and last values hold beyond the ends.
+
+    Args:
+        times: Rising times: numbers in the sim's unit, dates or parameters. Or, with no `values`, a dict or a pandas
+            series of values by time.
+        values: The value at each time.
+        step: Whether each value is held until the next time. By default they are joined by straight lines.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> beta = ss.timeseries({0: 0.3, 30: 0.1}, step=True)
+        >>> ss.Sim(ss.SIR(beta=beta)).model.pars["sir.beta"].tolist()
+        [0.3, 0.1]
+    """
     if isinstance(step, str):
         refuse(TypeError(f"step= of ss.timeseries is True, to hold each value, or False; not {step!r}."))
+    if values is None:
+        if not hasattr(times, "items") or getattr(times, "ndim", 1) != 1 or not len(times):
+            raise TypeError("ss.timeseries takes times and values, or a dict: ss.timeseries({0: 0.3, 30: 0.1}).")
+        times, values = map(list, zip(*times.items(), strict=True))
+    elif isinstance(times, Mapping):
+        raise TypeError("ss.timeseries has its values in the dict. To hold each until the next, give step=True.")
     return TimeSeries(as_list(times), as_list(values), bool(step))
 
 
 @checked_options("ss.seasonal")
 def seasonal(mean: Any, amplitude: Any, peak: Any = 0.0) -> Expr:
-    """`mean * (1 + amplitude * cosine)` over a year. `peak` is a date, or the time since 1 January."""
+    """Give a value that follows a yearly cosine: `mean * (1 + amplitude * cos(2 * pi * (t - peak) / year))`.
+
+    Args:
+        mean: Its mean over a year.
+        amplitude: The share by which it rises and falls about the mean.
+        peak: When it is highest: a date, or the time since 1 January.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> sorted(ss.Sim(ss.SIR(beta=ss.seasonal(0.3, amplitude=0.2, peak=ss.days(15)))).model.pars)
+        ['sir.beta', 'sir.beta_amplitude', 'sir.beta_peak', 'sir.dur_inf', 'sir.init_prev', 'total_pop']
+    """
     return Seasonal(as_expr(mean), as_expr(amplitude), as_time(peak))
 
 
 @checked_options("ss.periodic")
 def periodic(values: Any, period: Any = None, at: Any = None) -> Expr:
-    """Steps that repeat. Each value starts at its offset `at` into the period; by default they share it equally.
+    """Give a value that repeats in steps, such as by day of the week.
 
-    The default period is one unit for each value. Periods count from time 0 (the start, if that is a date), but a
-    period of a year counts from 1 January.
+    Periods count from time 0, which is the start if that is a date. A period of a year counts from 1 January.
+
+    Args:
+        values: The value of each step.
+        period: The time after which they repeat. The default is one unit of time for each value.
+        at: The time into the period at which each value starts. By default they share it equally.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> weekdays = ss.periodic([0.3, 0.1], period=7, at=[0, 5])
+        >>> ss.Sim(ss.SIR(beta=weekdays)).model.pars["sir.beta"].tolist()
+        [0.3, 0.1]
     """
     return Periodic(as_list(values), None if period is None else as_expr(period), None if at is None else as_list(at))
 
 
 @checked_options("ss.random_walk")
 def random_walk(start: Any, std: Any, every: Any = 1.0, name: str | None = None, shared: bool = False) -> Expr:
-    """A value to be fitted, whose logarithm takes a normal step of size `std` at intervals of `every`.
+    """Give a value that takes a random walk on the log scale, whose steps are fitted.
 
-    If `start` or `std` differs by place, each place takes steps of its own, unless they are `shared`.
+    The walk is also a result. Until it is fitted, it stays at `start`.
+
+    Args:
+        start: Its first value.
+        std: The standard deviation of each normal step in its logarithm.
+        every: The time between steps. The default is one unit.
+        name: The name of its start and its result. By default it is that of its slot, such as `beta`.
+        shared: Whether all places take the same steps. By default each has its own, if `start` or `std` is by place.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> walk = ss.random_walk(0.3, std=0.1, every=ss.weeks(1))
+        >>> ss.Sim(ss.SIR(beta=walk), stop=70).model.pars["sir.beta_steps"].shape
+        (9,)
     """
     every = as_expr(every)
     if isinstance(every, Quantity) and every.unit.kind != "duration":
@@ -165,5 +242,19 @@ def random_walk(start: Any, std: Any, every: Any = 1.0, name: str | None = None,
 
 @checked_options("ss.noise")
 def noise(std: Any) -> Expr:
-    """Gamma white noise to multiply a rate by: in each step, a draw of mean 1 and variance `std^2 / dt`."""
+    """Give gamma white noise, to multiply a rate by.
+
+    In each step it is one draw of mean 1 and variance `std**2 / dt`, for each place. It needs a stochastic solver: a
+    named `"ode"` takes its mean, with a note.
+
+    Args:
+        std: Its intensity, in the square root of the sim's unit of time.
+
+    Returns:
+        A factor for a rate. One noise in two rates is one draw.
+
+    Examples:
+        >>> sorted(ss.Sim(ss.SIR(beta=0.3 * ss.noise(0.5)), solver="binomial").model.pars)
+        ['sir.beta', 'sir.beta_noise', 'sir.dur_inf', 'sir.init_prev', 'total_pop']
+    """
     return Noise(as_expr(std))

@@ -143,7 +143,7 @@ FAULTS = {
         (lambda: ss.solvers.ode(substep=2), "Did you mean 'substeps'"),
         (lambda: ss.Disease(S >> I @ I, init_prevalence=0.1), "Did you mean 'init_prev'"),
         (lambda: init(S >> I @ 0.3 * I, I0=10), "Unknown option of ss.Disease 'I0'"),
-        (lambda: (S | I) >> ss.dead @ 0.1, "ss.death"),
+        (lambda: S | I >> ss.dead @ 0.1, "in brackets"),
         (lambda: type("Campaign", (ss.vaccinate,), dict(prob=0.3)), r"Campaign\.prob\. Did you mean 'coverage'"),
         (lambda: ss.SIR(gamma=0.1), "Unknown option of ss.SIR"),
         (lambda: ss.Transition("S", I, rate=1), "ss.states"),

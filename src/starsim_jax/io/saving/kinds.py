@@ -125,6 +125,7 @@ PIECES: dict[str, Any] = {
     "Count": transitions.Count,
     "Arrow": transitions.Arrow,
     "AnyOf": transitions.AnyOf,
+    "FromEach": transitions.FromEach,
     "Shares": disease.Shares,
     "Reference": disease.Reference,
     "Stack": varying.Stack,

@@ -239,6 +239,6 @@ def _parameter(name: str, par: Par) -> str:
         text = f"[{', '.join(f'{x:g}' for x in value)}]" if value.ndim else f"{value.item():g}"
     fitting = [] if par.bounds is None else [f"bounds [{np.min(par.bounds[0]):g}, {np.max(par.bounds[1]):g}]"]
     fitting += [] if par.prior is None else [f"{par.prior.family.name} prior"]
-    return f"{name} = {text}{f' {par.unit}' if par.unit else ''}" + (
-        f" (fitted: {', '.join(fitting)})" if fitting else ""
-    )
+    text += f" {par.unit}" if par.unit else ""
+    text += f" (fitted: {', '.join(fitting)})" if fitting else ""
+    return f"{name} = {text}" + (f"; {par.doc}" if par.doc else "")

@@ -20,7 +20,7 @@ from ...model.parameters import Named, Par
 from ...model.partnerships import PerAct
 from ...model.strains import STRAIN
 from ...model.transitions import Count, State, States
-from ...model.units import Quantity, Unit, time_power
+from ...model.units import NO_PERIOD, STEP, Quantity, Unit, is_bare_chance, time_power
 from ...model.varying import By, Date, Stack
 from ...program.agent_nodes import within
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, walk
@@ -109,7 +109,7 @@ class Compiler:
 
     def share(self) -> Node:
         """The slot's own value, checked to be from 0 to 1."""
-        if self.expr is not None and time_power(self.expr):
+        if self.expr is not None and time_power(self.expr) and not is_bare_chance(self.expr):
             raise ValueError(f"The {self.slot} is a share, so it has no unit. For a pace, give a capacity or a rate.")
         node = ONE if self.expr is None else self.value(self.expr)
         self.context.require(node, f"The {self.slot} is {{}}. It is a share, so it must be from 0 to 1.", high=1.0)
@@ -254,6 +254,8 @@ class Compiler:
         return groups.axis(name)
 
     def in_sim_unit(self, node: Node, unit: Unit) -> Node:
+        if unit.period == STEP:
+            return self._chance_without_period(node)
         if unit.kind == "chance" and self.context.scenario.as_agents:
             self.context.require(node, f"The {self.slot} is a chance of {{}}. It must be from 0 to 1.", high=1.0)
             node = operation("hazard_of_chance", node)
@@ -264,6 +266,17 @@ class Compiler:
             self.context.require(node, problem, high=math.nextafter(1, 0))
             node = ZERO - operation("log1p", ZERO - node)
         return node * static(unit.factor(self.context.timeline.unit))
+
+    def _chance_without_period(self, node: Node) -> Node:
+        """`ss.prob(p)` is a share by itself, and in a rate a chance in one step, where a step is one unit of time."""
+        timeline, role = self.context.timeline.declared, self.slot.role
+        if is_bare_chance(self.expr) and role not in ("rate", "set", "add", "waning"):
+            return node
+        if role != "rate" or self.expr is None or time_power(self.expr) != -1:
+            raise ValueError(f"The {self.slot} has a chance that could be a share or a rate. {NO_PERIOD}")
+        if timeline.dt != 1:
+            raise ValueError(f"The {self.slot} has a chance that could be for a step or a {timeline.unit}. {NO_PERIOD}")
+        return self.in_sim_unit(node, Unit("chance", timeline.unit))
 
     def _per_act(self, chances: tuple[Expr, ...]) -> Node:
         per_unit = Unit("chance", self.context.timeline.unit)

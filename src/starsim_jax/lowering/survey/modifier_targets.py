@@ -36,13 +36,16 @@ def _named_targets(scenario: Scenario, slots: Mapping[Slot, Expr], names: Mappin
     for disease in scenario.diseases:
         for name, event in disease.events.items():
             found[f"{disease.family}.{name}"] = [(disease.family, name) if isinstance(event, Transition) else event]
+        for name, whole in disease.from_each.items():
+            parts = (key for key, event in disease.events.items() if event in whole.events)
+            found[f"{disease.family}.{name}"] = [(disease.family, key) for key in parts]
         for role in FACTORS:
             found[f"{disease.name}.{role}"] = [(role, disease.name)]
             found[f"{disease.family}.{role}"] = [
                 (role, x.name) for x in scenario.diseases if x.family == disease.family
             ]
-    parts: Any = (*scenario.demography, *scenario.networks, *scenario.flows_between_places)
-    return found | {part.name: [part] for part in parts}
+    others: Any = (*scenario.demography, *scenario.networks, *scenario.flows_between_places)
+    return found | {part.name: [part] for part in others}
 
 
 def _keys(target: Any, name: str, known: Mapping[str, list[Any]], scenario: Scenario) -> list[Hashable]:

@@ -65,6 +65,7 @@ class Claim:
     is_chosen: bool = False
     bounds: Any = None
     prior: Distribution | None = None
+    doc: str | None = None
 
     def part(self, word: str) -> "Claim":
         return Claim(f"{self.name}_{word}", self.is_chosen)
@@ -129,11 +130,18 @@ class _Namer:
         names: dict[Par, str] = {}
         for par, (slot, claim) in sorted(self.claims.items(), key=lambda item: not item[1][1].is_chosen):
             clashes = wanted[slot.module, claim.name] > 1 and not claim.is_chosen and slot.owner
-            name = full_name(slot.module, f"{claim.name}_{slot.owner}" if clashes else claim.name)
+            name = full_name(slot.module, f"{claim.name}_{self._owner_of(slot)}" if clashes else claim.name)
             if claim.is_chosen and name in names.values():
                 raise ValueError(f"Two different parameters are named {name!r}. Use one in both places, or rename one.")
             names[par] = free_name(name, names)
         return {par: names[par] for par in self.claims}
+
+    def _owner_of(self, slot: Slot) -> str:
+        """The parts of a transition out of several states share their parameters, which take the name of the whole."""
+        for disease in (x for x in self.scenario.diseases if slot.module in (x.name, x.family)):
+            for name in (name for name, x in disease.from_each.items() if disease.events.get(slot.owner) in x.events):
+                return name
+        return slot.owner
 
     def _claim(self, expr: Expr, claim: Claim) -> Expr:
         """`expr`, with its main number a parameter. A value used twice in a module gives one parameter."""
@@ -150,8 +158,9 @@ class _Namer:
                 claim.require_no_bounds()
                 self.claims.setdefault(expr, (self.slot, Claim(expr.name, True) if expr.name else claim))
                 return expr
-            case Named(value, name, bounds, prior):
-                return self._claim(value, Claim(name or claim.name, claim.is_chosen or bool(name), bounds, prior))
+            case Named(value, name, bounds, prior, doc):
+                is_chosen = claim.is_chosen or bool(name)
+                return self._claim(value, Claim(name or claim.name, is_chosen, bounds, prior, doc or claim.doc))
             case Number(value):
                 return self._new(value, None, claim)
             case Quantity(Number(value), unit):
@@ -183,7 +192,7 @@ class _Namer:
         return self._product(expr, claim)
 
     def _new(self, value: Any, unit: Any, claim: Claim) -> Par:
-        par = Par(value, None, unit, read_bounds(claim.bounds, unit, claim.name), claim.prior)
+        par = Par(value, None, unit, read_bounds(claim.bounds, unit, claim.name), claim.prior, doc=claim.doc)
         self.claims[par] = (self.slot, claim)
         return par
 

@@ -12,7 +12,7 @@ from ...model.modifiers import CHANGES
 from ...model.partnerships import DynamicNetwork
 from ...model.scenario import Scenario
 from ...model.schedules import On, Schedule, Trigger, When
-from ...model.transitions import State, Transition
+from ...model.transitions import State, Transition, with_summed_parts
 from ...model.varying import as_time
 from ...program.nodes import Node
 
@@ -93,7 +93,7 @@ def _declared_slots(scenario: Scenario, total_pop: Any) -> dict[Slot, Expr]:
     for split in (*scenario.splits, *(split for disease in scenario.diseases for split in disease.splits)):
         found.append((Slot("", split.dimension.name, "who"), split.who))
     found += [(Slot("", "", "total_pop"), total_pop), (Slot("", "", "until"), scenario.until)]
-    return {slot: as_expr(value) for slot, value in found if value is not None}
+    return {slot: with_summed_parts(as_expr(value)) for slot, value in found if value is not None}
 
 
 def _roles(part: Any, *roles: str) -> dict[str, Any]:
