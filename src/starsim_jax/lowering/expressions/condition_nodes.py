@@ -1,10 +1,7 @@
 """Conditions on people, as nodes that are 1 for the groups that meet them."""
 
-from __future__ import annotations
-
 import functools
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +13,7 @@ from ...model.units import Quantity, in_unit
 from ...program.agent_nodes import at_least, in_state
 from ...program.nodes import ONE, ZERO, Node, leaf, operation, static
 from . import history_nodes, strain_nodes
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
-
+from .base_compiler import BaseCompiler
 
 # Stands for a question about the strain of someone who is being infected, and has none.
 NO_STRAIN = leaf("no strain")
@@ -37,12 +31,12 @@ def other_than(node: Node) -> Node:
     return ZERO if node is ONE else ONE - node
 
 
-def operand(compiler: Compiler, expr: Expr) -> Node:
+def operand(compiler: BaseCompiler, expr: Expr) -> Node:
     """A function may give states as its condition."""
     return compiler.value(expr.condition_of_states if isinstance(expr, States) else expr)
 
 
-def compile_condition(compiler: Compiler, condition: Expr) -> Node:
+def compile_condition(compiler: BaseCompiler, condition: Expr) -> Node:
     groups = compiler.context.groups
     match condition:
         case Comparison():
@@ -69,7 +63,7 @@ def compile_condition(compiler: Compiler, condition: Expr) -> Node:
     return other_than(operand(compiler, next(condition.children())))
 
 
-def _in_state(compiler: Compiler, state: State, owner: str | None) -> Node:
+def _in_state(compiler: BaseCompiler, state: State, owner: str | None) -> Node:
     context = compiler.context
     disease_index = context.disease_index_of(state, compiler.disease_index, compiler.slot, owner)
     if not state.people:
@@ -83,7 +77,7 @@ def _in_state(compiler: Compiler, state: State, owner: str | None) -> Node:
     return context.groups.one_hot(axis, context.scenario.diseases[disease_index].states.index(state))
 
 
-def _of_own_value(compiler: Compiler, condition: Comparison) -> Node | None:
+def _of_own_value(compiler: BaseCompiler, condition: Comparison) -> Node | None:
     """A comparison that no dimension settles. To be some age is to be within that year of it."""
     context, name, symbol = compiler.context, condition.dimension, condition.symbol
     dimension = next((each for each in context.groups.dimensions if each.name == name), None)
@@ -106,7 +100,7 @@ def _of_own_value(compiler: Compiler, condition: Comparison) -> Node | None:
     return functools.reduce(either, tests)
 
 
-def _comparison(compiler: Compiler, condition: Comparison) -> Node:
+def _comparison(compiler: BaseCompiler, condition: Comparison) -> Node:
     """Whoever lacks a dimension is at none of its levels."""
     groups = compiler.context.groups
     if (own := _of_own_value(compiler, condition)) is not None:
@@ -126,7 +120,7 @@ def _comparison(compiler: Compiler, condition: Comparison) -> Node:
     return NO_STRAIN if is_infection and has_level is ZERO else both(has_level, meets)
 
 
-def holding(compiler: Compiler, axis: int) -> Node:
+def holding(compiler: BaseCompiler, axis: int) -> Node:
     """1 for those who have a level of this dimension."""
     if axis not in compiler.context.groups.tied:
         return ONE
@@ -135,7 +129,7 @@ def holding(compiler: Compiler, axis: int) -> Node:
     return compile_condition(compiler, InState(tuple(x for x in disease.states if x in states), disease.name))
 
 
-def coordinates(compiler: Compiler, name: str) -> Node:
+def coordinates(compiler: BaseCompiler, name: str) -> Node:
     groups, scenario = compiler.context.groups, compiler.context.scenario
     is_exact = name == "age" and scenario.people is not None and scenario.as_agents
     if (is_exact or all(x.name != name for x in groups.dimensions)) and (

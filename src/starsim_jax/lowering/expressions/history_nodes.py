@@ -1,9 +1,6 @@
 """Compiling what each agent carries into columns, and noting the events that must keep them up."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,14 +20,12 @@ from ...program.nodes import ONE, ZERO, Node, operation, piece, static, total, w
 from ..context import Context
 from ..population.starting_ages import starting_age
 from ..survey.added_dimensions import owners_of
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
+from .base_compiler import BaseCompiler
 
 _AS_STAGES = "write it with Erlang stages, ss.constant or min_stay="
 
 
-def compile_personal(compiler: Compiler, expr: Expr) -> Node | None:
+def compile_personal(compiler: BaseCompiler, expr: Expr) -> Node | None:
     context, slot = compiler.context, compiler.slot
     match expr:
         case TimeIn():
@@ -53,7 +48,7 @@ def compile_personal(compiler: Compiler, expr: Expr) -> Node | None:
     return None
 
 
-def compared(compiler: Compiler, condition: Compared) -> Node:
+def compared(compiler: BaseCompiler, condition: Compared) -> Node:
     """An age is in years, so a duration that it is compared with is too."""
     sides = (condition.left, condition.right)
     has_age = any(isinstance(part, Coordinate) and part.dimension == "age" for part in condition.walk())
@@ -82,7 +77,7 @@ def dwell_lengths(context: Context, disease_index: int) -> Node:
     return column(f"{context.scenario.diseases[disease_index].name} dwell", ONE)
 
 
-def _time_in(compiler: Compiler, clock: TimeIn) -> Node:
+def _time_in(compiler: BaseCompiler, clock: TimeIn) -> Node:
     context, slot = compiler.context, compiler.slot
     diseases = {context.disease_index_of(state, compiler.disease_index, slot, clock.owner) for state in clock.members}
     if len(diseases) > 1 or not all(state.people for state in clock.members):
@@ -129,7 +124,7 @@ def _history(context: Context, expr: Since | Times) -> Node:
     return operation("maximum", since, ZERO) * static(context.timeline.dt)
 
 
-def attribute(compiler: Compiler, expr: attr) -> Node:
+def attribute(compiler: BaseCompiler, expr: attr) -> Node:
     """Under a compartmental solver, one that never changes is its start, with any distribution at its mean."""
     context, scenario = compiler.context, compiler.context.scenario
     if expr not in context.survey.attributes:
@@ -181,7 +176,7 @@ def partners_column(network: str) -> Node:
     return column(f"{network} partners", ZERO)
 
 
-def own_property(compiler: Compiler, name: str) -> Node | None:
+def own_property(compiler: BaseCompiler, name: str) -> Node | None:
     """A property of `ss.person` that is not a dimension."""
     context, slot = compiler.context, compiler.slot
     networks = [x.name for x in context.scenario.networks if isinstance(x, Partnerships)]
@@ -195,7 +190,7 @@ def own_property(compiler: Compiler, name: str) -> Node | None:
     return attribute(compiler, found[0]) if found else None
 
 
-def _bin_of(compiler: Compiler, name: str, labels: tuple) -> Node:
+def _bin_of(compiler: BaseCompiler, name: str, labels: tuple) -> Node:
     """Which of a table's rows along one property applies. Below the first, it is NaN."""
     context, groups, slot, timeline = (
         compiler.context,
@@ -241,7 +236,7 @@ def _bin_of(compiler: Compiler, name: str, labels: tuple) -> Node:
     return row if name == "age" else operation("where", row + ONE, row, NOT_A_NUMBER)
 
 
-def _binned(compiler: Compiler, table: Bins) -> Node:
+def _binned(compiler: BaseCompiler, table: Bins) -> Node:
     index, ages = ZERO, _age_dimension(compiler.context)
     if table.end is not None and (ages is None or max(ages[1].levels) >= table.end):
         raise ValueError(

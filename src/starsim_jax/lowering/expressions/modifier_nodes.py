@@ -1,10 +1,7 @@
 """Applying `ss.modify` where its target is used."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ...model.conditions import InState
 from ...model.expressions import Expr
@@ -15,14 +12,12 @@ from ...model.strains import STRAIN
 from ...model.units import Unit, time_power
 from ...program.agent_nodes import has_no_mean
 from ...program.nodes import ONE, ZERO, Node, operation, static
+from .base_compiler import BaseCompiler
 from .schedule_nodes import while_on
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
 
 
 def _change(
-    compiler: Compiler, modifiers: Iterable[modify], unit: Unit | None = None, is_factor: bool = False
+    compiler: BaseCompiler, modifiers: Iterable[modify], unit: Unit | None = None, is_factor: bool = False
 ) -> tuple[Node, Node]:
     """The factor on a value, and what is then added. A bare number is in the value's own `unit`."""
     factor, extra = ONE, ZERO
@@ -53,7 +48,7 @@ def _change(
     return factor, extra
 
 
-def change_of(compiler: Compiler, target: Hashable, unit: Unit | None = None) -> tuple[Node, Node]:
+def change_of(compiler: BaseCompiler, target: Hashable, unit: Unit | None = None) -> tuple[Node, Node]:
     """What the modifiers of a target do to it. Those on one network are left to `on_route`, except for a parameter."""
     modifiers = compiler.context.survey.modified.get(target, ()) if compiler.is_modified else ()
     network = compiler.network if isinstance(target, Par) else None
@@ -65,12 +60,12 @@ def change_of(compiler: Compiler, target: Hashable, unit: Unit | None = None) ->
     )
 
 
-def modified(compiler: Compiler, target: Hashable, value: Node, unit: Unit | None = None) -> Node:
+def modified(compiler: BaseCompiler, target: Hashable, value: Node, unit: Unit | None = None) -> Node:
     factor, extra = change_of(compiler, target, unit)
     return value * factor + extra
 
 
-def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr | None = None) -> Node:
+def on_route(compiler: BaseCompiler, route: str, event: tuple[str, str], sent: Expr | None = None) -> Node:
     """The factor on a person's contacts on a route: as the target of `event`, or as a source of weight `sent`."""
     context, scenario = compiler.context, compiler.context.scenario
     if not context.survey.modified:
@@ -93,13 +88,13 @@ def on_route(compiler: Compiler, route: str, event: tuple[str, str], sent: Expr 
     return _on_contacts(compiler, both_ways, network, sent is not None, [*of_beta, *one_way])
 
 
-def on_network(compiler: Compiler, network: Network | None, is_source: bool) -> Node:
+def on_network(compiler: BaseCompiler, network: Network | None, is_source: bool) -> Node:
     """The factor on a person's contacts from the modifiers of a network itself."""
     return _on_contacts(compiler, compiler.context.survey.modified.get(network, ()), network, is_source)
 
 
 def _on_contacts(
-    compiler: Compiler,
+    compiler: BaseCompiler,
     modifiers: Iterable[modify],
     network: Network | None,
     is_source: bool,
@@ -123,21 +118,21 @@ def _on_contacts(
     return factor * operation("power_of_count", _change(compiler, shared)[0], static(0.5)) if shared else factor
 
 
-def _factors_of(compiler: Compiler, modifier: modify) -> list[tuple[Expr, Node]]:
+def _factors_of(compiler: BaseCompiler, modifier: modify) -> list[tuple[Expr, Node]]:
     """Its `multiply=` and its `frac=`."""
     general = replace(compiler, is_modified=False)
     slots = (general.at("", role, compiler.context.scenario.names[modifier]) for role in ("multiply", "frac"))
     return [(own.expr, own.value(own.expr)) for own in slots if own.expr is not None]
 
 
-def _axes_of(compiler: Compiler, modifier: modify) -> set[int]:
+def _axes_of(compiler: BaseCompiler, modifier: modify) -> set[int]:
     groups = compiler.context.groups
     strains = {axis for key, axis in groups.added.items() if isinstance(key, tuple) and key[0] == STRAIN}
     shapes = (node.shape for _, node in _factors_of(compiler, modifier))
     return {axis for shape in shapes for axis, size in enumerate(shape) if size > 1} - strains
 
 
-def _is_by_person(compiler: Compiler, modifier: modify, network: Network | None) -> bool:
+def _is_by_person(compiler: BaseCompiler, modifier: modify, network: Network | None) -> bool:
     """Whether a modifier can differ between the two ends of a contact. Only a matrix over places joins those."""
     if modifier.who is not None:
         return True

@@ -1,10 +1,8 @@
 """`when=` as a node that is 1 while it holds: a span of the calendar, the steps of some rounds, or a switch."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,12 +20,10 @@ from ...model.varying import Stack
 from ...program.nodes import ONE, TIME, Node, Varies, leaf, operation, piece, static, substituted, total, walk
 from ...program.program import TriggerSwitch, nodes_in
 from ...program.time_leaves import step_index
+from ..context import Context
 from ..inner_steps import nearest_points
+from .base_compiler import BaseCompiler
 from .time_nodes import compile_times, take
-
-if TYPE_CHECKING:
-    from ..context import Context
-    from .compiler import Compiler
 
 _NO_GRADIENT = (
     "The run switches at a time point that depends on what is being differentiated, so that shift would be missing "
@@ -41,7 +37,7 @@ _BURST, _STEPS_FOR_BURSTS = 1e-4, 25
 _CHECKS_IN_A_YEAR = 52
 
 
-def while_on(compiler: Compiler, when: When) -> Node:
+def while_on(compiler: BaseCompiler, when: When) -> Node:
     if isinstance(when, Trigger):
         return _trigger(compiler)
     if isinstance(when, Schedule):
@@ -55,7 +51,7 @@ def while_on(compiler: Compiler, when: When) -> Node:
     return _switch(compiler, operation("refuse_gradient", holds, data=_NO_GRADIENT), static(0.5), static(0.5))
 
 
-def _bursts(compiler: Compiler, schedule: Schedule) -> Node:
+def _bursts(compiler: BaseCompiler, schedule: Schedule) -> Node:
     """A factor on a rate whose integral over each round is one step. It is as brief as the solver can follow."""
     context, timeline, label = compiler.context, compiler.context.timeline, compiler.slot.place
     if not context.inner.is_allowed or jax.dtypes.canonicalize_dtype(float) != np.float64:
@@ -75,7 +71,7 @@ def _shortest_gap(times: np.ndarray, timeline: Timeline, label: str) -> float:
     return gap
 
 
-def _span(compiler: Compiler) -> Node:
+def _span(compiler: BaseCompiler) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     ends = {role: end for role in ("start", "stop") if (end := compiler.at(compiler.slot.owner, role).expr)}
     if not ends:
@@ -138,7 +134,7 @@ def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray
     return times if len(times) else np.array([start])
 
 
-def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
+def step_shares(compiler: BaseCompiler, schedule: Schedule) -> np.ndarray:
     """For each step, 1 if a round starts it; or how many steps' worth of a span it stands for.
 
     The inner step is asked to land on each date. Where the steps are as written, a date waits for the next time point.
@@ -166,7 +162,7 @@ def step_shares(compiler: Compiler, schedule: Schedule) -> np.ndarray:
     return shares
 
 
-def by_step(compiler: Compiler, values: np.ndarray) -> Node:
+def by_step(compiler: BaseCompiler, values: np.ndarray) -> Node:
     return take(static(values.astype(float)), step_index(compiler.context.timeline))
 
 
@@ -186,7 +182,7 @@ def at_step_start(timeline: Timeline, nodes: Any) -> Any:
     return substituted(nodes, replacements)
 
 
-def watched(compiler: Compiler, expr: Expr) -> Node:
+def watched(compiler: BaseCompiler, expr: Expr) -> Node:
     """A value read at each time point. A state is its count, and an event a leaf for its rate over the last step."""
     groups = compiler.context.groups
 
@@ -207,7 +203,7 @@ def watched(compiler: Compiler, expr: Expr) -> Node:
     return operation("refuse_gradient", reader.value(expr), data=_NO_GRADIENT)
 
 
-def _trigger(compiler: Compiler) -> Node:
+def _trigger(compiler: BaseCompiler) -> Node:
     roles = (compiler.at(compiler.slot.owner, role) for role in ("count", "on", "off"))
     count, on, off = (None if each.expr is None else watched(each, each.expr) for each in roles)
     assert count is not None and on is not None
@@ -217,7 +213,7 @@ def _trigger(compiler: Compiler) -> Node:
     return _switch(compiler, count, on, off)
 
 
-def _switch(compiler: Compiler, count: Node, on: Node, off: Node | None) -> Node:
+def _switch(compiler: BaseCompiler, count: Node, on: Node, off: Node | None) -> Node:
     context, slot = compiler.context, compiler.slot._replace(role="count")
     shape = np.broadcast_shapes(count.shape, on.shape, (off or on).shape)
     if any(size > 1 and axis not in context.groups.places for axis, size in enumerate(shape)):

@@ -1,33 +1,28 @@
 """Values by strain. Where strains share their states, a person's level of `strain` is the set that they carry."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from ...errors import unknown
 from ...model.strains import STRAIN, Strains
 from ...program.nodes import ONE, ZERO, Node, operation, static, total
 from ..context import TINY
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
+from .base_compiler import BaseCompiler
 
 
-def strains_of(compiler: Compiler) -> Strains:
+def strains_of(compiler: BaseCompiler) -> Strains:
     assert compiler.disease.strains is not None
     return compiler.disease.strains
 
 
-def strain_axis(compiler: Compiler) -> int | None:
+def strain_axis(compiler: BaseCompiler) -> int | None:
     return compiler.context.groups.added.get((STRAIN, compiler.disease_index))
 
 
-def _current(compiler: Compiler) -> int | None:
+def _current(compiler: BaseCompiler) -> int | None:
     return compiler.disease.strain if compiler.strain is None else compiler.strain
 
 
-def by_set(compiler: Compiler, values: Iterable[float]) -> Node:
+def by_set(compiler: BaseCompiler, values: Iterable[float]) -> Node:
     """A value for each level of `strain`, in the order of `Strains.sets`."""
     return compiler.context.groups.along(compiler.context.groups.added[STRAIN, compiler.disease_index], values)
 
@@ -37,7 +32,7 @@ def item(values: Node, index: int) -> Node:
     return operation("take", values, ZERO, data=index)
 
 
-def by_strain(compiler: Compiler, values: Node) -> Node:
+def by_strain(compiler: BaseCompiler, values: Node) -> Node:
     """From a list by strain: that of the strain in question, or else the mean over those that each level carries."""
     if (strain := _current(compiler)) is not None:
         return item(values, strain)
@@ -47,26 +42,26 @@ def by_strain(compiler: Compiler, values: Node) -> Node:
     return total(item(values, i) * by_set(compiler, ((i in x) / len(x) for x in sets)) for i in range(values.shape[0]))
 
 
-def carrying(compiler: Compiler) -> Node:
+def carrying(compiler: BaseCompiler) -> Node:
     """The levels that carry the strain in question."""
     if compiler.strain is None or strain_axis(compiler) is None:
         return ONE
     return by_set(compiler, (compiler.strain in each for each in strains_of(compiler).sets))
 
 
-def index_of(compiler: Compiler, name: str) -> int:
+def index_of(compiler: BaseCompiler, name: str) -> int:
     if name not in (names := strains_of(compiler).names):
         raise ValueError(unknown(f"strain in the {compiler.slot}:", name, names))
     return names.index(name)
 
 
-def mutated(compiler: Compiler, old: str, new: str) -> tuple[int, ...]:
+def mutated(compiler: BaseCompiler, old: str, new: str) -> tuple[int, ...]:
     """The level that each level goes to when the strain `old` becomes `new`."""
     lost, gained, sets = index_of(compiler, old), index_of(compiler, new), strains_of(compiler).sets
     return tuple(sets.index(x - {lost} | {gained} if lost in x else x) for x in sets)
 
 
-def among(compiler: Compiler, names: Iterable[str]) -> Node:
+def among(compiler: BaseCompiler, names: Iterable[str]) -> Node:
     """Which levels carry one of these; or, for a strain with a course of its own, whether it is one."""
     wanted = {index_of(compiler, name) for name in names}
     if (strain := compiler.disease.strain) is not None:
@@ -74,7 +69,7 @@ def among(compiler: Compiler, names: Iterable[str]) -> Node:
     return by_set(compiler, (bool(wanted & each) for each in strains_of(compiler).sets))
 
 
-def fractions(compiler: Compiler) -> list[Node]:
+def fractions(compiler: BaseCompiler) -> list[Node]:
     """Each strain's share of the seeds."""
     own, count = compiler.at("", "fractions", compiler.disease.name), len(strains_of(compiler).names)
     if own.expr is None:

@@ -1,9 +1,6 @@
 """Nodes for values that change in time. Each is built on `piece`, so that solvers know where it jumps or bends."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,16 +14,14 @@ from ...options import require_memory
 from ...program.nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
 from ...program.time_leaves import step_index
 from ..context import TINY
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
+from .base_compiler import BaseCompiler
 
 
 class Time(Expr):
     """The time on the sim's axis."""
 
 
-def compile_in_time(compiler: Compiler, expr: Expr) -> Node | None:
+def compile_in_time(compiler: BaseCompiler, expr: Expr) -> Node | None:
     match expr:
         case Time():
             return TIME
@@ -70,7 +65,7 @@ def _has_duration(time: Expr) -> bool:
     return any(time_power(part) > 0 for part in time.walk())
 
 
-def compile_times(compiler: Compiler, expr: Expr) -> Node:
+def compile_times(compiler: BaseCompiler, expr: Expr) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     items = expr.levels if isinstance(expr, Stack) else (expr,)
     nodes = [compiler.array(item) + (static(timeline.given_start) if _is_since_start(item) else ZERO) for item in items]
@@ -88,7 +83,7 @@ def compile_times(compiler: Compiler, expr: Expr) -> Node:
     return times
 
 
-def _series(compiler: Compiler, series: TimeSeries) -> Node:
+def _series(compiler: BaseCompiler, series: TimeSeries) -> Node:
     context, timeline = compiler.context, compiler.context.timeline
     times, values = (
         compile_times(compiler, series.times),
@@ -114,7 +109,7 @@ def _series(compiler: Compiler, series: TimeSeries) -> Node:
     return take(values, index, -1) + slope * (TIME - take(times, index, -1))
 
 
-def _seasonal(compiler: Compiler, seasonal: Seasonal) -> Node:
+def _seasonal(compiler: BaseCompiler, seasonal: Seasonal) -> Node:
     timeline = compiler.context.timeline
     mean, peak = compiler.value(seasonal.mean), compiler.value(seasonal.peak)
     if not isinstance(seasonal.peak, Date):
@@ -123,7 +118,7 @@ def _seasonal(compiler: Compiler, seasonal: Seasonal) -> Node:
     return operation("cycle", mean * (ONE + compiler.value(seasonal.amplitude) * cosine), mean)
 
 
-def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
+def _periodic(compiler: BaseCompiler, periodic: Periodic) -> Node:
     timeline, what = compiler.context.timeline, f"ss.periodic in the {compiler.slot}"
     values = compiler.sequence(periodic.values, "The values of ss.periodic")
     count = values.shape[0]
@@ -155,7 +150,7 @@ def _periodic(compiler: Compiler, periodic: Periodic) -> Node:
     return operation("cycle", take(values, index), average)
 
 
-def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
+def _random_walk(compiler: BaseCompiler, random_walk: RandomWalk) -> Node:
     if random_walk.steps is None:
         raise ValueError(f"The {compiler.slot} makes a random walk inside a function. Multiply by it outside.")
     timeline = compiler.context.timeline
@@ -176,7 +171,7 @@ def _random_walk(compiler: Compiler, random_walk: RandomWalk) -> Node:
     return value
 
 
-def _noise(compiler: Compiler, noise: Noise) -> Node:
+def _noise(compiler: BaseCompiler, noise: Noise) -> Node:
     """One draw for each step and place, and for each group that its std is given by. Its slot addresses the draws."""
     context, groups = compiler.context, compiler.context.groups
     if noise not in context.noises:

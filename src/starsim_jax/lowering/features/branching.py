@@ -4,12 +4,9 @@
 only the cases are agents, each infection spawns one, and the uninfected are real numbers.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,10 +20,8 @@ from ...program.agent_plan import Exit
 from ...program.nodes import total
 from ...program.program import EVERYONE, Flow, Program, nodes_in
 from ..context import Context
+from ..expressions.base_compiler import BaseCompiler
 from ..survey.added_dimensions import Service, owners_of
-
-if TYPE_CHECKING:
-    from ..expressions.compiler import Compiler
 
 
 def without_depletion(context: Context, flows: list[Flow], births_after_events: list[str]) -> list[Flow]:
@@ -72,23 +67,23 @@ def _refuse_unsupported(context: Context, births_after_events: list[str]) -> Non
 # Expressions. The uninfected still count everyone, so a population that added the cases would count those twice.
 
 
-def _applies(compiler: Compiler) -> bool:
+def _applies(compiler: BaseCompiler) -> bool:
     context = compiler.context
     return bool(context.scenario.branching and context.infections and compiler.slot.role != "value")
 
 
-def _uninfected(compiler: Compiler, count: Count) -> list[State]:
+def _uninfected(compiler: BaseCompiler, count: Count) -> list[State]:
     context = compiler.context
     owners = (context.disease_index_of(x, compiler.disease_index, compiler.slot, count.owner) for x in count.members)
     return [x for x, owner in zip(count.members, owners, strict=True) if x in context.infections[owner].uninfected]
 
 
-def counted_states(compiler: Compiler, count: Count) -> Iterable[State]:
+def counted_states(compiler: BaseCompiler, count: Count) -> Iterable[State]:
     """The states that a count adds up: only the uninfected, if it has both those and cases."""
     return (_applies(compiler) and _uninfected(compiler, count)) or count.members
 
 
-def arithmetic_without_cases(compiler: Compiler, expr: Op) -> Expr:
+def arithmetic_without_cases(compiler: BaseCompiler, expr: Op) -> Expr:
     """`expr`, less the cases if it adds up a population or divides by one."""
     if not _applies(compiler):
         return expr
@@ -98,7 +93,7 @@ def arithmetic_without_cases(compiler: Compiler, expr: Op) -> Expr:
     return expr if divisor is expr.right else replace(expr, right=divisor)
 
 
-def _sum_without_cases(compiler: Compiler, expr: Expr, is_divisor: bool) -> Expr:
+def _sum_without_cases(compiler: BaseCompiler, expr: Expr, is_divisor: bool) -> Expr:
     """Only a divisor may weigh its terms and still be a population."""
     try:
         terms = linear_terms(expr, Count)
@@ -112,7 +107,7 @@ def _sum_without_cases(compiler: Compiler, expr: Expr, is_divisor: bool) -> Expr
     return sum(rest, first)
 
 
-def refuse_hidden_population(compiler: Compiler, args: Iterable[Expr]) -> None:
+def refuse_hidden_population(compiler: BaseCompiler, args: Iterable[Expr]) -> None:
     """Cases cannot be taken out of a sum that a user's function makes of its arguments."""
     is_rate = _applies(compiler) and compiler.slot.role == "rate"
     if is_rate and len({bool(_uninfected(compiler, arg)) for arg in args if isinstance(arg, Count)}) > 1:
@@ -123,7 +118,7 @@ def refuse_hidden_population(compiler: Compiler, args: Iterable[Expr]) -> None:
         )
 
 
-def result_without_cases(compiler: Compiler, expr: Expr) -> Expr:
+def result_without_cases(compiler: BaseCompiler, expr: Expr) -> Expr:
     """A derived result, in which a plain sum of all the uninfected and some cases is the uninfected alone."""
     if not compiler.context.scenario.branching:
         return expr

@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +38,7 @@ from ..context import Context
 from ..expressions.time_nodes import fixed_times, take
 from ..survey.slots import SEEDINGS, Slot
 from .switches import Kind, Operand, Switches
-
-if TYPE_CHECKING:
-    from .jaxpr_nodes import Traced
+from .tracing import Traced
 
 MOST_JUMPS = 65_536
 # Each round of the search looks at this many times. Where a switch is not linear in time, the run has so many cells.
