@@ -10,10 +10,23 @@ from .options import completed
 
 
 class Cholera(Disease):
-    """People catch it from the bacteria in water, `W`, and shed more (Codeço, BMC Infectious Diseases 1:1, 2001).
+    """Cholera: an SIR that people catch from the bacteria in water, `W`, and shed more of.
 
-    The hazard is `exposure * W / (W + half_dose)`, with W in cells per ml. Each case adds `shedding` to it, so R0 grows
-    with the population of a place. The defaults are that paper's, and give R0 = 1.5 among 10,000.
+    The model and its defaults are those of Codeço (BMC Infectious Diseases 1:1, 2001). The hazard is `exposure * W / (W
+    + half_dose)`, so R0 grows with the population of a place. By default it is 1.5 among 10,000, of whom 0.1% start
+    infectious.
+
+    Args:
+        exposure: The rate of contact with the water. The default is 1 a day.
+        half_dose: The cells per ml at which half of those contacts infect.
+        shedding: The cells per ml that each case adds. The default is 10 a day.
+        decay: The net rate at which the bacteria die. The default is 0.33 a day.
+        dur_inf: The time infectious. The default is a mean of 5 days.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> round(ss.library.Cholera().R0(), 1)
+        1.5
     """
 
     def __init__(

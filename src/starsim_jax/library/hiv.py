@@ -19,10 +19,21 @@ from .options import completed
 
 
 class HIV(Disease):
-    """Acute, chronic and late infection, then death; and treatment (`ART`), which only a delivery starts.
+    """HIV: `acute`, `chronic` and `late` infection, then death; and treatment, `ART`, which only a delivery starts.
 
-    `beta` is for the chronic stage. The stages' lengths and their factors on it are those of Hollingsworth, Anderson
-    and Fraser (2008), rounded, and treatment's is that of Cohen and others (2011). 5% of adults start chronic.
+    The stages' lengths and their factors on `beta` are those of Hollingsworth, Anderson and Fraser (2008), rounded, and
+    treatment's is that of Cohen and others (2011). By default 5% of adults start chronic.
+
+    Args:
+        beta: Transmission in the chronic stage. The default is a chance per act of 0.0015 from a man to a woman, and
+            0.001 from a woman to a man.
+        dur_chronic: The time in the chronic stage. The default is a gamma of mean 8 years and shape 2.
+        dropout: The rate of leaving treatment. The default is 0.05 a year.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> ss.library.HIV().states
+        (S, acute, chronic, late, ART)
     """
 
     def __init__(self, beta: Any = None, dur_chronic: Any = None, dropout: Any = None, **options: Any) -> None:
@@ -41,7 +52,20 @@ class HIV(Disease):
         )
 
     def care(self, start: Any = None, coverage: Any = 0.3, linkage: Any = 0.9) -> list[Delivery]:
-        """Yearly tests of that `coverage` of untreated adults. A month on, `linkage` of the positives start ART."""
+        """Make the deliveries of yearly testing, and of treatment a month after a positive test.
+
+        Args:
+            start: The time of the first round of tests. The default is the sim's start.
+            coverage: The share of untreated adults who are tested in each round.
+            linkage: The share of the positives who start ART.
+
+        Returns:
+            A list for `interventions=`.
+
+        Examples:
+            >>> ss.library.HIV().care(start=2010)
+            [testing, treatment]
+        """
         testing = screen(
             Diagnostic(detects=self.chronic | self.late),
             who=(person.age >= 15) & ~self.ART,
@@ -57,7 +81,23 @@ class HIV(Disease):
 
 
 def hiv_sim(n_agents: int = 10_000, start: float = 2000, stop: float = 2030, **options: Any) -> Sim:
-    """A growing population, by the month, with care from ten years in. Other keywords replace those of the sim."""
+    """Make a sim of HIV on a sexual network, with births, deaths and care.
+
+    The population grows, results are monthly, and care begins ten years in.
+
+    Args:
+        n_agents: The number of agents at the start.
+        start: The first year.
+        stop: The last year.
+        **options: Keywords of `ss.Sim`, which replace this one's.
+
+    Returns:
+        The sim, not yet run.
+
+    Examples:
+        >>> ss.library.hiv_sim(n_agents=2000)
+        Sim(hiv; year 2000 to 2030; not run)
+    """
     if not all(isinstance(year, numbers.Real) for year in (start, stop)):
         raise TypeError(f"start= and stop= of hiv_sim are years, such as 2000, not {start!r} and {stop!r}.")
     hiv = HIV()

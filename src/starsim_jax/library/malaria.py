@@ -11,11 +11,25 @@ from .options import completed
 
 
 class Malaria(Disease):
-    """People (S, I) and `mosquitoes` for each of them (Sm, Em, Im), with a fixed incubation in the mosquito.
+    """Malaria, after Ross and Macdonald: people (`S`, `I`) and mosquitoes (`Sm`, `Em`, `Im`).
 
     With m mosquitoes a person, a bites, chances b and c to and from people, death rate g, incubation n and recovery
     rate r, the classical R0 is m a^2 b c exp(-g n) / (g r) (Smith and others, PLoS Pathogens 8, 2012). `R0()` counts
     the passage through the mosquito as a generation, and so is its square root. The defaults are illustrative.
+
+    Args:
+        mosquitoes: The number of mosquitoes for each person.
+        biting: The rate at which a mosquito bites people. The default is 0.3 a day.
+        p_to_people: The chance that an infectious bite infects a person.
+        p_to_mosquito: The chance that biting an infectious person infects a mosquito.
+        mosquito_death: The mosquitoes' death rate. The default is 0.1 a day.
+        incubation: The fixed time until a mosquito is infectious. The default is 10 days.
+        dur_inf: The time for which a person is infectious. The default is a mean of 100 days.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> ss.library.Malaria(mosquitoes=5).states
+        (S, I, Sm, Em, Im)
     """
 
     def __init__(

@@ -15,11 +15,24 @@ _IMMUNE = 0.94
 
 
 class Measles(Disease):
-    """An SEIR with seasonal transmission, and births that balance deaths, near its endemic state.
+    """Measles before vaccination: a seasonal SEIR, with births that balance deaths, near its endemic state.
 
-    By default R0 is 17, with 8 days latent and 5 infectious (Keeling and Rohani, 2008). `imports` is a hazard of
-    infection from elsewhere, without which a stochastic run in a small town soon dies out for good. Unless `init`
-    is given, the share `immune` start in R, which leaves room for only a few seeds.
+    By default R0 is 17, with 8 days latent and 5 infectious (Keeling and Rohani, 2008).
+
+    Args:
+        beta: The rate of transmission, as a mean over the year. The default is 3.4 a day.
+        amplitude: The share by which `beta` rises and falls over the year.
+        dur_exp: The time latent. The default is a mean of 8 days.
+        dur_inf: The time infectious. The default is a mean of 5 days.
+        birth_rate: The rate of births, and of deaths, for one person. The default is 0.02 a year.
+        imports: A hazard of infection from elsewhere, without which a stochastic run in a small town soon dies out for
+            good. The default is 0.0001 a year.
+        immune: The share who start in `R`, unless `init` is given. It leaves room for only a few seeds.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> round(ss.library.Measles(amplitude=0).R0())
+        17
     """
 
     def __init__(

@@ -17,9 +17,19 @@ from .options import completed
 
 
 class Outbreak(Disease):
-    """Latent (`E`), then infectious: before symptoms (`P`) and with them (`I`), or never with them (`A`).
+    """A disease that spreads before symptoms and without them, for studying contact tracing.
 
-    `beta` is the hazard along one tie. The values are illustrative, not those of one pathogen. 20 start latent.
+    People are latent (`E`), and then infectious: before symptoms (`P`) and with them (`I`), or never with them (`A`).
+    The values are illustrative, not those of one pathogen. By default 20 start latent.
+
+    Args:
+        beta: The hazard along one tie. The default is 0.035 a day.
+        p_symptoms: The share who come to have symptoms.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> ss.library.Outbreak().states
+        (S, E, P, I, A, R)
     """
 
     def __init__(self, beta: Any = None, p_symptoms: Any = 0.7, **options: Any) -> None:
@@ -36,10 +46,23 @@ class Outbreak(Disease):
         )
 
     def test_trace_isolate(self, testing: Any = 0.8, tracing: Any = 0.6, left: Any = 0.1) -> list[Any]:
-        """The share `testing` are tested at onset, and hear a day later. The positive isolate for 10 days.
+        """Make the interventions of testing, contact tracing and isolation.
 
-        Each of their contacts is traced with the chance `tracing`, a day after that, and is quarantined for 14.
-        Isolation and quarantine leave the share `left` of a person's transmission, and quarantine of their risk too.
+        People are tested at onset, and hear a day later. The positive isolate for 10 days. Their contacts are traced a
+        day after that, and are quarantined for 14.
+
+        Args:
+            testing: The share who are tested at onset.
+            tracing: The chance that each contact is traced.
+            left: The share of a person's transmission that isolation and quarantine leave, and of their risk that
+                quarantine leaves.
+
+        Returns:
+            A list for `interventions=`.
+
+        Examples:
+            >>> [each.name for each in ss.library.Outbreak().test_trace_isolate(tracing=0.5)]
+            ['testing', 'tracing', 'isolation', 'quarantine']
         """
         test = screen(
             Diagnostic(0.9, result_delay=days(1.0)), when=on(self.onset), coverage=testing, disease=self, name="testing"
@@ -57,7 +80,21 @@ class Outbreak(Disease):
 
 
 def outbreak_sim(n_agents: int = 10_000, testing: Any = 0.8, tracing: Any = 0.6, **options: Any) -> Sim:
-    """150 days in a small world of 10 ties each. Other keywords replace those of the sim."""
+    """Make a sim of `Outbreak` and its response, for 150 days in a small world of 10 ties each.
+
+    Args:
+        n_agents: The number of agents.
+        testing: The share who are tested at onset.
+        tracing: The chance that each contact of a positive is traced.
+        **options: Keywords of `ss.Sim`, which replace this one's.
+
+    Returns:
+        The sim, not yet run.
+
+    Examples:
+        >>> ss.library.outbreak_sim(n_agents=2000, stop=60)
+        Sim(outbreak; day 0 to 60; not run)
+    """
     disease = Outbreak()
     arguments: dict[str, Any] = dict(
         networks=StaticNet(n_contacts=10, rewire=0.3),

@@ -25,11 +25,27 @@ def fatality_by_age(sim: Any) -> Any:
 
 
 class Respiratory(Disease):
-    """Latent (E), asymptomatic (A) or ill (I), and perhaps in hospital (H), where some die.
+    """A respiratory virus by age, with asymptomatic cases and hospital care.
 
-    `ages` are its age groups with their sizes; give None to use the sim's. `p_hospital` is the share of the ill who are
-    admitted, and `p_death` of those who die; by default both rise with age. `R0` holds under any contact matrix. The
-    defaults are illustrative, and are not those of any one virus.
+    People are latent (`E`), asymptomatic (`A`) or ill (`I`), and perhaps in hospital (`H`), where some die. The
+    asymptomatic transmit half as readily. The defaults are illustrative, and are not those of any one virus. By default
+    0.1% start latent.
+
+    Args:
+        R0: The basic reproduction number, which holds under any contact matrix.
+        ages: Its age groups, as sizes or shares by lower bound; or None, to use the sim's. By default they start at 0,
+            20, 45 and 65.
+        p_symptoms: The share who fall ill.
+        p_hospital: The share of the ill who are admitted. By default it rises with age.
+        p_death: The share of those admitted who die. By default it rises with age.
+        dur_exp: The mean time latent, in two Erlang stages. The default is 3 days.
+        dur_inf: The mean time infectious, in two Erlang stages. The default is 5 days.
+        dur_hospital: The time in hospital. The default is a mean of 8 days.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> ss.library.Respiratory(R0=1.8).states
+        (S, E, A, I, H, R)
     """
 
     def __init__(

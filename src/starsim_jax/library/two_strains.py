@@ -14,9 +14,21 @@ _CROSS_IMMUNITY, _VARIANT_SHARE = 0.7, 0.05
 
 
 class TwoStrains(Disease):
-    """An SIRS with a `resident` strain and a fitter `variant`, which is the share `variant_share` of the seeds.
+    """An SIRS in which a fitter `variant` competes with a `resident` strain.
 
-    The recovered are immune to the strain that they last had, and protected from the other by `cross_immunity`.
+    The recovered are immune to the strain that they last had, and partly protected from the other.
+
+    Args:
+        beta: The rate of transmission of each strain. The defaults are 0.3 and 0.4 a day.
+        dur_inf: The time infectious. The default is a mean of 5 days.
+        dur_immunity: The time immune. The default is a mean of 180 days.
+        cross_immunity: The share by which having had one strain lowers the hazard of the other.
+        variant_share: The share of the seeds who have the variant.
+        **options: The keywords of `ss.Disease`.
+
+    Examples:
+        >>> round(ss.library.TwoStrains().R0(), 2)  # That of the variant
+        2.0
     """
 
     def __init__(

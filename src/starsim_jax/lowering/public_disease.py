@@ -35,16 +35,32 @@ if TYPE_CHECKING:
 
 
 class Disease(DiseaseDeclaration, Displayed):
-    """A disease, from transitions, outcomes, derived results and named values, each named by its keyword.
+    """A disease: its transitions, outcomes, derived results and named values.
 
-    It can also be subclassed, with the members as class attributes. The other keywords are:
+    Each member is named by its keyword, and is then an attribute, as are the states. `pars.name`, `rel_sus` and
+    `rel_trans` are targets for `ss.modify`. It can also be subclassed, with the members as class attributes, and may
+    then have the methods of an `ss.Module`. These keywords are options, and not members:
 
-    - `name`: by default, the states' names joined, in lowercase;
-    - `init_prev` or `init_n`: a share or a number in the first infectious state, or a dict of them by state;
-    - `init`: shares by state, as a dict or `ss.shares(...)`; everyone else starts in the first state;
-    - `R0`: scales transmission to give this basic reproduction number;
-    - `rel_sus` and `rel_trans`: factors on catching and on passing on infection, such as `ss.by(age=[...])`;
+    - `name`: by default, the states' names joined, in lowercase.
+    - `init_prev` or `init_n`: a share or a number in the first infectious state, or a dict of them by state.
+    - `init`: shares by state, as a dict or `ss.shares(...)`. Everyone else starts in the first state.
+    - `R0`: scales transmission to give this basic reproduction number.
+    - `rel_sus` and `rel_trans`: factors on catching and on passing on infection, such as `ss.by(age=[...])`.
     - `strains`: their names, or an `ss.Strains`.
+    - `solver`: how its agents are moved, if not as the sim's are: `ss.solvers.abm(step=...)`.
+
+    Args:
+        *unnamed: Transitions, which take their own names or such as `S_to_I`; states that no transition has; or lists
+            of these.
+        **named: The options above, and members: transitions; `ss.birth`, `ss.death` and `ss.transfer`; `ss.outcome`;
+            `ss.attr` and `ss.update`; expressions of states and flows, which become results; and numbers, which become
+            parameters.
+
+    Examples:
+        >>> S, I, R = ss.states("S I R")
+        >>> sir = ss.Disease(infection=S >> I @ 0.3 * I, recovery=I >> R @ ss.days(10), prevalence=I.frac, init_n=10)
+        >>> sir
+        Disease(sir: infection, recovery)
     """
 
     # The sim that this was last put in, whose mixing and unit `R0()` and `equations()` use.
@@ -90,20 +106,44 @@ class Disease(DiseaseDeclaration, Displayed):
             raise CapabilityError(f"{self.name} transmits by code, which cannot be read for its {what}.")
 
     def equations(self) -> str:
-        """Print, and return, the ODE system of one group, with parameters by name."""
+        """Print the differential equations of one group, with parameters by name.
+
+        Returns:
+            The text that it printed.
+
+        Examples:
+            >>> text = ss.SIS().equations()
+            dS/dt =  I / dur_inf - beta * S * I / N
+            dI/dt =  beta * S * I / N - I / dur_inf
+        """
         self._require_declared("equations")
         lowered, diseases = self._lowered(may_branch=True)
         return printed(equations(lowered, diseases[0]))
 
     def diagram(self) -> "Figure":
-        """A picture of the states, the transitions between them, and what drives infection."""
+        """Draw the states, the transitions between them, and what drives infection.
+
+        Returns:
+            The Matplotlib figure.
+
+        Examples:
+            >>> figure = ss.SEIR().diagram()
+        """
         lowered, diseases = self._lowered(needs_compartments=False)
         return draw_diagram(lowered, diseases[0])
 
     def R0(self) -> Any:
-        """The basic reproduction number, with the mixing of the sim that the disease was last put in, if any.
+        """Work out the basic reproduction number, from the next-generation matrix.
 
-        With strains, it is the largest of theirs.
+        It has the mixing of the sim that the disease was last put in, if any, and is before any intervention. With
+        strains, it is the largest of theirs.
+
+        Returns:
+            The number.
+
+        Examples:
+            >>> round(ss.SIR(beta=0.3, dur_inf=10).R0(), 2)
+            3.0
         """
         self._require_declared("R0")
         lowered, diseases = self._lowered()

@@ -34,14 +34,34 @@ _USUAL_AGES, _POSSIBLE_AGES = (15, 50), (10, 65)
 
 
 class Pregnancy(Disease):
-    """Women from `min_age` up to `max_age` conceive (`NP` to `P`), and after `dur_pregnancy` have a `delivery`.
+    """A module of conception, loss, delivery and breastfeeding.
 
-    `fertility_rate` is conceptions a year for 1,000 who are not pregnant: a number, or a table by age and year.
-    The ages are 15 and 50 by default, or wider if that table has a rate for a band beyond them.
-    While pregnant, they face `abortion_rate`, `maternal_death_rate` and `loss_rate`. A loss before `loss_threshold` is
-    a `miscarriage`, and after it a `stillbirth`. `p_maternal_death` die at delivery, which gives `n_children` `births`.
-    They are then `lactating` for `dur_breastfeeding`. With `burnin`, the run starts with as many pregnant as there will
-    be, at every stage. With `fetal_agents`, a child is an agent from conception, in the state `F`.
+    Women go from the state `NP` to `P` by `conception`, and back by `delivery`, `abortion`, `miscarriage` or
+    `stillbirth`. It runs as agents; a compartmental solver that is named runs a smaller form, with a note.
+
+    Args:
+        fertility_rate: Conceptions a year for 1,000 women who are not pregnant: a number, or a table by age and year. A
+            rate with a unit is for one woman.
+        dur_pregnancy: The time to delivery: a fixed time or a distribution. The default is 40 weeks.
+        abortion_rate: The hazard of `abortion` while pregnant, per unit time.
+        loss_rate: The hazard of losing a pregnancy, per unit time.
+        loss_threshold: The gestation before which a loss is a `miscarriage`, and after which a `stillbirth`. The
+            default is 28 weeks.
+        maternal_death_rate: The hazard of `maternal_death` while pregnant, per unit time.
+        p_maternal_death: The share who die at delivery. By default none do.
+        n_children: The `births` for each delivery.
+        dur_breastfeeding: The time for which a mother is `lactating`. The default is a year.
+        min_age: The age in years from which women conceive. The default is 15, or lower if a table of fertility has a
+            rate for a band below that.
+        max_age: The age up to which they do. The default is 50, or likewise higher.
+        burnin: Whether the run starts with as many pregnant as there will be, at every stage.
+        fetal_agents: Whether a child is an agent from conception, in the state `F`.
+        rate_units: What a plain `fertility_rate` is multiplied by to be for one woman: by default 0.001.
+        name: Its name in the results.
+
+    Examples:
+        >>> ss.Pregnancy(fertility_rate=150, loss_rate=ss.peryear(0.1)).states
+        (NP, P)
     """
 
     is_disease = False

@@ -30,7 +30,21 @@ class Uids(Expr):
 
 
 def uids(agents: Any) -> Uids:
-    """Particular agents, by id, name or mask, to start in a state: `init_n=ss.uids([0, 7])`."""
+    """Name particular agents, to start in a state.
+
+    The sim must have no dimensions or strains.
+
+    Args:
+        agents: Their ids from 0, their names in a network, or a mask with an entry for each agent.
+
+    Returns:
+        A value for `init_n=`, or for one state in its dict.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(init_n=ss.uids([0, 7])), n_agents=100)
+        >>> str(sim.init().solver)
+        'abm'
+    """
     listed: Any = [agents] if isinstance(agents, str | int | np.integer) else list(agents)
     if listed and all(isinstance(each, bool | np.bool_) for each in listed):
         listed = np.flatnonzero(listed).tolist()

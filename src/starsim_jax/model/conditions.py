@@ -140,6 +140,17 @@ class Coordinate(Personal):
 
 
 class Person:
+    """A person's own values, for conditions and rates: `ss.person`.
+
+    It has `age`, `female`, `male` and `n_partners`, and each dimension and attribute by its name. Comparisons of them
+    are conditions, which are joined with `&`, `|` and `~`, each in brackets.
+
+    Examples:
+        >>> sir = ss.SIR(beta=0.3, dur_inf=10, rel_sus=ss.person.age >= 15)
+        >>> round(ss.Sim(sir, stratify=dict(age={0: 2000, 15: 8000})).sir.R0(), 2)
+        2.4
+    """
+
     def __repr__(self) -> str:
         return "ss.person"
 

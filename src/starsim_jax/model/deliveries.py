@@ -24,11 +24,21 @@ _AS_CODE = ("step", "administer", "check_eligibility")
 
 
 class capacity:
-    """At most `n` people in each round or, without rounds, per unit time; in each place, if `n` is by place.
+    """A limit on how many people a delivery can reach, and the order in which it serves them.
 
-    The highest `priority` are served first, and equals pro rata. It is a value by group, such as `ss.person.age`, or
-    a list of conditions from first to last; for agents, it may be any value of their own. With `queue`, those left
-    over wait for as long as they meet `who`, and equals are served in the order that they came.
+    Args:
+        n: The most people in each round or, without rounds, per unit time. If it is by place, it is for each place.
+        priority: A value by group, such as `ss.person.age`, of which the highest goes first; or a list of conditions
+            from first to last. For agents, it may be any value of their own. Equals, and by default everyone, are
+            served pro rata.
+        queue: Whether those left over wait for as long as they meet `who`, with equals served in the order that they
+            came. A queue needs agents.
+
+    Examples:
+        >>> rollout = ss.vaccinate(ss.Vaccine(0.8), capacity=ss.capacity(1000, priority=ss.person.age))
+        >>> sim = ss.Sim(ss.SIR(), stratify=dict(age={0: 2e4, 65: 5e3}), interventions=rollout)
+        >>> float(sim.model.pars["vaccinate.capacity"])
+        1000.0
     """
 
     @remembered
@@ -65,15 +75,33 @@ class Result(Event):
 
 
 class Delivery(Event):
-    """Gives people a `product`, or moves them: between states (`S >> V`), or levels (`dict(risk='low')`).
+    """An intervention that gives people a product, or moves them.
 
-    In each round of `when`, or at each person's event, the share `coverage` of those in `who` are reached, as far as
-    `capacity` allows. Otherwise each is asked once, at the moment that they come to meet `who`, so that share are
-    reached in the end. A subclass may give any of these as class attributes, or as methods that take `sim` or `t`.
+    Its result `reached` counts them, and it is an event that others can follow. A subclass may give any argument as a
+    class attribute, or as a method that takes `sim` or `t`.
 
-    With `trace`, a network or several or True for all, it goes to the contacts of those who had the event in `when`.
-    After an event it needs no product: being traced or isolated is itself an event, which a modifier or another
-    delivery can follow. With none, in rounds, it counts those in `who`: daily rounds give person-days.
+    Args:
+        product: An `ss.Vaccine`, an `ss.Diagnostic` or an `ss.Treatment`; a move between states, such as `S >> V`, or a
+            list of them; or new levels, such as `dict(risk="low")`. After an event it needs none: being traced or
+            isolated is itself an event, which a modifier can follow. With none, in rounds, it counts those in `who`, so
+            daily rounds give person-days.
+        who: A condition on the eligible. The default is everyone.
+        when: Rounds, or an event for each person. With a span, and by default, it is a routine: each person is asked
+            once, as they come to meet `who`.
+        coverage: The share of the eligible who are reached: in each round, at the event, or in the end. It has no unit.
+            The default is all.
+        capacity: An `ss.capacity`, or its `n`. By default there is no limit.
+        disease: The disease that the product is for, or a list of them. It is needed if the sim has several.
+        name: Its name in the results. The default is that of its class, in lowercase.
+        trace: For contact tracing: a network, a list of them, or True for all. It then goes to the contacts of those
+            who had the event in `when`, which needs agents.
+
+    Examples:
+        >>> sir = ss.SIR(beta=0, init_n=0)
+        >>> campaign = ss.Delivery(sir.S >> sir.R, when=5, coverage=0.4, name="campaign")
+        >>> sim = ss.Sim(sir, interventions=campaign, total_pop=1000, stop=10, verbose=0).run()
+        >>> round(float(sim.results.campaign.reached.values.sum()))
+        400
     """
 
     default_name: ClassVar[str] = "delivery"
@@ -170,19 +198,78 @@ class Delivery(Event):
 
 
 class vaccinate(Delivery):
-    """A delivery of an `ss.Vaccine`. Nobody who holds it is given it again."""
+    """A delivery of a vaccine.
+
+    Nobody who holds the vaccine is given it again. Its result `reached` counts the doses.
+
+    Args:
+        product: An `ss.Vaccine`.
+        who: A condition on the eligible. The default is everyone.
+        when: Rounds, or an event for each person. With a span, and by default, each person is asked once, as they come
+            to meet `who`.
+        coverage: The share of the eligible who are reached. The default is all.
+        capacity: An `ss.capacity`, or its `n`. By default there is no limit.
+        disease: The disease that it protects against, or a list of them. It is needed if the sim has several.
+        name: Its name in the results. The default is `vaccinate`.
+        trace: A network, a list of them, or True for all. It then goes to the contacts of those who had the event in
+            `when`, as in ring vaccination.
+
+    Examples:
+        >>> campaign = ss.vaccinate(ss.Vaccine(efficacy=0.8), when=[30, 60], coverage=0.4)
+        >>> float(ss.Sim(ss.SIR(), interventions=campaign).model.pars["vaccinate.coverage"])
+        0.4
+    """
 
     kind = Vaccine
 
 
 class screen(Delivery):
-    """A delivery of an `ss.Diagnostic`, whose `.positive` and `.negative` are events."""
+    """A delivery of a test.
+
+    Its `.positive` and `.negative` are results, and events that others can follow.
+
+    Args:
+        product: An `ss.Diagnostic`.
+        who: A condition on the eligible. The default is everyone.
+        when: Rounds, or an event for each person. With a span, and by default, each person is asked once, as they come
+            to meet `who`.
+        coverage: The share of the eligible who are tested. The default is all.
+        capacity: An `ss.capacity`, or its `n`. By default there is no limit.
+        disease: The disease that it tests for. It is needed if the sim has several.
+        name: Its name in the results. The default is `screen`.
+        trace: A network, a list of them, or True for all. It then goes to the contacts of those who had the event in
+            `when`.
+
+    Examples:
+        >>> ss.screen(ss.Diagnostic(sensitivity=0.9), when=ss.schedule(every=7), coverage=0.2, name="survey").positive
+        survey.positive
+    """
 
     kind = Diagnostic
 
 
 class treat(Delivery):
-    """A delivery of an `ss.Treatment`, by default to the infected. `.cured` is an event."""
+    """A delivery of a treatment.
+
+    Its `.cured` is a result, and an event that others can follow.
+
+    Args:
+        product: An `ss.Treatment`.
+        who: A condition on the eligible. The default is the infected.
+        when: Rounds, or an event for each person. With a span, and by default, each person is asked once, as they come
+            to meet `who`.
+        coverage: The share of the eligible who are treated. The default is all.
+        capacity: An `ss.capacity`, or its `n`. By default there is no limit.
+        disease: The disease that it treats, or a list of them. It is needed if the sim has several.
+        name: Its name in the results. The default is `treat`.
+        trace: A network, a list of them, or True for all. It then goes to the contacts of those who had the event in
+            `when`.
+
+    Examples:
+        >>> test = ss.screen(ss.Diagnostic(sensitivity=0.9), when=ss.schedule(every=7))
+        >>> ss.treat(ss.Treatment(cure=0.8), when=ss.on(test.positive), capacity=50).cured
+        treat.cured
+    """
 
     kind = Treatment
 
@@ -195,9 +282,23 @@ class Seeds:
 
 
 class seed(Delivery):
-    """Infects `n` of the susceptible in each round of `when` or, without rounds, per unit time.
+    """An intervention that brings in infections during a run.
 
-    They enter `state`, by default the one that `init_n` fills.
+    For infections at the start, give `init_n=` to the disease.
+
+    Args:
+        n: The number of the susceptible who are infected in each round or, without rounds, per unit time.
+        when: Times, an `ss.schedule` or an `ss.trigger`. It must be given.
+        who: A condition on those who can be infected. The default is all of the susceptible.
+        disease: The disease. It is needed if the sim has several.
+        state: The state that they enter. The default is the one that `init_n` fills.
+        strain: The strain that they catch. By default they are split between the strains.
+        name: Its name in the results. The default is `seed`.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(init_n=0), interventions=ss.seed(5, when=30))
+        >>> float(sim.model.pars["seed.n"])
+        5.0
     """
 
     @remembered
@@ -227,10 +328,22 @@ class Assignment:
 
 
 class update(Delivery):
-    """Sets an `ss.attr` to `value`, for those in `who`: at the start of every step, or as `when` says.
+    """A rule that sets each agent's attribute, as a member of a disease or an intervention.
 
-    A distribution in the value is drawn anew each time. The target may instead be a state that is not people, which
-    takes at the end of each step the value that was worked out at its start.
+    Args:
+        target: An `ss.attr`. Or a state that is not people, which takes at the end of each step the value that was
+            worked out at its start, with no `who` or `when`.
+        value: The new value. A distribution in it is drawn anew each time.
+        who: A condition on the agents. The default is everyone.
+        when: Rounds, an event for each person, or a span. The default is the start of every step.
+        name: Its name. The default is its keyword in a disease, or `update`.
+
+    Examples:
+        >>> S, I = ss.states("S I")
+        >>> antibody, infection = ss.attr(0.0), S >> I @ 0.3 * I
+        >>> boost = ss.update(antibody, antibody + 1, when=ss.on(infection))
+        >>> ss.Disease(infection=infection, antibody=antibody, boost=boost).boost is boost
+        True
     """
 
     @remembered

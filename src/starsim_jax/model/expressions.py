@@ -259,7 +259,23 @@ class Target:
 
 
 def apply(function: Callable[..., Any], *args: Any) -> Expr:
-    """Any JAX function of parameters and counts: `ss.apply(jnp.exp, -k * I.frac)`."""
+    """Apply a JAX function to parameters, counts or other values.
+
+    NumPy's own element-wise functions, such as `np.exp`, need no wrapping.
+
+    Args:
+        function: A function of arrays, written with JAX.
+        *args: Its arguments: numbers, parameters, counts such as `I.n`, or expressions of them.
+
+    Returns:
+        A value for any slot.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> beta = ss.apply(jnp.exp, ss.par(-1.0, name="log_beta"))
+        >>> round(ss.SIR(beta=beta, dur_inf=10).R0(), 2)
+        3.68
+    """
     if not callable(function):
         raise TypeError(f"ss.apply() takes a function first, not {function!r}.")
     return Apply(function, tuple(map(as_expr, args)))

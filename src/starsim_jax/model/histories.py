@@ -41,9 +41,21 @@ class Times(Carried):
 
 
 class attr(Carried):
-    """A number for each agent, which begins as `start`: a number, a distribution, or arithmetic on its other values.
+    """A number that each agent carries, such as an antibody level.
 
-    `ss.update` and a module's code can change it. As a member of a disease, its mean is a result.
+    `ss.update` and a module's code can change it. As a member of a disease, its mean is a result. In `beta`, it is the
+    infector's. One that nothing updates is a trait, which a compartmental solver that is named takes at its mean, with
+    a note.
+
+    Args:
+        start: Its first value: a number, a distribution, or arithmetic on the agent's other values.
+        name: Its name, unless its keyword in `ss.Disease` or `ss.People` gives one.
+
+    Examples:
+        >>> frailty = ss.attr(ss.gamma(mean=1, shape=4), name="frailty")
+        >>> sim = ss.Sim(ss.SIR(rel_sus=frailty), n_agents=1000)
+        >>> str(sim.init().solver)
+        'abm'
     """
 
     @remembered
@@ -63,9 +75,22 @@ class Mother(Personal):
 
 
 def mother(value: Any = None) -> Any:
-    """A condition or a value, read for a person's mother. It is 0 for those not born in the run.
+    """Read a condition or a value for a person's mother.
 
-    With no argument, it is whether they were.
+    It is false, or 0, for those who were not born in the run. It needs agents.
+
+    Args:
+        value: A condition, some states or a value. With none, it is whether the person was born in the run.
+
+    Returns:
+        A condition or a value, as was given.
+
+    Examples:
+        >>> S, I = ss.states("S I")
+        >>> hiv = ss.Disease(S >> I @ ss.peryear(0.2) * I, exposed=ss.mother(I), init_prev=0.1, name="hiv")
+        >>> sim = ss.Sim([hiv, ss.Pregnancy()], start=2000, stop=2010)
+        >>> str(sim.init().solver)
+        'abm'
     """
     if value is None or isinstance(value, Condition | dict) or hasattr(type(value), "condition_of_states"):
         return Holds(Mother(as_expr(1.0) if value is None else as_condition(value)))

@@ -8,10 +8,21 @@ from .distributions import argument_expr
 
 
 class likelihood:
-    """One's own `logpdf(observed, expected, **pars)`, written with JAX, for arrays of observations.
+    """A likelihood of your own, written with JAX.
 
-    Each of `pars` is a number, a parameter, which is fitted with the rest, or the name of a data column. Predictive
-    bands need `sample(key, expected, **pars)`, which draws observations with a JAX key.
+    Args:
+        logpdf: A function `logpdf(observed, expected, **pars)` that gives the log density of each of an array of
+            observations.
+        sample: A function `sample(key, expected, **pars)` that draws observations with a JAX key. Predictive bands need
+            it.
+        **pars: Their other arguments. Each is a number, a parameter, which is fitted with the rest, or the name of a
+            column of the data.
+
+    Examples:
+        >>> def laplace(observed, expected, width):
+        ...     return -abs(observed - expected) / width
+        >>> ss.likelihood(laplace, width=5.0)
+        likelihood(laplace, width=5.0)
     """
 
     @remembered
@@ -23,7 +34,12 @@ class likelihood:
 
 
 class Exact:
-    """A count observed without error."""
+    """The likelihood of a count that is known without error, for a stochastic sim: `ss.exact`.
+
+    Examples:
+        >>> dict(recovery=ss.exact)  # For likelihood= of sim.fit()
+        {'recovery': ss.exact}
+    """
 
     arguments: ClassVar[dict[str, Any]] = {}
 

@@ -37,7 +37,22 @@ class Network:
 
 
 class MixingPool(Network):
-    """Each person in `target` makes `n_contacts` contacts per unit time, drawn evenly from `source`."""
+    """Even mixing, of everyone or between two groups of people.
+
+    It goes in `networks=`, and `beta` is then per contact. Conditions on dimensions are exact under every solver, and
+    others need agents.
+
+    Args:
+        n_contacts: The contacts that each person in `target` makes, per unit time.
+        source: A condition on those from whom the contacts are drawn, who can infect. The default is everyone.
+        target: A condition on those who make the contacts, and can be infected. The default is everyone.
+        name: Its name in a dict of `beta`, and before its parameters'.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(beta=0.05, dur_inf=5), networks=ss.MixingPool(n_contacts=8))
+        >>> round(sim.sir.R0(), 2)
+        2.0
+    """
 
     @remembered
     @checked_options("ss.MixingPool")
@@ -48,7 +63,21 @@ class MixingPool(Network):
 
 
 class RandomNet(MixingPool):
-    """Ties between agents in one place, `n_contacts` each, drawn again every step. `beta` is the hazard along one."""
+    """A network of ties between agents in one place, which are drawn again in each step.
+
+    `beta` is the hazard along one tie.
+
+    Args:
+        n_contacts: The ties that each agent has: a number, a value by group, or a distribution that is drawn in each
+            step.
+        name: Its name in a dict of `beta`, and in the infection log.
+        dur: Makes the ties last this long, as those of an `ss.DegreeNet` do.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(beta=0.03), networks=ss.RandomNet(n_contacts=10), n_agents=5000)
+        >>> str(sim.init().solver)
+        'abm'
+    """
 
     has_ties = True
 
@@ -61,10 +90,23 @@ class RandomNet(MixingPool):
 
 
 class MixingPools(Network):
-    """Pools between groups of people, which may overlap.
+    """Mixing between several groups of people, which may overlap.
 
-    `source` and `target` are lists or dicts of conditions. `n_contacts[i][j]` is the contacts per unit time that one
-    person in target `i` has with those in source `j`, as in a contact matrix. `target` defaults to `source`.
+    It goes in `networks=`, and `beta` is then per contact. Conditions on dimensions are exact under every solver, and
+    others need agents.
+
+    Args:
+        n_contacts: A matrix, in which `n_contacts[i][j]` is the contacts per unit time that one person in target `i`
+            has with those in source `j`.
+        source: A list or a dict of conditions, one for each group that can infect.
+        target: The same, for the groups that can be infected. The default is `source`.
+        name: Its name in a dict of `beta`, and before its parameters'.
+
+    Examples:
+        >>> pools = ss.MixingPools([[8, 2], [2, 8]], source=[ss.person.age < 15, ss.person.age >= 15])
+        >>> sim = ss.Sim(ss.SIR(beta=0.04, dur_inf=5), networks=pools, stratify=dict(age={0: 5000, 15: 5000}))
+        >>> round(sim.sir.R0(), 2)
+        2.0
     """
 
     @remembered
@@ -85,10 +127,23 @@ class MixingPools(Network):
 class contacts(Network):
     """A contact matrix, whose row `i` holds the contacts per unit time of one person in group `i`.
 
-    Give `ss.contacts(age=matrix)`, by any dimension's name, or `ss.contacts(matrix, dims=...)`. The matrix is an
-    array, a parameter, a data frame or a file, which takes the options of `ss.table`. `ages` are the lower bounds of
-    its bands, where those are finer than the model's; or a dict or a table of their populations. `reciprocal=True`
-    balances the matrix, so that group `i` has as many contacts with `j` as `j` has with `i`.
+    It goes in `networks=`, and `beta` is then per contact.
+
+    Args:
+        matrix: An array, a parameter, a data frame or a file. Labels put it in the sim's order.
+        ages: The lower bounds of its bands of age, where those are finer than the sim's; or a dict or a table of their
+            populations, by which they are merged.
+        dims: The dimension that it is over, or a list of them. The default is age or, in a sim without that, all.
+        name: Its name in a dict of `beta`, and as a parameter.
+        reciprocal: Whether to balance it, so that group `i` has as many contacts in all with `j` as `j` has with `i`.
+        **by_dimension: The matrix under its dimension's name, as in `age=matrix`, in place of `matrix` and `dims`. For
+            a file, also the options of `ss.table`.
+
+    Examples:
+        >>> home = ss.contacts(age=[[8, 2], [2, 8]], name="home")
+        >>> sim = ss.Sim(ss.SIR(beta=0.04, dur_inf=5), networks=home, stratify=dict(age={0: 5000, 15: 5000}))
+        >>> round(sim.sir.R0(), 2)
+        2.0
     """
 
     @remembered

@@ -172,13 +172,29 @@ class Pairs:
 
 
 class Mobility:
-    """Movement between places, from the row's to the column's. The diagonal is not read.
+    """Commuting or migration between places, from a matrix.
 
-    For `kind='commute'`, an entry is the share of a place's residents who commute there (or, with `people`, their
-    number), and they make the share `away` of their contacts there. For 'migrate' it is the rate per person
-    at which they move for good. The matrix is an array, a SciPy sparse matrix, or a table: square, or with the columns
-    from, to (or such as origin_id and dest_id) and a value. The last two stay sparse. Other options are those of
-    `ss.table`.
+    It goes in `networks=` of a sim that has the dimension `place`. Commuters meet whoever is present, visitors
+    included.
+
+    Args:
+        matrix: Movement from the row's place to the column's. The diagonal is not read. It is an array, a SciPy sparse
+            matrix, or a table: square, or with the columns `from`, `to` (or such as `origin_id` and `dest_id`) and a
+            value. A sparse matrix and a table of pairs stay sparse.
+        kind: `"commute"`, where an entry is the share of a place's residents who go to the other; or `"migrate"`, where
+            it is the rate per person at which they move for good.
+        away: The share of their contacts that commuters make where they go. The default is all.
+        who: A condition on those who move. The default is everyone.
+        name: Its name. The default is `commuting` or `migration`.
+        people: Whether the entries are numbers of commuters, and not shares. By default a column's title says, and
+            otherwise they are shares.
+        **read: The options of `ss.table`.
+
+    Examples:
+        >>> commuting = ss.geo.Mobility([[0, 0.1], [0.02, 0]], away=0.5)
+        >>> sim = ss.Sim(ss.SIR(), networks=commuting, stratify=dict(place=dict(village=2e3, city=5e4)))
+        >>> float(sim.model.pars["commuting.away"])
+        0.5
     """
 
     labels: tuple[Any, ...] | None = None
@@ -296,11 +312,28 @@ class Mobility:
 
 
 class gravity(Mobility):
-    """The `share` of each place's people go elsewhere, in proportion to `size ** size_power / distance ** decay`.
+    """Commuting or migration between places, by a gravity model.
 
-    `places` is a table with latitude and longitude, or x and y, and optionally the places' names; or a square array of
-    distances. The sizes are the sim's. For `kind='migrate'`, `share` is a rate. `nearest` keeps only that many
-    destinations for each place, which makes the coupling sparse. Other options are those of `ss.table`.
+    People go to each other place in proportion to `size ** size_power / distance ** decay`. The sizes are the sim's.
+
+    Args:
+        places: A table with `latitude` and `longitude`, or `x` and `y`, and the places' names unless it is in the sim's
+            order; or a square array of distances.
+        share: The share of each place's people who commute or, for migration, the rate per person of leaving.
+        decay: The power of distance.
+        size_power: The power of the destination's size.
+        nearest: The number of destinations to keep for each place, which makes the coupling sparse. The default is all.
+        kind: `"commute"` or `"migrate"`.
+        away: The share of their contacts that commuters make where they go. The default is all.
+        who: A condition on those who move. The default is everyone.
+        name: The name before its parameters', as in `gravity.decay`.
+        **read: The options of `ss.table`.
+
+    Examples:
+        >>> towns = ss.geo.gravity(dict(place=["a", "b", "c"], x=[0, 10, 30], y=[0, 0, 5]), share=0.02)
+        >>> sim = ss.Sim(ss.SIR(), networks=towns, stratify=dict(place=dict(a=5e4, b=1e4, c=2e4)))
+        >>> float(sim.model.pars["gravity.decay"])
+        2.0
     """
 
     # The title and the numbers of a column of sizes, which must agree with the sim's.
@@ -385,15 +418,22 @@ class gravity(Mobility):
 
 
 class register(Event):
-    """Dated moves between places: a table with the columns date (or time), from, to and n.
+    """Dated moves of people or animals between places.
 
-    Each row takes `n` people at random, or one without that column. With a column `state`, or one named for a dimension
-    of the sim, it takes them from those in that state or at that level.
+    It goes in `networks=`. Each row takes people at random. Moving more than a place holds raises.
 
     Args:
-        table: A file, a data frame or a dict of columns.
+        table: A file, a data frame or a dict of columns, with `date` (or `time`), `from`, `to` and `n`. Without `n`,
+            each row moves one. With a column `state`, or one named for a dimension of the sim, a row takes them from
+            those in that state or at that level.
         name: The name of the result that counts the moves.
         **read: The options of `ss.table`.
+
+    Examples:
+        >>> sales = ss.geo.register({"time": [3, 8], "from": ["a", "b"], "to": ["b", "a"], "n": [20, 5]})
+        >>> sim = ss.Sim(ss.SIR(), networks=sales, stratify=dict(place=dict(a=200, b=100)), stop=10, verbose=0)
+        >>> round(float(sim.run().results["register"].values.sum()))
+        25
     """
 
     name: str

@@ -15,12 +15,38 @@ class StateDefinition(NamedTuple):
 
 
 def BoolState(name: str, default: Any = False) -> StateDefinition:
-    """Whether each agent is in a state. The number who are is a result."""
+    """Define whether each agent is in a state, for a module's `define_states()`.
+
+    The number who are is a result.
+
+    Args:
+        name: The module's attribute that holds the array.
+        default: The value at the start and at birth: True or False, an `ss.bernoulli`, or a function of `uids`.
+
+    Returns:
+        The definition.
+
+    Examples:
+        >>> ss.BoolState("diagnosed").default
+        False
+    """
     return StateDefinition(name, default, bool)
 
 
 def FloatArr(name: str, default: Any = float("nan")) -> StateDefinition:
-    """A number for each agent."""
+    """Define a number for each agent, for a module's `define_states()`.
+
+    Args:
+        name: The module's attribute that holds the array.
+        default: The value at the start and at birth: a number, a distribution, or a function of `uids`.
+
+    Returns:
+        The definition.
+
+    Examples:
+        >>> ss.FloatArr("cd4", default=500.0).default
+        500.0
+    """
     return StateDefinition(name, default, float)
 
 
@@ -77,13 +103,36 @@ class Code:
         return vars(self).setdefault(f"_defined_{what}", {})
 
     def define_pars(self, **pars: Any) -> None:
-        """Values to read as `self.pars.name`, which `ss.Sim(pars=)` and a sweep can override."""
+        """Define values to read as `self.pars.name`, which `ss.Sim(pars=)` and a sweep can override.
+
+        Args:
+            **pars: Each value or distribution, by its name.
+
+        Examples:
+            >>> lockdown = ss.Intervention("lockdown")
+            >>> lockdown.define_pars(threshold=0.05)
+            >>> lockdown.pars.threshold
+            0.05
+        """
         self._defined("pars").update(pars)
 
     def define_states(self, *columns: Any, **defaults: Any) -> None:
-        """Values for each agent, as `ss.BoolState` and `ss.FloatArr`, or by keyword: True or False makes a state.
+        """Define values that each agent has, which makes the sim one of agents.
 
-        A default may be a distribution, or a function of `uids`. Call this in `__init__`.
+        Call it in `__init__`. In a run, each is an attribute of the module: an array that is indexed by uid.
+
+        Args:
+            *columns: Each an `ss.BoolState` or an `ss.FloatArr`.
+            **defaults: The same by keyword, with the value at the start and at birth. True, False or an `ss.bernoulli`
+                makes a state. Any other number, distribution or function of `uids` makes a number.
+
+        Examples:
+            >>> class Cold(ss.Module):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.define_states(ss.BoolState("ill"), days_ill=0.0)
+            >>> Cold()
+            Cold(cold)
         """
         if "sim" in vars(self):
             raise RuntimeError(f"{self.name} must call define_states() in its __init__, before the solver is chosen.")
@@ -110,7 +159,24 @@ class Code:
             self._defined("states")[column.name] = column
 
     def define_results(self, *names: str) -> None:
-        """Series to fill in, as `self.results.name[self.ti] = value`."""
+        """Define series that the module fills in, as `self.results.name[self.ti] = value`.
+
+        Call it in `__init__`. They join `sim.results`.
+
+        Args:
+            *names: The name of each.
+
+        Examples:
+            >>> class Beds(ss.Analyzer):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.define_results("needed")
+            ...     def step(self):
+            ...         self.results.needed[self.ti] = 0.05 * self.sim.sir.I.n
+            >>> sim = ss.Sim(ss.SIR(init_n=100), analyzers=Beds(), stop=2, verbose=0).run()
+            >>> round(float(sim.results.beds.needed.values[0]))
+            5
+        """
         if "sim" in vars(self):
             raise RuntimeError(f"{self.name} must call define_results() in its __init__.")
         self._defined("results").update(dict.fromkeys(names))
@@ -140,6 +206,7 @@ class Code:
 
     @property
     def t(self) -> float:
+        """The present time, in the sim's unit."""
         return self._running("t").t
 
     @property
@@ -149,21 +216,72 @@ class Code:
 
     @property
     def dt(self) -> float:
+        """The length of a step, in the sim's unit."""
         return self._running("dt").dt
 
     def current_value(self, value: Any) -> Any:
-        """A value as it stands, with its modifiers: a parameter's name, 'rel_sus', 'rel_trans', or an expression."""
+        """Read a value as it stands in the run, with its modifiers.
+
+        Args:
+            value: A parameter's name, `"rel_sus"`, `"rel_trans"` or an expression.
+
+        Returns:
+            A number, or an array if it differs between groups or agents.
+
+        Examples:
+            >>> class Watch(ss.Analyzer):
+            ...     def step(self):
+            ...         self.beta = self.current_value("beta")
+            >>> masks = ss.modify("beta", multiply=0.5)
+            >>> sim = ss.Sim(ss.SIR(beta=0.3), interventions=masks, analyzers=Watch(), stop=2, verbose=0).run()
+            >>> round(float(sim.watch.beta), 2)
+            0.15
+        """
         return self._running("current_value()").current_value(self, value)
 
     def infect(self, beta: Any, susceptible: Any, infectious: Any, rel_sus: Any = 1.0, rel_trans: Any = 1.0) -> Any:
-        """The uids of the `susceptible` whom the `infectious` infect in one step, over all of the sim's networks."""
+        """Draw one step's infections over all of the sim's networks, for a disease written as code.
+
+        Args:
+            beta: The hazard along one tie, or per contact. It may be a dict by network.
+            susceptible: Whether each agent can be infected.
+            infectious: Whether each agent can infect.
+            rel_sus: A factor on catching it, for everyone or for each agent.
+            rel_trans: A factor on passing it on, likewise.
+
+        Returns:
+            The uids of those who are infected. It is for the module to change their state.
+
+        Examples:
+            >>> class Cold(ss.Module):
+            ...     def __init__(self):
+            ...         super().__init__()
+            ...         self.define_states(ill=ss.bernoulli(0.01))
+            ...     def step(self):
+            ...         self.ill[self.infect(0.05, susceptible=~self.ill, infectious=self.ill)] = True
+            >>> sim = ss.Sim(Cold(), networks=ss.RandomNet(8), n_agents=2000)
+        """
         return self._running("infect()").infect(beta, susceptible, infectious, rel_sus, rel_trans)
 
 
 class Module(Code):
-    """A part of a sim that is written as code: override `step()`, in which `self.sim` is the running sim.
+    """A part of a sim that is written as code.
 
-    Its name is by default that of its class, in lowercase.
+    Subclass it and override `step()`, in which `self.sim` is the running sim. `init_post()`, `update_results()` and
+    `finalize()` can be overridden too. A run steps a copy, which is then an attribute of the sim under the module's
+    name. Such a sim is not a pure function, so it has no gradients. Set `compartmental = False` on the class if it
+    needs agents.
+
+    Args:
+        name: Its name. The default is that of its class, in lowercase.
+
+    Examples:
+        >>> class Counter(ss.Module):
+        ...     steps = 0
+        ...     def step(self):
+        ...         self.steps += 1
+        >>> ss.Sim([ss.SIR(), Counter()], stop=2, verbose=0).run().counter.steps
+        2
     """
 
     # Lower numbers step first.
@@ -182,25 +300,67 @@ class Module(Code):
 
     @property
     def pars(self) -> Names:
+        """The values from `define_pars()`, as attributes or by key."""
         pars = Names(f"parameter of {self.name}:")
         vars(pars)["_members"] = self._defined("pars")
         return pars
 
 
 class Connector(Module):
-    """A module that links others. It steps after the plain modules and the diseases."""
+    """A module written as code that links others.
+
+    It steps after the plain modules and the diseases.
+
+    Args:
+        name: Its name. The default is that of its class, in lowercase.
+
+    Examples:
+        >>> class Interference(ss.Connector):
+        ...     def step(self):
+        ...         self.sim.sis.pars.beta = 0.3 * (1 - self.sim.sir.I.n / self.sim.people.n)
+        >>> ss.Sim([ss.SIR(), ss.SIS()], connectors=Interference()).interference
+        Interference(interference)
+    """
 
     order = 1
 
 
 class Intervention(Module):
-    """A module that acts on the sim. It steps after the connectors."""
+    """A module written as code that acts on the sim.
+
+    It steps after the connectors. `ss.modify` and `ss.Delivery` need no code, and keep the sim differentiable.
+
+    Args:
+        name: Its name. The default is that of its class, in lowercase.
+
+    Examples:
+        >>> class Lockdown(ss.Intervention):
+        ...     def step(self):
+        ...         self.sim.sir.pars.beta = 0.1 if self.sim.sir.I.n > 500 else 0.3
+        >>> ss.Sim(ss.SIR(), interventions=Lockdown()).lockdown
+        Lockdown(lockdown)
+    """
 
     order = 2
 
 
 class Analyzer(Module):
-    """A module that only reads. Its `step()` is called at every time point, the last too, before any other."""
+    """A module written as code that only reads.
+
+    Its `step()` is called at every time point, the last too, before any other module's. It leaves the run as it would
+    have been.
+
+    Args:
+        name: Its name. The default is that of its class, in lowercase.
+
+    Examples:
+        >>> class Peak(ss.Analyzer):
+        ...     most = 0
+        ...     def step(self):
+        ...         self.most = max(self.most, self.sim.sir.I.n)
+        >>> ss.Sim(ss.SIR(), analyzers=Peak()).peak
+        Peak(peak)
+    """
 
     order = 3
 

@@ -39,24 +39,34 @@ class Ties(NamedTuple):
 
 
 class StaticNet(Network):
-    """A network that never changes. With it, `beta` is the hazard along one tie.
+    """A network of agents that never changes, given or generated.
+
+    With it, `beta` is the hazard along one tie.
 
     Args:
-        graph, edges: An array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX graph.
-            A loop is left out. An undirected tie that is listed both ways is one tie, and one that is repeated the
-            same way round counts again. With `repeated='sum'`, a table or a log of contacts has one tie for each pair,
-            weighted by its number of rows or the sum of their weights.
-        n_contacts: With no ties given, the mean degree of an Erdos-Renyi graph that is drawn.
+        graph: The ties: an array of shape (ties, 2), a file or a data frame, a SciPy sparse matrix, or a NetworkX
+            graph. A loop is left out. An undirected tie that is listed both ways is one tie, and one that is repeated
+            the same way round counts again. Or the name of a generator: `"erdos_renyi"` or `"small_world"`.
+        edges: Another name for `graph`.
+        n_contacts: With no ties given, the mean degree of a graph that is drawn, by default Erdos-Renyi. The default is
+            10.
         directed: False takes a directed graph, or half of a matrix, as undirected. True needs `direction`.
-        weights: A number for each tie, the name of a column or an attribute, or False for none.
-        rewire: Makes the drawn graph a ring of near neighbours, with this share of its ties moved at random (Watts
-            and Strogatz).
-        seed: The seed of the drawn graph.
+        weights: A number for each tie, which multiplies its hazard; the name of a column or an attribute; or False for
+            none. By default they are those called `weight`, or a matrix's entries.
+        rewire: Makes the drawn graph a ring of near neighbours, with this share of its ties moved at random (Watts and
+            Strogatz). For `"small_world"`, the default is 0.1.
+        seed: The seed of the drawn graph, which is the same in every run.
         name: Its name in a dict of `beta`, and in the infection log.
         labels: Whether numbers are names, and not ids from 0.
-        direction: Makes the network directed: 'forward' if the first of a tie (its source, or a matrix's row) infects
-            the second, and 'reverse' if the second infects the first, as in epiworld.
-        **read: The options of `ss.table`.
+        direction: Makes the network directed: `"forward"` if the first of a tie (its source, or a matrix's row) infects
+            the second, and `"reverse"` if the second infects the first, as in epiworld.
+        **read: The options of `ss.table`. With `repeated="sum"`, a table or a log of contacts has one tie for each
+            pair, weighted by its number of rows or the sum of their weights.
+
+    Examples:
+        >>> chain = ss.StaticNet(edges=[[0, 1], [1, 2], [2, 3]], weights=[1, 0.5, 2], name="chain")
+        >>> ss.Sim(ss.SIR(beta=0.2, init_n=ss.uids([0])), networks=chain)
+        Sim(sir; day 0 to 100; not run)
     """
 
     contacts, has_ties = ONE, True

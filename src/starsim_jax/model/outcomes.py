@@ -10,10 +10,25 @@ from .units import time_power
 
 
 class outcome(Expr):
-    """A weighted sum of transitions, such as `0.5 * infection`, as it is reported.
+    """A reported quantity, such as cases or beds in use: a share of some flows, after a delay.
 
-    `delay` is a fixed time or a distribution, and `scale` multiplies what is then reported. With `dur` the outcome
-    is how many are in it at each time (beds in use), each staying that long; a number is an exponential's mean.
+    It is a member of a disease, and a result. A stochastic solver draws it.
+
+    Args:
+        flows: A weighted sum of transitions, such as `0.5 * infection`.
+        delay: The time from the event to its report, as a fixed time or a distribution. By default there is none.
+        scale: A factor on what is reported, taken at the time of the report, such as an effect of the weekday.
+        dur: Makes it the number who are in it at each time, each of whom stays this long: a distribution, or the mean
+            of an exponential.
+        likelihood: The distribution of its data about it, for `sim.fit()`.
+        name: Its name in the results, unless its keyword in `ss.Disease` gives one.
+
+    Examples:
+        >>> S, I, R = ss.states("S I R")
+        >>> infection = S >> I @ 0.3 * I
+        >>> cases = ss.outcome(0.4 * infection, delay=ss.lognormal(mean=5, std=2))
+        >>> sorted(ss.Sim(ss.Disease(infection=infection, recovery=I >> R @ 0.1, cases=cases, init_n=10)).model.pars)
+        ['sir.beta', 'sir.delay', 'sir.delay_std', 'sir.init_n', 'sir.p', 'sir.rate', 'total_pop']
     """
 
     @remembered

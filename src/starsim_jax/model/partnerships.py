@@ -25,7 +25,24 @@ class PerAct(Expr):
 
 @checked_options("ss.peract")
 def peract(p: Any = None, m2f: Any = None, f2m: Any = None) -> Expr:
-    """The chance of infection in one act: the same each way, or from a man to a woman and from a woman to a man."""
+    """Give the chance of infection in one act, as `beta` on a network of partnerships.
+
+    `rel_sus`, `rel_trans`, vaccines and modifiers multiply its hazard, `-log(1 - p)`.
+
+    Args:
+        p: The chance, if it is the same each way. It has no unit.
+        m2f: In place of `p`, the chance from a man to a woman.
+        f2m: With `m2f`, the chance from a woman to a man.
+
+    Returns:
+        A value for `beta`.
+
+    Examples:
+        >>> sti = ss.SIS(beta=ss.peract(m2f=0.02, f2m=0.01), dur_inf=ss.years(1))
+        >>> sim = ss.Sim(sti, networks=ss.SexualNet(), start=2000, stop=2010)
+        >>> float(sim.model.pars["sis.beta_m2f"])
+        0.02
+    """
     if (p is None) == (m2f is None) or (m2f is None) != (f2m is None):
         raise ValueError("ss.peract takes one chance, or both m2f= and f2m=.")
     chances = tuple(as_expr(each) for each in (p, m2f, f2m) if each is not None)
@@ -48,7 +65,20 @@ class DynamicNetwork(Network):
         return type(self).net_beta is not DynamicNetwork.net_beta
 
     def net_beta(self, disease_beta: Any) -> Any:
-        """The chance of infection over one step along each of `self.edges`, from the chance in one act."""
+        """Give the chance of infection along each tie over one step. A subclass may override it.
+
+        Args:
+            disease_beta: The chance in one act.
+
+        Returns:
+            An array with a chance for each of `self.edges`. By default it is `1 - (1 - disease_beta) ** acts`.
+
+        Examples:
+            >>> class Capped(ss.SexualNet):
+            ...     def net_beta(self, disease_beta):
+            ...         return super().net_beta(disease_beta).clip(max=0.1)
+            >>> network = Capped()
+        """
         return 1 - (1 - disease_beta) ** self.edges.acts  # type: ignore[attr-defined]
 
 
@@ -79,10 +109,27 @@ class Partnerships(DynamicNetwork):
 
 
 class DegreeNet(Partnerships):
-    """Each person in `who` keeps `n_contacts` partners, and replaces each as it ends, after `dur`.
+    """A network of lasting ties, in which each person keeps a steady number of partners.
 
-    A distribution as `n_contacts` is drawn once for each person. With `acts`, `beta` is for one act. The share
-    `assortativity` of ties join people who are alike in `match`, and the rest are at random.
+    A tie is replaced as it ends. Ties form within each place, and a run starts with them in their steady state. It
+    needs agents.
+
+    Args:
+        n_contacts: The number of partners at a time. A distribution is drawn once for each person.
+        dur: The length of a tie: a distribution, or the mean of an exponential. The default is a mean of a year.
+        acts: The acts in a tie, per unit time; a distribution is drawn for each tie. With it, `beta` is for one act.
+            Without, `beta` is the hazard along a tie.
+        who: A condition on those who form new ties. The default is everyone.
+        match: What partners are alike in: a dimension's name, or a value such as `"age"`, by whose rank they are
+            matched.
+        assortativity: The share of ties that are matched. The rest are at random. With `match`, the default is all.
+        name: Its name in a dict of `beta`, and before its parameters'.
+
+    Examples:
+        >>> friends = ss.DegreeNet(n_contacts=4, dur=ss.months(6), name="friends")
+        >>> sim = ss.Sim(ss.SIR(beta=dict(friends=0.05)), networks=friends, n_agents=1000)
+        >>> float(sim.model.pars["friends.n_contacts"])
+        4.0
     """
 
     @remembered
@@ -101,11 +148,32 @@ class DegreeNet(Partnerships):
 
 
 class SexualNet(Partnerships):
-    """Partnerships `between` two sides, by default men and women; or, given one condition, within it.
+    """A network of lasting partnerships between two sides, by default men and women.
 
-    Each lasts `dur`, and has `acts` per unit time. People have a mean of `n_contacts` partners at a time: one at most,
-    unless `concurrency` is a higher limit, or True for none. Where the sim has ages, they start at `debut`, by default
-    15. `who`, `match` and `assortativity` are as in `ss.DegreeNet`.
+    Ties form within each place, and a run starts with them in their steady state. `beta` is for one act: see
+    `ss.peract`. It runs as agents; a compartmental solver that is named takes the partner-change approximation, with a
+    note.
+
+    Args:
+        between: Two conditions, one for each side; or one, for partnerships within it.
+        dur: The length of a partnership: a distribution, or the mean of an exponential. The default is a mean of 2
+            years.
+        acts: The acts in a partnership, per unit time; a distribution is drawn for each. The default is 80 a year.
+        n_contacts: The mean number of partners at a time.
+        concurrency: The most partners at a time, or True for no limit. The default is one.
+        debut: The age in years at which people first seek partners. The default is 15, where the sim has ages.
+        who: A condition on those who form new partnerships. The default is everyone.
+        match: What partners are alike in: a dimension's name, or a value such as `"age"`, by whose rank they are
+            matched.
+        assortativity: The share of partnerships that are matched. The rest are at random. With `match`, the default is
+            all.
+        name: Its name in a dict of `beta`, and before its parameters'.
+
+    Examples:
+        >>> couples = ss.SexualNet(dur=ss.years(1), n_contacts=1.0, concurrency=3, match="age")
+        >>> sim = ss.Sim(ss.SIS(beta=ss.peract(0.02)), networks=couples, people=ss.People(5000), start=2000, stop=2010)
+        >>> float(sim.model.pars["sexualnet.acts"])  # A year, by default
+        80.0
     """
 
     @remembered
@@ -139,9 +207,18 @@ class SexualNet(Partnerships):
 
 
 class MaternalNet(DynamicNetwork):
-    """Each mother can infect her child: before its birth, if fetuses are agents, and then while she breastfeeds it.
+    """A network along which each mother can infect her child.
 
-    `stage` keeps one of 'prenatal' and 'postnatal'. `beta` is the hazard per unit time.
+    She can before its birth, if fetuses are agents, and then while she breastfeeds it. `beta` is the hazard per unit
+    time. The sim needs an `ss.Pregnancy`.
+
+    Args:
+        stage: `"prenatal"` or `"postnatal"`, for only that one. The default is both.
+        name: Its name in a dict of `beta`. The default is the stage, or `maternalnet`.
+
+    Examples:
+        >>> ss.MaternalNet("postnatal").name
+        'postnatal'
     """
 
     contacts = ONE

@@ -35,12 +35,23 @@ def is_bins(given: Any) -> bool:
 
 
 class People:
-    """A population in which everyone has an age, which rises, and a sex.
+    """A population of agents, in which everyone has an age, which rises, and a sex.
 
-    `ages` are the sizes of age bands by their lower bounds: a dict, or a table of bands and their sizes.
-    Ages are spread evenly within each, and by default from 0 to 80. The table may be by sex, place or other dimensions
-    too. `female` is the share who are, at the start and at birth: by default as in a table, and a half at birth.
-    Any other keyword is an attribute of that name: an `ss.attr`, or its start.
+    It goes in `people=`, and gives the sim the dimension `sex`.
+
+    Args:
+        n_agents: The number of agents. By default the sim says.
+        ages: The sizes of bands of age, by their lower bounds in years: a dict, or a table, which may be by sex, place
+            or other dimensions too. Ages are even within each band, and by default from 0 to 80.
+        female: The share who are female, at the start and at birth. By default it is as in a table, and a half at
+            birth.
+        **attributes: Attributes by name, each an `ss.attr` or its first value.
+
+    Examples:
+        >>> people = ss.People(5000, ages={0: 40, 15: 45, 50: 15}, frailty=ss.gamma(mean=1, shape=4))
+        >>> sim = ss.Sim(ss.SIR(rel_sus=ss.person.frailty), people=people)
+        >>> str(sim.init().solver)
+        'abm'
     """
 
     @remembered
@@ -167,7 +178,22 @@ def _hazards(table: Bins, units: float, what: str) -> Bins:
 
 
 class Births(birth):
-    """Agents born at a crude `birth_rate`, per 1,000 people a year: a number, a series, or a table by `year`."""
+    """Births of agents at a crude rate, as demographers give it.
+
+    It goes in `demographics=`. For births under every solver, use `ss.birth`.
+
+    Args:
+        birth_rate: Births per 1,000 people a year: a number, a series, or a table by `year`. A rate with a unit, such
+            as `ss.peryear(0.02)`, is for one person.
+        rate_units: What a plain number is multiplied by to be for one person: by default 0.001. It must be given where
+            every value is below 1, which could be either.
+        name: Its name in the results. The default is `births`.
+
+    Examples:
+        >>> sim = ss.Sim(ss.SIR(), demographics=ss.Births(birth_rate=30), n_agents=1000, start=2000, stop=2010)
+        >>> float(sim.model.pars["births.birth_rate"])
+        30.0
+    """
 
     @remembered
     @checked_options("ss.Births")
@@ -177,9 +203,23 @@ class Births(birth):
 
 
 class Deaths(death):
-    """Agents dying at `death_rate`, per 1,000 people a year: a number, or a life table by `age`, `sex` and `year`.
+    """Deaths of agents at a crude rate or by a life table, as demographers give them.
 
-    A column named `mx` is a rate for one person, and `qx` the chance of dying within the band of age.
+    It goes in `demographics=`. For deaths under every solver, use `ss.death`.
+
+    Args:
+        death_rate: Deaths per 1,000 people a year: a number, a series, or a life table by `age`, `sex` and `year`. A
+            column `mx` is a rate for one person, and `qx` the chance of dying within the band of age. A rate with a
+            unit is for one person.
+        rate_units: What a plain number is multiplied by to be for one person: by default 0.001. It must be given where
+            every value is below 1, which could be either.
+        name: Its name in the results. The default is `deaths`.
+
+    Examples:
+        >>> deaths = ss.Deaths(dict(age=[0, 5, 50], mx=[0.01, 0.002, 0.04]))
+        >>> sim = ss.Sim(ss.SIR(), demographics=deaths, n_agents=1000, start=2000, stop=2010)
+        >>> str(sim.init().solver)
+        'abm'
     """
 
     @remembered

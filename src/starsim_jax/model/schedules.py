@@ -45,7 +45,27 @@ When: TypeAlias = Schedule | On | Trigger | Expr | None
 
 @checked_options("ss.schedule")
 def schedule(at: Any = None, every: Any = None, start: Any = None, stop: Any = None) -> Schedule:
-    """Rounds `at` some times, or `every` so often; or, with neither, all the time from `start` up to `stop`."""
+    """Say when something happens, by the calendar: in rounds, or over a span.
+
+    Times are numbers in the sim's unit, or dates. With neither `at` nor `every`, it is all the time from `start` up to
+    `stop`.
+
+    Args:
+        at: The time of one round, or a list of them. It takes no other argument beside it.
+        every: The time between rounds.
+        start: The first round, or the beginning of the span. The default is the sim's start.
+        stop: The end, which is not included. The default is the sim's.
+
+    Returns:
+        A value for `when=`.
+
+    Examples:
+        >>> closure = ss.modify("beta", multiply=0.5, when=ss.schedule(start=30, stop=60), name="closure")
+        >>> weekly = ss.screen(ss.Diagnostic(), when=ss.schedule(every=7), coverage=0.1)
+        >>> sim = ss.Sim(ss.SIR(), interventions=[closure, weekly])
+        >>> float(sim.model.pars["closure.multiply"])
+        0.5
+    """
     if at is None:
         return Schedule(None, every, start, stop)
     if not (every is None and start is None and stop is None):
@@ -58,9 +78,21 @@ def schedule(at: Any = None, every: Any = None, start: Any = None, stop: Any = N
 
 @checked_options("ss.on")
 def on(event: Any, delay: Any = None) -> On:
-    """For each person, at the moment of a transition, a delivery or a test result, or a `delay` later.
+    """Say that something happens to each person when they have an event.
 
-    The delay is a fixed time or a distribution: `ss.on(screening.positive, delay=ss.days(2))`.
+    Args:
+        event: A transition, a delivery or a test's result, such as `test.positive`; or several, joined with `|`, which
+            needs agents.
+        delay: A wait after the event, as a fixed time or a distribution. It needs agents.
+
+    Returns:
+        A value for `when=`.
+
+    Examples:
+        >>> sir = ss.SIR()
+        >>> prompt = ss.treat(ss.Treatment(), when=ss.on(sir.infection), coverage=0.4)
+        >>> str(ss.Sim(sir, interventions=prompt).init().solver)
+        'ode'
     """
     if not hasattr(type(event), "ever"):
         raise TypeError(f"ss.on takes a transition, a delivery or a test's .positive, not {event!r}.")
@@ -69,9 +101,25 @@ def on(event: Any, delay: Any = None) -> On:
 
 @checked_options("ss.trigger")
 def trigger(count: Any, on: Any, off: Any = None) -> Trigger:
-    """From the time point at which `count` is above `on`, until the one at which it is below `off`, if that is given.
+    """Say that something holds from when a count passes a threshold.
 
-    `count` is arithmetic on states and transitions. A transition is its events per unit time in the last step.
+    The count is read at each time point. Each place has its own switch, unless it reads only `.total`. The
+    intervention's result `active` says when it was on.
+
+    Args:
+        count: Arithmetic on states and transitions. A transition is its events per unit time in the last step.
+        on: It starts at the time point at which `count` is above this.
+        off: It ends at the one at which `count` is below this. By default it never ends.
+
+    Returns:
+        A value for `when=`.
+
+    Examples:
+        >>> sir = ss.SIR()
+        >>> while_high = ss.trigger(sir.I.n, on=500, off=100)
+        >>> lockdown = ss.modify(sir.pars.beta, multiply=0.3, when=while_high, name="lockdown")
+        >>> float(ss.Sim(sir, interventions=lockdown).model.pars["lockdown.on"])
+        500.0
     """
     return Trigger(as_expr(count), as_expr(on), optional_expr(off))
 

@@ -24,9 +24,17 @@ def _states(given: Any, option: str) -> tuple[State, ...]:
 
 
 class immunity:
-    """People in the states `due_to` can be infected again, with the hazard lowered by `protection`.
+    """The protection that having had one strain gives against another, for `ss.Strains`.
 
-    That is a matrix, from the row's strain against the column's; or one number, against every other strain.
+    Args:
+        due_to: The state, or the states, whose people can be infected again.
+        protection: The share by which their hazard is lowered. It is a matrix, from the row's strain, which they last
+            had, against the column's; or one number, against every other strain.
+
+    Examples:
+        >>> S, I, R = ss.states("S I R")
+        >>> ss.Strains("old new", immunity=ss.immunity(due_to=R, protection=[[1.0, 0.4], [0.8, 1.0]])).names
+        ('old', 'new')
     """
 
     @remembered
@@ -36,11 +44,26 @@ class immunity:
 
 
 class Strains:
-    """The strains of a disease, which its values may differ by: `beta=ss.by(strain=[0.3, 0.4])`.
+    """The strains of a disease, for its `strains=`.
 
-    By default they share every state, and a person carries up to `max_strains`. With `shared=[]`, each has a course
-    of its own, and `immunity` couples them. So does sharing some states: a person is in one of those by one strain,
-    and the others' courses end. `fractions` splits the seeds between them.
+    Its values may then differ by strain, as in `ss.by(strain=[0.3, 0.4])`.
+
+    Args:
+        names: One string, with spaces or commas between the names, or a list. There may be up to 64.
+        shared: The states that the strains share. By default they share all, and `strain` is a dimension of the
+            results. With `[]`, each has a course of its own. With some, a person is in one of those by one strain, and
+            the others' courses end. Courses of their own that affect each other need agents.
+        immunity: An `ss.immunity`, or a list of them. By default, whoever carries a strain is wholly protected from the
+            others until they are susceptible again; and courses of their own do not affect each other.
+        max_strains: The most that a person can carry at once, where all states are shared. With 1, a new strain
+            replaces the old.
+        fractions: How the seeds and any importation are split between the strains, as a list or a dict by name. By
+            default they are equal.
+
+    Examples:
+        >>> strains = ss.Strains("old new", fractions=[0.99, 0.01])
+        >>> round(ss.SIR(beta=ss.by(strain=[0.3, 0.4]), dur_inf=5, strains=strains).R0(), 2)  # That of the fittest
+        2.0
     """
 
     @remembered
