@@ -10,7 +10,7 @@ from ...model.disease import DiseaseDeclaration
 from ...model.expressions import Expr
 from ...model.parameters import Par
 from ...model.transitions import State
-from ...model.units import STEP, Unit, time_power
+from ...model.units import NO_PERIOD, STEP, Unit, is_bare_chance, time_power
 from ...program.agent_nodes import within
 from ...program.nodes import ONE, ZERO, Node, operation, static
 from ..context import Context
