@@ -7,10 +7,9 @@ import numpy as np
 
 from ...backend.arrays import Value, not_negative
 from ...backend.native import draws
-from ...program.dwell_times.delay_lanes import lane_of
 from ...program.dynamics import acts_on, blocks_of, stacked
 from ...program.nodes import Environment, evaluate
-from ...program.program import Block, Conveyor, DiseaseLayout, Program
+from ...program.program import Block, Conveyor, DiseaseLayout, ErlangChain, Program
 from ...program.reactions import reactions_of
 from ...program.shapes import ByCompartment, ByGroup
 from ..stochastic.random_moves import Jumped, Sampler, in_rows, landed, rate_of, record
@@ -20,11 +19,16 @@ RELEASE_TURN = 2**30
 _DUE, _LAST = -2, -1
 
 
+def _lane_of(chain: ErlangChain) -> int:
+    """The stages of a conveyor's second lane, which lie between its slots and those who are due."""
+    return 0 if chain.conveyor is None else chain.stages - 2 - chain.conveyor.leaving.shape[0]
+
+
 def _conveyors(disease: DiseaseLayout) -> Iterator[tuple[int, Block, int, Conveyor, int]]:
     """For each block with a conveyor: its number, the block, the conveyor's axis, the conveyor, and its lane's size."""
     for position, block in enumerate(disease.blocks):
         if (axis := block.conveyor_axis) is not None and block.conveyor is not None:
-            yield position, block, axis, block.conveyor, lane_of(block.chains[axis])
+            yield position, block, axis, block.conveyor, _lane_of(block.chains[axis])
 
 
 def _leaving(block: Block, conveyor: Conveyor, env: Environment) -> Value:
