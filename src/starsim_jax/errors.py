@@ -7,13 +7,12 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from numbers import Real
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from .hints import name_hint, option_hint
 
 Wrapped = TypeVar("Wrapped", bound=Callable[..., Any])
-_WAIVED: ContextVar[list[Exception] | None] = ContextVar("waived refusals", default=None)
-_EARLIER: ContextVar[Literal["opened", "run"] | None] = ContextVar("use of earlier work", default=None)
+EarlierUse = Literal["opened", "run"] | None
 # The attribute in which a declaration from a saved file keeps the errors that were waived when it was made.
 WAIVED = "_waived"
 
@@ -30,15 +29,25 @@ class FitWarning(UserWarning):
     """A fit finished, but its result should not be trusted as it stands."""
 
 
+class _Waiver(NamedTuple):
+    """The errors that have been let through so far, and what is being done with an earlier release's work, if any."""
+
+    errors: list[Exception]
+    earlier: EarlierUse
+
+
+_WAIVER: ContextVar[_Waiver | None] = ContextVar("waiver", default=None)
+
+
 def refuse(error: Exception) -> None:
     """Raise an error for input that an earlier release took, and that a saved file may therefore hold.
 
     While such a file is opened, or its fit is projected, the error is only noted. The caller must then carry on, and
     give a model with the same parameters and results.
     """
-    if (waived := _WAIVED.get()) is None:
+    if (waiver := _WAIVER.get()) is None:
         raise error
-    waived.append(error)
+    waiver.errors.append(error)
 
 
 def refuse_waived(parts: Iterable[Any]) -> None:
@@ -49,29 +58,23 @@ def refuse_waived(parts: Iterable[Any]) -> None:
 
 
 @contextlib.contextmanager
-def waiving() -> Iterator[list[Exception]]:
-    """Collect the errors that `refuse` would raise."""
-    waived: list[Exception] = []
-    token = _WAIVED.set(waived)
+def waiving(earlier: EarlierUse = None) -> Iterator[list[Exception]]:
+    """Collect the errors that `refuse` would raise.
+
+    `earlier` says that an earlier release's work is being opened or run. By default it stays as it is.
+    """
+    waiver = _Waiver([], earlier or use_of_earlier_work())
+    token = _WAIVER.set(waiver)
     try:
-        yield waived
+        yield waiver.errors
     finally:
-        _WAIVED.reset(token)
+        _WAIVER.reset(token)
 
 
-@contextlib.contextmanager
-def using_earlier_work(use: Literal["opened", "run"] | None) -> Iterator[None]:
-    """Say that an earlier release's work is being opened or run; or, with None, that this is no such work."""
-    token = _EARLIER.set(use)
-    try:
-        yield
-    finally:
-        _EARLIER.reset(token)
-
-
-def use_of_earlier_work() -> Literal["opened", "run"] | None:
+def use_of_earlier_work() -> EarlierUse:
     """For refusals that today's work meets too, and which must be waived only for an earlier release's."""
-    return _EARLIER.get()
+    waiver = _WAIVER.get()
+    return None if waiver is None else waiver.earlier
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:

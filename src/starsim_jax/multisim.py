@@ -19,7 +19,8 @@ from .ensembles.sweeps import Sweep
 from .errors import SolverError, checked_options, whole_number
 from .io.display import Card, number
 from .program.names import short_names
-from .results.results import OK, Results
+from .results.results import Results
+from .solvers.status import OK
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -53,11 +53,11 @@ from .program.reproduction.next_generation import at_start, with_declared_R0
 from .results.commentary import opening_lines, small_count_notes, summary
 from .results.infection_log import InfectionLog
 from .results.observed import Aligned
-from .results.outbreak_size import Outbreak
+from .results.outbreak_size import OutbreakSummary
 from .results.overview import span
 from .results.plots import plot_results
 from .results.results import Results
-from .sim_arguments import Arguments, listed, scenario_of
+from .sim_arguments import Arguments, parts_in, scenario_of
 from .solvers.abm import working_numbers
 from .solvers.base import Solver
 from .solvers.between_steps.stepping import reasons_to_step
@@ -157,14 +157,14 @@ class Sim(ToCsv, Displayed):
         named_solver(solver)
         refuse_options(stratify)
         rand_seed = checked_seed(rand_seed)
-        modules, pars = listed(modules) + listed(diseases), dict(pars or {})
+        modules, pars = parts_in(modules) + parts_in(diseases), dict(pars or {})
         data = None if data is None else read_tables(data)
         total_pop = already_read(total_pop, None)
         if isinstance(stratify, Mapping):
             stratify = {name: already_read(levels, name) for name, levels in stratify.items()}
         given = locals()
         self.pars = Arguments(**{field.name: given[field.name] for field in dataclasses.fields(Arguments)})
-        refuse_waived(part for argument in vars(self.pars).values() for part in listed(argument))
+        refuse_waived(part for argument in vars(self.pars).values() for part in parts_in(argument))
         self.scenario = with_snapshot(scenario_of(self.pars, self))
         self.solver: Solver | None = None
         self.notes: list[str] = []
@@ -276,7 +276,7 @@ class Sim(ToCsv, Displayed):
         """The code that this shares with the sim that it was made from means what it meant there."""
         if not earlier.scenario.snapshot:
             return
-        old, new = ([x for each in vars(sim.pars).values() for x in listed(each)] for sim in (earlier, self))
+        old, new = ([x for each in vars(sim.pars).values() for x in parts_in(each)] for sim in (earlier, self))
         made, added = self.scenario, [part for part in new if not any(part is each for each in old)]
         self.scenario = with_snapshot(made, earlier.scenario.snapshot, added)
         for disease in (disease for disease in made.diseases if disease._scenario is made):  # type: ignore[attr-defined]
@@ -487,9 +487,9 @@ class Sim(ToCsv, Displayed):
         return self.results.infection_log.named(None if ids is None else list(ids))
 
     @property
-    def branching(self) -> Outbreak:
+    def branching(self) -> OutbreakSummary:
         """The run's `size` and `outcome` ('extinct', 'stopped' or 'ongoing') and, as agents, its `chain`."""
-        return Outbreak.of(self.results)
+        return OutbreakSummary.of(self.results)
 
     def describe(self) -> str:
         """Print what the model is, how it would be run, and why.

@@ -24,7 +24,6 @@ from .model.products import Diagnostic, Treatment, Vaccine
 from .model.scenario import Intervention, Scenario
 from .model.timeline import Timeline
 from .model.transitions import State
-from .results.results import Results
 from .solvers.abm import abm
 from .solvers.solver_choice import named_solver
 
@@ -59,7 +58,8 @@ class Arguments:
     verbose: int | None
 
 
-def listed(given: Any) -> list[Any]:
+def parts_in(given: Any) -> list[Any]:
+    """The parts in an argument that takes none, one, or a list or tuple of them."""
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
@@ -68,7 +68,7 @@ def _in_compartmental_form(parts: list[Any], sim: Any) -> tuple[list[Any], tuple
     replaced, notes = [], []
     for part in parts:
         has_form = hasattr(type(part), "compartmental_form")
-        replaced += listed(part.compartmental_form(sim)) if has_form else [part]
+        replaced += parts_in(part.compartmental_form(sim)) if has_form else [part]
         notes += (
             [getattr(type(part), "compartmental_note", f"{part.name} is taken in its compartmental form")]
             if has_form
@@ -136,7 +136,7 @@ def _refuse_without_disease(arguments: Arguments, deliveries: tuple[Delivery, ..
         f"ss.{type(x.product).__name__}" for x in deliveries if isinstance(x.product, Vaccine | Diagnostic | Treatment)
     ]
     needs += ["until= as a number of cases"] * isinstance(arguments.until, numbers.Real)
-    needs += ["The infection log"] * ("infection_log" in read_analyzers(listed(arguments.analyzers)))
+    needs += ["The infection log"] * ("infection_log" in read_analyzers(parts_in(arguments.analyzers)))
     for what in needs:
         raise CapabilityError(
             f"{what} needs a disease with declared states, and this sim has none. Declare them in ss.Disease, which "
@@ -144,13 +144,19 @@ def _refuse_without_disease(arguments: Arguments, deliveries: tuple[Delivery, ..
         )
 
 
+# The attributes of `Results`, and the columns of its frames. The list is fixed, so that a new method cannot refuse a
+# saved sim. A part that has such a method's name is still read as `results['name']`.
+_RESERVED_NAMES = frozenset(
+    {"arrays", "constants", "date", "dates", "infection_log", "keys", "modes", "ok", "overview_card", "pars"}
+    | {"program", "records", "run", "status", "t", "to_csv", "to_df", "to_xarray"}
+)
+
+
 def _refuse_hidden_names(scenario: Scenario) -> None:
     """`results.t` is the time, so it could not also be a part's results; nor could a table's column be."""
-    taken = {*dir(Results), *Results.__dataclass_fields__, "date", "run"}
     reporting = [x for x in scenario.code if x.keeps_states or x._defined("results")]
     parts: Any = (*scenario.diseases, *scenario.demography, *scenario.mobility, *reporting)
-    for name in sorted(taken.intersection([*(part.name for part in parts), *scenario.names.values()])):
-        # A later release may give the results a method that a saved part is named after.
+    for name in sorted(_RESERVED_NAMES.intersection([*(part.name for part in parts), *scenario.names.values()])):
         refuse(
             ValueError(f"A part of the sim is named {name!r}, which the results use for their own. Give another name=.")
         )
@@ -164,9 +170,9 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         arguments.interventions,
         arguments.connectors,
         arguments.people,
-        [each for each in listed(arguments.analyzers) if not isinstance(each, str)],
+        [each for each in parts_in(arguments.analyzers) if not isinstance(each, str)],
     )
-    parts = [part for each in given for part in listed(each)]
+    parts = [part for each in given for part in parts_in(each)]
     for part in parts:
         _check_part(part)
     people, solver, notes = _people_of(arguments, parts), named_solver(arguments.solver), tuple[str, ...]()
@@ -217,7 +223,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         total_pop,
         n_agents or (people and people.n_agents),
         {name: value for name, value in arguments.pars.items() if not code_parameters(code, name)},
-        read_analyzers(listed(arguments.analyzers)),
+        read_analyzers(parts_in(arguments.analyzers)),
         of_kind(Intervention),
         of_kind(Mobility | register),
         arguments.burn_in,

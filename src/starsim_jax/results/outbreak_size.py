@@ -50,8 +50,15 @@ def fates_of(results: Results) -> dict[str, Fate]:
 
 
 @dataclass(frozen=True, repr=False)
-class Outbreak:
-    """`size` counts every case, seeds included. `stopped_at` is when `until=` stopped the run, if it did."""
+class OutbreakSummary:
+    """How one run's outbreak ended, which `sim.branching` returns.
+
+    Attributes:
+        size: Every case, seeds included.
+        outcome: Whether it died out, was stopped by `until=`, or was still going at the sim's stop.
+        stopped_at: When `until=` stopped the run, if it did.
+        results: The run's results.
+    """
 
     size: float
     outcome: Literal["extinct", "stopped", "ongoing"]
@@ -63,7 +70,7 @@ class Outbreak:
         return f"Outbreak({self.outcome}{when}, with {self.size:,.6g} cases)"
 
     @classmethod
-    def of(cls, results: Results) -> Outbreak:
+    def of(cls, results: Results) -> OutbreakSummary:
         fates = list(fates_of(results).values())
         if not fates:
             raise ValueError("The sim has no infection, and so no outbreak.")

@@ -9,6 +9,7 @@ import starsim_jax as ss
 from starsim_jax.program.nodes import evaluate
 from starsim_jax.program.time_leaves import at_time
 from starsim_jax.program.value_checks import initial_env
+from starsim_jax.results.results import Results
 
 
 def sir(beta, **members):
@@ -102,6 +103,11 @@ def test_zeros_and_ones_from_a_function_of_uids_are_a_mask(culled):
 def test_a_result_with_a_dimensions_name_leaves_its_column_alone(culled):
     frame = culled.to_df(by="risk")
     assert list(frame["risk"]) == ["low", "high"] * 2 and frame["risk (result)"].sum() == 20
+
+
+def test_a_new_method_of_the_results_refuses_no_name(monkeypatch):
+    monkeypatch.setattr(Results, "culling", lambda self: None, raising=False)
+    ss.Sim(ss.SIR(), demographics=ss.death(0.01, name="culling")).init()
 
 
 @pytest.mark.parametrize("name", ["t", "date", "status"])

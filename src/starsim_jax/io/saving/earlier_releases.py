@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
-from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, using_earlier_work, waiving
+from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, waiving
 from ...inference.fitting import Fit
 from ...inference.projection import DRAWS_TO_RUN
 from ...multisim import MultiSim
@@ -68,17 +68,17 @@ class EndedFit(Fit):
         vars(self).update(vars(fit), state=None)
         self._refusals = waived
 
-    def _as_it_was(self) -> AbstractContextManager[None]:
+    def _as_it_was(self) -> AbstractContextManager[list[Exception]]:
         history = history_of(self)
-        return using_earlier_work(use_of_earlier_work() or ("run" if history and history.is_earlier else None))
+        return waiving(use_of_earlier_work() or ("run" if history and history.is_earlier else None))
 
     @functools.cached_property
     def sim(self) -> Any:  # type: ignore[override]
         """The sim at `pars`, run."""
-        with waiving(), self._as_it_was():
+        with self._as_it_was():
             ran = self._found.sim
             # It is lowered as a loaded sim is, so that a new run has all of today's checks.
-            with using_earlier_work(use_of_earlier_work() and "opened"):
+            with waiving(use_of_earlier_work() and "opened"):
                 sim = ran.new()._restore(ran.results, ran.notes, {})
         if self._refusals:
             vars(sim)[WAIVED] = self._refusals
@@ -92,7 +92,7 @@ class EndedFit(Fit):
         """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
         if conditioned is None and (history := history_of(self)) and UNCONDITIONED in history.differences:
             conditioned = False
-        with waiving() as errors, self._as_it_was():
+        with self._as_it_was() as errors:
             projection = super().project(stop, draws, interventions, conditioned)
         known = set(map(str, self._refusals))
         for error in (error for error in errors if interventions is not None and str(error) not in known):

@@ -22,7 +22,7 @@ from ...model.transitions import State, Transition
 from ...model.user_code.rebinding import definition_of, own_bases
 from ...model.user_code.variables import Reads, class_members, is_own, is_own_object, wrapped_by
 from ...sim import Sim
-from ...sim_arguments import listed
+from ...sim_arguments import parts_in
 from ..remembered_calls import CALL
 from ..tables import Table
 from .earlier_data import EarlierData
@@ -112,7 +112,7 @@ class RecordWriter(ValueWriter):
 
     def note_owners(self, sims: Iterable[Sim]) -> None:
         """A pregnancy makes its own states and events, so others must get them from it."""
-        for given in (x for sim in sims for argument in vars(sim.pars).values() for x in listed(argument)):
+        for given in (x for sim in sims for argument in vars(sim.pars).values() for x in parts_in(argument)):
             for name, member in given.named_parts.items() if isinstance(given, Pregnancy) else ():
                 self._owners.setdefault(id(member), (given, name))
 

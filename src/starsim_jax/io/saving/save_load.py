@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ...ensembles.digests import digest
-from ...errors import CapabilityError, use_of_earlier_work, using_earlier_work, waiving
+from ...errors import CapabilityError, use_of_earlier_work, waiving
 from ...inference.fitting import Fit
 from ...multisim import MultiSim
 from ...sim import Sim
@@ -55,7 +55,7 @@ def save(path: str | os.PathLike[str], x: Sim | MultiSim | Fit) -> None:
         # Only a sim that came from a file may be saved though it is refused, and that is lowered already.
         _ = sim.lowered
     past = history_of(x)
-    with waiving(), using_earlier_work("opened" if past and past.is_earlier else None):
+    with waiving("opened" if past and past.is_earlier else None):
         saved = _KINDS[kind][1](writer, x)
         _require_faithful(writer)
     history = {"history": past._asdict()} if past else {}
@@ -83,7 +83,7 @@ def load(path: str | os.PathLike[str], code: Any = None) -> Any:
     """
     manifest, arrays, is_edited = read_archive(path)
     try:
-        with waiving() as refusals, using_earlier_work("opened" if _is_earlier(manifest) else None):
+        with waiving("opened" if _is_earlier(manifest) else None) as refusals:
             work, history, changed = _read(path, manifest, arrays, code)
     except Exception as error:
         if is_edited:
