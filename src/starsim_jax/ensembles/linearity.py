@@ -51,9 +51,9 @@ def _of_node(node: Node, outcome: int) -> int:
     if not any(x.op == "outcome" and x.data == outcome for x in walk([node])):
         return 0
     degrees = [_of_node(x, outcome) for x in node.args]
-    if node.op in ("outcome", "add", "subtract", "sum", "reshape") or (node.op == "divide" and not degrees[1]):
+    if node.op == "outcome" or node.operation.is_linear or (node.op == "divide" and not degrees[1]):
         return max(degrees, default=1)
-    return sum(degrees) if node.op == "multiply" else _NONLINEAR
+    return sum(degrees) if node.operation.is_product else _NONLINEAR
 
 
 def linear_outcomes(function: Callable[[Results], Any], example: Results) -> frozenset[int]:

@@ -28,8 +28,6 @@ from .parameter_space import Space
 from .posterior import Posterior
 from .prior_arguments import parameters_in
 
-_KEEP_WHOLE = ("add", "subtract", "multiply", "sum", "reshape")
-
 
 class Fittable(Protocol):
     """What fitting needs of a sim."""
@@ -233,7 +231,7 @@ def _is_whole(program: Program, node: Node) -> bool:
             return _is_whole(program, program.counters[node.data])
         case "outcome":
             return program.outcomes[node.data].drawing is not None
-    return node.op in _KEEP_WHOLE and all(_is_whole(program, each) for each in node.args)
+    return node.operation.keeps_whole and all(_is_whole(program, each) for each in node.args)
 
 
 def _compared(

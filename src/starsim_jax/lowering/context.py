@@ -35,19 +35,6 @@ from .survey.slots import HostCallback, Slot
 TINY = 1e-300
 # Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
 SHARE_TOLERANCE = 1e-6
-# Operations that cannot turn values of zero or more into a negative one.
-_KEEPS_SIGN = {
-    "multiply",
-    "divide",
-    "inverse",
-    "sum",
-    "reshape",
-    "carrier",
-    "amount",
-    "count",
-    "flow",
-    "power_of_count",
-}
 
 
 class Context:
@@ -263,7 +250,7 @@ class Context:
 
     def require_not_negative(self, value: Node, slot: Slot) -> None:
         """Check a rate, by its coefficients where that is enough, since those are checked before the run."""
-        if value.varies == Varies.WITH_COUNTS and value.op in _KEEPS_SIGN:
+        if value.varies == Varies.WITH_COUNTS and (value.operation.keeps_sign or value.op in ("count", "flow")):
             for arg in value.args[:1] if value.op == "power_of_count" else value.args:
                 self.require_not_negative(arg, slot)
         elif not all(node.op in ("add", "count", "carrier", "amount") for node in walk([value])):

@@ -74,7 +74,7 @@ def weighted_flows(program: Program) -> list[Node]:
     def is_linear(node: Node) -> bool:
         if node.op in ("counter", "outcome"):
             return node.op == "counter" or not program.outcomes[node.data].is_level
-        if node.op in ("add", "subtract", "sum", "reshape"):
+        if node.operation.is_linear:
             return all(map(is_linear, node.args))
         reading = [arg for arg in node.args if arg.varies == Varies.WITH_COUNTS]
         is_factor = node.op == "multiply" or (node.op in ("divide", "beside") and reading == [node.args[0]])

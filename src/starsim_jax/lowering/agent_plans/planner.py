@@ -109,7 +109,7 @@ def plan_agents(
 
 def _held_functions(parts: tuple[object, ...]) -> list[Node]:
     """The kernel follows arithmetic on the counts, but JAX works out any other function of them, between its calls."""
-    read = walk(nodes_in(parts), lambda x: x.op not in ("own", "trait") and (is_personal(x) or is_native(x)))
+    read = walk(nodes_in(parts), lambda x: not x.operation.is_column and (is_personal(x) or is_native(x)))
     return [x for x in read if x.varies == Varies.WITH_COUNTS and x.args and not is_native(x) and not is_personal(x)]
 
 

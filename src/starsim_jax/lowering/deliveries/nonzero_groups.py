@@ -1,20 +1,17 @@
 """In which groups a value can be other than zero, whatever the parameters, the time and the counts."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ...program.dynamics import at_new_levels
-from ...program.nodes import ONE, Node, Varies, evaluate, operation, static
+from ...program.nodes import ONE, Node, Varies, operation, static
 from ...program.program import Shift
 
-_ARITHMETIC: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    # A maximum itself would hide a change in the smaller of two unknowns.
-    "maximum": lambda a, b: a + b - a * b,
-}
+
+def _is_polynomial(node: Node) -> bool:
+    """Whether it adds, subtracts or multiplies, or takes a maximum, which for shares `Support` treats as a union."""
+    return node.op == "maximum" or (
+        node.operation.is_elementwise and (node.operation.is_linear or node.operation.is_product)
+    )
 
 
 class Support:
@@ -33,15 +30,13 @@ class Support:
         return self._values[node]
 
     def _value(self, node: Node) -> np.ndarray:
-        if node.op == "static":
-            return evaluate(node, {})
-        if node.op == "at_levels":
-            return self(node.args[0]).take(node.data[1], node.data[0])
-        if node.op == "sum":
-            return self(node.args[0]).sum(node.data, keepdims=True)
-        if node.op in _ARITHMETIC:
-            with np.errstate(invalid="ignore"):
-                return _ARITHMETIC[node.op](*map(self, node.args))
+        with np.errstate(invalid="ignore"):
+            if node.op == "maximum":
+                # A maximum itself would hide a change in the smaller of two unknowns.
+                a, b = map(self, node.args)
+                return a + b - a * b
+            if _is_polynomial(node) or node.op in ("static", "at_levels", "sum"):
+                return node.operation(node.data, *map(self, node.args))
         return self._arbitrary.uniform(0.3, 0.7, node.shape)
 
     def simplified(self, node: Node) -> Node:
@@ -60,7 +55,7 @@ def after_shift(node: Node, shift: Shift) -> Node:
     shift = tuple((axis, levels) for axis, levels in shift if node.shape and node.shape[axis] > 1)
     if not shift or node.varies < Varies.WITH_COUNTS:
         return at_new_levels(node, shift)
-    if node.op in _ARITHMETIC:
+    if _is_polynomial(node):
         return operation(node.op, *(after_shift(arg, shift) for arg in node.args))
     for axis, levels in shift:
         node = operation("contract", static(_matrix(levels)), node, data=(axis,))

@@ -12,9 +12,6 @@ from ..survey.slots import Slot
 from .flows import FlowBuilder
 
 _SOURCES = (States, Count)
-# Operations that are linear in each argument, and in all of their arguments together.
-_PRODUCTS = {"multiply", "matmul", "contract"}
-_SUMS = {"add", "subtract", "sum", "reshape", "select", "along", "stack", "transpose", "cycle", "not_negative"}
 
 
 def _betas(rate: Expr) -> list[Expr]:
@@ -70,12 +67,13 @@ def _degree(node: Node, known: dict[Node, int | None]) -> int | None:
         whole = [each for each in degrees if each is not None]
         if len(whole) < len(degrees):
             known[node] = None
-        elif node.op in _PRODUCTS or not any(whole):
+        elif node.operation.is_product or not any(whole):
             known[node] = sum(whole)
         elif node.op in ("divide", "inverse"):
             known[node] = sum(whole[:-1]) - whole[-1]
         else:
-            known[node] = whole[0] if node.op in _SUMS and len(set(whole)) == 1 else None
+            is_homogeneous = node.operation.is_linear or node.op in ("cycle", "not_negative")
+            known[node] = whole[0] if is_homogeneous and len(set(whole)) == 1 else None
     return known[node]
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from ...backend.arrays import Value, share_of
 from ...program.dynamics import add_flows, amount_in, by_place, people_in, state_counts
 from ...program.nodes import Environment, Node, Varies, walk
+from ...program.operations import Operation
 from ...program.program import Program
 from ...program.reactions import drawn_flows
 from ..base import Counts
 
-_LINEAR = ("add", "multiply", "sum", "reshape", "contract", "couple", "carrier", "beside", "cycle", "count")
 # Secants are taken over this many distances, from one person or this share of a count upwards.
 _RUNGS, _LEAST_SHARE = 6, 1e-3
 
@@ -24,6 +24,11 @@ def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:
         return frozenset([node.data])
     parts = [_states_in_sum(arg) for arg in node.args] if node.op in ("add", "carrier", "amount") else [None]
     return None if None in parts else frozenset().union(*filter(None, parts))
+
+
+def _is_mass_action(operation: Operation) -> bool:
+    """Whether it only adds or multiplies, as plain transmission does."""
+    return operation.keeps_positive and (operation.is_linear or operation.is_product or operation.is_marker)
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,7 +44,7 @@ def _feedbacks(program: Program) -> dict[Node, list[int]]:
 
     for i, flow in drawn_flows(program).items():
         outer = list(walk([flow.rate], lambda node: is_part(node) and node not in carriers))
-        curved = (node for node in outer if node.op not in _LINEAR)
+        curved = (node for node in outer if not _is_mass_action(node.operation))
         for node in dict.fromkeys((*outer, *walk(curved, is_part))):
             if node.op == "count" and node.data[1] not in program.diseases[node.data[0]].continuous:
                 found.setdefault(node, []).append(i)

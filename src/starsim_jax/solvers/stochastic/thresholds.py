@@ -20,15 +20,14 @@ from ...program.reactions import drawn_flows
 from ..base import Counts
 from .random_moves import Mode, Moves, Sampler
 
-# Operations that are not 0 unless an argument is, so that a rate made of them has no limit but an empty state.
-_NO_LIMIT = {"add", "multiply", "divide", "inverse", "power", "power_of_count", "exp", "sum", "reshape", "contract"}
-_NO_LIMIT |= {"couple", "carrier", "beside", "cycle", "amount", "at_levels", "refuse_gradient"}
 # The turns of a draw from here on are free for putting moves in order, with so many for each round.
 _FIRST_TURN, _TURNS = 2**31, 2**24
 
 
 def _limits_itself(flow: Flow) -> bool:
-    limits = (x for x in walk([flow.rate]) if x.varies == Varies.WITH_COUNTS and x.args and x.op not in _NO_LIMIT)
+    """A rate made only of operations that keep values positive has no limit but an empty state."""
+    steps = (x for x in walk([flow.rate]) if x.varies == Varies.WITH_COUNTS and x.args)
+    limits = (x for x in steps if not x.operation.keeps_positive)
     read = {node.data[1] for node in walk(limits) if node.op == "count" and node.data[0] == flow.disease_index}
     return bool(read) and (flow.source == EVERYONE or not read.isdisjoint((flow.source, flow.dest)))
 
