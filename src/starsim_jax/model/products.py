@@ -29,6 +29,11 @@ class Vaccine:
             )
 
     @property
+    def roles(self) -> dict[str, Any]:
+        """Its values. Each becomes a slot, and its number a parameter, such as `vaccine.efficacy`."""
+        return {"efficacy": self.efficacy, "waning": self.waning}
+
+    @property
     def levels(self) -> tuple[str, ...]:
         return ("none", "protected") if self.leaky else ("none", "protected", "unprotected")
 

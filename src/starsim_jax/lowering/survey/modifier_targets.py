@@ -64,7 +64,7 @@ def _keys(target: Any, name: str, known: Mapping[str, list[Any]], scenario: Scen
                 f"R0= of {disease.family} holds before any intervention, so let {name} modify its infection."
             )
     if isinstance(target, str) and target in FACTORS:
-        return [key for full, keys in known.items() if full.endswith(f".{target}") for key in keys]
+        return [(target, disease.name) for disease in diseases]
     if isinstance(target, Named) and target.name:
         target = target.name
     if isinstance(target, Reference) and not any(full.startswith(f"{target.disease}.") for full in known):

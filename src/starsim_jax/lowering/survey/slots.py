@@ -134,7 +134,7 @@ def _other_parts(scenario: Scenario) -> Iterator[tuple[str, dict[str, Any]]]:
     for modifier in scenario.modifiers:
         yield scenario.names[modifier], _roles(modifier, *CHANGES, "who", "frac") | _timing(modifier.when)
     for vaccine, name in scenario.vaccines.items():
-        yield name, _roles(vaccine, "efficacy", "waning")
+        yield name, vaccine.roles
     for delivery in scenario.deliveries:
         roles = _roles(delivery, "who", "coverage") | _roles(
             delivery.product, "sensitivity", "specificity", "cure", "result_delay"
