@@ -9,15 +9,29 @@ from .transitions import Arrow, States, dwell_distribution
 
 
 class Vaccine:
-    """Lowers its holder's hazard of infection by `efficacy` or, unless `leaky`, wholly protects that share of them.
+    """A vaccine, which `ss.vaccinate` delivers.
 
-    `waning` is the time until it is lost, as a mean or a distribution; or the rate; or a function of the time since
-    the dose, which gives the share of the efficacy that is left. Its `name` is a dimension of the results.
+    Args:
+        efficacy: The share by which it lowers the hazard of infection or, unless it is `leaky`, the share of people
+            whom it wholly protects. The default is 1, so give 0 for a vaccine that only blocks transmission.
+        waning: The time until it is lost, as a mean or a distribution; or the rate at which it is; or a function of
+            the time since the dose, which gives the share of its effects that is left. By default it lasts.
+        leaky: Whether it protects everyone in part, rather than some wholly and the rest not at all.
+        name: Its name, as a dimension of the results and before its parameters' names.
+        rel_trans: The factor on what the infected pass on while they hold it, whether or not it protected them. By
+            default they transmit as others do.
+
+    Examples:
+        >>> vaccine = ss.Vaccine(efficacy=0.6, rel_trans=0.5, waning=ss.months(6))
+        >>> sim = ss.Sim(ss.SIR(), interventions=ss.vaccinate(vaccine, coverage=0.7))
     """
 
     @remembered
     @checked_options("ss.Vaccine")
-    def __init__(self, efficacy: Any = 1.0, waning: Any = None, leaky: bool = True, name: str = "vaccine") -> None:
+    def __init__(
+        self, efficacy: Any = 1.0, waning: Any = None, leaky: bool = True, name: str = "vaccine", rel_trans: Any = None
+    ) -> None:
+        self.rel_trans = optional_expr(rel_trans)
         self.efficacy, self.leaky, self.name = as_expr(efficacy), as_flag(leaky, "leaky= of ss.Vaccine"), name
         self.fading: Any = waning if callable(waning) else None
         self.waning = None if self.fading else optional_expr(waning)
@@ -31,7 +45,7 @@ class Vaccine:
     @property
     def roles(self) -> dict[str, Any]:
         """Its values. Each becomes a slot, and its number a parameter, such as `vaccine.efficacy`."""
-        return {"efficacy": self.efficacy, "waning": self.waning}
+        return {"efficacy": self.efficacy, "waning": self.waning, "rel_trans": self.rel_trans}
 
     @property
     def levels(self) -> tuple[str, ...]:

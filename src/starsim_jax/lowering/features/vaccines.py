@@ -41,7 +41,19 @@ def with_effects(compiler: Compiler, role: Literal["rel_sus", "rel_trans"], valu
         if role == "rel_sus":
             efficacy = compiler.at("", "efficacy", name).share() if vaccine.leaky else ONE
             value *= ONE - efficacy * _left_of(compiler, vaccine) * groups.one_hot(groups.added[vaccine], PROTECTED)
+        elif vaccine.rel_trans is not None:
+            value *= _onward(compiler.at("", "rel_trans", name), vaccine)
     return value
+
+
+def _onward(compiler: Compiler, vaccine: Vaccine) -> Node:
+    """The factor on what a case passes on. It holds for the unprotected too, who are the ones that break through."""
+    if compiler.expr is not None and time_power(compiler.expr):
+        raise ValueError(f"The {compiler.slot} is a plain factor, so it has no unit.")
+    groups = compiler.context.groups
+    holds = ONE - groups.one_hot(groups.added[vaccine], NONE)
+    effect = _left_of(compiler, vaccine) * holds
+    return ONE - effect + effect * compiler.given()
 
 
 def _left_of(compiler: Compiler, vaccine: Vaccine) -> Node:
