@@ -32,7 +32,7 @@ from ...program.program import EVERYONE, DiseaseLayout, nodes_in
 from ..context import Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
-from ..features import branching, strains
+from ..features import branching, places, strains
 from ..features.pregnancy import BirthFlows, agent_births
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
 from ..readouts.readout_builder import ReadoutBuilder
@@ -286,7 +286,8 @@ class _Planner:
         compiler, force, who = variant.compiler, self.flows.forces[variant], variant.factor * moving
         others, transmissions = force.background, force.transmissions
         if any(each.route.commuting for each in transmissions):
-            others, transmissions = self._commuted(force), ()
+            others, transmissions = hazard(force), ()
+            places.refuse_infectors(self.context, others, self.routes)
         if plain.infects and _reads_counts(others) and _has_traits(others):
             raise CapabilityError(
                 f"The {compiler.slot} has a distribution but no bare state, so it is not clear whose it is. Write "
@@ -299,17 +300,6 @@ class _Planner:
         )
         factor = None if rate is ZERO else factor_of(compiler.slot, rate)
         return replace(plain, rate=factor, contagions=tuple(contagions))
-
-    def _commuted(self, force: ForceOfInfection) -> Node:
-        """With commuting, infection is a hazard for each group, and no one agent's doing."""
-        node = hazard(force)
-        if is_personal(node) or self.context.scenario.analyzers or any(each.kind != "pool" for each in self.routes):
-            raise CapabilityError(
-                "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
-                "network of ties, the infection log and any value of an agent's own. Use kind='migrate', or "
-                "ss.contacts(place=matrix)."
-            )
-        return node
 
     def _contagions(
         self, force: ForceOfInfection, transmission: Transmission, route: int, who: Node

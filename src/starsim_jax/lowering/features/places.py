@@ -19,6 +19,8 @@ from ...model.mobility import Mobility, Pairs, gravity, refuse_columns, register
 from ...model.timeline import ON_POINT, date_of_year
 from ...model.units import DAYS_IN, time_power
 from ...options import require_memory
+from ...program.agent_nodes import is_personal
+from ...program.agent_plan import ContactRoute
 from ...program.nodes import ONE, Node, operation, static, total
 from ...program.program import EVERYONE, Flow, Migration, MovementRecords
 from ...program.sparse_matrices import Links
@@ -272,6 +274,16 @@ def commuting_of(compiler: Compiler, mixed: set[int], has_partners: bool) -> Com
     if has_partners:
         raise CapabilityError("Lasting ties are within a place, so they cannot be used with commuting.")
     return Commuting(trips, ONE - away)
+
+
+def refuse_infectors(context: Context, hazard: Node, routes: Sequence[ContactRoute]) -> None:
+    """With commuting, agents are infected by a hazard for each group, which is no one agent's doing."""
+    if is_personal(hazard) or context.scenario.analyzers or any(each.kind != "pool" for each in routes):
+        raise CapabilityError(
+            "With commuting, agents are infected by their group's hazard, with no infector. That leaves out a "
+            "network of ties, the infection log and any value of an agent's own. Use kind='migrate', or "
+            "ss.contacts(place=matrix)."
+        )
 
 
 def add_migration(flows: FlowCollector) -> None:
