@@ -463,6 +463,14 @@ class register(Event):
         # Numbers under the title date are dates if they could be 20200316, or a spreadsheet's numbers for them.
         is_dates = self.time_name == "date" and all(len(cell) > 4 for cell in rows.levels(time))
         self.times = distinct.numbers(time) if rows.is_numbers(time) and not is_dates else distinct.dates(time).tolist()
+        if count is not None and folded(title := rows.header[count]) in ("weight", "value", "share", "rate"):
+            renaming = f"replace={{{title!r}: 'n'}}"
+            refuse(
+                ValueError(
+                    f"{rows.name} has the column {title!r}, which need not be the number moved. If it is, give "
+                    f"{option(renaming)}; if each row is one, drop=[{title!r}]."
+                )
+            )
         self.numbers = np.ones(len(rows)) if count is None else rows.within(count)
         for row in np.flatnonzero(self.numbers % 1)[:1]:
             raise ValueError(f"{rows.where(row, count or 0)}: a move takes whole people, not {self.numbers[row]:g}.")

@@ -30,7 +30,7 @@ _ESTIMATE = re.compile(r"pop(ulation|est[a-z]*)? ?\d*|pop ?total|tot ?pop|obs va
 _NAME = re.compile(r"(\w+ )?name|region|area|town|city|district|county|state|province|country|location|group|level")
 _UNITS = (
     (re.compile(r"(\(|\bin )thousands?\b|[('\u2019]000s?\b|\b000s\b|\(x ?1,?000\)", re.IGNORECASE), 1e3),
-    (re.compile(r"(\(|\bin )millions?\b", re.IGNORECASE), 1e6),
+    (re.compile(r"(\(|\bin )millions?\b|\((mn|mln|mio|mill?)\.?\)", re.IGNORECASE), 1e6),
 )
 # As a column's own title has them, or Eurostat's column of units.
 _BARE_UNITS = (

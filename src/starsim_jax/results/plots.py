@@ -76,7 +76,7 @@ def draw_data(axes: Any, timeline: Timeline, aligned: Aligned, group: int, title
     mine, is_suppressed = observed.group == group, observed.most > observed.values
     axes.plot(x[mine & ~is_suppressed], least[mine & ~is_suppressed], "o", color="black", ms=3.5, label="data")
     if (bars := mine & is_suppressed).any():
-        axes.vlines(x[bars], least[bars], most[bars], color="black", lw=2, label="suppressed")
+        axes.vlines(x[bars], least[bars], most[bars], color="black", lw=2, alpha=0.35, zorder=1, label="suppressed")
     finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
 
 
@@ -100,18 +100,21 @@ def plot_data(data: Sequence[Aligned], program: Program) -> Figure:
     for panel, aligned in zip(axes, data, strict=True):
         observed, groups = aligned.observed, groups_of(aligned)
         x, is_few = x_values(timeline, observed.times), len(groups) <= MOST_COLOURS
+        is_suppressed = observed.most > observed.values
+        exact, colours = np.where(is_suppressed, np.nan, observed.values), np.full(len(x), COLOUR)
         if is_few:
-            for group in groups:
-                own = observed.group == group
-                panel.plot(x[own], observed.values[own], ".-", ms=4, lw=0.7, label=as_text(aligned.labels[group]))
+            for index, group in enumerate(groups):
+                own, label = observed.group == group, as_text(aligned.labels[group])
+                panel.plot(x[own], exact[own], ".-", ms=4, lw=0.7, color=f"C{index}", label=label)
+                colours[own] = f"C{index}"
         else:
             # One line with breaks is drawn far sooner than thousands.
             breaks = np.flatnonzero(np.diff(observed.group)) + 1
-            y = np.insert(observed.values, breaks, np.nan)
+            y = np.insert(exact, breaks, np.nan)
             panel.plot(np.insert(x, breaks, x[breaks]), y, ".-", ms=1, lw=0.4, alpha=0.5, color=COLOUR)
-        if observed.widths is not None:
-            own = observed.widths > 0
-            panel.vlines(x[own], observed.values[own], observed.most[own], color="grey", lw=2)
+        if is_suppressed.any():
+            bars = (each[is_suppressed] for each in (x, observed.values, observed.most))
+            panel.vlines(*bars, colors=colours[is_suppressed].tolist(), lw=2, alpha=0.4)
         if kinds[observed.result] == "flow":
             panel.set_ylabel(per_period(timeline, observed.times - aligned.starts))
         name = short_names(kinds)[observed.result]

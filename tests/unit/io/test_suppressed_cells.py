@@ -1,5 +1,6 @@
 """Tables whose suppressed counts, such as <5, could pass for titles of age."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -32,3 +33,9 @@ def test_what_was_read_reads_back(tmp_path):
     frame = ss.SimData(dict(day=[1, 2, 3], cases=["<5", "<10", 0]), drop=dict(day=3)).to_df()
     frame.to_csv(path := tmp_path / "cases.csv", index=False)
     assert bounds(ss.SimData(frame)) == bounds(ss.SimData(path)) == [(1, 4), (1, 9)]
+
+
+def test_a_suppressed_count_is_drawn_as_a_bar_and_no_point():
+    (panel,) = ss.Sim(ss.SIR(), data=dict(day=[1, 2, 3], infection=[0, "<5", 9])).data.plot().axes
+    np.testing.assert_array_equal(panel.lines[0].get_ydata(), [0, np.nan, 9])
+    assert panel.collections[0].get_segments()[0].tolist() == [[2, 1], [2, 4]]

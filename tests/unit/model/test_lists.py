@@ -247,3 +247,11 @@ def test_positions_whose_names_are_not_the_sims_are_refused():
         infected(ss.geo.gravity(table), "abc")
     assert ss.geo.gravity(table, drop=["city"]).labels is None
     assert ss.geo.gravity(table | dict(city=list("uuv"))).labels is None
+
+
+def test_a_weight_in_a_register_is_not_taken_for_the_number_moved():
+    moves = dict(day=[1], origin=["a"], destination=["b"], weight=[450])
+    with pytest.raises(ValueError, match=r"need not be the number moved.*replace={'weight': 'n'}"):
+        ss.geo.register(moves)
+    assert ss.geo.register(moves, drop="weight").numbers.tolist() == [1]
+    assert ss.geo.register(moves, replace=dict(weight="n")).numbers.tolist() == [450]
