@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -47,6 +48,7 @@ class Import(NamedTuple):
 
     name: str
     is_eager: bool
+    is_for_types: bool
 
 
 def module_of(path):
@@ -60,22 +62,22 @@ def imports_in(text, module):
     """Every import, in whatever form and place, and every string that names a module of ours, as importlib takes."""
     package = ".".join([ss.__name__, *module.split(".")[:-1]])
 
-    def visit(node, is_eager):
+    def visit(node, is_eager, is_for_types):
         if isinstance(node, ast.Import):
-            yield from (Import(alias.name, is_eager) for alias in node.names)
+            yield from (Import(alias.name, is_eager, is_for_types) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (Import(f"{base}.{alias.name}", is_eager) for alias in node.names)
+            yield from (Import(f"{base}.{alias.name}", is_eager, is_for_types) for alias in node.names)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             name = node.value.removeprefix(ss.__name__).lstrip(".")
             if "." in node.value and name in SOURCES and not re.fullmatch(r"\.\w+", node.value):
-                yield Import(f"{ss.__name__}.{name}", False)
-        is_for_types = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
+                yield Import(f"{ss.__name__}.{name}", False, is_for_types)
+        is_for_types |= isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
         is_later = is_for_types or isinstance(node, ast.FunctionDef)
         for child in ast.iter_child_nodes(node):
-            yield from visit(child, is_eager and not is_later)
+            yield from visit(child, is_eager and not is_later, is_for_types)
 
-    return list(visit(ast.parse(text), True))
+    return list(visit(ast.parse(text), True, False))
 
 
 @functools.cache
@@ -135,6 +137,20 @@ def test_each_part_imports_only_those_before_it():
     assert not [(module, name) for module, name in edges() if place(name) > place(module)]
 
 
+def modules_run_by(module):
+    """The modules that it imports, at once or later, other than for their types."""
+    for name in filter(None, (own_name(x.name) for x in imports_of(module) if not x.is_for_types)):
+        parent = name.rpartition(".")[0]
+        yield next(x for x in (name, f"{name}.__init__", parent, f"{parent}.__init__") if x in SOURCES)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: set(modules_run_by(module)) - {module} for module in SOURCES}
+    assert "solvers.run_state" in graph["solvers.model"]
+    # This raises an error that names the circle.
+    graphlib.TopologicalSorter(graph).prepare()
+
+
 def test_the_backend_knows_nothing_of_models():
     assert not [(module, name) for module, name in edges("backend") if place(name) >= place("model")]
 
@@ -156,8 +172,8 @@ def test_nothing_outside_lowering_reaches_into_its_context():
 
 
 def test_ready_made_models_use_public_names_only():
-    """`options.py` declares no model: it checks the keywords that they are given."""
-    used = {name for module, name in edges("library") if module != "library.options" and place(name) != place(module)}
+    """`keywords.py` declares no model: it checks the keywords that they are given."""
+    used = {name for module, name in edges("library") if module != "library.keywords" and place(name) != place(module)}
     for module, _, name in (each.rpartition(".") for each in used):
         assert name in ss.__all__, f"{module}.{name}"
         assert getattr(ss, name) is getattr(importlib.import_module(f"{ss.__name__}.{module}"), name)

@@ -6,7 +6,7 @@ from ..lowering.public_disease import Disease
 from ..model.parameters import par
 from ..model.transitions import State, Transition, outside, states
 from ..model.units import days, perday
-from .options import completed
+from .keywords import completed
 
 
 class Cholera(Disease):

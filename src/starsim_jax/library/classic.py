@@ -5,7 +5,7 @@ from typing import Any
 from ..lowering.public_disease import Disease
 from ..model.parameters import par
 from ..model.transitions import State, Transition, dead, states
-from .options import BETA, checked_beta, completed
+from .keywords import BETA, checked_beta, completed
 
 
 def _removal(source: State, dest: State, dur_inf: Any, p_death: Any) -> Transition:

@@ -15,7 +15,7 @@ from ..model.schedules import on, schedule
 from ..model.transitions import State, Transition, dead
 from ..model.units import freqperyear, months, peryear, years
 from ..sim import Sim
-from .options import completed
+from .keywords import completed
 
 
 class HIV(Disease):

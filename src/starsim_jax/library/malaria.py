@@ -7,7 +7,7 @@ from ..model.distributions import constant
 from ..model.parameters import par
 from ..model.transitions import Transition, dead, outside, states
 from ..model.units import days, perday
-from .options import completed
+from .keywords import completed
 
 
 class Malaria(Disease):

@@ -9,7 +9,7 @@ from ..model.parameters import par
 from ..model.transitions import Transition, states
 from ..model.units import days, perday, peryear
 from ..model.varying import seasonal
-from .options import completed
+from .keywords import completed
 
 _IMMUNE = 0.94
 

@@ -13,7 +13,7 @@ from ..model.schedules import on
 from ..model.transitions import Transition, states
 from ..model.units import days, perday
 from ..sim import Sim
-from .options import completed
+from .keywords import completed
 
 
 class Outbreak(Disease):

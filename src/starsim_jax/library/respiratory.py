@@ -11,7 +11,7 @@ from ..model.distributions import erlang
 from ..model.parameters import par
 from ..model.transitions import Transition, dead, states
 from ..model.units import days
-from .options import completed
+from .keywords import completed
 
 AGES = MappingProxyType({0: 0.23, 20: 0.33, 45: 0.25, 65: 0.19})
 

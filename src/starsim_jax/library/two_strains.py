@@ -8,7 +8,7 @@ from ..model.strains import Strains, immunity
 from ..model.transitions import Transition, states
 from ..model.units import days, perday
 from ..model.varying import by
-from .options import completed
+from .keywords import completed
 
 _CROSS_IMMUNITY, _VARIANT_SHARE = 0.7, 0.05
 

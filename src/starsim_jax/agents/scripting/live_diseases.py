@@ -21,7 +21,7 @@ from .agent_arrays import AgentArray, ByGroup, by_uid
 from .lazy_names import live_parameters
 from .lent_memory import read_only
 from .live_people import attribute_array
-from .live_states import Counts, LiveEvent, Members
+from .live_states import LiveCounts, LiveEvent, Members
 
 if TYPE_CHECKING:
     from .run import Run
@@ -77,7 +77,7 @@ def live_disease(run: Run, disease: DiseaseDeclaration, disease_index: int | Non
         members[name] = LiveEvent(run, event, name)
     if disease_index is not None:
         for state in disease.states:
-            kind = Members if run.memory and state.people else Counts
+            kind = Members if run.memory and state.people else LiveCounts
             members[state.name] = _assigning(functools.partial(kind, run, disease_index, (state,)))
         for name, value in disease.values.items():
             read = (

@@ -18,7 +18,7 @@ from ...program.agent_plan import GONE
 from ...program.nodes import ZERO
 from .agent_arrays import AgentArray, living_uids
 from .lent_memory import read_only
-from .live_states import Counts
+from .live_states import LiveCounts
 
 if TYPE_CHECKING:
     from .run import Run
@@ -57,7 +57,7 @@ class LivePeople:
             raise AttributeError(name)
         run, memory, lowered = self._run, self._run.memory, self._run.lowered
         if name == "n":
-            return Counts(run, 0, lowered.scenario.diseases[0].people).n
+            return LiveCounts(run, 0, lowered.scenario.diseases[0].people).n
         if name in ("female", "male") and any(each.name == "sex" for each in lowered.groups.dimensions):
             return self._by_level("sex", np.vectorize(lambda level: sex_of(level) == name))
         is_exact = name == "age" and memory and lowered.scenario.people

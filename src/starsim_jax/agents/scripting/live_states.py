@@ -57,16 +57,16 @@ class _Counted:
         return _plain(np.asarray(share_of(self._in_place(self._indices), everyone)))
 
 
-class Counts(_Counted):
+class LiveCounts(_Counted):
     """States that are not agents."""
 
     def __init__(self, run: Run, disease_index: int, members: tuple[State, ...]) -> None:
         self._run, self._disease_index, self.members = run, disease_index, members
 
-    def __or__(self, other: Any) -> Counts:
-        if not isinstance(other, Counts) or other._disease_index != self._disease_index:
+    def __or__(self, other: Any) -> LiveCounts:
+        if not isinstance(other, LiveCounts) or other._disease_index != self._disease_index:
             self._refuse()
-        return Counts(self._run, self._disease_index, tuple(dict.fromkeys(self.members + other.members)))
+        return LiveCounts(self._run, self._disease_index, tuple(dict.fromkeys(self.members + other.members)))
 
     def _refuse(self, *_: Any, what: str = "[...]", **__: Any) -> Any:
         name = self.members[0].name

@@ -11,9 +11,10 @@ import numpy as np
 
 from ...lowering.pipeline import Lowered
 from ...model.timeline import ON_POINT, Timeline
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.base import Solver
 from ...solvers.model import Model
+from ...solvers.status import OK
 from .run import Run
 from .stepped_model import RunFailedError
 

@@ -29,8 +29,9 @@ from ...model.user_code.current_run import RUN
 from ...program.names import resolve
 from ...program.nodes import walk
 from ...program.program import Readout, nodes_in
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.model import Model
+from ...solvers.status import OK
 from .. import layout
 from .addressed_draws import addressed_uniforms, quantiles
 from .agent_arrays import AgentArray, as_uids, by_uid

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from ...model.timeline import ON_POINT
-from ...results.results import OK, Results
+from ...results.results import Results
 from ...solvers.abm import abm, scale_of
 from ...solvers.between_steps import stepping
 from ...solvers.model import Model
 from ...solvers.run_state import RunState, advance_state, first_state, resolved_state, results_at_start
+from ...solvers.status import OK
 from .. import layout
 from .lent_memory import Memory
 
