@@ -67,7 +67,7 @@ EXAMPLES = {
     "Noise on a rate": lambda: dict(modules=sir(0.3 * ss.noise(0.1))),
     "Reservoirs and vectors": reservoir,
     "Strains": lambda: dict(modules=sir(strains=ss.Strains("a b"))),
-    "Strains with coupled courses of their own": coupled_strains,
+    "Interacting strains with separate states": coupled_strains,
     "Diseases that affect each other": coinfection,
     "Branching processes": lambda: dict(branching=True),
     "Commuting and migration": lambda: dict(stratify=PLACES, networks=ss.geo.Mobility([[0, 0.1], [0.1, 0]])),
