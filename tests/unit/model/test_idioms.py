@@ -154,6 +154,22 @@ def test_a_sim_makes_many_runs(tmp_path):
     assert len(np.unique(runs, axis=0)) == 4
 
 
+@pytest.mark.slow
+def test_one_substep_is_the_euler_step_of_pomp_and_several_are_not():
+    susceptible, infectious = 0.999, 0.001
+    for _ in range(70):
+        infected, recovered = -susceptible * math.expm1(-4 * infectious / 7), -infectious * math.expm1(-2 / 7)
+        susceptible, infectious = susceptible - infected, infectious + infected - recovered
+
+    def left(dt, substeps):
+        options = dict(total_pop=1e8, unit="week", stop=10, dt=dt, solver=ss.solvers.binomial(substeps=substeps))
+        return sim_of(ss.SIR(beta=4, dur_inf=0.5, init_prev=0.001), **options).run().results["S"].values[-1] / 1e8
+
+    # The final size of so many people has a standard deviation of about 1e-4.
+    assert left(1 / 7, 1) == pytest.approx(susceptible, abs=5e-4)
+    assert left(1, 7) == pytest.approx(0.203, abs=2e-3) and susceptible < 0.14
+
+
 def lowered(*parts, **options):
     return sim_of(list(parts), **options).init()
 
