@@ -23,37 +23,39 @@ def _is_at_least(a: float, b: float) -> bool:
 
 
 @inlined
-def _is_less(a: float, b: float) -> bool:
-    return (a < b) & (not _is_at_least(a, b))
-
-
-@compiled
-def _rare_operation(op: int, a: float, b: float, c: float) -> float:
-    if op == opcodes.POWER or op == opcodes.POWER_OF_COUNT:
-        is_empty = op == opcodes.POWER_OF_COUNT and (a == 0 or (a < 0 and b % 1 != 0))
-        return (0.0 if is_empty else a) ** b
-    if op == opcodes.AT_LEAST or op == opcodes.LESS:
-        return 1.0 * (_is_at_least(a, b) if op == opcodes.AT_LEAST else _is_less(a, b))
-    if op == opcodes.WHERE:
-        return b if a != 0 else c
+def _function(op: int, a: float) -> float:
+    """The functions of one operand."""
     if op == opcodes.EXP or op == opcodes.LOG:
         return math.exp(a) if op == opcodes.EXP else math.log(a)
     return math.cos(a) if op == opcodes.COS else math.tanh(a) if op == opcodes.TANH else np.floor(a)
 
 
 @inlined
-def operate(op: int, a: float, b: float, c: float) -> float:
-    """The value of an operation, which ignores the operands that it does not take."""
+def _other_operation(op: int, a: float, b: float, c: float) -> float:
+    """Those that are not vectorised."""
+    if op >= opcodes.EXP:
+        return _function(op, a)
     if op == opcodes.MULTIPLY:
         return a * b
+    if op == opcodes.INVERSE:
+        return 1 / a if a != 0 else 0.0
+    if op == opcodes.POWER or op == opcodes.POWER_OF_COUNT:
+        is_empty = op == opcodes.POWER_OF_COUNT and (a == 0 or (a < 0 and b % 1 != 0))
+        return (0.0 if is_empty else a) ** b
+    if op == opcodes.AT_LEAST or op == opcodes.LESS:
+        return 1.0 * (_is_at_least(a, b) if op == opcodes.AT_LEAST else a < b and not _is_at_least(a, b))
+    return b if a != 0 else c
+
+
+@inlined
+def operate(op: int, a: float, b: float, c: float) -> float:
+    """The value of an operation, which ignores the operands that it does not take."""
     if op == opcodes.ADD:
         return a + b
     if op == opcodes.SUBTRACT:
         return a - b
     if op == opcodes.DIVIDE:
         return a / b
-    if op == opcodes.INVERSE:
-        return 1 / a if a != 0 else 0.0
     if op == opcodes.MAXIMUM:
         return np.maximum(a, b)
     if op == opcodes.MINIMUM:
@@ -64,7 +66,7 @@ def operate(op: int, a: float, b: float, c: float) -> float:
         return 1.0 if _is_at_least(a, b) else 0.0 if a < b else math.nan
     if op == opcodes.STRICT_WHERE:
         return math.nan if math.isnan(a) else b if a != 0 else c
-    return _rare_operation(op, a, b, c)
+    return _other_operation(op, a, b, c)
 
 
 @inlined
@@ -93,7 +95,8 @@ def operate_on_all(op: int, out: Any, a: Any, b: Any, c: Any, count: int) -> Non
     elif op == opcodes.MINIMUM:
         _loop(opcodes.MINIMUM, out, a, b, c, count)
     else:
-        _loop(op, out, a, b, c, count)
+        for k in range(count):
+            out[k] = _other_operation(op, a[k], b[k], c[k])
 
 
 @compiled
@@ -167,4 +170,4 @@ def bounds(op: int, a: Any, b: Any, c: Any) -> tuple[float, float]:
     if op == opcodes.POWER or op == opcodes.COS:
         return _power_bounds(a0, a1, b0, b1) if op == opcodes.POWER else _cosine_bounds(a0, a1)
     # The rest are rising functions of one operand.
-    return _rare_operation(op, max(a0, 0.0) if op == opcodes.LOG else a0, 0.0, 0.0), _rare_operation(op, a1, 0.0, 0.0)
+    return _function(op, max(a0, 0.0) if op == opcodes.LOG else a0), _function(op, a1)

@@ -15,8 +15,9 @@ BIN, LOOK_UP, VALUE, COLUMN, NOW, IN_STATE, PASSED, BORN_TO, HAS_MOTHER = range(
 # Elementwise operations on up to three registers, run by `arithmetic.py`.
 FIRST_ELEMENTWISE = 14
 MULTIPLY, ADD, SUBTRACT, DIVIDE, INVERSE, POWER, POWER_OF_COUNT, MAXIMUM, MINIMUM = range(14, 23)
-AT_LEAST, LESS, WHERE, EXP, LOG, COS, TANH, FLOOR = range(23, 31)
-STRONG_MULTIPLY, STRICT_AT_LEAST, STRICT_WHERE = range(31, 34)
+AT_LEAST, LESS, WHERE, STRONG_MULTIPLY, STRICT_AT_LEAST, STRICT_WHERE = range(23, 29)
+# The functions of one operand come last.
+EXP, LOG, COS, TANH, FLOOR = range(29, 34)
 
 # Values this close, as a share of their size, compare as equal, so that rounding cannot move a clock's limit by a step.
 SAME_WITHIN = 1e-9
