@@ -18,7 +18,7 @@ from ..model.parameters import Par, fitted_to, plain_value
 from ..model.strains import STRAIN
 from ..model.transitions import Event, State
 from ..program.agent_nodes import has_no_mean
-from ..program.agent_plan import Stamp
+from ..program.agent_plan import ColumnUpdate
 from ..program.leaves import count_node, parameter_node
 from ..program.nodes import ONE, TIME, ZERO, Environment, Node, Varies, evaluate, leaf, operation, walk
 from ..program.notes import NeedsAgentsError, Reason, Remarks
@@ -84,8 +84,8 @@ class Context:
 
         # What agents carry, and what keeps it up: by event and kind, and by (disease, state, column).
         self.attribute_columns: dict[attr, Node] = {}
-        self.histories: dict[tuple[Event, str], Stamp] = {}
-        self.on_entry: dict[tuple[int, int, Node], Stamp] = {}
+        self.histories: dict[tuple[Event, str], ColumnUpdate] = {}
+        self.on_entry: dict[tuple[int, int, Node], ColumnUpdate] = {}
         self.progressing: set[tuple[int, int]] = set()
         self.age: Node | None = None
         self.reads_mothers = False

@@ -49,7 +49,7 @@ def _default_agents(context: Context) -> int:
 def _read_functions(context: Context) -> None:
     diseases = context.scenario.diseases
     disease_indices = {disease.name: index for index, disease in enumerate(diseases)}
-    homes = {x.module: x.diseases[0] for x in context.groups.services} | disease_indices
+    homes = {x.module: x.diseases[0] for x in context.groups.deliveries} | disease_indices
     for slot, expr in context.slots.items():
         if any(isinstance(part, Function) and "uids" in arguments_of(part.function, slot) for part in expr.walk()):
             instead = "write it for groups, with sim.people.<dimension>"

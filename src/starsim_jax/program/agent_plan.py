@@ -32,7 +32,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class ColumnUpdate:
     """Sets an agent's entry in a column to a value or, with none, draws a trait again."""
 
     column: Node
@@ -54,7 +54,7 @@ class PartnershipPlan:
     """Ties that last. Those on each of one or two `sides` want that many partners, and can have `most`.
 
     The share `matched` are alike in `match`: a rank, or one of some `levels`. A tie ends after its `duration`, or
-    once `lasts` fails for its second agent. About `each` ties an agent are given room.
+    once `lasts` fails for its second agent. The capacity is about `each` ties an agent.
     """
 
     partners: Node
@@ -152,8 +152,8 @@ class Exit:
     gate: Node = ONE
     # Whether Python says, for each step, who takes it.
     is_scripted: bool = False
-    # If its dwell time's mean can change, the draw is in units of that, and is served at this `own` rate.
-    pace: Factor | None = None
+    # If its dwell time's mean can change, the draw is in units of that, and passes at this `own` rate.
+    progress_rate: Factor | None = None
 
 
 @dataclass(frozen=True)
@@ -168,15 +168,15 @@ class AgentBirths:
 
 @dataclass(frozen=True)
 class AgentColumns:
-    """What keeps agents' columns up: `stamps` and `calls` by flow, and `entries` by disease and state.
+    """What keeps agents' columns up: `updates` and `calls` by flow, and `entries` by disease and state.
 
     `columns` are kept whether or not anything declared reads them. `dwells` has the column, if any, of each disease's
     drawn dwell times, and `born` is that of exact ages.
     """
 
-    stamps: tuple[tuple[int, Stamp], ...]
+    updates: tuple[tuple[int, ColumnUpdate], ...]
     calls: tuple[tuple[int, str], ...]
-    entries: tuple[tuple[int, int, Stamp], ...]
+    entries: tuple[tuple[int, int, ColumnUpdate], ...]
     columns: tuple[Node, ...]
     dwells: tuple[Node | None, ...]
     born: Node | None

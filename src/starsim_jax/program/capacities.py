@@ -1,4 +1,4 @@
-"""Capacities per unit time among whole people in compartments, whose room is counted as each place is taken."""
+"""Capacities per unit time among whole people in compartments, counted down as each place is taken."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Arrivals:
     Attributes:
         served: The parts in which they take a place.
         others: The parts in which they do not.
-        weights: In proportion to these, those who find no room take the `others`.
+        weights: In proportion to these, those who find no capacity take the `others`.
     """
 
     served: tuple[int, ...]
@@ -23,11 +23,11 @@ class Arrivals:
 
 @dataclass(frozen=True, kw_only=True)
 class Ration(Pulse):
-    """A pulse whose unused room goes to those who arrive within the step, for as long as it lasts.
+    """A pulse whose unused capacity goes to those who arrive within the step, for as long as it lasts.
 
     Attributes:
         has_capacity: A factor in the rates of the parts, by the groups that share a limit. It is 1 as it stands, so a
-            solver must replace it, or turn away those for whom there was no room.
+            solver must replace it, or turn away those for whom there was no capacity.
         arrivals: All the ways of coming to it.
     """
 

@@ -227,7 +227,7 @@ class Pulse:
 
     One that `follows` an event, or a person's entry into its condition, is made at that moment too, as far as its
     `capacity` per unit time allows. For agents, `live` has its chances and then its flows' shares as they are within a
-    step, and the room left under its limit lasts for a `period` of steps.
+    step, and the capacity left under its limit lasts for a `period` of steps.
     """
 
     name: str

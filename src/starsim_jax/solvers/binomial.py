@@ -19,7 +19,7 @@ from ..program.reactions import reactions_of
 from .between_steps.capacity_limits import CapacityLeft, Rationing
 from .stochastic.adaptive_leaps import cross_in_leaps
 from .stochastic.held_values import at_moment
-from .stochastic.leaping import Leaping, Step, Tally
+from .stochastic.leaping import Leaping, LeapState, Step
 from .stochastic.random_moves import Jumped, Leaving, Mode, Sampler, jump, rate_of
 
 MOST_SUBSTEPS = 100_000
@@ -68,27 +68,27 @@ class binomial(Leaping):
         has_stages = any(block.chains for disease in program.diseases for block in disease.blocks)
         return self.substeps == 1 and bool(options.fused) and not (has_stages or program.has_continuous_counts)
 
-    def cross(self, step: Step, tally: Tally) -> Tally:
+    def cross(self, step: Step, state: LeapState) -> LeapState:
         if (substeps := self.substeps) is None:
-            return cross_in_leaps(step, tally, 1.0)
+            return cross_in_leaps(step, state, 1.0)
         if substeps == 1:
-            return self._substep(step, tally, 0, 1)
+            return self._substep(step, state, 0, 1)
         return step.repeat(
             # One answer for a whole batch keeps its runs in step, and lets Ctrl-C end them.
             lambda carry: (carry[0] < substeps) & unvmap_any(carry[1].failure == 0),
             lambda carry: (carry[0] + 1, self._substep(step, carry[1], carry[0], substeps)),
-            (jnp.zeros((), int), tally),
+            (jnp.zeros((), int), state),
             *_nesting(substeps),
         )[1]
 
-    def _substep(self, step: Step, tally: Tally, part: Value, substeps: Value) -> Tally:
+    def _substep(self, step: Step, state: LeapState, part: Value, substeps: Value) -> LeapState:
         program, length, sampler = step.program, step.program.timeline.dt / substeps, step.sampler(part)
-        env = step.with_counts(at_moment(program, step.env, step.index, (part + 0.5) / substeps), tally.counts)
-        rationing = Rationing(program, tally.capacity_left)
-        jumps = [self._moves(step, i, env, counts, length, sampler, rationing) for i, counts in enumerate(tally.counts)]
-        tally = tally._replace(capacity_left=rationing.capacity_left)
+        env = step.with_counts(at_moment(program, step.env, step.index, (part + 0.5) / substeps), state.counts)
+        rationing = Rationing(program, state.capacity_left)
+        jumps = [self._moves(step, i, env, counts, length, sampler, rationing) for i, counts in enumerate(state.counts)]
+        state = state._replace(capacity_left=rationing.capacity_left)
         # The due leave evenly over the substeps, as the ODE's do, having been exposed to their state's other exits.
-        return step.released(step.after(tally, env, jumps, sampler, length), env, 1 / (substeps - part), part, length)
+        return step.released(step.after(state, env, jumps, sampler, length), env, 1 / (substeps - part), part, length)
 
     def _moves(
         self,

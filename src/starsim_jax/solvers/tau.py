@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..errors import checked_options
 from .stochastic.adaptive_leaps import cross_in_leaps
-from .stochastic.leaping import Leaping, Step, Tally
+from .stochastic.leaping import Leaping, LeapState, Step
 from .stochastic.random_moves import Mode
 
 
@@ -25,5 +25,5 @@ class tau(Leaping):
     def __init__(self) -> None:
         vars(self).update(mode=Mode.SAMPLED)
 
-    def cross(self, step: Step, tally: Tally) -> Tally:
-        return cross_in_leaps(step, tally, 2.0)
+    def cross(self, step: Step, state: LeapState) -> LeapState:
+        return cross_in_leaps(step, state, 2.0)

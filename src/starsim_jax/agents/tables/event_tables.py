@@ -32,10 +32,10 @@ class EventWriter(RouteWriter):
             if flow == end.flow
             for each in (self._place("report", index), *self._factor("weight", factor_of(report.name, weight)).values())
         ]
-        stamps = [self._stamp(stamp) for flow, stamp in self.plan.agent_columns.stamps if flow == end.flow]
+        updates = [self._column_update(update) for flow, update in self.plan.agent_columns.updates if flow == end.flow]
         calls = [self._called(name) for flow, name in self.plan.agent_columns.calls if flow == end.flow]
         flow = None if end.flow is None else self.program.flows[end.flow]
-        lists = dict(reports=reports, updates=stamps, calls=calls)
+        lists = dict(reports=reports, updates=updates, calls=calls)
         return self._record(
             records.Destination,
             **self._factor("share", factor_of(f"shares of {label}", end.share)),

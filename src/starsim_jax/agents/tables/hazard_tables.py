@@ -111,8 +111,8 @@ class HazardWriter(TableWriter):
         for number, exit in enumerate(self.plan.exits):
             if exit.source is not None and exit.rate and self.plan.steps[exit.disease_index] != "wholestep":
                 self._exit_hazard(number, exit, exit.rate)
-            if exit.pace:
-                self._watch(exit.pace)
+            if exit.progress_rate:
+                self._watch(exit.progress_rate)
             for contagion in exit.contagions:
                 if self._is_continuous(exit, contagion):
                     self._contact_hazards(number, exit, contagion)

@@ -122,12 +122,16 @@ class _Writer(EventWriter):
             is_personal=any(rate.own is not ONE for _, rate in rates),
             is_infected=block.state in disease.infected,
             hazards=self._list(offset for offset, blocks in self.hazards.items() if (index, code) in blocks),
-            progress_rate=next((self._formula(x.pace.own, x.pace.label) for _, x in exits if x.pace), NONE),
+            progress_rate=next(
+                (self._formula(x.progress_rate.own, x.progress_rate.label) for _, x in exits if x.progress_rate), NONE
+            ),
         )
 
     def _on_entry(self, disease_index: int, state: int) -> dict[str, int]:
-        stamps = [
-            self._stamp(stamp) for *where, stamp in self.plan.agent_columns.entries if where == [disease_index, state]
+        updates = [
+            self._column_update(update)
+            for *where, update in self.plan.agent_columns.entries
+            if where == [disease_index, state]
         ]
         ends = [
             self._place("disease", i)
@@ -135,8 +139,8 @@ class _Writer(EventWriter):
             if where == [disease_index, state]
             for i in others
         ]
-        is_needed = stamps or ends or (self.plan.evictions and not state)
-        return dict(updates=self._list(stamps), ends=self._list(ends)) if is_needed else {}
+        is_needed = updates or ends or (self.plan.evictions and not state)
+        return dict(updates=self._list(updates), ends=self._list(ends)) if is_needed else {}
 
     def _disease(self, index: int) -> int:
         disease, capacity, plan = self.program.diseases[index], self.settings.capacity, self.plan
@@ -192,7 +196,8 @@ class _Writer(EventWriter):
             codes_at=self.kept(("codes", index), capacity / 8),
             dues_at=self.kept(("dues", index), dues * is_whole),
             remaining_at=self.kept(
-                ("remaining", index), 2 * capacity * any(x.pace for x in plan.exits if x.disease_index == index)
+                ("remaining", index),
+                2 * capacity * any(x.progress_rate for x in plan.exits if x.disease_index == index),
             ),
             stay_bytes=(stay_bytes := records.Stay.dtype.itemsize if dues else 4),
             stays_at=self.kept(("stays", index), capacity * stay_bytes / 8 * (not is_whole), True),

@@ -11,7 +11,7 @@ from ...backend.native import opcodes
 from ...backend.native.generator import address
 from ...program.agent_formulas import elementary, upper_bound
 from ...program.agent_nodes import MOTHERS, column_name, is_personal
-from ...program.agent_plan import GONE, AgentDistribution, Contagion, Exit, Factor, Stamp
+from ...program.agent_plan import GONE, AgentDistribution, ColumnUpdate, Contagion, Exit, Factor
 from ...program.circuit import Circuit, IntegerTable, Register, lay_out
 from ...program.nodes import ONE, ZERO, Node, Varies, leaf
 from ...program.plan_parts import distribution_of
@@ -162,18 +162,18 @@ class TableWriter:
         """Where a column or a trait lies. Those that its start reads are listed, and so made, before it."""
         name = column_name(node)
         if name not in self.columns:
-            start = Stamp(node, node.args[0] if node.op == "own" else None, name)
-            self.columns[name] = self._stamp(start, is_start=True)
+            start = ColumnUpdate(node, node.args[0] if node.op == "own" else None, name)
+            self.columns[name] = self._column_update(start, is_start=True)
         return self.kept(("column", name), self.settings.capacity)
 
-    def _stamp(self, stamp: Stamp, is_start: bool = False) -> int:
-        node = stamp.column
+    def _column_update(self, update: ColumnUpdate, is_start: bool = False) -> int:
+        node = update.column
         name = column_name(node)
         return self._record(
             records.ColumnUpdate,
             name=name,
-            dist=self._distribution(distribution_of(node)) if stamp.value is None else NONE,
-            formula=self._formula(stamp.value or ONE, stamp.label or name),
+            dist=self._distribution(distribution_of(node)) if update.value is None else NONE,
+            formula=self._formula(update.value or ONE, update.label or name),
             values_at=self.kept(("column", name), self.settings.capacity) if is_start else self._column(node),
         )
 

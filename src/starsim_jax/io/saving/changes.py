@@ -133,7 +133,7 @@ def _of_stays(sim: Sim) -> Iterator[str]:
         yield "A new run takes R0= from each dwell time's own distribution, where other exits race it."
     if (plan or lowered.scenario.cohorts) and lowered.scenario.aging and any(x.R0 for x in lowered.program.diseases):
         yield "A new run takes R0= from cases who leave an age group at its upper age, and not at a constant rate."
-    if plan and any(x.pace for x in plan.exits):
+    if plan and any(x.progress_rate for x in plan.exits):
         yield "A new run serves the rest of a dwell time at a new pace when its mean changes."
 
 

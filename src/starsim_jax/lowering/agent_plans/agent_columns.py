@@ -45,12 +45,12 @@ def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -
                 f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
             )
     branching.check_histories(context, flows.reaching_uninfected)
-    stamps = [*flows.stamps, *((event, stamp) for (event, _), stamp in context.histories.items())]
+    updates = [*flows.updates, *((event, update) for (event, _), update in context.histories.items())]
     timed = {disease_index for disease_index, _ in context.progressing}
     return AgentColumns(
-        tuple((flow, stamp) for cause, stamp in stamps for flow in flows.flows_of(cause)),
+        tuple((flow, update) for cause, update in updates for flow in flows.flows_of(cause)),
         tuple((flow, name) for cause, name in flows.calls for flow in flows.flows_of(cause)),
-        tuple((disease_index, state, stamp) for (disease_index, state, _), stamp in context.on_entry.items()),
+        tuple((disease_index, state, update) for (disease_index, state, _), update in context.on_entry.items()),
         tuple(columns),
         tuple(dwell_lengths(context, i) if i in timed else None for i in range(len(scenario.diseases))),
         context.age,

@@ -132,7 +132,7 @@ def partnership_plan(
     drawn, changing = _acts(acts, network)
     found = agent_plan.PartnershipPlan(
         partners_column(network.name),
-        # Twice the room that is needed, so that a larger n_contacts fits in the same model.
+        # Twice the capacity that is needed, so that a larger n_contacts fits in the same model.
         1.1 * each,
         factor_of(number.slot, ONE),
         tuple(factor_of(number.slot, side) for side in sides),

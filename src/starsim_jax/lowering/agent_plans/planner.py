@@ -268,8 +268,8 @@ class _Planner:
         if (mean := self._changing_mean(variant)) is not None:
             competing = [x for x in self._competing(variant) if x.compiler.slot not in self.context.memoryless]
             if not competing:
-                pace = Factor(ONE, operation("divide", who, mean), str(compiler.slot))
-                return replace(plain, dwell=replace(dist, scale=dist.scale.share_of(mean)), pace=pace)
+                progress = Factor(ONE, operation("divide", who, mean), str(compiler.slot))
+                return replace(plain, dwell=replace(dist, scale=dist.scale.share_of(mean)), progress_rate=progress)
             refuse(
                 CapabilityError(
                     f"The {compiler.slot} changes while it runs, and agents cannot follow that while the dwell time of "

@@ -41,7 +41,7 @@ class _Path(NamedTuple):
         share: Their share of the flow, by the group that they started in.
         taken: Each flow of a pulse that they took, with the shift before it.
         met: The pulses that they have had their chance of.
-        rationed: Each of those whose room is counted, with how many flows they had taken before it.
+        rationed: Each of those whose capacity is counted, with how many flows they had taken before it.
     """
 
     state: int | None
@@ -121,9 +121,9 @@ class _Splitter:
         self.prompt = {i: x for i, x in self.pulses.items() if x.follows and x.follow_up is None}
         # For each pulse with a capacity, and each state, the share of those who come to it that it serves at once.
         self.served: dict[int, list[Node]] = {}
-        # Whole people are all served until a capacity's room is gone, so the solver counts it.
+        # Whole people are all served until a capacity is used up, so the solver counts it.
         self.capacity_left = {
-            i: leaf("has room", i, x.limit.shape)
+            i: leaf("has_capacity", i, x.limit.shape)
             for i, x in self.prompt.items()
             if x.limit is not None and context.scenario.is_random and not is_for_R0
         }
@@ -351,7 +351,7 @@ class _Splitter:
         return flow.rate * flow_node(self.gauges[gauge], disease.shape)
 
     def _served(self, pulse: Pulse, demands: list[_Demand]) -> list[Node]:
-        """For each state, the share of those who come to a pulse for whom its capacity has room at that moment."""
+        """For each state, the share of those who come to a pulse for whom it has capacity at that moment."""
         assert pulse.capacity is not None and pulse.tiers is not None
         disease, per_step = self.program.diseases[pulse.disease_index], static(1 / self.context.timeline.dt)
         within = [axis for axis in range(len(disease.shape)) if pulse.capacity.shape[axis : axis + 1] <= (1,)]
@@ -416,7 +416,7 @@ class _Splitter:
     def _arrivals(self, number: int, parts: Iterable[tuple[int, int | None, _Path]]) -> Iterator[Arrivals]:
         """The ways of coming to a ration, among one flow's parts, each with its position and its source."""
         ways = defaultdict[object, list[tuple[int, bool, Node]]](list)
-        # Up to this ration a way's parts have a factor in common, which must not be 0. Later ones have room at first.
+        # Up to this ration a way's parts have a factor in common, which must not be 0. Later ones start open.
         capacity_left = {
             x: static(np.full(x.shape, 0.5 if i <= number else 1.0)) for i, x in self.capacity_left.items()
         }
@@ -430,7 +430,7 @@ class _Splitter:
                 yield Arrivals(served, tuple(others), tuple(others.values()))
 
     def _rationed(self, number: int, pulse: Pulse, arrivals: list[Arrivals]) -> Pulse:
-        """A queue is served between each two steps if they pair up, and so its room lasts for both."""
+        """A queue is served between each two steps if they pair up, and so its capacity lasts for both."""
         if number not in self.capacity_left or (pulse.follows == "entry" and not arrivals):
             return pulse
         is_paired = pulse.follows == "entry" and self.context.timeline.inner % 2 == 0

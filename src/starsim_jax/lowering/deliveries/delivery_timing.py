@@ -19,11 +19,11 @@ from ...program.time_leaves import step_index
 from ..context import Context
 from ..expressions.compiler import Compiler
 from ..expressions.schedule_nodes import at_step_start, by_step, step_shares
-from ..survey.added_dimensions import Service
+from ..survey.added_dimensions import ResolvedDelivery
 
 Follows = Literal["", "event", "entry"]
 
-# For each unit of time, the period for which a capacity's room is set aside.
+# For each unit of time, the period for which capacity is set aside.
 _PERIODS = {"day": "day", "week": "day", "month": "week", "year": "month"}
 # Those who wait for the next step wait for at most these parts of that period, and of an infectious stay.
 _IN_A_PERIOD, _IN_A_STAY = 4, {"tolerance": 50, "contract": 20, "written": 0}
@@ -62,69 +62,71 @@ def follow_changes_in(context: Context, conditions: Iterable[Node]) -> None:
         request_short_steps(context, is_of_disease=False)
 
 
-def rounds_before(context: Context, service: Service) -> Service | None:
+def rounds_before(context: Context, resolved: ResolvedDelivery) -> ResolvedDelivery | None:
     """The delivery in whose rounds, and at no other time, this one is set off."""
-    for _ in context.groups.services:
-        when = service.delivery.when
-        if not isinstance(when, On) or when.delay is not None or len(when.event.parts) > 1 or service.is_queued:
+    for _ in context.groups.deliveries:
+        when = resolved.delivery.when
+        if not isinstance(when, On) or when.delay is not None or len(when.event.parts) > 1 or resolved.is_queued:
             return None
         cause = when.event.delivery if isinstance(when.event, Result) else when.event
-        found = next((each for each in context.groups.services if each.event is cause), None)
+        found = next((each for each in context.groups.deliveries if each.event is cause), None)
         if found is None or getattr(found.delivery.product, "result_delay", None) is not None:
             return None
-        if has_rounds((service := found).delivery.when):
-            return service
+        if has_rounds((resolved := found).delivery.when):
+            return resolved
     return None
 
 
-def follows_of(context: Context, service: Service) -> Follows:
-    delivery = service.delivery
-    if not is_prompt(context) or rounds_before(context, service):
+def follows_of(context: Context, resolved: ResolvedDelivery) -> Follows:
+    delivery = resolved.delivery
+    if not is_prompt(context) or rounds_before(context, resolved):
         return ""
     if not isinstance(delivery.when, On):
-        return "entry" if service.is_routine else ""
+        return "entry" if resolved.is_routine else ""
     # Agents who come one at a time could not be put in order.
-    is_ranked = delivery.capacity and delivery.capacity.priority is not None and not service.is_queued
+    is_ranked = delivery.capacity and delivery.capacity.priority is not None and not resolved.is_queued
     return "" if is_ranked and context.scenario.as_agents else "event"
 
 
 def hiding_Rt(context: Context, pulses: tuple[Pulse, ...]) -> str:
     """What a case is given that cannot be put in the flows, from which Rt is worked out; or nothing."""
-    for service in context.groups.services:
-        delivery = service.delivery
+    for resolved in context.groups.deliveries:
+        delivery = resolved.delivery
         is_on_event = isinstance(delivery.when, On)
-        if not (is_on_event or service.is_routine) or rounds_before(context, service):
+        if not (is_on_event or resolved.is_routine) or rounds_before(context, resolved):
             continue
-        if service.needs_follow_up or getattr(delivery.product, "result_delay", None) is not None:
-            return f"{service.label} follows each agent, by a delay, a queue, tracing or a value of their own"
+        if resolved.needs_follow_up or getattr(delivery.product, "result_delay", None) is not None:
+            return f"{resolved.label} follows each agent, by a delay, a queue, tracing or a value of their own"
         # Those who hold a vaccine are counted, whenever they were given it.
         if isinstance(delivery.product, Vaccine | Seeds):
             continue
-        if not follows_of(context, service):
-            return f"{service.label} is made at the end of a step, and not as each person becomes due"
-        if any(has_no_mean(*x.chances) for x in pulses if x.name.rpartition(".")[0] == service.label):
-            return f"{service.label} goes by a value of each agent's own"
+        if not follows_of(context, resolved):
+            return f"{resolved.label} is made at the end of a step, and not as each person becomes due"
+        if any(has_no_mean(*x.chances) for x in pulses if x.name.rpartition(".")[0] == resolved.label):
+            return f"{resolved.label} goes by a value of each agent's own"
     return ""
 
 
-def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth: np.ndarray) -> tuple[Node, int]:
-    """A capacity per unit time as the room that each step brings, and the steps for which unused room lasts.
+def limit_in_a_step(
+    compiler: Compiler, resolved: ResolvedDelivery, capacity: Node, worth: np.ndarray
+) -> tuple[Node, int]:
+    """A capacity per unit time as the amount that each step brings, and the steps for which what is unused lasts.
 
     `worth` is the share of each step in which the delivery is made.
     """
-    context, delivery, timeline = compiler.context, service.delivery, compiler.context.timeline
+    context, delivery, timeline = compiler.context, resolved.delivery, compiler.context.timeline
     as_agents, period = context.scenario.as_agents, 1
     is_of_disease = bool(delivery.moves) or isinstance(delivery.product, Treatment | Seeds)
     if not is_prompt(context):
         pass
-    elif rounds := rounds_before(context, service):
-        # All come at once, and those turned away do not wait: they have the room of one unit of time.
+    elif rounds := rounds_before(context, resolved):
+        # All come at once, and those turned away do not wait: they have the capacity of one unit of time.
         assert isinstance(rounds.delivery.when, Schedule)
         steps = np.flatnonzero(step_shares(compiler.at(rounds.owner, "when", rounds.module), rounds.delivery.when))
         return capacity * static(float((np.diff(steps) * timeline.dt).min(initial=1.0))), period
-    elif service.is_queued or not isinstance(delivery.when, On):
+    elif resolved.is_queued or not isinstance(delivery.when, On):
         request_short_steps(context, is_of_disease)
-        # Agents who need treatment take the room that is left as they come, so it must be there from a step's start.
+        # Agents who need treatment take the capacity left as they come, so it must be there from a step's start.
         if not (as_agents and is_of_disease):
             context.inner.lands_on(np.array(timeline.start + timeline.declared.dt / 2))
             if timeline.inner % 2 == 0:
@@ -133,7 +135,7 @@ def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth:
         if not as_agents and delivery.capacity and delivery.capacity.priority is not None:
             refuse(
                 CapabilityError(
-                    f"{service.label} follows an event, so a random run in compartments serves people as they come, "
+                    f"{resolved.label} follows an event, so a random run in compartments serves people as they come, "
                     'and cannot put them in order. Leave out priority=, or use solver="abm" or "ode".'
                 )
             )
@@ -144,7 +146,7 @@ def limit_in_a_step(compiler: Compiler, service: Service, capacity: Node, worth:
 
 
 def _at_middles(worth: np.ndarray) -> np.ndarray:
-    """Each two steps' room is used between them, so that a queue is served neither early nor late.
+    """Each two steps' capacity is used between them, so that a queue is served neither early nor late.
 
     The first two keep their own, for those who are waiting when it opens.
     """

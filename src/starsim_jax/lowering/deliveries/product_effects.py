@@ -9,7 +9,7 @@ from ...model.deliveries import Assignment, Seeds
 from ...model.products import Diagnostic, Treatment, Vaccine
 from ...model.transitions import State
 from ...program.agent_nodes import in_state, read_now
-from ...program.agent_plan import Stamp
+from ...program.agent_plan import ColumnUpdate
 from ...program.nodes import ONE, ZERO, Node
 from ...program.program import EVERYONE
 from ..expressions.compiler import Compiler
@@ -17,7 +17,7 @@ from ..expressions.condition_nodes import both, either, holding
 from ..expressions.history_nodes import attribute
 from ..expressions.strain_nodes import index_of, strain_axis
 from ..features import strains, vaccines
-from ..survey.added_dimensions import Service
+from ..survey.added_dimensions import ResolvedDelivery
 from ..survey.slots import state_dests, transitions_of
 from ..transitions.destinations import UNMOVED, Destination, Key, all_to, entering, is_moved, levels_after, marked
 
@@ -25,13 +25,13 @@ from ..transitions.destinations import UNMOVED, Destination, Key, all_to, enteri
 class Effects:
     """For one delivery in one disease. Each compiler that it is given stands in a person's state."""
 
-    def __init__(self, compiler: Compiler, service: Service, is_follow_up: bool = False) -> None:
+    def __init__(self, compiler: Compiler, resolved: ResolvedDelivery, is_follow_up: bool = False) -> None:
         # A follow-up acts on those whom the delivery has already reached.
         self.is_follow_up = is_follow_up
-        self.service, self.delivery, self.disease = service, service.delivery, compiler.disease
+        self.resolved, self.delivery, self.disease = resolved, resolved.delivery, compiler.disease
         self.context, self.groups = compiler.context, compiler.context.groups
         self.infection = self.context.infections[compiler.disease_index]
-        self.key: Key = (service.module, service.owner or "reached")
+        self.key: Key = (resolved.module, resolved.owner or "reached")
 
     def can_take(self, compiler: Compiler) -> Node:
         product = self.delivery.product
@@ -47,11 +47,11 @@ class Effects:
         return gate
 
     def _counted(self, compiler: Compiler, end: Destination, result: str | None = None) -> Destination:
-        end = end if self.is_follow_up else marked(compiler, end, self.service.event, self.key)
+        end = end if self.is_follow_up else marked(compiler, end, self.resolved.event, self.key)
         if result is None:
             return end
         if getattr(self.delivery.product, "result_delay", None) is not None and not self.is_follow_up:
-            return end._replace(calls=(f"{self.service.label}.{result}",))
+            return end._replace(calls=(f"{self.resolved.label}.{result}",))
         return marked(compiler, end, self.delivery.results[result], (self.key[0], result))
 
     def result(self, compiler: Compiler, name: str) -> list[Destination]:
@@ -64,7 +64,7 @@ class Effects:
     def in_any(self, states: Iterable[State] | None = None) -> Node:
         """Of a delivery for several diseases: 1 for the agents in these states of any, by default the infected."""
         found = ZERO
-        for disease_index in self.service.diseases:
+        for disease_index in self.resolved.diseases:
             every, wanted = (
                 self.context.scenario.diseases[disease_index].states,
                 states or self.context.infections[disease_index].infected,
@@ -72,12 +72,12 @@ class Effects:
             found = either(found, in_state(disease_index, frozenset(i for i, x in enumerate(every) if x in wanted)))
         return found
 
-    def _assigned(self, compiler: Compiler, product: Assignment) -> tuple[Stamp, ...]:
+    def _assigned(self, compiler: Compiler, product: Assignment) -> tuple[ColumnUpdate, ...]:
         own = replace(compiler.at("", "new"), reads_agents=True)
         assert own.expr is not None
         value, target = own.value(own.expr), attribute(own, product.target)  # type: ignore[arg-type]
-        drawn = [Stamp(each, None, "") for each in read_now(value) if each.op == "trait"]
-        return (*drawn, Stamp(target, value, f"new value in {self.service.label}"))
+        drawn = [ColumnUpdate(each, None, "") for each in read_now(value) if each.op == "trait"]
+        return (*drawn, ColumnUpdate(target, value, f"new value in {self.resolved.label}"))
 
     def _split(self, compiler: Compiler, share: Node, results: Iterable[tuple[str, str | None]]) -> list[Destination]:
         """Those reached, as the share with the first label and result, and the rest with the second."""
@@ -91,15 +91,15 @@ class Effects:
         if product is None:
             return [reached]
         if isinstance(product, Assignment):
-            return [reached._replace(stamps=self._assigned(compiler, product))]
+            return [reached._replace(updates=self._assigned(compiler, product))]
         if self.is_for_several and not self.is_follow_up and (self.delivery.moves or isinstance(product, Treatment)):
             return [
                 reached._replace(
-                    calls=tuple(f"{self.service.label}.{disease_index}" for disease_index in self.service.diseases)
+                    calls=tuple(f"{self.resolved.label}.{disease_index}" for disease_index in self.resolved.diseases)
                 )
             ]
         if isinstance(product, Vaccine):
-            return vaccines.dosed(compiler, self.service, reached)
+            return vaccines.dosed(compiler, self.resolved, reached)
         if isinstance(product, Diagnostic):
             if not (product.detects or self.infection.infected):
                 raise ValueError(f"{compiler.disease.name} has no infected states, so say what the test detects=.")
@@ -138,7 +138,7 @@ class Effects:
         # The one way out may be death, declared as a state.
         if len(found) != 1 or not all(x in self.infection.naive or x.name.upper().startswith("R") for x in found):
             raise ValueError(
-                f"It is not clear where those cured by {self.service.label} go. Say: ss.Treatment(cure=I >> R)."
+                f"It is not clear where those cured by {self.resolved.label} go. Say: ss.Treatment(cure=I >> R)."
             )
         return found.pop()
 
@@ -150,10 +150,14 @@ class Effects:
     def _seeded(self, compiler: Compiler, end: Destination, seeds: Seeds) -> list[Destination]:
         disease, axis = compiler.disease, strain_axis(compiler)
         if seeds.state is None and not self.infection.infectious:
-            raise ValueError(f"{disease.name} has no infection, so say which state {self.service.label} fills: state=.")
+            raise ValueError(
+                f"{disease.name} has no infection, so say which state {self.resolved.label} fills: state=."
+            )
         dest = self.infection.infectious[0] if seeds.state is None else disease.state(seeds.state, "ss.seed")
         if not dest.people or (seeds.strain is not None and not disease.strains):
-            raise ValueError(f"{self.service.label} must seed a state of people, and a strain that {disease.name} has.")
+            raise ValueError(
+                f"{self.resolved.label} must seed a state of people, and a strain that {disease.name} has."
+            )
         if seeds.strain is not None and axis is not None:
             end = end.then(all_to(self.context, axis, index_of(compiler, seeds.strain)))
         return entering(compiler, end._replace(label=dest.name), dest)

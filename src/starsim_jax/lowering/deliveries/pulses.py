@@ -13,7 +13,7 @@ from ...model.schedules import On, Schedule, has_rounds
 from ...model.transitions import State
 from ...model.units import time_power
 from ...program.agent_nodes import NOT_YET, NOW, at_least, column, is_personal
-from ...program.agent_plan import AgentDistribution, FollowUp, Stamp
+from ...program.agent_plan import AgentDistribution, ColumnUpdate, FollowUp
 from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
 from ...program.program import EVERYONE, Flow, Pulse
 from ...program.time_leaves import on_declared_points
@@ -24,7 +24,7 @@ from ..expressions.schedule_nodes import at_step_start, by_step, step_shares, wh
 from ..features import branching, vaccines
 from ..population.group_sizes import holders
 from ..population.initial_conditions import imported_once
-from ..survey.added_dimensions import CLOSED, OPEN, WAITING, Service
+from ..survey.added_dimensions import CLOSED, OPEN, WAITING, ResolvedDelivery
 from ..survey.slots import Slot, limit_role
 from ..transitions.destinations import UNMOVED, Destination, all_to
 from ..transitions.flows import FlowBuilder
@@ -46,20 +46,20 @@ ByState = dict[State, Node]
 
 def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
     """In the order given, except that a delivery follows the one whose result sets it off."""
-    groups, pulses, done = flows.context.groups, _changing_holders(flows), list[Service]()
+    groups, pulses, done = flows.context.groups, _changing_holders(flows), list[ResolvedDelivery]()
 
-    def add(service: Service, waiting: tuple[Service, ...]) -> None:
-        events = service.delivery.when.event.parts if isinstance(service.delivery.when, On) else ()
+    def add(resolved: ResolvedDelivery, waiting: tuple[ResolvedDelivery, ...]) -> None:
+        events = resolved.delivery.when.event.parts if isinstance(resolved.delivery.when, On) else ()
         causes = [each.delivery if isinstance(each, Result) else each for each in events]
-        for other in (x for x in groups.services if x.event in causes and x not in waiting):
+        for other in (x for x in groups.deliveries if x.event in causes and x not in waiting):
             add(other, (*waiting, other))
-        if service not in done:
-            done.append(service)
-            for rank, disease_index in enumerate(groups.acting(_diseases(flows, service))):
-                pulses.extend(_Builder(flows, service, disease_index, is_counted=not rank).pulses())
+        if resolved not in done:
+            done.append(resolved)
+            for rank, disease_index in enumerate(groups.acting(_diseases(flows, resolved))):
+                pulses.extend(_Builder(flows, resolved, disease_index, is_counted=not rank).pulses())
 
-    for service in groups.services:
-        add(service, (service,))
+    for resolved in groups.deliveries:
+        add(resolved, (resolved,))
     if groups.needs.short_steps:
         request_short_steps(flows.context, is_of_disease=True)
     if groups.needs.shortest_steps:
@@ -67,19 +67,19 @@ def add_pulses(flows: FlowBuilder) -> tuple[Pulse, ...]:
     return tuple(pulses)
 
 
-def _diseases(flows: FlowBuilder, service: Service) -> list[int]:
-    groups, product = flows.context.groups, service.delivery.product
-    if any(not isinstance(move.destination, State) for move in service.delivery.moves):
+def _diseases(flows: FlowBuilder, resolved: ResolvedDelivery) -> list[int]:
+    groups, product = flows.context.groups, resolved.delivery.product
+    if any(not isinstance(move.destination, State) for move in resolved.delivery.moves):
         groups.require_joint(range(len(groups.axes)))
     if not isinstance(product, dict):
-        return list(service.diseases)
-    moved = {groups.axis_in(service.diseases[0], name) for name in product}
+        return list(resolved.diseases)
+    moved = {groups.axis_in(resolved.diseases[0], name) for name in product}
     having = [disease_index for disease_index, axes in enumerate(groups.axes) if moved <= set(axes)]
-    if not set(having) & set(service.diseases):
-        raise ValueError(f"{service.label} moves people along a dimension that its disease does not have.")
-    if not set(having) <= set(service.diseases):
+    if not set(having) & set(resolved.diseases):
+        raise ValueError(f"{resolved.label} moves people along a dimension that its disease does not have.")
+    if not set(having) <= set(resolved.diseases):
         groups.require_joint(having)
-    return [disease_index for disease_index in service.diseases if disease_index in having]
+    return [disease_index for disease_index in resolved.diseases if disease_index in having]
 
 
 def pulse_of(
@@ -119,7 +119,7 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
     for axis in (axis for axis, split in enumerate(groups.splits) if split.who is not None):
         who, dimension = holders(context, axis), groups.dimensions[axis]
         is_fixed = not any(size > 1 and each in moving for each, size in enumerate(who.shape))
-        if is_fixed and not groups.services and not context.scenario.mobility:
+        if is_fixed and not groups.deliveries and not context.scenario.mobility:
             continue
         none, shares = groups.one_hot(axis, len(dimension) - 1), context.weights[axis]
         taking = [who * (shares * groups.one_hot(axis, i)).sum([axis]) for i in range(len(dimension) - 1)]
@@ -140,21 +140,21 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
 class _Builder:
     """The pulses of one delivery in one disease."""
 
-    def __init__(self, flows: FlowBuilder, service: Service, disease_index: int, is_counted: bool) -> None:
-        self.flows, self.service, self.is_counted = flows, service, is_counted
-        self.context, self.groups, self.delivery = flows.context, flows.context.groups, service.delivery
-        require_agents_for(self.context, service)
-        refuse_after_death(service)
-        self.follows = follows_of(self.context, service)
+    def __init__(self, flows: FlowBuilder, resolved: ResolvedDelivery, disease_index: int, is_counted: bool) -> None:
+        self.flows, self.resolved, self.is_counted = flows, resolved, is_counted
+        self.context, self.groups, self.delivery = flows.context, flows.context.groups, resolved.delivery
+        require_agents_for(self.context, resolved)
+        refuse_after_death(resolved)
+        self.follows = follows_of(self.context, resolved)
         # What is for agents alone reads other diseases' states from them, and so adds no groups.
         is_own = (
-            service.needs_follow_up or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
+            resolved.needs_follow_up or isinstance(self.delivery.product, Assignment) or len(self.delivery.diseases) > 1
         )
         self.compiler = Compiler(
-            self.context, disease_index, Slot(service.module, service.owner, "who"), reads_agents=is_own
+            self.context, disease_index, Slot(resolved.module, resolved.owner, "who"), reads_agents=is_own
         )
-        self.joined = column(f"{service.label} joined", NOT_YET)
-        self.effects, self.people = Effects(self.compiler, service), self.compiler.disease.people
+        self.joined = column(f"{resolved.label} joined", NOT_YET)
+        self.effects, self.people = Effects(self.compiler, resolved), self.compiler.disease.people
         when = self.delivery.when
         # Whether it acts in a step, and for how many steps' worth of a capacity per unit time.
         if isinstance(when, Schedule):
@@ -168,11 +168,11 @@ class _Builder:
     def _pulse(
         self, name: str, chances: ByState, ends: dict[State, list[Destination]], is_counted: bool = False
     ) -> Pulse:
-        name = f"{self.service.label}.{name}"
+        name = f"{self.resolved.label}.{name}"
         return pulse_of(self.flows, self.compiler.disease_index, name, chances, ends, is_counted, self.follows)
 
     def _at(self, role: str, state: State | None = None) -> Compiler:
-        return replace(self.compiler.at(self.service.owner, role), standing=state)
+        return replace(self.compiler.at(self.resolved.owner, role), standing=state)
 
     def _level_pulse(self, name: str, chances: ByState, axis: int, shares: dict[int, dict[State, Node]]) -> Pulse:
         levels = self.groups.dimensions[axis].levels
@@ -196,7 +196,7 @@ class _Builder:
 
     def _following(self) -> Iterator[Pulse]:
         """What comes to those who were reached: a late result, the end of a dose, or a cure of each disease."""
-        product, label = self.delivery.product, self.service.label
+        product, label = self.delivery.product, self.resolved.label
 
         def after(
             name: str, disease_index: int, ends: dict[State, list[Destination]], delay: AgentDistribution | None = None
@@ -207,7 +207,7 @@ class _Builder:
             return replace(pulse, follow_up=FollowUp(pulse.name, delay))
 
         if getattr(product, "result_delay", None) is not None:
-            later = Effects(self.compiler, self.service, is_follow_up=True)
+            later = Effects(self.compiler, self.resolved, is_follow_up=True)
             for name in self.delivery.results:
                 ends = dict.fromkeys(self.people, later.result(self.compiler, name))
                 yield after(name, self.compiler.disease_index, ends, self._delay(self._at("result_delay")))
@@ -215,9 +215,9 @@ class _Builder:
             lasting, lost = loss
             yield after("waning", self.compiler.disease_index, {x: [lost] for x in self.people}, self._delay(lasting))
         if self.effects.is_for_several and (self.delivery.moves or isinstance(product, Treatment)):
-            for disease_index in self.service.diseases:
+            for disease_index in self.resolved.diseases:
                 own = replace(self.compiler, disease_index=disease_index)
-                later = Effects(own, self.service, is_follow_up=True)
+                later = Effects(own, self.resolved, is_follow_up=True)
                 yield after(
                     str(disease_index),
                     disease_index,
@@ -225,63 +225,63 @@ class _Builder:
                 )
 
     def _follow_up(self) -> FollowUp | None:
-        when, name = self.delivery.when, f"{self.service.label}."
-        if not self.service.needs_follow_up:
+        when, name = self.delivery.when, f"{self.resolved.label}."
+        if not self.resolved.needs_follow_up:
             return None
         assert isinstance(when, On)
         self.flows.calls.append((when.event, name))
-        return FollowUp(name, self._delay(self._at("delay")), traced_networks(self.context, self.service))
+        return FollowUp(name, self._delay(self._at("delay")), traced_networks(self.context, self.resolved))
 
     def _queued(
         self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[Destination]]
     ) -> list[Pulse]:
         """Those who agree join the queue, and leave it when they are reached or cease to meet `who`."""
         is_waiting = ONE - at_least(self.joined, NOT_YET)
-        joining, leaving = (Stamp(self.joined, time, "") for time in (NOW, NOT_YET))
+        joining, leaving = (ColumnUpdate(self.joined, time, "") for time in (NOW, NOT_YET))
 
-        def stamping(name: str, chances: ByState, stamp: Stamp) -> Pulse:
-            ends = {state: [UNMOVED._replace(stamps=(stamp,))] for state in self.people}
+        def updating(name: str, chances: ByState, update: ColumnUpdate) -> Pulse:
+            ends = {state: [UNMOVED._replace(updates=(update,))] for state in self.people}
             return self._pulse(name, chances, ends)
 
-        lapsed = stamping("lapsed", {x: both(other_than(wanted[x]), is_waiting) for x in self.people}, leaving)
-        asked = stamping(
+        lapsed = updating("lapsed", {x: both(other_than(wanted[x]), is_waiting) for x in self.people}, leaving)
+        asked = updating(
             "asked", {x: both(eligible[x], coverage[x] * (ONE - is_waiting)) for x in self.people}, joining
         )
-        served = {x: [end._replace(stamps=(*end.stamps, leaving)) for end in each] for x, each in ends.items()}
+        served = {x: [end._replace(updates=(*end.updates, leaving)) for end in each] for x, each in ends.items()}
         main = self._main({x: both(eligible[x], is_waiting) for x in self.people}, served)
         return [lapsed, replace(asked, follow_up=self._follow_up()), main]
 
     def _reaching(self) -> list[Pulse]:
-        service, when, groups = self.service, self.delivery.when, self.groups
+        resolved, when, groups = self.resolved, self.delivery.when, self.groups
         ends = {state: self.effects.ends(self._at("who", state)) for state in self.people}
         wanted = {x: self._at("who", x).who() if ends[x] else ZERO for x in self.people}
         if isinstance(self.delivery.product, Treatment) and self.delivery.who is None and not isinstance(when, On):
             wanted = {x: node if len(ends[x]) > 1 else ZERO for x, node in wanted.items()}
             wanted = self._each(self.effects.in_any()) if self.effects.is_for_several else wanted
         if all(node is ZERO for node in wanted.values()):
-            raise ValueError(f"{service.label} can reach nobody: who= leaves out every state that it applies to.")
+            raise ValueError(f"{resolved.label} can reach nobody: who= leaves out every state that it applies to.")
         reached = [state for state in self.people if wanted[state] is not ZERO]
-        branching.check_reach(self.context, service, reached, self.flows.reaching_uninfected)
+        branching.check_reach(self.context, resolved, reached, self.flows.reaching_uninfected)
         self._declare(reached, ends)
         eligible = {
             x: node if node is ZERO else node * self.effects.can_take(self._at("who", x)) * self.now
             for x, node in wanted.items()
         }
         coverage = {
-            x: self._at("p" if service.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
+            x: self._at("p" if resolved.owner else "coverage", x).share() if wanted[x] is not ZERO else ZERO
             for x in self.people
         }
         if isinstance(self.delivery.product, Seeds) and self._is_paced and not self.context.scenario.as_agents:
             self._seed_at_a_rate(eligible, ends)
             return []
-        if service.is_queued and not service.is_routine:
+        if resolved.is_queued and not resolved.is_routine:
             return self._queued(wanted, eligible, coverage, ends)
-        if isinstance(when, On) and not service.needs_follow_up:
-            axis = groups.added["due", service.event]
+        if isinstance(when, On) and not resolved.needs_follow_up:
+            axis = groups.added["due", resolved.event]
             due = groups.one_hot(axis, 1)
             main = self._main({x: both(eligible[x], due * coverage[x]) for x in self.people}, ends)
             return [main, self._level_pulse("past", self._each(due), axis, {0: self._each(ONE)})]
-        if not service.is_routine:
+        if not resolved.is_routine:
             main = self._main({x: both(eligible[x], coverage[x]) for x in self.people}, ends)
             return [replace(main, follow_up=self._follow_up())]
         return self._routine(wanted, eligible, coverage, ends)
@@ -300,18 +300,18 @@ class _Builder:
         hazard = wanted.share_of(operation("maximum", people, wanted * static(short_step(context))))
         for state in states:
             source = self.compiler.disease.states.index(state)
-            flow = Flow(disease_index, source, None, hazard * eligible[state], name=f"{self.service.label}.")
+            flow = Flow(disease_index, source, None, hazard * eligible[state], name=f"{self.resolved.label}.")
             for end in ends[state]:
                 self.flows.add_end(flow, end, self.is_counted)
 
     def _routine(
         self, wanted: ByState, eligible: ByState, coverage: ByState, ends: dict[State, list[Destination]]
     ) -> list[Pulse]:
-        """Each person is asked once while they meet `who`. Those who agree wait for room, if there is a limit."""
-        axis = self.groups.added["offer", self.service.event]
+        """Each person is asked once while they meet `who`. Those who agree wait their turn, if there is a limit."""
+        axis = self.groups.added["offer", self.resolved.event]
         for known in (x for x in map(self.context.number, wanted.values()) if x is not None):
             if ((known > 0) & (known < 1)).any():
-                refuse(ValueError(f"who= of {self.service.label} must be true or false. Give a share as coverage=."))
+                refuse(ValueError(f"who= of {self.resolved.label} must be true or false. Give a share as coverage=."))
         if self.follows:
             follow_changes_in(
                 self.context, [*wanted.values(), *([] if isinstance(self.delivery.when, Schedule) else [self.now])]
@@ -321,7 +321,7 @@ class _Builder:
             and ZERO in wanted.values()
         ):
             self.context.remarks.caution(
-                f"{self.service.label} asks people at time points, and so misses any who come and go within a step"
+                f"{self.resolved.label} asks people at time points, and so misses any who come and go within a step"
             )
         is_open, closing = self.groups.one_hot(axis, OPEN), all_to(self.context, axis, CLOSED)
         lapsed = {state: both(other_than(wanted[state]), ONE - is_open) for state in self.people}
@@ -344,7 +344,9 @@ class _Builder:
         }
         if len(self.groups.dimensions[axis]) > WAITING:
             pulses.append(self._level_pulse("asked", asked, axis, {WAITING: coverage, CLOSED: refusing}))
-            self.flows.stamps += [(i, Stamp(self.joined, NOW, "")) for i in pulses[-1].flows if self.service.is_queued]
+            self.flows.updates += [
+                (i, ColumnUpdate(self.joined, NOW, "")) for i in pulses[-1].flows if self.resolved.is_queued
+            ]
             asked = {state: both(eligible[state], self.groups.one_hot(axis, WAITING)) for state in self.people}
         elif self.delivery.coverage is not None:
             refusal = UNMOVED._replace(label="refusal").then(closing)
@@ -368,7 +370,7 @@ class _Builder:
 
     def _main(self, chances: ByState, ends: dict[State, list[Destination]]) -> Pulse:
         if self._at("who").expr is not None:
-            problem = f"who= of {self.service.label} gives a chance of {{}}. It must be true or false."
+            problem = f"who= of {self.resolved.label} gives a chance of {{}}. It must be true or false."
             for state in self.people:
                 self.context.require(chances[state], problem, high=1 + 1e-12)
         pulse = self._pulse("", chances, ends, self.is_counted)
@@ -389,19 +391,19 @@ class _Builder:
         rounding: Any = "random" if isinstance(self.delivery.product, Seeds) else "down" if is_round else "paced"
         timeline = self.context.timeline
         if is_round:
-            limit = imported_once(self.context, self.service, limit) if rounding == "random" else limit
+            limit = imported_once(self.context, self.resolved, limit) if rounding == "random" else limit
             limit = at_step_start(timeline, limit)
         else:
-            capacity, period = limit_in_a_step(self.compiler, self.service, limit, self.worth)
+            capacity, period = limit_in_a_step(self.compiler, self.resolved, limit, self.worth)
             # While it is off, no part of a person is carried over.
             is_on = ONE if self.now.shape or isinstance(self.delivery.when, Schedule) else self.now
             limit, pulse = capacity * at_step_start(timeline, is_on), replace(pulse, capacity=limit, period=period)
         priorities = [self._at("priority", state) for state in self.compiler.disease.states]
         ranks = tuple(x.value(x.expr) if x.expr is not None and x.standing in self.people else ZERO for x in priorities)
-        pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.service.is_queued else None)
+        pulse = replace(pulse, limit=limit, rounding=rounding, joined=self.joined if self.resolved.is_queued else None)
         if is_personal(*ranks):
             return replace(pulse, tiers=self._tiers((ZERO,) * len(ranks)), ranks=at_step_start(timeline, ranks))
-        return replace(pulse, tiers=self._tiers(ranks), ranks=(ZERO,) * len(ranks) * self.service.is_queued)
+        return replace(pulse, tiers=self._tiers(ranks), ranks=(ZERO,) * len(ranks) * self.resolved.is_queued)
 
     def _tiers(self, priorities: tuple[Node, ...]) -> Node:
         """For each state and group, how many priorities are above its own."""

@@ -1,7 +1,7 @@
 """Small changes to the rates of racing stages, which give each dwell time its true chance of winning.
 
 A rare winner comes from the tails, where stages are least like the distribution. Its chance is also very sensitive to
-its pace, so a change of under 1% in that makes up for several percent.
+its stage rate, so a change of under 1% in that makes up for several percent.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,19 +21,19 @@ from .competing_dwells import Racer, dists_and_stages, erlang_racer, fields_of, 
 from .erlang_mixtures import Component
 
 Dwell = ErlangChain | list[Component]
-# The most that a log pace is changed; and the same if a modifier will change the race from the one that was tested.
+# The most that a log rate is changed; and the same if a modifier will change the race from the one that was tested.
 _MOST_CHANGE, _MOST_IF_TIMED = 0.5, 0.02
 
 
 def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[Variant, Dwell]) -> dict[Variant, Dwell]:
-    """The stages of one state's dwell times, at the paces that make their races end as the distributions' would."""
+    """The stages of one state's dwell times, at the rates that make their races end as the distributions' would."""
     true, inexact = dists_and_stages(context, exits)
     fields = [x for x in fields_of(true) if len(x) > 1 and not inexact.keys().isdisjoint(x)]
     found = [_changes(context, {x: true[x] for x in field}, dwells) for field in fields]
     found = [each for each in found if each]
     changes: dict[Variant, Node] = {}
     for own in found:
-        # Only ratios of paces matter, so each branch follows the one change that the exits common to all can have.
+        # Only ratios of rates matter, so each branch follows the one change that the exits common to all can have.
         common = {x: _mean([each[x] for each in found]) for x in own if not x.branch}
         offset = _mean([common[x] - own[x] for x in common]) if len(found) > 1 else ZERO
         changes |= common | {x: change + offset for x, change in own.items() if x.branch}
@@ -59,7 +59,7 @@ def _is_conveyor(dwell: Dwell) -> bool:
 
 
 def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell]) -> dict[Variant, Node]:
-    """The change in the log pace of each that has stages."""
+    """The change in the log stage rate of each that has stages."""
     if any(_is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
         return {}
     is_timed = any(_is_timed(each.factor) for each in field)

@@ -15,7 +15,7 @@ from ...model.partnerships import Partnerships
 from ...model.transitions import Event
 from ...model.units import time_power
 from ...program.agent_nodes import NEVER, NOT_A_NUMBER, NOW, at_least, column, equal, in_state, of_mother
-from ...program.agent_plan import Stamp
+from ...program.agent_plan import ColumnUpdate
 from ...program.nodes import ONE, ZERO, Node, operation, piece, static, total, walk
 from ..context import Context
 from ..population.starting_ages import starting_age
@@ -68,7 +68,7 @@ def entry_time(context: Context, disease_index: int) -> Node:
     disease = context.scenario.diseases[disease_index]
     entered = column(f"{disease.name} entered", NOW)
     for state in disease.people:
-        context.on_entry[disease_index, disease.states.index(state), entered] = Stamp(entered, NOW, "")
+        context.on_entry[disease_index, disease.states.index(state), entered] = ColumnUpdate(entered, NOW, "")
     return entered
 
 
@@ -88,7 +88,7 @@ def _time_in(compiler: BaseCompiler, clock: TimeIn) -> Node:
     if clock.kind == "set":
         entered = column(f"{disease.name} entered {sorted(states)}", NOW)
         for state in states:
-            context.on_entry[disease_index, state, entered] = Stamp(
+            context.on_entry[disease_index, state, entered] = ColumnUpdate(
                 entered, operation("where", is_inside, entered, NOW), ""
             )
     else:
@@ -104,12 +104,14 @@ def _time_in(compiler: BaseCompiler, clock: TimeIn) -> Node:
 def history_column(context: Context, event: Event, kind: str) -> Node:
     """`kind` is 'times', or the 'last' or 'first' time."""
     if (event, kind) not in context.histories:
-        name, diseases = owners_of(context.scenario, context.groups.services, event)
+        name, diseases = owners_of(context.scenario, context.groups.deliveries, event)
         kept = column(
             f"{context.scenario.diseases[diseases[0]].family} {name} {kind}", ZERO if kind == "times" else NEVER
         )
         first = operation("where", at_least(NEVER, kept), NOW, kept)
-        context.histories[event, kind] = Stamp(kept, {"times": kept + ONE, "last": NOW, "first": first}[kind], "")
+        context.histories[event, kind] = ColumnUpdate(
+            kept, {"times": kept + ONE, "last": NOW, "first": first}[kind], ""
+        )
     return context.histories[event, kind].column
 
 

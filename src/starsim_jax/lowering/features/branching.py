@@ -21,7 +21,7 @@ from ...program.nodes import total
 from ...program.program import EVERYONE, Flow, Program, nodes_in
 from ..context import Context
 from ..expressions.base_compiler import BaseCompiler
-from ..survey.added_dimensions import Service, owners_of
+from ..survey.added_dimensions import ResolvedDelivery, owners_of
 
 
 def without_depletion(context: Context, flows: list[Flow], births_after_events: list[str]) -> list[Flow]:
@@ -49,8 +49,8 @@ def _without_depletion(context: Context, flow: Flow) -> Flow:
 
 def _refuse_unsupported(context: Context, births_after_events: list[str]) -> None:
     scenario = context.scenario
-    for service in (x for x in context.groups.services if scenario.as_agents and x.delivery.capacity is not None):
-        raise CapabilityError(f"A branching process of agents cannot run {service.label}, which counts its people.")
+    for resolved in (x for x in context.groups.deliveries if scenario.as_agents and x.delivery.capacity is not None):
+        raise CapabilityError(f"A branching process of agents cannot run {resolved.label}, which counts its people.")
     for name in births_after_events:
         raise CapabilityError(f"A branching process has no births after an event, such as {name}.")
     has_ties = any(each.has_ties for each in scenario.networks)
@@ -166,9 +166,11 @@ def spawning(exit: Exit, flows: Iterable[Flow], label: str) -> list[Exit]:
     return [*imported, replace(exit, rate=None, spawns=True)]
 
 
-def check_reach(context: Context, service: Service, states: list[State], reaching_uninfected: set[Event]) -> None:
+def check_reach(
+    context: Context, resolved: ResolvedDelivery, states: list[State], reaching_uninfected: set[Event]
+) -> None:
     """Note a delivery to these states that reaches the uninfected, and refuse it if it must know them one by one."""
-    product, when = service.delivery.product, service.delivery.when
+    product, when = resolved.delivery.product, resolved.delivery.when
     if not (context.scenario.branching and context.scenario.as_agents):
         return
     if not context.infections[0].uninfected & set(states):
@@ -176,24 +178,24 @@ def check_reach(context: Context, service: Service, states: list[State], reachin
     if isinstance(when, On) and not any(_befalls_uninfected(context, x, reaching_uninfected) for x in when.event.parts):
         return
     is_delayed = getattr(product, "result_delay", None) is not None or getattr(product, "is_timed", False)
-    if service.needs_follow_up or is_delayed:
-        _refuse_following_uninfected(f'"{service.label}" reaches them, and keeps a time for each person')
+    if resolved.needs_follow_up or is_delayed:
+        _refuse_following_uninfected(f'"{resolved.label}" reaches them, and keeps a time for each person')
     if not isinstance(product, Seeds):
-        reaching_uninfected.add(service.event)
+        reaching_uninfected.add(resolved.event)
 
 
 def check_histories(context: Context, reaching_uninfected: Container[Event]) -> None:
     """A new case is a new agent, who would have forgotten what happened to them before."""
     for event, _ in context.histories if context.scenario.branching else ():
         if _befalls_uninfected(context, event, reaching_uninfected):
-            name = owners_of(context.scenario, context.groups.services, event)[0]
+            name = owners_of(context.scenario, context.groups.deliveries, event)[0]
             _refuse_following_uninfected(f'.since or .n_times is read of "{name}", which can happen to them')
 
 
 def _befalls_uninfected(context: Context, event: Event, reaching_uninfected: Container[Event]) -> bool:
     """Whether it can happen to someone who does not thereby become a case."""
     cause = event.delivery if isinstance(event, Result) else event
-    if any(service.event is cause for service in context.groups.services):
+    if any(resolved.event is cause for resolved in context.groups.deliveries):
         return cause in reaching_uninfected
     if not isinstance(cause, Transition):
         return True

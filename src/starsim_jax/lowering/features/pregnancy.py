@@ -18,7 +18,7 @@ from ...model.transitions import Event
 from ...model.units import DAYS_IN
 from ...program import agent_plan
 from ...program.agent_nodes import NOW, column
-from ...program.agent_plan import AgentBirths, ContactRoute, Exit, PartnershipPlan, Stamp
+from ...program.agent_plan import AgentBirths, ColumnUpdate, ContactRoute, Exit, PartnershipPlan
 from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
 from ...program.plan_parts import factor_of
 from ...program.program import Flow, GroupBirths, Program
@@ -99,9 +99,9 @@ def agent_births(flows: FlowCollector, births: BirthFlows) -> AgentBirths:
     compiler, name = births.compiler, births.name
     ((disease_index, made),) = births.flows.items()
     number, each = column(f"{name} number", ZERO), compiler.given() * compiler.at(compiler.slot.owner, "who").who()
-    flows.stamps.append((births.event.cause, Stamp(number, number + each, str(compiler.slot))))
+    flows.updates.append((births.event.cause, ColumnUpdate(number, number + each, str(compiler.slot))))
     flows.calls.append((births.event.cause, name))
-    flows.stamps += _fetal_ages(compiler, births.event)
+    flows.updates += _fetal_ages(compiler, births.event)
     ends = tuple(agent_plan.AgentDestination(flows.flows[i].rate, flows.flows[i].dest or 0, i) for i in made)
     return AgentBirths(
         name,
@@ -137,7 +137,7 @@ def is_born(compiler: Compiler) -> Node:
     return ONE - _is_unborn(compiler)
 
 
-def _fetal_ages(compiler: Compiler, event: Event) -> list[tuple[Event, Stamp]]:
+def _fetal_ages(compiler: Compiler, event: Event) -> list[tuple[Event, ColumnUpdate]]:
     """If this birth makes fetuses, what dates each one's birth: when it is due, and then when it happens."""
     context, pregnancy = compiler.context, compiler.context.scenario.pregnancy
     if not (pregnancy and pregnancy.fetal_agents and event is pregnancy.fetuses):
@@ -146,7 +146,7 @@ def _fetal_ages(compiler: Compiler, event: Event) -> list[tuple[Event, Stamp]]:
     gestation = compiler.at("delivery", "dur")
     assert context.age is not None and gestation.expr is not None
     due = NOW + gestation.value(Mean(gestation.expr)) * static(1 / context.timeline.dt)
-    return [(event, Stamp(context.age, due, "")), (pregnancy.births, Stamp(context.age, NOW, ""))]
+    return [(event, ColumnUpdate(context.age, due, "")), (pregnancy.births, ColumnUpdate(context.age, NOW, ""))]
 
 
 def maternal_route(compiler: Compiler, network: MaternalNet, route: ContactRoute) -> tuple[ContactRoute, Node]:

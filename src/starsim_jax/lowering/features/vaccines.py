@@ -18,7 +18,7 @@ from ...program.program import EVERYONE, Flow
 from ..context import TINY, Context
 from ..dwell_times.erlang_stages import scaled_distribution
 from ..expressions.compiler import Compiler
-from ..survey.added_dimensions import Service
+from ..survey.added_dimensions import ResolvedDelivery
 from ..survey.slots import Slot
 from ..transitions.destinations import UNMOVED, Destination, all_to, is_moved
 
@@ -30,7 +30,7 @@ _CELLS_IN_DAY, _MOST_CELLS = 32, 65_536
 
 def against(context: Context, disease_index: int) -> dict[Vaccine, str]:
     """The vaccines that are delivered against a disease, and their names."""
-    products = [x.delivery.product for x in context.groups.services if disease_index in x.diseases]
+    products = [x.delivery.product for x in context.groups.deliveries if disease_index in x.diseases]
     return {vaccine: name for vaccine, name in context.scenario.vaccines.items() if vaccine in products}
 
 
@@ -64,7 +64,7 @@ def _left_of(compiler: Compiler, vaccine: Vaccine) -> Node:
     name = context.scenario.vaccines[vaccine]
     own, text = compiler.at("", "waning", name), f"the {name} fades with the time since each dose"
     context.require_agents(f"module: {name}", text, "give waning= as a mean time")
-    doses = AnyOf(tuple(x.event for x in context.groups.services if x.delivery.product is vaccine))
+    doses = AnyOf(tuple(x.event for x in context.groups.deliveries if x.delivery.product is vaccine))
     longest = (timeline.steps + 1) * timeline.dt
     since, fading = apply(jnp.minimum, doses.since, longest), context.scenario.snapshot.as_made(vaccine.fading)
     try:
@@ -83,12 +83,12 @@ def can_take(context: Context, vaccine: Vaccine) -> Node:
     return ONE if vaccine.fading else context.groups.one_hot(context.groups.added[vaccine], NONE)
 
 
-def dosed(compiler: Compiler, service: Service, reached: Destination) -> list[Destination]:
+def dosed(compiler: Compiler, resolved: ResolvedDelivery, reached: Destination) -> list[Destination]:
     """Where a dose leaves those whom a delivery has `reached`."""
-    context, vaccine = compiler.context, service.delivery.product
+    context, vaccine = compiler.context, resolved.delivery.product
     axis, reached = (
         context.groups.added[vaccine],
-        reached._replace(calls=(f"{service.label}.waning",) * vaccine.is_timed),
+        reached._replace(calls=(f"{resolved.label}.waning",) * vaccine.is_timed),
     )
     if vaccine.leaky:
         return [reached.then(all_to(context, axis, PROTECTED))]

@@ -22,7 +22,7 @@ from ..context import SHARE_TOLERANCE, TINY, Context
 from ..expressions.compiler import Compiler
 from ..expressions.strain_nodes import strain_axis
 from ..features import strains
-from ..survey.added_dimensions import Service
+from ..survey.added_dimensions import ResolvedDelivery
 from ..survey.slots import SEEDINGS, Slot, transitions_of
 
 
@@ -86,17 +86,17 @@ def _seeded_states(compiler: Compiler) -> Iterator[State]:
     return (_seeded_state(compiler, slot) for slot in slots)
 
 
-def imported_once(context: Context, service: Service, people: Node) -> Node:
+def imported_once(context: Context, resolved: ResolvedDelivery, people: Node) -> Node:
     """The `people` of an `ss.seed`'s round. If it has only one, a whole person is at least one agent, as at the start.
 
     Repeated rounds are a rate of importation, which rounding at random keeps.
     """
-    if not context.scenario.as_agents or len(getattr(service.delivery.when, "at", None) or ()) != 1:
+    if not context.scenario.as_agents or len(getattr(resolved.delivery.when, "at", None) or ()) != 1:
         return people
     scale = context.total_pop / static(float(context.agents))
     raised = operation("maximum", people, scale * operation("at_least", people, ONE))
     if (more := context.number(raised.share_of(people))) is not None and more.max() > 1.01:
-        context.remarks.caution(f"{service.label} brings in fewer people than an agent stands for, and is rounded up")
+        context.remarks.caution(f"{resolved.label} brings in fewer people than an agent stands for, and is rounded up")
     return raised
 
 

@@ -69,7 +69,7 @@ class Addition(NamedTuple):
     is_shown: bool = True
 
 
-class Service(NamedTuple):
+class ResolvedDelivery(NamedTuple):
     """A delivery, the `event` that stands for it, the owner of its slots, and the diseases that it acts in."""
 
     delivery: Delivery
@@ -104,14 +104,16 @@ class Service(NamedTuple):
         )
 
 
-def services_of(scenario: Scenario) -> list[Service]:
-    services = [
-        Service(as_delivery(transition), transition, disease.name, name, (disease_index,))
+def resolve_deliveries(scenario: Scenario) -> list[ResolvedDelivery]:
+    deliveries = [
+        ResolvedDelivery(as_delivery(transition), transition, disease.name, name, (disease_index,))
         for disease_index, disease in enumerate(scenario.diseases)
         for name, transition in transitions_of(disease).items()
         if transition.is_pulse
     ]
-    return services + [Service(x, x, scenario.names[x], "", _diseases(scenario, x)) for x in scenario.deliveries]
+    return deliveries + [
+        ResolvedDelivery(x, x, scenario.names[x], "", _diseases(scenario, x)) for x in scenario.deliveries
+    ]
 
 
 def _diseases(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
@@ -148,11 +150,12 @@ def _diseases(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
     return tuple(diseases)
 
 
-def owners_of(scenario: Scenario, services: Iterable[Service], event: Event) -> tuple[str, tuple[int, ...]]:
+def owners_of(scenario: Scenario, deliveries: Iterable[ResolvedDelivery], event: Event) -> tuple[str, tuple[int, ...]]:
     """An event's name, and the diseases whose flows make it."""
-    for service in services:
-        if service.event is (event.delivery if isinstance(event, Result) else event):
-            return (service.owner or service.module) + (f"_{event.name}" * isinstance(event, Result)), service.diseases
+    for resolved in deliveries:
+        if resolved.event is (event.delivery if isinstance(event, Result) else event):
+            suffix = f"_{event.name}" * isinstance(event, Result)
+            return (resolved.owner or resolved.module) + suffix, resolved.diseases
     found = {i: name for i, x in enumerate(scenario.diseases) for name, each in x.events.items() if each is event}
     if not found and event not in scenario.demography:
         raise ValueError(f"The event {event!r} is not in the sim. Give the same object to ss.Disease or to ss.Sim.")
@@ -198,7 +201,7 @@ def host_of(scenario: Scenario, needs: Needs) -> int | None:
     return min(needs.joint, key=claim, default=None)
 
 
-def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iterator[Addition]:
+def additions(scenario: Scenario, needs: Needs, deliveries: list[ResolvedDelivery]) -> Iterator[Addition]:
     guests = needs.joint - {host_of(scenario, needs)}
     for disease_index, disease in enumerate(scenario.diseases):
         own = (disease_index,)
@@ -220,19 +223,19 @@ def additions(scenario: Scenario, needs: Needs, services: list[Service]) -> Iter
     if scenario.cohorts and not scenario.as_agents:
         yield Addition(COHORT, "birth_cohort", ("1",), (), is_shown=False)
     for vaccine, name in scenario.vaccines.items():
-        owners = {service.diseases for service in services if service.delivery.product is vaccine}
+        owners = {resolved.diseases for resolved in deliveries if resolved.delivery.product is vaccine}
         if len(owners) > 1:
             raise ValueError(f"The {name} is delivered against different diseases. Make an ss.Vaccine for each.")
         yield Addition(vaccine, name, vaccine.levels, owners.pop())
     for event in needs.evers:
-        name, diseases = owners_of(scenario, services, event)
+        name, diseases = owners_of(scenario, deliveries, event)
         yield Addition(("ever", event), f"{name}_ever", ("no", "yes"), diseases)
-    for service in services:
-        delivery, name = service.delivery, service.owner or service.module
-        if isinstance(delivery.when, On) and not service.needs_follow_up:
-            yield Addition(("due", service.event), f"{name}_due", ("no", "yes"), service.diseases, is_shown=False)
-        elif service.is_routine:
+    for resolved in deliveries:
+        delivery, name = resolved.delivery, resolved.owner or resolved.module
+        if isinstance(delivery.when, On) and not resolved.needs_follow_up:
+            yield Addition(("due", resolved.event), f"{name}_due", ("no", "yes"), resolved.diseases, is_shown=False)
+        elif resolved.is_routine:
             levels = ("open", "closed", "waiting")[
-                : 3 if service.is_queued or (delivery.capacity and delivery.coverage is not None) else 2
+                : 3 if resolved.is_queued or (delivery.capacity and delivery.coverage is not None) else 2
             ]
-            yield Addition(("offer", service.event), f"{name}_offer", levels, service.diseases, is_shown=False)
+            yield Addition(("offer", resolved.event), f"{name}_offer", levels, resolved.diseases, is_shown=False)

@@ -11,7 +11,7 @@ from ...model.scenario import Scenario
 from ...model.transitions import Event, State, Transition, stay
 from ...model.units import Unit
 from ...program.notes import NeedsAgentsError
-from .added_dimensions import services_of
+from .added_dimensions import resolve_deliveries
 from .agent_reasons import plain_reasons
 from .implied_units import implied_units
 from .modifier_targets import modifiers_by_target
@@ -75,7 +75,7 @@ def _has_turnover(scenario: Scenario) -> bool:
         or scenario.demography
         or scenario.branching
         or (scenario.as_agents and scenario.code)
-        or services_of(scenario)
+        or resolve_deliveries(scenario)
         or any(each.kind == "migrate" for each in scenario.flows_between_places)
         or any(_is_open(event) for disease in scenario.diseases for event in disease.events.values())
     )

@@ -16,7 +16,7 @@ from ...model.transitions import Event, State, Transition
 from ...options import require_memory
 from ...program.nodes import Node, static
 from ...program.notes import NeedsAgentsError, Reason
-from .added_dimensions import MissingError, Needs, additions, host_of, owners_of, services_of
+from .added_dimensions import MissingError, Needs, additions, host_of, owners_of, resolve_deliveries
 
 DEFAULT_POPULATION = 10_000
 MOST_JOINT_COMPARTMENTS = 4096
@@ -32,10 +32,10 @@ class SimGroups:
     """
 
     def __init__(self, scenario: Scenario, needs: Needs) -> None:
-        self.scenario, self.needs, self.services = scenario, needs, services_of(scenario)
+        self.scenario, self.needs, self.deliveries = scenario, needs, resolve_deliveries(scenario)
         self.host, declared = host_of(scenario, needs), declared_splits(scenario)
         self.refuse_too_many_joint(len(scenario.diseases[disease_index].people) for disease_index in needs.joint)
-        added = sorted(additions(scenario, needs, self.services), key=lambda each: each.name)
+        added = sorted(additions(scenario, needs, self.deliveries), key=lambda each: each.name)
         names = [split.dimension.name for split in declared]
         for position, each in enumerate(added):
             is_taken = each.name in names or each.name in (x.name for x in added[:position])
@@ -62,9 +62,9 @@ class SimGroups:
             raise ValueError("A sim has one dimension of places, shared by all its diseases. Declare it on the sim.")
         count = max(math.prod(self.shape(axes)) for axes in self.axes)
         require_memory(_WORKING_ARRAYS * count, f"A model of {count:,} groups", "Use fewer dimensions or levels")
-        for service in self.services:
-            if isinstance(service.delivery.when, On) and not service.needs_follow_up:
-                self._require_shared_history(service.delivery.when.event, service.diseases)
+        for resolved in self.deliveries:
+            if isinstance(resolved.delivery.when, On) and not resolved.needs_follow_up:
+                self._require_shared_history(resolved.delivery.when.event, resolved.diseases)
 
     def _owner(self, split: Split) -> tuple[int, frozenset[State]]:
         states = frozenset(split.states or ())
@@ -158,7 +158,7 @@ class SimGroups:
         return self.added["mirror", disease_index]
 
     def _require_shared_history(self, event: Event, readers: Iterable[int]) -> None:
-        owners = owners_of(self.scenario, self.services, event)[1]
+        owners = owners_of(self.scenario, self.deliveries, event)[1]
         if isinstance(event, Transition) or not set(readers) <= set(owners):
             self.require_joint([*owners, *readers])
 
@@ -170,7 +170,9 @@ class SimGroups:
 
     def marked_by(self, event: Event, disease_index: int) -> list[int]:
         """The dimensions in which an event takes people to the second level."""
-        waiting = [x.event for x in self.services if isinstance(x.delivery.when, On) and x.delivery.when.event is event]
+        waiting = [
+            x.event for x in self.deliveries if isinstance(x.delivery.when, On) and x.delivery.when.event is event
+        ]
         axes = [self.added.get(key) for key in (("ever", event), *(("due", each) for each in waiting))]
         return [axis for axis in axes if axis is not None and axis in self.axes[disease_index]]
 

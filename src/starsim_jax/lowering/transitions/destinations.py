@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...model.transitions import Event, State, Transition, stay
 from ...program.agent_nodes import within
-from ...program.agent_plan import Stamp
+from ...program.agent_plan import ColumnUpdate
 from ...program.dynamics import at_new_levels
 from ...program.nodes import ONE, Node, operation, total
 from ...program.program import EVERYONE, Shift
@@ -24,7 +24,7 @@ STAY = -2
 class Destination(NamedTuple):
     """The `share` of an event that goes to `dest`, as a flow names it. It is counted under each of `keys`.
 
-    For an agent, it sets `stamps`, and `calls` the follow-ups and births of those names.
+    For an agent, it sets `updates`, and `calls` the follow-ups and births of those names.
     """
 
     share: Node
@@ -33,7 +33,7 @@ class Destination(NamedTuple):
     keys: tuple[Key, ...] = ()
     shift: Shift = ()
     taken: Shift = ()
-    stamps: tuple[Stamp, ...] = ()
+    updates: tuple[ColumnUpdate, ...] = ()
     calls: tuple[str, ...] = ()
 
     def then(self, levels: Levels) -> "Destination":

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import CapabilityError
 from ...model.deliveries import Result
 from ...model.transitions import Event, State
-from ...program.agent_plan import Stamp
+from ...program.agent_plan import ColumnUpdate
 from ...program.leaves import flow_node
 from ...program.nodes import ONE, ZERO, Node, walk
 from ...program.program import Flow
@@ -31,7 +31,7 @@ class FlowCollector:
         counted: For each event, the node of the people per unit time in it.
         counted_in: The disease that each event is counted in, and the dimensions that its result has.
         common: For agents, one copy of each flow that acts on people whatever their disease.
-        stamps: For agents, the columns that each flow, or each flow of an event, sets.
+        updates: For agents, the columns that each flow, or each flow of an event, sets.
         calls: For agents, the follow-ups that each sets off.
     """
 
@@ -42,7 +42,7 @@ class FlowCollector:
         self.counted: dict[Key, Node] = {}
         self.counted_in: dict[Key, tuple[int, tuple[int, ...]]] = {}
         self.common: list[int] = []
-        self.stamps: list[tuple[int | Event, Stamp]] = []
+        self.updates: list[tuple[int | Event, ColumnUpdate]] = []
         self.calls: list[tuple[int | Event, str]] = []
 
     def declare(self, key: Key, disease_index: int, states: Iterable[State] | None = None) -> None:
@@ -68,7 +68,7 @@ class FlowCollector:
     def add_end(self, flow: Flow, end: Destination, is_counted: bool = True) -> int:
         name = f"{flow.name} to {end.label}" if end.label else flow.name
         part = replace(flow, rate=flow.rate * end.share, dest=end.dest, shift=end.shift, taken=end.taken, name=name)
-        self.stamps += [(len(self.flows), stamp) for stamp in end.stamps]
+        self.updates += [(len(self.flows), update) for update in end.updates]
         self.calls += [(len(self.flows), name) for name in end.calls]
         return self.add(part, end.keys if is_counted else ())
 
@@ -98,7 +98,7 @@ class FlowCollector:
     def keys_of(self, event: Event) -> list[Key]:
         """Where an event is counted: once for each strain with a course of its own."""
         scenario, delivery = self.context.scenario, event.delivery if isinstance(event, Result) else event
-        name = owners_of(scenario, self.context.groups.services, event)[0]
+        name = owners_of(scenario, self.context.groups.deliveries, event)[0]
         if delivery in scenario.names:
             return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
         return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [

@@ -51,7 +51,7 @@ def is_read_at_points(slot: Slot) -> bool:
 
 
 def is_delivered(context: Context, slot: Slot) -> bool:
-    return any((x.module, x.owner) == slot[:2] for x in context.groups.services)
+    return any((x.module, x.owner) == slot[:2] for x in context.groups.deliveries)
 
 
 def resolution(timeline: Timeline) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 
 from ...backend.arrays import Value
 
-# In units of the shortest mean, evenly in their logarithm, so that a change of pace is a shift along them.
+# In units of the shortest mean, evenly in their logarithm, so that a change of rate is a shift along them.
 TIMES = np.geomspace(1e-5, 1e3, 4000)
 _SPACING = math.log(TIMES[1] / TIMES[0])
 _ROUNDS = 8
 # The error allowed in a chance of winning: a share of itself, and a share of everyone.
 _RELATIVE, _ABSOLUTE = 0.01, 2e-6
-# The most that the paces may change, on average over the winners, since the mean stay changes by as much.
+# The most that the rates may change, on average over the winners, since the mean stay changes by as much.
 _MEAN_CHANGE = 0.01
 
 
@@ -38,10 +38,10 @@ def _chances(own: Value, rivals: Value) -> Value:
 
 @functools.partial(jax.jit, static_argnums=0)
 def race_stage_rates(data: tuple[int | None, float], curves: Value) -> Value:
-    """The change in each racer's log pace; and last, the error that is left, as a share of what is allowed.
+    """The change in each racer's log stage rate; and last, the error that is left, as a share of what is allowed.
 
     Args:
-        data: The racer whose pace cannot change, if any; and the largest change.
+        data: The racer whose rate cannot change, if any; and the largest change.
         curves: The share that lasts beyond each of `TIMES`, shaped (racers, times, *groups): first for the true
             distributions, and then for their stand-ins.
     """

@@ -1,4 +1,4 @@
-"""The room under a capacity that whole people have left: what a step starts with, and who in a leap finds none."""
+"""The capacity that whole people have left: what a step starts with, and who in a leap finds none."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -38,7 +38,7 @@ def waiting(program: Program, ration: Ration, env: Environment, counts: ByCompar
 
 
 class Rationing:
-    """Turns away those in a round of draws for whom no room is left. `capacity_left` is what then remains."""
+    """Turns away those in a round of draws for whom no capacity is left. `capacity_left` is what then remains."""
 
     def __init__(self, program: Program, capacity_left: CapacityLeft) -> None:
         self.program, self.capacity_left = program, dict(capacity_left)

@@ -17,11 +17,11 @@ class _Took(NamedTuple):
 
 def capacity_node(number: int, ration: Ration) -> Node:
     """The places that are left as a native call begins."""
-    return leaf("room", number, ration.has_capacity.shape)
+    return leaf("capacity_left", number, ration.has_capacity.shape)
 
 
 def with_capacity_counted(program: Program) -> Program:
-    """The program, with each ration open only until its room is taken."""
+    """The program, with each ration open only until its capacity is used up."""
     found = dict[Node, Node]()
     for number, ration in rations_of(program).items():
         shape = program.diseases[ration.disease_index].shape
@@ -30,7 +30,7 @@ def with_capacity_counted(program: Program) -> Program:
         found[ration.has_capacity] = operation("at_least", left, ONE)
 
     def counting(node: Node) -> Node:
-        """Unlike `substituted`, this marks all that reads a room as varying with the counts."""
+        """Unlike `substituted`, this marks all that reads a capacity as varying with the counts."""
         if node not in found:
             args = tuple(map(counting, node.args))
             found[node] = node if args == node.args else operation(node.op, *args, data=node.data, shape=node.shape)

@@ -9,7 +9,7 @@ from ...program.dynamics import state_counts
 from ..status import Status
 from .held_values import at_moment, next_change
 from .leap_size import leaps_per_step, leaps_to_follow_time
-from .leaping import Step, Tally
+from .leaping import LeapState, Step
 from .trapezoid import leap
 
 _BASE, _DEPTH = 16, 4
@@ -24,33 +24,33 @@ class LeapProgress(NamedTuple):
         done: Where they have reached.
         jumped: Where a value last jumped, or 0.
         released: Where the release of those due off a conveyor has reached.
-        tally: The counts and totals.
+        state: The counts and totals.
     """
 
     taken: Value
     done: Value
     jumped: Value
     released: Value
-    tally: Tally
+    state: LeapState
 
 
-def cross_in_leaps(step: Step, tally: Tally, fineness: float) -> Tally:
-    """The tally at the end of a step, in `fineness` times as many leaps as the accuracy contract needs."""
+def cross_in_leaps(step: Step, state: LeapState, fineness: float) -> LeapState:
+    """The state at the end of a step, in `fineness` times as many leaps as the accuracy contract needs."""
     program, dt = step.program, step.program.timeline.dt
     for_time = leaps_to_follow_time(program, step.env, step.index)
 
-    def released(now: LeapProgress, up_to: Value) -> Tally:
+    def released(now: LeapProgress, up_to: Value) -> LeapState:
         """The due leave evenly over the step, each at the nearest end of a leap."""
         if not program.has_conveyors:
-            return now.tally
-        env = at_moment(program, step.env, step.index, 0.5) | state_counts(program, now.tally.counts)
-        return step.released(now.tally, env, (up_to - now.released) / (1 - now.released), now.taken, dt)
+            return now.state
+        env = at_moment(program, step.env, step.index, 0.5) | state_counts(program, now.state.counts)
+        return step.released(now.state, env, (up_to - now.released) / (1 - now.released), now.taken, dt)
 
     def one_leap(now: LeapProgress) -> LeapProgress:
         end = next_change(program, step.env, step.index, now.done)
         left = end - now.done
         ahead = at_moment(program, step.env, step.index, now.done + jnp.minimum(left, 1 / jnp.maximum(for_time, 1)) / 2)
-        needed = fineness * jnp.maximum(leaps_per_step(program, ahead, now.tally.counts, end - now.jumped), for_time)
+        needed = fineness * jnp.maximum(leaps_per_step(program, ahead, now.state.counts, end - now.jumped), for_time)
         # Equal parts of what is left, so that a small change in a parameter leaves the leaps as they were.
         leaps = jnp.maximum(jnp.ceil(needed * left - 1e-3), 1)
         middle = now.done + left / leaps / 2
@@ -60,12 +60,12 @@ def cross_in_leaps(step: Step, tally: Tally, fineness: float) -> Tally:
         return LeapProgress(now.taken + 1, done, jumped, middle, after)
 
     end = step.repeat(
-        lambda now: (now.done < 1) & (now.taken < MOST_LEAPS) & (now.tally.failure == 0),
+        lambda now: (now.done < 1) & (now.taken < MOST_LEAPS) & (now.state.failure == 0),
         one_leap,
-        LeapProgress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), tally),
+        LeapProgress(jnp.zeros((), int), jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), state),
         _BASE,
         _DEPTH,
     )
-    tally = released(end, 1.0)
-    is_unfinished = (tally.failure == 0) & (end.done < 1)
-    return tally._replace(failure=jnp.where(is_unfinished, Status.TOO_MANY_LEAPS.failure, tally.failure))
+    state = released(end, 1.0)
+    is_unfinished = (state.failure == 0) & (end.done < 1)
+    return state._replace(failure=jnp.where(is_unfinished, Status.TOO_MANY_LEAPS.failure, state.failure))

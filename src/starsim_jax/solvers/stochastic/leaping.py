@@ -27,7 +27,7 @@ from .random_moves import Jumped, Mode, Sampler, landed
 from .random_solver import RandomState, Stochastic, failure_of
 
 
-class Tally(NamedTuple):
+class LeapState(NamedTuple):
     """A step in progress.
 
     Attributes:
@@ -79,30 +79,32 @@ class Step:
         return env
 
     def continuous(
-        self, tally: Tally, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Value
-    ) -> Tally:
-        """The tally with these counts and events. A failed run keeps its last counts, for the checks to explain."""
-        totals = tuple(map(jnp.add, tally.totals, counted(self.program, env, events, length)))
-        failure = jnp.where(tally.failure == 0, failure_of(self.program, counts), tally.failure)
-        counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, tally.counts, strict=True))
-        return Tally(counts, totals, tally.log_chance + sampler.log_chance, failure, tally.capacity_left)
+        self, state: LeapState, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Value
+    ) -> LeapState:
+        """The state with these counts and events. A failed run keeps its last counts, for the checks to explain."""
+        totals = tuple(map(jnp.add, state.totals, counted(self.program, env, events, length)))
+        failure = jnp.where(state.failure == 0, failure_of(self.program, counts), state.failure)
+        counts = tuple(jnp.where(failure == 0, new, old) for new, old in zip(counts, state.counts, strict=True))
+        return LeapState(counts, totals, state.log_chance + sampler.log_chance, failure, state.capacity_left)
 
-    def after(self, tally: Tally, env: Environment, jumps: list[Jumped], sampler: Sampler, length: Value) -> Tally:
-        """The tally after a leap."""
+    def after(
+        self, state: LeapState, env: Environment, jumps: list[Jumped], sampler: Sampler, length: Value
+    ) -> LeapState:
+        """The state after a leap."""
         program = self.program
         counts = [landed(program, index, env, jumped, sampler) for index, jumped in enumerate(jumps)]
-        continuous_counts, events = drifted(program, range(len(counts)), env, tally.counts, length, self.forward)
+        continuous_counts, events = drifted(program, range(len(counts)), env, state.counts, length, self.forward)
         events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
-        return self.continuous(tally, env, with_continuous(program, counts, continuous_counts), events, sampler, length)
+        return self.continuous(state, env, with_continuous(program, counts, continuous_counts), events, sampler, length)
 
-    def released(self, tally: Tally, env: Environment, share: Value, part: Value, length: Value) -> Tally:
-        """The tally after those due off a conveyor have left, each with the chance `share`."""
+    def released(self, state: LeapState, env: Environment, share: Value, part: Value, length: Value) -> LeapState:
+        """The state after those due off a conveyor have left, each with the chance `share`."""
         program, sampler = self.program, self.sampler(part, RELEASE_TURN)
-        counts, events = list(tally.counts), dict[int, Value]()
+        counts, events = list(state.counts), dict[int, Value]()
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
             counts[index], taken = released(program, index, env, counts[index], share, sampler)
             events |= taken
-        return self.continuous(tally, env, counts, events, sampler, length) if events else tally
+        return self.continuous(state, env, counts, events, sampler, length) if events else state
 
 
 class Leaping(Stochastic):
@@ -115,7 +117,7 @@ class Leaping(Stochastic):
         return False
 
     @abstractmethod
-    def cross(self, step: Step, tally: Tally) -> Tally:
+    def cross(self, step: Step, state: LeapState) -> LeapState:
         """Take one step."""
 
     def advance(
@@ -129,11 +131,11 @@ class Leaping(Stochastic):
         def one_step(carry: Any, row: Any) -> tuple[Any, Any]:
             (counts, failure, capacity_left), (index, draws) = carry, row
             step = replace(template, index=index, env=env | dict(zip(noise, draws, strict=True)))
-            tally = self.cross(step, Tally(counts, nothing, jnp.zeros(()), failure, capacity_left))
-            return (tally.counts, tally.failure, tally.capacity_left), (
-                people_by_state(program, tally.counts),
-                tally.totals,
-                tally.log_chance,
+            end = self.cross(step, LeapState(counts, nothing, jnp.zeros(()), failure, capacity_left))
+            return (end.counts, end.failure, end.capacity_left), (
+                people_by_state(program, end.counts),
+                end.totals,
+                end.log_chance,
             )
 
         rows = (first + np.arange(steps), list(noise.values()))

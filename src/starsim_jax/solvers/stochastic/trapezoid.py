@@ -20,7 +20,7 @@ from ...program.reactions import reactions_by_kind
 from ..base import Counts
 from ..between_steps.capacity_limits import CapacityLeft, Rationing
 from ..between_steps.continuous_counts import drifted, with_continuous
-from .leaping import Step, Tally
+from .leaping import LeapState, Step
 from .random_moves import Leaving, Revision, Sampler, jump, landed, rate_by_stage
 from .thresholds import Thresholds
 
@@ -111,9 +111,9 @@ def _extrapolated(program: Program, now: Environment, after: Environment, before
     return rates
 
 
-def leap(step: Step, tally: Tally, held: Environment, number: Value, length: Value) -> Tally:
-    """The tally after leap `number` of a step. `held` has the values in time at the leap's middle."""
-    program, start, rounds = step.program, tally.counts, _Leap(step, held, number, tally.capacity_left)
+def leap(step: Step, state: LeapState, held: Environment, number: Value, length: Value) -> LeapState:
+    """The state after leap `number` of a step. `held` has the values in time at the leap's middle."""
+    program, start, rounds = step.program, state.counts, _Leap(step, held, number, state.capacity_left)
     wholes, halves = (length,) * len(start), (length / 2,) * len(start)
 
     opening = step.with_counts(held, start)
@@ -138,7 +138,7 @@ def leap(step: Step, tally: Tally, held: Environment, number: Value, length: Val
     counts = with_continuous(program, last.counts, continuous_counts)
     env = step.with_counts(held, tuple((x + y) / 2 for x, y in zip(start, counts, strict=True)))
     return step.continuous(
-        tally._replace(capacity_left=rounds.rationing.capacity_left),
+        state._replace(capacity_left=rounds.rationing.capacity_left),
         env,
         counts,
         rounds.events | amounts,
