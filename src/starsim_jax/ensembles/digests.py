@@ -1,13 +1,12 @@
 """A hash of what an object means, which is the same in every process. Python's own, and a pickle, are not."""
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -20,7 +19,9 @@ from ..io.remembered_calls import CALL
 from ..lowering.user_functions.tracing import Traced
 from ..model.modules import Code
 from ..model.transitions import State
-from ..model.user_code.variables import PACKAGE, is_users
+from ..model.user_code.bytecode import usage_of
+from ..model.user_code.rebinding import definition_of
+from ..model.user_code.variables import PACKAGE, is_own, is_users, variables_of
 from ..program.nodes import Node
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
@@ -40,18 +41,21 @@ _RELEASED_AS = {
 }
 
 
-def digest(value: Any) -> str:
-    return _Digests().of(value).hex()
+def digest(value: Any, restored: Mapping[int, Any] | None = None) -> str:
+    """The SHA-256 of a value. `restored`, from a sim's `Snapshot`, has its code as it was when the sim was made."""
+    return _Digests(restored or {}).of(value).hex()
 
 
 class _Digests:
-    def __init__(self) -> None:
+    def __init__(self, restored: Mapping[int, Any]) -> None:
+        self._restored = restored
         # Each object is held, so that its id is not used again.
         self._known: dict[int, tuple[Any, bytes]] = {}
 
     def of(self, value: Any) -> bytes:
         if type(value) in _PLAIN:
             return hashlib.sha256(repr(value).encode()).digest()
+        value = self._restored.get(id(value), value)
         if id(value) not in self._known:
             self._known[id(value)] = value, b"a cycle"
             total = hashlib.sha256()
@@ -83,6 +87,8 @@ def _parts(value: Any) -> list[Any]:
             return [value.tolist()]
         case enum.Enum():
             return [str(type(value)), value.name]
+        case _ if fields := record_fields(type(value)):
+            return [{name: getattr(value, name) for name in fields}]
         case tuple() | list():
             return [type(value).__name__, *value]
         case Mapping():
@@ -104,6 +110,18 @@ def _parts(value: Any) -> list[Any]:
         case functools.cached_property():
             return [value.func]
     return _instance_parts(value)
+
+
+def record_fields(kind: type) -> tuple[str, ...]:
+    """The fields of a dataclass or named tuple of the program; none for any other class.
+
+    These alone identify such a record, so its class can be moved or renamed and checkpoints still resume.
+    """
+    if not kind.__module__.startswith(f"{PACKAGE}.program."):
+        return ()
+    if dataclasses.is_dataclass(kind):
+        return tuple(x.name for x in dataclasses.fields(kind) if x.compare)
+    return getattr(kind, "_fields", ())
 
 
 def _instance_parts(value: Any) -> list[Any]:
@@ -148,49 +166,36 @@ def _library_name(code: Any) -> list[Any]:
 def _class_parts(kind: type) -> list[Any]:
     if not is_users(kind.__module__):
         return _library_name(kind)
+    # A restored class extends its original, with the old values.
+    own = definition_of(kind)
     members = {
         name: member
-        for name, member in sorted(vars(kind).items())
+        for name, member in sorted({**vars(own), **vars(kind)}.items())
         if isinstance(member, types.FunctionType)
         or not (name.startswith(("__", "_abc_")) or isinstance(member, types.MemberDescriptorType))
     }
-    return [kind.__name__, kind.__bases__, members]
+    bases = {definition_of(base): base for base in kind.__bases__}
+    return [own.__name__, tuple(bases.get(base, base) for base in own.__bases__), members]
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
-    is_own = is_users(function.__globals__.get("__name__"))
-    if not (is_own or is_users(function.__module__) or "<" in function.__qualname__):
+    if not (is_own(function) or is_users(function.__module__) or "<" in function.__qualname__):
         return _library_name(function)
-    held: list[Any] = [function.__defaults__, function.__kwdefaults__, *map(_contents, function.__closure__ or ())]
-    if not is_own:
-        return [function.__code__.co_qualname, *held]
-    reads = list(_reads(function.__code__))
-    names = sorted({x.argval for x in reads if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & function.__globals__.keys())
-    held += [function.__globals__[name] for name in names]
-    return [function.__code__, names, *held, _read_from_modules(held, sorted({x.argval for x in reads}), set())]
+    code, read = function.__code__, variables_of(function)
+    held = [function.__defaults__, function.__kwdefaults__, *map(read.get, code.co_freevars)]
+    if not is_own(function):
+        return [code.co_qualname, *held]
+    names = sorted(read.keys() & usage_of(function).globals_read)
+    return [code, names, *held, *map(read.get, names), _module_parts(read, [*code.co_freevars, *names])]
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-def _reads(code: types.CodeType) -> Iterator[dis.Instruction]:
-    """The instructions that name a global or an attribute, here or in a function defined within."""
-    yield from (each for each in dis.get_instructions(code) if each.opcode in dis.hasname)
-    for inner in code.co_consts:
-        yield from _reads(inner) if isinstance(inner, types.CodeType) else ()
-
-
-def _read_from_modules(values: list[Any], names: list[str], seen: set[str]) -> list[Any]:
-    """What a function may read from the user's own modules, as in `settings.THRESHOLD`."""
+def _module_parts(read: Mapping[str, Any], paths: list[str], outer: tuple[Any, ...] = ()) -> list[Any]:
+    """What is read from those of the variables that are the user's own modules, as in `settings.THRESHOLD`."""
     found = []
-    for module in values:
-        if isinstance(module, types.ModuleType) and module.__name__ not in seen and is_users(module.__name__):
-            members = [vars(module)[name] for name in names if name in vars(module)]
-            found += [members, _read_from_modules(members, names, seen | {module.__name__})]
+    for path in paths:
+        if isinstance(module := read.get(path), types.ModuleType) and is_own(module) and module not in outer:
+            members = sorted(name for name in read if name.rpartition(".")[0] == path)
+            found += [[read[name] for name in members], _module_parts(read, members, (*outer, module))]
     return found
 
 

@@ -20,6 +20,7 @@ from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
 from ..solvers.status import Status
 from .batching import read_sweep, require_equal_lengths
+from .digests import digest
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import kept_of, read_keep
@@ -99,7 +100,9 @@ class ScriptedJob(BaseJob):
 
     def own_parts(self) -> dict[str, Any]:
         keep = self.keep if self.keep is None or callable(self.keep) or isinstance(self.keep, str) else set(self.keep)
-        return {"keep=": keep, "the sim's Python code, or what it can read": (self.lowered.scenario, self.fixed)}
+        scenario = self.lowered.scenario
+        code = digest((scenario, self.fixed), scenario.snapshot.restored())
+        return {"keep=": keep, "the sim's Python code, or what it can read": code}
 
     def to_confirm(self, saved: Gathered) -> list[range]:
         """Code can read what no fingerprint sees, so the first and the last of the saved runs are made again."""

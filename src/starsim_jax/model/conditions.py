@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import sys
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 from .expressions import IS_IN_FUNCTION, Expr, as_expr, refuse_truth
+from .user_code.bytecode import is_testing_truth
 from .user_code.current_run import current_run
 
 
@@ -95,8 +95,7 @@ class Matched(Compared):
     def __bool__(self) -> bool:
         if IS_IN_FUNCTION.get():
             return super().__bool__()
-        caller = sys._getframe(1)
-        if any(word in dis.opname[caller.f_code.co_code[caller.f_lasti]] for word in ("JUMP", "NOT", "TO_BOOL")):
+        if is_testing_truth(sys._getframe(1)):
             refuse_truth("A condition", "Join conditions with &, | and ~, each in brackets")
         return (self.left is self.right) == (self.symbol == "==")
 

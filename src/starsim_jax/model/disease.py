@@ -19,9 +19,10 @@ from .modules import Code
 from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
-from .stratifying import is_discarded, refuse_options
+from .stratifying import refuse_options
 from .transitions import Arrow, Boundary, Count, Event, FromEach, State, States, Transition, unborn
 from .units import Quantity
+from .user_code.bytecode import is_discarded
 
 OPTIONS = ("name", "init_prev", "init_n", "init", "R0", "rel_sus", "rel_trans", "strains", "solver")
 # As class attributes, these would hide the method or the property of the same name.

@@ -1,10 +1,8 @@
 """The two ways in which a call of `stratify` can be lost: an option taken for a dimension, and a copy not kept."""
 
-import dis
 import itertools
 from collections.abc import Mapping
 from numbers import Real
-from types import FrameType
 from typing import Any
 
 from ..errors import refuse
@@ -74,9 +72,3 @@ def refuse_options(dimensions: Any) -> None:
                     f"of its own: .stratify({name}=...)."
                 )
             )
-
-
-def is_discarded(caller: FrameType) -> bool:
-    """Whether the call that a frame is making is a statement by itself, in a script or at a prompt."""
-    after = next((x for x in dis.get_instructions(caller.f_code) if x.offset > caller.f_lasti), None)
-    return after is not None and (after.opname in ("POP_TOP", "PRINT_EXPR") or after.argrepr == "INTRINSIC_PRINT")

@@ -122,6 +122,10 @@ def test_an_ode_of_ones_own_runs_beside_the_compartments_and_drives_them():
     assert "stepped from Python, which calls the module weather" in sim.describe()
     with pytest.raises(ValueError, match="a run steps a copy"):
         ss.Sim([ss.Disease(S >> I @ (lambda t: weather.temperature)), weather]).init()
+    with pytest.raises(ValueError, match="a run steps a copy"):
+        ss.Sim([ss.Disease(S >> I @ eval("lambda t: sum(w.temperature for _ in 'a')", {"w": weather})), weather]).init()
+    # In a script the module is a global, of the same name as the sim's attribute.
+    ss.Sim([ss.Disease(S >> I @ eval("lambda sim: sim.weather.temperature", {"weather": weather})), weather]).init()
     with pytest.raises(ss.CapabilityError, match="not a pure function"):
         sim.model  # noqa: B018
 

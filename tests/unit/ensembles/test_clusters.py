@@ -20,6 +20,7 @@ import pytest
 import starsim_jax as ss
 from starsim_jax.ensembles import batching, placement
 from starsim_jax.ensembles.checkpoints import Checkpoint
+from starsim_jax.ensembles.digests import digest, record_fields
 from starsim_jax.ensembles.gathering import Batch, Gathered
 from starsim_jax.ensembles.scripted import ScriptedJob
 from starsim_jax.solvers.abm import with_capacity
@@ -304,6 +305,38 @@ def test_a_checkpoint_is_refused_if_code_reads_a_changed_value_that_no_fingerpri
     assert_same(infected(run("0.3").results), infected(run("0.3").results))
     with pytest.raises(ValueError, match="other results than the checkpoint holds"):
         run("0.6")
+
+
+def test_a_checkpoint_is_of_the_values_that_code_read_when_its_sim_was_made(tmp_path):
+    class Capped(ss.Intervention):
+        def step(self):
+            self.sim.sir.pars.beta = min(self.sim.sir.pars.beta, cap) if self.sim.sir.pars.beta < 0.8 else 0.9
+
+    def made():
+        return sim(interventions=Capped(), solver="ode", stop=3)
+
+    def run(base):
+        # The first and the last run, which are made again on resuming, do not depend on the cap.
+        return infected(ss.parallel(base, pars=dict(beta=[0.1, 0.7, 0.9]), checkpoint=tmp_path / "runs").results)
+
+    cap = 0.3
+    first, cap = made(), 0.6
+    saved = run(first)
+    with pytest.raises(ValueError, match="differs in: the sim's Python code"):
+        run(made())
+    cap = 0.3
+    assert_same(run(made()), saved)
+
+
+def test_the_programs_records_are_known_by_their_fields_alone(monkeypatch):
+    modules = [module for name, module in sys.modules.items() if name.startswith("starsim_jax.program.")]
+    records = {x for module in modules for x in vars(module).values() if isinstance(x, type) and record_fields(x)}
+    assert len(set(map(record_fields, records))) == len(records) > 30
+    program = sim().lowered.program
+    before = digest(program)
+    for kind in records:
+        monkeypatch.setattr(kind, "__module__", "starsim_jax.program.moved")
+    assert digest(program) == before != digest(sim(stop=7).lowered.program)
 
 
 def test_with_an_executor_the_caller_makes_no_run_even_to_resume(tmp_path, monkeypatch):

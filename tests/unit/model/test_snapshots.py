@@ -14,6 +14,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import starsim_jax as ss
+from starsim_jax.ensembles.digests import digest
 from starsim_jax.ensembles.remote import packed
 
 S, R = ss.states("S R")
@@ -63,14 +64,15 @@ def ways_to_read():
     value, log, settings, nested, array = 0.25, [], Settings(0.25), {"a": [0.25]}, np.full(3, 0.25)
     frame, ordered = pd.DataFrame(dict(beta=[0.25])), collections.OrderedDict(beta=0.25)
     module = types.ModuleType("my_settings")
-    module.BETA = 0.25
+    module.BETA, module.inner = 0.25, types.ModuleType("my_settings.inner")
+    module.inner.BETA = 0.25
     options, slotted, spline = argparse.Namespace(beta=0.25), Slotted(0.25), CubicSpline([0, 9], [0.25, 0.25])
     notes, pars, queue = types.SimpleNamespace(value=1, beta=1), dict(beta=1, other=1), collections.deque([0.25])
 
     def change():
         nonlocal value
         value = nested["a"][0] = array[1] = frame.loc[0, "beta"] = ordered["beta"] = 0.75
-        module.BETA = Settings.shared = 0.75
+        module.BETA = module.inner.BETA = Settings.shared = 0.75
         settings.set(0.75)
         options.beta = slotted.beta = spline.c[-1] = queue[0] = 0.75
         pars.update(beta=2, other=2)
@@ -85,6 +87,7 @@ def ways_to_read():
         "attribute": lambda t: settings.beta,
         "class attribute": lambda t: Settings.shared,
         "module": lambda t: module.BETA,
+        "inner module": lambda t: module.inner.BETA,
         "callable": settings,
         "method": settings.method,
         "partial": functools.partial(lambda scale, t: scale * value, 1),
@@ -106,10 +109,18 @@ def test_a_function_keeps_its_values_wherever_it_reads_them(way):
     sim = leaving(ways[way])
     assert rate_of(sim.new()) == 0.25
     change()
-    sent = pickle.loads(packed(sim, ss.Sim)) if way != "module" else sim
+    sent = pickle.loads(packed(sim, ss.Sim)) if "module" not in way else sim
     for each in (sim, sim.new(stop=3).new(), sent, sent.new(), sim.new().stratify(risk=["only"])):
         assert rate_of(each) == 0.25
     assert rate_of(leaving(ways[way])) == 0.75
+
+
+@pytest.mark.parametrize("way", [way for way in ways_to_read()[1] if way not in ("applied", "writing", "namesake")])
+def test_code_hashes_as_it_was_when_the_sim_was_made(way):
+    change, ways = ways_to_read()
+    snapshot, before = leaving(ways[way]).scenario.snapshot, digest(ways[way])
+    change()
+    assert digest(ways[way], snapshot.restored()) == before != digest(ways[way])
 
 
 def test_a_part_that_is_added_reads_the_values_of_its_own_day(monkeypatch):

@@ -12,13 +12,13 @@ from ...inference.methods.choice import STATE_TYPES
 from ...model.deliveries import Delivery
 from ...model.modules import BoolState, FloatArr
 from ...model.user_code.rebinding import class_with, compiler_of, unbound
-from ...model.user_code.variables import Reads, is_own, wrapped_by
+from ...model.user_code.variables import is_own, read_now, wrapped_by
 from ..remembered_calls import IS_LOADING
 from .earlier_data import EarlierData
 from .kinds import CALLED, PIECES, constants, diffrax_solver
 from .migrations import READ_EARLIER, TEXT_TABLE, table_of_text
 from .plain_values import ValueReader
-from .record_writer import Record, RecordWriter, initializer
+from .record_writer import Record, RecordWriter, initializer, is_savable
 from .saved_code import fingerprint, with_weights
 
 _CALLABLES: dict[str, Any] = dict(partial=functools.partial, method=types.MethodType, property=property)
@@ -155,7 +155,7 @@ class RecordReader(ValueReader):
     def _code(self, given: Any, record: Record) -> Any:
         if "weights" in record:
             return with_weights(given, self.read(record["weights"]), record["name"])
-        read = Reads().of(own := wrapped_by(given) or given)
+        read = read_now(own := wrapped_by(given) or given)
         for variable, saved in record.get("not saved", {}).items():
             if variable in read and fingerprint(read[variable]) != saved:
                 self.changed.append(f"{variable}, which {record['name']} reads,")
@@ -173,7 +173,10 @@ class RecordReader(ValueReader):
         return copy
 
     def _decorated(self, given: Any, inner: types.FunctionType, record: Record) -> Any:
-        if record.get("fingerprint", "") == fingerprint(Reads().of(inner)):
+        read, saved = read_now(inner), record["variables"]
+        # Version 1 did not look into the modules within a module, or into the body of a class within a function.
+        fewer = {name: x for name, x in read.items() if name in saved or (name.count(".") < 2 and not is_savable(x))}
+        if record.get("fingerprint", "") in map(fingerprint, (read, fewer)):
             return given
         if compiled := compiler_of(given):
             return compiled(self._function(inner, record))

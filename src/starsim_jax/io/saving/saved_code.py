@@ -1,10 +1,8 @@
 """A user's functions and classes. A file holds their names and the values that they read, and never their code."""
 
-import dis
 import hashlib
 import inspect
 import types
-from collections.abc import Collection
 from typing import Any
 
 import equinox as eqx
@@ -12,10 +10,9 @@ import jax
 
 from ...ensembles.digests import digest
 from ...errors import CapabilityError
+from ...model.user_code.bytecode import usage_of
 from ...model.user_code.rebinding import definition_of
-from ...model.user_code.variables import PACKAGE, class_members, instructions, is_own, wrapped_by
-
-_OPERATIONS = ("BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE", "UNARY_INVERT")
+from ...model.user_code.variables import PACKAGE, class_members, is_own, wrapped_by
 
 
 def name_of(code: Any) -> str:
@@ -25,39 +22,13 @@ def name_of(code: Any) -> str:
     return str(name).rpartition("<locals>.")[2].replace("<lambda>", "lambda")
 
 
-def _has_number(constant: Any) -> bool:
-    return any(map(_has_number, constant)) if isinstance(constant, tuple) else isinstance(constant, int | float)
-
-
-def _end(each: dis.Instruction) -> tuple[int, int]:
-    place = each.positions or dis.Positions()
-    return place.end_lineno or 0, place.end_col_offset or 0
-
-
-def _word(each: dis.Instruction, closure: Collection[str]) -> str | None:
-    if each.opname in _OPERATIONS:
-        return each.argrepr.removeprefix("bool(").removesuffix(")") or each.opname
-    if each.opcode in dis.hasname or (each.opname.endswith("_DEREF") and each.argval in closure):
-        return str(each.argval)
-    is_constant = each.opcode in dis.hasconst or "SMALL_INT" in each.opname
-    return repr(each.argval) if is_constant and (isinstance(each.argval, str) or _has_number(each.argval)) else None
-
-
 def outline(code: Any) -> str | None:
-    """A hash of the names, numbers and operators in a function, in the order that they first come; or of the names of
-    a class's methods.
-
-    Unlike bytecode, that is the same under each Python, and wherever the code is defined.
-    """
+    """A hash of a function's tokens, or of the names of a class's methods. It is the same under each Python."""
     code = wrapped_by(code) or code
     if isinstance(code, type) and is_own(code):
         words = sorted(name for name, x in class_members(definition_of(code)).items() if inspect.isroutine(x))
     elif isinstance(code, types.FunctionType) and is_own(code):
-        closure = set(code.__code__.co_freevars) - {"__class__"}
-        as_written = sorted(instructions(code.__code__), key=_end)
-        words = list(dict.fromkeys(filter(None, (_word(each, closure) for each in as_written))))
-        # Pythons differ on where the text within an f-string is.
-        words.sort(key=lambda word: word.startswith(("'", '"')))
+        words = list(usage_of(code).tokens)
     else:
         return None
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import refuse
 from ...model.modules import Code, Module
+from ...model.user_code.variables import variables_of
 from ...program.agent_nodes import column
 from ...program.nodes import ZERO, Node, operation
 from ...program.time_leaves import step_index
@@ -25,10 +27,11 @@ def refuse_held_modules(function: Any, slot: Slot, modules: tuple[Code, ...]) ->
     """A run steps a copy of each module, so a function that holds the declared one would never see it change."""
     held = [getattr(function, "__self__", None)]
     if inspect.isfunction(function):
-        variables = inspect.getclosurevars(function)
-        held += [*variables.nonlocals.values(), *variables.globals.values(), *(function.__defaults__ or ())]
+        held += [*variables_of(function).values(), *(function.__defaults__ or ())]
     for module in (x for x in modules if isinstance(x, Module) and any(x is each for each in held)):
-        raise ValueError(
-            f"The function in the {slot} holds the module {module.name} itself, but a run steps a copy of it. Take "
-            f"`sim`, and read sim.{module.name}."
+        refuse(
+            ValueError(
+                f"The function in the {slot} holds the module {module.name} itself, but a run steps a copy of it. Take "
+                f"`sim`, and read sim.{module.name}."
+            )
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...model.user_code.variables import Reads, instructions
+from ...model.user_code.variables import Reads
 
 _ROUNDINGS = ("floor", "ceil", "rint", "trunc", "sign", "floor_divide", "heaviside")
 _SEARCHES = {"interp": (1, 0), "searchsorted": (0, 1), "digitize": (1, 0)}
@@ -19,12 +19,10 @@ _HOURS = {"datetime", "hour", "Timestamp", "Timedelta", "timedelta64", "to_timed
 def may_hide_pulses(function: Any) -> bool:
     """Whether it may take decisions that are not noted: on what `math` or `float` gave, on hours, or within SciPy."""
     reads = Reads([function])
-    functions = [code for code, _ in reads.known.values() if isinstance(code, types.FunctionType)]
-    steps = [step for each in functions for step in instructions(each.__code__)]
     sources = (x.__name__ if isinstance(x, types.ModuleType) else getattr(x, "__module__", "") for x in reads.originals)
     packages = {str(x).partition(".")[0] for x in sources} & {"math", "scipy"}
-    names = {x.argval for x in steps if isinstance(x.argval, str)} | packages
-    decides = any(x.opname == "COMPARE_OP" for x in steps) or names & {"max", "min", "int", "floor", "round"}
+    names = {name for usage in reads.usages for name in usage.strings} | packages
+    decides = any(usage.compares for usage in reads.usages) or names & {"max", "min", "int", "floor", "round"}
     return bool(names & {"scipy", *_HOURS} or (decides and names & {"math", "float"}))
 
 

@@ -1,7 +1,6 @@
 """Refusing a user's function that draws from NumPy, SciPy or `random`, since one draw would stand for every run."""
 
 import random
-import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ...backend.arrays import is_traced
 from ...errors import CapabilityError, refuse
-from .variables import Reads, instructions, wrapped_by
+from .variables import Reads, wrapped_by
 
 Result = TypeVar("Result")
 # A generator that a function makes for itself leaves no trace, so such a function is called this often, and compared.
@@ -26,8 +25,7 @@ def without_draws(
     """
     reads = Reads([function])
     code, values = [each for each, _ in reads.known.values()], reads.originals
-    functions = [each for each in code if isinstance(each, types.FunctionType)]
-    names = {x.argval for each in functions for x in instructions(each.__code__) if isinstance(x.argval, str)}
+    names = {name for usage in reads.usages for name in usage.strings}
     names |= {getattr(each, "__name__", "") for each in values if callable(each)}
     before = _states(values)
     result = attempt()

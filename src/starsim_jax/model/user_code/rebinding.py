@@ -34,12 +34,11 @@ def unbound(
 
     def bind(variables: Mapping[str, Any]) -> None:
         for full_name, given in variables.items():
-            name, _, attribute = full_name.partition(".")
+            name, *path = full_name.split(".")
             value = given
-            if attribute:
-                value = types.ModuleType(name)
-                module = closure[name].cell_contents if name in closure else copy.__globals__.get(name, value)
-                vars(value).update(vars(module) | {attribute: given})
+            if path:
+                module = closure[name].cell_contents if name in closure else copy.__globals__.get(name)
+                value = _with_attribute(module, path, given)
             if name in HELD:
                 setattr(copy, name, value)
             elif name in closure:
@@ -48,6 +47,14 @@ def unbound(
                 copy.__globals__[name] = value
 
     return copy, bind
+
+
+def _with_attribute(module: Any, path: list[str], value: Any) -> types.ModuleType:
+    """A copy of a Python module in which an attribute, or that of a module within it, has another value."""
+    made, (name, *rest) = types.ModuleType(""), path
+    vars(made).update(vars(module or made))
+    vars(made)[name] = _with_attribute(vars(made).get(name), rest, value) if rest else value
+    return made
 
 
 def compiler_of(wrapper: Any) -> Callable[..., Any] | None:

@@ -5,23 +5,22 @@ Code whose variables are still as they were is used as it is. Otherwise a copy o
 
 import collections
 import copy
-import dis
 import functools
 import types
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...errors import CapabilityError
 from ..modules import Code
+from .bytecode import usage_of
 from .rebinding import class_with, compiler_of, own_bases, unbound
 from .variables import (
     Reads,
     checksum,
     code_within,
-    instructions,
     is_own,
     is_own_object,
     items_of,
@@ -30,15 +29,18 @@ from .variables import (
     wrapped_by,
 )
 
-_CHANGES_IN_PLACE = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "fill", "sort"}
-_CHANGES_IN_PLACE |= {"pop", "popleft", "popitem", "remove", "discard", "clear"}
 _SCALARS = (int, float, complex, str, bytes, np.generic)
 # For each function under `jit`, what it read when first met. It has compiled that in, whatever it would read now.
 _COMPILED_WITH: weakref.WeakKeyDictionary[Any, Reads] = weakref.WeakKeyDictionary()
 
 
 class Snapshot(Reads):
-    """What each of `roots` reads. Those that are in `earlier` keep what they read in that snapshot."""
+    """The values that a sim's code read when the sim was made, for its runs, checkpoints and saved files.
+
+    Args:
+        roots: The sim's functions and modules.
+        earlier: Those of them that keep what they read in another snapshot, each with that snapshot.
+    """
 
     def __init__(self, roots: Iterable[Any] = (), earlier: Iterable[tuple[Any, "Snapshot"]] = ()) -> None:
         self._earlier = list(earlier)
@@ -90,6 +92,11 @@ class Snapshot(Reads):
         pairs = (pair for module in modules for pair in self.holder(module)._copies([module]).values())
         return {id(code): made for code, made in pairs if callable(code) and not is_own_object(code)}
 
+    def restored(self) -> dict[int, Any]:
+        """By id, the copy that runs use of each piece of code whose variables have since changed."""
+        roots = [*self._roots, *(root for root, _ in self._earlier)]
+        return {id(code): made for root in roots for code, made in self.holder(root)._copies([root]).values()}
+
     def _changed_settings(self, module: Code) -> list[str]:
         if (then := self._settings.get(id(module))) is None:
             return []
@@ -132,43 +139,13 @@ def _is_same(one: Any, other: Any) -> bool:
     return one is other or (isinstance(one, types.MethodType) and one == other)
 
 
-class _Writes(NamedTuple):
-    """The names that code gives new values, and those of what it changes in place. Both are its output.
-
-    Among those `assigned`, an attribute's name starts with a dot, since `self.rate = rate` sets no variable.
-    """
-
-    assigned: frozenset[str]
-    changed: frozenset[str]
-
-
-@functools.lru_cache(maxsize=1024)
-def _writes(code: types.CodeType) -> _Writes:
-    chains, assigned, changed = collections.defaultdict[Any, set[str]](set), set(), set()
-    for each in instructions(code):
-        # The parts of `log.counts[day]` all start at one place in the source.
-        place = each.positions or dis.Positions()
-        chain = chains[place.lineno, place.col_offset]
-        is_named = each.opcode in dis.hasname or (each.opname.endswith("_DEREF") and each.argval in code.co_freevars)
-        if is_named and each.opname.startswith(("STORE", "DELETE")):
-            assigned.add("." * each.opname.endswith("_ATTR") + each.argval)
-            changed |= chain
-        elif each.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR") or (
-            each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _CHANGES_IN_PLACE
-        ):
-            changed |= chain
-        elif is_named:
-            chain.add(each.argval)
-    return _Writes(frozenset(assigned), frozenset(changed))
-
-
 class _Restorer:
     """Finds the code under `roots` that reads a changed value, or reads code that does, and makes its copies."""
 
     def __init__(self, reads: Reads, roots: list[Any], outdated: Container[int] = ()) -> None:
         self._reads = reads
         self._code, readers = self._reached(roots)
-        self._assigned, self._changed = self._outputs()
+        self._assigned, self._mutated = self._outputs()
         self.stale: set[int] = set()
         found = [key for key, code in self._code.items() if key in outdated or self._differing(code)]
         while found:
@@ -210,14 +187,17 @@ class _Restorer:
         return code, readers
 
     def _outputs(self) -> tuple[set[str], set[str]]:
-        """A method of an ordinary class that none of the code calls, such as a setter, is the user's to call."""
+        """The names that the code assigns, and those that it mutates. These are its output, and are not restored.
+
+        A method of an ordinary class that none of the code calls, such as a setter, is the user's to call.
+        """
         functions = [x for x in self._code.values() if isinstance(x, types.FunctionType) and is_own(x)]
-        called = {each.argval for x in functions for each in instructions(x.__code__) if each.opcode in dis.hasname}
+        called = {name for x in functions for name in usage_of(x).names}
         classes = (x for x in self._code.values() if isinstance(x, type) and not issubclass(x, Code))
         called |= {x.__name__ for x in self._code.values() if isinstance(x, types.MethodType)} | {"__call__"}
         idle = {id(member) for x in classes for name, member in self._then(x).items() if name not in called}
-        writes = [_writes(x.__code__) for x in functions if id(x) not in idle]
-        return {name for x in writes for name in x.assigned}, {name for x in writes for name in x.changed}
+        writes = [usage_of(x) for x in functions if id(x) not in idle]
+        return {name for x in writes for name in x.assigned}, {name for x in writes for name in x.mutated}
 
     def _differing(self, code: Any) -> list[str]:
         then = self._then(code)
@@ -237,7 +217,7 @@ class _Restorer:
         own = str(name).rpartition(".")[2]
         if isinstance(kept, _SCALARS):
             return kept is now or (type(kept) is type(now) and bool(kept == now))
-        return self._reads.original(kept) is now and (own in self._changed or self._is_intact(name, kept))
+        return self._reads.original(kept) is now and (own in self._mutated or self._is_intact(name, kept))
 
     def _is_intact(self, name: Any, kept: Any) -> bool:
         original = self._reads.original(kept)
@@ -266,7 +246,7 @@ class _Restorer:
         own, original = str(name).rpartition(".")[2], self._reads.original(kept)
         if original is kept:
             return self._restored(kept)
-        if own in self._changed:
+        if own in self._mutated:
             return original
         if (items := items_of(kept)) is None:
             return original if self._is_intact(name, kept) else copy.copy(kept)
@@ -313,7 +293,7 @@ class _Restorer:
         return compiled(self._restored(inner))
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
-        if stored := {x.argval for x in instructions(function.__code__) if x.opname == "STORE_GLOBAL"}:
+        if stored := usage_of(function).globals_set:
             raise self._stuck(function, f"sets the global {min(stored)}, which a copy of it could not")
         made, bind = unbound(function, self._assigned)
         self._unfilled.append((bind, function))

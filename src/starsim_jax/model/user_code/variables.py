@@ -4,7 +4,6 @@ import argparse
 import collections
 import contextlib
 import copy
-import dis
 import functools
 import sys
 import sysconfig
@@ -17,6 +16,7 @@ import numpy as np
 
 from ..expressions import Apply, Expr, Function
 from ..modules import Code
+from .bytecode import Usage, usage_of
 
 PACKAGE = __name__.partition(".")[0]
 # What a function holds beside its globals and its closure.
@@ -63,25 +63,27 @@ def is_own_object(value: Any) -> bool:
     return is_own(bases[0]) and is_plain and not any(vars(x).get("__slots__") for x in bases)
 
 
-@functools.lru_cache(maxsize=256)
-def instructions(code: types.CodeType) -> tuple[dis.Instruction, ...]:
-    """Its own, and those of the functions defined within it."""
-    own = dis.get_instructions(code)
-    return tuple(y for x in own for y in (instructions(x.argval) if isinstance(x.argval, types.CodeType) else [x]))
+def variables_of(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function reads, its closure and its defaults, by name.
 
-
-def _variables(function: types.FunctionType) -> dict[str, Any]:
-    """What it reads from a module of the user's has a dotted name, such as `settings.THRESHOLD`."""
-    named = [each for each in instructions(function.__code__) if each.opcode in dis.hasname]
-    scope = function.__globals__
-    found = {x.argval: scope[x.argval] for x in named if x.opname == "LOAD_GLOBAL" and x.argval in scope}
+    What it may read from a module of the user's has a dotted name, such as `project.settings.THRESHOLD`.
+    """
+    usage, scope = usage_of(function), function.__globals__
+    found = {name: scope[name] for name in usage.globals_read if name in scope}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if cell != types.CellType():
             found[name] = cell.cell_contents
-    for name, module in list(found.items()):
-        if isinstance(module, types.ModuleType) and is_own(module):
-            found |= {f"{name}.{x.argval}": vars(module)[x.argval] for x in named if x.argval in vars(module)}
+    found |= _in_modules(found, usage.names)
     return found | {name: value for name in HELD if (value := getattr(function, name, None))}
+
+
+def _in_modules(variables: Mapping[str, Any], names: tuple[str, ...], outer: tuple[Any, ...] = ()) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for path, module in variables.items():
+        if isinstance(module, types.ModuleType) and is_own(module) and module not in outer:
+            members = {f"{path}.{name}": vars(module)[name] for name in names if name in vars(module)}
+            found |= members | _in_modules(members, names, (*outer, module))
+    return found
 
 
 def class_members(own: type) -> dict[str, Any]:
@@ -94,8 +96,9 @@ def class_members(own: type) -> dict[str, Any]:
 
 
 def read_now(code: Any) -> dict[str, Any]:
+    """The present variables of a user's function, or the attributes of their class or object."""
     if isinstance(code, types.FunctionType) and is_own(code):
-        return _variables(code)
+        return variables_of(code)
     if isinstance(code, type):
         return class_members(code) if is_own(code) else {}
     return dict(vars(code)) if is_own_object(code) else {}
@@ -190,6 +193,11 @@ class Reads:
         values = (value for _, variables in self.known.values() for value in variables.values())
         return [*map(self.original, values), *(original for _, original in self._originals.values())]
 
+    @property
+    def usages(self) -> list[Usage]:
+        """What each of the functions uses."""
+        return [usage_of(code) for code, _ in self.known.values() if isinstance(code, types.FunctionType)]
+
     def _kept(self, value: Any, depth: int = 0) -> Any:
         """A copy that later changes do not reach. Any code in it is noted too."""
         made = value
@@ -225,7 +233,7 @@ class Reads:
 
 
 def code_within(value: Any) -> list[Any] | None:
-    """None for what is not code."""
+    """The code that a wrapper, a class or a declaration holds. None for what is not code."""
     match value:
         case type():
             return list(value.__bases__) if is_own(value) else None
