@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test validate kernels lint benchmarks wheel wheel-test install-test
+.PHONY: demo test validate kernels lint docs benchmarks wheel wheel-test install-test
 
 demo: .venv/installed
 	$(BIN)/python -m starsim_jax
@@ -22,6 +22,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A broken link, or an argument that its docstring leaves out, fails the build.
+docs: .venv/installed-docs
+	$(BIN)/python docs/site/build.py
+	@echo "To read and search it at http://localhost:8000: $(BIN)/python -m http.server --bind localhost -d build/site"
 
 # Python 3.11 gets jax 0.10, and Python 3.12 gets jax 0.12. A missed target under one does not stop the other.
 PYTHONS ?= python3.11 python3.12

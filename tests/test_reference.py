@@ -50,6 +50,10 @@ def test_the_index_has_the_public_names_and_no_others():
     assert not [entry.name for entry in checked if entry.name not in public]
 
 
+def test_every_public_call_describes_its_arguments_and_has_an_example():
+    assert not [fault for entry in ENTRIES for fault in faults(entry)]
+
+
 def test_a_docstring_that_disagrees_with_its_code_is_found(monkeypatch):
     def load(path, code=None) -> object:
         """Open a file.

@@ -18,15 +18,15 @@ WAIVED = "_waived"
 
 
 class CapabilityError(Exception):
-    """The model asks for something that the solver cannot do."""
+    """Raised if the model asks for something that the solver cannot do. The message says what to do instead."""
 
 
 class SolverError(RuntimeError):
-    """A run could not give a trustworthy answer."""
+    """Raised if a run could not give a trustworthy answer."""
 
 
 class FitWarning(UserWarning):
-    """A fit finished, but its result should not be trusted as it stands."""
+    """Given if a fit finished, but its result should not be trusted as it stands."""
 
 
 class _Waiver(NamedTuple):
