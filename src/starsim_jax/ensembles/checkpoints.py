@@ -19,7 +19,10 @@ _BATCH = re.compile(r"runs-(\d+)-(\d+)-(\d+)\.npz")
 
 
 class Checkpoint:
-    """Opening one makes the folder, or checks that it is this sweep's. Files are named by job and by runs."""
+    """A sweep's folder of finished batches, whose files are named by job and by runs.
+
+    Opening one makes the folder, or checks that it is this sweep's.
+    """
 
     def __init__(self, folder: Any, fingerprint: Fingerprint) -> None:
         self.folder, self._stamp = Path(folder).expanduser(), digest(sorted(fingerprint.items()))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int, UInt32
 
 from ..backend.arrays import Value
 from ..backend.random_keys import key_words, replicate_keys
@@ -24,10 +25,10 @@ class Runs(NamedTuple):
 
     model: Model
     results: Any
-    status: np.ndarray
+    status: Int[np.ndarray, " runs"]
     fates: dict[str, Fate]
     pars: dict[str, np.ndarray]
-    keys: np.ndarray
+    keys: UInt32[np.ndarray, "runs 2"]
     replicates: int
     errors: dict[int, str]
 
@@ -36,7 +37,10 @@ class Runs(NamedTuple):
 
 
 class BaseJob(ABC):
-    """`size` runs are made at a time, holding `working` numbers. The results of all `count` hold `numbers`."""
+    """The runs of one model that are still to be made, in batches.
+
+    `size` runs are made at a time, holding `working` numbers. The results of all `count` hold `numbers`.
+    """
 
     size: int
     working: float

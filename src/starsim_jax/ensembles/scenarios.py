@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 
 class Scenarios(ToCsv, Displayed):
-    """Each scenario's `runs`, of which those with the same number are paired. A lone scenario's name is None."""
+    """The base of a MultiSim and of projections: the runs of several scenarios, to read and compare.
+
+    Runs with the same number are paired. A lone scenario's name is None.
+    """
 
     runs: dict[Any, Runs]
     # A call that makes several scenarios, for messages.

@@ -35,7 +35,9 @@ class _Layout(NamedTuple):
 
 
 class ScriptedJob(BaseJob):
-    """`fixed` are the sim's own overrides, some of which may be for its code.
+    """The runs of a sim that Python steps, made one at a time.
+
+    `fixed` are the sim's own overrides, some of which may be for its code.
 
     With `survives_errors`, a run whose code raises is a failed run, unless all of them do.
     """

@@ -63,6 +63,8 @@ def _distance(least: Value, widths: Value, modelled: Value) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class DataComparison:
+    """One series of data, the result that it observes, and the likelihood, if any, that compares them."""
+
     aligned: Aligned
     readout: Readout
     likelihood: Likelihood | None

@@ -21,7 +21,10 @@ from .projection import Values
 
 
 class Findings:
-    """By full name, `samples` are the draws, or None; and `values` are their means, or the best point."""
+    """A method's result as named parameters.
+
+    By full name, `samples` are the draws, or None; and `values` are their means, or the best point.
+    """
 
     def __init__(self, method: Method, outcome: MethodResult) -> None:
         self.method, self.outcome, self.posterior = method, outcome, method.posterior

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ..backend.arrays import Value
 from ..backend.devices import default_device
@@ -26,14 +27,16 @@ class Observations(NamedTuple):
     """
 
     observed: tuple[Value, ...]
-    weights: Value
+    weights: Float[Value, " comparisons"]
 
     def unweighted(self) -> "Observations":
         return self._replace(weights=np.ones_like(self.weights))
 
 
 class Posterior:
-    """`initial` is the unconstrained vector of the declared values, and `constrain(x)` gives the parameters by name.
+    """A model, its unknown parameters and its data: what every method fits.
+
+    `initial` is the unconstrained vector of the declared values, and `constrain(x)` gives the parameters by name.
 
     `asked` is the `likelihood=` and the `weights=` that it was made from, and `devices` are where its runs are made.
     """

@@ -31,7 +31,10 @@ class FitArguments(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """`reason` is why the method has its devices. The notes are on the series, and the weights, that it leaves out."""
+    """A fit that is ready to start.
+
+    `reason` is why the method has its devices. The notes are on the series, and the weights, that it leaves out.
+    """
 
     method: Method
     reason: str

@@ -16,7 +16,7 @@ from .posterior import Posterior
 
 
 class Runner:
-    """Keeps what `keep` returns of each run, or by default its results."""
+    """Runs a sim at many values. It keeps what `keep` returns of each run, or by default its results."""
 
     def __init__(self, sim: Fittable, keep: Callable[[Results], Any] | None = None, devices: Any = None) -> None:
         self.sim, self.model, self.keep = sim, sim.declared_model, keep

@@ -5,7 +5,7 @@ import numpy as np
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
 from ..filtering.posterior_filter import Filter
-from ..methods.estimates import passed
+from ..methods.estimates import one_pass
 from ..posterior import Observations
 
 _ROUNDS, _LEAST_POINTS = 4, 60
@@ -28,7 +28,7 @@ def fitted_surface(
 
     def height(point: np.ndarray, key: np.ndarray) -> float:
         workers.tick(1)
-        return float(passed(particle_filter, point, observations, key)[0].log_likelihood)
+        return float(one_pass(particle_filter, point, observations, key)[0].log_likelihood)
 
     for number in range(_ROUNDS):
         count = max(_LEAST_POINTS, 2 * (len(rows) + size + 1)) * (3 if number == _ROUNDS - 1 else 1)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Int
 
 from ...backend.arrays import Value, nan_unless
 from ...backend.random_keys import derived_key
@@ -18,10 +19,17 @@ from ...results.results import Results
 from ...solvers.between_steps import stepping
 from ...solvers.run_state import RunState, results_at_start, take_steps, unstarted
 from ...solvers.status import OK
-from .filter_pass import PATHS, Setting, slot_keys, with_key
+from .filter_pass import PATHS, ModelAtValues, slot_keys, with_key
 
 
-def replayed(setting: Setting, length: int, ancestors: Value, key: Value, count: int, is_sound: Value) -> Results:
+def replayed(
+    setting: ModelAtValues,
+    length: int,
+    ancestors: Int[Array, "stops particles"],
+    key: Value,
+    count: int,
+    is_sound: Value,
+) -> Results:
     """`count` paths, from the `ancestors` chosen at each stop. They are NaN unless the pass `is_sound`."""
     stops, particles = ancestors.shape
     last = jax.random.choice(jax.random.wrap_key_data(derived_key(key, PATHS)), particles, (count,), count > particles)
@@ -34,7 +42,7 @@ def replayed(setting: Setting, length: int, ancestors: Value, key: Value, count:
     return dataclasses.replace(results, arrays=jax.tree.map(lambda x: nan_unless(is_sound, x), results.arrays))
 
 
-def _path(setting: Setting, first_key: Value, keys: Value) -> Results:
+def _path(setting: ModelAtValues, first_key: Value, keys: Value) -> Results:
     model, program = setting.model, setting.model.program
     burn_in, state = program.stepped.timeline.declared.unrecorded, unstarted(model, {}, setting.env, first_key)
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
 from ...backend.arrays import Value, tangent_of
 from ...backend.devices import on_every, split_between
@@ -24,14 +25,14 @@ from ...solvers.run_state import RunState, results_at_start, take_steps, unstart
 from ...solvers.status import OK
 from ..posterior import Observations, Posterior
 from .observing import expected_at, log_likelihoods, no_totals
-from .resampling import log_sum, systematic, taken
+from .resampling import log_sum, resampled, systematic
 from .timetable import Reading, Timetable
 
 # What a pass's key is split into.
 SLOTS, RESAMPLING, PERTURBATION, PATHS = range(4)
 
 
-class Setting(NamedTuple):
+class ModelAtValues(NamedTuple):
     """A model at some values, the leaves of its program, and the arguments of each likelihood."""
 
     model: Model
@@ -39,16 +40,20 @@ class Setting(NamedTuple):
     arguments: list[dict[str, Value]]
 
     @classmethod
-    def of(cls, posterior: Posterior, model: Model, values: Mapping[str, Value]) -> "Setting":
+    def of(cls, posterior: Posterior, model: Model, values: Mapping[str, Value]) -> "ModelAtValues":
         model = model.at_same_R0(posterior.of_model(values))
         every = posterior.space.declared | model.pars | dict(values)
         return cls(model, model.env(), [each.arguments(every) for each in posterior.comparisons])
 
 
 class Particle(NamedTuple):
-    """`totals` are each flow's, since its periods began. `score` is zero, with the derivative of the path's log chance.
+    """One particle of the filter. A random key belongs to a place in the array, and is not inherited.
 
-    Under iterated filtering, `x` is its own parameters. A key belongs to a place in the array, and is not inherited.
+    Attributes:
+        state: Its run.
+        totals: Each flow's totals since its periods began.
+        score: Zero, with the derivative of its path's log probability.
+        x: Its own unconstrained parameters, under iterated filtering.
     """
 
     state: RunState
@@ -58,28 +63,41 @@ class Particle(NamedTuple):
 
 
 class Perturbation(NamedTuple):
-    """For iterated filtering: the particles' parameters, the size of their steps, and a log prior for each stop."""
+    """The random walk of the particles' parameters in iterated filtering.
 
-    x: Value
-    steps: Value
+    Attributes:
+        x: Their unconstrained values at the start.
+        steps: The standard deviation of a step.
+        log_prior: The share of the log prior that is applied at each stop with data.
+    """
+
+    x: Float[Value, "particles size"]
+    steps: Float[Value, " size"]
     log_prior: Callable[[Value], Value]
 
 
-class Stop(NamedTuple):
-    """What is found at a stop. `pointwise` is each observation's log-likelihood, given those before it.
+class FilterStep(NamedTuple):
+    """The filter's output at one stop. Those of a pass are stacked along a first axis.
 
-    `status` is that of a particle whose run failed, and `is_undefined` marks where a user's likelihood gave NaN.
-    `moments` are the mean and covariance of the particles' own parameters, if they have any.
+    Attributes:
+        part: The stop's part of the log-likelihood.
+        pointwise: Each observation's log-likelihood, given those before it.
+        is_undefined: Where a user's likelihood gave NaN.
+        effective: The effective sample size.
+        means: The filtering mean of each state.
+        ancestors: The particle that each was resampled from.
+        moments: The mean and covariance of the particles' own parameters, if they have any.
+        status: That of a particle whose run failed, or else OK.
     """
 
-    part: Value
-    pointwise: Value
-    is_undefined: Value
-    effective: Value
-    means: Any
-    ancestors: Value
+    part: Float[Array, ""]
+    pointwise: Float[Array, " observations"]
+    is_undefined: Bool[Array, " observations"]
+    effective: Float[Array, ""]
+    means: dict[str, Array]
+    ancestors: Int[Array, " particles"]
     moments: Any
-    status: Value
+    status: Int[Array, ""]
 
 
 def with_key(state: RunState, key: Value) -> RunState:
@@ -92,46 +110,55 @@ def slot_keys(key: Value, count: int) -> Value:
 
 @dataclasses.dataclass(frozen=True)
 class FilterPass:
-    """`setting(x)` is that of a particle. With `forward`, no reverse derivative will be asked for."""
+    """One pass of a bootstrap particle filter: propagate, weight and resample, stop by stop.
+
+    Attributes:
+        count: The number of particles.
+        setting: The model of a particle, given its `x`.
+        discount: How much of a particle's score is carried past each resampling.
+        forward: Whether no reverse derivative will be asked for.
+    """
 
     posterior: Posterior
     timetable: Timetable
     count: int
-    setting: Callable[[Value], Setting]
+    setting: Callable[[Value], ModelAtValues]
     observations: Observations
     key: Value
     discount: Value = 1.0
     forward: bool = True
     perturbation: Perturbation | None = None
 
-    def run(self) -> tuple[Particle, Stop]:
+    def run(self) -> tuple[Particle, FilterStep]:
         """The particles after the last stop, and what was found at every stop."""
         timetable, keys = self.timetable, slot_keys(self.key, self.count)
         each_particle = functools.partial(split_between, self.posterior.devices)
         rows = (np.arange(len(timetable.is_observed)), timetable.is_observed, timetable.readings)
         first = jax.tree.map(lambda column: column[0], rows)
-        particles, logs = each_particle(lambda x, key: self._started(x, key, first[2]))(
+        particles, logs = each_particle(lambda x, key: self._initialised(x, key, first[2]))(
             self.perturbation and self.perturbation.x, keys
         )
-        particles, opening = (self._observed if first[1] else self._passed)(particles, logs, 0)
+        particles, opening = (self._assimilated if first[1] else self._unobserved)(particles, logs, 0)
 
-        def span(particles: Particle, row: Any) -> tuple[Particle, Stop]:
+        def span(particles: Particle, row: Any) -> tuple[Particle, FilterStep]:
             stop, is_observed, readings = row
-            particles, logs = each_particle(lambda one, key: self._advanced(one, key, stop, readings))(particles, keys)
+            particles, logs = each_particle(lambda one, key: self._propagated(one, key, stop, readings))(
+                particles, keys
+            )
             if timetable.is_observed[1:].all():
-                return self._observed(particles, logs, stop)
+                return self._assimilated(particles, logs, stop)
             if is_accelerated():
                 # To choose a branch, a GPU would wait for the host.
-                both = self._observed(particles, logs, stop), self._passed(particles, logs, stop)
+                both = self._assimilated(particles, logs, stop), self._unobserved(particles, logs, stop)
                 return jax.tree.map(functools.partial(jnp.where, is_observed), *both)
-            return lax.cond(is_observed, self._observed, self._passed, particles, logs, stop)
+            return lax.cond(is_observed, self._assimilated, self._unobserved, particles, logs, stop)
 
         each = span if self.forward else jax.checkpoint(span, prevent_cse=False)
         particles, stops = lax.scan(each, particles, jax.tree.map(lambda column: column[1:], rows))
         stops = jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest]), opening, stops)
         return on_every(self.posterior.devices, (particles, stops))
 
-    def _started(self, x: Value, key: Value, readings: tuple[Reading, ...]) -> tuple[Particle, Value]:
+    def _initialised(self, x: Value, key: Value, readings: tuple[Reading, ...]) -> tuple[Particle, Value]:
         setting = self.setting(x)
         model, program = setting.model, setting.model.program
         state = unstarted(model, {}, setting.env, key)
@@ -143,7 +170,7 @@ class FilterPass:
         particle = Particle(with_key(state, None), tuple(totals), tangent_of(own.log_chance), x)
         return self._read(setting, particle, results, readings)
 
-    def _advanced(
+    def _propagated(
         self, particle: Particle, key: Value, stop: Value, readings: tuple[Reading, ...]
     ) -> tuple[Particle, Value]:
         setting, length = self.setting(particle.x), self.timetable.length
@@ -154,7 +181,7 @@ class FilterPass:
         return self._read(setting, particle, results, readings)
 
     def _read(
-        self, setting: Setting, particle: Particle, results: Results, readings: tuple[Reading, ...]
+        self, setting: ModelAtValues, particle: Particle, results: Results, readings: tuple[Reading, ...]
     ) -> tuple[Particle, Value]:
         """The particle with these results in its totals, and the log-likelihood of each observation at the stop."""
         totals, logs, observations = [], [], self.observations
@@ -167,14 +194,17 @@ class FilterPass:
             logs.append(observations.weights[index] * own)
         return particle._replace(totals=tuple(totals)), jnp.concatenate(logs)
 
-    def _passed(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, Stop]:
+    def _unobserved(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, FilterStep]:
         """A stop with no data."""
-        stopped = jax.eval_shape(self._observed, particles, logs, stop)[1]
+        stopped = jax.eval_shape(self._assimilated, particles, logs, stop)[1]
         nothing = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), stopped)
         ancestors = jnp.arange(self.count, dtype=jnp.int32)
         return particles, nothing._replace(ancestors=ancestors, status=jnp.full_like(nothing.status, OK))
 
-    def _observed(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, Stop]:
+    def _assimilated(
+        self, particles: Particle, logs: Float[Array, "particles observations"], stop: Value
+    ) -> tuple[Particle, FilterStep]:
+        """A stop with data: the particles are weighted by their log-likelihoods, and resampled."""
         status = particles.state.status
         is_ok = (status == OK)[:, None]
         is_undefined, logs = (jnp.isnan(logs) & is_ok).any(0), jnp.where(is_ok & ~jnp.isnan(logs), logs, -jnp.inf)
@@ -193,8 +223,8 @@ class FilterPass:
         fixed, key = lax.stop_gradient(weights), jax.random.wrap_key_data(derived_key(self.key, RESAMPLING, stop))
         ancestors = systematic(fixed, jax.random.uniform(key, dtype=fixed.dtype))
         people = jax.vmap(functools.partial(_states, self.posterior.model.program))(particles.state.counts)
-        particles = taken(particles._replace(score=self.discount * tangent_of(after)), ancestors)
-        found = Stop(
+        particles = resampled(particles._replace(score=self.discount * tangent_of(after)), ancestors)
+        found = FilterStep(
             total - start,
             pointwise,
             is_undefined,
@@ -204,9 +234,9 @@ class FilterPass:
             self.perturbation and (particles.x.mean(0), jnp.atleast_2d(jnp.cov(particles.x.T, bias=True))),
             status[jnp.argmax(status != OK)],
         )
-        return self._wandered(particles, stop), found
+        return self._perturbed(particles, stop), found
 
-    def _wandered(self, particles: Particle, stop: Value) -> Particle:
+    def _perturbed(self, particles: Particle, stop: Value) -> Particle:
         if self.perturbation is None:
             return particles
         key = jax.random.wrap_key_data(derived_key(self.key, PERTURBATION, stop))

@@ -29,7 +29,7 @@ from ...solvers.stochastic.random_moves import Mode
 from ...solvers.stochastic.random_solver import Stochastic
 from ..posterior import Observations, Posterior
 from .ancestral_paths import replayed
-from .filter_pass import FilterPass, Setting, Stop
+from .filter_pass import FilterPass, FilterStep, ModelAtValues
 from .observing import require_separable
 from .timetable import timetable
 
@@ -86,7 +86,7 @@ def scoring(model: Model) -> Model:
 
 
 class Filter:
-    """Get one with `Filter.of`, so that what it compiles is shared."""
+    """The particle filter of a posterior. Get one with `Filter.of`, so that what it compiles is shared."""
 
     def __init__(self, posterior: Posterior, particles: int) -> None:
         solver, program = posterior.model.solver, posterior.model.program.stepped
@@ -153,7 +153,7 @@ class Filter:
                 what = f"A gradient by more than {MOST_FORWARD} numbers, with {self.count:,} particles,"
                 require_memory(self.count * (stops * self._state + _COPIES * self._numbers), what, "Use fewer")
             model, values, observations, key, discount = inputs
-            setting = Setting.of(self.posterior, model, values)
+            setting = ModelAtValues.of(self.posterior, model, values)
             found = FilterPass(
                 self.posterior, self.timetable, self.count, lambda _: setting, observations, key, discount, forward
             ).run()[1]
@@ -166,7 +166,7 @@ class Filter:
 
         return with_best_derivative(run, (model, dict(values), observations, key, discount), MOST_FORWARD)
 
-    def _gathered(self, found: Stop) -> Filtered:
+    def _gathered(self, found: FilterStep) -> Filtered:
         posterior, is_observed, program = self.posterior, self.timetable.is_observed, self.model.program
         short = short_names(each.full_name for each in program.readouts)
         pointwise, undefined, first = {}, {}, 0

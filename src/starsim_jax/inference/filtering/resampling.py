@@ -6,18 +6,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value
 
 
 def log_sum(logs: Value) -> Value:
-    """Over the first axis. Where every term is minus infinity so is this, with a derivative of zero."""
+    """`logsumexp` over the first axis, with a derivative of zero where every term is minus infinity."""
     is_possible = (logs > -jnp.inf).any(0)
     return jnp.where(is_possible, logsumexp(jnp.where(is_possible, logs, 0.0), 0), -jnp.inf)
 
 
-def systematic(weights: Value, uniform: Value) -> Value:
-    """The parent of each new particle, in time linear in their number. One of weight zero is never chosen."""
+def systematic(weights: Float[Value, " particles"], uniform: Value) -> Int[Array, " particles"]:
+    """The ancestor of each new particle, in time linear in their number. One of weight zero is never chosen."""
     count, running = len(weights), jnp.cumsum(weights)
     before = jnp.concatenate([jnp.zeros(1, running.dtype), running[:-1]])
     firsts = jnp.maximum(jnp.ceil(before * (count / running[-1]) - uniform), 0).astype(jnp.int32)
@@ -26,5 +27,5 @@ def systematic(weights: Value, uniform: Value) -> Value:
     return lax.cummax(starts.max(jnp.arange(count, dtype=jnp.int32), mode="drop"))
 
 
-def taken(particles: Any, ancestors: Value) -> Any:
+def resampled(particles: Any, ancestors: Int[Array, " particles"]) -> Any:
     return jax.tree.map(lambda each: each.at[ancestors].get(mode="promise_in_bounds"), particles)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from ...model.timeline import ON_POINT, Timeline
 from ..comparison import DataComparison
@@ -13,22 +14,28 @@ _LONGEST_SPAN = 32
 
 
 class Reading(NamedTuple):
-    """For one series and each stop: the observations made there, padded, and the totals begun since the last.
+    """What the filter reads of one series at each stop.
 
-    A flow's periods may overlap, or differ between groups, so each observation reads one of several `lanes` of totals.
+    A flow's periods may overlap, or differ between groups, so each observation reads one of several lanes of totals.
+
+    Attributes:
+        observations: The indices of the observations made there, padded.
+        is_real: Which of those are not padding.
+        lanes: The lane that each reads.
+        restarts: Which totals have begun since the last stop.
     """
 
-    observations: np.ndarray
-    is_real: np.ndarray
-    lanes: np.ndarray
-    restarts: np.ndarray
+    observations: Int[np.ndarray, "stops most"]
+    is_real: Bool[np.ndarray, "stops most"]
+    lanes: Int[np.ndarray, "stops most"]
+    restarts: Bool[np.ndarray, "stops lanes"]
 
 
 class Timetable(NamedTuple):
-    """Stops `length` steps apart, from before the first step to the last observation."""
+    """The filter's stops, `length` steps apart, from before the first step to the last observation."""
 
     length: int
-    is_observed: np.ndarray
+    is_observed: Bool[np.ndarray, " stops"]
     readings: tuple[Reading, ...]
 
     @property
@@ -46,7 +53,7 @@ def timetable(timeline: Timeline, comparisons: list[DataComparison]) -> Timetabl
     return Timetable(length, np.any([each.is_real.any(1) for each in readings], 0), readings)
 
 
-def _periods(timeline: Timeline, comparison: DataComparison) -> np.ndarray:
+def _periods(timeline: Timeline, comparison: DataComparison) -> Int[np.ndarray, "observations 2"]:
     """The time points at which each observation begins and ends, which are the same for a state."""
     aligned = comparison.aligned
     times = np.column_stack([aligned.starts, aligned.observed.times])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, UInt32
 
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
@@ -23,15 +24,17 @@ from .method_base import Method, MethodResult
 
 # Runs in a batch. One size is used throughout, so that it is compiled once.
 _BATCH, _SCRIPTED_BATCH = 512, 32
-# The posterior has settled when a generation narrows no parameter by more than this, nor moves it by twice as much.
-_SETTLED = 0.1
+# The posterior has converged when a generation narrows no parameter by more than this, nor moves it by twice as much.
+_CONVERGED = 0.1
 _LEAST_EFFECTIVE = 100
 
 
 class Accepted(NamedTuple):
-    x: np.ndarray
-    keys: np.ndarray
-    distances: np.ndarray
+    """Accepted proposals: their unconstrained values, the keys of their runs, and their distances from the data."""
+
+    x: Float[np.ndarray, "draws size"]
+    keys: UInt32[np.ndarray, "draws 2"]
+    distances: Float[np.ndarray, " draws"]
 
     def joined(self, other: "Accepted") -> "Accepted":
         return Accepted(*map(np.concatenate, zip(self, other, strict=True)))
@@ -41,10 +44,13 @@ class Accepted(NamedTuple):
 
 
 class Generation(NamedTuple):
-    """`change` is the most that a parameter's mean or spread changed, for the last generation's spread."""
+    """One weighted population of ABC-SMC.
+
+    `change` is the most that a parameter's mean or spread changed, for the last generation's spread.
+    """
 
     kept: Accepted
-    weights: np.ndarray
+    weights: Float[np.ndarray, " draws"]
     tolerance: float
     change: float = np.inf
 
@@ -59,7 +65,15 @@ class Generation(NamedTuple):
 
 
 class ABCState(NamedTuple):
-    """`growing` are those kept so far for the next generation. Of the `runs` made, `failures` failed."""
+    """The state of ABC-SMC.
+
+    Attributes:
+        growing: Those accepted so far for the next generation.
+        runs: The number of runs made.
+        allowed: The most runs to make.
+        failures: How many runs failed.
+        failure: Why one of them did.
+    """
 
     generations: tuple[Generation, ...]
     growing: Accepted
@@ -71,6 +85,8 @@ class ABCState(NamedTuple):
 
 
 class ABC(Method):
+    """Approximate Bayesian computation, `method='abc'`."""
+
     name, label = "abc", "ABC"
     gives_draws, takes_gradients = True, False
 
@@ -129,7 +145,9 @@ class ABC(Method):
         if state.generations[-1].tolerance <= (self.tolerance or 0):
             return True
         recent = state.generations[-3:]
-        return self.tolerance is None and self._is_close(recent[-1]) and all(each.change < _SETTLED for each in recent)
+        return (
+            self.tolerance is None and self._is_close(recent[-1]) and all(each.change < _CONVERGED for each in recent)
+        )
 
     def _is_close(self, generation: Generation) -> bool:
         """Early generations can change little too, while most runs are alike in dying out."""
@@ -193,7 +211,7 @@ class ABC(Method):
         is_steady = (
             self.tolerance is None
             and self._is_close(last)
-            and np.mean([x.change for x in state.generations[-2:]]) < _SETTLED
+            and np.mean([x.change for x in state.generations[-2:]]) < _CONVERGED
         )
         if state.runs >= state.allowed and not (is_steady or self._is_done(state._replace(least_generations=0))):
             problems.append(

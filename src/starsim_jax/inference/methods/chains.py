@@ -21,7 +21,14 @@ Draws = dict[str, Any]
 
 
 class MCMCState(NamedTuple):
-    """`tuning` is what the chains share, and `rounds` the draws of the present `stage`, the last of which is kept."""
+    """The state of a set of Markov chains.
+
+    Attributes:
+        tuning: What the chains share, such as their metric.
+        wanted: The number of draws to keep from each chain.
+        stage: The index of the window of warm-up; after the last, draws are kept.
+        rounds: The draws of this stage so far.
+    """
 
     chains: list[Any]
     tuning: Any
@@ -51,7 +58,10 @@ def _windows(warmup: int) -> list[tuple[int, bool]]:
 
 
 class Chains(Method):
-    """A chain is a named tuple with its position as `x`. With `is_vectorised`, there is one that holds them all."""
+    """The base of the MCMC methods.
+
+    A chain is a named tuple with its position as `x`. With `is_vectorised`, there is one that holds them all.
+    """
 
     gives_draws, is_vectorised = True, False
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.devices import on_every, split_between
@@ -27,13 +28,20 @@ _DIVERGENT, _GOLDEN = 1000.0, (5**0.5 - 1) / 2
 
 
 class Ensemble(NamedTuple):
-    """`logs` are those of the step and of the longest trajectory, and `square` the length's mean squared gradient."""
+    """The state of all the ChEES chains.
 
-    x: Value
-    log_density: Value
-    gradient: Value
-    logs: Value
-    mean_logs: Value
+    Attributes:
+        logs: The logs of the step size and of the longest trajectory.
+        mean_logs: Their moving averages, which are used after warm-up.
+        square: The mean squared gradient of the trajectory's length.
+        jitter: The share of that length that the last iteration took.
+    """
+
+    x: Float[Value, "chains size"]
+    log_density: Float[Value, " chains"]
+    gradient: Float[Value, "chains size"]
+    logs: Float[Value, "2"]
+    mean_logs: Float[Value, "2"]
     square: Value
     jitter: Value
     key: Value
@@ -41,6 +49,8 @@ class Ensemble(NamedTuple):
 
 
 class ChEES(Hamiltonian):
+    """ChEES-HMC, `method='chees'`."""
+
     name, label, is_vectorised = "chees", "ChEES", True
     too_long = "max_leapfrogs=, so the chains move slowly. Raise it, or use method='nuts'."
 

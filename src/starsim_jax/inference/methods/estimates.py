@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.native.shared import interruptibly
 from ...backend.workers import Workers
@@ -35,9 +36,14 @@ class UnexplainedError(ValueError):
 
 
 class Estimate(NamedTuple):
-    """The log-likelihood of each pass, the log prior, and why any pass gave minus infinity."""
+    """An estimate of the log-likelihood at a point.
 
-    logs: np.ndarray
+    Attributes:
+        logs: That of each pass.
+        problem: Why any pass gave minus infinity.
+    """
+
+    logs: Float[np.ndarray, " passes"]
     log_prior: float
     problem: str | None
 
@@ -64,7 +70,7 @@ class Estimate(NamedTuple):
             raise UnexplainedError(f"The fit found no values at which the data are possible. {self.problem}")
 
 
-def passed(
+def one_pass(
     particle_filter: Filter, x: np.ndarray, observations: Observations, key: np.ndarray
 ) -> tuple[Filtered, float, float]:
     """One pass, its log prior and its log Jacobian."""
@@ -79,7 +85,7 @@ def estimate(
 ) -> Estimate:
     def one(key: np.ndarray) -> tuple[Filtered, float, float]:
         workers.tick()
-        return passed(particle_filter, x, observations, key)
+        return one_pass(particle_filter, x, observations, key)
 
     passes = workers.map(one, keys)
     problem = next(filter(None, (particle_filter.problem(filtered) for filtered, _, _ in passes)), None)

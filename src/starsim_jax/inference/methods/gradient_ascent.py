@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.native.shared import interruptibly
@@ -16,11 +17,19 @@ from .if2 import starting_parameters
 
 
 class Ascent(NamedTuple):
-    """The optimiser moves `z`, which stands for `origin + root @ z`. `trail` has each `z` that gave one of `slopes`."""
+    """The state of a stochastic gradient ascent.
 
-    origin: np.ndarray
-    root: np.ndarray
-    z: np.ndarray
+    Attributes:
+        z: What the optimiser moves, which stands for `origin + root @ z`.
+        inner: The optimiser's state.
+        trail: Each `z` at which a gradient was found.
+        slopes: Those gradients.
+        done: The number of steps taken.
+    """
+
+    origin: Float[np.ndarray, " size"]
+    root: Float[np.ndarray, "size size"]
+    z: Float[np.ndarray, " size"]
     inner: list[Value]
     trail: tuple[np.ndarray, ...] = ()
     slopes: tuple[np.ndarray, ...] = ()
@@ -37,8 +46,11 @@ class Ascent(NamedTuple):
         return self.root @ np.mean(self.slopes[len(self.slopes) // 2 :] or [0 * self.z], 0)
 
 
-class Ascending:
-    """The people at the start are whole, so the parameters that set them are `held`."""
+class ScoreAscent:
+    """Stochastic gradient ascent on the filter's estimate of the score.
+
+    The people at the start are whole, so the parameters that set them are `held`.
+    """
 
     def __init__(
         self, particle_filter: Filter, posterior: Posterior, optimiser: Any, priors: bool, discount: float
@@ -65,7 +77,7 @@ class Ascending:
         z = np.zeros(len(x), self.posterior.initial.dtype)
         return Ascent(x, root, z, self.optimiser.init(z))
 
-    def slope(self, ascent: Ascent, key: np.ndarray) -> np.ndarray | None:
+    def gradient(self, ascent: Ascent, key: np.ndarray) -> np.ndarray | None:
         """The gradient in `z`, or None where no particle explains the data."""
         x = (ascent.origin + ascent.root @ ascent.z).astype(ascent.z.dtype)
         value, slope = jax.device_get(interruptibly(self._gradient, x, self.posterior.observations, key, self.discount))
@@ -73,14 +85,14 @@ class Ascending:
 
     def would_gain(self, ascent: Ascent, steps: int, keys: np.ndarray, workers: Workers) -> bool:
         """Whether the gradient points anywhere, or is steady enough for the steps to settle within the swarm."""
-        slopes = [each for each in workers.map(functools.partial(self.slope, ascent), keys) if each is not None]
+        slopes = [each for each in workers.map(functools.partial(self.gradient, ascent), keys) if each is not None]
         if len(slopes) < 3:
             return False
         mean, variance = np.mean(slopes, 0), np.var(slopes, 0, ddof=1)
         return bool(variance.mean() < steps / 8 or len(slopes) * (mean**2).sum() > 6 * variance.sum())
 
     def stepped(self, ascent: Ascent, key: np.ndarray) -> Ascent:
-        slope, ascent = self.slope(ascent, key), ascent._replace(done=ascent.done + 1)
+        slope, ascent = self.gradient(ascent, key), ascent._replace(done=ascent.done + 1)
         if slope is None:
             # From where no particle explains the data, go halfway back.
             return ascent._replace(z=(ascent.z + ascent.trail[-1]) / 2 if ascent.trail else ascent.z)

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.devices import on_cpu, require_even
@@ -26,7 +27,9 @@ from .method_base import MethodResult
 from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
 
 
-def _rewhitened(root: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def _rewhitened(
+    root: Float[np.ndarray, "size size"], positions: Float[np.ndarray, "chains draws size"]
+) -> Float[np.ndarray, "size size"]:
     """The whitening for the covariance within the chains, with its correlations shrunk while draws are few."""
     chains, draws, size = positions.shape
     # Many chains are short, and each sees only a part of the posterior.
@@ -69,7 +72,10 @@ def _starts(
 
 
 class Hamiltonian(Chains):
-    """The tuning is the matrix that takes whitened coordinates to the chains', and its inverse."""
+    """The base of the Hamiltonian Monte Carlo methods.
+
+    The tuning is the matrix that takes whitened coordinates to the chains', and its inverse.
+    """
 
     posterior: LogDensity
     most_leapfrogs: int

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.native.shared import interruptibly
@@ -13,25 +14,30 @@ from ...backend.random_keys import random_keys
 from ...options import require_memory
 from ...program.nodes import walk
 from ...program.program import nodes_in
-from ..filtering.filter_pass import FilterPass, Perturbation, Setting
+from ..filtering.filter_pass import FilterPass, ModelAtValues, Perturbation
 from ..filtering.posterior_filter import Filter
 from ..posterior import Observations, Posterior
 from ..prior_arguments import parameters_in
 
-# How far a parameter wanders over the first pass and over the last, in unconstrained units.
+# How far a parameter's random walk goes over the first pass and over the last, in unconstrained units.
 FIRST_REACH, LAST_REACH = 0.5, 0.05
 
 
 class IF2State(NamedTuple):
-    """`centre` and `covariance` are of `x`, averaged over the last pass, whose parameters took `steps` at each time.
+    """A swarm of parameters after a pass of iterated filtering.
 
-    `merit` orders swarms: by how few times no particle explained, and then by the log-likelihood of the rest.
+    Attributes:
+        x: Each particle's unconstrained parameters.
+        steps: The standard deviation of their perturbation at each time.
+        centre: The mean of `x`, averaged over the pass.
+        covariance: Its covariance, averaged likewise.
+        merit: What orders swarms: how few times no particle explained, and then the log-likelihood of the rest.
     """
 
-    x: np.ndarray
-    steps: np.ndarray
-    centre: np.ndarray
-    covariance: np.ndarray
+    x: Float[np.ndarray, "particles size"]
+    steps: Float[np.ndarray, " size"]
+    centre: Float[np.ndarray, " size"]
+    covariance: Float[np.ndarray, "size size"]
     merit: tuple[int, float] = (0, -math.inf)
 
 
@@ -62,14 +68,17 @@ def _starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
 
 
 class IF2:
-    """The passes of one filter. The swarm's density includes the `priors`, and with `jacobian` is that of sampling."""
+    """The iterations of IF2 with one filter.
+
+    The swarm's density includes the `priors`, and with `jacobian` is that of sampling.
+    """
 
     def __init__(self, particle_filter: Filter, posterior: Posterior, priors: bool, jacobian: bool = False) -> None:
         self.particle_filter, self.observations, size = particle_filter, posterior.observations, posterior.space.size
         self.times = int(particle_filter.timetable.is_observed.sum())
         what = f"Iterated filtering of {size:,} numbers"
         require_memory(len(particle_filter.timetable.is_observed) * size**2, what, "Use method='adam'")
-        self.wanders = ~posterior.space.mask(starting_parameters(posterior)[1])
+        self.is_perturbed = ~posterior.space.mask(starting_parameters(posterior)[1])
         one_pass = functools.partial(_pass, particle_filter, priors, jacobian)
         self._pass = posterior.jit(one_pass, ("swarm", particle_filter.count, priors, jacobian))
 
@@ -78,15 +87,15 @@ class IF2:
             np.tile(x, (self.particle_filter.count, 1)), np.full(len(x), np.inf), x, np.diag(np.full(len(x), np.inf))
         )
 
-    def passed(self, swarm: IF2State, reach: float, is_free: np.ndarray, rng: np.random.Generator) -> IF2State:
+    def iterate(self, swarm: IF2State, reach: float, is_free: np.ndarray, rng: np.random.Generator) -> IF2State:
         """The swarm after one more pass, over which the free parameters wander about as far as `reach`."""
         # A step much wider than the swarm is selected away at once, which thins the particles and teaches nothing.
         width = np.maximum(np.sqrt(np.diag(swarm.covariance)) / 2, swarm.steps / 3)
         steps = np.minimum(reach / math.sqrt(self.times), width) * is_free
-        first = np.where(self.wanders & np.isfinite(swarm.steps), steps, reach) * is_free
+        first = np.where(self.is_perturbed & np.isfinite(swarm.steps), steps, reach) * is_free
         x = (swarm.x + first * rng.standard_normal(swarm.x.shape)).astype(self.particle_filter.posterior.initial.dtype)
         outputs = interruptibly(
-            self._pass, x, (steps * self.wanders).astype(x.dtype), self.observations, random_keys(rng)
+            self._pass, x, (steps * self.is_perturbed).astype(x.dtype), self.observations, random_keys(rng)
         )
         x, centre, covariance, parts = (np.asarray(each, float) for each in outputs)
         is_explained = np.isfinite(parts)
@@ -108,8 +117,8 @@ def _pass(
 ) -> tuple[Value, ...]:
     posterior, is_observed = particle_filter.posterior, particle_filter.timetable.is_observed
 
-    def setting(x: Value) -> Setting:
-        return Setting.of(posterior, particle_filter.model, posterior.space.transform(x)[0])
+    def setting(x: Value) -> ModelAtValues:
+        return ModelAtValues.of(posterior, particle_filter.model, posterior.space.transform(x)[0])
 
     def share_of_prior(x: Value) -> Value:
         _, log_prior, log_jacobian = posterior.space.transform(x)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
@@ -14,7 +15,7 @@ from ..fit_target import Fittable
 from ..posterior import Posterior
 from ..prior_draws import scatter
 from .estimates import Estimate, estimate, usual_particles, work_in_pass
-from .gradient_ascent import Ascending, Ascent
+from .gradient_ascent import Ascent, ScoreAscent
 from .if2 import FIRST_REACH, IF2, IF2State, reach_at
 from .method_base import Method, MethodResult
 from .optimisers import optax_optimiser
@@ -32,13 +33,21 @@ _STARTS, _SWARMS, _PILOT, _STEPS, _VERDICT = range(5)
 
 
 class MaximisationState(NamedTuple):
-    """Only the `is_free` elements move, over the first pass as far as `reach`, and over any no further than `furthest`.
+    """The state of iterated filtering, and of the gradient steps after it.
 
-    `centres` and `covariances` are the swarm's after each pass, and `best` the highest point yet tried.
+    Attributes:
+        is_free: The elements that move.
+        reach: How far they may move over the first pass.
+        attempt: How many times the fit has been resumed after finishing.
+        furthest: How far they may move over any pass.
+        centres: The swarm's mean after each pass.
+        covariances: Its covariance after each.
+        best: The highest point yet tried.
+        verdict: The result, once it has been checked.
     """
 
-    start: np.ndarray
-    is_free: np.ndarray
+    start: Float[np.ndarray, " size"]
+    is_free: Bool[np.ndarray, " size"]
     reach: float = FIRST_REACH
     attempt: int = 0
     furthest: float = np.inf
@@ -60,6 +69,8 @@ class MaximisationState(NamedTuple):
 
 
 class IteratedFiltering(Method):
+    """Iterated filtering and then gradient steps, `method='if2'`."""
+
     name, label = "if2", "IF2"
 
     @checked_options("the 'if2' method")
@@ -94,10 +105,10 @@ class IteratedFiltering(Method):
         is_long = self.particle_filter.timetable.is_observed.sum() > _MANY_TIMES
         discount = checked_discount((_DISCOUNT if is_long else 1) if discount is None else discount)
         optimiser = optax_optimiser(optimiser, learning_rate, self.steps, 0.4 if self.iterations else 0.1)
-        self.ascending = Ascending(self.particle_filter, posterior, optimiser, priors, discount)
+        self.score_ascent = ScoreAscent(self.particle_filter, posterior, optimiser, priors, discount)
         if self.iterations:
             self.if2 = IF2(self.particle_filter, posterior, priors)
-        elif held := self.ascending.held:
+        elif held := self.score_ascent.held:
             raise CapabilityError(
                 f"{', '.join(posterior.short[name] for name in sorted(held))} set the people at the start, who are "
                 "whole numbers, so the filter has no gradient in them. Use method='if2'."
@@ -115,27 +126,27 @@ class IteratedFiltering(Method):
             np.asarray(self.posterior.initial, float), np.ones(self.posterior.space.size, bool)
         )
         while len(state.centres) < self.iterations:
-            yield (state := self._swarmed(state, workers))
+            yield (state := self._iterated(state, workers))
             workers.tick(1)
         if state.best and state.best[1].value == -np.inf:
             self._estimate(state, state.centre, workers).require_explained()
         if self.steps and state.ascent is None and not state.notes:
-            state = self._at_foot(state, workers)
+            state = self._start_ascent(state, workers)
         while state.ascent and state.ascent.done < self.steps:
             key = random_keys(self.rng(_STEPS, state.attempt, state.ascent.done))
-            yield (state := state._replace(ascent=self.ascending.stepped(state.ascent, key)))
+            yield (state := state._replace(ascent=self.score_ascent.stepped(state.ascent, key)))
             workers.tick(1)
         yield state._replace(verdict=self._diagnose(state, workers))
 
-    def _at_foot(self, state: MaximisationState, workers: Workers) -> MaximisationState:
+    def _start_ascent(self, state: MaximisationState, workers: Workers) -> MaximisationState:
         """Ready for the gradient steps, or with a note on why iterated filtering's point stands."""
-        if not (state.is_free & ~self.posterior.space.mask(self.ascending.held)).any():
+        if not (state.is_free & ~self.posterior.space.mask(self.score_ascent.held)).any():
             return state
         reason = "The gradient is too noisy to improve on it, as is usual with large counts."
         try:
-            ascent = self.ascending.at(state.centre, state.covariance, state.is_free)
+            ascent = self.score_ascent.at(state.centre, state.covariance, state.is_free)
             keys = random_keys(self.rng(_PILOT, state.attempt), _PILOT_PASSES)
-            if not self.iterations or self.ascending.would_gain(ascent, self.steps, keys, workers):
+            if not self.iterations or self.score_ascent.would_gain(ascent, self.steps, keys, workers):
                 return state._replace(ascent=ascent)
         except CapabilityError as error:
             if not self.iterations:
@@ -143,7 +154,7 @@ class IteratedFiltering(Method):
             reason = str(error)
         return state._replace(notes=(f"no gradient steps followed iterated filtering. {reason}",))
 
-    def _swarmed(self, state: MaximisationState, workers: Workers) -> MaximisationState:
+    def _iterated(self, state: MaximisationState, workers: Workers) -> MaximisationState:
         """One more pass. Swarms from several starts race for the first round."""
         swarms, done = state.swarms, len(state.centres)
         if not swarms:
@@ -152,10 +163,10 @@ class IteratedFiltering(Method):
             state = state._replace(best=(state.start, self._estimate(state, state.start, workers, _ROUND_PASSES)))
         reach = min(reach_at(done, self.iterations, state.reach), state.furthest)
 
-        def passed(index: int, swarm: IF2State) -> IF2State:
-            return self.if2.passed(swarm, reach, state.is_free, self.rng(_SWARMS, state.attempt, done, index))
+        def iterated(index: int, swarm: IF2State) -> IF2State:
+            return self.if2.iterate(swarm, reach, state.is_free, self.rng(_SWARMS, state.attempt, done, index))
 
-        swarms = tuple(workers.map(passed, range(len(swarms)), swarms))
+        swarms = tuple(workers.map(iterated, range(len(swarms)), swarms))
         state = state._replace(swarms=swarms, furthest=0.975 * state.furthest)
         if (done + 1) % _ROUND == 0 or done + 1 == self.iterations:
             state = self._reviewed(state, reach, workers)
@@ -168,19 +179,20 @@ class IteratedFiltering(Method):
         """Wandering parameters can follow data that no fixed ones would, and so drift downhill."""
         assert state.best is not None
         tried = [(swarm, self._estimate(state, swarm.centre, workers, _ROUND_PASSES)) for swarm in state.swarms]
-        (swarm, found), (x, best) = max(tried, key=lambda each: (self._height(each[1]), each[0].merit)), state.best
+        (swarm, found), (x, best) = max(tried, key=lambda each: (self._objective(each[1]), each[0].merit)), state.best
         if self._gain(found, best, 2) > _REAL_LOSS:
             back = swarm._replace(x=np.tile(x, (len(swarm.x), 1)), centre=x)
             return state._replace(swarms=(back,), furthest=reach / 2)
         return state._replace(
-            swarms=(swarm,), best=state.best if self._height(best) > self._height(found) else (swarm.centre, found)
+            swarms=(swarm,),
+            best=state.best if self._objective(best) > self._objective(found) else (swarm.centre, found),
         )
 
     def _estimate(self, state: MaximisationState, x: np.ndarray, workers: Workers, passes: int = PASSES) -> Estimate:
         keys = random_keys(self.rng(_VERDICT, state.attempt, len(state.centres), passes), passes)
         return estimate(self.particle_filter, x, self.posterior.observations, keys, workers)
 
-    def _height(self, found: Estimate) -> float:
+    def _objective(self, found: Estimate) -> float:
         return found.value + (found.log_prior if self.priors else 0.0)
 
     def _gain(self, found: Estimate, other: Estimate, errors: float) -> float:
@@ -188,7 +200,7 @@ class IteratedFiltering(Method):
         if -np.inf in (found.value, other.value):
             return np.inf if other.value > -np.inf else -np.inf
         error = min(found.spread, other.spread, _MOST_SPREAD) * np.sqrt(1 / len(found.logs) + 1 / len(other.logs))
-        return self._height(other) - self._height(found) - errors * error
+        return self._objective(other) - self._objective(found) - errors * error
 
     def _diagnose(self, state: MaximisationState, workers: Workers) -> MethodResult:
         """The most refined point stands, unless an earlier one is clearly higher."""
@@ -203,7 +215,7 @@ class IteratedFiltering(Method):
             x,
             tuple(filter(None, problems)),
             state.notes,
-            -self._height(found),
+            -self._objective(found),
             particles=self.particle_filter.count,
             log_likelihood=(found.value, found.error),
             covariance=state.covariance if state.centres else None,

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.random_keys import checked_seed
 from ...backend.workers import Workers, workers
@@ -14,24 +15,30 @@ from ..posterior import Posterior
 
 
 class MethodResult(NamedTuple):
-    """`x` is the best point, or draws shaped (chains, draws, size), of which `stats` has more for each.
+    """What a method of fitting found, in unconstrained coordinates.
 
-    `log_likelihood` is an estimate and its standard error, and `covariance` a rough one of `x`, where a method that
-    uses the filter has them. `mixing` has the effective size of each fitted number's draws, and any R-hat.
+    Attributes:
+        x: The best point, or the draws of each chain.
+        stats: More about each draw, by name.
+        log_likelihood: The filter's estimate and its standard error, if the method has them.
+        covariance: A rough covariance of `x`, from a method that uses the filter.
+        mixing: The effective sample size of each fitted number, and any R-hat.
     """
 
-    x: np.ndarray
+    x: Float[np.ndarray, "*chains_draws size"]
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     loss: float | None = None
     stats: Mapping[str, Any] = {}
     particles: int | None = None
     log_likelihood: tuple[float, float] | None = None
-    covariance: np.ndarray | None = None
+    covariance: Float[np.ndarray, "size size"] | None = None
     mixing: Mapping[str, dict[str, float]] = {}
 
 
 class Method(ABC):
+    """A method of fitting: it yields `states`, any of which has an `outcome`."""
+
     name: str
     label: ClassVar[str]
     # Whether the best point is the posterior's, and not the likelihood's.

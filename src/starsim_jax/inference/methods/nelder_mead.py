@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
@@ -24,9 +25,16 @@ _SEEDS, _FRESH_SEEDS, _POINTS = range(3)
 
 
 class NelderMeadState(NamedTuple):
-    """`tried` is how many points have been, of `allowed`. `fresh` is the loss at `x` on other seeds."""
+    """The state of a simplex search.
 
-    x: np.ndarray
+    Attributes:
+        x: The best point so far.
+        tried: The number of points tried.
+        allowed: The most to try.
+        fresh: The loss at `x` on other seeds.
+    """
+
+    x: Float[np.ndarray, " size"]
     loss: float
     tried: int
     allowed: int
@@ -36,6 +44,8 @@ class NelderMeadState(NamedTuple):
 
 
 class NelderMead(Method):
+    """Nelder and Mead's simplex search, `method='search'`."""
+
     name, label, takes_gradients = "search", "search", False
 
     @checked_options("the 'search' method")

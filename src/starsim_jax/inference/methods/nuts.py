@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.devices import on_every, split_between
@@ -33,9 +34,9 @@ class DualAveraging(NamedTuple):
 class NUTSChain(NamedTuple):
     """A chain in unconstrained coordinates."""
 
-    x: Value
+    x: Float[Value, " size"]
     log_density: Value
-    gradient: Value
+    gradient: Float[Value, " size"]
     tuning: DualAveraging
     key: Value
     iteration: Value
@@ -85,6 +86,8 @@ def _fresh_tuning(steps: np.ndarray) -> DualAveraging:
 
 
 class NUTS(Hamiltonian):
+    """The No-U-Turn sampler, `method='nuts'`."""
+
     name, label = "nuts", "NUTS"
     too_long = "max_depth=, so the chains move slowly. Raise it."
 

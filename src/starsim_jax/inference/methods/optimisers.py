@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.workers import Workers
@@ -25,7 +26,9 @@ USUAL_STARTS, FURTHER_STARTS = 8, 32
 
 
 class Optimum(NamedTuple):
-    x: np.ndarray
+    """The end of one descent."""
+
+    x: Float[np.ndarray, " size"]
     loss: float
     converged: bool
     inverse_hessian: Any = None
@@ -87,11 +90,15 @@ class Optimiser(Method):
 
 
 class LBFGSState(NamedTuple):
+    """The starts that are still to be tried, and the optima of those that have been."""
+
     starts: list[np.ndarray]
     optima: tuple[Optimum, ...] = ()
 
 
 class LBFGS(Optimiser):
+    """L-BFGS from several starts, `method='lbfgs'`."""
+
     name, label = "lbfgs", "L-BFGS"
 
     @checked_options("the 'lbfgs' method")
@@ -161,17 +168,26 @@ def optax_optimiser(given: Any, learning_rate: float | None, steps: int, usual_r
 
 
 class OptaxState(NamedTuple):
-    """`gain` is what a few steps of L-BFGS found to be left, at the end."""
+    """The state of a descent by optax.
 
-    x: Value
+    Attributes:
+        inner: The optimiser's state.
+        best: The best point so far.
+        least: Its loss.
+        gain: What a few steps of L-BFGS found to be left, at the end.
+    """
+
+    x: Float[Value, " size"]
     inner: list[Value]
-    best: Value
+    best: Float[Value, " size"]
     least: Value
     done: int = 0
     gain: float | None = None
 
 
 class Optax(Optimiser):
+    """Descent by Adam, or by any optax optimiser."""
+
     label = "optax"
 
     @checked_options("an optax method")

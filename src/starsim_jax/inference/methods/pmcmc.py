@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.random_keys import random_keys
 from ...backend.workers import Workers
@@ -20,7 +21,7 @@ from ..posterior import Posterior
 from ..prior_draws import scatter
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import mixing_of, mixing_problems
-from .estimates import Estimate, UnexplainedError, estimate, passed, usual_particles, work_in_pass
+from .estimates import Estimate, UnexplainedError, estimate, one_pass, usual_particles, work_in_pass
 from .if2 import IF2, IF2State, reach_at
 from .method_base import MethodResult
 
@@ -33,9 +34,9 @@ _STARTS, _SWARMS, _SPREAD, _FIRST, _STEPS = range(5)
 
 
 class ParticleChain(NamedTuple):
-    """`found` is the accepted pass, whose estimate is kept and never made again."""
+    """The state of one chain. `found` is the accepted pass, whose estimate is kept and never made again."""
 
-    x: np.ndarray
+    x: Float[np.ndarray, " size"]
     log_density: float
     found: dict[str, Any]
     number: int
@@ -43,8 +44,17 @@ class ParticleChain(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    centre: np.ndarray
-    root: np.ndarray
+    """The proposal distribution that the chains share.
+
+    Attributes:
+        centre: The posterior's mean.
+        root: The Cholesky factor of its covariance.
+        particles: The number in each pass.
+        spread: The standard deviation of the log-likelihood between passes.
+    """
+
+    centre: Float[np.ndarray, " size"]
+    root: Float[np.ndarray, "size size"]
     particles: int
     spread: float
 
@@ -69,6 +79,8 @@ def advised(particles: int, spread: float) -> int:
 
 
 class PMCMC(Chains):
+    """Particle marginal Metropolis-Hastings, `method='pmcmc'`."""
+
     name, label = "pmcmc", "PMCMC"
 
     @checked_options("the 'pmcmc' method")
@@ -96,16 +108,16 @@ class PMCMC(Chains):
     def init(self, workers: Workers) -> tuple[list[ParticleChain], Proposal]:
         space, if2 = self.posterior.space, IF2(self.particle_filter, self.posterior, priors=True, jacobian=True)
 
-        def settled(number: int, x: np.ndarray) -> IF2State:
+        def after_if2(number: int, x: np.ndarray) -> IF2State:
             swarm = if2.at(x)
             for done in range(_ITERATIONS):
                 workers.tick()
                 rng = self.rng(_SWARMS, number, done)
-                swarm = if2.passed(swarm, reach_at(done, 2 * _ITERATIONS), np.ones(space.size, bool), rng)
+                swarm = if2.iterate(swarm, reach_at(done, 2 * _ITERATIONS), np.ones(space.size, bool), rng)
             return swarm
 
         points = [np.asarray(self.posterior.initial, float), *scatter(space, self.rng(_STARTS), self.chains - 1)]
-        swarms = workers.map(settled, range(self.chains), points)
+        swarms = workers.map(after_if2, range(self.chains), points)
         best = max(swarms, key=lambda swarm: swarm.merit)
         particles, found = self._counted(best.centre, workers)
         root = np.linalg.cholesky(best.covariance + 1e-10 * np.eye(space.size))
@@ -143,7 +155,7 @@ class PMCMC(Chains):
 
     def _tried(self, x: np.ndarray, proposal: Proposal, rng: np.random.Generator) -> tuple[float, dict[str, Any]]:
         particle_filter, key = Filter.of(self.posterior, proposal.particles), random_keys(rng)
-        filtered, log_prior, log_jacobian = passed(particle_filter, x, self.posterior.observations, key)
+        filtered, log_prior, log_jacobian = one_pass(particle_filter, x, self.posterior.observations, key)
         if filtered.log_likelihood == -np.inf and filtered.status == OK and not filtered.ok:
             raise ValueError(particle_filter.problem(filtered))
         found = dict(key=key, pointwise=filtered.pointwise, status=filtered.status)
