@@ -80,7 +80,7 @@ def read_cases(source: Source, date: Any, reported: Any, by: Any) -> Cases:
             f"{whole.name}, row {whole.header_line}, has the date {title!r}, so it seems to be a case and not the "
             f"header. Add a header, or give {option('header=[title, ...]')}."
         )
-    chosen = selected(whole, source)
+    chosen = selected(whole, source, is_personal=True)
     if not len(chosen):
         raise ValueError(f"{whole.name} has no rows{' that where= and drop= keep' * bool(len(whole))}.")
     reports = None if reported is None else whole.column(reported)

@@ -47,7 +47,7 @@ def surprising_falls(series: Iterable[np.ndarray]) -> tuple[int, float] | None:
         if len(values) < _LEAST_ROWS or values[-1] <= values[0] or values.min() < 0 or (steps > 0).sum() < _LEAST_RISES:
             continue
         is_early, is_counted = _is_early_growth(values), not (values % 1).any()
-        if _is_smooth(values) and (is_early or not is_counted):
+        if (_is_smooth(values) and (is_early or not is_counted)) or _subsides(values):
             continue
         means, rises = (values[1:] + values[:-1]) / 2, np.convolve(np.pad(steps, 2, "edge"), np.ones(5) / 5, "valid")
         # Growth may outrun any scatter but that of counting itself.
@@ -74,6 +74,13 @@ def _is_smooth(values: np.ndarray) -> bool:
     # Rounding moves a sixth difference by at most 32. Counting noise in the steps gives it 16 times their deviation.
     allowed = 0.05 * steps if (values % 1).any() else 32 + 3 * np.sqrt(steps)
     return bool((roughness <= allowed).mean() >= 0.75)
+
+
+def _subsides(values: np.ndarray) -> bool:
+    """Whether a series with no noise anywhere comes down from a peak, as the incidence of an endemic model does."""
+    after = np.diff(values[values.argmax() :])
+    is_exact = abs(np.diff(values, 6)).max() <= 32 + 0.05 * np.diff(values).max()
+    return bool(is_exact and (after <= 0).all() and (after < 0).sum() >= 3)
 
 
 def are_backlogs(steps: np.ndarray, joins: np.ndarray, smallest: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ _NO_FLOW = re.compile(r"(distance|dist|km|miles|duration|travel time|minutes|cos
 _PERCENT = re.compile(r"%|\bper ?cent|\bpct\b")
 _PERIOD = re.compile(rf"\bper (?:.* )?({'|'.join(DAYS_IN)})\b|\b(annual|daily|weekly|monthly|yearly)\b")
 _PERIODS = dict(annual="year", daily="day", weekly="week", monthly="month", yearly="year")
+_CODE = re.compile(r"\b(id|\w*codes?|\w*fips|geoid\d*|zip|zcta\d*)\b")
 _PER = re.compile(r"\bper (1(?: ?0)+|thousand|million)\b")
 
 
@@ -149,7 +150,31 @@ def _factor_in_title(table: Table, column: int) -> float:
     if _PERCENT.search(title):
         # A cell such as 12% is a share already.
         return 1.0 if any(str(cell).endswith("%") for cell in table.columns[column or -1].cells) else 0.01
-    return unit_of(table, column)
+    # The thousands of a heading are those of the people, and not of their shares.
+    return 1.0 if re.search(r"\b(share|rate|fraction|proportion)s?\b", title) else unit_of(table, column)
+
+
+def _has_paired_titles(table: Table) -> bool:
+    """Whether two titles are the two ends of one thing, as h_geocode and w_geocode are."""
+    ends = set(filter(None, map(_as_end, table.header)))
+    return any(rest and (1 - end, rest) in ends for end, rest in ends)
+
+
+def _refuse_three_flows(table: Table) -> None:
+    """Three rows of origin, destination and value are as square as a matrix of three places."""
+    rows = table.without_header() if table.header_line else table
+    if (len(rows), len(rows.header)) != (3, 3):
+        return
+    cells = np.column_stack([column.least[column.codes] for column in rows.columns])
+    ends = cells[:, :2]
+    are_pairs = (ends % 1 == 0).all() and (ends[:, 0] != ends[:, 1]).all() and len(np.unique(ends, axis=0)) == 3
+    if are_pairs and len(np.unique(ends)) == 3 and cells.diagonal().any():
+        refuse(
+            ValueError(
+                f"{table.name} has no titles, and could be a matrix or a list of three flows. For a list, give "
+                f"{option('header=' + repr(['from', 'to', 'value']))}. For a matrix, label it or make its diagonal 0."
+            )
+        )
 
 
 def _refuse_options(read: dict[str, Any], name: str) -> None:
@@ -247,7 +272,7 @@ class Mobility:
         # The places of a matrix may be called home and work.
         is_matrix = len(table.header) - len(table) in (0, 1) and all(map(table.is_numbers, range(1, len(table.header))))
         is_matrix = is_matrix and not any(folded(title) in (*_PLAIN_ENDS[4:], *_COLUMNS["n"]) for title in table.header)
-        if is_matrix or (ends := _end_columns(table)) is None:
+        if (is_matrix and not _has_paired_titles(table)) or (ends := _end_columns(table)) is None:
             return self._from_matrix(source, read, table)
         if not len(table):
             raise ValueError(f"{table.name} has a header but no rows, so nobody would move.")
@@ -307,8 +332,11 @@ class Mobility:
             raise ValueError(
                 f"{error} If it is a list, its origins and destinations were not found. {_NAMING_ENDS}"
             ) from None
-        # The corner of a square, or the text above it, may give its unit.
-        return self._with_period(matrix * self._factor(as_list, 0), as_list.header[0])
+        if self.labels is None:
+            _refuse_three_flows(as_list)
+        # The corner of a square, or the text above it, may give its unit. The name of a place does not.
+        titled = replace(as_list, header=[x * (x not in (self.labels or ())) for x in as_list.header])
+        return self._with_period(matrix * self._factor(titled, 0), titled.header[0])
 
 
 class gravity(Mobility):
@@ -388,11 +416,11 @@ class gravity(Mobility):
         for column in sizes:
             self.sizes = table.header[column], table.numbers(column)
         others = [i for i in range(len(titles)) if i not in (*names, *positions, *sizes)]
-        self.other_labels = tuple(
-            tuple(table.labels(i)) for i in names + others if i in names or not table.is_numbers(i)
-        )
+        coded = [i for i in others if table.is_numbers(i) and _CODE.search(words(titles[i]))]
+        naming = [*names, *(i for i in others if not table.is_numbers(i)), *([] if use_of_earlier_work() else coded)]
+        self.other_labels = tuple(tuple(table.labels(i)) for i in naming)
         if not (names or use_of_earlier_work()):
-            # Text that differs in every row names the places, so it must name the sim's.
+            # Text or codes that differ in every row name the places, so they must name the sim's.
             self.labels = next((x for x in self.other_labels if len(set(x)) == len(x)), None)
         # An index with no title counts the rows, whatever places they are.
         codes = (i for i in others if table.is_numbers(i) and titles[i] not in ("", "unnamed: 0"))

@@ -37,7 +37,10 @@ _BARE_UNITS = (
     (re.compile(r"\b(?<!per )(thousands|thousand(?=$| people| persons)|ths|1 ?000s)\b"), 1e3),
     (re.compile(r"\b(?<!per )(millions|million(?=$| people| persons)|mio)\b"), 1e6),
 )
-_NOT_PEOPLE = re.compile(r"\b(density|change|growth|rank|rate|median|km2?|sq|hectares|lat(itude)?|lon(gitude)?)\b")
+_NOT_PEOPLE = re.compile(
+    r"\b(density|change|growth|rank|rate(?! (base|denominator))|median (\w+ )?(age|income)|(age|income) median|"
+    r"(?<!\d )km|km2|sq|hectares|lat(itude)?|lon(gitude)?)\b"
+)
 _HOMES = re.compile(r"\bof (households|dwellings|homes|families)\b")
 _YEAR = re.compile(r"(census |reference )?(year|date|time( period)?)")
 # The UN's World Population Prospects are in thousands, to three places, and do not say so.

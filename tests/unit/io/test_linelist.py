@@ -299,3 +299,11 @@ def test_ebola_in_sierra_leone(shared_data):
     data = cases(path, date="date_of_onset", by="district", every="week")
     assert totals(sim_of(data, dict(place=list(expected)), start="2014-05-04")) == expected
     assert sum(expected.values()) == 11_903
+
+
+def test_a_mistyped_where_lists_groups_but_not_people():
+    source = dict(onset=dates(1, 2, 3, 4), district=["Bo", "Kono"] * 2, name=["Zebedee", "Yolanda", "Xerxes", "Wanda"])
+    with pytest.raises(ValueError, match=r"column 'name' of the data: 'Yolande'\.$"):
+        cases(source, where=dict(name="Yolande"))
+    with pytest.raises(ValueError, match="Choose from: Bo, Kono"):
+        cases(source, where=dict(district="Kona"))

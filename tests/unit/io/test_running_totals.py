@@ -157,3 +157,11 @@ def test_first_cases_on_every_day_are_counted_and_backlogs_are_not():
     assert summed(1) == [(day, day + 1, 3 * day + 1) for day in range(1, 29)]
     with pytest.raises(ValueError, match="holds no values"):
         summed(1000)
+
+
+def test_rounded_counts_of_an_endemic_model_are_counts():
+    infectious = (2e3 / 3) / (1 + 132 * np.exp(-0.2 * np.arange(200)))
+    counts = (0.3 * infectious * (1 - infectious / 1e3)).round()
+    assert [count for *_, count in periods(dict(day=np.arange(1, 201), infection=counts))] == counts.tolist()
+    corrected = np.random.default_rng(0).poisson(20 * (np.arange(200) < 40)).cumsum() - np.arange(200) // 50
+    assert surprising_falls([corrected.astype(float)])[0] == 3

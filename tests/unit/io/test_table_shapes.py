@@ -190,3 +190,10 @@ def test_rates_of_several_countries_ask_for_one():
     with pytest.raises(ValueError, match=r"where=\{'location': value\}"):
         ss.Sim(ss.SIR(init_prev=ss.by(table)), stratify=dict(age=[0, 15])).init()
     assert ss.by(table, where={"location": "Dalia"}).values.value.tolist() == [0.3, 0.4]
+
+
+@pytest.mark.parametrize("title", ["pop_median", "Population within 5 km", "Population (rate denominator)"])
+def test_a_qualified_population_is_still_the_people(title):
+    table = ss.table({"place": ["A", "B"], title: [1234, 5678]})
+    sim = ss.Sim(ss.SIR(init_prev=0), stratify=dict(place=table), stop=1, verbose=0)
+    assert sim.run().results["S"].values[0].sum() == pytest.approx(6912)

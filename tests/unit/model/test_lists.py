@@ -255,3 +255,36 @@ def test_a_weight_in_a_register_is_not_taken_for_the_number_moved():
         ss.geo.register(moves)
     assert ss.geo.register(moves, drop="weight").numbers.tolist() == [1]
     assert ss.geo.register(moves, replace=dict(weight="n")).numbers.tolist() == [450]
+
+
+@pytest.mark.parametrize(
+    "text, values",
+    [
+        ("Commuting (population in thousands)\n\nfrom,to,share\nA,B,0.3\nB,A,0.1\n", [0.3, 0.1]),
+        ("Commuting (in thousands)\n\nfrom,to,n\nA,B,0.3\nB,A,0.1\n", [300, 100]),
+        ("Mio,Lansing\n0,0.3\n0.1,0\n", [[0, 0.3], [0.1, 0]]),
+        ("w_geocode,h_geocode,S000\n1001,1003,30\n1003,1001,10\n", [30, 10]),
+        ("w_geocode,h_geocode,S000\n1001,1003,30\n1003,1001,10\n1005,1001,7\n", [30, 10, 7]),
+        ("0,2,1\n1,0,2\n2,1,0\n", [[0, 2, 1], [1, 0, 2], [2, 1, 0]]),
+        ("90,5,5\n5,90,5\n5,5,90\n", [[0, 5, 5], [5, 0, 5], [5, 5, 0]]),
+    ],
+)
+def test_small_tables_of_mobility_keep_their_values(file, text, values):
+    np.testing.assert_allclose(ss.geo.Mobility(file(text)).values.value, values)
+
+
+def test_three_untitled_flows_are_not_taken_for_a_matrix(file):
+    path = file("1,2,30\n2,3,10\n3,1,20\n")
+    with pytest.raises(ValueError, match=r"a matrix or a list of three flows.*header="):
+        ss.geo.Mobility(path, people=True)
+    assert ss.geo.Mobility(path, people=True, header=["from", "to", "value"]).values.value.tolist() == [30, 10, 20]
+
+
+def test_positions_whose_codes_name_no_place_are_refused():
+    def lowered(title):
+        positions = {title: [30, 10, 20], "x": [0, 1, 5], "y": [0, 0, 0]}
+        return ss.Sim(ss.SIR(), stratify=dict(place=dict(a=10, b=20, c=30)), networks=ss.geo.gravity(positions)).lowered
+
+    with pytest.raises(ValueError, match=r"must name the sim's places.*drop=.*'30'"):
+        lowered("zip")
+    assert lowered("elevation").program.dimensions[0].levels == ("a", "b", "c")

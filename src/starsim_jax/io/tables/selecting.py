@@ -17,7 +17,8 @@ from .keys import codes_in, has_labels, is_time
 from .sources import Source, items_in, option
 
 
-def selected(table: Table, source: Source) -> Table:
+def selected(table: Table, source: Source, is_personal: bool = False) -> Table:
+    """If each row `is_personal`, a message does not list the values of a column that tells people apart."""
     for title, codes in source.replace.items():
         table = _decoded(table, title, codes) if isinstance(codes, Mapping) else table
     settled = []
@@ -25,7 +26,9 @@ def selected(table: Table, source: Source) -> Table:
         column = table.column(title)
         found = [_matching(table, column, value) for value in items_in(values)]
         for value in (value for value, rows in zip(items_in(values), found, strict=True) if not rows.any()):
-            raise ValueError(unknown(f"value in the column {title!r} of {table.name}:", value, table.levels(column)))
+            kind, levels = f"value in the column {title!r} of {table.name}:", table.levels(column)
+            is_private = is_personal and 2 * len(levels) > len(table)
+            raise ValueError(f"Unknown {kind} {value!r}." if is_private else unknown(kind, value, levels))
         table = table.with_rows(np.any([*found, np.zeros(len(table), bool)], 0))
         settled += [column] * (len(found) == 1)
     titles, dropped = list(map(folded, table.header)), set()
