@@ -155,9 +155,9 @@ def _factor_in_title(table: Table, column: int) -> float:
 
 
 def _has_paired_titles(table: Table) -> bool:
-    """Whether two titles are the two ends of one thing, as h_geocode and w_geocode are."""
+    """Whether two titles are the codes of the two ends, as h_geocode and w_geocode are, but not wards H and W."""
     ends = set(filter(None, map(_as_end, table.header)))
-    return any(rest and (1 - end, rest) in ends for end, rest in ends)
+    return any(any(map(_CODE.search, rest)) and (1 - end, rest) in ends for end, rest in ends)
 
 
 def _refuse_three_flows(table: Table) -> None:
