@@ -10,8 +10,10 @@ from ..errors import WAIVED, unknown, waiving
 from ..program.names import resolve
 from ..program.program import Program, Readout
 from ..results.observed import Aligned, Membership, Observed, SourceColumn, sampled_periods
-from .column_reader import ColumnReader, Readings
+from .column_reader import ColumnReader
+from .cumulative_columns import require_accumulating
 from .groups import Groups, groups_in
+from .readings import Readings
 from .reshaping import advice_on_groups
 from .running_totals import quantity_in, says_cumulative
 from .simdata import SimData
@@ -91,7 +93,7 @@ def _refuse_unused_options(data: SimData, readers: list[ColumnReader], readouts:
             raise ValueError(unknown(f"series of {table.name} in cumulative=:", name, known[2:]))
     if data.cumulative is True and all(reader.readout.kind != "flow" for reader in readers):
         for reader in readers:
-            reader.require_accumulating()
+            require_accumulating(reader)
 
 
 def _advice(title: str, program: Program) -> str:

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import refuse, unknown
-from ..model.timeline import Timeline, date_of_year, is_date
+from ..errors import unknown
+from ..model.timeline import Timeline, is_date
 from ..model.units import DAYS_IN
 from .csv_frames import guarded_frame
 from .display import Card, Displayed, listed
 from .periods import Spacing
 from .remembered_calls import remembered
 from .reshaping import has_times_across, in_long_form, in_wider_bands, one_band, split_title, with_times_down
+from .rows_on_axis import RowsOnAxis, starts_at_an_hour
 from .running_totals import CORRECTIONS
 from .tables import CellType, Table, check_options, folded, is_total, numbered, read_table
 from .tables.bands import band_of, standard_title
@@ -28,20 +29,9 @@ from .vintages import as_time, is_vintage_title, rows_as_of, shown
 if TYPE_CHECKING:
     import pandas as pd
 
-_LAST = {"day": 31, "week": 52, "month": 12}
-
 
 def _is_title(cell: str) -> bool:
     return bool(kind_of(cell) or is_other_date(cell) or standard_title(cell) or split_title(cell))
-
-
-def _wraps(values: np.ndarray, kind: str) -> bool:
-    """Whether the numbers seem to pass the end of a year or a month, as in weeks 51, 52, 1, 2."""
-    last, distinct = _LAST[kind], set(values.tolist())
-    if kind == "day":
-        is_in_turn = np.isin(np.diff(values), (0, 1, -27, -28, -29, -30)).all() and values[0] != 1
-        return bool(is_in_turn and values.max() <= last and values.min() == 1 and len(distinct) < 28)
-    return {1, last} <= distinct and values.max() <= last + 1 and len(distinct) < last
 
 
 def _numbers_vintages(table: Table, column: int) -> bool:
@@ -87,7 +77,7 @@ class SimData(Displayed):
         infection: 'Confirmed' in the data; 2020-03-29 to 2020-04-11; weekly; everyone; total 75
     """
 
-    spacing = Spacing
+    spacing, rows_on_axis = Spacing, RowsOnAxis
     # Whether a value among daily zeros may be the total of a week.
     may_report_weekly = True
     # If `repeated=` added rows up: each time, how many rows it had, and by title the least of their values.
@@ -307,81 +297,17 @@ class SimData(Displayed):
                 found |= {name: columns[0]} if columns else {}
         return found
 
-    def dates(self, timeline: Timeline) -> np.ndarray | None:
-        """Each row's time as a sim writes it, for which a date is the end of that day."""
-        times = self.times
-        if times.kind == "year" and timeline.origin:
-            return _of_years(times.values)
-        if times.kind != "date" or self._days_beside_dates(timeline) is not None:
-            return None
-        if (times.values == times.days).all() and not times.are_instants:
-            return times.values
-        if times.before is None and self._is_on_clock_of(timeline):
-            return times.values
-        return self._shifted(times.values, timeline) if times.are_instants else times.days
-
-    def _days_beside_dates(self, timeline: Timeline) -> np.ndarray | None:
-        """For a sim that has no dates, a column of days that keeps step with the table's."""
-        table, times = self.table, self.times
-        kinds = {kind_of(table.header[column]): column for column in self.time_columns}
-        if "day" not in kinds or "month" in kinds or not table.is_numbers(kinds["day"]):
-            return None
-        if times.kind != "date" or times.before is not None or timeline.origin or timeline.unit == "year":
-            return None
-        days = table.numbers(kinds["day"])
-        return days if np.ptp((times.days - times.days[0]) / DAY - days) == 0 else None
-
-    def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
-        """The hours of a date lead up to the time that it stands for, unless the sim itself starts at an hour."""
-        return instants if _starts_at_an_hour(timeline) else instants - DAY
-
-    def _is_on_clock_of(self, timeline: Timeline) -> bool:
-        """Whether the stamps are the sim's own: it starts at an hour, or they are beside its `t`, as in `to_df()`."""
-        table = self.table
-        counts = [i for i in self.time_columns if kind_of(table.header[i]) == "t" and table.is_numbers(i)]
-        if _starts_at_an_hour(timeline) or not (counts and timeline.origin):
-            return _starts_at_an_hour(timeline)
-        return bool((abs(timeline.dates(table.numbers(counts[0])) - self.times.values) <= np.timedelta64(1, "s")).all())
-
-    def on_axis(self, timeline: Timeline) -> np.ndarray:
-        """Each row's time on a sim's axis."""
-        if (dates := self.dates(timeline)) is not None:
-            return self._of_dates(dates, timeline)
-        kind, values = self.times.kind, self.times.values
-        if (days := self._days_beside_dates(timeline)) is not None:
-            kind, values = "day", days
-        if kind in _LAST and kind not in self._titles and ((timeline.origin and kind != "day") or _wraps(values, kind)):
-            column = next(i for i in self.time_columns if kind_of(self.table.header[i]) == kind)
-            whole, lacking = ("month", "columns year and month") if kind == "day" else ("year", "a column year")
-            refuse(
-                ValueError(
-                    f"{self.table.where(0, column)}: {values[0]:g} could be a {kind} of the {whole}, or count from the "
-                    f"sim's start. Add {lacking} or, if they count from the start, give "
-                    f"ss.SimData(..., aliases=dict({kind}={self.table.header[column]!r}))."
-                )
-            )
-        return values * (DAYS_IN.get(kind, DAYS_IN[timeline.unit]) / DAYS_IN[timeline.unit])
-
-    def stated_periods(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray] | None:
-        """Where each row's period begins and ends, if the time column names a week, a month, a year or a range."""
-        times = self.times
-        if times.before is not None:
-            before = self._shifted(times.before, timeline) if times.are_instants else times.before
-            if not (timeline.origin or times.are_instants):
-                return self._end_of_day(before, timeline), self._end_of_day(times.values, timeline)
-            return self._of_dates(before, timeline), self.on_axis(timeline)
-        if times.kind != "year" or self.period is not None or ((times.values < 1000) | (times.values % 1 > 0)).any():
-            return None
-        if not timeline.origin:
-            return self.on_axis(timeline), self.on_axis(timeline) + timeline.year
-        return self.on_axis(timeline), self._of_dates(_of_years(times.values + 1), timeline)
+    def on_axis(self, timeline: Timeline) -> RowsOnAxis:
+        """Where the rows fall on a sim's axis."""
+        has_period = self.period is not None
+        return self.rows_on_axis(self.table, self.times, self.time_columns, self._titles, has_period, timeline)
 
     def window(self, timeline: Timeline) -> tuple[float, float]:
         """The first and the last time to use, on a sim's axis."""
         first, last = -np.inf, np.inf
         if self.start is not None:
             # All the hours of the first date are wanted.
-            hours = self.times.are_instants and is_date(self.start) and not _starts_at_an_hour(timeline)
+            hours = self.times.are_instants and is_date(self.start) and not starts_at_an_hour(timeline)
             first = timeline.time_of(self.start, "start= of the data") - hours / DAYS_IN[timeline.unit]
         if self.stop is not None:
             last = timeline.time_of(self.stop, "stop= of the data")
@@ -389,22 +315,6 @@ class SimData(Displayed):
 
     def last_time(self, timeline: Timeline) -> float:
         """The time up to which a sim must run."""
-        ends, last = (self.stated_periods(timeline) or [self.on_axis(timeline)])[-1], self.window(timeline)[1]
-        return float(ends[self.on_axis(timeline) <= last + 1e-9].max(initial=timeline.start))
-
-    def _end_of_day(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
-        """On an axis of years, where 2020 is the first instant of 1 January."""
-        return self._of_dates(dates + DAY, timeline)
-
-    def _of_dates(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
-        distinct, codes = np.unique(dates, return_inverse=True)
-        return np.array([timeline.time_of(date, self.table.name) for date in distinct.tolist()])[codes]
-
-
-def _of_years(years: np.ndarray) -> np.ndarray:
-    distinct, codes = np.unique(years, return_inverse=True)
-    return np.array(list(map(date_of_year, distinct.tolist())), "datetime64[us]")[codes]
-
-
-def _starts_at_an_hour(timeline: Timeline) -> bool:
-    return timeline.origin is not None and any(timeline.origin.timetuple()[3:6])
+        axis = self.on_axis(timeline)
+        ends, last = (axis.stated_periods() or [axis.row_times()])[-1], self.window(timeline)[1]
+        return float(ends[axis.row_times() <= last + 1e-9].max(initial=timeline.start))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .column_reader import Readings
 from .groups import Groups
+from .readings import Readings
 from .tables import option
 
 # A total may hold people of unknown group, up to this share.

@@ -449,7 +449,7 @@ def test_any_spelling_gives_the_same_table_or_asks(
         except ValueError as error:
             (asked,) = (name for name in answers if f"Say which with ss.table(..., {name}=" in str(error))
             options[asked] = answers[asked]
-    assert data.dates(None).tolist() == dates
+    assert data.times.values.tolist() == dates
     np.testing.assert_array_equal(read, np.array(list(values.values()), float))
 
 

@@ -135,10 +135,11 @@ class Writer:
     def _layouts(self, columns: list[SimulatedCells]) -> Iterator[FrameLayout]:
         """From the likest to the real table to the most explicit."""
         data, timeline, groups = self.data, self.timeline, self._groups()
-        times, (first, last) = data.on_axis(timeline), data.window(timeline)
+        axis = data.on_axis(timeline)
+        times, (first, last) = axis.row_times(), data.window(timeline)
         rows = np.flatnonzero((times >= first - self.slack) & (times <= last + self.slack))
         places, stated = [np.searchsorted(rows, cells.rows) for cells in columns], data.times.taken(rows)
-        if data.stated_periods(timeline) and not stated.are_instants:
+        if axis.stated_periods() and not stated.are_instants:
             before, lasts = stated.before, stated.values
             yield FrameLayout({"year": lasts} if before is None else _period_columns(before + DAY, lasts), rows, places)
         yield FrameLayout(time_columns(timeline, times[rows]), rows, places)

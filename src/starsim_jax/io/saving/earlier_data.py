@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import waiving
-from ...model.timeline import Timeline
 from ..periods import Spacing
 from ..remembered_calls import remembered
 from ..reshaping import in_long_form
+from ..rows_on_axis import RowsOnAxis
 from ..simdata import SimData
 from ..tables import Table, folded, is_total, marks, words
 from ..tables.bands import standard_title
@@ -36,10 +36,22 @@ class _Spacing(Spacing):
         return starts
 
 
+class _RowsOnAxis(RowsOnAxis):
+    def _shifted(self, instants: np.ndarray) -> np.ndarray:
+        return instants
+
+    def _end_of_day(self, dates: np.ndarray) -> np.ndarray:
+        return self._of_dates(dates)
+
+    def row_times(self) -> np.ndarray:
+        with waiving():
+            return super().row_times()
+
+
 class EarlierData(SimData):
     """It knows no running totals, vintages, quarters or ranges, and takes time stamps as they stand."""
 
-    spacing = _Spacing
+    spacing, rows_on_axis = _Spacing, _RowsOnAxis
     may_report_weekly = False
 
     @remembered
@@ -66,16 +78,6 @@ class EarlierData(SimData):
 
     def _holds_codes(self, column: int) -> bool:
         return bool(standard_title(self.table.header[column]))
-
-    def _shifted(self, instants: np.ndarray, timeline: Timeline) -> np.ndarray:
-        return instants
-
-    def _end_of_day(self, dates: np.ndarray, timeline: Timeline) -> np.ndarray:
-        return self._of_dates(dates, timeline)
-
-    def on_axis(self, timeline: Timeline) -> np.ndarray:
-        with waiving():
-            return super().on_axis(timeline)
 
 
 def _with_periods_as_text(source: Any) -> Any:
