@@ -22,9 +22,14 @@ def unit_name(unit: object) -> str:
     return name
 
 
+def _days_in(period: str) -> float:
+    length, _, name = period.rpartition(" ")
+    return float(length or 1) * DAYS_IN[unit_name(name)]
+
+
 @dataclass(frozen=True)
 class Unit:
-    """A duration in, a hazard per, or a chance per, some period."""
+    """A duration in, a hazard per, or a chance per, some period. A chance's may be of any length: "10 days"."""
 
     kind: Kind
     period: str
@@ -36,7 +41,7 @@ class Unit:
         """What takes a duration or a hazard in this unit to one in `period`."""
         if STEP in (self.period, period):
             raise ValueError(NO_PERIOD)
-        ratio = DAYS_IN[self.period] / DAYS_IN[period]
+        ratio = _days_in(self.period) / _days_in(period)
         return ratio if self.kind == "duration" else 1 / ratio
 
     def convert(self, value: Value, target: "Unit") -> Value:
@@ -156,8 +161,7 @@ def prob(value: Any, unit: Any = None) -> Expr:
     length = in_unit(unit, unit.unit.period, "unit= of ss.prob")
     if not length > 0:
         raise ValueError(f"unit= of ss.prob must be a positive length of time, not {length:g}.")
-    chance = prob(value, unit.unit.period)
-    return chance if length == 1 else chance / length
+    return _maker("chance", unit.unit.period if length == 1 else f"{length:.15g} {unit.unit.period}s")(value)
 
 
 def is_bare_chance(expr: Expr | None) -> bool:
