@@ -20,7 +20,10 @@ Value: TypeAlias = Any
 
 
 def namespace(*values: Value) -> ModuleType:
-    """NumPy where it will do: an eager JAX operation compiles on first use, which would slow every `Sim`."""
+    """The array module for these values: `jax.numpy` if any is a JAX array, and otherwise NumPy.
+
+    An eager JAX operation compiles on first use, which would slow every `Sim`.
+    """
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
@@ -49,7 +52,7 @@ def share_of(part: Value, whole: Value) -> Value:
 
 
 def not_negative(value: Value) -> Value:
-    """Unlike `maximum`, this keeps the whole gradient at exactly zero."""
+    """The value, or 0 where it is negative. Unlike `maximum`, this keeps the whole gradient at exactly zero."""
     return namespace(value).where(value < 0, 0.0, value)
 
 
@@ -59,7 +62,10 @@ def clipped_at_zero(value: Value) -> Value:
 
 
 def nan_unless(ok: Value, values: Value) -> Value:
-    """Multiplying makes the gradient NaN too, and not a plausible zero. XLA would drop it for values of 0 or 1."""
+    """The values where `ok` holds, and NaN elsewhere.
+
+    Multiplying makes the gradient NaN too, and not a plausible zero. XLA would drop it for values of 0 or 1.
+    """
     return values * jnp.where(ok, 1.0, jnp.nan) + jnp.where(ok, 0.0, jnp.nan)
 
 

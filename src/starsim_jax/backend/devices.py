@@ -30,14 +30,14 @@ def default_device() -> jax.Device:
 
 
 def on_cpu(is_needed: bool = True) -> contextlib.AbstractContextManager[Any]:
-    """Within this, new work stays on the CPU of a machine that has an accelerator."""
+    """A context in which new work stays on the CPU of a machine that has an accelerator."""
     refuse_fork()
     is_moved = is_needed and default_device().platform != "cpu"
     return jax.default_device(jax.local_devices(backend="cpu")[0]) if is_moved else contextlib.nullcontext()
 
 
 def on_first(devices: tuple[jax.Device, ...]) -> contextlib.AbstractContextManager[Any]:
-    """Within this, work is traced for these devices, and by default goes to this process's first."""
+    """A context in which work is traced for these devices, and by default goes to this process's first."""
     first = next(each for each in devices if each.process_index == jax.process_index())
     return contextlib.nullcontext() if first == default_device() else jax.default_device(first)
 
@@ -52,13 +52,13 @@ def split_between(devices: tuple[jax.Device, ...], function: Callable[..., Any])
 
 
 def on_every(devices: tuple[jax.Device, ...], tree: Any) -> Any:
-    """Under `jit`, a copy on each device, since a process can read only its own."""
+    """Copy a pytree to each device, under `jit`, since a process can read only its own."""
     everywhere = jax.NamedSharding(_mesh(devices), jax.P())
     return tree if len(devices) == 1 else jax.lax.with_sharding_constraint(tree, everywhere)
 
 
 def put_on(devices: tuple[jax.Device, ...], tree: Any, is_split: bool = False) -> Any:
-    """Outside `jit`, a copy on each device, or with `is_split` a share of the first axis."""
+    """Copy a pytree to each device, outside `jit`; or with `is_split`, give each a share of the first axis."""
     refuse_fork()
     if len(devices) == 1:
         return jax.device_put(tree, devices[0])
@@ -87,7 +87,9 @@ def named(devices: tuple[jax.Device, ...]) -> str:
 
 
 def read_devices(given: Any) -> tuple[jax.Device, ...]:
-    """None is JAX's default device. 'cpu', 'gpu' and 'all' are all of a kind, and a count is the first so many.
+    """The devices that `devices=` names.
+
+    None is JAX's default device. 'cpu', 'gpu' and 'all' are all of a kind, and a count is the first so many.
 
     After `jax.distributed.initialize`, all but None take in the devices of the other processes too.
     """

@@ -42,7 +42,10 @@ def set_stop_flag(is_raised: bool) -> None:
 
 
 def is_stopped(flag: Value, turn: Value) -> Value:
-    """Every entry is the same. Reading one by the loop's `turn` keeps the compiler from reading it only once."""
+    """Whether Ctrl-C has set the flag.
+
+    Every entry is the same. Reading one by the loop's `turn` keeps the compiler from reading it only once.
+    """
     return jax.lax.dynamic_index_in_dim(flag, turn.astype(np.int32) & (_ENTRIES - 1), keepdims=False) != 0
 
 

@@ -17,7 +17,7 @@ def checked_seed(seed: Any) -> int:
 
 
 def key_words(key: Any) -> Value:
-    """From a JAX key, old or new, or a whole number, which stands for `jax.random.key` of it."""
+    """The two words of a JAX key, old or new, or of a whole number, which stands for `jax.random.key` of it."""
     if isinstance(key, int | np.integer):
         return np.array([0, checked_seed(key)], np.uint32)
     if not isinstance(key, jax.Array | np.ndarray) or jnp.issubdtype(key.dtype, jnp.inexact):

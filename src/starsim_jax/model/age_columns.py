@@ -28,7 +28,10 @@ _OLD = 50
 
 
 def with_ages_down(table: Table, sizes: Sequence[int]) -> Table:
-    """The table as it is, unless its titles are ages. `sizes` are the columns whose titles could be those of people."""
+    """The table with a row for each age, if its titles are ages; and otherwise as it is.
+
+    `sizes` are the columns whose titles could be those of people.
+    """
     header = table.header
     has_bands = any(is_range(title) and people_in(title) for title in header)
     has_ages = "age" in map(standard_title, header)

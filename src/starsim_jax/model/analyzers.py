@@ -12,7 +12,7 @@ ANALYZERS = ("infection_log",)
 
 
 def read_analyzers(given: list[Any]) -> tuple[str, ...]:
-    """Those that are built in, which are given by name."""
+    """The names of the built-in analyzers among those given. Raises for an unknown name."""
     names = tuple(each for each in given if isinstance(each, str))
     for name in set(names) - set(ANALYZERS):
         raise ValueError(unknown("analyzer", name, ANALYZERS))

@@ -25,7 +25,9 @@ _CODE = re.compile(r"(code|id|order|notes?)$|^iso")
 
 @dataclass(frozen=True, eq=False)
 class Bins(Expr):
-    """`values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins.
+    """A table of values by bins, such as a life table, as an expression.
+
+    `values` has an axis for each of `keys`: a property, and its labels or the lower bounds of its bins.
 
     `end` is the age at which the last band ends, if it was written with one. `constant` has the name and the cell of
     each column that is the same throughout. `unused` are the other columns that are no axis.
@@ -87,7 +89,10 @@ def _usual_axes(table: Table, names: list[str], used: list[int]) -> list[int]:
 
 
 def _other_axes(table: Table, usual: list[int], others: list[int]) -> list[int]:
-    """As few more columns as tell the rows apart, each crossed with the rest. A code, a note or a count is not."""
+    """The fewest further columns that tell the rows apart, each crossed with the rest.
+
+    A code, a note or a count is not crossed with the rest, so it is no axis.
+    """
     base = Key.joint((Key.of(table.columns[i]) for i in usual), len(table))
     keys = {i: Key.of(table.columns[i]) for i in others if base.count < len(table)}
 

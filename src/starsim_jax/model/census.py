@@ -128,7 +128,7 @@ def _tabulated(source: Any, dimensions: Sequence[Dimension]) -> _Table:
 
 
 def _sized(split: Split, tables: Iterable[_Table]) -> Split:
-    """A dimension with no sizes takes those of the first table that is by it."""
+    """The dimension with sizes: if it has none, those of the first table that is by it."""
     for table in (each for each in tables if split.is_guessed and split.dimension.name in each.names):
         others = tuple(axis for axis, name in enumerate(table.names) if name != split.dimension.name)
         return replace(split, weights=table.sizes.sum(others), is_guessed=False)
@@ -168,7 +168,7 @@ def _joined(splits: Sequence[Split], tables: Sequence[_Table], free: set[str]) -
 
 
 def _from_total(splits: tuple[Split, ...], given: Any) -> tuple[tuple[Split, ...], float]:
-    """The table in `total_pop=` gives its sum, and sizes to dimensions that have none."""
+    """The dimensions and the total, from the table in `total_pop=`. It gives sizes to those that have none."""
     levels = {x.dimension.name: x.dimension.levels for x in splits if not x.is_partial}
 
     def sized(split: Split) -> Split:

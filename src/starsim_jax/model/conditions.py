@@ -67,7 +67,10 @@ class Holds(Condition):
 
 
 class InState(Condition):
-    """`owner` names their disease, where several have the same states."""
+    """The condition of being in one of some states.
+
+    `owner` names their disease, where several have the same states.
+    """
 
     def __init__(self, members: tuple[Any, ...], owner: str | None = None) -> None:
         self.members, self.owner = members, owner

@@ -61,7 +61,7 @@ def may_end_with_times(table: Table) -> bool:
 
 
 def _values(table: Table, column: int) -> np.ndarray:
-    """With NaN for any cell that is not a number, which is refused by its row once the columns are known."""
+    """A column's numbers, with NaN for any other cell, which is refused by its row once the columns are known."""
     return table.columns[column].least[table.columns[column].codes]
 
 

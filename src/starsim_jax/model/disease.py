@@ -65,7 +65,10 @@ class Reference:
 
 
 class _Parameters:
-    """Inline numbers get their names only in a sim, so a name is checked there."""
+    """What `disease.pars` is: a `Reference` for any name.
+
+    Inline numbers get their names only in a sim, so a name is checked there.
+    """
 
     def __init__(self, disease: str) -> None:
         self._disease: str

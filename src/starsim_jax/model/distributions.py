@@ -88,7 +88,7 @@ def _inline(expr: Expr | None) -> np.ndarray | None:
 
 
 def _refuse_impossible(family: type[families.Family], args: dict[str, Expr]) -> None:
-    """Numbers that no distribution of the family has, and that would be clipped or read as others."""
+    """Refuse arguments that no distribution of the family has, and that would be clipped or read as others."""
     values = {name: value for name, arg in args.items() if (value := _inline(arg)) is not None}
     for name in (name for name in ("shape", "n", "p") if isinstance(args.get(name), Quantity)):
         if time_power(args[name]):
@@ -367,7 +367,7 @@ def nbinom(n: Any = None, mean: Any = None) -> Distribution:
     """Give a negative binomial distribution of counts, whose variance is `mean + mean**2 / n`.
 
     Args:
-        n: The size, also called `k`. The smaller it is, the more the counts are dispersed.
+        n: The size, also called `k`. The smaller it is, the greater the overdispersion.
         mean: The mean. Leave it out of a likelihood, where it is the model's value.
 
     Returns:

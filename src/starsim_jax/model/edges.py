@@ -20,7 +20,10 @@ _SEVERAL_IDS = re.compile(r"\d+( \d+)+")
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """`pairs` are ids or, with `names`, positions among those. `size` is the number of nodes, if the source says."""
+    """The edge list of a network.
+
+    `pairs` are ids or, with `names`, positions among those. `size` is the number of nodes, if the source says.
+    """
 
     pairs: np.ndarray
     weights: np.ndarray | None
@@ -30,7 +33,10 @@ class Edges:
 
 
 def read_edges(source: Any, weights: Any, directed: bool | None, labels: bool, options: Any, label: str) -> Edges:
-    """`labels` takes numbers as names, and `options` are for the reader of files."""
+    """Read an edge list from an array, a table, a sparse matrix or a graph.
+
+    `labels` takes numbers as names, and `options` are for the reader of files.
+    """
     if isinstance(source, Edges):
         edges = _from_saved(source, label)
     else:
@@ -70,7 +76,7 @@ def _as_listed(source: Any, weights: Any, directed: bool | None, labels: bool, o
 
 
 def _from_saved(edges: Edges, label: str) -> Edges:
-    """Checked again, since the kernels trust every id."""
+    """An edge list from a saved file, checked again, since the kernels trust every id."""
     pairs = _ids(np.reshape(edges.pairs, (-1, 2)), label)
     size = edges.size if edges.names is None else len(edges.names)
     if size is not None and pairs.max(initial=-1) >= size:
@@ -208,7 +214,7 @@ def _refuse_mixed_separators(table: Table, ends: tuple[int, ...]) -> None:
 
 
 def _refuse_slips(table: Table, ends: tuple[int, ...]) -> None:
-    """A slip in typing an id or a name would add an agent, and take a tie from another."""
+    """Refuse an id or a name that looks mistyped, which would add an agent and take a tie from another."""
     columns = [table.columns[end] for end in ends]
 
     def refuse(index: int, problem: str) -> NoReturn:

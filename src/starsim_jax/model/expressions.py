@@ -27,13 +27,14 @@ IS_IN_FUNCTION = ContextVar("is in function", default=False)
 
 
 class NeedsNumberError(TypeError):
-    """Python asked a symbol for its number."""
+    """Raised when Python asks for the number of an expression, which has none until a run."""
 
 
 def refuse_truth(what: str, instead: str) -> None:
-    """For `__bool__`. Python's `a or b` would give `a` and drop `b`, whatever the run holds.
+    """Refuse `and`, `or`, `not` or `if` on a declaration in a user's code. It is called from `__bool__`.
 
-    The library's own code asks only whether an optional part was given, and may.
+    Python's `a or b` would give `a` and drop `b`, whatever the run holds. The library's own code asks only whether an
+    optional part was given, and may.
     """
     if sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] != __name__.partition(".")[0]:
         text = f"{what} is neither true nor false, so `and`, `or`, `not` and `if` cannot be used on it."
@@ -238,7 +239,10 @@ def _apply_named(name: str, args: tuple[Expr, ...]) -> Apply:
 
 @dataclass(frozen=True)
 class Target:
-    """`I @ rate`, waiting for its source. It takes arithmetic because `@` binds as tightly as `*`."""
+    """Half of a transition: a destination and its rate.
+
+    `I @ rate`, waiting for its source. It takes arithmetic because `@` binds as tightly as `*`.
+    """
 
     destination: Any
     value: Any

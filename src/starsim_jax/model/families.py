@@ -221,12 +221,18 @@ def _xlogy(count: Value, mean: Value) -> Value:
 
 
 def _is_single() -> bool:
-    """In float32, the usual formulas' terms cancel to nothing but rounding at counts of a million."""
+    """Whether JAX computes in single precision.
+
+    In float32, the usual formulas' terms cancel to nothing but rounding at counts of a million.
+    """
     return jnp.result_type(float) == jnp.float32
 
 
 def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
-    """In Loader's (2000) form, which keeps its digits if `excess`, the mean less the count, does."""
+    """The log of the Poisson probability of a count.
+
+    It is in Loader's (2000) form, which keeps its digits if `excess`, the mean less the count, does.
+    """
     is_large, is_near = count >= 30, abs(excess) < count / 2
     large, small = jnp.where(is_large, count, 30.0), jnp.where(is_large, 0.0, count)
     log_ratio = jnp.where(
@@ -241,7 +247,7 @@ def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
 
 
 def _log_binomial(hits: Value, misses: Value, p: Value, q: Value, excess: Value) -> Value:
-    """As a ratio of Poissons. `excess` is the mean of the hits less their number."""
+    """The log of the binomial probability, as a ratio of Poissons. `excess` is the hits' mean less their number."""
     n = hits + misses
     return _log_poisson(hits, n * p, excess) + _log_poisson(misses, n * q, -excess) - _log_poisson(n, n, 0.0)
 

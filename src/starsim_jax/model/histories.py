@@ -20,7 +20,7 @@ class Clock(Carried):
 
 
 class TimeIn(Clock):
-    """For those in some states, the time in their present `state`, or in the whole `set`; or their `progress`."""
+    """An agent's time in some states: in its present `state`, or in the whole `set`; or its `progress`."""
 
     def __init__(self, members: tuple[Any, ...], kind: Literal["state", "set", "progress"], owner: str | None) -> None:
         self.members, self.kind, self.owner = members, kind, owner

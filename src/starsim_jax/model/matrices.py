@@ -17,7 +17,10 @@ _ROW_GROUP = re.compile(r"\b(participants?|part|respondent|contactor|ego|from)\b
 def read_matrix(
     source: Any, options: Any, name: str, has_diagonal: bool = True
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """The table may have a header, a first column of labels, both or neither. Rows are put in the columns' order."""
+    """Read a square matrix, and the labels of its groups if it has them.
+
+    The table may have a header, a first column of labels, both or neither. Rows are put in the columns' order.
+    """
     table = read_table(source, options, keep_index=True)
     if pairs := _as_pairs(table):
         return _from_pairs(pairs)
@@ -122,7 +125,7 @@ def _labelled(table: Table, name: str) -> tuple[Table, tuple[str, ...]]:
 
 
 def _from_pairs(table: Table) -> tuple[np.ndarray, tuple[str, ...]]:
-    """From a row for each entry: the group of the person who reports, that of the contact, and the value."""
+    """A matrix and its labels, from rows of: the group of the person who reports, the contact's, and the value."""
     ends = (0, 1) if _ROW_GROUP.search(words(table.header[0])) else (1, 0)
     table = table.without_totals(ends)
     for end in ends:

@@ -24,7 +24,9 @@ _CHUNK = 2**18
 
 
 class Ties(NamedTuple):
-    """Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order.
+    """A network as adjacency lists, in compressed sparse rows.
+
+    Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order.
 
     The arrays end in spare room, so that graphs of about one size share their compiled code.
     """
@@ -180,7 +182,7 @@ class StaticNet(Network):
 
 
 def _is_directed(directed: bool | None, direction: str | None, label: str) -> bool | None:
-    """None leaves it to the graph or the matrix."""
+    """Whether the options make a network directed. None leaves it to the graph or the matrix."""
     if direction is not None and direction not in DIRECTIONS:
         raise ValueError(unknown(f"direction of {label}:", direction, DIRECTIONS))
     if directed not in (None, True, False):
@@ -201,7 +203,10 @@ def _small_world(agents: int, each_side: int, rewire: float, rng: np.random.Gene
 
 
 def _erdos_renyi(agents: int, chance: float, rng: np.random.Generator) -> np.ndarray:
-    """The gaps between the pairs that are tied, in a list of all pairs, are geometric (Batagelj and Brandes, 2005)."""
+    """The edge list of an Erdos-Renyi random graph.
+
+    The gaps between the pairs that are tied, in a list of all pairs, are geometric (Batagelj and Brandes, 2005).
+    """
     possible = agents * (agents - 1) // 2
     pairs = np.empty((int(possible * chance + 10 * math.sqrt(possible * chance)) + 100, 2), np.int32)
     count, last = 0, -1
@@ -236,7 +241,7 @@ def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_s
 
 
 def turned_round(ties: Ties) -> Ties:
-    """From those who can infect each agent, those whom each can infect."""
+    """The network with every tie reversed: those whom each agent can infect, from those who can infect it."""
     agents, ties = len(ties.starts) - 1, ties.trimmed()
     pairs = np.stack([ties.neighbours, np.repeat(np.arange(agents, dtype=np.int32), np.diff(ties.starts))], 1)
     return _lists(pairs, ties.weights if len(ties.weights) else None, agents, is_directed=True, is_simple=False)
@@ -250,7 +255,10 @@ class Nodes(NamedTuple):
 
 
 def nodes_of(networks: Sequence[Network], n_agents: int | None) -> Nodes:
-    """Raises if the graphs do not fit each other or `n_agents`. Names are matched between them."""
+    """The agents that the given graphs call for.
+
+    Raises if the graphs do not fit each other or `n_agents`. Names are matched between them.
+    """
     given = [(each.name, each.edges) for each in networks if isinstance(each, StaticNet) and each.edges is not None]
     names = list(dict.fromkeys(name for _, edges in given for name in edges.names or ()))
     sizes = {name: edges.size or int(edges.pairs.max(initial=-1)) + 1 for name, edges in given if edges.names is None}

@@ -1,4 +1,8 @@
-"""Reported quantities: flows that are weighted, delayed and scaled."""
+"""Reported quantities: flows that are weighted, delayed and scaled.
+
+The weight stands for under-reporting (ascertainment), or for a hospitalisation or infection fatality ratio. The delay
+is a reporting delay, or the time to admission or death. `results/delays.py` applies it.
+"""
 
 from typing import Any
 

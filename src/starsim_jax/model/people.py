@@ -164,7 +164,10 @@ def named_unless_chosen(rate: Expr, name: str) -> Expr:
 
 
 def _hazards(table: Bins, units: float, what: str) -> Bins:
-    """From the chance of dying within each band of age. The last is open, so it keeps the hazard of the one before."""
+    """A life table's hazards, from its chances of dying within each band of age.
+
+    The last band is open, so it keeps the hazard of the one before.
+    """
     names, chances = [name for name, _ in table.keys], table.values.value * units
     ages = dict(table.keys).get("age", ())
     if len(ages) < 2:

@@ -70,14 +70,14 @@ class Sizes:
 
 
 def sizes_by_age(given: Any) -> Sizes:
-    """From a table, a dict of columns, or a dict or a series of sizes by band or by lower bound."""
+    """Read a population by age: a table, a dict of columns, or a dict or series of sizes by band or lower bound."""
     if is_table(given) or (isinstance(given, Mapping) and any(map(np.ndim, given.values()))):
         return read_population(given, "age")
     return read_population(dict(age=[x for x, _ in given.items()], population=[x for _, x in given.items()]), "age")
 
 
 def is_population(given: Any) -> bool:
-    """A word with no dot or slash in it was meant as a level, and not as a file."""
+    """Whether this is a table of people. A word with no dot or slash was meant as a level, and not as a file."""
     if isinstance(given, Mapping):
         is_columns = len(given) > 1 and all(isinstance(x, str) and np.ndim(y) == 1 for x, y in given.items())
         return is_columns and any(_is_size(title) or people_in(title) or _sex_of(title) for title in given)
@@ -134,7 +134,10 @@ def is_by(source: Any, dimension: str, levels: Mapping[str, Sequence[Any]]) -> b
 
 
 def _without_totals(found: Table, keys: list[int], sizes: list[int], named: Mapping[int, Sequence[Any]]) -> Table:
-    """Without the rows that are called totals, or that add up as they do. `named` are the sim's levels, by column."""
+    """The table without the rows that are called totals, or that add up as they do.
+
+    `named` are the sim's levels, by column.
+    """
     is_blank = np.array([found.columns[key].meets("".__eq__) for key in keys])
     if is_blank.any():
         # The total of a table by several dimensions is often named in one of their columns only.
@@ -160,7 +163,7 @@ def _label_columns(found: Table, sizes: list[int]) -> list[int]:
 
 
 def _refuse_adding_years(found: Table, others: list[int], sizes: list[int]) -> None:
-    """The same people are there each year."""
+    """Refuse a table whose years would be added up, since the same people are there each year."""
     for column in (i for i in others if _YEAR.fullmatch(words(found.header[i]))):
         groups = (Key.of(found.columns[i]) for i in _label_columns(found, sizes) if not is_time(found, i))
         if not Key.joint(groups, len(found)).determines(Key.of(found.columns[column])):
@@ -208,7 +211,10 @@ class Cells(NamedTuple):
 
 
 def read_cells(source: Any, dimensions: Mapping[str, Sequence[Any]]) -> Cells:
-    """By those of the dimensions that the table has. Its sizes are in proportion to the people, in any unit."""
+    """Read a population by those of the dimensions that the table has.
+
+    Its sizes are in proportion to the people, in any unit.
+    """
     found = _read(source, "age")
     columns = _columns_of(found, dimensions)
     if "sex" in dimensions and "sex" not in columns and (by_sex := _with_sexes(found, _keys(found, columns.values()))):
@@ -227,7 +233,10 @@ def read_cells(source: Any, dimensions: Mapping[str, Sequence[Any]]) -> Cells:
 
 
 def _merged(found: Table, keys: list[int], sizes: list[int], first: Levels | None = None) -> Table:
-    """With one row for each combination of the keys. `first` says which labels of the first are one level."""
+    """The table with one row for each combination of the keys.
+
+    `first` says which labels of the first key are one level.
+    """
     codes = [found.columns[key].grouped(str) for key in keys]
     rows = Key.joint(map(Key.numbering, [first.codes, *codes[1:]] if first else codes), len(found))
     if rows.count == len(found):
@@ -247,7 +256,7 @@ def _sex_of(title: str) -> str:
 
 
 def _with_sexes(found: Table, keys: list[int]) -> Table | None:
-    """With a row for each sex, if the table has a column of people for each."""
+    """The table with a row for each sex, if it has a column of people for each; or else None."""
     sexes = [i for i, title in enumerate(found.header) if i not in keys and _sex_of(title)]
     if sorted(_sex_of(found.header[i]) for i in sexes) != ["female", "male"] or not all(map(found.is_numbers, sexes)):
         return None
@@ -262,7 +271,7 @@ def _with_sexes(found: Table, keys: list[int]) -> Table | None:
 
 
 def read_population(source: Any, dimension: str | None, others: Mapping[str, Sequence[Any]] | None = None) -> Sizes:
-    """By a dimension or, with None, by whatever the table's rows are.
+    """Read the sizes of a dimension's levels or, with None, of whatever the table's rows are.
 
     Columns of age, sex or place are summed over, as are those of the `others`, which are levels by dimension.
     """
@@ -292,7 +301,10 @@ def _is_size(title: str) -> bool:
 
 
 def _in_long_form(found: Table, dimension: str | None) -> Table:
-    """A header of bands becomes a column. A first row that is a band and its size is no header."""
+    """The table with a row for each group.
+
+    A header of bands becomes a column. A first row that is a band and its size is no header.
+    """
     header = found.header
     if len(header) == 2 and marks(header[1]) and found.header_line:
         if band_of(header[0]):
@@ -377,7 +389,7 @@ def _levels(found: Table, column: int, is_age: bool) -> Levels:
 
 
 def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> None:
-    """A total that the other rows do not add to is the sign of a subtotal among them, or of a row that is lacking."""
+    """Check a row of totals against the other rows. A mismatch is the sign of a subtotal, or of a missing row."""
     rows = np.flatnonzero(whole.columns[labels].meets(is_total))
     totals = whole.with_rows(rows)
     if len(rows) != 1 or not all(totals.has_numbers(column) for column in sizes):
@@ -391,7 +403,7 @@ def _check_total(whole: Table, labels: int, sizes: list[int], parts: float) -> N
 
 
 def _in_people(found: Table, column: int, values: Any) -> np.ndarray:
-    """With the unit that the column's title gives, or else the table's. Percentages become shares."""
+    """A column's values as people, by the unit in its title or else the table's. Percentages become shares."""
     title, cells = found.header[column], found.columns[column].cells
     if re.search("%|per ?cent", title, re.IGNORECASE) or all(str(cell).endswith("%") for cell in cells):
         if not any(abs(values.sum() - whole) <= ROUNDING * whole for whole in (1, 100)):

@@ -144,7 +144,7 @@ def has_rounds(when: When) -> bool:
 
 
 def as_span(when: Any, owner: str, instead: str) -> When:
-    """`when=` for something that lasts."""
+    """Read `when=` for something that lasts a while, and so cannot be a round or follow an event."""
     when = as_when(when, owner)
     if isinstance(when, On):
         raise CapabilityError(

@@ -60,7 +60,10 @@ def _are_sizes(word: str, numbers: list[Any]) -> bool:
 
 
 def refuse_options(dimensions: Any) -> None:
-    """Any keyword names a dimension, so one that describes the levels of another would silently cross with it."""
+    """Refuse a keyword of `stratify` that seems to be meant as an option.
+
+    Any keyword names a dimension, so one that describes the levels of another would silently cross with it.
+    """
     given = dimensions.items() if isinstance(dimensions, Mapping) else ()
     new = [(name, each) for name, each in given if name not in ("states", "who") and not isinstance(each, Split)]
     for (other, levels), (name, each) in itertools.permutations(new, 2):

@@ -42,7 +42,7 @@ class TieTable(NamedTuple):
 
 
 def read_ties(source: Source, weights: Any, directed: bool | None, label: str) -> TieTable:
-    """`weights` and `directed` are those of `ss.StaticNet`."""
+    """Read a table of ties, and find its columns' roles. `weights` and `directed` are those of `ss.StaticNet`."""
     if source.repeated not in (None, "sum"):
         raise ValueError(f"A repeated tie counts again, so repeated={source.repeated!r} does not apply to {label}.")
     comments = _comments(source)
@@ -135,7 +135,10 @@ def _titled(source: Source, comments: list[str]) -> tuple[Table, list[str]]:
 
 
 def _with_true_header(table: Table) -> Table:
-    """With its first row as a tie if it is one, and otherwise without the copies of it that joined files have."""
+    """The table with its header put right.
+
+    The first row becomes a tie if it is one. Otherwise the copies of it that joined files have are dropped.
+    """
     is_copy = np.all([x.meets(title.__eq__) for x, title in zip(table.columns, table.header, strict=True)], 0)
     body, ends = table.with_rows(~is_copy), _end_columns(_titles(table.header))
     if ends is not None:
@@ -220,7 +223,10 @@ def _times(table: Table, columns: list[int], counts_rows: bool) -> np.ndarray | 
 
 
 def _refuse_unread_columns(table: Table, read: tuple[int | None, ...], guesses: bool, is_directed: bool) -> None:
-    """Notes may be passed over, but not a column that would make it another network. `guesses` is about weights."""
+    """Refuse an unread column that would make it another network. Notes may be passed over.
+
+    `guesses` is about weights.
+    """
     for column, (title, name) in enumerate(zip(table.header, _titles(table.header), strict=True)):
         # pandas writes its index with no title, and reads that back as "Unnamed: 0".
         if column in read or not title or title.startswith("Unnamed: "):

@@ -47,7 +47,7 @@ def date_of_year(year: float) -> datetime.datetime:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`steps` steps of `dt` units from `start`. With an `origin`, times are units since that date.
+    """A time axis: `steps` steps of `dt` units from `start`. With an `origin`, times are units since that date.
 
     The first `unrecorded` steps are a burn-in, before the start that the user gave. A solver's axis may have several
     `inner` steps to each of the `declared` axis, at whose time points the results are recorded. If the declared steps

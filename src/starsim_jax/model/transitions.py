@@ -217,7 +217,7 @@ def states(names: Any, people: bool | None = None) -> tuple[State, ...]:
 
 @dataclass(frozen=True)
 class Arrow:
-    """`S >> I`, still without its rate."""
+    """A transition that has no rate yet: `S >> I`."""
 
     source: Any
     destination: Any

@@ -74,7 +74,10 @@ class Periodic(Expr):
 
 @dataclass(frozen=True, eq=False)
 class RandomWalk(Expr):
-    """`steps` holds the standard normal steps; it is made once the length of the run is known."""
+    """A value that takes a random walk on the log scale: what `ss.random_walk` gives.
+
+    `steps` holds the standard normal steps; it is made once the length of the run is known.
+    """
 
     start: Expr
     std: Expr

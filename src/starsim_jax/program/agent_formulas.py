@@ -23,7 +23,7 @@ def _named(op: str) -> Callable[..., Node]:
 
 
 def _log1p(x: Node) -> Node:
-    """Kahan's way to keep the digits of a small number."""
+    """A node for log(1 + x), in Kahan's form, which keeps the digits of a small number."""
     rounded = (ONE + x) - ONE
     return operation("where", rounded, operation("log", ONE + x) * operation("divide", x, rounded), x)
 

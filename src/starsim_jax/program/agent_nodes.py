@@ -35,7 +35,10 @@ def has_no_mean(*nodes: Node) -> bool:
 
 
 def is_personal(*nodes: Node) -> bool:
-    """A trait differs between agents too, but stands for a group at its mean."""
+    """Whether any of these nodes reads one agent's own values.
+
+    A trait differs between agents too, but stands for a group at its mean.
+    """
     return any(node.operation.is_of_one_agent or node.operation.is_column for node in walk(nodes))
 
 
@@ -49,7 +52,10 @@ def at_least(a: Node, b: Node) -> Node:
 
 
 def less(a: Node, b: Node) -> Node:
-    """For a group, NaN is not less than anything. For an agent, the answer is then NaN, as that of `at_least` is."""
+    """A node for `a < b`.
+
+    For a group, NaN is not less than anything. For an agent, the answer is then NaN, as that of `at_least` is.
+    """
     return ONE - at_least(a, b) if is_personal(a, b) else operation("less", a, b)
 
 

@@ -12,7 +12,10 @@ GONE, SAME, AGAIN = -1, -2, -3
 
 @dataclass(frozen=True)
 class AgentDistribution:
-    """`scale` times a draw from the family of this name, whose two numbers `agents/agent_draws.py` lists."""
+    """A distribution that agents draw from.
+
+    `scale` times a draw from the family of this name, whose two numbers `agents/agent_draws.py` lists.
+    """
 
     family: str
     first: Node
@@ -42,7 +45,11 @@ class ColumnUpdate:
 
 @dataclass(frozen=True)
 class FollowUp:
-    """Those whom an end calls by this `name`, or their contacts in the `traced` networks, are due after a `delay`."""
+    """A follow-up or contact tracing: who is due a delivery after an event, and when.
+
+    Those who reach a destination that calls this `name`, or their contacts in the `traced` networks, are due after a
+    `delay`.
+    """
 
     name: str
     delay: AgentDistribution | None = None
@@ -158,7 +165,11 @@ class Exit:
 
 @dataclass(frozen=True)
 class AgentBirths:
-    """Those whom an end calls by `name` each have `number` children, by the exit `inflow`, grouped by `weights`."""
+    """Births to the agents who have an event.
+
+    Those who reach a destination that calls this `name` each have `number` children, who enter by the exit `inflow` and
+    are grouped by `weights`.
+    """
 
     name: str
     number: Factor
@@ -195,7 +206,9 @@ class Report:
 
 @dataclass(frozen=True)
 class AgentPlan:
-    """`life` are the flows of deaths and transfers, and `chosen` the agents who start in a (disease, state).
+    """Everything that the agents' kernel needs beyond the program's flows.
+
+    `life` are the flows of deaths and transfers, and `chosen` the agents who start in a (disease, state).
 
     Unless it `is_shuffled`, every agent starts in the first group. `steps` is how each disease moves its agents, and
     entering a (disease, state) in `evictions` ends the courses of others. A sim with code has `orders`: for each

@@ -45,5 +45,5 @@ class Ration(Pulse):
 
 
 def rations_of(program: Program) -> dict[int, Ration]:
-    """By their numbers among the pulses, which is the order in which a person meets them."""
+    """The pulses that are rations, by their numbers among all pulses: the order in which a person meets them."""
     return {number: pulse for number, pulse in enumerate(program.pulses) if isinstance(pulse, Ration)}

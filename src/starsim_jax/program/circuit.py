@@ -25,7 +25,7 @@ class Pool(NamedTuple):
 
 @dataclass(eq=False)
 class Register:
-    """`offset` is set once all the registers are known."""
+    """An array in the kernel's working memory. `offset` is set once all the registers are known."""
 
     shape: Shape
     offset: int = 0
@@ -52,7 +52,10 @@ class IntegerTable:
 
 
 class Instruction(NamedTuple):
-    """`extra` is a register, a number or a list, as `backend/native/opcodes.py` says for each operation."""
+    """One operation of a circuit, from its input registers to its output.
+
+    `extra` is a register, a number or a list, as `backend/native/opcodes.py` says for each operation.
+    """
 
     op: int
     out: Register
@@ -119,7 +122,10 @@ def state_pool(program: Program, disease_index: int, state: int) -> Pool:
 
 @dataclass
 class Circuit:
-    """`place` is the axis along which units lie, or None if there is one unit."""
+    """The instructions and registers that work out some rates, as they are being built.
+
+    `place` is the axis along which units lie, or None if there is one unit.
+    """
 
     program: Program
     place: int | None

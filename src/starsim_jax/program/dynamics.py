@@ -21,7 +21,7 @@ from .shapes import ByCompartment, ByGroup, ByStage
 
 
 class Change(NamedTuple):
-    """For each disease, the derivative of its counts, and a bound on the hazard of leaving any one compartment."""
+    """How the counts change: each disease's derivative, and a bound on its hazard out of any one compartment."""
 
     derivatives: tuple[ByCompartment, ...]
     fastest: tuple[Float[Array, ""], ...]

@@ -15,7 +15,10 @@ def numbers_per_step(program: Program) -> int:
 
 
 def steps_held(program: Program, steps: int) -> int:
-    """Of a run of so many declared steps, those in each of its equal parts. Agents are not copied between parts."""
+    """How many declared steps of a run are held at once, in each of its equal parts.
+
+    Agents are not copied between parts.
+    """
     if program.timeline.inner == 1 or program.agents is not None:
         return steps
     most = min(MOST_HELD // (program.timeline.inner * max(numbers_per_step(program), 1)), steps)

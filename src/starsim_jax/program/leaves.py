@@ -49,5 +49,5 @@ def scale_node(disease_index: int) -> Node:
 
 
 def slot_node(index: int) -> Node:
-    """In a readout's formula: that part or, counting down from -1, that factor."""
+    """A placeholder in a readout's formula: for that part or, counting down from -1, for that factor."""
     return leaf("slot", index)

@@ -33,7 +33,9 @@ class NeedsAgentsError(Exception):
 
 @dataclass
 class Remarks:
-    """`inexact` are further reasons for agents if no approximation is allowed.
+    """The notes, warnings and reasons for agents that lowering collects.
+
+    `inexact` are further reasons for agents if no approximation is allowed.
 
     For `describe()`, `avoided` are the approximations that agents make needless, and `of_routes` lines on each network.
     """

@@ -127,7 +127,10 @@ def _walk(_: None, steps: Value) -> Value:
 
 
 def _hazard_of_chance(_: None, chance: Value) -> Value:
-    """A certainty is a hazard too large to escape, but finite, so that a factor of 0 still beats it."""
+    """The cumulative hazard, -log(1 - chance).
+
+    A certainty is a hazard too large to escape, but finite, so that a factor of 0 still beats it.
+    """
     xp = namespace(chance)
     return xp.where(chance < 1, -xp.log1p(-xp.where(chance < 1, chance, 0.0)), CERTAIN)
 
@@ -147,12 +150,15 @@ def _where(_: None, is_so: Value, a: Value, b: Value) -> Value:
 
 
 def _strong_multiply(_: None, a: Value, b: Value) -> Value:
-    """Zero beats anything: a condition that fails must beat the infinite time since an event that never happened."""
+    """A product in which zero times anything is zero.
+
+    A condition that fails must beat the infinite time since an event that never happened.
+    """
     return namespace(a, b).where((a == 0) | (b == 0), 0.0, a * b)
 
 
 def _strictly(value: Value, *read: Value) -> Value:
-    """NaN if what it was decided by is, so that the run fails and does not take one side silently."""
+    """The value, or NaN if any that decided it is, so that the run fails and does not take one side silently."""
     xp = namespace(value, *read)
     return xp.where(functools.reduce(operator.or_, map(xp.isnan, read)), math.nan, value)
 

@@ -23,7 +23,7 @@ _MOST_CUTS = 16
 
 
 class Lengths(NamedTuple):
-    """Each value of a delay, as whole steps and a fraction of one, and its chance. All are shaped (values, *groups)."""
+    """A delay that takes only a few values: each as whole steps and a fraction of one, with its chance."""
 
     whole: Float[Array, "values *groups"]
     fraction: Float[Array, "values *groups"]
@@ -68,7 +68,10 @@ def legendre_terms(phase: Any, count: int, number: Callable[[float], Any] = floa
 
 
 def weighted_flows(program: Program) -> list[Node]:
-    """The largest such parts. Each is linear in the flows, so its total over a step is that of the step's pieces."""
+    """The largest parts of the results that weigh a flow by a value that changes in time.
+
+    Each is linear in the flows, so its total over a step is that of the step's pieces.
+    """
 
     @functools.cache
     def is_linear(node: Node) -> bool:

@@ -24,7 +24,7 @@ class Reaction(NamedTuple):
 
 
 class Reactions(NamedTuple):
-    """For one disease: the name of each block, the reactions out of it and their total rate; and the inflows.
+    """One disease's reactions: each block's name, the reactions out of it and their total rate; and the inflows.
 
     Conveyors, pulses and the flows of continuous states are not among them.
     Names say what is drawn and lists are in their order, so that the order of declaration changes no draw.
@@ -82,7 +82,10 @@ def reactions_of(program: Program, index: int) -> Reactions:
 
 @functools.lru_cache(maxsize=128)
 def reactions_by_kind(program: Program, index: int, is_nonlinear: bool) -> Reactions:
-    """Only the reactions whose rates read the counts, as infection's does, or only the others. `totals` are of all."""
+    """A disease's reactions whose rates read the counts, as infection's does; or else the others.
+
+    `totals` are still of all of them.
+    """
     reactions = reactions_of(program, index)
 
     def chosen(among: list[Reaction]) -> list[Reaction]:

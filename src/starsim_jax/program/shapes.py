@@ -6,8 +6,11 @@ length 1 there.
 
 from typing import TypeAlias
 
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
+# One number, such as a time; and one truth value.
+Scalar: TypeAlias = Float[Array, ""]
+Flag: TypeAlias = Bool[Array, ""]
 # One number for each group, such as the people in a state or in a flow.
 ByGroup: TypeAlias = Float[Array, "*groups"]
 # The people in a block: an axis of stages for each of its Erlang chains, and then the groups.

@@ -9,6 +9,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jaxtyping import Float
 
 from ..backend.arrays import Value, namespace, xla_metadata_call
 
@@ -41,19 +42,22 @@ class Links(NamedTuple):
         return Links(self.columns, self.rows)
 
 
-def dense_product(matrix: Value, vector: Value) -> Value:
+def dense_product(matrix: Float[Value, "rows columns"], vector: Float[Value, " columns"]) -> Float[Value, " rows"]:
     is_plain = len(vector) < _LARGE or namespace(matrix, vector) is np
     return matrix @ vector if is_plain else _large_product(matrix, vector)
 
 
 @jax.custom_jvp
-def _large_product(matrix: Value, vector: Value) -> Value:
+def _large_product(matrix: Float[Value, "rows columns"], vector: Float[Value, " columns"]) -> Float[Value, " rows"]:
     return matrix @ vector
 
 
 @functools.partial(_large_product.defjvp, symbolic_zeros=True)
 def _large_jvp(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tuple[Value, Value]:
-    """The gradient in the matrix is an outer product, in which XLA would work out each vector again for each entry."""
+    """The derivative of a large product, with its vectors stored.
+
+    The gradient in the matrix is an outer product, in which XLA would work out each vector again for each entry.
+    """
     (matrix, vector), (of_matrix, of_vector) = values, tangents
     output_tangents = [] if isinstance(of_vector, SymbolicZero) else [matrix @ of_vector]
     if not isinstance(of_matrix, SymbolicZero):
@@ -61,7 +65,9 @@ def _large_jvp(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tu
     return matrix @ vector, sum(output_tangents[1:], output_tangents[0])
 
 
-def product(data: tuple[int, Links], weights: Value, values: Value) -> Value:
+def product(
+    data: tuple[int, Links], weights: Float[Value, " entries"], values: Float[Value, "*groups"]
+) -> Float[Value, "*groups"]:
     """The matrix with these entries times the values, along one axis."""
     xp, axis, (rows, columns) = namespace(weights, values), data[0], data[1].arrays
     moved = xp.moveaxis(values, axis, 0)

@@ -109,7 +109,7 @@ def delayed_exactly(
     lateness: Float[Array, "steps values *groups"],
     pending: Float[Array, "lags moments *groups"],
 ) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
-    """The same for a fixed delay, from each step's total and its lateness."""
+    """The delayed moments, and those still to come, for a fixed delay: from each step's total and its lateness."""
     whole, fraction, chance = lengths_of(delay, env, dt, totals.ndim - 1)
     lags = _lags(delay, totals.ndim - 1)
     carried = chance * (1.0 * (lags == whole + 1) - (lags == whole))
@@ -162,7 +162,7 @@ def _convolved(
     return summed.reshape(-1, kernel.shape[-1])[: steps + lags - 1]
 
 
-def _skewed(rows: Value, width: int) -> Value:
+def _skewed(rows: Float[Array, "rows length *rest"], width: int) -> Float[Array, "rows width *rest"]:
     """Each row moved one further along than the last, in rows of `width`, by padding and reshaping alone."""
     count, rest = len(rows), rows.shape[2:]
     padded = jnp.pad(rows, ((0, 0), (0, width + 1 - rows.shape[1])) + ((0, 0),) * len(rest))

@@ -71,7 +71,10 @@ def _by_only(series: Series, dimensions: list[Dimension]) -> Series:
 
 
 def _less(series: Series, other: Series) -> Series:
-    """A ratio keeps the parts of both sides, so that it is still worked out after they are summed over groups."""
+    """One series less another.
+
+    A ratio keeps the parts of both sides, so that it is still worked out after they are summed over groups.
+    """
     if series.dimensions != other.dimensions:
         common = [dimension for dimension in series.dimensions if dimension in other.dimensions]
         series, other = (_by_only(each, common) for each in (series, other))

@@ -1,4 +1,7 @@
-"""Who infected whom, when and by which route."""
+"""The transmission tree: who infected whom, when and by which route.
+
+It gives each case's generation, and the offspring distribution that shows superspreading.
+"""
 
 from __future__ import annotations
 
@@ -147,7 +150,10 @@ class InfectionLog(Displayed):
 
 
 def _heights(cases: np.ndarray, parent: np.ndarray) -> np.ndarray:
-    """Each case above its infector and below its earlier siblings, so that no lines cross. Parents come first."""
+    """The height at which each case is drawn in the transmission tree.
+
+    Each case above its infector and below its earlier siblings, so that no lines cross. Parents come first.
+    """
     sizes, heights = np.ones(len(parent) + 1), np.zeros(len(parent))
     for case in cases[::-1]:
         sizes[parent[case]] += sizes[case]

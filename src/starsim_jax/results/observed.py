@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ..backend.arrays import Value
 from ..io.tables import Table
 from ..model.timeline import ON_POINT, Timeline
-from . import sampling
+from . import interpolation
 from .results import Results
 
 # Up to this many entries, a product with a matrix is faster than picking and adding.
@@ -24,10 +24,10 @@ _MOST_DENSE = 4096
 class Membership(eqx.Module):
     """Which of the model's groups, flattened, make up each of the data's: a pair in `cells` and `groups` for each."""
 
-    cells: Value
-    groups: Value
-    sizes: Value
-    matrix: Value
+    cells: Int[Value, " pairs"]
+    groups: Int[Value, " pairs"]
+    sizes: Int[Value, " groups"]
+    matrix: Float[Value, "cells groups"] | None
     n_cells: int = eqx.field(static=True)
 
     @classmethod
@@ -56,12 +56,12 @@ class Observed(eqx.Module):
     `dimensions` are those that the result had. Any that it gains, as a projection does from a vaccine, are summed.
     """
 
-    values: Value
-    widths: Value
-    times: Value
-    group: Value
-    period: Value
-    sampler: sampling.Interpolator
+    values: Float[Value, " observations"]
+    widths: Float[Value, " observations"]
+    times: Float[Value, " observations"]
+    group: Int[Value, " observations"]
+    period: Int[Value, " observations"]
+    sampler: interpolation.Interpolator
     membership: Membership | None
     result: str = eqx.field(static=True)
     dimensions: tuple[str, ...] = eqx.field(static=True)
@@ -178,11 +178,11 @@ class Aligned:
 
 def sampled_periods(
     timeline: Timeline, kind: str, starts: np.ndarray, ends: np.ndarray
-) -> tuple[Value, sampling.Interpolator]:
+) -> tuple[Value, interpolation.Interpolator]:
     """Which of the distinct periods each observation is of, and how to read a series over them."""
     starts, ends = (np.clip(each, timeline.start, timeline.stop) for each in (starts, ends))
     # As complex numbers, pairs sort many times faster than rows do.
     periods, period = np.unique(starts + 1j * ends, return_inverse=True)
     if kind == "flow":
-        return period, sampling.over_periods(timeline.points, periods.real, periods.imag)
-    return period, sampling.at_times(timeline.points, periods.imag)
+        return period, interpolation.over_periods(timeline.points, periods.real, periods.imag)
+    return period, interpolation.at_times(timeline.points, periods.imag)

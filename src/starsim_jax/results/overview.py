@@ -25,7 +25,7 @@ NO_VALUES = "Traced, with no values yet"
 
 
 def has_numbers(tree: Any) -> bool:
-    """False for a pytree that is being traced, or that holds only shapes."""
+    """Whether a pytree holds numbers. One that is being traced, or that holds only shapes, does not."""
     leaves = jax.tree.leaves(tree)
     is_array = all(isinstance(x, np.ndarray | np.generic | jax.Array | float | int) for x in leaves)
     return bool(leaves) and is_array and not any(isinstance(x, jax.core.Tracer) for x in leaves)

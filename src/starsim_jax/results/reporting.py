@@ -26,15 +26,15 @@ class Pending(NamedTuple):
     """What a delayed outcome carries from one call to the next. Each is None where the outcome has no need of it.
 
     Attributes:
-        arrivals: The events still to be reported, shaped (lags, moments, *groups).
-        departures: Those whose stay is still to end, shaped likewise.
+        arrivals: The events still to be reported.
+        departures: Those whose stay is still to end.
         present: How many of each group are in it now.
         peak: Its peak so far, against which its error is judged.
     """
 
-    arrivals: Value
-    departures: Value
-    present: Value
+    arrivals: Float[Value, "lags moments *groups"]
+    departures: Float[Value, "lags moments *groups"]
+    present: Float[Value, "*groups"]
     peak: Value
 
 

@@ -20,7 +20,7 @@ from ..model.timeline import ON_POINT, Timeline
 from ..model.units import DAYS_IN, in_unit, unit_name
 from ..program.leaves import slot_node
 from ..program.nodes import Node, evaluate
-from . import overview, sampling
+from . import interpolation, overview
 
 
 class Series(eqx.Module, Displayed):
@@ -186,16 +186,18 @@ class Series(eqx.Module, Displayed):
         ends = _period_ends(self.timeline, points[0], points[-1], period)
         starts = np.append(ends[0], ends[:-1])
         sampler = (
-            sampling.over_periods(points, starts, ends) if self.kind == "flow" else sampling.at_times(points, ends)
+            interpolation.over_periods(points, starts, ends)
+            if self.kind == "flow"
+            else interpolation.at_times(points, ends)
         )
         return self.sampled(sampler, ends)
 
-    def sampled(self, sampler: sampling.Interpolator, t: Value) -> Series:
+    def sampled(self, sampler: interpolation.Interpolator, t: Value) -> Series:
         axis = self.t.ndim - 1
         # Over a period, a count or a factor is averaged. A period of no length reads the start.
         lengths = sampler.weights.sum(1, keepdims=True)
         is_empty = lengths == 0
-        mean = sampling.Interpolator(
+        mean = interpolation.Interpolator(
             sampler.indices * ~is_empty, (sampler.weights + is_empty) / (lengths + is_empty * sampler.weights.shape[1])
         )
         levels = self.levels or (False,) * len(self.parts)

@@ -23,7 +23,15 @@ from ..program.program import Program
 from ..program.shapes import Key, StepNumber
 from ..program.time_leaves import at_time
 from .base import Advanced, Solver, Start, with_fields
-from .kernel_calls.agent_calls import AgentEngine, AgentState, advance_agents, call_agents, plan_of, scale_of, unmade
+from .kernel_calls.agent_calls import (
+    AgentEngine,
+    AgentState,
+    advance_agents,
+    call_agents,
+    plan_of,
+    scale_of,
+    state_before_agents,
+)
 from .status import Status
 from .stochastic.held_values import middles
 from .stochastic.whole_start import whole_sizes
@@ -131,7 +139,7 @@ class abm(Solver):
         return env | {node: value for node, value in sizes.items() if node.shape}
 
     def init(self, program: Program, env: Environment, key: Key) -> AgentState:
-        state, plan = unmade(program, env, key), plan_of(program)
+        state, plan = state_before_agents(program, env, key), plan_of(program)
         if self.tables(program).holds_counts and program.timeline.inner > 1:
             state = state._replace(growth=tuple(map(jnp.zeros_like, state.counts)))
         if not self.is_hosted and (plan.censuses or any(pulse.is_opening for pulse in program.pulses)):

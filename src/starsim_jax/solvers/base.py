@@ -100,5 +100,5 @@ def with_fields(solver: AnySolver, **fields: Any) -> AnySolver:
 
 
 def earliest(failures: Int[Array, " steps"]) -> Int[Array, ""]:
-    """Of each step's failure, the first that is one, or 0."""
+    """The first failure among those of some steps, or 0 if there is none."""
     return failures[jnp.argmax(failures > 0)]

@@ -26,7 +26,10 @@ MOST_SUBSTEPS = 100_000
 
 
 class Passing(NamedTuple):
-    """Partway through a substep: for each staged block, the chances of `turn` moves or more and of exactly `turn`."""
+    """The state of the loop that moves people through several Erlang stages in one substep.
+
+    Partway through a substep: for each staged block, the chances of `turn` moves or more and of exactly `turn`.
+    """
 
     turn: Value
     jumped: Jumped

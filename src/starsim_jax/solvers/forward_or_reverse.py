@@ -20,7 +20,10 @@ _MOST_DIRECTIONS, _SMALL_MODEL = 32, 100
 
 
 def most_forward(solver: Solver, program: Program) -> int:
-    """In a fused kernel, which reverse mode cannot use, each direction is only one more lane."""
+    """The most numbers that are differentiated in forward mode, beyond which reverse mode is used.
+
+    In a fused kernel, which reverse mode cannot use, each direction is only one more lane.
+    """
     is_small = program.compartments <= _SMALL_MODEL
     is_fused = options.fused and is_accelerated() and is_small and not solver.is_native
     return _MOST_DIRECTIONS if is_fused else solver.most_forward
@@ -29,7 +32,9 @@ def most_forward(solver: Solver, program: Program) -> int:
 def with_best_derivative(
     run: Callable[[Any, bool], Any], inputs: Any, few: int, plain: Callable[[Any, bool], Any] | None = None
 ) -> Any:
-    """`run(inputs, forward=True)`. If more than `few` numbers are perturbed, `forward=False` is differentiated.
+    """Run a function, with its derivative in forward or reverse mode, whichever is the cheaper.
+
+    `run(inputs, forward=True)`. If more than `few` numbers are perturbed, `forward=False` is differentiated.
 
     Where nothing is differentiated, any `plain` is run in its place.
     """
@@ -46,7 +51,10 @@ def with_best_derivative(
 
 
 def _batch_first(value: Value) -> Value:
-    """Under `vmap`, JAX takes a function and its custom derivative to batch each output along the same axis."""
+    """An identity whose output is batched along its first axis.
+
+    Under `vmap`, JAX takes a function and its custom derivative to batch each output along the same axis.
+    """
     return lax.squeeze(lax.expand_dims(value, [0]), [0]) if jnp.ndim(value) else value
 
 

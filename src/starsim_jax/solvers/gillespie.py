@@ -21,8 +21,8 @@ from ..program.shapes import ByCompartment, ByGroup, StepNumber
 from ..program.time_leaves import at_times
 from .base import Advanced, Solver
 from .between_steps.capacity_limits import CapacityLeft, by_limit
-from .between_steps.continuous_counts import continuous_flows, drifted, with_continuous
-from .between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
+from .between_steps.continuous_counts import continuous_flows, integrate_continuous, with_continuous
+from .between_steps.conveyor_steps import RELEASE_TURN, release_due, releases_in
 from .kernel_calls.coefficients import tables_of
 from .kernel_calls.gillespie_calls import GillespieCall, Taken, take_events
 from .kernel_calls.gillespie_capacities import capacity_node
@@ -36,7 +36,7 @@ from .stochastic.held_values import (
     varies_smoothly,
     varies_within,
     with_constants,
-    with_tame_moments,
+    with_shrunk_moments,
 )
 from .stochastic.random_moves import Mode, Sampler
 from .stochastic.random_solver import RandomState, Stochastic, failure_by_number, failure_of
@@ -204,16 +204,16 @@ class _Span:
         is_due = (slot.middle > middles(program, step, 1)[0]) & (slot.length > 0)
         for index in (index for index in diseases if releases_in(program, index)):
             now = leaves | state_counts(program, everyone)
-            everyone[index], left = released(program, index, now, everyone[index], 1.0 * is_due, sampler)
+            everyone[index], left = release_due(program, index, now, everyone[index], 1.0 * is_due, sampler)
             events |= left
-        continuous_counts, before = drifted(program, diseases, leaves, everyone, slot.length / 2, forward)
+        continuous_counts, before = integrate_continuous(program, diseases, leaves, everyone, slot.length / 2, forward)
         everyone = with_continuous(program, everyone, continuous_counts)
         now = leaves | state_counts(program, everyone)
         add_flows(program, now, everyone)
         call, marks = GillespieCall(program, self.assembly, 1, 1), (step, slot.part, True, slot.length)
         taken = self._take(call, marks, allowed, now, {}, everyone)
         after = [dict(zip(diseases, taken.counts, strict=True)).get(i, x) for i, x in enumerate(everyone)]
-        continuous_counts, since = drifted(
+        continuous_counts, since = integrate_continuous(
             program, diseases, leaves, with_continuous(program, after, continuous_counts), slot.length / 2, forward
         )
         after = with_continuous(program, after, continuous_counts)
@@ -260,4 +260,4 @@ def _totals(program: Program, env: Environment, columns: Environment, start: Env
         return counted(program, now, {x.data: now[x] for x in columns if x.op == "flow"}, length)
 
     totals = jax.vmap(one_record)(*map(jnp.asarray, (records.length, *columns.values())))
-    return with_tame_moments(program, tuple(map(records.by_step, totals)))
+    return with_shrunk_moments(program, tuple(map(records.by_step, totals)))

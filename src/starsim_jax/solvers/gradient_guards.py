@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float
 
 from ..backend.arrays import Value, is_traced, known_value
 from ..errors import CapabilityError
@@ -24,7 +25,7 @@ from .stochastic.random_solver import Stochastic
 
 
 def guarded(model: Any, key: Value) -> Any:
-    """The same model. Differentiating through it raises if its solver finds fault with the gradient."""
+    """The model, wrapped so that differentiating through it raises if the gradient would be wrong."""
     has_faults = model.program.agents is None and any(map(is_traced, (*model.pars.values(), *model.constants)))
     return _identity(model, key) if has_faults else model
 
@@ -84,7 +85,7 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
 
 def _infected(
     solver: Leaping, program: Program, key: Value, env: Environment, is_expected: bool, muted: Value
-) -> list[Value]:
+) -> list[Float[Array, "times *groups"]]:
     """For each disease, the infected by time and group: on the expected path, or in the run."""
     solver = solver.in_mode(Mode.EXPECTED) if is_expected else solver
     env = env if muted is None else env | {MUTED: muted}

@@ -318,7 +318,10 @@ def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
 def _run_parts(
     program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value, flag: Value = None
 ) -> Any:
-    """Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes."""
+    """A whole run, as a function of the model's parts, without the results that the caller already has.
+
+    Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes.
+    """
     results = _run(Model(pars, constants, program, solver, 0, ties), key, flag)[0]
     return dataclasses.replace(results, t=None, pars={}, constants=())  # type: ignore[arg-type]
 

@@ -87,7 +87,7 @@ def first_state(model: Model, key: Value) -> RunState:
 
 @jax.jit
 def resolved_state(model: Model, state: RunState, stage: Value) -> RunState:
-    """For agents: see `abm.settle`."""
+    """The state once its agents have reached a stage and obeyed any orders from Python, with no step taken."""
     program, solver = model.program.stepped, cast(abm, model.solver)
     env = model.env() | {
         switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
@@ -205,7 +205,7 @@ def _recorded(
 def _in_parts(
     model: Model, env: Environment, state: RunState, first: StepNumber, steps: int, forward: bool, is_pathwise: bool
 ) -> tuple[RunState, _Rows]:
-    """The same, a part at a time if the inner steps are too many to hold."""
+    """The state and the rows of some declared steps, a part at a time if the inner steps are too many to hold."""
     length = steps_held(model.program.stepped, steps)
     if length == steps:
         return _recorded(model, env, state, first, steps, forward, is_pathwise)
@@ -231,7 +231,7 @@ def _outcome_draws(model: Model, state: RunState, first: StepNumber, steps: int,
 
 
 def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
-    """`run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
+    """Call `run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
     pathwise, plain = (functools.partial(run, is_pathwise=each) for each in (True, False))
     return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 

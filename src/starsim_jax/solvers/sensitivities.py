@@ -26,7 +26,10 @@ def gradient(
     pars: Sequence[str] | None,
     rebuilt: Callable[[dict[str, Par]], Model],
 ) -> dict[str, Any]:
-    """`rebuilt` gives the model with some parameters declared anew."""
+    """The derivative of a result in each of some parameters.
+
+    `rebuilt` gives the model with some parameters declared anew.
+    """
     wanted = [pars] if isinstance(pars, str) else pars or model.pars
     start = {name: model.pars[name] for name in (resolve(each, model.pars, "parameter") for each in wanted)}
     if shaping := start.keys() & shaping_parameters(model.program):

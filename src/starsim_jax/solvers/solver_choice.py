@@ -94,7 +94,7 @@ def choose_solver(given: Any, program: Program, remarks: Remarks) -> tuple[Solve
 
 
 def describe_choice(given: Any, lowered: Lowered) -> Iterator[str]:
-    """Each part that needs agents and, if a solver was named, what 'auto' would do."""
+    """Lines for `describe()`: each part that needs agents and, if a solver was named, what 'auto' would do."""
     needs = lowered.remarks.needs_agents
     yield from (f"{reason.part}: {reason.text}" for reason in needs)
     if named_solver(given) is None:

@@ -18,7 +18,7 @@ def addressed_uniforms(key: np.ndarray, step: int, name: str, turn: int, uids: n
 
 
 def quantiles(distribution: Distribution, args: list[Any], u: np.ndarray) -> np.ndarray:
-    """Raises if the arguments are out of range."""
+    """A distribution's quantiles at the uniform draws `u`. Raises if its arguments are out of range."""
     from scipy import special
 
     with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ _REDUCTIONS = ("sum", "mean", "std", "var", "min", "max", "any", "all", "astype"
 
 
 def as_uids(memory: Memory, given: Any) -> np.ndarray:
-    """From uids, or from a mask of the living. Raises for any that no agent has had."""
+    """An array of uids, from uids or from a mask of the living. Raises for any that no agent has had."""
     if isinstance(given, AgentArray) and given.raw.dtype == bool:
         return given.uids
     if isinstance(given, slice):
@@ -62,13 +62,13 @@ def by_uid(memory: Memory, given: Any) -> np.ndarray:
     return raw
 
 
-class ByGroup(np.ndarray):
+class GroupArray(np.ndarray):
     """A value in a compartmental run, where code for agents would set its entries."""
 
     is_shown = False
 
     @classmethod
-    def of(cls, values: Any) -> "ByGroup":
+    def of(cls, values: Any) -> "GroupArray":
         array = np.array(values).view(cls)
         array.is_shown = True
         return array
@@ -80,7 +80,10 @@ class ByGroup(np.ndarray):
 
 
 class AgentArray(NDArrayOperatorsMixin):
-    """`raw` has an entry for every uid, and `values` for the living. `write` takes uids and their new values."""
+    """An array with an entry for each agent, indexed by uid.
+
+    `raw` has an entry for every uid, and `values` for the living. `write` takes uids and their new values.
+    """
 
     def __init__(
         self,

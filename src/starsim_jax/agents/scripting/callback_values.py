@@ -55,7 +55,10 @@ def _for_agents(memory: Memory, each: HostCallback, value: Any) -> np.ndarray:
 
 
 def _transmitted(run: Run, each: HostCallback) -> np.ndarray:
-    """By agent or by group. A number for several groups is shared between them, as their susceptible are."""
+    """Call a disease's own `transmit()`, and give the infections that it asks for, by agent or by group.
+
+    A number for several groups is shared between them, as their susceptible are.
+    """
     disease, memory = run.scenario.diseases[each.disease_index], run.memory
     live, state = run.modules[disease.name], disease.states.index(disease.events[each.slot.owner].source)  # type: ignore[union-attr]
     given, at_risk = live.transmit(getattr(live, each.slot.owner)), run.values.counts(each.disease_index, state)
@@ -76,7 +79,10 @@ def _transmitted(run: Run, each: HostCallback) -> np.ndarray:
 
 
 def supply(run: Run, is_start: bool) -> None:
-    """At the start, only what seeds the agents and forms their ties is asked for."""
+    """Call the user's Python functions, and put their values among the model's constants.
+
+    At the start, only what seeds the agents and forms their ties is asked for.
+    """
     constants, networks = (
         dict(zip(run.model.program.constants, run.model.constants, strict=True)),
         run.sim.networks.keys(),
@@ -106,4 +112,4 @@ def supply(run: Run, is_start: bool) -> None:
                 )
             else:
                 constants[each.node] = np.broadcast_to(np.asarray(value, constants[each.node].dtype), each.node.shape)
-                run.pieces.change(constants=tuple(constants.values()))
+                run.stepped_model.change(constants=tuple(constants.values()))

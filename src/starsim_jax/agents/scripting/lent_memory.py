@@ -19,7 +19,7 @@ _BLOCK = 4096
 
 
 class Memory:
-    """Each agent stands for `scale` people."""
+    """The agents' memory, with NumPy views of its parts. Each agent stands for `scale` people."""
 
     def __init__(self, program: Program, tables: Tables, capacity: int, scale: float) -> None:
         self.program, self.offsets, self.capacity, self.scale = program, tables.offsets, capacity, scale

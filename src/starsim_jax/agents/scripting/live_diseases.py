@@ -17,7 +17,7 @@ from ...lowering.survey.modifier_targets import FACTORS
 from ...lowering.user_functions.function_views import no_agents
 from ...model.disease import DiseaseDeclaration
 from ...model.histories import attr
-from .agent_arrays import AgentArray, ByGroup, by_uid
+from .agent_arrays import AgentArray, GroupArray, by_uid
 from .lazy_names import live_parameters
 from .lent_memory import read_only
 from .live_people import attribute_array
@@ -39,7 +39,7 @@ def _factor_array(run: Run, disease_index: int, role: str) -> Any:
 
     node, memory = scripted_factor(run.scenario, disease_index, role), run.memory
     if memory is None:
-        return ByGroup.of(declared())
+        return GroupArray.of(declared())
     is_kept = ("column", node.data) in memory.offsets
 
     def write(uids: np.ndarray, values: Any) -> None:

@@ -71,7 +71,7 @@ def _random_pairs(memory: Memory, index: int, places: int) -> tuple[np.ndarray, 
 
 
 def edges_of(run: Run, index: int, contact: ContactRoute) -> LiveEdges:
-    """A random network's are those of the step that has just ended."""
+    """A network's present ties. A random network's are those of the step that has just ended."""
     memory, weight, acts = run.agents("A network's ties"), np.ones(()), np.ones(())
     if contact.kind == "pool":
         raise CapabilityError(f"{contact.name} gives each person a hazard, and keeps no record of who met whom.")

@@ -38,7 +38,10 @@ def attribute_array(run: Run, attribute: attr) -> Any:
 
 
 class LivePeople:
-    """`n` is the people alive. As agents, there is an array for `alive`, `age`, each dimension and each attribute."""
+    """The people of a running sim: `sim.people`.
+
+    `n` is the people alive. As agents, there is an array for `alive`, `age`, each dimension and each attribute.
+    """
 
     def __init__(self, run: Run) -> None:
         vars(self)["_run"] = run

@@ -21,7 +21,10 @@ def _made(memory: Memory, store: np.ndarray) -> np.ndarray:
 
 
 class OwnValues:
-    """`series` has the kind and the values of each result."""
+    """The storage for one module's own states and results.
+
+    `series` has the kind and the values of each result.
+    """
 
     def __init__(self, run: Run, module: Code) -> None:
         self.run, self.module, self.columns = run, module, module._defined("states")

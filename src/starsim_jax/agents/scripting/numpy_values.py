@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 def _shown(memory: Memory, raw: np.ndarray) -> AgentArray:
-    """Writing to a value that was worked out would change nothing, so it is refused."""
+    """A read-only array of agents' values, since writing to a value that was worked out would change nothing."""
     return AgentArray.of(memory, read_only(raw))
 
 
@@ -56,7 +56,9 @@ class Values:
         run, memory, env = self.run, self.run.memory, dict(self.leaves)
         env |= dict(zip(self.program.constants, run.model.constants, strict=True))
         env |= at_time(self.program.stepped, env, np.array(run.t))
-        env |= {node: column[0] for node, column in standing_columns(self.program, run.pieces.present_row()).items()}
+        env |= {
+            node: column[0] for node, column in standing_columns(self.program, run.stepped_model.present_row()).items()
+        }
         for index, disease in enumerate(self.program.diseases if memory else ()):
             for state in set(range(len(disease.states))) - disease.continuous:
                 env[count_node(index, state, disease.shape)] = memory.counts(index, state)  # type: ignore[union-attr]

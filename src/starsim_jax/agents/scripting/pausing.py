@@ -39,7 +39,7 @@ def finished_run(lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[
     model, run, status = run_to(lowered, model, key, pars, model.program.stepped.timeline.declared.steps)
     if status == OK:
         return model.solver, run.results()
-    run.pieces.step = run.timeline.steps
+    run.stepped_model.step = run.timeline.steps
     results = run.results()
     arrays = jax.tree.map(lambda rows: np.full(rows.shape, np.nan), results.arrays)
     return model.solver, dataclasses.replace(results, arrays=arrays, status=jnp.array(status))

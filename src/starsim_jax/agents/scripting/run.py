@@ -42,21 +42,24 @@ from .live_networks import infection_hazards, supply_tie_factors
 from .live_sim import LiveSim
 from .module_values import OwnValues
 from .numpy_values import Values
-from .stepped_model import Pieces
+from .stepped_model import SteppedModel
 
 # Why the results of a run that was edited give no R0.
 EDITED = "code changed the run as it went"
 
 
 class Run:
-    """`pars` overrides the parameters of the modules written as code. `modules` holds the run's copy of each."""
+    """One run of a sim that has modules written as code.
+
+    `pars` overrides the parameters of the modules written as code. `modules` holds the run's copy of each.
+    """
 
     def __init__(self, lowered: Lowered, model: Model, key: np.ndarray, pars: Mapping[str, Any]) -> None:
         self.lowered, self.scenario, self.key = lowered, (scenario := lowered.scenario), key
         self.timeline, self._start = model.program.stepped.timeline.declared, model.program.stepped.timeline.start
         acts_in_burn_in = self.timeline.unrecorded and not all(isinstance(x, Analyzer) for x in scenario.code)
-        self.pieces = Pieces(model, key, not self.lowered.host_callbacks, bool(acts_in_burn_in))
-        self.memory, self.values = self.pieces.memory, Values(self)
+        self.stepped_model = SteppedModel(model, key, not self.lowered.host_callbacks, bool(acts_in_burn_in))
+        self.memory, self.values = self.stepped_model.memory, Values(self)
         self.sim = LiveSim(self)
         # The module whose code is running, the draws made in this step, and agents taken out of a state by False.
         self.acting: Any = None
@@ -97,8 +100,8 @@ class Run:
             "paused run, sim.new().run(until=) gives the same run again. To keep a finished one, keep sim.results."
         )
 
-    model = property(lambda self: self.pieces.model)
-    step = property(lambda self: self.pieces.step)
+    model = property(lambda self: self.stepped_model.model)
+    step = property(lambda self: self.stepped_model.step)
 
     @property
     def ti(self) -> int:
@@ -168,15 +171,15 @@ class Run:
     def _begin(self) -> None:
         self._has_begun = True
         if self.memory:
-            self.pieces.settle(layout.MADE)
+            self.stepped_model.settle(layout.MADE)
             for own in self.own.values():
                 own.fill_new()
             supply(self, is_start=True)
-            self.pieces.settle()
-            self.pieces.note_start()
+            self.stepped_model.settle()
+            self.stepped_model.note_start()
             self.values.refresh()
         self._call_each("init_post", self.code)
-        self.pieces.note_start()
+        self.stepped_model.note_start()
         self._observe()
 
     def _observe(self) -> None:
@@ -191,11 +194,11 @@ class Run:
             self._begin()
         self.refuse_stateless()
         while self.step < step:
-            if not self.pieces.has_stopped:
+            if not self.stepped_model.has_stopped:
                 self._call_each("step", [module for module in self.code if not isinstance(module, Analyzer)])
                 supply(self, is_start=False)
                 supply_tie_factors(self)
-            self.pieces.advance()
+            self.stepped_model.advance()
             self._turns.clear()
             self.values.refresh()
             for own in self.own.values():
@@ -206,7 +209,10 @@ class Run:
 
     def results(self) -> Results:
         model, count = self.model, max(self.ti + 1, 0)
-        arrays, readouts = jax.tree.map(lambda rows: rows[:count], self.pieces.rows), list(model.program.readouts)
+        arrays, readouts = (
+            jax.tree.map(lambda rows: rows[:count], self.stepped_model.rows),
+            list(model.program.readouts),
+        )
         for module, own in self.own.items():
             for name, (kind, rows) in own.series.items():
                 readouts.append(Readout(module, name, kind, (), ()))
@@ -214,7 +220,7 @@ class Run:
         hides_R0 = model.program.hides_R0 or EDITED * self.is_edited
         program = dataclasses.replace(model.program, readouts=tuple(readouts), hides_R0=hides_R0)
         t = model.program.timeline.points[:count]
-        return Results(t, np.array(OK), arrays, model.pars, model.constants, program, self.pieces.records)  # type: ignore[arg-type]
+        return Results(t, np.array(OK), arrays, model.pars, model.constants, program, self.stepped_model.records)  # type: ignore[arg-type]
 
     def begin_edit(self, what: str) -> None:
         if isinstance(self.acting, Analyzer):
@@ -230,7 +236,7 @@ class Run:
         self.begin_edit("move agents")
         if len(uids):
             memory.order(disease_index, uids, state)
-            self.pieces.settle()
+            self.stepped_model.settle()
             self.values.refresh()
 
     def set_parameter(self, name: str, value: Any) -> None:
@@ -238,7 +244,7 @@ class Run:
         if not np.array_equal(changed.pars[name], self.model.pars[name]):
             self.begin_edit(f"set {name}")
             self._refuse_drawn_rate(name)
-            self.pieces.change(pars=changed.pars)
+            self.stepped_model.change(pars=changed.pars)
             self.values.refresh(has_new_parameters=True)
             self.is_edited = True
 

@@ -18,14 +18,20 @@ from .lent_memory import Memory
 
 
 class RunFailedError(BaseException):
-    """It may pass through a user's code, which is neither to catch it nor to be blamed for it."""
+    """Raised when the solver fails, with the run's status.
+
+    It may pass through a user's code, which is neither to catch it nor to be blamed for it.
+    """
 
     def __init__(self, status: int) -> None:
         self.status = status
 
 
-class Pieces:
-    """Compartments are run whole for as long as nothing has changed them, so that watching a run leaves it the same."""
+class SteppedModel:
+    """The declared model of a run that Python steps, with its state and its results so far.
+
+    Compartments are run whole for as long as nothing has changed them, so that watching a run leaves it the same.
+    """
 
     def __init__(self, model: Model, key: np.ndarray, may_run_whole: bool, steps_burn_in: bool) -> None:
         self.model, self.key, self.timeline = model.seeded(key)[0], key, model.program.stepped.timeline.declared

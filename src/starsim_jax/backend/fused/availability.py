@@ -29,7 +29,10 @@ def obstacle(device: Any) -> str | None:
 
 
 def can_fuse(context: Any) -> bool:
-    """For a lowering. One made ahead of time, on a machine with no GPU, takes it that the GPU will do."""
+    """Whether the computation that JAX is lowering can use fused kernels.
+
+    For a lowering. One made ahead of time, on a machine with no GPU, takes it that the GPU will do.
+    """
     platforms, device = context.module_context.platforms, default_device()
     if options.fused == "interpret":
         return True

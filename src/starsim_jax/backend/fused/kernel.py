@@ -30,7 +30,7 @@ _ATTEMPTS: ContextVar[list[str | None]] = ContextVar("attempts")
 
 
 def _pallas(kernel: Callable[..., None], lanes: int, inputs: Sequence[Value], outputs: Sequence[Any], name: str) -> Any:
-    """`kernel(lane, *refs)`, on flat arrays. The lanes past the last do its work again."""
+    """Call `kernel(lane, *refs)` by Pallas, on flat arrays. The lanes past the last do its work again."""
     from jax.experimental import pallas
 
     if not lanes:
@@ -71,7 +71,10 @@ def each_element(function: Callable[..., Value], *arrays: Value) -> Value:
 
 
 def _fused_scan(equation: Any, values: list[Value], is_mapped: list[bool], lanes: int) -> list[Value]:
-    """Arrays are stored with the lanes last, so that a warp reads and writes side by side."""
+    """Run a scan as one kernel, with a run in each lane.
+
+    Arrays are stored with the lanes last, so that a warp reads and writes side by side.
+    """
     (constants, carries), body = scan_layout(equation), equation.params["jaxpr"]
     avals, outputs, length = (
         *([x.aval for x in each] for each in (opened(body)[0].invars, opened(body)[0].outvars)),

@@ -68,7 +68,10 @@ def _differs(a: Value, b: Value) -> Value:
 
 
 def _extreme(is_better: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
-    """Triton's own passes over a NaN, by which a solver learns that a step has failed."""
+    """The maximum or minimum of two values, which keeps a NaN.
+
+    Triton's own passes over a NaN, by which a solver learns that a step has failed.
+    """
     takes_b = is_better(b, a)
     return lax.select(
         lax.bitwise_or(takes_b, _differs(b, b)) if jnp.issubdtype(a.dtype, np.floating) else takes_b, b, a

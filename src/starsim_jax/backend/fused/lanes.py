@@ -51,7 +51,10 @@ def shaped(registers: Sequence[Register], like: Sequence[Any]) -> list[Registers
 
 
 class Lanes:
-    """Only the `active` lanes matter. The others run the same code, but keep no loop going."""
+    """An interpreter of jaxprs, which emits their operations into a kernel. A lane is one GPU thread's run.
+
+    Only the `active` lanes matter. The others run the same code, but keep no loop going.
+    """
 
     def __init__(self, emit: Emitter, active: Register = np.True_) -> None:
         self.emit, self.active = emit, active

@@ -22,7 +22,10 @@ def array_of(registers: Iterable[Register], shape: Sequence[int]) -> Registers:
 
 
 def elementwise(function: Callable[..., Register], *arrays: Registers) -> Registers:
-    """A result that would be the same as its neighbour's, as after broadcasting, is worked out once."""
+    """Apply a function to each element of arrays of registers.
+
+    A result that would be the same as its neighbour's, as after broadcasting, is worked out once.
+    """
     arrays, found = np.broadcast_arrays(*arrays), dict[tuple[int, ...], Register]()
 
     def one(*registers: Register) -> Register:
@@ -89,7 +92,7 @@ REDUCTIONS = {f"reduce_{name}": name for name in ("max", "min", "and", "or")} | 
 
 
 def _folded(emit: Emitter, name: str, registers: list[Register]) -> Register:
-    """In pairs, so that few operations wait on each other."""
+    """Reduce registers by one operation, in pairs, so that few operations wait on each other."""
     if len(registers) == 1:
         return registers[0]
     middle = len(registers) // 2
@@ -103,7 +106,7 @@ def reduced(emit: Emitter, name: str, x: Registers, axes: Sequence[int]) -> Regi
 
 
 def product(emit: Emitter, a: Registers, b: Registers, *, dimension_numbers: Any, **_: Any) -> Registers:
-    """Each sum is taken in turn, which the compiler makes into multiply-adds."""
+    """`dot_general` on registers. Each sum is taken in turn, which the compiler makes into multiply-adds."""
     sides = []
     for x, contracted, batched in zip((a, b), *dimension_numbers, strict=True):
         free = [axis for axis in range(x.ndim) if axis not in (*contracted, *batched)]

@@ -36,7 +36,7 @@ def write(ref: Any, offsets: Value, values: Value) -> None:
 
 @functools.cache
 def _access() -> Primitive:
-    """It reads or, given values, writes."""
+    """The primitive by which a lane reads an array or, given values, writes it."""
     from jax._src import state
     from jax._src.lib.mlir import ir
     from jax._src.lib.triton import dialect  # type: ignore[import-not-found, unused-ignore]

@@ -20,7 +20,7 @@ _SHARED_TANGENTS = 16
 
 
 def _each_lane(function: Callable[..., Any], batched: Any, shared: Any) -> Any:
-    """`function(lane of batched, shared)` for every lane."""
+    """Call `function(lane of batched, shared)` for every lane: in turn on a CPU, and at once on an accelerator."""
     if not is_accelerated():
         return jax.lax.map(lambda lane: function(lane, shared), batched)
     return jax.vmap(function, (0, None))(batched, shared)

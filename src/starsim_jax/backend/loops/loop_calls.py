@@ -20,7 +20,10 @@ def one_loop(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def unrolling() -> int:
-    """For a scan with no loop inside it. As array code on a GPU it is bound by launches, of which this saves many."""
+    """How many steps to unroll, of a scan with no loop inside it.
+
+    As array code on a GPU it is bound by launches, of which this saves many.
+    """
     return 5 if is_accelerated() else 1
 
 

@@ -26,7 +26,7 @@ def _is_partitioned(context: Any) -> bool:
 
 
 def _fused(loop: Loop, keep: tuple[bool, ...], *args: Value) -> list[Value]:
-    """However many batches are nested, their runs are one row of lanes."""
+    """Run a batch of loops as a fused kernel. However many batches are nested, their runs are one row of lanes."""
     lane, depth = loop.lane or loop, len(loop.mapped)
     sizes = kept(loop.outputs, keep)[0].shape[:depth]
 

@@ -86,7 +86,7 @@ def float_indices(values: Sequence[Any]) -> list[int]:
 
 
 def as_loop(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """`function` of pytrees, as a loop."""
+    """Call a function of pytrees through the loop primitive."""
     leaves, structure = list(map(jnp.asarray, jax.tree.leaves(args))), jax.tree.structure(args)
     outputs: list[Any] = []
 

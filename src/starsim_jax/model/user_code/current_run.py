@@ -7,7 +7,10 @@ RUN: ContextVar[Any] = ContextVar("run", default=None)
 
 
 class NeedsRunError(RuntimeError):
-    """Something was asked that only a run in progress can answer. It is about single agents unless it `is_for_all`."""
+    """Raised when something is asked that only a run in progress can answer.
+
+    It is about single agents unless it `is_for_all`.
+    """
 
     def __init__(self, message: str, is_for_all: bool = False) -> None:
         super().__init__(message)

@@ -51,7 +51,7 @@ def _bytes(tree: Any) -> list[bytes]:
 
 
 def _states(values: list[Any]) -> list[Any]:
-    """Those of the global generators, and of any among `values`, or that one of them draws from."""
+    """The states of the global random generators, and of any among `values` or that one of them draws from."""
     states: list[Any] = [_bytes(np.random.get_state()), random.getstate()]
     for value in values:
         source = getattr(value, "__self__", value) if callable(value) else value

@@ -135,7 +135,7 @@ def _is_outdated(code: Any) -> bool:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """Python makes a method anew each time that it is asked for."""
+    """Whether two values are one object, or one method, which Python makes anew each time that it is asked for."""
     return one is other or (isinstance(one, types.MethodType) and one == other)
 
 

@@ -77,7 +77,7 @@ def fixed_leaving(data: tuple[int, int], steps: ByGroup) -> Float[Array, "slots 
 def exact_leaving(
     data: tuple[Any, tuple[str, ...], int, int], step: Value, *args: Value
 ) -> Float[Array, "slots *groups"]:
-    """The same for a distribution rounded to the nearest step, from 0 steps on.
+    """The chance of being due after 0, 1, ... steps, if not before, for a dwell time rounded to the nearest step.
 
     Rounding, and arriving and leaving anywhere in a step, add a quarter of a squared step to the variance. Moving an
     eighth of the difference between neighbouring slots to the fuller one takes that away again.

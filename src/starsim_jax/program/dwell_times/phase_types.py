@@ -3,6 +3,9 @@
 All is in units of the mean. A family's shape is named by its `ratio`, mean^2 / variance, and those ratios are cut into
 fixed cells. Each cell has one mixture, whose shares and means change smoothly with the ratio. So a dwell time is the
 same whether its values are declared, swept or traced, and it has a derivative in each of them.
+
+This module only chooses the stages. `lowering/dwell_times/erlang_stages.py` turns a declared dwell time into them (the
+linear chain trick), and `erlang_mixtures.py` beside it into a mixture, which is a phase-type distribution.
 """
 
 import functools

@@ -1,11 +1,16 @@
-"""Newton's method for the stage rates at which stand-ins win a race as often as the dwell times that they stand for."""
+"""Stage rates for competing dwell times (competing risks), found by Newton's method.
+
+At these rates, the Erlang stages that stand for each dwell time end first as often as the dwell time itself does.
+"""
 
 import functools
 import math
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value
 
@@ -18,8 +23,12 @@ _RELATIVE, _ABSOLUTE = 0.01, 2e-6
 # The most that the rates may change, on average over the winners, since the mean stay changes by as much.
 _MEAN_CHANGE = 0.01
 
+# The share of each competing dwell time that lasts beyond each of `TIMES`.
+Survival: TypeAlias = Float[Array, "racers times *groups"]
 
-def _faster(curves: Value, changes: Value) -> Value:
+
+def _faster(curves: Survival, changes: Float[Array, "racers *groups"]) -> Survival:
+    """The survival curves once each racer's log rate has risen by its change."""
     places = np.arange(len(TIMES)).reshape((-1,) + (1,) * (curves.ndim - 2)) + changes[:, None] / _SPACING
     below = jnp.floor(places)
     before, after = (
@@ -28,7 +37,7 @@ def _faster(curves: Value, changes: Value) -> Value:
     return before + (places - below) * (after - before)
 
 
-def _chances(own: Value, rivals: Value) -> Value:
+def _chances(own: Survival, rivals: Survival) -> Float[Array, "racers *groups"]:
     """Each racer's chance of winning, if it lasts as in `own` and the others as in `rivals`."""
     own, rivals = (jnp.concatenate([jnp.ones_like(x[:, :1]), x], 1) for x in (own, rivals))
     during = (rivals[:, :-1] + rivals[:, 1:]) / 2

@@ -1,1 +1,1 @@
-"""R0 and Rt."""
+"""The basic reproduction number, R0, and the effective reproduction number, Rt."""

@@ -1,4 +1,7 @@
-"""Reproduction numbers, from the next-generation matrix (Diekmann, Heesterbeek and Roberts, 2010)."""
+"""The basic and the effective reproduction number, R0 and Rt, from the next-generation matrix.
+
+The method is that of Diekmann, Heesterbeek and Roberts (2010).
+"""
 
 import functools
 import math

@@ -94,7 +94,10 @@ def refuse_undone_points(
 def refuse_undone(
     program: Program, pars: Mapping[str, Value], constants: Sequence[Value], given: Mapping[str, Value]
 ) -> None:
-    """The same for one set of values. A traced one may be anything, so it is refused if the factor depends on it."""
+    """Refuse one set of values if it changes the factor by which an `R0=` scales transmission.
+
+    A traced value may be anything, so it is refused if the factor depends on it.
+    """
     rescaled = {name for disease in program.diseases for name in disease.rescaled}
     if rescaled.isdisjoint(given):
         return

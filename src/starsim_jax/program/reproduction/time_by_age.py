@@ -4,9 +4,12 @@ Within a group of width w, the infected at each age a follow dx/da = -V x + s / 
 and s the new cases, who are of even ages. That has a closed form in the exponential of -V w and its integrals.
 """
 
+from typing import TypeAlias
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value
 from ..program import DiseaseLayout, Flow, Program
@@ -14,6 +17,9 @@ from ..program import DiseaseLayout, Flow, Program
 AGING, BIRTH_COHORT = "aging", "birth_cohort"
 # A width is halved so often that the fastest stage barely acts in what is left.
 _HALVINGS = 32
+
+# A matrix between infected compartments.
+Square: TypeAlias = Float[Array, "infected infected"]
 
 
 def _age_axis(program: Program) -> int | None:
@@ -27,10 +33,10 @@ def aging_by_birthday(program: Program, flows: list[Flow]) -> list[Flow]:
     return moves if has_ages and all(flow.is_common and flow.event == AGING for flow in moves) else []
 
 
-def _integrals(exponent: Value) -> tuple[Value, Value, Value]:
+def _integrals(exponent: Square) -> tuple[Square, Square, Square]:
     """e^Z - 1, (e^Z - 1) / Z and (e^Z - 1 - Z) / Z^2, by doubling, which holds where Z is singular or stiff."""
 
-    def doubled(carry: tuple[Value, Value, Value], _: None) -> tuple[tuple[Value, Value, Value], None]:
+    def doubled(carry: tuple[Square, Square, Square], _: None) -> tuple[tuple[Square, Square, Square], None]:
         change, first, second = carry
         return (2 * change + change @ change, first + first @ change / 2, (first @ first + 2 * second) / 4), None
 
@@ -40,8 +46,13 @@ def _integrals(exponent: Value) -> tuple[Value, Value, Value]:
 
 
 def time_by_age(
-    program: Program, disease: DiseaseLayout, rows: np.ndarray, decay: Value, aging: Value, cases: Value
-) -> Value:
+    program: Program,
+    disease: DiseaseLayout,
+    rows: np.ndarray,
+    decay: Square,
+    aging: Square,
+    cases: Float[Array, "infected kinds"],
+) -> Float[Array, "infected kinds"]:
     """The time spent in each infected compartment (rows) by each kind of new case (columns).
 
     `decay` is the matrix V of the compartments in `rows`, and `aging` their generator at the constant rate.

@@ -10,7 +10,7 @@ from ...program.dynamics import blocks_of
 from ...program.nodes import Environment, evaluate
 from ...program.program import GroupBirths, Program
 from ...program.shapes import ByCompartment, ByGroup
-from ..stochastic.random_moves import Jumped, Sampler, landed
+from ..stochastic.random_moves import Jumped, Sampler, add_arrivals
 
 
 def _split(name: str, people: Value, shares: Sequence[Value], sampler: Sampler | None) -> list[Value]:
@@ -23,7 +23,7 @@ def _split(name: str, people: Value, shares: Sequence[Value], sampler: Sampler |
     return [*parts, people]
 
 
-def born(
+def add_births(
     program: Program, birth: GroupBirths, env: Environment, counts: Sequence[ByCompartment], sampler: Sampler | None
 ) -> tuple[list[ByCompartment], dict[int, ByGroup]]:
     """Each disease's counts with the children added, and how many took each flow. `env` has the step's counters."""
@@ -44,7 +44,7 @@ def born(
         shares = [evaluate(program.flows[flow].rate, env) for flow in birth.flows[index]]
         arrived = dict(zip(birth.flows[index], _split(disease.name, people, shares, sampler), strict=True))
         after.append(
-            landed(
+            add_arrivals(
                 program, index, env, Jumped(dict(enumerate(blocks_of(disease, counts[index]))), {}, arrived), sampler
             )
         )

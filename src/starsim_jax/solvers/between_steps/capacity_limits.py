@@ -19,19 +19,19 @@ from ..stochastic.random_moves import Mode, Moves, Sampler
 from .pulse_steps import MOST_TURNS, within_limit
 
 # By the number of a ration's pulse, the places left under each of its limits.
-CapacityLeft: TypeAlias = Mapping[int, Value]
+CapacityLeft: TypeAlias = Mapping[int, Float[Value, " limits"]]
 # The turns of a draw from here on are free for turning people away.
 _FIRST_TURN = 2**29
 
 
-def by_limit(program: Program, ration: Ration, people: Iterable[Value]) -> Float[Array, " limits"]:
+def by_limit(program: Program, ration: Ration, people: Iterable[Float[Value, "*groups"]]) -> Float[Array, " limits"]:
     """The total of some people by group, under each of a ration's limits."""
     shape = program.diseases[ration.disease_index].shape
     return sum(people, jnp.zeros(shape)).sum(ration.shared_axes(len(shape))).ravel()
 
 
 def waiting(program: Program, ration: Ration, env: Environment, counts: ByCompartment) -> Float[Array, " limits"]:
-    """Those in its queue, under each limit."""
+    """The number who are waiting for a rationed delivery, under each of its limits."""
     disease = program.diseases[ration.disease_index]
     states = zip(ration.chances, by_state(disease, blocks_of(disease, counts)), strict=True)
     return by_limit(program, ration, (evaluate(chance, env) * x for chance, x in states if chance is not ZERO))
@@ -76,7 +76,7 @@ class Rationing:
 def _shared_out(
     block: int | None, arrivals: Arrivals, env: Environment, people: ByStage, sampler: Sampler
 ) -> list[ByStage]:
-    """Those who were turned away, by what later deliveries do to them."""
+    """Split those who were turned away between the flows that later deliveries send them along."""
     if len(arrivals.others) == 1:
         return [people]
     weights = [jnp.broadcast_to(evaluate(weight, env), people.shape).reshape(1, -1) for weight in arrivals.weights]

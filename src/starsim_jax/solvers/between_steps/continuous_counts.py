@@ -44,7 +44,7 @@ def with_continuous(
     ]
 
 
-def drifted(
+def integrate_continuous(
     program: Program,
     diseases: Iterable[int],
     env: Environment,

@@ -12,7 +12,7 @@ from ...program.nodes import Environment, evaluate
 from ...program.program import Block, Conveyor, DiseaseLayout, ErlangChain, Program
 from ...program.reactions import reactions_of
 from ...program.shapes import ByCompartment, ByGroup
-from ..stochastic.random_moves import Jumped, Sampler, in_rows, landed, rate_of, record
+from ..stochastic.random_moves import Jumped, Sampler, add_arrivals, in_rows, rate_of, record
 
 # The draws of a release take a turn that no others reach.
 RELEASE_TURN = 2**30
@@ -36,7 +36,7 @@ def _leaving(block: Block, conveyor: Conveyor, env: Environment) -> Value:
     return chance.reshape(chance.shape[:1] + (1,) * (len(block.chains) - 1) + chance.shape[1:])
 
 
-def boarded(disease: DiseaseLayout, env: Environment, counts: ByCompartment) -> ByCompartment:
+def board_conveyors(disease: DiseaseLayout, env: Environment, counts: ByCompartment) -> ByCompartment:
     """A disease's counts at the start of a step, with those who entered a conveyor at that time point in place.
 
     They are the only ones in its first slot. In a fixed delay they take the second lane. In any other dwell time half
@@ -60,7 +60,7 @@ def boarded(disease: DiseaseLayout, env: Environment, counts: ByCompartment) -> 
     return stacked(disease, blocks)
 
 
-def turned(
+def advance_conveyors(
     program: Program, index: int, env: Environment, counts: ByCompartment, sampler: Sampler | None
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts, one slot on; and how many took each flow as they came to the end of a second lane."""
@@ -87,14 +87,14 @@ def turned(
     return counts, events
 
 
-def held_back(
+def hold_back(
     program: Program, index: int, env: Environment, counts: ByCompartment
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts for an ODE to step from, and the people, fewer than none, who took each flow to make them.
 
     Two errors of a fixed delay go as the rise from the due to those who are due next, and both are taken away here.
     Rounding a fraction f of a step lets f (1 - f) / 2 of the rise go early, so they wait for the next step. Leaving at
-    a constant rate has a twelfth of it gone too soon, on average over the step, so they are held until `let_go`.
+    a constant rate has a twelfth of it gone too soon, on average over the step, so they are held until its end.
     """
     disease_index, blocks, held = (
         program.diseases[index],
@@ -118,10 +118,10 @@ def held_back(
     return stacked(disease_index, blocks) + extra + moved, events
 
 
-def let_go(
+def release_held_back(
     program: Program, index: int, env: Environment, counts: ByCompartment
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
-    """The same at the end of that step, as those who were held back leave."""
+    """A disease's counts at the end of an ODE's step, once those held back have left; and how many took each flow."""
     disease, blocks = program.diseases[index], blocks_of(program.diseases[index], counts)
     if not (fixed := _fixed(disease)):
         return counts, {}
@@ -147,7 +147,7 @@ def _releases(program: Program, index: int) -> list[int]:
     return [i for i, _ in sorted(flows, key=lambda item: item[1].name)]
 
 
-def released(
+def release_due(
     program: Program, index: int, env: Environment, counts: ByCompartment, share: Value, sampler: Sampler
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
@@ -166,7 +166,7 @@ def _leave(
     share: Value,
     sampler: Sampler | None,
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
-    """Those in one stage of the conveyors of some blocks leave by their releases, each with the chance `share`."""
+    """Move people out of one stage of some blocks' conveyors, by their releases, each with the chance `share`."""
     disease, names = program.diseases[index], reactions_of(program, index).names
     jumped = Jumped(dict(enumerate(blocks_of(disease, counts))), {}, {})
     for position, block, axis, *_ in (each for each in _conveyors(disease) if each[0] in blocks):
@@ -185,4 +185,4 @@ def _leave(
         along = np.arange(-block.stages[axis], 0).reshape((-1,) + (1,) * (len(stages + disease.shape) - axis - 1))
         for flow, moved in zip(flows, moves, strict=True):
             record(program, env, jumped, position, flow, moved.reshape(stages + disease.shape) * (along == stage))
-    return landed(program, index, env, jumped, sampler), jumped.events
+    return add_arrivals(program, index, env, jumped, sampler), jumped.events

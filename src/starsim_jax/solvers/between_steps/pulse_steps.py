@@ -1,4 +1,4 @@
-"""Moves made at once, between steps: deliveries, and the rows of a register.
+"""Pulses and registers: moves of many people at one instant between steps, such as a round of vaccination.
 
 Without a sampler, they are expected values.
 """
@@ -21,16 +21,22 @@ from ...program.nodes import ONE, ZERO, Environment, evaluate
 from ...program.program import MovementRecords, Program, Pulse
 from ...program.reactions import reactions_of
 from ...program.shapes import ByCompartment, ByGroup
-from ..stochastic.random_moves import Jumped, Mode, Sampler, in_rows, landed, rate_of, record
+from ..stochastic.random_moves import Jumped, Mode, Sampler, add_arrivals, in_rows, rate_of, record
 from ..stochastic.rounding import with_tangent_of
 
-# Each turn of `_chosen` ends it with a chance of about a third, once few are left to choose.
+# Each turn of `_sample` ends it with a chance of about a third, once few are left to choose.
 MOST_TURNS = 256
 _WHOLE_LIMIT = "ss.expectation has no derivative in a capacity or a number of seeds, which are whole people."
 
 
-def _chosen(sampler: Sampler, people: Value, wanted: Value, total: Callable[[Value], Value], spread: Any) -> Value:
-    """`wanted` of the people in each cell, at random without replacement. `total` sums by cell, and `spread` undoes it.
+def _sample(
+    sampler: Sampler,
+    people: Float[Array, "rows cells"],
+    wanted: Float[Array, " totals"],
+    total: Callable[[Value], Value],
+    spread: Any,
+) -> Float[Array, "rows cells"]:
+    """Sample `wanted` of the people in each cell, without replacement. `total` sums by cell, and `spread` undoes it.
 
     Everyone is drawn with the same chance. Too few are all kept, and the rest are chosen from the others; too many
     are chosen from. By symmetry, every set of that size is as likely.
@@ -76,13 +82,16 @@ def within_limit(
     willing: Float[Array, "rows cells"],
     sampler: Sampler | None,
 ) -> Float[Array, "rows cells"]:
-    """Each tier takes what those above it leave, and shares that pro rata."""
+    """The people who are served, of those who are willing, under a capacity with tiers of priority.
+
+    Each tier takes what those above it leave, and shares that pro rata.
+    """
     size = len(limit) * tiers
 
-    def total(people: Value) -> Value:
+    def total(people: Float[Array, "rows cells"]) -> Float[Array, " totals"]:
         return people.sum()[None] if size == 1 else jax.ops.segment_sum(people.ravel(), cells.ravel(), size)
 
-    def spread(values: Value) -> Value:
+    def spread(values: Float[Array, " totals"]) -> Value:
         return values[0] if size == 1 else values[cells]
 
     wanting = total(willing).reshape(-1, tiers)
@@ -93,11 +102,11 @@ def within_limit(
     return (
         expected
         if sampler is None
-        else _as_drawn(sampler, _chosen(sampler, willing, capacity.ravel(), total, spread), expected)
+        else _as_drawn(sampler, _sample(sampler, willing, capacity.ravel(), total, spread), expected)
     )
 
 
-def pulsed(
+def apply_pulse(
     program: Program,
     pulse: Pulse,
     env: Environment,
@@ -137,10 +146,10 @@ def pulsed(
             moved = draws.multinomials(sampler.binomial, [draws.Multinomial(part, labels, shares, 0.0)])[0]
         for flow, taking in zip(flows, moved, strict=True):
             record(program, env, jumped, position, flow, taking.reshape(block.stages + disease.shape))
-    return landed(program, pulse.disease_index, env, jumped, sampler), jumped.events
+    return add_arrivals(program, pulse.disease_index, env, jumped, sampler), jumped.events
 
 
-def registered(
+def apply_register(
     program: Program, register: MovementRecords, env: Environment, counts: ByCompartment, sampler: Sampler | None
 ) -> tuple[ByCompartment, ByGroup, Bool[Array, ""]]:
     """A disease's counts after a step's moves, how many left each group, and whether a place held too few."""
@@ -158,7 +167,7 @@ def registered(
         moved = here * jnp.minimum(share_of(number, here.sum()), 1)
         if sampler is not None:
             own = Sampler(sampler.mode, sampler.stream._replace(turn=position * MOST_TURNS))
-            whole = _chosen(own, here.reshape(len(here), -1), number[None], lambda x: x.sum()[None], lambda x: x[0])
+            whole = _sample(own, here.reshape(len(here), -1), number[None], lambda x: x.sum()[None], lambda x: x[0])
             moved = _as_drawn(sampler, whole.reshape(here.shape), moved)
         people, sent = people.at[origin].add(-moved).at[destination].add(moved), sent.at[origin].add(moved.sum(0))
         return (people, sent, is_short | (number > here.sum() * (1 + 1e-9) + 1e-6)), None

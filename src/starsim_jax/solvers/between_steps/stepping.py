@@ -26,12 +26,12 @@ from ..status import Status
 from ..stochastic.held_values import at_moment, counted
 from ..stochastic.random_moves import Sampler
 from ..stochastic.random_solver import sampler_between_steps
-from .birth_steps import born
+from .birth_steps import add_births
 from .capacity_limits import CapacityLeft, by_limit, waiting
-from .continuous_counts import drifted, with_continuous
-from .conveyor_steps import boarded, held_back, let_go, turned
+from .continuous_counts import integrate_continuous, with_continuous
+from .conveyor_steps import advance_conveyors, board_conveyors, hold_back, release_held_back
 from .midway_starts import spread_midway
-from .pulse_steps import limit_of, pulsed, registered
+from .pulse_steps import apply_pulse, apply_register, limit_of
 
 
 class Watch(NamedTuple):
@@ -120,7 +120,7 @@ def _watched(program: Program, env: Environment, watch: Watch, counts: Any, tota
 
 
 def start(solver: Solver, program: Program, env: Environment, key: Key) -> Stepped:
-    """`env` holds each state's initial count."""
+    """The state at the start of a run. `env` holds each state's initial count."""
     state = solver.init(program, env, key)
     if not reasons_to_step(solver, program):
         return Stepped(state, Watch())
@@ -191,7 +191,7 @@ class _Step:
                 limit, credits[number] = limit_of(pulse, self.now, credits[number], sampler)
                 if number in rations:
                     limit = not_negative(limit + capacity_left[number] * (self.index % pulse.period > 0))
-                self.counts[pulse.disease_index], events = pulsed(
+                self.counts[pulse.disease_index], events = apply_pulse(
                     program, pulse, self.now, counts, limit, sampler, states
                 )
                 self.events |= events
@@ -214,7 +214,7 @@ class _Step:
 
     def board(self) -> None:
         self.counts = [
-            boarded(disease_index, self.now, x)
+            board_conveyors(disease_index, self.now, x)
             for disease_index, x in zip(self.program.diseases, self.counts, strict=True)
         ]
 
@@ -244,10 +244,12 @@ class _Step:
         """The counts to step from. Agents hold continuous counts for a step, so they are given those of its middle."""
         program = self.program
         if self.holds_back:
-            self._convey(held_back)
+            self._convey(hold_back)
         if not self.solver.has_agents or self.is_as_written:
             return self.counts
-        halfway = drifted(program, range(len(self.counts)), self.now, self.counts, program.timeline.dt / 2, forward)[0]
+        halfway = integrate_continuous(
+            program, range(len(self.counts)), self.now, self.counts, program.timeline.dt / 2, forward
+        )[0]
         return with_continuous(program, self.counts, halfway)
 
     def finish(self, after: Any, updates: tuple[Value, ...], forward: bool) -> None:
@@ -255,14 +257,14 @@ class _Step:
         program, before = self.program, self.counts
         self.counts = list(after)
         if self.holds_back:
-            self._convey(let_go)
+            self._convey(release_held_back)
         if self.solver.has_agents:
             if not self.is_as_written:
                 mean = [(old + new) / 2 for old, new in zip(before, after, strict=True)]
                 before = with_continuous(
                     program, mean, {i: x for i, x in enumerate(before) if program.diseases[i].continuous}
                 )
-            continuous_counts, amounts = drifted(
+            continuous_counts, amounts = integrate_continuous(
                 program, range(len(before)), self.now, before, program.timeline.dt, forward
             )
             self.counts, self.events = with_continuous(program, after, continuous_counts), self.events | amounts
@@ -271,7 +273,7 @@ class _Step:
             is_set = program.diseases[index].rows_in([state]) & is_last
             self.counts[index] = jnp.where(is_set, value, self.counts[index])
         if program.has_conveyors:
-            self._convey(functools.partial(turned, sampler=self._sampler("conveyors")))
+            self._convey(functools.partial(advance_conveyors, sampler=self._sampler("conveyors")))
 
     def move(self) -> Value:
         """Make the moves of the registers. Returns whether one moved more than a place held."""
@@ -279,7 +281,7 @@ class _Step:
         for register in () if self.solver.has_agents else program.movements:
             flow = program.flows[register.flow]
             sampler = self._sampler(f"{program.diseases[flow.disease_index].name} {flow.name}")
-            moved = registered(program, register, self.now, self.counts[flow.disease_index], sampler)
+            moved = apply_register(program, register, self.now, self.counts[flow.disease_index], sampler)
             self.counts[flow.disease_index], self.events[register.flow], is_short = (
                 moved[0],
                 moved[1],
@@ -292,7 +294,7 @@ class _Step:
         program = self.program
         for birth in program.births:
             now = self.now | {counter_node(index, total.shape): total for index, total in enumerate(totals)}
-            self.counts, events = born(program, birth, now, self.counts, self._sampler(birth.name))
+            self.counts, events = add_births(program, birth, now, self.counts, self._sampler(birth.name))
             totals = tuple(map(jnp.add, totals, counted(program, self.now, events, program.timeline.dt)))
         return totals
 
@@ -337,7 +339,7 @@ def advance(
 def _advance(
     solver: Solver, program: Program, env: Environment, state: Stepped, first: StepNumber, steps: int, forward: bool
 ) -> Advanced:
-    """Once a run has stopped, its states stand and nothing flows."""
+    """Take steps, with whatever happens between them. Once a run has stopped, its states stand and nothing flows."""
     if not reasons_to_step(solver, program):
         advanced = solver.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.watch))

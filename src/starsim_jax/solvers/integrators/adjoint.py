@@ -11,28 +11,33 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value
+from ...program.shapes import Flag
 from ..base import Counts
 from .ode_system import Problem, Segment, Solution, System
-from .tsit5 import MOST_ATTEMPTS, Record, RungeKuttaStep, attempt, like, read, starting, take_step
+from .tsit5 import MOST_ATTEMPTS, Curves, Record, RungeKuttaStep, attempt, like, read, starting, take_step
 
 WINDOW = 32
 
 
 class Tape(NamedTuple):
-    """The last steps of a segment: step `n` is at `n % WINDOW`, with its counts, its start and its span."""
+    """A ring buffer of a segment's last steps, with the counts, the start and the span of each; or one entry of it.
+
+    Step `n` is at `n % WINDOW` along the first axis of each array, which one entry lacks.
+    """
 
     counts: Counts
-    at: Value
-    span: Value
+    at: Float[Value, "*window"]
+    span: Float[Value, "*window"]
 
 
 class Sensitivity(NamedTuple):
     """Cotangents of the integrator's counts and interpolants, and of the coefficients being differentiated."""
 
     counts: Counts
-    curves: Any
+    curves: Curves | None
     fixed: Any
     segment: Any
 
@@ -45,15 +50,15 @@ def _add(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)
 
 
-def _written(tape: Tape, step: Value, entry: Tape) -> Tape:
+def _written(tape: Tape, step: Int[Array, ""], entry: Tape) -> Tape:
     return jax.tree.map(
         lambda column, x: lax.dynamic_update_index_in_dim(column, x, lax.rem(step, WINDOW), 0), tape, entry
     )
 
 
 def _replay(
-    system: System, fixed: Any, segment: Segment, record: Record, limit: Value, tape: Tape
-) -> tuple[Value, Tape]:
+    system: System, fixed: Any, segment: Segment, record: Record, limit: Int[Array, ""], tape: Tape
+) -> tuple[Int[Array, ""], Tape]:
     """The tape of a segment's first `limit` steps. The last of all is not taken again: it covers what is left."""
     start = starting(system, segment, record.counts, record.proposal)
 
@@ -67,7 +72,7 @@ def _replay(
             _written(tape, steps, Tape(before.counts, before.ahead, progress.span)),
         )
 
-    def is_going(state: Any) -> Value:
+    def is_going(state: Any) -> Flag:
         return (state[0].ahead < 1) & (state[1] < MOST_ATTEMPTS) & (state[2] < jnp.minimum(limit, record.steps - 1))
 
     progress, _, steps, tape = lax.while_loop(is_going, again, (start, 0, jnp.zeros_like(limit), tape))
@@ -122,6 +127,7 @@ def _through_segment(system: System, fixed: Any, carry: Any, row: Any) -> tuple[
 
 
 def pull_back(system: System, problem: Problem, record: Record, cotangent: Solution, wanted: Problem) -> Problem:
+    """The cotangents of the parts of a problem that are `wanted`, from those of its solution."""
     counts = eqx.combine(cotangent.counts, _zeros(problem.counts))
     curves = starting(system, problem.segments, problem.counts, problem.step).curves
     one_row = functools.partial(jax.tree.map, lambda column: jnp.zeros(column.shape[1:], column.dtype))

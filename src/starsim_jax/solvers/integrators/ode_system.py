@@ -1,7 +1,7 @@
 """A program as a system of differential equations, in the form that the integrators take."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,9 +18,15 @@ from ...program.shapes import ByGroup
 from ..base import Counts
 from .segments import Segments
 
+# The values of all the Python functions that the rates call, end to end.
+Answers: TypeAlias = Float[Array, " answers"]
+
 
 class Segment(NamedTuple):
-    """One segment, or all of them stacked. `held` are the coefficients that are constant within it."""
+    """A stretch of time over which every rate is smooth, or all of them stacked.
+
+    `held` are the coefficients that are constant within it.
+    """
 
     start: Float[Value, "*segments"]
     length: Float[Value, "*segments"]
@@ -101,13 +107,13 @@ class System:
             time += jnp.where(at < 0.5, margin, -margin)
         return dict(zip((*self.fixed, *self.held, TIME), (*fixed, *segment.held, time), strict=True))
 
-    def answers(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Value:
+    def answers(self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts) -> Answers:
         """What the Python that is `called_back` gives, in one row."""
         change(self.program, env := self._env(fixed, segment, at), counts)
         return jnp.concatenate([jnp.ravel(evaluate(node, env)) for node in self.called_back])
 
     def derivatives(
-        self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts, answers: Value = None
+        self, fixed: tuple[Value, ...], segment: Segment, at: Value, counts: Counts, answers: Answers | None = None
     ) -> Derivatives:
         """The rates of change per unit time, at `at` segment lengths from the segment's start."""
         env = self._env(fixed, segment, at)

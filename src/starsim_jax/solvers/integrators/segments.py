@@ -45,7 +45,10 @@ class Segments(NamedTuple):
 
 
 def find_segments(program: Program, env: Environment, first: StepNumber, steps: int, tails: list[Value]) -> Segments:
-    """Every step is also cut before its end by each share in `tails`, which are arrays of any shape."""
+    """Cut some steps into segments, at every time at which a rate jumps or bends.
+
+    Every step is also cut before its end by each share in `tails`, which are arrays of any shape.
+    """
     timeline = program.timeline
     pieces = [node for node in walk(program.rates) if node.op == "piece"]
     moving = [node for node in pieces if node.args[0].op != "static"]

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, Int
 
-from ...backend.arrays import Value, varying_like
+from ...backend.arrays import varying_like
+from ...program.shapes import Flag, Scalar
 from ..base import Counts
-from .ode_system import Derivatives, Segment, System
+from .ode_system import Answers, Derivatives, Segment, System
 
 _HALVINGS = 26
 # A step may end this share of a compartment away from the threshold, which it leaves where that is curved.
@@ -21,39 +23,50 @@ _NEAR = 2e-5
 
 
 class Slide(NamedTuple):
-    """`across` is a direction that crosses the threshold, from the side on which the functions have `answers`."""
+    """The motion at one point, which may be along a threshold.
+
+    Attributes:
+        derivatives: The mixture of the two sides' derivatives if it slides, and otherwise the point's own.
+        is_sliding: Whether it slides.
+        across: A direction that crosses the threshold from this side.
+        answers: The values of the user's functions on this side.
+        jump: The most that any of those differs on the other side.
+    """
 
     derivatives: Derivatives
-    is_sliding: Value
+    is_sliding: Flag
     across: Counts
-    answers: Value
-    jump: Value
+    answers: Answers
+    jump: Scalar
 
 
-class _Bracket(NamedTuple):
-    """The second side's share is between these, at which the functions give the two sides' answers."""
+class _Bisection(NamedTuple):
+    """The state of the bisection for the second side's share of the mixture.
 
-    low: Value
-    high: Value
-    at_low: Value
-    at_high: Value
-    halvings: Value
+    The share is between `low` and `high`, at which the functions give the two sides' answers.
+    """
+
+    low: Scalar
+    high: Scalar
+    at_low: Answers
+    at_high: Answers
+    halvings: Int[Array, ""]
 
 
-def _apart(one: Value, other: Value) -> Value:
+def _apart(one: Answers, other: Answers) -> Scalar:
     return abs(one - other).max()
 
 
-def _moved(counts: Counts, derivatives: Counts, time: Value) -> Counts:
-    """A function need have no value at counts that are negative."""
+def _moved(counts: Counts, derivatives: Counts, time: Scalar) -> Counts:
+    """The counts after an Euler step, kept from going negative, where a function need have no value."""
     return jax.tree.map(lambda y, k: jnp.maximum(y + time * k, jnp.minimum(y, y / 2)), counts, derivatives)
 
 
-def slide(system: System, fixed: Any, segment: Segment, at: Value, counts: Counts, lead: Value) -> Slide:
+def slide(system: System, fixed: Any, segment: Segment, at: Scalar, counts: Counts, lead: Scalar) -> Slide:
     """The derivatives at a point, which are its own unless it slides. The threshold is sought `lead` segments ahead."""
     later = jnp.fmin(at + lead, (system.program.timeline.stop - segment.start) / segment.length)
 
-    def ahead(derivatives: Counts) -> Value:
+    def ahead(derivatives: Counts) -> Answers:
         return system.answers(fixed, segment, later, _moved(counts, derivatives, lead * segment.length))
 
     here = system.answers(fixed, segment, at, counts)
@@ -61,30 +74,30 @@ def slide(system: System, fixed: Any, segment: Segment, at: Value, counts: Count
     beyond = ahead(own.counts)
     other, jump = system.derivatives(fixed, segment, at, counts, beyond), _apart(here, beyond)
 
-    def mixed(share: Value) -> Derivatives:
+    def mixed(share: Scalar) -> Derivatives:
         return jax.tree.map(lambda a, b: jnp.where(share > 0, a + share * (b - a), a), own, other)
 
-    def halved(now: _Bracket) -> _Bracket:
+    def halved(now: _Bisection) -> _Bisection:
         # The first turn asks whether the other side's derivative comes back at all.
         share = jnp.where(now.halvings == 0, 1.0, (now.low + now.high) / 2)
         found = ahead(mixed(share).counts)
         is_beyond = _apart(found, now.at_low) < _apart(found, now.at_high)
         low, at_low = jnp.where(is_beyond, share, now.low), jnp.where(is_beyond, found, now.at_low)
         high, at_high = jnp.where(is_beyond, now.high, share), jnp.where(is_beyond, now.at_high, found)
-        return _Bracket(low, high, at_low, at_high, now.halvings + 1)
+        return _Bisection(low, high, at_low, at_high, now.halvings + 1)
 
-    def holds_jump(now: _Bracket) -> Value:
+    def holds_jump(now: _Bisection) -> Flag:
         """Unlike a slope, a jump stays as large within a narrower bracket."""
         return (now.low < 1) & (_apart(now.at_low, now.at_high) > jump / 2)
 
-    start = varying_like(_Bracket(jnp.zeros(()), jnp.ones(()), beyond, here, jnp.zeros((), int)), (counts, here))
+    start = varying_like(_Bisection(jnp.zeros(()), jnp.ones(()), beyond, here, jnp.zeros((), int)), (counts, here))
     last = lax.while_loop(lambda now: holds_jump(now) & (now.halvings < _HALVINGS), halved, start)
     is_sliding = holds_jump(last)
     derivatives = mixed(jnp.where(is_sliding, (last.low + last.high) / 2, 0.0))
     return Slide(derivatives, is_sliding, jax.tree.map(jnp.subtract, own.counts, other.counts), here, jump)
 
 
-def has_strayed(system: System, fixed: Any, segment: Segment, at: Value, counts: Counts, last: Slide) -> Value:
+def has_strayed(system: System, fixed: Any, segment: Segment, at: Scalar, counts: Counts, last: Slide) -> Flag:
     """Whether a step that ends in a slide is too far from the threshold, which its estimate of error cannot tell."""
     scales = system.error_scales(jax.tree.map(abs, counts))
     time = _NEAR / jnp.stack([(abs(k) / scale).max() for k, scale in zip(last.across, scales, strict=True)]).max()

@@ -105,7 +105,7 @@ class Record(NamedTuple):
 
 
 def like(pattern: Any, tree: Any) -> Any:
-    """`tree`, with None wherever `pattern` has it."""
+    """A copy of the pytree `tree`, with None wherever `pattern` has it."""
     return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
 
 

@@ -66,7 +66,7 @@ class AgentEngine(NamedTuple):
     kappa: float
 
 
-def unmade(program: Program, env: Environment, key: Key) -> AgentState:
+def state_before_agents(program: Program, env: Environment, key: Key) -> AgentState:
     """The state at the start, in whole agents, before the kernel has made them."""
     scale, counts = scale_of(program, env), []
     for index, agents in enumerate(whole_start(program, env, key, scale)):
@@ -191,8 +191,11 @@ def scale_of(program: Program, env: Environment) -> Value:
     return jnp.where(abs(people - plan.agents) <= 0.5, 1.0, people / plan.agents)
 
 
-def _as_compartments(disease: DiseaseLayout, people: list[Value], continuous_counts: Value) -> Value:
-    """Agents have no stages, so each state's people stand in its first compartment."""
+def _as_compartments(disease: DiseaseLayout, people: list[ByGroup], continuous_counts: Value) -> ByCompartment:
+    """A disease's counts by compartment, from its agents by state.
+
+    Agents have no stages, so each state's people stand in its first compartment.
+    """
     rows = [jnp.zeros(disease.shape)] * disease.compartments
     for state, count in enumerate(people):
         rows[next(x.start for block, x in zip(disease.blocks, disease.rows, strict=True) if block.state == state)] = (
@@ -238,7 +241,10 @@ def _changes(program: Program) -> tuple[int, np.ndarray, list[Node]]:
 def with_slots(
     program: Program, env: Environment, columns: Environment, first: StepNumber, steps: int
 ) -> tuple[Environment, Float[Array, " slots"]]:
-    """`columns`, which have a row for each step, and after those a row for each slot; and the slots' ends, in steps."""
+    """The values in time with rows added for parts of steps; and the ends of those slots, in steps.
+
+    `columns` have a row for each step. A row for each slot comes after those.
+    """
     timeline, (parts, fixed, moving) = program.timeline, _changes(program)
     if parts == 1 and not len(fixed) and not moving:
         return columns, jnp.zeros(0)

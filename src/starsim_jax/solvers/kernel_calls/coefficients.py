@@ -12,7 +12,7 @@ from ...program.nodes import Environment, evaluate, tabulate
 
 
 def by_unit(values: Float[Array, "rows *groups"], place: int | None) -> Float[Array, "rows #units size"]:
-    """From (any, *groups) to (any, units or 1, groups within a unit)."""
+    """Values by group, reshaped by unit: a place that the kernel can run by itself, or else the whole population."""
     values = values[:, None] if place is None else jnp.moveaxis(values, place + 1, 1)
     return values.reshape((*values.shape[:2], -1))
 

@@ -74,8 +74,8 @@ def _outputs(call: GillespieCall) -> np.ndarray:
     )
 
 
-def _series(call: GillespieCall, tiles: Value) -> list[Value]:
-    """From (tiles, records, every output of a tile's units) to an array of (records, *groups) for each output."""
+def _series(call: GillespieCall, tiles: Float[Array, "tiles records outputs"]) -> list[Float[Array, "records *groups"]]:
+    """Split the kernel's output, (tiles, records, every output of a tile's units), into an array for each output."""
     program, series = call.program, []
     parts = jnp.split(tiles, _outputs(call)[1:, tape.POSITION], 2)
     for (name, register), part in zip(call.assembly.outputs.items(), parts, strict=True):

@@ -10,7 +10,7 @@ from ...program.program import Program
 
 
 class _Took(NamedTuple):
-    """In place of a count's state: those who have taken a flow since the kernel's last record."""
+    """The number who have taken a flow since the kernel's last record. It stands in a count's node for the state."""
 
     flow: int
 

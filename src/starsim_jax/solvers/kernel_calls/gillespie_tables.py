@@ -73,7 +73,10 @@ class Assembly:
 
 @functools.lru_cache(maxsize=64)
 def assemble(program: Program) -> list[Assembly]:
-    """Diseases that do not read each other run apart, so that adding one changes no draw of another."""
+    """The kernel's tables, for each set of diseases that read each other.
+
+    Diseases that do not read each other run apart, so that adding one changes no draw of another.
+    """
     program, sets = with_capacity_counted(with_functions_spelled_out(program)), list[set[int]]()
     for disease_index in range(len(program.diseases)):
         nodes = list(walk(program.movers_of(disease_index), lambda node: node.varies == Varies.WITH_COUNTS))

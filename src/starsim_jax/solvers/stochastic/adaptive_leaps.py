@@ -17,7 +17,7 @@ MOST_LEAPS = _BASE**_DEPTH
 
 
 class LeapProgress(NamedTuple):
-    """Partway through a step, in shares of it.
+    """The state of the loop over the leaps of one step. Times are shares of the step.
 
     Attributes:
         taken: The number of leaps so far.

@@ -53,7 +53,11 @@ def score_faults(program: Program, env: Callable[[Value], Environment]) -> dict[
 def pathwise_faults(
     program: Program, env: Callable[[Value], Environment], infected: Callable[[Environment, bool, Value], list[Value]]
 ) -> dict[str, Value]:
-    """`infected(env, is_expected, muted)` is their path. The expected one makes refusals independent of luck."""
+    """Each reason that a random run's pathwise gradient could be wrong, and whether it holds.
+
+    `infected(env, is_expected, muted)` is the path of the infected. The expected one makes refusals independent of
+    luck.
+    """
     paths = jax.vmap(functools.partial(infected, env(0.0), True))(jnp.arange(2.0))
     most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
     within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)

@@ -114,7 +114,10 @@ def noise_columns(
 
 
 def _log_density_of_noise(values: Value, shape: Value) -> Value:
-    """Up to a constant. A draw that underflowed is given the mean logarithm of those that do."""
+    """The log density of gamma noise, up to a constant.
+
+    A draw that underflowed is given the mean logarithm of those that do.
+    """
     tiny = jnp.finfo(values.dtype).tiny
     logs = jnp.where(values > tiny, jnp.log(values), jnp.log(tiny) - 1 / lax.stop_gradient(shape))
     return shape * (logs - values + jnp.log(shape)) - lax.lgamma(shape)
@@ -135,8 +138,10 @@ def counted(program: Program, env: Environment, events: Mapping[int, ByGroup], l
     )
 
 
-def with_tame_moments(program: Program, totals: tuple[ByStep, ...]) -> tuple[ByStep, ...]:
-    """A few events in one step have moments that no positive polynomial has, so a delay would make negative reports.
+def with_shrunk_moments(program: Program, totals: tuple[ByStep, ...]) -> tuple[ByStep, ...]:
+    """The counters' totals, with the moments of each outcome shrunk so that no report is negative.
+
+    A few events in one step have moments that no positive polynomial has, so a delay would make negative reports.
 
     Shrinking the higher moments until the polynomial is sure to be positive keeps each step's total.
     """

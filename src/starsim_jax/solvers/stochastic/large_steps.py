@@ -47,7 +47,7 @@ def exit_rates(program: Program) -> list[Node]:
 
 
 def changes_in_a_step(program: Program, env: Environment) -> tuple[dict[str, float], list[float]]:
-    """At the start, rate * dt for each event, and for the total out of each block. An infection's is per case."""
+    """Rate * dt at the start, for each event and for the total out of each block. An infection's is per case."""
 
     def largest(node: Node) -> float:
         if has_no_mean(node):

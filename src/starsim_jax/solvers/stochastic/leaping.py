@@ -20,10 +20,10 @@ from ...program.program import Program
 from ...program.shapes import ByGroup, StepNumber
 from ..base import Advanced, Counts
 from ..between_steps.capacity_limits import CapacityLeft
-from ..between_steps.continuous_counts import drifted, with_continuous
-from ..between_steps.conveyor_steps import RELEASE_TURN, released, releases_in
-from .held_values import counted, noise_columns, with_constants, with_tame_moments
-from .random_moves import Jumped, Mode, Sampler, landed
+from ..between_steps.continuous_counts import integrate_continuous, with_continuous
+from ..between_steps.conveyor_steps import RELEASE_TURN, release_due, releases_in
+from .held_values import counted, noise_columns, with_constants, with_shrunk_moments
+from .random_moves import Jumped, Mode, Sampler, add_arrivals
 from .random_solver import RandomState, Stochastic, failure_of
 
 
@@ -92,8 +92,10 @@ class Step:
     ) -> LeapState:
         """The state after a leap."""
         program = self.program
-        counts = [landed(program, index, env, jumped, sampler) for index, jumped in enumerate(jumps)]
-        continuous_counts, events = drifted(program, range(len(counts)), env, state.counts, length, self.forward)
+        counts = [add_arrivals(program, index, env, jumped, sampler) for index, jumped in enumerate(jumps)]
+        continuous_counts, events = integrate_continuous(
+            program, range(len(counts)), env, state.counts, length, self.forward
+        )
         events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
         return self.continuous(state, env, with_continuous(program, counts, continuous_counts), events, sampler, length)
 
@@ -102,7 +104,7 @@ class Step:
         program, sampler = self.program, self.sampler(part, RELEASE_TURN)
         counts, events = list(state.counts), dict[int, Value]()
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
-            counts[index], taken = released(program, index, env, counts[index], share, sampler)
+            counts[index], taken = release_due(program, index, env, counts[index], share, sampler)
             events |= taken
         return self.continuous(state, env, counts, events, sampler, length) if events else state
 
@@ -150,4 +152,4 @@ class Leaping(Stochastic):
         state = state._replace(
             counts=counts, log_chance=jnp.zeros_like(state.log_chance), capacity_left=capacity_left or None
         )
-        return Advanced(state, people, with_tame_moments(program, totals), failure, log_chance)
+        return Advanced(state, people, with_shrunk_moments(program, totals), failure, log_chance)

@@ -30,7 +30,7 @@ class Mode(enum.Enum):
 
 
 class Sampler:
-    """The draws of one moment."""
+    """A source of binomial draws for one moment of a run, which adds up their log probability if they are scored."""
 
     def __init__(self, mode: Mode, stream: Stream) -> None:
         self.mode, self.stream, self.log_chance = mode, stream, jnp.zeros(())
@@ -114,7 +114,7 @@ def rounding_slack(program: Program) -> float:
 
 
 def rate_of(program: Program, node: Node, env: Environment) -> Value:
-    """A negative rate becomes NaN, which ends the run if anyone is exposed to it."""
+    """The value of a rate. A negative one becomes NaN, which ends the run if anyone is exposed to it."""
     rate = evaluate(node, env)
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
 
@@ -226,10 +226,10 @@ def _scattered(
     return jnp.moveaxis(jax.ops.segment_sum(going, targets.ravel(), places), 0, spread.axis + 1).reshape(movers.shape)
 
 
-def entered(
+def draw_branches(
     program: Program, index: int, env: Environment, people: Sequence[ByGroup | None], sampler: Sampler | None
 ) -> list[Value]:
-    """By block, the people who enter each state, each of whom draws a branch. None stands for nobody."""
+    """The people who enter each block, as those who enter its state each draw a branch. None stands for nobody."""
     disease, names = program.diseases[index], reactions_of(program, index).names
     if sampler is None:
         return [entering(disease, block, people[block.state], env) for block in disease.blocks]
@@ -262,7 +262,9 @@ def entered(
     ]
 
 
-def landed(program: Program, index: int, env: Environment, jumped: Jumped, sampler: Sampler | None) -> ByCompartment:
+def add_arrivals(
+    program: Program, index: int, env: Environment, jumped: Jumped, sampler: Sampler | None
+) -> ByCompartment:
     """A disease's counts, once those who left a state have entered their next."""
     disease = program.diseases[index]
     arrivals = [
@@ -271,5 +273,5 @@ def landed(program: Program, index: int, env: Environment, jumped: Jumped, sampl
         )
         for state in range(len(disease.states))
     ]
-    new = entered(program, index, env, arrivals, sampler)
+    new = draw_branches(program, index, env, arrivals, sampler)
     return stacked(disease, [sum_of([jumped.rest[i], jumped.onward.get(i), each]) for i, each in enumerate(new)])

@@ -17,7 +17,7 @@ from ...program.program import Program
 from ...program.shapes import ByCompartment, Key
 from ..base import BEFORE_START, Solver, with_fields
 from ..status import Status
-from .random_moves import Mode, Sampler, entered
+from .random_moves import Mode, Sampler, draw_branches
 from .whole_start import whole_sizes, whole_start
 
 _WHOLE_START = (
@@ -85,10 +85,10 @@ class Stochastic(Solver):
                 whole = [
                     x if i in disease.environmental else without_gradient(_WHOLE_START)(x) for i, x in enumerate(whole)
                 ]
-            drawn = entered(
+            drawn = draw_branches(
                 program, index, env, [None if i in disease.environmental else x for i, x in enumerate(whole)], sampler
             )
-            environmental = entered(
+            environmental = draw_branches(
                 program, index, env, [x if i in disease.environmental else None for i, x in enumerate(people)], None
             )
             counts.append(stacked(disease, list(map(sum_of, zip(drawn, environmental, strict=True)))))

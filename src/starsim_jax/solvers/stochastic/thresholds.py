@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value, varying_like
 from ...backend.native import draws
@@ -17,6 +18,7 @@ from ...program.leaves import count_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import EVERYONE, Flow, Program
 from ...program.reactions import drawn_flows
+from ...program.shapes import Scalar
 from ..base import Counts
 from .random_moves import Mode, Moves, Sampler
 
@@ -25,7 +27,10 @@ _FIRST_TURN, _TURNS = 2**31, 2**24
 
 
 def _limits_itself(flow: Flow) -> bool:
-    """A rate made only of operations that keep values positive has no limit but an empty state."""
+    """Whether a flow's own moves might take its rate to 0.
+
+    A rate made only of operations that keep values positive has no limit but an empty state.
+    """
     steps = (x for x in walk([flow.rate]) if x.varies == Varies.WITH_COUNTS and x.args)
     limits = (x for x in steps if not x.operation.keeps_positive)
     read = {node.data[1] for node in walk(limits) if node.op == "count" and node.data[0] == flow.disease_index}
@@ -39,7 +44,7 @@ def _self_limiting(program: Program) -> frozenset[int]:
 
 
 class _Ordering(NamedTuple):
-    """Partway through some moves, in an order that is drawn as it is needed.
+    """The state of the loop that puts some moves in a random order, which is drawn as it is needed.
 
     Attributes:
         turn: The number of trials so far.
@@ -48,13 +53,15 @@ class _Ordering(NamedTuple):
         waiting: Those that are still to be tried.
     """
 
-    turn: Value
-    share: Value
-    made: Value
-    waiting: Value
+    turn: Int[Array, ""]
+    share: Scalar
+    made: Float[Array, "rows cells"]
+    waiting: Float[Array, "rows cells"]
 
 
-def _in_time(doubtful: Value, is_open: Callable[[Value], Value], stream: draws.Stream) -> Value:
+def _in_time(
+    doubtful: Float[Array, "rows cells"], is_open: Callable[[Value], Value], stream: draws.Stream
+) -> Float[Array, "rows cells"]:
     """Those of some moves that come, in a random order, while their rate is above 0.
 
     `is_open` says where that is so once some have been made. Moves are tried several at a time, and half as many
@@ -99,10 +106,10 @@ class Thresholds:
         rows = [drawn[key].reshape(-1, math.prod(shape)) for key in keys]
         every, ends = jnp.concatenate(rows), np.cumsum(list(map(len, rows)))[:-1]
 
-        def by_key(people: Value) -> Moves:
+        def by_key(people: Float[Array, "rows cells"]) -> Moves:
             return {key: x.reshape(drawn[key].shape) for key, x in zip(keys, jnp.split(people, ends), strict=True)}
 
-        def is_open(people: Value) -> Value:
+        def is_open(people: Float[Array, "rows cells"]) -> Value:
             after = self._after(index, drawn | by_key(people))
             rates = (jnp.broadcast_to(evaluate(self.program.flows[flow].rate, after), shape) for _, flow in keys)
             # A rate that is NaN is left for the next draw to find.

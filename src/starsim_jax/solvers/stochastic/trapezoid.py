@@ -19,9 +19,9 @@ from ...program.program import EVERYONE, Program
 from ...program.reactions import reactions_by_kind
 from ..base import Counts
 from ..between_steps.capacity_limits import CapacityLeft, Rationing
-from ..between_steps.continuous_counts import drifted, with_continuous
+from ..between_steps.continuous_counts import integrate_continuous, with_continuous
 from .leaping import LeapState, Step
-from .random_moves import Leaving, Revision, Sampler, jump, landed, rate_by_stage
+from .random_moves import Leaving, Revision, Sampler, add_arrivals, jump, rate_by_stage
 from .thresholds import Thresholds
 
 
@@ -87,7 +87,7 @@ class _Leap:
                 program, index, env, dict(enumerate(people)), leaving, sampler, inflow_time, reactions, revisions
             )
             assert jumped.stayed is not None
-            after.append(landed(program, index, env, jumped, sampler))
+            after.append(add_arrivals(program, index, env, jumped, sampler))
             arrived.append(after[-1] - stacked(disease, list(jumped.stayed.values())))
             self.events |= {flow: sum_of([self.events.get(flow), x]) for flow, x in jumped.events.items()}
         return Round(tuple(after), tuple(arrived))
@@ -127,7 +127,7 @@ def leap(step: Step, state: LeapState, held: Environment, number: Value, length:
     middle = [
         jnp.where(x.rows_in(x.continuous), y, (y + z) / 2) for x, y, z in zip(program.diseases, start, end, strict=True)
     ]
-    continuous_counts, amounts = drifted(program, range(len(start)), held, middle, length, step.forward)
+    continuous_counts, amounts = integrate_continuous(program, range(len(start)), held, middle, length, step.forward)
     closing = step.with_counts(held, tuple(with_continuous(program, linear.counts, continuous_counts)))
     closing |= _extrapolated(program, closing, step.with_counts(held, first.counts), opening)
     times = tuple(length / 2 * (1 + share_of(x, y)) for x, y in zip(first.arrived, first.counts, strict=True))

@@ -3,12 +3,13 @@
 import math
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value, namespace, share_of
 from ...errors import refuse
@@ -17,27 +18,44 @@ from ...program.nodes import ZERO, Environment, evaluate
 from ...program.notes import Remarks
 from ...program.program import DiseaseLayout, Program
 from ...program.seeding import SeedTotals
+from ...program.shapes import ByGroup, Key
 from .rounding import NUDGE, rounded, with_tangent_of
+
+# One number for each cell in which a total is kept. The axes of the groups that it is summed over have length 1.
+ByCell: TypeAlias = Float[Array, "*cells"]
 
 
 class _Part(NamedTuple):
-    """One state or level: its fractional people by group, and its whole total for each cell of the axes `by`."""
+    """The people who start in one state, or at one level of a dimension.
+
+    Attributes:
+        name: What its draws are addressed by.
+        people: Its fractional people, by group.
+        totals: Its whole total for each cell of the axes `by`.
+        by: The axes along which totals are kept.
+    """
 
     name: str
-    people: Value
-    totals: Value
+    people: ByGroup
+    totals: ByCell
     by: tuple[int, ...]
 
 
-def _uniforms(key: Value, name: str, count: int) -> Value:
-    """Addressed by name. With no key they are at their mean."""
+def _uniforms(key: Key | None, name: str, count: int) -> Float[Array, " count"]:
+    """Uniform draws, addressed by name. With no key they are at their mean."""
     if key is None:
         return jnp.full(count, 0.5)
     named = jax.random.fold_in(jax.random.wrap_key_data(key), np.uint32(zlib.crc32(name.encode())))
     return jax.random.uniform(named, (count,))
 
 
-def _systematic(wanted: Value, totals: Value, key: Value, name: str, blocks: Value = 0) -> Value:
+def _systematic(
+    wanted: Float[Array, "rows columns"],
+    totals: Float[Array, "rows 1"],
+    key: Key | None,
+    name: str,
+    blocks: Int[np.ndarray, " columns"] | int = 0,
+) -> Float[Array, "rows columns"]:
     """Systematic sampling: each number is rounded up with the chance of its fraction, and each row keeps its total.
 
     The columns are taken in a random order. Those of one of the `blocks` go together, so it keeps its total, rounded.
@@ -61,18 +79,18 @@ def _systematic(wanted: Value, totals: Value, key: Value, name: str, blocks: Val
     return jnp.zeros_like(floors).at[:, order].set(floors + jnp.diff(taken, prepend=0.0))
 
 
-def _summed_to(people: Value, by: Sequence[int]) -> Value:
+def _summed_to(people: Float[Value, "*groups"], by: Sequence[int]) -> ByCell:
     return people.sum(tuple(axis for axis in range(people.ndim) if axis not in by), keepdims=True)
 
 
-def _of(seeds: SeedTotals, people: Sequence[Value]) -> Value:
-    """By group, the people whom `seeds` are."""
+def _seeded_people(seeds: SeedTotals, people: Sequence[Float[Value, "*groups"]]) -> ByGroup:
+    """The people whom `seeds` are, by group."""
     if seeds.axis is None:
         return people[seeds.level]
     return namespace(*people).take(sum(people), np.array([seeds.level]), seeds.axis)
 
 
-def _at_least_one(sums: Value, scale: Value) -> Value:
+def _at_least_one(sums: ByCell, scale: Value) -> ByCell:
     """Infected agents in each cell that they were given for: at least one for a whole person, and one in all."""
     xp = namespace(sums, scale)
     sums = xp.where(sums * scale > 1 - NUDGE, xp.maximum(sums, 1), sums)
@@ -81,11 +99,11 @@ def _at_least_one(sums: Value, scale: Value) -> Value:
     return sums / xp.where((total > 0) & (total < 1), total, 1.0)
 
 
-def _raised(disease: DiseaseLayout, people: Sequence[Value], scale: Value) -> list[Value]:
+def _with_seeds_raised(disease: DiseaseLayout, people: Sequence[ByGroup], scale: Value) -> list[ByGroup]:
     """The people in each state, with seeds that are too few to be an agent scaled up."""
     people = list(people)
     for seeds in (each for each in disease.seeding.seeds if each.are_infected):
-        sums = _summed_to(_of(seeds, people), seeds.by)
+        sums = _summed_to(_seeded_people(seeds, people), seeds.by)
         factor = share_of(_at_least_one(sums, scale), sums)
         if seeds.axis is None:
             people[seeds.level] = people[seeds.level] * factor
@@ -95,14 +113,14 @@ def _raised(disease: DiseaseLayout, people: Sequence[Value], scale: Value) -> li
     return people
 
 
-def _counted(name: str, people: Value, by: tuple[int, ...], key: Value) -> _Part:
+def _with_rounded_total(name: str, people: ByGroup, by: tuple[int, ...], key: Key | None) -> _Part:
     """A part whose total is the nearest whole number."""
     sums = _summed_to(people, by)
     total = jnp.floor(sums.sum() + 0.5 + NUDGE).reshape(1, 1)
     return _Part(name, people, _systematic(sums.reshape(1, -1), total, key, f"{name} given").reshape(sums.shape), by)
 
 
-def _by_chance(name: str, levels: Sequence[Value], by: tuple[int, ...], key: Value) -> list[_Part]:
+def _with_drawn_totals(name: str, levels: Sequence[ByGroup], by: tuple[int, ...], key: Key | None) -> list[_Part]:
     """Parts whose totals are drawn together, so that what is one person in all is never two."""
     sums = jnp.stack([_summed_to(each, by) for each in levels], -1)
     cells = sums.reshape(-1, len(levels))
@@ -111,7 +129,7 @@ def _by_chance(name: str, levels: Sequence[Value], by: tuple[int, ...], key: Val
     return [_Part(f"{name} {i}", x, totals[:, i].reshape(sums.shape[:-1]), by) for i, x in enumerate(levels)]
 
 
-def _placed(part: _Part, weights: Value, totals: Value, added: int, key: Value) -> Value:
+def _allocate(part: _Part, weights: ByGroup, totals: ByCell, added: int, key: Key | None) -> ByGroup:
     """The `totals` of a part, shared out within their cells in proportion to `weights`.
 
     Each level of the first declared dimension that is left gets its share to within one.
@@ -124,20 +142,28 @@ def _placed(part: _Part, weights: Value, totals: Value, added: int, key: Value) 
     return rows.reshape(wanted.shape).transpose(np.argsort(order))
 
 
-def _shared_out(spare: Value, parts: Sequence[_Part], others: Value, added: int, key: Value) -> list[Value]:
+def _allocate_in_turn(
+    spare: ByGroup, parts: Sequence[_Part], others: ByGroup, added: int, key: Key | None
+) -> list[ByGroup]:
     """Whole people for each of the parts in turn, from the `spare` in each group, and last those left for `others`."""
     taken = []
     for position, part in enumerate(parts):
         rest = sum((each.people for each in parts[position + 1 :]), others)
         is_alone = rest <= NUDGE * jnp.minimum(part.people, 1)
         left = jnp.maximum(part.totals - _summed_to(spare * is_alone, part.by), 0)
-        drawn = _placed(part, ~is_alone * spare * share_of(part.people, part.people + rest), left, added, key)
+        drawn = _allocate(part, ~is_alone * spare * share_of(part.people, part.people + rest), left, added, key)
         taken.append(jnp.where(is_alone, spare, jnp.minimum(drawn, spare)))
         spare = spare - taken[-1]
     return [*taken, spare]
 
 
-def _drawn_sizes(program: Program, disease: DiseaseLayout, sizes: Value, everyone: Value, key: Value) -> Value:
+def _drawn_sizes(
+    program: Program,
+    disease: DiseaseLayout,
+    sizes: Float[Value, "*groups"],
+    everyone: Float[Value, "*groups"],
+    key: Key | None,
+) -> ByGroup:
     """Whole groups, whose levels of the dimensions that go with states are drawn, one dimension after another.
 
     `everyone` is their fractional `sizes`, with the seeds raised.
@@ -150,10 +176,10 @@ def _drawn_sizes(program: Program, disease: DiseaseLayout, sizes: Value, everyon
         seeds = {x.level: x for x in disease.seeding.seeds if x.axis == axis and x.level}
         seeded = sorted(seeds, key=lambda level: (not seeds[level].are_infected, level))
         unseeded = [level for level in range(1, len(levels)) if level not in seeds]
-        parts = [_counted(f"{name} level {x}", levels[x], seeds[x].by, key) for x in seeded]
-        parts += _by_chance(name, [levels[x] for x in unseeded], given, key) if unseeded else []
+        parts = [_with_rounded_total(f"{name} level {x}", levels[x], seeds[x].by, key) for x in seeded]
+        parts += _with_drawn_totals(name, [levels[x] for x in unseeded], given, key) if unseeded else []
         taken = dict(
-            zip((*seeded, *unseeded, 0), _shared_out(sizes, parts, levels[0], program.added, key), strict=True)
+            zip((*seeded, *unseeded, 0), _allocate_in_turn(sizes, parts, levels[0], program.added, key), strict=True)
         )
         sizes = jnp.concatenate([taken[level] for level in range(len(levels))], axis)
     return sizes
@@ -165,14 +191,14 @@ def whole_sizes(program: Program, env: Environment, scale: Value = 1.0) -> Envir
     return {node: rounded(evaluate(node, dict(env)) / scale, program.added) * scale for node in sizes}
 
 
-def _fractional(program: Program, env: Environment, index: int, scale: Value) -> list[Value]:
+def _fractional(program: Program, env: Environment, index: int, scale: Value) -> list[ByGroup]:
     """The agents in each state at the start, by group. Those who are only counted are left out."""
     disease = program.diseases[index]
     counts = (env[count_node(index, state, disease.shape)] for state in range(len(disease.states)))
     return [x * (state not in disease.continuous) / scale for state, x in enumerate(counts)]
 
 
-def whole_start(program: Program, env: Environment, key: Value, scale: Value = 1.0) -> list[list[Value]]:
+def whole_start(program: Program, env: Environment, key: Key | None, scale: Value = 1.0) -> list[list[ByGroup]]:
     """For each disease, the whole people in each state and group, with the derivative of the fractional ones.
 
     Args:
@@ -183,14 +209,20 @@ def whole_start(program: Program, env: Environment, key: Value, scale: Value = 1
     """
     fractional = [_fractional(program, env, index, scale) for index in range(len(program.diseases))]
     people, scale = lax.stop_gradient((jax.tree.map(jnp.asarray, fractional), scale))
-    raised, found = [_raised(disease, x, scale) for disease, x in zip(program.diseases, people, strict=True)], []
+    raised, found = (
+        [_with_seeds_raised(disease, x, scale) for disease, x in zip(program.diseases, people, strict=True)],
+        [],
+    )
     for index, disease in enumerate(program.diseases):
         by = {seeds.level: seeds.by for seeds in disease.seeding.seeds if seeds.axis is None}
         states = [i for i, x in enumerate(disease.initial) if x is not ZERO and i not in disease.continuous]
         states.sort(key=lambda state: (state not in disease.infected, state == 0, state))
-        parts = [_counted(f"{disease.name} {disease.states[x]}", raised[index][x], by.get(x, ()), key) for x in states]
+        parts = [
+            _with_rounded_total(f"{disease.name} {disease.states[x]}", raised[index][x], by.get(x, ()), key)
+            for x in states
+        ]
         if program.is_branching and program.agents is not None:
-            taken = [_placed(part, part.people, part.totals, program.added, key) for part in parts]
+            taken = [_allocate(part, part.people, part.totals, program.added, key) for part in parts]
         else:
             if not disease.seeding.axes:
                 sizes = jnp.round(lax.stop_gradient(evaluate(disease.sizes, env)) / scale)
@@ -200,7 +232,7 @@ def whole_start(program: Program, env: Environment, key: Value, scale: Value = 1
                 # An agent has one group for all of its diseases, each of which has raised its own seeds.
                 everyone = jnp.stack([sum(each) for each in raised]).max(0)
                 sizes = _drawn_sizes(program, disease, sum(people[0]), everyone, key)
-            taken = _shared_out(
+            taken = _allocate_in_turn(
                 jnp.broadcast_to(sizes, disease.shape), parts[:-1], parts[-1].people, program.added, key
             )
         whole = dict(zip(states, taken, strict=True))
@@ -225,7 +257,7 @@ def remark_on_seeds(program: Program, env: Environment, remarks: Remarks, scale:
         for seeds in (
             x for x in disease.seeding.seeds if x.are_infected and (x.axis is None or x.disease not in counted)
         ):
-            name, own = seeds.disease, _of(seeds, people)
+            name, own = seeds.disease, _seeded_people(seeds, people)
             sums = _summed_to(own, seeds.by)
             wanted = _at_least_one(sums, scale)
             is_lost = _summed_to(own * has_capacity, seeds.by) == 0
