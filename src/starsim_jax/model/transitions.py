@@ -7,12 +7,12 @@ import itertools
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from ..backend.arrays import known_value
-from ..errors import checked_options, require_name, whole_number
+from ..errors import Wrapped, checked_options, require_name, whole_number
 from ..io.remembered_calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
 from .distributions import Distribution
@@ -192,6 +192,24 @@ class State(Endpoint, States):
 
 
 @checked_options("ss.states")
+def _refuse_names(*given: Any) -> NoReturn:
+    shown = ", ".join(map(repr, given))
+    raise TypeError(f"ss.states takes their names, in one string or a list: ss.states('S E I R'); not {shown}.")
+
+
+def _names_in_one_argument(function: Wrapped) -> Wrapped:
+    """Say how `ss.states` takes its names, where Python would only count the arguments."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **options: Any) -> Any:
+        if any(isinstance(each, str) for each in args[1:]):
+            _refuse_names(*args)
+        return function(*args, **options)
+
+    return cast(Wrapped, checked)
+
+
+@_names_in_one_argument
 def states(names: Any, people: bool | None = None) -> tuple[State, ...]:
     """Make several states at once.
 
@@ -209,8 +227,7 @@ def states(names: Any, people: bool | None = None) -> tuple[State, ...]:
         (S, I, R)
     """
     if not isinstance(names, Iterable) or isinstance(people, str):
-        given = f"{names!r}, {people!r}" if isinstance(people, str) else repr(names)
-        raise TypeError(f"ss.states takes their names, in one string or a list: ss.states('S E I R'); not {given}.")
+        _refuse_names(*((names, people) if isinstance(people, str) else (names,)))
     names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
     return tuple(State(name, people) for name in names)
 

@@ -177,6 +177,8 @@ def lowered(*parts, **options):
 REFUSED = [
     (lambda: ss.states(4), r"ss\.states\('S E I R'\); not 4"),
     (lambda: ss.states("S", "I"), "in one string or a list"),
+    (lambda: ss.states("S", "I", "R"), "in one string or a list.*not 'S', 'I', 'R'"),
+    (lambda: ss.states("Sm", "Im", people=False), "in one string or a list"),
     (lambda: I | A >> R @ 0.1, "in brackets"),
     (lambda: S >> (I | A) @ 0.1, "splits by shares"),
     (lambda: ss.Transition(I, R, rate=1, where=A), "Say which people by who="),
