@@ -15,7 +15,7 @@ from .integrators.tsit5 import MOST_ATTEMPTS
 from .kernel_calls.agent_calls import plan_of
 from .kernel_calls.gillespie_tables import assemble
 from .ode import ode
-from .status import Status, renumbered
+from .status import Status, failed_formula, renumbered
 from .stochastic.adaptive_leaps import MOST_LEAPS
 from .stochastic.held_values import QUARTERS, jumps_within, parts_of_step, varies_smoothly
 from .stochastic.large_steps import FAST_GROWTH, SMALL_CHANGE, remark_on_large_steps
@@ -123,8 +123,8 @@ def explain(status: int, solver: Solver, program: Program) -> str:
     """The message of a negative status: why a run was not `ok`, and what to try."""
     # A checkpoint, or the state of a fit, may hold an earlier number.
     status = int(renumbered(status, solver))
-    if isinstance(solver, abm) and Status.CODE_RAISED < status <= Status.BAD_FORMULA:
-        return Status.BAD_FORMULA.message.format(formula=solver.tables(program).labels[Status.BAD_FORMULA - status])
+    if isinstance(solver, abm) and (formula := failed_formula(status)) is not None:
+        return Status.BAD_FORMULA.message.format(formula=solver.tables(program).labels[formula])
     is_single = jnp.result_type(float) == jnp.float32
     in_double = "Check the rates of birth, stop a branching process with until="
     return Status(status).message.format(

@@ -103,7 +103,8 @@ class Status(enum.IntEnum):
         "An agent had a million contacts within one step. In continuous time, a chance of 1 is an infinite rate: give "
         "a lower one, or use solver=ss.solvers.abm(step='wholestep') to cross one tie a step.",
     )
-    # This is for the agents' first formula. Their later ones have the statuses below it, in order.
+    # This is for the agents' first formula. Their later ones have the statuses below it, in order, but for
+    # `CODE_RAISED`, which they skip.
     BAD_FORMULA = (
         status_of(layout.BAD_FORMULA),
         "The {formula} was out of range for an agent. A rate or a time must be zero or more, a share from 0 to 1, and "
@@ -111,6 +112,18 @@ class Status(enum.IntEnum):
         "bin.",
     )
     CODE_RAISED = -1000, "The run's own Python code raised an error. Run the sim by itself to see where."
+
+
+def agents_failure(reported: Any) -> Any:
+    """The failure for what the agents' kernel reports, whose numbers for formulas run on without a gap."""
+    return reported + (reported >= Status.CODE_RAISED.failure)
+
+
+def failed_formula(status: int) -> int | None:
+    """The number of the agents' formula that a status says was out of range, if that is what it says."""
+    if status > Status.BAD_FORMULA or status == Status.CODE_RAISED:
+        return None
+    return Status.BAD_FORMULA - status - (status < Status.CODE_RAISED)
 
 
 def renumbered(status: Any, solver: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import starsim_jax as ss
+from starsim_jax.agents.tables.table_writer import TableWriter
 from starsim_jax.solvers.status import Status, renumbered
 
 EULER = ss.solvers.ode("euler")
@@ -17,6 +18,27 @@ def test_the_numbers_in_saved_files_keep_their_meaning():
         TOO_MANY_MOVES TOLERANCE_NOT_MET UNSTABLE COARSE_DELAY CROWDED TOO_MANY_CONTACTS BAD_FORMULA CODE_RAISED"""
     numbers = [*range(-1, -14, -1), -22, -23, -24, -1000]
     assert {each.name: each.value for each in Status} == dict(zip(names.split(), numbers, strict=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("earlier", [975, 976, 1500])
+def test_a_bad_formula_is_named_however_many_come_before_it(monkeypatch, earlier):
+    """The status of the 977th would otherwise be that of an error in the user's code."""
+    write = TableWriter._formula
+
+    def after_others(self, node, label):
+        # The rate first writes one other formula, for the clock that it reads.
+        self.labels += ["another"] * (earlier - 1 - len(self.labels)) * label.startswith("rate of")
+        return write(self, node, label)
+
+    monkeypatch.setattr(TableWriter, "_formula", after_others)
+    A, B = ss.states("A B")
+    disease = ss.Disease(leaving=A >> B @ 0.1 - 0.05 * A.time_in, name=f"after{earlier}")
+    model = ss.Sim(disease, n_agents=20, stop=10).model
+    assert model.solver.tables(model.program).labels.index(f"rate of after{earlier}.leaving") == earlier
+    status = int(model().status)
+    assert status == {975: -999, 976: -1001, 1500: -1525}[earlier]
+    assert f"rate of after{earlier}.leaving was out of range" in model.problem(status)
 
 
 def test_every_message_has_its_fields_filled_in():

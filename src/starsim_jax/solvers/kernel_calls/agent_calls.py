@@ -23,6 +23,7 @@ from ...program.program import DiseaseLayout, Program, nodes_in
 from ...program.shapes import ByCompartment, ByGroup, ByStep, Key, StepNumber
 from ...program.time_leaves import at_times
 from ..base import Advanced, earliest
+from ..status import agents_failure
 from ..stochastic.held_values import counted, middles, noise_columns
 from ..stochastic.random_moves import rounding_slack
 from ..stochastic.random_solver import failure_of
@@ -168,7 +169,7 @@ def call_agents(
     return (
         AgentState(counts, state.key, kept, log, modes, tuple(x[-1] for x in census), state.growth),
         series,
-        failure[0].astype(int),
+        agents_failure(failure[0].astype(int)),
     )
 
 
