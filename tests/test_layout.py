@@ -21,12 +21,8 @@ ORDER = [
     *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"]),
     *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
     [
-        *("lowering.context", "lowering.inner_steps", "lowering.preparation"),
-        *(
-            "lowering.expressions",
-            "lowering.user_functions",
-            "lowering.features.branching",
-        ),
+        *("lowering.context", "lowering.inner_steps"),
+        *("lowering.expressions", "lowering.user_functions", "lowering.features.branching"),
         *("lowering.population.group_sizes", "lowering.population.starting_ages"),
     ],
     *(["lowering"], ["lowering.agent_plans"], ["lowering.pipeline"], ["lowering.descriptions"]),

@@ -1,9 +1,7 @@
 """What the steps of lowering share as they work: the parameters and constants so far, and the checks on them."""
 
 import copy
-import functools
 import math
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -29,7 +27,7 @@ from .survey.agent_reasons import plain_reasons
 from .survey.findings import Survey
 from .survey.infection_graph import Infection
 from .survey.parameter_names import STANDARD_STEP, free_name, full_name
-from .survey.sim_groups import SimGroups
+from .survey.sim_groups import groups_of
 from .survey.slots import HostCallback, Slot
 
 TINY = 1e-300
@@ -52,7 +50,7 @@ class Context:
         self.slots, self.names = dict(survey.slots), dict(survey.names)
         whole = scenario.timeline.with_burn_in(scenario.burn_in)
         self.timeline, self.inner = whole.refined(inner), InnerSteps(whole, accuracy_of(scenario))
-        self.groups = SimGroups(scenario, needs)
+        self.groups = groups_of(scenario, needs)
         self.remarks = Remarks(scenario.as_agents, needs_agents=plain_reasons(scenario))
         for text in scenario.approximated:
             self.remarks.approximate(text)
@@ -202,10 +200,6 @@ class Context:
                 disease_index, [state for state in people if state in self.infections[disease_index].uninfected]
             )
         return self.sizes(disease_index) if self.is_closed else self.counts(disease_index, people)
-
-    def first_group(self, axes: Iterable[int]) -> Node:
-        """1 at the first level of all these dimensions."""
-        return functools.reduce(operator.mul, (self.groups.one_hot(axis, 0) for axis in axes), ONE)
 
     def disease_index_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
         """A state that several diseases have is the reader's own, or that of the `owner` named."""

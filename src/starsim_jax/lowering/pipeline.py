@@ -31,7 +31,7 @@ from .deliveries.delivery_timing import hiding_Rt
 from .deliveries.pulses import add_pulses
 from .deliveries.triggers import switches_of, until_of
 from .expressions.compiler import Compiler
-from .features import branching, conveyors, places, pregnancy
+from .features import branching, conveyors, places, pregnancy, strains
 from .features.scripted_modules import opening_pulse, transmission_pulses
 from .inner_step_choice import inner_steps_for
 from .population.cohort_aging import with_cohorts
@@ -315,8 +315,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
             add_derived(readouts, Compiler(context, context.scenario.disease_index_of(slot.module), slot), expr)
     for compiler in compilers:
         add_walks(readouts, compiler)
-    for family in dict.fromkeys(disease.family for disease in diseases if disease.strain is not None):
-        readouts.add_family(family, [i for i, disease in enumerate(diseases) if disease.family == family])
+    strains.add_totals(readouts)
     return readouts
 
 

@@ -4,14 +4,13 @@ import functools
 
 import numpy as np
 
-from ..errors import CapabilityError
 from ..model.expressions import Function
-from ..model.strains import STRAIN
 from ..model.transitions import require_rate
 from ..model.units import time_power
 from ..program.nodes import Varies
 from .context import TINY, Context
 from .expressions.compiler import Compiler
+from .features import strains
 from .population.group_sizes import read_weights
 from .survey.infection_graph import find_infection
 from .survey.slots import Slot
@@ -27,6 +26,7 @@ def prepare(context: Context) -> None:
     _read_population(context)
     _read_functions(context)
     _read_infections(context)
+    context.groups = strains.tied_to_states(context)
 
 
 def _read_population(context: Context) -> None:
@@ -64,21 +64,10 @@ def _read_functions(context: Context) -> None:
 
 
 def _read_infections(context: Context) -> None:
-    diseases, groups = context.scenario.diseases, context.groups
+    diseases = context.scenario.diseases
     compilers = [Compiler(context, index, Slot(x.name, "", "rate")) for index, x in enumerate(diseases)]
     deliveries = context.scenario.deliveries
     context.infections = tuple(
         find_infection(disease, context.slots, deliveries, functools.partial(directions, compiler))
         for disease, compiler in zip(diseases, compilers, strict=True)
     )
-    for index, (disease, infection) in enumerate(zip(diseases, context.infections, strict=True)):
-        if (
-            disease.strains
-            and (disease.people != disease.states or not infection.transitions)
-            and not disease.has_members
-        ):
-            raise CapabilityError(
-                f"Strains that share their states need an infection from people, which {disease.name} lacks."
-            )
-        if (STRAIN, index) in groups.added:
-            groups.tied[groups.added[STRAIN, index]] = index, frozenset(disease.people) - infection.naive

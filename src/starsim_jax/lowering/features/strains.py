@@ -1,9 +1,10 @@
-"""Strains: infection by each, cross-immunity between them, and their seeds.
+"""Strains: infection by each, cross-immunity between them, their seeds, and their results in total.
 
 Strains that share their states are a dimension, whose level is the set that a person carries. Those with courses of
 their own are diseases side by side. `expressions/strain_nodes.py` compiles the values that differ by strain.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,16 +18,33 @@ from ...model.transitions import State, Transition
 from ...program.agent_nodes import in_state
 from ...program.agent_plan import Exit
 from ...program.nodes import ONE, Node, operation, static, total
-from ...program.program import EVERYONE, DiseaseLayout
+from ...program.program import EVERYONE, DiseaseLayout, Readout
 from ...program.seeding import SeedTotals
 from ..context import Context
 from ..expressions.compiler import Compiler
+from ..expressions.condition_nodes import either
 from ..expressions.strain_nodes import by_set, carrying, fractions, item, strain_axis, strains_of
+from ..readouts.readout_builder import ReadoutBuilder
+from ..survey.sim_groups import SimGroups
 from ..survey.slots import Slot, transitions_of
 from ..transitions.destinations import STAY, Destination, all_to, is_moved, marked, transition_ends
 
 # A number of people, and the axes by which it was given.
 Amount = tuple[Node, tuple[int, ...]]
+
+
+def tied_to_states(context: Context) -> SimGroups:
+    """The groups, in which nobody has a strain in the states that come before any infection."""
+    groups, tied = context.groups, dict(context.groups.tied)
+    for index, (disease, infection) in enumerate(zip(context.scenario.diseases, context.infections, strict=True)):
+        if (axis := groups.added.get((STRAIN, index))) is None:
+            continue
+        if disease.people != disease.states or not infection.transitions:
+            raise CapabilityError(
+                f"Strains that share their states need an infection from people, which {disease.name} lacks."
+            )
+        tied[axis] = index, frozenset(disease.people) - infection.naive
+    return replace(groups, tied=tied)
 
 
 class Way(NamedTuple):
@@ -263,3 +281,45 @@ def seed_totals(compiler: Compiler, by: tuple[int, ...]) -> Iterator[SeedTotals]
     """Rounding keeps the number of each strain's cases, if they were given `by` strain."""
     if (axis := strain_axis(compiler)) in by:
         yield from (SeedTotals(axis, strain, by, True) for strain in range(1, len(strains_of(compiler).names)))
+
+
+# Results.
+
+
+def add_totals(readouts: ReadoutBuilder) -> None:
+    """Over strains with courses of their own, a state counts those who are in it with any, and events add up."""
+    diseases = readouts.context.scenario.diseases
+    for family in dict.fromkeys(disease.family for disease in diseases if disease.strain is not None):
+        _add_family(readouts, family, [index for index, disease in enumerate(diseases) if disease.family == family])
+
+
+def _add_family(readouts: ReadoutBuilder, name: str, diseases: list[int]) -> None:
+    context, groups = readouts.context, readouts.context.groups
+    members = [context.scenario.diseases[index] for index in diseases]
+    axes = tuple(x for x in groups.shown(diseases[0], members[0].people) if all(x in groups.axes[i] for i in diseases))
+    others = [axis for axis in range(groups.rank) if axis not in axes]
+    for position, state in enumerate(members[0].people):
+        if context.scenario.as_agents:
+            people = readouts.census(_in_with_any_strain(context, diseases, position), name)
+        else:
+            without = ONE
+            for index in diseases:
+                without *= ONE - context.counts(index, [state]).sum(others).share_of(
+                    context.population(index).sum(others)
+                )
+            people = (ONE - without) * context.population(diseases[0]).sum(others)
+        readouts.add(Readout(name, state.name, "state", axes, (people,)))
+    for event in (*members[-1].events, *members[-1].outcomes):
+        parts = [readouts.reported[member.name, event].sum(others) for member in members]
+        readouts.reported[name, event] = total(parts)
+        readouts.add(Readout(name, event, readouts.kind_of(parts), axes, (total(parts),)))
+
+
+def _in_with_any_strain(context: Context, diseases: list[int], state: int) -> Node:
+    """An agent in a state that strains share is in no other, though its other courses wait in the first."""
+    disease = context.scenario.diseases[diseases[0]]
+    shared = frozenset(map(disease.states.index, disease.shared_states))
+    found, claimed = (
+        functools.reduce(either, (in_state(i, x) for i in diseases)) for x in (frozenset([state]), shared)
+    )
+    return found * (ONE - claimed) if shared and not state else found

@@ -150,7 +150,7 @@ def _amount(compiler: Compiler, state: State, sizes: Node) -> _Amount:
         within = [axis for axis in context.groups.axes[compiler.disease_index] if axis not in context.groups.places]
         if any(size > 1 and axis in within for axis, size in enumerate(value.shape)):
             raise ValueError(f"{state.name} is not people, so the {slot} can differ only by place.")
-        sizes = sizes.sum(within) * context.first_group(within)
+        sizes = sizes.sum(within) * context.groups.first_group(within)
     return _spread(compiler, compiler.expr, value, sizes) if slot.role == "init_n" else _Amount(value * sizes)
 
 

@@ -16,7 +16,7 @@ from ...program.leaves import count_node, flow_node
 from ...program.nodes import ONE, ZERO, Node, operation, static, substituted, total
 from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import EVERYONE, DiseaseLayout, Flow, GroupBirths, Program, Pulse
-from ..survey.sim_groups import SimGroups
+from ..survey.sim_groups import SimGroups, refuse_too_many_joint
 
 
 class _Guest:
@@ -110,7 +110,9 @@ class _Guest:
 def tracked_jointly(program: Program, groups: SimGroups) -> Program:
     assert groups.host is not None
     guests = {index: _Guest(groups, program, index) for index in sorted(groups.needs.joint - {groups.host})}
-    groups.refuse_too_many_joint(program.diseases[index].compartments for index in groups.needs.joint)
+    refuse_too_many_joint(
+        groups.scenario, groups.needs, (program.diseases[index].compartments for index in groups.needs.joint)
+    )
     kept = [index for index in range(len(program.diseases)) if index not in guests]
     host, old = kept.index(groups.host), program.diseases[groups.host]
     stages = {guest.stage_axis: guest.stages for guest in guests.values()}

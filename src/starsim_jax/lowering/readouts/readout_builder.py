@@ -1,6 +1,5 @@
 """The results of a program as they are gathered, and the plain ones: states and counted flows."""
 
-import functools
 from dataclasses import replace
 from typing import Literal
 
@@ -9,20 +8,18 @@ import numpy as np
 from ...model.expressions import Expr
 from ...model.outcomes import outcome
 from ...model.transitions import Count, Event, States
-from ...program.agent_nodes import in_state
 from ...program.agent_plan import Factor, Report
 from ...program.leaves import census_node, counter_node
-from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
+from ...program.nodes import ONE, ZERO, Node, operation, static, walk
 from ...program.program import Outcome, Readout
 from ..expressions.compiler import Compiler
-from ..expressions.condition_nodes import either
-from ..transitions.flows import FlowBuilder
+from ..transitions.flow_collector import FlowCollector
 
 
 class ReadoutBuilder:
     """`reported` holds the node of each event's and outcome's result, and `axes` its dimensions."""
 
-    def __init__(self, flows: FlowBuilder) -> None:
+    def __init__(self, flows: FlowCollector) -> None:
         self.context, self.counted, self.flows = flows.context, flows.counted, flows.flows
         self.axes = {key: axes for key, (_, axes) in flows.counted_in.items()}
         self.counters: list[Node] = []
@@ -55,43 +52,9 @@ class ReadoutBuilder:
             counts = self.context.counts(disease_index, [state])
             self.add(Readout(disease.name, state.name, "state", groups.shown(disease_index, [state]), (counts,)))
 
-    def add_family(self, name: str, diseases: list[int]) -> None:
-        """Over independent strains, a state counts those who are in it with any, and events add up."""
-        context, groups = self.context, self.context.groups
-        members = [context.scenario.diseases[i] for i in diseases]
-        axes = tuple(
-            axis
-            for axis in groups.shown(diseases[0], members[0].people)
-            if all(axis in groups.axes[i] for i in diseases)
-        )
-        others = [axis for axis in range(groups.rank) if axis not in axes]
-        for index, state in enumerate(members[0].people):
-            if context.scenario.as_agents:
-                self.add(Readout(name, state.name, "state", axes, (self._in_any_disease(diseases, index, name),)))
-                continue
-            everyone, without = context.population(diseases[0]).sum(others), ONE
-            for disease_index in diseases:
-                without *= ONE - context.counts(disease_index, [state]).sum(others).share_of(
-                    context.population(disease_index).sum(others)
-                )
-            self.add(Readout(name, state.name, "state", axes, ((ONE - without) * everyone,)))
-        for event in (*members[-1].events, *members[-1].outcomes):
-            parts = [self.reported[member.name, event].sum(others) for member in members]
-            self.reported[name, event] = total(parts)
-            self.add(Readout(name, event, self.kind_of(parts), axes, (total(parts),)))
-
     def census(self, value: Node, label: str) -> Node:
         self.censuses.append(Factor(ONE, value, label))
         return census_node(len(self.censuses) - 1, self.context.shape(0))
-
-    def _in_any_disease(self, diseases: list[int], state: int, name: str) -> Node:
-        """Someone in a state that strains share is in no other, though their other courses wait in the first."""
-        disease = self.context.scenario.diseases[diseases[0]]
-        shared = frozenset(map(disease.states.index, disease.shared_states))
-        found, claimed = (
-            functools.reduce(either, (in_state(i, x) for i in diseases)) for x in (frozenset([state]), shared)
-        )
-        return self.census(found * (ONE - claimed) if shared and not state else found, name)
 
     def shown(self, compiler: Compiler, expr: Expr, is_sum: bool = True) -> tuple[int, ...]:
         """The dimensions that everything in a result has. A ratio has only those that everyone has."""
@@ -135,7 +98,7 @@ class ReadoutBuilder:
         own = groups.axes[compiler.disease_index]
         node = node.sum(axis for axis in range(groups.rank) if axis not in own)
         added = [axis for axis in own if axis < len(groups.added) or axis in groups.tied]
-        node *= self.context.first_group(axis for axis in added if node.shape and node.shape[axis] == 1)
+        node *= groups.first_group(axis for axis in added if node.shape and node.shape[axis] == 1)
         if node is not ZERO and node.shape != self.context.shape(compiler.disease_index):
             raise ValueError(f"The {compiler.slot} reads another disease, which lacks one of this one's dimensions.")
         return node

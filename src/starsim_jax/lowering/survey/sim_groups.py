@@ -1,7 +1,10 @@
 """The groups of a sim: its dimensions, and which of them each disease and state has."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +17,18 @@ from ...model.schedules import On
 from ...model.strains import STRAIN
 from ...model.transitions import Event, State, Transition
 from ...options import require_memory
-from ...program.nodes import Node, static
+from ...program.nodes import ONE, Node, static
 from ...program.notes import NeedsAgentsError, Reason
-from .added_dimensions import MissingError, Needs, additions, host_of, owners_of, resolve_deliveries
+from .added_dimensions import (
+    Addition,
+    MissingError,
+    Needs,
+    ResolvedDelivery,
+    additions,
+    host_of,
+    owners_of,
+    resolve_deliveries,
+)
 
 DEFAULT_POPULATION = 10_000
 MOST_JOINT_COMPARTMENTS = 4096
@@ -24,75 +36,48 @@ MOST_JOINT_COMPARTMENTS = 4096
 _WORKING_ARRAYS = 100
 
 
+@dataclass(frozen=True, eq=False)
 class SimGroups:
-    """The added dimensions come first, so that adding one leaves the number of every other group, and so its draws.
+    """The dimensions of a sim, and who has each.
 
-    `tied` holds, for each dimension that only some states have, its disease and those states. Everyone else is kept
-    at its first level.
+    The added dimensions come first, so that adding one leaves the number of every other group, and so its draws.
+
+    Attributes:
+        scenario: What the sim declares.
+        needs: The dimensions that earlier attempts at lowering found to be missing.
+        deliveries: Each delivery, with the diseases that it is for.
+        host: Of the diseases tracked jointly, the one that holds the counts.
+        added: The axis of each dimension that lowering adds, by what it is for.
+        hidden: The added axes that results leave out.
+        splits: Each dimension, with its sizes.
+        dimensions: Each dimension alone.
+        tied: For each dimension that only some states have, its disease and those states. Everyone else is kept at its
+            first level.
+        axes: The dimensions that each disease has.
+        shared: Those that all of them have.
+        places: The axis of places, if there is one.
     """
 
-    def __init__(self, scenario: Scenario, needs: Needs) -> None:
-        self.scenario, self.needs, self.deliveries = scenario, needs, resolve_deliveries(scenario)
-        self.host, declared = host_of(scenario, needs), declared_splits(scenario)
-        self.refuse_too_many_joint(len(scenario.diseases[disease_index].people) for disease_index in needs.joint)
-        added = sorted(additions(scenario, needs, self.deliveries), key=lambda each: each.name)
-        names = [split.dimension.name for split in declared]
-        for position, each in enumerate(added):
-            is_taken = each.name in names or each.name in (x.name for x in added[:position])
-            if is_taken and each.key == (STRAIN, each.owners[0] if each.owners else None) and each.name in names:
-                raise ValueError("The dimension strain is declared twice: by strains=, and in stratify=.")
-            added[position] = each._replace(name=f"{each.name}_{position + 1}") if is_taken else each
-        self.added = {each.key: axis for axis, each in enumerate(added)}
-        self.hidden = {axis for axis, each in enumerate(added) if not each.is_shown}
-        self.splits = [*(Split(Dimension(each.name, each.levels), None) for each in added), *declared]
-        self.dimensions, self.rank = tuple(split.dimension for split in self.splits), len(self.splits)
-        self.tied = {i: self._owner(x) for i, x in enumerate(self.splits) if x.states is not None}
-        owners = [set(each.owners) for each in added] + [self._owners(axis) for axis in range(len(added), self.rank)]
-        diseases = range(len(scenario.diseases))
-        # An agent has a level of every dimension, whichever disease declared it.
-        together = set(diseases) if scenario.as_agents else needs.joint
-        owners = [each | together if each & together else each for each in owners]
-        self.axes = [
-            tuple(axis for axis, each in enumerate(owners) if disease_index in each) for disease_index in diseases
-        ]
-        self.shared = tuple(axis for axis, each in enumerate(owners) if len(each) == len(diseases))
-        self.places = tuple(axis for axis, dimension in enumerate(self.dimensions) if dimension.is_place)
-        self.within_place = tuple(axis for axis in range(self.rank) if axis not in self.places)
-        if len(self.places) > 1 or not set(self.places) <= set(self.shared):
-            raise ValueError("A sim has one dimension of places, shared by all its diseases. Declare it on the sim.")
-        count = max(math.prod(self.shape(axes)) for axes in self.axes)
-        require_memory(_WORKING_ARRAYS * count, f"A model of {count:,} groups", "Use fewer dimensions or levels")
-        for resolved in self.deliveries:
-            if isinstance(resolved.delivery.when, On) and not resolved.needs_follow_up:
-                self._require_shared_history(resolved.delivery.when.event, resolved.diseases)
+    scenario: Scenario
+    needs: Needs
+    deliveries: Sequence[ResolvedDelivery]
+    host: int | None
+    added: Mapping[Hashable, int]
+    hidden: frozenset[int]
+    splits: tuple[Split, ...]
+    dimensions: tuple[Dimension, ...]
+    tied: Mapping[int, tuple[int, frozenset[State]]]
+    axes: tuple[tuple[int, ...], ...]
+    shared: tuple[int, ...]
+    places: tuple[int, ...]
 
-    def _owner(self, split: Split) -> tuple[int, frozenset[State]]:
-        states = frozenset(split.states or ())
-        found = [
-            disease_index
-            for disease_index, disease in enumerate(self.scenario.diseases)
-            if states <= set(disease.people)
-        ]
-        if len(found) != 1:
-            raise ValueError(f"states= of {split.dimension.name} must be states of people in one disease of the sim.")
-        return found[0], states
+    @property
+    def rank(self) -> int:
+        return len(self.dimensions)
 
-    def _owners(self, axis: int) -> set[int]:
-        def has(splits: Iterable[Split]) -> bool:
-            return any(split.dimension.name == self.dimensions[axis].name for split in splits)
-
-        diseases = enumerate(self.scenario.diseases)
-        return (
-            {self.tied[axis][0]}
-            if axis in self.tied
-            else {i for i, x in diseases if has(self.scenario.splits + x.splits)}
-        )
-
-    def refuse_too_many_joint(self, sizes: Iterable[int]) -> None:
-        if (count := math.prod(sizes)) > MOST_JOINT_COMPARTMENTS:
-            names = ", ".join(self.scenario.diseases[disease_index].name for disease_index in sorted(self.needs.joint))
-            text = f"tracking {names} jointly takes {count:,} compartments, of at most {MOST_JOINT_COMPARTMENTS:,}"
-            raise NeedsAgentsError(Reason(f"diseases: {names}", text, "use fewer states or stages"))
+    @property
+    def within_place(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.rank) if axis not in self.places)
 
     def axis(self, name: str) -> int:
         names = [dimension.name for dimension in self.dimensions]
@@ -124,6 +109,10 @@ class SimGroups:
 
     def one_hot(self, axis: int, level: int) -> Node:
         return self.along(axis, np.arange(len(self.dimensions[axis])) == level)
+
+    def first_group(self, axes: Iterable[int]) -> Node:
+        """1 at the first level of all these dimensions."""
+        return functools.reduce(operator.mul, (self.one_hot(axis, 0) for axis in axes), ONE)
 
     def lacks(self, disease_index: int, state: State, axis: int) -> bool:
         if not state.people:
@@ -157,13 +146,13 @@ class SimGroups:
         self.require_joint([disease_index, reader])
         return self.added["mirror", disease_index]
 
-    def _require_shared_history(self, event: Event, readers: Iterable[int]) -> None:
+    def require_shared_history(self, event: Event, readers: Iterable[int]) -> None:
         owners = owners_of(self.scenario, self.deliveries, event)[1]
         if isinstance(event, Transition) or not set(readers) <= set(owners):
             self.require_joint([*owners, *readers])
 
     def ever_axis(self, event: Event, reader: int) -> int:
-        self._require_shared_history(event, [reader])
+        self.require_shared_history(event, [reader])
         if event not in self.needs.evers:
             raise MissingError(Needs(evers=(event,)))
         return self.added["ever", event]
@@ -175,6 +164,75 @@ class SimGroups:
         ]
         axes = [self.added.get(key) for key in (("ever", event), *(("due", each) for each in waiting))]
         return [axis for axis in axes if axis is not None and axis in self.axes[disease_index]]
+
+
+def groups_of(scenario: Scenario, needs: Needs) -> SimGroups:
+    deliveries, host, declared = resolve_deliveries(scenario), host_of(scenario, needs), declared_splits(scenario)
+    refuse_too_many_joint(scenario, needs, (len(scenario.diseases[index].people) for index in needs.joint))
+    added = _named_apart(additions(scenario, needs, deliveries), [split.dimension.name for split in declared])
+    splits = (*(Split(Dimension(each.name, each.levels), None) for each in added), *declared)
+    tied = {axis: _tie(scenario, split) for axis, split in enumerate(splits) if split.states is not None}
+    owners = [set(each.owners) for each in added]
+    owners += [{tied[axis][0]} if axis in tied else _owners(scenario, x) for axis, x in enumerate(declared, len(added))]
+    diseases = range(len(scenario.diseases))
+    # An agent has a level of every dimension, whichever disease declared it.
+    together = set(diseases) if scenario.as_agents else needs.joint
+    owners = [each | together if each & together else each for each in owners]
+    groups = SimGroups(
+        scenario,
+        needs,
+        deliveries,
+        host,
+        added={each.key: axis for axis, each in enumerate(added)},
+        hidden=frozenset(axis for axis, each in enumerate(added) if not each.is_shown),
+        splits=splits,
+        dimensions=tuple(split.dimension for split in splits),
+        tied=tied,
+        axes=tuple(tuple(axis for axis, each in enumerate(owners) if index in each) for index in diseases),
+        shared=tuple(axis for axis, each in enumerate(owners) if len(each) == len(diseases)),
+        places=tuple(axis for axis, split in enumerate(splits) if split.dimension.is_place),
+    )
+    if len(groups.places) > 1 or not set(groups.places) <= set(groups.shared):
+        raise ValueError("A sim has one dimension of places, shared by all its diseases. Declare it on the sim.")
+    count = max(math.prod(groups.shape(axes)) for axes in groups.axes)
+    require_memory(_WORKING_ARRAYS * count, f"A model of {count:,} groups", "Use fewer dimensions or levels")
+    for resolved in deliveries:
+        if isinstance(resolved.delivery.when, On) and not resolved.needs_follow_up:
+            groups.require_shared_history(resolved.delivery.when.event, resolved.diseases)
+    return groups
+
+
+def _named_apart(wanted: Iterable[Addition], declared: Sequence[str]) -> list[Addition]:
+    """The added dimensions in order, with a number on any name that is taken."""
+    added: list[Addition] = []
+    for number, each in enumerate(sorted(wanted, key=lambda each: each.name), 1):
+        if each.name in declared and each.owners and each.key == (STRAIN, each.owners[0]):
+            raise ValueError("The dimension strain is declared twice: by strains=, and in stratify=.")
+        is_taken = each.name in (*declared, *(x.name for x in added))
+        added.append(each._replace(name=f"{each.name}_{number}") if is_taken else each)
+    return added
+
+
+def _tie(scenario: Scenario, split: Split) -> tuple[int, frozenset[State]]:
+    """The disease and the states of a dimension with `states=`."""
+    states = frozenset(split.states or ())
+    found = [index for index, disease in enumerate(scenario.diseases) if states <= set(disease.people)]
+    if len(found) != 1:
+        raise ValueError(f"states= of {split.dimension.name} must be states of people in one disease of the sim.")
+    return found[0], states
+
+
+def _owners(scenario: Scenario, split: Split) -> set[int]:
+    """The diseases that declare a dimension, which is all of them if the sim does."""
+    name, diseases = split.dimension.name, enumerate(scenario.diseases)
+    return {i for i, x in diseases if any(each.dimension.name == name for each in scenario.splits + x.splits)}
+
+
+def refuse_too_many_joint(scenario: Scenario, needs: Needs, sizes: Iterable[int]) -> None:
+    if (count := math.prod(sizes)) > MOST_JOINT_COMPARTMENTS:
+        names = ", ".join(scenario.diseases[disease_index].name for disease_index in sorted(needs.joint))
+        text = f"tracking {names} jointly takes {count:,} compartments, of at most {MOST_JOINT_COMPARTMENTS:,}"
+        raise NeedsAgentsError(Reason(f"diseases: {names}", text, "use fewer states or stages"))
 
 
 def declared_splits(scenario: Scenario) -> list[Split]:

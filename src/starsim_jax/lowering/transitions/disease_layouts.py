@@ -80,5 +80,5 @@ def update_of(context: Context, slot: Slot) -> tuple[int, int, Node]:
     return (
         disease_index,
         state,
-        value * context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places),
+        value * groups.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places),
     )

@@ -129,7 +129,7 @@ class FlowCollector:
         groups, shape = self.context.groups, _shape_without_noise(rate)
         for axis in (axis for axis in groups.places if not shape or shape[axis] == 1):
             rate *= self.context.weights[axis]
-        return rate * self.context.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places)
+        return rate * groups.first_group(axis for axis in groups.axes[disease_index] if axis not in groups.places)
 
 
 def _shape_without_noise(rate: Node) -> tuple[int, ...]:
