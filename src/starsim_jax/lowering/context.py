@@ -3,17 +3,17 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..backend.arrays import Value, is_traced, known_value, namespace
+from ..backend.arrays import Value, is_traced, known_value
 from ..errors import refuse, use_of_earlier_work
 from ..model.expressions import Expr
 from ..model.histories import attr
-from ..model.parameters import Par, fitted_to, plain_value
-from ..model.strains import STRAIN
+from ..model.parameters import Par
 from ..model.transitions import Event, State
 from ..program.agent_nodes import has_no_mean
 from ..program.agent_plan import ColumnUpdate
@@ -26,13 +26,37 @@ from .survey.added_dimensions import Needs
 from .survey.agent_reasons import plain_reasons
 from .survey.findings import Survey
 from .survey.infection_graph import Infection
-from .survey.parameter_names import STANDARD_STEP, free_name, full_name
+from .survey.parameter_names import free_name, full_name
+from .survey.parameter_values import by_level, overridden
 from .survey.sim_groups import groups_of
 from .survey.slots import HostCallback, Slot
 
 TINY = 1e-300
 # Shares may miss a sum of 1 by this much, so that 0.3333333 three times is accepted.
 SHARE_TOLERANCE = 1e-6
+
+
+@dataclass
+class CarriedValues:
+    """What expressions have read of each agent, which the agents must therefore keep.
+
+    Attributes:
+        traits: The name of each distribution that agents draw a value of their own from.
+        attributes: The column of each `ss.attr`.
+        histories: What keeps up the number of times, or the first or last time, by (event, kind).
+        on_entry: What is written as an agent enters a state, by (disease, state, column).
+        progressing: Each (disease, state) whose `.progress` is read.
+        age: The column that gives each agent's age.
+        has_mothers: Whether `ss.mother` is read.
+    """
+
+    traits: dict[Expr, str] = field(default_factory=dict)
+    attributes: dict[attr, Node] = field(default_factory=dict)
+    histories: dict[tuple[Event, str], ColumnUpdate] = field(default_factory=dict)
+    on_entry: dict[tuple[int, int, Node], ColumnUpdate] = field(default_factory=dict)
+    progressing: set[tuple[int, int]] = field(default_factory=set)
+    age: Node | None = None
+    has_mothers: bool = False
 
 
 class Context:
@@ -71,22 +95,12 @@ class Context:
         self.weights: list[Node] = []
         self.taking: dict[int, Node] = {}
         self.infections: tuple[Infection, ...] = ()
-        self.is_closed = not (survey.has_turnover or scenario.registers or self.groups.added or self.groups.tied)
 
         # For each (disease, transition) with a dwell time, its Erlang stages at the declared values; 0 for a conveyor.
         self.stages: dict[tuple[str, str], int] = {}
-        # What each (disease, state) starts with, the dwell times that are exponential, and each distribution's name.
-        self.seeded: dict[tuple[int, int], Expr] = {}
+        # The dwell times that are exponential.
         self.memoryless: set[Slot] = set()
-        self.traits: dict[Expr, str] = {}
-
-        # What agents carry, and what keeps it up: by event and kind, and by (disease, state, column).
-        self.attribute_columns: dict[attr, Node] = {}
-        self.histories: dict[tuple[Event, str], ColumnUpdate] = {}
-        self.on_entry: dict[tuple[int, int, Node], ColumnUpdate] = {}
-        self.progressing: set[tuple[int, int]] = set()
-        self.age: Node | None = None
-        self.reads_mothers = False
+        self.carried = CarriedValues()
 
         # What users' code gives. `weighted_slots` hold functions that are pytrees of arrays, such as neural networks.
         self.host_callbacks: list[HostCallback] = []
@@ -97,8 +111,9 @@ class Context:
     def fork(self) -> "Context":
         """A copy, to which compiling can add while this stays as it is."""
         forked = copy.copy(self)
-        vars(forked).update({name: copy.copy(x) for name, x in vars(self).items() if isinstance(x, dict | list | set)})
-        forked.remarks = Remarks(self.scenario.as_agents)
+        forked.carried, forked.remarks = copy.copy(self.carried), Remarks(self.scenario.as_agents)
+        for fields in (vars(forked), vars(forked.carried)):
+            fields.update({name: copy.copy(x) for name, x in fields.items() if isinstance(x, dict | list | set)})
         return forked
 
     def parameter(self, par: Par, slot: Slot) -> Node:
@@ -110,40 +125,9 @@ class Context:
             self.names[par] = free_name(wanted, self.names)
         name = self.names[par]
         if name not in self.parameters:
-            declared = self._by_level(par, name).replace(unit=par.unit or self.survey.units.get(par))
-            self.parameters[name] = self._overridden(declared, name)
+            declared = by_level(par, name, self.groups).replace(unit=par.unit or self.survey.units.get(par))
+            self.parameters[name] = overridden(declared, name, self.scenario.overrides)
         return parameter_node(name, np.shape(self.parameters[name].value))
-
-    def _by_level(self, par: Par, name: str) -> Par:
-        if not par.by:
-            return par
-        strains = [x.strains for x in self.scenario.diseases if x.strains and par.by == (STRAIN,)]
-        strains.sort(
-            key=lambda each: all(
-                x.strains is not each or x.family != name.partition(".")[0] for x in self.scenario.diseases
-            )
-        )
-        shape = (
-            (len(strains[0].names),)
-            if strains
-            else tuple(len(self.groups.dimensions[self.groups.axis(x)]) for x in par.by)
-        )
-        return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
-
-    def _overridden(self, par: Par, name: str) -> Par:
-        overrides = self.scenario.overrides
-        given = overrides.get(name, overrides.get(name.partition(".")[2]))
-        if isinstance(given, Par):
-            # The value is set below, where a walk's can be of another length.
-            par, given = par.redeclared(given.replace(value=par.value), name), given.value
-        if given is not None:
-            value = plain_value(given, par.unit, name)
-            if par.prior is STANDARD_STEP and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
-                # A walk fitted to a run of another length stays where it ended.
-                value = namespace(value).concatenate([value, par.value])[: len(par.value)]
-            par = par.replace(value=fitted_to(np.shape(par.value), value, name))
-        par.check_start(name)
-        return par
 
     def constant(self, value: Value, source: Any = None) -> Node:
         """A node for a value that is not a parameter. It is a leaf of the model, so changing it compiles nothing."""
@@ -199,7 +183,8 @@ class Context:
             return self.counts(
                 disease_index, [state for state in people if state in self.infections[disease_index].uninfected]
             )
-        return self.sizes(disease_index) if self.is_closed else self.counts(disease_index, people)
+        can_change = self.survey.has_turnover or self.scenario.registers or self.groups.added or self.groups.tied
+        return self.counts(disease_index, people) if can_change else self.sizes(disease_index)
 
     def disease_index_of(self, state: State, preferred: int, slot: Slot, owner: str | None = None) -> int:
         """A state that several diseases have is the reader's own, or that of the `owner` named."""

@@ -29,7 +29,7 @@ def _for_python(context: Context) -> list[Node]:
 
 def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -> AgentColumns:
     context, scenario = flows.context, flows.context.scenario
-    columns = [MOTHERS] * (has_mothers or context.reads_mothers)
+    columns = [MOTHERS] * (has_mothers or context.carried.has_mothers)
     columns += [each.node for each in context.host_callbacks if each.node.op == "own"]
     if scenario.code or context.host_callbacks or context.by_tie or any(x.has_own_beta for x in scenario.networks):
         columns += _for_python(context)
@@ -38,20 +38,20 @@ def agent_columns_of(flows: FlowBuilder, exits: list[Exit], has_mothers: bool) -
     ):
         # Agents then leave an age group when their own age says.
         exact_age(context)
-    for disease_index, state in context.progressing:
+    for disease_index, state in context.carried.progressing:
         if not any((x.disease_index, x.source) == (disease_index, state) and x.dwell for x in exits):
             name = scenario.diseases[disease_index].states[state].name
             raise CapabilityError(
                 f"{name}.progress needs a dwell time out of {name} that is drawn on entry, with dur=."
             )
     branching.check_histories(context, flows.reaching_uninfected)
-    updates = [*flows.updates, *((event, update) for (event, _), update in context.histories.items())]
-    timed = {disease_index for disease_index, _ in context.progressing}
+    updates = [*flows.updates, *((event, update) for (event, _), update in context.carried.histories.items())]
+    timed = {disease_index for disease_index, _ in context.carried.progressing}
     return AgentColumns(
         tuple((flow, update) for cause, update in updates for flow in flows.flows_of(cause)),
         tuple((flow, name) for cause, name in flows.calls for flow in flows.flows_of(cause)),
-        tuple((disease_index, state, update) for (disease_index, state, _), update in context.on_entry.items()),
+        tuple((disease_index, state, update) for (disease_index, state, _), update in context.carried.on_entry.items()),
         tuple(columns),
         tuple(dwell_lengths(context, i) if i in timed else None for i in range(len(scenario.diseases))),
-        context.age,
+        context.carried.age,
     )

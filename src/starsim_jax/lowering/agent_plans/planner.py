@@ -5,10 +5,7 @@ import math
 import operator
 from dataclasses import replace
 
-import numpy as np
-
-from ...errors import CapabilityError, refuse, unknown
-from ...model.analyzers import Uids
+from ...errors import CapabilityError, refuse
 from ...model.networks import StaticNet
 from ...model.transitions import State
 from ...program.agent_formulas import functions_spelled_out
@@ -29,12 +26,12 @@ from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, substit
 from ...program.operations import CERTAIN
 from ...program.plan_parts import end_of, factor_of, product_of
 from ...program.program import EVERYONE, DiseaseLayout, nodes_in
-from ..context import Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
 from ..features import branching, places, strains
 from ..features.pregnancy import BirthFlows, agent_births
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
+from ..population.initial_conditions import chosen_agents
 from ..readouts.readout_builder import ReadoutBuilder
 from ..survey.slots import Slot
 from ..transitions.contact_routes import lower_routes
@@ -93,7 +90,7 @@ def plan_agents(
         tuple(exits),
         tuple(life),
         tuple(readouts.reports),
-        _chosen(context, is_shuffled),
+        chosen_agents(context, is_shuffled),
         scenario.aging,
         bool(scenario.analyzers),
         is_shuffled,
@@ -212,7 +209,10 @@ class _Planner:
         One that reads an age, a clock or an attribute is that of the moment of entry.
         """
         compiler, context = variant.compiler, self.context
-        if compiler.slot in context.memoryless or (compiler.disease_index, variant.source) in context.progressing:
+        if (
+            compiler.slot in context.memoryless
+            or (compiler.disease_index, variant.source) in context.carried.progressing
+        ):
             return None
         return self._mean_if_changing(variant)
 
@@ -242,7 +242,7 @@ class _Planner:
                 # The start is half a step after the middle of the step that seeds count as entering in.
                 half = static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell))
             dist = replace(dist, scale=dist.scale * operation("where", share, ONE - share + half, ONE))
-        if (compiler.disease_index, variant.source) in self.context.progressing and not self._can_change(
+        if (compiler.disease_index, variant.source) in self.context.carried.progressing and not self._can_change(
             variant, [who]
         ):
             can_change = False
@@ -346,30 +346,3 @@ def _has_traits(node: Node) -> bool:
 
 def _reads_counts(node: Node) -> bool:
     return any(each.op == "count" for each in read_now(node))
-
-
-def _chosen(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
-    chosen: list[tuple[int, int, tuple[int, ...]]] = []
-    ids = context.scenario.nodes.ids
-    for (disease_index, state), expr in context.seeded.items():
-        if not expr.holds(Uids):
-            continue
-        disease = context.scenario.diseases[disease_index]
-        if not isinstance(expr, Uids) or is_shuffled or disease.shared_states or context.scenario.branching:
-            raise CapabilityError(
-                "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
-            )
-        if state == 0:
-            raise ValueError(f"Everyone else starts in {disease.states[0].name}, so give ss.uids to the other states.")
-        for agent in expr.agents:
-            if ids is not None and agent not in ids:
-                raise ValueError(unknown("node in ss.uids:", agent, ids))
-            if ids is None and not (isinstance(agent, int | np.integer) and 0 <= agent < context.agents):
-                raise ValueError(
-                    f"ss.uids has {agent!r}. Agents' ids are whole numbers from 0 to {context.agents - 1:,}."
-                )
-        agents = tuple(sorted(ids[agent] if ids else int(agent) for agent in expr.agents))
-        if any(other == disease_index and not set(agents).isdisjoint(earlier) for other, _, earlier in chosen):
-            raise ValueError(f"ss.uids puts one agent in two states of {disease.name}.")
-        chosen.append((disease_index, state, agents))
-    return tuple(chosen)

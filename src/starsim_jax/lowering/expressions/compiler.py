@@ -264,7 +264,7 @@ class Compiler(BaseCompiler):
                 Reason(f"value: {self.slot}", f"the {self.slot} differs from person to person"),
             )
             if self.context.scenario.as_agents:
-                traits, slot = self.context.traits, str(self.slot)
+                traits, slot = self.context.carried.traits, str(self.slot)
                 name = traits.setdefault(distribution, slot + "'" * sum(x.startswith(slot) for x in traits.values()))
                 # Only a value that an agent keeps can be below zero.
                 data = (

@@ -41,7 +41,7 @@ def compile_personal(compiler: BaseCompiler, expr: Expr) -> Node | None:
             context.require_agents(f"mother: {slot}", f"the {slot} reads each person's mother", "leave out ss.mother")
             if value.holds(Mother):
                 raise CapabilityError(f"The {slot} reads a mother's mother. Pass the value down in an ss.attr.")
-            context.reads_mothers = True
+            context.carried.has_mothers = True
             return of_mother(replace(compiler, standing=None, strain=None, reads_agents=True).value(value))
         case Bins():
             return _binned(compiler, expr)
@@ -68,7 +68,7 @@ def entry_time(context: Context, disease_index: int) -> Node:
     disease = context.scenario.diseases[disease_index]
     entered = column(f"{disease.name} entered", NOW)
     for state in disease.people:
-        context.on_entry[disease_index, disease.states.index(state), entered] = ColumnUpdate(entered, NOW, "")
+        context.carried.on_entry[disease_index, disease.states.index(state), entered] = ColumnUpdate(entered, NOW, "")
     return entered
 
 
@@ -88,7 +88,7 @@ def _time_in(compiler: BaseCompiler, clock: TimeIn) -> Node:
     if clock.kind == "set":
         entered = column(f"{disease.name} entered {sorted(states)}", NOW)
         for state in states:
-            context.on_entry[disease_index, state, entered] = ColumnUpdate(
+            context.carried.on_entry[disease_index, state, entered] = ColumnUpdate(
                 entered, operation("where", is_inside, entered, NOW), ""
             )
     else:
@@ -96,23 +96,23 @@ def _time_in(compiler: BaseCompiler, clock: TimeIn) -> Node:
     steps = operation("maximum", NOW - entered, ZERO)
     if clock.kind != "progress":
         return is_inside * steps * static(context.timeline.dt)
-    context.progressing.update((disease_index, state) for state in states)
+    context.carried.progressing.update((disease_index, state) for state in states)
     length = operation("maximum", dwell_lengths(context, disease_index), static(1e-12))
     return is_inside * operation("minimum", operation("divide", steps, length), ONE)
 
 
 def history_column(context: Context, event: Event, kind: str) -> Node:
     """`kind` is 'times', or the 'last' or 'first' time."""
-    if (event, kind) not in context.histories:
+    if (event, kind) not in context.carried.histories:
         name, diseases = owners_of(context.scenario, context.groups.deliveries, event)
         kept = column(
             f"{context.scenario.diseases[diseases[0]].family} {name} {kind}", ZERO if kind == "times" else NEVER
         )
         first = operation("where", at_least(NEVER, kept), NOW, kept)
-        context.histories[event, kind] = ColumnUpdate(
+        context.carried.histories[event, kind] = ColumnUpdate(
             kept, {"times": kept + ONE, "last": NOW, "first": first}[kind], ""
         )
-    return context.histories[event, kind].column
+    return context.carried.histories[event, kind].column
 
 
 def _history(context: Context, expr: Since | Times) -> Node:
@@ -134,7 +134,7 @@ def attribute(compiler: BaseCompiler, expr: attr) -> Node:
     slot = context.survey.attributes[expr]
     if any(isinstance(x.product, Assignment) and x.product.target is expr for x in scenario.deliveries):
         context.require_agents(f"attribute: {slot.owner}", f"each person has their own {slot.owner}", "stratify by it")
-    if expr not in context.attribute_columns:
+    if expr not in context.carried.attributes:
         own = type(compiler)(
             context, scenario.disease_index_of(slot.module), slot, is_modified=False, reads_agents=True
         )
@@ -150,8 +150,8 @@ def attribute(compiler: BaseCompiler, expr: attr) -> Node:
             context.require_agents(
                 f"attribute: {slot.owner}", f"each person has their own {slot.owner}", "stratify by it"
             )
-        context.attribute_columns[expr] = column(f"attribute {slot}", start) if scenario.as_agents else start
-    return context.attribute_columns[expr]
+        context.carried.attributes[expr] = column(f"attribute {slot}", start) if scenario.as_agents else start
+    return context.carried.attributes[expr]
 
 
 def _age_dimension(context: Context) -> tuple[int, Dimension] | None:
@@ -168,10 +168,12 @@ def exact_age(context: Context) -> Node:
         context.timeline.dt / context.timeline.year,
         context.scenario.aging or not _age_dimension(context),
     )
-    if context.age is None:
+    if context.carried.age is None:
         start = starting_age(context)
-        context.age = column("born", NOW - start * static(1 / per_step)) if is_rising else column("age", start)
-    return operation("maximum", NOW - context.age, ZERO) * static(per_step) if is_rising else context.age
+        context.carried.age = column("born", NOW - start * static(1 / per_step)) if is_rising else column("age", start)
+    return (
+        operation("maximum", NOW - context.carried.age, ZERO) * static(per_step) if is_rising else context.carried.age
+    )
 
 
 def partners_column(network: str) -> Node:

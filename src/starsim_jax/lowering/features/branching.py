@@ -186,7 +186,7 @@ def check_reach(
 
 def check_histories(context: Context, reaching_uninfected: Container[Event]) -> None:
     """A new case is a new agent, who would have forgotten what happened to them before."""
-    for event, _ in context.histories if context.scenario.branching else ():
+    for event, _ in context.carried.histories if context.scenario.branching else ():
         if _befalls_uninfected(context, event, reaching_uninfected):
             name = owners_of(context.scenario, context.groups.deliveries, event)[0]
             _refuse_following_uninfected(f'.since or .n_times is read of "{name}", which can happen to them')

@@ -144,9 +144,12 @@ def _fetal_ages(compiler: Compiler, event: Event) -> list[tuple[Event, ColumnUpd
         return []
     exact_age(context)
     gestation = compiler.at("delivery", "dur")
-    assert context.age is not None and gestation.expr is not None
+    assert context.carried.age is not None and gestation.expr is not None
     due = NOW + gestation.value(Mean(gestation.expr)) * static(1 / context.timeline.dt)
-    return [(event, ColumnUpdate(context.age, due, "")), (pregnancy.births, ColumnUpdate(context.age, NOW, ""))]
+    return [
+        (event, ColumnUpdate(context.carried.age, due, "")),
+        (pregnancy.births, ColumnUpdate(context.carried.age, NOW, "")),
+    ]
 
 
 def maternal_route(compiler: Compiler, network: MaternalNet, route: ContactRoute) -> tuple[ContactRoute, Node]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import refuse
+from ...errors import CapabilityError, refuse, unknown
 from ...model.analyzers import Uids
 from ...model.disease import Shares
 from ...model.expressions import Expr
@@ -81,9 +81,12 @@ def starts(context: Context) -> list[Start]:
     return found
 
 
+def _seed_slots(compiler: Compiler) -> Iterator[Slot]:
+    return (x for x in compiler.context.slots if x.module == compiler.disease.name and x.role in SEEDINGS)
+
+
 def _seeded_states(compiler: Compiler) -> Iterator[State]:
-    slots = (x for x in compiler.context.slots if x.module == compiler.disease.name and x.role in SEEDINGS)
-    return (_seeded_state(compiler, slot) for slot in slots)
+    return (_seeded_state(compiler, slot) for slot in _seed_slots(compiler))
 
 
 def imported_once(context: Context, resolved: ResolvedDelivery, people: Node) -> Node:
@@ -204,7 +207,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
     context, disease = compiler.context, compiler.disease
     seeded: dict[State, Node] = {}
     roles, given_by = [], {}
-    for slot in (slot for slot in context.slots if slot.module == disease.name and slot.role in SEEDINGS):
+    for slot in _seed_slots(compiler):
         if (state := _seeded_state(compiler, slot)) in seeded:
             raise ValueError(
                 f"{disease.name} gives the start of {state.name} twice. Keep one of {', '.join(SEEDINGS)}."
@@ -212,7 +215,6 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
         own, amount_of = compiler.at(slot.owner, slot.role), functools.partial(_amount, state=state, sizes=sizes)
         seeded[state], given_by[state] = strains.split_seeds(own, state, amount_of, _seeded_states(compiler))
         roles += [slot.role] if state.people else []
-        context.seeded[compiler.disease_index, disease.states.index(state)] = context.slots[slot]
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
     personal = {x: seeded.pop(x) for x in list(seeded) if has_no_mean(seeded[x])}
@@ -268,3 +270,31 @@ def _levels(compiler: Compiler, state: State) -> Node:
     if (mirror := groups.added.get(("mirror", compiler.disease_index))) is not None:
         shares *= groups.one_hot(mirror, compiler.disease.states.index(state))
     return shares
+
+
+def chosen_agents(context: Context, is_shuffled: bool) -> tuple[tuple[int, int, tuple[int, ...]], ...]:
+    """Each (disease, state) that `ss.uids` start in, and those agents."""
+    chosen: list[tuple[int, int, tuple[int, ...]]] = []
+    ids = context.scenario.nodes.ids
+    compilers = (Compiler(context, i, Slot(x.name, "", "")) for i, x in enumerate(context.scenario.diseases))
+    for compiler, slot in ((x, slot) for x in compilers for slot in _seed_slots(x) if context.slots[slot].holds(Uids)):
+        disease_index, disease, expr = compiler.disease_index, compiler.disease, context.slots[slot]
+        state = disease.states.index(_seeded_state(compiler, slot))
+        if not isinstance(expr, Uids) or is_shuffled or disease.shared_states or context.scenario.branching:
+            raise CapabilityError(
+                "ss.uids must stand alone in init_n=, in a sim with no dimensions: agents' groups are drawn."
+            )
+        if state == 0:
+            raise ValueError(f"Everyone else starts in {disease.states[0].name}, so give ss.uids to the other states.")
+        for agent in expr.agents:
+            if ids is not None and agent not in ids:
+                raise ValueError(unknown("node in ss.uids:", agent, ids))
+            if ids is None and not (isinstance(agent, int | np.integer) and 0 <= agent < context.agents):
+                raise ValueError(
+                    f"ss.uids has {agent!r}. Agents' ids are whole numbers from 0 to {context.agents - 1:,}."
+                )
+        agents = tuple(sorted(ids[agent] if ids else int(agent) for agent in expr.agents))
+        if any(other == disease_index and not set(agents).isdisjoint(earlier) for other, _, earlier in chosen):
+            raise ValueError(f"ss.uids puts one agent in two states of {disease.name}.")
+        chosen.append((disease_index, state, agents))
+    return tuple(chosen)

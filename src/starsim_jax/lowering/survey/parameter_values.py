@@ -1,0 +1,40 @@
+"""The value that a parameter starts with: one for each of its levels, and as `pars=` overrides it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...backend.arrays import namespace
+from ...model.parameters import Par, fitted_to, plain_value
+from ...model.strains import STRAIN
+from .parameter_names import STANDARD_STEP
+from .sim_groups import SimGroups
+
+
+def by_level(par: Par, name: str, groups: SimGroups) -> Par:
+    """The parameter, with a value for each level of its `by=`. The strains are its own disease's, if that has any."""
+    if not par.by:
+        return par
+    strains = {x.family: x.strains for x in groups.scenario.diseases if x.strains}
+    if strains and par.by == (STRAIN,):
+        shape: tuple[int, ...] = (len(strains.get(name.partition(".")[0], next(iter(strains.values()))).names),)
+    else:
+        shape = tuple(len(groups.dimensions[groups.axis(x)]) for x in par.by)
+    return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
+
+
+def overridden(par: Par, name: str, overrides: Mapping[str, Any]) -> Par:
+    """The parameter, with any value or declaration that is given for its full or its short name."""
+    given = overrides.get(name, overrides.get(name.partition(".")[2]))
+    if isinstance(given, Par):
+        # The value is set below, where a walk's can be of another length.
+        par, given = par.redeclared(given.replace(value=par.value), name), given.value
+    if given is not None:
+        value = plain_value(given, par.unit, name)
+        if par.prior is STANDARD_STEP and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
+            # A walk fitted to a run of another length stays where it ended.
+            value = namespace(value).concatenate([value, par.value])[: len(par.value)]
+        par = par.replace(value=fitted_to(np.shape(par.value), value, name))
+    par.check_start(name)
+    return par
