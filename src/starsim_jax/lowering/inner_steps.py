@@ -13,7 +13,7 @@ from ..backend.arrays import Value
 from ..model.scenario import Scenario
 from ..model.timeline import ON_POINT, Accuracy, Timeline
 from ..program.dynamics import acts_on
-from ..program.nodes import ONE, Node
+from ..program.nodes import Node
 from ..program.program import EVERYONE, Check, Program
 
 MOST_STEPS = 500_000
@@ -166,10 +166,7 @@ def _exit_rates(program: Program, kind: str | None, number: Callable[[Node], np.
             stays = []
             for position, block in ((i, x) for i, x in enumerate(disease.blocks) if x.state == state):
                 rate = sum(largest(x.rate) for x in exits if x.chain is None and position in acts_on(x, disease))
-                rate += sum(
-                    largest(ONE / x.conveyor.mean) if x.conveyor else largest(x.stage_rate) / x.stages
-                    for x in block.chains
-                )
+                rate += sum(largest(x.exit_rate) for x in block.chains)
                 stays.append((1.0 if block.share is None else largest(block.share) or 1.0, rate))
             if stays and all(rate for _, rate in stays):
                 yield sum(share for share, _ in stays) / sum(share / rate for share, rate in stays)

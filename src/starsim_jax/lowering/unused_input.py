@@ -31,9 +31,8 @@ def refuse_unused(context: Context) -> None:
     refuse_one_level(context)
     rates = [expr for slot, expr in context.slots.items() if slot.role == "rate"]
     met = {state for rate in rates for part in rate.walk() if isinstance(part, States) for state in part.members}
-    is_commuting = any(each.kind == "commute" for each in context.scenario.flows_between_places)
     is_read = context.scenario.code or any(each.traced is not None for each in context.scenario.deliveries)
-    if (context.scenario.networks or is_commuting) and not (met or is_read):
+    if (context.scenario.networks or context.scenario.commutes) and not (met or is_read):
         raise ValueError(
             "The sim has networks, but no rate has a bare state, so they would be ignored. Write beta * I; "
             "I.n and I.frac are used exactly as written, without contacts."

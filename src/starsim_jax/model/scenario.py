@@ -141,6 +141,10 @@ class Scenario:
     def flows_between_places(self) -> list[Mobility]:
         return [each for each in self.mobility if isinstance(each, Mobility)]
 
+    @property
+    def commutes(self) -> list[Mobility]:
+        return [each for each in self.flows_between_places if each.kind == "commute"]
+
 
 def _numbered(name: str, number: int) -> str:
     return name if number == 1 else f"{name}_{number}"

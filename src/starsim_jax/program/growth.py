@@ -59,7 +59,7 @@ def _exit_rate(flows: Sequence[Flow], disease: DiseaseLayout, state: int) -> Nod
     shares, stays = [], []
     for position, block in ((i, x) for i, x in enumerate(disease.blocks) if x.state == state):
         rates = [x.rate for x in flows if x.chain is None and position in acts_on(x, disease)]
-        rates += [ONE / x.conveyor.mean if x.conveyor else x.stage_rate / static(float(x.stages)) for x in block.chains]
+        rates += [x.exit_rate for x in block.chains]
         if not (rates := [operation("largest", x) for x in rates if x.varies == Varies.NEVER]):
             return ZERO
         shares.append(ONE if block.share is None or block.share.varies else operation("largest", block.share))

@@ -20,7 +20,7 @@ from ..model.units import Unit
 from .agent_plan import AgentPlan, FollowUp
 from .leaves import parameter_node, scale_node
 from .names import resolve
-from .nodes import Environment, Node, walk
+from .nodes import ONE, Environment, Node, static, walk
 from .seeding import Seeding
 from .sparse_matrices import Links
 from .thinning import Drawing
@@ -70,6 +70,11 @@ class ErlangChain:
     first: Node | None = None
     conveyor: Conveyor | None = None
     weights: Node | None = None
+
+    @property
+    def exit_rate(self) -> Node:
+        """One over the mean time that it takes to pass through all the stages, or along the conveyor."""
+        return ONE / self.conveyor.mean if self.conveyor else self.stage_rate / static(float(self.stages))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ...errors import use_of_earlier_work
 from ...model.units import DAYS_IN
 from ...program.agent_nodes import is_personal
 from ...program.growth import fastest_growth, growth_rates
-from ...program.nodes import ONE, Node, Varies, static, walk
+from ...program.nodes import Node, Varies, walk
 from ...program.program import EVERYONE, Check, DiseaseLayout
 from ..context import Context
 from ..transitions.flows import FlowBuilder
@@ -26,8 +26,7 @@ def _exit_rates(flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...]) -> Iter
         if is_exit and flow.source in diseases[flow.disease_index].infectious:
             yield flow.rate
     for disease in diseases:
-        for chain in (x for block in disease.blocks if block.state in disease.infectious for x in block.chains):
-            yield ONE / chain.conveyor.mean if chain.conveyor else chain.stage_rate / static(float(chain.stages))
+        yield from (x.exit_rate for block in disease.blocks if block.state in disease.infectious for x in block.chains)
 
 
 def hold_briefly(flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...]) -> None:

@@ -28,8 +28,7 @@ from ...program.plan_parts import end_of, factor_of, product_of
 from ...program.program import EVERYONE, DiseaseLayout, nodes_in
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
-from ..features import branching, places, strains
-from ..features.pregnancy import BirthFlows, agent_births
+from ..features import branching, places, pregnancy, strains
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
 from ..population.initial_conditions import chosen_agents
 from ..readouts.readout_builder import ReadoutBuilder
@@ -44,7 +43,10 @@ from .route_plans import plan_routes
 
 
 def plan_agents(
-    flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...], readouts: ReadoutBuilder, births: list[BirthFlows]
+    flows: FlowBuilder,
+    diseases: tuple[DiseaseLayout, ...],
+    readouts: ReadoutBuilder,
+    births: list[pregnancy.BirthFlows],
 ) -> AgentPlan:
     context, scenario = flows.context, flows.context.scenario
     planner = _Planner(flows, Compiler(context, 0, Slot(scenario.diseases[0].name, "", "")))
@@ -81,7 +83,7 @@ def plan_agents(
         exits, routes = [substituted(each, spelled) for each in exits], substituted(routes, spelled)
     if _held_functions((*exits, *routes, *(flows.flows[index] for index in life))):
         hold_briefly(flows, diseases)
-    childbirths = tuple(agent_births(flows, each) for each in births)
+    childbirths = tuple(pregnancy.agent_births(flows, each) for each in births)
     orders = tuple(orders_of(context, disease_index) for disease_index in range(len(diseases)) if scenario.code)
     return AgentPlan(
         context.agents,
@@ -203,16 +205,16 @@ class _Planner:
             and not (x.is_scripted or (x.branch and variant.branch))
         ]
 
+    def _is_progress_read(self, variant: Variant) -> bool:
+        return (variant.compiler.disease_index, variant.source) in self.context.carried.progressing
+
     def _changing_mean(self, variant: Variant) -> Node | None:
         """The mean of a dwell time that is not exponential, if it must be followed as it changes.
 
         One that reads an age, a clock or an attribute is that of the moment of entry.
         """
         compiler, context = variant.compiler, self.context
-        if (
-            compiler.slot in context.memoryless
-            or (compiler.disease_index, variant.source) in context.carried.progressing
-        ):
+        if compiler.slot in context.memoryless or self._is_progress_read(variant):
             return None
         return self._mean_if_changing(variant)
 
@@ -236,15 +238,9 @@ class _Planner:
         compiler, who = variant.compiler, variant.factor * moving
         dist = duration_distribution(compiler, variant.dwell, variant.stages)
         can_change = self._can_change(variant, [*nodes_in(dist), who])
-        if (served := compiler.at(str(compiler.standing), "midway")).expr is not None:
-            share, half = served.value(served.expr), ZERO
-            if self.context.scenario.step_of(compiler.disease) == "wholestep":
-                # The start is half a step after the middle of the step that seeds count as entering in.
-                half = static(self.context.timeline.dt / 2) / compiler.value(Mean(variant.dwell))
-            dist = replace(dist, scale=dist.scale * operation("where", share, ONE - share + half, ONE))
-        if (compiler.disease_index, variant.source) in self.context.carried.progressing and not self._can_change(
-            variant, [who]
-        ):
+        if (left := pregnancy.share_left(compiler, variant.dwell)) is not None:
+            dist = replace(dist, scale=dist.scale * left)
+        if self._is_progress_read(variant) and not self._can_change(variant, [who]):
             can_change = False
             if self._mean_if_changing(variant) is not None:
                 name = compiler.disease.states[variant.source or 0].name

@@ -105,12 +105,11 @@ def _on_contacts(
     A factor for everyone applies once, at the target. One that differs between people applies at each end. Between
     commuters, one by place is shared between the ends, so that within a place it still applies once.
     """
-    has_commuters = any(each.kind == "commute" for each in compiler.context.scenario.flows_between_places)
     whole, shared = [], []
     for modifier in (each for each in dict.fromkeys(modifiers) if not each.frac_by_tie):
         if _is_by_person(compiler, modifier, network):
             whole.append(modifier)
-        elif has_commuters and _axes_of(compiler, modifier):
+        elif compiler.context.scenario.commutes and _axes_of(compiler, modifier):
             shared.append(modifier)
         elif not is_source:
             whole.append(modifier)

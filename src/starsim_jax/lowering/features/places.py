@@ -261,7 +261,7 @@ NO_COMMUTING = Commuting((), ONE)
 def commuting_of(compiler: Compiler, mixed: set[int], has_partners: bool) -> Commuting:
     """The sim's commuting, given the axes that its contact matrices mix, and whether it has lasting ties."""
     context = compiler.context
-    trips = tuple(_coupling_of(compiler, x) for x in context.scenario.flows_between_places if x.kind == "commute")
+    trips = tuple(_coupling_of(compiler, x) for x in context.scenario.commutes)
     if not trips:
         return NO_COMMUTING
     away = total(coupling.row_sums(context) * factor for coupling, factor in trips)

@@ -3,7 +3,7 @@
 `ss.Pregnancy`, in `public_pregnancy.py`, declares its states and transitions as any disease does. This lowers the rest.
 `add_births` adds the flows of births, which `group_births` or `agent_births` then describe to the solver, and
 `request_steps` asks for the inner steps that they need. `is_born` keeps fetuses from contacts and deaths, and
-`maternal_route` joins them to their mothers.
+`maternal_route` joins them to their mothers. `share_left` is for the agents who start midway through.
 """
 
 import math
@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from ...model.conditions import InState, person
 from ...model.demography import birth
+from ...model.expressions import Expr
 from ...model.histories import mother
 from ...model.partnerships import MaternalNet
 from ...model.transitions import Event
@@ -123,6 +124,18 @@ def request_steps(context: Context, program: Program) -> None:
                 inner.at_most(1 / float(rate.max()) / _STEPS_PER_BIRTH[inner.accuracy])
             elif flow.timing == "hazard":
                 inner.follows(STEPS_FOR_HELD[inner.accuracy])
+
+
+def share_left(compiler: Compiler, dwell: Expr) -> Node | None:
+    """For agents, the factor on a dwell time that some start midway through; or None if nobody does."""
+    served, context = compiler.at(str(compiler.standing), "midway"), compiler.context
+    if served.expr is None:
+        return None
+    share, half = served.value(served.expr), ZERO
+    if context.scenario.step_of(compiler.disease) == "wholestep":
+        # The start is half a step after the middle of the step that seeds count as entering in.
+        half = static(context.timeline.dt / 2) / compiler.value(Mean(dwell))
+    return operation("where", share, ONE - share + half, ONE)
 
 
 def _is_unborn(compiler: Compiler) -> Node:

@@ -117,6 +117,7 @@ def _seeded_state(compiler: Compiler, slot: Slot) -> State:
 
 
 def _at_start(context: Context, value: Node) -> Node:
+    """A value that may change in time, as it is at the start."""
     start = static(context.timeline.start + ON_POINT * context.timeline.dt)
     pieces = {x: operation("passed", x.args[0], start) for x in walk([value]) if x.op == "piece"}
 
