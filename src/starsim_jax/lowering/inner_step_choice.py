@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from ..model.timeline import ON_POINT
 from ..model.units import DAYS_IN
@@ -97,7 +98,9 @@ def _jumps_between_points(context: Context, program: Program) -> bool:
     return False
 
 
-def _moments(context: Context, delay: Delay) -> tuple[np.ndarray, np.ndarray] | None:
+def _moments(
+    context: Context, delay: Delay
+) -> tuple[Float[np.ndarray, "*groups"], Float[np.ndarray, "*groups"]] | None:
     """A delay's mean and standard deviation, if they are known."""
     scale, *args = map(context.number, (delay.scale, *delay.args))
     if scale is None or any(arg is None for arg in args):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from jaxtyping import Float
 
 from ..backend.arrays import Value
 from ..model.scenario import Scenario
@@ -51,8 +52,8 @@ class InnerSteps:
     accuracy: Accuracy
     longest: float = math.inf
     per_stay: float = 0.0
-    dates: list[np.ndarray] = field(default_factory=list)
-    preferred: list[np.ndarray] = field(default_factory=list)
+    dates: list[Float[np.ndarray, "_dates"]] = field(default_factory=list)
+    preferred: list[Float[np.ndarray, "_dates"]] = field(default_factory=list)
     limits: list[Check] = field(default_factory=list)
     landed: list[Node] = field(default_factory=list)
 
@@ -123,14 +124,14 @@ class InnerSteps:
         beyond = moved - ON_POINT * self.timeline.dt
         return moved if beyond > 0 and (beyond > share * stay() or beyond * growth() > 1 / _PER_GROWTH) else 0.0
 
-    def _fractions(self, times: list[np.ndarray]) -> np.ndarray:
+    def _fractions(self, times: list[Float[np.ndarray, "_dates"]]) -> Float[np.ndarray, "fractions"]:
         """How far into its step each time of the run is, for those that are between time points."""
         steps = (np.concatenate([np.empty(0), *times]) - self.timeline.start) / self.timeline.dt
         steps = steps[(steps > 0) & (steps < self.timeline.steps)]
         return np.unique((steps[abs(steps - steps.round()) > ON_POINT] % 1).round(9))
 
 
-def _largest_move(fractions: np.ndarray, count: int) -> float:
+def _largest_move(fractions: Float[np.ndarray, "fractions"], count: int) -> float:
     return float(abs(np.minimum((fractions * count).round(), count - 1) / count - fractions).max(initial=0.0))
 
 

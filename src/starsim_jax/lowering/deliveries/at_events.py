@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from ...errors import refuse
 from ...model.products import Vaccine
@@ -142,7 +143,7 @@ class _Splitter:
         # The pulse of each flow that has one. Such a flow is split only by earlier pulses: later ones have their turn.
         self.pulse_of = {flow: i for i, x in self.pulses.items() if x.follow_up is None for flow in x.flows}
 
-    def _occupied(self, index: int) -> list[np.ndarray]:
+    def _occupied(self, index: int) -> list[Bool[np.ndarray, "*groups"]]:
         """For each state, the groups that people can stay in, as far as the deliveries' own dimensions decide it."""
         disease, added = self.program.diseases[index], self.context.groups.added
         own = [
@@ -238,7 +239,14 @@ class _Splitter:
             self._note_return(index, number, path, cells, chances)
         yield path
 
-    def _note_return(self, index: int, number: int, path: _Path, cells: np.ndarray, chance: np.ndarray) -> None:
+    def _note_return(
+        self,
+        index: int,
+        number: int,
+        path: _Path,
+        cells: Bool[np.ndarray, "*groups"],
+        chance: Float[np.ndarray, "*groups"],
+    ) -> None:
         """Those whom one delivery makes eligible again for another have their second turn at the next step."""
         pulse, taken = self.pulses[number], [index, *(position for position, _ in path.taken)]
         if not any(position in pulse.flows for position in taken):

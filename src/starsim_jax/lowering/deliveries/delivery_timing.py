@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float
 
 from ...errors import CapabilityError, refuse
 from ...model.deliveries import Result, Seeds
@@ -108,7 +109,7 @@ def hiding_Rt(context: Context, pulses: tuple[Pulse, ...]) -> str:
 
 
 def limit_in_a_step(
-    compiler: Compiler, resolved: ResolvedDelivery, capacity: Node, worth: np.ndarray
+    compiler: Compiler, resolved: ResolvedDelivery, capacity: Node, worth: Float[np.ndarray, "steps"]
 ) -> tuple[Node, int]:
     """A capacity per unit time as the amount that each step brings, and the steps for which what is unused lasts.
 
@@ -145,7 +146,7 @@ def limit_in_a_step(
     return capacity * static(timeline.dt) * (ONE if (worth == 1).all() else by_step(compiler, worth)), period
 
 
-def _at_middles(worth: np.ndarray) -> np.ndarray:
+def _at_middles(worth: Float[np.ndarray, "steps"]) -> Float[np.ndarray, "steps"]:
     """Each two steps' capacity is used between them, so that a queue is served neither early nor late.
 
     The first two keep their own, for those who are waiting when it opens.

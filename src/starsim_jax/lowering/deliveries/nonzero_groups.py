@@ -1,6 +1,7 @@
 """In which groups a value can be other than zero, whatever the parameters, the time and the counts."""
 
 import numpy as np
+from jaxtyping import Float
 
 from ...program.dynamics import at_new_levels
 from ...program.nodes import ONE, Node, Varies, operation, static
@@ -45,7 +46,7 @@ class Support:
         return ONE if (value == 1).all() else static(value) if np.isin(value, (0, 1)).all() else node
 
 
-def _matrix(levels: tuple[int, ...]) -> np.ndarray:
+def _matrix(levels: tuple[int, ...]) -> Float[np.ndarray, "levels levels"]:
     """A row for each level, with 1 at the level that it goes to."""
     return np.eye(len(levels))[list(levels)]
 

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
 
 from ...io.display import shown_once
 from ...model.transitions import Count, State, States, stay
@@ -21,9 +22,9 @@ _INFECTED, _OTHER, _LINE, _DRIVER = "#f6c9c0", "#d6e6f5", "#333333", "#c0392b"
 _COLUMN, _ROW, _STUB = 2.1, 1.5, 0.75
 
 
-def _positions(states: tuple[State, ...], edges: list[Edge]) -> dict[State, np.ndarray]:
+def _positions(states: tuple[State, ...], edges: list[Edge]) -> dict[State, Float[np.ndarray, "2"]]:
     """A state's column is the longest way to it that does not turn back. States that nothing links get rows below."""
-    positions: dict[State, np.ndarray] = {}
+    positions: dict[State, Float[np.ndarray, "2"]] = {}
     top = 0.0
     for first in (state for state in states if state not in positions):
         order: list[State] = []
@@ -48,7 +49,9 @@ def _positions(states: tuple[State, ...], edges: list[Edge]) -> dict[State, np.n
     return positions
 
 
-def _disease_index(edge: Edge, edges: list[Edge], positions: dict[State, np.ndarray]) -> tuple[Any, Any, float]:
+def _disease_index(
+    edge: Edge, edges: list[Edge], positions: dict[State, Float[np.ndarray, "2"]]
+) -> tuple[Any, Any, float]:
     """Where an arrow starts and ends, and how far it bends to keep clear of states and of other arrows."""
     source, dest = edge
     if source not in positions:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ...model import families
 from ...program.dwell_times.masses import with_cdf
@@ -81,7 +82,7 @@ def _outcome(racers: Sequence[Racer], hazard: Node, rank: int) -> tuple[Node, li
     """The mean stay, and each one's chance of ending it, where a constant hazard races too."""
     unit = shortest_mean(racers)
 
-    def down(values: np.ndarray) -> Node:
+    def down(values: Float[np.ndarray, "points"]) -> Node:
         return static(values.reshape((_RUNS, _IN_RUN) + (1,) * rank))
 
     def surviving(masses: Node) -> Node:
@@ -118,7 +119,7 @@ def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
     """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
     (true, staged), found = dists_and_stages(context, exits), set[Variant]()
 
-    def shares(dists: Mapping[Variant, Racer], field: list[Variant]) -> np.ndarray | None:
+    def shares(dists: Mapping[Variant, Racer], field: list[Variant]) -> Float[np.ndarray, "racers *groups"] | None:
         # Exits for different groups never meet. One that is only timed may meet any other.
         racers = [dists[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
         return context.number(operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import is_differentiated
 from ...model import families
@@ -40,7 +41,7 @@ class Component(NamedTuple):
     chain: ErlangChain
 
 
-def whole_stages(ratio: np.ndarray) -> np.ndarray:
+def whole_stages(ratio: Float[np.ndarray, "*groups"]) -> Float[np.ndarray, "*groups"]:
     return np.maximum(np.round(np.nan_to_num(ratio, nan=1.0, posinf=1e9)), 1)
 
 
@@ -112,7 +113,7 @@ class Shape:
         is_gamma = self.family is families.Gamma or (self.family is families.Weibull and self.stages.max() == 1)
         return is_gamma and self.declared is not None and np.allclose(self.declared, self.stages, rtol=_SAME)
 
-    def _ranges(self, counts: range) -> np.ndarray:
+    def _ranges(self, counts: range) -> Float[np.ndarray, "2 counts"]:
         """For each of these counts of stages, the least and the greatest ratio that it stands for."""
         ranges = phase_types.erlang_ranges(self.family, counts, self.roles, self.allowed).copy()
         specified = families.Weibull(_SPECIFIED_SHAPE, 1.0).stages

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from ...backend.arrays import Value
 from ...errors import CapabilityError
@@ -64,7 +65,7 @@ def _bursts(compiler: BaseCompiler, schedule: Schedule) -> Node:
     return take(static(levels), piece(static(np.stack([times, times + length], 1).ravel())))
 
 
-def _shortest_gap(times: np.ndarray, timeline: Timeline, label: str) -> float:
+def _shortest_gap(times: Float[np.ndarray, "rounds"], timeline: Timeline, label: str) -> float:
     gap = np.diff(np.sort(times)).min(initial=math.inf)
     if gap < 10 * ON_POINT * timeline.declared.dt:
         raise ValueError(f"Two rounds of {label} fall at the same time. Leave one out.")
@@ -108,7 +109,7 @@ def _steps_at(times: Value, context: Context) -> Value:
     return np.ceil((times - timeline.start) / timeline.dt - ON_POINT)
 
 
-def _refuse_outside(times: np.ndarray, context: Context, label: str) -> None:
+def _refuse_outside(times: Float[np.ndarray, "times"], context: Context, label: str) -> None:
     timeline = context.timeline
     is_inside = (times > timeline.start - ON_POINT * timeline.dt) & (_steps_at(times, context) < timeline.steps)
     end = f"up to {timeline.label(timeline.stop)}"
@@ -120,7 +121,7 @@ def _refuse_outside(times: np.ndarray, context: Context, label: str) -> None:
         )
 
 
-def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray:
+def _round_times(schedule: Schedule, context: Context, label: str) -> Float[np.ndarray, "rounds"]:
     timeline = context.timeline
     if schedule.at is not None:
         return timeline.times_of(schedule.at, f"when= of {label}")
@@ -134,7 +135,7 @@ def _round_times(schedule: Schedule, context: Context, label: str) -> np.ndarray
     return times if len(times) else np.array([start])
 
 
-def step_shares(compiler: BaseCompiler, schedule: Schedule) -> np.ndarray:
+def step_shares(compiler: BaseCompiler, schedule: Schedule) -> Float[np.ndarray, "steps"]:
     """For each step, 1 if a round starts it; or how many steps' worth of a span it stands for.
 
     The inner step is asked to land on each date. Where the steps are as written, a date waits for the next time point.
@@ -162,7 +163,7 @@ def step_shares(compiler: BaseCompiler, schedule: Schedule) -> np.ndarray:
     return shares
 
 
-def by_step(compiler: BaseCompiler, values: np.ndarray) -> Node:
+def by_step(compiler: BaseCompiler, values: Shaped[np.ndarray, "steps"]) -> Node:
     return take(static(values.astype(float)), step_index(compiler.context.timeline))
 
 

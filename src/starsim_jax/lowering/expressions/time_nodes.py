@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...errors import refuse
@@ -47,7 +48,7 @@ def phase_in_step(timeline: Timeline) -> Node:
     return (TIME - static(timeline.start)) * static(1 / timeline.dt) - step_index(timeline)
 
 
-def fixed_times(times: np.ndarray, timeline: Timeline) -> Node:
+def fixed_times(times: Float[np.ndarray, "times"], timeline: Timeline) -> Node:
     """Times as structure. Those within rounding of a time point are put on it, and so cost the solver nothing."""
     steps = np.round((times - timeline.start) / timeline.dt)
     points = timeline.start + timeline.dt * steps

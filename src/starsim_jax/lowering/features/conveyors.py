@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 
 from ...model import families
 from ...model.distributions import Distribution
@@ -128,7 +129,7 @@ def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
     return _chain(compiler, Conveyor(leaving, dist, mean))
 
 
-def _room(compiler: Compiler, mean: Node, declared: np.ndarray | None) -> int:
+def _room(compiler: Compiler, mean: Node, declared: Float[np.ndarray, "*groups"] | None) -> int:
     """The slots of a fixed delay: for the longest that its bounds allow, and on to the next declared time point."""
     timeline = compiler.context.timeline
     longest = max((float(np.nan_to_num(x).max()) for x in compiler.context.at_bounds(mean)), default=math.inf)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int, Shaped
 
 from ...errors import CapabilityError, refuse, unknown
 from ...io.tables import Table, folded, numbered, option
@@ -80,7 +81,7 @@ def _place_axis(context: Context, name: str) -> tuple[int, Dimension]:
     return context.groups.places[0], context.groups.dimensions[context.groups.places[0]]
 
 
-def _positions(places: Dimension, labels: Sequence[Any], where: Callable[[int], str]) -> np.ndarray:
+def _positions(places: Dimension, labels: Sequence[Any], where: Callable[[int], str]) -> Int[np.ndarray, "labels"]:
     """The level that each label names. `where(i)` says where a label that names none came from."""
     exact, matching = {str(level): index for index, level in enumerate(places.levels)}, places.matcher()
     for entry, label in enumerate(labels):
@@ -92,7 +93,7 @@ def _positions(places: Dimension, labels: Sequence[Any], where: Callable[[int], 
     return np.array([exact[label] for label in labels], np.int32)
 
 
-def _places_in(table: Table, column: int, places: Dimension) -> np.ndarray:
+def _places_in(table: Table, column: int, places: Dimension) -> Int[np.ndarray, "rows"]:
     """The level that each row names."""
     cells = table.columns[column]
     found = _positions(places, cells.labels, lambda entry: table.where(int((cells.codes == entry).argmax()), column))
@@ -105,7 +106,7 @@ def _as_code(label: Any) -> str:
     return name.lstrip("0") or "0" if name.isdecimal() else name
 
 
-def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
+def _order(mobility: Mobility, places: Dimension, size: int) -> Int[np.ndarray, "places"]:
     """The level of each of the matrix's rows."""
     if size != len(places):
         advice = " If its first row and column are codes, put a title in their corner." * (size == len(places) + 1)
@@ -131,7 +132,9 @@ def _order(mobility: Mobility, places: Dimension, size: int) -> np.ndarray:
     return order
 
 
-def _refuse_respelt(mobility: Mobility, places: Dimension, origins: np.ndarray, destinations: np.ndarray) -> None:
+def _refuse_respelt(
+    mobility: Mobility, places: Dimension, origins: Int[np.ndarray, "links"], destinations: Int[np.ndarray, "links"]
+) -> None:
     """Rows that were told apart as they were read, such as those of 01001 and 1001, may be of the same places."""
     keys = np.sort(origins.astype(np.int64) * len(places) + destinations)
     for key in keys[1:][keys[1:] == keys[:-1]][:1]:
@@ -341,7 +344,7 @@ def add_registers(flows: FlowCollector) -> tuple[MovementRecords, ...]:
     return tuple(found)
 
 
-def _moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> Node:
+def _moves_of(context: Context, moves: register, kinds: Int[np.ndarray, "rows"] | None) -> Node:
     """For the step in hand, a row for each move in order: from, to, how many, and any kind. Spare rows move nobody."""
     timeline, table, (axis, places) = context.timeline, moves.table, _place_axis(context, moves.name)
     origins, destinations = (_places_in(table, column, places) for column in moves.ends)
@@ -376,7 +379,13 @@ def _moves_of(context: Context, moves: register, kinds: np.ndarray | None) -> No
     return take(context.constant(by_step, moves), step_index(timeline))
 
 
-def _refuse_overdrawing(context: Context, moves: register, axis: int, listed: np.ndarray, rows: np.ndarray) -> None:
+def _refuse_overdrawing(
+    context: Context,
+    moves: register,
+    axis: int,
+    listed: Shaped[np.ndarray, "moves fields"],
+    rows: Int[np.ndarray, "moves"],
+) -> None:
     """Where nothing else changes the sizes of places, the row at fault is known before the run."""
     known = context.number(context.total_pop * context.weights[axis])
     if (
@@ -405,13 +414,13 @@ class Movers(NamedTuple):
         kinds: Each row's kind.
         disease_index: The disease whose states are named, if any is.
         states: Each kind's state in that disease, or -1 for any.
-        groups: Which groups each kind is in, shaped (kinds, *groups), with one place.
+        groups: Which groups each kind is in, with one place.
     """
 
-    kinds: np.ndarray
+    kinds: Int[np.ndarray, "rows"]
     disease_index: int | None
-    states: np.ndarray
-    groups: np.ndarray
+    states: Int[np.ndarray, "kinds"]
+    groups: Bool[np.ndarray, "kinds *groups"]
 
     def takes(self, context: Context, disease_index: int) -> Node:
         """Who is of each kind, by the states and the groups of one disease."""
@@ -457,7 +466,7 @@ def _movers_of(context: Context, moves: register) -> Movers | None:
     return Movers(kinds, disease_index, states, is_in)
 
 
-def _levels(context: Context, table: Table, column: int, axis: int) -> np.ndarray:
+def _levels(context: Context, table: Table, column: int, axis: int) -> Bool[np.ndarray, "rows levels"]:
     """For each row, the levels that it names."""
     cells, dimension = table.columns[column], context.groups.dimensions[axis]
     is_named, matching = np.zeros((len(cells.cells), len(dimension)), bool), dimension.matcher()
@@ -469,7 +478,7 @@ def _levels(context: Context, table: Table, column: int, axis: int) -> np.ndarra
     return is_named[cells.codes]
 
 
-def _states(context: Context, table: Table, column: int) -> tuple[int | None, np.ndarray]:
+def _states(context: Context, table: Table, column: int) -> tuple[int | None, Int[np.ndarray, "rows"]]:
     """The disease, and each row's state in it."""
     env = {
         f"{disease.name}.{state.name}": (disease_index, disease.states.index(state))

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Shaped
 
 from ...errors import CapabilityError, refuse
 from ...model.dimensions import Dimension
@@ -71,7 +72,7 @@ class _Cohorts:
         self.oldest = np.zeros(len(bounds), int) if self.wraps else -np.ceil(self.uppers + _MARGIN + 1).astype(int)
         self.levels, self.is_bounded = np.arange(self.size), self._along(age, np.arange(len(bounds)) < len(widths))
 
-    def _along(self, axis: int, values: np.ndarray) -> Node:
+    def _along(self, axis: int, values: Shaped[np.ndarray, "levels"]) -> Node:
         return static(values.astype(float).reshape([-1 if each == axis else 1 for each in range(self.rank)]))
 
     def at_level(self, level: int) -> Node:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ...errors import CapabilityError, refuse, unknown
 from ...model.analyzers import Uids
@@ -183,7 +184,7 @@ def _spread(compiler: Compiler, expr: Expr | None, value: Node, sizes: Node, wit
     return _Amount(value * within * sizes.share_of(spare), tuple(sorted(given)))
 
 
-def _shared_rows(value: Node) -> Iterator[tuple[int, np.ndarray]]:
+def _shared_rows(value: Node) -> Iterator[tuple[int, Float[np.ndarray, "levels levels"]]]:
     """Each axis along which several groups read one row of a table, with a matrix of which groups do."""
     for index in (node.args[0] for node in walk([value]) if node.op == "look_up"):
         if all(node.args or node.op == "static" for node in walk([index])):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Shaped
 
 from ...model.dimensions import Dimension
 from ...program.dynamics import acts_on, at_new_levels
@@ -34,13 +35,13 @@ class _Guest:
             text = f"{self.disease.name} is tracked jointly, but has a reservoir, or branches in its first state"
             raise NeedsAgentsError(Reason(f"disease: {self.disease.name}", text, "declare the diseases as one"))
 
-    def _along(self, axis: int, values: np.ndarray) -> Node:
+    def _along(self, axis: int, values: Shaped[np.ndarray, "levels"]) -> Node:
         return static(values.astype(float).reshape([-1 if each == axis else 1 for each in range(self.rank)]))
 
     def in_state(self, state: int) -> Node:
         return self._along(self.state_axis, np.arange(len(self.disease.states)) == state)
 
-    def at_stages(self, block: int, stages: np.ndarray | None = None) -> Node:
+    def at_stages(self, block: int, stages: Shaped[np.ndarray, "*stages"] | None = None) -> Node:
         """1 for those in some stages of a block, by default all, given that they are in its state."""
         mask, size = np.zeros(self.stages), math.prod(self.disease.blocks[block].stages)
         mask[self.firsts[block] : self.firsts[block] + size] = 1 if stages is None else stages.ravel()

@@ -1,6 +1,7 @@
 """The exact age that each agent starts with."""
 
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import share_of
 from ...model.census import Ages, laid_along
@@ -19,7 +20,7 @@ def _given(context: Context) -> Ages | None:
     return Ages(people.ages.dimension.edges, (), people.ages.weights)
 
 
-def _running(rows: np.ndarray) -> np.ndarray:
+def _running(rows: Float[np.ndarray, "cells bands"]) -> Float[np.ndarray, "cells bands+1"]:
     return np.cumsum(np.pad(rows, ((0, 0), (1, 0))), 1)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from ...errors import CapabilityError, refuse
 from ...model.dimensions import Dimension
@@ -177,7 +178,9 @@ def _aligned(compiler: Compiler, matrix: Node, network: contacts, dimensions: li
     return _transformed(matrix, order.T, order)
 
 
-def _transformed(matrix: Node, rows: np.ndarray, columns: np.ndarray) -> Node:
+def _transformed(
+    matrix: Node, rows: Float[np.ndarray, "groups bands"], columns: Float[np.ndarray, "bands groups"]
+) -> Node:
     return operation("matmul", operation("matmul", static(rows), matrix), static(columns))
 
 

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float, Int
 
 from ...backend.arrays import Value, varying_like
 from ...errors import CapabilityError, refuse
@@ -114,15 +115,15 @@ class JumpSearch:
 class _Bracket(NamedTuple):
     """Nothing more changes up to `low`, and the next round looks from there to `high`."""
 
-    low: Value
-    high: Value
-    count: Value
-    rounds: Value
-    times: Value
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    n_found: Int[Array, ""]
+    rounds: Int[Array, ""]
+    times: Float[Array, "capacity+2"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _crossings(search: JumpSearch, *given: Value) -> Value:
+def _crossings(search: JumpSearch, *given: Value) -> Float[Array, "capacity+2"]:
     timeline, values, gap = search.timeline, lax.stop_gradient(given), resolution(search.timeline)
     end, span = timeline.stop - gap, timeline.stop - timeline.start
     stride = span if search.is_linear else _SECTIONS * min(span / _CELLS, timeline.dt / 2)
@@ -146,11 +147,11 @@ def _crossings(search: JumpSearch, *given: Value) -> Value:
         low = jnp.where(is_found, after + gap / 2, jnp.where(is_changed, before, now.high))
         high = jnp.where(is_changed & ~is_found, after, jnp.minimum(low + stride, end))
         is_kept = is_found & is_cut[first]
-        found = now.times.at[now.count + 1].set(jnp.where(is_kept, after, timeline.stop + timeline.dt))
-        return _Bracket(low, high, now.count + is_kept, now.rounds + 1, found)
+        found = now.times.at[now.n_found + 1].set(jnp.where(is_kept, after, timeline.stop + timeline.dt))
+        return _Bracket(low, high, now.n_found + is_kept, now.rounds + 1, found)
 
     def is_going(now: _Bracket) -> Value:
-        return (now.low < end) & (now.count <= search.capacity) & (now.rounds < most_rounds)
+        return (now.low < end) & (now.n_found <= search.capacity) & (now.rounds < most_rounds)
 
     low, padded = timeline.start + gap, np.append(timeline.start, np.full(search.capacity + 1, end + gap + timeline.dt))
     start = _Bracket(*(jnp.asarray(x) for x in (np.array(low), np.array(min(low + stride, end)), 0, 0, padded)))
@@ -226,7 +227,7 @@ def _can_move(context: Context, node: Node) -> bool:
     return any(x.op == "par" or context.is_traced(x) for x in walk([node]))
 
 
-def _declared_times(context: Context, slot: Slot, search: JumpSearch) -> np.ndarray | None:
+def _declared_times(context: Context, slot: Slot, search: JumpSearch) -> Float[np.ndarray, "jumps"] | None:
     """The times of change at the declared values, or None if those are traced."""
     for capacity in (1024, MOST_JUMPS):
         if (times := context.number(replace(search, capacity=capacity).node)) is None:
@@ -244,7 +245,7 @@ def too_many_jumps(slot: Slot) -> CapabilityError:
     )
 
 
-def fixed_pieces(timeline: Timeline, times: np.ndarray) -> tuple[Node, Node]:
+def fixed_pieces(timeline: Timeline, times: Float[np.ndarray, "jumps"]) -> tuple[Node, Node]:
     """The first and the last time in the present piece."""
     # Rounded, the same dates are the same structure whatever the function's other numbers.
     digits = -math.ceil(math.log10(2 * resolution(timeline))) - 3 * (jnp.result_type(float) == jnp.float64)
@@ -267,7 +268,7 @@ def _hold_fixed(context: Context, slot: Slot, search: JumpSearch, operands: list
             context.require(node - static(value), problem, high=0.0)
 
 
-def _capacity(context: Context, search: JumpSearch, survey: Switches, times: np.ndarray | None) -> int:
+def _capacity(context: Context, search: JumpSearch, survey: Switches, times: Float[np.ndarray, "jumps"] | None) -> int:
     """Room for the times of change at other values than the declared."""
     cuts = [x for x in survey.found if x.kind > Kind.TURN]
     once_each = 2 * sum(math.prod(x.state.shape) for x in cuts)
@@ -303,7 +304,7 @@ def _refuse_traced_instants(context: Context, slot: Slot, function: Traced, args
     env = {x: np.ones(x.shape) for x in walk(args) if not x.args and x.op != "static"} | context.env()
     pieces = [x for x in walk(args) if x.op == "piece"]
 
-    def values(moments: np.ndarray) -> np.ndarray:
+    def values(moments: Float[np.ndarray, "times"]) -> Float[np.ndarray, "times outputs"]:
         with jax.ensure_compile_time_eval():
             passed = {x: np.searchsorted(evaluate(x.args[0], dict(env)), moments, "right") for x in pieces}
             outputs = tabulate(call, env, passed | {TIME: moments})
@@ -313,7 +314,12 @@ def _refuse_traced_instants(context: Context, slot: Slot, function: Traced, args
         refuse_instants(values, times, context.timeline, slot)
 
 
-def refuse_instants(values: Callable[[np.ndarray], Any], knots: np.ndarray, timeline: Timeline, slot: Slot) -> None:
+def refuse_instants(
+    values: Callable[[Float[np.ndarray, "times"]], Any],
+    knots: Float[np.ndarray, "knots"],
+    timeline: Timeline,
+    slot: Slot,
+) -> None:
     """`t == 30` holds for no time at all, so it would change nothing. `values` has a row for each time given."""
     times, step = np.union1d(timeline.points[1:-1], knots.round(6)), max(1e-5 * timeline.dt, resolution(timeline))
     if not len(times := times[(times > timeline.start + step) & (times < timeline.stop - step)]):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from ...model.timeline import Timeline
 
@@ -20,19 +21,19 @@ class Sample(NamedTuple):
 
     form: int
     decisions: Hashable
-    numbers: np.ndarray
+    numbers: Float[np.ndarray, "numbers"]
 
 
 class Piece(NamedTuple):
-    """`coefficients` has a row for each power, from 0, of a variable that runs from -1 to 1 over the piece."""
+    """A polynomial over a span of time, in powers from 0 of a variable that runs from -1 to 1 over it."""
 
     start: float
     stop: float
     form: int
-    coefficients: np.ndarray
+    coefficients: Float[np.ndarray, "powers numbers"]
 
 
-def sample_times(timeline: Timeline, is_hourly: bool = False) -> np.ndarray:
+def sample_times(timeline: Timeline, is_hourly: bool = False) -> Float[np.ndarray, "times"]:
     """More often than daily, and off the round numbers at which a function is likely to jump."""
     span = timeline.stop - timeline.start
     days = 365.25 * span / timeline.year
@@ -43,14 +44,16 @@ def sample_times(timeline: Timeline, is_hourly: bool = False) -> np.ndarray:
 class PiecewiseFit:
     """A piece ends where the decisions change, where the numbers jump, or where a polynomial would stray from them."""
 
-    def __init__(self, sample: Callable[[float], Sample], timeline: Timeline, times: np.ndarray) -> None:
+    def __init__(
+        self, sample: Callable[[float], Sample], timeline: Timeline, times: Float[np.ndarray, "times"]
+    ) -> None:
         self._sample, self._timeline, self._points = sample, timeline, timeline.points
         self._times = times.tolist()
         self.samples = {time: sample(time) for time in self._times}
         self.cuts: list[float] = []
         self._spacing = self._times[1] - self._times[0]
         self._gap = 1e-11 * max(abs(timeline.start), abs(timeline.stop))
-        self._peaks: dict[int, np.ndarray] = {}
+        self._peaks: dict[int, Float[np.ndarray, "numbers"]] = {}
         for form in {each.form for each in self.samples.values()}:
             numbers = np.array([x.numbers for x in self.samples.values() if x.form == form])
             self._peaks[form] = np.nan_to_num(abs(numbers), posinf=0).max(0)
@@ -106,7 +109,7 @@ class PiecewiseFit:
         jump = self._jump(times, changing / scale)
         return self._roundest(start + (stop - start) / 4, stop - (stop - start) / 4) if jump is None else jump
 
-    def _jump(self, times: list[float], numbers: np.ndarray) -> float | None:
+    def _jump(self, times: list[float], numbers: Float[np.ndarray, "times numbers"]) -> float | None:
         """The time of a jump that no decision shows. Unlike a slope, it stays as large between closer times."""
         index, column = np.unravel_index(abs(np.diff(numbers, axis=0)).argmax(), (len(times) - 1, numbers.shape[1]))
         low, high = times[index], times[index + 1]

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ...backend.arrays import Value, as_floats, is_traced
 from ...errors import CapabilityError, refuse
@@ -74,7 +75,7 @@ def _with_columns(expr: Expr, columns: Iterator[Expr]) -> Expr:
     return next(columns) if isinstance(expr, Number) else expr
 
 
-def _flat(expr: Expr) -> np.ndarray:
+def _flat(expr: Expr) -> Float[np.ndarray, "numbers"]:
     return np.concatenate([np.empty(0), *map(np.ravel, _arithmetic_numbers(expr))])
 
 
@@ -142,19 +143,19 @@ class _Sampler:
         self.samples, self.cuts = list(fit.samples.values()), np.array(fit.cuts)
         return pieces
 
-    def row(self, form: int, numbers: np.ndarray) -> np.ndarray:
+    def row(self, form: int, numbers: Float[np.ndarray, "numbers"]) -> Float[np.ndarray, "columns"]:
         """For every form in turn: 1 if it is this one, and its numbers. Those not in use keep their example's."""
         parts = [np.append(0.0, _flat(each)) for each in self.examples]
         parts[form] = np.append(1.0, numbers)
         return np.concatenate(parts)
 
-    def rows(self, times: np.ndarray) -> np.ndarray:
+    def rows(self, times: Float[np.ndarray, "times"]) -> Float[np.ndarray, "times columns"]:
         """NaN where the function has no value."""
         samples = list(map(self.if_defined, times.tolist()))
         missing = self.row(0, _flat(self.examples[0])) * math.nan
         return np.array([missing if x is None else self.row(x.form, x.numbers) for x in samples])
 
-    def table(self, pieces: list[Piece]) -> np.ndarray:
+    def table(self, pieces: list[Piece]) -> Float[np.ndarray, "pieces powers+2 columns"]:
         """By piece: the coefficients of each power, and then the least and the most that each number may be."""
         table = np.zeros((len(pieces), DEGREE + 3, len(self.row(0, _flat(self.examples[0])))))
         for rows, each in zip(table, pieces, strict=True):
@@ -183,7 +184,7 @@ class _Sampler:
         return sum(terms[1:], terms[0])
 
 
-def _rows_at_points(sampler: _Sampler) -> Callable[[], np.ndarray]:
+def _rows_at_points(sampler: _Sampler) -> Callable[[], Float[np.ndarray, "points columns"]]:
     """The rows are made later, once every form is known."""
     points = sampler.view.timeline.points.tolist()
     samples = [sampler(time) for time in points[:-1]]
@@ -192,7 +193,7 @@ def _rows_at_points(sampler: _Sampler) -> Callable[[], np.ndarray]:
     return lambda: as_floats([sampler.row(x.form, x.numbers) for x in samples])
 
 
-def _column(table: np.ndarray, position: int, shape: tuple[int, ...]) -> np.ndarray:
+def _column(table: Float[np.ndarray, "*rows columns"], position: int, shape: tuple[int, ...]) -> np.ndarray:
     return table[..., position : position + math.prod(shape)].reshape(table.shape[:-1] + shape)
 
 
