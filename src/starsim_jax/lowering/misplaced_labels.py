@@ -25,10 +25,10 @@ def _labelled(context: Context) -> Iterator[tuple[str, tuple[tuple[str, ...], ..
 def refuse_one_level(context: Context) -> None:
     """A table's column that is no axis is not read, so it must not be a dimension: one level is not everyone."""
     dimensions = {folded(each.name): each for each in context.groups.dimensions if len(each) > 1}
-    env = {*dimensions, *(folded(each.owner) for each in context.survey.attributes.values())}
+    known = {*dimensions, *(folded(each.owner) for each in context.survey.attributes.values())}
     for slot, expr in context.slots.items():
         for table in (part for part in expr.walk() if isinstance(part, Bins)):
-            for name in (name for name in table.unused if folded(name) in env):
+            for name in (name for name in table.unused if folded(name) in known):
                 axes = " and ".join(axis for axis, _ in table.keys) or "its other columns"
                 raise ValueError(
                     f"The table in the {slot} is by {axes}, and has no row for each {name} with each of those. Add "

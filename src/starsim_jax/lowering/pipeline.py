@@ -321,7 +321,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
 
 def _refuse_too_large(program: Program) -> None:
     try:
-        _require_room(program)
+        _require_memory_for(program)
     except MemoryError as error:
         # Opening a file makes no run, and its model may have been smaller when it was saved.
         if use_of_earlier_work() != "opened":
@@ -329,7 +329,7 @@ def _refuse_too_large(program: Program) -> None:
         refuse(error)
 
 
-def _require_room(program: Program) -> None:
+def _require_memory_for(program: Program) -> None:
     counts = program.compartments
     require_memory(_WORKING_COPIES * counts, f"A model of {counts:,} compartments", "Use fewer groups or stages")
     per_step, rows = numbers_per_step(program), rows_held(program)

@@ -49,7 +49,7 @@ def _positions(states: tuple[State, ...], edges: list[Edge]) -> dict[State, Floa
     return positions
 
 
-def _disease_index(
+def _arrow_path(
     edge: Edge, edges: list[Edge], positions: dict[State, Float[np.ndarray, "2"]]
 ) -> tuple[Any, Any, float]:
     """Where an arrow starts and ends, and how far it bends to keep clear of states and of other arrows."""
@@ -80,7 +80,7 @@ def draw_diagram(lowered: Lowered, index: int) -> Figure:
     positions = _positions(disease.states, edges)
     points = np.array(list(positions.values()))
     margin = np.array(
-        [1.0, 1.15 + 0.12 * np.ptp(points[:, 0]) * any(_disease_index(x, edges, positions)[2] for x in edges)]
+        [1.0, 1.15 + 0.12 * np.ptp(points[:, 0]) * any(_arrow_path(x, edges, positions)[2] for x in edges)]
     )
     low, high = points.min(0) - margin, points.max(0) + margin
     figure = plt.figure(figsize=tuple(high - low))
@@ -96,7 +96,7 @@ def draw_diagram(lowered: Lowered, index: int) -> Figure:
         )
         axes.text(x, y, state.name, size=13, zorder=3, **words)
     for edge, names in labels.items():
-        start, end, bend = _disease_index(edge, edges, positions)
+        start, end, bend = _arrow_path(edge, edges, positions)
         if edge[0] is edge[1]:
             start, end, bend = start + np.array([0.15, 0.2]), end + np.array([-0.15, 0.2]), 1.6
         arrow: dict[str, Any] = dict(

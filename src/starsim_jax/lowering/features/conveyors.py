@@ -118,7 +118,7 @@ def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
                 f"the {slot} is not a whole number of steps, so it is rounded up for some and down for others "
                 "(mean kept)"
             )
-    slots = _room(compiler, mean, declared)
+    slots = _capacity(compiler, mean, declared)
     high = math.inf if slots > timeline.steps + 1 else slots * timeline.dt
     problem = f"The {slot} is {{}}, but the model was built for {low:g} to {slots * timeline.dt:g} {timeline.unit}s. "
     remedy = "Give it bounds, or " + ("declare a value nearer to this" if inner.is_allowed else "use a smaller dt")
@@ -129,7 +129,7 @@ def _fixed(compiler: Compiler, dist: Delay, mean: Node) -> ErlangChain:
     return _chain(compiler, Conveyor(leaving, dist, mean))
 
 
-def _room(compiler: Compiler, mean: Node, declared: Float[np.ndarray, "*groups"] | None) -> int:
+def _capacity(compiler: Compiler, mean: Node, declared: Float[np.ndarray, "*groups"] | None) -> int:
     """The slots of a fixed delay: for the longest that its bounds allow, and on to the next declared time point."""
     timeline = compiler.context.timeline
     longest = max((float(np.nan_to_num(x).max()) for x in compiler.context.at_bounds(mean)), default=math.inf)

@@ -480,7 +480,7 @@ def _levels(context: Context, table: Table, column: int, axis: int) -> Bool[np.n
 
 def _states(context: Context, table: Table, column: int) -> tuple[int | None, Int[np.ndarray, "rows"]]:
     """The disease, and each row's state in it."""
-    env = {
+    known = {
         f"{disease.name}.{state.name}": (disease_index, disease.states.index(state))
         for disease_index, disease in enumerate(context.scenario.diseases)
         for state in disease.people
@@ -489,16 +489,16 @@ def _states(context: Context, table: Table, column: int) -> tuple[int | None, In
     for row, label in enumerate(table.labels(column)):
         if not label:
             continue
-        found = [name for name in env if label in (name, name.rpartition(".")[2])]
-        found = found or [name for name in env if folded(label) in map(folded, (name, name.rpartition(".")[2]))]
+        found = [name for name in known if label in (name, name.rpartition(".")[2])]
+        found = found or [name for name in known if folded(label) in map(folded, (name, name.rpartition(".")[2]))]
         where = table.where(row, column)
         if not found:
             leaving = option(f"drop=[{table.header[column]!r}]")
-            raise ValueError(f"{where}: {unknown('state', label, env)} To move people in any state, give {leaving}.")
+            raise ValueError(f"{where}: {unknown('state', label, known)} To move people in any state, give {leaving}.")
         if len(found) > 1:
             which = option(f"replace={{{label!r}: {found[0]!r}}}")
             raise ValueError(f"{where}: {label!r} could be {' or '.join(found)}. Say which, with {which}.")
-        disease_index, states[row] = env[found[0]]
+        disease_index, states[row] = known[found[0]]
         if owner not in (None, disease_index):
             raise ValueError(
                 f"{where}: {label!r} is of another disease than the states above it. Give each disease's rows as a "

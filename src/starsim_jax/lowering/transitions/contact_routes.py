@@ -220,9 +220,9 @@ def _balanced(compiler: Compiler, matrix: Node, sizes: Node, network: contacts) 
     meetings = matrix * sizes
     if network.reciprocal:
         return (meetings + operation("transpose", meetings)).share_of(sizes) * static(0.5)
-    env, people = compiler.context.number(matrix), compiler.context.number(sizes)
-    if env is not None and people is not None and env.any():
-        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (env * people, env.T * people))
+    known, people = compiler.context.number(matrix), compiler.context.number(sizes)
+    if known is not None and people is not None and known.any():
+        imbalance, transposed = (abs(x - x.T).sum() / (2 * x.sum() or 1) for x in (known * people, known.T * people))
         if imbalance > 3 * _IMBALANCE or (imbalance > _IMBALANCE and imbalance > 1.5 * transposed):
             compiler.context.remarks.caution(
                 f"{imbalance:.0%} of the contacts in the matrix {network.name!r} are not returned; check that row i "
