@@ -71,6 +71,17 @@ def shared_data():
 
 
 @pytest.fixture
+def file(tmp_path):
+    """A function that writes some text to a temporary file, and gives its path."""
+
+    def write(text, name="table.csv"):
+        (path := tmp_path / name).write_text(text, encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one for each compilation."""
     events = []

@@ -41,6 +41,11 @@ def is_within(samples, expected, errors=4):
     return np.all(abs(samples.mean(0) - expected) <= errors * samples.std(0, ddof=1) / np.sqrt(len(samples)) + 1e-9)
 
 
+def is_binomial(count, agents, chance):
+    """Whether each count is within four standard errors of the binomial mean."""
+    return np.all(abs(np.asarray(count) - agents * chance) <= 4 * np.sqrt(agents * chance * (1 - chance)))
+
+
 def fits(samples, chances):
     """Whether whole numbers from 0 up pass a chi-squared test, with the rare ones pooled."""
     observed, expected = np.bincount(np.asarray(samples, int), minlength=len(chances)), chances * len(samples)

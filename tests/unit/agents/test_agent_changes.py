@@ -3,16 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from exact import is_binomial
 from scipy import integrate, stats
 
 import starsim_jax as ss
 
 A, B, S, I, R = ss.states("A B S I R")
 AGENTS = 10_000
-
-
-def is_binomial(count, agents, chance):
-    return np.all(abs(np.asarray(count) - agents * chance) <= 4 * np.sqrt(agents * chance * (1 - chance)))
 
 
 SPIKES = dict(

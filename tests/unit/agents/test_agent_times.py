@@ -3,16 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from exact import is_binomial
 from scipy.integrate import solve_ivp
 
 import starsim_jax as ss
 
 S, I, R, A, B = ss.states("S I R A B")
 WHOLE = ss.solvers.abm(step="wholestep")
-
-
-def is_binomial(count, agents, chance):
-    return np.all(abs(np.asarray(count) - agents * chance) <= 4 * np.sqrt(agents * chance * (1 - chance)))
 
 
 def test_rates_that_follow_a_clock():

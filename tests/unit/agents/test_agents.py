@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from builders import runs
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -12,10 +13,6 @@ from scipy import stats
 import starsim_jax as ss
 
 WHOLE = ss.solvers.abm(step="wholestep")
-
-
-def runs(sim, count, **options):
-    return ss.parallel(sim, count, **options).results
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from builders import sir
 
 import starsim_jax as ss
 from starsim_jax.ensembles import batching, placement
@@ -26,13 +27,11 @@ from starsim_jax.ensembles.scripted import ScriptedJob
 from starsim_jax.solvers.abm import with_capacity
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* runs failed")
-S, I, R = ss.states("S I R")
 BETAS = np.array([0.3, 0.5, -1, 0.7, 0.9])
 
 
 def sim(**options):
-    disease = ss.Disease(infection=S >> I @ 0.4 * I, recovery=I >> R @ 0.2, init_n=5)
-    return ss.Sim(disease, **dict(total_pop=200, stop=6, solver="gillespie", verbose=0) | options)
+    return ss.Sim(sir(init_n=5), **dict(total_pop=200, stop=6, solver="gillespie", verbose=0) | options)
 
 
 def infected(results):
@@ -69,7 +68,8 @@ def scripted(once=None, **options):
 
 def start(function, *args, **environment):
     """A function of this file, in a process of its own."""
-    code = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); import test_clusters as t; "
+    folders = [str(Path(__file__).parent), str(Path(__file__).parents[2])]
+    code = f"import sys; sys.path[:0] = {folders!r}; import test_clusters as t; "
     environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | environment
     return subprocess.Popen([sys.executable, "-c", f"{code}t.{function.__name__}(*{args!r})"], env=environment)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from builders import I, sir
 from scipy import stats
 
 import starsim_jax as ss
@@ -16,8 +17,7 @@ AGES = dict(age={0: 0.4, 20: 0.6})
 
 
 def sim(**options):
-    S, I, R = ss.states("S I R")
-    disease = ss.Disease(infection=S >> I @ 0.4 * I, recovery=I >> R @ 0.2, prevalence=I.frac, init_n=2)
+    disease = sir(prevalence=I.frac, init_n=2)
     return ss.Sim(disease, **dict(total_pop=500, stop=60, stratify=AGES, solver="binomial") | options)
 
 

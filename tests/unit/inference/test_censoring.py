@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from builders import decaying
 from exact import is_within
 from scipy import optimize, special, stats
 
@@ -21,9 +22,7 @@ FAMILIES = dict(
 
 
 def decay(data=None, **changes):
-    A, B = ss.states("A B")
-    leaving = ss.Disease(leaving=A >> B @ ss.par(0.5, bounds=[0, 2], name="rate"), name="decay")
-    return ss.Sim(leaving, **dict(total_pop=150, stop=8, data=data or dict(t=DAYS, leaving=CELLS)) | changes)
+    return ss.Sim(decaying(), **dict(total_pop=150, stop=8, data=data or dict(t=DAYS, leaving=CELLS)) | changes)
 
 
 def means(rate):

@@ -8,6 +8,7 @@ import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
+from builders import A, decaying
 from exact import is_within
 from outbreaks import rebuilt
 from scipy import optimize, stats
@@ -21,9 +22,8 @@ DAYS, COUNTS = np.arange(1, 7), np.array([58, 41, 37, 20, 17, 9])
 
 def decay(share=None, **changes):
     """Reports of a share of people who leave at a constant rate, which is a Poisson regression."""
-    A, B = ss.states("A B")
     share = ss.par(0.5, bounds=[0, 1], name="share") if share is None else share
-    leaving = ss.Disease(leaving=A >> B @ ss.par(0.5, bounds=[0, 2], name="rate"), seen=share * A.n, name="decay")
+    leaving = decaying(seen=share * A.n)
     return ss.Sim(leaving, **dict(total_pop=200, stop=6, data=dict(t=DAYS, seen=COUNTS)) | changes)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from builders import decaying
 from exact import exactly_observed, is_within
 from outbreaks import eyam, household, household_exactly
 from scipy import optimize, stats
@@ -82,10 +83,8 @@ def test_if2_finds_the_maximum_for_eyam(shared_data):
 
 def decay(counts=(33, 19, 13, 8), solver="gillespie", **changes):
     """People who leave at a constant rate, counted exactly: each count is binomial, given the last."""
-    A, B = ss.states("A B")
-    leaving = ss.Disease(leaving=A >> B @ ss.par(0.8, bounds=[0, 3], name="rate"), name="decay")
     data = dict(t=range(1, len(counts) + 1), A=counts)
-    return ss.Sim(leaving, **dict(total_pop=50, stop=len(counts), solver=solver, data=data) | changes)
+    return ss.Sim(decaying(0.8, 3), **dict(total_pop=50, stop=len(counts), solver=solver, data=data) | changes)
 
 
 def decay_exactly(rate):

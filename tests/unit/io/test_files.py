@@ -22,15 +22,6 @@ AGES = dict(age={0: 2e3, 15: 6e3, 65: 2e3})
 MARCH = [dt.date(2020, 3, day) for day in (8, 15)]
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(text, name="table.csv"):
-        (path := tmp_path / name).write_text(text, encoding="utf-8")
-        return path
-
-    return write
-
-
 def workbook(path, merged=(), **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)

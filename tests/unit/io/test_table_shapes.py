@@ -8,15 +8,6 @@ import starsim_jax as ss
 from starsim_jax.model.populations import read_population
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(text):
-        (path := tmp_path / "table.csv").write_text(text, encoding="utf-8")
-        return path
-
-    return write
-
-
 def by_age(source, **options):
     return read_population(ss.table(source, **options), "age").by_level
 

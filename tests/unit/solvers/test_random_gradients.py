@@ -1,5 +1,6 @@
 """Gradients of stochastic runs, against exact derivatives and the ODE's."""
 
+import builders
 import exact
 import jax
 import jax.numpy as jnp
@@ -17,9 +18,7 @@ CHAINS = [(100, 1, 48.9468, 181.083), (100, 10, 85.1136, 103.822), (200, 20, 172
 
 
 def sir(solver, stop=60, **options):
-    S, I, R = ss.states("S I R")
-    disease = ss.Disease(infection=S >> I @ 0.4 * I, recovery=I >> R @ 0.2, init_n=20)
-    return ss.Sim(disease, total_pop=200, stop=stop, solver=solver, **options).model
+    return ss.Sim(builders.sir(init_n=20), total_pop=200, stop=stop, solver=solver, **options).model
 
 
 def ever_infected(results):

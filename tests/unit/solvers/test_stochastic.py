@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from builders import runs, sir
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -14,15 +15,6 @@ import starsim_jax as ss
 SOLVERS = ["binomial", "tau", "gillespie"]
 WHOLE = ss.solvers.binomial(substeps=1)
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
-
-
-def runs(sim, count, **options):
-    return ss.parallel(sim, count, **options).results
-
-
-def sir(**options):
-    S, I, R = ss.states("S I R")
-    return ss.Disease(infection=S >> I @ 0.4 * I, recovery=I >> R @ 0.2, **options)
 
 
 @pytest.mark.parametrize(
