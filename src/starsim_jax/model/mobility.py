@@ -1,4 +1,4 @@
-"""Movement between places: commuting, migration, gravity models and dated registers."""
+"""Movement between the places of a metapopulation: commuting, migration, gravity models and dated registers."""
 
 import re
 from collections.abc import Container
@@ -120,7 +120,7 @@ def _unread(table: Table, used: Container[int | None]) -> list[int]:
 
 
 def refuse_columns(table: Table, columns: list[int], meaning: str) -> None:
-    """Another column would say who moves, or when."""
+    """Refuse a table with columns that would be ignored, since another column would say who moves, or when."""
     if others := [table.header[i] for i in columns]:
         numbers = [table.header[i] for i in columns if table.is_numbers(i) and _column(table, "n") is None]
         refuse(

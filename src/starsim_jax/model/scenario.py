@@ -28,7 +28,9 @@ Intervention = modify | Delivery
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """`as_agents`, `is_random`, `exact_dwells`, `stepping` and `accuracy` are what the solver asks of lowering.
+    """All the declarations of one sim: the input to lowering.
+
+    `as_agents`, `is_random`, `exact_dwells`, `stepping` and `accuracy` are what the solver asks of lowering.
 
     `expected_outcomes` are those that a fit leaves undrawn, since their likelihood holds the noise.
     `code` are the modules that Python steps, and `approximated` the notes of those that gave a compartmental form.

@@ -176,7 +176,7 @@ class Migration:
 
 @dataclass(frozen=True)
 class Flow:
-    """People moving at `rate`, which is per person unless there is no `source`.
+    """A movement of people at `rate`, which is per person unless there is no `source`.
 
     `source` and `dest` are states, None for outside the population, or `EVERYONE`: as a source every state of people,
     and as a destination the compartment that they are in. A flow acts on every block of its source, or on `block`
@@ -222,7 +222,9 @@ class Flow:
 
 @dataclass(frozen=True)
 class Pulse:
-    """At the start of a step, each person is reached with their state's chance, and takes one of the `flows`.
+    """A move of many people at one instant, such as a round of vaccination.
+
+    At the start of a step, each person is reached with their state's chance, and takes one of the `flows`.
 
     No more than `limit` are, in each of its groups, with the lowest `tiers` first. A limit is rounded down; or up at
     random; or, if it is paced, so that its running total is rounded down.
@@ -254,7 +256,9 @@ class Pulse:
 
 @dataclass(frozen=True)
 class GroupBirths:
-    """At the end of a step, the `mothers` in each group, which read its counters, have `each` children apiece.
+    """Births to those in compartments who had an event.
+
+    At the end of a step, the `mothers` in each group, which read its counters, have `each` children apiece.
 
     In every disease they take groups by its `weights`, which need no draw along the `certain` axes, and then one of
     its `flows`.
@@ -270,7 +274,9 @@ class GroupBirths:
 
 @dataclass(frozen=True)
 class MovementRecords:
-    """At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many.
+    """A register of dated moves between places.
+
+    At the end of a step, each row of `moves` takes people at random: from a place, to a place, how many.
 
     With `takes`, a row also has a kind, and takes only the people whom `takes[kind]` marks, by state and group.
     """
@@ -379,7 +385,9 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Program:
-    """`counters` are rates whose totals over each step are results; they read flows through `flow_node`.
+    """A lowered model, which every solver runs. It holds the structure, and none of the parameters' values.
+
+    `counters` are rates whose totals over each step are results; they read flows through `flow_node`.
 
     The first `added` dimensions are the library's own. Results and R0 go by the diseases as they were declared.
     Solvers run `stepped`, which differs from that if there are conveyors, diseases tracked jointly or a burn-in.
