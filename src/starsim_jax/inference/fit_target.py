@@ -121,12 +121,11 @@ def _likelihoods(lowered: Lowered, data: Dataset, given: Any) -> tuple[dict[str,
     return {result: as_likelihood(each, result) for result, each in named.items()}, None
 
 
-def aligned_for(lowered: Lowered, data: Dataset, likelihood: Any = None) -> list[Aligned]:
+def aligned_for(lowered: Lowered, data: Dataset, likelihood: Any = None, is_fit: bool = False) -> list[Aligned]:
     """The data against the results. A column that is neither a result nor a likelihood's argument is an error."""
     named, general = _likelihoods(lowered, data, likelihood)
-    return align(
-        data.tables, lowered.program, [x for each in (*named.values(), general) if each for x in columns_in(each)]
-    )
+    reserved = [title for each in (*named.values(), general) if each for title in columns_in(each)]
+    return align(data.fitted_tables if is_fit else data.tables, lowered.program, reserved)
 
 
 def posterior_of(
@@ -242,7 +241,7 @@ def _compared(
     if data is None:
         raise ValueError("The sim has no data to fit. Give ss.Sim(..., data=) a CSV file or a data frame.")
     named, general = _likelihoods(lowered, data, likelihood)
-    aligned = {each.observed.result: each for each in aligned_for(lowered, data, likelihood)}
+    aligned = {each.observed.result: each for each in aligned_for(lowered, data, likelihood, is_fit=True)}
     if weights is not None and not isinstance(weights, Mapping):
         raise TypeError("weights= takes a number for each series, by name: weights=dict(deaths=2).")
     weights = _by_result(weights or {}, lowered, data, "result in weights=:")

@@ -135,14 +135,14 @@ class CaseDays:
         )
 
     def _before_incomplete(self, is_stop_chosen: bool) -> float:
-        """The last day to compare with a sim. Counts that are still growing would make a rise look like a fall."""
+        """The last day to fit. Counts that are still growing would make a rise look like a fall."""
         if self.delays is None or self.known_on is None:
             return math.inf
         rows = self.is_known & (self.delays >= 0)
         wait = _days_until_complete(self.delays[rows], self.known_on - self.days[rows])
         if self.lasts[-1] <= (complete := self.known_on - wait):
             return math.inf
-        outcome = "stop= keeps them in" if is_stop_chosen else "they are not compared with a sim, unless stop= is given"
+        outcome = "stop= keeps them in" if is_stop_chosen else "a fit leaves them out, unless stop= is given"
         self.notes.append(
             f"the counts of {self._cases.table.name} after {self.shown(complete)} are incomplete, as it takes {wait} "
             f"day{'s' * (wait > 1)} for {_COMPLETE:.0%} of the cases to be reported; {outcome}"

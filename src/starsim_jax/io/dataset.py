@@ -129,6 +129,11 @@ class Dataset(Displayed):
         """Each table, with a line list counted in the sim's own groups."""
         return tuple(x.in_groups_of(self._program()) if isinstance(x, linelist) else x for x in self.given)
 
+    @property
+    def fitted_tables(self) -> tuple[SimData, ...]:
+        """The same, without the counts of a line list that are still being reported."""
+        return tuple(x.without_incomplete() if isinstance(x, linelist) else x for x in self.tables)
+
     def _aligned(self) -> list[Aligned]:
         return align(self.tables, self._program(), reserved=None)
 
@@ -170,5 +175,5 @@ class Dataset(Displayed):
         return frames[0] if len(frames) == 1 else guarded_frame(pd.concat(frames, ignore_index=True))
 
     def plot(self) -> Figure:
-        """Draw each series as a fit would see it, with a colour for each group."""
+        """Draw each series as it was read, with a colour for each group."""
         return plots.plot_data(self._aligned(), self._program())

@@ -48,7 +48,7 @@ class linelist(SimData):
         ages: The lower bounds of the groups of age. By default, the sim's own.
         start: The first day to count. By default, that of the first case.
         stop: The last day to count. By default `as_of`, or else that of the last case; and then, with `reported`, the
-            periods that are still incomplete are not compared with a sim.
+            periods that are still incomplete are left out of a fit.
         **read_options: Those of `ss.table`.
 
     Attributes:
@@ -61,6 +61,9 @@ class linelist(SimData):
 
     # A saved file is to hold nothing else of the people, such as the names of those who were dropped.
     spent_options = OPTIONS
+
+    # The last day that is lined up with a sim.
+    _last = math.inf
 
     @remembered
     def __init__(
@@ -93,8 +96,20 @@ class linelist(SimData):
         self.notes = self._notes(self._levels(when.is_counted))
 
     def window(self, timeline: Timeline) -> tuple[float, float]:
+        return -math.inf, self._when.time_of(self._last, timeline) if self._last < math.inf else math.inf
+
+    def without_incomplete(self) -> linelist:
+        """The same counts, without the periods that are still being reported."""
         when = self._when
-        return -math.inf, math.inf if when.last_compared == math.inf else when.time_of(when.last_compared, timeline)
+        if when.lasts[0] > when.last_compared:
+            raise ValueError(
+                f"All the counts of {self._cases.table.name} are incomplete, as those after "
+                f"{when.shown(when.last_compared)} are still being reported. Give ss.linelist a shorter every= or a "
+                "later as_of=; or, to fit them as they stand, stop=."
+            )
+        shorter = copy.copy(self)
+        shorter._last = when.last_compared
+        return shorter
 
     def last_time(self, timeline: Timeline) -> float:
         when = self._when
@@ -151,12 +166,6 @@ class linelist(SimData):
                 "outcome or another count over time."
             )
         when.refuse_outside(program.timeline)
-        if when.lasts[0] > when.last_compared:
-            raise ValueError(
-                f"All the counts of {cases.table.name} are incomplete, as those after "
-                f"{when.shown(when.last_compared)} are still being reported. Give ss.linelist a shorter every= or a "
-                "later as_of=; or, to compare them as they stand, stop=."
-            )
         dimensions = tuple(dimension_for(cases.table, groups, program.dimensions) for groups in cases.groups)
         for dimension in (each for each in dimensions if dimensions.count(each) > 1):
             raise ValueError(f"Two columns in by= of {cases.table.name} are the sim's {dimension.name}. Keep one.")

@@ -162,10 +162,15 @@ def growing_list():
     return dict(onset=onset, report=onset + rng.geometric(0.2, len(onset)) - 1)
 
 
-def test_counts_that_are_still_being_reported_are_not_compared():
+def fitted(sim):
+    return sim.log_density(pars=dict(beta=[0, 1]), likelihood=ss.poisson()).comparisons[0].aligned
+
+
+def test_counts_that_are_still_being_reported_are_not_fitted():
     source = growing_list()
     sim = sim_of(cases(source, date="onset", reported="report", as_of=50), start=0)
-    (aligned,) = sim.comparisons()
+    aligned = fitted(sim)
+    assert sim.comparisons()[0].observed.values.sum() == (source["report"] <= 50).sum()
     # The delays that were seen by then would give 9 days.
     assert abs(50 - aligned.observed.times[-1] - 13) <= 1
     final = np.bincount(source["onset"])[aligned.observed.times.astype(int)]
@@ -176,15 +181,13 @@ def test_counts_that_are_still_being_reported_are_not_compared():
 
 @pytest.mark.parametrize(("stop", "is_kept"), [(50, True), (60, False)])
 def test_a_stop_keeps_incomplete_counts_unless_it_is_after_as_of(stop, is_kept):
-    (aligned,) = sim_of(
-        cases(growing_list(), date="onset", reported="report", as_of=50, stop=stop), start=0
-    ).comparisons()
+    aligned = fitted(sim_of(cases(growing_list(), date="onset", reported="report", as_of=50, stop=stop), start=0))
     assert (aligned.observed.times[-1] == 50) == is_kept
 
 
 def test_a_list_with_no_complete_period_is_refused():
     with pytest.raises(ValueError, match=r"All the counts .* are incomplete.*stop="):
-        totals(sim_of(cases(growing_list(), date="onset", reported="report", as_of=50, every=60), start=0))
+        fitted(sim_of(cases(growing_list(), date="onset", reported="report", as_of=50, every=60), start=0))
 
 
 def test_many_cases_with_no_group_are_refused():
