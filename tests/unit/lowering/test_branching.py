@@ -150,3 +150,13 @@ def test_branching_agents_refuse_to_follow_the_uninfected():
     for delivery, who, message in ((late, late.positive.ever, "keeps a time"), (dose, dose.since < 9, '"dose"')):
         with pytest.raises(ss.CapabilityError, match=f"uninfected of a branching process.*{message}"):
             isolating(lambda _: (delivery, who)).init()  # noqa: B023
+
+
+@pytest.mark.parametrize(("branching", "pulses"), [(False, 1), (True, 0)])
+def test_cases_who_leave_the_model_take_no_level_of_the_group_that_they_would_have_joined(branching, pulses):
+    S, I = ss.states("S I")
+    recovery = ss.Transition(I, S, rate=0.1, move=dict(risk="high"))
+    sis = ss.Disease(infection=S >> I @ (0.3 * I), recovery=recovery, init_n=5)
+    sim = ss.Sim(sis, stratify=dict(risk=dict(low=0.5, high=0.5)), stop=5, branching=branching)
+    sim = sim.stratify(care=dict(clinic=0.5, home=0.5), who=dict(risk="high"))
+    assert len(sim.lowered.program.pulses) == pulses

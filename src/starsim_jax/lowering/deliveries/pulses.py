@@ -115,7 +115,8 @@ def _changing_holders(flows: FlowBuilder) -> list[Pulse]:
     """Those who come to meet a dimension's `who=` take a level of it, and those who cease to meet it lose theirs."""
     context, groups, pulses = flows.context, flows.context.groups, []
     follows: Follows = "entry" if is_prompt(context) else ""
-    moving = {axis for flow in flows.flows for axis, _ in flow.shift} | {x.spread.axis for x in flows.flows if x.spread}
+    moving = {axis for flow in flows.flows if not branching.leaves_model(context, flow) for axis, _ in flow.shift}
+    moving |= {flow.spread.axis for flow in flows.flows if flow.spread}
     for axis in (axis for axis, split in enumerate(groups.splits) if split.who is not None):
         who, dimension = holders(context, axis), groups.dimensions[axis]
         is_fixed = not any(size > 1 and each in moving for each, size in enumerate(who.shape))

@@ -31,16 +31,30 @@ def without_depletion(context: Context, flows: list[Flow], births_after_events: 
     return flows
 
 
-def _without_depletion(context: Context, flow: Flow) -> Flow:
+def _crossing(context: Context, flow: Flow) -> tuple[State, State] | None:
+    """A flow's source and destination, if one is uninfected and the other a case."""
     if flow.source in (None, EVERYONE) or flow.dest in (None, EVERYONE):
-        return flow
+        return None
     states = context.scenario.diseases[flow.disease_index].states
     source, dest = states[flow.source or 0], states[flow.dest or 0]
     uninfected = context.infections[flow.disease_index].uninfected
-    if source not in uninfected and dest in uninfected:
+    return (source, dest) if (source in uninfected) != (dest in uninfected) else None
+
+
+def leaves_model(context: Context, flow: Flow) -> bool:
+    """Whether a flow would return cases to the uninfected, and so takes them out of the model instead."""
+    ends = _crossing(context, flow) if context.scenario.branching else None
+    return ends is not None and ends[1] in context.infections[flow.disease_index].uninfected
+
+
+def _without_depletion(context: Context, flow: Flow) -> Flow:
+    if (ends := _crossing(context, flow)) is None:
+        return flow
+    source, dest = ends
+    if leaves_model(context, flow):
         context.remarks.caution(f"in a branching process, those who would return to {dest.name} leave the model")
         return replace(flow, dest=None, shift=())
-    if source not in uninfected or dest in uninfected or flow.timing == "pulse":
+    if flow.timing == "pulse":
         return flow
     if flow.block is not None or flow.chain is not None:
         raise CapabilityError(f"In a branching process, {flow.event} must be a plain rate, with no p= or stages.")
