@@ -132,7 +132,7 @@ def test_describe_says_what_runs_where_and_a_large_model_is_still_right():
 @pytest.mark.parametrize(("solver", "is_double"), [("ode", True), ("binomial", False)])
 def test_a_sweep_lowers_for_cuda_to_one_kernel_and_no_loop_on_the_host(monkeypatch, solver, is_double):
     monkeypatch.setattr(ss.options, "fused", True)
-    for module in (loops.calls, loops.batches, loops.differentiation, forward_or_reverse):
+    for module in (loops.loop_calls, loops.loop_batching, loops.loop_derivatives, forward_or_reverse):
         monkeypatch.setattr(module, "is_accelerated", lambda: True)
     with jax.enable_x64(is_double):
         model = ss.Sim(ss.SEIR(), stop=17, solver=solver).model

@@ -514,8 +514,9 @@ def test_a_file_that_was_edited_says_so_until_it_is_run_again(path, again, tmp_p
 def test_a_part_that_is_named_like_a_later_method_of_the_results_still_opens(path, monkeypatch):
     ss.save(path, sim := ss.Sim(ss.SIR(name="later"), stop=3, solver="gillespie").run())
     monkeypatch.setattr(type(sim.results), "later", None, raising=False)
-    with pytest.warns(UserWarning, match="A new run raises: A part of the sim is named 'later'"):
-        assert_same_results(ss.load(path).results, sim.results)
+    loaded = ss.load(path)
+    assert_same_results(loaded.results, sim.results)
+    assert_same_results(loaded.new().run().results, sim.results)
 
 
 def test_files_that_are_newer_foreign_or_huge_are_refused(path, monkeypatch):
