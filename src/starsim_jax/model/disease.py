@@ -20,7 +20,7 @@ from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
 from .stratifying import refuse_options
-from .transitions import Arrow, Boundary, Count, Event, FromEach, State, States, Transition, unborn
+from .transitions import Arrow, Boundary, Count, Event, FromEach, Parents, State, States, Transition, unborn
 from .units import Quantity
 from .user_code.bytecode import is_discarded
 
@@ -307,7 +307,7 @@ class DiseaseDeclaration(Code):
                 f"Births into {event.into}, which is not the first state, take one rate for everyone, with no who=, "
                 f"rounds or strains. Write the total instead: ss.unborn >> {event.into} @ births."
             )
-        rate = event.rate if event.is_total else event.rate * States(self.people).n
+        rate = event.rate if event.is_total else event.rate * Parents(self.people, "n")
         return Transition(unborn, event.into, rate=rate, when=event.when)
 
     def _value(self, name: str, member: Any) -> Expr:

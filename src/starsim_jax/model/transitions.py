@@ -147,6 +147,10 @@ class Count(Expr):
         return Holds(apply(_OPERATORS[symbol], self, other))
 
 
+class Parents(Count):
+    """Everyone in one's own place, as the factor that makes a total of a birth rate for one person."""
+
+
 class State(Endpoint, States):
     """A compartment of a disease.
 

@@ -12,7 +12,10 @@ DAYS_IN = {"day": 1.0, "week": 7.0, "month": 365.25 / 12, "year": 365.25}
 Kind = Literal["duration", "rate", "chance"]
 # The period of a chance that was given none.
 STEP = "step"
-NO_PERIOD = "ss.prob(p) has no period of its own. Give it one, as in ss.probperday(p) or ss.prob(p, ss.weeks(1))."
+NO_PERIOD = (
+    "ss.prob(p) has no period of its own. Give it one, as in ss.probperday(p) or ss.prob(p, ss.weeks(1)); or, for a "
+    "share, write the plain number."
+)
 
 
 def unit_name(unit: object) -> str:
@@ -139,8 +142,9 @@ freqperday, freqperweek, freqpermonth, freqperyear = perday, perweek, permonth, 
 def prob(value: Any, unit: Any = None) -> Expr:
     """Give a chance, in a period or by itself.
 
-    With no period, it is a plain share where it is the whole of a `p=`, a `coverage=` or the like. In a rate it is then
-    the chance in one step, as in Starsim, and the sim's `dt` must be one `unit`. Any other use raises.
+    With no period, it is a plain share where it is the whole of a `p=`, a `coverage=` or the like. As a rate, alone or
+    times states, it is the chance in one step, as in Starsim, and the sim's `dt` must be one `unit`. Any other use
+    raises.
 
     Args:
         value: The chance, from 0 to 1. In a rate, it stands for the hazard `-log(1 - value)` per period.

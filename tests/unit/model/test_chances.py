@@ -1,10 +1,12 @@
 """`ss.prob` is a chance in its own period wherever it is used, and is never taken for what it may not mean."""
 
+from math import log
+
 import pytest
 
 import starsim_jax as ss
 
-I, R = ss.states("I R")
+S, I, A, R = ss.states("S I A R")
 TEN_DAYS = ss.days(10)
 
 
@@ -25,3 +27,34 @@ def test_a_chance_in_several_days_keeps_that_period_as_a_parameter(tmp_path):
         assert left(sim.new(pars=dict(leaving=given))) == pytest.approx(expected, rel=1e-4)
     for given in (0.5, ss.prob(0.5, TEN_DAYS)):
         assert left(sim.new(interventions=ss.modify("leaving", set=given))) == pytest.approx(0.5, rel=1e-4)
+
+
+def test_a_chance_with_no_period_may_multiply_states():
+    short, long = (
+        ss.Disease(S >> I @ chance(0.4) * (I + 0.5 * A), I >> A @ chance(0.1), A >> R @ chance(0.2)).R0()
+        for chance in (ss.prob, ss.probperday)
+    )
+    assert short == pytest.approx(long) == pytest.approx(log(0.6) * (1 / log(0.9) + 0.5 / log(0.8)), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda p: p * 0.2,
+        lambda p: p / 5,
+        lambda p: 1 - p,
+        lambda p: (1 - ss.par(p, name="ill")) * 0.2,
+        lambda p: 0.3 * I * p,
+        lambda p: 0.1 + ss.par(0.2, name="sigma") * p,
+    ],
+)
+def test_a_chance_with_no_period_is_refused_where_it_may_be_a_share_of_a_rate(rate):
+    with pytest.raises(ValueError, match="a share or a rate"):
+        sim_of(I >> R @ rate(ss.prob(0.6))).init()
+
+
+def test_a_chance_with_no_period_is_not_taken_for_a_plain_rate():
+    moves = ss.geo.Mobility(ss.prob([[0, 0.5], [0, 0]]), kind="migrate")
+    for options in (dict(networks=moves), dict(networks=ss.MixingPool(ss.prob(0.5)))):
+        with pytest.raises(ValueError, match="a share or a rate"):
+            ss.Sim(ss.SIR(), stratify=dict(place=dict(a=500, b=500)), **options).init()

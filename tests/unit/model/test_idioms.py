@@ -222,3 +222,20 @@ def test_hints_name_only_what_exists_and_stand_only_for_what_does_not():
     assert not [name for names, _ in hints.NAMES for name in names.split() if hasattr(ss, name)]
     text = " ".join(" ".join(row) for row in (*hints.NAMES, *hints.OPTIONS))
     assert not [name for name in re.findall(r"\bss\.(\w+)", text) if not hasattr(ss, name)]
+
+
+@pytest.mark.parametrize(
+    ("change", "rate"),
+    [
+        (dict(target="births", set=0.02), 0.02),
+        (dict(target="births", add=0.02), 0.03),
+        (dict(target="births", multiply=0, who=dict(age=0)), None),
+        (dict(target="rate", multiply=ss.by(age=[0, 1])), None),
+    ],
+)
+def test_a_modifier_of_births_into_a_later_state_acts_on_each_parents_rate(change, rate, tmp_path):
+    saved = saved_and_loaded(
+        sim_of(ss.Disease(S, births=ss.birth(M, 0.01)), stratify=dict(age={0: 500, 20: 1500})), tmp_path
+    )
+    born = saved.new(interventions=ss.modify(**change)).run().results["M"].by("age").values[-1]
+    np.testing.assert_allclose(born, [2000 * math.expm1(30 * rate) if rate else 1500 * 0.01 * 30, 0], rtol=1e-4)

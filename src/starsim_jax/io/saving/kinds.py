@@ -123,6 +123,7 @@ PIECES: dict[str, Any] = {
     "Column": distributions.Column,
     "States": transitions.States,
     "Count": transitions.Count,
+    "Parents": transitions.Parents,
     "Arrow": transitions.Arrow,
     "AnyOf": transitions.AnyOf,
     "FromEach": transitions.FromEach,

@@ -7,14 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...model.disease import DiseaseDeclaration
-from ...model.expressions import Expr
+from ...model.expressions import Expr, Op, factors
 from ...model.parameters import Par
-from ...model.transitions import State
+from ...model.transitions import Count, State, States
 from ...model.units import NO_PERIOD, STEP, Unit, is_bare_chance, time_power
 from ...program.agent_nodes import within
 from ...program.nodes import ONE, ZERO, Node, operation, static
 from ..context import Context
 from ..survey.slots import Slot
+
+# The roles in which a chance with no period can only be a share. The shares of a split are `p_` and a state's name.
+_SHARES = (
+    *("p", "coverage", "efficacy", "sensitivity", "specificity", "cure", "frac", "protection", "fractions", "away"),
+    *("assortativity", "init_prev", "init", "scale", "value"),
+)
 
 
 @dataclass(frozen=True)
@@ -135,10 +141,22 @@ class BaseCompiler(ABC):
     def _chance_without_period(self, node: Node) -> Node:
         """`ss.prob(p)` is a share by itself, and in a rate a chance in one step, where a step is one unit of time."""
         timeline, role = self.context.timeline.declared, self.slot.role
-        if is_bare_chance(self.expr) and role not in ("rate", "set", "add", "waning"):
+        if is_bare_chance(self.expr) and (role in _SHARES or role.startswith("p_")):
             return node
-        if role != "rate" or self.expr is None or time_power(self.expr) != -1:
+        if role != "rate" or self.expr is None or time_power(self.expr) != -1 or _may_be_share(self.expr):
             raise ValueError(f"The {self.slot} has a chance that could be a share or a rate. {NO_PERIOD}")
         if timeline.dt != 1:
             raise ValueError(f"The {self.slot} has a chance that could be for a step or a {timeline.unit}. {NO_PERIOD}")
         return self.in_sim_unit(node, Unit("chance", timeline.unit))
+
+
+def _may_be_share(rate: Expr) -> bool:
+    """Whether a chance with no period may be meant as a share of this rate, as in `p * sigma` or `1 - p`."""
+    if not any(map(is_bare_chance, rate.walk())):
+        return False
+    if isinstance(rate, Op) and rate.symbol not in ("*", "/"):
+        return rate.symbol != "+" or _may_be_share(rate.left) or _may_be_share(rate.right)
+    if not isinstance(rate, Op):
+        return not is_bare_chance(rate) and any(map(_may_be_share, rate.children()))
+    others = [part for part, _ in factors(rate) if not part.holds((States, Count))]
+    return len(others) > 1 or any(_may_be_share(part) for part, _ in factors(rate))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import CapabilityError
 from ...model.distributions import Distribution
-from ...model.transitions import Count, Event, State, States
+from ...model.transitions import Count, Event, Parents, State, States
 from ...program.leaves import scale_node
 from ...program.nodes import ONE, ZERO, Node
 from ...program.program import EVERYONE, Block, DiseaseLayout, ErlangChain, Flow
@@ -19,7 +19,7 @@ from ..dwell_times.erlang_mixtures import Component
 from ..dwell_times.erlang_stages import lower_dwell
 from ..dwell_times.race_winners import with_true_winners
 from ..expressions.compiler import Compiler
-from ..features import conveyors
+from ..features import conveyors, pregnancy
 from ..survey.slots import Slot
 from .contact_routes import Route, lower_routes
 from .destinations import STAY, normalised
@@ -87,7 +87,9 @@ class FlowBuilder(FlowCollector):
         carrying = compiler.transmitting(infected if infects else frozenset())
         rate = hazard(force_of_infection(carrying, variant.rate, routes if is_people else [Route("")]))
         factor, who = variant.factor, compiler.at(compiler.slot.owner, "who").who()
-        if is_people:
+        if variant.rate.holds(Parents):
+            rate = self.spread(compiler.disease_index, _born_to_each(variant, rate), ONE, is_birth=True)
+        elif is_people:
             rate = self.spread(compiler.disease_index, rate, who, variant.is_birth) * factor
             rate += (
                 ZERO
@@ -210,6 +212,16 @@ def _force(variant: Variant, routes: list[Route]) -> ForceOfInfection:
     scale = scale_node(compiler.disease_index) if compiler.at("", "R0").expr else ONE
     infected = compiler.context.infections[compiler.disease_index].infected
     return force_of_infection(compiler.transmitting(infected), variant.rate, routes, scale)
+
+
+def _born_to_each(variant: Variant, total: Node) -> Node:
+    """The births in each place. As for any `ss.birth`, modifiers change the rate for one person, and by the parent."""
+    compiler, within_place = variant.compiler, variant.compiler.context.groups.within_place
+    people = compiler.context.population(compiler.disease_index)
+    rate = total.share_of(people.sum(within_place)) * variant.factor + variant.extra
+    if variant.extra is not ZERO:
+        compiler.context.require_not_negative(rate, compiler.slot)
+    return (rate * pregnancy.is_born(compiler) * people).sum(within_place)
 
 
 def _by_place(variant: Variant, rate: Node) -> Node:
