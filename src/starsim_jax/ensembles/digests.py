@@ -16,7 +16,7 @@ from jax.extend import core
 from ..backend.fused.lanes import opened
 from ..errors import CapabilityError
 from ..io.remembered_calls import CALL
-from ..lowering.user_functions.tracing import Traced
+from ..lowering.user_functions.jaxprs import Traced
 from ..model.modules import Code
 from ..model.transitions import State
 from ..model.user_code.bytecode import usage_of

@@ -174,7 +174,7 @@ class CaseDays:
 def _days_until_complete(delays: np.ndarray, longest: np.ndarray) -> int:
     """The delay by which nearly all cases are reported. `longest` is the most that each case's could have been.
 
-    Long delays are missed among recent cases, so this is the product-limit estimate for right-truncated data.
+    Long delays are missed among recent cases, so this is the product-limit estimate under right truncation.
     """
     distinct, counts = np.unique(delays, return_counts=True)
     at_risk = counts.cumsum() - np.searchsorted(np.sort(longest), distinct)

@@ -24,10 +24,10 @@ from ..program.program import Check, TriggerSwitch
 from .inner_steps import InnerSteps, accuracy_of
 from .survey.added_dimensions import Needs
 from .survey.agent_reasons import plain_reasons
-from .survey.findings import Survey
 from .survey.infection_graph import Infection
 from .survey.parameter_names import free_name, full_name
 from .survey.parameter_values import by_level, overridden
+from .survey.scenario_survey import Survey
 from .survey.sim_groups import groups_of
 from .survey.slots import HostCallback, Slot
 

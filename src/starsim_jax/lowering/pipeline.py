@@ -12,7 +12,7 @@ from ..errors import CapabilityError, refuse, use_of_earlier_work
 from ..model.expressions import Expr
 from ..model.histories import attr
 from ..model.modifiers import modify
-from ..model.networks import StaticNet, Ties, turned_round
+from ..model.networks import StaticNet, Ties, reversed_ties
 from ..model.parameters import Par
 from ..model.scenario import Scenario
 from ..model.transitions import State
@@ -44,8 +44,8 @@ from .readouts.delayed_outcomes import add_outcome
 from .readouts.derived_results import add_derived, add_walks
 from .readouts.readout_builder import ReadoutBuilder
 from .survey.added_dimensions import COHORT, MissingError, Needs
-from .survey.findings import Survey, survey_of
 from .survey.infection_graph import Infection
+from .survey.scenario_survey import Survey, survey_of
 from .survey.sim_groups import SimGroups
 from .survey.slots import HostCallback, Slot, transitions_of
 from .transitions.disease_layouts import cases_of, layout_of, update_of
@@ -360,4 +360,4 @@ def built_ties(lowered: Lowered, other_numbers: int, remarks: Remarks) -> tuple[
             "if the ids are labels, give labels=True"
         )
     turned = [networks[x.ties] for x in plan.routes if x.outward is not None]
-    return built + tuple(turned_round(network.ties(plan.agents, scenario.nodes.ids)) for network in turned)
+    return built + tuple(reversed_ties(network.ties(plan.agents, scenario.nodes.ids)) for network in turned)

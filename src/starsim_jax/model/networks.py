@@ -240,7 +240,7 @@ def _lists(pairs: np.ndarray, weights: Any, agents: int, is_directed: bool, is_s
     return ties
 
 
-def turned_round(ties: Ties) -> Ties:
+def reversed_ties(ties: Ties) -> Ties:
     """The network with every tie reversed: those whom each agent can infect, from those who can infect it."""
     agents, ties = len(ties.starts) - 1, ties.trimmed()
     pairs = np.stack([ties.neighbours, np.repeat(np.arange(agents, dtype=np.int32), np.diff(ties.starts))], 1)

@@ -207,7 +207,7 @@ class SexualNet(Partnerships):
 
 
 class MaternalNet(DynamicNetwork):
-    """A network along which each mother can infect her child.
+    """A network for vertical transmission, along which each mother can infect her child.
 
     She can before its birth, if fetuses are agents, and then while she breastfeeds it. `beta` is the hazard per unit
     time. The sim needs an `ss.Pregnancy`.

@@ -22,7 +22,7 @@ class Arrivals:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ration(Pulse):
+class RationedPulse(Pulse):
     """A pulse whose unused capacity goes to those who arrive within the step, for as long as it lasts.
 
     Attributes:
@@ -44,6 +44,6 @@ class Ration(Pulse):
         return tuple(axis for axis in range(rank) if self.has_capacity.shape[axis : axis + 1] <= (1,))
 
 
-def rations_of(program: Program) -> dict[int, Ration]:
-    """The pulses that are rations, by their numbers among all pulses: the order in which a person meets them."""
-    return {number: pulse for number, pulse in enumerate(program.pulses) if isinstance(pulse, Ration)}
+def rationed_pulses(program: Program) -> dict[int, RationedPulse]:
+    """The rationed pulses, by their numbers among all pulses: the order in which a person meets them."""
+    return {number: pulse for number, pulse in enumerate(program.pulses) if isinstance(pulse, RationedPulse)}

@@ -1,6 +1,7 @@
 """The transmission tree: who infected whom, when and by which route.
 
-It gives each case's generation, and the offspring distribution that shows superspreading.
+It gives each case's generation, and the offspring distribution that shows superspreading. A case's time less its
+infector's is a generation time, to within a step. A serial interval needs times of onset, which are not logged.
 """
 
 from __future__ import annotations

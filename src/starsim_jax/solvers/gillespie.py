@@ -12,7 +12,7 @@ from ..backend.arrays import Value, namespace, varying_like, without_gradient
 from ..backend.native.draws import Stream
 from ..errors import checked_options
 from ..options import options
-from ..program.capacities import Ration, rations_of
+from ..program.capacities import RationedPulse, rationed_pulses
 from ..program.dynamics import add_flows, people_by_state, state_counts
 from ..program.leaves import count_node, flow_node
 from ..program.nodes import Environment, Varies, walk
@@ -150,8 +150,8 @@ class _Span:
         return [*self.assembly.outputs, *_beside_events(self.program, self.assembly)]
 
     @property
-    def rations(self) -> dict[int, Ration]:
-        return {i: x for i, x in rations_of(self.program).items() if x.disease_index in self.assembly.diseases}
+    def rations(self) -> dict[int, RationedPulse]:
+        return {i: x for i, x in rationed_pulses(self.program).items() if x.disease_index in self.assembly.diseases}
 
     def capacity_after(self, capacity_left: CapacityLeft, totals: list[ByGroup]) -> CapacityLeft:
         """What is left of its rations' capacity, after these totals of its outputs."""

@@ -34,7 +34,15 @@ from .abm import enlarged
 from .base import Solver
 from .gillespie import with_current_limits
 from .gradient_guards import guarded
-from .run_state import RunState, advance_state, differentiable, state_layout, take_steps, unstarted, with_lasting_agents
+from .run_state import (
+    RunState,
+    advance_state,
+    differentiable,
+    initial_state,
+    state_layout,
+    take_steps,
+    with_lasting_agents,
+)
 from .solver_notes import explain
 from .status import OK
 
@@ -297,7 +305,7 @@ def _R0(model: Model, index: int) -> Array:
 
 @jax.jit
 def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
-    state = unstarted(model, pars, model.env(pars), key)
+    state = initial_state(model, pars, model.env(pars), key)
     state = dataclasses.replace(state, solver=with_lasting_agents(model, state.solver))
     if burn_in := model.program.stepped.timeline.declared.unrecorded:
         return advance_state(model, dataclasses.replace(state, step=state.step - burn_in), burn_in)[0]
@@ -309,7 +317,7 @@ def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
         model, key, flag = inputs
         env, steps = model.env(), model.program.stepped.timeline.declared.steps
         env |= {} if flag is None else {STOP_FLAG: flag}
-        return take_steps(model, env, unstarted(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
+        return take_steps(model, env, initial_state(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
 
     return differentiable(model, run, (model, key, flag))
 

@@ -71,7 +71,7 @@ def state_layout(model: Model) -> Any:
     return solver.name, model.program if solver.is_random else None, getattr(solver, "capacity", None)
 
 
-def unstarted(model: Model, pars: dict[str, Value], env: Environment, key: Value) -> RunState:
+def initial_state(model: Model, pars: dict[str, Value], env: Environment, key: Value) -> RunState:
     """The state before the first step, which is that of any burn-in."""
     solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, env), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
@@ -81,7 +81,7 @@ def unstarted(model: Model, pars: dict[str, Value], env: Environment, key: Value
 @jax.jit
 def first_state(model: Model, key: Value) -> RunState:
     """The state before any burn-in. Its agents, if it has any, are still to be made."""
-    state = unstarted(model, {}, model.env(), key)
+    state = initial_state(model, {}, model.env(), key)
     return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.declared.unrecorded)
 
 
@@ -90,7 +90,7 @@ def resolved_state(model: Model, state: RunState, stage: Value) -> RunState:
     """The state once its agents have reached a stage and obeyed any orders from Python, with no step taken."""
     program, solver = model.program.stepped, cast(abm, model.solver)
     env = model.env() | {
-        switch.node: x for switch, x in zip(program.switches, state.solver.watch.switches, strict=True)
+        switch.node: x for switch, x in zip(program.switches, state.solver.control.switches, strict=True)
     }
     step = jnp.maximum(state.step * program.timeline.inner + program.timeline.unrecorded, 0)
     own, failure = solver.settle(program, env, state.solver.own, step, stage)
@@ -105,7 +105,7 @@ def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str,
     solver = stepping.watched_from(model.solver, program, at_start(program, env), state.solver.own)
     start = state_counts(program, solver.counts)
     start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
-    start |= dict(zip((switch.node for switch in program.switches), solver.watch.switches, strict=True))
+    start |= dict(zip((switch.node for switch in program.switches), solver.control.switches, strict=True))
     start |= {census_node(i, x.shape): x for i, x in enumerate(solver.census)}
     columns = {node: jnp.asarray(value)[None] for node, value in start.items()}
     return dataclasses.replace(state, solver=solver), read_out(program, env, program.timeline.points[:1], columns)
@@ -145,7 +145,7 @@ def take_steps(
         switches, at_first = [switch.node for switch in program.switches], state.solver.census
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
         start |= {node: jnp.zeros(node.shape) for node in flows}
-        start |= dict(zip(switches, state.solver.watch.switches, strict=True))
+        start |= dict(zip(switches, state.solver.control.switches, strict=True))
         start |= {census_node(index, program.diseases[0].shape): value for index, value in enumerate(at_first)}
         if burn_in := timeline.unrecorded:
             stocks = [outcome_node(i, outcome.shape) for i, outcome in enumerate(program.outcomes) if outcome.is_level]

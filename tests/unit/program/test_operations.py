@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import starsim_jax as ss
 from starsim_jax.backend.native import arithmetic, register_machine, tape
-from starsim_jax.lowering.user_functions.tracing import trace
+from starsim_jax.lowering.user_functions.jaxprs import trace
 from starsim_jax.program.agent_formulas import elementary, functions_spelled_out
 from starsim_jax.program.agent_nodes import column, less
 from starsim_jax.program.nodes import ZERO, Varies, evaluate, leaf, operation, static, walk

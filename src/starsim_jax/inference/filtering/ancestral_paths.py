@@ -17,7 +17,7 @@ from ...backend.arrays import Value, nan_unless
 from ...backend.random_keys import derived_key
 from ...results.results import Results
 from ...solvers.between_steps import stepping
-from ...solvers.run_state import RunState, results_at_start, take_steps, unstarted
+from ...solvers.run_state import RunState, initial_state, results_at_start, take_steps
 from ...solvers.status import OK
 from .filter_pass import PATHS, ModelAtValues, slot_keys, with_key
 
@@ -44,7 +44,7 @@ def replayed(
 
 def _path(setting: ModelAtValues, first_key: Value, keys: Value) -> Results:
     model, program = setting.model, setting.model.program
-    burn_in, state = program.stepped.timeline.declared.unrecorded, unstarted(model, {}, setting.env, first_key)
+    burn_in, state = program.stepped.timeline.declared.unrecorded, initial_state(model, {}, setting.env, first_key)
 
     def step(state: RunState, row: Any) -> tuple[RunState, Any]:
         state, results, _ = take_steps(model, setting.env, with_key(state, row[1]), row[0], 1, True)

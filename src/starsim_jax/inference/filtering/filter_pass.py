@@ -21,7 +21,7 @@ from ...program.nodes import Environment, evaluate
 from ...program.program import Program
 from ...results.results import Results
 from ...solvers.model import Model
-from ...solvers.run_state import RunState, results_at_start, take_steps, unstarted
+from ...solvers.run_state import RunState, initial_state, results_at_start, take_steps
 from ...solvers.status import OK
 from ..posterior import Observations, Posterior
 from .observing import expected_at, log_likelihoods, no_totals
@@ -161,7 +161,7 @@ class FilterPass:
     def _initialised(self, x: Value, key: Value, readings: tuple[Reading, ...]) -> tuple[Particle, Value]:
         setting = self.setting(x)
         model, program = setting.model, setting.model.program
-        state = unstarted(model, {}, setting.env, key)
+        state = initial_state(model, {}, setting.env, key)
         arrays = results_at_start(model, state)[1]
         results = Results(program.timeline.points[:1], state.status, arrays, {}, (), program)  # type: ignore[arg-type]
         totals = [no_totals(x, results, y) for x, y in zip(self.posterior.comparisons, readings, strict=True)]

@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float
 from ...errors import refuse
 from ...model.products import Vaccine
 from ...program.agent_nodes import has_no_mean
-from ...program.capacities import Arrivals, Ration
+from ...program.capacities import Arrivals, RationedPulse
 from ...program.dynamics import acts_on, shifted_groups
 from ...program.leaves import count_node, flow_node
 from ...program.nodes import ONE, ZERO, Node, evaluate, leaf, operation, static, substituted, total, walk
@@ -422,7 +422,7 @@ class _Splitter:
             yield from ((x.position, x.shift, people, x.share) for x in self.takings[index, source])
 
     def _arrivals(self, number: int, parts: Iterable[tuple[int, int | None, _Path]]) -> Iterator[Arrivals]:
-        """The ways of coming to a ration, among one flow's parts, each with its position and its source."""
+        """The ways of coming to a rationed pulse, among one flow's parts, each with its position and its source."""
         ways = defaultdict[object, list[tuple[int, bool, Node]]](list)
         # Up to this ration a way's parts have a factor in common, which must not be 0. Later ones start open.
         capacity_left = {
@@ -447,7 +447,7 @@ class _Splitter:
             "multiply", static(np.ones(self.capacity_left[number].shape)), ONE, data=self.capacity_left[number].data
         )
         pulse = replace(pulse, period=2) if is_paired else pulse
-        return Ration(**vars(pulse), has_capacity=has_capacity, arrivals=tuple(arrivals))
+        return RationedPulse(**vars(pulse), has_capacity=has_capacity, arrivals=tuple(arrivals))
 
     def program_with_parts(self) -> Program:
         program, amounts = self.program, defaultdict[tuple[int, Shift], list[tuple[Node, Node]]](list)
@@ -480,7 +480,7 @@ class _Splitter:
             totals[node] = totals.get(node, node) + moved_by(taking, shift)
         pulses = tuple(replace(x, flows=tuple(j for i in x.flows for j in (i, *added[i]))) for x in program.pulses)
         pulses = tuple(self._rationed(i, x, arrivals[i]) for i, x in enumerate(pulses))
-        totals |= {self.capacity_left[i]: x.has_capacity for i, x in enumerate(pulses) if isinstance(x, Ration)}
+        totals |= {self.capacity_left[i]: x.has_capacity for i, x in enumerate(pulses) if isinstance(x, RationedPulse)}
         is_waited_for = not self.is_complete or self._misses_arrivals()
         needs = self.context.groups.needs
         wanted = Needs(short_steps=is_waited_for, shortest_steps=self.is_crowded)

@@ -25,7 +25,7 @@ from ..user_functions.jaxpr_nodes import TracedCall
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 3}
 
 
-class _Writer:
+class _EquationWriter:
     def __init__(self, lowered: Lowered, index: int) -> None:
         scenario = lowered.scenario
         self.lowered, self.disease, self.layout = lowered, scenario.diseases[index], lowered.program.diseases[index]
@@ -257,4 +257,4 @@ def _joined(terms: list[str]) -> str:
 
 
 def equations(lowered: Lowered, index: int) -> str:
-    return _Writer(lowered, index).write()
+    return _EquationWriter(lowered, index).write()

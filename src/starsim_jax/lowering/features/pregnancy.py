@@ -1,4 +1,4 @@
-"""Mothers and children: births after an event, fetuses, and the ties between the two.
+"""Mothers and children: births after an event, fetuses, and the ties that carry vertical transmission.
 
 `ss.Pregnancy`, in `public_pregnancy.py`, declares its states and transitions as any disease does. This lowers the rest.
 `add_births` adds the flows of births, which `group_births` or `agent_births` then describe to the solver, and

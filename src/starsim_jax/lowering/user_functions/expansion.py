@@ -28,9 +28,9 @@ from ..expressions.compiler import Compiled, Compiler
 from .function_views import View
 from .host_callbacks import refuse_held_modules, supplied
 from .jaxpr_nodes import TracedCall
+from .jaxprs import UNTRACEABLE, trace
 from .jumps import is_read_at_points
 from .plain_python import at_points, called_back, in_pieces, in_pieces_for_each_run
-from .tracing import UNTRACEABLE, trace
 
 
 def expand_functions(compiler: Compiler, expr: Expr) -> Expr:

@@ -12,8 +12,8 @@ from ...model.user_code.random_draws import without_draws
 from ...program.nodes import Node, Varies, operation
 from ..context import Context
 from ..survey.slots import Slot
+from .jaxprs import Traced, trace_applied
 from .jumps import landing_on_jumps
-from .tracing import Traced, trace_applied
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,8 +38,8 @@ from ...program.nodes import (
 from ..context import Context
 from ..expressions.time_nodes import fixed_times, take
 from ..survey.slots import SEEDINGS, Slot
+from .jaxprs import Traced
 from .switches import Kind, Operand, Switches
-from .tracing import Traced
 
 MOST_JUMPS = 65_536
 # Each round of the search looks at this many times. Where a switch is not linear in time, the run has so many cells.

@@ -28,7 +28,7 @@ def infectiousness(transform: np.ndarray, s: np.ndarray, role: Role) -> np.ndarr
 
 
 def _growth_rates(transform: Transform, role: Role) -> np.ndarray:
-    """The roots of the Euler-Lotka equation."""
+    """The roots of the Euler-Lotka equation, which gives growth from R0 and the distribution of the generation time."""
     excess = 1 / np.maximum(infectiousness(transform(_RATES), _RATES, role), 1e-300)
     return np.exp(np.interp(np.log(_R0), np.log(excess), np.log(_RATES)))
 

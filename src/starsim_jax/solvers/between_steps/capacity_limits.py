@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from ...backend.arrays import Value, not_negative, share_of
 from ...backend.native import draws
-from ...program.capacities import Arrivals, Ration, rations_of
+from ...program.capacities import Arrivals, RationedPulse, rationed_pulses
 from ...program.circuit import projection
 from ...program.dynamics import blocks_of, by_state, sum_of
 from ...program.nodes import ZERO, Environment, evaluate
@@ -18,19 +18,23 @@ from ...program.shapes import ByCompartment, ByStage
 from ..stochastic.random_moves import Mode, Moves, Sampler
 from .pulse_steps import MOST_TURNS, within_limit
 
-# By the number of a ration's pulse, the places left under each of its limits.
+# By the number of a rationed pulse, the places left under each of its limits.
 CapacityLeft: TypeAlias = Mapping[int, Float[Value, " limits"]]
 # The turns of a draw from here on are free for turning people away.
 _FIRST_TURN = 2**29
 
 
-def by_limit(program: Program, ration: Ration, people: Iterable[Float[Value, "*groups"]]) -> Float[Array, " limits"]:
-    """The total of some people by group, under each of a ration's limits."""
+def by_limit(
+    program: Program, ration: RationedPulse, people: Iterable[Float[Value, "*groups"]]
+) -> Float[Array, " limits"]:
+    """The total of some people by group, under each of a rationed pulse's limits."""
     shape = program.diseases[ration.disease_index].shape
     return sum(people, jnp.zeros(shape)).sum(ration.shared_axes(len(shape))).ravel()
 
 
-def waiting(program: Program, ration: Ration, env: Environment, counts: ByCompartment) -> Float[Array, " limits"]:
+def waiting(
+    program: Program, ration: RationedPulse, env: Environment, counts: ByCompartment
+) -> Float[Array, " limits"]:
     """The number who are waiting for a rationed delivery, under each of its limits."""
     disease = program.diseases[ration.disease_index]
     states = zip(ration.chances, by_state(disease, blocks_of(disease, counts)), strict=True)
@@ -45,7 +49,7 @@ class Rationing:
 
     def __call__(self, index: int, env: Environment, moves: Moves, sampler: Sampler) -> Moves:
         moves = dict(moves)
-        for number, ration in rations_of(self.program).items():
+        for number, ration in rationed_pulses(self.program).items():
             if ration.disease_index == index and any(flow in ration.served for _, flow in moves):
                 turn = _FIRST_TURN + (sampler.stream.turn * len(self.program.pulses) + number) * MOST_TURNS
                 own = Sampler(sampler.mode, sampler.stream._replace(turn=turn))
@@ -53,7 +57,7 @@ class Rationing:
                 sampler.log_chance += own.log_chance
         return moves
 
-    def _admit(self, number: int, ration: Ration, env: Environment, moves: Moves, sampler: Sampler) -> None:
+    def _admit(self, number: int, ration: RationedPulse, env: Environment, moves: Moves, sampler: Sampler) -> None:
         """Everyone in a round is as likely to have come first."""
         shape = self.program.diseases[ration.disease_index].shape
         limits, keys = projection(shape, ration.has_capacity.shape), [key for key in moves if key[1] in ration.served]

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from ...backend.arrays import Value, not_negative, varying_like
-from ...program.capacities import rations_of
+from ...program.capacities import rationed_pulses
 from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import CASES, counter_node
 from ...program.nodes import Environment, Varies, evaluate, walk
@@ -34,8 +34,8 @@ from .midway_starts import spread_midway
 from .pulse_steps import apply_pulse, apply_register, limit_of
 
 
-class Watch(NamedTuple):
-    """What is carried from one step to the next.
+class ControlState(NamedTuple):
+    """The state of the triggers, the capacities and the stopping rule, carried from one step to the next.
 
     Attributes:
         credits: The part of a person that each pulse's capacity carries over.
@@ -44,7 +44,7 @@ class Watch(NamedTuple):
         stopped: The number of the time point at which the run stopped, or -1.
         totals: With inner steps, the totals so far in the declared step of the counters that are watched.
         updates: With inner steps, the counts that `ss.update` will set at the end of the declared step.
-        capacity_left: By the number of a ration's pulse, the places that are unused so far in its period.
+        capacity_left: By the number of a rationed pulse, the places that are unused so far in its period.
     """
 
     credits: tuple[Value, ...] = ()
@@ -57,10 +57,10 @@ class Watch(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    """The solver's own state, and what is watched."""
+    """The solver's own state, and that of the controls."""
 
     own: Any
-    watch: Watch
+    control: ControlState
 
     @property
     def counts(self) -> tuple[ByCompartment, ...]:
@@ -86,44 +86,46 @@ def reasons_to_step(solver: Solver, program: Program) -> list[str]:
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def _switched(program: Program, watch: Watch) -> Environment:
-    return dict(zip((switch.node for switch in program.switches), watch.switches, strict=True))
+def _switched(program: Program, control: ControlState) -> Environment:
+    return dict(zip((switch.node for switch in program.switches), control.switches, strict=True))
 
 
-def _watched(program: Program, env: Environment, watch: Watch, counts: Any, totals: Any, point: Value) -> Watch:
+def _watched(
+    program: Program, env: Environment, control: ControlState, counts: Any, totals: Any, point: Value
+) -> ControlState:
     """What is seen at a time point, after a step with these totals. Triggers and flows are read at declared ones."""
     if not program.switches and program.until is None:
-        return watch
+        return control
     moment, is_declared = at_moment(program, env, point, 0.0), program.timeline.is_declared(point)
     now = moment | state_counts(program, counts)
     now |= {counter_node(index, total.shape): total for index, total in enumerate(totals)}
     seen = dict(now)
-    if watch.totals:
-        so_far = {index: total + totals[index] for index, total in watch.totals.items()}
+    if control.totals:
+        so_far = {index: total + totals[index] for index, total in control.totals.items()}
         seen |= {counter_node(index, total.shape): total for index, total in so_far.items()}
-        watch = watch._replace(totals={index: jnp.where(is_declared, 0.0, x) for index, x in so_far.items()})
+        control = control._replace(totals={index: jnp.where(is_declared, 0.0, x) for index, x in so_far.items()})
     switches = []
-    for switch, was_on in zip(program.switches, watch.switches, strict=True):
+    for switch, was_on in zip(program.switches, control.switches, strict=True):
         count = evaluate(switch.count, seen)
         stays_on = True if switch.off is None else count >= evaluate(switch.off, seen)
         is_on = jnp.where(was_on > 0, stays_on, count > evaluate(switch.on, seen)).astype(float)
         switches.append(jnp.where(is_declared, is_on, was_on))
-    watch = watch._replace(switches=tuple(switches))
+    control = control._replace(switches=tuple(switches))
     if (until := program.until) is None:
-        return watch
+        return control
     start, infected = program.timeline.unrecorded, jnp.sum(evaluate(until.infected, now))
-    seen[CASES] = jnp.where(point > start, watch.cases + jnp.sum(evaluate(until.infections, now)), infected)
-    is_reached = (watch.stopped < 0) & (point >= start) & jnp.any(evaluate(until.reached, seen) > 0)
+    seen[CASES] = jnp.where(point > start, control.cases + jnp.sum(evaluate(until.infections, now)), infected)
+    is_reached = (control.stopped < 0) & (point >= start) & jnp.any(evaluate(until.reached, seen) > 0)
     if any(node.op == "counter" for node in walk([until.reached])):
         is_reached &= is_declared
-    return watch._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, watch.stopped))
+    return control._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, control.stopped))
 
 
 def start(solver: Solver, program: Program, env: Environment, key: Key) -> Stepped:
     """The state at the start of a run. `env` holds each state's initial count."""
     state = solver.init(program, env, key)
     if not reasons_to_step(solver, program):
-        return Stepped(state, Watch())
+        return Stepped(state, ControlState())
     if not solver.has_agents and any(disease.midway for disease in program.diseases):
         is_whole = sampler_between_steps(solver, state, BEFORE_START, "midway") is not None
         counts = (spread_midway(program, i, dict(env), x, is_whole) for i, x in enumerate(state.counts))
@@ -135,21 +137,21 @@ def start(solver: Solver, program: Program, env: Environment, key: Key) -> Stepp
 def watched_from(solver: Solver, program: Program, env: Environment, state: Any) -> Stepped:
     """The solver's state at the start, with what is seen there."""
     if not reasons_to_step(solver, program):
-        return Stepped(state, Watch())
+        return Stepped(state, ControlState())
     leaves = {node: value for node, value in env.items() if node.varies == Varies.NEVER}
     credits = tuple(None if x.limit is None else jnp.zeros(math.prod(x.limit.shape)) for x in program.pulses)
-    watch = Watch(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
-    watch = watch._replace(capacity_left={number: credits[number] for number in rations_of(program)} or None)
+    control = ControlState(credits, tuple(jnp.zeros(switch.node.shape) for switch in program.switches))
+    control = control._replace(capacity_left={number: credits[number] for number in rationed_pulses(program)} or None)
     if program.until is not None:
-        watch = watch._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
+        control = control._replace(cases=jnp.zeros(()), stopped=jnp.array(-1))
     totals = [jnp.zeros(counter.shape) for counter in program.counters]
     if program.timeline.inner > 1:
         watched = nodes_in((program.switches, program.until and program.until.reached))
-        watch = watch._replace(
+        control = control._replace(
             totals={x.data: totals[x.data] for x in walk(watched) if x.op == "counter"},
             updates=tuple(jnp.zeros_like(state.counts[index]) for index, _, _ in program.updates),
         )
-    return Stepped(state, _watched(program, leaves, watch, state.counts, totals, jnp.array(0)))
+    return Stepped(state, _watched(program, leaves, control, state.counts, totals, jnp.array(0)))
 
 
 def _with_constants(program: Program, env: Environment) -> Environment:
@@ -178,9 +180,9 @@ class _Step:
         self.thrown += [] if sampler is None else [sampler]
         return sampler
 
-    def deliver(self, watch: Watch) -> Watch:
-        program, credits, capacity_left = self.program, list(watch.credits), dict(watch.capacity_left or {})
-        rations = rations_of(program)
+    def deliver(self, control: ControlState) -> ControlState:
+        program, credits, capacity_left = self.program, list(control.credits), dict(control.capacity_left or {})
+        rations = rationed_pulses(program)
         for number, pulse in enumerate(program.pulses):
             disease = program.diseases[pulse.disease_index]
             # Agents take their pulses in their own code.
@@ -197,17 +199,17 @@ class _Step:
                 self.events |= events
                 if number in rations:
                     capacity_left[number] = limit - by_limit(program, rations[number], events.values())
-        return watch._replace(credits=tuple(credits), capacity_left=capacity_left or None)
+        return control._replace(credits=tuple(credits), capacity_left=capacity_left or None)
 
-    def capacity_for_arrivals(self, watch: Watch) -> CapacityLeft:
+    def capacity_for_arrivals(self, control: ControlState) -> CapacityLeft:
         """What the pulses have left. A queue is served between two steps, and what it will not need is free now."""
-        program, capacity_left = self.program, dict(watch.capacity_left or {})
-        for number, ration in rations_of(program).items():
+        program, capacity_left = self.program, dict(control.capacity_left or {})
+        for number, ration in rationed_pulses(program).items():
             if ration.follows == "entry":
                 if ration.period > 1:
                     sampler = sampler_between_steps(self.solver, self.state, self.index, ration.name)
                     following = at_moment(program, self.env, self.index + 1, 0.5)
-                    coming = limit_of(ration, following, watch.credits[number], sampler)[0]
+                    coming = limit_of(ration, following, control.credits[number], sampler)[0]
                     capacity_left[number] += coming * (self.index % ration.period == 0)
                 capacity_left[number] -= waiting(program, ration, self.now, self.counts[ration.disease_index])
         return {number: not_negative(capacity) for number, capacity in capacity_left.items()}
@@ -342,31 +344,31 @@ def _advance(
     """Take steps, with whatever happens between them. Once a run has stopped, its states stand and nothing flows."""
     if not reasons_to_step(solver, program):
         advanced = solver.advance(program, env, state.own, first, steps, forward)
-        return advanced._replace(state=Stepped(advanced.state, state.watch))
+        return advanced._replace(state=Stepped(advanced.state, state.control))
     env = _with_constants(program, env)
 
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
-        now = env | _switched(program, before.watch)
+        now = env | _switched(program, before.control)
         step = _Step(solver, program, now, before.own, index)
         # Where the steps are as written, those whom a delivery moves arrive within the step, and registers end it.
         if step.is_as_written:
             step.board()
         else:
             is_short = step.move()
-        watch, updates = step.deliver(before.watch), step.updates(before.watch.updates)
+        control, updates = step.deliver(before.control), step.updates(before.control.updates)
         if not step.is_as_written:
             step.board()
-        is_running = True if program.until is None else before.watch.stopped < 0
+        is_running = True if program.until is None else before.control.stopped < 0
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(each if program.until is None else each * is_running for each in step.for_solver(forward))
-        own, capacity_left = before.own._replace(counts=counts), step.capacity_for_arrivals(watch)
+        own, capacity_left = before.own._replace(counts=counts), step.capacity_for_arrivals(control)
         taken = solver.advance(
             program, now, own._replace(capacity_left=capacity_left) if capacity_left else own, index, 1, forward
         )
-        if watch.capacity_left:
-            watch = watch._replace(
+        if control.capacity_left:
+            control = control._replace(
                 capacity_left={
-                    i: x - capacity_left[i] + taken.state.capacity_left[i] for i, x in watch.capacity_left.items()
+                    i: x - capacity_left[i] + taken.state.capacity_left[i] for i, x in control.capacity_left.items()
                 }
             )
             taken = taken._replace(state=taken.state._replace(capacity_left=None))
@@ -379,14 +381,14 @@ def _advance(
         totals = step.give_birth(totals)
         failure = jnp.where((taken.failure == 0) & is_short, Status.OVERDRAWN.failure, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
-        watch = watch._replace(updates=updates if before.watch.updates else ())
-        watch = _watched(program, now, watch, step.counts, totals, index + 1)
-        after = Stepped(taken.state._replace(counts=tuple(step.counts)), watch)
+        control = control._replace(updates=updates if before.control.updates else ())
+        control = _watched(program, now, control, step.counts, totals, index + 1)
+        after = Stepped(taken.state._replace(counts=tuple(step.counts)), control)
         outputs = totals, failure, log_chance, jax.tree.map(lambda each: each[0], taken.lateness)
         if program.until is not None:
             after = jax.tree.map(lambda new, old: jnp.where(is_running, new, old), after, before)
             outputs = jax.tree.map(lambda value: jnp.where(is_running, value, 0), outputs)
-        return after, (people_by_state(program, after.counts), *outputs, after.watch.switches, after.census)
+        return after, (people_by_state(program, after.counts), *outputs, after.control.switches, after.census)
 
     state = varying_like(state, (state, list(env.values())))
     state, rows = lax.scan(one_step, state, first + np.arange(steps))
@@ -396,7 +398,7 @@ def _advance(
 
 def records(solver: Solver, program: Program, state: Stepped) -> dict[str, Value]:
     """What the run has recorded so far, besides its series."""
-    timeline, stopped = program.timeline, state.watch.stopped
+    timeline, stopped = program.timeline, state.control.stopped
     own = agent_records(solver, program, state.own)
     return (
         own

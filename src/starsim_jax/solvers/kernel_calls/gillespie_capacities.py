@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ...program.capacities import Ration, rations_of
+from ...program.capacities import RationedPulse, rationed_pulses
 from ...program.circuit import Circuit, Pool, Register
 from ...program.nodes import ONE, Node, Varies, leaf, operation, total
 from ...program.program import Program
@@ -15,7 +15,7 @@ class _Took(NamedTuple):
     flow: int
 
 
-def capacity_node(number: int, ration: Ration) -> Node:
+def capacity_node(number: int, ration: RationedPulse) -> Node:
     """The places that are left as a native call begins."""
     return leaf("capacity_left", number, ration.has_capacity.shape)
 
@@ -23,7 +23,7 @@ def capacity_node(number: int, ration: Ration) -> Node:
 def with_capacity_counted(program: Program) -> Program:
     """The program, with each ration open only until its capacity is used up."""
     found = dict[Node, Node]()
-    for number, ration in rations_of(program).items():
+    for number, ration in rationed_pulses(program).items():
         shape = program.diseases[ration.disease_index].shape
         taken = total(leaf("count", (ration.disease_index, _Took(x)), shape, Varies.WITH_COUNTS) for x in ration.served)
         left = capacity_node(number, ration) - taken.sum(ration.shared_axes(len(shape)))

@@ -12,7 +12,7 @@ import numpy as np
 from ...backend.native import opcodes, tape
 from ...backend.native.tape import NONE
 from ...program.agent_formulas import with_functions_spelled_out
-from ...program.capacities import rations_of
+from ...program.capacities import rationed_pulses
 from ...program.circuit import (
     Coefficient,
     Instruction,
@@ -184,7 +184,9 @@ class _Assembler:
             for node in walk(program.counters)
             if node.op == "flow" and node.data in counters
         }
-        outputs |= {x: counters[x] for ration in rations_of(program).values() for x in ration.served if x in counters}
+        outputs |= {
+            x: counters[x] for ration in rationed_pulses(program).values() for x in ration.served if x in counters
+        }
         uncounted = Register((max(each.size for each in compartments),))
         sections = [
             circuit.loaded,
