@@ -150,8 +150,10 @@ def _factor_in_title(table: Table, column: int) -> float:
     if _PERCENT.search(title):
         # A cell such as 12% is a share already.
         return 1.0 if any(str(cell).endswith("%") for cell in table.columns[column or -1].cells) else 0.01
-    # The thousands of a heading are those of the people, and not of their shares.
-    return 1.0 if re.search(r"\b(share|rate|fraction|proportion)s?\b", title) else unit_of(table, column)
+    if re.search(r"\b(share|rate|fraction|proportion)s?\b", title):
+        # The thousands of a heading are those of the people, and not of their shares, so only this title counts.
+        table = replace(table, caption="", header=[x * (x == table.header[column]) for x in table.header])
+    return unit_of(table, column)
 
 
 def _has_paired_titles(table: Table) -> bool:

@@ -38,7 +38,8 @@ _BARE_UNITS = (
     (re.compile(r"\b(?<!per )(millions|million(?=$| people| persons)|mio)\b"), 1e6),
 )
 _NOT_PEOPLE = re.compile(
-    r"\b(density|change|growth|rank|rate(?! (base|denominator))|median (\w+ )?(age|income)|(age|income) median|"
+    r"\b(density|change|growth|rank|rate(?! (base|denominator))|"
+    r"median (?!pop|estimate|projection|variant|\d)\w+|(?<=[a-z] )(?<!pop )(?<!population )median|"
     r"(?<!\d )km|km2|sq|hectares|lat(itude)?|lon(gitude)?)\b"
 )
 _HOMES = re.compile(r"\bof (households|dwellings|homes|families)\b")

@@ -188,3 +188,10 @@ def test_a_qualified_population_is_still_the_people(title):
     table = ss.table({"place": ["A", "B"], title: [1234, 5678]})
     sim = ss.Sim(ss.SIR(init_prev=0), stratify=dict(place=table), stop=1, verbose=0)
     assert sim.run().results["S"].values[0].sum() == pytest.approx(6912)
+
+
+@pytest.mark.parametrize("title", ["Median rent", "rent_median", "Population median household size"])
+def test_the_median_of_something_else_is_not_the_people(title):
+    table = ss.table({"place": ["A", "B"], title: [1234, 5678]})
+    with pytest.raises(ValueError, match="does not seem to count people"):
+        ss.Sim(ss.SIR(), stratify=dict(place=table)).init()

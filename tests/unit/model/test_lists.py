@@ -262,6 +262,7 @@ def test_a_weight_in_a_register_is_not_taken_for_the_number_moved():
     [
         ("Commuting (population in thousands)\n\nfrom,to,share\nA,B,0.3\nB,A,0.1\n", [0.3, 0.1]),
         ("Commuting (in thousands)\n\nfrom,to,n\nA,B,0.3\nB,A,0.1\n", [300, 100]),
+        ("from,to,flow rate (thousands)\nA,B,0.3\nB,A,0.1\n", [300, 100]),
         ("Mio,Lansing\n0,0.3\n0.1,0\n", [[0, 0.3], [0.1, 0]]),
         ("w_geocode,h_geocode,S000\n1001,1003,30\n1003,1001,10\n", [30, 10]),
         ("w_geocode,h_geocode,S000\n1001,1003,30\n1003,1001,10\n1005,1001,7\n", [30, 10, 7]),
