@@ -45,12 +45,13 @@ def test_a_chance_with_no_period_may_multiply_states():
         lambda p: 1 - p,
         lambda p: (1 - ss.par(p, name="ill")) * 0.2,
         lambda p: 0.3 * I * p,
+        lambda p: p * (0.3 * I + 0.1 * A),
         lambda p: 0.1 + ss.par(0.2, name="sigma") * p,
     ],
 )
 def test_a_chance_with_no_period_is_refused_where_it_may_be_a_share_of_a_rate(rate):
     with pytest.raises(ValueError, match="a share or a rate"):
-        sim_of(I >> R @ rate(ss.prob(0.6))).init()
+        sim_of(I >> R @ rate(ss.prob(0.6)), I >> A @ 0.1).init()
 
 
 def test_a_chance_with_no_period_is_not_taken_for_a_plain_rate():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...model.disease import DiseaseDeclaration
-from ...model.expressions import Expr, Op, factors
+from ...model.expressions import Expr, NonLinearError, Op, factors, linear_terms
 from ...model.parameters import Par
 from ...model.transitions import Count, State, States
 from ...model.units import NO_PERIOD, STEP, Unit, is_bare_chance, time_power
@@ -158,5 +158,13 @@ def _may_be_share(rate: Expr) -> bool:
         return rate.symbol != "+" or _may_be_share(rate.left) or _may_be_share(rate.right)
     if not isinstance(rate, Op):
         return not is_bare_chance(rate) and any(map(_may_be_share, rate.children()))
-    others = [part for part, _ in factors(rate) if not part.holds((States, Count))]
+    others = [part for part, _ in factors(rate) if _holds_coefficient(part)]
     return len(others) > 1 or any(_may_be_share(part) for part, _ in factors(rate))
+
+
+def _holds_coefficient(factor: Expr) -> bool:
+    """Whether a factor has no states, or has a number of its own for each, as `0.3 * I + 0.1 * A` does."""
+    try:
+        return all(x is None or factors(weight) for weight, x in linear_terms(factor, (States, Count)))
+    except NonLinearError:
+        return False
