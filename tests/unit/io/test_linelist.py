@@ -185,6 +185,11 @@ def test_a_stop_keeps_incomplete_counts_unless_it_is_after_as_of(stop, is_kept):
     assert (aligned.observed.times[-1] == 50) == is_kept
 
 
+def test_synthetic_data_end_with_the_counts_that_are_fitted():
+    sim = sim_of(cases(growing_list(), date="onset", reported="report", as_of=50), start=0)
+    assert sim.to_synthetic_data(likelihood=ss.poisson())["t"].max() == fitted(sim).observed.times[-1] < 50
+
+
 def test_a_list_with_no_complete_period_is_refused():
     with pytest.raises(ValueError, match=r"All the counts .* are incomplete.*stop="):
         fitted(sim_of(cases(growing_list(), date="onset", reported="report", as_of=50, every=60), start=0))

@@ -56,8 +56,9 @@ def synthetic_data(
     assert sim.data is not None
     drawn = _simulated(sim, posterior, {}, key_words(seed)[None], np.random.default_rng(seed))
     series = [(each, values) for each, (values,) in zip(posterior.comparisons, drawn, strict=True)]
-    frames = [frame for data in sim.data.tables for frame in frames_like(data, posterior.model.program, series)]
-    return frames if len(frames) > 1 or len(sim.data.tables) > 1 else frames[0]
+    tables = sim.data.fitted_tables
+    frames = [frame for data in tables for frame in frames_like(data, posterior.model.program, series)]
+    return frames if len(frames) > 1 or len(tables) > 1 else frames[0]
 
 
 def _blank(sim: Fittable, likelihood: Any, results: Any, every: Any, by: Any) -> dict[str, Any]:
