@@ -160,3 +160,14 @@ def test_cases_who_leave_the_model_take_no_level_of_the_group_that_they_would_ha
     sim = ss.Sim(sis, stratify=dict(risk=dict(low=0.5, high=0.5)), stop=5, branching=branching)
     sim = sim.stratify(care=dict(clinic=0.5, home=0.5), who=dict(risk="high"))
     assert len(sim.lowered.program.pulses) == pulses
+
+
+@pytest.mark.parametrize("solver", ["ode", "abm"])
+def test_those_born_into_a_first_state_that_is_a_case_are_cases(solver):
+    """Births of 100 a day just make up for the 2000 * (0.1 - 0.05) cases lost. Without them, 1213 would be left."""
+    I, R, S = ss.states("I R S")
+    disease = ss.Disease(I >> R @ 0.1, S >> I @ 0.05 * I, init_n=dict(I=2000, S=8000))
+    results = ss.Sim(disease, demographics=ss.birth(n=100), branching=True, stop=10, solver=solver).run().results
+    # The variance of a linear birth and death process with immigration, from dV/dt = 400 - 0.1 * V.
+    assert abs(results.I.values[-1] - 2000) < 4 * np.sqrt(4000 * (1 - np.exp(-1)))
+    assert abs(results.births.values.sum() - 1000) < 4 * np.sqrt(1000)

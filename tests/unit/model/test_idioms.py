@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.integrate import solve_ivp
 
 import starsim_jax as ss
@@ -239,3 +240,13 @@ def test_a_modifier_of_births_into_a_later_state_acts_on_each_parents_rate(chang
     )
     born = saved.new(interventions=ss.modify(**change)).run().results["M"].by("age").values[-1]
     np.testing.assert_allclose(born, [2000 * math.expm1(30 * rate) if rate else 1500 * 0.01 * 30, 0], rtol=1e-4)
+
+
+def test_agents_leave_several_states_after_a_dwell_time_and_die_in_only_one():
+    disease = ss.Disease(S, (I | A) >> R @ ss.erlang(3, 6), ss.death(I, rate=0.1), init_n=dict(I=5000, A=5000))
+    results = sim_of(disease, n_agents=10000, total_pop=10000, stop=6).run().results
+    staying = stats.gamma(3, scale=2).sf(6)
+    recovered_alive = (0.5 / 0.6) ** 3 * stats.gamma(3, scale=1 / 0.6).cdf(6)
+    for state, chances in dict(I=[staying * math.exp(-0.6)], A=[staying], R=[recovered_alive, 1 - staying]).items():
+        error = math.sqrt(5000 * sum(p * (1 - p) for p in chances))
+        assert abs(results[state].values[-1] - 5000 * sum(chances)) < 4 * error
