@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize
 
 import starsim_jax as ss
+from starsim_jax.io.saving import changes
 
 
 def test_the_ode_grows_at_the_rate_that_the_generation_interval_gives():
@@ -171,3 +172,11 @@ def test_those_born_into_a_first_state_that_is_a_case_are_cases(solver):
     # The variance of a linear birth and death process with immigration, from dV/dt = 400 - 0.1 * V.
     assert abs(results.I.values[-1] - 2000) < 4 * np.sqrt(4000 * (1 - np.exp(-1)))
     assert abs(results.births.values.sum() - 1000) < 4 * np.sqrt(1000)
+
+
+@pytest.mark.parametrize(("order", "is_told"), [("IRS", True), ("SIR", False)])
+def test_an_earlier_file_is_told_that_its_agents_left_out_births_into_a_case(order, is_told):
+    S, I, R = map(dict(zip(order, ss.states(" ".join(order)), strict=True)).get, "SIR")
+    disease = ss.Disease(I >> R @ 0.1, S >> I @ 0.05 * I, init_n=dict(I=2000, S=8000))
+    sim = ss.Sim(disease, demographics=ss.birth(n=100), branching=True, solver="abm")
+    assert any("each birth" in line for line in changes._of_people(sim)) == is_told

@@ -176,6 +176,10 @@ def _of_people(sim: Sim) -> Iterator[str]:
         yield "A new run tracks its diseases jointly, so that they are in the same people."
     if scenario.branching and any(slot.role == "value" for slot in lowered.slots):
         yield "A new run leaves the cases out of any derived result that adds up a branching process's population."
+    if scenario.branching and (plan := lowered.program.agents):
+        flows = lowered.program.flows
+        if any(x.is_birth and flows[end.flow].is_common for x in plan.exits for end in x.ends if end.flow is not None):
+            yield "A new run makes a case of each birth into the first state. Its agents had left those births out."
     if any(each.is_coupled for each in scenario.diseases):
         yield "A new run seeds each strain only in those whom no other protects."
 
