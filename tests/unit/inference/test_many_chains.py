@@ -85,6 +85,7 @@ def on_four_devices():
 @pytest.mark.slow
 def test_particles_and_chains_are_shared_between_devices():
     settings = dict(JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    settings["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     command = [sys.executable, "-c", "import test_many_chains as t; t.on_four_devices()"]
     done = subprocess.run(command, cwd=Path(__file__).parent, env=os.environ | settings, capture_output=True, text=True)
     assert not done.returncode, done.stderr

@@ -16,6 +16,7 @@ from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
 from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import ErlangChain
 from ..context import Context
+from ..transitions.destinations import STAY
 from ..transitions.variants import Variant
 from .competing_dwells import Racer, dists_and_stages, erlang_racer, fields_of, shortest_mean, survival
 from .erlang_mixtures import Component
@@ -29,7 +30,11 @@ def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[V
     """The stages of one state's dwell times, at the rates that make their races end as the distributions' would."""
     true, inexact = dists_and_stages(context, exits)
     fields = [x for x in fields_of(true) if len(x) > 1 and not inexact.keys().isdisjoint(x)]
-    found = [_changes(context, {x: true[x] for x in field}, dwells) for field in fields]
+    # A change of rate is harmless only where it ends the stay. So an exact chain keeps its rate if it also runs in a
+    # race that needs no change, or beside a dwell time after which people may stay.
+    kept = {x for field in fields_of(true) if field not in fields for x in field}
+    kept |= {x for field in fields if any(map(_may_stay, field)) for x in field if x not in inexact}
+    found = [_changes(context, {x: true[x] for x in field}, dwells, kept) for field in fields]
     found = [each for each in found if each]
     changes: dict[Variant, Node] = {}
     for own in found:
@@ -38,6 +43,10 @@ def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[V
         offset = _mean([common[x] - own[x] for x in common]) if len(found) > 1 else ZERO
         changes |= common | {x: change + offset for x, change in own.items() if x.branch}
     return dwells | {x: _faster(dwells[x], operation("exp", change)) for x, change in changes.items()}
+
+
+def _may_stay(variant: Variant) -> bool:
+    return any(end.dest == STAY for end in variant.ends)
 
 
 def _mean(nodes: Sequence[Node]) -> Node:
@@ -58,8 +67,10 @@ def _is_conveyor(dwell: Dwell) -> bool:
     return isinstance(dwell, ErlangChain) and dwell.conveyor is not None
 
 
-def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell]) -> dict[Variant, Node]:
-    """The change in the log stage rate of each that has stages."""
+def _changes(
+    context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell], kept: set[Variant]
+) -> dict[Variant, Node]:
+    """The change in the log stage rate of each that has stages. A conveyor, or else one of `kept`, has none."""
     if any(_is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
         return {}
     is_timed = any(_is_timed(each.factor) for each in field)
@@ -76,6 +87,10 @@ def _changes(context: Context, field: Mapping[Variant, Racer], dwells: Mapping[V
 
     curves = operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
     fixed = next((i for i, x in enumerate(racers) if _is_conveyor(dwells[x])), None)
+    if fixed is None:
+        fixed = next(
+            (i for i, x in sorted(enumerate(racers), key=lambda pair: bool(pair[1].branch)) if x in kept), None
+        )
     groups = curves.shape[2:] if np.prod(curves.shape[2:]) > 1 else ()
     data = fixed, _MOST_IF_TIMED if is_timed else _MOST_CHANGE
     table = operation("race_stage_rates", curves, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
