@@ -41,7 +41,7 @@ runs = [
     fixed.run,
 ]
 sim.run(), ss.parallel(sim, pars=dict(beta=[0.3] * 2, dur_inf=[1e4] * 2), keep="I")
-with ss.native.shared.kernels_stopped():
+with ss.backend.native.shared.kernels_stopped():
     assert not fixed.model().ok
 for run in runs:
     print("started", flush=True)
