@@ -149,11 +149,15 @@ class linelist(SimData):
         periods, *codes = np.indices(counts.shape).reshape(counts.ndim, -1)
         columns = [TypedColumn.of_values(when.written(days).tolist()).taken(periods) for days in times.values()]
         columns += [TypedColumn.of_values(x.labels).taken(own) for x, own in zip(levels, codes, strict=True)]
+        header, cases = [*times, *(each.name for each in levels), self._result], self._cases
         return Table(
             f"the counts of {self._cases.table.name}",
-            [*times, *(each.name for each in levels), self._result],
+            header,
             [*columns, TypedColumn.of_numbers(counts.ravel().astype(float))],
             np.arange(1, counts.size + 1),
+            # The counts are known by the column that was counted.
+            origins=[[*header[:-1], cases.table.header[cases.date]]],
+            layers=np.zeros(counts.size, int),
         )
 
     def in_groups_of(self, program: Program) -> linelist:

@@ -224,7 +224,7 @@ def _ranges(table: Table, column: int, starts: np.ndarray, ends: np.ndarray) -> 
 def _of_periods(table: Table, kind: str, column: int, starts: np.ndarray, ends: np.ndarray) -> RowTimes:
     """Periods of one day are only dates, and those of a year under that title only years."""
     years = starts.astype("datetime64[Y]")
-    if kind == "year" and (starts == years).all() and (ends == years + 1).all():
+    if kind == "year" and (starts == years).all() and (ends == years + np.timedelta64(1, "Y")).all():
         return RowTimes(kind, years.astype(int) + 1970.0)
     if (starts == midnight(starts)).all() and (ends - starts == DAY).all():
         return RowTimes("date", starts)
@@ -292,7 +292,9 @@ def _month(cell: str) -> int:
 
 def _calendar_months(firsts: np.ndarray, count: int = 1) -> RowTimes:
     months = firsts.astype("datetime64[M]")
-    return RowTimes("date", (months + count).astype(firsts.dtype) - DAY, months.astype(firsts.dtype) - DAY)
+    return RowTimes(
+        "date", (months + np.timedelta64(count, "M")).astype(firsts.dtype) - DAY, months.astype(firsts.dtype) - DAY
+    )
 
 
 def _months(table: Table, column: int, year: int | None) -> RowTimes:
