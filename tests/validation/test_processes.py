@@ -1,12 +1,11 @@
 """Ctrl-C, forks and a faulty cache of compiled code, each in a process of its own."""
 
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import pytest
+from ctrl_c import assert_survives_ctrl_c
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and fork")
 
@@ -50,16 +49,7 @@ for run in runs:
     except KeyboardInterrupt:
         print(sim.model().ok, flush=True)
 """)
-    try:
-        for _ in range(3):
-            assert process.stdout.readline() == "started\n", process.stderr.read()
-            time.sleep(1.5)
-            process.send_signal(signal.SIGINT)
-            signal.alarm(60)
-            assert process.stdout.readline() == "True\n"
-    finally:
-        signal.alarm(0)
-        process.kill()
+    assert_survives_ctrl_c(process, times=3)
 
 
 def test_a_fork_runs_until_jax_has_started_and_raises_afterwards():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .tables import CellType, Source, Table, TypedColumn, folded, option, read_table, words
+from .tables import CellType, Source, Table, TypedColumn, camel_words, folded, option, read_table, words
 from .tables.bands import standard_title
 from .tables.cells import as_cell, label_of
 from .tables.dates import is_date
@@ -52,7 +52,7 @@ class Cases:
 
 
 def is_age_title(title: str) -> bool:
-    return standard_title(title) == "age" or "age" in words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split()
+    return standard_title(title) == "age" or "age" in camel_words(title).split()
 
 
 def blank_entries(cells: TypedColumn) -> np.ndarray:

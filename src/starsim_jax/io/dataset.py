@@ -66,9 +66,9 @@ def summaries(aligned: Sequence[Aligned], program: Program) -> list[Summary]:
             source, own = each.sources[index], each.source == index
             titles, groups = source.table.titles_of(source.column), np.unique(observed.group[own])
             starts, ends, least = each.starts[own], observed.times[own], observed.values[own]
-            widths = np.zeros(len(least)) if observed.widths is None else observed.widths[own]
-            amounts = dict.fromkeys(number(x.sum() if is_flow else x.max()) for x in (least, least + widths))
-            suppressed = [f"{np.count_nonzero(widths):,} suppressed"] * bool(widths.any())
+            most = observed.most[own]
+            amounts = dict.fromkeys(number(x.sum() if is_flow else x.max()) for x in (least, most))
+            suppressed = [f"{(most > least).sum():,} suppressed"] * bool((most > least).any())
             is_next = np.diff(observed.group[own]) == 0
             summary = Summary(
                 short[observed.result],

@@ -13,12 +13,11 @@ from .tables.bands import band_of, is_range, lower_bounds, refuse_codes, refuse_
 from .tables.cells import label_of
 from .tables.dates import DAY, BadDateError, read_dates
 from .tables.limits import require_cells
-from .time_columns import kind_of
+from .time_columns import WEEK_EDGES, kind_of
 from .times import is_time
 
 ALL = "all"
 _BREAK = re.compile(r"[\s_:,(]+")
-_WEEK_EDGES = ("week_ending", "week_starting")
 _YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
 
 
@@ -80,7 +79,7 @@ def _time_in(title: str) -> tuple[str, str] | None:
     if is_time(title):
         return "date", title
     match = re.fullmatch(r"(\D+) (\d.*)", title)
-    return (kind, match[2]) if match and (kind := kind_of(match[1])) in _WEEK_EDGES and is_time(match[2]) else None
+    return (kind, match[2]) if match and (kind := kind_of(match[1])) in WEEK_EDGES and is_time(match[2]) else None
 
 
 def has_times_across(table: Table) -> bool:
@@ -92,12 +91,12 @@ def _kind_of_times(table: Table, found: dict[int, tuple[str, str]], keys: list[i
     named = [kind for kind, _ in found.values()] + [kind_of(table.header[key]) for key in keys]
     if _are_within_weeks(table, [time for _, time in found.values()]):
         # Such words as 'for the week ending 8 March' then speak of the whole table.
-        return next((kind for kind in named if kind in (*_WEEK_EDGES, "first_day")), "date")
+        return next((kind for kind in named if kind in (*WEEK_EDGES, "first_day")), "date")
     phrases = re.findall(r"\b(?:w[ce]\b|w [ce]\b|week \w+|(?:iso|mmwr|epi) ?week)", words(table.caption))
     named += [kind_of(table.caption), *map(kind_of, phrases)]
     if re.search(r"\bepi ?week", words(" ".join([table.caption, *(table.header[key] for key in keys)]))):
         return "epiweek"
-    return next((kind for kind in named if kind in (*_WEEK_EDGES, "week", "mmwr_week", "month", "first_day")), "date")
+    return next((kind for kind in named if kind in (*WEEK_EDGES, "week", "mmwr_week", "month", "first_day")), "date")
 
 
 def _are_within_weeks(table: Table, times: list[str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .tables import words
+from .tables import camel_words
 
 CORRECTIONS = ("earlier", "later", "missing")
 _TITLE = re.compile(
@@ -24,17 +24,13 @@ _DOUBT = 0.025
 _FEW = 10
 
 
-def _spaced(title: str) -> str:
-    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title))
-
-
 def says_cumulative(title: str) -> bool:
-    return bool(_TITLE.search(spaced := _spaced(title))) and not _DENIED.search(spaced)
+    return bool(_TITLE.search(spaced := camel_words(title))) and not _DENIED.search(spaced)
 
 
 def quantity_in(title: str) -> str:
     """'Cumulative cases' as 'cases'."""
-    return " ".join(_TITLE.sub("", _spaced(title)).split())
+    return " ".join(_TITLE.sub("", camel_words(title)).split())
 
 
 def surprising_falls(series: Iterable[np.ndarray]) -> tuple[int, float] | None:

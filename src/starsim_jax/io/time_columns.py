@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..errors import refuse
-from .tables import CellType, Table, numbered, words
+from .tables import CellType, Table, camel_words, numbered, words
 from .tables.dates import DAY, is_date, midnight
 
 _WEEK = r"(week|wk)"
@@ -28,7 +28,8 @@ _TITLES = {
     "last_day": _EDGE.format("end|to|last day"),
 }
 KINDS = tuple(_TITLES)
-WEEKS = ("week_ending", "week_starting", "iso_week", "mmwr_week", "week")
+WEEK_EDGES = ("week_ending", "week_starting")
+WEEKS = (*WEEK_EDGES, "iso_week", "mmwr_week", "week")
 EDGES = ("first_day", "last_day")
 # Columns that agencies add beside a date, for sorting and for pivot tables.
 _CALENDAR = {"year", "quarter", "month", "week", "day"}
@@ -41,7 +42,7 @@ def kind_of(title: str) -> str | None:
 
 def is_other_date(title: str) -> bool:
     """Such as 'Report date'. A 'start date' begins a period of unknown length."""
-    parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split()
+    parts = camel_words(title).split()
     return bool({"date", "datetime", "timestamp"} & set(parts)) and not {"start", "begin", "from"} & set(parts)
 
 

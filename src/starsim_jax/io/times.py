@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import refuse
 from .tables import Table, marks, numbered, option, words
 from .tables.dates import DAY, MONTHS, is_date, midnight
-from .time_columns import EDGES, KINDS, WEEKS, holds_hours, time_columns
+from .time_columns import EDGES, KINDS, WEEK_EDGES, WEEKS, holds_hours, time_columns
 
 _YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week|s|se|kw)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
 _WEEK_YEAR = re.compile(r"(?P<w>w|wk|week|se|kw)? ?(?P<week>\d\d?)[-_/., ]+(?P<year>\d{4})", re.IGNORECASE)
@@ -90,7 +90,7 @@ def times_in(table: Table, found: list[tuple[str, int]], named: list[int]) -> Ro
         return _between_columns(table, columns)
     if (ranges := table.ranges(column)) is not None:
         return _of_periods(table, kind, column, *ranges)
-    if kind in ("week_ending", "week_starting"):
+    if kind in WEEK_EDGES:
         return _weeks(midnight(table.dates(column)) + 6 * DAY * (kind == "week_starting"))
     if kind in WEEKS or has_week(cells[0]):
         return _numbered_weeks(table, kind, column, columns.get("year"))
@@ -120,7 +120,7 @@ def finest_kind(table: Table, columns: Mapping[str, int]) -> str:
         return "last_day"
     for kind in (kind for kind in WEEKS if kind in columns):
         cells = table.labels(columns[kind])
-        if (kind in WEEKS[:2] or has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
+        if (kind in WEEK_EDGES or has_week(cells[0]) or (kind != "week" and "year" in columns)) and tells_apart(cells):
             return kind
     dated = ["day"] * ("month" in columns) + ["iso_week", "mmwr_week", "week", "month", "quarter", "year"]
     return next(kind for kind in ("date", *dated * ("year" in columns), *KINDS) if kind in columns)

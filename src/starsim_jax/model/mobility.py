@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import refuse, unknown, use_of_earlier_work, whole_number
 from ..io.remembered_calls import remembered
-from ..io.tables import Table, check_options, folded, is_table, numbered, option, read_table, words
+from ..io.tables import Table, camel_words, check_options, folded, is_table, numbered, option, read_table, words
 from ..io.tables.coded_totals import margin_of
 from ..io.tables.keys import Key
 from ..options import require_memory
@@ -74,7 +74,7 @@ def _required(table: Table, role: str) -> int:
 
 def _as_end(title: str) -> tuple[int, frozenset[str]] | None:
     """Which end a title names, 0 or 1, and its other words."""
-    found = set(words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title)).split())
+    found = set(camel_words(title).split())
     ends = [end for end, marks in enumerate(_ENDS) if found & marks]
     # The position or the size of an end is not its name.
     is_name = found.isdisjoint((*_SIZES, *(x for role in _POSITIONS for x in _COLUMNS[role])))

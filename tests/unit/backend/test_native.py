@@ -3,15 +3,14 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from ctrl_c import assert_survives_ctrl_c
 
 import starsim_jax as ss
 from starsim_jax.backend.native import call, header
@@ -129,13 +128,4 @@ for run in (lambda sim: sim.run(), lambda sim: ss.parallel(sim, 4, keep="I")):
         print(sim.new(pars=dict(init_prev=0)).run().results.ok, flush=True)
 """
     process = start(code)
-    try:
-        for _ in range(2):
-            assert process.stdout.readline() == "started\n", process.stderr.read()
-            time.sleep(1.5)
-            process.send_signal(signal.SIGINT)
-            signal.alarm(60)
-            assert process.stdout.readline() == "True\n"
-    finally:
-        signal.alarm(0)
-        process.kill()
+    assert_survives_ctrl_c(process, times=2)

@@ -17,11 +17,10 @@ from ..tables import Table, folded, is_total, marks, words
 from ..tables.bands import standard_title
 from ..tables.dates import DAY
 from ..tables.lenient_dates import lenient_dates
-from ..time_columns import KINDS, kind_of
+from ..time_columns import KINDS, WEEK_EDGES, kind_of
 from ..times import RowTimes, finest_kind, has_week, times_in
 
 _KINDS = tuple(kind for kind in KINDS if kind not in ("quarter", "first_day", "last_day"))
-_WEEK_EDGES = ("week_ending", "week_starting")
 _YEAR_MONTH = re.compile(r"\d{4}-\d\d|[^\W\d]+ \d{4}")
 
 
@@ -107,7 +106,7 @@ def _time_columns(table: Table, aliases: Mapping[str, int]) -> list[tuple[str, i
     """By their titles alone. Another date was the time only if it was the one, and no column was of days."""
     header = table.header
     found = [(kind, aliases[kind]) for kind in _KINDS if kind in aliases]
-    weeks = (*_WEEK_EDGES, "iso_week", "mmwr_week")
+    weeks = (*WEEK_EDGES, "iso_week", "mmwr_week")
     found = [(own if x == "date" and (own := kind_of(header[i]) or x) in weeks else x, i) for x, i in found]
     free = {i: kind_of(title) for i, title in enumerate(header) if i not in aliases.values()}
     found += [(kind, i) for kind in _KINDS for i in free if free[i] == kind]
@@ -124,7 +123,7 @@ def _times(table: Table, found: list[tuple[str, int]], named: list[int]) -> RowT
     columns = dict(reversed(found))
     kind = found[0][0] if found[0][1] in named else finest_kind(table, columns)
     cells = table.labels(columns[kind])
-    if kind in _WEEK_EDGES:
+    if kind in WEEK_EDGES:
         ends = lenient_dates(cells, table.dayfirst) + 6 * DAY * (kind == "week_starting")
         return RowTimes("date", ends, ends - 7 * DAY)
     if kind in ("date", "year", "t", "time", "day") and not has_week(cells[0]):

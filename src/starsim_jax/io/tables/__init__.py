@@ -1,6 +1,6 @@
 """The one reader of tables: a text file or a workbook as people save it, an archive, Parquet, or a data frame."""
 
-from .cells import CellType, DateRange, folded, is_missing, is_total, marks, words
+from .cells import CellType, DateRange, camel_words, folded, is_missing, is_total, marks, words
 from .columns import TypedColumn, numbered
 from .contents import KEEP_ONE, Table
 from .reading import check_options, is_table, read_table
@@ -16,6 +16,7 @@ __all__ = [
     "Table",
     "TypedColumn",
     "are_names",
+    "camel_words",
     "check_options",
     "folded",
     "is_missing",

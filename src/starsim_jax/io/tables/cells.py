@@ -111,6 +111,11 @@ def words(title: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", title)).casefold()
 
 
+def camel_words(title: str) -> str:
+    """The same, with words that only their capitals part, as in `cumCases`, taken apart."""
+    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title))
+
+
 def is_missing(cell: str) -> bool:
     """Na, Nan and Nat are names."""
     return cell.lower() in _MISSING and cell not in ("Na", "Nan", "Nat")
