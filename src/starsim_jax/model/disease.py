@@ -20,7 +20,19 @@ from .outcomes import outcome
 from .parameters import Par
 from .strains import Strains
 from .stratifying import refuse_options
-from .transitions import Arrow, Boundary, Count, Event, FromEach, Parents, State, States, Transition, unborn
+from .transitions import (
+    Arrow,
+    BirthInflow,
+    Boundary,
+    Count,
+    Event,
+    FromEach,
+    Parents,
+    State,
+    States,
+    Transition,
+    unborn,
+)
 from .units import Quantity
 from .user_code.bytecode import is_discarded
 
@@ -182,11 +194,20 @@ class DiseaseDeclaration(Code):
     def members(self) -> dict[str, Any]:
         return {
             **{state.name: state for state in self.states},
-            **self.events,
+            **self.declared_events,
             **self.outcomes,
             **self.values,
             **self.updates,
         }
+
+    @property
+    def declared_events(self) -> dict[str, Event]:
+        return {name: event.declared for name, event in self.events.items()}
+
+    def name_of(self, member: object) -> str | None:
+        """The name of one of its events or outcomes, or None for anything else."""
+        members = (*self.events.items(), *self.declared_events.items(), *self.outcomes.items())
+        return next((name for name, each in members if each is member), None)
 
     @property
     def from_each(self) -> dict[str, FromEach]:
@@ -308,7 +329,9 @@ class DiseaseDeclaration(Code):
                 f"rounds or strains. Write the total instead: ss.unborn >> {event.into} @ births."
             )
         rate = event.rate if event.is_total else event.rate * Parents(self.people, "n")
-        return Transition(unborn, event.into, rate=rate, when=event.when)
+        inflow = BirthInflow(unborn, event.into, rate=rate, when=event.when)
+        inflow.birth = event
+        return inflow
 
     def _value(self, name: str, member: Any) -> Expr:
         is_plain = not isinstance(member, Expr) and not callable(member)

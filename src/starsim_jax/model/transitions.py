@@ -295,6 +295,11 @@ class Event(Expr):
     def parts(self) -> tuple[Event, ...]:
         return (self,)
 
+    @property
+    def declared(self) -> Event:
+        """The object by which the user refers to it."""
+        return self
+
     def __or__(self, other: Any) -> AnyOf:
         if not isinstance(other, Event):
             raise TypeError(f"An event joins another with |, not {other!r}. For a condition, use its .ever or .since.")
@@ -475,6 +480,16 @@ class Transition(Event):
             raise ValueError(f"{self} has a rate where a duration belongs. Give it as rate=, or give dur=1 / rate.")
         if isinstance(self.source, Boundary) and (self.dur is not None or self.branch is not None):
             raise ValueError(f"{self} is an inflow, so it takes a rate: a total per unit time.")
+
+
+class BirthInflow(Transition):
+    """The transition out of `ss.unborn` that stands for an `ss.birth` into a state other than the first."""
+
+    birth: Event
+
+    @property
+    def declared(self) -> Event:
+        return self.birth
 
 
 # Python would otherwise show the arguments of __new__ as those of the class.

@@ -29,6 +29,16 @@ def test_a_chance_in_several_days_keeps_that_period_as_a_parameter(tmp_path):
         assert left(sim.new(interventions=ss.modify("leaving", set=given))) == pytest.approx(0.5, rel=1e-4)
 
 
+@pytest.mark.parametrize("given", [0.5, ss.prob(0.5)], ids=["number", "chance"])
+def test_a_modifier_sets_a_chance_with_no_period_as_the_share_or_the_rate_that_it_is(given):
+    split = ss.Transition(I, {R: ss.par(ss.prob(0.25), name="cured"), A: None}, rate=ss.prob(0.1))
+    results = sim_of(split, interventions=[ss.modify(name, set=given) for name in ("cured", "rate")]).run().results
+    assert results["I"].values[-1] == pytest.approx(1000 * 0.5**10, rel=1e-3)
+    assert results["R"].values[-1] == pytest.approx(500 * (1 - 0.5**10), rel=1e-4)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        sim_of(split, interventions=ss.modify("cured", set=1.5)).run()
+
+
 def test_a_chance_with_no_period_may_multiply_states():
     short, long = (
         ss.Disease(S >> I @ chance(0.4) * (I + 0.5 * A), I >> A @ chance(0.1), A >> R @ chance(0.2)).R0()

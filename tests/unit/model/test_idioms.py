@@ -242,6 +242,27 @@ def test_a_modifier_of_births_into_a_later_state_acts_on_each_parents_rate(chang
     np.testing.assert_allclose(born, [2000 * math.expm1(30 * rate) if rate else 1500 * 0.01 * 30, 0], rtol=1e-4)
 
 
+def test_births_into_a_later_state_are_known_by_the_object_that_declared_them(tmp_path):
+    births = ss.birth(M, 0.01)
+    disease = ss.Disease(S, M >> S @ 0.1, births=births, registered=ss.outcome(0.5 * births), young=births.ever)
+    assert disease.births is births
+    sim = sim_of(disease, interventions=ss.modify(births, multiply=3))
+    born = 2000 * np.expm1(0.03 * np.arange(31))
+    for each in (sim, saved_and_loaded(sim, tmp_path).new()):
+        results = each.run().results
+        np.testing.assert_allclose(results["births"].values.cumsum(), born, rtol=1e-4)
+        np.testing.assert_allclose(results["registered"].values.cumsum(), born / 2, rtol=1e-4)
+        np.testing.assert_allclose(results["young"].values, born, rtol=1e-4)
+
+
+def test_a_transition_out_of_several_states_adds_up_over_strains_with_courses_of_their_own():
+    strains = ss.Strains("old new", shared=[], fractions=[0.2, 0.8])
+    recovery = (I | A) >> R @ ss.by(strain=[0.1, 0.3])
+    disease = ss.Disease(S >> I @ 0 * (I | A), recovery=recovery, strains=strains, init_n=dict(I=100, A=200))
+    left = 60 * np.exp(-0.1 * np.arange(31)) + 240 * np.exp(-0.3 * np.arange(31))
+    np.testing.assert_allclose(sim_of(disease).run().results["siar.recovery"].values.cumsum(), 300 - left, rtol=1e-4)
+
+
 def test_agents_leave_several_states_after_a_dwell_time_and_die_in_only_one():
     disease = ss.Disease(S, (I | A) >> R @ ss.erlang(3, 6), ss.death(I, rate=0.1), init_n=dict(I=5000, A=5000))
     results = sim_of(disease, n_agents=10000, total_pop=10000, stop=6).run().results

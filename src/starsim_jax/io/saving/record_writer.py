@@ -164,7 +164,7 @@ class RecordWriter(ValueWriter):
         attributes = own_attributes(value) if is_own(type(value)) or isinstance(value, Code) else {}
         if isinstance(value, Disease) and not isinstance(value, Pregnancy):
             # By its members, so that a ready-made model is saved whole, and not as its defaults of the day.
-            members = {**value.events, **value.outcomes, **value.values, **value.updates}
+            members = {**value.declared_events, **value.outcomes, **value.values, **value.updates}
             options = {name: x for name, x in (value.options | {"name": value.name}).items() if x is not None}
             record |= {"args": self.write(list(value.states))} | self._named(members | options, value.name)
         elif call := vars(value).get(CALL):

@@ -16,9 +16,12 @@ from ..transitions.flows import FlowBuilder
 def _for_python(context: Context) -> list[Node]:
     """Nobody knows what code will read, so everything is kept."""
     scenario, compiler = context.scenario, Compiler(context, 0, Slot("", "", ""))
-    events: list[Event] = [*(x for disease in scenario.diseases for x in disease.events.values()), *scenario.demography]
+    events: list[Event] = [
+        *(x for disease in scenario.diseases for x in disease.declared_events.values()),
+        *scenario.demography,
+    ]
     events += [x for delivery in scenario.deliveries for x in (delivery, *delivery.results.values())]
-    shared = [x for x in events if len({y.family for y in scenario.diseases if x in y.events.values()}) > 1]
+    shared = [x for x in events if len({y.family for y in scenario.diseases if y.name_of(x)}) > 1]
     for event in (each for each in events if each not in shared):
         history_column(context, event, "times"), history_column(context, event, "last")
     if has_ages(context):

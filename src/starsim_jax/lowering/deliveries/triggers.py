@@ -18,7 +18,7 @@ def _with_events(readouts: ReadoutBuilder, node: Node, slot: Slot) -> Node:
     context, replacements = readouts.context, {}
     for each in (each for each in walk([node]) if each.op == "happened"):
         module, name = readouts.key(each.data[0], Compiler(context, each.data[1], slot))
-        families = {x.family for x in context.scenario.diseases if any(y is each.data[0] for y in x.events.values())}
+        families = {x.family for x in context.scenario.diseases if x.name_of(each.data[0]) in x.events}
         if slot.module not in (disease.name for disease in context.scenario.diseases) and families:
             if len(families) > 1:
                 raise ValueError(

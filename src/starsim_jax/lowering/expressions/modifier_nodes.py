@@ -9,7 +9,7 @@ from ...model.mixing import Network, contacts
 from ...model.modifiers import CHANGES, modify
 from ...model.parameters import Par
 from ...model.strains import STRAIN
-from ...model.units import Unit, time_power
+from ...model.units import STEP, Unit, is_bare_chance, time_power
 from ...program.agent_nodes import has_no_mean
 from ...program.nodes import ONE, ZERO, Node, operation, static
 from .base_compiler import BaseCompiler
@@ -28,7 +28,11 @@ def _change(
             continue
         assert own.expr is not None
         weight = operation("intervention", who * while_on(own, modifier.when) * own.at("", "frac").share(), data=name)
-        value = own.value(own.expr) if modifier.change == "add" else own.given()
+        # Only the target's slot says whether a chance with no period is a share or a rate.
+        reader = replace(compiler, is_modified=False) if unit == Unit("chance", STEP) else own
+        value = (reader if is_bare_chance(own.expr) and modifier.change != "multiply" else own).value(own.expr)
+        if modifier.change != "add":
+            own.context.require_not_negative(value, own.slot)
         if modifier.change == "multiply":
             if time_power(own.expr):
                 raise ValueError(
@@ -41,7 +45,7 @@ def _change(
             raise ValueError(f"The {own.slot} has a unit, but rel_sus and rel_trans are plain factors.")
         if unit and time_power(own.expr) == (-1 if unit.kind == "duration" else 1):
             raise ValueError(f"The {own.slot} and its target ({unit}) differ: one is a duration, and the other a rate.")
-        value = own.in_sim_unit(value, unit) if unit and not time_power(own.expr) else value
+        value = reader.in_sim_unit(value, unit) if unit and not time_power(own.expr) else value
         if modifier.change == "set":
             factor, extra = factor * (ONE - weight), extra if extra is ZERO else extra * (ONE - weight)
         extra += weight * value

@@ -313,6 +313,9 @@ def _add_family(readouts: ReadoutBuilder, name: str, diseases: list[int]) -> Non
         parts = [readouts.reported[member.name, event].sum(others) for member in members]
         readouts.reported[name, event] = total(parts)
         readouts.add(Readout(name, event, readouts.kind_of(parts), axes, (total(parts),)))
+    for event, whole in members[0].from_each.items():
+        parts = [readouts.reported[name, key] for key, each in members[0].events.items() if each in whole.events]
+        readouts.add(Readout(name, event, "flow", axes, (total(parts),)))
 
 
 def _in_with_any_strain(context: Context, diseases: list[int], state: int) -> Node:

@@ -80,9 +80,8 @@ class ReadoutBuilder:
         """Where a transition or an outcome was declared: in the reader's own disease, if it is there."""
         scenario = self.context.scenario
         for disease in (scenario.diseases[compiler.disease_index], *scenario.diseases):
-            for name, each in (*disease.events.items(), *disease.outcomes.items()):
-                if each is member:
-                    return disease.name, name
+            if name := disease.name_of(member):
+                return disease.name, name
         if any(member is event for event in (*scenario.demography, *scenario.mobility)):
             return "", member.name  # type: ignore[attr-defined]
         if (delivery := getattr(member, "delivery", member)) in scenario.names:

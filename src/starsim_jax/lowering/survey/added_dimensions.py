@@ -20,7 +20,7 @@ from ...model.products import Vaccine
 from ...model.scenario import Scenario
 from ...model.schedules import On, has_rounds
 from ...model.strains import STRAIN
-from ...model.transitions import Event, State, Transition
+from ...model.transitions import Event, State
 from ...model.units import Quantity
 from .slots import Slot, transitions_of
 
@@ -156,13 +156,14 @@ def owners_of(scenario: Scenario, deliveries: Iterable[ResolvedDelivery], event:
         if resolved.event is (event.delivery if isinstance(event, Result) else event):
             suffix = f"_{event.name}" * isinstance(event, Result)
             return (resolved.owner or resolved.module) + suffix, resolved.diseases
-    found = {i: name for i, x in enumerate(scenario.diseases) for name, each in x.events.items() if each is event}
+    found = {i: name for i, x in enumerate(scenario.diseases) if (name := x.name_of(event))}
     if not found and event not in scenario.demography:
         raise ValueError(f"The event {event!r} is not in the sim. Give the same object to ss.Disease or to ss.Sim.")
-    if isinstance(event, Transition) and len({scenario.diseases[i].family for i in found}) > 1:
+    is_transition = any(name in transitions_of(scenario.diseases[i]) for i, name in found.items())
+    if is_transition and len({scenario.diseases[i].family for i in found}) > 1:
         raise ValueError(f"The transition {event!r} is in several diseases. Give each its own states and transitions.")
     name = next(iter(found.values()), event.name or "")
-    return name, tuple(found if isinstance(event, Transition) else range(len(scenario.diseases)))
+    return name, tuple(found if is_transition else range(len(scenario.diseases)))
 
 
 def _declared_length(expr: Expr, unit: str) -> float | None:

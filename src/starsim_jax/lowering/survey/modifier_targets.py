@@ -50,9 +50,7 @@ def _named_targets(scenario: Scenario, slots: Mapping[Slot, Expr], names: Mappin
 
 def _keys(target: Any, name: str, known: Mapping[str, list[Any]], scenario: Scenario) -> list[Hashable]:
     kind, diseases = f"target of {name}:", scenario.diseases
-    owners = list(
-        dict.fromkeys(f"{x.family}.{key}" for x in diseases for key, each in x.events.items() if each is target)
-    )
+    owners = list(dict.fromkeys(f"{x.family}.{key}" for x in diseases if (key := x.name_of(target)) in x.events))
     if len(owners) > 1:
         raise ValueError(
             f"The target of {name} is in several diseases. Give its name: {' or '.join(map(repr, owners))}."

@@ -159,6 +159,7 @@ class SimGroups:
 
     def marked_by(self, event: Event, disease_index: int) -> list[int]:
         """The dimensions in which an event takes people to the second level."""
+        event = event.declared
         waiting = [
             x.event for x in self.deliveries if isinstance(x.delivery.when, On) and x.delivery.when.event is event
         ]

@@ -101,9 +101,7 @@ class FlowCollector:
         name = owners_of(scenario, self.context.groups.deliveries, event)[0]
         if delivery in scenario.names:
             return [(scenario.names[delivery], "reached" if delivery is event else event.name or "")]
-        return [(x.name, key) for x in scenario.diseases for key, each in x.events.items() if each is event] or [
-            ("", name)
-        ]
+        return [(x.name, key) for x in scenario.diseases if (key := x.name_of(event))] or [("", name)]
 
     def flows_of(self, cause: int | Event) -> list[int]:
         if isinstance(cause, int):
