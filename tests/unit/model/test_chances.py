@@ -35,7 +35,7 @@ def test_a_modifier_sets_a_chance_with_no_period_as_the_share_or_the_rate_that_i
     results = sim_of(split, interventions=[ss.modify(name, set=given) for name in ("cured", "rate")]).run().results
     assert results["I"].values[-1] == pytest.approx(1000 * 0.5**10, rel=1e-3)
     assert results["R"].values[-1] == pytest.approx(500 * (1 - 0.5**10), rel=1e-4)
-    with pytest.raises(ValueError, match="from 0 to 1"):
+    with pytest.raises(ValueError, match="must add to at most 1"):
         sim_of(split, interventions=ss.modify("cured", set=1.5)).run()
 
 

@@ -258,7 +258,8 @@ def test_births_into_a_later_state_are_known_by_the_object_that_declared_them(tm
 def test_a_transition_out_of_several_states_adds_up_over_strains_with_courses_of_their_own():
     strains = ss.Strains("old new", shared=[], fractions=[0.2, 0.8])
     recovery = (I | A) >> R @ ss.by(strain=[0.1, 0.3])
-    disease = ss.Disease(S >> I @ 0 * (I | A), recovery=recovery, strains=strains, init_n=dict(I=100, A=200))
+    infection = ss.Transition(S, {I: 0.5, A: None}, rate=0 * (I | A))
+    disease = ss.Disease(infection, recovery=recovery, strains=strains, init_n=dict(I=100, A=200))
     left = 60 * np.exp(-0.1 * np.arange(31)) + 240 * np.exp(-0.3 * np.arange(31))
     np.testing.assert_allclose(sim_of(disease).run().results["siar.recovery"].values.cumsum(), 300 - left, rtol=1e-4)
 
