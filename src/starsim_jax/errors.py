@@ -71,6 +71,11 @@ def waiving(earlier: EarlierUse = None) -> Iterator[list[Exception]]:
         _WAIVER.reset(token)
 
 
+def is_waiving() -> bool:
+    """Whether `refuse` only notes its errors."""
+    return _WAIVER.get() is not None
+
+
 def use_of_earlier_work() -> EarlierUse:
     """For refusals that today's work meets too, and which must be waived only for an earlier release's."""
     waiver = _WAIVER.get()

@@ -91,6 +91,11 @@ class DataComparison:
         advice = "whole counts. Correct it, leave it empty, or use ss.normal"
         if self._is_exact:
             self._refuse(is_not_count, f"but ss.exact is for {advice}")
+            if (shares := self.aligned.observed.shares) is not None:
+                self._refuse(
+                    shares < 1,
+                    "but some cases have no date or no group, so it is not exact. Fill those in, or use ss.poisson",
+                )
         if not isinstance(self.likelihood, Distribution):
             return
         family = self.likelihood.family

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from ..errors import WAIVED, unknown, waiving
+from ..errors import WAIVED, is_waiving, unknown, waiving
 from ..program.names import resolve
 from ..program.program import Program, Readout
 from ..results.observed import Aligned, Membership, Observed, SourceColumn, sampled_periods
@@ -20,6 +21,9 @@ from .simdata import SimData
 from .tables import folded
 from .totals import overlaps, without_repeats
 
+# What was last read from each list of tables, by its first. Each run and each print asks again.
+_LAST_READ: WeakKeyDictionary[SimData, tuple[object, list[Aligned]]] = WeakKeyDictionary()
+
 
 class Match(NamedTuple):
     """A column that holds a result, and the column for each of the model's axes that its table is by."""
@@ -30,7 +34,16 @@ class Match(NamedTuple):
 
 def align(tables: Sequence[SimData], program: Program, reserved: Sequence[str] | None = ()) -> list[Aligned]:
     """The data of each result. `reserved` columns are arguments of a likelihood; None passes over extras."""
-    by_table, by_result = [_matches(data, program, reserved) for data in tables], dict[str, list[Match]]()
+    by_table, key = [_matches(data, program, reserved) for data in tables], (program, *map(ref, tables))
+    if is_waiving():
+        return _read(tables, by_table, program)
+    if (last := _LAST_READ.get(tables[0])) is None or last[0] != key:
+        last = _LAST_READ[tables[0]] = key, _read(tables, by_table, program)
+    return list(last[1])
+
+
+def _read(tables: Sequence[SimData], by_table: list[list[Match]], program: Program) -> list[Aligned]:
+    by_result = dict[str, list[Match]]()
     for match in (match for matches in by_table for match in matches):
         by_result.setdefault(match.reader.readout.full_name, []).append(match)
     # An earlier file's data that are now refused are still shown as they were read. The sim refuses new work.
@@ -126,7 +139,7 @@ def _aligned(matches: list[Match], program: Program) -> Aligned | None:
     found, groups, unused, taken = without_repeats(
         Readings.joined(parts), groups, is_flow, readout.formula is None, lambda source, row: readers[source].where(row)
     )
-    widths = found.most - found.least
+    widths, shares = found.most - found.least, np.array([reader.data.share_counted for reader in readers])
     observed = Observed(
         found.least,
         widths if widths.any() else None,
@@ -134,6 +147,7 @@ def _aligned(matches: list[Match], program: Program) -> Aligned | None:
         found.groups,
         *sampled_periods(program.timeline, readout.kind, found.starts, found.ends),
         Membership.of(groups.members, groups.n_cells) if any(match.grouping for match in matches) else None,
+        shares[found.source] if (shares < 1).any() else None,
         readout.full_name,
         tuple(program.dimensions[axis].name for axis in readout.axes),
     )

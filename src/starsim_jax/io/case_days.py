@@ -99,6 +99,7 @@ class CaseDays:
             )
             self.notes += self.note(is_known & (reports < days), f"with {title} before {table.header[date]!r}", outcome)
         self.notes += self.note(is_known & np.isnan(days), f"with no {table.header[date]!r}", "left out")
+        self.share_dated = float((is_known & ~np.isnan(days)).sum() / is_known.sum()) if is_known.any() else 1.0
         return is_known
 
     def _span(self, first: int | None, last: int | None) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from .tables import CellType, Table, TypedColumn, folded, option, words
 from .tables.bands import band_of, refuse_date, standard_title
 
 _OLDEST = 120
-# Cases with no group are left out with a note, up to this share or this number.
+# Cases with no group are taken to be missing at random, up to this share or this number.
 _MOST_BLANK, _FEW = 0.25, 5
 _BLANK, _UNMATCHED = -1, -2
 _INFANT = re.compile(r"(\d+(?:\.\d+)?) ?(m|mos?|mths?|months?|w|wks?|weeks?|d|days?)( old)?")
@@ -92,8 +92,8 @@ def levels_of(
     if dimension is not None and is_blank.sum() > max(_MOST_BLANK * len(codes), _FEW):
         blanks = {table.header[0]: [cells.label(entry) or None for entry in np.unique(cells.codes[is_blank])]}
         raise ValueError(
-            f"{table.where(int(is_blank.argmax()), 0)} gives no group, as for {is_blank.mean():.0%} of the cases, so "
-            "the groups' counts would be too low by that much. Leave the column out of by= or, if the model allows for "
+            f"{table.where(int(is_blank.argmax()), 0)} gives no group, as for {is_blank.mean():.0%} of the cases, "
+            "which are too many to take as missing at random. Leave the column out of by= or, if the model allows for "
             f"cases that are not counted, give {option(f'drop={blanks}')}."
         )
     is_wanted = _wanted(cases.table, groups, labels, placer)

@@ -10,7 +10,7 @@ from ..program.program import EVERYONE
 from .matched_column import MatchedColumn
 from .periods import SINCE_PREVIOUS
 from .readings import Readings
-from .running_totals import are_backlogs, differences, says_cumulative, surprising_falls
+from .running_totals import are_backlogs, differences, has_noise_of_totals, says_cumulative, surprising_falls
 from .tables import folded, option
 
 
@@ -35,6 +35,8 @@ def refuse_running(matched: MatchedColumn, found: Readings) -> None:
     elif surprise := surprising_falls(series):
         falls, expected = surprise
         reason = f"keeps rising, with {falls:,} falls where counts of that size would have about {expected:,.0f}"
+    elif never_falls and has_noise_of_totals(series):
+        reason = "never falls, and keeps each excess or shortfall as a sum does"
     else:
         return
     title = table.header[matched.column]

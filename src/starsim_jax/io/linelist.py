@@ -93,7 +93,7 @@ class linelist(SimData):
         aliases = {title: title for title in sums.header}
         super().__init__(sums, aliases, period=None if when.is_dated else SINCE_PREVIOUS, cumulative=False)
         self.as_of = None if when.known_on is None else as_time(when.written(np.array(when.known_on))[()], "as_of")
-        self.notes = self._notes(self._levels(when.is_counted))
+        self._count_missing(self._levels(when.is_counted), [])
 
     def window(self, timeline: Timeline) -> tuple[float, float]:
         return -math.inf, self._when.time_of(self._last, timeline) if self._last < math.inf else math.inf
@@ -119,7 +119,8 @@ class linelist(SimData):
         pairs = zip(self._cases.groups, self._dimensions, strict=True)
         return [levels_of(self._cases, groups, rows, dimension, self._ages) for groups, dimension in pairs]
 
-    def _notes(self, levels: list[CaseLevels]) -> list[str]:
+    def _count_missing(self, levels: list[CaseLevels], counted_by: list[CaseLevels]) -> None:
+        """Note the cases with no date or no group, which are taken to be missing at random."""
         when = self._when
         notes = list(when.notes)
         for groups, each in zip(self._cases.groups, levels, strict=True):
@@ -127,7 +128,13 @@ class linelist(SimData):
             is_blank[is_blank] = each.codes < 0
             notes += [*when.note(is_blank, f"with no {self._cases.table.header[groups.column]!r}", "left out")]
             notes += each.notes
-        return notes
+        has_groups = np.all([each.codes >= 0 for each in counted_by], 0)
+        self.share_counted = when.share_dated * float(has_groups.mean() if has_groups.size else 1)
+        if self.share_counted < 1:
+            notes.append(
+                f"so the counts are compared with {100 * self.share_counted:.4g}% of the model's {self._result}"
+            )
+        self.notes = notes
 
     def _counts(self, levels: list[CaseLevels]) -> np.ndarray:
         """With an axis for the periods, and one for each column of groups."""
@@ -178,7 +185,8 @@ class linelist(SimData):
             counted._dimensions = dimensions
             levels = counted._levels(when.is_counted)
             grouped = self._table(levels, self._counts(levels))
-            counted._titles, counted.notes = {title: title for title in grouped.header}, self._notes(levels)
+            counted._titles = {title: title for title in grouped.header}
+            counted._count_missing(levels, levels)
             counted._take(grouped)
             known[dimensions] = counted
         return known[dimensions]

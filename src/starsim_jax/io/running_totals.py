@@ -15,11 +15,13 @@ _TITLE = re.compile(
 )
 _DENIED = re.compile(r"\b(non|not|de) ?cumul")
 # An untitled series is judged only if it is this long, and rises this often.
-_LEAST_ROWS, _LEAST_RISES = 20, 5
+_LEAST_ROWS, _LEAST_RISES = 10, 5
 # Real counts scatter by this share of their mean, or more, however large they are.
 _SCATTER = 0.1
 # The chance of so few falls must be under this. It is overstated, as a rise makes a fall likelier next.
 _DOUBT = 0.025
+# The log of the odds at which the noise of a series is that of a total.
+_LOG_ODDS = 1.5
 # A place may have this many cases on its first day.
 _FEW = 10
 
@@ -52,6 +54,35 @@ def surprising_falls(series: Iterable[np.ndarray]) -> tuple[int, float] | None:
         scores = (rises[is_noisy] + is_counted / 2) / np.sqrt(variances[is_noisy])
         falls, expected = falls + int((steps < 0).sum()), expected + special.ndtr(-scores).sum()
     return (falls, expected) if 5 * falls < expected and special.pdtr(falls, expected) < _DOUBT else None
+
+
+def has_noise_of_totals(series: Iterable[np.ndarray]) -> bool:
+    """Whether whole numbers that never fall are likelier as sums of noisy counts than as such counts themselves.
+
+    Growth can outrun any noise, so that neither falls. But a count's noise is gone by the next, and a total's stays.
+    """
+    judged = [x for x in series if len(x) >= _LEAST_ROWS and (np.diff(x) > 0).sum() >= _LEAST_RISES]
+    if any((np.diff(x) < 0).any() or (x % 1).any() or x[0] < 0 for x in judged):
+        return False
+    noisy = (x for x in judged if not _is_smooth(x))
+    return sum(_log_likelihood(np.diff(x)) - _log_likelihood(x[1:]) for x in noisy) > _LOG_ODDS
+
+
+def _log_likelihood(counts: np.ndarray) -> float:
+    """The highest, as negative binomial counts about a smooth curve."""
+    from scipy import stats
+
+    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(counts)), min(2 + len(counts) // 10, 12))
+    best = -np.inf
+    for size in 10.0 ** np.arange(0.5, 7):
+        logs = np.log(counts + 0.5)
+        for _ in range(4):
+            means = np.exp(logs)
+            roots = np.sqrt(means / (1 + means / size))
+            weights = np.linalg.lstsq(roots[:, None] * basis, roots * (logs + counts / means - 1), None)[0]
+            logs = np.clip(basis @ weights, -10, 40)
+        best = max(best, stats.nbinom.logpmf(counts, size, size / (size + np.exp(logs))).sum())
+    return best
 
 
 def _is_early_growth(values: np.ndarray) -> bool:

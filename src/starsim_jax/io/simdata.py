@@ -83,6 +83,9 @@ class SimData(Displayed):
     # If `repeated=` added rows up: each time, how many rows it had, and by title the least of their values.
     rows_summed: tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]] | None = None
 
+    # The part of its result that the table's counts hold.
+    share_counted = 1.0
+
     @remembered
     def __init__(
         self,

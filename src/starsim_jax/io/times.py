@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import refuse
 from .tables import Table, marks, numbered, option, words
-from .tables.dates import DAY, MONTHS, is_date, midnight
+from .tables.dates import DAY, MONTHS, full_year, is_date, midnight
 from .time_columns import EDGES, KINDS, WEEK_EDGES, WEEKS, holds_hours, time_columns
 
 _YEAR_WEEK = re.compile(r"(?P<year>\d{4})[-_/. ]*(?P<w>w|wk|week|s|se|kw)?[ ]?(?P<week>\d\d?)", re.IGNORECASE)
@@ -305,7 +305,7 @@ def _months(table: Table, column: int, year: int | None) -> RowTimes:
         parts += [table.label(row, year)] if year is not None and len(parts) == 1 else []
         if len(parts) == 2 and parts[0].isalpha() and len(parts[1]) == 2:
             # As a spreadsheet shows a month: Jan-20.
-            parts[1] = str(2000 + int(parts[1]) - 100 * (2000 + int(parts[1]) > dt.date.today().year + 10))
+            parts[1] = str(full_year(int(parts[1])))
         month, whole = sorted(parts, key=lambda part: part.isdecimal() and len(part) == 4)
         if len(whole) != 4:
             raise ValueError

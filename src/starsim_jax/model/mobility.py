@@ -169,7 +169,7 @@ def _refuse_three_flows(table: Table) -> None:
         return
     cells = np.column_stack([column.least[column.codes] for column in rows.columns])
     ends = cells[:, :2]
-    are_pairs = (ends % 1 == 0).all() and (ends[:, 0] != ends[:, 1]).all() and len(np.unique(ends, axis=0)) == 3
+    are_pairs = (ends % 1 == 0).all() and (ends[:, 0] == ends[:, 1]).sum() < 2 and len(np.unique(ends, axis=0)) == 3
     if are_pairs and len(np.unique(ends)) == 3 and cells.diagonal().any():
         refuse(
             ValueError(

@@ -35,7 +35,9 @@ _UNITS = (
 # As a column's own title has them, or Eurostat's column of units.
 _BARE_UNITS = (
     (re.compile(r"\b(?<!per )(thousands|thousand(?=$| people| persons)|ths|1 ?000s)\b"), 1e3),
-    (re.compile(r"\b(?<!per )(millions|million(?=$| people| persons)|mio)\b"), 1e6),
+    (re.compile(r"\b(?<!per )(millions|million(?=$| people| persons)|mio|mn|mln)\b"), 1e6),
+    (re.compile(r"\bpop(ulation)? k$"), 1e3),
+    (re.compile(r"\b(?<!per )(billions|billion$|bn$)"), 1e9),
 )
 _NOT_PEOPLE = re.compile(
     r"\b(density|change|growth|rank|rate(?! (base|denominator))|"
@@ -433,6 +435,15 @@ def unit_of(found: Table, column: int) -> float:
             if "mult" in name and first.isdecimal():
                 return 10.0 ** int(first)
             title = f"{title} {first}"
+    if re.search(r"\(m\)", title, re.IGNORECASE) and not any(
+        re.search(r"\([fw]\)", x.casefold()) for x in found.header
+    ):
+        if not (found.columns[column].least % 1 > 0).any():
+            raise ValueError(
+                f"The column {found.header[column]!r} of {found.name} could be of millions or of males. Rename it, as "
+                f"with {option(f'replace={{{found.header[column]!r}: ' + repr('Population (millions)') + '}')}."
+            )
+        return 1e6
     # A unit that where= chose is in the caption.
     title += " ths" * bool(re.search(r"\bTHS(_PER)?\b", found.caption))
     return next((x for pattern, x in _BARE_UNITS if pattern.search(words(title))), 1.0)

@@ -53,6 +53,7 @@ class Observed(eqx.Module):
     """The observations of one result. Each is of one of the groups that `membership` makes, over one period.
 
     A suppressed count lies from its value to that plus its entry in `widths`, which is None if there is no such count.
+    `shares` is the part of the result that each observation holds, or None if that is all of it.
     `dimensions` are those that the result had. Any that it gains, as a projection does from a vaccine, are summed.
     """
 
@@ -63,6 +64,7 @@ class Observed(eqx.Module):
     period: Int[Value, " observations"]
     sampler: interpolation.Interpolator
     membership: Membership | None
+    shares: Float[Value, " observations"] | None
     result: str = eqx.field(static=True)
     dimensions: tuple[str, ...] = eqx.field(static=True)
 
@@ -90,7 +92,8 @@ class Observed(eqx.Module):
     def expected(self, results: Results) -> Float[Array, "*runs observations"]:
         """The model's value for each observation."""
         periods = np.arange(len(self.sampler.indices))
-        return self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]
+        whole = self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]
+        return whole if self.shares is None else whole * self.shares
 
 
 class SourceColumn(NamedTuple):
@@ -168,11 +171,9 @@ class Aligned:
             copied, shifts = copied + [last] * len(later), shifts + later.tolist()
         starts, times = self.starts[copied] + shifts, observed.times[copied] + shifts
         period, sampler = sampled_periods(timeline, kind, starts, times)
-        widths = None if observed.widths is None else observed.widths[copied]
-        values, groups = observed.values[copied], observed.group[copied]
-        longer = replace(
-            observed, values=values, widths=widths, times=times, group=groups, period=period, sampler=sampler
-        )
+        own = {name: getattr(observed, name) for name in ("values", "widths", "group", "shares")}
+        own = {name: None if each is None else each[copied] for name, each in own.items()}
+        longer = replace(observed, **own, times=times, period=period, sampler=sampler)
         return Aligned(longer, self.sources, self.source[copied], self.rows[copied], self.labels, starts)
 
 

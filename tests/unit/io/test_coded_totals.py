@@ -303,3 +303,11 @@ def test_the_margins_of_flows_are_refused_under_any_name():
             ss.geo.Mobility(table)
     assert ss.geo.Mobility(square, drop=["UK"]).values.value.tolist() == (flows * (1 - np.eye(3))).tolist()
     assert ss.geo.Mobility(listed, drop={"from": "UK", "to": "UK"}).values.value.tolist() == flows.ravel().tolist()
+
+
+@pytest.mark.parametrize(("whole", "size"), [("United Kingdom", 67_081_234), ("World", 7e9), ("999", 9e7)])
+def test_a_whole_is_asked_about_though_some_of_its_parts_are_absent(whole, size):
+    parts = dict(England=56_550_138, Scotland=5_466_000, Wales=3_169_586)
+    with pytest.raises(ValueError, match=f"'{whole}' seems to be a total"):
+        places(dict(place=[whole, *parts], population=[size, *parts.values()]))
+    assert places(dict(place=list(parts), population=list(parts.values()))) == parts

@@ -2,11 +2,13 @@
 
 import zipfile
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import sir
 
 import starsim_jax as ss
 
@@ -315,3 +317,42 @@ def test_a_mistyped_where_lists_groups_but_not_people():
         cases(source, where=dict(name="Yolande"))
     with pytest.raises(ValueError, match="Choose from: Bo, Kono"):
         cases(source, where=dict(district="Kona"))
+
+
+def with_gaps():
+    """The cases of an SIR with beta 0.3 in two places. A tenth lose their date, and a fifth of the rest their place."""
+    rng = np.random.default_rng(0)
+    days = np.repeat(np.arange(1, 41), rng.poisson(-np.diff(sir(0.3, 0.1, np.arange(41))[0])))
+    return dict(
+        day=np.where(rng.random(len(days)) < 0.1, np.nan, days),
+        place=rng.choice(["Bo", "Kono", "unknown"], len(days), p=[0.4, 0.4, 0.2]),
+    )
+
+
+def test_cases_with_no_date_or_group_do_not_bias_the_comparison():
+    data = cases(with_gaps(), date="day", by="place")
+    sim = ss.Sim(ss.SIR(beta=0.3), stratify=dict(place=dict(Bo=5e3, Kono=5e3)), data=data, verbose=0).run()
+    observed = sim.comparisons()[0].observed
+    total = observed.values.sum()
+    assert abs(observed.expected(sim.results).sum() - total) < 3 * total**0.5
+    assert total < 0.75 * sim.results["infection"].values.sum()
+    assert any("% of the model's infection" in note for note in sim.notes)
+    with pytest.raises(ValueError, match="no date or no group, so it is not exact"):
+        ss.fit.ParticleFilter(sim.new(solver="binomial"), ss.exact)
+
+
+@pytest.mark.slow
+def test_the_filter_allows_for_cases_with_no_date():
+    source = with_gaps()
+    sim = ss.Sim(ss.SIR(beta=0.3), data=cases(source, date="day", every=40, start=1), solver="binomial", verbose=0)
+    dated = np.isfinite(source["day"])
+    seen = []
+
+    def logpdf(observed, expected):
+        jax.debug.callback(seen.append, expected)
+        return 0 * expected
+
+    ss.fit.ParticleFilter(sim, ss.likelihood(logpdf), particles=8)()
+    # Each particle has a whole number of infections.
+    infections = np.ravel(seen[-1]) / dated.mean()
+    assert infections.max() > 0 and infections == pytest.approx(infections.round())

@@ -165,3 +165,18 @@ def test_rounded_counts_of_an_endemic_model_are_counts():
     assert [count for *_, count in periods(dict(day=np.arange(1, 201), infection=counts))] == counts.tolist()
     corrected = np.random.default_rng(0).poisson(20 * (np.arange(200) < 40)).cumsum() - np.arange(200) // 50
     assert surprising_falls([corrected.astype(float)])[0] == 3
+
+
+def is_refused(values):
+    try:
+        periods(dict(day=np.arange(len(values)) + 1, infection=values))
+    except ValueError as error:
+        return "could be a running total" in str(error)
+    return False
+
+
+@pytest.mark.parametrize(("days", "growth"), [(12, 0.0), (12, 0.1), (25, 0.2)])
+def test_short_totals_and_those_of_early_growth_are_told_from_counts(days, growth):
+    runs = np.random.default_rng(0).poisson(100 * np.exp(growth * np.arange(days)), (10, days))
+    assert sum(is_refused(500 + run.cumsum()) for run in runs) >= 9
+    assert sum(map(is_refused, runs)) <= 1

@@ -141,6 +141,7 @@ def test_a_dimension_that_is_no_axis_is_refused():
     [
         ("note,Population (1000s)", "x", {}, 1e3),
         ("note,pop_thousands", "x", {}, 1e3),
+        ("note,Population (k)", "x", {}, 1e3),
         ('note,"Population, millions"', "x", {}, 1e6),
         ("note,Population of Thousand Oaks", "x", {}, 1),
         ("unit,OBS_VALUE", "THS_PER", {}, 1e3),
@@ -174,6 +175,16 @@ def test_contacts_with_a_row_for_each_entry_of_several_matrices(file):
     with pytest.raises(ValueError, match=r"a row for each entry.*where="):
         ss.contacts(path)
     assert ss.contacts(path, where=dict(location_contact="work")).contacts.value.tolist() == [[4, 5], [6, 7]]
+
+
+def test_an_m_is_for_millions_if_the_sizes_have_decimals():
+    def people(sizes):
+        table = ss.table({"place": ["A", "B"], "Population (m)": sizes})
+        return ss.Sim(ss.SIR(init_prev=0), stratify=dict(place=table), stop=1, verbose=0).run().results["S"].values[0]
+
+    assert people([1.25, 8]) == pytest.approx(9.25e6)
+    with pytest.raises(ValueError, match="of millions or of males"):
+        people([3, 8])
 
 
 def test_rates_of_several_countries_ask_for_one():

@@ -282,6 +282,17 @@ def test_three_untitled_flows_are_not_taken_for_a_matrix(file):
     assert ss.geo.Mobility(path, people=True, header=["from", "to", "value"]).values.value.tolist() == [30, 10, 20]
 
 
+def test_three_untitled_flows_may_have_one_that_stays(file):
+    with pytest.raises(ValueError, match="a matrix or a list of three flows"):
+        ss.geo.Mobility(file("1,1,30\n2,3,10\n3,1,20\n"), people=True)
+
+
+def test_codes_under_any_title_must_be_those_of_a_sim_whose_places_are_codes():
+    network = ss.geo.gravity(dict(kreis=[3003, 3001, 3002], x=[0, 1, 5], y=[0, 0, 0]))
+    with pytest.raises(ValueError, match="must name the sim's places"):
+        ss.Sim(ss.SIR(), stratify=dict(place={"1001": 10, "1002": 20, "1003": 30}), networks=network).init()
+
+
 def test_positions_whose_codes_name_no_place_are_refused():
     def lowered(title):
         positions = {title: [30, 10, 20], "x": [0, 1, 5], "y": [0, 0, 0]}

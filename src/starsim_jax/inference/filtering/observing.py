@@ -32,8 +32,8 @@ def no_totals(comparison: DataComparison, results: Results, reading: Reading) ->
 
 def expected_at(comparison: DataComparison, results: Results, reading: Reading, totals: Any) -> tuple[Any, Value]:
     """The totals with these results in them, and the model's value for each of the observations at the stop."""
-    series = results[comparison.readout.full_name]
-    groups = jnp.asarray(comparison.aligned.observed.group)[reading.observations]
+    series, observed = results[comparison.readout.full_name], comparison.aligned.observed
+    groups = jnp.asarray(observed.group)[reading.observations]
 
     def added(total: Value, more: Value) -> Value:
         return jnp.where(reading.restarts.reshape((-1,) + (1,) * more.ndim), 0.0, total) + more
@@ -47,7 +47,8 @@ def expected_at(comparison: DataComparison, results: Results, reading: Reading, 
         steps, kinds = steps[reading.lanes], zip(sums, comparison.readout.totals, strict=True)
         parts = [x[reading.lanes, groups] / (1 if is_total else steps) for x, is_total in kinds]
         factors = [each[reading.lanes] / steps for each in factors]
-    return totals, dataclasses.replace(series, parts=tuple(parts), factors=tuple(factors)).combined(lambda x: x, 0)
+    whole = dataclasses.replace(series, parts=tuple(parts), factors=tuple(factors)).combined(lambda x: x, 0)
+    return totals, whole if observed.shares is None else whole * jnp.asarray(observed.shares)[reading.observations]
 
 
 def one_at_a_time(

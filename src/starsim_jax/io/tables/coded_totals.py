@@ -19,9 +19,9 @@ _CELLS = 32
 _MOST_SHOWN, _MOST_KINDS, _MOST_ALONE = 8, 12, 4
 _CODE = re.compile(r"9{3,}|-1|_t|tot")
 _ZERO_IS_ALL = re.compile(r"origin|race|hisp\w*|ethnic\w*|age ?grp|county|state|division")
-_WHOLE = re.compile(
-    r"united states( of america)?|usa?|united kingdom|uk|great britain|england( and wales)?|world|nation(al|wide)?"
-)
+_COUNTRY = re.compile(r"united states( of america)?|usa?|united kingdom|uk|great britain|england( and wales)?")
+_EVERYONE = re.compile(r"world|nation(al|wide)?")
+_MOST_OF_A_COUNTRY = 0.6
 
 
 class _Found(NamedTuple):
@@ -165,7 +165,21 @@ def _search(table: Table, column: int, levels: Key, cells: Key, values: Sequence
             finding = find_sums(part, groupings, odds)
             if (chance := finding.chance * trials) < SUSPECT:
                 return [_Found(finding._replace(chance=chance), column, levels, cells, columns, counts.unit)]
+        if columns is values and (finding := _of_missing_parts(table, column, levels, counts)):
+            return [_Found(finding, column, levels, cells, columns, counts.unit)]
     return []
+
+
+def _of_missing_parts(table: Table, column: int, levels: Key, counts: Counts) -> Finding | None:
+    """A level that is named as a whole and holds more than all the others, as the UK does without Northern Ireland."""
+    top = int(counts.sizes.argmax())
+    label, rest = table.label(int(levels.firsts[top]), column), np.delete(np.arange(levels.count), top)
+    is_everyone = _CODE.fullmatch(label.casefold()) or _EVERYONE.fullmatch(folded(label))
+    # A country may stand beside smaller countries.
+    least = 0.0 if is_everyone else _MOST_OF_A_COUNTRY if _COUNTRY.fullmatch(folded(label)) else 1.0
+    return (
+        Finding(SUSPECT / 2, [top], rest) if least < counts.sizes[rest].sum() / max(counts.sizes[top], 1) <= 1 else None
+    )
 
 
 def _odds(table: Table, column: int, levels: Key, row: int) -> float:
@@ -174,7 +188,8 @@ def _odds(table: Table, column: int, levels: Key, row: int) -> float:
     is_third_sex = standard_title(title) == "sex" and levels.count == 3 and not sex_in(label)
     if is_third_sex or _CODE.fullmatch(table.label(row, column).casefold()):
         return CERTAIN
-    return SUSPECT if _WHOLE.fullmatch(label) or (not label.strip("0") and _ZERO_IS_ALL.fullmatch(words(title))) else 1
+    is_zero = not label.strip("0") and _ZERO_IS_ALL.fullmatch(words(title))
+    return SUSPECT if is_zero or _COUNTRY.fullmatch(label) or _EVERYONE.fullmatch(label) else 1
 
 
 def _adds_up(table: Table, found: _Found, rows: np.ndarray) -> bool:

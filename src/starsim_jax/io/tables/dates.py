@@ -108,6 +108,12 @@ def _by_format(labels: list[str], date_format: str) -> np.ndarray:
         raise BadDateError(0, f"date_format={date_format!r} cannot be used: {error}") from None
 
 
+def full_year(two_digits: Any) -> Any:
+    """The year that is at most ten years ahead: 68 is 1968."""
+    latest = dt.date.today().year + 10
+    return latest - (latest - two_digits) % 100
+
+
 def _parsed(texts: Sequence[str], formats: Sequence[str]) -> np.ndarray:
     """NaT for what fits none of the formats."""
     import pandas as pd
@@ -117,8 +123,7 @@ def _parsed(texts: Sequence[str], formats: Sequence[str]) -> np.ndarray:
         if (is_left := np.isnat(dates)).any():
             found = pd.to_datetime(given[is_left], format=form, errors="coerce").tz_localize(None)
             if "%y" in form:
-                # A two-digit year is at most ten years ahead: '68' is 1968.
-                found = found.where(found.year <= dt.date.today().year + 10, found - pd.DateOffset(years=100))
+                found = found.where(found.year == full_year(found.year % 100), found - pd.DateOffset(years=100))
             dates[is_left] = found.to_numpy(_INSTANT)
     return dates
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from ...errors import CapabilityError, refuse, unknown
+from ...errors import CapabilityError, refuse, unknown, use_of_earlier_work
 from ...io.tables import Table, folded, numbered, option
 from ...io.tables.bands import standard_title
 from ...model.dimensions import Dimension
@@ -120,12 +120,17 @@ def _order(mobility: Mobility, places: Dimension, size: int) -> Int[np.ndarray, 
     # may equal a few codes by chance.
     columns = (*mobility.other_labels, *(x for x in mobility.other_codes if 2 * named(x) > size))
     labels = max((mobility.labels, *columns), key=named)
+    if labels is None and all(map(str.isdecimal, known)) and not use_of_earlier_work():
+        # Where the sim's places are codes, whole numbers that tell the rows apart are meant to be those.
+        labels = next((x for x in mobility.other_codes if len(set(x)) == size and all(map(str.isdecimal, x))), None)
     is_counting = labels and [str(x) for x in labels] in ([str(i + first) for i in range(size)] for first in (0, 1))
     if labels is None or (is_counting and not places.is_numeric and named(labels) < size):
         return np.arange(size, dtype=np.int32)
     advice = f"must name the sim's places, or be in their order with no names, as {option('drop=[title]')} leaves it"
     order = _positions(
-        places, labels, lambda _: f"{mobility.name} {advice}" if mobility.other_labels else mobility.name
+        places,
+        labels,
+        lambda _: f"{mobility.name} {advice}" if mobility.other_labels or mobility.other_codes else mobility.name,
     )
     if len(set(order)) < size:
         raise ValueError(f"{mobility.name} names a place twice.")
