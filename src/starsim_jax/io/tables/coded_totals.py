@@ -165,8 +165,8 @@ def _search(table: Table, column: int, levels: Key, cells: Key, values: Sequence
             finding = find_sums(part, groupings, odds)
             if (chance := finding.chance * trials) < SUSPECT:
                 return [_Found(finding._replace(chance=chance), column, levels, cells, columns, counts.unit)]
-        if columns is values and (finding := _of_missing_parts(table, column, levels, counts)):
-            return [_Found(finding, column, levels, cells, columns, counts.unit)]
+        if columns is values and (whole := _of_missing_parts(table, column, levels, counts)):
+            return [_Found(whole, column, levels, cells, columns, counts.unit)]
     return []
 
 
