@@ -13,7 +13,7 @@ from ..model.expressions import Expr
 from ..model.histories import attr
 from ..model.modifiers import modify
 from ..model.networks import StaticNet, Ties, reversed_ties
-from ..model.parameters import Par
+from ..model.parameters import Innovations, Par
 from ..model.scenario import Scenario
 from ..model.transitions import State
 from ..options import require_memory
@@ -130,6 +130,15 @@ class Lowered:
     @property
     def values(self) -> dict[str, Value]:
         return {name: par.value for name, par in self.parameters.items()}
+
+    @property
+    def spreads(self) -> dict[str, tuple[str, ...]]:
+        """For each parameter of standard normal numbers, such as a walk's steps, the parameters that scale them."""
+        return {
+            name: tuple(dict.fromkeys(self.names[part] for part in par.spread.walk() if isinstance(part, Par)))
+            for name, par in self.parameters.items()
+            if isinstance(par, Innovations)
+        }
 
     def env(self) -> Environment:
         """The declared parameters and constants, but for any that are traced."""
@@ -313,8 +322,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
     for slot, expr in context.slots.items():
         if slot.role == "value":
             add_derived(readouts, Compiler(context, context.scenario.disease_index_of(slot.module), slot), expr)
-    for compiler in compilers:
-        add_walks(readouts, compiler)
+    add_walks(readouts, compilers)
     strains.add_totals(readouts)
     return readouts
 

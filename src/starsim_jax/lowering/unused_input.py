@@ -10,7 +10,7 @@ from ..model.disease import OPTIONS
 from ..model.distributions import Distribution
 from ..model.expressions import ByNetwork, Expr
 from ..model.modifiers import modify
-from ..model.parameters import Par, fitted_to
+from ..model.parameters import Par
 from ..model.transitions import States
 from ..model.varying import By
 from ..program.leaves import parameter_node
@@ -22,6 +22,7 @@ from .context import Context
 from .features import vaccines
 from .misplaced_labels import refuse_one_level, refuse_shuffled
 from .survey.modifier_targets import FACTORS
+from .survey.parameter_values import by_level
 from .survey.slots import Slot, transitions_of
 from .transitions.R0_parameters import is_cancelled
 
@@ -77,7 +78,7 @@ def refuse_undone_overrides(context: Context, program: Program) -> None:
         {name: par.value for name, par in context.parameters.items()},
         {x: y for y, x in context.names.items()},
     )
-    before = values | {name: fitted_to(np.shape(values[name]), declared[name].value, name) for name in given}
+    before = values | {name: by_level(declared[name], name, context.groups).value for name in given}
     refuse_undone(program, before, tuple(context.constants.values()), {name: values[name] for name in given})
 
 

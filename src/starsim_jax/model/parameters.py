@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,8 +37,8 @@ class Par(Expr):
     def is_fitted(self) -> bool:
         return self.bounds is not None or self.prior is not None
 
-    def replace(self, **changes: Any) -> "Par":
-        return Par(**{**vars(self), **changes})
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**vars(self), **changes})
 
     def redeclared(self, new: "Par", name: str) -> "Par":
         """This with the value, bounds and prior of `new`. If `new` has no value, what it lacks is kept."""
@@ -64,6 +64,22 @@ class Par(Expr):
                 f"{name} starts at {value:g}, outside its bounds [{low:g}, {high:g}]. "
                 "Move the start inside them, or widen them."
             )
+
+
+class Innovations(Par):
+    """The standard normal numbers behind a value that changes at random, such as a walk's steps.
+
+    Their first axis is their own, in time, and any others are those of `by`. `spread` is what multiplies them.
+    """
+
+    def __init__(self, spread: Expr, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.spread = spread
+
+
+def dimension_names(by: Any) -> tuple[str, ...]:
+    """What `by=` names: nothing, one dimension or a list of them."""
+    return (by,) if isinstance(by, str) else tuple(by or ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +177,6 @@ def par(
         if by is not None:
             raise ValueError(f"by= of {label} needs a number or an array as the value.")
         return Named(expr, name, bounds, prior, doc)
-    dimensions = (by,) if isinstance(by, str) else tuple(by or ())
-    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimensions, expr.labels, doc)
+    result = Par(expr.value, name, unit, read_bounds(bounds, unit, label), prior, dimension_names(by), expr.labels, doc)
     result.check_start(label)
     return result

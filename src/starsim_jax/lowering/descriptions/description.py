@@ -13,7 +13,7 @@ from ...model.disease import DiseaseDeclaration, Reference
 from ...model.expressions import Apply, Expr, Number
 from ...model.mobility import Mobility, gravity, register
 from ...model.modifiers import modify
-from ...model.parameters import Par
+from ...model.parameters import Innovations, Par
 from ...model.products import as_moves
 from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ...model.transitions import Transition
@@ -237,6 +237,8 @@ def _parameter(name: str, par: Par) -> str:
         text = f"an array of shape {np.shape(par.value)}" if np.shape(par.value) else "a traced value"
     else:
         text = f"[{', '.join(f'{x:g}' for x in value)}]" if value.ndim else f"{value.item():g}"
+    if isinstance(par, Innovations) and par.by:
+        text += f", in time and by {' and '.join(par.by)}"
     fitting = [] if par.bounds is None else [f"bounds [{np.min(par.bounds[0]):g}, {np.max(par.bounds[1]):g}]"]
     fitting += [] if par.prior is None else [f"{par.prior.family.name} prior"]
     text += f" {par.unit}" if par.unit else ""

@@ -62,6 +62,10 @@ class BaseCompiler(ABC):
         """One value for everyone, or one for each group."""
 
     @abstractmethod
+    def by_levels(self, node: Node, by: tuple[str, ...], name: str) -> Node:
+        """An array called `name`, with an axis for each dimension in `by`, as a value for each group."""
+
+    @abstractmethod
     def who(self) -> Node:
         """The slot's own condition."""
 

@@ -154,16 +154,20 @@ class Compiler(BaseCompiler):
         )
 
     def _parameter(self, par: Par) -> Node:
-        node, groups = self.context.parameter(par, self.slot), self.context.groups
-        if par.by == (STRAIN,) and self.disease.strains:
-            node = strain_nodes.by_strain(self, node)
-        elif par.by:
-            axes = [self._own_axis(name) for name in par.by]
-            if axes != sorted(axes):
-                order = [groups.dimensions[axis].name for axis in sorted(axes)]
-                raise ValueError(f"by= of {node.data} must list its dimensions in the sim's order: {order}.")
-            node = node.reshape(groups.shape(axes))
+        node = self.context.parameter(par, self.slot)
+        node = self.by_levels(node, par.by, node.data)
         return self.in_sim_unit(node, par.unit) if par.unit else node
+
+    def by_levels(self, node: Node, by: tuple[str, ...], name: str) -> Node:
+        groups, has_strains = self.context.groups, STRAIN in by and bool(self.disease.strains)
+        # The strains come first, as a list, since a level of their dimension may hold several.
+        axes = [-1 if has_strains and each == STRAIN else self._own_axis(each) for each in by]
+        if axes != sorted(axes):
+            order = [each for _, each in sorted(zip(axes, by, strict=True))]
+            raise ValueError(f"by= of {name} must list its dimensions in the sim's order: {order}.")
+        if len(by) > has_strains:
+            node = node.reshape(node.shape[:has_strains] + groups.shape(axes))
+        return strain_nodes.by_strain(self, node) if has_strains else node
 
     def _own_axis(self, name: str) -> int:
         groups = self.context.groups

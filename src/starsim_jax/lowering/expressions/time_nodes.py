@@ -8,6 +8,7 @@ from jaxtyping import Float
 from ...backend.arrays import Value
 from ...errors import refuse
 from ...model.expressions import Expr, Op
+from ...model.parameters import Par
 from ...model.timeline import ON_POINT, Timeline
 from ...model.units import in_unit, time_power
 from ...model.varying import Date, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
@@ -152,21 +153,20 @@ def _periodic(compiler: BaseCompiler, periodic: Periodic) -> Node:
 
 
 def _random_walk(compiler: BaseCompiler, random_walk: RandomWalk) -> Node:
-    if random_walk.steps is None:
+    if not isinstance(random_walk.steps, Par):
         raise ValueError(f"The {compiler.slot} makes a random walk inside a function. Multiply by it outside.")
-    timeline = compiler.context.timeline
-    steps, every = compiler.array(random_walk.steps), in_unit(random_walk.every, timeline.unit, "every=")
+    timeline, steps = compiler.context.timeline, compiler.context.parameter(random_walk.steps, compiler.slot)
+    every = in_unit(random_walk.every, timeline.unit, "every=")
     times = fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
     position = take(operation("walk", steps), piece(times))
-    if position.shape:
-        position = position.reshape(compiler.context.groups.shape(compiler.context.groups.places))
+    position = compiler.by_levels(position, random_walk.steps.by, f"the random walk in the {compiler.slot}")
     value = compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
     is_by_place = value.shape and any(value.shape[axis] > 1 for axis in compiler.context.groups.places)
-    if is_by_place and not (position.shape or random_walk.shared):
+    if is_by_place and random_walk.by is None and not (position.shape or random_walk.shared):
         refuse(
             ValueError(
                 f"The random walk in the {compiler.slot} differs by place only inside a function, so its places would "
-                "share their steps. For steps by place, give std=ss.par(..., by='place'); for one walk, shared=True."
+                "share their steps. For steps by place, give by='place'; for one walk, shared=True."
             )
         )
     return value

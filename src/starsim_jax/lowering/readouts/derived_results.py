@@ -10,7 +10,7 @@ from ...model.parameters import Par
 from ...model.transitions import Count, Event, States
 from ...model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
 from ...program.leaves import slot_node
-from ...program.nodes import Node, operation, total
+from ...program.nodes import Node, operation, static, total
 from ...program.program import Readout
 from ..dwell_times.agent_dwells import refuse_personal
 from ..expressions.compiler import Compiled, Compiler, Population
@@ -22,17 +22,21 @@ from .readout_builder import ReadoutBuilder
 _READINGS = (States, Count, Event, outcome, Population)
 _IN_TIME = (Time, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
+_NEARLY_NOBODY = 1e-15
 
 
-def add_walks(readouts: ReadoutBuilder, compiler: Compiler) -> None:
-    """A series for each random walk that has none, under the name of its start."""
-    module = compiler.slot.module
-    exprs = [expr for slot, expr in readouts.context.slots.items() if slot.module == module]
-    for part in (part for expr in exprs for part in expr.walk()):
-        if isinstance(part, RandomWalk) and isinstance(part.steps, Par):
-            name = readouts.context.names[part.steps].partition(".")[2].replace("_steps", "")
-            if not any((each.module, each.name) == (module, name) for each in readouts.readouts):
-                add_derived(readouts, compiler.at(name, "value"), part)
+def add_walks(readouts: ReadoutBuilder, compilers: list[Compiler]) -> None:
+    """A series for each random walk that has none, under the name of its start. `compilers` are the diseases'."""
+    context, own = readouts.context, {each.slot.module: each for each in compilers}
+    # A walk outside the diseases, as in an intervention, is given in the groups of the one that has most.
+    widest = max(compilers, key=lambda each: len(context.groups.axes[each.disease_index]))
+    for module in dict.fromkeys([*own, *(slot.module for slot in context.slots)]):
+        exprs = [expr for slot, expr in context.slots.items() if slot.module == module]
+        for part in (part for expr in exprs for part in expr.walk()):
+            if isinstance(part, RandomWalk) and isinstance(part.steps, Par):
+                name = context.names[part.steps].rpartition(".")[2].replace("_steps", "")
+                if not any((each.module, each.name) == (module, name) for each in readouts.readouts):
+                    add_derived(readouts, own.get(module, widest).at(name, "value", module), part)
 
 
 def add_derived(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr) -> None:
@@ -114,7 +118,9 @@ def _formula(readouts: ReadoutBuilder, compiler: Compiler, expr: Expr, parts: li
     if is_total or not expr.holds(_READINGS):
         node = _overall(readouts, compiler, expr) or compiler.value(expr)
         if node.shape:
-            return part(node * population).share_of(part(population))
+            # A group with nobody in it still has its value.
+            weights = population + static(_NEARLY_NOBODY)
+            return part(node * weights).share_of(part(weights))
         factors.append(node)
         return slot_node(-len(factors))
     try:

@@ -15,7 +15,7 @@ from ...model.conditions import Comparison, Coordinate
 from ...model.disease import is_result
 from ...model.distributions import LOCATIONS, Distribution, normal
 from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
-from ...model.parameters import Named, Par, read_bounds
+from ...model.parameters import Innovations, Named, Par, read_bounds
 from ...model.partnerships import PerAct
 from ...model.scenario import Scenario
 from ...model.timeline import ON_POINT
@@ -208,22 +208,21 @@ class _Namer:
         if not every > 0:
             raise ValueError(f"every= of ss.random_walk must be a positive length of time, not {every:g}.")
         count = max(math.ceil(self.timeline.steps * self.timeline.dt / every - ON_POINT) - 1, 1)
-        places = self._places_of(walk)
-        require_memory(100 * math.prod((count, *places)), f"A random walk of {count:,} steps", "Make every= longer")
+        require_memory(100 * count, f"A random walk of {count:,} steps", "Make every= longer")
         start, std = self._claim(walk.start, claim), self._claim(walk.std, claim.part("std"))
-        steps = self._new(
-            as_floats(np.zeros((count, *places))), None, replace(claim.part("steps"), prior=STANDARD_STEP)
-        )
+        by = self._places_of(walk) if walk.by is None else walk.by
+        steps = Innovations(std, value=as_floats(np.zeros(count)), prior=STANDARD_STEP, by=by)
+        self.claims[steps] = (self.slot, claim.part("steps"))
         return replace(walk, start=start, std=std, every=Number(every), steps=steps)
 
-    def _places_of(self, walk: RandomWalk) -> tuple[int, ...]:
-        """The number of places, if each has a walk of its own."""
+    def _places_of(self, walk: RandomWalk) -> tuple[str, ...]:
+        """The dimension of places, if each has a walk of its own."""
         dimensions = [split.dimension for split in declared_splits(self.scenario)]
         for axis, places in enumerate(dimensions):
             if places.is_place and not walk.shared:
                 shape = tuple(map(len, dimensions))
                 if any(_differs_along(each, places.name, shape, axis) for each in (walk.start, walk.std)):
-                    return (len(places),)
+                    return (places.name,)
         return ()
 
     def _distribution(self, distribution: Distribution, claim: Claim) -> Expr:
@@ -300,6 +299,8 @@ def _differs_along(expr: Expr, name: str, shape: tuple[int, ...], axis: int) -> 
             return name in by
         case Par(value=value) | Number(value):
             return np.ndim(value) == len(shape) and np.shape(value)[axis] == shape[axis] > 1
+        case RandomWalk(by=by) if by and name in by:
+            return True
         case Bins(keys):
             return name in dict(keys)
         case By(dimension) | Coordinate(dimension) | Comparison(dimension) if dimension == name:

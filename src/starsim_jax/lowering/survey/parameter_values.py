@@ -1,13 +1,15 @@
 """The value that a parameter starts with: one for each of its levels, and as `pars=` overrides it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...backend.arrays import namespace
-from ...model.parameters import Par, fitted_to, plain_value
+from ...backend.arrays import as_floats, namespace
+from ...model.parameters import Innovations, Par, fitted_to, plain_value
 from ...model.strains import STRAIN
+from ...options import require_memory
 from .parameter_names import STANDARD_STEP
 from .sim_groups import SimGroups
 
@@ -17,10 +19,17 @@ def by_level(par: Par, name: str, groups: SimGroups) -> Par:
     if not par.by:
         return par
     strains = {x.family: x.strains for x in groups.scenario.diseases if x.strains}
-    if strains and par.by == (STRAIN,):
-        shape: tuple[int, ...] = (len(strains.get(name.partition(".")[0], next(iter(strains.values()))).names),)
-    else:
-        shape = tuple(len(groups.dimensions[groups.axis(x)]) for x in par.by)
+
+    def levels(dimension: str) -> int:
+        if strains and dimension == STRAIN == par.by[0]:
+            return len(strains.get(name.partition(".")[0], next(iter(strains.values()))).names)
+        return len(groups.dimensions[groups.axis(dimension)])
+
+    shape = tuple(map(levels, par.by))
+    if isinstance(par, Innovations):
+        shape = (len(par.value), *shape)
+        require_memory(100 * math.prod(shape), f"A random walk of {math.prod(shape):,} steps", "Make every= longer")
+        return par.replace(value=as_floats(np.zeros(shape)))
     return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
 
 

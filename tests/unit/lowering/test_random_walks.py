@@ -1,0 +1,105 @@
+"""Random walks with steps of their own for each level of some dimensions."""
+
+import jax
+import numpy as np
+import pytest
+
+import starsim_jax as ss
+
+S, I, R = ss.states("S I R")
+GROUPS = dict(place=dict(a=4e3, b=6e3, c=1e4), age={0: 0.25, 15: 0.75})
+PEOPLE = np.outer([4e3, 6e3, 1e4], [0.25, 0.75])
+STEPS = np.random.default_rng(0).standard_normal((2, 3, 2))
+
+
+def decay(rate, **options):
+    return ss.Sim(ss.Disease(recovery=I >> R @ rate), stratify=GROUPS, **dict(stop=12) | options)
+
+
+def walked(start, std, steps):
+    """The value in each of the three periods."""
+    return start * np.exp(std * np.cumsum([0 * steps[0], *steps], 0))
+
+
+@pytest.mark.parametrize(
+    ("by", "steps", "shape"),
+    [("place", STEPS[..., 0], (2, 3, 1)), ("age", STEPS[:, 0], (2, 1, 2)), (["place", "age"], STEPS, (2, 3, 2))],
+)
+def test_each_level_takes_its_own_steps(by, steps, shape):
+    starts, stds = [0.1, 0.2, 0.05], [0.3, 0.5]
+    walk = ss.random_walk(ss.by(place=starts), ss.par(stds, by="age"), every=4, name="w", by=by)
+    results = decay(walk, pars=dict(w_steps=steps)).run().results
+    rates = walked(np.c_[starts], np.array(stds), steps.reshape(shape))
+    np.testing.assert_allclose(results["w"].by("place", "age").values[1::4], rates, rtol=1e-6)
+    left = PEOPLE * np.exp(-4 * rates.cumsum(0))
+    np.testing.assert_allclose(results.I.by("place", "age").values[4::4], left, atol=1e-4 * PEOPLE.min())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie", "abm"])
+def test_every_solver_follows_each_walk(solver):
+    walk = ss.random_walk(0.1, 0.5, every=4, name="w", by=["place", "age"])
+    size = dict(n_agents=20_000) if solver == "abm" else {}
+    people = decay(walk, pars=dict(w_steps=STEPS), solver=solver, **size).run().results.I.by("place", "age").values
+    chances = np.exp(-4 * walked(0.1, 0.5, STEPS).cumsum(0))
+    assert (abs(people[4::4] - people[0] * chances) < 4 * np.sqrt(people[0] * chances * (1 - chances))).all()
+
+
+def test_the_gradient_in_each_step():
+    model = decay(ss.random_walk(0.1, 0.5, every=4, name="w", by=["place", "age"])).model
+    gradient = jax.grad(lambda steps: model({"w_steps": steps}).I.values[-1])(STEPS)
+    rates = walked(0.1, 0.5, STEPS)
+    later = np.cumsum(rates[::-1], 0)[::-1][1:]
+    np.testing.assert_allclose(gradient, -2 * later * PEOPLE * np.exp(-4 * rates.sum(0)), rtol=1e-3)
+
+
+def test_the_program_does_not_grow_with_the_levels():
+    def size(count):
+        walk = ss.random_walk(0.3, 0.1, every=7, by="place")
+        sim = ss.Sim(ss.SIR(beta=walk), stratify=dict(place={f"p{i}": 1e4 for i in range(count)}), stop=28)
+        assert sim.lowered.values["sir.beta_steps"].shape == (3, count)
+        return len(sim.lowered.program.nodes("walk")), len(sim.lowered.parameters)
+
+    assert size(52) == size(2)
+
+
+def test_a_walk_in_an_intervention_is_a_result_even_where_there_is_nobody():
+    walk = ss.random_walk(1.0, 0.5, every=4, name="w", by="risk")
+    change = ss.modify("rate", multiply=walk, name="care")
+    risk = dict(risk=dict(low=1e4, high=0))
+    sim = ss.Sim(ss.Disease(recovery=I >> R @ 0.1), stratify=risk, interventions=change, stop=12)
+    results, factors = sim.model({"w_steps": STEPS[:, 0]}), walked(1, 0.5, STEPS[:, 0])
+    np.testing.assert_allclose(results["care.w"].by("risk").values[1::4], factors, rtol=1e-6)
+    assert results.I.values[-1] == pytest.approx(1e4 * np.exp(-0.4 * factors[:, 0].sum()), rel=1e-4)
+
+
+@pytest.mark.parametrize("by", [["strain"], ["strain", "place"]])
+def test_each_strain_takes_its_own_steps(by):
+    steps = STEPS.transpose(0, 2, 1) if "place" in by else STEPS[:, 0]
+    walk = ss.random_walk(0.1, 0.5, every=4, name="w", by=by)
+    flu = ss.Disease(infection=S >> I @ 0 * I, recovery=I >> R @ walk, strains=ss.Strains("x y"), init_prev=0.5)
+    people = ss.Sim(flu, stratify=GROUPS, stop=12, pars=dict(w_steps=steps)).run().results.I.by(*by).values
+    np.testing.assert_allclose(people[-1] / people[0], np.exp(-4 * walked(0.1, 0.5, steps).sum(0)), atol=1e-4)
+
+
+def test_what_scales_each_walk_is_known_and_described():
+    spread = ss.par(0.1, name="spread") * ss.par(1.0, by="age", name="factor")
+    beta = ss.random_walk(0.3, 0.1, every=7, name="all") * ss.random_walk(1.0, spread, every=7, name="own", by="age")
+    sim = ss.Sim(ss.SIR(beta=beta), stratify=GROUPS, stop=28)
+    assert sim.lowered.spreads == {"sir.all_steps": ("sir.all_std",), "sir.own_steps": ("sir.spread", "sir.factor")}
+    assert "sir.own_steps = an array of shape (3, 2), in time and by age" in str(sim.describe())
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        (dict(by="sex"), "dimension 'sex'"),
+        (dict(by=["age", "place"]), r"in the sim's order: \['place', 'age'\]"),
+        (dict(by=["age", "age"]), "twice"),
+        (dict(by="age", shared=True), "leave out shared="),
+        (dict(by=dict(age=[1, 2])), "the name of a dimension"),
+    ],
+)
+def test_refusals(options, problem):
+    with pytest.raises((ValueError, TypeError), match=problem):
+        decay(ss.random_walk(0.1, 0.1, **options)).init()
