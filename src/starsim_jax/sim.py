@@ -47,6 +47,7 @@ from .model.populations import already_read
 from .model.stratifying import refuse_options
 from .multisim import MultiSim
 from .options import options
+from .program.names import read_by_runs
 from .program.nodes import Environment
 from .program.notes import Plan, Remarks
 from .program.reproduction.next_generation import at_start, with_declared_R0
@@ -157,7 +158,10 @@ class Sim(ToCsv, Displayed):
         named_solver(solver)
         refuse_options(stratify)
         rand_seed = checked_seed(rand_seed)
-        modules, pars = parts_in(modules) + parts_in(diseases), dict(pars or {})
+        modules, every = parts_in(modules) + parts_in(diseases), dict(pars or {})
+        pars = read_by_runs(every)
+        # A fit's values for the parameters of priors and likelihoods, which synthetic data and later fits read.
+        self.fit_only_values = {name: value for name, value in every.items() if name not in pars}
         data = None if data is None else read_tables(data)
         total_pop = already_read(total_pop, None)
         if isinstance(stratify, Mapping):
@@ -234,11 +238,11 @@ class Sim(ToCsv, Displayed):
             >>> round(float(faster.model.R0()), 2)
             5.0
         """
-        arguments, given = dict(vars(self.pars)), dict(changes)
+        arguments, given = self._arguments, dict(changes)
         if changes.get("pars"):
             is_replaced = {name.rpartition(".")[2] for name in changes["pars"] if "." not in name}
             kept = {k: v for k, v in self.pars.pars.items() if k.rpartition(".")[2] not in is_replaced}
-            changes["pars"] = kept | dict(changes["pars"])
+            changes["pars"] = self.fit_only_values | kept | dict(changes["pars"])
         if "diseases" in changes:
             arguments["modules"] = [module for module in self.pars.modules if not isinstance(module, Disease)]
         owners = [(disease, disease._scenario) for disease in self.scenario.diseases]
@@ -248,6 +252,10 @@ class Sim(ToCsv, Displayed):
             disease._scenario = scenario  # type: ignore[attr-defined]
         refuse_undone_changes(self, sim, given)
         return sim
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return vars(self.pars) | {"pars": {**self.fit_only_values, **self.pars.pars}}
 
     def stratify(self, **dimensions: Any) -> Self:
         """Add dimensions, such as age, to this sim. It is then to be run again.
@@ -266,8 +274,7 @@ class Sim(ToCsv, Displayed):
         """
         refuse_options(dimensions)
         splits = read_splits(self.pars.stratify) + read_splits(dimensions)
-        arguments: dict[str, Any] = vars(self.pars) | {"stratify": {split.dimension.name: split for split in splits}}
-        sim = Sim(**arguments)
+        sim = Sim(**self._arguments | {"stratify": {split.dimension.name: split for split in splits}})
         sim._keep_code_of(self)
         vars(self).update(vars(sim))
         return self

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -57,11 +58,17 @@ def _progress_bar() -> Any:
     return tqdm
 
 
+def _is_watched() -> bool:
+    """Whether a bar would be seen as it moves, in a terminal or a notebook. In a log it would be only clutter."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
+
+
 @contextlib.contextmanager
 def workers(label: str, total: int | None, verbose: bool, threads: int | None = None) -> Iterator[Workers]:
     refuse_fork()
     with (
-        _progress_bar()(total=total, desc=label, disable=not verbose) as bar,
+        _progress_bar()(total=total, desc=label, disable=not (verbose and _is_watched())) as bar,
         ThreadPoolExecutor(threads or options.threads()) as pool,
     ):
         team = Workers(pool, bar)

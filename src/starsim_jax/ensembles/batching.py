@@ -19,7 +19,7 @@ from ..model.parameters import plain_value
 from ..model.units import Quantity
 from ..options import options, require_memory
 from ..program.held_steps import rows_held
-from ..program.names import resolve_parameter
+from ..program.names import read_by_runs, resolve_parameter
 from ..results.results import Results
 from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
@@ -42,7 +42,7 @@ def read_sweep(model: Model, pars: Any) -> dict[str, np.ndarray]:
             f"pars= takes a dict of arrays by name, such as dict(beta=[0.2, 0.3]), not {type(pars).__name__}."
         )
     parameters, sweep = {parameter.name: parameter for parameter in model.program.parameters}, {}
-    for name, given in pars.items():
+    for name, given in read_by_runs(pars).items():
         full = resolve_parameter(name, parameters)
         if full in sweep:
             raise ValueError(f"{full} is given twice, under two names.")

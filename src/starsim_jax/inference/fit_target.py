@@ -33,6 +33,7 @@ class Fittable(Protocol):
     """What fitting needs of a sim."""
 
     pars: Any
+    fit_only_values: dict[str, Any]
 
     @property
     def data(self) -> Dataset | None: ...
@@ -279,7 +280,7 @@ def _compared(
         for par in parameters_in(argument)
     ]
     space, readouts = (
-        Space(lowered, others, chosen, parameters_in_code(sim), passed),
+        Space(lowered, others, chosen, parameters_in_code(sim), passed, sim.fit_only_values),
         {each.full_name: each for each in lowered.program.readouts},
     )
     comparisons = [

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 INTERRUPTED = "The fit was interrupted, and this is what it had so far. Go on with fit.resume()."
+FOLDED = "A name with a count is an array, with its range and its worst diagnostics. summarize(full=True) lists it all."
 
 
 def fit_sim(sim: Fittable, arguments: FitArguments) -> Fit:
@@ -87,7 +88,8 @@ class Fit(Displayed):
 
     def _card(self) -> Card:
         # The whole heading of a best point has its log-likelihood, which takes a run.
-        return Card(self._found.method.heading(self._found.outcome), (), self.table, self.notes, self.problems)
+        heading, rows = self._found.method.heading(self._found.outcome), self._folded
+        return Card(heading, [FOLDED] * (len(rows) < len(self.table)), rows, self.notes, self.problems)
 
     @functools.cached_property
     def _prepared(self) -> Prepared:
@@ -109,7 +111,7 @@ class Fit(Displayed):
 
     @functools.cached_property
     def pars(self) -> dict[str, Any]:
-        """The best point, or the posterior mean, by name."""
+        """The best point, or the posterior mean, by name. `sim.model(...)` and `sim.new(pars=...)` take it as it is."""
         return self._by_short_name(self._found.values)
 
     @functools.cached_property
@@ -119,7 +121,7 @@ class Fit(Displayed):
 
     @property
     def model_pars(self) -> dict[str, Any]:
-        """Those of `pars` that are the model's own, by full name, for `sim.model(...)` and `sim.new(pars=...)`."""
+        """Those of `pars` that are the model's own, by the full names of `model.pars`; and any R0 that was held."""
         return self._found.model_values
 
     @property
@@ -177,15 +179,22 @@ class Fit(Displayed):
         return report.table(self._found)
 
     @property
+    def _folded(self) -> dict[str, dict[str, Any]]:
+        return report.folded(self._found.posterior, self.table)
+
+    @property
     def heading(self) -> str:
         """In one line, the method and how well it did."""
         return report.heading(self._found)
 
-    def summarize(self) -> pd.DataFrame:
+    def summarize(self, full: bool = False) -> pd.DataFrame:
         """Print the estimates, notes and problems; for a posterior, with R-hat and the effective sample size.
 
+        Args:
+            full: Whether to print every number. By default a walk's steps, or an array of more than ten, take one line.
+
         Returns:
-            The printed table, with a row for each fitted number.
+            The whole table, with a row for each fitted number.
 
         Examples:
             >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
@@ -199,8 +208,9 @@ class Fit(Displayed):
 
         frame = guarded_frame(pd.DataFrame.from_dict(self.table, orient="index"))
         print(self.heading)
-        formats = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
-        print(frame.to_string(float_format=lambda value: f"{value:.4g}", formatters=formats))
+        print(report.as_text(rows := self.table if full else self._folded))
+        if len(rows) < len(self.table):
+            print(FOLDED)
         for note in self.notes:
             print(f"Note: {note}")
         for problem in self.problems:

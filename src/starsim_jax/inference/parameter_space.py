@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from ..backend.arrays import Value, is_traced
+from ..backend.arrays import Value, as_floats, is_traced
 from ..lowering.pipeline import Lowered
 from ..lowering.survey.parameter_names import STANDARD_STEP, free_name
 from ..model import families
@@ -93,11 +93,12 @@ class Space:
         chosen: Mapping[str, Par | None] | None,
         in_code: Mapping[str, Par],
         also: Iterable[Par] = (),
+        values: Mapping[str, Value] | None = None,
     ) -> None:
         """`others` are the likelihoods' parameters, each with a name in case it has none, and `in_code` the modules'.
 
         `chosen` names those to fit, each with any new bounds and prior; by default, all that have either. Those
-        of `also` that have either are fitted beside the chosen.
+        of `also` that have either are fitted beside the chosen. `values` replace those that no run reads.
         """
         self.dimensions = lowered.program.dimensions
         self.names, self.pars = dict(lowered.names), dict(lowered.parameters)
@@ -111,6 +112,12 @@ class Space:
         )
         wanted = (name for par in also for name in (self.names[par], *self._parents(par)))
         self.fitted = list(dict.fromkeys([*self.fitted, *(name for name in wanted if self.pars[name].is_fitted)]))
+        # The parameters of priors and likelihoods alone.
+        self.fit_only = self.pars.keys() - lowered.parameters.keys() - in_code.keys()
+        for name, value in (values or {}).items():
+            if name in self.fit_only:
+                par = self.pars[name]
+                self.pars[name] = par.replace(value=fitted_to(np.shape(par.value), as_floats(value), name))
         # The parameters whose priors `transform` leaves out.
         self.flat: Container[str] = ()
         self.declared = {

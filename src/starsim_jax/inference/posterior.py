@@ -13,7 +13,7 @@ from jaxtyping import Float
 from ..backend.arrays import Value
 from ..backend.devices import default_device
 from ..ensembles.executables import SharedJit
-from ..program.names import resolve, short_names
+from ..program.names import FitOnlyName, resolve, short_names
 from ..results.results import Results
 from ..solvers.model import Model
 from .comparison import DataComparison
@@ -45,7 +45,7 @@ class Posterior:
         self, model: Model, space: Space, comparisons: list[DataComparison], asked: tuple[Any, Any] = (None, None)
     ) -> None:
         self.model, self.space, self.comparisons, self.asked = model, space, comparisons, asked
-        self.short = short_names(space.pars)
+        self.short = {x: FitOnlyName(y) if x in space.fit_only else y for x, y in short_names(space.pars).items()}
         with jax.ensure_compile_time_eval():
             self.initial = jnp.asarray(space.unconstrain({}))
         self.observations = Observations(
@@ -106,7 +106,7 @@ class Posterior:
             ", ".join(str(each[i]) for each, i in zip(levels, at, strict=True))
             for at in np.ndindex(np.shape(par.value))
         ]
-        return [f"{self.short[name]}[{index}]" if index else self.short[name] for index in indices]
+        return [f"{self.short[name]}[{index}]" if index else str(self.short[name]) for index in indices]
 
     def transformed(self, x: Value) -> tuple[dict[str, Value], Value, Value]:
         """`Space.transform`, for vectors with any leading axes."""

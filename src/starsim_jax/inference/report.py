@@ -1,9 +1,16 @@
 """What a fit says of itself: its heading, its table, and notes on a best point."""
 
+from typing import Any
+
 import numpy as np
 
+from ..lowering.survey.parameter_names import STANDARD_STEP
 from .density import LogDensity
 from .findings import Findings
+from .posterior import Posterior
+
+# An array with more elements than this is shown as one line.
+_MOST_ELEMENTS = 10
 
 
 def heading(found: Findings) -> str:
@@ -25,6 +32,36 @@ def table(found: Findings) -> dict[str, dict[str, float]]:
     if found.samples is None:
         return {name: {"value": float(x)} for name, x in columns.items()}
     return {name: _spread(draws) | mixing.get(name, {"ess": np.nan}) for name, draws in columns.items()}
+
+
+def folded(posterior: Posterior, rows: dict[str, dict[str, float]]) -> dict[str, dict[str, Any]]:
+    """The table, with one row for a walk's steps or a long array: its range of estimates, and its worst diagnostics."""
+    shown: dict[str, dict[str, Any]] = {}
+    for name in posterior.space.fitted:
+        own = {label: rows[label] for label in posterior.labels(name)}
+        if len(own) <= (1 if posterior.space.pars[name].prior is STANDARD_STEP else _MOST_ELEMENTS):
+            shown |= own
+            continue
+        columns = {title: [row[title] for row in own.values()] for title in next(iter(own.values()))}
+        shown[f"{posterior.short[name]} ({len(own):,})"] = {x: _in_one_cell(x, y) for x, y in columns.items()}
+    return shown
+
+
+def _in_one_cell(title: str, values: list[float]) -> float | str:
+    if title in ("mean", "value"):
+        return f"{np.min(values):.3g} to {np.max(values):.3g}"
+    return np.min(values) if "ess" in title else np.max(values) if title == "r_hat" else ""
+
+
+def as_text(rows: dict[str, dict[str, Any]]) -> str:
+    import pandas as pd
+
+    def cell(title: str, value: Any) -> str:
+        form = ".0f" if "ess" in title else ".3f" if title == "r_hat" else ".4g"
+        return value if isinstance(value, str) else format(value, form)
+
+    cells = {name: {title: cell(title, value) for title, value in row.items()} for name, row in rows.items()}
+    return pd.DataFrame.from_dict(cells, orient="index").to_string()
 
 
 def _spread(draws: np.ndarray) -> dict[str, float]:

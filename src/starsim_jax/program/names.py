@@ -1,8 +1,23 @@
 """Full names, such as 'sir.beta', and the short ones that stand for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..errors import unknown
+
+
+class FitOnlyName(str):
+    """The name that a fit gives to a parameter of a prior or a likelihood, which no run reads.
+
+    So a fit's values can go to a model as they are, or picked from by name, while a mistyped name is still refused.
+    """
+
+    __slots__ = ()
+
+
+def read_by_runs(pars: Mapping[str, Any]) -> dict[str, Any]:
+    """The values, without those that are a fit's alone."""
+    return {name: value for name, value in pars.items() if not isinstance(name, FitOnlyName)}
 
 
 def resolve(name: str, full_names: Iterable[str], kind: str, error: type[Exception] = ValueError) -> str:

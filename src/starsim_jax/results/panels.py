@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOUR = "#1f6fb2"
-MOST_PANELS = 48
+MOST_PANELS = 60
 
 
 def panels(count: int) -> tuple[Figure, list[Any]]:
@@ -42,7 +42,7 @@ def x_values(timeline: Timeline, times: Any) -> np.ndarray:
 
 
 def finish(axes: Any, timeline: Timeline, title: str) -> None:
-    """Give a panel over time its title, limits, ticks and legend."""
+    """Give a panel over time its title, limits and ticks."""
     import matplotlib.dates
 
     axes.set_title(as_text(title), loc="left")
@@ -58,5 +58,16 @@ def finish(axes: Any, timeline: Timeline, title: str) -> None:
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     else:
         axes.set_xlabel(timeline.unit)
-    if len(axes.get_legend_handles_labels()[1]) > 1:
-        axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
+
+
+def with_legend(figure: Figure) -> Figure:
+    """Add one legend, below the panels if there are several. Only where their colours clash does each get its own."""
+    keys = {axes: dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True)) for axes in figure.axes}
+    keys = {axes: handles for axes, handles in keys.items() if len(handles) > 1}
+    lines = {(x.get_label(), x.get_color()) for axes in keys for x in axes.lines if x.get_label() in keys[axes]}
+    if len(figure.axes) == 1 or any(len(set(each)) < len(lines) for each in zip(*lines, strict=True)):
+        for axes in keys:
+            axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 9)
+    elif shared := {label: handle for handles in keys.values() for label, handle in handles.items()}:
+        figure.legend(shared.values(), shared, loc="outside lower center", frameon=False, ncols=min(len(shared), 5))
+    return figure

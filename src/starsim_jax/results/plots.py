@@ -11,7 +11,7 @@ from ..model.timeline import Timeline
 from ..program.names import is_among, short_names
 from ..program.program import Program
 from .observed import Aligned
-from .panels import COLOUR, as_text, finish, panels, x_values
+from .panels import COLOUR, as_text, finish, panels, with_legend, x_values
 from .results import Results
 from .series import Series
 
@@ -119,7 +119,7 @@ def plot_data(data: Sequence[Aligned], program: Program) -> Figure:
             panel.set_ylabel(per_period(timeline, observed.times - aligned.starts))
         name = short_names(kinds)[observed.result]
         finish(panel, timeline, name if is_few else f"{name}, {len(groups):,} groups")
-    return figure
+    return with_legend(figure)
 
 
 def draw_series(axes: Any, results: Results, series: Series, by: str | None = None, *style: str) -> None:
@@ -152,7 +152,7 @@ def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, b
         title = short_names(results.keys())[series.name]
         for group in groups_of(aligned):
             draw_comparison(axes.pop(0), results, aligned, group, title)
-    return figure
+    return with_legend(figure)
 
 
 def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], names: Any, by: str | None) -> Figure:
@@ -200,4 +200,4 @@ def plot_scenarios(scenarios: Mapping[Any, Results], data: Sequence[Aligned], na
             draw_series(panel, results, results[name].select(**level), None, *style)
         if by is not None:
             panel.set_title(as_text(f"{name}, {by} {example(name).dimension(by).labels[part]}"), loc="left")
-    return figure
+    return with_legend(figure)

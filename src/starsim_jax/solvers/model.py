@@ -23,7 +23,7 @@ from ..io.display import Card, Displayed, listed
 from ..model.parameters import fitted_to, plain_value
 from ..model.timeline import Timeline
 from ..program.leaves import STOP_FLAG, ties_node
-from ..program.names import resolve_parameter, short_names
+from ..program.names import FitOnlyName, resolve_parameter, short_names
 from ..program.nodes import Environment
 from ..program.program import Parameter, Program
 from ..program.reproduction.next_generation import basic_reproduction_number, with_declared_R0
@@ -270,6 +270,8 @@ def by_full_name(
         raise TypeError(f"Give parameters as a dict by name, such as {{'beta': 0.3}}, not {type(pars).__name__}.")
     env, values = {parameter.name: parameter for parameter in parameters}, {}
     for name, given in (pars or {}).items():
+        if isinstance(name, FitOnlyName) and name not in env:
+            continue
         parameter = env[find(name, env)]
         if parameter.name in values:
             raise ValueError(f"{parameter.name} is given twice, under two names.")

@@ -1,6 +1,8 @@
 """Replicates, scenarios and sweeps, and the check on the step."""
 
 import functools
+import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -137,7 +139,7 @@ def test_quantiles_and_the_chance_of_extinction(scenarios):
 def test_plots_have_a_band_for_each_scenario(scenarios):
     axes = scenarios.plot(["I", "R"]).axes
     assert [len(each.collections) for each in axes] == [2, 2]
-    assert [text.get_text() for text in axes[0].get_legend().texts] == ["base", "masks"]
+    assert [text.get_text() for text in axes[0].figure.legends[0].texts] == ["base", "masks"]
     np.testing.assert_array_equal(axes[0].lines[1].get_ydata(), np.median(scenarios.results["masks"]["I"].values, 0))
     assert axes[0].get_ylim()[1] >= np.quantile(scenarios.results["base"]["I"].values, 0.95, axis=0).max()
     assert scenarios.diff().plot("R").axes[0].get_ylim()[0] < 0
@@ -186,10 +188,18 @@ def test_bad_input(call, error, text):
         call()
 
 
-def test_it_prints_the_solver_once_and_a_progress_bar(capsys):
+@pytest.mark.parametrize("output", ["terminal", "notebook", "file"])
+def test_it_prints_the_solver_once_and_a_progress_bar_unless_redirected(output, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: output == "terminal")
+    if output == "notebook":
+        import tqdm.auto  # noqa: F401
+
+        shell = types.SimpleNamespace(kernel=None, execution_count=1)
+        monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
     ss.parallel([sim(), sim(pars=dict(beta=0.3))], 200, pars=pd.DataFrame(dict(rate=[0.2])), verbose=1)
     printed = capsys.readouterr()
-    assert printed.out.count("solver: binomial") == 1 and "400/400" in printed.err
+    assert printed.out.count("solver: binomial") == 1
+    assert printed.err == "" if output == "file" else "400/400" in printed.err
 
 
 @pytest.mark.slow

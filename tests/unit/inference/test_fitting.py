@@ -1,6 +1,7 @@
 """Likelihoods, priors, optimisers and NUTS."""
 
 import signal
+import sys
 import threading
 import warnings
 
@@ -247,7 +248,8 @@ def test_ones_own_likelihood_is_fitted_with_its_parameters():
     assert len(fit.plot().axes[0].collections) == 1
 
 
-def test_bad_chains_get_a_plain_warning(capsys):
+def test_bad_chains_get_a_plain_warning(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     sim, likelihood = demo.boarding_school(verbose=1)
     with pytest.warns(ss.FitWarning) as caught:
         fit = sim.fit(likelihood=likelihood, method="nuts", warmup=20, draws=20, target_accept=0.05)

@@ -33,7 +33,7 @@ def to_xarray(posterior: Posterior, x: np.ndarray) -> Any:
     lead = {name: np.arange(size) for name, size in zip(("chain", "draw"), x.shape[:-1], strict=False)}
     parameters, levels = {}, dict[str, list[Any]]()
     for name in space.fitted:
-        label = posterior.short[name]
+        label = str(posterior.short[name])
         axes = space.axes(name)
         parameters[label] = ((*lead, *(x.name if x else f"{label}_{i}" for i, x in enumerate(axes))), values[name])
         levels |= {each.name: list(each.levels) for each in axes if each}

@@ -18,6 +18,7 @@ import numpy as np
 from ...backend.arrays import is_traced
 from ...errors import CapabilityError
 from ...model.user_code.variables import is_own
+from ...program.names import FitOnlyName
 
 _MOST_INLINE = 32
 _TYPES: dict[str, Any] = {
@@ -27,6 +28,7 @@ _TYPES: dict[str, Any] = {
     "counter": collections.Counter,
     "path": Path,
     "decimal": decimal.Decimal,
+    "fit_only": FitOnlyName,
 }
 _FACTORIES = {each.__name__: each for each in (int, float, list, set, dict)}
 # Any other mapping may be more than its items, as `os.environ` is.
@@ -78,6 +80,8 @@ class ValueWriter:
         match value:
             case np.generic():
                 return {"scalar": self.write(np.asarray(value))}
+            case FitOnlyName():
+                return {"fit_only": str(value)}
             case None | bool() | int() | str():
                 return value
             case float():
