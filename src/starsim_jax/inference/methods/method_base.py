@@ -47,9 +47,16 @@ class Method(ABC):
     takes_gradients: ClassVar[bool] = True
     # How near to a bound, for its distance at the start, a best point counts as on it. A noisy search only comes near.
     nearness: ClassVar[float] = 1e-2
+    # For `fit.update`, the last fit's draws or its best point. It is not saved, so only a first state may depend on it.
+    earlier: Float[np.ndarray, "points size"] | None = None
 
     def __init__(self, sim: Fittable, posterior: Posterior, seed: int) -> None:
         self.sim, self.posterior, self.seed = sim, posterior, checked_seed(seed)
+
+    @property
+    def first_guess(self) -> Float[np.ndarray, " size"]:
+        """Where a search begins: at the last fit's best point, or else at the declared values."""
+        return np.asarray(self.posterior.initial if self.earlier is None else self.earlier[0], float)
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Addressed by what it is for, so that pauses and threads change no draw."""
