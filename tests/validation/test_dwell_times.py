@@ -30,6 +30,7 @@ def sim_of(infectious, latent=None, **options):
 CASES = {
     "lognormal": [(ss.lognormal(5, 10), lognormal(5, 10))],
     "small shape": [(ss.gamma(mean=5, shape=0.4), stats.gamma(0.4, scale=12.5))],
+    "weibull": [(ss.weibull(1.4, 5.5), stats.weibull_min(1.4, scale=5.5))],
     "normal": [(ss.normal(5, 2.5), stats.norm(5, 2.5))],
     "choice": [(ss.choice([3.01, 7.01]), stats.rv_discrete(values=([3.01, 7.01], [0.5, 0.5])))],
     "gamma after uniform": [

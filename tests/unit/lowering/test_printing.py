@@ -11,8 +11,8 @@ import starsim_jax as ss
 S, E, I, R = ss.states("S E I R")
 OPENING = "solver: ode (every part of the model has a compartmental form)\n"
 WEIBULL = (
-    "recovery has a weibull dwell time, approximated by 2 Erlang stages "
-    "(mean 7.29139 days kept; std 5.16 instead of 5.28 days)"
+    "recovery has a weibull dwell time, approximated by a mixture of Erlang stages "
+    "(mean kept; growth rates within 0.2%, peaks within 0.4%)"
 )
 
 
@@ -38,6 +38,11 @@ def test_the_weibull_example(capsys):
     assert (
         printed(capsys, weibull()) == f"{OPENING}  note: {WEIBULL}\nsir: R0 = 2.19, with 100 infectious at the start\n"
     )
+
+
+def test_the_note_on_erlang_stages_gives_their_spread():
+    note = "approximated by 4 Erlang stages (mean 8 days kept; std 4 instead of 3.95 days)"
+    assert ss.Sim(sir(ss.gamma(mean=8, shape=4.1))).init().notes == [f"recovery has a gamma dwell time, {note}"]
 
 
 def test_immunity_at_the_start(capsys):
@@ -145,7 +150,7 @@ def test_describe():
         "[requested]",
         "'auto' would choose ode",
         "age: 2 levels (0, 15)",
-        "2 Erlang stages",
+        "a mixture of Erlang stages",
         "sir.beta = 0.3",
         WEIBULL,
     ):

@@ -22,8 +22,6 @@ from ..survey.slots import transitions_of
 
 # The cells kept where bounds are wide, or the shape is traced: coefficients of variation of 0.11 to 3.6.
 _CELLS = range(-4, 6)
-# The specification's own example, an infectious period that is Weibull of this shape, is two stages.
-_SPECIFIED_SHAPE = 1.4
 _SAME = 1e-6
 _EXACT = (families.Exponential, families.Erlang, families.Constant)
 _NO_GRADIENT = "This value changes the shape of the"
@@ -115,12 +113,7 @@ class Shape:
 
     def _ranges(self, counts: range) -> Float[np.ndarray, "2 counts"]:
         """For each of these counts of stages, the least and the greatest ratio that it stands for."""
-        ranges = phase_types.erlang_ranges(self.family, counts, self.roles, self.allowed).copy()
-        specified = families.Weibull(_SPECIFIED_SHAPE, 1.0).stages
-        is_specified = self.declared is not None and np.allclose(self.declared, specified, rtol=_SAME)
-        if is_specified and (self.family, self.roles) == (families.Weibull, ("infectious",)):
-            ranges[:, counts.index(2)] = specified * (1 - _SAME), specified * (1 + _SAME)
-        return ranges
+        return phase_types.erlang_ranges(self.family, counts, self.roles, self.allowed)
 
     @functools.cached_property
     def _counts(self) -> range:
