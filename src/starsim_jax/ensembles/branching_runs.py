@@ -11,8 +11,6 @@ from ..solvers.status import OK
 from .jobs import Runs
 from .summaries import Chance, extinction
 
-# The share of the cases in a fit that may still be infected at the stop, and so have more offspring to come.
-_MOST_UNFINISHED = 0.002
 _LEAST_K, _MOST_K = 1e-4, 1e4
 
 
@@ -40,7 +38,7 @@ class Branching:
     def offspring(self) -> np.ndarray:
         """How many each case infected, for the cases that came early enough for all of them to be over."""
         results = self._runs.results
-        if not isinstance(results, Results) or not {"still_infected", "infection_log"} <= results.records.keys():
+        if not isinstance(results, Results) or "infection_log" not in results.records:
             raise CapabilityError("Offspring are counted as agents: use solver='abm', and keep the 'infection_log'.")
         if results.program.until is not None or self._runs.pars:
             raise ValueError(
@@ -50,14 +48,7 @@ class Branching:
         log = results.infection_log.to_df()
         if (log["source"].isna() & (log["transition"] != "seed")).any() and log["source"].isna().all():
             raise CapabilityError("No case has an infector. Write the infection with a bare state: beta * I.")
-        is_unfinished = results.records["still_infected"][log["run"], log["target"].to_numpy(int)]
-        by_time = log.assign(unfinished=is_unfinished, cases=1).groupby("t")[["unfinished", "cases"]].sum().cumsum()
-        complete = by_time.index[by_time["unfinished"] <= _MOST_UNFINISHED * by_time["cases"]]
-        if complete.empty:
-            raise ValueError(
-                "Even the first cases are still infected at the stop, so their offspring are not known. Run longer."
-            )
-        return log["offspring"][log["t"] <= complete.max()].to_numpy()
+        return results.infection_log.complete_offspring()
 
     @property
     def R(self) -> float:

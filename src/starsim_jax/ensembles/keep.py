@@ -13,7 +13,6 @@ from ..results.outbreak_size import fates_of
 from ..results.results import Results
 from ..results.series import as_arrays
 
-_ALWAYS_KEPT = ("stopped", "still_infected")
 Keep = tuple[str, ...] | Callable[[Results], Any] | None
 
 
@@ -66,8 +65,8 @@ def kept_of(results: Results, keep: Keep, is_random: bool) -> tuple[Any, Any, An
         # A function such as `peak > 100` would turn a failed run's NaN into a plausible answer.
         kept = jax.tree.map(functools.partial(nan_unless, results.ok), as_arrays(keep(results)))
     else:
+        names = keep and (*keep, "stopped", *["unfinished"] * ("infection_log" in keep))
         kept = [
-            {x: y for x, y in each.items() if keep is None or x in keep or x in _ALWAYS_KEPT}
-            for each in (results.arrays, results.records)
+            {x: y for x, y in each.items() if names is None or x in names} for each in (results.arrays, results.records)
         ]
     return kept, results.status, fates_of(results) if is_random else {}

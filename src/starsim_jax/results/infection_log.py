@@ -23,16 +23,23 @@ if TYPE_CHECKING:
 
 # A tree is drawn for this many of the earliest infections. With more, its lines run together.
 MOST_DRAWN = 300
+# The share of the cases in a distribution of offspring that may have more to come. Its mean is low by about as much.
+_MOST_UNFINISHED = 0.002
 
 
 class InfectionLog(Displayed):
-    """The infections of a run of agents, or of several. `names` are the nodes' own, if a network gave them any."""
+    """The infections of a run of agents, or of several.
 
-    def __init__(self, rows: Any, program: Program, names: Sequence[Any] | None = None) -> None:
-        self._rows, self._program, self._names = np.asarray(rows), program, names
+    `unfinished` says for each row whether its agent could still infect at the stop. `names` are the nodes' own, if a
+    network gave them any.
+    """
+
+    def __init__(self, rows: Any, unfinished: Any, program: Program, names: Sequence[Any] | None = None) -> None:
+        self._rows, self._unfinished = np.asarray(rows), np.asarray(unfinished)
+        self._program, self._names = program, names
 
     def named(self, names: Sequence[Any] | None) -> InfectionLog:
-        return InfectionLog(self._rows, self._program, names)
+        return InfectionLog(self._rows, self._unfinished, self._program, names)
 
     def __repr__(self) -> str:
         return f"InfectionLog({len(self):,} infections)"
@@ -51,7 +58,7 @@ class InfectionLog(Displayed):
         return int((self._rows[..., LOG.index("target")] >= 0).sum())
 
     def _columns(self) -> dict[str, np.ndarray]:
-        """The log's columns, with the `run`, and the row of each infection's `parent`, or -1."""
+        """The log's columns, with each infection's `run`, its `parent`'s row or -1, and whether it is `complete`."""
         rows = self._rows.reshape((-1, *self._rows.shape[-2:]))
         runs, positions = np.nonzero(rows[..., LOG.index("target")] >= 0)
         columns = dict(zip(LOG, rows[runs, positions].astype(np.int64).T, strict=True), run=runs)
@@ -67,13 +74,19 @@ class InfectionLog(Displayed):
         wanted = (epidemic + columns["source"]) * moments + moment
         found = order[np.maximum(np.searchsorted(cases[order], wanted) - 1, 0)]
         is_found = (columns["source"] >= 0) & (cases[found] // moments == wanted // moments) & (cases[found] < wanted)
-        return columns | {"parent": np.where(is_found, found, -1)}
+        # Only an agent's latest infection can still be going on.
+        is_latest = np.empty(len(order), bool)
+        is_latest[order] = np.diff(cases[order] // moments, append=-1) != 0
+        is_unfinished = is_latest & self._unfinished.reshape(rows.shape[:-1])[runs, positions]
+        complete = _complete(columns["disease"], columns["step"] + 1, is_unfinished)
+        return columns | {"parent": np.where(is_found, found, -1), "complete": complete}
 
     def to_df(self) -> pd.DataFrame:
         """A row for each infection, seeds included, dated at the end of its step.
 
         `source` is missing where there is no infector, and `offspring` counts those whom this case had infected by
-        the stop.
+        the stop. `complete` marks the cases that came early enough to be followed to their end: take offspring and
+        generation times from those alone.
         """
         import pandas as pd
 
@@ -101,6 +114,7 @@ class InfectionLog(Displayed):
         frame["route"] = labelled(np.where(columns["step"] < 0, -2, columns["route"]), routes)
         frame["transition"] = labelled(columns["transition"], [*(x.name.partition(".")[2] for x in exits), "seed"])
         frame["generation"], frame["offspring"] = generation, np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
+        frame["complete"] = columns["complete"]
         return guarded_frame(frame)
 
     def _agents(self, ids: np.ndarray) -> Any:
@@ -115,12 +129,34 @@ class InfectionLog(Displayed):
     def _of_disease(self, disease: str | None) -> np.ndarray:
         return self._columns()["disease"] == self._program.disease_named(disease)
 
-    def offspring(self, disease: str | None = None) -> pd.Series:
-        """The number of cases that infected 0, 1, 2, ... others. Those still infectious at the stop are counted too."""
+    def _offspring(self, disease: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """How many each case of a disease had infected by the stop, and whether it is complete."""
+        columns = self._columns()
+        parent, is_own = columns["parent"], columns["disease"] == self._program.disease_named(disease)
+        return np.bincount(parent + 1, minlength=len(parent) + 1)[1:][is_own], columns["complete"][is_own]
+
+    def offspring(self, disease: str | None = None, so_far: bool = False) -> pd.Series:
+        """The number of cases that infected 0, 1, 2, ... others, of those early enough to be over by the stop.
+
+        Args:
+            disease: The name of the disease, if there are several.
+            so_far: Whether to count every case, with those whom it had infected by the stop. The mean of that is
+                below 1 however fast the epidemic grows.
+        """
         import pandas as pd
 
-        counts = np.bincount(self.to_df()["offspring"][self._of_disease(disease)], minlength=1)
+        counts = np.bincount(self._offspring(disease)[0] if so_far else self.complete_offspring(disease), minlength=1)
         return pd.Series(counts, pd.RangeIndex(len(counts), name="offspring"), name="cases")
+
+    def complete_offspring(self, disease: str | None = None) -> np.ndarray:
+        """How many each complete case infected."""
+        offspring, complete = self._offspring(disease)
+        if len(offspring) and not complete.any():
+            raise ValueError(
+                "Even the first cases are still infected at the stop, so their offspring are not known. Run longer; or "
+                "count those so far, with infection_log.offspring(so_far=True)."
+            )
+        return offspring[complete]
 
     def plot(self, disease: str | None = None) -> Figure:
         """The tree of transmission over time (of the first run, if there are several), and the offspring."""
@@ -141,13 +177,28 @@ class InfectionLog(Displayed):
         tree.add_collection(LineCollection(lines, colors="grey", linewidths=0.5, zorder=0))
         finish(tree, timeline, "Who infected whom" + (f": the first {MOST_DRAWN:,}" if len(cases) > MOST_DRAWN else ""))
         tree.set_yticks([])
-        counts = self.offspring(disease)
+        complete = self._offspring(disease)[1]
+        counts = self.offspring(disease, so_far=not complete.any())
+        whose = f" of the first {complete.sum():,} cases" if complete.any() else " so far"
         bars.bar(counts.index, counts, color=COLOUR)
         bars.set(xlabel="others infected", ylabel="cases")
-        bars.set_title("Offspring", loc="left")
+        bars.set_title("Offspring" + ("" if complete.all() else whose), loc="left")
         bars.xaxis.get_major_locator().set_params(integer=True)
         bars.spines[["top", "right"]].set_visible(False)
         return figure
+
+
+def _complete(diseases: np.ndarray, points: np.ndarray, is_unfinished: np.ndarray) -> np.ndarray:
+    """The cases of each disease up to the last time point by which nearly all are over at the stop.
+
+    They are chosen by their time alone. The later ones that are over too are the short ones, which infect fewer.
+    """
+    complete = np.zeros(len(points), bool)
+    for disease in np.unique(diseases):
+        own = diseases == disease
+        cases, unfinished = (np.bincount(points[own], x).cumsum() for x in (None, is_unfinished[own]))
+        complete[own] = points[own] <= np.flatnonzero(unfinished <= _MOST_UNFINISHED * cases).max(initial=-1)
+    return complete
 
 
 def _heights(cases: np.ndarray, parent: np.ndarray) -> np.ndarray:

@@ -99,7 +99,16 @@ class Results(eqx.Module, Displayed, ToCsv):
     @property
     def infection_log(self) -> InfectionLog:
         """Who infected whom, with agents by id. `sim.infection_log` has the names that a network gave them."""
-        return InfectionLog(self._record("infection_log", "They need analyzers='infection_log'"), self.program.stepped)
+        rows = self._record("infection_log", "They need analyzers='infection_log'")
+        return InfectionLog(rows, self._unfinished(rows), self.program.stepped)
+
+    def _unfinished(self, rows: Array) -> Array | np.ndarray:
+        """A file of an earlier release does not say who was infected at the stop, but only whether anyone was."""
+        if "unfinished" in self.records:
+            return self.records["unfinished"]
+        names = [f"{x.name}.{x.states[state]}" for x in self.program.diseases for state in x.infected]
+        is_over = all(name in self.arrays and not np.any(self[name].values[..., -1]) for name in names)
+        return np.full(rows.shape[:-1], not is_over)
 
     def modes(self, disease: str | None = None) -> np.ndarray:
         """How each step of a run of agents drew its infections: from the infectious, or from the susceptible.

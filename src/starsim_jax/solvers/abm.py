@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from ..agents import layout
 from ..agents.tables.capacity import MOST_CASES, agents_needed, log_rows_needed
@@ -145,7 +145,9 @@ class abm(Solver):
         if not self.is_hosted and (plan.censuses or any(pulse.is_opening for pulse in program.pulses)):
             # The start is then known only once the agents are made.
             return self.settle(program, env, resumable(self, program, state), 0, layout.SEEDED)[0]
-        return resumable(self, program, state) if self.tables(program).holds_counts and not self.is_hosted else state
+        # The log needs the agents' states at the stop.
+        must_last = self.tables(program).holds_counts or plan.has_log
+        return resumable(self, program, state) if must_last and not self.is_hosted else state
 
     def settle(
         self, program: Program, env: Environment, state: AgentState, step: Value, stage: Value
@@ -221,12 +223,32 @@ def agent_records(solver: Solver, program: Program, state: Any) -> dict[str, Arr
         steps = jnp.where(log[:, column] < 0, -1, timeline.declared_step(log[:, column]))
         log = jnp.asarray(log).at[:, column].set(steps)
     found = {"modes": state.modes[timeline.unrecorded :: timeline.inner]}
-    found |= {"infection_log": log} if solver.capacity[1] else {}
-    if program.is_branching:
-        disease, codes = (
-            program.diseases[0],
-            state.kept[2 * solver.tables(program).offsets["codes", 0] :][: -(-solver.capacity[0] // 4)],
-        )
-        infected = [code for code, block in enumerate(disease.blocks) if block.state in disease.infected]
-        found["still_infected"] = jnp.isin(lax.bitcast_convert_type(codes, jnp.uint8).ravel(), np.array(infected))
+    if solver.capacity[1]:
+        found["infection_log"] = log
+    # Memory that Python has lent is only an address here, until Python gives its words.
+    if solver.capacity[1] and state.kept.size > layout.LENT:
+        found["unfinished"] = _unfinished(solver.tables(program), program, state, solver.capacity[0])
     return found
+
+
+def _unfinished(tables: Tables, program: Program, state: AgentState, agents: int) -> Bool[Array, " infections"]:
+    """For each row of the log, whether its agent is now in a state from which it may infect others."""
+    diseases, targets = (state.log[:, layout.LOG.index(name)] for name in ("disease", "target"))
+    found = jnp.zeros(len(targets), bool)
+    for index, disease in enumerate(program.diseases):
+        spreading = _may_infect(program, index)
+        if blocks := [code for code, block in enumerate(disease.blocks) if block.state in spreading]:
+            words = state.kept[2 * tables.offsets["codes", index] :][: -(-agents // 4)]
+            codes = lax.bitcast_convert_type(words, jnp.uint8).ravel()[targets]
+            found |= (diseases == index) & jnp.isin(codes, np.array(blocks))
+    return found
+
+
+def _may_infect(program: Program, index: int) -> set[int]:
+    """A disease's infectious states, and the infected ones that lead to them."""
+    disease = program.diseases[index]
+    moves = [x for x in program.flows if x.disease_index == index and x.source in disease.infected]
+    states = set(disease.infectious)
+    while earlier := {x.state for x in moves if x.dest in states} - states:
+        states |= earlier
+    return states

@@ -223,7 +223,7 @@ def test_named_nodes_are_matched_between_networks(tmp_path):
         and log.source.tolist()[1:] == log.target.tolist()[:-1]
     )
     assert log.route.tolist() == ["seed", "home", "home", "work"] and log.generation.tolist() == [0, 1, 2, 3]
-    assert sim.results["S"].values[-1] == 1 and sim.infection_log.offspring().tolist() == [1, 3]
+    assert sim.results["S"].values[-1] == 1 and sim.infection_log.offspring(so_far=True).tolist() == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -324,7 +324,44 @@ def test_the_log_accounts_for_every_infection_and_draws_its_tree():
     tree, bars = sim.infection_log.plot().axes
     assert log.offspring.sum() == len(log) - 3 and tree.get_title("left").endswith("the first 300")
     assert len(tree.collections[0].get_segments()) == 300 - 3
-    assert [bar.get_height() for bar in bars.patches] == np.bincount(log.offspring).tolist()
+    assert [bar.get_height() for bar in bars.patches] == np.bincount(log.offspring[log.complete]).tolist()
+    assert bars.get_title("left") == f"Offspring of the first {log.complete.sum()} cases"
+
+
+def test_offspring_are_of_cases_that_the_stop_did_not_cut_short():
+    """With hardly anyone immune, offspring are geometric with a mean of R0, and generation times are exponential."""
+    sim = ss.Sim(ss.SIR(beta=0.6, dur_inf=2, init_n=100), n_agents=2_000_000, stop=36, analyzers="infection_log").run()
+    log, counts = sim.infection_log.to_df(), sim.infection_log.offspring()
+    cases = counts.sum()
+    assert cases > 5000 and log.offspring.mean() < 1
+    assert counts @ counts.index / cases == pytest.approx(1.2, abs=4 * np.sqrt(1.2 * 2.2 / cases))
+    assert counts[0] / cases == pytest.approx(1 / 2.2, abs=4 * np.sqrt(0.25 / cases))
+    pairs = log.merge(log[log.complete & (log.t > 0)], left_on="source", right_on="target")
+    assert (pairs.t_x - pairs.t_y).mean() == pytest.approx(2, abs=4 * 2 * np.sqrt(2.2 / len(pairs)))
+
+
+class Idle(ss.Module):
+    def step(self):
+        pass
+
+
+@pytest.mark.parametrize("code", [[], [Idle()]], ids=["declared", "beside code"])
+def test_a_case_is_over_once_it_can_infect_no_more(code):
+    """Along a line, one is infected every 2 days, and is 2 days latent and 1.5 infectious before lasting harm."""
+    latent, harmed = ss.State("E"), ss.State("H", infected=True)
+    disease = ss.Disease(
+        infection=S >> latent @ 1e4 * I,
+        onset=latent >> I @ ss.constant(2),
+        harm=I >> harmed @ ss.constant(1.5),
+        init_n=ss.uids([0]),
+    )
+    sim = ss.Sim([disease, *code], ss.StaticNet(nx.path_graph(9)), stop=7, analyzers="infection_log")
+    assert sim.run().infection_log.to_df().complete.tolist() == [True, True, True, False, False]
+    assert sim.infection_log.offspring().tolist() == [0, 3]
+    early = sim.new(stop=1).run().infection_log
+    assert early.offspring(so_far=True).tolist() == [1, 1] and early.plot().axes[1].get_title("left").endswith("so far")
+    with pytest.raises(ValueError, match="so_far=True"):
+        early.offspring()
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,10 @@ class SteppedModel:
         if self.whole is not None:
             return self.whole.records
         assert self.state is not None
-        return stepping.records(self.model.solver, self.model.program.stepped, self.state.solver)
+        state = self.state.solver
+        if self.memory:
+            state = state._replace(own=state.own._replace(kept=self.memory.words.view(np.int32)))
+        return stepping.records(self.model.solver, self.model.program.stepped, state)
 
     @property
     def has_stopped(self) -> bool:

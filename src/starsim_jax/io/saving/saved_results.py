@@ -38,6 +38,9 @@ def _by_position(named: dict[str, Any]) -> dict[str, Any]:
     records = dict(named)
     if log := named.get("infection_log"):
         records["infection_log"] = np.stack([log[column] for column in LOG], -1)
+    # An earlier release kept this by agent, for a branching process alone.
+    if (by_agent := records.pop("still_infected", None)) is not None and log:
+        records["unfinished"] = np.take_along_axis(by_agent, log["target"], -1)
     if modes := named.get("modes"):
         records["modes"] = np.array([*map(TRANSMISSIONS.index, modes["names"])], modes["codes"].dtype)[modes["codes"]]
     return records
