@@ -50,6 +50,7 @@ def are_several_modes(optima: Sequence[Optimum]) -> bool:
 
 
 def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps: int) -> Optimum:
+    """By SciPy's 'BFGS' or 'L-BFGS-B'; or by the latter only until the slope is slight, if the method is 'rough'."""
     from scipy.optimize import minimize
 
     best = Optimum(start, loss(start)[0], False)
@@ -66,6 +67,10 @@ def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps:
     if method == "BFGS":
         result = minimize(guarded, start, jac=True, method=method, options={"maxiter": steps, "gtol": 1e-2})
         return Optimum(best.x, best.loss, result.status != 1, result.hess_inv)
+    if method == "rough":
+        rough = {"maxiter": steps, "ftol": 1e-12, "gtol": 1e-2, "maxcor": 30}
+        result = minimize(guarded, start, jac=True, method="L-BFGS-B", options=rough)
+        return best._replace(converged=result.status != 1)
     # A line search can stall at a kink, or with a stale curvature, so the search restarts while that gains anything.
     while steps > 0:
         before = best.loss
