@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +15,9 @@ import numpy as np
 
 jax.config.update("jax_enable_x64", True)
 
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# The two sides of a real fit are also compared with every step of its walks at this many standard deviations.
+TRIED_STEP = -0.2
 DAYS, LATENT, INFECTIOUS, SEEDED, SWEEP = 365, 3.0, 5.0, 1e-4, 1000
 # Anonymous, British Medical Journal 1:587 (1978).
 IN_BED = np.array([3, 8, 26, 76, 225, 298, 258, 233, 189, 128, 68, 29, 14, 4.0])
@@ -69,6 +73,18 @@ def time_on_gpu(peak: Callable[[float], jax.Array], beta: float) -> None:
         figures[name] = measure(batch, betas) | {"count": count}
         answer += np.asarray(batch(betas))[:: count // 8].tolist()
     report(**figures, answer=answer)
+
+
+def time_gradient(density: Callable[[Any], Any], start: np.ndarray, tried: np.ndarray, began: float) -> None:
+    """Report a log density's gradient at `start`, and the time to the first one since the model was `began`.
+
+    The answers leave out the constant: the change in the density from there to `tried`, and its slope at both.
+    """
+    gradient, built = jax.jit(jax.value_and_grad(density)), time.perf_counter() - began
+    figures = measure(gradient, jax.device_put(start))
+    figures["first_s"] += built
+    (here, first), (there, second) = (jax.device_get(gradient(jax.device_put(x))) for x in (start, tried))
+    report(**figures, answer=[float(there - here), first @ (tried - start), second @ (tried - start)])
 
 
 def chain_lengths() -> list[int]:
