@@ -1,5 +1,6 @@
 """The log posterior of a sim that is not random, as a pure function of an unconstrained vector."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..backend.arrays import Value
 from ..io.display import listed
+from ..program.outcome_timing import read_over
 from ..results.results import Results
 from .posterior import Observations, Posterior
 
@@ -30,8 +32,17 @@ class LogDensity(Posterior):
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()
 
+    def expected(self, values: Mapping[str, Value]) -> list[Value]:
+        """The model's value for each observation, by a run that works out no more than the data read."""
+        edges: dict[str, np.ndarray] = {}
+        for each in self.comparisons:
+            name, own = each.readout.full_name, each.aligned.observed.sampler.edges()
+            edges[name] = np.union1d(edges.get(name, own), own)
+        model = dataclasses.replace(self.model, program=read_over(self.model.program, edges))
+        return self.expected_in(model.at_same_R0(self.of_model(values))())
+
     def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:
-        return self.log_likelihood(values, observations, self.expected_in(self.run(values)))
+        return self.log_likelihood(values, observations, self.expected(values))
 
     def terms(self, x: Value, observations: Observations | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""

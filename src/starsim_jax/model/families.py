@@ -71,7 +71,8 @@ class Normal(Family):
         return -0.5 * ((x - self.mean) / self.std) ** 2 - jnp.log(self.std) - 0.5 * math.log(2 * math.pi)
 
     def cdf(self, x: Value) -> Value:
-        return special.ndtr((x - self.mean) / self.std)
+        # `ndtr` would work out an erf as well.
+        return special.erfc((self.mean - x) * (math.sqrt(0.5) / self.std)) / 2
 
     def from_normal(self, z: Value) -> Value:
         return self.mean + self.std * z

@@ -4,8 +4,10 @@ The ODE reports a delay that takes only a few values exactly, by cutting each st
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from jaxtyping import Array, Float
 
 from ..model import families
 from ..model.timeline import ON_POINT
-from .nodes import Environment, Node, Varies, evaluate, walk
+from .nodes import Environment, Node, Varies, evaluate, slower_parts, walk
 from .program import Delay, Outcome, Program
 
 # Each value of a delay, in any group, is one more segment in every step.
@@ -67,11 +69,13 @@ def legendre_terms(phase: Any, count: int, number: Callable[[float], Any] = floa
     return terms
 
 
-def weighted_flows(program: Program) -> list[Node]:
-    """The largest parts of the results that weigh a flow by a value that changes in time.
+def is_constant(node: Node) -> bool:
+    """Whether a value stays the same throughout a run."""
+    return node.varies == Varies.NEVER and not any(x.op in ("switch", "python") for x in walk([node]))
 
-    Each is linear in the flows, so its total over a step is that of the step's pieces.
-    """
+
+def _linearity(program: Program) -> Callable[[Node], bool]:
+    """A test of whether a node is linear in the flows, and reads no counts."""
 
     @functools.cache
     def is_linear(node: Node) -> bool:
@@ -83,6 +87,42 @@ def weighted_flows(program: Program) -> list[Node]:
         is_factor = node.op == "multiply" or (node.op in ("divide", "beside") and reading == [node.args[0]])
         return is_factor and len(reading) == 1 and is_linear(reading[0])
 
+    return is_linear
+
+
+def weighted_flows(program: Program) -> list[Node]:
+    """The largest parts of the results that weigh a flow by a value that changes in time.
+
+    Each is linear in the flows, so its total over a step is that of the step's pieces.
+    """
+    is_linear = _linearity(program)
     parts = (part for readout in program.readouts if readout.kind == "flow" for part in readout.parts)
     largest = filter(is_linear, walk(parts, lambda node: not is_linear(node)))
     return [x for x in largest if any(Varies.NEVER < part.varies < Varies.WITH_COUNTS for part in walk([x]))]
+
+
+def read_over(program: Program, edges: Mapping[str, np.ndarray]) -> Program:
+    """A program that is right only for these results, and only for their totals between these time points.
+
+    Its delayed outcomes are worked out once for each period that the points allow, such as a week, not for each step.
+    """
+    stepped, timeline = program.stepped, program.stepped.timeline
+    is_linear, cuts = _linearity(stepped), dict[int, list[np.ndarray]]()
+    for readout in (each for each in stepped.readouts if each.full_name in edges):
+        for node, is_total in itertools.zip_longest(readout.parts + readout.factors, readout.totals):
+            factors = slower_parts([node], Varies.WITH_COUNTS)
+            is_summed = is_total and is_linear(node) and all(map(is_constant, factors))
+            steps = (edges[readout.full_name] + timeline.declared.unrecorded) * timeline.inner
+            for index in (x.data for x in walk([node]) if x.op == "outcome"):
+                cuts.setdefault(index, []).append(steps if is_summed else np.arange(1, 3))
+    outcomes = list(stepped.outcomes)
+    for index, parts in cuts.items():
+        # Nothing comes before the first step, so its period may be cut short.
+        steps = np.setdiff1d(np.concatenate(parts), [0])
+        period = int(np.gcd.reduce(np.diff(steps))) if len(steps) > 1 else 1
+        if period > 1 and outcomes[index].delay and not outcomes[index].stay:
+            outcomes[index] = replace(outcomes[index], periods=(period, int(steps[0]) % period))
+    if tuple(outcomes) == stepped.outcomes:
+        return program
+    stepped = replace(stepped, outcomes=tuple(outcomes))
+    return replace(program, inner=stepped) if program.inner else stepped

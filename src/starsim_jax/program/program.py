@@ -320,7 +320,10 @@ class Outcome:
 
     `moments` are counters of the flow's Legendre moments within each step: only the first, its total, unless
     it is delayed. With `is_level`, it is a number of people at a time, not of events in a step. With a
-    `drawing`, whole people's events are thinned and delayed at random.
+    `drawing`, whole people's events are thinned and delayed at random. Otherwise, a `weight` that never changes is
+    left out of the counters, so that outcomes of the same events share them.
+
+    `periods` are a number of steps, and a step after which one such period ends. Only their totals are to be read.
     """
 
     moments: tuple[int, ...]
@@ -330,6 +333,8 @@ class Outcome:
     is_level: bool = False
     name: str = ""
     drawing: Drawing | None = None
+    weight: Node = ONE
+    periods: tuple[int, int] = (1, 0)
 
 
 @dataclass(frozen=True)

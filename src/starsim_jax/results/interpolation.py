@@ -4,10 +4,22 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Float, Int
 
 from ..backend.arrays import Value
 from ..model.timeline import ON_POINT
+
+
+def picked(values: Value, indices: Value, axis: int) -> Value:
+    """`take` along an axis. Evenly spaced indices are a slice, whose derivative is far quicker than a scatter."""
+    flat = indices.ravel()
+    if isinstance(flat, np.ndarray) and len(flat) and flat.max() < values.shape[axis]:
+        stride = int(flat[1] - flat[0]) if len(flat) > 1 else 1
+        if stride > 0 and (np.diff(flat) == stride).all():
+            taken = lax.slice_in_dim(jnp.asarray(values), int(flat[0]), int(flat[-1]) + 1, stride, axis)
+            return taken.reshape(values.shape[:axis] + indices.shape + values.shape[axis + 1 :])
+    return jnp.take(values, indices, axis=axis, mode="clip")
 
 
 class Interpolator(NamedTuple):
@@ -18,8 +30,13 @@ class Interpolator(NamedTuple):
 
     def __call__(self, values: Value, axis: int) -> Value:
         """The readings, in place of the time axis of `values`."""
-        taken = jnp.take(values, self.indices, axis=axis, mode="clip")
+        taken = picked(values, self.indices, axis)
         return (taken * self.weights.reshape(self.weights.shape + (1,) * (values.ndim - axis - 1))).sum(axis + 1)
+
+    def edges(self) -> np.ndarray:
+        """The time points after which some reading's weight changes. Between two, only a flow's total is read."""
+        readings, offsets = np.nonzero(np.diff(self.weights, prepend=0, append=0))
+        return np.unique(self.indices[readings, 0] + offsets - 1)
 
 
 def at_times(points: np.ndarray, times: np.ndarray) -> Interpolator:

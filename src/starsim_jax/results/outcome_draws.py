@@ -16,7 +16,7 @@ from ..program.nodes import Environment
 from ..program.program import Delay
 from ..program.shapes import ByStep, Moments
 from ..solvers.stochastic.random_moves import Mode
-from .delays import landings
+from .delay_kernels import kernels
 
 # A loop that is differentiated in reverse is nested in rounds of this many turns.
 _TURNS = 16
@@ -73,9 +73,9 @@ class OutcomeDraws:
         flow: Moments,
         pending: Float[Array, "lags moments *groups"],
     ) -> tuple[Moments, Float[Array, "lags moments *groups"]]:
-        """As `delays.delayed`, with a delay drawn for each event: one lag after another, while any are left."""
+        """As `Delayed.arrivals`, with a delay drawn for each event: one lag after another, while any are left."""
         steps, moments, *shape = flow.shape
-        kernel = landings(delay, env, dt, flow, pending)
+        kernel = kernels(delay, env, dt, len(shape), moments, pending.shape[1])[0]
         everyone = jnp.eye(moments, 1).reshape((moments,) + (1,) * len(shape))
         waiting = everyone - (jnp.cumsum(kernel[:, :, 0], 0) - kernel[:, :, 0])
         timing = share_of(flow, flow[:, :1])

@@ -9,13 +9,13 @@ from jaxtyping import Array, Float
 
 from ..backend.arrays import Value, clipped_at_zero
 from ..program.leaves import counter_node, outcome_node
-from ..program.nodes import ONE, Environment, tabulate
+from ..program.nodes import ONE, Environment, evaluate, tabulate
 from ..program.program import Outcome, Program
 from ..program.shapes import ByStep, Moments
 from ..program.thinning import Thinning
 from ..program.time_leaves import at_times
 from ..solvers.base import Advanced
-from .delays import delayed, delayed_exactly, error_of, no_pending
+from .delays import delayed, delayed_exactly, no_pending
 from .outcome_draws import OutcomeDraws, with_total
 
 # Of a series' peak. The estimate of a delay's error is about twice the truth, which the ODE holds to 1e-4.
@@ -54,11 +54,13 @@ def counted(
     pending: Any,
     now: Environment,
     draws: Mapping[int, OutcomeDraws | None],
+    is_whole: bool,
 ) -> tuple[Environment, tuple[Pending, ...], Value]:
     """The columns of the counters and the outcomes over some steps, and what is pending after them.
 
     Also whether some flow changed too fast within a step for its delay to be applied within the ODE's tolerance.
-    `now` has the columns that a scale may read. An outcome with no `draws` is an expected value.
+    `now` has the columns that a scale may read. An outcome with no `draws` is an expected value. If the steps
+    are a whole run, what would be pending after it is not worked out.
     """
     dt, totals, lateness, is_coarse = program.timeline.dt, advanced.totals, advanced.lateness or {}, jnp.array(False)
     columns = {counter_node(i, node.shape): clipped_at_zero(totals[i]) for i, node in enumerate(program.counters)}
@@ -70,7 +72,7 @@ def counted(
             kept = (_kept(own, f"{outcome.name} {i}", x, env, columns) for i, x in enumerate(drawing.terms))
             values, later = _drawn(outcome, env, dt, with_total(flow, sum(kept)), before, own)
         else:
-            values, later, is_off = _expected(outcome, env, dt, flow, before, lateness.get(index))
+            values, later, is_off = _expected(outcome, env, dt, flow, before, lateness.get(index), is_whole)
             is_coarse |= is_off
         if drawing and drawing.scale is not ONE and own:
             values = _kept(own, f"{outcome.name} scale", Thinning.of(node, drawing.scale), env, now | {node: values})
@@ -106,21 +108,30 @@ def _expected(
     flow: Moments,
     before: Pending,
     lateness: Float[Array, "steps values *groups"] | None,
+    is_whole: bool,
 ) -> tuple[ByStep, Pending, Value]:
     (arrivals, departures, present, peak), errors = before, []
-    if outcome.delay and lateness is not None:
-        flow, arrivals = delayed_exactly(outcome.delay, env, dt, flow[:, 0], lateness, arrivals)
-    elif outcome.delay:
-        errors.append(error_of(outcome.delay, env, dt, flow))
-        flow, arrivals = delayed(outcome.delay, env, dt, flow, arrivals)
+    weight = evaluate(outcome.weight, env)
+    if outcome.delay:
+        if lateness is None:
+            reports = delayed(outcome.delay, env, dt, flow, arrivals.shape[1], weight)
+            errors.append(reports.error())
+            peak = jnp.maximum(peak, reports.near_peak())
+        else:
+            reports = delayed_exactly(outcome.delay, env, dt, flow[:, 0], lateness, weight)
+        flow, arrivals = (reports.whole_run(*outcome.periods), arrivals) if is_whole else reports.arrivals(arrivals)
+    elif outcome.weight is not ONE:
+        flow = weight * flow
     values = flow[:, 0]
     if outcome.stay:
-        errors.append(error_of(outcome.stay, env, dt, flow))
-        leaving, departures = delayed(outcome.stay, env, dt, flow, departures)
+        stays = delayed(outcome.stay, env, dt, flow, 1)
+        errors.append(stays.error())
+        leaving, departures = (stays.whole_run(), departures) if is_whole else stays.arrivals(departures)
         values = present + jnp.cumsum(values - leaving[:, 0], 0)
         present = values[-1]
-    if errors:
-        seen = values if arrivals is None else jnp.concatenate([values, arrivals[:, 0]])
+    # A whole run's reports do not set its peak, so that it is judged alike whichever of them are worked out.
+    if errors and (outcome.stay or not is_whole):
+        seen = values if arrivals is None or is_whole else jnp.concatenate([values, arrivals[:, 0]])
         peak = jnp.maximum(peak, lax.stop_gradient(seen).reshape(len(seen), -1).sum(1).max())
     return values, Pending(arrivals, departures, present, peak), bool(errors) and sum(errors) > _TOLERANCE * peak
 

@@ -188,7 +188,8 @@ def _recorded(
         drawn = set() if log_chance is None else drawn - model.undrawn
     draws = _outcome_draws(model, state, begun, steps * inner, forward) if drawn else None
     now = counts | held | at_times(program, dict(env), middles(program, begun, steps * inner))
-    flows, pending, is_coarse = counted(program, dict(env), advanced, state.pending, now, dict.fromkeys(drawn, draws))
+    drawing, is_whole = dict.fromkeys(drawn, draws), isinstance(first, int)
+    flows, pending, is_coarse = counted(program, dict(env), advanced, state.pending, now, drawing, is_whole)
     if draws and log_chance is not None:
         log_chance += summed_by_step(draws.log_chance, inner)
     failure = advanced.failure

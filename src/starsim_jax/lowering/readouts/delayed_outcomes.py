@@ -17,7 +17,7 @@ from ...model.varying import TimeSeries
 from ...program.agent_plan import Report
 from ...program.leaves import counter_node, drawn_node, outcome_node
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
-from ...program.outcome_timing import is_discrete, legendre_terms
+from ...program.outcome_timing import is_constant, is_discrete, legendre_terms
 from ...program.program import EVERYONE, Check, Delay, Flow, Outcome, Readout
 from ...program.thinning import Drawing, Thinning, fraction_of
 from ..context import TINY, Context
@@ -57,7 +57,10 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
     kept = _most_kept(weight_of.values()) if is_drawn and scenario.is_random else ZERO
     delay = _delay(compiler.at(name, "delay"), families.Constant, kept)
     stay = _delay(compiler.at(name, "dur"), families.Exponential, kept)
+    factor = ONE
     if delay or stay:
+        if len(terms) == 1 and not scenario.is_random and is_constant(terms[0][0]):
+            factor, rate = terms[0]
         is_long = timeline.dt * DAYS_IN[timeline.unit] > 1.001
         weights = legendre_terms(phase_in_step(timeline), 8 if is_long else 4, static)
         scale = _scale(compiler.at(name, "scale"), is_averaged=stay is None)
@@ -65,7 +68,7 @@ def add_outcome(readouts: ReadoutBuilder, compiler: Compiler, name: str) -> None
         weights, scale = [compiler.at(name, "scale").given()], ONE
         terms = [(weight * weights[0], events) for weight, events in terms]
     moments = tuple(readouts.counter(rate * weight, shape) for weight in weights)
-    outcome = Outcome(moments, shape, delay, stay, stay is not None)
+    outcome = Outcome(moments, shape, delay, stay, stay is not None, weight=factor)
     if is_drawn and scenario.is_random:
         # As under agents, a scale thins reports again, and multiplies the number in a stay.
         thinning, scale = (ONE, scale) if stay else (scale, ONE)
@@ -78,7 +81,7 @@ def _drawing(readouts: ReadoutBuilder, outcome: Outcome, terms: list[tuple[Node,
         return counter_node(readouts.counter(rate, outcome.shape), outcome.shape)
 
     def thinning(weight: Node, events: Node) -> Thinning:
-        if weight.varies == Varies.NEVER and not any(x.op in ("switch", "python") for x in walk([weight])):
+        if is_constant(weight):
             return Thinning.of(counted(events), weight)
         rates = Thinning.of(events, weight)
         return Thinning(counted(rates.certain), counted(rates.chances), counted(rates.squares))

@@ -1,0 +1,137 @@
+"""A delay's kernel: what each Legendre moment of the events in one step adds to each later step."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.polynomial import legendre
+
+from ..backend.arrays import Value
+from ..model import families
+from ..program.nodes import Environment, evaluate
+from ..program.outcome_timing import family_of, is_discrete, legendre_terms, lengths_of
+from ..program.program import Delay
+from .convolution import Kernel
+
+# The lags about a delay's mean that are integrated finely. Beyond them, it is either over or smooth within a step.
+_NEAR_MEAN = 4
+
+
+def kernels(
+    delay: Delay, env: Environment, dt: float, rank: int, moments: int, moments_out: int
+) -> tuple[Kernel, Float[Array, "lags 2 *groups"]]:
+    """The kernel; and what the next two moments, which are not counted, would add to each step's total."""
+    overlaps = _wanted_overlaps(moments, moments_out)
+    if is_discrete(delay):
+        whole, fractions, chances = lengths_of(delay, env, dt, rank)
+        terms = _summed(chances * (_lags(delay, rank) == whole), fractions, len(overlaps))
+    else:
+        # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
+        overlaps = -legendre.legder(overlaps, scl=2)
+        family, step = family_of(delay, env), dt / evaluate(delay.scale, env)
+        terms = _integrals(family, step, _lags(delay, rank), len(overlaps), 8 + moments)
+    same, following = (jnp.einsum("jp...,pc->jc...", terms, overlaps[:, landing]) for landing in range(2))
+    both = same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1))
+    return both[:, :-2].reshape(delay.lags, moments, moments_out, *both.shape[2:]), jax.lax.stop_gradient(both[:, -2:])
+
+
+def exact_kernel(delay: Delay, env: Environment, dt: float, rank: int) -> Kernel:
+    """The kernel of a delay that takes a few values: on each step's total, and then on its lateness for each."""
+    whole, fraction, chance = lengths_of(delay, env, dt, rank)
+    lags = _lags(delay, rank)
+    carried = chance * (1.0 * (lags == whole + 1) - (lags == whole))
+    evenly = (chance * (lags == whole) + fraction * carried).sum(1, keepdims=True)
+    return jnp.concatenate([evenly, jnp.broadcast_to(carried, carried.shape[:2] + evenly.shape[2:])], 1)[:, :, None]
+
+
+def _lags(delay: Delay, rank: int) -> np.ndarray:
+    return np.arange(delay.lags).reshape((-1, 1) + (1,) * rank)
+
+
+def _overlaps(moments: int) -> np.ndarray:
+    """Legendre series in `2 f - 1`, shaped (term, landing, moment in, moment out), for a delay of whole steps and `f`.
+
+    Events land in the step that the whole steps lead to, or in the one after.
+    """
+    nodes, weights = legendre.leggauss(2 * moments)
+
+    def overlap(shift: float) -> np.ndarray:
+        low, high = max(-1, -1 - 2 * shift), min(1, 1 - 2 * shift)
+        x = low + (high - low) * (nodes + 1) / 2
+        before, after = (legendre.legvander(each, moments - 1) for each in (x, x + 2 * shift))
+        return (2 * np.arange(moments) + 1)[:, None] * (before.T * weights * (high - low) / 4) @ after
+
+    values = np.array([[overlap(f), overlap(f - 1)] for f in (nodes + 1) / 2])
+    return np.tensordot(np.linalg.inv(legendre.legvander(nodes, 2 * moments - 1)), values, 1)
+
+
+@functools.cache
+def _wanted_overlaps(moments: int, moments_out: int) -> np.ndarray:
+    """Those of the kernel, and then of the next two moments, along the last axis; without the terms that are zero."""
+    overlaps = _overlaps(moments + 2)[: moments + max(moments_out, 3)]
+    counted = overlaps[:, :, :moments, :moments_out].reshape(len(overlaps), 2, -1)
+    return np.concatenate([counted, overlaps[:, :, moments:, 0]], 2)
+
+
+def _summed(
+    masses: Float[Array, "lags nodes *groups"], fractions: Float[Array, "nodes *groups"], count: int
+) -> Float[Array, "lags terms *groups"]:
+    """The sums of some masses times the first Legendre polynomials."""
+    polynomials = jnp.stack(jnp.broadcast_arrays(*legendre_terms(fractions, count)))
+    return (masses[:, None] * polynomials).sum(2)
+
+
+def _integrals(
+    family: families.Family, step: Value, lags: np.ndarray, count: int, points: int
+) -> Float[Array, "lags terms *groups"]:
+    """The integral over each step of the distribution function times each of the first Legendre polynomials.
+
+    Most steps need only as many nodes as there are polynomials. A few get four panels of `points`.
+    """
+    rank = lags.ndim - 2
+    fractions, weights = _quadrature(family, step, rank, points)
+
+    def finely(lags: Value) -> Float[Array, "lags terms *groups"]:
+        return _summed(weights * family.cdf((lags + fractions) * step), fractions, count)
+
+    if isinstance(family, families.Beta) or len(lags) <= 1 + _NEAR_MEAN:
+        return finely(lags)
+    nodes, shares = legendre.leggauss(count)
+    values = family.cdf((lags + (nodes.reshape((-1,) + (1,) * rank) + 1) / 2) * step)
+    coarse = jnp.einsum("ja...,ap->jp...", values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
+    sharp = _sharp_lags(family, step, rank)[:, None]
+    is_sharp = lags[:, None] == sharp
+    return jnp.where(is_sharp.any(1), 0.0, coarse) + (is_sharp * finely(sharp)).sum(1)
+
+
+def _sharp_lags(family: families.Family, step: Value, rank: int) -> Float[Array, "lags *groups"]:
+    """The lags in which the distribution function may have a corner or rise steeply, each once. Any spare is -1."""
+    if isinstance(family, families.Uniform):
+        low, high = (jnp.floor(end / step) for end in family.support)
+        lags = [low, jnp.where(high > low, high, -1.0)]
+    else:
+        first = jnp.maximum(jnp.floor(family.mean / step - (_NEAR_MEAN - 1) / 2), 1)
+        lags = [jnp.zeros_like(first), *(first + lag for lag in range(_NEAR_MEAN))]
+    stacked = jax.lax.stop_gradient(jnp.stack(jnp.broadcast_arrays(*lags)))
+    return stacked.reshape(stacked.shape[:1] + (1,) * (rank + 1 - stacked.ndim) + stacked.shape[1:])
+
+
+def _quadrature(
+    family: families.Family, step: Value, rank: int, points: int
+) -> tuple[Float[Array, "nodes *groups"], Float[Array, "nodes *groups"]]:
+    """Nodes and weights within a step, in four panels, cut so that even a very narrow delay has two to itself."""
+    spread = 6 * jnp.sqrt(family.variance)
+    ends = family.support if isinstance(family, families.Uniform) else (family.mean - spread, family.mean + spread)
+    cuts = [jax.lax.stop_gradient(jnp.maximum(time, 0) / step) % 1 for time in (*ends, family.mean)]
+    a, b, c = jnp.broadcast_arrays(*(jnp.where(cut == 0, 0.5, cut) for cut in cuts))
+    low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    edges = [jnp.minimum(low, c), jnp.clip(c, low, high), jnp.maximum(high, c), 1.0]
+    nodes, weights = (each.reshape((-1,) + (1,) * rank) / 2 for each in legendre.leggauss(points))
+    nodes += 0.5
+    # Cubing gathers the first panel's nodes at its start, where a short delay's distribution function rises steeply.
+    panels = [(edges[0] * nodes**3, 3 * edges[0] * nodes**2 * weights)]
+    panels += [(a + (b - a) * nodes, (b - a) * weights) for a, b in itertools.pairwise(edges)]
+    return jnp.concatenate([x for x, _ in panels]), jnp.concatenate([w for _, w in panels])
