@@ -33,6 +33,7 @@ class Fittable(Protocol):
     """What fitting needs of a sim."""
 
     pars: Any
+    scenario: Any
     fit_only_values: dict[str, Any]
 
     @property

@@ -27,19 +27,24 @@ from .methods.method_base import run_method
 from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
+from .updating import carried_over, with_newer_data
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
+# What addresses the draws of a walk's new steps in an update, apart from any of a method's.
+_NEW_STEPS = 2**31 + 1
 INTERRUPTED = "The fit was interrupted, and this is what it had so far. Go on with fit.resume()."
 FOLDED = "A name with a count is an array, with its range and its worst diagnostics. summarize(full=True) lists it all."
 
 
-def fit_sim(sim: Fittable, arguments: FitArguments) -> Fit:
+def fit_sim(sim: Fittable, arguments: FitArguments, earlier: Findings | None = None) -> Fit:
     method, reason, _, notes = ready = prepared(sim, arguments)
     refuse_unused(method, arguments)
+    if earlier is not None:
+        method.earlier = carried_over(earlier, method.posterior.space, method.rng(_NEW_STEPS))
     with on_first(method.posterior.devices):
         for line in (plan(method, reason), *(f"  note: {note}" for note in notes)) if sim.verbose else ():
             print(line)
@@ -239,6 +244,29 @@ class Fit(Displayed):
         is_unfinished = self.interrupted and draws is None
         state = self.state if is_unfinished else self._prepared.method.onward(self.state, draws)
         return _fitted(self.declared, self.arguments, self._prepared, state)
+
+    def update(self, data: Any, **options: Any) -> Fit:
+        """The same fit to more data, or to revised data, started from where this one ended.
+
+        The sim's stop follows the data, unless it was declared to be later, and its random walks grow by steps.
+
+        Args:
+            data: All the data, old and new, as `ss.Sim` takes them. A file or a frame is read as the one that it
+                replaces was, even as a line list. An `ss.SimData` or an `ss.linelist` is used as it is.
+            **options: Changes to how files and frames are read, such as a later `as_of`.
+
+        Returns:
+            A new fit. This one is unchanged.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> later = fit.update(dict(day=[7, 14, 21, 28, 35], infection=[440, 1510, 2820, 2490, 1150]))
+            >>> float(later.sim.results.t[-1])
+            35.0
+        """
+        sim = with_newer_data(self.declared, data, options)
+        return fit_sim(sim, self.arguments._replace(only_named=False), self._found)
 
     @checked_options("fit.project")
     @_on_own_devices

@@ -18,11 +18,15 @@ CALL = "_call"
 
 
 class Call(NamedTuple):
-    """The arguments as they then were, and the names of the attributes that the call set."""
+    """The arguments as they then were, and the names of the attributes that the call set.
+
+    `spent` are the options of reading a table that were used up, and are not saved. It is None if they are not known.
+    """
 
     args: tuple[Any, ...]
     keywords: dict[str, Any]
     made: frozenset[str]
+    spent: dict[str, Any] | None = None
 
     def __deepcopy__(self, _: Any) -> "Call":
         return self
@@ -46,7 +50,12 @@ def remembered(init: Wrapped) -> Wrapped:
             outer |= stand_ins
         made = frozenset(vars(self)) - before
         kept = {name: x for name, x in keywords.items() if name not in getattr(type(self), "spent_options", ())}
-        vars(self)[CALL] = Call(_snapshot(args, stand_ins), _snapshot(kept, stand_ins), made)
+        spent = None
+        if hasattr(type(self), "spent_options"):
+            source = args[0] if args else keywords.get("source")
+            spent = getattr(type(source), "options", None) and source.options  # type: ignore[union-attr]
+            spent = _snapshot((spent or {}) | {name: x for name, x in keywords.items() if name not in kept}, {})
+        vars(self)[CALL] = Call(_snapshot(args, stand_ins), _snapshot(kept, stand_ins), made, spent)
 
     remembering.is_remembered = True  # type: ignore[attr-defined]
     return cast(Wrapped, _Installer(remembering))
@@ -75,7 +84,7 @@ class _Brief(reprlib.Repr):
 
 def as_call(declaration: Any) -> str:
     """Such as `RandomNet(8, name='work')`. What operators build has its attributes for arguments."""
-    args, keywords, _ = vars(declaration).get(CALL) or ((), vars(declaration), None)
+    args, keywords, *_ = vars(declaration).get(CALL) or ((), vars(declaration), None)
     brief = _Brief().repr
     shown = [*map(brief, args), *(f"{name}={brief(value)}" for name, value in keywords.items() if value is not None)]
     return f"{type(declaration).__name__}({', '.join(shown if len(shown) <= 6 else [*shown[:5], '...'])})"

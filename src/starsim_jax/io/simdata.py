@@ -77,6 +77,7 @@ class SimData(Displayed):
         infection: 'Confirmed' in the data; 2020-03-29 to 2020-04-11; weekly; everyone; total 75
     """
 
+    spent_options: tuple[str, ...] = ()
     spacing, rows_on_axis = Spacing, RowsOnAxis
     # Whether a value among daily zeros may be the total of a week.
     may_report_weekly = True

@@ -122,9 +122,7 @@ class IteratedFiltering(Method):
         return self.iterations + self.steps - done
 
     def states(self, state: MaximisationState | None, workers: Workers) -> Iterator[MaximisationState]:
-        state = state or MaximisationState(
-            np.asarray(self.posterior.initial, float), np.ones(self.posterior.space.size, bool)
-        )
+        state = state or MaximisationState(self.first_guess, np.ones(self.posterior.space.size, bool))
         while len(state.centres) < self.iterations:
             yield (state := self._iterated(state, workers))
             workers.tick(1)

@@ -99,7 +99,7 @@ class NelderMead(Method):
         from scipy.optimize import minimize
 
         keys, size = random_keys(self.rng(_SEEDS), self.n_runs), self.posterior.space.size
-        best = state or NelderMeadState(np.asarray(self.posterior.initial, float), np.inf, 0, self.steps)
+        best = state or NelderMeadState(self.first_guess, np.inf, 0, self.steps)
 
         def tried(x: np.ndarray) -> float:
             nonlocal best

@@ -126,17 +126,27 @@ class LBFGS(Optimiser):
         )
 
     def work_left(self, state: LBFGSState | None) -> int:
-        return self.starts if state is None else len(state.starts)
+        return self._first_count if state is None else len(state.starts)
+
+    @property
+    def _first_count(self) -> int:
+        """An update starts from the last best point, and from one other that shows whether it is still the best."""
+        return 2 if self.may_add and self.earlier is not None else self.starts
+
+    def _first(self, loss: Loss) -> LBFGSState:
+        rng = np.random.default_rng(self.seed)
+        if self.earlier is None or not np.isfinite(loss(self.first_guess)[0]):
+            return LBFGSState(starting_points(self.posterior, loss, self.starts, rng))
+        return LBFGSState([self.first_guess, *starting_points(self.posterior, loss, self._first_count, rng)[:-1]])
 
     def states(self, state: LBFGSState | None, workers: Workers) -> Iterator[LBFGSState]:
         loss = numpy_loss(self.posterior, self.priors)
-        state = state or LBFGSState(
-            starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed))
-        )
+        state = state or self._first(loss)
         while state.starts:
             optimum = descend(loss, state.starts[0], workers, "L-BFGS-B", self.steps)
             state = LBFGSState(state.starts[1:], (*state.optima, optimum))
-            if self.may_add and len(state.optima) == self.starts and are_several_modes(state.optima):
+            is_first_round = not state.starts and len(state.optima) <= self.starts
+            if self.may_add and is_first_round and are_several_modes(state.optima):
                 state = state._replace(starts=starting_points(self.posterior, loss, FURTHER_STARTS, self.rng())[1:])
                 workers.bar.total += len(state.starts)
             yield state
@@ -235,7 +245,7 @@ class Optax(Optimiser):
         return self.steps - (state.done if state else 0)
 
     def states(self, state: OptaxState | None, workers: Workers) -> Iterator[OptaxState]:
-        state = state or self._from(self.posterior.initial)
+        state = state or self._from(self.first_guess.astype(self.posterior.initial.dtype))
         while count := min(_CHUNK, self.steps - state.done):
             x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count, self.posterior.observations))
             if not np.isfinite(least):

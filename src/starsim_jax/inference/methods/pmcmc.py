@@ -117,6 +117,8 @@ class PMCMC(Chains):
             return swarm
 
         points = [np.asarray(self.posterior.initial, float), *scatter(space, self.rng(_STARTS), self.chains - 1)]
+        if self.earlier is not None:
+            points = list(self.earlier[np.linspace(0, len(self.earlier) - 1, self.chains).astype(int)])
         swarms = workers.map(after_if2, range(self.chains), points)
         best = max(swarms, key=lambda swarm: swarm.merit)
         particles, found = self._counted(best.centre, workers)

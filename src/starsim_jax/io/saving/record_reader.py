@@ -13,12 +13,12 @@ from ...model.deliveries import Delivery
 from ...model.modules import BoolState, FloatArr
 from ...model.user_code.rebinding import class_with, compiler_of, unbound
 from ...model.user_code.variables import is_own, read_now, wrapped_by
-from ..remembered_calls import IS_LOADING
+from ..remembered_calls import CALL, IS_LOADING
 from .earlier_data import EarlierData
 from .kinds import CALLED, PIECES, constants, diffrax_solver
 from .migrations import READ_EARLIER, TEXT_TABLE, table_of_text
 from .plain_values import ValueReader
-from .record_writer import Record, RecordWriter, initializer, is_savable
+from .record_writer import ALL_OPTIONS, Record, RecordWriter, initializer, is_savable
 from .saved_code import fingerprint, with_weights
 
 _CALLABLES: dict[str, Any] = dict(partial=functools.partial, method=types.MethodType, property=property)
@@ -141,6 +141,8 @@ class RecordReader(ValueReader):
                 initializer(kind)(made, *args, **keywords)
             finally:
                 IS_LOADING.reset(token)
+            if ALL_OPTIONS not in record and CALL in vars(made) and vars(made)[CALL].spent is not None:
+                vars(made)[CALL] = vars(made)[CALL]._replace(spent=None)
         if "dimensions" in record:
             made.splits = self.read(record["dimensions"])
         if "attributes" in record:

@@ -32,6 +32,8 @@ from .plain_values import NotPlainError, ValueWriter
 from .saved_code import fingerprint, name_of, outline, weights_of
 
 Record = dict[str, Any]
+# Marks a table that was read with no options but those in its record.
+ALL_OPTIONS = "all options"
 _WRAPPERS = (property, staticmethod, classmethod, functools.partial, types.MethodType)
 _STATES = {kind: name for name, kind in STATE_TYPES.items()}
 
@@ -171,6 +173,7 @@ class RecordWriter(ValueWriter):
             args, keywords = _by_keyword(CALLED[kind], call.args, call.keywords)
             owner = repr(value) if isinstance(value, Transition) else f"ss.{kind}"
             record |= ({"args": self.write(args)} if args else {}) | self._named(keywords, owner)
+            record |= {ALL_OPTIONS: True} if call.spent == {} else {}
         if isinstance(value, EarlierData):
             record[READ_EARLIER] = list(map(str, vars(value).get(WAIVED, ())))
         if isinstance(value, State):

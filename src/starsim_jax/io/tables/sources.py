@@ -50,6 +50,13 @@ class Source:
             if not is_valid:
                 raise ValueError(f"{name}= must be {wanted}, not {getattr(self, name)!r}.")
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that were given."""
+        usual = vars(Source(None))
+        given = {name: getattr(self, name) for name in OPTIONS}
+        return {name: x for name, x in given.items() if type(x) is not type(usual[name]) or x != usual[name]}
+
 
 OPTIONS = tuple(each.name for each in fields(Source)[1:])
 
