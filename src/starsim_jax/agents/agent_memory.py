@@ -1,6 +1,7 @@
 """Reading the table, and the sets of agents, in the kernel."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..backend.native import generator
 from ..backend.native.intrinsics import (
     as_word,
     bits_set,
+    called,
     compiled,
     floats,
     inlined,
@@ -161,7 +163,12 @@ def add_member(world: Any, members: int, agent: int) -> None:
 
 @inlined
 def remove_member(world: Any, members: int, agent: int) -> None:
-    bits, word = words(members), blocks_in_set(world) + (agent >> 6)
+    _remove(members, blocks_in_set(world), agent)
+
+
+@inlined
+def _remove(members: int, blocks: int, agent: int) -> None:
+    bits, word = words(members), blocks + (agent >> 6)
     bits[word] &= ~(1 << (agent & 63))
     bits[agent >> 12] &= ~((bits[word] == 0) << ((agent >> 6) & 63))
 
@@ -205,14 +212,14 @@ def members_of(world: Any, blocks: int, index: int) -> int:
 
 @inlined
 def listed(world: Any) -> Any:
-    """The agents that `next_members` last found."""
+    """The latest batch of agents. There is one such list, so loops over sets cannot be nested."""
     return ints(scratch(world, plan_of(world).members_in))
 
 
-@compiled
-def next_members(world: Any, members: int, among: int, position: int) -> tuple[int, int]:
+@called
+def _list_batch(members: int, among: int, found: Any, blocks: int, position: int) -> tuple[int, int]:
     """List some more of the agents in both sets, in rising order. Returns how many, and the position to go on from."""
-    bits, others, found, blocks, count = words(members), words(among), listed(world), blocks_in_set(world), 0
+    bits, others, count = words(members), words(among), 0
     while position < blocks and count < BLOCK_OF_AGENTS:
         occupied = bits[position] & others[position]
         while occupied:
@@ -229,6 +236,46 @@ def next_members(world: Any, members: int, among: int, position: int) -> tuple[i
             count = end
         position += 1
     return count, position
+
+
+# A generator keeps a copy of any record that it is given, which is slow and goes stale. So these are not given `world`.
+
+
+@inlined
+def _batches(members: int, among: int, found: Any, blocks: int) -> Iterator[int]:
+    count, position = _list_batch(members, among, found, blocks, 0)
+    while count:
+        yield count
+        count, position = _list_batch(members, among, found, blocks, position)
+
+
+@inlined
+def _members(members: int, found: Any, blocks: int, is_removing: bool) -> Iterator[int]:
+    count, position = _list_batch(members, members, found, blocks, 0)
+    while count:
+        for i in range(count):
+            if is_removing:
+                _remove(members, blocks, found[i])
+            yield found[i]
+        count, position = _list_batch(members, members, found, blocks, position)
+
+
+@inlined
+def batches_of(world: Any, members: int, among: int) -> Iterator[int]:
+    """Put the agents who are in both sets in `listed`, a batch at a time, and yield the size of each batch."""
+    return _batches(members, among, listed(world), blocks_in_set(world))
+
+
+@inlined
+def each_member(world: Any, members: int) -> Iterator[int]:
+    """The agents in a set, in rising order."""
+    return _members(members, listed(world), blocks_in_set(world), False)
+
+
+@inlined
+def take_each(world: Any, members: int) -> Iterator[int]:
+    """As `each_member`, but each is removed from the set just before its turn."""
+    return _members(members, listed(world), blocks_in_set(world), True)
 
 
 @compiled

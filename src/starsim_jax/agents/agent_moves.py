@@ -22,8 +22,6 @@ from .agent_memory import (
     has_member,
     item,
     kept,
-    listed,
-    next_members,
     plan_of,
     remove_member,
     report_at,
@@ -32,6 +30,7 @@ from .agent_memory import (
     size_of,
     state_at,
     stay_of,
+    take_each,
     uniform,
     value,
 )
@@ -304,15 +303,8 @@ def follow(world: Any, disease: Any, agent: int, cause: int, source: int, seed: 
 @compiled
 def apply_moves(world: Any, offset: int, step: int) -> None:
     """Make a disease's proposed moves, in the order of the agents, of whom another disease may have removed some."""
-    disease, seed, position = disease_at(world, offset), seed_of(world, offset, step), 0
-    pending = scratch(world, disease.pending_in)
-    while True:
-        count, position = next_members(world, pending, pending, position)
-        if not count:
-            return
-        for i in range(count):
-            agent = listed(world)[i]
-            remove_member(world, pending, agent)
-            if code_of(world, disease, agent) != NOWHERE:
-                move = ints(scratch(world, disease.moves_in) + 16 * agent)
-                follow(world, disease, agent, move[3], move[2], child(seed, agent))
+    disease, seed = disease_at(world, offset), seed_of(world, offset, step)
+    for agent in take_each(world, scratch(world, disease.pending_in)):
+        if code_of(world, disease, agent) != NOWHERE:
+            move = ints(scratch(world, disease.moves_in) + 16 * agent)
+            follow(world, disease, agent, move[3], move[2], child(seed, agent))

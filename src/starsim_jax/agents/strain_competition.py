@@ -8,12 +8,11 @@ from .agent_memory import (
     child,
     code_of,
     disease_at,
+    each_member,
     exit_at,
     group_of,
     has_member,
     item,
-    listed,
-    next_members,
     plan_of,
     remove_member,
     scratch,
@@ -72,11 +71,7 @@ def _settle(world: Any, agent: int, step: int) -> None:
 def apply_competing_moves(world: Any, step: int) -> None:
     diseases = plan_of(world).diseases
     for i in range(size_of(world, diseases)):
-        disease, position = disease_at(world, item(world, diseases, i)), 0
-        pending = scratch(world, disease.pending_in)
-        while disease.is_coupled:
-            count, position = next_members(world, pending, pending, position)
-            if not count:
-                break
-            for k in range(count):
-                _settle(world, listed(world)[k], step)
+        disease = disease_at(world, item(world, diseases, i))
+        if disease.is_coupled:
+            for agent in each_member(world, scratch(world, disease.pending_in)):
+                _settle(world, agent, step)

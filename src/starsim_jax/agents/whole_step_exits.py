@@ -6,6 +6,7 @@ from typing import Any
 from ..backend.native import generator
 from ..backend.native.intrinsics import compiled, floats, ints
 from .agent_memory import (
+    batches_of,
     block_at,
     child,
     exit_at,
@@ -13,7 +14,6 @@ from .agent_memory import (
     item,
     kept,
     listed,
-    next_members,
     plan_of,
     seed_of,
     shortlist,
@@ -54,13 +54,10 @@ def propose_exits(world: Any, disease: Any, offset: int) -> None:
     )
     if not largest and not has_dwells:
         return
-    members, seed, position = kept(world, block.set_at), seed_of(world, offset, world.step), 0
+    members, seed = kept(world, block.set_at), seed_of(world, offset, world.step)
     agents, dues, exits = listed(world), ints(kept(world, disease.dues_at)), ints(kept(world, disease.exits_at))
     chance = -math.expm1(-largest * world.dt)
-    while True:
-        count, position = next_members(world, members, members, position)
-        if not count:
-            return
+    for count in batches_of(world, members, members):
         for i in range(count * has_dwells):
             if dues[agents[i]] == world.step:
                 propose(world, disease, agents[i], _MIDDLE, exits[agents[i]], NONE)

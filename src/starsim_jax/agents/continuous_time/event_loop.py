@@ -18,6 +18,7 @@ from ..agent_memory import (
     contact_at,
     contagion_at,
     disease_at,
+    each_member,
     exit_at,
     exponential,
     fail,
@@ -25,14 +26,13 @@ from ..agent_memory import (
     hazard_at,
     item,
     kept,
-    listed,
-    next_members,
     plan_of,
     remove_member,
     scratch,
     seed_of,
     size_of,
     stay_of,
+    take_each,
     uniform,
     value,
 )
@@ -158,15 +158,9 @@ def _rewind(world: Any, agent: int, old_group: int) -> None:
 
 @compiled
 def _rewind_touched(world: Any) -> None:
-    touched, position, world.is_touched = scratch(world, plan_of(world).touched_in), 0, 0
-    while True:
-        count, position = next_members(world, touched, touched, position)
-        if not count:
-            return
-        for i in range(count):
-            agent = listed(world)[i]
-            remove_member(world, touched, agent)
-            _rewind(world, agent, group_of(world, agent))
+    touched, world.is_touched = scratch(world, plan_of(world).touched_in), 0
+    for agent in take_each(world, touched):
+        _rewind(world, agent, group_of(world, agent))
 
 
 @compiled
@@ -208,14 +202,9 @@ def _take_proposal(world: Any, disease: Any, agent: int) -> None:
 
 @compiled
 def _note_gates(world: Any, disease: Any) -> None:
-    pending, position = scratch(world, disease.pending_in), 0
-    while True:
-        count, position = next_members(world, pending, pending, position)
-        if not count:
-            return
-        for i in range(count):
-            move = scratch(world, disease.moves_in) + 16 * listed(world)[i]
-            floats(move)[0] = _gate(world, ints(move)[3], listed(world)[i])
+    for agent in each_member(world, scratch(world, disease.pending_in)):
+        move = scratch(world, disease.moves_in) + 16 * agent
+        floats(move)[0] = _gate(world, ints(move)[3], agent)
 
 
 @inlined

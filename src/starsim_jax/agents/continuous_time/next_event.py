@@ -15,6 +15,7 @@ from ...backend.native.intrinsics import as_word, called, compiled, floats, inli
 from ..agent_memory import (
     add_member,
     agents_made,
+    batches_of,
     block_at,
     child,
     code_of,
@@ -22,6 +23,7 @@ from ..agent_memory import (
     contagion_at,
     count_members,
     disease_at,
+    each_member,
     exponential,
     fail,
     group_of,
@@ -32,7 +34,6 @@ from ..agent_memory import (
     kept,
     listed,
     members_of,
-    next_members,
     plan_of,
     remove_member,
     scratch,
@@ -265,11 +266,8 @@ def _wake_under(world: Any, hazard: Any) -> None:
         if top_bits(child(seed, agent)) < limit and is_alive(world, agent):
             add_member(world, woken, agent)
     for i in range(0 if hazard.blocks == NONE else size_of(world, hazard.blocks)):
-        members, position = members_of(world, hazard.blocks, i), 0
-        while True:
-            count, position = next_members(world, members, members, position)
-            if not count:
-                break
+        members = members_of(world, hazard.blocks, i)
+        for count in batches_of(world, members, members):
             if chance < 1:
                 count = shortlist(world, count, seed, chance)
             elif hazard.kind == BY_TIE:
@@ -283,12 +281,9 @@ def _wake_under(world: Any, hazard: Any) -> None:
 @compiled
 def _wake_due(world: Any, members: int, offset: int) -> None:
     """Mark those of a set whose stay in a disease ends in this step; or all of them, with no disease."""
-    woken, agents, position = scratch(world, plan_of(world).touched_in), listed(world), 0
+    woken, agents = scratch(world, plan_of(world).touched_in), listed(world)
     disease, end = disease_at(world, offset), world.step + 1 + _ON_TIME
-    while True:
-        count, position = next_members(world, members, members, position)
-        if not count:
-            return
+    for count in batches_of(world, members, members):
         left = count if offset == NONE else 0
         for k in range(count - left):
             agents[left] = agent = agents[k]
@@ -299,20 +294,15 @@ def _wake_due(world: Any, members: int, offset: int) -> None:
 
 @compiled
 def _reschedule_dwells(world: Any, disease: Any, block: Any) -> None:
-    members, position = kept(world, block.set_at), 0
-    while True:
-        count, position = next_members(world, members, members, position)
-        if not count:
-            return
-        for k in range(count):
-            reschedule_dwell(world, disease, block, listed(world)[k])
+    for agent in each_member(world, kept(world, block.set_at)):
+        reschedule_dwell(world, disease, block, agent)
 
 
 @compiled
 def queue_everyone(world: Any) -> None:
     """Set the bounds by the present rates, and queue all who have an event in what is left of the step."""
     plan = plan_of(world)
-    woken, position = scratch(world, plan.touched_in), 0
+    woken = scratch(world, plan.touched_in)
     _set_bounds(world)
     if world.is_started:
         _wake_due(world, scratch(world, plan.started_in), NONE)
@@ -334,10 +324,7 @@ def queue_everyone(world: Any) -> None:
             add_member(world, woken, agent)
     empty_queue(world, count_members(world, woken))
     world.is_stale = 0
-    while True:
-        count, position = next_members(world, woken, woken, position)
-        if not count:
-            return
+    for count in batches_of(world, woken, woken):
         for k in range(count):
             if plan.capacity > CACHED and k + _AHEAD < count:
                 fetch_agent(world, listed(world)[k + _AHEAD])

@@ -20,15 +20,13 @@ from ..agent_memory import (
     group_of,
     item,
     kept,
-    listed,
-    next_members,
     plan_of,
     pulse_at,
-    remove_member,
     scratch,
     seed_of,
     size_of,
     state_at,
+    take_each,
     transport_at,
     uniform,
     value,
@@ -71,7 +69,7 @@ def _is_willing(world: Any, pulse: Any, disease: Any, agent: int, times: int, se
 @compiled
 def _list_willing(world: Any, pulse: Any, disease: Any, among: int, seed: Any) -> int:
     """Of those followed up; or else of the first `among` agents who are attended to, or with NONE of everyone."""
-    willing, count, position = ints(scratch(world, plan_of(world).willing_in)), 0, 0
+    willing, count = ints(scratch(world, plan_of(world).willing_in)), 0
     if pulse.follow_up == NONE and among != NONE:
         for i in range(among):
             willing[count] = agent = ints(scratch(world, plan_of(world).attended_in))[i]
@@ -85,14 +83,10 @@ def _list_willing(world: Any, pulse: Any, disease: Any, among: int, seed: Any) -
     call_follow_ups(world, pulse.follow_up)
     follow_up = follow_up_at(world, pulse.follow_up)
     due, times = scratch(world, follow_up.due_in), ints(scratch(world, follow_up.times_in))
-    while True:
-        found, position = next_members(world, due, due, position)
-        if not found:
-            return count
-        for i in range(found):
-            willing[count] = agent = listed(world)[i]
-            remove_member(world, due, agent)
-            count += _is_willing(world, pulse, disease, agent, times[agent], seed)
+    for agent in take_each(world, due):
+        willing[count] = agent
+        count += _is_willing(world, pulse, disease, agent, times[agent], seed)
+    return count
 
 
 @compiled

@@ -15,13 +15,12 @@ from ..agent_memory import (
     is_alive,
     item,
     kept,
-    listed,
-    next_members,
     plan_of,
     remove_member,
     scratch,
     seed_of,
     size_of,
+    take_each,
     uniform,
 )
 from ..layout import DIRECTED, NONE, PARTNERS
@@ -87,19 +86,12 @@ def _book_contacts(world: Any, follow_up: Any, agent: int, is_early: bool, seed:
 
 @compiled
 def book_called(world: Any, offset: int, is_early: bool) -> None:
-    follow_up, seed, position = follow_up_at(world, offset), seed_now(world, offset), 0
-    called = kept(world, follow_up.called_at)
-    while True:
-        count, position = next_members(world, called, called, position)
-        if not count:
-            return
-        for i in range(count):
-            agent = listed(world)[i]
-            remove_member(world, called, agent)
-            if size_of(world, follow_up.routes):
-                _book_contacts(world, follow_up, agent, is_early, child(seed, agent))
-            else:
-                _book(world, follow_up, agent, is_early, child(seed, agent))
+    follow_up, seed = follow_up_at(world, offset), seed_now(world, offset)
+    for agent in take_each(world, kept(world, follow_up.called_at)):
+        if size_of(world, follow_up.routes):
+            _book_contacts(world, follow_up, agent, is_early, child(seed, agent))
+        else:
+            _book(world, follow_up, agent, is_early, child(seed, agent))
 
 
 @compiled

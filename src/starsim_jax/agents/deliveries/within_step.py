@@ -13,13 +13,11 @@ from ..agent_memory import (
     group_of,
     is_alive,
     item,
-    listed,
-    next_members,
     plan_of,
     pulse_at,
-    remove_member,
     scratch,
     size_of,
+    take_each,
 )
 from ..agent_moves import MOST_TURNS
 from ..interpreter import work_out
@@ -76,20 +74,16 @@ def watch_everyone(world: Any) -> None:
 
 @compiled
 def _list_changed(world: Any) -> int:
-    plan, count, position = plan_of(world), 0, 0
+    plan, count = plan_of(world), 0
     if plan.changed_in == NONE:
         return 0
     changed, attended = scratch(world, plan.changed_in), ints(scratch(world, plan.attended_in))
     while first_booking(world, calendar_at(world, plan.wakings)) <= world.now:
         add_member(world, changed, take_first(world, calendar_at(world, plan.wakings)))
-    while True:
-        found, position = next_members(world, changed, changed, position)
-        if not found:
-            return count
-        for i in range(found):
-            attended[count] = agent = listed(world)[i]
-            remove_member(world, changed, agent)
-            count += is_alive(world, agent)
+    for agent in take_each(world, changed):
+        attended[count] = agent
+        count += is_alive(world, agent)
+    return count
 
 
 @compiled

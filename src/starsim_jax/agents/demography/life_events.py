@@ -17,6 +17,7 @@ from ..agent_memory import (
     child,
     code_of,
     disease_at,
+    each_member,
     end_at,
     exit_at,
     exponential,
@@ -26,14 +27,12 @@ from ..agent_memory import (
     item,
     kept,
     life_at,
-    listed,
-    next_members,
     plan_of,
-    remove_member,
     scratch,
     seed_of,
     size_of,
     state_at,
+    take_each,
     threshold,
     top_bits,
     uniform,
@@ -157,13 +156,9 @@ def schedule_everyone(world: Any, offset: int) -> None:
     """Draw the stays of those who start the run."""
     disease, seed = disease_at(world, offset), child(seed_of(world, offset, _BEFORE), -3)
     for code in range(size_of(world, disease.blocks)):
-        block, position = block_at(world, item(world, disease.blocks, code)), 0
-        while size_of(world, block.dwells):
-            count, position = next_members(world, kept(world, block.set_at), kept(world, block.set_at), position)
-            if not count:
-                break
-            for i in range(count):
-                agent = listed(world)[i]
+        block = block_at(world, item(world, disease.blocks, code))
+        if size_of(world, block.dwells):
+            for agent in each_member(world, kept(world, block.set_at)):
                 schedule(world, disease, agent, block, _BEFORE, child(seed, agent))
 
 
@@ -240,19 +235,13 @@ def draw_life_event(world: Any, offset: int) -> None:
 @compiled
 def pass_life_event(world: Any, offset: int) -> None:
     """At the end of a whole step, take those who were chosen, unless they have since died or left its levels."""
-    event, seed, position = life_at(world, offset), seed_of(world, offset, world.step), 0
+    event, seed = life_at(world, offset), seed_of(world, offset, world.step)
     chosen, first = scratch(world, event.chosen_in), disease_at(world, item(world, plan_of(world).diseases, 0))
-    while True:
-        count, position = next_members(world, chosen, chosen, position)
-        if not count:
-            return
-        for i in range(count):
-            agent = listed(world)[i]
-            remove_member(world, chosen, agent)
-            group = group_of(world, agent)
-            has_left = event.groups != NONE and event.width == NONE and item(world, event.groups, group) == group
-            if code_of(world, first, agent) != NOWHERE and not has_left:
-                have_life_event(world, offset, agent, child(seed, agent))
+    for agent in take_each(world, chosen):
+        group = group_of(world, agent)
+        has_left = event.groups != NONE and event.width == NONE and item(world, event.groups, group) == group
+        if code_of(world, first, agent) != NOWHERE and not has_left:
+            have_life_event(world, offset, agent, child(seed, agent))
 
 
 @called

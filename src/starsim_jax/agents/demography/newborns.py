@@ -14,13 +14,11 @@ from ..agent_memory import (
     group_of,
     item,
     kept,
-    listed,
-    next_members,
     partnerships_at,
     plan_of,
-    remove_member,
     seed_of,
     size_of,
+    take_each,
     uniform,
     value,
 )
@@ -42,22 +40,15 @@ def _group_born_into(world: Any, birth: Any, mother: int, left: float) -> int:
 
 @compiled
 def give_birth(world: Any, offset: int) -> None:
-    birth, seed, position = births_at(world, offset), seed_of(world, offset, world.step), 0
-    called = kept(world, birth.called_at)
-    while True:
-        count, position = next_members(world, called, called, position)
-        if not count:
-            return
-        for i in range(count):
-            mother = listed(world)[i]
-            remove_member(world, called, mother)
-            touch(world, mother)
-            own = child(seed, mother)
-            children = rounded(personal(world, birth.number, mother, group_of(world, mother)), uniform(own, -1))
-            floats(kept(world, birth.number_at))[mother] = 0.0
-            for j in range(children if has_capacity(world, children) else 0):
-                group = _group_born_into(world, birth, mother, uniform(child(own, j), -1))
-                arrive(world, exit_at(world, birth.inflow), group, mother, child(own, j))
-                for k in range(size_of(world, birth.nursing)):
-                    network = partnerships_at(world, contact_at(world, item(world, birth.nursing, k)).partnerships)
-                    join(world, network, mother, agents_made(world) - 1, math.inf, 1.0)
+    birth, seed = births_at(world, offset), seed_of(world, offset, world.step)
+    for mother in take_each(world, kept(world, birth.called_at)):
+        touch(world, mother)
+        own = child(seed, mother)
+        children = rounded(personal(world, birth.number, mother, group_of(world, mother)), uniform(own, -1))
+        floats(kept(world, birth.number_at))[mother] = 0.0
+        for j in range(children if has_capacity(world, children) else 0):
+            group = _group_born_into(world, birth, mother, uniform(child(own, j), -1))
+            arrive(world, exit_at(world, birth.inflow), group, mother, child(own, j))
+            for k in range(size_of(world, birth.nursing)):
+                network = partnerships_at(world, contact_at(world, item(world, birth.nursing, k)).partnerships)
+                join(world, network, mother, agents_made(world) - 1, math.inf, 1.0)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...backend.native.intrinsics import compiled, floats, inlined, ints, octets, prefetch, record_of, words
 from ..agent_memory import (
+    batches_of,
     child,
     code_of,
     contact_at,
@@ -15,7 +16,6 @@ from ..agent_memory import (
     link_at,
     listed,
     members_of,
-    next_members,
     partnerships_at,
     plan_of,
     size_of,
@@ -141,11 +141,8 @@ def spread(world: Any, race: Race) -> None:
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            members, position = members_of(world, link.blocks, j), 0
-            while True:
-                count, position = next_members(world, members, members, position)
-                if not count:
-                    break
+            members = members_of(world, link.blocks, j)
+            for count in batches_of(world, members, members):
                 for k in range(count):
                     _fetch_ties(world, network, listed(world)[min(k + AHEAD, count - 1)])
                     source = listed(world)[k]

@@ -11,6 +11,7 @@ from ...backend.native.intrinsics import compiled, floats, inlined, ints, words
 from ..agent_draws import poisson
 from ..agent_memory import (
     agents_made,
+    batches_of,
     block_at,
     child,
     code_of,
@@ -22,7 +23,6 @@ from ..agent_memory import (
     link_at,
     listed,
     members_of,
-    next_members,
     plan_of,
     scratch,
     shortlist,
@@ -59,11 +59,9 @@ def _weigh_sources(world: Any, race: Race, contact: Any, is_listing: bool) -> No
         for cell in range(contact.cells):
             sums[cell] = 0.0
         for j in range(size_of(world, link.blocks)):
-            members, position = members_of(world, link.blocks, j), 0
-            while True:
-                count, position = next_members(world, members, members, position)
-                if not count:
-                    break
+            members = members_of(world, link.blocks, j)
+            # So little is done for each agent that `each_member` would show.
+            for count in batches_of(world, members, members):
                 for k in range(count):
                     agent = listed(world)[k]
                     group = group_of(world, agent)
@@ -173,11 +171,8 @@ def mix(world: Any, race: Race) -> None:
     for group in range(plan.groups):
         largest = max(largest, hazards[group])
     for i in range(size_of(world, contagion.targets)):
-        members, position = members_of(world, contagion.targets, i), 0
-        while True:
-            count, position = next_members(world, members, members, position)
-            if not count:
-                break
+        members = members_of(world, contagion.targets, i)
+        for count in batches_of(world, members, members):
             for k in range(shortlist(world, count, race.seed, -math.expm1(-largest) * (1 + 1e-9))):
                 agent = listed(world)[k]
                 group, own = group_of(world, agent), child(race.seed, agent)

@@ -17,14 +17,13 @@ from ..agent_memory import (
     child,
     code_of,
     contact_at,
+    each_member,
     group_of,
     is_alive,
     item,
     kept,
     link_at,
-    listed,
     members_of,
-    next_members,
     plan_of,
     seed_of,
     size_of,
@@ -131,19 +130,13 @@ def meet(world: Any, race: Race) -> None:
     for i in range(size_of(world, contagion.links)):
         link = link_at(world, item(world, contagion.links, i))
         for j in range(size_of(world, link.blocks)):
-            members, position = members_of(world, link.blocks, j), 0
-            while True:
-                count, position = next_members(world, members, members, position)
-                if not count:
-                    break
-                for k in range(count):
-                    source = listed(world)[k]
-                    seed, (first, stop) = child(race.seed, source), stubs_of(world, contact, source)
-                    for stub in range(first, stop):
-                        u = generator.uniform(child(seed, stub - first))
-                        if u < bound:
-                            target = partner(world, contact, stub)
-                            if target != NONE and target != source and is_target[code_of(world, race.disease, target)]:
-                                strength = strength_of(world, race, link, source, target, 1.0, 1.0)
-                                if may_infect(race, u, strength, target):
-                                    try_tie(world, race, u, strength, source, target)
+            for source in each_member(world, members_of(world, link.blocks, j)):
+                seed, (first, stop) = child(race.seed, source), stubs_of(world, contact, source)
+                for stub in range(first, stop):
+                    u = generator.uniform(child(seed, stub - first))
+                    if u < bound:
+                        target = partner(world, contact, stub)
+                        if target != NONE and target != source and is_target[code_of(world, race.disease, target)]:
+                            strength = strength_of(world, race, link, source, target, 1.0, 1.0)
+                            if may_infect(race, u, strength, target):
+                                try_tie(world, race, u, strength, source, target)

@@ -8,18 +8,19 @@ from ...backend.native import generator
 from ...backend.native.intrinsics import compiled, floats, inlined, ints, octets, prefetch, words
 from ..agent_memory import (
     add_member,
+    batches_of,
     child,
     clear_set,
     code_of,
     contact_at,
     disease_at,
+    each_member,
     has_member,
     item,
     kept,
     link_at,
     listed,
     members_of,
-    next_members,
     plan_of,
     remove_member,
     scratch,
@@ -113,9 +114,8 @@ def _sweep(world: Any, race: Race, members: int, queue: int, strongest: float, i
     starts, neighbours, _, batch = network
     codes = octets(kept(world, (race.disease if is_pushed else disease_at(world, contagion.origin)).codes_at))
     is_wanted = ints(world.table + 4 * (contagion.is_target if is_pushed else contagion.is_source))
-    position, size = 0, 0
-    while True:
-        count, position = next_members(world, members, queue, position)
+    size = 0
+    for count in batches_of(world, members, queue):
         # Those born during the run come last, and have no ties.
         while count and agents[count - 1] >= tied:
             count -= 1
@@ -155,17 +155,11 @@ def _announce(world: Any, race: Race, members: int) -> None:
     """Queue the neighbours of the infectious who have not done so since they last moved."""
     starts, neighbours, _, _ = _network(world, race)
     queue, announced = scratch(world, race.contagion.queue_in), scratch(world, race.contagion.announced_in)
-    position = 0
-    while True:
-        count, position = next_members(world, members, members, position)
-        if not count:
-            return
-        for i in range(count):
-            source = listed(world)[i]
-            if source < plan_of(world).agents and not has_member(world, announced, source):
-                add_member(world, announced, source)
-                for tie in range(starts[source], starts[source + 1]):
-                    add_member(world, queue, neighbours[tie])
+    for source in each_member(world, members):
+        if source < plan_of(world).agents and not has_member(world, announced, source):
+            add_member(world, announced, source)
+            for tie in range(starts[source], starts[source + 1]):
+                add_member(world, queue, neighbours[tie])
 
 
 @compiled
