@@ -19,6 +19,8 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     # With every core busy, handing work between threads only waits. The tests of threads ask for their own.
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
+# Until `own_cache` gives the session a folder, as while tests are collected.
+ss.options.cache = False
 plt.switch_backend("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -31,6 +33,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "validation" or "shared_data" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Compiled programs are kept for this session, its workers and their subprocesses, and not among the user's."""
+    base = tmp_path_factory.getbasetemp()
+    ss.options.cache = os.environ["STARSIM_JAX_CACHE"] = str((base.parent if worker else base) / "compiled")
 
 
 @pytest.fixture(autouse=True)
@@ -82,8 +91,9 @@ def file(tmp_path):
 
 
 @pytest.fixture
-def compilations():
-    """A list that grows by one for each compilation."""
+def compilations(monkeypatch):
+    """A list that grows by one for each compilation. Nothing is loaded from disk, unless the test names a folder."""
+    monkeypatch.setattr(ss.options, "cache", False)
     events = []
 
     def record(event, duration, **_):

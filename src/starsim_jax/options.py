@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Real
 
 import jax
 
@@ -24,6 +25,9 @@ class Options:
         max_memory: A model or a run estimated to need more bytes than this is refused. By default, 8e9.
         fused: Whether a GPU runs small models as one kernel; by default, not. 'interpret' runs that kernel's code on
             any device, slowly.
+        cache: The folder in which compiled programs are kept for later processes, or False for none. By default,
+            that named by the variable STARSIM_JAX_CACHE (none if it is empty); or else True, for ~/.cache/starsim-jax.
+        max_cache: The most bytes that are kept there. By default, 1e9.
 
     Examples:
         >>> ss.options.verbose = 0
@@ -34,18 +38,27 @@ class Options:
     max_events: float = 1e9
     max_memory: float = 8e9
     fused: bool | str = False
+    cache: bool | str | os.PathLike[str] = os.environ.get("STARSIM_JAX_CACHE", True) or False
+    max_cache: float = 1e9
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "fused" and value not in (True, False, "interpret"):
             raise ValueError(f"ss.options.fused must be True, False or 'interpret', not {value!r}.")
+        if name == "cache" and not isinstance(value, bool | str | os.PathLike):
+            raise TypeError(f"ss.options.cache must be a folder, True or False, not {value!r}.")
+        if name == "max_cache" and not (isinstance(value, Real) and float(value) >= 0):
+            raise ValueError(f"ss.options.max_cache must be a number of bytes, zero or more, not {value!r}.")
         if name == "fused" and value != getattr(self, name, value):
             # The choice is made as code is compiled.
             jax.clear_caches()
         object.__setattr__(self, name, value)
 
     def threads(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.num_threads or cores or 1
+        return self.num_threads or cores()
+
+
+def cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 options = Options()

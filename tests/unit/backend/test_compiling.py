@@ -1,0 +1,111 @@
+"""A program is compiled once, and what is loaded is the program that was asked for."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+import starsim_jax as ss
+from starsim_jax.backend import compiling
+from starsim_jax.backend.compiling import KeptJit
+from starsim_jax.ensembles.executables import SharedJit
+
+X = np.arange(3.0)
+
+
+@pytest.fixture
+def in_jax():
+    """A function that sets the folder of JAX's own cache, for this test. It starts with none."""
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+    before = [jax.config.values[name] for name in names]
+
+    def use(*values):
+        for name, value in zip(names, values, strict=True):
+            jax.config.update(name, value)
+        reset_cache()
+
+    use(None, 0)
+    yield lambda folder: use(str(folder), 0)
+    use(*before)
+
+
+@pytest.fixture
+def later(compilations, tmp_path, in_jax):
+    """Calls a function with none of ours in memory, as in a later process. It gives the result and the compilations."""
+    ss.options.cache = tmp_path
+
+    def call(function, *args):
+        compiling._place_for.cache_clear()
+        compilations.clear()
+        return np.asarray(SharedJit(function)(*args)).tolist(), len(compilations)
+
+    return call
+
+
+def test_a_program_is_loaded_only_if_all_of_it_is_the_same(later):
+    for count in (1, 0):
+        assert later(lambda x: x + np.array([1, 0, 0.0]), X) == ([1, 1, 2], count)
+        assert later(lambda x: x + np.array([1 + 2**-52, 0, 0]), X) == ([1 + 2**-52, 1, 2], count)
+        # Their texts are the same, since an argument that is not read is dropped.
+        assert later(lambda x, y: 2 * x, X, X + 1) == ([0, 2, 4], count)
+        assert later(lambda x, y: 2 * y, X, X + 1) == ([2, 4, 6], count)
+
+
+def test_a_large_constant_is_each_programs_own_whether_or_not_it_is_compiled_in(later):
+    table = np.arange(5000.0)
+    changed = np.where(table == 2500, np.nextafter(2500, 0), table)
+    found = [later(lambda i, x=x: jnp.asarray(x)[i], 2500) for x in (table, changed) * 2]
+    assert found[0] == (2500, 1) and found[1][0] == changed[2500] and found[2:] == [(2500, 0), (changed[2500], 0)]
+    assert [SharedJit(lambda i, x=x: jnp.asarray(x)[i])(2500) for x in (table, changed)] == [2500, changed[2500]]
+
+
+@pytest.mark.parametrize("change", ["version", "flags", "setting", "cores", "processor", "damage"])
+def test_other_surroundings_and_damage_compile_again(later, change, monkeypatch, tmp_path):
+    later(jnp.cumsum, X)
+    if change == "version":
+        monkeypatch.setattr(compiling.jaxlib, "__version__", "0.1")
+    elif change == "flags":
+        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=true")
+    elif change == "setting":
+        jax.config.update("jax_disable_most_optimizations", False)
+    elif change == "cores":
+        monkeypatch.setattr(compiling, "cores", lambda: 1000)
+    elif change == "processor":
+        monkeypatch.setattr(compiling, "get_topology_for_devices", lambda _: type("", (), {"fingerprint": int}))
+    else:
+        (path,) = tmp_path.rglob("*.program")
+        path.write_bytes(path.read_bytes()[:-100])
+    assert [later(jnp.cumsum, X) for _ in range(2)] == [([0, 1, 3], 1), ([0, 1, 3], 0)]
+
+
+def test_a_program_that_calls_python_is_never_shared(later, tmp_path):
+    for factor in (2, 3):
+
+        def scaled(x, factor=factor):
+            return jax.pure_callback(lambda x: factor * np.asarray(x), x, x)
+
+        assert later(scaled, X)[0] == KeptJit(scaled)(X).tolist() == (factor * X).tolist()
+    assert not list(tmp_path.rglob("*.program"))
+
+
+def test_the_users_own_programs_and_settings_are_left_alone(later, tmp_path):
+    before = dict(jax.config.values)
+    later(jnp.cumsum, X)
+    jax.jit(lambda x: x + 7)(X)
+    assert jax.config.values == before and len(list(tmp_path.rglob("*.program"))) == 1
+
+
+def test_what_jax_loads_from_its_own_cache_is_not_written_without_its_code(later, in_jax, tmp_path):
+    in_jax(tmp_path / "jax")
+    later(jnp.cumsum, X)
+    ss.options.cache = tmp_path / "another"
+    assert [later(jnp.cumsum, X)[0] for _ in range(2)] == [[0, 1, 3]] * 2
+
+
+def test_a_kept_function_follows_its_arguments_and_the_precision():
+    kept = KeptJit(lambda n, x: {"sum": x.sum() + np.arange(n) * 0.5}, statics=1)
+    assert [kept(2, x)["sum"].tolist() for x in (X, X[:2], X, np.arange(3))] == [[3, 3.5], [1, 1.5], [3, 3.5], [3, 3.5]]
+    with jax.enable_x64(False):
+        assert kept(2, X)["sum"].dtype == np.float32
+    assert jax.grad(lambda x: kept(3, x)["sum"].sum())(X).tolist() == [3, 3, 3]
