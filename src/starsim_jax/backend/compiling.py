@@ -13,9 +13,10 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import jaxlib
 import numpy as np
 
@@ -76,16 +77,13 @@ def fresh_jit(function: Callable[..., Any]) -> Any:
 def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Callable[[], Any]:
     """Lowers a trace of `fresh_jit`, in this thread. What it returns gives the executable, in any thread."""
     with waiting(COMPILING):
-        lowered, jaxpr = traced.lower(), traced.jaxpr.jaxpr
-        text = lowered.as_text()
-        # The text does not say which arguments were dropped from it.
-        used = tuple(pe.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1])
-    # From jax 0.12, large constants are arguments too. The executable does not hold them, and each lowering has its own.
-    constants = lowered._lowering.const_args  # type: ignore[attr-defined]
-    parameters = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+        lowered = traced.lower()
+        text, lowering = lowered.as_text(), cast(Any, lowered)._lowering
     # Python's callbacks are in the text only by an address or a number.
-    if "callback" in text or parameters != len(constants) + sum(used):
+    if "callback" in text:
         return waiting(COMPILING)(lowered.compile)
+    # The text does not say which arguments were dropped from it.
+    used = sorted(lowering.compile_args["kept_var_idx"])
     types = [(x.shape, str(x.dtype), x.weak_type) for x in (*traced.jaxpr.in_avals, *traced.jaxpr.out_avals)]
     program, device = hashlib.sha256(f"{text}{used}{types}".encode()).hexdigest(), default_device()
     place = _place_for((program, devices, device))
@@ -95,7 +93,8 @@ def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Call
     def compiled() -> Any:
         if not place:
             place.append((_through_disk(lowered, program, device) if is_kept else lowered.compile())._executable)
-        return _callable(lowered, place[0], constants)
+        # From jax 0.12, large constants are arguments too. Each lowering brings its own.
+        return _callable(lowered, place[0], lowering.const_args)
 
     return compiled
 
@@ -130,6 +129,11 @@ def _through_disk(lowered: jax.stages.Lowered, program: str, device: jax.Device)
     return compiled
 
 
+def _may_hold_dates(constant: Any) -> bool:
+    """Masks and lone indices are structure, which XLA makes use of."""
+    return np.ndim(constant) == 1 and jnp.issubdtype(constant.dtype, jnp.number if constant.size > 1 else jnp.floating)
+
+
 def executable(traced: jax.stages.Traced, leaves: list[Any], devices: tuple[jax.Device, ...]) -> Callable[..., Any]:
     """A trace, compiled, as a function of the leaves of its arguments.
 
@@ -142,7 +146,7 @@ def executable(traced: jax.stages.Traced, leaves: list[Any], devices: tuple[jax.
     whole, out_tree = traced.jaxpr, jax.tree.structure(traced.out_info)
     jaxpr, is_read, is_used = pe.dce_jaxpr_consts(whole.jaxpr, [True] * len(whole.jaxpr.outvars))
     constants = [x for x, read in zip(whole.consts, is_read, strict=True) if read]
-    passed = {i: x for i, x in enumerate(constants) if np.ndim(x) == 1 and len(devices) == 1}
+    passed = {i: x for i, x in enumerate(constants) if _may_hold_dates(x) and len(devices) == 1}
     vectors = jax.device_put(list(passed.values()))
 
     def flat(*args: Any) -> Any:
@@ -150,7 +154,8 @@ def executable(traced: jax.stages.Traced, leaves: list[Any], devices: tuple[jax.
         used = (x for x, used in zip(args[len(passed) :], is_used, strict=True) if used)
         return jax.core.eval_jaxpr(jaxpr, list(values.values()), *used)
 
-    compiled = compiler(fresh_jit(flat).trace(*vectors, *leaves), devices)()
+    with waiting(COMPILING):
+        compiled = compiler(fresh_jit(flat).trace(*vectors, *leaves), devices)()
     return made.setdefault(where, lambda *leaves: out_tree.unflatten(compiled(*vectors, *leaves)))
 
 

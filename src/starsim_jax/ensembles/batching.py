@@ -12,8 +12,10 @@ import jax
 import numpy as np
 
 from ..backend.arrays import Value
+from ..backend.compiling import COMPILING, executable, fresh_jit
 from ..backend.devices import is_out_of_memory, on_every, on_first, put_on, split_between
 from ..backend.interrupts import stop_flag
+from ..backend.waits import waiting
 from ..backend.workers import Workers
 from ..model.parameters import plain_value
 from ..model.units import Quantity
@@ -23,7 +25,6 @@ from ..program.names import read_by_runs, resolve_parameter
 from ..results.results import Results
 from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
-from .executables import compiler, fresh_jit
 from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import Keep, kept_of
@@ -90,14 +91,13 @@ class _Batcher:
         self._flag = put_on(self._devices, stop_flag()) if is_stoppable else None
         arguments = self._arguments(job.inputs(np.zeros(size, int)))
         static: dict[str, Any] = dict(keep=job.keep, placement=Placement(self._devices))
-        with on_first(self._devices):
+        with on_first(self._devices), waiting(COMPILING):
             if callable(job.keep):
                 # In JAX's own cache, the function would stay alive with all that it closes over, and grow stale.
                 traced = fresh_jit(functools.partial(_batch, **static)).trace(*arguments)
-                self._compiler: Callable[[], Any] = functools.partial(compiler, traced, self._devices)
             else:
                 traced = _batch_of_names.trace(*arguments, **static)
-                self._compiler = lambda: traced.lower().compile
+        self._compiler = functools.partial(executable, traced, devices=self._devices)
         self.layout = jax.tree.structure(traced.out_info)
         self.kept = sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(traced.out_info))
         self._compiled: Any = None
@@ -108,9 +108,10 @@ class _Batcher:
         return self._unseeded, *placed_inputs, self._flag
 
     def __call__(self, inputs: Any) -> Any:
+        leaves = jax.tree.leaves(self._arguments(inputs))
         with self._lock, on_first(self._devices):
-            self._compiled = self._compiled or self._compiler()()
-        return jax.device_get(self._compiled(*self._arguments(inputs)))
+            self._compiled = self._compiled or self._compiler(leaves)
+        return jax.device_get(self._compiled(*leaves))
 
 
 def _working_numbers(model: Model) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..backend.arrays import Value, as_floats, is_traced, known_value
+from ..backend.compiling import KeptJit
 from ..backend.devices import on_cpu, refuse_fork
 from ..backend.interrupts import stop_flag
 from ..backend.native.shared import interruptibly
@@ -324,7 +325,7 @@ def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
     return differentiable(model, run, (model, key, flag))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(KeptJit, statics=2)
 def _run_parts(
     program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value, flag: Value = None
 ) -> Any:
