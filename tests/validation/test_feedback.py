@@ -98,3 +98,32 @@ def test_a_rate_may_be_infinite_in_an_empty_state(solver):
     W, H = ss.states("W H")
     served = runs(ss.Sim(ss.Disease(W >> H @ (0.5 / W.n)), total_pop=3, stop=4, solver=solver), "H", 4000)[:, -1]
     assert abs(served.mean() - (3 - 9 * np.exp(-2))) < 4 * served.std() / np.sqrt(4000) + 0.01 * 1.78
+
+
+def migrants(matrix, limit=None):
+    """Two days of migration out of the first of three places."""
+    S, I = ss.states("S I")
+    mobility = ss.geo.Mobility(matrix, kind="migrate")
+    limits = [ss.modify(mobility, multiply=ss.apply(limit, S.n))] if limit else []
+    places = dict(place=dict(a=1e5, b=1e3, c=10))
+    sim = ss.Sim([ss.Disease(S >> I @ 0.0, name="d"), mobility, *limits], stratify=places, stop=2, solver="binomial")
+    return np.asarray(ss.parallel(sim, 40).results["S"].by("place").values)[:, -1].T
+
+
+OUTWARD = np.array([[0, 0.2, 0.2], [0, 0, 0], [0, 0, 0]])
+
+
+def test_migration_stops_at_a_limit_on_those_who_stay():
+    assert (migrants(OUTWARD, lambda n: 1.0 * (n > 99_000))[0] == 99_000).all()
+
+
+def test_migration_stops_at_a_limit_on_one_destination():
+    """As many go to the other meanwhile, on average."""
+    _, full, other = migrants(OUTWARD, lambda n: 1.0 * (n.ravel()[1] < 1500))
+    assert (full == 1500).all() and is_within(other, 510)
+
+
+def test_a_link_that_closes_leaves_the_others_open():
+    home, full, _ = migrants(lambda sim: OUTWARD * (sim.d.S.n.ravel() < np.array([np.inf, 1500, np.inf])))
+    # It closes once 1,000 have left, which takes -log(0.99) / 0.4 days.
+    assert (full == 1500).all() and home.mean() == pytest.approx(99_000 * np.exp(-0.4) / 0.99**0.5, rel=0.002)

@@ -60,10 +60,15 @@ def _secants(
     one = jnp.where(there > 0, share_of(env[count], there), share_of(people, everyone))
     nearest = jnp.maximum(there * _LEAST_SHARE, 1)
     farthest = nearest + 4 * (1 + jnp.nan_to_num(amount_in(program, env, flows), posinf=0.0) * length)
+    room = everyone - there
+    if migrations := [i for i in flows if program.flows[i].spread is not None]:
+        # All of them might come to any one place. Its count may limit another's moves, so every place is nudged alike.
+        migrants = 4 * jnp.nan_to_num(amount_in(program, env, migrations), posinf=0.0).sum() * length
+        nearest, farthest, room = nearest.min(), farthest.max() + migrants, room + migrants
 
     def secant(sign: Value, rung: Value) -> Value:
         nudge = jnp.round(nearest * (farthest / nearest) ** rung)
-        nudge = jnp.minimum(nudge, jnp.where(sign > 0, everyone - there, there))
+        nudge = jnp.minimum(nudge, jnp.where(sign > 0, room, there))
         trial = held | state_counts(program, counts) | {count: env[count] + sign * nudge * one}
         add_flows(program, trial, counts)
         return share_of(sum(abs(amount_in(program, trial, [i]) - amount_in(program, env, [i])) for i in flows), nudge)

@@ -16,7 +16,7 @@ from ...backend.native import draws
 from ...backend.native.draws import Multinomial, Stream
 from ...program.dynamics import entering, first_stage, moved_up, over_stages, shifted, stacked, sum_of
 from ...program.nodes import Environment, Node, evaluate
-from ...program.program import EVERYONE, DiseaseLayout, Migration, Program
+from ...program.program import EVERYONE, DiseaseLayout, Program
 from ...program.reactions import Reaction, Reactions, reactions_of
 from ...program.shapes import ByCompartment, ByGroup, ByStage
 
@@ -189,9 +189,8 @@ def jump(
             continue
         stayed[source] -= moved
         record(program, env, jumped, source, flow, moved)
-        if (spread := program.flows[flow].spread) is not None:
-            name = next(reaction.name for reaction in reactions.exits[source] if reaction.flow == flow)
-            jumped.rest[source] += _scattered(disease, spread, name, env, moved, sampler) - moved
+        if program.flows[flow].spread is not None:
+            jumped.rest[source] += scattered(program, source, flow, env, moved, sampler) - moved
     return jumped
 
 
@@ -208,10 +207,12 @@ def record(program: Program, env: Environment, jumped: Jumped, block: int, index
         jumped.rest[block] += shifted(disease, flow, moved)
 
 
-def _scattered(
-    disease: DiseaseLayout, spread: Migration, name: str, env: Environment, movers: ByStage, sampler: Sampler
-) -> ByStage:
-    """Movers by the place that they go to. Each draw halves the destinations, so few are needed one after another."""
+def scattered(program: Program, block: int, flow: int, env: Environment, movers: ByStage, sampler: Sampler) -> ByStage:
+    """Migrants by the place that they go to. Each draw halves the destinations, so few are needed one after another."""
+    index, spread = program.flows[flow].disease_index, program.flows[flow].spread
+    assert spread is not None
+    disease = program.diseases[index]
+    name = next(reaction.name for reaction in reactions_of(program, index).exits[block] if reaction.flow == flow)
     shares, targets = evaluate(spread.shares, env), evaluate(spread.targets, env)
     places, width = targets.shape
     depth = (width - 1).bit_length()

@@ -20,7 +20,7 @@ from ...program.program import EVERYONE, Flow, Program
 from ...program.reactions import drawn_flows
 from ...program.shapes import Scalar
 from ..base import Counts
-from .random_moves import Mode, Moves, Sampler
+from .random_moves import Mode, Moves, Sampler, scattered
 
 # The turns of a draw from here on are free for putting moves in order, with so many for each round.
 _FIRST_TURN, _TURNS = 2**31, 2**24
@@ -40,7 +40,17 @@ def _limits_itself(flow: Flow) -> bool:
 @functools.lru_cache(maxsize=64)
 def _self_limiting(program: Program) -> frozenset[int]:
     """The flows whose own moves might take their rate to 0."""
-    return frozenset(i for i, flow in drawn_flows(program).items() if flow.spread is None and _limits_itself(flow))
+    return frozenset(i for i, flow in drawn_flows(program).items() if _limits_itself(flow))
+
+
+def _rate_left(flow: Flow, before: Environment, after: Environment) -> Value:
+    """A flow's rate after some moves. For migration, 0 out of any place from which those moves have closed a link."""
+    rate = evaluate(flow.rate, after)
+    if flow.spread is None or flow.spread.shares.varies < Varies.WITH_COUNTS:
+        return rate
+    is_closed = ((evaluate(flow.spread.shares, before) > 0) & (evaluate(flow.spread.shares, after) <= 0)).any(1)
+    others = [axis for axis in range(jnp.ndim(rate)) if axis != flow.spread.axis]
+    return jnp.where(jnp.expand_dims(is_closed, others), 0.0, rate)
 
 
 class _Ordering(NamedTuple):
@@ -110,8 +120,8 @@ class Thresholds:
             return {key: x.reshape(drawn[key].shape) for key, x in zip(keys, jnp.split(people, ends), strict=True)}
 
         def is_open(people: Float[Array, "rows cells"]) -> Value:
-            after = self._after(index, drawn | by_key(people))
-            rates = (jnp.broadcast_to(evaluate(self.program.flows[flow].rate, after), shape) for _, flow in keys)
+            after = self._after(index, drawn | by_key(people), dict(env), sampler.stream)
+            rates = (jnp.broadcast_to(_rate_left(self.program.flows[x], dict(env), after), shape) for _, x in keys)
             # A rate that is NaN is left for the next draw to find.
             found = (jnp.broadcast_to(~(rate.ravel() <= 0), x.shape) for rate, x in zip(rates, rows, strict=True))
             return jnp.concatenate(list(found))
@@ -121,8 +131,8 @@ class Thresholds:
         made = _in_time(doubtful, lambda some: is_open(every - doubtful + some), stream)
         return moves | {key: moves[key] - late for key, late in by_key(doubtful - made).items()}
 
-    def _after(self, index: int, moves: Moves) -> Environment:
-        """The values that rates read, after these moves of one disease."""
+    def _after(self, index: int, moves: Moves, drawn_at: Environment, stream: draws.Stream) -> Environment:
+        """The values that rates read, after these moves of one disease. Migrants go where the round will send them."""
         program, disease = self.program, self.program.diseases[index]
         env = self.held | state_counts(program, lax.stop_gradient(self.counts))
         states = [count_node(index, state, disease.shape) for state in range(len(disease.states))]
@@ -131,6 +141,9 @@ class Thresholds:
             source = None if block is None else disease.blocks[block].state
             if source is not None:
                 env[states[source]] -= people
+            if flow.spread is not None and block is not None:
+                arrived = scattered(program, block, position, drawn_at, moved, Sampler(Mode.SAMPLED, stream))
+                people = over_stages(disease, lax.stop_gradient(arrived))
             if (dest := source if flow.dest == EVERYONE else flow.dest) is not None:
                 env[states[dest]] += shifted(disease, flow, people)
         add_flows(program, env, self.counts)
