@@ -261,10 +261,14 @@ class Context:
 
     def at_bounds(self, node: Node) -> list[np.ndarray]:
         """A node's value with its fitted parameters at each corner of their bounds."""
+        return [value for corner in self.corners(node) if (value := self.number(node, corner)) is not None]
+
+    def corners(self, node: Node) -> list[dict[Node, Any]]:
+        """The values of a node's fitted parameters at each corner of their bounds."""
         corners: list[dict[Node, Any]] = [{}]
         for each in walk([node]):
             if each.op == "par" and self.parameters[each.data].is_fitted and len(corners) < 64:
                 low, high = self.parameters[each.data].bounds or (TINY, math.inf)
                 ends = [np.broadcast_to(np.clip(end, -1e30, 1e30), each.shape) for end in (low, high)]
                 corners = [corner | {each: end} for corner in corners for end in ends]
-        return [value for corner in corners if (value := self.number(node, corner)) is not None]
+        return corners

@@ -19,11 +19,15 @@ from .context import Context
 from .deliveries.delivery_timing import short_step
 from .features import pregnancy
 from .inner_steps import STEPS_FOR_HELD, shortest_stay
+from .moved_dates import growth_to_allow
 
 # Steps in the shortest infectious stay, where a reservoir changes beside whole people.
 _FOR_CONTINUOUS = 8
 # Steps in an outcome's delay, where events are put anywhere in a step.
 _PER_DELAY = {"tolerance": 64, "contract": 16, "written": 0}
+# Steps in that stay, where `until=` watches a count. Between two, a count then passes a level and falls back by under
+# 0.5% of it or, by chance, by about 0.12 times its square root.
+_FOR_A_PEAK = {"tolerance": 20, "contract": 50}
 
 
 def inner_steps_for(context: Context, program: Program) -> int:
@@ -49,6 +53,9 @@ def inner_steps_for(context: Context, program: Program) -> int:
     if program.until:
         # An epidemic may be fast though its cases last long, or never end.
         inner.at_most(short_step(context))
+        reads = {node.op for node in walk([program.until.reached])}
+        if "count" in reads and "counter" not in reads:
+            inner.follows(_FOR_A_PEAK[inner.accuracy])
     if is_delayed:
         inner.at_most(stay() / 2)
     for node in walk(weighted):
@@ -60,7 +67,8 @@ def inner_steps_for(context: Context, program: Program) -> int:
         inner.at_most(length)
     pregnancy.request_steps(context, program)
     # Each further step would also be a slot of every conveyor.
-    count = inner.count(stay, math.inf if program.has_conveyors else program.compartments, growth)
+    size = math.inf if program.has_conveyors else program.compartments
+    count = inner.count(stay, size, lambda: max(growth(), growth_to_allow(context, program, stay())))
     if count <= context.timeline.inner and (moved := inner.excess_move(context.timeline.inner, stay, growth)):
         context.remarks.approximate(
             f"no affordable step fits all the dates, so some are moved by up to {moved / day:.2g} days"

@@ -95,9 +95,7 @@ class InnerSteps:
         """
         if not self.is_allowed:
             return 1
-        dt, surplus = self.timeline.dt, self.timeline.surplus
-        is_too_long = surplus > _DATE_ERROR[self.accuracy] * self.timeline.unrecorded * dt
-        dates = self._fractions([*self.dates, np.array([self.timeline.start + surplus * is_too_long])])
+        dt, dates = self.timeline.dt, self._dates_between_points()
         shortest = stay() if self.per_stay or len(dates) else math.inf
         least = min(max(math.ceil(dt * max(1 / self.longest, self.per_stay / shortest) - ON_POINT), 1), self.most)
         every = np.concatenate([dates, self._fractions(self.preferred)])
@@ -116,6 +114,16 @@ class InnerSteps:
         few = dates[:: len(dates) // _FEW_DATES + 1]
         fitting = (n for n in range(least, most) if all(_largest_move(x, n) <= allowed for x in (few, dates)))
         return next(fitting, most)
+
+    def furthest_move(self, count: int) -> float:
+        """The furthest that so many inner steps move a date, or 0 if they land on all."""
+        moved = _largest_move(self._dates_between_points(), count)
+        return moved * self.timeline.dt if moved > ON_POINT else 0.0
+
+    def _dates_between_points(self) -> Float[np.ndarray, "fractions"]:
+        surplus = self.timeline.surplus
+        is_too_long = surplus > _DATE_ERROR[self.accuracy] * self.timeline.unrecorded * self.timeline.dt
+        return self._fractions([*self.dates, np.array([self.timeline.start + surplus * is_too_long])])
 
     def excess_move(self, count: int, stay: Callable[[], float], growth: Callable[[], float]) -> float:
         """The furthest that so many inner steps move a date, if that is more than the solver's accuracy allows."""

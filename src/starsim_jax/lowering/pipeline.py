@@ -34,6 +34,7 @@ from .expressions.compiler import Compiler
 from .features import branching, conveyors, places, pregnancy, strains
 from .features.scripted_modules import opening_pulse, transmission_pulses
 from .inner_step_choice import inner_steps_for
+from .moved_dates import with_growth_checks
 from .population.cohort_aging import with_cohorts
 from .population.initial_conditions import starts
 from .population.joint_diseases import tracked_jointly
@@ -182,7 +183,7 @@ def _with_needs(survey: Survey, needs: Needs) -> Lowered:
             refuse_unused(context)
             program = _program(context)
             if (wanted := inner_steps_for(context, program)) <= inner:
-                return _lowered(context, program)
+                return _lowered(context, with_growth_checks(context, program))
             inner = wanted
         except MissingError as missing:
             if (needs | missing.needs) == needs:

@@ -1,5 +1,7 @@
 """Checking values: with a message as a sim is built, and as a flag inside a traced run."""
 
+from collections.abc import Iterator, Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,12 +38,18 @@ def initial_env(program: Program, env: Environment) -> Environment:
     return env | counts
 
 
-def check_declared_values(program: Program, env: Environment) -> None:
-    """Raise for the first check that fails. Those that read a tracer are left to the run."""
+def declared_values(program: Program, env: Environment, nodes: Sequence[Node]) -> Iterator[np.ndarray | None]:
+    """Each node's values through the run, along a first axis, at the counts of the start. None if it reads a tracer."""
     env = env | dict.fromkeys(program.nodes("scale"), 1.0) | {x.node: np.zeros(x.node.shape) for x in program.switches}
 
     def is_known(node: Node) -> bool:
         return all(each.args or each.op == "static" or each in env for each in walk([node]))
+
+    def values(node: Node) -> np.ndarray:
+        if times and Varies.NEVER < node.varies < Varies.WITH_COUNTS:
+            counts = {each: value for each, value in env.items() if each.op == "count"}
+            return np.asarray(tabulate(node, fixed | counts, times))
+        return np.asarray(evaluate(node, env))[None]
 
     with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
         if all(is_known(node) for disease in program.diseases for node in disease.initial):
@@ -51,14 +59,17 @@ def check_declared_values(program: Program, env: Environment) -> None:
             env |= at_time(program, env, np.array(program.timeline.start))
             times = at_times(program, env, _moments(program, 0, program.timeline.steps))
         fixed = {node: value for node, value in env.items() if node.varies == Varies.NEVER}
-        for check in sorted(program.checks, key=lambda check: check.value.varies):
-            if not is_known(check.value):
-                continue
-            if times and Varies.NEVER < check.value.varies < Varies.WITH_COUNTS:
-                counts = {node: value for node, value in env.items() if node.op == "count"}
-                values = np.asarray(tabulate(check.value, fixed | counts, times))
-            else:
-                values = np.asarray(evaluate(check.value, env))[None]
+    for node in nodes:
+        with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+            found = values(node) if is_known(node) else None
+        yield found
+
+
+def check_declared_values(program: Program, env: Environment) -> None:
+    """Raise for the first check that fails. Those that read a tracer are left to the run."""
+    checks = sorted(program.checks, key=lambda check: check.value.varies)
+    for check, values in zip(checks, declared_values(program, env, [x.value for x in checks]), strict=True):
+        if values is not None:
             _raise_unless_held(program, check, values, env)
 
 

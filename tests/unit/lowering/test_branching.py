@@ -47,11 +47,45 @@ def test_agents_give_generations_and_the_offsprings_mean_and_dispersion():
 
 def test_until_stops_a_run_on_a_condition_and_holds_its_states():
     disease = ss.SIR(beta=0.4)
-    whole, sim = ss.Sim(disease).run().results, ss.Sim(disease).run(until=disease.I.n > 2000)
+    whole, sim = ss.Sim(disease, dt=0.5).run().results, ss.Sim(disease).run(until=disease.I.n > 2000)
     first = int(np.argmax(whole.I.values > 2000))
-    assert (sim.branching.outcome, sim.branching.stopped_at) == ("stopped", first)
-    assert np.asarray(sim.results.I) == pytest.approx(np.asarray(whole.I)[np.minimum(np.arange(101), first)], rel=1e-4)
-    assert not sim.results.infection.values[first + 1 :].any()
+    assert (sim.branching.outcome, sim.branching.stopped_at) == ("stopped", first / 2)
+    held = np.asarray(whole.I)[np.minimum(2 * np.arange(101), first)]
+    assert np.asarray(sim.results.I) == pytest.approx(held, rel=1e-4)
+    assert not sim.results.infection.values[(first + 1) // 2 + 1 :].any()
+
+
+def test_until_sees_a_peak_between_two_days():
+    """An SIR's peak is N (1 - (1 + log(R0 s)) / R0), and here comes between days 1 and 2."""
+    disease, level = ss.SIR(beta=7.5, dur_inf=2, init_n=1), ss.par(1.0, name="level")
+    peak = 1e4 * (1 - (1 + np.log(15 * 0.9999)) / 15)
+    assert ss.Sim(disease, stop=4).run().results.I.values.max() < 0.97 * peak
+    model = ss.Sim(disease, stop=4, until=disease.I.n > level).model
+    assert 1 < model({"level": 0.995 * peak}).records["stopped"] < 2
+    assert np.isnan(model({"level": 1.001 * peak}).records["stopped"])
+
+
+@pytest.mark.parametrize(
+    ("condition", "stops"),
+    [
+        (lambda n: n == 1000, True),
+        (lambda n: (n > 1000) & (n < 1001), True),
+        (lambda n: (n > 1001) & (n < 1000), False),
+        (lambda n: (n >= 1000) & (n < 1000), False),
+    ],
+    ids=["equal", "range", "no range", "half open"],
+)
+def test_until_sees_a_range_that_is_passed_within_a_step(condition, stops):
+    """The count is 10 exp(t / 2), which is 1,000 on day 9.21."""
+    S, I = ss.states("S I")
+    sim = ss.Sim(ss.Disease(S >> I @ 0.5 * I, init_n=10), branching=True, until=condition(I.n), stop=12, solver="ode")
+    assert sim.run().branching.stopped_at == (10 if stops else None)
+
+
+def test_until_sees_a_count_that_a_delivery_raises_for_a_moment():
+    disease = ss.SIR(beta=0.0, init_n=0)
+    sim = ss.Sim(disease, interventions=ss.seed(101, when=3), until=disease.I.n > 100, stop=6).run()
+    assert sim.branching.stopped_at == 3.5
 
 
 def test_those_who_would_return_leave_and_the_uninfected_still_move():

@@ -108,3 +108,27 @@ def test_the_inner_step_meets_every_request_and_keeps_each_date_in_its_step(dt, 
     assert abs(fine.start + burn_in) <= max(stay / 50, (burn_in + dt) / 2000) + 1e-5 * dt
     assert (abs(fine.points[points] - dates) <= stay / 50 + 1e-5 * dt).all()
     assert (fine.declared_step(points) - timeline.unrecorded == np.floor(dates / dt + 1e-6)).all()
+
+
+def seeded_off_the_grid(beta):
+    """So many are seeded that chance does not matter."""
+    disease = ss.SIR(beta=beta, dur_inf=20, init_n=0)
+    return ss.Sim(disease, interventions=ss.seed(1e7, when=0.46), total_pop=1e15, stop=2, solver="binomial")
+
+
+def grown(beta):
+    return 1e7 * np.exp((beta - 0.05) * (2 - 0.46))
+
+
+def test_a_value_too_fast_for_how_far_a_date_was_moved_fails():
+    model = seeded_off_the_grid(0.1).model
+    assert model({"beta": 0.15}).I.values[-1] == pytest.approx(grown(0.15), rel=0.01)
+    assert "come to its dates" in model.problem(model({"beta": 2.0}).status)
+
+
+@pytest.mark.slow
+def test_dates_are_met_closely_enough_for_swept_and_bounded_values():
+    swept = ss.parallel(seeded_off_the_grid(0.1), 1, pars=dict(beta=[0.1, 2.0])).results.I.values[..., -1]
+    np.testing.assert_allclose(swept.ravel(), grown(np.array([0.1, 2.0])), rtol=0.01)
+    bounded = seeded_off_the_grid(ss.par(0.1, bounds=[0.05, 2.0])).model
+    assert bounded({"beta": 2.0}).I.values[-1] == pytest.approx(grown(2.0), rel=0.01)

@@ -1,6 +1,7 @@
 """`when=` as a node that is 1 while it holds: a span of the calendar, the steps of some rounds, or a switch."""
 
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxtyping import Float, Shaped
 from ...backend.arrays import Value
 from ...errors import CapabilityError
 from ...model.conditions import InState
-from ...model.expressions import Expr
+from ...model.expressions import Apply, Expr
 from ...model.outcomes import outcome
 from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ...model.timeline import ON_POINT, Timeline
@@ -24,8 +25,10 @@ from ...program.time_leaves import step_index
 from ..context import Context
 from ..inner_steps import nearest_points
 from .base_compiler import BaseCompiler
+from .history_nodes import compare
 from .time_nodes import compile_times, take
 
+_SYMBOLS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=", operator.eq: "=="}
 _NO_GRADIENT = (
     "The run switches at a time point that depends on what is being differentiated, so that shift would be missing "
     "from the gradient. Give dates in place of ss.trigger or a condition on counts, or leave out until=."
@@ -183,6 +186,10 @@ def at_step_start(timeline: Timeline, nodes: Any) -> Any:
     return substituted(nodes, replacements)
 
 
+def _symbol_of(call: Apply) -> str | None:
+    return next((symbol for function, symbol in _SYMBOLS.items() if function is call.function), None)
+
+
 def watched(compiler: BaseCompiler, expr: Expr) -> Node:
     """A value read at each time point. A state is its count, and an event a leaf for its rate over the last step."""
     groups = compiler.context.groups
@@ -195,6 +202,9 @@ def watched(compiler: BaseCompiler, expr: Expr) -> Node:
             )
         if isinstance(part, Event):
             return leaf("happened", (part, compiler.disease_index), groups.shape(groups.places), Varies.WITH_COUNTS)
+        if compiler.slot.role == "until" and isinstance(part, Apply) and (symbol := _symbol_of(part)):
+            # A run looks for where these change within a step, which it could not inside a call.
+            return compare(symbol, *map(reader.value, part.args))
         if not isinstance(part, States):
             return None
         by_disease = (x for x in part.condition_of_states.walk() if isinstance(x, InState))

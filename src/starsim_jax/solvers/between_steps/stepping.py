@@ -30,6 +30,7 @@ from .birth_steps import add_births
 from .capacity_limits import CapacityLeft, by_limit, waiting
 from .continuous_counts import integrate_continuous, with_continuous
 from .conveyor_steps import advance_conveyors, board_conveyors, hold_back, release_held_back
+from .crossings import held_between
 from .midway_starts import spread_midway
 from .pulse_steps import apply_pulse, apply_register, limit_of
 
@@ -91,9 +92,12 @@ def _switched(program: Program, control: ControlState) -> Environment:
 
 
 def _watched(
-    program: Program, env: Environment, control: ControlState, counts: Any, totals: Any, point: Value
+    program: Program, env: Environment, control: ControlState, counts: Any, totals: Any, point: Value, since: Any = None
 ) -> ControlState:
-    """What is seen at a time point, after a step with these totals. Triggers and flows are read at declared ones."""
+    """What is seen at a time point, after a step with these totals from the counts `since`.
+
+    Triggers and flows are read at declared time points.
+    """
     if not program.switches and program.until is None:
         return control
     moment, is_declared = at_moment(program, env, point, 0.0), program.timeline.is_declared(point)
@@ -115,9 +119,16 @@ def _watched(
         return control
     start, infected = program.timeline.unrecorded, jnp.sum(evaluate(until.infected, now))
     seen[CASES] = jnp.where(point > start, control.cases + jnp.sum(evaluate(until.infections, now)), infected)
-    is_reached = (control.stopped < 0) & (point >= start) & jnp.any(evaluate(until.reached, seen) > 0)
-    if any(node.op == "counter" for node in walk([until.reached])):
-        is_reached &= is_declared
+    holds, reads = jnp.any(evaluate(until.reached, seen) > 0), {node.op for node in walk([until.reached])}
+    if "counter" in reads:
+        holds &= is_declared
+    elif "count" in reads and since is not None:
+        ends = (
+            at_moment(program, env, at, 0.0) | state_counts(program, x)
+            for at, x in ((point - 1, since), (point, counts))
+        )
+        holds |= (point > start) & held_between(until.reached, *ends)
+    is_reached = (control.stopped < 0) & (point >= start) & holds
     return control._replace(cases=seen[CASES], stopped=jnp.where(is_reached, point, control.stopped))
 
 
@@ -358,7 +369,7 @@ def _advance(
         control, updates = step.deliver(before.control), step.updates(before.control.updates)
         if not step.is_as_written:
             step.board()
-        is_running = True if program.until is None else before.control.stopped < 0
+        is_running, opening = True if program.until is None else before.control.stopped < 0, tuple(step.counts)
         # With nobody in it, a step that will be thrown away costs little.
         counts = tuple(each if program.until is None else each * is_running for each in step.for_solver(forward))
         own, capacity_left = before.own._replace(counts=counts), step.capacity_for_arrivals(control)
@@ -382,7 +393,7 @@ def _advance(
         failure = jnp.where((taken.failure == 0) & is_short, Status.OVERDRAWN.failure, taken.failure)
         log_chance = None if taken.log_chance is None else sum((x.log_chance for x in step.thrown), taken.log_chance[0])
         control = control._replace(updates=updates if before.control.updates else ())
-        control = _watched(program, now, control, step.counts, totals, index + 1)
+        control = _watched(program, now, control, step.counts, totals, index + 1, opening)
         after = Stepped(taken.state._replace(counts=tuple(step.counts)), control)
         outputs = totals, failure, log_chance, jax.tree.map(lambda each: each[0], taken.lateness)
         if program.until is not None:
