@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
+from .backend.waits import waiting
 from .ensembles.branching_runs import Branching
 from .ensembles.jobs import Runs
 from .ensembles.requests import SweepArguments
@@ -128,10 +129,11 @@ class MultiSim(Scenarios):
             >>> msim.results["I"].values.shape
             (20, 101)
         """
-        sweep = Sweep(self.sims, self.arguments)
-        for line in self._opening_lines(sweep.done) if self.verbose else ():
-            print(line)
-        finished = dict(zip(self.sims, sweep.run(self.verbose), strict=True))
+        with waiting(None, self.verbose):
+            sweep = Sweep(self.sims, self.arguments)
+            for line in self._opening_lines(sweep.done) if self.verbose else ():
+                print(line)
+            finished = dict(zip(self.sims, sweep.run(self.verbose), strict=True))
         if all((runs.status != OK).all() for runs in finished.values()):
             raise SolverError(next(iter(finished.values())).problem(0))
         self.runs = finished

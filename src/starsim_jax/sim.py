@@ -20,6 +20,7 @@ from .agents.scripting.run import Run
 from .backend.arrays import is_traced
 from .backend.devices import on_cpu
 from .backend.random_keys import checked_seed, key_words
+from .backend.waits import waiting
 from .ensembles.placement import where_it_runs
 from .ensembles.same_R0 import refuse_undone_changes
 from .ensembles.step_check import compare_steps, verdict
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NOT_TRACING = get_opaque_trace_state()
+_PREPARING = "Checking the model and laying it out for its solver"
 
 
 class Sim(ToCsv, Displayed):
@@ -297,7 +299,8 @@ class Sim(ToCsv, Displayed):
     @property
     def lowered(self) -> Lowered:
         if self._lowered is None:
-            self._lowered = lower_for(self.pars.solver, self.scenario, self.pars.approximations == "error")
+            with waiting(_PREPARING, self.verbose):
+                self._lowered = lower_for(self.pars.solver, self.scenario, self.pars.approximations == "error")
         return self._lowered
 
     def init(self) -> Self:
@@ -312,10 +315,11 @@ class Sim(ToCsv, Displayed):
         """
         refuse_waived([self])
         if self._model is None:
-            lowered = self.lowered
-            solver, self._reason = choose_solver(self.pars.solver, lowered.program, lowered.remarks)
-            with on_cpu(solver.is_native or bool(lowered.python_parts)):
-                self._model = self._built(solver)
+            with waiting(_PREPARING, self.verbose):
+                lowered = self.lowered
+                solver, self._reason = choose_solver(self.pars.solver, lowered.program, lowered.remarks)
+                with on_cpu(solver.is_native or bool(lowered.python_parts)):
+                    self._model = self._built(solver)
         return self
 
     def _built(self, solver: Solver) -> Model:
@@ -418,7 +422,9 @@ class Sim(ToCsv, Displayed):
         if self.data is not None:
             aligned_for(self.lowered, self.data)
         self._say(() if paused else [*self.solver_lines(), *filter(None, [opening])])
-        if _holds_tracers(self.run_quietly(last).results) or not self.verbose:
+        with waiting("Running the sim", self.verbose):
+            self.run_quietly(last)
+        if _holds_tracers(self.results) or not self.verbose:
             return self
         if not opening:
             self._say(() if paused else opening_lines(self.lowered, self.results))
@@ -600,7 +606,8 @@ class Sim(ToCsv, Displayed):
             >>> ss.Sim(ss.SIR()).gradient("I", pars=["beta"])["beta"].shape
             (101,)
         """
-        return gradient(self.model, of, pars, lambda changed: self.new(pars=changed).model)
+        with waiting("Working out the gradient", self.verbose):
+            return gradient(self.model, of, pars, lambda changed: self.new(pars=changed).model)
 
     def check_dt(self, n_runs: int = 200, factor: int = 10) -> pd.DataFrame:
         """Print how far each peak, last value and total moves when the sim is run at a finer step.
@@ -641,7 +648,8 @@ class Sim(ToCsv, Displayed):
 
         Returns:
             A function of a vector of unconstrained values, which includes the Jacobian. Its `initial` is the vector
-            of the declared values, and `constrain(x)` gives the parameters by name.
+            of the declared values, and `constrain(x)` gives the parameters by name. `value_and_grad(x)` is compiled
+            once, and kept on disk.
 
         Examples:
             >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
@@ -650,7 +658,9 @@ class Sim(ToCsv, Displayed):
             >>> round(float(density.constrain(density.initial)["beta"]), 2)
             0.3
         """
-        return log_density(self, pars, likelihood, weights)
+        density = log_density(self, pars, likelihood, weights)
+        density.verbose = self.verbose
+        return density
 
     def with_expected_outcomes(self, names: frozenset[str]) -> Sim:
         """A fresh copy that does not draw these outcomes, which are then expected values given the flows."""
@@ -711,7 +721,8 @@ class Sim(ToCsv, Displayed):
             >>> prior.pars["beta"].shape
             (50,)
         """
-        return prior_predictive(self, pars, likelihood, draws, self._seed(rand_seed))
+        with waiting("Running draws from the priors", self.verbose):
+            return prior_predictive(self, pars, likelihood, draws, self._seed(rand_seed))
 
     def fit(
         self,

@@ -37,6 +37,8 @@ from .waits import waiting
 # The executables held for later calls. A fit has about five.
 _MOST_HELD = 64
 _NOT_TRACING = get_opaque_trace_state()
+# Before `jax.Inline`, True meant this.
+_AS_TRACED: Any = getattr(getattr(jax, "Inline", None), "JAX_EARLY", True)
 COMPILING = "Compiling for this model"
 _OF_TRACES = weakref.WeakKeyDictionary[Any, dict[Hashable, Callable[..., Any]]]()
 _JAX_EVENTS, _HIT = collections.Counter[str](), "/jax/compilation_cache/cache_hits"
@@ -164,7 +166,7 @@ class KeptJit:
 
     def __init__(self, function: Callable[..., Any], statics: int = 0) -> None:
         # Within another trace, its constants become that one's, which can then pass them too.
-        self._plain, self._statics = jax.jit(function, static_argnums=range(statics), inline=True), statics
+        self._plain, self._statics = jax.jit(function, static_argnums=range(statics), inline=_AS_TRACED), statics
 
     def __call__(self, *args: Any) -> Any:
         if is_tracing():

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..backend.arrays import Value
+from ..backend.compiling import is_tracing
+from ..backend.waits import waiting
 from ..io.display import listed
 from ..program.outcome_timing import read_over
 from ..results.results import Results
@@ -20,6 +22,8 @@ class LogDensity(Posterior):
     `initial` is the vector of the declared values, and `constrain(x)` gives the parameters by name.
     """
 
+    verbose = False
+
     def __repr__(self) -> str:
         return f"LogDensity({listed(self.names)})"
 
@@ -27,7 +31,34 @@ class LogDensity(Posterior):
         return self.at(x, self.observations)
 
     def at(self, x: Value, observations: Observations) -> Value:
-        return sum(self.once("terms", lambda: jax.jit(self.terms))(x, observations), jnp.zeros(()))
+        return self.jit(self._total, "total")(x, observations)
+
+    def _total(self, x: Value, observations: Observations) -> Value:
+        return sum(self.terms(x, observations), jnp.zeros(()))
+
+    def value_and_grad(self, x: Value) -> tuple[Value, Value]:
+        """The log posterior and its gradient, by a program that is kept on disk, as one from `jax.jit` is not.
+
+        Args:
+            x: An unconstrained vector, shaped as `initial` is.
+
+        Returns:
+            The value and the gradient.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> density = ss.Sim(ss.SIR(), data=data).log_density(ss.poisson(), pars=dict(beta=[0, 2]))
+            >>> density.value_and_grad(density.initial)[1].shape
+            (1,)
+        """
+        x = x if isinstance(x, jax.Array) else np.asarray(x, self.initial.dtype)
+        if is_tracing() or x.shape != self.initial.shape or x.dtype != self.initial.dtype:
+            return jax.value_and_grad(self)(x)
+        return self.once("gradient", self._compiled_gradient)(x, self.observations)
+
+    def _compiled_gradient(self) -> Callable[[Value, Observations], tuple[Value, Value]]:
+        with waiting(None, self.verbose):
+            return self.jit(jax.value_and_grad(self._total)).compiler(self.initial, self.observations)()
 
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()

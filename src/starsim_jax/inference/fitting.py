@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..backend.devices import on_first
+from ..backend.waits import waiting
 from ..errors import FitWarning, Wrapped, checked_options
 from ..io.csv_frames import guarded_frame
 from ..io.display import Card, Displayed, not_echoed
@@ -41,7 +42,8 @@ FOLDED = "A name with a count is an array, with its range and its worst diagnost
 
 
 def fit_sim(sim: Fittable, arguments: FitArguments, earlier: Findings | None = None) -> Fit:
-    method, reason, _, notes = ready = prepared(sim, arguments)
+    with waiting("Setting up the fit", sim.verbose):
+        method, reason, _, notes = ready = prepared(sim, arguments)
     refuse_unused(method, arguments)
     if earlier is not None:
         method.earlier = carried_over(earlier, method.posterior.space, method.rng(_NEW_STEPS))
@@ -52,7 +54,8 @@ def fit_sim(sim: Fittable, arguments: FitArguments, earlier: Findings | None = N
 
 
 def _fitted(sim: Fittable, arguments: FitArguments, ready: Prepared, state: Any) -> Fit:
-    state, is_finished = run_method(ready.method, state, sim.verbose)
+    with waiting(None, sim.verbose):
+        state, is_finished = run_method(ready.method, state, sim.verbose)
     fit = Fit(sim, arguments, state, not is_finished)
     fit._prepared = ready
     for note in fit._notes_on_outcome if sim.verbose else ():
@@ -65,7 +68,7 @@ def _fitted(sim: Fittable, arguments: FitArguments, ready: Prepared, state: Any)
 def _on_own_devices(function: Wrapped) -> Wrapped:
     @functools.wraps(function)
     def placed(fit: Fit, *args: Any, **options: Any) -> Any:
-        with on_first(fit._prepared.method.posterior.devices):
+        with on_first(fit._prepared.method.posterior.devices), waiting(None, fit.declared.verbose):
             return function(fit, *args, **options)
 
     return cast(Wrapped, placed)
@@ -104,7 +107,8 @@ class Fit(Displayed):
     @_on_own_devices
     def _found(self) -> Findings:
         method = self._prepared.method
-        return Findings(method, method.outcome(self.state))
+        with waiting("Checking the fit"):
+            return Findings(method, method.outcome(self.state))
 
     def _by_short_name(self, values: dict[str, Any]) -> dict[str, Any]:
         return {self._found.posterior.short[name]: each for name, each in values.items()}
@@ -270,6 +274,7 @@ class Fit(Displayed):
 
     @checked_options("fit.project")
     @_on_own_devices
+    @waiting("Projecting")
     def project(
         self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:

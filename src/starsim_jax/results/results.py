@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..agents.layout import TRANSMISSIONS
 from ..backend.arrays import Value, namespace
+from ..backend.compiling import KeptJit
 from ..errors import CapabilityError, SolverError, unknown
 from ..io.csv_frames import guarded_frame
 from ..io.display import Card, Displayed, listed
@@ -154,7 +155,7 @@ class Results(eqx.Module, Displayed, ToCsv):
         if missing := [each for each in needed if each not in self.arrays]:
             raise UnknownResultError(f"{name} is not available, since keep= left out {', '.join(missing)}.")
         if name not in readouts:
-            parts, factors = _Rt(self, diseases.index(name.partition(".")[0]))
+            parts, factors = _Rt(diseases.index(name.partition(".")[0]), self)
             places = tuple(dimension for dimension in program.dimensions if dimension.is_place)
             formula = _mean_over_places(len(places[0])) if places else None
             return Series(self.t, parts, factors, name, "value", program.timeline, places, formula)
@@ -289,11 +290,11 @@ def _mean_over_places(count: int) -> Node:
     return operation("where", infected, weighted.share_of(infected), unweighted)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _Rt(results: Results, index: int) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+@functools.partial(KeptJit, statics=1)
+def _Rt(index: int, results: Results) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     """The parts and the factors of the series."""
     if results.t.ndim > 1:
-        return jax.lax.map(lambda run: _Rt(run, index), results)
+        return jax.lax.map(lambda run: _Rt(index, run), results)
     program = results.program
     if program.hides_Rt and not program.hides_R0:
         raise CapabilityError(

@@ -220,7 +220,7 @@ class Model(eqx.Module, Displayed):
             3.0
         """
         refuse_fork()
-        return _R0(self if pars is None else self.with_pars(pars), self.program.disease_named(disease))
+        return _R0(self.program.disease_named(disease), self if pars is None else self.with_pars(pars))
 
     def problem(self, status: int) -> str:
         """Why a run is not `ok`.
@@ -301,8 +301,8 @@ def as_leaf(value: Value) -> Array:
         return jax.device_put(np.asarray(value))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _R0(model: Model, index: int) -> Array:
+@functools.partial(KeptJit, statics=1)
+def _R0(index: int, model: Model) -> Array:
     return basic_reproduction_number(model.program, index, model.env())
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..backend.compiling import compiler, fresh_jit
 from ..lowering.dwell_times.erlang_mixtures import shaping_parameters
 from ..model.parameters import Par
 from ..program.names import resolve, short_names
@@ -46,7 +47,8 @@ def gradient(
         # Outside jit, a refusal is a plain exception.
         jax.jvp(lambda values: guarded(*model.at_same_R0(values).seeded(None)).pars, (start,), (start,))
     outputs, inputs = math.prod(jax.eval_shape(value, start).shape), sum(map(jnp.size, start.values()))
-    derivatives = jax.jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value))(start)
+    traced = fresh_jit((jax.jacrev if outputs < inputs else jax.jacfwd)(value)).trace(start)
+    derivatives = compiler(traced, ())()(start)
     return {
         short: np.asarray(derivatives[name])[()]
         for name, short in short_names(model.pars).items()

@@ -1,5 +1,10 @@
 """A program is compiled once, and what is loaded is the program that was asked for."""
 
+import json
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -109,3 +114,64 @@ def test_a_kept_function_follows_its_arguments_and_the_precision():
     with jax.enable_x64(False):
         assert kept(2, X)["sum"].dtype == np.float32
     assert jax.grad(lambda x: kept(3, x)["sum"].sum())(X).tolist() == [3, 3, 3]
+
+
+def locked_down(day, solver):
+    sir = ss.SIR()
+    rules = (
+        ss.modify(sir.pars.beta, multiply=0.3, when=ss.schedule(start=day, stop=day + 10)),
+        ss.Delivery(sir.S >> sir.R, when=day + 2, coverage=0.4),
+    )
+    return ss.Sim(sir, interventions=rules, stop=40, solver=solver)
+
+
+@pytest.mark.parametrize("solver", ["ode", pytest.param("binomial", marks=pytest.mark.slow)])
+def test_other_dates_compile_nothing_and_give_their_own_run(solver, compilations):
+    first = locked_down(5, solver).run().results["I"].values
+    compilations.clear()
+    second = locked_down(17, solver).run().results["I"].values
+    assert not compilations and second[15] > 2 * first[15]
+    np.testing.assert_allclose(second, jax.jit(lambda model: model())(locked_down(17, solver).model)["I"].values)
+
+
+@pytest.mark.slow
+def test_a_sweep_at_other_dates_compiles_nothing(compilations):
+    ss.parallel(locked_down(5, "ode"), pars=dict(beta=[0.2, 0.4]))
+    compilations.clear()
+    swept = ss.parallel(locked_down(17, "ode"), pars=dict(beta=[0.2, 0.4])).results["I"].values
+    assert not compilations
+    np.testing.assert_allclose(swept[1], locked_down(17, "ode").model(dict(beta=0.4))["I"].values, rtol=1e-9)
+
+
+LATER = """
+import json, jax, starsim_jax as ss
+names = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, **about: names.append(about["fun_name"]) if "backend_compile" in event else None
+)
+ss.options.verbose = 0
+sim = ss.Sim(ss.SIR(), stop=14, data=dict(day=[7, 14], infection=[440, 1510]))
+density = sim.log_density(ss.poisson(), pars=dict(beta=[0, 2]))
+found = sim.run().results["I"].values, *density.value_and_grad(density.initial)
+found += (ss.parallel(ss.Sim(ss.SIR(), stop=14, solver="gillespie"), n_runs=4).results["I"].values,)
+print(json.dumps([sum("anew" in name for name in names), [each.tolist() for each in found]]))
+"""
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_no_run_sweep_or_gradient_and_gives_the_same(tmp_path):
+    environment = os.environ | {"STARSIM_JAX_CACHE": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "0"}
+    first, second = (json.loads(subprocess.check_output([sys.executable, "-c", LATER], env=environment)) for _ in "12")
+    assert first[0] >= 3 and second == [0, first[1]]
+
+
+@pytest.mark.slow
+def test_the_kept_gradient_is_that_of_the_density_for_any_data():
+    sim = ss.Sim(ss.SIR(), data=dict(day=[7, 14], infection=[440, 1510]))
+    density = sim.log_density(ss.poisson(), pars=dict(beta=[0, 2]))
+    for each in (density, density.given([[400, 1000]])):
+        value, gradient = each.value_and_grad([-1.5])
+        below, at, above = (float(each(np.array([-1.5 + step]))) for step in (-1e-5, 0, 1e-5))
+        assert value == pytest.approx(at) and gradient[0] == pytest.approx((above - below) / 2e-5, rel=1e-4)
+    with pytest.raises(ValueError, match="shape of"):
+        density.value_and_grad([1.0, 2.0])

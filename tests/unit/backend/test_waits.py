@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from starsim_jax.backend import waits
+import starsim_jax as ss
+from starsim_jax.backend import compiling, waits
 from starsim_jax.backend.waits import waiting
 
 
@@ -65,3 +66,13 @@ def test_one_watcher_serves_a_whole_wait_and_ends_with_it(monkeypatch):
             assert started.acquire(timeout=60) and not events[-1].is_set()
             raise KeyError
     assert [each.is_set() for each in events] == [True, True] and not waits._WAITS
+
+
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_a_sim_names_its_waits_unless_it_is_quiet(said, monkeypatch, verbose):
+    heard, lower_for, compiler = [], ss.sim.lower_for, compiling.compiler
+    monkeypatch.setattr(ss.sim, "lower_for", lambda *args: (heard.append(said(5)), lower_for(*args))[1])
+    monkeypatch.setattr(compiling, "compiler", lambda *args: (heard.append(said(5)), compiler(*args))[1])
+    # Its length is no other test's, so that it is compiled here.
+    ss.Sim(ss.SIR(), stop=307 + verbose, verbose=verbose).run()
+    assert [each.partition(" ")[0] for each in heard[:2]] == (["Checking", "Compiling"] if verbose else ["", ""])
