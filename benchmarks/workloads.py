@@ -61,6 +61,8 @@ Row = tuple[list[str], bool]
 
 
 def output(*arguments: str, **environment: str) -> Any:
+    """What a script reports. Unless it is given a folder, it finds nothing that an earlier one compiled."""
+    environment.setdefault("STARSIM_JAX_CACHE", "")
     done = subprocess.run(
         [sys.executable, *arguments], cwd=HERE, env=os.environ | environment, capture_output=True, text=True
     )
