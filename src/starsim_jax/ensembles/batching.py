@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float, UInt32
 
 from ..backend.arrays import Value
 from ..backend.compiling import COMPILING, executable, fresh_jit
@@ -22,13 +23,14 @@ from ..model.units import Quantity
 from ..options import options, require_memory
 from ..program.held_steps import rows_held
 from ..program.names import read_by_runs, resolve_parameter
+from ..program.shapes import Key
 from ..results.results import Results
 from ..solvers.abm import working_numbers
 from ..solvers.model import Model, run_size
-from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import Keep, kept_of
 from .placement import Placement, placed
+from .result_buffer import Batch, ResultBuffer
 
 # A run holds about this many copies of its results while it works.
 _COPIES = 3
@@ -68,10 +70,17 @@ def require_equal_lengths(sweep: Mapping[str, np.ndarray]) -> None:
         )
 
 
-def _batch(model: Model, pars: dict[str, Value], keys: Value, flag: Value, keep: Keep, placement: Placement) -> Any:
+def _batch(
+    model: Model,
+    pars: dict[str, Float[Array, "runs ..."]],
+    keys: UInt32[Array, "runs 2"],
+    flag: Value,
+    keep: Keep,
+    placement: Placement,
+) -> Any:
     """Each device runs its own lanes. Left to XLA, they would meet at every step of a loop."""
 
-    def one(values: dict[str, Value], key: Value) -> Any:
+    def one(values: dict[str, Value], key: Key) -> Any:
         return kept_of(model.stoppable(values, key, flag), keep, model.solver.is_random)
 
     outputs = split_between(placement.devices, one)(pars, keys)
@@ -81,7 +90,7 @@ def _batch(model: Model, pars: dict[str, Value], keys: Value, flag: Value, keep:
 _batch_of_names = jax.jit(_batch, static_argnames=("keep", "placement"))
 
 
-class _Batcher:
+class _CompiledBatch:
     """The function that makes `size` runs of a model. It is compiled on first use."""
 
     def __init__(self, job: "Job", model: Model, size: int) -> None:
@@ -134,10 +143,10 @@ class Job(BaseJob):
     ) -> None:
         super().__init__(model, replicates, sweep, keys, placement or placed(model.solver, has_code=False))
         self.keep, self._lock = keep, threading.Lock()
-        self._batcher = _Batcher(self, model, self._size_for(model, self.placement))
+        self._batcher = _CompiledBatch(self, model, self._size_for(model, self.placement))
         kept = self._batcher.kept
-        if not self.placement.is_cpu and self._batcher.size > (most := self.placement.most_to_copy(kept)):
-            self._batcher = _Batcher(self, model, most)
+        if not self.placement.is_cpu and self._batcher.size > (most := self.placement.largest_batch_for_host(kept)):
+            self._batcher = _CompiledBatch(self, model, most)
         self.size = self._batcher.size
         self.numbers = self.count * (kept + 1 + sum(x[0].size for x in sweep.values()))
         self.working = self.size * (_working_numbers(model) if self.placement.is_cpu else kept)
@@ -154,13 +163,13 @@ class Job(BaseJob):
     def batches(self, runs: range) -> Iterator[Batch]:
         while runs:
             with jax.enable_x64(self.has_x64):
-                batch = self._attempt(runs)
+                batch = self._try_batch(runs)
             if batch is not None:
                 yield batch
                 runs = runs[len(batch.runs) :]
 
-    def _attempt(self, runs: range) -> Batch | None:
-        """The first of these runs; or None if they are to be tried again, fewer at once or with more room."""
+    def _try_batch(self, runs: range) -> Batch | None:
+        """The first of these runs; or None if they are to be tried again, fewer at once or with more capacity."""
         batcher = self._batcher
         runs = runs[: batcher.size]
         try:
@@ -188,22 +197,22 @@ class Job(BaseJob):
             raise MemoryError(
                 f"A batch of {size:,} runs does not fit in the {kind}s' free memory. Use a smaller batch_size=."
             ) from error
-        return self.placement.whole_lanes(size // 2)
+        return self.placement.rounded_to_devices(size // 2)
 
-    def _replace(self, batcher: _Batcher, model: Model, size: int) -> None:
+    def _replace(self, batcher: _CompiledBatch, model: Model, size: int) -> None:
         with self._lock:
             # Another thread may have met the same trouble first.
             if self._batcher is batcher:
-                self._batcher = _Batcher(self, model, size)
+                self._batcher = _CompiledBatch(self, model, size)
 
-    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+    def dispatch(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
         if self.placement.uses_threads:
             workers.map(make, spans)
         else:
             # Not in this thread, which must stay free to hear Ctrl-C.
             workers.map(lambda each: list(map(make, each)), [spans])
 
-    def own_parts(self) -> dict[str, Any]:
+    def fingerprint_parts(self) -> dict[str, Any]:
         if not callable(self.keep):
             return {"keep=": self.keep}
         # Its trace holds every number that it reads, from wherever.
@@ -211,8 +220,8 @@ class Job(BaseJob):
         traced, shapes = jax.make_jaxpr(lambda x: kept_of(x, self.keep, False)[0], return_shape=True)(results)
         return {"keep=": (traced, [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes)])}
 
-    def assembled(self, gathered: Gathered) -> Runs:
-        kept, status, fates = jax.tree.unflatten(self._batcher.layout, gathered.finished())
+    def assemble(self, buffer: ResultBuffer) -> Runs:
+        kept, status, fates = jax.tree.unflatten(self._batcher.layout, buffer.finished())
         pars, keys = self.inputs(np.arange(self.count))
         results = kept if callable(self.keep) else self._as_results(kept, status, pars)
         return Runs(self._batcher.model, results, status, fates, pars, keys, self.replicates, {})
@@ -230,7 +239,7 @@ class Job(BaseJob):
 
 
 def threads_for(jobs: list[Any]) -> int:
-    """As many threads as the memory limit leaves room for. Refuses jobs whose results alone would pass it."""
+    """As many threads as the memory limit allows. Refuses jobs whose results alone would pass it."""
     kept, working = sum(job.numbers for job in jobs), max(job.working for job in jobs)
     what = f"The results of {sum(job.count for job in jobs):,} runs"
     require_memory(kept + working, what, "Keep less of each run, with keep=, or make fewer")

@@ -12,7 +12,7 @@ import numpy as np
 from ..io.atomic import UNFINISHED, atomically
 from .digests import digest
 from .fingerprints import Fingerprint, differences
-from .gathering import Batch
+from .result_buffer import Batch
 
 _MANIFEST, _KIND, _FORMAT = "checkpoint.json", "starsim-jax sweep", 1
 _BATCH = re.compile(r"runs-(\d+)-(\d+)-(\d+)\.npz")

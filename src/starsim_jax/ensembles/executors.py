@@ -22,14 +22,14 @@ from ..backend.interrupts import next_in
 from ..backend.native.shared import kernels_stopped
 from ..errors import CapabilityError
 from ..options import options
-from .gathering import Batch
 from .jobs import BaseJob
 from .placement import refuse_accelerator
-from .remote import STARTED_HERE, Parcel, delivered, make_runs, orders_for
+from .remote import LOCAL_JOBS, Payload, identity, run_task, serialized_jobs
 from .requests import Request
+from .result_buffer import Batch
 
 # Enough tasks to fill a large cluster, and few enough to cost its scheduler little.
-_MOST_WAITING = 2048
+_MOST_PENDING = 2048
 
 
 def _is_dask(executor: Any) -> bool:
@@ -48,7 +48,7 @@ def check_executor(executor: Any) -> None:
             )
 
 
-def callers_job(request: Request, executor: Any) -> BaseJob:
+def local_job(request: Request, executor: Any) -> BaseJob:
     """`devices=` means each worker's own, so the caller, who only gathers the results, need not have them."""
     model = request.sim.declared_model
     if isinstance(executor, futures.ThreadPoolExecutor):
@@ -63,39 +63,41 @@ def callers_job(request: Request, executor: Any) -> BaseJob:
 
 
 @contextlib.contextmanager
-def _submitter(executor: Any, requests: Sequence[Request], jobs: Sequence[BaseJob]) -> Iterator[Callable[..., Any]]:
+def _task_submitter(
+    executor: Any, requests: Sequence[Request], jobs: Sequence[BaseJob]
+) -> Iterator[Callable[..., Any]]:
     """A function that submits some runs of a job. The sims, with their networks, are sent as seldom as can be."""
     is_local = isinstance(executor, futures.ThreadPoolExecutor)
-    contents = b"" if is_local else orders_for(requests, jobs)
-    parcel = Parcel(uuid.uuid4().hex, jobs[0].has_x64, copy.copy(options), contents)
+    contents = b"" if is_local else serialized_jobs(requests, jobs)
+    payload = Payload(uuid.uuid4().hex, jobs[0].has_x64, copy.copy(options), contents)
     with contextlib.ExitStack() as stack:
         # With `devices=`, the caller's jobs are not placed as a worker's would be.
         if is_local or requests[0].devices is None:
-            STARTED_HERE[parcel.token] = jobs
-            stack.callback(STARTED_HERE.pop, parcel.token)
+            LOCAL_JOBS[payload.token] = jobs
+            stack.callback(LOCAL_JOBS.pop, payload.token)
         if _is_dask(executor):
             # Unlike scattered data, a task's result is made again if the workers that held it are lost.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                sent = executor.submit(delivered, parcel, pure=False)
-            yield functools.partial(executor.submit, make_runs, sent, pure=False)
+                sent = executor.submit(identity, payload, pure=False)
+            yield functools.partial(executor.submit, run_task, sent, pure=False)
             return
         if isinstance(executor, futures.ProcessPoolExecutor):
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "sweep"
             path.write_bytes(contents)
-            parcel = dataclasses.replace(parcel, contents=path)
-        yield functools.partial(executor.submit, make_runs, parcel)
+            payload = dataclasses.replace(payload, contents=path)
+        yield functools.partial(executor.submit, run_task, payload)
 
 
-def batches_from(
+def run_on_executor(
     executor: Any, requests: Sequence[Request], jobs: Sequence[BaseJob], tasks: Iterable[tuple[int, range]]
 ) -> Generator[tuple[int, Batch]]:
     """Each batch as it is finished, with the number of its job. The executor is left open."""
     tasks, finished, waiting = iter(tasks), queue.SimpleQueue[Any](), dict[Any, int]()
-    with _submitter(executor, requests, jobs) as submit:
+    with _task_submitter(executor, requests, jobs) as submit:
         try:
             while True:
-                for index, runs in itertools.islice(tasks, _MOST_WAITING - len(waiting)):
+                for index, runs in itertools.islice(tasks, _MOST_PENDING - len(waiting)):
                     waiting[future := submit(index, runs)] = index
                     future.add_done_callback(finished.put)
                 if not waiting:
@@ -104,13 +106,13 @@ def batches_from(
                 index = waiting.pop(future)
                 yield from ((index, batch) for batch in (pickle.loads(made) if isinstance(made, bytes) else made))
         except BaseException as error:
-            _abandon(executor, list(waiting), isinstance(error, KeyboardInterrupt))
+            _cancel(executor, list(waiting), isinstance(error, KeyboardInterrupt))
             if isinstance(error, futures.BrokenExecutor):
                 error.add_note("A worker of ss.parallel died. With checkpoint=, a new executor goes on from here.")
             raise
 
 
-def _abandon(executor: Any, waiting: list[Any], is_interrupted: bool) -> None:
+def _cancel(executor: Any, waiting: list[Any], is_interrupted: bool) -> None:
     if _is_dask(executor):
         # A client that has lost its scheduler has nothing to cancel, and its error would hide the first.
         with contextlib.suppress(Exception):

@@ -33,7 +33,7 @@ def _of_job(job: BaseJob) -> Fingerprint:
         "n_runs=": job.replicates,
         **{f"the sweep of {name}": values for name, values in job.sweep.items()},
         "the precision (JAX_ENABLE_X64)": bool(job.has_x64),
-        **job.own_parts(),
+        **job.fingerprint_parts(),
     }
     return structure_of(model) | {name: digest(part) for name, part in parts.items()}
 

@@ -1,4 +1,4 @@
-"""What every job does: make any of its runs on request, and say what decides them."""
+"""The interface of a job: it makes any of its runs on request, and lists its inputs for a checkpoint's fingerprint."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Int, Shaped, UInt32
 
 from ..backend.arrays import Value
 from ..backend.random_keys import key_words, replicate_keys
 from ..backend.workers import Workers
 from ..results.outbreak_size import Fate
 from ..solvers.model import Model
-from .gathering import Batch, Gathered
 from .placement import Placement
+from .result_buffer import Batch, ResultBuffer
 
 
 class Runs(NamedTuple):
@@ -65,11 +65,11 @@ class BaseJob(ABC):
         keys = replicate_keys(key_words(self.model.seed), replicates) if self.keys is None else self.keys[runs]
         return {name: values[points] for name, values in self.sweep.items()}, keys
 
-    def to_confirm(self, saved: Gathered) -> list[range]:
+    def runs_to_verify(self, saved: ResultBuffer) -> list[range]:
         """The runs from a checkpoint to make again and compare, where the fingerprint could miss a change."""
         return []
 
-    def for_each_run(self, value: Value) -> np.ndarray:
+    def for_each_run(self, value: Value) -> Shaped[np.ndarray, "runs ..."]:
         return np.broadcast_to(np.asarray(value), (self.count, *np.shape(value)))
 
     @abstractmethod
@@ -77,18 +77,18 @@ class BaseJob(ABC):
         """These runs, in order. Any thread may ask."""
 
     @abstractmethod
-    def assembled(self, gathered: Gathered) -> Runs:
+    def assemble(self, buffer: ResultBuffer) -> Runs:
         """The runs, once all have been gathered."""
 
     @abstractmethod
-    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
-        """Call `make` for each span, on as many of the team's threads as suit this job."""
+    def dispatch(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+        """Call `make` for each span, on as many of the pool's threads as suit this job."""
 
     @abstractmethod
-    def own_parts(self) -> dict[str, Any]:
+    def fingerprint_parts(self) -> dict[str, Any]:
         """By name, what decides the results besides the model, the sweep and the keys."""
 
-    def run_here(self, workers: Workers, spans: Iterable[range], take: Callable[[Batch], None]) -> None:
+    def run_locally(self, workers: Workers, spans: Iterable[range], take: Callable[[Batch], None]) -> None:
         def make(runs: range) -> None:
             workers.tick()
             for batch in self.batches(runs):
@@ -96,9 +96,9 @@ class BaseJob(ABC):
                 workers.tick(len(batch.runs))
                 take(batch)
 
-        self.share_out(workers, make, spans)
+        self.dispatch(workers, make, spans)
 
     def run(self, workers: Workers) -> Runs:
-        gathered = Gathered(self.count)
-        self.run_here(workers, list(gathered.missing(self.size)), gathered.add)
-        return self.assembled(gathered)
+        buffer = ResultBuffer(self.count)
+        self.run_locally(workers, list(buffer.missing(self.size)), buffer.add)
+        return self.assemble(buffer)

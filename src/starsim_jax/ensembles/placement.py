@@ -71,11 +71,11 @@ class Placement:
             lanes = 2 ** int(math.log2(max(min(wanted, _BATCH_NUMBERS / working), 1)))
         return int(self.on_each_host(np.array(lanes * devices)).min())
 
-    def most_to_copy(self, kept: int) -> int:
-        """The largest batch whose results, of `kept` numbers a run, the host has room to receive."""
-        return self.whole_lanes(int(_HOST_SHARE * options.max_memory / (8 * kept)))
+    def largest_batch_for_host(self, kept: int) -> int:
+        """The largest batch whose results, of `kept` numbers a run, the host has the memory to receive."""
+        return self.rounded_to_devices(int(_HOST_SHARE * options.max_memory / (8 * kept)))
 
-    def whole_lanes(self, size: int) -> int:
+    def rounded_to_devices(self, size: int) -> int:
         return max(size // len(self.devices), 1) * len(self.devices)
 
     def _least_free(self) -> int | None:

@@ -22,21 +22,21 @@ from ..model.user_code.variables import PACKAGE, is_users
 from ..options import Options, options
 from ..solvers.model import as_leaf
 from .fingerprints import Fingerprint, differences, structure_of
-from .gathering import Batch
 from .jobs import BaseJob
 from .requests import Request
+from .result_buffer import Batch
 
 # The jobs of the sweeps that this process started, by token, for workers that turn out to be its own threads.
-STARTED_HERE: dict[str, Sequence[BaseJob]] = {}
+LOCAL_JOBS: dict[str, Sequence[BaseJob]] = {}
 # A worker holds this many sweeps, so that two callers can share it.
-_MOST_HELD = 2
-_held: dict[str, list[Any]] = {}
+_CACHED_SWEEPS = 2
+_cache: dict[str, list[Any]] = {}
 _lock = threading.Lock()
 
 
 @dataclass(frozen=True, repr=False)
-class Parcel:
-    """A sweep on its way to workers. `contents` are its orders, or the file that holds them."""
+class Payload:
+    """A sweep on its way to workers. `contents` are its pickled job specs, or the file that holds them."""
 
     token: str
     has_x64: bool
@@ -44,8 +44,8 @@ class Parcel:
     contents: bytes | Path
 
 
-class _Order(NamedTuple):
-    """A request, and the caller's model as far as that can travel."""
+class _JobSpec(NamedTuple):
+    """What a worker builds a job from: a request, and the parts of the caller's model that can be pickled."""
 
     request: Request
     values: Any
@@ -66,10 +66,9 @@ class _Order(NamedTuple):
         return self.request.job(dataclasses.replace(model, pars=pars, constants=constants, solver=self.solver))
 
 
-def orders_for(requests: Sequence[Request], jobs: Sequence[BaseJob]) -> bytes:
-
-    orders = [
-        _Order(
+def serialized_jobs(requests: Sequence[Request], jobs: Sequence[BaseJob]) -> bytes:
+    specs = [
+        _JobSpec(
             dataclasses.replace(request, batch_size=job.size),
             jax.device_get((job.model.pars, job.model.constants)),
             job.model.solver,
@@ -77,37 +76,38 @@ def orders_for(requests: Sequence[Request], jobs: Sequence[BaseJob]) -> bytes:
         )
         for request, job in zip(requests, jobs, strict=True)
     ]
-    return packed(orders, type(requests[0].sim))
+    return pickled_with_sims(specs, type(requests[0].sim))
 
 
-def _job(parcel: Parcel, index: int) -> BaseJob:
+def _job(payload: Payload, index: int) -> BaseJob:
     with _lock:
-        jax.config.update("jax_enable_x64", parcel.has_x64)
+        jax.config.update("jax_enable_x64", payload.has_x64)
         for field in dataclasses.fields(options):
-            setattr(options, field.name, getattr(parcel.options, field.name))
-        if parcel.token not in _held:
-            for token in list(_held)[: 1 - _MOST_HELD]:
-                del _held[token]
-            contents = parcel.contents
-            _held[parcel.token] = pickle.loads(contents.read_bytes() if isinstance(contents, Path) else contents)
-        jobs = _held[parcel.token]
-        if isinstance(jobs[index], _Order):
+            setattr(options, field.name, getattr(payload.options, field.name))
+        if payload.token not in _cache:
+            for token in list(_cache)[: 1 - _CACHED_SWEEPS]:
+                del _cache[token]
+            contents = payload.contents
+            _cache[payload.token] = pickle.loads(contents.read_bytes() if isinstance(contents, Path) else contents)
+        jobs = _cache[payload.token]
+        if isinstance(jobs[index], _JobSpec):
             jobs[index] = jobs[index].job()
         return jobs[index]
 
 
-def make_runs(parcel: Parcel, index: int, runs: range) -> list[Batch] | bytes:
+def run_task(payload: Payload, index: int, runs: range) -> list[Batch] | bytes:
     """The task that an executor is given. Between processes, the batches are pickled."""
-    if jobs := STARTED_HERE.get(parcel.token):
+    if jobs := LOCAL_JOBS.get(payload.token):
         return list(jobs[index].batches(runs))
     import cloudpickle
 
     # What `keep` returns may be of a class that a plain pickle cannot name.
-    return cloudpickle.dumps(list(_job(parcel, index).batches(runs)))
+    return cloudpickle.dumps(list(_job(payload, index).batches(runs)))
 
 
-def delivered(parcel: Parcel) -> Parcel:
-    return parcel
+def identity(payload: Payload) -> Payload:
+    """As a Dask task, this puts the payload on the cluster once."""
+    return payload
 
 
 # Sims as bytes for another process. Declarations travel; what was traced or compiled from them cannot.
@@ -120,7 +120,7 @@ def _constant(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-class _Packer(cloudpickle.Pickler):
+class _SimPickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, sim_type: type) -> None:
         super().__init__(file)
         self.sim_type, self.by_value = sim_type, list[types.ModuleType]()
@@ -151,17 +151,17 @@ class _Packer(cloudpickle.Pickler):
             self.by_value.append(sys.modules[module])
 
 
-def packed(contents: Any, sim_type: type) -> bytes:
+def pickled_with_sims(contents: Any, sim_type: type) -> bytes:
     """`pickle.loads` gives the contents back, with each sim as it was before `init()`."""
-    packer = _Packer(file := io.BytesIO(), sim_type)
+    pickler = _SimPickler(file := io.BytesIO(), sim_type)
     try:
-        packer.dump(contents)
+        pickler.dump(contents)
     except (TypeError, pickle.PicklingError) as error:
         raise CapabilityError(
             f"The sim or keep= cannot be sent to the executor's workers: {error}. Make such things inside the "
             "function that uses them, or use a ThreadPoolExecutor."
         ) from error
     finally:
-        for module in packer.by_value:
+        for module in pickler.by_value:
             cloudpickle.unregister_pickle_by_value(module)
     return file.getvalue()

@@ -21,10 +21,10 @@ from ..solvers.model import Model, run_size
 from ..solvers.status import Status
 from .batching import read_sweep, require_equal_lengths
 from .digests import digest
-from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import kept_of, read_keep
 from .placement import Placement, placed
+from .result_buffer import Batch, ResultBuffer
 
 
 class _Layout(NamedTuple):
@@ -96,35 +96,35 @@ class ScriptedJob(BaseJob):
         self._solver, results = finished_run(self.lowered, model, keys[0], own)
         return results
 
-    def share_out(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
+    def dispatch(self, workers: Workers, make: Callable[[range], None], spans: Iterable[range]) -> None:
         for span in spans:
             make(span)
 
-    def own_parts(self) -> dict[str, Any]:
+    def fingerprint_parts(self) -> dict[str, Any]:
         keep = self.keep if self.keep is None or callable(self.keep) or isinstance(self.keep, str) else set(self.keep)
         scenario = self.lowered.scenario
         code = digest((scenario, self.fixed), scenario.snapshot.restored())
         return {"keep=": keep, "the sim's Python code, or what it can read": code}
 
-    def to_confirm(self, saved: Gathered) -> list[range]:
+    def runs_to_verify(self, saved: ResultBuffer) -> list[range]:
         """Code can read what no fingerprint sees, so the first and the last of the saved runs are made again."""
         done = np.flatnonzero(saved.is_done).tolist()
         return [range(run, run + 1) for run in dict.fromkeys(done[:1] + done[-1:])]
 
-    def assembled(self, gathered: Gathered) -> Runs:
-        if len(gathered.errors) == self.count:
+    def assemble(self, buffer: ResultBuffer) -> Runs:
+        if len(buffer.errors) == self.count:
             # From another process, only the description of an error arrives.
-            raise self._first_error or SolverError(f"The code of every run raised. In run 0: {gathered.errors[0]}")
-        (kept, status, fates), values, is_edited = jax.tree.unflatten(gathered.layout.tree, gathered.finished())
-        status[list(gathered.errors)] = Status.CODE_RAISED
+            raise self._first_error or SolverError(f"The code of every run raised. In run 0: {buffer.errors[0]}")
+        (kept, status, fates), values, is_edited = jax.tree.unflatten(buffer.layout.tree, buffer.finished())
+        status[list(buffer.errors)] = Status.CODE_RAISED
         model = dataclasses.replace(self.model, solver=self._solver)
         if not callable(self.keep):
             hides_R0 = model.program.hides_R0 or EDITED * bool(is_edited.any())
-            readouts = model.program.readouts + gathered.layout.readouts
+            readouts = model.program.readouts + buffer.layout.readouts
             program = dataclasses.replace(model.program, readouts=readouts, hides_R0=hides_R0)
             t = self.for_each_run(program.timeline.points)
             kept = Results(t, status, kept[0], values[0], values[1], program, kept[1])  # type: ignore[arg-type]
-        return Runs(model, kept, status, fates, *self.inputs(np.arange(self.count)), self.replicates, gathered.errors)
+        return Runs(model, kept, status, fates, *self.inputs(np.arange(self.count)), self.replicates, buffer.errors)
 
 
 def _described(error: Exception) -> str:

@@ -13,12 +13,12 @@ from ..model.timeline import ON_POINT
 from ..program.nodes import walk
 from .batching import read_sweep, threads_for
 from .checkpoints import Checkpoint
-from .executors import batches_from, callers_job, check_executor
+from .executors import check_executor, local_job, run_on_executor
 from .fingerprints import fingerprint, require_same_on_each_host
-from .gathering import Batch, Gathered
 from .jobs import BaseJob, Runs
 from .keep import keep_of_each
 from .requests import Request, SweepArguments
+from .result_buffer import Batch, ResultBuffer
 from .same_R0 import refuse_undone_scenarios
 
 
@@ -28,13 +28,13 @@ class Sweep:
     def __init__(self, sims: Mapping[Any, Any], arguments: SweepArguments) -> None:
         self.executor, folder = arguments.executor, arguments.checkpoint
         keeps = keep_of_each(list(sims.values()), arguments.keep)
-        built = (covering(sim, arguments.pars) for sim in sims.values())
+        built = (with_bounds_for_sweep(sim, arguments.pars) for sim in sims.values())
         self.requests = [arguments._replace(keep=x).request(sim) for sim, x in zip(built, keeps, strict=True)]
         self.jobs = list(map(self._job, self.requests))
         _refuse_overwriting(self.jobs)
         refuse_undone_scenarios(sims, self.jobs[0].sweep)
         self.threads = threads_for(self.jobs)
-        self.gathered = [Gathered(job.count) for job in self.jobs]
+        self.buffers = [ResultBuffer(job.count) for job in self.jobs]
         self.checkpoint: Checkpoint | None = None
         if folder is not None or self.jobs[0].placement.spans_hosts:
             parts = fingerprint(dict(zip(sims, self.jobs, strict=True)))
@@ -46,28 +46,28 @@ class Sweep:
         if self.executor is None:
             return request.job(request.sim.declared_model)
         check_executor(self.executor)
-        return callers_job(request, self.executor)
+        return local_job(request, self.executor)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
         for index, batch in checkpoint.batches():
-            self.gathered[index].add(batch)
-        for job, gathered in zip(self.jobs, self.gathered, strict=True):
+            self.buffers[index].add(batch)
+        for job, buffer in zip(self.jobs, self.buffers, strict=True):
             # Processes make every batch together, so one that any of them lacks is made again.
-            gathered.is_done[:] = job.placement.on_each_host(gathered.is_done).all(0)
-        spans = [job.to_confirm(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
+            buffer.is_done[:] = job.placement.on_each_host(buffer.is_done).all(0)
+        spans = [job.runs_to_verify(each) for job, each in zip(self.jobs, self.buffers, strict=True)]
         with workers("", None, False, self.threads) as pool:
-            self._make(spans, self._confirm, pool)
+            self._make(spans, self._verify, pool)
 
-    def _confirm(self, index: int, batch: Batch) -> None:
-        self.gathered[index].confirm(batch)
+    def _verify(self, index: int, batch: Batch) -> None:
+        self.buffers[index].verify(batch)
 
     @property
     def done(self) -> int:
-        return sum(int(each.is_done.sum()) for each in self.gathered)
+        return sum(int(each.is_done.sum()) for each in self.buffers)
 
     def _take(self, index: int, batch: Batch) -> None:
-        self.gathered[index].add(batch)
+        self.buffers[index].add(batch)
         if self.checkpoint is not None:
             self.checkpoint.save(index, batch)
 
@@ -75,18 +75,18 @@ class Sweep:
         """Each job's spans of runs, here or on the executor."""
         if self.executor is None:
             for index, job in enumerate(self.jobs):
-                job.run_here(workers, spans[index], functools.partial(take, index))
+                job.run_locally(workers, spans[index], functools.partial(take, index))
         elif tasks := [(index, runs) for index, each in enumerate(spans) for runs in each]:
-            with contextlib.closing(batches_from(self.executor, self.requests, self.jobs, tasks)) as batches:
+            with contextlib.closing(run_on_executor(self.executor, self.requests, self.jobs, tasks)) as batches:
                 for index, batch in batches:
                     take(index, batch)
                     workers.tick(len(batch.runs))
 
     def run(self, verbose: bool) -> list[Runs]:
-        spans = [list(each.missing(job.size)) for job, each in zip(self.jobs, self.gathered, strict=True)]
+        spans = [list(each.missing(job.size)) for job, each in zip(self.jobs, self.buffers, strict=True)]
         with workers("runs", sum(job.count for job in self.jobs) - self.done, verbose, self.threads) as pool:
             self._make(spans, self._take, pool)
-        return [job.assembled(each) for job, each in zip(self.jobs, self.gathered, strict=True)]
+        return [job.assemble(each) for job, each in zip(self.jobs, self.buffers, strict=True)]
 
 
 def _refuse_overwriting(jobs: Sequence[BaseJob]) -> None:
@@ -102,7 +102,7 @@ def _refuse_overwriting(jobs: Sequence[BaseJob]) -> None:
 # A sweep's values are known before it runs, so its conveyors and inner steps can be built for all of them.
 
 
-def covering(sim: Any, pars: Any) -> Any:
+def with_bounds_for_sweep(sim: Any, pars: Any) -> Any:
     """The sim; or, if the sweep takes a delay beyond what the sim's steps can follow, a copy with bounds for it."""
     lowered, bounded = sim.lowered, dict[str, Any]()
     if not (lowered.dwell_limits or lowered.whole_delays) or not hasattr(pars, "items") or lowered.python_parts:

@@ -22,7 +22,7 @@ import starsim_jax as ss
 from starsim_jax.ensembles import batching, placement
 from starsim_jax.ensembles.checkpoints import Checkpoint
 from starsim_jax.ensembles.digests import digest, record_fields
-from starsim_jax.ensembles.gathering import Batch, Gathered
+from starsim_jax.ensembles.result_buffer import Batch, ResultBuffer
 from starsim_jax.ensembles.scripted import ScriptedJob
 from starsim_jax.solvers.abm import with_capacity
 
@@ -103,10 +103,10 @@ def test_batches_and_threads_change_no_run_and_failures_are_counted(wanted):
 
 
 def test_logs_of_any_length_are_gathered_in_any_order():
-    gathered = Gathered(3)
+    buffer = ResultBuffer(3)
     for run, log in ((2, [7]), (0, [1, 2, 3]), (1, [4, 5])):
-        gathered.add(Batch(range(run, run + 1), [np.array([log])]))
-    assert gathered.finished()[0].tolist() == [[1, 2, 3], [4, 5, -1], [7, -1, -1]]
+        buffer.add(Batch(range(run, run + 1), [np.array([log])]))
+    assert buffer.finished()[0].tolist() == [[1, 2, 3], [4, 5, -1], [7, -1, -1]]
 
 
 def on_four_devices(folder):
@@ -257,7 +257,7 @@ def test_an_accelerators_batch_fills_its_memory_and_is_halved_until_it_fits(monk
     gpu = SimpleNamespace(platform="gpu", process_index=0, memory_stats=lambda: memory)
     sizes = [placement.Placement((gpu, gpu)).size_for(count, 10, False) for count in (150, 200, 300)]
     assert sizes == [150, 200, 150]
-    call, tried, room = batching._Batcher.__call__, [], 3
+    call, tried, room = batching._CompiledBatch.__call__, [], 3
 
     def within_room(self, inputs):
         tried.append(self.size)
@@ -265,7 +265,7 @@ def test_an_accelerators_batch_fills_its_memory_and_is_halved_until_it_fits(monk
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return call(self, inputs)
 
-    monkeypatch.setattr(batching._Batcher, "__call__", within_room)
+    monkeypatch.setattr(batching._CompiledBatch, "__call__", within_room)
     assert_same(sweep(batch_size=15).results, wanted)
     assert tried == [15, 7, 3, 3, 3, 3, 3]
     room = 0

@@ -15,7 +15,7 @@ from scipy.interpolate import CubicSpline
 
 import starsim_jax as ss
 from starsim_jax.ensembles.digests import digest
-from starsim_jax.ensembles.remote import packed
+from starsim_jax.ensembles.remote import pickled_with_sims
 
 S, R = ss.states("S R")
 LEVEL, CALLS = 0.25, 0
@@ -109,7 +109,7 @@ def test_a_function_keeps_its_values_wherever_it_reads_them(way):
     sim = leaving(ways[way])
     assert rate_of(sim.new()) == 0.25
     change()
-    sent = pickle.loads(packed(sim, ss.Sim)) if "module" not in way else sim
+    sent = pickle.loads(pickled_with_sims(sim, ss.Sim)) if "module" not in way else sim
     for each in (sim, sim.new(stop=3).new(), sent, sent.new(), sim.new().stratify(risk=["only"])):
         assert rate_of(each) == 0.25
     assert rate_of(leaving(ways[way])) == 0.75
@@ -191,7 +191,7 @@ def test_a_module_that_was_changed_after_its_sim_was_made_is_refused(name):
     sim = leaving(0.1, analyzers=(watch := Watch()))
     assert sim.new().run().watch.level == 7
     setattr(watch.pars if "." in name else watch, name.rpartition(".")[2], 2)
-    for each in (sim, sim.new(), pickle.loads(packed(sim.new(), ss.Sim))):
+    for each in (sim, sim.new(), pickle.loads(pickled_with_sims(sim.new(), ss.Sim))):
         with pytest.raises(ss.CapabilityError, match=f"watch.{name} was changed after the sim was made"):
             each.run()
     assert leaving(0.1, analyzers=watch).run().watch.level == (8 if name == "level" else 10)

@@ -1,4 +1,4 @@
-"""Putting batches of runs together, in whatever order and from wherever they come."""
+"""The buffer that collects batches of runs, in whatever order and from whichever worker they come."""
 
 import threading
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     error: str | None = None
 
 
-class Gathered:
+class ResultBuffer:
     """One array for each leaf, over all of a job's runs. Each batch is copied in, so that it can be freed."""
 
     def __init__(self, count: int) -> None:
@@ -53,7 +53,7 @@ class Gathered:
                     values = self._to_one_shape(index, values)
                 self.leaves[index][rows] = values
 
-    def confirm(self, batch: Batch) -> None:
+    def verify(self, batch: Batch) -> None:
         """Raise unless these runs, made again, are as the checkpoint held them. They bring the layout that it lacks."""
         run, rows = batch.runs.start, slice(batch.runs.start, batch.runs.stop)
         if batch.error is not None:
@@ -69,7 +69,7 @@ class Gathered:
         self.layout = batch.layout
 
     def _to_one_shape(self, index: int, values: np.ndarray) -> np.ndarray:
-        """Runs of agents that were given more room have longer logs."""
+        """Runs of agents that were given more capacity have longer logs."""
         held = self.leaves[index]
         if values.ndim != held.ndim:
             raise ValueError("The function given as keep= must return the same shapes for every run.")
