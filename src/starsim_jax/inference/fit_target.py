@@ -78,7 +78,7 @@ def chosen_parameters(lowered: Lowered, pars: Any) -> dict[str, Par | None] | No
 
 
 def model_overrides(lowered: Lowered, chosen: Mapping[str, Par | None] | None) -> dict[str, Par]:
-    """The new bounds of the model's own parameters, which lowering needs in order to make room for them."""
+    """The new bounds of the model's own parameters, which lowering needs in order to reserve capacity for them."""
     overrides = {}
     for name, new in (chosen or {}).items():
         if new is not None and (full := _in_model(lowered, name)):

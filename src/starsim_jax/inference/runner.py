@@ -31,7 +31,7 @@ class Runner:
         job = self._job(sweep, keys)
         threads_for([job])
         runs = job.run(workers)
-        # It may have been given more room.
+        # It may have been given more capacity.
         self.model = runs.model
         return runs
 

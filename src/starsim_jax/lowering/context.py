@@ -232,7 +232,7 @@ class Context:
         if value.varies == Varies.WITH_COUNTS and (value.operation.keeps_sign or value.op in ("count", "flow")):
             for arg in value.args[:1] if value.op == "power_of_count" else value.args:
                 self.require_not_negative(arg, slot)
-        elif not all(node.op in ("add", "count", "carrier", "amount") for node in walk([value])):
+        elif not all(node.operation.adds_counts or node.op == "count" for node in walk([value])):
             self.require(value, f"The {slot} is {{}}. It must be a finite number, zero or more.")
 
     def is_traced(self, node: Node) -> bool:

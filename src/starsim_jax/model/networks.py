@@ -28,7 +28,7 @@ class Ties(NamedTuple):
 
     Those who can infect agent `i` are `neighbours[starts[i]:starts[i + 1]]`, in rising order.
 
-    The arrays end in spare room, so that graphs of about one size share their compiled code.
+    The arrays end in spare capacity, so that graphs of about one size share their compiled code.
     """
 
     starts: np.ndarray

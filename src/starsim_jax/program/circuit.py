@@ -84,7 +84,7 @@ def is_native(node: Node) -> bool:
     """Whether the kernel can work this out from its arguments. JAX supplies everything else, as coefficients."""
     if node.varies < Varies.WITH_COUNTS:
         return False
-    if node.op in ("contract", "couple"):
+    if node.operation.mixes_groups:
         return node.args[0].varies < Varies.WITH_COUNTS
     if node.op == "reshape":
         return math.prod(node.shape) == 1

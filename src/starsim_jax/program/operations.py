@@ -43,6 +43,11 @@ class Operation:
         reads_table: It finds its first argument in the second, which is the same for everyone.
         is_column: Each agent keeps its value. The arguments only say how that starts.
         is_of_one_agent: It has no value for a whole group.
+        adds_counts: Given counts of people, it is their plain sum, with no weights.
+        mixes_groups: It multiplies its second argument by a matrix over groups, which is its first.
+        is_users_code: It is the result of a user's function, so nothing is known of how it is worked out.
+        is_set_in_run: It may change during a run, whatever its node's `varies` says.
+        is_known_ahead: It is a leaf that has a value at any time, without running the model.
     """
 
     evaluate: Callable[..., Value]
@@ -59,6 +64,11 @@ class Operation:
     reads_table: bool = False
     is_column: bool = False
     is_of_one_agent: bool = False
+    adds_counts: bool = False
+    mixes_groups: bool = False
+    is_users_code: bool = False
+    is_set_in_run: bool = False
+    is_known_ahead: bool = False
 
     def __call__(self, data: Any, *arguments: Value) -> Value:
         return self.evaluate(data, *arguments)
@@ -193,8 +203,8 @@ def _supplied(*_: Any) -> Value:
     raise KeyError("A leaf has no operation. Its value comes from the environment.")
 
 
-# A node that is not in the table, such as a parameter or a count, has none of the properties.
 LEAF = Operation(_supplied)
+_KNOWN_LEAF = Operation(_supplied, is_known_ahead=True)
 
 _elementwise = functools.partial(Operation, is_elementwise=True)
 _comparison = functools.partial(_elementwise, is_comparison=True)
@@ -205,9 +215,20 @@ _marker = functools.partial(Operation, is_marker=True, keeps_positive=True)
 _of_one_agent = functools.partial(Operation, _has_no_mean, is_of_one_agent=True)
 
 OPERATIONS: dict[str, Operation] = {
-    "static": Operation(_static),
+    "static": Operation(_static, is_known_ahead=True),
+    # Leaves, whose values the caller supplies. `leaves.py` makes most of them, and says what they are.
+    **dict.fromkeys(("par", "constant", "time"), _KNOWN_LEAF),
+    **dict.fromkeys(("count", "flow", "counter", "outcome", "drawn", "census", "cases"), LEAF),
+    **dict.fromkeys(("scale", "slot", "ties", "stop flag", "capacity_left", "has_capacity", "muted"), LEAF),
+    # Whether a trigger is on; and how many of the times in its argument have passed.
+    "switch": Operation(_supplied, is_set_in_run=True),
+    "piece": LEAF,
+    # Placeholders that lowering replaces or refuses, so that no program has them.
+    **dict.fromkeys(("happened", "served", "no strain"), LEAF),
     # Arithmetic.
-    "add": _elementwise(lambda _, a, b: a + b, opcodes.ADD, is_linear=True, keeps_whole=True, keeps_positive=True),
+    "add": _elementwise(
+        lambda _, a, b: a + b, opcodes.ADD, adds_counts=True, is_linear=True, keeps_whole=True, keeps_positive=True
+    ),
     "subtract": _elementwise(lambda _, a, b: a - b, opcodes.SUBTRACT, is_linear=True, keeps_whole=True),
     "multiply": _scaling(lambda _, a, b: a * b, opcodes.MULTIPLY, "strong_multiply", is_product=True, keeps_whole=True),
     "divide": _scaling(_divide, opcodes.DIVIDE),
@@ -252,8 +273,8 @@ OPERATIONS: dict[str, Operation] = {
     "stack": _linear(_stack),
     "along": _linear(_along),
     "matmul": Operation(lambda _, a, b: a @ b, is_product=True),
-    "contract": Operation(_contract, is_product=True, keeps_positive=True),
-    "couple": Operation(sparse_matrices.product, is_product=True, keeps_positive=True),
+    "contract": Operation(_contract, mixes_groups=True, is_product=True, keeps_positive=True),
+    "couple": Operation(sparse_matrices.product, mixes_groups=True, is_product=True, keeps_positive=True),
     "at_levels": Operation(lambda data, a: namespace(a).take(a, np.array(data[1]), data[0]), keeps_positive=True),
     "gather": Operation(lambda _, a, indices: a[indices.astype(int)]),
     "take": Operation(_take),
@@ -274,7 +295,7 @@ OPERATIONS: dict[str, Operation] = {
     "components": Operation(phase_types.components),
     "race_stage_rates": Operation(race_stage_rates),
     # Markers that the next-generation matrix reads: a count that transmits, and a cycle beside its average.
-    "carrier": _marker(_first, keeps_sign=True),
+    "carrier": _marker(_first, adds_counts=True, keeps_sign=True),
     "cycle": _marker(_first),
     # A value beside a guard on its gradient.
     "beside": _marker(_first),
@@ -286,12 +307,12 @@ OPERATIONS: dict[str, Operation] = {
     # The dates at which a series jumps, marked for solvers that cannot differentiate in them.
     "jumps": Operation(_first),
     # A count that JAX advances, so that native code takes it as a coefficient.
-    "amount": Operation(_first, keeps_positive=True, keeps_sign=True),
+    "amount": Operation(_first, adds_counts=True, keeps_positive=True, keeps_sign=True),
     # 1 where and while the named modifier acts. R0 is worked out with it at 0.
     "intervention": Operation(_first),
     # A user's function, traced or not, and one of its outputs.
-    "call": Operation(lambda function, *args: function(*args)),
-    "python": Operation(_first),
+    "call": Operation(lambda function, *args: function(*args), is_users_code=True),
+    "python": Operation(_first, is_users_code=True, is_set_in_run=True),
     "output": Operation(lambda index, outputs: outputs[index]),
     # The times at which a traced function jumps, where parameters move them.
     "crossings": Operation(lambda search, *args: search(*args)),

@@ -58,12 +58,12 @@ class Status(enum.IntEnum):
     )
     TOO_MANY_AGENTS = (
         status_of(layout.OVER_CAPACITY),
-        "More than {solver.capacity[0]:,} agents were made. Make room with ss.solvers.abm(max_agents=), or stop a "
+        "More than {solver.capacity[0]:,} agents were made. Raise the capacity with ss.solvers.abm(max_agents=), or stop a "
         "branching process sooner, with until=.",
     )
     LOG_FULL = (
         status_of(layout.LOG_FULL),
-        "There were more than {solver.capacity[1]:,} infections to log. Make room with ss.solvers.abm(max_log=).",
+        "There were more than {solver.capacity[1]:,} infections to log. Raise the capacity with ss.solvers.abm(max_log=).",
     )
     OVERDRAWN = (
         status_of(tape.OVERDRAWN),
@@ -96,7 +96,7 @@ class Status(enum.IntEnum):
     )
     CROWDED = (
         status_of(layout.CROWDED),
-        "There was no room for more partnerships or waiting deliveries. sim.run() and ss.parallel make more.",
+        "The capacity for partnerships or waiting deliveries ran out. sim.run() and ss.parallel raise it.",
     )
     TOO_MANY_CONTACTS = (
         status_of(layout.TOO_MANY_EVENTS),

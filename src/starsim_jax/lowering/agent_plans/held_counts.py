@@ -16,7 +16,6 @@ from ..transitions.flows import FlowBuilder
 _HELD_DAYS, _HELD_IN_A_STAY = 7.0, 32
 # Other values of the parameters may make that stay this many times shorter; or this many, if they have bounds.
 _LEEWAY, _MOST_BOUNDED = 4, 256
-_GIVEN = ("par", "constant", "static", "time", "switch")
 
 
 def _exit_rates(flows: FlowBuilder, diseases: tuple[DiseaseLayout, ...]) -> Iterator[Node]:
@@ -66,7 +65,9 @@ def _follow_growth(context: Context, growth: Node) -> None:
         return
     # Nor has a rate that reads more of the run than its counts, or that has no value with so few infected.
     leaves = [x for x in walk([growth]) if not x.args]
-    if usual is None and not (any(map(context.is_traced, leaves)) and all(x.op in _GIVEN for x in leaves)):
+    if usual is None and not (
+        any(map(context.is_traced, leaves)) and all(x.operation.is_known_ahead or x.op == "switch" for x in leaves)
+    ):
         return
     if usual:
         fastest = max(map(float, context.at_bounds(growth)), default=usual)

@@ -177,7 +177,9 @@ class Shape:
             return ErlangChain(name, most, static(float(most)) / self.mean)
         needed = self._without_gradient(operation("maximum", operation("round", self.ratio), ONE))
         advice = "Give its parameters bounds that cover these values, or fix the number with stages=."
-        problem = f"The {slot} needs {{}} Erlang stages at these values, but the model was built with room for {most}. "
+        problem = (
+            f"The {slot} needs {{}} Erlang stages at these values, but the model was built with capacity for {most}. "
+        )
         context.require(needed, problem + advice, low=most * self.is_guest, high=most)
         if self.variables and self.declared is not None and self.suits_erlang() and np.all(self.declared > 0):
             self._require_close(needed, advice)
@@ -233,7 +235,7 @@ class Shape:
             return range(1, 2), _CELLS
         places = np.floor(phase_types.position(self.declared))
         own = range(int(places.min()), int(places.max()) + 1)
-        # The stages of a race multiply, so it has no room to spare.
+        # The stages of a race multiply, so it has no spare capacity.
         if not self.variables or ((self.is_guest or self.needs_tails) and not self.is_fitted):
             return own, own
         if not self.is_fitted:

@@ -21,7 +21,7 @@ from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import EVERYONE, Block, Check, Conveyor, Delay, DiseaseLayout, ErlangChain, Flow, Program
 from ..expressions.compiler import Compiler
 
-# The share of a distribution that may lie beyond the last slot, and the room that is left for it to grow into.
+# The share of a distribution that may lie beyond the last slot, and the capacity that is left for it to grow into.
 _LOST, _SPARE = 1e-6, 1.5
 # With more than this share gone in half a step, whole steps say little about a dwell time.
 _MOST_AT_ONCE = 0.9
@@ -32,7 +32,7 @@ _STEPS_PER_SPREAD_DELAY, _FEWEST_STEPS = 16, 6
 # A long delay must still follow the waves of those who enter it.
 _STEPS_PER_STAY = 4
 _MOST_HALVINGS, _FEW = 2, 0.05
-# A prior with no bounds is given room for this many times less, or more, than the declared length.
+# A prior with no bounds is given capacity for this many times less, or more, than the declared length.
 _MOST_SHORTENING, _UNBOUNDED = 8, 1e20
 # A lower bound above zero is followed down to this many times less, since the cost goes as the square.
 _MOST_BOUNDED = 32

@@ -138,7 +138,7 @@ def _shape_without_noise(rate: Node) -> tuple[int, ...]:
     shapes, declared = [arg.shape for arg in rate.args], list(map(_shape_without_noise, rate.args))
     if list(map(math.prod, shapes)) == list(map(math.prod, declared)):
         return rate.shape
-    is_in_line = rate.op not in ("call", "python") and all(len(x) in (0, len(rate.shape)) for x in shapes)
+    is_in_line = not rate.operation.is_users_code and all(len(x) in (0, len(rate.shape)) for x in shapes)
     if not (is_in_line and rate.shape == np.broadcast_shapes(*shapes)):
         raise CapabilityError(
             f"The ss.noise in the {noise.data} passes through a function or a list, so it is not clear whether the "

@@ -162,7 +162,7 @@ def _crossings(search: JumpSearch, *given: Value) -> Float[Array, "capacity+2"]:
 def _is_known_ahead(node: Node) -> bool:
     """Whether it depends on nothing but the time and the model's values."""
     parts = list(walk([node]))
-    is_of_values = all(x.args or x.op in ("par", "constant", "static", "time") for x in parts)
+    is_of_values = all(x.args or x.operation.is_known_ahead for x in parts)
     return is_of_values and not is_personal(node) and not any(x.op in ("noise", "beside") for x in parts)
 
 
@@ -269,7 +269,7 @@ def _hold_fixed(context: Context, slot: Slot, search: JumpSearch, operands: list
 
 
 def _capacity(context: Context, search: JumpSearch, survey: Switches, times: Float[np.ndarray, "jumps"] | None) -> int:
-    """Room for the times of change at other values than the declared."""
+    """The capacity for the times of change at other values than the declared."""
     cuts = [x for x in survey.found if x.kind > Kind.TURN]
     once_each = 2 * sum(math.prod(x.state.shape) for x in cuts)
     if search.is_linear and all(x.state.dtype == bool for x in cuts):
@@ -292,7 +292,7 @@ def moving_piece(context: Context, slot: Slot, times: Node) -> Node:
     """The piece's number, for times as a `JumpSearch` gives them."""
     capacity = times.shape[0] - 2
     problem = (
-        f"At these values, the function in the {slot} jumps more often than the {capacity} times that room was made "
+        f"At these values, the function in the {slot} jumps more often than the {capacity} times that capacity was reserved "
         "for: the time left after the next is {}. Declare the values at which it jumps most, or give them as bounds."
     )
     context.require(static(context.timeline.stop) - take(times, static(capacity + 1)), problem, -math.inf, 0.0)

@@ -261,7 +261,7 @@ class Bank(NamedTuple):
 
     @property
     def capacity(self) -> list[int]:
-        """The stages that each component needs room for."""
+        """The stages that each component needs capacity for."""
         most = self.stages.max(0).tolist()
         return [max(most[0], len(self.ranges[0])), *most[1:]] if self.ranges else most
 

@@ -90,7 +90,7 @@ def _separate_places(program: Program, diseases: Sequence[int]) -> int | None:
     """The axis of places, if nothing that happens in one affects another."""
     place = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
     nodes = native_parts(node for disease_index in diseases for node in program.movers_of(disease_index))
-    is_mixed = any(x.op in ("sum", "contract", "couple") and is_native(x) and place in x.data for x in nodes)
+    is_mixed = any((x.op == "sum" or x.operation.mixes_groups) and is_native(x) and place in x.data for x in nodes)
     flows = [flow for flow in program.flows if flow.disease_index in diseases and flow.timing == "hazard"]
     is_moved = any(flow.spread or place in dict(flow.shift) for flow in flows)
     return None if is_mixed or is_moved else place

@@ -22,7 +22,7 @@ def _states_in_sum(node: Node) -> frozenset[tuple[int, int]] | None:
     """The diseases and states that a node adds up, if that is all that it does."""
     if node.op == "count":
         return frozenset([node.data])
-    parts = [_states_in_sum(arg) for arg in node.args] if node.op in ("add", "carrier", "amount") else [None]
+    parts = [_states_in_sum(arg) for arg in node.args] if node.operation.adds_counts else [None]
     return None if None in parts else frozenset().union(*filter(None, parts))
 
 
