@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, UInt32
 
 from ..backend.arrays import Value, is_traced, nan_unless, tangent_of
 from ..backend.devices import on_cpu
@@ -82,7 +83,7 @@ def expectation(
     results = _without_empty_tangents(results, model.undrawn)
     rebuilders = []
 
-    def flat(one: Results) -> Value:
+    def flat(one: Results) -> Float[Array, " outputs"]:
         values, rebuild = ravel_pytree(as_arrays(fn(one)))
         rebuilders.append(rebuild)
         return values
@@ -93,7 +94,7 @@ def expectation(
     return rebuilders[0](values[:n_runs].mean(0))
 
 
-def _with_undrawn(model: Model, fn: Callable[[Results], Any], keys: Value) -> Model:
+def _with_undrawn(model: Model, fn: Callable[[Results], Any], keys: UInt32[Array, "runs 2"]) -> Model:
     """Drawing an outcome that `fn` is linear in only adds noise to a gradient, and has none at a whole weight."""
     has_chances = any(outcome.drawing and outcome.drawing.chances for outcome in model.program.outcomes)
     if not has_chances or not any(map(is_traced, (*model.pars.values(), *model.constants))):
@@ -129,7 +130,12 @@ def _without_empty_tangents(results: Results, undrawn: frozenset[int]) -> Result
     return dataclasses.replace(results, arrays=arrays, t=lax.stop_gradient(results.t))
 
 
-def _score_terms(flat: Callable[[Results], Value], results: Results, values: Value, log_chances: Value) -> Value:
+def _score_terms(
+    flat: Callable[[Results], Float[Array, " outputs"]],
+    results: Results,
+    values: Float[Array, "runs outputs"],
+    log_chances: Float[Array, "runs steps"],
+) -> Float[Array, "runs outputs"]:
     """For each run, zeros whose derivatives, of any order, are what the draws' chances add to those of the mean.
 
     The function is split into a linear part and the rest. In the linear part, the result at each time is weighted
@@ -142,7 +148,7 @@ def _score_terms(flat: Callable[[Results], Value], results: Results, values: Val
     example = jax.tree.map(lambda each: each[0], fixed)
     is_causal = values.shape[1] * sum(math.prod(each.shape[1:]) for each in series) <= _LARGEST_JACOBIAN
 
-    def half(own: slice, other: slice) -> Value:
+    def half(own: slice, other: slice) -> Float[Array, "half outputs"]:
         rest = values[own] - lax.stop_gradient(values[other]).mean(0)
         if not is_causal:
             return rest * weights[own, -1:]

@@ -25,3 +25,5 @@ Moments: TypeAlias = Float[Array, "steps moments *groups"]
 Key: TypeAlias = UInt32[Array, "2"]
 # The number of a step. The first of a whole run is a Python int.
 StepNumber: TypeAlias = int | Int[Array, ""]
+# Any other position in a loop, such as the number of a leap within its step.
+Index: TypeAlias = int | Int[Array, ""]

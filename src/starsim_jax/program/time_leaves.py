@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from ..backend.arrays import Value, namespace
 from ..model.timeline import ON_POINT, Timeline
@@ -12,20 +13,20 @@ from .program import Program
 _COMPARISONS = 100_000
 
 
-def passed(knots: Value, times: Value) -> Value:
+def passed(knots: Float[Value, " knots"], times: Float[Value, "*times"]) -> Int[Value, "*times"]:
     if namespace(knots, times) is np:
         return np.searchsorted(knots, times, "right")
     method = "compare_all" if knots.size * times.size <= _COMPARISONS else "scan"
     return jnp.searchsorted(knots, times, "right", method=method)
 
 
-def at_times(program: Program, env: Environment, times: Value) -> Environment:
+def at_times(program: Program, env: Environment, times: Float[Value, " times"]) -> Environment:
     """The time, and the piece that each series is in, from each of `times` on."""
     just_after = times + ON_POINT * program.timeline.dt
     return {TIME: times} | {node: passed(evaluate(node.args[0], env), just_after) for node in program.nodes("piece")}
 
 
-def at_time(program: Program, env: Environment, time: Value) -> Environment:
+def at_time(program: Program, env: Environment, time: Float[Value, ""]) -> Environment:
     times = namespace(time).reshape(time, 1)
     return {node: column[0] for node, column in at_times(program, env, times).items()}
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from jaxtyping import Float
 
 from ..backend.arrays import Value
 from ..program.nodes import Environment, Node, tabulate
@@ -24,7 +25,7 @@ def weighted_totals(
     return dict(zip(nodes, tabulate(nodes, env, columns | clock), strict=True))
 
 
-def summed_by_step(column: Value, inner: int) -> Value:
+def summed_by_step(column: Float[Value, "inner_steps *groups"], inner: int) -> Float[Value, "steps *groups"]:
     return column if inner == 1 or column is None else column.reshape((-1, inner, *column.shape[1:])).sum(1)
 
 

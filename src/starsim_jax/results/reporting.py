@@ -136,7 +136,7 @@ def _expected(
     return values, Pending(arrivals, departures, present, peak), bool(errors) and sum(errors) > _TOLERANCE * peak
 
 
-def read_out(program: Program, env: Environment, times: Value, columns: Environment) -> dict[str, Any]:
+def read_out(program: Program, env: Environment, times: Float[Value, " times"], columns: Environment) -> dict[str, Any]:
     """Each result's (parts, factors). A value that multiplies a flow is taken at the middle of the step."""
     arrays = {}
     for is_flow in (False, True):

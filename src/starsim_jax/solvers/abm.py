@@ -150,7 +150,7 @@ class abm(Solver):
         return resumable(self, program, state) if must_last and not self.is_hosted else state
 
     def settle(
-        self, program: Program, env: Environment, state: AgentState, step: Value, stage: Value
+        self, program: Program, env: Environment, state: AgentState, step: StepNumber, stage: Value
     ) -> tuple[AgentState, Value]:
         """The state once the agents have reached a stage and obeyed any orders, with no step taken; and any failure."""
         now = env | at_time(program, dict(env), middles(program, step, 1)[0]) | state_counts(program, state.counts)

@@ -16,6 +16,7 @@ from ..program.dynamics import blocks_of
 from ..program.nodes import Environment
 from ..program.program import Program
 from ..program.reactions import reactions_of
+from ..program.shapes import ByCompartment, ByStage, Flag, Index, Scalar
 from .between_steps.capacity_limits import CapacityLeft, Rationing
 from .stochastic.adaptive_leaps import cross_in_leaps
 from .stochastic.held_values import at_moment
@@ -31,10 +32,10 @@ class Passing(NamedTuple):
     Partway through a substep: for each staged block, the chances of `turn` moves or more and of exactly `turn`.
     """
 
-    turn: Value
+    turn: Index
     jumped: Jumped
-    tails: dict[int, tuple[Value, Value]]
-    log_chance: Value
+    tails: dict[int, tuple[ByStage, ByStage]]
+    log_chance: Scalar
     capacity_left: CapacityLeft
 
 
@@ -98,8 +99,8 @@ class binomial(Leaping):
         step: Step,
         index: int,
         env: Environment,
-        counts: Value,
-        length: Value,
+        counts: ByCompartment,
+        length: Scalar | float,
         sampler: Sampler,
         rationing: Rationing,
     ) -> Jumped:
@@ -134,7 +135,7 @@ class binomial(Leaping):
             log_chance = now.log_chance + sampler_now.log_chance
             return Passing(now.turn + 1, Jumped(rest, more.onward, events), tails, log_chance, later.capacity_left)
 
-        def is_going(now: Passing) -> Value:
+        def is_going(now: Passing) -> Flag:
             is_moving = [
                 ((x > 1e-6) & ((means[i] > now.turn) | (not is_linear[i]))).any() for i, x in now.jumped.onward.items()
             ]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt32
 
 from ..backend.arrays import Value, is_traced, known_value
 from ..errors import CapabilityError
@@ -17,6 +17,7 @@ from ..program.dynamics import as_counts, people_by_state
 from ..program.nodes import Environment, tabulate, walk
 from ..program.program import Program, nodes_in
 from ..program.reproduction.next_generation import at_start
+from ..program.shapes import Key
 from .between_steps import stepping
 from .stochastic.gradient_faults import pathwise_faults, score_faults
 from .stochastic.leaping import MUTED, Leaping
@@ -24,14 +25,14 @@ from .stochastic.random_moves import Mode
 from .stochastic.random_solver import Stochastic
 
 
-def guarded(model: Any, key: Value) -> Any:
+def guarded(model: Any, key: UInt32[Value, "2"]) -> Any:
     """The model, wrapped so that differentiating through it raises if the gradient would be wrong."""
     has_faults = model.program.agents is None and any(map(is_traced, (*model.pars.values(), *model.constants)))
     return _identity(model, key) if has_faults else model
 
 
 @jax.custom_jvp
-def _identity(model: Any, key: Value) -> Any:
+def _identity(model: Any, key: Key) -> Any:
     return model
 
 
@@ -61,7 +62,7 @@ def _checked(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]:
+def _faults(model: Any, key: Key, moving: tuple[Any, ...]) -> dict[str, Value]:
     """Each reason that a gradient in the `moving` leaves could be wrong, and whether it holds."""
 
     def env(shift: Value) -> Any:
@@ -84,7 +85,7 @@ def _faults(model: Any, key: Value, moving: tuple[Any, ...]) -> dict[str, Value]
 
 
 def _infected(
-    solver: Leaping, program: Program, key: Value, env: Environment, is_expected: bool, muted: Value
+    solver: Leaping, program: Program, key: Key, env: Environment, is_expected: bool, muted: Value
 ) -> list[Float[Array, "times *groups"]]:
     """For each disease, the infected by time and group: on the expected path, or in the run."""
     solver = solver.in_mode(Mode.EXPECTED) if is_expected else solver

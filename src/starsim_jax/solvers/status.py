@@ -58,12 +58,12 @@ class Status(enum.IntEnum):
     )
     TOO_MANY_AGENTS = (
         status_of(layout.OVER_CAPACITY),
-        "More than {solver.capacity[0]:,} agents were made. Raise the capacity with ss.solvers.abm(max_agents=), or stop a "
+        "More than {solver.capacity[0]:,} agents were made. Add capacity with ss.solvers.abm(max_agents=), or stop a "
         "branching process sooner, with until=.",
     )
     LOG_FULL = (
         status_of(layout.LOG_FULL),
-        "There were more than {solver.capacity[1]:,} infections to log. Raise the capacity with ss.solvers.abm(max_log=).",
+        "There were more than {solver.capacity[1]:,} infections to log. Add capacity with ss.solvers.abm(max_log=).",
     )
     OVERDRAWN = (
         status_of(tape.OVERDRAWN),

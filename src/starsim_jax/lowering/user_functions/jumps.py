@@ -292,8 +292,8 @@ def moving_piece(context: Context, slot: Slot, times: Node) -> Node:
     """The piece's number, for times as a `JumpSearch` gives them."""
     capacity = times.shape[0] - 2
     problem = (
-        f"At these values, the function in the {slot} jumps more often than the {capacity} times that capacity was reserved "
-        "for: the time left after the next is {}. Declare the values at which it jumps most, or give them as bounds."
+        f"At these values, the function in the {slot} jumps more often than its capacity of {capacity} times: "
+        "the time left after the next is {}. Declare the values at which it jumps most, or give them as bounds."
     )
     context.require(static(context.timeline.stop) - take(times, static(capacity + 1)), problem, -math.inf, 0.0)
     return piece(operation("select", times, data=tuple(range(1, capacity + 1)))) if capacity else static(0)

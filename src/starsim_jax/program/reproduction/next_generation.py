@@ -5,6 +5,7 @@ The method is that of Diekmann, Heesterbeek and Roberts (2010).
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -12,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...backend.arrays import Value, share_of
+from ...backend.arrays import share_of
 from ...errors import CapabilityError
 from ...options import require_memory
 from ..dynamics import add_flows, blocks_of, by_state, disease_change, flows_in, placed, shifted
 from ..leaves import count_node, scale_node
 from ..nodes import ONE, Environment, Varies, evaluate, operation
 from ..program import DiseaseLayout, Flow, Program
-from ..shapes import ByCompartment, ByGroup
+from ..shapes import ByCompartment, ByGroup, Flag, Scalar
 from ..time_leaves import at_time
 from ..value_checks import initial_env
 from .time_by_age import aging_by_birthday, time_by_age
@@ -47,7 +48,7 @@ def spectral_radius(matrix: Float[Array, "kinds kinds"]) -> Float[Array, ""]:
     if len(matrix) == 1:
         return matrix[0, 0]
 
-    def squared(power: Value, _: None) -> tuple[Value, None]:
+    def squared(power: Float[Array, "kinds kinds"], _: None) -> tuple[Float[Array, "kinds kinds"], None]:
         power = power @ power
         return power / power.sum(), None
 
@@ -66,13 +67,13 @@ class NextGeneration(NamedTuple):
     """
 
     matrix: Float[Array, "kinds kinds"]
-    is_linear: Value
+    is_linear: Flag | bool
     rates: Float[Array, "kinds infected"]
 
-    def where_defined(self, numbers: Value) -> Value:
+    def where_defined(self, numbers: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return jnp.where(jnp.isfinite(numbers) & self.is_linear, numbers, jnp.nan)
 
-    def eigenvalue(self) -> Value:
+    def eigenvalue(self) -> Scalar:
         return self.where_defined(spectral_radius(self.matrix))
 
     def by_place(self, shape: tuple[int, ...], axis: int) -> Float[Array, " places"]:
@@ -87,7 +88,7 @@ class NextGeneration(NamedTuple):
         return self.where_defined(jax.vmap(spectral_radius)(blocks))
 
 
-def reproduction_number(program: Program, index: int, env: Environment) -> Value:
+def reproduction_number(program: Program, index: int, env: Environment) -> Scalar:
     """The cases caused by one case, with the time and the counts held as in `env`. NaN where it is not defined."""
     return next_generation(program, index, env).eigenvalue()
 
@@ -187,7 +188,12 @@ def _with_flows(program: Program, env: Environment) -> Environment:
     return held
 
 
-def _is_linear(new_cases: Value, transmission: Value, disease: DiseaseLayout, env: Environment) -> Value:
+def _is_linear(
+    new_cases: Callable[[Float[Array, " infected"]], Float[Array, " kinds"]],
+    transmission: Float[Array, "kinds infected"],
+    disease: DiseaseLayout,
+    env: Environment,
+) -> Flag:
     """Whether a few cases transmit in proportion to their number, as they do not under `I.n ** 0.9`."""
     sizes = jnp.broadcast_to(
         evaluate(disease.healthy, env), (transmission.shape[1] // math.prod(disease.shape), *disease.shape)
@@ -202,7 +208,7 @@ def at_start(program: Program, env: Environment) -> Environment:
     return initial_env(program, env | at_time(program, env, np.array(program.timeline.start)))
 
 
-def basic_reproduction_number(program: Program, index: int, env: Environment) -> Value:
+def basic_reproduction_number(program: Program, index: int, env: Environment) -> Scalar:
     return reproduction_number(program, index, disease_free(program, index, env))
 
 
@@ -240,18 +246,18 @@ def _environment_at_rest(program: Program, index: int, env: Environment) -> Envi
     rows = np.flatnonzero(disease.rows_in(resting))
     fixed = _held_fixed(env)
 
-    def as_env(values: Value) -> tuple[Value, Environment]:
+    def as_env(values: Float[Array, " resting"]) -> tuple[ByCompartment, Environment]:
         every = jnp.zeros_like(counts).at[rows].set(values.reshape((len(rows), *disease.shape)))
         people = by_state(disease, blocks_of(disease, every))
         return every, {count_node(index, state, disease.shape): people[state] for state in resting}
 
-    def derivative(values: Value) -> Value:
+    def derivative(values: Float[Array, " resting"]) -> Float[Array, " resting"]:
         every, leaves = as_env(values)
         return disease_change(disease, flows, fixed | leaves, every)[0][rows].ravel()
 
     turnover = disease_change(disease, flows, fixed | as_env(counts[rows].ravel())[1], counts)[1] + 1e-30
 
-    def settle(values: Value, length: Value) -> tuple[Value, None]:
+    def settle(values: Float[Array, " resting"], length: Scalar) -> tuple[Float[Array, " resting"], None]:
         jacobian = jax.jacfwd(derivative)(values)
         stage_rate = jax.lax.stop_gradient(jnp.maximum(2 * jnp.diag(jacobian).max(), turnover / length))
         return values + jnp.linalg.solve(stage_rate * jnp.eye(len(values)) - jacobian, derivative(values)), None

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ...backend.arrays import Value, known_value
 from ...errors import refuse
@@ -58,8 +59,10 @@ def _now(function: Any, static: tuple[Any, ...], *values: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _scales(program: Program, pars: dict[str, Value], constants: Sequence[Value], points: dict[str, Value]) -> Value:
-    def at(point: dict[str, Value]) -> Value:
+def _scales(
+    program: Program, pars: dict[str, Value], constants: Sequence[Value], points: dict[str, Float[Array, "points ..."]]
+) -> Float[Array, "points diseases"]:
+    def at(point: dict[str, Value]) -> Float[Array, " diseases"]:
         env = with_declared_R0(program, program.bind(pars | point, constants))
         return jnp.stack([env[scale_node(index)] for index in range(len(program.diseases))])
 

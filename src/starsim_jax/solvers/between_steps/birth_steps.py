@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import lax
 
-from ...backend.arrays import Value, share_of
+from ...backend.arrays import share_of
 from ...program.dynamics import blocks_of
 from ...program.nodes import Environment, evaluate
 from ...program.program import GroupBirths, Program
@@ -13,7 +13,7 @@ from ...program.shapes import ByCompartment, ByGroup
 from ..stochastic.random_moves import Jumped, Sampler, add_arrivals
 
 
-def _split(name: str, people: Value, shares: Sequence[Value], sampler: Sampler | None) -> list[Value]:
+def _split(name: str, people: ByGroup, shares: Sequence[ByGroup], sampler: Sampler | None) -> list[ByGroup]:
     if sampler is None:
         return [people * share for share in shares]
     parts, left = [], sum(shares)
@@ -31,7 +31,7 @@ def add_births(
     whole = lax.stop_gradient(jnp.floor(each))
     children = mothers * whole + _split("children", mothers, [each - whole, 1 - each + whole], sampler)[0]
     within = [axis for axis, dimension in enumerate(program.dimensions) if not dimension.is_place]
-    children, after, events = children.sum(within, keepdims=True), [], dict[int, Value]()
+    children, after, events = children.sum(within, keepdims=True), [], dict[int, ByGroup]()
     for index, disease in enumerate(program.diseases):
         people, weights = children, jnp.broadcast_to(evaluate(birth.weights[index], env), disease.shape)
         axes = [axis for axis in within if disease.shape[axis] > 1]

@@ -13,7 +13,7 @@ from ...backend.loops import repeated
 from ...program.dynamics import amount_of, blocks_of, disease_change, state_counts
 from ...program.nodes import Environment, Varies, evaluate
 from ...program.program import EVERYONE, Program
-from ...program.shapes import ByCompartment, ByGroup
+from ...program.shapes import ByCompartment, ByGroup, Scalar
 from ..integrators.runge_kutta import fixed_steps
 
 _BASE, _DEPTH = 8, 4
@@ -49,7 +49,7 @@ def integrate_continuous(
     diseases: Iterable[int],
     env: Environment,
     counts: Sequence[ByCompartment],
-    length: Value,
+    length: Scalar | float,
     forward: bool,
 ) -> tuple[dict[int, ByCompartment], dict[int, ByGroup]]:
     """The continuous counts of these diseases after a time of `length`, and the total of each of their flows.
@@ -61,9 +61,9 @@ def integrate_continuous(
         return {}, {}
     held = {node: value for node, value in env.items() if node.varies < Varies.WITH_COUNTS}
 
-    def change(continuous_counts: dict[int, Value]) -> tuple[Any, Value]:
+    def change(continuous_counts: dict[int, ByCompartment]) -> tuple[Any, Value]:
         now = held | state_counts(program, with_continuous(program, counts, continuous_counts))
-        derivatives, amounts, fastest = {}, dict[int, Value](), jnp.zeros(())
+        derivatives, amounts, fastest = {}, dict[int, ByGroup](), jnp.zeros(())
         for index, own in flows.items():
             disease, chosen = program.diseases[index], {i: program.flows[i] for i in own}
             derivatives[index], hazard = disease_change(disease, chosen.values(), now, continuous_counts[index])

@@ -11,7 +11,7 @@ from ...program.dynamics import acts_on, blocks_of, stacked
 from ...program.nodes import Environment, evaluate
 from ...program.program import Block, Conveyor, DiseaseLayout, ErlangChain, Program
 from ...program.reactions import reactions_of
-from ...program.shapes import ByCompartment, ByGroup
+from ...program.shapes import ByCompartment, ByGroup, Scalar
 from ..stochastic.random_moves import Jumped, Sampler, add_arrivals, in_rows, rate_of, record
 
 # The draws of a release take a turn that no others reach.
@@ -64,7 +64,7 @@ def advance_conveyors(
     program: Program, index: int, env: Environment, counts: ByCompartment, sampler: Sampler | None
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts, one slot on; and how many took each flow as they came to the end of a second lane."""
-    disease, blocks, events = program.diseases[index], blocks_of(program.diseases[index], counts), dict[int, Value]()
+    disease, blocks, events = program.diseases[index], blocks_of(program.diseases[index], counts), dict[int, ByGroup]()
     laned = []
     for position, block, axis, conveyor, lane in _conveyors(disease):
         people, chance = jnp.moveaxis(blocks[position], axis, 0), _leaving(block, conveyor, env)
@@ -99,7 +99,7 @@ def hold_back(
     disease_index, blocks, held = (
         program.diseases[index],
         blocks_of(program.diseases[index], counts),
-        dict[int, Value](),
+        dict[int, ByGroup](),
     )
     for position, block, axis, conveyor, _ in _fixed(disease_index):
         people, chance = jnp.moveaxis(blocks[position], axis, 0), _leaving(block, conveyor, env)
@@ -148,7 +148,7 @@ def _releases(program: Program, index: int) -> list[int]:
 
 
 def release_due(
-    program: Program, index: int, env: Environment, counts: ByCompartment, share: Value, sampler: Sampler
+    program: Program, index: int, env: Environment, counts: ByCompartment, share: Scalar | float, sampler: Sampler
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts once each of the due has left with the chance `share`, and how many took each flow."""
     disease = program.diseases[index]
@@ -163,7 +163,7 @@ def _leave(
     counts: ByCompartment,
     blocks: list[int],
     stage: int,
-    share: Value,
+    share: Scalar | float,
     sampler: Sampler | None,
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """Move people out of one stage of some blocks' conveyors, by their releases, each with the chance `share`."""

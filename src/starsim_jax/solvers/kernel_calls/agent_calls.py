@@ -20,7 +20,7 @@ from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import census_node, count_node, ties_node
 from ...program.nodes import TIME, Environment, Node, Varies, evaluate, walk
 from ...program.program import DiseaseLayout, Program, nodes_in
-from ...program.shapes import ByCompartment, ByGroup, ByStep, Key, StepNumber
+from ...program.shapes import ByCompartment, ByGroup, ByStep, Key, Scalar, StepNumber
 from ...program.time_leaves import at_times
 from ..base import Advanced, earliest
 from ..status import agents_failure
@@ -126,7 +126,7 @@ def call_agents(
     env: Environment,
     columns: Environment,
     state: AgentState,
-    first: Value,
+    first: StepNumber,
     steps: int,
     stage: Value = layout.RUNNING,
 ) -> Any:
@@ -183,7 +183,7 @@ def _censuses(program: Program, tables: Tables, columns: list[ByStep]) -> tuple[
     return tuple(columns[tables.columns.index(node)] for node in nodes)
 
 
-def scale_of(program: Program, env: Environment) -> Value:
+def scale_of(program: Program, env: Environment) -> Scalar:
     """The people that each agent stands for. A population that is within rounding of the agents is taken as them."""
     plan = plan_of(program)
     if program.is_branching:

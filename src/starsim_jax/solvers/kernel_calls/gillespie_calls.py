@@ -16,7 +16,7 @@ from ...backend.native.call import Kernel
 from ...backend.native.generator import address
 from ...options import require_memory
 from ...program.program import Program
-from ...program.shapes import ByCompartment
+from ...program.shapes import ByCompartment, Key
 from ..stochastic.random_moves import rounding_slack
 from .coefficients import by_unit, packed
 from .gillespie_tables import Assembly
@@ -86,7 +86,7 @@ def _series(call: GillespieCall, tiles: Float[Array, "tiles records outputs"]) -
 
 
 def _native(
-    call: GillespieCall, is_scored: bool, key: Value, slots: Any, allowed: Value, tables: Any, counts: Any
+    call: GillespieCall, is_scored: bool, key: Key, slots: Any, allowed: Value, tables: Any, counts: Any
 ) -> Any:
     program, assembly, units, outputs = call.program, call.assembly, call.units, _outputs(call)
     rows = [jnp.swapaxes(by_unit(each, assembly.place), 0, 1) for each in counts]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from ...backend.arrays import Value
 from ...program.dynamics import state_counts
+from ...program.shapes import Index, Scalar
 from ..status import Status
 from .held_values import at_moment, next_change
 from .leap_size import leaps_per_step, leaps_to_follow_time
@@ -27,10 +27,10 @@ class LeapProgress(NamedTuple):
         state: The counts and totals.
     """
 
-    taken: Value
-    done: Value
-    jumped: Value
-    released: Value
+    taken: Index
+    done: Scalar
+    jumped: Scalar
+    released: Scalar
     state: LeapState
 
 
@@ -39,7 +39,7 @@ def cross_in_leaps(step: Step, state: LeapState, fineness: float) -> LeapState:
     program, dt = step.program, step.program.timeline.dt
     for_time = leaps_to_follow_time(program, step.env, step.index)
 
-    def released(now: LeapProgress, up_to: Value) -> LeapState:
+    def released(now: LeapProgress, up_to: Scalar | float) -> LeapState:
         """The due leave evenly over the step, each at the nearest end of a leap."""
         if not program.has_conveyors:
             return now.state

@@ -14,6 +14,7 @@ from ...program.dynamics import as_counts
 from ...program.leaves import count_node
 from ...program.nodes import ONE, Environment, Node, evaluate, tabulate
 from ...program.program import Program
+from ...program.shapes import Flag, Scalar
 from ...program.time_leaves import at_times
 from ...program.value_checks import initial_env
 from .held_values import middles
@@ -40,7 +41,7 @@ _FROM_ZERO = (
 )
 
 
-def score_faults(program: Program, env: Callable[[Value], Environment]) -> dict[str, Value]:
+def score_faults(program: Program, env: Callable[[Scalar | float], Environment]) -> dict[str, Flag]:
     shares = [block.share for disease in program.diseases for block in disease.blocks if block.share]
     chances = [chance for pulse in program.pulses for chance in pulse.chances]
     chains = [chain for disease in program.diseases for block in disease.blocks for chain in block.chains]
@@ -51,8 +52,10 @@ def score_faults(program: Program, env: Callable[[Value], Environment]) -> dict[
 
 
 def pathwise_faults(
-    program: Program, env: Callable[[Value], Environment], infected: Callable[[Environment, bool, Value], list[Value]]
-) -> dict[str, Value]:
+    program: Program,
+    env: Callable[[Scalar | float], Environment],
+    infected: Callable[[Environment, bool, Value], list[Value]],
+) -> dict[str, Flag]:
     """Each reason that a random run's pathwise gradient could be wrong, and whether it holds.
 
     `infected(env, is_expected, muted)` is the path of the infected. The expected one makes refusals independent of
@@ -62,7 +65,7 @@ def pathwise_faults(
     most = jnp.stack([influence(plain, muted) for plain, muted in paths]).max()
     within_place = tuple(axis + 1 for axis, dimension in enumerate(program.dimensions) if not dimension.is_place)
 
-    def has_ghosts() -> Value:
+    def has_ghosts() -> Flag:
         """In a run that dies out while infection could spread, the derivative of the absent infected keeps growing."""
         runs, tangents = jax.jvp(functools.partial(infected, env(0.0), False), (jnp.zeros(()),), (jnp.ones(()),))
         pairs = [
@@ -88,7 +91,7 @@ def influence(plain: Value, muted: Value) -> Value:
     return (abs(plain - muted)[1:] / scale).max()
 
 
-def _starts_to_move(function: Callable[[Value], list[Value]]) -> Value:
+def _starts_to_move(function: Callable[[Value], list[Value]]) -> Flag:
     """Whether any output is zero at 0, and has a slope there."""
     values, tangents = jax.jvp(function, (jnp.zeros(()),), (jnp.ones(()),))
     return jnp.any(
@@ -96,7 +99,7 @@ def _starts_to_move(function: Callable[[Value], list[Value]]) -> Value:
     )
 
 
-def _leaves_zero(program: Program, env: Callable[[Value], Environment], nodes: Sequence[Node]) -> Value:
+def _leaves_zero(program: Program, env: Callable[[Scalar | float], Environment], nodes: Sequence[Node]) -> Flag:
     """Whether one of these is zero but rising with the values, at counts that a run might have.
 
     It is tried at the starting counts, with everyone in each state in turn, and with only each group infected.
@@ -105,8 +108,8 @@ def _leaves_zero(program: Program, env: Callable[[Value], Environment], nodes: S
     states = max(len(disease.states) for disease in program.diseases)
     groups = max(math.prod(disease.shape) for disease in program.diseases)
 
-    def is_leaving(times: Value, counts: Callable[[Environment, int, int, Value], Value], pattern: Value) -> Value:
-        def values(shift: Value) -> list[Value]:
+    def is_leaving(times: Value, counts: Callable[[Environment, int, int, Value], Value], pattern: Value) -> Flag:
+        def values(shift: Scalar) -> list[Value]:
             leaves = env(shift)
             start = {node: lax.stop_gradient(x) for node, x in initial_env(program, dict(leaves)).items()}
             people = [

@@ -15,7 +15,7 @@ from ...backend.native import draws
 from ...model.timeline import ON_POINT, Timeline
 from ...program.nodes import TIME, Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Program
-from ...program.shapes import ByGroup, ByStep, Key, StepNumber
+from ...program.shapes import ByGroup, ByStep, Key, Scalar, StepNumber
 from ...program.time_leaves import at_time, at_times, passed, step_index
 
 QUARTERS = 4
@@ -59,7 +59,7 @@ def varies_within(program: Program, nodes: Iterable[Node], parts: int = 1) -> bo
     return varies_smoothly(nodes) or jumps_within(program, nodes, parts)
 
 
-def next_change(program: Program, env: Environment, step: Value, fraction: Value) -> Value:
+def next_change(program: Program, env: Environment, step: StepNumber, fraction: Scalar | float) -> Scalar:
     """The fraction of a step at which any value next jumps or bends, after this one; or 1."""
     timeline, soonest = program.timeline, jnp.ones(())
     for node in (x for x in _changing(program.rates) if x.op == "piece" and jumps_within(program, [x])):
@@ -69,7 +69,7 @@ def next_change(program: Program, env: Environment, step: Value, fraction: Value
     return soonest
 
 
-def middles(program: Program, first: Value, steps: int, parts: int = 1) -> Value:
+def middles(program: Program, first: StepNumber, steps: int, parts: int = 1) -> Float[Value, " parts"]:
     """The time at the middle of each part of these steps."""
     return program.timeline.start + program.timeline.dt * (first + (np.arange(steps * parts) + 0.5) / parts)
 
@@ -84,7 +84,7 @@ def with_constants(program: Program, env: Environment) -> Environment:
     return env
 
 
-def at_moment(program: Program, env: Environment, step: Value, fraction: Value) -> Environment:
+def at_moment(program: Program, env: Environment, step: StepNumber, fraction: Scalar | float) -> Environment:
     """`env`, at a fraction of the way through a step."""
     timeline = program.timeline
     time = jnp.asarray(timeline.start + timeline.dt * (step + fraction), float)
@@ -113,7 +113,9 @@ def noise_columns(
     return columns, log_chance
 
 
-def _log_density_of_noise(values: Value, shape: Value) -> Value:
+def _log_density_of_noise(
+    values: Float[Array, "steps 1 cells"], shape: Float[Array, "steps 1 cells"]
+) -> Float[Array, "steps 1 cells"]:
     """The log density of gamma noise, up to a constant.
 
     A draw that underflowed is given the mean logarithm of those that do.
@@ -123,7 +125,9 @@ def _log_density_of_noise(values: Value, shape: Value) -> Value:
     return shape * (logs - values + jnp.log(shape)) - lax.lgamma(shape)
 
 
-def counted(program: Program, env: Environment, events: Mapping[int, ByGroup], length: Value) -> tuple[ByGroup, ...]:
+def counted(
+    program: Program, env: Environment, events: Mapping[int, ByGroup], length: Scalar | float
+) -> tuple[ByGroup, ...]:
     """Each counter's total for some `events` by flow, spread evenly over `length` about the time in `env`."""
     env = {node: value for node, value in env.items() if node.varies < Varies.SMOOTHLY or not node.args}
     env |= {x: events.get(x.data, jnp.zeros(x.shape)) for x in walk(program.counters) if x.op == "flow"}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Bool, Float
 
 from ...backend.arrays import Value, share_of
 from ...program.dynamics import (
@@ -23,6 +24,7 @@ from ...program.dynamics import (
 from ...program.nodes import Environment, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Cases, Flow, Program
 from ...program.reactions import drawn_flows, reactions_by_kind
+from ...program.shapes import ByCompartment, ByGroup, Scalar, StepNumber
 from ...program.time_leaves import at_times
 from ..base import Counts
 from ..between_steps.continuous_counts import continuous_flows, with_continuous
@@ -46,7 +48,7 @@ _MOMENT = 1e-3
 _MIDPOINT_ERROR, _MOST_CHANGE = 5e-4, 0.25
 
 
-def _largest(rates: Iterable[Value], dt: float) -> Value:
+def _largest(rates: Iterable[Value], dt: float) -> Scalar:
     """The largest rate * dt. A certainty is taken at once, and a bad rate is for the draw to find."""
     changes = (jnp.asarray(rate * dt, float) for rate in rates)
     return functools.reduce(jnp.maximum, (jnp.where(x < A_CERTAINTY, x, 0.0).max() for x in changes), jnp.zeros(()))
@@ -58,7 +60,7 @@ def _is_nonlinear(flow: Flow) -> bool:
 
 def _infections_per_case(
     program: Program, cases: Cases, held: Environment, env: Environment, counts: Counts
-) -> tuple[Value, Value]:
+) -> tuple[ByGroup, Bool[Array, "*groups"]]:
     """By place, the rate at which a case infects, and whether there are any.
 
     A case that is latent, or about to be imported, may transmit within the leap, and so counts as infectious.
@@ -89,7 +91,7 @@ def _infections_per_case(
     return per_case, infected >= 1
 
 
-def _with_continuous_after(program: Program, env: Environment, counts: Counts, moment: float) -> list[Value]:
+def _with_continuous_after(program: Program, env: Environment, counts: Counts, moment: float) -> list[ByCompartment]:
     continuous_counts = {}
     for index, disease in enumerate(program.diseases):
         if flows := [program.flows[i] for i in continuous_flows(program, index)]:
@@ -97,7 +99,7 @@ def _with_continuous_after(program: Program, env: Environment, counts: Counts, m
     return with_continuous(program, counts, continuous_counts)
 
 
-def leaps_per_step(program: Program, held: Environment, counts: Counts, stretch: Value) -> Value:
+def leaps_per_step(program: Program, held: Environment, counts: Counts, stretch: Scalar) -> Scalar:
     """How many leaps a whole step would need, at these counts and the values in time in `held`.
 
     `stretch` is the share of the step between the jumps of values that come before and after this moment.
@@ -135,7 +137,7 @@ def leaps_per_step(program: Program, held: Environment, counts: Counts, stretch:
     return lax.stop_gradient(jnp.maximum(needed, jnp.minimum(steepest, _MOST_AT_A_THRESHOLD)))
 
 
-def leaps_to_follow_time(program: Program, env: Environment, step: Value) -> Value:
+def leaps_to_follow_time(program: Program, env: Environment, step: StepNumber) -> Float[Value, ""]:
     """How many leaps a step needs for the values that change smoothly in it to be read at their middles."""
     smooth = [node for node in slower_parts(program.movers, Varies.WITH_COUNTS) if varies_smoothly([node])]
     if not smooth:

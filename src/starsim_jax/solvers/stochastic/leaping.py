@@ -11,13 +11,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ...backend.arrays import Value, varying_like
+from ...backend.arrays import varying_like
 from ...backend.loops import repeated, scan_in_lanes, unrolling
 from ...backend.native.draws import Stream
 from ...program.dynamics import add_flows, people_by_state, state_counts
 from ...program.nodes import Environment, evaluate, leaf
 from ...program.program import Program
-from ...program.shapes import ByGroup, StepNumber
+from ...program.shapes import ByGroup, Flag, Index, Key, Scalar, StepNumber
 from ..base import Advanced, Counts
 from ..between_steps.capacity_limits import CapacityLeft
 from ..between_steps.continuous_counts import integrate_continuous, with_continuous
@@ -55,16 +55,16 @@ class Step:
 
     program: Program
     env: Environment
-    key: Value
-    index: Value
+    key: Key
+    index: StepNumber
     mode: Mode
     forward: bool
 
-    def sampler(self, part: Value, turn: Value = 0) -> Sampler:
+    def sampler(self, part: Index, turn: Index = 0) -> Sampler:
         return Sampler(self.mode, Stream(self.key, self.index, part, turn))
 
     def repeat(
-        self, is_going: Callable[[Any], Value], advance: Callable[[Any], Any], start: Any, base: int, depth: int
+        self, is_going: Callable[[Any], Flag], advance: Callable[[Any], Any], start: Any, base: int, depth: int
     ) -> Any:
         start = varying_like(start, (start, self.key, list(self.env.values())))
         return repeated(is_going, advance, start, self.forward, base, depth)
@@ -79,7 +79,7 @@ class Step:
         return env
 
     def continuous(
-        self, state: LeapState, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Value
+        self, state: LeapState, env: Environment, counts: Any, events: Any, sampler: Sampler, length: Scalar | float
     ) -> LeapState:
         """The state with these counts and events. A failed run keeps its last counts, for the checks to explain."""
         totals = tuple(map(jnp.add, state.totals, counted(self.program, env, events, length)))
@@ -88,7 +88,7 @@ class Step:
         return LeapState(counts, totals, state.log_chance + sampler.log_chance, failure, state.capacity_left)
 
     def after(
-        self, state: LeapState, env: Environment, jumps: list[Jumped], sampler: Sampler, length: Value
+        self, state: LeapState, env: Environment, jumps: list[Jumped], sampler: Sampler, length: Scalar | float
     ) -> LeapState:
         """The state after a leap."""
         program = self.program
@@ -99,10 +99,12 @@ class Step:
         events |= {flow: count for jumped in jumps for flow, count in jumped.events.items()}
         return self.continuous(state, env, with_continuous(program, counts, continuous_counts), events, sampler, length)
 
-    def released(self, state: LeapState, env: Environment, share: Value, part: Value, length: Value) -> LeapState:
+    def released(
+        self, state: LeapState, env: Environment, share: Scalar | float, part: Index, length: Scalar | float
+    ) -> LeapState:
         """The state after those due off a conveyor have left, each with the chance `share`."""
         program, sampler = self.program, self.sampler(part, RELEASE_TURN)
-        counts, events = list(state.counts), dict[int, Value]()
+        counts, events = list(state.counts), dict[int, ByGroup]()
         for index in (index for index in range(len(counts)) if releases_in(program, index)):
             counts[index], taken = release_due(program, index, env, counts[index], share, sampler)
             events |= taken

@@ -14,7 +14,7 @@ from ...program.dynamics import stacked, sum_of
 from ...program.leaves import count_node
 from ...program.nodes import Environment
 from ...program.program import Program
-from ...program.shapes import ByCompartment, Key
+from ...program.shapes import ByCompartment, Key, StepNumber
 from ..base import BEFORE_START, Solver, with_fields
 from ..status import Status
 from .random_moves import Mode, Sampler, draw_branches
@@ -95,7 +95,7 @@ class Stochastic(Solver):
         return RandomState(tuple(counts), key, sampler.log_chance, jnp.zeros(()))
 
 
-def sampler_between_steps(solver: Solver, state: RandomState, step: Value, name: str) -> Sampler | None:
+def sampler_between_steps(solver: Solver, state: RandomState, step: StepNumber, name: str) -> Sampler | None:
     """The draws of something done between steps, or None if it is done to expected values."""
     if not isinstance(solver, Stochastic) or solver.mode is Mode.EXPECTED:
         return None

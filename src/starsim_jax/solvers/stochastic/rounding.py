@@ -5,18 +5,20 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
-from ...backend.arrays import Value, share_of
+from ...backend.arrays import share_of
 from ...backend.native.generator import scrambled
 from ...program.leaves import count_node
 from ...program.nodes import Environment
 from ...program.program import Program
+from ...program.shapes import ByGroup
 
 # Rounding error must not decide a tie, or a run would differ between `jit` and `vmap`.
 NUDGE = 1e-6
 
 
-def with_tangent_of(whole: Value, fractional: Value) -> Value:
+def with_tangent_of(whole: Float[Array, "*shape"], fractional: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`whole`, with the derivative of `fractional`."""
     return lax.stop_gradient(whole) + (fractional - lax.stop_gradient(fractional))
 
@@ -28,7 +30,7 @@ def _order(shape: tuple[int, ...], added: int) -> np.ndarray:
     return np.lexsort((scrambled(positions), positions // inner))
 
 
-def rounded(people: Value, added: int) -> Value:
+def rounded(people: ByGroup, added: int) -> ByGroup:
     """Each number rounded up or down, so that their running total is always the true one, rounded."""
     shape = jnp.shape(people)
     if math.prod(shape[:added]) > 1:

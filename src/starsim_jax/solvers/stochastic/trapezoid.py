@@ -17,6 +17,7 @@ from ...program.dynamics import blocks_of, flows_in, stacked, sum_of
 from ...program.nodes import Environment, Node, Varies, evaluate
 from ...program.program import EVERYONE, Program
 from ...program.reactions import reactions_by_kind
+from ...program.shapes import ByGroup, Index, Scalar
 from ..base import Counts
 from ..between_steps.capacity_limits import CapacityLeft, Rationing
 from ..between_steps.continuous_counts import integrate_continuous, with_continuous
@@ -56,9 +57,9 @@ def _is_aside(program: Program, index: int, state: int) -> bool:
 class _Leap:
     """The rounds of one leap, with their events and the log chance of their draws."""
 
-    def __init__(self, step: Step, held: Environment, number: Value, capacity_left: CapacityLeft) -> None:
+    def __init__(self, step: Step, held: Environment, number: Index, capacity_left: CapacityLeft) -> None:
         self.step, self.held, self.number, self.rationing = step, held, number, Rationing(step.program, capacity_left)
-        self.events, self.thrown = dict[int, Value](), list[Sampler]()
+        self.events, self.thrown = dict[int, ByGroup](), list[Sampler]()
 
     def round(
         self,
@@ -67,7 +68,7 @@ class _Leap:
         is_nonlinear: bool,
         laws: ExitChances,
         times: Counts,
-        inflow_time: Value = None,
+        inflow_time: Scalar | None = None,
     ) -> Round:
         """One move at most for each of these people, who are exposed for `times`: by disease, or by compartment."""
         program, sampler = self.step.program, self.step.sampler(self.number, len(self.thrown))
@@ -99,7 +100,7 @@ def _extrapolated(program: Program, now: Environment, after: Environment, before
     Each is read at counts that the run has had. One that is infinite in an empty state says nothing of those who come.
     """
 
-    def finite(rate: Node, env: Environment) -> Value:
+    def finite(rate: Node, env: Environment) -> ByGroup:
         return jnp.where(jnp.isfinite(value := evaluate(rate, env)), value, 0.0)
 
     rates = {}
@@ -111,7 +112,7 @@ def _extrapolated(program: Program, now: Environment, after: Environment, before
     return rates
 
 
-def leap(step: Step, state: LeapState, held: Environment, number: Value, length: Value) -> LeapState:
+def leap(step: Step, state: LeapState, held: Environment, number: Index, length: Scalar) -> LeapState:
     """The state after leap `number` of a step. `held` has the values in time at the leap's middle."""
     program, start, rounds = step.program, state.counts, _Leap(step, held, number, state.capacity_left)
     wholes, halves = (length,) * len(start), (length / 2,) * len(start)

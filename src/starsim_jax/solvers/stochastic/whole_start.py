@@ -243,7 +243,7 @@ def whole_start(program: Program, env: Environment, key: Key | None, scale: Valu
 
 
 def remark_on_seeds(program: Program, env: Environment, remarks: Remarks, scale: float, whom: str) -> None:
-    """Say if rounding changes the seeds by over 1%, and refuse those that do not fit. Each of `whom` is `scale` people."""
+    """Say if rounding changes the seeds by over 1%, and refuse any that overflow. Each of `whom` is `scale` people."""
     for index, disease in enumerate(program.diseases):
         people = [np.asarray(each) for each in _fractional(program, env, index, scale)]
         sizes = np.sum(people, 0).sum(disease.seeding.axes, keepdims=True)
