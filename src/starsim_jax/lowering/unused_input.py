@@ -16,7 +16,7 @@ from ..model.varying import By
 from ..program.leaves import parameter_node
 from ..program.names import resolve_parameter
 from ..program.nodes import walk
-from ..program.program import Program, nodes_in
+from ..program.program import Program, nodes_in, parameters_read_by
 from ..program.reproduction.rescaling import refuse_undone
 from .context import Context
 from .features import vaccines
@@ -100,7 +100,7 @@ def refuse_cancelled_factors(context: Context, program: Program) -> None:
         ]
         is_fitted = any(context.parameters[name].is_fitted for name in names)
         for node in walk(flow.rate for flow in program.flows if flow.infects and flow.disease_index in scaled):
-            read = set() if node.shape or node.varies else {x.data for x in walk([node]) if x.op == "par"}
+            read = set() if node.shape or node.varies else parameters_read_by(node)
             if read and read <= names and is_cancelled(program, node, scaled):
                 # A factor of 1 is meant to do nothing. One given in `pars=` is judged as a change.
                 env = {x: value for x, y in declared.items() if (value := known_value(y)) is not None}

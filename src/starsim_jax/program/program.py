@@ -503,3 +503,8 @@ def nodes_in(structure: Any) -> Iterator[Node]:
     elif is_dataclass(structure) and not isinstance(structure, Dimension | type):
         for field in fields(structure):
             yield from () if field.name == "inner" else nodes_in(getattr(structure, field.name))
+
+
+def parameters_read_by(structure: Any) -> set[str]:
+    """The full names of the parameters that a node, or the nodes in tuples and dataclasses, read."""
+    return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}

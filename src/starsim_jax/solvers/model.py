@@ -249,7 +249,7 @@ class Model(eqx.Module, Displayed):
         return env | {ties_node(index): ties for index, ties in enumerate(self.ties)}
 
     def with_more_capacity(self, status: Value) -> Model | None:
-        """A copy that has room for what these runs failed for want of, if there is such a thing."""
+        """A copy with more capacity, if these runs failed for want of it; and otherwise None."""
         known = known_value(status)
         for each in () if known is None else np.unique(known[known < OK])[::-1]:
             if solver := enlarged(self.solver, self.program.stepped, int(each)):

@@ -27,8 +27,7 @@ from ...model.modules import Analyzer, Code, Module, code_parameters
 from ...model.parameters import Par
 from ...model.user_code.current_run import RUN
 from ...program.names import resolve
-from ...program.nodes import walk
-from ...program.program import Readout, nodes_in
+from ...program.program import Readout, parameters_read_by
 from ...results.results import Results
 from ...solvers.model import Model
 from ...solvers.status import OK
@@ -252,7 +251,7 @@ class Run:
         """In compartments, and under a modifier, a new mean of an exponential stay holds at once for everyone."""
         lowered, plan = self.lowered, self.model.program.agents
         laws = [exit.dwell for exit in plan.exits if exit.dwell] if plan and self.step else []
-        is_drawn = any(node.op == "par" and node.data == name for node in walk(nodes_in(tuple(laws))))
+        is_drawn = name in parameters_read_by(tuple(laws))
         means = (part for slot in lowered.memoryless for part in lowered.slots[slot].walk())
         if is_drawn and any(lowered.names.get(part) == name for part in means if isinstance(part, Par)):
             raise CapabilityError(

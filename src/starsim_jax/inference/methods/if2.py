@@ -12,8 +12,7 @@ from ...backend.arrays import Value
 from ...backend.native.shared import interruptibly
 from ...backend.random_keys import random_keys
 from ...options import require_memory
-from ...program.nodes import walk
-from ...program.program import nodes_in
+from ...program.program import parameters_read_by
 from ..filtering.filter_pass import FilterPass, ModelAtValues, Perturbation
 from ..filtering.posterior_filter import Filter
 from ..posterior import Observations, Posterior
@@ -48,15 +47,13 @@ def starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
 
 def _starting_parameters(posterior: Posterior) -> tuple[set[str], set[str]]:
     program, space = posterior.model.program.stepped, posterior.space
-
-    def read_by(structure: tuple) -> set[str]:
-        return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}
-
-    at_start = read_by(tuple((disease.initial, disease.sizes) for disease in program.diseases))
-    later = read_by(
+    at_start = parameters_read_by(tuple((disease.initial, disease.sizes) for disease in program.diseases))
+    later = parameters_read_by(
         (program.flows, program.counters, program.outcomes, program.pulses, program.switches, program.updates)
     )
-    later |= read_by((*((x.blocks, x.R0) for x in program.diseases), *(x.readout for x in posterior.comparisons)))
+    later |= parameters_read_by(
+        (*((x.blocks, x.R0) for x in program.diseases), *(x.readout for x in posterior.comparisons))
+    )
     for each in posterior.comparisons:
         arguments = each.likelihood.arguments.values() if each.likelihood else ()
         later |= {space.names[par] for argument in arguments for par in parameters_in(argument)}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...model.expressions import ONE, Expr, NonLinearError, factors, linear_terms
 from ...model.transitions import Count, States
 from ...program.leaves import scale_node
-from ...program.nodes import Node, walk
-from ...program.program import Block, Program, nodes_in
+from ...program.nodes import Node
+from ...program.program import Block, Program, nodes_in, parameters_read_by
 from ..survey.modifier_targets import FACTORS
 from ..survey.slots import Slot
 from .flows import FlowBuilder
@@ -28,10 +28,6 @@ def _betas(rate: Expr) -> list[Expr]:
         elif not any(weight is ONE for weight in weights):
             found += weights
     return found
-
-
-def _parameters(structure: tuple[object, ...]) -> set[str]:
-    return {node.data for node in walk(nodes_in(structure)) if node.op == "par"}
 
 
 def rescaled_parameters(flows: FlowBuilder, disease_index: int, blocks: tuple[Block, ...]) -> tuple[str, ...]:
@@ -57,7 +53,7 @@ def rescaled_parameters(flows: FlowBuilder, disease_index: int, blocks: tuple[Bl
         *(x for x in own if x.source in infected and not x.infects),
         *(x for x in blocks if x.state in infected),
     )
-    return tuple(sorted(_parameters(tuple(x for x in own if x.infects)) - others - _parameters(progress)))
+    return tuple(sorted(parameters_read_by(tuple(x for x in own if x.infects)) - others - parameters_read_by(progress)))
 
 
 def _degree(node: Node, known: dict[Node, int | None]) -> int | None:

@@ -12,6 +12,7 @@ from ...program.nodes import Environment, Node, Varies, walk
 from ...program.operations import Operation
 from ...program.program import Program
 from ...program.reactions import drawn_flows
+from ...program.shapes import ByGroup, Scalar
 from ..base import Counts
 
 # Secants are taken over this many distances, from one person or this share of a count upwards.
@@ -52,7 +53,7 @@ def _feedbacks(program: Program) -> dict[Node, list[int]]:
 
 
 def _secants(
-    program: Program, held: Environment, env: Environment, counts: Counts, length: Value, count: Node
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Scalar, count: Node
 ) -> Value:
     flows = _feedbacks(program)[count]
     people, there = people_in(program.diseases[count.data[0]], counts[count.data[0]]), by_place(program, env[count])
@@ -60,15 +61,15 @@ def _secants(
     one = jnp.where(there > 0, share_of(env[count], there), share_of(people, everyone))
     nearest = jnp.maximum(there * _LEAST_SHARE, 1)
     farthest = nearest + 4 * (1 + jnp.nan_to_num(amount_in(program, env, flows), posinf=0.0) * length)
-    room = everyone - there
+    others = everyone - there
     if migrations := [i for i in flows if program.flows[i].spread is not None]:
         # All of them might come to any one place. Its count may limit another's moves, so every place is nudged alike.
         migrants = 4 * jnp.nan_to_num(amount_in(program, env, migrations), posinf=0.0).sum() * length
-        nearest, farthest, room = nearest.min(), farthest.max() + migrants, room + migrants
+        nearest, farthest, others = nearest.min(), farthest.max() + migrants, others + migrants
 
     def secant(sign: Value, rung: Value) -> Value:
         nudge = jnp.round(nearest * (farthest / nearest) ** rung)
-        nudge = jnp.minimum(nudge, jnp.where(sign > 0, room, there))
+        nudge = jnp.minimum(nudge, jnp.where(sign > 0, others, there))
         trial = held | state_counts(program, counts) | {count: env[count] + sign * nudge * one}
         add_flows(program, trial, counts)
         return share_of(sum(abs(amount_in(program, trial, [i]) - amount_in(program, env, [i])) for i in flows), nudge)
@@ -77,8 +78,8 @@ def _secants(
 
 
 def moves_per_person(
-    program: Program, held: Environment, env: Environment, counts: Counts, length: Value
-) -> list[Value]:
+    program: Program, held: Environment, env: Environment, counts: Counts, length: Scalar
+) -> list[ByGroup]:
     """The moves per unit time that each person more or fewer in a state would add or take away, by place.
 
     A threshold shows in no derivative, so these are secants, out to beyond where a leap of this `length` could reach.

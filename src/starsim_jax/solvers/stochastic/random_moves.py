@@ -35,7 +35,9 @@ class Sampler:
     def __init__(self, mode: Mode, stream: Stream) -> None:
         self.mode, self.stream, self.log_chance = mode, stream, jnp.zeros(())
 
-    def named(self, name: str, n: Float[Array, "rows *rest"], p: Value) -> Float[Array, "rows *rest"]:
+    def named(
+        self, name: str, n: Float[Array, "rows *rest"], p: Float[Array, "#rows *#rest"]
+    ) -> Float[Array, "rows *rest"]:
         """A binomial draw for each of `n`, which is shaped (rows, ...)."""
         rows, p = draws.addresses([f"{name} {row}" for row in range(len(n))]), jnp.broadcast_to(p, n.shape)
         return self.binomial(rows, n.reshape(len(n), -1), p.reshape(len(n), -1)).reshape(n.shape)
@@ -56,7 +58,7 @@ class Sampler:
 
 
 # The people who take each flow in a round of draws, by the block that they leave (None for an inflow) and the flow.
-Moves: TypeAlias = dict[tuple[int | None, int], Value]
+Moves: TypeAlias = dict[tuple[int | None, int], ByStage]
 # From a disease's number, the values that a round was drawn at, its moves and its sampler: the moves that are made.
 Revision: TypeAlias = Callable[[int, Environment, Moves, Sampler], Moves]
 
@@ -64,22 +66,22 @@ Revision: TypeAlias = Callable[[int, Environment, Moves, Sampler], Moves]
 class Leaving(NamedTuple):
     """How people leave a block: by each reaction with `per_rate` times its rate, by any with `chance`."""
 
-    per_rate: Value
-    chance: Value
+    per_rate: ByStage
+    chance: ByStage
 
     @classmethod
-    def in_proportion(cls, mean: Value, time: Value) -> "Leaving":
+    def in_proportion(cls, mean: ByStage, time: ByStage | float) -> "Leaving":
         """With the chance `min(mean, 1)`, where `mean` is the total rate times `time`."""
         return cls(time / jnp.where(mean > 1, mean, 1.0), jnp.where(mean > 1, 1.0, mean))
 
     @classmethod
-    def exponentially(cls, mean: Value, time: Value) -> "Leaving":
+    def exponentially(cls, mean: ByStage, time: ByStage | float) -> "Leaving":
         """With the chance `1 - exp(-mean)`."""
         chance, is_tiny = -jnp.expm1(-mean), mean < 1e-8
         return cls(time * jnp.where(is_tiny, 1 - mean / 2, chance / jnp.where(is_tiny, 1.0, mean)), chance)
 
     @classmethod
-    def after_arriving(cls, mean: Value, time: Value) -> "Leaving":
+    def after_arriving(cls, mean: ByStage, time: ByStage | float) -> "Leaving":
         """Exponentially, for those who arrived at any moment of twice this time."""
         is_small = mean < 1e-3
         large = jnp.where(is_small, 1.0, mean)
@@ -87,7 +89,7 @@ class Leaving(NamedTuple):
         return cls(time * ratio, jnp.minimum(mean * ratio, 1))
 
     @classmethod
-    def by_trapezoid(cls, mean: Value, time: Value) -> "Leaving":
+    def by_trapezoid(cls, mean: ByStage, time: ByStage | float) -> "Leaving":
         """In proportion to the time spent there, if those who leave spend half of it."""
         return cls.in_proportion(mean / (1 + mean / 2), time / (1 + mean / 2))
 
@@ -113,7 +115,7 @@ def rounding_slack(program: Program) -> float:
     return max(1e-9, 10 * float(jnp.finfo(float).eps)) / program.timeline.dt
 
 
-def rate_of(program: Program, node: Node, env: Environment) -> Value:
+def rate_of(program: Program, node: Node, env: Environment) -> ByGroup:
     """The value of a rate. A negative one becomes NaN, which ends the run if anyone is exposed to it."""
     rate = evaluate(node, env)
     return jnp.where(rate < 0, jnp.where(rate > -rounding_slack(program), 0.0, jnp.nan), rate)
@@ -148,7 +150,7 @@ def jump(
     """
     disease, reactions = program.diseases[index], reactions or reactions_of(program, index)
 
-    def chance(block: int, reaction: Reaction) -> Value:
+    def chance(block: int, reaction: Reaction) -> Float[Array, "stages cells"]:
         value = rate_by_stage(program, index, reaction, env) * leaving[block].per_rate
         return in_rows(disease, value, disease.blocks[block].stages)
 

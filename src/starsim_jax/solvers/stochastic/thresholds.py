@@ -18,7 +18,7 @@ from ...program.leaves import count_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import EVERYONE, Flow, Program
 from ...program.reactions import drawn_flows
-from ...program.shapes import Scalar
+from ...program.shapes import ByGroup, Scalar
 from ..base import Counts
 from .random_moves import Mode, Moves, Sampler, scattered
 
@@ -43,7 +43,7 @@ def _self_limiting(program: Program) -> frozenset[int]:
     return frozenset(i for i, flow in drawn_flows(program).items() if _limits_itself(flow))
 
 
-def _rate_left(flow: Flow, before: Environment, after: Environment) -> Value:
+def _rate_left(flow: Flow, before: Environment, after: Environment) -> ByGroup:
     """A flow's rate after some moves. For migration, 0 out of any place from which those moves have closed a link."""
     rate = evaluate(flow.rate, after)
     if flow.spread is None or flow.spread.shares.varies < Varies.WITH_COUNTS:
