@@ -14,6 +14,7 @@ from jax.scipy import special
 from ..backend.arrays import Value, as_floats, is_traced
 from ..lowering.pipeline import Lowered
 from ..lowering.survey.parameter_names import STANDARD_STEP, free_name
+from ..lowering.survey.parameter_values import dimensions_of
 from ..model import families
 from ..model.dimensions import Dimension
 from ..model.distributions import Column
@@ -100,7 +101,7 @@ class Space:
         `chosen` names those to fit, each with any new bounds and prior; by default, all that have either. Those
         of `also` that have either are fitted beside the chosen. `values` replace those that no run reads.
         """
-        self.dimensions = lowered.program.dimensions
+        self.dimensions, self._groups = lowered.program.dimensions, lowered.groups
         self.names, self.pars = dict(lowered.names), dict(lowered.parameters)
         self.pars |= in_code
         for name, par in list(self.pars.items()):
@@ -170,11 +171,10 @@ class Space:
         raise ValueError(f"A prior or a likelihood is by {name}, which is not a dimension of the sim.")
 
     def axes(self, name: str) -> list[Dimension | None]:
-        """The dimension along each axis of a parameter, where it has one. A walk's steps are by time, then by place."""
+        """The dimension along each axis of a parameter, where it has one. A walk's steps are by time, then by group."""
         par = self.pars[name]
-        if par.prior is STANDARD_STEP and np.ndim(par.value) == 2:
-            return [None, *(each for each in self.dimensions if each.is_place)]
-        return [*map(self.dimension, par.by)] or [None] * np.ndim(par.value)
+        own = map(self.dimension, par.by) if name in self.fit_only else dimensions_of(par, name, self._groups)
+        return [*[None] * (np.ndim(par.value) - len(par.by)), *own]
 
     def in_level_order(self, by: By, values: Value) -> Value:
         dimension = self.dimension(by.dimension)

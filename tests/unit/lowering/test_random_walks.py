@@ -82,6 +82,14 @@ def test_each_strain_takes_its_own_steps(by):
     np.testing.assert_allclose(people[-1] / people[0], np.exp(-4 * walked(0.1, 0.5, steps).sum(0)), atol=1e-4)
 
 
+@pytest.mark.parametrize("options", [dict(max_strains=2), dict(shared=False)])
+def test_steps_are_named_by_strain_however_strains_are_kept(options):
+    walk = ss.random_walk(0.3, 0.1, every=7, by="strain")
+    flu = ss.Disease(S >> I @ walk * I, I >> R @ 0.1, strains=ss.Strains("x y", **options), init_prev=0.01)
+    density = ss.Sim(flu, data={"day": [14], "sir.I": [400]}).log_density(likelihood=ss.poisson())
+    assert list(density.names) == ["beta_steps[0, x]", "beta_steps[0, y]"]
+
+
 def test_what_scales_each_walk_is_known_and_described():
     spread = ss.par(0.1, name="spread") * ss.par(1.0, by="age", name="factor")
     beta = ss.random_walk(0.3, 0.1, every=7, name="all") * ss.random_walk(1.0, spread, every=7, name="own", by="age")
@@ -103,3 +111,23 @@ def test_what_scales_each_walk_is_known_and_described():
 def test_refusals(options, problem):
     with pytest.raises((ValueError, TypeError), match=problem):
         decay(ss.random_walk(0.1, 0.1, **options)).init()
+
+
+def table_of(people):
+    days, places, ages = (x.ravel() for x in np.meshgrid([4, 8, 12], list("abc"), ["0-14", "15+"], indexing="ij"))
+    return dict(day=days, place=places, age=ages, I=people.ravel())
+
+
+@pytest.mark.slow
+def test_a_fit_finds_names_saves_and_projects_each_walk(tmp_path):
+    rates = walked(0.1, 0.5, STEPS)
+    left = PEOPLE * np.exp(-4 * rates.cumsum(0))
+    mean = ss.par(0.12, bounds=[0.01, 1], name="mean")
+    start = ss.par(0.12, by="place", prior=ss.lognormal(mean, 0.05))
+    walk = ss.random_walk(start, 0.5, every=4, name="w", by=["place", "age"])
+    fit = decay(walk, data=table_of(left), stop=None).fit(likelihood=ss.normal(std=0.1), starts=1)
+    np.testing.assert_allclose(fit.pars["w_steps"], STEPS, atol=0.02)
+    assert "w_steps[1, c, 15]" in fit.table and fit.to_xarray()["w_steps"].dims[1:] == ("place", "age")
+    ss.save(tmp_path / "fit.ssj", fit)
+    future = ss.load(tmp_path / "fit.ssj").project(stop=20).results.I.by("place", "age").values
+    np.testing.assert_allclose(future[-1], left[-1] * np.exp(-8 * rates[-1]), rtol=0.02)

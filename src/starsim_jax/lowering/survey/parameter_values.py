@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...backend.arrays import as_floats, namespace
+from ...model.dimensions import Dimension
 from ...model.parameters import Innovations, Par, fitted_to, plain_value
 from ...model.strains import STRAIN
 from ...options import require_memory
@@ -14,18 +15,18 @@ from .parameter_names import STANDARD_STEP
 from .sim_groups import SimGroups
 
 
+def dimensions_of(par: Par, name: str, groups: SimGroups) -> list[Dimension]:
+    """The dimensions of a parameter's `by=`. The strains are its own disease's, if that has any."""
+    strains = {x.family: Dimension(STRAIN, x.strains.names) for x in groups.scenario.diseases if x.strains}
+    own = strains.get(name.partition(".")[0], next(iter(strains.values()), None))
+    return [own if own and each == STRAIN else groups.dimensions[groups.axis(each)] for each in par.by]
+
+
 def by_level(par: Par, name: str, groups: SimGroups) -> Par:
-    """The parameter, with a value for each level of its `by=`. The strains are its own disease's, if that has any."""
+    """The parameter, with a value for each level of its `by=`."""
     if not par.by:
         return par
-    strains = {x.family: x.strains for x in groups.scenario.diseases if x.strains}
-
-    def levels(dimension: str) -> int:
-        if strains and dimension == STRAIN == par.by[0]:
-            return len(strains.get(name.partition(".")[0], next(iter(strains.values()))).names)
-        return len(groups.dimensions[groups.axis(dimension)])
-
-    shape = tuple(map(levels, par.by))
+    shape = tuple(map(len, dimensions_of(par, name, groups)))
     if isinstance(par, Innovations):
         shape = (len(par.value), *shape)
         require_memory(100 * math.prod(shape), f"A random walk of {math.prod(shape):,} steps", "Make every= longer")
