@@ -90,6 +90,12 @@ def _linearity(program: Program) -> Callable[[Node], bool]:
     return is_linear
 
 
+def cubic_moments(program: Program) -> dict[int, tuple[int, int]]:
+    """The counters that are higher moments, if a cubic has them all: for each, its flow's counter and its degree."""
+    moments = (outcome.moments for outcome in program.outcomes if len(outcome.moments) == 4)
+    return {index: (total, degree) for total, *higher in moments for degree, index in enumerate(higher, 1)}
+
+
 def weighted_flows(program: Program) -> list[Node]:
     """The largest parts of the results that weigh a flow by a value that changes in time.
 

@@ -7,24 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Float
 
-from ..backend.arrays import Value, namespace, xla_metadata_call
+from ..backend.arrays import Value, namespace
+from ..backend.stored import stored
 
 _LARGE = 100
-# An identity that XLA's CPU compiler cannot fuse through. Without it, the operand of a gather is worked out again for
-# each entry, which makes a gradient twice as slow. An optimisation barrier is removed too early to serve.
-_stored = Primitive("stored")
-_stored.def_impl(lambda value: value)
-_stored.def_abstract_eval(lambda value: value)
-ad.deflinear2(_stored, lambda cotangent, _: [_stored.bind(cotangent)])
-batching.defvectorized(_stored)
-mlir.register_lowering(_stored, lambda _, value: [value])
-mlir.register_lowering(
-    _stored, mlir.lower_fun(xla_metadata_call(lambda value: value, inlineable="false"), False), "cpu"
-)
 
 
 class Links(NamedTuple):
@@ -61,7 +49,7 @@ def _large_jvp(values: tuple[Value, Value], tangents: tuple[Value, Value]) -> tu
     (matrix, vector), (of_matrix, of_vector) = values, tangents
     output_tangents = [] if isinstance(of_vector, SymbolicZero) else [matrix @ of_vector]
     if not isinstance(of_matrix, SymbolicZero):
-        output_tangents.append(_stored.bind(of_matrix @ _stored.bind(jnp.asarray(vector))))
+        output_tangents.append(stored(of_matrix @ stored(jnp.asarray(vector))))
     return matrix @ vector, sum(output_tangents[1:], output_tangents[0])
 
 
@@ -76,6 +64,7 @@ def product(
         sums = np.zeros(moved.shape)
         np.add.at(sums, rows, weights * moved[columns])
     else:
-        picked = _stored.bind(xp.asarray(moved)).at[columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        sums = _stored.bind(jax.ops.segment_sum(weights * picked, rows, len(moved), mode="promise_in_bounds"))
+        # Otherwise the gather's operand is worked out again for each entry, which makes a gradient twice as slow.
+        picked = stored(xp.asarray(moved)).at[columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        sums = stored(jax.ops.segment_sum(weights * picked, rows, len(moved), mode="promise_in_bounds"))
     return xp.moveaxis(sums, 0, axis)

@@ -18,7 +18,7 @@ from .layouts import MOVES, REDUCTIONS, Registers, array_of, elementwise
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "remat2", "checkpoint", "eval_jaxpr")
 _WITH_EMITTER = {"cumsum": layouts.running_sum, "dynamic_slice": layouts.window}
 # Other primitives, as `rule(lanes, *arrays, **parameters)`, which gives a list of arrays.
-RULES: dict[str, Callable[..., list[Registers]]] = {}
+RULES: dict[str, Callable[..., list[Registers]]] = {"stored": lambda _, value: [value]}
 
 
 def constants_of(value: Any, dtype: Any) -> Registers:

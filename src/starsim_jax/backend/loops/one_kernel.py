@@ -27,7 +27,7 @@ _INLINE = set(
     is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad population_count pow
     random_bits random_fold_in random_split random_unwrap random_wrap rem remat2 reshape rev round rsqrt scan select_n
     shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square squeeze stack
-    stop_gradient sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
+    stop_gradient stored sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
 )
 
 

@@ -16,9 +16,10 @@ from jaxtyping import Array, Float, Int
 from ...backend.arrays import Value
 from ...program.shapes import Flag
 from ..base import Counts
-from .ode_system import Problem, Segment, Solution, System
+from .ode_system import Problem, Segment, Solution, System, kept
 from .tsit5 import MOST_ATTEMPTS, Curves, Record, RungeKuttaStep, attempt, like, read, starting, take_step
 
+# A power of two.
 WINDOW = 32
 
 
@@ -51,9 +52,15 @@ def _add(a: Any, b: Any) -> Any:
 
 
 def _written(tape: Tape, step: Int[Array, ""], entry: Tape) -> Tape:
+    at = step & (WINDOW - 1)
     return jax.tree.map(
-        lambda column, x: lax.dynamic_update_index_in_dim(column, x, lax.rem(step, WINDOW), 0), tape, entry
+        lambda column, x: lax.dynamic_update_index_in_dim(column, x, at, 0, allow_negative_indices=False), tape, entry
     )
+
+
+def _entry(tape: Tape, step: Int[Array, ""]) -> Tape:
+    at = step & (WINDOW - 1)
+    return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, at, keepdims=False, allow_negative_indices=False), tape)
 
 
 def _replay(
@@ -78,8 +85,8 @@ def _replay(
     progress, _, steps, tape = lax.while_loop(is_going, again, (start, 0, jnp.zeros_like(limit), tape))
     last = Tape(progress.counts, progress.ahead, jnp.where(steps == 0, record.span, 1 - progress.ahead))
     is_left = steps < limit
-    kept = jax.tree.map(lambda column: lax.dynamic_index_in_dim(column, lax.rem(steps, WINDOW), keepdims=False), tape)
-    return steps + is_left, _written(tape, steps, jax.tree.map(functools.partial(jnp.where, is_left), last, kept))
+    last = jax.tree.map(functools.partial(jnp.where, is_left), last, _entry(tape, steps))
+    return steps + is_left, _written(tape, steps, last)
 
 
 def _through_step(
@@ -98,11 +105,11 @@ def _through_step(
 def _through_segment(system: System, fixed: Any, carry: Any, row: Any) -> tuple[Any, Any]:
     (sensitivity, later_totals, tape), (segment, record, states, totals) = carry, row
 
-    def reading(counts: Counts, curves: Any) -> Any:
-        zeros = like(totals, system.zero_totals())
-        return like((states, totals, totals), read(system, counts, zeros, curves, record))
+    def reading(counts: Counts, gains: Any, curves: Any) -> Any:
+        return like((states, totals, totals), read(system, counts, gains, curves, record))
 
-    counts, curves = jax.vjp(reading, sensitivity.counts, sensitivity.curves)[1]((states, totals, later_totals))
+    _, pull = jax.vjp(reading, sensitivity.counts, _zeros(totals), sensitivity.curves)
+    counts, gains, curves = pull((states, totals, later_totals))
     sensitivity = sensitivity._replace(
         counts=_add(sensitivity.counts, counts),
         curves=_add(sensitivity.curves, curves),
@@ -115,25 +122,28 @@ def _through_segment(system: System, fixed: Any, carry: Any, row: Any) -> tuple[
         first = jnp.maximum(steps - WINDOW, 0)
 
         def back(state: Any) -> Any:
-            index = lax.rem(state[0] - 1, WINDOW)
-            entry = jax.tree.map(lambda column: lax.dynamic_index_in_dim(column, index, keepdims=False), tape)
-            return state[0] - 1, _through_step(system, fixed, segment, totals, entry, state[1])
+            entry = kept(_entry(tape, state[0] - 1))
+            return state[0] - 1, _through_step(system, fixed, segment, gains, entry, state[1])
 
         return first, lax.while_loop(lambda state: state[0] > first, back, (steps, sensitivity))[1], tape
 
     limit = jnp.where(record.steps > 0, MOST_ATTEMPTS, 0).astype(int)
     _, sensitivity, tape = lax.while_loop(lambda state: state[0] > 0, window, (limit, sensitivity, tape))
-    return (sensitivity, totals, tape), sensitivity.segment
+    return (sensitivity, gains, tape), sensitivity.segment
 
 
 def pull_back(system: System, problem: Problem, record: Record, cotangent: Solution, wanted: Problem) -> Problem:
     """The cotangents of the parts of a problem that are `wanted`, from those of its solution."""
     counts = eqx.combine(cotangent.counts, _zeros(problem.counts))
-    curves = starting(system, problem.segments, problem.counts, problem.step).curves
+    states = cotangent.states if jax.tree.leaves(cotangent.states) else None
+    if curves := starting(system, problem.segments, problem.counts, problem.step).curves:
+        read = {system.moments.get(i, (i,))[0] for i, total in enumerate(cotangent.totals) if total is not None}
+        counters = tuple(each if index in read else None for index, each in enumerate(curves.counters))
+        curves = Curves(None if states is None else curves.counts, counters)
     one_row = functools.partial(jax.tree.map, lambda column: jnp.zeros(column.shape[1:], column.dtype))
     start = Sensitivity(
         counts,
-        curves and curves._replace(counters=like(cotangent.totals, curves.counters)),
+        curves,
         _zeros(wanted.fixed),
         one_row(wanted.segments),
     )
@@ -141,7 +151,7 @@ def pull_back(system: System, problem: Problem, record: Record, cotangent: Solut
     (end, _, _), segments = lax.scan(
         functools.partial(_through_segment, system, problem.fixed),
         (start, one_row(cotangent.totals), tape),
-        (problem.segments, record, cotangent.states, cotangent.totals),
+        (problem.segments, record, states, cotangent.totals),
         reverse=True,
     )
     return Problem(like(wanted.counts, end.counts), _zeros(wanted.step), end.fixed, segments)

@@ -1,17 +1,19 @@
 """A program as a system of differential equations, in the form that the integrators take."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ...backend.arrays import Value
+from ...backend.stored import stored
 from ...program.dynamics import change, people_by_state
 from ...program.leaves import STOP_FLAG
 from ...program.nodes import TIME, Environment, Varies, evaluate, slower_parts, tabulate, walk
-from ...program.outcome_timing import cuts_steps
+from ...program.outcome_timing import cubic_moments, cuts_steps, legendre_terms
 from ...program.program import Program
 from ...program.reproduction.next_generation import infected_rows
 from ...program.shapes import ByGroup
@@ -70,12 +72,19 @@ _OF_GROUP_INFECTED, _OF_ALL_INFECTED, _OF_GROUP = 1e-5, 1e-14, 1e-12
 # The uninfected are many beside the flows that drain and fill them, which must be right for their own size too.
 _OF_UNINFECTED = 0.1
 
+_FEW = 8
+
+
+def kept(values: Any) -> Any:
+    """Arrays that several others read, each worked out once. The few numbers of a small one are best in registers."""
+    return jax.tree.map(lambda x: stored(x) if jnp.size(x) > _FEW else x, values)
+
 
 class System:
     """The differential equations of a program, with its coefficients sorted by how fast they change."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program, self.moments = program, cubic_moments(program)
         ahead = slower_parts(program.rates, Varies.SMOOTHLY)
         literals = [node for node in ahead if node.op == "static" and not node.shape]
         self.fixed = [node for node in ahead if node.varies == Varies.NEVER and node not in literals]
@@ -121,7 +130,13 @@ class System:
             parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
             env |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
         derivatives, fastest = change(self.program, env, counts)
-        return Derivatives(derivatives, tuple(evaluate(counter, env) for counter in self.program.counters), fastest)
+        moments = {} if segment.reach is None else self.moments
+        rates = {i: kept(evaluate(counter, env)) for i, counter in enumerate(self.program.counters) if i not in moments}
+        if moments:
+            # Segments that can be crossed together are whole steps, so `at` is the phase.
+            terms = legendre_terms(at, 4)
+            rates |= {index: rates[total] * terms[degree] for index, (total, degree) in moments.items()}
+        return Derivatives(kept(derivatives), tuple(rates[index] for index in range(len(rates))), fastest)
 
     def states(self, counts: Counts) -> tuple[tuple[ByGroup, ...], ...]:
         return people_by_state(self.program, counts)

@@ -1,5 +1,6 @@
 """The stretches of time over which every rate is smooth: the steps, cut again wherever a value jumps or bends."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -8,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ...backend.arrays import Value, namespace
-from ...model.timeline import ON_POINT
+from ...model.timeline import ON_POINT, Timeline
 from ...program.nodes import Environment, Node, evaluate, walk
+from ...program.outcome_timing import cubic_moments
 from ...program.program import Program
 from ...program.shapes import StepNumber
 from ...program.time_leaves import passed
@@ -53,8 +55,7 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
     pieces = [node for node in walk(program.rates) if node.op == "piece"]
     moving = [node for node in pieces if node.args[0].op != "static"]
     fixed = {node: evaluate(node.args[0], env) for node in pieces if node not in moving}
-    knots = np.unique(np.concatenate([np.empty(0), *fixed.values()]))
-    knots = knots[(knots > timeline.start) & (knots < timeline.stop)]
+    knots = _inside(timeline, fixed.values())
     is_on_point = np.isin(knots, timeline.points)
     points = timeline.start + timeline.dt * (first + np.arange(steps + 1))
     if moving or tails or not is_on_point.all():
@@ -64,11 +65,23 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
         reach = None
     else:
         start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
-        reach = _reach(np.searchsorted(timeline.points, knots), timeline.steps, first, steps)
+        reach = _reach(np.searchsorted(timeline.points, _barriers(program, fixed)), timeline.steps, first, steps)
     inside = start + namespace(length).maximum(length, ON_POINT * timeline.dt) / 2
     return Segments(
         start, length, reach, passing | {node: passed(times, inside) for node, times in fixed.items()}, cuts
     )
+
+
+def _inside(timeline: Timeline, times: Iterable[np.ndarray]) -> np.ndarray:
+    knots = np.unique(np.concatenate([np.empty(0), *times]))
+    return knots[(knots > timeline.start) & (knots < timeline.stop)]
+
+
+def _barriers(program: Program, knots: Environment) -> np.ndarray:
+    """The times that no step may cross. A flow's moments begin afresh at each point, but can be interpolated."""
+    moments = cubic_moments(program)
+    rates = (*program.movers, *(counter for index, counter in enumerate(program.counters) if index not in moments))
+    return _inside(program.timeline, (knots[node] for node in walk(rates) if node in knots))
 
 
 def _reach(knots: np.ndarray, total: int, first: Value, steps: int) -> Value | None:

@@ -6,6 +6,7 @@ Where a step covers several segments, the results between its ends come from the
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,9 +20,10 @@ from numpy.polynomial import Polynomial
 
 from ...backend.arrays import Value
 from ...backend.interrupts import is_stopped
+from ...backend.stored import stored
 from ...program.shapes import ByGroup
 from ..base import Counts
-from .ode_system import Derivatives, Problem, Segment, Solution, System
+from .ode_system import Derivatives, Problem, Segment, Solution, System, kept
 from .sliding import Slide, has_strayed, slide
 
 MOST_ATTEMPTS = 4096
@@ -66,10 +68,15 @@ _INTERPOLANT = _interpolant()
 
 
 class Curves(NamedTuple):
-    """A step's derivatives at each stage, from which any point in it is interpolated."""
+    """What any point in a step is interpolated from.
 
-    counts: tuple[Counts, ...]
-    counters: tuple[Float[Array, "7 *groups"], ...]
+    Attributes:
+        counts: Their derivatives at each stage; None if the adjoint has no need of them.
+        counters: The coefficients of each one's interpolant; None for a moment, which has those of its flow.
+    """
+
+    counts: tuple[Counts, ...] | None
+    counters: tuple[Float[Array, "4 *groups"] | None, ...]
 
 
 class RungeKuttaStep(NamedTuple):
@@ -91,10 +98,20 @@ class IntegratorState(NamedTuple):
     proposal: Float[Array, ""]
 
 
+class _Crossing(NamedTuple):
+    """The way through one segment: the attempts and steps so far, and the proposal that gave the `first` step."""
+
+    progress: IntegratorState
+    attempts: Value
+    steps: Value
+    first: Value
+
+
 class Record(NamedTuple):
     """What the adjoint needs of each segment: how it began, and how many steps began in it.
 
-    Its end lies `back` steps (zero or less) from the end of a step that spanned `span` segments.
+    `proposal` is the one that gave its first step, so that none is rejected again before that. Its end lies `back`
+    steps (zero or less) from the end of a step that spanned `span` segments.
     """
 
     counts: Counts
@@ -131,23 +148,37 @@ def take_step(
         ends = jax.tree.map(
             lambda y, *k, w=weights: y + length * _combination(w, k), counts, *(s.counts for s in stages)
         )
-        stages.append(derivatives(at + time * span, ends))
+        stages.append(derivatives(at + time * span, ends := kept(ends)))
     gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
     curves = None
     if segment.reach is not None:
-        counters = jax.tree.map(lambda *k: jnp.stack(k), *(stage.counters for stage in stages))
+        counters = tuple(
+            None
+            if index in system.moments
+            else _combination(_INTERPOLANT.reshape(7, 4, *(1,) * jnp.ndim(rates[0])), rates)
+            for index, rates in enumerate(zip(*(stage.counters for stage in stages), strict=True))
+        )
         curves = Curves(tuple(stage.counts for stage in stages), counters)
     before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
-    sizes = tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True))
+    sizes = kept(tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True)))
     errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
     for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
         error = jnp.abs(length * _combination(_ERROR, [stage.counts[index] for stage in stages]))
-        ratios = error / (_tolerance(system, error) * scale)
         # An empty compartment, or one at rest, shows no error, but its derivatives still need steps it can follow.
-        turnover = length * stages[0].fastest[index] * jnp.where(size.min() == 0, 1 / 0.6, 1 / 3.0)
-        # A second reader keeps XLA from fusing the division into the reduction, which it would not vectorise.
-        errors += [ratios.max(), ratios.ravel()[0], turnover**4]
+        turnover = (length * stages[0].fastest[index]) ** 4
+        ratios = jnp.maximum(error / (_tolerance(system, error) * scale), jnp.where(size == 0, turnover / 0.6**4, 0))
+        errors += [_largest(ratios), turnover / 3.0**4]
     return RungeKuttaStep(ends, gains, curves), functools.reduce(jnp.maximum, errors)
+
+
+def _largest(values: Value) -> Value:
+    """The maximum, by columns. XLA takes that of more than 32 numbers one at a time, and checks each one's index."""
+    values = kept(values).ravel()
+    if len(values) <= 32:
+        return values.max()
+    width = 8 * math.ceil(len(values) / (8 * 32))
+    columns = values[: len(values) // width * width].reshape(-1, width).max(0)
+    return _largest(stored(jnp.maximum(columns, values[-width:])))
 
 
 def _tolerance(system: System, error: Value) -> float:
@@ -188,15 +219,38 @@ def read(system: System, counts: Counts, totals: Any, curves: Any, record: Recor
         return system.states(counts), totals, jax.tree.map(jnp.zeros_like, totals)
     back, length = record.back, record.span * system.program.timeline.dt
     weights = [length * back * (c[0] + back * (c[1] + back * (c[2] + back * c[3]))) for c in _INTERPOLANT]
-    states = system.states(jax.tree.map(lambda y, *k: y + _combination(weights, k), counts, *curves.counts))
-    since = jax.tree.map(lambda k: _combination(weights, list(k)), curves.counters)
-    return states, jax.tree.map(operator.add, totals, since), jax.tree.map(operator.neg, since)
+    states = None
+    if curves.counts is not None:
+        states = system.states(jax.tree.map(lambda y, *k: y + _combination(weights, k), counts, *curves.counts))
+    coefficients = [None if each is None else list(each) for each in curves.counters]
+    totals, later = list(totals), list(jax.tree.map(jnp.zeros_like, totals))
+    for index in (index for index, total in enumerate(totals) if total is not None):
+        if index in system.moments:
+            flow, degree = system.moments[index]
+            moment = system.program.timeline.dt * _moment(coefficients[flow], degree, record)
+            totals[index] = jnp.where(record.span > 1, moment, totals[index])
+        else:
+            since = _combination([length * back**power for power in (1, 2, 3, 4)], coefficients[index])
+            totals[index], later[index] = totals[index] + since, -since
+    return states, tuple(totals), tuple(later)
+
+
+def _moment(coefficients: Any, degree: int, record: Record) -> Value:
+    """The mean over a segment of a Legendre polynomial times a flow, which is the cubic slope of its interpolant."""
+    half = 0.5 / record.span
+    middle = record.back - half
+    weights = {
+        1: (2 / 3 * half, 2 * half * middle, half * (4 * middle**2 + 4 / 5 * half**2)),
+        2: (2 / 5 * half**2, 8 / 5 * half**2 * middle),
+        3: (8 / 35 * half**3,),
+    }
+    return _combination(weights[degree], coefficients[degree:])
 
 
 def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> IntegratorState:
     totals, curves = system.zero_totals(), None
     if segment.reach is not None:
-        counters = tuple(jnp.zeros((len(_ERROR), *total.shape)) for total in totals)
+        counters = tuple(None if i in system.moments else jnp.zeros((4, *x.shape)) for i, x in enumerate(totals))
         curves = Curves((jax.tree.map(jnp.zeros_like, counts),) * len(_ERROR), counters)
     return IntegratorState(counts, totals, curves, jnp.zeros(()), jnp.ones(()), proposal)
 
@@ -205,14 +259,15 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
     def cross(carry: tuple[IntegratorState, Value], segment: Segment) -> tuple[Any, Any]:
         before, ok = carry
 
-        def again(state: tuple[IntegratorState, Value, Value]) -> tuple[IntegratorState, Value, Value]:
-            progress, held = attempt(system, problem.fixed, segment, state[0])
-            return progress, state[1] + 1, state[2] + held
+        def again(now: _Crossing) -> _Crossing:
+            progress, held = attempt(system, problem.fixed, segment, now.progress)
+            first = jnp.where(now.steps == 0, now.progress.proposal, now.first)
+            return _Crossing(progress, now.attempts + 1, now.steps + held, first)
 
-        def is_going(state: tuple[IntegratorState, Value, Value]) -> Value:
-            is_due = (state[0].ahead < 1) & (state[1] < limit)
+        def is_going(now: _Crossing) -> Value:
+            is_due = (now.progress.ahead < 1) & (now.attempts < limit)
             flag = problem.stop_flag
-            return is_due if flag is None else is_due & ~is_stopped(flag, state[1] + segment.start)
+            return is_due if flag is None else is_due & ~is_stopped(flag, now.attempts + segment.start)
 
         limit = jnp.where(ok, MOST_ATTEMPTS, 0)
         # Counters go round the inner loop, not through it, so that XLA can drop those that nobody reads.
@@ -221,7 +276,7 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             start = start._replace(
                 curves=before.curves._replace(counters=jax.tree.map(jnp.zeros_like, before.curves.counters))
             )
-        progress, _, steps = lax.while_loop(is_going, again, (start, 0, 0))
+        progress, _, steps, first = lax.while_loop(is_going, again, _Crossing(start, 0, 0, before.proposal))
         progress = progress._replace(totals=jax.tree.map(operator.add, before.totals, progress.totals))
         if before.curves is not None and progress.curves is not None:
             latest = jax.tree.map(
@@ -230,7 +285,7 @@ def integrate(system: System, problem: Problem) -> tuple[Solution, Record]:
             progress = progress._replace(curves=progress.curves._replace(counters=latest))
         ok &= progress.ahead >= 1
         back = (1 - progress.ahead) / progress.span
-        record = Record(before.counts, before.proposal, jnp.where(ok, steps, 0), progress.span, back)
+        record = Record(before.counts, first, jnp.where(ok, steps, 0), progress.span, back)
         states, totals, since = read(system, progress.counts, progress.totals, progress.curves, record)
         return (progress._replace(totals=since, ahead=progress.ahead - 1), ok), (states, totals, record)
 
