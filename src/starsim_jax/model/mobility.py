@@ -14,6 +14,7 @@ from ..io.tables.coded_totals import margin_of
 from ..io.tables.keys import Key
 from ..options import require_memory
 from .conditions import as_condition
+from .distances import distance, nearest_places
 from .expressions import Expr, as_expr, optional_expr
 from .matrices import read_matrix, refuse_margin
 from .populations import unit_of
@@ -21,7 +22,6 @@ from .transitions import Event
 from .units import DAYS_IN, Quantity, Unit
 
 KINDS = ("commute", "migrate")
-EARTH_RADIUS_KM = 6371.0088
 # A word of a title that marks its column as the origins or as the destinations, as in origin_id and geoid_d.
 _ENDS = (
     {"from", "origin", "origins", "orig", "ori", "o", "source", "src", "home", "h", "residence", "res"},
@@ -395,7 +395,10 @@ class gravity(Mobility):
             raise ValueError("ss.geo.gravity needs two places or more: a table of positions, or a square of distances.")
         width = size if nearest is None else min(nearest, size - 1)
         require_memory(10 * size * width, f"A gravity model of {size:,} places", "Keep fewer links, with nearest=")
-        rows = [self._row(points, is_sphere, origin, nearest and width) for origin in range(size)]
+        if nearest and is_sphere is not None:
+            rows = nearest_places(points, is_sphere, width)
+        else:
+            rows = [self._row(points, is_sphere, origin, nearest and width) for origin in range(size)]
         self.distances = np.array([distances for _, distances in rows])
         # Real gazetteers give some places one position.
         self.coincident = int(np.count_nonzero(self.distances == 0))
@@ -437,8 +440,7 @@ class gravity(Mobility):
 
     def _row(self, points: np.ndarray, is_sphere: bool | None, origin: int, nearest: int | None) -> Any:
         """One place's destinations and their distances. Its own is infinitely far."""
-        distances = points[origin].copy() if is_sphere is None else np.linalg.norm(points - points[origin], axis=1)
-        distances = 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(distances / 2, 1)) if is_sphere else distances
+        distances = points[origin].copy() if is_sphere is None else distance(points, points[origin], is_sphere)
         distances[origin] = np.inf
         for other in np.flatnonzero(~(distances >= 0))[:1]:
             first, second = (self.labels[i] if self.labels else f"place {i}" for i in (origin, other))
