@@ -19,6 +19,8 @@ from ..io.remembered_calls import as_call
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 
+_DEEPEST_SUM = 48
+
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 
 
@@ -58,7 +60,7 @@ class Expr:
         return apply(getattr(jnp, ufunc.__name__), *args)
 
     def __add__(self, other: Any) -> Expr:
-        return Op("+", self, as_expr(other))
+        return Op("+", _shallow(self), as_expr(other))
 
     def __radd__(self, other: Any) -> Expr:
         # The built-in sum() starts from 0.
@@ -197,6 +199,27 @@ class Op(Expr):
     symbol: str
     left: Expr
     right: Expr
+
+
+def _shallow(expr: Expr) -> Expr:
+    """The same, but regrouped if it is a long running sum, which would be too deep for what recurses on it."""
+
+    def is_sum(part: Any) -> bool:
+        return type(part) is Op and part.symbol == "+"
+
+    def terms(part: Any) -> list[Expr]:
+        return terms(part.left) + terms(part.right) if is_sum(part) else [part]
+
+    def by_halves(parts: list[Expr]) -> Expr:
+        half = len(parts) // 2
+        return Op("+", by_halves(parts[:half]), by_halves(parts[half:])) if half else parts[0]
+
+    first: Any = expr
+    for _ in range(_DEEPEST_SUM):
+        if not is_sum(first):
+            return expr
+        first = first.left
+    return by_halves(terms(expr))
 
 
 @dataclass(frozen=True, eq=False)

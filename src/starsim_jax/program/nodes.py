@@ -118,7 +118,10 @@ def piece(times: Node) -> Node:
 
 
 def total(nodes: Iterable[Node]) -> Node:
-    return sum(nodes, ZERO)
+    nodes = list(nodes)
+    # By halves, so that a long sum is not too deep for the functions that recurse on a graph.
+    half = len(nodes) // 2
+    return total(nodes[:half]) + total(nodes[half:]) if len(nodes) > 32 else sum(nodes, ZERO)
 
 
 ZERO, ONE = static(0.0), static(1.0)

@@ -49,8 +49,11 @@ def _drivers(rate: Expr, probe: Probe | None) -> set[State]:
 
 
 def _reach(starts: Iterable[State], edges: list[tuple[Any, Any]], blocked: set[Any]) -> set[State]:
-    reached = set(starts) - blocked
-    while new := {end for start, end in edges if start in reached} - reached - blocked:
+    leads: dict[Any, set[Any]] = {}
+    for start, end in edges:
+        leads.setdefault(start, set()).add(end)
+    reached = new = set(starts) - blocked
+    while new := {end for start in new for end in leads.get(start, ()) if end not in reached} - blocked:
         reached |= new
     return reached
 

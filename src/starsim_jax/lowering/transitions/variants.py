@@ -1,5 +1,6 @@
 """A disease's transitions as they apply: from each state and for each strain, with whatever gates or modifies them."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -40,7 +41,7 @@ class Variant:
         """Whether the disease's own `transmit()` says who takes it."""
         return self.infects and self.source is not None and self.compiler.disease.transmits_by_code
 
-    @property
+    @functools.cached_property
     def source(self) -> int | None:
         state = self.compiler.standing
         return None if state is None else self.compiler.disease.states.index(state)
