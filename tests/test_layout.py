@@ -18,7 +18,7 @@ ROOT = Path(ss.__file__).parent
 # and those before it. A new package fails the first test until it has a place here.
 ORDER = [
     *(["version"], ["hints"], ["errors"], ["options"], ["io.atomic", "io.display", "io.csv_frames"]),
-    *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"]),
+    *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"], ["backend.stacking"]),
     *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
     [
         *("lowering.context", "lowering.inner_steps"),

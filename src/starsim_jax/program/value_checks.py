@@ -92,8 +92,9 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
     timeline = program.timeline
     moments = at_times(program, env, _moments(program, first, steps))
     ends = timeline.start + timeline.dt * (first + np.arange(1, steps + 1) - 1e-3)
-    failure = jnp.array(-1)
-    for index, check in reversed(list(enumerate(program.checks))):
+    none = len(program.checks)
+    first_failed = jnp.array(none)
+    for index, check in enumerate(program.checks):
         node = check.value
         slack: Value = 0.0
         reads_run = any(each in counts for each in walk([node]))
@@ -104,5 +105,5 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
         else:
             value = tabulate(node, env, at_times(program, env, ends) | counts)
             slack = _SLACK * jnp.abs(value).max()
-        failure = jnp.where(jnp.all(_holds(check, value, slack)), failure, index)
-    return failure
+        first_failed = jnp.minimum(first_failed, jnp.where(jnp.all(_holds(check, value, slack)), none, index))
+    return jnp.where(first_failed == none, -1, first_failed)

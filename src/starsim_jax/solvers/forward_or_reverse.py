@@ -24,9 +24,12 @@ def most_forward(solver: Solver, program: Program) -> int:
 
     In a fused kernel, which reverse mode cannot use, each direction is only one more lane.
     """
-    is_small = program.compartments <= _SMALL_MODEL
-    is_fused = options.fused and is_accelerated() and is_small and not solver.is_native
-    return _MOST_DIRECTIONS if is_fused else solver.most_forward
+    return _MOST_DIRECTIONS if may_be_fused(solver, program) else solver.most_forward
+
+
+def may_be_fused(solver: Solver, program: Program) -> bool:
+    """Whether a run may be one lane of a fused kernel."""
+    return bool(options.fused) and is_accelerated() and program.compartments <= _SMALL_MODEL and not solver.is_native
 
 
 def with_best_derivative(

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ..backend.arrays import Value, clipped_at_zero, nan_unless, varying_like
+from ..backend.stacking import with_like_operations_stacked
 from ..io.display import number
 from ..program.dynamics import as_counts, state_counts
 from ..program.held_steps import steps_held
@@ -32,7 +33,7 @@ from ..results.results import Results
 from .abm import abm, resumable
 from .base import Advanced, earliest
 from .between_steps import stepping
-from .forward_or_reverse import most_forward, with_best_derivative
+from .forward_or_reverse import may_be_fused, most_forward, with_best_derivative
 from .status import OK, PAST_STOP, Status, status_of
 from .stochastic.held_values import middles
 from .stochastic.random_solver import sampler_between_steps
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
+# From this many flows, or values that change on their own dates, like operations are stacked.
+STACK_FROM = 16
 # For each declared step: the levels at its end, the flows and outcomes, and the log chance of its draws.
 _Rows = tuple[Environment, Environment, Value]
 
@@ -231,9 +234,20 @@ def _outcome_draws(model: Model, state: RunState, first: StepNumber, steps: int,
     return OutcomeDraws(sampler, first + np.arange(steps), forward)
 
 
+def stacked_if_large(model: Model, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the model, with like flows as one array operation if there are enough of them to gain by it."""
+    program = model.program.stepped
+    is_large = max(len(program.flows), len(program.nodes("piece"))) >= STACK_FROM
+    return with_like_operations_stacked(function) if is_large and not may_be_fused(model.solver, program) else function
+
+
 def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
     """Call `run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
-    pathwise, plain = (functools.partial(run, is_pathwise=each) for each in (True, False))
+
+    def as_compiled(inputs: Any, forward: bool, is_pathwise: bool) -> Any:
+        return stacked_if_large(model, lambda inputs: run(inputs, forward, is_pathwise))(inputs)
+
+    pathwise, plain = (functools.partial(as_compiled, is_pathwise=each) for each in (True, False))
     return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 
 

@@ -40,19 +40,25 @@ def _drawn(name: str, stream: Stream, rows: Value, *values: Value) -> Value:
     return kernel(stream.key, moment, rows, *values)[0]
 
 
-@jax.custom_jvp
+# Within a `jit`, the draws of like diseases can be seen to be alike, and stacked.
+@jax.jit
 def binomial(stream: Stream, rows: Value, n: Value, p: Value) -> Value:
     """Draws for `n` and `p` shaped (rows, columns), where `rows` holds each row's address. NaN for bad values.
 
     A whole number has no derivative, so a draw is given that of `mean + z * std`, with its own z held.
     """
+    return _binomial(stream, rows, n, p)
+
+
+@jax.custom_jvp
+def _binomial(stream: Stream, rows: Value, n: Value, p: Value) -> Value:
     return _drawn("binomial", stream, rows, n, p)
 
 
-@binomial.defjvp
+@_binomial.defjvp
 def _with_z_held(primals: Any, tangents: Any) -> tuple[Value, Value]:
     (_, _, n, p), (_, _, dn, dp) = primals, tangents
-    draws = binomial(*primals)
+    draws = _binomial(*primals)
     half_excess = (draws - n * p) / 2
     return draws, dn * (p + share_of(half_excess, n)) + dp * (n + share_of(half_excess * (1 - 2 * p), p * (1 - p)))
 
@@ -101,6 +107,15 @@ def multinomials(draw: Binomial, splits: Sequence[Multinomial]) -> list[list[Val
         for i, draws in zip(active, jnp.split(draw(addresses(names), n, p), ends), strict=True):
             taken[i].append(draws)
             left[i] = left[i] - draws
+    return taken
+
+
+def multinomial(draw: Binomial, rows: Sequence[Value], n: Value, chances: Sequence[Value]) -> list[Value]:
+    """The same for one split, in which nobody stays, with the addresses of each option's rows given."""
+    taken = []
+    for own, chance in zip(rows, _given_none_before(Multinomial(n, (), chances, 0.0)), strict=True):
+        taken.append(draw(own, n, jnp.broadcast_to(chance, n.shape)))
+        n = n - taken[-1]
     return taken
 
 

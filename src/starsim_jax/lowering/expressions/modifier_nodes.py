@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
+from ...backend.stacking import MANY
 from ...model.conditions import InState
 from ...model.expressions import Expr
 from ...model.mixing import Network, contacts
@@ -20,7 +21,7 @@ def _change(
     compiler: BaseCompiler, modifiers: Iterable[modify], unit: Unit | None = None, is_factor: bool = False
 ) -> tuple[Node, Node]:
     """The factor on a value, and what is then added. A bare number is in the value's own `unit`."""
-    factor, extra = ONE, ZERO
+    changes = []
     for modifier in sorted(modifiers, key=lambda each: CHANGES.index(each.change)):
         name = compiler.context.scenario.names[modifier]
         own = replace(compiler.at("", modifier.change, name), is_modified=False)
@@ -38,18 +39,24 @@ def _change(
                 raise ValueError(
                     f"multiply= of {name} is a plain factor, so it has no unit. For a new value, use set=."
                 )
-            times = ONE - weight + weight * value
-            factor, extra = factor * times, extra if extra is ZERO else extra * times
+            changes.append((ONE - weight + weight * value, ZERO))
             continue
         if is_factor and time_power(own.expr):
             raise ValueError(f"The {own.slot} has a unit, but rel_sus and rel_trans are plain factors.")
         if unit and time_power(own.expr) == (-1 if unit.kind == "duration" else 1):
             raise ValueError(f"The {own.slot} and its target ({unit}) differ: one is a duration, and the other a rate.")
         value = reader.in_sim_unit(value, unit) if unit and not time_power(own.expr) else value
-        if modifier.change == "set":
-            factor, extra = factor * (ONE - weight), extra if extra is ZERO else extra * (ONE - weight)
-        extra += weight * value
-    return factor, extra
+        changes.append((ONE - weight if modifier.change == "set" else ONE, weight * value))
+    return _composed(changes, by_halves=len(changes) >= MANY)
+
+
+def _composed(changes: list[tuple[Node, Node]], by_halves: bool) -> tuple[Node, Node]:
+    """One factor and one addition for several in turn. By halves, the steps of each level can be one operation."""
+    if len(changes) < 2:
+        return changes[0] if changes else (ONE, ZERO)
+    cut = 1 << (len(changes) - 1).bit_length() - 1 if by_halves else -1
+    (factor, extra), (times, added) = _composed(changes[:cut], by_halves), _composed(changes[cut:], by_halves)
+    return factor * times, (extra if extra is ZERO else extra * times) + added
 
 
 def change_of(compiler: BaseCompiler, target: Hashable, unit: Unit | None = None) -> tuple[Node, Node]:

@@ -5,7 +5,7 @@ Without a sampler, they are expected values.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -106,29 +106,58 @@ def within_limit(
     )
 
 
+class PulseValues(NamedTuple):
+    """What a pulse reads in one step. Like pulses differ only in these.
+
+    Attributes:
+        chances: By state, the chance of being reached. Those that it does not reach are left out.
+        shares: The share who take each of its flows.
+        limit: Its limit in each of its groups, or None.
+        addresses: By block, the addresses of the draws of each flow out of it, if who takes which is drawn.
+    """
+
+    chances: dict[int, ByGroup]
+    shares: tuple[ByGroup, ...]
+    limit: Value
+    addresses: dict[int, list[Value]]
+
+
+def _flows_from(program: Program, pulse: Pulse, block: int) -> list[int]:
+    return [i for i in pulse.flows if block in acts_on(program.flows[i], program.diseases[pulse.disease_index])]
+
+
+def pulse_values(
+    program: Program, pulse: Pulse, env: Environment, limit: Value, is_drawn: bool, states: Any = None
+) -> PulseValues:
+    """The values of a pulse that is made in all its states, or only in `states`."""
+    disease, names = program.diseases[pulse.disease_index], reactions_of(program, pulse.disease_index).names
+    reached = {i: x for i, x in enumerate(pulse.chances) if x is not ZERO and i in (states or [i])}
+    chances, addresses = {node: rate_of(program, node, env) for node in dict.fromkeys(reached.values())}, {}
+    for position, block in enumerate(disease.blocks):
+        flows = [program.flows[i] for i in _flows_from(program, pulse, position)] if block.state in reached else []
+        if is_drawn and any(flow.rate is not ONE for flow in flows):
+            labels = ([f"{names[position]}: {flow.name} {row}" for row in range(block.size)] for flow in flows)
+            addresses[position] = list(map(draws.addresses, labels))
+    shares = tuple(rate_of(program, program.flows[i].rate, env) for i in pulse.flows)
+    return PulseValues({state: chances[node] for state, node in reached.items()}, shares, limit, addresses)
+
+
 def apply_pulse(
     program: Program,
     pulse: Pulse,
+    values: PulseValues,
     env: Environment,
     counts: ByCompartment,
-    limit: Value,
     sampler: Sampler | None,
-    states: Any = None,
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
-    """A disease's counts after a pulse, in all its states or only `states`; and how many took each flow."""
-    disease, names = program.diseases[pulse.disease_index], reactions_of(program, pulse.disease_index).names
+    """A disease's counts after a pulse, and how many took each flow."""
+    disease, share_by_flow = program.diseases[pulse.disease_index], dict(zip(pulse.flows, values.shares, strict=True))
     jumped = Jumped(dict(enumerate(blocks_of(disease, counts))), {}, {})
-    blocks = {
-        i: x
-        for i, x in enumerate(disease.blocks)
-        if pulse.chances[x.state] is not ZERO and x.state in (states or [x.state])
-    }
+    blocks = {i: x for i, x in enumerate(disease.blocks) if x.state in values.chances}
     if not blocks:
         return counts, {}
     people = jnp.concatenate([in_rows(disease, jumped.rest[i], x.stages) for i, x in blocks.items()])
-    chances = jnp.concatenate(
-        [in_rows(disease, rate_of(program, pulse.chances[x.state], env), x.stages) for x in blocks.values()]
-    )
+    chances = jnp.concatenate([in_rows(disease, values.chances[x.state], x.stages) for x in blocks.values()])
     reached = (
         people * chances if sampler is None else sampler.named("willing", people, jnp.where(chances > 1, 1.0, chances))
     )
@@ -136,14 +165,13 @@ def apply_pulse(
     if pulse.limit is not None:
         cells, tiers, _ = cells_of(disease, pulse)
         by_row = cells[np.repeat([block.state for block in blocks.values()], sizes)]
-        reached = within_limit(by_row, tiers, limit, reached, sampler)
+        reached = within_limit(by_row, tiers, values.limit, reached, sampler)
     for (position, block), part in zip(blocks.items(), jnp.split(reached, np.cumsum(sizes)[:-1]), strict=True):
-        flows = {i: program.flows[i] for i in pulse.flows if position in acts_on(program.flows[i], disease)}
-        shares = [in_rows(disease, rate_of(program, flow.rate, env), block.stages) for flow in flows.values()]
+        flows = _flows_from(program, pulse, position)
+        shares = [in_rows(disease, share_by_flow[i], block.stages) for i in flows]
         moved = [part * share for share in shares]
-        if sampler is not None and any(flow.rate is not ONE for flow in flows.values()):
-            labels = [f"{names[position]}: {flow.name}" for flow in flows.values()]
-            moved = draws.multinomials(sampler.binomial, [draws.Multinomial(part, labels, shares, 0.0)])[0]
+        if sampler is not None and position in values.addresses:
+            moved = draws.multinomial(sampler.binomial, values.addresses[position], part, shares)
         for flow, taking in zip(flows, moved, strict=True):
             record(program, env, jumped, position, flow, taking.reshape(block.stages + disease.shape))
     return add_arrivals(program, pulse.disease_index, env, jumped, sampler), jumped.events

@@ -32,7 +32,8 @@ from .continuous_counts import integrate_continuous, with_continuous
 from .conveyor_steps import advance_conveyors, board_conveyors, hold_back, release_held_back
 from .crossings import held_between
 from .midway_starts import spread_midway
-from .pulse_steps import apply_pulse, apply_register, limit_of
+from .pulse_loop import DuePulse, apply_pulses
+from .pulse_steps import apply_register, limit_of, pulse_values
 
 
 class ControlState(NamedTuple):
@@ -193,23 +194,24 @@ class _Step:
 
     def deliver(self, control: ControlState) -> ControlState:
         program, credits, capacity_left = self.program, list(control.credits), dict(control.capacity_left or {})
-        rations = rationed_pulses(program)
+        rations, due = rationed_pulses(program), dict[int, DuePulse]()
         for number, pulse in enumerate(program.pulses):
             disease = program.diseases[pulse.disease_index]
             # Agents take their pulses in their own code.
             states = disease.continuous - disease.environmental if self.solver.has_agents else None
             # A follow-up calls agents, and so nobody on the uninfected side of a branching process.
             if states is None or (states and pulse.follow_up is None):
-                sampler, counts = self._sampler(f"{disease.name} {pulse.name}"), self.counts[pulse.disease_index]
+                sampler = self._sampler(f"{disease.name} {pulse.name}")
                 limit, credits[number] = limit_of(pulse, self.now, credits[number], sampler)
                 if number in rations:
                     limit = not_negative(limit + capacity_left[number] * (self.index % pulse.period > 0))
-                self.counts[pulse.disease_index], events = apply_pulse(
-                    program, pulse, self.now, counts, limit, sampler, states
-                )
-                self.events |= events
-                if number in rations:
-                    capacity_left[number] = limit - by_limit(program, rations[number], events.values())
+                values = pulse_values(program, pulse, self.now, limit, sampler is not None, states)
+                due[number] = DuePulse(pulse, values, sampler)
+        self.counts, events = apply_pulses(program, list(due.values()), self.now, self.counts, self.index)
+        self.events |= events
+        for number, (pulse, values, _) in (each for each in due.items() if each[0] in rations):
+            served = (people for flow, people in events.items() if flow in pulse.flows)
+            capacity_left[number] = values.limit - by_limit(program, rations[number], served)
         return control._replace(credits=tuple(credits), capacity_left=capacity_left or None)
 
     def capacity_for_arrivals(self, control: ControlState) -> CapacityLeft:

@@ -1,0 +1,147 @@
+"""Models with many like states, deliveries or modifiers, which are run as arrays and loops."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from jax.extend.core import jaxprs_in_params
+from scipy.linalg import expm, expm_frechet
+
+import starsim_jax as ss
+from starsim_jax.solvers import run_state
+from starsim_jax.solvers.between_steps import pulse_loop
+
+RISKS = dict(low=6000, high=4000)
+
+
+def rates_of(size):
+    return np.random.default_rng(0).uniform(1, 3, size)
+
+
+def chain(size, beta=None, **options):
+    """Everyone starts in the first of a chain of states or, with `beta`, is infected into the second."""
+    first, *later = states = ss.states(" ".join(f"X{i}" for i in range(size + 1)))
+    moves = {f"t{i}": ss.Transition(a, b, rates_of(size)[i]) for i, (a, b) in enumerate(itertools.pairwise(states))}
+    if beta is not None:
+        moves |= dict(t0=ss.Transition(first, later[0], beta * sum(later[:-1])), init_n=50)
+    return ss.Sim(ss.Disease(**moves, name="chain"), total_pop=1e4, stop=8, verbose=0, **options)
+
+
+def campaigns(size, **options):
+    """Moves to a place and back, several on some dates, where their order matters. Some have a capacity."""
+    home, away = ss.states("home away")
+    plan = [
+        (i % 3 == 1, 0.1 + i / (2 * size), 1 + (7 * i) % 5, list(RISKS)[i % 2], 300 + i if i % 4 == 3 else None)
+        for i in range(size)
+    ]
+    deliveries = [
+        ss.Delivery(
+            away >> home if is_back else home >> away,
+            who=dict(risk=risk),
+            when=[date],
+            coverage=coverage,
+            capacity=capacity,
+            name=f"c{i}",
+        )
+        for i, (is_back, coverage, date, risk, capacity) in enumerate(plan)
+    ]
+    disease = ss.Disease(home, away, name="moves")
+    return plan, ss.Sim(disease, interventions=deliveries, stratify=dict(risk=RISKS), stop=7, verbose=0, **options)
+
+
+def test_a_long_chain_and_its_gradient_in_every_rate_are_those_of_the_matrix_exponential():
+    model, rates, unit = chain(20).model, rates_of(20), np.eye(21)
+    generators = [np.outer(unit[i], unit[i + 1] - unit[i]) for i in range(20)]
+    generator = np.tensordot(rates, generators, 1)
+
+    def late(pars):
+        results = model(pars)
+        return results["X15"].values[-1], results
+
+    slopes, results = jax.jit(jax.grad(late, has_aux=True))(model.pars)
+    wanted = 1e4 * np.array([expm(generator * t)[0] for t in range(9)])
+    for i in range(20):
+        assert abs(results[f"X{i}"].values - wanted[:, i]).max() < 1e-4 * wanted[:, i].max()
+        assert results[f"t{i}"].values.sum() == pytest.approx(wanted[-1, i + 1 :].sum(), rel=1e-4)
+    by_rate = 1e4 * np.array([expm_frechet(8 * generator, 8 * each)[1][0, 15] for each in generators])
+    assert abs([slopes[f"chain.rate_t{i}"] for i in range(20)] - by_rate).max() < 1e-4 * abs(by_rate).max()
+    assert "chain.t11" in model.problem(int(model({"rate_t11": -1, "rate_t17": -1}).status))
+
+
+def test_many_campaigns_are_made_in_their_order():
+    plan, sim = campaigns(24)
+    people, reached = {risk: [size, 0.0] for risk, size in RISKS.items()}, np.zeros((24, 8))
+    for i, (is_back, coverage, date, risk, capacity) in sorted(enumerate(plan), key=lambda item: item[1][2]):
+        moved = reached[i, date + 1] = min(coverage * people[risk][is_back], capacity or np.inf)
+        people[risk][is_back] -= moved
+        people[risk][not is_back] += moved
+    results = sim.run().results
+    np.testing.assert_allclose([results[f"c{i}.reached"].values for i in range(24)], reached, atol=1e-8)
+    np.testing.assert_allclose(results.away.by("risk").values[-1], [each[1] for each in people.values()])
+
+
+def test_many_modifiers_of_one_rate_apply_in_their_order():
+    """Each sets, multiplies or adds for three days. Those that set come first, and those that multiply last."""
+    first, second = ss.states("first second")
+    changes = [(("set", "multiply", "add")[i % 3], 0.01 * (i + 1) + (i % 3 == 1), i % 7) for i in range(21)]
+    modifiers = [
+        ss.modify("leaving", **{how: value}, when=ss.schedule(start=day + 1, stop=day + 4))
+        for how, value, day in changes
+    ]
+    rates = np.full(12, 0.05)
+    for wanted, change in (("set", lambda _, x: x), ("add", np.add), ("multiply", np.multiply)):
+        for _, value, day in (each for each in changes if each[0] == wanted):
+            rates[day + 1 : day + 4] = change(rates[day + 1 : day + 4], value)
+    disease = ss.Disease(leaving=ss.Transition(first, second, 0.05), name="moves")
+    sim = ss.Sim(disease, interventions=modifiers, total_pop=1e4, stop=12, verbose=0).run()
+    np.testing.assert_allclose(sim.results["first"].values[1:], 1e4 * np.exp(-np.cumsum(rates)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("make", [lambda **x: chain(16, 0.8, **x), lambda **x: campaigns(16, **x)[1]])
+def test_a_key_gives_the_same_run_as_one_flow_and_one_delivery_at_a_time(make, monkeypatch):
+    model = make(solver=ss.solvers.binomial(substeps=1)).model
+
+    def run():
+        def whole(pars):
+            return run_state.advance_state.__wrapped__(
+                model, run_state.initial_state(model, {}, model.env(pars), key), 7
+            )
+
+        key = np.array([1, 2], np.uint32)
+        return jax.tree.leaves(jax.jit(whole)(model.pars)[1])
+
+    together = run()
+    monkeypatch.setattr(run_state, "STACK_FROM", np.inf)
+    monkeypatch.setattr(pulse_loop, "MANY", np.inf)
+    assert all(map(np.array_equal, together, run()))
+
+
+def in_loops(jaxpr, is_inside=False):
+    """The number of equations inside loops."""
+    count = len(jaxpr.eqns) * is_inside
+    for each in jaxpr.eqns:
+        bodies = [each.params["loop"].traced.jaxpr] if "loop" in each.params else jaxprs_in_params(each.params)
+        count += sum(in_loops(body, is_inside or each.primitive.name in ("loop", "scan")) for body in bodies)
+    return count
+
+
+def diseases(size, **options):
+    return ss.Sim([ss.SIS(beta=0.2 + i / 100, name=f"d{i}") for i in range(size)], stop=5, **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "solver"),
+    [
+        (lambda n, **x: chain(2 * n, 0.8, **x), "tau"),
+        (lambda n, **x: campaigns(6 * n, **x)[1], "ode"),
+        (diseases, "ode"),
+    ],
+)
+def test_twice_the_size_adds_no_work_to_the_loops(make, solver):
+    small, large = (in_loops(jax.make_jaxpr(make(size, solver=solver).model)().jaxpr) for size in (11, 22))
+    assert 100 < large < 1.1 * small
+
+
+def test_a_rate_may_add_up_hundreds_of_states():
+    assert len(chain(300, 0.8).model.program.flows) == 300
