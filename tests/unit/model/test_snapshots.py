@@ -8,9 +8,11 @@ import pickle
 import types
 
 import jax
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.interpolate import CubicSpline
 
 import starsim_jax as ss
@@ -68,9 +70,12 @@ def ways_to_read():
     module.inner.BETA = 0.25
     options, slotted, spline = argparse.Namespace(beta=0.25), Slotted(0.25), CubicSpline([0, 9], [0.25, 0.25])
     notes, pars, queue = types.SimpleNamespace(value=1, beta=1), dict(beta=1, other=1), collections.deque([0.25])
+    graph, line, law = nx.Graph([(0, 1, dict(beta=0.25))]), np.polynomial.Polynomial([0.25]), stats.norm(loc=0.25)
+    mean = law.mean
 
     def change():
         nonlocal value
+        graph.edges[0, 1]["beta"] = line.coef[0] = law.kwds["loc"] = 0.75
         value = nested["a"][0] = array[1] = frame.loc[0, "beta"] = ordered["beta"] = 0.75
         module.BETA = module.inner.BETA = Settings.shared = 0.75
         settings.set(0.75)
@@ -98,6 +103,9 @@ def ways_to_read():
         "arguments": lambda t: options.beta,
         "slots": lambda t: slotted.beta,
         "spline": lambda t: spline(1.0),
+        "graph": lambda t: graph.edges[0, 1]["beta"],
+        "polynomial": lambda t: line(1.0),
+        "method of another package": lambda t: mean(),
         "deque": lambda t: queue[0],
         "plain": lambda t: value if t < 1 else 0.0,
     }
@@ -115,7 +123,8 @@ def test_a_function_keeps_its_values_wherever_it_reads_them(way):
     assert rate_of(leaving(ways[way])) == 0.75
 
 
-@pytest.mark.parametrize("way", [way for way in ways_to_read()[1] if way not in ("applied", "writing", "namesake")])
+# A graph's hash includes the views that it has cached, which its copy lacks.
+@pytest.mark.parametrize("way", [x for x in ways_to_read()[1] if x not in ("applied", "writing", "namesake", "graph")])
 def test_code_hashes_as_it_was_when_the_sim_was_made(way):
     change, ways = ways_to_read()
     snapshot, before = leaving(ways[way]).scenario.snapshot, digest(ways[way])
@@ -154,6 +163,19 @@ def test_python_that_a_run_calls_back_keeps_each_sims_values():
     level = 9
     found = [sim.run().results["S"].values[-1] for sim in sims]
     np.testing.assert_allclose(found, 1e4 * np.exp([-0.5, -1]), rtol=1e-5)
+
+
+def test_a_module_still_writes_to_another_packages_object_and_may_hold_one_that_caches():
+    class Recording(ss.Analyzer):
+        def step(self):
+            visits.add_node(len(visits))
+
+    visits, module = nx.Graph(), Recording()
+    module.town = nx.path_graph(3)
+    sim = leaving(0.1, analyzers=module)
+    assert len(module.town.edges) == 2
+    sim.run().new().run()
+    assert len(visits) == 6
 
 
 def test_a_module_keeps_its_values_and_still_writes_to_the_users_own():

@@ -22,6 +22,7 @@ class Usage(NamedTuple):
         assigned: The globals, closure variables and attributes that it assigns. An attribute's name starts with a dot,
             since `self.rate = rate` sets no variable.
         mutated: The names of what it changes in place, as `log` and `counts` in `log.counts[day] = 1`.
+        commanded: The names of what it calls only for the effect, as `writer` in the statement `writer.save(x)`.
         strings: Every name, even of a local variable, and every string literal.
         compares: Whether it has a comparison.
         tokens: Its names, numbers and operators as they first come in the source, and then its strings. Unlike
@@ -33,6 +34,7 @@ class Usage(NamedTuple):
     globals_set: frozenset[str]
     assigned: frozenset[str]
     mutated: frozenset[str]
+    commanded: frozenset[str]
     strings: frozenset[str]
     compares: bool
     tokens: tuple[str, ...]
@@ -45,13 +47,14 @@ def usage_of(function: types.FunctionType) -> Usage:
 @functools.lru_cache(maxsize=1024)
 def _usage(code: types.CodeType) -> Usage:
     steps = list(_instructions(code))
-    assigned, mutated = _writes(steps, code.co_freevars)
+    assigned, mutated, commanded = _writes(steps, code.co_freevars)
     return Usage(
         names=tuple(dict.fromkeys(x.argval for x in steps if x.opcode in dis.hasname)),
         globals_read=tuple(dict.fromkeys(x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))),
         globals_set=frozenset(x.argval for x in steps if x.opname == "STORE_GLOBAL"),
         assigned=frozenset(assigned),
         mutated=frozenset(mutated),
+        commanded=frozenset(commanded),
         strings=frozenset(x.argval for x in steps if isinstance(x.argval, str)),
         compares=any(x.opname == "COMPARE_OP" for x in steps),
         tokens=_tokens(steps, set(code.co_freevars) - {"__class__"}),
@@ -68,9 +71,10 @@ def _is_nonlocal(step: dis.Instruction, closure: Container[str]) -> bool:
     return step.opcode in dis.hasname or (step.opname.endswith("_DEREF") and step.argval in closure)
 
 
-def _writes(steps: list[dis.Instruction], closure: Container[str]) -> tuple[set[str], set[str]]:
+def _writes(steps: list[dis.Instruction], closure: Container[str]) -> tuple[set[str], set[str], set[str]]:
     chains, assigned, mutated = collections.defaultdict[Any, set[str]](set), set(), set()
-    for step in steps:
+    commanded = set()
+    for step, following in zip(steps, [*steps[1:], None], strict=True):
         # The parts of `log.counts[day]` all start at one place in the source.
         place = step.positions or dis.Positions()
         chain, is_named = chains[place.lineno, place.col_offset], _is_nonlocal(step, closure)
@@ -83,7 +87,9 @@ def _writes(steps: list[dis.Instruction], closure: Container[str]) -> tuple[set[
             mutated |= chain
         elif is_named:
             chain.add(step.argval)
-    return assigned, mutated
+        elif step.opname.startswith("CALL") and following and following.opname == "POP_TOP":
+            commanded |= chain
+    return assigned, mutated, commanded
 
 
 def _tokens(steps: list[dis.Instruction], closure: Container[str]) -> tuple[str, ...]:

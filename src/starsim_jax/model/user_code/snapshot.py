@@ -145,7 +145,7 @@ class _Restorer:
     def __init__(self, reads: Reads, roots: list[Any], outdated: Container[int] = ()) -> None:
         self._reads = reads
         self._code, readers = self._reached(roots)
-        self._assigned, self._mutated = self._outputs()
+        self._assigned, self._mutated, self._commanded = self._outputs()
         self.stale: set[int] = set()
         found = [key for key, code in self._code.items() if key in outdated or self._differing(code)]
         while found:
@@ -186,8 +186,8 @@ class _Restorer:
                 waiting += [(item, id(value)) for item in (*within, *self._then(value).values())]
         return code, readers
 
-    def _outputs(self) -> tuple[set[str], set[str]]:
-        """The names that the code assigns, and those that it mutates. These are its output, and are not restored.
+    def _outputs(self) -> tuple[set[str], set[str], set[str]]:
+        """The names that the code assigns, mutates and commands. These are its output, and are not restored.
 
         A method of an ordinary class that none of the code calls, such as a setter, is the user's to call.
         """
@@ -197,7 +197,11 @@ class _Restorer:
         called |= {x.__name__ for x in self._code.values() if isinstance(x, types.MethodType)} | {"__call__"}
         idle = {id(member) for x in classes for name, member in self._then(x).items() if name not in called}
         writes = [usage_of(x) for x in functions if id(x) not in idle]
-        return {name for x in writes for name in x.assigned}, {name for x in writes for name in x.mutated}
+        return (
+            {name for x in writes for name in x.assigned},
+            {name for x in writes for name in x.mutated},
+            {name for x in writes for name in x.commanded},
+        )
 
     def _differing(self, code: Any) -> list[str]:
         then = self._then(code)
@@ -226,6 +230,8 @@ class _Restorer:
                 f"{name}, which the sim's code reads, was changed in place after the sim was made, and was too large "
                 "to copy. Give each sim its own array or table."
             )
+        if self._has_changed_within(name, kept):
+            return False
         # A generator is meant to move on.
         if original is kept or isinstance(kept, np.random.Generator):
             return True
@@ -234,6 +240,11 @@ class _Restorer:
             held = (self._is_assigned(kept, key) or self.holds(key, x, now[key]) for key, x in items.items())
             return items.keys() == now.keys() and all(held)
         return bool(kept == original) if isinstance(kept, set) else checksum(kept) == checksum(original)
+
+    def _has_changed_within(self, name: Any, kept: Any) -> bool:
+        """Whether this is another package's object that is not as it was, and is not the code's own output."""
+        own, then = str(name).rpartition(".")[2], self._reads.pickles.get(id(kept))
+        return then is not None and own not in self._mutated | self._commanded and not then.matches(kept)
 
     def _old_values(self, code: Any) -> dict[str, Any]:
         """Those of its variables that are no longer what it should read."""
@@ -244,6 +255,8 @@ class _Restorer:
 
     def _old_value(self, name: Any, kept: Any) -> Any:
         own, original = str(name).rpartition(".")[2], self._reads.original(kept)
+        if self._has_changed_within(name, kept):
+            return self._reads.pickles[id(kept)].restored()
         if original is kept:
             return self._restored(kept)
         if own in self._mutated:

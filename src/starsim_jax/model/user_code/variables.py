@@ -17,6 +17,7 @@ import numpy as np
 from ..expressions import Apply, Expr, Function
 from ..modules import Code
 from .bytecode import Usage, usage_of
+from .foreign_objects import Pickled, is_foreign, pickled
 
 PACKAGE = __name__.partition(".")[0]
 # What a function holds beside its globals and its closure.
@@ -138,6 +139,12 @@ def _is_record(value: Any) -> bool:
     )
 
 
+def _is_opaque(value: Any) -> bool:
+    """Whether it is an object, or a method of one, whose values are not followed as those of the user's code are."""
+    owner = value.__self__ if isinstance(value, types.MethodType) else value
+    return is_foreign(owner) and not (isinstance(owner, Code | Expr) or is_own_object(owner) or wrapped_by(owner))
+
+
 def _numbers_in(value: Any, depth: int = 0) -> Iterator[np.ndarray]:
     if isinstance(value, np.ndarray | np.generic | int | float | str):
         yield np.asarray(value)
@@ -168,11 +175,13 @@ class Reads:
     Attributes:
         known: By id, each piece of code and copies of what it reads. The code is held, so its id is not used again.
         sums: By id, the checksum of each array that was too large to copy.
+        pickles: By id, each object of another package as it was.
     """
 
     def __init__(self, roots: Iterable[Any] = ()) -> None:
         self.known: dict[int, tuple[Any, dict[str, Any]]] = {}
         self.sums: dict[int, int] = {}
+        self.pickles: dict[int, Pickled] = {}
         self._originals: dict[int, tuple[Any, Any]] = {}
         for root in roots:
             self._kept(root)
@@ -218,6 +227,8 @@ class Reads:
             self.known[id(value)] = value, {name: self._kept(item) for name, item in read_now(value).items()}
             for item in within:
                 self._kept(item, depth)
+        if made is value and id(value) not in self.sums and _is_opaque(value) and (then := pickled(value)):
+            self.pickles.setdefault(id(value), then)
         if made is not value:
             self._originals[id(made)] = made, value
         return made
