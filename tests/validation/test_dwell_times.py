@@ -242,6 +242,36 @@ def test_a_race_of_erlang_stages_has_its_shares_and_their_gradient_as_a_winner_b
         np.testing.assert_allclose(found(x), [wanted(x), (wanted(x + 0.01) - wanted(x - 0.01)) / 0.02], rtol=0.01)
 
 
+def test_a_winner_that_a_timed_modifier_makes_rare_has_its_share():
+    """The race is even, until recovery is three times as fast. Erlang stages would have half as many again die."""
+    recovery, law = I >> R @ ss.lognormal(6, 1.5), lognormal(6, 1.5)
+    disease = ss.Disease(recovery, I >> D @ ss.lognormal(6, 1.5), init=dict(I=1.0))
+    faster = ss.modify(recovery, multiply=ss.timeseries([0, ss.par(1.0, name="start")], [1, 3], step=True))
+    model = ss.Sim([disease, faster], stop=12).model
+
+    def wanted(start):
+        return integrate.quad(lambda t: law.pdf(t) * law.sf(t + 2 * max(t - start, 0)), 0, 12, points=[1, 3])[0]
+
+    assert dead_of(model, {"start": 1e-3}) == pytest.approx(wanted(1e-3), rel=0.005)
+    # Everyone is midway through the stay when it changes.
+    assert dead_of(model) == pytest.approx(wanted(1.0), abs=0.01 * wanted(1.0) + 2e-4)
+
+
+def test_exact_chains_keep_their_rates_in_a_branch_with_no_race():
+    """Those of the second branch meet only a hazard, and both of the exits that every branch has."""
+    disease = ss.Disease(
+        mild=ss.Transition(I, R, dur=ss.lognormal(6, 1.5), p=0.5),
+        slow=ss.Transition(I, R, dur=1000, p=0.5),
+        death=I >> D @ ss.erlang(8, 12),
+        loss=I >> S @ ss.erlang(2, 40),
+        init=dict(I=1.0),
+    )
+    results = ss.Sim(disease, stop=20).run().results
+    exits = stats.gamma(8, scale=1.5).sf(20) * stats.gamma(2, scale=20).sf(20)
+    left = 0.5 * exits * (np.exp(-0.02) + lognormal(6, 1.5).sf(20))
+    assert results["I"].values[-1] / 1e4 == pytest.approx(left, rel=1e-3)
+
+
 def test_a_rare_exit_from_every_branch_has_its_share():
     disease = ss.Disease(
         mild=ss.Transition(I, R, dur=ss.gamma(mean=5, shape=6), p=0.7),

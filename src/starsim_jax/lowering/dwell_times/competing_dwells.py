@@ -19,6 +19,7 @@ from ..transitions.destinations import STAY
 from ..transitions.variants import Variant
 from .erlang_mixtures import whole_stages
 from .erlang_stages import scaled_distribution
+from .race_moments import Moment, is_timed, moments_of
 
 # Times in the shortest mean, evenly in their logarithm. A constant hazard acts at the centre of each run of them.
 _RUNS, _IN_RUN = 250, 16
@@ -119,13 +120,15 @@ def misjudged(context: Context, exits: Sequence[Variant]) -> set[Variant]:
     """The dwell times of races whose winners Erlang stages would get wrong. A rare winner depends on the tails."""
     (true, staged), found = dists_and_stages(context, exits), set[Variant]()
 
-    def shares(dists: Mapping[Variant, Racer], field: list[Variant]) -> Float[np.ndarray, "racers *groups"] | None:
-        # Exits for different groups never meet. One that is only timed may meet any other.
-        racers = [dists[x]._replace(speed=ONE if x.factor.varies else x.factor) for x in field]
-        return context.number(operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1]))
+    def shares(dists: Mapping[Variant, Racer], field: list[Variant], moments: Sequence[Moment]) -> np.ndarray | None:
+        # Exits for different groups never meet. One whose speed reads the counts may meet any other.
+        racers = [dists[x]._replace(speed=x.factor if moments or not is_timed(x.factor) else ONE) for x in field]
+        wins = operation("stack", *_outcome(racers, ZERO, context.groups.rank)[1])
+        return context.number(operation("stack", *(moment.held(wins) for moment in moments)) if moments else wins)
 
     for field in (each for each in fields_of(true) if len(each) > 1 and not staged.keys().isdisjoint(each)):
-        wanted, made = shares(true, field), shares(true | staged, field)
+        moments = moments_of(context, [x.factor / true[x].mean for x in field])
+        wanted, made = shares(true, field, moments), shares(true | staged, field, moments)
         if wanted is None or made is None or np.any(abs(made - wanted) > _RELATIVE * wanted + _ABSOLUTE):
             found |= staged.keys() & field
     return found

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import CapabilityError, refuse, use_of_earlier_work
 from ...model import families
 from ...program.dwell_times.race_stage_rates import TIMES
-from ...program.nodes import ONE, ZERO, Node, operation, static, total, walk
+from ...program.nodes import ONE, ZERO, Node, operation, static, total
 from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import ErlangChain
 from ..context import Context
@@ -20,10 +20,11 @@ from ..transitions.destinations import STAY
 from ..transitions.variants import Variant
 from .competing_dwells import Racer, dists_and_stages, erlang_racer, fields_of, shortest_mean, survival
 from .erlang_mixtures import Component
+from .race_moments import is_timed, moments_of, weights_of
 
 Dwell = ErlangChain | list[Component]
-# The most that a log rate is changed; and the same if a modifier will change the race from the one that was tested.
-_MOST_CHANGE, _MOST_IF_TIMED = 0.5, 0.02
+# The most that a log rate is changed; and the same if the counts will change the race from the one tested.
+_MOST_CHANGE, _MOST_IF_UNKNOWN = 0.5, 0.02
 
 
 def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[Variant, Dwell]) -> dict[Variant, Dwell]:
@@ -31,9 +32,11 @@ def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[V
     true, inexact = dists_and_stages(context, exits)
     fields = [x for x in fields_of(true) if len(x) > 1 and not inexact.keys().isdisjoint(x)]
     # A change of rate is harmless only where it ends the stay. So an exact chain keeps its rate if it also runs in a
-    # race that needs no change, or beside a dwell time after which people may stay.
+    # race that needs no change, in a branch with no race, or beside a dwell time after which people may stay.
     kept = {x for field in fields_of(true) if field not in fields for x in field}
     kept |= {x for field in fields if any(map(_may_stay, field)) for x in field if x not in inexact}
+    if any(x.branch and x not in true for x in exits):
+        kept |= {x for x in true if not x.branch and x not in inexact}
     found = [_changes(context, {x: true[x] for x in field}, dwells, kept) for field in fields]
     found = [each for each in found if each]
     changes: dict[Variant, Node] = {}
@@ -59,10 +62,6 @@ def _faster(dwell: Dwell, factor: Node) -> Dwell:
     return replace(dwell, stage_rate=dwell.stage_rate * factor)
 
 
-def _is_timed(node: Node) -> bool:
-    return bool(node.varies) or any(each.op in ("switch", "python") for each in walk([node]))
-
-
 def _is_conveyor(dwell: Dwell) -> bool:
     return isinstance(dwell, ErlangChain) and dwell.conveyor is not None
 
@@ -70,11 +69,18 @@ def _is_conveyor(dwell: Dwell) -> bool:
 def _changes(
     context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell], kept: set[Variant]
 ) -> dict[Variant, Node]:
-    """The change in the log stage rate of each that has stages. A conveyor, or else one of `kept`, has none."""
-    if any(_is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
+    """The change in the log stage rate of each that has stages. A conveyor, and any of `kept`, have none.
+
+    Where speeds change in time, the changes are found at a few moments, and follow the nearest of those.
+    """
+    speeds = [x.factor / racer.mean for x, racer in field.items()]
+    moments = moments_of(context, speeds)
+    # Speeds that read the counts are not known beforehand.
+    if not moments and any(is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
         return {}
-    is_timed = any(_is_timed(each.factor) for each in field)
-    racers = {x: racer._replace(speed=ONE if _is_timed(x.factor) else x.factor) for x, racer in field.items()}
+    racers = {
+        x: racer._replace(speed=x.factor if moments or not is_timed(x.factor) else ONE) for x, racer in field.items()
+    }
     times = static(TIMES.reshape((-1,) + (1,) * context.groups.rank))
     unit = shortest_mean(list(racers.values()))
 
@@ -86,17 +92,17 @@ def _changes(
         return total(share * survival(_racer(x)._replace(speed=racer.speed), times, unit) for share, x in chains)
 
     curves = operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
-    fixed = next((i for i, x in enumerate(racers) if _is_conveyor(dwells[x])), None)
-    if fixed is None:
-        fixed = next(
-            (i for i, x in sorted(enumerate(racers), key=lambda pair: bool(pair[1].branch)) if x in kept), None
-        )
+    fixed = tuple(i for i, x in enumerate(racers) if _is_conveyor(dwells[x]) or x in kept)
     groups = curves.shape[2:] if np.prod(curves.shape[2:]) > 1 else ()
-    data = fixed, _MOST_IF_TIMED if is_timed else _MOST_CHANGE
-    table = operation("race_stage_rates", curves, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
-    *changes, error = (operation("take", table, ZERO, data=i).reshape(groups) for i in range(len(racers) + 1))
-    if not is_timed:
-        _require_close(context, list(racers), error)
+    data, found = (fixed, _MOST_CHANGE if moments else _MOST_IF_UNKNOWN), []
+    for held in [moment.held(curves) for moment in moments] or [curves]:
+        table = operation("race_stage_rates", held, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
+        *own, error = (operation("take", table, ZERO, data=i).reshape(groups) for i in range(len(racers) + 1))
+        found.append(own)
+        if moments:
+            _require_close(context, list(racers), error)
+    weights = weights_of(moments, speeds) if len(moments) > 1 else [ONE]
+    changes = [total(x * weight for x, weight in zip(each, weights, strict=True)) for each in zip(*found, strict=True)]
     return {x: change for x, change in zip(racers, changes, strict=True) if not _is_conveyor(dwells[x])}
 
 

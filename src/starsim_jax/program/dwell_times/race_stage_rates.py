@@ -46,11 +46,11 @@ def _chances(own: Survival, rivals: Survival) -> Float[Array, "racers *groups"]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def race_stage_rates(data: tuple[int | None, float], curves: Value) -> Value:
+def race_stage_rates(data: tuple[tuple[int, ...], float], curves: Value) -> Value:
     """The change in each racer's log stage rate; and last, the error that is left, as a share of what is allowed.
 
     Args:
-        data: The racer whose rate cannot change, if any; and the largest change.
+        data: The racers whose rates cannot change, and the largest change.
         curves: The share that lasts beyond each of `TIMES`, shaped (racers, times, *groups): first for the true
             distributions, and then for their stand-ins.
     """
@@ -65,10 +65,14 @@ def race_stage_rates(data: tuple[int | None, float], curves: Value) -> Value:
         slope = jnp.maximum((hastened - found) / 0.02, 1e-3)
         # The rarer of two takes most of the change between them, which keeps the mean stay.
         step = (jnp.log(jnp.maximum(wanted, 0) + _ABSOLUTE / 2) - found) / slope * (1 - wanted)
+        if len(fixed) > 1:
+            # They move as one, which is taken back at the end.
+            tied = np.array(fixed)
+            step = step.at[tied].set((wanted * step)[tied].sum(0) / (wanted[tied].sum(0) + _ABSOLUTE))
         return jnp.clip(changes + jnp.clip(step, -0.15, 0.15), -most, most), None
 
     changes = jax.lax.scan(improved, jnp.zeros_like(wanted), length=_ROUNDS)[0]
     now = _faster(made, changes)
     error = (abs(_chances(now, now) - wanted) / (_RELATIVE * wanted + _ABSOLUTE)).max(0)
-    changes -= 0.0 if fixed is None else changes[fixed]
+    changes -= changes[fixed[0]] if fixed else 0.0
     return jnp.concatenate([changes, jnp.maximum(error, abs((wanted * changes).sum(0)) / _MEAN_CHANGE)[None]])
