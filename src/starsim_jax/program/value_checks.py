@@ -8,12 +8,14 @@ import numpy as np
 
 from ..backend.arrays import Value, namespace
 from .leaves import count_node
-from .nodes import Environment, Node, Varies, evaluate, tabulate, walk
+from .nodes import Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from .program import Check, Program
 from .time_leaves import at_time, at_times
 
 # A rate that reads counts may dip this far below its limit, against its own peak, by the solver's error alone.
 _SLACK = 1e-4
+# Up to this many, evaluating a value's pieces one by one takes less time than one compilation.
+_MOST_PIECES = 400
 
 
 def _holds(check: Check, value: Value, slack: Value = 0.0) -> Value:
@@ -38,6 +40,23 @@ def initial_env(program: Program, env: Environment) -> Environment:
     return env | counts
 
 
+def _by_piece(node: Node, fixed: Environment, times: Environment) -> np.ndarray | None:
+    """Plain arithmetic on a few pieces, at each of the times, in NumPy. `tabulate` would compile each operation."""
+    changing = [each for each in walk([node], lambda each: each not in times) if each.varies > Varies.NEVER]
+    pieces, kinds = [each for each in changing if each in times], [each.operation for each in changing]
+    is_plain = (
+        each in times or each.op == "take" or kind.is_elementwise or kind.is_linear or kind.is_marker
+        for each, kind in zip(changing, kinds, strict=True)
+    )
+    if node.varies > Varies.IN_STEPS or not pieces or not all(is_plain):
+        return None
+    rows, row = np.unique(np.stack([times[each] for each in pieces], 1), axis=0, return_inverse=True)
+    if len(rows) > _MOST_PIECES:
+        return None
+    slow = {each: np.asarray(evaluate(each, fixed)) for each in slower_parts([node], Varies.IN_STEPS)}
+    return np.stack([evaluate(node, slow | dict(zip(pieces, each, strict=True))) for each in rows])[row.ravel()]
+
+
 def declared_values(program: Program, env: Environment, nodes: Sequence[Node]) -> Iterator[np.ndarray | None]:
     """Each node's values through the run, along a first axis, at the counts of the start. None if it reads a tracer."""
     env = env | dict.fromkeys(program.nodes("scale"), 1.0) | {x.node: np.zeros(x.node.shape) for x in program.switches}
@@ -47,6 +66,8 @@ def declared_values(program: Program, env: Environment, nodes: Sequence[Node]) -
 
     def values(node: Node) -> np.ndarray:
         if times and Varies.NEVER < node.varies < Varies.WITH_COUNTS:
+            if (found := _by_piece(node, fixed, times)) is not None:
+                return found
             counts = {each: value for each, value in env.items() if each.op == "count"}
             return np.asarray(tabulate(node, fixed | counts, times))
         return np.asarray(evaluate(node, env))[None]
