@@ -123,7 +123,7 @@ class Spreads:
     def position(self, recentring: Recentring | None, y: Value) -> tuple[Value, Value]:
         """The space's vector for recentred coordinates `y`, and the log Jacobian of the change."""
         if recentring is None:
-            return y, 0.0
+            return y, jnp.zeros((), y.dtype)
         x, centred, log_jacobian = y, y[:0], 0.0
         for group, own, (location, spread) in zip(self.groups, recentring.groups, self.scalings(y), strict=True):
             shift, ratio = (location - own.location) / own.spread, spread / own.spread

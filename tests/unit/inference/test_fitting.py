@@ -250,7 +250,9 @@ def test_ones_own_likelihood_is_fitted_with_its_parameters():
 
 def test_bad_chains_get_a_plain_warning(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    sim, likelihood = demo.boarding_school(verbose=1)
+    sim, _ = demo.boarding_school(verbose=1)
+    # No step is short enough for a cliff.
+    likelihood = dict(I=ss.likelihood(lambda x, m: jnp.where(m < 280, -(((x - m) / 20) ** 2), -jnp.inf)))
     with pytest.warns(ss.FitWarning) as caught:
         fit = sim.fit(likelihood=likelihood, method="nuts", warmup=20, draws=20, target_accept=0.05)
     fit.summarize()

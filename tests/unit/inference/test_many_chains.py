@@ -16,7 +16,7 @@ import starsim_jax as ss
 from starsim_jax import demo
 from starsim_jax.backend.workers import workers
 from starsim_jax.inference import forecasts
-from starsim_jax.inference.methods import choice, diagnostics, hamiltonian, placing
+from starsim_jax.inference.methods import choice, diagnostics, modes, nuts, placing
 from starsim_jax.model import families
 
 pytestmark = pytest.mark.optimised
@@ -62,10 +62,12 @@ def test_every_mode_that_could_hold_mass_gets_a_chain(monkeypatch):
         terms = np.exp(-np.array([8, 0.5, 8]) * (x - [-3, 0, 3]) ** 2) + 1e-300
         return -np.log(terms.sum()), np.array([terms @ (np.array([16, 1, 16]) * (x - [-3, 0, 3])) / terms.sum()])
 
-    density = ss.Sim(ss.SIR(beta=ss.par(0.5, bounds=[0, 1])), data=dict(t=[1], I=[1])).log_density(ss.poisson())
-    monkeypatch.setattr(hamiltonian, "starting_points", lambda *_: np.array([0.2] * 6 + [-3.1, 3.1])[:, None])
+    sim = ss.Sim(ss.SIR(beta=ss.par(0.5, bounds=[0, 1])), data=dict(t=[1], I=[1]))
+    sampler = nuts.NUTS(sim, sim.log_density(ss.poisson()), 1, chains=3)
+    monkeypatch.setattr(modes, "numpy_loss", lambda *_, **__: loss)
+    monkeypatch.setattr(modes, "starting_points", lambda *_: list(np.array([0.2] * 6 + [-3.1, 3.1])[:, None]))
     with workers("", None, False) as team:
-        starts = np.ravel(hamiltonian._starts(density, loss, 3, np.random.default_rng(1), team)[0])
+        starts = np.ravel(sampler._starts(modes.Geometry(sampler.posterior, team), np.random.default_rng(1))[0][0])
     assert starts.min() < -1.5 and starts.max() > 1.5
 
 

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,8 @@ from .method_base import Method, MethodResult
 LONGEST_ROUND, _PATIENCE = 250, 0.25
 # Arrays by name, whose first axis is of draws or, once the chains are stacked, whose first two are (chains, draws).
 Draws = dict[str, Any]
+# The lengths of the stages of warm-up, and whether each ends by estimating the covariance.
+Windows = Sequence[tuple[int, bool]]
 
 
 class MCMCState(NamedTuple):
@@ -28,6 +30,8 @@ class MCMCState(NamedTuple):
         wanted: The number of draws to keep from each chain.
         stage: The index of the window of warm-up; after the last, draws are kept.
         rounds: The draws of this stage so far.
+        windows: The warm-up, where its length is the method's to choose.
+        most: The number of draws that the method may go on to by itself.
     """
 
     chains: list[Any]
@@ -35,6 +39,8 @@ class MCMCState(NamedTuple):
     wanted: int
     stage: int = 0
     rounds: tuple[Draws, ...] = ()
+    windows: Windows | None = None
+    most: int = 0
 
     @property
     def taken(self) -> int:
@@ -45,8 +51,8 @@ class MCMCState(NamedTuple):
         return jax.tree.map(lambda *columns: np.concatenate(columns, 1), *self.rounds)
 
 
-def _windows(warmup: int) -> list[tuple[int, bool]]:
-    """The lengths of the stages of warm-up, as Stan has them, and whether each ends by estimating the covariance."""
+def _windows(warmup: int) -> Windows:
+    """A warm-up of this length, as Stan divides it."""
     if warmup < 20:
         return [(warmup, False)]
     first, last, size = (75, 100, 25) if warmup >= 300 else (warmup * 15 // 100, warmup // 5, warmup // 5)
@@ -79,6 +85,14 @@ class Chains(Method):
     def init(self, workers: Workers) -> tuple[list[Any], Any]:
         """The chains at their starts, and their first tuning."""
 
+    def planned(self, state: MCMCState) -> MCMCState:
+        """The first state, with any lengths that the method chooses for itself."""
+        return state
+
+    def draws_needed(self, state: MCMCState) -> int:
+        """How many to go on to, now that each chain has those that were wanted."""
+        return state.wanted
+
     @abstractmethod
     def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
         """Take `count` iterations. How they are split must not change the draws."""
@@ -103,22 +117,34 @@ class Chains(Method):
             chains >= MANY_CHAINS
         )
 
+    def _warmup(self, state: MCMCState) -> Windows:
+        return state.windows or self.windows
+
     def work_left(self, state: MCMCState | None) -> int:
-        stage, wanted, taken = (state.stage, state.wanted, state.taken) if state else (0, self.wanted, 0)
-        return self.chains * (sum(length for length, _ in self.windows[stage:]) + wanted - taken)
+        state = state or self.planned(MCMCState([], None, self.wanted))
+        warmup = sum(length for length, _ in self._warmup(state)[state.stage :])
+        return self.chains * (warmup + state.wanted - state.taken)
+
+    def _after_stage(self, state: MCMCState) -> MCMCState:
+        if state.stage == len(self._warmup(state)):
+            wanted = self.draws_needed(state)
+            return state._replace(wanted=wanted, most=state.most if wanted > state.wanted else 0)
+        state = self.retuned(state) if self._warmup(state)[state.stage][1] else state
+        state = state._replace(stage=state.stage + 1, rounds=())
+        return self.after_warmup(state) if state.stage == len(self._warmup(state)) else state
 
     def states(self, state: MCMCState | None, workers: Workers) -> Iterator[MCMCState]:
         if state is None:
             workers.bar.set_description(f"{self.label} (starting)")
-            yield (state := MCMCState(*self.init(workers), self.wanted))
+            yield (state := self.planned(MCMCState(*self.init(workers), self.wanted)))
             workers.bar.set_description(self.label, refresh=False)
             workers.bar.reset()
         count = 1
-        while (is_warming := state.stage < len(self.windows)) or state.taken < state.wanted:
-            length, estimates = self.windows[state.stage] if is_warming else (state.wanted, False)
+        while (is_warming := state.stage < len(self._warmup(state))) or state.taken < max(state.wanted, state.most):
+            length = self._warmup(state)[state.stage][0] if is_warming else state.wanted
             if state.taken == length:
-                state = (self.retuned(state) if estimates else state)._replace(stage=state.stage + 1, rounds=())
-                state = self.after_warmup(state) if state.stage == len(self.windows) else state
+                before, state = self.work_left(state), self._after_stage(state)
+                workers.bar.total += self.work_left(state) - before
                 continue
             # Processes on several hosts must all take the same rounds, whatever their clocks say.
             began, now = time.perf_counter(), min(count if jax.process_count() == 1 else 25, length - state.taken)
@@ -136,14 +162,18 @@ class Chains(Method):
         return state._replace(chains=[chain for chain, _ in taken], rounds=(*state.rounds, draws))
 
     def outcome(self, state: MCMCState) -> MethodResult:
-        if state.stage == len(self.windows) and state.rounds:
+        if state.stage == len(self._warmup(state)) and state.rounds:
             return self.diagnose(state, state.draws)
         problem = "The chains were still warming up, so the only draws are where they stand."
-        return MethodResult(np.vstack([chain.x for chain in state.chains])[:, None], (problem,))
+        return MethodResult(self.positions(state)[:, None], (problem,))
+
+    def positions(self, state: MCMCState) -> np.ndarray:
+        """Where each chain stands."""
+        return np.vstack([chain.x for chain in state.chains])
 
     def onward(self, state: MCMCState, draws: int | None) -> MCMCState:
-        wanted = (state.taken if state.stage == len(self.windows) else 0) + whole_number(
+        wanted = (state.taken if state.stage == len(self._warmup(state)) else 0) + whole_number(
             self.wanted if draws is None else draws, "draws="
         )
         self._require_room(wanted)
-        return state._replace(wanted=wanted)
+        return state._replace(wanted=wanted, most=0)

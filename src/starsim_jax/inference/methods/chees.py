@@ -20,11 +20,11 @@ from ..fit_target import Fittable
 from ..posterior import Observations
 from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS
-from .hamiltonian import Hamiltonian
+from .hamiltonian import Coordinates, Hamiltonian, deviations
+from .leapfrog import DIVERGENT, GOLDEN
 
 # How fast the logarithms of the step and of the length are learnt, and how fast their averages forget.
 _RATES, _FORGETTING = np.array([0.3, 0.04]), 0.05
-_DIVERGENT, _GOLDEN = 1000.0, (5**0.5 - 1) / 2
 
 
 class Ensemble(NamedTuple):
@@ -72,9 +72,16 @@ class ChEES(Hamiltonian):
         self.most_leapfrogs = whole_number(max_leapfrogs, "max_leapfrogs=")
 
     def _trajectory(
-        self, observations: Observations, root: Value, now: Ensemble, momentum: Value, step: Value, count: Value
+        self,
+        observations: Observations,
+        coordinates: Coordinates,
+        now: Ensemble,
+        momentum: Value,
+        step: Value,
+        count: Value,
     ) -> Any:
-        both = split_between(self.posterior.devices, jax.value_and_grad(lambda x: self.posterior.at(x, observations)))
+        root, _, recentring = coordinates
+        both = split_between(self.posterior.devices, self.value_and_grad(observations, recentring))
 
         def leapfrog(_: Value, state: Any) -> Any:
             x, momentum, _, gradient = state
@@ -87,15 +94,17 @@ class ChEES(Hamiltonian):
 
         return lax.fori_loop(0, count, leapfrog, (now.x, momentum, now.log_density, now.gradient))
 
-    def _one(self, observations: Observations, whitening: Any, adapt: Value, now: Ensemble) -> tuple[Ensemble, Draws]:
-        (root, inverse), key = whitening, jax.random.fold_in(jax.random.wrap_key_data(now.key), now.iteration)
+    def _one(
+        self, observations: Observations, coordinates: Coordinates, adapt: Value, now: Ensemble
+    ) -> tuple[Ensemble, Draws]:
+        inverse, key = coordinates.inverse, jax.random.fold_in(jax.random.wrap_key_data(now.key), now.iteration)
         step, longest = jnp.exp(jnp.where(adapt, now.logs, now.mean_logs))
-        jitter, (first, second) = (now.jitter + _GOLDEN) % 1, jax.random.split(key)
+        jitter, (first, second) = (now.jitter + GOLDEN) % 1, jax.random.split(key)
         count = jnp.clip(jnp.ceil(jitter * longest / step), 1, self.most_leapfrogs).astype(int)
         momentum = jax.random.normal(first, now.x.shape, now.x.dtype)
-        x, last, log_density, gradient = self._trajectory(observations, root, now, momentum, step, count)
+        x, last, log_density, gradient = self._trajectory(observations, coordinates, now, momentum, step, count)
         gain = log_density - now.log_density - (last**2 - momentum**2).sum(1) / 2
-        is_divergent = ~(gain > -_DIVERGENT)
+        is_divergent = ~(gain > -DIVERGENT)
         chance = jnp.where(is_divergent, 0.0, jnp.exp(jnp.minimum(gain, 0)))
         is_accepted = jax.random.uniform(second, chance.shape, chance.dtype) < chance
 
@@ -115,11 +124,14 @@ class ChEES(Hamiltonian):
             jnp.where(is_accepted, new.T, old.T).T for new, old in zip((x, log_density, gradient), now, strict=False)
         )
         now = Ensemble(*moved, *learnt, jitter, now.key, now.iteration + 1)  # type: ignore[call-arg]
-        return now, dict(x=now.x, diverging=is_divergent, n_steps=jnp.full(self.chains, count))
+        draws = jax.vmap(lambda y: self.recorded(coordinates.recentring, adapt, y))(now.x)
+        return now, dict(x=draws, diverging=is_divergent, n_steps=jnp.full(self.chains, count))
 
-    def iterate(self, observations: Observations, chain: Ensemble, whitening: Any, count: Value, adapt: Value) -> Any:
+    def iterate(
+        self, observations: Observations, chain: Ensemble, coordinates: Coordinates, count: Value, adapt: Value
+    ) -> Any:
         def one(index: Value, carry: tuple[Ensemble, Draws]) -> tuple[Ensemble, Draws]:
-            now, row = self._one(observations, whitening, adapt, carry[0])
+            now, row = self._one(observations, coordinates, adapt, carry[0])
             return now, jax.tree.map(lambda column, values: column.at[:, index].set(values), carry[1], row)
 
         rows = (self.chains, LONGEST_ROUND)
@@ -133,4 +145,9 @@ class ChEES(Hamiltonian):
         return Ensemble(x, x[:, 0], x, logs, logs, zero, zero, np.zeros(2, np.uint32), np.int32(0))
 
     def retuned(self, state: MCMCState) -> MCMCState:
-        return state._replace(tuning=self.rewhitened(state))
+        """The covariance of the draws, with its correlations shrunk while they are few."""
+        root, inverse, recentring = state.tuning
+        z = deviations(state.draws["x"]) @ inverse.T
+        covariance, trust = z.T @ z / (len(z) - self.chains), len(z) / (len(z) + 2 * len(root) + 5)
+        shrunk = trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-6)
+        return state._replace(tuning=self.coordinates(root @ np.linalg.cholesky(shrunk), recentring))

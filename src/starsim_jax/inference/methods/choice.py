@@ -8,12 +8,14 @@ from ...errors import CapabilityError, unknown
 from ..density import LogDensity
 from ..fit_target import Fittable
 from ..posterior import Posterior
+from ..recentring import GroupCurvature, Recentring
 from . import (
     abc_smc,
     chains,
     chees,
     estimates,
     gradient_ascent,
+    hamiltonian,
     if2,
     iterated_filtering,
     method_base,
@@ -45,6 +47,9 @@ STATE_TYPES: dict[str, type] = {
     "optimisers.Stepping": optimisers.OptaxState,
     "search.Searching": nelder_mead.NelderMeadState,
     "chains.Sampling": chains.MCMCState,
+    "hamiltonian.Coordinates": hamiltonian.Coordinates,
+    "recentring.Recentring": Recentring,
+    "recentring.GroupCurvature": GroupCurvature,
     "nuts.Chain": nuts.NUTSChain,
     "nuts.Averaging": nuts.DualAveraging,
     "chees.Ensemble": chees.Ensemble,

@@ -22,9 +22,9 @@ def _split(draws: np.ndarray) -> np.ndarray:
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     from scipy.special import ndtri
 
-    ordered = np.sort(draws, axis=None)
-    ranks = (np.searchsorted(ordered, draws, "left") + np.searchsorted(ordered, draws, "right") + 1) / 2
-    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))
+    _, places, ties = np.unique(draws, return_inverse=True, return_counts=True)
+    ranks = ties.cumsum() - (ties - 1) / 2
+    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[places].reshape(draws.shape)
 
 
 def _variances(chains: np.ndarray) -> tuple[float, float]:
@@ -63,7 +63,17 @@ def mixing(draws: np.ndarray) -> float:
 
 
 def effective_size(draws: np.ndarray) -> float:
-    chains = _normal_scores(_split(draws))
+    """That of the bulk."""
+    return _effective_size(_normal_scores(_split(draws)))
+
+
+def tail_size(draws: np.ndarray) -> float:
+    """The lesser of the effective sizes for the 5% and the 95% quantiles."""
+    low, high = np.quantile(draws, [0.05, 0.95])
+    return min(_effective_size(_split(each).astype(float)) for each in (draws <= low, draws >= high))
+
+
+def _effective_size(chains: np.ndarray) -> float:
     length, (within, whole) = chains.shape[1], _variances(chains)
     if within <= 1e-20:
         return 0.0
@@ -84,9 +94,24 @@ def stray_chains(x: np.ndarray) -> int:
 
 
 def mixing_of(posterior: Posterior, x: np.ndarray) -> dict[str, dict[str, float]]:
-    """The effective size and R-hat of each fitted number in chains shaped (chains, draws, size), unless too short."""
+    """The effective sizes and R-hat of each fitted number in chains shaped (chains, draws, size), unless too short."""
     columns = posterior.columns(x) if x.shape[1] >= FEWEST_DRAWS else {}
-    return {name: {"ess": effective_size(each), "r_hat": mixing(each)} for name, each in columns.items()}
+    return {
+        name: {"ess": effective_size(each), "ess_tail": tail_size(each), "r_hat": mixing(each)}
+        for name, each in columns.items()
+    }
+
+
+def _least_effective(chains: int) -> int:
+    return LEAST_EFFECTIVE_PER_CHAIN * (chains if chains < MANY_CHAINS else SUPERCHAINS)
+
+
+def shortfall(chains: int, measures: dict[str, dict[str, float]]) -> float:
+    """About how many times as long the chains must be to pass the checks: 1 or less if they do."""
+    fewest = min(min(row["ess"], row["ess_tail"]) for row in measures.values())
+    # Among chains that do mix, R-hat's excess over 1 falls as they lengthen.
+    excess = (max(row["r_hat"] for row in measures.values()) - 1) / (MOST_R_HAT - 1)
+    return max(_least_effective(chains) / fewest, excess) if fewest else np.inf
 
 
 def mixing_problems(x: np.ndarray, measures: dict[str, dict[str, float]]) -> list[str]:
@@ -99,14 +124,16 @@ def mixing_problems(x: np.ndarray, measures: dict[str, dict[str, float]]) -> lis
             f"{astray} of {len(x)} chains hardly move, or lie far from the rest. Raise warmup= and target_accept=, "
             "or check whether the posterior has another mode."
         )
-    r_hats, sizes = ({name: row[column] for name, row in measures.items()} for column in ("r_hat", "ess"))
+    r_hats = {name: row["r_hat"] for name, row in measures.items()}
+    sizes = {name: row["ess"] for name, row in measures.items()}
+    sizes |= {f"the tails of {name}": row["ess_tail"] for name, row in measures.items()}
     worst, fewest = max(r_hats, key=r_hats.__getitem__), min(sizes, key=sizes.__getitem__)
     if not r_hats[worst] <= MOST_R_HAT:
         problems.append(
             f"The chains disagree: R-hat is {r_hats[worst]:.3f} for {worst}, above {MOST_R_HAT}. "
             "Raise warmup= and draws=, or check that the data can tell the parameters apart."
         )
-    if sizes[fewest] < (least := LEAST_EFFECTIVE_PER_CHAIN * (len(x) if len(x) < MANY_CHAINS else SUPERCHAINS)):
+    if sizes[fewest] < (least := _least_effective(len(x))):
         problems.append(
             f"The effective sample size is only {sizes[fewest]:.0f} for {fewest}, below {least}. Take more draws, "
             "with fit.resume()."

@@ -1,16 +1,17 @@
-"""What NUTS and ChEES share: their starts, and coordinates that are whitened by the posterior's covariance.
+"""What NUTS and ChEES share: their starts, and coordinates that are recentred and then whitened.
 
-Each chain, or group of many, starts near a mode found by BFGS from its own scattered point. The covariance is at first
-that of BFGS, and then that of all the chains, over Stan's doubling windows.
+Each chain, or group of many, starts near a mode. The covariance is at first that of the curvature at the greatest
+mode, and is then corrected by all the chains together, after each window of warm-up.
 """
 
 import itertools
 import operator
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -18,69 +19,54 @@ from ...backend.arrays import Value
 from ...backend.devices import on_cpu, require_even
 from ...backend.interrupts import result_of
 from ...backend.random_keys import random_keys
+from ...backend.waits import waiting
 from ...backend.workers import Workers
-from ..density import LogDensity, Loss, numpy_loss
+from ..density import LogDensity, loss_of
 from ..posterior import Observations
+from ..recentring import Recentring
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
 from .method_base import MethodResult
-from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
+from .modes import Geometry, Mode, spreads_of
 
 
-def _rewhitened(
-    root: Float[np.ndarray, "size size"], positions: Float[np.ndarray, "chains draws size"]
-) -> Float[np.ndarray, "size size"]:
-    """The whitening for the covariance within the chains, with its correlations shrunk while draws are few."""
-    chains, draws, size = positions.shape
+class Coordinates(NamedTuple):
+    """What the chains share. Their positions are recentred, and only the draws that are kept are in the space's own.
+
+    Attributes:
+        root: The matrix that takes whitened coordinates to the chains'.
+        inverse: Its inverse.
+        recentring: The change from the chains' coordinates to the space's, or None where they are the same.
+    """
+
+    root: Float[Value, "size size"]
+    inverse: Float[Value, "size size"]
+    recentring: Recentring | None = None
+
+
+def deviations(draws: Float[np.ndarray, "chains draws size"]) -> Float[np.ndarray, "every size"]:
+    """From each chain's own mean, since chains may be in different modes."""
     # Many chains are short, and each sees only a part of the posterior.
-    centres = positions.mean(1 if chains < MANY_CHAINS else (0, 1), keepdims=True)
-    z = np.linalg.solve(root, (positions - centres).reshape(-1, size).T)
-    covariance, trust = z @ z.T / (chains * (draws - 1)), chains * draws / (chains * draws + 2 * size + 5)
-    return root @ np.linalg.cholesky(trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-6))
+    centres = draws.mean(1 if len(draws) < MANY_CHAINS else (0, 1), keepdims=True, dtype=float)
+    return (draws - centres).reshape(-1, draws.shape[2])
 
 
-def _root_at(mode: Optimum) -> np.ndarray:
-    variances, directions = np.linalg.eigh(np.nan_to_num(mode.inverse_hessian))
-    return directions * np.sqrt(np.clip(variances, 1e-14, 9.0))
-
-
-def _starts(
-    density: LogDensity, loss: Loss, count: int, rng: np.random.Generator, workers: Workers
-) -> tuple[list[Any], Any]:
-    optima = [
-        descend(loss, x, workers, "BFGS", 300) for x in starting_points(density, loss, max(count, USUAL_STARTS), rng)
-    ]
-    if are_several_modes(optima):
-        optima += [
-            descend(loss, x, workers, "BFGS", 300) for x in starting_points(density, loss, FURTHER_STARTS, rng)[1:]
-        ]
-    best, size = min(optima, key=lambda optimum: optimum.loss), density.space.size
-    root = _root_at(best)
-    # A mode this far below the best holds no posterior mass. Modes nearer to it are kept, for R-hat to find.
-    near, modes, starts = [each for each in optima if each.loss < best.loss + 20 + size], [best], []
-    places = np.linalg.solve(root, np.array([each.x - best.x for each in near]).T).T
-    gaps = np.linalg.norm(places, axis=1)
-    while gaps.max() > 1 and len(modes) < count:
-        modes.append(near[furthest := int(gaps.argmax())])
-        gaps = np.minimum(gaps, np.linalg.norm(places - places[furthest], axis=1))
-    for mode in itertools.islice(itertools.cycle(modes), count):
-        offset = 2 * _root_at(mode) @ rng.standard_normal(size)
-        while loss(mode.x + offset)[0] > mode.loss + 20 + 4 * size:
-            offset /= 2
-        starts.append(mode.x + offset)
-    return starts, root
+def _start_near(geometry: Geometry, mode: Mode, best: Mode, rng: np.random.Generator) -> np.ndarray:
+    """A point more scattered than the posterior, but not far beyond it, in the coordinates of the `best` mode."""
+    loss, offset = geometry.loss(mode.recentring), 2 * mode.root @ rng.standard_normal(geometry.size)
+    while loss(mode.centre + offset)[0] > mode.loss + 20 + 4 * geometry.size:
+        offset /= 2
+    return geometry.recentred(best.recentring, geometry.position(mode.recentring, mode.centre + offset))
 
 
 class Hamiltonian(Chains):
-    """The base of the Hamiltonian Monte Carlo methods.
-
-    The tuning is the matrix that takes whitened coordinates to the chains', and its inverse.
-    """
+    """The base of the Hamiltonian Monte Carlo methods, whose tuning is `Coordinates`."""
 
     posterior: LogDensity
     most_leapfrogs: int
     # What to do about trajectories that reach that many.
     too_long: str
+    _mixing: tuple[Any, Any] = None, None
 
     def set_up(self, chains: int, draws: int, warmup: int, target_accept: float) -> None:
         density = self.posterior
@@ -90,7 +76,7 @@ class Hamiltonian(Chains):
         if not 0 < target_accept < 1:
             raise ValueError(f"target_accept= must be between 0 and 1, not {target_accept}.")
         self.target, self.dtype = target_accept, density.initial.dtype
-        is_one = len(density.devices) == 1
+        self.spreads, is_one = spreads_of(density), len(density.devices) == 1
         self.observations = jax.device_put(density.observations) if is_one else density.observations
 
     @abstractmethod
@@ -99,9 +85,25 @@ class Hamiltonian(Chains):
 
     @abstractmethod
     def iterate(
-        self, observations: Observations, chain: Any, whitening: Any, count: Value, adapt: Value
+        self, observations: Observations, chain: Any, coordinates: Coordinates, count: Value, adapt: Value
     ) -> tuple[Any, Draws]:
         """Under `jit`, `count` iterations. The draws have room for the longest round."""
+
+    def value_and_grad(
+        self, observations: Observations, recentring: Recentring | None
+    ) -> Callable[[Value], tuple[Value, Value]]:
+        """Under `jit`, the log density of a chain's position, and its gradient."""
+
+        def both(y: Value) -> tuple[Value, Value]:
+            (x, log_jacobian), pull = jax.vjp(lambda y: self.spreads.position(recentring, y), y)
+            loss, gradient = jax.value_and_grad(loss_of(self.posterior, priors=True, jacobian=True))(x, observations)
+            return log_jacobian - loss, pull((-gradient, jnp.ones_like(log_jacobian)))[0]
+
+        return both
+
+    def recorded(self, recentring: Recentring | None, adapt: Value, y: Value) -> Value:
+        """Under `jit`, a draw: in warm-up the chain's position, and after it the space's vector."""
+        return jnp.where(adapt, y, self.spreads.position(recentring, y)[0])
 
     def split(self, every: Any) -> list[Any]:
         """The chains, as they are advanced."""
@@ -113,49 +115,68 @@ class Hamiltonian(Chains):
         return f"{self.chains:,} chains at once" if self.chains >= MANY_CHAINS else None
 
     def states(self, state: MCMCState | None, workers: Workers) -> Iterator[MCMCState]:
+        # A fit saved by an earlier release has only the two matrices.
+        state = state and state._replace(tuning=Coordinates(*state.tuning))
+        recentring = state.tuning.recentring if state else self.spreads.plain(self.dtype)
+
         def compiling() -> Any:
             """On another core, while the modes are found."""
-            example = self.observations, self.split(self.blank())[0], self.whitening(np.eye(self.posterior.space.size))
+            coordinates = self.coordinates(np.eye(self.posterior.space.size), recentring)
+            example = self.observations, self.split(self.blank())[0], coordinates
             return workers.pool.submit(self.posterior.jit(self.iterate).compiler(*example, 0, True))
 
-        self._sampler = self.posterior.once((self.name, self.most_leapfrogs, self.target, self.chains), compiling)
+        program = self.name, self.most_leapfrogs, self.target, self.chains, recentring is None
+        self._sampler = self.posterior.once(program, compiling)
         return super().states(state, workers)
 
     def init(self, workers: Workers) -> tuple[list[Any], Any]:
         rng, blank = np.random.default_rng(self.seed), self.blank()
-        (x, log_density, gradient), whitening = self.starts(rng, workers)
+        # One run at a time is quicker on the CPU, if the model is small enough for there to be many chains.
+        with on_cpu(self.chains >= MANY_CHAINS), waiting("Finding the modes and their curvature"):
+            (x, log_density, gradient), coordinates = self._starts(Geometry(self.posterior, workers), rng)
         result_of(self._sampler)
         keys = random_keys(rng, *blank.key.shape[:-1])
-        return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), whitening
+        return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), coordinates
+
+    def _starts(self, geometry: Geometry, rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], Coordinates]:
+        """Each chain's position, log density and gradient, and the first coordinates."""
+        groups = superchain_of(self.chains)
+        count, earlier = groups[-1] + 1, self.earlier
+        near = [] if earlier is None else earlier[np.unique(np.linspace(0, len(earlier) - 1, count).astype(int))]
+        modes = geometry.modes(rng, count, list(near))
+        points = [
+            _start_near(geometry, each, modes[0], rng) for each in itertools.islice(itertools.cycle(modes), count)
+        ]
+        losses, gradients = map(np.array, zip(*map(geometry.loss(modes[0].recentring), points), strict=True))
+        starts = tuple(each[groups].astype(self.dtype) for each in (np.array(points), -losses, -gradients))
+        return starts, self.coordinates(modes[0].root, modes[0].recentring)
 
     def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
         chain, draws = jax.device_get(self._sampler.result()(self.observations, chain, tuning, count, is_warming))
-        return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in draws.items()}
+        kept = {name: x for name, x in draws.items() if is_warming or name != "force"}
+        return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in kept.items()}
 
-    def whitening(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype)
+    def coordinates(self, root: np.ndarray, recentring: Recentring | None) -> Coordinates:
+        return Coordinates(root.astype(self.dtype), np.linalg.inv(root).astype(self.dtype), recentring)
 
-    def starts(self, rng: np.random.Generator, workers: Workers) -> tuple[tuple[np.ndarray, ...], Any]:
-        """Each chain's position, log density and gradient, and the first whitening."""
-        groups = superchain_of(self.chains)
-        # One run at a time is quicker on the CPU, if the model is small enough for there to be many chains.
-        with on_cpu(self.chains >= MANY_CHAINS):
-            loss = numpy_loss(self.posterior, priors=True, jacobian=True)
-            points, root = _starts(self.posterior, loss, groups[-1] + 1, rng, workers)
-            losses, gradients = map(np.array, zip(*map(loss, points), strict=True))
-        starts = tuple(each[groups].astype(self.dtype) for each in (np.array(points), -losses, -gradients))
-        return starts, self.whitening(root)
+    def positions(self, state: MCMCState) -> np.ndarray:
+        y, recentring = super().positions(state), Coordinates(*state.tuning).recentring
+        position = self.posterior.jit(jax.vmap(self.spreads.position, (None, 0)), "position")
+        return np.asarray(position(recentring, y)[0]) if recentring else y
 
-    def rewhitened(self, state: MCMCState) -> tuple[np.ndarray, np.ndarray]:
-        return self.whitening(_rewhitened(state.tuning[0].astype(float), state.draws["x"].astype(float)))
+    def mixing(self, state: MCMCState) -> dict[str, dict[str, float]]:
+        """That of the draws so far. It is kept, since the check for whether to go on comes just before the end."""
+        if self._mixing[0] is not state.rounds:
+            self._mixing = state.rounds, mixing_of(self.posterior, state.draws["x"])
+        return self._mixing[1]
 
     def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
         x, total = draws.pop("x"), draws["diverging"].size
-        problems = mixing_problems(x, mixing := mixing_of(self.posterior, x))
+        problems = mixing_problems(x, mixing := self.mixing(state))
         if divergences := int(draws["diverging"].sum()):
             problems.append(
-                f"{divergences} of {total} draws diverged, so the posterior may be biased. Raise target_accept= "
-                "towards 0.99, and give bounds that keep the parameters where the model can run."
+                f"{divergences} of {total} draws diverged, so the posterior may be biased. Give bounds that keep "
+                "the parameters where the model can run, or raise target_accept= towards 0.99."
             )
         if (cut_short := int((draws["n_steps"] >= self.most_leapfrogs).sum())) > total / 10:
             problems.append(f"{cut_short} of {total} draws stopped at {self.too_long}")

@@ -21,6 +21,7 @@ from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes
 
 # Beyond this many numbers, the algebra of BFGS and a second gradient for each difference cost more than they save.
 _MANY_NUMBERS = 60
+_FEW_NUMBERS = 10
 # The widest that a direction is taken to be, where the posterior is flat.
 _WIDEST = 3.0
 _MOST_PASSES, _STEPS = 6, 300
@@ -101,13 +102,15 @@ class Geometry:
     def modes(self, rng: np.random.Generator, most: int = USUAL_STARTS, near: Sequence[np.ndarray] = ()) -> list[Mode]:
         """Up to `most` modes that could hold mass, the greatest first: from the points `near`, or scattered ones."""
         given, first = [x for x in near if np.isfinite(self._loss(x)[0])], None
-        points = given[:] or starting_points(self.density, self._loss, max(most, USUAL_STARTS), rng)
+        # A model with a walk can explain data in more ways, and most starts may lead to the same poor one.
+        usual = USUAL_STARTS * (1 if self.size <= _FEW_NUMBERS else 2)
+        points = given[:] or starting_points(self.density, self._loss, max(most, usual), rng)
         if self.size > _MANY_NUMBERS:
             first = self.mode_near(self._descent(None, points.pop(0)).x)
         optima = self.workers.map(functools.partial(self._descent, first), points)
         optima += [Optimum(first.x, first.loss, True)] if first else []
         if not given and are_several_modes(optima):
-            points = starting_points(self.density, self._loss, FURTHER_STARTS, rng)[1:]
+            points = starting_points(self.density, self._loss, USUAL_STARTS + FURTHER_STARTS - usual, rng)[1:]
             optima += self.workers.map(functools.partial(self._descent, first), points)
         optima.sort(key=lambda each: each.loss)
         first = first or self.mode_near(optima[0].x)

@@ -1,6 +1,5 @@
 """The No-U-Turn sampler of BlackJAX: a chain to a thread on the CPU, and all at once on other devices."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +16,19 @@ from ..density import LogDensity
 from ..fit_target import Fittable
 from ..posterior import Observations
 from .chains import LONGEST_ROUND, Draws, MCMCState
-from .diagnostics import MANY_CHAINS
-from .hamiltonian import Hamiltonian
+from .diagnostics import MANY_CHAINS, shortfall
+from .hamiltonian import Coordinates, Hamiltonian, deviations
+from .leapfrog import GOLDEN, Trail, halving_leapfrog
+
+USUAL_DRAWS, MOST_DRAWS, MOST_WARMUP = 1000, 5000, 1000
+# The curvature is a good first covariance, so warm-up only has to reach the posterior's mass and check it.
+_SHORTEST_WARMUP = (15, False), (85, True), (50, False)
+# A covariance has settled when a window changes the standard deviation along no direction by more than this factor.
+_SETTLED = 2.0
+# Each draw's step is up to this much shorter or longer, so that no length of trajectory keeps missing its U-turn.
+_JITTER = 0.15
+# From this size on, reading the matrix is much of a leapfrog, and in single precision takes half as long.
+_LARGE = 300
 
 
 class DualAveraging(NamedTuple):
@@ -32,7 +42,7 @@ class DualAveraging(NamedTuple):
 
 
 class NUTSChain(NamedTuple):
-    """A chain in unconstrained coordinates."""
+    """A chain in the sampler's own coordinates."""
 
     x: Float[Value, " size"]
     log_density: Value
@@ -42,47 +52,29 @@ class NUTSChain(NamedTuple):
     iteration: Value
 
 
-def _iterate(
-    density: LogDensity,
-    depth: int,
-    target: float,
-    observations: Observations,
-    chain: NUTSChain,
-    whitening: Any,
-    count: Value,
-    adapt: Value,
-) -> Any:
-    """`count` iterations. `whitening` is a matrix that takes whitened coordinates to the chain's, and its inverse."""
-    from blackjax.adaptation.step_size import dual_averaging_adaptation
-    from blackjax.mcmc import hmc, nuts
-
-    (root, inverse), kernel, tune = whitening, nuts.build_kernel(), dual_averaging_adaptation(target)[1]
-
-    def one(index: Value, carry: tuple[NUTSChain, Draws]) -> tuple[NUTSChain, Draws]:
-        chain, draws = carry
-        key = jax.random.fold_in(jax.random.wrap_key_data(chain.key), chain.iteration)
-        step = jnp.exp(jnp.where(adapt, chain.tuning.log_step_size, chain.tuning.log_step_size_avg))
-        state = hmc.HMCState(jnp.zeros_like(chain.x), chain.log_density, chain.gradient @ root)
-        state, info = kernel(
-            key, state, lambda z: density.at(chain.x + root @ z, observations), step, jnp.ones_like(chain.x), depth
-        )
-        tuned = DualAveraging(*tune(chain.tuning, info.acceptance_rate))
-        tuning = jax.tree.map(lambda new, old: jnp.where(adapt, new, old), tuned, chain.tuning)
-        x = chain.x + root @ state.position
-        row = dict(x=x, diverging=info.is_divergent, n_steps=info.num_integration_steps)
-        draws = jax.tree.map(lambda column, value: column.at[index].set(value), draws, row)
-        return NUTSChain(
-            x, state.logdensity, state.logdensity_grad @ inverse, tuning, chain.key, chain.iteration + 1
-        ), draws
-
-    rows = LONGEST_ROUND
-    empty = dict(x=jnp.zeros((rows, len(chain.x))), diverging=jnp.zeros(rows, bool), n_steps=jnp.zeros(rows, int))
-    return jax.lax.fori_loop(0, count, one, (chain, empty))
-
-
 def _fresh_tuning(steps: np.ndarray) -> DualAveraging:
     logs = np.log(steps)
-    return DualAveraging(logs, logs, np.ones_like(logs, np.int32), 0 * logs, np.log(10 * steps))
+    return DualAveraging(logs, logs, np.ones_like(logs, np.int32), 0 * logs, logs)
+
+
+def _correction(positions: np.ndarray, forces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviations and the directions of the covariance that whitened draws and their gradients suggest.
+
+    It is the geometric mean of the draws' covariance and the inverse of the gradients', as in nutpie.
+    For a normal posterior their errors cancel, so few draws are enough. Both are shrunk towards the
+    identity, which leaves alone the directions that the draws have not seen.
+    """
+    count, size = positions.shape
+    prior = 5 + size / 2
+    spread, slope = ((each.T @ each + prior * np.eye(size)) / (count + prior) for each in (positions, forces))
+    lower = np.linalg.cholesky(slope)
+    values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
+    # In these coordinates both covariances are diagonal. Along a curved ridge both are large, and the mean of the two
+    # is too narrow to travel it; so it is widened to the draws', where that is more than chance would make it.
+    widths = abs(values) ** 0.25
+    root = np.linalg.solve(lower.T, vectors * widths * np.maximum(widths / (1 + np.sqrt(size / count) / 2), 1))
+    variances, directions = np.linalg.eigh(root @ root.T)
+    return np.sqrt(abs(variances)), directions
 
 
 class NUTS(Hamiltonian):
@@ -99,37 +91,117 @@ class NUTS(Hamiltonian):
         seed: int,
         /,
         chains: int = 4,
-        draws: int = 1000,
-        warmup: int = 1000,
+        draws: int | None = None,
+        warmup: int | None = None,
         target_accept: float = 0.8,
         max_depth: int = 10,
     ) -> None:
         super().__init__(sim, density, seed)
+        self.chooses_draws, self.chooses_warmup = draws is None, warmup is None
+        draws, warmup = USUAL_DRAWS if draws is None else draws, MOST_WARMUP if warmup is None else warmup
         self.set_up(chains, draws, warmup, target_accept)
         self.depth = whole_number(max_depth, "max_depth=")
         self.most_leapfrogs, self.is_vectorised = 2**self.depth - 1, is_accelerated() or len(density.devices) > 1
 
-    def iterate(self, observations: Observations, chain: NUTSChain, whitening: Any, count: Value, adapt: Value) -> Any:
-        shared = whitening, count, adapt
-        iterate, devices = functools.partial(_iterate, self.posterior, self.depth, self.target), self.posterior.devices
+    def planned(self, state: MCMCState) -> MCMCState:
+        return state._replace(
+            windows=_SHORTEST_WARMUP if self.chooses_warmup else None, most=MOST_DRAWS if self.chooses_draws else 0
+        )
+
+    def _kernel(self, observations: Observations, coordinates: Coordinates) -> Any:
+        """A function from a chain, a key and a step size to the chain's next position, and a row of statistics."""
+        from blackjax.mcmc import hmc, nuts
+
+        root = coordinates.root
+        root = root.astype(np.float32) if len(root) >= _LARGE and not self.is_vectorised else root
+
+        def force(gradient: Value) -> Value:
+            return (gradient.astype(root.dtype) @ root).astype(self.dtype)
+
+        integrator = halving_leapfrog(
+            self.value_and_grad(observations, coordinates.recentring),
+            lambda momentum: (root @ momentum.astype(root.dtype)).astype(self.dtype),
+            force,
+        )
+        kernel = nuts.build_kernel(lambda *_: integrator)
+
+        def moved(chain: NUTSChain, key: Value, step: Value) -> Any:
+            trail = Trail(chain.gradient, force(chain.gradient), jnp.zeros((), int), jnp.array(False))
+            state = hmc.HMCState(chain.x, chain.log_density, trail)
+            (x, log_density, trail), info = kernel(key, state, None, step, jnp.ones_like(chain.x), self.depth)
+            left, right = (
+                info.trajectory_leftmost_state.logdensity_grad,
+                info.trajectory_rightmost_state.logdensity_grad,
+            )
+            is_divergent = info.is_divergent & ~(left.is_irreversible | right.is_irreversible)
+            row = dict(force=trail.force, diverging=is_divergent, n_steps=left.leapfrogs + right.leapfrogs)
+            return chain._replace(x=x, log_density=log_density, gradient=trail.gradient), info.acceptance_rate, row
+
+        return moved
+
+    def _iterate(
+        self, observations: Observations, chain: NUTSChain, coordinates: Coordinates, count: Value, adapt: Value
+    ) -> Any:
+        from blackjax.adaptation.step_size import dual_averaging_adaptation
+
+        # The first step is near the right one, so it is explored more gently than Stan does.
+        moved, tune = self._kernel(observations, coordinates), dual_averaging_adaptation(self.target, gamma=0.2)[1]
+
+        def one(index: Value, carry: tuple[NUTSChain, Draws]) -> tuple[NUTSChain, Draws]:
+            chain, draws = carry
+            key = jax.random.fold_in(jax.random.wrap_key_data(chain.key), chain.iteration)
+            log_step = jnp.where(adapt, chain.tuning.log_step_size, chain.tuning.log_step_size_avg)
+            jitter = _JITTER * (2 * (chain.iteration.astype(self.dtype) * GOLDEN % 1) - 1)
+            chain, accepted, row = moved(chain, key, jnp.exp(log_step + jitter))
+            tuned = DualAveraging(*tune(chain.tuning, accepted))
+            tuning = jax.tree.map(lambda new, old: jnp.where(adapt, new, old), tuned, chain.tuning)
+            row["x"] = self.recorded(coordinates.recentring, adapt, chain.x)
+            draws = jax.tree.map(lambda column, value: column.at[index].set(value), draws, row)
+            return chain._replace(tuning=tuning, iteration=chain.iteration + 1), draws
+
+        rows, vectors = LONGEST_ROUND, jnp.zeros((LONGEST_ROUND, len(chain.x)))
+        empty = dict(x=vectors, force=vectors, diverging=jnp.zeros(rows, bool), n_steps=jnp.zeros(rows, int))
+        return jax.lax.fori_loop(0, count, one, (chain, empty))
+
+    def iterate(
+        self, observations: Observations, chain: NUTSChain, coordinates: Coordinates, count: Value, adapt: Value
+    ) -> Any:
+        shared, devices = (coordinates, count, adapt), self.posterior.devices
         if not self.is_vectorised:
-            return one_loop(iterate, observations, chain, *shared)
-        return on_every(devices, split_between(devices, lambda own: iterate(observations, own, *shared))(chain))
+            return one_loop(self._iterate, observations, chain, *shared)
+        return on_every(devices, split_between(devices, lambda own: self._iterate(observations, own, *shared))(chain))
 
     def _joined(self, chains: list[NUTSChain]) -> NUTSChain:
         return chains[0] if self.is_vectorised else jax.tree.map(lambda *each: np.stack(each), *chains)
 
     def blank(self) -> NUTSChain:
         count, x = self.chains, np.zeros((self.chains, self.posterior.space.size), self.dtype)
-        tuning = _fresh_tuning(np.full(count, 0.5, self.dtype))
+        tuning = _fresh_tuning(np.full(count, x.shape[1] ** -0.25, self.dtype))
         return NUTSChain(x, x[:, 0], x, tuning, np.zeros((count, 2), np.uint32), np.zeros(count, np.int32))
 
     def after_warmup(self, state: MCMCState) -> MCMCState:
-        """Many chains share one step size, since all wait for the one with the shortest."""
+        """A step longer than most was learnt by luck. Many chains share one, since all wait for the shortest."""
         every = self._joined(state.chains)
         logs = every.tuning.log_step_size_avg
-        steps = np.exp(np.full_like(logs, np.median(logs)) if self.chains >= MANY_CHAINS else logs)
-        return state._replace(chains=self.split(every._replace(tuning=_fresh_tuning(steps))))
+        logs = np.full_like(logs, np.median(logs)) if self.chains >= MANY_CHAINS else np.minimum(logs, np.median(logs))
+        return state._replace(chains=self.split(every._replace(tuning=_fresh_tuning(np.exp(logs)))))
 
     def retuned(self, state: MCMCState) -> MCMCState:
-        return self.after_warmup(state)._replace(tuning=self.rewhitened(state))
+        if any("force" not in each for each in state.rounds):
+            # The window began under an earlier release, which kept no gradients.
+            return state
+        (root, inverse, recentring), draws = state.tuning, state.draws
+        scales, directions = _correction(deviations(draws["x"]) @ inverse.T, deviations(draws["force"]))
+        state = self.after_warmup(state)._replace(tuning=self.coordinates(root @ (directions * scales), recentring))
+        if not state.windows or abs(np.log(scales)).max() < np.log(_SETTLED):
+            return state
+        *done, last = state.windows
+        length = min(2 * done[-1][0], MOST_WARMUP - sum(each for each, _ in state.windows))
+        return state._replace(windows=(*done, (length, True), last)) if length else state
+
+    def draws_needed(self, state: MCMCState) -> int:
+        """Half as many again while they are too few, unless even the most would be far from enough."""
+        factor = shortfall(self.chains, self.mixing(state))
+        if not 1 < factor < 2 * state.most / state.wanted:
+            return state.wanted
+        return min(state.wanted * 3 // 2, state.most)
