@@ -19,9 +19,10 @@ ROOT = Path(ss.__file__).parent
 ORDER = [
     *(["version"], ["hints"], ["errors"], ["options"], ["io.atomic", "io.display", "io.csv_frames"]),
     *(["backend"], ["backend.fused"], ["backend.native"], ["backend.workers"], ["backend.loops"], ["backend.stacking"]),
-    *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"], ["lowering.survey"]),
+    *(["io.remembered_calls"], ["io.tables"], ["model"], ["geo"], ["program"]),
+    *(["lowering.features.strains.strain_survey"], ["lowering.survey"]),
     [
-        *("lowering.context", "lowering.inner_steps"),
+        *("lowering.context", "lowering.inner_steps", "lowering.features.strains.strain_values"),
         *("lowering.expressions", "lowering.user_functions", "lowering.features.branching"),
         *("lowering.population.group_sizes", "lowering.population.starting_ages"),
     ],

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from ..errors import refuse
 from ..io.tables import folded, option
 from ..model.bins import Bins
-from ..model.dimensions import Dimension
 from ..model.expressions import Number, labels_of
 from ..model.parameters import Par
-from ..model.strains import STRAIN
 from .context import Context
+from .features.strains import strain_survey
 from .survey.slots import gather_slots
 
 
@@ -46,7 +45,7 @@ def refuse_one_level(context: Context) -> None:
 
 def refuse_shuffled(context: Context) -> None:
     """A pandas series or frame is read by position, so its labels must not put a dimension in another order."""
-    strains = [Dimension(STRAIN, x.strains.names) for x in context.scenario.diseases if x.strains]
+    strains = list(filter(None, map(strain_survey.listed, context.scenario.diseases)))
     for what, axes in _labelled(context):
         for labels in axes:
             orders = {}

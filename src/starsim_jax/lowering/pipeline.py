@@ -31,8 +31,9 @@ from .deliveries.delivery_timing import hiding_Rt
 from .deliveries.pulses import add_pulses
 from .deliveries.triggers import switches_of, until_of
 from .expressions.compiler import Compiler
-from .features import branching, conveyors, places, pregnancy, strains
+from .features import branching, conveyors, places, pregnancy
 from .features.scripted_modules import opening_pulse, transmission_pulses
+from .features.strains import strain_totals
 from .inner_step_choice import inner_steps_for
 from .moved_dates import with_growth_checks
 from .population.cohort_aging import with_cohorts
@@ -324,7 +325,7 @@ def _readouts(flows: FlowBuilder) -> ReadoutBuilder:
         if slot.role == "value":
             add_derived(readouts, Compiler(context, context.scenario.disease_index_of(slot.module), slot), expr)
     add_walks(readouts, compilers)
-    strains.add_totals(readouts)
+    strain_totals.add_totals(readouts)
     return readouts
 
 

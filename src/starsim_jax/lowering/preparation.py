@@ -10,7 +10,7 @@ from ..model.units import time_power
 from ..program.nodes import Varies
 from .context import TINY, Context
 from .expressions.compiler import Compiler
-from .features import strains
+from .features.strains import strain_flows
 from .population.group_sizes import read_weights
 from .survey.infection_graph import find_infection
 from .survey.slots import Slot
@@ -26,7 +26,7 @@ def prepare(context: Context) -> None:
     _read_population(context)
     _read_functions(context)
     _read_infections(context)
-    context.groups = strains.tied_to_states(context)
+    context.groups = strain_flows.tied_to_states(context)
 
 
 def _read_population(context: Context) -> None:

@@ -20,6 +20,7 @@ from ..program.program import Program, nodes_in, parameters_read_by
 from ..program.reproduction.rescaling import refuse_undone
 from .context import Context
 from .features import vaccines
+from .features.strains import strain_survey
 from .misplaced_labels import refuse_one_level, refuse_shuffled
 from .survey.modifier_targets import FACTORS
 from .survey.parameter_values import by_level
@@ -41,7 +42,7 @@ def refuse_unused(context: Context) -> None:
     for index, (disease, infection) in enumerate(zip(context.scenario.diseases, context.infections, strict=True)):
         modules = {disease.name, *vaccines.against(context, index).values()}
         sources = {transitions_of(disease)[name].source for name in infection.transitions}
-        sources |= {state for each in (disease.strains.immunity if disease.strains else ()) for state in each.due_to}
+        sources |= strain_survey.partly_immune(disease)
         for module, owner, role in context.slots:
             if module not in modules or role not in ("rel_sus", "rel_trans", "R0"):
                 continue

@@ -28,8 +28,9 @@ from ...program.plan_parts import end_of, factor_of, product_of
 from ...program.program import EVERYONE, DiseaseLayout, nodes_in
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..expressions.compiler import Compiler, Mean
-from ..features import branching, places, pregnancy, strains
+from ..features import branching, places, pregnancy
 from ..features.scripted_modules import orders_of, scripted_factor, transmitted
+from ..features.strains import strain_flows
 from ..population.initial_conditions import chosen_agents
 from ..readouts.readout_builder import ReadoutBuilder
 from ..survey.slots import Slot
@@ -100,7 +101,7 @@ def plan_agents(
         agent_columns_of(flows, exits, has_mothers=bool(childbirths)),
         childbirths,
         tuple(readouts.censuses),
-        strains.evictions(context, diseases, exits),
+        strain_flows.evictions(context, diseases, exits),
         tuple(index for index, disease in enumerate(context.scenario.diseases) if disease.is_coupled),
         orders,
     )
@@ -149,7 +150,7 @@ class _Planner:
             ends,
             infects=is_new_case or variant.infects,
             transition=compiler.slot.owner,
-            gate=strains.unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
+            gate=strain_flows.unprotected_by_others(compiler) if is_new_case or variant.infects else ONE,
         )
         if variant.source is None:
             rate = total(flow.rate for flow in made)

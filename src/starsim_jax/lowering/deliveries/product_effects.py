@@ -15,11 +15,11 @@ from ...program.program import EVERYONE
 from ..expressions.compiler import Compiler
 from ..expressions.condition_nodes import both, either, holding
 from ..expressions.history_nodes import attribute
-from ..expressions.strain_nodes import index_of, strain_axis
-from ..features import strains, vaccines
+from ..features import vaccines
+from ..features.strains import strain_flows, strain_seeds
 from ..survey.added_dimensions import ResolvedDelivery
 from ..survey.slots import state_dests, transitions_of
-from ..transitions.destinations import UNMOVED, Destination, Key, all_to, entering, is_moved, levels_after, marked
+from ..transitions.destinations import UNMOVED, Destination, Key, entering, is_moved, levels_after, marked
 
 
 class Effects:
@@ -39,7 +39,9 @@ class Effects:
             return vaccines.can_take(self.context, product)
         if not isinstance(product, dict):
             is_moving = self.delivery.moves or isinstance(product, Seeds)
-            return strains.unclaimed(compiler) if is_moving and compiler.standing is self.disease.states[0] else ONE
+            return (
+                strain_flows.unclaimed(compiler) if is_moving and compiler.standing is self.disease.states[0] else ONE
+            )
         levels = levels_after(compiler, product)
         gate = is_moved(self.context, levels)
         for axis in levels:
@@ -148,16 +150,13 @@ class Effects:
         return sources or {self.disease.states[0]}
 
     def _seeded(self, compiler: Compiler, end: Destination, seeds: Seeds) -> list[Destination]:
-        disease, axis = compiler.disease, strain_axis(compiler)
+        disease = compiler.disease
         if seeds.state is None and not self.infection.infectious:
             raise ValueError(
                 f"{disease.name} has no infection, so say which state {self.resolved.label} fills: state=."
             )
         dest = self.infection.infectious[0] if seeds.state is None else disease.state(seeds.state, "ss.seed")
-        if not dest.people or (seeds.strain is not None and not disease.strains):
-            raise ValueError(
-                f"{self.resolved.label} must seed a state of people, and a strain that {disease.name} has."
-            )
-        if seeds.strain is not None and axis is not None:
-            end = end.then(all_to(self.context, axis, index_of(compiler, seeds.strain)))
+        if not dest.people:
+            raise ValueError(f"{self.resolved.label} must seed a state of people.")
+        end = strain_seeds.with_strain(compiler, end, seeds, self.resolved.label)
         return entering(compiler, end._replace(label=dest.name), dest)

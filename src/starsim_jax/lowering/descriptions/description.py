@@ -9,9 +9,8 @@ import numpy as np
 from ...backend.arrays import is_traced, known_value
 from ...model.conditions import Personal
 from ...model.deliveries import seed, update
-from ...model.disease import DiseaseDeclaration, Reference
+from ...model.disease import Reference
 from ...model.expressions import Apply, Expr, Number
-from ...model.mobility import Mobility, gravity, register
 from ...model.modifiers import modify
 from ...model.parameters import Innovations, Par
 from ...model.products import as_moves
@@ -21,6 +20,8 @@ from ...model.units import Quantity
 from ...program.notes import Plan
 from ..dwell_times.erlang_stages import MIXED
 from ..expressions.compiler import Compiled
+from ..features import places
+from ..features.strains import strain_survey
 from ..pipeline import Lowered
 from ..population.group_sizes import Binned
 from ..survey.sim_groups import declared_splits
@@ -54,7 +55,7 @@ def describe_model(lowered: Lowered) -> Iterator[Row]:
         yield from (("mixing", f"  {line}") for name, line in lowered.remarks.of_routes if name == network.name)
     if not scenario.networks:
         yield "mixing", f"homogeneous, one contact per {timeline.unit}"
-    yield from (("mobility", _mobility(each)) for each in scenario.mobility)
+    yield from (("mobility", places.described(each)) for each in scenario.mobility)
     for event in scenario.demography:
         yield "demography", f"{event.name} ({type(event).__name__})"
     for index in range(len(program.diseases)):
@@ -84,13 +85,6 @@ def _dimensions(lowered: Lowered) -> Iterator[str]:
         text += f", with aging{' by cohorts' * scenario.cohorts}" if scenario.aging and dimension.is_age else ""
         text += f", only in {', '.join(map(str, split.states))}" if split and split.states else ""
         yield text + (", only for those in its who=" if split and split.who is not None else "")
-
-
-def _mobility(each: Mobility | register) -> str:
-    if isinstance(each, register):
-        return f"{each.name}: a register of {len(each.numbers):,} dated moves"
-    links = "every pair of places" if each.pairs is None else f"{len(each.pairs.origins):,} links"
-    return f"{each.name}: people {each.kind} over {links}{', by a gravity model' * isinstance(each, gravity)}"
 
 
 def _when(when: When) -> str:
@@ -123,7 +117,9 @@ def _intervention(each: Any, lowered: Lowered) -> str:
     who = "" if each.who is None else ", for those in who="
     if isinstance(each, modify):
         events = {
-            x: f"{disease.family}.{name}" for disease in lowered.scenario.diseases for name, x in disease.events.items()
+            x: f"{disease.family}.{name}"
+            for disease in lowered.scenario.diseases
+            for name, x in disease.declared_events.items()
         }
         targets = [
             str(x) if isinstance(x, Reference | str) else lowered.names.get(x) or events.get(x) or x.name
@@ -147,17 +143,6 @@ def _intervention(each: Any, lowered: Lowered) -> str:
         else f"gives a {type(each.product).__name__.lower()}"
     )
     return f"{what} {_when(each.when)}{who}{', up to a capacity' * bool(each.capacity)}"
-
-
-def _strains(disease: DiseaseDeclaration) -> Iterator[str]:
-    if disease.strain is not None:
-        relation = "coupled to" if disease.is_coupled else "side by side with"
-        yield f"a strain of {disease.family} with a course of its own, {relation} the others"
-    elif strains := disease.strains:
-        carried = (
-            "one level for each" if strains.max_strains == 1 else f"a level for each set of up to {strains.max_strains}"
-        )
-        yield f"strains {', '.join(strains.names)} share every state, with {carried}"
 
 
 def _timing(lowered: Lowered, index: int, name: str, transition: Transition) -> str:
@@ -188,7 +173,7 @@ def _disease(lowered: Lowered, index: int) -> Iterator[str]:
     yield f"states {', '.join(layout.states)} (infected: {infected}); {size.replace(' in each of 1 groups', '')}"
     if layout.environmental:
         yield f"not people: {', '.join(layout.states[state] for state in sorted(layout.environmental))}"
-    yield from _strains(disease)
+    yield from strain_survey.described(disease)
     for name, event in disease.events.items():
         if not isinstance(event, Transition):
             yield f"{name}: {type(event).__name__}"

@@ -12,23 +12,22 @@ from ...errors import unknown
 from ...model import expressions
 from ...model.analyzers import Uids
 from ...model.conditions import Comparison, Condition, Coordinate
-from ...model.dimensions import Dimension
 from ...model.distributions import Column, Distribution
 from ...model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ...model.parameters import Named, Par
 from ...model.partnerships import PerAct
-from ...model.strains import STRAIN
 from ...model.transitions import Count, State, States
 from ...model.units import Quantity, Unit
 from ...model.varying import By, Date, Stack
-from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, walk
+from ...program.nodes import ONE, ZERO, Node, Varies, operation, static
 from ...program.notes import Reason
 from ..context import TINY
 from ..features import branching
+from ..features.strains import strain_survey, strain_values
 from ..survey.modifier_targets import main_parameter
 from ..survey.slots import SEEDINGS
 from ..user_functions import jaxpr_nodes
-from . import condition_nodes, history_nodes, modifier_nodes, strain_nodes, time_nodes
+from . import condition_nodes, history_nodes, modifier_nodes, time_nodes
 from .base_compiler import BaseCompiler
 
 
@@ -58,11 +57,7 @@ class Compiler(BaseCompiler):
         if self.expr is None:
             return ONE
         node = condition_nodes.operand(self, self.expr)
-        if condition_nodes.NO_STRAIN in walk([node]):
-            raise ValueError(
-                f"The {self.slot} asks which strain people carry, but the susceptible carry none. For a change that "
-                "differs by the strain that would infect them, give multiply=ss.by(strain=[...])."
-            )
+        strain_values.refuse_asking_susceptible(self, node)
         self.context.require_not_negative(node, self.slot)
         return node
 
@@ -159,15 +154,15 @@ class Compiler(BaseCompiler):
         return self.in_sim_unit(node, par.unit) if par.unit else node
 
     def by_levels(self, node: Node, by: tuple[str, ...], name: str) -> Node:
-        groups, has_strains = self.context.groups, STRAIN in by and bool(self.disease.strains)
         # The strains come first, as a list, since a level of their dimension may hold several.
-        axes = [-1 if has_strains and each == STRAIN else self._own_axis(each) for each in by]
+        axes = [-1 if strain_survey.listed(self.disease, each) else self._own_axis(each) for each in by]
+        groups, has_strains = self.context.groups, -1 in axes
         if axes != sorted(axes):
             order = [each for _, each in sorted(zip(axes, by, strict=True))]
             raise ValueError(f"by= of {name} must list its dimensions in the sim's order: {order}.")
         if len(by) > has_strains:
             node = node.reshape(node.shape[:has_strains] + groups.shape(axes))
-        return strain_nodes.by_strain(self, node) if has_strains else node
+        return strain_values.by_strain(self, node) if has_strains else node
 
     def _own_axis(self, name: str) -> int:
         groups = self.context.groups
@@ -205,14 +200,15 @@ class Compiler(BaseCompiler):
                 )
             is_carrier = disease_index == self.disease_index and bool(self.carriers)
             node = self.context.counts(disease_index, [state], is_carrier)
-            result += (node * strain_nodes.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
+            result += (node * strain_values.carrying(self) if is_carrier and state in self.carriers else node).sum(axes)
         return result.share_of(self.array(Population())) if count.kind == "frac" else result
 
     def _by(self, by: By) -> Node:
         groups = self.context.groups
-        values, own = self.sequence(by.values, f"ss.by({by.dimension}=)"), self.disease.strains
-        axis = None if own and by.dimension == STRAIN else self._own_axis(by.dimension)
-        dimension = Dimension(STRAIN, own.names if own else ()) if axis is None else groups.dimensions[axis]
+        values = self.sequence(by.values, f"ss.by({by.dimension}=)")
+        dimension, axis = strain_survey.listed(self.disease, by.dimension), None
+        if dimension is None:
+            dimension = groups.dimensions[axis := self._own_axis(by.dimension)]
         order = range(values.shape[0]) if by.labels is None else [dimension.index(label) for label in by.labels]
         if sorted(order) != list(range(len(dimension))) or (
             axis is not None and values.shape[axis + 1 : axis + 2] > (1,)
@@ -224,7 +220,7 @@ class Compiler(BaseCompiler):
         if by.labels is not None:
             values = operation("select", values, data=tuple(np.argsort(order).tolist()))
         return (
-            strain_nodes.by_strain(self, values)
+            strain_values.by_strain(self, values)
             if axis is None
             else operation("along", values, data=(axis, groups.rank))
         )

@@ -11,12 +11,10 @@ from ...model.strains import STRAIN
 from ...model.transitions import State, States
 from ...model.units import Quantity, in_unit
 from ...program.agent_nodes import at_least, in_state
-from ...program.nodes import ONE, ZERO, Node, leaf, operation, static
-from . import history_nodes, strain_nodes
+from ...program.nodes import ONE, ZERO, Node, operation, static
+from ..features.strains import strain_values
+from . import history_nodes
 from .base_compiler import BaseCompiler
-
-# Stands for a question about the strain of someone who is being infected, and has none.
-NO_STRAIN = leaf("no strain")
 
 
 def both(a: Node, b: Node) -> Node:
@@ -105,19 +103,14 @@ def _comparison(compiler: BaseCompiler, condition: Comparison) -> Node:
     groups = compiler.context.groups
     if (own := _of_own_value(compiler, condition)) is not None:
         return own
-    if condition.dimension == STRAIN and compiler.disease.strains and condition.symbol == "in":
-        meets = strain_nodes.among(compiler, condition.level)
-        if not meets.shape:
-            return meets
-        axis = groups.axis_in(compiler.disease_index, STRAIN)
-    else:
+    if (meets := strain_values.meeting(compiler, condition)) is None:
         axis = groups.axis(condition.dimension)
         meets = groups.along(axis, groups.dimensions[axis].meets(condition.symbol, condition.level))
-    if axis not in groups.tied:
+    elif meets.shape:
+        axis = groups.axis_in(compiler.disease_index, condition.dimension)
+    else:
         return meets
-    has_level = holding(compiler, axis)
-    is_infection = compiler.strain is not None and axis == strain_nodes.strain_axis(compiler)
-    return NO_STRAIN if is_infection and has_level is ZERO else both(has_level, meets)
+    return both(strain_values.unless_being_infected(compiler, axis, holding(compiler, axis)), meets)
 
 
 def holding(compiler: BaseCompiler, axis: int) -> Node:

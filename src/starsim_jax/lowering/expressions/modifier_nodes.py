@@ -9,10 +9,10 @@ from ...model.expressions import Expr
 from ...model.mixing import Network, contacts
 from ...model.modifiers import CHANGES, modify
 from ...model.parameters import Par
-from ...model.strains import STRAIN
 from ...model.units import STEP, Unit, is_bare_chance, time_power
 from ...program.agent_nodes import has_no_mean
 from ...program.nodes import ONE, ZERO, Node, operation, static
+from ..features.strains.strain_values import strain_axes
 from .base_compiler import BaseCompiler
 from .schedule_nodes import while_on
 
@@ -136,10 +136,8 @@ def _factors_of(compiler: BaseCompiler, modifier: modify) -> list[tuple[Expr, No
 
 
 def _axes_of(compiler: BaseCompiler, modifier: modify) -> set[int]:
-    groups = compiler.context.groups
-    strains = {axis for key, axis in groups.added.items() if isinstance(key, tuple) and key[0] == STRAIN}
     shapes = (node.shape for _, node in _factors_of(compiler, modifier))
-    return {axis for shape in shapes for axis, size in enumerate(shape) if size > 1} - strains
+    return {axis for shape in shapes for axis, size in enumerate(shape) if size > 1} - strain_axes(compiler.context)
 
 
 def _is_by_person(compiler: BaseCompiler, modifier: modify, network: Network | None) -> bool:

@@ -34,6 +34,8 @@ from ..inner_steps import nearest_points
 from ..survey.slots import Slot
 from ..transitions.flow_collector import FlowCollector
 
+# A group's share of a place may differ by this much from its share of everyone, as in a rounded table.
+_ALIKE = 0.005
 # Sizes may have been rounded by this share of themselves.
 _SIZE_TOLERANCE = 0.01
 # The titles under which a register names the state of those whom it moves.
@@ -284,6 +286,26 @@ def commuting_of(compiler: Compiler, mixed: set[int], has_partners: bool) -> Com
     return Commuting(trips, ONE - away)
 
 
+def refuse_unlike_places(compiler: Compiler, axes: tuple[int, ...], label: str) -> None:
+    """People meet within their place, and one matrix is balanced in all only if their groups are in like shares."""
+    context, groups = compiler.context, compiler.context.groups
+    if not set(groups.places) - set(axes) or context.association(compiler.disease_index) is ONE:
+        return
+    others = (x for x in range(groups.rank) if x not in (*axes, *groups.places))
+    if (cells := context.number(context.sizes(compiler.disease_index).sum(others))) is None:
+        return
+    in_place, overall = cells.sum(axes, keepdims=True), cells.sum(tuple(groups.places), keepdims=True)
+    if (abs(cells - in_place * overall / (cells.sum() or 1)) > _ALIKE * in_place).any():
+        names = [groups.dimensions[axis].name for axis in axes]
+        refuse(
+            CapabilityError(
+                f"{label} has reciprocal=True, but the places differ in their shares by {' and '.join(names)}, so no "
+                "one matrix is balanced in them all. Leave out reciprocal= to use it as it is in every place, or "
+                f"give a matrix with dims={[groups.dimensions[groups.places[0]].name, *names]}."
+            )
+        )
+
+
 def refuse_infectors(context: Context, hazard: Node, routes: Sequence[ContactRoute]) -> None:
     """With commuting, agents are infected by a hazard for each group, which is no one agent's doing."""
     if is_personal(hazard) or context.scenario.analyzers or any(each.kind != "pool" for each in routes):
@@ -511,3 +533,10 @@ def _states(context: Context, table: Table, column: int) -> tuple[int | None, In
             )
         owner = disease_index
     return owner, states
+
+
+def described(each: Mobility | register) -> str:
+    if isinstance(each, register):
+        return f"{each.name}: a register of {len(each.numbers):,} dated moves"
+    links = "every pair of places" if each.pairs is None else f"{len(each.pairs.origins):,} links"
+    return f"{each.name}: people {each.kind} over {links}{', by a gravity model' * isinstance(each, gravity)}"

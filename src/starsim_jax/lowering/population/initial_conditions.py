@@ -21,8 +21,8 @@ from ...program.nodes import ONE, TIME, ZERO, Node, Varies, evaluate, operation,
 from ...program.seeding import Seeding, SeedTotals
 from ..context import SHARE_TOLERANCE, TINY, Context
 from ..expressions.compiler import Compiler
-from ..expressions.strain_nodes import strain_axis
-from ..features import strains
+from ..features.strains import strain_flows, strain_seeds
+from ..features.strains.strain_values import strain_axis
 from ..survey.added_dimensions import ResolvedDelivery
 from ..survey.slots import SEEDINGS, Slot, transitions_of
 
@@ -77,7 +77,7 @@ def starts(context: Context) -> list[Start]:
         kept = [
             x for i, each in enumerate(seeds) for x in each if x.axis in axes or (x.axis is None and i == disease_index)
         ]
-        is_free = strains.unseeded(compilers[disease_index], _seeded_states(compilers[disease_index]))
+        is_free = strain_seeds.unseeded(compilers[disease_index], _seeded_states(compilers[disease_index]))
         found.append(Start(sizes, tuple(own), chances[disease_index], Seeding(axes, tuple(kept), is_free)))
     return found
 
@@ -202,7 +202,7 @@ def _seeds(compiler: Compiler, state: State, by: tuple[int, ...]) -> Iterator[Se
     yield SeedTotals(None, index, by, is_infected, disease.name)
     if (mirror := context.groups.added.get(("mirror", compiler.disease_index))) is not None:
         yield SeedTotals(mirror, index, by, is_infected, disease.name)
-    yield from strains.seed_totals(compiler, by) if is_infected else ()
+    yield from strain_seeds.seed_totals(compiler, by) if is_infected else ()
 
 
 def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State, Node], list[SeedTotals]]:
@@ -215,7 +215,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
                 f"{disease.name} gives the start of {state.name} twice. Keep one of {', '.join(SEEDINGS)}."
             )
         own, amount_of = compiler.at(slot.owner, slot.role), functools.partial(_amount, state=state, sizes=sizes)
-        seeded[state], given_by[state] = strains.split_seeds(own, state, amount_of, _seeded_states(compiler))
+        seeded[state], given_by[state] = strain_seeds.split_seeds(own, state, amount_of, _seeded_states(compiler))
         roles += [slot.role] if state.people else []
         if context.slots[slot].holds(Uids) and slot.role != "init_n":
             raise ValueError(f"ss.uids are people, not a share. Give them to {disease.name} as init_n=.")
@@ -229,7 +229,7 @@ def _own_counts(compiler: Compiler, sizes: Node) -> tuple[list[Node], dict[State
         state: count * _levels(compiler, state) for state, count in _everyone(compiler, people, roles, sizes).items()
     }
     left = seeded.get(disease.states[0], ZERO).sum(axis for axis, size in enumerate(sizes.shape) if size == 1)
-    is_open = strains.unclaimed(compiler) * strains.unprotected_by_others(compiler) if personal else ONE
+    is_open = strain_flows.unclaimed(compiler) * strain_flows.unprotected_by_others(compiler) if personal else ONE
     chances = {state: count.share_of(left) * is_open for state, count in personal.items()}
     seeds = [each for state in people for each in _seeds(compiler, state, given_by[state])]
     return [seeded.get(state, ZERO) for state in disease.states], chances, seeds

@@ -19,9 +19,9 @@ from ...model.parameters import Par
 from ...model.products import Vaccine
 from ...model.scenario import Scenario
 from ...model.schedules import On, has_rounds
-from ...model.strains import STRAIN
 from ...model.transitions import Event, State
 from ...model.units import Quantity
+from ..features.strains import strain_survey
 from .slots import Slot, transitions_of
 
 OPEN, CLOSED, WAITING = range(3)
@@ -135,9 +135,7 @@ def _diseases(scenario: Scenario, delivery: Delivery) -> tuple[int, ...]:
             "transition enters or leaves one, list it: ss.Disease(V, ...)."
         )
     if isinstance(product, Seeds) and product.strain is not None:
-        diseases = {i: x for i, x in diseases.items() if x.strain is None or x.name == f"{x.family}_{product.strain}"}
-        if not diseases:
-            raise ValueError(f"{name} seeds the strain {product.strain!r}, which the sim does not have.")
+        diseases = strain_survey.seeded(diseases, product.strain, name)
     if isinstance(product, Assignment):
         # Its who= most often reads the states of the disease that declares it.
         return (next((i for i, x in diseases.items() if delivery in x.updates.values()), 0),)
@@ -203,13 +201,10 @@ def host_of(scenario: Scenario, needs: Needs) -> int | None:
 
 
 def additions(scenario: Scenario, needs: Needs, deliveries: list[ResolvedDelivery]) -> Iterator[Addition]:
+    yield from (Addition(*each) for each in strain_survey.dimensions(scenario))
     guests = needs.joint - {host_of(scenario, needs)}
     for disease_index, disease in enumerate(scenario.diseases):
         own = (disease_index,)
-        if disease.strains and not disease.has_members:
-            levels = tuple("+".join(disease.strains.names[i] for i in sorted(x)) for x in disease.strains.sets)
-            is_first = not any(each.strains and not each.has_members for each in scenario.diseases[:disease_index])
-            yield Addition((STRAIN, disease_index), STRAIN if is_first else f"{disease.name}_{STRAIN}", levels, own)
         if disease_index in needs.mirrors | guests:
             levels, is_shown = tuple(x.name for x in disease.people), disease_index not in needs.unseen - needs.mirrors
             yield Addition(("mirror", disease_index), disease.name, levels, own, is_shown)

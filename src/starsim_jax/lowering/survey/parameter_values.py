@@ -9,17 +9,16 @@ import numpy as np
 from ...backend.arrays import as_floats, namespace
 from ...model.dimensions import Dimension
 from ...model.parameters import Innovations, Par, fitted_to, plain_value
-from ...model.strains import STRAIN
 from ...options import require_memory
+from ..features.strains import strain_survey
 from .parameter_names import STANDARD_STEP
 from .sim_groups import SimGroups
 
 
 def dimensions_of(par: Par, name: str, groups: SimGroups) -> list[Dimension]:
-    """The dimensions of a parameter's `by=`. The strains are its own disease's, if that has any."""
-    strains = {x.family: Dimension(STRAIN, x.strains.names) for x in groups.scenario.diseases if x.strains}
-    own = strains.get(name.partition(".")[0], next(iter(strains.values()), None))
-    return [own if own and each == STRAIN else groups.dimensions[groups.axis(each)] for each in par.by]
+    """The dimensions of a parameter's `by=`."""
+    diseases = groups.scenario.diseases
+    return [strain_survey.listed_for(diseases, name, x) or groups.dimensions[groups.axis(x)] for x in par.by]
 
 
 def by_level(par: Par, name: str, groups: SimGroups) -> Par:

@@ -207,8 +207,6 @@ def _named_apart(wanted: Iterable[Addition], declared: Sequence[str]) -> list[Ad
     """The added dimensions in order, with a number on any name that is taken."""
     added: list[Addition] = []
     for number, each in enumerate(sorted(wanted, key=lambda each: each.name), 1):
-        if each.name in declared and each.owners and each.key == (STRAIN, each.owners[0]):
-            raise ValueError("The dimension strain is declared twice: by strains=, and in stratify=.")
         is_taken = each.name in (*declared, *(x.name for x in added))
         added.append(each._replace(name=f"{each.name}_{number}") if is_taken else each)
     return added

@@ -15,6 +15,7 @@ from ...model.schedules import On, Schedule, Trigger, When
 from ...model.transitions import State, Transition, with_summed_parts
 from ...model.varying import as_time
 from ...program.nodes import Node
+from ..features.strains import strain_survey
 
 SEEDINGS = ("init_prev", "init_n", "init")
 
@@ -167,9 +168,7 @@ def _disease_slots(disease: DiseaseDeclaration) -> Iterator[tuple[str, str, Any]
         yield from ((state.name, role, getattr(state, role)) for state in disease.states)
     yield from ((state.name, "midway", served) for state, served in disease.midway.items())
     yield "", "R0", disease.options["R0"]
-    if disease.strains:
-        yield "", "fractions", disease.strains.fractions
-        yield from ((each.due_to[0].name, "protection", each.protection) for each in disease.strains.immunity)
+    yield from strain_survey.slots(disease)
     for role in SEEDINGS:
         given = disease.options[role]
         given = given.weights if isinstance(given, Shares) else given

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ...errors import CapabilityError, refuse
 from ...model.dimensions import Dimension
 from ...model.mixing import MixingPool, MixingPools, RandomNet, contacts
 from ...model.networks import StaticNet
@@ -22,8 +21,6 @@ from ..survey.agent_reasons import network_reason
 
 # The share of contacts with no counterpart, above which a matrix that balances better transposed gets a note.
 _IMBALANCE = 0.1
-# A group's share of a place may differ by this much from its share of everyone, as in a rounded table.
-_ALIKE = 0.005
 
 
 @dataclass(frozen=True)
@@ -134,31 +131,11 @@ def _matrix(compiler: Compiler, network: contacts) -> Route:
             f"Give a {count} by {count} matrix or, for finer age bands, their lower bounds in ages=."
         )
     if network.reciprocal:
-        _refuse_unlike_places(compiler, axes, label)
+        places.refuse_unlike_places(compiler, axes, label)
     sizes = context.sizes(compiler.disease_index).sum(x for x in range(groups.rank) if x not in axes)
     order = np.arange(count).reshape(groups.shape(sorted(axes))).transpose(*axes, *set(range(groups.rank)) - set(axes))
     sizes = operation("select", _flat(sizes / sizes.sum(axes)), data=tuple(order.ravel().tolist()))
     return Route(network.name, axes, _balanced(compiler, matrix, sizes.reshape((count, 1)), network))
-
-
-def _refuse_unlike_places(compiler: Compiler, axes: tuple[int, ...], label: str) -> None:
-    """People meet within their place, and one matrix is balanced in all only if their groups are in like shares."""
-    context, groups = compiler.context, compiler.context.groups
-    if not set(groups.places) - set(axes) or context.association(compiler.disease_index) is ONE:
-        return
-    others = (x for x in range(groups.rank) if x not in (*axes, *groups.places))
-    if (cells := context.number(context.sizes(compiler.disease_index).sum(others))) is None:
-        return
-    in_place, overall = cells.sum(axes, keepdims=True), cells.sum(tuple(groups.places), keepdims=True)
-    if (abs(cells - in_place * overall / (cells.sum() or 1)) > _ALIKE * in_place).any():
-        names = [groups.dimensions[axis].name for axis in axes]
-        refuse(
-            CapabilityError(
-                f"{label} has reciprocal=True, but the places differ in their shares by {' and '.join(names)}, so no "
-                "one matrix is balanced in them all. Leave out reciprocal= to use it as it is in every place, or "
-                f"give a matrix with dims={[groups.dimensions[groups.places[0]].name, *names]}."
-            )
-        )
 
 
 def _flat(node: Node) -> Node:

@@ -11,8 +11,8 @@ from ...program.dynamics import at_new_levels
 from ...program.nodes import ONE, Node, operation, total
 from ...program.program import EVERYONE, Shift
 from ..context import SHARE_TOLERANCE, Context
-from ..expressions import strain_nodes
 from ..expressions.compiler import Compiler
+from ..features.strains import strain_values
 from ..survey.slots import share_role, transitions_of
 
 Key = tuple[str, str]
@@ -64,8 +64,8 @@ def levels_after(compiler: Compiler, move: Mapping[str, Any], increment: Iterabl
             levels |= all_to(context, axis, dimension.index(given))
         elif len(given) != 2:
             raise ValueError(f"A move along {name} is to one level, or (from, to), not {given!r}.")
-        elif axis == strain_nodes.strain_axis(compiler):
-            levels[axis] = strain_nodes.mutated(compiler, *given)
+        elif axis == strain_values.strain_axis(compiler):
+            levels[axis] = strain_values.mutated(compiler, *given)
         else:
             old, new = map(dimension.index, given)
             levels[axis] = tuple(new if level == old else level for level in range(len(dimension)))
@@ -166,13 +166,12 @@ def _taking(compiler: Compiler, end: Destination, axis: int) -> Iterator[Destina
     if (chosen := dict(end.shift).get(axis)) is not None:
         yield end._replace(taken=tuple((dict(end.taken) | all_to(context, axis, chosen[0])).items()))
         return
-    is_strain = axis == strain_nodes.strain_axis(compiler)
-    weights = None if is_strain else context.taking[axis].reshape((-1,))
-    shares = (
-        [operation("take", weights, ONE, data=i - 1) for i in range(len(dimension))]
-        if weights
-        else strain_nodes.fractions(compiler)
-    )
+    if axis == strain_values.strain_axis(compiler):
+        shares = strain_values.fractions(compiler)
+    else:
+        shares = [
+            operation("take", context.taking[axis].reshape((-1,)), ONE, data=i - 1) for i in range(len(dimension))
+        ]
     for level, share in enumerate(shares):
         part = end._replace(share=end.share * share, label=f"{end.label} {dimension.levels[level]}")
         yield from _taking(compiler, part.then(all_to(context, axis, level)), axis)

@@ -22,9 +22,9 @@ from ...program.agent_nodes import NOW
 from ...program.nodes import ONE, ZERO, Node, operation, total, walk
 from ..expressions.compiler import Compiler
 from ..expressions.modifier_nodes import modified, on_route
-from ..expressions.strain_nodes import carrying
 from ..features import vaccines
 from ..features.partner_change import Partnering, chance_over_partnership, new_partners
+from ..features.strains.strain_values import carrying
 from ..population.group_sizes import Binned
 from .contact_routes import Route
 

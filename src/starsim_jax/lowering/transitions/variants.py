@@ -14,7 +14,8 @@ from ...program.nodes import ONE, ZERO, Node, total
 from ..expressions.compiler import Compiled, Compiler
 from ..expressions.modifier_nodes import change_of, modified
 from ..expressions.schedule_nodes import while_on
-from ..features import strains, vaccines
+from ..features import vaccines
+from ..features.strains import strain_flows
 from ..survey.added_dimensions import stays_of
 from ..survey.slots import transitions_of
 from .destinations import Destination, is_moved, levels_after, one_up
@@ -54,7 +55,7 @@ def variants_of(compiler: Compiler) -> list[Variant]:
             raise ValueError(f"Everyone starts in {disease.states[0].name}, so {name} cannot have dur=0.")
         if not (transition.is_instant or transition.is_pulse):
             source = transition.source if isinstance(transition.source, State) else None
-            ways = strains.ways_of(replace(compiler.at(name, "rate"), standing=source), transition)
+            ways = strain_flows.ways_of(replace(compiler.at(name, "rate"), standing=source), transition)
             found += [_variant(transition, *way) for way in ways]
     return found + [variant for state in disease.states for variant in _waiting(replace(compiler, standing=state))]
 
@@ -64,14 +65,14 @@ def _variant(transition: Transition, compiler: Compiler, label: str, ends: list[
     infection = context.infections[compiler.disease_index]
     who = compiler.at(name, "who").who() * while_on(compiler, transition.when) * gate * _has_waited(compiler)
     if source is compiler.disease.states[0]:
-        who *= strains.unclaimed(compiler)
+        who *= strain_flows.unclaimed(compiler)
     if transition.dests == (source,) and transition.move:
         who *= is_moved(context, levels_after(compiler, transition.move, transition.increment))
     factor, extra = change_of(compiler, (compiler.disease.family, name), Unit("rate", context.timeline.unit))
     infects = name in infection.transitions
     is_new_case = source not in infection.infected and not infection.infected.isdisjoint(transition.dests)
     if source is not None and (infects or is_new_case) and source.people:
-        factor *= susceptibility(compiler, source, infects) * strains.unprotected_by_others(compiler)
+        factor *= susceptibility(compiler, source, infects) * strain_flows.unprotected_by_others(compiler)
     return Variant(
         label,
         compiler if transition.dur is None else compiler.at(name, "dur"),

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable
 
-from ...errors import unknown
-from ...model.strains import STRAIN, Strains
-from ...program.nodes import ONE, ZERO, Node, operation, static, total
-from ..context import TINY
-from .base_compiler import BaseCompiler
+from ....errors import unknown
+from ....model.conditions import Comparison
+from ....model.strains import STRAIN, Strains
+from ....program.nodes import ONE, ZERO, Node, leaf, operation, static, total, walk
+from ...context import TINY, Context
+from ...expressions.base_compiler import BaseCompiler
+
+# Stands for a question about the strain of someone who is being infected, and has none.
+_NO_STRAIN = leaf("no strain")
 
 
 def strains_of(compiler: BaseCompiler) -> Strains:
@@ -16,6 +20,11 @@ def strains_of(compiler: BaseCompiler) -> Strains:
 
 def strain_axis(compiler: BaseCompiler) -> int | None:
     return compiler.context.groups.added.get((STRAIN, compiler.disease_index))
+
+
+def strain_axes(context: Context) -> set[int]:
+    """Those of every disease."""
+    return {axis for key, axis in context.groups.added.items() if isinstance(key, tuple) and key[0] == STRAIN}
 
 
 def _current(compiler: BaseCompiler) -> int | None:
@@ -61,12 +70,29 @@ def mutated(compiler: BaseCompiler, old: str, new: str) -> tuple[int, ...]:
     return tuple(sets.index(x - {lost} | {gained} if lost in x else x) for x in sets)
 
 
-def among(compiler: BaseCompiler, names: Iterable[str]) -> Node:
-    """Which levels carry one of these; or, for a strain with a course of its own, whether it is one."""
-    wanted = {index_of(compiler, name) for name in names}
+def meeting(compiler: BaseCompiler, condition: Comparison) -> Node | None:
+    """Which levels carry a strain that a condition names, or whether one with its own course is named; else None."""
+    if not (condition.dimension == STRAIN and compiler.disease.strains and condition.symbol == "in"):
+        return None
+    wanted = {index_of(compiler, name) for name in condition.level}
     if (strain := compiler.disease.strain) is not None:
         return ONE if strain in wanted else ZERO
     return by_set(compiler, (bool(wanted & each) for each in strains_of(compiler).sets))
+
+
+def unless_being_infected(compiler: BaseCompiler, axis: int, has_level: Node) -> Node:
+    """Who has a level of a dimension that a condition asks about. Asking the susceptible for their strain is marked."""
+    return (
+        _NO_STRAIN if has_level is ZERO and compiler.strain is not None and axis == strain_axis(compiler) else has_level
+    )
+
+
+def refuse_asking_susceptible(compiler: BaseCompiler, who: Node) -> None:
+    if _NO_STRAIN in walk([who]):
+        raise ValueError(
+            f"The {compiler.slot} asks which strain people carry, but the susceptible carry none. For a change that "
+            "differs by the strain that would infect them, give multiply=ss.by(strain=[...])."
+        )
 
 
 def fractions(compiler: BaseCompiler) -> list[Node]:

@@ -1,36 +1,25 @@
-"""Strains: infection by each, cross-immunity between them, their seeds, and their results in total.
+"""Infection by each strain and its clearance, cross-immunity, and the states that strains share."""
 
-Strains that share their states are a dimension, whose level is the set that a person carries. Those with courses of
-their own are diseases side by side. `expressions/strain_nodes.py` compiles the values that differ by strain.
-"""
-
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import CapabilityError
-from ...model.distributions import Distribution
-from ...model.strains import STRAIN, immunity
-from ...model.transitions import State, Transition
-from ...program.agent_nodes import in_state
-from ...program.agent_plan import Exit
-from ...program.nodes import ONE, Node, operation, static, total
-from ...program.program import EVERYONE, DiseaseLayout, Readout
-from ...program.seeding import SeedTotals
-from ..context import Context
-from ..expressions.compiler import Compiler
-from ..expressions.condition_nodes import either
-from ..expressions.strain_nodes import by_set, carrying, fractions, item, strain_axis, strains_of
-from ..readouts.readout_builder import ReadoutBuilder
-from ..survey.sim_groups import SimGroups
-from ..survey.slots import Slot, transitions_of
-from ..transitions.destinations import STAY, Destination, all_to, is_moved, marked, transition_ends
-
-# A number of people, and the axes by which it was given.
-Amount = tuple[Node, tuple[int, ...]]
+from ....errors import CapabilityError
+from ....model.distributions import Distribution
+from ....model.strains import STRAIN, immunity
+from ....model.transitions import State, Transition
+from ....program.agent_nodes import in_state
+from ....program.agent_plan import Exit
+from ....program.nodes import ONE, Node, operation, static
+from ....program.program import EVERYONE, DiseaseLayout
+from ...context import Context
+from ...expressions.compiler import Compiler
+from ...survey.sim_groups import SimGroups
+from ...survey.slots import Slot, transitions_of
+from ...transitions.destinations import STAY, Destination, all_to, is_moved, marked, transition_ends
+from .strain_values import by_set, carrying, item, strain_axis, strains_of
 
 
 def tied_to_states(context: Context) -> SimGroups:
@@ -171,13 +160,13 @@ def _unprotected_by(compiler: Compiler, source: immunity, strain: int) -> Node:
     return ONE - item(item(matrix, strain), compiler.disease.strain or 0)
 
 
-def _others_of(compiler: Compiler) -> list[int]:
+def others_of(compiler: Compiler) -> list[int]:
     """The other strains that this one's course is coupled to."""
     diseases, own = compiler.context.scenario.diseases, compiler.disease
     return [i for i, x in enumerate(diseases) if own.is_coupled and x.family == own.family and x is not own]
 
 
-def _in_any(compiler: Compiler, disease_index: int, states: Iterable[State]) -> Node:
+def in_any(compiler: Compiler, disease_index: int, states: Iterable[State]) -> Node:
     disease = compiler.disease
     return in_state(disease_index, frozenset(disease.states.index(disease.state(x, "ss.Strains")) for x in states))
 
@@ -185,30 +174,20 @@ def _in_any(compiler: Compiler, disease_index: int, states: Iterable[State]) -> 
 def unprotected_by_others(compiler: Compiler) -> Node:
     """The factor on a strain's hazard that is left by immunity from the courses of the others."""
     factor = ONE
-    for disease_index in _others_of(compiler):
+    for disease_index in others_of(compiler):
         for source in strains_of(compiler).immunity:
             protection = ONE - _unprotected_by(
                 compiler, source, compiler.context.scenario.diseases[disease_index].strain or 0
             )
-            factor *= ONE - protection * _in_any(compiler, disease_index, source.due_to)
-    return factor
-
-
-def unseeded(compiler: Compiler, seeded: Iterable[State]) -> Node:
-    """Who can start in the `seeded` states: if one is shared, those whom no other strain has infected or claimed."""
-    if not _is_any_shared(compiler, seeded):
-        return ONE
-    factor = unclaimed(compiler)
-    for disease_index in _others_of(compiler):
-        factor *= ONE - _in_any(compiler, disease_index, compiler.context.infections[disease_index].infected)
+            factor *= ONE - protection * in_any(compiler, disease_index, source.due_to)
     return factor
 
 
 def unclaimed(compiler: Compiler) -> Node:
     """1 unless another strain has the person in a state that they share."""
     factor = ONE
-    for disease_index in _others_of(compiler) if compiler.disease.shared_states else ():
-        factor *= ONE - _in_any(compiler, disease_index, compiler.disease.shared_states)
+    for disease_index in others_of(compiler) if compiler.disease.shared_states else ():
+        factor *= ONE - in_any(compiler, disease_index, compiler.disease.shared_states)
     return factor
 
 
@@ -233,96 +212,6 @@ def evictions(
                 "That leaves out a minimum stay, a dimension with states=, and branches or a dwell time in the "
                 "first state."
             )
-        others = tuple(_others_of(Compiler(context, index, Slot(disease.name, "", ""))))
+        others = tuple(others_of(Compiler(context, index, Slot(disease.name, "", ""))))
         found += [(index, disease.states.index(state), others) for state in disease.shared_states]
     return tuple(found)
-
-
-# Seeds.
-
-
-def split_seeds(
-    compiler: Compiler, state: State, amount_of: Callable[[Compiler], Amount], seeded: Iterable[State]
-) -> Amount:
-    """Those who start in one of the `seeded` states, split between the strains unless they are given by strain."""
-    context, disease, axis = compiler.context, compiler.disease, strain_axis(compiler)
-    is_split = disease.strains and (
-        state in context.infections[compiler.disease_index].infected
-        if axis is None
-        else state in context.groups.tied[axis][1]
-    )
-    if not is_split and state not in disease.shared_states:
-        return amount_of(compiler)
-    assert compiler.expr is not None
-    is_given = any(
-        getattr(x, "dimension", None) == STRAIN or getattr(x, "by", None) == (STRAIN,) for x in compiler.expr.walk()
-    )
-    shares = fractions(compiler)
-    amounts = [amount_of(replace(compiler, strain=strain)) for strain in range(len(shares))]
-    parts = [people * (ONE if is_given else share) for (people, _), share in zip(amounts, shares, strict=True)]
-    by = amounts[0][1]
-    if axis is None:
-        if not _is_any_shared(compiler, seeded) and not strains_of(compiler).immunity:
-            context.remarks.caution(
-                f"the strains of {disease.family} are seeded independently, so some people start with two"
-            )
-        return parts[disease.strain or 0], by
-    people = total(part * context.groups.one_hot(axis, strain) for strain, part in enumerate(parts))
-    return people, tuple(sorted({axis, *by})) if is_given else by
-
-
-def _is_any_shared(compiler: Compiler, seeded: Iterable[State]) -> bool:
-    """Entering a state that strains share ends the others' courses, so their seeds are then in different people."""
-    shared = compiler.disease.shared_states
-    return bool(shared) and not set(seeded).isdisjoint(shared)
-
-
-def seed_totals(compiler: Compiler, by: tuple[int, ...]) -> Iterator[SeedTotals]:
-    """Rounding keeps the number of each strain's cases, if they were given `by` strain."""
-    if (axis := strain_axis(compiler)) in by:
-        yield from (SeedTotals(axis, strain, by, True) for strain in range(1, len(strains_of(compiler).names)))
-
-
-# Results.
-
-
-def add_totals(readouts: ReadoutBuilder) -> None:
-    """Over strains with courses of their own, a state counts those who are in it with any, and events add up."""
-    diseases = readouts.context.scenario.diseases
-    for family in dict.fromkeys(disease.family for disease in diseases if disease.strain is not None):
-        _add_family(readouts, family, [index for index, disease in enumerate(diseases) if disease.family == family])
-
-
-def _add_family(readouts: ReadoutBuilder, name: str, diseases: list[int]) -> None:
-    context, groups = readouts.context, readouts.context.groups
-    members = [context.scenario.diseases[index] for index in diseases]
-    axes = tuple(x for x in groups.shown(diseases[0], members[0].people) if all(x in groups.axes[i] for i in diseases))
-    others = [axis for axis in range(groups.rank) if axis not in axes]
-    for position, state in enumerate(members[0].people):
-        if context.scenario.as_agents:
-            people = readouts.census(_in_with_any_strain(context, diseases, position), name)
-        else:
-            without = ONE
-            for index in diseases:
-                without *= ONE - context.counts(index, [state]).sum(others).share_of(
-                    context.population(index).sum(others)
-                )
-            people = (ONE - without) * context.population(diseases[0]).sum(others)
-        readouts.add(Readout(name, state.name, "state", axes, (people,)))
-    for event in (*members[-1].events, *members[-1].outcomes):
-        parts = [readouts.reported[member.name, event].sum(others) for member in members]
-        readouts.reported[name, event] = total(parts)
-        readouts.add(Readout(name, event, readouts.kind_of(parts), axes, (total(parts),)))
-    for event, whole in members[0].from_each.items():
-        parts = [readouts.reported[name, key] for key, each in members[0].events.items() if each in whole.events]
-        readouts.add(Readout(name, event, "flow", axes, (total(parts),)))
-
-
-def _in_with_any_strain(context: Context, diseases: list[int], state: int) -> Node:
-    """An agent in a state that strains share is in no other, though its other courses wait in the first."""
-    disease = context.scenario.diseases[diseases[0]]
-    shared = frozenset(map(disease.states.index, disease.shared_states))
-    found, claimed = (
-        functools.reduce(either, (in_state(i, x) for i in diseases)) for x in (frozenset([state]), shared)
-    )
-    return found * (ONE - claimed) if shared and not state else found
