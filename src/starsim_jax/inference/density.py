@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..backend.arrays import Value
+from ..backend.arrays import Value, is_traced
 from ..backend.compiling import is_tracing
+from ..backend.loops import with_gradient_kernel
 from ..backend.waits import waiting
 from ..io.display import listed
 from ..program.outcome_timing import read_over
@@ -34,7 +35,7 @@ class LogDensity(Posterior):
         return self.jit(self._total, "total")(x, observations)
 
     def _total(self, x: Value, observations: Observations) -> Value:
-        return sum(self.terms(x, observations), jnp.zeros(()))
+        return -loss_of(self, priors=True, jacobian=True)(x, observations)
 
     def value_and_grad(self, x: Value) -> tuple[Value, Value]:
         """The log posterior and its gradient, by a program that is kept on disk, as one from `jax.jit` is not.
@@ -112,7 +113,9 @@ def loss_of(density: LogDensity, priors: bool, jacobian: bool = False) -> Callab
         fit, log_prior, log_jacobian = density.terms(x, observations)
         return -(fit + (log_prior if priors and density.has_likelihood else 0) + (log_jacobian if jacobian else 0))
 
-    return loss
+    if any(map(is_traced, jax.tree.leaves((density.model, density.space.declared)))):
+        return loss
+    return density.once(("gradient kernel", priors, jacobian), lambda: with_gradient_kernel(loss))
 
 
 def numpy_loss(density: LogDensity, priors: bool, jacobian: bool = False) -> Loss:

@@ -1,14 +1,20 @@
 """The mathematics of each family of distributions, on numbers. `distributions.py` declares them."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, ClassVar, NoReturn
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
 from ..backend.arrays import Value, namespace
+from ..backend.elementwise import elementwise
+
+# The terms of Stirling's series in odd powers of 1 / z. At 8, the next is under 1e-15.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
 class Family:
@@ -216,6 +222,36 @@ class Choice(Family):
         return (self.p * (jnp.asarray(x)[..., None] >= self.values)).sum(-1)
 
 
+def _for_stirling(z: Value) -> tuple[Value, Value]:
+    """A number that is large enough for Stirling's series, and the ratio of its gamma function to that of `z`."""
+    is_small = z < 8
+    small = jnp.where(is_small, z, 1.0)
+    ends = small * (small + 7)
+    return z + 8 * is_small, jnp.where(is_small, ends * (ends + 6) * (ends + 10) * (ends + 12), 1.0)
+
+
+def _series(terms: Iterable[float], x: Value) -> Value:
+    return functools.reduce(lambda total, term: total * x + term, reversed(list(terms)))
+
+
+@jax.custom_jvp
+def log_gamma(z: Value) -> Value:
+    """The log of the gamma function, or infinity from 0 down.
+
+    `gammaln` and its derivative each take more logarithms, and jax 0.12 cannot put them in a larger kernel.
+    """
+    large, ratio = _for_stirling(jnp.asarray(z, float))
+    logs = (large - 0.5) * jnp.log(large) - large + _series(_STIRLING, large**-2) / large - jnp.log(ratio)
+    return jnp.where(z <= 0, jnp.inf, logs + math.log(2 * math.pi) / 2)
+
+
+@log_gamma.defjvp
+def _log_gamma_jvp(primals: tuple[Value], tangents: tuple[Value]) -> tuple[Value, Value]:
+    (large, ratio), (_, slope) = jax.jvp(_for_stirling, primals, (jnp.ones_like(primals[0]),))
+    series = _series(((2 * k + 1) * term for k, term in enumerate(_STIRLING)), large**-2) * large**-2
+    return log_gamma(*primals), (jnp.log(large) - 0.5 / large - series - slope / ratio) * tangents[0]
+
+
 def _xlogy(count: Value, mean: Value) -> Value:
     # Unlike special.xlogy, this has a finite gradient at (0, 0): an empty group, and no cases in it.
     return count * jnp.log(jnp.where(count == 0, 1.0, mean))
@@ -263,7 +299,7 @@ class Poisson(Family):
     def logpdf(self, x: Value) -> Value:
         if _is_single():
             return _log_poisson(x, self.mean, self.mean - x)
-        return _xlogy(x, self.mean) - self.mean - special.gammaln(x + 1)
+        return _xlogy(x, self.mean) - self.mean - log_gamma(x + 1)
 
     @property
     def mode(self) -> Value:
@@ -274,6 +310,17 @@ class Poisson(Family):
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.poisson(self.mean, shape)
+
+
+@elementwise
+def _log_nbinom(x: Value, mean: Value, n: Value) -> Value:
+    # log(gamma(n + x) / gamma(n) / n^x). Near the Poisson limit the gammas cancel, so Stirling's series stands in.
+    is_large = n > 1e4
+    small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
+    direct = log_gamma(small + x) - log_gamma(small) - x * jnp.log(small)
+    series = (large + x - 0.5) * jnp.log1p(x / large) - x - x / (12 * large) / (large + x)
+    rising = jnp.where(is_large, series, direct)
+    return rising - log_gamma(x + 1) + _xlogy(x, mean) - (n + x) * jnp.log1p(mean / n)
 
 
 class NegativeBinomial(Family):
@@ -288,13 +335,7 @@ class NegativeBinomial(Family):
         if _is_single():
             p, q = self.mean / (n + self.mean), n / (n + self.mean)
             return _log_binomial(x, n, p, q, (self.mean - x) * q) - jnp.log1p(x / n)
-        # log(gamma(n + x) / gamma(n) / n^x). Near the Poisson limit the gammas cancel, so Stirling's series stands in.
-        is_large = n > 1e4
-        small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
-        direct = special.gammaln(small + x) - special.gammaln(small) - x * jnp.log(small)
-        series = (large + x - 0.5) * jnp.log1p(x / large) - x - x / (12 * large) / (large + x)
-        rising = jnp.where(is_large, series, direct)
-        return rising - special.gammaln(x + 1) + _xlogy(x, self.mean) - (n + x) * jnp.log1p(self.mean / n)
+        return _log_nbinom(x, self.mean, n)
 
     @property
     def mode(self) -> Value:
@@ -318,7 +359,7 @@ class Binomial(Family):
         if _is_single():
             logs = _log_binomial(x, self.n - x, self.p, 1 - self.p, self.mean - x)
             return jnp.where(self.p <= 1, logs, -jnp.inf)
-        ways = special.gammaln(self.n + 1) - special.gammaln(x + 1) - special.gammaln(self.n - x + 1)
+        ways = log_gamma(self.n + 1) - log_gamma(x + 1) - log_gamma(self.n - x + 1)
         return jnp.where(self.p <= 1, ways + _xlogy(x, self.p) + _xlogy(self.n - x, 1 - self.p), -jnp.inf)
 
     @property

@@ -1,4 +1,4 @@
-"""Convolving a flow over time with a kernel, as one product of matrices.
+"""Convolving a flow over time with a kernel: by a loop if they are short, or else as one product of matrices.
 
 An FFT would be no faster at these sizes, and would lose the digits of counts that are small beside the peak.
 """
@@ -10,17 +10,25 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..backend.fused.availability import is_accelerated
+from ..backend.short_convolution import short_convolution
 from ..program.shapes import Moments
 
 Kernel = Float[Array, "lags moments moments_out *groups"]
 
 # A longer block would mostly multiply the zeros on either side of the band.
 _LONGEST_BLOCK = 128
+# Up to this many products, a loop is faster than matrices, which XLA's CPU runtime shares between threads.
+_MOST_LOOPED = 300_000
 
 
 def convolved(flow: Moments, kernel: Kernel, length: int) -> Float[Array, "length moments_out *groups"]:
     """The first `length` steps of the convolution. Groups that have the same kernel share one matrix."""
     shape = flow.shape[2:]
+    if length * length * math.prod(flow.shape[1:]) * kernel.shape[2] <= _MOST_LOOPED and not is_accelerated():
+        series = (_padded(each, 0, length - len(each)) for each in (flow[:, :, None], kernel))
+        landed = short_convolution(*jnp.broadcast_arrays(*(jnp.moveaxis(each, 0, -1) for each in series)))
+        return jnp.moveaxis(landed.sum(0), -1, 0)
     own = [axis for axis, size in enumerate(kernel.shape[3:]) if size > 1]
     order = own + [axis for axis in range(len(shape)) if axis not in own]
     kernel = kernel[:length].reshape((min(len(kernel), length), *kernel.shape[1:3], -1))

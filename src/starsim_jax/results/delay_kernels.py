@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
 from ..backend.arrays import Value
+from ..backend.stored import stored
 from ..model import families
 from ..program.nodes import Environment, evaluate
 from ..program.outcome_timing import family_of, is_discrete, legendre_terms, lengths_of
@@ -33,7 +35,7 @@ def kernels(
         overlaps = -legendre.legder(overlaps, scl=2)
         family, step = family_of(delay, env), dt / evaluate(delay.scale, env)
         terms = _integrals(family, step, _lags(delay, rank), len(overlaps), 8 + moments)
-    same, following = (jnp.einsum("jp...,pc->jc...", terms, overlaps[:, landing]) for landing in range(2))
+    same, following = jnp.split(_mixed(terms, overlaps.reshape(len(overlaps), -1)), 2, 1)
     both = same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1))
     return both[:, :-2].reshape(delay.lags, moments, moments_out, *both.shape[2:]), jax.lax.stop_gradient(both[:, -2:])
 
@@ -76,12 +78,18 @@ def _wanted_overlaps(moments: int, moments_out: int) -> np.ndarray:
     return np.concatenate([counted, overlaps[:, :, moments:, 0]], 2)
 
 
+def _mixed(values: Float[Array, "lags rows *groups"], matrix: np.ndarray) -> Float[Array, "lags columns *groups"]:
+    """A product with a small matrix, written out so that it can be part of a kernel."""
+    values, rows = stored(values), matrix.reshape(matrix.shape + (1,) * (values.ndim - 2))
+    return functools.reduce(operator.add, (values[:, index, None] * row for index, row in enumerate(rows)))
+
+
 def _summed(
     masses: Float[Array, "lags nodes *groups"], fractions: Float[Array, "nodes *groups"], count: int
 ) -> Float[Array, "lags terms *groups"]:
     """The sums of some masses times the first Legendre polynomials."""
     polynomials = jnp.stack(jnp.broadcast_arrays(*legendre_terms(fractions, count)))
-    return (masses[:, None] * polynomials).sum(2)
+    return (stored(masses)[:, None] * polynomials).sum(2)
 
 
 def _integrals(
@@ -101,7 +109,7 @@ def _integrals(
         return finely(lags)
     nodes, shares = legendre.leggauss(count)
     values = family.cdf((lags + (nodes.reshape((-1,) + (1,) * rank) + 1) / 2) * step)
-    coarse = jnp.einsum("ja...,ap->jp...", values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
+    coarse = _mixed(values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
     sharp = _sharp_lags(family, step, rank)[:, None]
     is_sharp = lags[:, None] == sharp
     return jnp.where(is_sharp.any(1), 0.0, coarse) + (is_sharp * finely(sharp)).sum(1)

@@ -34,7 +34,7 @@ class Membership(eqx.Module):
     def of(cls, members: Sequence[np.ndarray], n_cells: int) -> Membership:
         sizes = np.array([len(each) for each in members])
         cells, groups, matrix = np.concatenate(members), np.repeat(np.arange(len(members)), sizes), None
-        if n_cells * len(members) <= _MOST_DENSE:
+        if n_cells * len(members) <= _MOST_DENSE and not np.array_equal(cells, np.arange(len(members))):
             matrix = np.zeros((n_cells, len(members)))
             matrix[cells, groups] = 1
         return cls(cells, groups, sizes, matrix, n_cells)
@@ -43,7 +43,7 @@ class Membership(eqx.Module):
         """Values whose last axis is of the model's groups, added up into the data's."""
         if self.matrix is not None:
             return flat @ self.matrix
-        picked = jnp.asarray(flat)[..., self.cells]
+        picked = interpolation.picked(flat, self.cells, flat.ndim - 1)
         if len(self.cells) == len(self.sizes):
             return picked
         return jnp.zeros((*flat.shape[:-1], len(self.sizes)), picked.dtype).at[..., self.groups].add(picked)
@@ -92,7 +92,9 @@ class Observed(eqx.Module):
     def expected(self, results: Results) -> Float[Array, "*runs observations"]:
         """The model's value for each observation."""
         periods = np.arange(len(self.sampler.indices))
-        whole = self._grouped(results[self.result].sampled(self.sampler, periods))[..., self.period, self.group]
+        sampled = self._grouped(results[self.result].sampled(self.sampler, periods))
+        by_group = sampled.swapaxes(-1, -2).reshape((*sampled.shape[:-2], -1))
+        whole = interpolation.picked(by_group, self.group * len(periods) + self.period, by_group.ndim - 1)
         return whole if self.shares is None else whole * self.shares
 
 

@@ -1,12 +1,14 @@
 """Delays' kernels against SciPy, convolutions against NumPy, and a fit's shortened run against the whole one."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.polynomial import legendre
 from scipy import stats
 
 import starsim_jax as ss
+from starsim_jax.backend.short_convolution import short_convolution
 from starsim_jax.model import families
 from starsim_jax.program.nodes import ONE, leaf
 from starsim_jax.program.program import Delay
@@ -54,7 +56,14 @@ def test_a_kernel_is_right_for_delays_of_any_width(family):
 
 @pytest.mark.parametrize(
     ("steps", "lags", "groups", "own"),
-    [(1, 9, (), ()), (40, 41, (), ()), (23, 4, (3, 2), (1, 2)), (9, 30, (3, 2), (3, 1)), (300, 301, (2, 2), (1, 1))],
+    [
+        (1, 9, (), ()),
+        (40, 41, (), ()),
+        (23, 4, (3, 2), (1, 2)),
+        (9, 30, (3, 2), (3, 1)),
+        (170, 60, (3, 2), (1, 2)),
+        (300, 301, (2, 2), (1, 1)),
+    ],
 )
 def test_convolutions_are_numpys(steps, lags, groups, own):
     rng = np.random.default_rng(0)
@@ -122,3 +131,18 @@ def test_a_share_that_changes_between_pieces_is_that_at_the_time_of_the_event():
     later = model.with_pars({"share": 0.0}).advance(state, 21)[1]
     reports = first["cases"].values.sum() + later["cases"].values.sum()
     np.testing.assert_allclose(reports, 0.3 * first["infection"].values.sum(), rtol=1e-3)
+
+
+def test_a_short_convolution_has_the_derivatives_of_jaxs_own():
+    def by_jax(first, second):
+        return jnp.stack([jnp.convolve(a, b)[:11] for a, b in zip(first, second, strict=True)])
+
+    def derivatives(convolve):
+        def total(both):
+            return jnp.sin(convolve(*both)).sum()
+
+        return jax.jit(lambda both: (jax.grad(total)(both), jax.hessian(total)(both)))
+
+    both = np.random.default_rng(1).random((2, 2, 11))
+    for found, expected in zip(derivatives(short_convolution)(both), derivatives(by_jax)(both), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)

@@ -9,7 +9,17 @@ As a primitive, it keeps control of how the loop is transformed:
 
 # Each of these gives the primitive its rules as it is imported.
 from . import loop_batching, loop_compilation, loop_derivatives  # noqa: F401
+from .gradient_kernel import with_gradient_kernel
 from .loop_calls import one_loop, repeated, reversible_loop, scan_in_lanes, unrolling
 from .primitive import Flat, replaced
 
-__all__ = ["Flat", "one_loop", "repeated", "replaced", "reversible_loop", "scan_in_lanes", "unrolling"]
+__all__ = [
+    "Flat",
+    "one_loop",
+    "repeated",
+    "replaced",
+    "reversible_loop",
+    "scan_in_lanes",
+    "unrolling",
+    "with_gradient_kernel",
+]
