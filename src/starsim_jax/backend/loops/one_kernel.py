@@ -24,10 +24,10 @@ _INLINE = set(
     """abs add add_any and asinh atan atan2 atanh bitcast_convert_type broadcast_in_dim cbrt ceil clamp closed_call
     concatenate cond convert_element_type copy copy_p cos cosh custom_jvp_call digamma div dynamic_slice
     dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt igamma igamma_grad_a integer_pow iota
-    is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad population_count pow
-    random_bits random_fold_in random_split random_unwrap random_wrap rem remat2 reshape rev round rsqrt scan select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square squeeze stack
-    stop_gradient stored sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
+    is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad polynomial population_count
+    pow random_bits random_fold_in random_split random_unwrap random_wrap rem remat2 reshape rev round rsqrt scan
+    select_n shift_left shift_right_arithmetic shift_right_logical short_convolution sign sin sinh slice split sqrt
+    square squeeze stack stop_gradient stored sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
 )
 
 
@@ -41,6 +41,9 @@ def _fits(equation: Any) -> bool:
         return fits_one_kernel(equation.params["loop"].pruned(equation.params["keep"]))
     if name in _REDUCTIONS:
         return math.prod(shapes[0]) < _LIBRARY_REDUCTION
+    if name in ("cumsum", "reduce_window_sum"):
+        # XLA pads these before it splits them into reductions.
+        return math.prod(shapes[0]) < _LIBRARY_REDUCTION // 2
     if name == "dot_general":
         return _is_inline_product(shapes, equation.params["dimension_numbers"])
     if name in ("scatter", "scatter-add"):
