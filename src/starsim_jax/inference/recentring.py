@@ -127,8 +127,7 @@ class Spreads:
         x, centred, log_jacobian = y, y[:0], 0.0
         for group, own, (location, spread) in zip(self.groups, recentring.groups, self.scalings(y), strict=True):
             shift, ratio = (location - own.location) / own.spread, spread / own.spread
-            pull = own.means + own.slopes @ centred if len(centred) else own.means
-            pull *= 1 + own.precisions
+            pull = (own.means + own.slopes @ centred if len(centred) else own.means) * (1 + own.precisions)
             if not isinstance(group.par, Innovations):
                 pull -= own.precisions * (shift @ own.directions)
             precision = 1 + own.precisions * ratio**2

@@ -69,10 +69,10 @@ def _correction(positions: np.ndarray, forces: np.ndarray) -> tuple[np.ndarray, 
     spread, slope = ((each.T @ each + prior * np.eye(size)) / (count + prior) for each in (positions, forces))
     lower = np.linalg.cholesky(slope)
     values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
-    # In these coordinates both covariances are diagonal. Along a curved ridge both are large, and the mean of the two
-    # is too narrow to travel it; so it is widened to the draws', where that is more than chance would make it.
-    widths = abs(values) ** 0.25
-    root = np.linalg.solve(lower.T, vectors * widths * np.maximum(widths / (1 + np.sqrt(size / count) / 2), 1))
+    root = np.linalg.solve(lower.T, vectors * abs(values) ** 0.25)
+    # That is too narrow to travel a curved ridge, so it is widened to the draws where chance would not explain them.
+    widths = np.linalg.solve(root, positions.T).std(1)
+    root *= np.maximum(widths / (1 + 0.7 * np.sqrt(size / count)), 1)
     variances, directions = np.linalg.eigh(root @ root.T)
     return np.sqrt(abs(variances)), directions
 
