@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 
 
-def swiss(std: Any = 0.3) -> ss.Sim:
+def swiss(std: Any = 0.3, data: Any = None) -> ss.Sim:
     """R-swiss: daily reports of COVID-19, with a weekly walk of spread `std`, a fitted delay and weekdays."""
     S, E, I, R = ss.states("S E I R")
     start = ss.par(1.0, prior=ss.lognormal(mean=1, std=0.5), name="beta_start")
@@ -34,8 +34,9 @@ def swiss(std: Any = 0.3) -> ss.Sim:
         ),
         init_n=ss.par(10, prior=ss.lognormal(mean=20, std=40), name="seeds"),
     )
-    path = DATA / "swiss_covid_2020.csv"
-    data = ss.SimData(path, aliases={"reports": "report_dt"}, ignore_extra=True, start="2020-02-24")
+    if data is None:
+        path = DATA / "swiss_covid_2020.csv"
+        data = ss.SimData(path, aliases={"reports": "report_dt"}, ignore_extra=True, start="2020-02-24")
     return ss.Sim(covid, total_pop=8.57e6, start="2020-02-09", unit="day", data=data)
 
 
@@ -107,7 +108,7 @@ def pooled_states(places: Sequence[str] = ("CA", "NY", "TX", "WY")) -> ss.Sim:
     return states(places, ss.par(0.33, by="place", prior=ss.lognormal(mean=mean, std=std), name="beta_start"))
 
 
-def ebola(as_of: str = "2014-10-15") -> ss.Sim:
+def ebola(as_of: str = "2014-10-15", data: Any = None) -> ss.Sim:
     """Daily onsets of Ebola in Sierra Leone as known on a date, but for its last 10 days, with a fitted spread."""
     S, E, I, R = ss.states("S E I R")
     start = ss.par(0.25, prior=ss.lognormal(mean=0.25, std=0.1), name="beta_start")
@@ -123,9 +124,10 @@ def ebola(as_of: str = "2014-10-15") -> ss.Sim:
         cases=ss.outcome(onset, likelihood=ss.nbinom(n=size)),
         init_n=ss.par(20, prior=ss.lognormal(mean=20, std=30), name="seeds"),
     )
-    stop = pd.Timestamp(as_of) - pd.Timedelta(days=10)
-    columns = {"date": "date_of_onset", "reported": "date_of_sample"}
-    data = ss.linelist(DATA / "ebola_line_list.csv", "cases", as_of=as_of, stop=stop, **columns)
+    if data is None:
+        stop = pd.Timestamp(as_of) - pd.Timedelta(days=10)
+        columns = {"date": "date_of_onset", "reported": "date_of_sample"}
+        data = ss.linelist(DATA / "ebola_line_list.csv", "cases", as_of=as_of, stop=stop, **columns)
     return ss.Sim(disease, total_pop=7e6, start="2014-05-04", unit="day", data=data)
 
 

@@ -20,9 +20,14 @@ BY_XLA: Workloads = {
     "O-1": functools.partial(workloads.seir, 1),
     "O-16": functools.partial(workloads.seir, 16),
     "F-school": workloads.school,
+    "R-swiss": functools.partial(workloads.real_gradient, "swiss"),
+    "R-ages": functools.partial(workloads.real_gradient, "ages"),
+    "R-states": functools.partial(workloads.real_gradient, "states"),
     "S-16": workloads.binomial,
     "import": workloads.importing,
 }
+# These take minutes, so unless they are named they are run under the newest JAX alone.
+WHOLE_FITS: Workloads = {"fits": workloads.real_fits, "fit-states": workloads.states_fit}
 OTHERS: Workloads = {
     "P": workloads.places,
     "F-london": workloads.london,
@@ -57,12 +62,12 @@ def record(cells: list[str]) -> None:
 
 
 def main(names: list[str]) -> bool:
-    known = BY_XLA | OTHERS | ON_GPU
+    known = BY_XLA | WHOLE_FITS | OTHERS | ON_GPU
     if unknown := set(names) - set(known):
         sys.exit(f"Unknown workload {unknown.pop()!r}. Choose from: {', '.join(known)}.")
     print(f"jax {JAX}\n{line(COLUMNS)}")
     is_all_met = True
-    for name in names or (BY_XLA | OTHERS if JAX == "0.10" else BY_XLA):
+    for name in names or (BY_XLA | OTHERS if JAX == "0.10" else BY_XLA | WHOLE_FITS):
         for cells, is_met in known[name]():
             cells[-1] += "" if is_met else " MISSED"
             print(line(cells), flush=True)

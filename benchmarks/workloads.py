@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,12 @@ HERE = Path(__file__).parent
 TUNED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000"}
 ODE_TARGETS = {("run", "ms"): 2, ("gradient", "ms"): 5, ("sweep", "ms"): 1.5, ("gradient", "first_s"): 1}
 FIT_TARGET, IMPORT_TARGET, BINOMIAL_TARGET = 6, 0.5, 6
+# Over diffrax: the gradient of each real fit; and the first, in a process that finds nothing on disk and in a second.
+GRADIENT_TARGETS, FIRST_TARGET, SECOND_TARGET = {"swiss": 2.5, "ages": 3, "states": 3}, 1, 3
+# The first release, and our effective draws a second over its.
+RELEASE, DRAWS_TARGETS = "155b80f", {"swiss": 4, "ebola": 8}
+# The most time that a fit of R-states may take, in diffrax's gradients.
+STATES_TARGETS = {"nuts": 100_000, "laplace": 5000}
 LONDON_TARGET, CORES_TARGET = 1.5, 1.7
 GPU_TARGETS = {("1", "sweep"): 40, ("1", "gradients"): 80, ("16", "sweep"): 5}
 # The chains, the iterations of warm-up, and the draws.
@@ -106,6 +113,47 @@ def school() -> Iterator[Row]:
         for rate, each in zip(rates, figures, strict=True)
     ]
     yield row("F-school effective draws", cells, [rates[0] / rate for rate in rates[1:]], FIT_TARGET)
+
+
+def real_gradient(name: str) -> Iterator[Row]:
+    # The peer spreads each day's events evenly over it, which moves the answers by up to a quarter of this.
+    figures = sides("fits_ours.py", "fits_diffrax.py", 0.01, name)
+    cells, times = [f"{each['ms']:.3g} ms ({each['cores']:.1f})" for each in figures], [x["ms"] for x in figures]
+    yield row(f"R-{name} gradient", cells, [time / times[0] for time in times[1:]], GRADIENT_TARGETS[name])
+    with tempfile.TemporaryDirectory() as folder:
+        _, second = (output("fits_ours.py", name, STARSIM_JAX_CACHE=folder) for _ in range(2))
+    for when, ours, target in (("", figures[0], FIRST_TARGET), (", second process", second, SECOND_TARGET)):
+        times = [each["first_s"] for each in (ours, *figures[1:])]
+        cells = [f"{time:.2f} s" for time in times]
+        yield row(f"R-{name} first gradient{when}", cells, [time / times[0] for time in times[1:]], target)
+
+
+def real_fits() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=HERE.parent, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        for name, target in DRAWS_TARGETS.items():
+            figures = output("fits_whole.py", name), output("fits_whole.py", name, PYTHONPATH=f"{folder}/src")
+            if not np.allclose(figures[0]["answer"], figures[1]["answer"], rtol=0.1):
+                sys.exit(f"The posteriors of {name} differ: {figures}")
+            rates = [each["ess"] / each["seconds"] for each in figures]
+            cells = [
+                f"{shown(rate)}/s in {each['seconds']:.0f} s ({each['cores']:.1f}), {each['divergences']} divergences"
+                for rate, each in zip(rates, figures, strict=True)
+            ]
+            ratio, title = rates[0] / rates[1], "R-swiss" if name == "swiss" else name.title()
+            is_met = ratio >= target and figures[0]["converged"]
+            yield [f"{title} effective draws", *cells, "", f"{ratio:.1f}x", "", f"{target}x, converged"], is_met
+
+
+def states_fit() -> Iterator[Row]:
+    peer = output("fits_diffrax.py", "states")["ms"]
+    for method, most in STATES_TARGETS.items():
+        figures = output("fits_whole.py", "states", method)
+        gradients, is_trusted = 1e3 * figures["seconds"] / peer, figures["converged"] or method != "nuts"
+        ours = f"{figures['seconds']:.0f} s ({figures['cores']:.1f}), {'not ' * (not figures['converged'])}converged"
+        cells = [ours, f"{peer:.3g} ms a gradient", "", f"{shown(gradients)} gradients", "", f"at most {most:,}"]
+        yield [f"R-states by {method}", *cells], is_trusted and gradients <= most
 
 
 def gpu() -> Iterator[Row]:

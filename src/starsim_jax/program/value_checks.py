@@ -108,6 +108,14 @@ def _raise_unless_held(program: Program, check: Check, values: np.ndarray, env: 
     raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))
 
 
+def _distinct(node: Node, times: Environment) -> Environment:
+    """One of the times for each piece that a node is in, if it changes only in steps and their dates are known."""
+    pieces = [each for each in walk([node], lambda each: each not in times) if each in times]
+    if not pieces or node.varies > Varies.IN_STEPS or not all(isinstance(times[x], np.ndarray) for x in pieces):
+        return times
+    return dict(zip(pieces, np.unique([times[each] for each in pieces], axis=1), strict=True))
+
+
 def first_failure(program: Program, env: Environment, first: Value, steps: int, counts: Environment) -> Value:
     """The number of the first check that fails over these steps, or -1. `counts` has those at each step's end."""
     timeline = program.timeline
@@ -122,7 +130,7 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
         if node.varies == Varies.NEVER and not reads_run:
             value = evaluate(node, env)
         elif not reads_run:
-            value = tabulate(node, env, moments)
+            value = tabulate(node, env, _distinct(node, moments))
         else:
             value = tabulate(node, env, at_times(program, env, ends) | counts)
             slack = _SLACK * jnp.abs(value).max()
