@@ -71,7 +71,7 @@ def legendre_terms(phase: Any, count: int, number: Callable[[float], Any] = floa
 
 def is_constant(node: Node) -> bool:
     """Whether a value stays the same throughout a run."""
-    return node.varies == Varies.NEVER and not any(x.op in ("switch", "python") for x in walk([node]))
+    return node.varies == Varies.NEVER and not any(x.operation.is_set_in_run for x in walk([node]))
 
 
 def _linearity(program: Program) -> Callable[[Node], bool]:

@@ -22,7 +22,7 @@ from ..program.held_steps import steps_held
 from ..program.leaves import census_node, outcome_node
 from ..program.nodes import Environment, Node
 from ..program.reproduction.next_generation import at_start
-from ..program.shapes import StepNumber
+from ..program.shapes import Key, StepNumber
 from ..program.time_leaves import at_times
 from ..program.value_checks import first_failure
 from ..results.outcome_draws import OutcomeDraws
@@ -74,7 +74,7 @@ def state_layout(model: Model) -> Any:
     return solver.name, model.program if solver.is_random else None, getattr(solver, "capacity", None)
 
 
-def initial_state(model: Model, pars: dict[str, Value], env: Environment, key: Value) -> RunState:
+def initial_state(model: Model, pars: dict[str, Value], env: Environment, key: Key) -> RunState:
     """The state before the first step, which is that of any burn-in."""
     solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, env), key)
     pending = tuple(map(nothing_pending, model.program.outcomes))
@@ -82,7 +82,7 @@ def initial_state(model: Model, pars: dict[str, Value], env: Environment, key: V
 
 
 @jax.jit
-def first_state(model: Model, key: Value) -> RunState:
+def first_state(model: Model, key: Key) -> RunState:
     """The state before any burn-in. Its agents, if it has any, are still to be made."""
     state = initial_state(model, {}, model.env(), key)
     return dataclasses.replace(state, step=state.step - model.program.stepped.timeline.declared.unrecorded)
@@ -216,7 +216,7 @@ def _in_parts(
     # Nodes have no order, so they cannot be the keys of a pytree.
     nodes: list[list[Node]] = []
 
-    def part(state: RunState, start: Value) -> tuple[RunState, Any]:
+    def part(state: RunState, start: StepNumber) -> tuple[RunState, Any]:
         state, (levels, flows, log_chance) = _recorded(model, env, state, start, length, forward, is_pathwise)
         nodes[:] = list(levels), list(flows)
         return state, (list(levels.values()), list(flows.values()), log_chance)
@@ -257,7 +257,7 @@ def _in_chunks(model: Model, env: Environment, state: Any, first: StepNumber, st
     is_long = sum(counts.size for counts in state.counts) * steps > CHECKPOINT_ABOVE
     length = math.isqrt(steps) if is_long and model.solver.has_adjoint and not forward else steps
 
-    def chunk(count: int, state: Any, start: Value) -> tuple[Any, Any]:
+    def chunk(count: int, state: Any, start: StepNumber) -> tuple[Any, Any]:
         advanced = stepping.advance(model.solver, program, dict(env), state, start, count, forward)
         return advanced.state, advanced._replace(state=None, failure=advanced.failure[None])
 

@@ -87,7 +87,7 @@ class Hamiltonian(Chains):
     def iterate(
         self, observations: Observations, chain: Any, coordinates: Coordinates, count: Value, adapt: Value
     ) -> tuple[Any, Draws]:
-        """Under `jit`, `count` iterations. The draws have room for the longest round."""
+        """Under `jit`, `count` iterations. The draws have capacity for the longest round."""
 
     def value_and_grad(
         self, observations: Observations, recentring: Recentring | None

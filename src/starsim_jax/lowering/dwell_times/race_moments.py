@@ -40,7 +40,7 @@ class Moment(NamedTuple):
 
 
 def is_timed(node: Node) -> bool:
-    return bool(node.varies) or any(each.op in ("switch", "python") for each in walk([node]))
+    return bool(node.varies) or any(each.operation.is_set_in_run for each in walk([node]))
 
 
 def moments_of(context: Context, speeds: Sequence[Node]) -> list[Moment]:

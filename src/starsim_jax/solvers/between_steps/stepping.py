@@ -19,7 +19,7 @@ from ...program.dynamics import people_by_state, placed, state_counts
 from ...program.leaves import CASES, counter_node
 from ...program.nodes import Environment, Varies, evaluate, walk
 from ...program.program import Program, nodes_in
-from ...program.shapes import ByCompartment, ByGroup, Key, StepNumber
+from ...program.shapes import ByCompartment, ByGroup, Flag, Key, StepNumber
 from ..abm import abm, agent_records, resumable
 from ..base import BEFORE_START, Advanced, Solver, earliest
 from ..status import Status
@@ -53,7 +53,7 @@ class ControlState(NamedTuple):
     switches: tuple[Value, ...] = ()
     cases: Value = None
     stopped: Value = None
-    totals: Mapping[int, Value] | None = None
+    totals: Mapping[int, ByGroup] | None = None
     updates: tuple[Value, ...] = ()
     capacity_left: CapacityLeft | None = None
 
@@ -180,10 +180,10 @@ def _with_constants(program: Program, env: Environment) -> Environment:
 class _Step:
     """One step, with what comes before and after it."""
 
-    def __init__(self, solver: Solver, program: Program, env: Environment, state: Any, index: Value) -> None:
+    def __init__(self, solver: Solver, program: Program, env: Environment, state: Any, index: StepNumber) -> None:
         self.solver, self.program, self.state, self.index = solver, program, state, index
         self.env, self.now = env, at_moment(program, env, index, 0.5) | state_counts(program, state.counts)
-        self.counts, self.events, self.thrown = list(state.counts), dict[int, Value](), list[Sampler]()
+        self.counts, self.events, self.thrown = list(state.counts), dict[int, ByGroup](), list[Sampler]()
         self.is_as_written = solver.accuracy == "written"
         self.holds_back = solver.accuracy == "tolerance" and program.has_conveyors
 
@@ -233,7 +233,9 @@ class _Step:
             for disease_index, x in zip(self.program.diseases, self.counts, strict=True)
         ]
 
-    def _convey(self, move: Callable[[Program, int, Environment, Value], tuple[Value, dict[int, Value]]]) -> None:
+    def _convey(
+        self, move: Callable[[Program, int, Environment, ByCompartment], tuple[ByCompartment, dict[int, ByGroup]]]
+    ) -> None:
         for index, counts in enumerate(self.counts):
             self.counts[index], left = move(self.program, index, self.now, counts)
             self.events |= {flow: moved + self.events.get(flow, 0.0) for flow, moved in left.items()}
@@ -290,7 +292,7 @@ class _Step:
         if program.has_conveyors:
             self._convey(functools.partial(advance_conveyors, sampler=self._sampler("conveyors")))
 
-    def move(self) -> Value:
+    def move(self) -> Flag:
         """Make the moves of the registers. Returns whether one moved more than a place held."""
         program, is_short = self.program, jnp.array(False)
         for register in () if self.solver.has_agents else program.movements:
@@ -335,7 +337,7 @@ def advance(
             state=taken.state, failure=taken.failure
         )
 
-    def one_step(state: Stepped, index: Value) -> tuple[Stepped, Advanced]:
+    def one_step(state: Stepped, index: StepNumber) -> tuple[Stepped, Advanced]:
         def take(state: Stepped) -> Advanced:
             return _advance(solver, program, env, state, index, 1, forward)
 

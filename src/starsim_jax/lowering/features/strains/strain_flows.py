@@ -87,7 +87,7 @@ def _reinfections(compiler: Compiler, transition: Transition) -> Iterator[Way]:
 
 
 def _infection(compiler: Compiler, transition: Transition, label: str, axis: int, gate: Node = ONE) -> Way:
-    """Someone already infected gains the strain if they have room, or has theirs replaced if there is room for one."""
+    """Someone already infected gains the strain, up to `max_strains`; where that is 1, it replaces theirs."""
     context, declared, strain = compiler.context, strains_of(compiler), compiler.strain or 0
     levels = all_to(context, axis, strain)
     start = Destination(ONE, EVERYONE, f"{compiler.standing}", taken=tuple(levels.items()))
