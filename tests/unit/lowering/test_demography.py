@@ -174,3 +174,21 @@ def test_parameters_keep_the_units_that_they_were_given_in():
     for given in (ss.par(0.02), ss.timeseries([2000, 2010], [0.02, 0.03])):
         with pytest.raises(ValueError, match="for 1,000 people a year or for one"):
             ss.Deaths(given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stage", "years"), [("prenatal", 0.1), ("postnatal", 0.3)])
+def test_a_mother_infects_for_as_long_as_she_carries_or_feeds_whatever_the_step(stage, years):
+    """Every mother is infectious, and no child comes to be."""
+    C = ss.State("C")
+    disease = ss.Disease(vertical=S >> C @ ss.peryear(2) * I, onset=C >> I @ 1e-9, init=dict(I=1.0))
+    fertility = ss.timeseries([2000, 2002], [ss.peryear(1), ss.peryear(0)], step=True)
+    pregnancy = ss.Pregnancy(
+        fertility, ss.years(0.1), dur_breastfeeding=ss.years(0.3), fetal_agents=stage == "prenatal", burnin=False
+    )
+    sim = ss.Sim([disease, pregnancy, ss.MaternalNet(stage)], n_agents=30_000, start=2000, stop=2003, dt=1)
+    results, chance = sim.run().results, -np.expm1(-2 * years)
+    children = results.births.values.sum()
+    assert children > 8000
+    error = np.sqrt(chance * (1 - chance) / children)
+    assert results.vertical.values.sum() / children == pytest.approx(chance, abs=4 * error)

@@ -176,4 +176,10 @@ def maternal_route(compiler: Compiler, network: MaternalNet, route: ContactRoute
     is_fed = compiler.value(person.age * Compiled(year) < mother(pregnancy.feeding))
     lasts = unborn if network.stage == "prenatal" else operation("maximum", unborn, is_fed)
     ties = PartnershipPlan(partners_column(network.name), 1.0, factor_of(compiler.slot, lasts))
-    return replace(route, kind="maternal", partnerships=ties), ONE - unborn if network.stage == "postnatal" else ONE
+    factor = ONE - unborn if network.stage == "postnatal" else ONE
+    if compiler.context.inner.is_allowed:
+        # A tie is cut only at the end of a step, so it must stop transmitting at the delivery, or at weaning.
+        factor = ZERO if network.stage == "prenatal" else (ONE - unborn) * is_fed
+        if network.stage != "postnatal" and pregnancy.fetal_agents:
+            factor += unborn * compiler.value(mother(InState((pregnancy.P,), pregnancy.name)))
+    return replace(route, kind="maternal", partnerships=ties), factor

@@ -56,7 +56,7 @@ class _Pickler(pickle.Pickler):
         """A cached property that has since been asked for, as a graph's `nodes` is, changes nothing."""
         kind, held = type(value), getattr(value, "__dict__", ())
         cached = {x for x in held if isinstance(getattr(kind, str(x), None), functools.cached_property)}
-        reduced = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL) if cached else ()
+        reduced: Any = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL) if cached else ()
         if len(reduced) < 3 or not isinstance(reduced[2], dict):
             return NotImplemented
         return *reduced[:2], {name: x for name, x in reduced[2].items() if name not in cached}, *reduced[3:]
