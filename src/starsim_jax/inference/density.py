@@ -14,6 +14,7 @@ from ..backend.waits import waiting
 from ..io.display import listed
 from ..program.outcome_timing import read_over
 from ..results.results import Results
+from .comparison import DataComparison
 from .posterior import Observations, Posterior
 
 
@@ -64,17 +65,24 @@ class LogDensity(Posterior):
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()
 
-    def expected(self, values: Mapping[str, Value]) -> list[Value]:
+    def expected(self, values: Mapping[str, Value], comparisons: list[DataComparison] | None = None) -> list[Value]:
         """The model's value for each observation, by a run that works out no more than the data read."""
         edges: dict[str, np.ndarray] = {}
-        for each in self.comparisons:
+        for each in (comparisons := comparisons or self.comparisons):
             name, own = each.readout.full_name, each.aligned.observed.sampler.edges()
             edges[name] = np.union1d(edges.get(name, own), own)
         model = dataclasses.replace(self.model, program=read_over(self.model.program, edges))
-        return self.expected_in(model.at_same_R0(self.of_model(values))())
+        results = model.at_same_R0(self.of_model(values))()
+        return [each.aligned.observed.expected(results) for each in comparisons]
 
     def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:
-        return self.log_likelihood(values, observations, self.expected(values))
+        expected = self.expected(values, [each.comparison for each in self.padding])
+        every = self.space.declared | dict(values)
+        total = sum(
+            observations.weights[i] * each.log_likelihood(observations.cells[i], expected[i], every)
+            for i, each in enumerate(self.padding)
+        )
+        return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
     def terms(self, x: Value, observations: Observations | None = None) -> tuple[Value, Value, Value]:
         """The log-likelihood, the log prior and the log Jacobian."""

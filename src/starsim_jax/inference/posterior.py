@@ -3,12 +3,11 @@
 import copy
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from ..backend.arrays import Value
 from ..backend.devices import default_device
@@ -17,20 +16,9 @@ from ..program.names import FitOnlyName, resolve, short_names
 from ..results.results import Results
 from ..solvers.model import Model
 from .comparison import DataComparison
+from .padding import Observations as Observations
+from .padding import Padded
 from .parameter_space import Space
-
-
-class Observations(NamedTuple):
-    """For each comparison, its observations and its weight. Compiled code takes these as arguments.
-
-    The values that are not fitted are compiled in, which makes a gradient faster.
-    """
-
-    observed: tuple[Value, ...]
-    weights: Float[Value, " comparisons"]
-
-    def unweighted(self) -> "Observations":
-        return self._replace(weights=np.ones_like(self.weights))
 
 
 class Posterior:
@@ -48,10 +36,11 @@ class Posterior:
         self.short = {x: FitOnlyName(y) if x in space.fit_only else y for x, y in short_names(space.pars).items()}
         with jax.ensure_compile_time_eval():
             self.initial = jnp.asarray(space.unconstrain({}))
-        self.observations = Observations(
-            tuple(each.aligned.observed.values for each in comparisons),
-            np.array([each.weight for each in comparisons], float),
-        )
+        timeline = model.program.timeline
+        self.padding = [Padded(each) if model.solver.is_random else Padded.of(each, timeline) for each in comparisons]
+        weights = np.array([each.weight for each in comparisons], float)
+        observed = [each.aligned.observed.values for each in comparisons]
+        self.observations = Observations.of(observed, weights, self.padding)
         self.devices = (default_device(),)
         self._made: dict[Hashable, Any] = {}
 
@@ -82,7 +71,8 @@ class Posterior:
     def given(self, observed: Sequence[np.ndarray]) -> Self:
         """The posterior for other values in the same cells of the data."""
         other = copy.copy(self)
-        other.observations = self.observations._replace(observed=tuple(np.asarray(each, float) for each in observed))
+        values = [np.asarray(each, float) for each in observed]
+        other.observations = Observations.of(values, self.observations.weights, self.padding)
         return other
 
     @property
