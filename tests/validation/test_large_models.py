@@ -5,7 +5,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from jax.extend.core import jaxprs_in_params
 from scipy.linalg import expm, expm_frechet
 
 import starsim_jax as ss
@@ -51,8 +50,8 @@ def campaigns(size, **options):
 
 
 def test_a_long_chain_and_its_gradient_in_every_rate_are_those_of_the_matrix_exponential():
-    model, rates, unit = chain(20).model, rates_of(20), np.eye(21)
-    generators = [np.outer(unit[i], unit[i + 1] - unit[i]) for i in range(20)]
+    model, rates, unit = chain(32).model, rates_of(32), np.eye(33)
+    generators = [np.outer(unit[i], unit[i + 1] - unit[i]) for i in range(32)]
     generator = np.tensordot(rates, generators, 1)
 
     def late(pars):
@@ -61,40 +60,41 @@ def test_a_long_chain_and_its_gradient_in_every_rate_are_those_of_the_matrix_exp
 
     slopes, results = jax.jit(jax.grad(late, has_aux=True))(model.pars)
     wanted = 1e4 * np.array([expm(generator * t)[0] for t in range(9)])
-    for i in range(20):
+    for i in range(32):
         assert abs(results[f"X{i}"].values - wanted[:, i]).max() < 1e-4 * wanted[:, i].max()
         assert results[f"t{i}"].values.sum() == pytest.approx(wanted[-1, i + 1 :].sum(), rel=1e-4)
     by_rate = 1e4 * np.array([expm_frechet(8 * generator, 8 * each)[1][0, 15] for each in generators])
-    assert abs([slopes[f"chain.rate_t{i}"] for i in range(20)] - by_rate).max() < 1e-4 * abs(by_rate).max()
+    assert abs([slopes[f"chain.rate_t{i}"] for i in range(32)] - by_rate).max() < 1e-4 * abs(by_rate).max()
     assert "chain.t11" in model.problem(int(model({"rate_t11": -1, "rate_t17": -1}).status))
 
 
 def test_many_campaigns_are_made_in_their_order():
-    plan, sim = campaigns(24)
-    people, reached = {risk: [size, 0.0] for risk, size in RISKS.items()}, np.zeros((24, 8))
+    plan, sim = campaigns(36)
+    people, reached = {risk: [size, 0.0] for risk, size in RISKS.items()}, np.zeros((36, 8))
     for i, (is_back, coverage, date, risk, capacity) in sorted(enumerate(plan), key=lambda item: item[1][2]):
         moved = reached[i, date + 1] = min(coverage * people[risk][is_back], capacity or np.inf)
         people[risk][is_back] -= moved
         people[risk][not is_back] += moved
     results = sim.run().results
-    np.testing.assert_allclose([results[f"c{i}.reached"].values for i in range(24)], reached, atol=1e-8)
+    np.testing.assert_allclose([results[f"c{i}.reached"].values for i in range(36)], reached, atol=1e-8)
     np.testing.assert_allclose(results.away.by("risk").values[-1], [each[1] for each in people.values()])
 
 
-def test_many_modifiers_of_one_rate_apply_in_their_order():
+def test_many_modifiers_of_one_rate_apply_in_their_order(monkeypatch):
     """Each sets, multiplies or adds for three days. Those that set come first, and those that multiply last."""
+    monkeypatch.setattr(run_state, "STACK_FROM", 0)
     first, second = ss.states("first second")
-    changes = [(("set", "multiply", "add")[i % 3], 0.01 * (i + 1) + (i % 3 == 1), i % 7) for i in range(21)]
+    changes = [(("set", "multiply", "add")[i % 3], 0.01 * (i + 1) + (i % 3 == 1), i % 11) for i in range(33)]
     modifiers = [
         ss.modify("leaving", **{how: value}, when=ss.schedule(start=day + 1, stop=day + 4))
         for how, value, day in changes
     ]
-    rates = np.full(12, 0.05)
+    rates = np.full(15, 0.05)
     for wanted, change in (("set", lambda _, x: x), ("add", np.add), ("multiply", np.multiply)):
         for _, value, day in (each for each in changes if each[0] == wanted):
             rates[day + 1 : day + 4] = change(rates[day + 1 : day + 4], value)
     disease = ss.Disease(leaving=ss.Transition(first, second, 0.05), name="moves")
-    sim = ss.Sim(disease, interventions=modifiers, total_pop=1e4, stop=12, verbose=0).run()
+    sim = ss.Sim(disease, interventions=modifiers, total_pop=1e4, stop=15, verbose=0).run()
     np.testing.assert_allclose(sim.results["first"].values[1:], 1e4 * np.exp(-np.cumsum(rates)), rtol=1e-4)
 
 
@@ -111,19 +111,11 @@ def test_a_key_gives_the_same_run_as_one_flow_and_one_delivery_at_a_time(make, m
         key = np.array([1, 2], np.uint32)
         return jax.tree.leaves(jax.jit(whole)(model.pars)[1])
 
+    monkeypatch.setattr(run_state, "STACK_FROM", 0)
     together = run()
     monkeypatch.setattr(run_state, "STACK_FROM", np.inf)
     monkeypatch.setattr(pulse_loop, "MANY", np.inf)
     assert all(map(np.array_equal, together, run()))
-
-
-def in_loops(jaxpr, is_inside=False):
-    """The number of equations inside loops."""
-    count = len(jaxpr.eqns) * is_inside
-    for each in jaxpr.eqns:
-        bodies = [each.params["loop"].traced.jaxpr] if "loop" in each.params else jaxprs_in_params(each.params)
-        count += sum(in_loops(body, is_inside or each.primitive.name in ("loop", "scan")) for body in bodies)
-    return count
 
 
 def diseases(size, **options):
@@ -134,13 +126,14 @@ def diseases(size, **options):
     ("make", "solver"),
     [
         (lambda n, **x: chain(2 * n, 0.8, **x), "tau"),
-        (lambda n, **x: campaigns(6 * n, **x)[1], "ode"),
+        (lambda n, **x: campaigns(4 * n, **x)[1], "ode"),
         (diseases, "ode"),
     ],
 )
-def test_twice_the_size_adds_no_work_to_the_loops(make, solver):
-    small, large = (in_loops(jax.make_jaxpr(make(size, solver=solver).model)().jaxpr) for size in (11, 22))
-    assert 100 < large < 1.1 * small
+def test_twice_the_size_adds_no_arithmetic_to_the_compiled_program(make, solver):
+    small, large = (jax.jit(make(size, solver=solver).model).lower().as_text() for size in (16, 32))
+    for operation in ("multiply", "select", "maximum"):
+        assert 0 < large.count(f"stablehlo.{operation}") < 1.1 * small.count(f"stablehlo.{operation}")
 
 
 def test_a_rate_may_add_up_hundreds_of_states():

@@ -1,6 +1,6 @@
 """Helpers for values that may be NumPy arrays, JAX arrays or tracers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -94,22 +94,16 @@ def without_gradient(reason: str) -> Callable[[Value], Value]:
 
 def is_differentiated(value: Value) -> bool:
     """Whether the innermost transformation takes a derivative in this value."""
-    return differentiated([value])[0]
+    probe, seen = jax.custom_jvp(lambda value: value), []
 
+    def note(primals: tuple[Value], tangents: tuple[Value]) -> tuple[Value, Value]:
+        seen.append(not isinstance(tangents[0], SymbolicZero))
+        return primals[0], tangents[0]
 
-def differentiated(values: Sequence[Value]) -> list[bool]:
-    """The same for each of several values."""
-    probe, seen = jax.custom_jvp(lambda *values: values), set[int]()
-    traced = [index for index, value in enumerate(values) if is_traced(value)]
-
-    def note(primals: tuple[Value, ...], tangents: tuple[Value, ...]) -> tuple[Value, Value]:
-        seen.update(i for i, tangent in zip(traced, tangents, strict=True) if not isinstance(tangent, SymbolicZero))
-        return primals, tangents
-
-    if traced:
+    if is_traced(value):
         probe.defjvp(note, symbolic_zeros=True)
-        probe(*(values[index] for index in traced))
-    return [index in seen for index in range(len(values))]
+        probe(value)
+    return any(seen)
 
 
 def varying_like(tree: Any, sources: Any) -> Any:

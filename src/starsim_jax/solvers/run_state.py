@@ -43,8 +43,9 @@ if TYPE_CHECKING:
 
 # A run whose compartments times steps pass this is differentiated in chunks, with memory as the root of its length.
 CHECKPOINT_ABOVE = 2**22
-# From this many flows, or values that change on their own dates, like operations are stacked.
-STACK_FROM = 16
+# From this many flows, or values that change on their own dates, like operations are stacked. Fewer compile soon
+# enough, and run faster, one at a time.
+STACK_FROM = 32
 # For each declared step: the levels at its end, the flows and outcomes, and the log chance of its draws.
 _Rows = tuple[Environment, Environment, Value]
 
@@ -234,21 +235,17 @@ def _outcome_draws(model: Model, state: RunState, first: StepNumber, steps: int,
     return OutcomeDraws(sampler, first + np.arange(steps), forward)
 
 
-def stacked_if_large(model: Model, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of the model, with like flows as one array operation if there are enough of them to gain by it."""
-    program = model.program.stepped
-    is_large = max(len(program.flows), len(program.nodes("piece"))) >= STACK_FROM
-    return with_like_operations_stacked(function) if is_large and not may_be_fused(model.solver, program) else function
-
-
 def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
     """Call `run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
+    program = model.program.stepped
+    is_large = max(len(program.flows), len(program.nodes("piece"))) >= STACK_FROM
 
-    def as_compiled(inputs: Any, forward: bool, is_pathwise: bool) -> Any:
-        return stacked_if_large(model, lambda inputs: run(inputs, forward, is_pathwise))(inputs)
+    def stacked(inputs: Any, forward: bool, is_pathwise: bool) -> Any:
+        return with_like_operations_stacked(lambda inputs: run(inputs, forward, is_pathwise), inputs, forward=forward)
 
-    pathwise, plain = (functools.partial(as_compiled, is_pathwise=each) for each in (True, False))
-    return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
+    chosen = stacked if is_large and not may_be_fused(model.solver, program) else run
+    pathwise, plain = (functools.partial(chosen, is_pathwise=each) for each in (True, False))
+    return with_best_derivative(pathwise, inputs, most_forward(model.solver, program), plain)
 
 
 def _in_chunks(model: Model, env: Environment, state: Any, first: StepNumber, steps: int, forward: bool) -> Advanced:

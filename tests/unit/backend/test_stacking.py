@@ -7,15 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.extend.core import jaxprs_in_params
 
 import starsim_jax as ss
 from starsim_jax.backend.arrays import without_gradient
-from starsim_jax.backend.stacking import with_like_operations_stacked as stacked
+from starsim_jax.backend.stacking import with_like_operations_stacked
 
 
-def size_of(jaxpr):
-    return sum(1 + sum(map(size_of, jaxprs_in_params(each.params))) for each in jaxpr.eqns)
+def stacked(function, forward=True):
+    return lambda *args: with_like_operations_stacked(function, *args, forward=forward)
+
+
+def products_in(function, *args):
+    return jax.jit(function).lower(*args).as_text().count("stablehlo.multiply")
 
 
 def decay(rates, start):
@@ -26,7 +29,7 @@ def decay(rates, start):
         return [row - out + into for row, out, into in zip(rows, flows, [0.0, *flows], strict=False)]
 
     rows = [row[:, 0] for row in lax.split(start, [1] * len(rates), 1)]
-    rows, seen = lax.scan(lambda rows, _: (jax.checkpoint(moved)(rows), rows), rows, None, 2)
+    rows, seen = lax.scan(lambda rows, _: (jax.checkpoint(moved, prevent_cse=False)(rows), rows), rows, None, 2)
     rows = lax.while_loop(lambda x: x[0] < 1, lambda x: (x[0] + 1, moved(x[1])), (0, rows))[1]
     rows = lax.cond(start[0, 0] > 0, moved, lambda rows: rows, rows)
     joined = lax.concatenate([row[:, None] for row in rows], 1)
@@ -47,23 +50,35 @@ def test_loops_joins_and_long_sums_give_the_powers_of_a_matrix():
         np.testing.assert_allclose(got, each, rtol=1e-13)
 
 
-def test_four_times_the_rows_take_no_more_equations():
-    small, large = (size_of(jax.make_jaxpr(stacked(decay))(*inputs(size)).jaxpr) for size in (12, 48))
-    assert large == small < size_of(jax.make_jaxpr(decay)(*inputs(12)).jaxpr)
+def test_four_times_the_rows_take_no_more_products():
+    small, large = (products_in(stacked(decay), *inputs(size)) for size in (12, 48))
+    assert 0 < large == small < 12
 
 
-def test_what_is_not_differentiated_gains_no_tangent_from_its_like():
+@pytest.mark.parametrize("forward", [True, False])
+def test_a_batch_of_derivatives_is_right_and_what_is_held_gains_no_tangent(forward):
     """A guard would refuse one, and the slope of a root at zero would make it NaN."""
 
     def total(moving, held):
-        roots = [jnp.sqrt(x * x) for x in (*moving, *held)]
+        roots = [jnp.sqrt(x * x * x * x) for x in (*moving, *held)]
         return sum(roots) + without_gradient("refused")(roots[-1])
 
-    moving, held = list(np.arange(1.0, 13)), list(np.zeros(12))
-    slopes = jax.jit(lambda *both: jax.grad(stacked(total))(*both))(moving, held)
-    np.testing.assert_allclose(slopes, np.ones(12))
+    moving, held = np.arange(1.0, 25).reshape(12, 2), list(np.zeros(12))
+    slope = (jax.jacfwd if forward else jax.grad)(stacked(total, forward))
+    np.testing.assert_allclose(jax.jit(jax.vmap(slope, (0, None)))(list(moving), held), 2 * moving)
     with pytest.raises(ss.CapabilityError, match="refused"):
-        jax.eval_shape(jax.grad(stacked(total), 1), moving, held)
+        jax.eval_shape(jax.grad(stacked(total, forward), 1), list(moving[:, 0]), held)
+
+
+def test_results_that_nobody_reads_are_not_worked_out():
+    waves = stacked(lambda values: [jnp.sin(x) for x in values])
+    text = jax.jit(lambda values: waves(values)[3]).lower(list(np.ones((12, 5)))).as_text()
+    assert "sine" in text and "12x" not in text
+
+
+def test_what_is_the_same_for_a_whole_batch_stays_one_value():
+    shifted = jax.vmap(stacked(lambda x, step: (x + step, step + 1)), (0, None), (0, None))
+    assert jax.jit(shifted)(np.ones(3), 2)[1] == 3
 
 
 def test_many_results_come_back_each_in_its_place():

@@ -40,25 +40,19 @@ def _drawn(name: str, stream: Stream, rows: Value, *values: Value) -> Value:
     return kernel(stream.key, moment, rows, *values)[0]
 
 
-# Within a `jit`, the draws of like diseases can be seen to be alike, and stacked.
-@jax.jit
+@jax.custom_jvp
 def binomial(stream: Stream, rows: Value, n: Value, p: Value) -> Value:
     """Draws for `n` and `p` shaped (rows, columns), where `rows` holds each row's address. NaN for bad values.
 
     A whole number has no derivative, so a draw is given that of `mean + z * std`, with its own z held.
     """
-    return _binomial(stream, rows, n, p)
-
-
-@jax.custom_jvp
-def _binomial(stream: Stream, rows: Value, n: Value, p: Value) -> Value:
     return _drawn("binomial", stream, rows, n, p)
 
 
-@_binomial.defjvp
+@binomial.defjvp
 def _with_z_held(primals: Any, tangents: Any) -> tuple[Value, Value]:
     (_, _, n, p), (_, _, dn, dp) = primals, tangents
-    draws = _binomial(*primals)
+    draws = binomial(*primals)
     half_excess = (draws - n * p) / 2
     return draws, dn * (p + share_of(half_excess, n)) + dp * (n + share_of(half_excess * (1 - 2 * p), p * (1 - p)))
 

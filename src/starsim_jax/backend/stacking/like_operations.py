@@ -8,32 +8,32 @@ run where its first member stands.
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from ..arrays import Value, differentiated
+from ..arrays import Value
 from ..fused.lanes import opened
 from .control_flow import CONTROL_FLOW, can_rebuild
-from .slots import MANY, Slot, arrays_of, stacked, type_of
+from .slots import MANY, Slot, stacked, type_of
 from .wide_operations import ASSOCIATIVE, WIDE, reduced
 
 # A call or a loop of fewer equations than this is left whole.
 _SMALL_BODY = 100
-_CALLS = ("jit", "closed_call")
+# Each kind of call, and the parameter that is its jaxpr. No derivative is left to take, so a custom one is no more.
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "remat2": "jaxpr"}
 # These give the same under `vmap` as one at a time. A branch does not, nor does a call to Python.
 _STACKABLE = frozenset(
     """abs add add_any and argmax argmin broadcast_in_dim ceil clamp concatenate convert_element_type copy cos cumsum
     custom_jvp_call digamma div dot_general dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp expm1 floor
     gather ge gt igamma igammac integer_pow iota is_finite jit le le_to lgamma log log1p logistic lt lt_to max min mul
     native ne neg not or pad pow pvary reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape
-    rev round rsqrt scan scatter scatter-add select_if_vmap select_n sign sin slice split sqrt square squeeze stack
-    stop_gradient sub tanh tile transpose unstack xor""".split()  # noqa: SIM905
+    rev round rsqrt scan scatter scatter-add select_if_vmap select_n short_convolution sign sin slice split sqrt square
+    squeeze stack stop_gradient stored sub tanh tile transpose unstack xor""".split()  # noqa: SIM905
 )
 
 
@@ -60,7 +60,7 @@ class _Operation:
 
 def _equations_in(equation: Any) -> Iterator[Any]:
     loop = equation.params.get("loop")
-    for jaxpr in [loop.traced.jaxpr] if loop else core.jaxprs_in_params(equation.params):
+    for jaxpr in [loop.pruned(equation.params["keep"])] if loop else core.jaxprs_in_params(equation.params):
         for each in jaxpr.eqns:
             yield each
             yield from _equations_in(each)
@@ -105,8 +105,7 @@ class _Graph:
         value = value if is_array else np.asarray(value, aval.dtype)
         key = type_of(aval), id(value) if is_array else value.tobytes()
         if key not in self._constants:
-            is_moving = is_array and differentiated([value])[0]
-            self._constants[key] = Slot(is_moving, value, kind=("constant", type_of(aval), is_moving))
+            self._constants[key] = Slot(value, kind=("constant", type_of(aval)))
         return self._constants[key]
 
     def _form(self, equation: Any) -> int | None:
@@ -119,15 +118,13 @@ class _Graph:
 
     def _results(self, equation: Any, operands: tuple[Slot, ...]) -> list[Slot]:
         name = equation.primitive.name
-        if name in _CALLS and _is_large(equation):
-            return self.add(equation.params["jaxpr" if name == "jit" else "call_jaxpr"], operands)
-        # The rule of a custom derivative is made anew at each call, so two are known to be alike only within a `jit`.
-        is_comparable = name in _STACKABLE and name != "custom_jvp_call" and not _is_opened(equation)
-        form = self._form(equation) if is_comparable else None
+        # A small `jit` has one jaxpr for all its calls, and costs less as one operation.
+        if name in _CALLS and (name != "jit" or _is_large(equation)) and not equation.params.get("prevent_cse"):
+            return self.add(equation.params[_CALLS[name]], operands)
+        form = self._form(equation) if name in _STACKABLE and not _is_opened(equation) else None
         if form is not None and (form, operands) in self._done:
             return self._done[form, operands]
-        is_moving = name != "stop_gradient" and any(slot.is_moving for slot in operands)
-        results = [Slot(is_moving and jnp.issubdtype(x.aval.dtype, jnp.inexact)) for x in equation.outvars]
+        results = [Slot() for _ in equation.outvars]
         self._done[form, operands] = results
         self.operations.append(_Operation(equation, operands, results, form))
         return results
@@ -197,15 +194,16 @@ def _run_alone(operation: _Operation, info: Any) -> None:
     elif operation.name in WIDE:
         found = WIDE[operation.name](equation, operands)
     else:
-        found = CONTROL_FLOW[operation.name](_run, equation, operands, operation.results)
+        found = CONTROL_FLOW[operation.name](run, equation, operands)
     for slot, result in zip(operation.results, found, strict=True):
         slot.take_from(result)
 
 
-def _run(closed: Any, arguments: Sequence[Slot]) -> list[Slot]:
+def run(closed: Any, arguments: Sequence[Slot]) -> list[Slot]:
+    """The results of a jaxpr, with each large set of its like operations as one."""
     jaxpr, graph = opened(closed)[0], _Graph()
     for slot, variable in zip(arguments, jaxpr.invars, strict=True):
-        slot.kind = "argument", type_of(variable.aval), slot.is_moving
+        slot.kind = "argument", type_of(variable.aval)
     outputs, info = graph.add(closed, arguments), jaxpr.debug_info.with_unknown_names()
     for members in _like_sets(_with_chains_joined(graph.operations, outputs)):
         if len(members) >= MANY and members[0].form is not None:
@@ -214,15 +212,3 @@ def _run(closed: Any, arguments: Sequence[Slot]) -> list[Slot]:
             for member in members:
                 _run_alone(member, info)
     return outputs
-
-
-def with_like_operations_stacked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function of pytrees of arrays, with each large set of like operations as one. It is for use in `jit`."""
-
-    def as_stacks(*args: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        leaves = jax.tree.leaves(args)
-        outputs = _run(closed, list(map(Slot, differentiated(leaves), leaves)))
-        return jax.tree.unflatten(jax.tree.structure(shapes), arrays_of(outputs))
-
-    return as_stacks

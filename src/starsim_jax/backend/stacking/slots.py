@@ -24,15 +24,12 @@ class Slot:
     """One value of a jaxpr.
 
     Attributes:
-        is_moving: Whether it may depend on what is being differentiated. One that does not is never stacked with one
-            that does, which would give it a tangent, for a guard to refuse or for an infinite slope to make NaN.
         value: The array, if it is held alone.
         stack: Otherwise, the array of which it is a row.
         row: Which row.
         kind: Equal for values that are computed alike.
     """
 
-    is_moving: bool = False
     value: Value = None
     stack: Value = None
     row: int = 0
@@ -81,11 +78,6 @@ def in_order(parts: Sequence[Value], positions: Sequence[Sequence[int] | np.ndar
     return rows_of(parts[0] if len(parts) == 1 else jnp.concatenate(parts), np.argsort(np.concatenate(positions)))
 
 
-def from_vector(table: np.ndarray) -> Value:
-    """A constant that may hold dates. A vector is an argument of the compiled program, which other dates share."""
-    return lax.reshape(table.ravel(), table.shape)
-
-
 def stacked(slots: Sequence[Slot]) -> Value:
     """Values of one type, as the rows of an array."""
     groups = positions_by(slots, lambda x: isinstance(x.value, jax.Array) if x.stack is None else id(x.stack))
@@ -96,7 +88,7 @@ def _stacked_from_one_source(slots: Sequence[Slot]) -> Value:
     if slots[0].stack is not None:
         return rows_of(slots[0].stack, [slot.row for slot in slots])
     if not isinstance(slots[0].value, jax.Array):
-        return from_vector(table) if (table := np.stack([slot.value for slot in slots])).ndim == 2 else table
+        return np.stack([slot.value for slot in slots])
     rows = {slot: row for row, slot in enumerate(dict.fromkeys(slots))}
     return rows_of(jnp.stack([slot.value for slot in rows]), [rows[slot] for slot in slots])
 
@@ -119,26 +111,22 @@ def arrays_of(slots: Sequence[Slot]) -> list[Value]:
 class Packing:
     """How some values cross into or out of a loop: many of one type as one array, and the others each alone."""
 
-    def __init__(self, variables: Sequence[Any], slots: Sequence[Slot]) -> None:
-        self.is_moving = [slot.is_moving for slot in slots]
-        alike = positions_by(zip((type_of(x.aval) for x in variables), self.is_moving, strict=True))
+    def __init__(self, variables: Sequence[Any]) -> None:
+        alike, self.size = positions_by(type_of(each.aval) for each in variables), len(variables)
         self.groups = sorted(
             each for group in alike for each in ([group] if len(group) >= MANY else [[i] for i in group])
         )
 
-    def packed_group(self, group: Sequence[int], slots: Any, axis: int = 0) -> Value:
-        return slots[group[0]].array() if len(group) == 1 else jnp.moveaxis(stacked([slots[i] for i in group]), 0, axis)
-
     def packed(self, slots: Sequence[Slot], axis: int = 0) -> list[Value]:
-        return [self.packed_group(group, slots, axis) for group in self.groups]
+        groups = ([slots[position] for position in group] for group in self.groups)
+        return [each[0].array() if len(each) == 1 else jnp.moveaxis(stacked(each), 0, axis) for each in groups]
 
     def unpacked(self, arrays: Sequence[Value], axis: int = 0) -> list[Slot]:
-        """The inverse of `packed`. An array that is None gives slots that hold nothing."""
-        slots = list(map(Slot, self.is_moving))
+        slots = [Slot() for _ in range(self.size)]
         for group, array in zip(self.groups, arrays, strict=True):
             if len(group) == 1:
                 slots[group[0]].value = array
-            elif array is not None:
+            else:
                 stack = jnp.moveaxis(array, axis, 0)
                 for row, position in enumerate(group):
                     slots[position].stack, slots[position].row = stack, row

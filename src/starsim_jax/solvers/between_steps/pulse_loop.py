@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Bool
 
 from ...backend.arrays import Value, varying_like
-from ...backend.stacking import MANY, from_vector, positions_by
+from ...backend.stacking import MANY, positions_by
 from ...program.nodes import ZERO, Environment, Node, evaluate
 from ...program.program import Program, Pulse
 from ...program.shapes import ByCompartment, ByGroup, StepNumber
@@ -122,9 +122,9 @@ def _in_one_loop(
         return [jnp.zeros((len(members), *program.diseases[pulse.disease_index].shape)) for _ in pulse.flows]
 
     branches = [*map(branch, range(len(kinds))), lambda now, _: now]
-    turns = lax.dynamic_index_in_dim(
-        from_vector(_turns(program, [each.pulse for each in due], kinds)), step, keepdims=False
-    )
+    table = _turns(program, [each.pulse for each in due], kinds)
+    # A constant that is a vector is an argument of the compiled program, which other dates then share.
+    turns = lax.dynamic_index_in_dim(lax.reshape(table.ravel(), table.shape), step, keepdims=False)
     start = varying_like(_Progress(counts, list(map(none_yet, kinds)), jnp.zeros(())), (counts, list(env.values())))
     end = lax.scan(lambda now, turn: (lax.switch(turn[0], branches, now, turn[1]), None), start, turns)[0]
     if (sampler := due[0].sampler) is not None:
