@@ -158,7 +158,7 @@ def executable(traced: jax.stages.Traced, leaves: list[Any], devices: tuple[jax.
 
     with waiting(COMPILING):
         compiled = compiler(fresh_jit(flat).trace(*vectors, *leaves), devices)()
-    return made.setdefault(where, lambda *leaves: out_tree.unflatten(compiled(*vectors, *leaves)))
+    return made.setdefault(where, lambda *leaves: jax.tree.unflatten(out_tree, compiled(*vectors, *leaves)))
 
 
 class KeptJit:
