@@ -738,7 +738,7 @@ class Sim(ToCsv, Displayed):
 
         | The sim runs as | The best point (the first is the default) | The posterior |
         |---|---|---|
-        | An ODE | 'lbfgs', 'adam' or an optax optimiser | 'nuts', 'chees' |
+        | An ODE | 'lbfgs', 'adam' or an optax optimiser | 'nuts', 'chees'; or roughly and sooner, 'laplace' |
         | `binomial`, `tau`, `gillespie` | 'if2', 'adam' or an optax optimiser | 'pmcmc' |
         | Agents, or with code | 'search' | 'abc' |
 

@@ -21,9 +21,11 @@ from . import report
 from .checks.fit_export import to_arviz, to_df, to_xarray
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
+from .density import LogDensity
 from .findings import Findings
 from .fit_target import Fittable
 from .forecasts import forecasts
+from .methods.laplace_draws import USUAL_DRAWS
 from .methods.method_base import run_method
 from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared, refuse_unused
@@ -45,7 +47,7 @@ def fit_sim(sim: Fittable, arguments: FitArguments, earlier: Findings | None = N
     with waiting("Setting up the fit", sim.verbose):
         method, reason, _, notes = ready = prepared(sim, arguments)
     refuse_unused(method, arguments)
-    if earlier is not None:
+    if earlier is not None and earlier.method.is_good_start(earlier.outcome):
         method.earlier = carried_over(earlier, method.posterior.space, method.rng(_NEW_STEPS))
     with on_first(method.posterior.devices):
         for line in (plan(method, reason), *(f"  note: {note}" for note in notes)) if sim.verbose else ():
@@ -152,6 +154,12 @@ class Fit(Displayed):
     def divergences(self) -> int:
         """The number of draws whose Hamiltonian trajectory diverged."""
         return int(np.sum(self._found.outcome.stats.get("diverging", 0)))
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The check of `method='laplace'`, whose draws are in doubt if it is above 0.7; or None for other methods."""
+        shapes = self._found.outcome.stats.get("pareto_k")
+        return None if shapes is None else float(shapes.max())
 
     @property
     def log_likelihood(self) -> float:
@@ -276,7 +284,7 @@ class Fit(Displayed):
     @_on_own_devices
     @waiting("Projecting")
     def project(
-        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
+        self, stop: Any = None, draws: int | None = None, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:
         """Run the fitted model from the start into the future, under one scenario or several.
 
@@ -284,7 +292,8 @@ class Fit(Displayed):
 
         Args:
             stop: The time to run to. By default, the sim's own.
-            draws: The number of runs. The best point of an ODE has only one, unless an intervention has a prior.
+            draws: The number of runs: by default 400, or one at the best point of an ODE. Given there, it runs that
+                many draws of `method='laplace'`, if the fit has a likelihood and no intervention has a prior.
             interventions: Further interventions, or a dict of them by scenario: `dict(baseline=None, masks=masks)`.
                 A parameter of theirs that has a prior, or two bounds, is drawn anew for each run.
             conditioned: Whether a stochastic fit's runs agree with the data before they go on freely. By default
@@ -299,13 +308,31 @@ class Fit(Displayed):
             >>> fit.project(stop=100).results["I"].values.shape
             (101,)
         """
-        count = whole_number(draws, "draws=")
+        count = DRAWS_TO_RUN if draws is None else whole_number(draws, "draws=")
+        drawn = (lambda: self._by_laplace(count)._found) if draws and count > 1 and self._is_a_mode else None
         if not isinstance(interventions, Mapping):
-            return forecasts(self._found, stop, count, [interventions], conditioned)[0]
+            return forecasts(self._found, stop, count, [interventions], conditioned, drawn)[0]
         if not interventions or None in interventions:
             raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        projections = forecasts(self._found, stop, count, list(interventions.values()), conditioned)
+        projections = forecasts(self._found, stop, count, list(interventions.values()), conditioned, drawn)
         return Projections(dict(zip(interventions, projections, strict=True)))
+
+    @property
+    def _is_a_mode(self) -> bool:
+        """Whether this is the best point of an ODE's posterior."""
+        method = self._prepared.method
+        is_smooth = isinstance(method.posterior, LogDensity) and method.posterior.has_likelihood
+        return is_smooth and method.priors and not method.gives_draws
+
+    def _by_laplace(self, draws: int) -> Fit:
+        """The fit by `method='laplace'`, started from this one, with at least so many draws."""
+        draws = max(draws, USUAL_DRAWS)
+        if self.method == "laplace" and self._found.outcome.x.shape[1] >= draws:
+            return self
+        if draws not in (made := vars(self).setdefault("_approximations", {})):
+            arguments = self.arguments._replace(method="laplace", devices=None, settings={"draws": draws})
+            made[draws] = fit_sim(self.declared, arguments, self._found)
+        return made[draws]
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band.
@@ -352,7 +379,7 @@ class Fit(Displayed):
         """A normal approximation about the best point. It warns of parameters that the data cannot tell apart.
 
         Returns:
-            The standard deviations and correlations.
+            The standard deviations and correlations, and `project()`.
 
         Examples:
             >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
@@ -360,7 +387,7 @@ class Fit(Displayed):
             >>> round(float(fit.laplace().std["beta"]), 3)
             0.002
         """
-        return laplace(self._found)
+        return laplace(self._found, self._by_laplace)
 
     def to_df(self) -> pd.DataFrame:
         """The draws, or the best point, as a data frame.
@@ -418,6 +445,6 @@ class Fit(Displayed):
         """
         if self.samples is None:
             raise ValueError(
-                f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'chees', 'pmcmc' or 'abc'."
+                f"A fit by {self.method} has no draws. For ArviZ, use method='nuts', 'laplace', 'pmcmc' or 'abc'."
             )
         return to_arviz(self._found.method, self._found.outcome)

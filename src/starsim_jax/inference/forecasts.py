@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,12 +33,22 @@ _SCENARIOS = 2**31
 
 
 def forecasts(
-    found: Findings, stop: Any, count: int, scenarios: Sequence[Any], conditioned: bool | None
+    found: Findings,
+    stop: Any,
+    count: int,
+    scenarios: Sequence[Any],
+    conditioned: bool | None,
+    drawn: Callable[[], Findings] | None = None,
 ) -> list[Projection]:
-    """A projection for each of the `scenarios`, which are further interventions or None. Their runs are paired."""
+    """A projection for each of the `scenarios`, which are further interventions or None. Their runs are paired.
+
+    `drawn` gives draws about a best point, which are run in its place if nothing else would make the runs differ.
+    """
     changes = [_changes(found.method.sim, stop, each) for each in scenarios]
     sims = [_changed(found.method.sim, each) for each in changes]
     priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
+    if drawn and not priors.are_drawn:
+        return forecasts(drawn(), stop, count, scenarios, conditioned)
     return [_forecast(found, sim, each, priors, count, conditioned) for sim, each in zip(sims, changes, strict=True)]
 
 

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ...backend.arrays import Value
-from ...errors import FitWarning
+from ...backend.workers import Workers
+from ...errors import FitWarning, whole_number
 from ...io.csv_frames import guarded_frame
 from ...io.display import Card, Displayed, listed, not_echoed
 from ...options import require_memory
-from ..density import LogDensity, loss_of, numpy_loss
+from ..density import LogDensity, Loss, numpy_loss
 from ..findings import Findings
 from ..methods.method_base import workers_for
+from ..methods.modes import curvature_along, root_of, spreads_of
 from ..methods.optimisers import descend
 from ..posterior import Observations, Posterior
+from ..projection import DRAWS_TO_RUN
 from .surface import fitted_surface
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ..fitting import Fit
 
 # No direction is wider than a uniform prior, which is a logistic distribution in unconstrained units.
 _LEAST_CURVATURE = 3 / np.pi**2
@@ -30,10 +36,15 @@ _LEAST_CURVATURE = 3 / np.pi**2
 # one that parameters trade off along, since a ridge that curves looks shorter than it is.
 _OPEN, _RIDGE, _RIDGE_CORRELATION = 1.0, 0.35, 0.97
 _LEAST_LOADING = 0.25
+# Gives the fit by `method='laplace'`, with at least so many draws.
+Drawn = Callable[[int], "Fit"]
 
 
 class Laplace(Displayed):
     """A normal approximation about a fit's best point: what `fit.laplace()` returns.
+
+    A fitted spread, of a random walk or a hierarchy, has no useful best point. With one, this is the normal that has
+    the mean and the covariance of the draws of `method='laplace'`.
 
     Attributes:
         pars: The best point, by name.
@@ -48,8 +59,10 @@ class Laplace(Displayed):
         []
     """
 
-    def __init__(self, posterior: Posterior, x: np.ndarray, curvature: np.ndarray, information: np.ndarray) -> None:
-        self._posterior, self._x = posterior, x
+    def __init__(
+        self, posterior: Posterior, x: np.ndarray, curvature: np.ndarray, information: np.ndarray, drawn: Drawn
+    ) -> None:
+        self._posterior, self._x, self._drawn = posterior, x, drawn
         self._is_held = _on_bounds(posterior, x, information)
         # Those are held where they are, and everything else is worked out without them.
         is_free, apart = np.outer(~self._is_held, ~self._is_held), np.diag(100.0 * self._is_held)
@@ -118,6 +131,25 @@ class Laplace(Displayed):
         """
         return self._posterior.constrain(self._points(draws, rand_seed))
 
+    def project(self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None) -> Any:
+        """Run an ODE into the future from the draws of `method='laplace'`, which starts at the best point.
+
+        Args:
+            stop: As in `fit.project`.
+            draws: The number of runs.
+            interventions: As in `fit.project`.
+
+        Returns:
+            What `fit.project` does.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.laplace().project(stop=100).results["I"].values.shape
+            (400, 101)
+        """
+        return self._drawn(whole_number(draws, "draws=")).project(stop, draws, interventions)
+
     def summarize(self) -> pd.DataFrame:
         """Print the best point, with its standard deviations and 90% intervals.
 
@@ -144,22 +176,29 @@ class Laplace(Displayed):
         return not_echoed(frame)
 
 
-def laplace(found: Findings) -> Laplace:
+def laplace(found: Findings, drawn: Drawn) -> Laplace:
     method, posterior, x, particle_filter = (
         found.method,
         found.posterior,
         found.x,
         found.filter("A Laplace approximation"),
     )
+    doubts: tuple[str, ...] = ()
     covariance, dtype = found.outcome.covariance, posterior.initial.dtype
     require_memory(8 * len(x) ** 2, f"The curvature in {len(x):,} numbers", "Fit fewer")
     with workers_for(posterior, "Laplace", None, method.sim.verbose and particle_filter is not None) as workers:
         if particle_filter is None:
             assert isinstance(posterior, LogDensity)
-            x = descend(numpy_loss(posterior, method.priors), np.asarray(x, float), workers, "L-BFGS-B", 2000).x
-            hessian = jax.hessian(loss_of(posterior, method.priors))
-            curvature = posterior.jit(hessian)(x.astype(dtype), posterior.observations)
-            information = _information(posterior, x.astype(dtype))
+            if method.priors and spreads_of(posterior).groups:
+                # Enough draws for a covariance of full rank.
+                outcome = drawn(2 * len(x))._found.outcome
+                points, doubts = outcome.x[0], outcome.problems
+                x, curvature = points.mean(0), np.linalg.pinv(np.cov(points.T), hermitian=True)
+            else:
+                loss = numpy_loss(posterior, method.priors)
+                x = descend(loss, np.asarray(x, float), workers, "L-BFGS-B", 2000).x
+                curvature = _curvature(loss, x, dtype, workers)
+            information = _information(posterior, x, root_of(curvature))
         else:
             log_prior = jax.hessian(lambda point: posterior.space.transform(point)[1] * method.priors)
             prior = -np.asarray(posterior.jit(log_prior)(x.astype(dtype)))
@@ -169,29 +208,46 @@ def laplace(found: Findings) -> Laplace:
         raise ValueError(
             "The log posterior has no finite curvature at the best point. Use fit.profile(), or a posterior."
         )
-    normal = Laplace(posterior, np.asarray(x, float), np.asarray(curvature, float), np.asarray(information, float))
+    normal = Laplace(posterior, np.asarray(x, float), np.asarray(curvature, float), information, drawn)
     for problem in normal.problems:
         warnings.warn(problem, FitWarning, stacklevel=3)
+    normal.problems += doubts
     return normal
 
 
-def _information(density: LogDensity, x: Value) -> Value:
-    """The likelihood's curvature with the model made linear (Gauss and Newton's), which is flat along any ridge."""
+def _curvature(loss: Loss, x: np.ndarray, dtype: np.dtype, workers: Workers) -> np.ndarray:
+    """By differences of the gradient, first along the axes and then over lengths that suit each direction."""
+    rough = curvature_along(loss, x, 0.01 * np.eye(len(x)), dtype, workers)
+    return curvature_along(loss, x, root_of(rough), dtype, workers)
+
+
+def _information(density: LogDensity, x: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The likelihood's curvature with the model made linear (Gauss and Newton's), which is flat along any ridge.
+
+    The slopes are differences along the columns of `root`, since a run compiles far sooner than its derivatives.
+    """
 
     def outputs(point: Value) -> Value:
         values = density.space.transform(point)[0]
         return values, density.expected_in(density.run(values))
 
-    def curvature(point: Value, observations: Observations) -> Value:
-        centre, derivatives = outputs(point), jax.jacfwd(outputs)(point)
+    def loss(step: Value, centre: Any, slopes: Any, observations: Observations) -> Value:
+        values, expected = jax.tree.map(lambda value, slope: value + slope @ step, centre, slopes)
+        return -density.log_likelihood(values, observations, expected)
 
-        def loss(step: Value) -> Value:
-            values, expected = jax.tree.map(lambda value, derivative: value + derivative @ step, centre, derivatives)
-            return -density.log_likelihood(values, observations, expected)
+    run, dtype = density.jit(outputs, "outputs"), density.initial.dtype
+    length = 0.01 if dtype == np.float64 else 0.1
 
-        return jax.hessian(loss)(jnp.zeros_like(point))
+    def at(points: np.ndarray) -> Any:
+        found = jax.device_get([run(point.astype(dtype)) for point in points])
+        return jax.tree.map(lambda *each: np.stack(each, -1), *found)
 
-    return density.jit(curvature)(x, density.observations)
+    slopes = jax.tree.map(lambda a, b: (a - b) / (2 * length), at(x + length * root.T), at(x - length * root.T))
+    whitened = density.jit(jax.hessian(loss))(
+        np.zeros(len(x), dtype), run(x.astype(dtype)), slopes, density.observations
+    )
+    inverse = np.linalg.inv(root)
+    return inverse.T @ np.asarray(whitened, float) @ inverse
 
 
 def _on_bounds(posterior: Posterior, x: np.ndarray, information: np.ndarray) -> np.ndarray:

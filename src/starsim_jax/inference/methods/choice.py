@@ -18,6 +18,7 @@ from . import (
     hamiltonian,
     if2,
     iterated_filtering,
+    laplace_draws,
     method_base,
     nelder_mead,
     nuts,
@@ -27,15 +28,17 @@ from . import (
 from .abc_smc import ABC
 from .chees import ChEES
 from .iterated_filtering import GradientAscent, IteratedFiltering
+from .laplace_draws import LaplaceDraws
 from .method_base import Method
 from .nelder_mead import NelderMead
 from .nuts import NUTS
 from .optimisers import LBFGS, Optax
 from .pmcmc import PMCMC
 
-METHODS = ("lbfgs", "adam", "nuts", "chees", "if2", "pmcmc", "search", "abc")
+METHODS = ("lbfgs", "adam", "nuts", "chees", "laplace", "if2", "pmcmc", "search", "abc")
 _FOR_ANY: dict[str, Any] = {"search": NelderMead, "abc": ABC}
-_FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES} | _FOR_ANY
+_FOR_ODE: dict[str, Any] = {"lbfgs": LBFGS, "adam": Optax, "nuts": NUTS, "chees": ChEES, "laplace": LaplaceDraws}
+_FOR_ODE |= _FOR_ANY
 _FOR_FILTER: dict[str, Any] = {"if2": IteratedFiltering, "adam": GradientAscent, "pmcmc": PMCMC} | _FOR_ANY
 SAMPLERS = [name for name in METHODS if (_FOR_ODE | _FOR_FILTER)[name].gives_draws]
 # The named tuples that the methods' states are made of. Saved fits hold these tags and the tuples' fields, so
@@ -53,6 +56,9 @@ STATE_TYPES: dict[str, type] = {
     "nuts.Chain": nuts.NUTSChain,
     "nuts.Averaging": nuts.DualAveraging,
     "chees.Ensemble": chees.Ensemble,
+    "laplace.State": laplace_draws.LaplaceState,
+    "laplace.WeightCheck": laplace_draws.WeightCheck,
+    "laplace.Batch": laplace_draws.LaplaceBatch,
     "pmcmc.Chain": pmcmc.ParticleChain,
     "pmcmc.Proposal": pmcmc.Proposal,
     "iterated.Climb": iterated_filtering.MaximisationState,

@@ -69,6 +69,10 @@ class Method(ABC):
     def require_conditioning(self) -> None:  # noqa: B027
         """Raise if the runs at its values cannot be made to agree with the data."""
 
+    def is_good_start(self, outcome: MethodResult) -> bool:
+        """Whether a fit that starts from this outcome would find all that a fresh one does."""
+        return True
+
     def heading(self, outcome: MethodResult) -> str:
         return f"Best point by {self.name}"
 

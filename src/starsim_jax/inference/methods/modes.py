@@ -165,7 +165,7 @@ class Geometry:
         free = np.setdiff1d(np.arange(self.size), self.spreads.hyper)
         root = 0.01 * np.eye(len(free))
         for count in range(_MOST_PASSES):
-            root = self._conditional_root(x, free, root)
+            root = root_of(curvature_along(self._loss, x, root, self.dtype, self.workers, free))
             about = self._about(x, free, root)
             mode = self._whitened_descent(about, np.zeros(self.size))
             # The first differences were taken before any scale was known.
@@ -173,14 +173,6 @@ class Geometry:
                 break
             x = mode.x
         return mode
-
-    def _conditional_root(self, x: np.ndarray, free: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """A root of the covariance of the `free` numbers given the spreads, by differences along a `guess` at it."""
-        directions = np.zeros((self.size, len(free)))
-        directions[free] = guess
-        changes = self._differences(self._loss, x, directions)[free]
-        inverse, curvature = np.linalg.inv(guess), guess.T @ changes
-        return _root_of(inverse.T @ (curvature + curvature.T) / 2 @ inverse)
 
     def _about(self, x: np.ndarray, free: np.ndarray, conditional: np.ndarray) -> Mode:
         """The coordinates that the curvature at `x` gives."""
@@ -192,30 +184,44 @@ class Geometry:
         centre, loss = self.spreads.recentred(recentring, x, at), self.loss(recentring)
         # At given spreads the change is linear, so only the curvature along the spreads is still unknown.
         root, axes = (self.spreads.recentred(recentring, x + root.T, at) - centre).T, np.eye(self.size)[:, hyper]
-        changes = self._differences(loss, centre, 0.1 * axes) / 0.1
+        changes = _differences(loss, centre, 0.1 * axes, self.dtype, self.workers) / 0.1
         cross = root.T @ changes
         marginal = (changes[hyper] + changes[hyper].T) / 2 - cross.T @ cross
-        first = (axes - root @ cross) @ _root_of(marginal)
+        first = (axes - root @ cross) @ root_of(marginal)
         return Mode(x, loss(centre)[0], recentring, centre, np.hstack([first, root]))
 
-    def _differences(self, loss: Loss, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The Hessian times each direction, which should be about a standard deviation long."""
-        step, here = 0.01 if self.dtype == np.float64 else 0.2, loss(point)[1]
 
-        def along(direction: np.ndarray) -> np.ndarray:
-            self.workers.tick()
-            found = []
-            for length in (step, -step):
-                value, gradient = loss(point + length * direction)
-                found += [(gradient - here) / length] if np.isfinite(value) else []
-                if found and self.size > _MANY_NUMBERS:
-                    break
-            return np.mean(found or [0 * here], 0)
+def _differences(
+    loss: Loss, point: np.ndarray, directions: np.ndarray, dtype: np.dtype, workers: Workers
+) -> np.ndarray:
+    """The Hessian times each direction, which should be about a standard deviation long."""
+    step, here = 0.01 if dtype == np.float64 else 0.2, loss(point)[1]
 
-        parts = self.workers.map(lambda rows: list(map(along, rows)), np.array_split(directions.T, 8))
-        return np.array([row for part in parts for row in part]).T
+    def along(direction: np.ndarray) -> np.ndarray:
+        workers.tick()
+        found = []
+        for length in (step, -step):
+            value, gradient = loss(point + length * direction)
+            found += [(gradient - here) / length] if np.isfinite(value) else []
+            if found and len(point) > _MANY_NUMBERS:
+                break
+        return np.mean(found or [0 * here], 0)
+
+    parts = workers.map(lambda rows: list(map(along, rows)), np.array_split(directions.T, 8))
+    return np.array([row for part in parts for row in part]).T
 
 
-def _root_of(precision: np.ndarray) -> np.ndarray:
+def curvature_along(
+    loss: Loss, x: np.ndarray, guess: np.ndarray, dtype: np.dtype, workers: Workers, free: Any = slice(None)
+) -> np.ndarray:
+    """The Hessian in the `free` numbers, by differences along a `guess` at a root of its inverse."""
+    directions = np.zeros((len(x), len(guess)))
+    directions[free] = guess
+    inverse, curvature = np.linalg.inv(guess), guess.T @ _differences(loss, x, directions, dtype, workers)[free]
+    return inverse.T @ (curvature + curvature.T) / 2 @ inverse
+
+
+def root_of(precision: np.ndarray) -> np.ndarray:
+    """A root of the covariance, which is of limited width where the posterior is flat."""
     values, vectors = np.linalg.eigh(precision)
     return vectors / np.sqrt(np.maximum(abs(values), _WIDEST**-2))

@@ -139,14 +139,18 @@ class LBFGS(Optimiser):
             return LBFGSState(starting_points(self.posterior, loss, self.starts, rng))
         return LBFGSState([self.first_guess, *starting_points(self.posterior, loss, self._first_count, rng)[:-1]])
 
+    def _are_too_few(self, optima: Sequence[Optimum]) -> bool:
+        """If the usual starts found several modes; or if, in an update, the last best point led to a lesser one."""
+        is_beaten = len(optima) == 2 and optima[1].loss < optima[0].loss
+        return (len(optima) == self.starts or is_beaten) and are_several_modes(optima)
+
     def states(self, state: LBFGSState | None, workers: Workers) -> Iterator[LBFGSState]:
         loss = numpy_loss(self.posterior, self.priors)
         state = state or self._first(loss)
         while state.starts:
             optimum = descend(loss, state.starts[0], workers, "L-BFGS-B", self.steps)
             state = LBFGSState(state.starts[1:], (*state.optima, optimum))
-            is_first_round = not state.starts and len(state.optima) <= self.starts
-            if self.may_add and is_first_round and are_several_modes(state.optima):
+            if self.may_add and not state.starts and self._are_too_few(state.optima):
                 state = state._replace(starts=starting_points(self.posterior, loss, FURTHER_STARTS, self.rng())[1:])
                 workers.bar.total += len(state.starts)
             yield state

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, waiving
 from ...inference.fitting import Fit
-from ...inference.projection import DRAWS_TO_RUN
 from ...multisim import MultiSim
 from ...sim import Sim
 
@@ -64,6 +63,9 @@ def lowered_again(sim: Sim, is_run: bool) -> Sim:
 class EndedFit(Fit):
     """A fit whose method or model has changed since it was saved. It has all that was found, but cannot go on."""
 
+    # Draws about its best point would be of today's model and data.
+    _is_a_mode = False
+
     def __init__(self, fit: Fit, waived: list[Exception]) -> None:
         vars(self).update(vars(fit), state=None)
         self._refusals = waived
@@ -87,7 +89,7 @@ class EndedFit(Fit):
         return sim
 
     def project(
-        self, stop: Any = None, draws: int = DRAWS_TO_RUN, interventions: Any = None, conditioned: bool | None = None
+        self, stop: Any = None, draws: int | None = None, interventions: Any = None, conditioned: bool | None = None
     ) -> Any:
         """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
         if conditioned is None and (history := history_of(self)) and UNCONDITIONED in history.differences:

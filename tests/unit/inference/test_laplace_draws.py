@@ -1,0 +1,89 @@
+"""`method='laplace'`, against posteriors that are known by quadrature or in closed form."""
+
+import numpy as np
+import pytest
+from builders import A, B, decaying
+from scipy import stats
+
+import starsim_jax as ss
+
+pytestmark = pytest.mark.slow
+SEEN = np.array([31.0, 44, 58, 61, 47, 70])
+
+
+def assert_near(draws, grid, weights):
+    """Within a quarter of a standard deviation, in the mean and in the spread."""
+    mean = np.average(grid, weights=weights)
+    sd = np.average((grid - mean) ** 2, weights=weights) ** 0.5
+    assert abs(draws.mean() - mean) < sd / 4 and abs(draws.std() - sd) < sd / 4
+
+
+def arrivals(rate, seen):
+    places = list("abcdef")[: len(seen)]
+    data = dict(t=[1] * len(seen), place=places, arrive=seen)
+    return ss.Sim(ss.Disease(arrive=ss.outside >> A @ rate), stratify=dict(place=places), data=data)
+
+
+@pytest.mark.filterwarnings("ignore:The data say little")
+@pytest.mark.parametrize("noise", [2, 25])
+def test_a_spread_is_integrated_over_under_strong_data_and_weak(noise):
+    spread = ss.par(10, prior=ss.expon(mean=10), name="spread")
+    sim = arrivals(500 + ss.par(0, by="place", prior=ss.normal(0, spread), name="effect"), 450 + SEEN)
+    fit = sim.fit(likelihood=ss.normal(std=noise), method="laplace")
+    grid = np.linspace(0.01, 150, 5000)
+    variances = grid**2 + noise**2
+    weights = np.exp(-grid / 10) * stats.norm.pdf(SEEN[:, None], 50, variances**0.5).prod(0)
+    assert fit.converged and np.isfinite(fit.pareto_k)
+    assert_near(fit.samples["spread"], grid, weights)
+    exact = (SEEN - 50) * np.average(grid**2 / variances, weights=weights)
+    assert (abs(fit.pars["effect"] - exact) < fit.samples["effect"].std((0, 1)) / 4).all()
+    assert fit.laplace().pars["spread"] == pytest.approx(np.exp(np.log(fit.samples["spread"]).mean()))
+
+
+def test_a_skewed_posterior_is_drawn_saved_resumed_updated_and_projected(tmp_path, capsys):
+    def sim(counts):
+        rate = ss.par(1, prior=ss.gamma(shape=1.5, scale=2), name="rate")
+        return ss.Sim(ss.Disease(arrive=ss.outside >> A @ rate), data=dict(t=[1, 2, 3][: len(counts)], arrive=counts))
+
+    def is_gamma(draws, counts):
+        exact = stats.gamma(1.5 + sum(counts), scale=1 / (0.5 + len(counts)))
+        return stats.kstest(draws.ravel(), exact.cdf).pvalue > 0.01
+
+    fit = sim([0, 1]).fit(likelihood=ss.poisson(), method="laplace")
+    assert fit.samples["rate"].shape == (1, 500) and fit.converged and is_gamma(fit.samples["rate"], [0, 1])
+    assert list(fit.summarize()) == ["mean", "sd", "5%", "50%", "95%"] and "Pareto k" in capsys.readouterr().out
+    ss.save(tmp_path / "fit.ssj", fit)
+    more = ss.load(tmp_path / "fit.ssj").resume(draws=300).samples["rate"]
+    assert (more[:, :500] == fit.samples["rate"]).all() and is_gamma(more[:, 500:], [0, 1]) and more.size == 800
+    assert is_gamma(fit.update(dict(t=[1, 2, 3], arrive=[0, 2, 6])).samples["rate"], [0, 2, 6])
+    assert is_gamma(fit.project(stop=5).results["arrive"].values[:, -1], [0, 1])
+    assert len(fit.to_df()) == 500 and fit.to_arviz().log_likelihood["arrive"].shape == (1, 500, 2)
+    best = sim([0, 1]).fit(likelihood=ss.poisson())
+    assert best.project().results["arrive"].values.ndim == 1
+    for future in (best.project(stop=5, draws=300), best.laplace().project(stop=5, draws=300)):
+        assert len(runs := future.results["arrive"].values) == 300 and is_gamma(runs[:, -1], [0, 1])
+
+
+def test_two_modes_are_reported_and_still_after_an_update():
+    root = ss.par(1, prior=ss.normal(0, 8), name="root")
+    sim = ss.Sim(ss.Disease(arrive=ss.outside >> A @ (1 + root**2)), data=dict(t=[1], arrive=[50]))
+    with pytest.warns(ss.FitWarning, match="several modes"):
+        fit = sim.fit(likelihood=ss.poisson(), method="laplace")
+    with pytest.warns(ss.FitWarning, match="several modes"):
+        assert not fit.update(dict(t=[1, 2], arrive=[50, 45])).converged
+
+
+def test_a_thin_curved_ridge_fails_the_check():
+    """The data fix the sum of two rates to within a thousandth, which is a sharp bend on the scale of their logs."""
+    first, second = (ss.par(25, prior=ss.lognormal(mean=25, std=40), name=name) for name in ("first", "second"))
+    sim = ss.Sim(ss.Disease(arrive=ss.outside >> B @ (first + second)), data=dict(t=[1], arrive=[30]))
+    with pytest.warns(ss.FitWarning, match="Use method='nuts'"):
+        assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace").converged
+
+
+def test_it_needs_an_ode_and_a_likelihood():
+    sim = ss.Sim(decaying(), total_pop=100, data=dict(t=[1], A=[60]))
+    with pytest.raises(ValueError, match="method='laplace' needs a likelihood"):
+        sim.fit(method="laplace")
+    with pytest.raises(ss.CapabilityError, match="method='laplace' needs an exact likelihood"):
+        sim.new(solver="binomial").fit(likelihood=ss.poisson(), method="laplace")
