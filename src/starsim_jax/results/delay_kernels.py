@@ -20,6 +20,7 @@ from .convolution import Kernel
 
 # The lags about a delay's mean that are integrated finely. Beyond them, it is either over or smooth within a step.
 _NEAR_MEAN = 4
+_MOST_WRITTEN_OUT = 2000
 
 
 def kernels(
@@ -35,7 +36,7 @@ def kernels(
         overlaps = -legendre.legder(overlaps, scl=2)
         family, step = family_of(delay, env), dt / evaluate(delay.scale, env)
         terms = _integrals(family, step, _lags(delay, rank), len(overlaps), 8 + moments)
-    same, following = jnp.split(_mixed(terms, overlaps.reshape(len(overlaps), -1)), 2, 1)
+    same, following = jnp.split(_mixed(stored(terms), overlaps.reshape(len(overlaps), -1)), 2, 1)
     both = same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1))
     return both[:, :-2].reshape(delay.lags, moments, moments_out, *both.shape[2:]), jax.lax.stop_gradient(both[:, -2:])
 
@@ -79,8 +80,10 @@ def _wanted_overlaps(moments: int, moments_out: int) -> np.ndarray:
 
 
 def _mixed(values: Float[Array, "lags rows *groups"], matrix: np.ndarray) -> Float[Array, "lags columns *groups"]:
-    """A product with a small matrix, written out so that it can be part of a kernel."""
-    values, rows = stored(values), matrix.reshape(matrix.shape + (1,) * (values.ndim - 2))
+    """A product with a small matrix. For few values it is written out, so that it can be part of a kernel."""
+    if values.size > _MOST_WRITTEN_OUT:
+        return jnp.einsum("jr...,rc->jc...", values, matrix)
+    rows = matrix.reshape(matrix.shape + (1,) * (values.ndim - 2))
     return functools.reduce(operator.add, (values[:, index, None] * row for index, row in enumerate(rows)))
 
 
@@ -108,18 +111,20 @@ def _integrals(
     if isinstance(family, families.Beta) or len(lags) <= 1 + _NEAR_MEAN:
         return finely(lags)
     nodes, shares = legendre.leggauss(count)
-    values = family.cdf((lags + (nodes.reshape((-1,) + (1,) * rank) + 1) / 2) * step)
-    coarse = _mixed(values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
+    # In one row, so that the loop over them is vectorised.
+    values = stored(family.cdf(np.add.outer(lags.ravel(), (nodes + 1) / 2).reshape((-1,) + (1,) * rank) * step))
+    values = values.reshape(len(lags), count, *values.shape[1:])
+    integrals = _mixed(values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
     sharp = _sharp_lags(family, step, rank)[:, None]
-    is_sharp = lags[:, None] == sharp
-    return jnp.where(is_sharp.any(1), 0.0, coarse) + (is_sharp * finely(sharp)).sum(1)
+    for lag, fine in zip(sharp, finely(sharp), strict=True):
+        integrals = jnp.where(lags == lag, fine, integrals)
+    return integrals
 
 
 def _sharp_lags(family: families.Family, step: Value, rank: int) -> Float[Array, "lags *groups"]:
-    """The lags in which the distribution function may have a corner or rise steeply, each once. Any spare is -1."""
+    """The lags in which the distribution function may have a corner or rise steeply."""
     if isinstance(family, families.Uniform):
-        low, high = (jnp.floor(end / step) for end in family.support)
-        lags = [low, jnp.where(high > low, high, -1.0)]
+        lags = [jnp.floor(end / step) for end in family.support]
     else:
         first = jnp.maximum(jnp.floor(family.mean / step - (_NEAR_MEAN - 1) / 2), 1)
         lags = [jnp.zeros_like(first), *(first + lag for lag in range(_NEAR_MEAN))]
