@@ -64,7 +64,7 @@ def test_the_tails_effective_size_sees_what_the_bulks_does_not():
 
 def test_gradients_correct_a_covariance_from_fewer_draws_than_numbers():
     rng, root = np.random.default_rng(0), np.diag([0.02, 50, *[1.0] * 198])
-    for _ in range(3):
+    for _ in range(5):
         draws = rng.standard_normal((100, 200))
         scales, directions = nuts._correction(draws @ root.T, -draws @ np.linalg.inv(root))
         root = (directions / scales).T @ root
