@@ -152,10 +152,11 @@ class System:
             # The added dimensions' levels often start empty, so they share their floors.
             added = tuple(range(1 + self.program.added))
             people = size * ~disease.rows_in(disease.environmental) if disease.environmental else size
-            infected = (people * is_infected).sum(added, keepdims=True)
+            infected = kept(jnp.where(is_infected, people, 0).sum(added, keepdims=True))
             floor = _OF_GROUP_INFECTED * infected + (1e-200 if size.dtype == jnp.float64 else 1e-30)
             if infected.size > 1:
                 floor += _OF_ALL_INFECTED * infected.sum()
+            floor, others = kept((floor, _OF_GROUP * people.sum(added, keepdims=True)))
             own = size * np.where(is_infected, 1.0, _OF_UNINFECTED)
-            scales.append(own + floor + _OF_GROUP * people.sum(added, keepdims=True) * ~is_infected)
+            scales.append(own + floor + others * ~is_infected)
         return tuple(scales)

@@ -130,6 +130,11 @@ def _combination(weights: Sequence[Value], derivatives: Sequence[Value]) -> Valu
     return functools.reduce(operator.add, map(operator.mul, weights, derivatives))
 
 
+def _scaled(weights: Sequence[float], length: Value) -> list[Value]:
+    """Weights that are not literals, which LLVM would load into a vector again for each element."""
+    return [weight * length for weight in weights]
+
+
 def take_step(
     system: System, fixed: Any, segment: Segment, counts: Counts, at: Value, span: Value
 ) -> tuple[RungeKuttaStep, Value]:
@@ -145,11 +150,12 @@ def take_step(
 
     stages = [derivatives(at, counts)]
     for weights, time in zip(_STAGES, _TIMES, strict=True):
-        ends = jax.tree.map(
-            lambda y, *k, w=weights: y + length * _combination(w, k), counts, *(s.counts for s in stages)
-        )
+        scaled = _scaled(weights, length)
+        ends = jax.tree.map(lambda y, *k, w=scaled: y + _combination(w, k), counts, *(s.counts for s in stages))
         stages.append(derivatives(at + time * span, ends := kept(ends)))
-    gains = jax.tree.map(lambda *k: length * _combination(_STAGES[-1], k), *(stage.counters for stage in stages))
+    gains = jax.tree.map(
+        lambda *k: _combination(_scaled(_STAGES[-1], length), k), *(stage.counters for stage in stages)
+    )
     curves = None
     if segment.reach is not None:
         counters = tuple(
@@ -163,10 +169,11 @@ def take_step(
     sizes = kept(tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True)))
     errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
     for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
-        error = jnp.abs(length * _combination(_ERROR, [stage.counts[index] for stage in stages]))
+        scaled = _scaled(_ERROR, length / _tolerance(system, size))
+        error = jnp.abs(_combination(scaled, [stage.counts[index] for stage in stages]))
         # An empty compartment, or one at rest, shows no error, but its derivatives still need steps it can follow.
         turnover = (length * stages[0].fastest[index]) ** 4
-        ratios = jnp.maximum(error / (_tolerance(system, error) * scale), jnp.where(size == 0, turnover / 0.6**4, 0))
+        ratios = jnp.maximum(error / scale, jnp.where(size == 0, turnover / 0.6**4, 0))
         errors += [_largest(ratios), turnover / 3.0**4]
     return RungeKuttaStep(ends, gains, curves), functools.reduce(jnp.maximum, errors)
 
@@ -181,8 +188,8 @@ def _largest(values: Value) -> Value:
     return _largest(stored(jnp.maximum(columns, values[-width:])))
 
 
-def _tolerance(system: System, error: Value) -> float:
-    if error.dtype != jnp.float64:
+def _tolerance(system: System, size: Value) -> float:
+    if size.dtype != jnp.float64:
         return 1e-5
     # The estimate can miss the error at a jump by a factor of 50.
     return 1e-7 if system.may_jump else 1e-5
