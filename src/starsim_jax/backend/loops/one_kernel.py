@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax import lax
 from jax.extend import core
 
@@ -67,11 +68,14 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, for arrays, as one kernel."""
 
     def reading_all(*values: Any) -> Any:
-        return function(*values), [value.ravel()[:1] for value in values]
+        firsts = [value.ravel()[0] for value in values]
+        keys = [x for x in firsts if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)]
+        # One sum compiles faster than an output for each.
+        return function(*values), keys, sum(x.astype(float) for x in firsts if all(x is not key for key in keys))
 
     if any(arg.size == 0 for arg in args):
         return function(*args)
     # jaxlib 0.10 aborts the process if a marked call has an argument that XLA has found to be unused. So the call
-    # returns a number from each, and the barriers keep XLA from dropping those or from folding constants into them.
+    # reads a number from each, and the barriers keep XLA from dropping those or from folding constants into them.
     marked = xla_metadata_call(reading_all, xla_cpu_small_call="true", inlineable="false")
     return lax.optimization_barrier(marked(*lax.optimization_barrier(args)))[0]

@@ -75,9 +75,14 @@ _OF_UNINFECTED = 0.1
 _FEW = 8
 
 
+def is_wide(value: Value) -> bool:
+    """Whether an array is worked on by a loop over memory. The few numbers of a small one stay in registers."""
+    return jnp.size(value) > _FEW
+
+
 def kept(values: Any) -> Any:
-    """Arrays that several others read, each worked out once. The few numbers of a small one are best in registers."""
-    return jax.tree.map(lambda x: stored(x) if jnp.size(x) > _FEW else x, values)
+    """Arrays that several others read, with each wide one worked out once."""
+    return jax.tree.map(lambda x: stored(x) if is_wide(x) else x, values)
 
 
 class System:

@@ -23,7 +23,7 @@ from ...backend.interrupts import is_stopped
 from ...backend.stored import stored
 from ...program.shapes import ByGroup
 from ..base import Counts
-from .ode_system import Derivatives, Problem, Segment, Solution, System, kept
+from .ode_system import Derivatives, Problem, Segment, Solution, System, is_wide, kept
 from .sliding import Slide, has_strayed, slide
 
 MOST_ATTEMPTS = 4096
@@ -130,9 +130,11 @@ def _combination(weights: Sequence[Value], derivatives: Sequence[Value]) -> Valu
     return functools.reduce(operator.add, map(operator.mul, weights, derivatives))
 
 
-def _scaled(weights: Sequence[float], length: Value) -> list[Value]:
-    """Weights that are not literals, which LLVM would load into a vector again for each element."""
-    return [weight * length for weight in weights]
+def _increment(length: Value, weights: Sequence[float], derivatives: Sequence[Value]) -> Value:
+    if is_wide(derivatives[0]):
+        # LLVM would load a literal weight into a vector again for each element.
+        return _combination([weight * length for weight in weights], derivatives)
+    return length * _combination(weights, derivatives)
 
 
 def take_step(
@@ -150,12 +152,9 @@ def take_step(
 
     stages = [derivatives(at, counts)]
     for weights, time in zip(_STAGES, _TIMES, strict=True):
-        scaled = _scaled(weights, length)
-        ends = jax.tree.map(lambda y, *k, w=scaled: y + _combination(w, k), counts, *(s.counts for s in stages))
+        ends = jax.tree.map(lambda y, *k, w=weights: y + _increment(length, w, k), counts, *(s.counts for s in stages))
         stages.append(derivatives(at + time * span, ends := kept(ends)))
-    gains = jax.tree.map(
-        lambda *k: _combination(_scaled(_STAGES[-1], length), k), *(stage.counters for stage in stages)
-    )
+    gains = jax.tree.map(lambda *k: _increment(length, _STAGES[-1], k), *(stage.counters for stage in stages))
     curves = None
     if segment.reach is not None:
         counters = tuple(
@@ -169,8 +168,8 @@ def take_step(
     sizes = kept(tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True)))
     errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
     for index, (size, scale) in enumerate(zip(sizes, system.error_scales(sizes), strict=True)):
-        scaled = _scaled(_ERROR, length / _tolerance(system, size))
-        error = jnp.abs(_combination(scaled, [stage.counts[index] for stage in stages]))
+        per_tolerance = length * (1 / _tolerance(system, size))
+        error = jnp.abs(_increment(per_tolerance, _ERROR, [stage.counts[index] for stage in stages]))
         # An empty compartment, or one at rest, shows no error, but its derivatives still need steps it can follow.
         turnover = (length * stages[0].fastest[index]) ** 4
         ratios = jnp.maximum(error / scale, jnp.where(size == 0, turnover / 0.6**4, 0))
@@ -180,12 +179,12 @@ def take_step(
 
 def _largest(values: Value) -> Value:
     """The maximum, by columns. XLA takes that of more than 32 numbers one at a time, and checks each one's index."""
-    values = kept(values).ravel()
+    values = stored(values).ravel()
     if len(values) <= 32:
         return values.max()
     width = 8 * math.ceil(len(values) / (8 * 32))
     columns = values[: len(values) // width * width].reshape(-1, width).max(0)
-    return _largest(stored(jnp.maximum(columns, values[-width:])))
+    return _largest(jnp.maximum(columns, values[-width:]))
 
 
 def _tolerance(system: System, size: Value) -> float:
