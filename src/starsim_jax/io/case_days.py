@@ -1,6 +1,7 @@
 """The times of a line list: which cases were known and are counted, in which periods, and which are complete."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..model.timeline import ON_POINT, Timeline, is_date
 from ..model.units import DAYS_IN, in_unit
 from ..options import require_memory
 from .cases import Cases, days_in
-from .tables import words
+from .tables import camel_words, option, words
 from .vintages import as_time
 
 # Day 0, 1 January 1970, was a Thursday.
@@ -23,6 +24,11 @@ _LONGEST = 100 * 365
 _COMPLETE = 0.95
 # Floats held for each count, from counting to lining up with a sim.
 _FOR_A_COUNT = 100
+# The titles of dates that only some cases come to have, and of those that they all have.
+_OF_SOME = re.compile(r"\b(death|dead|died|dod\b|deceas|buri|hosp|admi|icu\b|intub|ventil|discharg|recover|vacc)")
+_OF_ALL = re.compile(r"onset|symptom|infect|report|notif|diagnos|confirm|sampl|specimen|test|^(date|day|time|t)$")
+# Under any other title, cases with no date are taken to be missing at random up to this share or this number.
+_MOST_BLANK, _FEW = 0.25, 5
 
 
 class CaseDays:
@@ -98,9 +104,24 @@ class CaseDays:
                 outcome if is_current else f"left out, as nothing shows what was known on {self.shown(self.known_on)}",
             )
             self.notes += self.note(is_known & (reports < days), f"with {title} before {table.header[date]!r}", outcome)
-        self.notes += self.note(is_known & np.isnan(days), f"with no {table.header[date]!r}", "left out")
-        self.share_dated = float((is_known & ~np.isnan(days)).sum() / is_known.sum()) if is_known.any() else 1.0
+        self.share_dated = self._share_dated(is_known)
         return is_known
+
+    def _share_dated(self, is_known: np.ndarray) -> float:
+        """The share of the events whose dates are given. A case with no date of death is not a death that was lost."""
+        table, date, is_blank = self._cases.table, self._cases.date, is_known & np.isnan(self.days)
+        title, share = table.header[date], float(is_blank.sum() / max(is_known.sum(), 1))
+        is_of_some = _OF_SOME.search(camel_words(title))
+        self.notes += self.note(is_blank, f"with no {title!r}", "taken to have had none" if is_of_some else "left out")
+        if is_of_some:
+            return 1.0
+        if share > _MOST_BLANK and is_blank.sum() > _FEW and not _OF_ALL.search(camel_words(title)):
+            raise ValueError(
+                f"{table.where(int(is_blank.argmax()), date)} gives no date, as for {share:.0%} of the cases. If they "
+                f"had no such event, give {option(f'drop={ {title: [None]} }')}. If only its date is not known, call "
+                f"the column 'date', with {option('replace=' + repr({title: 'date'}))}."
+            )
+        return 1 - share
 
     def _span(self, first: int | None, last: int | None) -> tuple[int, int]:
         """The first and the last day. One that is not given is a case's, unless that is far from the others."""

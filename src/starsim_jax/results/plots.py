@@ -53,11 +53,11 @@ def draw_runs(axes: Any, x: np.ndarray, values: np.ndarray, label: str = "model"
 
 
 def draw_expected(axes: Any, results: Results, aligned: Aligned, group: int, *style: str) -> None:
-    """The model for one group of the data. A flow is drawn as totals over the data's own periods."""
+    """The model for one group of the data. A flow is drawn as the data hold it: their share, over their periods."""
     timeline, observed = results.program.timeline, aligned.observed
     series, lengths = results[observed.result], (observed.times - aligned.starts)[observed.group == group]
     x, values = timeline.points, np.asarray(observed.by_group(results))[..., group]
-    if series.kind == "flow" and not np.allclose(lengths, timeline.dt):
+    if series.kind == "flow" and (observed.shares is not None or not np.allclose(lengths, timeline.dt)):
         onward = aligned.continued(timeline, series.kind).observed
         x, values = (
             onward.times[onward.group == group],

@@ -341,6 +341,33 @@ def test_cases_with_no_date_or_group_do_not_bias_the_comparison():
         ss.fit.ParticleFilter(sim.new(solver="binomial"), ss.exact)
 
 
+@pytest.mark.parametrize(
+    ("title", "options", "share"),
+    [
+        ("DateOfDeath", {}, 1),
+        ("date_hospitalisation", {}, 1),
+        ("date_of_onset", {}, 0.2),
+        ("fecha", dict(drop=dict(fecha=[None])), 1),
+        ("fecha", dict(replace=dict(fecha="date")), 0.2),
+    ],
+)
+def test_a_case_with_no_date_of_death_is_no_missing_death(title, options, share):
+    source = {title: dates(*range(5), *[None] * 20), "district": ["Bo"] * 25}
+    observed = sim_of(cases(source, **options)).comparisons()[0].observed
+    assert observed.values.sum() == 5 and (1 if observed.shares is None else observed.shares) == pytest.approx(share)
+    if options:
+        with pytest.raises(ValueError, match="no date, as for 80% of the cases"):
+            cases(source)
+
+
+def test_daily_counts_are_plotted_beside_their_share_of_the_flow():
+    source = with_gaps()
+    sim = ss.Sim(ss.SIR(beta=0.3), data=cases(source, date="day", start=1), stop=40, verbose=0).run()
+    (line,) = (x for x in sim.plot("infection").axes[0].lines if x.get_label() == "model")
+    expected = np.isfinite(source["day"]).mean() * sim.results["infection"].values[1:]
+    np.testing.assert_allclose(line.get_ydata(), expected, rtol=1e-5)
+
+
 @pytest.mark.slow
 def test_the_filter_allows_for_cases_with_no_date():
     source = with_gaps()
