@@ -57,7 +57,8 @@ class Padded:
             return cls(comparison)
         longer = aligned.continued(timeline, comparison.readout.kind)
         order = np.lexsort((longer.observed.times, longer.observed.group))
-        in_order = {name: getattr(longer.observed, name)[order] for name in ("values", "times", "group", "period")}
+        own = {name: getattr(longer.observed, name) for name in ("values", "times", "group", "period", "shares")}
+        in_order = {name: each[order] for name, each in own.items() if each is not None}
         rows = {name: getattr(longer, name)[order] for name in ("source", "rows", "starts")}
         longer = replace(longer, observed=replace(longer.observed, **in_order), **rows)
         return cls(replace(comparison, aligned=longer), np.argsort(order)[: len(aligned.rows)])

@@ -67,3 +67,14 @@ def test_an_empty_cell_where_the_model_has_nobody_leaves_the_gradient_finite():
 )
 def test_a_likelihood_that_reads_all_the_observations_has_no_empty_cells(std, is_padded):
     assert len(by_age(2).log_density(ss.normal(std=std)).observations.cells[0]) == (16 if is_padded else 4)
+
+
+def test_each_line_list_keeps_its_own_share_among_the_empty_cells():
+    lists = [
+        ss.linelist(dict(day=days, place=[place] * 4), "infection", by="place", where=dict(place=place))
+        for place, days in dict(Bo=[1, 2, 2, None], Kono=[1, 2, None, None]).items()
+    ]
+    sir = ss.SIR(beta=ss.par(0.3, bounds=[0, 2]))
+    sim = ss.Sim(sir, stratify=dict(place=dict(Bo=5e3, Kono=5e3)), stop=4, data=lists, verbose=0)
+    (padded,) = sim.log_density(ss.poisson()).padding
+    assert padded.comparison.aligned.observed.shares[padded.places].tolist() == [0.75, 0.75, 0.5, 0.5]
