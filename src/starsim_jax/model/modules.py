@@ -286,6 +286,7 @@ class Module(Code):
 
     # Lower numbers step first.
     order = 0
+    name = "module"
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:

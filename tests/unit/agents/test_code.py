@@ -355,3 +355,7 @@ def test_agents_are_counted_one_each_and_people_by_what_they_stand_for_and_modul
     modules = [type(name, (base,), dict(step=note))() for name, base in kinds.items()]
     ss.Sim([ss.SIR(), *modules], n_agents=100, total_pop=1000, stop=1).run()
     assert seen == [(name, 100, 1000) for name in ("first", "second", "last")]
+
+
+def test_a_bare_module_is_named_after_its_class():
+    assert repr(ss.Sim([ss.SIR(), ss.Module()]).module) == "Module(module)"
