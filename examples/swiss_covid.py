@@ -42,6 +42,6 @@ def build(path: str) -> ss.Sim:
 
 
 if __name__ == "__main__":
-    fit = build(sys.argv[1]).fit(method="nuts", target_accept=0.95)
+    fit = build(sys.argv[1]).fit(method="nuts")
     fit.summarize()
     fit.plot("Rt").savefig("swiss_covid.png", dpi=110)

@@ -82,7 +82,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
 def test_the_swiss_fit(shared_data):
     sim = runpy.run_path(ROOT / "examples" / "swiss_covid.py")["build"](shared_data / "swiss_covid_2020.csv")
-    fit = sim.fit(method="nuts", warmup=250, draws=200, target_accept=0.9)
+    fit = sim.fit(method="nuts", draws=200)
     assert (fit.summarize().r_hat < 1.1).all()
     results = fit.project().results
     Rt = dict(zip(results.dates[0].astype("datetime64[D]").astype(str), np.median(results["Rt"], 0), strict=True))

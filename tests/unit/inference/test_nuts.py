@@ -93,6 +93,6 @@ def test_warm_up_lengthens_when_the_curvature_was_a_poor_guide_unless_its_length
         return int(fit.state.chains[0].iteration) - fit.samples["rate"].shape[1]
 
     assert warmup(fitted()) == 150
-    monkeypatch.setattr(modes, "_root_of", lambda precision: 0.03 * np.eye(1))
+    monkeypatch.setattr(modes, "root_of", lambda precision: 0.03 * np.eye(1))
     assert 150 < warmup(fit := fitted()) <= 1000 and fit.converged
     assert warmup(fitted(warmup=150)) == 150

@@ -107,11 +107,11 @@ class Geometry:
         points = given[:] or starting_points(self.density, self._loss, max(most, usual), rng)
         if self.size > _MANY_NUMBERS:
             first = self.mode_near(self._descent(None, points.pop(0)).x)
-        optima = self.workers.map(functools.partial(self._descent, first), points)
+        optima = self._descents(first, points)
         optima += [Optimum(first.x, first.loss, True)] if first else []
         if not given and are_several_modes(optima):
             points = starting_points(self.density, self._loss, USUAL_STARTS + FURTHER_STARTS - usual, rng)[1:]
-            optima += self.workers.map(functools.partial(self._descent, first), points)
+            optima += self._descents(first, points)
         optima.sort(key=lambda each: each.loss)
         first = first or self.mode_near(optima[0].x)
         kept = [each.x for each in optima if each.loss < optima[0].loss + _NEGLIGIBLE + self.size]
@@ -137,6 +137,12 @@ class Geometry:
             if np.linalg.norm(places[kept] - place, axis=1).min() > 1:
                 kept.append(index)
         return [points[index] for index in kept[1:]]
+
+    def _descents(self, guide: Mode | None, points: list[np.ndarray]) -> list[Optimum]:
+        if guide:
+            return self.workers.map(functools.partial(self._descent, guide), points)
+        # SciPy's BFGS changes the filters of warnings as it goes, which only one thread may do.
+        return [self._descent(None, x) for x in points]
 
     def _descent(self, guide: Mode | None, x: np.ndarray) -> Optimum:
         """Downhill from `x`: in the coordinates of a mode, or else in standard scores, where a spread cannot vanish."""
