@@ -141,7 +141,7 @@ def _quadrature(
     cuts = [jax.lax.stop_gradient(jnp.maximum(time, 0) / step) % 1 for time in (*ends, family.mean)]
     a, b, c = jnp.broadcast_arrays(*(jnp.where(cut == 0, 0.5, cut) for cut in cuts))
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
-    edges = [jnp.minimum(low, c), jnp.clip(c, low, high), jnp.maximum(high, c), 1.0]
+    edges: list[Value] = [jnp.minimum(low, c), jnp.clip(c, low, high), jnp.maximum(high, c), 1.0]
     nodes, weights = (each.reshape((-1,) + (1,) * rank) / 2 for each in legendre.leggauss(points))
     nodes += 0.5
     # Cubing gathers the first panel's nodes at its start, where a short delay's distribution function rises steeply.

@@ -49,14 +49,14 @@ def _jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     moving = [index for index, each in enumerate(directions) if not isinstance(each, SymbolicZero)]
 
     def of_moving(*changed: Value) -> Any:
-        return function(*structure.unflatten(replaced(values, moving, changed)))
+        return function(*jax.tree.unflatten(structure, replaced(values, moving, changed)))
 
     return jax.jvp(of_moving, [values[index] for index in moving], [directions[index] for index in moving])
 
 
 def _as_kernel(jitted: Any, *args: Any) -> tuple[Value, Value]:
     leaves, structure = jax.tree.flatten(args)
-    closed = jitted.trace(*structure.unflatten(shapes_of(leaves))).jaxpr
+    closed = jitted.trace(*jax.tree.unflatten(structure, shapes_of(leaves))).jaxpr
     jaxpr = _without_scatters(pe.dce_jaxpr(closed.jaxpr, [True, True], instantiate=True)[0])
     if not fits_one_kernel(jaxpr):
         return jitted(*args)
@@ -79,8 +79,11 @@ def _without_scatters(jaxpr: Any) -> Any:
             return equation
         axes = axes._replace(update_window_dims=tuple(axis - 1 for axis in axes.update_window_dims))
 
+        def add(sums: Value, row: tuple[Value, ...]) -> tuple[Value, None]:
+            return lax.scatter_add(sums, row[0], row[1], axes, mode=mode), None
+
         def by_row(sums: Value, *rows: Value) -> Value:
-            return lax.scan(lambda total, row: (lax.scatter_add(total, *row, axes, mode=mode), None), sums, rows)[0]
+            return lax.scan(add, sums, rows)[0]
 
         (call,) = jax.make_jaxpr(jax.jit(by_row))(*shapes_of([var.aval for var in equation.invars])).eqns
         return call.replace(invars=equation.invars, outvars=equation.outvars)
