@@ -39,6 +39,7 @@ OTHERS: Workloads = {
     "agents": workloads.agents,
     "N-memory": workloads.network_memory,
     "rows": workloads.table_rows,
+    "growth": workloads.growth,
     "loop": workloads.many_sims,
 }
 ON_GPU: Workloads = {"GPU": workloads.gpu, "GPU-school": workloads.gpu_school}

@@ -2,6 +2,7 @@
 
 import compileall
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -61,6 +62,10 @@ PLACE_TARGETS, PLACE_MEGABYTES = {"run": 12, "run's memory": 12, "first run": 1.
 MEGABYTES = {10**6: 150, 10**7: 2000}
 # The places and the days of 100,000 rows and of a million, which may take this multiple of the time and the memory.
 TABLES, TABLE_TARGET = {"1,000 places": [(1000, 100), (1000, 1000)], "10,000 places": [(1000, 100), (10_000, 100)]}, 12
+# The first run of 200 states, deliveries or modifiers may take this multiple of the time of 20.
+GROWTH_TARGET = 5
+# Setting up 30,000 places may take these multiples of the time and the added memory of 3,000.
+NEAREST_TARGETS = {"seconds": 15, "megabytes": 12}
 # What the last 900 sims of a loop may add to its peak memory.
 FLAT_MEGABYTES = 10
 # The cells, and whether the target is met.
@@ -301,6 +306,18 @@ def table_rows() -> Iterator[Row]:
         ratios = [large[name] / small[name] for name in ("seconds", "megabytes")]
         ours = f"{large['seconds']:.1f} s and {large['megabytes']:.0f} MB: {ratios[0]:.1f}x and {ratios[1]:.1f}x"
         yield [f"A million rows, {what}", ours, "", "", "", "", f"{TABLE_TARGET}x"], max(ratios) <= TABLE_TARGET
+
+
+def growth() -> Iterator[Row]:
+    for what, solver in itertools.product(("states", "deliveries", "modifiers"), ("ode", "binomial")):
+        small, large = (output("growth.py", what, size, solver)["seconds"] for size in ("20", "200"))
+        cells = [f"200 {what}, {solver}, first run", f"{large:.1f} s", f"{small:.1f} s for 20", ""]
+        yield [*cells, f"{large / small:.1f}x", "", f"at most {GROWTH_TARGET}x"], large / small <= GROWTH_TARGET
+    few, many = (output("growth.py", "places", size) for size in ("3000", "30000"))
+    for (name, target), unit in zip(NEAREST_TARGETS.items(), ("s", "MB"), strict=True):
+        ratio = many[name] / few[name]
+        cells = [f"{shown(many[name])} {unit}", f"{shown(few[name])} {unit} for 3,000", "", f"{ratio:.1f}x", ""]
+        yield ["30,000 places, 10 nearest, set-up", *cells, f"at most {target}x"], ratio <= target
 
 
 def importing() -> Iterator[Row]:
