@@ -8,7 +8,7 @@ Where a step covers several segments, the results between its ends come from the
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -126,7 +126,7 @@ def like(pattern: Any, tree: Any) -> Any:
     return jax.tree.map(lambda p, x: None if p is None else x, pattern, tree, is_leaf=lambda x: x is None)
 
 
-def _combination(weights: Sequence[Value], derivatives: Sequence[Value]) -> Value:
+def _combination(weights: Iterable[Value], derivatives: Sequence[Value]) -> Value:
     return functools.reduce(operator.add, map(operator.mul, weights, derivatives))
 
 
@@ -228,7 +228,7 @@ def read(system: System, counts: Counts, totals: Any, curves: Any, record: Recor
     states = None
     if curves.counts is not None:
         states = system.states(jax.tree.map(lambda y, *k: y + _combination(weights, k), counts, *curves.counts))
-    coefficients = [None if each is None else list(each) for each in curves.counters]
+    coefficients = [[] if each is None else list(each) for each in curves.counters]
     totals, later = list(totals), list(jax.tree.map(jnp.zeros_like, totals))
     for index in (index for index, total in enumerate(totals) if total is not None):
         if index in system.moments:
