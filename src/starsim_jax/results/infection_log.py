@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 MOST_DRAWN = 300
 # The share of the cases in a distribution of offspring that may have more to come. Its mean is low by about as much.
 _MOST_UNFINISHED = 0.002
+# Failing that, the mean may be low by about this many of its own standard errors.
+_MOST_ERRORS = 0.25
 
 
 class InfectionLog(Displayed):
@@ -197,7 +199,10 @@ def _complete(diseases: np.ndarray, points: np.ndarray, is_unfinished: np.ndarra
     for disease in np.unique(diseases):
         own = diseases == disease
         cases, unfinished = (np.bincount(points[own], x).cumsum() for x in (None, is_unfinished[own]))
-        complete[own] = points[own] <= np.flatnonzero(unfinished <= _MOST_UNFINISHED * cases).max(initial=-1)
+        is_over = (cases > 0) & (unfinished <= _MOST_UNFINISHED * cases)
+        if not is_over.any():
+            is_over = unfinished <= _MOST_ERRORS * np.sqrt(cases)
+        complete[own] = points[own] <= np.flatnonzero(is_over).max(initial=-1)
     return complete
 
 

@@ -340,6 +340,14 @@ def test_offspring_are_of_cases_that_the_stop_did_not_cut_short():
     assert (pairs.t_x - pairs.t_y).mean() == pytest.approx(2, abs=4 * 2 * np.sqrt(2.2 / len(pairs)))
 
 
+def test_a_few_long_stays_among_the_first_cases_do_not_keep_back_their_offspring():
+    sim = ss.Sim(ss.SIR(beta=0.12, dur_inf=10, init_n=400), n_agents=50_000, stop=55, analyzers="infection_log").run()
+    log, counts = sim.infection_log.to_df(), sim.infection_log.offspring()
+    first = log[log.complete]
+    later = sim.new(stop=150).run().infection_log.to_df().set_index("target").offspring[first.target]
+    assert counts.sum() >= 400 and 0 < later.mean() - counts @ counts.index / counts.sum() < later.sem() / 2
+
+
 class Idle(ss.Module):
     def step(self):
         pass
