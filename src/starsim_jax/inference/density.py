@@ -1,6 +1,7 @@
 """The log posterior of a sim that is not random, as a pure function of an unconstrained vector."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 
 import jax
@@ -12,10 +13,17 @@ from ..backend.compiling import is_tracing
 from ..backend.loops import with_gradient_kernel
 from ..backend.waits import waiting
 from ..io.display import listed
+from ..model.parameters import Innovations
 from ..program.outcome_timing import read_over
 from ..results.results import Results
+from ..solvers.model import run_up_to
 from .comparison import DataComparison
+from .horizon import Horizon
 from .posterior import Observations, Posterior
+from .recentring import Spreads
+
+# That of a walk's step, which is a standard normal.
+_LOG_PRIOR_AT_ZERO = -math.log(2 * math.pi) / 2
 
 
 class LogDensity(Posterior):
@@ -25,6 +33,32 @@ class LogDensity(Posterior):
     """
 
     verbose = False
+    # For a fit, what gives the same density to a later stop, or None if there is none.
+    longer: "Callable[[], LogDensity | None] | None" = None
+
+    @property
+    def horizon(self) -> Horizon:
+        """What a fit compiles in place of this."""
+
+        def make() -> Horizon:
+            if (longer := self.longer and self.longer()) is None:
+                return Horizon(self)
+            return Horizon(self, longer.with_latent_priors() if self.space.flat else longer.on(self.devices))
+
+        return self.once("horizon", make)
+
+    @property
+    def spreads(self) -> Spreads:
+        return self.once("spreads", lambda: Spreads(self.space))
+
+    def transformed(self, x: Value) -> tuple[dict[str, Value], Value, Value]:
+        has_walk = any(isinstance(each.par, Innovations) for each in self.space.unknowns)
+        if not (self.longer and has_walk and isinstance(x, np.ndarray) and x.shape[-1:] == (self.space.size,)):
+            return super().transformed(x)
+        horizon = self.horizon
+        values, log_prior, log_jacobian = Posterior.transformed(horizon.density, horizon.widened(x))
+        log_prior = log_prior - _LOG_PRIOR_AT_ZERO * int((~horizon.is_own).sum())
+        return horizon.narrowed_values(values, x.ndim - 1), log_prior, log_jacobian
 
     def __repr__(self) -> str:
         return f"LogDensity({listed(self.names)})"
@@ -65,18 +99,21 @@ class LogDensity(Posterior):
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()
 
-    def expected(self, values: Mapping[str, Value], comparisons: list[DataComparison] | None = None) -> list[Value]:
+    def expected(
+        self, values: Mapping[str, Value], comparisons: list[DataComparison] | None = None, last_step: Value = None
+    ) -> list[Value]:
         """The model's value for each observation, by a run that works out no more than the data read."""
         edges: dict[str, np.ndarray] = {}
         for each in (comparisons := comparisons or self.comparisons):
             name, own = each.readout.full_name, each.aligned.observed.sampler.edges()
             edges[name] = np.union1d(edges.get(name, own), own)
         model = dataclasses.replace(self.model, program=read_over(self.model.program, edges))
-        results = model.at_same_R0(self.of_model(values))()
+        model = model.at_same_R0(self.of_model(values))
+        results = model() if last_step is None else run_up_to(model, last_step)
         return [each.aligned.observed.expected(results) for each in comparisons]
 
     def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:
-        expected = self.expected(values, [each.comparison for each in self.padding])
+        expected = self.expected(values, [each.comparison for each in self.padding], observations.last_step)
         every = self.space.declared | dict(values)
         total = sum(
             observations.weights[i] * each.log_likelihood(observations.cells[i], expected[i], every)
@@ -90,6 +127,8 @@ class LogDensity(Posterior):
             raise ValueError(f"The vector must have the shape of .initial, ({self.space.size},), not {x.shape}.")
         (values, log_prior, log_jacobian), observations = self.space.transform(x), observations or self.observations
         log_prior = jnp.where(jnp.isnan(log_prior), -jnp.inf, log_prior)
+        if observations.is_own is not None:
+            log_prior -= _LOG_PRIOR_AT_ZERO * jnp.sum(~observations.is_own)
         return self.likelihood_of_run(values, observations), log_prior, log_jacobian
 
     def why_impossible(self) -> str:
@@ -128,12 +167,15 @@ def loss_of(density: LogDensity, priors: bool, jacobian: bool = False) -> Callab
 
 def numpy_loss(density: LogDensity, priors: bool, jacobian: bool = False) -> Loss:
     """The loss and its gradient, compiled once. Where either is not finite, the loss is infinite."""
-    example, observations = density.initial, jax.device_put(density.observations)
+    horizon = density.horizon
+    observations, density = jax.device_put(horizon.observations(density.observations)), horizon.density
+    example = density.initial
     both = jax.value_and_grad(loss_of(density, priors, jacobian))
     compiled = density.once(("loss", priors, jacobian), lambda: density.jit(both).compiler(example, observations)())
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = (np.asarray(each, float) for each in compiled(np.asarray(x, example.dtype), observations))
+        value, gradient = compiled(horizon.widened(np.asarray(x, example.dtype)), observations)
+        value, gradient = np.asarray(value, float), horizon.narrowed(gradient).astype(float)
         return (float(value), gradient) if np.isfinite(value) and np.isfinite(gradient).all() else (np.inf, 0 * x)
 
     return evaluate

@@ -84,7 +84,9 @@ class Findings:
         with on_first(posterior.devices):
             if (particle_filter := self.filter("A log-likelihood")) is None:
                 assert isinstance(posterior, LogDensity)
-                return float(posterior.jit(posterior.likelihood_of_run)(self.values, observations)), 0.0
+                horizon = posterior.horizon
+                run = horizon.density.jit(horizon.density.likelihood_of_run)
+                return float(run(horizon.widened_values(self.values), horizon.observations(observations))), 0.0
             if self.outcome.log_likelihood and (posterior.observations.weights == 1).all():
                 return self.outcome.log_likelihood
             with workers_for(posterior) as workers:

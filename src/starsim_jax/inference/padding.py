@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..backend.arrays import Value
 from ..model.distributions import Column, Distribution
@@ -23,7 +23,7 @@ from .comparison import DataComparison
 from .prior_arguments import value_of
 
 
-def _can_go_on(comparison: DataComparison) -> bool:
+def can_go_on(comparison: DataComparison) -> bool:
     """Whether an observation's likelihood needs only its count and its group, and so is known for those to come."""
     aligned, likelihood, space = comparison.aligned, comparison.likelihood, comparison.space
     if not isinstance(likelihood, Distribution) or aligned.observed.widths is not None or aligned.taken:
@@ -53,7 +53,7 @@ class Padded:
     @classmethod
     def of(cls, comparison: DataComparison, timeline: Timeline) -> Padded:
         aligned = comparison.aligned
-        if aligned.observed.times.max() + timeline.dt / 2 > timeline.stop or not _can_go_on(comparison):
+        if aligned.observed.times.max() + timeline.dt / 2 > timeline.stop or not can_go_on(comparison):
             return cls(comparison)
         longer = aligned.continued(timeline, comparison.readout.kind)
         order = np.lexsort((longer.observed.times, longer.observed.group))
@@ -92,12 +92,15 @@ class Padded:
 class Observations:
     """For each comparison, its cells and its weight. Compiled code takes these as arguments.
 
-    The values that are not fitted are compiled in, which makes a gradient faster.
+    The values that are not fitted are compiled in, which makes a gradient faster. For a `Horizon`, the run ends
+    at `last_step`, and `is_own` marks the elements of the vector that count.
     """
 
     cells: tuple[Value, ...]
     weights: Float[Value, " comparisons"]
     places: tuple[bytes | None, ...] = field(metadata={"static": True})
+    last_step: Int[Value, ""] | None = None
+    is_own: Bool[Value, " size"] | None = None
 
     @classmethod
     def of(cls, observed: Sequence[Value], weights: Value, padding: Sequence[Padded]) -> Observations:

@@ -35,7 +35,7 @@ class Posterior:
         self.model, self.space, self.comparisons, self.asked = model, space, comparisons, asked
         self.short = {x: FitOnlyName(y) if x in space.fit_only else y for x, y in short_names(space.pars).items()}
         with jax.ensure_compile_time_eval():
-            self.initial = jnp.asarray(space.unconstrain({}))
+            self.initial = jax.device_put(space.unconstrain({}))
         timeline = model.program.timeline
         self.padding = [Padded(each) if model.solver.is_random else Padded.of(each, timeline) for each in comparisons]
         weights = np.array([each.weight for each in comparisons], float)

@@ -9,6 +9,7 @@ from ..io.dataset import summaries
 from ..lowering.transitions.R0_parameters import cancelled_parameters
 from .density import LogDensity
 from .fit_target import Fittable, posterior_of, require_unknowns
+from .longer_density import longer_density
 from .methods.choice import check_name, method_for, refusal
 from .methods.method_base import Method
 from .methods.placing import devices_for
@@ -45,9 +46,8 @@ class Prepared(NamedTuple):
 def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepared:
     """It checks the arguments, and makes no run."""
     check_name(given.method)
-    sim, posterior, notes = posterior_of(
-        sim, given.pars, given.likelihood, given.weights, quietly=quietly, only_named=given.only_named
-    )
+    declared, asked = sim, (given.pars, given.likelihood, given.weights)
+    sim, posterior, notes = posterior_of(sim, *asked, quietly=quietly, only_named=given.only_named)
     if sim.verbose and not quietly:
         for line in summaries([each.aligned for each in posterior.comparisons], sim.lowered.program):
             print(f"  data: {line}")
@@ -58,8 +58,16 @@ def prepared(sim: Fittable, given: FitArguments, quietly: bool = False) -> Prepa
         f"the weights of the function in the {slot} are not fitted; train them with optax (docs/neural-rates.md)"
         for slot in sim.lowered.weighted_slots
     ]
+
+    def remade(stop: Any) -> Any:
+        with on_first(devices):
+            return posterior_of(declared.new(stop=stop), *asked, False, True, given.only_named)[1]
+
+    placed = posterior.on(devices)
+    if isinstance(placed, LogDensity) and [each.platform for each in devices] == ["cpu"]:
+        placed.longer = functools.cache(functools.partial(longer_density, placed.on(devices), remade))
     with on_first(devices):
-        return Prepared(make(sim, posterior.on(devices), given.seed), reason, notes, untrained)
+        return Prepared(make(sim, placed, given.seed), reason, notes, untrained)
 
 
 def refuse_unused(method: Method, given: FitArguments) -> None:

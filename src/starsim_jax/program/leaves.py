@@ -5,6 +5,8 @@ from .nodes import Node, Varies, leaf
 CASES = leaf("cases", varies=Varies.WITH_COUNTS)
 # What Ctrl-C sets, in a run that Python waits for.
 STOP_FLAG = leaf("stop flag")
+# How many of its steps an ODE's run takes, if not all. In the rest nothing flows, and no value is checked.
+LAST_STEP = leaf("last step")
 
 
 def parameter_node(name: str, shape: tuple[int, ...]) -> Node:

@@ -220,6 +220,7 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(("par", "constant", "time"), _KNOWN_LEAF),
     **dict.fromkeys(("count", "flow", "counter", "outcome", "drawn", "census", "cases"), LEAF),
     **dict.fromkeys(("scale", "slot", "ties", "stop flag", "capacity_left", "has_capacity", "muted"), LEAF),
+    "last step": LEAF,
     # Whether a trigger is on; and how many of the times in its argument have passed.
     "switch": Operation(_supplied, is_set_in_run=True),
     "piece": LEAF,

@@ -1,14 +1,15 @@
 """Checking values: with a message as a sim is built, and as a flag inside a traced run."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..backend.arrays import Value, namespace
-from .leaves import count_node
-from .nodes import Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
+from .leaves import LAST_STEP, count_node
+from .nodes import TIME, Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from .program import Check, Program
 from .time_leaves import at_time, at_times
 
@@ -108,18 +109,32 @@ def _raise_unless_held(program: Program, check: Check, values: np.ndarray, env: 
     raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))
 
 
-def _distinct(node: Node, times: Environment) -> Environment:
-    """One of the times for each piece that a node is in, if it changes only in steps and their dates are known."""
+def where_rows(is_kept: Value, rows: Value, other: Value) -> Value:
+    """`rows`, with `other` in place of those along the first axis that are not kept."""
+    return jnp.where(is_kept.reshape((-1,) + (1,) * (rows.ndim - 1)), rows, other)
+
+
+def _at_end(program: Program, env: Environment, node: Node) -> Value:
+    """A value at the last moment that is checked before `LAST_STEP`. A search would not fit in a gradient's kernel."""
+    time = program.timeline.start + program.timeline.dt * (env[LAST_STEP] - 1e-3)
+    pieces = {each: (evaluate(each.args[0], env) <= time).sum() for each in walk([node]) if each.op == "piece"}
+    return evaluate(node, env | pieces | {TIME: time})
+
+
+def _distinct(node: Node, times: Environment) -> tuple[Environment, Any]:
+    """The first time in each piece that a node is in, if it changes in steps at known dates; and which those are."""
     pieces = [each for each in walk([node], lambda each: each not in times) if each in times]
     if not pieces or node.varies > Varies.IN_STEPS or not all(isinstance(times[x], np.ndarray) for x in pieces):
-        return times
-    return dict(zip(pieces, np.unique([times[each] for each in pieces], axis=1), strict=True))
+        return times, slice(None)
+    columns, rows = np.unique([times[each] for each in pieces], return_index=True, axis=1)
+    return dict(zip(pieces, columns, strict=True)), rows
 
 
 def first_failure(program: Program, env: Environment, first: Value, steps: int, counts: Environment) -> Value:
     """The number of the first check that fails over these steps, or -1. `counts` has those at each step's end."""
-    timeline = program.timeline
+    timeline, last = program.timeline, env.get(LAST_STEP)
     moments = at_times(program, env, _moments(program, first, steps))
+    step_of = np.minimum(np.arange(2 * steps + 1) // 2, steps - 1)
     ends = timeline.start + timeline.dt * (first + np.arange(1, steps + 1) - 1e-3)
     none = len(program.checks)
     first_failed = jnp.array(none)
@@ -130,9 +145,16 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
         if node.varies == Varies.NEVER and not reads_run:
             value = evaluate(node, env)
         elif not reads_run:
-            value = tabulate(node, env, _distinct(node, moments))
+            columns, rows = _distinct(node, moments)
+            value = tabulate(node, env, columns)
+            if last is not None:
+                value = where_rows(first + step_of[rows] < last, value, _at_end(program, env, node))
         else:
             value = tabulate(node, env, at_times(program, env, ends) | counts)
+            if last is not None:
+                value = where_rows(first + np.arange(steps) < last, value, value[0])
             slack = _SLACK * jnp.abs(value).max()
-        first_failed = jnp.minimum(first_failed, jnp.where(jnp.all(_holds(check, value, slack)), none, index))
+        holds = jnp.all(_holds(check, value, slack))
+        holds = holds if last is None else holds | (first >= last)
+        first_failed = jnp.minimum(first_failed, jnp.where(holds, none, index))
     return jnp.where(first_failed == none, -1, first_failed)

@@ -23,7 +23,7 @@ from ..errors import SolverError, whole_number
 from ..io.display import Card, Displayed, listed
 from ..model.parameters import fitted_to, plain_value
 from ..model.timeline import Timeline
-from ..program.leaves import STOP_FLAG, ties_node
+from ..program.leaves import LAST_STEP, STOP_FLAG, ties_node
 from ..program.names import FitOnlyName, resolve_parameter, short_names
 from ..program.nodes import Environment
 from ..program.program import Parameter, Program
@@ -315,14 +315,19 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     return state
 
 
-def _run(model: Model, key: Value, flag: Value = None) -> tuple[Results, Value]:
-    def run(inputs: tuple[Model, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
-        model, key, flag = inputs
+def _run(model: Model, key: Value, flag: Value = None, last_step: Value = None) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
+        model, key, flag, last_step = inputs
         env, steps = model.env(), model.program.stepped.timeline.declared.steps
-        env |= {} if flag is None else {STOP_FLAG: flag}
+        env |= {node: x for node, x in ((STOP_FLAG, flag), (LAST_STEP, last_step)) if x is not None}
         return take_steps(model, env, initial_state(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
 
-    return differentiable(model, run, (model, key, flag))
+    return differentiable(model, run, (model, key, flag, last_step))
+
+
+def run_up_to(model: Model, last_step: Value) -> Results:
+    """Within a trace, an ODE's run that stands still after so many inner steps. Its later results mean nothing."""
+    return _run(model, None, None, last_step)[0]
 
 
 @functools.partial(KeptJit, statics=2)

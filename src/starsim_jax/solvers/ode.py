@@ -14,11 +14,12 @@ from ..backend.loops import one_loop, reversible_loop
 from ..errors import checked_options, unknown, whole_number
 from ..model.timeline import Accuracy
 from ..program.dynamics import change, placed
-from ..program.leaves import count_node
+from ..program.leaves import LAST_STEP, count_node
 from ..program.nodes import Environment
 from ..program.outcome_timing import cuts_steps, lengths_of
 from ..program.program import Program
 from ..program.shapes import Key, StepNumber
+from ..program.value_checks import where_rows
 from .base import Advanced, Counts, Solver, Start
 from .integrators import adjoint, runge_kutta, tsit5
 from .integrators.ode_system import Problem, Solution, System
@@ -121,6 +122,11 @@ class ode(Solver):
         system, segments = System(program), find_segments(program, env, first, steps, tails)
         solution = self._solve(system, system.problem(env, state.counts, state.step, segments), forward)
         states, totals, lateness = solution.states, solution.totals, {}
+        if LAST_STEP in env and segments.reach is not None:
+            # A step's interpolant takes its segments to be of the usual length.
+            kept = functools.partial(where_rows, segments.length > 0)
+            states = jax.tree.map(kept, states, system.states(solution.counts))
+            totals = tuple(kept(each, 0.0) for each in totals)
         if (cuts := segments.cuts) is not None:
             by_step = functools.partial(
                 jax.ops.segment_sum, segment_ids=cuts.step, num_segments=steps, indices_are_sorted=True

@@ -19,7 +19,7 @@ from ...options import require_memory
 from ..density import LogDensity, Loss, numpy_loss
 from ..findings import Findings
 from ..methods.method_base import workers_for
-from ..methods.modes import curvature_along, root_of, spreads_of
+from ..methods.modes import curvature_along, root_of
 from ..methods.optimisers import descend
 from ..posterior import Observations, Posterior
 from ..projection import DRAWS_TO_RUN
@@ -189,7 +189,7 @@ def laplace(found: Findings, drawn: Drawn) -> Laplace:
     with workers_for(posterior, "Laplace", None, method.sim.verbose and particle_filter is not None) as workers:
         if particle_filter is None:
             assert isinstance(posterior, LogDensity)
-            if method.priors and spreads_of(posterior).groups:
+            if method.priors and posterior.spreads.groups:
                 # Enough draws for a covariance of full rank.
                 outcome = drawn(2 * len(x))._found.outcome
                 points, doubts = outcome.x[0], outcome.problems

@@ -4,6 +4,7 @@ Each chain, or group of many, starts near a mode. The covariance is at first tha
 mode, and is then corrected by all the chains together, after each window of warm-up.
 """
 
+import functools
 import itertools
 import operator
 from abc import abstractmethod
@@ -22,12 +23,13 @@ from ...backend.random_keys import random_keys
 from ...backend.waits import waiting
 from ...backend.workers import Workers
 from ..density import LogDensity, loss_of
+from ..horizon import Horizon
 from ..posterior import Observations
 from ..recentring import Recentring
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
 from .method_base import MethodResult
-from .modes import Geometry, Mode, spreads_of
+from .modes import Geometry, Mode
 
 
 class Coordinates(NamedTuple):
@@ -76,8 +78,22 @@ class Hamiltonian(Chains):
         if not 0 < target_accept < 1:
             raise ValueError(f"target_accept= must be between 0 and 1, not {target_accept}.")
         self.target, self.dtype = target_accept, density.initial.dtype
-        self.spreads, is_one = spreads_of(density), len(density.devices) == 1
-        self.observations = jax.device_put(density.observations) if is_one else density.observations
+        self.spreads = density.spreads
+
+    @functools.cached_property
+    def horizon(self) -> Horizon:
+        """The density that `iterate` is of. A longer one has elements that must be given no momentum."""
+        return Horizon(self.posterior)
+
+    @functools.cached_property
+    def observations(self) -> Observations:
+        observations = self.horizon.observations(self.posterior.observations)
+        return jax.device_put(observations) if len(self.posterior.devices) == 1 else observations
+
+    def _widened(self, chain: Any, coordinates: Coordinates) -> tuple[Any, Coordinates]:
+        horizon, (root, inverse, recentring) = self.horizon, coordinates
+        chain = chain._replace(x=horizon.widened(chain.x), gradient=horizon.widened(chain.gradient))
+        return chain, Coordinates(horizon.matrix(root), horizon.matrix(inverse), horizon.recentring(recentring))
 
     @abstractmethod
     def blank(self) -> Any:
@@ -93,17 +109,18 @@ class Hamiltonian(Chains):
         self, observations: Observations, recentring: Recentring | None
     ) -> Callable[[Value], tuple[Value, Value]]:
         """Under `jit`, the log density of a chain's position, and its gradient."""
+        density = self.horizon.density
 
         def both(y: Value) -> tuple[Value, Value]:
-            (x, log_jacobian), pull = jax.vjp(lambda y: self.spreads.position(recentring, y), y)
-            loss, gradient = jax.value_and_grad(loss_of(self.posterior, priors=True, jacobian=True))(x, observations)
+            (x, log_jacobian), pull = jax.vjp(lambda y: density.spreads.position(recentring, y), y)
+            loss, gradient = jax.value_and_grad(loss_of(density, priors=True, jacobian=True))(x, observations)
             return log_jacobian - loss, pull((-gradient, jnp.ones_like(log_jacobian)))[0]
 
         return both
 
     def recorded(self, recentring: Recentring | None, adapt: Value, y: Value) -> Value:
         """Under `jit`, a draw: in warm-up the chain's position, and after it the space's vector."""
-        return jnp.where(adapt, y, self.spreads.position(recentring, y)[0])
+        return jnp.where(adapt, y, self.horizon.spreads.position(recentring, y)[0])
 
     def split(self, every: Any) -> list[Any]:
         """The chains, as they are advanced."""
@@ -122,7 +139,7 @@ class Hamiltonian(Chains):
         def compiling() -> Any:
             """On another core, while the modes are found."""
             coordinates = self.coordinates(np.eye(self.posterior.space.size), recentring)
-            example = self.observations, self.split(self.blank())[0], coordinates
+            example = self.observations, *self._widened(self.split(self.blank())[0], coordinates)
             return workers.pool.submit(self.posterior.jit(self.iterate).compiler(*example, 0, True))
 
         program = self.name, self.most_leapfrogs, self.target, self.chains, recentring is None
@@ -152,7 +169,10 @@ class Hamiltonian(Chains):
         return starts, self.coordinates(modes[0].root, modes[0].recentring)
 
     def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
-        chain, draws = jax.device_get(self._sampler.result()(self.observations, chain, tuning, count, is_warming))
+        sampler, narrowed = self._sampler.result(), self.horizon.narrowed
+        chain, draws = jax.device_get(sampler(self.observations, *self._widened(chain, tuning), count, is_warming))
+        chain = chain._replace(x=narrowed(chain.x), gradient=narrowed(chain.gradient))
+        draws |= {name: narrowed(draws[name]) for name in draws.keys() & {"x", "force"}}
         kept = {name: x for name, x in draws.items() if is_warming or name != "force"}
         return chain, {name: (x[:, :count] if self.is_vectorised else x[:count]).copy() for name, x in kept.items()}
 

@@ -16,7 +16,7 @@ from jaxtyping import Float
 from ...backend.arrays import Value
 from ...backend.workers import Workers
 from ..density import LogDensity, Loss, numpy_loss
-from ..recentring import Recentring, Scaling, Spreads
+from ..recentring import Recentring, Scaling
 from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
 
 # Beyond this many numbers, the algebra of BFGS and a second gradient for each difference cost more than they save.
@@ -52,30 +52,32 @@ class Mode(NamedTuple):
         return np.linalg.slogdet(self.root)[1] + len(self.x) / 2 * np.log(2 * np.pi) - self.loss
 
 
-def spreads_of(density: LogDensity) -> Spreads:
-    return density.once("spreads", lambda: Spreads(density.space))
-
-
 class Geometry:
     """A posterior's modes and curvature, from its one compiled gradient."""
 
     def __init__(self, density: LogDensity, workers: Workers) -> None:
-        self.density, self.workers, self.spreads = density, workers, spreads_of(density)
+        self.density, self.workers, self.spreads = density, workers, density.spreads
         self.size, self.dtype = density.space.size, density.initial.dtype
         self._loss, self._plain = numpy_loss(density, priors=True, jacobian=True), self.spreads.plain(self.dtype)
+        self._horizon = horizon = density.horizon
         if self._plain:
-            example = self._plain, *[np.zeros(self.size, self.dtype)] * 2
+            example = horizon.recentring(self._plain), *[horizon.widened(np.zeros(self.size, self.dtype))] * 2
             self._change = density.once("recentring", lambda: density.jit(self._pulled).compiler(*example)())
 
     def _pulled(self, recentring: Recentring, y: Value, gradient: Value) -> Any:
-        (x, log_jacobian), pull = jax.vjp(functools.partial(self.spreads.position, recentring), y)
-        return x, log_jacobian, pull((gradient, -jax.numpy.ones_like(log_jacobian)))[0], self.spreads.scalings(y)
+        spreads = self._horizon.spreads
+        (x, log_jacobian), pull = jax.vjp(functools.partial(spreads.position, recentring), y)
+        return x, log_jacobian, pull((gradient, -jax.numpy.ones_like(log_jacobian)))[0], spreads.scalings(y)
 
     def _changed(self, recentring: Recentring | None, y: np.ndarray, gradient: np.ndarray) -> Any:
-        return self._change(recentring, np.asarray(y, self.dtype), np.asarray(gradient, self.dtype))
+        horizon = self._horizon
+        vectors = (horizon.widened(np.asarray(each, self.dtype)) for each in (y, gradient))
+        x, log_jacobian, pulled, scalings = self._change(horizon.recentring(recentring), *vectors)
+        return horizon.narrowed(x), log_jacobian, horizon.narrowed(pulled), scalings
 
     def _scalings(self, x: np.ndarray) -> list[Scaling]:
-        return jax.tree.map(lambda each: np.asarray(each, float), self._changed(self._plain, x, x)[3])
+        scalings = self._horizon.narrowed_scalings(self._changed(self._plain, x, x)[3])
+        return jax.tree.map(lambda each: np.asarray(each, float), scalings)
 
     def position(self, recentring: Recentring | None, y: np.ndarray) -> np.ndarray:
         """The space's vector for `y`."""
@@ -89,7 +91,7 @@ class Geometry:
         """Minus the log density of `y`, and its gradient. Where either is not finite, the loss is infinite."""
         if recentring is None:
             return self._loss
-        placed = jax.device_put(recentring)
+        placed = jax.device_put(self._horizon.recentring(recentring))
 
         def evaluate(y: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self._loss(self.position(placed, y))

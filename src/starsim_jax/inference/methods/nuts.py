@@ -1,5 +1,6 @@
 """The No-U-Turn sampler of BlackJAX: a chain to a thread on the CPU, and all at once on other devices."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from ...backend.loops import one_loop
 from ...errors import checked_options, whole_number
 from ..density import LogDensity
 from ..fit_target import Fittable
+from ..horizon import Horizon
 from ..posterior import Observations
 from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, shortfall
@@ -103,6 +105,10 @@ class NUTS(Hamiltonian):
         self.depth = whole_number(max_depth, "max_depth=")
         self.most_leapfrogs, self.is_vectorised = 2**self.depth - 1, is_accelerated() or len(density.devices) > 1
 
+    @functools.cached_property
+    def horizon(self) -> Horizon:
+        return self.posterior.horizon
+
     def planned(self, state: MCMCState) -> MCMCState:
         return state._replace(
             windows=_SHORTEST_WARMUP if self.chooses_warmup else None, most=MOST_DRAWS if self.chooses_draws else 0
@@ -110,7 +116,7 @@ class NUTS(Hamiltonian):
 
     def _kernel(self, observations: Observations, coordinates: Coordinates) -> Any:
         """A function from a chain, a key and a step size to the chain's next position, and a row of statistics."""
-        from blackjax.mcmc import hmc, nuts
+        from blackjax.mcmc import hmc, metrics, nuts
 
         root = coordinates.root
         root = root.astype(np.float32) if len(root) >= _LARGE and not self.is_vectorised else root
@@ -124,11 +130,15 @@ class NUTS(Hamiltonian):
             force,
         )
         kernel = nuts.build_kernel(lambda *_: integrator)
+        metric = whole = metrics.default_metric(jnp.ones(len(root), self.dtype))
+        if (is_own := observations.is_own) is not None:
+            # A walk's steps after the stop feel no force, so any momentum of theirs would put off the U-turn.
+            metric = whole._replace(sample_momentum=lambda key, x: is_own * whole.sample_momentum(key, x))
 
         def moved(chain: NUTSChain, key: Value, step: Value) -> Any:
             trail = Trail(chain.gradient, force(chain.gradient), jnp.zeros((), int), jnp.array(False))
             state = hmc.HMCState(chain.x, chain.log_density, trail)
-            (x, log_density, trail), info = kernel(key, state, None, step, jnp.ones_like(chain.x), self.depth)
+            (x, log_density, trail), info = kernel(key, state, None, step, metric, self.depth)
             left, right = (
                 info.trajectory_leftmost_state.logdensity_grad,
                 info.trajectory_rightmost_state.logdensity_grad,

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...backend.arrays import Value, namespace
 from ...model.timeline import ON_POINT, Timeline
+from ...program.leaves import LAST_STEP
 from ...program.nodes import Environment, Node, evaluate, walk
 from ...program.outcome_timing import cubic_moments
 from ...program.program import Program
@@ -67,6 +68,12 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
         start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
         reach = _reach(np.searchsorted(timeline.points, _barriers(program, fixed)), timeline.steps, first, steps)
     inside = start + namespace(length).maximum(length, ON_POINT * timeline.dt) / 2
+    if (last := env.get(LAST_STEP)) is not None:
+        # The segments after it have no length, and one step crosses them all.
+        index = np.arange(steps) if cuts is None else cuts.step
+        left = last - first - index
+        length = jnp.where(left > 0, length, 0.0)
+        reach = None if reach is None else jnp.where(left > 0, jnp.minimum(reach, left), steps - index)
     return Segments(
         start, length, reach, passing | {node: passed(times, inside) for node, times in fixed.items()}, cuts
     )
