@@ -27,7 +27,7 @@ BY_XLA: Workloads = {
     "import": workloads.importing,
 }
 # These take minutes, so unless they are named they are run under the newest JAX alone.
-WHOLE_FITS: Workloads = {"fits": workloads.real_fits, "fit-states": workloads.states_fit}
+WHOLE_FITS: Workloads = {"fits": workloads.real_fits, "fit-states": workloads.states_fit, "updates": workloads.updates}
 OTHERS: Workloads = {
     "P": workloads.places,
     "F-london": workloads.london,

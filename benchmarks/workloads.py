@@ -26,6 +26,8 @@ GRADIENT_TARGETS, FIRST_TARGET, SECOND_TARGET = {"swiss": 2.5, "ages": 3, "state
 RELEASE, DRAWS_TARGETS = "155b80f", {"swiss": 4, "ebola": 8}
 # The most time that a fit of R-states may take, in diffrax's gradients.
 STATES_TARGETS = {"nuts": 100_000, "laplace": 5000}
+# How many times sooner than a first fit its update should be.
+UPDATE_TARGET = 3
 LONDON_TARGET, CORES_TARGET = 1.5, 1.7
 GPU_TARGETS = {("1", "sweep"): 40, ("1", "gradients"): 80, ("16", "sweep"): 5}
 # The chains, the iterations of warm-up, and the draws.
@@ -159,6 +161,17 @@ def states_fit() -> Iterator[Row]:
         ours = f"{figures['seconds']:.0f} s ({figures['cores']:.1f}), {'not ' * (not figures['converged'])}converged"
         cells = [ours, f"{peer:.3g} ms a gradient", "", f"{shown(gradients)} gradients", "", f"at most {most:,}"]
         yield [f"R-states by {method}", *cells], is_trusted and gradients <= most
+
+
+def updates() -> Iterator[Row]:
+    for method in ("nuts", "laplace"):
+        figures = output("fits_update.py", method)
+        if figures["gap"] > 0.5:
+            sys.exit(f"The update by {method} differs from a fresh fit: {figures}")
+        ratio = figures["first"] / figures["update"]
+        against = f"{figures['first']:.1f} s for the first fit; {figures['fresh']:.1f} s afresh, once compiled"
+        cells = [f"{figures['update']:.1f} s", against, "", f"{ratio:.1f}x", "", f"{UPDATE_TARGET}x"]
+        yield [f"Ebola update by {method}", *cells], ratio >= UPDATE_TARGET
 
 
 def gpu() -> Iterator[Row]:
