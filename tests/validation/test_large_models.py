@@ -49,7 +49,8 @@ def campaigns(size, **options):
     return plan, ss.Sim(disease, interventions=deliveries, stratify=dict(risk=RISKS), stop=7, verbose=0, **options)
 
 
-def test_a_long_chain_and_its_gradient_in_every_rate_are_those_of_the_matrix_exponential():
+def test_a_long_chain_and_its_gradient_in_every_rate_are_those_of_the_matrix_exponential(monkeypatch):
+    monkeypatch.setattr(run_state, "STACK_FROM", 0)
     model, rates, unit = chain(32).model, rates_of(32), np.eye(33)
     generators = [np.outer(unit[i], unit[i + 1] - unit[i]) for i in range(32)]
     generator = np.tensordot(rates, generators, 1)
@@ -130,10 +131,31 @@ def diseases(size, **options):
         (diseases, "ode"),
     ],
 )
-def test_twice_the_size_adds_no_arithmetic_to_the_compiled_program(make, solver):
+def test_twice_the_size_adds_no_arithmetic_to_the_compiled_program(make, solver, monkeypatch):
+    monkeypatch.setattr(run_state, "STACK_FROM", 16)
     small, large = (jax.jit(make(size, solver=solver).model).lower().as_text() for size in (16, 32))
     for operation in ("multiply", "select", "maximum"):
         assert 0 < large.count(f"stablehlo.{operation}") < 1.1 * small.count(f"stablehlo.{operation}")
+
+
+@pytest.mark.parametrize(
+    ("size", "groups", "solver", "is_stacked"),
+    [(32, 3, "ode", False), (64, 1, "ode", True), (32, 4, "ode", True), (31, 4, "ode", False), (32, 1, "tau", True)],
+)
+def test_the_ode_of_few_groups_is_stacked_only_from_twice_the_flows(size, groups, solver, is_stacked):
+    sim = chain(size, solver=solver, stratify=dict(risk={f"r{i}": 1 / groups for i in range(groups)}))
+    assert run_state._gains_by_stacking(sim.model) == is_stacked
+
+
+@pytest.mark.parametrize(("size", "days", "is_loop"), [(10, 1, True), (10, 5, False), (20, 5, True)])
+def test_a_few_deliveries_that_are_mostly_due_are_not_a_loop(size, days, is_loop, monkeypatch):
+    home, away = ss.states("home away")
+    moves = [ss.Delivery(home >> away, when=list(range(days)), coverage=0.1, name=f"c{i}") for i in range(size)]
+    model = ss.Sim(ss.Disease(home, away, name="moves"), interventions=moves, stop=6).model
+    loops, in_one_loop = [], pulse_loop._in_one_loop
+    monkeypatch.setattr(pulse_loop, "_in_one_loop", lambda *args: loops.append(args) or in_one_loop(*args))
+    jax.eval_shape(model)
+    assert bool(loops) == is_loop
 
 
 def test_a_rate_may_add_up_hundreds_of_states():

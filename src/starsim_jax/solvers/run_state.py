@@ -46,6 +46,8 @@ CHECKPOINT_ABOVE = 2**22
 # From this many flows, or values that change on their own dates, like operations are stacked. Fewer compile soon
 # enough, and run faster, one at a time.
 STACK_FROM = 32
+# With fewer groups than this, gathering the ODE's like flows costs more than their arithmetic.
+_FEW_GROUPS = 4
 # For each declared step: the levels at its end, the flows and outcomes, and the log chance of its draws.
 _Rows = tuple[Environment, Environment, Value]
 
@@ -235,17 +237,26 @@ def _outcome_draws(model: Model, state: RunState, first: StepNumber, steps: int,
     return OutcomeDraws(sampler, first + np.arange(steps), forward)
 
 
+def _gains_by_stacking(model: Model) -> bool:
+    program = model.program.stepped
+    flows, dated = len(program.flows), len(program.nodes("piece"))
+    if model.solver.accuracy == "tolerance":
+        # These wait for twice as many, as a fit would lose more than compiling gains: stacked flows of few groups run
+        # at half the speed, and a stacked gradient is not one kernel.
+        has_few_groups = max(math.prod(disease.shape) for disease in program.diseases) < _FEW_GROUPS
+        flows, dated = flows // 2 if has_few_groups else flows, dated // 2
+    return max(flows, dated) >= STACK_FROM and not may_be_fused(model.solver, program)
+
+
 def differentiable(model: Model, run: Callable[..., Any], inputs: Any) -> Any:
     """Call `run(inputs, forward, is_pathwise)`, with the derivative that suits the model's solver."""
-    program = model.program.stepped
-    is_large = max(len(program.flows), len(program.nodes("piece"))) >= STACK_FROM
 
     def stacked(inputs: Any, forward: bool, is_pathwise: bool) -> Any:
         return with_like_operations_stacked(lambda inputs: run(inputs, forward, is_pathwise), inputs, forward=forward)
 
-    chosen = stacked if is_large and not may_be_fused(model.solver, program) else run
+    chosen = stacked if _gains_by_stacking(model) else run
     pathwise, plain = (functools.partial(chosen, is_pathwise=each) for each in (True, False))
-    return with_best_derivative(pathwise, inputs, most_forward(model.solver, program), plain)
+    return with_best_derivative(pathwise, inputs, most_forward(model.solver, model.program.stepped), plain)
 
 
 def _in_chunks(model: Model, env: Environment, state: Any, first: StepNumber, steps: int, forward: bool) -> Advanced:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from ...backend.arrays import Value, varying_like
 from ...backend.stacking import MANY, positions_by
@@ -42,9 +42,11 @@ def apply_pulses(
 ) -> tuple[list[ByCompartment], dict[int, ByGroup]]:
     """Each disease's counts after the pulses, and how many took each flow."""
     counts, events = list(counts), dict[int, ByGroup]()
-    kinds = positions_by(due, functools.partial(_kind_of, program)) if len(due) >= MANY else []
-    if kinds and 2 * len(kinds) <= len(due):
-        return _in_one_loop(program, due, kinds, env, counts, step)
+    if len(due) >= MANY:
+        kinds, is_made = positions_by(due, functools.partial(_kind_of, program)), _steps_made(program, due)
+        # A turn of the loop takes twice as long as a pulse on its own, so a few that are mostly due stay out of it.
+        if 2 * len(kinds) <= len(due) and (is_made.mean() <= 0.5 or len(due) >= 2 * MANY):
+            return _in_one_loop(program, due, kinds, _turns(is_made, kinds), env, counts, step)
     for pulse, values, sampler in due:
         index = pulse.disease_index
         counts[index], taken = apply_pulse(program, pulse, values, env, counts[index], sampler)
@@ -70,14 +72,18 @@ def _steps_above_zero(program: Program, node: Node) -> Bool[np.ndarray, " steps"
     return functools.reduce(np.logical_and, factors, np.full(program.timeline.steps, node is not ZERO))
 
 
-def _turns(program: Program, pulses: Sequence[Pulse], kinds: list[list[int]]) -> np.ndarray:
+def _steps_made(program: Program, due: Sequence[DuePulse]) -> Bool[np.ndarray, "steps pulses"]:
+    return np.array([np.any([_steps_above_zero(program, x) for x in set(each.pulse.chances)], 0) for each in due]).T
+
+
+def _turns(is_made: Bool[np.ndarray, "steps pulses"], kinds: list[list[int]]) -> Int[np.ndarray, "steps turns 2"]:
     """For each step and turn of the loop, the kind of pulse that is made and which member. One more kind is idle."""
-    places = np.full((len(pulses) + 1, 2), (len(kinds), 0), np.int32)
+    idle = is_made.shape[1]
+    places = np.full((idle + 1, 2), (len(kinds), 0), np.int32)
     for kind, members in enumerate(kinds):
         places[members] = [(kind, member) for member in range(len(members))]
-    is_made = np.array([np.any([_steps_above_zero(program, x) for x in set(each.chances)], 0) for each in pulses]).T
     first = np.argsort(~is_made, 1, kind="stable")[:, : max(is_made.sum(1).max(), 1)]
-    return places[np.where(np.take_along_axis(is_made, first, 1), first, len(pulses))]
+    return places[np.where(np.take_along_axis(is_made, first, 1), first, idle)]
 
 
 def _stacked(*values: Value) -> Value:
@@ -91,6 +97,7 @@ def _in_one_loop(
     program: Program,
     due: Sequence[DuePulse],
     kinds: list[list[int]],
+    table: Int[np.ndarray, "steps turns 2"],
     env: Environment,
     counts: list[ByCompartment],
     step: StepNumber,
@@ -122,7 +129,6 @@ def _in_one_loop(
         return [jnp.zeros((len(members), *program.diseases[pulse.disease_index].shape)) for _ in pulse.flows]
 
     branches = [*map(branch, range(len(kinds))), lambda now, _: now]
-    table = _turns(program, [each.pulse for each in due], kinds)
     # A constant that is a vector is an argument of the compiled program, which other dates then share.
     turns = lax.dynamic_index_in_dim(lax.reshape(table.ravel(), table.shape), step, keepdims=False)
     start = varying_like(_Progress(counts, list(map(none_yet, kinds)), jnp.zeros(())), (counts, list(env.values())))
