@@ -19,14 +19,10 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 import numpy as np
-
-# The settings that JAX's own caches of traces go by.
-from jax._src.config import trace_context
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.extend.backend import get_compile_options, register_backend_cache
 from jax.extend.core import get_opaque_trace_state
 from jax.interpreters import partial_eval as pe
-from jaxlib.xla_client import get_topology_for_devices
 
 from ..options import cores
 from . import disk_cache
@@ -34,6 +30,15 @@ from .arrays import is_traced
 from .devices import default_device
 from .waits import waiting
 
+try:
+    # The settings that JAX's own caches of traces go by.
+    from jax._src.config import trace_context
+except ImportError:
+    # No two calls then count as alike, which costs only time.
+    trace_context = object  # type: ignore[assignment]
+
+# What is raised where JAX has changed a part that is not public. A program is then compiled as `jax.jit` would.
+_CHANGED = AttributeError, ImportError, KeyError, TypeError
 # The executables held for later calls. A fit has about five.
 _MOST_HELD = 64
 _NOT_TRACING = get_opaque_trace_state()
@@ -80,12 +85,16 @@ def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Call
     """Lowers a trace of `fresh_jit`, in this thread. What it returns gives the executable, in any thread."""
     with waiting(COMPILING):
         lowered = traced.lower()
-        text, lowering = lowered.as_text(), cast(Any, lowered)._lowering
+        text = lowered.as_text()
     # Python's callbacks are in the text only by an address or a number.
     if "callback" in text:
         return waiting(COMPILING)(lowered.compile)
-    # The text does not say which arguments were dropped from it.
-    used = sorted(lowering.compile_args["kept_var_idx"])
+    try:
+        lowering = cast(Any, lowered)._lowering
+        # The text does not say which arguments were dropped from it.
+        used, constants = sorted(lowering.compile_args["kept_var_idx"]), lowering.const_args
+    except _CHANGED:
+        return waiting(COMPILING)(lowered.compile)
     types = [(x.shape, str(x.dtype), x.weak_type) for x in (*traced.jaxpr.in_avals, *traced.jaxpr.out_avals)]
     program, device = hashlib.sha256(f"{text}{used}{types}".encode()).hexdigest(), default_device()
     place = _place_for((program, devices, device))
@@ -93,10 +102,13 @@ def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Call
 
     @waiting(COMPILING)
     def compiled() -> Any:
-        if not place:
-            place.append((_through_disk(lowered, program, device) if is_kept else lowered.compile())._executable)
-        # From jax 0.12, large constants are arguments too. Each lowering brings its own.
-        return _callable(lowered, place[0], lowering.const_args)
+        try:
+            if not place:
+                place.append((_through_disk(lowered, program, device) if is_kept else lowered.compile())._executable)
+            # From jax 0.12, large constants are arguments too. Each lowering brings its own.
+            return _callable(lowered, place[0], constants)
+        except _CHANGED:
+            return lowered.compile()
 
     return compiled
 
@@ -107,6 +119,8 @@ def _callable(lowered: jax.stages.Lowered, code: Any, constants: list[Any]) -> j
 
 def _surroundings(device: jax.Device) -> Any:
     """All that machine code depends on, besides its program."""
+    from jaxlib.xla_client import get_topology_for_devices
+
     versions = sys.version, jax.__version__, jaxlib.__version__, device.client.platform_version
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     settings = get_compile_options(1, 1, backend=device.client).SerializeAsString()
@@ -116,9 +130,12 @@ def _surroundings(device: jax.Device) -> Any:
 
 
 def _through_disk(lowered: jax.stages.Lowered, program: str, device: jax.Device) -> jax.stages.Compiled:
-    if not disk_cache.is_usable():
+    key = None
+    # A backend may be unable to say what it is, and then nothing of it is kept.
+    with contextlib.suppress(Exception):
+        key = hashlib.sha256(repr((program, _surroundings(device))).encode()).hexdigest()
+    if key is None or not disk_cache.is_usable():
         return lowered.compile()
-    key = hashlib.sha256(repr((program, _surroundings(device))).encode()).hexdigest()
     if (contents := disk_cache.load(key)) is not None:
         # Whatever JAX refuses to load or to write, as a plugin may, is only compiled again.
         with contextlib.suppress(Exception):
@@ -169,7 +186,8 @@ class KeptJit:
         self._plain, self._statics = jax.jit(function, static_argnums=range(statics), inline=_AS_TRACED), statics
 
     def __call__(self, *args: Any) -> Any:
-        if is_tracing():
+        # An executable cannot be run again one operation at a time, to find where a NaN arose.
+        if is_tracing() or jax.debug_nans.value or jax.debug_infs.value:
             return self._plain(*args)
         leaves, tree = jax.tree.flatten(args[self._statics :])
         last = _last_for((self, args[: self._statics], tree, trace_context()))
@@ -181,7 +199,7 @@ class KeptJit:
                 pass
         device = default_device()
         is_elsewhere = any(is_traced(x) or (getattr(x, "committed", False) and x.devices() != {device}) for x in leaves)
-        if is_elsewhere or jax.config.jax_disable_jit or jax.config.jax_debug_nans:  # type: ignore[attr-defined]
+        if is_elsewhere or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return self._plain(*args)
         with waiting(COMPILING):
             last[:] = [compiled := executable(self._plain.trace(*args), leaves, (device,))]

@@ -28,7 +28,9 @@ def _folder() -> Path | None:
     if not (given := options.cache):
         return None
     try:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "starsim-jax") if given is True else Path(given)
+        # A relative XDG_CACHE_HOME is void by its standard, and would leave programs in every working directory.
+        home = Path(os.environ.get("XDG_CACHE_HOME", "")).expanduser()
+        root = Path(home if home.is_absolute() else "~/.cache", "starsim-jax") if given is True else Path(given)
         folder = root.expanduser().resolve() / (f"programs-{os.getuid()}" if os.name == "posix" else "programs")
         # Windows does not say who may write to a folder. The user's home is their own.
         if os.name != "posix" and not folder.is_relative_to(Path.home()):

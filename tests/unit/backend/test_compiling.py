@@ -77,11 +77,30 @@ def test_other_surroundings_and_damage_compile_again(later, change, monkeypatch,
     elif change == "cores":
         monkeypatch.setattr(compiling, "cores", lambda: 1000)
     elif change == "processor":
-        monkeypatch.setattr(compiling, "get_topology_for_devices", lambda _: type("", (), {"fingerprint": int}))
+        monkeypatch.setattr("jaxlib.xla_client.get_topology_for_devices", lambda _: type("", (), {"fingerprint": int}))
     else:
         (path,) = tmp_path.rglob("*.program")
         path.write_bytes(path.read_bytes()[:-100])
     assert [later(jnp.cumsum, X) for _ in range(2)] == [([0, 1, 3], 1), ([0, 1, 3], 0)]
+
+
+@pytest.mark.parametrize("part", ["options", "lowering", "executable"])
+def test_a_missing_private_part_of_jax_costs_only_time(later, part, monkeypatch, tmp_path):
+    if part == "options":
+        monkeypatch.setattr(compiling, "get_compile_options", None)
+    elif part == "lowering":
+        monkeypatch.setattr(compiling, "cast", lambda *_: object())
+    else:
+        monkeypatch.setattr(compiling, "_callable", lambda: None)
+    assert later(jnp.cumsum, X) == ([0, 1, 3], 1)
+    assert not list(tmp_path.rglob("*.program"))
+
+
+def test_debugging_nans_holds_for_a_function_that_was_called_before():
+    log = KeptJit(jnp.log)
+    assert np.isnan(log(X - 1)[0])
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="in log"):
+        log(X - 1)
 
 
 def test_a_program_that_calls_python_is_never_shared(later, tmp_path):

@@ -106,6 +106,11 @@ def test_the_default_folder_is_among_the_users_caches(folder, monkeypatch):
     ss.options.cache = True
     disk_cache.save(A, b"a")
     assert len(list(folder.glob("starsim-jax/*/*.program"))) == 1
+    monkeypatch.chdir(folder)
+    for name, value in dict(XDG_CACHE_HOME="here", HOME=str(folder), USERPROFILE=str(folder)).items():
+        monkeypatch.setenv(name, value)
+    disk_cache.save(A, b"a")
+    assert len(list(folder.glob(".cache/starsim-jax/*/*.program"))) == 1 and not (folder / "here").exists()
 
 
 @pytest.mark.parametrize(("name", "value"), [("cache", None), ("cache", 5), ("max_cache", "1 GB"), ("max_cache", -1)])
