@@ -276,7 +276,8 @@ class Sim(ToCsv, Displayed):
         """
         refuse_options(dimensions)
         splits = read_splits(self.pars.stratify) + read_splits(dimensions)
-        sim = Sim(**self._arguments | {"stratify": {split.dimension.name: split for split in splits}})
+        arguments: dict[str, Any] = self._arguments | {"stratify": {split.dimension.name: split for split in splits}}
+        sim = Sim(**arguments)
         sim._keep_code_of(self)
         vars(self).update(vars(sim))
         return self

@@ -44,7 +44,7 @@ def predictive_draws(
 def _draw_predictive(axes: Any, timeline: Timeline, times: np.ndarray, draws: np.ndarray, is_apart: bool) -> None:
     """A band through each long stretch of observations, and a bar at each of the rest; or, if `is_apart`, at all."""
     x, gaps, label = x_values(timeline, times), np.diff(times), "new data, 90%"
-    breaks = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps)) + 1 if len(gaps) else []
+    breaks = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps)) + 1 if len(gaps) else np.zeros(0, int)
     is_bar = np.ones(len(x), bool)
     for stretch in () if is_apart else np.split(np.arange(len(x)), breaks):
         if len(stretch) > _FEW_POINTS:

@@ -149,9 +149,8 @@ class _Sampler:
             found.append(self._proposed(candidates * max(count, _PILOT_DRAWS)))
             points, logs = jax.tree.map(lambda *each: np.concatenate(each), *found)
             rows = self._possible(points)[:count]
-            effective = _effective(logs)
             logs, pareto_k = jax.device_get(smoothed((logs - logs.max()).astype(self.geometry.dtype)))
-            check = WeightCheck(float(pareto_k), effective, len(logs))
+            check = WeightCheck(float(pareto_k), effective := _effective(logs), len(logs))
             # The estimate of k is rough, so one that is too high is tried on more draws, if the weights are of use.
             if effective < _LEAST_EFFECTIVE * count or check.has_tail_within(MOST_PARETO_K):
                 break
@@ -176,7 +175,8 @@ class _Sampler:
         self._adapt_to(self._moved(pilot.only(rows), _PILOT_MOVES)[0])
         self.freedom = self.geometry.size + 4
         points, check = self._resampled(count, _CANDIDATES, _MOST_LOTS)
-        points, accepted = self._moved(points, _MOVES)
+        # Draws that could not be resampled have further to go.
+        points, accepted = self._moved(points, _MOVES * (1 if check.effective >= _LEAST_EFFECTIVE * count else 2))
         return LaplaceBatch(self._placed(points), check, accepted)
 
 
