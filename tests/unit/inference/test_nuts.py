@@ -75,6 +75,7 @@ def test_gradients_correct_a_covariance_from_fewer_draws_than_numbers():
 @pytest.mark.slow
 def test_chains_go_on_until_they_have_enough_draws_unless_the_number_is_given(monkeypatch):
     monkeypatch.setattr(nuts, "USUAL_DRAWS", 100)
+    monkeypatch.setattr(nuts, "_STUCK", np.inf)
     fit = fitted()
     taken = fit.samples["rate"].shape[1]
     assert fit.converged and taken > 100 and min(fit.table["rate"]["ess"], fit.table["rate"]["ess_tail"]) >= 400
@@ -85,6 +86,15 @@ def test_chains_go_on_until_they_have_enough_draws_unless_the_number_is_given(mo
         monkeypatch.setattr(nuts, "shortfall", lambda *_: 1.1)
         assert fitted().samples["rate"].shape[1] == 160
     np.testing.assert_array_equal(given.samples["rate"], fit.samples["rate"][:, :100])
+
+
+@pytest.mark.slow
+def test_chains_that_stick_begin_again_with_shorter_steps_and_say_so(monkeypatch):
+    monkeypatch.setattr(nuts, "shortfall", lambda *_: 100.0)
+    fit, given = fitted(), fitted(target_accept=0.8)
+    shorter, usual = (each.state.chains[0].tuning.log_step_size_avg for each in (fit, given))
+    assert np.exp(usual - shorter) == pytest.approx(9) and fit.samples["rate"].shape == (4, 1000)
+    assert "9 times shorter" in rebuilt(fit).notes[0] and not given.notes
 
 
 @pytest.mark.slow

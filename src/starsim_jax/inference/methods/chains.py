@@ -89,9 +89,9 @@ class Chains(Method):
         """The first state, with any lengths that the method chooses for itself."""
         return state
 
-    def draws_needed(self, state: MCMCState) -> int:
-        """How many to go on to, now that each chain has those that were wanted."""
-        return state.wanted
+    def continued(self, state: MCMCState) -> MCMCState:
+        """The state with more to do, if the draws that were wanted are not enough; or else with `most` at 0."""
+        return state._replace(most=0)
 
     @abstractmethod
     def advanced(self, chain: Any, tuning: Any, count: int, is_warming: bool, workers: Workers) -> tuple[Any, Draws]:
@@ -127,8 +127,7 @@ class Chains(Method):
 
     def _after_stage(self, state: MCMCState) -> MCMCState:
         if state.stage == len(self._warmup(state)):
-            wanted = self.draws_needed(state)
-            return state._replace(wanted=wanted, most=state.most if wanted > state.wanted else 0)
+            return self.continued(state)
         state = self.retuned(state) if self._warmup(state)[state.stage][1] else state
         state = state._replace(stage=state.stage + 1, rounds=())
         return self.after_warmup(state) if state.stage == len(self._warmup(state)) else state

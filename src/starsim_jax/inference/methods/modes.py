@@ -116,7 +116,8 @@ class Geometry:
             optima += self._descents(first, points)
         optima.sort(key=lambda each: each.loss)
         first = first or self.mode_near(optima[0].x)
-        kept = [each.x for each in optima if each.loss < optima[0].loss + _NEGLIGIBLE + self.size]
+        # A lower mode may make up for some of that by its width.
+        kept = [each.x for each in optima if each.loss < optima[0].loss + _NEGLIGIBLE + min(self.size, _MANY_NUMBERS)]
         # A search in standard scores ends away from the mode that it leads to.
         others = self._apart(first, [first.x, *kept] if self.size > _MANY_NUMBERS else kept)
         return self._distinct([first, *map(self.mode_near, others[:most])])[:most]

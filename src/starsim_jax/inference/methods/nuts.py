@@ -21,12 +21,16 @@ from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, shortfall
 from .hamiltonian import Coordinates, Hamiltonian, deviations
 from .leapfrog import GOLDEN, Trail, halving_leapfrog
+from .method_base import MethodResult
 
 USUAL_DRAWS, MOST_DRAWS, MOST_WARMUP = 1000, 5000, 1000
 # The curvature is a good first covariance, so warm-up only has to reach the posterior's mass and check it.
 _SHORTEST_WARMUP = (15, False), (85, True), (50, False)
 # A covariance has settled when a window changes the standard deviation along no direction by more than this factor.
 _SETTLED = 2.0
+# Chains that need this many times their draws begin again with a shorter step, unless R-hat says that they are in
+# different modes. Draws that diverged are never set aside, since that would hide what they warn of.
+_STUCK, _APART, _SHORTENING, _MOST_FRESH_STARTS = 2.0, 1.5, 3.0, 2
 # Each draw's step is up to this much shorter or longer, so that no length of trajectory keeps missing its U-turn.
 _JITTER = 0.15
 # From this size on, reading the matrix is much of a leapfrog, and in single precision takes half as long.
@@ -74,7 +78,7 @@ def _correction(positions: np.ndarray, forces: np.ndarray) -> tuple[np.ndarray, 
     root = np.linalg.solve(lower.T, vectors * abs(values) ** 0.25)
     # That is too narrow to travel a curved ridge, so it is widened to the draws where chance would not explain them.
     widths = np.linalg.solve(root, positions.T).std(1)
-    root *= np.maximum(widths / (1 + 0.7 * np.sqrt(size / count)), 1)
+    root *= np.maximum(widths / (1 + 0.7 * np.sqrt(size / count) + size / count / 2), 1)
     variances, directions = np.linalg.eigh(root @ root.T)
     return np.sqrt(abs(variances)), directions
 
@@ -95,13 +99,17 @@ class NUTS(Hamiltonian):
         chains: int = 4,
         draws: int | None = None,
         warmup: int | None = None,
-        target_accept: float = 0.8,
+        target_accept: float | None = None,
         max_depth: int = 10,
     ) -> None:
         super().__init__(sim, density, seed)
-        self.chooses_draws, self.chooses_warmup = draws is None, warmup is None
+        self.chooses_draws, self.chooses_warmup, self.chooses_step = (
+            draws is None,
+            warmup is None,
+            target_accept is None,
+        )
         draws, warmup = USUAL_DRAWS if draws is None else draws, MOST_WARMUP if warmup is None else warmup
-        self.set_up(chains, draws, warmup, target_accept)
+        self.set_up(chains, draws, warmup, 0.8 if target_accept is None else target_accept)
         self.depth = whole_number(max_depth, "max_depth=")
         self.most_leapfrogs, self.is_vectorised = 2**self.depth - 1, is_accelerated() or len(density.devices) > 1
 
@@ -209,9 +217,28 @@ class NUTS(Hamiltonian):
         length = min(2 * done[-1][0], MOST_WARMUP - sum(each for each, _ in state.windows))
         return state._replace(windows=(*done, (length, True), last)) if length else state
 
-    def draws_needed(self, state: MCMCState) -> int:
-        """Half as many again while they are too few, unless even the most would be far from enough."""
-        factor = shortfall(self.chains, self.mixing(state))
+    def continued(self, state: MCMCState) -> MCMCState:
+        mixing = self.mixing(state)
+        factor, r_hat = shortfall(self.chains, mixing), max(row["r_hat"] for row in mixing.values())
+        # Chains this far short have stuck where the step is too long. Their draws count as warm-up.
+        is_stuck = factor > _STUCK and r_hat < _APART and self.chooses_step and not state.draws["diverging"].any()
+        if is_stuck and state.windows and self._fresh_starts(state) < _MOST_FRESH_STARTS:
+            every = self._joined(state.chains)
+            every = every._replace(tuning=_fresh_tuning(np.exp(every.tuning.log_step_size_avg) / _SHORTENING))
+            windows = *state.windows, (state.taken, False)
+            return state._replace(
+                chains=self.split(every), windows=windows, stage=len(windows), rounds=(), wanted=self.wanted
+            )
+        # Half as many again, unless even the most would be far from enough.
         if not 1 < factor < 2 * state.most / state.wanted:
-            return state.wanted
-        return min(state.wanted * 3 // 2, state.most)
+            return state._replace(most=0)
+        return state._replace(wanted=min(state.wanted * 3 // 2, state.most))
+
+    def _fresh_starts(self, state: MCMCState) -> int:
+        """How often the draws began again. Each adds a window that estimates nothing to the usual two."""
+        return max(sum(not estimates for _, estimates in state.windows or ()) - 2, 0)
+
+    def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
+        count = self._fresh_starts(state)
+        note = f"the chains mixed slowly at first, so they began again with steps {_SHORTENING**count:g} times shorter"
+        return super().diagnose(state, draws)._replace(notes=(note,) if count else ())
