@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,8 @@ from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
 from ..backend.arrays import Value
+from ..backend.elementwise import elementwise
+from ..backend.small_product import small_product
 from ..backend.stored import stored
 from ..model import families
 from ..program.nodes import Environment, evaluate
@@ -20,7 +21,6 @@ from .convolution import Kernel
 
 # The lags about a delay's mean that are integrated finely. Beyond them, it is either over or smooth within a step.
 _NEAR_MEAN = 4
-_MOST_WRITTEN_OUT = 2000
 
 
 def kernels(
@@ -34,9 +34,8 @@ def kernels(
     else:
         # Integrating by parts needs only the distribution function, which is smooth even where the density is not.
         overlaps = -legendre.legder(overlaps, scl=2)
-        family, step = family_of(delay, env), dt / evaluate(delay.scale, env)
-        terms = _integrals(family, step, _lags(delay, rank), len(overlaps), 8 + moments)
-    same, following = jnp.split(_mixed(stored(terms), overlaps.reshape(len(overlaps), -1)), 2, 1)
+        terms = _integrals(delay, env, dt, rank, len(overlaps), 8 + moments)
+    same, following = jnp.split(small_product(terms, overlaps.reshape(len(overlaps), -1)), 2, 1)
     both = same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1))
     return both[:, :-2].reshape(delay.lags, moments, moments_out, *both.shape[2:]), jax.lax.stop_gradient(both[:, -2:])
 
@@ -79,14 +78,6 @@ def _wanted_overlaps(moments: int, moments_out: int) -> np.ndarray:
     return np.concatenate([counted, overlaps[:, :, moments:, 0]], 2)
 
 
-def _mixed(values: Float[Array, "lags rows *groups"], matrix: np.ndarray) -> Float[Array, "lags columns *groups"]:
-    """A product with a small matrix. For few values it is written out, so that it can be part of a kernel."""
-    if values.size > _MOST_WRITTEN_OUT:
-        return jnp.einsum("jr...,rc->jc...", values, matrix)
-    rows = matrix.reshape(matrix.shape + (1,) * (values.ndim - 2))
-    return functools.reduce(operator.add, (values[:, index, None] * row for index, row in enumerate(rows)))
-
-
 def _summed(
     masses: Float[Array, "lags nodes *groups"], fractions: Float[Array, "nodes *groups"], count: int
 ) -> Float[Array, "lags terms *groups"]:
@@ -96,40 +87,51 @@ def _summed(
 
 
 def _integrals(
-    family: families.Family, step: Value, lags: np.ndarray, count: int, points: int
+    delay: Delay, env: Environment, dt: float, rank: int, count: int, points: int
 ) -> Float[Array, "lags terms *groups"]:
     """The integral over each step of the distribution function times each of the first Legendre polynomials.
 
     Most steps need only as many nodes as there are polynomials. A few get four panels of `points`.
     """
-    rank = lags.ndim - 2
+    family, step, lags = family_of(delay, env), dt / evaluate(delay.scale, env), _lags(delay, rank)
     fractions, weights = _quadrature(family, step, rank, points)
-
-    def finely(lags: Value) -> Float[Array, "lags terms *groups"]:
-        return _summed(weights * family.cdf((lags + fractions) * step), fractions, count)
-
     if isinstance(family, families.Beta) or len(lags) <= 1 + _NEAR_MEAN:
-        return finely(lags)
-    nodes, shares = legendre.leggauss(count)
-    # In one row, so that the loop over them is vectorised.
-    values = stored(family.cdf(np.add.outer(lags.ravel(), (nodes + 1) / 2).reshape((-1,) + (1,) * rank) * step))
-    values = values.reshape(len(lags), count, *values.shape[1:])
-    integrals = _mixed(values, legendre.legvander(nodes, count - 1) * shares[:, None] / 2)
-    sharp = _sharp_lags(family, step, rank)[:, None]
-    for lag, fine in zip(sharp, finely(sharp), strict=True):
-        integrals = jnp.where(lags == lag, fine, integrals)
+        return _summed(weights * family.cdf((lags + fractions) * step), fractions, count)
+    (nodes, shares), stretches = legendre.leggauss(count), _sharp_stretches(family, step, len(lags))
+    groups = fractions.shape[1:]
+    sharp = jnp.concatenate([jnp.broadcast_to(first + lags[:n], (n, 1, *groups)) for first, n in stretches])
+    parts = [lags + ((nodes + 1) / 2).reshape((-1,) + (1,) * rank), sharp + fractions]
+    # In one row, so that there is one loop over them, which is vectorised.
+    row = jnp.concatenate([jnp.broadcast_to(x, x.shape[:2] + groups).reshape(-1, *groups) for x in parts])
+    cdf = elementwise(lambda times, *args: delay.family.of(delay.names, args).cdf(times))
+    values = stored(cdf(stored(row) * step, *(evaluate(arg, env) for arg in delay.args)))
+    coarse, fine = jnp.split(values, [len(lags) * count])
+    integrals = small_product(
+        coarse.reshape(-1, count, *groups), legendre.legvander(nodes, count - 1) * shares[:, None] / 2
+    )
+    fine = _summed(weights * fine.reshape(len(sharp), -1, *groups), fractions, count)
+    for (first, _), own in zip(stretches, jnp.split(fine, [stretches[0][1]]), strict=True):
+        integrals = _with_rows(integrals, own, first)
     return integrals
 
 
-def _sharp_lags(family: families.Family, step: Value, rank: int) -> Float[Array, "lags *groups"]:
-    """The lags in which the distribution function may have a corner or rise steeply."""
+def _sharp_stretches(family: families.Family, step: Value, lags: int) -> list[tuple[Value, int]]:
+    """The first lag and the length of two stretches, where the distribution function may bend or rise steeply."""
     if isinstance(family, families.Uniform):
-        lags = [jnp.floor(end / step) for end in family.support]
+        starts = [(end / step, 1) for end in family.support]
     else:
-        first = jnp.maximum(jnp.floor(family.mean / step - (_NEAR_MEAN - 1) / 2), 1)
-        lags = [jnp.zeros_like(first), *(first + lag for lag in range(_NEAR_MEAN))]
-    stacked = jax.lax.stop_gradient(jnp.stack(jnp.broadcast_arrays(*lags)))
-    return stacked.reshape(stacked.shape[:1] + (1,) * (rank + 1 - stacked.ndim) + stacked.shape[1:])
+        starts = [(0.0, 1), (jnp.maximum(family.mean / step - (_NEAR_MEAN - 1) / 2, 1), _NEAR_MEAN)]
+    return [(jnp.minimum(jnp.floor(jax.lax.stop_gradient(first)), lags - n), n) for first, n in starts]
+
+
+def _with_rows(table: Array, rows: Array, first: Value) -> Array:
+    """A table with some rows replaced, from the `first` on, which may differ between the groups."""
+    if jnp.size(first) == 1:
+        return jax.lax.dynamic_update_slice_in_dim(table, rows, first.reshape(()).astype(int), 0)
+    lags = np.arange(len(table)).reshape((-1,) + (1,) * (table.ndim - 1))
+    for index, row in enumerate(rows):
+        table = jnp.where(lags == first + index, row, table)
+    return table
 
 
 def _quadrature(
@@ -138,8 +140,8 @@ def _quadrature(
     """Nodes and weights within a step, in four panels, cut so that even a very narrow delay has two to itself."""
     spread = 6 * jnp.sqrt(family.variance)
     ends = family.support if isinstance(family, families.Uniform) else (family.mean - spread, family.mean + spread)
-    cuts = [jax.lax.stop_gradient(jnp.maximum(time, 0) / step) % 1 for time in (*ends, family.mean)]
-    a, b, c = jnp.broadcast_arrays(*(jnp.where(cut == 0, 0.5, cut) for cut in cuts))
+    cuts = [jax.lax.stop_gradient(jnp.maximum(time, 0) / step) for time in (*ends, family.mean)]
+    a, b, c = jnp.broadcast_arrays(*(jnp.where(cut == jnp.floor(cut), 0.5, cut - jnp.floor(cut)) for cut in cuts))
     low, high = jnp.minimum(a, b), jnp.maximum(a, b)
     edges: list[Value] = [jnp.minimum(low, c), jnp.clip(c, low, high), jnp.maximum(high, c), 1.0]
     nodes, weights = (each.reshape((-1,) + (1,) * rank) / 2 for each in legendre.leggauss(points))

@@ -9,6 +9,7 @@ from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax.backend.short_convolution import short_convolution
+from starsim_jax.backend.small_product import small_product
 from starsim_jax.model import families
 from starsim_jax.program.nodes import ONE, leaf
 from starsim_jax.program.program import Delay
@@ -146,3 +147,13 @@ def test_a_short_convolution_has_the_derivatives_of_jaxs_own():
     both = np.random.default_rng(1).random((2, 2, 11))
     for found, expected in zip(derivatives(short_convolution)(both), derivatives(by_jax)(both), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_small_product_has_the_derivatives_of_jaxs_own():
+    values, matrix = np.random.default_rng(0).normal(size=(2, 5, 3, 2)), np.arange(12.0).reshape(3, 4) / 20
+
+    def derivatives(product):
+        return jax.jit(jax.vmap(jax.hessian(lambda each: jnp.sin(product(each)).sum())))(values)
+
+    expected = derivatives(lambda each: jnp.einsum("jrg,rc->jcg", each, matrix))
+    np.testing.assert_allclose(derivatives(lambda each: small_product(each, matrix)), expected, atol=1e-13)

@@ -27,8 +27,8 @@ _INLINE = set(
     dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt igamma igamma_grad_a integer_pow iota
     is_finite jit le lgamma log log1p logistic lt max min mul ne neg nextafter not or pad polynomial population_count
     pow random_bits random_fold_in random_split random_unwrap random_wrap rem remat2 reshape rev round rsqrt scan
-    select_n shift_left shift_right_arithmetic shift_right_logical short_convolution sign sin sinh slice split sqrt
-    square squeeze stack stop_gradient stored sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
+    select_n shift_left shift_right_arithmetic shift_right_logical short_convolution sign sin sinh slice small_product
+    split sqrt square squeeze stack stop_gradient stored sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
 )
 
 
