@@ -92,7 +92,7 @@ def _linearity(program: Program) -> Callable[[Node], bool]:
 
 def cubic_moments(program: Program) -> dict[int, tuple[int, int]]:
     """The counters that are higher moments, if a cubic has them all: for each, its flow's counter and its degree."""
-    moments = (outcome.moments for outcome in program.outcomes if len(outcome.moments) == 4)
+    moments = (outcome.moments for outcome in program.outcomes if len(set(outcome.moments)) == 4)
     return {index: (total, degree) for total, *higher in moments for degree, index in enumerate(higher, 1)}
 
 

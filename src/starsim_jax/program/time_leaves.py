@@ -35,6 +35,11 @@ def step_index(timeline: Timeline) -> Node:
     return piece(static(timeline.points[1:-1]))
 
 
+def phase_in_step(timeline: Timeline) -> Node:
+    """From 0 at the start of each step to 1 at its end."""
+    return (TIME - static(timeline.start)) * static(1 / timeline.dt) - step_index(timeline)
+
+
 def on_declared_points(timeline: Timeline) -> Node:
     """1 in the first inner step of each declared step, and 0 in the others."""
     if timeline.inner == 1:

@@ -81,3 +81,22 @@ def test_its_adjoint_is_the_derivative_of_the_run_and_of_the_true_solution(model
         slope, ahead, behind = np.vdot(gradient(steps), direction), steps + 1e-5 * direction, steps - 1e-5 * direction
         assert slope == pytest.approx(float(total(ahead) - total(behind)) / 2e-5, rel=1e-7)
         assert slope == pytest.approx(np.sum(weights * (reported(ahead) - reported(behind))) / 2e-5, rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [12, 12.3])
+def test_a_sharp_delay_keeps_the_contract_in_steps_of_one_day(change):
+    """The first days' steps are that short, and so are all of them if a change falls between time points."""
+    infection, onset = S >> E @ ss.timeseries([0, change], [0.15, 0.05], step=True) * I, E >> I @ (1 / 3)
+    cases = ss.outcome(onset, delay=ss.uniform(2.3, 2.5))
+    flu = ss.Disease(infection=infection, onset=onset, recovery=I >> R @ 0.2, cases=cases, init_prev=1e-3)
+
+    def slope(t, y):
+        infections = (0.15 if t < change else 0.05) * y[0] * y[2]
+        return [-infections, infections - y[1] / 3, y[1] / 3 - 0.2 * y[2], y[1] / 3]
+
+    run = integrate.solve_ivp(slope, (0, 25), [1 - 1e-3, 0, 1e-3, 0], dense_output=True, rtol=1e-11, atol=1e-15)
+    times = np.maximum(np.arange(26)[:, None] - np.linspace(2.301, 2.499, 100), 0)
+    expected = 1e6 * np.diff(run.sol(times.ravel())[3].reshape(times.shape).mean(1))
+    found = ss.Sim(flu, total_pop=1e6, stop=25).model()["cases"].values[1:]
+    assert abs(found - expected).max() < 1e-4 * expected.max()

@@ -44,11 +44,6 @@ def take(values: Node, index: Node, offset: int = 0) -> Node:
     return operation("take", values, index, data=offset)
 
 
-def phase_in_step(timeline: Timeline) -> Node:
-    """From 0 at the start of each step to 1 at its end."""
-    return (TIME - static(timeline.start)) * static(1 / timeline.dt) - step_index(timeline)
-
-
 def fixed_times(times: Float[np.ndarray, "times"], timeline: Timeline) -> Node:
     """Times as structure. Those within rounding of a time point are put on it, and so cost the solver nothing."""
     steps = np.round((times - timeline.start) / timeline.dt)

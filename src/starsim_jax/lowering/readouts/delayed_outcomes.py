@@ -20,11 +20,11 @@ from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total, 
 from ...program.outcome_timing import is_constant, is_discrete, legendre_terms
 from ...program.program import EVERYONE, Check, Delay, Flow, Outcome, Readout
 from ...program.thinning import Drawing, Thinning, fraction_of
+from ...program.time_leaves import phase_in_step
 from ..context import TINY, Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..dwell_times.erlang_stages import scaled_distribution
 from ..expressions.compiler import Compiler
-from ..expressions.time_nodes import phase_in_step
 from ..survey.slots import Slot
 from .readout_builder import ReadoutBuilder
 

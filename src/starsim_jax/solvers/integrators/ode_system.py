@@ -9,14 +9,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ...backend.arrays import Value
+from ...backend.compiling import fresh_jit
 from ...backend.stored import stored
 from ...program.dynamics import change, people_by_state
 from ...program.leaves import STOP_FLAG
 from ...program.nodes import TIME, Environment, Varies, evaluate, slower_parts, tabulate, walk
-from ...program.outcome_timing import cubic_moments, cuts_steps, legendre_terms
+from ...program.outcome_timing import cubic_moments, cuts_steps
 from ...program.program import Program
 from ...program.reproduction.next_generation import infected_rows
 from ...program.shapes import ByGroup
+from ...program.time_leaves import phase_in_step
 from ..base import Counts
 from .segments import Segments
 
@@ -105,6 +107,8 @@ class System:
         if (moments := max((len(x.moments) for x in program.outcomes if not cuts_steps(x)), default=1)) > 4:
             # The error is not controlled in a flow's moments, and the higher ones need short steps.
             self.longest = min(self.longest, 1.001 * program.timeline.dt / (2 * moments))
+        # A step has seven stages, and a gradient three kinds of step. They share one trace, and one of its derivative.
+        self.at_stage = fresh_jit(self.derivatives)
 
     def problem(self, env: Environment, counts: Counts, step: Value, segments: Segments) -> Problem:
         held = tabulate(self.held, env, segments.pieces) if self.held else ()
@@ -135,13 +139,13 @@ class System:
             parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
             env |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
         derivatives, fastest = change(self.program, env, counts)
-        moments = {} if segment.reach is None else self.moments
-        rates = {i: kept(evaluate(counter, env)) for i, counter in enumerate(self.program.counters) if i not in moments}
-        if moments:
-            # Segments that can be crossed together are whole steps, so `at` is the phase.
-            terms = legendre_terms(at, 4)
-            rates |= {index: rates[total] * terms[degree] for index, (total, degree) in moments.items()}
-        return Derivatives(kept(derivatives), tuple(rates[index] for index in range(len(rates))), fastest)
+        return Derivatives(*kept((derivatives, tuple(evaluate(each, env) for each in self.program.counters))), fastest)
+
+    def phase(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Value:
+        """How far a point is through its step of `dt`."""
+        if segment.reach is not None:
+            return at
+        return evaluate(phase_in_step(self.program.timeline), self._env(fixed, segment, at))
 
     def states(self, counts: Counts) -> tuple[tuple[ByGroup, ...], ...]:
         return people_by_state(self.program, counts)

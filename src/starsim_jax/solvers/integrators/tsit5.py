@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
-from numpy.polynomial import Polynomial
+from numpy.polynomial import Legendre, Polynomial
 
 from ...backend.arrays import Value
 from ...backend.interrupts import is_stopped
@@ -65,6 +65,10 @@ def _interpolant() -> np.ndarray:
 
 
 _INTERPOLANT = _interpolant()
+# The mean over a step of the slope of each power of `u`, times each power of `2 u + 1`.
+_POWER_MEANS = np.array(
+    [[-(Polynomial.basis(j).deriv() * Polynomial([1, 2]) ** k).integ()(-1) for k in range(4)] for j in range(1, 5)]
+)
 
 
 class Curves(NamedTuple):
@@ -146,7 +150,7 @@ def take_step(
 
     def derivatives(at: Value, counts: Counts) -> Derivatives:
         if not system.called_back:
-            return system.derivatives(fixed, segment, at, counts)
+            return system.at_stage(fixed, segment, at, counts)
         slides.append(slide(system, fixed, segment, at, counts, span))
         return slides[-1].derivatives
 
@@ -154,16 +158,22 @@ def take_step(
     for weights, time in zip(_STAGES, _TIMES, strict=True):
         ends = jax.tree.map(lambda y, *k, w=weights: y + _increment(length, w, k), counts, *(s.counts for s in stages))
         stages.append(derivatives(at + time * span, ends := kept(ends)))
-    gains = jax.tree.map(lambda *k: _increment(length, _STAGES[-1], k), *(stage.counters for stage in stages))
-    curves = None
-    if segment.reach is not None:
-        counters = tuple(
-            None
-            if index in system.moments
-            else _combination(_INTERPOLANT.reshape(7, 4, *(1,) * jnp.ndim(rates[0])), rates)
-            for index, rates in enumerate(zip(*(stage.counters for stage in stages), strict=True))
-        )
-        curves = Curves(tuple(stage.counts for stage in stages), counters)
+    flows = list(zip(*(stage.counters for stage in stages), strict=True))
+    counters = tuple(
+        None if index in system.moments else _combination(_INTERPOLANT.reshape(7, 4, *(1,) * jnp.ndim(rates[0])), rates)
+        for index, rates in enumerate(flows)
+    )
+    curves = None if segment.reach is None else Curves(tuple(stage.counts for stage in stages), counters)
+
+    def gain(index: int) -> Value:
+        if index not in system.moments:
+            return _increment(length, _STAGES[-1], flows[index])
+        # The method's own weights would miss a higher moment by too much, in a step as long as `dt`.
+        (flow, degree), half = system.moments[index], length / system.program.timeline.dt
+        middle = 2 * system.phase(fixed, segment, at + span / 2) - 1
+        return length * _moment_of_part(counters[flow], degree, middle, half)
+
+    gains = tuple(map(gain, range(len(flows))))
     before, after, length, stages = lax.stop_gradient((counts, ends, length, stages))
     sizes = kept(tuple(jnp.maximum(jnp.abs(a), jnp.abs(b)) for a, b in zip(before, after, strict=True)))
     errors = [4.0 * has_strayed(system, fixed, segment, at + span, after, last) for last in slides[-1:]]
@@ -251,6 +261,18 @@ def _moment(coefficients: Any, degree: int, record: Record) -> Value:
         3: (8 / 35 * half**3,),
     }
     return _combination(weights[degree], coefficients[degree:])
+
+
+def _moment_of_part(coefficients: Any, degree: int, middle: Value, half: Value) -> Value:
+    """The same over one step of the integrator, in which the polynomial's argument is within `half` of `middle`."""
+    legendre = Legendre.basis(degree).convert(kind=Polynomial)
+    # Taylor's series about the middle, in powers of an argument that goes from -1 to 1 over the step.
+    series = [_at(legendre.deriv(k).coef / math.factorial(k), middle) * half**k for k in range(degree + 1)]
+    return _combination([_combination(row, series) for row in _POWER_MEANS.tolist()], list(coefficients))
+
+
+def _at(coefficients: np.ndarray, x: Value) -> Value:
+    return functools.reduce(lambda total, each: total * x + each, coefficients[::-1].tolist())
 
 
 def starting(system: System, segment: Segment, counts: Counts, proposal: Value) -> IntegratorState:
