@@ -131,3 +131,11 @@ def test_a_fit_finds_names_saves_and_projects_each_walk(tmp_path):
     ss.save(tmp_path / "fit.ssj", fit)
     future = ss.load(tmp_path / "fit.ssj").project(stop=20).results.I.by("place", "age").values
     np.testing.assert_allclose(future[-1], left[-1] * np.exp(-8 * rates[-1]), rtol=0.02)
+
+
+@pytest.mark.parametrize("name, result", [("my_steps_x", "my_steps_x"), ("I", "I_walk")])
+def test_a_walk_is_a_result_whatever_its_name(name, result):
+    S, I, R = ss.states("S I R")
+    walk = ss.random_walk(0.3, 0.1, name=name)
+    sim = ss.Sim(ss.Disease(infection=S >> I @ walk * I, recovery=I >> R @ 0.1), stop=3, verbose=0)
+    np.testing.assert_allclose(sim.run().results[result].values, 0.3)

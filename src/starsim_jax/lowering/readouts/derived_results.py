@@ -34,8 +34,11 @@ def add_walks(readouts: ReadoutBuilder, compilers: list[Compiler]) -> None:
         exprs = [expr for slot, expr in context.slots.items() if slot.module == module]
         for part in (part for expr in exprs for part in expr.walk()):
             if isinstance(part, RandomWalk) and isinstance(part.steps, Par):
-                name = context.names[part.steps].rpartition(".")[2].replace("_steps", "")
-                if not any((each.module, each.name) == (module, name) for each in readouts.readouts):
+                name = "".join(context.names[part.steps].rpartition(".")[2].rsplit("_steps", 1))
+                kinds = {each.name: each.kind for each in readouts.readouts if each.module == module}
+                # A state or a transition may have the name.
+                name += "_walk" * (kinds.get(name, "value") != "value")
+                if name not in kinds:
                     add_derived(readouts, own.get(module, widest).at(name, "value", module), part)
 
 
