@@ -48,6 +48,10 @@ class WeightCheck(NamedTuple):
         """Pareto's k takes no account of scale, so it means nothing where the weights hardly differ."""
         return self.pareto_k <= most or self.effective >= _NEARLY_EQUAL * self.candidates
 
+    @property
+    def needs_no_moves(self) -> bool:
+        return self.has_tail_within(_LIGHT_TAIL) and self.effective >= _EVEN * self.candidates
+
 
 class LaplaceBatch(NamedTuple):
     """Some draws, the check of their weights, and the share of their moves that were accepted."""
@@ -170,11 +174,13 @@ class _Sampler:
         rows = self._possible(pilot)
         if _effective(logs) >= _EVEN * len(logs):
             points, check = self._resampled(count, 2)
-            if check.has_tail_within(_LIGHT_TAIL) and check.effective >= _EVEN * check.candidates:
+            if check.needs_no_moves:
                 return LaplaceBatch(self._placed(points), check)
         self._adapt_to(self._moved(pilot.only(rows), _PILOT_MOVES)[0])
         self.freedom = self.geometry.size + 4
         points, check = self._resampled(count, _CANDIDATES, _MOST_LOTS)
+        if check.needs_no_moves:
+            return LaplaceBatch(self._placed(points), check)
         # Draws that could not be resampled have further to go.
         points, accepted = self._moved(points, _MOVES * (1 if check.effective >= _LEAST_EFFECTIVE * count else 2))
         return LaplaceBatch(self._placed(points), check, accepted)
