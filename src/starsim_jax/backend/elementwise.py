@@ -7,6 +7,10 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from .arrays import Value
+from .stored import stored
+
+# LLVM writes out a loop of lone logarithms in full, up to about this many, which then takes a second to compile.
+_MOST_UNROLLED = 256
 
 
 def elementwise(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -17,10 +21,12 @@ def elementwise(function: Callable[..., Value]) -> Callable[..., Value]:
 
     def rule(primals: tuple[Value, ...], tangents: tuple[Value, ...]) -> tuple[Value, Value]:
         value, changes = function(*primals), []
+        # With arguments of their own, the derivatives share no logarithm with the value, so none is alone in a loop.
+        primals = tuple(stored(each) if 1 < jnp.size(each) <= _MOST_UNROLLED else each for each in primals)
         for index, (primal, tangent) in enumerate(zip(primals, tangents, strict=True)):
             if not isinstance(tangent, SymbolicZero):
                 alone = lambda each, index=index: function(*primals[:index], each, *primals[index + 1 :])  # noqa: E731
-                changes.append(jax.jvp(alone, (primal,), (jnp.ones_like(primal),))[1] * tangent)
+                changes.append(stored(jax.jvp(alone, (primal,), (jnp.ones_like(primal),))[1]) * tangent)
         return value, sum(changes[1:], changes[0])
 
     wrapped = jax.custom_jvp(function)

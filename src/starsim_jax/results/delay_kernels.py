@@ -36,7 +36,7 @@ def kernels(
         overlaps = -legendre.legder(overlaps, scl=2)
         terms = _integrals(delay, env, dt, rank, len(overlaps), 8 + moments)
     same, following = jnp.split(small_product(terms, overlaps.reshape(len(overlaps), -1)), 2, 1)
-    both = same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1))
+    both = stored(same + jnp.pad(following[:-1], [(1, 0)] + [(0, 0)] * (rank + 1)))
     return both[:, :-2].reshape(delay.lags, moments, moments_out, *both.shape[2:]), jax.lax.stop_gradient(both[:, -2:])
 
 
