@@ -92,7 +92,8 @@ def test_every_class_that_can_be_declared_has_a_kind():
     public = {x for space in (ss, ss.geo, ss.library) for x in vars(space).values() if isinstance(x, type)}
     made = {x for x in public | descendants(Expr) if x.__module__.startswith(("starsim_jax.model", "starsim_jax.lib"))}
     concrete = {x for x in made if not any(y in made for y in x.__subclasses__()) or x in public}
-    assert {x.__name__ for x in concrete} - {*kinds.CALLED, *kinds.PIECES} == {"Result"}
+    # These are made from what is declared.
+    assert {x.__name__ for x in concrete} - {*kinds.CALLED, *kinds.PIECES} == {"Result", "BirthInflow", "Innovations"}
 
 
 def test_a_file_names_a_class_by_its_tag_whatever_it_is_called(path):
