@@ -26,8 +26,13 @@ BY_XLA: Workloads = {
     "S-16": workloads.binomial,
     "import": workloads.importing,
 }
-# These take minutes, so unless they are named they are run under the newest JAX alone.
-WHOLE_FITS: Workloads = {"fits": workloads.real_fits, "fit-states": workloads.states_fit, "updates": workloads.updates}
+# Unless they are named, these are run under the newest JAX alone, and the others under the oldest.
+BY_NEWEST: Workloads = {
+    "fits": workloads.real_fits,
+    "fit-states": workloads.states_fit,
+    "updates": workloads.updates,
+    "headlines": workloads.native_headlines,
+}
 OTHERS: Workloads = {
     "P": workloads.places,
     "F-london": workloads.london,
@@ -63,12 +68,12 @@ def record(cells: list[str]) -> None:
 
 
 def main(names: list[str]) -> bool:
-    known = BY_XLA | WHOLE_FITS | OTHERS | ON_GPU
+    known = BY_XLA | BY_NEWEST | OTHERS | ON_GPU
     if unknown := set(names) - set(known):
         sys.exit(f"Unknown workload {unknown.pop()!r}. Choose from: {', '.join(known)}.")
     print(f"jax {JAX}\n{line(COLUMNS)}")
     is_all_met = True
-    for name in names or (BY_XLA | OTHERS if JAX == "0.10" else BY_XLA | WHOLE_FITS):
+    for name in names or (BY_XLA | OTHERS if JAX == "0.10" else BY_XLA | BY_NEWEST):
         for cells, is_met in known[name]():
             cells[-1] += "" if is_met else " MISSED"
             print(line(cells), flush=True)

@@ -282,8 +282,8 @@ def events() -> Iterator[Row]:
         against = ours if name == "G-1" else against
 
 
-def networks() -> Iterator[Row]:
-    for scenario, agents, days, runs, target in NETWORKS:
+def networks(rows: list[tuple[str, int, int, int, int]] = NETWORKS) -> Iterator[Row]:
+    for scenario, agents, days, runs, target in rows:
         arguments = [scenario, *map(str, (agents, days, runs))]
         ours, peer = (output(script, *arguments) for script in ("network_ours.py", "network_epiworld.py"))
         if abs(ours["share"] - peer["share"]) > 4 * np.hypot(ours["error"], peer["error"]):
@@ -361,3 +361,11 @@ def many_chains() -> Iterator[Row]:
 def agents() -> Iterator[Row]:
     yield from agents_beside("E-sirs", ["sirs_ours.py", "30"], ["sirs_eon.py", "3"], 0.03, 20)
     yield from agents_beside("HIV", ["hiv_ours.py", "100000", "7"], ["hiv_starsim.py", "100000", "7"], 0.06, 3)
+
+
+def native_headlines() -> Iterator[Row]:
+    """The rows that the README shows, of the workloads that run in native kernels."""
+    yield next(london())
+    yield next(events())
+    yield from networks([each for each in NETWORKS if each[:2] == ("B", 10**6)])
+    yield from agents()
