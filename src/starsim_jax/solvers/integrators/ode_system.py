@@ -139,7 +139,8 @@ class System:
             parts = jnp.split(answers, np.cumsum([math.prod(node.shape) for node in self.called_back[:-1]], dtype=int))
             env |= {node: part.reshape(node.shape) for node, part in zip(self.called_back, parts, strict=True)}
         derivatives, fastest = change(self.program, env, counts)
-        return Derivatives(*kept((derivatives, tuple(evaluate(each, env) for each in self.program.counters))), fastest)
+        rates = tuple(evaluate(counter, env) for counter in self.program.counters)
+        return Derivatives(kept(derivatives), kept(rates), fastest)
 
     def phase(self, fixed: tuple[Value, ...], segment: Segment, at: Value) -> Value:
         """How far a point is through its step of `dt`."""

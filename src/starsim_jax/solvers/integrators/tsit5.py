@@ -267,7 +267,7 @@ def _moment_of_part(coefficients: Any, degree: int, middle: Value, half: Value) 
     """The same over one step of the integrator, in which the polynomial's argument is within `half` of `middle`."""
     legendre = Legendre.basis(degree).convert(kind=Polynomial)
     # Taylor's series about the middle, in powers of an argument that goes from -1 to 1 over the step.
-    series = [_at(legendre.deriv(k).coef / math.factorial(k), middle) * half**k for k in range(degree + 1)]
+    series = [_at((legendre.deriv(k) / math.factorial(k)).coef, middle) * half**k for k in range(degree + 1)]
     return _combination([_combination(row, series) for row in _POWER_MEANS.tolist()], list(coefficients))
 
 
