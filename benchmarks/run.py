@@ -31,6 +31,7 @@ BY_NEWEST: Workloads = {
     "fits": workloads.real_fits,
     "fit-states": workloads.states_fit,
     "updates": workloads.updates,
+    "growth": workloads.growth,
     "headlines": workloads.native_headlines,
 }
 OTHERS: Workloads = {
@@ -44,7 +45,6 @@ OTHERS: Workloads = {
     "agents": workloads.agents,
     "N-memory": workloads.network_memory,
     "rows": workloads.table_rows,
-    "growth": workloads.growth,
     "loop": workloads.many_sims,
 }
 ON_GPU: Workloads = {"GPU": workloads.gpu, "GPU-school": workloads.gpu_school}

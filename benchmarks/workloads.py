@@ -327,10 +327,10 @@ def growth() -> Iterator[Row]:
         cells = [f"200 {what}, {solver}, first run", f"{large:.1f} s", f"{small:.1f} s for 20", ""]
         yield [*cells, f"{large / small:.1f}x", "", f"at most {GROWTH_TARGET}x"], large / small <= GROWTH_TARGET
     few, many = (output("growth.py", "places", size) for size in ("3000", "30000"))
-    for (name, target), unit in zip(NEAREST_TARGETS.items(), ("s", "MB"), strict=True):
+    for (name, target), unit, what in zip(NEAREST_TARGETS.items(), ("s", "MB"), ("set-up", "memory"), strict=True):
         ratio = many[name] / few[name]
         cells = [f"{shown(many[name])} {unit}", f"{shown(few[name])} {unit} for 3,000", "", f"{ratio:.1f}x", ""]
-        yield ["30,000 places, 10 nearest, set-up", *cells, f"at most {target}x"], ratio <= target
+        yield [f"30,000 places, 10 nearest, {what}", *cells, f"at most {target}x"], ratio <= target
 
 
 def importing() -> Iterator[Row]:
