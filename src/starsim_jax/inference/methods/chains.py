@@ -32,6 +32,7 @@ class MCMCState(NamedTuple):
         rounds: The draws of this stage so far.
         windows: The warm-up, where its length is the method's to choose.
         most: The number of draws that the method may go on to by itself.
+        unstarted: The modes that hold mass, but for which there were no chains left to start at.
     """
 
     chains: list[Any]
@@ -41,6 +42,7 @@ class MCMCState(NamedTuple):
     rounds: tuple[Draws, ...] = ()
     windows: Windows | None = None
     most: int = 0
+    unstarted: tuple[np.ndarray, ...] = ()
 
     @property
     def taken(self) -> int:

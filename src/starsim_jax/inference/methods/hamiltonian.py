@@ -69,6 +69,7 @@ class Hamiltonian(Chains):
     # What to do about trajectories that reach that many.
     too_long: str
     _mixing: tuple[Any, Any] = None, None
+    _unstarted: tuple[np.ndarray, ...] = ()
 
     def set_up(self, chains: int, draws: int, warmup: int, target_accept: float) -> None:
         density = self.posterior
@@ -155,12 +156,16 @@ class Hamiltonian(Chains):
         keys = random_keys(rng, *blank.key.shape[:-1])
         return self.split(blank._replace(x=x, log_density=log_density, gradient=gradient, key=keys)), coordinates
 
+    def planned(self, state: MCMCState) -> MCMCState:
+        return state._replace(unstarted=self._unstarted)
+
     def _starts(self, geometry: Geometry, rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], Coordinates]:
         """Each chain's position, log density and gradient, and the first coordinates."""
         groups = superchain_of(self.chains)
         count, earlier = groups[-1] + 1, self.earlier
         near = [] if earlier is None else earlier[np.unique(np.linspace(0, len(earlier) - 1, count).astype(int))]
-        modes = geometry.modes(rng, count, list(near))
+        modes = geometry.modes(rng, count + 1, list(near))
+        self._unstarted = tuple(each.x for each in modes[count:] if each.counts_beside(modes[0]))
         points = [
             _start_near(geometry, each, modes[0], rng) for each in itertools.islice(itertools.cycle(modes), count)
         ]
@@ -193,6 +198,10 @@ class Hamiltonian(Chains):
     def diagnose(self, state: MCMCState, draws: Draws) -> MethodResult:
         x, total = draws.pop("x"), draws["diverging"].size
         problems = mixing_problems(x, mixing := self.mixing(state))
+        if any(((mode < x.min((0, 1))) | (mode > x.max((0, 1)))).any() for mode in state.unstarted):
+            problems.append(
+                "The posterior has more modes than there are chains, and the draws miss one. Raise chains=."
+            )
         if divergences := int(draws["diverging"].sum()):
             problems.append(
                 f"{divergences} of {total} draws diverged, so the posterior may be biased. Give bounds that keep "

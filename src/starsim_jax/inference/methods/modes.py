@@ -6,7 +6,8 @@ curvature, which needs a point near the mode, so the two are improved in turn.
 """
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,16 +18,20 @@ from ...backend.arrays import Value
 from ...backend.workers import Workers
 from ..density import LogDensity, Loss, numpy_loss
 from ..recentring import Recentring, Scaling
-from .optimisers import FURTHER_STARTS, USUAL_STARTS, Optimum, are_several_modes, descend, starting_points
+from .downhill import Point, downhill
+from .optimisers import FURTHER_STARTS, USUAL_STARTS, starting_points, usual_starts
 
-# Beyond this many numbers, the algebra of BFGS and a second gradient for each difference cost more than they save.
+# Beyond this many numbers, a second gradient for each difference costs more than it saves.
 _MANY_NUMBERS = 60
-_FEW_NUMBERS = 10
 # The widest that a direction is taken to be, where the posterior is flat.
 _WIDEST = 3.0
 _MOST_PASSES, _STEPS = 6, 300
 # A mode this far below the best, in log density and in log mass, holds none of the posterior.
 _NEGLIGIBLE = 20
+# A descent far from a mode's height ends once so many steps have gained less than this share of the difference.
+_LATELY, _SLOW = 10, 0.02
+# One with no curvature to guide it ends once they have gained less than this.
+_LITTLE = 5.0
 
 
 class Mode(NamedTuple):
@@ -51,6 +56,10 @@ class Mode(NamedTuple):
         """By Laplace's approximation."""
         return np.linalg.slogdet(self.root)[1] + len(self.x) / 2 * np.log(2 * np.pi) - self.loss
 
+    def counts_beside(self, greatest: "Mode") -> bool:
+        """Whether it holds a hundredth of that one's mass."""
+        return self.log_mass >= greatest.log_mass + np.log(0.01)
+
 
 class Geometry:
     """A posterior's modes and curvature, from its one compiled gradient."""
@@ -59,6 +68,8 @@ class Geometry:
         self.density, self.workers, self.spreads = density, workers, density.spreads
         self.size, self.dtype = density.space.size, density.initial.dtype
         self._loss, self._plain = numpy_loss(density, priors=True, jacobian=True), self.spreads.plain(self.dtype)
+        # A lower mode may make up for some of its depth by its width.
+        self._margin = _NEGLIGIBLE + min(self.size, _MANY_NUMBERS)
         self._horizon = horizon = density.horizon
         if self._plain:
             example = horizon.recentring(self._plain), *[horizon.widened(np.zeros(self.size, self.dtype))] * 2
@@ -103,69 +114,86 @@ class Geometry:
 
     def modes(self, rng: np.random.Generator, most: int = USUAL_STARTS, near: Sequence[np.ndarray] = ()) -> list[Mode]:
         """Up to `most` modes that could hold mass, the greatest first: from the points `near`, or scattered ones."""
-        given, first = [x for x in near if np.isfinite(self._loss(x)[0])], None
-        # A model with a walk can explain data in more ways, and most starts may lead to the same poor one.
-        usual = USUAL_STARTS * (1 if self.size <= _FEW_NUMBERS else 2)
-        points = given[:] or starting_points(self.density, self._loss, max(most, usual), rng)
-        if self.size > _MANY_NUMBERS:
-            first = self.mode_near(self._descent(None, points.pop(0)).x)
-        optima = self._descents(first, points)
-        optima += [Optimum(first.x, first.loss, True)] if first else []
-        if not given and are_several_modes(optima):
+        given, usual = [x for x in near if np.isfinite(self._loss(x)[0])], usual_starts(self.size)
+        first, *points = given or starting_points(self.density, self._loss, usual, rng)
+        # Where the curvature is dear, it is first taken so near the mode that once is enough.
+        first = self._first_descent(first, _LITTLE if self.size <= _MANY_NUMBERS else _LITTLE / 100)
+        found, are_several = self._searched([self.mode_near(first)], points, most)
+        if are_several and not given:
             points = starting_points(self.density, self._loss, USUAL_STARTS + FURTHER_STARTS - usual, rng)[1:]
-            optima += self._descents(first, points)
-        optima.sort(key=lambda each: each.loss)
-        first = first or self.mode_near(optima[0].x)
-        # A lower mode may make up for some of that by its width.
-        kept = [each.x for each in optima if each.loss < optima[0].loss + _NEGLIGIBLE + min(self.size, _MANY_NUMBERS)]
-        # A search in standard scores ends away from the mode that it leads to.
-        others = self._apart(first, [first.x, *kept] if self.size > _MANY_NUMBERS else kept)
-        return self._distinct([first, *map(self.mode_near, others[:most])])[:most]
+            found, _ = self._searched(found, points, most)
+        return found
+
+    def _searched(self, found: list[Mode], points: list[np.ndarray], most: int) -> tuple[list[Mode], bool]:
+        """The modes, with any that these points lead to; and whether any led away from the highest."""
+        are_several = False
+        for x in points:
+            guide = min(found, key=lambda each: each.loss)
+            if (end := self._descent_beside(guide, self._first_descent(x))) is None:
+                continue
+            worst = max(each.loss for each in found) if len(found) == most else guide.loss + self._margin
+            if end.loss < worst and not any(self._is_at(each, end.x) for each in found):
+                end = self.mode_near(end.x)
+                found = self._distinct([*found, end])[:most]
+            are_several |= abs(end.loss - guide.loss) > 0.5 and not self._is_at(guide, end.x)
+        return found, are_several
 
     def _distinct(self, modes: Sequence[Mode]) -> list[Mode]:
         """Those that could hold mass and that differ, the greatest first."""
-        modes = sorted(modes, key=lambda each: -each.log_mass) if len(modes) > 1 else modes
-        best = modes[0]
-        others = [each for each in modes[1:] if min(each.loss - best.loss, best.log_mass - each.log_mass) < _NEGLIGIBLE]
-        apart = self._apart(best, [best.x, *(each.x for each in others)])
-        return [best, *(each for each in others if any(each.x is x for x in apart))]
+        kept: list[Mode] = []
+        for mode in sorted(modes, key=lambda each: -each.log_mass):
+            is_slight = kept and min(mode.loss - kept[0].loss, kept[0].log_mass - mode.log_mass) >= _NEGLIGIBLE
+            if not is_slight and not any(self._is_at(each, mode.x) for each in kept):
+                kept.append(mode)
+        return kept
 
-    def _apart(self, mode: Mode, points: list[np.ndarray]) -> list[np.ndarray]:
-        """Those that are over a standard deviation of `mode` from all before them, but for the first."""
-        if len(points) == 1:
-            return []
-        places = np.linalg.solve(mode.root, np.array([self.recentred(mode.recentring, x) for x in points]).T).T
-        kept = [0]
-        for index, place in enumerate(places):
-            if np.linalg.norm(places[kept] - place, axis=1).min() > 1:
-                kept.append(index)
-        return [points[index] for index in kept[1:]]
+    def _whitened(self, mode: Mode, x: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(mode.root, self.recentred(mode.recentring, x) - mode.centre)
 
-    def _descents(self, guide: Mode | None, points: list[np.ndarray]) -> list[Optimum]:
-        if guide:
-            return self.workers.map(functools.partial(self._descent, guide), points)
-        # SciPy's BFGS changes the filters of warnings as it goes, which only one thread may do.
-        return [self._descent(None, x) for x in points]
+    def _is_at(self, mode: Mode, x: np.ndarray) -> bool:
+        """Whether `x` is within a standard deviation of it."""
+        return bool(np.linalg.norm(self._whitened(mode, x)) <= 1)
 
-    def _descent(self, guide: Mode | None, x: np.ndarray) -> Optimum:
-        """Downhill from `x`: in the coordinates of a mode, or else in standard scores, where a spread cannot vanish."""
-        if guide:
-            start = np.linalg.solve(guide.root, self.recentred(guide.recentring, x) - guide.centre)
-            found = self._whitened_descent(guide, start)
-            return Optimum(found.x, found.loss, True)
+    def _descent(self, loss: Loss, start: np.ndarray, until: Callable[[Point, float], bool] | None = None) -> Point:
+        """`until` is given each point, and what the last few steps gained."""
+        losses = [np.inf] * _LATELY
+        for point in itertools.islice(downhill(loss, start), max(_STEPS, self.size // 2)):
+            self.workers.tick()
+            if until and until(point, losses[-_LATELY] - point.loss):
+                break
+            losses.append(point.loss)
+        return point
+
+    def _first_descent(self, x: np.ndarray, little: float = _LITTLE) -> np.ndarray:
+        """In standard scores, where a spread cannot vanish. Far from a mode, its curvature would only mislead."""
         scores = None if all(each.is_latent for each in self.spreads.groups) else self._plain
-        method = "BFGS" if self.size <= _MANY_NUMBERS else "rough"
-        found = descend(self.loss(scores), self.recentred(scores, x), self.workers, method, _STEPS)
-        return found._replace(x=self.position(scores, found.x))
+        end = self._descent(self.loss(scores), self.recentred(scores, x), lambda _, gain: gain < little)
+        return self.position(scores, end.x)
 
-    def _whitened_descent(self, mode: Mode, start: np.ndarray) -> Mode:
+    def _descent_beside(self, guide: Mode, x: np.ndarray) -> Mode | None:
+        """Downhill from `x` in the coordinates of a mode, for as long as is of use. None if it leads to that mode."""
+        is_home = False
+
+        def is_enough(point: Point, gain: float) -> bool:
+            nonlocal is_home
+            w, gap = point.x, point.loss - guide.loss
+            # Both the slope and the height are those of the mode's own normal.
+            is_home = bool(np.linalg.norm(point.gradient - w) < 1 and abs(gap - w @ w / 2) < 1)
+            return is_home or abs(gap) > max(self._margin, gain / _SLOW)
+
+        end = self._whitened_descent(guide, self._whitened(guide, x), is_enough)
+        return None if is_home else end
+
+    def _whitened_descent(
+        self, mode: Mode, start: np.ndarray, until: Callable[[Point, float], bool] | None = None
+    ) -> Mode:
         loss = self.loss(mode.recentring)
 
         def whitened(w: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = loss(mode.centre + mode.root @ w)
             return value, gradient @ mode.root
 
-        found = descend(whitened, start, self.workers, "rough", _STEPS)
+        found = self._descent(whitened, start, until)
         centre = mode.centre + mode.root @ found.x
         return mode._replace(x=self.position(mode.recentring, centre), loss=found.loss, centre=centre)
 
@@ -177,8 +205,9 @@ class Geometry:
             root = root_of(curvature_along(self._loss, x, root, self.dtype, self.workers, free))
             about = self._about(x, free, root)
             mode = self._whitened_descent(about, np.zeros(self.size))
-            # The first differences were taken before any scale was known.
-            if about.loss - mode.loss < 0.01 * np.sqrt(self.size) and (count or self.size > _MANY_NUMBERS):
+            # The first differences were taken before any scale was known. A typical draw is size / 2 below the mode.
+            gain = about.loss - mode.loss
+            if gain < 0.01 * self.size if self.size > _MANY_NUMBERS else count and gain < 0.01 * np.sqrt(self.size):
                 break
             x = mode.x
         return mode

@@ -118,8 +118,12 @@ class NUTS(Hamiltonian):
         return self.posterior.horizon
 
     def planned(self, state: MCMCState) -> MCMCState:
-        return state._replace(
-            windows=_SHORTEST_WARMUP if self.chooses_warmup else None, most=MOST_DRAWS if self.chooses_draws else 0
+        return (
+            super()
+            .planned(state)
+            ._replace(
+                windows=_SHORTEST_WARMUP if self.chooses_warmup else None, most=MOST_DRAWS if self.chooses_draws else 0
+            )
         )
 
     def _kernel(self, observations: Observations, coordinates: Coordinates) -> Any:

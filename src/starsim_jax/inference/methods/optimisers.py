@@ -11,6 +11,7 @@ from jaxtyping import Float
 from ...backend.arrays import Value
 from ...backend.workers import Workers
 from ...errors import CapabilityError, checked_options, whole_number
+from ...model.parameters import Innovations
 from ..density import LogDensity, Loss, loss_of, numpy_loss
 from ..fit_target import Fittable
 from ..posterior import Observations
@@ -23,6 +24,7 @@ _SCREENED = 8
 _CHUNK = 50
 # Where the usual starts find several modes, there may be a higher one that few starts lead to.
 USUAL_STARTS, FURTHER_STARTS = 8, 32
+_FEW_NUMBERS, _VERY_MANY_NUMBERS = 10, 300
 
 
 class Optimum(NamedTuple):
@@ -34,9 +36,18 @@ class Optimum(NamedTuple):
     inverse_hessian: Any = None
 
 
+def usual_starts(size: int) -> int:
+    """A model with a walk can explain data in more ways, and most starts may lead to the same poor one."""
+    return 2 * USUAL_STARTS if _FEW_NUMBERS < size <= _VERY_MANY_NUMBERS else USUAL_STARTS
+
+
 def starting_points(density: LogDensity, loss: Loss, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     """The declared values, and then the best of some scattered points."""
-    points = [np.asarray(density.initial, float), *scatter(density.space, rng, _SCREENED * count)]
+    scattered = scatter(density.space, rng, _SCREENED * count)
+    # Starts whose walks are all level tend to fall into one mode, in which only herd immunity ends an epidemic.
+    for each in (each for each in density.space.unknowns if isinstance(each.par, Innovations)):
+        scattered[:, each.span] = rng.standard_normal((len(scattered), each.low.size))
+    points = [np.asarray(density.initial, float), *scattered]
     losses = np.array([loss(point)[0] for point in points])
     possible = [index for index in (0, *1 + np.argsort(losses[1:], kind="stable")) if np.isfinite(losses[index])]
     if not possible:
@@ -50,7 +61,7 @@ def are_several_modes(optima: Sequence[Optimum]) -> bool:
 
 
 def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps: int) -> Optimum:
-    """By SciPy's 'BFGS' or 'L-BFGS-B'; or by the latter only until the slope is slight, if the method is 'rough'."""
+    """By SciPy's 'L-BFGS-B', for as long as it gains anything."""
     from scipy.optimize import minimize
 
     best = Optimum(start, loss(start)[0], False)
@@ -64,13 +75,6 @@ def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps:
         # SciPy's line search gives up at an infinite value, but steps back from a large one.
         return (value, gradient) if np.isfinite(value) else (best.loss + abs(best.loss) + 1, gradient)
 
-    if method == "BFGS":
-        result = minimize(guarded, start, jac=True, method=method, options={"maxiter": steps, "gtol": 1e-2})
-        return Optimum(best.x, best.loss, result.status != 1, result.hess_inv)
-    if method == "rough":
-        rough = {"maxiter": steps, "ftol": 1e-12, "gtol": 1e-2, "maxcor": 30}
-        result = minimize(guarded, start, jac=True, method="L-BFGS-B", options=rough)
-        return best._replace(converged=result.status != 1)
     # A line search can stall at a kink, or with a stale curvature, so the search restarts while that gains anything.
     while steps > 0:
         before = best.loss
@@ -120,7 +124,7 @@ class LBFGS(Optimiser):
         super().__init__(sim, density, seed)
         self.may_add = starts is None and density.has_likelihood
         self.starts, self.steps, self.priors = (
-            whole_number(USUAL_STARTS if starts is None else starts, "starts="),
+            whole_number(usual_starts(density.space.size) if starts is None else starts, "starts="),
             whole_number(steps, "steps="),
             priors,
         )
