@@ -75,3 +75,14 @@ def test_an_updated_walk_has_more_steps_and_the_best_point_of_a_fresh_fit(tmp_pa
     for name, value in ss.load(tmp_path / "fit.ssj").resume().pars.items():
         np.testing.assert_allclose(later.pars[name], fresh.pars[name], atol=1e-4)
         np.testing.assert_allclose(value, fresh.pars[name], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [dict(method="laplace"), dict(method="nuts", chains=2)], ids=["laplace", "nuts"])
+def test_an_update_finds_the_distant_mode_that_revised_data_favour(settings):
+    """One series fixes the root but for its sign. The other gives the sign, and is revised."""
+    root = ss.par(1, prior=ss.normal(0, 8), bounds=[-10, 10], name="root")
+    disease = ss.Disease(square=ss.outside >> A @ (1 + root**2), line=ss.outside >> B @ (30 + 3 * root))
+    fit = ss.Sim(disease, data=dict(t=[1], square=[50], line=[51])).fit(likelihood=ss.normal(std=1), **settings)
+    later = fit.update(dict(t=[1], square=[50], line=[9]))
+    assert [fit.pars["root"], later.pars["root"]] == pytest.approx([7, -7], abs=0.05)

@@ -32,6 +32,8 @@ _NEGLIGIBLE = 20
 _LATELY, _SLOW = 10, 0.02
 # One with no curvature to guide it ends once they have gained less than this.
 _LITTLE = 5.0
+# New data may favour a distant mode, so an update also starts from the declared values and from a scattered point.
+GUARD_STARTS = 2
 
 
 class Mode(NamedTuple):
