@@ -130,6 +130,7 @@ def test_a_file_opens_whole_and_says_what_will_differ_even_when_saved_again(name
         assert "values" not in manifest or set(each.pars) == set(manifest["values"])
 
 
+@pytest.mark.filterwarnings("ignore:.*draws= is not used")
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("fit")])
 def test_a_fit_still_projects(name):
     fit = opened(name)[0]

@@ -19,6 +19,8 @@ from .methods.iterated_filtering import PASSES
 from .methods.method_base import Method, MethodResult, workers_for
 from .projection import Values
 
+_AT_THE_MEAN = "this is one run, at the posterior mean of each value; for the mean of the runs, use fit.project()"
+
 
 class Findings:
     """A method's result as named parameters.
@@ -57,7 +59,10 @@ class Findings:
 
     @functools.cached_property
     def sim(self) -> Any:
-        return self.run()
+        sim = self.run()
+        if self.samples:
+            sim.notes.append(_AT_THE_MEAN)
+        return sim
 
     def draws(self, count: int) -> tuple[Values, np.ndarray | None]:
         """Up to `count` draws, evenly spaced through the chains; and the keys that they had, if any."""

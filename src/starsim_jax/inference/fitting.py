@@ -89,6 +89,9 @@ class Fit(Displayed):
         ('lbfgs', True)
     """
 
+    # Set as such a file is loaded.
+    _is_from_earlier_release = False
+
     def __init__(self, declared: Fittable, arguments: FitArguments, state: Any, interrupted: bool) -> None:
         self.declared, self.arguments, self.state, self.interrupted = declared, arguments, state, interrupted
 
@@ -137,7 +140,7 @@ class Fit(Displayed):
 
     @property
     def sim(self) -> Any:
-        """The sim at `pars`, run."""
+        """The sim at `pars`, run. For a posterior that is not the mean of its runs, which `project()` gives."""
         return self._found.sim
 
     @property
@@ -163,7 +166,10 @@ class Fit(Displayed):
 
     @property
     def log_likelihood(self) -> float:
-        """The log-likelihood at `pars`, without weights. For a stochastic sim, it is from several passes."""
+        """The log-likelihood at `pars`, without weights. For a stochastic sim, it is from several passes.
+
+        A posterior's mean may fit worse than any of its draws, so compare posteriors by `to_arviz()` and `arviz.loo`.
+        """
         return self._found.log_likelihood[0]
 
     @property
@@ -293,7 +299,7 @@ class Fit(Displayed):
         Args:
             stop: The time to run to. By default, the sim's own.
             draws: The number of runs: by default 400, or one at the best point of an ODE. Given there, it runs that
-                many draws of `method='laplace'`, if the fit has a likelihood and no intervention has a prior.
+                many draws of `method='laplace'`, unless an intervention has a prior. A sampler's draws are run once.
             interventions: Further interventions, or a dict of them by scenario: `dict(baseline=None, masks=masks)`.
                 A parameter of theirs that has a prior, or two bounds, is drawn anew for each run.
             conditioned: Whether a stochastic fit's runs agree with the data before they go on freely. By default
@@ -309,29 +315,53 @@ class Fit(Displayed):
             (101,)
         """
         count = DRAWS_TO_RUN if draws is None else whole_number(draws, "draws=")
-        drawn = (lambda: self._by_laplace(count)._found) if draws and count > 1 and self._is_a_mode else None
+        found, drawn = self._found, None
+        if draws and count > 1 and self.samples is None and isinstance(found.posterior, LogDensity):
+            drawn = functools.partial(self._drawn_about, count)
+        elif draws and self.method == "laplace" and count > found.outcome.x.shape[1]:
+            found = self._drawn_about(count)
         if not isinstance(interventions, Mapping):
-            return forecasts(self._found, stop, count, [interventions], conditioned, drawn)[0]
+            return forecasts(found, stop, count, [interventions], conditioned, drawn)[0]
         if not interventions or None in interventions:
             raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        projections = forecasts(self._found, stop, count, list(interventions.values()), conditioned, drawn)
+        projections = forecasts(found, stop, count, list(interventions.values()), conditioned, drawn)
         return Projections(dict(zip(interventions, projections, strict=True)))
 
     @property
-    def _is_a_mode(self) -> bool:
-        """Whether this is the best point of an ODE's posterior."""
+    def _why_no_draws(self) -> str | None:
+        """Why `method='laplace'` would not be of the same posterior, as the rest of a sentence about this fit."""
         method = self._prepared.method
-        is_smooth = isinstance(method.posterior, LogDensity) and method.posterior.has_likelihood
-        return is_smooth and method.priors and not method.gives_draws
+        if not method.posterior.has_likelihood:
+            return "has no likelihood"
+        has_priors = any(each.par.prior for each in method.posterior.space.unknowns)
+        return "was made with priors=False" if has_priors and not method.priors else None
+
+    def _drawn_about(self, count: int) -> Findings:
+        """Draws for a projection. A fit that an earlier release saved must still project, as it did there."""
+        if self._why_no_draws and self._is_from_earlier_release:
+            return self._without_draws(self._why_no_draws)
+        return self._by_laplace(count)._found
+
+    def _without_draws(self, reason: str) -> Findings:
+        warnings.warn(f"This fit {reason}, so it has no more draws to run, and draws= is not used.", FitWarning, 7)
+        return self._found
 
     def _by_laplace(self, draws: int) -> Fit:
         """The fit by `method='laplace'`, started from this one, with at least so many draws."""
         draws = max(draws, USUAL_DRAWS)
         if self.method == "laplace" and self._found.outcome.x.shape[1] >= draws:
             return self
+        if reason := self._why_no_draws:
+            raise ValueError(
+                f"This fit {reason}, so there is no posterior to draw runs from. Use fit.project() without draws=, "
+                "for one run at the best point; or fit again with a likelihood, and without priors=False."
+            )
         if draws not in (made := vars(self).setdefault("_approximations", {})):
             arguments = self.arguments._replace(method="laplace", devices=None, settings={"draws": draws})
             made[draws] = fit_sim(self.declared, arguments, self._found)
+        else:
+            for problem in made[draws].problems:
+                warnings.warn(problem, FitWarning, stacklevel=3)
         return made[draws]
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:

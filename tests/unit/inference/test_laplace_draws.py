@@ -1,5 +1,7 @@
 """`method='laplace'`, against posteriors that are known by quadrature or in closed form."""
 
+import warnings
+
 import numpy as np
 import pytest
 from builders import A, B, decaying
@@ -64,6 +66,38 @@ def test_a_skewed_posterior_is_drawn_saved_resumed_updated_and_projected(tmp_pat
         assert len(runs := future.results["arrive"].values) == 300 and is_gamma(runs[:, -1], [0, 1])
 
 
+def test_a_long_tail_has_its_standard_deviation_or_is_reported():
+    """The data say nothing of the first rate, so its posterior is its lognormal prior."""
+
+    def fits(std):
+        rate, other = ss.par(1, prior=ss.lognormal(mean=1, std=std), name="rate"), ss.par(9, bounds=[1, 50])
+        disease = ss.Disease(unseen=ss.outside >> B @ rate, arrive=ss.outside >> A @ other)
+        sim = ss.Sim(disease, data=dict(t=[1], arrive=[20]))
+        with warnings.catch_warnings(action="ignore"):
+            return [sim.fit(likelihood=ss.poisson(), method="laplace", rand_seed=seed) for seed in range(6)]
+
+    assert all(fit.converged and abs(fit.table["rate"]["sd"] - 1) < 0.25 for fit in fits(1))
+    short = [fit for fit in fits(5) if abs(fit.table["rate"]["sd"] / 5 - 1) > 0.3]
+    assert short and all("The tail of rate is too long" in fit.problems[0] for fit in short)
+
+
+def test_draws_are_used_or_refused():
+    def sim(prior):
+        rate = ss.par(1, bounds=[0, 50], prior=prior, name="rate")
+        return ss.Sim(ss.Disease(arrive=ss.outside >> A @ rate), data=dict(t=[1, 2], arrive=[3, 5]))
+
+    with pytest.raises(ValueError, match="has no likelihood, so there is no posterior"):
+        sim(None).fit().project(draws=20)
+    unweighed = sim(ss.expon(mean=1)).fit(likelihood=ss.poisson(), priors=False)
+    for project in (unweighed.project, unweighed.laplace().project):
+        with pytest.raises(ValueError, match="was made with priors=False"):
+            project(draws=20)
+    flat = sim(None).fit(likelihood=ss.poisson(), priors=False).project(draws=300)
+    assert stats.kstest(flat.pars["rate"], stats.gamma(9, scale=0.5).cdf).pvalue > 0.01
+    few = sim(None).fit(likelihood=ss.poisson(), method="laplace", draws=100)
+    assert len(few.project(draws=300).pars["rate"]) == 300 and "posterior mean" in few.sim.notes[-1]
+
+
 def test_two_modes_are_reported_and_still_after_an_update():
     root = ss.par(1, prior=ss.normal(0, 8), name="root")
     sim = ss.Sim(ss.Disease(arrive=ss.outside >> A @ (1 + root**2)), data=dict(t=[1], arrive=[50]))
@@ -77,8 +111,9 @@ def test_a_thin_curved_ridge_fails_the_check():
     """The data fix the sum of two rates to within a thousandth, which is a sharp bend on the scale of their logs."""
     first, second = (ss.par(25, prior=ss.lognormal(mean=25, std=40), name=name) for name in ("first", "second"))
     sim = ss.Sim(ss.Disease(arrive=ss.outside >> B @ (first + second)), data=dict(t=[1], arrive=[30]))
-    with pytest.warns(ss.FitWarning, match="Use method='nuts'"):
-        assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace").converged
+    for seed in range(6):
+        with pytest.warns(ss.FitWarning, match="Use method='nuts'"):
+            assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace", rand_seed=seed).converged
 
 
 def test_it_needs_an_ode_and_a_likelihood():

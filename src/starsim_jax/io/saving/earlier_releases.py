@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, waiving
+from ...inference.findings import Findings
 from ...inference.fitting import Fit
 from ...multisim import MultiSim
 from ...sim import Sim
@@ -39,6 +40,8 @@ def _results_of(work: Any) -> list[Any]:
 
 
 def keep_history(work: Any, history: History) -> None:
+    if isinstance(work, Fit):
+        work._is_from_earlier_release = history.is_earlier
     if any(history):
         _HISTORIES[work] = history, _results_of(work)
 
@@ -62,9 +65,6 @@ def lowered_again(sim: Sim, is_run: bool) -> Sim:
 
 class EndedFit(Fit):
     """A fit whose method or model has changed since it was saved. It has all that was found, but cannot go on."""
-
-    # Draws about its best point would be of today's model and data.
-    _is_a_mode = False
 
     def __init__(self, fit: Fit, waived: list[Exception]) -> None:
         vars(self).update(vars(fit), state=None)
@@ -100,6 +100,10 @@ class EndedFit(Fit):
         for error in (error for error in errors if interventions is not None and str(error) not in known):
             raise error
         return projection
+
+    def _drawn_about(self, count: int) -> Findings:
+        """New draws would be of today's model and data."""
+        return self._without_draws("was saved by a version of starsim-jax whose method, model or data were otherwise")
 
     def resume(self, draws: int | None = None) -> NoReturn:
         raise CapabilityError(
