@@ -124,7 +124,8 @@ class Spreads:
         """The space's vector for recentred coordinates `y`, and the log Jacobian of the change."""
         if recentring is None:
             return y, jnp.zeros((), y.dtype)
-        x, centred, log_jacobian = y, y[:0], 0.0
+        log_jacobian: Value = 0.0
+        x, centred = y, y[:0]
         for group, own, (location, spread) in zip(self.groups, recentring.groups, self.scalings(y), strict=True):
             shift, ratio = (location - own.location) / own.spread, spread / own.spread
             pull = (own.means + own.slopes @ centred if len(centred) else own.means) * (1 + own.precisions)
@@ -171,7 +172,7 @@ class Spreads:
             roots.append(root[group.span] / scale[:, None])
         mean, rows = np.concatenate(means), np.vstack([*roots, root[self.others]])
         # The rows of a triangular root hold each group's regression on those before it, and what that leaves.
-        lower = np.linalg.qr(rows.T, "r").T
+        lower = np.transpose(np.linalg.qr(rows.T, "r"))
 
         def regression(start: int, stop: int) -> np.ndarray:
             return np.linalg.solve(lower[:start, :start].T, lower[start:stop, :start].T).T

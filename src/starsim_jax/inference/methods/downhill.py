@@ -29,7 +29,8 @@ def _along(loss: Loss, start: Point, direction: np.ndarray) -> Point:
     """A point that meets Wolfe's weak conditions; failing that, one that is lower, or else the start."""
     slope, low, high, length, found = start.gradient @ direction, 0.0, np.inf, 1.0, start
     for _ in range(_MOST_TRIALS):
-        trial = Point(x := start.x + length * direction, *loss(x))
+        x = start.x + length * direction
+        trial = Point(x, *loss(x))
         if trial.loss < start.loss + 1e-4 * length * slope:
             found, low = trial, length
             if trial.gradient @ direction >= 0.9 * slope:
