@@ -15,7 +15,7 @@ SIMS = {
 is_all_met = True
 for name, make in SIMS.items():
     sim = make()
-    fits = [sim.fit(method="nuts", seed=seed) for seed in range(int(sys.argv[1]) if sys.argv[1:] else 5)]
+    fits = [sim.fit(method="nuts", rand_seed=seed) for seed in range(int(sys.argv[1]) if sys.argv[1:] else 5)]
     r_hat = max(row["r_hat"] for fit in fits for row in fit.table.values())
     divergences, converged = sum(fit.divergences for fit in fits), sum(fit.converged for fit in fits)
     print(f"{name}: {converged} of {len(fits)} converged; {divergences} divergences; R-hat {r_hat:.4f}", flush=True)
