@@ -31,7 +31,7 @@ LIKELIHOOD = dict(
 def build(folder: str | Path) -> ss.Sim:
     # Those in P are no longer infectious, but a swab is still positive. Those in R have antibodies.
     S, E, I, P, R = ss.states("S E I P R")
-    beta = ss.random_walk(about(0.5, 0.3, "beta"), std=ss.par(0.3, prior=ss.expon(mean=0.3)), every=ss.weeks(1))
+    beta = ss.random_walk(about(0.5, 0.3, "beta"), std=0.3, every=ss.weeks(1))
     infection = S >> E @ beta * I
     # Deaths under 55 are counted together, so the children's part of them rests on its prior.
     risks = ss.by(age=[1e-5, 1e-3, 0.008, 0.02, 0.1])
