@@ -135,7 +135,7 @@ def test_synthetic_data_keep_the_gaps_columns_and_periods_of_the_real_ones():
 
 @pytest.mark.slow
 def test_nuts_ranks_are_uniform():
-    ranks = ss.fit.calibration_ranks(decay(), ss.poisson(), replicates=100, ranks=5, chains=1, warmup=100, draws=60)
+    ranks = ss.fit.calibration_ranks(decay(), ss.poisson(), replicates=500, ranks=5, chains=1, warmup=100, draws=60)
     assert all(stats.chisquare(np.bincount(ranks[name], minlength=5)).pvalue > 0.01 for name in ("rate", "share"))
 
 
