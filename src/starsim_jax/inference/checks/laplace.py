@@ -196,7 +196,7 @@ def laplace(found: Findings, drawn: Drawn) -> Laplace:
                 x, curvature = points.mean(0), np.linalg.pinv(np.cov(points.T), hermitian=True)
             else:
                 loss = numpy_loss(posterior, method.priors)
-                x = descend(loss, np.asarray(x, float), workers, "L-BFGS-B", 2000).x
+                x = descend(loss, np.asarray(x, float), workers, 2000).x
                 curvature = _curvature(loss, x, dtype, workers)
             information = _information(posterior, x, root_of(curvature))
         else:

@@ -266,7 +266,7 @@ def _exact_summit(method: Method, index: int, priors: bool, workers: Workers) ->
         workers.tick(1)
         if loss(start)[0] == np.inf:
             return Point(start, -np.inf)
-        optimum = descend(held, start, workers, "L-BFGS-B", 2000)
+        optimum = descend(held, start, workers, 2000)
         return Point(optimum.x, -optimum.loss, optimum.converged)
 
     return summit

@@ -1,5 +1,6 @@
 """The best point of a sim that is not random: by L-BFGS from several starts, or by any optax optimiser."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ..density import LogDensity, Loss, loss_of, numpy_loss
 from ..fit_target import Fittable
 from ..posterior import Observations
 from ..prior_draws import scatter
+from .downhill import downhill
 from .method_base import Method, MethodResult
 
 STOPPED_SHORT = "The optimiser stopped short of the best point. Go on with fit.resume(), or use another method."
@@ -25,6 +27,8 @@ _CHUNK = 50
 # Where the usual starts find several modes, there may be a higher one that few starts lead to.
 USUAL_STARTS, FURTHER_STARTS = 8, 32
 _FEW_NUMBERS, _VERY_MANY_NUMBERS = 10, 300
+# A rough descent that ends this far below the best log density will not overtake it, or this near it is the same.
+_RIVAL, _SAME = 1.0, 1e-3
 
 
 class Optimum(NamedTuple):
@@ -60,7 +64,7 @@ def are_several_modes(optima: Sequence[Optimum]) -> bool:
     return bool(np.ptp([each.loss for each in optima]) > 0.5)
 
 
-def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps: int) -> Optimum:
+def descend(loss: Loss, start: np.ndarray, workers: Workers, steps: int) -> Optimum:
     """By SciPy's 'L-BFGS-B', for as long as it gains anything."""
     from scipy.optimize import minimize
 
@@ -79,7 +83,7 @@ def descend(loss: Loss, start: np.ndarray, workers: Workers, method: str, steps:
     while steps > 0:
         before = best.loss
         settings = {"maxiter": steps, "maxfun": 20 * steps, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 30}
-        result = minimize(guarded, best.x, jac=True, method=method, options=settings)
+        result = minimize(guarded, best.x, jac=True, method="L-BFGS-B", options=settings)
         if result.status != 1 and before - best.loss <= 1e-7 * (abs(before) + 1e-3):
             return best._replace(converged=True)
         steps -= max(result.nit, 1)
@@ -148,11 +152,23 @@ class LBFGS(Optimiser):
         is_beaten = len(optima) == 2 and optima[1].loss < optima[0].loss
         return (len(optima) == self.starts or is_beaten) and are_several_modes(optima)
 
+    def _descent(self, loss: Loss, state: LBFGSState, workers: Workers) -> Optimum:
+        """From the next start. With many numbers the last digits are dear, so only a rival to the best gets them."""
+        start = state.starts[0]
+        if self.may_add and state.optima and len(start) > _FEW_NUMBERS:
+            for point in itertools.islice(downhill(loss, start), self.steps):
+                workers.tick()
+                start = point.x
+            gap = point.loss - min(each.loss for each in state.optima)
+            if gap > _RIVAL or 0 <= gap < _SAME:
+                return Optimum(point.x, point.loss, False)
+        return descend(loss, start, workers, self.steps)
+
     def states(self, state: LBFGSState | None, workers: Workers) -> Iterator[LBFGSState]:
         loss = numpy_loss(self.posterior, self.priors)
         state = state or self._first(loss)
         while state.starts:
-            optimum = descend(loss, state.starts[0], workers, "L-BFGS-B", self.steps)
+            optimum = self._descent(loss, state, workers)
             state = LBFGSState(state.starts[1:], (*state.optima, optimum))
             if self.may_add and not state.starts and self._are_too_few(state.optima):
                 state = state._replace(starts=starting_points(self.posterior, loss, FURTHER_STARTS, self.rng())[1:])
@@ -261,9 +277,7 @@ class Optax(Optimiser):
             yield (state := OptaxState(x, inner, best, least, state.done + count))
             workers.tick(count)
         # Having stopped moving proves nothing, so a few steps of L-BFGS look for what was left.
-        better = descend(
-            numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), workers, "L-BFGS-B", 20
-        )
+        better = descend(numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), workers, 20)
         yield state._replace(gain=float(state.least) - better.loss)
 
     def outcome(self, state: OptaxState) -> MethodResult:
