@@ -25,7 +25,7 @@ _COMPLETE = 0.95
 # Floats held for each count, from counting to lining up with a sim.
 _FOR_A_COUNT = 100
 # The titles of dates that only some cases come to have, and of those that they all have.
-_OF_SOME = re.compile(r"\b(death|dead|died|dod\b|deceas|buri|hosp|admi|icu\b|intub|ventil|discharg|recover|vacc)")
+_OF_SOME = re.compile(r"\b(death|dead|died|dod\b|deceas|buri|hosp|admi[st]|icu\b|intub|ventil|discharg|recover|vacc)")
 _OF_ALL = re.compile(r"onset|symptom|infect|report|notif|diagnos|confirm|sampl|specimen|test|^(date|day|time|t)$")
 # Under any other title, cases with no date are taken to be missing at random up to this share or this number.
 _MOST_BLANK, _FEW = 0.25, 5

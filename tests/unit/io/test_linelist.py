@@ -346,6 +346,8 @@ def test_cases_with_no_date_or_group_do_not_bias_the_comparison():
     [
         ("DateOfDeath", {}, 1),
         ("date_hospitalisation", {}, 1),
+        ("admitted", {}, 1),
+        ("date_test_administered", {}, 0.2),
         ("date_of_onset", {}, 0.2),
         ("fecha", dict(drop=dict(fecha=[None])), 1),
         ("fecha", dict(replace=dict(fecha="date")), 0.2),
