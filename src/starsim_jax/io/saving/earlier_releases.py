@@ -7,10 +7,13 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 from ...errors import WAIVED, CapabilityError, refuse, use_of_earlier_work, waiving
+from ...inference.checks.laplace import Laplace
+from ...inference.checks.profile import Profile
 from ...inference.findings import Findings
 from ...inference.fitting import Fit
 from ...multisim import MultiSim
 from ...sim import Sim
+from .changes import ENDED
 
 UNCONDITIONED = "It was fitted to other numbers than its data now give, so its projections are not conditioned on them."
 
@@ -104,6 +107,24 @@ class EndedFit(Fit):
     def _drawn_about(self, count: int) -> Findings:
         """New draws would be of today's model and data."""
         return self._without_draws("was saved by a version of starsim-jax whose method, model or data were otherwise")
+
+    def _require_same_posterior(self, call: str) -> None:
+        """A check that searches again would describe another fit than this. A lapsed state alone does no harm."""
+        if (history := history_of(self)) and ENDED in history.differences:
+            raise CapabilityError(
+                "This fit was saved by a version of starsim-jax whose model or data were otherwise, so "
+                f"{call} would be about another best point than its own. Fit again first: fit.sim.fit(...)."
+            )
+
+    def laplace(self) -> Laplace:
+        """As `Fit.laplace`, unless the model or the data have changed."""
+        self._require_same_posterior("laplace()")
+        return super().laplace()
+
+    def profile(self, name: str, values: Any = None, priors: bool = False, **settings: Any) -> Profile:
+        """As `Fit.profile`, unless the model or the data have changed."""
+        self._require_same_posterior("profile()")
+        return super().profile(name, values, priors, **settings)
 
     def resume(self, draws: int | None = None) -> NoReturn:
         raise CapabilityError(
