@@ -111,11 +111,13 @@ class CaseDays:
         """The share of the events whose dates are given. A case with no date of death is not a death that was lost."""
         table, date, is_blank = self._cases.table, self._cases.date, is_known & np.isnan(self.days)
         title, share = table.header[date], float(is_blank.sum() / max(is_known.sum(), 1))
-        is_of_some = _OF_SOME.search(camel_words(title))
+        some, every = (bool(pattern.search(camel_words(title))) for pattern in (_OF_SOME, _OF_ALL))
+        is_of_some, is_of_all = some and not every, every and not some
         self.notes += self.note(is_blank, f"with no {title!r}", "taken to have had none" if is_of_some else "left out")
         if is_of_some:
             return 1.0
-        if share > _MOST_BLANK and is_blank.sum() > _FEW and not _OF_ALL.search(camel_words(title)):
+        # A title such as hospital_onset could mean either.
+        if (some or share > _MOST_BLANK) and is_blank.sum() > _FEW and not is_of_all:
             raise ValueError(
                 f"{table.where(int(is_blank.argmax()), date)} gives no date, as for {share:.0%} of the cases. If they "
                 f"had no such event, give {option(f'drop={ {title: [None]} }')}. If only its date is not known, call "

@@ -351,6 +351,7 @@ def test_cases_with_no_date_or_group_do_not_bias_the_comparison():
         ("date_of_onset", {}, 0.2),
         ("fecha", dict(drop=dict(fecha=[None])), 1),
         ("fecha", dict(replace=dict(fecha="date")), 0.2),
+        ("hospital_onset", dict(replace=dict(hospital_onset="date")), 0.2),
     ],
 )
 def test_a_case_with_no_date_of_death_is_no_missing_death(title, options, share):
