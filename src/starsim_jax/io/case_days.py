@@ -10,7 +10,7 @@ from ..errors import unknown
 from ..model.timeline import ON_POINT, Timeline, is_date
 from ..model.units import DAYS_IN, in_unit
 from ..options import require_memory
-from .cases import Cases, days_in
+from .cases import Cases, are_too_many, days_in
 from .tables import camel_words, option, words
 from .vintages import as_time
 
@@ -27,8 +27,6 @@ _FOR_A_COUNT = 100
 # The titles of dates that only some cases come to have, and of those that they all have.
 _OF_SOME = re.compile(r"\b(death|dead|died|dod\b|deceas|buri|hosp|admi[st]|icu\b|intub|ventil|discharg|recover|vacc)")
 _OF_ALL = re.compile(r"onset|symptom|infect|report|notif|diagnos|confirm|sampl|specimen|test|^(date|day|time|t)$")
-# Under any other title, cases with no date are taken to be missing at random up to this share or this number.
-_MOST_BLANK, _FEW = 0.25, 5
 
 
 class CaseDays:
@@ -117,11 +115,12 @@ class CaseDays:
         if is_of_some:
             return 1.0
         # A title such as hospital_onset could mean either.
-        if (some or share > _MOST_BLANK) and is_blank.sum() > _FEW and not is_of_all:
+        if not is_of_all and (is_blank.any() if some else are_too_many(is_blank[is_known])):
             raise ValueError(
-                f"{table.where(int(is_blank.argmax()), date)} gives no date, as for {share:.0%} of the cases. If they "
-                f"had no such event, give {option(f'drop={ {title: [None]} }')}. If only its date is not known, call "
-                f"the column 'date', with {option('replace=' + repr({title: 'date'}))}."
+                f"{table.where(int(is_blank.argmax()), date)} gives no date, as for {is_blank.sum():,} of the "
+                f"{is_known.sum():,} cases. If they had no such event, give {option(f'drop={ {title: [None]} }')}. If "
+                "only its date is not known, call the column 'date', "
+                f"with {option('replace=' + repr({title: 'date'}))}."
             )
         return 1 - share
 

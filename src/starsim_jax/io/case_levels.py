@@ -10,13 +10,11 @@ import numpy as np
 from ..errors import unknown
 from ..model.dimensions import Dimension, sex_of
 from ..model.units import DAYS_IN
-from .cases import CaseGroups, Cases, blank_entries, is_age_title
+from .cases import CaseGroups, Cases, are_too_many, blank_entries, is_age_title
 from .tables import CellType, Table, TypedColumn, folded, option, words
 from .tables.bands import band_of, refuse_date, standard_title
 
 _OLDEST = 120
-# Cases with no group are taken to be missing at random, up to this share or this number.
-_MOST_BLANK, _FEW = 0.25, 5
 _BLANK, _UNMATCHED = -1, -2
 _INFANT = re.compile(r"(\d+(?:\.\d+)?) ?(m|mos?|mths?|months?|w|wks?|weeks?|d|days?)( old)?")
 _UNITS = {"m": "month", "w": "week", "d": "day"}
@@ -89,7 +87,7 @@ def levels_of(
             f"{table.name}, column {table.header[0]!r}, gives no case a group, so every count would be 0. Leave it out "
             "of by=."
         )
-    if dimension is not None and is_blank.sum() > max(_MOST_BLANK * len(codes), _FEW):
+    if dimension is not None and are_too_many(is_blank):
         blanks = {table.header[0]: [cells.label(entry) or None for entry in np.unique(cells.codes[is_blank])]}
         raise ValueError(
             f"{table.where(int(is_blank.argmax()), 0)} gives no group, as for {is_blank.mean():.0%} of the cases, "

@@ -20,6 +20,7 @@ _COUNTS = re.compile(r"n|counts?|freq(uency)?|(n |new |number of )?(cases|deaths
 _USUAL_TITLE = re.compile(r"(case |patient )?id|name|onset|reported|district|region|outcome")
 # Numbers from here on are a spreadsheet's dates, or dates without their dashes.
 _MOST_DAYS = 20_000
+_MOST_BLANK, _FEW = 0.25, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,3 +220,8 @@ def days_in(table: Table, column: int) -> tuple[np.ndarray, bool | None]:
     # On a sim's axis, day 4 is the time from 3 to 4.
     days[is_filled] = np.ceil(numbers)
     return days, False
+
+
+def are_too_many(is_blank: np.ndarray) -> bool:
+    """Whether the cases with no date, or no group, are too many to take as missing at random."""
+    return bool(is_blank.sum() > max(_MOST_BLANK * len(is_blank), _FEW))

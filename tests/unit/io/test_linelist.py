@@ -359,8 +359,13 @@ def test_a_case_with_no_date_of_death_is_no_missing_death(title, options, share)
     observed = sim_of(cases(source, **options)).comparisons()[0].observed
     assert observed.values.sum() == 5 and (1 if observed.shares is None else observed.shares) == pytest.approx(share)
     if options:
-        with pytest.raises(ValueError, match="no date, as for 80% of the cases"):
+        with pytest.raises(ValueError, match="no date, as for 20 of the 25 cases"):
             cases(source)
+
+
+def test_one_blank_under_a_title_of_both_kinds_is_refused():
+    with pytest.raises(ValueError, match=r"no date, as for 1 of the 6 cases\. If they had no such event"):
+        cases(dict(death_report_date=dates(*range(5), None), district=["Bo"] * 6))
 
 
 def test_daily_counts_are_plotted_beside_their_share_of_the_flow():
