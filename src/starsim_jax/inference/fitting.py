@@ -24,12 +24,12 @@ from .checks.profile import Profile, profile
 from .density import LogDensity
 from .findings import Findings
 from .fit_target import Fittable
-from .forecasts import forecasts
 from .methods.laplace_draws import USUAL_DRAWS
 from .methods.method_base import run_method
 from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
+from .scenario_runs import projections_of
 from .updating import carried_over, with_newer_data
 
 if TYPE_CHECKING:
@@ -321,10 +321,10 @@ class Fit(Displayed):
         elif draws and self.method == "laplace" and count > found.outcome.x.shape[1]:
             found = self._drawn_about(count)
         if not isinstance(interventions, Mapping):
-            return forecasts(found, stop, count, [interventions], conditioned, drawn)[0]
+            return projections_of(found, stop, count, [interventions], conditioned, drawn)[0]
         if not interventions or None in interventions:
             raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        projections = forecasts(found, stop, count, list(interventions.values()), conditioned, drawn)
+        projections = projections_of(found, stop, count, list(interventions.values()), conditioned, drawn)
         return Projections(dict(zip(interventions, projections, strict=True)))
 
     @property

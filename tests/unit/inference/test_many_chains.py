@@ -15,7 +15,7 @@ from scipy import stats
 import starsim_jax as ss
 from starsim_jax import demo
 from starsim_jax.backend.workers import workers
-from starsim_jax.inference import forecasts
+from starsim_jax.inference import scenario_runs
 from starsim_jax.inference.methods import choice, diagnostics, modes, nuts, placing
 from starsim_jax.model import families
 
@@ -77,7 +77,7 @@ def on_four_devices():
     ss.options.verbose = 0
     filters = [ss.fit.ParticleFilter(*household(), particles=200, devices=each) for each in (1, 4)]
     passes = [jax.value_and_grad(each)({"beta": 0.8}) for each in filters]
-    assert len(forecasts._filter_for(household(stop=20)[0], filters[1]._filter).posterior.devices) == 4
+    assert len(scenario_runs.filter_for(household(stop=20)[0], filters[1]._filter).posterior.devices) == 4
     sim, likelihood = demo.boarding_school()
     fit = sim.fit(likelihood=likelihood, method="nuts", devices=4, chains=32, warmup=100, draws=40)
     found = [[float(value), float(slope["beta"])] for value, slope in passes]

@@ -108,7 +108,7 @@ def test_a_projection_has_every_run_though_passes_collapse(quick_compile, monkey
     with pytest.warns(ss.FitWarning, match="passes gave minus infinity"):
         fit = decay(pars=dict(rate=0.45)).fit(likelihood=ss.exact, particles=10, iterations=1, steps=0, starts=1)
     assert fit.project(draws=30).results["A"].values.tolist() == [[50, 33, 19, 13, 8]] * 30
-    monkeypatch.setattr("starsim_jax.inference.forecasts._ATTEMPTS", 1)
+    monkeypatch.setattr("starsim_jax.inference.scenario_runs._ATTEMPTS", 1)
     with pytest.warns(ss.FitWarning, match="of 10 passes of the filter gave no path.*None of the 10 particles"):
         assert fit.project(draws=30).results["A"].values.tolist() == [[50, 33, 19, 13, 8]] * 30
 

@@ -32,7 +32,7 @@ _ATTEMPTS = 20
 _SCENARIOS = 2**31
 
 
-def forecasts(
+def projections_of(
     found: Findings,
     stop: Any,
     count: int,
@@ -44,21 +44,21 @@ def forecasts(
 
     `drawn` gives draws about a best point, which are run in its place if nothing else would make the runs differ.
     """
-    changes = [_changes(found.method.sim, stop, each) for each in scenarios]
-    sims = [_changed(found.method.sim, each) for each in changes]
+    changes = [changes_for(found.method.sim, stop, each) for each in scenarios]
+    sims = [changed_sim(found.method.sim, each) for each in changes]
     priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
     if drawn and not priors.are_drawn:
-        return forecasts(drawn(), stop, count, scenarios, conditioned)
-    return [_forecast(found, sim, each, priors, count, conditioned) for sim, each in zip(sims, changes, strict=True)]
+        return projections_of(drawn(), stop, count, scenarios, conditioned)
+    return [_projection(found, sim, each, priors, count, conditioned) for sim, each in zip(sims, changes, strict=True)]
 
 
-def _changed(sim: Fittable, changes: dict[str, Any]) -> Fittable:
+def changed_sim(sim: Fittable, changes: dict[str, Any]) -> Fittable:
     if not changes:
         return sim
     return sim.new(**changes).with_expected_outcomes(sim.lowered.scenario.expected_outcomes)
 
 
-def _forecast(
+def _projection(
     found: Findings,
     sim: Fittable,
     changes: dict[str, Any],
@@ -82,17 +82,17 @@ def _forecast(
     keys = random_keys(rng, len(next(iter(values.values())))) if keys is None or not conditioned else keys
     if fitted is None:
         return Projection(free_runs(sim, longer, keys), posterior, values, method.seed, drawn)
-    particle_filter = _filter_for(sim, fitted) if changes else fitted
+    particle_filter = filter_for(sim, fitted) if changes else fitted
     paths = 1 if found.samples else math.ceil(count / len(keys))
     if "interventions" in changes:
-        _require_same_past(fitted, values, particle_filter, longer, keys, paths)
-    results, sources = _filtered_runs(sim, particle_filter, longer, keys, paths)
+        require_same_past(fitted, values, particle_filter, longer, keys, paths)
+    results, sources = filtered_runs(sim, particle_filter, longer, keys, paths)
     results, sources = jax.tree.map(lambda each: each[:count], (results, sources))
     values, drawn = ({name: each[sources] for name, each in own.items()} for own in (values, drawn))
     return Projection(results, posterior, values, method.seed, drawn)
 
 
-def _changes(sim: Fittable, stop: Any, interventions: Any) -> dict[str, Any]:
+def changes_for(sim: Fittable, stop: Any, interventions: Any) -> dict[str, Any]:
     changes: dict[str, Any] = {} if stop is None else {"stop": stop}
     if interventions is not None:
         given = (sim.pars.interventions or [], interventions)
@@ -100,13 +100,13 @@ def _changes(sim: Fittable, stop: Any, interventions: Any) -> dict[str, Any]:
     return changes
 
 
-def _filter_for(sim: Fittable, fitted: Filter) -> Filter:
+def filter_for(sim: Fittable, fitted: Filter) -> Filter:
     """The same filter for a sim that is longer, or has more interventions."""
     posterior = posterior_of(sim, (), *fitted.posterior.asked, quietly=True)[1]
     return Filter.of(posterior.on(fitted.posterior.devices), fitted.count)
 
 
-def _filtered_runs(
+def filtered_runs(
     sim: Fittable, particle_filter: Filter, values: Values, keys: np.ndarray, paths: int
 ) -> tuple[Results, np.ndarray]:
     """Runs that agree with the data, `paths` from a pass for each of the values and keys; and the pass of each."""
@@ -142,7 +142,7 @@ def _filtered_runs(
     return results, np.repeat(sources, paths)
 
 
-def _require_same_past(
+def require_same_past(
     fitted: Filter, values: Values, particle_filter: Filter, longer: Values, keys: np.ndarray, paths: int
 ) -> None:
     """Paths of a model that differs while there are data would be pulled back to what really happened."""
