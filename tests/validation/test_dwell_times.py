@@ -257,6 +257,24 @@ def test_a_winner_that_a_timed_modifier_makes_rare_has_its_share():
     assert dead_of(model) == pytest.approx(wanted(1.0), abs=0.01 * wanted(1.0) + 2e-4)
 
 
+def test_a_winner_that_the_counts_make_rare_has_its_share():
+    """The counts add up to 1, which lowering cannot know. At their declared rates, the stages are 8% out at 0.6."""
+    death, law = I >> D @ ss.lognormal(6, 1.5), lognormal(6, 1.5)
+    disease = ss.Disease(I >> R @ ss.lognormal(6, 1.5), death, init=dict(I=1.0))
+    strain = ss.modify(death, multiply=ss.par(1.0, name="speed") * (I.frac + R.frac + D.frac))
+    model = ss.Sim([disease, strain], stop=30).model
+    for speed in (0.45, 0.6, 1.0, 1.5):
+        wanted = chance_of_winning(lognormal(6 / speed, 1.5 / speed), law)
+        assert dead_of(model, {"speed": speed}) == pytest.approx(wanted, rel=0.01)
+
+
+def test_a_race_whose_means_read_the_counts_needs_its_stages_named():
+    mean = 6 * (1 + I.frac)
+    disease = ss.Disease(I >> R @ ss.lognormal(6, 1.5), ss.Transition(I, D, dur=ss.gamma(mean=mean, shape=4)))
+    with pytest.raises(ss.CapabilityError, match="follows the counts"):
+        ss.Sim(disease, solver="ode").init()
+
+
 def test_exact_chains_keep_their_rates_in_a_branch_with_no_race():
     """Those of the second branch meet only a hazard, and both of the exits that every branch has."""
     disease = ss.Disease(

@@ -19,7 +19,7 @@ from ..backend.native import opcodes
 from ..errors import CapabilityError
 from . import sparse_matrices
 from .dwell_times import masses, phase_types
-from .dwell_times.race_stage_rates import race_stage_rates
+from .dwell_times.race_stage_rates import at_speeds, race_stage_rates
 
 CERTAIN = 1e30
 
@@ -294,6 +294,7 @@ OPERATIONS: dict[str, Operation] = {
     "matched_weights": Operation(masses.matched_weights),
     "bins": Operation(masses.bins),
     "components": Operation(phase_types.components),
+    "at_speeds": Operation(at_speeds),
     "race_stage_rates": Operation(race_stage_rates),
     # Markers that the next-generation matrix reads: a count that transmits, and a cycle beside its average.
     "carrier": _marker(_first, adds_counts=True, keeps_sign=True),

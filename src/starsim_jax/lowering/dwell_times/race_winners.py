@@ -4,6 +4,7 @@ A rare winner comes from the tails, where stages are least like the distribution
 its stage rate, so a change of under 1% in that makes up for several percent.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -20,11 +21,14 @@ from ..transitions.destinations import STAY
 from ..transitions.variants import Variant
 from .competing_dwells import Racer, dists_and_stages, erlang_racer, fields_of, shortest_mean, survival
 from .erlang_mixtures import Component
-from .race_moments import is_timed, moments_of, weights_of
+from .race_moments import Moment, is_timed, moments_of, weights_of
 
 Dwell = ErlangChain | list[Component]
-# The most that a log rate is changed; and the same if the counts will change the race from the one tested.
-_MOST_CHANGE, _MOST_IF_UNKNOWN = 0.5, 0.02
+# The most that a log rate is changed.
+_MOST_CHANGE = 0.5
+# Where a speed reads the counts, the race is solved with it from a sixteenth to sixteen times the others'.
+_LOG_SPEEDS = np.linspace(-4, 4, 25) * np.log(2)
+_INSTEAD = "ask for them by name, with stages="
 
 
 def with_true_winners(context: Context, exits: Sequence[Variant], dwells: dict[Variant, Dwell]) -> dict[Variant, Dwell]:
@@ -69,20 +73,67 @@ def _is_conveyor(dwell: Dwell) -> bool:
 def _changes(
     context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell], kept: set[Variant]
 ) -> dict[Variant, Node]:
-    """The change in the log stage rate of each that has stages. A conveyor, and any of `kept`, have none.
+    """The change in the log stage rate of each that has stages. A conveyor, and any of `kept`, have none."""
+    fixed = tuple(i for i, x in enumerate(field) if _is_conveyor(dwells[x]) or x in kept)
+    if moments := moments_of(context, [x.factor / racer.mean for x, racer in field.items()]):
+        changes = _at_moments(context, field, dwells, fixed, moments)
+    else:
+        changes = _by_relative_speed(context, field, dwells, fixed)
+    return {x: change for x, change in zip(field, changes, strict=False) if not _is_conveyor(dwells[x])}
 
-    Where speeds change in time, the changes are found at a few moments, and follow the nearest of those.
-    """
+
+def _at_moments(
+    context: Context,
+    field: Mapping[Variant, Racer],
+    dwells: Mapping[Variant, Dwell],
+    fixed: tuple[int, ...],
+    moments: Sequence[Moment],
+) -> list[Node]:
+    """Where speeds change in time, the changes are found at a few moments, and follow the nearest of those."""
+    curves = _curves({x: racer._replace(speed=x.factor) for x, racer in field.items()}, dwells, context.groups.rank)
+    found = []
+    for moment in moments:
+        *own, error = (_by_group(each) for each in _solved(moment.held(curves), fixed))
+        found.append(own)
+        _require_close(context, list(field), error)
     speeds = [x.factor / racer.mean for x, racer in field.items()]
-    moments = moments_of(context, speeds)
-    # Speeds that read the counts are not known beforehand.
-    if not moments and any(is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
-        return {}
-    racers = {
-        x: racer._replace(speed=x.factor if moments or not is_timed(x.factor) else ONE) for x, racer in field.items()
-    }
-    times = static(TIMES.reshape((-1,) + (1,) * context.groups.rank))
-    unit = shortest_mean(list(racers.values()))
+    weights = weights_of(moments, speeds) if len(moments) > 1 else [ONE]
+    return [total(x * weight for x, weight in zip(each, weights, strict=True)) for each in zip(*found, strict=True)]
+
+
+def _by_relative_speed(
+    context: Context, field: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell], fixed: tuple[int, ...]
+) -> list[Node]:
+    """Speeds that read the counts are not known beforehand, so the changes are tabulated, and read as the run goes."""
+    varying = [x.factor if is_timed(x.factor) else ONE for x in field]
+    first, *others = dict.fromkeys(varying)
+    if len(others) > 1 or any(is_timed(node) for racer in field.values() for node in (racer.mean, racer.ratio)):
+        _refuse_stages(list(field), "as it follows the counts in this way")
+        return []
+    racers = {x: racer._replace(speed=ONE if is_timed(x.factor) else x.factor) for x, racer in field.items()}
+    curves = _curves(racers, dwells, context.groups.rank)
+    logs = np.outer([each is first for each in varying] * 2, _LOG_SPEEDS if others else 0.0)
+    curves = operation("at_speeds", curves, static(logs), shape=(*curves.shape[:2], logs.shape[1], *curves.shape[2:]))
+    ratio = first / operation("maximum", others[0], static(1e-12)) if others else ONE
+    *changes, error = (_interpolated(each, ratio) for each in _solved(curves, fixed))
+    # The ramps add up to a hair under 0 where there is no error.
+    _require_close(context, list(field), operation("maximum", error, ZERO))
+    return changes
+
+
+def _interpolated(table: Node, ratio: Node) -> Node:
+    """A table by `_LOG_SPEEDS`, at a ratio of speeds. It is a sum of ramps, which every solver can evaluate."""
+    rows = [_by_group(operation("take", table, ZERO, data=i)) for i in range(table.shape[0])]
+    at = operation("log", operation("maximum", ratio, static(np.exp(_LOG_SPEEDS[0]))))
+    slopes = [(b - a) / static(_LOG_SPEEDS[1] - _LOG_SPEEDS[0]) for a, b in itertools.pairwise(rows)]
+    bends = [b - a for a, b in itertools.pairwise([ZERO, *slopes, ZERO])] if slopes else []
+    ramps = (operation("maximum", at - static(knot), ZERO) for knot in _LOG_SPEEDS)
+    return rows[0] + total(bend * ramp for bend, ramp in zip(bends, ramps, strict=False))
+
+
+def _curves(racers: Mapping[Variant, Racer], dwells: Mapping[Variant, Dwell], rank: int) -> Node:
+    """The share that lasts beyond each of `TIMES`: for each distribution, and then for its stages."""
+    times, unit = static(TIMES.reshape((-1,) + (1,) * rank)), shortest_mean(list(racers.values()))
 
     def staged(variant: Variant) -> Node:
         dwell, racer = dwells[variant], racers[variant]
@@ -91,19 +142,18 @@ def _changes(
         chains = [(x.share, x.chain) for x in dwell] if isinstance(dwell, list) else [(ONE, dwell)]
         return total(share * survival(_racer(x)._replace(speed=racer.speed), times, unit) for share, x in chains)
 
-    curves = operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
-    fixed = tuple(i for i, x in enumerate(racers) if _is_conveyor(dwells[x]) or x in kept)
-    groups = curves.shape[2:] if np.prod(curves.shape[2:]) > 1 else ()
-    data, found = (fixed, _MOST_CHANGE if moments else _MOST_IF_UNKNOWN), []
-    for held in [moment.held(curves) for moment in moments] or [curves]:
-        table = operation("race_stage_rates", held, data=data, shape=(len(racers) + 1, *curves.shape[2:]))
-        *own, error = (operation("take", table, ZERO, data=i).reshape(groups) for i in range(len(racers) + 1))
-        found.append(own)
-        if moments:
-            _require_close(context, list(racers), error)
-    weights = weights_of(moments, speeds) if len(moments) > 1 else [ONE]
-    changes = [total(x * weight for x, weight in zip(each, weights, strict=True)) for each in zip(*found, strict=True)]
-    return {x: change for x, change in zip(racers, changes, strict=True) if not _is_conveyor(dwells[x])}
+    return operation("stack", *(survival(x, times, unit) for x in racers.values()), *map(staged, racers))
+
+
+def _solved(curves: Node, fixed: tuple[int, ...]) -> list[Node]:
+    """Each racer's change, and then the error that is left."""
+    rows = curves.shape[0] // 2 + 1
+    table = operation("race_stage_rates", curves, data=(fixed, _MOST_CHANGE), shape=(rows, *curves.shape[2:]))
+    return [operation("take", table, ZERO, data=i) for i in range(rows)]
+
+
+def _by_group(node: Node) -> Node:
+    return node.reshape(node.shape if np.prod(node.shape) > 1 else ())
 
 
 def _racer(chain: ErlangChain) -> Racer:
@@ -112,14 +162,21 @@ def _racer(chain: ErlangChain) -> Racer:
     return racer._replace(family=families.Exponential, names=("mean",), args=(racer.mean,)) if stages is ONE else racer
 
 
+def _what_fails(field: Sequence[Variant]) -> str:
+    return f"Stages cannot give {' and '.join(each.label for each in field)} their chances in their race"
+
+
 def _require_close(context: Context, field: Sequence[Variant], error: Node) -> None:
-    names = " and ".join(each.label for each in field)
-    text, instead = f"Stages cannot give {names} their chances in their race", "ask for them by name, with stages="
     declared = context.number(error)
     if declared is None or not declared.max() > 1:
-        problem = f"{text} at these values, by {{}} times the error allowed. Use solver='abm', or {instead}."
-        context.require(error, problem, high=1.0)
-    elif use_of_earlier_work() is None:
-        raise NeedsAgentsError(Reason(f"dwell time: {field[0].compiler.slot.owner}", text, instead))
+        problem = f"at these values, by {{}} times the error allowed. Use solver='abm', or {_INSTEAD}."
+        context.require(error, f"{_what_fails(field)} {problem}", high=1.0)
     else:
-        refuse(CapabilityError(f"{text}. Use solver='abm', or {instead}."))
+        _refuse_stages(field)
+
+
+def _refuse_stages(field: Sequence[Variant], why: str = "") -> None:
+    text = f"{_what_fails(field)} {why}".rstrip()
+    if use_of_earlier_work() is None:
+        raise NeedsAgentsError(Reason(f"dwell time: {field[0].compiler.slot.owner}", text, _INSTEAD))
+    refuse(CapabilityError(f"{text}. Use solver='abm', or {_INSTEAD}."))

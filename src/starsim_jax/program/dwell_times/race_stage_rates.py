@@ -37,6 +37,11 @@ def _faster(curves: Survival, changes: Float[Array, "racers *groups"]) -> Surviv
     return before + (places - below) * (after - before)
 
 
+def at_speeds(_: None, curves: Value, logs: Value) -> Value:
+    """Survival curves at each of some log speeds, shaped (racers, speeds), which become an axis after the times."""
+    return jax.vmap(lambda each: _faster(curves, each.reshape((-1,) + (1,) * (curves.ndim - 2))), 1, 2)(logs)
+
+
 def _chances(own: Survival, rivals: Survival) -> Float[Array, "racers *groups"]:
     """Each racer's chance of winning, if it lasts as in `own` and the others as in `rivals`."""
     own, rivals = (jnp.concatenate([jnp.ones_like(x[:, :1]), x], 1) for x in (own, rivals))
