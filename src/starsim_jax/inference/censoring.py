@@ -1,4 +1,4 @@
-"""The likelihood of a count that is known only to lie in an interval."""
+"""The likelihood of a count or a measurement that is known only to lie in an interval."""
 
 import functools
 from typing import Any
@@ -73,6 +73,28 @@ def _long_sum_jvp(family: type[Family], primals: Any, tangents: Any) -> tuple[Va
         )
         change += derivative * tangents[0][name]
     return total, change
+
+
+def log_chance_measured(family: type[Family], arguments: Arguments, observed: Value, low: Value, high: Value) -> Value:
+    """The log density of each measurement or, where it has limits that are not NaN, the log chance of their interval.
+
+    A value outside its limits, as a simulated one may be, is known only to lie on that side of them.
+    """
+    is_censored, mean = ~jnp.isnan(low), arguments["mean"]
+    # Each form is given harmless values where the other is used, so that no NaN reaches the gradient.
+    exact = family(**arguments | {"mean": jnp.where(is_censored, 1.0, mean)})
+    density = exact.logpdf(jnp.where(is_censored, 1.0, observed))
+    low, high = jnp.where(is_censored, low, -jnp.inf), jnp.where(is_censored, high, jnp.inf)
+    is_under, is_over = observed < low, observed > high
+    low, high = (
+        jnp.where(is_under, -jnp.inf, jnp.where(is_over, high, low)),
+        jnp.where(is_over, jnp.inf, jnp.where(is_under, low, high)),
+    )
+    mean = jnp.where(is_censored, mean, 1.0)
+    if family.support[0] == 0:
+        # Before anyone is infected the model gives 0, where these families have no logarithms.
+        mean = jnp.maximum(mean, 1e-12 * jnp.where(jnp.isfinite(high), high, jnp.where(low > 0, low, 1.0)))
+    return jnp.where(is_censored, family(**arguments | {"mean": mean}).log_between(low, high), density)
 
 
 def coarsened(counts: Value, least: Value, widths: Value) -> Value:

@@ -16,7 +16,7 @@ from ..backend.random_keys import random_keys
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
 from ..io.tables import option
-from ..model import families
+from ..model import families, fit_families
 from ..model.distributions import Column, Distribution
 from ..model.expressions import Expr
 from ..model.likelihoods import Exact, likelihood
@@ -25,11 +25,14 @@ from ..model.varying import By
 from ..program.nodes import walk
 from ..program.program import Readout
 from ..results.observed import Aligned
-from .censoring import coarsened, log_chance_between
+from .censoring import coarsened, log_chance_between, log_chance_measured
 from .parameter_space import Space
 from .prior_arguments import laid_out, value_of
 
 Likelihood = Distribution | likelihood | Exact
+# A count with no upper limit is summed up to this far above its lower one, or until its terms vanish.
+_WIDEST = 1e12
+_IN_PLACE = f"say what such cells stand for with {option('replace={cell: number}')}"
 
 
 def as_likelihood(given: Any, result: str) -> Likelihood:
@@ -39,6 +42,11 @@ def as_likelihood(given: Any, result: str) -> Likelihood:
         return given
     if not isinstance(given, Distribution):
         raise TypeError(f"The likelihood of {result} must be a distribution, such as ss.poisson(), not {given!r}.")
+    if given.family is fit_families.Dirichlet:
+        raise ValueError(
+            f"ss.dirichlet is a prior, and cannot be the likelihood of {result}, whose observations are taken one by "
+            "one. For a group's share of a sample, use ss.betabinom(n=, concentration=) or ss.beta_dist(std=)."
+        )
     modelled = "p" if issubclass(given.family, families.Binomial) else "mean"
     if modelled not in given.missing:
         raise ValueError(
@@ -58,7 +66,7 @@ def _distance(least: Value, widths: Value, modelled: Value) -> Value:
     """From each observation, or from the nearer end of its interval."""
     if widths is None:
         return abs(modelled - least)
-    return not_negative(abs(modelled - least - widths / 2) - widths / 2)
+    return not_negative(least - modelled) + not_negative(modelled - least - widths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +90,8 @@ class DataComparison:
         for name in columns_in(self.likelihood):
             self._refuse(np.isnan(self._column(name)), f"has no {name!r} beside it, which its likelihood needs")
         if not (self.likelihood.family.is_count if isinstance(self.likelihood, Distribution) else self._is_exact):
-            self._refuse(
-                most > observed,
-                "a suppressed count, which only ss.poisson, ss.nbinom, ss.binom and ss.exact can take. Use one of "
-                f"those, or say what such cells stand for with {option('replace={cell: number}')}",
-            )
+            self._check_limits()
+        most = np.where(np.isinf(most), observed, most)
         is_not_count = (observed < 0) | (abs(observed - np.round(observed)) + abs(most - np.round(most)) > 2e-9)
         advice = "whole counts. Correct it, leave it empty, or use ss.normal"
         if self._is_exact:
@@ -102,12 +107,48 @@ class DataComparison:
         opening = f"but ss.{family.name} is for"
         if family.is_count:
             self._refuse(is_not_count, f"{opening} {advice}")
-        elif family is not families.Normal:
-            inside = (observed > 0) & (observed < family.support[1])
-            self._refuse(~inside, f"{opening} values above 0{' and below 1' if family is families.Beta else ''}")
+        elif family is fit_families.TruncatedNormal:
+            given, (low, high) = self.arguments(self.space.declared), self._limits
+            least, most = np.asarray(given.get("low", -np.inf)), np.asarray(given.get("high", np.inf))
+            is_outside = np.where(
+                np.isnan(low), (observed < least) | (observed > most), (high <= least) | (low >= most)
+            )
+            self._refuse(is_outside, f"{opening} values from its low= to its high=")
+        elif family is families.Beta:
+            self._refuse((observed <= 0) | (observed >= 1), f"{opening} values above 0 and below 1")
+        elif family.support[0] == 0:
+            self._refuse(
+                (observed <= 0) & np.isnan(self._limits[0]),
+                f"{opening} values above 0. If it was too low to detect, give ss.SimData(..., detection_limit=)",
+            )
         if issubclass(family, families.Binomial):
             trials = self.arguments(self.space.declared).get("n", 1.0)
             self._refuse(observed > np.asarray(trials), f"{opening} counts up to its n")
+
+    def _check_limits(self) -> None:
+        """Refuse the censored cells that a likelihood of measurements cannot take."""
+        observed, has_limits = self.aligned.observed, ~np.isnan(self._limits[0])
+        if not isinstance(self.likelihood, Distribution) or self.likelihood.family is families.Beta:
+            self._refuse(
+                has_limits | (observed.most > observed.values),
+                f"a suppressed or censored value, which its likelihood cannot take. Use another, or {_IN_PLACE}",
+            )
+        in_total = np.isin(np.arange(len(has_limits)), [x for x, y in self.aligned.taken if has_limits[[x, y]].any()])
+        self._refuse(
+            in_total | ((observed.most > observed.values) & ~has_limits),
+            "a suppressed count with no one limit, which only a likelihood of counts can take. Use ss.poisson or "
+            f"ss.nbinom, or {_IN_PLACE}",
+        )
+
+    @functools.cached_property
+    def _limits(self) -> np.ndarray:
+        return self.aligned.limits()
+
+    @property
+    def _is_measured(self) -> bool:
+        """Whether a continuous likelihood has censored cells."""
+        is_continuous = isinstance(self.likelihood, Distribution) and not self.likelihood.family.is_count
+        return is_continuous and self.aligned.is_censored
 
     @property
     def _is_exact(self) -> bool:
@@ -123,6 +164,8 @@ class DataComparison:
         if any(total == index for total, _ in self.aligned.taken):
             place += ", less its parts,"
         least, most = self.aligned.observed.values[index], self.aligned.observed.most[index]
+        if np.isinf(most):
+            return f"{place} holds {least:g} or more"
         return f"{place} holds {least:g}{f' to {most:g}' * bool(most > least)}"
 
     def _column(self, name: str) -> np.ndarray:
@@ -186,22 +229,31 @@ class DataComparison:
             return jnp.where(_distance(observed, widths, expected) < 1e-3, 0.0, -jnp.inf)
         if isinstance(self.likelihood, Distribution):
             family, arguments = self.likelihood.family, self._with_model(expected, arguments)
+            if self._is_measured:
+                limits = self._limits if index is None else jnp.asarray(self._limits)[:, index]
+                return log_chance_measured(family, arguments, observed, *limits)
             if widths is None:
                 return family(**arguments).logpdf(observed)
-            least, most = jnp.round(observed), jnp.round(observed + widths)
-            return log_chance_between(family, arguments, least, most, round(every.max()))
+            least, most = jnp.round(observed), jnp.round(observed + jnp.minimum(widths, _WIDEST))
+            return log_chance_between(family, arguments, least, most, round(min(every.max(), _WIDEST)))
         return jnp.asarray(self.likelihood.logpdf(observed, expected, **arguments))
 
     def errors(self, observed: Value, modelled: Value) -> Value:
         """Each observation's part of the mean absolute error over the data's mean."""
         widths = self.aligned.observed.widths
-        scale = abs(observed if widths is None else observed + widths / 2).sum()
+        scale = abs(observed if widths is None else observed + np.nan_to_num(widths, posinf=0) / 2).sum()
         return _distance(observed, widths, modelled) / (scale + (scale == 0))
 
     def as_observed(self, drawn: np.ndarray) -> np.ndarray:
         """Simulated observations, each known only as closely as the real one in its cell."""
         observed = self.aligned.observed
-        return drawn if observed.widths is None else coarsened(drawn, observed.values, observed.widths)
+        if self._is_measured:
+            return np.where((drawn >= self._limits[0]) & (drawn <= self._limits[1]), observed.values, drawn)
+        if observed.widths is None:
+            return drawn
+        for index in np.flatnonzero(np.isinf(observed.widths))[:1]:
+            raise CapabilityError(f"{self.cell(index)}, and simulated counts cannot be censored with no upper limit.")
+        return coarsened(drawn, observed.values, observed.widths)
 
     @property
     def can_draw(self) -> bool:

@@ -10,7 +10,7 @@ from ..errors import CapabilityError, refuse, unknown
 from ..io.alignment import align
 from ..io.dataset import Dataset
 from ..lowering.pipeline import Lowered
-from ..model.distributions import Distribution
+from ..model.distributions import Distribution, as_prior, is_numpyros
 from ..model.likelihoods import Exact
 from ..model.likelihoods import likelihood as own_likelihood
 from ..model.modules import code_parameters
@@ -69,8 +69,8 @@ def chosen_parameters(lowered: Lowered, pars: Any) -> dict[str, Par | None] | No
     for name, given in pars.items():
         if given is None or isinstance(given, Par):
             chosen[name] = given
-        elif isinstance(given, Distribution):
-            chosen[name] = Par(None, prior=given)
+        elif isinstance(given, Distribution) or is_numpyros(given):
+            chosen[name] = Par(None, prior=as_prior(given, name))
         else:
             full = _in_model(lowered, name)
             chosen[name] = Par(None, bounds=read_bounds(given, lowered.parameters[full].unit if full else None, name))

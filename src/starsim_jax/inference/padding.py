@@ -26,7 +26,7 @@ from .prior_arguments import value_of
 def can_go_on(comparison: DataComparison) -> bool:
     """Whether an observation's likelihood needs only its count and its group, and so is known for those to come."""
     aligned, likelihood, space = comparison.aligned, comparison.likelihood, comparison.space
-    if not isinstance(likelihood, Distribution) or aligned.observed.widths is not None or aligned.taken:
+    if not isinstance(likelihood, Distribution) or aligned.is_censored or aligned.taken:
         return False
     # A ratio may be 0 / 0 later on, which would spoil the gradient.
     if comparison.readout.formula is not None:

@@ -15,12 +15,13 @@ from ..backend.arrays import Value, as_floats, is_traced
 from ..lowering.pipeline import Lowered
 from ..lowering.survey.parameter_names import STANDARD_STEP, free_name
 from ..lowering.survey.parameter_values import dimensions_of
-from ..model import families
+from ..model import families, fit_families
 from ..model.dimensions import Dimension
 from ..model.distributions import Column
 from ..model.parameters import Par, fitted_to
 from ..model.varying import By
 from ..program.names import resolve
+from . import shares
 from .prior_arguments import laid_out, parameters_in, value_of
 
 
@@ -43,10 +44,17 @@ class Unknown:
     @property
     def is_latent(self) -> bool:
         """Whether its prior is part of the model, as those of a hierarchy and of a random walk are."""
-        return self.is_standardised or self.par.prior is STANDARD_STEP
+        return self.is_standardised or self.par.prior is STANDARD_STEP or self.is_shares
+
+    @property
+    def is_shares(self) -> bool:
+        """Whether its elements add to 1, so that none has a number of its own in the vector."""
+        return self.par.prior is not None and self.par.prior.family is fit_families.Dirichlet
 
     def bounded(self, x: Value) -> tuple[Value, Value]:
         """The value for an unconstrained `x`, and the log of the derivative."""
+        if self.is_shares:
+            return shares.shares_of(x)
         low, high = (np.where(np.isfinite(end), end, 0.0) for end in (self.low, self.high))
         has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
         width = np.where(has_low & has_high, high - low, 1.0)
@@ -67,7 +75,10 @@ class Unknown:
         value, log_slope = (sum(each[1:], each[0]) for each in zip(*parts, strict=True))
         return value, log_slope
 
-    def unbounded(self, value: np.ndarray) -> np.ndarray:
+    def unbounded(self, value: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """With `rng`, any number that the value leaves open is drawn from its prior."""
+        if self.is_shares:
+            return shares.unconstrained(value, rng)
         with np.errstate(all="ignore"):
             above, below = np.log(value - self.low), np.log(self.high - value)
         has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
@@ -200,10 +211,15 @@ class Space:
                 raise ValueError(f"The prior of {name} must be continuous, which ss.{family.name} is not.")
             has_quantile = family.from_normal is not families.Family.from_normal
             is_standardised = has_quantile and any(parent in self.fitted for parent in parents)
-            prior = self.prior(par, self.declared)
-            if np.broadcast_shapes(np.shape(prior.variance), np.shape(prior.mean), shape) != shape:
+            prior = family(**(arguments := self.prior_arguments(par, self.declared)))
+            sizes = [x.shape() if family is fit_families.NumPyro else np.shape(x) for x in arguments.values()]
+            if np.broadcast_shapes(*sizes, shape) != shape:
                 raise ValueError(f"The prior of {name} has more values than {name}. Give the parameter by= too.")
-            support, scale = family.support if is_standardised else prior.support, np.sqrt(np.asarray(prior.variance))
+            support = family.support if is_standardised else prior.support
+            if family is fit_families.Dirichlet:
+                shares.require_shares(self.declared[name], name)
+            else:
+                scale = np.asarray(prior.spread)
             if is_standardised and family is families.Uniform:
                 support = (-math.inf, math.inf)
         bounds = par.bounds or (-math.inf, math.inf)
@@ -214,6 +230,11 @@ class Space:
         if np.any(self.declared[name] < low) or np.any(self.declared[name] > high) or np.any(low >= high):
             raise ValueError(f"{name} starts at {self.declared[name]}, outside the range of its prior. Move it inside.")
         is_truncated = bool(np.any(low > support[0]) or np.any(high < support[1]))
+        kind = par.prior.family if par.prior else None
+        if is_truncated and kind is fit_families.Dirichlet:
+            raise ValueError(f"{name} has an ss.dirichlet prior, which cannot be cut by bounds. Leave them out.")
+        # The mass within the bounds is then a constant, and not all of NumPyro's distributions can give it.
+        is_truncated &= kind is not fit_families.NumPyro
         span = slice(self.size, self.size + math.prod(shape))
         self.unknowns.append(Unknown(name, par, span, low, high, is_standardised, is_truncated, scale))
         self.size = span.stop
@@ -252,6 +273,8 @@ class Space:
                 continue
             values[unknown.name], log_slope = unknown.bounded(z)
             log_jacobian += log_slope.sum()
+            if unknown.is_shares:
+                log_prior += shares.log_prior_of_spare(z)
             if unknown.name in self.flat:
                 continue
             if prior:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 
 from ..backend.arrays import Value
-from ..model.distributions import Column
+from ..model.distributions import Column, Foreign
 from ..model.expressions import Apply, Expr, Number, Op
 from ..model.parameters import Named, Par, converted
 from ..model.units import Quantity, Unit
@@ -26,7 +26,7 @@ def value_of(expr: Expr, read: Reader, unit: Unit | None) -> Value:
         return value if given is None else converted(value, given, unit, "An argument of a prior or a likelihood")
 
     match expr:
-        case Number(value):
+        case Number(value) | Foreign(value):
             return value
         case Par():
             return in_unit(read(expr, None), expr.unit)

@@ -41,7 +41,7 @@ def from_priors(space: Space, rng: np.random.Generator, count: int) -> np.ndarra
         elif unknown.par.prior:
             has_parents = any(space.names[each] in space.fitted for each in parameters_in(unknown.par.prior))
             parents = SharedJit(jax.vmap(space.transform))(points)[0] if has_parents else {}
-            drawn = unknown.unbounded(from_prior(space, unknown, parents, rng, count))
+            drawn = unknown.unbounded(from_prior(space, unknown, parents, rng, count), rng)
         elif np.isfinite(unknown.high - unknown.low).all():
             drawn = rng.logistic(size=shape)
         else:

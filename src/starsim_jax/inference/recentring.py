@@ -67,7 +67,7 @@ class Spreads:
     def __init__(self, space: Space) -> None:
         self.space, self._shapes = space, dict[str, tuple[int, ...]]()
         parents = {each.name: self._parents(each.par) for each in space.unknowns}
-        for each in (each for each in space.unknowns if parents[each.name] & set(space.fitted)):
+        for each in (each for each in space.unknowns if parents[each.name] & set(space.fitted) and not each.is_shares):
             try:
                 shape = jax.eval_shape(lambda each=each: self._scaling(each, space.declared)[1]).shape
                 np.broadcast_to(np.empty(shape), each.low.shape)
@@ -96,6 +96,8 @@ class Spreads:
         if not group.is_standardised:
             # A family with no closed-form quantile is taken as normal on the unbounded scale.
             low, high = prior.support
+            if math.isinf(low):
+                return prior.mean, jnp.asarray(prior.spread)
             above, below = prior.mean - low, high - prior.mean if math.isfinite(high) else 1.0
             return jnp.log(above / below), jnp.sqrt(jnp.log1p(prior.variance / (above * below) ** 2))
         if isinstance(prior, families.Normal | families.LogNormal):

@@ -13,6 +13,7 @@ from ..program.program import Program, Readout
 from ..results.observed import Aligned, Membership, Observed, SourceColumn, sampled_periods
 from .column_reader import ColumnReader
 from .cumulative_columns import require_accumulating
+from .detection_limits import titles_in
 from .groups import Groups, groups_in
 from .readings import Readings
 from .reshaping import advice_on_groups
@@ -70,9 +71,9 @@ def _matches(data: SimData, program: Program, reserved: Sequence[str] | None) ->
         )
     aliases = {name: column for name, column in data.aliases.items() if name not in dimensions}
     matched = {resolve(name, readouts, "result in aliases"): column for name, column in aliases.items()}
-    extras = []
+    extras, limits = [], [table.column(title) for title in titles_in(data.detection_limit)]
     for column, title in enumerate(table.header):
-        if column in (*data.time_columns, *matched.values(), *grouping.values()) or not title:
+        if column in (*data.time_columns, *matched.values(), *grouping.values(), *limits) or not title:
             continue
         if (name := _result_named(title, readouts)) is not None and name not in matched:
             matched[name] = column
@@ -104,6 +105,14 @@ def _refuse_unused_options(data: SimData, readers: list[ColumnReader], readouts:
     for name in data.cumulative if isinstance(data.cumulative, Mapping) else ():
         if folded(str(name)) not in map(folded, known):
             raise ValueError(unknown(f"series of {table.name} in cumulative=:", name, known[2:]))
+    for name in data.detection_limit if isinstance(data.detection_limit, Mapping) else ():
+        if folded(str(name)) not in map(folded, known):
+            raise ValueError(unknown(f"series of {table.name} in detection_limit=:", name, known[2:]))
+    if len(readers) > 1 and not isinstance(data.detection_limit, Mapping | None):
+        raise ValueError(
+            f"{table.name} has {len(readers)} series, so say which has the limit: "
+            f"detection_limit={{{readers[-1].names[2]!r}: {data.detection_limit!r}}}."
+        )
     if data.cumulative is True and all(reader.readout.kind != "flow" for reader in readers):
         for reader in readers:
             require_accumulating(reader)
@@ -140,6 +149,9 @@ def _aligned(matches: list[Match], program: Program) -> Aligned | None:
         Readings.joined(parts), groups, is_flow, readout.formula is None, lambda source, row: readers[source].where(row)
     )
     widths, shares = found.most - found.least, np.array([reader.data.share_counted for reader in readers])
+    for index, reader in enumerate(readers):
+        own = np.flatnonzero(found.source == index)
+        widths[own[np.isinf(reader.cells.most[found.rows[own]])]] = np.inf
     observed = Observed(
         found.least,
         widths if widths.any() else None,
@@ -152,7 +164,14 @@ def _aligned(matches: list[Match], program: Program) -> Aligned | None:
         tuple(program.dimensions[axis].name for axis in readout.axes),
     )
     sources = tuple(
-        SourceColumn(x.data.table, x.column, tuple(program.dimensions[i].name for i in by), x.is_running, (*x.remarks,))
+        SourceColumn(
+            x.data.table,
+            x.column,
+            tuple(program.dimensions[i].name for i in by),
+            x.is_running,
+            (*x.remarks,),
+            x.cells.limits,
+        )
         for x, by in matches
     )
     return Aligned(observed, sources, found.source, found.rows, groups.labels, found.starts, unused, taken)

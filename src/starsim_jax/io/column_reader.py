@@ -28,7 +28,9 @@ class ColumnReader(MatchedColumn):
         stated = axis.stated_periods() if is_flow else None
         starts, ends = stated or (times.copy(), times)
         rows = np.arange(len(times))
-        every = Readings(np.full(len(rows), source), rows, groups, starts, ends, *data.table.bounds(self.column))
+        # A cell with no upper limit is judged as one just over its lower.
+        least, most = self.cells.least, np.where(np.isinf(self.cells.most), self.cells.least + 1, self.cells.most)
+        every = Readings(np.full(len(rows), source), rows, groups, starts, ends, least, most)
         # Of two rows at one time, the filled one is first.
         every = every[np.lexsort((np.isnan(every.least), ends, groups))]
         found = every[~np.isnan(every.least)]

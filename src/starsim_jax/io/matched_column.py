@@ -8,6 +8,7 @@ from typing import Any
 from ..model.timeline import ON_POINT, Timeline
 from ..model.units import in_unit
 from ..program.program import Program, Readout
+from .detection_limits import Censored, censored
 from .periods import SINCE_PREVIOUS
 from .simdata import SimData
 from .tables import folded
@@ -37,13 +38,21 @@ class MatchedColumn:
         table, readout = self.data.table, self.readout
         return [readout.full_name, readout.name, table.header[self.column], *table.titles_of(self.column)]
 
+    def _own(self, option: Any) -> Any:
+        """This column's part of an option that may be a dict by column."""
+        if not isinstance(option, Mapping):
+            return option
+        given = {folded(str(name)): each for name, each in option.items()}
+        return next((given[name] for name in map(folded, self.names) if name in given), None)
+
+    @functools.cached_property
+    def cells(self) -> Censored:
+        return censored(self.data.table, self.column, self._own(self.data.detection_limit))
+
     @functools.cached_property
     def period(self) -> Any:
         """A length of time, `SINCE_PREVIOUS`, or None."""
-        period = self.data.period
-        if isinstance(period, Mapping):
-            given = {folded(str(name)): each for name, each in period.items()}
-            period = next((given[name] for name in map(folded, self.names) if name in given), None)
+        period = self._own(self.data.period)
         if period is None or (isinstance(period, str) and folded(period) == SINCE_PREVIOUS):
             return period and SINCE_PREVIOUS
         if not (length := in_unit(period, self.timeline.unit, "period=")) > 0:

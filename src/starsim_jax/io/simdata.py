@@ -13,6 +13,7 @@ from ..errors import unknown
 from ..model.timeline import Timeline, is_date
 from ..model.units import DAYS_IN
 from .csv_frames import guarded_frame
+from .detection_limits import checked_limit, is_measured
 from .display import Card, Displayed, listed
 from .periods import Spacing
 from .remembered_calls import remembered
@@ -68,6 +69,8 @@ class SimData(Displayed):
         as_of: The day on which the table was current. It picks the rows of an `as_of` column; by default, the latest.
         start: The first time to use.
         stop: The last time to use.
+        detection_limit: The least that can be measured: a number, the title of a column, or a dict of them by series.
+            A value at or under it, such as 0, and a cell such as `ND` or `<LOD`, is known only to be below it.
         **read_options: Those of `ss.table`.
 
     Examples:
@@ -86,6 +89,7 @@ class SimData(Displayed):
 
     # The part of its result that the table's counts hold.
     share_counted = 1.0
+    detection_limit: Any = None
 
     @remembered
     def __init__(
@@ -102,6 +106,7 @@ class SimData(Displayed):
         as_of: Any = None,
         start: Any = None,
         stop: Any = None,
+        detection_limit: Any = None,
         **read_options: Any,
     ) -> None:
         check_options(read_options, SimData, "ss.SimData")
@@ -123,6 +128,12 @@ class SimData(Displayed):
         named = {folded(title) for title in (aliases or {}).values() if isinstance(title, str)}
         table = read_table(source, read_options, lambda x: folded(x) in named or _is_title(x))
         self.period, self.cumulative = _by_title(period, table), _by_title(cumulative, table)
+        self.detection_limit = _by_title(checked_limit(detection_limit), table)
+        if detection_limit is not None and (table.repeated in ("sum", "mean") or ages is not None):
+            raise ValueError(
+                "detection_limit= is the limit of one measurement, so it does not hold for the sums and means that "
+                "repeated= and ages= make. Combine the rows yourself, or keep one with repeated='first'."
+            )
         self._take(self._in_long_form(self._with_aliases(table, aliases or {}), result, by))
         self._pick_vintage()
         if self.table.repeated == "sum":
@@ -267,7 +278,8 @@ class SimData(Displayed):
         """The table as it was read.
 
         Returns:
-            A row for each time and group. A suppressed count is a `pandas.Interval`.
+            A row for each time and group. A suppressed count is a `pandas.Interval`, and a censored measurement
+            keeps its text.
 
         Examples:
             >>> ss.SimData(dict(day=[7, 14], cases=[31, 44])).to_df().shape
@@ -279,6 +291,11 @@ class SimData(Displayed):
         for column, (title, cells) in enumerate(zip(table.header, table.columns, strict=True)):
             if title and table.is_numbers(column):
                 columns[title] = table.numbers(column)
+            elif column in values and is_measured(cells):
+                labels = np.array(table.labels(column), object)
+                columns[title] = np.where(
+                    cells.are(CellType.NUMBER, CellType.MISSING), cells.least[cells.codes], labels
+                )
             elif column in values and not cells.has(CellType.TEXT, CellType.DATE):
                 columns[title] = (bounds := table.bounds(column))[0].astype(object)
                 for row in np.flatnonzero(bounds[1] > bounds[0]):

@@ -1,5 +1,6 @@
 """Distributions. One object serves as a dwell time, a delay, a prior or a likelihood."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ..backend.arrays import known_value
 from ..errors import checked_options, refuse, whole_number
-from . import families
+from . import families, fit_families
 from .expressions import Expr, Number, as_expr
 from .units import Quantity, time_power
 from .user_code.current_run import current_run
@@ -21,6 +22,13 @@ class Column(Expr):
     """A column of the data, as an argument of a likelihood."""
 
     name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Expr):
+    """Another library's distribution, as the argument of the family that wraps it."""
+
+    given: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,7 @@ class Distribution(Expr):
         Returns:
             An array with a value for each.
         """
+        self.require_drawable("A draw in a module's code")
         return current_run("A draw from a distribution").draws(self, uids)
 
     def filter(self, uids: Any) -> np.ndarray:
@@ -71,6 +80,10 @@ class Distribution(Expr):
                 f"filter() picks agents with a chance, so it needs ss.bernoulli, not ss.{self.family.name}."
             )
         return current_run("filter()").picked(self, uids)
+
+    def require_drawable(self, use: str) -> None:
+        if self.family.is_for_fits:
+            raise ValueError(f"{use} cannot use ss.{self.family.name}, which is for priors and likelihoods.")
 
     def require_complete(self, use: str) -> None:
         if self.missing:
@@ -90,26 +103,28 @@ def _inline(expr: Expr | None) -> np.ndarray | None:
 def _refuse_impossible(family: type[families.Family], args: dict[str, Expr]) -> None:
     """Refuse arguments that no distribution of the family has, and that would be clipped or read as others."""
     values = {name: value for name, arg in args.items() if (value := _inline(arg)) is not None}
-    for name in (name for name in ("shape", "n", "p") if isinstance(args.get(name), Quantity)):
+    for name in (
+        name for name in ("shape", "n", "p", "df", "cv", "concentration") if isinstance(args.get(name), Quantity)
+    ):
         if time_power(args[name]):
             refuse(ValueError(f"{name}= of ss.{family.name} is a plain number, so it has no unit."))
     if "p" in values and not np.all((values["p"] >= 0) & (values["p"] <= 1)):
         refuse(ValueError(f"p= of ss.{family.name} is a chance, from 0 to 1, not {values['p']}."))
-    if family is families.Binomial and "n" in values and np.any(values["n"] % 1):
-        refuse(ValueError(f"n= of ss.binom is a whole number of trials, not {values['n']}."))
+    if issubclass(family, families.Binomial) and "n" in values and np.any(values["n"] % 1):
+        refuse(ValueError(f"n= of ss.{family.name} is a whole number of trials, not {values['n']}."))
     if family is families.Poisson and np.any(values.get("mean", 0) < 0):
         refuse(ValueError(f"mean= of ss.poisson must be zero or more, not {values['mean']}."))
     has_ends = {"low", "high"} <= set(values) and len({getattr(arg, "unit", None) for arg in args.values()}) == 1
     if has_ends and not np.all(values["low"] < values["high"]):
-        refuse(ValueError(f"ss.uniform needs low below high, not {values['low']} and {values['high']}."))
+        refuse(ValueError(f"ss.{family.name} needs low below high, not {values['low']} and {values['high']}."))
 
 
 def _declare(family: type[families.Family], **given: Any) -> Distribution:
     args = {name: argument_expr(value) for name, value in given.items() if value is not None}
     for name, arg in args.items():
         value = _inline(arg)
-        must_be_positive = name in ("std", "shape", "scale", "n") or (
-            name == "mean" and family not in (families.Normal, families.Constant, families.Poisson)
+        must_be_positive = name in ("std", "shape", "scale", "n", "df", "cv", "concentration") or (
+            name == "mean" and family.support[0] == 0 and family not in (families.Constant, families.Poisson)
         )
         if value is not None and not np.all(np.isfinite(value) & ((value > 0) | (not must_be_positive))):
             kind = "a positive" if must_be_positive else "a finite"
@@ -141,7 +156,7 @@ def normal(mean: Any = None, std: Any = None) -> Distribution:
 
 
 @checked_options("ss.lognormal")
-def lognormal(mean: Any = None, std: Any = None) -> Distribution:
+def lognormal(mean: Any = None, std: Any = None, cv: Any = None) -> Distribution:
     """Give a lognormal distribution, by its own mean and standard deviation.
 
     If its logarithm has the mean `mu` and the standard deviation `sigma`, then `mean` is `exp(mu + sigma**2 / 2)` and
@@ -150,6 +165,7 @@ def lognormal(mean: Any = None, std: Any = None) -> Distribution:
     Args:
         mean: The mean, which is not that of its logarithm. Leave it out of a likelihood.
         std: The standard deviation, which is not that of its logarithm.
+        cv: In place of `std`, its ratio to the mean. In a likelihood, the scatter then grows with the model's value.
 
     Returns:
         The distribution.
@@ -158,7 +174,9 @@ def lognormal(mean: Any = None, std: Any = None) -> Distribution:
         >>> round(ss.SIR(beta=0.3, dur_inf=ss.lognormal(mean=ss.days(6), std=ss.days(2))).R0(), 2)
         1.8
     """
-    return _declare(families.LogNormal, mean=mean, std=std)
+    if std is not None and cv is not None:
+        raise ValueError("ss.lognormal takes std= or cv=, which is std / mean, and not both.")
+    return _declare(families.LogNormal, mean=mean, **({"std": std} if cv is None else {"cv": cv}))
 
 
 @checked_options("ss.expon")
@@ -396,3 +414,110 @@ def binom(n: Any = None, p: Any = None) -> Distribution:
         ss.binom(n=...)
     """
     return _declare(families.Binomial, n=n, p=p)
+
+
+@checked_options("ss.betabinom")
+def betabinom(n: Any = None, concentration: Any = None) -> Distribution:
+    """Give a beta-binomial likelihood: a binomial whose chance varies about the model's from one sample to the next.
+
+    Its variance is `n * p * (1 - p) * (concentration + n) / (concentration + 1)`.
+
+    Args:
+        n: The number of trials, which may name a column of the data.
+        concentration: The sum of the beta's two shapes. The smaller it is, the greater the overdispersion.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> ss.betabinom(n="tested", concentration=ss.par(100, bounds=[2, 1e4]))
+        ss.betabinom(n=..., concentration=...)
+    """
+    return _declare(fit_families.BetaBinomial, n=n, p=None, concentration=concentration)
+
+
+@checked_options("ss.student_t")
+def student_t(df: Any = None, mean: Any = None, scale: Any = None) -> Distribution:
+    """Give Student's t distribution, as a prior or a likelihood whose heavy tails allow for outliers.
+
+    Args:
+        df: The degrees of freedom. At 1 it is the Cauchy distribution, and as they grow it becomes the normal.
+        mean: The centre. Leave it out of a likelihood, where it is the model's value.
+        scale: The scale. The standard deviation is `scale * sqrt(df / (df - 2))`.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> ss.student_t(df=4, scale="error")  # A likelihood
+        ss.student_t(df=..., scale=...)
+    """
+    return _declare(fit_families.StudentT, df=df, mean=mean, scale=scale)
+
+
+@checked_options("ss.truncnorm")
+def truncnorm(mean: Any = None, std: Any = None, low: Any = 0.0, high: Any = None) -> Distribution:
+    """Give a normal distribution that is cut off at `low` and `high`, as a prior or a likelihood.
+
+    Args:
+        mean: The normal's mean, before it is cut. Leave it out of a likelihood, where it is the model's value.
+        std: The normal's standard deviation, before it is cut.
+        low: The least value, or None for no least.
+        high: The greatest value, or None for no greatest.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> ss.truncnorm(mean=0, std=0.1)  # A half-normal prior
+        ss.truncnorm(mean=..., std=..., low=...)
+    """
+    ends = {"low": (low, -math.inf), "high": (high, math.inf)}
+    given = {name: x for name, (x, far) in ends.items() if x is not None and not (isinstance(x, float) and x == far)}
+    return _declare(fit_families.TruncatedNormal, mean=mean, std=std, **given)
+
+
+@checked_options("ss.dirichlet")
+def dirichlet(concentration: Any = 1.0) -> Distribution:
+    """Give a Dirichlet prior, for an array of shares that add to 1 along its last axis.
+
+    Args:
+        concentration: A number for each share, or one for all. A share's mean is its part of their sum, and the larger
+            that sum, the closer it keeps to its mean. At 1, any shares are as likely as any others.
+
+    Returns:
+        The distribution.
+
+    Examples:
+        >>> weekdays = ss.periodic(7 * ss.par([1 / 7] * 7, prior=ss.dirichlet(10), name="weekday"))
+        >>> ss.Sim(ss.SIR(beta=0.3 * weekdays)).model.pars["sir.weekday"].shape
+        (7,)
+    """
+    return _declare(fit_families.Dirichlet, concentration=concentration)
+
+
+# NumPyro's constraints that are bounds on each element alone.
+_BOUNDS = ("Real", "Positive", "Nonnegative", "GreaterThan", "GreaterThanEq", "LessThan", "LessThanEq", "Interval")
+_BOUNDS += ("UnitInterval", "OpenInterval", "SoftplusPositive")
+
+
+def is_numpyros(given: Any) -> bool:
+    return any(kind.__module__.startswith("numpyro.distributions") for kind in type(given).__mro__)
+
+
+def as_prior(given: Any, label: str) -> Distribution:
+    """One of our distributions, or one of NumPyro's as ours."""
+    if isinstance(given, Distribution):
+        return given
+    if not (is_numpyros(given) and hasattr(given, "log_prob")):
+        raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {given!r}.")
+    name, limits = type(given).__name__, type(fit_families.limits_of(given)).__name__.lstrip("_")
+    if name == "Dirichlet":
+        return dirichlet(np.asarray(given.concentration))
+    if name == "ImproperUniform":
+        raise ValueError(f"The prior of {label} is NumPyro's {name}, which has no draws. Give bounds= in its place.")
+    if limits not in _BOUNDS:
+        raise ValueError(
+            f"The prior of {label} must be continuous, with no constraint but bounds, and NumPyro's {name} is not."
+        )
+    return Distribution(fit_families.NumPyro, ("given",), (Foreign(given),))

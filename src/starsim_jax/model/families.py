@@ -12,6 +12,7 @@ from jax.scipy import special
 
 from ..backend.arrays import Value, namespace
 from ..backend.elementwise import elementwise
+from .tails import both_tails, log_complement, log_tail_from
 
 # The terms of Stirling's series in odd powers of 1 / z. At 8, the next is under 1e-15.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -23,6 +24,8 @@ class Family:
     name: ClassVar[str]
     support: tuple[Value, Value] = (0.0, math.inf)
     is_count: ClassVar[bool] = False
+    # Whether it serves only as a prior or a likelihood.
+    is_for_fits: ClassVar[bool] = False
     mean: Value
     variance: Value
 
@@ -38,8 +41,27 @@ class Family:
         """The number of Erlang stages with the same mean and variance, before rounding."""
         return self.mean**2 / self.variance
 
+    @property
+    def spread(self) -> Value:
+        """Its standard deviation or, if that may be infinite, another measure of its width."""
+        return namespace(self.variance).sqrt(self.variance)
+
     def logpdf(self, x: Value) -> Value:
         self._lacks("density")
+
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        """The logs of the chances of a value below `x` and of one above, inside the support."""
+        self._lacks("chance of an interval")
+
+    def log_between(self, low: Value, high: Value) -> Value:
+        """The log of the chance of a value from `low` to `high`, either of which may be infinite."""
+        has_low, has_high = (low > self.support[0]) & (low < math.inf), abs(high) < math.inf
+        under_low, over_low = self.log_tails(jnp.where(has_low, low, 1.0))
+        under_high, over_high = self.log_tails(jnp.where(has_high, high, 1.0))
+        from_below = under_high + log_complement(under_low - under_high)
+        from_above = over_low + log_complement(over_high - over_low)
+        inside = jnp.where(under_high < over_low, from_below, from_above)
+        return jnp.where(has_low, jnp.where(has_high, inside, over_low), jnp.where(has_high, under_high, 0.0))
 
     def cdf(self, x: Value) -> Value:
         self._lacks("distribution function here")
@@ -80,6 +102,10 @@ class Normal(Family):
         # `ndtr` would work out an erf as well.
         return special.erfc((self.mean - x) * (math.sqrt(0.5) / self.std)) / 2
 
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        score = (x - self.mean) / self.std
+        return both_tails(special.log_ndtr(jnp.where(score > 0, -score, score)), score > 0)
+
     def from_normal(self, z: Value) -> Value:
         return self.mean + self.std * z
 
@@ -87,10 +113,10 @@ class Normal(Family):
 class LogNormal(Family):
     name = "lognormal"
 
-    def __init__(self, mean: Value, std: Value) -> None:
-        xp = namespace(mean, std)
-        self.mean, self.variance = mean, std**2
-        spread = xp.log1p((std / mean) ** 2)
+    def __init__(self, mean: Value, std: Value = None, cv: Value = None) -> None:
+        xp = namespace(mean, std, cv)
+        self.mean, self.variance = mean, (std if cv is None else cv * mean) ** 2
+        spread = xp.log1p((std / mean if cv is None else cv) ** 2)
         self.log = Normal(xp.log(mean) - spread / 2, xp.sqrt(spread))
 
     def logpdf(self, x: Value) -> Value:
@@ -99,6 +125,9 @@ class LogNormal(Family):
 
     def cdf(self, x: Value) -> Value:
         return jnp.where(x > 0, self.log.cdf(jnp.log(_positive(x))), 0.0)
+
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        return self.log.log_tails(jnp.log(x))
 
     def from_normal(self, z: Value) -> Value:
         log = self.log.from_normal(z)
@@ -123,6 +152,17 @@ class Gamma(Family):
     def cdf(self, x: Value) -> Value:
         return jnp.where(x > 0, special.gammainc(self.shape, _positive(x) / self.scale), 0.0)
 
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        shape, is_small = self.shape, x < self.scale
+        small, large = jnp.where(is_small, x / self.scale, 0.5), jnp.where(is_small, 1.0, x / self.scale)
+        series = functools.reduce(lambda total, n: 1 + total * small / (shape + n), range(16, 0, -1), 1.0)
+        by_series = shape * jnp.log(small) - small + jnp.log(series / shape)
+        is_upper, start = ~is_small & (large > shape), jnp.log(large)
+        reach = jnp.where(is_upper, 1.0, -1.0) / (abs(large - shape) + jnp.sqrt(large))
+        # In the logarithm of the value, the density is log-concave.
+        by_integral = log_tail_from(lambda y: shape * y - jnp.exp(jnp.minimum(y, start + 20)), start, reach)
+        return both_tails(jnp.where(is_small, by_series, by_integral) - log_gamma(shape), is_upper)
+
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.gamma(self.shape, self.scale, shape)
 
@@ -146,6 +186,9 @@ class Weibull(Family):
 
     def cdf(self, x: Value) -> Value:
         return jnp.where(x > 0, -jnp.expm1(-((_positive(x) / self.scale) ** self.shape)), 0.0)
+
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        return both_tails(-((x / self.scale) ** self.shape), True)
 
     def from_normal(self, z: Value) -> Value:
         return self.scale * (-special.log_ndtr(-z)) ** (1 / self.shape)
@@ -252,8 +295,21 @@ def _log_gamma_jvp(primals: tuple[Value], tangents: tuple[Value]) -> tuple[Value
     return log_gamma(*primals), (jnp.log(large) - 0.5 / large - series - slope / ratio) * tangents[0]
 
 
-def _xlogy(count: Value, mean: Value) -> Value:
-    # Unlike special.xlogy, this has a finite gradient at (0, 0): an empty group, and no cases in it.
+def log_choose(n: Value, x: Value) -> Value:
+    return log_gamma(n + 1) - log_gamma(x + 1) - log_gamma(n - x + 1)
+
+
+def log_rising(x: Value, n: Value) -> Value:
+    """`log(gamma(n + x) / gamma(n) / n^x)`. For a large `n` the gammas cancel, so Stirling's series stands in."""
+    is_large = n > 1e4
+    small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
+    direct = log_gamma(small + x) - log_gamma(small) - x * jnp.log(small)
+    series = (large + x - 0.5) * jnp.log1p(x / large) - x - x / (12 * large) / (large + x)
+    return jnp.where(is_large, series, direct)
+
+
+def xlogy(count: Value, mean: Value) -> Value:
+    """Unlike `special.xlogy`, this has a finite gradient at (0, 0): an empty group, and no cases in it."""
     return count * jnp.log(jnp.where(count == 0, 1.0, mean))
 
 
@@ -280,7 +336,7 @@ def _log_poisson(count: Value, mean: Value, excess: Value) -> Value:
     by_stirling = (
         large * log_ratio - excess - jnp.log(2 * math.pi * large) / 2 - (1 / 12 - 1 / (360 * large**2)) / large
     )
-    return jnp.where(is_large, by_stirling, _xlogy(small, mean) - mean - special.gammaln(small + 1))
+    return jnp.where(is_large, by_stirling, xlogy(small, mean) - mean - special.gammaln(small + 1))
 
 
 def _log_binomial(hits: Value, misses: Value, p: Value, q: Value, excess: Value) -> Value:
@@ -299,7 +355,7 @@ class Poisson(Family):
     def logpdf(self, x: Value) -> Value:
         if _is_single():
             return _log_poisson(x, self.mean, self.mean - x)
-        return _xlogy(x, self.mean) - self.mean - log_gamma(x + 1)
+        return xlogy(x, self.mean) - self.mean - log_gamma(x + 1)
 
     @property
     def mode(self) -> Value:
@@ -314,13 +370,7 @@ class Poisson(Family):
 
 @elementwise
 def _log_nbinom(x: Value, mean: Value, n: Value) -> Value:
-    # log(gamma(n + x) / gamma(n) / n^x). Near the Poisson limit the gammas cancel, so Stirling's series stands in.
-    is_large = n > 1e4
-    small, large = jnp.where(is_large, 1.0, n), jnp.where(is_large, n, 1e4)
-    direct = log_gamma(small + x) - log_gamma(small) - x * jnp.log(small)
-    series = (large + x - 0.5) * jnp.log1p(x / large) - x - x / (12 * large) / (large + x)
-    rising = jnp.where(is_large, series, direct)
-    return rising - log_gamma(x + 1) + _xlogy(x, mean) - (n + x) * jnp.log1p(mean / n)
+    return log_rising(x, n) - log_gamma(x + 1) + xlogy(x, mean) - (n + x) * jnp.log1p(mean / n)
 
 
 class NegativeBinomial(Family):
@@ -359,8 +409,8 @@ class Binomial(Family):
         if _is_single():
             logs = _log_binomial(x, self.n - x, self.p, 1 - self.p, self.mean - x)
             return jnp.where(self.p <= 1, logs, -jnp.inf)
-        ways = log_gamma(self.n + 1) - log_gamma(x + 1) - log_gamma(self.n - x + 1)
-        return jnp.where(self.p <= 1, ways + _xlogy(x, self.p) + _xlogy(self.n - x, 1 - self.p), -jnp.inf)
+        ways = log_choose(self.n, x)
+        return jnp.where(self.p <= 1, ways + xlogy(x, self.p) + xlogy(self.n - x, 1 - self.p), -jnp.inf)
 
     @property
     def mode(self) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend.arrays import Value, known_value, namespace
 from ..errors import checked_options, require_name
-from .distributions import Distribution
+from .distributions import Distribution, as_prior
 from .expressions import Expr, Number, as_expr
 from .units import Quantity, Unit
 
@@ -149,7 +149,7 @@ def par(
         value: A number or an array, with or without a unit, at which a fit starts. For a time series, a distribution or
             the like, the parameter is its values or its mean.
         bounds: `[low, high]`, in the value's unit. None at either end is no bound.
-        prior: A distribution.
+        prior: A distribution: one of ours, or of NumPyro's.
         by: A dimension, or a list of them, for each of whose levels it has a value.
         name: Its name. By default it takes its keyword in `ss.Disease`, or the name of its slot, such as `beta` or
             `dur`.
@@ -166,8 +166,7 @@ def par(
     label = name or "a parameter"
     if name is not None:
         require_name(name, "A parameter's")
-    if prior is not None and not isinstance(prior, Distribution):
-        raise TypeError(f"The prior of {label} must be a distribution, such as ss.normal(2, 1), not {prior!r}.")
+    prior = None if prior is None else as_prior(prior, label)
     if not isinstance(doc, str | None):
         raise TypeError(f"doc= of {label} is text that says what it is, not {doc!r}.")
     expr, unit = as_expr(value), None

@@ -107,6 +107,7 @@ class SourceColumn(NamedTuple):
         by: The dimensions that the table is by.
         is_running: Whether the observations are the differences of its cells.
         remarks: What a user should know of how it was read.
+        limits: The two ends of each row's censored measurement, or NaN; None if no row has one.
     """
 
     table: Table
@@ -114,6 +115,7 @@ class SourceColumn(NamedTuple):
     by: tuple[str, ...]
     is_running: bool
     remarks: tuple[str, ...]
+    limits: Float[np.ndarray, "2 rows"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +154,19 @@ class Aligned:
             is_own = self.source == index
             numbers[is_own] = table.numbers(table.column(title))[self.rows[is_own]]
         return numbers
+
+    def limits(self) -> Float[np.ndarray, "2 observations"]:
+        """The ends of each censored observation's interval, taken as a measurement; NaN for the rest."""
+        limits = np.full((2, len(self.rows)), np.nan)
+        for index, source in enumerate(self.sources):
+            if source.limits is not None:
+                limits[:, self.source == index] = source.limits[:, self.rows[self.source == index]]
+        return limits
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether any observation is known only to lie in an interval."""
+        return self.observed.widths is not None or not np.isnan(self.limits()).all()
 
     def as_cells(self, observations: np.ndarray) -> np.ndarray:
         """What the table's rows would hold, for these values of the observations."""

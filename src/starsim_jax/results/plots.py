@@ -75,8 +75,10 @@ def draw_data(axes: Any, timeline: Timeline, aligned: Aligned, group: int, title
     x, least, most = x_values(timeline, observed.times), observed.values / trials, observed.most / trials
     mine, is_suppressed = observed.group == group, observed.most > observed.values
     axes.plot(x[mine & ~is_suppressed], least[mine & ~is_suppressed], "o", color="black", ms=3.5, label="data")
-    if (bars := mine & is_suppressed).any():
+    if (bars := mine & is_suppressed & np.isfinite(observed.most)).any():
         axes.vlines(x[bars], least[bars], most[bars], color="black", lw=2, alpha=0.35, zorder=1, label="suppressed")
+    if (over := mine & np.isinf(observed.most)).any():
+        axes.plot(x[over], least[over], "^", color="black", ms=4, alpha=0.5, label="at least")
     finish(axes, timeline, ", ".join(filter(None, (title, aligned.labels[group]))))
 
 
@@ -112,9 +114,11 @@ def plot_data(data: Sequence[Aligned], program: Program) -> Figure:
             breaks = np.flatnonzero(np.diff(observed.group)) + 1
             y = np.insert(exact, breaks, np.nan)
             panel.plot(np.insert(x, breaks, x[breaks]), y, ".-", ms=1, lw=0.4, alpha=0.5, color=COLOUR)
-        if is_suppressed.any():
-            bars = (each[is_suppressed] for each in (x, observed.values, observed.most))
-            panel.vlines(*bars, colors=colours[is_suppressed].tolist(), lw=2, alpha=0.4)
+        if (is_bar := is_suppressed & np.isfinite(observed.most)).any():
+            bars = (each[is_bar] for each in (x, observed.values, observed.most))
+            panel.vlines(*bars, colors=colours[is_bar].tolist(), lw=2, alpha=0.4)
+        if (over := np.isinf(observed.most)).any():
+            panel.scatter(x[over], observed.values[over], 16, colours[over].tolist(), marker="^")
         if kinds[observed.result] == "flow":
             panel.set_ylabel(per_period(timeline, observed.times - aligned.starts))
         name = short_names(kinds)[observed.result]

@@ -117,7 +117,7 @@ def test_the_log_density_is_that_of_the_intervals():
 @pytest.mark.parametrize(
     ("likelihood", "columns", "message"),
     [
-        (ss.normal(std=2), {}, r"row 6.*holds 1 to 4, a suppressed count.*replace="),
+        (ss.normal(std=2), dict(leaving=[*CELLS[:5], "[1.0, 4.0]", 0, 1]), r"row 6.*1 to 4, a suppressed.*replace="),
         (ss.likelihood(lambda observed, expected: -abs(observed - expected)), {}, "row 6.*suppressed.*replace="),
         (ss.binom(n="tested"), dict(tested=[90] * 7 + ["<5"]), r"row 8.*tested.*replace="),
     ],

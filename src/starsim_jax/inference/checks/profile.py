@@ -176,6 +176,10 @@ def profile(found: Findings, name: str, values: Any, priors: bool, settings: Any
     (own,) = (each for each in posterior.space.unknowns if each.span.start <= index < each.span.stop)
     if own.is_standardised:
         raise CapabilityError(f"{name} is one of a hierarchy, and moves with its prior's parameters. Profile those.")
+    if own.is_shares:
+        raise CapabilityError(
+            f"{name} is one of some shares that add to 1, so it cannot move alone. Sample it instead."
+        )
     targets = None if values is None else _unconstrained(own, index, name, values)
     if particle_filter is None and settings:
         raise TypeError(f"{next(iter(settings))}= is for the profile of a stochastic sim.")

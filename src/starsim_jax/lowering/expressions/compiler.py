@@ -246,11 +246,12 @@ class Compiler(BaseCompiler):
         return operation("moment", *args, data=(distribution.family, distribution.names, moment))
 
     def arguments(self, distribution: Distribution) -> tuple[Node, ...]:
+        distribution.require_drawable(f"The {self.slot}")
         distribution.require_complete(f"the {self.slot}")
         is_list = distribution.family.name == "choice"
         args = tuple(map(self.array if is_list else self.value, distribution.args))
         for name, arg in zip(distribution.names, args, strict=True):
-            if name in ("std", "shape", "scale"):
+            if name in ("std", "shape", "scale", "cv"):
                 self.context.require(arg, f"{name}= in the {self.slot} is {{}}. It must be positive.", low=TINY)
         return args
 
