@@ -16,7 +16,7 @@ INDEX = ROOT / "docs" / "api.md"
 # Users are handed objects of these classes, and do not make them.
 NOT_CALLED = {
     *(f"ss.{name}" for name in ("Results", "Series", "Model", "Fit", "CapabilityError", "SolverError", "FitWarning")),
-    *(f"ss.fit.{name}" for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered")),
+    *(f"ss.fit.{name}" for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered", "Forecast")),
     "ss.solvers.Solver",
 }
 

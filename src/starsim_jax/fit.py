@@ -5,6 +5,16 @@ from .inference.checks.profile import Profile
 from .inference.checks.synthetic import calibration_ranks
 from .inference.filtering.particle_filter import ParticleFilter
 from .inference.filtering.posterior_filter import Filtered
+from .inference.forecasting.forecast import Forecast
 from .inference.projection import Projection, Projections
 
-__all__ = ["Filtered", "Laplace", "ParticleFilter", "Profile", "Projection", "Projections", "calibration_ranks"]
+__all__ = [
+    "Filtered",
+    "Forecast",
+    "Laplace",
+    "ParticleFilter",
+    "Profile",
+    "Projection",
+    "Projections",
+    "calibration_ranks",
+]

@@ -24,6 +24,7 @@ from .checks.profile import Profile, profile
 from .density import LogDensity
 from .findings import Findings
 from .fit_target import Fittable
+from .forecasting.future_draws import USUAL_FORECAST_DRAWS, forecasts_of
 from .methods.laplace_draws import USUAL_DRAWS
 from .methods.method_base import run_method
 from .methods.placing import plan
@@ -326,6 +327,48 @@ class Fit(Displayed):
             raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
         projections = projections_of(found, stop, count, list(interventions.values()), conditioned, drawn)
         return Projections(dict(zip(interventions, projections, strict=True)))
+
+    @checked_options("fit.forecast")
+    @_on_own_devices
+    @waiting("Forecasting")
+    def forecast(
+        self, horizon: Any, interventions: Any = None, draws: int = USUAL_FORECAST_DRAWS, results: Any = None
+    ) -> Any:
+        """Draw the observations that will follow the data, in the data's own periods and groups.
+
+        The draws hold the uncertainty of the parameters, of the trends' future course, and of the likelihood. The best
+        point of an ODE first gets a posterior, by `method='laplace'`. A stochastic fit's runs agree with the data.
+
+        Args:
+            horizon: How far past the end of the data to go, in whole periods: a length of time such as `ss.weeks(4)`,
+                a number of the sim's units, or the last date.
+            interventions: Further interventions, which start after the data end; or a dict of them by scenario.
+            draws: The number of draws of each observation.
+            results: The name of a fitted series, or a list of them. By default, all.
+
+        Returns:
+            An `ss.fit.Forecast`; or, for a dict of scenarios, a dict of them, whose draws are paired.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.forecast(ss.weeks(2)).quantiles()["t"].tolist()
+            [35.0, 42.0]
+        """
+        is_several = isinstance(interventions, Mapping)
+        if is_several and (not interventions or None in interventions):
+            raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
+        scenarios, count = (
+            list(interventions.values()) if is_several else [interventions],
+            whole_number(draws, "draws="),
+        )
+        forecasts = forecasts_of(self._found, self._with_draws, horizon, scenarios, count, results)
+        return dict(zip(interventions, forecasts, strict=True)) if is_several else forecasts[0]
+
+    def _with_draws(self) -> Findings:
+        """The findings or, at a best point that has a posterior, draws from that."""
+        has_posterior = isinstance(self._found.posterior, LogDensity) and not self._why_no_draws
+        return self._by_laplace(USUAL_DRAWS)._found if self.samples is None and has_posterior else self._found
 
     @property
     def _why_no_draws(self) -> str | None:

@@ -1,0 +1,1 @@
+"""Forecasts of the observations, their scores, and back-tests."""

@@ -1,0 +1,206 @@
+"""`fit.forecast()`: runs past the end of the data, and the observations that they would give."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...backend.random_keys import random_keys
+from ...backend.workers import workers
+from ...errors import FitWarning, SolverError, unknown
+from ...model.expressions import Number
+from ...model.likelihoods import Exact
+from ...model.timeline import ON_POINT
+from ...model.units import Quantity, Unit
+from ...program.names import resolve, short_names
+from ...results.results import Results
+from ...solvers.status import OK
+from ..comparison import DataComparison
+from ..filtering.posterior_filter import Filter
+from ..findings import Findings
+from ..fit_target import Fittable
+from ..projection import DRAWS_TO_RUN, Values, with_longer_walks
+from ..runner import Runner, expected_runner
+from ..scenario_priors import ScenarioPriors
+from ..scenario_runs import changed_sim, changes_for, filter_for, filtered_runs, require_same_past
+from .forecast import Forecast
+from .future_cells import LEAVE_OUT, FutureCells, end_of_data, future_cells
+from .series_draws import Cells, SeriesDraws
+
+# Twenty draws then lie beyond each of the 1% and 99% quantiles.
+USUAL_FORECAST_DRAWS = 2000
+# If a greater share of the runs fail, the outer quantiles depend on them.
+_MOST_FAILED = 0.01
+# At a best point, the least passes of the filter; and the particles for each path that is taken from one.
+_LEAST_PASSES, _PARTICLES_A_PATH = 10, 4
+# What addresses a forecast's draws, apart from any of a method's.
+_SCENARIOS, _RUNS, _NOISE = 2**31, 2**31 + 10, 2**31 + 11
+_AT_A_POINT = "the fit has no posterior, so the forecast leaves out the uncertainty of its parameters"
+
+
+class ExpectedRuns(NamedTuple):
+    """Each series' expected observations in each run, and the fit's values in each."""
+
+    expected: list[np.ndarray]
+    values: Values
+
+
+def _chosen(comparisons: list[DataComparison], results: Any, is_random: bool) -> list[DataComparison]:
+    by_name = {each.readout.full_name: each for each in comparisons}
+    names = [results] if isinstance(results, str) else by_name if results is None else results
+    chosen = [by_name[x] for x in dict.fromkeys(resolve(name, by_name, "fitted series in results=:") for name in names)]
+    if not chosen:
+        raise ValueError(unknown("value of results=", results, by_name))
+    for each in chosen:
+        each.require_sampler("To draw a forecast,")
+        if each.likelihood is None and not is_random:
+            raise ValueError(
+                f"A forecast of {each.readout.name} needs the noise of its observations, and this fit has no "
+                "likelihood. Fit with one, such as likelihood=ss.poisson(); or, for the model alone, use fit.project()."
+            )
+    return chosen
+
+
+def _stop_for(sim: Fittable, end: float) -> Quantity | None:
+    """The first time point at or after the end, unless the sim goes so far already."""
+    timeline = sim.scenario.timeline
+    steps = math.ceil((end - timeline.given_start) / timeline.dt - ON_POINT)
+    is_later = end > timeline.stop + ON_POINT * timeline.dt
+    return Quantity(Number(steps * timeline.dt), Unit("duration", timeline.unit)) if is_later else None
+
+
+def forecasts_of(
+    found: Findings,
+    with_draws: Callable[[], Findings],
+    horizon: Any,
+    scenarios: Sequence[Any],
+    count: int,
+    results: Any = None,
+    origin: float | None = None,
+) -> list[Forecast]:
+    """A forecast for each of the `scenarios`, which are further interventions or None. Their draws are paired.
+
+    `with_draws` gives the findings to run, which for a best point are draws about it. By default the `origin` is
+    where the data end.
+    """
+    sim, posterior = found.method.sim, found.posterior
+    comparisons = _chosen(posterior.comparisons, results, posterior.model.solver.is_random)
+    found.method.require_conditioning()
+    origin, known_on = end_of_data(sim, posterior.comparisons) if origin is None else (origin, origin)
+    cells = [future_cells(sim, each, origin, horizon) for each in comparisons]
+    end = max(each.ends.max() for each in cells)
+    changes = [changes_for(sim, _stop_for(sim, end), each) for each in scenarios]
+    sims = [changed_sim(sim, each) for each in changes]
+    # All that can be refused is, before any draws are made.
+    futures = [each.in_run(sim.lowered.program, sims[0].lowered.program.timeline) for each in cells]
+    found = with_draws()
+    priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
+    notes = [] if found.samples else [_AT_A_POINT]
+    for note in notes if sim.verbose else ():
+        print(f"  note: {note}")
+    # The hub's reference date is the end of the week in which a forecast is made.
+    longest = max((x for each in cells for x in each.recurrences.values()), key=lambda each: each.spacing)
+    reference, forecasts = float(longest.after(known_on, 1)[1][0]), []
+    for longer, changed in zip(sims, changes, strict=True):
+        runs = _runs(found, longer, changed, priors, futures, count)
+        series = _observed(found, cells, futures, runs, count)
+        forecasts.append(Forecast(sim, series, origin, reference, notes))
+    return forecasts
+
+
+def _observed(
+    found: Findings, cells: list[FutureCells], futures: list[DataComparison], runs: ExpectedRuns, count: int
+) -> list[SeriesDraws]:
+    """Each draw has the likelihood's noise anew, though its run may be repeated."""
+    rng, rows, series = found.method.rng(_NOISE), np.resize(np.arange(len(runs.expected[0])), count), []
+    short = short_names(each.full_name for each in found.posterior.model.program.readouts)
+    for own, future, expected in zip(cells, futures, runs.expected, strict=True):
+        # A result that has died away may be below zero by a rounding error.
+        if getattr(getattr(future.likelihood, "family", None), "is_count", False):
+            expected = np.maximum(expected, 0)
+        drawn = future.draw(expected[rows], {name: each[rows] for name, each in runs.values.items()}, rng)
+        drawn = np.asarray(np.round(drawn) if isinstance(future.likelihood, Exact) else drawn, float)
+        name = short[future.readout.full_name]
+        if not np.isfinite(drawn).all():
+            raise SolverError(f"The likelihood of {name} gave draws that are not numbers. {LEAVE_OUT}")
+        series.append(SeriesDraws.of(own.comparison, name, own.spacing, Cells(own.group, own.starts, own.ends, drawn)))
+    return series
+
+
+def _runs(
+    found: Findings,
+    sim: Fittable,
+    changes: dict[str, Any],
+    priors: ScenarioPriors,
+    futures: list[DataComparison],
+    count: int,
+) -> ExpectedRuns:
+    """Up to `count` runs: as many as can differ."""
+    posterior, rng, particles = found.posterior, found.method.rng(_RUNS), found.outcome.particles
+    one = found.draws(1)[0]
+    has_grown = any(x.shape != one[name].shape for name, x in with_longer_walks(sim, one, None).items())
+    is_redrawn = has_grown or priors.are_drawn
+    if particles:
+        is_one_point = found.samples is None and not is_redrawn
+        most = max(_LEAST_PASSES, math.ceil(count * _PARTICLES_A_PATH / particles)) if is_one_point else DRAWS_TO_RUN
+        wanted = min(count, most)
+    else:
+        wanted = count if found.samples or is_redrawn else 1
+    values, keys = found.draws(wanted)
+    distinct = len(next(iter(values.values())))
+    rows = np.resize(np.arange(distinct), wanted if is_redrawn else distinct)
+    values = {name: each[rows] for name, each in values.items()}
+    longer = with_longer_walks(sim, priors.renamed(sim, values), rng)
+    longer |= priors.draw(sim, longer)
+    keys = random_keys(rng, len(rows)) if keys is None else keys[rows]
+
+    def expected_in(results: Results) -> list[Any]:
+        return [each.aligned.observed.expected(results) for each in futures]
+
+    if particles:
+        fitted, paths = Filter.of(posterior, particles), math.ceil(count / len(keys))
+        particle_filter = filter_for(sim, fitted) if changes else fitted
+        if "interventions" in changes:
+            require_same_past(fitted, values, particle_filter, longer, keys, paths)
+        results, sources = filtered_runs(sim, particle_filter, longer, keys, paths)
+        expected, status = expected_in(results), np.asarray(results.status)
+    else:
+        past = posterior.expected_in if "interventions" in changes else lambda _: ()
+        with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as pool:
+            runs = Runner(sim, lambda results: (expected_in(results), past(results)))(longer, keys, pool)
+        expected, status, sources = runs.results[0], np.asarray(runs.status), np.arange(len(keys))
+        if "interventions" in changes:
+            _require_later(found, values, keys, runs.results[1])
+    expected = [np.asarray(each, float) for each in expected]
+    rows = _sound_runs(sim, status, expected)
+    return ExpectedRuns([each[rows] for each in expected], {name: x[sources[rows]] for name, x in values.items()})
+
+
+def _require_later(found: Findings, values: Values, keys: np.ndarray, changed: Any) -> None:
+    """A run that differs while there are data no longer agrees with them, and forecasts nothing."""
+    with workers("runs", 1, False) as pool:
+        runner = expected_runner(found.method.sim, found.posterior)
+        fitted = runner({name: each[:1] for name, each in values.items()}, keys[:1], pool).results
+    for before, after in zip(fitted, changed, strict=True):
+        if (abs(after[0] - before[0]) > 1e-3 * abs(before[0]).max()).any():
+            raise ValueError(
+                "These interventions change the run before the data end, so it would no longer agree with them. Start "
+                "them later, with when=ss.schedule(start=...); or, for what might have been, use fit.project()."
+            )
+
+
+def _sound_runs(sim: Fittable, status: np.ndarray, expected: list[np.ndarray]) -> np.ndarray:
+    """Each run or, if it failed, another in its place, so that scenarios stay paired."""
+    is_sound = (status == OK) & np.all([np.isfinite(each).all(1) for each in expected], 0)
+    rows, failed = np.arange(len(status)), int((~is_sound).sum())
+    if failed:
+        first = int(status[is_sound.argmin()])
+        problem = "Their results are not numbers." if first == OK else sim.declared_model.problem(first)
+        opening = f"{failed} of the forecast's {len(status)} runs failed"
+        if failed > _MOST_FAILED * len(status):
+            raise SolverError(f"{opening}, so its quantiles are not known. {problem}")
+        warnings.warn(f"{opening}, and others are repeated in their place. {problem}", FitWarning, stacklevel=8)
+        rows[~is_sound] = rows[is_sound][:failed]
+    return rows
