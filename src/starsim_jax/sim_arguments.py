@@ -227,7 +227,7 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
         of_kind(Intervention),
         of_kind(Mobility | register),
         arguments.burn_in,
-        bool(arguments.branching),
+        bool(arguments.branching) or _has_no_depletion(diseases),
         optional_expr(arguments.until),
         exact_dwells=getattr(solver, "dwells", None) == "exact",
         stepping=getattr(solver, "step", "wholestep" if getattr(solver, "substeps", None) == 1 else "midstep"),
@@ -242,3 +242,11 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
     )
     _refuse_hidden_names(scenario)
     return scenario
+
+
+def _has_no_depletion(diseases: tuple[Disease, ...]) -> bool:
+    """Whether they are renewal processes that never use up the susceptible, as in a branching process."""
+    is_free = [not getattr(each.options.get("renewal"), "depletion", True) for each in diseases]
+    if any(is_free) and not all(is_free):
+        raise ValueError("depletion=False must be given to all of a sim's diseases, or to none. Run them apart.")
+    return any(is_free)

@@ -7,6 +7,7 @@ from .hiv import HIV, hiv_sim
 from .malaria import Malaria
 from .measles import Measles
 from .outbreak import Outbreak, outbreak_sim
+from .renewal import Renewal
 from .respiratory import Respiratory
 from .two_strains import TwoStrains
 
@@ -19,6 +20,7 @@ __all__ = [
     "Malaria",
     "Measles",
     "Outbreak",
+    "Renewal",
     "Respiratory",
     "StaticNet",
     "TwoStrains",

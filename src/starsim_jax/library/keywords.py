@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import unknown_option
 from ..model.disease import OPTIONS, Shares, is_result
 from ..model.expressions import Number, as_expr
+from ..model.renewal import RenewalSteps
 from ..model.units import Quantity
 
 # The states of these models that are not infected people.
@@ -23,6 +24,21 @@ def checked_beta(beta: Any, options: Mapping[str, Any]) -> Any:
     if isinstance(number, Number) and not np.ndim(number.value) and not (isinstance(beta, Real) and beta in (BETA, 1)):
         raise ValueError(f"beta={beta} would be ignored, since R0= sets the level of transmission. Give one of them.")
     return beta
+
+
+def renewal_steps(every: Any, depletion: bool) -> RenewalSteps:
+    return RenewalSteps(every, depletion)
+
+
+def with_members(options: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:
+    """The keywords, with each function whose arguments name members, or earlier keywords, called on those."""
+    options, members = dict(options), dict(members)
+    for name, value in options.items():
+        names = list(inspect.signature(value).parameters) if inspect.isfunction(value) else []
+        if names and set(names) <= set(members):
+            options[name] = value(*(members[each] for each in names))
+        members[name] = options[name]
+    return options
 
 
 def _is_result(value: Any) -> bool:

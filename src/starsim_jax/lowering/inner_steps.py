@@ -15,7 +15,7 @@ from ..model.scenario import Scenario
 from ..model.timeline import ON_POINT, Accuracy, Timeline
 from ..program.dynamics import acts_on
 from ..program.nodes import Node
-from ..program.program import EVERYONE, Check, Program
+from ..program.program import EVERYONE, Check, PeriodicConveyor, Program
 
 MOST_STEPS = 500_000
 # Steps in the shortest infectious stay, where something is held for a step, or acts at one end of it.
@@ -176,6 +176,9 @@ def _exit_rates(program: Program, kind: str | None, number: Callable[[Node], np.
             for position, block in ((i, x) for i, x in enumerate(disease.blocks) if x.state == state):
                 rate = sum(largest(x.rate) for x in exits if x.chain is None and position in acts_on(x, disease))
                 rate += sum(largest(x.exit_rate) for x in block.chains)
+                if isinstance(conveyor := block.conveyor, PeriodicConveyor):
+                    # The generation time paces a renewal process, and nothing in it changes within a period.
+                    rate = min(rate, 0.5 / (conveyor.steps * program.timeline.dt)) * (state not in disease.infectious)
                 stays.append((1.0 if block.share is None else largest(block.share) or 1.0, rate))
             if stays and all(rate for _, rate in stays):
                 yield sum(share for share, _ in stays) / sum(share / rate for share, rate in stays)

@@ -18,6 +18,7 @@ from .expressions import Expr, Number, Target, as_expr
 from .modules import Code
 from .outcomes import outcome
 from .parameters import Par
+from .renewal import RenewalSteps
 from .strains import Strains
 from .stratifying import refuse_options
 from .transitions import (
@@ -124,6 +125,8 @@ class DiseaseDeclaration(Code):
     def __init__(self, *unnamed: Any, **named: Any) -> None:
         given = {**self._class_members(), **named}
         self.options = {option: given.pop(option, None) for option in OPTIONS}
+        if isinstance(given.get("renewal"), RenewalSteps):
+            self.options["renewal"] = given.pop("renewal")
         self.events: dict[str, Transition | Demography] = {}
         self.outcomes: dict[str, outcome] = {}
         self.values: dict[str, Expr] = {}

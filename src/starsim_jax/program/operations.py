@@ -18,7 +18,7 @@ from ..backend.arrays import Value, namespace, not_negative, share_of, without_g
 from ..backend.native import opcodes
 from ..errors import CapabilityError
 from . import sparse_matrices
-from .dwell_times import masses, phase_types
+from .dwell_times import generation_times, masses, phase_types
 from .dwell_times.race_stage_rates import at_speeds, race_stage_rates
 
 CERTAIN = 1e30
@@ -289,6 +289,8 @@ OPERATIONS: dict[str, Operation] = {
     "escape": Operation(masses.escape),
     "fixed_leaving": Operation(masses.fixed_leaving),
     "exact_leaving": Operation(masses.exact_leaving),
+    "chances_by_period": Operation(generation_times.chances_by_period),
+    "leaving_by_period": Operation(generation_times.leaving_by_period),
     "hazard_within_step": Operation(masses.hazard_within_step),
     "mean_stay": Operation(masses.mean_stay),
     "matched_weights": Operation(masses.matched_weights),

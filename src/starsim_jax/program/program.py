@@ -57,6 +57,20 @@ class Conveyor:
 
 
 @dataclass(frozen=True)
+class PeriodicConveyor(Conveyor):
+    """A conveyor of a renewal process, which moves once in so many `steps`. Those who are due then leave at once.
+
+    Outcomes also report the process over some `earlier` steps, before the start.
+    """
+
+    steps: int = 1
+    earlier: int = 0
+
+    def ends_period(self, timeline: Timeline, step: Value) -> Value:
+        return (step + 1 - timeline.unrecorded) % self.steps == 0
+
+
+@dataclass(frozen=True)
 class ErlangChain:
     """The stages of one dwell time. People enter at the stage `first`, and move on at `stage_rate` or with a
     `conveyor`.

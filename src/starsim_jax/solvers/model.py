@@ -320,7 +320,9 @@ def _run(model: Model, key: Value, flag: Value = None, last_step: Value = None) 
         model, key, flag, last_step = inputs
         env, steps = model.env(), model.program.stepped.timeline.declared.steps
         env |= {node: x for node, x in ((STOP_FLAG, flag), (LAST_STEP, last_step)) if x is not None}
-        return take_steps(model, env, initial_state(model, {}, env, key), 0, steps, forward, is_pathwise)[1:]
+        return take_steps(model, env, initial_state(model, {}, env, key, is_pathwise), 0, steps, forward, is_pathwise)[
+            1:
+        ]
 
     return differentiable(model, run, (model, key, flag, last_step))
 

@@ -20,7 +20,8 @@ from ..io.display import number
 from ..program.dynamics import as_counts, state_counts
 from ..program.held_steps import steps_held
 from ..program.leaves import census_node, outcome_node
-from ..program.nodes import Environment, Node
+from ..program.nodes import Environment, Node, Varies
+from ..program.program import Program
 from ..program.reproduction.next_generation import at_start
 from ..program.shapes import Key, StepNumber
 from ..program.time_leaves import at_times
@@ -31,11 +32,13 @@ from ..results.recording import by_declared_step, summed_by_step, weighted_total
 from ..results.reporting import Pending, counted, nothing_pending, read_out
 from ..results.results import Results
 from .abm import abm, resumable
-from .base import Advanced, earliest
+from .base import BEFORE_START, Advanced, earliest
 from .between_steps import stepping
+from .between_steps.renewal_start import earlier_totals, renewals
 from .forward_or_reverse import may_be_fused, most_forward, with_best_derivative
 from .status import OK, PAST_STOP, Status, status_of
 from .stochastic.held_values import middles
+from .stochastic.random_moves import Mode
 from .stochastic.random_solver import sampler_between_steps
 
 if TYPE_CHECKING:
@@ -77,11 +80,47 @@ def state_layout(model: Model) -> Any:
     return solver.name, model.program if solver.is_random else None, getattr(solver, "capacity", None)
 
 
-def initial_state(model: Model, pars: dict[str, Value], env: Environment, key: Key) -> RunState:
+def initial_state(
+    model: Model, pars: dict[str, Value], env: Environment, key: Key, is_pathwise: bool = False
+) -> RunState:
     """The state before the first step, which is that of any burn-in."""
-    solver = stepping.start(model.solver, model.program.stepped, at_start(model.program.stepped, env), key)
-    pending = tuple(map(nothing_pending, model.program.outcomes))
-    return RunState(jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, state_layout(model))
+    program, env = model.program.stepped, at_start(model.program.stepped, env)
+    solver, pending = stepping.start(model.solver, program, env, key), tuple(map(nothing_pending, program.outcomes))
+    state = RunState(jnp.zeros((), int), jnp.full((), OK, int), solver, pending, pars, state_layout(model))
+    return _with_earlier_reports(model, env, state, is_pathwise) if _has_earlier_reports(program) else state
+
+
+def _has_earlier_reports(program: Program) -> bool:
+    return bool(renewals(program)) and any(outcome.delay or outcome.stay for outcome in program.outcomes)
+
+
+def _with_earlier_reports(model: Model, env: Environment, state: RunState, is_pathwise: bool) -> RunState:
+    """The first state, with what outcomes have yet to report of a renewal process before the start."""
+    program, own = model.program.stepped, state.solver.own
+    totals, log_chance = earlier_totals(model.solver, program, env, own)
+    steps, is_scored = len(totals[0]), getattr(model.solver, "mode", None) is Mode.SCORED
+    drawn = _drawn_outcomes(model, is_pathwise, is_scored)
+    draws = _outcome_draws(model, state, BEFORE_START - steps, steps, False) if drawn else None
+    held = state_counts(program, own.counts) | {switch.node: env[switch.node] for switch in program.switches}
+    now = {node: jnp.broadcast_to(value, (steps, *node.shape)) for node, value in held.items()}
+    now |= at_times(program, dict(env), np.full(steps, program.timeline.start))
+    leaves = {node: value for node, value in env.items() if node.varies == Varies.NEVER}
+    earlier = Advanced(None, (), totals, 0)
+    pending = counted(program, leaves, earlier, state.pending, now, dict.fromkeys(drawn, draws), False)[1]
+    if is_scored:
+        own = own._replace(log_chance=own.log_chance + log_chance + (draws.log_chance.sum() if draws else 0.0))
+    return dataclasses.replace(state, solver=state.solver._replace(own=own), pending=pending)
+
+
+def _drawn_outcomes(model: Model, is_pathwise: bool, is_scored: bool) -> set[int]:
+    drawn = {i for i, outcome in enumerate(model.program.stepped.outcomes) if outcome.drawing}
+    return drawn if not is_pathwise else drawn - model.undrawn if is_scored else set()
+
+
+def _present(program: Program, state: RunState) -> Environment:
+    """Those who are in an outcome at the start, which only the earlier reports of a renewal process put there."""
+    held = enumerate(zip(program.outcomes, state.pending, strict=True)) if renewals(program) else ()
+    return {outcome_node(i, x.shape): pending.present for i, (x, pending) in held if x.stay}
 
 
 @jax.jit
@@ -111,6 +150,7 @@ def results_at_start(model: Model, state: RunState) -> tuple[RunState, dict[str,
     solver = stepping.watched_from(model.solver, program, at_start(program, env), state.solver.own)
     start = state_counts(program, solver.counts)
     start |= {node: jnp.zeros(node.shape) for op in ("counter", "outcome") for node in program.nodes(op)}
+    start |= _present(program, state)
     start |= dict(zip((switch.node for switch in program.switches), solver.control.switches, strict=True))
     start |= {census_node(i, x.shape): x for i, x in enumerate(solver.census)}
     columns = {node: jnp.asarray(value)[None] for node, value in start.items()}
@@ -150,7 +190,7 @@ def take_steps(
     if isinstance(first, int):
         switches, at_first = [switch.node for switch in program.switches], state.solver.census
         start, indices = state_counts(program, state.counts), np.arange(steps + 1)
-        start |= {node: jnp.zeros(node.shape) for node in flows}
+        start |= {node: jnp.zeros(node.shape) for node in flows} | _present(program, state)
         start |= dict(zip(switches, state.solver.control.switches, strict=True))
         start |= {census_node(index, program.diseases[0].shape): value for index, value in enumerate(at_first)}
         if burn_in := timeline.unrecorded:
@@ -189,12 +229,10 @@ def _recorded(
     censuses = [census_node(index, program.diseases[0].shape) for index in range(len(advanced.census))]
     held |= dict(zip(censuses, advanced.census, strict=True))
     status = first_failure(program, dict(env), begun, steps * inner, counts | held)
-    drawn = {i for i, outcome in enumerate(program.outcomes) if outcome.drawing}
-    if is_pathwise:
-        drawn = set() if log_chance is None else drawn - model.undrawn
+    drawn = _drawn_outcomes(model, is_pathwise, log_chance is not None)
     draws = _outcome_draws(model, state, begun, steps * inner, forward) if drawn else None
     now = counts | held | at_times(program, dict(env), middles(program, begun, steps * inner))
-    drawing, is_whole = dict.fromkeys(drawn, draws), isinstance(first, int)
+    drawing, is_whole = dict.fromkeys(drawn, draws), isinstance(first, int) and not _has_earlier_reports(program)
     flows, pending, is_coarse = counted(program, dict(env), advanced, state.pending, now, drawing, is_whole)
     if draws and log_chance is not None:
         log_chance += summed_by_step(draws.log_chance, inner)

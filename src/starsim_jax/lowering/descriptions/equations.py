@@ -127,6 +127,12 @@ class _EquationWriter:
         if dwell is not None and self.lowered.stages.get((self.disease.name, name)) == MIXED:
             self.legend[f"{name}(t)"] = f"those in {transition.source} whose {self.text(dwell, 2)} ends at t"
             return f"{name}(t)"
+        if dwell is not None and "renewal" in self.disease.options:
+            steps = (
+                "one step before" if name == "removal" else "s steps before, times the generation time's chance of s"
+            )
+            self.legend[f"{name}(t)"] = f"at the end of each step, those who entered {transition.source} {steps}"
+            return f"{name}(t)"
         if dwell is not None and self.lowered.stages.get((self.disease.name, name)) == 0:
             self.legend[f"{name}(t)"] = (
                 f"those who entered {transition.source} at t - {self.text(dwell, 2)}, and are still in it"

@@ -17,7 +17,7 @@ from ...program.notes import NeedsAgentsError, Reason
 from ...program.program import Conveyor, Delay, ErlangChain
 from ..context import TINY
 from ..expressions.compiler import Compiled, Compiler
-from ..features import conveyors
+from ..features import conveyors, renewal
 from ..survey.slots import transitions_of
 from .erlang_mixtures import Component, Shape, TooFarError, whole_stages
 
@@ -74,6 +74,8 @@ def lower_dwell(
     mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
     problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
     compiler.context.require(mean, problem, low=TINY)
+    if distribution is not None and "renewal" in compiler.disease.options:
+        return renewal.chain_for(compiler, distribution, scale, mean)
     if not stages and (distribution is None or distribution.family is families.Exponential):
         compiler.context.memoryless.add(compiler.slot)
     if distribution is not None and compiler.context.is_agent(compiler.disease_index, compiler.standing):

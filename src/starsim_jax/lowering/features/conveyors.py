@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from ...errors import CapabilityError
 from ...model import families
 from ...model.distributions import Distribution
 from ...model.timeline import ON_POINT
@@ -18,7 +19,18 @@ from ...program.dwell_times.masses import MATCHED_STAGE_RATE, MATCHED_STAGES
 from ...program.dynamics import acts_on
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ...program.notes import NeedsAgentsError, Reason
-from ...program.program import EVERYONE, Block, Check, Conveyor, Delay, DiseaseLayout, ErlangChain, Flow, Program
+from ...program.program import (
+    EVERYONE,
+    Block,
+    Check,
+    Conveyor,
+    Delay,
+    DiseaseLayout,
+    ErlangChain,
+    Flow,
+    PeriodicConveyor,
+    Program,
+)
 from ..expressions.compiler import Compiler
 
 # The share of a distribution that may lie beyond the last slot, and the capacity that is left for it to grow into.
@@ -191,6 +203,8 @@ def exit_flows(
     conveyor = chain.conveyor
     assert conveyor is not None
     is_gated = factor.varies or any(x.op == "intervention" for x in walk([factor]))
+    if isinstance(conveyor, PeriodicConveyor) and factor is not ONE:
+        raise CapabilityError(f"{flow.event} is a step of the renewal equation, so it cannot be modified. Modify Rt.")
     if is_gated or any(other.conveyor for other in others):
         if not compiler.context.is_agent(flow.disease_index, compiler.standing):
             problem = "is modified or timed" if is_gated else "races another such"
@@ -236,6 +250,7 @@ def _with_lanes(program: Program) -> Program:
         entered = {state for state, count in enumerate(disease.initial) if count is not ZERO}
         entered |= {flow.dest for flow in flows if flow.timing == "pulse" and flow.dest is not None}
         fixed = {i for i, x in enumerate(disease.blocks) if x.conveyor and x.conveyor.at_once is None}
+        fixed = {i for i in fixed if not isinstance(disease.blocks[i].conveyor, PeriodicConveyor)}
         # Those who start midway through a delay are spread over its first lane.
         fixed = {i for i in fixed if disease.blocks[i].state not in disease.midway}
         for _ in fixed:

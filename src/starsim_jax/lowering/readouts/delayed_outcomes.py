@@ -25,6 +25,7 @@ from ..context import TINY, Context
 from ..dwell_times.agent_dwells import duration_distribution, refuse_personal
 from ..dwell_times.erlang_stages import scaled_distribution
 from ..expressions.compiler import Compiler
+from ..features import renewal
 from ..survey.slots import Slot
 from .readout_builder import ReadoutBuilder
 
@@ -215,11 +216,12 @@ def _delay(compiler: Compiler, family: type[families.Family], kept: Node) -> Del
     lengths = _lengths(args[0], scale) if is_discrete else None
     _limit_timing_noise(context, lengths, std, kept)
     _require_little_noise(compiler, lengths, std, kept)
-    lags = timeline.steps + 1
+    steps = timeline.steps + renewal.steps_before(context, compiler.disease_index)
+    lags = steps + 1
     reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
     if lags > _LAGS and reach and np.isfinite(reach).all():
         lags = min(lags, max(_LAGS, math.ceil(2 * max(reach) / timeline.dt)))
-    if lags <= timeline.steps:
+    if lags <= steps:
         last = static((lags - 1) * timeline.dt)
         beyond = operation("beyond", last / scale, *args, data=(family, names), shape=mean.shape)
         problem = (

@@ -9,9 +9,9 @@ from ...backend.arrays import Value, not_negative
 from ...backend.native import draws
 from ...program.dynamics import acts_on, blocks_of, stacked
 from ...program.nodes import Environment, evaluate
-from ...program.program import Block, Conveyor, DiseaseLayout, ErlangChain, Program
+from ...program.program import Block, Conveyor, DiseaseLayout, ErlangChain, PeriodicConveyor, Program
 from ...program.reactions import reactions_of
-from ...program.shapes import ByCompartment, ByGroup, Scalar
+from ...program.shapes import ByCompartment, ByGroup, Scalar, StepNumber
 from ..stochastic.random_moves import Jumped, Sampler, add_arrivals, in_rows, rate_of, record
 
 # The draws of a release take a turn that no others reach.
@@ -61,7 +61,7 @@ def board_conveyors(disease: DiseaseLayout, env: Environment, counts: ByCompartm
 
 
 def advance_conveyors(
-    program: Program, index: int, env: Environment, counts: ByCompartment, sampler: Sampler | None
+    program: Program, index: int, env: Environment, counts: ByCompartment, sampler: Sampler | None, step: StepNumber
 ) -> tuple[ByCompartment, dict[int, ByGroup]]:
     """A disease's counts, one slot on; and how many took each flow as they came to the end of a second lane."""
     disease, blocks, events = program.diseases[index], blocks_of(program.diseases[index], counts), dict[int, ByGroup]()
@@ -70,15 +70,20 @@ def advance_conveyors(
         people, chance = jnp.moveaxis(blocks[position], axis, 0), _leaving(block, conveyor, env)
         riding, slots = people[:_DUE], len(chance)
         chance = jnp.concatenate([chance, chance]) if lane else chance
+        moves = conveyor.ends_period(program.timeline, step) if isinstance(conveyor, PeriodicConveyor) else None
+        chance = chance if moves is None else chance * moves
         if sampler is None or block.state in disease.continuous:
             going = riding * chance
         else:
             going = sampler.named(f"{reactions_of(program, index).names[position]} conveyor", riding, chance)
         # The last slot of each lane is emptied, so the first lane hands nobody to the second.
         onward = jnp.concatenate([jnp.zeros_like(riding[:1]), (riding - going)[:-1]])
+        if moves is not None:
+            # All of a periodic conveyor is a second lane.
+            onward, slots = jnp.where(moves, onward, riding), 0
         due = people[_DUE] + people[_LAST] + going[:slots].sum(0)
         blocks[position] = jnp.moveaxis(jnp.concatenate([onward, due[None], going[slots:].sum(0)[None]]), 0, axis)
-        laned += [position] * bool(lane)
+        laned += [position] * bool(lane or moves is not None)
     counts = stacked(disease, blocks)
     for is_continuous in (True, False):
         if own := [i for i in laned if (disease.blocks[i].state in disease.continuous) == is_continuous]:
@@ -134,7 +139,8 @@ def release_held_back(
 
 
 def _fixed(disease: DiseaseLayout) -> list[tuple[int, Block, int, Conveyor, int]]:
-    return [x for x in _conveyors(disease) if x[3].at_once is None and x[1].state not in disease.midway]
+    fixed = (x for x in _conveyors(disease) if x[3].at_once is None and not isinstance(x[3], PeriodicConveyor))
+    return [x for x in fixed if x[1].state not in disease.midway]
 
 
 def releases_in(program: Program, index: int) -> list[int]:

@@ -22,10 +22,12 @@ from ...program.program import Program, nodes_in
 from ...program.shapes import ByCompartment, ByGroup, Flag, Key, StepNumber
 from ..abm import abm, agent_records, resumable
 from ..base import BEFORE_START, Advanced, Solver, earliest
+from ..ode import ode
 from ..status import Status
 from ..stochastic.held_values import at_moment, counted
 from ..stochastic.random_moves import Sampler
 from ..stochastic.random_solver import sampler_between_steps
+from . import renewal_steps
 from .birth_steps import add_births
 from .capacity_limits import CapacityLeft, by_limit, waiting
 from .continuous_counts import integrate_continuous, with_continuous
@@ -34,6 +36,7 @@ from .crossings import held_between
 from .midway_starts import spread_midway
 from .pulse_loop import DuePulse, apply_pulses
 from .pulse_steps import apply_register, limit_of, pulse_values
+from .renewal_start import with_steady_seeds
 
 
 class ControlState(NamedTuple):
@@ -142,6 +145,7 @@ def start(solver: Solver, program: Program, env: Environment, key: Key) -> Stepp
         is_whole = sampler_between_steps(solver, state, BEFORE_START, "midway") is not None
         counts = (spread_midway(program, i, dict(env), x, is_whole) for i, x in enumerate(state.counts))
         state = state._replace(counts=tuple(counts))
+    state = with_steady_seeds(solver, program, env, state)
     is_hosted = isinstance(solver, abm) and solver.is_hosted
     return watched_from(solver, program, env, state if is_hosted else resumable(solver, program, state))
 
@@ -290,7 +294,7 @@ class _Step:
             is_set = program.diseases[index].rows_in([state]) & is_last
             self.counts[index] = jnp.where(is_set, value, self.counts[index])
         if program.has_conveyors:
-            self._convey(functools.partial(advance_conveyors, sampler=self._sampler("conveyors")))
+            self._convey(functools.partial(advance_conveyors, sampler=self._sampler("conveyors"), step=self.index))
 
     def move(self) -> Flag:
         """Make the moves of the registers. Returns whether one moved more than a place held."""
@@ -361,6 +365,9 @@ def _advance(
         advanced = solver.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.control))
     env = _with_constants(program, env)
+    if solver == ode() and reasons_to_step(solver, program) == ["conveyors"] and renewal_steps.is_recurrence(program):
+        advanced = renewal_steps.advance(program, env, state.own, first, steps)
+        return advanced._replace(state=Stepped(advanced.state, state.control))
 
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
         now = env | _switched(program, before.control)
