@@ -27,6 +27,7 @@ from jax.interpreters import partial_eval as pe
 from ..options import cores
 from . import disk_cache
 from .arrays import is_traced
+from .calling_thread import compiled_in_place, loaded_in_place
 from .devices import default_device
 from .waits import waiting
 
@@ -81,8 +82,11 @@ def fresh_jit(function: Callable[..., Any]) -> Any:
     return jax.jit(anew)
 
 
-def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Callable[[], Any]:
-    """Lowers a trace of `fresh_jit`, in this thread. What it returns gives the executable, in any thread."""
+def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...], is_brief: bool = False) -> Callable[[], Any]:
+    """Lowers a trace of `fresh_jit`, in this thread. What it returns gives the executable, in any thread.
+
+    One that `is_brief`, and whose caller always waits for it, runs in the caller's thread.
+    """
     with waiting(COMPILING):
         lowered = traced.lower()
         text = lowered.as_text()
@@ -97,20 +101,25 @@ def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...]) -> Call
         return waiting(COMPILING)(lowered.compile)
     types = [(x.shape, str(x.dtype), x.weak_type) for x in (*traced.jaxpr.in_avals, *traced.jaxpr.out_avals)]
     program, device = hashlib.sha256(f"{text}{used}{types}".encode()).hexdigest(), default_device()
-    place = _place_for((program, devices, device))
     is_kept = set(devices) <= {device} and jax.process_count() == 1
+    in_place = is_brief and is_kept and device.platform == "cpu"
+    place = _place_for((program, devices, device, in_place))
 
     @waiting(COMPILING)
     def compiled() -> Any:
         try:
             if not place:
-                place.append((_through_disk(lowered, program, device) if is_kept else lowered.compile())._executable)
+                place.append(_through_disk(lowered, program, device, in_place) if is_kept else _compiled(lowered))
             # From jax 0.12, large constants are arguments too. Each lowering brings its own.
             return _callable(lowered, place[0], constants)
         except _CHANGED:
             return lowered.compile()
 
     return compiled
+
+
+def _compiled(lowered: jax.stages.Lowered, in_place: bool = False) -> Any:
+    return compiled_in_place(lowered) if in_place else lowered.compile()._executable
 
 
 def _callable(lowered: jax.stages.Lowered, code: Any, constants: list[Any]) -> jax.stages.Compiled:
@@ -129,23 +138,28 @@ def _surroundings(device: jax.Device) -> Any:
     return versions, flags, settings, device.platform, device.device_kind, device.id, processor
 
 
-def _through_disk(lowered: jax.stages.Lowered, program: str, device: jax.Device) -> jax.stages.Compiled:
+def _through_disk(lowered: jax.stages.Lowered, program: str, device: jax.Device, in_place: bool) -> Any:
     key = None
     # A backend may be unable to say what it is, and then nothing of it is kept.
     with contextlib.suppress(Exception):
         key = hashlib.sha256(repr((program, _surroundings(device))).encode()).hexdigest()
     if key is None or not disk_cache.is_usable():
-        return lowered.compile()
+        return _compiled(lowered, in_place)
     if (contents := disk_cache.load(key)) is not None:
+        if in_place:
+            with contextlib.suppress(Exception):
+                return loaded_in_place(contents, device)
         # Whatever JAX refuses to load or to write, as a plugin may, is only compiled again.
         with contextlib.suppress(Exception):
-            return deserialize_and_load(contents, lowered.in_tree, lowered.out_tree, device.client, [device])
-    hits, compiled = _JAX_EVENTS[_HIT], lowered.compile()
+            return deserialize_and_load(
+                contents, lowered.in_tree, lowered.out_tree, device.client, [device]
+            )._executable
+    hits, code = _JAX_EVENTS[_HIT], _compiled(lowered, in_place)
     # What JAX has loaded from a cache of its own would be written without its machine code.
     if _JAX_EVENTS[_HIT] == hits:
         with contextlib.suppress(Exception):
-            disk_cache.save(key, serialize(_callable(lowered, compiled._executable, []))[0])
-    return compiled
+            disk_cache.save(key, serialize(_callable(lowered, code, []))[0])
+    return code
 
 
 def _may_hold_dates(constant: Any) -> bool:

@@ -38,6 +38,6 @@ class SharedJit:
                 compiled = self._compiled[signature] = self.compiler(*args)()
         return compiled(*args)
 
-    def compiler(self, *args: Any) -> Callable[[], Any]:
+    def compiler(self, *args: Any, is_brief: bool = False) -> Callable[[], Any]:
         with waiting(COMPILING):
-            return compiler(fresh_jit(self._function).trace(*args), self._devices)
+            return compiler(fresh_jit(self._function).trace(*args), self._devices, is_brief)

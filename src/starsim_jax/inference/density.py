@@ -35,6 +35,8 @@ class LogDensity(Posterior):
     verbose = False
     # For a fit, what gives the same density to a later stop, or None if there is none.
     longer: "Callable[[], LogDensity | None] | None" = None
+    # Some observations, and their copy on the device, which saves moving them at each call.
+    _placed: tuple[Observations, Observations] | None = None
 
     @property
     def horizon(self) -> Horizon:
@@ -90,11 +92,14 @@ class LogDensity(Posterior):
         x = x if isinstance(x, jax.Array) else np.asarray(x, self.initial.dtype)
         if is_tracing() or x.shape != self.initial.shape or x.dtype != self.initial.dtype:
             return jax.value_and_grad(self)(x)
-        return self.once("gradient", self._compiled_gradient)(x, self.observations)
+        if self._placed is None or self._placed[0] is not self.observations:
+            self._placed = self.observations, jax.device_put(self.observations)
+        return self.once("gradient", self._compiled_gradient)(x, self._placed[1])
 
     def _compiled_gradient(self) -> Callable[[Value, Observations], tuple[Value, Value]]:
         with waiting(None, self.verbose):
-            return self.jit(jax.value_and_grad(self._total)).compiler(self.initial, self.observations)()
+            both = self.jit(jax.value_and_grad(self._total))
+            return both.compiler(self.initial, self.observations, is_brief=True)()
 
     def run(self, values: Mapping[str, Value]) -> Results:
         return self.model.at_same_R0(self.of_model(values))()
@@ -170,8 +175,8 @@ def numpy_loss(density: LogDensity, priors: bool, jacobian: bool = False) -> Los
     horizon = density.horizon
     observations, density = jax.device_put(horizon.observations(density.observations)), horizon.density
     example = density.initial
-    both = jax.value_and_grad(loss_of(density, priors, jacobian))
-    compiled = density.once(("loss", priors, jacobian), lambda: density.jit(both).compiler(example, observations)())
+    both = density.jit(jax.value_and_grad(loss_of(density, priors, jacobian)))
+    compiled = density.once(("loss", priors, jacobian), lambda: both.compiler(example, observations, is_brief=True)())
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = compiled(horizon.widened(np.asarray(x, example.dtype)), observations)

@@ -96,6 +96,21 @@ def test_a_missing_private_part_of_jax_costs_only_time(later, part, monkeypatch,
     assert not list(tmp_path.rglob("*.program"))
 
 
+def test_a_brief_program_has_finished_when_its_call_returns_whether_compiled_or_loaded(later, compilations):
+    def slow(x):
+        return jax.lax.fori_loop(0, 300, lambda _, y: jnp.cos(y), x)
+
+    start = jax.device_put(np.zeros(2000)).block_until_ready()
+    for count in (1, 0):
+        compiling._place_for.cache_clear()
+        compilations.clear()
+        compiled = SharedJit(slow).compiler(start, is_brief=True)()
+        assert len(compilations) == count
+        # The first call goes through JAX's Python, and the others do not.
+        assert all(compiled(start).is_ready() for _ in range(3))
+        np.testing.assert_allclose(compiled(start), 0.7390851332151607)
+
+
 def test_debugging_nans_holds_for_a_function_that_was_called_before():
     log = KeptJit(jnp.log)
     assert np.isnan(log(X - 1)[0])
