@@ -56,6 +56,7 @@ from .model.products import Diagnostic, Treatment, Vaccine
 from .model.schedules import on, schedule, trigger
 from .model.strains import Strains, immunity
 from .model.transitions import State, Transition, dead, outside, states, stay, unborn
+from .model.trends import autoregressive, gaussian_process, random_walk, spline
 from .model.units import (
     days,
     freqperday,
@@ -75,7 +76,7 @@ from .model.units import (
     weeks,
     years,
 )
-from .model.varying import by, noise, periodic, random_walk, seasonal, timeseries
+from .model.varying import by, noise, periodic, seasonal, timeseries
 from .multisim import MultiSim, parallel
 from .options import options
 from .results.results import Results
@@ -125,6 +126,7 @@ __all__ = [
     "Vaccine",
     "apply",
     "attr",
+    "autoregressive",
     "bernoulli",
     "beta_dist",
     "betabinom",
@@ -150,6 +152,7 @@ __all__ = [
     "freqperweek",
     "freqperyear",
     "gamma",
+    "gaussian_process",
     "geo",
     "immunity",
     "jit",
@@ -191,6 +194,7 @@ __all__ = [
     "seed",
     "shares",
     "solvers",
+    "spline",
     "states",
     "stay",
     "student_t",

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 
 def _spread_out(values: Value, rows: np.ndarray, columns: np.ndarray | None = None, rest: float = 0.0) -> np.ndarray:
-    """A vector or a matrix, in the places that these masks leave for it. A `rest` fills a matrix's diagonal."""
+    """Vectors, or with `columns` a matrix, in the places that the masks leave. A `rest` fills a matrix's diagonal."""
     values = np.asarray(values)
     if columns is None:
-        whole = np.full(len(rows), rest, values.dtype)
-        whole[rows] = values
+        whole = np.full((*values.shape[:-1], len(rows)), rest, values.dtype)
+        whole[..., rows] = values
     else:
         whole = np.eye(len(rows), len(columns), dtype=values.dtype) * values.dtype.type(rest)
         whole[np.ix_(rows, columns)] = values
@@ -58,11 +58,7 @@ class Horizon:
 
     def widened(self, x: Value) -> Value:
         """Vectors along the last axis, with zeros for the later steps."""
-        if not self._has_grown:
-            return x
-        whole = np.zeros((*x.shape[:-1], len(self.is_own)), x.dtype)
-        whole[..., self.is_own] = x
-        return whole
+        return _spread_out(x, self.is_own) if self._has_grown else x
 
     def narrowed(self, x: Value) -> np.ndarray:
         return np.asarray(x)[..., self.is_own] if self._has_grown else np.asarray(x)

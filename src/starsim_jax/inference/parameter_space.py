@@ -13,12 +13,12 @@ from jax.scipy import special
 
 from ..backend.arrays import Value, as_floats, is_traced
 from ..lowering.pipeline import Lowered
-from ..lowering.survey.parameter_names import STANDARD_STEP, free_name
+from ..lowering.survey.parameter_names import free_name
 from ..lowering.survey.parameter_values import dimensions_of
 from ..model import families, fit_families
 from ..model.dimensions import Dimension
 from ..model.distributions import Column
-from ..model.parameters import Par, fitted_to
+from ..model.parameters import Innovations, Par, fitted_to
 from ..model.varying import By
 from ..program.names import resolve
 from . import shares
@@ -44,7 +44,7 @@ class Unknown:
     @property
     def is_latent(self) -> bool:
         """Whether its prior is part of the model, as those of a hierarchy and of a random walk are."""
-        return self.is_standardised or self.par.prior is STANDARD_STEP or self.is_shares
+        return self.is_standardised or isinstance(self.par, Innovations) or self.is_shares
 
     @property
     def is_shares(self) -> bool:

@@ -15,7 +15,7 @@ from ..ensembles.scenarios import Scenarios
 from ..errors import FitWarning
 from ..io.display import Card, Displayed
 from ..io.exporting import ToCsv, results_dataset
-from ..lowering.survey.parameter_names import STANDARD_STEP
+from ..model.parameters import Innovations
 from ..options import require_memory
 from ..program.names import short_names
 from ..results.plots import plot_results
@@ -218,7 +218,7 @@ def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | 
     """A random walk that the sim has outgrown goes on by steps from its prior or, without `rng`, stands still."""
     values = dict(values)
     for name, par in sim.lowered.parameters.items():
-        if name in values and par.prior is STANDARD_STEP:
+        if name in values and isinstance(par, Innovations):
             shape = (len(values[name]), *np.shape(par.value))
             more = np.zeros(shape) if rng is None else rng.standard_normal(shape)
             values[name] = np.concatenate([values[name], more], axis=1)[:, : shape[1]]

@@ -114,7 +114,7 @@ class Spreads:
             value = self.space.in_level_order(part, levels) if isinstance(part, By) else values[self.space.names[part]]
             return laid_out(value, own, steps.by) if own else value
 
-        return jnp.asarray(value_of(steps.spread, read, None))
+        return jnp.asarray(value_of(steps.spread, read, steps.time_unit))
 
     def scalings(self, x: Value) -> list[Scaling]:
         """Each group's location and spread. Only the `hyper` elements of `x` are read."""

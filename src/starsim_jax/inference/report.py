@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..lowering.survey.parameter_names import STANDARD_STEP
+from ..model.parameters import Innovations
 from .density import LogDensity
 from .findings import Findings
 from .posterior import Posterior
@@ -39,7 +39,7 @@ def folded(posterior: Posterior, rows: dict[str, dict[str, float]]) -> dict[str,
     shown: dict[str, dict[str, Any]] = {}
     for name in posterior.space.fitted:
         own = {label: rows[label] for label in posterior.labels(name)}
-        if len(own) <= (1 if posterior.space.pars[name].prior is STANDARD_STEP else _MOST_ELEMENTS):
+        if len(own) <= (1 if isinstance(posterior.space.pars[name], Innovations) else _MOST_ELEMENTS):
             shown |= own
             continue
         columns = {title: [row[title] for row in own.values()] for title in next(iter(own.values()))}

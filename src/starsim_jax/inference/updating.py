@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..io.newer_data import read_as_before
-from ..lowering.survey.parameter_names import STANDARD_STEP
+from ..model.parameters import Innovations
 from .findings import Findings
 from .fit_target import Fittable
 from .parameter_space import Space
@@ -30,7 +30,7 @@ def carried_over(found: Findings, space: Space, rng: np.random.Generator) -> np.
     points = np.tile(space.unconstrain({}), (len(old), 1))
     for unknown in (each for each in space.unknowns if each.name in before):
         own, new = old[:, before[unknown.name].span], points[:, unknown.span]
-        if unknown.par.prior is STANDARD_STEP and unknown.low.shape[1:] == before[unknown.name].low.shape[1:]:
+        if isinstance(unknown.par, Innovations) and unknown.low.shape[1:] == before[unknown.name].low.shape[1:]:
             # Time is the first axis, so the later steps follow in the vector.
             more = rng.standard_normal(new.shape) if found.samples else np.zeros_like(new)
             new[:] = np.hstack([own, more])[:, : new.shape[1]]

@@ -69,12 +69,13 @@ class Par(Expr):
 class Innovations(Par):
     """The standard normal numbers behind a value that changes at random, such as a walk's steps.
 
-    Their first axis is their own, in time, and any others are those of `by`. `spread` is what multiplies them.
+    Their first axis is their own, in time, and any others are those of `by`. `spread` is what multiplies them, and
+    any length of time in it is read in `time_unit`.
     """
 
-    def __init__(self, spread: Expr, **fields: Any) -> None:
+    def __init__(self, spread: Expr, time_unit: Unit, **fields: Any) -> None:
         super().__init__(**fields)
-        self.spread = spread
+        self.spread, self.time_unit = spread, time_unit
 
 
 def dimension_names(by: Any) -> tuple[str, ...]:

@@ -10,9 +10,7 @@ import numpy as np
 from ..errors import checked_options, refuse
 from .bins import read_bins
 from .expressions import Expr, as_expr
-from .parameters import dimension_names
 from .timeline import is_date
-from .units import Quantity
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,26 +69,6 @@ class Periodic(Expr):
     @property
     def levels(self) -> tuple[Expr, ...]:
         return (self.values,)
-
-
-@dataclass(frozen=True, eq=False)
-class RandomWalk(Expr):
-    """A value that takes a random walk on the log scale: what `ss.random_walk` gives.
-
-    `steps` holds the standard normal steps; it is made once the length of the run is known.
-    """
-
-    start: Expr
-    std: Expr
-    every: Expr
-    name: str | None
-    steps: Expr | None = None
-    shared: bool = False
-    by: tuple[str, ...] | None = None
-
-    @property
-    def levels(self) -> tuple[Expr, ...]:
-        return (self.start,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,47 +194,6 @@ def periodic(values: Any, period: Any = None, at: Any = None) -> Expr:
         [0.3, 0.1]
     """
     return Periodic(as_list(values), None if period is None else as_expr(period), None if at is None else as_list(at))
-
-
-@checked_options("ss.random_walk")
-def random_walk(
-    start: Any, std: Any, every: Any = 1.0, name: str | None = None, shared: bool = False, by: Any = None
-) -> Expr:
-    """Give a value that takes a random walk on the log scale, whose steps are fitted.
-
-    The walk is also a result. Until it is fitted, it stays at `start`.
-
-    Args:
-        start: Its first value.
-        std: The standard deviation of each normal step in its logarithm.
-        every: The time between steps. The default is one unit.
-        name: The name of its start and its result. By default it is that of its slot, such as `beta`.
-        shared: Whether all places take the same steps. By default each has its own, if `start` or `std` is by place.
-        by: A dimension, or a list of them in the sim's order, each of whose levels takes steps of its own. The levels
-            of any other take the same steps.
-
-    Returns:
-        A value for any slot.
-
-    Examples:
-        >>> walk = ss.random_walk(0.3, std=0.1, every=ss.weeks(1))
-        >>> ss.Sim(ss.SIR(beta=walk), stop=70).model.pars["sir.beta_steps"].shape
-        (9,)
-        >>> walks = ss.random_walk(0.3, std=0.1, every=ss.weeks(1), by="age")
-        >>> ss.Sim(ss.SIR(beta=walks), stratify=dict(age={0: 0.2, 15: 0.8}), stop=70).model.pars["sir.beta_steps"].shape
-        (9, 2)
-    """
-    every = as_expr(every)
-    if isinstance(every, Quantity) and every.unit.kind != "duration":
-        raise ValueError("every= of ss.random_walk is a length of time, such as ss.weeks(1).")
-    if by is not None:
-        if not isinstance(by, str | list | tuple) or not all(isinstance(each, str) for each in dimension_names(by)):
-            raise TypeError(f"by= of ss.random_walk is the name of a dimension, or a list of them, not {by!r}.")
-        if len(set(by := dimension_names(by))) < len(by):
-            raise ValueError(f"by= of ss.random_walk names a dimension twice: {list(by)}.")
-        if shared:
-            raise ValueError("by= of ss.random_walk says which groups have steps of their own, so leave out shared=.")
-    return RandomWalk(as_expr(start), as_expr(std), every, name, shared=bool(shared), by=by)
 
 
 @checked_options("ss.noise")

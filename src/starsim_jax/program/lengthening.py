@@ -65,7 +65,7 @@ def only_goes_on(longer: Program, program: Program, results: Container[str]) -> 
             later = evaluate(long.args[0], {})[own.args[0].shape[0] :] if long.args[0].op == "static" else -np.inf
             if np.any(later < timeline.stop - ON_POINT * timeline.dt):
                 return False
-        elif has_grown and own.op not in ("take", "walk") and not own.operation.is_elementwise:
+        elif has_grown and not (own.op == "take" or own.operation.is_causal or own.operation.is_elementwise):
             # A sum over time, say, would take in the later rows.
             return False
         return long.data == own.data and all(map(same_nodes, long.args, own.args))

@@ -17,7 +17,7 @@ import numpy as np
 from ..backend.arrays import Value, namespace, not_negative, share_of, without_gradient
 from ..backend.native import opcodes
 from ..errors import CapabilityError
-from . import sparse_matrices
+from . import sparse_matrices, trend_paths
 from .dwell_times import generation_times, masses, phase_types
 from .dwell_times.race_stage_rates import at_speeds, race_stage_rates
 
@@ -48,6 +48,7 @@ class Operation:
         is_users_code: It is the result of a user's function, so nothing is known of how it is worked out.
         is_set_in_run: It may change during a run, whatever its node's `varies` says.
         is_known_ahead: It is a leaf that has a value at any time, without running the model.
+        is_causal: More rows at the end of its arguments only add rows at the end of its value.
     """
 
     evaluate: Callable[..., Value]
@@ -69,6 +70,7 @@ class Operation:
     is_users_code: bool = False
     is_set_in_run: bool = False
     is_known_ahead: bool = False
+    is_causal: bool = False
 
     def __call__(self, data: Any, *arguments: Value) -> Value:
         return self.evaluate(data, *arguments)
@@ -129,11 +131,6 @@ def _moment(data: tuple[Any, tuple[str, ...], str], *args: Value) -> Value:
 
 def _beyond(data: tuple[Any, tuple[str, ...]], limit: Value, *args: Value) -> Value:
     return 1 - data[0].of(data[1], args).cdf(limit)
-
-
-def _walk(_: None, steps: Value) -> Value:
-    xp = namespace(steps)
-    return xp.concatenate([xp.zeros((1, *steps.shape[1:])), xp.cumsum(steps, 0)])
 
 
 def _hazard_of_chance(_: None, chance: Value) -> Value:
@@ -282,8 +279,13 @@ OPERATIONS: dict[str, Operation] = {
     "largest": Operation(lambda _, a: abs(a).max()),
     "round": Operation(_numpy("round")),
     "passed": Operation(lambda _, knots, time: (knots <= time).sum()),
-    "walk": Operation(_walk),
     "index_below": Operation(lambda size, a: namespace(a).clip(namespace(a).nan_to_num(a), 0, size - 1)),
+    # The paths of trends.
+    "in_groups": Operation(trend_paths.in_groups, is_causal=True),
+    "walk": Operation(trend_paths.walk, is_causal=True),
+    "autoregression": Operation(trend_paths.autoregression, is_causal=True),
+    "matern": Operation(trend_paths.matern, is_causal=True),
+    "window_sum": Operation(trend_paths.window_sum, is_causal=True),
     # Dwell times and delays.
     "beyond": Operation(_beyond),
     "escape": Operation(masses.escape),

@@ -12,8 +12,9 @@ from ...model.distributions import Distribution
 from ...model.expressions import Apply, ByNetwork, Expr, Number, Op, factors
 from ...model.parameters import Named, Par
 from ...model.transitions import Boundary, Count, State, States, Transition, stay
+from ...model.trends import Trend
 from ...model.units import Quantity
-from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ...model.varying import By, Noise, Periodic, Seasonal, Stack, TimeSeries
 from ...program.program import Block
 from ..dwell_times.erlang_stages import MIXED
 from ..expressions.time_nodes import Time
@@ -72,7 +73,7 @@ class _EquationWriter:
                 return f"[{self.text(expr.value)} {expr.unit}]", 4
             case Quantity(value) | Named(value) | By(values=value):
                 return self._text(value)
-            case TimeSeries(values=value) | Periodic(values=value) | Seasonal(mean=value) | RandomWalk(start=value):
+            case TimeSeries(values=value) | Periodic(values=value) | Seasonal(mean=value) | Trend(start=value):
                 return f"{self.text(value, 4)}(t)", 4
             case Noise(std):
                 return f"noise({self.text(std)})", 4

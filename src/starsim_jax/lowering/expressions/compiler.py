@@ -17,6 +17,7 @@ from ...model.expressions import Apply, ByNetwork, Expr, Number, Op
 from ...model.parameters import Named, Par
 from ...model.partnerships import PerAct
 from ...model.transitions import Count, State, States
+from ...model.trends import Trend
 from ...model.units import Quantity, Unit
 from ...model.varying import By, Date, Stack
 from ...program.nodes import ONE, ZERO, Node, Varies, operation, static
@@ -27,7 +28,7 @@ from ..features.strains import strain_survey, strain_values
 from ..survey.modifier_targets import main_parameter
 from ..survey.slots import SEEDINGS
 from ..user_functions import jaxpr_nodes
-from . import condition_nodes, history_nodes, modifier_nodes, time_nodes
+from . import condition_nodes, history_nodes, modifier_nodes, time_nodes, trend_nodes
 from .base_compiler import BaseCompiler
 
 
@@ -112,6 +113,8 @@ class Compiler(BaseCompiler):
                 )
                 self.context.remarks.need_agents(reason)
                 return static(float(len(agents))) * self.context.total_pop / static(float(self.context.agents))
+            case Trend():
+                return trend_nodes.compile_trend(self, expr)
             case Compiled(node):
                 return node
             case Mean(length):

@@ -6,12 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ...backend.arrays import Value
-from ...errors import refuse
 from ...model.expressions import Expr, Op
-from ...model.parameters import Par
 from ...model.timeline import ON_POINT, Timeline
 from ...model.units import in_unit, time_power
-from ...model.varying import Date, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
+from ...model.varying import Date, Noise, Periodic, Seasonal, Stack, TimeSeries
 from ...options import require_memory
 from ...program.nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
 from ...program.time_leaves import step_index
@@ -33,8 +31,6 @@ def compile_in_time(compiler: BaseCompiler, expr: Expr) -> Node | None:
             return _seasonal(compiler, expr)
         case Periodic():
             return _periodic(compiler, expr)
-        case RandomWalk():
-            return _random_walk(compiler, expr)
         case Noise():
             return _noise(compiler, expr)
     return None
@@ -145,26 +141,6 @@ def _periodic(compiler: BaseCompiler, periodic: Periodic) -> Node:
     lengths = np.diff([*offsets, offsets[0] + period]).reshape((count,) + (1,) * (len(values.shape) - 1))
     average = (values * static(lengths / period)).sum([0]).reshape(values.shape[1:])
     return operation("cycle", take(values, index), average)
-
-
-def _random_walk(compiler: BaseCompiler, random_walk: RandomWalk) -> Node:
-    if not isinstance(random_walk.steps, Par):
-        raise ValueError(f"The {compiler.slot} makes a random walk inside a function. Multiply by it outside.")
-    timeline, steps = compiler.context.timeline, compiler.context.parameter(random_walk.steps, compiler.slot)
-    every = in_unit(random_walk.every, timeline.unit, "every=")
-    times = fixed_times(timeline.given_start + every * np.arange(1, steps.shape[0] + 1), timeline)
-    position = take(operation("walk", steps), piece(times))
-    position = compiler.by_levels(position, random_walk.steps.by, f"the random walk in the {compiler.slot}")
-    value = compiler.value(random_walk.start) * operation("exp", compiler.value(random_walk.std) * position)
-    is_by_place = value.shape and any(value.shape[axis] > 1 for axis in compiler.context.groups.places)
-    if is_by_place and random_walk.by is None and not (position.shape or random_walk.shared):
-        refuse(
-            ValueError(
-                f"The random walk in the {compiler.slot} differs by place only inside a function, so its places would "
-                "share their steps. For steps by place, give by='place'; for one walk, shared=True."
-            )
-        )
-    return value
 
 
 def _noise(compiler: BaseCompiler, noise: Noise) -> Node:

@@ -8,7 +8,8 @@ from ...model.expressions import Apply, ByNetwork, Expr, NonLinearError, Op, lin
 from ...model.outcomes import outcome
 from ...model.parameters import Par
 from ...model.transitions import Count, Event, States
-from ...model.varying import Periodic, RandomWalk, Seasonal, TimeSeries
+from ...model.trends import Trend
+from ...model.varying import Periodic, Seasonal, TimeSeries
 from ...program.leaves import slot_node
 from ...program.nodes import Node, operation, static, total
 from ...program.program import Readout
@@ -20,20 +21,20 @@ from ..user_functions.jaxpr_nodes import TracedCall
 from .readout_builder import ReadoutBuilder
 
 _READINGS = (States, Count, Event, outcome, Population)
-_IN_TIME = (Time, TimeSeries, Seasonal, Periodic, RandomWalk, Compiled)
+_IN_TIME = (Time, TimeSeries, Seasonal, Periodic, Trend, Compiled)
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 _NEARLY_NOBODY = 1e-15
 
 
 def add_walks(readouts: ReadoutBuilder, compilers: list[Compiler]) -> None:
-    """A series for each random walk that has none, under the name of its start. `compilers` are the diseases'."""
+    """A series for each trend that has none, under the name of its start. `compilers` are the diseases'."""
     context, own = readouts.context, {each.slot.module: each for each in compilers}
     # A walk outside the diseases, as in an intervention, is given in the groups of the one that has most.
     widest = max(compilers, key=lambda each: len(context.groups.axes[each.disease_index]))
     for module in dict.fromkeys([*own, *(slot.module for slot in context.slots)]):
         exprs = [expr for slot, expr in context.slots.items() if slot.module == module]
         for part in (part for expr in exprs for part in expr.walk()):
-            if isinstance(part, RandomWalk) and isinstance(part.steps, Par):
+            if isinstance(part, Trend) and isinstance(part.steps, Par):
                 name = "".join(context.names[part.steps].rpartition(".")[2].rsplit("_steps", 1))
                 kinds = {each.name: each.kind for each in readouts.readouts if each.module == module}
                 # A state or a transition may have the name, as may the reproduction number of a renewal process.

@@ -1,7 +1,6 @@
 """Turning inline numbers into parameters, and giving every parameter its name."""
 
 import functools
-import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -13,19 +12,19 @@ from ...backend.arrays import as_floats, namespace
 from ...model.bins import Bins
 from ...model.conditions import Comparison, Coordinate
 from ...model.disease import is_result
-from ...model.distributions import LOCATIONS, Distribution, normal
+from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
-from ...model.parameters import Innovations, Named, Par, read_bounds
+from ...model.parameters import Named, Par, read_bounds
 from ...model.partnerships import PerAct
 from ...model.scenario import Scenario
-from ...model.timeline import ON_POINT
 from ...model.transitions import Count, Event, States
-from ...model.units import Quantity, in_unit
-from ...model.varying import By, Noise, Periodic, RandomWalk, Seasonal, Stack, TimeSeries
-from ...options import require_memory
+from ...model.trends import Autoregressive, GaussianProcess, RandomWalk, Spline, Trend
+from ...model.units import Quantity
+from ...model.varying import By, Noise, Periodic, Seasonal, Stack, TimeSeries
 from .infection_graph import find_infection
 from .sim_groups import declared_splits
 from .slots import SEEDINGS, Slot, transitions_of
+from .trend_steps import innovations_of, with_spacing
 
 # Values whose own numbers are parameters wherever they stand, with the word that names them beside another.
 STRUCTURED: dict[type, str] = {
@@ -34,6 +33,9 @@ STRUCTURED: dict[type, str] = {
     Seasonal: "seasonal",
     Periodic: "periodic",
     RandomWalk: "walk",
+    Autoregressive: "trend",
+    Spline: "spline",
+    GaussianProcess: "process",
     ByNetwork: "by_network",
     Distribution: "mean",
     PerAct: "per_act",
@@ -179,8 +181,8 @@ class _Namer:
             case Noise(std):
                 # Diseases that share a noise share its draws.
                 return self.made.get(expr) or self.made.setdefault(expr, Noise(self._claim(std, claim)))
-            case RandomWalk():
-                return self._walk(expr, replace(claim, name=expr.name, is_chosen=True) if expr.name else claim)
+            case Trend():
+                return self._trend(expr, replace(claim, name=expr.name, is_chosen=True) if expr.name else claim)
             case ByNetwork(names, values):
                 parts = (replace(claim, name=f"{claim.name}_{name}") for name in names)
                 return ByNetwork(names, tuple(map(self._claim, values, parts)))
@@ -203,25 +205,23 @@ class _Namer:
             return self._new(as_floats([number.value for number in numbers]), units.pop(), claim)
         return Stack(tuple(self._claim(x, replace(claim, name=f"{claim.name}_{i}")) for i, x in enumerate(levels)))
 
-    def _walk(self, walk: RandomWalk, claim: Claim) -> Expr:
-        every = in_unit(walk.every, self.timeline.unit, "every= of ss.random_walk")
-        if not every > 0:
-            raise ValueError(f"every= of ss.random_walk must be a positive length of time, not {every:g}.")
-        count = max(math.ceil(self.timeline.steps * self.timeline.dt / every - ON_POINT) - 1, 1)
-        require_memory(100 * count, f"A random walk of {count:,} steps", "Make every= longer")
-        start, std = self._claim(walk.start, claim), self._claim(walk.std, claim.part("std"))
-        by = self._places_of(walk) if walk.by is None else walk.by
-        steps = Innovations(std, value=as_floats(np.zeros(count)), prior=STANDARD_STEP, by=by)
+    def _trend(self, trend: Trend, claim: Claim) -> Expr:
+        trend = with_spacing(trend, self.timeline)
+        claims = {"start": claim} | {name: claim.part(name) for name in ("std", *trend.shaped_by)}
+        named: dict[str, Any] = {name: self._claim(getattr(trend, name), own) for name, own in claims.items()}
+        by = self._places_of(trend) if trend.by is None else trend.by
+        steps = innovations_of(replace(trend, **named), self.timeline, by)
         self.claims[steps] = (self.slot, claim.part("steps"))
-        return replace(walk, start=start, std=std, every=Number(every), steps=steps)
+        return replace(trend, **named, steps=steps)
 
-    def _places_of(self, walk: RandomWalk) -> tuple[str, ...]:
-        """The dimension of places, if each has a walk of its own."""
+    def _places_of(self, trend: Trend) -> tuple[str, ...]:
+        """The dimension of places, if each has steps of its own."""
+        arguments = [getattr(trend, name) for name in ("start", "std", *trend.shaped_by)]
         dimensions = [split.dimension for split in declared_splits(self.scenario)]
         for axis, places in enumerate(dimensions):
-            if places.is_place and not walk.shared:
+            if places.is_place and not trend.shared:
                 shape = tuple(map(len, dimensions))
-                if any(_differs_along(each, places.name, shape, axis) for each in (walk.start, walk.std)):
+                if any(_differs_along(each, places.name, shape, axis) for each in arguments):
                     return (places.name,)
         return ()
 
@@ -299,7 +299,7 @@ def _differs_along(expr: Expr, name: str, shape: tuple[int, ...], axis: int) -> 
             return name in by
         case Par(value=value) | Number(value):
             return np.ndim(value) == len(shape) and np.shape(value)[axis] == shape[axis] > 1
-        case RandomWalk(by=by) if by and name in by:
+        case Trend(by=by) if by and name in by:
             return True
         case Bins(keys):
             return name in dict(keys)
@@ -309,10 +309,6 @@ def _differs_along(expr: Expr, name: str, shape: tuple[int, ...], axis: int) -> 
             # The first axis of a list is its own.
             return _differs_along(values, name, (0, *shape), axis + 1)
     return any(_differs_along(child, name, shape, axis) for child in expr.children())
-
-
-# The prior of a random walk's steps. Projection finds the walks by it.
-STANDARD_STEP = normal(0.0, 1.0)
 
 
 def full_name(module: str, name: str) -> str:

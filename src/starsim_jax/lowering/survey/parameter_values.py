@@ -11,7 +11,6 @@ from ...model.dimensions import Dimension
 from ...model.parameters import Innovations, Par, fitted_to, plain_value
 from ...options import require_memory
 from ..features.strains import strain_survey
-from .parameter_names import STANDARD_STEP
 from .sim_groups import SimGroups
 
 
@@ -28,7 +27,7 @@ def by_level(par: Par, name: str, groups: SimGroups) -> Par:
     shape = tuple(map(len, dimensions_of(par, name, groups)))
     if isinstance(par, Innovations):
         shape = (len(par.value), *shape)
-        require_memory(100 * math.prod(shape), f"A random walk of {math.prod(shape):,} steps", "Make every= longer")
+        require_memory(100 * math.prod(shape), f"A trend of {math.prod(shape):,} steps", "Make every= longer")
         return par.replace(value=as_floats(np.zeros(shape)))
     return par.replace(value=fitted_to(shape, par.value, f"{name}, by {' and '.join(par.by)},"))
 
@@ -41,8 +40,8 @@ def overridden(par: Par, name: str, overrides: Mapping[str, Any]) -> Par:
         par, given = par.redeclared(given.replace(value=par.value), name), given.value
     if given is not None:
         value = plain_value(given, par.unit, name)
-        if par.prior is STANDARD_STEP and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
-            # A walk fitted to a run of another length stays where it ended.
+        if isinstance(par, Innovations) and np.ndim(value) and np.shape(value)[1:] == np.shape(par.value)[1:]:
+            # A trend that was fitted to a shorter run takes no further steps.
             value = namespace(value).concatenate([value, par.value])[: len(par.value)]
         par = par.replace(value=fitted_to(np.shape(par.value), value, name))
     par.check_start(name)

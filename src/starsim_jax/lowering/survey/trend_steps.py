@@ -1,0 +1,117 @@
+"""When a trend takes its steps, and how many a run needs. A later stop moves none of them."""
+
+import math
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ...backend.arrays import Value, as_floats, known_value
+from ...model.distributions import normal
+from ...model.expressions import Apply, Expr, Number
+from ...model.parameters import Innovations, Named, Par
+from ...model.timeline import ON_POINT, Timeline
+from ...model.trends import Autoregressive, GaussianProcess, RandomWalk, Spline, Trend
+from ...model.units import Quantity, Unit, in_unit
+from ...model.varying import By, Date, Stack
+from ...options import require_memory
+
+_STANDARD = normal(0.0, 1.0)
+
+
+def with_spacing(trend: Trend, timeline: Timeline) -> Trend:
+    """The trend with `every` in the sim's unit, and any knots as times since the start, which is the first."""
+    if isinstance(trend, Spline) and trend.knots is not None:
+        knots = _listed_knots(trend.knots, timeline)
+        trend = replace(trend, knots=Number(knots), every=trend.every or Number(knots[-1] - knots[-2]))
+    elif isinstance(trend, GaussianProcess) and trend.every is None:
+        trend = replace(trend, every=Number(_spacing_for(trend.length, timeline.unit)))
+    every = in_unit(trend.every, timeline.unit, f"every= of {trend.call}")
+    if not 0 < every < math.inf:
+        raise ValueError(f"every= of {trend.call} must be a positive length of time, not {every:g}.")
+    return replace(trend, every=Number(every))
+
+
+def _listed_knots(knots: Expr, timeline: Timeline) -> Float[np.ndarray, " knots"]:
+    what, numbers = "knots= of ss.spline", knots.value if isinstance(knots, Quantity) else knots
+    values = known_value(numbers.value) if isinstance(numbers, Number) else None
+    if isinstance(knots, Stack):
+        items = [x.date if isinstance(x, Date) else x.value if isinstance(x, Number) else x for x in knots.levels]
+    elif values is not None and values.ndim == 1:
+        items = [replace(knots, value=Number(x)) if isinstance(knots, Quantity) else x for x in values.tolist()]
+    else:
+        raise TypeError(f"{what} is a duration, or a list of fixed times or dates.")
+    times, slack = timeline.times_of(items, what) - timeline.given_start, ON_POINT * timeline.dt
+    if len(times) and times[0] < -slack:
+        first, start = (timeline.label(timeline.given_start + x) for x in (times[0], 0))
+        raise ValueError(f"{what} begins at {first}, before the sim's start, {start}. Leave out the earlier knots.")
+    times = np.append(0.0, times[1:] if len(times) and times[0] <= slack else times)
+    if len(times) < 2 or not (np.isfinite(times).all() and (np.diff(times) > slack).all()):
+        raise ValueError(f"{what} must be rising times, with at least one after the sim's start.")
+    return times
+
+
+def _spacing_for(length: Expr, unit: str) -> float:
+    """Knots close enough that the cubics between them lack at most 1% of the variance, or 4% at the lower bound."""
+    declared, low = _shortest(length, unit)
+    if not 0 < declared < math.inf:
+        raise ValueError(f"length= of ss.gaussian_process must be a positive length of time, not {declared:g}.")
+    # A bound far below the declared value is a formality, which should not multiply the numbers to fit.
+    every = min(max(low / 2, declared / 16), declared / 4) if low > 0 else declared / 4
+    # Knots on time points cost a solver nothing.
+    return math.floor(every + ON_POINT) or every
+
+
+def _shortest(length: Expr, unit: str) -> tuple[float, float]:
+    """The least of a length's declared values, and of its lower bounds, which is 0 if it has none."""
+    match length:
+        case Par(value=value) | Number(value) if (known := known_value(value)) is not None:
+            own, bounds = getattr(length, "unit", None), getattr(length, "bounds", None)
+            factor = own.factor(unit) if own else 1.0
+            return factor * float(known.min()), factor * float(np.min(bounds[0])) if bounds else 0.0
+        case Quantity(value, own):
+            declared, low = _shortest(value, own.period)
+            return declared * own.factor(unit), low * own.factor(unit)
+        case Named(value) | By(values=value):
+            return _shortest(value, unit)
+        case Stack(levels):
+            declared, low = np.min([_shortest(each, unit) for each in levels], axis=0)
+            return declared, low
+    raise ValueError(
+        "length= of ss.gaussian_process has no plain number by which to space the knots. Give every=, at about a "
+        "quarter of the length."
+    )
+
+
+def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndarray, " knots"]:
+    """The times since the start that bound the pieces of a run, and some `beyond`. The trend is `with_spacing`."""
+    listed = trend.knots.value if isinstance(trend, Spline) and isinstance(trend.knots, Number) else np.zeros(1)
+    every, span = in_unit(trend.every, timeline.unit, "every="), timeline.stop - timeline.given_start
+    later = max(math.ceil((span - listed[-1]) / every - ON_POINT), 0)
+    require_memory(100 * later, f"A {trend.noun} of {max(later - 1, 1):,} steps", "Make every= longer")
+    knots = np.append(listed, listed[-1] + every * np.arange(1, later + beyond + 3))
+    pieces = len(listed) - 1 + later if later else int(np.searchsorted(listed, span - ON_POINT * timeline.dt))
+    return knots[: max(pieces, 2) + 1 + beyond]
+
+
+def _surprise(ratio: Value) -> Value:
+    """Roughly the std of a Matérn process at a knot, given those before it, which are `length / ratio` apart."""
+    return jnp.tanh(1.5 * (math.sqrt(3) / ratio) ** 1.5)
+
+
+def innovations_of(trend: Trend, timeline: Timeline, by: tuple[str, ...]) -> Innovations:
+    """The parameter that holds a trend's steps. Its arguments are parameters already."""
+    count, spread = len(knots_of(trend, timeline)) - 1, trend.std
+    match trend:
+        case RandomWalk() | Autoregressive(of="change"):
+            count -= 1
+        case Spline():
+            # A cubic piece has four coefficients, and the first of all is zero.
+            count += 2
+        case GaussianProcess(every=Expr() as every):
+            # A piece reads the knot before it and the one after, too.
+            count += 3
+            spread = spread * Apply(_surprise, (trend.length / every,))
+    unit = Unit("duration", timeline.unit)
+    return Innovations(spread, unit, value=as_floats(np.zeros(count)), prior=_STANDARD, by=by)

@@ -1,0 +1,177 @@
+"""Autoregressive trends, splines and Gaussian processes, against their closed forms."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.integrate import quad
+from scipy.interpolate import BSpline
+
+import starsim_jax as ss
+from starsim_jax.program import trend_paths
+from starsim_jax.program.nodes import TIME, evaluate, walk
+
+S, I, R = ss.states("S I R")
+GROUPS = dict(place=dict(a=4e3, b=6e3, c=1e4), age={0: 0.25, 15: 0.75})
+KINDS = {
+    "level": lambda **more: ss.autoregressive(0.1, 0.3, 0.7, every=4, name="w", **more),
+    "change": lambda **more: ss.autoregressive(0.1, 0.3, 0.7, of="change", every=4, name="w", **more),
+    "spline": lambda **more: ss.spline(0.1, [3, 8, 10, 15], std=0.3, name="w", **more),
+    "process": lambda **more: ss.gaussian_process(0.1, 0.3, ss.weeks(2), name="w", **more),
+}
+
+
+def decay(rate, **options):
+    return ss.Sim(ss.Disease(recovery=I >> R @ rate, name="d"), **dict(stop=24) | options)
+
+
+def steps_of(sim, seed=0):
+    return np.random.default_rng(seed).standard_normal(np.shape(sim.lowered.values["d.w_steps"]))
+
+
+def logs(sim, steps, times):
+    """The logarithm of the trend over its start, from the rate's graph, with nothing compiled."""
+    (node,) = sim.lowered.program.nodes("exp")
+    env = {x: steps if x.op == "par" and x.data == "d.w_steps" else y for x, y in sim.lowered.env().items()}
+    pieces = [each for each in walk([node]) if each.op == "piece"]
+
+    def at(time):
+        passed = {each: np.searchsorted(evaluate(each.args[0], {}), time, "right") for each in pieces}
+        return evaluate(node.args[0], env | passed | {TIME: np.array(time, float)})
+
+    return np.array([at(time) for time in times])
+
+
+def covariance(sim, times):
+    basis = np.array([logs(sim, row, times) for row in np.eye(len(steps_of(sim)))])
+    return basis.T @ basis
+
+
+def stationary(count, std, persistence):
+    return std**2 * persistence ** abs(np.subtract.outer(*[np.arange(count)] * 2)) / (1 - persistence**2)
+
+
+def matern(times, std, length):
+    distance = np.sqrt(3) * abs(np.subtract.outer(times, times)) / length
+    return std**2 * (1 + distance) * np.exp(-distance)
+
+
+@pytest.mark.parametrize("persistence", [0.7, -0.5, 0.0])
+def test_a_level_and_a_change_are_stationary_from_the_start(persistence):
+    times = np.arange(1, 24, 4)
+    level, change = (decay(ss.autoregressive(0.1, 0.3, persistence, x, 4, "w")) for x in ("level", "change"))
+    np.testing.assert_allclose(covariance(level, times), stationary(6, 0.3, persistence), atol=1e-7)
+    sums = np.tri(6, 5, -1)
+    np.testing.assert_allclose(covariance(change, times), sums @ stationary(5, 0.3, persistence) @ sums.T, atol=1e-6)
+
+
+def test_a_process_is_matern_at_its_knots_and_nearly_so_between():
+    sim = decay(ss.gaussian_process(0.1, 0.3, 16, name="w"))
+    knots, times = np.arange(0, 25, 4), np.arange(25)
+    np.testing.assert_allclose(covariance(sim, knots), matern(knots, 0.3, 16), atol=1e-7)
+    np.testing.assert_allclose(covariance(sim, times), matern(times, 0.3, 16), atol=0.01 * 0.3**2)
+
+
+@settings(max_examples=20, deadline=None)
+@given(st.floats(-1, 2.5))
+def test_the_basis_is_the_cholesky_factor_for_any_length(power):
+    basis = trend_paths.matern(None, np.eye(8), np.array(np.sqrt(3) / 10**power))
+    np.testing.assert_allclose(basis, np.linalg.cholesky(matern(np.arange(8), 1, 10**power)), rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("length", "count"),
+    [(28, 7), (ss.weeks(4), 7), (ss.par(ss.weeks(4), bounds=[1, 9]), 11), (ss.par(28, bounds=[0, 99]), 7), (2, 51)],
+)
+def test_the_knots_of_a_process_follow_its_length(length, count):
+    assert len(steps_of(decay(ss.gaussian_process(0.1, 0.3, length, name="w")))) == count
+
+
+@pytest.mark.parametrize(
+    ("options", "knots"),
+    [
+        (dict(knots=ss.weeks(1)), np.arange(-21, 50, 7)),
+        (dict(knots=[3, 8, 10, 15]), [-9, -6, -3, 0, 3, 8, 10, 15, 20, 25, 30, 35, 40]),
+        (dict(knots=["2024-01-01", "2024-01-06", ss.weeks(1)], every=9), [-15, -10, -5, 0, 5, 7, 16, 25, 34, 43, 52]),
+        (dict(knots=ss.weeks([1, 4, 5, 7, 8])), [-21, -14, -7, 0, 7, 28, 35, 49, 56]),
+    ],
+)
+def test_a_spline_is_scipys(options, knots):
+    sim, times = decay(ss.spline(0.1, std=0.3, name="w", **options), start="2024-01-01"), np.linspace(0, 24, 33)
+    expected = BSpline(knots, np.cumsum([0, *0.3 * steps_of(sim)]), 3)(times)
+    np.testing.assert_allclose(logs(sim, steps_of(sim), times), expected - expected[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_later_stop_leaves_the_past_and_a_burn_in_holds_the_first_value(kind):
+    short, long = decay(KINDS[kind](), stop=13), decay(KINDS[kind](), stop=40, burn_in=6)
+    steps, times = steps_of(long), np.linspace(-6, 13, 20)
+    past = logs(short, steps[: len(steps_of(short))], np.maximum(times, 0))
+    np.testing.assert_allclose(logs(long, steps, times), past, atol=1e-12)
+    assert np.ptp(past) > 0.01
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda x, **more: ss.autoregressive(0.1, 0.3, x, "change", 4, "w", **more),
+     lambda x, **more: ss.gaussian_process(0.1, 0.3, ss.weeks(1) * x, 2, "w", **more)],
+)  # fmt: skip
+def test_each_group_has_its_own_steps_and_its_own_persistence_or_length(make):
+    sim, times = decay(make(ss.by(age=[0.2, 0.9]), by="place"), stratify=GROUPS), np.arange(0, 24, 2.5)
+    steps = steps_of(sim)
+    for age, alone in enumerate(decay(make(x)) for x in (0.2, 0.9)):
+        expected = np.transpose([logs(alone, own, times) for own in steps.T])
+        np.testing.assert_allclose(logs(sim, steps, times)[..., age], expected, atol=1e-6)
+    assert steps_of(decay(make(ss.by(place=[0.2, 0.5, 0.9])), stratify=GROUPS)).shape == steps.shape
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_program_does_not_grow_with_the_places(kind):
+    def size(count):
+        program = decay(KINDS[kind](by="place"), stratify=dict(place={f"p{i}": 1e4 for i in range(count)})).lowered
+        return len(list(walk(program.program.nodes("exp"))))
+
+    assert size(52) == size(2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_follows_the_trend_and_so_does_its_gradient(kind, tmp_path):
+    sim = decay(KINDS[kind](), stop=14)
+    steps = steps_of(sim)
+    ss.save(tmp_path / "sim.ss", sim.new(pars=dict(w_steps=steps)))
+    results = ss.load(tmp_path / "sim.ss").run().results
+
+    def left(steps):
+        return np.exp(-quad(lambda t: 0.1 * np.exp(logs(sim, steps, [t])[0]), 0, 14, points=np.arange(14))[0])
+
+    np.testing.assert_allclose(results["w"].values, 0.1 * np.exp(logs(sim, steps, np.arange(15))), rtol=1e-5)
+    np.testing.assert_allclose(results.I.values[-1] / results.I.values[0], left(steps), rtol=1e-4)
+    along = steps_of(sim, 1)
+    slope = jax.grad(lambda x: sim.model({"w_steps": x}).I.values[-1])(steps) @ along / results.I.values[0]
+    np.testing.assert_allclose(slope, (left(steps + 1e-3 * along) - left(steps - 1e-3 * along)) / 2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ss.autoregressive(0.1, 0.3, 1.0), "persistence .* above -1 and below 1"),
+        (lambda: ss.autoregressive(0.1, 0.3, ss.weeks(1)), "has no unit"),
+        (lambda: ss.autoregressive(0.1, 0.3, 0.5, of="slope"), "'level' or 'change'"),
+        (lambda: ss.autoregressive(0.1, 0.3, ss.timeseries({0: 0.1, 24: 0.5})), "not in time"),
+        (lambda: ss.spline(0.1), "needs knots"),
+        (lambda: ss.spline(0.1, 5), "could be a count"),
+        (lambda: ss.spline(0.1, ss.weeks(1), every=7), "leave out every="),
+        (lambda: ss.spline(0.1, [5, 3]), "rising"),
+        (lambda: ss.spline(0.1, [0]), "at least one after"),
+        (lambda: ss.spline(0.1, [-2, 3]), "before the sim's start"),
+        (lambda: ss.spline(0.1, [2, ss.par(3)]), "fixed"),
+        (lambda: ss.gaussian_process(0.1, 0.3, 0), "positive length"),
+        (lambda: ss.gaussian_process(0.1, 0.3, -1, every=2), "positive length"),
+        (lambda: ss.gaussian_process(0.1, 0.3, ss.par(2) * 7), "Give every="),
+    ],
+)
+def test_bad_input_is_refused(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        decay(make()).run()
