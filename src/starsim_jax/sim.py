@@ -45,6 +45,7 @@ from .lowering.survey.code_snapshot import with_snapshot
 from .model.conditions import Condition
 from .model.dimensions import read_splits
 from .model.populations import already_read
+from .model.reporting_delays import reporting_delays
 from .model.stratifying import refuse_options
 from .multisim import MultiSim
 from .options import options
@@ -351,7 +352,11 @@ class Sim(ToCsv, Displayed):
     @property
     def data(self) -> Dataset | None:
         """The sim's data, or None. Printed, they say what was read; they have `plot()`, `to_df()` and `tables`."""
-        return None if self.pars.data is None else Dataset(self.pars.data, lambda: self.lowered.program)
+        if self.pars.data is None:
+            return None
+        return Dataset(
+            self.pars.data, lambda: self.lowered.program, lambda: reporting_delays(self.lowered.scenario.diseases)
+        )
 
     def comparisons(self) -> list[Aligned]:
         """The data against the results. A likelihood given later may yet claim a column, so extras wait until then."""

@@ -26,6 +26,7 @@ from ..program.nodes import walk
 from ..program.program import Readout
 from ..results.observed import Aligned
 from .censoring import coarsened, log_chance_between, log_chance_measured
+from .late_reports.completeness import IncompleteCounts, ReportingDelay
 from .parameter_space import Space
 from .prior_arguments import laid_out, value_of
 
@@ -78,6 +79,16 @@ class DataComparison:
     likelihood: Likelihood | None
     weight: float
     space: Space
+    reported_after: ReportingDelay | None = None
+
+    @functools.cached_property
+    def incomplete(self) -> IncompleteCounts | None:
+        """How much of each observation has been reported, if the outcome has `reported_after=`."""
+        return self.reported_after and IncompleteCounts(self.reported_after, self.aligned)
+
+    def reported(self, expected: np.ndarray, values: Mapping[str, Value]) -> np.ndarray:
+        """The part of `expected` that the data would hold so far. It and `values` have a leading axis of runs."""
+        return expected if self.incomplete is None else expected * self.incomplete.by_run(expected, values)[1]
 
     def check_data(self) -> None:
         observed, most = self.aligned.observed.values, self.aligned.observed.most
@@ -266,11 +277,15 @@ class DataComparison:
     def draw(self, expected: np.ndarray, values: Mapping[str, Value], rng: np.random.Generator) -> np.ndarray:
         """Observations as they might have been. `expected` and each of `values` have a leading axis of runs."""
         if isinstance(self.likelihood, Distribution):
-            arguments = jax.device_get(self._arguments_by_run(dict(values), expected))
+            arguments = self.arguments_by_run(expected, values)
             return self.likelihood.family(**self._with_model(expected, arguments)).sample(rng, expected.shape)
         if isinstance(self.likelihood, likelihood):
             return np.asarray(self._own_draws(random_keys(rng, len(expected)), expected, dict(values)))
         return expected
+
+    def arguments_by_run(self, expected: np.ndarray, values: Mapping[str, Value]) -> dict[str, np.ndarray]:
+        """The likelihood's arguments, each shaped as `expected` is."""
+        return jax.device_get(self._arguments_by_run(dict(values), expected))
 
     @functools.cached_property
     def _arguments_by_run(self) -> Callable[..., dict[str, Value]]:

@@ -121,7 +121,8 @@ class LogDensity(Posterior):
         expected = self.expected(values, [each.comparison for each in self.padding], observations.last_step)
         every = self.space.declared | dict(values)
         total = sum(
-            observations.weights[i] * each.log_likelihood(observations.cells[i], expected[i], every)
+            observations.weights[i]
+            * each.log_likelihood(observations.cells[i], expected[i], every, observations.reports[i])
             for i, each in enumerate(self.padding)
         )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)

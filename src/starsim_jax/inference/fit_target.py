@@ -24,6 +24,7 @@ from ..results.results import Results
 from ..solvers.model import Model
 from .comparison import DataComparison, Likelihood, as_likelihood, columns_in
 from .density import LogDensity
+from .late_reports.declared_delays import check_delays, delay_for, parameters_of_delays
 from .parameter_space import Space
 from .posterior import Posterior
 from .prior_arguments import parameters_in
@@ -156,6 +157,8 @@ def posterior_of(
             _require_whole(model, each.readout)
         if checks_data:
             each.check_data()
+    if checks_data:
+        notes += check_delays(sim.lowered, comparisons)
     for note in notes if sim.verbose and not quietly else ():
         print(f"  note: {note}")
     is_plain = not (model.solver.is_random or sim.lowered.python_parts)
@@ -273,6 +276,7 @@ def _compared(
         for role, argument in (each.arguments if each else {}).items()
         for par in parameters_in(argument)
     }
+    others |= parameters_of_delays(lowered, used)
     passed = [
         par
         for result, each in used.items()
@@ -285,7 +289,14 @@ def _compared(
         {each.full_name: each for each in lowered.program.readouts},
     )
     comparisons = [
-        DataComparison(aligned[result], readouts[result], each, weights.get(result, 1.0), space)
+        DataComparison(
+            aligned[result],
+            readouts[result],
+            each,
+            weights.get(result, 1.0),
+            space,
+            delay_for(aligned[result], lowered, data, space),
+        )
         for result, each in used.items()
         if weights.get(result, 1.0)
     ]

@@ -20,6 +20,7 @@ from ..model.expressions import Apply
 from ..model.timeline import Timeline
 from ..model.varying import By
 from .comparison import DataComparison
+from .late_reports.completeness import ReportArrays
 from .prior_arguments import value_of
 
 
@@ -71,8 +72,18 @@ class Padded:
         cells[self.places] = observed
         return cells
 
-    def log_likelihood(self, cells: Value, expected: Value, values: Mapping[str, Value]) -> Value:
-        """The sum over the cells that are not empty, given the model's `expected` value for every cell."""
+    def log_likelihood(
+        self, cells: Value, expected: Value, values: Mapping[str, Value], reports: ReportArrays | None
+    ) -> Value:
+        """That of the cells and of any delays in reporting them, given the model's `expected` value for every cell."""
+        if (incomplete := self.comparison.incomplete) is None:
+            return self._of_cells(cells, expected, values)
+        curve = incomplete.delay.curve(values)
+        known = expected * incomplete.shares(curve, expected, reports)
+        return self._of_cells(cells, known, values) + incomplete.log_likelihood(curve, reports)
+
+    def _of_cells(self, cells: Value, expected: Value, values: Mapping[str, Value]) -> Value:
+        """The sum over the cells that are not empty."""
         arguments = self.comparison.arguments(values)
         if self.places is None:
             return self.comparison.pointwise(cells, expected, arguments).sum()
@@ -101,11 +112,14 @@ class Observations:
     places: tuple[bytes | None, ...] = field(metadata={"static": True})
     last_step: Int[Value, ""] | None = None
     is_own: Bool[Value, " size"] | None = None
+    reports: tuple[ReportArrays | None, ...] = ()
 
     @classmethod
     def of(cls, observed: Sequence[Value], weights: Value, padding: Sequence[Padded]) -> Observations:
         cells = tuple(each.cells(x) for each, x in zip(padding, observed, strict=True))
-        return cls(cells, weights, tuple(None if each.places is None else each.places.tobytes() for each in padding))
+        places = tuple(None if each.places is None else each.places.tobytes() for each in padding)
+        reports = tuple(each.comparison.incomplete and each.comparison.incomplete.arrays for each in padding)
+        return cls(cells, weights, places, reports=reports)
 
     @property
     def observed(self) -> tuple[Value, ...]:

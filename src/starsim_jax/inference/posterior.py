@@ -12,6 +12,7 @@ import numpy as np
 from ..backend.arrays import Value
 from ..backend.devices import default_device
 from ..ensembles.executables import SharedJit
+from ..errors import CapabilityError
 from ..program.names import FitOnlyName, resolve, short_names
 from ..results.results import Results
 from ..solvers.model import Model
@@ -130,18 +131,41 @@ class Posterior:
     ) -> list[Value]:
         """Each observation's log-likelihood, given the model's `expected` value for it."""
         every = self.space.declared | dict(values)
-        columns = zip(self.comparisons, observations.observed, expected, strict=True)
+        known = (
+            x if each.incomplete is None else x * each.incomplete.shares(each.incomplete.delay.curve(every), x)
+            for each, x in zip(self.comparisons, expected, strict=True)
+        )
+        columns = zip(self.comparisons, observations.observed, known, strict=True)
         return [each.pointwise(observed, means, each.arguments(every)) for each, observed, means in columns]
 
     def log_likelihood(
         self, values: Mapping[str, Value], observations: Observations, expected: Sequence[Value]
     ) -> Value:
-        """Their weighted sum, or minus infinity if that is NaN."""
-        total = sum(
+        """Their weighted sum, with that of any delays in reporting; or minus infinity if that is NaN."""
+        total = self.log_likelihood_of_delays(values, observations) + sum(
             observations.weights[i] * part.sum()
             for i, part in enumerate(self.pointwise(values, observations, expected))
         )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)
+
+    @property
+    def fitted_delays(self) -> list[str]:
+        """The series whose delays in reporting are part of the likelihood."""
+        return [x.readout.name for x in self.comparisons if x.reported_after and x.reported_after.has_evidence]
+
+    def refuse_fitted_delays(self, what: str) -> None:
+        for name in self.fitted_delays:
+            raise CapabilityError(
+                f"{what} simulates counts, and not their delays, so it cannot fit reported_after= of {name}. Give that "
+                "delay's parameters values, without priors or bounds."
+            )
+
+    def log_likelihood_of_delays(self, values: Mapping[str, Value], observations: Observations) -> Value:
+        return sum(
+            observations.weights[i] * each.incomplete.log_likelihood(each.incomplete.delay.curve(values))
+            for i, each in enumerate(self.comparisons)
+            if each.incomplete and each.incomplete.delay.has_evidence
+        )
 
     def expected_in(self, results: Results) -> list[Value]:
         """The model's value for each observation."""

@@ -22,6 +22,7 @@ _FAR, _LEAST_CASES = 180, 20
 _LONGEST = 100 * 365
 # A day's count is taken as whole once this share of its cases is reported.
 _COMPLETE = 0.95
+_LEFT_OUT = "a fit leaves them out, unless the outcome has reported_after= or stop= is given"
 # Floats held for each count, from counting to lining up with a sim.
 _FOR_A_COUNT = 100
 # The titles of dates that only some cases come to have, and of those that they all have.
@@ -40,7 +41,7 @@ class CaseDays:
         self.days, is_dated = days_in(cases.table, cases.date)
         if is_dated is None:
             raise ValueError(f"{cases.table.name}, column {cases.table.header[cases.date]!r}, has no dates.")
-        self.is_dated, self.notes = is_dated, list[str]()
+        self.is_dated, self.notes, self.notes_on_incomplete = is_dated, list[str](), list[str]()
         first, last, known_on = self._day(start, "start"), self._day(stop, "stop"), self._day(as_of, "as_of")
         is_known = self._known(known_on) & (self.days >= (-np.inf if first is None else first))
         is_stop_chosen = last is not None and (known_on is None or last <= known_on)
@@ -165,8 +166,8 @@ class CaseDays:
         wait = _days_until_complete(self.delays[rows], self.known_on - self.days[rows])
         if self.lasts[-1] <= (complete := self.known_on - wait):
             return math.inf
-        outcome = "stop= keeps them in" if is_stop_chosen else "a fit leaves them out, unless stop= is given"
-        self.notes.append(
+        outcome = "stop= keeps them in" if is_stop_chosen else _LEFT_OUT
+        self.notes_on_incomplete.append(
             f"the counts of {self._cases.table.name} after {self.shown(complete)} are incomplete, as it takes {wait} "
             f"day{'s' * (wait > 1)} for {_COMPLETE:.0%} of the cases to be reported; {outcome}"
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -123,15 +123,19 @@ class Dataset(Displayed):
 
     given: tuple[SimData, ...]
     _program: Callable[[], Program]
+    # The results that have `reported_after=`.
+    _corrected: Callable[[], Container[str]] = tuple
 
     @property
     def tables(self) -> tuple[SimData, ...]:
         """Each table, with a line list counted in the sim's own groups."""
-        return tuple(x.in_groups_of(self._program()) if isinstance(x, linelist) else x for x in self.given)
+        return tuple(
+            x.in_groups_of(self._program(), self._corrected()) if isinstance(x, linelist) else x for x in self.given
+        )
 
     @property
     def fitted_tables(self) -> tuple[SimData, ...]:
-        """The same, without the counts of a line list that are still being reported."""
+        """The same, without the counts of a line list that are still being reported, unless a fit allows for that."""
         return tuple(x.without_incomplete() if isinstance(x, linelist) else x for x in self.tables)
 
     def _aligned(self) -> list[Aligned]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # By each sim's dimensions. Kept apart from the list, so that using it leaves its fingerprint as it was.
-_COUNTED: WeakKeyDictionary[linelist, dict[tuple[Dimension, ...], linelist]] = WeakKeyDictionary()
+_COUNTED: WeakKeyDictionary[linelist, dict[tuple[tuple[Dimension, ...], bool], linelist]] = WeakKeyDictionary()
 
 
 class linelist(SimData):
@@ -48,7 +48,7 @@ class linelist(SimData):
         ages: The lower bounds of the groups of age. By default, the sim's own.
         start: The first day to count. By default, that of the first case.
         stop: The last day to count. By default `as_of`, or else that of the last case; and then, with `reported`, the
-            periods that are still incomplete are left out of a fit.
+            periods that are still incomplete are left out of a fit, unless the outcome has `reported_after=`.
         **read_options: Those of `ss.table`.
 
     Attributes:
@@ -64,6 +64,8 @@ class linelist(SimData):
 
     # The last day that is lined up with a sim.
     _last = math.inf
+    # Whether a fit allows for the reports that are still to come.
+    _is_corrected = False
 
     @remembered
     def __init__(
@@ -93,6 +95,7 @@ class linelist(SimData):
         aliases = {title: title for title in sums.header}
         super().__init__(sums, aliases, period=None if when.is_dated else SINCE_PREVIOUS, cumulative=False)
         self.as_of = None if when.known_on is None else as_time(when.written(np.array(when.known_on))[()], "as_of")
+        self.current_on = self.as_of
         self._count_missing(self._levels(when.is_counted), [])
 
     def window(self, timeline: Timeline) -> tuple[float, float]:
@@ -101,6 +104,8 @@ class linelist(SimData):
     def without_incomplete(self) -> linelist:
         """The same counts, without the periods that are still being reported."""
         when = self._when
+        if self._is_corrected:
+            return self
         if when.lasts[0] > when.last_compared:
             raise ValueError(
                 f"All the counts of {self._cases.table.name} are incomplete, as those after "
@@ -122,7 +127,7 @@ class linelist(SimData):
     def _count_missing(self, levels: list[CaseLevels], counted_by: list[CaseLevels]) -> None:
         """Note the cases with no date or no group, which are taken to be missing at random."""
         when = self._when
-        notes = list(when.notes)
+        notes = when.notes + ([] if self._is_corrected else when.notes_on_incomplete)
         for groups, each in zip(self._cases.groups, levels, strict=True):
             is_blank = when.is_counted.copy()
             is_blank[is_blank] = each.codes < 0
@@ -136,15 +141,41 @@ class linelist(SimData):
             )
         self.notes = notes
 
-    def _counts(self, levels: list[CaseLevels]) -> np.ndarray:
-        """With an axis for the periods, and one for each column of groups."""
+    def _cells(self, levels: list[CaseLevels]) -> tuple[tuple[int, ...], np.ndarray, np.ndarray]:
+        """The shape of the counts, which of the counted cases have every group, and the flat index of each of those."""
         when = self._when
         shape = (len(when.firsts), *(len(each.labels) for each in levels))
         when.require_room(math.prod(shape), "periods and groups")
         periods = np.searchsorted(when.lasts, when.days[when.is_counted])
         codes = np.array([periods, *(each.codes for each in levels)])
-        cells = np.ravel_multi_index(tuple(codes[:, (codes >= 0).all(0)]), shape) if all(shape) else periods[:0]
+        is_placed = (codes >= 0).all(0)
+        return shape, is_placed, np.ravel_multi_index(tuple(codes[:, is_placed]), shape) if all(shape) else periods[:0]
+
+    def _counts(self, levels: list[CaseLevels]) -> np.ndarray:
+        """With an axis for the periods, and one for each column of groups."""
+        shape, _, cells = self._cells(levels)
         return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+
+    def delays_by_row(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """For each case with a delay, in a sim's groups: its row of the counts, its delay, and the longest possible."""
+        when = self._when
+        if when.delays is None or when.known_on is None:
+            return None
+        shape, is_placed, cells = self._cells(self._levels(when.is_counted))
+        days, delays = (each[when.is_counted][is_placed] for each in (when.days, when.delays))
+        rows, has_delay = cells + len(self.table) - math.prod(shape), delays >= 0
+        return rows[has_delay], delays[has_delay], when.known_on - days[has_delay]
+
+    def refuse_early_reports(self) -> None:
+        when, (table, date, reported) = self._when, (self._cases.table, self._cases.date, self._cases.reported)
+        if when.delays is None or reported is None:
+            return
+        for row in np.flatnonzero(when.is_counted & (when.delays < 0))[:1]:
+            day, report = when.shown(when.days[row]), when.shown(when.days[row] + when.delays[row])
+            raise ValueError(
+                f"{table.where(row, reported)} is a report before its event: {report} is before its "
+                f"{table.header[date]!r}, {day}. Correct it, or leave it empty."
+            )
 
     def _table(self, levels: list[CaseLevels], counts: np.ndarray) -> Table:
         when = self._when
@@ -167,11 +198,11 @@ class linelist(SimData):
             layers=np.zeros(counts.size, int),
         )
 
-    def in_groups_of(self, program: Program) -> linelist:
-        """The same cases, counted in a sim's own groups."""
+    def in_groups_of(self, program: Program, corrected: Container[str] = ()) -> linelist:
+        """The same cases, counted in a sim's own groups. The `corrected` results are those with `reported_after=`."""
         when = self._when
         readouts, cases = {readout.full_name: readout for readout in program.readouts}, self._cases
-        if readouts[resolve(self._result, readouts, "result= of ss.linelist:")].kind != "flow":
+        if readouts[result := resolve(self._result, readouts, "result= of ss.linelist:")].kind != "flow":
             raise ValueError(
                 f"{cases.table.name} counts new cases, but {self._result} is not a flow. Give result= a transition, an "
                 "outcome or another count over time."
@@ -180,16 +211,16 @@ class linelist(SimData):
         dimensions = tuple(dimension_for(cases.table, groups, program.dimensions) for groups in cases.groups)
         for dimension in (each for each in dimensions if dimensions.count(each) > 1):
             raise ValueError(f"Two columns in by= of {cases.table.name} are the sim's {dimension.name}. Keep one.")
-        if dimensions not in (known := _COUNTED.setdefault(self, {})):
+        if (key := (dimensions, result in corrected)) not in (known := _COUNTED.setdefault(self, {})):
             counted = copy.copy(self)
-            counted._dimensions = dimensions
+            counted._dimensions, counted._is_corrected = key
             levels = counted._levels(when.is_counted)
             grouped = self._table(levels, self._counts(levels))
             counted._titles = {title: title for title in grouped.header}
             counted._count_missing(levels, levels)
             counted._take(grouped)
-            known[dimensions] = counted
-        return known[dimensions]
+            known[key] = counted
+        return known[key]
 
     def _columns(self) -> dict[str, np.ndarray]:
         when = self._when

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ from .tables.bands import band_of, standard_title
 from .tables.dates import DAY
 from .time_columns import KINDS, holds_dates, is_other_date, kind_of, time_columns
 from .times import read_times
-from .vintages import as_time, is_vintage_title, rows_as_of, shown
+from .vintages import as_time, is_vintage_title, rows_as_of, shown, vintages_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,6 +90,10 @@ class SimData(Displayed):
 
     # The part of its result that the table's counts hold.
     share_counted = 1.0
+    # The vintage that was the latest on `as_of`, or else that day itself.
+    current_on: Any = None
+    # For a table of vintages: its attributes before one was picked, and `ages=`.
+    _unpicked: tuple[dict[str, Any], Sequence[float] | None] | None = None
     detection_limit: Any = None
 
     @remembered
@@ -135,6 +140,11 @@ class SimData(Displayed):
                 "repeated= and ages= make. Combine the rows yourself, or keep one with repeated='first'."
             )
         self._take(self._in_long_form(self._with_aliases(table, aliases or {}), result, by))
+        if "as_of" in self.aliases:
+            self._unpicked = {"table": self.table, "_titles": dict(self._titles)}, ages
+        self._take_current(ages)
+
+    def _take_current(self, ages: Sequence[float] | None) -> None:
         self._pick_vintage()
         if self.table.repeated == "sum":
             self._note_summed()
@@ -237,10 +247,11 @@ class SimData(Displayed):
 
     def _pick_vintage(self) -> None:
         table, column = self.table, self.aliases.get("as_of")
+        self.current_on = self.as_of
         if column is not None:
             rows, latest = rows_as_of(table, column, self._keys(without=column), self.times.values, self.as_of)
             self._titles.pop("as_of", None)
-            self.as_of = latest if self.as_of is None else self.as_of
+            self.as_of, self.current_on = latest if self.as_of is None else self.as_of, latest
             self._take(table.with_rows(rows).with_columns(i for i in range(len(table.header)) if i != column))
         elif self.as_of is not None:
             if is_date(self.as_of) != (self.times.kind == "date"):
@@ -251,6 +262,29 @@ class SimData(Displayed):
                     f"{table.where(row, self.time_columns[0])} is after as_of={shown(self.as_of)!r}, so the table was "
                     "not current then, and it has no column as_of to say what was. To end it there, give stop=."
                 )
+
+    @property
+    def has_vintages(self) -> bool:
+        return self._unpicked is not None and self.current_on is not None
+
+    def earlier_vintages(self, most: int) -> Iterator[SimData]:
+        """The table as it was on each of the last days before its current vintage, from the same first time on."""
+        if self._unpicked is None or self.current_on is None:
+            return
+        every, (unpicked, ages) = copy.copy(self), self._unpicked
+        vars(every).update(unpicked)
+        every._take(every.table)
+        days, today = vintages_in(every.table, every.aliases["as_of"], self.current_on), self.current_on
+        if is_date(today):
+            days, today = days.astype("datetime64[D]"), today.astype("datetime64[D]")
+        is_kept = (days < today) & (every.times.values >= self.times.values.min())
+        if is_kept.any():
+            every._take(every.table.with_rows(is_kept))
+        for day in np.unique(days[is_kept])[-most:]:
+            earlier = copy.copy(every)
+            earlier._titles, earlier.as_of = dict(every._titles), as_time(day, "as_of")
+            earlier._take_current(ages)
+            yield earlier
 
     def _widen(self, ages: Sequence[float]) -> None:
         if (age := self.dimension_columns(["age"]).get("age")) is None:

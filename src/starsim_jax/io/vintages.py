@@ -40,6 +40,12 @@ def _is_published_whole(vintages: np.ndarray, keys: np.ndarray, times: np.ndarra
     return bool(np.median(shares) >= _RESTATED and (shares[rank - 1] >= _RESTATED or is_new_season))
 
 
+def vintages_in(table: Table, column: int, as_of: Any) -> np.ndarray:
+    """Each row's vintage. Numbers of eight digits are dates, if `as_of` is one."""
+    is_numbered = table.is_numbers(column) and not (is_date(as_of) and {*map(len, table.levels(column))} == {8})
+    return table.numbers(column) if is_numbered else table.dates(column)
+
+
 def rows_as_of(table: Table, column: int, keys: np.ndarray, times: np.ndarray, as_of: Any) -> tuple[np.ndarray, Any]:
     """Which rows were current on a day, or at the last; and the vintage that was then the latest.
 
@@ -56,9 +62,8 @@ def rows_as_of(table: Table, column: int, keys: np.ndarray, times: np.ndarray, a
         # With one row for each figure, there is nothing to choose.
         return np.ones(len(table), bool), None
     table.require_filled(column, "Every row needs its vintage.")
-    is_numbered = table.is_numbers(column) and not (is_date(as_of) and {*map(len, table.levels(column))} == {8})
-    vintages = table.numbers(column) if is_numbered else table.dates(column)
-    is_known = np.ones(len(table), bool)
+    vintages = vintages_in(table, column, as_of)
+    is_known, is_numbered = np.ones(len(table), bool), vintages.dtype.kind != "M"
     if as_of is not None:
         if is_date(as_of) == is_numbered:
             kind = "number" if is_numbered else "date"

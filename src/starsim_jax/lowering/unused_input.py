@@ -11,6 +11,7 @@ from ..model.distributions import Distribution
 from ..model.expressions import ByNetwork, Expr
 from ..model.modifiers import modify
 from ..model.parameters import Par
+from ..model.reporting_delays import reporting_delays
 from ..model.transitions import States
 from ..model.varying import By
 from ..program.leaves import parameter_node
@@ -119,10 +120,11 @@ def _cancelled(slot: Slot, disease: str, is_fitted: bool) -> str:
 
 
 def _read_by_fits(context: Context) -> list[Expr]:
-    """The arguments of the priors, and of the likelihoods that outcomes declare."""
+    """The arguments of the priors and of the likelihoods that outcomes declare, and the delays in reporting."""
     found = [x.likelihood for disease in context.scenario.diseases for x in disease.outcomes.values()]
     found += [par.prior for par in (*context.names, *context.parameters.values())]
-    arguments: list[Expr] = []
+    arguments = list(reporting_delays(context.scenario.diseases).values())
+    found += [part.prior for each in arguments for part in each.walk() if isinstance(part, Par)]
     while found:
         own = [x for x in getattr(found.pop(), "arguments", {}).values() if isinstance(x, Expr)]
         found += [part.prior for each in own for part in each.walk() if isinstance(part, Par)]

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import checked_options
 from ..io.remembered_calls import remembered
 from .expressions import Expr, NonLinearError, as_expr, linear_terms, optional_expr
+from .reporting_delays import checked_reporting_delay
 from .transitions import Event
 from .units import time_power
 
@@ -26,6 +27,9 @@ class outcome(Expr):
             of an exponential.
         likelihood: The distribution of its data about it, for `sim.fit()`.
         name: Its name in the results, unless its keyword in `ss.Disease` gives one.
+        reported_after: The time from the date under which an event is counted until it appears in the data, as a fixed
+            time or a distribution. A fit then allows for the recent counts being incomplete, and has `nowcast()`.
+            The results stay complete.
 
     Examples:
         >>> S, I, R = ss.states("S I R")
@@ -45,7 +49,9 @@ class outcome(Expr):
         dur: Any = None,
         likelihood: Any = None,
         name: str | None = None,
+        reported_after: Any = None,
     ) -> None:
+        self.reported_after = checked_reporting_delay(reported_after, dur)
         self.flows, self.likelihood, self.name = as_expr(flows), likelihood, name
         self.delay, self.scale, self.dur = map(optional_expr, (delay, scale, dur))
         try:

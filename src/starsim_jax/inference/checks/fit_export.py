@@ -94,6 +94,8 @@ def _by_observation(method: Method, outcome: MethodResult, names: list[str], val
         # A user's likelihood that gives one total has no pointwise terms.
         "log_likelihood": {name: x for name, _, means, x in columns if x.shape == means.shape},
         "posterior_predictive": {
-            name: each.draw(means, values, rng) for name, each, means, _ in columns if each.can_draw
+            name: each.draw(each.reported(means, values), values, rng)
+            for name, each, means, _ in columns
+            if each.can_draw
         },
     }

@@ -35,6 +35,10 @@ def predictive_draws(
     expected = np.asarray(comparison.aligned.observed.expected(results))
     if expected.ndim == 1:
         expected, values = expected[None], {name: np.asarray(each)[None] for name, each in values.items()}
+    if comparison.reported_after:
+        # The data's own cells are drawn as they stand, and later ones as they will end up.
+        is_real = np.arange(expected.shape[1]) < len(comparison.reported_after.history.aligned.rows)
+        expected = np.where(is_real, comparison.reported(expected, values), expected)
     runs = np.repeat(np.flatnonzero(np.isfinite(expected).all(1)), max(_REPLICATES // len(expected), 1))
     return (
         comparison.draw(expected[runs], {name: each[runs] for name, each in values.items()}, rng) if len(runs) else None

@@ -43,7 +43,8 @@ def _simulated(
     with workers("", None, False) as pool:
         runs = expected_runner(sim, posterior)(values, keys, pool)
     runs.model.raise_unless_ok(runs.status)
-    return [each.draw(x, values, rng) for each, x in zip(posterior.comparisons, runs.results, strict=True)]
+    pairs = zip(posterior.comparisons, runs.results, strict=True)
+    return [each.draw(each.reported(x, values), values, rng) for each, x in pairs]
 
 
 def synthetic_data(
@@ -131,6 +132,7 @@ def calibration_ranks(
         )
     replicates, ranks = whole_number(replicates, "replicates="), whole_number(ranks, "ranks=", least=2)
     sim, posterior, _ = posterior_of(sim, None, likelihood, None)
+    posterior.refuse_fitted_delays("calibration_ranks")
     make = functools.partial(method_for(sim, posterior, method), **settings)
     require_unknowns(posterior)
     posterior = posterior.on(devices_for(sim, posterior, make, None)[0])

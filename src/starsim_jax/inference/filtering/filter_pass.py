@@ -24,7 +24,7 @@ from ...solvers.model import Model
 from ...solvers.run_state import RunState, initial_state, results_at_start, take_steps
 from ...solvers.status import OK
 from ..posterior import Observations, Posterior
-from .observing import expected_at, log_likelihoods, no_totals
+from .observing import expected_at, log_likelihoods, no_previous, no_totals, reported_at
 from .resampling import log_sum, resampled, systematic
 from .timetable import Reading, Timetable
 
@@ -33,17 +33,20 @@ SLOTS, RESAMPLING, PERTURBATION, PATHS = range(4)
 
 
 class ModelAtValues(NamedTuple):
-    """A model at some values, the leaves of its program, and the arguments of each likelihood."""
+    """A model at some values, the leaves of its program, and each likelihood's arguments and shares reported."""
 
     model: Model
     env: Environment
     arguments: list[dict[str, Value]]
+    shares: list[tuple[Value, Value] | None]
 
     @classmethod
     def of(cls, posterior: Posterior, model: Model, values: Mapping[str, Value]) -> "ModelAtValues":
         model = model.at_same_R0(posterior.of_model(values))
         every = posterior.space.declared | model.pars | dict(values)
-        return cls(model, model.env(), [each.arguments(every) for each in posterior.comparisons])
+        late = (each.incomplete for each in posterior.comparisons)
+        shares = [each and each.terms(each.delay.curve(every)) for each in late]
+        return cls(model, model.env(), [each.arguments(every) for each in posterior.comparisons], shares)
 
 
 class Particle(NamedTuple):
@@ -54,12 +57,14 @@ class Particle(NamedTuple):
         totals: Each flow's totals since its periods began.
         score: Zero, with the derivative of its path's log probability.
         x: Its own unconstrained parameters, under iterated filtering.
+        previous: For each series of incomplete counts that are not daily, each group's last expected count.
     """
 
     state: RunState
     totals: tuple[Any, ...]
     score: Value
     x: Value
+    previous: tuple[Value, ...] = ()
 
 
 class Perturbation(NamedTuple):
@@ -168,6 +173,7 @@ class FilterPass:
         own = state.solver.own
         state = dataclasses.replace(state, solver=state.solver._replace(own=own._replace(log_chance=jnp.zeros(()))))
         particle = Particle(with_key(state, None), tuple(totals), tangent_of(own.log_chance), x)
+        particle = particle._replace(previous=tuple(map(no_previous, self.posterior.comparisons)))
         return self._read(setting, particle, results, readings)
 
     def _propagated(
@@ -184,15 +190,17 @@ class FilterPass:
         self, setting: ModelAtValues, particle: Particle, results: Results, readings: tuple[Reading, ...]
     ) -> tuple[Particle, Value]:
         """The particle with these results in its totals, and the log-likelihood of each observation at the stop."""
-        totals, logs, observations = [], [], self.observations
+        totals, logs, observations, previous = [], [], self.observations, list(particle.previous)
         for index, (each, reading) in enumerate(zip(self.posterior.comparisons, readings, strict=True)):
             total, expected = expected_at(each, results, reading, particle.totals[index])
             totals.append(total)
+            if shares := setting.shares[index]:
+                previous[index], expected = reported_at(each, reading, shares, previous[index], expected)
             own = log_likelihoods(
                 each, reading, observations.observed[index], expected, setting.arguments[index], self.forward
             )
             logs.append(observations.weights[index] * own)
-        return particle._replace(totals=tuple(totals)), jnp.concatenate(logs)
+        return particle._replace(totals=tuple(totals), previous=tuple(previous)), jnp.concatenate(logs)
 
     def _unobserved(self, particles: Particle, logs: Value, stop: Value) -> tuple[Particle, FilterStep]:
         """A stop with no data."""

@@ -51,6 +51,26 @@ def expected_at(comparison: DataComparison, results: Results, reading: Reading, 
     return totals, whole if observed.shares is None else whole * jnp.asarray(observed.shares)[reading.observations]
 
 
+def no_previous(comparison: DataComparison) -> Value:
+    """Each group's last expected count, before there is one; or None if growth within a period does not matter."""
+    is_needed = comparison.incomplete is not None and not comparison.incomplete.is_daily
+    return jnp.zeros(len(comparison.aligned.labels)) if is_needed else None
+
+
+def reported_at(
+    comparison: DataComparison, reading: Reading, shares: tuple[Value, Value], previous: Value, expected: Value
+) -> tuple[Value, Value]:
+    """Each group's last expected count after this stop, and the part of `expected` that has been reported."""
+    assert comparison.incomplete is not None
+    (evenly, tilt), at = shares, reading.observations
+    if tilt is None:
+        return previous, expected * evenly[at]
+    groups = jnp.asarray(comparison.aligned.observed.group)[at]
+    growth = comparison.incomplete.growth(expected, previous[groups], at)
+    previous = previous.at[jnp.where(reading.is_real, groups, len(previous))].set(expected, mode="drop")
+    return previous, expected * (evenly[at] + tilt[at] * growth)
+
+
 def one_at_a_time(
     comparison: DataComparison,
     indices: Value,

@@ -158,6 +158,10 @@ class Filter:
                 self.posterior, self.timetable, self.count, lambda _: setting, observations, key, discount, forward
             ).run()[1]
             filtered = self._gathered(found)
+            if self.posterior.fitted_delays:
+                delays = self.posterior.log_likelihood_of_delays(model.pars | values, observations)
+                total = filtered.log_likelihood + jnp.where(jnp.isnan(delays), -jnp.inf, delays)
+                filtered = dataclasses.replace(filtered, log_likelihood=total)
             if not paths:
                 return filtered
             is_sound = filtered.log_likelihood > -jnp.inf
@@ -199,6 +203,8 @@ class Filter:
         for rank, each in enumerate(self.posterior.comparisons):
             times = each.aligned.observed.times
             found += [(times[i], rank, int(i)) for i in np.flatnonzero(marks[short[each.readout.full_name]])]
+        if not found:
+            return f"reported_after= of {self.posterior.fitted_delays[0]} is no distribution at these values."
         time, rank, index = min(found)
         each = self.posterior.comparisons[rank]
         group = each.aligned.labels[each.aligned.observed.group[index]]

@@ -59,7 +59,7 @@ def later_data(sim: Fittable, data: Any) -> dict[str, Aligned]:
     # Lining up reads only the program's names and times, so the model need not be able to run so far.
     longer = replace(program, timeline=replace(timeline, steps=int(np.ceil((last - timeline.start) / timeline.dt))))
     assert sim.data is not None
-    dataset = replace(sim.data, given=tables, _program=lambda: longer)
+    dataset = replace(sim.data, given=tables, _program=lambda: longer, _corrected=tuple)
     # Counts that are still being reported are not yet what happened.
     return {each.observed.result: each for each in align(dataset.fitted_tables, longer, reserved=None)}
 

@@ -109,6 +109,7 @@ class ABC(Method):
             raise ValueError(f"tolerance= must be zero or more, not {tolerance}.")
         for each in posterior.comparisons:
             each.require_sampler("ABC simulates the data, so")
+        posterior.refuse_fitted_delays("method='abc'")
         self.runner = expected_runner(sim, posterior)
         self.batch = _SCRIPTED_BATCH if sim.lowered.python_parts else _BATCH
 
@@ -177,7 +178,9 @@ class ABC(Method):
         runs = self.runner(values, keys, workers)
         is_ok, distances = runs.status == OK, np.zeros(self.batch)
         for index, each in enumerate(posterior.comparisons):
-            simulated = each.draw(np.where(is_ok[:, None], runs.results[index], 0.5), values, rng)
+            simulated = each.draw(
+                each.reported(np.where(is_ok[:, None], runs.results[index], 0.5), values), values, rng
+            )
             distances += each.weight * each.errors(posterior.observations.observed[index], simulated).sum(1)
         close = Accepted(x, keys, distances).only(
             is_ok & np.isfinite(distances) & (distances <= self._next_tolerance(last))

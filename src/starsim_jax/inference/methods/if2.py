@@ -118,8 +118,10 @@ def _pass(
         return ModelAtValues.of(posterior, particle_filter.model, posterior.space.transform(x)[0])
 
     def share_of_prior(x: Value) -> Value:
-        _, log_prior, log_jacobian = posterior.space.transform(x)
+        values, log_prior, log_jacobian = posterior.space.transform(x)
         total = (log_prior if priors else 0.0) + (log_jacobian if jacobian else 0.0)
+        # Like a prior, the likelihood of the delays belongs to no one time.
+        total += posterior.log_likelihood_of_delays(values, observations)
         return jnp.where(jnp.isnan(total), -jnp.inf, total) / is_observed.sum()
 
     perturbation = Perturbation(x, steps, share_of_prior)

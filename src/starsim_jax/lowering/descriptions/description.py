@@ -14,6 +14,7 @@ from ...model.expressions import Apply, Expr, Number
 from ...model.modifiers import modify
 from ...model.parameters import Innovations, Par
 from ...model.products import as_moves
+from ...model.reporting_delays import reporting_delays
 from ...model.schedules import EVERY_STEP, On, Schedule, Trigger, When
 from ...model.transitions import Transition
 from ...model.units import Quantity
@@ -186,7 +187,9 @@ def _disease(lowered: Lowered, index: int) -> Iterator[str]:
         yield f"{name}: {ends}, {_timing(lowered, index, name, event)}{extras}"
     for readout in program.readouts:
         if readout.module == disease.name and readout.name in (*disease.outcomes, *disease.values):
-            yield f"{readout.name}: {'an outcome' if readout.name in disease.outcomes else 'a derived result'}"
+            is_late = readout.full_name in reporting_delays([disease])
+            what = "an outcome" if readout.name in disease.outcomes else "a derived result"
+            yield f"{readout.name}: {what}{', whose recent data are incomplete' * is_late}"
 
 
 def describe_plan(lowered: Lowered, plan: Plan, between_steps: list[str]) -> Iterator[Row]:

@@ -1,0 +1,1 @@
+"""Counts that are still being reported: their likelihood, and what they will be once complete."""
