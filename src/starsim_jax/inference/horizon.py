@@ -98,4 +98,4 @@ class Horizon:
 
     def narrowed_scalings(self, scalings: list[Scaling]) -> list[Scaling]:
         pairs = zip(self.spreads.groups, jax.device_get(scalings), strict=True)
-        return [(a[self.is_own[group.span]], b[self.is_own[group.span]]) for group, (a, b) in pairs]
+        return [Scaling(*(each[self.is_own[group.span]] for each in scaling)) for group, scaling in pairs]

@@ -8,7 +8,7 @@ given the spread. A poor curvature only slows a sampler, since the change is inv
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,20 @@ from jaxtyping import Float
 from ..backend.arrays import Value
 from ..model import families
 from ..model.distributions import Column
+from ..model.expressions import Expr
 from ..model.parameters import Innovations, Par
 from ..model.varying import By
 from .parameter_space import Space, Unknown
 from .prior_arguments import laid_out, parameters_in, value_of
+from .trend_blocks import MOST_STEPS, TrendBlocks
 
-# A location and a spread for each number of a group.
-Scaling = tuple[Float[Value, " members"], Float[Value, " members"]]
+
+class Scaling(NamedTuple):
+    """For each number of a group, its location and its spread, and any fitted argument that shapes a trend's path."""
+
+    location: Float[Value, " members"]
+    spread: Float[Value, " members"]
+    argument: Float[Value, " members"]
 
 
 class GroupCurvature(NamedTuple):
@@ -33,7 +40,7 @@ class GroupCurvature(NamedTuple):
     Attributes:
         location: The group's location there.
         spread: Its spread there.
-        directions: The eigenvectors of the likelihood's curvature, as columns.
+        directions: The eigenvectors of the likelihood's curvature, as columns. For `TrendBlocks`, they weigh the path.
         precisions: Their eigenvalues.
         means: The conditional mean along each.
         slopes: How those move with the earlier groups' numbers.
@@ -66,6 +73,7 @@ class Spreads:
 
     def __init__(self, space: Space) -> None:
         self.space, self._shapes = space, dict[str, tuple[int, ...]]()
+        self._shaped = {each.par for each in space.unknowns if self._is_shaped(each)}
         parents = {each.name: self._parents(each.par) for each in space.unknowns}
         for each in (each for each in space.unknowns if parents[each.name] & set(space.fitted) and not each.is_shares):
             try:
@@ -74,7 +82,7 @@ class Spreads:
             except ValueError:
                 # A spread that changes in time, or along a dimension that the steps lack, is no one scale for them.
                 continue
-            self._shapes[each.name] = shape
+            self._shapes[each.name] = each.low.shape[1:] if each.par in self._shaped else shape
         hyper = {name for each in self._shapes for name in parents[each]}
         # The spread of a large group is the better known, so it is the one that the others take as it was.
         self.groups = sorted(
@@ -84,14 +92,28 @@ class Spreads:
         self.hyper, self.others = indices[space.mask(hyper)], indices[~(space.mask(hyper) | is_member)]
         self.members = np.concatenate([indices[:0], *(indices[each.span] for each in self.groups)])
 
+    def _is_shaped(self, group: Unknown) -> bool:
+        """Whether these are the steps of a trend with a fitted persistence or length, one for each of its paths."""
+        steps = group.par
+        if not isinstance(steps, Innovations) or steps.argument is None or len(group.low) > MOST_STEPS:
+            return False
+        try:
+            shape = jax.eval_shape(lambda: self._for_steps(steps, steps.argument, self.space.declared)).shape
+            np.broadcast_to(np.empty(shape), group.low.shape[1:])
+        except ValueError:
+            return False
+        return any(self.space.names.get(each) in self.space.fitted for each in parameters_in(steps.argument))
+
     def _parents(self, par: Par) -> set[str]:
-        expr = par.spread if isinstance(par, Innovations) else par.prior
+        expr: Expr | None = par.prior
+        if isinstance(par, Innovations):
+            expr = par.spread * par.argument if par in self._shaped else par.spread
         own = [self.space.names[each] for each in parameters_in(expr) if each in self.space.names] if expr else []
         return {name for each in own for name in (each, *self._parents(self.space.pars[each]))}
 
     def _scaling(self, group: Unknown, values: Mapping[str, Value]) -> tuple[Value, Value]:
         if isinstance(group.par, Innovations):
-            return 0.0, self._spread_of_steps(group.par, values)
+            return 0.0, self._for_steps(group.par, group.par.spread, values)
         prior = self.space.prior(group.par, values)
         if not group.is_standardised:
             # A family with no closed-form quantile is taken as normal on the unbounded scale.
@@ -106,7 +128,9 @@ class Spreads:
         link = jnp.log if isinstance(prior, families.Weibull) else jnp.asarray
         return jax.jvp(lambda z: link(prior.from_normal(z)), (0.0,), (1.0,))
 
-    def _spread_of_steps(self, steps: Innovations, values: Mapping[str, Value]) -> Value:
+    def _for_steps(self, steps: Any, expr: Any, values: Mapping[str, Value]) -> Value:
+        """The spread or the argument of some `Innovations`, laid out as they are."""
+
         def read(part: Par | Column | By, levels: Value) -> Value:
             own = (part.dimension,) if isinstance(part, By) else getattr(part, "by", ())
             if isinstance(part, Column) or not set(own) <= set(steps.by):
@@ -114,13 +138,23 @@ class Spreads:
             value = self.space.in_level_order(part, levels) if isinstance(part, By) else values[self.space.names[part]]
             return laid_out(value, own, steps.by) if own else value
 
-        return jnp.asarray(value_of(steps.spread, read, steps.time_unit))
+        return jnp.asarray(value_of(expr, read, steps.time_unit))
 
     def scalings(self, x: Value) -> list[Scaling]:
         """Each group's location and spread. Only the `hyper` elements of `x` are read."""
         values = self.space.declared | self.space.transform(x)[0]
-        pairs = ((each.low.shape, self._scaling(each, values)) for each in self.groups)
-        return [(jnp.broadcast_to(a, shape).ravel(), jnp.broadcast_to(b, shape).ravel()) for shape, (a, b) in pairs]
+
+        def scaling(group: Unknown) -> Scaling:
+            steps: Any = group.par
+            argument = self._for_steps(steps, steps.argument, values) if steps in self._shaped else 0.0
+            parts = *self._scaling(group, values), argument
+            return Scaling(*(jnp.broadcast_to(each, group.low.shape).ravel() for each in parts))
+
+        return list(map(scaling, self.groups))
+
+    def _blocks(self, group: Unknown, argument: Value) -> TrendBlocks | None:
+        steps: Any = group.par
+        return TrendBlocks.of(steps.path, len(group.low), argument) if steps in self._shaped else None
 
     def position(self, recentring: Recentring | None, y: Value) -> tuple[Value, Value]:
         """The space's vector for recentred coordinates `y`, and the log Jacobian of the change."""
@@ -128,9 +162,16 @@ class Spreads:
             return y, jnp.zeros((), y.dtype)
         log_jacobian: Value = 0.0
         x, centred = y, y[:0]
-        for group, own, (location, spread) in zip(self.groups, recentring.groups, self.scalings(y), strict=True):
+        for group, own, (location, spread, argument) in zip(
+            self.groups, recentring.groups, self.scalings(y), strict=True
+        ):
             shift, ratio = (location - own.location) / own.spread, spread / own.spread
             pull = (own.means + own.slopes @ centred if len(centred) else own.means) * (1 + own.precisions)
+            if blocks := self._blocks(group, argument):
+                steps, log_slope = blocks.steps(own.directions, own.precisions, ratio, pull, y[group.span])
+                x, log_jacobian = x.at[group.span].set(steps), log_jacobian + log_slope
+                centred = jnp.concatenate([centred, ratio * blocks.path(steps)])
+                continue
             if not isinstance(group.par, Innovations):
                 pull -= own.precisions * (shift @ own.directions)
             precision = 1 + own.precisions * ratio**2
@@ -144,10 +185,14 @@ class Spreads:
     def recentred(self, recentring: Recentring, x: Float[np.ndarray, "*rows size"], at: list[Scaling]) -> np.ndarray:
         """The inverse of `position`, for vectors whose scalings are all `at`."""
         y, centred = x.astype(float), x[..., :0]
-        for group, own, (location, spread) in zip(self.groups, recentring.groups, at, strict=True):
+        for group, own, (location, spread, argument) in zip(self.groups, recentring.groups, at, strict=True):
             shift, ratio = (location - own.location) / own.spread, spread / own.spread
             scores = x[..., group.span] if group.is_latent else (x[..., group.span] - location) / spread
             pull = (own.means + centred @ own.slopes.T) * (1 + own.precisions)
+            if blocks := self._blocks(group, argument):
+                y[..., group.span] = blocks.scores(own.directions, own.precisions, ratio, pull, scores)
+                centred = np.concatenate([centred, ratio * blocks.path(scores)], -1)
+                continue
             pull -= own.precisions * (shift @ own.directions)
             precision = 1 + own.precisions * ratio**2
             y[..., group.span] = (scores @ own.directions - ratio * pull / precision) * np.sqrt(precision)
@@ -168,7 +213,7 @@ class Spreads:
     def recentring(self, x: np.ndarray, root: Float[np.ndarray, "size free"], at: list[Scaling]) -> Recentring:
         """The change that suits a normal posterior about `x`, of covariance `root @ root.T` at the scalings `at`."""
         means, roots = [], []
-        for group, (location, spread) in zip(self.groups, at, strict=True):
+        for group, (location, spread, _) in zip(self.groups, at, strict=True):
             shift, scale = (0.0, np.ones_like(spread)) if group.is_latent else (location, spread)
             means.append((x[group.span] - shift) / scale)
             roots.append(root[group.span] / scale[:, None])
@@ -179,8 +224,16 @@ class Spreads:
         def regression(start: int, stop: int) -> np.ndarray:
             return np.linalg.solve(lower[:start, :start].T, lower[start:stop, :start].T).T
 
+        shaped: list[tuple[slice, TrendBlocks]] = []
+
+        def on_paths(slopes: np.ndarray) -> np.ndarray:
+            """Slopes on the earlier groups' scores, with those on a shaped trend's steps moved to its path."""
+            for span, blocks in shaped:
+                slopes[:, span] = blocks.of_path(slopes[:, span])
+            return slopes
+
         groups, start = [], 0
-        for group, (location, spread) in zip(self.groups, at, strict=True):
+        for group, (location, spread, argument) in zip(self.groups, at, strict=True):
             stop = start + group.low.size
             inverse, slopes = np.linalg.inv(lower[start:stop, start:stop]), regression(start, stop)
             precisions, directions = self._eigenvectors(group, inverse.T @ inverse)
@@ -188,9 +241,13 @@ class Spreads:
             precisions = np.maximum(precisions - 1, np.minimum((mean[start:stop] @ directions) ** 2 / 9, 1))
             intercepts = (mean[start:stop] - slopes @ mean[:start]) @ directions
             spread = np.where(spread == 0, 1.0, spread)
-            groups.append(GroupCurvature(location, spread, directions, precisions, intercepts, directions.T @ slopes))
+            slopes = on_paths(directions.T @ slopes)
+            if blocks := self._blocks(group, argument):
+                directions = blocks.of_path(directions.T).T
+                shaped.append((slice(start, stop), blocks))
+            groups.append(GroupCurvature(location, spread, directions, precisions, intercepts, slopes))
             start = stop
-        return Recentring(tuple(groups), regression(start, len(lower)))
+        return Recentring(tuple(groups), on_paths(regression(start, len(lower))))
 
     def _eigenvectors(self, group: Unknown, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each lies among members that have one spread, and takes the place of one of them."""

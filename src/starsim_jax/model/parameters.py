@@ -69,13 +69,20 @@ class Par(Expr):
 class Innovations(Par):
     """The standard normal numbers behind a value that changes at random, such as a walk's steps.
 
-    Their first axis is their own, in time, and any others are those of `by`. `spread` is what multiplies them, and
-    any length of time in it is read in `time_unit`.
+    Their first axis is their own, in time, and any others are those of `by`.
+
+    Attributes:
+        spread: What multiplies them.
+        time_unit: The unit in which any length of time in `spread` or `argument` is read.
+        path: If an argument shapes their path, as a persistence does, the operation that takes them and it to that.
+        argument: That argument.
     """
 
-    def __init__(self, spread: Expr, time_unit: Unit, **fields: Any) -> None:
+    def __init__(
+        self, spread: Expr, time_unit: Unit, path: Any = None, argument: Expr | None = None, **fields: Any
+    ) -> None:
         super().__init__(**fields)
-        self.spread, self.time_unit = spread, time_unit
+        self.spread, self.time_unit, self.path, self.argument = spread, time_unit, path, argument
 
 
 def dimension_names(by: Any) -> tuple[str, ...]:

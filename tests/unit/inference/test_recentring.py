@@ -29,13 +29,20 @@ def walk(std):
     return ss.random_walk(ss.par(1, prior=ss.lognormal(mean=1, std=1)), std=std, by="place")
 
 
+def shaped():
+    common = ss.gaussian_process(ss.par(50, bounds=[1, 99]), 0.3, ss.par(ss.weeks(1), bounds=[0.5, 2]))
+    persistence = ss.par(0.5, bounds=[0, 1], by="place")
+    return common * ss.autoregressive(1, ss.par(0.1, bounds=[0, 1]), persistence, "change")
+
+
 @pytest.mark.parametrize(
     ("rate", "groups"),
     [
         (lambda: pooled(ss.lognormal) * walk(ss.par(0.1, bounds=[0, 1], by="place")), 2),
         (lambda: pooled(ss.gamma), 1),
+        pytest.param(shaped, 2, marks=pytest.mark.slow),
     ],
-    ids=["a hierarchy and walks", "a centred hierarchy"],
+    ids=["a hierarchy and walks", "a centred hierarchy", "a fitted length and persistences"],
 )
 def test_the_change_is_invertible_and_its_jacobian_is_counted(rate, groups):
     """Whatever the curvature, so a random one will do."""

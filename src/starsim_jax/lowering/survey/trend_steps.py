@@ -2,20 +2,21 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ...backend.arrays import Value, as_floats, known_value
+from ...backend.arrays import as_floats, known_value
 from ...model.distributions import normal
-from ...model.expressions import Apply, Expr, Number
+from ...model.expressions import Expr, Number
 from ...model.parameters import Innovations, Named, Par
 from ...model.timeline import ON_POINT, Timeline
-from ...model.trends import Autoregressive, GaussianProcess, RandomWalk, Spline, Trend
+from ...model.trends import Autoregressive, GaussianProcess, Spline, Trend
 from ...model.units import Quantity, Unit, in_unit
 from ...model.varying import By, Date, Stack
 from ...options import require_memory
+from ...program import trend_paths
 
 _STANDARD = normal(0.0, 1.0)
 
@@ -95,23 +96,21 @@ def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndar
     return knots[: max(pieces, 2) + 1 + beyond]
 
 
-def _surprise(ratio: Value) -> Value:
-    """Roughly the std of a Matérn process at a knot, given those before it, which are `length / ratio` apart."""
-    return jnp.tanh(1.5 * (math.sqrt(3) / ratio) ** 1.5)
-
-
 def innovations_of(trend: Trend, timeline: Timeline, by: tuple[str, ...]) -> Innovations:
     """The parameter that holds a trend's steps. Its arguments are parameters already."""
-    count, spread = len(knots_of(trend, timeline)) - 1, trend.std
+    pieces = len(knots_of(trend, timeline)) - 1
+
+    def made(count: int, *shaping: Any) -> Innovations:
+        zeros, unit = as_floats(np.zeros(count)), Unit("duration", timeline.unit)
+        return Innovations(trend.std, unit, *shaping, value=zeros, prior=_STANDARD, by=by)
+
     match trend:
-        case RandomWalk() | Autoregressive(of="change"):
-            count -= 1
+        case Autoregressive():
+            return made(pieces - (trend.of == "change"), trend_paths.autoregression, trend.persistence)
         case Spline():
             # A cubic piece has four coefficients, and the first of all is zero.
-            count += 2
-        case GaussianProcess(every=Expr() as every):
+            return made(pieces + 2)
+        case GaussianProcess(every=Number(every)):
             # A piece reads the knot before it and the one after, too.
-            count += 3
-            spread = spread * Apply(_surprise, (trend.length / every,))
-    unit = Unit("duration", timeline.unit)
-    return Innovations(spread, unit, value=as_floats(np.zeros(count)), prior=_STANDARD, by=by)
+            return made(pieces + 3, trend_paths.matern, math.sqrt(3) * every / trend.length)
+    return made(pieces - 1)
